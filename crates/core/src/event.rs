@@ -1,0 +1,119 @@
+//! Events: the facts in a machine's ledger, which flow up to the hub.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Question, Receipt, Task, mask::Masker};
+
+/// One fact. It carries the new value of everything it changed, so mirroring it is a few upserts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// Rises within one machine's ledger.
+    pub id: i64,
+    pub at: Timestamp,
+    pub kind: Kind,
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Receipt>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString, strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Kind {
+    Question,
+    Completed,
+    Failed,
+    Cancelled,
+    /// A wait that the user should know about, such as a first download.
+    Progress,
+    /// Something went differently than usual and the work goes on.
+    Notice,
+    Requested,
+    Followup,
+    Answered,
+    /// A question closed without an answer.
+    Withdrawn,
+    /// A step that tieline took: starting the worker, running the setup or the check.
+    Step,
+    /// The worker's own words.
+    Message,
+    Tool,
+    Plan,
+    /// A failed check that went back to the worker.
+    Check,
+    Landed,
+    /// Only brings the hub's copy of a task or a send up to date, and is shown nowhere. A kind from a newer host reads
+    /// as this, so that its task and receipt still count.
+    #[serde(other)]
+    Sync,
+}
+
+impl Kind {
+    /// What an app hears about unless it asks for more.
+    pub const NEWS: [Self; 6] =
+        [Self::Question, Self::Completed, Self::Failed, Self::Cancelled, Self::Progress, Self::Notice];
+
+    pub fn shown() -> impl Iterator<Item = Self> {
+        <Self as strum::VariantArray>::VARIANTS.iter().copied().filter(|kind| *kind != Self::Sync)
+    }
+}
+
+/// What tieline itself saw, as opposed to what the worker claims.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Evidence {
+    pub branch: String,
+    /// The commit that was checked.
+    pub commit: String,
+    /// The changed files, tests included.
+    pub files: Vec<String>,
+    /// The owner's check. Null means the work is unchecked.
+    pub check: Option<CheckRun>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CheckRun {
+    pub command: String,
+    pub passed: bool,
+    /// Standard output and standard error, in the order they were written.
+    pub output: String,
+}
+
+impl Event {
+    /// Masks secrets in every piece of text that came from a person, a worker or a repo.
+    pub fn mask(&mut self, masker: &Masker) {
+        let mask_in_place = |text: &mut String| masker.mask_in_place(text);
+        mask_in_place(&mut self.text);
+        if let Some(task) = &mut self.task {
+            mask_in_place(&mut task.title);
+        }
+        if let Some(question) = &mut self.question {
+            mask_in_place(&mut question.text);
+            for option in &mut question.options {
+                mask_in_place(&mut option.label);
+                option.detail.iter_mut().for_each(mask_in_place);
+            }
+        }
+        if let Some(check) = self.evidence.as_mut().and_then(|evidence| evidence.check.as_mut()) {
+            mask_in_place(&mut check.command);
+            mask_in_place(&mut check.output);
+        }
+    }
+
+    /// The words of this event: a question's are in the question.
+    pub fn words(&self) -> &str {
+        match &self.question {
+            Some(question) if self.kind == Kind::Question => &question.text,
+            _ => &self.text,
+        }
+    }
+}

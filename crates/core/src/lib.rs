@@ -1,0 +1,26 @@
+//! What the hub and the host must agree on: ids, states, link messages, limits and masking.
+//!
+//! Nothing here does I/O or reads the clock, so every rule can be tested with plain values.
+
+mod event;
+mod id;
+pub mod limits;
+pub mod link;
+pub mod mail;
+pub mod mask;
+mod question;
+pub mod redact;
+mod refusal;
+mod scope;
+pub mod secret;
+mod send;
+mod task;
+pub mod text;
+
+pub use event::{CheckRun, Event, Evidence, Kind};
+pub use id::{AccountId, Name, QuestionId, SendId, Target, TaskId};
+pub use question::{Answer, Choice, Question, QuestionKind, Reply, Standing, Verdict};
+pub use refusal::{Code, Refusal};
+pub use scope::Scope;
+pub use send::{Key, Order, Receipt, SendState};
+pub use task::{Priority, State, Step, Task};

@@ -1,0 +1,24 @@
+//! The limits that callers can meet. `docs/reference.md` lists them for users.
+
+use std::time::Duration;
+
+/// A request, follow-up, answer or question.
+pub const TEXT_CHARS: usize = 100_000;
+pub const LABEL_CHARS: usize = 200;
+pub const PATH_CHARS: usize = 4096;
+pub const KEY_CHARS: usize = 100;
+/// One for each letter.
+pub const OPTIONS: usize = 26;
+
+/// An HTTP body: room for the longest text with every character written as a pair of `\u` escapes.
+pub const BODY_BYTES: usize = 2 << 20;
+
+/// One tool result, as JSON. A result goes out twice, as text and as data, and dense scripts cost about a token for
+/// every two bytes, so this keeps the whole under 25,000 tokens.
+pub const RESULT_BYTES: usize = 24_000;
+pub const DIFF_BYTES: usize = 32 << 20;
+
+pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+pub const SAME_WORDS_WINDOW: Duration = Duration::from_secs(10 * 60);
+/// MCP clients commonly give a tool a minute.
+pub const LONGEST_WAIT: Duration = Duration::from_secs(50);

@@ -1,0 +1,195 @@
+//! Questions, and the rules for answering one.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    QuestionId, Refusal, SendId, TaskId,
+    text::{quote, shorten},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    pub id: QuestionId,
+    pub task: TaskId,
+    pub kind: QuestionKind,
+    pub text: String,
+    pub options: Vec<Choice>,
+    /// Whether the worker can take nothing but one of the options.
+    pub options_only: bool,
+    /// Whether an app may say yes to this permission prompt. It may always say no.
+    pub app_may_approve: bool,
+    pub asked: Timestamp,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum QuestionKind {
+    Question,
+    Permission,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Choice {
+    /// What to pass as `choice` to pick this option.
+    pub key: String,
+    pub label: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+impl Choice {
+    pub const ALLOW: &str = "allow";
+    pub const DENY: &str = "deny";
+
+    /// Options keyed A, B, C and on, from labels and details. Each is cut short enough for all to fit in one result.
+    pub fn lettered<'a>(options: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Vec<Self> {
+        let option = |(key, (label, detail)): (char, (&str, Option<&str>))| Self {
+            key: key.into(),
+            label: shorten(label, 200).into(),
+            detail: detail.map(|detail| shorten(detail, 200).into()),
+        };
+        ('A'..='Z').zip(options).map(option).collect()
+    }
+
+    /// The two options of every permission prompt. "Always" is never offered: lasting rules belong in the policy.
+    pub fn permission() -> Vec<Self> {
+        [(Self::ALLOW, "Allow once"), (Self::DENY, "Deny")]
+            .map(|(key, label)| Self { key: key.into(), label: label.into(), detail: None })
+            .into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Open,
+    Answered {
+        send: SendId,
+        choice: Option<String>,
+    },
+    /// Replaced by a newer question, withdrawn by the worker, or ended with its task.
+    Closed,
+}
+
+/// What someone said in reply to a question, before it is judged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub text: Option<String>,
+    pub choice: Option<String>,
+    /// The task that the sender believes the question is on.
+    pub task: Option<TaskId>,
+    /// Set only by the owner's own `approve` and `deny`, never by a tool that a chat can call.
+    pub by_owner: bool,
+}
+
+/// An accepted reply: an option, words, or both.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub choice: Option<Choice>,
+    pub text: Option<String>,
+}
+
+impl Answer {
+    pub fn allows(&self) -> bool {
+        self.choice.as_ref().is_some_and(|choice| choice.key == Choice::ALLOW)
+    }
+
+    /// The answer as one piece of text: the option's label, then the words.
+    pub fn words(&self) -> String {
+        let parts = [self.choice.as_ref().map(|choice| choice.label.as_str()), self.text.as_deref()];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Accept(Answer),
+    /// The first answer stands.
+    AlreadyAnswered,
+}
+
+impl Question {
+    pub fn is_open(&self) -> bool {
+        self.standing == Standing::Open
+    }
+
+    /// Judges a reply. `current` is the newest open question on the same task.
+    pub fn judge(&self, reply: &Reply, current: Option<QuestionId>) -> Result<Verdict, Refusal> {
+        let Self { id, task, .. } = self;
+        if let Some(named) = reply.task.filter(|named| named != task) {
+            return Err(Refusal::conflict(format!(
+                "question {id} is on {task}, not {named}; check which one you meant"
+            )));
+        }
+        match (&self.standing, current) {
+            (Standing::Open, _) => {}
+            (Standing::Answered { .. }, _) => return Ok(Verdict::AlreadyAnswered),
+            (Standing::Closed, Some(current)) => {
+                return Err(Refusal::conflict(format!(
+                    "question {id} is no longer current; {task} now waits on question {current}, so read and answer that one"
+                )));
+            }
+            (Standing::Closed, None) => {
+                return Err(Refusal::conflict(format!(
+                    "question {id} is no longer current and {task} has no open question; send a follow-up instead"
+                )));
+            }
+        }
+
+        let answer = self.read(reply)?;
+        if self.kind == QuestionKind::Permission && answer.allows() && !reply.by_owner && !self.app_may_approve {
+            return Err(Refusal::forbidden(format!(
+                "an answer is never approval: only the owner can allow this, by running `tieline approve {id}`. Anyone \
+                 may deny it, with the choice \"deny\""
+            )));
+        }
+        Ok(Verdict::Accept(answer))
+    }
+
+    fn read(&self, reply: &Reply) -> Result<Answer, Refusal> {
+        let text = reply.text.as_deref().filter(|text| !text.trim().is_empty());
+        if let Some(named) = &reply.choice {
+            let choice = self.option(named).ok_or_else(|| self.pick_one(&format!("has no option {}", quote(named))))?;
+            return Ok(Answer { choice: Some(choice.clone()), text: text.map(Into::into) });
+        }
+        let Some(text) = text else {
+            return Err(Refusal::invalid("the answer is empty; give `text`, `choice` or both"));
+        };
+        match self.option(text) {
+            Some(choice) => Ok(Answer { choice: Some(choice.clone()), text: None }),
+            None if self.options_only => Err(self.pick_one("takes only one of its options")),
+            None => Ok(Answer { choice: None, text: Some(text.into()) }),
+        }
+    }
+
+    fn option(&self, named: &str) -> Option<&Choice> {
+        let named = named.trim().trim_end_matches(['.', ')', '!']).to_lowercase();
+        let named = match (self.kind, named.as_str()) {
+            (QuestionKind::Permission, "yes" | "approve") => Choice::ALLOW,
+            (QuestionKind::Permission, "no" | "reject") => Choice::DENY,
+            (_, named) => named,
+        };
+        let by_key = self.options.iter().find(|option| option.key.to_lowercase() == named);
+        by_key.or_else(|| self.options.iter().find(|option| option.label.to_lowercase() == named))
+    }
+
+    fn pick_one(&self, problem: &str) -> Refusal {
+        let mut message = format!("question {} {problem}; ", self.id);
+        if self.options.is_empty() {
+            message.push_str("answer it with `text`");
+        } else {
+            let keys: Vec<_> = self.options.iter().map(|option| option.key.as_str()).collect();
+            let _ = write!(message, "pass one of these as `choice`: {}", keys.join(", "));
+        }
+        if self.kind == QuestionKind::Permission && !self.app_may_approve {
+            let _ = write!(message, ". Only the owner can allow it, with `tieline approve {}`", self.id);
+        }
+        Refusal::invalid(message)
+    }
+}

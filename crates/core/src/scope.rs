@@ -1,0 +1,29 @@
+//! What a credential may do.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Refusal, text::quote};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_scope)]
+pub enum Scope {
+    /// dotline's routes, and only its own messages there.
+    Mailbox,
+    /// The MCP tools. Its words are requests, never approval.
+    App,
+    /// The link, as the machine that the credential is named after.
+    Machine,
+    Owner,
+}
+
+fn not_a_scope(text: &str) -> Refusal {
+    Refusal::invalid(format!("{} is not a scope; use app, mailbox, machine or owner", quote(text)))
+}
+
+impl Scope {
+    /// Whether this scope may do what `needed` may. The owner is not a machine: a link needs a machine's name.
+    pub fn covers(self, needed: Self) -> bool {
+        self == needed || (self == Self::Owner && needed != Self::Machine)
+    }
+}

@@ -1,0 +1,118 @@
+//! A task and the states it moves through.
+
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Refusal, SendId, TaskId, json_as_text, text::quote};
+
+/// What everyone may know about a task. Every event carries the latest one, so the hub needs no rules of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Task {
+    pub id: TaskId,
+    pub state: State,
+    /// The first line of the request.
+    pub title: String,
+    /// The request that made it.
+    pub request: SendId,
+    /// The repository's path on its machine.
+    pub repo: String,
+    pub project: String,
+    pub priority: Priority,
+    /// The coding agent, once one has been chosen.
+    pub worker: Option<Name>,
+    /// The git branch that holds the work, once it exists.
+    pub branch: Option<String>,
+    #[schemars(with = "String")]
+    pub created: Timestamp,
+    #[schemars(with = "String")]
+    pub updated: Timestamp,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    Queued,
+    Running,
+    Waiting,
+    Checking,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+/// What can happen to a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
+pub enum Step {
+    /// A follow-up or an answer arrived for the worker.
+    Wake,
+    /// The worker has a slot and something to do.
+    Start,
+    /// The worker needs an answer.
+    Wait,
+    /// The worker ended its turn with nothing open.
+    Claim,
+    /// The check passed, or there is none.
+    Pass,
+    /// The host stopped under a running worker.
+    Interrupt,
+    Fail,
+    Cancel,
+}
+
+impl State {
+    pub fn is_open(self) -> bool {
+        !matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+
+    /// Decides only: the caller stores the new state and its event in one transaction. `None` means out of order.
+    pub fn after(self, step: Step) -> Option<Self> {
+        Some(match (self, step) {
+            (Self::Running | Self::Checking, Step::Wake) => self,
+            (_, Step::Wake) => Self::Queued,
+            _ if !self.is_open() => return None,
+            (_, Step::Start) => Self::Running,
+            (Self::Checking, Step::Wait | Step::Claim) => return None,
+            (_, Step::Wait) => Self::Waiting,
+            (_, Step::Claim) => Self::Checking,
+            (Self::Checking, Step::Pass) => Self::Completed,
+            (_, Step::Pass) => return None,
+            (Self::Running, Step::Interrupt) => Self::Queued,
+            (_, Step::Interrupt) => self,
+            (_, Step::Fail) => Self::Failed,
+            (_, Step::Cancel) => Self::Cancelled,
+        })
+    }
+}
+
+/// Decides which queued task gets the next free worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Priority {
+    Low,
+    #[default]
+    Normal,
+    High,
+    Urgent,
+}
+
+json_as_text!(Priority);
+
+impl FromStr for Priority {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "low" | "p3" => Ok(Self::Low),
+            "normal" | "medium" | "p2" => Ok(Self::Normal),
+            "high" | "p1" => Ok(Self::High),
+            "urgent" | "p0" => Ok(Self::Urgent),
+            _ => Err(Refusal::invalid(format!("{} is not a priority; use low, normal, high or urgent", quote(text)))),
+        }
+    }
+}

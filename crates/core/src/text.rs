@@ -1,0 +1,97 @@
+//! Cutting text to size, and making it safe to show.
+
+use std::borrow::Cow;
+
+/// The bytes that `c` takes inside a JSON string.
+fn json_size(c: char) -> usize {
+    match c {
+        '"' | '\\' | '\n' | '\r' | '\t' | '\u{8}' | '\u{c}' => 2,
+        '\0'..='\u{1f}' => 6,
+        _ => c.len_utf8(),
+    }
+}
+
+fn fitting(chars: impl Iterator<Item = char>, mut budget: usize) -> usize {
+    let fits = |c: char| {
+        budget = budget.checked_sub(json_size(c))?;
+        Some(c.len_utf8())
+    };
+    chars.map_while(fits).sum()
+}
+
+/// The longest start of `text` that takes at most `budget` bytes inside a JSON string.
+pub fn head(text: &str, budget: usize) -> &str {
+    &text[..fitting(text.chars(), budget)]
+}
+
+/// The longest end of `text` that takes at most `budget` bytes inside a JSON string.
+pub fn tail(text: &str, budget: usize) -> &str {
+    &text[text.len() - fitting(text.chars().rev(), budget)..]
+}
+
+/// `text` within `budget`, with an ellipsis where it was cut.
+pub fn shorten(text: &str, budget: usize) -> Cow<'_, str> {
+    match head(text, budget) {
+        whole if whole.len() == text.len() => whole.into(),
+        start => format!("{start}…").into(),
+    }
+}
+
+/// The part of `text` that starts at byte `offset`, and the offset of the next part if there is one.
+pub fn page(text: &str, offset: usize, budget: usize) -> (&str, Option<usize>) {
+    let start = text.floor_char_boundary(offset);
+    let part = head(&text[start..], budget);
+    let end = start + part.len();
+    (part, (end < text.len()).then_some(end))
+}
+
+/// The first line that says something, as a title.
+pub fn title(text: &str) -> String {
+    let text = plain(text);
+    let line = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+    let mut title: String = line.chars().take(80).collect();
+    if title.len() < line.len() {
+        title.push('…');
+    }
+    title
+}
+
+/// A caller's words inside one of our messages: short, quoted and on one line.
+pub fn quote(text: &str) -> String {
+    format!("{:?}", shorten(text, 200))
+}
+
+/// Whether `c` could move a terminal's cursor or reorder what it shows.
+pub fn is_unsafe(c: char) -> bool {
+    (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` without escape sequences and control characters. Lines and tabs stay.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    // The stripper drops tabs, and an unfinished sequence would swallow the lines after it, so it sees neither.
+    let strip = |piece: &str| {
+        let words = piece.trim_end_matches(['\n', '\t']);
+        strip_ansi_escapes::strip_str(words).replace(is_unsafe, "") + &piece[words.len()..]
+    };
+    text.split_inclusive(['\n', '\t']).map(strip).collect::<String>().into()
+}
+
+/// `text` with its control characters spelled out. For what a person approves, where stripping could hide a part.
+pub fn visible(text: &str) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
+        if is_unsafe(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+        shown
+    })
+}
+
+/// `text` as an editor saved it, without the byte order mark that some put first.
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
