@@ -1,0 +1,166 @@
+//! Connections and transactions, and the only differences between the two engines.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    fs::File,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{
+    Any, AnyConnection, AnyPool, Executor, Row,
+    any::{AnyPoolOptions, AnyRow},
+};
+
+use crate::{Error, Result, migrate, wake::Wakers};
+
+/// Where a database is.
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    /// A connection URL, which may hold a password and so is never printed.
+    Postgres(String),
+}
+
+impl FromStr for Location {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        match url.trim().split_once(':') {
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(url.trim().into())),
+            Some(("sqlite", path)) => Ok(Self::Sqlite(path.strip_prefix("//").unwrap_or(path).into())),
+            _ => Err(Error::UnknownEngine),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Db {
+    pub readers: AnyPool,
+    /// On SQLite a single connection, so writers queue here instead of spinning on the file's lock.
+    writers: AnyPool,
+    pub is_postgres: bool,
+    pub wakers: Arc<Wakers>,
+}
+
+impl Db {
+    pub async fn open(location: &Location, migrations: &[&'static str]) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        match location {
+            Location::Sqlite(path) => Self::open_sqlite(&std::path::absolute(path)?, migrations).await,
+            Location::Postgres(url) => {
+                let options = AnyPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(5));
+                let pool = options.connect(url).await?;
+                let wakers = Wakers::on_postgres(url).await?;
+                let db = Self { readers: pool.clone(), writers: pool, is_postgres: true, wakers };
+                migrate::run(&db, migrations).await?;
+                Ok(db)
+            }
+        }
+    }
+
+    async fn open_sqlite(path: &Path, migrations: &[&'static str]) -> Result<Self> {
+        // Switching a new file to WAL does not wait for other processes, so those that start together take turns.
+        let turn = File::create(path.with_extension("lock"))?;
+        let _turn =
+            tokio::task::spawn_blocking(|| turn.lock().map(|()| turn)).await.map_err(std::io::Error::from)??;
+
+        let file = url::Url::from_file_path(path).expect("the path is absolute");
+        let url = format!("sqlite://{}?mode=rwc", file.path());
+        let pool = |size: u32| {
+            let options = AnyPoolOptions::new().max_connections(size).idle_timeout(None).max_lifetime(None);
+            options.test_before_acquire(false).after_connect(|connection, _| {
+                let pragmas = "PRAGMA busy_timeout = 20000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+                               PRAGMA fullfsync = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608";
+                Box::pin(async move { connection.execute(pragmas).await.map(drop) })
+            })
+        };
+        let db = Self {
+            writers: pool(1).connect(&url).await?,
+            readers: pool(2).connect_lazy(&url)?,
+            is_postgres: false,
+            wakers: Wakers::in_folder(path.with_extension("wake"))?,
+        };
+        migrate::run(&db, migrations).await?;
+        Ok(db)
+    }
+
+    pub async fn begin(&self) -> Result<Tx> {
+        let begin = if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" };
+        Ok(Tx { inner: self.writers.begin_with(begin).await?, wakers: self.wakers.clone(), topics: BTreeMap::new() })
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writers.close().await;
+    }
+}
+
+/// A write. Dropping it rolls back.
+pub(crate) struct Tx {
+    inner: sqlx::Transaction<'static, Any>,
+    wakers: Arc<Wakers>,
+    /// Each topic, and whether other processes wait on it.
+    topics: BTreeMap<String, bool>,
+}
+
+impl Tx {
+    pub fn sql(&mut self) -> &mut AnyConnection {
+        &mut self.inner
+    }
+
+    /// Wakes those who wait on `topic`, once this has committed.
+    pub fn wake(&mut self, topic: String) {
+        self.topics.entry(topic).or_insert(false);
+    }
+
+    /// The same, for a topic that other processes on a SQLite file wait on too.
+    pub fn wake_everywhere(&mut self, topic: String) {
+        self.topics.insert(topic, true);
+    }
+
+    /// Runs to its end even if the caller is dropped, so a commit is never left without its wake-ups.
+    pub async fn commit(self) -> Result<()> {
+        let committing = tokio::spawn(async move {
+            self.inner.commit().await?;
+            for (topic, everywhere) in self.topics {
+                if everywhere {
+                    self.wakers.wake_others(&topic);
+                }
+                self.wakers.wake(topic);
+            }
+            Ok(())
+        });
+        committing.await.map_err(std::io::Error::from)?
+    }
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("records are plain data")
+}
+
+/// Reads the column types that `Any` does not know.
+pub(crate) trait Columns {
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
+    fn parsed<T: FromStr<Err: Display>>(&self, column: &str) -> Result<T>;
+    fn time(&self, column: &str) -> Result<Timestamp>;
+}
+
+impl Columns for AnyRow {
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+        Ok(serde_json::from_str(&self.try_get::<String, _>(column)?)?)
+    }
+
+    fn parsed<T: FromStr<Err: Display>>(&self, column: &str) -> Result<T> {
+        self.try_get::<String, _>(column)?.parse().map_err(|error| Error::Damaged(format!("{column}: {error}")))
+    }
+
+    fn time(&self, column: &str) -> Result<Timestamp> {
+        Timestamp::from_millisecond(self.try_get(column)?).map_err(|error| Error::Damaged(format!("{column}: {error}")))
+    }
+}

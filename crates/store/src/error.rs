@@ -1,0 +1,55 @@
+//! Storage failures, worded for the person who has to fix them.
+
+use std::io;
+
+use tieline_core::Refusal;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the disk that holds tieline's data is full; free some space")]
+    DiskFull,
+    #[error(
+        "this database was written by a newer tieline (format {found}; this one reads up to {known}); upgrade tieline"
+    )]
+    TooNew { found: i64, known: i64 },
+    #[error("the database address must start with postgres:// or sqlite:")]
+    UnknownEngine,
+    #[error("the database failed: {0}")]
+    Database(sqlx::Error),
+    #[error("a stored record cannot be read: {0}")]
+    Damaged(String),
+    #[error("tieline's data folder cannot be used: {0}")]
+    Io(io::Error),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        // SQLite's SQLITE_FULL and SQLITE_IOERR_SHMSIZE, and PostgreSQL's disk_full.
+        match error.as_database_error().and_then(|error| error.code()).as_deref() {
+            Some("13" | "4874" | "53100") => Self::DiskFull,
+            _ => Self::Database(error),
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::StorageFull { Self::DiskFull } else { Self::Io(error) }
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::unavailable(format!(
+            "{error}. Then try again: a send repeated with the same key or client id is never doubled"
+        ))
+    }
+}

@@ -1,0 +1,100 @@
+//! Inbound hooks, and what they have received. Their events share the order of the machines'.
+
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{Row, any::AnyRow};
+use tieline_core::{AccountId, Name};
+
+use super::{HubStore, events_topic, reserve};
+use crate::{
+    Result,
+    db::{Columns, to_json},
+};
+
+pub struct Hook {
+    pub id: String,
+    pub account: AccountId,
+    pub name: Name,
+    /// As it is, since a signature cannot be checked against a hash.
+    pub secret: String,
+}
+
+fn read(row: &AnyRow) -> Result<Hook> {
+    Ok(Hook {
+        id: row.try_get("id")?,
+        account: AccountId(row.try_get("account")?),
+        name: row.parsed("name")?,
+        secret: row.try_get("secret")?,
+    })
+}
+
+impl HubStore {
+    /// False when one has that name.
+    pub async fn add_hook(&self, hook: &Hook) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        let query =
+            sqlx::query("INSERT INTO hooks (id, account, name, secret) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
+        let added = query
+            .bind(&hook.id)
+            .bind(hook.account.0)
+            .bind(hook.name.as_str())
+            .bind(&hook.secret)
+            .execute(tx.sql())
+            .await?;
+        tx.commit().await.map(|()| added.rows_affected() == 1)
+    }
+
+    pub async fn hook(&self, id: &str) -> Result<Option<Hook>> {
+        let row = sqlx::query("SELECT * FROM hooks WHERE id = $1").bind(id).fetch_optional(&self.db.readers).await?;
+        row.as_ref().map(read).transpose()
+    }
+
+    pub async fn hooks(&self, account: AccountId) -> Result<Vec<Hook>> {
+        let query = sqlx::query("SELECT * FROM hooks WHERE account = $1 ORDER BY name").bind(account.0);
+        query.fetch_all(&self.db.readers).await?.iter().map(read).collect()
+    }
+
+    pub async fn remove_hook(&self, account: AccountId, name: &Name) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        let query =
+            sqlx::query("DELETE FROM hooks WHERE account = $1 AND name = $2").bind(account.0).bind(name.as_str());
+        let removed = query.execute(tx.sql()).await?;
+        tx.commit().await.map(|()| removed.rows_affected() == 1)
+    }
+
+    /// False, with nothing stored, for a repeat.
+    pub async fn add_hook_event(&self, hook: &Hook, identity: &str, event: &impl Serialize) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        let seq = reserve(&mut tx, hook.account, 1).await?;
+        let query = sqlx::query(
+            "INSERT INTO hook_events (account, seq, hook, identity, doc) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+        );
+        if query
+            .bind(hook.account.0)
+            .bind(seq)
+            .bind(&hook.id)
+            .bind(identity)
+            .bind(to_json(event))
+            .execute(tx.sql())
+            .await?
+            .rows_affected()
+            == 0
+        {
+            return Ok(false);
+        }
+        tx.wake(events_topic(hook.account));
+        tx.commit().await.map(|()| true)
+    }
+
+    /// Oldest first, each with its sequence number.
+    pub async fn hook_events_after<T: DeserializeOwned>(
+        &self,
+        account: AccountId,
+        after: i64,
+        limit: i64,
+    ) -> Result<Vec<(i64, T)>> {
+        let query =
+            sqlx::query("SELECT seq, doc FROM hook_events WHERE account = $1 AND seq > $2 ORDER BY seq LIMIT $3");
+        let rows = query.bind(account.0).bind(after).bind(limit).fetch_all(&self.db.readers).await?;
+        rows.iter().map(|row| Ok((row.try_get("seq")?, row.json("doc")?))).collect()
+    }
+}

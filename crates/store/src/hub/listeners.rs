@@ -1,0 +1,124 @@
+//! Those who are told of events: apps' subscriptions and the owner's notifiers.
+
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{Row, any::AnyRow};
+use tieline_core::AccountId;
+
+use super::{Credential, HubStore, reserve};
+use crate::{
+    Result, Waiter,
+    db::{Columns, to_json},
+};
+
+pub(super) const TOPIC: &str = "listeners";
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ListenerId {
+    pub account: AccountId,
+    pub id: String,
+    /// The subscriber's credential. A notifier has none.
+    pub credential: Option<String>,
+}
+
+fn id_of(row: &AnyRow) -> Result<ListenerId> {
+    Ok(ListenerId {
+        account: AccountId(row.try_get("account")?),
+        id: row.try_get("id")?,
+        credential: row.try_get("credential")?,
+    })
+}
+
+impl HubStore {
+    /// Hears whenever a listener comes, goes, gets new terms, or is switched on or off.
+    pub fn watch_listeners(&self) -> Waiter {
+        self.db.wakers.subscribe(TOPIC.into())
+    }
+
+    /// Those of every account that may be told of anything now.
+    pub async fn active_listeners(&self) -> Result<Vec<ListenerId>> {
+        let query = sqlx::query(
+            "SELECT account, listeners.id, credential FROM listeners JOIN accounts ON accounts.id = listeners.account
+             WHERE credential IS NULL OR agent_control = 1",
+        );
+        query.fetch_all(&self.db.readers).await?.iter().map(id_of).collect()
+    }
+
+    /// A credential's subscriptions, or with none the account's notifiers: each one's id, terms and progress.
+    pub async fn listeners<T: DeserializeOwned, P: DeserializeOwned>(
+        &self,
+        account: AccountId,
+        credential: Option<&str>,
+    ) -> Result<Vec<(String, T, P)>> {
+        let query =
+            sqlx::query("SELECT * FROM listeners WHERE account = $1 AND COALESCE(credential, '') = $2 ORDER BY id");
+        let rows = query.bind(account.0).bind(credential.unwrap_or_default()).fetch_all(&self.db.readers).await?;
+        rows.iter().map(|row| Ok((row.try_get("id")?, row.json("terms")?, row.json("progress")?))).collect()
+    }
+
+    /// Its terms and progress, while it is there and switched on.
+    pub async fn listener<T: DeserializeOwned, P: DeserializeOwned>(
+        &self,
+        listener: &ListenerId,
+    ) -> Result<Option<(T, P)>> {
+        let query = sqlx::query(
+            "SELECT terms, progress FROM listeners JOIN accounts ON accounts.id = listeners.account
+             WHERE account = $1 AND listeners.id = $2 AND (credential IS NULL OR agent_control = 1)",
+        );
+        let row = query.bind(listener.account.0).bind(&listener.id).fetch_optional(&self.db.readers).await?;
+        row.map(|row| Ok((row.json("terms")?, row.json("progress")?))).transpose()
+    }
+
+    /// Sets a listener's terms. `progress` counts only for a new one. Nothing is stored if `caller` was revoked meanwhile.
+    pub async fn put_listener(
+        &self,
+        caller: &Credential,
+        listener: &ListenerId,
+        terms: &impl Serialize,
+        progress: &impl Serialize,
+    ) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        reserve(&mut tx, listener.account, 0).await?;
+        let query = sqlx::query(
+            "INSERT INTO listeners (account, id, credential, terms, progress) SELECT $1, $2, NULLIF($3, ''), $4, $5
+             WHERE $3 = '' OR EXISTS (SELECT 1 FROM credentials WHERE id = $3 AND hash = $6 AND revoked_at IS NULL)
+             ON CONFLICT (account, id) DO UPDATE SET terms = $4",
+        );
+        let query =
+            query.bind(listener.account.0).bind(&listener.id).bind(listener.credential.as_deref().unwrap_or_default());
+        query.bind(to_json(terms)).bind(to_json(progress)).bind(&caller.hash).execute(tx.sql()).await?;
+        tx.wake(TOPIC.into());
+        tx.commit().await
+    }
+
+    pub async fn put_progress(&self, listener: &ListenerId, progress: &impl Serialize) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let query = sqlx::query("UPDATE listeners SET progress = $3 WHERE account = $1 AND id = $2");
+        query.bind(listener.account.0).bind(&listener.id).bind(to_json(progress)).execute(tx.sql()).await?;
+        tx.commit().await
+    }
+
+    /// With `terms`, only if it still has those, so that a renewal is never lost to an expiry. False if none went.
+    pub async fn remove_listener(&self, listener: &ListenerId, terms: Option<&impl Serialize>) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        let query = sqlx::query("DELETE FROM listeners WHERE account = $1 AND id = $2 AND terms = COALESCE($3, terms)");
+        let removed =
+            query.bind(listener.account.0).bind(&listener.id).bind(terms.map(to_json)).execute(tx.sql()).await?;
+        tx.wake(TOPIC.into());
+        tx.commit().await.map(|()| removed.rows_affected() == 1)
+    }
+
+    /// Whether apps may use the account's machines at all.
+    pub async fn agent_control(&self, account: AccountId) -> Result<bool> {
+        let query = sqlx::query_scalar::<_, i64>("SELECT agent_control FROM accounts WHERE id = $1").bind(account.0);
+        Ok(query.fetch_one(&self.db.readers).await? == 1)
+    }
+
+    pub async fn set_agent_control(&self, account: AccountId, is_on: bool) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let query = sqlx::query("UPDATE accounts SET agent_control = $2 WHERE id = $1");
+        query.bind(account.0).bind(i64::from(is_on)).execute(tx.sql()).await?;
+        tx.wake(TOPIC.into());
+        tx.wake(super::events_topic(account));
+        tx.commit().await
+    }
+}

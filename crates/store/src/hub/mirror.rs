@@ -1,0 +1,219 @@
+//! The hub's copy of what the machines' ledgers say: events, and the latest value of each task and question.
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use sqlx::{Row, any::AnyRow};
+use tieline_core::{AccountId, Event, Kind, Name, Question, QuestionId, Task, TaskId};
+
+use super::{Credential, HubStore, events_topic, reserve};
+use crate::{
+    Result,
+    db::{Columns, Tx, to_json},
+};
+
+/// A record, with the machine it came from and its place in the account's order.
+#[derive(Clone, Debug)]
+pub struct Mirrored<T> {
+    pub seq: i64,
+    pub machine: Name,
+    pub value: T,
+}
+
+fn read_all<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<Mirrored<T>>> {
+    let read = |row: &AnyRow| {
+        Ok(Mirrored { seq: row.try_get("seq")?, machine: row.parsed("machine")?, value: row.json("doc")? })
+    };
+    rows.iter().map(read).collect()
+}
+
+pub struct EventFilter<'a> {
+    pub kinds: &'a [Kind],
+    pub task: Option<(&'a Name, TaskId)>,
+}
+
+impl EventFilter<'_> {
+    /// The kinds as one string to search, because `Any` cannot bind a list.
+    fn kinds(&self) -> String {
+        self.kinds.iter().map(|kind| format!(",{kind},")).collect()
+    }
+}
+
+impl HubStore {
+    /// Mirrors a machine's next events. Those that it already has change nothing.
+    pub async fn mirror(&self, account: AccountId, machine: &Name, events: &[Event], now: Timestamp) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let first = reserve(&mut tx, account, events.len() as i64).await?;
+        let query = sqlx::query_scalar("SELECT last_event FROM machines WHERE account = $1 AND name = $2");
+        let mut last: i64 = query.bind(account.0).bind(machine.as_str()).fetch_one(tx.sql()).await?;
+        for (seq, event) in (first..).zip(events) {
+            if event.id > last {
+                apply(&mut tx, account, machine, seq, event, now).await?;
+                last = event.id;
+            }
+        }
+        let query = sqlx::query("UPDATE machines SET last_event = $3, seen_at = $4 WHERE account = $1 AND name = $2");
+        query.bind(account.0).bind(machine.as_str()).bind(last).bind(now.as_millisecond()).execute(tx.sql()).await?;
+        tx.wake(events_topic(account));
+        tx.commit().await
+    }
+
+    /// The newest sequence number. Every event up to it can be read, and none will appear there later.
+    pub async fn head(&self, account: AccountId) -> Result<i64> {
+        let query = sqlx::query_scalar("SELECT last_seq FROM accounts WHERE id = $1").bind(account.0);
+        Ok(query.fetch_one(&self.db.readers).await?)
+    }
+
+    /// The cursor that skips every event received before `time`.
+    pub async fn cursor_at(&self, account: AccountId, time: Timestamp) -> Result<i64> {
+        let query = sqlx::query_scalar(
+            "SELECT seq FROM events WHERE account = $1 AND received_at < $2 ORDER BY seq DESC LIMIT 1",
+        );
+        Ok(query.bind(account.0).bind(time.as_millisecond()).fetch_optional(&self.db.readers).await?.unwrap_or(0))
+    }
+
+    /// The events after a sequence number, oldest first.
+    pub async fn events_after(
+        &self,
+        account: AccountId,
+        filter: &EventFilter<'_>,
+        after: i64,
+        limit: i64,
+    ) -> Result<Vec<Mirrored<Event>>> {
+        let query = match filter.task {
+            None => sqlx::query(
+                "SELECT seq, machine, doc FROM events WHERE account = $1 AND seq > $2 AND $3 LIKE '%,' || kind || ',%'
+                 ORDER BY seq LIMIT $4",
+            ),
+            Some(_) => sqlx::query(
+                "SELECT seq, machine, doc FROM events WHERE account = $1 AND seq > $2 AND $3 LIKE '%,' || kind || ',%'
+                 AND machine = $5 AND task = $6 ORDER BY seq LIMIT $4",
+            ),
+        };
+        let mut query = query.bind(account.0).bind(after).bind(filter.kinds()).bind(limit);
+        if let Some((machine, task)) = filter.task {
+            query = query.bind(machine.as_str()).bind(task.0);
+        }
+        read_all(query.fetch_all(&self.db.readers).await?)
+    }
+
+    /// One task's events of some kinds before a sequence number, newest first.
+    pub async fn task_events_before(
+        &self,
+        account: AccountId,
+        (machine, task): (&Name, TaskId),
+        kinds: &[Kind],
+        before: i64,
+        limit: i64,
+    ) -> Result<Vec<Mirrored<Event>>> {
+        let query = sqlx::query(
+            "SELECT seq, machine, doc FROM events WHERE account = $1 AND task = $2 AND seq < $3 AND machine = $4
+             AND $5 LIKE '%,' || kind || ',%' ORDER BY seq DESC LIMIT $6",
+        );
+        let query = query.bind(account.0).bind(task.0).bind(before).bind(machine.as_str());
+        read_all(query.bind(EventFilter { kinds, task: None }.kinds()).bind(limit).fetch_all(&self.db.readers).await?)
+    }
+
+    /// The event with this ledger id, on every machine that has one.
+    pub async fn events_by_id(&self, account: AccountId, id: i64) -> Result<Vec<Mirrored<Event>>> {
+        self.by_id("SELECT seq, machine, doc FROM events WHERE account = $1 AND id = $2", account, id).await
+    }
+
+    /// The task with this id, on every machine that has one.
+    pub async fn tasks_by_id(&self, account: AccountId, id: TaskId) -> Result<Vec<Mirrored<Task>>> {
+        self.by_id("SELECT seq, machine, doc FROM tasks WHERE account = $1 AND id = $2", account, id.0).await
+    }
+
+    /// The question with this id, on every machine that has one.
+    pub async fn questions_by_id(&self, account: AccountId, id: QuestionId) -> Result<Vec<Mirrored<Question>>> {
+        self.by_id("SELECT seq, machine, doc FROM questions WHERE account = $1 AND id = $2", account, id.0).await
+    }
+
+    async fn by_id<T: DeserializeOwned>(
+        &self,
+        sql: &'static str,
+        account: AccountId,
+        id: i64,
+    ) -> Result<Vec<Mirrored<T>>> {
+        read_all(sqlx::query(sql).bind(account.0).bind(id).fetch_all(&self.db.readers).await?)
+    }
+
+    /// Tasks before a sequence number, newest first.
+    pub async fn tasks(
+        &self,
+        account: AccountId,
+        machine: Option<&Name>,
+        before: i64,
+        limit: i64,
+    ) -> Result<Vec<Mirrored<Task>>> {
+        let query = sqlx::query(
+            "SELECT seq, machine, doc FROM tasks WHERE account = $1 AND seq < $2 AND machine = COALESCE($3, machine)
+             ORDER BY seq DESC LIMIT $4",
+        );
+        let query = query.bind(account.0).bind(before).bind(machine.map(Name::as_str)).bind(limit);
+        read_all(query.fetch_all(&self.db.readers).await?)
+    }
+
+    /// Open questions after a sequence number, oldest first.
+    pub async fn open_questions(
+        &self,
+        account: AccountId,
+        machine: Option<&Name>,
+        task: Option<TaskId>,
+        after: i64,
+        limit: i64,
+    ) -> Result<Vec<Mirrored<Question>>> {
+        let query = sqlx::query(
+            "SELECT seq, machine, doc FROM questions WHERE account = $1 AND is_open = 1 AND seq > $2
+             AND machine = COALESCE($3, machine) AND task = COALESCE($4, task) ORDER BY seq LIMIT $5",
+        );
+        let query = query.bind(account.0).bind(after).bind(machine.map(Name::as_str)).bind(task.map(|task| task.0));
+        read_all(query.bind(limit).fetch_all(&self.db.readers).await?)
+    }
+
+    /// How far a credential has read one feed.
+    pub async fn bookmark(&self, reader: &Credential, feed: &str) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar("SELECT seq FROM bookmarks WHERE credential = $1 AND feed = $2");
+        Ok(query.bind(&reader.id).bind(feed).fetch_optional(&self.db.readers).await?)
+    }
+
+    /// Moves a bookmark forward, never back.
+    pub async fn advance_bookmark(&self, reader: &Credential, feed: &str, seq: i64) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let query = sqlx::query(
+            "INSERT INTO bookmarks (account, credential, feed, seq) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (credential, feed) DO UPDATE SET seq = $4 WHERE bookmarks.seq < $4",
+        );
+        query.bind(reader.account.0).bind(&reader.id).bind(feed).bind(seq).execute(tx.sql()).await?;
+        tx.commit().await
+    }
+}
+
+async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event: &Event, now: Timestamp) -> Result<()> {
+    let row = |sql: &'static str, id: i64| sqlx::query(sql).bind(account.0).bind(machine.as_str()).bind(id).bind(seq);
+    if let Some(task) = &event.task {
+        let upsert = "INSERT INTO tasks (account, machine, id, seq, doc) VALUES ($1, $2, $3, $4, $5)
+                      ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5";
+        row(upsert, task.id.0).bind(to_json(task)).execute(tx.sql()).await?;
+    }
+    if let Some(question) = &event.question {
+        let upsert =
+            "INSERT INTO questions (account, machine, id, seq, task, is_open, doc) VALUES ($1, $2, $3, $4, $5, $6, $7)
+                      ON CONFLICT (account, id, machine) DO UPDATE SET is_open = $6, doc = $7";
+        let query = row(upsert, question.id.0).bind(question.task.0).bind(i64::from(question.is_open()));
+        query.bind(to_json(question)).execute(tx.sql()).await?;
+    }
+    if event.kind != Kind::Sync {
+        let insert = "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc)
+                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+        let query = row(insert, event.id).bind(event.task.as_ref().map(|task| task.id.0)).bind(event.kind.to_string());
+        query.bind(now.as_millisecond()).bind(to_json(event)).execute(tx.sql()).await?;
+    }
+    if let Some(receipt) = &event.receipt {
+        let query = sqlx::query(
+            "UPDATE sends SET outgoing = NULL, receipt = $4 WHERE account = $1 AND id = $2 AND machine = $3",
+        );
+        let query = query.bind(account.0).bind(receipt.send.as_str()).bind(machine.as_str()).bind(to_json(receipt));
+        query.execute(tx.sql()).await?;
+    }
+    Ok(())
+}

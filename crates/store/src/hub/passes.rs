@@ -1,0 +1,127 @@
+//! Passes, which stand in for a credential for a time, and the apps that hold them. Only a pass's hash is stored.
+
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use sqlx::Row;
+
+use super::{Credential, HubStore, credentials, reserve};
+use crate::{
+    Result,
+    db::{Columns, Tx, to_json},
+};
+
+pub struct Pass {
+    pub hash: String,
+    pub kind: &'static str,
+    pub expires: Timestamp,
+    pub doc: Value,
+}
+
+/// A pass that has not expired, of a credential that is live.
+pub struct Found<T> {
+    pub credential: Credential,
+    pub is_used: bool,
+    pub doc: T,
+}
+
+async fn insert(tx: &mut Tx, credential: &Credential, passes: &[Pass]) -> Result<()> {
+    for Pass { hash, kind, expires, doc } in passes {
+        let query = sqlx::query(
+            "INSERT INTO passes (hash, account, kind, credential, expires_at, is_used, doc) VALUES ($1, $2, $3, $4, $5, 0, $6)",
+        );
+        let query = query.bind(hash).bind(credential.account.0).bind(*kind).bind(&credential.id);
+        query.bind(expires.as_millisecond()).bind(to_json(doc)).execute(tx.sql()).await?;
+    }
+    Ok(())
+}
+
+/// False if it was already used. The row then belongs to `credential`, so that a replay leads to what it gave.
+async fn spend(tx: &mut Tx, hash: &str, credential: &Credential) -> Result<bool> {
+    reserve(tx, credential.account, 0).await?;
+    let query = sqlx::query("UPDATE passes SET is_used = 1, credential = $2 WHERE hash = $1 AND is_used = 0");
+    Ok(query.bind(hash).bind(&credential.id).execute(tx.sql()).await?.rows_affected() == 1)
+}
+
+impl HubStore {
+    /// Also clears away the account's expired ones.
+    pub async fn add_pass(&self, credential: &Credential, pass: Pass, now: Timestamp) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        reserve(&mut tx, credential.account, 0).await?;
+        insert(&mut tx, credential, &[pass]).await?;
+        sweep(&mut tx, credential, now).await?;
+        tx.commit().await
+    }
+
+    pub async fn pass<T: DeserializeOwned>(&self, kind: &str, hash: &str, now: Timestamp) -> Result<Option<Found<T>>> {
+        let query = sqlx::query(
+            "SELECT credentials.*, passes.is_used, passes.doc FROM passes JOIN credentials ON credentials.id = passes.credential
+             WHERE passes.hash = $1 AND kind = $2 AND expires_at > $3 AND revoked_at IS NULL",
+        );
+        let Some(row) = query.bind(hash).bind(kind).bind(now.as_millisecond()).fetch_optional(&self.db.readers).await?
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Found {
+            credential: credentials::read(&row)?,
+            is_used: row.try_get::<i64, _>("is_used")? == 1,
+            doc: row.json("doc")?,
+        }))
+    }
+
+    /// Uses up one pass for others. False, with nothing stored, if it was already used.
+    pub async fn exchange(&self, hash: &str, credential: &Credential, passes: &[Pass], now: Timestamp) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        if !spend(&mut tx, hash, credential).await? {
+            return Ok(false);
+        }
+        insert(&mut tx, credential, passes).await?;
+        sweep(&mut tx, credential, now).await?;
+        tx.commit().await.map(|()| true)
+    }
+
+    /// Uses up a code for a new app and its passes, and returns its credential. A name that is taken gets a number.
+    pub async fn add_app(
+        &self,
+        code: &str,
+        mut credential: Credential,
+        about: &impl Serialize,
+        passes: &[Pass],
+    ) -> Result<Option<Credential>> {
+        let (mut tx, wanted) = (self.db.begin().await?, credential.name.clone());
+        if !spend(&mut tx, code, &credential).await? {
+            return Ok(None);
+        }
+        for number in 2.. {
+            if credentials::insert(&mut tx, &credential).await? {
+                break;
+            }
+            credential.name = tieline_core::Name::nearest(&format!("{:.50}-{number}", wanted.as_str()));
+        }
+        let query = sqlx::query("INSERT INTO apps (credential, account, doc) VALUES ($1, $2, $3)");
+        query.bind(&credential.id).bind(credential.account.0).bind(to_json(about)).execute(tx.sql()).await?;
+        insert(&mut tx, &credential, passes).await?;
+        tx.commit().await.map(|()| Some(credential))
+    }
+
+    pub async fn apps<T: DeserializeOwned>(&self, account: tieline_core::AccountId) -> Result<Vec<(Credential, T)>> {
+        let query = sqlx::query(
+            "SELECT credentials.*, apps.doc FROM apps JOIN credentials ON credentials.id = apps.credential
+             WHERE apps.account = $1 AND revoked_at IS NULL ORDER BY name",
+        );
+        let rows = query.bind(account.0).fetch_all(&self.db.readers).await?;
+        rows.iter().map(|row| Ok((credentials::read(row)?, row.json("doc")?))).collect()
+    }
+
+    pub async fn remove_pass(&self, hash: &str) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        sqlx::query("DELETE FROM passes WHERE hash = $1").bind(hash).execute(tx.sql()).await?;
+        tx.commit().await
+    }
+}
+
+async fn sweep(tx: &mut Tx, credential: &Credential, now: Timestamp) -> Result<()> {
+    let query = sqlx::query("DELETE FROM passes WHERE account = $1 AND expires_at <= $2").bind(credential.account.0);
+    query.bind(now.as_millisecond()).execute(tx.sql()).await?;
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! What a ledger keeps that never leaves its machine.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tieline_core::{Answer, Question, QuestionId, SendId, Task, TaskId};
+
+/// A task, and everything needed to carry on with it after a restart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub task: Task,
+    pub checkout: Option<Checkout>,
+    pub session: Option<Session>,
+    /// The worker's last words, which become the result if the check passes.
+    pub summary: String,
+    /// How many failed checks have gone back to the worker since the user last spoke.
+    pub failed_checks: u32,
+    /// The commit that the task last completed with.
+    pub result: Option<String>,
+}
+
+/// A worker's conversation, in the worker's own terms.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    pub modes: Vec<String>,
+    /// The config option that holds the mode, if that is how it is set.
+    pub mode_option: Option<String>,
+}
+
+/// A task's place in its repository. It is stored before the branch is made, so a crash cannot orphan one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkout {
+    pub branch: String,
+    /// The commit that the task's changes are measured from.
+    pub base: String,
+    /// The branch that the owner was on, which the work lands on. `None` if they were on no branch.
+    pub base_branch: Option<String>,
+    /// Git's folder for the worktree, set once the worktree is ready for a worker.
+    pub git_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuestionRecord {
+    pub question: Question,
+    /// Whether the worker raised it as a call that it is blocked on, rather than ending its turn.
+    pub blocking: bool,
+    /// For a permission prompt, exactly what is to be allowed.
+    pub action: Option<String>,
+}
+
+/// One thing that a task's worker is to be told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Letter {
+    pub id: i64,
+    pub task: TaskId,
+    pub body: Body,
+    /// The send to confirm when the worker gets this.
+    pub send: Option<SendId>,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Body {
+    Request {
+        text: String,
+    },
+    Followup {
+        text: String,
+    },
+    Answer {
+        question: QuestionId,
+        answer: Answer,
+    },
+    /// Words of tieline's own, such as a failed check.
+    Note {
+        text: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Waiting,
+    /// Stored before it is handed over: after a crash, the worker may or may not have it.
+    Sent,
+    /// The worker has acted on it.
+    Read,
+}

@@ -1,0 +1,276 @@
+//! One suite, run on SQLite and on PostgreSQL.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use sqlx::Connection;
+use tempfile::TempDir;
+use tieline_core::*;
+use tieline_store::{
+    Error, HubStore, Ledger, Location,
+    hub::{Credential, EventFilter, Hook, ListenerId},
+};
+use tieline_testkit::{postgres, within};
+
+const ACCOUNT: AccountId = AccountId::FIRST;
+const EVERYTHING: EventFilter = EventFilter { kinds: &[Kind::Message, Kind::Question], task: None };
+
+macro_rules! on_both {
+    ($($story:ident),+ $(,)?) => {$(
+        mod $story {
+            #[tokio::test(flavor = "multi_thread")]
+            async fn sqlite() {
+                let folder = super::TempDir::with_prefix("a b%20?#").unwrap();
+                super::$story(super::Location::Sqlite(folder.path().join("hub.db"))).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn postgres() {
+                super::$story(super::postgres().await.parse().unwrap()).await;
+            }
+        }
+    )+};
+}
+
+on_both!(
+    stores_that_start_together_migrate_once,
+    a_database_from_a_newer_version_is_refused,
+    a_name_is_unique_among_live_credentials,
+    keys_and_words_are_remembered_for_as_long_as_asked,
+    racing_senders_of_one_key_store_one_send,
+    mirroring_twice_changes_nothing,
+    a_cursor_misses_nothing_while_writers_race,
+    listeners_follow_their_credential_and_agent_control,
+    a_hook_stores_each_call_once,
+);
+
+fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+fn credential(id: &str, called: &str) -> Credential {
+    let hash = format!("hash {id}");
+    Credential {
+        id: id.into(),
+        account: ACCOUNT,
+        name: name(called),
+        scope: Scope::App,
+        hash,
+        created: Timestamp::UNIX_EPOCH,
+    }
+}
+
+fn order() -> (Order, Receipt) {
+    let order = Order::Request { text: "한글 \0 😀".into(), repo: None, project: None, priority: Priority::Normal };
+    let receipt = Receipt { send: order.new_id(rand::random()), state: SendState::Queued, task: None, refusal: None };
+    (order, receipt)
+}
+
+fn event(id: i64) -> Event {
+    let (at, text) = (Timestamp::UNIX_EPOCH, "\0".into());
+    Event { id, at, kind: Kind::Message, text, task: None, question: None, evidence: None, receipt: None }
+}
+
+async fn execute(location: &Location, sql: &'static str) {
+    let url = match location {
+        Location::Sqlite(path) => format!("sqlite://{}", url::Url::from_file_path(path).unwrap().path()),
+        Location::Postgres(url) => url.clone(),
+    };
+    sqlx::query(sql).execute(&mut sqlx::AnyConnection::connect(&url).await.unwrap()).await.unwrap();
+}
+
+async fn with_machines(location: &Location, machines: &[&str]) -> HubStore {
+    let store = HubStore::open(location).await.unwrap();
+    for machine in machines {
+        store.see_machine(ACCOUNT, &name(machine), &Default::default(), Timestamp::now()).await.unwrap();
+    }
+    store
+}
+
+async fn stores_that_start_together_migrate_once(location: Location) {
+    for store in join_all((0..6).map(|_| HubStore::open(&location))).await {
+        assert_eq!(store.unwrap().head(ACCOUNT).await.unwrap(), 0);
+    }
+}
+
+async fn a_database_from_a_newer_version_is_refused(location: Location) {
+    HubStore::open(&location).await.unwrap().close().await;
+    execute(&location, "INSERT INTO migrations SELECT MAX(version) + 1 FROM migrations").await;
+    assert!(matches!(HubStore::open(&location).await, Err(Error::TooNew { found, known }) if found == known + 1));
+}
+
+async fn a_name_is_unique_among_live_credentials(location: Location) {
+    let (store, phone, now) = (HubStore::open(&location).await.unwrap(), name("phone"), Timestamp::now());
+    let (first, second) = (credential("1", "phone"), credential("2", "phone"));
+    assert!(store.add_credential(&first).await.unwrap() && !store.add_credential(&second).await.unwrap());
+    assert!(!store.replace_token(ACCOUNT, &phone, Scope::Owner, "replaced").await.unwrap());
+    assert!(store.replace_token(ACCOUNT, &phone, Scope::App, "replaced").await.unwrap());
+    assert_eq!(store.rotate(ACCOUNT, &phone, "rotated", now).await.unwrap().as_deref(), Some("replaced"));
+    assert!(!store.is_live(&first).await.unwrap() && store.knows_token("replaced").await.unwrap());
+    assert_eq!(store.credentials(ACCOUNT).await.unwrap(), [Credential { hash: "rotated".into(), ..first }]);
+
+    execute(&location, "INSERT INTO accounts (id, last_seq) VALUES (2, 0)").await;
+    assert!(
+        !store.revoke(AccountId(2), &phone, now).await.unwrap() && store.revoke(ACCOUNT, &phone, now).await.unwrap()
+    );
+    assert!(store.credential("rotated").await.unwrap().is_none() && store.knows_token("rotated").await.unwrap());
+    assert!(store.add_credential(&second).await.unwrap());
+    assert_eq!(store.credentials(ACCOUNT).await.unwrap(), [second]);
+}
+
+async fn keys_and_words_are_remembered_for_as_long_as_asked(location: Location) {
+    let store = with_machines(&location, &["box"]).await;
+    let (sender, stranger, machine, key) =
+        (credential("1", "a"), credential("2", "b"), name("box"), "k".parse().unwrap());
+    let ((order, receipt), then) = (order(), Timestamp::from_second(1000).unwrap());
+    let mut tx = store.begin_send(&sender, then).await.unwrap();
+    let send = tx.add(&machine, &order, Some(&key), &receipt).await.unwrap();
+    tx.bind_key(&key, &receipt.send).await.unwrap();
+    tx.commit().await.unwrap();
+
+    let before = then - Duration::from_millis(1);
+    for (who, since, expected) in [(&sender, before, Some(&send)), (&sender, then, None), (&stranger, before, None)] {
+        let mut tx = store.begin_send(who, Timestamp::now()).await.unwrap();
+        assert_eq!(tx.by_key(&key, since).await.unwrap().as_ref(), expected);
+        assert_eq!(tx.by_words(&order.fingerprint(), &machine, since).await.unwrap().as_ref(), expected);
+    }
+    assert_eq!(store.outbox(ACCOUNT, &machine, 0, 10).await.unwrap(), [(send.seq, receipt.send.clone(), order)]);
+    assert_eq!(store.send(AccountId(2), &receipt.send).await.unwrap(), None);
+}
+
+async fn racing_senders_of_one_key_store_one_send(location: Location) {
+    let stores = [with_machines(&location, &["box"]).await, HubStore::open(&location).await.unwrap()];
+    let race = |store: HubStore| {
+        tokio::spawn(async move {
+            let (sender, key, (order, receipt)) = (credential("1", "a"), "k".parse().unwrap(), order());
+            let mut tx = store.begin_send(&sender, Timestamp::now()).await.unwrap();
+            if tx.by_key(&key, Timestamp::UNIX_EPOCH).await.unwrap().is_none() {
+                tx.add(&name("box"), &order, Some(&key), &receipt).await.unwrap();
+                tx.bind_key(&key, &receipt.send).await.unwrap();
+                tx.commit().await.unwrap();
+            }
+        })
+    };
+    join_all(stores.iter().cycle().take(16).cloned().map(race)).await.into_iter().for_each(Result::unwrap);
+    assert_eq!(stores[0].outbox(ACCOUNT, &name("box"), 0, 100).await.unwrap().len(), 1);
+}
+
+async fn mirroring_twice_changes_nothing(location: Location) {
+    let store = with_machines(&location, &["box", "other"]).await;
+    let (sender, machine, (order, receipt)) = (credential("1", "a"), name("box"), order());
+    let mut tx = store.begin_send(&sender, Timestamp::now()).await.unwrap();
+    tx.add(&machine, &order, None, &receipt).await.unwrap();
+    tx.commit().await.unwrap();
+
+    let confirms =
+        |id, state| Event { receipt: Some(Receipt::new(receipt.send.clone(), state, TaskId(1))), ..event(id) };
+    store.mirror(ACCOUNT, &name("other"), &[confirms(1, SendState::Refused)], Timestamp::now()).await.unwrap();
+    assert_eq!(store.outbox(ACCOUNT, &machine, 0, 10).await.unwrap().len(), 1, "only its own machine confirms a send");
+
+    let events = [confirms(1, SendState::Pending), confirms(2, SendState::Delivered), event(3)];
+    for batch in [&events[..2], &events[..], &events[..1]] {
+        store.mirror(ACCOUNT, &machine, batch, Timestamp::now()).await.unwrap();
+    }
+    let mirrored = store.events_after(ACCOUNT, &EVERYTHING, 0, 10).await.unwrap();
+    assert_eq!(mirrored.into_iter().skip(1).map(|row| row.value).collect::<Vec<_>>(), events);
+    assert_eq!(store.send(ACCOUNT, &receipt.send).await.unwrap().unwrap().receipt.state, SendState::Delivered);
+    assert!(store.outbox(ACCOUNT, &machine, 0, 10).await.unwrap().is_empty());
+
+    for seq in [5, 3] {
+        store.advance_bookmark(&sender, "feed", seq).await.unwrap();
+    }
+    assert_eq!(store.bookmark(&sender, "feed").await.unwrap(), Some(5));
+}
+
+async fn a_cursor_misses_nothing_while_writers_race(location: Location) {
+    let machines = ["a", "b", "c", "d"];
+    let store = with_machines(&location, &machines).await;
+    // On PostgreSQL the reader is another hub, which hears only by NOTIFY.
+    let reader =
+        if let Location::Postgres(_) = location { HubStore::open(&location).await.unwrap() } else { store.clone() };
+    let mut changes = reader.watch_events(ACCOUNT);
+    for machine in machines {
+        let store = store.clone();
+        tokio::spawn(async move {
+            for id in 1..=50 {
+                store.mirror(ACCOUNT, &name(machine), &[event(id)], Timestamp::now()).await.unwrap();
+            }
+        });
+    }
+    let (mut cursor, mut seen) = (0, Vec::new());
+    while seen.len() < 200 {
+        within("a wake-up", changes.changed()).await;
+        for row in reader.events_after(ACCOUNT, &EVERYTHING, cursor, 1000).await.unwrap() {
+            cursor = row.seq;
+            seen.push((row.machine, row.value.id));
+        }
+    }
+    seen.sort_by(|a, b| a.0.cmp(&b.0));
+    assert_eq!(seen, machines.iter().flat_map(|machine| (1..=50).map(|id| (name(machine), id))).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_ledger_keeps_only_what_commits_and_tells_other_processes() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("ledger.db");
+    let (host, guest) = (Ledger::open(&path).await.unwrap(), Ledger::open(&path).await.unwrap());
+    let (mut changes, send) = (host.watch_events().unwrap(), order().1.send);
+    for commits in [false, true] {
+        let mut tx = guest.begin().await.unwrap();
+        assert!(tx.take_send(&send).await.unwrap());
+        tx.append(&event(1)).await.unwrap();
+        if commits {
+            tx.commit().await.unwrap();
+        }
+    }
+    guest.announce();
+    within("a wake-up", changes.changed()).await;
+    assert_eq!(host.events_after(0, 10).await.unwrap(), [event(1)]);
+    assert!(!host.begin().await.unwrap().take_send(&send).await.unwrap());
+}
+
+async fn listeners_follow_their_credential_and_agent_control(location: Location) {
+    let (store, app) = (HubStore::open(&location).await.unwrap(), credential("1", "app"));
+    store.add_credential(&app).await.unwrap();
+    let listener = |id: &str, credential: Option<&str>| ListenerId {
+        account: ACCOUNT,
+        id: id.into(),
+        credential: credential.map(Into::into),
+    };
+    let (subscription, notifier) = (listener("sub", Some("1")), listener("ntfy", None));
+    let active = async || store.active_listeners().await.unwrap().len();
+    for listener in [&subscription, &notifier] {
+        store.put_listener(&app, listener, &"first", &0).await.unwrap();
+    }
+    store.put_progress(&subscription, &7).await.unwrap();
+    store.put_listener(&app, &subscription, &"renewed", &0).await.unwrap();
+    assert!(!store.remove_listener(&subscription, Some(&"first")).await.unwrap());
+    assert_eq!(store.listeners(ACCOUNT, Some("1")).await.unwrap(), [("sub".to_owned(), "renewed".to_owned(), 7)]);
+
+    store.set_agent_control(ACCOUNT, false).await.unwrap();
+    assert_eq!((active().await, store.listener::<String, i64>(&subscription).await.unwrap()), (1, None));
+    store.set_agent_control(ACCOUNT, true).await.unwrap();
+    assert_eq!(active().await, 2);
+
+    let mut changes = store.watch_listeners();
+    store.revoke(ACCOUNT, &app.name, Timestamp::UNIX_EPOCH).await.unwrap();
+    within("the wake-up", changes.changed()).await;
+    store.put_listener(&app, &subscription, &"too late", &0).await.unwrap();
+    assert!(store.remove_listener(&notifier, None::<&()>).await.unwrap());
+    assert_eq!(active().await, 0);
+}
+
+async fn a_hook_stores_each_call_once(location: Location) {
+    let store = HubStore::open(&location).await.unwrap();
+    let hook = |id: &str| Hook { id: id.into(), account: ACCOUNT, name: name("github"), secret: "secret".into() };
+    assert_eq!([store.add_hook(&hook("a")).await.unwrap(), store.add_hook(&hook("b")).await.unwrap()], [true, false]);
+    let found = store.hook("a").await.unwrap().unwrap();
+    let added = join_all(
+        ["same", "same", "other", "same"].iter().map(|identity| store.add_hook_event(&found, identity, identity)),
+    )
+    .await;
+    assert_eq!(added.into_iter().filter(|added| *added.as_ref().unwrap()).count(), 2);
+    assert_eq!(store.hook_events_after::<String>(ACCOUNT, 0, 10).await.unwrap().len(), 2);
+    assert!(store.remove_hook(ACCOUNT, &found.name).await.unwrap() && store.hooks(ACCOUNT).await.unwrap().is_empty());
+}
