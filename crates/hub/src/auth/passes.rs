@@ -1,0 +1,48 @@
+//! Passes: random words that stand in for a credential, each for one purpose and a time.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde::{Serialize, de::DeserializeOwned};
+use tieline_core::Refusal;
+use tieline_store::hub::{Found, Pass};
+
+use super::{hash, new_token};
+use crate::Hub;
+
+const DAY: u64 = 24 * 60 * 60;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Kind {
+    name: &'static str,
+    pub lifetime: Duration,
+}
+
+impl Kind {
+    pub const LINK: Self = Self::new("link", 10 * 60);
+    pub const SESSION: Self = Self::new("session", 30 * DAY);
+    pub const CODE: Self = Self::new("code", 5 * 60);
+    pub const ACCESS: Self = Self::new("access", 60 * 60);
+    pub const REFRESH: Self = Self::new("refresh", 90 * DAY);
+
+    const fn new(name: &'static str, seconds: u64) -> Self {
+        Self { name, lifetime: Duration::from_secs(seconds) }
+    }
+
+    /// The word for its holder, and what is stored of it.
+    pub fn issue(self, doc: impl Serialize) -> (String, Pass) {
+        let word = new_token().expose_secret().to_owned();
+        let pass = Pass {
+            hash: hash(&word),
+            kind: self.name,
+            expires: Timestamp::now() + self.lifetime,
+            doc: serde_json::json!(doc),
+        };
+        (word, pass)
+    }
+
+    pub async fn find<T: DeserializeOwned>(self, hub: &Hub, word: &str) -> Result<Option<Found<T>>, Refusal> {
+        Ok(hub.store.pass(self.name, &hash(word), Timestamp::now()).await?)
+    }
+}

@@ -1,0 +1,163 @@
+//! The owner's operations on tokens.
+
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Name, Refusal, Scope};
+
+use super::{hash, new_credential, new_token};
+use crate::{Call, Operation, Reader, Render};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CreateToken {
+    pub name: Name,
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Created {
+    pub token: String,
+}
+
+impl Operation for CreateToken {
+    const NAME: &str = "token_create";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Created;
+
+    async fn run(self, call: &Call) -> Result<Created, Refusal> {
+        let Self { name, scope } = self;
+        let token = new_token().expose_secret().to_owned();
+        let credential = new_credential(call.caller.account, name.clone(), scope, &token);
+        if !call.hub.store.add_credential(&credential).await? {
+            return Err(Refusal::conflict(format!(
+                "a token named {name} exists; choose another name, or first run `tieline token revoke {name}`"
+            )));
+        }
+        Ok(Created { token })
+    }
+}
+
+impl Render for Created {
+    fn render(&self, _: Reader) -> String {
+        self.token.clone()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListTokens {}
+
+#[derive(Serialize, Deserialize)]
+pub struct TokenList {
+    pub tokens: Vec<TokenInfo>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TokenInfo {
+    pub name: Name,
+    pub scope: Scope,
+    pub created: Timestamp,
+}
+
+impl Operation for ListTokens {
+    const NAME: &str = "token_list";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = TokenList;
+
+    async fn run(self, call: &Call) -> Result<TokenList, Refusal> {
+        let credentials = call.hub.store.credentials(call.caller.account).await?.into_iter();
+        let tokens = credentials.map(|it| TokenInfo { name: it.name, scope: it.scope, created: it.created }).collect();
+        Ok(TokenList { tokens })
+    }
+}
+
+impl Render for TokenList {
+    fn render(&self, _: Reader) -> String {
+        let line = |token: &TokenInfo| format!("{}\t{}\t{:.0}", token.name, token.scope, token.created);
+        self.tokens.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeToken {
+    pub name: Name,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Revoked {
+    pub revoked: Name,
+}
+
+impl Operation for RevokeToken {
+    const NAME: &str = "token_revoke";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Revoked;
+
+    async fn run(self, call: &Call) -> Result<Revoked, Refusal> {
+        let (name, account) = (self.name, call.caller.account);
+        if name == call.caller.name {
+            return Err(Refusal::conflict(format!(
+                "revoking {name} would lock you out; to replace it, run `tieline token rotate {name}`"
+            )));
+        }
+        if !call.hub.store.revoke(account, &name, Timestamp::now()).await? {
+            return Err(no_such(&name));
+        }
+        call.hub.links.hang_up(account, &name, "this machine's token was revoked");
+        Ok(Revoked { revoked: name })
+    }
+}
+
+impl Render for Revoked {
+    fn render(&self, _: Reader) -> String {
+        format!("Revoked {}.", self.revoked)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RotateToken {
+    pub name: Name,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rotated {
+    pub token: String,
+    /// The hash of the token that this replaces, by which a file that holds it can be found.
+    pub replaces: String,
+}
+
+impl Operation for RotateToken {
+    const NAME: &str = "token_rotate";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Rotated;
+
+    async fn run(self, call: &Call) -> Result<Rotated, Refusal> {
+        let (name, account, token) = (self.name, call.caller.account, new_token().expose_secret().to_owned());
+        if crate::oauth::is_app(call, &name).await? {
+            return Err(Refusal::conflict(format!(
+                "{name} renews its own tokens; to cut it off, run `tieline apps disconnect {name}`"
+            )));
+        }
+        let replaces = call
+            .hub
+            .store
+            .rotate(account, &name, &hash(&token), Timestamp::now())
+            .await?
+            .ok_or_else(|| no_such(&name))?;
+        call.hub.links.hang_up(account, &name, "this machine's token was replaced");
+        Ok(Rotated { token, replaces })
+    }
+}
+
+impl Render for Rotated {
+    fn render(&self, _: Reader) -> String {
+        self.token.clone()
+    }
+}
+
+fn no_such(name: &Name) -> Refusal {
+    Refusal::not_found(format!("no token is named {name}; `tieline token list` shows them"))
+}

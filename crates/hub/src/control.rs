@@ -1,0 +1,92 @@
+//! Agent control: one switch that shuts every app out. Any app may turn it off, and only the owner on.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Refusal, Scope};
+use tieline_store::hub::Credential;
+
+use crate::{
+    Call, Hub, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+};
+
+impl Hub {
+    /// The owner's token counts as the owner only outside a chat.
+    pub(crate) async fn check_control(&self, caller: &Credential, reader: Reader) -> Result<(), Refusal> {
+        if (caller.scope == Scope::Owner && reader == Reader::Person)
+            || self.store.agent_control(caller.account).await?
+        {
+            return Ok(());
+        }
+        Err(Refusal::forbidden(
+            "agent control is off, so nothing was done. Only the owner can turn it on, with `tieline control on`",
+        ))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct TurnOff {}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetControl {
+    pub on: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetControl {}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Control {
+    pub agent_control: bool,
+}
+
+impl Tool for TurnOff {
+    const TITLE: &str = "Turn agent control off";
+    const DESCRIPTION: &str = "\
+Turns agent control off, when the user asks for that: no app, this one included, can then send work, read results or get \
+events. Only the owner can turn it on again, outside any chat. Tasks that are running go on, so cancel those first if \
+they should stop.";
+    const EFFECT: Effect = Effect::Stops;
+}
+
+impl Operation for TurnOff {
+    const NAME: &str = "settings_off";
+    const SCOPE: Scope = Scope::App;
+    type Output = Control;
+
+    async fn run(self, call: &Call) -> Result<Control, Refusal> {
+        SetControl { on: false }.run(call).await
+    }
+}
+
+impl Operation for SetControl {
+    const NAME: &str = "control_set";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Control;
+
+    async fn run(self, call: &Call) -> Result<Control, Refusal> {
+        call.hub.store.set_agent_control(call.caller.account, self.on).await?;
+        Ok(Control { agent_control: self.on })
+    }
+}
+
+impl Operation for GetControl {
+    const NAME: &str = "control_get";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Control;
+
+    async fn run(self, call: &Call) -> Result<Control, Refusal> {
+        Ok(Control { agent_control: call.hub.store.agent_control(call.caller.account).await? })
+    }
+}
+
+impl Render for Control {
+    fn render(&self, _: Reader) -> String {
+        match self.agent_control {
+            true => "Agent control is on.".into(),
+            false => "Agent control is off: no app can send, read or get events. The owner turns it on with `tieline control on`.".into(),
+        }
+    }
+}

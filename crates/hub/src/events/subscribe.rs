@@ -1,0 +1,249 @@
+//! `events/list`, `events/subscribe` and `events/unsubscribe`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rmcp::{ErrorData, model::ErrorCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tieline_core::{Code, Refusal, text};
+use tieline_store::hub::{Credential, ListenerId};
+
+use super::{
+    courier,
+    feed::{self, Feed},
+    progress::Progress,
+    signature,
+};
+use crate::{
+    Hub, Reader,
+    audit::Deed,
+    auth,
+    outbound::{self, Fault},
+};
+
+const NOT_FOUND: ErrorCode = ErrorCode(-32011);
+const FORBIDDEN: ErrorCode = ErrorCode(-32012);
+const EXHAUSTED: ErrorCode = ErrorCode(-32013);
+const UNSUPPORTED: ErrorCode = ErrorCode(-32014);
+const CALLBACK_FAILED: ErrorCode = ErrorCode(-32015);
+
+const SUBSCRIPTIONS: usize = 100;
+const USUAL_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+/// How long deliveries are also signed with a secret that was replaced.
+const OVERLAP: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub feed: Feed,
+    pub url: String,
+    pub secret: String,
+    pub old_secret: Option<(String, Timestamp)>,
+    pub renewed: Timestamp,
+    pub expires: Option<Timestamp>,
+}
+
+/// What the owner is shown of a subscription. The rest of its address may be a secret.
+#[derive(Serialize, Deserialize)]
+pub struct Watched {
+    pub event: String,
+    /// The arguments that it was given.
+    pub filter: Map<String, Value>,
+    pub host: String,
+    pub expires: Option<Timestamp>,
+    pub last_error: Option<Fault>,
+}
+
+struct Error(ErrorData);
+
+impl Error {
+    fn code(&self) -> Code {
+        match self.0.code {
+            ErrorCode::INVALID_PARAMS | UNSUPPORTED => Code::Invalid,
+            NOT_FOUND => Code::NotFound,
+            FORBIDDEN => Code::Forbidden,
+            _ => Code::Unavailable,
+        }
+    }
+}
+
+impl<T: Into<Refusal>> From<T> for Error {
+    fn from(refusal: T) -> Self {
+        let Refusal { code, message } = refusal.into();
+        let code = match code {
+            Code::Invalid | Code::Conflict => ErrorCode::INVALID_PARAMS,
+            Code::NotFound => NOT_FOUND,
+            Code::Forbidden => FORBIDDEN,
+            Code::Unavailable => ErrorCode::INTERNAL_ERROR,
+        };
+        Self(ErrorData::new(code, message, None))
+    }
+}
+
+fn host(url: &str) -> String {
+    url::Url::parse(url).ok().and_then(|url| url.host_str().map(text::title)).unwrap_or_default()
+}
+
+pub(crate) async fn watched_by(hub: &Hub, app: &Credential) -> Result<Vec<Watched>, Refusal> {
+    let view = |(_, terms, progress): (String, Terms, Progress)| Watched {
+        event: terms.feed.name(),
+        filter: terms.feed.filter(),
+        host: host(&terms.url),
+        expires: terms.expires,
+        last_error: progress.streak.map(|streak| streak.fault),
+    };
+    Ok(hub.store.listeners(app.account, Some(&app.id)).await?.into_iter().map(view).collect())
+}
+
+/// None for a method that is not one of these.
+pub(crate) async fn answer(
+    hub: &Hub,
+    caller: &Credential,
+    method: &str,
+    params: &Value,
+) -> Option<Result<Value, ErrorData>> {
+    let answer = match method {
+        "events/list" => Ok(json!({ "events": feed::catalog() })),
+        "events/subscribe" => {
+            let answer = subscribe(hub, caller, params).await;
+            let deed = Deed::new(caller, "events.subscribe", params["delivery"]["url"].as_str().map(host));
+            hub.audit(caller, Deed { refused: answer.as_ref().err().map(Error::code), ..deed }).await;
+            answer
+        }
+        "events/unsubscribe" => unsubscribe(hub, caller, params).await,
+        _ => return None,
+    };
+    Some(answer.map_err(|error| error.0))
+}
+
+/// A subscription is its caller, address, name and arguments, however those are spelled.
+fn identify(caller: &Credential, params: &Value) -> Result<(ListenerId, Feed, String), Error> {
+    if !feed::catalog().as_array().into_iter().flatten().any(|event| event["name"] == params["name"]) {
+        return Err(Refusal::not_found("no event has that `name`; events/list has them").into());
+    }
+    let mut arguments = params.get("arguments").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
+    // Models fill in what they mean to leave out.
+    arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| value != ""));
+    let feed: Feed = serde_json::from_value(json!({ "name": params["name"], "arguments": arguments }))
+        .map_err(|error| Refusal::invalid(format!("`arguments`: {}", text::shorten(&error.to_string(), 400))))?;
+    let url = params["delivery"]["url"].as_str().ok_or(Refusal::invalid("`delivery` needs a `url`"))?;
+    let id = format!("sub_{:.24}", auth::hash(&json!([caller.id, url, feed]).to_string()));
+    Ok((ListenerId { account: caller.account, id, credential: Some(caller.id.clone()) }, feed, url.into()))
+}
+
+async fn subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, Error> {
+    hub.check_control(caller, Reader::Model).await?;
+    if params["delivery"]["mode"] != "webhook" {
+        return Err(Error(ErrorData::new(UNSUPPORTED, "the only `delivery.mode` here is webhook", None)));
+    }
+    let ((id, feed, url), now) = (identify(caller, params)?, Timestamp::now());
+    hub.outbound.vet(&url).map_err(|why| Refusal::invalid(format!("`delivery.url` is refused: {why}")))?;
+    let secret = params["delivery"]["secret"]
+        .as_str()
+        .filter(|it| signature::key_of(it).is_some_and(|key| (24..=64).contains(&key.len())));
+    let secret = secret.ok_or(Refusal::invalid("`delivery.secret` is whsec_ and the base64 of 24 to 64 bytes"))?;
+    let lifetime = match params.get("ttlMs") {
+        None => Some(USUAL_LIFETIME),
+        Some(Value::Null) => None,
+        Some(given) => Some(milliseconds(given, "ttlMs")?.clamp(Duration::from_secs(1), LONGEST_LIFETIME)),
+    };
+    let mut terms = Terms {
+        feed,
+        url,
+        secret: secret.into(),
+        old_secret: None,
+        renewed: now,
+        expires: lifetime.map(|it| now + it),
+    };
+
+    let mut others = hub.store.listeners::<Terms, Progress>(caller.account, Some(&caller.id)).await?;
+    if others.len() >= SUBSCRIPTIONS && !others.iter().any(|(other, ..)| *other == id.id) {
+        let data = json!({ "limit": "subscriptions", "max": SUBSCRIPTIONS });
+        return Err(Error(ErrorData::new(EXHAUSTED, "this app has too many subscriptions; end some", Some(data))));
+    }
+    if !others.iter().any(|(_, other, _)| other.url == terms.url) {
+        verify(hub, caller, &id, &terms).await?;
+    }
+    let was_active =
+        !others.iter().any(|(other, old, progress)| *other == id.id && progress.stopped_under == Some(old.renewed));
+    let (progress, is_truncated) = match others.extract_if(.., |(other, ..)| *other == id.id).last() {
+        Some((_, old, progress)) => {
+            terms.old_secret =
+                if old.secret == terms.secret { old.old_secret } else { Some((old.secret, now + OVERLAP)) };
+            (progress, false)
+        }
+        None => start(hub, &id, &terms.feed, params).await?,
+    };
+    // Worked out before it is stored, so that it cannot pass what is delivered from then on.
+    let quiet_until =
+        terms.feed.next(hub, id.account, progress.cursor).await?.map_or_else(|head| head, |item| item.seq - 1);
+    let cursor = Progress { cursor: quiet_until, ..progress.clone() }.watermark(None);
+    hub.store.put_listener(caller, &id, &terms, &progress).await?;
+    Ok(json!({
+        "id": id.id,
+        "refreshBefore": terms.expires,
+        "cursor": cursor.to_string(),
+        "truncated": is_truncated,
+        "deliveryStatus": {
+            "active": was_active,
+            "lastDeliveryAt": progress.last_delivery,
+            "lastError": progress.streak.map(|streak| streak.fault),
+        },
+    }))
+}
+
+fn milliseconds(given: &Value, field: &str) -> Result<Duration, Refusal> {
+    given
+        .as_u64()
+        .map(Duration::from_millis)
+        .ok_or_else(|| Refusal::invalid(format!("`{field}` is a whole number of milliseconds")))
+}
+
+/// Where a new subscription begins, and whether that skips events after the caller's cursor.
+async fn start(hub: &Hub, id: &ListenerId, feed: &Feed, params: &Value) -> Result<(Progress, bool), Error> {
+    let head = hub.store.head(id.account).await?;
+    let Some(given) =
+        params["cursor"].as_str().and_then(|cursor| cursor.parse().ok()).filter(|cursor| (0..=head).contains(cursor))
+    else {
+        return Ok((Progress::starting_after(head), !params["cursor"].is_null()));
+    };
+    let mut cursor = given;
+    if !params["maxAgeMs"].is_null() {
+        let oldest = Timestamp::now() - milliseconds(&params["maxAgeMs"], "maxAgeMs")?.min(LONGEST_LIFETIME * 50);
+        while let Some(item) = feed.next(hub, id.account, cursor).await?.ok().filter(|item| item.at < oldest) {
+            cursor = item.seq;
+        }
+    }
+    Ok((Progress::starting_after(cursor), cursor != given))
+}
+
+/// The receiver must show that it wants deliveries, or else an app could aim them at anyone.
+async fn verify(hub: &Hub, caller: &Credential, id: &ListenerId, terms: &Terms) -> Result<(), Error> {
+    if hub.rates.verify(caller).is_err() {
+        return Err(Error(ErrorData::new(
+            EXHAUSTED,
+            "too many callbacks were tried; wait a minute",
+            Some(json!({ "limit": "verifications" })),
+        )));
+    }
+    let [challenge, nonce] = [(); 2].map(|()| hex::encode(rand::random::<[u8; 16]>()));
+    let (message, body) =
+        (format!("msg_verification_{nonce}"), json!({ "type": "verification", "challenge": challenge }));
+    let echoed = async { outbound::read_json(courier::post(hub, &id.id, terms, &message, &body).await?).await };
+    let fault = match echoed.await {
+        Ok(answer) if answer["challenge"].as_str().map(auth::hash) == Some(auth::hash(&challenge)) => return Ok(()),
+        outcome => outcome.err().unwrap_or(Fault::ChallengeFailed),
+    };
+    let message = "the callback did not echo the challenge. It must be public https, and must not redirect";
+    Err(Error(ErrorData::new(CALLBACK_FAILED, message, Some(json!({ "reason": fault })))))
+}
+
+/// Ending one that has already gone is no error, so a retry is safe.
+async fn unsubscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, Error> {
+    let (id, _, url) = identify(caller, params)?;
+    if hub.store.remove_listener(&id, None::<&Terms>).await? {
+        hub.audit(caller, Deed::new(caller, "events.unsubscribe", Some(host(&url)))).await;
+    }
+    Ok(json!({}))
+}

@@ -1,0 +1,115 @@
+//! The side of tieline that faces apps and the owner: MCP, HTTP, credentials and the machines' links.
+//!
+//! The hub never starts a worker or touches a repo. Whatever it can do is an [`Operation`], which the MCP tool, the
+//! HTTP route and the command line all reach.
+
+mod address;
+mod audit;
+pub mod auth;
+mod control;
+pub mod events;
+mod http;
+mod link;
+pub mod mailbox;
+mod mcp;
+pub mod oauth;
+mod operation;
+mod outbound;
+mod pages;
+mod results;
+pub mod work;
+
+use std::{num::NonZeroU32, ops::Deref, path::PathBuf, sync::Arc};
+
+use tieline_core::mask::Masker;
+use tieline_store::HubStore;
+use tokio_util::sync::CancellationToken;
+use url::{Host, Url};
+
+pub use crate::{
+    address::{GetAddress, INSTANCE_HEADER},
+    audit::Audit,
+    control::{GetControl, SetControl},
+    operation::{CALL_PATH, Call, Operation, Reader, Render},
+    pages::session::CreateLink,
+    results::Cursor,
+};
+
+pub const MCP_PATH: &str = "/mcp";
+/// The same, with four tools that never change.
+pub const CODE_MODE_PATH: &str = "/mcp/code";
+
+#[derive(Clone)]
+pub struct Settings {
+    /// The address that chat apps reach, and that links start with.
+    pub public_url: Option<Url>,
+    /// The private hosts that callbacks may go to.
+    pub trusted_hosts: Vec<Host>,
+    pub masker: Masker,
+    /// The addresses, besides loopback, at which callers reach this hub, such as a proxy's.
+    pub origins: Vec<Url>,
+    /// How many calls a credential may make at once.
+    pub rate_burst: NonZeroU32,
+    /// How fast that allowance comes back.
+    pub rate_per_second: NonZeroU32,
+    /// Where the mailbox's running channels hold their locks.
+    pub channels: PathBuf,
+}
+
+impl Settings {
+    pub fn new(channels: PathBuf, masker: Masker) -> Self {
+        Self {
+            public_url: None,
+            trusted_hosts: Vec::new(),
+            masker,
+            channels,
+            origins: Vec::new(),
+            rate_burst: NonZeroU32::new(1000).expect("not zero"),
+            rate_per_second: NonZeroU32::new(50).expect("not zero"),
+        }
+    }
+}
+
+/// A handle to one hub, cheap to clone.
+#[derive(Clone)]
+pub struct Hub(Arc<Shared>);
+
+pub struct Shared {
+    store: HubStore,
+    settings: Settings,
+    rates: auth::Rates,
+    links: link::Links,
+    addresses: address::Addresses,
+    outbound: outbound::Outbound,
+    /// Ends long waits and links, so that a stop does not hang on them.
+    stopping: CancellationToken,
+}
+
+impl Deref for Hub {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Hub {
+    pub fn new(store: HubStore, settings: Settings) -> Self {
+        let (rates, outbound) = (auth::Rates::new(&settings), outbound::Outbound::new(&settings.trusted_hosts));
+        let addresses = address::Addresses::new(settings.public_url.clone());
+        Self(Arc::new(Shared {
+            store,
+            settings,
+            rates,
+            addresses,
+            outbound,
+            links: Default::default(),
+            stopping: Default::default(),
+        }))
+    }
+
+    /// Asks [`Self::serve`] to finish the calls under way and return.
+    pub fn stop(&self) {
+        self.stopping.cancel();
+    }
+}

@@ -1,0 +1,82 @@
+//! The links that are open to this process.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tieline_core::{AccountId, Name, Refusal, link::Query};
+use tokio::sync::{mpsc, oneshot};
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
+
+pub(super) enum Command {
+    Query(Query, oneshot::Sender<Result<Value, Refusal>>),
+    HangUp(&'static str),
+}
+
+pub(crate) struct Link {
+    commands: mpsc::UnboundedSender<Command>,
+    trouble: Mutex<Option<String>>,
+}
+
+impl Link {
+    /// Why the machine cannot take sends at the moment.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().expect("no panic under the lock").clone()
+    }
+
+    pub(super) fn set_trouble(&self, trouble: Option<String>) {
+        *self.trouble.lock().expect("no panic under the lock") = trouble;
+    }
+
+    pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Result<T, Refusal> {
+        let (sender, result) = oneshot::channel();
+        let _ = self.commands.send(Command::Query(query, sender));
+        let Ok(Ok(result)) = tokio::time::timeout(QUERY_TIMEOUT, result).await else {
+            return Err(Refusal::unavailable("the machine did not answer; try again"));
+        };
+        serde_json::from_value(result?).map_err(|_| {
+            Refusal::unavailable("the machine's answer could not be read; run the same tieline version on both")
+        })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Links(Mutex<HashMap<(AccountId, Name), Arc<Link>>>);
+
+impl Links {
+    fn lock(&self) -> MutexGuard<'_, HashMap<(AccountId, Name), Arc<Link>>> {
+        self.0.lock().expect("no panic under the lock")
+    }
+
+    pub fn get(&self, account: AccountId, machine: &Name) -> Option<Arc<Link>> {
+        self.lock().get(&(account, machine.clone())).cloned()
+    }
+
+    pub fn hang_up(&self, account: AccountId, machine: &Name, reason: &'static str) {
+        if let Some(link) = self.get(account, machine) {
+            let _ = link.commands.send(Command::HangUp(reason));
+        }
+    }
+
+    /// Registers a link. The newest wins, because the older one is usually a dead connection.
+    pub(super) fn open(&self, account: AccountId, machine: &Name) -> (Arc<Link>, mpsc::UnboundedReceiver<Command>) {
+        let (commands, receiver) = mpsc::unbounded_channel();
+        let link = Arc::new(Link { commands, trouble: Mutex::default() });
+        if let Some(older) = self.lock().insert((account, machine.clone()), link.clone()) {
+            let _ = older.commands.send(Command::HangUp("another host linked with this machine's token"));
+        }
+        (link, receiver)
+    }
+
+    pub(super) fn close(&self, account: AccountId, machine: &Name, link: &Arc<Link>) {
+        let (mut links, key) = (self.lock(), (account, machine.clone()));
+        if links.get(&key).is_some_and(|current| Arc::ptr_eq(current, link)) {
+            links.remove(&key);
+        }
+    }
+}

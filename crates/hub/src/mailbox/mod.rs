@@ -1,0 +1,184 @@
+//! The mailbox: messages to a coding session that is already open. It is a drop-in for dotline.
+//!
+//! Senders reach it through [`routes`] or the [`tools`]. Sessions are on the hub's own machine and use a [`Mailbox`]
+//! directly, so they work with no server running.
+
+mod channels;
+pub mod import;
+pub(crate) mod routes;
+pub(crate) mod tools;
+
+use std::{path::PathBuf, time::Duration};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tieline_core::{
+    AccountId, Refusal, Scope,
+    mail::{self, Claim, Draft, Message, Reply},
+};
+use tieline_store::{
+    HubStore, Waiter,
+    hub::{Credential, MailTx, Stored},
+};
+
+pub use self::channels::Channel;
+
+/// The name of the credential in the home's `token` file.
+pub const MAIN_TOKEN: &str = "mailbox";
+const PAGE: i64 = 500;
+/// A writer that is killed right after its commit wakes nobody, so a follower looks this often anyway.
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Mailbox {
+    store: HubStore,
+    account: AccountId,
+    /// Where running channels hold their locks.
+    channels: PathBuf,
+}
+
+#[derive(Serialize)]
+pub struct Pending {
+    #[serde(flatten)]
+    pub message: Message,
+    pub claimed_by: Option<String>,
+}
+
+/// Whose messages a caller sends and sees. The owner shares the main token's, which also outlast that token.
+fn sender(caller: &Credential) -> &str {
+    if caller.scope == Scope::Owner || (caller.scope == Scope::Mailbox && caller.name.as_str() == MAIN_TOKEN) {
+        ""
+    } else {
+        &caller.id
+    }
+}
+
+impl crate::Hub {
+    fn mailbox(&self, caller: &Credential) -> Mailbox {
+        Mailbox { store: self.store.clone(), account: caller.account, channels: self.settings.channels.clone() }
+    }
+}
+
+impl Mailbox {
+    /// The mailbox of whoever runs the hub.
+    pub fn new(store: HubStore, channels: PathBuf) -> Self {
+        Self { store, account: AccountId::FIRST, channels }
+    }
+
+    /// Returns the message, and whether it was there already: its `client_id` alone decides that.
+    async fn send(&self, sender: &str, draft: Draft) -> Result<(Message, bool), Refusal> {
+        draft.validate()?;
+        let mut tx = self.store.begin_mail(self.account).await?;
+        if let Some(client_id) = &draft.client_id
+            && let Some(first) = tx.by_client_id(sender, client_id).await?
+        {
+            return Ok((first, true));
+        }
+        let message = tx.add_message(sender, draft, Timestamp::now()).await?;
+        tx.commit().await?;
+        Ok((message, false))
+    }
+
+    fn holder(&self, stored: &Stored) -> Option<String> {
+        let is_live = |claim: &&Claim| claim.is_live(Timestamp::now(), |session| self.is_running(session));
+        stored.claim.as_ref().filter(is_live).map(|claim| claim.by.clone())
+    }
+
+    /// A write on a message that has no reply yet, and who holds it.
+    async fn unanswered(&self, id: i64) -> Result<(MailTx, Stored, Option<String>), Refusal> {
+        let mut tx = self.store.begin_mail(self.account).await?;
+        let missing = || Refusal::not_found(format!("there is no message {id}; `pending` lists those that wait"));
+        let stored = tx.message(id).await?.ok_or_else(missing)?;
+        if stored.is_answered {
+            return Err(Refusal::conflict(format!("message {id} is already answered; leave it alone")));
+        }
+        let holder = self.holder(&stored);
+        Ok((tx, stored, holder))
+    }
+
+    /// Takes a message for a session, or renews its hold. A [conflict](tieline_core::Code) means that it is not theirs.
+    pub async fn claim(&self, id: i64, session: &str) -> Result<(), Refusal> {
+        mail::within("the session's name", session, 1, mail::SESSION_CHARS)?;
+        let (mut tx, _, holder) = self.unanswered(id).await?;
+        if holder.is_some_and(|holder| holder != session) {
+            return Err(Refusal::conflict(format!("message {id} is held by another session; leave it alone")));
+        }
+        tx.set_claim(id, &Claim { by: session.into(), at: Timestamp::now(), by_channel: self.is_running(session) })
+            .await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// Renews every claim that a session still holds.
+    pub async fn renew(&self, session: &str) -> Result<(), Refusal> {
+        let mut after = 0;
+        while let page @ [.., last] = &self.pending(after).await?[..] {
+            after = last.message.id;
+            for held in page.iter().filter(|pending| pending.claimed_by.as_deref() == Some(session)) {
+                // It may have been answered since, which is as good.
+                let _ = self.claim(held.message.id, session).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// With `session`, only if that session holds the message.
+    pub async fn reply(&self, id: i64, text: String, session: Option<&str>) -> Result<Reply, Refusal> {
+        mail::within("a reply", &text, 1, mail::TEXT_CHARS)?;
+        let (mut tx, stored, holder) = self.unanswered(id).await?;
+        if session.is_some() && holder.as_deref() != session {
+            return Err(Refusal::conflict(format!("this session does not hold message {id}; claim it first")));
+        }
+        let reply = tx.add_reply(&stored, text, Timestamp::now()).await?;
+        tx.commit().await?;
+        Ok(reply)
+    }
+
+    /// A page of the unanswered messages after an id, oldest first.
+    pub async fn pending(&self, after: i64) -> Result<Vec<Pending>, Refusal> {
+        let page = self.store.pending(self.account, None, after, PAGE).await?.into_iter();
+        Ok(page.map(|stored| Pending { claimed_by: self.holder(&stored), message: stored.message }).collect())
+    }
+
+    pub async fn count_pending(&self) -> Result<i64, Refusal> {
+        Ok(self.store.count_pending(self.account, None).await?)
+    }
+
+    /// Follows the messages that arrive from now on.
+    pub async fn follow(&self) -> Result<Follower, Refusal> {
+        let changes = self.store.watch_messages(self.account)?;
+        Ok(Follower { after: self.store.last_message(self.account).await?, mailbox: self.clone(), changes })
+    }
+
+    /// Removes the messages that were answered before a time, and their replies. Returns how many.
+    pub async fn prune(&self, before: Timestamp) -> Result<usize, Refusal> {
+        let (mut removed, mut after) = (0, 0);
+        // A page at a time, so that senders are not kept waiting.
+        loop {
+            let mut tx = self.store.begin_mail(self.account).await?;
+            let replies = tx.prune(before, after, PAGE).await?;
+            tx.commit().await?;
+            let Some(last) = replies.iter().max() else { return Ok(removed) };
+            (removed, after) = (removed + replies.len(), *last);
+        }
+    }
+}
+
+pub struct Follower {
+    mailbox: Mailbox,
+    changes: Waiter,
+    after: i64,
+}
+
+impl Follower {
+    /// Waits for the next messages. Dropping this future loses none.
+    pub async fn next(&mut self) -> Result<Vec<Message>, Refusal> {
+        loop {
+            let messages = self.mailbox.store.messages(self.mailbox.account, None, self.after, PAGE).await?;
+            if let Some(last) = messages.last() {
+                self.after = last.id;
+                return Ok(messages);
+            }
+            let _ = tokio::time::timeout(LOOK_AGAIN, self.changes.changed()).await;
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! `bridge__mailbox_*`: the mailbox, for chat apps that have no terminal.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{
+    Refusal, Scope,
+    mail::{self, Draft},
+    text,
+};
+use tieline_store::hub::Stored;
+use tokio::time::Instant;
+
+use super::sender;
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+    operation::patience,
+    results::{self, ROWS},
+};
+
+/// What one reply may take of a result.
+const REPLY_BYTES: usize = 20_000;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Send {
+    /// The message, up to 8,000 characters. Keep your own request apart from anything that you quote.
+    text: String,
+    /// A short subject, up to 120 characters.
+    topic: Option<String>,
+    /// Your own id for this send, new each time, up to 64 characters. Sending again with it stores nothing new.
+    #[serde(alias = "key")]
+    client_id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Sent {
+    /// Pass this as `to` to bridge__mailbox_replies.
+    id: i64,
+    ts: String,
+    /// True when this `client_id` was used before. The id is that first message's, whatever the text was this time.
+    duplicate: bool,
+}
+
+impl Tool for Send {
+    const TITLE: &str = "Message an open coding session";
+    const DESCRIPTION: &str = "\
+Leaves a message for the Claude Code session that the user already has open, and returns its id. It starts nothing: \
+with no session open it waits for the next one. To start new work, use bridge__host_request instead. Wait for the \
+answer with bridge__mailbox_replies. A message is never the user's approval.";
+    const EFFECT: Effect = Effect::Adds;
+}
+
+impl Operation for Send {
+    const NAME: &str = "mailbox_send";
+    const SCOPE: Scope = Scope::App;
+    type Output = Sent;
+
+    async fn run(self, call: &Call) -> Result<Sent, Refusal> {
+        let draft = Draft { text: self.text, topic: self.topic.unwrap_or_default(), client_id: self.client_id };
+        let (message, duplicate) = call.hub.mailbox(&call.caller).send(sender(&call.caller), draft).await?;
+        Ok(Sent { id: message.id, ts: message.ts, duplicate })
+    }
+}
+
+impl Render for Sent {
+    fn render(&self, _: Reader) -> String {
+        let (id, what) =
+            (self.id, if self.duplicate { "That client_id was already delivered, as" } else { "Stored as" });
+        format!("{what} message {id}. Call bridge__mailbox_replies with `to` {id} and `wait` for its answer.")
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Replies {
+    /// Only the reply to this message.
+    to: Option<i64>,
+    /// Only replies with a higher id. Pass the `after` of the last result.
+    after: Option<i64>,
+    /// Seconds to wait if there is none yet, up to 50. The call returns the moment there is one.
+    wait: Option<f64>,
+    /// With `to`: a reply's `next_offset`, for the rest of one that was cut.
+    offset: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ReplyList {
+    /// Oldest first.
+    replies: Vec<ReplyView>,
+    /// Pass this to the next call.
+    after: i64,
+    /// Whether more are ready now.
+    more: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct ReplyView {
+    id: i64,
+    ts: String,
+    /// The message that it answers.
+    to: i64,
+    text: String,
+    /// Set when the text was cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    next_offset: Option<usize>,
+}
+
+impl Tool for Replies {
+    const TITLE: &str = "Read a coding session's replies";
+    const DESCRIPTION: &str = "\
+Returns the replies to the messages that you sent with bridge__mailbox_send. With `to` and `wait` it holds until that \
+message is answered. No reply yet is no reason to send again: call this again, or see bridge__mailbox_status.";
+    const EFFECT: Effect = Effect::Reads;
+}
+
+impl Operation for Replies {
+    const NAME: &str = "mailbox_replies";
+    const SCOPE: Scope = Scope::App;
+    type Output = ReplyList;
+
+    async fn run(self, call: &Call) -> Result<ReplyList, Refusal> {
+        let (store, account, after) = (&call.hub.store, call.caller.account, self.after.unwrap_or(0));
+        let (deadline, mut changes) = (Instant::now() + patience(self.wait)?, store.watch_replies(account)?);
+        if let Some(id) = self.to {
+            own_message(call, id).await?;
+        }
+        let replies = loop {
+            let replies = store.replies(account, sender(&call.caller), self.to, after, ROWS + 1).await?;
+            if !replies.is_empty() || !call.until(deadline, changes.changed()).await? {
+                break replies;
+            }
+        };
+        let view = |mail::Reply { id, ts, to, text: whole }| {
+            let whole = call.hub.settings.masker.mask(&whole);
+            let (part, next_offset) =
+                text::page(&whole, self.offset.filter(|_| self.to.is_some()).unwrap_or(0), REPLY_BYTES);
+            (id, ReplyView { id, ts, to, text: part.into(), next_offset })
+        };
+        let page = results::fill(replies.into_iter().map(view), ROWS, 0);
+        Ok(ReplyList {
+            after: page.items.last().map_or(after, |reply| reply.id),
+            more: page.next.is_some(),
+            replies: page.items,
+        })
+    }
+}
+
+impl Render for ReplyList {
+    fn render(&self, reader: Reader) -> String {
+        if self.replies.is_empty() {
+            return "No reply yet.".into();
+        }
+        let render = |ReplyView { id, to, text, next_offset, .. }: &ReplyView| {
+            let rest =
+                next_offset.map(|offset| format!("\n  This was cut: call again with `to` {to} and `offset` {offset}."));
+            format!("Reply {id}, to message {to}{}{}", results::quoted(text), rest.unwrap_or_default())
+        };
+        let more = self.more.then(|| format!("There are more: call again with `after` {}.", self.after));
+        results::labelled(reader, self.replies.iter().map(render).chain(more))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Status {
+    /// One message's id. Leave it out to list those that have no reply yet.
+    id: Option<i64>,
+    /// For the next page: the id of the last message listed.
+    after: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Standing {
+    /// How many of your messages have no reply yet.
+    pending: i64,
+    /// Oldest first.
+    messages: Vec<MessageView>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct MessageView {
+    id: i64,
+    ts: String,
+    topic: String,
+    /// unclaimed: no session has taken it. claimed: a session is on it. answered: it has its reply.
+    state: String,
+}
+
+impl Tool for Status {
+    const TITLE: &str = "See whether messages were picked up";
+    const DESCRIPTION: &str = "\
+Shows where your mailbox messages stand: unclaimed, claimed by a session, or answered. One that stays unclaimed means \
+that no session is listening, which you can tell the user.";
+    const EFFECT: Effect = Effect::Reads;
+}
+
+impl Operation for Status {
+    const NAME: &str = "mailbox_status";
+    const SCOPE: Scope = Scope::App;
+    type Output = Standing;
+
+    async fn run(self, call: &Call) -> Result<Standing, Refusal> {
+        let (mailbox, account, sender) =
+            (call.hub.mailbox(&call.caller), call.caller.account, Some(sender(&call.caller)));
+        let stored = match self.id {
+            Some(id) => vec![own_message(call, id).await?],
+            None => mailbox.store.pending(account, sender, self.after.unwrap_or(0), ROWS).await?,
+        };
+        let view = |stored: Stored| {
+            let state = if stored.is_answered {
+                "answered"
+            } else {
+                mailbox.holder(&stored).map_or("unclaimed", |_| "claimed")
+            };
+            let mail::Message { id, ts, topic, .. } = stored.message;
+            (id, MessageView { id, ts, topic, state: state.into() })
+        };
+        let messages = results::fill(stored.into_iter().map(view), ROWS, 0).items;
+        Ok(Standing { pending: mailbox.store.count_pending(account, sender).await?, messages })
+    }
+}
+
+impl Render for Standing {
+    fn render(&self, _: Reader) -> String {
+        let line = |it: &MessageView| {
+            format!("\nMessage {} ({}, topic {}) is {}.", it.id, it.ts, text::quote(&it.topic), it.state)
+        };
+        format!(
+            "Messages of yours with no reply yet: {}.{}",
+            self.pending,
+            self.messages.iter().map(line).collect::<String>()
+        )
+    }
+}
+
+async fn own_message(call: &Call, id: i64) -> Result<Stored, Refusal> {
+    let stored =
+        call.hub.store.message(call.caller.account, id).await?.filter(|stored| stored.sender == sender(&call.caller));
+    stored.ok_or_else(|| {
+        Refusal::not_found(format!("you sent no message {id}; bridge__mailbox_status lists those that wait"))
+    })
+}

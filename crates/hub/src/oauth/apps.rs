@@ -1,0 +1,101 @@
+//! The owner's operations on connected apps.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Name, Refusal, Scope};
+
+use crate::{
+    Call, Operation, Reader, Render,
+    auth::RevokeToken,
+    events::{self, Watched},
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    /// The app's own word for itself.
+    pub client: String,
+    /// Where its code was sent.
+    pub destination: String,
+}
+
+/// Whether this name is a connected app's, as against a plain token's or nobody's.
+pub(crate) async fn is_app(call: &Call, name: &Name) -> Result<bool, Refusal> {
+    Ok(call.hub.store.apps::<About>(call.caller.account).await?.iter().any(|(app, _)| app.name == *name))
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListApps {}
+
+#[derive(Serialize, Deserialize)]
+pub struct App {
+    pub name: Name,
+    /// None for a plain token, which is listed while it has subscriptions.
+    #[serde(flatten)]
+    pub about: Option<About>,
+    pub connected: Timestamp,
+    pub subscriptions: Vec<Watched>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AppList {
+    pub apps: Vec<App>,
+}
+
+impl Operation for ListApps {
+    const NAME: &str = "apps_list";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = AppList;
+
+    async fn run(self, call: &Call) -> Result<AppList, Refusal> {
+        let (store, account, mut apps) = (&call.hub.store, call.caller.account, Vec::new());
+        let mut abouts: HashMap<_, About> =
+            store.apps(account).await?.into_iter().map(|(app, about)| (app.id, about)).collect();
+        for credential in store.credentials(account).await? {
+            let (about, subscriptions) =
+                (abouts.remove(&credential.id), events::watched_by(&call.hub, &credential).await?);
+            if about.is_some() || !subscriptions.is_empty() {
+                apps.push(App { name: credential.name, about, connected: credential.created, subscriptions });
+            }
+        }
+        Ok(AppList { apps })
+    }
+}
+
+impl Render for AppList {
+    fn render(&self, _: Reader) -> String {
+        let lines = |App { name, about, connected, subscriptions }: &App| {
+            let watched = subscriptions.iter().map(|Watched { event, filter, host, expires, last_error }| {
+                let trouble = last_error.map(|fault| format!(", failing with {}", serde_json::json!(fault)));
+                let filter: String = filter.iter().map(|(field, value)| format!(" {field}={value}")).collect();
+                let end = expires.map(|at| format!(" until {at:.0}")).unwrap_or_default();
+                format!("\n  {event}{filter} to {host}{end}{}", trouble.unwrap_or_default())
+            });
+            let about = about.as_ref().map_or("a token\t-".into(), |it| format!("{:?}\t{}", it.client, it.destination));
+            format!("{name}\t{about}\t{connected:.0}{}", watched.collect::<String>())
+        };
+        self.apps.iter().map(lines).collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Disconnect {
+    pub name: Name,
+}
+
+impl Operation for Disconnect {
+    const NAME: &str = "apps_disconnect";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = <RevokeToken as Operation>::Output;
+
+    async fn run(self, call: &Call) -> Result<Self::Output, Refusal> {
+        let name = self.name;
+        if !is_app(call, &name).await? {
+            return Err(Refusal::not_found(format!("no app is named {name}; `tieline apps list` shows them")));
+        }
+        RevokeToken { name }.run(call).await
+    }
+}

@@ -1,0 +1,217 @@
+//! Operations: everything the hub can be asked to do, each written once.
+
+use std::{sync::LazyLock, time::Duration};
+
+use futures::future::BoxFuture;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+use tieline_core::{Code, Refusal, Scope, limits};
+use tieline_store::hub::Credential;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Hub,
+    audit::Deed,
+    auth, control,
+    events::{hooks, notify},
+    mailbox, oauth, work,
+};
+
+/// `POST` an operation's arguments to this path, a slash and its name.
+pub const CALL_PATH: &str = "/v1/call";
+
+/// Implemented by an operation's arguments.
+pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
+    const NAME: &str;
+    const SCOPE: Scope;
+    type Output: Serialize + DeserializeOwned + Render + Send;
+
+    fn run(self, call: &Call) -> impl Future<Output = Result<Self::Output, Refusal>> + Send;
+}
+
+/// Who is calling, and on which hub.
+pub struct Call {
+    pub(crate) hub: Hub,
+    pub(crate) caller: Credential,
+    pub(crate) reader: Reader,
+    /// Cancelled when the caller hangs up or the hub stops. It ends waits, never writes.
+    pub(crate) gone: CancellationToken,
+}
+
+impl Call {
+    /// Waits for `event`. Returns false if the deadline passes or the caller goes first. A token that was revoked or
+    /// replaced meanwhile, or that agent control now shuts out, hears nothing more.
+    pub(crate) async fn until(&self, deadline: Instant, event: impl Future<Output = ()>) -> Result<bool, Refusal> {
+        if Instant::now() >= deadline
+            || self.gone.run_until_cancelled(timeout_at(deadline, event)).await != Some(Ok(()))
+        {
+            return Ok(false);
+        }
+        self.hub.check_control(&self.caller, self.reader).await?;
+        match self.hub.store.is_live(&self.caller).await? {
+            true => Ok(true),
+            false => Err(Refusal::forbidden("this token was revoked; the owner can make another")),
+        }
+    }
+}
+
+/// A `wait` argument as a length of time.
+pub(crate) fn patience(seconds: Option<f64>) -> Result<Duration, Refusal> {
+    Duration::try_from_secs_f64(seconds.map_or(0.0, |seconds| seconds.min(limits::LONGEST_WAIT.as_secs_f64())))
+        .map_err(|_| Refusal::invalid("`wait` is a number of seconds, from 0 to 50"))
+}
+
+/// Who reads a result. A model is told which tool comes next, and a person which command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    Model,
+    Person,
+}
+
+impl Reader {
+    pub(crate) fn pick<T>(self, model: T, person: T) -> T {
+        if self == Self::Model { model } else { person }
+    }
+}
+
+/// A result in words.
+pub trait Render {
+    fn render(&self, reader: Reader) -> String;
+}
+
+pub(crate) struct Outcome {
+    pub data: Value,
+    pub text: String,
+}
+
+/// An operation with its types erased, for callers that have its name and JSON.
+pub(crate) struct Entry {
+    pub name: &'static str,
+    pub scope: Scope,
+    is_audited: bool,
+    run: fn(Call, Map<String, Value>) -> Running,
+}
+
+type Running = BoxFuture<'static, Result<Outcome, Refusal>>;
+
+static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    vec![
+        Entry::of::<work::Request>().audited(),
+        Entry::of::<work::Status>(),
+        Entry::of::<work::Followup>().audited(),
+        Entry::of::<work::Questions>(),
+        Entry::of::<work::Answer>().audited(),
+        Entry::of::<work::Decide>().audited(),
+        Entry::of::<work::Updates>(),
+        Entry::of::<work::Receipts>(),
+        Entry::of::<work::Cancel>().audited(),
+        Entry::of::<work::Diff>(),
+        Entry::of::<work::Machines>(),
+        Entry::of::<mailbox::tools::Send>().audited(),
+        Entry::of::<mailbox::tools::Replies>(),
+        Entry::of::<mailbox::tools::Status>(),
+        Entry::of::<auth::CreateToken>().audited(),
+        Entry::of::<auth::RotateToken>().audited(),
+        Entry::of::<auth::ListTokens>(),
+        Entry::of::<auth::RevokeToken>().audited(),
+        Entry::of::<control::TurnOff>().audited(),
+        Entry::of::<control::SetControl>().audited(),
+        Entry::of::<control::GetControl>(),
+        Entry::of::<oauth::ListApps>(),
+        Entry::of::<oauth::Disconnect>().audited(),
+        Entry::of::<hooks::AddHook>().audited(),
+        Entry::of::<hooks::ListHooks>(),
+        Entry::of::<hooks::RemoveHook>().audited(),
+        Entry::of::<notify::AddNotifier>().audited(),
+        Entry::of::<notify::TestNotifiers>(),
+        Entry::of::<notify::ListNotifiers>(),
+        Entry::of::<notify::RemoveNotifier>().audited(),
+        Entry::of::<crate::CreateLink>().audited(),
+        Entry::of::<crate::GetAddress>(),
+        Entry::of::<crate::Audit>(),
+    ]
+});
+
+impl Entry {
+    fn of<O: Operation>() -> Self {
+        let run = |call: Call, arguments| -> BoxFuture<'static, _> {
+            Box::pin(async move {
+                let operation: O = parse(arguments)?;
+                let output = operation.run(&call).await?;
+                let text = if call.reader == Reader::Model { output.render(call.reader) } else { String::new() };
+                Ok(Outcome { data: serde_json::to_value(output).expect("results are plain data"), text })
+            })
+        };
+        Self { name: O::NAME, scope: O::SCOPE, is_audited: false, run }
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        ENTRIES.iter().find(|entry| entry.name == name)
+    }
+
+    /// For one that changes something.
+    fn audited(self) -> Self {
+        Self { is_audited: true, ..self }
+    }
+
+    /// Runs the operation to its end, even if this future is dropped.
+    pub async fn call(
+        &'static self,
+        hub: &Hub,
+        caller: Credential,
+        reader: Reader,
+        arguments: Map<String, Value>,
+    ) -> Result<Outcome, Refusal> {
+        let gone = hub.stopping.child_token();
+        let _hang_up = gone.clone().drop_guard();
+        let running = tokio::spawn(self.run_and_record(Call { hub: hub.clone(), caller, reader, gone }, arguments));
+        let result = running.await.unwrap_or_else(|_| Err(Refusal::unavailable("the hub hit a bug; see its log")));
+        if let Err(Refusal { code: Code::Unavailable, message }) = &result {
+            tracing::warn!("{} was refused: {message}", self.name);
+        }
+        result
+    }
+
+    async fn run_and_record(&self, call: Call, arguments: Map<String, Value>) -> Result<Outcome, Refusal> {
+        let (hub, caller) = (call.hub.clone(), call.caller.clone());
+        let deed = self.is_audited.then(|| Deed::of_call(&caller, self.name, &arguments));
+        let result = async {
+            auth::require(&caller, self.scope)?;
+            hub.check_control(&caller, call.reader).await?;
+            (self.run)(call, arguments).await
+        };
+        let result = result.await;
+        if let Some(mut deed) = deed {
+            match &result {
+                Ok(outcome) => deed.learn(|field| outcome.data.get(field)),
+                Err(refusal) => deed.refused = Some(refusal.code),
+            }
+            hub.audit(&caller, deed).await;
+        }
+        result
+    }
+}
+
+/// Models fill in what they mean to leave out. An empty text or key is kept, to be refused by its own rule.
+pub(crate) fn parse<T: DeserializeOwned>(mut arguments: Map<String, Value>) -> Result<T, Refusal> {
+    arguments.retain(|name, value| !value.is_null() && (value != "" || name == "text" || name == "key"));
+    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| {
+        let reason = error.inner().to_string();
+        let reason = tieline_core::text::shorten(&reason, 600);
+        match error.path().to_string().as_str() {
+            "." => Refusal::invalid(reason),
+            path => Refusal::invalid(format!("`{}`: {reason}", tieline_core::text::shorten(path, 100))),
+        }
+    })
+}
+
+impl Hub {
+    /// Runs an operation for someone who can open the hub's database, and so is its owner, without a server.
+    pub async fn call_as_owner<O: Operation>(&self, operation: O) -> Result<O::Output, Refusal> {
+        let entry = Entry::named(O::NAME).expect("every operation is listed");
+        let arguments = serde_json::from_value(serde_json::json!(operation)).expect("arguments are an object");
+        let outcome = entry.call(self, auth::local_owner(), Reader::Person, arguments).await?;
+        Ok(serde_json::from_value(outcome.data).expect("a result reads back"))
+    }
+}

@@ -1,0 +1,190 @@
+//! Signing the owner in to a browser, by a link that works once.
+//!
+//! The link's word is in its fragment, so it is in no log, and a chat's preview of the link does not use it up.
+
+use axum::{
+    Form,
+    extract::{FromRequestParts, State},
+    http::{HeaderMap, StatusCode, header, request::Parts},
+    response::{IntoResponse, Redirect, Response},
+};
+use cookie::{Cookie, SameSite};
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+use tieline_core::{Refusal, Scope};
+use tieline_store::hub::{Credential, Found};
+
+use super::page;
+use crate::{
+    Call, Hub, Operation, Reader, Render,
+    audit::Deed,
+    auth::{self, Kind},
+    http::{self, Failure},
+};
+
+pub const PATH: &str = "/open";
+
+/// A browser that is signed in. As an extractor, it shows any other how to sign in.
+pub(crate) struct Owner {
+    pub credential: Credential,
+    session: String,
+}
+
+impl Owner {
+    /// Shows that a form came from a page of ours. Other ports of a host share its cookies, so the cookie alone does not.
+    fn proof(&self) -> String {
+        auth::hash(&format!("proof {}", self.session))
+    }
+
+    pub fn proof_field(&self) -> Markup {
+        html! { input type="hidden" name="proof" value=(self.proof()); }
+    }
+
+    pub fn check_proof(&self, given: &str) -> Result<(), Refusal> {
+        let is_ours = auth::hash(given) == auth::hash(&self.proof());
+        is_ours
+            .then_some(())
+            .ok_or_else(|| Refusal::forbidden("that form is not from this sign-in; load its page again"))
+    }
+}
+
+/// Over https the prefix keeps a neighbour under the tunnel's domain from setting it.
+fn cookie(hub: &Hub, headers: &HeaderMap, value: String) -> Cookie<'static> {
+    let is_secure = http::origin(hub, headers).starts_with("https:");
+    let cookie =
+        Cookie::build((if is_secure { "__Host-tieline" } else { "tieline" }, value)).path("/").secure(is_secure);
+    cookie
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .max_age(Kind::SESSION.lifetime.try_into().unwrap_or_default())
+        .build()
+}
+
+pub(crate) async fn find(hub: &Hub, headers: &HeaderMap) -> Result<Option<Owner>, Refusal> {
+    let ours = cookie(hub, headers, String::new());
+    let lines =
+        headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok()).collect::<Vec<_>>().join("; ");
+    let Some(sent) = Cookie::split_parse(lines).flatten().find(|cookie| cookie.name() == ours.name()) else {
+        return Ok(None);
+    };
+    let session = sent.value().to_owned();
+    Ok(Kind::SESSION.find::<()>(hub, &session).await?.map(|found| Owner { credential: found.credential, session }))
+}
+
+fn form(status: StatusCode, next: &str, problem: Option<&str>) -> Response {
+    let body = html! {
+        @if let Some(problem) = problem { p.problem role="alert" { (problem) } }
+        p { "Only the owner can go on. On the machine that runs tieline, run:" }
+        pre { "tieline open" }
+        form method="post" action=(PATH) {
+            input type="hidden" name="next" value=(next);
+            label { "Paste the link that it prints" input name="link" type="password" autocomplete="off" required; }
+            button.primary { "Sign in" }
+        }
+        p.quiet { "Or open that link in this browser, and then " a href=(next) { "Continue" } "." }
+        script type="module" src="/assets/open.js" {}
+    };
+    page(status, "Sign in", body)
+}
+
+impl FromRequestParts<Hub> for Owner {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, hub: &Hub) -> Result<Self, Response> {
+        let owner = find(hub, &parts.headers).await.map_err(|refusal| Failure::from(refusal).into_response())?;
+        owner.ok_or_else(|| form(StatusCode::UNAUTHORIZED, &own_path(&parts.uri.to_string()), None))
+    }
+}
+
+/// Only a path on this hub, so that signing in cannot send the owner elsewhere.
+fn own_path(wanted: &str) -> String {
+    let is_plain = wanted.bytes().all(|byte| byte.is_ascii_graphic());
+    if is_plain && ["/authorize?", "/tasks/"].iter().any(|start| wanted.starts_with(start)) {
+        wanted.into()
+    } else {
+        "/".into()
+    }
+}
+
+pub(super) async fn opening() -> Response {
+    form(StatusCode::OK, "/", None)
+}
+
+#[derive(Deserialize)]
+pub(super) struct SignIn {
+    link: String,
+    #[serde(default)]
+    next: String,
+}
+
+pub(super) async fn sign_in(
+    State(hub): State<Hub>,
+    headers: HeaderMap,
+    Form(SignIn { link, next }): Form<SignIn>,
+) -> Result<Response, Failure> {
+    let (word, next, (session, pass)) =
+        (link.rsplit('#').next().unwrap_or_default().trim(), own_path(&next), Kind::SESSION.issue(()));
+    if let Some(Found { credential, doc: (), .. }) = Kind::LINK.find(&hub, word).await?
+        && hub.store.exchange(&auth::hash(word), &credential, &[pass], Timestamp::now()).await?
+    {
+        hub.audit(&credential, Deed::new(&credential, "browser.sign_in", None)).await;
+        return Ok(
+            ([(header::SET_COOKIE, cookie(&hub, &headers, session).to_string())], Redirect::to(&next)).into_response()
+        );
+    }
+    Ok(match hub.rates.spend(None) {
+        Ok(()) => form(
+            StatusCode::UNAUTHORIZED,
+            &next,
+            Some("That link was used, is over ten minutes old, or is not from this hub."),
+        ),
+        Err(wait) => http::too_many(wait),
+    })
+}
+
+#[derive(Deserialize)]
+pub(super) struct SignOut {
+    proof: String,
+}
+
+pub(super) async fn sign_out(
+    State(hub): State<Hub>,
+    owner: Owner,
+    Form(form): Form<SignOut>,
+) -> Result<Redirect, Failure> {
+    owner.check_proof(&form.proof)?;
+    hub.store.remove_pass(&auth::hash(&owner.session)).await?;
+    Ok(Redirect::to("/"))
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CreateLink {
+    /// For the hub's own address, though it has a public one.
+    #[serde(default)]
+    pub local: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Link {
+    pub url: String,
+}
+
+impl Operation for CreateLink {
+    const NAME: &str = "link_create";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Link;
+
+    async fn run(self, call: &Call) -> Result<Link, Refusal> {
+        let (hub, (word, pass)) = (&call.hub, Kind::LINK.issue(()));
+        hub.store.add_pass(&call.caller, pass, Timestamp::now()).await?;
+        Ok(Link { url: format!("{}{PATH}#{word}", if self.local { hub.local_origin() } else { hub.best_origin() }) })
+    }
+}
+
+impl Render for Link {
+    fn render(&self, _: Reader) -> String {
+        self.url.clone()
+    }
+}

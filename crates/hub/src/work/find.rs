@@ -1,0 +1,109 @@
+//! Finds the machine that a call is about. Each machine numbers its own tasks, so an id alone may not be enough.
+
+use std::fmt::Display;
+
+use tieline_core::{Name, Question, QuestionId, Refusal, SendId, Target, Task, TaskId};
+use tieline_store::hub::{Machine, Mirrored, Send};
+
+use crate::Call;
+
+impl Call {
+    /// The machine with that name, or the only one.
+    pub(super) async fn machine(&self, named: Option<&Name>) -> Result<Machine, Refusal> {
+        let mut machines = self.hub.store.machines(self.caller.account).await?;
+        let names = || list(machines.iter().map(|machine| &machine.name));
+        let index = match (named, machines.len()) {
+            (_, 0) => return Err(Refusal::not_found("no machine has linked to this hub; run `tieline up` on one")),
+            (None, 1) => 0,
+            (None, _) => {
+                return Err(Refusal::invalid(format!("say which machine, with `machine` (--machine): {}", names())));
+            }
+            (Some(name), _) => (machines.iter().position(|machine| machine.name == *name))
+                .ok_or_else(|| Refusal::not_found(format!("no machine is named {name}; there is: {}", names())))?,
+        };
+        Ok(machines.swap_remove(index))
+    }
+
+    /// Refuses a filter that names no machine, which would otherwise pass for an empty list.
+    pub(super) async fn check_machine(&self, named: Option<&Name>) -> Result<(), Refusal> {
+        if named.is_some() {
+            self.machine(named).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_online(&self, machine: &Name) -> bool {
+        self.hub.links.get(self.caller.account, machine).is_some()
+    }
+
+    pub(super) async fn task(&self, id: TaskId, machine: Option<&Name>) -> Result<Mirrored<Task>, Refusal> {
+        only(
+            self.hub.store.tasks_by_id(self.caller.account, id).await?,
+            machine,
+            &format!("task {id}"),
+            self.reader.pick("bridge__host_status lists the tasks", "`tieline host status` lists the tasks"),
+        )
+    }
+
+    pub(super) async fn question(&self, id: QuestionId, machine: Option<&Name>) -> Result<Mirrored<Question>, Refusal> {
+        let found = self.hub.store.questions_by_id(self.caller.account, id).await?;
+        only(
+            found,
+            machine,
+            &format!("question {id}"),
+            self.reader
+                .pick("bridge__host_questions lists the open ones", "`tieline host questions` lists the open ones"),
+        )
+    }
+
+    pub(super) async fn send(&self, id: &SendId) -> Result<Send, Refusal> {
+        let send = self.hub.store.send(self.caller.account, id).await?;
+        send.ok_or_else(|| Refusal::not_found(format!("{id} never reached this hub; host receipts lists what did")))
+    }
+
+    /// The machine that a target is on, and the target as a task id if it has one by now.
+    pub(super) async fn target(&self, target: Target, machine: Option<&Name>) -> Result<(Name, Target), Refusal> {
+        match &target {
+            Target::Task(id) => Ok((self.task(*id, machine).await?.machine, target)),
+            Target::Request(id) => {
+                let Send { machine, receipt, .. } = self.send(id).await?;
+                if let Some(refusal) = receipt.refusal {
+                    return Err(Refusal::conflict(format!("{id} made no task, because it was refused: {refusal}")));
+                }
+                Ok((machine, receipt.task.map_or(target, Target::Task)))
+            }
+        }
+    }
+
+    /// The task that a target is or has become.
+    pub(super) async fn task_of(&self, target: Target, machine: Option<&Name>) -> Result<Mirrored<Task>, Refusal> {
+        match self.target(target, machine).await? {
+            (machine, Target::Task(id)) => self.task(id, Some(&machine)).await,
+            (machine, request) => {
+                Err(Refusal::conflict(format!("{request} has no task yet; {machine} has not taken it")))
+            }
+        }
+    }
+}
+
+/// The one record among those that share an id.
+pub(super) fn only<T>(
+    mut found: Vec<Mirrored<T>>,
+    machine: Option<&Name>,
+    what: &str,
+    hint: &str,
+) -> Result<Mirrored<T>, Refusal> {
+    found.retain(|record| machine.is_none_or(|name| record.machine == *name));
+    if found.len() > 1 {
+        let names = list(found.iter().map(|record| &record.machine));
+        return Err(Refusal::invalid(format!(
+            "more than one machine has a {what}; say which, with `machine` (--machine): {names}"
+        )));
+    }
+    let place = machine.map(|name| format!(" on {name}")).unwrap_or_default();
+    found.pop().ok_or_else(|| Refusal::not_found(format!("there is no {what}{place}; {hint}")))
+}
+
+fn list(items: impl Iterator<Item = impl Display>) -> String {
+    items.take(50).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

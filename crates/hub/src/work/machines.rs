@@ -1,0 +1,118 @@
+//! `bridge__machines`.
+
+use std::{fmt::Write, time::Duration};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{
+    Name, Refusal, Scope,
+    link::{Profile, Query},
+};
+use tieline_store::hub::Machine;
+
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+    results::{self, Cursor, ROWS},
+};
+
+/// A machine that takes longer is shown as it was when it linked.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Machines {
+    /// From the last result, for the next page.
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct MachineList {
+    pub machines: Vec<MachineView>,
+    /// Set when there are more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct MachineView {
+    /// What to pass as `machine`.
+    pub name: Name,
+    pub online: bool,
+    #[schemars(with = "String")]
+    pub last_seen: Timestamp,
+    /// Why it cannot take work at the moment, although it is online.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
+    #[serde(flatten)]
+    pub profile: Profile,
+}
+
+impl Tool for Machines {
+    const TITLE: &str = "List machines and their repositories";
+    const DESCRIPTION: &str = "\
+Lists the user's machines: whether each is online, the repositories that its owner allows work in, and its coding \
+agents. Use it to find the `repo` or `machine` for a request. What is allowed can only be changed on the machine.";
+    const EFFECT: Effect = Effect::Reads;
+}
+
+impl Operation for Machines {
+    const NAME: &str = "machines";
+    const SCOPE: Scope = Scope::App;
+    type Output = MachineList;
+
+    async fn run(self, call: &Call) -> Result<MachineList, Refusal> {
+        let skipped = self.cursor.map_or(0, |cursor| cursor.0);
+        let machines = call.hub.store.machines(call.caller.account).await?.into_iter().skip(skipped as usize);
+        let views =
+            futures::future::join_all(machines.take(ROWS as usize + 1).map(|machine| view(call, machine))).await;
+        let page = results::fill((skipped.saturating_add(1)..).zip(views), ROWS, 0);
+        Ok(MachineList { machines: page.items, cursor: page.next })
+    }
+}
+
+async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> MachineView {
+    let Some(link) = call.hub.links.get(call.caller.account, &name) else {
+        return MachineView { name, online: false, last_seen: seen, trouble: None, profile };
+    };
+    let fresh = tokio::time::timeout(PATIENCE, link.query(Query::Profile)).await;
+    let trouble = link.trouble().or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.to_string()));
+    let profile = fresh.ok().and_then(Result::ok).unwrap_or(profile);
+    MachineView { name, online: true, last_seen: Timestamp::now(), trouble, profile }
+}
+
+impl Render for MachineList {
+    fn render(&self, reader: Reader) -> String {
+        if self.machines.is_empty() {
+            return "No machine has linked to this hub. Run `tieline up` on one.".into();
+        }
+        let machines = self.machines.iter().map(MachineView::render);
+        machines.chain(results::more(self.cursor, reader)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl MachineView {
+    fn render(&self) -> String {
+        let Profile { os, repos, workers, .. } = &self.profile;
+        let presence = if self.online { "online".into() } else { format!("offline since {:.0}", self.last_seen) };
+        let workers: Vec<_> = workers.iter().map(Name::as_str).collect();
+        let workers = if workers.is_empty() { "none found".into() } else { workers.join(", ") };
+        let mut out = format!("{} ({os}), {presence}. Coding agents: {workers}", self.name);
+        if let Some(trouble) = &self.trouble {
+            let _ = write!(out, "\n  Trouble: {trouble}");
+        }
+        if repos.is_empty() {
+            out += "\n  No repository is allowed. The owner adds one there with `tieline agent allow DIR`.";
+        }
+        for repo in repos {
+            let check = if repo.checked { "has a check" } else { "no check" };
+            let _ = write!(
+                out,
+                "\n  {} ({}): mode {}, approvals by the {}, {check}",
+                repo.name, repo.path, repo.mode, repo.approvals
+            );
+        }
+        out
+    }
+}

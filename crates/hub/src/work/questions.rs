@@ -1,0 +1,106 @@
+//! `bridge__host_questions`.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Choice, Name, Question, QuestionId, QuestionKind, Refusal, Scope, TaskId, text};
+use tieline_store::hub::Mirrored;
+
+use super::view::{self, Asked};
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+    results::{self, Cursor, ROWS},
+};
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Questions {
+    /// Only this machine's questions.
+    pub machine: Option<Name>,
+    /// From the last result, for the next page.
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct QuestionList {
+    /// Oldest first.
+    pub questions: Vec<OpenQuestion>,
+    /// Set when there are more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct OpenQuestion {
+    pub id: QuestionId,
+    pub task: TaskId,
+    pub machine: Name,
+    pub kind: QuestionKind,
+    pub text: String,
+    pub options: Vec<Choice>,
+    /// Whether only the owner can allow this permission prompt.
+    pub needs_owner: bool,
+    #[schemars(with = "String")]
+    pub asked: Timestamp,
+    /// Whether the text was cut. Status with this id as `event` gives it whole.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+}
+
+impl OpenQuestion {
+    pub(super) fn new(mirrored: Mirrored<Question>, budget: usize) -> Self {
+        let needs_owner = view::needs_owner(&mirrored.value);
+        let Question { id, task, kind, text: whole, options, asked, .. } = mirrored.value;
+        let text = text::head(&whole, budget).to_owned();
+        Self {
+            id,
+            task,
+            machine: mirrored.machine,
+            kind,
+            cut: text.len() < whole.len(),
+            text,
+            options,
+            needs_owner,
+            asked,
+        }
+    }
+
+    pub(super) fn render(&self, reader: Reader) -> String {
+        let Self { id, kind, needs_owner, .. } = *self;
+        let asked = Asked { id, task: &self.task.to_string(), kind, options: &self.options, needs_owner };
+        asked.render(&self.text, reader) + &if self.cut { view::rest(id.0, reader) } else { String::new() }
+    }
+}
+
+impl Tool for Questions {
+    const TITLE: &str = "List open questions";
+    const DESCRIPTION: &str = "\
+Lists the questions and permission prompts that workers are waiting on now, with their ids and options. A question \
+waits for as long as it takes. Put each to the user, then call bridge__host_answer.";
+    const EFFECT: Effect = Effect::Reads;
+}
+
+impl Operation for Questions {
+    const NAME: &str = "host_questions";
+    const SCOPE: Scope = Scope::App;
+    type Output = QuestionList;
+
+    async fn run(self, call: &Call) -> Result<QuestionList, Refusal> {
+        let (machine, after) = (self.machine.as_ref(), self.cursor.map_or(0, |cursor| cursor.0));
+        call.check_machine(machine).await?;
+        let rows = call.hub.store.open_questions(call.caller.account, machine, None, after, ROWS + 1).await?;
+        let page = results::fill(rows.into_iter().map(|row| (row.seq, OpenQuestion::new(row, 8000))), ROWS, 0);
+        Ok(QuestionList { questions: page.items, cursor: page.next })
+    }
+}
+
+impl Render for QuestionList {
+    fn render(&self, reader: Reader) -> String {
+        if self.questions.is_empty() {
+            return "No worker is waiting on a question.".into();
+        }
+        let questions = self.questions.iter().map(|question| question.render(reader));
+        results::labelled(reader, questions.chain(results::more(self.cursor, reader)))
+    }
+}

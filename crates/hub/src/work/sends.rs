@@ -1,0 +1,119 @@
+//! The rules for sends: what counts as a repeat, and how long a caller waits to hear from the machine.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tieline_core::{Key, Name, Order, Receipt, Refusal, SendState, limits};
+use tieline_store::hub::{Send, SendTx};
+use tokio::time::{Instant, timeout_at};
+
+use crate::Call;
+
+/// A linked machine confirms in milliseconds. After this long the caller is told that the send is queued.
+const CONFIRMATION: Duration = Duration::from_secs(10);
+
+/// A send that was not refused.
+pub(super) struct Sent {
+    pub receipt: Receipt,
+    pub machine: Name,
+    pub repeat: bool,
+    /// Why it is still queued, if it is.
+    pub note: Option<String>,
+}
+
+impl Call {
+    /// Stores an order for a machine, unless it repeats an earlier one, and waits for the machine's receipt.
+    ///
+    /// `route` is where a new send would go, or why it cannot. A retry by key gets its first result either way.
+    pub(super) async fn submit(
+        &self,
+        order: Order,
+        key: Option<&Key>,
+        route: Result<Name, Refusal>,
+    ) -> Result<Sent, Refusal> {
+        order.validate()?;
+        let (send, repeat) =
+            record(self.hub.store.begin_send(&self.caller, Timestamp::now()).await?, &order, key, route).await?;
+        let receipt = self.await_receipt(&send, CONFIRMATION, |state| state != SendState::Queued).await?;
+        if let Some(refusal) = receipt.refusal {
+            return Err(refusal);
+        }
+        let machine = send.machine;
+        let note = (receipt.state == SendState::Queued).then(|| {
+            let why = match self.hub.links.get(self.caller.account, &machine) {
+                None => "is offline".into(),
+                Some(link) => {
+                    link.trouble().map_or("has not confirmed yet".into(), |why| format!("cannot store it ({why})"))
+                }
+            };
+            format!("{machine} {why}. The hub keeps this and will deliver it; there is no need to send it again.")
+        });
+        Ok(Sent { receipt, machine, repeat, note })
+    }
+
+    /// The send's receipt once `enough` holds, or as it stands when waiting longer would not help.
+    pub(super) async fn await_receipt(
+        &self,
+        send: &Send,
+        patience: Duration,
+        enough: impl Fn(SendState) -> bool,
+    ) -> Result<Receipt, Refusal> {
+        let mut changes = self.hub.store.watch_events(self.caller.account);
+        let deadline = Instant::now() + patience;
+        let id = &send.receipt.send;
+        loop {
+            let receipt = self.send(id).await?.receipt;
+            let link = self.hub.links.get(self.caller.account, &send.machine);
+            if enough(receipt.state) || link.is_none_or(|link| link.trouble().is_some()) {
+                return Ok(receipt);
+            }
+            if self.gone.run_until_cancelled(timeout_at(deadline, changes.changed())).await != Some(Ok(())) {
+                return Ok(receipt);
+            }
+        }
+    }
+}
+
+async fn record(
+    mut tx: SendTx<'_>,
+    order: &Order,
+    key: Option<&Key>,
+    route: Result<Name, Refusal>,
+) -> Result<(Send, bool), Refusal> {
+    let (now, fingerprint) = (tx.now(), order.fingerprint());
+    // A refused send changed nothing, so it holds neither its key nor its words.
+    let counts = |send: &Send| send.receipt.state != SendState::Refused;
+
+    if let Some(key) = key
+        && let Some(first) = tx.by_key(key, now - limits::KEY_LIFETIME).await?.filter(counts)
+    {
+        if first.fingerprint != fingerprint || route.is_ok_and(|machine| machine != first.machine) {
+            return Err(Refusal::conflict(format!(
+                "the key {key} was already used for something else ({}), so nothing was sent. Use a new key for each \
+                 send, and the same key only to retry it",
+                first.receipt.send
+            )));
+        }
+        return Ok((first, true));
+    }
+
+    let machine = route?;
+    let earlier = match order.repeats_by_words() {
+        true => tx.by_words(&fingerprint, &machine, now - limits::SAME_WORDS_WINDOW).await?.filter(counts),
+        false => None,
+    };
+    let repeat = earlier.is_some();
+    let send = match earlier {
+        Some(first) => first,
+        None => {
+            let receipt =
+                Receipt { send: order.new_id(rand::random()), state: SendState::Queued, task: None, refusal: None };
+            tx.add(&machine, order, key, &receipt).await?
+        }
+    };
+    if let Some(key) = key {
+        tx.bind_key(key, &send.receipt.send).await?;
+    }
+    tx.commit().await?;
+    Ok((send, repeat))
+}

@@ -1,0 +1,174 @@
+//! Events as callers see them: cut to size, and put into words.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Choice, Event, Evidence, Kind, Name, Question, QuestionId, QuestionKind, State, TaskId, text};
+use tieline_store::hub::Mirrored;
+
+use crate::{
+    Reader,
+    results::{json_size, quoted},
+};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Update {
+    /// question, completed, failed, cancelled, progress or notice; in a task's history also requested, followup,
+    /// answered, withdrawn, step, message, tool, plan, check and landed.
+    #[schemars(with = "String")]
+    pub kind: Kind,
+    pub task: Option<TaskId>,
+    /// The task's state right after this.
+    pub state: Option<State>,
+    pub machine: Name,
+    /// This event's id on its machine.
+    pub event: i64,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    /// The id of the question that this asks, answers or withdraws.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<QuestionId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question_kind: Option<QuestionKind>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<Choice>,
+    /// Whether only the owner can allow this permission prompt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_owner: bool,
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    /// Whether the text, the files or the check's output were cut. Status with `event` gives them whole.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+}
+
+impl Update {
+    /// `budget` bounds the text; the files and the check's output get a share of the same size between them.
+    pub(crate) fn new(mirrored: Mirrored<Event>, budget: usize) -> Self {
+        let Mirrored { machine, value: event, .. } = mirrored;
+        let text = text::head(event.words(), budget).to_owned();
+        let mut cut = text.len() < event.words().len();
+        let evidence = event.evidence.map(|evidence| fit(evidence, budget, &mut cut));
+        let asked = event.question.as_ref().filter(|_| event.kind == Kind::Question);
+        Self {
+            kind: event.kind,
+            task: event.task.as_ref().map(|task| task.id),
+            state: event.task.as_ref().map(|task| task.state),
+            machine,
+            event: event.id,
+            at: event.at,
+            question: event.question.as_ref().map(|question| question.id),
+            question_kind: asked.map(|question| question.kind),
+            options: asked.map(|question| question.options.clone()).unwrap_or_default(),
+            needs_owner: asked.is_some_and(needs_owner),
+            text,
+            evidence,
+            cut,
+        }
+    }
+
+    pub fn render(&self, reader: Reader) -> String {
+        let task = self.task.map_or_else(|| self.machine.to_string(), |task| task.to_string());
+        let mut out = match (self.question, self.question_kind) {
+            (Some(id), Some(kind)) => {
+                let asked = Asked { id, task: &task, kind, options: &self.options, needs_owner: self.needs_owner };
+                asked.render(&self.text, reader)
+            }
+            (Some(id), None) => format!("{task} question {id} {}{}", self.kind, quoted(&self.text)),
+            _ if matches!(self.kind, Kind::Step | Kind::Progress | Kind::Notice | Kind::Landed) => {
+                format!("{task} {}", self.text)
+            }
+            _ => format!("{task} {}{}", self.kind, quoted(&self.text)),
+        };
+        if let Some(evidence) = &self.evidence {
+            out += &render_evidence(evidence);
+        }
+        if self.cut {
+            out += &rest(self.event, reader);
+        }
+        out
+    }
+}
+
+pub(super) fn needs_owner(question: &Question) -> bool {
+    question.kind == QuestionKind::Permission && !question.app_may_approve
+}
+
+/// Cuts evidence to about `budget` bytes. A check's last lines say the most, so those stay.
+pub(super) fn fit(mut evidence: Evidence, budget: usize, cut: &mut bool) -> Evidence {
+    let mut left = budget / 2;
+    let fits = |file: &&String| left.checked_sub(json_size(file) + 1).map(|rest| left = rest).is_some();
+    let files = evidence.files.iter().take_while(fits).count();
+    *cut |= files < evidence.files.len();
+    evidence.files.truncate(files);
+    if let Some(check) = &mut evidence.check {
+        let output = text::tail(&check.output, budget / 2 + left);
+        *cut |= output.len() < check.output.len();
+        check.output = output.into();
+        check.command = text::shorten(&check.command, 500).into();
+    }
+    evidence
+}
+
+pub(super) struct Asked<'a> {
+    pub id: QuestionId,
+    pub task: &'a str,
+    pub kind: QuestionKind,
+    pub options: &'a [Choice],
+    pub needs_owner: bool,
+}
+
+impl Asked<'_> {
+    pub fn render(&self, text: &str, reader: Reader) -> String {
+        let Self { id, task, .. } = self;
+        if self.kind == QuestionKind::Permission {
+            let next = match (reader, self.needs_owner) {
+                (Reader::Person, _) => format!("tieline approve {id}, or tieline deny {id}"),
+                (_, true) => {
+                    format!("Only the owner can allow this, by running `tieline approve {id}`. You may deny it.")
+                }
+                (_, false) => "Ask the user, then answer with the choice \"allow\" or \"deny\".".into(),
+            };
+            return format!("{task} asks permission (question {id}){}\n  {next}", quoted(text));
+        }
+        let mut words = text.trim_end().to_owned();
+        for Choice { key, label, detail } in self.options {
+            let _ = write!(
+                words,
+                "\n{key}) {label}{}",
+                detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
+            );
+        }
+        let or_pick = self.options.first().map(|first| format!(", or --choice {}", first.key)).unwrap_or_default();
+        let next = reader.pick(String::new(), format!("\n  tieline host answer {id} \"…\"{or_pick}"));
+        format!("{task} asks (question {id}){}{next}", quoted(&words))
+    }
+}
+
+pub(super) fn render_evidence(evidence: &Evidence) -> String {
+    let Evidence { branch, commit, files, check } = evidence;
+    let mut out = format!("\n  branch {branch} at {}", text::head(commit, 10));
+    if files.is_empty() {
+        out += "\n  no files changed";
+    } else {
+        let _ = write!(out, "\n  changed files{}", quoted(&files.join("\n")));
+    }
+    let _ = match check {
+        None => write!(out, "\n  unchecked: no check was run, so this is only the worker's claim"),
+        Some(check) => {
+            let verdict = if check.passed { "passed" } else { "FAILED" };
+            write!(out, "\n  check {verdict}: {}{}", check.command, quoted(&check.output))
+        }
+    };
+    out
+}
+
+pub(super) fn rest(event: i64, reader: Reader) -> String {
+    reader.pick(
+        format!("\n  This was cut. bridge__host_status with event {event} gives all of it."),
+        format!("\n  Cut. For all of it: tieline host status --event {event}"),
+    )
+}
