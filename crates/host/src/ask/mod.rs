@@ -1,0 +1,34 @@
+//! How a worker asks the user a question.
+//!
+//! A question can wait for days and an agent's tool call may time out in a minute. So `ask` only records the question
+//! and tells the worker to end its turn; the answer is its next prompt. The tools are served over stdio by a `tieline`
+//! process that the agent starts, which reaches the host by a local socket with a pass for that one task.
+
+mod desk;
+mod tools;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::desk::{Desk, Pass};
+pub use self::tools::serve;
+
+/// The hidden subcommand of the `tieline` program that calls [`serve`].
+pub const COMMAND: &str = "worker-tools";
+/// Not "tieline": that is what owners call the hub in the same agents' settings, and Codex drops a second server of a name.
+pub(crate) const SERVER: &str = "tieline-worker";
+pub(crate) const TOOLS: [&str; 2] = ["ask", "withdraw"];
+const SOCKET_VARIABLE: &str = "TIELINE_WORKER_SOCKET";
+const PASS_VARIABLE: &str = "TIELINE_WORKER_PASS";
+
+/// One line of JSON to the socket. The reply is one line too: `Result<String, String>`, in words for the worker.
+#[derive(Serialize, Deserialize)]
+struct Visit {
+    pass: String,
+    errand: Errand,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Errand {
+    Ask { question: String, options: Vec<String> },
+    Withdraw,
+}

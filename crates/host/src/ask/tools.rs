@@ -1,0 +1,129 @@
+//! The worker's tools, as an MCP server on standard input and output.
+
+use anyhow::{Context, Result};
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+        PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    },
+    service::RequestContext,
+};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::UnixStream,
+};
+
+use super::{Errand, PASS_VARIABLE, SERVER, SOCKET_VARIABLE, TOOLS, Visit};
+
+const ASK: &str = "\
+Asks the user one question. They are not watching this session and may answer in minutes or in days, so this returns \
+at once: end your turn right after it, and their answer arrives as your next message. Ask only what you cannot decide \
+or find out yourself. A new question replaces your earlier one, so put everything into one.";
+const WITHDRAW: &str =
+    "Takes back your open question when you no longer need its answer. A task cannot finish while one is open.";
+
+pub async fn serve() -> Result<()> {
+    let variable = |name: &str| std::env::var(name).context("this is started by a task's worker, not by hand");
+    let tools = Tools { socket: variable(SOCKET_VARIABLE)?, pass: variable(PASS_VARIABLE)? };
+    tools.serve(rmcp::transport::stdio()).await?.waiting().await?;
+    Ok(())
+}
+
+struct Tools {
+    socket: String,
+    pass: String,
+}
+
+#[derive(Deserialize)]
+struct Arguments {
+    #[serde(alias = "text")]
+    question: String,
+    options: Option<Vec<Offer>>,
+}
+
+/// Models that know other tools of this kind often send an option as an object.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "each option is a string")]
+enum Offer {
+    Plain(String),
+    Labelled { label: String },
+}
+
+impl Tools {
+    async fn visit(&self, errand: Errand) -> Result<Result<String, String>> {
+        let mut socket = BufReader::new(UnixStream::connect(&self.socket).await?);
+        socket.write_all(format!("{}\n", json!(Visit { pass: self.pass.clone(), errand })).as_bytes()).await?;
+        let mut reply = String::new();
+        socket.read_line(&mut reply).await?;
+        Ok(serde_json::from_str(&reply)?)
+    }
+}
+
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new(SERVER, env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let question = json!({
+            "type": "object",
+            "properties": {
+                "question": { "type": "string", "description": "The question, with all that the user needs to answer it." },
+                "options": { "type": "array", "items": { "type": "string" }, "description": "Short answers to pick from, if any." },
+            },
+            "required": ["question"],
+        });
+        // Read-only, so that agents offer them in plan mode too and ask no permission. Always loaded, because Claude Code
+        // otherwise hides MCP tools behind a search.
+        let tool = |name: &str, description: &str, schema: serde_json::Value| {
+            json!({
+                "name": name,
+                "description": description,
+                "inputSchema": schema,
+                "annotations": { "readOnlyHint": true, "destructiveHint": false, "openWorldHint": false },
+                "_meta": { "anthropic/alwaysLoad": true },
+            })
+        };
+        let tools = json!([
+            tool(TOOLS[0], ASK, question),
+            tool(TOOLS[1], WITHDRAW, json!({ "type": "object", "properties": {} }))
+        ]);
+        Ok(ListToolsResult::with_all_items(serde_json::from_value(tools).expect("these are tools")))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let errand = match &*request.name {
+            "ask" => serde_json::from_value(request.arguments.unwrap_or_default().into()).map(|arguments| {
+                let Arguments { question, options } = arguments;
+                let options =
+                    options.into_iter().flatten().map(|(Offer::Plain(label) | Offer::Labelled { label })| label);
+                Errand::Ask { question, options: options.collect() }
+            }),
+            "withdraw" => Ok(Errand::Withdraw),
+            _ => return Err(ErrorData::invalid_params("no tool has that name", None)),
+        };
+        let reply = match errand {
+            Ok(errand) => {
+                self.visit(errand).await.unwrap_or_else(|error| Err(format!("tieline did not answer: {error}")))
+            }
+            Err(error) => Err(error.to_string()),
+        };
+        Ok(match reply {
+            Ok(words) => CallToolResult::success(vec![ContentBlock::text(words)]),
+            Err(words) => CallToolResult::error(vec![ContentBlock::text(words)]),
+        }
+        .into())
+    }
+}

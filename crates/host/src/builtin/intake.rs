@@ -1,0 +1,186 @@
+//! Takes one send into the ledger. The send's id, its effect and its receipt are one transaction, so it happens once.
+
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tieline_core::{
+    Kind, Order, Priority, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step, Target, Task,
+    TaskId, Verdict, text,
+};
+use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
+
+use crate::{
+    Host,
+    journal::{Entry, new_event},
+    policy::{Approvals, Policy, repo_name},
+};
+
+/// Returns the task that has something new to do, if any. An error means that nothing was stored, and to try again.
+pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
+    let Some(tx) = begin(host, id).await? else { return Ok(None) };
+    let refusal: Refusal = match apply(host, tx, id, order).await {
+        Ok(entry) => {
+            let task = entry.record.task.state.is_open().then(|| entry.id());
+            return entry.commit().await.map(|()| task);
+        }
+        Err(error) if error.is::<tieline_store::Error>() => return Err(error),
+        Err(error) => {
+            error.downcast().unwrap_or_else(|error| Refusal::unavailable(host.masker.mask(&format!("{error:#}"))))
+        }
+    };
+
+    let Some(mut tx) = begin(host, id).await? else { return Ok(None) };
+    let mut event = new_event(&mut tx, Kind::Sync, String::new()).await?;
+    event.receipt = Some(Receipt::refused(id.clone(), refusal));
+    tx.append(&event).await?;
+    tx.commit().await?;
+    Ok(None)
+}
+
+/// The open task that this send is about to cancel, if it is a cancellation that was not taken before.
+pub(super) async fn cancels(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
+    let Order::Cancel { task } = order else { return Ok(None) };
+    let Some(mut tx) = begin(host, id).await? else { return Ok(None) };
+    Ok(find(&mut tx, task).await?.filter(|record| record.task.state.is_open()).map(|record| record.task.id))
+}
+
+/// A transaction that has taken the send, or `None` if an earlier one did.
+async fn begin(host: &Host, id: &SendId) -> Result<Option<LedgerTx>> {
+    let mut tx = host.ledger.begin().await?;
+    Ok(tx.take_send(id).await?.then_some(tx))
+}
+
+async fn find(tx: &mut LedgerTx, target: &Target) -> Result<Option<TaskRecord>> {
+    let id = match target {
+        Target::Task(id) => Some(*id),
+        Target::Request(request) => tx.task_of(request).await?,
+    };
+    let Some(id) = id else { return Ok(None) };
+    Ok(tx.task(id).await?)
+}
+
+async fn open(host: &Host, mut tx: LedgerTx, target: &Target) -> Result<Entry> {
+    let missing = || Refusal::not_found(format!("this machine has no task for {target}; send a new request"));
+    let record = find(&mut tx, target).await?.ok_or_else(missing)?;
+    Ok(Entry::of(host, tx, record))
+}
+
+async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<Entry> {
+    order.validate()?;
+    match order {
+        Order::Request { text, repo, project, priority } => {
+            let policy = host.policy()?;
+            request(
+                host,
+                tx,
+                id,
+                text,
+                policy.resolve(repo.as_deref(), project.as_deref())?,
+                project.as_deref(),
+                *priority,
+            )
+            .await
+        }
+        Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,
+        Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
+        Order::Cancel { task } => cancel(open(host, tx, task).await?, id).await,
+    }
+}
+
+async fn request(
+    host: &Host,
+    mut tx: LedgerTx,
+    id: &SendId,
+    words: &str,
+    repo: &Path,
+    project: Option<&str>,
+    priority: Priority,
+) -> Result<Entry> {
+    let now = Timestamp::now();
+    let task = Task {
+        id: TaskId(tx.next(Counter::Task).await?),
+        state: State::Queued,
+        // Masked before it is cut, since half a secret is no longer recognised as one.
+        title: text::title(&host.masker.mask(words)),
+        request: id.clone(),
+        repo: repo.display().to_string(),
+        project: project.map_or_else(|| repo_name(repo), text::title),
+        priority,
+        worker: None,
+        branch: None,
+        created: now,
+        updated: now,
+    };
+    let record =
+        TaskRecord { task, checkout: None, session: None, summary: String::new(), failed_checks: 0, result: None };
+    let mut entry = Entry::of_new_task(host, tx, record);
+    entry.post(Body::Request { text: words.into() }, None).await?;
+    let receipt = Receipt::new(id.clone(), SendState::TakenUp, entry.id());
+    entry.emit_with(Kind::Requested, words, |event| event.receipt = Some(receipt)).await?;
+    Ok(entry)
+}
+
+async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -> Result<Entry> {
+    policy.rules(entry.record.task.repo.as_ref())?;
+    entry.record.failed_checks = 0;
+    entry.post(Body::Followup { text: words.into() }, Some(id.clone())).await?;
+    wake(&mut entry).await?;
+    let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
+    entry.emit_with(Kind::Followup, words, |event| event.receipt = Some(receipt)).await?;
+    Ok(entry)
+}
+
+async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId, reply: &Reply) -> Result<Entry> {
+    let policy = &host.policy()?;
+    let missing =
+        || Refusal::not_found(format!("this machine has no question {question}; questions lists the open ones"));
+    let mut asked = tx.question(question).await?.ok_or_else(missing)?;
+    let mut entry = open(host, tx, &Target::Task(asked.question.task)).await?;
+    let current = entry.open_questions().await?.last().map(|open| open.question.id);
+    // The policy as it is now decides, not as it was when the worker asked.
+    let rules = policy.rules(entry.record.task.repo.as_ref());
+    asked.question.app_may_approve = rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
+
+    let Verdict::Accept(answer) = asked.question.judge(reply, current)? else {
+        entry.confirm(id.clone(), SendState::Recorded).await?;
+        return Ok(entry);
+    };
+    asked.question.standing =
+        Standing::Answered { send: id.clone(), choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
+    entry.tx.put_question(&asked).await?;
+    let words = answer.words();
+    entry.post(Body::Answer { question, answer }, Some(id.clone())).await?;
+    wake(&mut entry).await?;
+    let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
+    entry
+        .emit_with(Kind::Answered, words, |event| {
+            (event.question, event.receipt) = (Some(asked.question), Some(receipt))
+        })
+        .await?;
+    Ok(entry)
+}
+
+/// Puts the task back in line, unless its worker is still blocked on a prompt.
+async fn wake(entry: &mut Entry) -> Result<()> {
+    if !entry.open_questions().await?.iter().any(|open| open.blocking) {
+        entry.step(Step::Wake)?;
+    }
+    Ok(())
+}
+
+async fn cancel(mut entry: Entry, id: &SendId) -> Result<Entry> {
+    if entry.record.task.state.is_open() {
+        entry.mark_read().await?;
+        // A request that no worker has seen stays, because a follow-up that reopens the task would mean nothing alone.
+        for letter in entry.unread().await?.into_iter().filter(|letter| !matches!(letter.body, Body::Request { .. })) {
+            entry.tx.remove_letter(&letter).await?;
+            if let Some(send) = letter.send {
+                entry.confirm(send, SendState::Dropped).await?;
+            }
+        }
+        entry.end(Step::Cancel, Kind::Cancelled, String::new(), |_| {}).await?;
+    }
+    entry.confirm(id.clone(), SendState::Recorded).await?;
+    Ok(entry)
+}

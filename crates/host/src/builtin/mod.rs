@@ -1,0 +1,142 @@
+//! The builtin supervisor: turns each request into a worktree, a worker and a check.
+//!
+//! The ledger holds all that a task needs, so a [`runner`] can be stopped at any moment and another can carry on. This
+//! file only decides when one runs.
+
+mod check;
+mod form;
+mod intake;
+mod permission;
+mod prompts;
+mod runner;
+mod slots;
+mod timeline;
+mod turn;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tieline_core::{Order, SendId, TaskId};
+use tokio::{
+    sync::{Semaphore, mpsc, watch},
+    task::JoinHandle,
+};
+use tokio_util::sync::CancellationToken;
+
+use self::slots::Slots;
+use crate::{Host, ask::Desk};
+
+/// How long to leave a ledger that cannot be written, as on a full disk. Nothing tells us when space comes back.
+const STORE_RETRY: Duration = Duration::from_secs(2);
+/// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.
+const RESTING_WORKERS: usize = 16;
+
+/// What all runners share.
+struct Workshop {
+    desk: Desk,
+    slots: Slots,
+    resting: Arc<Semaphore>,
+    /// Cancelled once the workers of the host before this one are gone.
+    swept: CancellationToken,
+}
+
+pub(crate) struct Supervisor {
+    host: Host,
+    workshop: Arc<Workshop>,
+    runs: HashMap<TaskId, Run>,
+    ended: (mpsc::UnboundedSender<TaskId>, mpsc::UnboundedReceiver<TaskId>),
+}
+
+struct Run {
+    stop: CancellationToken,
+    handle: JoinHandle<()>,
+    /// Whether something came for the task since this started, which the runner may have been too far along to see.
+    again: bool,
+}
+
+impl Supervisor {
+    pub fn new(host: Host) -> Result<Self> {
+        let (desk, slots) = (Desk::open(&host)?, Slots::new(host.clone()));
+        let workshop =
+            Workshop { desk, slots, resting: Semaphore::new(RESTING_WORKERS).into(), swept: CancellationToken::new() };
+        Ok(Self { host, workshop: workshop.into(), runs: HashMap::new(), ended: mpsc::unbounded_channel() })
+    }
+
+    /// Takes orders one at a time, in order, until `stop`. Then ends every worker.
+    pub async fn run(
+        mut self,
+        mut orders: mpsc::UnboundedReceiver<(SendId, Order)>,
+        trouble: watch::Sender<Option<String>>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let (spawner, swept) = (self.host.spawner.clone(), self.workshop.swept.clone());
+        tokio::spawn(async move {
+            let _swept = swept.drop_guard();
+            spawner.leftovers_gone().await
+        });
+        let mut open = self.host.ledger.open_tasks().await?;
+        open.sort_by_key(|record| std::cmp::Reverse(record.task.priority));
+        open.into_iter().for_each(|record| self.start(record.task.id));
+        let serve = async {
+            loop {
+                tokio::select! {
+                    Some((id, order)) = orders.recv() => self.take_until_stored(&id, &order, &trouble).await,
+                    Some(task) = self.ended.1.recv() => {
+                        if self.runs.remove(&task).is_some_and(|run| run.again) {
+                            self.start(task);
+                        }
+                    }
+                }
+            }
+        };
+        stop.run_until_cancelled(serve).await;
+        self.runs.values().for_each(|run| run.stop.cancel());
+        futures::future::join_all(self.runs.into_values().map(|run| run.handle)).await;
+        Ok(())
+    }
+
+    async fn take_until_stored(&mut self, id: &SendId, order: &Order, trouble: &watch::Sender<Option<String>>) {
+        while let Err(error) = self.take(id, order).await {
+            let problem = Some(format!("{error:#}"));
+            if trouble.send_replace(problem.clone()) != problem {
+                tracing::warn!("cannot take {id} yet: {error:#}");
+            }
+            tokio::time::sleep(STORE_RETRY).await;
+        }
+        trouble.send_if_modified(|problem| problem.take().is_some());
+    }
+
+    async fn take(&mut self, id: &SendId, order: &Order) -> Result<()> {
+        // The tree ends before the task is recorded as cancelled, so whoever reads "cancelled" can rely on it.
+        if let Some(task) = intake::cancels(&self.host, id, order).await?
+            && let Some(run) = self.runs.get_mut(&task)
+            && !run.stop.is_cancelled()
+        {
+            run.stop.cancel();
+            let _ = (&mut run.handle).await;
+            // It stays listed until its end is heard of, and a finished handle cannot be awaited again.
+            run.handle = tokio::spawn(async {});
+        }
+        if let Some(task) = intake::take(&self.host, id, order).await? {
+            self.start(task);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, task: TaskId) {
+        if let Some(run) = self.runs.get_mut(&task) {
+            run.again = true;
+            return;
+        }
+        let host = Host { spawner: self.host.spawner.apart(), ..self.host.clone() };
+        let (stop, ended) = (CancellationToken::new(), self.ended.0.clone());
+        let running = stop.clone().run_until_cancelled_owned(runner::run(host.clone(), self.workshop.clone(), task));
+        let handle = tokio::spawn(async move {
+            // In a task of its own, so that a panic costs one task's runner and its processes are still waited for.
+            let _ = tokio::spawn(running).await;
+            host.spawner.all_gone().await;
+            let _ = ended.send(task);
+        });
+        self.runs.insert(task, Run { stop, handle, again: false });
+    }
+}

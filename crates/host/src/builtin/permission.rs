@@ -1,0 +1,89 @@
+//! Reads a worker's permission request, and answers it.
+
+use agent_client_protocol::v1::{
+    Responder,
+    schema::{
+        ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionResponse,
+        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallUpdate,
+    },
+};
+use serde_json::{Value, json};
+use tieline_core::{limits, text};
+
+use crate::ask::{SERVER, TOOLS};
+
+pub(super) struct Permission {
+    pub options: Vec<PermissionOption>,
+    pub responder: Responder<RequestPermissionResponse>,
+}
+
+impl Permission {
+    /// Only ever for this once: "always" would outlast what the owner saw. With no such option, the call is cancelled.
+    pub fn settle(self, allow: bool) {
+        let wanted = if allow { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
+        let outcome = match self.options.into_iter().find(|option| option.kind == wanted) {
+            Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id)),
+            None => RequestPermissionOutcome::Cancelled,
+        };
+        let _ = self.responder.respond(RequestPermissionResponse::new(outcome));
+    }
+}
+
+/// Whether this is a call to one of the tools that we gave the worker. It goes by what the agent's own code reports,
+/// never by the title, which a model can write.
+pub(super) fn is_our_tool(call: &ToolCallUpdate) -> bool {
+    let meta = json!(call.meta);
+    let gemini = &meta["gemini-cli"]["mcp"];
+    TOOLS.iter().any(|tool| {
+        call.fields.name == Some(format!("mcp__{SERVER}__{tool}"))
+            || (gemini["server_name"] == SERVER && gemini["tool_name"] == *tool)
+    })
+}
+
+/// Exactly what is asked for: the command, the edit, or failing those the arguments.
+pub(super) fn describe(call: &ToolCall) -> String {
+    let input = call.raw_input.as_ref().unwrap_or(&Value::Null);
+    let command = match &input["command"] {
+        Value::String(command) => Some(command.clone()),
+        Value::Array(words) => shlex::try_join(words.iter().filter_map(Value::as_str)).ok(),
+        _ => None,
+    };
+    let edits: Vec<_> = call.content.iter().filter_map(edit).collect();
+    let details = match command {
+        Some(command) if command == call.title => String::new(),
+        Some(command) => command,
+        None if !edits.is_empty() => edits.join("\n"),
+        None if input.as_object().is_some_and(|input| !input.is_empty()) => format!("{input:#}"),
+        None => words(call),
+    };
+    let whole = text::visible(format!("{}\n{details}", call.title).trim());
+    match text::head(&whole, limits::TEXT_CHARS) {
+        start if start.len() < whole.len() => {
+            format!("{start}\n[{} more bytes are not shown]", whole.len() - start.len())
+        }
+        _ => whole,
+    }
+}
+
+/// The text that a call carries, such as a plan.
+pub(super) fn words(call: &ToolCall) -> String {
+    let text = |content: &ToolCallContent| match content {
+        ToolCallContent::Content(content) => match &content.content {
+            ContentBlock::Text(piece) => Some(piece.text.clone()),
+            _ => None,
+        },
+        _ => None,
+    };
+    call.content.iter().filter_map(text).collect::<Vec<_>>().join("\n")
+}
+
+fn edit(content: &ToolCallContent) -> Option<String> {
+    let ToolCallContent::Diff(diff) = content else { return None };
+    let marked = |sign: char, text: &str| text.lines().map(|line| format!("\n{sign} {line}")).collect::<String>();
+    Some(format!(
+        "{}{}{}",
+        diff.path.display(),
+        marked('-', diff.old_text.as_deref().unwrap_or_default()),
+        marked('+', &diff.new_text)
+    ))
+}

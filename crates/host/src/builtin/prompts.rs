@@ -1,0 +1,106 @@
+//! All that tieline says to a worker.
+
+use anyhow::Result;
+use tieline_core::{Answer, CheckRun, Question, QuestionKind, text};
+use tieline_store::ledger::{Body, Letter, Stage};
+
+use crate::{
+    journal::Entry,
+    policy::{Mode, Rules},
+};
+
+pub(super) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
+const AGAIN: &str = "Your turn was cut off while you had the message below. Look at where the work stands, and carry on \
+                     without redoing what is done.";
+/// How much of the earlier messages a new conversation is given, besides the request.
+const RECAP_BYTES: usize = 200_000;
+
+/// The prompt that hands `letter` over. A new conversation also gets the brief, and the story so far.
+pub(super) async fn compose(entry: &mut Entry, letter: &Letter, is_new: bool, rules: &Rules) -> Result<String> {
+    let mut parts = Vec::new();
+    if is_new {
+        parts.push(brief(entry, rules));
+        let mut earlier = Vec::new();
+        for letter in entry.tx.read_letters(letter.task).await? {
+            if !matches!(letter.body, Body::Note { .. }) {
+                earlier.push(words(entry, &letter).await?);
+            }
+        }
+        if let Some((request, rest)) = earlier.split_first() {
+            let rest = rest.join("\n\n");
+            parts.push(format!(
+                "The task is already under way, and the worktree holds the work so far. These were the earlier messages:\n\n\
+                 <earlier>\n{request}\n\n{}\n</earlier>",
+                text::tail(&rest, RECAP_BYTES)
+            ));
+        }
+    }
+    if letter.stage == Stage::Sent {
+        parts.push(AGAIN.into());
+    }
+    parts.push(words(entry, letter).await?);
+    if let Some(open) = entry.open_questions().await?.iter().find(|open| !open.blocking) {
+        parts.push(format!(
+            "Your question {} has no answer yet. If you no longer need one, call the `withdraw` tool.",
+            open.question.id
+        ));
+    }
+    Ok(parts.join("\n\n"))
+}
+
+fn brief(entry: &Entry, rules: &Rules) -> String {
+    let task = &entry.record.task;
+    let ending = match (rules.mode(), rules.check()) {
+        (Mode::Plan, _) => "Change nothing: end your turn with the plan or the answer.".into(),
+        (_, check) => format!(
+            "When the work is done, end your turn with a short summary. tieline then commits your changes{}.",
+            check.map(|check| format!(" and runs `{check}`, which has to pass")).unwrap_or_default()
+        ),
+    };
+    format!(
+        "You are working on {}, handed to you through tieline, in a git worktree of your own on the branch {}. Stay in \
+         this folder and on this branch, and do not push. Nobody is watching this session: when you need a decision from \
+         the user, call the `ask` tool and end your turn. {ending}",
+        task.id,
+        task.branch.as_deref().unwrap_or_default()
+    )
+}
+
+async fn words(entry: &mut Entry, letter: &Letter) -> Result<String> {
+    Ok(match &letter.body {
+        Body::Request { text } => format!("The request:\n\n{text}"),
+        Body::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
+        Body::Note { text } => text.clone(),
+        Body::Answer { question, answer } => match entry.tx.question(*question).await? {
+            Some(asked) => answered(&asked.question, answer),
+            None => answer.words(),
+        },
+    })
+}
+
+pub(super) fn answered(question: &Question, answer: &Answer) -> String {
+    let asked = text::shorten(&question.text, 2000);
+    let added = answer.text.as_ref().map(|text| format!("\n\nThey added:\n\n{text}")).unwrap_or_default();
+    match question.kind {
+        QuestionKind::Question => format!("You asked: {asked}\n\nThe user's answer:\n\n{}", answer.words()),
+        QuestionKind::Permission if answer.allows() => {
+            format!(
+                "You asked permission for:\n\n{asked}\n\nIt was allowed, once. If it has not been done, do exactly that, and carry on.{added}"
+            )
+        }
+        QuestionKind::Permission => {
+            format!(
+                "You asked permission for:\n\n{asked}\n\nIt was denied. Do not try it another way. Carry on without it, or say why you cannot.{added}"
+            )
+        }
+    }
+}
+
+pub(super) fn check_failed(check: &CheckRun, failure: &str) -> String {
+    format!(
+        "The check failed: `{}` {failure}. Fix the cause, without weakening the check, and end your turn. Its output:\n\n\
+         <output>\n{}\n</output>",
+        check.command,
+        text::tail(check.output.trim_end(), 16_000)
+    )
+}

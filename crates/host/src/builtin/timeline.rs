@@ -1,0 +1,129 @@
+//! Turns a worker's stream of updates into lines of a task's history.
+
+use std::collections::HashMap;
+
+use agent_client_protocol::v1::schema::{
+    ContentBlock, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallId, ToolCallStatus, ToolCallUpdate,
+};
+use tieline_core::{Kind, text};
+
+/// A message is kept whole until something else happens, so that masking sees a secret that came in pieces.
+const MESSAGE_BYTES: usize = 400_000;
+/// What one turn may add to the ledger. Each line counts as at least a kilobyte, which is about what its event takes.
+const TURN_BYTES: usize = 16 << 20;
+const OPEN_CALLS: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Timeline {
+    message: String,
+    /// The last whole message, which is the worker's summary if the turn ends here.
+    pub summary: String,
+    calls: HashMap<ToolCallId, Call>,
+    lines: Vec<(Kind, String)>,
+    spent: usize,
+}
+
+struct Call {
+    state: ToolCall,
+    told: bool,
+}
+
+impl Timeline {
+    pub fn hear(&mut self, update: SessionUpdate) {
+        match update {
+            SessionUpdate::AgentMessageChunk(chunk) => {
+                if let ContentBlock::Text(piece) = chunk.content {
+                    self.message += &piece.text;
+                }
+                if self.message.len() > MESSAGE_BYTES {
+                    self.end_message();
+                }
+            }
+            SessionUpdate::ToolCall(call) => self.hear_call(call.into(), false),
+            SessionUpdate::ToolCallUpdate(update) => {
+                // Claude Code names a call only once its arguments are whole.
+                let named = update.fields.title.is_some();
+                self.hear_call(update, named);
+            }
+            SessionUpdate::Plan(plan) => {
+                self.end_message();
+                let mark = |status: &PlanEntryStatus| match status {
+                    PlanEntryStatus::Completed => 'x',
+                    PlanEntryStatus::InProgress => '>',
+                    _ => ' ',
+                };
+                let steps: Vec<_> =
+                    plan.entries.iter().map(|step| format!("[{}] {}", mark(&step.status), step.content)).collect();
+                self.push(Kind::Plan, steps.join("\n"));
+            }
+            _ => {}
+        }
+    }
+
+    fn hear_call(&mut self, update: ToolCallUpdate, named: bool) {
+        self.end_message();
+        let told = self.calls.get(&update.tool_call_id).is_some_and(|call| call.told);
+        let state = self.whole_call(update);
+        self.calls.remove(&state.tool_call_id);
+        let tell = !told && (named || state.status != ToolCallStatus::Pending);
+        if state.status == ToolCallStatus::Failed {
+            self.push(Kind::Tool, format!("{} (failed)", state.title));
+        } else if tell {
+            self.push(Kind::Tool, state.title.clone());
+        }
+        if matches!(state.status, ToolCallStatus::Pending | ToolCallStatus::InProgress) && self.calls.len() < OPEN_CALLS
+        {
+            self.calls.insert(state.tool_call_id.clone(), Call { state, told: told || tell });
+        }
+    }
+
+    /// A call with all that is known of it: an update, or a permission request, may give only what changed.
+    pub fn whole_call(&self, update: ToolCallUpdate) -> ToolCall {
+        let known = self.calls.get(&update.tool_call_id).map(|call| call.state.clone());
+        let mut call = known.unwrap_or_else(|| ToolCall::new(update.tool_call_id, "A tool call"));
+        call.update(update.fields);
+        call
+    }
+
+    /// Takes `words` as a message from the worker.
+    pub fn say(&mut self, words: String) {
+        self.end_message();
+        self.message = words;
+        self.end_message();
+    }
+
+    pub fn end_message(&mut self) {
+        let message = std::mem::take(&mut self.message);
+        if !message.trim().is_empty() {
+            self.summary = text::head(message.trim(), MESSAGE_BYTES).into();
+            self.push(Kind::Message, self.summary.clone());
+        }
+    }
+
+    fn push(&mut self, kind: Kind, line: String) {
+        let line = text::shorten(&line, MESSAGE_BYTES).into_owned();
+        let before = self.spent;
+        self.spent += line.len().max(1000);
+        match (before <= TURN_BYTES, self.spent <= TURN_BYTES) {
+            (_, true) => self.lines.push((kind, line)),
+            (true, false) => {
+                self.lines.push((Kind::Step, "said too much for one turn, so the rest is not recorded".into()))
+            }
+            (false, false) => {}
+        }
+    }
+
+    pub fn has_lines(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
+    /// Whether there are enough lines to store although the worker has more to say.
+    pub fn is_backed_up(&self) -> bool {
+        self.lines.len() >= 32
+    }
+
+    /// The lines that have yet to be stored.
+    pub fn take_lines(&mut self) -> Vec<(Kind, String)> {
+        std::mem::take(&mut self.lines)
+    }
+}

@@ -1,0 +1,268 @@
+//! One turn of a worker: from handing it a letter until it stops, with the prompts that it raises on the way.
+
+use std::{collections::VecDeque, pin::pin};
+
+use agent_client_protocol::v1::schema::{StopReason, ToolKind};
+use anyhow::{Context, Result, bail};
+use tieline_core::{Choice, Kind, QuestionId, QuestionKind, Step};
+use tieline_store::ledger::{Body, Stage};
+use tokio::{
+    sync::{OwnedSemaphorePermit, oneshot},
+    time::sleep,
+};
+
+use super::{
+    form::Form,
+    permission::{self, Permission},
+    prompts,
+    runner::{Hired, Runner},
+    slots::Slot,
+    timeline::Timeline,
+};
+use crate::{
+    journal::{Draft, Entry},
+    policy::{Approvals, Mode, Policy, Rules},
+    worker::Incoming,
+};
+
+/// A call that the worker is blocked on.
+enum Held {
+    Permission(Permission, String),
+    Form(Form),
+}
+
+/// The held call that is with the user. They see one at a time.
+struct Asked {
+    question: QuestionId,
+    /// Our place in the line for a slot, once the answer is in.
+    slot: Option<oneshot::Receiver<Slot>>,
+}
+
+struct Turn<'a> {
+    runner: &'a mut Runner,
+    rules: &'a Rules,
+    timeline: Timeline,
+    held: VecDeque<Held>,
+    asked: Option<Asked>,
+    resting: Option<OwnedSemaphorePermit>,
+    /// What was allowed while the worker was stopped. It may do exactly that, once, without asking again.
+    granted: Option<String>,
+    /// What to tell the worker if it ends its turn over a denial, as Codex does.
+    denial: Option<String>,
+    /// The plan that it wanted to carry out in plan mode, which is this turn's result.
+    plan: Option<String>,
+}
+
+impl Runner {
+    /// Returns the worker if it is still there afterwards.
+    pub(super) async fn turn(&mut self, mut hired: Hired, policy: &Policy, rules: &Rules) -> Result<Option<Hired>> {
+        let mode = hired.worker.set_mode(rules.mode()).await?;
+        let mut entry = self.host.entry(self.task).await?;
+        if !std::mem::replace(&mut hired.announced, true) {
+            // Only now, because an agent keeps no record of a conversation in which nothing was said.
+            entry.record.session = Some(hired.worker.to_session());
+            entry.record.task.worker = Some(hired.worker.name.clone());
+            let mode = mode
+                .map_or("it has no modes to set".into(), |id| format!("mode {}, which it calls {id}", rules.mode()));
+            entry.emit(Kind::Step, format!("is with the worker {} ({mode})", hired.worker.name)).await?;
+        }
+        let letter = entry.unread().await?.into_iter().next().context("there is nothing to tell the worker")?;
+        let words = prompts::compose(&mut entry, &letter, std::mem::take(&mut hired.is_new), rules).await?;
+        // A letter that was handed over before may have been acted on, so it grants nothing a second time.
+        let granted = match &letter.body {
+            Body::Answer { question, answer } if answer.allows() && letter.stage == Stage::Waiting => {
+                entry.tx.question(*question).await?.and_then(|asked| asked.action)
+            }
+            _ => None,
+        };
+        entry.hand_over(&letter).await?;
+        entry.commit().await?;
+
+        let (timeline, held) = Default::default();
+        let turn =
+            Turn { runner: self, rules, timeline, held, asked: None, resting: None, granted, denial: None, plan: None };
+        turn.run(hired, words, policy).await
+    }
+}
+
+impl Turn<'_> {
+    async fn run(mut self, mut hired: Hired, words: String, policy: &Policy) -> Result<Option<Hired>> {
+        let worker = &mut hired.worker;
+        let mut response = pin!(worker.prompt(words));
+        let silence = policy.limits.silence_timeout();
+        let ended = loop {
+            if !self.ask_next().await? {
+                return Ok(None);
+            }
+            if worker.connection.incoming.is_empty() || self.timeline.is_backed_up() {
+                self.store_lines().await?;
+            }
+            let (is_blocked, slot) = (self.asked.is_some(), self.asked.as_mut().and_then(|asked| asked.slot.as_mut()));
+            let is_answered = slot.is_some();
+            tokio::select! {
+                biased;
+                Some(Ok(slot)) = futures::future::OptionFuture::from(slot) => self.deliver(slot).await?,
+                () = self.runner.letters.changed(), if is_blocked && !is_answered => self.look_for_answer().await?,
+                Some(incoming) = worker.connection.incoming.recv() => self.hear(incoming),
+                ended = &mut response => break ended,
+                () = sleep(silence.duration()), if !is_blocked => {
+                    let hung = format!(
+                        "said nothing for {silence} and was stopped. If it needs longer, use `tieline agent limits --silence-timeout`"
+                    );
+                    bail!("the worker {} {}", worker.name, worker.connection.post_mortem(Some(hung)).await);
+                }
+            }
+        };
+
+        self.timeline.end_message();
+        self.store_lines().await?;
+        match ended {
+            Ok(response) => self.end(response.stop_reason, worker.name.as_str()).await.map(|()| Some(hired)),
+            // It died while it waited. The question stays open, and the answer starts it again.
+            Err(_) if self.asked.is_some() && worker.connection.is_broken() => Ok(None),
+            Err(error) => bail!(worker.explain(error, "finish its turn").await),
+        }
+    }
+
+    fn hear(&mut self, incoming: Incoming) {
+        match incoming {
+            Incoming::Update(update) => self.timeline.hear(*update),
+            Incoming::Form(request, responder) => self.held.push_back(Held::Form(Form::new(&request, responder))),
+            Incoming::Permission(request, responder) => {
+                let is_ours = permission::is_our_tool(&request.tool_call);
+                let call = self.timeline.whole_call(request.tool_call);
+                let (permission, action) =
+                    (Permission { options: request.options, responder }, permission::describe(&call));
+                if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
+                    permission.settle(true);
+                } else if call.kind == ToolKind::SwitchMode && self.rules.mode() == Mode::Plan {
+                    // The mode is policy, which no approval can widen.
+                    let plan = call.raw_input.as_ref().and_then(|input| input["plan"].as_str().map(Into::into));
+                    let plan = plan.unwrap_or_else(|| permission::words(&call));
+                    self.timeline.say(plan.clone());
+                    self.plan = Some(plan);
+                    permission.settle(false);
+                } else {
+                    self.held.push_back(Held::Permission(permission, action));
+                }
+            }
+        }
+    }
+
+    /// Puts the next held call to the user, unless one is with them. Returns false if the worker cannot stay alive for
+    /// the answer, because too many others are waiting.
+    async fn ask_next(&mut self) -> Result<bool> {
+        while self.asked.is_none()
+            && let Some(held) = self.held.front()
+        {
+            let draft = match held {
+                Held::Form(form) => form.next(),
+                Held::Permission(_, action) => Some(Draft {
+                    kind: QuestionKind::Permission,
+                    text: action.clone(),
+                    options: Choice::permission(),
+                    options_only: true,
+                    app_may_approve: self.rules.approvals() == Approvals::App,
+                    blocking: true,
+                }),
+            };
+            let Some(draft) = draft else {
+                if let Some(Held::Form(form)) = self.held.pop_front() {
+                    form.send();
+                }
+                continue;
+            };
+            self.timeline.end_message();
+            let mut entry = self.entry_with_lines().await?;
+            self.asked = Some(Asked { question: entry.ask(draft).await?, slot: None });
+            entry.commit().await?;
+            self.runner.slot = None;
+            self.resting = self.runner.workshop.resting.clone().try_acquire_owned().ok();
+            return Ok(self.resting.is_some());
+        }
+        Ok(true)
+    }
+
+    async fn look_for_answer(&mut self) -> Result<()> {
+        let Runner { host, workshop, task, priority, .. } = &self.runner;
+        let asked = self.asked.as_mut().expect("only looked for while a question is out");
+        if host.entry(*task).await?.answer_to(asked.question).await?.is_some() {
+            asked.slot = Some(workshop.slots.join(*priority, *task));
+        }
+        Ok(())
+    }
+
+    /// Hands the answer to the blocked call, now that the worker has a slot again.
+    async fn deliver(&mut self, slot: Slot) -> Result<()> {
+        (self.runner.slot, self.resting) = (Some(slot), None);
+        let question = self.asked.take().expect("only delivered while a question is out").question;
+        let mut entry = self.entry_with_lines().await?;
+        let (letter, answer) = entry.answer_to(question).await?.context("the answer is gone")?;
+        let told =
+            prompts::answered(&entry.tx.question(question).await?.context("the question is gone")?.question, &answer);
+        entry.hand_over(&letter).await?;
+        entry.step(Step::Start)?;
+
+        let (mut settled, mut words_fit) = (None, answer.text.is_none());
+        match self.held.pop_front() {
+            Some(Held::Permission(permission, _)) => settled = Some(permission),
+            Some(Held::Form(mut form)) => {
+                words_fit = form.fill(&answer);
+                self.held.push_front(Held::Form(form));
+            }
+            None => {}
+        }
+        // Words that the call has no place for follow as the next prompt.
+        if !words_fit {
+            entry.post(Body::Note { text: told }, None).await?;
+        } else if settled.is_some() && !answer.allows() {
+            self.denial = Some(told);
+        }
+        entry.commit().await?;
+        settled.into_iter().for_each(|permission| permission.settle(answer.allows()));
+        Ok(())
+    }
+
+    async fn end(&mut self, reason: StopReason, worker: &str) -> Result<()> {
+        let mut entry = self.runner.host.entry(self.runner.task).await?;
+        entry.mark_read().await?;
+        let asked = self.asked.as_ref().map(|asked| asked.question);
+        entry.withdraw(|open| Some(open.question.id) == asked, "The worker went on without the answer.").await?;
+        entry.record.summary =
+            self.plan.clone().filter(|plan| !plan.is_empty()).unwrap_or_else(|| self.timeline.summary.clone());
+
+        let has_more = !entry.unread().await?.is_empty();
+        let problem = match reason {
+            StopReason::EndTurn => None,
+            StopReason::Cancelled if self.plan.is_some() || has_more => None,
+            StopReason::Cancelled if self.denial.is_some() => {
+                entry.post(Body::Note { text: self.denial.take().unwrap_or_default() }, None).await?;
+                None
+            }
+            StopReason::MaxTokens | StopReason::MaxTurnRequests => Some("reached its model's limit for one turn"),
+            StopReason::Refusal => Some("refused to go on"),
+            _ => Some("stopped in the middle of its turn"),
+        };
+        if problem.is_none() && entry.unread().await?.is_empty() && entry.open_questions().await?.is_empty() {
+            entry.step(Step::Claim)?;
+        }
+        entry.commit().await?;
+        problem.map_or(Ok(()), |problem| bail!("the worker {worker} {problem}"))
+    }
+
+    /// A transaction that starts with what the worker has said and done since the last one.
+    async fn entry_with_lines(&mut self) -> Result<Entry> {
+        let mut entry = self.runner.host.entry(self.runner.task).await?;
+        for (kind, line) in self.timeline.take_lines() {
+            entry.emit(kind, line).await?;
+        }
+        Ok(entry)
+    }
+
+    async fn store_lines(&mut self) -> Result<()> {
+        if self.timeline.has_lines() {
+            self.entry_with_lines().await?.commit().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Writes to the ledger. A change to a task and the events that tell of it are one transaction.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use tieline_core::{
+    Answer, Choice, Event, Kind, Question, QuestionId, QuestionKind, Receipt, SendId, SendState, Standing, Step, Task,
+    TaskId, mask::Masker,
+};
+use tieline_store::ledger::{Body, Counter, LedgerTx, Letter, QuestionRecord, Stage, TaskRecord};
+
+use crate::Host;
+
+/// One transaction on one task. Dropping it changes nothing.
+pub(crate) struct Entry {
+    pub tx: LedgerTx,
+    pub record: TaskRecord,
+    /// The record as the ledger has it.
+    stored: Option<TaskRecord>,
+    /// The task as the hub will last have heard of it.
+    told: Task,
+    masker: Masker,
+}
+
+/// A question that is about to be asked.
+pub(crate) struct Draft {
+    pub kind: QuestionKind,
+    pub text: String,
+    pub options: Vec<Choice>,
+    pub options_only: bool,
+    pub app_may_approve: bool,
+    pub blocking: bool,
+}
+
+impl Host {
+    pub(crate) async fn entry(&self, task: TaskId) -> Result<Entry> {
+        let mut tx = self.ledger.begin().await?;
+        let record = tx.task(task).await?.with_context(|| format!("there is no task {task} on this machine"))?;
+        Ok(Entry::of(self, tx, record))
+    }
+
+    /// Adds one line to a task's history.
+    pub(crate) async fn note(&self, task: TaskId, kind: Kind, text: impl Into<String>) -> Result<()> {
+        let mut entry = self.entry(task).await?;
+        entry.emit(kind, text).await?;
+        entry.commit().await
+    }
+
+    pub(crate) async fn record(&self, task: TaskId) -> Result<TaskRecord> {
+        self.ledger.task(task).await?.with_context(|| format!("there is no task {task} on this machine"))
+    }
+
+    /// Changes a task's record, with no event of its own.
+    pub(crate) async fn amend(&self, task: TaskId, change: impl FnOnce(&mut TaskRecord)) -> Result<()> {
+        let mut entry = self.entry(task).await?;
+        change(&mut entry.record);
+        entry.commit().await
+    }
+}
+
+/// An event with the ledger's next id.
+pub(crate) async fn new_event(tx: &mut LedgerTx, kind: Kind, text: String) -> Result<Event> {
+    let id = tx.next(Counter::Event).await?;
+    Ok(Event { id, at: Timestamp::now(), kind, text, task: None, question: None, evidence: None, receipt: None })
+}
+
+impl Entry {
+    pub fn of(host: &Host, tx: LedgerTx, record: TaskRecord) -> Self {
+        Self { tx, told: record.task.clone(), stored: Some(record.clone()), record, masker: host.masker.clone() }
+    }
+
+    pub fn of_new_task(host: &Host, tx: LedgerTx, record: TaskRecord) -> Self {
+        Self { stored: None, ..Self::of(host, tx, record) }
+    }
+
+    pub fn id(&self) -> TaskId {
+        self.record.task.id
+    }
+
+    pub fn step(&mut self, step: Step) -> Result<()> {
+        let Task { id, state, .. } = &mut self.record.task;
+        *state = state.after(step).with_context(|| format!("{id} is {state}, which {step:?} cannot follow"))?;
+        Ok(())
+    }
+
+    pub async fn emit(&mut self, kind: Kind, text: impl Into<String>) -> Result<()> {
+        self.emit_with(kind, text, |_| {}).await
+    }
+
+    /// Appends an event that carries the task as it now is. Masking happens here, before anything can leave.
+    pub async fn emit_with(
+        &mut self,
+        kind: Kind,
+        text: impl Into<String>,
+        fill: impl FnOnce(&mut Event),
+    ) -> Result<()> {
+        let mut event = new_event(&mut self.tx, kind, text.into()).await?;
+        self.record.task.updated = event.at;
+        self.told = self.record.task.clone();
+        event.task = Some(self.told.clone());
+        fill(&mut event);
+        event.mask(&self.masker);
+        Ok(self.tx.append(&event).await?)
+    }
+
+    pub async fn confirm(&mut self, send: SendId, state: SendState) -> Result<()> {
+        let receipt = Receipt::new(send, state, self.id());
+        self.emit_with(Kind::Sync, "", |event| event.receipt = Some(receipt)).await
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        if self.told != self.record.task {
+            self.emit(Kind::Sync, "").await?;
+        }
+        if self.stored.as_ref() != Some(&self.record) {
+            self.tx.put_task(&self.record).await?;
+        }
+        Ok(self.tx.commit().await?)
+    }
+
+    pub async fn unread(&mut self) -> Result<Vec<Letter>> {
+        Ok(self.tx.unread_letters(self.record.task.id).await?)
+    }
+
+    pub async fn open_questions(&mut self) -> Result<Vec<QuestionRecord>> {
+        Ok(self.tx.open_questions(self.record.task.id).await?)
+    }
+
+    /// The unread letter that answers a question.
+    pub async fn answer_to(&mut self, id: QuestionId) -> Result<Option<(Letter, Answer)>> {
+        Ok(self.unread().await?.into_iter().find_map(|letter| match letter.body.clone() {
+            Body::Answer { question, answer } if question == id => Some((letter, answer)),
+            _ => None,
+        }))
+    }
+
+    /// Puts a letter at the end of the worker's queue.
+    pub async fn post(&mut self, body: Body, send: Option<SendId>) -> Result<()> {
+        let id = self.tx.next(Counter::Letter).await?;
+        Ok(self.tx.put_letter(&Letter { id, task: self.id(), body, send, stage: Stage::Waiting }).await?)
+    }
+
+    /// Records that a letter is being handed to the worker.
+    pub async fn hand_over(&mut self, letter: &Letter) -> Result<()> {
+        self.tx.put_letter(&Letter { stage: Stage::Sent, ..letter.clone() }).await?;
+        match &letter.send {
+            Some(send) if letter.stage == Stage::Waiting => self.confirm(send.clone(), SendState::Delivered).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Records that the worker has acted on what it was handed, so a restart does not hand it over again.
+    pub async fn mark_read(&mut self) -> Result<()> {
+        for letter in self.unread().await?.into_iter().filter(|letter| letter.stage == Stage::Sent) {
+            self.tx.put_letter(&Letter { stage: Stage::Read, ..letter }).await?;
+        }
+        Ok(())
+    }
+
+    /// Opens a question. A task has one of each kind at a time, so this replaces the one before it.
+    pub async fn ask(&mut self, draft: Draft) -> Result<QuestionId> {
+        let Draft { kind, text, options, options_only, app_may_approve, blocking } = draft;
+        // The worker is blocked on a blocking question, so only another of those can replace it.
+        let replaced = |open: &QuestionRecord| if open.blocking { blocking } else { open.question.kind == kind };
+        self.withdraw(replaced, "A newer question replaced it.").await?;
+        self.mark_read().await?;
+        self.step(Step::Wait)?;
+
+        let action = (kind == QuestionKind::Permission).then(|| text.clone());
+        let (task, standing, asked) = (self.id(), Standing::Open, Timestamp::now());
+        let mut question =
+            Question { id: QuestionId(0), task, kind, text, options, options_only, app_may_approve, asked, standing };
+        self.emit_with(Kind::Question, "", |event| {
+            question.id = QuestionId(event.id);
+            event.question = Some(question.clone());
+        })
+        .await?;
+        let id = question.id;
+        self.tx.put_question(&QuestionRecord { question, blocking, action }).await?;
+        Ok(id)
+    }
+
+    /// Closes the open questions that `which` picks, unanswered. Returns how many there were.
+    pub async fn withdraw(&mut self, which: impl Fn(&QuestionRecord) -> bool, why: &str) -> Result<usize> {
+        let mut picked = self.open_questions().await?;
+        picked.retain(which);
+        for record in &mut picked {
+            record.question.standing = Standing::Closed;
+            self.tx.put_question(record).await?;
+            self.emit_with(Kind::Withdrawn, why, |event| event.question = Some(record.question.clone())).await?;
+        }
+        Ok(picked.len())
+    }
+
+    /// Ends the task, and with it its questions.
+    pub async fn end(&mut self, step: Step, kind: Kind, text: String, fill: impl FnOnce(&mut Event)) -> Result<()> {
+        self.step(step)?;
+        self.withdraw(|_| true, "The task ended.").await?;
+        self.emit_with(kind, text, fill).await
+    }
+}

@@ -1,0 +1,69 @@
+//! Where the host keeps things in tieline's home.
+
+use std::{
+    fs::{DirBuilder, File},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use tieline_core::TaskId;
+
+pub struct Layout {
+    home: PathBuf,
+}
+
+impl Layout {
+    /// `home` must be absolute.
+    pub fn new(home: &Path) -> Self {
+        Self { home: home.into() }
+    }
+
+    pub(crate) fn create(&self) -> Result<()> {
+        for folder in ["data/tasks", "run", "worktrees", "adapters"].map(|name| self.home.join(name)) {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+            made.with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn policy(&self) -> PathBuf {
+        self.home.join("agent.toml")
+    }
+
+    pub fn worktree(&self, task: TaskId) -> PathBuf {
+        self.home.join("worktrees").join(task.to_string())
+    }
+
+    pub(crate) fn ledger(&self) -> PathBuf {
+        self.home.join("data/ledger.db")
+    }
+
+    pub(crate) fn adapters(&self) -> PathBuf {
+        self.home.join("adapters")
+    }
+
+    /// A file that belongs to one task but must stay out of its worktree.
+    pub(crate) fn task_file(&self, task: TaskId, extension: &str) -> PathBuf {
+        self.home.join("data/tasks").join(format!("{task}.{extension}"))
+    }
+
+    /// A lock or a socket, which means nothing once tieline has stopped.
+    pub(crate) fn run_file(&self, name: &str) -> PathBuf {
+        self.home.join("run").join(name)
+    }
+}
+
+/// Waits for sole use of a lock file, which lasts until the returned file is dropped.
+pub async fn lock(path: PathBuf) -> io::Result<File> {
+    tokio::task::spawn_blocking(|| File::create(path).and_then(|file| file.lock().map(|()| file))).await?
+}
+
+/// Replaces a file in one step, so that a crash or a full disk leaves the old one. Only the user can read the new one.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    io::Write::write_all(&mut file, bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(path)?)
+}

@@ -1,0 +1,73 @@
+//! The side of tieline that runs on a dev machine: its ledger, worktrees, workers and checks.
+//!
+//! The host never listens on the network: it dials the hub. It takes nothing from the hub on trust but the owner's
+//! approvals; which repos, modes, checks and programs may be used is in its own [`policy`].
+
+pub mod ask;
+mod builtin;
+mod journal;
+mod layout;
+mod link;
+pub mod policy;
+pub mod process;
+pub mod repo;
+pub mod worker;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tieline_core::{Name, mask::Masker};
+use tieline_store::Ledger;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use crate::{
+    layout::{Layout, lock, replace_file},
+    link::HubAddress,
+};
+use crate::{policy::Policy, process::Spawner};
+
+/// A handle to this machine's ledger and files, cheap to clone. Commands such as `land` use one without running it.
+#[derive(Clone)]
+pub struct Host {
+    layout: Arc<Layout>,
+    ledger: Ledger,
+    spawner: Spawner,
+    masker: Masker,
+}
+
+impl Host {
+    pub async fn open(layout: Layout, masker: Masker) -> Result<Self> {
+        layout.create()?;
+        let ledger = Ledger::open(&layout.ledger()).await?;
+        Ok(Self { spawner: Spawner::new(&layout)?, layout: Arc::new(layout), ledger, masker })
+    }
+
+    pub async fn close(&self) {
+        self.ledger.close().await;
+    }
+
+    /// Read afresh for every decision, so a change needs no restart.
+    fn policy(&self) -> Result<Policy> {
+        Policy::load(&self.layout)
+    }
+
+    /// Takes work from the hub until `stop`, or until the hub turns this machine away. `linked` gets the machine's name
+    /// when the link is first up. The caller makes sure that only one process runs a home's host.
+    pub async fn run(&self, hub: HubAddress, linked: oneshot::Sender<Name>, stop: CancellationToken) -> Result<()> {
+        let (orders, taken) = mpsc::unbounded_channel();
+        let (trouble, troubles) = watch::channel(None);
+        let supervisor = builtin::Supervisor::new(self.clone())?;
+        let stop = stop.child_token();
+        let link = async {
+            let _stop_with_the_link = stop.clone().drop_guard();
+            stop.run_until_cancelled(link::keep_up(self, &hub, orders, troubles, linked)).await.unwrap_or(Ok(()))
+        };
+        let supervise = async {
+            let _stop_with_the_supervisor = stop.clone().drop_guard();
+            supervisor.run(taken, trouble, &stop).await
+        };
+        let (link, supervised) = tokio::join!(link, supervise);
+        link.and(supervised)
+    }
+}

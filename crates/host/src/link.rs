@@ -1,0 +1,207 @@
+//! The host's end of the link: dials the hub, takes sends, and uploads the ledger's events.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::{
+    SinkExt, StreamExt,
+    stream::{SplitSink, SplitStream},
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+use tieline_core::{
+    Name, Order, Refusal, SendId,
+    link::{self, Down, Query, Up},
+};
+use tieline_store::ledger::Counter;
+use tokio::{
+    net::TcpStream,
+    sync::{mpsc, oneshot, watch},
+    task::JoinSet,
+};
+use tokio_tungstenite::{
+    MaybeTlsStream, WebSocketStream,
+    tungstenite::{self, ClientRequestBuilder, Message, protocol::WebSocketConfig},
+};
+
+use crate::{Host, policy::Policy};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
+const EVENTS_PER_MESSAGE: i64 = 32;
+const QUERIES_AT_ONCE: usize = 16;
+
+type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
+
+pub struct HubAddress {
+    /// The hub's origin, as `http://…` or `https://…`.
+    pub url: String,
+    pub token: SecretString,
+}
+
+/// Dialling again will not help: the owner has to act.
+#[derive(Debug)]
+struct Rejected(String);
+
+impl std::fmt::Display for Rejected {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the hub turned this machine away: {}", self.0)
+    }
+}
+
+/// Keeps the link up, dialling again whenever it drops. Returns only when the hub rejects this machine.
+pub(crate) async fn keep_up(
+    host: &Host,
+    hub: &HubAddress,
+    orders: mpsc::UnboundedSender<(SendId, Order)>,
+    trouble: watch::Receiver<Option<String>>,
+    linked: oneshot::Sender<Name>,
+) -> Result<()> {
+    let backoff =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(Duration::from_secs(5));
+    let backoff = backoff.with_jitter().without_max_times();
+    let (mut pauses, mut linked, mut last_problem) = (backoff.build(), Some(linked), String::new());
+    loop {
+        let error = match dial(host, hub).await {
+            Err(error) => error,
+            Ok((socket, machine, cursor)) => {
+                match linked.take() {
+                    Some(linked) => drop(linked.send(machine)),
+                    None => tracing::info!("linked to the hub again"),
+                }
+                let since = tokio::time::Instant::now();
+                let (mut sink, mut stream) = socket.split();
+                let (queries, asked) = mpsc::unbounded_channel();
+                let Err(error) = tokio::select! {
+                    ended = send_up(host, &mut sink, cursor, trouble.clone(), asked) => ended,
+                    ended = take_down(&mut stream, &orders, queries) => ended,
+                };
+                // A link that drops at once, as from a hub with a full disk, keeps backing off.
+                if since.elapsed() > Duration::from_secs(1) {
+                    (pauses, last_problem) = (backoff.build(), String::new());
+                }
+                error
+            }
+        };
+        if error.is::<Rejected>() {
+            return Err(error);
+        }
+        let problem = format!("{error:#}");
+        if problem != last_problem {
+            tracing::warn!("no link to the hub at {}, and trying again: {problem}", hub.url);
+            last_problem = problem;
+        }
+        tokio::time::sleep(pauses.next().expect("there is no limit on tries")).await;
+    }
+}
+
+async fn dial(host: &Host, hub: &HubAddress) -> Result<(Socket, Name, i64)> {
+    let address = format!("{}{}", hub.url.replacen("http", "ws", 1), link::PATH).parse()?;
+    let request = ClientRequestBuilder::new(address)
+        .with_header("Authorization", format!("Bearer {}", hub.token.expose_secret()));
+    let config = WebSocketConfig::default().read_buffer_size(8192);
+    let dialling = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
+    let mut socket = match tokio::time::timeout(DIAL_TIMEOUT, dialling).await.context("it did not answer")? {
+        Ok((socket, _)) => socket,
+        Err(tungstenite::Error::Http(response)) if matches!(response.status().as_u16(), 401 | 403) => {
+            let body: Value =
+                serde_json::from_slice(response.body().as_deref().unwrap_or_default()).unwrap_or_default();
+            bail!(Rejected(body["error"].as_str().unwrap_or("its token is not a live machine token").into()));
+        }
+        Err(error) => bail!("{error}"),
+    };
+
+    // A policy that cannot be read is reported with each send that needs it.
+    let profile = host.policy().unwrap_or_default().profile();
+    socket.send(encode(&Up::Hello { version: link::VERSION, profile })).await?;
+    let Down::Welcome { machine, cursor, last_task } = read(&mut socket).await? else { bail!("it sent no welcome") };
+
+    // A ledger that was lost or replaced must not reuse numbers that the hub already has.
+    let mut tx = host.ledger.begin().await?;
+    if tx.skip_past(Counter::Event, cursor).await? | tx.skip_past(Counter::Task, last_task).await? {
+        tracing::warn!("the hub knows of work that this ledger does not; new tasks are numbered after it");
+    }
+    tx.commit().await?;
+    Ok((socket, machine, cursor))
+}
+
+async fn send_up(
+    host: &Host,
+    sink: &mut SplitSink<Socket, Message>,
+    mut cursor: i64,
+    mut trouble: watch::Receiver<Option<String>>,
+    mut asked: mpsc::UnboundedReceiver<(u64, Query)>,
+) -> Result<std::convert::Infallible> {
+    let mut changes = host.ledger.watch_events()?;
+    let mut answering = JoinSet::new();
+    trouble.mark_changed();
+    let mut behind = true;
+    loop {
+        while behind {
+            let events = host.ledger.events_after(cursor, EVENTS_PER_MESSAGE).await?;
+            behind = events.len() as i64 == EVENTS_PER_MESSAGE;
+            if let Some(last) = events.last() {
+                cursor = last.id;
+                sink.send(encode(&Up::Events { events })).await?;
+            }
+        }
+        tokio::select! {
+            () = changes.changed() => behind = true,
+            Ok(()) = trouble.changed() => {
+                let message = trouble.borrow_and_update().clone();
+                sink.send(encode(&Up::Trouble { message })).await?;
+            }
+            Some((id, query)) = asked.recv(), if answering.len() < QUERIES_AT_ONCE => {
+                let host = host.clone();
+                answering.spawn(async move { Up::Result { id, result: answer(&host, query).await.map_err(|error| refusal(&host, error)) } });
+            }
+            Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
+        }
+    }
+}
+
+async fn take_down(
+    stream: &mut SplitStream<Socket>,
+    orders: &mpsc::UnboundedSender<(SendId, Order)>,
+    queries: mpsc::UnboundedSender<(u64, Query)>,
+) -> Result<std::convert::Infallible> {
+    loop {
+        match read(stream).await? {
+            Down::Send { id, order } => orders.send((id, order))?,
+            Down::Query { id, query } => queries.send((id, query))?,
+            _ => {}
+        }
+    }
+}
+
+async fn answer(host: &Host, query: Query) -> Result<Value> {
+    Ok(match query {
+        Query::Profile => json!(Policy::load(&host.layout)?.profile()),
+        Query::Diff { task, path, offset, limit } => json!(host.diff(task, path.as_deref(), offset, limit).await?),
+    })
+}
+
+fn refusal(host: &Host, error: anyhow::Error) -> Refusal {
+    error.downcast().unwrap_or_else(|error| Refusal::unavailable(host.masker.mask(&format!("{error:#}"))))
+}
+
+async fn read(stream: &mut (impl futures::Stream<Item = tungstenite::Result<Message>> + Unpin)) -> Result<Down> {
+    loop {
+        match tokio::time::timeout(link::SILENCE, stream.next()).await.context("it went silent")? {
+            Some(Ok(Message::Text(text))) => {
+                return match serde_json::from_str(&text) {
+                    Ok(Down::Rejected { reason }) => Err(anyhow!(Rejected(reason))),
+                    message => {
+                        message.context("it sent what this version cannot read; upgrade tieline on this machine")
+                    }
+                };
+            }
+            Some(Ok(Message::Close(_)) | Err(_)) | None => bail!("the connection closed"),
+            Some(Ok(_)) => {}
+        }
+    }
+}
+
+fn encode(message: &Up) -> Message {
+    Message::text(serde_json::to_string(message).expect("messages are plain data"))
+}

@@ -1,0 +1,271 @@
+//! What the owner allows on this machine, kept in `agent.toml`. Nothing that comes over the link can change it.
+
+mod edit;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+use tieline_core::{
+    Name, Refusal, json_as_text,
+    link::{Profile, RepoProfile},
+    text::{quote, without_bom},
+};
+
+pub use self::edit::Editor;
+use crate::{Layout, worker};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    pub limits: Limits,
+    pub repos: BTreeMap<PathBuf, Rules>,
+    pub workers: BTreeMap<Name, CustomWorker>,
+}
+
+/// Every field is optional, so that the file holds only what the owner chose.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub max_workers: Option<NonZeroUsize>,
+    pub start_timeout: Option<Timeout>,
+    pub silence_timeout: Option<Timeout>,
+}
+
+impl Limits {
+    /// How many tasks may be worked on at once.
+    pub fn max_workers(&self) -> usize {
+        self.max_workers.map_or(4, NonZeroUsize::get)
+    }
+
+    /// How long a worker may take over each step of opening its session.
+    pub fn start_timeout(&self) -> Timeout {
+        self.start_timeout.unwrap_or(Timeout::minutes(1))
+    }
+
+    /// How long a worker may say nothing in the middle of a turn.
+    pub fn silence_timeout(&self) -> Timeout {
+        self.silence_timeout.unwrap_or(Timeout::minutes(30))
+    }
+}
+
+/// How work is done in one repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rules {
+    pub mode: Option<Mode>,
+    pub setup: Option<String>,
+    pub check: Option<String>,
+    pub worker: Option<Name>,
+    pub approvals: Option<Approvals>,
+    pub check_retries: Option<u32>,
+    pub timeout: Option<Timeout>,
+}
+
+impl Rules {
+    pub fn mode(&self) -> Mode {
+        self.mode.unwrap_or(Mode::Edit)
+    }
+
+    pub fn approvals(&self) -> Approvals {
+        self.approvals.unwrap_or(Approvals::Owner)
+    }
+
+    pub fn setup(&self) -> Option<&str> {
+        self.setup.as_deref().filter(|command| !command.trim().is_empty())
+    }
+
+    pub fn check(&self) -> Option<&str> {
+        self.check.as_deref().filter(|command| !command.trim().is_empty())
+    }
+
+    /// How many times a failed check goes back to the worker before the task fails.
+    pub fn check_retries(&self) -> u32 {
+        self.check_retries.unwrap_or(3)
+    }
+
+    /// How long the setup and the check may each run.
+    pub fn timeout(&self) -> Timeout {
+        self.timeout.unwrap_or(Timeout::minutes(20))
+    }
+}
+
+/// Any program that speaks the Agent Client Protocol on its standard input and output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CustomWorker {
+    pub command: Vec<String>,
+    /// The agent's own id for each of our modes, where it is not one that we know.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modes: BTreeMap<Mode, String>,
+}
+
+impl CustomWorker {
+    pub fn program(&self, name: &Name) -> Result<PathBuf> {
+        let program = self.command.first().map_or("", String::as_str);
+        which::which(program).ok().with_context(|| {
+            format!(
+                "the program of the worker {name}, {program}, is missing or cannot be run; install it, or change it with \
+                 `tieline agent worker add {name} -- COMMAND`"
+            )
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_mode)]
+pub enum Mode {
+    Plan,
+    Edit,
+    Auto,
+}
+
+fn not_a_mode(text: &str) -> Refusal {
+    Refusal::invalid(format!("{} is not a mode; use plan, edit or auto", quote(text)))
+}
+
+/// Who may say yes to a worker's permission prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_an_approver)]
+pub enum Approvals {
+    Owner,
+    App,
+}
+
+fn not_an_approver(text: &str) -> Refusal {
+    Refusal::invalid(format!("{} cannot give approvals; use owner or app", quote(text)))
+}
+
+/// A length of time as people write it: `90s`, `20m`, `1h 30m`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timeout(SignedDuration);
+
+impl Timeout {
+    const fn minutes(minutes: i64) -> Self {
+        Self(SignedDuration::from_mins(minutes))
+    }
+
+    pub fn duration(self) -> Duration {
+        self.0.unsigned_abs()
+    }
+}
+
+impl std::fmt::Display for Timeout {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::str::FromStr for Timeout {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let duration = text.trim().to_lowercase().parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
+        duration.map(Self).ok_or_else(|| {
+            Refusal::invalid(format!("{} is not a length of time; give it a unit, as in 90s, 20m or 2h", quote(text)))
+        })
+    }
+}
+
+json_as_text!(Mode, Approvals, Timeout);
+
+impl Policy {
+    pub fn load(layout: &Layout) -> Result<Self> {
+        Self::parse(&read(&layout.policy())?, &layout.policy())
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self> {
+        toml_edit::de::from_str(without_bom(text)).with_context(|| format!("fix {}", path.display()))
+    }
+
+    /// The rules for a task's repository, which the owner may have stopped allowing since.
+    pub fn rules(&self, repo: &Path) -> Result<&Rules, Refusal> {
+        self.repos.get(repo).ok_or_else(|| {
+            let repo = repo.display();
+            Refusal::forbidden(format!(
+                "{repo} is no longer allowed; its owner can run `tieline agent allow` on it again"
+            ))
+        })
+    }
+
+    /// The allowed repository that a request means, by name or by path.
+    ///
+    /// A path counts by where it really leads, so neither `..` nor a symlink gets out. The refusal is the same whether
+    /// or not a path exists, so it tells a caller nothing about the rest of the machine.
+    pub fn resolve(&self, repo: Option<&str>, project: Option<&str>) -> Result<&Path, Refusal> {
+        let all = || self.repos.keys().map(PathBuf::as_path);
+        let named = |name: &str| -> Vec<_> {
+            all()
+                .filter(|path| repo_name(path).to_lowercase() == name.trim().trim_end_matches('/').to_lowercase())
+                .collect()
+        };
+        let found = match (repo, project.map(named)) {
+            (Some(repo), _) if repo.trim().starts_with(['/', '~']) => {
+                self.containing(repo.trim()).into_iter().collect()
+            }
+            (Some(repo), _) => named(repo),
+            (None, Some(by_project)) if !by_project.is_empty() => by_project,
+            (None, _) => all().collect(),
+        };
+        let list = |paths: &[&Path]| {
+            paths.iter().take(30).map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
+        };
+        let how = "The owner allows one by running `tieline agent allow DIR` on the machine";
+        match found[..] {
+            [only] => Ok(only),
+            [] if self.repos.is_empty() => Err(Refusal::forbidden(format!("no repository is allowed. {how}"))),
+            [] => Err(Refusal::forbidden(format!(
+                "{} is not an allowed repository. Allowed: {}. {how}",
+                quote(repo.unwrap_or_default()),
+                list(&all().collect::<Vec<_>>())
+            ))),
+            _ => Err(Refusal::invalid(format!("say which repository, with `repo` (--repo): {}", list(&found)))),
+        }
+    }
+
+    fn containing(&self, path: &str) -> Option<&Path> {
+        let path = match path.strip_prefix("~/") {
+            Some(rest) => std::env::home_dir()?.join(rest),
+            None => path.into(),
+        };
+        let real = path.canonicalize().ok()?;
+        // Paths sort parents first, so the last match is the innermost.
+        let inside = |repo: &&PathBuf| repo.canonicalize().is_ok_and(|repo| real.starts_with(repo));
+        self.repos.keys().rfind(inside).map(PathBuf::as_path)
+    }
+
+    pub fn profile(&self) -> Profile {
+        let describe = |(path, rules): (&PathBuf, &Rules)| RepoProfile {
+            name: repo_name(path),
+            path: path.display().to_string(),
+            mode: rules.mode().to_string(),
+            approvals: rules.approvals().to_string(),
+            checked: rules.check().is_some(),
+        };
+        Profile {
+            os: std::env::consts::OS.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            repos: self.repos.iter().map(describe).collect(),
+            workers: worker::found(self),
+        }
+    }
+}
+
+pub fn repo_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// A missing file is an empty policy, which allows nothing.
+fn read(path: &Path) -> Result<String> {
+    match std::fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        text => text.with_context(|| format!("cannot read {}, which must be UTF-8 text", path.display())),
+    }
+}

@@ -1,0 +1,97 @@
+//! The keeper: a small process between the host and each program that it starts.
+//!
+//! It exists so that a program's whole tree ends with it, however the host goes. Its standard input is a pipe from the
+//! host, so even a host killed outright is seen as the end of that pipe. On Linux it adopts orphans, so a grandchild
+//! that detached itself is still its descendant.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, Write},
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{ChildStdin, Command, Stdio},
+    thread,
+};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tieline_tree::Tree;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// What the host tells a keeper, as one JSON argument.
+#[derive(Serialize, Deserialize)]
+pub struct Orders {
+    /// Held shared while anything lives, so that the next host can wait for this one's leftovers.
+    pub(super) lock: PathBuf,
+    pub(super) input: Input,
+    /// Whether the program's standard error joins its standard output.
+    pub(super) merge_output: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Input {
+    Nothing,
+    File(PathBuf),
+    /// What the host writes to the keeper.
+    Relayed,
+}
+
+/// Runs `command` and returns its exit code once nothing of its tree is left.
+pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
+    let orders: Orders = serde_json::from_str(orders)?;
+    let lock = File::create(&orders.lock)?;
+    lock.lock_shared()?;
+    step_aside();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let (program, arguments) = command.split_first().context("no program was named")?;
+    let stdin = match &orders.input {
+        Input::Nothing => Stdio::null(),
+        Input::File(path) => File::open(path)?.into(),
+        Input::Relayed => Stdio::piped(),
+    };
+    let stderr = if orders.merge_output { io::stdout().into() } else { Stdio::inherit() };
+    let started = Tree::plant(Command::new(program).args(arguments).stdin(stdin).stderr(stderr).process_group(0));
+    let (mut tree, stdin) = started.with_context(|| format!("cannot start {}", program.display()))?;
+
+    let host_gone = relay(stdin);
+    let code = tokio::select! {
+        code = tree.exit_code() => Some(code),
+        () = host_gone.cancelled() => None,
+        _ = terminate.recv() => None,
+        _ = interrupt.recv() => None,
+    };
+
+    tree.end().await;
+    Ok(code.unwrap_or(143))
+}
+
+/// Leaves the host's process group and terminal, so that Ctrl-C reaches only the host and nothing can prompt there.
+fn step_aside() {
+    if File::open("/dev/tty").is_err() {
+        let _ = rustix::process::setpgid(None, None);
+    } else if rustix::process::setsid().is_ok() {
+        // Linux may share the processor among sessions first, and each has a niceness of its own.
+        let _ = std::fs::write("/proc/self/autogroup", super::NICENESS.to_string());
+    }
+}
+
+/// Copies our standard input to the child, and cancels the token at its end. The copy has a thread of its own, so a
+/// child that does not read cannot hide the end from us.
+fn relay(child: Option<ChildStdin>) -> CancellationToken {
+    let ended = CancellationToken::new();
+    let (sender, chunks) = std::sync::mpsc::channel::<Vec<u8>>();
+    if let Some(mut child) = child {
+        thread::spawn(move || chunks.into_iter().try_for_each(|chunk| child.write_all(&chunk)));
+    }
+    let guard = ended.clone().drop_guard();
+    thread::spawn(move || {
+        let (_guard, mut buffer) = (guard, [0; 16384]);
+        while let Ok(count @ 1..) = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut buffer)) {
+            let _ = sender.send(buffer[..count].to_vec());
+        }
+    });
+    ended
+}

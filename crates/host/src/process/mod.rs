@@ -1,0 +1,167 @@
+//! Starting programs so that none outlives its handle or the host. Each runs under a [`keeper`].
+
+pub mod keeper;
+mod shell;
+
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result};
+use rustix::process::Pid;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    task::JoinHandle,
+};
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::keeper::Input;
+use crate::Layout;
+
+/// The hidden subcommand of the `tieline` program that calls [`keeper::keep`].
+pub const KEEPER_COMMAND: &str = "keep";
+/// The hub and the owner's own programs get the processor before workers and checks do.
+const NICENESS: i32 = 10;
+
+#[derive(Clone)]
+pub(crate) struct Spawner {
+    /// The `tieline` program.
+    pub program: PathBuf,
+    lock: PathBuf,
+    started: TaskTracker,
+}
+
+/// A running program. Dropping `stdin` ends its whole tree.
+pub(crate) struct Process {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+    /// The exit code, once the whole tree is gone.
+    pub exit: JoinHandle<Option<i32>>,
+}
+
+pub(crate) struct Output {
+    pub code: Option<i32>,
+    pub stdout: Vec<u8>,
+    /// Whether the program was stopped for writing more than was wanted.
+    pub overflowed: bool,
+    pub stderr: String,
+}
+
+/// A command for a program that must not outlive this process, such as a tunnel. It ends when its piped standard input
+/// closes, all of its output is on standard output, and `lock` is held while anything of it lives.
+pub fn kept(program: &Path, lock: PathBuf) -> Result<Command> {
+    Ok(Spawner::with_lock(lock)?.command(program, Path::new("/"), Input::Nothing, true))
+}
+
+impl Spawner {
+    pub fn new(layout: &Layout) -> Result<Self> {
+        Self::with_lock(layout.run_file("children.lock"))
+    }
+
+    fn with_lock(lock: PathBuf) -> Result<Self> {
+        let program = std::env::current_exe().context("cannot find the tieline program itself")?;
+        Ok(Self { program, lock, started: TaskTracker::new() })
+    }
+
+    /// A spawner whose programs can be waited for apart from all others.
+    pub fn apart(&self) -> Self {
+        Self { started: TaskTracker::new(), ..self.clone() }
+    }
+
+    /// Waits until everything that this spawner started is gone.
+    pub async fn all_gone(&self) {
+        self.started.close();
+        self.started.wait().await;
+    }
+
+    /// Waits until everything that an earlier host started is gone.
+    pub async fn leftovers_gone(&self) -> Result<()> {
+        Ok(crate::layout::lock(self.lock.clone()).await.map(drop)?)
+    }
+
+    /// A command for `program`, to which the caller adds arguments.
+    pub fn command(&self, program: impl AsRef<OsStr>, folder: &Path, input: Input, merge_output: bool) -> Command {
+        let orders = keeper::Orders { lock: self.lock.clone(), input, merge_output };
+        let mut command = Command::new(&self.program);
+        command
+            .arg(KEEPER_COMMAND)
+            .arg(serde_json::json!(orders).to_string())
+            .arg("--")
+            .arg(program)
+            .current_dir(folder);
+        // Our own settings would hand a worker the database or a token; git's would point it at another repository.
+        let private = ["TIELINE_", "DOTLINE_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
+        for (name, _) in std::env::vars_os() {
+            if private.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
+        command
+    }
+
+    pub async fn spawn(&self, mut command: Command) -> Result<Process> {
+        let started = self.started.clone();
+        // Starting a program blocks until it runs, which on a busy machine would hold up every call on this thread.
+        let starting = self.started.spawn_blocking(move || {
+            let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+            let folder = command.as_std().get_current_dir().unwrap_or(Path::new("."));
+            let mut child = child.with_context(|| format!("cannot start a program in {}", folder.display()))?;
+            let _ = rustix::process::setpriority_process(child.id().and_then(|id| Pid::from_raw(id as i32)), NICENESS);
+            Ok(Process {
+                stdin: child.stdin.take().expect("piped"),
+                stdout: child.stdout.take().expect("piped"),
+                stderr: child.stderr.take().expect("piped"),
+                exit: started.spawn(async move { child.wait().await.ok()?.code() }),
+            })
+        });
+        starting.await?
+    }
+
+    /// Runs a command to its end, or until it has written more than `limit` bytes.
+    pub async fn output(&self, command: Command, limit: usize) -> Result<Output> {
+        let Process { stdin, stdout: pipe, stderr, exit } = self.spawn(command).await?;
+        let mut stdout = Vec::new();
+        let read = async {
+            pipe.take(limit as u64 + 1).read_to_end(&mut stdout).await?;
+            std::io::Result::Ok((stdout.len() <= limit).then_some(stdin))
+        };
+        let (lifeline, stderr) = tokio::join!(read, last_words(stderr));
+        let lifeline = lifeline?;
+        Ok(Output { code: exit.await?, stdout, overflowed: lifeline.is_none(), stderr })
+    }
+}
+
+/// The end of a stream, in constant memory.
+pub(crate) struct Tail {
+    bytes: VecDeque<u8>,
+    capacity: usize,
+}
+
+impl Tail {
+    pub fn new(capacity: usize) -> Self {
+        Self { bytes: VecDeque::new(), capacity }
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
+        self.bytes.extend(chunk);
+        self.bytes.drain(..self.bytes.len().saturating_sub(self.capacity));
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes.into()
+    }
+}
+
+/// Reads a stream to its end, and returns its last lines as plain text.
+pub(crate) async fn last_words(mut stream: impl AsyncRead + Unpin) -> String {
+    let (mut tail, mut buffer) = (Tail::new(2000), vec![0; 8192]);
+    while let Ok(count @ 1..) = stream.read(&mut buffer).await {
+        tail.push(&buffer[..count]);
+    }
+    tieline_core::text::plain(&String::from_utf8_lossy(&tail.into_bytes())).trim().into()
+}

@@ -1,0 +1,60 @@
+//! A task's changes as a diff.
+
+use std::path::{Component, Path};
+
+use anyhow::{Result, bail};
+use tieline_core::{Refusal, State, TaskId, limits, link::DiffPage, text};
+
+use super::git::{Git, succeeded};
+use crate::Host;
+
+impl Host {
+    pub(crate) async fn diff(&self, task: TaskId, path: Option<&str>, offset: usize, limit: usize) -> Result<DiffPage> {
+        let leaves = |path: &str| {
+            Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir))
+        };
+        if path.is_some_and(|path| leaves(path) || path.contains('\0') || path.len() > limits::PATH_CHARS) {
+            bail!(Refusal::invalid("`path` is relative to the repository's root and stays inside it"));
+        }
+        let record = self.record(task).await?;
+        self.policy()?.rules(Path::new(&record.task.repo))?;
+
+        let diff = match (self.worktree_of(&record), &record.checkout) {
+            // Unfinished work is staged in a copy of the index, so that the worker notices nothing.
+            (Some((checkout, git)), _) if record.task.state != State::Completed => {
+                let folder = tempfile::tempdir()?;
+                let index = folder.path().join("index");
+                let git = git.with_env("GIT_INDEX_FILE", &index);
+                git.run(&["read-tree", "HEAD"]).await?;
+                self.stage(task, &git).await?;
+                between(&git, &["--cached", &checkout.base], path).await?
+            }
+            (_, Some(checkout)) => {
+                let git = self.git(&record.task.repo);
+                let checked = record.result.clone().filter(|_| record.task.state == State::Completed);
+                match checked.or(git.tip(&checkout.branch).await?) {
+                    Some(end) => between(&git, &[&checkout.base, &end], path).await?,
+                    None => String::new(),
+                }
+            }
+            (_, None) => String::new(),
+        };
+        // Masked whole, so that a secret cannot hide across two parts.
+        let diff = self.masker.mask_diff(&diff);
+        let (part, next_offset) = text::page(&diff, offset, limit.clamp(1000, limits::DIFF_BYTES));
+        Ok(DiffPage { diff: part.into(), next_offset })
+    }
+}
+
+async fn between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String> {
+    let options = ["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/"];
+    let arguments = [&options[..], range, &["--"], path.as_slice()].concat();
+    let output = git.output(&arguments, limits::DIFF_BYTES).await?;
+    if output.overflowed {
+        let limit = limits::DIFF_BYTES >> 20;
+        bail!(Refusal::invalid(format!(
+            "the diff is over {limit} MiB; narrow it with `path`, or read the branch with git"
+        )));
+    }
+    Ok(String::from_utf8_lossy(&succeeded(&arguments, output)?).into())
+}

@@ -1,0 +1,97 @@
+//! Fetches a known agent's adapter from npm, once.
+
+use std::{
+    path::{Path, PathBuf},
+    pin::pin,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::{Instant, interval_at};
+
+use super::Known;
+use crate::{Host, layout, process::Input};
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+const PROGRESS: Duration = Duration::from_secs(5);
+
+impl Host {
+    fn adapter_folder(&self, known: &Known) -> PathBuf {
+        self.layout.adapters().join(format!("{}-{}", known.name, known.version))
+    }
+
+    pub fn has_adapter(&self, known: &Known) -> bool {
+        self.adapter_folder(known).exists()
+    }
+
+    /// Checks that Node.js is there and new enough for this agent.
+    pub async fn check_node(&self, known: &Known) -> Result<()> {
+        let needs = format!("{} needs Node.js {} or later", known.title, known.node);
+        let fix = "install it from https://nodejs.org and start tieline again";
+        ensure!(which::which("node").is_ok(), "{needs}, and there is none on PATH; {fix}");
+        let mut command = self.spawner.command("node", &self.layout.adapters(), Input::Nothing, false);
+        command.arg("--version");
+        let version = String::from_utf8_lossy(&self.spawner.output(command, 100).await?.stdout).trim().to_owned();
+        let major = version.trim_start_matches('v').split('.').next().and_then(|major| major.parse::<u32>().ok());
+        ensure!(major.is_some_and(|major| major >= known.node), "{needs}, and the one on PATH is {version}; {fix}");
+        Ok(())
+    }
+
+    /// The adapter's program, fetched first if this is its first use. `progress` hears how that is going.
+    pub async fn adapter(&self, known: &Known, progress: impl Fn(String)) -> Result<PathBuf> {
+        self.check_node(known).await?;
+        let folder = self.adapter_folder(known);
+        let _turn = layout::lock(self.layout.run_file(&format!("{}.lock", known.name))).await?;
+        if !folder.exists() {
+            // Fetched beside its place and then moved there, so that a folder with the real name is always whole.
+            let partial = folder.with_added_extension("partial");
+            let _ = tokio::fs::remove_dir_all(&partial).await;
+            tokio::fs::create_dir_all(&partial).await?;
+            self.fetch(known, &partial, &progress).await?;
+            tokio::fs::rename(partial, &folder).await?;
+        }
+        Ok(folder.join("node_modules/.bin").join(known.program))
+    }
+
+    async fn fetch(&self, known: &Known, folder: &Path, progress: &impl Fn(String)) -> Result<()> {
+        let Known { title, package, version, .. } = known;
+        ensure!(which::which("npm").is_ok(), "fetching {title} needs npm, which comes with Node.js; install it");
+        progress(format!("fetching {title} ({package} {version}) for its first use"));
+        let mut command = self.spawner.command("npm", folder, Input::Nothing, false);
+        command.args(["install", "--prefix", ".", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
+        command.arg(format!("{package}@{version}"));
+        let mut npm = pin!(self.spawner.output(command, 1 << 20));
+
+        let started = Instant::now();
+        let mut ticks = interval_at(started + PROGRESS, PROGRESS);
+        let output = loop {
+            tokio::select! {
+                output = &mut npm => break output?,
+                _ = ticks.tick() => {
+                    ensure!(started.elapsed() < FETCH_TIMEOUT, "fetching {title} took over 20 minutes; check the network");
+                    let folder = folder.to_owned();
+                    let megabytes = tokio::task::spawn_blocking(move || size(&folder)).await? / 1_000_000;
+                    progress(format!("still fetching {title}: {megabytes} MB after {} s", started.elapsed().as_secs()));
+                }
+            }
+        };
+        if output.code != Some(0) {
+            bail!(
+                "npm could not fetch {package}@{version}; check the network and npm's settings. It said:\n{}",
+                output.stderr
+            );
+        }
+        let program = folder.join("node_modules/.bin").join(known.program);
+        program
+            .canonicalize()
+            .with_context(|| format!("npm fetched {package}, but it has no program {}", known.program))?;
+        Ok(())
+    }
+}
+
+fn size(folder: &Path) -> u64 {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let sized =
+        |entry: std::fs::DirEntry| entry.metadata().map(|it| if it.is_dir() { size(&entry.path()) } else { it.len() });
+    entries.flat_map(sized).sum()
+}

@@ -1,0 +1,91 @@
+//! The coding agents that are known by name, and the choice of one for a task.
+
+use anyhow::{Context, Result};
+use tieline_core::Name;
+
+use crate::policy::{CustomWorker, Policy};
+
+/// An agent whose adapter is an npm package. The version is pinned, because modes and prompts change between them.
+pub struct Known {
+    /// Also the name of the agent's own program, whose presence says that the owner uses it.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub package: &'static str,
+    pub version: &'static str,
+    pub(super) program: &'static str,
+    pub(super) arguments: &'static [&'static str],
+    /// The oldest major version of Node.js that runs it.
+    pub node: u32,
+    pub(super) sign_in: &'static str,
+}
+
+pub const KNOWN: &[Known] = &[
+    Known {
+        name: "claude",
+        title: "Claude Code",
+        package: "@agentclientprotocol/claude-agent-acp",
+        version: "0.101.0",
+        program: "claude-agent-acp",
+        arguments: &[],
+        node: 22,
+        sign_in: "run `claude` on the machine and sign in, or start tieline with ANTHROPIC_API_KEY set",
+    },
+    Known {
+        name: "codex",
+        title: "Codex",
+        package: "@agentclientprotocol/codex-acp",
+        version: "2.13.0",
+        program: "codex-acp",
+        arguments: &[],
+        node: 22,
+        sign_in: "run `codex login` on the machine",
+    },
+    Known {
+        name: "gemini",
+        title: "Gemini CLI",
+        package: "@google/gemini-cli",
+        version: "0.72.0",
+        program: "gemini",
+        // Every worktree is a folder that it has not seen, and allowing the repository was the owner's trust.
+        arguments: &["--acp", "--skip-trust"],
+        node: 20,
+        sign_in: "run `gemini` on the machine and sign in, or start tieline with GEMINI_API_KEY set",
+    },
+];
+
+pub enum Spec {
+    Known(&'static Known),
+    Custom(CustomWorker),
+}
+
+impl Spec {
+    /// The owner's own entry wins over a known name.
+    pub fn named(policy: &Policy, name: &Name) -> Result<Self> {
+        let custom = policy.workers.get(name).cloned().map(Self::Custom);
+        custom.or_else(|| KNOWN.iter().find(|known| known.name == name.as_str()).map(Self::Known)).with_context(|| {
+            format!("no worker is named {name}; use claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
+        })
+    }
+
+    pub(super) fn sign_in(&self) -> &'static str {
+        match self {
+            Self::Known(known) => known.sign_in,
+            Self::Custom(_) => "sign in with its own program on the machine, or start tieline with its API key set",
+        }
+    }
+}
+
+/// The agents on this machine, in the order in which one is chosen: the owner's own, then the known ones on `PATH`.
+pub fn found(policy: &Policy) -> Vec<Name> {
+    let installed =
+        KNOWN.iter().filter(|known| which::which(known.name).is_ok()).map(|known| Name::nearest(known.name));
+    policy.workers.keys().cloned().chain(installed.filter(|name| !policy.workers.contains_key(name))).collect()
+}
+
+/// The worker for a repository: the one that its rules name, or else the first that is found.
+pub fn choose(policy: &Policy, named: Option<&Name>) -> Result<Name> {
+    named.cloned().or_else(|| found(policy).into_iter().next()).context(
+        "no coding agent was found on the machine. Install Claude Code, Codex or Gemini CLI, or have one fetched with \
+         `tieline agent allow DIR --worker claude`",
+    )
+}

@@ -1,0 +1,185 @@
+//! One agent's process, and the JSON-RPC connection on its standard input and output.
+
+use std::{
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use agent_client_protocol::{
+    Agent, Client, Error, Lines, UntypedMessage, on_receive_request,
+    v1::{
+        ConnectionTo, Responder,
+        schema::{
+            CreateElicitationRequest, CreateElicitationResponse, RequestPermissionRequest, RequestPermissionResponse,
+            SessionNotification, SessionUpdate,
+        },
+    },
+};
+use anyhow::{Context, Result};
+use futures::{SinkExt, Stream, StreamExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tieline_core::text;
+use tokio::{
+    process::ChildStdout,
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+use tokio_util::{
+    codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec},
+    task::AbortOnDropHandle,
+};
+
+use crate::process::{Process, last_words};
+
+const LINE_BYTES: usize = 64 << 20;
+/// Programs print banners and warnings, which are skipped. This many lines in a row means that it is no agent.
+const JUNK_LINES: usize = 1000;
+
+pub(crate) enum Incoming {
+    Update(Box<SessionUpdate>),
+    Permission(Box<RequestPermissionRequest>, Responder<RequestPermissionResponse>),
+    Form(Box<CreateElicitationRequest>, Responder<CreateElicitationResponse>),
+}
+
+/// Dropping this ends the agent and everything that it started.
+pub(crate) struct Connection {
+    pub peer: ConnectionTo<Agent>,
+    /// In the order that the agent wrote it, and ahead of any response that it wrote later.
+    pub incoming: mpsc::Receiver<Incoming>,
+    driver: AbortOnDropHandle<()>,
+    exit: JoinHandle<Option<i32>>,
+    stderr: JoinHandle<String>,
+    junk: Arc<Mutex<Junk>>,
+}
+
+#[derive(Default)]
+struct Junk {
+    /// The first line of the current run of lines that are not JSON-RPC.
+    first: Option<String>,
+    /// Why we stopped reading.
+    fatal: Option<&'static str>,
+}
+
+impl Connection {
+    pub async fn open(Process { stdin, stdout, stderr, exit }: Process) -> Result<Self> {
+        let (sender, incoming) = mpsc::channel(64);
+        let junk = Arc::default();
+        let outgoing = SinkExt::<String>::sink_map_err(FramedWrite::new(stdin, LinesCodec::new()), io::Error::other);
+        let transport = Lines::new(outgoing, sift(stdout, sender.clone(), Arc::clone(&junk)));
+
+        let (permissions, forms) = (sender.clone(), sender);
+        let client = Client
+            .v1()
+            .on_receive_request(
+                async move |request: RequestPermissionRequest, responder, _| {
+                    let _ = permissions.send(Incoming::Permission(request.into(), responder)).await;
+                    Ok(())
+                },
+                on_receive_request!(),
+            )
+            .on_receive_request(
+                async move |request: CreateElicitationRequest, responder, _| {
+                    let _ = forms.send(Incoming::Form(request.into(), responder)).await;
+                    Ok(())
+                },
+                on_receive_request!(),
+            )
+            .on_receive_request(
+                async |_: UntypedMessage, responder: Responder, _| {
+                    responder.respond_with_error(Error::method_not_found())
+                },
+                on_receive_request!(),
+            );
+        let (connected, peer) = oneshot::channel();
+        let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+            let serving = client.connect_with(transport, async |peer: ConnectionTo<Agent>| {
+                let _ = connected.send(peer);
+                std::future::pending::<Result<(), Error>>().await
+            });
+            let _ = serving.await;
+        }));
+        let peer = peer.await.context("the connection to the worker did not start")?;
+        Ok(Self { peer, incoming, driver, exit, stderr: tokio::spawn(last_words(stderr)), junk })
+    }
+
+    /// Whether the agent is gone or no longer listened to, as opposed to having answered with an error.
+    pub fn is_broken(&self) -> bool {
+        self.peer.is_incoming_closed() || self.driver.is_finished() || self.junk().fatal.is_some()
+    }
+
+    fn junk(&self) -> std::sync::MutexGuard<'_, Junk> {
+        self.junk.lock().expect("no panic under the lock")
+    }
+
+    /// Ends the agent and says what became of it, worded to follow its name. `hung` is what to say if it was still there.
+    pub async fn post_mortem(&mut self, hung: Option<String>) -> String {
+        let Junk { first, fatal } = std::mem::take(&mut *self.junk());
+        let mut what = match (fatal, hung) {
+            (Some(fatal), _) => fatal.to_owned(),
+            (None, Some(hung)) => hung,
+            (None, None) => match tokio::time::timeout(Duration::from_secs(5), &mut self.exit).await {
+                Ok(Ok(Some(code))) => format!("exited with code {code}"),
+                _ => "closed its output".into(),
+            },
+        };
+        self.driver.abort();
+        if let Some(line) = first {
+            what += &format!(
+                ". It printed {}, which is not the Agent Client Protocol; check its command",
+                text::quote(&line)
+            );
+        }
+        match (&mut self.stderr).await {
+            Ok(words) if !words.is_empty() => format!("{what}. Its last words:\n{words}"),
+            _ => what,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(rename = "jsonrpc")]
+    _version: &'a str,
+    id: Option<&'a RawValue>,
+    method: Option<String>,
+    params: Option<&'a RawValue>,
+}
+
+/// The agent's requests and responses, for the protocol library. Its updates go straight to `incoming`, whose bound
+/// slows an agent that floods; the library would queue them without limit.
+fn sift(
+    stdout: ChildStdout,
+    incoming: mpsc::Sender<Incoming>,
+    junk: Arc<Mutex<Junk>>,
+) -> impl Stream<Item = io::Result<String>> {
+    let lines = FramedRead::new(stdout, AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LINE_BYTES));
+    futures::stream::unfold((lines, incoming, junk), async |(mut lines, incoming, junk)| {
+        let note = |change: &dyn Fn(&mut Junk)| change(&mut junk.lock().expect("no panic under the lock"));
+        for _ in 0..JUNK_LINES {
+            let line = loop {
+                let Ok(line) = lines.next().await? else {
+                    note(&|junk| junk.fatal = Some("wrote a line of more than 64 MiB"));
+                    return None;
+                };
+                let line = String::from_utf8_lossy(&line).into_owned();
+                let Ok(envelope) = serde_json::from_str::<Envelope>(&line) else { break line };
+                note(&|junk| junk.first = None);
+                if envelope.id.is_some() {
+                    return Some((Ok(line), (lines, incoming, junk)));
+                }
+                if let (Some("session/update"), Some(params)) = (envelope.method.as_deref(), envelope.params)
+                    && let Ok(SessionNotification { update, .. }) = serde_json::from_str(params.get())
+                {
+                    incoming.send(Incoming::Update(update.into())).await.ok()?;
+                }
+            };
+            note(&|junk| {
+                junk.first.get_or_insert_with(|| text::head(&line, 300).into());
+            });
+        }
+        note(&|junk| junk.fatal = Some("printed a thousand lines of junk"));
+        None
+    })
+}

@@ -1,0 +1,65 @@
+//! Maps our three modes onto whatever an agent calls its own.
+//!
+//! Agents start in modes of their own choosing, and Claude Code's runs `rm` without asking. So the mode is set before
+//! every prompt, and an agent whose mode cannot be set does not run.
+
+use agent_client_protocol::v1::schema::{SessionConfigOption, SessionConfigOptionCategory, SessionModeState};
+use anyhow::{Result, bail};
+use serde_json::Value;
+use tieline_core::Name;
+
+use crate::policy::Mode;
+
+/// The ids that agents use for each mode, best first.
+fn candidates(mode: Mode) -> &'static [&'static str] {
+    match mode {
+        Mode::Plan => &["plan", "read-only", "architect"],
+        Mode::Edit => &["acceptEdits", "workspace-write", "autoEdit", "edit", "default"],
+        // An agent with no mode like this runs in the narrower one.
+        Mode::Auto => &["auto", "agent", "yolo", "acceptEdits", "workspace-write", "autoEdit", "edit", "default"],
+    }
+}
+
+/// The modes that a session offers.
+pub(super) struct Offered {
+    pub ids: Vec<String>,
+    /// The config option that holds the mode, for an agent that has no `session/set_mode`.
+    pub option: Option<String>,
+}
+
+impl Offered {
+    pub fn new(modes: Option<SessionModeState>, options: Option<Vec<SessionConfigOption>>) -> Self {
+        if let Some(modes) = modes {
+            return Self { ids: modes.available_modes.iter().map(|mode| mode.id.to_string()).collect(), option: None };
+        }
+        let option =
+            options.into_iter().flatten().find(|option| option.category == Some(SessionConfigOptionCategory::Mode));
+        let ids = option.as_ref().map(|option| values(&serde_json::json!(option))).unwrap_or_default();
+        Self { ids, option: option.map(|option| option.id.to_string()) }
+    }
+
+    /// The agent's id for `mode`, or `None` for an agent that has no modes at all.
+    pub fn pick(&self, worker: &Name, mode: Mode, named: Option<&String>) -> Result<Option<String>> {
+        let offered = |wanted: &&str| self.ids.iter().find(|id| id.eq_ignore_ascii_case(wanted));
+        match named.or_else(|| candidates(mode).iter().find_map(offered)) {
+            Some(id) => Ok(Some(id.clone())),
+            None if self.ids.is_empty() && mode != Mode::Plan => Ok(None),
+            None if self.ids.is_empty() => {
+                bail!("the worker {worker} has no modes, so it cannot be held to plan; use another")
+            }
+            None => bail!(
+                "none of the modes of the worker {worker} ({}) is known to mean {mode}. Say which does, with \
+                 `tieline agent worker add {worker} --mode-id {mode}=ID -- COMMAND`",
+                self.ids.join(", ")
+            ),
+        }
+    }
+}
+
+/// A select option's values, which may be in groups.
+fn values(option: &Value) -> Vec<String> {
+    match option["value"].as_str() {
+        Some(value) => vec![value.into()],
+        None => option["options"].as_array().into_iter().flatten().flat_map(values).collect(),
+    }
+}

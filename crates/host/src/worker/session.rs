@@ -1,0 +1,168 @@
+//! Starts an agent and opens its conversation.
+
+use std::path::Path;
+
+use agent_client_protocol::{
+    Error, ErrorCode, JsonRpcRequest,
+    schema::ProtocolVersion,
+    v1::schema::{
+        ClientCapabilities, ElicitationCapabilities, ElicitationFormCapabilities, Implementation, InitializeRequest,
+        LoadSessionRequest, McpServer, NewSessionRequest, PromptRequest, PromptResponse, SessionId,
+        SetSessionConfigOptionRequest, SetSessionModeRequest,
+    },
+};
+use anyhow::{Result, bail, ensure};
+use tieline_core::{Name, text};
+use tieline_store::ledger::Session;
+
+use super::{Connection, Spec, modes::Offered};
+use crate::{
+    Host,
+    policy::{Mode, Timeout},
+    process::Input,
+};
+
+pub(crate) struct Worker {
+    pub name: Name,
+    pub connection: Connection,
+    session: SessionId,
+    /// Whether the conversation can be taken up again by another process.
+    pub can_load: bool,
+    spec: Spec,
+    modes: Offered,
+    timeout: Timeout,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Opened {
+    /// The agent has the earlier conversation.
+    Loaded,
+    New,
+}
+
+impl Worker {
+    pub async fn start(
+        host: &Host,
+        name: Name,
+        spec: Spec,
+        folder: &Path,
+        timeout: Timeout,
+        progress: impl Fn(String),
+    ) -> Result<Self> {
+        let (program, arguments): (_, Vec<&str>) = match &spec {
+            Spec::Known(known) => (host.adapter(known, progress).await?, known.arguments.into()),
+            Spec::Custom(custom) => (custom.program(&name)?, custom.command[1..].iter().map(String::as_str).collect()),
+        };
+        let mut command = host.spawner.command(program, folder, Input::Relayed, false);
+        command.args(arguments);
+        let connection = Connection::open(host.spawner.spawn(command).await?).await?;
+        let modes = Offered::new(None, None);
+        let mut worker = Self { name, connection, session: SessionId::new(""), can_load: false, spec, modes, timeout };
+
+        let forms = ElicitationCapabilities::new().form(ElicitationFormCapabilities::new());
+        let hello = InitializeRequest::new(ProtocolVersion::V1)
+            .client_capabilities(ClientCapabilities::new().elicitation(forms))
+            .client_info(Implementation::new("tieline", env!("CARGO_PKG_VERSION")));
+        let agent = worker.require(hello, "start").await?;
+        ensure!(
+            agent.protocol_version == ProtocolVersion::V1,
+            "the worker {} does not speak version 1 of the Agent Client Protocol; use another version of it",
+            worker.name
+        );
+        worker.can_load = agent.agent_capabilities.load_session;
+        Ok(worker)
+    }
+
+    /// Takes up the `earlier` conversation if the agent still has it, and otherwise starts one.
+    pub async fn open(&mut self, folder: &Path, tools: McpServer, earlier: Option<Session>) -> Result<Opened> {
+        if let Some(earlier) = earlier.filter(|_| self.can_load) {
+            self.session = SessionId::new(earlier.id);
+            let load = LoadSessionRequest::new(self.session.clone(), folder).mcp_servers(vec![tools.clone()]);
+            match self.request(load, "load its session").await? {
+                Ok(loaded) => {
+                    // An agent need not list its modes again, and must not pass for one that has none.
+                    self.modes = Offered::new(loaded.modes, loaded.config_options);
+                    if self.modes.ids.is_empty() {
+                        self.modes = Offered { ids: earlier.modes, option: earlier.mode_option };
+                    }
+                    return Ok(Opened::Loaded);
+                }
+                Err(error) if error.code == ErrorCode::AUTH_REQUIRED || self.connection.is_broken() => {
+                    bail!(self.explain(error, "load its session").await)
+                }
+                Err(_) => {}
+            }
+        }
+        let opened = self.require(NewSessionRequest::new(folder).mcp_servers(vec![tools]), "open a session").await?;
+        (self.session, self.modes) = (opened.session_id, Offered::new(opened.modes, opened.config_options));
+        Ok(Opened::New)
+    }
+
+    /// What another process needs to take up this conversation.
+    pub fn to_session(&self) -> Session {
+        Session { id: self.session.to_string(), modes: self.modes.ids.clone(), mode_option: self.modes.option.clone() }
+    }
+
+    /// Returns the agent's own name for the mode, or `None` if it has no modes.
+    pub async fn set_mode(&mut self, mode: Mode) -> Result<Option<String>> {
+        let named = match &self.spec {
+            Spec::Custom(custom) => custom.modes.get(&mode),
+            Spec::Known(_) => None,
+        };
+        let Some(id) = self.modes.pick(&self.name, mode, named)? else { return Ok(None) };
+        let (session, doing) = (self.session.clone(), format!("switch to the mode {id}, so it was not run"));
+        match self.modes.option.clone() {
+            None => drop(self.require(SetSessionModeRequest::new(session, id.clone()), &doing).await?),
+            Some(option) => {
+                drop(self.require(SetSessionConfigOptionRequest::new(session, option, id.as_str()), &doing).await?)
+            }
+        }
+        Ok(Some(id))
+    }
+
+    /// Starts a turn. The caller reads the connection until the returned future ends it.
+    pub fn prompt(&self, words: String) -> impl Future<Output = Result<PromptResponse, Error>> + use<> {
+        self.connection.peer.send_request(PromptRequest::new(self.session.clone(), vec![words.into()])).block_task()
+    }
+
+    /// A request outside a turn. What the agent says meanwhile, such as a replay of its history, is not news.
+    async fn request<R: JsonRpcRequest>(&mut self, request: R, doing: &str) -> Result<Result<R::Response, Error>> {
+        let mut response = std::pin::pin!(self.connection.peer.send_request(request).block_task());
+        let answered = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(_) = self.connection.incoming.recv() => {}
+                    response = &mut response => return response,
+                }
+            }
+        };
+        if let Ok(response) = tokio::time::timeout(self.timeout.duration(), answered).await {
+            return Ok(response);
+        }
+        let hung = format!(
+            "did not {doing} within {}. Try its command by hand, or allow longer with `tieline agent limits --start-timeout`",
+            self.timeout
+        );
+        bail!("the worker {} {}", self.name, self.connection.post_mortem(Some(hung)).await)
+    }
+
+    async fn require<R: JsonRpcRequest>(&mut self, request: R, doing: &str) -> Result<R::Response> {
+        match self.request(request, doing).await? {
+            Ok(response) => Ok(response),
+            Err(error) => bail!(self.explain(error, doing).await),
+        }
+    }
+
+    /// Why a request failed, for the user.
+    pub async fn explain(&mut self, error: Error, doing: &str) -> String {
+        let name = &self.name;
+        if error.code == ErrorCode::AUTH_REQUIRED {
+            format!("the worker {name} is not signed in; {}", self.spec.sign_in())
+        } else if self.connection.is_broken() || agent_client_protocol::is_incoming_transport_closed(&error) {
+            format!("the worker {name} {}", self.connection.post_mortem(None).await)
+        } else {
+            format!("the worker {name} could not {doing}: {}", text::shorten(&error.to_string(), 2000))
+        }
+    }
+}
