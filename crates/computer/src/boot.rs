@@ -1,0 +1,170 @@
+//! The parts that make a desktop, started in order and started again when one dies.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use futures::StreamExt;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::unix::pipe,
+};
+
+use crate::{
+    Computer,
+    process::{Child, Orders, Rank, Spawner},
+    session::{Part, START_TIME, Session},
+};
+
+impl Part {
+    /// Its program, and the Debian package that has it.
+    fn program(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Display => ("Xvfb", "xvfb"),
+            Self::Bus => ("dbus-daemon", "dbus-daemon"),
+            Self::WindowManager => ("openbox", "openbox"),
+            Self::Accessibility => ("at-spi-bus-launcher", "at-spi2-core"),
+            Self::Keyring => ("gnome-keyring-daemon", "gnome-keyring"),
+        }
+    }
+
+    fn needs(self) -> &'static [Self] {
+        match self {
+            Self::Display | Self::Bus => &[],
+            Self::WindowManager => &[Self::Display],
+            Self::Accessibility => &[Self::Display, Self::Bus],
+            Self::Keyring => &[Self::Bus],
+        }
+    }
+}
+
+/// Keeps the desktop up, and calls `ready` when it first is. Returns only if a part cannot start at all.
+pub async fn supervise(computer: &Computer, spawner: &Spawner, ready: impl FnOnce()) -> Result<()> {
+    let session = &computer.session;
+    if session.folder.is_none() {
+        let x = computer.desktop.connect().context("cannot reach the display; set DISPLAY, or use `boot`")?;
+        session.mark(Part::Display, true);
+        ready();
+        x.lost.cancelled().await;
+        bail!("the display has gone");
+    }
+    let parts = futures::future::try_join_all(Part::ALL.map(|part| keep_up(computer, spawner, part)));
+    tokio::try_join!(parts, async { session.wait_for(&Part::ALL).await.map(|()| ready()) }).map(drop)
+}
+
+async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<()> {
+    let (session, (name, package)) = (&computer.session, part.program());
+    let places = format!("{}:/usr/libexec:/usr/lib", std::env::var("PATH").unwrap_or_default());
+    let program = which::which_in(name, Some(places), "/")
+        .ok()
+        .with_context(|| format!("{name} is missing; install Debian's {package}"))?;
+    let mut has_run = false;
+    loop {
+        let mut down = session.down.subscribe();
+        down.wait_for(|down| part.needs().iter().all(|needed| !down.contains(needed))).await?;
+        let (started, command) =
+            (Instant::now(), [vec![program.display().to_string()], arguments(computer, part)].concat());
+        let mut words = Vec::new();
+        let run = async {
+            let Child { mut line, stdout, mut stderr, gone } =
+                spawner.spawn(&Orders { command, terminal: None, rank: Rank::Part }, |command| {
+                    session.prepare(command);
+                    // Each key has its own keyring, since one that cannot be unlocked would ask the screen for its password.
+                    command.envs(
+                        (part == Part::Keyring)
+                            .then(|| ("XDG_DATA_HOME", computer.home.path.join(&computer.vault.sealed))),
+                    );
+                })?;
+            if part == Part::Keyring {
+                line.write_all(computer.vault.keyring_password.as_bytes()).await.and(line.shutdown().await)?;
+            }
+            let mut stdout = BufReader::new(stdout);
+            let live = async {
+                tokio::time::timeout(START_TIME, until_ready(computer, part, &mut stdout))
+                    .await
+                    .context("it took too long")??;
+                session.mark(part, true);
+                has_run = true;
+                let drain = async {
+                    tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await.map(|_| std::future::pending::<()>())
+                };
+                tokio::select! {
+                    _ = down.wait_for(|down| part.needs().iter().any(|needed| down.contains(needed))) => {}
+                    Ok(forever) = drain => forever.await,
+                }
+                anyhow::Ok(())
+            };
+            let listen = async {
+                let _ = (&mut stderr).take(2000).read_to_end(&mut words).await;
+                tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await
+            };
+            let life = async {
+                let mut pid_and_code = [0; 5];
+                let ended = tokio::select! { ended = live => ended, _ = line.read_exact(&mut pid_and_code) => Ok(()) };
+                session.mark(part, false);
+                drop(line);
+                let _ = gone.await;
+                ended
+            };
+            tokio::join!(life, listen).0
+        };
+        let problem = run.await.err().map(|error| format!(" ({error:#})")).unwrap_or_default();
+        let words = String::from_utf8_lossy(&words);
+        if !has_run {
+            bail!("{name} did not start{problem}: {words}");
+        }
+        tracing::warn!("{name} stopped{problem}, and is started again");
+        // One that dies at once is not started in a tight loop.
+        tokio::time::sleep(Duration::from_secs(1).saturating_sub(started.elapsed())).await;
+    }
+}
+
+fn arguments(computer: &Computer, part: Part) -> Vec<String> {
+    let (session, (width, height)) = (&computer.session, computer.config.screen);
+    let folder = session.folder.clone().unwrap_or_default().display().to_string();
+    let line = match part {
+        // It picks a free number the first time, and keeps it, since running programs know it. No key repeats.
+        Part::Display => {
+            let number = session.display.get().map(|number| format!(":{number}")).unwrap_or_default();
+            format!(
+                "{number} -displayfd 1 -screen 0 {width}x{height}x24 -auth {folder}/Xauthority -nolisten tcp -noreset -r -s 0"
+            )
+        }
+        Part::Bus => {
+            format!("--session --nofork --print-address --address={}", session.bus_address().unwrap_or_default())
+        }
+        Part::WindowManager => format!("--sm-disable --config-file {folder}/openbox.xml"),
+        Part::Accessibility => "--launch-immediately --a11y=1".into(),
+        Part::Keyring => "--foreground --unlock --components=secrets".into(),
+    };
+    line.split_whitespace().map(Into::into).collect()
+}
+
+async fn until_ready(computer: &Computer, part: Part, stdout: &mut BufReader<pipe::Receiver>) -> Result<()> {
+    let mut line = String::new();
+    match part {
+        Part::Display => {
+            stdout.read_line(&mut line).await?;
+            let _ = computer.session.display.set(line.trim().parse().context("it named no display")?);
+        }
+        Part::Bus => _ = stdout.read_line(&mut line).await?,
+        Part::WindowManager => computer.desktop.connect()?.until_managed().await?,
+        Part::Accessibility => until_named(&computer.session, "org.a11y.Bus").await?,
+        Part::Keyring => until_named(&computer.session, "org.freedesktop.secrets").await?,
+    }
+    Ok(())
+}
+
+async fn until_named(session: &Session, name: &str) -> Result<()> {
+    let (bus, daemon) = (session.bus().await?, Some("org.freedesktop.DBus"));
+    let mut changes =
+        zbus::MessageStream::for_match_rule("type='signal',member='NameOwnerChanged'", &bus, None).await?;
+    while !bus
+        .call_method(daemon, "/org/freedesktop/DBus", daemon, "NameHasOwner", &name)
+        .await?
+        .body()
+        .deserialize::<bool>()?
+    {
+        changes.next().await.context("the bus has gone")??;
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! The DevTools protocol over a pipe: JSON messages, each ended by a NUL. No port is ever opened.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        LazyLock, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use anyhow::{Result, anyhow};
+use regex::bytes::Regex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    sync::{mpsc, oneshot},
+};
+
+const MESSAGE_BYTES: u64 = 64 << 20;
+/// The browser's own session.
+pub const BROWSER: &str = "";
+
+/// JavaScript's strings can hold half of a pair, and Rust's cannot.
+static SURROGATE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i-u)\\ud[89a-f][0-9a-f]{2}").expect("a valid pattern"));
+static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"^\{"id":([0-9]+)"#).expect("a valid pattern"));
+
+/// Each call that has no answer yet, with its session. None once the pipe has closed.
+type Pending = Option<HashMap<u64, (String, oneshot::Sender<Result<Value>>)>>;
+
+pub struct Cdp {
+    outgoing: mpsc::UnboundedSender<Vec<u8>>,
+    pending: Mutex<Pending>,
+    count: AtomicU64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Message {
+    id: Option<u64>,
+    result: Value,
+    error: Value,
+    pub method: String,
+    pub params: Value,
+    pub session_id: String,
+}
+
+/// A string in a message, or the empty one.
+pub fn words(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+impl Cdp {
+    /// Also returns the bytes that have to be written to the browser.
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Vec<u8>>) {
+        let (outgoing, bytes) = mpsc::unbounded_channel();
+        (Self { outgoing, pending: Mutex::new(Some(HashMap::new())), count: AtomicU64::new(1) }, bytes)
+    }
+
+    fn pending(&self) -> std::sync::MutexGuard<'_, Pending> {
+        self.pending.lock().expect("no panic under the lock")
+    }
+
+    /// Sends at once, so several calls can be on their way, in order, before any is awaited.
+    pub fn call(&self, session: &str, method: &str, params: Value) -> impl Future<Output = Result<Value>> + use<> {
+        let (id, (sender, reply)) = (self.count.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        self.pending().as_mut().map(|pending| pending.insert(id, (session.into(), sender)));
+        let mut message = json!({ "id": id, "method": method, "params": params });
+        if session != BROWSER {
+            message["sessionId"] = session.into();
+        }
+        let _ = self.outgoing.send(format!("{message}\0").into());
+        async { reply.await.unwrap_or_else(|_| Err(anyhow!("the page or the browser closed meanwhile; try again"))) }
+    }
+
+    pub fn tell(&self, session: &str, method: &str, params: Value) {
+        drop(self.call(session, method, params));
+    }
+
+    /// Fails the calls of a session that has ended, which the browser never answers.
+    pub fn abandon(&self, session: &str) {
+        self.pending().iter_mut().for_each(|pending| pending.retain(|_, (of, _)| of != session));
+    }
+
+    pub fn close(&self) {
+        *self.pending() = None;
+    }
+
+    /// Hands on each event before any later answer, so a caller sees all that its call caused.
+    pub async fn listen(&self, pipe: impl AsyncRead + Unpin, mut hear: impl FnMut(Message)) {
+        let mut pipe = BufReader::with_capacity(64 << 10, pipe);
+        loop {
+            let mut bytes = Vec::new();
+            let Ok(1..) = (&mut pipe).take(MESSAGE_BYTES).read_until(0, &mut bytes).await else { return };
+            bytes.pop();
+            let parsed = serde_json::from_slice(&bytes)
+                .or_else(|_| serde_json::from_slice(&SURROGATE.replace_all(&bytes, &br"\ufffd"[..])));
+            let message: Message = parsed.unwrap_or_else(|_| Message {
+                id: ID.captures(&bytes).and_then(|found| str::from_utf8(&found[1]).ok()?.parse().ok()),
+                error: json!({ "message": "the answer is over 64 MiB or nested too deeply; ask for less" }),
+                ..Message::default()
+            });
+            let Some(id) = message.id else {
+                hear(message);
+                continue;
+            };
+            if let Some((_, sender)) = self.pending().as_mut().and_then(|pending| pending.remove(&id)) {
+                let problem = message.error["message"].as_str().map(|problem| anyhow!("{problem}"));
+                let _ = sender.send(problem.map_or(Ok(message.result), Err));
+            }
+        }
+    }
+}

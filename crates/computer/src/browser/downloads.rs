@@ -1,0 +1,76 @@
+//! Downloads. The browser saves each under an id in the private folder, and it is moved to the home once it is whole.
+
+use std::{fs, path::Path, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    Live,
+    cdp::{BROWSER, words},
+};
+
+const FOLDER: &str = "Downloads";
+const BYTES: f64 = (4_u64 << 30) as f64;
+const AT_ONCE: usize = 32;
+
+pub fn hear(live: &Arc<Live>, event: &Value) {
+    let id = words(&event["guid"]).to_owned();
+    let cancel = |why: &str| {
+        live.cdp.tell(BROWSER, "Browser.cancelDownload", json!({ "guid": id }));
+        live.tell(format!("A download was refused: {why}."));
+    };
+    match event["state"].as_str() {
+        None if words(&event["url"]).starts_with("file:") => cancel("that file is already on this computer"),
+        None if live.state.borrow().downloads.len() >= AT_ONCE => cancel("too many are under way"),
+        None => live.state.send_modify(|state| {
+            state.tabs.iter_mut().for_each(|tab| tab.expects = None);
+            state.downloads.insert(id, plain_name(words(&event["suggestedFilename"])));
+        }),
+        Some("inProgress") if event["receivedBytes"].as_f64().is_some_and(|bytes| bytes > BYTES) => {
+            cancel("it is over 4 GiB")
+        }
+        Some("inProgress") => {}
+        Some(ending) => {
+            let (live, is_whole) = (live.clone(), ending == "completed");
+            tokio::task::spawn_blocking(move || {
+                let saved = live.computer.vault.private.join("downloads").join(&id);
+                let name = live.state.borrow().downloads.get(&id).cloned();
+                let bring_home = |name: &str| {
+                    live.computer.home.add(&Path::new(FOLDER).join(name), |file| {
+                        std::io::copy(&mut fs::File::open(&saved)?, file).map(drop)
+                    })
+                };
+                let news = name.map(|name| match is_whole.then(|| bring_home(&name)) {
+                    Some(Ok(path)) => format!("Downloaded {}.", json!(path)),
+                    Some(Err(error)) => format!("The download of {} was not kept: {error:#}", json!(name)),
+                    None => format!("The download of {} failed.", json!(name)),
+                });
+                let _ = fs::remove_file(saved);
+                live.state.send_modify(|state| {
+                    state.downloads.remove(&id);
+                    news.into_iter().for_each(|news| state.tell(news));
+                });
+            });
+        }
+    }
+}
+
+/// One name that is neither a path nor hidden.
+fn plain_name(suggested: &str) -> String {
+    let name = suggested.replace(|c: char| c == '/' || c == '\\' || c.is_control(), "_");
+    let name = name.trim_start_matches(['.', ' ', '-']);
+    if name.is_empty() {
+        "download".into()
+    } else {
+        name[name.ceil_char_boundary(name.len().saturating_sub(200))..].into()
+    }
+}
+
+impl Live {
+    /// The files' names, a line each.
+    pub fn downloads(&self) -> String {
+        let mut lines = self.computer.home.names(FOLDER.as_ref());
+        lines.extend(self.state.borrow().downloads.values().map(|name| format!("{name} (still downloading)")));
+        if lines.is_empty() { "no downloads".into() } else { lines.join("\n") }
+    }
+}

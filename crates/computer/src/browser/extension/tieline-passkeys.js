@@ -1,0 +1,12 @@
+/** Passes each WebAuthn request, which Chromium has already vetted, up the DevTools pipe. The answers come down it. */
+/* global chrome, tielinePasskey */
+
+const proxy = chrome.webAuthenticationProxy;
+/** @param {object} message */
+const tell = (message) => tielinePasskey(JSON.stringify(message));
+
+proxy.onGetRequest.addListener((/** @type {object} */ request) => tell({ kind: "Get", ...request }));
+proxy.onCreateRequest.addListener((/** @type {object} */ request) => tell({ kind: "Create", ...request }));
+proxy.onRequestCanceled.addListener((/** @type {number} */ requestId) => tell({ kind: "Cancel", requestId }));
+proxy.onIsUvpaaRequest.addListener((/** @type {object} */ request) => proxy.completeIsUvpaaRequest({ ...request, isUvpaa: true }));
+proxy.attach().then(() => tell({ kind: "Ready" }));

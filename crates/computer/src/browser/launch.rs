@@ -1,0 +1,152 @@
+//! Starts Chromium, and sees it to its end.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Live, addresses,
+    cdp::{BROWSER, Cdp},
+    events, profile,
+};
+use crate::{
+    Computer,
+    process::{Child, Orders, Rank},
+};
+
+const START_TIME: Duration = Duration::from_secs(25);
+/// Chromium takes the protocol on descriptors 3 and 4, and a keeper gives a program 0 and 1.
+const WITH_PIPE: &str = r#"exec "$@" 3<&0 4>&1 </dev/null >/dev/null"#;
+
+const FLAGS: &[&str] = &[
+    "--remote-debugging-pipe",
+    // Its sandbox needs privileges that the container does not have, and the second flag hides the warning of that.
+    "--no-sandbox",
+    "--test-type",
+    "--no-first-run",
+    "--no-default-browser-check",
+    "--hide-crash-restore-bubble",
+    "--disable-search-engine-choice-screen",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-breakpad",
+    "--disable-hang-monitor",
+    "--disable-popup-blocking",
+    "--deny-permission-prompts",
+    "--password-store=basic",
+    // A page that comes back from that cache would bring refs that were already declared stale.
+    "--disable-back-forward-cache",
+    // A page must keep running behind another window.
+    "--disable-backgrounding-occluded-windows",
+    "--disable-renderer-backgrounding",
+    "--disable-background-timer-throttling",
+    "--disable-ipc-flooding-protection",
+    // Pages are read through the pipe. AT-SPI would slow them, and show any job what their fields hold.
+    "--disable-renderer-accessibility",
+    "--disable-smooth-scrolling",
+    "--animation-duration-scale=0",
+    "--disable-gpu",
+    "--enable-unsafe-swiftshader",
+    "--enable-aggressive-domstorage-flushing",
+    "--allow-pre-commit-input",
+    "--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication,PaintHolding,HttpsUpgrades,\
+     LensOverlay,GlobalMediaControls,RenderDocument",
+];
+
+pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<Live>> {
+    let x = computer.desktop.x().await?;
+    let program = which::which("chromium").ok().context("chromium is missing; install Debian's chromium")?;
+    let (private, gutter) = (&computer.vault.private, i32::from(computer.config.gutter));
+    computer.browser.profile.lock().expect("no panic under the lock").make_ready(&computer.vault)?;
+    let extension = private.join("extension");
+    fs::create_dir_all(&extension)?;
+    fs::write(extension.join("manifest.json"), include_str!("extension/manifest.json"))?;
+    fs::write(extension.join("tieline-passkeys.js"), include_str!("extension/tieline-passkeys.js"))?;
+
+    // A blinking caret would keep the screen from ever being still. Pages keep their own animations.
+    fs::create_dir_all(private.join(".config/gtk-3.0"))?;
+    fs::write(private.join(".config/gtk-3.0/settings.ini"), "[Settings]\ngtk-cursor-blink=false\n")?;
+
+    let mut command: Vec<String> = ["sh", "-c", WITH_PIPE, "sh"].map(Into::into).into();
+    command.push(program.display().to_string());
+    command.extend(FLAGS.iter().map(|flag| (*flag).into()));
+    command.extend([
+        format!("--user-data-dir={}", private.join(profile::FOLDER).display()),
+        format!("--disable-extensions-except={}", extension.display()),
+        format!("--load-extension={}", extension.display()),
+        format!("--window-position={gutter},{gutter}"),
+        format!("--window-size={},{}", x.screen[2] - 2 * gutter, x.screen[3] - 2 * gutter),
+        "about:blank".into(),
+    ]);
+    let orders = Orders { command, terminal: None, rank: Rank::Browser };
+    let Child { mut line, stdout, mut stderr, gone } = computer.jobs.spawner.spawn(&orders, |command| {
+        computer.session.prepare(command);
+        // Jobs can write in the home and the session's folder, and settings there can name code to load.
+        command.current_dir(private).envs([("HOME", private), ("TMPDIR", private), ("XDG_RUNTIME_DIR", private)]);
+        command.env_remove("XDG_CONFIG_DIRS").envs([("DBUS_SESSION_BUS_ADDRESS", "disabled:"), ("NO_AT_BRIDGE", "1")]);
+    })?;
+
+    let ((cdp, mut outgoing), (state, closing, all_gone)) = (Cdp::new(), Default::default());
+    let live = Arc::new(Live { computer: computer.clone(), cdp, state, closing, gone: all_gone });
+    let last_words = tokio::spawn(async move {
+        let mut words = Vec::new();
+        let _ = (&mut stderr).take(2000).read_to_end(&mut words).await;
+        let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
+        String::from_utf8_lossy(&words).into_owned()
+    });
+    let running = live.clone();
+    tokio::spawn(async move {
+        let (live, (mut from, mut to)) = (&running, line.split());
+        let write = async {
+            while let Some(bytes) = outgoing.recv().await
+                && to.write_all(&bytes).await.is_ok()
+            {}
+        };
+        let (keeping, mut pid_and_code) =
+            (AbortOnDropHandle::new(tokio::spawn(profile::keep_sealed(live.clone()))), [0; 5]);
+        tokio::select! {
+            () = live.cdp.listen(stdout, |event| events::hear(live, event)) => {}
+            () = write => {}
+            _ = from.read_exact(&mut pid_and_code) => {}
+            () = live.closing.cancelled() => {}
+        }
+        live.closing.cancel();
+        live.cdp.close();
+        drop((line, keeping));
+        let _ = gone.await;
+        profile::seal_files(live).await;
+        live.gone.cancel();
+    });
+
+    let set_up = async {
+        let (cdp, downloads) = (&live.cdp, private.join("downloads"));
+        let behavior = json!({ "behavior": "allowAndName", "downloadPath": downloads, "eventsEnabled": true });
+        let kinds = json!([{ "type": "page" }, { "type": "service_worker" }]);
+        let attach = json!({ "autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true, "filter": kinds });
+        tokio::try_join!(
+            cdp.call(BROWSER, "Fetch.enable", addresses::intercepted()),
+            cdp.call(BROWSER, "Browser.setDownloadBehavior", behavior),
+            cdp.call(BROWSER, "Target.setDiscoverTargets", json!({ "discover": true })),
+            cdp.call(BROWSER, "Target.setAutoAttach", attach),
+            profile::unseal_cookies(&live),
+        )?;
+        let is_ready = |state: &super::State| state.has_passkeys && state.documents.contains_key(&state.current);
+        anyhow::Ok(live.until(START_TIME, is_ready).await)
+    };
+    match tokio::time::timeout(START_TIME, set_up).await {
+        Ok(Ok(true)) => {
+            live.state.send_modify(|state| (state.is_set_up, state.news) = (true, Vec::new()));
+            Ok(live)
+        }
+        outcome => {
+            live.closing.cancel();
+            live.gone.cancelled().await;
+            let why = outcome.ok().and_then(Result::err).map(|error| format!("{error:#}. ")).unwrap_or_default();
+            bail!("{why}It said: {}", last_words.await?)
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! A page as the agent reads it: in parts, searched, or as what changed.
+//!
+//! All that the page wrote is in JSON quotes, so its text cannot pass for an element or for a remark of ours.
+
+use std::{collections::HashMap, fmt::Write};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::secrets::redact::Redactor;
+
+/// About 10,000 tokens.
+pub const PART_BYTES: usize = 32_000;
+/// What an action shows unasked.
+pub const GLANCE_BYTES: usize = 6_000;
+const LINE_BYTES: usize = 2_000;
+/// A menu with more lines than this is folded when a new page is shown, so that it does not crowd out the page itself.
+const MENU_LINES: usize = 15;
+const REMOVALS: usize = 5;
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct Line {
+    pub depth: usize,
+    /// Empty for plain text.
+    pub role: String,
+    pub name: String,
+    /// 0 for none.
+    pub reference: u64,
+    pub value: Option<String>,
+    pub flags: String,
+}
+
+pub struct Reading {
+    /// Which document it is of, and the request that brought that.
+    pub world: String,
+    pub loader: String,
+    pub title: String,
+    pub url: String,
+    pub status: Option<u64>,
+    pub lines: Vec<Line>,
+}
+
+/// Which lines to show.
+#[derive(Default)]
+pub struct Query<'a> {
+    pub find: Option<&'a str>,
+    pub within: Option<u64>,
+    pub only_links: bool,
+    pub cursor: usize,
+    pub folds_menus: bool,
+}
+
+pub fn short(text: &str) -> String {
+    cut(text, 500)
+}
+
+pub fn cut(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
+}
+
+impl Line {
+    pub fn note(words: &str) -> Self {
+        Self { role: "note".into(), name: words.into(), ..Self::default() }
+    }
+
+    /// A long name goes on in lines of its own, so that none of it is lost.
+    pub fn redacted(mut self, redactor: &Redactor) -> Vec<Self> {
+        [&mut self.name, &mut self.flags].into_iter().chain(&mut self.value).for_each(|text| redactor.text(text));
+        (self.value, self.flags) = (self.value.map(|value| cut(&value, LINE_BYTES)), cut(&self.flags, LINE_BYTES));
+        if self.name.len() <= LINE_BYTES {
+            return vec![self];
+        }
+        let (whole, mut lines) = (std::mem::take(&mut self.name), Vec::new());
+        let (mut rest, depth) = (whole.as_str(), self.depth + usize::from(!self.role.is_empty()));
+        while !rest.is_empty() {
+            let end = rest.floor_char_boundary(LINE_BYTES);
+            let (name, after) =
+                rest.split_at(rest[..end].rfind(' ').filter(|_| end < rest.len()).map_or(end, |space| space + 1));
+            lines.push(Self {
+                name: name.trim_end().into(),
+                ..if lines.is_empty() { self.clone() } else { Self { depth, ..Self::default() } }
+            });
+            rest = after;
+        }
+        lines
+    }
+
+    pub fn render(&self) -> String {
+        // The bars between its cells say enough of a plain row.
+        let is_bare = self.role.is_empty() || (self.role == "row" && self.reference == 0);
+        let mut line =
+            if is_bare { json!(self.name).to_string() } else { format!("{} {}", self.role, json!(self.name)) };
+        if self.reference > 0 {
+            let _ = write!(line, " [e{}]", self.reference);
+        }
+        self.value.iter().for_each(|value| _ = write!(line, " value={}", json!(value)));
+        if self.flags.is_empty() { line } else { format!("{line} {}", self.flags) }
+    }
+
+    fn words(&self) -> String {
+        format!("{} {}", self.name, self.value.as_deref().unwrap_or_default())
+    }
+}
+
+impl Reading {
+    fn heading(&self) -> String {
+        let status = self.status.filter(|status| *status >= 400).map(|status| format!(" (HTTP {status})"));
+        format!("page {} {}{}", json!(short(&self.title)), short(&self.url), status.unwrap_or_default())
+    }
+
+    /// The index after the last line that is inside the one at `index`.
+    fn end_of(&self, index: usize) -> usize {
+        index + 1 + self.lines[index + 1..].iter().take_while(|line| line.depth > self.lines[index].depth).count()
+    }
+
+    fn choose(&self, query: &Query) -> Result<Vec<usize>> {
+        let mut range = 0..self.lines.len();
+        if let Some(number) = query.within {
+            let start = self.lines.iter().position(|line| line.reference == number);
+            let start = start
+                .with_context(|| format!("e{number} is not in the page as it is now; use `text` without `ref`"))?;
+            range = start..self.end_of(start);
+        }
+        let Some(wanted) = query.find.map(str::to_lowercase) else {
+            return Ok(range.filter(|index| !query.only_links || self.lines[*index].role == "link").collect());
+        };
+        // A match comes with what is around it and, if it is a row, with the row's buttons and the table's heading.
+        let (mut chosen, mut around) = (std::collections::BTreeSet::new(), Vec::<usize>::new());
+        for index in range.filter(|index| !query.only_links || self.lines[*index].role == "link") {
+            let line = &self.lines[index];
+            around.retain(|outer| self.lines[*outer].depth < line.depth);
+            if format!("{} {}", line.words(), line.flags).to_lowercase().contains(&wanted) {
+                chosen.extend(around.iter().copied().chain([index]));
+                if line.role == "row" {
+                    chosen.extend((index..self.end_of(index)).chain(around.last().map(|table| table + 1)));
+                }
+            }
+            around.push(index);
+        }
+        Ok(chosen.into_iter().collect())
+    }
+
+    pub fn part(&self, query: &Query, bytes: usize) -> Result<String> {
+        let (chosen, mut text) = (self.choose(query)?, self.heading());
+        if chosen.len() <= query.cursor {
+            return Ok(text + if self.lines.is_empty() { "\n[the page is empty]" } else { "\n[no such lines]" });
+        }
+        let mut folded = 0..0;
+        for (position, index) in chosen.iter().enumerate().skip(query.cursor) {
+            if folded.contains(index) {
+                continue;
+            }
+            let line = &self.lines[*index];
+            let mut rendered =
+                format!("\n{:2$}{}", "", line.render(), if query.only_links { 0 } else { line.depth.min(16) });
+            if query.folds_menus && line.role == "navigation" && self.end_of(*index) - index > MENU_LINES {
+                folded = index + 1..self.end_of(*index);
+                rendered += &format!(" [{} lines; use text with this ref]", folded.len());
+            }
+            if text.len() + rendered.len() > bytes && position > query.cursor {
+                let action = if query.only_links { "links" } else { "text" };
+                return Ok(format!(
+                    "{text}\n[{position} of {} lines; go on with {action} and cursor {position}]",
+                    chosen.len()
+                ));
+            }
+            text += &rendered;
+        }
+        Ok(text)
+    }
+
+    /// The line where `wanted` starts. It may run on over several, as a sentence with a link in it does.
+    pub fn place_of(&self, wanted: &str) -> Option<String> {
+        let solid = |text: &str| text.split_whitespace().collect::<String>();
+        let (mut all, mut starts) = (String::new(), Vec::new());
+        for line in &self.lines {
+            starts.push(all.len());
+            all += &solid(&line.words());
+        }
+        let found = all.find(&solid(wanted))?;
+        self.lines.get(starts.partition_point(|start| *start <= found).checked_sub(1)?).map(Line::render)
+    }
+
+    /// What came (+), went (-) and changed (~) since `before`. A new document is shown from its top.
+    pub fn changes(&self, before: Option<&Self>) -> Result<String> {
+        let Some(before) = before.filter(|before| before.world == self.world) else {
+            return self.part(&Query { folds_menus: true, ..Query::default() }, GLANCE_BYTES);
+        };
+        let (came, went) = (surplus(&self.lines, &before.lines), surplus(&before.lines, &self.lines));
+        let numbers = |lines: &[&Line]| {
+            lines.iter().map(|line| line.reference).filter(|it| *it > 0).collect::<std::collections::HashSet<_>>()
+        };
+        let changed = &numbers(&came) & &numbers(&went);
+        let went: Vec<_> = went.into_iter().filter(|line| !changed.contains(&line.reference)).collect();
+
+        let mut lines: Vec<_> = (self.heading() != before.heading()).then(|| self.heading()).into_iter().collect();
+        let mut bytes = 0;
+        for (index, line) in came.iter().enumerate() {
+            if bytes > GLANCE_BYTES {
+                lines.push(format!("[and {} more; use text]", came.len() - index));
+                break;
+            }
+            lines.push(format!("{} {}", if changed.contains(&line.reference) { '~' } else { '+' }, line.render()));
+            bytes += lines[lines.len() - 1].len();
+        }
+        match went.len() {
+            0..=REMOVALS => lines.extend(
+                went.iter().map(|line| format!("- {}", Line { name: cut(&line.name, 80), ..(*line).clone() }.render())),
+            ),
+            count => lines.push(format!("[{count} lines went]")),
+        }
+        Ok(if lines.is_empty() { "Nothing in the page changed.".into() } else { lines.join("\n") })
+    }
+}
+
+/// The lines that `these` has more often than `those`, in order.
+fn surplus<'a>(these: &'a [Line], those: &[Line]) -> Vec<&'a Line> {
+    let mut counts = HashMap::<_, usize>::new();
+    those.iter().for_each(|line| *counts.entry(line).or_default() += 1);
+    these
+        .iter()
+        .filter(|line| counts.get_mut(line).filter(|count| **count > 0).map(|count| *count -= 1).is_none())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+
+    use super::*;
+
+    #[test]
+    fn the_parts_of_a_page_hold_all_of_its_text_once_and_no_forged_line() {
+        for seed in 0..100 {
+            let mut random = StdRng::seed_from_u64(seed);
+            let mut name = || -> String {
+                let length = *[1, 20, 900].choose(&mut random).unwrap();
+                (0..length).map(|_| *["한", "word ", "\" [e1]\n", "🙂"].choose(&mut random).unwrap()).collect()
+            };
+            let names: Vec<_> = (0..30).map(|_| name()).collect();
+            let lines = names
+                .iter()
+                .flat_map(|name| Line { name: name.clone(), ..Line::default() }.redacted(&Redactor::default()));
+            let (world, loader, title, url) = Default::default();
+            let reading = Reading { world, loader, title, url, status: None, lines: lines.collect() };
+            let (mut cursor, mut read, bytes) = (Some(0), String::new(), random.random_range(1..9000));
+            while let Some(from) = cursor.take() {
+                for line in reading.part(&Query { cursor: from, ..Query::default() }, bytes).unwrap().lines().skip(1) {
+                    match line.strip_prefix('[') {
+                        Some(rest) => cursor = rest.split(' ').next().unwrap().parse().ok(),
+                        None => read += &serde_json::from_str::<String>(line).unwrap(),
+                    }
+                }
+            }
+            assert!(
+                read.split_whitespace().collect::<String>() == names.concat().split_whitespace().collect::<String>(),
+                "seed {seed}"
+            );
+        }
+    }
+}

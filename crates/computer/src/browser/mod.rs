@@ -1,0 +1,152 @@
+//! The visible Chromium. It starts at the first call that needs it, and again after it was closed or crashed.
+
+mod act;
+mod addresses;
+mod cdp;
+mod downloads;
+mod events;
+mod launch;
+pub mod lines;
+pub mod logins;
+mod page;
+mod profile;
+mod read;
+mod state;
+mod tabs;
+mod webauthn;
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    act::Button,
+    addresses::vet,
+    page::{Blocked, Page},
+    read::number_of,
+};
+use self::{
+    cdp::{BROWSER, Cdp},
+    state::State,
+};
+use crate::Computer;
+
+#[derive(Default)]
+pub struct Browser {
+    live: Mutex<Option<Arc<Live>>>,
+    starting: tokio::sync::Mutex<()>,
+    /// Whoever acts in a page holds this.
+    pub turn: tokio::sync::Mutex<()>,
+    /// They outlast one run of the browser, so that no number is used twice.
+    references: tokio::sync::Mutex<read::References>,
+    profile: Mutex<profile::Profile>,
+}
+
+/// One run of the browser.
+pub struct Live {
+    computer: Arc<Computer>,
+    cdp: Cdp,
+    state: watch::Sender<State>,
+    /// Cancelled to end it, and when it ends by itself.
+    closing: CancellationToken,
+    /// Cancelled once its processes are gone and its profile is sealed.
+    gone: CancellationToken,
+}
+
+impl Browser {
+    fn last(&self) -> Option<Arc<Live>> {
+        self.live.lock().expect("no panic under the lock").clone()
+    }
+
+    pub fn running(&self) -> Option<Arc<Live>> {
+        self.last().filter(|live| !live.closing.is_cancelled())
+    }
+
+    pub async fn start(computer: &Arc<Computer>) -> Result<Arc<Live>> {
+        let (browser, _starting) = (&computer.browser, computer.browser.starting.lock().await);
+        let mut is_back = false;
+        if let Some(live) = browser.last() {
+            // It may have died so lately that nobody has heard, or be frozen.
+            let answer = timeout(Duration::from_secs(5), live.cdp.call(BROWSER, "Browser.getVersion", json!({})));
+            if answer.await.is_ok_and(|answer| answer.is_ok()) && !live.state.borrow().tabs.is_empty() {
+                return Ok(live);
+            }
+            live.stop().await;
+            is_back = true;
+        }
+        let live = launch::launch(computer).await.context("the browser did not start")?;
+        if is_back {
+            live.tell("The browser had closed, and was started again. Earlier tabs and refs are gone.".into());
+        }
+        Ok(browser.live.lock().expect("no panic under the lock").insert(live).clone())
+    }
+
+    pub async fn stop(&self) {
+        if let Some(live) = self.last() {
+            live.stop().await;
+        }
+    }
+
+    /// Makes a stopped browser start from what is sealed in the home, and not from the profile that it last used.
+    pub fn forget_profile(&self, vault: &crate::secrets::vault::Vault) {
+        let mut profile = self.profile.lock().expect("no panic under the lock");
+        let _ = std::fs::remove_dir_all(vault.private.join(profile::FOLDER));
+        *profile = profile::Profile::default();
+    }
+
+    /// The open web pages, newest first.
+    pub async fn pages(&self) -> Vec<Value> {
+        let Some(live) = self.running() else { return Vec::new() };
+        live.refresh_titles().await;
+        let describe = |tab: &state::Tab| {
+            let url = url::Url::parse(&tab.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+            let origin = url.origin().ascii_serialization();
+            let mut page = json!({ "origin": origin, "url": tab.url, "title": tab.title, "openedAt": tab.opened_at });
+            live.computer.secrets.redactor().value(&mut page);
+            Some(page)
+        };
+        live.state.borrow().tabs.iter().rev().filter_map(describe).collect()
+    }
+}
+
+impl Live {
+    /// Lets it write what it has not yet, if it answers.
+    async fn stop(&self) {
+        let politely = async {
+            if profile::seal_cookies(self).await.is_ok() {
+                self.cdp.tell(BROWSER, "Browser.close", json!({}));
+                self.closing.cancelled().await;
+            }
+        };
+        let _ = timeout(Duration::from_secs(3), politely).await;
+        self.closing.cancel();
+        self.gone.cancelled().await;
+    }
+
+    /// Adds a line to the next result.
+    fn tell(&self, news: String) {
+        self.state.send_modify(|state| state.tell(news));
+    }
+
+    pub fn take_news(&self) -> Vec<String> {
+        let mut news = Vec::new();
+        self.state.send_if_modified(|state| {
+            news = std::mem::take(&mut state.news);
+            false
+        });
+        news
+    }
+
+    /// Whether `holds` came true in time.
+    async fn until(&self, patience: Duration, holds: impl FnMut(&State) -> bool) -> bool {
+        let mut changes = self.state.subscribe();
+        let waited = timeout(patience, async { changes.wait_for(holds).await.is_ok() });
+        self.closing.run_until_cancelled(waited).await.is_some_and(|waited| waited == Ok(true))
+    }
+}

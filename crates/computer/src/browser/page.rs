@@ -1,0 +1,257 @@
+//! Calls into one tab's page, which may at any moment open a dialog, leave, hang or crash.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    Live, addresses, events,
+    state::{Document, Phase, State, Tab},
+};
+
+pub const SERVER_TIME: Duration = Duration::from_secs(25);
+/// A page that takes this long over one call is stuck in a script.
+const HUNG: Duration = Duration::from_secs(10);
+const EVAL_TIME: Duration = Duration::from_secs(30);
+const PARSE_TIME: Duration = Duration::from_secs(8);
+/// How long pictures, fetches and downloads are waited for. Some pages never finish.
+const STRAGGLERS: Duration = Duration::from_millis(1500);
+
+#[derive(Clone)]
+pub struct Page {
+    pub live: Arc<Live>,
+    pub tab: String,
+    /// Requests from before this were not caused by what is being done.
+    since: Instant,
+}
+
+/// The page cannot answer now. For an action that was already sent, this is only what came of it.
+#[derive(Debug)]
+pub struct Blocked(String);
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Page {
+    pub(super) fn of(live: &Arc<Live>, tab: String) -> Self {
+        Self { live: live.clone(), tab, since: Instant::now() }
+    }
+
+    pub(super) fn on_tab(&self, tab: &str) -> Self {
+        Self { tab: tab.into(), ..self.clone() }
+    }
+
+    pub(super) fn with_tab<T>(&self, look: impl FnOnce(&Tab) -> T) -> Result<T> {
+        self.live.state.borrow().tab(&self.tab).map(look).with_context(|| Blocked("the tab has closed".into()))
+    }
+
+    pub(super) fn change_tab(&self, change: impl FnOnce(&mut Tab)) {
+        self.live.state.send_modify(|state| _ = state.tab_mut(&self.tab).map(change));
+    }
+
+    pub(super) fn session(&self) -> Result<String> {
+        self.with_tab(|tab| tab.session.clone())
+    }
+
+    pub(super) fn check_free(&self) -> Result<()> {
+        let why = self.with_tab(|tab| match &tab.dialog {
+            Some(dialog) => Some(format!("A dialog is open: {dialog}. Use `dialog_accept` or `dialog_dismiss`.")),
+            None if tab.has_crashed => Some("The page has crashed. Use `reload` or `navigate`.".into()),
+            None if tab.phase == Phase::Requested => {
+                Some("The page is waiting for its server. Use `text` to look again.".into())
+            }
+            None if !addresses::is_web(&tab.url) => {
+                Some("This is one of the browser's own pages. Use `navigate`.".into())
+            }
+            None => None,
+        })?;
+        why.map_or(Ok(()), |why| bail!(Blocked(why)))
+    }
+
+    pub(super) async fn call(&self, session: &str, method: &str, params: Value) -> Result<Value> {
+        self.check_free()?;
+        self.reply(session, self.live.cdp.call(session, method, params), HUNG).await
+    }
+
+    pub(super) async fn reply(
+        &self,
+        session: &str,
+        reply: impl Future<Output = Result<Value>>,
+        patience: Duration,
+    ) -> Result<Value> {
+        let blocked = async {
+            while self.live.until(patience, |state| state.tab(&self.tab).is_none_or(Tab::is_blocked)).await {
+                self.check_free()?;
+            }
+            self.live.cdp.tell(session, "Runtime.terminateExecution", json!({}));
+            // With no script running, that would stop the next one instead. This is that one.
+            self.live.cdp.tell(session, "Runtime.evaluate", json!({ "expression": "0" }));
+            bail!(
+                "the page did not answer for {patience:?}, so its script was stopped; if it stays stuck, use `reload` or `navigate`"
+            )
+        };
+        tokio::select! { biased; reply = reply => reply, blocked = blocked => blocked }
+    }
+
+    pub(super) async fn evaluate(&self, document: &Document, expression: &str, by_value: bool) -> Result<Value> {
+        let params = json!({ "expression": expression, "uniqueContextId": document.world, "awaitPromise": true, "returnByValue": by_value });
+        let mut answer = self.call(&document.session, "Runtime.evaluate", params).await.map_err(|error| {
+            let has_left =
+                error.to_string().to_lowercase().contains("context") || error.to_string().contains("navigated");
+            if has_left {
+                anyhow!(Blocked("the page changed meanwhile; use `text` to look again".into()))
+            } else {
+                error
+            }
+        })?;
+        answer.get("exceptionDetails").map_or(Ok(()), |details| Err(anyhow!(events::thrown(details))))?;
+        Ok(answer["result"][if by_value { "value" } else { "objectId" }].take())
+    }
+
+    /// Runs one of the functions in `page/`.
+    pub(super) async fn run(&self, document: &Document, function: &str, arguments: Value) -> Result<Value> {
+        self.evaluate(document, &format!("{function}(...{arguments})"), true).await
+    }
+
+    pub(super) async fn top(&self) -> Result<Document> {
+        let has_top =
+            |state: &State| state.documents.contains_key(&self.tab) || state.tab(&self.tab).is_none_or(Tab::is_blocked);
+        self.live.until(STRAGGLERS, has_top).await;
+        self.check_free()?;
+        self.live
+            .state
+            .borrow()
+            .documents
+            .get(&self.tab)
+            .cloned()
+            .context("the page has no document yet; use `text` to look again")
+    }
+
+    pub(super) async fn in_top(&self, expression: &str) -> Result<Value> {
+        self.evaluate(&self.top().await?, expression, true).await
+    }
+
+    /// Runs the agent's own script, in the page's own world.
+    pub async fn eval(&self, js: &str) -> Result<String> {
+        let (cdp, session) = (&self.live.cdp, self.check_free().and(self.session())?);
+        // In the console's mode `await` and `let` work at the top, but a promise that the script ends with is not awaited.
+        let params = json!({ "expression": js, "replMode": true, "awaitPromise": true, "userGesture": true, "objectGroup": "eval" });
+        let run = async {
+            let mut answer = cdp.call(&session, "Runtime.evaluate", params).await?;
+            if let Some(id) = answer["result"].get("objectId").filter(|_| answer.get("exceptionDetails").is_none()) {
+                let plain = "async function () { const it = await (this instanceof Function ? this() : this); return it instanceof Element ? it.outerHTML : it?.toJSON?.() ?? it }";
+                let params = json!({ "objectId": id, "functionDeclaration": plain, "awaitPromise": true, "returnByValue": true });
+                answer = cdp.call(&session, "Runtime.callFunctionOn", params).await?;
+            }
+            Ok(answer)
+        };
+        let answer = self.reply(&session, run, EVAL_TIME).await;
+        cdp.tell(&session, "Runtime.releaseObjectGroup", json!({ "objectGroup": "eval" }));
+        let answer = answer?;
+        ensure!(
+            answer.get("exceptionDetails").is_none(),
+            "the script threw {}",
+            events::thrown(&answer["exceptionDetails"])
+        );
+        Ok(events::shown(&answer["result"]))
+    }
+
+    /// Waits until the current tab's server has answered, or the tab asks something.
+    pub(super) async fn arrive(&self, patience: Duration) {
+        let is_waiting = |tab: &Tab| tab.phase == Phase::Requested && tab.dialog.is_none() && !tab.has_crashed;
+        self.live.until(patience, |state| !state.tab(&state.current).is_some_and(is_waiting)).await;
+    }
+
+    /// Waits for what an action set going, through redirects and new tabs, and returns the tab that is then current.
+    /// `acted` is the document that was acted on, and whether its next frame is worth waiting for.
+    pub async fn settle(&self, acted: Option<(&Document, bool)>) -> Self {
+        let (live, end) = (&self.live, self.since + SERVER_TIME);
+        let (mut page, mut stragglers, mut loader) = (self.clone(), Instant::now(), None);
+        let left = |until: Instant| until.min(end + PARSE_TIME).saturating_duration_since(Instant::now());
+        loop {
+            if !live
+                .until(Duration::from_secs(1), |state| {
+                    state.tab(&page.tab).is_none_or(|it| it.expects.is_none() || it.dialog.is_some())
+                })
+                .await
+            {
+                page.change_tab(|tab| tab.expects = None);
+            }
+            page.arrive(left(end)).await;
+            page.tab = live.state.borrow().current.clone();
+            let id = &page.tab;
+            let reaches = |phase: Phase| {
+                move |state: &State| state.tab(id).is_none_or(|tab| tab.phase >= phase || tab.is_blocked())
+            };
+            let Ok(now) = page.with_tab(|tab| tab.loader.clone()) else { return page };
+            // Only a document that this action brought is waited for, since an older one may never finish.
+            let is_new = page.with_tab(|tab| tab.seen.as_ref().is_none_or(|seen| seen.loader != now)).unwrap_or(false);
+            if loader.replace(now.clone()) != Some(now) {
+                if is_new {
+                    live.until(left(Instant::now() + PARSE_TIME), reaches(Phase::Loading)).await;
+                }
+                stragglers = Instant::now() + STRAGGLERS;
+            }
+            if is_new {
+                live.until(left(stragglers), reaches(Phase::Loaded)).await;
+            }
+
+            let stirs = || page.with_tab(|tab| (tab.stirs, tab.expects.is_some())).ok();
+            let is_alive = |it: &Document| live.state.borrow().documents.get(&it.frame) == Some(it) && it.tab == *id;
+            let (before, acted) = (stirs(), acted.filter(|(it, _)| is_alive(it)));
+            let is_busy = |state: &State| {
+                let fetches =
+                    |tab: &Tab| tab.requests.values().any(|request| request.matters && request.started >= self.since);
+                let is_waiting = !state.downloads.is_empty() || !state.passkey_requests.is_empty();
+                state.tab(id).is_some_and(|tab| !tab.is_blocked() && (is_waiting || fetches(tab)))
+            };
+            live.until(left(stragglers), |state| !is_busy(state)).await;
+            if let Some((document, until_drawn)) =
+                page.top().await.ok().as_ref().map(|top| acted.unwrap_or((top, false)))
+            {
+                let _ = tokio::time::timeout(PARSE_TIME, page.run(document, "settle", json!([until_drawn]))).await;
+            }
+            let is_moving = page.with_tab(|tab| tab.phase == Phase::Requested || tab.expects.is_some()).unwrap_or(true);
+            let is_moving = is_moving || live.state.borrow().current != *id;
+            let is_stirring = (stirs() != before || is_busy(&live.state.borrow())) && Instant::now() < stragglers;
+            let is_asking = page.with_tab(|tab| tab.dialog.is_some() || tab.has_crashed).unwrap_or(false);
+            if is_asking || Instant::now() >= end || !(is_moving || is_stirring) {
+                return page;
+            }
+        }
+    }
+
+    /// The errors and failed requests of this tab, oldest first.
+    pub fn problems(&self) -> Result<String> {
+        self.change_tab(|tab| tab.new_problems = 0);
+        let lines =
+            self.with_tab(|tab| tab.problems.iter().map(|problem| json!(problem).to_string()).collect::<Vec<_>>())?;
+        Ok(if lines.is_empty() { "No errors and no failed requests.".into() } else { lines.join("\n") })
+    }
+
+    /// What the agent should know beside the page's text.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = self.live.take_news();
+        let downloads = self.live.state.borrow().downloads.len();
+        remarks.extend((downloads > 0).then(|| format!("Downloads under way: {downloads}; see `downloads`.")));
+        self.change_tab(|tab| {
+            let count = std::mem::take(&mut tab.new_problems);
+            remarks.extend((count > 0).then(|| format!("New errors or failed requests: {count}; see `console`.")));
+            let is_busy = tab.requests.values().any(|request| request.matters && request.started >= self.since);
+            remarks.extend(
+                (is_busy && !tab.is_blocked())
+                    .then(|| "The page is still loading; `wait` for text that you expect.".into()),
+            );
+            remarks.extend(tab.chooser.take().map(|_| "The page asks for a file; use `upload` with that ref.".into()));
+        });
+        remarks
+    }
+}

@@ -1,0 +1,127 @@
+/** Finds where a click on an element can land, and stops a click that lands on anything else. */
+/* global elementOf, ownName, closedRoots, mayBeMoving, nextFrame */
+/* exported aim, aimThrough, verdict */
+
+/** @typedef {{ x: number, y: number } | { notYet: string }} Aim */
+
+/** @type {{ target: Element | null, until: number, isMiss?: boolean } | null} The click that is on its way. */
+let expected = null;
+
+/** @param {Event} event */
+function guard(event) {
+  if (!expected || !event.isTrusted || performance.now() > expected.until) return;
+  const { clientX, clientY } = /** @type {MouseEvent} */ (event);
+  expected.isMiss ??= !reaches(elementAt(clientX, clientY), expected.target);
+  if (expected.isMiss) (event.preventDefault(), event.stopImmediatePropagation());
+}
+
+function listen() {
+  for (const type of ["pointerdown", "mousedown", "pointerup", "mouseup", "click", "auxclick", "dblclick", "contextmenu"]) {
+    addEventListener(type, guard, true);
+  }
+}
+// Before the page's own listeners, and again for each click, since `document.open` removes them all.
+listen();
+
+/** @param {Element | null} target */
+function expectClickOn(target) {
+  listen();
+  expected = { target, until: performance.now() + 2000 };
+}
+
+/** Whether the last click missed, and so was stopped. */
+function verdict() {
+  const isMiss = expected?.isMiss === true;
+  expected = null;
+  return isMiss;
+}
+
+/**
+ * @param {number} x
+ * @param {number} y
+ */
+function elementAt(x, y) {
+  let element = document.elementFromPoint(x, y);
+  for (let inner; element && (inner = (element.shadowRoot ?? closedRoots.get(element))?.elementFromPoint(x, y)) && inner !== element; ) element = inner;
+  return element;
+}
+
+/**
+ * Whether a click on `hit` is one on `target`: it is inside it, or inside its label.
+ * @param {Element | null} hit
+ * @param {Element | null} target
+ */
+function reaches(hit, target) {
+  // Text in a slot counts as its host's, though it is drawn inside the shadow tree.
+  if (hit && target?.querySelector("slot") && /** @type {ShadowRoot} */ (target.getRootNode()).host === hit) return true;
+  for (let node = hit; node; node = node.assignedSlot ?? node.parentElement ?? /** @type {ShadowRoot} */ (node.parentNode)?.host) {
+    if (node === target || (target && node instanceof HTMLLabelElement && node.control === target)) return true;
+  }
+  return false;
+}
+
+/** @param {Element | null} element */
+function coveredBy(element) {
+  if (!element) return { notYet: "is off the screen" };
+  const words = (ownName(element) || /** @type {HTMLElement} */ (element).innerText || "").toWellFormed();
+  return { notYet: `is covered by <${element.localName}${element.id ? ` id=${JSON.stringify(element.id)}` : ""}> ${JSON.stringify(words.length < 200 ? words : "…")}` };
+}
+
+/**
+ * @param {number} ref
+ * @param {number} attempt Later ones scroll it to other places, since a fixed bar may cover it.
+ * @param {boolean} mayMove Take an element that never comes to rest.
+ * @returns {Promise<Aim>}
+ */
+async function aim(ref, attempt, mayMove) {
+  if (attempt) await nextFrame();
+  const element = elementOf(ref);
+  if (element.matches(":disabled, [aria-disabled=true]")) return { notYet: "is disabled" };
+  const hasRoom = (/** @type {DOMRect} */ box) => box.width > 1 && box.height > 1;
+  const shows = (/** @type {Element} */ it) => it.checkVisibility({ visibilityProperty: true }) && [...it.getClientRects()].some(hasRoom);
+  const shown = shows(element) ? element : [...(/** @type {HTMLInputElement} */ (element).labels ?? []), ...element.children].find(shows);
+  if (!shown) return { notYet: "is not visible" };
+
+  const place = () => JSON.stringify(shown.getBoundingClientRect());
+  const scroll = () => shown.scrollIntoView({ block: /** @type {const} */ (["center", "end", "start"])[Math.max(attempt - 1, 0) % 3], inline: "center", behavior: "instant" });
+  const { top, left, bottom, right } = shown.getBoundingClientRect();
+  const isScrolled = attempt > 0 || top < 0 || left < 0 || bottom > innerHeight || right > innerWidth;
+  if (isScrolled) scroll();
+  if (!mayMove && (isScrolled || mayBeMoving())) {
+    const before = place();
+    await nextFrame();
+    // An animation that has only just been started is still at its first step.
+    if (before === place() && document.getAnimations().length) await nextFrame();
+    if (before !== place()) return { notYet: "is still moving" };
+  }
+
+  let obstacle = null;
+  for (const box of [...shown.getClientRects()].filter(hasRoom)) {
+    const [left, top] = [Math.max(box.left, 0), Math.max(box.top, 0)];
+    const [width, height] = [Math.min(box.right, innerWidth) - left, Math.min(box.bottom, innerHeight) - top];
+    for (const [across, down] of [[0.5, 0.5], [0.15, 0.5], [0.85, 0.5], [0.5, 0.15], [0.5, 0.85]]) {
+      const [x, y] = [Math.floor(left + width * across), Math.floor(top + height * down)];
+      const hit = elementAt(x, y);
+      // A button in the middle of a row is not the row.
+      const inner = hit?.closest("a[href], button, input, select");
+      if (reaches(hit, element) && !(inner && inner !== element && element.contains(inner) && across === 0.5 && down === 0.5)) return expectClickOn(element), { x, y };
+      obstacle ??= hit;
+    }
+  }
+  return coveredBy(obstacle);
+}
+
+/**
+ * Carries a point from inside a frame out to this document, which must then get none of the click itself.
+ * @param {number} ref
+ * @param {{ x: number, y: number }} point
+ * @returns {Aim}
+ */
+function aimThrough(ref, point) {
+  const frame = elementOf(ref);
+  const [box, style] = [frame.getBoundingClientRect(), getComputedStyle(frame)];
+  const x = box.left + ((frame.clientLeft + parseFloat(style.paddingLeft) + point.x) * box.width) / frame.offsetWidth;
+  const y = box.top + ((frame.clientTop + parseFloat(style.paddingTop) + point.y) * box.height) / frame.offsetHeight;
+  const hit = elementAt(x, y);
+  return hit === frame ? (expectClickOn(null), { x, y }) : coveredBy(hit);
+}

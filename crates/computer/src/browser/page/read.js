@@ -1,0 +1,324 @@
+/**
+ * Reads a document as lines. Like the rest of this folder it runs in a world of its own, which shares the page's DOM and
+ * none of its JavaScript, so a page can neither see it nor change what it calls.
+ */
+/* global watchRoot, resumeDrawing, maskedAs */
+/* exported read, elementOf, ownName, closedRoots */
+
+/** @typedef {[depth: number, role: string, name: string, ref?: number, value?: string | null, flags?: string]} Line */
+
+/** @param {string} list */
+const setOf = (list) => new Set(list.split(" "));
+/** @param {string} list */
+const mapOf = (list) => new Map(list.split(" ").map((pair) => /** @type {[string, string]} */ (pair.split(":"))));
+
+const UNSEEN = setOf("script style noscript template head datalist");
+const ROLE_OF_TAG = mapOf(
+  "button:button summary:button textarea:textbox select:combobox h1:heading h2:heading h3:heading h4:heading h5:heading " +
+    "h6:heading tr:row table:table form:form nav:navigation main:main dialog:dialog iframe:iframe frame:iframe canvas:canvas " +
+    "video:video progress:progressbar meter:progressbar",
+);
+const ROLE_OF_INPUT = mapOf(
+  "button:button submit:button reset:button image:button checkbox:checkbox radio:radio range:slider number:spinbutton " +
+    "search:searchbox file:file",
+);
+/** Roles whose name is their text, those whose text is their value, and those that only hold others. */
+const NAMED_BY_TEXT = setOf(
+  "button link checkbox radio switch tab option menuitem menuitemcheckbox menuitemradio treeitem clickable heading row",
+);
+const FIELDS = setOf("textbox searchbox spinbutton slider combobox file progressbar");
+const GROUPS = setOf(
+  "table grid form navigation main dialog alertdialog alert menu listbox tablist tabpanel tree iframe canvas video",
+);
+const ARIA_FLAGS = ["checked", "selected", "pressed", "expanded", "disabled", "invalid", "required"];
+/** What goes around text whose look changes its meaning. */
+const MARKS = new Map(Object.entries({ sup: ["^", ""], del: ["~~", "~~"], s: ["~~", "~~"], strike: ["~~", "~~"] }));
+const LINES = 200_000;
+const LEVELS = 400;
+const OPTIONS = 25;
+
+/** @type {WeakMap<Element, number>} */
+const refs = new WeakMap();
+/** @type {Map<number, WeakRef<Element>>} */
+const elements = new Map();
+const reaper = new FinalizationRegistry((/** @type {number} */ ref) => elements.delete(ref));
+/** @type {WeakMap<Element, ShadowRoot | null>} What the browser said of elements that may have a closed shadow root. */
+const closedRoots = new WeakMap();
+
+/**
+ * The element that a ref names, while it is in the page.
+ * @param {number} ref
+ */
+function elementOf(ref) {
+  const element = elements.get(ref)?.deref();
+  if (!element?.isConnected) throw `e${ref} is no longer in the page, so nothing was done; use \`text\` for the current refs`;
+  return /** @type {HTMLElement} */ (element);
+}
+
+/** @param {string | null | undefined} text */
+const tidy = (text) => (text ? text.replace(/\s+/g, " ").trim().toWellFormed() : "");
+
+/**
+ * A label's words, without those of a field inside it.
+ * @param {Node} node
+ * @returns {string}
+ */
+function wordsOf(node) {
+  if (node instanceof Text) return node.data;
+  if (node instanceof HTMLSlotElement) return node.assignedNodes({ flatten: true }).map(wordsOf).join("");
+  if (!(node instanceof Element) || node.matches("select, textarea, script, style, [aria-hidden=true]")) return "";
+  return node.getAttribute("aria-label") ?? node.getAttribute("alt") ?? Array.from(node.childNodes, wordsOf).join("");
+}
+
+/**
+ * The name that an author gave an element outright.
+ * @param {Element} element
+ */
+function ownName(element) {
+  const ids = element.getAttribute("aria-labelledby")?.split(/\s+/);
+  const root = /** @type {Document} */ (ids && element.getRootNode());
+  const named = ids?.map((id) => root.getElementById(id)).map((it) => (it ? wordsOf(it) : ""));
+  return tidy(named?.join(" ")) || tidy(element.getAttribute("aria-label"));
+}
+
+/** @param {Element} element */
+function roleOf(element) {
+  const tag = element.localName;
+  const given = element.getAttribute("role")?.split(" ")[0];
+  let role = given && (NAMED_BY_TEXT.has(given) || FIELDS.has(given) || GROUPS.has(given)) ? given : ROLE_OF_TAG.get(tag);
+  if (tag === "input") role ??= ROLE_OF_INPUT.get(/** @type {HTMLInputElement} */ (element).type) ?? "textbox";
+  else if (tag === "a" && element.hasAttribute("href")) role ??= "link";
+  else if (element.hasAttribute("contenteditable") && /** @type {HTMLElement} */ (element).isContentEditable) role ??= "textbox";
+  // A table that lays out a whole page has no rows of data.
+  return role === "row" && element.querySelector("table, form, h1, h2, h3") ? undefined : role;
+}
+
+/**
+ * Whether a row's cells hold only text, so that the browser can read it in one step.
+ * @param {Element} row
+ */
+function isPlainRow(row) {
+  if (!row.firstElementChild || row.querySelector(":scope > * > *, [onclick], [role], [contenteditable], [colspan], [rowspan]")) return false;
+  return [row.firstElementChild, ...row.querySelectorAll("[class], [style]")].every((cell) => getComputedStyle(cell).cursor !== "pointer");
+}
+
+/**
+ * A field's value, if it has one, and the words for its states.
+ * @param {Element} element
+ * @param {string} role
+ * @returns {[string | null, string]}
+ */
+function stateOf(element, role) {
+  const flags = ARIA_FLAGS.filter((name) => element.getAttribute(`aria-${name}`) === "true" || (name === "disabled" && element.matches(":disabled")));
+  if (element.getAttribute("aria-expanded") === "false") flags.push("collapsed");
+  if (element.localName === "summary") flags.push(element.parentElement?.hasAttribute("open") ? "expanded" : "collapsed");
+  let value = element.getAttribute("aria-valuetext") ?? element.getAttribute("aria-valuenow");
+  if (element instanceof HTMLSelectElement) {
+    value = Array.from(element.selectedOptions, (option) => option.label).join(", ");
+    const labels = Array.from(element.options, (option) => tidy(option.label));
+    if (element.multiple) flags.push("multiple");
+    flags.push(`options=${JSON.stringify(labels.slice(0, OPTIONS))}${labels.length > OPTIONS ? ` and ${labels.length - OPTIONS} more` : ""}`);
+  } else if (element instanceof HTMLInputElement || element instanceof HTMLTextAreaElement) {
+    const input = /** @type {HTMLInputElement} */ (element);
+    if (role === "file") value = Array.from(input.files ?? [], (file) => file.name).join(", ");
+    else if (FIELDS.has(role)) value = input.value && (maskedAs(input) ?? (input.type === "password" ? "••••" : input.value));
+    if (role === "textbox" && !["text", "textarea", "email"].includes(input.type)) flags.push(input.type);
+    if (input.checked) flags.push("checked");
+    if (input.readOnly) flags.push("readonly");
+    if (input.required) flags.push("required");
+    if (input.matches(":user-invalid")) flags.push(`invalid=${JSON.stringify(tidy(input.validationMessage))}`);
+  } else if (element instanceof HTMLProgressElement || element instanceof HTMLMeterElement) {
+    value = `${element.value} of ${element.max}`;
+  } else if (FIELDS.has(role)) {
+    // An editor's paragraphs are its lines, and the browser would put a blank line between them.
+    const parts = [...element.childNodes].every((node) => node instanceof HTMLParagraphElement || node instanceof HTMLDivElement) ? element.children : [element];
+    value ??= Array.from(parts, (part) => /** @type {HTMLElement} */ (part).innerText?.replace(/\n$/, "")).join("\n").trimEnd();
+  }
+  return [value ? value.toWellFormed() : null, [...new Set(flags)].join(" ")];
+}
+
+/**
+ * Returns JSON: the lines, the next unused ref, and the refs of elements that may hide a closed shadow root.
+ * @param {number} next The first ref that this document may give out.
+ * @param {boolean} withLinks
+ */
+function read(next, withLinks) {
+  /** @type {Line[]} */
+  const lines = [];
+  /** @type {number[]} */
+  const hosts = [];
+  /** @type {Map<Element, string>} An element's own list of labels would search the document each time. */
+  const labels = new Map();
+  /** The words met since the last line, and whether they go into an enclosing element's name. */
+  let words = "";
+  let isNaming = false;
+  /** Whether the spaces that those words start with are shown, as in code. */
+  let isIndented = false;
+  let depth = 0;
+  /** @type {number[]} For each column of the table being read, how many more rows a cell above reaches down. */
+  let spans = [];
+  let column = 0;
+
+  /** @param {Document | ShadowRoot} root */
+  function enter(root) {
+    watchRoot(root);
+    for (const label of root.querySelectorAll("label")) {
+      const control = label.control;
+      if (control) labels.set(control, `${labels.get(control) ?? ""} ${wordsOf(label)}`);
+    }
+  }
+
+  /** @param {Element} element */
+  function refOf(element) {
+    let ref = refs.get(element);
+    if (!ref) {
+      refs.set(element, (ref = next++));
+      elements.set(ref, new WeakRef(element));
+      reaper.register(element, ref);
+    }
+    return ref;
+  }
+
+  /** None is needed after the bar between two cells. */
+  const space = (before = words) => (before.endsWith("|") ? "" : " ");
+
+  function nextColumn() {
+    [words, column] = [`${words.trimEnd()}|`, column + 1];
+  }
+
+  /** @param {Element} cell */
+  function startCell(cell) {
+    if (cell.previousElementSibling) nextColumn();
+    while (spans[column] > 0) nextColumn();
+  }
+
+  /** @param {Element} cell */
+  function endCell(cell) {
+    const { colSpan = 1, rowSpan = 1 } = /** @type {HTMLTableCellElement} */ (cell);
+    for (let part = 0; part < colSpan; part++) {
+      if (part) nextColumn();
+      spans[column] = rowSpan;
+    }
+  }
+
+  /** @type {Map<Element | null, number>} The last number of each ordered list. */
+  const counts = new Map();
+  /** @param {HTMLLIElement} item */
+  function numberOf(item) {
+    const list = item.parentElement;
+    if (!(list instanceof HTMLOListElement) || list.reversed || getComputedStyle(item).listStyleType === "none") return "";
+    counts.set(list, item.value || (counts.get(list) ?? list.start - 1) + 1);
+    return `${counts.get(list)}. `;
+  }
+
+  function endLine() {
+    if (isNaming) return void (words += space());
+    const text = tidy(words);
+    if (text) lines.push([depth, "", (isIndented ? (/^[ \t]*/.exec(words)?.[0] ?? "") : "") + text]);
+    [words, isIndented] = ["", false];
+  }
+
+  /**
+   * @param {Element} element
+   * @param {number} level
+   * @param {boolean} showsText
+   * @param {boolean} isPointer
+   * @param {boolean} keepsLines
+   */
+  function children(element, level, showsText, isPointer, keepsLines) {
+    const shadow = element.shadowRoot ?? closedRoots.get(element);
+    if (shadow) enter(shadow);
+    else if (shadow === undefined && String(element.localName).includes("-") && element.matches(":defined")) hosts.push(refOf(element));
+    /** @param {Node} node */
+    const child = (node) => {
+      if (node.nodeType === Node.ELEMENT_NODE) return visit(/** @type {Element} */ (node), level + 1, isPointer);
+      if (node.nodeType !== Node.TEXT_NODE || !showsText) return;
+      const { data } = /** @type {Text} */ (node);
+      if (!keepsLines) return void (words += data);
+      data.split("\n").forEach((line, index) => (index && endLine(), (isIndented ||= !words && line !== ""), (words += line)));
+    };
+    const assigned = element instanceof HTMLSlotElement ? element.assignedNodes() : [];
+    if (assigned.length) return assigned.forEach(child);
+    if (element instanceof HTMLDetailsElement && !element.open) return element.querySelectorAll(":scope > summary").forEach(child);
+    for (let node = (shadow ?? element).firstChild; node && lines.length < LINES; node = node.nextSibling) child(node);
+  }
+
+  /**
+   * @param {Element} element
+   * @param {number} level
+   * @param {boolean} inPointer Whether the hand cursor is only inherited here.
+   * @returns {void}
+   */
+  function visit(element, level, inPointer) {
+    const tag = element.localName;
+    if (level > LEVELS || UNSEEN.has(tag)) return;
+    const hasAttributes = element.hasAttributes();
+    if (hasAttributes && (element.getAttribute("aria-hidden") === "true" || element.hasAttribute("inert") || element.getAttribute("hidden") === "until-found")) return;
+    const style = getComputedStyle(element);
+    const display = style.display;
+    // A styled label often stands in for a control that is hidden.
+    const hasStandIn = tag === "input" && labels.has(element) && element.matches("[type=checkbox], [type=radio], [type=file]");
+    if (display === "none" && !hasStandIn) return;
+    const isVisible = hasStandIn || style.visibility === "visible";
+    const isPointer = style.cursor === "pointer";
+    const isLabel = element instanceof HTMLLabelElement && element.control !== null;
+    const isClickable = !isLabel && level > 1 && ((isPointer && !inPointer) || (hasAttributes && element.hasAttribute("onclick")));
+    const role = isVisible ? (roleOf(element) ?? (isClickable ? "clickable" : undefined)) : undefined;
+
+    if (!role) {
+      if (tag === "img" || tag === "svg") {
+        const name = isVisible && (ownName(element) || tidy(element.getAttribute("alt") ?? element.querySelector("title")?.textContent));
+        if (name && isNaming) words += `${space()}${name} `;
+        else if (name) (endLine(), lines.push([depth, "img", name]));
+        if (name || tag === "img") return;
+      }
+      const isBlock = tag === "br" || !(display === "inline" || display === "contents");
+      const isCell = isNaming && (display === "table-cell" || (hasAttributes && /cell$|header$/.test(element.getAttribute("role") ?? "")));
+      const [before, after] = MARKS.get(tag) ?? ["", ""];
+      if (isCell) startCell(element);
+      else if (isBlock) display.startsWith("inline") ? (words += " ") : endLine();
+      words += element instanceof HTMLLIElement ? numberOf(element) : before;
+      children(element, level, isVisible && !(isLabel && !isNaming), isPointer, tag === "pre" || (tag !== "td" && style.whiteSpaceCollapse === "preserve"));
+      words += after;
+      if (isCell) endCell(element);
+      else if (isBlock) display.startsWith("inline") ? (words += " ") : endLine();
+      return;
+    }
+
+    endLine();
+    const isOnlyText = (role === "row" || role === "heading" || role === "alert") && !isClickable;
+    const name = (hasAttributes && ownName(element)) || tidy(labels.get(element));
+    /** @type {Line} */
+    const line = isOnlyText && !hasAttributes ? [depth, role, name] : [depth, role, name, isOnlyText ? 0 : refOf(element), ...stateOf(element, role)];
+    lines.push(line);
+    const isLeaf = tag === "input" || tag === "select" || role === "iframe" || (FIELDS.has(role) && !(role === "combobox" && element.querySelector("input")));
+    if (role === "row") [spans, column] = [element.previousElementSibling ? spans.map((rows) => rows - 1) : [], 0];
+    if (tag === "tr" && !name && !spans.some((rows) => rows > 0) && isPlainRow(element)) {
+      line[2] = tidy(/** @type {HTMLElement} */ (element).innerText.replaceAll("\t", "|"));
+    } else if (!isLeaf) {
+      const [outerWords, wasNaming] = [words, isNaming];
+      [words, isNaming] = ["", NAMED_BY_TEXT.has(role)];
+      depth++;
+      children(element, level, true, isPointer, false);
+      const text = isNaming ? tidy(words) : (endLine(), "");
+      // A name that says something else than the text hides none of it.
+      if (name && text.length > 2 && !name.includes(text)) lines.push([depth, "", text]);
+      depth--;
+      line[2] ||= text;
+      [words, isNaming] = [wasNaming ? `${outerWords}${space(outerWords)}${line[2]} ` : "", wasNaming];
+    }
+    if (tag === "input" && role === "button") line[2] ||= tidy(/** @type {HTMLInputElement} */ (element).value || element.getAttribute("alt") || element.getAttribute("type"));
+    for (const attribute of ["placeholder", "title", "name"]) line[2] ||= tidy(element.getAttribute(attribute));
+    // An icon's class is all that there is to tell it by.
+    const hint = !line[2] && !isOnlyText && NAMED_BY_TEXT.has(role) && tidy(element.getAttribute("data-value") ?? element.getAttribute("class"));
+    if (hint) line[5] = `${line[5]} hint=${JSON.stringify(hint)}`.trim();
+    if (withLinks && element instanceof HTMLAnchorElement) line[5] = element.href;
+  }
+
+  enter(document);
+  if (document.documentElement) visit(document.documentElement, 0, false);
+  endLine();
+  if (lines.length >= LINES) lines.push([0, "note", `The page has over ${LINES} lines, and the rest is left out.`]);
+  resumeDrawing();
+  return JSON.stringify({ title: tidy(document.title), lines, next, hosts });
+}

@@ -1,0 +1,119 @@
+/** Notices changes to the document, and keeps fields that hold a secret blank. */
+/* global tielineChanged */
+/* exported watchRoot, resumeDrawing, tellOfNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs */
+
+/** A count of elements. */
+const HUGE = 2000;
+let changeCount = 0;
+let lastChange = 0;
+let isAwaited = false;
+/** @type {Map<string, string>} Each secret that was typed into this document, and its mark. */
+const typedSecrets = new Map();
+/** @type {WeakMap<Element, string>} */
+const marks = new WeakMap();
+/** @type {WeakSet<Node>} */
+const watched = new WeakSet();
+
+const observer = new MutationObserver((records) => {
+  [changeCount, lastChange] = [changeCount + 1, performance.now()];
+  if (isAwaited) tielineChanged("");
+  isAwaited = false;
+  // A "show password" button may make a new field. This runs before that field is first drawn.
+  const roots = new Set(typedSecrets.size ? records.map((record) => /** @type {Document} */ (record.target.getRootNode())) : []);
+  for (const root of roots) {
+    for (const field of /** @type {NodeListOf<HTMLInputElement>} */ (root.querySelectorAll?.("input, textarea") ?? [])) {
+      const mark = marks.get(field) ?? typedSecrets.get(field.value);
+      if (mark) mask(field, "", mark);
+    }
+  }
+});
+
+/** @param {Document | ShadowRoot} root */
+function watchRoot(root) {
+  if (watched.has(root)) return;
+  watched.add(root);
+  observer.observe(root, { subtree: true, childList: true, attributes: true, characterData: true });
+}
+
+function tellOfNextChange() {
+  isAwaited = true;
+}
+
+function mayBeMoving() {
+  return performance.now() - lastChange < 40 || document.getAnimations().some((animation) => animation.playState === "running");
+}
+
+/** Ends the pause that {@link pauseIfHuge} began, if it began one. */
+let resumeDrawing = () => {};
+
+/**
+ * Chromium lays a huge document out again for each frame while it is parsed, which takes several times as long as the
+ * parsing. A view transition holds frames back and changes nothing in the page, so one lasts until the first reading.
+ */
+function pauseIfHuge() {
+  if (document.readyState !== "loading") return;
+  if (document.all.length < HUGE) return void requestAnimationFrame(pauseIfHuge);
+  const { promise, resolve } = Promise.withResolvers();
+  const transition = document.startViewTransition(() => promise);
+  transition.ready.catch(() => {});
+  resumeDrawing = () => (transition.skipTransition(), resolve(0));
+  setTimeout(resumeDrawing, 1000);
+}
+if (top === window) requestAnimationFrame(pauseIfHuge);
+
+/** A frame that is off the screen is not drawn at all, so this does not wait for long. */
+function nextFrame() {
+  resumeDrawing();
+  return new Promise((resolve) => (requestAnimationFrame(resolve), setTimeout(resolve, 100)));
+}
+
+/** Short animations that may bring something in or take it away. A page often changes again when one ends. */
+function entrances() {
+  return document.getAnimations().filter((animation) => {
+    const isPaint = animation instanceof CSSTransition && /color|shadow|border|outline|background/.test(animation.transitionProperty);
+    return !isPaint && animation.playState === "running" && Number(animation.effect?.getComputedTiming().endTime) <= 600;
+  });
+}
+
+/**
+ * Waits until the page has run all that is queued and has stopped changing, or plainly never will.
+ * @param {boolean} untilDrawn
+ */
+async function settle(untilDrawn) {
+  watchRoot(document);
+  const start = performance.now();
+  /** @param {Promise<unknown>} event @param {number} longest */
+  const within = (event, longest) => new Promise((resolve) => (event.then(resolve), setTimeout(resolve, longest)));
+  // The lowest priority gets its turn only when a framework has no more slices of rendering to do.
+  const idle = () => new Promise((resolve) => setTimeout(() => scheduler.postTask(() => resolve(0), { priority: "background" })));
+  for (let seen = -1, end = start + 250; seen !== changeCount && performance.now() < end; untilDrawn = true) {
+    seen = changeCount;
+    if (untilDrawn) {
+      await nextFrame();
+      const running = entrances();
+      if (running.length) {
+        await within(Promise.allSettled(running.map((animation) => animation.finished)), 600);
+        [seen, end] = [-1, Math.min(performance.now() + 250, start + 900)];
+      }
+    }
+    await within(idle(), 200);
+  }
+}
+
+/**
+ * @param {HTMLElement} field
+ * @param {string} value
+ * @param {string | null} mark What is read in the value's place, or null when the field gets plain text again.
+ */
+function mask(field, value, mark) {
+  const property = "-webkit-text-security";
+  if (mark === null) return void (marks.delete(field) && field.style.removeProperty(property));
+  if (value.length > 1) typedSecrets.set(value, mark);
+  marks.set(field, mark);
+  if (!field.style.getPropertyValue(property)) field.style.setProperty(property, "disc", "important");
+}
+
+/** @param {Element} field */
+function maskedAs(field) {
+  return marks.get(field);
+}

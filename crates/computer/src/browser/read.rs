@@ -1,0 +1,206 @@
+//! Reads a tab with all its frames, and knows which document each ref is in.
+
+use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{
+    Page,
+    cdp::words,
+    lines::{Line, Reading},
+    page::Blocked,
+    state::Document,
+};
+
+/// More refs than one reading of a document can give out.
+const BLOCK: u64 = 500_000;
+const FRAMES: usize = 64;
+const FRAME_TIME: Duration = Duration::from_secs(2);
+/// How many elements one reading asks the browser about, for closed shadow roots.
+const HOSTS: usize = 500;
+
+#[derive(Default)]
+pub struct References {
+    last: u64,
+    /// The refs that each document was allowed to give out.
+    blocks: Vec<(Range<u64>, Document)>,
+    /// The element that holds each frame.
+    owners: HashMap<String, u64>,
+}
+
+/// An element, and the frames around it from the innermost out.
+pub struct Element {
+    pub document: Document,
+    pub number: u64,
+    pub frames: Vec<(Document, u64)>,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    title: String,
+    lines: Vec<Line>,
+    next: u64,
+    hosts: Vec<u64>,
+}
+
+pub fn number_of(reference: &str) -> Result<u64> {
+    let number =
+        reference.trim().trim_matches(['[', ']', '@']).strip_prefix(['e', 'E']).and_then(|digits| digits.parse().ok());
+    number.with_context(|| format!("{reference:.40} is not a ref; `text` shows them, like e3"))
+}
+
+impl References {
+    fn document(&self, number: u64) -> Option<&Document> {
+        self.blocks.iter().find(|(block, _)| block.contains(&number)).map(|(_, document)| document)
+    }
+}
+
+impl Page {
+    pub async fn element(&self, reference: &str) -> Result<Element> {
+        let (number, references) = (number_of(reference)?, self.live.computer.browser.references.lock().await);
+        let state = self.live.state.borrow();
+        let living =
+            |number| references.document(number).filter(|it| state.documents.get(&it.frame) == Some(it)).cloned();
+        let stale = || {
+            format!("e{number} is not in the page as it is now, so nothing was done; use `text` for the current refs")
+        };
+        let (document, mut frames) = (living(number).with_context(stale)?, Vec::new());
+        let mut frame = document.frame.clone();
+        while frame != document.tab {
+            let owner = *references.owners.get(&frame).with_context(stale)?;
+            frames.push((living(owner).with_context(stale)?, owner));
+            frame = frames[frames.len() - 1].0.frame.clone();
+        }
+        Ok(Element { document, number, frames })
+    }
+
+    /// With `is_watched`, the desktop is stirred at the page's next change.
+    pub async fn read(&self, with_links: bool, is_watched: bool) -> Result<Arc<Reading>> {
+        let references = &mut *self.live.computer.browser.references.lock().await;
+        let documents = self.live.state.borrow().documents.clone();
+        references.blocks.retain(|(_, document)| documents.get(&document.frame) == Some(document));
+        references.owners.retain(|frame, _| documents.contains_key(frame));
+
+        let mut reader = Reader { page: self, references, with_links, is_watched, frames_left: FRAMES };
+        let mut tries = 0;
+        let (top, (mut title, lines)) = loop {
+            let read = async {
+                let top = self.top().await?;
+                anyhow::Ok((top.world.clone(), reader.document(&top).await?))
+            };
+            match read.await {
+                Err(error) if error.is::<Blocked>() && tries < 2 && !is_watched => {
+                    self.arrive(Duration::from_secs(5)).await
+                }
+                read => break read?,
+            }
+            tries += 1;
+        };
+        let (mut url, status, loader) = self.with_tab(|tab| (tab.url.clone(), tab.status, tab.loader.clone()))?;
+        // Before anything is cut or searched, which would let out a secret in pieces.
+        let redactor = self.live.computer.secrets.redactor();
+        [&mut title, &mut url].into_iter().for_each(|text| redactor.text(text));
+        let lines = lines.into_iter().flat_map(|line| line.redacted(&redactor)).collect();
+        Ok(Arc::new(Reading { world: top, loader, title, url, status, lines }))
+    }
+
+    /// Records what the agent is told of this tab, and returns what it was told before.
+    pub fn show(&self, reading: &Arc<Reading>) -> Option<Arc<Reading>> {
+        let mut before = None;
+        self.change_tab(|tab| before = tab.seen.replace(reading.clone()));
+        before
+    }
+
+    pub fn seen(&self) -> Option<Arc<Reading>> {
+        self.with_tab(|tab| tab.seen.clone()).ok().flatten()
+    }
+}
+
+struct Reader<'a> {
+    page: &'a Page,
+    references: &'a mut References,
+    with_links: bool,
+    is_watched: bool,
+    frames_left: usize,
+}
+
+impl Reader<'_> {
+    async fn document(&mut self, document: &Document) -> Result<(String, Vec<Line>)> {
+        let mut answer = self.lines(document).await?;
+        for _level in 0..8 {
+            let probes = answer.hosts.iter().take(HOSTS).map(|host| self.open_shadow(document, *host));
+            if !futures::future::join_all(probes).await.into_iter().any(|opened| opened.unwrap_or(false)) {
+                break;
+            }
+            answer = self.lines(document).await?;
+        }
+        let mut lines = Vec::with_capacity(answer.lines.len());
+        for line in answer.lines {
+            let (frame, depth) = ((line.role == "iframe").then_some(line.reference), line.depth + 1);
+            lines.push(line);
+            if let Some(owner) = frame {
+                let inner = timeout(FRAME_TIME, Box::pin(self.frame(document, owner))).await.ok().and_then(Result::ok);
+                let inner = inner.unwrap_or_else(|| vec![Line::note("This frame is loading, stuck, or one too many.")]);
+                lines.extend(inner.into_iter().map(|line| Line { depth: line.depth + depth, ..line }));
+            }
+        }
+        Ok((answer.title, lines))
+    }
+
+    async fn lines(&mut self, document: &Document) -> Result<Answer> {
+        // A whole block is its until it says how many it used. If it never does, it may still have used them.
+        let (first, references) = (self.references.last + 1, &mut *self.references);
+        references.last += BLOCK;
+        references.blocks.push((first..first + BLOCK, document.clone()));
+        let watch = if self.is_watched { "tellOfNextChange(), " } else { "" };
+        let json = self.page.evaluate(document, &format!("{watch}read({first}, {})", self.with_links), true).await;
+        if json.is_err() && !self.page.live.state.borrow().documents.values().any(|it| it == document) {
+            references.last -= BLOCK;
+            references.blocks.pop();
+        }
+        let answer: Answer = serde_json::from_str(words(&json?))?;
+        references.last = answer.next - 1;
+        references.blocks.pop();
+        match references.blocks.last_mut() {
+            Some((block, last)) if block.end == first && last == document => block.end = answer.next,
+            _ => references.blocks.extend((answer.next > first).then(|| (first..answer.next, document.clone()))),
+        }
+        Ok(answer)
+    }
+
+    /// What the browser knows of an element and its page does not.
+    async fn describe(&self, document: &Document, expression: &str) -> Result<serde_json::Value> {
+        let object = json!({ "objectId": self.page.evaluate(document, expression, false).await? });
+        let described = self.page.call(&document.session, "DOM.describeNode", object.clone()).await;
+        self.page.live.cdp.tell(&document.session, "Runtime.releaseObject", object);
+        Ok(described?["node"].take())
+    }
+
+    async fn frame(&mut self, parent: &Document, owner: u64) -> Result<Vec<Line>> {
+        self.frames_left = self.frames_left.checked_sub(1).context("too many frames")?;
+        let node = self.describe(parent, &format!("elementOf({owner})")).await?;
+        let document =
+            self.page.live.state.borrow().documents.get(words(&node["frameId"])).cloned().context("no document")?;
+        self.references.owners.insert(document.frame.clone(), owner);
+        Ok(self.document(&document).await?.1)
+    }
+
+    /// Hands our world a custom element's closed shadow root. False if it has none.
+    async fn open_shadow(&self, document: &Document, host: u64) -> Result<bool> {
+        let node =
+            self.describe(document, &format!("(closedRoots.set(elementOf({host}), null), elementOf({host}))")).await?;
+        let Some(root) = node["shadowRoots"].get(0).filter(|root| root["shadowRootType"] == "closed") else {
+            return Ok(false);
+        };
+        let which = json!({ "backendNodeId": root["backendNodeId"], "executionContextId": document.number });
+        let object = self.page.call(&document.session, "DOM.resolveNode", which).await?["object"]["objectId"].take();
+        let keep =
+            json!({ "objectId": object, "functionDeclaration": "function () { closedRoots.set(this.host, this) }" });
+        self.page.call(&document.session, "Runtime.callFunctionOn", keep).await?;
+        self.page.live.cdp.tell(&document.session, "Runtime.releaseObject", json!({ "objectId": object }));
+        Ok(true)
+    }
+}

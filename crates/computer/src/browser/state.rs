@@ -1,0 +1,120 @@
+//! What the browser has said of its tabs. Events change it, and callers wait on it.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
+
+use tokio_util::sync::CancellationToken;
+
+use super::lines::Reading;
+
+const NEWS: usize = 10;
+const PROBLEMS: usize = 100;
+
+#[derive(Default)]
+pub struct State {
+    /// Oldest first.
+    pub tabs: Vec<Tab>,
+    pub current: String,
+    /// The tab of each session. A frame from another site has a session of its own.
+    pub sessions: HashMap<String, String>,
+    /// By frame. A tab's id is also that of its top frame.
+    pub documents: HashMap<String, Document>,
+    /// Downloads under way: each one's id, and the name that its site suggested.
+    pub downloads: HashMap<String, String>,
+    pub news: Vec<String>,
+    pub has_passkeys: bool,
+    pub passkey_requests: HashMap<i64, CancellationToken>,
+    /// Until the saved cookies are back, there are none worth saving.
+    pub is_set_up: bool,
+}
+
+/// Our own world in one document.
+#[derive(Clone, PartialEq)]
+pub struct Document {
+    pub tab: String,
+    pub frame: String,
+    pub session: String,
+    /// Never used for another document.
+    pub world: String,
+    pub number: i64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Phase {
+    /// The server has not answered. Until it does, the browser holds back all calls into the page.
+    Requested,
+    Parsing,
+    Loading,
+    #[default]
+    Loaded,
+}
+
+pub struct Request {
+    pub label: String,
+    pub started: Instant,
+    /// Whether the page may change once it is answered.
+    pub matters: bool,
+    pub frame: String,
+}
+
+#[derive(Default)]
+pub struct Tab {
+    pub id: String,
+    pub session: String,
+    pub opener: String,
+    pub url: String,
+    pub title: String,
+    pub opened_at: i64,
+    pub phase: Phase,
+    /// The request for the newest document, and its status.
+    pub loader: String,
+    pub status: Option<u64>,
+    pub was_posted: bool,
+    /// An address that the page has said it will open, here or in a new tab.
+    pub expects: Option<String>,
+    /// Goes up with each navigation and each request that matters.
+    pub stirs: u64,
+    pub requests: HashMap<String, Request>,
+    pub dialog: Option<String>,
+    /// When the last dialog closed, and how many came straight after another.
+    pub dialog_run: Option<(Instant, u32)>,
+    /// The session and the node of a file input that the page asked to have filled.
+    pub chooser: Option<(String, i64)>,
+    pub has_crashed: bool,
+    pub problems: VecDeque<String>,
+    pub new_problems: usize,
+    /// What the agent was last told of it.
+    pub seen: Option<Arc<Reading>>,
+}
+
+impl State {
+    pub fn tab(&self, id: &str) -> Option<&Tab> {
+        self.tabs.iter().find(|tab| tab.id == id)
+    }
+
+    pub fn tab_mut(&mut self, id: &str) -> Option<&mut Tab> {
+        self.tabs.iter_mut().find(|tab| tab.id == id)
+    }
+
+    pub fn tell(&mut self, news: String) {
+        if !self.news.contains(&news) && self.news.len() < NEWS {
+            self.news.push(news);
+        }
+    }
+}
+
+impl Tab {
+    pub fn complain(&mut self, problem: String) {
+        self.problems.drain(..self.problems.len().saturating_sub(PROBLEMS - 1));
+        self.problems.push_back(problem);
+        self.new_problems += 1;
+    }
+
+    /// Whether a call into its page would go unanswered.
+    pub fn is_blocked(&self) -> bool {
+        self.dialog.is_some() || self.has_crashed || self.phase == Phase::Requested
+    }
+}

@@ -1,0 +1,182 @@
+//! Tabs, and moving one from page to page.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{
+    Live, Page,
+    cdp::{BROWSER, words},
+    lines,
+    page::{Blocked, SERVER_TIME},
+};
+
+const TAB_TIME: Duration = Duration::from_secs(10);
+/// How long a page that is about to be left may take to show that it is alive.
+const PULSE_TIME: Duration = Duration::from_secs(2);
+
+impl Live {
+    pub fn current(self: &Arc<Self>) -> Page {
+        Page::of(self, self.state.borrow().current.clone())
+    }
+
+    /// The browser tells of a new title only when asked.
+    pub(super) async fn refresh_titles(&self) {
+        let Ok(Ok(targets)) = timeout(PULSE_TIME, self.cdp.call(BROWSER, "Target.getTargets", json!({}))).await else {
+            return;
+        };
+        self.state.send_if_modified(|state| {
+            for about in targets["targetInfos"].as_array().into_iter().flatten() {
+                state
+                    .tab_mut(words(&about["targetId"]))
+                    .into_iter()
+                    .for_each(|tab| tab.title = words(&about["title"]).into());
+            }
+            false
+        });
+    }
+
+    pub async fn list_tabs(&self) -> String {
+        self.refresh_titles().await;
+        let (state, redactor) = (self.state.borrow(), self.computer.secrets.redactor());
+        let line = |(index, tab): (usize, &super::state::Tab)| {
+            let mut place = format!("{} {}", json!(tab.title), tab.url);
+            redactor.text(&mut place);
+            format!("{index} {}{}", lines::short(&place), if tab.id == state.current { " (current)" } else { "" })
+        };
+        state.tabs.iter().enumerate().map(line).collect::<Vec<_>>().join("\n")
+    }
+
+    /// What the agent was last shown as an element's name.
+    pub fn name_of(&self, reference: &str) -> Option<String> {
+        let (number, state) = (super::number_of(reference).ok()?, self.state.borrow());
+        let lines = &state.tab(&state.current)?.seen.as_ref()?.lines;
+        lines.iter().find(|line| line.reference == number && !line.name.is_empty()).map(|line| line.name.clone())
+    }
+
+    pub fn tab_at(&self, index: usize) -> Result<String> {
+        let tabs = &self.state.borrow().tabs;
+        Ok(tabs
+            .get(index)
+            .with_context(|| format!("there is no tab {index}; the {} open ones count from 0", tabs.len()))?
+            .id
+            .clone())
+    }
+
+    pub fn select_tab(&self, id: &str) {
+        self.cdp.tell(BROWSER, "Target.activateTarget", json!({ "targetId": id }));
+        self.state.send_modify(|state| state.current = id.into());
+    }
+
+    pub async fn open_tab(self: &Arc<Self>) -> Result<Page> {
+        let made = self.cdp.call(BROWSER, "Target.createTarget", json!({ "url": "about:blank" })).await?;
+        let id = words(&made["targetId"]);
+        let is_ready = |state: &super::State| {
+            state.documents.contains_key(id) && state.tab(id).is_some_and(|tab| !tab.is_blocked())
+        };
+        if !self.until(PULSE_TIME, is_ready).await {
+            // It may have been given a spare process that had died. Loading it again gets it a new one.
+            let session = Page::of(self, id.into()).session().context("no tab was opened; close some")?;
+            self.cdp.tell(&session, "Page.navigate", json!({ "url": "about:blank" }));
+            ensure!(self.until(TAB_TIME, is_ready).await, "the new tab does not answer; try again");
+        }
+        Ok(Page::of(self, id.into()))
+    }
+
+    /// The last one is replaced by an empty one, so that the browser stays open.
+    pub async fn close_tab(self: &Arc<Self>, id: &str) -> Result<()> {
+        if self.state.borrow().tabs.len() == 1 {
+            self.open_tab().await?;
+        }
+        self.cdp.call(BROWSER, "Target.closeTarget", json!({ "targetId": id })).await?;
+        ensure!(self.until(TAB_TIME, |state| state.tab(id).is_none()).await, "the tab did not close");
+        Ok(())
+    }
+}
+
+impl Page {
+    /// This page if it can be left, or else a new tab in the place of one that is stuck or has crashed.
+    async fn unstuck(&self) -> Result<Self> {
+        let session = self.session()?;
+        if self.with_tab(|tab| tab.dialog.is_some())? {
+            self.answer_dialog(false, None).await?;
+        }
+        let pulse = self.call(&session, "Runtime.evaluate", json!({ "expression": "0" }));
+        let is_alive = match timeout(PULSE_TIME, pulse).await {
+            Ok(Err(error)) if error.is::<Blocked>() => self.with_tab(|tab| tab.dialog.is_none() && !tab.has_crashed)?,
+            outcome => outcome.is_ok(),
+        };
+        if is_alive {
+            return Ok(self.clone());
+        }
+        let page = self.live.open_tab().await?;
+        self.live.close_tab(&self.tab).await?;
+        self.live.tell("The last page was stuck or had crashed, so its tab was replaced.".into());
+        Ok(page)
+    }
+
+    /// Returns once the server has answered, with the tab that it went to.
+    pub async fn navigate(&self, url: &str) -> Result<Self> {
+        let page = self.unstuck().await?;
+        let (live, session) = (&page.live, page.session()?);
+        // Or else the address bar keeps the focus, and gets what a person types next.
+        live.cdp.tell(&session, "Page.bringToFront", json!({}));
+        let asks = live.until(SERVER_TIME, |state| state.tab(&page.tab).is_none_or(|tab| tab.dialog.is_some()));
+        let answer = tokio::select! {
+            answer = live.cdp.call(&session, "Page.navigate", json!({ "url": url })) => answer?,
+            is_asking = asks => {
+                if !is_asking {
+                    live.cdp.tell(&session, "Page.stopLoading", json!({}));
+                    bail!("the server did not answer within {SERVER_TIME:?}");
+                }
+                json!({})
+            }
+        };
+        match answer["errorText"].as_str() {
+            Some(_) if answer["isDownload"] == true => page.change_tab(|tab| tab.expects = Some(url.into())),
+            None | Some("" | "net::ERR_ABORTED" | "net::ERR_HTTP_RESPONSE_CODE_FAILURE") => {}
+            Some("net::ERR_INVALID_AUTH_CREDENTIALS") => {
+                bail!("{url} asks for an HTTP password; put it in the address, as http://user:password@host")
+            }
+            Some(problem) => bail!("{url} did not load: {problem}"),
+        }
+        Ok(page)
+    }
+
+    /// Goes back or forward by `steps`. None reloads.
+    pub async fn travel(&self, steps: i64) -> Result<Self> {
+        ensure!(
+            steps != 0 || !self.with_tab(|tab| tab.was_posted && tab.status.is_some())?,
+            "this page is the answer to a form, and reloading would send the form again; use `navigate`, or `eval` \
+             location.reload() if that is meant"
+        );
+        let (url, page) = (self.with_tab(|tab| tab.url.clone())?, self.unstuck().await?);
+        if page.tab != self.tab {
+            ensure!(steps == 0, "its history went with it; use `navigate`");
+            return page.navigate(&url).await;
+        }
+        let (cdp, session) = (&self.live.cdp, self.session()?);
+        let history = cdp.call(&session, "Page.getNavigationHistory", json!({})).await?;
+        let entry = usize::try_from(history["currentIndex"].as_i64().unwrap_or(0) + steps)
+            .map(|index| &history["entries"][index]);
+        let entry = entry.ok().filter(|entry| entry.is_object()).context("there is no page to go to that way")?;
+        self.change_tab(|tab| tab.expects = Some(words(&entry["url"]).into()));
+        match steps {
+            0 => cdp.tell(&session, "Page.reload", json!({})),
+            _ => cdp.tell(&session, "Page.navigateToHistoryEntry", json!({ "entryId": entry["id"] })),
+        }
+        Ok(page)
+    }
+
+    pub async fn answer_dialog(&self, accept: bool, text: Option<&str>) -> Result<()> {
+        let (dialog, run) = self.with_tab(|tab| (tab.dialog.clone(), tab.dialog_run))?;
+        ensure!(dialog.is_some(), "no dialog is open");
+        let mut answer = json!({ "accept": accept });
+        text.into_iter().for_each(|text| answer["promptText"] = text.into());
+        self.live.cdp.call(&self.session()?, "Page.handleJavaScriptDialog", answer).await?;
+        self.live.until(PULSE_TIME, |state| state.tab(&self.tab).is_none_or(|tab| tab.dialog_run != run)).await;
+        Ok(())
+    }
+}

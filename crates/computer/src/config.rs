@@ -1,0 +1,64 @@
+//! The settings, which are environment variables.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+/// The settings that no process may keep in its environment.
+pub const SECRET_SETTINGS: [&str; 3] = ["TOKEN", "TOKEN_FILE", "KEY"];
+
+pub struct Config {
+    pub address: String,
+    pub home: PathBuf,
+    /// The folder that jobs cannot open.
+    pub hidden: PathBuf,
+    pub screen: (u16, u16),
+    /// The space around and between windows.
+    pub gutter: u16,
+}
+
+pub fn names_of(setting: &str) -> [String; 2] {
+    ["TIELINE", "HOTLINE"].map(|prefix| format!("{prefix}_COMPUTER_{setting}"))
+}
+
+pub fn variable(setting: &str) -> Option<String> {
+    let values = names_of(setting).map(|name| std::env::var(name).ok());
+    values.into_iter().flatten().map(|value| value.trim().to_owned()).find(|value| !value.is_empty())
+}
+
+pub fn token() -> Result<String> {
+    let token = match (variable("TOKEN"), variable("TOKEN_FILE")) {
+        (Some(token), _) => token,
+        (None, Some(path)) => {
+            std::fs::read_to_string(&path).with_context(|| format!("cannot read the token in {path}"))?
+        }
+        (None, None) => String::new(),
+    };
+    let token = token.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        (1..=1024).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "it does not start without a token. Set TIELINE_COMPUTER_TOKEN to one long random word, such as `openssl rand -hex 24` prints"
+    );
+    Ok(token.into())
+}
+
+impl Config {
+    pub fn from_environment() -> Result<Self> {
+        let screen = variable("SCREEN").unwrap_or("1920x1080".into()).to_lowercase();
+        let side = |text: &str| text.trim().parse().ok().filter(|side| (320..=8192).contains(side));
+        let screen = screen.split_once('x').and_then(|(width, height)| side(width).zip(side(height)));
+        let gutter = variable("GUTTER").map_or(Some(16), |gutter| gutter.parse().ok().filter(|gutter| *gutter <= 128));
+        Ok(Self {
+            address: variable("ADDR").unwrap_or("0.0.0.0:8787".into()),
+            home: variable("HOME").unwrap_or("/home/agent".into()).into(),
+            // Not in /tmp, since jobs cannot make files beside the folders that lead to this one.
+            hidden: std::path::absolute(
+                variable("PRIVATE")
+                    .unwrap_or(format!("/var/tmp/tieline-computer-{}", rustix::process::geteuid().as_raw())),
+            )?,
+            screen: screen
+                .context("TIELINE_COMPUTER_SCREEN is a size like 1920x1080, with each side from 320 to 8192")?,
+            gutter: gutter.context("TIELINE_COMPUTER_GUTTER is a number of pixels from 0 to 128")?,
+        })
+    }
+}

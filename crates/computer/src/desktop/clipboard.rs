@@ -1,0 +1,107 @@
+//! The clipboard, as text.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use x11rb::{
+    CURRENT_TIME, NONE,
+    connection::Connection,
+    protocol::{
+        Event,
+        xproto::{
+            AtomEnum, ConnectionExt, EventMask, PropMode, Property, SELECTION_NOTIFY_EVENT, SelectionNotifyEvent,
+            SelectionRequestEvent,
+        },
+    },
+    wrapper::ConnectionExt as _,
+};
+
+use super::X;
+
+const BYTES: usize = 1 << 20;
+
+impl X {
+    pub fn write_clipboard(&self, text: &str) -> Result<()> {
+        ensure!(text.len() <= BYTES, "the clipboard holds up to 1 MiB; use a file for more");
+        *self.clipboard.lock().expect("no panic under the lock") = text.into();
+        self.connection.set_selection_owner(self.own, self.atoms.CLIPBOARD, CURRENT_TIME)?;
+        self.sync()
+    }
+
+    pub(super) fn give_clipboard(&self, request: &SelectionRequestEvent) -> Result<()> {
+        let SelectionRequestEvent { time, requestor, selection, target, mut property, .. } = *request;
+        let utf8 = self.atoms.UTF8_STRING;
+        if target == self.atoms.TARGETS {
+            self.connection.change_property32(
+                PropMode::REPLACE,
+                requestor,
+                property,
+                AtomEnum::ATOM,
+                &[target, utf8],
+            )?;
+        } else if target == utf8 {
+            let text = self.clipboard.lock().expect("no panic under the lock");
+            self.connection.change_property8(PropMode::REPLACE, requestor, property, utf8, text.as_bytes())?;
+        } else {
+            property = NONE;
+        }
+        let done = SelectionNotifyEvent {
+            response_type: SELECTION_NOTIFY_EVENT,
+            sequence: 0,
+            time,
+            requestor,
+            selection,
+            target,
+            property,
+        };
+        self.connection.send_event(false, requestor, EventMask::NO_EVENT, done)?;
+        Ok(self.connection.flush()?)
+    }
+
+    /// Returns when an app puts something on the clipboard, or the display goes.
+    pub async fn until_copied(&self) {
+        let mut events = self.events.subscribe();
+        let copied = async {
+            while !matches!(events.recv().await, Ok(Event::XfixesSelectionNotify(it)) if ![self.own, NONE].contains(&it.owner))
+            {
+            }
+        };
+        self.lost.run_until_cancelled(copied).await;
+    }
+
+    pub async fn read_clipboard(&self) -> Result<String> {
+        // Two readings at once would take each other's answer.
+        let _turn = self.reading.lock().await;
+        let (mut events, place) = (self.events.subscribe(), self.atoms.CLIPBOARD);
+        self.connection.convert_selection(self.own, place, self.atoms.UTF8_STRING, place, CURRENT_TIME)?;
+        self.connection.flush()?;
+        let read = async {
+            // A long text comes in pieces: taking one asks for the next, and an empty one ends it.
+            let (mut bytes, mut in_pieces) = (Vec::new(), false);
+            loop {
+                match events.recv().await? {
+                    Event::SelectionNotify(done) if done.property == NONE => return Ok(bytes),
+                    Event::SelectionNotify(_) => {}
+                    Event::PropertyNotify(it)
+                        if in_pieces && it.window == self.own && it.state == Property::NEW_VALUE => {}
+                    _ => continue,
+                }
+                let piece =
+                    self.connection.get_property(true, self.own, place, AtomEnum::ANY, 0, BYTES as u32)?.reply()?;
+                if piece.type_ == self.atoms.INCR {
+                    in_pieces = true;
+                    continue;
+                }
+                bytes.extend_from_slice(&piece.value);
+                ensure!(bytes.len() <= BYTES, "the clipboard holds more than 1 MiB; have the app save it to a file");
+                if !in_pieces || piece.value.is_empty() {
+                    return Ok(bytes);
+                }
+            }
+        };
+        let bytes = tokio::time::timeout(Duration::from_secs(3), read)
+            .await
+            .context("the app that has the clipboard is not answering")??;
+        Ok(String::from_utf8_lossy(&bytes).into())
+    }
+}

@@ -1,0 +1,106 @@
+//! The desktop as an agent meets it: pixels, windows, widgets and hands.
+
+mod clipboard;
+pub mod hands;
+pub mod keys;
+pub mod screen;
+pub mod snapshot;
+mod widgets;
+pub mod windows;
+mod x;
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::Result;
+use tokio::{sync::watch, time::timeout};
+
+pub use self::x::X;
+use crate::session::{Part, Session};
+
+/// `[x, y, width, height]`, in the screen's own pixels. Every tool uses these.
+pub type Rect = [i32; 4];
+
+/// How long nothing may happen for the screen to count as settled: just over a frame.
+const QUIET: Duration = Duration::from_millis(25);
+
+pub struct Desktop {
+    session: Arc<Session>,
+    x: Mutex<Option<Arc<X>>>,
+    pub widgets: widgets::Widgets,
+    /// Whoever moves the pointer, types or arranges windows holds this.
+    pub hands: tokio::sync::Mutex<()>,
+    /// When something was last drawn, or an app last reported a change.
+    activity: watch::Sender<tokio::time::Instant>,
+    /// A hash of the picture that each holder was last given.
+    pub last_seen: Mutex<std::collections::HashMap<String, u64>>,
+}
+
+impl Desktop {
+    pub fn new(session: Arc<Session>) -> Self {
+        let activity = watch::Sender::new(tokio::time::Instant::now());
+        let widgets = widgets::Widgets::new(session.clone(), activity.clone());
+        Self { session, x: Mutex::default(), widgets, hands: Default::default(), activity, last_seen: Mutex::default() }
+    }
+
+    /// The connection to the display, made again if the display was.
+    pub fn connect(&self) -> Result<Arc<X>> {
+        let mut slot = self.x.lock().expect("no panic under the lock");
+        match slot.as_ref().filter(|x| !x.lost.is_cancelled()) {
+            Some(x) => Ok(x.clone()),
+            None => Ok(slot.insert(X::connect(&self.session, self.activity.clone())?).clone()),
+        }
+    }
+
+    pub async fn x(&self) -> Result<Arc<X>> {
+        self.session.wait_for(&[Part::Display, Part::WindowManager]).await?;
+        self.connect()
+    }
+
+    /// The widgets that show now, and the windows that they were matched with.
+    pub async fn look(&self, x: &X) -> Result<(Arc<snapshot::Snapshot>, Vec<windows::Window>)> {
+        let windows = x.windows()?;
+        Ok((self.widgets.snapshot(&windows).await, windows))
+    }
+
+    /// Hears of everything that happens from now on.
+    pub fn watch(&self) -> watch::Receiver<tokio::time::Instant> {
+        self.activity.subscribe()
+    }
+
+    /// Tells those who wait that something changed where the screen does not show it.
+    pub fn stir(&self) {
+        self.activity.send_replace(tokio::time::Instant::now());
+    }
+
+    /// Waits until nothing has happened for a moment, or for `longest`.
+    pub async fn settle(&self, longest: Duration) {
+        let quiet = async {
+            let end = || *self.activity.borrow() + QUIET;
+            while end() > tokio::time::Instant::now() {
+                tokio::time::sleep_until(end()).await;
+            }
+        };
+        let _ = timeout(longest, quiet).await;
+    }
+
+    /// Looks again after each burst of activity, until `look` finds something or `patience` runs out.
+    pub async fn until<T>(
+        &self,
+        patience: Duration,
+        mut look: impl AsyncFnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let (mut changes, deadline) = (self.watch(), tokio::time::Instant::now() + patience);
+        loop {
+            changes.mark_unchanged();
+            let found = look().await?;
+            if found.is_some() || tokio::time::Instant::now() >= deadline {
+                return Ok(found);
+            }
+            let _ = tokio::time::timeout_at(deadline, changes.changed()).await;
+            self.settle(Duration::from_millis(200)).await;
+        }
+    }
+}

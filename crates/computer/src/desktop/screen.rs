@@ -1,0 +1,98 @@
+//! The screen's pixels, as PNG.
+
+use std::{fs::File, os::unix::fs::FileExt};
+
+use anyhow::{Result, ensure};
+use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer, images::Image};
+use rustix::fs::{MemfdFlags, memfd_create};
+use x11rb::{
+    connection::Connection,
+    protocol::{shm::ConnectionExt, xproto::ImageFormat},
+};
+
+use super::{Rect, X};
+
+/// Memory that the display copies pixels into, which spares sending them through the socket.
+pub(super) struct Shared {
+    file: File,
+    id: u32,
+}
+
+/// Four bytes a pixel: blue, green, red, and one unused.
+pub struct Picture {
+    pub pixels: Vec<u8>,
+    pub width: u32,
+    pub height: u32,
+}
+
+impl X {
+    /// The part of `rect` that is on the screen, if any.
+    pub fn clip(&self, [x, y, width, height]: Rect) -> Option<Rect> {
+        let (left, top) = (x.max(0), y.max(0));
+        let (right, bottom) =
+            (x.saturating_add(width).min(self.screen[2]), y.saturating_add(height).min(self.screen[3]));
+        (right > left && bottom > top).then(|| [left, top, right - left, bottom - top])
+    }
+
+    pub fn picture(&self, rect: Rect) -> Result<Picture> {
+        let [.., screen_width, screen_height] = self.screen;
+        ensure!(
+            self.clip(rect) == Some(rect),
+            "the region {rect:?} is empty or not all on the screen, which is {screen_width}x{screen_height}"
+        );
+        let mut slot = self.shared.lock().expect("no panic under the lock");
+        let shared = match &*slot {
+            Some(shared) => shared,
+            None => {
+                let (file, id) =
+                    (File::from(memfd_create("screen", MemfdFlags::CLOEXEC)?), self.connection.generate_id()?);
+                file.set_len(screen_width as u64 * screen_height as u64 * 4)?;
+                self.connection.shm_attach_fd(id, file.try_clone()?, false)?.check()?;
+                slot.insert(Shared { file, id })
+            }
+        };
+        let ([x, y, width, height], format) = (rect, ImageFormat::Z_PIXMAP.into());
+        self.connection
+            .shm_get_image(self.root, x as i16, y as i16, width as u16, height as u16, !0, format, shared.id, 0)?
+            .reply()?;
+        // Above 32 MiB, glibc always maps a block by itself and so gives it back. Pages that are not touched cost nothing.
+        let bytes = (width * height * 4) as usize;
+        let mut pixels = vec![0; if bytes > 1 << 20 { bytes.max(33 << 20) } else { bytes }];
+        pixels.truncate(bytes);
+        shared.file.read_exact_at(&mut pixels, 0)?;
+        Ok(Picture { pixels, width: width as u32, height: height as u32 })
+    }
+}
+
+impl Picture {
+    /// Made smaller if its longer side is over `longest`.
+    pub fn within(self, longest: u32) -> Result<Self> {
+        let side = self.width.max(self.height);
+        if side <= longest {
+            return Ok(self);
+        }
+        let (width, height) = ((self.width * longest / side).max(1), (self.height * longest / side).max(1));
+        let (from, mut to) = (
+            Image::from_vec_u8(self.width, self.height, self.pixels, PixelType::U8x4)?,
+            Image::new(width, height, PixelType::U8x4),
+        );
+        let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Hamming)).use_alpha(false);
+        Resizer::new().resize(&from, &mut to, &options)?;
+        Ok(Self { pixels: to.into_vec(), width, height })
+    }
+
+    pub fn png(mut self) -> Result<Vec<u8>> {
+        // Packed into red, green and blue where it lies.
+        let count = self.pixels.len() / 4;
+        for index in 0..count {
+            let [blue, green, red, _]: [u8; 4] = self.pixels[index * 4..][..4].try_into()?;
+            self.pixels[index * 3..][..3].copy_from_slice(&[red, green, blue]);
+        }
+        let mut png = Vec::new();
+        let mut encoder = png::Encoder::new(&mut png, self.width, self.height);
+        encoder.set_color(png::ColorType::Rgb);
+        encoder.set_compression(png::Compression::Fastest);
+        encoder.write_header()?.write_image_data(&self.pixels[..count * 3])?;
+        Ok(png)
+    }
+}

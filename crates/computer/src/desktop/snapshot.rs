@@ -1,0 +1,68 @@
+//! What the widgets were at one moment, and how that reads.
+
+use super::{Rect, windows::Window};
+
+pub struct Line {
+    pub reference: String,
+    pub depth: usize,
+    /// The role, name, value and states, with no position.
+    pub words: String,
+    /// The name and value as they are, for searching.
+    pub text: String,
+    pub bounds: Rect,
+}
+
+/// A top-level widget and all that shows in it.
+pub struct Frame {
+    pub window: Option<String>,
+    pub lines: Vec<Line>,
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub frames: Vec<Frame>,
+    pub notes: Vec<String>,
+}
+
+impl Snapshot {
+    pub fn lines(&self) -> impl Iterator<Item = &Line> {
+        self.frames.iter().flat_map(|frame| &frame.lines)
+    }
+
+    /// Each window with its widgets, within `area`. Menus and other pop-ups have no window, and come first.
+    pub fn render(&self, windows: &[Window], [left, top, width, height]: Rect) -> String {
+        let touches = |[x, y, w, h]: Rect| {
+            x < left + width && y < top + height && x.saturating_add(w) > left && y.saturating_add(h) > top
+        };
+        let widgets = |window: Option<&String>| {
+            let lines =
+                self.frames.iter().filter(|frame| frame.window.as_ref() == window).flat_map(|frame| &frame.lines);
+            lines
+                .filter(|line| touches(line.bounds))
+                .map(|line| format!("\n{}{}", "  ".repeat(line.depth + 1), line.render()))
+                .collect::<String>()
+        };
+        let mut parts = self.notes.clone();
+        parts.extend(Some(widgets(None)).filter(|lines| !lines.is_empty()).map(|lines| format!("pop-up{lines}")));
+        for window in windows.iter().filter(|window| touches(window.bounds)) {
+            let (title, focus) = (serde_json::json!(window.title), if window.focused { " focused" } else { "" });
+            parts.push(format!(
+                "window {title} [{}]{focus} {}{}",
+                window.id,
+                place(window.bounds),
+                widgets(Some(&window.id))
+            ));
+        }
+        if parts.is_empty() { "No window is open there.".into() } else { parts.join("\n") }
+    }
+}
+
+impl Line {
+    pub fn render(&self) -> String {
+        format!("{} {}", self.words, place(self.bounds))
+    }
+}
+
+fn place([x, y, width, height]: Rect) -> String {
+    format!("at {x},{y} {width}x{height}")
+}

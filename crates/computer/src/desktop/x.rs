@@ -1,0 +1,204 @@
+//! The connection to the display, and the thread that hears its events.
+
+use std::{
+    os::unix::net::UnixStream,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use tokio::{
+    sync::{broadcast, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use x11rb::{
+    connection::Connection,
+    protocol::{
+        Event,
+        damage::{ConnectionExt as _, ReportLevel},
+        xfixes::{ConnectionExt as _, SelectionEventMask},
+        xproto::{
+            AtomEnum, ChangeWindowAttributesAux, ClientMessageEvent, ConnectionExt, CreateWindowAux, EventMask,
+            WindowClass,
+        },
+    },
+    rust_connection::{DefaultStream, RustConnection},
+};
+
+use super::{Rect, screen};
+use crate::session::Session;
+
+x11rb::atom_manager! {
+    pub Atoms: AtomsCookie {
+        _NET_REQUEST_FRAME_EXTENTS,
+        CLIPBOARD, INCR, TARGETS, UTF8_STRING, WM_PROTOCOLS, _NET_ACTIVE_WINDOW, _NET_CLIENT_LIST_STACKING, _NET_CLOSE_WINDOW,
+        _NET_FRAME_EXTENTS, _NET_MOVERESIZE_WINDOW, _NET_SUPPORTING_WM_CHECK, _NET_WM_NAME, _NET_WM_PID, _NET_WM_PING,
+        _NET_WM_STATE, _NET_WM_STATE_MAXIMIZED_HORZ, _NET_WM_STATE_MAXIMIZED_VERT,
+    }
+}
+
+/// How long an app may take to answer a ping before it counts as frozen.
+const PING_TIME: Duration = Duration::from_secs(3);
+
+pub struct X {
+    pub(super) connection: RustConnection,
+    pub(super) root: u32,
+    /// A window of ours that is never shown, for the clipboard.
+    pub(super) own: u32,
+    pub(super) atoms: Atoms,
+    pub(super) events: broadcast::Sender<Event>,
+    pub(super) clipboard: Mutex<String>,
+    pub(super) reading: tokio::sync::Mutex<()>,
+    pub(super) shared: Mutex<Option<screen::Shared>>,
+    pub screen: Rect,
+    /// The box around all that was drawn since it was last taken.
+    damage: Mutex<Option<Rect>>,
+    /// Each rectangle that is drawn. Whoever falls behind takes the whole screen as drawn.
+    pub drawn: broadcast::Sender<Rect>,
+    pub lost: CancellationToken,
+}
+
+impl X {
+    pub(super) fn connect(session: &Session, activity: watch::Sender<Instant>) -> Result<Arc<Self>> {
+        let (connection, screen) = match session.own_display() {
+            Some((socket, kind, cookie)) => {
+                let (stream, _) = DefaultStream::from_unix_stream(UnixStream::connect(socket)?)?;
+                (RustConnection::connect_to_stream_with_auth_info(stream, 0, kind, cookie)?, 0)
+            }
+            None => x11rb::connect(None)?,
+        };
+        let setup = &connection.setup().roots[screen];
+        ensure!(setup.root_depth >= 24, "the display has too few colours; it needs a depth of 24");
+        let (root, screen) = (setup.root, [0, 0, setup.width_in_pixels.into(), setup.height_in_pixels.into()]);
+        let (own, hears) = (connection.generate_id()?, CreateWindowAux::new().event_mask(EventMask::PROPERTY_CHANGE));
+        connection.create_window(0, own, root, 0, 0, 1, 1, 0, WindowClass::INPUT_ONLY, 0, &hears)?;
+        let hears =
+            ChangeWindowAttributesAux::new().event_mask(EventMask::PROPERTY_CHANGE | EventMask::SUBSTRUCTURE_NOTIFY);
+        connection.change_window_attributes(root, &hears)?;
+        connection.damage_query_version(1, 1)?.reply()?;
+        connection.damage_create(connection.generate_id()?, root, ReportLevel::RAW_RECTANGLES)?;
+        let (atoms, events) = (Atoms::new(&connection)?.reply()?, broadcast::Sender::new(256));
+        connection.xfixes_query_version(5, 0)?.reply()?;
+        connection.xfixes_select_selection_input(own, atoms.CLIPBOARD, SelectionEventMask::SET_SELECTION_OWNER)?;
+
+        let (clipboard, reading, shared, damage, lost) = Default::default();
+        let drawn = broadcast::Sender::new(2048);
+        let x = Arc::new(Self {
+            connection,
+            root,
+            own,
+            atoms,
+            events,
+            clipboard,
+            reading,
+            shared,
+            screen,
+            damage,
+            drawn,
+            lost,
+        });
+        let listener = x.clone();
+        std::thread::spawn(move || {
+            let _lost = listener.lost.drop_guard_ref();
+            while let Ok(event) = listener.connection.wait_for_event() {
+                if listener.hear(event) {
+                    activity.send_replace(Instant::now());
+                }
+            }
+        });
+        Ok(x)
+    }
+
+    /// Returns whether the event means that the desktop changed.
+    fn hear(&self, event: Event) -> bool {
+        match event {
+            Event::DamageNotify(damage) => {
+                let [x, y, width, height] =
+                    [damage.area.x.into(), damage.area.y.into(), damage.area.width.into(), damage.area.height.into()];
+                let _ = self.drawn.send([x, y, width, height]);
+                let mut all = self.damage.lock().expect("no panic under the lock");
+                let [ax, ay, aw, ah] = all.unwrap_or([x, y, width, height]);
+                let (left, top) = (ax.min(x), ay.min(y));
+                *all = Some([left, top, (ax + aw).max(x + width) - left, (ay + ah).max(y + height) - top]);
+                true
+            }
+            Event::SelectionRequest(request) => {
+                let _ = self.give_clipboard(&request);
+                false
+            }
+            Event::Error(_) | Event::MappingNotify(_) => false,
+            event => {
+                let is_change = !matches!(
+                    event,
+                    Event::ClientMessage(_) | Event::SelectionNotify(_) | Event::XfixesSelectionNotify(_)
+                );
+                let _ = self.events.send(event);
+                is_change
+            }
+        }
+    }
+
+    pub fn take_damage(&self) -> Option<Rect> {
+        self.damage.lock().expect("no panic under the lock").take()
+    }
+
+    pub(super) fn numbers(&self, window: u32, property: impl Into<u32>) -> Result<Vec<u32>> {
+        let reply = self.connection.get_property(false, window, property.into(), AtomEnum::ANY, 0, 4096)?.reply()?;
+        Ok(reply.value32().map(Iterator::collect).unwrap_or_default())
+    }
+
+    /// Waits until the server has done all that it was asked.
+    pub(super) fn sync(&self) -> Result<()> {
+        self.connection.get_input_focus()?.reply()?;
+        Ok(())
+    }
+
+    /// Waits until the window manager has read what came before. Clicks pass through it, so they stall while it is busy.
+    pub async fn manager_catch_up(&self) -> Result<()> {
+        let mut events = self.events.subscribe();
+        let request = ClientMessageEvent::new(32, self.own, self.atoms._NET_REQUEST_FRAME_EXTENTS, [0; 5]);
+        self.connection.send_event(false, self.root, EventMask::SUBSTRUCTURE_REDIRECT, request)?;
+        self.sync()?;
+        let wanted = (self.own, self.atoms._NET_FRAME_EXTENTS);
+        let answered = async {
+            while !matches!(events.recv().await, Ok(Event::PropertyNotify(it)) if (it.window, it.atom) == wanted) {}
+        };
+        let _ = tokio::time::timeout(PING_TIME, answered).await;
+        Ok(())
+    }
+
+    pub async fn until_managed(&self) -> Result<()> {
+        let mut events = self.events.subscribe();
+        // The property outlasts a window manager that was killed, but the window that it names does not.
+        let names_itself =
+            |window: &u32| self.numbers(*window, self.atoms._NET_SUPPORTING_WM_CHECK).is_ok_and(|it| it == [*window]);
+        while !self.numbers(self.root, self.atoms._NET_SUPPORTING_WM_CHECK)?.first().is_some_and(names_itself) {
+            let _ = events.recv().await;
+        }
+        Ok(())
+    }
+
+    /// Waits until the focused app has read all the input that was sent to it. Returns false if there is no telling.
+    pub async fn catch_up(&self) -> Result<bool> {
+        let Atoms { WM_PROTOCOLS, _NET_WM_PING, _NET_ACTIVE_WINDOW, .. } = self.atoms;
+        let window = self.numbers(self.root, _NET_ACTIVE_WINDOW)?.first().copied().unwrap_or(0);
+        if !self.numbers(window, WM_PROTOCOLS).is_ok_and(|protocols| protocols.contains(&_NET_WM_PING)) {
+            return Ok(false);
+        }
+        let (mut events, mark) = (self.events.subscribe(), rand::random());
+        let ping = ClientMessageEvent::new(32, window, WM_PROTOCOLS, [_NET_WM_PING, 0, window, mark, 0]);
+        self.connection.send_event(false, window, EventMask::NO_EVENT, ping)?;
+        self.sync()?;
+        let answered = async {
+            // A window that the input closed never answers, and has no need to.
+            while self.numbers(self.root, _NET_ACTIVE_WINDOW).is_ok_and(|active| active == [window]) {
+                if matches!(events.recv().await, Ok(Event::ClientMessage(pong)) if pong.data.as_data32()[3] == mark) {
+                    return;
+                }
+            }
+        };
+        ensure!(tokio::time::timeout(PING_TIME, answered).await.is_ok(), "the focused app is not answering");
+        Ok(true)
+    }
+}

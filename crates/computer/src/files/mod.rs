@@ -1,0 +1,240 @@
+//! Files, confined to the home: the kernel resolves every path beneath it, so neither `..` nor a symlink leads out.
+
+mod download;
+mod extract;
+
+use std::{
+    io::{self, Read, Write},
+    os::unix::process::CommandExt,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::download::Source;
+
+pub const ERRAND: &str = "errand";
+pub const STAGING_VARIABLE: &str = "TIELINE_STAGING";
+pub const FILE_BYTES: usize = 50 << 20;
+pub const SEALED_BYTES: usize = 256 << 20;
+/// The computer's own folder in the home.
+pub const OWN: &str = ".tieline-computer";
+const STAGING_PREFIX: &str = ".tieline-partial-";
+const ENTRIES: usize = 10_000;
+
+pub struct Home {
+    pub path: PathBuf,
+    /// The path as it was set, which may go through a symlink.
+    given: PathBuf,
+    pub dir: Dir,
+}
+
+/// A name beside `path` under which it is made, so that it appears whole or not at all.
+pub fn staging_for(path: &Path) -> PathBuf {
+    path.with_file_name(format!("{STAGING_PREFIX}{:016x}", rand::random::<u64>()))
+}
+
+pub fn is_staging(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(STAGING_PREFIX))
+}
+
+/// For a name that becomes a file's.
+pub fn check_name(name: &str) -> Result<()> {
+    let is_plain = name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-' || c == b'_');
+    ensure!(is_plain && (1..=64).contains(&name.len()), "`name` has 1 to 64 letters, digits, - and _");
+    Ok(())
+}
+
+impl Home {
+    pub fn open(given: &Path) -> Result<Self> {
+        let path = std::fs::create_dir_all(given).and_then(|()| given.canonicalize());
+        let path =
+            path.with_context(|| format!("cannot use {} as the home; set TIELINE_COMPUTER_HOME", given.display()))?;
+        Ok(Self { dir: Dir::open_ambient_dir(&path, cap_std::ambient_authority())?, path, given: given.into() })
+    }
+
+    /// A path as the caller wrote it, made relative to the home.
+    pub fn inside(&self, path: &Path) -> Result<PathBuf> {
+        let relative = [&*self.path, &self.given, "~".as_ref()]
+            .iter()
+            .find_map(|start| path.strip_prefix(start).ok())
+            .unwrap_or(path);
+        let depth = relative.components().try_fold(0_usize, |depth, part| match part {
+            Component::Normal(_) => Some(depth + 1),
+            Component::CurDir => Some(depth),
+            Component::ParentDir => depth.checked_sub(1),
+            _ => None,
+        });
+        depth.with_context(|| self.outside(path))?;
+        Ok(if relative.as_os_str().is_empty() { ".".into() } else { relative.into() })
+    }
+
+    /// A folder as the caller wrote it, relative to the home and through no link. The home itself is the empty path.
+    pub fn real(&self, folder: &Path) -> Result<PathBuf> {
+        let inside = self.inside(folder)?;
+        let real = self.dir.canonicalize(&inside).map_err(self.explain(&inside))?;
+        ensure!(self.dir.is_dir(&real), "{} is not a folder", folder.display());
+        Ok(real.components().filter(|part| *part != Component::CurDir).collect())
+    }
+
+    fn outside(&self, path: &Path) -> String {
+        format!(
+            "{} leads outside the home; a path must be under {}/, by relative links only",
+            path.display(),
+            self.path.display()
+        )
+    }
+
+    fn explain(&self, path: &Path) -> impl Fn(io::Error) -> anyhow::Error {
+        move |error| match error.kind() {
+            io::ErrorKind::PermissionDenied if error.raw_os_error().is_none() => anyhow!(self.outside(path)),
+            _ => anyhow!("{}: {error}", self.path.join(path).display()),
+        }
+    }
+
+    /// Opens a plain file. It does not block, as opening a pipe would.
+    pub fn open_file(&self, path: &Path) -> Result<File> {
+        let flags = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+        let file =
+            self.dir.open_with(path, OpenOptions::new().read(true).custom_flags(flags)).map_err(self.explain(path))?;
+        ensure!(file.metadata()?.is_file(), "{} is not a file; use `list` for a folder", path.display());
+        Ok(file)
+    }
+
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        self.read_up_to(path, FILE_BYTES)
+    }
+
+    pub fn read_up_to(&self, path: &Path, limit: usize) -> Result<Vec<u8>> {
+        let (file, mut bytes) = (self.open_file(path)?, Vec::new());
+        ensure!(
+            file.metadata()?.len() <= limit as u64,
+            "{} is over {} MB; split it with the shell",
+            path.display(),
+            limit >> 20
+        );
+        file.take(limit as u64).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        self.dir.symlink_metadata(path).is_ok()
+    }
+
+    pub fn remove(&self, path: &Path) -> Result<()> {
+        self.dir.remove_file(path).map_err(self.explain(path))
+    }
+
+    /// The names in a folder, in order, without files that are still being made. None if there is no such folder.
+    pub fn names(&self, path: &Path) -> Vec<String> {
+        let entries = self.dir.read_dir(path).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        names.retain(|name| !name.starts_with(STAGING_PREFIX));
+        names.sort();
+        names
+    }
+
+    /// Makes the folders above a file that is about to be written, and returns where it really goes.
+    pub fn make_way(&self, path: &Path) -> Result<PathBuf> {
+        ensure!(path.file_name().is_some(), "{} names no file", path.display());
+        match self.dir.canonicalize(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                path.parent().map_or(Ok(()), |parent| self.dir.create_dir_all(parent)).map_err(self.explain(path))?;
+                Ok(path.into())
+            }
+            real => real.map_err(self.explain(path)),
+        }
+    }
+
+    pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        ensure!(bytes.len() <= FILE_BYTES, "a file may have up to 50 MB; use `download` for more");
+        self.replace(path, |file| file.write_all(bytes))
+    }
+
+    /// The file appears whole or not at all.
+    pub fn replace(&self, path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+        let path = self.make_way(path)?;
+        let staging = staging_for(&path);
+        let written = self.dir.create(&staging).and_then(|mut file| {
+            self.dir.metadata(&path).map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+            fill(&mut file).and_then(|()| self.dir.rename(&staging, &self.dir, &path))
+        });
+        written.inspect_err(|_| drop(self.dir.remove_file(&staging))).map_err(self.explain(&path))
+    }
+
+    /// Like [`Self::replace`], but a file that is there is kept, and the new one gets a number. Returns where it went.
+    pub fn add(&self, path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<PathBuf> {
+        let name = path.file_name().with_context(|| format!("{} names no file", path.display()))?.to_string_lossy();
+        let (stem, extension) =
+            name.split_at(name.match_indices('.').find(|(at, _)| *at > 0).map_or(name.len(), |(at, _)| at));
+        let whole = staging_for(path);
+        self.replace(&whole, fill)?;
+        let numbered = (1..10_000).map(|number| path.with_file_name(format!("{stem} ({number}){extension}")));
+        let mut tries = [path.into()]
+            .into_iter()
+            .chain(numbered)
+            .map(|path| self.dir.hard_link(&whole, &self.dir, &path).map(|()| path));
+        let added =
+            tries.find(|added| !added.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists));
+        self.remove(&whole)?;
+        added.context("too many files have that name")?.map_err(self.explain(path))
+    }
+
+    pub fn list(&self, path: &Path) -> Result<Vec<Value>> {
+        let mut entries = Vec::new();
+        for entry in self.dir.read_dir(path).map_err(self.explain(path))?.flatten() {
+            ensure!(entries.len() < ENTRIES, "the folder has over {ENTRIES} entries; use `find` in the shell");
+            let Ok(about) = entry.metadata() else { continue };
+            let modified =
+                about.modified().ok().and_then(|time| time.into_std().duration_since(std::time::UNIX_EPOCH).ok());
+            let name = entry.file_name().to_string_lossy().into_owned();
+            entries.push(json!({ "name": name, "size": about.len(), "is_dir": about.is_dir(), "modified": modified.map_or(0, |time| time.as_secs()) }));
+        }
+        entries.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+        Ok(entries)
+    }
+}
+
+/// Long work on files, which runs as a job in a process of its own. Its paths are relative to the home.
+#[derive(Serialize, Deserialize)]
+pub struct Errand {
+    pub path: PathBuf,
+    pub source: Option<Source>,
+    pub sha256: Option<String>,
+    pub then: Then,
+    pub home: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Then {
+    Stop,
+    Extract(PathBuf),
+    Run { interpreter: String, args: Vec<String> },
+}
+
+pub async fn run_errand(errand: &str) -> Result<()> {
+    let Errand { path, source, sha256, then, home } = serde_json::from_str(errand)?;
+    let home = Home::open(&home)?;
+    let staging = home.inside(std::env::var_os(STAGING_VARIABLE).unwrap_or_default().as_ref())?;
+    match source {
+        Some(source) => download::fetch(&home, &source, sha256.as_deref(), &staging, &path).await?,
+        None => {
+            sha256.iter().try_for_each(|wanted| download::verify(home.open_file(&path)?, Some(wanted)).map(drop))?
+        }
+    }
+    match then {
+        Then::Stop => Ok(()),
+        Then::Extract(destination) => extract::unpack(&home, &path, &staging, &destination),
+        Then::Run { interpreter, args } => {
+            let error = std::process::Command::new(&interpreter)
+                .arg(home.path.join(path))
+                .args(args)
+                .env_remove(STAGING_VARIABLE)
+                .exec();
+            bail!("cannot start {interpreter}: {error}")
+        }
+    }
+}

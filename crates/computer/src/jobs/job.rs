@@ -1,0 +1,131 @@
+//! What a caller can do with one job.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{Job, Output, Record, Shared, State, log::Log, run};
+
+const STREAM_BYTES: usize = 8 << 10;
+const TAIL_BYTES: u64 = 3000;
+
+impl Job {
+    pub(super) fn new(
+        record: Record,
+        file: PathBuf,
+        shared: Arc<Shared>,
+        all: Option<Log>,
+    ) -> (Arc<Self>, mpsc::Receiver<run::Input>) {
+        let (output, (input, inputs)) = (
+            Output { all, streams: [(); 2].map(|()| Log::new(STREAM_BYTES)), redacting: Default::default() },
+            mpsc::channel(1),
+        );
+        let (cancel, gone) = Default::default();
+        (
+            Arc::new(Self {
+                record: watch::Sender::new(record),
+                output: Mutex::new(output),
+                file,
+                shared,
+                input,
+                cancel,
+                gone,
+            }),
+            inputs,
+        )
+    }
+
+    pub(super) fn output(&self) -> MutexGuard<'_, Output> {
+        self.output.lock().expect("no panic under the lock")
+    }
+
+    pub(super) fn announce(&self) {
+        self.shared.changes.send_modify(|_| {});
+    }
+
+    pub fn record(&self) -> Record {
+        self.record.borrow().clone()
+    }
+
+    /// The ends of standard output and standard error, and whether each was cut.
+    pub fn streams(&self) -> [(String, bool); 2] {
+        self.output().streams.each_mut().map(|log| (String::from_utf8_lossy(log.kept()).into(), log.is_cut()))
+    }
+
+    /// The job once `is_far_enough` holds or it has ended, or as it is after `patience`.
+    pub async fn wait(&self, patience: Duration, is_far_enough: fn(&Record) -> bool) -> Record {
+        let mut changes = self.record.subscribe();
+        let _ = tokio::time::timeout(
+            patience,
+            changes.wait_for(|record| record.state != State::Running || is_far_enough(record)),
+        )
+        .await;
+        self.record()
+    }
+
+    pub fn read(&self, cursor: u64, limit: usize) -> serde_json::Value {
+        let job = self.record();
+        let (output, is_finished) = (self.output(), job.state != State::Running);
+        let stored = || {
+            Log::ending_with(
+                self.shared.home.read(&self.file.with_extension("log")).unwrap_or_default(),
+                job.output_bytes,
+            )
+        };
+        let log = match &output.all {
+            Some(log) => log,
+            None => &stored(),
+        };
+        let (cursor, text, next) = log.read(cursor, limit, is_finished);
+        serde_json::json!({ "job": job, "output": text, "cursor": cursor, "next_cursor": next, "eof": is_finished && next == log.total })
+    }
+
+    /// The end of the output as a person would see it: no colours, and only the last state of a redrawn line.
+    pub fn tail(&self) -> String {
+        let read = self.read(self.record().output_bytes.saturating_sub(TAIL_BYTES), TAIL_BYTES as usize);
+        let lines = read["output"].as_str().unwrap_or_default().lines();
+        let shown = lines.map(|line| line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default());
+        shown.map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Whether nothing that it started is left.
+    pub fn is_gone(&self) -> bool {
+        self.gone.is_cancelled()
+    }
+
+    pub async fn gone(&self) {
+        self.gone.cancelled().await;
+    }
+
+    pub async fn write(&self, text: String, eof: bool) -> Result<()> {
+        ensure!(self.record.borrow().state == State::Running, "the job has ended, and takes no input");
+        let (done, written) = oneshot::channel();
+        let write = async {
+            anyhow::Ok(
+                self.input
+                    .send((text, eof, done))
+                    .await
+                    .ok()
+                    .and(written.await.ok())
+                    .context("the job has ended")??,
+            )
+        };
+        tokio::time::timeout(Duration::from_secs(5), write)
+            .await
+            .context("the job is not reading its input; the text waits for it")?
+    }
+
+    /// Ends all that the job started, also what it left running when it ended.
+    pub async fn cancel(&self) -> Result<Record> {
+        self.cancel.cancel();
+        tokio::time::timeout(Duration::from_secs(30), self.gone.cancelled())
+            .await
+            .context("the job is still being killed; look again soon")?;
+        Ok(self.record())
+    }
+}

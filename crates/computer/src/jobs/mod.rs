@@ -1,0 +1,339 @@
+//! Jobs: commands that belong to the computer, not to the call that started them. Their history is kept in the home.
+
+mod job;
+mod log;
+mod run;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use self::{log::Log, run::Terminal};
+use crate::{
+    files::{self, Home},
+    process::{Orders, Rank, Spawner},
+    secrets::{Secrets, redact::Stream},
+    session::Session,
+    workspace,
+};
+
+pub const RUNNING: usize = 16;
+pub const KEPT: usize = 64;
+pub const OUTPUT_BYTES: usize = 4 << 20;
+/// The kernel takes 128 KiB in one argument, and the keeper's orders are one.
+const COMMAND_BYTES: usize = 120_000;
+
+#[derive(Default, Serialize)]
+pub struct Start {
+    /// A shell line when there are no `args`.
+    pub command: String,
+    pub args: Vec<String>,
+    pub cwd: Option<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub label: Option<String>,
+    pub pty: bool,
+    pub timeout: Option<Duration>,
+    pub request_id: Option<String>,
+    /// What the job is making under another name, to be removed if it does not finish.
+    #[serde(skip)]
+    pub staging: Option<PathBuf>,
+    /// `command` is a program even with no `args`.
+    #[serde(skip)]
+    pub is_program: bool,
+    /// It is the computer's own work, whose results stay in the home, so it gets no secrets and no workspace's variables.
+    #[serde(skip)]
+    pub is_errand: bool,
+    /// What a retry has to match, if the command differs each time.
+    #[serde(skip)]
+    pub identity: Option<String>,
+    #[serde(skip)]
+    pub awaited: Option<Awaited>,
+}
+
+/// What shows that a job is ready for use.
+#[derive(Clone)]
+pub enum Awaited {
+    Port(u16),
+    /// One that was not there `before`, from a process that has `mark` in its environment.
+    Window {
+        mark: String,
+        before: Vec<String>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Running,
+    Exited,
+    Failed,
+    TimedOut,
+    Cancelled,
+    /// The computer stopped under it.
+    Interrupted,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub id: String,
+    pub pid: Option<u32>,
+    pub label: String,
+    pub command: String,
+    pub args: Vec<String>,
+    pub cwd: PathBuf,
+    pub holder: String,
+    pub state: State,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Milliseconds since 1970.
+    pub started_at: i64,
+    pub finished_at: Option<i64>,
+    pub error: Option<String>,
+    pub output_bytes: u64,
+    pub truncated: bool,
+    pub pty: bool,
+    pub request_id: Option<String>,
+    pub fingerprint: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    staging: Option<PathBuf>,
+    #[serde(skip)]
+    pub awaited: Option<Awaited>,
+}
+
+struct Output {
+    /// Both streams in order. Once nothing of the job is left it is only on disk.
+    all: Option<Log>,
+    /// The ends of standard output and standard error.
+    streams: [Log; 2],
+    /// Output is redacted before it is kept, so no secret is in the history or can be read in pieces.
+    redacting: [Stream; 2],
+}
+
+pub struct Job {
+    record: watch::Sender<Record>,
+    output: Mutex<Output>,
+    /// In the home.
+    file: PathBuf,
+    shared: Arc<Shared>,
+    input: mpsc::Sender<run::Input>,
+    cancel: CancellationToken,
+    /// Cancelled once nothing that the job started is left.
+    gone: CancellationToken,
+}
+
+struct Shared {
+    /// A job can put a link in the place of its history, so that is reached only through this.
+    home: Arc<Home>,
+    secrets: Arc<Secrets>,
+    /// Wakes viewers at every change to any job. It holds how often a job was brought forward, and the last such.
+    changes: watch::Sender<(u64, String)>,
+}
+
+pub struct Jobs {
+    /// Oldest first.
+    all: Mutex<Vec<Arc<Job>>>,
+    folder: PathBuf,
+    shared: Arc<Shared>,
+    pub spawner: Spawner,
+    session: Arc<Session>,
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// The loader's variables would load a job's libraries into its keeper, before that has confined itself. So they are
+/// taken out, and set by `env` on the way to the program.
+fn past_the_keeper(variables: &mut BTreeMap<String, String>, words: Vec<String>) -> Vec<String> {
+    let for_loader = variables.extract_if(.., |name, _| name.starts_with("LD_") || name == "GCONV_PATH");
+    let settings: Vec<_> = for_loader.map(|(name, value)| format!("{name}={value}")).collect();
+    if settings.is_empty() { words } else { [vec!["/usr/bin/env".into()], settings, words].concat() }
+}
+
+impl Jobs {
+    pub fn open(home: Arc<Home>, spawner: Spawner, session: Arc<Session>, secrets: Arc<Secrets>) -> Result<Self> {
+        let folder = Path::new(files::OWN).join("jobs");
+        home.make_way(&folder.join("job"))
+            .with_context(|| format!("cannot write in the home {}", home.path.display()))?;
+        let (names, shared, mut all) =
+            (home.names(&folder), Arc::new(Shared { home, secrets, changes: watch::Sender::default() }), Vec::new());
+        for file in names.iter().filter(|name| name.ends_with(".json")).map(|name| folder.join(name)) {
+            let Some(record) = shared.home.read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            else {
+                continue;
+            };
+            let (job, _) = Job::new(record, file, shared.clone(), None);
+            job.finish(State::Interrupted, None);
+            job.gone.cancel();
+            all.push(job);
+        }
+        all.sort_by_key(|job| job.record.borrow().started_at);
+        Ok(Self { all: Mutex::new(all), folder, shared, spawner, session })
+    }
+
+    fn all(&self) -> MutexGuard<'_, Vec<Arc<Job>>> {
+        self.all.lock().expect("no panic under the lock")
+    }
+
+    /// Newest first.
+    pub fn list(&self) -> Vec<Record> {
+        self.all().iter().rev().map(|job| job.record()).collect()
+    }
+
+    pub fn get(&self, id: &str) -> Result<Arc<Job>> {
+        let job = self.all().iter().find(|job| job.record.borrow().id == id).cloned();
+        job.with_context(|| format!("there is no job {id:?}; the action `list` shows the newest {KEPT}"))
+    }
+
+    pub fn watch(&self) -> watch::Receiver<(u64, String)> {
+        self.shared.changes.subscribe()
+    }
+
+    /// Brings a job forward in the viewer.
+    pub fn show(&self, job: &Job) {
+        self.shared.changes.send_modify(|shown| *shown = (shown.0 + 1, job.record.borrow().id.clone()));
+    }
+
+    pub fn start(&self, start: Start, holder: &str) -> Result<Arc<Job>> {
+        let identity = start.identity.clone().map_or_else(|| serde_json::to_string(&start), Ok)?;
+        let fingerprint = hex::encode(Sha256::digest(identity));
+        let Start {
+            command,
+            args,
+            cwd,
+            env,
+            label,
+            pty,
+            timeout,
+            request_id,
+            staging,
+            is_program,
+            is_errand,
+            awaited,
+            ..
+        } = start;
+        ensure!(!command.trim().is_empty(), "`command` is empty");
+        ensure!(
+            serde_json::json!([command, args]).to_string().len() <= COMMAND_BYTES,
+            "the command is over 120 KB; put it in a file"
+        );
+        ensure!(
+            env.keys().all(|name| !name.is_empty() && !name.contains(['=', '\0'])),
+            "a name in `env` is empty or has = in it"
+        );
+        ensure!(request_id.as_ref().is_none_or(|id| id.len() <= 128), "`request_id` is over 128 bytes");
+        let cwd = self.shared.home.path.join(cwd.unwrap_or_default());
+        ensure!(cwd.is_dir(), "the working folder {} does not exist", cwd.display());
+
+        let mut all = self.all();
+        let is_retried = |job: &&Arc<Job>| {
+            request_id.is_some() && job.record.borrow().request_id == request_id && job.record.borrow().holder == holder
+        };
+        match all.iter().find(is_retried) {
+            Some(job) if job.record.borrow().fingerprint == fingerprint => return Ok(job.clone()),
+            Some(_) => bail!("that `request_id` was used for another command, so nothing was started; use a new one"),
+            None => {}
+        }
+        let running = all.iter().filter(|job| job.record.borrow().state == State::Running).count();
+        ensure!(running < RUNNING, "{RUNNING} jobs are running, which is the limit; wait for one or cancel one");
+        while all.len() >= KEPT {
+            let oldest = all.iter().position(|job| job.gone.is_cancelled());
+            let oldest =
+                all.remove(oldest.with_context(|| format!("all {KEPT} jobs still have processes; cancel some"))?);
+            ["json", "log"]
+                .iter()
+                .for_each(|extension| drop(self.shared.home.remove(&oldest.file.with_extension(extension))));
+        }
+
+        let terminal = pty.then(Terminal::open).transpose()?;
+        let given: Vec<_> = std::iter::once(&command).chain(&args).cloned().collect();
+        let label = label.unwrap_or_else(|| given.join(" ")).trim().chars().take(120).collect();
+        let words =
+            if args.is_empty() && !is_program { vec!["bash".into(), "-c".into(), command.clone()] } else { given };
+        let mut variables = BTreeMap::new();
+        if !is_errand {
+            variables = workspace::prepared::environment(&self.shared.home, &cwd)?;
+            variables.extend(self.shared.secrets.variables());
+        }
+        variables.extend(env);
+        let orders = Orders {
+            command: past_the_keeper(&mut variables, words),
+            terminal: terminal.as_ref().map(|terminal| terminal.path.clone()),
+            rank: Rank::Job,
+        };
+        let child = self.spawner.spawn(&orders, |command| {
+            self.session.prepare(command);
+            command.current_dir(&cwd).envs(pty.then_some(("TERM", "xterm-256color"))).envs(&variables);
+            command.envs(staging.as_ref().map(|path| (files::STAGING_VARIABLE, path)));
+        })?;
+        let (id, holder, started_at) = (format!("j{:010x}", rand::random::<u64>() >> 24), holder.into(), now());
+        let (file, state) = (self.folder.join(format!("{id}.json")), State::Running);
+        let (pid, exit_code, signal, finished_at, error, output_bytes, truncated) = Default::default();
+        let record = Record {
+            id,
+            pid,
+            label,
+            command,
+            args,
+            cwd,
+            holder,
+            state,
+            exit_code,
+            signal,
+            started_at,
+            finished_at,
+            error,
+            output_bytes,
+            truncated,
+            pty,
+            request_id,
+            fingerprint,
+            staging,
+            awaited,
+        };
+        let (job, inputs) = Job::new(record, file, self.shared.clone(), Some(Log::new(OUTPUT_BYTES)));
+        job.save();
+        all.push(job.clone());
+        job.announce();
+
+        let running = job.clone();
+        tokio::spawn(async move {
+            let _gone = running.gone.drop_guard_ref();
+            if run::run(running.clone(), child, terminal, timeout, inputs).await.is_err() {
+                running.finish(State::Failed, None);
+            }
+            if running.save() {
+                running.output().all = None;
+            }
+        });
+        Ok(job)
+    }
+
+    /// A job in which this program does long work on the home.
+    pub fn errand(&self, kind: &str, errand: &impl Serialize, label: String) -> Result<Start> {
+        let args = vec![kind.into(), self.shared.home.path.display().to_string(), serde_json::to_string(errand)?];
+        let command = self.spawner.program.display().to_string();
+        Ok(Start { command, args, label: Some(label), is_errand: true, ..Start::default() })
+    }
+
+    pub async fn cancel_all_but(&self, spared: &Arc<Job>) {
+        let others: Vec<_> = self.all().iter().filter(|job| !Arc::ptr_eq(job, spared)).cloned().collect();
+        futures::future::join_all(others.iter().map(|job| job.cancel())).await;
+    }
+
+    pub fn interrupt_all(&self) {
+        for job in self.all().iter() {
+            job.finish(State::Interrupted, None);
+            job.cancel.cancel();
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! One job's life: its process, its input and output, and its end.
+
+use std::{os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use rustix::{
+    pty::{OpenptFlags, openpt, ptsname, unlockpt},
+    termios::{Winsize, tcsetwinsize},
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::unix::pipe,
+    sync::{mpsc, oneshot},
+};
+
+use super::{Job, Record, State};
+use crate::process::Child;
+
+/// Text for a job, whether its input ends there, and who waits until it is taken.
+pub type Input = (String, bool, oneshot::Sender<std::io::Result<()>>);
+
+pub struct Terminal {
+    master: OwnedFd,
+    pub path: PathBuf,
+    /// Held open, because reading a terminal that nobody has open is an error.
+    _held: OwnedFd,
+}
+
+impl Terminal {
+    pub fn open() -> Result<Self> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = openpt(flags)?;
+        unlockpt(&master)?;
+        tcsetwinsize(&master, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 })?;
+        rustix::io::ioctl_fionbio(&master, true)?;
+        let path = ptsname(&master, Vec::new())?.into_string()?.into();
+        Ok(Self { _held: rustix::pty::ioctl_tiocgptpeer(&master, flags)?, master, path })
+    }
+}
+
+/// Runs until nothing of the job is left, which may be long after its own program has ended.
+pub async fn run(
+    job: Arc<Job>,
+    child: Child,
+    terminal: Option<Terminal>,
+    timeout: Option<Duration>,
+    mut inputs: mpsc::Receiver<Input>,
+) -> Result<()> {
+    let Child { mut line, mut stdout, stderr, gone } = child;
+    let mut keys = None;
+    if let Some(terminal) = &terminal {
+        stdout = pipe::Receiver::from_owned_fd_unchecked(terminal.master.try_clone()?)?;
+        keys = Some(pipe::Sender::from_owned_fd_unchecked(terminal.master.try_clone()?)?);
+    }
+    let pipes = [stdout, stderr];
+    // Whatever a program wrote before it ended is in the pipes by then, though the runtime may not have heard.
+    let drain = || {
+        let mut buffer = vec![0; 65536];
+        for (stream, pipe) in pipes.iter().enumerate() {
+            for _ in 0..32 {
+                let Ok(count @ 1..) = rustix::io::read(pipe, &mut buffer) else { break };
+                job.append(stream, &buffer[..count], false);
+            }
+            job.append(stream, b"", true);
+        }
+    };
+    let pump = async |stream: usize| {
+        let mut buffer = vec![0; 65536];
+        while pipes[stream].readable().await.is_ok() {
+            match pipes[stream].try_read(&mut buffer) {
+                Ok(count @ 1..) => job.append(stream, &buffer[..count], false),
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+                _ => break,
+            }
+            // A flood must not keep the other calls waiting.
+            tokio::task::yield_now().await;
+        }
+    };
+
+    let life = async {
+        let (mut from, mut to) = line.split();
+        let write = async {
+            while let Some((text, eof, done)) = inputs.recv().await {
+                let _ = done.send(match &mut keys {
+                    Some(keys) => keys.write_all(format!("{text}{}", if eof { "\x04" } else { "" }).as_bytes()).await,
+                    None if eof => to.write_all(text.as_bytes()).await.and(to.shutdown().await),
+                    None => to.write_all(text.as_bytes()).await,
+                });
+            }
+        };
+        let own_end = async {
+            let pid = from.read_u32().await.ok();
+            job.record.send_modify(|record| record.pid = pid);
+            // With no pid the program could not be started, and the keeper has said why.
+            let code = from.read_u8().await.map_or(if pid.is_some() { 137 } else { 127 }, i32::from);
+            drain();
+            job.finish(if code == 0 { State::Exited } else { State::Failed }, Some(code));
+            let _ = from.read_u8().await;
+        };
+        let late = async {
+            tokio::time::sleep(timeout.unwrap_or(Duration::MAX)).await;
+            job.record.borrow().state == State::Running
+        };
+        let cut_short = tokio::select! {
+            () = own_end => None,
+            () = write => None,
+            () = job.cancel.cancelled() => Some(State::Cancelled),
+            true = late => Some(State::TimedOut),
+        };
+        drop(line);
+        let _ = gone.await;
+        drain();
+        cut_short.into_iter().for_each(|state| job.finish(state, None));
+    };
+    tokio::select! {
+        () = life => {}
+        () = async { tokio::join!(pump(0), pump(1), std::future::pending::<()>()).2 } => {}
+    }
+    Ok(())
+}
+
+impl Job {
+    fn append(&self, stream: usize, chunk: &[u8], is_end: bool) {
+        let mut output = self.output();
+        let chunk = &output.redacting[stream].push(&self.shared.secrets.redactor(), chunk, is_end);
+        output.streams[stream].push(chunk);
+        let Some(all) = &mut output.all else { return };
+        all.push(chunk);
+        self.record.send_if_modified(|record| {
+            (record.output_bytes, record.truncated) = (all.total, all.is_cut());
+            false
+        });
+        self.announce();
+    }
+
+    /// The first ending stands.
+    pub(super) fn finish(&self, state: State, exit_code: Option<i32>) {
+        if self.record.borrow().state != State::Running {
+            return;
+        }
+        self.remove_staging();
+        let error = (matches!(exit_code, Some(126 | 127))).then(|| self.streams()[1].0.trim().to_owned());
+        self.record.send_modify(|record| {
+            let signal = exit_code.map(|code| code - 128).filter(|signal| (1..=64).contains(signal));
+            *record = Record { state, exit_code, signal, error, finished_at: Some(super::now()), ..record.clone() };
+        });
+        self.announce();
+        self.save();
+    }
+
+    /// Removes what a download or an extraction had half made.
+    pub(super) fn remove_staging(&self) {
+        if let Some(staging) = self.record.borrow().staging.as_ref().filter(|path| crate::files::is_staging(path)) {
+            let _ = std::fs::remove_file(staging).or_else(|_| std::fs::remove_dir_all(staging));
+        }
+    }
+
+    /// History is a convenience, so a full disk costs only that.
+    pub(super) fn save(&self) -> bool {
+        let save = |extension: &str, bytes: &[u8]| self.shared.home.write(&self.file.with_extension(extension), bytes);
+        let mut output = self.output();
+        let log = output.all.as_mut().map_or(Ok(()), |all| save("log", all.kept()));
+        let mut record = serde_json::json!(*self.record.borrow());
+        self.shared.secrets.redactor().value(&mut record);
+        log.and_then(|()| save("json", record.to_string().as_bytes())).is_ok()
+    }
+}

@@ -1,0 +1,87 @@
+//! Who has the desktop. While one holder has it, the others may look and not touch. A person outranks them all.
+
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+#[derive(Default)]
+pub struct Lease {
+    held: Mutex<Option<(String, Instant)>>,
+    pub people: watch::Sender<People>,
+}
+
+/// Those at the viewer.
+#[derive(Clone, Default)]
+pub struct People {
+    pub watching: usize,
+    /// The connection that has taken control.
+    pub driver: Option<u64>,
+    /// What the agent has asked of them, and their answer until the agent has heard it.
+    pub ask: Option<(String, Option<Outcome>)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Declined,
+}
+
+impl Lease {
+    /// The holder, and how long they still have.
+    pub fn current(&self) -> Option<(String, Duration)> {
+        let (holder, until) = self.held.lock().expect("no panic under the lock").clone()?;
+        Some((holder, until.checked_duration_since(Instant::now())?))
+    }
+
+    pub fn check(&self, caller: &str) -> Result<()> {
+        ensure!(
+            self.people.borrow().driver.is_none(),
+            "a person has taken control in the viewer, so nothing was changed. Reading still works. Control returns when they \
+             give it back or rest for ten seconds; `state wait_person` waits for that"
+        );
+        refuse_others(&self.held.lock().expect("no panic under the lock"), caller)
+    }
+
+    /// Takes or renews the desktop for a time. No time gives it back.
+    pub fn take(&self, caller: &str, time: Duration) -> Result<()> {
+        let mut lease = self.held.lock().expect("no panic under the lock");
+        refuse_others(&lease, caller)?;
+        *lease = (!time.is_zero()).then(|| (caller.into(), Instant::now() + time));
+        Ok(())
+    }
+
+    /// Shows a request to the people, in place of any other. None withdraws it.
+    pub fn ask(&self, words: Option<String>) {
+        self.people.send_modify(|people| people.ask = words.map(|words| (words, None)));
+    }
+
+    /// Waits until nobody drives and nothing is asked. Returns whether that came, and the answer if there was one.
+    pub async fn wait_for_people(&self, patience: Duration) -> (bool, Option<Outcome>) {
+        let is_free = |people: &People| people.driver.is_none() && !matches!(people.ask, Some((_, None)));
+        let mut people = self.people.subscribe();
+        if tokio::time::timeout(patience, async { people.wait_for(is_free).await.map(drop) }).await.is_err() {
+            return (false, None);
+        }
+        let mut outcome = None;
+        self.people.send_modify(|people| outcome = people.ask.take_if(|ask| ask.1.is_some()).and_then(|ask| ask.1));
+        (true, outcome)
+    }
+}
+
+fn refuse_others(lease: &Option<(String, Instant)>, caller: &str) -> Result<()> {
+    if let Some((holder, until)) = lease.as_ref().filter(|(holder, _)| holder != caller)
+        && let Some(left) = until.checked_duration_since(Instant::now())
+    {
+        bail!(
+            "{holder:?} has control of the desktop for {} s more, so nothing was changed. Reading still works",
+            left.as_secs() + 1
+        );
+    }
+    Ok(())
+}

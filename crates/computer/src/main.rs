@@ -1,0 +1,166 @@
+//! `tieline-computer`: a Linux desktop that an agent drives over MCP. It is PID 1 of its image, and also runs outside one.
+
+mod boot;
+mod browser;
+mod config;
+mod desktop;
+mod files;
+mod jobs;
+mod lease;
+mod process;
+mod secrets;
+mod server;
+mod session;
+mod snapshots;
+mod tools;
+mod viewer;
+mod workspace;
+
+use std::{
+    io::{self, Write},
+    os::unix::process::CommandExt,
+    process::Command,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    browser::Browser,
+    config::Config,
+    desktop::Desktop,
+    files::Home,
+    jobs::Jobs,
+    lease::Lease,
+    process::Spawner,
+    secrets::{Secrets, passkeys::Registration, vault::Vault},
+    session::Session,
+};
+
+const USAGE: &str = "\
+Usage: tieline-computer [boot | serve]
+
+  boot    Start the display and all else that a desktop needs, and serve it. The default
+  serve   Serve the display that DISPLAY names
+
+It is set up by TIELINE_COMPUTER_TOKEN or _TOKEN_FILE, and _KEY, _ADDR, _HOME, _PRIVATE, _SCREEN, _GUTTER and _NIXPKGS.
+HOTLINE_COMPUTER_* work too.";
+
+/// All that a tool can reach.
+pub struct Computer {
+    config: Config,
+    session: Arc<Session>,
+    desktop: Desktop,
+    home: Arc<Home>,
+    jobs: Jobs,
+    lease: Lease,
+    secrets: Arc<Secrets>,
+    registration: Registration,
+    vault: Vault,
+    browser: Browser,
+    tokens: server::Tokens,
+    activity: viewer::activity::Activity,
+    tickets: viewer::Tickets,
+    workspaces: workspace::Workspaces,
+    snapshots: snapshots::Snapshots,
+}
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the runtime starts");
+    let ran = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => without_the_token("boot"),
+        [mode @ ("boot" | "serve")] => without_the_token(mode),
+        [mode @ ("boot" | "serve"), "--token-on-stdin"] => runtime.block_on(run(*mode == "boot")),
+        [process::KEEP, orders, hidden] => runtime.block_on(process::keep(orders, hidden.as_ref())),
+        [files::ERRAND, errand] => runtime.block_on(files::run_errand(errand)),
+        [workspace::nix::ERRAND, home, errand] => workspace::nix::run_errand(home, errand),
+        [snapshots::copy::ERRAND, home, errand] => snapshots::copy::run_errand(home, errand),
+        ["--version"] => writeln!(io::stdout(), "tieline-computer {}", env!("CARGO_PKG_VERSION")).map_err(Into::into),
+        ["--help" | "-h"] => writeln!(io::stdout(), "{USAGE}").map_err(Into::into),
+        _ => {
+            eprintln!("{USAGE}");
+            std::process::exit(2);
+        }
+    };
+    if let Err(error) = &ran {
+        eprintln!("tieline-computer: {error:#}");
+    }
+    std::process::exit(ran.is_err().into());
+}
+
+/// Runs this program again with the token and the key in a pipe, so that no process has them in its environment.
+fn without_the_token(mode: &str) -> Result<()> {
+    let (reader, mut writer) = io::pipe()?;
+    let token = config::token()?;
+    write!(writer, "{token}\n{:.4096}", config::variable("KEY").as_ref().unwrap_or(&token))?;
+    drop(writer);
+    let mut command = Command::new(std::env::current_exe()?);
+    for name in config::SECRET_SETTINGS.into_iter().flat_map(config::names_of) {
+        command.env_remove(name);
+    }
+    bail!(command.args([mode, "--token-on-stdin"]).stdin(reader).exec())
+}
+
+async fn run(boot: bool) -> Result<()> {
+    // Jobs run as the same user, who could otherwise read this process's memory.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    let given = io::read_to_string(io::stdin())?;
+    let (token, key) = given.split_once('\n').context("no token was given")?;
+    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::WARN).with_target(false).init();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let config = Config::from_environment()?;
+    let listener = tokio::net::TcpListener::bind(&config.address).await;
+    let listener = listener
+        .with_context(|| format!("cannot listen on {}; set TIELINE_COMPUTER_ADDR to a free address", config.address))?;
+    let (home, secrets) = (Arc::new(Home::open(&config.home)?), Arc::<Secrets>::default());
+    snapshots::recover(&home);
+    let vault = Vault::open(home.clone(), &config.hidden, key)?;
+    let spawner = Spawner::start(config.hidden.canonicalize()?)?;
+    let session = Session::new(&config, &home, boot)?;
+    let jobs = Jobs::open(home.clone(), spawner.clone(), session.clone(), secrets.clone())?;
+    let desktop = Desktop::new(session.clone());
+    let (tokens, (lease, registration, browser, activity, tickets)) = (server::Tokens::new(token), Default::default());
+    let computer = Arc::new(Computer {
+        config,
+        session: session.clone(),
+        desktop,
+        home,
+        jobs,
+        lease,
+        secrets,
+        registration,
+        vault,
+        browser,
+        tokens,
+        activity,
+        tickets,
+        workspaces: Default::default(),
+        snapshots: Default::default(),
+    });
+    snapshots::sweep(&computer);
+    workspace::resume(&computer);
+
+    let url = format!("http://{}", listener.local_addr()?);
+    let ready = || println!("{}", serde_json::json!({ "url": url, "mcp": format!("{url}/mcp") }));
+    let stop = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        // While it still has its display.
+        computer.browser.stop().await;
+    };
+    let ended = tokio::select! {
+        ended = boot::supervise(&computer, &spawner, ready) => ended,
+        ended = server::serve(computer.clone(), listener) => ended,
+        () = viewer::activity::record(&computer) => Ok(()),
+        () = stop => Ok(()),
+    };
+    computer.browser.stop().await;
+    computer.workspaces.forget();
+    computer.jobs.interrupt_all();
+    spawner.all_gone().await;
+    session.clean_up();
+    computer.vault.clean_up();
+    ended
+}

@@ -1,0 +1,94 @@
+//! Starts programs, each under a [keeper](keep), and reaps whatever ends: PID 1 inherits every orphan.
+
+mod keeper;
+
+use std::{
+    collections::HashMap,
+    os::fd::OwnedFd,
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, WaitOptions};
+use tokio::{
+    net::{UnixStream, unix::pipe},
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+pub use self::keeper::{Orders, Rank, has_landlock, keep};
+
+pub const KEEP: &str = "keep";
+
+type Waiting = HashMap<Pid, (oneshot::Sender<()>, TaskTrackerToken)>;
+
+#[derive(Clone)]
+pub struct Spawner {
+    pub program: PathBuf,
+    hidden: PathBuf,
+    waiting: Arc<Mutex<Waiting>>,
+    tracker: TaskTracker,
+}
+
+pub struct Child {
+    /// What is written here is the program's input. The keeper writes back the program's pid, four bytes, and later
+    /// its exit code, one. Closing it ends the whole tree.
+    pub line: UnixStream,
+    pub stdout: pipe::Receiver,
+    pub stderr: pipe::Receiver,
+    /// Ends when nothing of the tree is left.
+    pub gone: oneshot::Receiver<()>,
+}
+
+impl Spawner {
+    /// `hidden` is the folder that only the browser may open.
+    pub fn start(hidden: PathBuf) -> Result<Self> {
+        let spawner =
+            Self { program: std::env::current_exe()?, hidden, waiting: Arc::default(), tracker: TaskTracker::new() };
+        let (mut deaths, waiting) = (signal(SignalKind::child())?, spawner.waiting.clone());
+        tokio::spawn(async move {
+            while deaths.recv().await.is_some() {
+                let mut waiting = waiting.lock().expect("no panic under the lock");
+                while let Ok(Some((pid, _))) = rustix::process::wait(WaitOptions::NOHANG) {
+                    waiting.remove(&pid);
+                }
+            }
+        });
+        Ok(spawner)
+    }
+
+    /// `prepare` sets the folder and the environment.
+    pub fn spawn(&self, orders: &Orders, prepare: impl FnOnce(&mut Command)) -> Result<Child> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let mut command = Command::new(&self.program);
+        command
+            .args([KEEP, &serde_json::to_string(orders)?])
+            .arg(&self.hidden)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        prepare(&mut command);
+
+        // Under the lock, so that the reaper cannot meet this child before it is listed.
+        let mut waiting = self.waiting.lock().expect("no panic under the lock");
+        let mut child =
+            command.spawn().context("cannot start a process; if the computer is out of them, cancel a job")?;
+        let (sender, gone) = oneshot::channel();
+        waiting.insert(Pid::from_child(&child), (sender, self.tracker.token()));
+        ours.set_nonblocking(true)?;
+        Ok(Child {
+            line: UnixStream::from_std(ours)?,
+            stdout: pipe::Receiver::from_owned_fd(child.stdout.take().expect("piped").into())?,
+            stderr: pipe::Receiver::from_owned_fd(child.stderr.take().expect("piped").into())?,
+            gone,
+        })
+    }
+
+    pub async fn all_gone(&self) {
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}

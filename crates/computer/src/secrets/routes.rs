@@ -1,0 +1,105 @@
+//! The owner's routes: secrets, making a passkey, saved logins and the open pages.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::{Path, Query, State},
+    http::StatusCode,
+    routing::{get, post, put},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tieline_core::secret;
+
+use crate::{
+    Computer,
+    browser::logins::{self, Login},
+    server::{Answer, Refused},
+};
+
+type Shared = State<Arc<Computer>>;
+
+pub fn router() -> Router<Arc<Computer>> {
+    Router::new()
+        .route("/secrets", put(replace))
+        .route("/passkeys/registration", put(arm).get(report).delete(disarm))
+        .route("/passkeys/registration/answer", post(answer))
+        .route("/logins/{name}", put(import_login).delete(forget_login))
+        .route("/pages", get(async |State(computer): Shared| Json(json!({ "pages": computer.browser.pages().await }))))
+}
+
+/// The parser's own words are left out, since they quote what it read.
+fn parse<T: DeserializeOwned>(body: &[u8], shape: &str) -> Answer<T> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let parsed = serde_json::from_slice(if body.trim_ascii().is_empty() { b"null" } else { body });
+    parsed.map_err(|error| {
+        anyhow::anyhow!("the body is not {shape} (line {}, column {})", error.line(), error.column()).into()
+    })
+}
+
+async fn replace(State(computer): Shared, body: Bytes) -> Answer<StatusCode> {
+    let set = secret::parse_set(parse(&body, "a JSON object of names and secrets")?).map_err(anyhow::Error::from)?;
+    computer.secrets.replace(set)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn arm(State(computer): Shared, body: Bytes) -> Answer<Json<Value>> {
+    let body: Value = parse(&body, r#"{"rpId": HOST}"#)?;
+    let rp_id =
+        body["rpId"].as_str().and_then(secret::host_of).context("`rpId` is a host name, such as example.com")?;
+    computer.registration.arm(rp_id);
+    Ok(Json(computer.registration.report()))
+}
+
+#[derive(Deserialize)]
+struct Wait {
+    /// The state that the caller has seen. The answer waits for another.
+    after: Option<String>,
+}
+
+async fn report(State(computer): Shared, Query(Wait { after }): Query<Wait>) -> Json<Value> {
+    let _ =
+        tokio::time::timeout(Duration::from_secs(25), computer.registration.leave(&after.unwrap_or_default())).await;
+    Json(computer.registration.report())
+}
+
+async fn disarm(State(computer): Shared) -> StatusCode {
+    computer.registration.disarm();
+    StatusCode::NO_CONTENT
+}
+
+async fn answer(State(computer): Shared, body: Bytes) -> Answer<Json<Value>> {
+    #[derive(Deserialize)]
+    struct Decision {
+        id: String,
+        approved: bool,
+    }
+    let Decision { id, approved } = parse(&body, r#"{"id": ID, "approved": true or false}"#)?;
+    if !computer.registration.answer(&id, approved) {
+        return Err(Refused(StatusCode::CONFLICT, "no request with that id is waiting; read the state again".into()));
+    }
+    Ok(Json(computer.registration.report()))
+}
+
+async fn import_login(State(computer): Shared, Path(name): Path<String>, body: Bytes) -> Answer<StatusCode> {
+    let login: Login = parse(&body, "a login, with `cookies` and `origins` as in Playwright's storage state")?;
+    logins::store(&computer.vault, &name, &login)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn forget_login(State(computer): Shared, Path(name): Path<String>, body: Bytes) -> Answer<Json<Value>> {
+    #[derive(Deserialize)]
+    struct Forget {
+        #[serde(default)]
+        domains: Vec<String>,
+    }
+    let domains = parse::<Option<Forget>>(&body, r#"{"domains": [HOST]}"#)?.map(|it| it.domains).unwrap_or_default();
+    let login = logins::find(&computer, &name)?;
+    if login.is_none() && domains.is_empty() {
+        return Err(Refused(StatusCode::NOT_FOUND, format!("there is no saved login {name:?}")));
+    }
+    Ok(Json(logins::forget(&computer, &name, login, domains).await?))
+}

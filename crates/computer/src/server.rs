@@ -1,0 +1,177 @@
+//! `/health` and the viewer's page, which are open, and `/mcp` and the owner's routes, which need the token.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use aws_lc_rs::hmac;
+use axum::{
+    Json, Router,
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode, header, request::Parts},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::get,
+    serve::ListenerExt,
+};
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject,
+        ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    },
+    service::RequestContext,
+    transport::streamable_http_server::{
+        StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+    },
+};
+use rustix::net::sockopt;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::net::TcpListener;
+
+use crate::{Computer, secrets, tools, viewer};
+
+/// Room for the largest file, in base64.
+const BODY_BYTES: usize = 72 << 20;
+/// Every tool keeps to 50 s. This is for a display that has stopped answering.
+const STUCK: Duration = Duration::from_secs(56);
+
+const PROBE_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Owner,
+    /// May open the viewer's socket, and only look.
+    Watcher,
+}
+
+pub struct Tokens {
+    own: String,
+    /// Made from the other, which cannot be worked out from it.
+    pub for_watching: String,
+}
+
+impl Tokens {
+    pub fn new(own: &str) -> Self {
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, own.as_bytes()), b"watch");
+        Self { own: own.into(), for_watching: format!("watch-{}", hex::encode(&tag.as_ref()[..20])) }
+    }
+
+    pub fn role(&self, given: &str) -> Option<Role> {
+        // Comparing hashes takes no longer for a nearly right token.
+        let is = |token: &str| Sha256::digest(given.trim()) == Sha256::digest(token);
+        is(&self.own).then_some(Role::Owner).or(is(&self.for_watching).then_some(Role::Watcher))
+    }
+}
+
+pub async fn serve(computer: Arc<Computer>, listener: TcpListener) -> Result<()> {
+    // The names by which a container is reached are not known in it, and a web page cannot get the token.
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_max_request_body_bytes(BODY_BYTES)
+        .disable_allowed_hosts();
+    let server = Server(computer.clone());
+    let mcp = StreamableHttpService::new(move || Ok(server.clone()), Arc::new(NeverSessionManager::default()), config);
+    let router = Router::new()
+        .route_service("/mcp", mcp)
+        .merge(secrets::routes::router())
+        .merge(viewer::owners_routes())
+        .layer(middleware::from_fn_with_state(computer.clone(), sign_in))
+        .merge(viewer::open_routes())
+        .route("/health", get(health))
+        .with_state(computer);
+    // A viewer that is idle is sent nothing, so only the kernel's probes can find that it has gone.
+    let listener = listener.tap_io(|stream| {
+        let _ = (
+            stream.set_nodelay(true),
+            sockopt::set_socket_keepalive(&stream, true),
+            sockopt::set_tcp_keepidle(&stream, PROBE_TIME),
+        );
+    });
+    Ok(axum::serve(listener, router).await?)
+}
+
+/// Why a route did not do as asked. Any error is the caller's, unless it says otherwise.
+pub struct Refused(pub StatusCode, pub String);
+
+pub type Answer<T> = Result<T, Refused>;
+
+impl From<anyhow::Error> for Refused {
+    fn from(error: anyhow::Error) -> Self {
+        Self(StatusCode::BAD_REQUEST, format!("{error:#}"))
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({ "error": self.1 }))).into_response()
+    }
+}
+
+async fn health(State(computer): State<Arc<Computer>>) -> Response {
+    let down = computer.session.down();
+    let status = if down.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, Json(json!({ "ok": down.is_empty(), "down": down }))).into_response()
+}
+
+async fn sign_in(State(computer): State<Arc<Computer>>, mut request: Request, next: Next) -> Response {
+    let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    if !given.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer") && computer.tokens.role(given) == Some(Role::Owner)
+    }) {
+        let error = Json(json!({ "error": "send the computer's token, as `Authorization: Bearer TOKEN`" }));
+        return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], error).into_response();
+    }
+    request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    next.run(request).await
+}
+
+#[derive(Clone)]
+struct Server(Arc<Computer>);
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("tieline-computer", env!("CARGO_PKG_VERSION")))
+            .with_instructions("A Linux desktop of your own. Call `state` with the action `guide` first.")
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools::list()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let holder =
+            context.extensions.get::<Parts>().and_then(|parts| parts.headers.get("x-computer-holder")?.to_str().ok());
+        let call =
+            tools::Call { computer: self.0.clone(), holder: holder.unwrap_or("anonymous").chars().take(128).collect() };
+        // A task of its own, so that it runs to its end even if the caller goes.
+        let running = tokio::spawn(run(call, request.name.into(), request.arguments.unwrap_or_default()));
+        Ok(running.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?.into())
+    }
+}
+
+async fn run(call: tools::Call, tool: String, arguments: JsonObject) -> CallToolResult {
+    let (computer, runtime) = (call.computer.clone(), tokio::runtime::Handle::current());
+    let record_end = computer.activity.begin(&computer, &call.holder, &tool, &arguments);
+    // On a thread of its own, so that a tool may block on X or a file.
+    let running = tokio::task::spawn_blocking(move || runtime.block_on(call.run(&tool, arguments)));
+    let result = match tokio::time::timeout(STUCK, running).await {
+        Ok(result) => result.unwrap_or_else(|_| Err(anyhow!("the computer hit a bug; see its log"))),
+        Err(_) => Err(anyhow!("the desktop is not answering; cancel the job that may be holding it")),
+    };
+    let mut result =
+        result.unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]));
+    tools::redact(&computer.secrets.redactor(), &mut result);
+    record_end(&result);
+    result
+}

@@ -1,0 +1,139 @@
+//! The desktop's session: how programs find it, and which of its parts are up.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs,
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+
+use crate::{config::Config, files::Home};
+
+pub const START_TIME: Duration = Duration::from_secs(20);
+const COOKIE_KIND: &[u8] = b"MIT-MAGIC-COOKIE-1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Display,
+    Bus,
+    WindowManager,
+    Accessibility,
+    Keyring,
+}
+
+impl Part {
+    pub const ALL: [Self; 5] = [Self::Display, Self::Bus, Self::WindowManager, Self::Accessibility, Self::Keyring];
+}
+
+/// How programs find this desktop, and which of its parts are not up.
+pub struct Session {
+    /// The folder for sockets and settings, if the parts are ours to start.
+    pub folder: Option<PathBuf>,
+    home: PathBuf,
+    cookie: [u8; 16],
+    pub display: OnceLock<u32>,
+    pub down: watch::Sender<BTreeSet<Part>>,
+}
+
+impl Session {
+    pub fn new(config: &Config, home: &Home, boot: bool) -> Result<Arc<Self>> {
+        let (cookie, mut folder) = (rand::random::<[u8; 16]>(), None);
+        if boot {
+            // In /tmp itself, because a socket's path has to be short.
+            let made = folder.insert(tempfile::TempDir::with_prefix_in("tieline-computer-", "/tmp")?.keep());
+            fs::set_permissions(&made, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+            // One entry, for any host and display.
+            let authority =
+                [&[0xff, 0xff, 0, 0, 0, 0, 0, COOKIE_KIND.len() as u8], COOKIE_KIND, &[0, 16], &cookie].concat();
+            fs::write(made.join("Xauthority"), authority)?;
+            fs::write(
+                made.join("openbox.xml"),
+                include_str!("openbox.xml").replace("GUTTER", &config.gutter.to_string()),
+            )?;
+            // A blinking caret or an animation would keep the screen from ever settling.
+            for toolkit in ["gtk-3.0", "gtk-4.0"].map(|name| made.join(name)) {
+                fs::create_dir(&toolkit)?;
+                fs::write(
+                    toolkit.join("settings.ini"),
+                    "[Settings]\ngtk-cursor-blink=false\ngtk-enable-animations=false\n",
+                )?;
+            }
+        }
+        let down = watch::Sender::new(if boot { Part::ALL.into() } else { [Part::Display].into() });
+        Ok(Arc::new(Self { folder, home: home.path.clone(), cookie, display: OnceLock::new(), down }))
+    }
+
+    pub fn down(&self) -> BTreeSet<Part> {
+        self.down.borrow().clone()
+    }
+
+    /// Waits a while for parts that are starting.
+    pub async fn wait_for(&self, parts: &[Part]) -> Result<()> {
+        let mut down = self.down.subscribe();
+        let up = tokio::time::timeout(START_TIME, down.wait_for(|down| parts.iter().all(|part| !down.contains(part))))
+            .await
+            .is_ok();
+        up.then_some(())
+            .with_context(|| format!("these parts of the desktop are down: {:?}; see the computer's log", self.down()))
+    }
+
+    /// Our own display's socket, and the kind and value of its cookie.
+    pub fn own_display(&self) -> Option<(String, Vec<u8>, Vec<u8>)> {
+        Some((format!("/tmp/.X11-unix/X{}", self.display.get()?), COOKIE_KIND.into(), self.cookie.into()))
+    }
+
+    pub fn bus_address(&self) -> Option<String> {
+        self.folder.as_ref().map(|folder| format!("unix:path={}/bus", folder.display()))
+    }
+
+    pub async fn bus(&self) -> Result<zbus::Connection> {
+        Ok(match self.bus_address() {
+            Some(address) => zbus::connection::Builder::address(address.as_str()).build().await?,
+            None => zbus::Connection::session().await?,
+        })
+    }
+
+    /// Points a program at this desktop, and away from the one of whoever started the computer.
+    pub fn prepare(&self, command: &mut Command) {
+        let is_ours = |name: &OsString| {
+            ["TIELINE_", "HOTLINE_"].iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))
+        };
+        for name in std::env::vars_os().map(|(name, _)| name).filter(is_ours) {
+            command.env_remove(name);
+        }
+        command.current_dir(&self.home).env("HOME", &self.home);
+        let Some(folder) = &self.folder else { return };
+        for name in [
+            "WAYLAND_DISPLAY",
+            "NO_AT_BRIDGE",
+            "AT_SPI_BUS_ADDRESS",
+            "XDG_CONFIG_HOME",
+            "XDG_DATA_HOME",
+            "XDG_CACHE_HOME",
+            "LC_ALL",
+        ] {
+            command.env_remove(name);
+        }
+        command
+            .envs(self.display.get().map(|number| ("DISPLAY", format!(":{number}"))))
+            .envs(self.bus_address().map(|address| ("DBUS_SESSION_BUS_ADDRESS", address)))
+            .envs([("XAUTHORITY", folder.join("Xauthority")), ("XDG_RUNTIME_DIR", folder.clone())])
+            .env("XDG_CONFIG_DIRS", format!("{}:/etc/xdg", folder.display()))
+            .envs([("LANG", "C.UTF-8"), ("LIBGL_ALWAYS_SOFTWARE", "1"), ("QT_LINUX_ACCESSIBILITY_ALWAYS_ON", "1")]);
+    }
+
+    pub fn clean_up(&self) {
+        self.folder.iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
+    }
+
+    pub fn mark(&self, part: Part, is_up: bool) {
+        self.down.send_modify(|down| _ = if is_up { down.remove(&part) } else { down.insert(part) });
+    }
+}

@@ -1,0 +1,108 @@
+//! The long part of saving, restoring and deleting a snapshot, which runs as a job.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use cap_std::fs::Dir;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use serde::{Deserialize, Serialize};
+
+use super::{SCRATCH, SIZE, TREE, own, scope::Scope, scratch, snapshot, swap};
+use crate::files::Home;
+
+pub const ERRAND: &str = "snapshot-errand";
+
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    Save(String),
+    /// Makes a copy for the computer to swap in, and reads from its input how that went.
+    Load(String),
+    Sweep,
+}
+
+/// The name under which the former home is kept, or what went wrong.
+pub type Verdict = Result<Option<String>, String>;
+
+pub fn run_errand(home: &str, errand: &str) -> Result<()> {
+    let home = Home::open(home.as_ref())?;
+    std::env::set_current_dir(&home.path)?;
+    // The job of a computer that was killed lives a moment longer, and may still be copying.
+    let turn = File::create(own("snapshots.lock"))?;
+    turn.lock()?;
+    if home.has(&own(swap::COPIED)) {
+        swap::rename(&home, &own(swap::COPIED), &scratch())?;
+    }
+    sweep()?;
+    let done = match serde_json::from_str(errand)? {
+        Errand::Save(name) => save(&home, &name, &turn).context("nothing was saved"),
+        Errand::Load(name) => load(&home, &name, &turn),
+        Errand::Sweep => Ok(()),
+    };
+    done.and(sweep())
+}
+
+fn save(home: &Home, name: &str, turn: &File) -> Result<()> {
+    let (made, place) = (scratch(), snapshot(name));
+    copy(home, ".".as_ref(), &made.join(TREE), turn)?;
+    let bytes = measure(&made)?;
+    if home.has(&place) {
+        renameat_with(CWD, &made, CWD, &place, RenameFlags::EXCHANGE)
+            .context("cannot replace the snapshot of that name; delete it first")?;
+    } else {
+        swap::rename(home, &made, &place)?;
+    }
+    println!("Saved {name} ({bytes} bytes)");
+    Ok(())
+}
+
+fn load(home: &Home, name: &str, turn: &File) -> Result<()> {
+    let made = scratch();
+    copy(home, &snapshot(name).join(TREE), &made, turn).context("the home is as it was")?;
+    swap::rename(home, &made, &own(swap::COPIED))?;
+    println!("Stopping the jobs and the browser");
+    let verdict: Verdict = serde_json::from_reader(io::stdin()).context("the computer stopped")?;
+    let kept = verdict.map_err(anyhow::Error::msg)?.context("the former home has gone missing")?;
+    measure(&snapshot(&kept))?;
+    println!("Restored {name}. What the home held is the snapshot {kept}");
+    Ok(())
+}
+
+/// `cp` keeps links, modes, times and holes, and shares blocks where the file system can. It holds `turn` open too.
+fn copy(home: &Home, from: &Path, to: &Path, turn: &File) -> Result<()> {
+    fs::create_dir_all(to)?;
+    let tree = Dir::open_ambient_dir(from, cap_std::ambient_authority())?;
+    println!("Copying");
+    for parts in Scope::of(home)?.parts(&tree)?.chunks(2000) {
+        let mut cp = Command::new("cp");
+        cp.args(["--archive", "--parents", "--reflink=auto", "--target-directory"]).arg(home.path.join(to));
+        ensure!(
+            cp.arg("--").args(parts).current_dir(from).stdin(turn.try_clone()?).status()?.success(),
+            "the files above could not be copied; make them readable, free some space or stop what is changing them"
+        );
+    }
+    // The copy is on the disk before any name says that it is whole.
+    Ok(rustix::fs::syncfs(File::open(to)?)?)
+}
+
+fn measure(snapshot: &Path) -> Result<u64> {
+    let entries = walkdir::WalkDir::new(snapshot.join(TREE)).into_iter().flatten();
+    let bytes: u64 = entries.filter_map(|it| it.metadata().ok()).filter(|it| it.is_file()).map(|it| it.len()).sum();
+    fs::write(snapshot.join(SIZE), bytes.to_string())?;
+    Ok(bytes)
+}
+
+/// Removes deleted snapshots and unfinished copies.
+fn sweep() -> Result<()> {
+    let folder = own(SCRATCH);
+    if fs::remove_dir_all(&folder).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+        // Go's module cache, for one, is made of read-only folders.
+        Command::new("chmod").args(["--recursive", "--silent", "u+rwX"]).arg(&folder).status()?;
+        fs::remove_dir_all(&folder).with_context(|| format!("cannot remove ~/{}", folder.display()))?;
+    }
+    Ok(())
+}

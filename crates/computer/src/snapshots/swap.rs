@@ -1,0 +1,102 @@
+//! Puts a copy of a snapshot in the home's place, by renames alone, so that no moment has less than all of both.
+//!
+//! The home is a mount point and cannot be renamed whole, so its parts move one by one. The copy's name says how far
+//! that has come, and [`finish`] goes on from there:
+//!
+//! | The copy is | Meaning |
+//! |---|---|
+//! | `copied` | The home is untouched. After a crash the copy is thrown away |
+//! | `decided` | The home's parts are moving into `old` |
+//! | `incoming` | The copy's parts are moving into the home. Then `old` becomes a snapshot |
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use cap_std::fs::{Permissions, PermissionsExt};
+
+use super::{TREE, own, scope::Scope, scratch, snapshot};
+use crate::files::Home;
+
+pub const COPIED: &str = "restore/copied";
+const DECIDED: &str = "restore/decided";
+const INCOMING: &str = "restore/incoming";
+const OLD: &str = "restore/old";
+
+/// Returns the name of the snapshot that holds what the home did.
+pub fn swap(home: &Home) -> Result<Option<String>> {
+    rename(home, &own(COPIED), &own(DECIDED))?;
+    finish(home)
+}
+
+pub fn finish(home: &Home) -> Result<Option<String>> {
+    let [copied, decided, incoming, old] = [COPIED, DECIDED, INCOMING, OLD].map(own);
+    if home.has(&copied) {
+        rename(home, &copied, &scratch())?;
+    }
+    let mut refusal = None;
+    if home.has(&decided) {
+        home.dir.create_dir_all(old.join(TREE))?;
+        match Scope::of(home)?.parts(&home.dir)?.iter().try_for_each(|part| set_aside(home, part)) {
+            Ok(()) => rename(home, &decided, &incoming)?,
+            Err(error) => {
+                // What has left goes back the way that the copy would have come.
+                refusal = Some(error.context("the snapshot was not restored, and the home is as it was"));
+                bring_in(home, &old.join(TREE), false)?;
+                if Scope::of(home)?.parts(&home.dir.open_dir(old.join(TREE))?)?.is_empty() {
+                    rename(home, &old, &scratch())?;
+                }
+                rename(home, &decided, &scratch())?;
+            }
+        }
+    }
+    if home.has(&incoming) {
+        bring_in(home, &incoming, true)?;
+        rename(home, &incoming, &scratch())?;
+    }
+    let mut kept = None;
+    if home.has(&old) {
+        let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f");
+        rename(home, &old, &snapshot(kept.insert(format!("before-restore-{time}"))))?;
+    }
+    refusal.map_or(Ok(kept), Err)
+}
+
+/// A desktop program can make a folder anew between two renames, and that is kept too.
+fn set_aside(home: &Home, part: &Path) -> Result<()> {
+    let mut place = own(OLD).join(TREE).join(part);
+    while home.has(&place) {
+        place = PathBuf::from([place.into_os_string(), "~".into()].into_iter().collect::<std::ffi::OsString>());
+    }
+    rename(home, part, &place)
+}
+
+fn bring_in(home: &Home, tree: &Path, displaces: bool) -> Result<()> {
+    for part in Scope::of(home)?.parts(&home.dir.open_dir(tree)?)? {
+        if displaces && home.has(&part) {
+            set_aside(home, &part)?;
+        }
+        if !home.has(&part) {
+            rename(home, &tree.join(&part), &part)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn rename(home: &Home, from: &Path, to: &Path) -> Result<()> {
+    let (dir, context) = (&home.dir, || format!("cannot move {}", home.path.join(from).display()));
+    to.parent().map_or(Ok(()), |parent| dir.create_dir_all(parent)).with_context(context)?;
+    let renamed = dir.rename(from, dir, to).or_else(|error| {
+        // A folder that moves has its `..` rewritten, which a read-only one refuses.
+        let about = dir.symlink_metadata(from)?;
+        if error.kind() != io::ErrorKind::PermissionDenied || !about.is_dir() {
+            return Err(error);
+        }
+        dir.set_permissions(from, Permissions::from_mode(about.permissions().mode() | 0o200))?;
+        let renamed = dir.rename(from, dir, to);
+        dir.set_permissions(if renamed.is_ok() { to } else { from }, about.permissions()).and(renamed)
+    });
+    renamed.with_context(context)
+}

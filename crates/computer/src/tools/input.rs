@@ -1,0 +1,290 @@
+//! `input`.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use rmcp::model::{CallToolResult, JsonObject};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+
+use super::{Call, LONGEST_WAIT, capture, data, parse, text, wait, windows};
+use crate::desktop::{X, hands::Point, snapshot::Snapshot, windows::Window};
+
+pub const DESCRIPTION: &str = "\
+The mouse and keyboard. Aim at `x` and `y` in screen pixels, or at a widget's `ref` from capture. `type` takes any text; \
+`fill` replaces the text of the field `ref`; `key` takes a `combo` like ctrl+s. An action waits for the screen to settle \
+and says what changed, so there is often no need to capture after it. `batch` runs up to 10 `steps` with nothing between.";
+
+/// How long an app gets to start reacting to input that it has read.
+const REACTION: Duration = Duration::from_millis(60);
+/// From this many bytes, typing gains more from apps not reporting than it costs to ask them again.
+const LONG_TEXT: usize = 50;
+/// GTK shows a button that Enter chose as pressed for 250 ms, and only then clicks it.
+const PRESSED: Duration = Duration::from_millis(320);
+const CHANGES: usize = 40;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Arguments {
+    action: Action,
+    x: Option<i32>,
+    y: Option<i32>,
+    /// Where a drag ends.
+    x2: Option<i32>,
+    y2: Option<i32>,
+    /// A widget, like n12, in place of x and y.
+    #[serde(rename = "ref")]
+    reference: Option<String>,
+    /// up, down, left or right.
+    direction: Option<String>,
+    /// How far to scroll, 3 by default. With no direction, above 0 is up.
+    clicks: Option<i32>,
+    text: Option<String>,
+    combo: Option<String>,
+    /// Each has an `action` and its arguments. A step may also be `focus` with `window_id`, or `wait` with `text`.
+    #[serde(default)]
+    steps: Vec<JsonObject>,
+    stop_on_error: Option<bool>,
+    /// When to add the widgets to the result: final (the default for a batch), each or none.
+    capture_after: Option<String>,
+    capture_on_error: Option<bool>,
+    /// The longest to wait for the screen to stop changing: 500 by default, 2000 at most.
+    settle_ms: Option<u64>,
+    #[schemars(skip)]
+    window_id: Option<String>,
+    #[schemars(skip)]
+    timeout: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Click,
+    #[serde(alias = "dclick")]
+    DoubleClick,
+    #[serde(alias = "rclick")]
+    RightClick,
+    Move,
+    Drag,
+    Scroll,
+    Type,
+    Fill,
+    Key,
+    Paste,
+    ClipboardRead,
+    ClipboardWrite,
+    Batch,
+    Focus,
+    Wait,
+}
+
+pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
+    let (desktop, started) = (&call.computer.desktop, Instant::now());
+    let x = desktop.x().await?;
+    if arguments.action == Action::ClipboardRead {
+        return text(x.read_clipboard().await?);
+    }
+    let is_batch = arguments.action == Action::Batch;
+    let capture_after = arguments.capture_after.as_deref().unwrap_or(if is_batch { "final" } else { "none" });
+    ensure!(["final", "each", "none"].contains(&capture_after), "`capture_after` is final, each or none");
+    let _hands = timeout(Duration::from_secs(10), desktop.hands.lock())
+        .await
+        .context("another call is using the mouse and keyboard; try again")?;
+    call.may_change()?;
+    let (before, longest) =
+        (desktop.look(&x).await?, Duration::from_millis(arguments.settle_ms.unwrap_or(500).min(2000)));
+    x.take_damage();
+
+    let mut result = json!({});
+    let mut wants_tree = capture_after != "none";
+    if is_batch {
+        ensure!((1..=10).contains(&arguments.steps.len()), "a batch has 1 to 10 `steps`");
+        let mut reports = Vec::new();
+        for (index, step) in arguments.steps.iter().enumerate() {
+            let begun = Instant::now();
+            let outcome = async {
+                act(call, &x, &parse(step.clone())?, longest, (LONGEST_WAIT * 9 / 10).saturating_sub(started.elapsed()))
+                    .await
+            }
+            .await;
+            let mut report =
+                json!({ "index": index, "ok": outcome.is_ok(), "duration_ms": begun.elapsed().as_millis() });
+            outcome.iter().for_each(|done| report["result"] = json!(done));
+            if let Err(error) = &outcome {
+                report["error"] = json!(format!("{error:#}"));
+                wants_tree |= arguments.capture_on_error.unwrap_or(true);
+            }
+            if capture_after == "each" {
+                report["capture"] = capture::tree(call, None, x.screen).await?.into();
+            }
+            reports.push(report);
+            if outcome.is_err() && arguments.stop_on_error.unwrap_or(true) {
+                break;
+            }
+        }
+        result = json!({ "steps": reports, "total_duration_ms": started.elapsed().as_millis() });
+    } else {
+        result["result"] = act(call, &x, &arguments, longest, LONGEST_WAIT * 9 / 10).await?.into();
+    }
+
+    let after = desktop.look(&x).await?;
+    let (changes, drawn) = (changes((&before.0, &before.1), (&after.0, &after.1)), x.take_damage());
+    let summary = match (drawn, changes.is_empty()) {
+        (None, true) => "The screen is unchanged.".into(),
+        (Some([left, top, width, height]), true) => {
+            format!("Pixels changed at {left},{top} {width}x{height}, and no widget did.")
+        }
+        _ => changes.join("\n"),
+    };
+    (result["changed"], result["changes"]) = ((drawn.is_some() || !changes.is_empty()).into(), summary.clone().into());
+    if wants_tree {
+        result["capture"] = capture::tree(call, None, x.screen).await?.into();
+    }
+    match &result["result"] {
+        Value::String(done) if !wants_tree => Ok(with_data(text(format!("{done}\n{summary}"))?, &result)),
+        _ => data(result),
+    }
+}
+
+fn with_data(mut result: CallToolResult, value: &Value) -> CallToolResult {
+    result.structured_content = Some(value.clone());
+    result
+}
+
+/// Does one action and lets the screen settle. Returns what was done, in a word.
+async fn act(call: &Call, x: &X, step: &Arguments, longest: Duration, time_left: Duration) -> Result<String> {
+    ensure!(!time_left.is_zero(), "the batch has run out of time");
+    call.may_change()?;
+    let desktop = &call.computer.desktop;
+    let words = || step.text.as_deref().context("this action needs `text`");
+    let click = async |button: u8, times: u32| {
+        x.move_to(aim(call, x, step).await?)?;
+        x.click(button, times)?;
+        // Keys go straight to the app, so they could overtake a click that the window manager still holds.
+        x.manager_catch_up().await
+    };
+    let mut changes = desktop.watch();
+    let done = match step.action {
+        Action::Click => match &step.reference {
+            Some(reference) if desktop.widgets.press_unplaced(reference).await? => Ok("clicked"),
+            _ => click(1, 1).await.map(|()| "clicked"),
+        },
+        Action::DoubleClick => click(1, 2).await.map(|()| "double-clicked"),
+        Action::RightClick => click(3, 1).await.map(|()| "right-clicked"),
+        Action::Move => click(1, 0).await.map(|()| "moved"),
+        Action::Drag => {
+            let to = step.x2.zip(step.y2).context("a drag needs `x2` and `y2`")?;
+            x.drag(aim(call, x, step).await?, to).await.map(|()| "dragged")
+        }
+        Action::Scroll => {
+            let button = match step.direction.as_deref().map(str::to_lowercase).as_deref() {
+                None if step.clicks.is_some_and(|clicks| clicks > 0) => 4,
+                Some("up") => 4,
+                None | Some("down") => 5,
+                Some("left") => 6,
+                Some("right") => 7,
+                Some(_) => bail!("`direction` is up, down, left or right"),
+            };
+            let times = step.clicks.unwrap_or(3).unsigned_abs();
+            ensure!(times <= 1000, "`clicks` is at most 1000");
+            let is_aimed = step.x.is_some() || step.reference.is_some();
+            if is_aimed { click(button, times).await } else { x.click(button, times) }.map(|()| "scrolled")
+        }
+        Action::Type | Action::Paste => {
+            let words = words()?;
+            if step.reference.is_some() {
+                click(1, 1).await?;
+            }
+            if step.action == Action::Type && words.len() > LONG_TEXT {
+                desktop.widgets.unsubscribe().await;
+            }
+            match step.action {
+                Action::Type => x.type_text(words).await.map(|()| "typed"),
+                _ => async {
+                    x.write_clipboard(words)?;
+                    x.press("ctrl+v").await
+                }
+                .await
+                .map(|()| "pasted"),
+            }
+        }
+        Action::Fill => desktop
+            .widgets
+            .fill(step.reference.as_deref().context("`fill` needs `ref`")?, words()?)
+            .await
+            .map(|()| "filled"),
+        Action::Key => x.press(step.combo.as_deref().context("`key` needs `combo`")?).await.map(|()| "sent"),
+        Action::ClipboardWrite => return x.write_clipboard(words()?).map(|()| "clipboard set".into()),
+        Action::ClipboardRead => return x.read_clipboard().await,
+        Action::Focus => windows::focus(call, x, step.window_id.as_deref().context("`focus` needs `window_id`")?)
+            .await
+            .map(|()| "focused"),
+        Action::Wait => return wait::until_shown(call, words()?, step.timeout, time_left).await,
+        Action::Batch => bail!("a batch cannot hold a batch"),
+    }?;
+    let is_frozen = x.catch_up().await.is_err();
+    let _ = timeout(REACTION.min(longest), changes.changed()).await;
+    desktop.settle(longest).await;
+    let is_enter = |combo: &str| ["enter", "return"].iter().any(|name| combo.to_lowercase().ends_with(name));
+    if step.combo.as_deref().is_some_and(is_enter) || (step.action == Action::Type && words()?.ends_with('\n')) {
+        changes.mark_unchanged();
+        let _ = timeout(PRESSED.min(longest), changes.changed()).await;
+        desktop.settle(longest).await;
+    }
+    Ok(if is_frozen { format!("{done}, but the focused app is not answering") } else { done.into() })
+}
+
+/// The point that a step is aimed at. A widget's window is raised first, so that no other gets the click.
+async fn aim(call: &Call, x: &X, step: &Arguments) -> Result<Point> {
+    let Some(reference) = &step.reference else {
+        return step.x.zip(step.y).context("this action needs `x` and `y`, or `ref`");
+    };
+    let (bounds, window) = call.computer.desktop.widgets.locate(reference).await?;
+    let [left, top, width, height] =
+        x.clip(bounds).with_context(|| format!("{reference} is off the screen; scroll to it"))?;
+    let point = (left + width / 2, top + height / 2);
+    if let Some(id) = window {
+        let covers = |Window { bounds: [x, y, w, h], .. }: &Window| {
+            (*x..x + w).contains(&point.0) && (*y..y + h).contains(&point.1)
+        };
+        let is_on_top = async || Ok(x.windows()?.into_iter().find(covers).filter(|window| window.id == id));
+        if is_on_top().await?.is_none() {
+            x.focus(&x.window(&id)?)?;
+            let raised = call.computer.desktop.until(Duration::from_secs(1), is_on_top).await?;
+            raised.with_context(|| {
+                format!("{reference} is behind another window or out of sight, so nothing was clicked")
+            })?;
+        }
+    }
+    Ok(point)
+}
+
+/// What came (+), went (-) and changed (~), a line each.
+fn changes(before: (&Snapshot, &[Window]), after: (&Snapshot, &[Window])) -> Vec<String> {
+    /// Each thing's id, what is compared of it, and how it is shown.
+    fn things((snapshot, windows): (&Snapshot, &[Window])) -> Vec<(String, String, String)> {
+        let windows = windows.iter().map(|window| {
+            (window.id.clone(), window.title.clone(), format!("window {} [{}]", json!(window.title), window.id))
+        });
+        windows
+            .chain(snapshot.lines().map(|line| (line.reference.clone(), line.words.clone(), line.render())))
+            .collect()
+    }
+    let (old, new) = (things(before), things(after));
+    let mut unmatched: HashMap<_, _> = old.iter().map(|(id, words, _)| (id, words)).collect();
+    let mut lines = after.0.notes.clone();
+    for (id, words, shown) in &new {
+        match unmatched.remove(id) {
+            None => lines.push(format!("+ {shown}")),
+            Some(was) if was != words => lines.push(format!("~ {shown}")),
+            Some(_) => {}
+        }
+    }
+    lines.extend(old.iter().filter(|(id, ..)| unmatched.contains_key(id)).map(|(.., shown)| format!("- {shown}")));
+    if lines.len() > CHANGES {
+        let more = lines.split_off(CHANGES).len();
+        lines.push(format!("… and {more} more; capture to see all"));
+    }
+    lines
+}

@@ -1,0 +1,114 @@
+//! The tools. Their actions, arguments and results are Hotline Computer's, with additions.
+
+mod browser;
+mod capture;
+mod files;
+mod input;
+mod runs;
+mod shell;
+mod state;
+mod wait;
+mod windows;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{Computer, secrets::redact::Redactor};
+
+/// MCP clients commonly give a tool a minute. Longer work is a job.
+const LONGEST_WAIT: Duration = Duration::from_secs(50);
+
+pub struct Call {
+    pub computer: Arc<Computer>,
+    /// Who is calling, for leases.
+    pub holder: String,
+}
+
+pub fn list() -> Vec<Tool> {
+    vec![
+        describe::<capture::Arguments>("capture", capture::DESCRIPTION, true),
+        describe::<input::Arguments>("input", input::DESCRIPTION, false),
+        describe::<browser::Arguments>("browser", browser::DESCRIPTION, false),
+        describe::<shell::Arguments>("shell", shell::DESCRIPTION, false),
+        describe::<files::Arguments>("files", files::DESCRIPTION, false),
+        describe::<windows::Arguments>("windows", windows::DESCRIPTION, false),
+        describe::<wait::Arguments>("wait", wait::DESCRIPTION, true),
+        describe::<state::Arguments>("state", state::DESCRIPTION, false),
+    ]
+}
+
+fn describe<T: JsonSchema>(name: &'static str, description: &'static str, only_reads: bool) -> Tool {
+    let mut settings = SchemaSettings::default().with_transform(RecursiveTransform(|schema: &mut Schema| {
+        schema.remove("format");
+        if let Some(kind) = schema.get_mut("type").filter(|kind| kind[1] == "null") {
+            *kind = kind[0].take();
+        }
+    }));
+    (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    let schema = settings.into_generator().into_root_schema_for::<T>().as_object().cloned().unwrap_or_default();
+    Tool::new(name, description, schema).with_annotations(ToolAnnotations::new().read_only(only_reads))
+}
+
+impl Call {
+    pub async fn run(self, tool: &str, arguments: JsonObject) -> Result<CallToolResult> {
+        match tool {
+            "capture" => capture::run(&self, parse(arguments)?).await,
+            "input" => input::run(&self, parse(arguments)?).await,
+            "browser" => browser::run(&self, parse(arguments)?).await,
+            "shell" => shell::run(&self, parse(arguments)?).await,
+            "files" => files::run(&self, parse(arguments)?).await,
+            "windows" => windows::run(&self, parse(arguments)?).await,
+            "wait" => wait::run(&self, parse(arguments)?).await,
+            "state" => state::run(&self, parse(arguments)?).await,
+            _ => bail!("this computer has no tool {tool:?}"),
+        }
+    }
+
+    /// Refuses a call that changes something while another holder has control.
+    fn may_change(&self) -> Result<()> {
+        self.computer.lease.check(&self.holder)
+    }
+}
+
+/// Takes the secrets out of all that a result says.
+pub fn redact(redactor: &Redactor, result: &mut CallToolResult) {
+    result.structured_content.iter_mut().for_each(|value| redactor.value(value));
+    for block in &mut result.content {
+        if let ContentBlock::Text(block) = block {
+            // In JSON only the strings are looked at, since digits in a number could pass for a code and break it.
+            match serde_json::from_str::<Value>(&block.text).ok().filter(|_| result.structured_content.is_some()) {
+                Some(mut value) => {
+                    redactor.value(&mut value);
+                    block.text = value.to_string();
+                }
+                None => redactor.text(&mut block.text),
+            }
+        }
+    }
+}
+
+/// Null and the empty string mean "not given", but for what is typed or written.
+fn parse<T: DeserializeOwned>(mut arguments: JsonObject) -> Result<T> {
+    arguments.retain(|name, value| !value.is_null() && (value != "" || name == "text" || name == "content"));
+    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| anyhow!("{:.600}", error.to_string()))
+}
+
+fn text(words: impl Into<String>) -> Result<CallToolResult> {
+    Ok(CallToolResult::success(vec![ContentBlock::text(words)]))
+}
+
+fn data(value: impl Serialize) -> Result<CallToolResult> {
+    let value = json!(value);
+    let mut result = text(value.to_string())?;
+    result.structured_content = Some(if value.is_object() { value } else { json!({ "items": value }) });
+    Ok(result)
+}
+
+fn seconds(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds.clamp(0.0, 1e9))
+}

@@ -1,0 +1,132 @@
+//! `windows`. Every action returns only once the window manager shows that it took effect.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rmcp::model::CallToolResult;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Call, data};
+use crate::desktop::{Rect, X, windows::Window};
+
+pub const DESCRIPTION: &str = "\
+Lists, focuses, closes, maximizes and tiles windows, and checks that it happened. `tile` puts `primary_id` on the left and \
+`observer_id` on the right; with no ids, Chromium or else the top window goes left and the rest are stacked.";
+
+/// Terminals grow only by whole characters.
+const SIZE_SLACK: i32 = 32;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Arguments {
+    action: Action,
+    /// A window's id, or a part of one title.
+    window_id: Option<String>,
+    #[serde(default)]
+    unmaximize: bool,
+    primary_id: Option<String>,
+    observer_id: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    List,
+    Focus,
+    Close,
+    Maximize,
+    Tile,
+}
+
+pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
+    let Arguments { action, window_id, unmaximize, primary_id, observer_id } = arguments;
+    let x = call.computer.desktop.x().await?;
+    if action == Action::List {
+        return data(x.windows()?);
+    }
+    let _hands = call.computer.desktop.hands.lock().await;
+    call.may_change()?;
+    let named = || x.window(window_id.as_deref().context("this action needs `window_id`")?);
+    match action {
+        Action::List => {}
+        Action::Focus => focus(call, &x, &named()?.id).await?,
+        Action::Close => {
+            let window = named()?;
+            x.close(&window)?;
+            verify(call, &x, &window, "close; it may be asking something, or frozen", |now| now.is_none()).await?;
+        }
+        Action::Maximize => maximize(call, &x, &named()?, !unmaximize).await?,
+        Action::Tile => match (primary_id, observer_id) {
+            (Some(primary), Some(observer)) => tile(call, &x, vec![x.window(&primary)?, x.window(&observer)?]).await?,
+            (None, None) => {
+                let mut windows = x.windows()?;
+                windows.sort_by_key(|window| !window.class.to_lowercase().contains("chromium"));
+                tile(call, &x, windows).await?;
+            }
+            _ => bail!("give both `primary_id` and `observer_id`, or neither"),
+        },
+    }
+    data(json!({ "ok": true, "action": action, "window_id": window_id, "windows": x.windows()? }))
+}
+
+async fn verify(
+    call: &Call,
+    x: &X,
+    window: &Window,
+    what: &str,
+    is_done: impl Fn(Option<&Window>) -> bool,
+) -> Result<()> {
+    let look = async || Ok(is_done(x.windows()?.iter().find(|now| now.id == window.id)).then_some(()));
+    let done = call.computer.desktop.until(Duration::from_secs(3), look).await?;
+    done.with_context(|| {
+        format!("the window {:?} did not {what}. Windows now: {}", window.title, json!(x.windows().ok()))
+    })
+}
+
+pub async fn focus(call: &Call, x: &X, named: &str) -> Result<()> {
+    let window = x.window(named)?;
+    x.focus(&window)?;
+    verify(call, x, &window, "take the focus; a dialog may hold it", |now| now.is_some_and(|now| now.focused)).await
+}
+
+async fn maximize(call: &Call, x: &X, window: &Window, on: bool) -> Result<()> {
+    x.maximize(window, on)?;
+    verify(call, x, window, "change its size; it may be fixed", |now| now.is_some_and(|now| now.maximized == on)).await
+}
+
+async fn tile(call: &Call, x: &X, windows: Vec<Window>) -> Result<()> {
+    ensure!(windows.len() != 2 || windows[0].id != windows[1].id, "`primary_id` and `observer_id` are the same window");
+    let places = layout(&windows, x.screen, call.computer.config.gutter.into())?;
+    for (window, place) in windows.iter().zip(places).rev() {
+        maximize(call, x, window, false).await?;
+        // Its frame is thicker once it is not maximized.
+        x.place(&x.window(&window.id)?, place)?;
+        x.focus(window)?;
+        let fits = |now: &Window| {
+            now.bounds[..2] == place[..2]
+                && (2..4).all(|side| (0..SIZE_SLACK).contains(&(place[side] - now.bounds[side])))
+        };
+        verify(call, x, window, &format!("move to {place:?}; its size may be fixed"), |now| now.is_some_and(fits))
+            .await?;
+    }
+    Ok(())
+}
+
+/// The first window on the left two thirds, and the rest in a column.
+fn layout(windows: &[Window], [.., width, height]: Rect, gap: i32) -> Result<Vec<Rect>> {
+    let (width, height) = (width - 2 * gap, height - 2 * gap);
+    let [first, rest @ ..] = windows else { return Ok(Vec::new()) };
+    let column = rest.iter().map(|window| window.minimum_size[0].saturating_add(gap)).max().unwrap_or(0);
+    let split = if rest.is_empty() { width } else { (width * 2 / 3).max(first.minimum_size[0]).min(width - column) };
+    let row = (height + gap) / rest.len().max(1) as i32;
+    let rows = (0..rest.len() as i32).map(|index| [2 * gap + split, gap + index * row, width - split - gap, row - gap]);
+    let places: Vec<_> = [[gap, gap, split, height]].into_iter().chain(rows).collect();
+    let fits =
+        |(window, place): (&Window, &Rect)| window.minimum_size[0] <= place[2] && window.minimum_size[1] <= place[3];
+    ensure!(
+        windows.iter().zip(&places).all(fits),
+        "these windows cannot be made small enough, so none was moved; close one, or name two"
+    );
+    Ok(places)
+}

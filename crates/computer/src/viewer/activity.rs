@@ -1,0 +1,176 @@
+//! The last calls, each with the screen as it was afterwards. They are only in memory.
+//!
+//! A picture is a list of bands, and shares with the one before it those that did not change.
+
+use std::{
+    collections::VecDeque,
+    io::Write,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use flate2::{Compression, write::DeflateEncoder};
+use rmcp::model::{CallToolResult, JsonObject};
+use serde::Serialize;
+use tieline_core::text;
+use tokio::sync::watch;
+
+use super::{
+    caption,
+    codec::{self, BAND},
+    frames::{Damage, REPLAY},
+};
+use crate::{Computer, desktop::X, secrets::redact::Redactor};
+
+const KEPT: usize = 500;
+const PICTURE_BYTES: usize = 24 << 20;
+/// How long after a call its picture is taken at the latest. A page is drawn a little after it can be read.
+const DRAWING_TIME: Duration = Duration::from_millis(300);
+/// An empty block that ends a deflate stream.
+const LAST_BLOCK: [u8; 2] = [3, 0];
+
+/// A band's hash, and its steps as deflate blocks that can be joined to others.
+type Band = Arc<(u64, Vec<u8>)>;
+
+#[derive(Default)]
+pub struct Activity(pub watch::Sender<Log>);
+
+#[derive(Default)]
+pub struct Log {
+    pub entries: VecDeque<Entry>,
+    /// Goes up with each change, and stamps the entry that changed.
+    pub version: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Entry {
+    id: u64,
+    /// Milliseconds since 1970.
+    at: i64,
+    holder: String,
+    what: String,
+    /// None while it runs.
+    ms: Option<u64>,
+    error: Option<String>,
+    #[serde(skip)]
+    pub version: u64,
+    #[serde(skip)]
+    picture: Option<Vec<Band>>,
+}
+
+fn fit(redactor: &Redactor, mut words: String) -> String {
+    redactor.text(&mut words);
+    text::plain(&text::shorten(&words, 400)).into()
+}
+
+impl Activity {
+    /// Returns what records the call's end.
+    pub fn begin(
+        &self,
+        computer: &Computer,
+        holder: &str,
+        tool: &str,
+        arguments: &JsonObject,
+    ) -> impl FnOnce(&CallToolResult) + use<'_> {
+        let what = fit(&computer.secrets.redactor(), caption::of(computer, tool, arguments));
+        let (mut id, started, at) = (0, Instant::now(), jiff::Timestamp::now().as_millisecond());
+        self.0.send_modify(|log| {
+            log.version += 1;
+            id = log.version;
+            log.entries.drain(..log.entries.len().saturating_sub(KEPT - 1));
+            let (ms, error, picture) = Default::default();
+            log.entries.push_back(Entry { id, at, holder: holder.into(), what, ms, error, version: id, picture });
+        });
+        move |result| {
+            self.0.send_modify(|log| {
+                log.version += 1;
+                if let Some(entry) = log.entries.iter_mut().rfind(|entry| entry.id == id) {
+                    let error = result
+                        .content
+                        .first()
+                        .and_then(|block| block.as_text())
+                        .filter(|_| result.is_error == Some(true));
+                    entry.error = error.map(|error| fit(&Redactor::default(), error.text.clone()));
+                    (entry.ms, entry.version) = (Some(started.elapsed().as_millis() as u64), log.version);
+                }
+            });
+        }
+    }
+
+    /// The message that shows a call's picture, if it is still kept. One that is about to be taken is waited for.
+    pub async fn replay(&self, id: u64) -> Option<Vec<u8>> {
+        let mut log = self.0.subscribe();
+        let is_settled = |log: &Log| !log.entries.iter().any(|entry| entry.id == id && entry.awaits_picture());
+        let log = tokio::time::timeout(DRAWING_TIME * 10, log.wait_for(is_settled)).await.ok()?.ok()?;
+        let bands =
+            log.entries.iter().find(|entry| entry.id == id)?.picture.as_ref().filter(|bands| !bands.is_empty())?;
+        Some([REPLAY].iter().chain(bands.iter().flat_map(|band| &band.1)).chain(&LAST_BLOCK).copied().collect())
+    }
+}
+
+impl Entry {
+    fn awaits_picture(&self) -> bool {
+        self.ms.is_some() && self.picture.is_none()
+    }
+}
+
+impl Log {
+    /// Drops the oldest pictures that do not fit.
+    fn trim(&mut self) {
+        let (mut bytes, mut newer) = (0, Vec::new());
+        for picture in self.entries.iter_mut().rev().filter_map(|entry| entry.picture.as_mut()) {
+            let is_shared = |(index, band): &(usize, &Band)| newer.get(*index).is_some_and(|it| Arc::ptr_eq(it, band));
+            bytes +=
+                picture.iter().enumerate().filter(|band| !is_shared(band)).map(|(_, band)| band.1.len()).sum::<usize>();
+            if bytes > PICTURE_BYTES {
+                picture.clear();
+            }
+            newer.clone_from(picture);
+        }
+    }
+}
+
+fn photograph(x: &X, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
+    let [.., width, height] = x.screen;
+    bands.resize((height as usize).div_ceil(BAND), Band::default());
+    let rects = damage.take();
+    let is_damaged = |top: &i32| rects.iter().any(|[_, y, _, rows]| *y < top + BAND as i32 && y + rows > *top);
+    for top in (0..height).step_by(BAND).filter(is_damaged) {
+        let (picture, band) =
+            (x.picture([0, top, width, (height - top).min(BAND as i32)])?, &mut bands[top as usize / BAND]);
+        let (pixels, mut steps) = (picture.pixels.as_chunks().0, Vec::new());
+        if band.1.is_empty() || band.0 != codec::hash(pixels) {
+            codec::paint_afresh(top as usize, width as usize, pixels, &mut steps);
+            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(&steps)?;
+            *band = Arc::new((codec::hash(pixels), encoder.flush_finish()?));
+        }
+    }
+    Ok(())
+}
+
+/// Takes a picture after each call: a moment later, or as the next call begins.
+pub async fn record(computer: &Computer) {
+    let (mut log, mut last) = (computer.activity.0.subscribe(), None::<(Arc<X>, Damage, Vec<Band>)>);
+    while log.wait_for(|log| log.entries.iter().any(Entry::awaits_picture)).await.map(drop).is_ok() {
+        let is_next = |log: &Log| log.entries.back().is_some_and(|entry| entry.ms.is_none());
+        let _ = tokio::time::timeout(DRAWING_TIME, async { log.wait_for(is_next).await.map(drop) }).await;
+        let (version, mut bands) = (log.borrow().version, Vec::new());
+        if let Ok(x) = computer.desktop.connect() {
+            let afresh = || (x.clone(), Damage::new(x.screen, x.drawn.subscribe()), Vec::new());
+            let (x, mut damage, mut picture) =
+                last.take().filter(|(old, ..)| Arc::ptr_eq(old, &x)).unwrap_or_else(afresh);
+            let taking = tokio::task::spawn_blocking(move || {
+                photograph(&x, &mut damage, &mut picture).ok().map(|()| (x, damage, picture))
+            });
+            last = taking.await.ok().flatten();
+            bands = last.as_ref().map(|(.., bands)| bands.clone()).unwrap_or_default();
+        }
+        computer.activity.0.send_modify(|log| {
+            let waiting = log.entries.iter_mut().filter(|entry| entry.awaits_picture() && entry.version <= version);
+            waiting.for_each(|entry| entry.picture = Some(bands.clone()));
+            log.trim();
+        });
+    }
+}

@@ -1,0 +1,90 @@
+/** The home's files: looking through them, downloading one, and uploading by a button or a drop. */
+import { byId, fillRow, newRow, notify } from "./dom.js";
+import { on, request } from "./line.js";
+
+/** @typedef {{ name: string, size: number, is_dir: boolean }} Entry */
+
+const picker = /** @type {HTMLInputElement} */ (byId("picker"));
+/** @type {string[]} */
+let folder = [];
+/** What the list shows, so that it is left alone while nothing has changed. */
+let shown = "";
+
+/** @param {number} bytes */
+function size(bytes) {
+  const power = Math.min(Math.floor(Math.log10(bytes || 1) / 3), 3);
+  return `${(bytes / 1000 ** power).toFixed(power && 1)} ${["B", "kB", "MB", "GB"][power]}`;
+}
+
+/** @param {Error} error */
+const complain = (error) => notify(error.message);
+
+/** @returns {Promise<void>} */
+export async function showFolder(parts = folder) {
+  /** @type {{ entries: Entry[] } | Error} */
+  const answer = await request("GET", "files", parts.join("/")).catch((error) => error);
+  // The folder that was shown may have been removed.
+  if (answer instanceof Error) return parts === folder && parts.length ? void showFolder(parts.slice(0, -1)) : complain(answer);
+  const listing = JSON.stringify([parts, answer]);
+  if (listing === shown) return;
+  const [focused, hadFocus] = [document.activeElement?.textContent, byId("file-list").contains(document.activeElement) || byId("crumbs").contains(document.activeElement)];
+  [folder, shown] = [parts, listing];
+  const crumb = (/** @type {string} */ textContent, /** @type {number} */ index) =>
+    Object.assign(document.createElement("button"), { textContent, onclick: () => showFolder(parts.slice(0, index)) });
+  byId("crumbs").replaceChildren(...["Home", ...parts].map(crumb).flatMap((button) => [button, "/"]));
+  // Hidden files go last, and folders before files.
+  const rank = (/** @type {Entry} */ entry) => 2 * Number(entry.name.startsWith(".")) + Number(!entry.is_dir);
+  const rows = answer.entries.toSorted((a, b) => rank(a) - rank(b)).map(({ name, size: bytes, is_dir }) => {
+    const row = newRow(() => (is_dir ? showFolder([...parts, name]) : download([...parts, name].join("/")).catch(complain)));
+    return fillRow(row, is_dir ? { mark: "▸", markLabel: "Open", name, aside: "" } : { mark: "↓", markLabel: "Download", name, aside: size(bytes) });
+  });
+  byId("file-list").replaceChildren(...rows);
+  const buttons = [...byId("file-list").querySelectorAll("button")];
+  if (hadFocus) (buttons.find((button) => button.textContent === focused) ?? buttons[0] ?? byId("upload")).focus();
+}
+
+// Files change when a call or a job ends. A burst of those makes one request.
+let refresh = 0;
+for (const type of ["activity", "jobs"]) {
+  on(type, () => (refresh ||= setTimeout(() => ((refresh = 0), byId("files").offsetParent && showFolder()), 300)));
+}
+
+/** @param {string} path */
+async function download(path) {
+  const { url } = await request("POST", "files/download", path);
+  Object.assign(document.createElement("a"), { href: url, download: "" }).click();
+}
+
+/** @param {File[]} files */
+async function upload(files) {
+  const into = folder;
+  for (const file of files) {
+    notify(`Uploading ${file.name} (${size(file.size)})…`);
+    try {
+      notify(`Uploaded to ~/${(await request("PUT", "files", [...into, file.name].join("/"), file)).path}`);
+    } catch (error) {
+      return notify(`${file.name} was not uploaded: ${/** @type {Error} */ (error).message}`);
+    }
+    await showFolder();
+  }
+}
+
+byId("upload").addEventListener("click", () => picker.click());
+picker.addEventListener("change", () => upload([...(picker.files ?? [])]).then(() => (picker.value = "")));
+
+addEventListener("dragover", (event) => {
+  if (!event.dataTransfer?.types.includes("Files")) return;
+  event.preventDefault();
+  document.body.classList.toggle("dropping", !document.body.classList.contains("watcher"));
+});
+addEventListener("dragleave", (event) => event.relatedTarget || document.body.classList.remove("dropping"));
+addEventListener("drop", (event) => {
+  const items = [...(event.dataTransfer?.items ?? [])].filter((item) => item.kind === "file");
+  if (!items.length) return;
+  // Or else the browser would leave this page for the file.
+  event.preventDefault();
+  document.body.classList.remove("dropping");
+  if (document.body.classList.contains("watcher")) notify("This link can only watch.");
+  else if (items.some((item) => item.webkitGetAsEntry()?.isDirectory)) notify("A folder cannot be uploaded. Zip it first.");
+  else upload([...(event.dataTransfer?.files ?? [])]);
+});

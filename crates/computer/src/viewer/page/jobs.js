@@ -1,0 +1,53 @@
+/** The jobs, and the output of one. It follows the newest until the person picks another. */
+import { byId, fillRow, markCurrent, newRow, setText } from "./dom.js";
+import { on, send } from "./line.js";
+
+/** @typedef {{ id: string, label: string, state: string, exit_code: number | null, started_at: number, finished_at: number | null }} Job */
+
+const [list, output] = [byId("job-list"), byId("output")];
+const KEPT_CHARACTERS = 200_000;
+// eslint-disable-next-line no-control-regex
+const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g;
+/** @type {Map<string, HTMLElement>} */
+const rows = new Map();
+let [followed, newest, raw] = ["", "", ""];
+
+/** @param {string} id */
+function follow(id) {
+  [followed, raw] = [id, ""];
+  setText(output, "");
+  markCurrent(list, rows.get(id));
+  send({ type: "follow", job: id });
+}
+
+/** @param {Job} job */
+function ending({ state, exit_code, started_at, finished_at }) {
+  const seconds = ((finished_at ?? 0) - started_at) / 1000;
+  if (state === "exited") return seconds < 60 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
+  return state === "failed" && exit_code !== null ? `exit ${exit_code}` : state.replace("_", " ");
+}
+
+on("jobs", (/** @type {{ jobs: Job[] }} */ { jobs }) => {
+  for (const [id, row] of rows) if (!jobs.some((job) => job.id === id)) (row.remove(), rows.delete(id));
+  for (const job of jobs.toReversed()) {
+    const row = rows.get(job.id) ?? list.insertBefore(newRow(() => follow(job.id)), list.firstChild);
+    const mark = { running: "●", exited: "✓" }[job.state] ?? "✗";
+    rows.set(job.id, fillRow(row, { mark, markLabel: job.state, name: job.label, aside: ending(job), hasFailed: mark === "✗" }));
+  }
+  const running = jobs.filter((job) => job.state === "running").length;
+  setText(byId("counts"), `${running} running · ${jobs.length - running} done`);
+  if (jobs[0] && jobs[0].id !== followed && (followed === newest || !rows.has(followed))) follow(jobs[0].id);
+  newest = jobs[0]?.id ?? "";
+});
+on("hello", () => followed && follow(followed));
+on("show", ({ job }) => follow(job));
+
+on("output", ({ job, text, is_first, has_gap }) => {
+  if (job !== followed) return;
+  raw = ((is_first ? "" : raw) + (has_gap ? "\n[… some output is left out …]\n" : "") + text).slice(-KEPT_CHARACTERS);
+  const isAtEnd = output.scrollTop + output.clientHeight >= output.scrollHeight - 24;
+  // A progress bar draws over its own line.
+  const lines = raw.replace(ESCAPES, "").split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "");
+  setText(output, lines.join("\n"));
+  if (isAtEnd) output.scrollTop = output.scrollHeight;
+});

@@ -1,0 +1,54 @@
+/** Where the screen lies in the page: fitted, or zoomed and moved. */
+import { byId } from "./dom.js";
+import { on } from "./line.js";
+
+const [stage, glass] = [byId("stage"), byId("glass")];
+const LARGEST = 3;
+const MARGIN = 6;
+let [width, height] = [1920, 1080];
+/** The page's pixels for one of the screen's, if it is zoomed, and where its corner is. */
+let [zoom, left, top] = [0, 0, 0];
+
+const fitted = () => Math.min((stage.clientWidth - 2 * MARGIN) / width, (stage.clientHeight - 2 * MARGIN) / height, 1);
+const scale = () => Math.max(zoom, fitted());
+
+function place() {
+  const hold = (/** @type {number} */ offset, /** @type {number} */ spare) => (spare >= 0 ? spare / 2 : Math.min(0, Math.max(offset, spare)));
+  [left, top] = [hold(left, stage.clientWidth - width * scale()), hold(top, stage.clientHeight - height * scale())];
+  Object.assign(glass.style, { width: `${width * scale()}px`, height: `${height * scale()}px`, translate: `${Math.round(left)}px ${Math.round(top)}px` });
+  byId("fit").hidden = zoom <= fitted();
+}
+
+/**
+ * The screen's pixel under a point of the page.
+ * @param {{ clientX: number, clientY: number }} point
+ */
+export function pixelAt({ clientX, clientY }) {
+  const box = glass.getBoundingClientRect();
+  return { x: Math.floor((clientX - box.left) / scale()), y: Math.floor((clientY - box.top) / scale()) };
+}
+
+/**
+ * @param {number} across
+ * @param {number} down
+ */
+export function pan(across, down) {
+  [left, top] = [left + across, top + down];
+  place();
+}
+
+/**
+ * Zooms about a point of the page, which stays where it is.
+ * @param {number} factor
+ * @param {{ clientX: number, clientY: number }} point
+ */
+export function zoomBy(factor, { clientX, clientY }) {
+  const [box, before] = [stage.getBoundingClientRect(), scale()];
+  zoom = before * factor > fitted() ? Math.min(before * factor, LARGEST) : 0;
+  const growth = scale() / before - 1;
+  pan(-(clientX - box.left - left) * growth, -(clientY - box.top - top) * growth);
+}
+
+byId("fit").addEventListener("click", () => ((zoom = 0), place()));
+on("screen", (size) => (({ width, height } = size), place()));
+new ResizeObserver(place).observe(stage);

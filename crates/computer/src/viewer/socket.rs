@@ -1,0 +1,260 @@
+//! One viewer's connection. Frames are binary, and all else is JSON with a `type`.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use axum::{
+    extract::{
+        State, WebSocketUpgrade,
+        ws::{CloseFrame, Message, WebSocket},
+    },
+    response::Response,
+};
+use futures::{
+    SinkExt, StreamExt,
+    stream::{SplitSink, SplitStream},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tieline_core::text;
+use tokio::{
+    sync::{Mutex, Semaphore, mpsc, watch},
+    time::{sleep, timeout},
+};
+
+use super::{
+    control::{self, Deed},
+    frames,
+};
+use crate::{Computer, server::Role};
+
+const VIEWERS: usize = 16;
+/// Room for the largest paste, as JSON.
+const MESSAGE_BYTES: usize = 2 << 20;
+const FRAMES_IN_FLIGHT: usize = 2;
+/// How often a list or a job's output is sent while it keeps changing.
+const PACE: Duration = Duration::from_millis(100);
+const OUTPUT_BYTES: u64 = 64 << 10;
+/// The close code after which a page does not try again.
+const WRONG_TOKEN: u16 = 4401;
+const TRY_LATER: u16 = 1013;
+
+pub struct Outlet(Mutex<SplitSink<WebSocket, Message>>);
+
+/// What any viewer may ask for.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Wish {
+    /// A frame is drawn.
+    Ack,
+    Follow {
+        job: Option<String>,
+    },
+    Replay {
+        call: u64,
+    },
+    Ping,
+    /// Only the owner gets it.
+    Clipboard,
+}
+
+impl Outlet {
+    pub async fn send(&self, message: Message) -> Result<()> {
+        Ok(self.0.lock().await.send(message).await?)
+    }
+
+    pub async fn tell(&self, message: Value) -> Result<()> {
+        self.send(message.to_string().into()).await
+    }
+}
+
+pub async fn upgrade(State(computer): State<Arc<Computer>>, socket: WebSocketUpgrade) -> Response {
+    socket.read_buffer_size(4096).max_message_size(MESSAGE_BYTES).max_frame_size(MESSAGE_BYTES).on_upgrade(
+        async move |mut socket| {
+            let hello = timeout(Duration::from_secs(10), socket.recv()).await.ok().flatten().and_then(Result::ok);
+            let hello: Value =
+                hello.and_then(|message| serde_json::from_slice(&message.into_data()).ok()).unwrap_or_default();
+            let (code, reason) = match hello["token"].as_str().and_then(|token| computer.tokens.role(token)) {
+                None => (WRONG_TOKEN, "That token is not this computer's."),
+                Some(_) if computer.lease.people.borrow().watching >= VIEWERS => {
+                    (TRY_LATER, "Too many people are watching.")
+                }
+                Some(role) => {
+                    computer.lease.people.send_modify(|people| people.watching += 1);
+                    let _ = serve(&computer, role, socket).await;
+                    return computer.lease.people.send_modify(|people| people.watching -= 1);
+                }
+            };
+            let _ = socket.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await;
+        },
+    )
+}
+
+struct Connection<'a> {
+    computer: &'a Arc<Computer>,
+    id: u64,
+    role: Role,
+    outlet: Outlet,
+    credit: Semaphore,
+    followed: watch::Sender<Option<String>>,
+}
+
+async fn serve(computer: &Arc<Computer>, role: Role, socket: WebSocket) -> Result<()> {
+    let ((sink, stream), id) = (socket.split(), rand::random());
+    let (outlet, credit) = (Outlet(Mutex::new(sink)), Semaphore::new(FRAMES_IN_FLIGHT));
+    let it = Connection { computer, id, role, outlet, credit, followed: watch::Sender::default() };
+    let ((deeds, to_do), (notices, to_tell), (wishes, to_grant)) =
+        (mpsc::channel(64), mpsc::channel(4), mpsc::channel(4));
+    if role == Role::Owner {
+        let (runtime, driving) =
+            (tokio::runtime::Handle::current(), control::drive(computer.clone(), id, to_do, notices.clone()));
+        tokio::task::spawn_blocking(move || runtime.block_on(driving));
+    } else {
+        drop(to_do);
+    }
+    let now = jiff::ZonedDateTime::now();
+    let hello = json!({ "type": "hello", "may_drive": role == Role::Owner, "now": jiff::Timestamp::now().as_millisecond(), "utc_offset": now.offset().seconds() });
+    it.outlet.tell(hello).await?;
+    tokio::select! {
+        ended = it.listen(stream, deeds, notices, wishes) => ended,
+        ended = frames::stream(computer, &it.outlet, &it.credit) => ended,
+        ended = it.answer(to_tell, to_grant) => ended,
+        ended = it.people() => ended,
+        ended = it.activity() => ended,
+        ended = it.jobs() => ended,
+        ended = it.clipboard() => ended,
+    }
+}
+
+impl Connection<'_> {
+    /// It never waits to send, so that a viewer who cannot keep up can still let go of the keys.
+    async fn listen(
+        &self,
+        mut stream: SplitStream<WebSocket>,
+        deeds: mpsc::Sender<Deed>,
+        notices: mpsc::Sender<Value>,
+        wishes: mpsc::Sender<Wish>,
+    ) -> Result<()> {
+        while let Some(message) = stream.next().await {
+            let Message::Text(message) = message? else { continue };
+            match serde_json::from_str(&message) {
+                Ok(Wish::Ack) => {
+                    self.credit.add_permits(usize::from(self.credit.available_permits() < FRAMES_IN_FLIGHT))
+                }
+                Ok(Wish::Follow { job }) => drop(self.followed.send_replace(job)),
+                Ok(wish) => drop(wishes.try_send(wish)),
+                Err(_) => {
+                    let sent = async {
+                        deeds.send(serde_json::from_str(&message)?).await.ok().context("This link can only watch.")
+                    };
+                    if let Err(error) = sent.await {
+                        let _ = notices
+                            .try_send(json!({ "type": "notice", "text": text::shorten(&error.to_string(), 200) }));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, mut notices: mpsc::Receiver<Value>, mut wishes: mpsc::Receiver<Wish>) -> Result<()> {
+        loop {
+            tokio::select! {
+                Some(notice) = notices.recv() => self.outlet.tell(notice).await?,
+                wish = wishes.recv() => match wish.context("the viewer has gone")? {
+                    Wish::Replay { call } => match self.computer.activity.replay(call).await {
+                        Some(picture) => self.outlet.send(picture.into()).await?,
+                        None => self.outlet.tell(json!({ "type": "no_picture" })).await?,
+                    },
+                    Wish::Clipboard if self.role == Role::Owner => self.send_clipboard(false).await?,
+                    _ => self.outlet.tell(json!({ "type": "pong" })).await?,
+                },
+            }
+        }
+    }
+
+    async fn people(&self) -> Result<()> {
+        let mut changes = self.computer.lease.people.subscribe();
+        loop {
+            let people = changes.borrow_and_update().clone();
+            let driver = people.driver.map(|driver| if driver == self.id { "you" } else { "other" });
+            let ask = people.ask.filter(|(_, answer)| answer.is_none()).map(|(words, _)| words);
+            self.outlet
+                .tell(json!({ "type": "people", "driver": driver, "watching": people.watching, "ask": ask }))
+                .await?;
+            changes.changed().await?;
+        }
+    }
+
+    async fn activity(&self) -> Result<()> {
+        let (mut log, mut sent) = (self.computer.activity.0.subscribe(), 0);
+        loop {
+            let calls;
+            (calls, sent) = log.wait_for(|log| log.version > sent).await.map(|log| {
+                (json!(log.entries.iter().filter(|entry| entry.version > sent).collect::<Vec<_>>()), log.version)
+            })?;
+            self.outlet.tell(json!({ "type": "activity", "calls": calls })).await?;
+            sleep(PACE).await;
+        }
+    }
+
+    /// The list, and the output of the one job that the viewer follows. A flood is skipped to its end.
+    async fn jobs(&self) -> Result<()> {
+        let jobs = &self.computer.jobs;
+        let (mut changes, mut followed) = (jobs.watch(), self.followed.subscribe());
+        let (mut listed, mut cursor, mut shown) = (Value::Null, 0, changes.borrow().clone());
+        loop {
+            let describe = |job: crate::jobs::Record| {
+                json!({
+                    "id": job.id, "label": job.label, "state": job.state, "exit_code": job.exit_code, "started_at": job.started_at,
+                    "finished_at": job.finished_at,
+                })
+            };
+            let mut list = jobs.list().into_iter().map(describe).collect();
+            self.computer.secrets.redactor().value(&mut list);
+            if list != listed {
+                self.outlet.tell(json!({ "type": "jobs", "jobs": list })).await?;
+                listed = list;
+            }
+            let to_show = changes.borrow().clone();
+            if std::mem::replace(&mut shown, to_show) != shown {
+                self.outlet.tell(json!({ "type": "show", "job": shown.1 })).await?;
+            }
+            let job = followed.borrow().as_ref().and_then(|id| jobs.get(id).ok());
+            if let Some((job, total)) =
+                job.map(|job| (job.clone(), job.record().output_bytes)).filter(|(_, total)| *total > cursor)
+            {
+                let mut read = job.read(cursor.max(total.saturating_sub(OUTPUT_BYTES)), OUTPUT_BYTES as usize);
+                self.computer.secrets.redactor().value(&mut read["output"]);
+                let output = json!({ "type": "output", "job": read["job"]["id"], "text": read["output"], "is_first": cursor == 0, "has_gap": read["cursor"] != cursor });
+                cursor = read["next_cursor"].as_u64().unwrap_or(total);
+                self.outlet.tell(output).await?;
+            }
+            tokio::select! {
+                biased;
+                _ = followed.changed() => cursor = 0,
+                _ = changes.changed() => sleep(PACE).await,
+            }
+        }
+    }
+
+    /// What the person copies on the desktop goes to their own clipboard.
+    async fn clipboard(&self) -> Result<()> {
+        loop {
+            self.computer.desktop.x().await?.until_copied().await;
+            if self.computer.lease.people.borrow().driver == Some(self.id) {
+                self.send_clipboard(true).await?;
+            }
+        }
+    }
+
+    async fn send_clipboard(&self, is_copied: bool) -> Result<()> {
+        let read = async { self.computer.desktop.x().await?.read_clipboard().await };
+        let mut message = match read.await {
+            Ok(text) => json!({ "type": "clipboard", "text": text, "is_copied": is_copied }),
+            Err(error) => json!({ "type": "notice", "text": error.to_string() }),
+        };
+        self.computer.secrets.redactor().value(&mut message["text"]);
+        self.outlet.tell(message).await
+    }
+}

@@ -1,0 +1,225 @@
+//! Workspaces: folders in the home whose jobs get an environment that Nix prepared.
+
+mod activate;
+pub mod catalog;
+pub mod manifest;
+pub mod nix;
+mod plan;
+pub mod prepared;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::{sync::watch, task::AbortHandle};
+
+pub use self::plan::Request;
+use self::{plan::Plan, prepared::Prepared};
+use crate::{
+    Computer,
+    jobs::{Job, Start, State},
+};
+
+#[derive(Default)]
+pub struct Workspaces {
+    /// How far each workspace has come since the computer started, by its root.
+    progress: watch::Sender<HashMap<PathBuf, Progress>>,
+    /// Held from a look at a workspace's phase until its next has begun, so two calls cannot both begin one.
+    deciding: Mutex<()>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Progress {
+    pub phase: Phase,
+    pub error: Option<String>,
+    /// The latest job for `prepare`, `refill`, and each `create:NAME`, `service:NAME` and `start:NAME`.
+    jobs: BTreeMap<String, String>,
+    #[serde(skip)]
+    plan: Option<Plan>,
+    #[serde(skip)]
+    task: Option<AbortHandle>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    #[default]
+    Unprepared,
+    Preparing,
+    Refilling,
+    SettingUp,
+    Ready,
+    Failed,
+}
+
+impl Phase {
+    pub fn is_busy(self) -> bool {
+        matches!(self, Self::Preparing | Self::Refilling | Self::SettingUp)
+    }
+}
+
+impl Workspaces {
+    fn get(&self, root: &Path) -> Progress {
+        self.progress.borrow().get(root).cloned().unwrap_or_default()
+    }
+
+    fn change(&self, root: &Path, change: impl FnOnce(&mut Progress)) {
+        self.progress.send_modify(|all| change(all.entry(root.into()).or_default()));
+    }
+
+    /// The workspace's progress once `waits` is false of its phase, or after `patience`.
+    pub async fn wait(&self, root: &Path, patience: Duration, waits: fn(Phase) -> bool) -> Progress {
+        let mut changes = self.progress.subscribe();
+        let over = changes.wait_for(|all| all.get(root).is_none_or(|progress| !waits(progress.phase)));
+        let _ = tokio::time::timeout(patience, over).await;
+        self.get(root)
+    }
+
+    /// Starts no more hooks or services. Those that run are jobs like any other.
+    pub fn forget(&self) {
+        self.progress.send_replace(HashMap::new()).into_values().filter_map(|it| it.task).for_each(|task| task.abort());
+    }
+}
+
+/// Starts a prepare, or finishes it if Nix has nothing to do. Hooks and services follow by themselves.
+pub fn prepare(computer: &Arc<Computer>, workspace: &Path, request: Request, holder: &str) -> Result<Value> {
+    let (home, _deciding) = (&computer.home, computer.workspaces.deciding.lock().expect("no panic under the lock"));
+    let inside = home.inside(workspace)?;
+    if request.manifest.is_some() || request.packages.is_some() {
+        home.make_way(&inside.join("manifest"))?;
+    }
+    let folder = home.real(workspace).ok().with_context(|| {
+        format!("there is no folder {} in the home; to make one, give `packages` or `manifest`", workspace.display())
+    })?;
+    let plan = Plan::make(home, folder, request)?;
+    let (root, manifest, progress) = (&plan.root, &plan.manifest, computer.workspaces.get(&plan.root));
+    let job = if progress.phase == Phase::Preparing && progress.plan.as_ref() == Some(&plan) {
+        Some(computer.jobs.get(&progress.jobs["prepare"])?)
+    } else {
+        let mut steps = progress.jobs.iter().filter(|(step, _)| !activate::is_lasting(step));
+        let running = steps.find(|(_, id)| computer.jobs.get(id).is_ok_and(|job| job.record().state == State::Running));
+        if let Some((step, id)) = running {
+            bail!("the workspace's job {id} ({step}) is still running; wait for it or cancel it, and prepare again");
+        }
+        let job = match plan.known_result(home) {
+            Some(prepared) => plan.commit(home, &prepared).map(|()| None)?,
+            None => Some(start_errand(computer, root, nix::Errand::Prepare(plan.clone().into()), holder)?),
+        };
+        let phase = if job.is_some() { Phase::Preparing } else { Phase::SettingUp };
+        activate::begin(computer, root, phase, job.clone(), holder);
+        computer.workspaces.change(root, |progress| progress.plan = Some(plan.clone()));
+        job
+    };
+    Ok(json!({
+        "ready": job.is_none(),
+        "cached": job.is_none(),
+        "workspace": home.path.join(root),
+        "job": job.map(|job| job.record()),
+        "definition": {
+            "source": if plan.flake.is_some() { "flake" } else { "packages" },
+            "flake": manifest.flake,
+            "packages": manifest.packages,
+            "platform": manifest.platform,
+            "nixpkgs": manifest.needs_nixpkgs().then_some(&plan.nixpkgs),
+        },
+        "then": {
+            "runs": manifest.runs.keys().collect::<Vec<_>>(),
+            "create_hooks": manifest.hooks.create.keys().collect::<Vec<_>>(),
+            "services": manifest.services().collect::<Vec<_>>(),
+            "start_hooks": manifest.hooks.start.keys().collect::<Vec<_>>(),
+        },
+        "next": "`state manifest` with this `workspace` and a `timeout` waits for the job, the hooks and the services",
+    }))
+}
+
+fn start_errand(computer: &Computer, root: &Path, errand: nix::Errand, holder: &str) -> Result<Arc<Job>> {
+    let (step, label) = match errand {
+        nix::Errand::Prepare(_) => ("prepare", "Prepare"),
+        nix::Errand::Refill(_) => ("refill", "Bring back the packages of"),
+    };
+    let label = format!("{label} ~/{}", root.display());
+    let job = computer.jobs.start(computer.jobs.errand(nix::ERRAND, &errand, label)?, holder)?;
+    computer.workspaces.change(root, |progress| drop(progress.jobs.insert(step.into(), job.record().id)));
+    Ok(job)
+}
+
+/// Brings back every workspace's packages, services and start hooks, as the computer starts or its home is restored.
+pub fn resume(computer: &Arc<Computer>) {
+    for prepared in Prepared::all(&computer.home) {
+        let phase = if prepared.has_vanished() { Phase::Refilling } else { Phase::SettingUp };
+        activate::begin(computer, &prepared.root, phase, None, "computer");
+    }
+}
+
+/// Before a job starts in `cwd`: waits for packages that are coming back into the store.
+pub async fn wait_for_packages(computer: &Arc<Computer>, cwd: Option<&Path>, patience: Duration) -> Result<()> {
+    let Some(prepared) = Prepared::around(&computer.home, cwd.unwrap_or("".as_ref())) else { return Ok(()) };
+    if prepared.has_vanished() {
+        let _deciding = computer.workspaces.deciding.lock().expect("no panic under the lock");
+        if !computer.workspaces.get(&prepared.root).phase.is_busy() {
+            activate::begin(computer, &prepared.root, Phase::Refilling, None, "computer");
+        }
+    }
+    let progress = computer.workspaces.wait(&prepared.root, patience, |phase| phase == Phase::Refilling).await;
+    ensure!(
+        progress.phase != Phase::Refilling,
+        "the workspace's packages are still coming back from the cache; `state manifest` with a `timeout` waits for that"
+    );
+    Ok(())
+}
+
+/// Puts a value in place of `$NAME` and `${NAME}`.
+pub fn expand(text: &str, name: &str, value: &str) -> String {
+    text.replace(&format!("${{{name}}}"), &format!("${name}")).replace(&format!("${name}"), value)
+}
+
+/// A job for a manifest's command, whose words are never read by a shell.
+pub fn start_of(mut words: Vec<String>, cwd: PathBuf, label: String) -> Start {
+    let args = words.split_off(1);
+    Start { command: words.concat(), args, is_program: true, cwd: Some(cwd), label: Some(label), ..Start::default() }
+}
+
+/// A workspace's manifest and how it stands. Until it is prepared, also what a manifest may hold.
+pub async fn describe(computer: &Computer, workspace: Option<&Path>, patience: Duration) -> Result<Value> {
+    let (home, mut catalog) = (&computer.home, catalog::describe());
+    let general = json!({
+        "files": manifest::FILES,
+        "example": {
+            "packages": ["nodejs", "pnpm"],
+            "env": { "NODE_ENV": "development", "PATH": ["node_modules/.bin"] },
+            "services": { "postgres": { "enable": true } },
+            "hooks": { "create": { "install": ["pnpm", "install"] } },
+            "runs": { "test": { "command": ["pnpm", "test"] }, "web": { "command": ["pnpm", "dev", "--port", "$PORT"], "kind": "web" } },
+        },
+        "platforms": catalog["platforms"].take(),
+        "services": catalog["services"].take(),
+        "workspaces": Prepared::all(home).iter().map(|prepared| prepared.path(home)).collect::<Vec<_>>(),
+    });
+    let Some(workspace) = workspace else { return Ok(general) };
+    let root = Prepared::around(home, workspace).map_or_else(|| home.real(workspace), |it| Ok(it.root))?;
+    let root =
+        home.real(workspace).ok().filter(|own| computer.workspaces.progress.borrow().contains_key(own)).unwrap_or(root);
+    let progress = computer.workspaces.wait(&root, patience, Phase::is_busy).await;
+    let mut answer = if progress.phase == Phase::Unprepared { general } else { json!({}) };
+    answer["activation"] = json!(progress);
+    for (step, id) in progress.jobs.iter().filter(|(step, _)| activate::is_lasting(step)) {
+        if let Some(job) = computer.jobs.get(id).ok().filter(|job| job.record().state == State::Failed) {
+            answer["activation"]["died"][step] = job.tail().into();
+        }
+    }
+    let (prepared, (file, manifest)) = (Prepared::at(home, &root), prepared::read_manifest(home, &root)?.unzip());
+    answer["workspace"] = json!(home.path.join(&root));
+    answer["file"] = json!(file.map(|file| home.path.join(file)));
+    answer["prepared"] = prepared.is_some().into();
+    answer["changed"] =
+        prepared.as_ref().zip(manifest.as_ref()).is_some_and(|(last, now)| last.manifest != *now).into();
+    answer["nixpkgs"] = json!(prepared.as_ref().filter(|it| it.manifest.needs_nixpkgs()).map(|it| &it.nixpkgs));
+    answer["manifest"] = json!(manifest.or(prepared.map(|prepared| prepared.manifest)));
+    Ok(answer)
+}
