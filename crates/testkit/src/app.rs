@@ -1,0 +1,102 @@
+//! A chat app: calls the hub's MCP tools with a token.
+
+use std::collections::VecDeque;
+
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+
+use crate::within;
+
+#[derive(Clone)]
+pub struct App {
+    pub http: reqwest::Client,
+    pub url: String,
+    token: String,
+    cursor: Value,
+    /// Updates that were fetched and that no [`Self::next`] has asked for yet.
+    unread: VecDeque<Value>,
+}
+
+impl App {
+    pub fn new(url: &str, token: &str) -> Self {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        Self { http, url: url.into(), token: token.trim().into(), cursor: "0".into(), unread: VecDeque::new() }
+    }
+
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.http.get(format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    pub fn post(&self, path: &str) -> RequestBuilder {
+        self.http.post(format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    /// A JSON-RPC response.
+    pub async fn rpc(&self, method: &str, params: Value) -> reqwest::Result<Value> {
+        let request = self.post("/mcp").json(&json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }));
+        request.send().await?.error_for_status()?.json().await
+    }
+
+    /// A tool's whole result. `tool` is its name without `bridge__`.
+    pub async fn try_call(&self, tool: &str, arguments: Value) -> reqwest::Result<Value> {
+        let mut response =
+            self.rpc("tools/call", json!({ "name": format!("bridge__{tool}"), "arguments": arguments })).await?;
+        assert!(response["result"].is_object(), "{tool}: {response}");
+        Ok(response["result"].take())
+    }
+
+    /// The `structuredContent` of a call that must succeed.
+    pub async fn call(&self, tool: &str, arguments: Value) -> Value {
+        let mut result = self.try_call(tool, arguments).await.unwrap();
+        assert_ne!(result["isError"], true, "{tool}: {result}");
+        result["structuredContent"].take()
+    }
+
+    /// The reason for a call that must be refused.
+    pub async fn refused(&self, tool: &str, arguments: Value) -> String {
+        let result = self.try_call(tool, arguments).await.unwrap();
+        assert_eq!(result["isError"], true, "{tool}: {result}");
+        result["content"][0]["text"].as_str().unwrap().into()
+    }
+
+    /// Requests work and returns its task id.
+    pub async fn request(&self, text: &str) -> String {
+        self.call("host_request", json!({ "text": text })).await["task"].as_str().unwrap().into()
+    }
+
+    pub async fn followup(&self, task: &str, text: &str) -> Value {
+        self.call("host_followup", json!({ "task": task, "text": text })).await
+    }
+
+    pub async fn state(&self, task: &str) -> Value {
+        self.call("host_status", json!({ "task": task })).await["task"]["state"].take()
+    }
+
+    /// Waits for a task's next update of one kind. A question or an ending that comes first fails the test.
+    pub async fn next(&mut self, task: &str, kind: &str) -> Value {
+        let counts = |update: &Value| {
+            update["task"] == task
+                && [kind, "question", "completed", "failed"].iter().any(|kind| update["kind"] == *kind)
+        };
+        let waiting = async {
+            loop {
+                if let Some(index) = self.unread.iter().position(counts) {
+                    return self.unread.remove(index).unwrap();
+                }
+                let mut page =
+                    self.call("host_updates", json!({ "cursor": self.cursor, "wait": 30, "kinds": ["all"] })).await;
+                self.cursor = page["cursor"].take();
+                self.unread.extend(page["updates"].as_array().unwrap().iter().cloned());
+            }
+        };
+        let update = within(&format!("{kind} on {task}"), waiting).await;
+        assert_eq!(update["kind"], kind, "{update:#}");
+        update
+    }
+
+    /// Requests work, and waits for its first update of one kind.
+    pub async fn work(&mut self, text: &str, kind: &str) -> Value {
+        let task = self.request(text).await;
+        self.next(&task, kind).await
+    }
+}

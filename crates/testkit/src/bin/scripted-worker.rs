@@ -1,0 +1,213 @@
+//! A worker for tests. It speaks the Agent Client Protocol by hand, and does what the lines of its prompt say:
+//!
+//! | Line | It |
+//! |---|---|
+//! | `@sh COMMAND` | runs the command in its worktree |
+//! | `@say WORDS` | says the words |
+//! | `@ask QUESTION\|OPTION\|…`, `@withdraw` | calls that tool |
+//! | `@permit COMMAND` | asks permission, and runs the command if it gets it |
+//! | `@call METHOD JSON` | sends that request, and says the result |
+//! | `@stop REASON`, `@exit CODE` | ends its turn so, or exits |
+//!
+//! After a failed check it runs `fix.sh`, if there is one. All that it is sent goes to `$SITE/TASK.log`.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Write},
+    process::{Child, ChildStdout, Command, Stdio},
+};
+
+use serde_json::{Value, json};
+
+fn flag(name: &str) -> Option<String> {
+    std::env::args().find_map(|argument| argument.strip_prefix(name).map(|value| value.trim_start_matches('=').into()))
+}
+
+fn send(to: &mut impl Write, mut message: Value) {
+    message["jsonrpc"] = "2.0".into();
+    to.write_all(format!("{message}\n").as_bytes()).and_then(|()| to.flush()).unwrap_or_else(|_| std::process::exit(0));
+}
+
+fn receive(from: &mut impl BufRead) -> Value {
+    let mut line = String::new();
+    from.read_line(&mut line).unwrap();
+    serde_json::from_str(&line).unwrap_or_else(|_| std::process::exit(0))
+}
+
+fn log(line: &str) {
+    let task = std::env::current_dir().unwrap().file_name().unwrap().display().to_string();
+    let path = format!("{}/{task}.log", std::env::var("SITE").unwrap());
+    File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .unwrap()
+        .write_all(format!("{}\n", json!(line)).as_bytes())
+        .unwrap();
+}
+
+fn say(words: &str) {
+    let update = json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } });
+    send(&mut io::stdout(), json!({ "method": "session/update", "params": { "sessionId": "s", "update": update } }));
+}
+
+fn shell(line: &str) {
+    Command::new("sh").args(["-c", line]).stdin(Stdio::null()).stdout(io::stderr()).status().unwrap();
+}
+
+fn call(method: &str, mut params: Value) -> Value {
+    params["sessionId"] = "s".into();
+    send(&mut io::stdout(), json!({ "id": "call", "method": method, "params": params }));
+    let mut response = receive(&mut io::stdin().lock());
+    if response["error"].is_null() { response["result"].take() } else { response["error"].take() }
+}
+
+/// Returns whether it was allowed.
+fn permit(command: &str) -> bool {
+    let option = |kind: &str| json!({ "optionId": kind, "name": kind, "kind": kind });
+    let params = json!({
+        "toolCall": { "toolCallId": "1", "title": command, "kind": "execute", "rawInput": { "command": command } },
+        "options": [option("allow_always"), option("allow_once"), option("reject_once")],
+    });
+    let picked = call("session/request_permission", params)["outcome"]["optionId"].take();
+    say(picked.as_str().unwrap_or("cancelled"));
+    let allowed = picked == "allow_once";
+    if allowed {
+        shell(command);
+    }
+    allowed
+}
+
+/// The MCP server that tieline gave the session.
+struct Tools(Child, BufReader<ChildStdout>);
+
+impl Tools {
+    fn start(server: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let mut command = Command::new(text(&server["command"]));
+        command.args(server["args"].as_array().unwrap().iter().map(text));
+        command.envs(server["env"].as_array().unwrap().iter().map(|it| (text(&it["name"]), text(&it["value"]))));
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let mut tools = Self(child, output);
+        let client = json!({ "name": "scripted-worker", "version": "1" });
+        tools.request(
+            "initialize",
+            json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client }),
+        );
+        send(tools.0.stdin.as_mut().unwrap(), json!({ "method": "notifications/initialized" }));
+        tools
+    }
+
+    fn request(&mut self, method: &str, params: Value) -> Value {
+        send(self.0.stdin.as_mut().unwrap(), json!({ "id": 1, "method": method, "params": params }));
+        receive(&mut self.1)["result"].take()
+    }
+}
+
+#[derive(Default)]
+struct Worker {
+    server: Value,
+    tools: Option<Tools>,
+}
+
+impl Worker {
+    fn tool(&mut self, name: &str, arguments: impl FnOnce() -> Value) {
+        let tools = self.tools.get_or_insert_with(|| Tools::start(&self.server));
+        let result = tools.request("tools/call", json!({ "name": name, "arguments": arguments() }));
+        assert_ne!(result["isError"], true, "{result}");
+    }
+
+    /// Returns the stop reason.
+    fn turn(&mut self, prompt: &str) -> String {
+        let prompt = prompt.rsplit("</earlier>").next().unwrap();
+        if prompt.contains("The check failed") {
+            shell("test ! -f fix.sh || sh fix.sh");
+        }
+        if let Some((_, rest)) =
+            prompt.split_once("You asked permission for:\n\n").filter(|_| prompt.contains("It was allowed"))
+        {
+            permit(rest.lines().next().unwrap());
+        }
+        for line in prompt.lines().filter_map(|line| line.strip_prefix('@')) {
+            match line.split_once(' ').unwrap_or((line, "")) {
+                ("sh", command) => shell(command),
+                ("say", words) => say(words),
+                ("ask", rest) => self.tool("ask", || {
+                    // The benchmark reads when the question left from the question itself.
+                    let rest = rest.replace("{now}", &std::time::UNIX_EPOCH.elapsed().unwrap().as_micros().to_string());
+                    let mut parts = rest.split('|');
+                    json!({ "question": parts.next(), "options": parts.collect::<Vec<_>>() })
+                }),
+                ("withdraw", _) => self.tool("withdraw", || json!({})),
+                ("permit", command) if !permit(command) && flag("--stop-on-denial").is_some() => {
+                    return "cancelled".into();
+                }
+                ("call", rest) => {
+                    let (method, params) = rest.split_once(' ').unwrap();
+                    say(&call(method, serde_json::from_str(params).unwrap()).to_string());
+                }
+                ("stop", reason) => return reason.into(),
+                ("exit", code) => std::process::exit(code.parse().unwrap()),
+                _ => {}
+            }
+        }
+        "end_turn".into()
+    }
+
+    fn handle(&mut self, method: &str, params: &Value) -> Result<Value, i32> {
+        if let Some((_, code)) =
+            flag("--fail").as_ref().and_then(|fail| fail.split_once(':')).filter(|(it, _)| *it == method)
+        {
+            return Err(code.parse().unwrap());
+        }
+        let ids = flag("--modes").unwrap_or("auto,acceptEdits,plan".into());
+        let modes: Vec<_> = ids.split_terminator(',').map(|id| json!({ "id": id, "value": id, "name": id })).collect();
+        Ok(match method {
+            "initialize" => {
+                json!({ "protocolVersion": 1, "agentCapabilities": { "loadSession": flag("--no-load").is_none() } })
+            }
+            "session/new" | "session/load" => {
+                log(&method["session/".len()..]);
+                self.server = params["mcpServers"][0].clone();
+                if method == "session/load" {
+                    say("A replay of the history.");
+                    return Ok(json!({}));
+                }
+                match modes.first() {
+                    None => json!({ "sessionId": "s" }),
+                    Some(first) if flag("--mode-option").is_some() => json!({ "sessionId": "s", "configOptions": [{
+                        "id": "m", "name": "Mode", "category": "mode", "type": "select", "currentValue": first["id"], "options": modes,
+                    }] }),
+                    Some(first) => {
+                        json!({ "sessionId": "s", "modes": { "currentModeId": first["id"], "availableModes": modes } })
+                    }
+                }
+            }
+            "session/set_mode" | "session/set_config_option" => {
+                log(&format!("mode {}", params["modeId"].as_str().or(params["value"].as_str()).unwrap()));
+                json!({ "configOptions": [] })
+            }
+            "session/prompt" => {
+                let prompt = params["prompt"][0]["text"].as_str().unwrap();
+                log(prompt);
+                json!({ "stopReason": self.turn(prompt) })
+            }
+            _ => return Err(-32601),
+        })
+    }
+}
+
+fn main() {
+    flag("--banner").into_iter().for_each(|banner| println!("{banner}"));
+    let mut worker = Worker::default();
+    loop {
+        let request = receive(&mut io::stdin().lock());
+        let (Some(method), Some(id)) = (request["method"].as_str(), request.get("id")) else { continue };
+        let response = match worker.handle(method, &request["params"]) {
+            Ok(result) => json!({ "id": id, "result": result }),
+            Err(code) => json!({ "id": id, "error": { "code": code, "message": "The script says no" } }),
+        };
+        send(&mut io::stdout(), response);
+    }
+}

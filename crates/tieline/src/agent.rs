@@ -1,0 +1,285 @@
+//! `tieline agent`: the owner's settings for this machine. They take effect at once, whether or not it is running.
+
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Subcommand;
+use tieline_core::Name;
+use tieline_host::{
+    Host,
+    policy::{Approvals, CustomWorker, Editor, Limits, Mode, Policy, Rules, Timeout},
+    repo::Pruned,
+    worker::{self, KNOWN, Spec},
+};
+
+use crate::{Exit, home::Home, terminal, up::RunHost};
+
+#[derive(Subcommand)]
+pub enum AgentCommand {
+    /// Allow work in a git repository, or change its rules. Rules that you leave out stay as they are
+    Allow {
+        dir: PathBuf,
+        #[command(flatten)]
+        rules: RuleFlags,
+    },
+    /// Stop allowing work in a repository
+    Disallow { dir: PathBuf },
+    /// List the allowed repositories and their rules
+    List,
+    /// Add, remove, fetch and list coding agents
+    #[command(subcommand)]
+    Worker(WorkerCommand),
+    /// Show or change this machine's limits
+    Limits {
+        /// How many tasks are worked on at once; the rest are queued [default: 4]
+        #[arg(long, value_name = "N")]
+        max_workers: Option<NonZeroUsize>,
+        /// How long a worker may take to start [default: 1m]
+        #[arg(long, value_name = "TIME")]
+        start_timeout: Option<Timeout>,
+        /// How long a worker may say nothing during a turn [default: 30m]
+        #[arg(long, value_name = "TIME")]
+        silence_timeout: Option<Timeout>,
+    },
+    /// Clear the worktrees of finished tasks whose work is merged
+    Prune {
+        /// Clear those with unmerged work too. It is committed first, and its branch is kept
+        #[arg(long)]
+        force: bool,
+    },
+    /// Run this machine's host alone, linked to a hub elsewhere
+    Run(RunHost),
+}
+
+#[derive(clap::Args, Default)]
+pub struct RuleFlags {
+    /// plan: read only. edit: edit files, and ask before anything else. auto: the agent decides [default: edit]
+    #[arg(long)]
+    pub mode: Option<Mode>,
+    /// Run in each new worktree before the worker starts, such as 'npm ci'. '' removes it
+    #[arg(long, value_name = "CMD")]
+    pub setup: Option<String>,
+    /// Must pass before a task counts as done, such as 'npm test'. '' removes it
+    #[arg(long, value_name = "CMD")]
+    pub check: Option<String>,
+    /// claude, codex, gemini, or one that you added [default: the first one found]
+    #[arg(long, value_name = "NAME")]
+    pub worker: Option<Name>,
+    /// Who may approve a worker's permission prompt: owner, or also app [default: owner]
+    #[arg(long, value_name = "WHO")]
+    pub approvals: Option<Approvals>,
+    /// How many times a failed check goes back to the worker [default: 3]
+    #[arg(long, value_name = "N")]
+    pub check_retries: Option<u32>,
+    /// How long the setup and the check may each run [default: 20m]
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<Timeout>,
+}
+
+impl RuleFlags {
+    fn rules(&self) -> Rules {
+        let Self { mode, approvals, check_retries, timeout, .. } = *self;
+        let (setup, check, worker) = (self.setup.clone(), self.check.clone(), self.worker.clone());
+        Rules { mode, setup, check, worker, approvals, check_retries, timeout }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rules() == Rules::default()
+    }
+}
+
+#[derive(Subcommand)]
+pub enum WorkerCommand {
+    /// Add any program that speaks the Agent Client Protocol
+    #[command(after_help = "Example:\n  tieline agent worker add goose -- goose acp")]
+    Add {
+        name: Name,
+        /// The agent's own id for one of our modes, if tieline does not know it, such as edit=build
+        #[arg(long, value_name = "MODE=ID", value_parser = mode_id)]
+        mode_id: Vec<(Mode, String)>,
+        #[arg(last = true, required = true, value_name = "CMD")]
+        command: Vec<String>,
+    },
+    /// Remove a worker that you added
+    Remove { name: Name },
+    /// Fetch the adapter of claude, codex or gemini now, rather than on its first task
+    Fetch { name: Name },
+    /// List the workers
+    List,
+}
+
+fn mode_id(text: &str) -> Result<(Mode, String)> {
+    let (mode, id) = text.split_once('=').context("write it as MODE=ID, such as edit=build")?;
+    Ok((mode.parse()?, id.into()))
+}
+
+impl AgentCommand {
+    pub async fn run(self, home: &Home) -> Result<Exit> {
+        match self {
+            Self::Allow { dir, rules } => {
+                let (policy, root) = allow(home, &home.host().await?, &dir, &rules).await?;
+                terminal::print(&format!("Allowed {}", describe(&policy, &root, &policy.repos[&root])));
+            }
+            Self::Disallow { dir } => {
+                let root = dir.canonicalize().or_else(|_| std::path::absolute(&dir))?;
+                let mut editor = Editor::open(&home.layout()).await?;
+                let shown = root.display();
+                ensure!(
+                    editor.remove("repos", &root.to_string_lossy()),
+                    "{shown} is not allowed; `tieline agent list` shows what is"
+                );
+                editor.save()?;
+                terminal::print(&format!("{shown} is no longer allowed. Its open tasks stop before their next turn."));
+            }
+            Self::List => {
+                let policy = Policy::load(&home.layout())?;
+                policy.repos.iter().for_each(|(path, rules)| terminal::print(&describe(&policy, path, rules)));
+                if policy.repos.is_empty() {
+                    terminal::note("No repository is allowed. Add one with `tieline agent allow DIR`.");
+                }
+            }
+            Self::Worker(command) => command.run(home).await?,
+            Self::Limits { max_workers, start_timeout, silence_timeout } => {
+                let mut editor = Editor::open(&home.layout()).await?;
+                editor.merge(&["limits"], &Limits { max_workers, start_timeout, silence_timeout })?;
+                let limits = editor.save()?.limits;
+                let (workers, start, silence) =
+                    (limits.max_workers(), limits.start_timeout(), limits.silence_timeout());
+                terminal::print(&format!("max-workers {workers}\nstart-timeout {start}\nsilence-timeout {silence}"));
+            }
+            Self::Prune { force } => return prune(&home.host().await?, force).await,
+            Self::Run(run) => run.run(home).await?,
+        }
+        Ok(0)
+    }
+}
+
+/// Returns the new policy, and the repository's real path.
+pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
+    let repo = host.inspect(dir).await?;
+    let mut editor = Editor::open(&home.layout()).await?;
+    editor.merge(&["repos", &repo.root.to_string_lossy()], &flags.rules())?;
+    let policy = editor.save()?;
+    if let Some(Err(error)) = flags.worker.as_ref().map(|name| Spec::named(&policy, name)) {
+        terminal::note(&format!("Tasks there cannot start yet: {error}."));
+    }
+    if !repo.has_commits {
+        terminal::note(&format!(
+            "{} has no commits, so tasks there cannot start yet. Make a first commit.",
+            repo.root.display()
+        ));
+    }
+    Ok((policy, repo.root))
+}
+
+pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
+    let worker =
+        worker::choose(policy, rules.worker.as_ref()).map_or("no worker".into(), |name| format!("worker {name}"));
+    let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
+    let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
+    format!(
+        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}",
+        path.display(),
+        rules.mode(),
+        rules.approvals()
+    )
+}
+
+impl WorkerCommand {
+    async fn run(self, home: &Home) -> Result<()> {
+        match self {
+            Self::Add { name, mode_id, mut command } => {
+                // By full path, so that it means the same from a worktree and under a service's PATH.
+                match which::which(&command[0]).map(std::path::absolute) {
+                    Ok(Ok(path)) => command[0] = path.display().to_string(),
+                    _ => terminal::note(&format!(
+                        "{} was not found, so tasks that use it cannot start until it is installed.",
+                        command[0]
+                    )),
+                }
+                for argument in command.iter_mut().skip(1).filter(|argument| Path::new(argument).is_file()) {
+                    *argument = std::path::absolute(&argument)?.display().to_string();
+                }
+                let mut editor = Editor::open(&home.layout()).await?;
+                editor.remove("workers", name.as_str());
+                editor.merge(
+                    &["workers", name.as_str()],
+                    &CustomWorker { command, modes: mode_id.into_iter().collect() },
+                )?;
+                editor.save()?;
+                terminal::print(&format!("Added {name}. Use it with: tieline agent allow DIR --worker {name}"));
+            }
+            Self::Remove { name } => {
+                let mut editor = Editor::open(&home.layout()).await?;
+                ensure!(
+                    editor.remove("workers", name.as_str()),
+                    "you added no worker named {name}; see `tieline agent worker list`"
+                );
+                let policy = editor.save()?;
+                terminal::print(&format!("Removed {name}."));
+                for (path, _) in policy.repos.iter().filter(|(_, rules)| rules.worker.as_ref() == Some(&name)) {
+                    let dir = terminal::quoted(path);
+                    terminal::note(&format!(
+                        "{dir} still names it. Choose another: tieline agent allow {dir} --worker NAME"
+                    ));
+                }
+            }
+            Self::Fetch { name } => {
+                let Some(known) = KNOWN.iter().find(|known| known.name == name.as_str()) else {
+                    bail!("only claude, codex and gemini are fetched; install any other yourself");
+                };
+                let program = home.host().await?.adapter(known, |line| terminal::note(&line)).await?;
+                terminal::print(&program.to_string_lossy());
+            }
+            Self::List => {
+                let (policy, host) = (Policy::load(&home.layout())?, home.host().await?);
+                for (name, custom) in &policy.workers {
+                    terminal::print(&format!(
+                        "{name}\t{}",
+                        shlex::try_join(custom.command.iter().map(String::as_str))?
+                    ));
+                }
+                for known in KNOWN.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.name))) {
+                    let fetched = if host.has_adapter(known) { "fetched" } else { "fetched on first use" };
+                    terminal::print(&format!(
+                        "{}\t{} through {} {}, {fetched}",
+                        known.name, known.title, known.package, known.version
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn prune(host: &Host, force: bool) -> Result<Exit> {
+    let (tasks, mut kept, mut code) = (host.prunable().await?, false, 0);
+    if tasks.is_empty() {
+        terminal::note("No finished task has a worktree.");
+    }
+    for task in tasks {
+        match host.prune(task, force).await {
+            Ok(Pruned::Removed) => terminal::print(&format!("{task} removed")),
+            Ok(Pruned::RemovedKeepingBranch(branch)) => {
+                terminal::print(&format!("{task} removed; its work stays on {branch}"))
+            }
+            Ok(Pruned::Kept(why)) => {
+                terminal::print(&format!("{task} kept: {why}"));
+                kept = true;
+            }
+            Err(error) => {
+                terminal::note(&format!("{task} could not be pruned: {error:#}"));
+                code = 1;
+            }
+        }
+    }
+    if kept && !force {
+        terminal::note(
+            "Land what you want with `tieline land`, or clear the rest with --force, which keeps their branches.",
+        );
+    }
+    Ok(code)
+}

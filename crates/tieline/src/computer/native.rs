@@ -1,0 +1,50 @@
+//! A computer with no container: a process of the user's own.
+
+use std::{
+    fs::{File, TryLockError},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::{Computer, Runs, Started, Up};
+
+pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
+    // The computer has this open for as long as it lives, so the lock says whether its pid is still its own.
+    let log_file = File::create(computer.folder.join("log"))?;
+    log_file.lock()?;
+    let mut command = tokio::process::Command::new(super::program()?);
+    command
+        .env_remove("TIELINE_COMPUTER_TOKEN")
+        .env_remove("HOTLINE_COMPUTER_TOKEN")
+        .env("TIELINE_COMPUTER_TOKEN_FILE", computer.token_file());
+    command.env("TIELINE_COMPUTER_HOME", computer.folder.join("home")).env("TIELINE_COMPUTER_SCREEN", &up.screen);
+    command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", up.port));
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).process_group(0).spawn()?;
+
+    let Some(line) = BufReader::new(child.stdout.take().expect("piped")).lines().next_line().await? else {
+        bail!("{} did not start; check --port and --screen: {}", computer.name, log(computer)?);
+    };
+    let url = serde_json::from_str::<serde_json::Value>(&line)?["url"].as_str().context("it gave no address")?.into();
+    Ok(Started { url, runs: Runs::Native { pid: child.id().context("it has ended")? } })
+}
+
+pub fn is_running(computer: &Computer) -> bool {
+    File::open(computer.folder.join("log"))
+        .is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+pub async fn stop(computer: &Computer, pid: u32) -> Result<()> {
+    if is_running(computer) {
+        kill_process(Pid::from_raw(pid as i32).context("no pid was kept")?, Signal::TERM)?;
+        let log = File::open(computer.folder.join("log"))?;
+        tokio::task::spawn_blocking(move || log.lock_shared()).await??;
+    }
+    Ok(())
+}
+
+pub fn log(computer: &Computer) -> Result<String> {
+    Ok(std::fs::read_to_string(computer.folder.join("log"))?)
+}

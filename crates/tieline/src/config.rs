@@ -1,0 +1,169 @@
+//! `config.toml`: the hub's settings, and where commands find a hub.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use tieline_hub::Settings;
+use toml_edit::{DocumentMut, Item, Value};
+use url::{Host, Url};
+
+use crate::{
+    home::{self, Home},
+    terminal,
+};
+
+const DEFAULT_PORT: u16 = 8790;
+const FILE: &str = "config.toml";
+const DEFAULTS: &str = "url = \"http://127.0.0.1:8790\"\nport = 8790\ntrust = \"data\"\n";
+
+/// What a coding session is told to make of the mailbox's messages.
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Trust {
+    Data,
+    Orders,
+}
+
+impl<'de> Deserialize<'de> for Trust {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .trim()
+            .parse()
+            .map_err(|_| serde::de::Error::custom("trust is \"data\" or \"orders\""))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    url: Option<String>,
+    port: Option<u16>,
+    trust: Option<Trust>,
+    origins: Vec<String>,
+    public_url: Option<String>,
+    trusted_hosts: Vec<String>,
+    rate_burst: Option<NonZeroU32>,
+    rate_per_second: Option<NonZeroU32>,
+}
+
+impl Config {
+    pub fn load(home: &Home) -> Result<Self> {
+        let path = home.path.join(FILE);
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        toml_edit::de::from_str(&terminal::read_file(&path)?).with_context(|| format!("fix {}", path.display()))
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(DEFAULT_PORT)
+    }
+
+    pub fn trust(&self) -> Trust {
+        self.trust.unwrap_or(Trust::Data)
+    }
+
+    /// Writes the settings that dotline's users expect to find, unless there is a file.
+    pub fn write_default(home: &Home) -> Result<()> {
+        home.create()?;
+        if !home.path.join(FILE).exists() {
+            home::write_private(&home.path.join(FILE), DEFAULTS)?;
+        }
+        Ok(())
+    }
+
+    /// Copies dotline's three settings into a home, wherever that has not chosen its own.
+    pub fn fill_in(&self, home: &Home) -> Result<()> {
+        Self::write_default(home)?;
+        let (path, defaults) = (home.path.join(FILE), DEFAULTS.parse::<DocumentMut>()?);
+        let mut document: DocumentMut = terminal::read_file(&path)?.parse()?;
+        let (port, trust) =
+            (self.port.map(|port| i64::from(port).into()), self.trust.map(|trust| trust.to_string().into()));
+        let (plain, mut changed) =
+            (|item: &Item| item.as_value().map(|value| value.clone().decorated("", "").to_string()), false);
+        for (name, theirs) in [("url", self.url.as_ref().map(Value::from)), ("port", port), ("trust", trust)] {
+            let ours = document.get(name).and_then(plain);
+            if let Some(theirs) = theirs.map(Item::Value).filter(|theirs| plain(theirs) != ours)
+                && (ours.is_none() || ours == plain(&defaults[name]))
+            {
+                (document[name], changed) = (theirs, true);
+            }
+        }
+        if changed {
+            home::write_private(&path, &format!("{}\n", document.to_string().trim_end()))?;
+        }
+        Ok(())
+    }
+
+    pub fn hub_settings(&self, home: &Home) -> Result<Settings> {
+        let defaults = Settings::new(home.channels(), crate::secrets::masker(home));
+        let parse = |origin: &String| {
+            Url::parse(origin).ok().filter(Url::has_host).with_context(|| {
+                format!("{origin:?} in config.toml is not an address; write it like \"https://tieline.example.com\"")
+            })
+        };
+        let host = |host: &String| {
+            Host::parse(host.trim()).with_context(|| {
+                format!(
+                    "{host:?} in `trusted_hosts` in config.toml is not a host; give a name or an address, with no port"
+                )
+            })
+        };
+        Ok(Settings {
+            public_url: self
+                .public_url
+                .as_deref()
+                .map(public_url)
+                .transpose()
+                .context("fix `public_url` in config.toml")?,
+            trusted_hosts: self.trusted_hosts.iter().map(host).collect::<Result<_>>()?,
+            origins: self.origins.iter().chain(&self.url).map(parse).collect::<Result<_>>()?,
+            rate_burst: self.rate_burst.unwrap_or(defaults.rate_burst),
+            rate_per_second: self.rate_per_second.unwrap_or(defaults.rate_per_second),
+            ..defaults
+        })
+    }
+}
+
+/// The hub that commands talk to: the one that the environment names, the one running on this home, or the config's.
+pub fn hub_url(home: &Home) -> Result<String> {
+    if let Some(url) = home::variable("URL") {
+        return origin(&url.to_string_lossy()).context("fix TIELINE_URL");
+    }
+    if let Some(url) = home.running_hub() {
+        return Ok(url);
+    }
+    let config = Config::load(home)?;
+    match &config.url {
+        Some(url) => origin(url).context("fix `url` in config.toml"),
+        None => Ok(format!("http://127.0.0.1:{}", config.port())),
+    }
+}
+
+/// The address that chat apps reach.
+pub fn public_url(text: &str) -> Result<Url> {
+    ensure!(
+        text.trim().to_lowercase().starts_with("https://"),
+        "a public address is https, like https://tieline.example.com"
+    );
+    Ok(Url::parse(&origin(text)?)?)
+}
+
+/// A hub's address. Plain HTTP would show the token to the network, so it is taken only for this machine.
+pub fn origin(text: &str) -> Result<String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.context("a hub's address looks like https://tieline.example.com or http://127.0.0.1:8790")?;
+    let origin = url.origin().ascii_serialization();
+    ensure!(url.as_str() == format!("{origin}/"), "a hub's address has no path, query or password: use {origin}");
+    let is_local = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    ensure!(
+        url.scheme() == "https" || is_local,
+        "plain http would expose the token; use https, or 127.0.0.1 on this machine"
+    );
+    Ok(origin)
+}

@@ -1,0 +1,203 @@
+//! `tieline doctor`: what is missing, and the command that fixes it.
+
+mod public;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use tieline_core::Name;
+use tieline_host::{
+    Host,
+    policy::Policy,
+    worker::{self, Spec},
+};
+use tieline_hub::{GetAddress, GetControl, work::Machines};
+use url::Url;
+
+use crate::{
+    Exit,
+    client::Client,
+    config::Config,
+    home::{self, Home},
+    terminal::{self, quoted},
+};
+
+/// `git merge-tree --write-tree`, which landing needs.
+const OLDEST_GIT: (u32, u32) = (2, 38);
+/// About what one agent's adapter and a few worktrees take.
+const LOW_DISK_BYTES: u64 = 1 << 30;
+
+#[derive(Default)]
+struct Report {
+    problems: usize,
+}
+
+impl Report {
+    fn line(&self, mark: &str, topic: &str, words: &str) {
+        terminal::print(&format!("{mark:<5} {topic:<8} {words}"));
+    }
+
+    fn check(&mut self, topic: &str, result: Result<String>) {
+        match result {
+            Ok(words) => self.line("ok", topic, &words),
+            Err(error) => {
+                self.problems += 1;
+                self.line("FIX", topic, &format!("{error:#}"));
+            }
+        }
+    }
+}
+
+pub async fn run(home: &Home) -> Result<Exit> {
+    let mut report = Report::default();
+    let opened = home.host().await;
+    let host = opened.as_ref().ok().cloned();
+    report.check("home", opened.and_then(|_| Config::load(home)?.hub_settings(home)).and_then(|_| disk(home)));
+    report.check("git", git().await);
+    match (host, Policy::load(&home.layout())) {
+        (Some(host), Ok(policy)) => machine(&mut report, &host, &policy).await,
+        (_, Err(error)) => report.check("policy", Err(error)),
+        (None, _) => {}
+    }
+    if home::variable("URL").is_some() || home.running_hub().is_some() {
+        report.check("hub", hub(home).await);
+        reach(&mut report, home).await;
+    } else {
+        report.line("note", "hub", "not running; start it with `tieline up`");
+    }
+    Ok((report.problems > 0).into())
+}
+
+pub fn port_advice(public: &Url) -> Option<&'static str> {
+    public
+        .port()
+        .map(|_| "Claude's connectors are reported to reach only port 443, and this public address has another.")
+}
+
+/// Whether chat apps can get in. It takes the owner's token, and says nothing with any other.
+async fn reach(report: &mut Report, home: &Home) {
+    let Ok(client) = Client::of(home) else { return };
+    let Ok((address, control)) = tokio::try_join!(client.call(&GetAddress {}), client.call(&GetControl {})) else {
+        return;
+    };
+    if !control.agent_control {
+        report.line("note", "control", "agent control is off, so no app can do anything; run `tieline control on`");
+    }
+    let Some(url) = address.public else {
+        return report.line(
+            "note",
+            "public",
+            "off; ChatGPT and Claude need `tieline up` with --tunnel or --public-url",
+        );
+    };
+    report.check("public", public::check(home, &url, &address.instance).await);
+    Url::parse(&url).iter().filter_map(port_advice).for_each(|advice| report.line("note", "public", advice));
+}
+
+fn disk(home: &Home) -> Result<String> {
+    let disk = rustix::fs::statvfs(&home.path)?;
+    let (free, path) = (disk.f_bavail * disk.f_frsize, home.path.display());
+    ensure!(
+        free >= LOW_DISK_BYTES,
+        "{path} has only {} MB free; clear finished worktrees with `tieline agent prune`",
+        free >> 20
+    );
+    Ok(format!("{path}, {} GB free", free >> 30))
+}
+
+async fn git() -> Result<String> {
+    let install = "install it with `sudo apt install git` or `brew install git`";
+    let output = tokio::process::Command::new("git").arg("--version").output().await.ok();
+    let version = String::from_utf8_lossy(&output.with_context(|| format!("git is missing; {install}"))?.stdout)
+        .trim()
+        .to_owned();
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    let (major, minor) = OLDEST_GIT;
+    ensure!(
+        numbers.next().zip(numbers.next()) >= Some(OLDEST_GIT),
+        "{version} is older than {major}.{minor}; {install}"
+    );
+    Ok(version)
+}
+
+async fn machine(report: &mut Report, host: &Host, policy: &Policy) {
+    if policy.repos.is_empty() {
+        report.check(
+            "repo",
+            Err(anyhow::anyhow!("none is allowed; run `tieline agent allow DIR --check 'YOUR TEST COMMAND'`")),
+        );
+    }
+    for (path, rules) in &policy.repos {
+        let dir = quoted(path);
+        let inspected =
+            host.inspect(path).await.map_err(|error| anyhow::anyhow!("{error}, or run `tieline agent disallow {dir}`"));
+        report.check(
+            "repo",
+            inspected.and_then(|repo| {
+                ensure!(repo.has_commits, "{dir} has no commits; run `git -C {dir} commit --allow-empty -m Start`");
+                rules
+                    .worker
+                    .iter()
+                    .try_for_each(|name| Spec::named(policy, name).map(drop))
+                    .with_context(|| dir.clone())?;
+                Ok(crate::agent::describe(policy, path, rules))
+            }),
+        );
+        if rules.check().is_none() {
+            let words =
+                format!("results in {dir} are unchecked; run `tieline agent allow {dir} --check 'YOUR TEST COMMAND'`");
+            report.line("note", "check", &words);
+        }
+    }
+
+    let mut named: BTreeSet<_> = policy.repos.values().map(|rules| rules.worker.as_ref()).collect();
+    if named.is_empty() {
+        named.insert(None);
+    }
+    let mut seen = BTreeSet::new();
+    for name in named.into_iter().map(|named| worker::choose(policy, named)) {
+        match name {
+            Ok(name) if Spec::named(policy, &name).is_ok() && seen.insert(name.clone()) => {
+                report.check("worker", check_worker(host, policy, &name).await)
+            }
+            Ok(_) => {}
+            Err(error) => report.check("worker", Err(error)),
+        }
+    }
+}
+
+async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<String> {
+    match Spec::named(policy, name)? {
+        Spec::Custom(custom) => Ok(format!("{name}: {}", custom.program(name)?.display())),
+        Spec::Known(known) => {
+            host.check_node(known).await?;
+            if host.has_adapter(known) {
+                return Ok(format!("{name}: {}, adapter {}", known.title, known.version));
+            }
+            ensure!(
+                which::which("npm").is_ok(),
+                "fetching {} needs npm; install Node.js from https://nodejs.org",
+                known.title
+            );
+            Ok(format!(
+                "{name}: {}; its adapter is fetched on first use, or now with `tieline agent worker fetch {name}`",
+                known.title
+            ))
+        }
+    }
+}
+
+async fn hub(home: &Home) -> Result<String> {
+    let machines = Client::of(home)?.call(&Machines::default()).await?.machines;
+    if let Some((name, trouble)) = machines.iter().find_map(|machine| Some((&machine.name, machine.trouble.as_ref()?)))
+    {
+        anyhow::bail!("{name} cannot take work: {trouble}");
+    }
+    let online: Vec<_> =
+        machines.iter().filter(|machine| machine.online).map(|machine| machine.name.as_str()).collect();
+    ensure!(
+        !online.is_empty(),
+        "it is running, but no machine is linked; use `tieline up`, or `tieline agent run` on the machine"
+    );
+    Ok(format!("{}, linked to {}", crate::config::hub_url(home)?, online.join(", ")))
+}

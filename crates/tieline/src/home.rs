@@ -1,0 +1,209 @@
+//! tieline's home: the one folder that holds its settings, tokens and data.
+
+use std::{
+    ffi::OsString,
+    fs::{DirBuilder, File, TryLockError},
+    io::{Read, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use etcetera::BaseStrategy;
+use rustix::{
+    fs::{FlockOperation, fcntl_lock},
+    io::Errno,
+};
+use secrecy::{ExposeSecret, SecretString};
+use tieline_host::{Host, Layout};
+use tieline_hub::Hub;
+use tieline_store::{HubStore, Location};
+
+use crate::terminal;
+
+pub const OWNER_TOKEN: &str = "owner.token";
+pub const MAILBOX_TOKEN: &str = "token";
+pub const APP_TOKEN: &str = "app.token";
+pub const MACHINE_TOKEN: &str = "machine.token";
+
+#[derive(Clone)]
+pub struct Home {
+    pub path: PathBuf,
+}
+
+/// `TIELINE_NAME`, or else `DOTLINE_NAME`. An empty value counts as none.
+pub fn variable(name: &str) -> Option<OsString> {
+    ["TIELINE", "DOTLINE"]
+        .iter()
+        .filter_map(|prefix| std::env::var_os(format!("{prefix}_{name}")))
+        .find(|value| !value.is_empty())
+}
+
+pub fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+fn folders() -> Result<impl BaseStrategy> {
+    etcetera::choose_base_strategy().context("there is no home folder; set TIELINE_HOME")
+}
+
+/// Where dotline keeps its home.
+pub fn dotline_default() -> Result<PathBuf> {
+    Ok(folders()?.config_dir().join("dotline"))
+}
+
+/// Both of the program's names use whichever home one of them has set up, so that a hook and a command agree.
+fn default_path() -> Result<PathBuf> {
+    let (ours, dotlines) = (folders()?.data_dir().join("tieline"), dotline_default()?);
+    let is_dotlines =
+        !ours.join(MAILBOX_TOKEN).exists() && (crate::program() == "dotline" || dotlines.join("data").exists());
+    Ok(if is_dotlines { dotlines } else { ours })
+}
+
+impl Home {
+    pub fn find() -> Result<Self> {
+        let path = std::path::absolute(variable("HOME").map_or_else(default_path, |path| Ok(path.into()))?)?;
+        ensure!(path.to_str().is_some(), "the path {} is not UTF-8; set TIELINE_HOME to another", path.display());
+        Ok(Self { path })
+    }
+
+    pub fn create(&self) -> Result<()> {
+        for folder in ["data", "run"].map(|name| self.path.join(name)) {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+            made.with_context(|| {
+                format!("cannot make {}; fix that, or set TIELINE_HOME to another folder", folder.display())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::new(&self.path)
+    }
+
+    pub async fn host(&self) -> Result<Host> {
+        self.create()?;
+        Host::open(self.layout(), crate::secrets::masker(self)).await
+    }
+
+    pub fn sqlite(&self) -> Location {
+        Location::Sqlite(self.path.join("data/hub.db"))
+    }
+
+    /// The hub's database: the one that the environment names, or else the home's own.
+    pub fn database(&self) -> Result<Location> {
+        variable("DATABASE_URL")
+            .map_or(Ok(self.sqlite()), |url| url.to_string_lossy().parse().context("fix TIELINE_DATABASE_URL"))
+    }
+
+    pub async fn hub_store(&self, location: &Location) -> Result<HubStore> {
+        self.create()?;
+        HubStore::open(location).await.with_context(|| match location {
+            Location::Sqlite(path) => format!("cannot open {}", path.display()),
+            Location::Postgres(_) => "cannot open the database at TIELINE_DATABASE_URL".into(),
+        })
+    }
+
+    /// A hub that serves nothing, for running operations on the home's database.
+    pub async fn offline_hub(&self) -> Result<Hub> {
+        let config = crate::config::Config::load(self)?;
+        let hub = Hub::new(self.hub_store(&self.database()?).await?, config.hub_settings(self)?);
+        hub.set_local_origin(&format!("http://127.0.0.1:{}", config.port()));
+        Ok(hub)
+    }
+
+    pub fn channels(&self) -> PathBuf {
+        self.path.join("run/channels")
+    }
+
+    /// Waits until no other process is doing `what`.
+    pub async fn take_turn(&self, what: &str) -> Result<File> {
+        Ok(tieline_host::lock(self.path.join(format!("run/{what}.lock"))).await?)
+    }
+
+    /// Claims the running of the home's `hub` or `host`, for as long as the returned file is open.
+    ///
+    /// A record lock, because it ends with this process. A child that is just being started holds a copy of every open
+    /// file, and with it any `flock`, which would turn away a restart that follows a crash at once.
+    pub fn claim(&self, part: &str) -> Result<File> {
+        self.create()?;
+        let path = self.path.join("run").join(format!("{part}.lock"));
+        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+        match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => {
+                // Only for the message below, so a full disk is no reason to stop.
+                let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+                Ok(file)
+            }
+            Err(Errno::AGAIN | Errno::ACCESS) => {
+                let pid = std::io::read_to_string(file).unwrap_or_default();
+                let place = self.running_hub().map(|url| format!(", at {url}")).unwrap_or_default();
+                bail!(
+                    "tieline is already running on the home {} (process {pid}{place}). Use that one, stop it first, or \
+                     set TIELINE_HOME to another folder",
+                    self.path.display()
+                )
+            }
+            Err(error) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        }
+    }
+
+    /// Tells this home's commands where its hub is, for as long as the returned file is open.
+    pub fn publish_hub(&self, url: &str) -> Result<File> {
+        let file = write_private(&self.path.join("run/hub.url"), url)?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    /// Goes by the lock, because an address left by a crash may by now be another program's, and would get our token.
+    pub fn running_hub(&self) -> Option<String> {
+        let (mut file, mut url) = (File::open(self.path.join("run/hub.url")).ok()?, String::new());
+        matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
+        file.read_to_string(&mut url).ok().map(|_| url)
+    }
+
+    /// The token that a command signs in with: the one that the environment names, or else the home's `default`.
+    pub fn token(&self, default: &str) -> Result<SecretString> {
+        let path = variable("TOKEN_FILE").map_or_else(|| self.path.join(default), PathBuf::from);
+        ensure!(
+            path.exists(),
+            "there is no token at {}; run `tieline init` or `tieline up`, or set TIELINE_TOKEN_FILE to a file that holds one",
+            path.display()
+        );
+        read_token(&path)
+    }
+}
+
+pub fn read_token(path: &Path) -> Result<SecretString> {
+    let text = terminal::read_file(path)?;
+    let token = text.trim();
+    ensure!(
+        token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{} does not hold a token: one word of at least 16 characters. Put one there, or delete it to get a new one",
+        path.display()
+    );
+    Ok(token.into())
+}
+
+pub fn write_token(path: &Path, token: &SecretString) -> Result<()> {
+    write_private(path, &format!("{}\n", token.expose_secret())).map(drop)
+}
+
+/// Replaces a file in one step, with one that only the user can read.
+pub fn write_private(path: &Path, text: &str) -> Result<File> {
+    tieline_host::replace_file(path, text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_child_with_a_copy_of_the_lock_file_does_not_keep_the_claim() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = super::Home { path: folder.path().into() };
+        let mut child =
+            std::process::Command::new("sleep").arg("600").stdin(home.claim("host").unwrap()).spawn().unwrap();
+        let again = home.claim("host");
+        child.kill().and_then(|()| child.wait()).unwrap();
+        again.unwrap();
+    }
+}

@@ -1,0 +1,235 @@
+//! `tieline host`: the MCP tools, from a terminal.
+
+use anyhow::Result;
+use clap::Subcommand;
+use tieline_core::{Key, Name, Priority, QuestionId, Target, TaskId};
+use tieline_hub::{
+    Cursor, Operation, Reader, Render,
+    work::{Answer, Cancel, Diff, Followup, Machines, Questions, Receipts, Request, Status, Updates},
+};
+
+use crate::{Exit, client::Client, home::Home, terminal, watch};
+
+#[derive(clap::Args)]
+pub struct HostArgs {
+    #[command(subcommand)]
+    command: HostCommand,
+    /// Print the result as JSON, as the MCP tool gives it
+    #[arg(long, global = true)]
+    json: bool,
+    /// Which machine, when there is more than one
+    #[arg(long, global = true, value_name = "NAME")]
+    machine: Option<Name>,
+}
+
+#[derive(clap::Args)]
+struct Keyed {
+    /// Your own id for this send. Repeating the command with the same key changes nothing
+    #[arg(long)]
+    key: Option<Key>,
+}
+
+#[derive(clap::Args)]
+struct Paged {
+    /// Go on from where an earlier result ended
+    #[arg(long)]
+    cursor: Option<Cursor>,
+}
+
+#[derive(Subcommand)]
+enum HostCommand {
+    /// Hand over a piece of work. Prints its task id on the first line
+    Request {
+        /// What to do, or - to read it from standard input
+        #[arg(required = true)]
+        text: Vec<String>,
+        /// The repository's name or full path, when more than one is allowed
+        #[arg(long)]
+        repo: Option<String>,
+        /// A label to group tasks by
+        #[arg(long)]
+        project: Option<String>,
+        /// low, normal, high or urgent
+        #[arg(long)]
+        priority: Option<Priority>,
+        #[command(flatten)]
+        keyed: Keyed,
+    },
+    /// Follow a task live, until it ends. Exits with 0 only if it completed
+    Watch { task: Target },
+    /// Show one task and what happened lately, or list the recent tasks
+    Status {
+        /// A task's id (T-012) or a request's (hr_…)
+        task: Option<Target>,
+        /// Print the whole of one event or question
+        #[arg(long, value_name = "ID")]
+        event: Option<i64>,
+        /// With --event and --json: where the part starts
+        #[arg(long, requires = "event")]
+        offset: Option<usize>,
+        #[command(flatten)]
+        paged: Paged,
+    },
+    /// Send more instructions to a task. A finished one reopens
+    Followup {
+        task: Target,
+        /// What to do, or - to read it from standard input
+        #[arg(required = true)]
+        text: Vec<String>,
+        #[command(flatten)]
+        keyed: Keyed,
+    },
+    /// List the questions that workers are waiting on
+    Questions(Paged),
+    /// Answer a question. To allow a permission prompt, use `tieline approve`
+    Answer {
+        question: QuestionId,
+        /// Your answer, or - to read it from standard input
+        #[arg(required_unless_present = "choice")]
+        text: Vec<String>,
+        /// The key of the option that you pick
+        #[arg(long, value_name = "KEY")]
+        choice: Option<String>,
+        /// Refuse the answer unless the question is on this task
+        #[arg(long)]
+        task: Option<TaskId>,
+        #[command(flatten)]
+        keyed: Keyed,
+    },
+    /// Print what is new. The last line is the next cursor
+    Updates {
+        #[command(flatten)]
+        paged: Paged,
+        /// Wait up to this many seconds for something, at most 50
+        #[arg(long, value_name = "SECONDS")]
+        wait: Option<f64>,
+        /// Only these kinds, with commas between, or all [default: question,completed,failed,cancelled,progress,notice]
+        #[arg(long, value_delimiter = ',')]
+        kinds: Vec<String>,
+        /// Only this task's
+        #[arg(long)]
+        task: Option<Target>,
+    },
+    /// List what this token sent lately, and where each send stands
+    Receipts {
+        /// Minutes (30), a span (30m, 2h, 1d) or an ISO time [default: 1d]
+        #[arg(long)]
+        since: Option<String>,
+        /// At most this many, up to 100
+        #[arg(long)]
+        limit: Option<i64>,
+        #[command(flatten)]
+        paged: Paged,
+    },
+    /// Stop a task and everything that it started. Its work is kept
+    Cancel { task: Target },
+    /// Print a task's changes
+    Diff {
+        task: Target,
+        /// Only this file or folder
+        #[arg(long)]
+        path: Option<String>,
+        /// Where the part starts
+        #[arg(long)]
+        offset: Option<usize>,
+    },
+    /// List the machines and the repositories that they allow
+    Machines(Paged),
+}
+
+impl HostArgs {
+    pub async fn run(self, home: &Home) -> Result<Exit> {
+        let Self { command, json, machine } = self;
+        let out = Printer { client: Client::of(home)?, json };
+        match command {
+            HostCommand::Request { text, repo, project, priority, keyed: Keyed { key } } => {
+                // A path is the machine's to judge, and only this terminal knows what a relative one is relative to.
+                let here = repo
+                    .as_ref()
+                    .filter(|repo| repo.starts_with('.'))
+                    .and_then(|repo| std::fs::canonicalize(repo).ok());
+                let repo = here.map(|path| path.display().to_string()).or(repo);
+                out.show(Request { text: terminal::words(text)?, repo, project, priority, machine, key }).await?;
+            }
+            HostCommand::Watch { task } => return watch::follow(home, task, machine, json).await,
+            HostCommand::Status { task, event, offset, paged: Paged { cursor } } => {
+                let status = |offset| Status {
+                    task: task.clone(),
+                    request: None,
+                    machine: machine.clone(),
+                    cursor,
+                    event,
+                    offset,
+                };
+                match event.is_some() && !json {
+                    true => {
+                        out.show_whole(offset, status, |part| (part.text.unwrap_or_default(), part.next_offset)).await?
+                    }
+                    false => out.show(status(offset)).await?,
+                }
+            }
+            HostCommand::Followup { task, text, keyed: Keyed { key } } => {
+                out.show(Followup { task, text: terminal::words(text)?, machine, key }).await?;
+            }
+            HostCommand::Questions(Paged { cursor }) => out.show(Questions { machine, cursor }).await?,
+            HostCommand::Answer { question, text, choice, task, keyed: Keyed { key } } => {
+                let text = Some(terminal::words(text)?).filter(|text| !text.is_empty());
+                out.show(Answer { question, text, choice, task, machine, key }).await?;
+            }
+            HostCommand::Updates { paged: Paged { cursor }, wait, kinds, task } => {
+                out.show(Updates { cursor, wait, kinds, task, machine }).await?;
+            }
+            HostCommand::Receipts { since, limit, paged: Paged { cursor } } => {
+                out.show(Receipts { since: since.into(), limit, cursor }).await?;
+            }
+            HostCommand::Cancel { task } => out.show(Cancel { task, machine }).await?,
+            HostCommand::Diff { task, path, offset } => {
+                let diff = |offset| Diff { task: task.clone(), path: path.clone(), offset, machine: machine.clone() };
+                match json {
+                    true => out.show(diff(offset)).await?,
+                    false => out.show_whole(offset, diff, |part| (part.diff, part.next_offset)).await?,
+                }
+            }
+            HostCommand::Machines(Paged { cursor }) => out.show(Machines { cursor }).await?,
+        }
+        Ok(0)
+    }
+}
+
+struct Printer {
+    client: Client,
+    json: bool,
+}
+
+impl Printer {
+    async fn show(&self, operation: impl Operation) -> Result<()> {
+        print(&self.client.call(&operation).await?, self.json);
+        Ok(())
+    }
+
+    /// Prints all of a text that comes in parts.
+    async fn show_whole<O: Operation>(
+        &self,
+        mut offset: Option<usize>,
+        part_at: impl Fn(Option<usize>) -> O,
+        read: impl Fn(O::Output) -> (String, Option<usize>),
+    ) -> Result<()> {
+        let mut whole = String::new();
+        loop {
+            let (part, next) = read(self.client.call(&part_at(offset)).await?);
+            whole += &part;
+            offset = next;
+            if offset.is_none() {
+                if whole.is_empty() {
+                    terminal::note("Nothing to show.");
+                }
+                terminal::print(&whole);
+                return Ok(());
+            }
+        }
+    }
+}
+
+pub fn print(output: &(impl Render + serde::Serialize), json: bool) {
+    if json { terminal::print_json(output) } else { terminal::print(&output.render(Reader::Person)) }
+}

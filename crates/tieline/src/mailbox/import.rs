@@ -1,0 +1,98 @@
+//! `tieline import dotline`: messages, replies, claims, the token and the settings.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Subcommand;
+use tieline_hub::mailbox::{Mailbox, import::Imported};
+
+use crate::{
+    config::Config,
+    home::{self, Home, MAILBOX_TOKEN},
+    terminal, tokens,
+};
+
+/// How many lines that were left out are named.
+const NAMED: usize = 20;
+
+#[derive(Subcommand)]
+pub enum ImportCommand {
+    /// A dotline home, whole. It is only read, and importing it again changes nothing
+    Dotline {
+        /// [default: DOTLINE_HOME, or ~/.config/dotline]
+        dir: Option<PathBuf>,
+    },
+}
+
+impl ImportCommand {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let Self::Dotline { dir } = self;
+        let dir =
+            dir.or_else(|| std::env::var_os("DOTLINE_HOME").map(Into::into)).map_or_else(home::dotline_default, Ok)?;
+        let token_file = dir.join(MAILBOX_TOKEN);
+        ensure!(
+            dir.join("box").is_dir() || token_file.exists(),
+            "{} is not a dotline home: it has no `box` folder and no `token` file. Name the right folder",
+            dir.display()
+        );
+        // Everything is read before anything is written.
+        let token = token_file.exists().then(|| home::read_token(&token_file)).transpose()?;
+        let (config, _) = (Config::load(&Home { path: dir.clone() })?, Config::load(home)?);
+
+        let mailbox = Mailbox::new(home.hub_store(&home.database()?).await?, home.channels());
+        let Imported { messages, replies, claims, .. } = bring(home, &mailbox, &dir).await?;
+        config.fill_in(home)?;
+        let mut report = format!(
+            "Imported into {}, where the settings and the token now are. Messages: {messages}. Replies: {replies}. Claims: {claims}.",
+            home.path.display()
+        );
+        if let Some(token) = token {
+            report += match tokens::take_mailbox_token(&home.offline_hub().await?, home, &token).await? {
+                true => "\ndotline's token is the mailbox's token.",
+                false => "\ndotline's token was replaced here before, and stays revoked.",
+            };
+        }
+        terminal::print(&report);
+        Ok(())
+    }
+}
+
+/// Holds the path of the dotline home that was last imported, and was written then.
+fn record(home: &Home) -> PathBuf {
+    home.path.join("data/imported-from")
+}
+
+async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<Imported> {
+    let source = dir.canonicalize()?.display().to_string();
+    let again = std::fs::read_to_string(record(home)).is_ok_and(|earlier| earlier == source);
+    let imported = mailbox.import(&dir.join("box"), again).await?;
+    home::write_private(&record(home), &source)?;
+    imported.skipped.iter().take(NAMED).for_each(|what| terminal::note(&format!("Left out: {what}.")));
+    if imported.skipped.len() > NAMED {
+        terminal::note(&format!("Left out {} more.", imported.skipped.len() - NAMED));
+    }
+    Ok(imported)
+}
+
+/// Brings over the messages of a home that was dotline's, once, so that ids go on from theirs. If dotline's home is
+/// somewhere else, says so when it has something that this one lacks.
+pub async fn settle_in(home: &Home, mailbox: &Mailbox) -> Result<()> {
+    let changed = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+    let imported = changed(record(home));
+    if home.path.join("box").is_dir() {
+        if imported.is_none() {
+            bring(home, mailbox, &home.path).await.context("cannot bring over this home's dotline messages")?;
+        }
+    } else if let (None, Ok(old)) = (home::variable("HOME"), home::dotline_default())
+        && old != home.path
+        && [MAILBOX_TOKEN, "config.toml", "box/inbox.jsonl"].iter().any(|file| changed(old.join(file)) > imported)
+    {
+        terminal::note(&format!(
+            "The mailbox is in {}, and what is new in {} is not read. Run `tieline import dotline` to bring it over, or \
+             move that folder away.",
+            home.path.display(),
+            old.display()
+        ));
+    }
+    Ok(())
+}

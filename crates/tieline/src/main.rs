@@ -1,0 +1,170 @@
+//! The `tieline` command. It wires the hub and the host together, and holds no logic that a route also needs.
+//!
+//! Data goes to standard output and everything else to standard error. A refusal exits with 1, wrong usage with 2.
+
+mod agent;
+mod apps;
+mod client;
+mod computer;
+mod config;
+mod demo;
+mod doctor;
+mod home;
+mod host;
+mod mailbox;
+mod owner;
+mod secrets;
+mod start;
+mod terminal;
+mod tokens;
+mod tunnel;
+mod up;
+mod watch;
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::{
+    CommandFactory, Parser, Subcommand,
+    builder::StyledStr,
+    error::{ContextKind, ContextValue},
+};
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::home::Home;
+
+/// The line between your chat app and the coding agents on your own machines.
+#[derive(Parser)]
+#[command(
+    name = program(),
+    version,
+    after_help = "\
+Start here:
+  tieline demo                                      see the whole job, with no account
+  tieline up --repo ~/code/app --check 'npm test'   start it on your own repository
+  tieline host request 'add a test for the parser'  hand over work from a terminal"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the hub and this machine's host together
+    Up(up::Up),
+    /// Run the hub alone
+    Serve(up::Serve),
+    /// Hand over work and hear back, as a chat app does
+    Host(host::HostArgs),
+    /// Allow a worker's permission prompt, once
+    Approve(owner::Decision),
+    /// Refuse a worker's permission prompt
+    Deny(owner::Decision),
+    /// Merge a completed task into the branch that it started from
+    Land(owner::Land),
+    /// Set what this machine allows: repositories, checks and workers
+    #[command(subcommand)]
+    Agent(agent::AgentCommand),
+    /// Make, list, rotate and revoke tokens
+    Token(tokens::TokenArgs),
+    #[command(flatten)]
+    Apps(apps::AppsCommand),
+    /// Start and stop Linux desktops for an agent to drive
+    #[command(subcommand)]
+    Computer(computer::ComputerCommand),
+    /// Store passwords, tokens and passkeys that a computer's agent can use and never read
+    #[command(subcommand)]
+    Secret(secrets::SecretCommand),
+    /// Say what is missing, and the command that fixes it
+    Doctor,
+    /// Walk through the whole job in a scratch repository, with a scripted worker
+    Demo(demo::Demo),
+    #[command(flatten)]
+    Mail(mailbox::MailCommand),
+
+    #[command(name = tieline_host::process::KEEPER_COMMAND, hide = true)]
+    Keep {
+        orders: String,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    #[command(name = tieline_host::ask::COMMAND, hide = true)]
+    WorkerTools,
+    #[command(name = demo::WORKER_COMMAND, hide = true)]
+    DemoWorker,
+}
+
+/// The exit code of a command that has said all there is to say.
+type Exit = u8;
+
+/// The name that this was called by. Through a link named `dotline` it stands in for that program.
+fn program() -> &'static str {
+    let called = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    if called.file_stem().is_some_and(|name| name == "dotline") { "dotline" } else { "tieline" }
+}
+
+/// Points a command that was typed at the wrong level, such as `tieline status`, to where it is.
+fn with_hint(mut error: clap::Error) -> clap::Error {
+    fn places(command: &clap::Command, path: &str, wanted: &str) -> Vec<StyledStr> {
+        let within = |child: &clap::Command| {
+            let path = format!("{path} {}", child.get_name());
+            let here = (child.get_name() == wanted).then(|| format!("there is `{path}`").into());
+            here.into_iter().chain(places(child, &path, wanted))
+        };
+        command.get_subcommands().filter(|child| !child.is_hide_set()).flat_map(within).collect()
+    }
+    if let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand)
+        && let found @ [_, ..] = &places(&Cli::command(), program(), typed)[..]
+    {
+        error.remove(ContextKind::SuggestedSubcommand);
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(found.into()));
+    }
+    error
+}
+
+fn main() {
+    let command = Cli::try_parse_from(terminal::arguments()).unwrap_or_else(|error| with_hint(error).exit()).command;
+    let mut runtime = match command {
+        Command::Up(_) | Command::Serve(_) | Command::Agent(agent::AgentCommand::Run(_)) => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build().expect("the runtime starts");
+    let code = runtime.block_on(run(command)).unwrap_or_else(|error| {
+        terminal::complain(&error);
+        1
+    });
+    // Not a return, which would wait for threads that are blocked on standard input or on a lock.
+    std::process::exit(code.into());
+}
+
+async fn run(command: Command) -> Result<Exit> {
+    // Other crates' logs can hold users' text, so only ours are on unless TIELINE_LOG says otherwise.
+    let filter = std::env::var("TIELINE_LOG").ok().and_then(|filter| filter.parse().ok());
+    let filter = filter.unwrap_or_else(|| Targets::new().with_target("tieline", tracing::Level::INFO));
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(log).with(filter).init();
+
+    match command {
+        Command::Up(up) => up.run(&Home::find()?).await?,
+        Command::Serve(serve) => serve.run(&Home::find()?).await?,
+        Command::Host(host) => return host.run(&Home::find()?).await,
+        Command::Approve(decision) => decision.run(&Home::find()?, true).await?,
+        Command::Deny(decision) => decision.run(&Home::find()?, false).await?,
+        Command::Land(land) => land.run(&Home::find()?).await?,
+        Command::Agent(agent) => return agent.run(&Home::find()?).await,
+        Command::Token(token) => token.run(&Home::find()?).await?,
+        Command::Apps(command) => command.run(&Home::find()?).await?,
+        Command::Mail(command) => return command.run(&Home::find()?).await,
+        Command::Computer(command) => command.run(&Home::find()?).await?,
+        Command::Secret(command) => command.run(&Home::find()?).await?,
+        Command::Doctor => return doctor::run(&Home::find()?).await,
+        Command::Demo(demo) => demo.run().await?,
+        Command::Keep { orders, command } => return tieline_host::process::keeper::keep(&orders, &command).await,
+        Command::WorkerTools => tieline_host::ask::serve().await?,
+        Command::DemoWorker => demo::worker::serve().await?,
+    }
+    Ok(0)
+}

@@ -1,0 +1,55 @@
+//! What only the owner does: settling permission prompts and landing work.
+
+use anyhow::{Result, bail};
+use tieline_core::{Name, QuestionId, TaskId};
+use tieline_hub::work::Decide;
+
+use crate::{client::Client, home::Home, host, terminal};
+
+#[derive(clap::Args)]
+pub struct Decision {
+    /// The prompt's id, from `tieline host questions`
+    id: String,
+    /// Words for the worker, such as what to do instead
+    text: Vec<String>,
+    /// Which machine, when two share the id
+    #[arg(long, value_name = "NAME")]
+    machine: Option<Name>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Decision {
+    pub async fn run(self, home: &Home, allow: bool) -> Result<()> {
+        let question: QuestionId = match self.id.parse() {
+            Ok(question) => question,
+            // A task's prompt can change between reading and typing, so only a prompt's own id is taken.
+            Err(_) if self.id.parse::<TaskId>().is_ok() => {
+                bail!("that is a task's id; `tieline host questions` shows its prompt's")
+            }
+            Err(error) => bail!(error),
+        };
+        let text = Some(terminal::words(self.text)?).filter(|text| !text.is_empty());
+        host::print(
+            &Client::of(home)?.call(&Decide { question, allow, text, machine: self.machine }).await?,
+            self.json,
+        );
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Land {
+    task: TaskId,
+    /// The branch to merge into [default: the one that was checked out when the task started]
+    #[arg(long, value_name = "BRANCH")]
+    into: Option<String>,
+}
+
+impl Land {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        terminal::print(&home.host().await?.land(self.task, self.into).await?.to_string());
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! `tieline secret`: the owner's secrets, kept in tieline's home and handed to computers, which hold them in memory.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    os::unix::fs::MetadataExt,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Subcommand;
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tieline_core::{
+    Name,
+    mask::Masker,
+    redact::Redactor,
+    secret::{self, Secret},
+};
+
+use crate::{
+    client::{Client, PATIENCE},
+    computer,
+    home::{self, Home},
+    terminal,
+};
+
+const FILE: &str = "secrets.json";
+const REGISTRATION: &str = "/passkeys/registration";
+
+#[derive(Subcommand)]
+pub enum SecretCommand {
+    /// Store a secret, or replace it. The value is asked for, or read from standard input
+    #[command(after_help = "\
+Examples:
+  tieline secret set NPM_TOKEN < token.txt                           a variable for jobs
+  tieline secret set SHOP --site shop.example --username ann --totp  a login; asks for the password, then the TOTP key
+  tieline secret set SHOP_KEY --passkey shop.example                 a passkey, made when the site asks and you approve")]
+    Set(Set),
+    /// List the secrets' names and kinds, and never their values
+    List {
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a secret
+    Rm { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Set {
+    name: String,
+    /// Make it a login that is typed only on this origin. Give it once for each
+    #[arg(long, value_name = "ORIGIN", requires = "username")]
+    site: Vec<String>,
+    /// The login's user name
+    #[arg(long, requires = "site")]
+    username: Option<String>,
+    /// Also take the login's TOTP key, in base32 or as an otpauth:// link; on standard input, as a second line
+    #[arg(long, requires = "site")]
+    totp: bool,
+    /// Make a passkey for this site, in a running computer's browser
+    #[arg(long, value_name = "HOST", conflicts_with = "site")]
+    passkey: Option<String>,
+    /// Give it only to this computer. Give it once for each [default: all]
+    #[arg(long, value_name = "NAME")]
+    computer: Vec<Name>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    secret: Secret,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    computers: Vec<Name>,
+}
+
+fn load(home: &Home) -> Result<BTreeMap<String, Stored>> {
+    let path = home.path.join(FILE);
+    if !path.exists() {
+        return Ok(BTreeMap::new());
+    }
+    // The parser's own words are left out, since they quote what it read.
+    serde_json::from_str(&terminal::read_file(&path)?)
+        .map_err(|error| anyhow!("{} is damaged at line {}; fix or delete it", path.display(), error.line()))
+}
+
+/// Replaces a computer's secrets with those that are meant for it. The caller has the computers' turn.
+pub async fn deliver(home: &Home, name: &Name, client: &Client) -> Result<()> {
+    let meant =
+        load(home)?.into_iter().filter(|(_, stored)| stored.computers.is_empty() || stored.computers.contains(name));
+    let set: secret::Set = meant.map(|(name, stored)| (name, stored.secret)).collect();
+    let sent = client.send(client.request(Method::PUT, "/secrets", PATIENCE).json(&set)).await;
+    sent.map(drop)
+        .with_context(|| format!("{name} did not take the secrets; run `tieline computer up {name}` to try again"))
+}
+
+async fn change(home: &Home, edit: impl FnOnce(&mut BTreeMap<String, Stored>) -> Result<()>) -> Result<()> {
+    home.create()?;
+    let _turn = home.take_turn("computers").await?;
+    let mut all = load(home)?;
+    edit(&mut all)?;
+    secret::parse_set(all.iter().map(|(name, stored)| (name.clone(), json!(stored.secret))).collect())?;
+    home::write_private(&home.path.join(FILE), &serde_json::to_string_pretty(&all)?)?;
+    let mut outcome = Ok(());
+    for (name, client) in computer::running(home).await? {
+        outcome = outcome.and(deliver(home, &name, &client).await);
+    }
+    outcome
+}
+
+impl SecretCommand {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        match self {
+            Self::Set(set) => set.run(home).await?,
+            Self::Rm { name } => {
+                let missing = || format!("there is no secret {name:?}; see `tieline secret list`");
+                change(home, |all| all.remove(&name).map(drop).with_context(missing)).await?;
+                terminal::print(&format!("{name} is removed. A job that is already running keeps what it was given."));
+            }
+            Self::List { json } => {
+                let describe = |(name, stored): (String, Stored)| {
+                    let mut about = stored.secret.describe(&name);
+                    about["computers"] = json!(stored.computers);
+                    about
+                };
+                let all: Vec<_> = load(home)?.into_iter().map(describe).collect();
+                if json {
+                    terminal::print_json(&all);
+                } else if all.is_empty() {
+                    terminal::note("There are no secrets; see `tieline secret set --help`.");
+                } else {
+                    all.iter().for_each(|about| terminal::print(&row(about)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn row(about: &Value) -> String {
+    let words = |field: &str| {
+        let items = about[field].as_array().map_or(std::slice::from_ref(&about[field]), Vec::as_slice);
+        items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")
+    };
+    let only = Some(words("computers")).filter(|names| !names.is_empty()).map(|names| format!("only for {names}"));
+    let cells = ["name", "kind", "username", "userName", "sites", "rpId"].map(words).into_iter().chain(only);
+    cells.filter(|cell| !cell.is_empty()).collect::<Vec<_>>().join("\t")
+}
+
+/// Masks the stored secrets, reading them again whenever their file has been replaced.
+pub fn masker(home: &Home) -> Masker {
+    let (home, cache) = (home.clone(), Mutex::new((None, Arc::<Redactor>::default())));
+    Masker::new(move || {
+        let stamp =
+            std::fs::metadata(home.path.join(FILE)).ok().map(|about| (about.ino(), about.mtime(), about.mtime_nsec()));
+        let (known, redactor) = &mut *cache.lock().expect("no panic under the lock");
+        if std::mem::replace(known, stamp) != stamp {
+            match load(&home) {
+                Ok(all) => {
+                    let values = all.into_iter().flat_map(|(name, stored)| {
+                        stored.secret.values().into_iter().map(move |value| (name.clone(), value))
+                    });
+                    // A short password would be found in ordinary code.
+                    *redactor =
+                        Arc::new(Redactor::new(&values.filter(|(_, value)| value.len() >= 8).collect::<Vec<_>>()));
+                }
+                Err(error) => tracing::warn!("{error:#}"),
+            }
+        }
+        redactor.clone()
+    })
+}
+
+impl Set {
+    async fn run(self, home: &Home) -> Result<()> {
+        let Self { name, site, username, totp, passkey, computer } = self;
+        // It may be `NAME=value`, so it is not repeated.
+        secret::check_name(&name).map_err(|why| anyhow!("that name was refused: {why}"))?;
+        let mut maker = None;
+        let entry = match (passkey, username) {
+            (Some(host), _) => {
+                let mut running = computer::running(home).await?.into_iter();
+                let found = running.find(|(name, _)| computer.is_empty() || computer.contains(name));
+                let (name, client) = maker
+                    .insert(found.context("a passkey is made in a computer's browser; run `tieline computer up`")?);
+                make_passkey(name, client, &host).await?
+            }
+            (None, Some(username)) => {
+                let values = terminal::ask_secretly(&["Password", "TOTP key"][..1 + usize::from(totp)])?;
+                ensure!(
+                    !values[0].contains('\n'),
+                    "the password has two lines; if the second is a TOTP key, add --totp"
+                );
+                json!({ "kind": "login", "sites": site, "username": username, "password": values[0], "totp": values.get(1) })
+            }
+            (None, None) => json!({ "kind": "variable", "value": terminal::ask_secretly(&["Value"])?[0] }),
+        };
+        let checked = secret::parse_set([(name.clone(), entry)].into())?;
+        change(home, |all| {
+            all.extend(
+                checked.into_iter().map(|(name, secret)| (name, Stored { secret, computers: computer.clone() })),
+            );
+            Ok(())
+        })
+        .await?;
+        if let Some((_, client)) = maker {
+            client.send(client.request(Method::DELETE, REGISTRATION, PATIENCE)).await?;
+        }
+        terminal::print(&format!("{name} is stored."));
+        Ok(())
+    }
+}
+
+async fn make_passkey(name: &Name, client: &Client, host: &str) -> Result<Value> {
+    let request = |method, tail: &str| client.request(method, &format!("{REGISTRATION}{tail}"), PATIENCE * 3);
+    let mut report: Value = client.json(request(Method::PUT, "").json(&json!({ "rpId": host }))).await?;
+    terminal::note(&format!("Now add a passkey on {host}, in {name}'s browser. This waits for ten minutes."));
+    loop {
+        let next = match report["state"].as_str().unwrap_or_default() {
+            "registered" => return Ok(report["credential"].take()),
+            "asked" => {
+                terminal::note(&format!(
+                    "{} asks for a passkey for {}. Make it? [y/N]",
+                    report["origin"], report["userName"]
+                ));
+                let approved = io::stdin()
+                    .lines()
+                    .next()
+                    .transpose()?
+                    .is_some_and(|line| line.trim_start().starts_with(['y', 'Y']));
+                request(Method::POST, "/answer").json(&json!({ "id": report["id"], "approved": approved }))
+            }
+            "idle" => bail!("no passkey was made: it was denied, or the site did not ask in time"),
+            state => request(Method::GET, &format!("?after={state}")),
+        };
+        report = client.json(next).await?;
+    }
+}

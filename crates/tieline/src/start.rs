@@ -1,0 +1,150 @@
+//! Starts and stops a hub or a host on a home.
+
+use std::{
+    fs::File,
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tieline_core::{Name, Scope};
+use tieline_host::{Host, HubAddress};
+use tieline_hub::{Hub, mailbox::Mailbox};
+use tieline_store::{HubStore, Location};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+    task::JoinHandle,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    config::Config,
+    home::{APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
+    mailbox, tokens,
+};
+
+#[derive(clap::Args, Default)]
+pub struct Listen {
+    /// The address to listen on. tieline speaks plain HTTP, so put a proxy with TLS in front of anything but loopback
+    #[arg(long, value_name = "ADDRESS")]
+    pub host: Option<String>,
+    /// The port to listen on; 0 picks a free one [default: 8790]
+    #[arg(long)]
+    pub port: Option<u16>,
+}
+
+pub struct RunningHub {
+    pub hub: Hub,
+    pub url: String,
+    store: HubStore,
+    serving: JoinHandle<()>,
+    _held: [File; 2],
+}
+
+impl RunningHub {
+    /// `claim` is the home's claim on its hub.
+    pub async fn start(home: &Home, claim: File, database: Location, listen: &Listen) -> Result<Self> {
+        let config = Config::load(home)?;
+        let (host, port) = (listen.host.as_deref().unwrap_or("127.0.0.1"), listen.port.unwrap_or(config.port()));
+        let listener = TcpListener::bind((host, port)).await.map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => {
+                anyhow!(
+                    "port {port} is already in use; stop what has it, or pick another with --port (0 picks a free one)"
+                )
+            }
+            _ => anyhow!("cannot listen on {host} port {port}: {error}; check --host and --port"),
+        })?;
+        let bound = listener.local_addr()?;
+        let address = if bound.ip().is_unspecified() { IpAddr::V4(Ipv4Addr::LOCALHOST) } else { bound.ip() };
+        let url = format!("http://{}", SocketAddr::new(address, bound.port()));
+
+        let store = home.hub_store(&database).await?;
+        let hub = Hub::new(store.clone(), config.hub_settings(home)?);
+        hub.set_local_origin(&url);
+        tokens::in_file(&hub, &home.path.join(OWNER_TOKEN), &Name::nearest("owner"), Scope::Owner).await?;
+        tokens::mailbox_token(&hub, home).await?;
+        mailbox::settle_in(home, &Mailbox::new(store.clone(), home.channels())).await?;
+        let published = home.publish_hub(&url)?;
+        let server = hub.clone();
+        let serving = tokio::spawn(async move { server.serve(listener).await });
+        Ok(Self { hub, url, store, serving, _held: [claim, published] })
+    }
+
+    /// Makes sure that the home has a token for the owner's own chat apps, which is never the owner's.
+    pub async fn offer_app_token(&self, home: &Home) -> Result<()> {
+        tokens::in_file(&self.hub, &home.path.join(APP_TOKEN), &Name::nearest("local-app"), Scope::App).await.map(drop)
+    }
+
+    /// How the host beside this hub reaches it.
+    pub async fn address_for_host(&self, home: &Home) -> Result<HubAddress> {
+        let hostname = gethostname::gethostname().to_string_lossy().into_owned();
+        let name = Name::nearest(hostname.split('.').next().unwrap_or_default());
+        Ok(HubAddress {
+            url: self.url.clone(),
+            token: tokens::in_file(&self.hub, &home.path.join(MACHINE_TOKEN), &name, Scope::Machine).await?,
+        })
+    }
+
+    pub async fn stop(self) {
+        self.hub.stop();
+        let _ = self.serving.await;
+        self.store.close().await;
+    }
+}
+
+pub struct RunningHost {
+    stop: CancellationToken,
+    linked: oneshot::Receiver<Name>,
+    running: Option<JoinHandle<Result<()>>>,
+}
+
+impl RunningHost {
+    /// `claim` is the home's claim on its host.
+    pub fn start(host: Host, claim: File, hub: HubAddress) -> Self {
+        let (stop, (sender, linked)) = (CancellationToken::new(), oneshot::channel());
+        let stopping = stop.clone();
+        let running = tokio::spawn(async move {
+            let _claim = claim;
+            let ended = host.run(hub, sender, stopping).await;
+            host.close().await;
+            ended
+        });
+        Self { stop, linked, running: Some(running) }
+    }
+
+    /// The machine's name, once the link is up.
+    pub async fn linked(&mut self) -> Result<Name> {
+        match (&mut self.linked).await {
+            Ok(name) => Ok(name),
+            Err(_) => Err(self.failure().await),
+        }
+    }
+
+    /// Waits for the host to end by itself, which it does only over an error.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        let ended = async {
+            let ended = self.running.as_mut().context("the host has stopped")?.await;
+            self.running = None;
+            ended??;
+            bail!("the host stopped")
+        };
+        ended.await.unwrap_or_else(|error: anyhow::Error| error)
+    }
+
+    /// Ends every worker. Their tasks carry on at the next start.
+    pub async fn stop(self) {
+        self.stop.cancel();
+        if let Some(running) = self.running {
+            let _ = running.await;
+        }
+    }
+}
+
+/// Listens at once, and returns what waits for Ctrl-C or SIGTERM.
+pub fn told_to_stop() -> Result<impl Future<Output = ()>> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
+    let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
+    Ok(async move { drop(futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) })
+}

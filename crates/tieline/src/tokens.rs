@@ -1,0 +1,137 @@
+//! `tieline token`, and the tokens that a home keeps in files.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Subcommand;
+use secrecy::{ExposeSecret, SecretString};
+use tieline_core::{Name, Scope};
+use tieline_hub::{
+    Hub, Operation,
+    auth::{self, CreateToken, ListTokens, RevokeToken, RotateToken},
+    mailbox::MAIN_TOKEN,
+};
+
+use crate::{
+    client::Client,
+    config,
+    home::{self, APP_TOKEN, Home, MACHINE_TOKEN, MAILBOX_TOKEN, OWNER_TOKEN},
+    host, terminal,
+};
+
+#[derive(clap::Args)]
+#[command(arg_required_else_help = true, args_conflicts_with_subcommands = true)]
+pub struct TokenArgs {
+    #[command(subcommand)]
+    command: Option<TokenCommand>,
+    /// Print the mailbox's token. Not for a session that is recorded or shared
+    #[arg(long)]
+    show: bool,
+}
+
+#[derive(Subcommand)]
+enum TokenCommand {
+    /// Make a token and print it. Only its hash is kept, so it cannot be shown again
+    Create {
+        name: Name,
+        /// app: the MCP tools. mailbox: its own messages. machine: the link, for a machine of this name. owner: everything
+        #[arg(long, default_value = "app")]
+        scope: Scope,
+    },
+    /// List the tokens by name
+    List {
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Replace a token, at once. Prints the file that holds the new one, or the token if no file of the home does
+    Rotate {
+        #[arg(default_value = MAIN_TOKEN)]
+        name: Name,
+    },
+    /// Stop a token from working, at once
+    Revoke { name: Name },
+}
+
+impl TokenArgs {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        match self.command {
+            None => {
+                let token = home.token(MAILBOX_TOKEN)?;
+                terminal::note(
+                    "Warning: this is a secret. Whoever has it can send to your coding session and read the replies.",
+                );
+                terminal::print(token.expose_secret());
+            }
+            Some(TokenCommand::Create { name, scope }) => {
+                host::print(&as_owner(home, CreateToken { name, scope }).await?, false)
+            }
+            Some(TokenCommand::List { json }) => host::print(&as_owner(home, ListTokens {}).await?, json),
+            Some(TokenCommand::Revoke { name }) => host::print(&as_owner(home, RevokeToken { name }).await?, false),
+            Some(TokenCommand::Rotate { name }) => {
+                let rotated = as_owner(home, RotateToken { name }).await?;
+                let files = [MAILBOX_TOKEN, OWNER_TOKEN, APP_TOKEN, MACHINE_TOKEN].map(|file| home.path.join(file));
+                let held = |path: &PathBuf| {
+                    home::read_token(path).is_ok_and(|old| auth::hash(old.expose_secret()) == rotated.replaces)
+                };
+                let files: Vec<_> =
+                    files.into_iter().chain(home::variable("TOKEN_FILE").map(Into::into)).filter(held).collect();
+                for path in &files {
+                    home::write_token(path, &rotated.token.as_str().into())?;
+                }
+                terminal::print(&files.first().map_or(rotated.token, |path| path.display().to_string()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Goes through the hub if there is one to ask, and otherwise straight to the home's database.
+pub async fn as_owner<O: Operation>(home: &Home, operation: O) -> Result<O::Output> {
+    match home.running_hub() {
+        // A mailbox user's shell names the mailbox's token and its public address, which are not the owner's.
+        Some(url) if !home::is_set("TIELINE_URL") && !home::is_set("TIELINE_TOKEN_FILE") => {
+            Client::new(url, home::read_token(&home.path.join(OWNER_TOKEN))?)?.call(&operation).await
+        }
+        None if !home::is_set("TIELINE_URL") => Ok(home.offline_hub().await?.call_as_owner(operation).await?),
+        _ => Client::new(config::hub_url(home)?, home.token(OWNER_TOKEN)?)?.call(&operation).await,
+    }
+}
+
+/// The token in one of the home's files, made valid. A missing or revoked one is replaced.
+pub async fn in_file(hub: &Hub, path: &Path, name: &Name, scope: Scope) -> Result<SecretString> {
+    if path.exists() {
+        let token = home::read_token(path)?;
+        if hub.adopt(name, scope, &token).await? {
+            return Ok(token);
+        }
+        tracing::warn!("the token in {} was revoked or is another's, so it gets a new one", path.display());
+    }
+    let token = auth::new_token();
+    home::write_token(path, &token)?;
+    hub.adopt(name, scope, &token).await?;
+    Ok(token)
+}
+
+/// Makes the mailbox's main token valid, and returns its file: the one that the environment names, as in dotline, unless
+/// that holds some other credential's token.
+pub async fn mailbox_token(hub: &Hub, home: &Home) -> Result<PathBuf> {
+    let name = Name::nearest(MAIN_TOKEN);
+    let path = match home::variable("TOKEN_FILE").map(PathBuf::from) {
+        Some(path) if !path.exists() || hub.adopt(&name, Scope::Mailbox, &home::read_token(&path)?).await? => path,
+        _ => home.path.join(MAILBOX_TOKEN),
+    };
+    let _turn = home.take_turn("token").await?;
+    in_file(hub, &path, &name, Scope::Mailbox).await?;
+    Ok(path)
+}
+
+/// Makes `token` the mailbox's main token, unless it was revoked here.
+pub async fn take_mailbox_token(hub: &Hub, home: &Home, token: &SecretString) -> Result<bool> {
+    let (path, is_valid) =
+        (home.path.join(MAILBOX_TOKEN), hub.adopt(&Name::nearest(MAIN_TOKEN), Scope::Mailbox, token).await?);
+    if is_valid && !home::read_token(&path).is_ok_and(|old| old.expose_secret() == token.expose_secret()) {
+        home::write_token(&path, token)?;
+    }
+    Ok(is_valid)
+}

@@ -1,0 +1,142 @@
+//! Runs the user's own tunnel program for as long as the hub lives, and tells the hub the address that it gets.
+
+use std::{path::PathBuf, process::Stdio, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tieline_hub::Hub;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    sync::watch,
+    time::Instant,
+};
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use crate::{home::Home, terminal};
+
+/// Room for the user to follow a link that enables Funnel.
+const START_TIME: Duration = Duration::from_secs(300);
+/// One that has run for this long is started again at once.
+const STEADY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Tunnel {
+    /// Tailscale Funnel, whose address stays the same
+    Tailscale,
+    /// A Cloudflare quick tunnel, which needs no account and has a new address at each start
+    Cloudflared,
+}
+
+impl Tunnel {
+    fn arguments(self, local: &str) -> Vec<&str> {
+        match self {
+            // In the foreground, so that the funnel closes with the program.
+            Self::Tailscale => vec!["funnel", "--https=443", local],
+            Self::Cloudflared => vec!["tunnel", "--no-autoupdate", "--url", local],
+        }
+    }
+
+    /// Their output also has links to docs and to Cloudflare's own API.
+    fn address_in(self, line: &str) -> Option<Url> {
+        let domain = if let Self::Tailscale = self { ".ts.net" } else { ".trycloudflare.com" };
+        let is_ours = |url: &Url| {
+            url.path() == "/"
+                && url.host_str().is_some_and(|host| host.ends_with(domain) && host != "api.trycloudflare.com")
+        };
+        line.split_whitespace()
+            .filter(|word| word.starts_with("https://"))
+            .filter_map(|word| Url::parse(word).ok())
+            .find(is_ours)
+    }
+
+    /// Returns once there is an address. Dropping the handle closes the tunnel.
+    pub async fn open(self, home: &Home, hub: &Hub, local: &str) -> Result<AbortOnDropHandle<()>> {
+        let program = which::which(self.to_string()).ok();
+        let program = program
+            .with_context(|| format!("{self} is not on PATH; install it, or name your own proxy with --public-url"))?;
+        let (address, mut known) = watch::channel(None);
+        let running = Running {
+            tunnel: self,
+            program,
+            lock: home.path.join("run/tunnel.lock"),
+            hub: hub.clone(),
+            local: local.into(),
+            address,
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(running.keep_open()));
+        match tokio::time::timeout(START_TIME, known.wait_for(Option::is_some)).await {
+            Ok(Ok(_)) => Ok(task),
+            _ => bail!(
+                "{self} gave no address; see what it said above, and that `{self} {}` works",
+                self.arguments(local).join(" ")
+            ),
+        }
+    }
+}
+
+struct Running {
+    tunnel: Tunnel,
+    program: PathBuf,
+    lock: PathBuf,
+    hub: Hub,
+    local: String,
+    address: watch::Sender<Option<Url>>,
+}
+
+impl Running {
+    /// Gives up only if it never had an address.
+    async fn keep_open(self) {
+        let pauses = || {
+            ExponentialBuilder::new()
+                .with_min_delay(Duration::from_millis(500))
+                .with_max_delay(STEADY)
+                .without_max_times()
+                .build()
+        };
+        let (tunnel, mut backoff) = (self.tunnel, pauses());
+        loop {
+            let (started, last_words) = (Instant::now(), self.run().await.unwrap_or_else(|error| format!("{error:#}")));
+            if self.address.borrow().is_none() {
+                return;
+            }
+            if started.elapsed() > STEADY {
+                backoff = pauses();
+            }
+            tracing::warn!(
+                "{tunnel} stopped, and is started again. It last said: {}",
+                tieline_core::text::plain(&last_words)
+            );
+            tokio::time::sleep(backoff.next().unwrap_or(STEADY)).await;
+        }
+    }
+
+    /// Returns its last line.
+    async fn run(&self) -> Result<String> {
+        // One that a killed hub left may still hold the port.
+        drop(tieline_host::lock(self.lock.clone()).await?);
+        let mut command = tieline_host::process::kept(&self.program, self.lock.clone())?;
+        let mut child =
+            command.args(self.tunnel.arguments(&self.local)).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (mut lines, mut last) = (BufReader::new(child.stdout.take().expect("piped")).split(b'\n'), String::new());
+        while let Some(line) = lines.next_segment().await? {
+            last = String::from_utf8_lossy(&line).into();
+            let old = self.address.borrow().clone();
+            match self.tunnel.address_in(&last) {
+                Some(url) => {
+                    if old.is_some_and(|old| old != url) {
+                        tracing::warn!("the public address is now {url}, so chat apps have to be connected again");
+                    }
+                    self.hub.set_public_url(url.clone());
+                    self.address.send_replace(Some(url));
+                }
+                // It may be asking the user for something.
+                None if old.is_none() && !last.trim().is_empty() => terminal::note(&format!("{}: {last}", self.tunnel)),
+                None => {}
+            }
+        }
+        child.wait().await?;
+        Ok(last)
+    }
+}

@@ -1,0 +1,191 @@
+//! The commands that keep running: `up`, `serve` and `agent run`.
+
+use std::{fmt::Write, path::PathBuf, pin::pin};
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+use tieline_core::Name;
+use tieline_host::{
+    HubAddress,
+    policy::Policy,
+    worker::{self, KNOWN},
+};
+use tieline_hub::MCP_PATH;
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use crate::{
+    agent::{self, RuleFlags},
+    config, doctor,
+    home::{APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
+    start::{Listen, RunningHost, RunningHub, told_to_stop},
+    terminal,
+    tunnel::Tunnel,
+};
+
+#[derive(clap::Args)]
+pub struct Up {
+    #[command(flatten)]
+    serve: Serve,
+    /// Allow work in this git repository, as `tieline agent allow` does. It stays allowed
+    #[arg(long, value_name = "DIR")]
+    repo: Vec<PathBuf>,
+    #[command(flatten, next_help_heading = "With --repo")]
+    rules: RuleFlags,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    listen: Listen,
+    /// Open the hub to the internet, for ChatGPT and Claude, through a tunnel program that you have installed
+    #[arg(long, value_name = "PROGRAM")]
+    tunnel: Option<Tunnel>,
+    /// The https address of your own proxy or tunnel to this hub [default: `public_url` in config.toml]
+    #[arg(long, value_name = "URL", value_parser = config::public_url, conflicts_with = "tunnel")]
+    public_url: Option<Url>,
+    /// Print one line of JSON when ready
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RunHost {
+    /// The hub's address [default: TIELINE_URL, or this home's hub]
+    #[arg(long, value_name = "URL")]
+    hub: Option<String>,
+}
+
+impl Up {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let mut stop = pin!(told_to_stop()?);
+        ensure!(
+            !self.repo.is_empty() || self.rules.is_empty(),
+            "those options set a repository's rules; add --repo DIR"
+        );
+        let (hub_claim, host_claim) = (home.claim("hub")?, home.claim("host")?);
+        let host = home.host().await?;
+        for repo in &self.repo {
+            agent::allow(home, &host, repo, &self.rules).await?;
+        }
+        let policy = Policy::load(&home.layout())?;
+
+        let hub = RunningHub::start(home, hub_claim, home.database()?, &self.serve.listen).await?;
+        hub.offer_app_token(home).await?;
+        let _tunnel = self.serve.go_public(home, &hub, &mut stop).await?;
+        let mut host = RunningHost::start(host, host_claim, hub.address_for_host(home).await?);
+        let ended = until(stop, &mut host, |machine| self.serve.announce(home, &hub, Some((machine, &policy)))).await;
+        host.stop().await;
+        hub.stop().await;
+        ended
+    }
+}
+
+/// Runs a host until it fails or is told to stop. `ready` is called once it is linked.
+async fn until(stop: impl Future<Output = ()>, host: &mut RunningHost, ready: impl FnOnce(&Name)) -> Result<()> {
+    let running = async {
+        ready(&host.linked().await?);
+        Err(host.failure().await)
+    };
+    tokio::select! {
+        () = stop => Ok(()),
+        failed = running => failed,
+    }
+}
+
+impl Serve {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let mut stop = pin!(told_to_stop()?);
+        let hub = RunningHub::start(home, home.claim("hub")?, home.database()?, &self.listen).await?;
+        hub.offer_app_token(home).await?;
+        let _tunnel = self.go_public(home, &hub, &mut stop).await?;
+        self.announce(home, &hub, None);
+        stop.await;
+        hub.stop().await;
+        Ok(())
+    }
+
+    async fn go_public(
+        &self,
+        home: &Home,
+        hub: &RunningHub,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Option<AbortOnDropHandle<()>>> {
+        self.public_url.iter().for_each(|url| hub.hub.set_public_url(url.clone()));
+        let Some(tunnel) = self.tunnel else { return Ok(None) };
+        tokio::select! {
+            opened = tunnel.open(home, &hub.hub, &hub.url) => opened.map(Some),
+            () = stop => bail!("stopped before {tunnel} had an address"),
+        }
+    }
+
+    fn announce(&self, home: &Home, hub: &RunningHub, machine: Option<(&Name, &Policy)>) {
+        let (url, mcp) = (&hub.url, format!("{}{MCP_PATH}", hub.url));
+        let public = hub.hub.public_url().inspect(|url| doctor::port_advice(url).into_iter().for_each(terminal::note));
+        let public = public.map(|url| url.origin().ascii_serialization());
+        if self.json {
+            let token_file = home.path.join(OWNER_TOKEN);
+            let mut ready = json!({ "url": url, "mcp": mcp, "dashboard": format!("{url}/"), "token_file": token_file });
+            public.into_iter().for_each(|public| ready["public_url"] = public.into());
+            return terminal::print_json(&ready);
+        }
+        if crate::program() == "dotline" {
+            return terminal::note(&format!("Listening on {url}"));
+        }
+        let mut out = format!("tieline is up.\n\n  MCP      {mcp}\n  Home     {}\n", home.path.display());
+        out += &match public {
+            Some(public) => format!(
+                "  Public   {public}{MCP_PATH}  for ChatGPT and Claude; `tieline open` signs you in to allow them\n"
+            ),
+            None => "  Public   off; ChatGPT and Claude need --tunnel or --public-url\n".into(),
+        };
+        if let Some((name, policy)) = machine {
+            let _ = writeln!(out, "  Machine  {name}\n  Agents   {}", agents(policy));
+            for (path, rules) in &policy.repos {
+                let _ = writeln!(out, "  Repo     {}", agent::describe(policy, path, rules));
+            }
+            if policy.repos.is_empty() {
+                out += "  Repo     none yet: tieline agent allow DIR --check 'YOUR TEST COMMAND'\n";
+            }
+        }
+        let _ = write!(
+            out,
+            "  Mailbox  `tieline install-hook` connects your open Claude Code sessions, and `tieline send` reaches them\n\
+             \nTo connect Claude Code or Codex, put the first line in your shell's profile, and run one of the others once:\n\n  \
+             export TIELINE_APP_TOKEN=\"$(cat {})\"\n  \
+             claude mcp add --scope user --transport http tieline {mcp} --header 'Authorization: Bearer ${{TIELINE_APP_TOKEN}}'\n  \
+             codex mcp add tieline --url {mcp} --bearer-token-env-var TIELINE_APP_TOKEN\n\n{}",
+            terminal::quoted(&home.path.join(APP_TOKEN)),
+            match machine {
+                Some(_) => "Or try it from another terminal:  tieline host request \"add a test for the date parser\"",
+                None => "Tasks need a machine: run `tieline agent run` on one, or `tieline up` in place of this.",
+            }
+        );
+        terminal::print(&out);
+    }
+}
+
+fn agents(policy: &Policy) -> String {
+    let title = |name: Name| match KNOWN
+        .iter()
+        .find(|known| known.name == name.as_str() && !policy.workers.contains_key(&name))
+    {
+        Some(known) => format!("{} ({name})", known.title),
+        None => name.to_string(),
+    };
+    let found: Vec<_> = worker::found(policy).into_iter().map(title).collect();
+    if found.is_empty() { "none found on PATH; `tieline doctor` says what to do".into() } else { found.join(", ") }
+}
+
+impl RunHost {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let stop = told_to_stop()?;
+        let url = self.hub.map_or_else(|| config::hub_url(home), |url| config::origin(&url))?;
+        let address = HubAddress { url: url.clone(), token: home.token(MACHINE_TOKEN)? };
+        let claim = home.claim("host")?;
+        let mut host = RunningHost::start(home.host().await?, claim, address);
+        let ended = until(stop, &mut host, |machine| terminal::print(&format!("Linked to {url} as {machine}."))).await;
+        host.stop().await;
+        ended
+    }
+}

@@ -1,0 +1,90 @@
+//! `tieline host watch`: a task's history, and then each new line as it happens.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use backon::{ExponentialBuilder, Retryable};
+use tieline_core::{Kind, Name, State, Target, limits};
+use tieline_hub::{
+    Cursor, Reader,
+    work::{Update, Updates},
+};
+
+use crate::{
+    Exit,
+    client::{Client, NoAnswer},
+    home::Home,
+    terminal,
+};
+
+pub struct Watcher {
+    call: Updates,
+    last_message: String,
+}
+
+impl Watcher {
+    pub fn new(task: Target, machine: Option<Name>) -> Self {
+        let wait = Some(limits::LONGEST_WAIT.as_secs_f64());
+        let call = Updates { cursor: Some(Cursor(0)), wait, kinds: vec!["all".into()], task: Some(task), machine };
+        Self { call, last_message: String::new() }
+    }
+
+    /// Waits for news and prints it. Returns the last piece, if there is nothing more to print for now.
+    pub async fn show_next(&mut self, client: &Client, json: bool) -> Result<Option<Update>> {
+        let list = client.call(&self.call).await?;
+        self.call.cursor = Some(list.cursor);
+        let mut last = None;
+        for mut update in list.updates {
+            if json {
+                terminal::print_json(&update);
+            } else {
+                match update.kind {
+                    Kind::Message => self.last_message.clone_from(&update.text),
+                    // The summary is the message just above.
+                    Kind::Completed if update.text.starts_with(&self.last_message) => update.text.clear(),
+                    _ => {}
+                }
+                terminal::print(&update.render(Reader::Person));
+            }
+            last = Some(update);
+        }
+        Ok(last.filter(|_| !list.more))
+    }
+}
+
+/// How the task ended, if this update is its last word.
+pub fn ending(update: &Update) -> Option<State> {
+    update.state.filter(|state| !state.is_open() && update.kind != Kind::Withdrawn)
+}
+
+pub async fn follow(home: &Home, task: Target, machine: Option<Name>, json: bool) -> Result<Exit> {
+    let mut watcher = Watcher::new(task, machine);
+    let mut client = Client::of(home)?;
+    let mut has_answered = false;
+    loop {
+        match watcher.show_next(&client, json).await {
+            Ok(last) => {
+                has_answered = true;
+                if let Some(state) = last.as_ref().and_then(ending) {
+                    return Ok((state != State::Completed).into());
+                }
+            }
+            Err(error) if has_answered && error.is::<NoAnswer>() => {
+                terminal::note("Lost the hub. Waiting for it to come back…");
+                client = reconnect(home).await?;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Looks the hub up afresh each time, because it may come back on another port.
+async fn reconnect(home: &Home) -> Result<Client> {
+    let attempt = async || {
+        let client = Client::of(home)?;
+        client.call(&tieline_hub::work::Questions::default()).await.map(|_| client)
+    };
+    let backoff =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(5));
+    attempt.retry(backoff.without_max_times()).when(|error| error.is::<NoAnswer>()).await
+}

@@ -1,0 +1,100 @@
+//! `tieline land` and `tieline agent prune`.
+
+use serde_json::json;
+use tieline_testkit::assert_has;
+
+use crate::Rig;
+
+#[tokio::test]
+async fn landing_merges_the_checked_commit_and_tells_the_app() {
+    let mut rig = Rig::new(&[]).await;
+    let first = rig.app.work("@sh echo one > one", "completed").await;
+    rig.app.work("Add two\n@sh echo two > two", "completed").await;
+    assert_has!(rig.site.ok(&["land", "T-001"]).await, "Landed T-001 on main");
+    assert_eq!(rig.repo.git(&["rev-parse", "main"]), first["evidence"]["commit"]);
+    assert_has!(rig.app.next("T-001", "landed").await["text"], "landed on main");
+    assert_has!(rig.site.ok(&["land", "T-001"]).await, "already has");
+
+    // What is on the branch but was never checked stays there.
+    let worktree = rig.site.home.join("worktrees/T-002");
+    rig.repo.git(&["-C", worktree.to_str().unwrap(), "commit", "--allow-empty", "--message", "Unchecked"]);
+    rig.site.ok(&["land", "t-2"]).await;
+    assert_eq!((rig.repo.read("one"), rig.repo.read("two")), ("one\n".into(), "two\n".into()));
+    assert_eq!(rig.repo.git(&["log", "-1", "--format=%s"]), "Merge T-002: Add two");
+    assert!(!rig.repo.git(&["log", "--format=%s"]).contains("Unchecked"));
+
+    rig.app.followup("T-001", "@sh touch three").await;
+    assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["three"]));
+    rig.server.stop().await;
+    rig.repo.git(&["switch", "--create", "other"]);
+    rig.site.ok(&["land", "T-001"]).await;
+    assert_eq!((rig.repo.git(&["show", "main:three"]), rig.repo.path.join("three").exists()), (String::new(), false));
+}
+
+#[tokio::test]
+async fn whatever_stops_a_landing_changes_nothing() {
+    let mut rig = Rig::new(&[]).await;
+    rig.app.work("@sh echo theirs > README.md; echo theirs > new", "completed").await;
+    rig.app.work("@ask Still open?", "question").await;
+    assert_has!(rig.site.refused(&["land", "T-002"]).await, "is waiting");
+    assert_has!(rig.site.refused(&["land", "T-099"]).await, "no task T-099");
+
+    rig.repo.write("new", "mine");
+    assert_has!(rig.site.refused(&["land", "T-001"]).await, "nothing was changed", "new");
+    assert_eq!(rig.repo.read("new"), "mine");
+    std::fs::remove_file(rig.repo.path.join("new")).unwrap();
+    rig.repo.write("README.md", "mine\n");
+    assert_has!(rig.site.refused(&["land", "T-001"]).await, "uncommitted changes", "commit or stash");
+
+    rig.repo.commit("README.md", "mine\n");
+    rig.repo.commit("unrelated", "");
+    let before = rig.repo.git(&["rev-parse", "main"]);
+    assert_has!(
+        rig.site.refused(&["land", "T-001"]).await,
+        "conflicts with main in README.md",
+        "tieline host followup T-001"
+    );
+    assert_eq!(
+        (rig.repo.git(&["rev-parse", "main"]), rig.repo.git(&["status", "--porcelain"])),
+        (before, String::new())
+    );
+
+    rig.app
+        .followup("T-001", "@sh git -c user.name=W -c user.email=w@localhost merge main; echo both > README.md")
+        .await;
+    assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["README.md", "new"]));
+    rig.site.ok(&["land", "T-001"]).await;
+    assert_eq!(rig.repo.read("README.md"), "both\n");
+}
+
+#[tokio::test]
+async fn prune_clears_merged_work_and_never_loses_any_other() {
+    let mut rig = Rig::new(&["--check", "touch leftover"]).await;
+    for name in ["landed", "squashed", "unmerged"] {
+        rig.app.work(&format!("@sh echo {name} > {name}"), "completed").await;
+    }
+    rig.app.work("@sh echo half > uncommitted\n@exit 1", "failed").await;
+    rig.app.work("@ask Still open?", "question").await;
+    rig.site.ok(&["land", "T-001"]).await;
+    rig.repo.git(&["merge", "--squash", "tieline/T-002"]);
+    rig.repo.git(&["commit", "--message", "Squashed"]);
+
+    let worktrees = || std::fs::read_dir(rig.site.home.join("worktrees")).unwrap().count();
+    let report =
+        "T-001 removed\nT-002 removed\nT-003 kept: its work is not merged\nT-004 kept: it has uncommitted changes\n";
+    assert_eq!((rig.site.ok(&["agent", "prune"]).await.as_str(), worktrees()), (report, 3));
+    assert_has!(rig.app.call("host_diff", json!({ "task": "T-001" })).await["diff"], "+landed");
+
+    rig.site.ok(&["agent", "prune", "--force"]).await;
+    assert_eq!((worktrees(), rig.repo.git(&["worktree", "list"]).lines().count()), (1, 2));
+    assert_eq!(
+        rig.repo.git(&["branch", "--format=%(refname:short)"]),
+        "main\ntieline/T-003\ntieline/T-004\ntieline/T-005"
+    );
+    assert_eq!(rig.repo.git(&["show", "tieline/T-004:uncommitted"]), "half");
+
+    rig.app.followup("T-001", "@sh cp squashed copy").await;
+    rig.app.followup("T-003", "@sh cp unmerged copy").await;
+    assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["copy"]));
+    assert_eq!(rig.app.next("T-003", "completed").await["evidence"]["files"], json!(["copy", "unmerged"]));
+}
