@@ -1,0 +1,170 @@
+/** The main job with the real Claude Code, Codex and Gemini CLI as workers, fetched from npm as a user's would be. */
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { useModel } from "./support/agents.js";
+import { App } from "./support/app.js";
+import { Site } from "./support/site.js";
+
+/** @typedef {import("./support/model.js").Step} Step */
+/**
+ * How each agent's model writes a file, runs a command that needs permission, and calls `ask`.
+ * @typedef {{ write: (path: string, text: string) => Step[], risky: (command: string) => Step, ask: (input: object) => Step }} Tools
+ */
+
+/** @type {Record<string, Tools>} */
+const AGENTS = {
+  claude: {
+    write: (file_path, content) => [
+      { tool: "Read", input: { file_path } },
+      { tool: "Write", input: { file_path, content } },
+    ],
+    risky: (command) => ({ tool: "Bash", input: { command } }),
+    ask: (input) => ({ tool: "mcp__tieline-worker__ask", input }),
+  },
+  codex: {
+    write: (path, text) => [{ tool: "exec_command", input: { cmd: `cat > '${path}' <<'END'\n${text}END` } }],
+    risky: (cmd) => ({ tool: "exec_command", input: { cmd, sandbox_permissions: "require_escalated", justification: "It is needed" } }),
+    ask: (input) => ({ namespace: "mcp__tieline_worker", tool: "ask", input }),
+  },
+  gemini: {
+    write: (file_path, content) => [{ tool: "write_file", input: { file_path, content } }],
+    risky: (command) => ({ tool: "run_shell_command", input: { command } }),
+    ask: (input) => ({ tool: "mcp_tieline-worker_ask", input }),
+  },
+};
+
+const PARSER = 'export const parse = (text) => text.replaceAll("/", "-");\n';
+const FIXED = 'export const parse = (text) => text.split("/").map((part) => part.padStart(2, "0")).join("-");\n';
+const TEST = `import assert from "node:assert";
+import { parse } from "./date.mjs";
+assert.equal(parse("2026/3/5"), "2026-03-05");
+`;
+const OPTIONS = { timeout: 600_000 };
+
+/**
+ * @param {import("node:test").TestContext} t
+ * @param {string} name
+ */
+async function withAgent(t, name) {
+  const site = await Site.create(t);
+  await site.commit({ "date.mjs": PARSER });
+  await site.fetchAgent(name);
+  if (name === "codex") {
+    // With an older bubblewrap its sandbox needs a helper, which it will not make in a home inside the temporary folder.
+    await site.write("tmp/.keep", "");
+    site.env.TMPDIR = join(site.folder, "tmp");
+  }
+  await site.tieline("agent", "allow", site.repo, "--worker", name, "--check", "node --test");
+  const app = new App();
+  site.cleanups.push(() => app.client.close());
+  const start = async () => {
+    const hub = await site.up();
+    await app.connect(hub.mcp, await site.appToken());
+    return hub;
+  };
+  return { site, app, start };
+}
+
+for (const [name, tools] of Object.entries(AGENTS)) {
+  test(`${name}: a question, a denial, an approval, a failed check and then a pass`, OPTIONS, async (t) => {
+    const { site, app, start } = await withAgent(t, name);
+    const worktree = join(site.home, "worktrees/T-001");
+    const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(site.folder, file)}", "")'`;
+    const afterDenial = [tools.risky(touch("approved")), { text: "I added the test." }];
+    const model = await useModel(site, [
+      { when: /The check failed/, steps: [...tools.write(join(worktree, "date.mjs"), FIXED), { text: "I fixed the padding." }] },
+      { when: /It was denied/, steps: afterDenial },
+      { when: /The user's answer/, steps: [...tools.write(join(worktree, "date.test.mjs"), TEST), tools.risky(touch("denied")), ...afterDenial] },
+      { when: /add a test/, steps: [tools.ask({ question: "Which case?", options: ["Leap years", "Short months"] }), { text: "I asked." }] },
+    ]);
+    const hub = await start();
+
+    assert.equal((await app.call("host_request", { text: "add a test for the date parser", key: "m1" })).task, "T-001");
+    const asked = await app.next("question");
+    assert.deepEqual([asked.text, asked.options[1]], ["Which case?", { key: "B", label: "Short months" }]);
+
+    // The answer comes after a crash, so the agent has to load its conversation.
+    // An agent may say something else first, as Codex does of a model that it does not know.
+    for (let news = { cursor: app.cursor }; !JSON.stringify(news).includes("I asked."); ) {
+      news = await app.call("host_updates", { cursor: news.cursor, wait: 50, kinds: ["message"] });
+    }
+    await hub.kill();
+    await start();
+    await app.call("host_answer", { question: asked.question, choice: "B" });
+
+    const denied = await app.next("question");
+    assert.match(denied.text, /denied"/);
+    const refusal = await app.result("host_answer", { question: denied.question, choice: "allow" });
+    assert.match(refusal.content[0].text, /only the owner/);
+    assert.equal((await app.call("host_answer", { question: denied.question, choice: "deny" })).outcome, "delivered");
+    const approved = await app.next("question");
+    assert.match(approved.text, /approved"/);
+    await site.tieline("approve", approved.question);
+
+    assert.match((await app.next("check")).evidence.check.output, /2026-3-5/);
+    const { text, evidence } = await app.next("completed");
+    assert.match(text, /I fixed the padding/);
+    assert.deepEqual([evidence.branch, evidence.files, evidence.check.passed], ["tieline/T-001", ["date.mjs", "date.test.mjs"], true]);
+    assert.match(evidence.check.output, /pass 1/);
+    assert.match((await app.call("host_diff", { task: "T-001" })).diff, /^\+.*padStart/m);
+    assert.deepEqual([existsSync(join(site.folder, "denied")), existsSync(join(site.folder, "approved"))], [false, true]);
+    assert.deepEqual([await site.git("status", "--porcelain"), await site.git("show", "main:date.mjs")], ["", PARSER.trim()]);
+
+    const heard = [...model.heard].join("\n");
+    assert.match(heard, /Short months/);
+    assert.doesNotMatch(heard, /<earlier>/, "the conversation was loaded, not retold");
+    const history = await site.tieline("host", "watch", "T-001");
+    assert.equal(history.match(/I asked\./g)?.length, 1, history);
+
+    // Every other tool's result is checked against its schema too.
+    for (const tool of ["host_status", "host_questions", "host_receipts", "machines"]) await app.call(tool);
+    assert.equal((await app.call("host_status", { task: "T-001" })).task.worker, name);
+    assert.equal((await app.call("host_cancel", { task: "T-001" })).state, "completed");
+    await site.tieline("land", "T-001");
+    assert.equal(await site.git("show", "main:date.mjs"), FIXED.trim());
+  });
+}
+
+test("claude: its own question, plan mode, a missing sign-in, and as a chat app", OPTIONS, async (t) => {
+  const { site, app, start } = await withAgent(t, "claude");
+  const options = ["UTC", "Local"].map((label) => ({ label, description: `Use ${label} time` }));
+  const questions = [{ question: "Which zone?", header: "Zone", multiSelect: false, options }];
+  const writePlan = (/** @type {string} */ said) => {
+    const file_path = join(site.folder, /\.claude\/plans\/[\w-]+\.md/.exec(said)?.[0] ?? "no plan file was named");
+    return { tool: "Write", input: { file_path, content: "1. Pad the month." } };
+  };
+  const model = await useModel(site, [
+    { when: /pick a zone/, steps: [{ tool: "AskUserQuestion", input: { questions } }, { text: "Noted." }] },
+    { when: /make a plan/, steps: [writePlan, { tool: "ExitPlanMode", input: {} }, { text: "Stopped." }] },
+    { when: /list my machines/, steps: [{ tool: "mcp__tieline__bridge__machines", input: {} }, { text: "Listed." }] },
+  ]);
+  const hub = await start();
+
+  await app.call("host_request", { text: "pick a zone" });
+  const asked = await app.next("question");
+  assert.deepEqual([asked.text, asked.options[0]], ["Which zone?", { key: "A", label: "UTC", detail: "Use UTC time" }]);
+  await app.call("host_answer", { question: asked.question, text: "Seoul, please" });
+  await app.next("completed");
+  assert.match([...model.heard].join("\n"), /Which zone\?.*Seoul, please/);
+
+  await site.tieline("agent", "allow", site.repo, "--mode", "plan");
+  await app.call("host_request", { text: "make a plan" });
+  assert.match((await app.next("completed")).text, /1\. Pad the month\./);
+
+  // The line that `up` prints, run with the real program.
+  const adapter = await site.tieline("agent", "worker", "fetch", "claude");
+  const claude = (/** @type {string[]} */ ...args) => site.run(adapter, ["--cli", ...args]);
+  await claude("mcp", "add", "--scope", "user", "--transport", "http", "tieline", hub.mcp, "--header", "Authorization: Bearer ${TIELINE_APP_TOKEN}");
+  site.env.TIELINE_APP_TOKEN = await site.appToken();
+  await claude("--print", "list my machines", "--allowedTools", "mcp__tieline__bridge__machines");
+  assert.match([...model.heard].join("\n"), /approvals.*owner/);
+
+  await hub.kill();
+  delete site.env.ANTHROPIC_API_KEY;
+  await start();
+  await app.call("host_followup", { task: "T-001", text: "and again" });
+  assert.match((await app.next("failed")).text, /is not signed in; run `claude`/);
+});

@@ -1,0 +1,57 @@
+/** A chat app on the official TypeScript MCP SDK, which also checks every result against its tool's output schema. */
+import assert from "node:assert/strict";
+
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+
+export class App {
+  cursor = "0";
+  /** @type {any[]} */
+  unread = [];
+  client = new Client({ name: "e2e", version: "1" });
+
+  /**
+   * @param {string} mcp
+   * @param {string} token
+   */
+  async connect(mcp, token) {
+    await this.client.close();
+    const requestInit = { headers: { authorization: `Bearer ${token}` } };
+    await this.client.connect(new StreamableHTTPClientTransport(new URL(mcp), { requestInit }));
+    await this.client.listTools();
+    return this;
+  }
+
+  /**
+   * @param {string} tool Its name without `bridge__`.
+   * @param {Record<string, unknown>} args
+   * @returns {Promise<any>}
+   */
+  result(tool, args) {
+    return this.client.callTool({ name: `bridge__${tool}`, arguments: args });
+  }
+
+  /**
+   * @param {string} tool
+   * @param {Record<string, unknown>} [args]
+   */
+  async call(tool, args = {}) {
+    const result = await this.result(tool, args);
+    assert.ok(!result.isError, result.content[0].text);
+    return result.structuredContent;
+  }
+
+  /**
+   * The next question, failed check or ending, which must be of this kind.
+   * @param {string} kind
+   */
+  async next(kind) {
+    while (this.unread.length === 0) {
+      const kinds = ["question", "check", "completed", "failed"];
+      ({ updates: this.unread, cursor: this.cursor } = await this.call("host_updates", { cursor: this.cursor, wait: 20, kinds }));
+    }
+    const update = this.unread.shift();
+    assert.equal(update.kind, kind, JSON.stringify(update, null, 2));
+    return update;
+  }
+}
