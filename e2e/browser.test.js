@@ -222,6 +222,17 @@ test("the browser", async (t) => {
 
     await run("pkill", ["-KILL", "--session", await computer.browserSession(), "--full", "type=renderer"]);
     assert.match(await browser.do("reload"), /button "Ask"/);
+
+    // A frozen spare process is still given to the next tab, and dies only once that tab is being set up.
+    const frozen = (await run("pgrep", ["--session", await computer.browserSession(), "--full", "type=renderer"])).stdout.trim().split("\n");
+    const signal = (name) => run("sh", ["-c", `kill -${name} ${frozen.join(" ")} || true`]);
+    await signal("STOP");
+    let isDone = false;
+    const reloading = browser.do("reload").finally(() => (isDone = true));
+    while (!isDone && !(await browser.do("tabs")).includes("about:blank"));
+    await signal("KILL");
+    assert.match(await reloading, /button "Ask"/);
+    assert.match(await browser.do("tabs"), /^0 .* \(current\)$/);
   });
 
   await t.test("keeps downloads in their folder, and refuses addresses that lead to its own files", async (t) => {

@@ -11,9 +11,11 @@ use super::{
     cdp::{BROWSER, words},
     lines,
     page::{Blocked, SERVER_TIME},
+    state::{State, Tab},
 };
 
 const TAB_TIME: Duration = Duration::from_secs(10);
+const TAB_TRIES: usize = 3;
 /// How long a page that is about to be left may take to show that it is alive.
 const PULSE_TIME: Duration = Duration::from_secs(2);
 
@@ -41,7 +43,7 @@ impl Live {
     pub async fn list_tabs(&self) -> String {
         self.refresh_titles().await;
         let (state, redactor) = (self.state.borrow(), self.computer.secrets.redactor());
-        let line = |(index, tab): (usize, &super::state::Tab)| {
+        let line = |(index, tab): (usize, &Tab)| {
             let mut place = format!("{} {}", json!(tab.title), tab.url);
             redactor.text(&mut place);
             format!("{index} {}{}", lines::short(&place), if tab.id == state.current { " (current)" } else { "" })
@@ -70,19 +72,26 @@ impl Live {
         self.state.send_modify(|state| state.current = id.into());
     }
 
+    /// A new tab may be given a spare process that is dying. Its set-up is lost with that process and loading it again
+    /// does not bring it back, so another tab takes its place.
     pub async fn open_tab(self: &Arc<Self>) -> Result<Page> {
-        let made = self.cdp.call(BROWSER, "Target.createTarget", json!({ "url": "about:blank" })).await?;
-        let id = words(&made["targetId"]);
-        let is_ready = |state: &super::State| {
-            state.documents.contains_key(id) && state.tab(id).is_some_and(|tab| !tab.is_blocked())
-        };
-        if !self.until(PULSE_TIME, is_ready).await {
-            // It may have been given a spare process that had died. Loading it again gets it a new one.
-            let session = Page::of(self, id.into()).session().context("no tab was opened; close some")?;
-            self.cdp.tell(&session, "Page.navigate", json!({ "url": "about:blank" }));
-            ensure!(self.until(TAB_TIME, is_ready).await, "the new tab does not answer; try again");
+        let was_current = self.state.borrow().current.clone();
+        for _ in 0..TAB_TRIES {
+            let made = self.cdp.call(BROWSER, "Target.createTarget", json!({ "url": "about:blank" })).await?;
+            let id = words(&made["targetId"]);
+            let is_ready =
+                |state: &State| state.documents.contains_key(id) && state.tab(id).is_some_and(|tab| !tab.is_blocked());
+            self.until(TAB_TIME, |state| is_ready(state) || state.tab(id).is_none_or(|tab| tab.has_crashed)).await;
+            if is_ready(&self.state.borrow()) {
+                return Ok(Page::of(self, id.into()));
+            }
+            ensure!(self.state.borrow().tab(id).is_some(), "no tab was opened; close some");
+            self.remove_tab(id).await?;
+            if self.state.borrow().tab(&was_current).is_some() {
+                self.select_tab(&was_current);
+            }
         }
-        Ok(Page::of(self, id.into()))
+        bail!("the new tab does not answer; try again")
     }
 
     /// The last one is replaced by an empty one, so that the browser stays open.
@@ -90,6 +99,10 @@ impl Live {
         if self.state.borrow().tabs.len() == 1 {
             self.open_tab().await?;
         }
+        self.remove_tab(id).await
+    }
+
+    async fn remove_tab(&self, id: &str) -> Result<()> {
         self.cdp.call(BROWSER, "Target.closeTarget", json!({ "targetId": id })).await?;
         ensure!(self.until(TAB_TIME, |state| state.tab(id).is_none()).await, "the tab did not close");
         Ok(())
