@@ -163,7 +163,7 @@ fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: 
         }
         "Page.frameNavigated" if is_top => {
             (tab.phase, tab.expects, tab.has_crashed) = (Phase::Parsing, None, false);
-            (tab.dialog_run, tab.chooser) = (None, None);
+            (tab.dialog_run, tab.chooser, tab.inherited) = (None, None, None);
             let frame = &params["frame"];
             tab.url = format!(
                 "{}{}",

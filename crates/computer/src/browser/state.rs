@@ -84,6 +84,8 @@ pub struct Tab {
     /// The session and the node of a file input that the page asked to have filled.
     pub chooser: Option<(String, i64)>,
     pub has_crashed: bool,
+    /// The address of the tab that this one replaced, until it has a page of its own.
+    pub inherited: Option<String>,
     pub problems: VecDeque<String>,
     pub new_problems: usize,
     /// What the agent was last told of it.
@@ -111,6 +113,11 @@ impl Tab {
         self.problems.drain(..self.problems.len().saturating_sub(PROBLEMS - 1));
         self.problems.push_back(problem);
         self.new_problems += 1;
+    }
+
+    /// What a reload should bring.
+    pub fn address(&self) -> String {
+        self.inherited.as_ref().unwrap_or(&self.url).clone()
     }
 
     /// Whether a call into its page would go unanswered.

@@ -124,7 +124,8 @@ impl Page {
         if is_alive {
             return Ok(self.clone());
         }
-        let page = self.live.open_tab().await?;
+        let (address, page) = (self.with_tab(Tab::address)?, self.live.open_tab().await?);
+        page.change_tab(|tab| tab.inherited = Some(address));
         self.live.close_tab(&self.tab).await?;
         self.live.tell("The last page was stuck or had crashed, so its tab was replaced.".into());
         Ok(page)
@@ -165,8 +166,8 @@ impl Page {
             "this page is the answer to a form, and reloading would send the form again; use `navigate`, or `eval` \
              location.reload() if that is meant"
         );
-        let (url, page) = (self.with_tab(|tab| tab.url.clone())?, self.unstuck().await?);
-        if page.tab != self.tab {
+        let (url, page) = (self.with_tab(Tab::address)?, self.unstuck().await?);
+        if page.tab != self.tab || page.with_tab(|tab| tab.inherited.is_some())? {
             ensure!(steps == 0, "its history went with it; use `navigate`");
             return page.navigate(&url).await;
         }
