@@ -90,19 +90,19 @@ test("@ai-sdk/mcp lists, subscribes, receives, refreshes and replays, through a 
   await rig.app.next("completed");
   await rig.app.call("host_request", { text: "@ask Which?|This|That" });
   const question = await events.next();
-  assert.deepEqual([question.name, question.data.task, question.data.text, question.data.options.length], ["host.task.question", "T-002", "Which?", 2]);
+  assert.deepEqual([question.name, question.data.task, question.data.question, question.data.options.length], ["host.task.question", "T-002", "Which?", 2]);
   const refreshed = await client.refresh({ id: asked.id });
   assert.ok(refreshed.id === asked.id && Date.parse(refreshed.refreshBefore) > Date.parse(asked.refreshBefore));
 
   isDown = true;
-  await rig.app.call("host_answer", { question: question.data.question, choice: "A" });
+  await rig.app.call("host_answer", { question: question.data.questionId, choice: "A" });
   const id = await attempts.next();
   assert.equal(await attempts.next(), id);
   await rig.hub.kill();
   isDown = false;
   rig.hub = await rig.site.up();
   const completed = await events.next();
-  assert.deepEqual([completed.eventId, completed.name, completed.data.task, completed.data.evidence.branch], [id, "host.task.completed", "T-002", "tieline/T-002"]);
+  assert.deepEqual([completed.eventId, completed.name, completed.data.task, completed.data.proof.branch], [id, "host.task.completed", "T-002", "tieline/T-002"]);
 
   client = await connect();
   await client.unsubscribe({ id: asked.id });
@@ -168,8 +168,8 @@ test("a slow receiver delays no other, and revoking, expiry and agent control st
   await rig.rpc("events/subscribe", { name, delivery: { mode: "webhook", url: quick.url, secret: secretOf("b") } });
   await ask("Two?");
   const second = await quick.next();
-  for (const letter of "ab") assert.equal(new Webhook(secretOf(letter)).verify(second.raw, second.headers).data.text, "Two?");
-  assert.deepEqual([(await gone.next()).data.text, (await gone.next()).data.text], ["One?", "Two?"]);
+  for (const letter of "ab") assert.equal(new Webhook(secretOf(letter)).verify(second.raw, second.headers).data.question, "Two?");
+  assert.deepEqual([(await gone.next()).data.question, (await gone.next()).data.question], ["One?", "Two?"]);
   // A refresh does not pass what may still be retried, so this shows that a 410 is not.
   assert.ok(Number((await gone.subscribe(name)).cursor) >= Number(first.cursor));
 
@@ -179,7 +179,7 @@ test("a slow receiver delays no other, and revoking, expiry and agent control st
   await rig.site.tieline("host", "updates", "--task", task, "--kinds", "question", "--wait", "50");
   assert.deepEqual(quick.items, []);
   await rig.site.tieline("control", "on");
-  assert.equal((await quick.next()).data.text, "Three?");
+  assert.equal((await quick.next()).data.question, "Three?");
   assert.deepEqual([slow.items, brief.items], [[], []]);
 });
 

@@ -22,6 +22,20 @@ pub struct Event {
     pub evidence: Option<Evidence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Receipt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logged: Option<Logged>,
+}
+
+/// The entry of a supervisor's work log that an event tells of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Logged {
+    /// The log's own id for it, which is the one that people see. 0 for a word about the log itself.
+    pub id: i64,
+    pub kind: String,
+    /// For a completion, what the supervisor wrote besides its evidence.
+    pub result: Option<String>,
+    pub pr: Option<String>,
 }
 
 #[derive(
@@ -52,6 +66,10 @@ pub enum Kind {
     /// A failed check that went back to the worker.
     Check,
     Landed,
+    /// What an inbound hook said about a task.
+    Context,
+    /// The machine's task and question ids start over, so those that the hub has no longer name anything.
+    Reset,
     /// Only brings the hub's copy of a task or a send up to date, and is shown nowhere. A kind from a newer host reads
     /// as this, so that its task and receipt still count.
     #[serde(other)]
@@ -64,7 +82,7 @@ impl Kind {
         [Self::Question, Self::Completed, Self::Failed, Self::Cancelled, Self::Progress, Self::Notice];
 
     pub fn shown() -> impl Iterator<Item = Self> {
-        <Self as strum::VariantArray>::VARIANTS.iter().copied().filter(|kind| *kind != Self::Sync)
+        <Self as strum::VariantArray>::VARIANTS.iter().copied().filter(|kind| !matches!(kind, Self::Sync | Self::Reset))
     }
 }
 
@@ -89,12 +107,30 @@ pub struct CheckRun {
 }
 
 impl Event {
+    pub fn new(id: i64, at: Timestamp, kind: Kind, text: String) -> Self {
+        Self { id, at, kind, text, task: None, question: None, evidence: None, receipt: None, logged: None }
+    }
+
+    /// The id by which people and apps know this event.
+    pub fn number(&self) -> i64 {
+        self.logged.as_ref().map_or(self.id, |logged| logged.id)
+    }
+
     /// Masks secrets in every piece of text that came from a person, a worker or a repo.
     pub fn mask(&mut self, masker: &Masker) {
         let mask_in_place = |text: &mut String| masker.mask_in_place(text);
         mask_in_place(&mut self.text);
         if let Some(task) = &mut self.task {
-            mask_in_place(&mut task.title);
+            [&mut task.title, &mut task.project, &mut task.repo]
+                .into_iter()
+                .chain(&mut task.status)
+                .for_each(mask_in_place);
+        }
+        if let Some(Logged { kind, result, pr, .. }) = &mut self.logged {
+            [kind].into_iter().chain(result).chain(pr).for_each(mask_in_place);
+        }
+        if let Some(receipt) = &mut self.receipt {
+            receipt.note.iter_mut().for_each(mask_in_place);
         }
         if let Some(question) = &mut self.question {
             mask_in_place(&mut question.text);

@@ -101,7 +101,7 @@ fn positive(digits: &str) -> Option<i64> {
     digits.parse().ok().filter(|number| *number > 0 && !digits.starts_with('+'))
 }
 
-/// Names one send: `hr_…` a request, `hf_…` a follow-up, `ha_…` an answer, `hc_…` a cancellation.
+/// Names one send: `hr_…` a request, `hf_…` a follow-up, `ha_…` an answer, `hc_…` a cancellation or context.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SendId(String);
 
@@ -110,6 +110,11 @@ impl SendId {
         const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
         let tail: String = (0..12).map(|place| char::from(ALPHABET[(random >> (5 * place)) as usize % 32])).collect();
         Self(format!("h{kind}_{tail}"))
+    }
+
+    /// Names a call that wrote delivery receipts.
+    pub fn of_delivery(random: u64) -> Self {
+        Self::new('d', random)
     }
 
     pub fn as_str(&self) -> &str {
@@ -138,7 +143,7 @@ impl FromStr for SendId {
             {
                 Ok(Self(id))
             }
-            _ => Err(Refusal::invalid(format!("{} is not a request id; they start with hr_", quote(text)))),
+            _ => Err(Refusal::invalid(format!("{} is not the id of a send; a request's starts with hr_", quote(text)))),
         }
     }
 }

@@ -16,11 +16,12 @@ pub mod secret;
 mod send;
 mod task;
 pub mod text;
+pub mod worklog;
 
-pub use event::{CheckRun, Event, Evidence, Kind};
+pub use event::{CheckRun, Event, Evidence, Kind, Logged};
 pub use id::{AccountId, Name, QuestionId, SendId, Target, TaskId};
-pub use question::{Answer, Choice, Question, QuestionKind, Reply, Standing, Verdict};
+pub use question::{Answer, Choice, Question, QuestionKind, Reply, Source, Standing, Verdict};
 pub use refusal::{Code, Refusal};
 pub use scope::Scope;
-pub use send::{Key, Order, Receipt, SendState};
+pub use send::{Key, Order, Receipt, SendState, Sender};
 pub use task::{Priority, State, Step, Task};

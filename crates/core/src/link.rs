@@ -5,19 +5,23 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Name, Order, Refusal, SendId, TaskId};
+use crate::{Event, Name, Order, Question, Refusal, SendId, Sender, Task, TaskId};
 
 pub const PATH: &str = "/v1/link";
 /// Rises only when a side could not go on by ignoring what it does not know.
 pub const VERSION: u32 = 1;
-/// How often the hub pings.
+/// How often the hub pings, unless its owner says otherwise.
 pub const HEARTBEAT: Duration = Duration::from_secs(25);
-/// How long either side goes without hearing from the other before it hangs up.
-pub const SILENCE: Duration = Duration::from_secs(60);
 pub const MESSAGE_BYTES: usize = 64 << 20;
+
+/// How long either side goes without hearing from the other before it hangs up: two pings, and time to spare.
+pub fn silence(heartbeat: Duration) -> Duration {
+    heartbeat * 12 / 5
+}
 
 /// From the host to the hub.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +30,14 @@ pub enum Up {
     Hello {
         version: u32,
         profile: Profile,
+    },
+    /// The owner changed the machine's settings.
+    Profile {
+        profile: Profile,
+    },
+    /// The ledger lacks events that the hub has, as after a restored backup. `open` are the tasks that it has as open.
+    Restored {
+        open: Vec<TaskId>,
     },
     /// The next events, in order.
     Events {
@@ -47,20 +59,25 @@ pub enum Up {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Down {
-    /// `cursor` is the last event that the hub has, and `last_task` the highest task number.
+    /// `cursor` is the last event that the hub has, `cursor_at` that event's time, and `last_task` the highest task number.
     Welcome {
         machine: Name,
         cursor: i64,
+        cursor_at: Option<Timestamp>,
         last_task: i64,
+        heartbeat: Duration,
     },
+    /// The answer to [`Up::Restored`].
+    Known(Known),
     Rejected {
         reason: String,
     },
     Send {
         id: SendId,
         order: Order,
+        from: Sender,
     },
-    /// A read that changes nothing, so it is neither stored nor repeated.
+    /// What is safe to ask again, and so is neither stored nor repeated.
     Query {
         id: u64,
         query: Query,
@@ -76,6 +93,24 @@ pub enum Query {
     Profile,
     /// Answered with a [`DiffPage`].
     Diff { task: TaskId, path: Option<String>, offset: usize, limit: usize },
+    /// Notes in the work ledger that the user was shown these entries. Answered with a [`Shown`] for each.
+    Delivered { events: Vec<i64>, app: String, reference: Option<String> },
+    #[serde(other)]
+    Unknown,
+}
+
+/// What the hub has of a machine's tasks: those that either side has as open, and the open questions.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Known {
+    pub tasks: Vec<Task>,
+    pub questions: Vec<Question>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Shown {
+    pub event: i64,
+    /// True when the ledger already had a receipt for it.
+    pub repeat: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -95,6 +130,45 @@ pub struct Profile {
     pub repos: Vec<RepoProfile>,
     /// The coding agents found there.
     pub workers: Vec<Name>,
+    /// Who does the work there. Null for a tieline from before supervisors, which is builtin.
+    #[serde(default)]
+    pub supervisor: Option<SupervisorProfile>,
+}
+
+impl Profile {
+    pub fn is_ledger(&self) -> bool {
+        self.supervisor.as_ref().is_some_and(|supervisor| supervisor.kind == Supervisor::Ledger)
+    }
+
+    /// Whether the host would understand this send, and keep to its terms.
+    pub fn takes(&self, order: &Order, from: &Sender) -> bool {
+        self.supervisor.is_some() || !(from.ledger_only || matches!(order, Order::Context { .. }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SupervisorProfile {
+    /// builtin: tieline runs the coding agents. openclaw: an OpenClaw agent does. ledger: a team works from the machine's
+    /// work ledger. off: it takes no work.
+    pub kind: Supervisor,
+    pub label: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Supervisor {
+    #[default]
+    Builtin,
+    Openclaw,
+    Ledger,
+    Off,
+}
+
+impl Supervisor {
+    pub fn keeps_a_log(self) -> bool {
+        matches!(self, Self::Openclaw | Self::Ledger)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

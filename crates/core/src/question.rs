@@ -24,6 +24,29 @@ pub struct Question {
     pub app_may_approve: bool,
     pub asked: Timestamp,
     pub standing: Standing,
+    /// Set for a question in a supervisor's work log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+}
+
+/// Who asks, which decides where the answer goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Source {
+    // A worker that is stopped at a prompt in a pane of that program.
+    Herdr,
+    Tmux,
+    // A worker that wrote its question down.
+    Worker,
+    // The team that works from the log.
+    Devlead,
+}
+
+impl Source {
+    pub fn is_pane(self) -> bool {
+        matches!(self, Self::Herdr | Self::Tmux)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -41,6 +64,8 @@ pub struct Choice {
     pub label: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recommended: bool,
 }
 
 impl Choice {
@@ -53,6 +78,7 @@ impl Choice {
             key: key.into(),
             label: shorten(label, 200).into(),
             detail: detail.map(|detail| shorten(detail, 200).into()),
+            recommended: false,
         };
         ('A'..='Z').zip(options).map(option).collect()
     }
@@ -60,7 +86,7 @@ impl Choice {
     /// The two options of every permission prompt. "Always" is never offered: lasting rules belong in the policy.
     pub fn permission() -> Vec<Self> {
         [(Self::ALLOW, "Allow once"), (Self::DENY, "Deny")]
-            .map(|(key, label)| Self { key: key.into(), label: label.into(), detail: None })
+            .map(|(key, label)| Self { key: key.into(), label: label.into(), detail: None, recommended: false })
             .into()
     }
 }
@@ -100,6 +126,10 @@ impl Answer {
         self.choice.as_ref().is_some_and(|choice| choice.key == Choice::ALLOW)
     }
 
+    pub fn denies(&self) -> bool {
+        self.choice.as_ref().is_some_and(|choice| choice.key == Choice::DENY)
+    }
+
     /// The answer as one piece of text: the option's label, then the words.
     pub fn words(&self) -> String {
         let parts = [self.choice.as_ref().map(|choice| choice.label.as_str()), self.text.as_deref()];
@@ -119,6 +149,14 @@ impl Question {
         self.standing == Standing::Open
     }
 
+    pub fn needs_owner(&self) -> bool {
+        self.kind == QuestionKind::Permission && !self.app_may_approve
+    }
+
+    pub fn is_in_pane(&self) -> bool {
+        self.source.is_some_and(Source::is_pane)
+    }
+
     /// Judges a reply. `current` is the newest open question on the same task.
     pub fn judge(&self, reply: &Reply, current: Option<QuestionId>) -> Result<Verdict, Refusal> {
         let Self { id, task, .. } = self;
@@ -129,6 +167,8 @@ impl Question {
         }
         match (&self.standing, current) {
             (Standing::Open, _) => {}
+            // A decision that comes late is still the user's word, and the team is told that it was late.
+            (Standing::Closed, _) if self.source == Some(Source::Devlead) => {}
             (Standing::Answered { .. }, _) => return Ok(Verdict::AlreadyAnswered),
             (Standing::Closed, Some(current)) => {
                 return Err(Refusal::conflict(format!(
@@ -142,6 +182,9 @@ impl Question {
             }
         }
 
+        if self.is_in_pane() {
+            return self.read_for_pane(reply).map(Verdict::Accept);
+        }
         let answer = self.read(reply)?;
         if self.kind == QuestionKind::Permission && answer.allows() && !reply.by_owner && !self.app_may_approve {
             return Err(Refusal::forbidden(format!(
@@ -150,6 +193,28 @@ impl Question {
             )));
         }
         Ok(Verdict::Accept(answer))
+    }
+
+    /// There is no telling what a terminal's prompt is for, so whatever is typed there counts as an approval.
+    fn read_for_pane(&self, reply: &Reply) -> Result<Answer, Refusal> {
+        let text = reply.text.clone().filter(|text| !text.trim().is_empty());
+        let decided =
+            |named: &String| Choice::permission().into_iter().find(|it| it.key.eq_ignore_ascii_case(named.trim()));
+        let answer = match (&reply.choice, reply.choice.as_ref().and_then(decided)) {
+            (Some(_), None) => self.read(reply)?,
+            (None, _) if text.is_none() => self.read(reply)?,
+            // Words that come with an approval are what is to be typed.
+            (_, choice) => Answer { choice: choice.filter(|it| it.key == Choice::DENY || text.is_none()), text },
+        };
+        if answer.denies() || reply.by_owner || self.app_may_approve {
+            return Ok(answer);
+        }
+        let id = self.id;
+        Err(Refusal::forbidden(format!(
+            "question {id} is a prompt in a terminal, where any answer could approve a tool call, so nothing was typed. \
+             Only the owner can answer it, by running `tieline approve {id} WORDS`. Anyone may deny it, with the choice \
+             \"deny\""
+        )))
     }
 
     fn read(&self, reply: &Reply) -> Result<Answer, Refusal> {

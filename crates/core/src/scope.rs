@@ -1,5 +1,7 @@
 //! What a credential may do.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Refusal, text::quote};
@@ -12,16 +14,20 @@ pub enum Scope {
     Mailbox,
     /// The MCP tools. Its words are requests, never approval.
     App,
+    /// The host commands, on machines that keep a work ledger, for [`Self::AGENT_VM_LIFETIME`].
+    AgentVm,
     /// The link, as the machine that the credential is named after.
     Machine,
     Owner,
 }
 
 fn not_a_scope(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} is not a scope; use app, mailbox, machine or owner", quote(text)))
+    Refusal::invalid(format!("{} is not a scope; use app, agent-vm, mailbox, machine or owner", quote(text)))
 }
 
 impl Scope {
+    pub const AGENT_VM_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
     /// Whether this scope may do what `needed` may. The owner is not a machine: a link needs a machine's name.
     pub fn covers(self, needed: Self) -> bool {
         self == needed || (self == Self::Owner && needed != Self::Machine)

@@ -6,20 +6,63 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Priority, QuestionId, Refusal, Reply, SendId, Target, TaskId, json_as_text, limits};
+use crate::{Name, Priority, QuestionId, Refusal, Reply, SendId, Target, TaskId, json_as_text, limits};
 
 /// What a send asks the machine to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Order {
-    Request { text: String, repo: Option<String>, project: Option<String>, priority: Priority },
-    Followup { task: Target, text: String },
-    Answer { question: QuestionId, reply: Reply },
-    Cancel { task: Target },
+    Request {
+        text: String,
+        repo: Option<String>,
+        project: Option<String>,
+        priority: Priority,
+    },
+    Followup {
+        task: Target,
+        text: String,
+    },
+    Answer {
+        question: QuestionId,
+        reply: Reply,
+    },
+    Cancel {
+        task: Target,
+    },
+    /// What an inbound hook said about a task. It is data: nobody's request, answer or approval.
+    Context {
+        task: TaskId,
+        hook: Name,
+        text: String,
+    },
+    /// One from a newer hub, which is refused so that the sends behind it go on.
+    #[serde(other)]
+    Unknown,
+}
+
+/// Who a send is from, as the hub vouches for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sender {
+    /// The app's name for itself, or else its token's.
+    pub name: String,
+    /// Whether the send may only become an entry in a work ledger.
+    pub ledger_only: bool,
+    /// The machine's last event when the hub took the send, which says what the ids in it meant.
+    pub seen: i64,
 }
 
 impl Order {
+    /// Whether it names a task or a question by a number, which a machine can come to use again.
+    pub fn names_a_number(&self) -> bool {
+        match self {
+            Self::Request { .. } | Self::Unknown => false,
+            Self::Followup { task, .. } | Self::Cancel { task } => task.task().is_some(),
+            Self::Answer { .. } | Self::Context { .. } => true,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         self.into()
     }
@@ -39,6 +82,8 @@ impl Order {
                 serde_json::json!([fold_some(&reply.text), question, fold_some(&reply.choice), reply.task])
             }
             Self::Cancel { task } => serde_json::json!([task]),
+            Self::Context { task, hook, text } => serde_json::json!([task, hook, text]),
+            Self::Unknown => serde_json::Value::Null,
         };
         hex::encode(Sha256::digest(format!("{}{parts}", self.kind())))
     }
@@ -65,12 +110,13 @@ impl Order {
                 within("repo", repo.as_ref(), limits::PATH_CHARS)?;
                 within("project", project.as_ref(), limits::LABEL_CHARS)
             }
-            Self::Followup { text, .. } => within("text", Some(text), limits::TEXT_CHARS),
+            Self::Followup { text, .. } | Self::Context { text, .. } => within("text", Some(text), limits::TEXT_CHARS),
             Self::Answer { reply, .. } => {
                 within("text", reply.text.as_ref(), limits::TEXT_CHARS)?;
                 within("choice", reply.choice.as_ref(), limits::LABEL_CHARS)
             }
             Self::Cancel { .. } => Ok(()),
+            Self::Unknown => Err(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
         }
     }
 }
@@ -119,7 +165,9 @@ pub enum SendState {
     // In line for the worker.
     Pending,
     Delivered,
-    // The task was cancelled before the worker got it.
+    // An answer that went to the supervisor, to pass on.
+    Forwarded,
+    // It was cancelled, or given up on, before a worker got it.
     Dropped,
     Refused,
 }
@@ -131,14 +179,28 @@ pub struct Receipt {
     pub state: SendState,
     pub task: Option<TaskId>,
     pub refusal: Option<Refusal>,
+    /// What a supervisor did with it, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Its entry in the work log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<i64>,
 }
 
 impl Receipt {
     pub fn new(send: SendId, state: SendState, task: TaskId) -> Self {
-        Self { send, state, task: Some(task), refusal: None }
+        Self { task: Some(task), ..Self::bare(send, state) }
+    }
+
+    pub fn bare(send: SendId, state: SendState) -> Self {
+        Self { send, state, task: None, refusal: None, note: None, event: None }
+    }
+
+    pub fn noting(self, note: impl Into<String>) -> Self {
+        Self { note: Some(note.into()), ..self }
     }
 
     pub fn refused(send: SendId, refusal: Refusal) -> Self {
-        Self { send, state: SendState::Refused, task: None, refusal: Some(refusal) }
+        Self { refusal: Some(refusal), ..Self::bare(send, SendState::Refused) }
     }
 }

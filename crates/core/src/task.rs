@@ -13,10 +13,13 @@ use crate::{Name, Refusal, SendId, TaskId, json_as_text, text::quote};
 pub struct Task {
     pub id: TaskId,
     pub state: State,
+    /// The supervisor's own word for the state, for a task in its work log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<String>,
     /// The first line of the request.
     pub title: String,
-    /// The request that made it.
-    pub request: SendId,
+    /// The request that made it. Null for a task that a supervisor made by itself.
+    pub request: Option<SendId>,
     /// The repository's path on its machine.
     pub repo: String,
     pub project: String,

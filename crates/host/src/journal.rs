@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tieline_core::{
-    Answer, Choice, Event, Kind, Question, QuestionId, QuestionKind, Receipt, SendId, SendState, Standing, Step, Task,
-    TaskId, mask::Masker,
+    Answer, Choice, Event, Kind, Question, QuestionId, QuestionKind, Receipt, Refusal, SendId, SendState, Standing,
+    Step, Task, TaskId, mask::Masker,
 };
 use tieline_store::ledger::{Body, Counter, LedgerTx, Letter, QuestionRecord, Stage, TaskRecord};
 
@@ -38,6 +38,24 @@ impl Host {
         Ok(Entry::of(self, tx, record))
     }
 
+    /// Masks an event, and appends it under the ledger's next id, which is returned.
+    pub(crate) async fn append(&self, tx: &mut LedgerTx, mut event: Event) -> Result<i64> {
+        event.id = tx.next(Counter::Event).await?;
+        event.mask(&self.masker);
+        tx.append(&event).await?;
+        Ok(event.id)
+    }
+
+    /// Records that a send is refused, unless it was taken before.
+    pub(crate) async fn refuse(&self, id: &SendId, mut refusal: Refusal) -> Result<()> {
+        let mut tx = self.ledger.begin().await?;
+        if tx.take_send(id).await? {
+            self.masker.mask_in_place(&mut refusal.message);
+            self.append(&mut tx, receipt(Receipt::refused(id.clone(), refusal))).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+
     /// Adds one line to a task's history.
     pub(crate) async fn note(&self, task: TaskId, kind: Kind, text: impl Into<String>) -> Result<()> {
         let mut entry = self.entry(task).await?;
@@ -58,9 +76,18 @@ impl Host {
 }
 
 /// An event with the ledger's next id.
-pub(crate) async fn new_event(tx: &mut LedgerTx, kind: Kind, text: String) -> Result<Event> {
-    let id = tx.next(Counter::Event).await?;
-    Ok(Event { id, at: Timestamp::now(), kind, text, task: None, question: None, evidence: None, receipt: None })
+async fn new_event(tx: &mut LedgerTx, kind: Kind, text: String) -> Result<Event> {
+    Ok(Event::new(tx.next(Counter::Event).await?, Timestamp::now(), kind, text))
+}
+
+/// An event that has yet to get its id.
+pub(crate) fn draft(kind: Kind, text: impl Into<String>) -> Event {
+    Event::new(0, Timestamp::now(), kind, text.into())
+}
+
+/// An event that only says where a send stands.
+pub(crate) fn receipt(receipt: Receipt) -> Event {
+    Event { receipt: Some(receipt), ..draft(Kind::Sync, "") }
 }
 
 impl Entry {
@@ -167,8 +194,18 @@ impl Entry {
 
         let action = (kind == QuestionKind::Permission).then(|| text.clone());
         let (task, standing, asked) = (self.id(), Standing::Open, Timestamp::now());
-        let mut question =
-            Question { id: QuestionId(0), task, kind, text, options, options_only, app_may_approve, asked, standing };
+        let mut question = Question {
+            id: QuestionId(0),
+            task,
+            kind,
+            text,
+            options,
+            options_only,
+            app_may_approve,
+            asked,
+            standing,
+            source: None,
+        };
         self.emit_with(Kind::Question, "", |event| {
             question.id = QuestionId(event.id);
             event.question = Some(question.clone());

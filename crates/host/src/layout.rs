@@ -28,6 +28,10 @@ impl Layout {
         Ok(())
     }
 
+    pub(crate) fn home(&self) -> &Path {
+        &self.home
+    }
+
     pub fn policy(&self) -> PathBuf {
         self.home.join("agent.toml")
     }

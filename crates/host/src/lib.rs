@@ -8,15 +8,19 @@ mod builtin;
 mod journal;
 mod layout;
 mod link;
+pub mod outside;
 pub mod policy;
 pub mod process;
 pub mod repo;
+mod restored;
+mod supervise;
 pub mod worker;
+pub mod worklog;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use tieline_core::{Name, mask::Masker};
+use tieline_core::{Name, TaskId, mask::Masker};
 use tieline_store::Ledger;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -47,6 +51,16 @@ impl Host {
         self.ledger.close().await;
     }
 
+    /// Tells a running host that the settings in `agent.toml` have changed.
+    pub fn announce_settings(&self) {
+        self.ledger.announce_settings();
+    }
+
+    /// The tasks that tieline's own workers have yet to finish.
+    pub async fn open_tasks(&self) -> Result<Vec<TaskId>> {
+        Ok(self.ledger.open_tasks().await?.iter().map(|record| record.task.id).collect())
+    }
+
     /// Read afresh for every decision, so a change needs no restart.
     fn policy(&self) -> Result<Policy> {
         Policy::load(&self.layout)
@@ -55,13 +69,13 @@ impl Host {
     /// Takes work from the hub until `stop`, or until the hub turns this machine away. `linked` gets the machine's name
     /// when the link is first up. The caller makes sure that only one process runs a home's host.
     pub async fn run(&self, hub: HubAddress, linked: oneshot::Sender<Name>, stop: CancellationToken) -> Result<()> {
-        let (orders, taken) = mpsc::unbounded_channel();
+        let (inputs, taken) = mpsc::unbounded_channel();
         let (trouble, troubles) = watch::channel(None);
-        let supervisor = builtin::Supervisor::new(self.clone())?;
+        let supervisor = supervise::Supervisor::new(self)?;
         let stop = stop.child_token();
         let link = async {
             let _stop_with_the_link = stop.clone().drop_guard();
-            stop.run_until_cancelled(link::keep_up(self, &hub, orders, troubles, linked)).await.unwrap_or(Ok(()))
+            stop.run_until_cancelled(link::keep_up(self, &hub, inputs, troubles, linked)).await.unwrap_or(Ok(()))
         };
         let supervise = async {
             let _stop_with_the_supervisor = stop.clone().drop_guard();

@@ -1,8 +1,8 @@
 //! The host's end of the link: dials the hub, takes sends, and uploads the ledger's events.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{
     SinkExt, StreamExt,
@@ -11,7 +11,7 @@ use futures::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tieline_core::{
-    Name, Order, Refusal, SendId,
+    Name, Refusal,
     link::{self, Down, Query, Up},
 };
 use tieline_store::ledger::Counter;
@@ -25,11 +25,17 @@ use tokio_tungstenite::{
     tungstenite::{self, ClientRequestBuilder, Message, protocol::WebSocketConfig},
 };
 
-use crate::{Host, policy::Policy};
+use crate::{
+    Host, outside,
+    policy::Policy,
+    supervise::{Input, Send},
+};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 const EVENTS_PER_MESSAGE: i64 = 32;
 const QUERIES_AT_ONCE: usize = 16;
+/// Timers stand still while a machine sleeps, so the wall clock is looked at this often.
+const GLANCE: Duration = Duration::from_secs(5);
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
@@ -53,7 +59,7 @@ impl std::fmt::Display for Rejected {
 pub(crate) async fn keep_up(
     host: &Host,
     hub: &HubAddress,
-    orders: mpsc::UnboundedSender<(SendId, Order)>,
+    inputs: mpsc::UnboundedSender<Input>,
     trouble: watch::Receiver<Option<String>>,
     linked: oneshot::Sender<Name>,
 ) -> Result<()> {
@@ -62,9 +68,15 @@ pub(crate) async fn keep_up(
     let backoff = backoff.with_jitter().without_max_times();
     let (mut pauses, mut linked, mut last_problem) = (backoff.build(), Some(linked), String::new());
     loop {
-        let error = match dial(host, hub).await {
-            Err(error) => error,
-            Ok((socket, machine, cursor)) => {
+        let error = match dial(host, hub, &inputs).await {
+            Err(error) if error.is::<Rejected>() => error,
+            Err(error) => {
+                if linked.is_some() {
+                    inputs.send(Input::CarryOn)?;
+                }
+                error
+            }
+            Ok(Linked { socket, machine, cursor, silence }) => {
                 match linked.take() {
                     Some(linked) => drop(linked.send(machine)),
                     None => tracing::info!("linked to the hub again"),
@@ -74,7 +86,7 @@ pub(crate) async fn keep_up(
                 let (queries, asked) = mpsc::unbounded_channel();
                 let Err(error) = tokio::select! {
                     ended = send_up(host, &mut sink, cursor, trouble.clone(), asked) => ended,
-                    ended = take_down(&mut stream, &orders, queries) => ended,
+                    ended = take_down(&mut stream, silence, &inputs, queries) => ended,
                 };
                 // A link that drops at once, as from a hub with a full disk, keeps backing off.
                 if since.elapsed() > Duration::from_secs(1) {
@@ -95,7 +107,14 @@ pub(crate) async fn keep_up(
     }
 }
 
-async fn dial(host: &Host, hub: &HubAddress) -> Result<(Socket, Name, i64)> {
+struct Linked {
+    socket: Socket,
+    machine: Name,
+    cursor: i64,
+    silence: Duration,
+}
+
+async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Input>) -> Result<Linked> {
     let address = format!("{}{}", hub.url.replacen("http", "ws", 1), link::PATH).parse()?;
     let request = ClientRequestBuilder::new(address)
         .with_header("Authorization", format!("Bearer {}", hub.token.expose_secret()));
@@ -114,15 +133,33 @@ async fn dial(host: &Host, hub: &HubAddress) -> Result<(Socket, Name, i64)> {
     // A policy that cannot be read is reported with each send that needs it.
     let profile = host.policy().unwrap_or_default().profile();
     socket.send(encode(&Up::Hello { version: link::VERSION, profile })).await?;
-    let Down::Welcome { machine, cursor, last_task } = read(&mut socket).await? else { bail!("it sent no welcome") };
+    let Down::Welcome { machine, cursor, cursor_at, last_task, heartbeat } = read(&mut socket, DIAL_TIMEOUT).await?
+    else {
+        bail!("it sent no welcome")
+    };
+    let silence = link::silence(heartbeat);
 
     // A ledger that was lost or replaced must not reuse numbers that the hub already has.
     let mut tx = host.ledger.begin().await?;
-    if tx.skip_past(Counter::Event, cursor).await? | tx.skip_past(Counter::Task, last_task).await? {
-        tracing::warn!("the hub knows of work that this ledger does not; new tasks are numbered after it");
-    }
+    tx.skip_past(Counter::Event, cursor).await?;
+    tx.skip_past(Counter::Task, last_task).await?;
     tx.commit().await?;
-    Ok((socket, machine, cursor))
+    if !host.has_event(cursor, cursor_at).await? {
+        tracing::warn!("the hub knows of work that this ledger does not, as after a restored backup");
+        socket.send(encode(&Up::Restored { open: host.open_tasks().await? })).await?;
+        let (mut early, (done, squared)) = (Vec::new(), oneshot::channel());
+        let known = loop {
+            match read(&mut socket, silence).await? {
+                Down::Known(known) => break known,
+                Down::Send { id, order, from } => early.push(Input::Send(Send { id, order, from }.into())),
+                _ => {}
+            }
+        };
+        [Input::Restored(known, done)].into_iter().chain(early).try_for_each(|input| inputs.send(input))?;
+        squared.await?;
+    }
+    inputs.send(Input::CarryOn)?;
+    Ok(Linked { socket, machine, cursor, silence })
 }
 
 async fn send_up(
@@ -132,7 +169,7 @@ async fn send_up(
     mut trouble: watch::Receiver<Option<String>>,
     mut asked: mpsc::UnboundedReceiver<(u64, Query)>,
 ) -> Result<std::convert::Infallible> {
-    let mut changes = host.ledger.watch_events()?;
+    let (mut changes, mut settings) = (host.ledger.watch_events()?, host.ledger.watch_settings()?);
     let mut answering = JoinSet::new();
     trouble.mark_changed();
     let mut behind = true;
@@ -147,6 +184,9 @@ async fn send_up(
         }
         tokio::select! {
             () = changes.changed() => behind = true,
+            () = settings.changed() => if let Ok(policy) = host.policy() {
+                sink.send(encode(&Up::Profile { profile: policy.profile() })).await?;
+            },
             Ok(()) = trouble.changed() => {
                 let message = trouble.borrow_and_update().clone();
                 sink.send(encode(&Up::Trouble { message })).await?;
@@ -162,12 +202,13 @@ async fn send_up(
 
 async fn take_down(
     stream: &mut SplitStream<Socket>,
-    orders: &mpsc::UnboundedSender<(SendId, Order)>,
+    silence: Duration,
+    inputs: &mpsc::UnboundedSender<Input>,
     queries: mpsc::UnboundedSender<(u64, Query)>,
 ) -> Result<std::convert::Infallible> {
     loop {
-        match read(stream).await? {
-            Down::Send { id, order } => orders.send((id, order))?,
+        match read(stream, silence).await? {
+            Down::Send { id, order, from } => inputs.send(Input::Send(Send { id, order, from }.into()))?,
             Down::Query { id, query } => queries.send((id, query))?,
             _ => {}
         }
@@ -177,6 +218,13 @@ async fn take_down(
 async fn answer(host: &Host, query: Query) -> Result<Value> {
     Ok(match query {
         Query::Profile => json!(Policy::load(&host.layout)?.profile()),
+        Query::Delivered { events, app, reference } => {
+            json!(outside::note_shown(host, &events, &app, reference).await?)
+        }
+        Query::Unknown => bail!(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
+        Query::Diff { .. } if host.policy()?.supervisor.kind.keeps_a_log() => bail!(Refusal::conflict(
+            "this machine's supervisor keeps its own branches, so tieline has no diff; the task's status has its evidence"
+        )),
         Query::Diff { task, path, offset, limit } => json!(host.diff(task, path.as_deref(), offset, limit).await?),
     })
 }
@@ -185,9 +233,18 @@ fn refusal(host: &Host, error: anyhow::Error) -> Refusal {
     error.downcast().unwrap_or_else(|error| Refusal::unavailable(host.masker.mask(&format!("{error:#}"))))
 }
 
-async fn read(stream: &mut (impl futures::Stream<Item = tungstenite::Result<Message>> + Unpin)) -> Result<Down> {
+async fn read(
+    stream: &mut (impl futures::Stream<Item = tungstenite::Result<Message>> + Unpin),
+    silence: Duration,
+) -> Result<Down> {
+    let mut heard = SystemTime::now();
     loop {
-        match tokio::time::timeout(link::SILENCE, stream.next()).await.context("it went silent")? {
+        let Ok(next) = tokio::time::timeout(GLANCE.min(silence), stream.next()).await else {
+            ensure!(heard.elapsed().is_ok_and(|quiet| quiet < silence), "it went silent");
+            continue;
+        };
+        heard = SystemTime::now();
+        match next {
             Some(Ok(Message::Text(text))) => {
                 return match serde_json::from_str(&text) {
                     Ok(Down::Rejected { reason }) => Err(anyhow!(Rejected(reason))),

@@ -13,7 +13,7 @@ use crate::{
 impl Hub {
     /// The owner's token counts as the owner only outside a chat.
     pub(crate) async fn check_control(&self, caller: &Credential, reader: Reader) -> Result<(), Refusal> {
-        if (caller.scope == Scope::Owner && reader == Reader::Person)
+        if (matches!(caller.scope, Scope::Owner | Scope::Machine) && reader == Reader::Person)
             || self.store.agent_control(caller.account).await?
         {
             return Ok(());

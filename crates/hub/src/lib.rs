@@ -19,7 +19,7 @@ mod pages;
 mod results;
 pub mod work;
 
-use std::{num::NonZeroU32, ops::Deref, path::PathBuf, sync::Arc};
+use std::{num::NonZeroU32, ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 
 use tieline_core::mask::Masker;
 use tieline_store::HubStore;
@@ -52,6 +52,8 @@ pub struct Settings {
     pub rate_burst: NonZeroU32,
     /// How fast that allowance comes back.
     pub rate_per_second: NonZeroU32,
+    /// How often a machine's link is pinged.
+    pub heartbeat: Duration,
     /// Where the mailbox's running channels hold their locks.
     pub channels: PathBuf,
 }
@@ -64,6 +66,7 @@ impl Settings {
             masker,
             channels,
             origins: Vec::new(),
+            heartbeat: tieline_core::link::HEARTBEAT,
             rate_burst: NonZeroU32::new(1000).expect("not zero"),
             rate_per_second: NonZeroU32::new(50).expect("not zero"),
         }

@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use tieline_core::{Code, Refusal, Scope, limits};
+use tieline_core::{Code, Name, Refusal, Scope, limits};
 use tieline_store::hub::Credential;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -31,15 +31,22 @@ pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
 }
 
 /// Who is calling, and on which hub.
+#[derive(Clone)]
 pub struct Call {
     pub(crate) hub: Hub,
     pub(crate) caller: Credential,
     pub(crate) reader: Reader,
     /// Cancelled when the caller hangs up or the hub stops. It ends waits, never writes.
     pub(crate) gone: CancellationToken,
+    /// Set when the call may reach only the machines that keep a work ledger: these.
+    pub(crate) ledgers: Option<Vec<Name>>,
 }
 
 impl Call {
+    pub(crate) fn new(hub: &Hub, caller: Credential, reader: Reader) -> Self {
+        Self { hub: hub.clone(), caller, reader, gone: hub.stopping.child_token(), ledgers: None }
+    }
+
     /// Waits for `event`. Returns false if the deadline passes or the caller goes first. A token that was revoked or
     /// replaced meanwhile, or that agent control now shuts out, hears nothing more.
     pub(crate) async fn until(&self, deadline: Instant, event: impl Future<Output = ()>) -> Result<bool, Refusal> {
@@ -90,6 +97,7 @@ pub(crate) struct Entry {
     pub name: &'static str,
     pub scope: Scope,
     is_audited: bool,
+    is_for_agent_vm: bool,
     run: fn(Call, Map<String, Value>) -> Running,
 }
 
@@ -97,17 +105,21 @@ type Running = BoxFuture<'static, Result<Outcome, Refusal>>;
 
 static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     vec![
-        Entry::of::<work::Request>().audited(),
-        Entry::of::<work::Status>(),
-        Entry::of::<work::Followup>().audited(),
-        Entry::of::<work::Questions>(),
-        Entry::of::<work::Answer>().audited(),
+        Entry::of::<work::Request>().audited().for_agent_vm(),
+        Entry::of::<work::Status>().for_agent_vm(),
+        Entry::of::<work::Followup>().audited().for_agent_vm(),
+        Entry::of::<work::Questions>().for_agent_vm(),
+        Entry::of::<work::Answer>().audited().for_agent_vm(),
         Entry::of::<work::Decide>().audited(),
-        Entry::of::<work::Updates>(),
-        Entry::of::<work::Receipts>(),
+        Entry::of::<work::Updates>().for_agent_vm(),
+        Entry::of::<work::Receipts>().for_agent_vm(),
+        Entry::of::<work::Delivered>().audited(),
+        Entry::of::<work::Append>().audited(),
         Entry::of::<work::Cancel>().audited(),
         Entry::of::<work::Diff>(),
         Entry::of::<work::Machines>(),
+        Entry::of::<work::Presence>(),
+        Entry::of::<oauth::DecideJoin>().audited(),
         Entry::of::<mailbox::tools::Send>().audited(),
         Entry::of::<mailbox::tools::Replies>(),
         Entry::of::<mailbox::tools::Status>(),
@@ -143,7 +155,7 @@ impl Entry {
                 Ok(Outcome { data: serde_json::to_value(output).expect("results are plain data"), text })
             })
         };
-        Self { name: O::NAME, scope: O::SCOPE, is_audited: false, run }
+        Self { name: O::NAME, scope: O::SCOPE, is_audited: false, is_for_agent_vm: false, run }
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -155,6 +167,11 @@ impl Entry {
         Self { is_audited: true, ..self }
     }
 
+    /// For one that an agent's own computer may call, on the machines that keep a work ledger.
+    fn for_agent_vm(self) -> Self {
+        Self { is_for_agent_vm: true, ..self }
+    }
+
     /// Runs the operation to its end, even if this future is dropped.
     pub async fn call(
         &'static self,
@@ -163,9 +180,9 @@ impl Entry {
         reader: Reader,
         arguments: Map<String, Value>,
     ) -> Result<Outcome, Refusal> {
-        let gone = hub.stopping.child_token();
-        let _hang_up = gone.clone().drop_guard();
-        let running = tokio::spawn(self.run_and_record(Call { hub: hub.clone(), caller, reader, gone }, arguments));
+        let call = Call::new(hub, caller, reader);
+        let _hang_up = call.gone.clone().drop_guard();
+        let running = tokio::spawn(self.run_and_record(call, arguments));
         let result = running.await.unwrap_or_else(|_| Err(Refusal::unavailable("the hub hit a bug; see its log")));
         if let Err(Refusal { code: Code::Unavailable, message }) = &result {
             tracing::warn!("{} was refused: {message}", self.name);
@@ -177,9 +194,10 @@ impl Entry {
         let (hub, caller) = (call.hub.clone(), call.caller.clone());
         let deed = self.is_audited.then(|| Deed::of_call(&caller, self.name, &arguments));
         let result = async {
-            auth::require(&caller, self.scope)?;
+            let is_agent_vm = caller.scope == Scope::AgentVm && self.is_for_agent_vm;
+            auth::require(&caller, if is_agent_vm { Scope::AgentVm } else { self.scope })?;
             hub.check_control(&caller, call.reader).await?;
-            (self.run)(call, arguments).await
+            (self.run)(if is_agent_vm { call.on_ledgers().await? } else { call }, arguments).await
         };
         let result = result.await;
         if let Some(mut deed) = deed {

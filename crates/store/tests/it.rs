@@ -63,13 +63,12 @@ fn credential(id: &str, called: &str) -> Credential {
 
 fn order() -> (Order, Receipt) {
     let order = Order::Request { text: "한글 \0 😀".into(), repo: None, project: None, priority: Priority::Normal };
-    let receipt = Receipt { send: order.new_id(rand::random()), state: SendState::Queued, task: None, refusal: None };
+    let receipt = Receipt::bare(order.new_id(rand::random()), SendState::Queued);
     (order, receipt)
 }
 
 fn event(id: i64) -> Event {
-    let (at, text) = (Timestamp::UNIX_EPOCH, "\0".into());
-    Event { id, at, kind: Kind::Message, text, task: None, question: None, evidence: None, receipt: None }
+    Event::new(id, Timestamp::UNIX_EPOCH, Kind::Message, "\0".into())
 }
 
 async fn execute(location: &Location, sql: &'static str) {
@@ -125,7 +124,7 @@ async fn keys_and_words_are_remembered_for_as_long_as_asked(location: Location) 
         (credential("1", "a"), credential("2", "b"), name("box"), "k".parse().unwrap());
     let ((order, receipt), then) = (order(), Timestamp::from_second(1000).unwrap());
     let mut tx = store.begin_send(&sender, then).await.unwrap();
-    let send = tx.add(&machine, &order, Some(&key), &receipt).await.unwrap();
+    let send = tx.add(&machine, &order, Some(&key), &receipt, Default::default()).await.unwrap();
     tx.bind_key(&key, &receipt.send).await.unwrap();
     tx.commit().await.unwrap();
 
@@ -135,7 +134,9 @@ async fn keys_and_words_are_remembered_for_as_long_as_asked(location: Location) 
         assert_eq!(tx.by_key(&key, since).await.unwrap().as_ref(), expected);
         assert_eq!(tx.by_words(&order.fingerprint(), &machine, since).await.unwrap().as_ref(), expected);
     }
-    assert_eq!(store.outbox(ACCOUNT, &machine, 0, 10).await.unwrap(), [(send.seq, receipt.send.clone(), order)]);
+    let outbox = store.outbox(ACCOUNT, &machine, 0, 10).await.unwrap();
+    let outbox: Vec<_> = outbox.into_iter().map(|it| (it.seq, it.id, it.order, it.from.name)).collect();
+    assert_eq!(outbox, [(send.seq, receipt.send.clone(), order, sender.name.to_string())]);
     assert_eq!(store.send(AccountId(2), &receipt.send).await.unwrap(), None);
 }
 
@@ -146,7 +147,7 @@ async fn racing_senders_of_one_key_store_one_send(location: Location) {
             let (sender, key, (order, receipt)) = (credential("1", "a"), "k".parse().unwrap(), order());
             let mut tx = store.begin_send(&sender, Timestamp::now()).await.unwrap();
             if tx.by_key(&key, Timestamp::UNIX_EPOCH).await.unwrap().is_none() {
-                tx.add(&name("box"), &order, Some(&key), &receipt).await.unwrap();
+                tx.add(&name("box"), &order, Some(&key), &receipt, Default::default()).await.unwrap();
                 tx.bind_key(&key, &receipt.send).await.unwrap();
                 tx.commit().await.unwrap();
             }
@@ -160,7 +161,7 @@ async fn mirroring_twice_changes_nothing(location: Location) {
     let store = with_machines(&location, &["box", "other"]).await;
     let (sender, machine, (order, receipt)) = (credential("1", "a"), name("box"), order());
     let mut tx = store.begin_send(&sender, Timestamp::now()).await.unwrap();
-    tx.add(&machine, &order, None, &receipt).await.unwrap();
+    tx.add(&machine, &order, None, &receipt, Default::default()).await.unwrap();
     tx.commit().await.unwrap();
 
     let confirms =

@@ -78,9 +78,16 @@ impl App {
             update["task"] == task
                 && [kind, "question", "completed", "failed"].iter().any(|kind| update["kind"] == *kind)
         };
+        let update = self.hear(&format!("{kind} on {task}"), counts).await;
+        assert_eq!(update["kind"], kind, "{update:#}");
+        update
+    }
+
+    /// Waits for the next update that `counts`.
+    pub async fn hear(&mut self, what: &str, counts: impl Fn(&Value) -> bool) -> Value {
         let waiting = async {
             loop {
-                if let Some(index) = self.unread.iter().position(counts) {
+                if let Some(index) = self.unread.iter().position(&counts) {
                     return self.unread.remove(index).unwrap();
                 }
                 let mut page =
@@ -89,9 +96,12 @@ impl App {
                 self.unread.extend(page["updates"].as_array().unwrap().iter().cloned());
             }
         };
-        let update = within(&format!("{kind} on {task}"), waiting).await;
-        assert_eq!(update["kind"], kind, "{update:#}");
-        update
+        within(what, waiting).await
+    }
+
+    /// Waits for the next update that tells of a work log's entry of this kind.
+    pub async fn logged(&mut self, kind: &str) -> Value {
+        self.hear(kind, |update| update["log_kind"] == kind).await
     }
 
     /// Requests work, and waits for its first update of one kind.

@@ -3,8 +3,10 @@
 //! Every helper panics with what it saw, since its callers are tests.
 
 mod app;
+mod proxy;
 mod repo;
 mod site;
+mod tmux;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -12,8 +14,10 @@ use sqlx::{Connection, Executor, PgConnection};
 
 pub use crate::{
     app::App,
+    proxy::Proxy,
     repo::Repo,
     site::{Ran, Server, Site},
+    tmux::Tmux,
 };
 
 /// How long a test waits for something that should happen. It only turns a hang into a failure.

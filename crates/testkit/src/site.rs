@@ -8,6 +8,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use sqlx::ConnectOptions;
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
@@ -143,6 +144,34 @@ impl Site {
     /// A chat app with the home's app token.
     pub fn app(&self, server: &Server) -> App {
         App::new(&server.url, &self.token("app.token"))
+    }
+
+    /// Writes a bash script named `name` in `bin`, which is first on the site's PATH from then on, as is `tieline`.
+    pub async fn script(&mut self, name: &str, body: &str) {
+        let (bin, path) = (self.path("bin"), &mut self.env.iter_mut().find(|(name, _)| *name == "PATH").unwrap().1);
+        if std::fs::create_dir(&bin).is_ok() {
+            std::os::unix::fs::symlink(program("tieline"), bin.join("tieline")).unwrap();
+            *path = format!("{}:{}", bin.display(), path.display()).into();
+        }
+        // By another process: one that this forks meanwhile would hold the file open, and it could then not be run.
+        let write = ["-c", "cat > \"$0.new\" && chmod +x \"$0.new\" && mv \"$0.new\" \"$0\"", &format!("bin/{name}")];
+        Ran::of(&mut self.command_of("sh", &write), format!("#!/usr/bin/env bash\n{body}\n").as_bytes()).await;
+    }
+
+    /// What a command that must succeed prints, as JSON.
+    pub async fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(arguments).await).unwrap()
+    }
+
+    /// A file of the site's, or nothing if it is not there.
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Runs a statement on the hub's SQLite file.
+    pub async fn sql(&self, statement: &'static str) {
+        let options = sqlx::sqlite::SqliteConnectOptions::new().filename(self.home.join("data/hub.db"));
+        sqlx::query(statement).execute(&mut options.connect().await.unwrap()).await.unwrap();
     }
 
     /// A named pipe, at which a worker and a test can wait for each other.

@@ -6,12 +6,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
-use tieline_core::limits;
+use tieline_core::{Scope, limits};
 use tieline_hub::{CALL_PATH, Operation};
 
 use crate::{
     config,
     home::{self, Home, OWNER_TOKEN},
+    join::Membership,
 };
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
@@ -34,8 +35,20 @@ impl std::fmt::Display for NoAnswer {
 
 impl Client {
     pub fn of(home: &Home) -> Result<Self> {
+        if let Some(member) = Membership::load(home, Scope::AgentVm)?.filter(|_| home::variable("TOKEN_FILE").is_none())
+            && config::hub_url(home).is_ok_and(|url| url == member.hub || home::variable("URL").is_none())
+            && home.running_hub().is_none()
+        {
+            return member.client();
+        }
         // The owner's token is for this home's hub alone, and whatever else listens on the usual port must not get it.
         if home::variable("URL").is_none() && home::variable("TOKEN_FILE").is_none() && home.running_hub().is_none() {
+            if let Some(Membership { hub, .. }) = Membership::load(home, Scope::Machine)? {
+                bail!(
+                    "this machine only takes work from {hub}. Run this where that hub runs, or set TIELINE_URL and \
+                     TIELINE_TOKEN_FILE to it and a token of its own"
+                );
+            }
             bail!(NoAnswer(format!(
                 "tieline is not running on the home {}. Start it with `tieline up`, or name another hub with TIELINE_URL",
                 home.path.display()
@@ -82,8 +95,7 @@ impl Client {
             return Ok(response);
         }
         let body: serde_json::Value = response.json().await.unwrap_or_default();
-        let message = body["error"]
-            .as_str()
+        let message = (body["error_description"].as_str().or(body["error"].as_str()))
             .map_or_else(|| format!("{} answered {status}; check the address", self.url), Into::into);
         if let Some(file) = home::variable("TOKEN_FILE").filter(|_| status == 401 || message.contains("scope")) {
             bail!(

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use tieline_host::policy::Timeout;
 use tieline_hub::Settings;
 use toml_edit::{DocumentMut, Item, Value};
 use url::{Host, Url};
@@ -43,6 +44,7 @@ pub struct Config {
     origins: Vec<String>,
     public_url: Option<String>,
     trusted_hosts: Vec<String>,
+    heartbeat: Option<Timeout>,
     rate_burst: Option<NonZeroU32>,
     rate_per_second: Option<NonZeroU32>,
 }
@@ -119,6 +121,7 @@ impl Config {
                 .context("fix `public_url` in config.toml")?,
             trusted_hosts: self.trusted_hosts.iter().map(host).collect::<Result<_>>()?,
             origins: self.origins.iter().chain(&self.url).map(parse).collect::<Result<_>>()?,
+            heartbeat: self.heartbeat.map_or(defaults.heartbeat, Timeout::duration),
             rate_burst: self.rate_burst.unwrap_or(defaults.rate_burst),
             rate_per_second: self.rate_per_second.unwrap_or(defaults.rate_per_second),
             ..defaults

@@ -43,6 +43,10 @@ pub fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty())
 }
 
+pub fn host_name() -> tieline_core::Name {
+    tieline_core::Name::nearest(gethostname::gethostname().to_string_lossy().split('.').next().unwrap_or_default())
+}
+
 fn folders() -> Result<impl BaseStrategy> {
     etcetera::choose_base_strategy().context("there is no home folder; set TIELINE_HOME")
 }

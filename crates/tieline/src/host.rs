@@ -5,7 +5,7 @@ use clap::Subcommand;
 use tieline_core::{Key, Name, Priority, QuestionId, Target, TaskId};
 use tieline_hub::{
     Cursor, Operation, Reader, Render,
-    work::{Answer, Cancel, Diff, Followup, Machines, Questions, Receipts, Request, Status, Updates},
+    work::{Answer, Cancel, Delivered, Diff, Followup, Machines, Questions, Receipts, Request, Status, Updates},
 };
 
 use crate::{Exit, client::Client, home::Home, terminal, watch};
@@ -122,7 +122,18 @@ enum HostCommand {
         paged: Paged,
     },
     /// Stop a task and everything that it started. Its work is kept
-    Cancel { task: Target },
+    Cancel {
+        /// A task's id, or that of a send which is still waiting for an offline machine
+        id: String,
+    },
+    /// Note in a work ledger that you have seen these of the team's messages and questions
+    Delivered {
+        #[arg(required = true, value_name = "EVENT")]
+        events: Vec<QuestionId>,
+        /// A link to where you saw them
+        #[arg(long = "ref", value_name = "LINK")]
+        reference: Option<String>,
+    },
     /// Print a task's changes
     Diff {
         task: Target,
@@ -182,7 +193,11 @@ impl HostArgs {
             HostCommand::Receipts { since, limit, paged: Paged { cursor } } => {
                 out.show(Receipts { since: since.into(), limit, cursor }).await?;
             }
-            HostCommand::Cancel { task } => out.show(Cancel { task, machine }).await?,
+            HostCommand::Cancel { id } => {
+                let send = id.parse().ok();
+                out.show(Cancel { task: send.is_none().then(|| id.parse()).transpose()?, send, machine }).await?;
+            }
+            HostCommand::Delivered { events, reference } => out.show(Delivered { events, reference, machine }).await?,
             HostCommand::Diff { task, path, offset } => {
                 let diff = |offset| Diff { task: task.clone(), path: path.clone(), offset, machine: machine.clone() };
                 match json {

@@ -11,10 +11,12 @@ mod demo;
 mod doctor;
 mod home;
 mod host;
+mod join;
 mod mailbox;
 mod owner;
 mod secrets;
 mod start;
+mod task;
 mod terminal;
 mod tokens;
 mod tunnel;
@@ -57,15 +59,20 @@ enum Command {
     Serve(up::Serve),
     /// Hand over work and hear back, as a chat app does
     Host(host::HostArgs),
-    /// Allow a worker's permission prompt, once
+    /// Allow a worker's permission prompt, once, or let a computer join
     Approve(owner::Decision),
-    /// Refuse a worker's permission prompt
+    /// Refuse a worker's permission prompt, or a computer that asks to join
     Deny(owner::Decision),
     /// Merge a completed task into the branch that it started from
     Land(owner::Land),
-    /// Set what this machine allows: repositories, checks and workers
+    /// Set this machine up: its hub, supervisor, repositories, checks and workers
     #[command(subcommand)]
     Agent(agent::AgentCommand),
+    /// Keep the work log that an OpenClaw agent or a team works from. Each command prints JSON
+    #[command(subcommand)]
+    Task(tieline_host::worklog::Command),
+    /// Sign an agent's own computer in to a hub
+    Setup(join::Setup),
     /// Make, list, rotate and revoke tokens
     Token(tokens::TokenArgs),
     #[command(flatten)]
@@ -100,8 +107,12 @@ type Exit = u8;
 
 /// The name that this was called by. Through a link named `dotline` it stands in for that program.
 fn program() -> &'static str {
+    if is_called("dotline") { "dotline" } else { "tieline" }
+}
+
+fn is_called(name: &str) -> bool {
     let called = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
-    if called.file_stem().is_some_and(|name| name == "dotline") { "dotline" } else { "tieline" }
+    called.file_stem().is_some_and(|stem| stem == name)
 }
 
 /// Points a command that was typed at the wrong level, such as `tieline status`, to where it is.
@@ -124,9 +135,15 @@ fn with_hint(mut error: clap::Error) -> clap::Error {
 }
 
 fn main() {
-    let command = Cli::try_parse_from(terminal::arguments()).unwrap_or_else(|error| with_hint(error).exit()).command;
+    let mut arguments = terminal::arguments();
+    if is_called(task::PROGRAM) {
+        arguments.insert(1, "task".into());
+    }
+    let command = Cli::try_parse_from(arguments).unwrap_or_else(|error| with_hint(error).exit()).command;
     let mut runtime = match command {
-        Command::Up(_) | Command::Serve(_) | Command::Agent(agent::AgentCommand::Run(_)) => {
+        Command::Up(_)
+        | Command::Serve(_)
+        | Command::Agent(agent::AgentCommand::Run(_) | agent::AgentCommand::On(_)) => {
             tokio::runtime::Builder::new_multi_thread()
         }
         _ => tokio::runtime::Builder::new_current_thread(),
@@ -155,6 +172,8 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Deny(decision) => decision.run(&Home::find()?, false).await?,
         Command::Land(land) => land.run(&Home::find()?).await?,
         Command::Agent(agent) => return agent.run(&Home::find()?).await,
+        Command::Task(command) => return task::run(&Home::find()?, command).await,
+        Command::Setup(setup) => setup.run(&Home::find()?).await?,
         Command::Token(token) => token.run(&Home::find()?).await?,
         Command::Apps(command) => command.run(&Home::find()?).await?,
         Command::Mail(command) => return command.run(&Home::find()?).await,

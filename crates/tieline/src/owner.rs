@@ -2,15 +2,18 @@
 
 use anyhow::{Result, bail};
 use tieline_core::{Name, QuestionId, TaskId};
-use tieline_hub::work::Decide;
+use tieline_hub::{
+    oauth::{DecideJoin, device::code_in},
+    work::Decide,
+};
 
 use crate::{client::Client, home::Home, host, terminal};
 
 #[derive(clap::Args)]
 pub struct Decision {
-    /// The prompt's id, from `tieline host questions`
+    /// The prompt's id, from `tieline host questions`, or the code that a joining computer shows
     id: String,
-    /// Words for the worker, such as what to do instead
+    /// Words for the worker, such as what to do instead. For a prompt in a pane, what `approve` types before Enter
     text: Vec<String>,
     /// Which machine, when two share the id
     #[arg(long, value_name = "NAME")]
@@ -22,6 +25,10 @@ pub struct Decision {
 
 impl Decision {
     pub async fn run(self, home: &Home, allow: bool) -> Result<()> {
+        if let Some(code) = code_in(&self.id) {
+            host::print(&crate::tokens::as_owner(home, DecideJoin { code, allow }).await?, self.json);
+            return Ok(());
+        }
         let question: QuestionId = match self.id.parse() {
             Ok(question) => question,
             // A task's prompt can change between reading and typing, so only a prompt's own id is taken.

@@ -79,8 +79,7 @@ impl RunningHub {
 
     /// How the host beside this hub reaches it.
     pub async fn address_for_host(&self, home: &Home) -> Result<HubAddress> {
-        let hostname = gethostname::gethostname().to_string_lossy().into_owned();
-        let name = Name::nearest(hostname.split('.').next().unwrap_or_default());
+        let name = crate::home::host_name();
         Ok(HubAddress {
             url: self.url.clone(),
             token: tokens::in_file(&self.hub, &home.path.join(MACHINE_TOKEN), &name, Scope::Machine).await?,

@@ -34,7 +34,7 @@ enum TokenCommand {
     /// Make a token and print it. Only its hash is kept, so it cannot be shown again
     Create {
         name: Name,
-        /// app: the MCP tools. mailbox: its own messages. machine: the link, for a machine of this name. owner: everything
+        /// app: the MCP tools. agent-vm: the host tools, on work ledgers, for seven days. mailbox: its own messages. machine: the link, for a machine of this name. owner: everything
         #[arg(long, default_value = "app")]
         scope: Scope,
     },

@@ -4,7 +4,7 @@ use std::{fmt::Write, path::PathBuf, pin::pin};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use tieline_core::Name;
+use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     HubAddress,
     policy::Policy,
@@ -17,7 +17,8 @@ use url::Url;
 use crate::{
     agent::{self, RuleFlags},
     config, doctor,
-    home::{APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
+    home::{self, APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
+    join::Membership,
     start::{Listen, RunningHost, RunningHub, told_to_stop},
     terminal,
     tunnel::Tunnel,
@@ -51,7 +52,7 @@ pub struct Serve {
 
 #[derive(clap::Args)]
 pub struct RunHost {
-    /// The hub's address [default: TIELINE_URL, or this home's hub]
+    /// The hub's address [default: TIELINE_URL, the one that this machine has joined, or this home's]
     #[arg(long, value_name = "URL")]
     hub: Option<String>,
 }
@@ -140,11 +141,17 @@ impl Serve {
             None => "  Public   off; ChatGPT and Claude need --tunnel or --public-url\n".into(),
         };
         if let Some((name, policy)) = machine {
-            let _ = writeln!(out, "  Machine  {name}\n  Agents   {}", agents(policy));
-            for (path, rules) in &policy.repos {
+            let (kind, is_builtin) = (policy.supervisor.kind, policy.supervisor.kind == Supervisor::Builtin);
+            let agents = if is_builtin {
+                agents(policy)
+            } else {
+                format!("the supervisor is {kind}; see `tieline agent supervisor status`")
+            };
+            let _ = writeln!(out, "  Machine  {name}\n  Agents   {agents}");
+            for (path, rules) in policy.repos.iter().filter(|_| is_builtin) {
                 let _ = writeln!(out, "  Repo     {}", agent::describe(policy, path, rules));
             }
-            if policy.repos.is_empty() {
+            if policy.repos.is_empty() && is_builtin {
                 out += "  Repo     none yet: tieline agent allow DIR --check 'YOUR TEST COMMAND'\n";
             }
         }
@@ -158,7 +165,8 @@ impl Serve {
             terminal::quoted(&home.path.join(APP_TOKEN)),
             match machine {
                 Some(_) => "Or try it from another terminal:  tieline host request \"add a test for the date parser\"",
-                None => "Tasks need a machine: run `tieline agent run` on one, or `tieline up` in place of this.",
+                None =>
+                    "Tasks need a machine: run `tieline agent on --hub URL` on one, or `tieline up` in place of this.",
             }
         );
         terminal::print(&out);
@@ -179,13 +187,23 @@ fn agents(policy: &Policy) -> String {
 
 impl RunHost {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let stop = told_to_stop()?;
-        let url = self.hub.map_or_else(|| config::hub_url(home), |url| config::origin(&url))?;
-        let address = HubAddress { url: url.clone(), token: home.token(MACHINE_TOKEN)? };
-        let claim = home.claim("host")?;
-        let mut host = RunningHost::start(home.host().await?, claim, address);
-        let ended = until(stop, &mut host, |machine| terminal::print(&format!("Linked to {url} as {machine}."))).await;
-        host.stop().await;
-        ended
+        let named = self.hub.or(home::variable("URL").map(|url| url.to_string_lossy().into()));
+        let named = named.as_deref().map(config::origin).transpose()?;
+        let joined = Membership::load(home, Scope::Machine)?.filter(|_| home::variable("TOKEN_FILE").is_none());
+        let address = match joined.filter(|it| named.as_ref().is_none_or(|url| *url == it.hub)) {
+            Some(member) => member.address(),
+            None => {
+                HubAddress { url: named.map_or_else(|| config::hub_url(home), Ok)?, token: home.token(MACHINE_TOKEN)? }
+            }
+        };
+        run_host(home, address).await
     }
+}
+
+pub async fn run_host(home: &Home, address: HubAddress) -> Result<()> {
+    let (stop, claim, url) = (told_to_stop()?, home.claim("host")?, address.url.clone());
+    let mut host = RunningHost::start(home.host().await?, claim, address);
+    let ended = until(stop, &mut host, |machine| terminal::print(&format!("Linked to {url} as {machine}."))).await;
+    host.stop().await;
+    ended
 }

@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Kind, Order, Priority, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step, Target, Task,
-    TaskId, Verdict, text,
+    Kind, Name, Order, Priority, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step, Target,
+    Task, TaskId, Verdict, text,
 };
 use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
 
 use crate::{
     Host,
-    journal::{Entry, new_event},
+    journal::Entry,
     policy::{Approvals, Policy, repo_name},
 };
 
@@ -25,17 +25,9 @@ pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Opti
             return entry.commit().await.map(|()| task);
         }
         Err(error) if error.is::<tieline_store::Error>() => return Err(error),
-        Err(error) => {
-            error.downcast().unwrap_or_else(|error| Refusal::unavailable(host.masker.mask(&format!("{error:#}"))))
-        }
+        Err(error) => error.downcast().unwrap_or_else(|error| Refusal::unavailable(format!("{error:#}"))),
     };
-
-    let Some(mut tx) = begin(host, id).await? else { return Ok(None) };
-    let mut event = new_event(&mut tx, Kind::Sync, String::new()).await?;
-    event.receipt = Some(Receipt::refused(id.clone(), refusal));
-    tx.append(&event).await?;
-    tx.commit().await?;
-    Ok(None)
+    host.refuse(id, refusal).await.map(|()| None)
 }
 
 /// The open task that this send is about to cancel, if it is a cancellation that was not taken before.
@@ -85,6 +77,10 @@ async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<
         Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,
         Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
         Order::Cancel { task } => cancel(open(host, tx, task).await?, id).await,
+        Order::Context { task, hook, text } => {
+            context(open(host, tx, &Target::Task(*task)).await?, id, hook, text).await
+        }
+        Order::Unknown => unreachable!("it is never valid"),
     }
 }
 
@@ -103,7 +99,8 @@ async fn request(
         state: State::Queued,
         // Masked before it is cut, since half a secret is no longer recognised as one.
         title: text::title(&host.masker.mask(words)),
-        request: id.clone(),
+        status: None,
+        request: Some(id.clone()),
         repo: repo.display().to_string(),
         project: project.map_or_else(|| repo_name(repo), text::title),
         priority,
@@ -157,6 +154,20 @@ async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId
         .emit_with(Kind::Answered, words, |event| {
             (event.question, event.receipt) = (Some(asked.question), Some(receipt))
         })
+        .await?;
+    Ok(entry)
+}
+
+/// Outside words start nothing, so a task that has ended only keeps them.
+async fn context(mut entry: Entry, id: &SendId, hook: &Name, words: &str) -> Result<Entry> {
+    let is_open = entry.record.task.state.is_open();
+    if is_open {
+        entry.post(Body::Note { text: text::as_data(hook, words) }, Some(id.clone())).await?;
+        wake(&mut entry).await?;
+    }
+    let receipt = Receipt::new(id.clone(), if is_open { SendState::Pending } else { SendState::Recorded }, entry.id());
+    entry
+        .emit_with(Kind::Context, format!("From the hook {hook}:\n{words}"), |event| event.receipt = Some(receipt))
         .await?;
     Ok(entry)
 }

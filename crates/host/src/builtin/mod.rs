@@ -13,12 +13,12 @@ mod slots;
 mod timeline;
 mod turn;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use tieline_core::{Order, SendId, TaskId};
 use tokio::{
-    sync::{Semaphore, mpsc, watch},
+    sync::{Semaphore, mpsc},
     task::JoinHandle,
 };
 use tokio_util::sync::CancellationToken;
@@ -26,8 +26,6 @@ use tokio_util::sync::CancellationToken;
 use self::slots::Slots;
 use crate::{Host, ask::Desk};
 
-/// How long to leave a ledger that cannot be written, as on a full disk. Nothing tells us when space comes back.
-const STORE_RETRY: Duration = Duration::from_secs(2);
 /// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.
 const RESTING_WORKERS: usize = 16;
 
@@ -40,7 +38,7 @@ struct Workshop {
     swept: CancellationToken,
 }
 
-pub(crate) struct Supervisor {
+pub(crate) struct Builtin {
     host: Host,
     workshop: Arc<Workshop>,
     runs: HashMap<TaskId, Run>,
@@ -54,59 +52,40 @@ struct Run {
     again: bool,
 }
 
-impl Supervisor {
-    pub fn new(host: Host) -> Result<Self> {
+impl Builtin {
+    pub fn new(host: Host, swept: CancellationToken) -> Result<Self> {
         let (desk, slots) = (Desk::open(&host)?, Slots::new(host.clone()));
-        let workshop =
-            Workshop { desk, slots, resting: Semaphore::new(RESTING_WORKERS).into(), swept: CancellationToken::new() };
+        let workshop = Workshop { desk, slots, resting: Semaphore::new(RESTING_WORKERS).into(), swept };
         Ok(Self { host, workshop: workshop.into(), runs: HashMap::new(), ended: mpsc::unbounded_channel() })
     }
 
-    /// Takes orders one at a time, in order, until `stop`. Then ends every worker.
-    pub async fn run(
-        mut self,
-        mut orders: mpsc::UnboundedReceiver<(SendId, Order)>,
-        trouble: watch::Sender<Option<String>>,
-        stop: &CancellationToken,
-    ) -> Result<()> {
-        let (spawner, swept) = (self.host.spawner.clone(), self.workshop.swept.clone());
-        tokio::spawn(async move {
-            let _swept = swept.drop_guard();
-            spawner.leftovers_gone().await
-        });
+    /// Carries on with every open task.
+    pub async fn resume(&mut self) -> Result<()> {
         let mut open = self.host.ledger.open_tasks().await?;
         open.sort_by_key(|record| std::cmp::Reverse(record.task.priority));
         open.into_iter().for_each(|record| self.start(record.task.id));
-        let serve = async {
-            loop {
-                tokio::select! {
-                    Some((id, order)) = orders.recv() => self.take_until_stored(&id, &order, &trouble).await,
-                    Some(task) = self.ended.1.recv() => {
-                        if self.runs.remove(&task).is_some_and(|run| run.again) {
-                            self.start(task);
-                        }
-                    }
-                }
-            }
-        };
-        stop.run_until_cancelled(serve).await;
-        self.runs.values().for_each(|run| run.stop.cancel());
-        futures::future::join_all(self.runs.into_values().map(|run| run.handle)).await;
         Ok(())
     }
 
-    async fn take_until_stored(&mut self, id: &SendId, order: &Order, trouble: &watch::Sender<Option<String>>) {
-        while let Err(error) = self.take(id, order).await {
-            let problem = Some(format!("{error:#}"));
-            if trouble.send_replace(problem.clone()) != problem {
-                tracing::warn!("cannot take {id} yet: {error:#}");
+    /// Starts a task again when its runner ends with something new to do. It can be dropped at any moment.
+    pub async fn tend(&mut self) -> std::convert::Infallible {
+        loop {
+            let task = self.ended.1.recv().await.expect("this holds a sender");
+            if self.runs.remove(&task).is_some_and(|run| run.again) {
+                self.start(task);
             }
-            tokio::time::sleep(STORE_RETRY).await;
         }
-        trouble.send_if_modified(|problem| problem.take().is_some());
     }
 
-    async fn take(&mut self, id: &SendId, order: &Order) -> Result<()> {
+    /// Ends every worker. Their tasks stay as they are.
+    pub async fn halt(&mut self) {
+        self.runs.values().for_each(|run| run.stop.cancel());
+        futures::future::join_all(self.runs.drain().map(|(_, run)| run.handle)).await;
+        self.ended = mpsc::unbounded_channel();
+    }
+
+    /// An error means that nothing was stored, and to try again.
+    pub async fn take(&mut self, id: &SendId, order: &Order) -> Result<()> {
         // The tree ends before the task is recorded as cancelled, so whoever reads "cancelled" can rely on it.
         if let Some(task) = intake::cancels(&self.host, id, order).await?
             && let Some(run) = self.runs.get_mut(&task)

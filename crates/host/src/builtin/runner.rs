@@ -7,7 +7,7 @@ use tieline_core::{Kind, Priority, State, Step, Task, TaskId};
 use tieline_store::{Waiter, ledger::Body};
 use tokio::sync::mpsc;
 
-use super::{STORE_RETRY, Workshop, prompts, slots::Slot};
+use super::{Workshop, prompts, slots::Slot};
 use crate::{
     Host,
     ask::Pass,
@@ -56,7 +56,7 @@ pub(super) async fn run(host: Host, workshop: Arc<Workshop>, task: TaskId) {
             tracing::warn!("{task} is paused: {error:#}");
         }
         host.spawner.all_gone().await;
-        tokio::time::sleep(STORE_RETRY).await;
+        tokio::time::sleep(crate::supervise::RETRY).await;
     }
 }
 

@@ -40,6 +40,10 @@ impl Editor {
         self.document.get_mut(section).and_then(Item::as_table_like_mut).and_then(|table| table.remove(key)).is_some()
     }
 
+    pub fn remove_section(&mut self, section: &str) {
+        self.document.remove(section);
+    }
+
     /// The policy as it would be if this were saved.
     pub fn policy(&self) -> Result<Policy> {
         Policy::parse(&self.document.to_string(), &self.path)

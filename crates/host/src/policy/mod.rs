@@ -1,6 +1,7 @@
 //! What the owner allows on this machine, kept in `agent.toml`. Nothing that comes over the link can change it.
 
 mod edit;
+mod supervision;
 
 use std::{
     collections::BTreeMap,
@@ -15,11 +16,11 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
     Name, Refusal, json_as_text,
-    link::{Profile, RepoProfile},
+    link::{Profile, RepoProfile, SupervisorProfile},
     text::{quote, without_bom},
 };
 
-pub use self::edit::Editor;
+pub use self::{edit::Editor, supervision::Supervision};
 use crate::{Layout, worker};
 
 #[derive(Debug, Default, Deserialize)]
@@ -28,6 +29,7 @@ pub struct Policy {
     pub limits: Limits,
     pub repos: BTreeMap<PathBuf, Rules>,
     pub workers: BTreeMap<Name, CustomWorker>,
+    pub supervisor: Supervision,
 }
 
 /// Every field is optional, so that the file holds only what the owner chose.
@@ -102,6 +104,8 @@ impl Rules {
 #[serde(deny_unknown_fields)]
 pub struct CustomWorker {
     pub command: Vec<String>,
+    /// The `PATH` that it was added under, which its `#!` line may need. It goes after the host's own.
+    pub path: Option<String>,
     /// The agent's own id for each of our modes, where it is not one that we know.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub modes: BTreeMap<Mode, String>,
@@ -148,6 +152,10 @@ fn not_an_approver(text: &str) -> Refusal {
 pub struct Timeout(SignedDuration);
 
 impl Timeout {
+    const fn seconds(seconds: i64) -> Self {
+        Self(SignedDuration::from_secs(seconds))
+    }
+
     const fn minutes(minutes: i64) -> Self {
         Self(SignedDuration::from_mins(minutes))
     }
@@ -252,8 +260,9 @@ impl Policy {
         Profile {
             os: std::env::consts::OS.into(),
             version: env!("CARGO_PKG_VERSION").into(),
-            repos: self.repos.iter().map(describe).collect(),
+            repos: self.repos.iter().filter(|_| !self.supervisor.kind.keeps_a_log()).map(describe).collect(),
             workers: worker::found(self),
+            supervisor: Some(SupervisorProfile { kind: self.supervisor.kind, label: self.supervisor.label.clone() }),
         }
     }
 }

@@ -18,6 +18,7 @@ use tieline_store::ledger::Session;
 use super::{Connection, Spec, modes::Offered};
 use crate::{
     Host,
+    policy::CustomWorker,
     policy::{Mode, Timeout},
     process::Input,
 };
@@ -55,6 +56,9 @@ impl Worker {
         };
         let mut command = host.spawner.command(program, folder, Input::Relayed, false);
         command.args(arguments);
+        if let Spec::Custom(CustomWorker { path: Some(path), .. }) = &spec {
+            command.env("PATH", format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())));
+        }
         let connection = Connection::open(host.spawner.spawn(command).await?).await?;
         let modes = Offered::new(None, None);
         let mut worker = Self { name, connection, session: SessionId::new(""), can_load: false, spec, modes, timeout };

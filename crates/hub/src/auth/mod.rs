@@ -52,6 +52,12 @@ pub(crate) fn require(caller: &Credential, needed: Scope) -> Result<(), Refusal>
     if caller.scope.covers(needed) {
         return Ok(());
     }
+    if caller.scope == Scope::AgentVm {
+        return Err(Refusal::forbidden(
+            "an agent computer's token has the scope agent-vm: it may only use host request, followup, answer, status, \
+             questions, updates and receipts, on a machine that keeps a work ledger",
+        ));
+    }
     Err(Refusal::forbidden(format!(
         "this needs a token with the scope {needed}, and this one has {}; the owner can make one with \
          `tieline token create NAME --scope {needed}`",

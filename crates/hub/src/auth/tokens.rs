@@ -58,6 +58,8 @@ pub struct TokenInfo {
     pub name: Name,
     pub scope: Scope,
     pub created: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
 }
 
 impl Operation for ListTokens {
@@ -67,14 +69,19 @@ impl Operation for ListTokens {
 
     async fn run(self, call: &Call) -> Result<TokenList, Refusal> {
         let credentials = call.hub.store.credentials(call.caller.account).await?.into_iter();
-        let tokens = credentials.map(|it| TokenInfo { name: it.name, scope: it.scope, created: it.created }).collect();
+        let tokens = credentials
+            .map(|it| TokenInfo { expires: it.expires(), name: it.name, scope: it.scope, created: it.created })
+            .collect();
         Ok(TokenList { tokens })
     }
 }
 
 impl Render for TokenList {
     fn render(&self, _: Reader) -> String {
-        let line = |token: &TokenInfo| format!("{}\t{}\t{:.0}", token.name, token.scope, token.created);
+        let line = |token: &TokenInfo| {
+            let end = token.expires.map(|at| format!("\tuntil {at:.0}")).unwrap_or_default();
+            format!("{}\t{}\t{:.0}{end}", token.name, token.scope, token.created)
+        };
         self.tokens.iter().map(line).collect::<Vec<_>>().join("\n")
     }
 }

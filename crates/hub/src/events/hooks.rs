@@ -3,7 +3,7 @@
 use axum::{
     Json,
     body::Body,
-    extract::{Path, State},
+    extract::{Path, RawQuery, State},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tieline_core::{Name, Refusal, Scope, text};
+use tieline_core::{Code, Name, Refusal, Scope, text};
 use tieline_store::hub::Hook;
 
 use super::signature;
@@ -21,6 +21,7 @@ use crate::{
     Call, Hub, Operation, Reader, Render,
     http::{self, Failure, failure},
     results::Done,
+    work,
 };
 
 pub const PATH: &str = "/hooks";
@@ -61,6 +62,7 @@ fn identity(hook: &Hook, headers: &HeaderMap, body: &[u8]) -> Option<String> {
 pub(crate) async fn receive(
     State(hub): State<Hub>,
     Path(id): Path<String>,
+    RawQuery(query): RawQuery,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
@@ -100,8 +102,19 @@ pub(crate) async fn receive(
         body: kept.into(),
         cut: kept.len() < masked.len(),
     };
-    let is_new = hub.store.add_hook_event(&hook, &identity, &received).await?;
-    Ok(Json::<Value>(json!({ "repeat": !is_new })).into_response())
+    // Passed on first, under a key, so that a crash between the two writes loses and doubles nothing.
+    let mut answer = json!({});
+    if let Some(context) = work::Context::named_in(query.as_deref(), &whole, kept)
+        && !hub.store.has_hook_event(&hook, &identity).await?
+    {
+        match context.pass_on(&hub, &hook, &identity).await {
+            Ok(send) => answer["context"] = json!(send),
+            Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal.into()),
+            Err(refusal) => answer["context_refused"] = refusal.message.into(),
+        }
+    }
+    answer["repeat"] = (!hub.store.add_hook_event(&hook, &identity, &received).await?).into();
+    Ok(Json::<Value>(answer).into_response())
 }
 
 #[derive(Serialize, Deserialize)]

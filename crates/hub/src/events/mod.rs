@@ -7,6 +7,7 @@ mod courier;
 mod feed;
 pub mod hooks;
 pub mod notify;
+mod payloads;
 mod progress;
 mod signature;
 mod subscribe;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rmcp::{ErrorData, model::ErrorCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tieline_core::{Code, Refusal, text};
+use tieline_core::{Code, Refusal, Scope, text};
 use tieline_store::hub::{Credential, ListenerId};
 
 use super::{
@@ -104,6 +104,10 @@ pub(crate) async fn answer(
     params: &Value,
 ) -> Option<Result<Value, ErrorData>> {
     let answer = match method {
+        _ if !method.starts_with("events/") => return None,
+        _ if !caller.scope.covers(Scope::App) => {
+            crate::auth::require(caller, Scope::App).map(|()| Value::Null).map_err(Into::into)
+        }
         "events/list" => Ok(json!({ "events": feed::catalog() })),
         "events/subscribe" => {
             let answer = subscribe(hub, caller, params).await;

@@ -79,6 +79,7 @@ pub(super) async fn sign_in(State(hub): State<Hub>, mut request: Request, next: 
             caller = oauth::app_of(&hub, token, headers).await?;
         }
     }
+    let expired = caller.take_if(|caller| caller.expires().is_some_and(|end| end <= jiff::Timestamp::now()));
     if let Err(wait) = hub.rates.spend(caller.as_ref()) {
         return Ok(too_many(wait));
     }
@@ -87,7 +88,14 @@ pub(super) async fn sign_in(State(hub): State<Hub>, mut request: Request, next: 
             Some(path) => format!("Bearer resource_metadata=\"{}{METADATA_PATH}{path}\"", origin(&hub, headers)),
             None => "Bearer".into(),
         };
-        let message = "the bearer token is missing, wrong, replaced or revoked; get the current one from the owner";
+        let message = match expired {
+            Some(old) => {
+                format!("this token's seven days are over; run `tieline setup --agent-vm --name {}` again", old.name)
+            }
+            None => {
+                "the bearer token is missing, wrong, replaced or revoked; get the current one from the owner".into()
+            }
+        };
         return Ok(
             ([(header::WWW_AUTHENTICATE, challenge)], failure(StatusCode::UNAUTHORIZED, message)).into_response()
         );

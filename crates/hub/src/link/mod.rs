@@ -2,7 +2,11 @@
 
 mod registry;
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Extension,
@@ -19,10 +23,10 @@ use futures::{
 use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
-    Refusal, Scope,
-    link::{self, Down, Profile, Up},
+    Receipt, Refusal, Scope, TaskId,
+    link::{self, Down, Known, Profile, Up},
 };
-use tieline_store::hub::Credential;
+use tieline_store::hub::{Credential, Outgoing};
 use tokio::sync::{mpsc, oneshot};
 
 use self::registry::Command;
@@ -31,6 +35,8 @@ use crate::{Hub, auth, http::Failure};
 
 /// How many sends are read from the outbox at once.
 const PAGE: i64 = 32;
+/// How often a quiet machine is recorded as seen, for a hub that is killed before the link ends.
+const SEEN: Duration = Duration::from_secs(5 * 60);
 
 type Queries = Mutex<HashMap<u64, oneshot::Sender<Result<Value, Refusal>>>>;
 
@@ -56,9 +62,16 @@ pub(crate) async fn upgrade(
     auth::require(&machine, Scope::Machine)?;
     let upgrade =
         upgrade.max_message_size(link::MESSAGE_BYTES).max_frame_size(link::MESSAGE_BYTES).read_buffer_size(8192);
+    let dialled = Instant::now();
     Ok(upgrade.on_upgrade(async move |socket| {
         let (mut sink, mut stream) = socket.split();
-        let session = Session { hub: &hub, machine: &machine, queries: Queries::default() };
+        let session = Session {
+            hub: &hub,
+            machine: &machine,
+            dialled,
+            queries: Queries::default(),
+            heard: Timestamp::now().into(),
+        };
         match hub.stopping.run_until_cancelled(session.run(&mut sink, &mut stream)).await {
             Some(Err(End::Rejected(reason))) => drop(write(&mut sink, &Down::Rejected { reason }).await),
             Some(Err(End::Store(error))) => tracing::warn!("dropped the link to {}: {error}", machine.name),
@@ -70,7 +83,10 @@ pub(crate) async fn upgrade(
 struct Session<'a> {
     hub: &'a Hub,
     machine: &'a Credential,
+    dialled: Instant,
     queries: Queries,
+    /// When the machine last said anything.
+    heard: Mutex<Timestamp>,
 }
 
 impl Session<'_> {
@@ -80,40 +96,51 @@ impl Session<'_> {
         stream: &mut SplitStream<WebSocket>,
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
-        let profile = hello(stream).await?;
-        let cursor = store.see_machine(*account, name, &profile, Timestamp::now()).await?.last_event;
-        let welcome =
-            Down::Welcome { machine: name.clone(), cursor, last_task: store.last_task(*account, name).await? };
-
-        let (link, commands) = self.hub.links.open(*account, name);
+        let profile = self.hello(stream).await?;
+        let (link, commands) = self.hub.links.open(*account, name, self.dialled).ok_or(End::Closed)?;
         // Reading and writing run side by side, so neither end can block the other with a full socket.
         let ended = tokio::select! {
-            ended = self.send_down(sink, welcome, commands) => ended,
+            ended = self.send_down(sink, &profile, commands) => ended,
             ended = self.take_up(stream, &link) => ended,
         };
         self.hub.links.close(*account, name, &link);
         store.nudge(*account);
-        store.see_machine(*account, name, &profile, Timestamp::now()).await?;
+        let heard = *self.heard.lock().expect("no panic under the lock");
+        store.heard_from(*account, name, heard).await?;
         ended
     }
 
     async fn send_down(
         &self,
         sink: &mut SplitSink<WebSocket, Message>,
-        welcome: Down,
+        profile: &Profile,
         mut commands: mpsc::UnboundedReceiver<Command>,
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
-        write(sink, &welcome).await?;
+        let known = store.see_machine(*account, name, profile, Timestamp::now()).await?;
+        let (last_task, heartbeat) = (store.last_task(*account, name).await?, self.hub.settings.heartbeat);
+        let (cursor, cursor_at) = (known.last_event, known.last_event_at);
+        write(sink, &Down::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat }).await?;
         let mut outbox = store.watch_outbox(*account, name);
-        let mut heartbeat = tokio::time::interval(link::HEARTBEAT);
+        let mut heartbeat = tokio::time::interval(heartbeat);
         let (mut sent, mut behind, mut query_ids) = (0, true, 0..);
         loop {
             while behind {
                 let page = store.outbox(*account, name, sent, PAGE).await?;
+                if page.iter().any(|send| send.is_held) {
+                    // It could be taken back until now, so it is read again.
+                    store.release(*account, name).await?;
+                    continue;
+                }
                 behind = page.len() as i64 == PAGE;
-                for (seq, id, order) in page {
-                    write(sink, &Down::Send { id, order }).await?;
+                for Outgoing { seq, id, order, from, .. } in page {
+                    if profile.takes(&order, &from) {
+                        write(sink, &Down::Send { id, order, from }).await?;
+                    } else {
+                        let mut tx = store.begin_send(self.machine, Timestamp::now()).await?;
+                        tx.settle(name, &Receipt::refused(id, too_old(name))).await?;
+                        tx.commit().await?;
+                    }
                     sent = seq;
                 }
             }
@@ -122,6 +149,7 @@ impl Session<'_> {
                 _ = heartbeat.tick() => sink.send(Message::Ping(Default::default())).await.map_err(|_| End::Closed)?,
                 command = commands.recv() => match command.ok_or(End::Closed)? {
                     Command::HangUp(reason) => return Err(End::Rejected(reason.into())),
+                    Command::Tell(message) => write(sink, &message).await?,
                     Command::Query(query, result) => {
                         let id = query_ids.next().expect("the range has no end");
                         self.queries.lock().expect("no panic under the lock").insert(id, result);
@@ -135,7 +163,7 @@ impl Session<'_> {
     async fn take_up(&self, stream: &mut SplitStream<WebSocket>, link: &Link) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
         loop {
-            match read(stream).await? {
+            match self.read(stream).await? {
                 Up::Events { mut events } => {
                     events.iter_mut().for_each(|event| event.mask(&self.hub.settings.masker));
                     store.mirror(*account, name, &events, Timestamp::now()).await?;
@@ -149,33 +177,62 @@ impl Session<'_> {
                     link.set_trouble(message);
                     store.nudge(*account);
                 }
+                Up::Profile { profile } => drop(store.see_machine(*account, name, &profile, Timestamp::now()).await?),
+                Up::Restored { open } => link.tell(Down::Known(self.known(&open).await?)),
                 Up::Hello { .. } | Up::Unknown => {}
             }
         }
     }
-}
 
-async fn hello(stream: &mut SplitStream<WebSocket>) -> Result<Profile, End> {
-    match read(stream).await? {
-        Up::Hello { version: link::VERSION, profile } => Ok(profile),
-        _ => Err(End::Rejected(format!(
-            "this hub speaks version {} of the link and the host does not; upgrade the older of the two",
-            link::VERSION
-        ))),
+    async fn known(&self, open: &[TaskId]) -> Result<Known, End> {
+        let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
+        let tasks = store.tasks(*account, Some(name), i64::MAX, i64::MAX).await?.into_iter().map(|task| task.value);
+        let questions = store.open_questions(*account, Some(name), None, 0, i64::MAX).await?;
+        Ok(Known {
+            tasks: tasks.filter(|task| task.state.is_open() || open.contains(&task.id)).collect(),
+            questions: questions.into_iter().map(|question| question.value).collect(),
+        })
     }
-}
 
-async fn read(stream: &mut SplitStream<WebSocket>) -> Result<Up, End> {
-    loop {
-        match tokio::time::timeout(link::SILENCE, stream.next()).await {
-            Ok(Some(Ok(Message::Text(text)))) => {
-                let unreadable = |_| End::Rejected("the hub cannot read this host's messages; upgrade the hub".into());
-                return serde_json::from_str(&text).map_err(unreadable);
-            }
-            Ok(Some(Ok(Message::Close(_)) | Err(_)) | None) | Err(_) => return Err(End::Closed),
-            Ok(Some(Ok(_))) => {}
+    async fn hello(&self, stream: &mut SplitStream<WebSocket>) -> Result<Profile, End> {
+        match self.read(stream).await? {
+            Up::Hello { version: link::VERSION, profile } => Ok(profile),
+            Up::Hello { version, .. } => Err(End::Rejected(format!(
+                "this hub speaks version {} of the link and the host version {version}; upgrade tieline on the {}",
+                link::VERSION,
+                if version > link::VERSION { "hub" } else { "machine" }
+            ))),
+            _ => Err(End::Closed),
         }
     }
+
+    async fn read(&self, stream: &mut SplitStream<WebSocket>) -> Result<Up, End> {
+        loop {
+            let Ok(Some(Ok(message))) =
+                tokio::time::timeout(link::silence(self.hub.settings.heartbeat), stream.next()).await
+            else {
+                return Err(End::Closed);
+            };
+            let now = Timestamp::now();
+            let before = std::mem::replace(&mut *self.heard.lock().expect("no panic under the lock"), now);
+            if [before, now].map(|time| time.as_second() / SEEN.as_secs() as i64).is_sorted_by(|a, b| a < b) {
+                self.hub.store.heard_from(self.machine.account, &self.machine.name, now).await?;
+            }
+            match message {
+                Message::Text(text) => {
+                    let unreadable =
+                        |_| End::Rejected("the hub cannot read this host's messages; upgrade the hub".into());
+                    return serde_json::from_str(&text).map_err(unreadable);
+                }
+                Message::Close(_) => return Err(End::Closed),
+                _ => {}
+            }
+        }
+    }
+}
+
+pub(crate) fn too_old(machine: &tieline_core::Name) -> Refusal {
+    Refusal::conflict(format!("the tieline on {machine} is too old for that; upgrade it there"))
 }
 
 async fn write(sink: &mut SplitSink<WebSocket, Message>, message: &Down) -> Result<(), End> {

@@ -3,24 +3,29 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tieline_core::{AccountId, Name, Refusal, link::Query};
+use tieline_core::{
+    AccountId, Name, Refusal,
+    link::{Down, Query},
+};
 use tokio::sync::{mpsc, oneshot};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(super) enum Command {
     Query(Query, oneshot::Sender<Result<Value, Refusal>>),
+    Tell(Down),
     HangUp(&'static str),
 }
 
 pub(crate) struct Link {
     commands: mpsc::UnboundedSender<Command>,
     trouble: Mutex<Option<String>>,
+    dialled: Instant,
 }
 
 impl Link {
@@ -31,6 +36,10 @@ impl Link {
 
     pub(super) fn set_trouble(&self, trouble: Option<String>) {
         *self.trouble.lock().expect("no panic under the lock") = trouble;
+    }
+
+    pub(super) fn tell(&self, message: Down) {
+        let _ = self.commands.send(Command::Tell(message));
     }
 
     pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Result<T, Refusal> {
@@ -63,14 +72,24 @@ impl Links {
         }
     }
 
-    /// Registers a link. The newest wins, because the older one is usually a dead connection.
-    pub(super) fn open(&self, account: AccountId, machine: &Name) -> (Arc<Link>, mpsc::UnboundedReceiver<Command>) {
+    /// Registers a link. The one that was dialled last wins, because the other is usually a dead connection, even if a
+    /// stalled network has brought its greeting later.
+    pub(super) fn open(
+        &self,
+        account: AccountId,
+        machine: &Name,
+        dialled: Instant,
+    ) -> Option<(Arc<Link>, mpsc::UnboundedReceiver<Command>)> {
+        let (mut links, key) = (self.lock(), (account, machine.clone()));
+        if links.get(&key).is_some_and(|other| other.dialled > dialled) {
+            return None;
+        }
         let (commands, receiver) = mpsc::unbounded_channel();
-        let link = Arc::new(Link { commands, trouble: Mutex::default() });
-        if let Some(older) = self.lock().insert((account, machine.clone()), link.clone()) {
+        let link = Arc::new(Link { commands, trouble: Mutex::default(), dialled });
+        if let Some(older) = links.insert(key, link.clone()) {
             let _ = older.commands.send(Command::HangUp("another host linked with this machine's token"));
         }
-        (link, receiver)
+        Some((link, receiver))
     }
 
     pub(super) fn close(&self, account: AccountId, machine: &Name, link: &Arc<Link>) {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tieline_core::{Refusal, text};
 
-use super::{PREFIX, TOOLS, argument_schema};
+use super::{APPEND, PREFIX, TOOLS, argument_schema};
 use crate::operation::parse;
 
 const SEARCH: &str = "bridge__search";
@@ -103,8 +103,21 @@ fn answer(data: Value) -> Step {
     Step::Answer(result)
 }
 
+/// Whether this one of [`FIXED`] tells of other tools.
+pub fn describes(name: &str) -> bool {
+    name == SEARCH || name == DESCRIBE
+}
+
 /// `name` is one of [`FIXED`].
-pub fn step(name: &str, arguments: JsonObject) -> Result<Step, Refusal> {
+pub fn step(name: &str, arguments: JsonObject, has_a_ledger: bool) -> Result<Step, Refusal> {
+    let with_caller = |tool: &Tool, mut about: Value| {
+        about["call_with"] = caller_of(tool).into();
+        let action = tool.name.strip_prefix("bridge__host_").filter(|_| has_a_ledger);
+        if let Some(action @ ("request" | "followup" | "answer" | "delivered")) = action {
+            about["for_a_work_ledger"] = json!({ "call": APPEND.name, "action": action });
+        }
+        about
+    };
     match name {
         SEARCH => {
             let query = parse::<Search>(arguments)?.query.unwrap_or_default().to_lowercase();
@@ -121,14 +134,15 @@ pub fn step(name: &str, arguments: JsonObject) -> Result<Step, Refusal> {
             // There are few, so all are given, the likeliest first. No wording of a query can then hide one.
             let mut tools: Vec<_> = TOOLS.iter().collect();
             tools.sort_by_key(|tool| std::cmp::Reverse(score(tool)));
-            let line = |tool: &Tool| json!({ "tool": tool.name, "title": tool.title, "call_with": caller_of(tool) });
+            let line = |tool: &Tool| with_caller(tool, json!({ "tool": tool.name, "title": tool.title }));
             Ok(answer(json!({ "tools": tools.into_iter().map(line).collect::<Vec<_>>() })))
         }
         DESCRIBE => {
             let tool = named(&parse::<Describe>(arguments)?.tool)?;
-            Ok(answer(
-                json!({ "tool": tool.name, "description": tool.description, "arguments": tool.input_schema, "call_with": caller_of(tool) }),
-            ))
+            Ok(answer(with_caller(
+                tool,
+                json!({ "tool": tool.name, "description": tool.description, "arguments": tool.input_schema }),
+            )))
         }
         _ => {
             let Execute { tool, arguments } = parse(arguments)?;

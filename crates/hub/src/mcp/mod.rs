@@ -30,7 +30,7 @@ use tieline_store::hub::Credential;
 
 use self::code_mode::Step;
 use crate::{
-    Hub, Operation, Reader,
+    Call, Hub, Operation, Reader,
     audit::Deed,
     auth, control, events,
     http::{self, Failure},
@@ -41,6 +41,8 @@ use crate::{
 
 const PREFIX: &str = "bridge__";
 const BATCH_LIMIT: usize = 20;
+/// Longer than a machine is given to say what its supervisor is.
+const MOMENT: std::time::Duration = std::time::Duration::from_secs(3);
 
 const INSTRUCTIONS: &str = "\
 tieline hands work to coding agents on the user's own machines. Start with bridge__host_request, then call \
@@ -61,6 +63,8 @@ pub(crate) enum Effect {
     Reads,
     /// Adds something, and removes or overwrites nothing.
     Adds,
+    /// The same, and doing it again adds nothing.
+    Notes,
     Stops,
 }
 
@@ -73,6 +77,7 @@ static TOOLS: LazyLock<Vec<rmcp::model::Tool>> = LazyLock::new(|| {
         describe::<work::Questions>(),
         describe::<work::Answer>(),
         describe::<work::Receipts>(),
+        describe::<work::Delivered>(),
         describe::<work::Cancel>(),
         describe::<work::Diff>(),
         describe::<work::Machines>(),
@@ -82,6 +87,9 @@ static TOOLS: LazyLock<Vec<rmcp::model::Tool>> = LazyLock::new(|| {
         describe::<control::TurnOff>(),
     ]
 });
+
+/// Listed, in either mode, only where it can work.
+static APPEND: LazyLock<rmcp::model::Tool> = LazyLock::new(describe::<work::Append>);
 
 fn describe<T: Tool>() -> rmcp::model::Tool {
     let annotations = ToolAnnotations::with_title(T::TITLE)
@@ -132,8 +140,21 @@ fn caller(context: &RequestContext<RoleServer>) -> Result<&Credential, ErrorData
 }
 
 impl Server {
-    fn tools(&self) -> &'static [rmcp::model::Tool] {
-        if self.is_code_mode { &code_mode::FIXED } else { &TOOLS }
+    /// All that can be called.
+    fn tools(&self) -> impl Iterator<Item = &'static rmcp::model::Tool> {
+        if self.is_code_mode { code_mode::FIXED.iter() } else { TOOLS.iter() }.chain([&*APPEND])
+    }
+
+    /// When the machines cannot be read in time it is yes, so that the list does not change with a passing fault.
+    async fn has_a_ledger(&self, caller: &Credential) -> bool {
+        let call = Call::new(&self.hub, caller.clone(), Reader::Model);
+        if caller.scope == Scope::AgentVm
+            || self.hub.store.agent_control(caller.account).await.is_ok_and(|is_on| !is_on)
+        {
+            return false;
+        }
+        let read = tokio::time::timeout(MOMENT, call.on_ledgers()).await.ok().and_then(Result::ok);
+        read.and_then(|call| call.ledgers).is_none_or(|ledgers| !ledgers.is_empty())
     }
 
     async fn call(
@@ -142,9 +163,13 @@ impl Server {
         tool: &'static rmcp::model::Tool,
         arguments: JsonObject,
     ) -> Result<CallToolResult, Refusal> {
-        let (tool, arguments) = match self.is_code_mode {
+        let (tool, arguments) = match self.is_code_mode && tool.name != APPEND.name {
             false => (tool, arguments),
-            true => match code_mode::step(&tool.name, arguments)? {
+            true => match code_mode::step(
+                &tool.name,
+                arguments,
+                code_mode::describes(&tool.name) && self.has_a_ledger(caller).await,
+            )? {
                 Step::Answer(result) => return Ok(result),
                 Step::Call(tool, arguments) => (tool, arguments),
                 Step::Refuse(tool, arguments) => {
@@ -178,14 +203,17 @@ impl ServerHandler for Server {
     async fn list_tools(
         &self,
         request: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         rmcp::handler::server::common::reject_cursor(request.as_ref())?;
-        Ok(ListToolsResult::with_all_items(self.tools().into()))
+        let has_a_ledger = self.has_a_ledger(caller(&context)?).await;
+        Ok(ListToolsResult::with_all_items(
+            self.tools().filter(|tool| has_a_ledger || tool.name != APPEND.name).cloned().collect(),
+        ))
     }
 
     fn get_tool(&self, name: &str) -> Option<rmcp::model::Tool> {
-        self.tools().iter().find(|tool| tool.name == name).cloned()
+        self.tools().find(|tool| tool.name == name).cloned()
     }
 
     async fn call_tool(
@@ -194,7 +222,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         // Going by the list keeps the owner's own operations out of a chat's reach, whatever token it was given.
-        let tool = self.tools().iter().find(|tool| tool.name == request.name);
+        let tool = self.tools().find(|tool| tool.name == request.name);
         let tool = tool.ok_or_else(|| {
             let hint = if self.is_code_mode { format!(".{}", code_mode::INSTRUCTIONS) } else { String::new() };
             ErrorData::invalid_params(format!("no tool is named {}{hint}", text::quote(&request.name)), None)
@@ -240,7 +268,9 @@ pub(crate) async fn handle(
     Extension(caller): Extension<Credential>,
     request: Request,
 ) -> Result<Response, Failure> {
-    auth::require(&caller, Scope::App)?;
+    if caller.scope != Scope::AgentVm {
+        auth::require(&caller, Scope::App)?;
+    }
     let (mut parts, body) = request.into_parts();
     let body = http::read_body(body, limits::BODY_BYTES).await?;
     // The answer is always JSON, so a script that does not also accept event streams is served too.

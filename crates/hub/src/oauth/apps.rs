@@ -25,6 +25,12 @@ pub(crate) async fn is_app(call: &Call, name: &Name) -> Result<bool, Refusal> {
     Ok(call.hub.store.apps::<About>(call.caller.account).await?.iter().any(|(app, _)| app.name == *name))
 }
 
+/// The caller's name for itself if it is a connected app, and otherwise its token's.
+pub(crate) async fn name_of(call: &Call) -> Result<String, Refusal> {
+    let mut apps = call.hub.store.apps::<About>(call.caller.account).await?.into_iter();
+    Ok(apps.find(|(app, _)| app.id == call.caller.id).map_or(call.caller.name.to_string(), |(_, about)| about.client))
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ListApps {}

@@ -6,6 +6,7 @@
 mod apps;
 mod authorize;
 mod clients;
+pub mod device;
 mod token;
 
 use axum::{
@@ -21,8 +22,11 @@ use tieline_core::Refusal;
 use tieline_store::hub::Credential;
 use url::Url;
 
-pub(crate) use self::apps::is_app;
-pub use self::apps::{Disconnect, ListApps};
+pub(crate) use self::apps::{is_app, name_of};
+pub use self::{
+    apps::{Disconnect, ListApps},
+    device::DecideJoin,
+};
 use crate::{CODE_MODE_PATH, Hub, INSTANCE_HEADER, MCP_PATH, auth::Kind, http};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -68,6 +72,8 @@ pub(crate) fn routes() -> Router<Hub> {
         .route("/.well-known/oauth-authorization-server", get(server_metadata))
         .route("/authorize", get(authorize::ask).post(authorize::decide))
         .route("/register", post(clients::register))
+        .route(device::START_PATH, post(device::start))
+        .route(device::PAGE_PATH, get(device::ask).post(device::decide))
         .route("/token", post(token::issue))
         .route("/revoke", post(token::revoke));
     ["", MCP_PATH, CODE_MODE_PATH]
@@ -97,10 +103,11 @@ async fn server_metadata(State(hub): State<Hub>, headers: HeaderMap) -> Json<Val
         "authorization_endpoint": format!("{origin}/authorize"),
         "token_endpoint": format!("{origin}/token"),
         "registration_endpoint": format!("{origin}/register"),
+        "device_authorization_endpoint": format!("{origin}{}", device::START_PATH),
         "revocation_endpoint": format!("{origin}/revoke"),
         "scopes_supported": [SCOPE],
         "response_types_supported": ["code"],
-        "grant_types_supported": ["authorization_code", "refresh_token"],
+        "grant_types_supported": ["authorization_code", "refresh_token", device::GRANT_TYPE],
         "code_challenge_methods_supported": ["S256"],
         "token_endpoint_auth_methods_supported": ["none"],
         "revocation_endpoint_auth_methods_supported": ["none"],

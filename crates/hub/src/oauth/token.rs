@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use tieline_core::{Name, Scope};
 use tieline_store::hub::{Credential, Found, Pass};
 
-use super::{Denial, Grant, SCOPE, authorize::Consent, check_resource, deny};
+use super::{Denial, Grant, SCOPE, authorize::Consent, check_resource, deny, device};
 use crate::{
     Hub,
     audit::Deed,
@@ -35,6 +35,9 @@ pub(super) struct Fields {
     refresh_token: String,
     resource: Option<String>,
     token: String,
+    device_code: String,
+    /// Our own addition: seconds to hold a device's call until the owner decides.
+    wait: Option<f64>,
 }
 
 type Posted = Result<Form<Fields>, FormRejection>;
@@ -52,7 +55,11 @@ pub(super) async fn issue(State(hub): State<Hub>, posted: Posted) -> Response {
         match fields.grant_type.as_str() {
             "authorization_code" => for_code(&hub, &fields).await,
             "refresh_token" => for_refresh_token(&hub, &fields).await,
-            _ => deny("unsupported_grant_type", "the `grant_type` is authorization_code or refresh_token"),
+            device::GRANT_TYPE => device::collect(&hub, &fields.device_code, fields.wait).await,
+            _ => deny(
+                "unsupported_grant_type",
+                "the `grant_type` is authorization_code, refresh_token or a device code's",
+            ),
         }
     };
     match issued.await {

@@ -100,7 +100,7 @@ impl FromRequestParts<Hub> for Owner {
 /// Only a path on this hub, so that signing in cannot send the owner elsewhere.
 fn own_path(wanted: &str) -> String {
     let is_plain = wanted.bytes().all(|byte| byte.is_ascii_graphic());
-    if is_plain && ["/authorize?", "/tasks/"].iter().any(|start| wanted.starts_with(start)) {
+    if is_plain && ["/authorize?", "/device", "/tasks/"].iter().any(|start| wanted.starts_with(start)) {
         wanted.into()
     } else {
         "/".into()

@@ -50,7 +50,8 @@ pub struct Decide {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Answered {
     /// delivered: the worker has it. pending: the machine has it, and the worker gets it next. queued: the hub keeps it
-    /// until the machine is back. recorded: it is stored, but the task stopped before the worker got it.
+    /// until the machine is back. forwarded: the machine's supervisor gets it, to pass on. recorded: it is in the work
+    /// ledger, or the task stopped before the worker got it.
     pub outcome: Outcome,
     /// True when the question already had an answer. The first one stands, and this is its outcome.
     pub repeat: bool,
@@ -58,16 +59,18 @@ pub struct Answered {
     pub task: TaskId,
     /// The key of the option that stands as the answer.
     pub choice: Option<String>,
-    /// Why it is queued.
+    /// Why it is queued, or what an outside supervisor did with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Delivered,
     Pending,
+    Forwarded,
     Recorded,
     Queued,
 }
@@ -102,7 +105,7 @@ impl Operation for Decide {
     async fn run(self, call: &Call) -> Result<Answered, Refusal> {
         let id = self.question;
         let question = call.question(id, self.machine.as_ref()).await?;
-        if question.value.kind != QuestionKind::Permission {
+        if question.value.kind != QuestionKind::Permission && !question.value.is_in_pane() {
             return Err(Refusal::invalid(format!(
                 "question {id} is not a permission prompt; answer it with `tieline host answer {id} \"…\"`"
             )));
@@ -144,9 +147,10 @@ async fn answer(call: &Call, asked: Mirrored<Question>, reply: Reply, key: Optio
     let outcome = match receipt.state {
         SendState::Delivered => Outcome::Delivered,
         SendState::Pending => Outcome::Pending,
+        SendState::Forwarded => Outcome::Forwarded,
         _ => Outcome::Recorded,
     };
-    Ok(Answered { outcome, repeat, question: id, task, choice, note: None })
+    Ok(Answered { outcome, repeat, question: id, task, choice, note: receipt.note })
 }
 
 async fn judge_for_machine(call: &Call, asked: &Mirrored<Question>, reply: &Reply) -> Result<Verdict, Refusal> {
@@ -159,16 +163,14 @@ impl Render for Answered {
     fn render(&self, _: Reader) -> String {
         let Self { question, task, .. } = self;
         let choice = self.choice.as_ref().map(|choice| format!(" ({choice})")).unwrap_or_default();
-        let what = match self.outcome {
-            Outcome::Delivered => format!("delivered: the worker on {task} has the answer{choice}."),
-            Outcome::Pending => {
-                format!("pending: the answer{choice} is stored, and the worker on {task} gets it next.")
-            }
-            Outcome::Recorded => {
-                format!("recorded: the answer{choice} is stored, but {task} stopped before its worker got it.")
-            }
-            Outcome::Queued => format!("queued: {}", self.note.as_deref().unwrap_or("the machine has yet to take it.")),
+        let usual = match self.outcome {
+            Outcome::Delivered => format!("the worker on {task} has the answer{choice}."),
+            Outcome::Pending => format!("the answer{choice} is stored, and the worker on {task} gets it next."),
+            Outcome::Forwarded => format!("the supervisor of {task} gets the answer{choice}."),
+            Outcome::Recorded => format!("the answer{choice} is stored, but {task} stopped before its worker got it."),
+            Outcome::Queued => "the machine has yet to take it.".into(),
         };
+        let what = format!("{}: {}", self.outcome, self.note.as_ref().unwrap_or(&usual));
         match self.repeat {
             true => format!(
                 "Question {question} already had an answer, so nothing new was sent. To change it, send {task} a follow-up.\n\

@@ -30,7 +30,7 @@ pub struct FollowedUp {
     pub machine: Name,
     /// True when this repeats an earlier follow-up, and nothing new was sent.
     pub repeat: bool,
-    /// Why the machine does not have it yet.
+    /// Why the machine does not have it yet, or what its supervisor does with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -64,10 +64,10 @@ impl Render for FollowedUp {
     fn render(&self, _: Reader) -> String {
         let task = self.task.map_or("the request".into(), |task| task.to_string());
         let what = match &self.note {
-            Some(note) => note.clone(),
-            None if self.repeat => format!(
+            _ if self.repeat => format!(
                 "This repeats an earlier follow-up on {task}, so nothing new was sent. To send it again within ten minutes, change its words."
             ),
+            Some(note) => note.clone(),
             None => format!("Recorded on {task}. The worker gets it next."),
         };
         format!("{}\n{what}", self.followup)

@@ -7,13 +7,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
     Name, Refusal, Scope,
-    link::{Profile, Query},
+    link::{Profile, Query, Supervisor, SupervisorProfile},
 };
 use tieline_store::hub::Machine;
 
 use crate::{
     Call, Operation, Reader, Render,
     mcp::{Effect, Tool},
+    operation::patience,
     results::{self, Cursor, ROWS},
 };
 
@@ -72,7 +73,7 @@ impl Operation for Machines {
     }
 }
 
-async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> MachineView {
+pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> MachineView {
     let Some(link) = call.hub.links.get(call.caller.account, &name) else {
         return MachineView { name, online: false, last_seen: seen, trouble: None, profile };
     };
@@ -82,10 +83,44 @@ async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> Mach
     MachineView { name, online: true, last_seen: Timestamp::now(), trouble, profile }
 }
 
+/// A machine asks whether the hub has its link.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Presence {
+    /// Seconds to wait for it.
+    pub wait: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Present {
+    pub name: Name,
+    pub online: bool,
+}
+
+impl Operation for Presence {
+    const NAME: &str = "presence";
+    const SCOPE: Scope = Scope::Machine;
+    type Output = Present;
+
+    async fn run(self, call: &Call) -> Result<Present, Refusal> {
+        let (name, deadline) = (call.caller.name.clone(), tokio::time::Instant::now() + patience(self.wait)?);
+        // A host's first word on a new link wakes these.
+        let mut changes = call.hub.store.watch_events(call.caller.account);
+        while !call.is_online(&name) && call.until(deadline, changes.changed()).await? {}
+        Ok(Present { online: call.is_online(&name), name })
+    }
+}
+
+impl Render for Present {
+    fn render(&self, _: Reader) -> String {
+        format!("{} is {}.", self.name, if self.online { "online" } else { "offline" })
+    }
+}
+
 impl Render for MachineList {
     fn render(&self, reader: Reader) -> String {
         if self.machines.is_empty() {
-            return "No machine has linked to this hub. Run `tieline up` on one.".into();
+            return "No machine has linked to this hub. Run `tieline up` or `tieline agent on` on one.".into();
         }
         let machines = self.machines.iter().map(MachineView::render);
         machines.chain(results::more(self.cursor, reader)).collect::<Vec<_>>().join("\n")
@@ -94,15 +129,22 @@ impl Render for MachineList {
 
 impl MachineView {
     fn render(&self) -> String {
-        let Profile { os, repos, workers, .. } = &self.profile;
+        let Profile { os, repos, workers, supervisor, .. } = &self.profile;
         let presence = if self.online { "online".into() } else { format!("offline since {:.0}", self.last_seen) };
         let workers: Vec<_> = workers.iter().map(Name::as_str).collect();
         let workers = if workers.is_empty() { "none found".into() } else { workers.join(", ") };
-        let mut out = format!("{} ({os}), {presence}. Coding agents: {workers}", self.name);
+        let outside = supervisor.as_ref().filter(|supervisor| supervisor.kind != Supervisor::Builtin);
+        let mut out = match outside {
+            Some(SupervisorProfile { kind, label }) => {
+                let label = label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
+                format!("{} ({os}), {presence}. Supervisor: {kind}{label}", self.name)
+            }
+            None => format!("{} ({os}), {presence}. Coding agents: {workers}", self.name),
+        };
         if let Some(trouble) = &self.trouble {
             let _ = write!(out, "\n  Trouble: {trouble}");
         }
-        if repos.is_empty() {
+        if repos.is_empty() && outside.is_none() {
             out += "\n  No repository is allowed. The owner adds one there with `tieline agent allow DIR`.";
         }
         for repo in repos {

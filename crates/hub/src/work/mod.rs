@@ -1,10 +1,14 @@
 //! Handing work to machines and hearing back: the `bridge__host_*` tools.
 
 mod answer;
+mod append;
 mod cancel;
+mod context;
+mod delivered;
 mod diff;
 mod find;
 mod followup;
+mod ledgers;
 mod machines;
 mod questions;
 mod receipts;
@@ -17,9 +21,10 @@ mod view;
 pub use self::{
     answer::{Answer, Decide},
     cancel::Cancel,
+    delivered::Delivered,
     diff::Diff,
     followup::Followup,
-    machines::Machines,
+    machines::{Machines, Presence},
     questions::Questions,
     receipts::Receipts,
     request::Request,
@@ -27,3 +32,4 @@ pub use self::{
     updates::Updates,
     view::Update,
 };
+pub(crate) use self::{append::Append, context::Context, view::render_evidence};

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Choice, Name, Question, QuestionId, QuestionKind, Refusal, Scope, TaskId, text};
+use tieline_core::{Choice, Name, Question, QuestionId, QuestionKind, Refusal, Scope, Source, TaskId, text};
 use tieline_store::hub::Mirrored;
 
 use super::view::{self, Asked};
@@ -37,6 +37,9 @@ pub struct OpenQuestion {
     pub task: TaskId,
     pub machine: Name,
     pub kind: QuestionKind,
+    /// For an outside supervisor. herdr or tmux: a prompt in a pane. worker: it wrote the question down. devlead: the team.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
     pub text: String,
     pub options: Vec<Choice>,
     /// Whether only the owner can allow this permission prompt.
@@ -50,14 +53,15 @@ pub struct OpenQuestion {
 
 impl OpenQuestion {
     pub(super) fn new(mirrored: Mirrored<Question>, budget: usize) -> Self {
-        let needs_owner = view::needs_owner(&mirrored.value);
-        let Question { id, task, kind, text: whole, options, asked, .. } = mirrored.value;
+        let needs_owner = mirrored.value.needs_owner();
+        let Question { id, task, kind, text: whole, options, asked, source, .. } = mirrored.value;
         let text = text::head(&whole, budget).to_owned();
         Self {
             id,
             task,
             machine: mirrored.machine,
             kind,
+            source,
             cut: text.len() < whole.len(),
             text,
             options,
@@ -67,8 +71,8 @@ impl OpenQuestion {
     }
 
     pub(super) fn render(&self, reader: Reader) -> String {
-        let Self { id, kind, needs_owner, .. } = *self;
-        let asked = Asked { id, task: &self.task.to_string(), kind, options: &self.options, needs_owner };
+        let Self { id, kind, needs_owner, source, .. } = *self;
+        let asked = Asked { id, task: &self.task.to_string(), kind, options: &self.options, needs_owner, source };
         asked.render(&self.text, reader) + &if self.cut { view::rest(id.0, reader) } else { String::new() }
     }
 }
@@ -89,7 +93,8 @@ impl Operation for Questions {
     async fn run(self, call: &Call) -> Result<QuestionList, Refusal> {
         let (machine, after) = (self.machine.as_ref(), self.cursor.map_or(0, |cursor| cursor.0));
         call.check_machine(machine).await?;
-        let rows = call.hub.store.open_questions(call.caller.account, machine, None, after, ROWS + 1).await?;
+        let read = |after| call.hub.store.open_questions(call.caller.account, machine, None, after, ROWS + 1);
+        let rows = call.visible(after, read).await?;
         let page = results::fill(rows.into_iter().map(|row| (row.seq, OpenQuestion::new(row, 8000))), ROWS, 0);
         Ok(QuestionList { questions: page.items, cursor: page.next })
     }

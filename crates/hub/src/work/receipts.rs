@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil::DateTime, tz:
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tieline_core::{Name, Refusal, Scope, SendId, SendState, TaskId};
+use tieline_core::{Name, Receipt, Refusal, Scope, SendId, SendState, TaskId};
 use tieline_store::hub::Send;
 
 use crate::{
@@ -44,8 +44,8 @@ pub struct ReceiptView {
     /// request, followup, answer or cancel.
     pub kind: String,
     /// queued: the machine has not confirmed. taken_up: the request has its task. pending: in line for the worker.
-    /// delivered: the worker has it. recorded: the machine has it, and it needs no worker. dropped: the task was
-    /// cancelled first. refused: nothing was done.
+    /// delivered: the worker has it. forwarded: the supervisor gets it. recorded: the machine has it, in its work ledger
+    /// if it keeps one. dropped: it was cancelled or given up on first. refused: nothing was done.
     pub state: SendState,
     pub machine: Name,
     #[schemars(with = "String")]
@@ -54,6 +54,11 @@ pub struct ReceiptView {
     pub task: Option<TaskId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// Its entry in the machine's work log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
     /// Why it was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -61,8 +66,9 @@ pub struct ReceiptView {
 
 impl From<Send> for ReceiptView {
     fn from(Send { receipt, kind, machine, created, key, .. }: Send) -> Self {
-        let reason = receipt.refusal.map(|refusal| refusal.message);
-        Self { id: receipt.send, kind, state: receipt.state, machine, at: created, task: receipt.task, key, reason }
+        let reason = receipt.refusal.as_ref().map(|refusal| refusal.message.clone());
+        let Receipt { send: id, state, task, note, event, .. } = receipt;
+        Self { id, kind, state, machine, at: created, task, key, event, note, reason }
     }
 }
 
@@ -72,7 +78,7 @@ impl ReceiptView {
         let extras = [
             self.task.map(|task| format!(" {task}")),
             self.key.as_ref().map(|key| format!(" key={key}")),
-            self.reason.as_ref().map(|reason| format!(": {reason}")),
+            self.reason.as_ref().or(self.note.as_ref()).map(|reason| format!(": {reason}")),
         ];
         format!("{at:.0} {id} {kind} {state}{}", extras.into_iter().flatten().collect::<String>())
     }

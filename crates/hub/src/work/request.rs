@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Key, Name, Order, Priority, Refusal, Scope, SendId, State, TaskId};
+use tieline_core::{Key, Name, Order, Priority, Refusal, Scope, SendId, SendState, State, TaskId};
 
 use crate::{
     Call, Operation, Reader, Render,
@@ -14,7 +14,8 @@ use crate::{
 pub struct Request {
     /// The work, up to 100,000 characters. The coding agent sees nothing of this chat, so include all it needs to know.
     pub text: String,
-    /// The repository's name or path, as bridge__machines lists it. Leave it out when only one is allowed.
+    /// The repository's name or path, as bridge__machines lists it. Leave it out when only one is allowed. An outside
+    /// supervisor gets it as it is.
     pub repo: Option<String>,
     /// A label to group tasks by. With no `repo`, a project named like a repository picks that one.
     pub project: Option<String>,
@@ -36,6 +37,9 @@ pub struct Requested {
     pub machine: Name,
     /// True when this repeats an earlier request, and nothing new was started.
     pub repeat: bool,
+    /// The request's entry in the machine's work log, if it keeps one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<i64>,
     /// Why there is no task yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -47,7 +51,8 @@ impl Tool for Request {
 Hands a piece of work to a coding agent on the user's own machine, and returns its task id (T-012) at once. The work \
 goes on in the background, on a git branch of its own; call bridge__host_updates to hear of its questions and its \
 result. For more on a task that exists, use bridge__host_followup. The same words within ten minutes return the task \
-already made. If the machine is offline the request is kept and `task` is null: use the `request` id in its place.";
+already made. If the machine is offline, or keeps a work ledger whose team has yet to take the request up, \
+`task` is null: use the `request` id in its place.";
     const EFFECT: Effect = Effect::Adds;
 }
 
@@ -63,10 +68,11 @@ impl Operation for Request {
         let sent = call.submit(order, key.as_ref(), route).await?;
         let state = match sent.receipt.task {
             Some(id) if sent.repeat => call.task(id, Some(&sent.machine)).await?.value.state,
+            None if sent.receipt.state == SendState::Dropped => State::Cancelled,
             _ => State::Queued,
         };
-        let (request, task) = (sent.receipt.send, sent.receipt.task);
-        Ok(Requested { request, task, state, machine: sent.machine, repeat: sent.repeat, note: sent.note })
+        let (request, task, event) = (sent.receipt.send, sent.receipt.task, sent.receipt.event);
+        Ok(Requested { request, task, state, machine: sent.machine, repeat: sent.repeat, event, note: sent.note })
     }
 }
 
@@ -74,7 +80,8 @@ impl Render for Requested {
     fn render(&self, reader: Reader) -> String {
         let Self { request, state, machine, .. } = self;
         let Some(task) = self.task else {
-            return format!("{request}\n{}", self.note.as_deref().unwrap_or_default());
+            let again = if self.repeat { "This repeats an earlier request, so nothing new was sent. " } else { "" };
+            return format!("{request}\n{again}{}", self.note.as_deref().unwrap_or_default());
         };
         let what = match (self.repeat, state.is_open()) {
             (false, _) => format!("Queued on {machine}."),

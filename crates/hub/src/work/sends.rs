@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tieline_core::{Key, Name, Order, Receipt, Refusal, SendState, limits};
-use tieline_store::hub::{Send, SendTx};
+use tieline_store::hub::{Send, SendTx, Terms};
 use tokio::time::{Instant, timeout_at};
 
 use crate::Call;
@@ -17,7 +17,7 @@ pub(super) struct Sent {
     pub receipt: Receipt,
     pub machine: Name,
     pub repeat: bool,
-    /// Why it is still queued, if it is.
+    /// Why it is still queued, if it is, or else what a supervisor did with it.
     pub note: Option<String>,
 }
 
@@ -31,24 +31,45 @@ impl Call {
         key: Option<&Key>,
         route: Result<Name, Refusal>,
     ) -> Result<Sent, Refusal> {
-        order.validate()?;
-        let (send, repeat) =
-            record(self.hub.store.begin_send(&self.caller, Timestamp::now()).await?, &order, key, route).await?;
+        let (send, repeat) = self.enqueue(order, key, route).await?;
         let receipt = self.await_receipt(&send, CONFIRMATION, |state| state != SendState::Queued).await?;
         if let Some(refusal) = receipt.refusal {
             return Err(refusal);
         }
-        let machine = send.machine;
-        let note = (receipt.state == SendState::Queued).then(|| {
-            let why = match self.hub.links.get(self.caller.account, &machine) {
-                None => "is offline".into(),
-                Some(link) => {
-                    link.trouble().map_or("has not confirmed yet".into(), |why| format!("cannot store it ({why})"))
-                }
-            };
-            format!("{machine} {why}. The hub keeps this and will deliver it; there is no need to send it again.")
-        });
-        Ok(Sent { receipt, machine, repeat, note })
+        let note = self.standing(&send.machine, &receipt).await;
+        Ok(Sent { receipt, machine: send.machine, repeat, note })
+    }
+
+    /// The first half of [`Self::submit`]. Also returns whether the send is a repeat.
+    pub(super) async fn enqueue(
+        &self,
+        order: Order,
+        key: Option<&Key>,
+        route: Result<Name, Refusal>,
+    ) -> Result<(Send, bool), Refusal> {
+        order.validate()?;
+        let terms = Terms {
+            is_held: route.as_ref().is_ok_and(|machine| !self.is_online(machine)),
+            ledger_only: self.ledgers.is_some(),
+        };
+        record(self.hub.store.begin_send(&self.caller, Timestamp::now()).await?, &order, key, route, terms).await
+    }
+
+    /// Where a send stands, in words, when its state does not say all.
+    pub(super) async fn standing(&self, machine: &Name, receipt: &Receipt) -> Option<String> {
+        if receipt.state != SendState::Queued {
+            return receipt.note.clone();
+        }
+        let why = match self.hub.links.get(self.caller.account, machine) {
+            None => {
+                let seen = self.machine(Some(machine)).await.map(|it| format!(", and was last seen at {:.0}", it.seen));
+                format!("is offline{}", seen.unwrap_or_default())
+            }
+            Some(link) => {
+                link.trouble().map_or("has not confirmed yet".into(), |why| format!("cannot store it ({why})"))
+            }
+        };
+        Some(format!("{machine} {why}. The hub keeps this and will deliver it; there is no need to send it again."))
     }
 
     /// The send's receipt once `enough` holds, or as it stands when waiting longer would not help.
@@ -79,6 +100,7 @@ async fn record(
     order: &Order,
     key: Option<&Key>,
     route: Result<Name, Refusal>,
+    terms: Terms,
 ) -> Result<(Send, bool), Refusal> {
     let (now, fingerprint) = (tx.now(), order.fingerprint());
     // A refused send changed nothing, so it holds neither its key nor its words.
@@ -98,17 +120,17 @@ async fn record(
     }
 
     let machine = route?;
+    let stands =
+        |send: &Send| counts(send) && (send.receipt.state != SendState::Dropped || send.receipt.task.is_some());
     let earlier = match order.repeats_by_words() {
-        true => tx.by_words(&fingerprint, &machine, now - limits::SAME_WORDS_WINDOW).await?.filter(counts),
+        true => tx.by_words(&fingerprint, &machine, now - limits::SAME_WORDS_WINDOW).await?.filter(stands),
         false => None,
     };
     let repeat = earlier.is_some();
     let send = match earlier {
         Some(first) => first,
         None => {
-            let receipt =
-                Receipt { send: order.new_id(rand::random()), state: SendState::Queued, task: None, refusal: None };
-            tx.add(&machine, order, key, &receipt).await?
+            tx.add(&machine, order, key, &Receipt::bare(order.new_id(rand::random()), SendState::Queued), terms).await?
         }
     };
     if let Some(key) = key {

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Event, Evidence, Kind, Name, Refusal, Scope, SendId, Target, Task, limits, text};
-use tieline_store::hub::Mirrored;
+use tieline_store::hub::{Machine, Mirrored};
 
-use super::{find, questions::OpenQuestion, receipts::ReceiptView, view::Update};
+use super::{questions::OpenQuestion, receipts::ReceiptView, view::Update};
 use crate::{
     Call, Operation, Reader, Render,
     mcp::{Effect, Tool},
@@ -94,7 +94,7 @@ impl Operation for Status {
         let (machine, before) = (self.machine.as_ref(), self.cursor.map_or(i64::MAX, |cursor| cursor.0));
         if let Some(id) = self.event {
             let found = call.hub.store.events_by_id(call.caller.account, id).await?;
-            let event = find::only(found, machine, &format!("event {id}"), "a task's status lists its events")?;
+            let event = call.only(found, machine, &format!("event {id}"), "a task's status lists its events")?;
             let whole = whole_text(&event.value);
             let (text, next_offset) = text::page(&whole, self.offset.unwrap_or(0), limits::RESULT_BYTES);
             return Ok(Report { text: Some(text.into()), next_offset, ..Report::default() });
@@ -106,7 +106,11 @@ impl Operation for Status {
                 let send = call.send(&id).await?;
                 match send.receipt.task {
                     Some(task) => one(call, call.task(task, Some(&send.machine)).await?, before).await,
-                    None => Ok(Report { request: Some(send.into()), events: Some(Vec::new()), ..Report::default() }),
+                    None => {
+                        let request =
+                            ReceiptView { note: call.standing(&send.machine, &send.receipt).await, ..send.into() };
+                        Ok(Report { request: Some(request), events: Some(Vec::new()), ..Report::default() })
+                    }
                 }
             }
         }
@@ -115,18 +119,17 @@ impl Operation for Status {
 
 async fn list(call: &Call, machine: Option<&Name>, before: i64) -> Result<Report, Refusal> {
     call.check_machine(machine).await?;
-    let rows = call.hub.store.tasks(call.caller.account, machine, before, ROWS + 1).await?;
-    let page = results::fill(rows.into_iter().map(|row| (row.seq, TaskView::new(call, row))), ROWS, 0);
+    let (store, account) = (&call.hub.store, call.caller.account);
+    let rows = call.visible(before, |before| store.tasks(account, machine, before, ROWS + 1)).await?;
+    let machines = store.machines(account).await?;
+    let page = results::fill(rows.into_iter().map(|row| (row.seq, TaskView::new(call, row, &machines))), ROWS, 0);
     Ok(Report { tasks: Some(page.items), cursor: page.next, ..Report::default() })
 }
 
 async fn one(call: &Call, task: Mirrored<Task>, before: i64) -> Result<Report, Refusal> {
     let (store, account) = (&call.hub.store, call.caller.account);
-    let mut view = TaskView::new(call, task);
+    let mut view = TaskView::new(call, task, &store.machines(account).await?);
     let (machine, id) = (view.machine.clone(), view.task.id);
-    if !view.online {
-        view.last_seen = call.machine(Some(&machine)).await.ok().map(|machine| machine.seen);
-    }
     if view.task.state.is_open() {
         let open = store.open_questions(account, Some(&machine), Some(id), 0, ROWS).await?.pop();
         view.question = open.map(|question| OpenQuestion::new(question, 4000));
@@ -151,8 +154,10 @@ fn whole_text(event: &Event) -> String {
 }
 
 impl TaskView {
-    fn new(call: &Call, Mirrored { machine, value: task, .. }: Mirrored<Task>) -> Self {
-        Self { task, online: call.is_online(&machine), machine, last_seen: None, question: None, evidence: None }
+    fn new(call: &Call, Mirrored { machine, value: task, .. }: Mirrored<Task>, machines: &[Machine]) -> Self {
+        let online = call.is_online(&machine);
+        let last_seen = machines.iter().find(|known| known.name == machine && !online).map(|known| known.seen);
+        Self { task, online, machine, last_seen, question: None, evidence: None }
     }
 
     fn render(&self) -> String {
@@ -162,7 +167,8 @@ impl TaskView {
             (false, None) => " (offline)".into(),
             (false, Some(seen)) => format!(" (offline since {seen:.0}; this is what the hub saw last)"),
         };
-        format!("{id}  {:<9}  {project} on {}{away}: {title}", state.to_string(), self.machine)
+        let project = if project.is_empty() { String::new() } else { format!("{project} ") };
+        format!("{id}  {:<9}  {project}on {}{away}: {title}", state.to_string(), self.machine)
     }
 }
 

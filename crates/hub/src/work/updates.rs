@@ -115,7 +115,7 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
         if after > head {
             return Err(Refusal::invalid(format!("the cursor {after} is not from this hub; call again without one")));
         }
-        let rows = store.events_after(account, filter, after, ROWS + 1).await?;
+        let rows = call.visible(after, |after| store.events_after(account, filter, after, ROWS + 1)).await?;
         after = rows.last().map_or(head, |row| row.seq.max(head));
         if !rows.is_empty() || !call.until(deadline, changes.changed()).await? {
             let page = results::fill(rows.into_iter().map(|row| (row.seq, Update::new(row, 8000))), ROWS, 0);
@@ -133,7 +133,7 @@ fn kinds(names: &[String]) -> Result<Vec<Kind>, Refusal> {
     let mut named = Vec::new();
     for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
         match name.parse() {
-            Ok(kind) if kind != Kind::Sync => named.push(kind),
+            Ok(kind) if Kind::shown().any(|shown| shown == kind) => named.push(kind),
             _ if name.eq_ignore_ascii_case("all") => named.extend(Kind::shown()),
             _ => {
                 let known = Kind::shown().map(|kind| kind.to_string()).collect::<Vec<_>>().join(", ");

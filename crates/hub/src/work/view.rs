@@ -5,7 +5,9 @@ use std::fmt::Write;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Choice, Event, Evidence, Kind, Name, Question, QuestionId, QuestionKind, State, TaskId, text};
+use tieline_core::{
+    Choice, Event, Evidence, Kind, Name, Question, QuestionId, QuestionKind, Source, State, TaskId, text,
+};
 use tieline_store::hub::Mirrored;
 
 use crate::{
@@ -16,9 +18,12 @@ use crate::{
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Update {
     /// question, completed, failed, cancelled, progress or notice; in a task's history also requested, followup,
-    /// answered, withdrawn, step, message, tool, plan, check and landed.
+    /// answered, withdrawn, step, message, tool, plan, check, context and landed.
     #[schemars(with = "String")]
     pub kind: Kind,
+    /// The work log's own kind for it, on a machine with an outside supervisor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_kind: Option<String>,
     pub task: Option<TaskId>,
     /// The task's state right after this.
     pub state: Option<State>,
@@ -32,6 +37,8 @@ pub struct Update {
     pub question: Option<QuestionId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question_kind: Option<QuestionKind>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<Choice>,
     /// Whether only the owner can allow this permission prompt.
@@ -40,6 +47,11 @@ pub struct Update {
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// What an outside supervisor wrote besides its evidence, which is the text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pr: Option<String>,
     /// Whether the text, the files or the check's output were cut. Status with `event` gives them whole.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
@@ -51,6 +63,8 @@ impl Update {
         let Mirrored { machine, value: event, .. } = mirrored;
         let text = text::head(event.words(), budget).to_owned();
         let mut cut = text.len() < event.words().len();
+        let (number, logged) = (event.number(), event.logged.as_ref());
+        let short = |words: &Option<String>| words.as_ref().map(|words| text::shorten(words, budget / 4).into());
         let evidence = event.evidence.map(|evidence| fit(evidence, budget, &mut cut));
         let asked = event.question.as_ref().filter(|_| event.kind == Kind::Question);
         Self {
@@ -58,12 +72,16 @@ impl Update {
             task: event.task.as_ref().map(|task| task.id),
             state: event.task.as_ref().map(|task| task.state),
             machine,
-            event: event.id,
+            event: number,
+            log_kind: logged.map(|logged| logged.kind.clone()),
+            result: logged.and_then(|logged| short(&logged.result)),
+            pr: logged.and_then(|logged| short(&logged.pr)),
+            source: asked.and_then(|question| question.source),
             at: event.at,
             question: event.question.as_ref().map(|question| question.id),
             question_kind: asked.map(|question| question.kind),
             options: asked.map(|question| question.options.clone()).unwrap_or_default(),
-            needs_owner: asked.is_some_and(needs_owner),
+            needs_owner: asked.is_some_and(Question::needs_owner),
             text,
             evidence,
             cut,
@@ -74,10 +92,28 @@ impl Update {
         let task = self.task.map_or_else(|| self.machine.to_string(), |task| task.to_string());
         let mut out = match (self.question, self.question_kind) {
             (Some(id), Some(kind)) => {
-                let asked = Asked { id, task: &task, kind, options: &self.options, needs_owner: self.needs_owner };
+                let asked = Asked {
+                    id,
+                    task: &task,
+                    kind,
+                    options: &self.options,
+                    needs_owner: self.needs_owner,
+                    source: self.source,
+                };
                 asked.render(&self.text, reader)
             }
             (Some(id), None) => format!("{task} question {id} {}{}", self.kind, quoted(&self.text)),
+            _ if self.log_kind.is_some() => {
+                let (kind, event) = (self.log_kind.as_deref().unwrap_or_default(), self.event);
+                let claim = if self.kind == Kind::Completed {
+                    "\n  This is the supervisor's word: tieline ran no check."
+                } else {
+                    ""
+                };
+                let words: String =
+                    [&self.text].into_iter().chain(&self.result).chain(&self.pr).map(|it| quoted(it)).collect();
+                format!("{task} {} ({kind}, event {event}){words}{claim}", self.kind)
+            }
             _ if matches!(self.kind, Kind::Step | Kind::Progress | Kind::Notice | Kind::Landed) => {
                 format!("{task} {}", self.text)
             }
@@ -91,10 +127,6 @@ impl Update {
         }
         out
     }
-}
-
-pub(super) fn needs_owner(question: &Question) -> bool {
-    question.kind == QuestionKind::Permission && !question.app_may_approve
 }
 
 /// Cuts evidence to about `budget` bytes. A check's last lines say the most, so those stay.
@@ -119,23 +151,26 @@ pub(super) struct Asked<'a> {
     pub kind: QuestionKind,
     pub options: &'a [Choice],
     pub needs_owner: bool,
+    pub source: Option<Source>,
 }
 
 impl Asked<'_> {
     pub fn render(&self, text: &str, reader: Reader) -> String {
         let Self { id, task, .. } = self;
         if self.kind == QuestionKind::Permission {
+            let words = if self.source.is_some_and(Source::is_pane) { " [WORDS TO TYPE]" } else { "" };
             let next = match (reader, self.needs_owner) {
-                (Reader::Person, _) => format!("tieline approve {id}, or tieline deny {id}"),
+                (Reader::Person, _) => format!("tieline approve {id}{words}, or tieline deny {id}"),
                 (_, true) => {
-                    format!("Only the owner can allow this, by running `tieline approve {id}`. You may deny it.")
+                    format!("Only the owner can allow this, by running `tieline approve {id}{words}`. You may deny it.")
                 }
                 (_, false) => "Ask the user, then answer with the choice \"allow\" or \"deny\".".into(),
             };
             return format!("{task} asks permission (question {id}){}\n  {next}", quoted(text));
         }
         let mut words = text.trim_end().to_owned();
-        for Choice { key, label, detail } in self.options {
+        // A log's question has its options in its text.
+        for Choice { key, label, detail, .. } in self.options.iter().filter(|_| self.source.is_none()) {
             let _ = write!(
                 words,
                 "\n{key}) {label}{}",
@@ -148,7 +183,7 @@ impl Asked<'_> {
     }
 }
 
-pub(super) fn render_evidence(evidence: &Evidence) -> String {
+pub(crate) fn render_evidence(evidence: &Evidence) -> String {
     let Evidence { branch, commit, files, check } = evidence;
     let mut out = format!("\n  branch {branch} at {}", text::head(commit, 10));
     if files.is_empty() {

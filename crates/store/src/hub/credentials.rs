@@ -21,6 +21,12 @@ pub struct Credential {
     pub created: Timestamp,
 }
 
+impl Credential {
+    pub fn expires(&self) -> Option<Timestamp> {
+        (self.scope == Scope::AgentVm).then(|| self.created + Scope::AGENT_VM_LIFETIME)
+    }
+}
+
 pub(super) fn read(row: &AnyRow) -> Result<Credential> {
     Ok(Credential {
         id: row.try_get("id")?,

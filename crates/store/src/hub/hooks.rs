@@ -61,6 +61,11 @@ impl HubStore {
         tx.commit().await.map(|()| removed.rows_affected() == 1)
     }
 
+    pub async fn has_hook_event(&self, hook: &Hook, identity: &str) -> Result<bool> {
+        let query = sqlx::query("SELECT seq FROM hook_events WHERE hook = $1 AND identity = $2");
+        Ok(query.bind(&hook.id).bind(identity).fetch_optional(&self.db.readers).await?.is_some())
+    }
+
     /// False, with nothing stored, for a repeat.
     pub async fn add_hook_event(&self, hook: &Hook, identity: &str, event: &impl Serialize) -> Result<bool> {
         let mut tx = self.db.begin().await?;

@@ -15,6 +15,7 @@ pub struct Machine {
     pub name: Name,
     /// The id of the last event mirrored from its ledger.
     pub last_event: i64,
+    pub last_event_at: Option<Timestamp>,
     pub seen: Timestamp,
     pub profile: Profile,
 }
@@ -23,6 +24,7 @@ fn read(row: &AnyRow) -> Result<Machine> {
     Ok(Machine {
         name: row.parsed("name")?,
         last_event: row.try_get("last_event")?,
+        last_event_at: row.try_get::<Option<String>, _>("last_event_at")?.and_then(|time| time.parse().ok()),
         seen: row.time("seen_at")?,
         profile: row.json("profile")?,
     })
@@ -56,6 +58,13 @@ impl HubStore {
         let machine = read(&query.fetch_one(tx.sql()).await?)?;
         tx.commit().await?;
         Ok(machine)
+    }
+
+    pub async fn heard_from(&self, account: AccountId, name: &Name, at: Timestamp) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let query = sqlx::query("UPDATE machines SET seen_at = $3 WHERE account = $1 AND name = $2 AND seen_at < $3");
+        query.bind(account.0).bind(name.as_str()).bind(at.as_millisecond()).execute(tx.sql()).await?;
+        tx.commit().await
     }
 
     /// The highest task number seen from a machine, or 0.

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use sqlx::{Row, any::AnyRow};
-use tieline_core::{AccountId, Event, Kind, Name, Question, QuestionId, Task, TaskId};
+use tieline_core::{AccountId, Event, Kind, Name, Question, QuestionId, Receipt, SendState, Task, TaskId};
 
-use super::{Credential, HubStore, events_topic, reserve};
+use super::{Credential, HubStore, events_topic, reserve, sends};
 use crate::{
     Result,
     db::{Columns, Tx, to_json},
@@ -45,14 +45,19 @@ impl HubStore {
         let first = reserve(&mut tx, account, events.len() as i64).await?;
         let query = sqlx::query_scalar("SELECT last_event FROM machines WHERE account = $1 AND name = $2");
         let mut last: i64 = query.bind(account.0).bind(machine.as_str()).fetch_one(tx.sql()).await?;
+        let mut last_at = None;
         for (seq, event) in (first..).zip(events) {
             if event.id > last {
                 apply(&mut tx, account, machine, seq, event, now).await?;
-                last = event.id;
+                (last, last_at) = (event.id, Some(event.at.to_string()));
             }
         }
-        let query = sqlx::query("UPDATE machines SET last_event = $3, seen_at = $4 WHERE account = $1 AND name = $2");
-        query.bind(account.0).bind(machine.as_str()).bind(last).bind(now.as_millisecond()).execute(tx.sql()).await?;
+        let query = sqlx::query(
+            "UPDATE machines SET last_event = $3, last_event_at = COALESCE($4, last_event_at), seen_at = $5
+             WHERE account = $1 AND name = $2",
+        );
+        let query = query.bind(account.0).bind(machine.as_str()).bind(last).bind(last_at);
+        query.bind(now.as_millisecond()).execute(tx.sql()).await?;
         tx.wake(events_topic(account));
         tx.commit().await
     }
@@ -113,9 +118,11 @@ impl HubStore {
         read_all(query.bind(EventFilter { kinds, task: None }.kinds()).bind(limit).fetch_all(&self.db.readers).await?)
     }
 
-    /// The event with this ledger id, on every machine that has one.
+    /// The event that people know by this id, on every machine that has one.
     pub async fn events_by_id(&self, account: AccountId, id: i64) -> Result<Vec<Mirrored<Event>>> {
-        self.by_id("SELECT seq, machine, doc FROM events WHERE account = $1 AND id = $2", account, id).await
+        let sql = "SELECT seq, machine, doc FROM events WHERE seq IN
+                   (SELECT MAX(seq) FROM events WHERE account = $1 AND number = $2 GROUP BY machine) AND account = $1";
+        self.by_id(sql, account, id).await
     }
 
     /// The task with this id, on every machine that has one.
@@ -190,6 +197,9 @@ impl HubStore {
 
 async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event: &Event, now: Timestamp) -> Result<()> {
     let row = |sql: &'static str, id: i64| sqlx::query(sql).bind(account.0).bind(machine.as_str()).bind(id).bind(seq);
+    if event.kind == Kind::Reset {
+        return start_over(tx, account, machine).await;
+    }
     if let Some(task) = &event.task {
         let upsert = "INSERT INTO tasks (account, machine, id, seq, doc) VALUES ($1, $2, $3, $4, $5)
                       ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5";
@@ -198,22 +208,46 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
     if let Some(question) = &event.question {
         let upsert =
             "INSERT INTO questions (account, machine, id, seq, task, is_open, doc) VALUES ($1, $2, $3, $4, $5, $6, $7)
-                      ON CONFLICT (account, id, machine) DO UPDATE SET is_open = $6, doc = $7";
+                      ON CONFLICT (account, id, machine) DO UPDATE SET task = $5, is_open = $6, doc = $7";
         let query = row(upsert, question.id.0).bind(question.task.0).bind(i64::from(question.is_open()));
         query.bind(to_json(question)).execute(tx.sql()).await?;
     }
-    if event.kind != Kind::Sync {
-        let insert = "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc)
-                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+    if event.kind != Kind::Sync && !is_told(tx, account, machine, event).await? {
+        let insert = "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc, number)
+                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let query = row(insert, event.id).bind(event.task.as_ref().map(|task| task.id.0)).bind(event.kind.to_string());
-        query.bind(now.as_millisecond()).bind(to_json(event)).execute(tx.sql()).await?;
+        query.bind(now.as_millisecond()).bind(to_json(event)).bind(event.number()).execute(tx.sql()).await?;
     }
     if let Some(receipt) = &event.receipt {
-        let query = sqlx::query(
-            "UPDATE sends SET outgoing = NULL, receipt = $4 WHERE account = $1 AND id = $2 AND machine = $3",
-        );
-        let query = query.bind(account.0).bind(receipt.send.as_str()).bind(machine.as_str()).bind(to_json(receipt));
-        query.execute(tx.sql()).await?;
+        sends::settle(tx, account, machine, receipt).await?;
+    }
+    Ok(())
+}
+
+/// Whether this entry of a work log came before. A host whose ledger was restored reads its log again from further back.
+async fn is_told(tx: &mut Tx, account: AccountId, machine: &Name, event: &Event) -> Result<bool> {
+    let Some(logged) = &event.logged else { return Ok(false) };
+    let query = sqlx::query("SELECT seq, machine, doc FROM events WHERE account = $1 AND number = $2 AND machine = $3");
+    let earlier =
+        read_all::<Event>(query.bind(account.0).bind(logged.id).bind(machine.as_str()).fetch_all(tx.sql()).await?)?;
+    Ok(earlier.iter().any(|earlier| earlier.value.at == event.at))
+}
+
+/// Frees a machine's ids for its new tasks and questions. Its old events stay in the account's order.
+async fn start_over(tx: &mut Tx, account: AccountId, machine: &Name) -> Result<()> {
+    for sql in [
+        "DELETE FROM tasks WHERE account = $1 AND machine = $2",
+        "DELETE FROM questions WHERE account = $1 AND machine = $2",
+        "UPDATE events SET task = NULL, number = NULL WHERE account = $1 AND machine = $2 AND number IS NOT NULL",
+    ] {
+        sqlx::query(sql).bind(account.0).bind(machine.as_str()).execute(tx.sql()).await?;
+    }
+    let query = sqlx::query("SELECT receipt FROM sends WHERE account = $1 AND machine = $2 AND outgoing IS NULL");
+    for row in query.bind(account.0).bind(machine.as_str()).fetch_all(tx.sql()).await? {
+        if let Receipt { send, task: Some(task), .. } = row.json("receipt")? {
+            let note = format!("It was on {task}, and the machine's ids have since started over.");
+            sends::settle(tx, account, machine, &Receipt::bare(send, SendState::Recorded).noting(note)).await?;
+        }
     }
     Ok(())
 }

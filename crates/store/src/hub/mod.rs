@@ -4,6 +4,7 @@
 mod audit;
 mod credentials;
 mod hooks;
+mod joins;
 mod listeners;
 mod machines;
 mod mail;
@@ -16,12 +17,13 @@ use tieline_core::{AccountId, Name};
 pub use self::{
     credentials::Credential,
     hooks::Hook,
+    joins::Join,
     listeners::ListenerId,
     machines::Machine,
     mail::{MailTx, Merged, Stored},
     mirror::{EventFilter, Mirrored},
     passes::{Found, Pass},
-    sends::{Send, SendTx},
+    sends::{Outgoing, Send, SendTx, Terms},
 };
 use crate::{
     Location, Result, Waiter,
@@ -32,6 +34,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0001_first.sql"),
     include_str!("../../migrations/hub/0002_mailbox.sql"),
     include_str!("../../migrations/hub/0003_apps.sql"),
+    include_str!("../../migrations/hub/0004_machines.sql"),
 ];
 
 #[derive(Clone)]

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
-use tieline_core::{AccountId, Key, Name, Order, Receipt, SendId};
+use tieline_core::{AccountId, Key, Name, Order, Receipt, SendId, Sender};
 
-use super::{Credential, HubStore, outbox_topic, reserve};
+use super::{Credential, HubStore, events_topic, outbox_topic, reserve};
 use crate::{
     Result,
     db::{Columns, Tx, to_json},
@@ -20,6 +20,35 @@ pub struct Send {
     pub fingerprint: String,
     pub created: Timestamp,
     pub receipt: Receipt,
+}
+
+/// A send that its machine has not confirmed.
+#[derive(Debug, PartialEq)]
+pub struct Outgoing {
+    pub seq: i64,
+    pub id: SendId,
+    pub order: Order,
+    pub from: Sender,
+    pub is_held: bool,
+}
+
+/// How a send is taken.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    /// Whether its machine is away, so that it can be taken back until [`HubStore::release`].
+    pub is_held: bool,
+    pub ledger_only: bool,
+}
+
+/// Takes a send out of the outbox, if it is still there, and stores its receipt.
+pub(super) async fn settle(tx: &mut Tx, account: AccountId, machine: &Name, receipt: &Receipt) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE sends SET outgoing = NULL, is_held = 0, receipt = $4 WHERE account = $1 AND id = $2 AND machine = $3",
+    );
+    let query = query.bind(account.0).bind(receipt.send.as_str()).bind(machine.as_str()).bind(to_json(receipt));
+    query.execute(tx.sql()).await?;
+    tx.wake(events_topic(account));
+    Ok(())
 }
 
 fn read(row: &AnyRow) -> Result<Send> {
@@ -68,7 +97,14 @@ impl SendTx<'_> {
     }
 
     /// Puts an order at the end of a machine's outbox, under the id in `receipt`.
-    pub async fn add(&mut self, machine: &Name, order: &Order, key: Option<&Key>, receipt: &Receipt) -> Result<Send> {
+    pub async fn add(
+        &mut self,
+        machine: &Name,
+        order: &Order,
+        key: Option<&Key>,
+        receipt: &Receipt,
+        terms: Terms,
+    ) -> Result<Send> {
         let send = Send {
             seq: self.seq,
             machine: machine.clone(),
@@ -80,8 +116,10 @@ impl SendTx<'_> {
         };
         sqlx::query(
             "INSERT INTO sends
-             (account, id, seq, credential, machine, kind, send_key, fingerprint, created_at, outgoing, receipt)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+             (account, id, seq, credential, machine, kind, send_key, fingerprint, created_at, outgoing, receipt,
+              is_held, ledger_only, seen)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
+                     COALESCE((SELECT last_event FROM machines WHERE account = $1 AND name = $5), 0))",
         )
         .bind(self.sender.account.0)
         .bind(receipt.send.as_str())
@@ -94,6 +132,8 @@ impl SendTx<'_> {
         .bind(self.now.as_millisecond())
         .bind(to_json(order))
         .bind(to_json(receipt))
+        .bind(i64::from(terms.is_held))
+        .bind(i64::from(terms.ledger_only))
         .execute(self.tx.sql())
         .await?;
         self.tx.wake(outbox_topic(self.sender.account, machine));
@@ -109,6 +149,21 @@ impl SendTx<'_> {
         let query = query.bind(self.sender.account.0).bind(&self.sender.id).bind(key.as_str()).bind(send.as_str());
         query.bind(self.now.as_millisecond()).execute(self.tx.sql()).await?;
         Ok(())
+    }
+
+    /// The sends to a machine that have never left the hub, oldest first.
+    pub async fn held(&mut self, machine: &Name) -> Result<Vec<(SendId, Order)>> {
+        let query = sqlx::query(
+            "SELECT id, outgoing FROM sends WHERE account = $1 AND machine = $2 AND outgoing IS NOT NULL AND is_held = 1
+             ORDER BY seq",
+        );
+        let rows = query.bind(self.sender.account.0).bind(machine.as_str()).fetch_all(self.tx.sql()).await?;
+        rows.iter().map(|row| Ok((row.parsed("id")?, row.json("outgoing")?))).collect()
+    }
+
+    /// Ends a send at the hub, with a receipt of the hub's own.
+    pub async fn settle(&mut self, machine: &Name, receipt: &Receipt) -> Result<()> {
+        settle(&mut self.tx, self.sender.account, machine, receipt).await
     }
 
     pub async fn commit(self) -> Result<()> {
@@ -137,20 +192,34 @@ impl HubStore {
         Ok(sends.into_iter().take_while(|send| send.created >= since).collect())
     }
 
-    /// The orders after sequence number `after` that the machine has not confirmed, oldest first.
-    pub async fn outbox(
-        &self,
-        account: AccountId,
-        machine: &Name,
-        after: i64,
-        limit: i64,
-    ) -> Result<Vec<(i64, SendId, Order)>> {
+    /// The sends after sequence number `after` that the machine has not confirmed, oldest first.
+    pub async fn outbox(&self, account: AccountId, machine: &Name, after: i64, limit: i64) -> Result<Vec<Outgoing>> {
         let query = sqlx::query(
-            "SELECT seq, id, outgoing FROM sends WHERE account = $1 AND machine = $2 AND seq > $3 AND outgoing IS NOT NULL
-             ORDER BY seq LIMIT $4",
+            "SELECT seq, s.id, outgoing, is_held, ledger_only, seen, COALESCE(c.name, '') AS name, COALESCE(a.doc, '{}') AS app
+             FROM sends s LEFT JOIN credentials c ON c.id = s.credential LEFT JOIN apps a ON a.credential = s.credential
+             WHERE s.account = $1 AND machine = $2 AND seq > $3 AND outgoing IS NOT NULL ORDER BY seq LIMIT $4",
         );
         let rows =
             query.bind(account.0).bind(machine.as_str()).bind(after).bind(limit).fetch_all(&self.db.readers).await?;
-        rows.iter().map(|row| Ok((row.try_get("seq")?, row.parsed("id")?, row.json("outgoing")?))).collect()
+        let read = |row: &AnyRow| {
+            let is = |column: &str| Result::Ok(row.try_get::<i64, _>(column)? == 1);
+            let app: serde_json::Value = row.json("app")?;
+            let name = app["client"].as_str().map_or(row.try_get("name")?, String::from);
+            let from = Sender { name, ledger_only: is("ledger_only")?, seen: row.try_get("seen")? };
+            let (seq, id, order) = (row.try_get("seq")?, row.parsed("id")?, row.json("outgoing")?);
+            Ok(Outgoing { seq, id, order, from, is_held: is("is_held")? })
+        };
+        rows.iter().map(read).collect()
+    }
+
+    /// Lets a machine's held sends leave the hub.
+    pub async fn release(&self, account: AccountId, machine: &Name) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        reserve(&mut tx, account, 0).await?;
+        let query = sqlx::query(
+            "UPDATE sends SET is_held = 0 WHERE account = $1 AND machine = $2 AND outgoing IS NOT NULL AND is_held = 1",
+        );
+        query.bind(account.0).bind(machine.as_str()).execute(tx.sql()).await?;
+        tx.commit().await
     }
 }

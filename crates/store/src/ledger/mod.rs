@@ -1,5 +1,7 @@
 //! One machine's ledger: the truth about its tasks.
 
+mod kept;
+mod log;
 mod records;
 
 use std::path::Path;
@@ -8,14 +10,21 @@ use serde::de::DeserializeOwned;
 use sqlx::{Any, Executor};
 use tieline_core::{Event, QuestionId, SendId, TaskId};
 
-pub use self::records::{Body, Checkout, Letter, QuestionRecord, Session, Stage, TaskRecord};
+pub use self::{
+    kept::Kept,
+    records::{Body, Checkout, Letter, QuestionRecord, Session, Stage, TaskRecord},
+};
 use crate::{
     Location, Result, Waiter,
     db::{Columns, Db, Tx, to_json},
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/ledger/0001_first.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/ledger/0001_first.sql"),
+    include_str!("../../migrations/ledger/0002_supervisors.sql"),
+];
 const EVENTS: &str = "events";
+const SETTINGS: &str = "settings";
 const TASK_BY_ID: &str = "SELECT doc FROM tasks WHERE id = $1";
 
 #[derive(Clone)]
@@ -64,6 +73,15 @@ impl Ledger {
         self.db.wakers.wake_others(EVENTS);
     }
 
+    /// Hears when another process [says](Self::announce_settings) that it changed the machine's settings.
+    pub fn watch_settings(&self) -> Result<Waiter> {
+        self.db.wakers.subscribe_everywhere(SETTINGS.into())
+    }
+
+    pub fn announce_settings(&self) {
+        self.db.wakers.wake_others(SETTINGS);
+    }
+
     /// Hears when a task's letters change.
     pub fn watch_letters(&self, task: TaskId) -> Waiter {
         self.db.wakers.subscribe(task.to_string())
@@ -76,6 +94,11 @@ impl Ledger {
 
     pub async fn task(&self, id: TaskId) -> Result<Option<TaskRecord>> {
         Ok(docs(&self.db.readers, TASK_BY_ID, &[id.0]).await?.pop())
+    }
+
+    pub async fn has_taken(&self, send: &SendId) -> Result<bool> {
+        let query = sqlx::query("SELECT id FROM sends WHERE id = $1").bind(send.as_str());
+        Ok(query.fetch_optional(&self.db.readers).await?.is_some())
     }
 
     pub async fn open_tasks(&self) -> Result<Vec<TaskRecord>> {
@@ -108,6 +131,12 @@ impl LedgerTx {
         Ok(query.bind(counter.name()).bind(used).execute(self.tx.sql()).await?.rows_affected() == 1)
     }
 
+    /// The last number that a counter handed out.
+    pub async fn last(&mut self, counter: Counter) -> Result<i64> {
+        let query = sqlx::query_scalar("SELECT value FROM counters WHERE name = $1").bind(counter.name());
+        Ok(query.fetch_one(self.tx.sql()).await?)
+    }
+
     /// Records that a send was taken. Returns false if it had been before.
     pub async fn take_send(&mut self, id: &SendId) -> Result<bool> {
         let query = sqlx::query("INSERT INTO sends (id) VALUES ($1) ON CONFLICT DO NOTHING").bind(id.as_str());
@@ -137,7 +166,8 @@ impl LedgerTx {
              ON CONFLICT (id) DO UPDATE SET is_open = $3, doc = $4",
         );
         let task = &record.task;
-        let query = query.bind(task.id.0).bind(task.request.as_str()).bind(i64::from(task.state.is_open()));
+        let query =
+            query.bind(task.id.0).bind(task.request.as_ref().map(SendId::as_str)).bind(i64::from(task.state.is_open()));
         query.bind(to_json(record)).execute(self.tx.sql()).await?;
         Ok(())
     }

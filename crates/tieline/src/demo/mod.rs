@@ -46,7 +46,7 @@ impl Demo {
         let name = Name::nearest("scripted");
         let command = vec![std::env::current_exe()?.display().to_string(), WORKER_COMMAND.into()];
         let mut editor = Editor::open(&home.layout()).await?;
-        editor.merge(&["workers", name.as_str()], &CustomWorker { command, modes: Default::default() })?;
+        editor.merge(&["workers", name.as_str()], &CustomWorker { command, path: None, modes: Default::default() })?;
         editor.save()?;
         let rules = RuleFlags { check: Some("sh test.sh".into()), worker: Some(name), ..Default::default() };
         agent::allow(&home, &machine, &repo, &rules).await?;

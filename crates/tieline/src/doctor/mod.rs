@@ -5,13 +5,16 @@ mod public;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use tieline_core::Name;
+use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     Host,
     policy::Policy,
     worker::{self, Spec},
 };
-use tieline_hub::{GetAddress, GetControl, work::Machines};
+use tieline_hub::{
+    GetAddress, GetControl,
+    work::{Machines, Presence},
+};
 use url::Url;
 
 use crate::{
@@ -19,6 +22,7 @@ use crate::{
     client::Client,
     config::Config,
     home::{self, Home},
+    join::Membership,
     terminal::{self, quoted},
 };
 
@@ -55,6 +59,10 @@ pub async fn run(home: &Home) -> Result<Exit> {
     report.check("home", opened.and_then(|_| Config::load(home)?.hub_settings(home)).and_then(|_| disk(home)));
     report.check("git", git().await);
     match (host, Policy::load(&home.layout())) {
+        (Some(host), Ok(policy)) if policy.supervisor.kind != Supervisor::Builtin => {
+            let checked = crate::agent::supervisor::check(&host, &policy.supervisor).await;
+            report.check("work", checked.map(|()| format!("the supervisor is {}", policy.supervisor.kind)));
+        }
         (Some(host), Ok(policy)) => machine(&mut report, &host, &policy).await,
         (_, Err(error)) => report.check("policy", Err(error)),
         (None, _) => {}
@@ -62,6 +70,12 @@ pub async fn run(home: &Home) -> Result<Exit> {
     if home::variable("URL").is_some() || home.running_hub().is_some() {
         report.check("hub", hub(home).await);
         reach(&mut report, home).await;
+    } else if let Some(member) = Membership::load(home, Scope::Machine)? {
+        let seen = member.client()?.call(&Presence { wait: None }).await.and_then(|it| {
+            ensure!(it.online, "this machine is not linked to {}; run `tieline agent on`", member.hub);
+            Ok(format!("{}, linked as {}", member.hub, it.name))
+        });
+        report.check("hub", seen);
     } else {
         report.line("note", "hub", "not running; start it with `tieline up`");
     }
@@ -197,7 +211,7 @@ async fn hub(home: &Home) -> Result<String> {
         machines.iter().filter(|machine| machine.online).map(|machine| machine.name.as_str()).collect();
     ensure!(
         !online.is_empty(),
-        "it is running, but no machine is linked; use `tieline up`, or `tieline agent run` on the machine"
+        "it is running, but no machine is linked; use `tieline up`, or `tieline agent on` on the machine"
     );
     Ok(format!("{}, linked to {}", crate::config::hub_url(home)?, online.join(", ")))
 }

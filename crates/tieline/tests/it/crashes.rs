@@ -15,7 +15,7 @@ use crate::{Rig, job::DETACH, list, text};
 const SENDS: usize = 200;
 
 /// Calls a tool until the hub answers, as an app does when it is not sure that a call arrived.
-async fn insist(app: &App, tool: &str, arguments: Value, lives: &mut watch::Receiver<u32>) -> Value {
+pub async fn insist(app: &App, tool: &str, arguments: Value, lives: &mut watch::Receiver<u32>) -> Value {
     loop {
         lives.mark_unchanged();
         match app.try_call(tool, arguments.clone()).await {

@@ -1,12 +1,14 @@
 //! The link: a hub and hosts that run apart, and come and go.
 
-use serde_json::json;
-use tieline_testkit::{Ran, Server, Site, assert_has};
+use futures::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+use tieline_testkit::{Proxy, Ran, Server, Site, assert_has, within};
+use tokio_tungstenite::tungstenite::{ClientRequestBuilder, Message};
 
 use crate::{Rig, each, text};
 
 /// A machine with a repository and its own token for `hub`.
-async fn machine(hub: &Site, name: &str) -> Site {
+pub async fn machine(hub: &Site, name: &str) -> Site {
     let site = Site::default();
     site.repo(&[]).await;
     std::fs::write(site.home.join("machine.token"), hub.ok(&["token", "create", name, "--scope", "machine"]).await)
@@ -14,8 +16,8 @@ async fn machine(hub: &Site, name: &str) -> Site {
     site
 }
 
-async fn link(machine: &Site, hub: &Server) -> Server {
-    let mut host = machine.spawn(&["agent", "run", "--hub", &hub.url]);
+pub async fn link(machine: &Site, hub: &str) -> Server {
+    let mut host = machine.spawn(&["agent", "run", "--hub", hub]);
     assert_has!(host.line().await, "Linked to");
     host
 }
@@ -27,7 +29,7 @@ async fn sends_to_an_offline_machine_are_kept_and_delivered_in_order() {
     let mut app = site.app(&hub);
     assert_has!(app.refused("host_request", json!({ "text": "Work" })).await, "no machine has linked");
     let laptop = machine(&site, "laptop").await;
-    let host = link(&laptop, &hub).await;
+    let host = link(&laptop, &hub.url).await;
     let asked = app.work("@ask Which?", "question").await;
     let prompt = app.work("@permit true", "question").await;
     host.stop().await;
@@ -51,7 +53,7 @@ async fn sends_to_an_offline_machine_are_kept_and_delivered_in_order() {
     assert_has!(site.ok(&["host", "status", "T-001"]).await, "offline since");
     assert_has!(app.refused("host_diff", json!({ "task": "T-001" })).await, "offline");
 
-    let _host = link(&laptop, &hub).await;
+    let _host = link(&laptop, &hub.url).await;
     app.next("T-001", "completed").await;
     app.next("T-003", "followup").await;
     while !text(&app.call("host_diff", json!({ "task": id })).await["diff"]).contains("+1\n+2") {
@@ -65,7 +67,7 @@ async fn an_id_that_two_machines_share_needs_the_machines_name() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
     let (desk, laptop) = (machine(&site, "desk").await, machine(&site, "Laptop").await);
-    let (_desk_host, mut laptop_host) = (link(&desk, &hub).await, link(&laptop, &hub).await);
+    let (_desk_host, mut laptop_host) = (link(&desk, &hub.url).await, link(&laptop, &hub.url).await);
     let mut app = site.app(&hub);
     assert_has!(app.refused("host_request", json!({ "text": "Work" })).await, "say which machine", "desk, laptop");
     for machine in ["desk", "LAPTOP"] {
@@ -116,4 +118,195 @@ async fn a_lost_hub_database_is_rebuilt_and_a_lost_ledger_reuses_no_id() {
         app.refused("host_followup", json!({ "task": "T-001", "text": "More" })).await,
         "has no task for T-001"
     );
+}
+
+#[tokio::test]
+async fn a_send_that_waits_for_an_offline_machine_can_be_taken_back() {
+    let site = Site::on_postgres().await;
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    let (laptop, mut app) = (machine(&site, "laptop").await, site.app(&hub));
+    let host = link(&laptop, &hub.url).await;
+    app.work("First", "completed").await;
+    let delivered = app.followup("T-001", "More").await;
+    app.next("T-001", "completed").await;
+    host.stop().await;
+    // This is refused only once the hub has seen the link end.
+    app.refused("host_diff", json!({ "task": "T-001" })).await;
+
+    let request = app.call("host_request", json!({ "text": "Unwanted" })).await;
+    assert_has!(request["note"], "laptop is offline, and was last seen at 20");
+    let (id, follows) = (text(&request["request"]), app.followup(text(&request["request"]), "Also").await);
+    let mistake = app.followup("T-001", "Unwanted too").await;
+    assert_has!(site.ok(&["host", "status", id]).await, "queued", "last seen at");
+    assert_has!(site.ok(&["host", "status"]).await, "offline since");
+    let cancelled = app.call("host_cancel", json!({ "task": id })).await;
+    assert_eq!((&cancelled["state"], &cancelled["dropped"]), (&json!("cancelled"), &json!([id, follows["followup"]])));
+    assert_has!(site.ok(&["host", "cancel", text(&mistake["followup"])]).await, "before it left the hub");
+    assert_has!(app.refused("host_cancel", json!({ "send": delivered["followup"] })).await, "has left the hub");
+    assert_has!(app.refused("host_followup", json!({ "task": id, "text": "More" })).await, "was cancelled");
+
+    // The same words are a new request now, and the only one that arrives.
+    assert_eq!(app.call("host_request", json!({ "text": "Unwanted" })).await["repeat"], false);
+    let _host = link(&laptop, &hub.url).await;
+    app.next("T-002", "completed").await;
+    assert_eq!(each(&app.call("host_status", json!({})).await["tasks"], "id"), json!(["T-002", "T-001"]));
+    assert!(!laptop.worker_log("T-001").concat().contains("Unwanted"));
+}
+
+#[tokio::test]
+async fn a_dead_connection_is_given_up_and_what_it_swallowed_comes_again() {
+    let site = Site::default();
+    let laptop = machine(&site, "laptop").await;
+    std::fs::write(site.home.join("config.toml"), "heartbeat = '1s'").unwrap();
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    let (mut proxy, mut app) = (Proxy::to(&hub.url).await, site.app(&hub));
+    let host = link(&laptop, &proxy.url).await;
+    proxy.stall(true);
+    app.call("host_request", json!({ "text": "Work" })).await;
+    app.next("T-001", "completed").await;
+    proxy.dialled(2).await;
+    // What the dead connection held now arrives, late.
+    proxy.stall(false);
+
+    // A machine that sleeps is seen to go, and carries on when it wakes.
+    host.signal(rustix::process::Signal::STOP);
+    assert_has!(app.call("host_request", json!({ "text": "While asleep" })).await["note"], "is offline");
+    host.signal(rustix::process::Signal::CONT);
+    app.next("T-002", "completed").await;
+    assert_eq!(each(&app.call("host_status", json!({})).await["tasks"], "id"), json!(["T-002", "T-001"]));
+}
+
+fn copy(from: &std::path::Path, to: &std::path::Path) {
+    let _ = std::fs::remove_dir_all(to);
+    assert!(std::process::Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+}
+
+#[tokio::test]
+async fn a_restored_ledger_does_nothing_again_and_reports_what_it_lost() {
+    let site = Site::default();
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    let (laptop, mut app) = (machine(&site, "laptop").await, site.app(&hub));
+    let (data, backup) = (laptop.home.join("data"), laptop.path("backup"));
+    laptop.pipe("busy").await;
+    let host = link(&laptop, &hub.url).await;
+    let waits = app.work("@ask Kept?", "question").await;
+    app.request("@sh echo ran >> \"$SITE/runs\"; test -f once || { touch once; echo > \"$SITE/busy\"; sleep 600; }")
+        .await;
+    laptop.hear("busy").await;
+    host.stop().await;
+    copy(&data, &backup);
+
+    let host = link(&laptop, &hub.url).await;
+    app.next("T-002", "completed").await;
+    app.work("@ask Lost?", "question").await;
+    host.stop().await;
+    copy(&backup, &data);
+
+    let _host = link(&laptop, &hub.url).await;
+    assert_has!(app.next("T-003", "failed").await["text"], "restored from a backup");
+    assert_has!(
+        app.hear("the notice", |update| update["kind"] == "notice" && update["task"].is_null()).await["text"],
+        "restored backup"
+    );
+    assert_eq!(each(&app.call("host_questions", json!({})).await["questions"], "text"), json!(["Kept?"]));
+    app.call("host_answer", json!({ "question": waits["question"], "text": "Yes" })).await;
+    app.next("T-001", "completed").await;
+    assert_eq!(app.work("New", "completed").await["task"], "T-004");
+    assert_eq!((app.state("T-002").await, laptop.read("runs")), (json!("completed"), "ran\nran\n".into()));
+}
+
+#[tokio::test]
+async fn a_restored_hub_catches_up_and_its_old_outbox_doubles_nothing() {
+    let (site, backup) = (Site::default(), tempfile::tempdir().unwrap());
+    let (laptop, data, backup) = (machine(&site, "laptop").await, site.home.join("data"), backup.path().join("data"));
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    link(&laptop, &hub.url).await.stop().await;
+    let request = site.app(&hub).call("host_request", json!({ "text": "Once" })).await;
+    hub.stop().await;
+    copy(&data, &backup);
+    for _ in 0..2 {
+        copy(&backup, &data);
+        let hub = site.start(&["serve", "--port", "0"]).await;
+        let (host, mut app) = (link(&laptop, &hub.url).await, site.app(&hub));
+        app.next("T-001", "completed").await;
+        assert_eq!(app.call("host_status", json!({ "request": request["request"] })).await["task"]["id"], "T-001");
+        host.stop().await;
+        hub.stop().await;
+    }
+    assert_eq!(laptop.worker_log("T-001").iter().filter(|line| line.contains("Once")).count(), 1);
+    assert!(laptop.worker_log("T-002").is_empty());
+}
+
+/// A host of another version, by hand.
+struct Stranger(tokio_tungstenite::WebSocketStream<tokio_tungstenite::MaybeTlsStream<tokio::net::TcpStream>>);
+
+impl Stranger {
+    async fn dial(hub: &Server, token: &str) -> Self {
+        let request =
+            ClientRequestBuilder::new(format!("{}/v1/link", hub.url.replacen("http", "ws", 1)).parse().unwrap());
+        Self(
+            tokio_tungstenite::connect_async(request.with_header("Authorization", format!("Bearer {}", token.trim())))
+                .await
+                .unwrap()
+                .0,
+        )
+    }
+
+    async fn say(&mut self, message: Value) {
+        self.0.send(Message::text(message.to_string())).await.unwrap();
+    }
+
+    /// Null once the hub has hung up.
+    async fn hear(&mut self) -> Value {
+        loop {
+            match within("the hub's word", self.0.next()).await {
+                Some(Ok(Message::Text(text))) => return serde_json::from_str(&text).unwrap(),
+                Some(Ok(_)) => {}
+                _ => return Value::Null,
+            }
+        }
+    }
+
+    async fn greet(&mut self, version: u32) -> Value {
+        let profile = json!({ "os": "linux", "version": "0.0.1", "repos": [], "workers": [] });
+        self.say(json!({ "type": "hello", "version": version, "profile": profile })).await;
+        self.hear().await
+    }
+}
+
+#[tokio::test]
+async fn an_older_host_gets_only_what_it_knows_and_a_late_greeting_displaces_nobody() {
+    let site = Site::default();
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    let (token, app) = (site.ok(&["token", "create", "old", "--scope", "machine"]).await, site.app(&hub));
+    assert_has!(Stranger::dial(&hub, &token).await.greet(2).await["reason"], "upgrade tieline on the hub");
+    let (mut stalled, mut old) = (Stranger::dial(&hub, &token).await, Stranger::dial(&hub, &token).await);
+    assert_eq!(old.greet(1).await["type"], "welcome");
+    assert_eq!(stalled.greet(1).await, Value::Null);
+
+    let (at, id) = ("2026-01-01T00:00:00Z", "hr_0000");
+    let task = json!({ "id": "T-001", "state": "running", "title": "Old", "request": id, "repo": "", "project": "", "priority": "normal", "created": at, "updated": at });
+    old.say(json!({ "type": "from_the_future" })).await;
+    old.say(json!({ "type": "events", "events": [{ "id": 1, "at": at, "kind": "progress", "text": "Hello", "task": task }] })).await;
+    app.clone().next("T-001", "progress").await;
+    assert_has!(app.refused("host_delivered", json!({ "events": [1], "machine": "old" })).await, "too old for that");
+    let context = crate::supervisors::call_hook(&site, "?task=T-001", "A comment").await;
+    let asking =
+        tokio::spawn(async move { app.call("host_followup", json!({ "task": "T-001", "text": "More" })).await });
+    assert_eq!(old.hear().await["order"]["kind"], "followup");
+    assert!(text(&context["context"]).starts_with("hc_"));
+    asking.abort();
+}
+
+#[tokio::test]
+async fn a_send_from_a_newer_hub_is_refused_and_holds_up_no_other() {
+    let site = Site::default();
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    let (laptop, mut app) = (machine(&site, "laptop").await, site.app(&hub));
+    link(&laptop, &hub.url).await.stop().await;
+    let odd = app.call("host_request", json!({ "text": "One" })).await;
+    site.sql("UPDATE sends SET outgoing = '{\"kind\": \"teleport\"}'").await;
+    let _host = link(&laptop, &hub.url).await;
+    assert_eq!(app.work("Two", "completed").await["task"], "T-001");
+    assert_has!(app.call("host_status", json!({ "request": odd["request"] })).await["request"]["reason"], "too old");
 }

@@ -4,6 +4,7 @@ mod apps;
 mod cli;
 mod crashes;
 mod job;
+mod joining;
 mod landing;
 mod limits;
 mod machines;
@@ -13,6 +14,7 @@ mod permissions;
 mod protocol;
 mod repos;
 mod sends;
+mod supervisors;
 mod workers;
 
 use serde_json::Value;

@@ -44,7 +44,14 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
     let next = hub.store.events_after(id.account, &EventFilter { kinds: &KINDS, task: None }, told.cursor, 1).await?;
     let Some(Mirrored { seq, machine, value: event }) = next.into_iter().next() else { return Ok(Next::Rest(None)) };
     let is_question = event.kind == Kind::Question;
-    let task = event.task.map(|task| task.id).filter(|task| is_question || told.admits(&machine, *task, event.at));
+    // A ledger's team tells the user on a channel of its own.
+    let is_ledgers = event.logged.is_some()
+        && hub.store.machines(id.account).await?.iter().any(|it| it.name == machine && it.profile.is_ledger());
+    let task = event
+        .task
+        .filter(|_| !is_ledgers)
+        .map(|task| task.id)
+        .filter(|task| is_question || told.admits(&machine, *task, event.at));
     told.cursor = seq;
     hub.store.put_progress(id, &told).await?;
 

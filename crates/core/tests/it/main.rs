@@ -1,5 +1,7 @@
 //! The rules in core, by example and by seeded property tests.
 
+mod worklog;
+
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -37,6 +39,7 @@ fn permission(app_may_approve: bool) -> Question {
         app_may_approve,
         asked: jiff::Timestamp::UNIX_EPOCH,
         standing: Standing::Open,
+        source: None,
     }
 }
 

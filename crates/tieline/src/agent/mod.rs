@@ -1,5 +1,9 @@
 //! `tieline agent`: the owner's settings for this machine. They take effect at once, whether or not it is running.
 
+mod machine;
+mod service;
+pub mod supervisor;
+
 use std::{
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -19,6 +23,19 @@ use crate::{Exit, home::Home, terminal, up::RunHost};
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
+    /// Join this machine to a hub, and keep its host running as a service
+    On(machine::On),
+    /// Stop that service. The machine stays joined, so `on` needs no new approval
+    Off,
+    /// Show this machine's hub, service and link. Exits with 0 only if it is linked
+    Status {
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Choose who does the work on this machine: tieline's own workers, OpenClaw, or a team's ledger
+    #[command(subcommand)]
+    Supervisor(supervisor::SupervisorCommand),
     /// Allow work in a git repository, or change its rules. Rules that you leave out stay as they are
     Allow {
         dir: PathBuf,
@@ -119,6 +136,10 @@ fn mode_id(text: &str) -> Result<(Mode, String)> {
 impl AgentCommand {
     pub async fn run(self, home: &Home) -> Result<Exit> {
         match self {
+            Self::On(on) => on.run(home).await?,
+            Self::Off => machine::off(home).await?,
+            Self::Status { json } => return machine::status(home, json).await,
+            Self::Supervisor(command) => return command.run(home).await,
             Self::Allow { dir, rules } => {
                 let (policy, root) = allow(home, &home.host().await?, &dir, &rules).await?;
                 terminal::print(&format!("Allowed {}", describe(&policy, &root, &policy.repos[&root])));
@@ -157,12 +178,19 @@ impl AgentCommand {
     }
 }
 
+/// This shell's `PATH`, without the folders that would mean something else from elsewhere.
+fn lasting_path() -> Option<String> {
+    let path = std::env::var("PATH").ok()?;
+    Some(path.split(':').filter(|folder| folder.starts_with('/')).collect::<Vec<_>>().join(":"))
+}
+
 /// Returns the new policy, and the repository's real path.
 pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
     let repo = host.inspect(dir).await?;
     let mut editor = Editor::open(&home.layout()).await?;
     editor.merge(&["repos", &repo.root.to_string_lossy()], &flags.rules())?;
     let policy = editor.save()?;
+    host.announce_settings();
     if let Some(Err(error)) = flags.worker.as_ref().map(|name| Spec::named(&policy, name)) {
         terminal::note(&format!("Tasks there cannot start yet: {error}."));
     }
@@ -207,7 +235,7 @@ impl WorkerCommand {
                 editor.remove("workers", name.as_str());
                 editor.merge(
                     &["workers", name.as_str()],
-                    &CustomWorker { command, modes: mode_id.into_iter().collect() },
+                    &CustomWorker { command, path: lasting_path(), modes: mode_id.into_iter().collect() },
                 )?;
                 editor.save()?;
                 terminal::print(&format!("Added {name}. Use it with: tieline agent allow DIR --worker {name}"));

@@ -1,0 +1,296 @@
+//! Reads a work log, one entry at a time, into the tasks, questions and events that the hub knows.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{CURRENT_QUESTION, Entry, Fields, OURS, kind, options, time, word};
+use crate::{
+    Choice, Event, Kind, Logged, Name, Question, QuestionId, QuestionKind, SendId, Source, Standing, State, Task,
+    TaskId, limits, text,
+};
+
+/// How a log is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    /// Whether a team stands between the workers and the user.
+    pub is_ledger: bool,
+    /// Whether an app may answer a prompt in a pane.
+    pub app_may_approve: bool,
+}
+
+/// Where a log stands: its tasks, and the question that is open on each.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Board {
+    pub reading: Reading,
+    pub cards: BTreeMap<TaskId, Card>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub fields: Fields,
+    pub request: Option<SendId>,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+    pub asked: Option<Asked>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Asked {
+    pub question: Question,
+    pub pane: Option<Pane>,
+}
+
+/// Where a worker is stopped at a prompt, and the name that it has there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pane {
+    pub id: String,
+    pub worker: String,
+    /// Herdr's count of the worker's changes of state when it asked, if whoever saw it noted that.
+    pub seq: Option<u64>,
+}
+
+/// What an entry comes to. The events have no ids yet.
+#[derive(Debug, Default)]
+pub struct Told {
+    pub events: Vec<Event>,
+    /// Whether tieline gives the entry's kind no meaning. It is passed on as text.
+    pub is_unknown: bool,
+}
+
+/// A request that is in the ledger and has no task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub request: SendId,
+    /// Its entry's text, should the log be lost before a team takes it up.
+    pub text: String,
+    pub event: Option<i64>,
+    /// Lines of other sends that name it. A team that copies one of those has not taken this up.
+    pub echoes: Vec<String>,
+}
+
+impl Waiting {
+    /// Returns whether any line of `words`, which are another send's, had to be noted.
+    pub fn hear(&mut self, words: &str) -> bool {
+        let (id, before) = (self.request.as_str(), self.echoes.len());
+        let lines = words.lines().map(str::trim).filter(|line| line.contains(id) && *line != id);
+        self.echoes.extend(lines.map(String::from));
+        self.echoes.len() > before
+    }
+
+    /// Whether this entry says which task the request became. An app's own words never do.
+    pub fn is_taken_up_by(&self, entry: &Entry) -> bool {
+        let is_ours = entry.has_key(OURS) || [kind::CONTEXT, kind::DELIVERED].contains(&&*entry.kind);
+        entry.task().is_some() && !is_ours && self.is_named_in(&entry.data)
+    }
+
+    fn is_named_in(&self, value: &Value) -> bool {
+        let id = self.request.as_str();
+        match value {
+            Value::String(text) if text.contains(id) => {
+                self.echoes.iter().fold(text.clone(), |text, echo| text.replace(echo, "")).contains(id)
+            }
+            Value::Array(items) => items.iter().any(|item| self.is_named_in(item)),
+            Value::Object(fields) => fields.values().any(|field| self.is_named_in(field)),
+            _ => false,
+        }
+    }
+}
+
+impl Card {
+    fn new(at: Timestamp) -> Self {
+        Self { fields: Fields::new(), request: None, created: at, updated: at, asked: None }
+    }
+
+    pub fn get(&self, field: &str) -> Option<String> {
+        word(self.fields.get(field))
+    }
+
+    fn status(&self) -> String {
+        self.get("status").unwrap_or("requested".into())
+    }
+
+    pub fn state(&self) -> State {
+        match self.status().trim().to_lowercase().as_str() {
+            "completed" => State::Completed,
+            "failed" => State::Failed,
+            "cancelled" | "canceled" => State::Cancelled,
+            _ if self.asked.is_some() => State::Waiting,
+            "requested" | "queued" => State::Queued,
+            _ => State::Running,
+        }
+    }
+
+    pub fn task(&self, id: TaskId) -> Task {
+        // Long enough that a secret in it is still whole when it is masked.
+        let line = |field| {
+            let whole = self.get(field).unwrap_or_default();
+            text::shorten(text::plain(&whole).trim().lines().next().unwrap_or_default(), 1000).into_owned()
+        };
+        Task {
+            id,
+            state: self.state(),
+            status: Some(text::title(&self.status())),
+            title: line("title"),
+            request: self.request.clone(),
+            repo: line("repo"),
+            project: line("project"),
+            priority: line("priority").parse().unwrap_or_default(),
+            worker: self.get("worker").or(self.get("agent")).map(|name| Name::nearest(&name)),
+            branch: None,
+            created: self.created,
+            updated: self.updated,
+        }
+    }
+
+    /// An event that only brings the hub's copy of the task and its open question up to date.
+    pub fn sync(&self, id: TaskId) -> Event {
+        let question = self.asked.as_ref().map(|asked| asked.question.clone());
+        Event { task: Some(self.task(id)), question, ..Event::new(0, self.updated, Kind::Sync, String::new()) }
+    }
+
+    /// Closes the open question, if `is_over`.
+    pub fn close(&mut self, id: TaskId, is_over: impl FnOnce(&Question) -> bool) -> Option<Event> {
+        let question = self.asked.take_if(|asked| is_over(&asked.question))?.question;
+        Some(Event { question: Some(Question { standing: Standing::Closed, ..question }), ..self.sync(id) })
+    }
+
+    /// A prompt lasts only while it is the task's current question. One that was written down is taken off the task
+    /// whenever its worker is not blocked, and still wants its answer.
+    fn close_stale(&mut self, id: TaskId) -> Option<Event> {
+        let (has_ended, current) = (!self.state().is_open(), self.get(CURRENT_QUESTION));
+        self.close(id, |question| has_ended || (question.is_in_pane() && current != Some(question.id.to_string())))
+    }
+}
+
+impl Board {
+    /// Takes a task as the log now has it, which can change with no entry.
+    pub fn refresh(&mut self, id: TaskId, fields: Fields, now: Timestamp) -> Option<Event> {
+        let updated = fields.get("updated").and_then(Value::as_f64).map_or(now, time);
+        let before = self.cards.get(&id).map(|card| card.task(id));
+        let card = self.cards.entry(id).or_insert_with(|| Card::new(updated));
+        card.fields = fields;
+        card.close_stale(id).or_else(|| (before != Some(card.task(id))).then(|| card.sync(id)))
+    }
+
+    pub fn read(&mut self, entry: &Entry) -> Told {
+        let words = entry.get("text").unwrap_or_default();
+        let mut event = Event::new(0, entry.time(), Kind::Sync, text::shorten(&words, 3 * limits::TEXT_CHARS).into());
+        event.logged = Some(Logged { id: entry.id, kind: text::title(&entry.kind), ..Logged::default() });
+        let (known, mut events) = (self.kind_of(entry), Vec::new());
+        event.kind = known.unwrap_or(if entry.task().is_some() { Kind::Step } else { Kind::Notice });
+        if let Some(id) = entry.task() {
+            let card = self.cards.entry(id).or_insert_with(|| Card::new(event.at));
+            card.updated = event.at;
+            events.extend(apply(card, id, entry, &mut event, self.reading));
+            event.task = Some(card.task(id));
+        }
+        if event.text.is_empty() && matches!(event.kind, Kind::Step | Kind::Notice) {
+            event.text = entry.data.as_object().map(describe).unwrap_or_default();
+        }
+        events.extend((event.kind != Kind::Sync || event.task.is_some()).then_some(event));
+        Told { events, is_unknown: known.is_none() }
+    }
+
+    fn kind_of(&self, entry: &Entry) -> Option<Kind> {
+        let has_task = entry.task().is_some();
+        Some(match entry.kind.as_str() {
+            kind::REQUEST | kind::SENT_REQUEST => Kind::Requested,
+            kind::FOLLOWUP | kind::SENT_FOLLOWUP => Kind::Followup,
+            kind::DECISION | kind::ANSWER_PENDING => Kind::Answered,
+            kind::CONTEXT => Kind::Context,
+            kind::REPLY => Kind::Message,
+            kind::ERROR | kind::ANSWER_UNCONFIRMED => Kind::Notice,
+            kind::DELIVERED => Kind::Sync,
+            kind::QUESTION if self.reading.is_ledger => Kind::Sync,
+            kind::QUESTION | kind::HANDOFF if !has_task => Kind::Notice,
+            kind::QUESTION => Kind::Question,
+            kind::HANDOFF if options(&entry.get("text").unwrap_or_default()).is_empty() => Kind::Progress,
+            kind::HANDOFF => Kind::Question,
+            kind::TASK_COMPLETED if has_task => Kind::Completed,
+            kind::TASK_UPDATED if has_task => match entry.get("status").map(|it| it.trim().to_lowercase()).as_deref() {
+                Some("failed") => Kind::Failed,
+                Some("cancelled" | "canceled") => Kind::Cancelled,
+                _ => Kind::Step,
+            },
+            kind::TASK_REQUESTED | kind::LINKED | kind::QUESTION_CLEARED => Kind::Step,
+            kind::ANSWER_DELIVERED | kind::ANSWER_FORWARDED => Kind::Step,
+            _ => return None,
+        })
+    }
+}
+
+/// Changes a task as an entry says, and fills in the entry's event. Returns the closing of a question, if it closed one.
+fn apply(card: &mut Card, id: TaskId, entry: &Entry, event: &mut Event, reading: Reading) -> Option<Event> {
+    match entry.kind.as_str() {
+        kind::TASK_REQUESTED | kind::TASK_UPDATED | kind::TASK_COMPLETED => {
+            card.fields.extend(entry.data.as_object().cloned().unwrap_or_default());
+            if event.kind == Kind::Completed {
+                card.fields.insert("status".into(), "completed".into());
+                event.text = card.get("evidence").unwrap_or_default();
+                event.logged.iter_mut().for_each(|it| (it.result, it.pr) = (card.get("result"), card.get("pr")));
+            } else if event.kind == Kind::Failed {
+                let said = ["reason", "error", "result", "evidence", "text"].iter().find_map(|field| entry.get(field));
+                event.text = said.unwrap_or_default();
+            }
+            card.close_stale(id)
+        }
+        _ if event.kind == Kind::Question => {
+            let replaced = card.close(id, |_| true);
+            let asked = ask(entry, id, std::mem::take(&mut event.text), reading);
+            if entry.kind == kind::QUESTION {
+                card.fields.insert(CURRENT_QUESTION.into(), entry.id.into());
+            }
+            event.question = Some(asked.question.clone());
+            card.asked = Some(asked);
+            replaced
+        }
+        kind::ANSWER_PENDING | kind::ANSWER_FORWARDED => {
+            card.close(id, |open| entry.dedupe.as_ref().is_some_and(|key| key.ends_with(&format!(":{}", open.id))))
+        }
+        // One that names a question, by its key or as a button does, is about no other.
+        kind::DECISION => {
+            card.close(id, |open| match entry.dedupe.as_ref().and_then(|key| key.strip_prefix("dots-decision:")) {
+                Some(named) => named == open.id.to_string(),
+                None => !event.text.starts_with("choice: ") || event.text.contains(&format!("|e{}|", open.id)),
+            })
+        }
+        kind::QUESTION_CLEARED => card.close(id, |_| true),
+        _ => None,
+    }
+}
+
+fn ask(entry: &Entry, task: TaskId, text: String, reading: Reading) -> Asked {
+    let worker = entry.get("agent").filter(|_| entry.kind == kind::QUESTION);
+    let seq = entry.get("seq").and_then(|seq| seq.parse().ok());
+    let pane = worker.map(|worker| Pane { id: entry.get("pane").unwrap_or_default(), worker, seq });
+    let source = match &pane {
+        Some(pane) if pane.id.starts_with('%') => Source::Tmux,
+        Some(_) => Source::Herdr,
+        None if entry.kind == kind::HANDOFF => Source::Devlead,
+        None => Source::Worker,
+    };
+    let is_owners = source.is_pane() && !reading.app_may_approve;
+    let question = Question {
+        id: QuestionId(entry.id),
+        task,
+        kind: if is_owners { QuestionKind::Permission } else { QuestionKind::Question },
+        options: if is_owners { Choice::permission() } else { options(&text) },
+        text: if is_owners { text::visible(&text) } else { text },
+        options_only: false,
+        app_may_approve: reading.app_may_approve,
+        asked: entry.time(),
+        standing: Standing::Open,
+        source: Some(source),
+    };
+    Asked { question, pane }
+}
+
+/// An entry's data in words, for one that has no text.
+fn describe(fields: &Fields) -> String {
+    let said = fields.iter().filter(|(name, _)| !["task_id", "updated", "delivery"].contains(&name.as_str()));
+    let lines: Vec<_> = said.filter_map(|(name, value)| Some(format!("{name}: {}", word(Some(value))?))).collect();
+    text::shorten(&lines.join("\n"), limits::TEXT_CHARS).into()
+}

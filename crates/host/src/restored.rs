@@ -1,0 +1,70 @@
+//! Squares a ledger that was restored from a backup, or lost, with what the hub has seen since.
+//!
+//! What ended after the backup is not done again. What began after it cannot be carried on, and is reported as failed.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tieline_core::{Event, Kind, Question, Standing, State, Task, link::Known};
+use tieline_store::ledger::{Letter, Stage};
+
+use crate::{
+    Host,
+    journal::{Entry, draft},
+    outside,
+};
+
+const LOST: &str = "The machine's ledger was restored from a backup, or lost, and no longer has this task. Its branch may \
+                    still hold its work. Send it again.";
+const RESTORED: &str = "has a ledger that is older than what the hub saw, as after a restored backup. Follow-ups and answers \
+                        sent since the backup may not have reached their workers: check the open tasks.";
+
+impl Host {
+    /// Whether the hub's last event from this machine is this ledger's too.
+    pub(crate) async fn has_event(&self, id: i64, at: Option<Timestamp>) -> Result<bool> {
+        let ours = self.ledger.events_after(id - 1, 1).await?.pop();
+        Ok(at.is_none_or(|at| ours.is_some_and(|event| (event.id, event.at) == (id, at))))
+    }
+
+    /// No worker may be running.
+    pub(crate) async fn square_with(&self, known: &Known) -> Result<()> {
+        let is_ours = |task: &&Task| task.status.is_none();
+        let mut events = Vec::new();
+        for record in self.ledger.open_tasks().await? {
+            let seen = known.tasks.iter().filter(is_ours).find(|seen| seen.request == record.task.request);
+            let mut entry = self.entry(record.task.id).await?;
+            if let Some(ended) = seen.filter(|seen| !seen.state.is_open()) {
+                end_as(&mut entry, ended).await?;
+            }
+            let open = entry.open_questions().await?;
+            events.extend(open.into_iter().map(|it| Event { question: Some(it.question), ..draft(Kind::Sync, "") }));
+            entry.emit(Kind::Sync, "").await?;
+            entry.commit().await?;
+        }
+
+        for seen in known.tasks.iter().filter(|seen| seen.state.is_open()) {
+            let lost = Event { task: Some(Task { state: State::Failed, ..seen.clone() }), ..draft(Kind::Failed, LOST) };
+            match self.ledger.task(seen.id).await?.filter(|_| is_ours(&seen)) {
+                Some(record) => events.push(Event { task: Some(record.task), ..draft(Kind::Sync, "") }),
+                None if is_ours(&seen) || !outside::may_have(self, seen.id).await? => events.push(lost),
+                None => {}
+            }
+        }
+
+        let reopened = outside::distrust(self).await?;
+        let close = |question: &Question| Question { standing: Standing::Closed, ..question.clone() };
+        let closed = known.questions.iter().map(|it| Event { question: Some(close(it)), ..draft(Kind::Sync, "") });
+        let mut tx = self.ledger.begin().await?;
+        for event in closed.chain(events).chain(reopened).chain([draft(Kind::Notice, RESTORED)]).collect::<Vec<_>>() {
+            self.append(&mut tx, event).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+}
+
+async fn end_as(entry: &mut Entry, ended: &Task) -> Result<()> {
+    for letter in entry.unread().await? {
+        entry.tx.put_letter(&Letter { stage: Stage::Read, ..letter }).await?;
+    }
+    entry.record.task.state = ended.state;
+    entry.withdraw(|_| true, "The task ended.").await.map(drop)
+}

@@ -1,0 +1,160 @@
+//! Hands each send, in order, to the supervisor that the machine's settings name at that moment.
+
+use std::{collections::VecDeque, time::Duration};
+
+use anyhow::Result;
+use tieline_core::{
+    Order, Refusal, SendId, Sender,
+    link::{Known, Supervisor as Kind},
+};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Host, builtin::Builtin, outside::Outside, policy::Supervision};
+
+/// How long to leave what has failed, such as a full disk or a missing program. Nothing tells us when it is mended.
+pub(crate) const RETRY: Duration = Duration::from_secs(2);
+
+pub(crate) struct Send {
+    pub id: SendId,
+    pub order: Order,
+    pub from: Sender,
+}
+
+/// What the link tells the supervisor.
+pub(crate) enum Input {
+    Send(Box<Send>),
+    /// The hub has nothing against this ledger, or cannot be asked.
+    CarryOn,
+    /// The hub has seen further than this ledger. The link sends no event until it hears back.
+    Restored(Known, oneshot::Sender<()>),
+}
+
+pub(crate) struct Supervisor {
+    host: Host,
+    builtin: Builtin,
+    outside: Outside,
+    /// The hub keeps each until it has a receipt, so these need not outlive this process.
+    sends: VecDeque<Send>,
+    restored: Option<(Known, oneshot::Sender<()>)>,
+    has_resumed: bool,
+}
+
+impl Supervisor {
+    pub fn new(host: &Host) -> Result<Self> {
+        let (spawner, swept) = (host.spawner.clone(), CancellationToken::new());
+        let (builtin, outside) =
+            (Builtin::new(host.clone(), swept.clone())?, Outside::new(host.clone(), swept.clone()));
+        tokio::spawn(async move {
+            let _swept = swept.drop_guard();
+            spawner.leftovers_gone().await
+        });
+        Ok(Self { host: host.clone(), builtin, outside, sends: VecDeque::new(), restored: None, has_resumed: false })
+    }
+
+    /// Works until `stop`, and then ends every program that it started.
+    pub async fn run(
+        mut self,
+        inputs: mpsc::UnboundedReceiver<Input>,
+        trouble: watch::Sender<Option<String>>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let ended = stop.run_until_cancelled(self.serve(inputs, trouble)).await;
+        tokio::join!(self.builtin.halt(), self.outside.halt());
+        ended.unwrap_or(Ok(()))
+    }
+
+    async fn serve(
+        &mut self,
+        mut inputs: mpsc::UnboundedReceiver<Input>,
+        trouble: watch::Sender<Option<String>>,
+    ) -> Result<()> {
+        let mut settings = self.host.ledger.watch_settings()?;
+        // Nothing starts before the first word from the link, since a restored ledger would do finished work again.
+        let Some(first) = inputs.recv().await else { return Ok(()) };
+        self.hear(first);
+        loop {
+            let stepped = self.step().await;
+            let problem = stepped.as_ref().err().map(|error| self.host.masker.mask(&format!("{error:#}")));
+            if *trouble.borrow() != problem {
+                problem.iter().for_each(|problem| tracing::warn!("cannot take work, and will try again: {problem}"));
+                trouble.send_replace(problem.clone());
+            }
+            if let Some(problem) = &problem {
+                self.outside.stumble(problem).await;
+            }
+            let (has_more, mut pause) = (stepped.unwrap_or(false), std::pin::pin!(tokio::time::sleep(RETRY)));
+            loop {
+                tokio::select! {
+                    biased;
+                    never = self.builtin.tend() => match never {},
+                    // A send behind one that is stuck is no reason to try again.
+                    Some(input) = inputs.recv() => if self.hear(input) || problem.is_none() { break },
+                    () = settings.changed() => break,
+                    () = self.outside.news(), if problem.is_none() => break,
+                    () = &mut pause, if problem.is_some() => break,
+                    () = async {}, if has_more => break,
+                }
+            }
+        }
+    }
+
+    /// Returns whether the link is waiting on it.
+    fn hear(&mut self, input: Input) -> bool {
+        match input {
+            // The hub sends all that has no receipt again on each new link.
+            Input::Send(send) if self.sends.iter().any(|queued| queued.id == send.id) => {}
+            Input::Send(send) => self.sends.push_back(*send),
+            Input::Restored(known, done) => self.restored = Some((known, done)),
+            Input::CarryOn => {}
+        }
+        self.restored.is_some()
+    }
+
+    /// Returns whether there is more to do at once.
+    async fn step(&mut self) -> Result<bool> {
+        if let Some((known, _)) = &self.restored {
+            tokio::join!(self.builtin.halt(), self.outside.halt());
+            self.host.square_with(known).await?;
+            self.has_resumed = false;
+            self.restored.take().into_iter().for_each(|(_, done)| _ = done.send(()));
+        }
+        if !self.has_resumed {
+            self.builtin.resume().await?;
+            self.has_resumed = true;
+        }
+        let settings = match self.host.policy() {
+            Ok(policy) => policy.supervisor,
+            Err(error) if self.outside.has_a_log().await? => return Err(error),
+            // The builtin supervisor tells each sender that the policy cannot be read.
+            Err(_) => Supervision::default(),
+        };
+        let is_behind = self.outside.catch_up(&settings).await?;
+        let Some(send) = self.sends.front().filter(|_| !is_behind) else { return Ok(is_behind) };
+        match self.objection(send, settings.kind) {
+            Some(refusal) => self.host.refuse(&send.id, refusal).await?,
+            None if settings.kind.keeps_a_log() => self.outside.take(send).await?,
+            None => self.builtin.take(&send.id, &send.order).await?,
+        }
+        self.sends.pop_front();
+        Ok(!self.sends.is_empty() || settings.kind.keeps_a_log())
+    }
+
+    fn objection(&self, send: &Send, kind: Kind) -> Option<Refusal> {
+        Some(match kind {
+            Kind::Builtin | Kind::Openclaw | Kind::Off if send.from.ledger_only => Refusal::forbidden(format!(
+                "this machine's supervisor is {kind}, not the work ledger, so nothing was done; use a chat app's own host tools"
+            )),
+            Kind::Off => Refusal::forbidden(
+                "this machine's supervisor is off; its owner can turn one on with `tieline agent supervisor builtin`",
+            ),
+            _ if send.order.names_a_number() && self.outside.has_started_over_since(send.from.seen) => {
+                Refusal::conflict(
+                    "this machine's task and question ids have started over since this was sent, so it could have reached \
+                 the wrong one; look them up again",
+                )
+            }
+            _ => return send.order.validate().err(),
+        })
+    }
+}

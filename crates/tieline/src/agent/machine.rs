@@ -1,0 +1,118 @@
+//! `tieline agent on`, `off` and `status`: this machine's place on a hub elsewhere.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+use tieline_core::{Name, Scope};
+use tieline_host::policy::Policy;
+use tieline_hub::work::Presence;
+
+use super::service::Service;
+use crate::{
+    Exit,
+    client::NoAnswer,
+    home::{self, Home},
+    join::{self, Membership},
+    terminal, up,
+};
+
+/// How long a service that has just been started may take to link.
+const LINK_SECONDS: f64 = 20.0;
+
+#[derive(clap::Args)]
+pub struct On {
+    /// The hub's address [default: the one that this machine has joined, or TIELINE_URL]
+    #[arg(long, value_name = "URL")]
+    hub: Option<String>,
+    /// This machine's name on the hub [default: its host name]
+    #[arg(long)]
+    name: Option<Name>,
+    /// Run here until stopped, and install no service
+    #[arg(long)]
+    foreground: bool,
+}
+
+impl On {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        let (service, earlier) = (Service::of(home)?, Membership::load(home, Scope::Machine)?);
+        // Only the service's own host may be running, since that is about to be started afresh.
+        if self.foreground || !service.is_installed() {
+            home.claim("host")?;
+        }
+        if !self.foreground {
+            service.check().await?;
+        }
+        let hub = join::hub_address(home, self.hub, earlier.as_ref())?;
+        let name = self.name.or(earlier.as_ref().map(|it| it.name.clone())).unwrap_or_else(home::host_name);
+        let member = match earlier.filter(|it| it.hub == hub && it.name == name) {
+            Some(member) if is_welcome(&member).await? => member,
+            _ => Membership::join(home, hub, Scope::Machine, name).await?,
+        };
+        if self.foreground {
+            return up::run_host(home, member.address()).await;
+        }
+
+        service.start().await?;
+        let is_linked = member.client()?.call(&Presence { wait: Some(LINK_SECONDS) }).await.is_ok_and(|it| it.online);
+        ensure!(
+            is_linked,
+            "the service is installed, and has not linked to {} yet. Its log says why: {}",
+            member.hub,
+            service.log()
+        );
+        terminal::print(&format!("Linked to {} as {}, and running as a service.", member.hub, member.name));
+        service.advice().await.into_iter().for_each(|advice| terminal::note(&advice));
+        Ok(())
+    }
+}
+
+/// A hub that cannot be reached is given the benefit of the doubt, since the host will wait for it.
+async fn is_welcome(member: &Membership) -> Result<bool> {
+    Ok(member.client()?.call(&Presence { wait: None }).await.err().is_none_or(|error| error.is::<NoAnswer>()))
+}
+
+pub async fn off(home: &Home) -> Result<()> {
+    let service = Service::of(home)?;
+    if service.is_installed() {
+        service.remove().await?;
+        terminal::print("The service is stopped and removed. Open tasks carry on at the next `tieline agent on`.");
+    } else if let Err(running) = home.claim("host") {
+        bail!("there is no service to stop, but {running}");
+    } else {
+        terminal::print("It was already off.");
+    }
+    Ok(())
+}
+
+pub async fn status(home: &Home, json: bool) -> Result<Exit> {
+    let (service, member) = (Service::of(home)?, Membership::load(home, Scope::Machine)?);
+    let (hub, client) = match (&member, home.running_hub()) {
+        (Some(member), _) => (Some(member.hub.clone()), Some(member.client()?)),
+        (None, Some(url)) if home.path.join(home::MACHINE_TOKEN).exists() => (
+            Some(url.clone()),
+            Some(crate::client::Client::new(url, home::read_token(&home.path.join(home::MACHINE_TOKEN))?)?),
+        ),
+        (None, _) => (None, None),
+    };
+    let seen = match client {
+        Some(client) => client.call(&Presence { wait: None }).await.map_err(|error| error.to_string()),
+        None => Err("this machine has joined no hub; run `tieline agent on --hub URL`".into()),
+    };
+    let name = seen.as_ref().ok().map(|it| it.name.clone()).or(member.map(|it| it.name));
+    let (is_linked, service, supervisor) =
+        (seen.as_ref().is_ok_and(|it| it.online), service.state().await, Policy::load(&home.layout())?.supervisor.kind);
+    if json {
+        terminal::print_json(
+            &json!({ "hub": hub, "machine": name, "service": service, "linked": is_linked, "problem": seen.err(), "supervisor": supervisor }),
+        );
+    } else {
+        let link = seen.map_or_else(
+            |problem| format!("down: {problem}"),
+            |it| if it.online { "up" } else { "down; start it with `tieline agent on`" }.into(),
+        );
+        let (hub, name) = (hub.unwrap_or("none".into()), name.map_or("none".into(), |name| name.to_string()));
+        terminal::print(&format!(
+            "hub: {hub}\nmachine: {name}\nservice: {service}\nlink: {link}\nsupervisor: {supervisor}"
+        ));
+    }
+    Ok((!is_linked).into())
+}

@@ -1,0 +1,182 @@
+//! The user's service that keeps `tieline agent run` going: systemd's, or on macOS launchd's.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+
+use crate::home::{self, Home};
+
+const IS_LAUNCHD: bool = cfg!(target_os = "macos");
+
+pub struct Service {
+    name: String,
+    file: PathBuf,
+    home: Home,
+}
+
+impl Service {
+    /// Each home has its own, so a second one on the same computer replaces nothing.
+    pub fn of(home: &Home) -> Result<Self> {
+        let folders =
+            etcetera::choose_base_strategy().context("there is no home folder for a service; use --foreground")?;
+        let mark = match home.path == folders.data_dir().join("tieline") {
+            true => String::new(),
+            false => format!("-{:.8}", hex::encode(Sha256::digest(home.path.as_os_str().as_encoded_bytes()))),
+        };
+        let name = format!("tieline-agent{mark}");
+        let file = match IS_LAUNCHD {
+            true => folders.home_dir().join(format!("Library/LaunchAgents/{name}.plist")),
+            false => folders.config_dir().join(format!("systemd/user/{name}.service")),
+        };
+        Ok(Self { name, file, home: home.clone() })
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.file.exists()
+    }
+
+    /// Fails, before anyone is asked to approve anything, where no service can be run.
+    pub async fn check(&self) -> Result<()> {
+        let asked = if IS_LAUNCHD { manage(&["print", &domain()]).await } else { manage(&["show-environment"]).await };
+        asked.map(drop).context("no service can be installed here, so run `tieline agent on --foreground` instead")
+    }
+
+    /// Installs the service, or replaces it, and starts it afresh.
+    pub async fn start(&self) -> Result<()> {
+        let (program, path) =
+            (std::env::current_exe()?.display().to_string(), super::lasting_path().unwrap_or_default());
+        let (home, command) = (self.home.path.display().to_string(), [program.as_str(), "agent", "run"]);
+        let env = [("TIELINE_HOME", home.as_str()), ("PATH", path.as_str())];
+        let text = if IS_LAUNCHD { plist(&self.name, &command, &env, &self.log()) } else { unit(&command, &env) };
+        std::fs::create_dir_all(self.file.parent().expect("it is in a folder"))?;
+        home::write_private(&self.file, &text)?;
+        if IS_LAUNCHD {
+            let _ = manage(&["bootout", &format!("{}/{}", domain(), self.name)]).await;
+            return manage(&["bootstrap", &domain(), &self.file.to_string_lossy()]).await.map(drop);
+        }
+        manage(&["daemon-reload"]).await?;
+        manage(&["enable", &self.name]).await?;
+        // One that gave up, as after its token was revoked, is otherwise not started again for a while.
+        let _ = manage(&["reset-failed", &self.name]).await;
+        manage(&["restart", &self.name]).await.map(drop)
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        if IS_LAUNCHD && self.state().await != "not loaded" {
+            manage(&["bootout", &format!("{}/{}", domain(), self.name)]).await?;
+        } else if !IS_LAUNCHD {
+            manage(&["disable", "--now", &self.name]).await?;
+        }
+        std::fs::remove_file(&self.file).with_context(|| format!("cannot remove {}", self.file.display()))?;
+        if !IS_LAUNCHD {
+            manage(&["daemon-reload"]).await?;
+        }
+        Ok(())
+    }
+
+    /// In the service manager's own words.
+    pub async fn state(&self) -> String {
+        if !self.is_installed() {
+            return "not installed".into();
+        } else if IS_LAUNCHD {
+            let about = manage(&["print", &format!("{}/{}", domain(), self.name)]).await.unwrap_or_default();
+            return about.lines().find_map(|line| line.trim().strip_prefix("state = ")).unwrap_or("not loaded").into();
+        }
+        manage(&["show", "--property=ActiveState", "--value", &self.name])
+            .await
+            .unwrap_or_else(|error| format!("{error:#}"))
+    }
+
+    /// Where its log is, or the command that prints it.
+    pub fn log(&self) -> String {
+        match IS_LAUNCHD {
+            true => self.home.path.join("agent.log").display().to_string(),
+            false => format!("journalctl --user --unit {}", self.name),
+        }
+    }
+
+    /// systemd stops a user's services when they log out, unless it is told otherwise.
+    pub async fn advice(&self) -> Option<String> {
+        let user = rustix::process::getuid().as_raw().to_string();
+        let lingers = run("loginctl", &["show-user", &user, "--property=Linger", "--value"]).await.ok()?;
+        (lingers == "no").then(|| "It stops when you log out. To keep it running, run `loginctl enable-linger`.".into())
+    }
+}
+
+fn domain() -> String {
+    format!("gui/{}", rustix::process::getuid().as_raw())
+}
+
+async fn manage(arguments: &[&str]) -> Result<String> {
+    if IS_LAUNCHD {
+        run("launchctl", arguments).await
+    } else {
+        run("systemctl", &[&["--user"], arguments].concat()).await
+    }
+}
+
+async fn run(program: &str, arguments: &[&str]) -> Result<String> {
+    let output = tokio::process::Command::new(program)
+        .args(arguments)
+        .output()
+        .await
+        .with_context(|| format!("cannot run {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{program} {} failed: {}",
+        arguments.join(" "),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// A host waits for a hub that is away, so one that keeps exiting was turned away, and systemd gives up on it.
+fn unit(command: &[&str], env: &[(&str, &str)]) -> String {
+    let quoted = |word: &str| {
+        format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('%', "%%"))
+    };
+    let command: Vec<_> = command.iter().map(|word| quoted(word)).collect();
+    let env: String =
+        env.iter().map(|(name, value)| format!("Environment={}\n", quoted(&format!("{name}={value}")))).collect();
+    format!(
+        "[Unit]\nDescription=tieline host\nStartLimitIntervalSec=60\nStartLimitBurst=10\n\n\
+         [Service]\nExecStart={}\n{env}Restart=on-failure\nRestartSec=3\nKillMode=mixed\nOOMPolicy=continue\n\n\
+         [Install]\nWantedBy=default.target\n",
+        command.join(" ")
+    )
+}
+
+fn plist(label: &str, command: &[&str], env: &[(&str, &str)], log: &str) -> String {
+    let body = maud::html! {
+        plist version="1.0" { dict {
+            key { "Label" } string { (label) }
+            key { "ProgramArguments" } array { @for word in command { string { (word) } } }
+            key { "EnvironmentVariables" } dict { @for (name, value) in env { key { (name) } string { (value) } } }
+            key { "KeepAlive" } dict { key { "SuccessfulExit" } (maud::PreEscaped("<false/>")) }
+            key { "RunAtLoad" } (maud::PreEscaped("<true/>"))
+            key { "ThrottleInterval" } integer { "30" }
+            key { "StandardErrorPath" } string { (log) }
+        } }
+    };
+    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", body.into_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Write, process::Command};
+
+    #[test]
+    fn a_property_list_reads_back_in_another_parser() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let odd = "/a <b> & \"c\"/한글";
+        file.write_all(super::plist("it", &[odd, "run"], &[("PATH", odd)], "/log").as_bytes()).unwrap();
+        let script = "import json, plistlib, sys; print(json.dumps(plistlib.load(open(sys.argv[1], 'rb'))))";
+        let read =
+            Command::new("python3").args(["-c", script]).arg(file.path()).output().expect("this test needs python3");
+        let read: serde_json::Value = serde_json::from_slice(&read.stdout).unwrap();
+        assert_eq!((&read["ProgramArguments"][0], &read["EnvironmentVariables"]["PATH"]), (&odd.into(), &odd.into()));
+        assert_eq!((&read["KeepAlive"]["SuccessfulExit"], &read["RunAtLoad"]), (&false.into(), &true.into()));
+    }
+}
