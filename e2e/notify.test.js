@@ -94,4 +94,15 @@ test("the owner hears of every question and of endings, at most once and never i
   assert.deepEqual(unanswered.map((message) => message.split(" ")[3]), ["asks", "asks", "completed", "failed"]);
   await site.tieline("host", "request", "@permit true");
   await told("T-003", "asks for permission");
+
+  // A ledger's team has a channel of its own, so the next that is heard of is from after it.
+  await site.tieline("host", "cancel", "T-003");
+  await site.tieline("agent", "supervisor", "ledger");
+  await site.tieline("task", "create", "The team's");
+  await site.tieline("task", "emit", "--task", "T-004", "--kind", "primary_handoff", "--text", "Which?\n[options]\nA) One\nB) Two");
+  await site.tieline("task", "set", "T-004", "status=completed", "evidence=Seen");
+  await site.tieline("host", "request", "Taken only once the log has been read");
+  await site.tieline("agent", "supervisor", "builtin");
+  await site.tieline("host", "request", "@exit 2");
+  await told("T-005", "failed");
 });

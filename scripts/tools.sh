@@ -48,6 +48,14 @@ ntfy_server() {
     export PATH="$PATH:$TOOLS/ntfy/bin"
 }
 
+# 600 MB, so it is not among the packages that the linters need.
+openclaw_package() {
+    local version=2026.9.6
+    [ -x "$TOOLS/openclaw-$version/node_modules/.bin/openclaw" ] ||
+        npm install --prefix "$TOOLS/openclaw-$version" --ignore-scripts --omit=optional --no-audit --no-fund --loglevel=error "openclaw@$version"
+    export PATH="$PATH:$TOOLS/openclaw-$version/node_modules/.bin"
+}
+
 desktop() {
     debian xvfb openbox dbus-daemon dbus-session-bus-common at-spi2-core gnome-keyring libsecret-tools libgl1-mesa-dri \
         fonts-dejavu-core fonts-noto-cjk fonts-noto-color-emoji python3-gi gir1.2-gtk-3.0 zenity procps tzdata chromium iproute2 xterm \

@@ -33,6 +33,8 @@ pub struct Logged {
     /// The log's own id for it, which is the one that people see. 0 for a word about the log itself.
     pub id: i64,
     pub kind: String,
+    /// Whether the log was a team's ledger.
+    pub is_ledger: bool,
     /// For a completion, what the supervisor wrote besides its evidence.
     pub result: Option<String>,
     pub pr: Option<String>,

@@ -123,6 +123,7 @@ async fn keys_and_words_are_remembered_for_as_long_as_asked(location: Location) 
     let (sender, stranger, machine, key) =
         (credential("1", "a"), credential("2", "b"), name("box"), "k".parse().unwrap());
     let ((order, receipt), then) = (order(), Timestamp::from_second(1000).unwrap());
+    store.add_credential(&sender).await.unwrap();
     let mut tx = store.begin_send(&sender, then).await.unwrap();
     let send = tx.add(&machine, &order, Some(&key), &receipt, Default::default()).await.unwrap();
     tx.bind_key(&key, &receipt.send).await.unwrap();

@@ -178,7 +178,12 @@ impl Board {
     pub fn read(&mut self, entry: &Entry) -> Told {
         let words = entry.get("text").unwrap_or_default();
         let mut event = Event::new(0, entry.time(), Kind::Sync, text::shorten(&words, 3 * limits::TEXT_CHARS).into());
-        event.logged = Some(Logged { id: entry.id, kind: text::title(&entry.kind), ..Logged::default() });
+        event.logged = Some(Logged {
+            id: entry.id,
+            kind: text::title(&entry.kind),
+            is_ledger: self.reading.is_ledger,
+            ..Logged::default()
+        });
         let (known, mut events) = (self.kind_of(entry), Vec::new());
         event.kind = known.unwrap_or(if entry.task().is_some() { Kind::Step } else { Kind::Notice });
         if let Some(id) = entry.task() {

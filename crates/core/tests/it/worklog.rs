@@ -12,7 +12,15 @@ fn entry(id: i64, kind: &str, task: Option<i64>, data: serde_json::Value) -> Ent
 
 /// Logs of a few tasks, rich in what opens and closes questions.
 fn logs() -> impl Strategy<Value = Vec<Entry>> {
-    let kinds = prop::sample::select(vec![kind::QUESTION, kind::HANDOFF, kind::DECISION, kind::QUESTION_CLEARED, kind::TASK_UPDATED, kind::TASK_COMPLETED, "odd"]);
+    let kinds = prop::sample::select(vec![
+        kind::QUESTION,
+        kind::HANDOFF,
+        kind::DECISION,
+        kind::QUESTION_CLEARED,
+        kind::TASK_UPDATED,
+        kind::TASK_COMPLETED,
+        "odd",
+    ]);
     let data = prop_oneof![
         Just(json!({ "text": "Pick\n[options]\nA) One\nB) Two" })),
         Just(json!({ "text": "Run?", "agent": "t-001", "pane": "%1" })),
@@ -72,7 +80,7 @@ proptest! {
     #[test]
     fn only_a_denial_reaches_a_pane_without_the_owner(text in prop::option::of(hostile_text()), choice in prop::option::of("allow|deny|DENY|yes|no|A")) {
         let mut board = Board::default();
-        let asked = board.read(&entry(1, kind::QUESTION, Some(1), json!({ "text": "[options]\nA) Yes\nB) No", "agent": "t-001", "pane": "w1:p1" })).events.remove(0);
+        let asked = board.read(&entry(1, kind::QUESTION, Some(1), json!({ "text": "[options]\nA) Yes\nB) No", "agent": "t-001", "pane": "w1:p1" }))).events.remove(0);
         let verdict = asked.question.unwrap().judge(&Reply { text, choice, ..Reply::default() }, None);
         prop_assert!(!matches!(verdict, Ok(Verdict::Accept(answer)) if !answer.denies()));
     }

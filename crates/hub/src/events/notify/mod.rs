@@ -45,8 +45,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
     let Some(Mirrored { seq, machine, value: event }) = next.into_iter().next() else { return Ok(Next::Rest(None)) };
     let is_question = event.kind == Kind::Question;
     // A ledger's team tells the user on a channel of its own.
-    let is_ledgers = event.logged.is_some()
-        && hub.store.machines(id.account).await?.iter().any(|it| it.name == machine && it.profile.is_ledger());
+    let is_ledgers = event.logged.is_some_and(|logged| logged.is_ledger);
     let task = event
         .task
         .filter(|_| !is_ledgers)
