@@ -89,13 +89,13 @@ test("a chat app connects through a proxy, with the owner's consent", { timeout:
   });
 
   await t.test("signed in by the QR code, which works once", async () => {
-    await page.goto(origin);
+    await page.goto(`${origin}/settings`);
     await person.press("Sign out");
     await person.sees("This is a tieline hub");
     const { stdout, stderr } = await run("tieline", ["open", "--qr"], { env: site.env });
     assert.equal(scan(stderr), stdout.trim());
     await page.goto(stdout.trim());
-    await person.sees("You are signed in");
+    await person.sees("Needs you");
     assert.deepEqual((await page.context().cookies()).map(({ name, httpOnly, secure }) => [name, httpOnly, secure]), [["__Host-tieline", true, true]]);
     await page.goto(stdout.trim());
     await person.sees("That link was used");
@@ -123,7 +123,7 @@ test("a chat app connects through a proxy, with the owner's consent", { timeout:
     const { updates } = (await client.callTool({ name: "bridge__host_updates", arguments: { wait: 50, kinds: ["question"] } })).structuredContent;
     assert.notEqual(authProvider.kept.tokens.refresh_token, old.refresh_token);
     await page.goto(`${origin}/tasks/${updates[0].machine}/T-001`);
-    await person.sees("| <b>Which?</b>");
+    await person.sees("<b>Which?</b>");
 
     const { apps } = JSON.parse(await site.tieline("apps", "list", "--json"));
     assert.deepEqual(apps.map((it) => [it.client, it.destination]), [[name, "localhost"], ["Published", "localhost"]]);

@@ -4,6 +4,7 @@
 
 mod event;
 mod id;
+mod landing;
 pub mod limits;
 pub mod link;
 pub mod mail;
@@ -20,8 +21,9 @@ pub mod worklog;
 
 pub use event::{CheckRun, Event, Evidence, Kind, Logged};
 pub use id::{AccountId, Name, QuestionId, SendId, Target, TaskId};
+pub use landing::{Landed, Landing};
 pub use question::{Answer, Choice, Question, QuestionKind, Reply, Source, Standing, Verdict};
 pub use refusal::{Code, Refusal};
 pub use scope::Scope;
 pub use send::{Key, Order, Receipt, SendState, Sender};
-pub use task::{Priority, State, Step, Task};
+pub use task::{Priority, State, Step, Task, Usage, Work};

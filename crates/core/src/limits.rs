@@ -22,3 +22,6 @@ pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 pub const SAME_WORDS_WINDOW: Duration = Duration::from_secs(10 * 60);
 /// MCP clients commonly give a tool a minute.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(50);
+
+/// A linked machine confirms a send in milliseconds. After this long its sender is told that it is queued.
+pub const CONFIRMATION: Duration = Duration::from_secs(10);

@@ -93,6 +93,8 @@ pub enum Query {
     Profile,
     /// Answered with a [`DiffPage`].
     Diff { task: TaskId, path: Option<String>, offset: usize, limit: usize },
+    /// The owner's own word. Answered with a [`crate::Landed`].
+    Land { task: TaskId, landing: crate::Landing },
     /// Notes in the work ledger that the user was shown these entries. Answered with a [`Shown`] for each.
     Delivered { events: Vec<i64>, app: String, reference: Option<String> },
     #[serde(other)]
@@ -104,6 +106,9 @@ pub enum Query {
 pub struct Known {
     pub tasks: Vec<Task>,
     pub questions: Vec<Question>,
+    /// The requests that a work log took, and that have no task yet.
+    #[serde(default)]
+    pub waiting: Vec<SendId>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -119,6 +124,9 @@ pub struct DiffPage {
     pub diff: String,
     /// Pass this as `offset` for the next part. Null on the last part.
     pub next_offset: Option<usize>,
+    /// The commit that it leads to, once the task has completed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 /// What a machine tells the hub about itself. It is for display: the machine decides by its own policy.
@@ -142,7 +150,7 @@ impl Profile {
 
     /// Whether the host would understand this send, and keep to its terms.
     pub fn takes(&self, order: &Order, from: &Sender) -> bool {
-        self.supervisor.is_some() || !(from.ledger_only || matches!(order, Order::Context { .. }))
+        self.supervisor.is_some() || !(from.ledger_only || matches!(order, Order::Context { .. } | Order::Land { .. }))
     }
 }
 

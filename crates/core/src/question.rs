@@ -27,6 +27,9 @@ pub struct Question {
     /// Set for a question in a supervisor's work log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
+    /// Set for a prompt that asks the owner to land the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landing: Option<crate::Landing>,
 }
 
 /// Who asks, which decides where the answer goes.

@@ -30,6 +30,11 @@ pub enum Order {
     Cancel {
         task: Target,
     },
+    /// Asks the owner to land a task.
+    Land {
+        task: TaskId,
+        pull_request: bool,
+    },
     /// What an inbound hook said about a task. It is data: nobody's request, answer or approval.
     Context {
         task: TaskId,
@@ -59,7 +64,7 @@ impl Order {
         match self {
             Self::Request { .. } | Self::Unknown => false,
             Self::Followup { task, .. } | Self::Cancel { task } => task.task().is_some(),
-            Self::Answer { .. } | Self::Context { .. } => true,
+            Self::Answer { .. } | Self::Land { .. } | Self::Context { .. } => true,
         }
     }
 
@@ -83,6 +88,7 @@ impl Order {
             }
             Self::Cancel { task } => serde_json::json!([task]),
             Self::Context { task, hook, text } => serde_json::json!([task, hook, text]),
+            Self::Land { task, pull_request } => serde_json::json!([task, pull_request]),
             Self::Unknown => serde_json::Value::Null,
         };
         hex::encode(Sha256::digest(format!("{}{parts}", self.kind())))
@@ -115,7 +121,7 @@ impl Order {
                 within("text", reply.text.as_ref(), limits::TEXT_CHARS)?;
                 within("choice", reply.choice.as_ref(), limits::LABEL_CHARS)
             }
-            Self::Cancel { .. } => Ok(()),
+            Self::Cancel { .. } | Self::Land { .. } => Ok(()),
             Self::Unknown => Err(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
         }
     }

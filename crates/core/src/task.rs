@@ -28,10 +28,44 @@ pub struct Task {
     pub worker: Option<Name>,
     /// The git branch that holds the work, once it exists.
     pub branch: Option<String>,
+    /// What it last completed with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     #[schemars(with = "String")]
     pub created: Timestamp,
     #[schemars(with = "String")]
     pub updated: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Work {
+    pub commit: String,
+    /// How many files it changes.
+    pub files: usize,
+    /// The branch that it lands on.
+    pub base: Option<String>,
+    /// The branch or the pull request that has it. Null until it has landed.
+    pub landed: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// The time of the worker's turns, without its waits for an answer.
+    pub seconds: f64,
+    /// The tokens in the worker's context and how many fit, if it reports them.
+    pub tokens: Option<u64>,
+    pub token_limit: Option<u64>,
+    /// What the worker says that its session has cost, like "0.42 USD".
+    pub cost: Option<String>,
+}
+
+impl Task {
+    /// Whether it has completed with changes that have yet to land.
+    pub fn awaits_review(&self) -> bool {
+        self.state == State::Completed && self.work.as_ref().is_some_and(|work| work.files > 0 && work.landed.is_none())
+    }
 }
 
 #[derive(

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tieline_core::{
-    Answer, Choice, Event, Kind, Question, QuestionId, QuestionKind, Receipt, Refusal, SendId, SendState, Standing,
-    Step, Task, TaskId, mask::Masker,
+    Answer, Choice, Event, Kind, Landing, Question, QuestionId, QuestionKind, Receipt, Refusal, SendId, SendState,
+    Standing, Step, Task, TaskId, mask::Masker,
 };
 use tieline_store::ledger::{Body, Counter, LedgerTx, Letter, QuestionRecord, Stage, TaskRecord};
 
@@ -29,6 +29,7 @@ pub(crate) struct Draft {
     pub options_only: bool,
     pub app_may_approve: bool,
     pub blocking: bool,
+    pub landing: Option<Landing>,
 }
 
 impl Host {
@@ -185,12 +186,15 @@ impl Entry {
 
     /// Opens a question. A task has one of each kind at a time, so this replaces the one before it.
     pub async fn ask(&mut self, draft: Draft) -> Result<QuestionId> {
-        let Draft { kind, text, options, options_only, app_may_approve, blocking } = draft;
+        let Draft { kind, text, options, options_only, app_may_approve, blocking, landing } = draft;
         // The worker is blocked on a blocking question, so only another of those can replace it.
         let replaced = |open: &QuestionRecord| if open.blocking { blocking } else { open.question.kind == kind };
         self.withdraw(replaced, "A newer question replaced it.").await?;
         self.mark_read().await?;
-        self.step(Step::Wait)?;
+        // No worker waits on a landing.
+        if landing.is_none() {
+            self.step(Step::Wait)?;
+        }
 
         let action = (kind == QuestionKind::Permission).then(|| text.clone());
         let (task, standing, asked) = (self.id(), Standing::Open, Timestamp::now());
@@ -205,6 +209,7 @@ impl Entry {
             asked,
             standing,
             source: None,
+            landing,
         };
         self.emit_with(Kind::Question, "", |event| {
             question.id = QuestionId(event.id);

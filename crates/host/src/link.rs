@@ -222,9 +222,12 @@ async fn answer(host: &Host, query: Query) -> Result<Value> {
             json!(outside::note_shown(host, &events, &app, reference).await?)
         }
         Query::Unknown => bail!(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
-        Query::Diff { .. } if host.policy()?.supervisor.kind.keeps_a_log() => bail!(Refusal::conflict(
-            "this machine's supervisor keeps its own branches, so tieline has no diff; the task's status has its evidence"
-        )),
+        Query::Diff { .. } | Query::Land { .. } if host.policy()?.supervisor.kind.keeps_a_log() => {
+            bail!(Refusal::conflict(
+                "this machine's supervisor keeps its own branches, so tieline has no diff; the task's status has its evidence"
+            ))
+        }
+        Query::Land { task, landing } => json!(host.land_for_owner(task, &landing).await?),
         Query::Diff { task, path, offset, limit } => json!(host.diff(task, path.as_deref(), offset, limit).await?),
     })
 }

@@ -4,17 +4,18 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tieline_core::{Event, Kind, Question, Standing, State, Task, link::Known};
+use tieline_core::{Event, Kind, Logged, Question, Receipt, SendState, Standing, State, Task, link::Known};
 use tieline_store::ledger::{Letter, Stage};
 
 use crate::{
     Host,
-    journal::{Entry, draft},
+    journal::{Entry, draft, receipt},
     outside,
 };
 
 const LOST: &str = "The machine's ledger was restored from a backup, or lost, and no longer has this task. Its branch may \
                     still hold its work. Send it again.";
+const LOST_REQUEST: &str = "The machine's work log was restored from a backup, and no longer has it. Send it again.";
 const RESTORED: &str = "has a ledger that is older than what the hub saw, as after a restored backup. Follow-ups and answers \
                         sent since the backup may not have reached their workers: check the open tasks.";
 
@@ -50,11 +51,26 @@ impl Host {
             }
         }
 
+        let requests = known
+            .tasks
+            .iter()
+            .filter(|seen| seen.state.is_open() && !is_ours(seen))
+            .filter_map(|seen| seen.request.as_ref());
+        let mut notice = draft(Kind::Notice, RESTORED);
+        for request in requests.chain(&known.waiting) {
+            if outside::has_lost(self, request).await? {
+                events.push(receipt(Receipt::bare(request.clone(), SendState::Dropped).noting(LOST_REQUEST)));
+                notice.text += &format!(" {request} is gone; send it again.");
+            }
+        }
+        let keeps_a_log = self.policy().unwrap_or_default().supervisor.kind.keeps_a_log();
+        notice.logged = keeps_a_log.then(|| Logged { kind: "log_restored".into(), ..Logged::default() });
+
         let reopened = outside::distrust(self).await?;
         let close = |question: &Question| Question { standing: Standing::Closed, ..question.clone() };
         let closed = known.questions.iter().map(|it| Event { question: Some(close(it)), ..draft(Kind::Sync, "") });
         let mut tx = self.ledger.begin().await?;
-        for event in closed.chain(events).chain(reopened).chain([draft(Kind::Notice, RESTORED)]).collect::<Vec<_>>() {
+        for event in closed.chain(events).chain(reopened).chain([notice]).collect::<Vec<_>>() {
             self.append(&mut tx, event).await?;
         }
         Ok(tx.commit().await?)

@@ -84,6 +84,8 @@ pub struct Shared {
     links: link::Links,
     addresses: address::Addresses,
     outbound: outbound::Outbound,
+    /// Signs the challenges for passkeys, so that a stranger who asks for one makes the hub store nothing.
+    challenge_key: [u8; 32],
     /// Ends long waits and links, so that a stop does not hang on them.
     stopping: CancellationToken,
 }
@@ -106,6 +108,7 @@ impl Hub {
             rates,
             addresses,
             outbound,
+            challenge_key: rand::random(),
             links: Default::default(),
             stopping: Default::default(),
         }))

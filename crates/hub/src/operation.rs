@@ -116,6 +116,8 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         Entry::of::<work::Delivered>().audited(),
         Entry::of::<work::Append>().audited(),
         Entry::of::<work::Cancel>().audited(),
+        Entry::of::<work::AskToLand>().audited(),
+        Entry::of::<work::Land>().audited(),
         Entry::of::<work::Diff>(),
         Entry::of::<work::Machines>(),
         Entry::of::<work::Presence>(),
@@ -140,6 +142,7 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         Entry::of::<notify::ListNotifiers>(),
         Entry::of::<notify::RemoveNotifier>().audited(),
         Entry::of::<crate::CreateLink>().audited(),
+        Entry::of::<crate::pages::session::EndSignIn>().audited(),
         Entry::of::<crate::GetAddress>(),
         Entry::of::<crate::Audit>(),
     ]

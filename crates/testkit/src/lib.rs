@@ -3,6 +3,7 @@
 //! Every helper panics with what it saw, since its callers are tests.
 
 mod app;
+mod owner;
 mod proxy;
 mod repo;
 mod site;
@@ -14,6 +15,7 @@ use sqlx::{Connection, Executor, PgConnection};
 
 pub use crate::{
     app::App,
+    owner::{Owner, field},
     proxy::Proxy,
     repo::Repo,
     site::{Ran, Server, Site},

@@ -152,6 +152,11 @@ impl Home {
         }
     }
 
+    /// Whether a host has ever run on this home.
+    pub fn has_hosted(&self) -> bool {
+        self.path.join("run/host.lock").exists()
+    }
+
     /// Tells this home's commands where its hub is, for as long as the returned file is open.
     pub fn publish_hub(&self, url: &str) -> Result<File> {
         let file = write_private(&self.path.join("run/hub.url"), url)?;

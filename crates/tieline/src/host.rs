@@ -5,7 +5,9 @@ use clap::Subcommand;
 use tieline_core::{Key, Name, Priority, QuestionId, Target, TaskId};
 use tieline_hub::{
     Cursor, Operation, Reader, Render,
-    work::{Answer, Cancel, Delivered, Diff, Followup, Machines, Questions, Receipts, Request, Status, Updates},
+    work::{
+        Answer, AskToLand, Cancel, Delivered, Diff, Followup, Machines, Questions, Receipts, Request, Status, Updates,
+    },
 };
 
 use crate::{Exit, client::Client, home::Home, terminal, watch};
@@ -126,6 +128,13 @@ enum HostCommand {
         /// A task's id, or that of a send which is still waiting for an offline machine
         id: String,
     },
+    /// Ask the owner to land a completed task. `tieline land` does it at once, on the task's machine
+    Land {
+        task: Target,
+        /// As a pull request
+        #[arg(long)]
+        pr: bool,
+    },
     /// Note in a work ledger that you have seen these of the team's messages and questions
     Delivered {
         #[arg(required = true, value_name = "EVENT")]
@@ -197,6 +206,7 @@ impl HostArgs {
                 let send = id.parse().ok();
                 out.show(Cancel { task: send.is_none().then(|| id.parse()).transpose()?, send, machine }).await?;
             }
+            HostCommand::Land { task, pr } => out.show(AskToLand { task, pull_request: pr, machine }).await?,
             HostCommand::Delivered { events, reference } => out.show(Delivered { events, reference, machine }).await?,
             HostCommand::Diff { task, path, offset } => {
                 let diff = |offset| Diff { task: task.clone(), path: path.clone(), offset, machine: machine.clone() };

@@ -1,13 +1,13 @@
 //! What only the owner does: settling permission prompts and landing work.
 
 use anyhow::{Result, bail};
-use tieline_core::{Name, QuestionId, TaskId};
+use tieline_core::{Landed, Name, QuestionId, Scope, TaskId};
 use tieline_hub::{
     oauth::{DecideJoin, device::code_in},
     work::Decide,
 };
 
-use crate::{client::Client, home::Home, host, terminal};
+use crate::{client::Client, home::Home, host, join::Membership, terminal};
 
 #[derive(clap::Args)]
 pub struct Decision {
@@ -26,6 +26,12 @@ pub struct Decision {
 impl Decision {
     pub async fn run(self, home: &Home, allow: bool) -> Result<()> {
         if let Some(code) = code_in(&self.id) {
+            if home.running_hub().is_none()
+                && crate::home::variable("URL").is_none()
+                && let Some(member) = Membership::load(home, Scope::Machine)?
+            {
+                bail!("this machine only takes work from {}; run this where that hub runs", member.hub);
+            }
             host::print(&crate::tokens::as_owner(home, DecideJoin { code, allow }).await?, self.json);
             return Ok(());
         }
@@ -52,11 +58,27 @@ pub struct Land {
     /// The branch to merge into [default: the one that was checked out when the task started]
     #[arg(long, value_name = "BRANCH")]
     into: Option<String>,
+    /// Push the work and open a pull request with gh, in place of merging it
+    #[arg(long)]
+    pr: bool,
 }
 
 impl Land {
     pub async fn run(self, home: &Home) -> Result<()> {
-        terminal::print(&home.host().await?.land(self.task, self.into).await?.to_string());
-        Ok(())
+        report(self.task, home.host().await?.land(self.task, self.into, self.pr).await?)
     }
+}
+
+pub fn report(task: TaskId, landed: Landed) -> Result<()> {
+    terminal::print(&match &landed {
+        Landed::Merged { branch, tip: Some(tip) } => format!("Landed {task} on {branch} at {tip:.10}."),
+        Landed::Conflict { branch, .. } => {
+            bail!(
+                "{task} {landed}. To have the worker sort it out:\n  tieline host followup {task} \"{}\"",
+                Landed::remedy(branch)
+            )
+        }
+        _ => format!("{task} {landed}"),
+    });
+    Ok(())
 }

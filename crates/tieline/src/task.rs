@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tieline_host::worklog::{Command, DATABASE_VARIABLE, Log};
+use tieline_host::{
+    policy::Policy,
+    worklog::{Command, DATABASE_VARIABLE, Log},
+};
 
 use crate::{Exit, home::Home, terminal};
 
@@ -12,6 +15,8 @@ pub const PROGRAM: &str = "host-task";
 
 pub async fn run(home: &Home, command: Command) -> Result<Exit> {
     let database = std::env::var_os(DATABASE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let saved = || Some(Policy::load(&home.layout()).ok()?.supervisor.env.get(DATABASE_VARIABLE)?.into());
+    let database = database.or_else(saved);
     match Log::own(&home.host().await?, database.as_deref()).await?.run(command).await {
         Ok(printed) => terminal::print_json(&printed),
         // Callers take the last line as the reason, so it is the reason alone.

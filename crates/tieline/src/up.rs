@@ -133,7 +133,10 @@ impl Serve {
         if crate::program() == "dotline" {
             return terminal::note(&format!("Listening on {url}"));
         }
-        let mut out = format!("tieline is up.\n\n  MCP      {mcp}\n  Home     {}\n", home.path.display());
+        let mut out = format!(
+            "tieline is up.\n\n  MCP      {mcp}\n  Home     {}\n  Pages    {url}/  `tieline open` signs you in to the dashboard\n",
+            home.path.display()
+        );
         out += &match public {
             Some(public) => format!(
                 "  Public   {public}{MCP_PATH}  for ChatGPT and Claude; `tieline open` signs you in to allow them\n"

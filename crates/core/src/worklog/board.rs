@@ -140,6 +140,8 @@ impl Card {
             priority: line("priority").parse().unwrap_or_default(),
             worker: self.get("worker").or(self.get("agent")).map(|name| Name::nearest(&name)),
             branch: None,
+            work: None,
+            usage: None,
             created: self.created,
             updated: self.updated,
         }
@@ -289,6 +291,7 @@ fn ask(entry: &Entry, task: TaskId, text: String, reading: Reading) -> Asked {
         asked: entry.time(),
         standing: Standing::Open,
         source: Some(source),
+        landing: None,
     };
     Asked { question, pane }
 }

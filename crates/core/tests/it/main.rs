@@ -40,6 +40,7 @@ fn permission(app_may_approve: bool) -> Question {
         asked: jiff::Timestamp::UNIX_EPOCH,
         standing: Standing::Open,
         source: None,
+        landing: None,
     }
 }
 

@@ -112,7 +112,15 @@ async fn run(host: &Host, task: TaskId, errand: Errand) -> Result<String> {
             let options = Choice::lettered(options.iter().map(|label| (label.as_str(), None)));
             let kind = QuestionKind::Question;
             let id = entry
-                .ask(Draft { kind, text, options, options_only: false, app_may_approve: false, blocking: false })
+                .ask(Draft {
+                    kind,
+                    text,
+                    options,
+                    options_only: false,
+                    app_may_approve: false,
+                    blocking: false,
+                    landing: None,
+                })
                 .await?;
             format!(
                 "Question {id} is with the user. End your turn now, with no further tool calls. Their answer will be your next message."

@@ -1,7 +1,7 @@
 //! The end of a worker's turn is only a claim. This commits the work, runs the owner's check, and decides.
 
 use anyhow::Result;
-use tieline_core::{CheckRun, Kind, Step};
+use tieline_core::{CheckRun, Kind, Step, Work};
 use tieline_store::ledger::Body;
 
 use super::{prompts, runner::Runner};
@@ -30,6 +30,11 @@ impl Runner {
         }
         let (Some((failure, finished)), Some(check)) = (failure, &evidence.check) else {
             entry.record.result = Some(evidence.commit.clone());
+            let (commit, base) =
+                (evidence.commit.clone(), entry.record.checkout.as_ref().and_then(|it| it.base_branch.clone()));
+            let landed =
+                entry.record.task.work.take().filter(|work| work.commit == commit).and_then(|work| work.landed);
+            entry.record.task.work = Some(Work { commit, files: evidence.files.len(), base, landed });
             let summary = entry.record.summary.clone();
             let summary =
                 if evidence.check.is_some() { summary } else { format!("{summary}\n(unchecked)").trim_start().into() };

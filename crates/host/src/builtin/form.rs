@@ -66,6 +66,7 @@ impl Form {
             options_only: !field.options.is_empty() && field.own_words.is_none(),
             app_may_approve: false,
             blocking: true,
+            landing: None,
         })
     }
 

@@ -5,11 +5,12 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Kind, Name, Order, Priority, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step, Target,
-    Task, TaskId, Verdict, text,
+    Kind, Landed, Name, Order, Priority, Question, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing,
+    State, Step, Target, Task, TaskId, Verdict, text,
 };
 use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
 
+use super::landing;
 use crate::{
     Host,
     journal::Entry,
@@ -18,9 +19,20 @@ use crate::{
 
 /// Returns the task that has something new to do, if any. An error means that nothing was stored, and to try again.
 pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
-    let Some(tx) = begin(host, id).await? else { return Ok(None) };
-    let refusal: Refusal = match apply(host, tx, id, order).await {
-        Ok(entry) => {
+    let applied = async {
+        // Outside the transaction, which would hold up every task for as long as a push takes.
+        let landed = match order {
+            Order::Answer { question, reply } if !host.ledger.has_taken(id).await? => {
+                landing::land_if_allowed(host, *question, reply).await?
+            }
+            _ => None,
+        };
+        let Some(tx) = begin(host, id).await? else { return Ok(None) };
+        apply(host, tx, id, order, landed).await.map(Some)
+    };
+    let refusal: Refusal = match applied.await {
+        Ok(None) => return Ok(None),
+        Ok(Some(entry)) => {
             let task = entry.record.task.state.is_open().then(|| entry.id());
             return entry.commit().await.map(|()| task);
         }
@@ -58,7 +70,13 @@ async fn open(host: &Host, mut tx: LedgerTx, target: &Target) -> Result<Entry> {
     Ok(Entry::of(host, tx, record))
 }
 
-async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<Entry> {
+async fn apply(
+    host: &Host,
+    tx: LedgerTx,
+    id: &SendId,
+    order: &Order,
+    landed: Option<(Question, Landed)>,
+) -> Result<Entry> {
     order.validate()?;
     match order {
         Order::Request { text, repo, project, priority } => {
@@ -75,7 +93,10 @@ async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<
             .await
         }
         Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,
-        Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
+        Order::Answer { question, reply } => answer(host, tx, id, *question, reply, landed).await,
+        Order::Land { task, pull_request } => {
+            landing::ask(open(host, tx, &Target::Task(*task)).await?, id, *pull_request).await
+        }
         Order::Cancel { task } => cancel(open(host, tx, task).await?, id).await,
         Order::Context { task, hook, text } => {
             context(open(host, tx, &Target::Task(*task)).await?, id, hook, text).await
@@ -106,6 +127,8 @@ async fn request(
         priority,
         worker: None,
         branch: None,
+        work: None,
+        usage: None,
         created: now,
         updated: now,
     };
@@ -121,6 +144,7 @@ async fn request(
 async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -> Result<Entry> {
     policy.rules(entry.record.task.repo.as_ref())?;
     entry.record.failed_checks = 0;
+    entry.withdraw(|open| open.question.landing.is_some(), "The task was reopened.").await?;
     entry.post(Body::Followup { text: words.into() }, Some(id.clone())).await?;
     wake(&mut entry).await?;
     let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
@@ -128,7 +152,14 @@ async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -
     Ok(entry)
 }
 
-async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId, reply: &Reply) -> Result<Entry> {
+async fn answer(
+    host: &Host,
+    mut tx: LedgerTx,
+    id: &SendId,
+    question: QuestionId,
+    reply: &Reply,
+    landed: Option<(Question, Landed)>,
+) -> Result<Entry> {
     let policy = &host.policy()?;
     let missing =
         || Refusal::not_found(format!("this machine has no question {question}; questions lists the open ones"));
@@ -137,7 +168,11 @@ async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId
     let current = entry.open_questions().await?.last().map(|open| open.question.id);
     // The policy as it is now decides, not as it was when the worker asked.
     let rules = policy.rules(entry.record.task.repo.as_ref());
-    asked.question.app_may_approve = rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
+    asked.question.app_may_approve =
+        asked.question.landing.is_none() && rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
+    // The landing has closed its own prompt.
+    let (before, landed) = landed.unzip();
+    asked.question = before.unwrap_or(asked.question);
 
     let Verdict::Accept(answer) = asked.question.judge(reply, current)? else {
         entry.confirm(id.clone(), SendState::Recorded).await?;
@@ -147,9 +182,15 @@ async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId
         Standing::Answered { send: id.clone(), choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
     entry.tx.put_question(&asked).await?;
     let words = answer.words();
-    entry.post(Body::Answer { question, answer }, Some(id.clone())).await?;
-    wake(&mut entry).await?;
-    let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
+    let task = entry.id();
+    let receipt = if asked.question.landing.is_some() {
+        let what = landed.map_or("was not landed".into(), |landed| landed.to_string());
+        Receipt::new(id.clone(), SendState::Recorded, task).noting(format!("{task} {what}."))
+    } else {
+        entry.post(Body::Answer { question, answer }, Some(id.clone())).await?;
+        wake(&mut entry).await?;
+        Receipt::new(id.clone(), SendState::Pending, task)
+    };
     entry
         .emit_with(Kind::Answered, words, |event| {
             (event.question, event.receipt) = (Some(asked.question), Some(receipt))

@@ -6,6 +6,7 @@
 mod check;
 mod form;
 mod intake;
+mod landing;
 mod permission;
 mod prompts;
 mod runner;

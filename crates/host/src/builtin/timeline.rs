@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallId, ToolCallStatus, ToolCallUpdate,
+    ContentBlock, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallId, ToolCallStatus, ToolCallUpdate, UsageUpdate,
 };
 use tieline_core::{Kind, text};
 
@@ -18,6 +18,8 @@ pub(super) struct Timeline {
     message: String,
     /// The last whole message, which is the worker's summary if the turn ends here.
     pub summary: String,
+    /// What the worker last said of its tokens, until that is stored.
+    pub usage: Option<UsageUpdate>,
     calls: HashMap<ToolCallId, Call>,
     lines: Vec<(Kind, String)>,
     spent: usize,
@@ -56,6 +58,7 @@ impl Timeline {
                     plan.entries.iter().map(|step| format!("[{}] {}", mark(&step.status), step.content)).collect();
                 self.push(Kind::Plan, steps.join("\n"));
             }
+            SessionUpdate::UsageUpdate(usage) => self.usage = Some(usage),
             _ => {}
         }
     }

@@ -4,11 +4,11 @@ use std::{collections::VecDeque, pin::pin};
 
 use agent_client_protocol::v1::schema::{StopReason, ToolKind};
 use anyhow::{Context, Result, bail};
-use tieline_core::{Choice, Kind, QuestionId, QuestionKind, Step};
+use tieline_core::{Choice, Kind, QuestionId, QuestionKind, Step, text};
 use tieline_store::ledger::{Body, Stage};
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
-    time::sleep,
+    time::{Instant, sleep},
 };
 
 use super::{
@@ -51,6 +51,8 @@ struct Turn<'a> {
     denial: Option<String>,
     /// The plan that it wanted to carry out in plan mode, which is this turn's result.
     plan: Option<String>,
+    /// Since when the worker's time has not been counted.
+    since: Instant,
 }
 
 impl Runner {
@@ -79,8 +81,18 @@ impl Runner {
         entry.commit().await?;
 
         let (timeline, held) = Default::default();
-        let turn =
-            Turn { runner: self, rules, timeline, held, asked: None, resting: None, granted, denial: None, plan: None };
+        let turn = Turn {
+            runner: self,
+            rules,
+            timeline,
+            held,
+            asked: None,
+            resting: None,
+            granted,
+            denial: None,
+            plan: None,
+            since: Instant::now(),
+        };
         turn.run(hired, words, policy).await
     }
 }
@@ -164,6 +176,7 @@ impl Turn<'_> {
                     options_only: true,
                     app_may_approve: self.rules.approvals() == Approvals::App,
                     blocking: true,
+                    landing: None,
                 }),
             };
             let Some(draft) = draft else {
@@ -194,7 +207,7 @@ impl Turn<'_> {
 
     /// Hands the answer to the blocked call, now that the worker has a slot again.
     async fn deliver(&mut self, slot: Slot) -> Result<()> {
-        (self.runner.slot, self.resting) = (Some(slot), None);
+        (self.runner.slot, self.resting, self.since) = (Some(slot), None, Instant::now());
         let question = self.asked.take().expect("only delivered while a question is out").question;
         let mut entry = self.entry_with_lines().await?;
         let (letter, answer) = entry.answer_to(question).await?.context("the answer is gone")?;
@@ -224,7 +237,7 @@ impl Turn<'_> {
     }
 
     async fn end(&mut self, reason: StopReason, worker: &str) -> Result<()> {
-        let mut entry = self.runner.host.entry(self.runner.task).await?;
+        let mut entry = self.entry_with_lines().await?;
         entry.mark_read().await?;
         let asked = self.asked.as_ref().map(|asked| asked.question);
         entry.withdraw(|open| Some(open.question.id) == asked, "The worker went on without the answer.").await?;
@@ -253,6 +266,18 @@ impl Turn<'_> {
     /// A transaction that starts with what the worker has said and done since the last one.
     async fn entry_with_lines(&mut self) -> Result<Entry> {
         let mut entry = self.runner.host.entry(self.runner.task).await?;
+        let (usage, worked) = (
+            entry.record.task.usage.get_or_insert_default(),
+            std::mem::replace(&mut self.since, Instant::now()).elapsed(),
+        );
+        if self.asked.is_none() {
+            usage.seconds = ((usage.seconds + worked.as_secs_f64()) * 1000.0).round() / 1000.0;
+        }
+        if let Some(told) = self.timeline.usage.take() {
+            (usage.tokens, usage.token_limit) = (Some(told.used), Some(told.size));
+            let cost = told.cost.map(|cost| text::title(&format!("{:.2} {}", cost.amount, cost.currency)));
+            usage.cost = cost.or(usage.cost.take());
+        }
         for (kind, line) in self.timeline.take_lines() {
             entry.emit(kind, line).await?;
         }

@@ -28,7 +28,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::records::{Epoch, Filed, Health, Message, Note, Place, Posed, Problem, Typing, Untaken};
-pub(crate) use self::status::{distrust, may_have, note_shown};
+pub(crate) use self::status::{distrust, has_lost, may_have, note_shown};
 pub use self::{programs::Programs, status::Status};
 use crate::{
     Host, journal,
@@ -140,8 +140,8 @@ impl Outside {
     pub async fn news(&mut self) {
         let (changes, alarm) = (self.changes.as_mut(), self.alarm);
         tokio::select! {
-            Some(()) = async { Some(changes?.changed().await) } => {}
-            Some(()) = async { Some(tokio::time::sleep_until(alarm?).await) } => {}
+            Some(()) = async { changes?.changed().await; Some(()) } => {}
+            Some(()) = async { tokio::time::sleep_until(alarm?).await; Some(()) } => {}
             Some(Ok((send, outcome))) = self.jobs.join_next() => drop(self.running.insert(send, Some(outcome))),
             else => std::future::pending().await,
         }

@@ -10,7 +10,7 @@ use tieline_core::{
     worklog::Origin,
 };
 
-use super::records::{Filed, Health, Message, Place, Typing, Untaken};
+use super::records::{Filed, Health, Message, Place, Taken, Typing, Untaken};
 use crate::{
     Host,
     worklog::{Command, Log},
@@ -70,6 +70,13 @@ pub(crate) async fn note_shown(host: &Host, events: &[i64], app: &str, link: Opt
 pub(crate) async fn may_have(host: &Host, task: TaskId) -> Result<bool> {
     let settings = host.policy().unwrap_or_default().supervisor;
     Ok(!Log::is_in_ledger(&settings) || host.ledger.log_task(task).await?.is_some())
+}
+
+/// Whether a request that the log once took went with a restored ledger.
+pub(crate) async fn has_lost(host: &Host, request: &SendId) -> Result<bool> {
+    let (ledger, id) = (&host.ledger, request.as_str());
+    let is_known = ledger.kept::<Untaken>(id).await?.is_some() || ledger.kept::<Taken>(id).await?.is_some();
+    Ok(!is_known && Log::is_in_ledger(&host.policy().unwrap_or_default().supervisor))
 }
 
 /// In a restored ledger, whatever was on its way may since have got there. Returns the open questions, to tell again.

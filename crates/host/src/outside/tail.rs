@@ -20,6 +20,7 @@ use crate::{
 };
 
 const RESET: &str = "The work log was reset or replaced, so its task and question ids start over.";
+const LEFT: &str = "The machine's supervisor was changed, and its work log is no longer read.";
 const UNKNOWN_KINDS: usize = 20;
 
 /// Why a log is read from its start.
@@ -198,18 +199,27 @@ impl Outside {
             host.append(&mut tx, receipt(Receipt::bare(send.clone(), SendState::Dropped).noting(why))).await?;
         }
         tx.clear::<Note>().await?;
+        let mut lost: String =
+            stranded.iter().map(|send| format!(" {send} did not get through; send it again.")).collect();
         if was_reset {
             // No team had taken these up, so they are lost unless the new log has them.
             for waiting in &self.memory.waiting {
                 let (key, kind) = (format!("{OURS}request:{}", waiting.request), kind::REQUEST.into());
                 tx.keep(&Note { key, kind, task: None, text: waiting.text.clone(), receipt: None }).await?;
             }
-            let lost: String =
-                stranded.iter().map(|send| format!(" {send} did not get through; send it again.")).collect();
-            let logged = Some(Logged { kind: "log_reset".into(), ..Logged::default() });
-            host.append(&mut tx, Event { logged, ..draft(Kind::Notice, format!("{RESET}{lost}")) }).await?;
         } else {
+            lost.extend(
+                self.memory
+                    .waiting
+                    .iter()
+                    .map(|it| format!(" {} had no task yet, and is only in that log.", it.request)),
+            );
             tx.clear::<Untaken>().await?;
+        }
+        if was_reset || !lost.is_empty() {
+            let (kind, what) = if was_reset { ("log_reset", RESET) } else { ("log_left", LEFT) };
+            let logged = Some(Logged { kind: kind.into(), ..Logged::default() });
+            host.append(&mut tx, Event { logged, ..draft(Kind::Notice, format!("{what}{lost}")) }).await?;
         }
         tx.clear::<Place>().await?;
         tx.clear::<Filed>().await?;

@@ -42,7 +42,8 @@ impl Host {
         // Masked whole, so that a secret cannot hide across two parts.
         let diff = self.masker.mask_diff(&diff);
         let (part, next_offset) = text::page(&diff, offset, limit.clamp(1000, limits::DIFF_BYTES));
-        Ok(DiffPage { diff: part.into(), next_offset })
+        let commit = record.result.filter(|_| record.task.state == State::Completed);
+        Ok(DiffPage { diff: part.into(), next_offset, commit })
     }
 }
 

@@ -1,48 +1,81 @@
-//! Merges a completed task into the branch that it started from.
+//! Lands a completed task: merges it into the branch that it started from, or opens a pull request.
 
-use anyhow::{Context, Result, bail, ensure};
-use tieline_core::{Kind, State, TaskId, text};
+use anyhow::{Context, Result, ensure};
+use tieline_core::{Kind, Landed, Landing, Refusal, State, TaskId};
+use tieline_store::ledger::TaskRecord;
 
-use crate::Host;
+use super::git::Git;
+use crate::{Host, layout};
 
-pub struct Landed {
-    task: TaskId,
-    branch: String,
-    /// The branch's new tip, or `None` if it already had the work.
-    commit: Option<String>,
-}
-
-impl std::fmt::Display for Landed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { task, branch, commit } = self;
-        match commit {
-            Some(commit) => write!(f, "Landed {task} on {branch} at {}.", text::head(commit, 10)),
-            None => write!(f, "{branch} already has all of {task}."),
-        }
-    }
+/// The commit that a task would land, which is the one that was checked.
+pub(crate) fn landable(record: &TaskRecord) -> Result<&str> {
+    let (task, state) = (record.task.id, record.task.state);
+    let commit = record.result.as_deref().filter(|_| state == State::Completed);
+    commit.with_context(|| {
+        format!("{task} is {state}, and only a completed task can land; see `tieline host status {task}`")
+    })
 }
 
 impl Host {
-    /// Lands exactly the commit that was checked. The merge is worked out apart from any checkout, so whatever stops it
-    /// leaves everything as it was.
-    pub async fn land(&self, task: TaskId, into: Option<String>) -> Result<Landed> {
+    /// Lands what the task last completed with, for an owner who is at the machine.
+    pub async fn land(&self, task: TaskId, into: Option<String>, pull_request: bool) -> Result<Landed> {
+        ensure!(self.ledger.log_task(task).await?.is_none(), "{task} is the supervisor's, which lands its own work");
+        let commit = landable(&self.record(task).await?)?.into();
+        self.land_exactly(task, &Landing { commit, pull_request }, into).await
+    }
+
+    /// The same, for an owner who speaks through the hub. It runs to its end even if the link does not.
+    pub(crate) async fn land_for_owner(&self, task: TaskId, landing: &Landing) -> Result<Landed> {
+        self.policy()?.rules(self.record(task).await?.task.repo.as_ref())?;
+        let (host, landing) = (self.clone(), landing.clone());
+        let landed = tokio::spawn(async move { host.land_exactly(task, &landing, None).await }).await?;
+        landed.map_err(|error| match error.is::<tieline_store::Error>() {
+            true => error,
+            false => Refusal::conflict(self.masker.mask(&format!("{error:#}"))).into(),
+        })
+    }
+
+    /// Doing it again changes nothing.
+    async fn land_exactly(&self, task: TaskId, landing: &Landing, into: Option<String>) -> Result<Landed> {
+        let _turn = layout::lock(self.layout.run_file("landing.lock")).await?;
         let record = self.record(task).await?;
-        let (State::Completed, Some(work), Some(checkout)) = (record.task.state, &record.result, record.checkout)
-        else {
-            bail!(
-                "{task} is {}, and only a completed task can land; see `tieline host status {task}`",
-                record.task.state
-            );
-        };
-        let branch = into.or(checkout.base_branch);
-        let branch = branch.with_context(|| format!("{task} started on no branch; name one with --into BRANCH"))?;
+        ensure!(
+            landable(&record)? == landing.commit,
+            "{task} has changed since that was shown, so nothing was landed; review it again"
+        );
+        let branch = into.or(record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone()));
+        let branch = branch.with_context(|| {
+            format!("{task} started on no branch; name one with `tieline land {task} --into BRANCH`")
+        })?;
         let git = self.git(self.inspect(record.task.repo.as_ref()).await?.root);
+        let landed = match landing.pull_request {
+            true => self.open_pull_request(&git, &record, &landing.commit, &branch).await?,
+            false => self.merge(&git, &record, &landing.commit, branch).await?,
+        };
+
+        let (Landed::Merged { branch: place, .. } | Landed::PullRequest { url: place }) = &landed else {
+            return Ok(landed);
+        };
+        let mut entry = self.entry(task).await?;
+        let work = entry.record.task.work.as_mut().filter(|work| work.commit == landing.commit);
+        if work.is_none_or(|work| work.landed.replace(place.clone()).as_ref() != Some(place)) {
+            entry.emit(Kind::Landed, landed.to_string()).await?;
+        }
+        entry.withdraw(|open| open.question.landing.is_some(), "It has landed.").await?;
+        entry.commit().await?;
+        self.ledger.announce();
+        Ok(landed)
+    }
+
+    /// The merge is worked out apart from any checkout, so whatever stops it leaves everything as it was.
+    async fn merge(&self, git: &Git, record: &TaskRecord, work: &str, branch: String) -> Result<Landed> {
+        let task = record.task.id;
         let tip = git
             .tip(&branch)
             .await?
             .with_context(|| format!("there is no branch {branch}; name one with --into BRANCH"))?;
         if git.is_ancestor(work, &tip).await? {
-            return Ok(Landed { task, branch, commit: None });
+            return Ok(Landed::Merged { branch, tip: None });
         }
 
         let place = git.checked_out_at(&branch).await?.map(|folder| self.git(folder));
@@ -54,15 +87,11 @@ impl Host {
             );
         }
         let commit = if git.is_ancestor(&tip, work).await? {
-            work.clone()
+            work.into()
         } else {
             let tree = match git.merge(&tip, work).await? {
                 Ok(tree) => tree,
-                Err(files) => bail!(
-                    "{task} conflicts with {branch} in {}, so nothing was changed. To have the worker sort it out:\n  \
-                     tieline host followup {task} \"Merge {branch} into your branch and resolve the conflicts\"",
-                    text::shorten(&files.join(", "), 1000)
-                ),
+                Err(files) => return Ok(Landed::Conflict { branch, files }),
             };
             let message = format!("Merge {task}: {}", self.masker.mask(&record.task.title));
             git.clone()
@@ -76,9 +105,6 @@ impl Host {
             None => git.run(&["update-ref", &format!("refs/heads/{branch}"), &commit, &tip]).await,
         };
         moved.context("nothing was changed")?;
-
-        self.note(task, Kind::Landed, format!("landed on {branch} at {}", text::head(&commit, 10))).await?;
-        self.ledger.announce();
-        Ok(Landed { task, branch, commit: Some(commit) })
+        Ok(Landed::Merged { branch, tip: Some(commit) })
     }
 }

@@ -9,6 +9,8 @@ mod git;
 mod include;
 mod land;
 mod prune;
+mod pull_request;
 mod worktree;
 
-pub use self::{land::Landed, prune::Pruned, worktree::Inspection};
+pub(crate) use self::land::landable;
+pub use self::{prune::Pruned, worktree::Inspection};

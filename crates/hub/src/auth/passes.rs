@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::{Serialize, de::DeserializeOwned};
-use tieline_core::Refusal;
+use tieline_core::{AccountId, Refusal};
 use tieline_store::hub::{Found, Pass};
 
 use super::{hash, new_token};
@@ -22,6 +22,9 @@ pub(crate) struct Kind {
 impl Kind {
     pub const LINK: Self = Self::new("link", 10 * 60);
     pub const SESSION: Self = Self::new("session", 30 * DAY);
+    pub const PASSKEY: Self = Self::new("passkey", 100 * 365 * DAY);
+    /// One that a passkey has signed, kept for as long as it could be signed again.
+    pub const CHALLENGE: Self = Self::new("challenge", 5 * 60);
     pub const CODE: Self = Self::new("code", 5 * 60);
     pub const ACCESS: Self = Self::new("access", 60 * 60);
     pub const REFRESH: Self = Self::new("refresh", 90 * DAY);
@@ -33,13 +36,22 @@ impl Kind {
     /// The word for its holder, and what is stored of it.
     pub fn issue(self, doc: impl Serialize) -> (String, Pass) {
         let word = new_token().expose_secret().to_owned();
-        let pass = Pass {
-            hash: hash(&word),
+        let pass = self.for_word(&word, doc);
+        (word, pass)
+    }
+
+    pub fn for_word(self, word: &str, doc: impl Serialize) -> Pass {
+        Pass {
+            hash: hash(word),
             kind: self.name,
             expires: Timestamp::now() + self.lifetime,
             doc: serde_json::json!(doc),
-        };
-        (word, pass)
+        }
+    }
+
+    /// Each with its hash, newest first.
+    pub async fn all<T: DeserializeOwned>(self, hub: &Hub, account: AccountId) -> Result<Vec<(String, T)>, Refusal> {
+        Ok(hub.store.passes(account, self.name, Timestamp::now()).await?)
     }
 
     pub async fn find<T: DeserializeOwned>(self, hub: &Hub, word: &str) -> Result<Option<Found<T>>, Refusal> {

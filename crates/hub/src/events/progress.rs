@@ -13,6 +13,7 @@ const RETRIES: [u64; 6] = [2, 10, 30, 120, 300, 720];
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 /// How many events may be waiting for a retry before later ones are held back.
 const PENDING: usize = 100;
+const RECENT: usize = 5;
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub(super) struct Progress {
     pub pending: Vec<Pending>,
     pub last_delivery: Option<Timestamp>,
     pub streak: Option<Streak>,
+    /// The last attempts, oldest first, each with how it failed if it did.
+    #[serde(default)]
+    pub recent: Vec<(Timestamp, Option<Fault>)>,
     /// The renewal under which it stopped. The next one starts it again.
     pub stopped_under: Option<Timestamp>,
 }
@@ -75,8 +79,12 @@ impl Progress {
         let failures =
             self.pending.extract_if(.., |pending| pending.seq == seq).last().map_or(0, |pending| pending.failures);
         self.cursor = self.cursor.max(seq);
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT - 1));
         let fault = match *attempt {
-            Attempt::Delivered => return (self.last_delivery, self.streak) = (Some(now), None),
+            Attempt::Delivered => {
+                self.recent.push((now, None));
+                return (self.last_delivery, self.streak) = (Some(now), None);
+            }
             Attempt::Rejected => Fault::Http4xx,
             Attempt::Failed { fault, retry_after } => {
                 let pause = RETRIES.get(failures).map(|seconds| Duration::from_secs(*seconds).mul_f64(jitter));
@@ -85,6 +93,7 @@ impl Progress {
                 fault
             }
         };
+        self.recent.push((now, Some(fault)));
         let since = self.streak.filter(|streak| now < streak.last + HOUR).map_or(now, |streak| streak.since);
         self.streak = Some(Streak { since, last: now, fault });
     }

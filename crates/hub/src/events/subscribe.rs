@@ -53,6 +53,8 @@ pub struct Watched {
     pub host: String,
     pub expires: Option<Timestamp>,
     pub last_error: Option<Fault>,
+    /// The last deliveries that were tried, oldest first, each with how it failed if it did.
+    pub recent: Vec<(Timestamp, Option<Fault>)>,
 }
 
 struct Error(ErrorData);
@@ -92,6 +94,7 @@ pub(crate) async fn watched_by(hub: &Hub, app: &Credential) -> Result<Vec<Watche
         host: host(&terms.url),
         expires: terms.expires,
         last_error: progress.streak.map(|streak| streak.fault),
+        recent: progress.recent,
     };
     Ok(hub.store.listeners(app.account, Some(&app.id)).await?.into_iter().map(view).collect())
 }

@@ -38,6 +38,7 @@ fn router(hub: &Hub) -> Router {
         .route(tieline_core::link::PATH, get(link::upgrade))
         .route_layer(sign_in.clone())
         .merge(pages::routes().merge(oauth::routes()).layer(middleware::from_fn(whole_body)))
+        .merge(pages::action_routes())
         .route_layer(middleware::from_fn_with_state(hub.clone(), guard::check_origin));
     Router::new()
         .route("/v1/messages", any(routes::messages))
@@ -60,7 +61,7 @@ async fn whole_body(request: Request, next: middleware::Next) -> Result<Response
 }
 
 async fn never_cached(mut response: Response) -> Response {
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }
@@ -99,6 +100,12 @@ pub(crate) struct Failure(StatusCode, Box<Value>);
 
 pub(crate) fn failure(status: StatusCode, message: impl Into<String>) -> Failure {
     Failure(status, json!({ "error": message.into() }).into())
+}
+
+impl Failure {
+    pub fn status(&self) -> StatusCode {
+        self.0
+    }
 }
 
 impl From<Refusal> for Failure {

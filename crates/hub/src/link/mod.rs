@@ -177,7 +177,10 @@ impl Session<'_> {
                     link.set_trouble(message);
                     store.nudge(*account);
                 }
-                Up::Profile { profile } => drop(store.see_machine(*account, name, &profile, Timestamp::now()).await?),
+                Up::Profile { profile } => {
+                    store.see_machine(*account, name, &profile, Timestamp::now()).await?;
+                    store.nudge(*account);
+                }
                 Up::Restored { open } => link.tell(Down::Known(self.known(&open).await?)),
                 Up::Hello { .. } | Up::Unknown => {}
             }
@@ -191,6 +194,7 @@ impl Session<'_> {
         Ok(Known {
             tasks: tasks.filter(|task| task.state.is_open() || open.contains(&task.id)).collect(),
             questions: questions.into_iter().map(|question| question.value).collect(),
+            waiting: store.untaken_requests(*account, name).await?,
         })
     }
 

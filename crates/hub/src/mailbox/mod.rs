@@ -54,7 +54,7 @@ fn sender(caller: &Credential) -> &str {
 }
 
 impl crate::Hub {
-    fn mailbox(&self, caller: &Credential) -> Mailbox {
+    pub(crate) fn mailbox(&self, caller: &Credential) -> Mailbox {
         Mailbox { store: self.store.clone(), account: caller.account, channels: self.settings.channels.clone() }
     }
 }
@@ -141,6 +141,18 @@ impl Mailbox {
 
     pub async fn count_pending(&self) -> Result<i64, Refusal> {
         Ok(self.store.count_pending(self.account, None).await?)
+    }
+
+    /// The messages up to an id, newest first, each with who holds it and its reply.
+    pub(crate) async fn history(&self, up_to: i64, count: i64) -> Result<Vec<(Pending, Option<Reply>)>, Refusal> {
+        let (last, mut history) = (up_to.min(self.store.last_message(self.account).await?), Vec::new());
+        for id in (1.max(last.saturating_sub(count - 1))..=last).rev() {
+            if let Some(stored) = self.store.message(self.account, id).await? {
+                let reply = self.store.replies(self.account, &stored.sender, Some(id), 0, 1).await?.pop();
+                history.push((Pending { claimed_by: self.holder(&stored), message: stored.message }, reply));
+            }
+        }
+        Ok(history)
     }
 
     /// Follows the messages that arrive from now on.

@@ -80,6 +80,7 @@ static TOOLS: LazyLock<Vec<rmcp::model::Tool>> = LazyLock::new(|| {
         describe::<work::Delivered>(),
         describe::<work::Cancel>(),
         describe::<work::Diff>(),
+        describe::<work::AskToLand>(),
         describe::<work::Machines>(),
         describe::<mailbox::tools::Send>(),
         describe::<mailbox::tools::Replies>(),

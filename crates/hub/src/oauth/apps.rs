@@ -73,7 +73,7 @@ impl Operation for ListApps {
 impl Render for AppList {
     fn render(&self, _: Reader) -> String {
         let lines = |App { name, about, connected, subscriptions }: &App| {
-            let watched = subscriptions.iter().map(|Watched { event, filter, host, expires, last_error }| {
+            let watched = subscriptions.iter().map(|Watched { event, filter, host, expires, last_error, .. }| {
                 let trouble = last_error.map(|fault| format!(", failing with {}", serde_json::json!(fault)));
                 let filter: String = filter.iter().map(|(field, value)| format!(" {field}={value}")).collect();
                 let end = expires.map(|at| format!(" until {at:.0}")).unwrap_or_default();

@@ -13,14 +13,15 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use tieline_core::{Refusal, Scope};
-use tieline_store::hub::{Credential, Found};
+use tieline_store::hub::{Credential, Found, Pass};
 
-use super::page;
+use super::{assets, page};
 use crate::{
     Call, Hub, Operation, Reader, Render,
     audit::Deed,
     auth::{self, Kind},
     http::{self, Failure},
+    results::Done,
 };
 
 pub const PATH: &str = "/open";
@@ -31,7 +32,54 @@ pub(crate) struct Owner {
     session: String,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(super) struct Session {
+    pub browser: String,
+    /// How it signed in.
+    pub by: String,
+    pub since: Timestamp,
+}
+
+/// Enough for the owner to tell their browsers apart, and none of the header's own words.
+pub(super) fn browser(headers: &HeaderMap) -> String {
+    let agent = headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+    let first =
+        |known: &[(&str, &'static str)]| known.iter().find(|(mark, _)| agent.contains(mark)).map(|(_, name)| *name);
+    let name = first(&[
+        ("Firefox", "Firefox"),
+        ("FxiOS", "Firefox"),
+        ("Edg", "Edge"),
+        ("Chrom", "Chrome"),
+        ("CriOS", "Chrome"),
+        ("Safari", "Safari"),
+    ]);
+    let system = first(&[
+        ("iPhone", "iPhone"),
+        ("iPad", "iPad"),
+        ("Android", "Android"),
+        ("Mac OS", "macOS"),
+        ("Windows", "Windows"),
+        ("Linux", "Linux"),
+    ]);
+    format!("{}{}", name.unwrap_or("A browser"), system.map(|system| format!(" on {system}")).unwrap_or_default())
+}
+
+/// A new session: its cookie, and what is to be stored of it.
+pub(super) fn begin(hub: &Hub, headers: &HeaderMap, by: &str) -> ([(header::HeaderName, String); 1], Pass) {
+    let (word, pass) =
+        Kind::SESSION.issue(Session { browser: browser(headers), by: by.into(), since: Timestamp::now() });
+    ([(header::SET_COOKIE, cookie(hub, headers, word).to_string())], pass)
+}
+
 impl Owner {
+    pub(super) fn id(&self) -> String {
+        auth::hash(&self.session)
+    }
+
+    pub(super) async fn is_signed_in(&self, hub: &Hub) -> bool {
+        Kind::SESSION.find::<Session>(hub, &self.session).await.is_ok_and(|found| found.is_some())
+    }
+
     /// Shows that a form came from a page of ours. Other ports of a host share its cookies, so the cookie alone does not.
     fn proof(&self) -> String {
         auth::hash(&format!("proof {}", self.session))
@@ -69,21 +117,24 @@ pub(crate) async fn find(hub: &Hub, headers: &HeaderMap) -> Result<Option<Owner>
         return Ok(None);
     };
     let session = sent.value().to_owned();
-    Ok(Kind::SESSION.find::<()>(hub, &session).await?.map(|found| Owner { credential: found.credential, session }))
+    Ok(Kind::SESSION.find::<Session>(hub, &session).await?.map(|found| Owner { credential: found.credential, session }))
 }
 
 fn form(status: StatusCode, next: &str, problem: Option<&str>) -> Response {
     let body = html! {
         @if let Some(problem) = problem { p.problem role="alert" { (problem) } }
-        p { "Only the owner can go on. On the machine that runs tieline, run:" }
+        p { "This is a tieline hub, and only its owner can go on." }
+        form #use-passkey hidden { div.buttons { button { "Use a passkey" } span.problem role="alert" {} } }
+        p { "For a link that signs you in, run this where the hub runs:" }
         pre { "tieline open" }
         form method="post" action=(PATH) {
             input type="hidden" name="next" value=(next);
             label { "Paste the link that it prints" input name="link" type="password" autocomplete="off" required; }
-            button.primary { "Sign in" }
+            div.buttons { button.primary { "Sign in" } }
         }
         p.quiet { "Or open that link in this browser, and then " a href=(next) { "Continue" } "." }
-        script type="module" src="/assets/open.js" {}
+        script type="module" src=(assets::path("open.js")) {}
+        script type="module" src=(assets::path("passkeys.js")) {}
     };
     page(status, "Sign in", body)
 }
@@ -98,16 +149,17 @@ impl FromRequestParts<Hub> for Owner {
 }
 
 /// Only a path on this hub, so that signing in cannot send the owner elsewhere.
-fn own_path(wanted: &str) -> String {
+pub(super) fn own_path(wanted: &str) -> String {
     let is_plain = wanted.bytes().all(|byte| byte.is_ascii_graphic());
-    if is_plain && ["/authorize?", "/device", "/tasks/"].iter().any(|start| wanted.starts_with(start)) {
-        wanted.into()
-    } else {
-        "/".into()
-    }
+    let pages = ["/authorize?", "/device", "/tasks", "/new", "/mailbox", "/machines", "/settings", "/audit", "/start"];
+    if is_plain && pages.iter().any(|start| wanted.starts_with(start)) { wanted.into() } else { "/".into() }
 }
 
 pub(super) async fn opening() -> Response {
+    welcome()
+}
+
+pub(super) fn welcome() -> Response {
     form(StatusCode::OK, "/", None)
 }
 
@@ -123,15 +175,13 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     Form(SignIn { link, next }): Form<SignIn>,
 ) -> Result<Response, Failure> {
-    let (word, next, (session, pass)) =
-        (link.rsplit('#').next().unwrap_or_default().trim(), own_path(&next), Kind::SESSION.issue(()));
+    let (word, next, (cookie, pass)) =
+        (link.rsplit('#').next().unwrap_or_default().trim(), own_path(&next), begin(&hub, &headers, "a link"));
     if let Some(Found { credential, doc: (), .. }) = Kind::LINK.find(&hub, word).await?
         && hub.store.exchange(&auth::hash(word), &credential, &[pass], Timestamp::now()).await?
     {
         hub.audit(&credential, Deed::new(&credential, "browser.sign_in", None)).await;
-        return Ok(
-            ([(header::SET_COOKIE, cookie(&hub, &headers, session).to_string())], Redirect::to(&next)).into_response()
-        );
+        return Ok((cookie, Redirect::to(&next)).into_response());
     }
     Ok(match hub.rates.spend(None) {
         Ok(()) => form(
@@ -154,8 +204,36 @@ pub(super) async fn sign_out(
     Form(form): Form<SignOut>,
 ) -> Result<Redirect, Failure> {
     owner.check_proof(&form.proof)?;
-    hub.store.remove_pass(&auth::hash(&owner.session)).await?;
+    hub.store.remove_pass(&owner.id()).await?;
     Ok(Redirect::to("/"))
+}
+
+/// Ends a browser's session, or removes a passkey.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct EndSignIn {
+    id: String,
+}
+
+impl Operation for EndSignIn {
+    const NAME: &str = "sign_in_end";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Done;
+
+    async fn run(self, call: &Call) -> Result<Done, Refusal> {
+        for kind in [Kind::SESSION, Kind::PASSKEY] {
+            if kind
+                .all::<serde::de::IgnoredAny>(&call.hub, call.caller.account)
+                .await?
+                .iter()
+                .any(|(id, _)| *id == self.id)
+            {
+                call.hub.store.remove_pass(&self.id).await?;
+            }
+        }
+        call.hub.store.nudge(call.caller.account);
+        Ok(Done::new("It can no longer sign in.".into()))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

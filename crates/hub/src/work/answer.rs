@@ -156,7 +156,17 @@ async fn answer(call: &Call, asked: Mirrored<Question>, reply: Reply, key: Optio
 async fn judge_for_machine(call: &Call, asked: &Mirrored<Question>, reply: &Reply) -> Result<Verdict, Refusal> {
     let open =
         call.hub.store.open_questions(call.caller.account, Some(&asked.machine), Some(asked.value.task), 0, 2).await?;
-    asked.value.judge(reply, open.last().map(|current| current.value.id))
+    let verdict = asked.value.judge(reply, open.last().map(|current| current.value.id))?;
+    let (id, queued) = (asked.value.id, call.hub.store.outbox(call.caller.account, &asked.machine, 0, i64::MAX).await?);
+    let differs =
+        |order: &Order| matches!(order, Order::Answer { question, reply: first } if *question == id && first != reply);
+    match queued.iter().find(|send| differs(&send.order)) {
+        None => Ok(verdict),
+        Some(first) => Err(Refusal::conflict(format!(
+            "another answer to question {id} is waiting for {}, and only the first counts. To change it, cancel {} first",
+            asked.machine, first.id
+        ))),
+    }
 }
 
 impl Render for Answered {

@@ -53,7 +53,7 @@ impl Call {
             _ => "Use the host tool itself, in code mode through bridge__execute_write",
         };
         Refusal::forbidden(format!(
-            "that is not for a machine whose supervisor is the work ledger (`tieline agent supervisor ledger`), so nothing \
+            "no work ledger has that, and this call reaches only those (`tieline agent supervisor ledger`), so nothing \
              was done. {instead}"
         ))
     }

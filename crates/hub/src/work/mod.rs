@@ -8,6 +8,7 @@ mod delivered;
 mod diff;
 mod find;
 mod followup;
+mod land;
 mod ledgers;
 mod machines;
 mod questions;
@@ -24,6 +25,7 @@ pub use self::{
     delivered::Delivered,
     diff::Diff,
     followup::Followup,
+    land::{AskToLand, Land},
     machines::{Machines, Presence},
     questions::Questions,
     receipts::Receipts,

@@ -9,9 +9,6 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::Call;
 
-/// A linked machine confirms in milliseconds. After this long the caller is told that the send is queued.
-const CONFIRMATION: Duration = Duration::from_secs(10);
-
 /// A send that was not refused.
 pub(super) struct Sent {
     pub receipt: Receipt,
@@ -32,7 +29,7 @@ impl Call {
         route: Result<Name, Refusal>,
     ) -> Result<Sent, Refusal> {
         let (send, repeat) = self.enqueue(order, key, route).await?;
-        let receipt = self.await_receipt(&send, CONFIRMATION, |state| state != SendState::Queued).await?;
+        let receipt = self.await_receipt(&send, limits::CONFIRMATION, |state| state != SendState::Queued).await?;
         if let Some(refusal) = receipt.refusal {
             return Err(refusal);
         }
@@ -69,7 +66,10 @@ impl Call {
                 link.trouble().map_or("has not confirmed yet".into(), |why| format!("cannot store it ({why})"))
             }
         };
-        Some(format!("{machine} {why}. The hub keeps this and will deliver it; there is no need to send it again."))
+        let id = &receipt.send;
+        Some(format!(
+            "{machine} {why}. The hub keeps this as {id} and will deliver it; there is no need to send it again."
+        ))
     }
 
     /// The send's receipt once `enough` holds, or as it stands when waiting longer would not help.

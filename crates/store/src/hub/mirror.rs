@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{AccountId, Event, Kind, Name, Question, QuestionId, Receipt, SendState, Task, TaskId};
 
-use super::{Credential, HubStore, events_topic, reserve, sends};
+use super::{Credential, HubStore, events_topic, reserve, search, sends};
 use crate::{
     Result,
     db::{Columns, Tx, to_json},
@@ -19,7 +19,7 @@ pub struct Mirrored<T> {
     pub value: T,
 }
 
-fn read_all<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<Mirrored<T>>> {
+pub(super) fn read_all<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<Mirrored<T>>> {
     let read = |row: &AnyRow| {
         Ok(Mirrored { seq: row.try_get("seq")?, machine: row.parsed("machine")?, value: row.json("doc")? })
     };
@@ -197,13 +197,21 @@ impl HubStore {
 
 async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event: &Event, now: Timestamp) -> Result<()> {
     let row = |sql: &'static str, id: i64| sqlx::query(sql).bind(account.0).bind(machine.as_str()).bind(id).bind(seq);
+    let notice = sends::late_refusal(tx, account, event, now).await?;
+    let (receipt, event) = (&event.receipt, notice.as_ref().unwrap_or(event));
     if event.kind == Kind::Reset {
         return start_over(tx, account, machine).await;
     }
     if let Some(task) = &event.task {
-        let upsert = "INSERT INTO tasks (account, machine, id, seq, doc) VALUES ($1, $2, $3, $4, $5)
-                      ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5";
-        row(upsert, task.id.0).bind(to_json(task)).execute(tx.sql()).await?;
+        let upsert =
+            "INSERT INTO tasks (account, machine, id, seq, doc, stage, words) VALUES ($1, $2, $3, $4, $5, $6, $7)
+                      ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5, stage = $6, words = $7";
+        row(upsert, task.id.0)
+            .bind(to_json(task))
+            .bind(search::stage(task))
+            .bind(search::words(task))
+            .execute(tx.sql())
+            .await?;
     }
     if let Some(question) = &event.question {
         let upsert =
@@ -218,7 +226,7 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
         let query = row(insert, event.id).bind(event.task.as_ref().map(|task| task.id.0)).bind(event.kind.to_string());
         query.bind(now.as_millisecond()).bind(to_json(event)).bind(event.number()).execute(tx.sql()).await?;
     }
-    if let Some(receipt) = &event.receipt {
+    if let Some(receipt) = receipt {
         sends::settle(tx, account, machine, receipt).await?;
     }
     Ok(())

@@ -10,6 +10,7 @@ mod machines;
 mod mail;
 mod mirror;
 mod passes;
+mod search;
 mod sends;
 
 use tieline_core::{AccountId, Name};
@@ -23,6 +24,7 @@ pub use self::{
     mail::{MailTx, Merged, Stored},
     mirror::{EventFilter, Mirrored},
     passes::{Found, Pass},
+    search::{REVIEW, Search},
     sends::{Outgoing, Send, SendTx, Terms},
 };
 use crate::{
@@ -35,6 +37,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0002_mailbox.sql"),
     include_str!("../../migrations/hub/0003_apps.sql"),
     include_str!("../../migrations/hub/0004_machines.sql"),
+    include_str!("../../migrations/hub/0005_dashboard.sql"),
 ];
 
 #[derive(Clone)]

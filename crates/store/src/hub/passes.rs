@@ -113,6 +113,20 @@ impl HubStore {
         rows.iter().map(|row| Ok((credentials::read(row)?, row.json("doc")?))).collect()
     }
 
+    /// An account's passes of one kind that have not expired, each with its hash, newest first.
+    pub async fn passes<T: DeserializeOwned>(
+        &self,
+        account: tieline_core::AccountId,
+        kind: &str,
+        now: Timestamp,
+    ) -> Result<Vec<(String, T)>> {
+        let query = sqlx::query(
+            "SELECT hash, doc FROM passes WHERE account = $1 AND kind = $2 AND expires_at > $3 ORDER BY expires_at DESC",
+        );
+        let rows = query.bind(account.0).bind(kind).bind(now.as_millisecond()).fetch_all(&self.db.readers).await?;
+        rows.iter().map(|row| Ok((row.try_get("hash")?, row.json("doc")?))).collect()
+    }
+
     pub async fn remove_pass(&self, hash: &str) -> Result<()> {
         let mut tx = self.db.begin().await?;
         sqlx::query("DELETE FROM passes WHERE hash = $1").bind(hash).execute(tx.sql()).await?;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
-use tieline_core::{AccountId, Key, Name, Order, Receipt, SendId, Sender};
+use tieline_core::{AccountId, Event, Key, Kind, Logged, Name, Order, Receipt, SendId, SendState, Sender, limits};
 
 use super::{Credential, HubStore, events_topic, outbox_topic, reserve};
 use crate::{
@@ -49,6 +49,29 @@ pub(super) async fn settle(tx: &mut Tx, account: AccountId, machine: &Name, rece
     query.execute(tx.sql()).await?;
     tx.wake(events_topic(account));
     Ok(())
+}
+
+/// A notice for a refusal that comes after its sender was told that the send is queued, and so stopped listening.
+pub(super) async fn late_refusal(
+    tx: &mut Tx,
+    account: AccountId,
+    event: &Event,
+    now: Timestamp,
+) -> Result<Option<Event>> {
+    let Some(Receipt { send, refusal: Some(refusal), .. }) = &event.receipt else { return Ok(None) };
+    let query = sqlx::query_scalar(
+        "SELECT ledger_only FROM sends WHERE account = $1 AND id = $2 AND outgoing IS NOT NULL AND (was_held = 1 OR created_at < $3)",
+    );
+    let query = query.bind(account.0).bind(send.as_str()).bind((now - limits::CONFIRMATION).as_millisecond());
+    Ok(query.fetch_optional(tx.sql()).await?.map(|ledger_only: i64| Event {
+        logged: (ledger_only == 1).then(|| Logged { kind: "refused".into(), ..Logged::default() }),
+        ..Event::new(
+            event.id,
+            event.at,
+            Kind::Notice,
+            format!("refused {send}, which was queued: {}.", refusal.message),
+        )
+    }))
 }
 
 fn read(row: &AnyRow) -> Result<Send> {
@@ -192,6 +215,15 @@ impl HubStore {
         Ok(sends.into_iter().take_while(|send| send.created >= since).collect())
     }
 
+    /// The requests that a machine wrote to its work log, and that no task has taken up.
+    pub async fn untaken_requests(&self, account: AccountId, machine: &Name) -> Result<Vec<SendId>> {
+        let query = sqlx::query("SELECT receipt FROM sends WHERE account = $1 AND machine = $2 AND kind = 'request'");
+        let rows = query.bind(account.0).bind(machine.as_str()).fetch_all(&self.db.readers).await?;
+        let receipts = rows.iter().map(|row| row.json("receipt")).collect::<Result<Vec<Receipt>>>()?;
+        let is_untaken = |it: &Receipt| it.state == SendState::Recorded && it.task.is_none() && it.event.is_some();
+        Ok(receipts.into_iter().filter(is_untaken).map(|receipt| receipt.send).collect())
+    }
+
     /// The sends after sequence number `after` that the machine has not confirmed, oldest first.
     pub async fn outbox(&self, account: AccountId, machine: &Name, after: i64, limit: i64) -> Result<Vec<Outgoing>> {
         let query = sqlx::query(
@@ -217,7 +249,7 @@ impl HubStore {
         let mut tx = self.db.begin().await?;
         reserve(&mut tx, account, 0).await?;
         let query = sqlx::query(
-            "UPDATE sends SET is_held = 0 WHERE account = $1 AND machine = $2 AND outgoing IS NOT NULL AND is_held = 1",
+            "UPDATE sends SET is_held = 0, was_held = 1 WHERE account = $1 AND machine = $2 AND outgoing IS NOT NULL AND is_held = 1",
         );
         query.bind(account.0).bind(machine.as_str()).execute(tx.sql()).await?;
         tx.commit().await

@@ -6,6 +6,7 @@
 //! | `@say WORDS` | says the words |
 //! | `@ask QUESTION\|OPTION\|…`, `@withdraw` | calls that tool |
 //! | `@permit COMMAND` | asks permission, and runs the command if it gets it |
+//! | `@update JSON` | sends that session update |
 //! | `@call METHOD JSON` | sends that request, and says the result |
 //! | `@stop REASON`, `@exit CODE` | ends its turn so, or exits |
 //!
@@ -47,7 +48,10 @@ fn log(line: &str) {
 }
 
 fn say(words: &str) {
-    let update = json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } });
+    tell(json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } }));
+}
+
+fn tell(update: Value) {
     send(&mut io::stdout(), json!({ "method": "session/update", "params": { "sessionId": "s", "update": update } }));
 }
 
@@ -133,6 +137,7 @@ impl Worker {
             match line.split_once(' ').unwrap_or((line, "")) {
                 ("sh", command) => shell(command),
                 ("say", words) => say(words),
+                ("update", update) => tell(serde_json::from_str(update).unwrap()),
                 ("ask", rest) => self.tool("ask", || {
                     // The benchmark reads when the question left from the question itself.
                     let rest = rest.replace("{now}", &std::time::UNIX_EPOCH.elapsed().unwrap().as_micros().to_string());

@@ -135,6 +135,10 @@ fn mode_id(text: &str) -> Result<(Mode, String)> {
 
 impl AgentCommand {
     pub async fn run(self, home: &Home) -> Result<Exit> {
+        let changes_profile = matches!(
+            self,
+            Self::Disallow { .. } | Self::Worker(WorkerCommand::Add { .. } | WorkerCommand::Remove { .. })
+        );
         match self {
             Self::On(on) => on.run(home).await?,
             Self::Off => machine::off(home).await?,
@@ -173,6 +177,9 @@ impl AgentCommand {
             }
             Self::Prune { force } => return prune(&home.host().await?, force).await,
             Self::Run(run) => run.run(home).await?,
+        }
+        if changes_profile {
+            home.host().await?.announce_settings();
         }
         Ok(0)
     }

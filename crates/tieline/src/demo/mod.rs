@@ -60,7 +60,7 @@ impl Demo {
             host.linked().await?;
             let task = hand_over(&client).await?;
             show_command(&format!("land {task}"));
-            terminal::print(&machine.land(task, None).await?.to_string());
+            crate::owner::report(task, machine.land(task, None, false).await?)?;
             terminal::print("\nNow on a repository of your own:  tieline up --repo DIR --check 'YOUR TEST COMMAND'");
             anyhow::Ok(())
         };

@@ -2,9 +2,10 @@
 
 mod public;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     Host,
@@ -13,7 +14,7 @@ use tieline_host::{
 };
 use tieline_hub::{
     GetAddress, GetControl,
-    work::{Machines, Presence},
+    work::{Machines, Presence, Receipts},
 };
 use url::Url;
 
@@ -30,6 +31,8 @@ use crate::{
 const OLDEST_GIT: (u32, u32) = (2, 38);
 /// About what one agent's adapter and a few worktrees take.
 const LOW_DISK_BYTES: u64 = 1 << 30;
+/// Longer than a failed message waits for its next try.
+const RECENT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
 struct Report {
@@ -58,10 +61,23 @@ pub async fn run(home: &Home) -> Result<Exit> {
     let host = opened.as_ref().ok().cloned();
     report.check("home", opened.and_then(|_| Config::load(home)?.hub_settings(home)).and_then(|_| disk(home)));
     report.check("git", git().await);
+    let agent_vm = Membership::load(home, Scope::AgentVm)?;
+    let has_other_job = (agent_vm.is_some() || home.running_hub().is_some()) && !home.has_hosted();
     match (host, Policy::load(&home.layout())) {
         (Some(host), Ok(policy)) if policy.supervisor.kind != Supervisor::Builtin => {
             let checked = crate::agent::supervisor::check(&host, &policy.supervisor).await;
             report.check("work", checked.map(|()| format!("the supervisor is {}", policy.supervisor.kind)));
+            let status = host.supervisor_status().await?;
+            match status.health.last_error.filter(|last| last.at + RECENT > Timestamp::now()) {
+                Some(last) if !status.messages.is_empty() => {
+                    report.check("work", Err(anyhow::anyhow!("messages are waiting for the agent: {}", last.text)))
+                }
+                Some(last) => report.line("note", "work", &format!("at {:.0}: {}", last.at, last.text)),
+                None => {}
+            }
+        }
+        (_, Ok(policy)) if has_other_job && policy.repos.is_empty() => {
+            report.line("note", "work", "no work is done on this computer")
         }
         (Some(host), Ok(policy)) => machine(&mut report, &host, &policy).await,
         (_, Err(error)) => report.check("policy", Err(error)),
@@ -76,6 +92,9 @@ pub async fn run(home: &Home) -> Result<Exit> {
             Ok(format!("{}, linked as {}", member.hub, it.name))
         });
         report.check("hub", seen);
+    } else if let Some(member) = agent_vm {
+        let answered = member.client()?.call(&Receipts::default()).await;
+        report.check("hub", answered.map(|_| format!("{}, as an agent's computer", member.hub)));
     } else {
         report.line("note", "hub", "not running; start it with `tieline up`");
     }

@@ -1,7 +1,7 @@
-//! `tieline land` and `tieline agent prune`.
+//! `tieline land`, `bridge__host_land` and `tieline agent prune`.
 
 use serde_json::json;
-use tieline_testkit::assert_has;
+use tieline_testkit::{Site, assert_has};
 
 use crate::Rig;
 
@@ -65,6 +65,70 @@ async fn whatever_stops_a_landing_changes_nothing() {
     assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["README.md", "new"]));
     rig.site.ok(&["land", "T-001"]).await;
     assert_eq!(rig.repo.read("README.md"), "both\n");
+}
+
+#[tokio::test]
+async fn an_app_can_only_ask_for_a_landing() {
+    let mut rig = Rig::new(&["--approvals", "app"]).await;
+    rig.app.work("@sh echo one > file", "completed").await;
+    let ask = async |rig: &Rig| rig.app.call("host_land", json!({ "task": "T-001" })).await["question"].to_string();
+    let first = ask(&rig).await;
+    assert_eq!((ask(&rig).await, rig.app.state("T-001").await), (first.clone(), json!("completed")));
+    assert_has!(
+        rig.app.refused("host_answer", json!({ "question": first, "choice": "allow" })).await,
+        "only the owner"
+    );
+
+    // More work withdraws the prompt, which named the commit before it.
+    rig.app.next("T-001", "question").await;
+    rig.app.followup("T-001", "@sh echo two > file").await;
+    rig.app.next("T-001", "completed").await;
+    rig.site.refused(&["approve", &first]).await;
+    rig.site.ok(&["deny", &ask(&rig).await]).await;
+    assert!(!rig.repo.path.join("file").exists());
+
+    let last = ask(&rig).await;
+    rig.repo.commit("file", "mine\n");
+    assert_has!(rig.site.refused(&["approve", &last]).await, "conflicts with main in file");
+    rig.repo.git(&["reset", "--hard", "HEAD~"]);
+    rig.crash().await;
+    assert_has!(rig.site.ok(&["approve", &last]).await, "landed on main");
+    assert_eq!(
+        (rig.repo.read("file"), rig.app.call("host_questions", json!({})).await["questions"].take()),
+        ("two\n".into(), json!([]))
+    );
+    assert_has!(rig.app.refused("host_land", json!({ "task": "T-001" })).await, "already landed");
+}
+
+/// The two commands of gh that tieline runs.
+const GH: &str = r#"
+[ -f "$SITE/signed-in" ] || { echo "run gh auth login" >&2; exit 4; }
+[ "$2" = create ] && printf '%s\n' "$@" >> "$SITE/created"
+[ ! -f "$SITE/created" ] || echo https://github.example/app/pull/7"#;
+
+#[tokio::test]
+async fn a_pull_request_is_opened_once_and_leaves_the_base_branch_alone() {
+    let mut site = Site::default();
+    site.script("gh", GH).await;
+    let mut rig = Rig::on(site, &[]).await;
+    let remote = rig.site.path("remote.git").display().to_string();
+    rig.repo.git(&["clone", "--bare", ".", &remote]);
+    rig.repo.git(&["remote", "add", "origin", &remote]);
+    let done = rig.app.work("--web Add one\n@sh echo one > file", "completed").await;
+    let pushed = |rig: &Rig| rig.repo.git(&["ls-remote", "origin", "tieline/T-001"]);
+
+    assert_has!(rig.site.refused(&["land", "T-001", "--pr"]).await, "gh auth login");
+    assert_eq!(pushed(&rig), "");
+    std::fs::write(rig.site.path("signed-in"), "").unwrap();
+    for _ in 0..2 {
+        assert_has!(rig.site.ok(&["land", "T-001", "--pr"]).await, "https://github.example/app/pull/7");
+    }
+    assert_has!(pushed(&rig), crate::text(&done["evidence"]["commit"]));
+    assert_eq!(
+        rig.site.read("created").matches("--head=tieline/T-001\n--base=main\n--title=--web Add one\n").count(),
+        1
+    );
+    assert!(!rig.repo.path.join("file").exists());
 }
 
 #[tokio::test]

@@ -52,8 +52,13 @@ async fn sends_to_an_offline_machine_are_kept_and_delivered_in_order() {
     assert_eq!(app.call("host_status", json!({ "request": id })).await["request"]["state"], "queued");
     assert_has!(site.ok(&["host", "status", "T-001"]).await, "offline since");
     assert_has!(app.refused("host_diff", json!({ "task": "T-001" })).await, "offline");
+    let another = json!({ "question": asked["question"], "text": "That" });
+    assert_has!(app.refused("host_answer", another).await, "only the first counts", "cancel ha_");
+    let doomed = app.call("host_request", json!({ "text": "Work", "repo": "nowhere" })).await;
 
     let _host = link(&laptop, &hub.url).await;
+    let notice = app.hear("the refusal", |update| update["kind"] == "notice" && update["task"].is_null()).await;
+    assert_has!(notice["text"], text(&doomed["request"]), "nowhere");
     app.next("T-001", "completed").await;
     app.next("T-003", "followup").await;
     while !text(&app.call("host_diff", json!({ "task": id })).await["diff"]).contains("+1\n+2") {
@@ -213,6 +218,40 @@ async fn a_restored_ledger_does_nothing_again_and_reports_what_it_lost() {
     app.next("T-001", "completed").await;
     assert_eq!(app.work("New", "completed").await["task"], "T-004");
     assert_eq!((app.state("T-002").await, laptop.read("runs")), (json!("completed"), "ran\nran\n".into()));
+}
+
+#[tokio::test]
+async fn a_restored_work_log_names_the_requests_that_it_lost() {
+    let site = Site::default();
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    let (team, mut app) = (machine(&site, "team").await, site.app(&hub));
+    let (data, backup) = (team.home.join("data"), team.path("backup"));
+    team.ok(&["agent", "supervisor", "ledger"]).await;
+    let request =
+        async |app: &tieline_testkit::App, words: &str| app.call("host_request", json!({ "text": words })).await;
+    let host = link(&team, &hub.url).await;
+    let kept = request(&app, "Kept").await;
+    host.stop().await;
+    copy(&data, &backup);
+
+    let host = link(&team, &hub.url).await;
+    let (untaken, taken) = (request(&app, "Untaken").await, request(&app, "Taken").await);
+    team.ok(&["task", "create", text(&taken["request"])]).await;
+    app.logged("request_linked").await;
+    assert_has!(site.ok(&["doctor"]).await, "no work is done on this computer");
+    host.stop().await;
+    copy(&backup, &data);
+    team.ok(&["task", "create", "Other work under the same id"]).await;
+
+    let _host = link(&team, &hub.url).await;
+    let notice = app.logged("log_restored").await;
+    let named = [&kept, &untaken, &taken].map(|sent| text(&notice["text"]).contains(text(&sent["request"])));
+    assert_eq!(named, [false, true, true]);
+    assert_eq!(app.call("host_status", json!({ "request": taken["request"] })).await["request"]["state"], "dropped");
+    assert_eq!(request(&app, "Untaken").await["repeat"], false);
+
+    team.ok(&["agent", "supervisor", "builtin"]).await;
+    assert_has!(app.logged("log_left").await["text"], text(&kept["request"]));
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod apps;
 mod cli;
 mod crashes;
+mod dashboard;
 mod job;
 mod joining;
 mod landing;

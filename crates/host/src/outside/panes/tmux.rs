@@ -25,8 +25,9 @@ pub(super) async fn check(programs: &Programs, pane: &Pane, asked: Timestamp) ->
     let rows: Vec<_> = rows.filter(|[_, listed, ..]| listed == id).collect();
     let has = |flag: usize| rows.iter().any(|[flags, ..]| flags.as_bytes().get(flag) != Some(&b'0'));
     let named = rows.iter().find(|[.., names]| names.contains(&format!("|{worker}|")));
-    let [_, _, tty, _] =
-        named.filter(|_| !has(1)).with_context(|| format!("{worker} is no longer in the pane {id}"))?;
+    let [_, _, tty, _] = named.filter(|_| !has(1)).with_context(|| {
+        format!("{worker} is no longer in the pane {id}, or no window, session or pane there has that name")
+    })?;
     ensure!(!has(0), "the pane {id} is focused on the machine");
     ensure!(!has(2) && !has(3), "the pane {id} is in copy mode or takes no input");
 

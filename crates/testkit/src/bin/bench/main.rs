@@ -1,6 +1,7 @@
 //! The benchmarks, run by `scripts/bench` on a release build. `docs/performance.md` has the method and the figures.
 
 mod computer;
+mod dashboard;
 mod job;
 mod mailbox;
 
@@ -63,7 +64,7 @@ async fn disk() {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).collect();
-    let known = ["job", "mailbox", "computer"];
+    let known = ["job", "mailbox", "dashboard", "computer"];
     assert!(named.iter().all(|name| known.contains(&name.as_str())), "the benchmarks are: {known:?}");
     let wanted = |name: &str| named.is_empty() || named.iter().any(|named| named == name);
     disk().await;
@@ -72,6 +73,9 @@ async fn main() {
     }
     if wanted("mailbox") {
         mailbox::run().await;
+    }
+    if wanted("dashboard") {
+        dashboard::run().await;
     }
     if wanted("computer") {
         computer::run().await;

@@ -1,0 +1,45 @@
+//! The files that pages load, which are inside the program.
+
+use std::sync::LazyLock;
+
+use axum::{
+    extract::{Path, RawQuery},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use sha2::{Digest, Sha256};
+
+macro_rules! files {
+    ($($name:literal is $kind:literal),+ $(,)?) => {
+        const FILES: &[(&str, &str, &[u8])] = &[$(($name, $kind, include_bytes!(concat!("assets/", $name)))),+];
+    };
+}
+
+files! {
+    "style.css" is "text/css",
+    "dashboard.js" is "text/javascript",
+    "open.js" is "text/javascript",
+    "passkeys.js" is "text/javascript",
+    "icon.svg" is "image/svg+xml",
+    "icon-192.png" is "image/png",
+    "icon-512.png" is "image/png",
+    "manifest.json" is "application/manifest+json",
+}
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let digest = FILES.iter().fold(Sha256::new(), |digest, (.., bytes)| digest.chain_update(bytes));
+    format!("{:.12}", hex::encode(digest.finalize()))
+});
+
+/// An address that changes whenever the file does, so a browser may keep it.
+pub(super) fn path(name: &str) -> String {
+    format!("/assets/{name}?{}", *VERSION)
+}
+
+pub(super) async fn serve(Path(name): Path<String>, RawQuery(version): RawQuery) -> Response {
+    let Some((_, kind, bytes)) = FILES.iter().find(|(file, ..)| *file == name) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let keep = if version.as_ref() == Some(&VERSION) { "max-age=31536000, immutable" } else { "no-store" };
+    ([(header::CONTENT_TYPE, *kind), (header::CACHE_CONTROL, keep)], *bytes).into_response()
+}

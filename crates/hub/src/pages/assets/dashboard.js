@@ -1,0 +1,202 @@
+/** Keeps a page of the dashboard current, and sends its forms without leaving it. */
+
+/** How long a list's buttons rest after it has moved, so that a tap meant for one card cannot land on the next. */
+const GUARD_MS = 700;
+/** The hub says something at least every 25 seconds. */
+const SILENCE_MS = 60_000;
+
+/** @param {string} id */
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @type {WeakMap<Element, string>} Each element as the hub last sent it, before anything here changed it. */
+const sent = new WeakMap();
+/** @param {Element} root */
+const remember = (root) => [root, ...root.querySelectorAll("[id]"), ...root.children].forEach((it) => sent.set(it, it.outerHTML));
+
+/** @param {Element} parent */
+const isKeyed = (parent) => parent.childNodes.length > 0 && [...parent.childNodes].every((it) => it instanceof Element && it.id);
+
+/**
+ * Makes `old` hold what `fresh` does. A part that has not changed is left alone, and so is what was typed or opened.
+ * @param {Element} old
+ * @param {Element} fresh
+ * @returns {boolean} Whether anything changed.
+ */
+function update(old, fresh) {
+  if (sent.get(old) === fresh.outerHTML) return false;
+  sent.set(old, fresh.outerHTML);
+  if (isKeyed(old) && isKeyed(fresh)) {
+    const wanted = [...fresh.children];
+    for (const child of [...old.children]) if (!wanted.some(({ id }) => id === child.id)) child.remove();
+    wanted.forEach((child, index) => {
+      const kept = [...old.children].find(({ id }) => id === child.id);
+      if (kept) update(kept, child);
+      else remember(child);
+      if (old.children[index] !== (kept ?? child)) old.insertBefore(kept ?? child, old.children[index] ?? null);
+    });
+  } else {
+    const fields = (/** @type {Element} */ root) => [.../** @type {NodeListOf<HTMLInputElement>} */ (root.querySelectorAll("textarea, select, input:not([type=hidden])"))];
+    const [before, after, opened] = [fields(old), fields(fresh), [...old.querySelectorAll("details")].map(({ open }) => open)];
+    const focused = before.findIndex((field) => field === document.activeElement);
+    remember(fresh);
+    fresh.querySelectorAll("details").forEach((details, index) => (details.open ||= opened[index] ?? false));
+    old.replaceChildren(...fresh.childNodes);
+    if (before.length === after.length) after.forEach((field, index) => ((field.value = before[index].value), index === focused && field.focus()));
+  }
+  for (const name of ["class", "aria-current"]) {
+    const value = fresh.getAttribute(name);
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  return true;
+}
+
+function showTimes() {
+  const relative = new Intl.RelativeTimeFormat("en", { style: "short", numeric: "auto" });
+  for (const time of document.querySelectorAll("time")) {
+    const at = new Date(time.dateTime);
+    const minutes = Math.trunc((+at - Date.now()) / 60_000);
+    time.title = at.toLocaleString();
+    if (minutes === 0) time.textContent = "just now";
+    else if (Math.abs(minutes) < 60) time.textContent = relative.format(minutes, "minute");
+    else if (Math.abs(minutes) < 24 * 60) time.textContent = relative.format(Math.trunc(minutes / 60), "hour");
+    else time.textContent = at.toLocaleDateString(undefined, { dateStyle: "medium" });
+  }
+}
+
+/** @type {WeakMap<Element, number>} */
+const guards = new WeakMap();
+/** @param {Element} region */
+function guard(region) {
+  const rest = (/** @type {boolean} */ isResting) => region.querySelectorAll("button:not([hidden])").forEach((it) => it.toggleAttribute("disabled", isResting));
+  rest(true);
+  clearTimeout(guards.get(region));
+  guards.set(region, setTimeout(() => rest(false), GUARD_MS));
+}
+
+async function load() {
+  const regions = [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-live]"))];
+  const response = await fetch(regions.find(({ dataset }) => dataset.live)?.dataset.live ?? location.href);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  // The sign-in has ended, or the task is gone, and the page itself says which.
+  if (!page.querySelector("body.dashboard")) return void (response.status < 500 && location.reload());
+  const follows = document.querySelector("[data-follow]") && scrollY > 0 && scrollY + innerHeight > document.body.scrollHeight - 80;
+  document.title = page.title;
+  for (const region of regions) {
+    const fresh = page.getElementById(region.id);
+    if (fresh && update(region, fresh) && "guard" in region.dataset) guard(region);
+  }
+  showTimes();
+  if (follows) scrollTo(0, document.body.scrollHeight);
+}
+
+let [loading, isStale] = [false, false];
+/** One load at a time, so that an older page never lands on a newer. */
+async function refresh() {
+  isStale = true;
+  if (loading || document.hidden) return;
+  for (loading = true; isStale; ) {
+    isStale = false;
+    await load().catch(() => {});
+  }
+  loading = false;
+}
+
+function listen(pause = 250) {
+  const socket = new WebSocket(`${location.origin.replace("http", "ws")}/live`);
+  let timer = 0;
+  const again = () => {
+    clearTimeout(timer);
+    socket.onclose = socket.onmessage = null;
+    socket.close();
+    byId("offline").hidden = pause < 1000;
+    void refresh();
+    setTimeout(() => listen(Math.min(pause * 2, 8000)), pause);
+  };
+  socket.onclose = again;
+  socket.onmessage = ({ data }) => {
+    [pause, byId("offline").hidden] = [250, true];
+    clearTimeout(timer);
+    timer = setTimeout(again, SILENCE_MS);
+    if (data === "changed") void refresh();
+  };
+}
+
+let toastTimer = 0;
+/** @param {string} words */
+function toast(words) {
+  byId("toast").textContent = words.replaceAll("`", "");
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (byId("toast").textContent = ""), 3000 + 40 * words.length);
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ */
+async function send(form, button) {
+  if (form.ariaBusy || (button?.dataset.confirm && !confirm(button.dataset.confirm))) return;
+  form.ariaBusy = "true";
+  form.querySelector(":scope > .problem")?.remove();
+  try {
+    const body = new URLSearchParams(/** @type {string[][]} */ ([...new FormData(form, button)]));
+    const response = await fetch(form.action, { method: "POST", headers: { accept: "application/json" }, body }).catch(() => {
+      throw new Error("The hub did not answer. Try again: nothing is done twice");
+    });
+    const answer = await response.json().catch(() => ({ error: "You are no longer signed in, or the hub is away. Load the page again" }));
+    if (!response.ok) throw new Error(answer.error);
+    if (answer.go) return sessionStorage.setItem("toast", answer.message), location.assign(answer.go);
+    // The hub has escaped all that is in an offer, as in any page.
+    document.getElementById("outcome")?.replaceChildren(...new DOMParser().parseFromString(answer.offer ?? "", "text/html").body.children);
+    toast(answer.message);
+    form.querySelector("[name=client_id]")?.setAttribute("value", crypto.getRandomValues(new BigUint64Array(2)).join("-"));
+    form.reset();
+    await refresh();
+  } catch (error) {
+    const words = /** @type {Error} */ (error).message.replaceAll("`", "");
+    form.append(Object.assign(document.createElement("p"), { className: "problem", role: "alert", textContent: `${words}.` }));
+  }
+  form.ariaBusy = null;
+}
+
+/** @param {HTMLElement} line */
+function comment(line) {
+  if (line.nextElementSibling?.matches("form")) return line.nextElementSibling.querySelector("textarea")?.focus();
+  const form = /** @type {HTMLFormElement} */ (/** @type {HTMLTemplateElement} */ (byId("comment")).content.children[0].cloneNode(true));
+  const [number, code] = [...line.children].map(({ textContent }) => textContent ?? "");
+  const path = /** @type {HTMLElement} */ (line.closest("[data-path]")).dataset.path;
+  const which = line.matches(".cut") ? `the removed line ${number}` : `line ${number}`;
+  form.querySelector("[name=about]")?.setAttribute("value", `A review comment on ${path}, ${which}:\n> ${code.slice(0, 500)}`);
+  form.addEventListener("reset", () => form.remove());
+  line.after(form);
+  form.querySelector("textarea")?.focus();
+}
+
+addEventListener("submit", (event) => {
+  const form = /** @type {HTMLFormElement} */ (event.target);
+  if (!form.matches("[action^='/do/']")) return;
+  event.preventDefault();
+  void send(form, event.submitter);
+});
+addEventListener("input", ({ target }) => {
+  const form = /** @type {HTMLInputElement} */ (target).form;
+  if (!form?.matches("[data-search]")) return;
+  history.replaceState(null, "", `?${new URLSearchParams(/** @type {string[][]} */ ([...new FormData(form)]))}`);
+  void refresh();
+});
+addEventListener("click", ({ target }) => {
+  const button = /** @type {Element} */ (target).closest(".line > button");
+  if (button?.parentElement) comment(button.parentElement);
+});
+addEventListener("keydown", (event) => {
+  const { target, key, ctrlKey, metaKey } = event;
+  if (target instanceof HTMLTextAreaElement && key === "Enter" && (ctrlKey || metaKey)) target.form?.requestSubmit();
+});
+document.addEventListener("visibilitychange", refresh);
+
+document.querySelectorAll("[data-live]").forEach(remember);
+showTimes();
+setInterval(showTimes, 30_000);
+toast(sessionStorage.getItem("toast") ?? "");
+sessionStorage.removeItem("toast");
+listen();

@@ -1,0 +1,140 @@
+//! What every page is set in, and who is looking at it.
+
+use axum::{
+    extract::FromRequestParts,
+    http::{StatusCode, header, request::Parts},
+    response::{Html, IntoResponse, Response},
+};
+use maud::{DOCTYPE, Markup, html};
+use tieline_core::{AccountId, Refusal};
+use tieline_store::HubStore;
+
+use super::{assets, parts::prose, session::Owner};
+use crate::{Call, Hub, Reader, http::Failure};
+
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
+                      manifest-src 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// Each place's name, address and icon.
+const PLACES: [(&str, &str, &str); 5] = [
+    ("Home", "/", "M4 11l8-7 8 7v9h-5v-6H9v6H4z"),
+    ("Tasks", "/tasks", "M9 6h11M9 12h11M9 18h11M4 6h1M4 12h1M4 18h1"),
+    ("Mailbox", "/mailbox", "M3 6h18v12H3zM3 7l9 6 9-6"),
+    ("Machines", "/machines", "M5 5h14v10H5zM2 19h20"),
+    ("Settings", "/settings", "M4 7h8m4 0h4M4 17h4m4 0h8M14 4v6M10 14v6"),
+];
+
+/// The owner, on a page of the dashboard.
+pub(super) struct Visit {
+    pub owner: Owner,
+    pub call: Call,
+    /// The address of the page.
+    pub here: String,
+}
+
+impl FromRequestParts<Hub> for Visit {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, hub: &Hub) -> Result<Self, Response> {
+        let owner = Owner::from_request_parts(parts, hub).await?;
+        Ok(Self { call: Call::new(hub, owner.credential.clone(), Reader::Person), owner, here: parts.uri.to_string() })
+    }
+}
+
+impl Visit {
+    pub fn store(&self) -> (&HubStore, AccountId) {
+        (&self.call.hub.store, self.call.caller.account)
+    }
+
+    /// A form that runs an operation with these arguments and its own fields. `name` has to be in [`super::actions`].
+    pub fn form(&self, name: &str, arguments: &[(&str, &(dyn std::fmt::Display + Sync))], fields: Markup) -> Markup {
+        html! {
+            form method="post" action={ "/do/" (name) } {
+                (self.owner.proof_field())
+                input type="hidden" name="back" value=(self.here);
+                @for (name, value) in arguments { input type="hidden" name=(name) value=(value); }
+                (fields)
+            }
+        }
+    }
+
+    /// The page, under one of [`PLACES`].
+    pub async fn show(&self, place: &str, title: &str, body: Markup) -> Result<Response, Problem> {
+        let (store, account) = self.store();
+        let (waiting, is_on) = (store.count_open_questions(account).await?, store.agent_control(account).await?);
+        let body = html! {
+            body.dashboard {
+                nav aria-label="Main" {
+                    a.brand href="/" { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "tieline" }
+                    @for (name, path, icon) in PLACES {
+                        a href=(path) aria-current=[(name == place).then_some("page")] {
+                            svg viewBox="0 0 24 24" aria-hidden="true" { path d=(icon) {} }
+                            span { (name) }
+                            @if path == "/" { span #waiting data-live { @if waiting > 0 { b.count { (waiting) span.unseen { " waiting" } } } } }
+                        }
+                    }
+                }
+                main {
+                    p #offline .banner hidden { "No connection to the hub. This page may be out of date." }
+                    div #control data-live {
+                        @if !is_on { p.banner { "Agent control is off, so no app can do anything. " a href="/settings" { "Settings" } } }
+                    }
+                    (body)
+                    p #toast role="status" {}
+                }
+                script type="module" src=(assets::path("dashboard.js")) {}
+            }
+        };
+        let title = if waiting > 0 { format!("({waiting}) {title}") } else { title.into() };
+        Ok(respond(StatusCode::OK, &title, &format!("{POLICY}; form-action 'self'"), body))
+    }
+}
+
+/// A page by itself. Its policy has no `form-action`, which browsers also apply to the redirect that follows a consent.
+pub(crate) fn page(status: StatusCode, title: &str, body: Markup) -> Response {
+    let brand = html! { p.brand { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "tieline" } };
+    respond(status, title, POLICY, html! { body.plain { main { (brand) h1 { (title) } (body) } } })
+}
+
+fn respond(status: StatusCode, title: &str, policy: &str, body: Markup) -> Response {
+    let whole = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1, viewport-fit=cover";
+                meta name="theme-color" content="#f6f5f2" media="(prefers-color-scheme: light)";
+                meta name="theme-color" content="#141618" media="(prefers-color-scheme: dark)";
+                title { (title) " · tieline" }
+                link rel="stylesheet" href=(assets::path("style.css"));
+                link rel="icon" href=(assets::path("icon.svg"));
+                link rel="apple-touch-icon" href=(assets::path("icon-192.png"));
+                link rel="manifest" href=(assets::path("manifest.json"));
+            }
+            (body)
+        }
+    };
+    // With no referrer at all, a browser would post our own forms with the origin "null".
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+    ];
+    (status, headers, Html(whole.into_string())).into_response()
+}
+
+/// A refusal, as a page.
+pub(super) struct Problem(pub Refusal);
+
+impl<T: Into<Refusal>> From<T> for Problem {
+    fn from(refusal: T) -> Self {
+        Self(refusal.into())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let body = html! { p.problem { (prose(&self.0.message)) } p { a href="/" { "Back to the dashboard" } } };
+        page(Failure::from(self.0).status(), "That did not work", body)
+    }
+}

@@ -1,0 +1,72 @@
+//! The machines, what each allows, and what is waiting for it.
+
+use axum::response::Response;
+use maud::{Markup, html};
+use tieline_core::{Order, link::Supervisor, text};
+use tieline_store::hub::{Machine, Outgoing};
+
+use super::{
+    frame::{Problem, Visit},
+    parts::{all, prose, time},
+};
+
+const SENDS: i64 = 10;
+
+pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
+    let ((store, account), mut cards) = (visit.store(), Vec::new());
+    for machine in store.machines(account).await? {
+        cards.push(card(&visit, &machine, &store.outbox(account, &machine.name, 0, SENDS).await?));
+    }
+    let body = html! {
+        header.top { h1 { "Machines" } }
+        div #machines .stack data-live { (all(cards)) }
+        section {
+            header { h2 { "Add a machine" } }
+            div.card {
+                p { "Run this on it, and enter the code that it shows." }
+                pre { "tieline agent on --hub " (visit.call.hub.best_origin()) }
+                p { a.button href="/device" { "Enter a code" } }
+            }
+        }
+    };
+    visit.show("Machines", "Machines", body).await
+}
+
+fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &[Outgoing]) -> Markup {
+    let link = visit.call.hub.links.get(visit.call.caller.account, name);
+    let outside = profile.supervisor.as_ref().filter(|it| it.kind != Supervisor::Builtin);
+    html! {
+        article.card id={ "machine-" (name) } {
+            header {
+                h2 { (name) }
+                @if link.is_some() { span.badge.good { "Online" } } @else { span.badge { "Offline" } }
+                span.meta { span { (text::title(&profile.os)) } span { "tieline " (text::title(&profile.version)) } @if link.is_none() { span { "last seen " (time(*seen)) } } }
+            }
+            @if let Some(trouble) = link.and_then(|link| link.trouble()) { p.problem { "It cannot take work: " (prose(&trouble)) } }
+            @if let Some(it) = outside {
+                p { "Supervisor: " b { (it.kind) } @if let Some(label) = &it.label { " (" bdi { (label) } ")" } }
+            } @else {
+                p { "Coding agents: " @if profile.workers.is_empty() { "none found" } @for (index, worker) in profile.workers.iter().enumerate() { @if index > 0 { ", " } b { (worker) } } }
+                @if profile.repos.is_empty() { p.quiet { (prose("No repository is allowed. Run `tieline agent allow DIR` on it.")) } }
+            }
+            ul.items {
+                @for repo in &profile.repos {
+                    li { div { b { bdi { (repo.name) } } span.meta { bdi { (repo.path) } span { "mode " (repo.mode) } span { "approvals by the " (repo.approvals) } span { @if repo.checked { "has a check" } @else { "no check" } } } } }
+                }
+                @for send in waiting {
+                    li {
+                        div {
+                            @match &send.order {
+                                Order::Request { text: words, .. } | Order::Followup { text: words, .. } => b { bdi { (text::title(&visit.call.hub.settings.masker.mask(words))) } },
+                                order => b { (order.kind()) },
+                            }
+                            span.meta { span { "Waiting to be delivered" } span { (send.id) } }
+                        }
+                        @if send.is_held { (visit.form("host_cancel", &[("send", &send.id)], html! { button { "Take back" } })) }
+                    }
+                }
+            }
+            (visit.form("token_revoke", &[("name", name)], html! { button.danger data-confirm={ "Remove " (name) "? It has to join again to take work." } { "Remove machine" } }))
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The small pieces that pages share.
+
+use jiff::Timestamp;
+use maud::{Markup, PreEscaped, html};
+use tieline_core::{CheckRun, State, Task, text};
+use tieline_store::hub::Mirrored;
+
+use super::task_path;
+
+/// What a page's longest list may weigh, which with the frame and its files keeps a page under 100 KB.
+pub(super) const LIST_BYTES: usize = 45_000;
+
+/// The script shows it in the reader's own terms.
+pub(super) fn time(at: Timestamp) -> Markup {
+    html! { time datetime=(format!("{at:.0}")) { (at.strftime("%b %-d, %H:%M UTC")) } }
+}
+
+/// One of our own messages, whose commands are between backticks.
+pub(super) fn prose(message: &str) -> Markup {
+    html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+pub(super) fn counted(count: usize, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
+}
+
+/// As many as fit in `budget` bytes, and always one.
+pub(super) fn within(budget: usize, items: impl Iterator<Item = Markup>) -> Vec<Markup> {
+    let mut used = 0;
+    let fits = |item: &Markup| {
+        used += item.0.len();
+        used <= budget || used == item.0.len()
+    };
+    items.take_while(fits).collect()
+}
+
+pub(super) fn all(items: impl IntoIterator<Item = Markup>) -> Markup {
+    PreEscaped(items.into_iter().map(Markup::into_string).collect())
+}
+
+pub(super) fn badge(task: &Task) -> Markup {
+    let (tone, words) = match task.state {
+        _ if task.awaits_review() => ("review", "To review"),
+        State::Completed if task.work.as_ref().is_some_and(|work| work.landed.is_some()) => ("good", "Landed"),
+        State::Completed => ("good", "Completed"),
+        State::Queued => ("", "Queued"),
+        State::Running => ("busy", "Running"),
+        State::Checking => ("busy", "Checking"),
+        State::Waiting => ("asks", "Waiting"),
+        State::Failed => ("bad", "Failed"),
+        State::Cancelled => ("", "Cancelled"),
+    };
+    html! { span class={ "badge " (tone) } { (words) } }
+}
+
+pub(super) fn task_row(Mirrored { machine, value: task, .. }: &Mirrored<Task>) -> Markup {
+    let path = task_path(machine, task.id) + if task.awaits_review() { "/review" } else { "" };
+    html! {
+        li id={ "task-" (machine) "-" (task.id) } {
+            a.row href=(path) {
+                span.title { bdi { (text::title(&task.title)) } }
+                (badge(task))
+                span.meta {
+                    span { (task.id) }
+                    @if !task.project.is_empty() { bdi { (text::title(&task.project)) } }
+                    span { (machine) }
+                    (time(task.updated))
+                }
+            }
+        }
+    }
+}
+
+/// The verdict, with the end of the output behind it.
+pub(super) fn check(run: Option<&CheckRun>, budget: usize) -> Markup {
+    html! {
+        @match run {
+            None => p.check { span.badge.asks { "Unchecked" } span { "No check was run, so this is only the worker's claim." } },
+            Some(run) => details.check open[!run.passed] {
+                summary {
+                    @if run.passed { span.badge.good { "Check passed" } } @else { span.badge.bad { "Check failed" } }
+                    code { (text::shorten(&run.command, 300)) }
+                }
+                @let end = text::tail(&run.output, budget);
+                pre { @if end.len() < run.output.len() { "…" } @if end.trim().is_empty() { "It printed nothing." } @else { (end.trim_end()) } }
+            },
+        }
+    }
+}
+
+pub(super) fn empty(words: &str) -> Markup {
+    html! { p.empty { (prose(words)) } }
+}

@@ -1,0 +1,75 @@
+//! A question or a prompt, as a card to answer on.
+
+use maud::{Markup, html};
+use tieline_core::{Name, Question, QuestionKind, Task, text};
+
+use super::{frame::Visit, markdown, parts::time, task_path};
+
+/// A longer one is answered on a page of its own, since nobody should approve what they have not been shown.
+pub(super) const CARD_BYTES: usize = 3000;
+
+/// `task` is given where the card stands apart from its task.
+pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Option<&Task>, budget: usize) -> Markup {
+    let (Question { id, options, .. }, path) = (question, task_path(machine, question.task));
+    let (shown, is_prompt) = (text::head(&question.text, budget), question.kind == QuestionKind::Permission);
+    let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("question", id), ("machine", machine)];
+    let what = match (is_prompt, &question.landing) {
+        (_, Some(_)) => "An app asks to land this",
+        _ if question.is_in_pane() => "Waits at a prompt",
+        (true, _) => "Asks permission",
+        (false, _) => "Asks",
+    };
+    html! {
+        article.card.question id={ "question-" (machine) "-" (id) } aria-label={ (question.task) ": " (what) } {
+            header {
+                span.badge.asks { (what) }
+                span.meta { @if task.is_some() { span { (question.task) } span { (machine) } } (time(question.asked)) }
+                @if let Some(task) = task { a.title href=(path) { bdi { (text::title(&task.title)) } } }
+            }
+            @if is_prompt || question.is_in_pane() { (exactly(shown)) } @else { (markdown::render(shown)) }
+            @if shown.len() < question.text.len() {
+                p { a.button.primary href={ (path) "/events/" (id) } { "Read all of it to answer" } }
+            } @else if is_prompt {
+                (visit.form("decide", &about, html! {
+                    // Enter in a field presses a form's first button, and that must not be Approve.
+                    button disabled hidden {}
+                    @if question.landing.is_none() {
+                        @let words = if question.is_in_pane() { "What to type before Enter" } else { "A note for the worker (optional)" };
+                        input name="text" aria-label=(words) placeholder=(words) autocomplete="off" autocapitalize="none";
+                    }
+                    div.buttons {
+                        button.primary name="allow" value="true" { "Approve" }
+                        button name="allow" value="false" { "Deny" }
+                        @if question.landing.is_some() { a.button href={ (path) "/review" } { "Review" } }
+                    }
+                }))
+            } @else {
+                @if !options.is_empty() {
+                    (visit.form("host_answer", &about, html! {
+                        div.options { @for option in options {
+                            button name="choice" value=(option.key) {
+                                b { bdi { (option.label) } @if option.recommended { " " span.badge.good { "Recommended" } } }
+                                @if let Some(detail) = &option.detail { small { bdi { (detail) } } }
+                            }
+                        } }
+                    }))
+                }
+                @if !question.options_only {
+                    @let words = if options.is_empty() { "Your answer" } else { "Or in your own words" };
+                    (visit.form("host_answer", &about, html! {
+                        div.compose { textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {} button.primary[options.is_empty()] { "Answer" } }
+                    }))
+                }
+            }
+        }
+    }
+}
+
+/// A command or an edit, with nothing in it that could hide a part.
+fn exactly(words: &str) -> Markup {
+    html! {
+        pre { @for line in text::visible(words).split_inclusive('\n') {
+            @match line.get(..2) { Some("+ ") => ins { (line) }, Some("- ") => del { (line) }, _ => (line) }
+        } }
+    }
+}

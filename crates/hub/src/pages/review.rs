@@ -1,0 +1,149 @@
+//! A task's changes, its check, and landing exactly what is shown.
+
+use axum::{
+    extract::{Path, Query},
+    response::Response,
+};
+use maud::{Markup, html};
+use serde::Deserialize;
+use tieline_core::{
+    Evidence, Kind, Name, Refusal, State, Task, TaskId, limits,
+    link::{self, DiffPage},
+    text,
+};
+
+use super::{
+    diff,
+    frame::{Problem, Visit},
+    parts::{all, check, counted, empty, prose, within},
+    task_path,
+};
+
+const ROWS: usize = 1500;
+const FILE_LIST_BYTES: usize = 30_000;
+
+#[derive(Deserialize)]
+pub(super) struct Place {
+    #[serde(default)]
+    from: u32,
+    /// The commit on the reader's screen, or empty. With it only the live parts are sent, and the diff stays as it is.
+    shown: Option<String>,
+}
+
+pub(super) async fn show(
+    visit: Visit,
+    Path((machine, id)): Path<(Name, TaskId)>,
+    Query(Place { from, shown }): Query<Place>,
+) -> Result<Response, Problem> {
+    let path = format!("{}/review", task_path(&machine, id));
+    let visit = Visit { here: path.clone(), ..visit };
+    let (commit, changes) = match shown {
+        Some(commit) => (commit, html! {}),
+        None => match read(&visit, &machine, id).await {
+            Ok(page) => {
+                let (commit, path) = (page.commit.clone().unwrap_or_default(), path.clone());
+                let changes = tokio::task::spawn_blocking(move || changes(&page, from as usize, &path)).await;
+                (
+                    commit,
+                    changes.map_err(|_| {
+                        Refusal::unavailable("the diff could not be shown; read it with `tieline host diff`")
+                    })?,
+                )
+            }
+            Err(refusal) => {
+                (String::new(), html! { p.banner { "The changes cannot be shown: " (prose(&refusal.message)) "." } })
+            }
+        },
+    };
+    let ((store, account), task) = (visit.store(), visit.task(&machine, id).await?);
+    let checked = store
+        .task_events_before(account, (&machine, id), &[Kind::Completed, Kind::Failed, Kind::Check], i64::MAX, 1)
+        .await?;
+    let evidence = checked.into_iter().find_map(|row| row.value.evidence).filter(|_| !task.state.is_open());
+    let body = html! {
+        div #head data-live=(format!("{path}?shown={}", super::encoded(&commit))) data-guard {
+            (visit.heading(&machine, &task, true))
+            section #verdict .card aria-label="Check and landing" { (verdict(&visit, &machine, &task, evidence.as_ref(), &commit)) }
+        }
+        div #outcome {}
+        div #diff { (changes) }
+        template #comment {
+            (visit.form("host_followup", &[("task", &id), ("machine", &machine), ("about", &"")], html! {
+                textarea name="text" rows="2" aria-label="Comment" placeholder="What should the worker change here?" required {}
+                div.buttons { button.primary { "Send to the worker" } button type="reset" { "Discard" } }
+            }))
+        }
+    };
+    visit.show("Tasks", &format!("Changes in {id}"), body).await
+}
+
+async fn read(visit: &Visit, machine: &Name, task: TaskId) -> Result<DiffPage, Refusal> {
+    let hub = &visit.call.hub;
+    let link = hub
+        .links
+        .get(visit.call.caller.account, machine)
+        .ok_or_else(|| Refusal::unavailable(format!("{machine} is offline")))?;
+    let page: DiffPage =
+        link.query(link::Query::Diff { task, path: None, offset: 0, limit: limits::DIFF_BYTES }).await?;
+    if page.next_offset.is_some() {
+        return Err(Refusal::invalid("they are over 32 MiB; read the branch with git"));
+    }
+    let masker = hub.settings.masker.clone();
+    let masked = tokio::task::spawn_blocking(move || DiffPage { diff: masker.mask_diff(&page.diff), ..page }).await;
+    masked.map_err(|_| Refusal::unavailable("the hub is stopping"))
+}
+
+fn changes(page: &DiffPage, from: usize, path: &str) -> Markup {
+    let files = diff::parse(&page.diff);
+    let Some(total) = files.last().map(diff::File::end) else { return empty("No changes.") };
+    let (rows, end) = diff::render(&files, from..from + ROWS);
+    let listed = files.iter().enumerate().map(|(index, file)| {
+        let page =
+            if (from..end).contains(&file.start) { String::new() } else { format!("{path}?from={}", file.start) };
+        html! { li { a href={ (page) "#file-" (index) } { (diff::name(file)) } } }
+    });
+    let listed = within(FILE_LIST_BYTES, listed);
+    let sum = |sign| files.iter().map(|file| file.count(sign)).sum::<usize>();
+    html! {
+        details.files {
+            summary { b { (counted(files.len(), "changed file")) } span.tally { ins { "+" (sum(b'+')) } " " del { "−" (sum(b'-')) } } }
+            @let unlisted = files.len() - listed.len();
+            ul { (all(listed)) @if unlisted > 0 { li.quiet { "and " (unlisted) " more, on the pages that follow" } } }
+        }
+        (rows)
+        @if from > 0 || end < total {
+            p.more {
+                @if from > 0 { a.button href={ (path) "?from=" (from.saturating_sub(ROWS)) } { "Previous" } }
+                span.quiet { "Rows " (from + 1) " to " (end) " of " (total) }
+                @if end < total { a.button href={ (path) "?from=" (end) } { "Next" } }
+            }
+        }
+    }
+}
+
+/// `shown` is the commit whose diff is on the page, or empty.
+fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidence>, shown: &str) -> Markup {
+    let work = task.work.as_ref().filter(|_| task.state == State::Completed);
+    html! {
+        @if let Some(evidence) = evidence { (check(evidence.check.as_ref(), 12_000)) }
+        @match work {
+            None => p.quiet { (task.id) " is " (task.state) ". It can land once it has completed." },
+            Some(work) if work.commit != shown => {
+                p { "This page does not show what " (task.id) " completed with." }
+                p { a.button.primary href=(visit.here) { "Show the latest changes" } }
+            },
+            Some(work) => @match &work.landed {
+                Some(url) if url.starts_with("https://") => p { "It has a pull request: " a href=(url) rel="noreferrer" { (url) } },
+                Some(branch) => p { "Landed on " code { (branch) } "." },
+                None if work.files == 0 => p.quiet { "There is nothing to land." },
+                None => (visit.form("land", &[("task", &task.id), ("machine", machine), ("commit", &shown)], html! {
+                    div.buttons {
+                        button.primary { "Land" @if let Some(base) = &work.base { " on " (text::title(base)) } }
+                        button name="pull_request" value="true" { "Open a pull request" }
+                        span.quiet { "Commit " code { (text::head(shown, 10)) } }
+                    }
+                })),
+            },
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! One task: where it stands, its timeline, and what the owner can say to it.
+
+use axum::{
+    extract::{Path, Query},
+    response::Response,
+};
+use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
+use serde::Deserialize;
+use tieline_core::{Event, Kind, Name, QuestionId, QuestionKind, Refusal, Task, TaskId, Usage, text};
+
+use super::{
+    frame::{Problem, Visit},
+    markdown,
+    parts::{LIST_BYTES, all, badge, check, counted, time, within},
+    questions::{CARD_BYTES, card},
+    task_path,
+};
+
+const EVENTS: i64 = 80;
+/// How much of one event the timeline shows.
+const EVENT_BYTES: usize = 4000;
+
+#[derive(Deserialize)]
+pub(super) struct Paged {
+    before: Option<i64>,
+}
+
+impl Visit {
+    pub(super) async fn task(&self, machine: &Name, id: TaskId) -> Result<Task, Refusal> {
+        let found =
+            self.store().0.tasks_by_id(self.store().1, id).await?.into_iter().find(|task| task.machine == *machine);
+        found.map(|task| task.value).ok_or_else(|| Refusal::not_found(format!("{machine} has no task {id}")))
+    }
+
+    /// The task's title and standing, and the way between its timeline and its changes.
+    pub(super) fn heading(&self, machine: &Name, task: &Task, is_review: bool) -> Markup {
+        let (path, current) = (task_path(machine, task.id), |is_it: bool| is_it.then_some("page"));
+        html! {
+            header #heading .heading {
+                h1 { bdi { (text::shorten(&task.title, 300)) } }
+                p.meta {
+                    (badge(task))
+                    span { (task.id) }
+                    @if !task.project.is_empty() { bdi { (text::title(&task.project)) } }
+                    span { (machine) @if self.call.hub.links.get(self.call.caller.account, machine).is_none() { " (offline)" } }
+                    @if let Some(worker) = &task.worker { span { (worker) } }
+                    @if let Some(usage) = &task.usage { (spent(usage)) }
+                }
+                @if task.branch.is_some() {
+                    div.tabs {
+                        a href=(path) aria-current=[current(!is_review)] { "Timeline" }
+                        a href={ (path) "/review" } aria-current=[current(is_review)] { "Changes" }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn spent(Usage { seconds, tokens, token_limit, cost }: &Usage) -> Markup {
+    let thousands =
+        |count: u64| if count < 1000 { count.to_string() } else { format!("{:.0}k", count as f64 / 1000.0) };
+    html! {
+        span { "worked " (format!("{:#}", SignedDuration::from_secs((seconds.round() as i64).max(1)))) }
+        @if let Some((used, limit)) = tokens.zip(*token_limit) { span { (thousands(used)) " of " (thousands(limit)) " tokens" } }
+        @if let Some(cost) = cost { span { (text::title(cost)) } }
+    }
+}
+
+pub(super) async fn show(
+    visit: Visit,
+    Path((machine, id)): Path<(Name, TaskId)>,
+    Query(Paged { before }): Query<Paged>,
+) -> Result<Response, Problem> {
+    let ((store, account), task, path) = (visit.store(), visit.task(&machine, id).await?, task_path(&machine, id));
+    let kinds: Vec<_> = Kind::shown().collect();
+    let rows =
+        store.task_events_before(account, (&machine, id), &kinds, before.unwrap_or(i64::MAX), EVENTS + 1).await?;
+    let open = store.open_questions(account, Some(&machine), Some(id), 0, 3).await?;
+    let mut has_plan = false;
+    let entries = rows.iter().take(EVENTS as usize).enumerate().map(|(index, row)| {
+        let event = &row.value;
+        // An open question has its card, a plan is replaced by the next, and a summary is said again by the completion.
+        let is_said_again = index > 0
+            && rows[..index]
+                .iter()
+                .any(|later| later.value.kind == Kind::Completed && later.value.text.starts_with(&event.text));
+        let is_hidden = match event.kind {
+            Kind::Question => open.iter().any(|open| open.value.id.0 == event.number()),
+            Kind::Plan => std::mem::replace(&mut has_plan, true),
+            Kind::Message => is_said_again,
+            _ => false,
+        };
+        html! { @if !is_hidden { (entry(event, &path, EVENT_BYTES)) } }
+    });
+    let entries = within(LIST_BYTES, entries);
+    let earlier = rows.get(entries.len()).map(|next| next.seq + 1);
+    let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("task", &id), ("machine", &machine)];
+    let body = html! {
+        div #head data-live { (visit.heading(&machine, &task, false)) }
+        div #story data-live data-follow {
+            @if let Some(before) = earlier { p #earlier .more { a.button href={ (path) "?before=" (before) } { "Earlier" } } }
+            ol #timeline .timeline { (all(entries.into_iter().rev())) }
+            @if before.is_some() { p #newest .more { a.button href=(path) { "Newest" } } }
+        }
+        div #needs .stack data-live data-guard { @for open in &open { (card(&visit, &machine, &open.value, None, CARD_BYTES)) } }
+        (visit.form("host_followup", &about, html! {
+            div.compose { textarea name="text" rows="1" aria-label="Follow-up" placeholder="Send a follow-up" required {} button { "Send" } }
+        }))
+        div #cancel data-live {
+            @if task.state.is_open() && task.status.is_none() {
+                (visit.form("host_cancel", &about, html! { button.danger data-confirm={ "Cancel " (id) "? Its work so far is kept." } { "Cancel task" } }))
+            }
+        }
+    };
+    visit.show("Tasks", &format!("{id} {}", text::title(&task.title)), body).await
+}
+
+/// One event whole, and its card if it is a question that is still open.
+pub(super) async fn event(
+    visit: Visit,
+    Path((machine, id, number)): Path<(Name, TaskId, i64)>,
+) -> Result<Response, Problem> {
+    let ((store, account), task) = (visit.store(), visit.task(&machine, id).await?);
+    let asked = store
+        .questions_by_id(account, QuestionId(number))
+        .await?
+        .into_iter()
+        .find(|it| it.machine == machine && it.value.task == id);
+    let told = store.events_by_id(account, number).await?.into_iter().find(|it| it.machine == machine);
+    let whole = match (asked.filter(|it| it.value.is_open()), told) {
+        (Some(open), _) => card(&visit, &machine, &open.value, None, usize::MAX),
+        (None, Some(told)) => html! { ol.timeline { (entry(&told.value, &task_path(&machine, id), usize::MAX)) } },
+        (None, None) => return Err(Refusal::not_found(format!("{machine} has no event {number}")).into()),
+    };
+    let body = html! {
+        div #whole data-live data-guard { (visit.heading(&machine, &task, false)) (whole) }
+        p.more { a.button href=(task_path(&machine, id)) { "Back to " (id) } }
+    };
+    visit.show("Tasks", &id.to_string(), body).await
+}
+
+fn entry(event: &Event, path: &str, budget: usize) -> Markup {
+    let (words, number) = (text::head(event.words(), budget), event.number());
+    let is_prompt = event.question.as_ref().is_some_and(|it| it.kind == QuestionKind::Permission || it.is_in_pane());
+    let said = |class: &str, label: &str, at: Timestamp, body: Markup| {
+        html! {
+            li id={ "event-" (event.id) } class=(class) {
+                p.meta { b { (label) } (time(at)) }
+                (body)
+                @if words.len() < event.words().len() { p { a href={ (path) "/events/" (number) } { "Show all of it" } } }
+            }
+        }
+    };
+    let plain = || html! { p.words dir="auto" { (text::plain(words)) } };
+    let proof = html! { @if let Some(evidence) = &event.evidence { (check(evidence.check.as_ref(), budget)) } };
+    match event.kind {
+        Kind::Requested => said("sent", "Request", event.at, plain()),
+        Kind::Followup => said("sent", "Follow-up", event.at, plain()),
+        Kind::Answered => said("sent", "Answer", event.at, plain()),
+        Kind::Context => said("said", "Outside context", event.at, plain()),
+        Kind::Message => said("said", "Worker", event.at, markdown::render(words)),
+        Kind::Progress if event.logged.is_some() => said("said", "Team", event.at, markdown::render(words)),
+        Kind::Question if is_prompt => {
+            said("said", "Asked permission", event.at, html! { pre { (text::visible(words)) } })
+        }
+        Kind::Question => said("said", "Asked", event.at, markdown::render(words)),
+        Kind::Plan => said("said", "Plan", event.at, plan(words)),
+        Kind::Check => said("said", "Check", event.at, html! { (plain()) (proof) }),
+        Kind::Failed => said("card failed", "Failed", event.at, html! { (plain()) (proof) }),
+        Kind::Completed => said(
+            "card",
+            "Completed",
+            event.at,
+            html! {
+                (markdown::render(words.trim_end_matches("(unchecked)")))
+                @for more in event.logged.iter().flat_map(|it| it.result.iter().chain(&it.pr)) { p.words { (text::shorten(more, budget)) } }
+                @if event.logged.is_some() { (check(None, 0)) }
+                (proof)
+                @if let Some(evidence) = event.evidence.as_ref().filter(|it| !it.files.is_empty()) {
+                    p { a.button.primary href={ (path) "/review" } { "Review " (counted(evidence.files.len(), "changed file")) } }
+                }
+            },
+        ),
+        kind => html! {
+            li id={ "event-" (event.id) } .note .notice[kind == Kind::Notice] {
+                @match (kind, &event.logged, &event.task) {
+                    (Kind::Tool, ..) => code { (text::shorten(&text::plain(words), 300)) },
+                    (Kind::Cancelled, ..) => "Cancelled.",
+                    (Kind::Withdrawn, ..) => { "A question closed. " (words) },
+                    (_, Some(logged), _) => { code { (logged.kind) } " " (text::shorten(&text::plain(words), 600)) },
+                    (_, None, task) => { @if let Some(task) = task { (task.id) " " } (text::shorten(&text::plain(words), 600)) },
+                }
+            }
+        },
+    }
+}
+
+fn plan(words: &str) -> Markup {
+    html! {
+        ul.plan { @for line in words.lines() {
+            @match line.split_at_checked(4) {
+                Some(("[x] ", step)) => li.done { (step) span.unseen { " (done)" } },
+                Some(("[>] ", step)) => li aria-current="step" { (step) },
+                Some(("[ ] ", step)) => li { (step) },
+                _ => li { (line) },
+            }
+        } }
+    }
+}

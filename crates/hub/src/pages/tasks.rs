@@ -1,0 +1,110 @@
+//! The list of tasks, and the form for a new one.
+
+use axum::{extract::Query, response::Response};
+use maud::{Markup, html};
+use serde::Deserialize;
+use tieline_core::{Name, link::Supervisor};
+use tieline_store::hub::{Machine, REVIEW, Search};
+
+use super::{
+    encoded,
+    frame::{Problem, Visit},
+    parts::{all, empty, task_row},
+};
+
+pub(super) const OPEN: [&str; 4] = ["queued", "running", "waiting", "checking"];
+pub(super) const ENDED: [&str; 3] = ["completed", "failed", "cancelled"];
+const ROWS: i64 = 40;
+const FILTERS: [(&str, &str, &[&str]); 5] = [
+    ("", "All", &[]),
+    ("open", "In progress", &OPEN),
+    (REVIEW, "To review", &[REVIEW]),
+    ("failed", "Failed", &["failed"]),
+    ("ended", "Ended", &ENDED),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Wanted {
+    q: String,
+    show: String,
+    machine: String,
+    before: Option<i64>,
+}
+
+pub(super) async fn list(
+    visit: Visit,
+    Query(Wanted { q, show, machine, before }): Query<Wanted>,
+) -> Result<Response, Problem> {
+    let ((store, account), named) = (visit.store(), machine.parse::<Name>().ok());
+    let (show, _, stages) = FILTERS.into_iter().find(|(key, ..)| *key == show).unwrap_or(FILTERS[0]);
+    let search = Search { stages, machine: named.as_ref(), words: &q };
+    let mut rows = store.search_tasks(account, &search, before.unwrap_or(i64::MAX), ROWS + 1).await?;
+    let has_more = rows.split_off(rows.len().min(ROWS as usize)).pop().is_some();
+    let (machines, is_narrowed) =
+        (store.machines(account).await?, !q.trim().is_empty() || !show.is_empty() || named.is_some());
+    let body = html! {
+        header.top { h1 { "Tasks" } a.button.primary href="/new" { "New task" } }
+        form.search action="/tasks" role="search" data-search {
+            div.compose {
+                input type="search" name="q" value=(q) aria-label="Search tasks" placeholder="Search by title, id, project or worker";
+                @if machines.len() > 1 {
+                    select name="machine" aria-label="Machine" {
+                        option value="" { "Any machine" }
+                        @for it in &machines { option selected[Some(&it.name) == named.as_ref()] { (it.name) } }
+                    }
+                }
+                noscript { button { "Search" } }
+            }
+            div.chips role="radiogroup" aria-label="Show" {
+                @for (key, name, _) in FILTERS { label { input type="radio" name="show" value=(key) checked[key == show]; (name) } }
+            }
+        }
+        div #found data-live {
+            @if rows.is_empty() {
+                (empty(if is_narrowed { "No task matches." } else { "No tasks yet. Hand one over here, or from your chat app." }))
+            } @else {
+                ul #rows .rows { (all(rows.iter().map(task_row))) }
+            }
+            @if let Some(last) = rows.last().filter(|_| has_more) {
+                p.more { a.button href={ "/tasks?q=" (encoded(&q)) "&show=" (show) "&machine=" (encoded(&machine)) "&before=" (last.seq) } { "Older" } }
+            }
+        }
+    };
+    visit.show("Tasks", "Tasks", body).await
+}
+
+pub(super) async fn new(visit: Visit) -> Result<Response, Problem> {
+    let (store, account) = visit.store();
+    let body = html! { header.top { h1 { "New task" } } div.card { (form(&visit, &store.machines(account).await?)) } };
+    visit.show("Tasks", "New task", body).await
+}
+
+pub(super) fn form(visit: &Visit, machines: &[Machine]) -> Markup {
+    // Each is a machine's name, then a space and a repository's path if it has any.
+    let mut places = Vec::new();
+    for Machine { name, profile, .. } in machines {
+        let away = if visit.call.hub.links.get(visit.call.caller.account, name).is_none() { " (offline)" } else { "" };
+        match profile.supervisor.as_ref().map_or(Supervisor::Builtin, |it| it.kind) {
+            Supervisor::Off => {}
+            Supervisor::Builtin => places.extend(
+                profile
+                    .repos
+                    .iter()
+                    .map(|repo| (format!("{name} {}", repo.path), format!("{} on {name}{away}", repo.name))),
+            ),
+            kind => places.push((name.to_string(), format!("{kind} on {name}{away}"))),
+        }
+    }
+    if places.is_empty() {
+        return html! { p { "No machine has a repository to work in yet. " a href="/start" { "See the first steps." } } };
+    }
+    visit.form("host_request", &[], html! {
+        label { "What should be done?" textarea name="text" rows="5" placeholder="Add a test for the date parser" required {} }
+        div.pair {
+            label { "Where" select name="place" { @for (value, name) in &places { option value=(value) { (name) } } } }
+            label { "Priority" select name="priority" { @for (value, name) in [("low", "Low"), ("normal", "Normal"), ("high", "High"), ("urgent", "Urgent")] { option value=(value) selected[value == "normal"] { (name) } } } }
+        }
+        div.buttons { button.primary { "Start" } }
+    })
+}

@@ -1,0 +1,108 @@
+//! The owner's landing, and `bridge__host_land`, which only asks for one.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Landed, Landing, Name, Order, QuestionId, Refusal, Scope, Target, TaskId, link::Query};
+
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+};
+
+/// It is not a tool, so no chat can reach it with any token. It is never kept for later: what lands is what was just seen.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Land {
+    pub task: TaskId,
+    pub commit: String,
+    #[serde(default)]
+    pub pull_request: bool,
+    pub machine: Option<Name>,
+}
+
+impl Operation for Land {
+    const NAME: &str = "land";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Landed;
+
+    async fn run(self, call: &Call) -> Result<Landed, Refusal> {
+        let machine = call.task(self.task, self.machine.as_ref()).await?.machine;
+        let offline = || Refusal::unavailable(format!("{machine} is offline, so nothing was landed"));
+        let link = call.hub.links.get(call.caller.account, &machine).ok_or_else(offline)?;
+        link.query(Query::Land {
+            task: self.task,
+            landing: Landing { commit: self.commit, pull_request: self.pull_request },
+        })
+        .await
+    }
+}
+
+impl Render for Landed {
+    fn render(&self, _: Reader) -> String {
+        format!("It {self}.")
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AskToLand {
+    /// A completed task's id (T-012).
+    pub task: Target,
+    /// True to push it and open a pull request. Otherwise it is merged into the branch that it started from.
+    #[serde(default)]
+    pub pull_request: bool,
+    /// Needed only when two machines share this task id.
+    pub machine: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AskedToLand {
+    pub task: TaskId,
+    /// The prompt that waits for the owner. Null while the machine has yet to hear of this.
+    pub question: Option<QuestionId>,
+    /// Where the owner can review the work and decide.
+    pub link: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Tool for AskToLand {
+    const TITLE: &str = "Ask the owner to land a task";
+    const DESCRIPTION: &str = "\
+Asks for a completed task to be merged, or pushed as a pull request. This lands nothing: it raises a prompt that only the \
+owner can allow, outside the chat. Give the user the `link`. Asking again raises no second prompt.";
+    const EFFECT: Effect = Effect::Notes;
+}
+
+impl Operation for AskToLand {
+    const NAME: &str = "host_land";
+    const SCOPE: Scope = Scope::App;
+    type Output = AskedToLand;
+
+    async fn run(self, call: &Call) -> Result<AskedToLand, Refusal> {
+        let found = call.task_of(self.task, self.machine.as_ref()).await?;
+        let (task, machine) = (found.value.id, found.machine);
+        let note =
+            call.submit(Order::Land { task, pull_request: self.pull_request }, None, Ok(machine.clone())).await?.note;
+        let open = call.hub.store.open_questions(call.caller.account, Some(&machine), Some(task), 0, 10).await?;
+        let question = open.iter().find(|open| open.value.landing.is_some()).map(|open| open.value.id);
+        Ok(AskedToLand {
+            task,
+            question,
+            link: format!("{}{}", call.hub.best_origin(), crate::pages::task_path(&machine, task)),
+            note,
+        })
+    }
+}
+
+impl Render for AskedToLand {
+    fn render(&self, _: Reader) -> String {
+        let Self { task, link, .. } = self;
+        match (&self.note, self.question) {
+            (None, Some(id)) => format!(
+                "Nothing has landed yet. The owner decides on {task} at {link}, or with `tieline approve {id}`."
+            ),
+            (note, _) => note.clone().unwrap_or(format!("The owner has already decided on {task}: {link}")),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The dashboard: how long each page takes and what it weighs, with 10,000 tasks stored.
+
+use tieline_testkit::Owner;
+
+use crate::{Samples, report, site};
+
+const ROUNDS: usize = 50;
+/// Copies the first task, with its events, until there are 10,000.
+const FILL: [&str; 3] = [
+    "WITH RECURSIVE n (i) AS (SELECT 23 UNION ALL SELECT i + 1 FROM n WHERE i < 10000)
+     INSERT INTO tasks (account, machine, id, seq, doc, stage, words)
+     SELECT account, machine, i, i * 1000, json_set(doc, '$.id', printf('T-%03d', i)), stage, words FROM tasks, n WHERE id = 1",
+    "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc, number)
+     SELECT e.account, e.machine, t.seq + e.id, t.seq + e.id, t.id, kind, received_at, e.doc, t.seq + e.id
+     FROM events e, tasks t WHERE e.task = 1 AND t.id >= 23",
+    "UPDATE accounts SET last_seq = 20000000",
+];
+
+pub async fn run() {
+    let site = site();
+    site.repo(&["--check", "seq 200"]).await;
+    std::fs::write(site.home.join("config.toml"), "rate_per_second = 100000").unwrap();
+    let server = site.up().await;
+    let mut app = site.app(&server);
+    let words = "The parser **now** reads `2024-02-29`, and each case has a test. ".repeat(8);
+    let done = app.work(&format!("Add a test for the date parser\n@say {words}\n@sh touch test.js"), "completed").await;
+    let call = |step| {
+        format!(
+            r#"@update {{"sessionUpdate":"tool_call","toolCallId":"{step}","title":"Read {step}.js","status":"completed"}}"#
+        )
+    };
+    let steps: String = (0..200).map(|step| format!("@say {words}\n{}\n", call(step))).collect();
+    let lines = r#"seq 50000 | sed 's|.*|const value& = parse("&", { strict: true }); // One more|' > long.js"#;
+    app.work(&format!("A long one\n{steps}@sh {lines}"), "completed").await;
+    for number in 0..20 {
+        app.work(&format!("@ask {number}: {words}|This|That"), "question").await;
+    }
+    for statement in FILL {
+        site.sql(statement).await;
+    }
+
+    let (owner, machine) = (Owner::sign_in(&site, &server).await, done["machine"].as_str().unwrap());
+    assert!(owner.page("/").await.contains("All 9980"));
+    let mut assets = 0;
+    for name in ["style.css", "dashboard.js", "icon.svg"] {
+        assets += owner.page(&format!("/assets/{name}")).await.len();
+    }
+    for (what, path, has_goal) in [
+        ("home, with 20 questions", "/".into(), true),
+        ("the task list", "/tasks".into(), true),
+        ("a search that finds nothing", "/tasks?q=parser+nowhere".into(), true),
+        ("a task with 400 events", format!("/tasks/{machine}/T-002"), true),
+        ("a review without its diff", format!("/tasks/{machine}/T-002/review?shown="), true),
+        ("settings", "/settings".into(), true),
+        ("a review of 50,000 lines", format!("/tasks/{machine}/T-002/review"), false),
+    ] {
+        let (mut samples, mut bytes) = (Samples::default(), 0);
+        for _ in 0..ROUNDS {
+            bytes = samples.time(owner.page(&path)).await.len();
+        }
+        report(&format!("{what}, p50"), samples.percentile(50), "ms", has_goal.then_some(20.0));
+        report(
+            "  its weight, with style and script, uncompressed",
+            (bytes + assets) as f64 / 1000.0,
+            "KB",
+            has_goal.then_some(100.0),
+        );
+    }
+}
