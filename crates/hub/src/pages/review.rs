@@ -110,6 +110,7 @@ fn changes(page: &DiffPage, from: usize, path: &str) -> Markup {
             @let unlisted = files.len() - listed.len();
             ul { (all(listed)) @if unlisted > 0 { li.quiet { "and " (unlisted) " more, on the pages that follow" } } }
         }
+        p.quiet { "To comment on a line, tap its number." }
         (rows)
         @if from > 0 || end < total {
             p.more {

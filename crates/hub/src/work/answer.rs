@@ -81,7 +81,8 @@ impl Tool for Answer {
 Answers one question, by its id, and the answer goes to the exact worker that asked. Ask the user first and pass on \
 their words as `text`, their pick as `choice`, or both. A question that is no longer current is refused with the id \
 of the current one. Answering again returns the first result. You may deny a permission prompt, but a chat message is \
-not approval: when `needs_owner` is true, tell the user to run `tieline approve ID` on their machine.";
+not approval: when `needs_owner` is true, tell the user to approve it on tieline's dashboard, or to run \
+`tieline approve ID`.";
     const EFFECT: Effect = Effect::Adds;
 }
 

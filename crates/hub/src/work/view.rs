@@ -162,7 +162,9 @@ impl Asked<'_> {
             let next = match (reader, self.needs_owner) {
                 (Reader::Person, _) => format!("tieline approve {id}{words}, or tieline deny {id}"),
                 (_, true) => {
-                    format!("Only the owner can allow this, by running `tieline approve {id}{words}`. You may deny it.")
+                    format!(
+                        "Only the owner can allow this, on the dashboard or by running `tieline approve {id}{words}`. You may deny it."
+                    )
                 }
                 (_, false) => "Ask the user, then answer with the choice \"allow\" or \"deny\".".into(),
             };

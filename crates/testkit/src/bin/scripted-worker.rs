@@ -10,6 +10,7 @@
 //! | `@call METHOD JSON` | sends that request, and says the result |
 //! | `@stop REASON`, `@exit CODE` | ends its turn so, or exits |
 //!
+//! It then does the lines of `$SITE/script`, if there is one.
 //! After a failed check it runs `fix.sh`, if there is one. All that it is sent goes to `$SITE/TASK.log`.
 
 use std::{
@@ -133,7 +134,8 @@ impl Worker {
         {
             permit(rest.lines().next().unwrap());
         }
-        for line in prompt.lines().filter_map(|line| line.strip_prefix('@')) {
+        let script = std::fs::read_to_string(format!("{}/script", std::env::var("SITE").unwrap())).unwrap_or_default();
+        for line in prompt.lines().chain(script.lines()).filter_map(|line| line.strip_prefix('@')) {
             match line.split_once(' ').unwrap_or((line, "")) {
                 ("sh", command) => shell(command),
                 ("say", words) => say(words),

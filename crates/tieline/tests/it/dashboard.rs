@@ -10,7 +10,7 @@ async fn only_the_owner_on_a_page_of_ours_can_act() {
     let mut rig = Rig::new(&[]).await;
     let prompt = rig.app.work("@permit touch approved", "question").await;
     let (owner, other) = (Owner::sign_in(&rig.site, &rig.server).await, Owner::sign_in(&rig.site, &rig.server).await);
-    let (id, task) = (prompt["question"].to_string(), format!("/tasks/{}/T-001", text(&prompt["machine"])));
+    let (id, task) = (text(&prompt["question"]), format!("/tasks/{}/T-001", text(&prompt["machine"])));
 
     for path in
         ["/tasks", "/new", &task, &format!("{task}/review"), "/mailbox", "/machines", "/settings", "/audit", "/start"]
@@ -29,7 +29,7 @@ async fn only_the_owner_on_a_page_of_ours_can_act() {
         );
         assert_eq!(header("cache-control"), "no-store");
     }
-    let approve = |proof| [("question", &*id), ("allow", "true"), ("proof", proof)];
+    let approve = |proof| [("question", id), ("allow", "true"), ("proof", proof)];
     for forged in [
         owner.post("/do/decide", &approve("")),
         owner.post("/do/decide", &approve(&other.proof)),
@@ -67,7 +67,7 @@ async fn tasks_are_found_by_their_words_and_stage_on_both_databases() {
             ("machine=elsewhere", ""),
         ] {
             let page = owner.page(&format!("/tasks?{query}")).await;
-            let found: String = "123".chars().filter(|number| page.contains(&format!("/T-00{number}\""))).collect();
+            let found: String = "123".chars().filter(|number| page.contains(&format!("-T-00{number}\""))).collect();
             assert_eq!(found, wanted, "{query}");
         }
     }
@@ -79,7 +79,11 @@ async fn only_the_commit_that_was_shown_lands() {
     let done = rig.app.work("@sh echo seen > file", "completed").await;
     let owner = Owner::sign_in(&rig.site, &rig.server).await;
     let review = format!("/tasks/{}/T-001/review", text(&done["machine"]));
-    let land = async |page: &str| owner.act("land", &[("task", "T-001"), ("commit", field(page, "commit"))]).await;
+    let land = async |page: &str| {
+        owner
+            .act("land", &[("task", "T-001"), ("machine", text(&done["machine"])), ("commit", field(page, "commit"))])
+            .await
+    };
 
     let stale = owner.page(&review).await;
     rig.app.followup("T-001", "@sh echo unseen > file").await;
@@ -103,7 +107,7 @@ async fn only_the_commit_that_was_shown_lands() {
 async fn long_texts_and_diffs_come_in_parts() {
     let mut rig = Rig::new(&[]).await;
     let done = rig.app.work("@sh seq 50000 > long.js; head -c 9000 /dev/zero > picture.png", "completed").await;
-    let prompt = rig.app.work(&format!("@permit echo {} the-end", "x".repeat(200_000)), "question").await;
+    let prompt = rig.app.work(&format!("@permit echo {} the-end", "x".repeat(90_000)), "question").await;
     let (owner, machine) = (Owner::sign_in(&rig.site, &rig.server).await, text(&done["machine"]));
 
     let first = owner.page(&format!("/tasks/{machine}/T-001/review")).await;
@@ -115,5 +119,5 @@ async fn long_texts_and_diffs_come_in_parts() {
         let page = owner.page(path).await;
         assert!(page.len() < 100_000 && page.contains("Read all of it") && !page.contains("Approve"), "{path}");
     }
-    assert_has!(owner.page(&format!("/tasks/{machine}/T-002/events/{}", prompt["question"])).await, "Approve");
+    assert_has!(owner.page(&format!("/tasks/{machine}/T-002/events/{}", text(&prompt["question"]))).await, "Approve");
 }

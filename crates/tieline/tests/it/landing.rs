@@ -71,7 +71,9 @@ async fn whatever_stops_a_landing_changes_nothing() {
 async fn an_app_can_only_ask_for_a_landing() {
     let mut rig = Rig::new(&["--approvals", "app"]).await;
     rig.app.work("@sh echo one > file", "completed").await;
-    let ask = async |rig: &Rig| rig.app.call("host_land", json!({ "task": "T-001" })).await["question"].to_string();
+    let ask = async |rig: &Rig| {
+        crate::text(&rig.app.call("host_land", json!({ "task": "T-001" })).await["question"]).to_owned()
+    };
     let first = ask(&rig).await;
     assert_eq!((ask(&rig).await, rig.app.state("T-001").await), (first.clone(), json!("completed")));
     assert_has!(

@@ -75,7 +75,11 @@ impl Outside {
         match keys {
             Keys::NotTyped(why) => answers::forward(&mut tx, &send, question, &answer, &why).await?,
             Keys::Delivered(change) => {
-                let how = if answer.choice.as_ref().is_some_and(|it| it.key == Choice::DENY) { "pressed as Escape" } else { "typed" };
+                let how = if answer.choice.as_ref().is_some_and(|it| it.key == Choice::DENY) {
+                    "pressed as Escape"
+                } else {
+                    "typed"
+                };
                 let words = format!("The answer to question {id} was {how} for {worker}, which took it ({change}).");
                 tx.keep(&note(kind::ANSWER_DELIVERED, SendState::Delivered, words)).await?;
                 if answer.text.is_some() && answer.choice.is_some() && !answer.allows() {

@@ -1,0 +1,239 @@
+/** The dashboard in real Chromium, as a phone and as a desktop. */
+import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import axe from "axe-core";
+
+import { App } from "./support/app.js";
+import { Site } from "./support/site.js";
+import { DESKTOP, Person, PHONE } from "./support/viewer.js";
+
+const OPTIONS = { timeout: 300_000 };
+
+/**
+ * @param {import("node:test").TestContext} t
+ * @param {import("playwright-core").BrowserContextOptions} device
+ */
+async function setUp(t, device) {
+  const site = await Site.create(t);
+  await site.allowScripted();
+  await site.tieline("agent", "allow", site.repo, "--check", "echo 3 tests passed");
+  const hub = await site.up();
+  const app = await new App().connect(hub.mcp, await site.appToken());
+  t.after(() => app.client.close());
+  // Passkeys need a name.
+  const link = async () => (await site.tieline("open")).replace("127.0.0.1", "localhost");
+  const person = await Person.open(t, await link(), device);
+  person.page.on("dialog", (dialog) => dialog.accept());
+  await person.sees("Needs you");
+  return { site, hub, app, person, link, page: person.page, origin: new URL(person.page.url()).origin };
+}
+
+/**
+ * In light and dark, axe finds no serious fault, and the page is no wider than the screen.
+ * @param {import("playwright-core").Page} page
+ */
+async function isSound(page) {
+  await page.evaluate(axe.source);
+  for (const colorScheme of ["dark", "light"]) {
+    await page.emulateMedia({ colorScheme });
+    const { violations } = await page.evaluate(() => globalThis.axe.run({ preload: false, resultTypes: ["violations"] }));
+    const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+    assert.deepEqual(serious.map(({ id, nodes }) => `${page.url()} ${colorScheme} ${id}: ${nodes[0].html}`), []);
+  }
+  assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= page.viewportSize().width, page.url());
+}
+
+for (const [name, device] of Object.entries({ phone: PHONE, desktop: DESKTOP })) {
+  test(`on a ${name}, a request goes through a question, an approval and a review to landing`, OPTIONS, async (t) => {
+    const { site, app, person, page, origin } = await setUp(t, device);
+    await isSound(page);
+    const plan = { sessionUpdate: "plan", entries: [{ content: "Write the parser", priority: "high", status: "in_progress" }] };
+    const usage = { sessionUpdate: "usage_update", used: 12_000, size: 200_000 };
+    const script = [`@update ${JSON.stringify(plan)}`, `@update ${JSON.stringify(usage)}`, "@say It is **nearly** there.", "@ask Which zone?|UTC|Seoul"];
+    await page.getByLabel("What should be done?").fill(["Add a parser", ...script].join("\n"));
+    await person.press("Start");
+    await page.waitForURL(/T-001$/);
+    await page.locator(".markdown strong", { hasText: "nearly" }).waitFor();
+    await page.locator(".plan [aria-current]", { hasText: "Write the parser" }).waitFor();
+    await person.sees("12k of 200k tokens");
+    await page.getByRole("button", { name: "Seoul" }).waitFor();
+    await isSound(page);
+    await person.press("Seoul");
+    await app.next("question");
+    await app.next("completed");
+    assert.match(await readFile(join(site.folder, "T-001.log"), "utf8"), /answer.*Seoul/);
+
+    const command = `echo 'export const zone = "KST";' > zone.js`;
+    await page.getByLabel("Follow-up").fill(`@permit ${command}`);
+    await person.press("Send");
+    await app.next("question");
+    await page.goto(origin);
+    assert.ok((await page.locator(".question pre").innerText()).includes(command));
+    assert.match(await page.title(), /^\(1\)/);
+    await isSound(page);
+    await person.press("Approve");
+    await app.next("completed");
+    await person.sees("Nothing is waiting on you");
+
+    await page.locator("#review").getByRole("link", { name: "Add a parser" }).click();
+    await page.locator(".line.add .k", { hasText: "const" }).waitFor();
+    await page.getByText("Check passed").click();
+    await page.locator(".check pre", { hasText: "3 tests passed" }).waitFor();
+    await page.locator(".line.add > button").click();
+    await page.getByRole("textbox", { name: "Comment" }).fill("Use the full name\n@sh echo '// Asia/Seoul' >> zone.js");
+    await isSound(page);
+    await person.press("Send to the worker");
+    await app.next("completed");
+    assert.match(await readFile(join(site.folder, "T-001.log"), "utf8"), /zone\.js, line 1:\\n> export const zone.*Use the full name/);
+
+    // The diff on the screen is now out of date, so it cannot be landed.
+    await person.sees("This page does not show what T-001 completed with");
+    assert.equal(await page.getByRole("button", { name: "Land" }).count(), 0);
+    await page.getByRole("link", { name: "Show the latest changes" }).click();
+    await person.sees("// Asia/Seoul");
+    await person.press("Land on main");
+    await page.locator("#verdict", { hasText: "Landed on main" }).waitFor();
+    assert.match(await readFile(join(site.repo, "zone.js"), "utf8"), /KST.*\n.*Asia\/Seoul/);
+
+    for (const path of ["/tasks", "/new", "/mailbox", "/machines", "/settings", "/audit", "/start"]) {
+      await page.goto(origin + path);
+      await isSound(page);
+    }
+  });
+}
+
+test("the dashboard", OPTIONS, async (t) => {
+  const { site, hub, app, person, page, origin } = await setUp(t, PHONE);
+  const work = async (text, kind) => (await app.call("host_request", { text }), app.next(kind));
+  const open = ({ machine, task }, part = "") => page.goto(`${origin}/tasks/${machine}/${task}${part}`);
+
+  await t.test("keeps what is typed while prompts come and go, and a double tap acts once", async () => {
+    const prompts = [await work("@permit touch first", "question"), await work("@permit touch second", "question")];
+    const card = (words) => page.locator(".question", { hasText: words });
+    await card("touch second").getByRole("textbox").fill("Half a thought");
+    const elsewhere = await work("@permit touch third", "question");
+    await card("touch third").waitFor();
+    await site.tieline("deny", String(elsewhere.question));
+    await card("touch third").waitFor({ state: "detached" });
+    await app.next("completed");
+    assert.equal(await card("touch second").getByRole("textbox").inputValue(), "Half a thought");
+
+    // The second tap comes just as the next card has moved under the finger.
+    await card("touch first").getByRole("button", { name: "Approve" }).click({ trial: true });
+    await page.evaluate(async () => {
+      const approve = () => document.querySelector(".question button.primary");
+      const [first, list] = [approve(), document.getElementById("needs")];
+      const moved = new Promise((resolve) => new MutationObserver(() => first.isConnected || resolve()).observe(list, { childList: true }));
+      first.click();
+      first.click();
+      await moved;
+      approve().click();
+    });
+    assert.deepEqual((await app.next("completed")).evidence.files, ["first"]);
+    await card("touch second").getByRole("button", { name: "Deny" }).click();
+    assert.deepEqual((await app.next("completed")).evidence.files, []);
+    assert.match(await readFile(join(site.folder, `${prompts[1].task}.log`), "utf8"), /Half a thought/);
+  });
+
+  await t.test("shows a worker's and a repository's words as text, and loads nothing from elsewhere", async () => {
+    const requested = [];
+    page.on("request", (request) => requested.push(request.url()));
+    const hostile = "<img src=x onerror=alert(1)> ![a picture](http://127.0.0.1:1/a.png) [a link](javascript:alert(1)) <script>alert(1)</script>";
+    const done = await work(`<b>Title</b>\n@say Look: ${hostile}\n@sh echo '${hostile}' > '<i>.html'`, "completed");
+    for (const part of ["", "/review"]) {
+      await open(done, part);
+      await person.sees("onerror");
+      assert.equal(await page.locator("main :is(img, script, h1 b, .path i, [href^=javascript])").count(), 0);
+    }
+    assert.deepEqual(requested.filter((url) => !url.startsWith(origin)), []);
+  });
+
+  await t.test("hands a conflict to the worker, and lands what an app asks for once the owner approves", async () => {
+    const done = await work("Reword it\n@sh echo theirs > README.md", "completed");
+    await site.commit({ "README.md": "mine\n" });
+    const before = await site.git("rev-parse", "main");
+    await open(done, "/review");
+    await person.press("Land on main");
+    await person.sees("conflicts with main in README.md, so nothing was changed");
+    assert.equal(await site.git("rev-parse", "main"), before);
+    await person.press("Have the worker resolve it");
+    await app.next("completed");
+    assert.match(await readFile(join(site.folder, `${done.task}.log`), "utf8"), /Merge main into your branch/);
+
+    await page.goto(origin);
+    await app.call("host_land", { task: "T-001" });
+    await app.next("question");
+    await person.sees("An app asks to land this");
+    await person.press("Approve");
+    await person.sees("Nothing is waiting on you");
+    assert.match(await site.git("ls-tree", "main"), /first/);
+  });
+
+  await t.test("searches as you type, cancels, and uses the mailbox", async () => {
+    await work("A slow one\n@ask Still there?", "question");
+    await page.goto(`${origin}/tasks`);
+    await page.getByRole("searchbox").fill("slow");
+    await page.getByText("Reword it").waitFor({ state: "detached" });
+    await page.getByRole("link", { name: "A slow one" }).click();
+    await person.press("Cancel task");
+    await page.locator("#heading", { hasText: "Cancelled" }).waitFor();
+
+    await page.goto(`${origin}/mailbox`);
+    await page.getByLabel("Message").fill("Is the build green?");
+    await person.press("Send");
+    await person.sees("Unclaimed");
+    await site.tieline("reply", "1", "It is");
+    await page.locator(".reply", { hasText: "It is" }).waitFor();
+  });
+
+  await t.test("adds a passkey, signs in with it once for each signature, and ends sessions", async () => {
+    const device = await page.context().newCDPSession(page);
+    await device.send("WebAuthn.enable");
+    const options = { protocol: "ctap2", transport: "internal", hasResidentKey: true, hasUserVerification: true, isUserVerified: true };
+    await device.send("WebAuthn.addVirtualAuthenticator", { options });
+    await page.goto(`${origin}/settings`);
+    await person.press("Add a passkey");
+    await person.sees("Passkey made in Chrome");
+    await person.press("Sign out");
+    await person.sees("This is a tieline hub");
+    await page.goto(`${origin}/settings`);
+    await isSound(page);
+
+    // First with a signature that is not the passkey's.
+    const forge = (route) => route.continue({ postData: { ...route.request().postDataJSON(), signature: "AAAA" } });
+    await page.route("**/passkeys/sign-in", forge, { times: 1 });
+    await person.press("Use a passkey");
+    await person.sees("not one of this hub's");
+    const [signed] = await Promise.all([page.waitForRequest("**/passkeys/sign-in"), person.press("Use a passkey")]);
+    await person.sees("signed in by a passkey");
+    assert.equal((await page.request.post(signed.url(), { data: signed.postDataJSON() })).status(), 403);
+
+    const other = await (await page.context().browser().newContext()).newPage();
+    await other.goto(await site.tieline("open"));
+    await other.getByRole("heading", { name: "Needs you" }).waitFor();
+    await page.reload();
+    await person.press("End session");
+    await other.getByText("This is a tieline hub").waitFor();
+    await person.press("Remove passkey");
+    await page.getByText("Passkey made in").waitFor({ state: "detached" });
+    assert.deepEqual((await device.send("Page.getAppManifest")).errors, []);
+    assert.deepEqual((await device.send("Page.getInstallabilityErrors")).installabilityErrors.filter(({ errorId }) => errorId !== "in-incognito"), []);
+  });
+
+  await t.test("turns agent control off, revokes a token, and says when the hub is away", async () => {
+    await person.press("Turn off");
+    await person.sees("Agent control is off");
+    assert.ok((await app.result("host_request", { text: "More" })).isError);
+    await person.press("Turn on");
+    await person.press("Revoke local-app");
+    await person.sees("Revoked");
+    await assert.rejects(app.call("machines"));
+    await page.goto(`${origin}/audit`);
+    await person.sees(/revoke/);
+    await hub.kill();
+    await person.sees("No connection to the hub");
+  });
+});
