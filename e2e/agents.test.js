@@ -121,7 +121,9 @@ for (const [name, tools] of Object.entries(AGENTS)) {
 
     // Every other tool's result is checked against its schema too.
     for (const tool of ["host_status", "host_questions", "host_receipts", "machines"]) await app.call(tool);
-    assert.equal((await app.call("host_status", { task: "T-001" })).task.worker, name);
+    const { worker, usage } = (await app.call("host_status", { task: "T-001" })).task;
+    assert.equal(worker, name);
+    assert.ok(usage.seconds > 0 && (name !== "claude" || usage.tokens > 0), JSON.stringify(usage));
     assert.equal((await app.call("host_cancel", { task: "T-001" })).state, "completed");
     await site.tieline("land", "T-001");
     assert.equal(await site.git("show", "main:date.mjs"), FIXED.trim());
