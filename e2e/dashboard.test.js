@@ -90,7 +90,7 @@ for (const [name, device] of Object.entries({ phone: PHONE, desktop: DESKTOP }))
     assert.match(await readFile(join(site.folder, "T-001.log"), "utf8"), /zone\.js, line 1:\\n> export const zone.*Use the full name/);
 
     // The diff on the screen is now out of date, so it cannot be landed.
-    await person.sees("This page does not show what T-001 completed with");
+    await person.sees("T-001 has newer changes than this page shows");
     assert.equal(await page.getByRole("button", { name: "Land" }).count(), 0);
     await page.getByRole("link", { name: "Show the latest changes" }).click();
     await person.sees("// Asia/Seoul");
@@ -172,6 +172,24 @@ test("the dashboard", OPTIONS, async (t) => {
     assert.match(await site.git("ls-tree", "main"), /first/);
   });
 
+  await t.test("keeps an unsent follow-up and comment from one page to the next, until they are sent or discarded", async () => {
+    const done = await work("Drafts\n@sh echo one > draft", "completed");
+    const [followup, comment] = [page.getByLabel("Follow-up"), page.getByRole("textbox", { name: "Comment" })];
+    await open(done);
+    await followup.fill("Not yet");
+    await open(done, "/review");
+    await page.locator(".line > button").click();
+    await comment.fill("Why one?");
+    await open(done);
+    assert.equal(await followup.inputValue(), "Not yet");
+    await open(done, "/review");
+    assert.equal(await comment.inputValue(), "Why one?");
+    await person.sees("A review comment on draft, line 1");
+    await person.press("Discard");
+    await page.reload();
+    assert.equal(await comment.count(), 0);
+  });
+
   await t.test("searches as you type, cancels, and uses the mailbox", async () => {
     await work("A slow one\n@ask Still there?", "question");
     await page.goto(`${origin}/tasks`);
@@ -229,11 +247,28 @@ test("the dashboard", OPTIONS, async (t) => {
     assert.ok((await app.result("host_request", { text: "More" })).isError);
     await person.press("Turn on");
     await person.press("Revoke local-app");
-    await person.sees("Revoked");
+    await page.getByRole("button", { name: "Revoke local-app" }).waitFor({ state: "detached" });
     await assert.rejects(app.call("machines"));
     await page.goto(`${origin}/audit`);
     await person.sees(/revoke/);
     await hub.kill();
     await person.sees("No connection to the hub");
+  });
+
+  await t.test("shows what waits for an offline machine, and its changes once it is back", async () => {
+    const [{ name: machine }, port] = [JSON.parse(await site.tieline("token", "list", "--json")).tokens.find(({ scope }) => scope === "machine"), new URL(origin).port];
+    const alone = await site.start("tieline", ["serve", "--port", port, "--json"]);
+    await open({ machine, task: "T-004" });
+    await page.getByLabel("Follow-up").fill("When you are back");
+    await person.press("Send");
+    await person.sees(`waiting for ${machine}`);
+    await page.goto(origin);
+    await person.sees("is kept until it is back");
+    await open({ machine, task: "T-005" }, "/review");
+    await person.sees("The changes cannot be shown");
+    await alone.kill();
+    await site.start("tieline", ["up", "--port", port, "--json"]);
+    await page.locator(".line.add", { hasText: "theirs" }).waitFor();
+    await page.getByRole("button", { name: "Land on main" }).waitFor();
   });
 });

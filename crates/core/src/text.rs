@@ -87,10 +87,20 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     text.split_inclusive(['\n', '\t']).map(strip).collect::<String>().into()
 }
 
-/// `text` with its control characters spelled out. For what a person approves, where stripping could hide a part.
+/// Whether `c` is drawn as nothing: Unicode's default-ignorable characters, but for the two that pick an emoji's style.
+fn is_blank(c: char) -> bool {
+    matches!(
+        u32::from(c),
+        0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f | 0x2060..=0x206f
+            | 0x3164 | 0xfe00..=0xfe0d | 0xfeff | 0xffa0 | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a
+            | 0xe0000..=0xe0fff
+    )
+}
+
+/// `text` with its control and invisible characters spelled out. For what a person approves, where stripping could hide a part.
 pub fn visible(text: &str) -> String {
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
-        if is_unsafe(c) {
+        if is_unsafe(c) || is_blank(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

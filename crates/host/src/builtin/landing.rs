@@ -16,6 +16,9 @@ pub(super) async fn ask(mut entry: Entry, id: &SendId, pull_request: bool) -> Re
     let (task, landing) =
         (entry.id(), Landing { commit: landable(&entry.record).map_err(conflict)?.into(), pull_request });
     let work = entry.record.task.work.clone().context("the task has no work")?;
+    if work.files == 0 {
+        bail!(Refusal::conflict(format!("{task} changed no file, so there is nothing to land")));
+    }
     if let Some(place) = work.landed {
         bail!(Refusal::conflict(format!("{task} has already landed: {place}")));
     }

@@ -9,6 +9,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Redirect, Response},
 };
+use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -68,7 +69,9 @@ pub(super) async fn act(visit: Visit, Path(name): Path<String>, headers: HeaderM
         (Ok(Outcome { message, go, offer }), true) => {
             Json(json!({ "message": message, "go": go, "offer": offer.map(Markup::into_string) })).into_response()
         }
-        (Ok(Outcome { offer: Some(offer), .. }), false) => page(StatusCode::CONFLICT, "Nothing was changed", offer),
+        (Ok(Outcome { offer: Some(offer), .. }), false) => {
+            page(StatusCode::CONFLICT, "Nothing was changed", html! { (offer) p { a href=(visit.here) { "Back" } } })
+        }
         (Ok(Outcome { go, .. }), false) => Redirect::to(&go.unwrap_or(visit.here)).into_response(),
         (Err(refusal), true) => http::Failure::from(refusal).into_response(),
         (Err(refusal), false) => Problem(refusal).into_response(),
@@ -94,9 +97,11 @@ async fn run(visit: &Visit, name: &str, fields: Map<String, Value>) -> Result<Ou
             Outcome { message, go: Some(go), offer: None }
         }
         ("land", Ok(ref landed @ Landed::Conflict { ref branch, .. }), Some((machine, task))) => {
+            // With the time, so that asking again after the worker's try is not taken for a repeat.
+            let words = format!("{}. They were still there at {:.0}.", Landed::remedy(branch), Timestamp::now());
             let hand_over = visit.form(
                 "host_followup",
-                &[("task", &task), ("machine", &machine), ("text", &Landed::remedy(branch))],
+                &[("task", &task), ("machine", &machine), ("text", &words)],
                 html! {
                     button.primary { "Have the worker resolve it" }
                 },

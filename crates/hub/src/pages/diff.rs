@@ -46,9 +46,9 @@ pub(super) fn parse(diff: &str) -> Vec<File<'_>> {
     for line in diff.lines() {
         if let Some(names) = line.strip_prefix("diff --git ") {
             // Both names are the same but for their prefixes, unless a line below says that it was renamed.
-            let path = names.get(names.len().div_ceil(2)..).unwrap_or(names).trim_matches('"');
+            let path = names.get(names.len().div_ceil(2)..).map_or(names.into(), unquoted);
             files.push(File {
-                path: path.strip_prefix("b/").unwrap_or(path).into(),
+                path: path.strip_prefix("b/").unwrap_or(&path).into(),
                 start: files.last().map_or(0, File::end),
                 ..File::default()
             });
@@ -66,7 +66,7 @@ pub(super) fn parse(diff: &str) -> Vec<File<'_>> {
             old = old.saturating_add(matches!(sign, b'-' | b' ').into());
             new = new.saturating_add(matches!(sign, b'+' | b' ').into());
         } else if let Some(path) = line.strip_prefix("rename to ").or(line.strip_prefix("copy to ")) {
-            file.path = path.trim_matches('"').into();
+            file.path = unquoted(path);
         } else {
             file.notes.extend(match line.split(' ').collect::<Vec<_>>()[..] {
                 ["new", "file", .., "120000"] => Some("new link".into()),
@@ -81,6 +81,12 @@ pub(super) fn parse(diff: &str) -> Vec<File<'_>> {
         }
     }
     files
+}
+
+/// Git quotes a name that has a quote, a backslash or a control character. The last stay spelled out.
+fn unquoted(name: &str) -> String {
+    let Some(inner) = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else { return name.into() };
+    inner.split(r"\\").map(|part| part.replace("\\\"", "\"")).collect::<Vec<_>>().join(r"\")
 }
 
 /// The rows in `wanted`, or as many as a page can carry. Also returns where it stopped.
@@ -142,7 +148,9 @@ fn hunk_of(path: &str, rows: &[&Row]) -> Markup {
                     code {
                         // The colours are only used if they leave the line exactly as it is.
                         @if pieces.iter().flat_map(|piece| piece.text().chars()).eq(line.chars()) { (coloured(&pieces)) } @else { (line) }
-                        @let left = row.text.len() - text::head(row.text, LINE_BYTES).len();
+                        @let head = text::head(row.text, LINE_BYTES);
+                        @if text::visible(head) != head { span.badge.asks { "hidden characters are spelled out" } }
+                        @let left = row.text.len() - head.len();
                         @if left > 0 { span.badge.asks { (left) " more bytes are not shown" } }
                     }
                 }
@@ -193,6 +201,14 @@ mod tests {
             files[0].rows[1..4].iter().map(|row| (row.sign, row.number, row.text)).collect::<Vec<_>>(),
             [(b'-', 7, "-- x"), (b'-', 8, "diff --git a/y b/y"), (b'+', 9, "++ y")]
         );
+    }
+
+    #[test]
+    fn odd_names_and_hidden_characters_are_shown() {
+        let files = parse("diff --git \"a/q\\\\\\\"\" \"b/q\\\\\\\"\"\n@@ -0,0 +1 @@\n+a\u{200b}b\n");
+        assert_eq!(files[0].path, "q\\\"");
+        let shown = render(&files, 0..9).0.0;
+        assert!(shown.contains(r"a\u{200b}b") && shown.contains("hidden characters"), "{shown}");
     }
 
     #[test]

@@ -41,10 +41,21 @@ pub(super) async fn front(visit: Result<Visit, Response>) -> Result<Response, Pr
             }
         } });
     }
+    let mut away = Vec::new();
+    for machine in store.machines(account).await? {
+        if visit.call.hub.links.get(account, &machine.name).is_none()
+            && !store.outbox(account, &machine.name, 0, 1).await?.is_empty()
+        {
+            away.push(machine.name);
+        }
+    }
     let is_new = !counts.contains_key("completed") && !counts.contains_key(REVIEW);
     let steps = if is_new { Some(steps(&visit).await?) } else { None };
     let body = html! {
         header.top { h1 { "Needs you" } a.button href="/new" { "New task" } }
+        div #away .stack data-live {
+            @for name in away { p.banner { (name) " is offline. " a href="/machines" { "What you sent" } " is kept until it is back." } }
+        }
         div #needs .stack data-live data-guard {
             @if cards.is_empty() { p #calm .empty { "Nothing is waiting on you." } }
             (all(cards))

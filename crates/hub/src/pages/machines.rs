@@ -60,7 +60,7 @@ fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &
                                 Order::Request { text: words, .. } | Order::Followup { text: words, .. } => b { bdi { (text::title(&visit.call.hub.settings.masker.mask(words))) } },
                                 order => b { (order.kind()) },
                             }
-                            span.meta { span { "Waiting to be delivered" } span { (send.id) } }
+                            span.meta { span { "Waiting to be delivered" } @if let Order::Followup { task, .. } = &send.order { span { "to " (task) } } span { (send.id) } }
                         }
                         @if send.is_held { (visit.form("host_cancel", &[("send", &send.id)], html! { button { "Take back" } })) }
                     }

@@ -23,6 +23,7 @@ mod tasks;
 
 use axum::{
     Router,
+    response::Redirect,
     routing::{get, post},
 };
 use tieline_core::{Name, TaskId};
@@ -35,6 +36,7 @@ pub(crate) fn routes() -> Router<Hub> {
         .route("/", get(home::front))
         .route("/start", get(home::start))
         .route("/tasks", get(tasks::list))
+        .route("/tasks/{machine}", get(async || Redirect::to("/tasks")))
         .route("/new", get(tasks::new))
         .route("/tasks/{machine}/{task}", get(task::show))
         .route("/tasks/{machine}/{task}/review", get(review::show))

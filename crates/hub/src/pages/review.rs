@@ -16,6 +16,7 @@ use super::{
     diff,
     frame::{Problem, Visit},
     parts::{all, check, counted, empty, prose, within},
+    questions::{CARD_BYTES, card},
     task_path,
 };
 
@@ -37,6 +38,7 @@ pub(super) async fn show(
 ) -> Result<Response, Problem> {
     let path = format!("{}/review", task_path(&machine, id));
     let visit = Visit { here: path.clone(), ..visit };
+    let mut is_unread = false;
     let (commit, changes) = match shown {
         Some(commit) => (commit, html! {}),
         None => match read(&visit, &machine, id).await {
@@ -51,6 +53,7 @@ pub(super) async fn show(
                 )
             }
             Err(refusal) => {
+                is_unread = true;
                 (String::new(), html! { p.banner { "The changes cannot be shown: " (prose(&refusal.message)) "." } })
             }
         },
@@ -60,13 +63,19 @@ pub(super) async fn show(
         .task_events_before(account, (&machine, id), &[Kind::Completed, Kind::Failed, Kind::Check], i64::MAX, 1)
         .await?;
     let evidence = checked.into_iter().find_map(|row| row.value.evidence).filter(|_| !task.state.is_open());
+    let open = store.open_questions(account, Some(&machine), Some(id), 0, 3).await?;
+    let prompt = open.iter().find(|open| open.value.landing.as_ref().is_some_and(|landing| landing.commit == commit));
+    // A diff that could not be read is asked for again. One that is on the screen never changes under its reader.
+    let live = if is_unread { path } else { format!("{path}?shown={}", super::encoded(&commit)) };
     let body = html! {
-        div #head data-live=(format!("{path}?shown={}", super::encoded(&commit))) data-guard {
+        div #head data-live=(live) data-guard {
             (visit.heading(&machine, &task, true))
-            section #verdict .card aria-label="Check and landing" { (verdict(&visit, &machine, &task, evidence.as_ref(), &commit)) }
+            @if let Some(prompt) = prompt { (card(&visit, &machine, &prompt.value, None, CARD_BYTES)) }
+            @if !is_unread { section #verdict .card aria-label="Check and landing" { (verdict(&visit, &machine, &task, evidence.as_ref(), &commit)) } }
         }
         div #outcome {}
-        div #diff { (changes) }
+        div #drafts {}
+        div #diff data-live[is_unread] { (changes) }
         template #comment {
             (visit.form("host_followup", &[("task", &id), ("machine", &machine), ("about", &"")], html! {
                 textarea name="text" rows="2" aria-label="Comment" placeholder="What should the worker change here?" required {}
@@ -128,9 +137,9 @@ fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidenc
     html! {
         @if let Some(evidence) = evidence { (check(evidence.check.as_ref(), 12_000)) }
         @match work {
-            None => p.quiet { (task.id) " is " (task.state) ". It can land once it has completed." },
+            None => p.quiet { (task.id) " can land once it has completed." },
             Some(work) if work.commit != shown => {
-                p { "This page does not show what " (task.id) " completed with." }
+                p { (task.id) " has newer changes than this page shows." }
                 p { a.button.primary href=(visit.here) { "Show the latest changes" } }
             },
             Some(work) => @match &work.landed {

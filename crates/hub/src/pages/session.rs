@@ -205,6 +205,7 @@ pub(super) async fn sign_out(
 ) -> Result<Redirect, Failure> {
     owner.check_proof(&form.proof)?;
     hub.store.remove_pass(&owner.id()).await?;
+    hub.store.nudge(owner.credential.account);
     Ok(Redirect::to("/"))
 }
 

@@ -7,17 +7,20 @@ use axum::{
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde::Deserialize;
-use tieline_core::{Event, Kind, Name, QuestionId, QuestionKind, Refusal, Task, TaskId, Usage, text};
+use tieline_core::{
+    Choice, Event, Kind, Name, Order, QuestionId, QuestionKind, Refusal, Standing, Target, Task, TaskId, Usage, text,
+};
 
 use super::{
     frame::{Problem, Visit},
     markdown,
-    parts::{LIST_BYTES, all, badge, check, counted, time, within},
+    parts::{LIST_BYTES, all, badge, check, time, within},
     questions::{CARD_BYTES, card},
     task_path,
 };
 
 const EVENTS: i64 = 80;
+const QUEUED: i64 = 20;
 /// How much of one event the timeline shows.
 const EVENT_BYTES: usize = 4000;
 
@@ -90,18 +93,34 @@ pub(super) async fn show(
             Kind::Question => open.iter().any(|open| open.value.id.0 == event.number()),
             Kind::Plan => std::mem::replace(&mut has_plan, true),
             Kind::Message => is_said_again,
+            // The landing itself says that its prompt was allowed.
+            Kind::Withdrawn | Kind::Answered => event.question.as_ref().is_some_and(|asked| {
+                let is_denied =
+                    matches!(&asked.standing, Standing::Answered { choice: Some(key), .. } if key == Choice::DENY);
+                asked.landing.is_some() && !is_denied
+            }),
             _ => false,
         };
         html! { @if !is_hidden { (entry(event, &path, EVENT_BYTES)) } }
     });
     let entries = within(LIST_BYTES, entries);
+    let outbox = store.outbox(account, &machine, 0, QUEUED).await?;
+    let queued = outbox.iter().filter_map(|send| match &send.order {
+        Order::Followup { task: Target::Task(to), text } if *to == id => {
+            Some((&send.id, visit.call.hub.settings.masker.mask(text)))
+        }
+        _ => None,
+    });
+    let queued = all(queued.map(|(send, words)| html! {
+        li id=(send) .sent { p.meta { b { "Follow-up" } span { "waiting for " (machine) } } p.words dir="auto" { (text::title(&words)) } }
+    }));
     let earlier = rows.get(entries.len()).map(|next| next.seq + 1);
     let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("task", &id), ("machine", &machine)];
     let body = html! {
         div #head data-live { (visit.heading(&machine, &task, false)) }
         div #story data-live data-follow {
             @if let Some(before) = earlier { p #earlier .more { a.button href={ (path) "?before=" (before) } { "Earlier" } } }
-            ol #timeline .timeline { (all(entries.into_iter().rev())) }
+            ol #timeline .timeline { (all(entries.into_iter().rev())) (queued) }
             @if before.is_some() { p #newest .more { a.button href=(path) { "Newest" } } }
         }
         div #needs .stack data-live data-guard { @for open in &open { (card(&visit, &machine, &open.value, None, CARD_BYTES)) } }
@@ -158,7 +177,15 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
     match event.kind {
         Kind::Requested => said("sent", "Request", event.at, plain()),
         Kind::Followup => said("sent", "Follow-up", event.at, plain()),
-        Kind::Answered => said("sent", "Answer", event.at, plain()),
+        Kind::Answered => said(
+            "sent",
+            "Answer",
+            event.at,
+            html! {
+                @if let Some(asked) = &event.question { p.quiet { "To: " bdi { (text::title(&asked.text)) } } }
+                (plain())
+            },
+        ),
         Kind::Context => said("said", "Outside context", event.at, plain()),
         Kind::Message => said("said", "Worker", event.at, markdown::render(words)),
         Kind::Progress if event.logged.is_some() => said("said", "Team", event.at, markdown::render(words)),
@@ -178,8 +205,8 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
                 @for more in event.logged.iter().flat_map(|it| it.result.iter().chain(&it.pr)) { p.words { (text::shorten(more, budget)) } }
                 @if event.logged.is_some() { (check(None, 0)) }
                 (proof)
-                @if let Some(evidence) = event.evidence.as_ref().filter(|it| !it.files.is_empty()) {
-                    p { a.button.primary href={ (path) "/review" } { "Review " (counted(evidence.files.len(), "changed file")) } }
+                @if event.evidence.as_ref().is_some_and(|it| !it.files.is_empty()) {
+                    p { a.button.primary href={ (path) "/review" } { "Review the changes" } }
                 }
             },
         ),

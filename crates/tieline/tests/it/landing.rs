@@ -100,6 +100,8 @@ async fn an_app_can_only_ask_for_a_landing() {
         ("two\n".into(), json!([]))
     );
     assert_has!(rig.app.refused("host_land", json!({ "task": "T-001" })).await, "already landed");
+    rig.app.work("@say Nothing to do", "completed").await;
+    assert_has!(rig.app.refused("host_land", json!({ "task": "T-002" })).await, "nothing to land");
 }
 
 /// The two commands of gh that tieline runs.

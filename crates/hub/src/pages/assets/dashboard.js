@@ -43,7 +43,7 @@ function update(old, fresh) {
     old.replaceChildren(...fresh.childNodes);
     if (before.length === after.length) after.forEach((field, index) => ((field.value = before[index].value), index === focused && field.focus()));
   }
-  for (const name of ["class", "aria-current"]) {
+  for (const name of ["class", "aria-current", "data-live"]) {
     const value = fresh.getAttribute(name);
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
@@ -145,33 +145,63 @@ async function send(form, button) {
     });
     const answer = await response.json().catch(() => ({ error: "You are no longer signed in, or the hub is away. Load the page again" }));
     if (!response.ok) throw new Error(answer.error);
+    form.reset();
     if (answer.go) return sessionStorage.setItem("toast", answer.message), location.assign(answer.go);
     // The hub has escaped all that is in an offer, as in any page.
     document.getElementById("outcome")?.replaceChildren(...new DOMParser().parseFromString(answer.offer ?? "", "text/html").body.children);
     toast(answer.message);
     form.querySelector("[name=client_id]")?.setAttribute("value", crypto.getRandomValues(new BigUint64Array(2)).join("-"));
-    form.reset();
     await refresh();
   } catch (error) {
     const words = /** @type {Error} */ (error).message.replaceAll("`", "");
-    form.append(Object.assign(document.createElement("p"), { className: "problem", role: "alert", textContent: `${words}.` }));
+    form.append(Object.assign(document.createElement("p"), { className: "problem", role: "alert", textContent: words.replace(/\.?$/, ".") }));
   }
   form.ariaBusy = null;
+}
+
+/** @param {string} about */
+function commentForm(about) {
+  const form = /** @type {HTMLFormElement} */ (/** @type {HTMLTemplateElement} */ (byId("comment")).content.children[0].cloneNode(true));
+  form.querySelector("[name=about]")?.setAttribute("value", about);
+  form.addEventListener("reset", () => form.remove());
+  return form;
 }
 
 /** @param {HTMLElement} line */
 function comment(line) {
   if (line.nextElementSibling?.matches("form")) return line.nextElementSibling.querySelector("textarea")?.focus();
-  const form = /** @type {HTMLFormElement} */ (/** @type {HTMLTemplateElement} */ (byId("comment")).content.children[0].cloneNode(true));
   const [number, code] = [...line.children].map(({ textContent }) => textContent ?? "");
   const path = /** @type {HTMLElement} */ (line.closest("[data-path]")).dataset.path;
   const which = line.matches(".cut") ? `the removed line ${number}` : `line ${number}`;
-  form.querySelector("[name=about]")?.setAttribute("value", `A review comment on ${path}, ${which}:\n> ${code.slice(0, 500)}`);
-  form.addEventListener("reset", () => form.remove());
+  const form = commentForm(`A review comment on ${path}, ${which}:\n> ${code.slice(0, 500)}`);
   line.after(form);
   form.querySelector("textarea")?.focus();
 }
 
+/**
+ * Where the tab keeps a form's unsent words, so that they outlast its page. It ends with what a comment is about.
+ * @param {HTMLFormElement} form
+ */
+function draftKey(form) {
+  const fields = new FormData(form);
+  return `${location.pathname} ${fields.get("machine") ?? ""}${fields.get("question") ?? ""}\n${fields.get("about") ?? ""}`;
+}
+
+function restoreDrafts() {
+  // The line may have moved or gone, so its comment comes back above the diff.
+  for (const key of Object.keys(sessionStorage).filter((key) => key.startsWith(`${location.pathname} `) && byId("drafts"))) {
+    const about = key.slice(key.indexOf("\n") + 1);
+    const form = Object.assign(commentForm(about), { className: "card" });
+    form.prepend(Object.assign(document.createElement("pre"), { textContent: about }));
+    byId("drafts").append(form);
+  }
+  for (const box of document.querySelectorAll("textarea")) if (box.form) box.value ||= sessionStorage.getItem(draftKey(box.form)) ?? "";
+}
+
+addEventListener("input", ({ target }) => {
+  if (target instanceof HTMLTextAreaElement && target.form) sessionStorage.setItem(draftKey(target.form), target.value);
+});
+addEventListener("reset", ({ target }) => sessionStorage.removeItem(draftKey(/** @type {HTMLFormElement} */ (target))), { capture: true });
 addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
   if (!form.matches("[action^='/do/']")) return;
@@ -195,6 +225,7 @@ addEventListener("keydown", (event) => {
 document.addEventListener("visibilitychange", refresh);
 
 document.querySelectorAll("[data-live]").forEach(remember);
+restoreDrafts();
 showTimes();
 setInterval(showTimes, 30_000);
 toast(sessionStorage.getItem("toast") ?? "");
