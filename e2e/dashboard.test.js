@@ -2,12 +2,14 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { test } from "node:test";
 
 import axe from "axe-core";
 
 import { App } from "./support/app.js";
 import { Site } from "./support/site.js";
+import { certify, serveTls } from "./support/tls.js";
 import { DESKTOP, Person, PHONE } from "./support/viewer.js";
 
 const OPTIONS = { timeout: 300_000 };
@@ -19,16 +21,17 @@ const OPTIONS = { timeout: 300_000 };
 async function setUp(t, device) {
   const site = await Site.create(t);
   await site.allowScripted();
+  const certificate = await certify(site);
+  await site.write("tieline/config.toml", 'trusted_hosts = ["localhost"]');
   await site.tieline("agent", "allow", site.repo, "--check", "echo 3 tests passed");
   const hub = await site.up();
   const app = await new App().connect(hub.mcp, await site.appToken());
   t.after(() => app.client.close());
   // Passkeys need a name.
-  const link = async () => (await site.tieline("open")).replace("127.0.0.1", "localhost");
-  const person = await Person.open(t, await link(), device);
+  const person = await Person.open(t, (await site.tieline("open")).replace("127.0.0.1", "localhost"), device);
   person.page.on("dialog", (dialog) => dialog.accept());
   await person.sees("Needs you");
-  return { site, hub, app, person, link, page: person.page, origin: new URL(person.page.url()).origin };
+  return { site, certificate, hub, app, person, page: person.page, origin: new URL(person.page.url()).origin };
 }
 
 /**
@@ -106,8 +109,8 @@ for (const [name, device] of Object.entries({ phone: PHONE, desktop: DESKTOP }))
 }
 
 test("the dashboard", OPTIONS, async (t) => {
-  const { site, hub, app, person, page, origin } = await setUp(t, PHONE);
-  const work = async (text, kind) => (await app.call("host_request", { text }), app.next(kind));
+  const { site, certificate, hub, app, person, page, origin } = await setUp(t, PHONE);
+  const work = async (words, kind) => (await app.call("host_request", { text: words }), app.next(kind));
   const open = ({ machine, task }, part = "") => page.goto(`${origin}/tasks/${machine}/${task}${part}`);
 
   await t.test("keeps what is typed while prompts come and go, and a double tap acts once", async () => {
@@ -239,6 +242,28 @@ test("the dashboard", OPTIONS, async (t) => {
     await page.getByText("Passkey made in").waitFor({ state: "detached" });
     assert.deepEqual((await device.send("Page.getAppManifest")).errors, []);
     assert.deepEqual((await device.send("Page.getInstallabilityErrors")).installabilityErrors.filter(({ errorId }) => errorId !== "in-incognito"), []);
+  });
+
+  await t.test("adds, tests and removes a notification, and lists a subscription's deliveries", async () => {
+    const notified = Promise.withResolvers();
+    const url = await serveTls(site, certificate, async (request, response) => {
+      const body = await text(request);
+      if (request.url !== "/events") notified.resolve();
+      response.end(body.includes("challenge") ? JSON.stringify({ challenge: JSON.parse(body).challenge }) : "");
+    });
+    await page.getByText("Add ntfy").click();
+    await page.getByLabel("Topic's address").fill(`${url}/topic`);
+    await person.press("Save");
+    await person.press("Test");
+    await notified.promise;
+    await person.press("Remove ntfy");
+    await person.sees("None yet. A notification");
+
+    const params = { name: "host.task.completed", delivery: { mode: "webhook", url: `${url}/events`, secret: `whsec_${btoa("a".repeat(32))}` } };
+    const headers = { authorization: `Bearer ${await site.appToken()}`, "content-type": "application/json" };
+    await fetch(hub.mcp, { method: "POST", headers, body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "events/subscribe", params }) });
+    await work("Tell the app", "completed");
+    await page.locator(".subscription .meta", { hasText: "Delivered" }).waitFor({ state: "attached" });
   });
 
   await t.test("turns agent control off, revokes a token, and says when the hub is away", async () => {

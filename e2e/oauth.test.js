@@ -128,6 +128,10 @@ test("a chat app connects through a proxy, with the owner's consent", { timeout:
     const { apps } = JSON.parse(await site.tieline("apps", "list", "--json"));
     assert.deepEqual(apps.map((it) => [it.client, it.destination]), [[name, "localhost"], ["Published", "localhost"]]);
     await site.tieline("apps", "disconnect", apps[0].name);
+    await page.goto(`${origin}/settings`);
+    page.once("dialog", (dialog) => dialog.accept());
+    await person.press("Disconnect");
+    await person.sees("None yet. Connect a chat app");
     await assert.rejects(request("More"));
     await client.close();
   });

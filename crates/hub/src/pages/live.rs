@@ -26,6 +26,7 @@ async fn tell(visit: &Visit, mut socket: WebSocket) -> Option<()> {
     let mut topics = [
         store.watch_events(account),
         store.watch_listeners(),
+        store.watch_progress(),
         store.watch_messages(account).ok()?,
         store.watch_replies(account).ok()?,
     ];

@@ -10,7 +10,8 @@ use crate::{
     db::{Columns, to_json},
 };
 
-pub(super) const TOPIC: &str = "listeners";
+pub(super) const PROGRESS_TOPIC: &str = "progress";
+const TOPIC: &str = "listeners";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ListenerId {
@@ -94,7 +95,13 @@ impl HubStore {
         let mut tx = self.db.begin().await?;
         let query = sqlx::query("UPDATE listeners SET progress = $3 WHERE account = $1 AND id = $2");
         query.bind(listener.account.0).bind(&listener.id).bind(to_json(progress)).execute(tx.sql()).await?;
+        tx.wake(PROGRESS_TOPIC.into());
         tx.commit().await
+    }
+
+    /// Hears of each attempt at a delivery.
+    pub fn watch_progress(&self) -> Waiter {
+        self.db.wakers.subscribe(PROGRESS_TOPIC.into())
     }
 
     /// With `terms`, only if it still has those, so that a renewal is never lost to an expiry. False if none went.

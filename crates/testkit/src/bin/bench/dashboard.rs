@@ -29,9 +29,11 @@ pub async fn run() {
             r#"@update {{"sessionUpdate":"tool_call","toolCallId":"{step}","title":"Read {step}.js","status":"completed"}}"#
         )
     };
-    let steps: String = (0..200).map(|step| format!("@say {words}\n{}\n", call(step))).collect();
+    let steps: String = (0..200).map(|step| format!("@say {step}: {words}\n{}\n", call(step))).collect();
     let lines = r#"seq 50000 | sed 's|.*|const value& = parse("&", { strict: true }); // One more|' > long.js"#;
-    app.work(&format!("A long one\n{steps}@sh {lines}"), "completed").await;
+    std::fs::write(site.path("script"), format!("{steps}@sh {lines}")).unwrap();
+    app.work("A long one", "completed").await;
+    std::fs::remove_file(site.path("script")).unwrap();
     for number in 0..20 {
         app.work(&format!("@ask {number}: {words}|This|That"), "question").await;
     }
