@@ -10,8 +10,8 @@ use crate::{
     db::{Columns, to_json},
 };
 
-pub(super) const PROGRESS_TOPIC: &str = "progress";
-const TOPIC: &str = "listeners";
+const PROGRESS_TOPIC: &str = "progress";
+pub(super) const TOPIC: &str = "listeners";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ListenerId {
