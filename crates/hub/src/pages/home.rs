@@ -1,9 +1,11 @@
 //! The front page, which starts with what needs the owner, and the steps of a first run.
 
+use std::collections::BTreeMap;
+
 use axum::response::Response;
 use maud::{Markup, html};
 use tieline_core::link::Supervisor;
-use tieline_store::hub::{REVIEW, Search};
+use tieline_store::hub::{Machine, REVIEW, Search};
 
 use super::{
     frame::{Problem, Visit},
@@ -41,16 +43,15 @@ pub(super) async fn front(visit: Result<Visit, Response>) -> Result<Response, Pr
             }
         } });
     }
-    let mut away = Vec::new();
-    for machine in store.machines(account).await? {
+    let (machines, mut away) = (store.machines(account).await?, Vec::new());
+    for machine in &machines {
         if visit.call.hub.links.get(account, &machine.name).is_none()
             && !store.outbox(account, &machine.name, 0, 1).await?.is_empty()
         {
-            away.push(machine.name);
+            away.push(&machine.name);
         }
     }
-    let is_new = !counts.contains_key("completed") && !counts.contains_key(REVIEW);
-    let steps = if is_new { Some(steps(&visit).await?) } else { None };
+    let steps = (!has_finished_one(&counts)).then(|| steps(&visit, &machines, &counts));
     let body = html! {
         header.top { h1 { "Needs you" } a.button href="/new" { "New task" } }
         div #away .stack data-live {
@@ -70,15 +71,19 @@ pub(super) async fn front(visit: Result<Visit, Response>) -> Result<Response, Pr
 }
 
 pub(super) async fn start(visit: Visit) -> Result<Response, Problem> {
-    let body = html! { header.top { h1 { "Getting started" } } div #steps data-live { (steps(&visit).await?) } };
+    let (store, account) = visit.store();
+    let steps = steps(&visit, &store.machines(account).await?, &store.count_tasks(account).await?);
+    let body = html! { header.top { h1 { "Getting started" } } div #steps data-live { (steps) } };
     visit.show("Settings", "Getting started", body).await
 }
 
+fn has_finished_one(counts: &BTreeMap<String, i64>) -> bool {
+    counts.contains_key("completed") || counts.contains_key(REVIEW)
+}
+
 /// Each step is ticked by what the hub sees, and the first that is not says what to do.
-async fn steps(visit: &Visit) -> Result<Markup, Problem> {
-    let (store, account) = visit.store();
-    let (machines, counts, origin) =
-        (store.machines(account).await?, store.count_tasks(account).await?, visit.call.hub.best_origin());
+fn steps(visit: &Visit, machines: &[Machine], counts: &BTreeMap<String, i64>) -> Markup {
+    let origin = visit.call.hub.best_origin();
     let is_outside = |profile: &tieline_core::link::Profile| {
         profile.supervisor.as_ref().is_some_and(|it| Supervisor::keeps_a_log(it.kind))
     };
@@ -108,15 +113,15 @@ async fn steps(visit: &Visit) -> Result<Markup, Problem> {
                 "tieline agent worker add NAME -- COMMAND",
             ),
         ),
-        ("Hand over some work", !counts.is_empty(), tasks::form(visit, &machines)),
+        ("Hand over some work", !counts.is_empty(), tasks::form(visit, machines)),
         (
             "See it through",
-            counts.contains_key("completed") || counts.contains_key(REVIEW),
+            has_finished_one(counts),
             html! { p { "Its questions show at the top of the Home page. When your check has passed, review the changes and land them." } },
         ),
     ];
     let next = steps.iter().position(|(_, is_done, _)| !is_done);
-    Ok(html! {
+    html! {
         ol.steps.card {
             @for (index, (title, is_done, how)) in steps.into_iter().enumerate() {
                 li id={ "step-" (index) } .done[is_done] aria-current=[(Some(index) == next).then_some("step")] {
@@ -129,5 +134,5 @@ async fn steps(visit: &Visit) -> Result<Markup, Problem> {
             "Then connect your chat app to " code { (origin) (MCP_PATH) } ", and add a passkey and notifications in "
             a href="/settings" { "Settings" } ". On a phone, add this page to your home screen."
         }
-    })
+    }
 }
