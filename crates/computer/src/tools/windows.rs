@@ -78,6 +78,8 @@ async fn verify(
     is_done: impl Fn(Option<&Window>) -> bool,
 ) -> Result<()> {
     let look = async || Ok(is_done(x.windows()?.iter().find(|now| now.id == window.id)).then_some(()));
+    // The window manager changes a window's state, frame and place one by one, so a look in between sees a mixture.
+    x.manager_catch_up().await?;
     let done = call.computer.desktop.until(Duration::from_secs(3), look).await?;
     done.with_context(|| {
         format!("the window {:?} did not {what}. Windows now: {}", window.title, json!(x.windows().ok()))
