@@ -23,6 +23,9 @@ RUN apt-get update \
     && mkdir --parents /etc/nix \
     && printf '%s\n' 'experimental-features = nix-command flakes' 'sandbox = false' 'build-users-group =' > /etc/nix/nix.conf
 
+# A task's computer runs as the user who owns its worktree, in the agent's group.
+RUN chmod --recursive g=u /home/agent /var/lib/tieline-computer /nix
+
 COPY tieline-computer /usr/local/bin/tieline-computer
 USER 1000:1000
 WORKDIR /home/agent

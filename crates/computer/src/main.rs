@@ -39,9 +39,10 @@ use crate::{
 };
 
 const USAGE: &str = "\
-Usage: tieline-computer [boot | serve]
+Usage: tieline-computer [boot | tied | serve]
 
   boot    Start the display and all else that a desktop needs, and serve it. The default
+  tied    The same, until standard input closes. Its first two lines are the token and the key
   serve   Serve the display that DISPLAY names
 
 It is set up by TIELINE_COMPUTER_TOKEN or _TOKEN_FILE, and _KEY, _ADDR, _HOME, _PRIVATE, _SCREEN, _GUTTER and _NIXPKGS.
@@ -72,7 +73,8 @@ fn main() {
     let ran = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => without_the_token("boot"),
         [mode @ ("boot" | "serve")] => without_the_token(mode),
-        [mode @ ("boot" | "serve"), "--token-on-stdin"] => runtime.block_on(run(*mode == "boot")),
+        [mode @ ("boot" | "serve"), "--token-on-stdin"] => runtime.block_on(run(mode)),
+        ["tied"] => runtime.block_on(run("tied")),
         [process::KEEP, orders, hidden] => runtime.block_on(process::keep(orders, hidden.as_ref())),
         [files::ERRAND, errand] => runtime.block_on(files::run_errand(errand)),
         [workspace::nix::ERRAND, home, errand] => workspace::nix::run_errand(home, errand),
@@ -103,11 +105,15 @@ fn without_the_token(mode: &str) -> Result<()> {
     bail!(command.args([mode, "--token-on-stdin"]).stdin(reader).exec())
 }
 
-async fn run(boot: bool) -> Result<()> {
+async fn run(mode: &str) -> Result<()> {
     // Jobs run as the same user, who could otherwise read this process's memory.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    let given = io::read_to_string(io::stdin())?;
-    let (token, key) = given.split_once('\n').context("no token was given")?;
+    let (boot, is_tied) = (mode != "serve", mode == "tied");
+    let given = match is_tied {
+        true => io::stdin().lines().take(2).collect::<io::Result<Vec<_>>>()?.join("\n"),
+        false => io::read_to_string(io::stdin())?,
+    };
+    let (token, key) = given.split_once('\n').filter(|(token, _)| !token.is_empty()).context("no token was given")?;
     tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::WARN).with_target(false).init();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -146,7 +152,8 @@ async fn run(boot: bool) -> Result<()> {
     let url = format!("http://{}", listener.local_addr()?);
     let ready = || println!("{}", serde_json::json!({ "url": url, "mcp": format!("{url}/mcp") }));
     let stop = async {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        let untied = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = untied, if is_tied => {} }
         // While it still has its display.
         computer.browser.stop().await;
     };

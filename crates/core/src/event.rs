@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Question, Receipt, Task, mask::Masker};
+use crate::{Attachment, Question, Receipt, Task, mask::Masker};
 
 /// One fact. It carries the new value of everything it changed, so mirroring it is a few upserts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Event {
     pub receipt: Option<Receipt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logged: Option<Logged>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attachment: Option<Attachment>,
 }
 
 /// The entry of a supervisor's work log that an event tells of.
@@ -65,6 +67,8 @@ pub enum Kind {
     Message,
     Tool,
     Plan,
+    /// The worker attached a screenshot or a file.
+    Attached,
     /// A failed check that went back to the worker.
     Check,
     Landed,
@@ -98,6 +102,23 @@ pub struct Evidence {
     pub files: Vec<String>,
     /// The owner's check. Null means the work is unchecked.
     pub check: Option<CheckRun>,
+    /// What the worker attached. It chose them, so unlike the rest they are its own word.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// For one of several attempts. Results have it only where they compare them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub changes: Option<Changes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Changes {
+    /// Lines.
+    pub added: usize,
+    pub removed: usize,
+    /// The start of the diff. bridge__host_diff gives all of it.
+    pub diff: String,
+    pub cut: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -110,7 +131,18 @@ pub struct CheckRun {
 
 impl Event {
     pub fn new(id: i64, at: Timestamp, kind: Kind, text: String) -> Self {
-        Self { id, at, kind, text, task: None, question: None, evidence: None, receipt: None, logged: None }
+        Self {
+            id,
+            at,
+            kind,
+            text,
+            task: None,
+            question: None,
+            evidence: None,
+            receipt: None,
+            logged: None,
+            attachment: None,
+        }
     }
 
     /// The id by which people and apps know this event.
@@ -141,9 +173,17 @@ impl Event {
                 option.detail.iter_mut().for_each(mask_in_place);
             }
         }
-        if let Some(check) = self.evidence.as_mut().and_then(|evidence| evidence.check.as_mut()) {
-            mask_in_place(&mut check.command);
-            mask_in_place(&mut check.output);
+        let mut attachments: Vec<_> = self.attachment.iter_mut().collect();
+        if let Some(evidence) = &mut self.evidence {
+            if let Some(check) = &mut evidence.check {
+                mask_in_place(&mut check.command);
+                mask_in_place(&mut check.output);
+            }
+            evidence.changes.iter_mut().for_each(|changes| mask_in_place(&mut changes.diff));
+            attachments.extend(&mut evidence.attachments);
+        }
+        for Attachment { name, caption, .. } in attachments {
+            [name].into_iter().chain(caption).for_each(mask_in_place);
         }
     }
 

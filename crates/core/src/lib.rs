@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads the clock, so every rule can be tested with plain values.
 
+mod attachment;
 mod event;
 mod id;
 mod landing;
@@ -19,7 +20,8 @@ mod task;
 pub mod text;
 pub mod worklog;
 
-pub use event::{CheckRun, Event, Evidence, Kind, Logged};
+pub use attachment::Attachment;
+pub use event::{Changes, CheckRun, Event, Evidence, Kind, Logged};
 pub use id::{AccountId, Name, QuestionId, SendId, Target, TaskId};
 pub use landing::{Landed, Landing};
 pub use question::{Answer, Choice, Question, QuestionKind, Reply, Source, Standing, Verdict};

@@ -18,6 +18,12 @@ pub const BODY_BYTES: usize = 2 << 20;
 pub const RESULT_BYTES: usize = 24_000;
 pub const DIFF_BYTES: usize = 32 << 20;
 
+pub const ATTACHMENT_BYTES: usize = 10 << 20;
+/// For one completion of a task.
+pub const ATTACHMENTS: usize = 20;
+/// How many workers may race on one request.
+pub const ATTEMPTS: u8 = 4;
+
 pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 pub const SAME_WORDS_WINDOW: Duration = Duration::from_secs(10 * 60);
 /// MCP clients commonly give a tool a minute.

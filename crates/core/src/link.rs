@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Event, Name, Order, Question, Refusal, SendId, Sender, Task, TaskId};
 
 pub const PATH: &str = "/v1/link";
+/// Where a host dials again, for each viewer of a desktop. It names the [`Query::View`]'s ticket in [`TICKET_HEADER`].
+pub const RELAY_PATH: &str = "/v1/link/relay";
+pub const TICKET_HEADER: &str = "tieline-ticket";
 /// Rises only when a side could not go on by ignoring what it does not know.
 pub const VERSION: u32 = 1;
 /// How often the hub pings, unless its owner says otherwise.
@@ -38,6 +41,11 @@ pub enum Up {
     /// The ledger lacks events that the hub has, as after a restored backup. `open` are the tasks that it has as open.
     Restored {
         open: Vec<TaskId>,
+    },
+    /// An attachment's bytes in base64, ahead of the event that names it.
+    Attachment {
+        media_type: String,
+        data: String,
     },
     /// The next events, in order.
     Events {
@@ -97,8 +105,20 @@ pub enum Query {
     Land { task: TaskId, landing: crate::Landing },
     /// Notes in the work ledger that the user was shown these entries. Answered with a [`Shown`] for each.
     Delivered { events: Vec<i64>, app: String, reference: Option<String> },
+    /// Has the host dial [`RELAY_PATH`], and pass the messages of a task's viewer both ways.
+    View { task: TaskId, ticket: String },
+    /// Calls one of a computer's tools. Answered with its MCP result.
+    Tool { computer: Computer, holder: String, tool: String, arguments: serde_json::Map<String, serde_json::Value> },
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Computer {
+    Task(TaskId),
+    /// One that the owner shares with apps: this one, or else the only one.
+    Shared(Option<Name>),
 }
 
 /// What the hub has of a machine's tasks: those that either side has as open, and the open questions.
@@ -190,4 +210,14 @@ pub struct RepoProfile {
     pub approvals: String,
     /// Whether the owner declared a check.
     pub checked: bool,
+    /// Whether each task gets a Linux desktop with a browser.
+    #[serde(default)]
+    pub computer: bool,
+}
+
+impl RepoProfile {
+    pub fn equipment(&self) -> String {
+        let computer = if self.computer { ", a computer for each task" } else { "" };
+        format!("{}{computer}", if self.checked { "has a check" } else { "no check" })
+    }
 }

@@ -83,6 +83,13 @@ impl Masker {
         }
     }
 
+    /// Whether one of the owner's stored secrets is in a text.
+    pub fn finds_stored(&self, text: &str) -> bool {
+        let mut redacted = text.to_owned();
+        self.0().text(&mut redacted);
+        redacted != text
+    }
+
     /// Also masks every value in a `.env` file, whatever it is named. An example of one is left as it is.
     pub fn mask_diff(&self, diff: &str) -> String {
         static FILE: LazyLock<Regex> =

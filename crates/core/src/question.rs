@@ -30,6 +30,9 @@ pub struct Question {
     /// Set for a prompt that asks the owner to land the task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub landing: Option<crate::Landing>,
+    /// Whether it asks for a person at the task's desktop, so that handing control back answers it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub at_desktop: bool,
 }
 
 /// Who asks, which decides where the answer goes.
@@ -74,6 +77,8 @@ pub struct Choice {
 impl Choice {
     pub const ALLOW: &str = "allow";
     pub const DENY: &str = "deny";
+    pub const DONE: &str = "done";
+    pub const DECLINED: &str = "declined";
 
     /// Options keyed A, B, C and on, from labels and details. Each is cut short enough for all to fit in one result.
     pub fn lettered<'a>(options: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Vec<Self> {
@@ -88,9 +93,16 @@ impl Choice {
 
     /// The two options of every permission prompt. "Always" is never offered: lasting rules belong in the policy.
     pub fn permission() -> Vec<Self> {
-        [(Self::ALLOW, "Allow once"), (Self::DENY, "Deny")]
-            .map(|(key, label)| Self { key: key.into(), label: label.into(), detail: None, recommended: false })
-            .into()
+        [(Self::ALLOW, "Allow once"), (Self::DENY, "Deny")].map(Self::fixed).into()
+    }
+
+    /// The two ways to hand a desktop back. Their keys are the viewer's own words for them.
+    pub fn hand_back() -> Vec<Self> {
+        [(Self::DONE, "I've done it"), (Self::DECLINED, "I can't")].map(Self::fixed).into()
+    }
+
+    fn fixed((key, label): (&str, &str)) -> Self {
+        Self { key: key.into(), label: label.into(), detail: None, recommended: false }
     }
 }
 

@@ -14,6 +14,8 @@ pub enum Scope {
     Mailbox,
     /// The MCP tools. Its words are requests, never approval.
     App,
+    /// All that an app may, and the `computer__*` tools.
+    Computer,
     /// The host commands, on machines that keep a work ledger, for [`Self::AGENT_VM_LIFETIME`].
     AgentVm,
     /// The link, as the machine that the credential is named after.
@@ -22,7 +24,7 @@ pub enum Scope {
 }
 
 fn not_a_scope(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} is not a scope; use app, agent-vm, mailbox, machine or owner", quote(text)))
+    Refusal::invalid(format!("{} is not a scope; use app, computer, agent-vm, mailbox, machine or owner", quote(text)))
 }
 
 impl Scope {
@@ -30,6 +32,8 @@ impl Scope {
 
     /// Whether this scope may do what `needed` may. The owner is not a machine: a link needs a machine's name.
     pub fn covers(self, needed: Self) -> bool {
-        self == needed || (self == Self::Owner && needed != Self::Machine)
+        self == needed
+            || (self, needed) == (Self::Computer, Self::App)
+            || (self == Self::Owner && needed != Self::Machine)
     }
 }

@@ -18,6 +18,9 @@ pub enum Order {
         repo: Option<String>,
         project: Option<String>,
         priority: Priority,
+        /// How many workers race on it, if more than one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        attempts: Option<u8>,
     },
     Followup {
         task: Target,
@@ -81,7 +84,9 @@ impl Order {
         let fold = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
         let fold_some = |text: &Option<String>| text.as_deref().map(fold);
         let parts = match self {
-            Self::Request { text, repo, project, .. } => serde_json::json!([fold(text), repo, fold_some(project)]),
+            Self::Request { text, repo, project, attempts, .. } => {
+                serde_json::json!([fold(text), repo, fold_some(project), attempts])
+            }
             Self::Followup { task, text } => serde_json::json!([fold(text), task]),
             Self::Answer { question, reply } => {
                 serde_json::json!([fold_some(&reply.text), question, fold_some(&reply.choice), reply.task])
@@ -110,6 +115,9 @@ impl Order {
         match self {
             Self::Request { text, .. } | Self::Followup { text, .. } if text.trim().is_empty() => {
                 Err(Refusal::invalid("`text` is empty; say what should be done"))
+            }
+            Self::Request { attempts: Some(count), .. } if !(1..=limits::ATTEMPTS).contains(count) => {
+                Err(Refusal::invalid(format!("`attempts` is a number from 1 to {}", limits::ATTEMPTS)))
             }
             Self::Request { text, repo, project, .. } => {
                 within("text", Some(text), limits::TEXT_CHARS)?;

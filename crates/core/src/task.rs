@@ -33,6 +33,12 @@ pub struct Task {
     pub work: Option<Work>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// Whether it has a computer that is running now.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub desktop: bool,
+    /// All the tasks that race on its request, itself among them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub race: Vec<TaskId>,
     #[schemars(with = "String")]
     pub created: Timestamp,
     #[schemars(with = "String")]

@@ -30,6 +30,28 @@ pub(crate) struct Draft {
     pub app_may_approve: bool,
     pub blocking: bool,
     pub landing: Option<Landing>,
+    pub at_desktop: bool,
+}
+
+impl Draft {
+    /// A question that a worker ends its turn on, and that takes any answer.
+    pub fn question(text: String, options: Vec<Choice>) -> Self {
+        let (options_only, app_may_approve, blocking, landing, at_desktop) = Default::default();
+        Self {
+            kind: QuestionKind::Question,
+            text,
+            options,
+            options_only,
+            app_may_approve,
+            blocking,
+            landing,
+            at_desktop,
+        }
+    }
+
+    pub fn permission(text: String) -> Self {
+        Self { kind: QuestionKind::Permission, options_only: true, ..Self::question(text, Choice::permission()) }
+    }
 }
 
 impl Host {
@@ -135,14 +157,19 @@ impl Entry {
         self.emit_with(Kind::Sync, "", |event| event.receipt = Some(receipt)).await
     }
 
-    pub async fn commit(mut self) -> Result<()> {
+    pub async fn commit(self) -> Result<()> {
+        Ok(self.close().await?.commit().await?)
+    }
+
+    /// Writes the task, and returns the transaction for more.
+    pub async fn close(mut self) -> Result<LedgerTx> {
         if self.told != self.record.task {
             self.emit(Kind::Sync, "").await?;
         }
         if self.stored.as_ref() != Some(&self.record) {
             self.tx.put_task(&self.record).await?;
         }
-        Ok(self.tx.commit().await?)
+        Ok(self.tx)
     }
 
     pub async fn unread(&mut self) -> Result<Vec<Letter>> {
@@ -186,7 +213,7 @@ impl Entry {
 
     /// Opens a question. A task has one of each kind at a time, so this replaces the one before it.
     pub async fn ask(&mut self, draft: Draft) -> Result<QuestionId> {
-        let Draft { kind, text, options, options_only, app_may_approve, blocking, landing } = draft;
+        let Draft { kind, text, options, options_only, app_may_approve, blocking, landing, at_desktop } = draft;
         // The worker is blocked on a blocking question, so only another of those can replace it.
         let replaced = |open: &QuestionRecord| if open.blocking { blocking } else { open.question.kind == kind };
         self.withdraw(replaced, "A newer question replaced it.").await?;
@@ -210,6 +237,7 @@ impl Entry {
             standing,
             source: None,
             landing,
+            at_desktop,
         };
         self.emit_with(Kind::Question, "", |event| {
             question.id = QuestionId(event.id);
@@ -236,6 +264,7 @@ impl Entry {
     /// Ends the task, and with it its questions.
     pub async fn end(&mut self, step: Step, kind: Kind, text: String, fill: impl FnOnce(&mut Event)) -> Result<()> {
         self.step(step)?;
+        self.record.task.desktop = false;
         self.withdraw(|_| true, "The task ended.").await?;
         self.emit_with(kind, text, fill).await
     }

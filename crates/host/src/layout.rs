@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use tieline_core::TaskId;
 
+#[derive(Clone)]
 pub struct Layout {
     home: PathBuf,
 }
@@ -21,7 +22,9 @@ impl Layout {
     }
 
     pub(crate) fn create(&self) -> Result<()> {
-        for folder in ["data/tasks", "run", "worktrees", "adapters"].map(|name| self.home.join(name)) {
+        for folder in ["data/tasks", "data/attachments", "run/containers", "worktrees", "adapters"]
+            .map(|name| self.home.join(name))
+        {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
             made.with_context(|| format!("cannot make {}", folder.display()))?;
         }
@@ -38,6 +41,14 @@ impl Layout {
 
     pub fn worktree(&self, task: TaskId) -> PathBuf {
         self.home.join("worktrees").join(task.to_string())
+    }
+
+    pub fn secrets(&self) -> PathBuf {
+        self.home.join("secrets.json")
+    }
+
+    pub(crate) fn attachment(&self, id: &str) -> PathBuf {
+        self.home.join("data/attachments").join(id)
     }
 
     pub(crate) fn ledger(&self) -> PathBuf {

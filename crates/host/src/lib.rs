@@ -4,7 +4,9 @@
 //! approvals; which repos, modes, checks and programs may be used is in its own [`policy`].
 
 pub mod ask;
+mod attachments;
 mod builtin;
+pub mod computer;
 mod journal;
 mod layout;
 mod link;
@@ -13,6 +15,8 @@ pub mod policy;
 pub mod process;
 pub mod repo;
 mod restored;
+pub mod sandbox;
+pub mod secrets;
 mod supervise;
 pub mod worker;
 pub mod worklog;
@@ -38,13 +42,15 @@ pub struct Host {
     ledger: Ledger,
     spawner: Spawner,
     masker: Masker,
+    computers: computer::Computers,
 }
 
 impl Host {
-    pub async fn open(layout: Layout, masker: Masker) -> Result<Self> {
+    pub async fn open(layout: Layout) -> Result<Self> {
         layout.create()?;
         let ledger = Ledger::open(&layout.ledger()).await?;
-        Ok(Self { spawner: Spawner::new(&layout)?, layout: Arc::new(layout), ledger, masker })
+        let (spawner, masker) = (Spawner::new(&layout)?, secrets::masker(&layout));
+        Ok(Self { spawner, layout: Arc::new(layout), ledger, masker, computers: Default::default() })
     }
 
     pub async fn close(&self) {

@@ -26,23 +26,33 @@ use tokio_tungstenite::{
 };
 
 use crate::{
-    Host, outside,
+    Host, computer, outside,
     policy::Policy,
     supervise::{Input, Send},
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 const EVENTS_PER_MESSAGE: i64 = 32;
-const QUERIES_AT_ONCE: usize = 16;
+const QUERIES_AT_ONCE: usize = 64;
 /// Timers stand still while a machine sleeps, so the wall clock is looked at this often.
 const GLANCE: Duration = Duration::from_secs(5);
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
+#[derive(Clone)]
 pub struct HubAddress {
     /// The hub's origin, as `http://…` or `https://…`.
     pub url: String,
     pub token: SecretString,
+}
+
+impl HubAddress {
+    /// The request that opens a WebSocket at one of the hub's paths.
+    pub(crate) fn request(&self, path: &str) -> Result<ClientRequestBuilder> {
+        let address = format!("{}{path}", self.url.replacen("http", "ws", 1)).parse()?;
+        Ok(ClientRequestBuilder::new(address)
+            .with_header("Authorization", format!("Bearer {}", self.token.expose_secret())))
+    }
 }
 
 /// Dialling again will not help: the owner has to act.
@@ -85,7 +95,7 @@ pub(crate) async fn keep_up(
                 let (mut sink, mut stream) = socket.split();
                 let (queries, asked) = mpsc::unbounded_channel();
                 let Err(error) = tokio::select! {
-                    ended = send_up(host, &mut sink, cursor, trouble.clone(), asked) => ended,
+                    ended = send_up(host, (hub, silence), &mut sink, cursor, trouble.clone(), asked) => ended,
                     ended = take_down(&mut stream, silence, &inputs, queries) => ended,
                 };
                 // A link that drops at once, as from a hub with a full disk, keeps backing off.
@@ -115,9 +125,7 @@ struct Linked {
 }
 
 async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Input>) -> Result<Linked> {
-    let address = format!("{}{}", hub.url.replacen("http", "ws", 1), link::PATH).parse()?;
-    let request = ClientRequestBuilder::new(address)
-        .with_header("Authorization", format!("Bearer {}", hub.token.expose_secret()));
+    let request = hub.request(link::PATH)?;
     let config = WebSocketConfig::default().read_buffer_size(8192);
     let dialling = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
     let mut socket = match tokio::time::timeout(DIAL_TIMEOUT, dialling).await.context("it did not answer")? {
@@ -164,6 +172,7 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Inpu
 
 async fn send_up(
     host: &Host,
+    (hub, silence): (&HubAddress, Duration),
     sink: &mut SplitSink<Socket, Message>,
     mut cursor: i64,
     mut trouble: watch::Receiver<Option<String>>,
@@ -179,6 +188,11 @@ async fn send_up(
             behind = events.len() as i64 == EVENTS_PER_MESSAGE;
             if let Some(last) = events.last() {
                 cursor = last.id;
+                for attached in events.iter().filter_map(|event| event.attachment.as_ref()) {
+                    if let Some(data) = host.attachment(&attached.id).await {
+                        sink.send(encode(&Up::Attachment { media_type: attached.media_type.clone(), data })).await?;
+                    }
+                }
                 sink.send(encode(&Up::Events { events })).await?;
             }
         }
@@ -192,8 +206,11 @@ async fn send_up(
                 sink.send(encode(&Up::Trouble { message })).await?;
             }
             Some((id, query)) = asked.recv(), if answering.len() < QUERIES_AT_ONCE => {
-                let host = host.clone();
-                answering.spawn(async move { Up::Result { id, result: answer(&host, query).await.map_err(|error| refusal(&host, error)) } });
+                let (host, hub) = (host.clone(), hub.clone());
+                answering.spawn(async move {
+                    let result = answer(&host, &hub, silence, query).await;
+                    Up::Result { id, result: result.map_err(|error| refusal(&host, error)) }
+                });
             }
             Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
         }
@@ -215,11 +232,18 @@ async fn take_down(
     }
 }
 
-async fn answer(host: &Host, query: Query) -> Result<Value> {
+async fn answer(host: &Host, hub: &HubAddress, silence: Duration, query: Query) -> Result<Value> {
     Ok(match query {
         Query::Profile => json!(Policy::load(&host.layout)?.profile()),
         Query::Delivered { events, app, reference } => {
             json!(outside::note_shown(host, &events, &app, reference).await?)
+        }
+        Query::View { task, ticket } => {
+            let dialling = computer::relay(host.computers.of(task)?, hub, &ticket, silence);
+            json!(tokio::time::timeout(DIAL_TIMEOUT, dialling).await.context("the desktop did not answer")??)
+        }
+        Query::Tool { computer, holder, tool, arguments } => {
+            host.call_for_app(computer, &holder, &tool, arguments).await?
         }
         Query::Unknown => bail!(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
         Query::Diff { .. } | Query::Land { .. } if host.policy()?.supervisor.kind.keeps_a_log() => {

@@ -31,7 +31,11 @@ impl Host {
         let is_ours = |task: &&Task| task.status.is_none();
         let mut events = Vec::new();
         for record in self.ledger.open_tasks().await? {
-            let seen = known.tasks.iter().filter(is_ours).find(|seen| seen.request == record.task.request);
+            let seen = known
+                .tasks
+                .iter()
+                .filter(is_ours)
+                .find(|seen| (seen.id, &seen.request) == (record.task.id, &record.task.request));
             let mut entry = self.entry(record.task.id).await?;
             if let Some(ended) = seen.filter(|seen| !seen.state.is_open()) {
                 end_as(&mut entry, ended).await?;
@@ -81,6 +85,6 @@ async fn end_as(entry: &mut Entry, ended: &Task) -> Result<()> {
     for letter in entry.unread().await? {
         entry.tx.put_letter(&Letter { stage: Stage::Read, ..letter }).await?;
     }
-    entry.record.task.state = ended.state;
+    (entry.record.task.state, entry.record.task.desktop) = (ended.state, false);
     entry.withdraw(|_| true, "The task ended.").await.map(drop)
 }

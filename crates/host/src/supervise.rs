@@ -42,12 +42,13 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub fn new(host: &Host) -> Result<Self> {
-        let (spawner, swept) = (host.spawner.clone(), CancellationToken::new());
+        let (sweeper, swept) = (host.clone(), CancellationToken::new());
         let (builtin, outside) =
             (Builtin::new(host.clone(), swept.clone())?, Outside::new(host.clone(), swept.clone()));
         tokio::spawn(async move {
             let _swept = swept.drop_guard();
-            spawner.leftovers_gone().await
+            sweeper.sweep_computers().await;
+            sweeper.spawner.leftovers_gone().await
         });
         Ok(Self { host: host.clone(), builtin, outside, sends: VecDeque::new(), restored: None, has_resumed: false })
     }
@@ -148,6 +149,11 @@ impl Supervisor {
             Kind::Off => Refusal::forbidden(
                 "this machine's supervisor is off; its owner can turn one on with `tieline agent supervisor builtin`",
             ),
+            Kind::Openclaw | Kind::Ledger if matches!(send.order, Order::Request { attempts: Some(2..), .. }) => {
+                Refusal::conflict(format!(
+                    "this machine's supervisor is {kind}, which runs no race; leave `attempts` out"
+                ))
+            }
             _ if send.order.names_a_number() && self.outside.has_started_over_since(send.from.seen) => {
                 Refusal::conflict(
                     "this machine's task and question ids have started over since this was sent, so it could have reached \

@@ -41,7 +41,8 @@ impl Deed {
     /// An operation, by its arguments. Only what reads as an id, a name or a switch is kept, so no text can slip in.
     pub(crate) fn of_call(caller: &Credential, operation: &str, arguments: &Map<String, Value>) -> Self {
         let switch = |field: &str| arguments.get(field)?.as_bool().map(|is_on| format!("{field}={is_on}"));
-        let name = arguments.get("name").and_then(|name| Name::deserialize(name).ok()).map(|name| name.to_string());
+        let name = ["name", "tool"].iter().find_map(|field| Name::deserialize(arguments.get(*field)?).ok());
+        let name = name.map(|name| name.to_string());
         let mut deed = Self::new(caller, &operation.replacen('_', ".", 1), name.or(switch("on")).or(switch("allow")));
         deed.learn(|field| arguments.get(field));
         deed

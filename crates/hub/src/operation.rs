@@ -85,11 +85,17 @@ impl Reader {
 /// A result in words.
 pub trait Render {
     fn render(&self, reader: Reader) -> String;
+
+    /// The ids of the attachments that a model is shown with the words.
+    fn pictures(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 pub(crate) struct Outcome {
     pub data: Value,
     pub text: String,
+    pub pictures: Vec<String>,
 }
 
 /// An operation with its types erased, for callers that have its name and JSON.
@@ -119,6 +125,8 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         Entry::of::<work::AskToLand>().audited(),
         Entry::of::<work::Land>().audited(),
         Entry::of::<work::Diff>(),
+        Entry::of::<work::GetAttachment>(),
+        Entry::of::<work::UseComputer>().audited(),
         Entry::of::<work::Machines>(),
         Entry::of::<work::Presence>(),
         Entry::of::<oauth::DecideJoin>().audited(),
@@ -134,6 +142,7 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         Entry::of::<control::GetControl>(),
         Entry::of::<oauth::ListApps>(),
         Entry::of::<oauth::Disconnect>().audited(),
+        Entry::of::<oauth::GrantComputer>().audited(),
         Entry::of::<hooks::AddHook>().audited(),
         Entry::of::<hooks::ListHooks>(),
         Entry::of::<hooks::RemoveHook>().audited(),
@@ -155,7 +164,11 @@ impl Entry {
                 let operation: O = parse(arguments)?;
                 let output = operation.run(&call).await?;
                 let text = if call.reader == Reader::Model { output.render(call.reader) } else { String::new() };
-                Ok(Outcome { data: serde_json::to_value(output).expect("results are plain data"), text })
+                Ok(Outcome {
+                    pictures: output.pictures(),
+                    data: serde_json::to_value(output).expect("results are plain data"),
+                    text,
+                })
             })
         };
         Self { name: O::NAME, scope: O::SCOPE, is_audited: false, is_for_agent_vm: false, run }

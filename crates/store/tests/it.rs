@@ -62,7 +62,13 @@ fn credential(id: &str, called: &str) -> Credential {
 }
 
 fn order() -> (Order, Receipt) {
-    let order = Order::Request { text: "한글 \0 😀".into(), repo: None, project: None, priority: Priority::Normal };
+    let order = Order::Request {
+        text: "한글 \0 😀".into(),
+        repo: None,
+        project: None,
+        priority: Priority::Normal,
+        attempts: None,
+    };
     let receipt = Receipt::bare(order.new_id(rand::random()), SendState::Queued);
     (order, receipt)
 }

@@ -12,7 +12,7 @@ use tieline_hub::{
         hooks::{AddHook, ListHooks, RemoveHook},
         notify::{AddNotifier, Channel, ListNotifiers, RemoveNotifier, TestNotifiers},
     },
-    oauth::{Disconnect, ListApps},
+    oauth::{Disconnect, GrantComputer, ListApps},
 };
 
 use crate::{client::Client, home::Home, host, terminal, tokens::as_owner};
@@ -28,7 +28,7 @@ pub enum AppsCommand {
         #[arg(long)]
         qr: bool,
     },
-    /// List and disconnect the chat apps that you have allowed
+    /// List and disconnect the chat apps that you have allowed, or let one use computers
     #[command(subcommand)]
     Apps(Apps),
     /// Take calls from GitHub and other services, for chat apps to subscribe to
@@ -68,6 +68,8 @@ pub enum Apps {
     List(Format),
     /// End an app's tokens and subscriptions, at once
     Disconnect { name: Name },
+    /// Let an app drive your tasks' computers and those that you share, or stop that
+    Computer { name: Name, state: Switch },
 }
 
 #[derive(Subcommand)]
@@ -159,6 +161,9 @@ impl AppsCommand {
             }
             Self::Apps(Apps::List(format)) => show(home, ListApps {}, format.json).await,
             Self::Apps(Apps::Disconnect { name }) => show(home, Disconnect { name }, false).await,
+            Self::Apps(Apps::Computer { name, state }) => {
+                show(home, GrantComputer { name, on: state == Switch::On }, false).await
+            }
             Self::Webhook(Webhook::Add { name, secret, format }) => {
                 show(home, AddHook { name, secret: ask_if(secret, "Secret")? }, format.json).await
             }

@@ -99,7 +99,7 @@ impl Config {
     }
 
     pub fn hub_settings(&self, home: &Home) -> Result<Settings> {
-        let defaults = Settings::new(home.channels(), crate::secrets::masker(home));
+        let defaults = Settings::new(home.channels(), tieline_host::secrets::masker(&home.layout()));
         let parse = |origin: &String| {
             Url::parse(origin).ok().filter(Url::has_host).with_context(|| {
                 format!("{origin:?} in config.toml is not an address; write it like \"https://tieline.example.com\"")

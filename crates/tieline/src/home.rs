@@ -87,7 +87,7 @@ impl Home {
 
     pub async fn host(&self) -> Result<Host> {
         self.create()?;
-        Host::open(self.layout(), crate::secrets::masker(self)).await
+        Host::open(self.layout()).await
     }
 
     pub fn sqlite(&self) -> Location {

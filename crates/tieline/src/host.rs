@@ -1,12 +1,20 @@
 //! `tieline host`: the MCP tools, from a terminal.
 
-use anyhow::Result;
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::Subcommand;
 use tieline_core::{Key, Name, Priority, QuestionId, Target, TaskId};
 use tieline_hub::{
     Cursor, Operation, Reader, Render,
     work::{
-        Answer, AskToLand, Cancel, Delivered, Diff, Followup, Machines, Questions, Receipts, Request, Status, Updates,
+        Answer, AskToLand, Cancel, Delivered, Diff, Followup, GetAttachment, Machines, Questions, Receipts, Request,
+        Status, Updates,
     },
 };
 
@@ -54,6 +62,9 @@ enum HostCommand {
         /// low, normal, high or urgent
         #[arg(long)]
         priority: Option<Priority>,
+        /// Race this many workers on it, up to 4, each as a task of its own
+        #[arg(long, value_name = "N")]
+        attempts: Option<u8>,
         #[command(flatten)]
         keyed: Keyed,
     },
@@ -153,6 +164,13 @@ enum HostCommand {
         #[arg(long)]
         offset: Option<usize>,
     },
+    /// Save a screenshot or a file that a worker attached
+    Attachment {
+        /// Its id, from the task's status
+        id: String,
+        /// A file that is not there yet
+        file: PathBuf,
+    },
     /// List the machines and the repositories that they allow
     Machines(Paged),
 }
@@ -162,14 +180,15 @@ impl HostArgs {
         let Self { command, json, machine } = self;
         let out = Printer { client: Client::of(home)?, json };
         match command {
-            HostCommand::Request { text, repo, project, priority, keyed: Keyed { key } } => {
+            HostCommand::Request { text, repo, project, priority, attempts, keyed: Keyed { key } } => {
                 // A path is the machine's to judge, and only this terminal knows what a relative one is relative to.
                 let here = repo
                     .as_ref()
                     .filter(|repo| repo.starts_with('.'))
                     .and_then(|repo| std::fs::canonicalize(repo).ok());
                 let repo = here.map(|path| path.display().to_string()).or(repo);
-                out.show(Request { text: terminal::words(text)?, repo, project, priority, machine, key }).await?;
+                out.show(Request { text: terminal::words(text)?, repo, project, priority, attempts, machine, key })
+                    .await?;
             }
             HostCommand::Watch { task } => return watch::follow(home, task, machine, json).await,
             HostCommand::Status { task, event, offset, paged: Paged { cursor } } => {
@@ -215,10 +234,20 @@ impl HostArgs {
                     false => out.show_whole(offset, diff, |part| (part.diff, part.next_offset)).await?,
                 }
             }
+            HostCommand::Attachment { id, file } => {
+                save_attachment(&out.client, id, &file).await?;
+                terminal::note(&format!("Saved {}.", file.display()));
+            }
             HostCommand::Machines(Paged { cursor }) => out.show(Machines { cursor }).await?,
         }
         Ok(0)
     }
+}
+
+pub async fn save_attachment(client: &Client, id: String, file: &Path) -> Result<()> {
+    let bytes = STANDARD.decode(client.call(&GetAttachment { id, offset: None }).await?.data.unwrap_or_default())?;
+    let saved = File::create_new(file).and_then(|mut file| file.write_all(&bytes));
+    saved.with_context(|| format!("cannot write {}; name a new file", file.display()))
 }
 
 struct Printer {

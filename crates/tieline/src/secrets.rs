@@ -1,23 +1,13 @@
 //! `tieline secret`: the owner's secrets, kept in tieline's home and handed to computers, which hold them in memory.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    os::unix::fs::MetadataExt,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Subcommand;
 use reqwest::Method;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tieline_core::{
-    Name,
-    mask::Masker,
-    redact::Redactor,
-    secret::{self, Secret},
-};
+use tieline_core::{Name, secret};
+use tieline_host::secrets::{Stored, load};
 
 use crate::{
     client::{Client, PATIENCE},
@@ -26,7 +16,6 @@ use crate::{
     terminal,
 };
 
-const FILE: &str = "secrets.json";
 const REGISTRATION: &str = "/passkeys/registration";
 
 #[derive(Subcommand)]
@@ -63,33 +52,16 @@ pub struct Set {
     /// Make a passkey for this site, in a running computer's browser
     #[arg(long, value_name = "HOST", conflicts_with = "site")]
     passkey: Option<String>,
-    /// Give it only to this computer. Give it once for each [default: all]
+    /// Give it only to this named computer. Give it once for each [default: all]. Tasks get it by `agent allow --secrets`
     #[arg(long, value_name = "NAME")]
     computer: Vec<Name>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    #[serde(flatten)]
-    secret: Secret,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    computers: Vec<Name>,
-}
-
-fn load(home: &Home) -> Result<BTreeMap<String, Stored>> {
-    let path = home.path.join(FILE);
-    if !path.exists() {
-        return Ok(BTreeMap::new());
-    }
-    // The parser's own words are left out, since they quote what it read.
-    serde_json::from_str(&terminal::read_file(&path)?)
-        .map_err(|error| anyhow!("{} is damaged at line {}; fix or delete it", path.display(), error.line()))
-}
-
 /// Replaces a computer's secrets with those that are meant for it. The caller has the computers' turn.
 pub async fn deliver(home: &Home, name: &Name, client: &Client) -> Result<()> {
-    let meant =
-        load(home)?.into_iter().filter(|(_, stored)| stored.computers.is_empty() || stored.computers.contains(name));
+    let meant = load(&home.layout())?
+        .into_iter()
+        .filter(|(_, stored)| stored.computers.is_empty() || stored.computers.contains(name));
     let set: secret::Set = meant.map(|(name, stored)| (name, stored.secret)).collect();
     let sent = client.send(client.request(Method::PUT, "/secrets", PATIENCE).json(&set)).await;
     sent.map(drop)
@@ -99,10 +71,10 @@ pub async fn deliver(home: &Home, name: &Name, client: &Client) -> Result<()> {
 async fn change(home: &Home, edit: impl FnOnce(&mut BTreeMap<String, Stored>) -> Result<()>) -> Result<()> {
     home.create()?;
     let _turn = home.take_turn("computers").await?;
-    let mut all = load(home)?;
+    let mut all = load(&home.layout())?;
     edit(&mut all)?;
     secret::parse_set(all.iter().map(|(name, stored)| (name.clone(), json!(stored.secret))).collect())?;
-    home::write_private(&home.path.join(FILE), &serde_json::to_string_pretty(&all)?)?;
+    home::write_private(&home.layout().secrets(), &serde_json::to_string_pretty(&all)?)?;
     let mut outcome = Ok(());
     for (name, client) in computer::running(home).await? {
         outcome = outcome.and(deliver(home, &name, &client).await);
@@ -125,7 +97,7 @@ impl SecretCommand {
                     about["computers"] = json!(stored.computers);
                     about
                 };
-                let all: Vec<_> = load(home)?.into_iter().map(describe).collect();
+                let all: Vec<_> = load(&home.layout())?.into_iter().map(describe).collect();
                 if json {
                     terminal::print_json(&all);
                 } else if all.is_empty() {
@@ -147,30 +119,6 @@ fn row(about: &Value) -> String {
     let only = Some(words("computers")).filter(|names| !names.is_empty()).map(|names| format!("only for {names}"));
     let cells = ["name", "kind", "username", "userName", "sites", "rpId"].map(words).into_iter().chain(only);
     cells.filter(|cell| !cell.is_empty()).collect::<Vec<_>>().join("\t")
-}
-
-/// Masks the stored secrets, reading them again whenever their file has been replaced.
-pub fn masker(home: &Home) -> Masker {
-    let (home, cache) = (home.clone(), Mutex::new((None, Arc::<Redactor>::default())));
-    Masker::new(move || {
-        let stamp =
-            std::fs::metadata(home.path.join(FILE)).ok().map(|about| (about.ino(), about.mtime(), about.mtime_nsec()));
-        let (known, redactor) = &mut *cache.lock().expect("no panic under the lock");
-        if std::mem::replace(known, stamp) != stamp {
-            match load(&home) {
-                Ok(all) => {
-                    let values = all.into_iter().flat_map(|(name, stored)| {
-                        stored.secret.values().into_iter().map(move |value| (name.clone(), value))
-                    });
-                    // A short password would be found in ordinary code.
-                    *redactor =
-                        Arc::new(Redactor::new(&values.filter(|(_, value)| value.len() >= 8).collect::<Vec<_>>()));
-                }
-                Err(error) => tracing::warn!("{error:#}"),
-            }
-        }
-        redactor.clone()
-    })
 }
 
 impl Set {

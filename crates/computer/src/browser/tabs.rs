@@ -110,6 +110,17 @@ impl Live {
 }
 
 impl Page {
+    /// Lays the tab out at a size of its own, or with none at its window's.
+    pub async fn resize(&self, size: Option<[u16; 2]>) -> Result<()> {
+        let fits = |side: &u16| (100..=4000).contains(side);
+        ensure!(size.iter().flatten().all(fits), "each side of `size` is from 100 to 4000");
+        let [width, height] = size.unwrap_or_default();
+        let metrics = json!({ "width": width, "height": height, "deviceScaleFactor": 0, "mobile": false });
+        let method =
+            if size.is_some() { "Emulation.setDeviceMetricsOverride" } else { "Emulation.clearDeviceMetricsOverride" };
+        self.call(&self.session()?, method, metrics).await.map(drop)
+    }
+
     /// This page if it can be left, or else a new tab in the place of one that is stuck or has crashed.
     async fn unstuck(&self) -> Result<Self> {
         let session = self.session()?;

@@ -112,3 +112,15 @@ fn data(value: impl Serialize) -> Result<CallToolResult> {
 fn seconds(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds.clamp(0.0, 1e9))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_facade_lists_these_tools() {
+        let listed = format!("{:#}\n", serde_json::json!(super::list()));
+        if std::env::var_os("INSTA_UPDATE").is_some() {
+            return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../facade/tools.json"), listed).unwrap();
+        }
+        assert!(listed == tieline_facade::TOOLS, "tools.json is out of date; run this test with INSTA_UPDATE=always");
+    }
+}

@@ -25,33 +25,10 @@ use serde_json::json;
 pub use self::files::Tickets;
 use crate::Computer;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-
-macro_rules! embedded {
-    ($($name:literal),*) => { &[$(($name, include_str!(concat!("page/", $name)))),*] };
-}
-
-const PAGE: &[(&str, &str)] = embedded!(
-    "index.html",
-    "style.css",
-    "icon.svg",
-    "main.js",
-    "dom.js",
-    "line.js",
-    "screen.js",
-    "stage.js",
-    "pointer.js",
-    "keyboard.js",
-    "jobs.js",
-    "activity.js",
-    "files.js"
-);
-
 /// The routes that need no header: the page, and those that check for themselves.
 pub fn open_routes() -> Router<Arc<Computer>> {
     Router::new()
-        .route("/", get(async || asset(Path("index.html".into())).await))
+        .route("/", get(async || serve(("text/html; charset=utf-8", tieline_facade::PAGE))))
         .route("/viewer/{name}", get(asset))
         .route("/ws", get(socket::upgrade))
         .route("/files/download/{ticket}", get(files::download))
@@ -64,16 +41,16 @@ pub fn owners_routes() -> Router<Arc<Computer>> {
 }
 
 async fn asset(Path(name): Path<String>) -> Response {
-    let Some((_, text)) = PAGE.iter().find(|(known, _)| *known == name) else {
-        return StatusCode::NOT_FOUND.into_response();
-    };
-    let kind = format!("{}; charset=utf-8", mime_guess::from_path(&name).first_or_text_plain());
+    tieline_facade::asset(&name).map_or(StatusCode::NOT_FOUND.into_response(), serve)
+}
+
+fn serve((kind, text): (&'static str, &'static str)) -> Response {
     let headers = [
-        (header::CONTENT_TYPE, kind.as_str()),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_TYPE, kind),
+        (header::CONTENT_SECURITY_POLICY, &format!("{}; frame-ancestors 'none'", tieline_facade::POLICY)),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-cache"),
     ];
-    (headers, *text).into_response()
+    (headers, text).into_response()
 }

@@ -17,6 +17,7 @@ use futures::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tieline_core::text;
+use tieline_facade::INPUT_BYTES;
 use tokio::{
     sync::{Mutex, Semaphore, mpsc, watch},
     time::{sleep, timeout},
@@ -29,8 +30,6 @@ use super::{
 use crate::{Computer, server::Role};
 
 const VIEWERS: usize = 16;
-/// Room for the largest paste, as JSON.
-const MESSAGE_BYTES: usize = 2 << 20;
 const FRAMES_IN_FLIGHT: usize = 2;
 /// How often a list or a job's output is sent while it keeps changing.
 const PACE: Duration = Duration::from_millis(100);
@@ -69,7 +68,7 @@ impl Outlet {
 }
 
 pub async fn upgrade(State(computer): State<Arc<Computer>>, socket: WebSocketUpgrade) -> Response {
-    socket.read_buffer_size(4096).max_message_size(MESSAGE_BYTES).max_frame_size(MESSAGE_BYTES).on_upgrade(
+    socket.read_buffer_size(4096).max_message_size(INPUT_BYTES).max_frame_size(INPUT_BYTES).on_upgrade(
         async move |mut socket| {
             let hello = timeout(Duration::from_secs(10), socket.recv()).await.ok().flatten().and_then(Result::ok);
             let hello: Value =

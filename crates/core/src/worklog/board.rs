@@ -142,6 +142,8 @@ impl Card {
             branch: None,
             work: None,
             usage: None,
+            desktop: false,
+            race: Vec::new(),
             created: self.created,
             updated: self.updated,
         }
@@ -292,6 +294,7 @@ fn ask(entry: &Entry, task: TaskId, text: String, reading: Reading) -> Asked {
         standing: Standing::Open,
         source: Some(source),
         landing: None,
+        at_desktop: false,
     };
     Asked { question, pane }
 }

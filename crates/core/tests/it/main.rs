@@ -25,7 +25,7 @@ fn hostile_text() -> impl Strategy<Value = String> {
 }
 
 fn request(text: &str) -> Order {
-    Order::Request { text: text.into(), repo: None, project: None, priority: Priority::Normal }
+    Order::Request { text: text.into(), repo: None, project: None, priority: Priority::Normal, attempts: None }
 }
 
 fn permission(app_may_approve: bool) -> Question {
@@ -41,6 +41,7 @@ fn permission(app_may_approve: bool) -> Question {
         standing: Standing::Open,
         source: None,
         landing: None,
+        at_desktop: false,
     }
 }
 

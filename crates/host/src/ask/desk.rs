@@ -1,4 +1,4 @@
-//! The host's end: a local socket where workers' tools leave their questions.
+//! The host's end: a local socket where workers' tools bring their errands.
 
 use std::{
     collections::HashMap,
@@ -8,16 +8,21 @@ use std::{
 
 use agent_client_protocol::v1::schema::{EnvVariable, McpServer, McpServerStdio};
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 use tempfile::TempDir;
-use tieline_core::{Choice, QuestionKind, State, Step, TaskId, limits};
+use tieline_core::{Choice, State, Step, TaskId, limits};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{COMMAND, Errand, PASS_VARIABLE, SERVER, SOCKET_VARIABLE, Visit};
-use crate::{Host, journal::Draft};
+use super::{COMMAND, COMPUTER_SERVER, Errand, PASS_VARIABLE, SERVER, SERVER_VARIABLE, SOCKET, SOCKET_VARIABLE, Visit};
+use crate::{
+    Host,
+    computer::Client,
+    journal::{Draft, Entry},
+};
 
 /// The shortest limit on a socket's path among the systems that we run on.
 const SOCKET_PATH_BYTES: usize = 103;
@@ -32,7 +37,7 @@ pub(crate) struct Desk {
     _folder: Option<TempDir>,
 }
 
-/// Lets one worker ask on one task, until it is dropped.
+/// Lets one worker act on one task, until it is dropped.
 pub(crate) struct Pass {
     secret: String,
     passes: Passes,
@@ -46,11 +51,11 @@ impl Drop for Pass {
 
 impl Desk {
     pub fn open(host: &Host) -> Result<Self> {
-        let in_home = host.layout.run_file("workers.sock");
+        let in_home = host.layout.run_file(SOCKET);
         let folder = (in_home.as_os_str().len() > SOCKET_PATH_BYTES)
             .then(|| TempDir::with_prefix_in("tieline-", "/tmp"))
             .transpose()?;
-        let socket = folder.as_ref().map_or(in_home, |folder| folder.path().join("workers.sock"));
+        let socket = folder.as_ref().map_or(in_home, |folder| folder.path().join(SOCKET));
         let _ = std::fs::remove_file(&socket);
         let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
 
@@ -59,16 +64,20 @@ impl Desk {
         Ok(Self { program: host.spawner.program.clone(), socket, passes, _listening: listening, _folder: folder })
     }
 
-    /// A pass for a task's worker, and the MCP server that uses it.
-    pub fn admit(&self, task: TaskId) -> (Pass, McpServer) {
+    /// A pass for a task's worker, and the MCP servers that use it.
+    pub fn admit(&self, task: TaskId, has_computer: bool) -> (Pass, Vec<McpServer>) {
         let secret = format!("{:032x}", rand::random::<u128>());
         self.passes.lock().expect("no panic under the lock").insert(secret.clone(), task);
-        let env = vec![
-            EnvVariable::new(SOCKET_VARIABLE, self.socket.to_string_lossy()),
-            EnvVariable::new(PASS_VARIABLE, &secret),
-        ];
-        let server = McpServerStdio::new(SERVER, &self.program).args(vec![COMMAND.into()]).env(env);
-        (Pass { secret, passes: self.passes.clone() }, McpServer::Stdio(server))
+        let server = |name: &str| {
+            let env = vec![
+                EnvVariable::new(SOCKET_VARIABLE, self.socket.to_string_lossy()),
+                EnvVariable::new(PASS_VARIABLE, &secret),
+                EnvVariable::new(SERVER_VARIABLE, name),
+            ];
+            McpServer::Stdio(McpServerStdio::new(name, &self.program).args(vec![COMMAND.into()]).env(env))
+        };
+        let servers = [SERVER].into_iter().chain(has_computer.then_some(COMPUTER_SERVER)).map(server).collect();
+        (Pass { secret, passes: self.passes.clone() }, servers)
     }
 }
 
@@ -88,53 +97,81 @@ async fn attend(mut socket: UnixStream, host: Host, passes: Passes) {
     let reply = async {
         let mut line = String::new();
         BufReader::new((&mut socket).take(limits::BODY_BYTES as u64)).read_line(&mut line).await?;
-        let Visit { pass, errand } = serde_json::from_str(&line).context("the question is too long")?;
+        let Visit { pass, errand } = serde_json::from_str(&line).context("the call is over 2 MiB")?;
         let task = passes.lock().expect("no panic under the lock").get(&pass).copied();
         run(&host, task.context("this session's task has ended")?, errand).await
     };
-    let reply = reply.await.map_err(|error| format!("{error:#}"));
-    let _ = socket.write_all(format!("{}\n", serde_json::json!(reply)).as_bytes()).await;
+    let reply = reply.await.unwrap_or_else(|error| said(format!("{error:#}"), true));
+    let _ = socket.write_all(format!("{reply}\n").as_bytes()).await;
 }
 
-async fn run(host: &Host, task: TaskId, errand: Errand) -> Result<String> {
-    let mut entry = host.entry(task).await?;
+fn said(words: String, is_error: bool) -> Value {
+    json!({ "content": [{ "type": "text", "text": words }], "isError": is_error })
+}
+
+async fn in_its_turn(host: &Host, task: TaskId) -> Result<Entry> {
+    let entry = host.entry(task).await?;
     let state = entry.record.task.state;
-    ensure!(state.is_open() && state != State::Checking, "your turn has ended, so nothing can be asked now");
-    let reply = match errand {
-        Errand::Ask { question: text, options } => {
-            ensure!(!text.trim().is_empty(), "the question is empty");
-            ensure!(
-                text.chars().count() <= limits::TEXT_CHARS,
-                "a question has at most {} characters",
-                limits::TEXT_CHARS
-            );
+    ensure!(state.is_open() && state != State::Checking, "your turn has ended, so nothing can be done now");
+    Ok(entry)
+}
+
+async fn run(host: &Host, task: TaskId, errand: Errand) -> Result<Value> {
+    let words = match errand {
+        Errand::Ask { question, options } => {
             ensure!(options.len() <= limits::OPTIONS, "a question has at most {} options", limits::OPTIONS);
             let options = Choice::lettered(options.iter().map(|label| (label.as_str(), None)));
-            let kind = QuestionKind::Question;
-            let id = entry
-                .ask(Draft {
-                    kind,
-                    text,
-                    options,
-                    options_only: false,
-                    app_may_approve: false,
-                    blocking: false,
-                    landing: None,
-                })
-                .await?;
-            format!(
-                "Question {id} is with the user. End your turn now, with no further tool calls. Their answer will be your next message."
-            )
+            ask(host, task, Draft::question(question, options)).await?
         }
-        Errand::Withdraw => {
-            let count = entry.withdraw(|open| !open.blocking, "The worker no longer needs the answer.").await?;
-            ensure!(count > 0, "you have no open question");
-            if entry.open_questions().await?.is_empty() {
-                entry.step(Step::Start)?;
+        Errand::Withdraw => withdraw(host, task).await?,
+        Errand::Attach(offer) => {
+            drop(in_its_turn(host, task).await?);
+            host.attach(task, offer).await?
+        }
+        Errand::Computer { tool, arguments } => {
+            drop(in_its_turn(host, task).await?);
+            let (computer, arguments) = (host.computers.of(task)?, Value::from(arguments));
+            if tool != "state" || arguments["action"] != "ask_person" {
+                return computer.call(Client::WORKER, &tool, arguments).await;
             }
-            "Withdrawn. Carry on.".into()
+            // A person can take days, so this is a question like any other.
+            let request = Some(arguments["text"].as_str().context("`ask_person` needs `text`")?.trim());
+            let request = request.filter(|words| !words.is_empty());
+            computer.show_request(request).await?;
+            match request {
+                Some(words) => {
+                    ask(host, task, Draft { at_desktop: true, ..Draft::question(words.into(), Choice::hand_back()) })
+                        .await?
+                }
+                None => withdraw(host, task).await?,
+            }
         }
     };
+    Ok(said(words, false))
+}
+
+async fn ask(host: &Host, task: TaskId, draft: Draft) -> Result<String> {
+    ensure!(!draft.text.trim().is_empty(), "the question is empty");
+    ensure!(
+        draft.text.chars().count() <= limits::TEXT_CHARS,
+        "a question has at most {} characters",
+        limits::TEXT_CHARS
+    );
+    let mut entry = in_its_turn(host, task).await?;
+    let id = entry.ask(draft).await?;
     entry.commit().await?;
-    Ok(reply)
+    Ok(format!(
+        "Question {id} is with the user. End your turn now, with no further tool calls. Their answer will be your next message."
+    ))
+}
+
+async fn withdraw(host: &Host, task: TaskId) -> Result<String> {
+    let mut entry = in_its_turn(host, task).await?;
+    let count = entry.withdraw(|open| !open.blocking, "The worker no longer needs the answer.").await?;
+    ensure!(count > 0, "you have no open question");
+    if entry.open_questions().await?.is_empty() {
+        entry.step(Step::Start)?;
+    }
+    entry.commit().await?;
+    Ok("Withdrawn. Carry on.".into())
 }

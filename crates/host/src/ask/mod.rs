@@ -1,4 +1,4 @@
-//! How a worker asks the user a question.
+//! The tools that a worker is given: asking the user, attaching evidence, and its task's computer.
 //!
 //! A question can wait for days and an agent's tool call may time out in a minute. So `ask` only records the question
 //! and tells the worker to end its turn; the answer is its next prompt. The tools are served over stdio by a `tieline`
@@ -7,6 +7,9 @@
 mod desk;
 mod tools;
 
+use std::sync::LazyLock;
+
+use rmcp::model::{JsonObject, Tool};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::desk::{Desk, Pass};
@@ -16,11 +19,17 @@ pub use self::tools::serve;
 pub const COMMAND: &str = "worker-tools";
 /// Not "tieline": that is what owners call the hub in the same agents' settings, and Codex drops a second server of a name.
 pub(crate) const SERVER: &str = "tieline-worker";
-pub(crate) const TOOLS: [&str; 2] = ["ask", "withdraw"];
+pub(crate) const TOOLS: [&str; 3] = ["ask", "withdraw", "attach"];
+pub(crate) const COMPUTER_SERVER: &str = "tieline-computer";
+pub(crate) static COMPUTER_TOOLS: LazyLock<Vec<Tool>> =
+    LazyLock::new(|| serde_json::from_str(tieline_facade::TOOLS).expect("these are tools"));
+/// In the home's `run`.
+pub(crate) const SOCKET: &str = "workers.sock";
+const SERVER_VARIABLE: &str = "TIELINE_WORKER_SERVER";
 const SOCKET_VARIABLE: &str = "TIELINE_WORKER_SOCKET";
 const PASS_VARIABLE: &str = "TIELINE_WORKER_PASS";
 
-/// One line of JSON to the socket. The reply is one line too: `Result<String, String>`, in words for the worker.
+/// One line of JSON to the socket. The reply is one line too: the tool's MCP result.
 #[derive(Serialize, Deserialize)]
 struct Visit {
     pass: String,
@@ -31,4 +40,6 @@ struct Visit {
 enum Errand {
     Ask { question: String, options: Vec<String> },
     Withdraw,
+    Attach(crate::attachments::Offer),
+    Computer { tool: String, arguments: JsonObject },
 }

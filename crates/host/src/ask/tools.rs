@@ -16,7 +16,7 @@ use tokio::{
     net::UnixStream,
 };
 
-use super::{Errand, PASS_VARIABLE, SERVER, SOCKET_VARIABLE, TOOLS, Visit};
+use super::{COMPUTER_SERVER, COMPUTER_TOOLS, Errand, PASS_VARIABLE, SERVER_VARIABLE, SOCKET_VARIABLE, TOOLS, Visit};
 
 const ASK: &str = "\
 Asks the user one question. They are not watching this session and may answer in minutes or in days, so this returns \
@@ -24,15 +24,24 @@ at once: end your turn right after it, and their answer arrives as your next mes
 or find out yourself. A new question replaces your earlier one, so put everything into one.";
 const WITHDRAW: &str =
     "Takes back your open question when you no longer need its answer. A task cannot finish while one is open.";
+const ATTACH: &str = "\
+Shows the user a file or a screenshot with your result, as evidence: the fixed page, a report, a log. Give a `path`, or none \
+for a picture of your computer's screen as it is now. Up to 10 MiB each. It is copied at once, so delete a file that should not be \
+committed.";
 
 pub async fn serve() -> Result<()> {
     let variable = |name: &str| std::env::var(name).context("this is started by a task's worker, not by hand");
-    let tools = Tools { socket: variable(SOCKET_VARIABLE)?, pass: variable(PASS_VARIABLE)? };
+    let tools = Tools {
+        server: variable(SERVER_VARIABLE)?,
+        socket: variable(SOCKET_VARIABLE)?,
+        pass: variable(PASS_VARIABLE)?,
+    };
     tools.serve(rmcp::transport::stdio()).await?.waiting().await?;
     Ok(())
 }
 
 struct Tools {
+    server: String,
     socket: String,
     pass: String,
 }
@@ -53,7 +62,7 @@ enum Offer {
 }
 
 impl Tools {
-    async fn visit(&self, errand: Errand) -> Result<Result<String, String>> {
+    async fn visit(&self, errand: Errand) -> Result<CallToolResult> {
         let mut socket = BufReader::new(UnixStream::connect(&self.socket).await?);
         socket.write_all(format!("{}\n", json!(Visit { pass: self.pass.clone(), errand })).as_bytes()).await?;
         let mut reply = String::new();
@@ -65,7 +74,7 @@ impl Tools {
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new(SERVER, env!("CARGO_PKG_VERSION")))
+            .with_server_info(Implementation::new(&self.server, env!("CARGO_PKG_VERSION")))
     }
 
     async fn list_tools(
@@ -73,6 +82,25 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        if self.server == COMPUTER_SERVER {
+            // Allowing a computer was the owner's consent to its tools, and these hints keep Codex from asking for each call.
+            let offer = |tool| {
+                let mut tool = json!(tool);
+                (tool["annotations"]["destructiveHint"], tool["annotations"]["openWorldHint"]) =
+                    (false.into(), false.into());
+                tool["_meta"] = json!({ "anthropic/alwaysLoad": true });
+                serde_json::from_value(tool).expect("this is a tool")
+            };
+            return Ok(ListToolsResult::with_all_items(COMPUTER_TOOLS.iter().map(offer).collect()));
+        }
+        let file = json!({
+            "type": "object",
+            "properties": {
+                "path": { "type": "string", "description": "A file in the worktree, or by its full path in your computer's home." },
+                "window": { "type": "string", "description": "With no `path`: only the window with this in its title." },
+                "caption": { "type": "string", "description": "What it shows, in a line." },
+            },
+        });
         let question = json!({
             "type": "object",
             "properties": {
@@ -94,7 +122,8 @@ impl ServerHandler for Tools {
         };
         let tools = json!([
             tool(TOOLS[0], ASK, question),
-            tool(TOOLS[1], WITHDRAW, json!({ "type": "object", "properties": {} }))
+            tool(TOOLS[1], WITHDRAW, json!({ "type": "object", "properties": {} })),
+            tool(TOOLS[2], ATTACH, file),
         ]);
         Ok(ListToolsResult::with_all_items(serde_json::from_value(tools).expect("these are tools")))
     }
@@ -104,8 +133,11 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        let arguments = request.arguments.unwrap_or_default();
         let errand = match &*request.name {
-            "ask" => serde_json::from_value(request.arguments.unwrap_or_default().into()).map(|arguments| {
+            tool if self.server == COMPUTER_SERVER => Ok(Errand::Computer { tool: tool.into(), arguments }),
+            "attach" => serde_json::from_value(arguments.into()).map(Errand::Attach),
+            "ask" => serde_json::from_value(arguments.into()).map(|arguments| {
                 let Arguments { question, options } = arguments;
                 let options =
                     options.into_iter().flatten().map(|(Offer::Plain(label) | Offer::Labelled { label })| label);
@@ -114,16 +146,10 @@ impl ServerHandler for Tools {
             "withdraw" => Ok(Errand::Withdraw),
             _ => return Err(ErrorData::invalid_params("no tool has that name", None)),
         };
-        let reply = match errand {
-            Ok(errand) => {
-                self.visit(errand).await.unwrap_or_else(|error| Err(format!("tieline did not answer: {error}")))
-            }
-            Err(error) => Err(error.to_string()),
-        };
-        Ok(match reply {
-            Ok(words) => CallToolResult::success(vec![ContentBlock::text(words)]),
-            Err(words) => CallToolResult::error(vec![ContentBlock::text(words)]),
-        }
-        .into())
+        let reply = async { self.visit(errand?).await.context("tieline did not answer") };
+        Ok(reply
+            .await
+            .unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]))
+            .into())
     }
 }

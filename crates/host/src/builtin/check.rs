@@ -16,7 +16,7 @@ impl Runner {
         let mut failure = None;
         if let Some(command) = rules.check().filter(|_| !only_a_plan) {
             host.note(task, Kind::Step, format!("is running the check: {command}")).await?;
-            let ran = host.spawner.shell(command, &host.layout.worktree(task), rules.timeout()).await?;
+            let ran = self.shell(command, "The check", self.sandbox(rules, None).await?, rules).await?;
             host.note_check_leftovers(task).await?;
             evidence.check =
                 Some(CheckRun { command: command.into(), passed: ran.failure.is_none(), output: ran.output });
@@ -35,6 +35,7 @@ impl Runner {
             let landed =
                 entry.record.task.work.take().filter(|work| work.commit == commit).and_then(|work| work.landed);
             entry.record.task.work = Some(Work { commit, files: evidence.files.len(), base, landed });
+            entry.record.attachments.clear();
             let summary = entry.record.summary.clone();
             let summary =
                 if evidence.check.is_some() { summary } else { format!("{summary}\n(unchecked)").trim_start().into() };

@@ -7,7 +7,7 @@ use agent_client_protocol::v1::{
     schema::{CreateElicitationRequest, CreateElicitationResponse},
 };
 use serde_json::{Map, Value, json};
-use tieline_core::{Answer, Choice, QuestionKind, limits, text};
+use tieline_core::{Answer, Choice, limits, text};
 
 use crate::journal::Draft;
 
@@ -59,14 +59,11 @@ impl Form {
     /// The next question, or `None` when there is nothing more to ask.
     pub fn next(&self) -> Option<Draft> {
         let field = self.fields.front()?;
+        let options = field.options.iter().map(|(choice, _)| choice.clone()).collect();
         Some(Draft {
-            kind: QuestionKind::Question,
-            text: field.text.clone(),
-            options: field.options.iter().map(|(choice, _)| choice.clone()).collect(),
             options_only: !field.options.is_empty() && field.own_words.is_none(),
-            app_may_approve: false,
             blocking: true,
-            landing: None,
+            ..Draft::question(field.text.clone(), options)
         })
     }
 

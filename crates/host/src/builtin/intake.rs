@@ -1,12 +1,10 @@
 //! Takes one send into the ledger. The send's id, its effect and its receipt are one transaction, so it happens once.
 
-use std::path::Path;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Kind, Landed, Name, Order, Priority, Question, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing,
-    State, Step, Target, Task, TaskId, Verdict, text,
+    Kind, Landed, Name, Order, Question, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step,
+    Target, Task, TaskId, Verdict, text,
 };
 use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
 
@@ -15,10 +13,11 @@ use crate::{
     Host,
     journal::Entry,
     policy::{Approvals, Policy, repo_name},
+    worker,
 };
 
-/// Returns the task that has something new to do, if any. An error means that nothing was stored, and to try again.
-pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
+/// Returns the tasks that have something new to do. An error means that nothing was stored, and to try again.
+pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<TaskId>> {
     let applied = async {
         // Outside the transaction, which would hold up every task for as long as a push takes.
         let landed = match order {
@@ -31,15 +30,19 @@ pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Opti
         apply(host, tx, id, order, landed).await.map(Some)
     };
     let refusal: Refusal = match applied.await {
-        Ok(None) => return Ok(None),
+        Ok(None) => return Ok(Vec::new()),
         Ok(Some(entry)) => {
-            let task = entry.record.task.state.is_open().then(|| entry.id());
-            return entry.commit().await.map(|()| task);
+            let Task { id, state, race, .. } = &entry.record.task;
+            let tasks = match order {
+                Order::Request { .. } if !race.is_empty() => race.clone(),
+                _ => state.is_open().then_some(*id).into_iter().collect(),
+            };
+            return entry.commit().await.map(|()| tasks);
         }
         Err(error) if error.is::<tieline_store::Error>() => return Err(error),
         Err(error) => error.downcast().unwrap_or_else(|error| Refusal::unavailable(format!("{error:#}"))),
     };
-    host.refuse(id, refusal).await.map(|()| None)
+    host.refuse(id, refusal).await.map(|()| Vec::new())
 }
 
 /// The open task that this send is about to cancel, if it is a cancellation that was not taken before.
@@ -79,18 +82,33 @@ async fn apply(
 ) -> Result<Entry> {
     order.validate()?;
     match order {
-        Order::Request { text, repo, project, priority } => {
-            let policy = host.policy()?;
-            request(
-                host,
-                tx,
-                id,
-                text,
-                policy.resolve(repo.as_deref(), project.as_deref())?,
-                project.as_deref(),
-                *priority,
-            )
-            .await
+        Order::Request { text, repo, project, priority, attempts } => {
+            let policy = &host.policy()?;
+            let repo = policy.resolve(repo.as_deref(), project.as_deref())?;
+            let now = Timestamp::now();
+            let task = Task {
+                id: TaskId(0),
+                state: State::Queued,
+                // Masked before it is cut, since half a secret is no longer recognised as one.
+                title: text::title(&host.masker.mask(text)),
+                status: None,
+                request: Some(id.clone()),
+                repo: repo.display().to_string(),
+                project: project.as_deref().map_or_else(|| repo_name(repo), text::title),
+                priority: *priority,
+                worker: None,
+                branch: None,
+                work: None,
+                usage: None,
+                desktop: false,
+                race: Vec::new(),
+                created: now,
+                updated: now,
+            };
+            // A repository that names its worker gets no other.
+            let is_open_to_all = attempts.is_some_and(|count| count > 1) && policy.rules(repo)?.worker.is_none();
+            let workers = if is_open_to_all { worker::found(policy) } else { Vec::new() };
+            request(host, tx, task, text, attempts.unwrap_or(1), &workers).await
         }
         Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,
         Order::Answer { question, reply } => answer(host, tx, id, *question, reply, landed).await,
@@ -105,40 +123,37 @@ async fn apply(
     }
 }
 
+/// Makes a task like `model` for each attempt, with the `workers` in turn.
 async fn request(
     host: &Host,
     mut tx: LedgerTx,
-    id: &SendId,
+    model: Task,
     words: &str,
-    repo: &Path,
-    project: Option<&str>,
-    priority: Priority,
+    attempts: u8,
+    workers: &[Name],
 ) -> Result<Entry> {
-    let now = Timestamp::now();
-    let task = Task {
-        id: TaskId(tx.next(Counter::Task).await?),
-        state: State::Queued,
-        // Masked before it is cut, since half a secret is no longer recognised as one.
-        title: text::title(&host.masker.mask(words)),
-        status: None,
-        request: Some(id.clone()),
-        repo: repo.display().to_string(),
-        project: project.map_or_else(|| repo_name(repo), text::title),
-        priority,
-        worker: None,
-        branch: None,
-        work: None,
-        usage: None,
-        created: now,
-        updated: now,
-    };
-    let record =
-        TaskRecord { task, checkout: None, session: None, summary: String::new(), failed_checks: 0, result: None };
-    let mut entry = Entry::of_new_task(host, tx, record);
-    entry.post(Body::Request { text: words.into() }, None).await?;
-    let receipt = Receipt::new(id.clone(), SendState::TakenUp, entry.id());
-    entry.emit_with(Kind::Requested, words, |event| event.receipt = Some(receipt)).await?;
-    Ok(entry)
+    let mut ids = Vec::new();
+    for _ in 0..attempts {
+        ids.push(TaskId(tx.next(Counter::Task).await?));
+    }
+    let race = if attempts > 1 { ids.clone() } else { Vec::new() };
+    let mut workers = workers.iter().cycle();
+    loop {
+        let task = Task { id: ids.remove(0), worker: workers.next().cloned(), race: race.clone(), ..model.clone() };
+        // The receipt comes last, so that whoever has it finds every attempt.
+        let first = race.first().copied().unwrap_or(task.id);
+        let receipt =
+            task.request.clone().filter(|_| ids.is_empty()).map(|id| Receipt::new(id, SendState::TakenUp, first));
+        let (checkout, session, summary, failed_checks, result, attachments) = Default::default();
+        let record = TaskRecord { task, checkout, session, summary, failed_checks, result, attachments };
+        let mut entry = Entry::of_new_task(host, tx, record);
+        entry.post(Body::Request { text: words.into() }, None).await?;
+        entry.emit_with(Kind::Requested, words, |event| event.receipt = receipt).await?;
+        if ids.is_empty() {
+            return Ok(entry);
+        }
+        tx = entry.close().await?;
+    }
 }
 
 async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -> Result<Entry> {

@@ -1,9 +1,7 @@
 //! An app's wish to land a task, which becomes a prompt that only the owner can allow.
 
 use anyhow::{Context, Result, bail};
-use tieline_core::{
-    Choice, Landed, Landing, Question, QuestionId, QuestionKind, Refusal, Reply, SendId, SendState, Verdict, text,
-};
+use tieline_core::{Landed, Landing, Question, QuestionId, Refusal, Reply, SendId, SendState, Verdict, text};
 
 use crate::{
     Host,
@@ -28,18 +26,7 @@ pub(super) async fn ask(mut entry: Entry, id: &SendId, pull_request: bool) -> Re
             true => format!("Push {task} at {commit}, and open a pull request against {base}"),
             false => format!("Merge {task} at {commit} into {base}"),
         };
-        let (kind, options) = (QuestionKind::Permission, Choice::permission());
-        entry
-            .ask(Draft {
-                kind,
-                text,
-                options,
-                options_only: true,
-                app_may_approve: false,
-                blocking: false,
-                landing: Some(landing),
-            })
-            .await?;
+        entry.ask(Draft { landing: Some(landing), ..Draft::permission(text) }).await?;
     }
     entry.confirm(id.clone(), SendState::Recorded).await?;
     Ok(entry)

@@ -8,6 +8,7 @@ mod form;
 mod intake;
 mod landing;
 mod permission;
+mod place;
 mod prompts;
 mod runner;
 mod slots;
@@ -25,7 +26,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::slots::Slots;
-use crate::{Host, ask::Desk};
+use crate::{Host, ask::Desk, policy::Limits};
 
 /// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.
 const RESTING_WORKERS: usize = 16;
@@ -34,6 +35,8 @@ const RESTING_WORKERS: usize = 16;
 struct Workshop {
     desk: Desk,
     slots: Slots,
+    /// For computers. A task takes its seat before its slot, so those with a seat can always go on.
+    seats: Slots,
     resting: Arc<Semaphore>,
     /// Cancelled once the workers of the host before this one are gone.
     swept: CancellationToken,
@@ -55,8 +58,9 @@ struct Run {
 
 impl Builtin {
     pub fn new(host: Host, swept: CancellationToken) -> Result<Self> {
-        let (desk, slots) = (Desk::open(&host)?, Slots::new(host.clone()));
-        let workshop = Workshop { desk, slots, resting: Semaphore::new(RESTING_WORKERS).into(), swept };
+        let (desk, slots) = (Desk::open(&host)?, Slots::new(host.clone(), Limits::max_workers));
+        let seats = Slots::new(host.clone(), Limits::max_computers);
+        let workshop = Workshop { desk, slots, seats, resting: Semaphore::new(RESTING_WORKERS).into(), swept };
         Ok(Self { host, workshop: workshop.into(), runs: HashMap::new(), ended: mpsc::unbounded_channel() })
     }
 
@@ -97,7 +101,7 @@ impl Builtin {
             // It stays listed until its end is heard of, and a finished handle cannot be awaited again.
             run.handle = tokio::spawn(async {});
         }
-        if let Some(task) = intake::take(&self.host, id, order).await? {
+        for task in intake::take(&self.host, id, order).await? {
             self.start(task);
         }
         Ok(())
@@ -114,7 +118,7 @@ impl Builtin {
         let handle = tokio::spawn(async move {
             // In a task of its own, so that a panic costs one task's runner and its processes are still waited for.
             let _ = tokio::spawn(running).await;
-            host.spawner.all_gone().await;
+            tokio::join!(host.spawner.all_gone(), host.computers.gone(task));
             let _ = ended.send(task);
         });
         self.runs.insert(task, Run { stop, handle, again: false });

@@ -10,7 +10,7 @@ use agent_client_protocol::v1::{
 use serde_json::{Value, json};
 use tieline_core::{limits, text};
 
-use crate::ask::{SERVER, TOOLS};
+use crate::ask::{COMPUTER_SERVER, COMPUTER_TOOLS, SERVER, TOOLS};
 
 pub(super) struct Permission {
     pub options: Vec<PermissionOption>,
@@ -34,9 +34,13 @@ impl Permission {
 pub(super) fn is_our_tool(call: &ToolCallUpdate) -> bool {
     let meta = json!(call.meta);
     let gemini = &meta["gemini-cli"]["mcp"];
-    TOOLS.iter().any(|tool| {
-        call.fields.name == Some(format!("mcp__{SERVER}__{tool}"))
-            || (gemini["server_name"] == SERVER && gemini["tool_name"] == *tool)
+    let mut offered = TOOLS
+        .map(|tool| (SERVER, tool))
+        .into_iter()
+        .chain(COMPUTER_TOOLS.iter().map(|tool| (COMPUTER_SERVER, &*tool.name)));
+    offered.any(|(server, tool)| {
+        call.fields.name == Some(format!("mcp__{server}__{tool}"))
+            || (gemini["server_name"] == server && gemini["tool_name"] == tool)
     })
 }
 

@@ -1,10 +1,13 @@
 //! All that tieline says to a worker.
 
+use std::path::Path;
+
 use anyhow::Result;
 use tieline_core::{Answer, CheckRun, Question, QuestionKind, text};
 use tieline_store::ledger::{Body, Letter, Stage};
 
 use crate::{
+    ask::COMPUTER_SERVER,
     journal::Entry,
     policy::{Mode, Rules},
 };
@@ -12,14 +15,39 @@ use crate::{
 pub(super) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
 const AGAIN: &str = "Your turn was cut off while you had the message below. Look at where the work stands, and carry on \
                      without redoing what is done.";
+const SANDBOXED: &str =
+    "You run in a sandbox: outside the worktree and the temporary folder, almost everything is read-only.";
 /// How much of the earlier messages a new conversation is given, besides the request.
 const RECAP_BYTES: usize = 200_000;
 
+/// Where a worker finds itself.
+pub(super) struct Surroundings<'a> {
+    pub is_sandboxed: bool,
+    /// The worktree's path in the task's computer, if it has one.
+    pub workspace: Option<&'a Path>,
+}
+
 /// The prompt that hands `letter` over. A new conversation also gets the brief, and the story so far.
-pub(super) async fn compose(entry: &mut Entry, letter: &Letter, is_new: bool, rules: &Rules) -> Result<String> {
+pub(super) async fn compose(
+    entry: &mut Entry,
+    letter: &Letter,
+    is_new: bool,
+    rules: &Rules,
+    around: Surroundings<'_>,
+) -> Result<String> {
     let mut parts = Vec::new();
     if is_new {
         parts.push(brief(entry, rules));
+        parts.extend(around.is_sandboxed.then(|| SANDBOXED.into()));
+        parts.extend(around.workspace.map(|workspace| {
+            format!(
+                "You have a computer, a Linux desktop with a browser, through the tools of {COMPUTER_SERVER}. Your worktree is \
+                 {} there, and the check runs there, so run the project there too; git works only here. When a step needs the \
+                 user's own hands, such as a sign-in, call `state` with `ask_person` and end your turn. If your work can be \
+                 seen, show it with `attach`.",
+                workspace.display()
+            )
+        }));
         let mut earlier = Vec::new();
         for letter in entry.tx.read_letters(letter.task).await? {
             if !matches!(letter.body, Body::Note { .. }) {

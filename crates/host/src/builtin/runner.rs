@@ -1,18 +1,20 @@
 //! Carries one task forward until it ends or has to wait, by asking the ledger what comes next.
 
-use std::{fs::File, sync::Arc, time::Duration};
+use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tieline_core::{Kind, Priority, State, Step, Task, TaskId};
 use tieline_store::{Waiter, ledger::Body};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::{Workshop, prompts, slots::Slot};
 use crate::{
     Host,
     ask::Pass,
+    computer::Computer,
     layout,
-    policy::{Policy, Rules},
+    policy::{Policy, Rules, Sandboxing},
     worker::{self, Opened, Spec, Worker},
 };
 
@@ -26,6 +28,10 @@ pub(super) struct Runner {
     pub priority: Priority,
     pub letters: Waiter,
     pub slot: Option<Slot>,
+    pub seat: Option<Slot>,
+    pub computer: Option<Computer>,
+    /// Cancelled if the computer stops by itself.
+    pub died: CancellationToken,
     hired: Option<Hired>,
     /// Keeps `prune` away from the worktree.
     claim: Option<File>,
@@ -38,12 +44,23 @@ pub(super) struct Hired {
     pub is_new: bool,
     /// Whether the timeline has been told which worker and mode this is.
     pub announced: bool,
+    terms: Terms,
     _pass: Pass,
 }
 
+/// The rules that a worker is started under, so that it has to start again when they change.
+type Terms = (bool, Option<Sandboxing>, Option<Vec<PathBuf>>);
+
+fn terms(rules: &Rules) -> Terms {
+    (rules.computer().is_some(), rules.sandbox, rules.writable.clone())
+}
+
+#[derive(PartialEq)]
 enum Next {
     Done,
     Wait,
+    /// Wait with the computer running, since a person is asked to use it.
+    Hold,
     Turn,
     Check,
 }
@@ -61,26 +78,38 @@ pub(super) async fn run(host: Host, workshop: Arc<Workshop>, task: TaskId) {
 }
 
 async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId) -> Result<()> {
-    let Task { state, priority, .. } = host.record(task).await?.task;
+    let Task { state, priority, desktop, .. } = host.record(task).await?.task;
+    if desktop {
+        host.amend(task, |record| record.task.desktop = false).await?;
+    }
     // A long queue then costs no write, and next to no memory.
     let slot = if state == State::Queued { Some(workshop.slots.join(priority, task).await?) } else { None };
     let (letters, host, workshop) = (host.ledger.watch_letters(task), host.clone(), workshop.clone());
-    Box::pin(carry(Runner { host, workshop, task, priority, letters, slot, hired: None, claim: None })).await
+    let (seat, computer, died, hired, claim) = Default::default();
+    Box::pin(carry(Runner { host, workshop, task, priority, letters, slot, seat, computer, died, hired, claim })).await
 }
 
 async fn carry(mut runner: Runner) -> Result<()> {
     loop {
+        // One that died while nothing was being done in it is just started again.
+        if runner.died.is_cancelled() {
+            drop(runner.power_off().await?);
+        }
         let result = match runner.next().await? {
             Next::Wait if runner.linger().await => continue,
             Next::Wait | Next::Done => {
                 runner.dismiss().await;
-                return Ok(());
+                runner.slot = None;
+                return runner.power_off().await.map(drop);
             }
-            next => runner.work(next).await,
+            next => {
+                let worked = runner.died.clone().run_until_cancelled_owned(runner.work(next)).await;
+                worked.unwrap_or_else(|| Err(anyhow!("the computer stopped")))
+            }
         };
         match result {
             Err(error) if error.is::<tieline_store::Error>() => return Err(error),
-            Err(error) => runner.fail(&error).await?,
+            Err(error) => runner.fail(error).await?,
             Ok(()) => {}
         }
     }
@@ -96,9 +125,9 @@ impl Runner {
             Next::Turn
         } else if state == State::Checking {
             Next::Check
-        } else if !entry.open_questions().await?.is_empty() {
+        } else if let open @ [_, ..] = &entry.open_questions().await?[..] {
             entry.step(Step::Wait)?;
-            Next::Wait
+            if open.iter().any(|open| open.question.at_desktop) { Next::Hold } else { Next::Wait }
         } else {
             entry.post(Body::Note { text: prompts::CARRY_ON.into() }, None).await?;
             Next::Turn
@@ -119,7 +148,9 @@ impl Runner {
     }
 
     async fn work(&mut self, next: Next) -> Result<()> {
-        if self.slot.is_none() {
+        let repo = PathBuf::from(self.host.record(self.task).await?.task.repo);
+        self.take_seat(self.host.policy()?.rules(&repo)?).await?;
+        if self.slot.is_none() && next != Next::Hold {
             self.slot = Some(self.workshop.slots.join(self.priority, self.task).await?);
         }
         self.workshop.swept.cancelled().await;
@@ -127,30 +158,45 @@ impl Runner {
             self.claim = Some(layout::lock(self.host.layout.task_file(self.task, "lock")).await?);
         }
         let policy = self.host.policy()?;
-        let rules = policy.rules(self.host.record(self.task).await?.task.repo.as_ref())?;
-        if let Next::Check = next {
-            if self.hired.is_none() {
-                self.host.prepare(self.task, rules).await?;
-            }
-            return self.check(rules).await;
+        let rules = policy.rules(&repo)?;
+        if rules.computer().is_some() && self.seat.is_none() {
+            // The rules changed during the wait.
+            return Ok(());
         }
-
-        let mut entry = self.host.entry(self.task).await?;
-        entry.step(Step::Start)?;
-        entry.commit().await?;
-        let hired = match self.hired.take().filter(|hired| !hired.worker.connection.is_broken()) {
-            Some(hired) => hired,
-            None => self.hire(&policy, rules).await?,
-        };
-        self.hired = self.turn(hired, &policy, rules).await?;
+        if next == Next::Turn {
+            let mut entry = self.host.entry(self.task).await?;
+            entry.step(Step::Start)?;
+            entry.commit().await?;
+            if self
+                .hired
+                .as_ref()
+                .is_none_or(|hired| hired.worker.connection.is_broken() || hired.terms != terms(rules))
+            {
+                self.dismiss().await;
+            }
+        }
+        self.get_ready(rules, self.hired.is_some()).await?;
+        match next {
+            Next::Check => self.check(rules).await?,
+            Next::Hold if self.linger().await => {}
+            Next::Hold => {
+                self.dismiss().await;
+                self.letters.changed().await;
+            }
+            _ => {
+                let hired = match self.hired.take() {
+                    Some(hired) => hired,
+                    None => self.hire(&policy, rules).await?,
+                };
+                self.hired = self.turn(hired, &policy, rules).await?;
+            }
+        }
         Ok(())
     }
 
-    async fn hire(&mut self, policy: &Policy, rules: &Rules) -> Result<Hired> {
-        self.dismiss().await;
+    async fn hire(&self, policy: &Policy, rules: &Rules) -> Result<Hired> {
         let (host, task) = (&self.host, self.task);
         let record = host.record(task).await?;
-        host.prepare(task, rules).await?;
         // A task keeps the worker that has its conversation, unless the owner has since named another.
         let talking = record.task.worker.as_ref().filter(|name| Spec::named(policy, name).is_ok());
         let name = worker::choose(policy, rules.worker.as_ref().or(talking))?;
@@ -159,7 +205,8 @@ impl Runner {
 
         let (progress, mut heard) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
-        let starting = Worker::start(host, name, spec, &folder, policy.limits.start_timeout(), report);
+        let sandbox = self.sandbox(rules, Some(&name)).await?;
+        let starting = Worker::start(host, name, spec, &folder, sandbox, policy.limits.start_timeout(), report);
         let reporting = async {
             let mut kind = Kind::Progress;
             while let Some(line) = heard.recv().await {
@@ -171,7 +218,7 @@ impl Runner {
         };
         let (mut worker, ()) = tokio::try_join!(starting, reporting)?;
 
-        let (pass, tools) = self.workshop.desk.admit(task);
+        let (pass, tools) = self.workshop.desk.admit(task, self.computer.is_some());
         let opened = worker.open(&folder, tools, earlier).await?;
         let mut entry = host.entry(task).await?;
         let mut is_new = opened == Opened::New;
@@ -183,7 +230,7 @@ impl Runner {
         // Until the request has been acted on, there is no telling whether the brief that came with it arrived.
         is_new |= entry.unread().await?.iter().any(|letter| matches!(letter.body, Body::Request { .. }));
         entry.commit().await?;
-        Ok(Hired { worker, is_new, announced: false, _pass: pass })
+        Ok(Hired { worker, is_new, announced: false, terms: terms(rules), _pass: pass })
     }
 
     /// Ends the worker, and waits until nothing of this task is running.
@@ -192,8 +239,10 @@ impl Runner {
         self.host.spawner.all_gone().await;
     }
 
-    async fn fail(&mut self, error: &anyhow::Error) -> Result<()> {
+    async fn fail(&mut self, error: anyhow::Error) -> Result<()> {
         self.dismiss().await;
+        // Whatever else went wrong with a dead computer followed from its death.
+        let error = self.power_off().await?.err().unwrap_or(error);
         let mut reason = format!("{error:#}");
         if reason.contains("No space left on device") {
             reason += "\nThe machine's disk is full; free some space.";

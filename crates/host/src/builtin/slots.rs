@@ -1,4 +1,4 @@
-//! The cap on workers at once. Waiting tasks go by priority, then by age.
+//! A cap on workers, or on computers, at once. Waiting tasks go by priority, then by age.
 
 use std::{
     cmp::Reverse,
@@ -9,11 +9,12 @@ use std::{
 use tieline_core::{Priority, TaskId};
 use tokio::sync::oneshot;
 
-use crate::Host;
+use crate::{Host, policy::Limits};
 
 #[derive(Clone)]
 pub(super) struct Slots {
     host: Host,
+    cap: fn(&Limits) -> usize,
     line: Arc<Mutex<Line>>,
 }
 
@@ -23,7 +24,7 @@ struct Line {
     waiting: BTreeMap<(Reverse<Priority>, TaskId), oneshot::Sender<Slot>>,
 }
 
-/// The right to run one worker, given back when dropped.
+/// The right to run one, given back when dropped.
 pub(super) struct Slot(Slots);
 
 impl Drop for Slot {
@@ -33,8 +34,8 @@ impl Drop for Slot {
 }
 
 impl Slots {
-    pub fn new(host: Host) -> Self {
-        Self { host, line: Arc::default() }
+    pub fn new(host: Host, cap: fn(&Limits) -> usize) -> Self {
+        Self { host, cap, line: Arc::default() }
     }
 
     /// Joins the line at once, and returns what waits for the slot.
@@ -46,7 +47,7 @@ impl Slots {
 
     fn hand_out(&self, change: impl FnOnce(&mut Line)) {
         // With a policy that cannot be read, tasks still start, so that each can fail with the reason.
-        let cap = self.host.policy().unwrap_or_default().limits.max_workers();
+        let cap = (self.cap)(&self.host.policy().unwrap_or_default().limits);
         let mut chosen = Vec::new();
         {
             let mut line = self.line.lock().expect("no panic under the lock");

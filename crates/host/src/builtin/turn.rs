@@ -4,7 +4,7 @@ use std::{collections::VecDeque, pin::pin};
 
 use agent_client_protocol::v1::schema::{StopReason, ToolKind};
 use anyhow::{Context, Result, bail};
-use tieline_core::{Choice, Kind, QuestionId, QuestionKind, Step, text};
+use tieline_core::{Kind, QuestionId, Step, text};
 use tieline_store::ledger::{Body, Stage};
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
@@ -69,7 +69,9 @@ impl Runner {
             entry.emit(Kind::Step, format!("is with the worker {} ({mode})", hired.worker.name)).await?;
         }
         let letter = entry.unread().await?.into_iter().next().context("there is nothing to tell the worker")?;
-        let words = prompts::compose(&mut entry, &letter, std::mem::take(&mut hired.is_new), rules).await?;
+        let words =
+            prompts::compose(&mut entry, &letter, std::mem::take(&mut hired.is_new), rules, self.surroundings(rules))
+                .await?;
         // A letter that was handed over before may have been acted on, so it grants nothing a second time.
         let granted = match &letter.body {
             Body::Answer { question, answer } if answer.allows() && letter.stage == Stage::Waiting => {
@@ -170,13 +172,9 @@ impl Turn<'_> {
             let draft = match held {
                 Held::Form(form) => form.next(),
                 Held::Permission(_, action) => Some(Draft {
-                    kind: QuestionKind::Permission,
-                    text: action.clone(),
-                    options: Choice::permission(),
-                    options_only: true,
                     app_may_approve: self.rules.approvals() == Approvals::App,
                     blocking: true,
-                    landing: None,
+                    ..Draft::permission(action.clone())
                 }),
             };
             let Some(draft) = draft else {

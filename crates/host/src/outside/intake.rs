@@ -70,10 +70,10 @@ impl Intake<'_> {
     async fn run(mut self) -> Result<()> {
         let is_ledger = self.is_ledger();
         match &self.send.order {
-            Order::Request { text, repo, project, priority } if is_ledger => {
+            Order::Request { text, repo, project, priority, .. } if is_ledger => {
                 self.request_of_team(text, &briefs::particulars(repo.as_deref(), project.as_deref(), *priority)).await
             }
-            Order::Request { text, repo, project, priority } => {
+            Order::Request { text, repo, project, priority, .. } => {
                 self.request_of_agent(text, repo, project, *priority).await
             }
             Order::Followup { task, text } => self.followup(task, text).await,

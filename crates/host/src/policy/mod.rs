@@ -1,5 +1,6 @@
 //! What the owner allows on this machine, kept in `agent.toml`. Nothing that comes over the link can change it.
 
+mod confinement;
 mod edit;
 mod supervision;
 
@@ -20,7 +21,11 @@ use tieline_core::{
     text::{quote, without_bom},
 };
 
-pub use self::{edit::Editor, supervision::Supervision};
+pub use self::{
+    confinement::{Memory, Runtime, Sandboxing, Sharing},
+    edit::Editor,
+    supervision::Supervision,
+};
 use crate::{Layout, worker};
 
 #[derive(Debug, Default, Deserialize)]
@@ -30,6 +35,8 @@ pub struct Policy {
     pub repos: BTreeMap<PathBuf, Rules>,
     pub workers: BTreeMap<Name, CustomWorker>,
     pub supervisor: Supervision,
+    /// Those of `tieline computer up`, by name.
+    pub computers: BTreeMap<Name, Sharing>,
 }
 
 /// Every field is optional, so that the file holds only what the owner chose.
@@ -37,6 +44,7 @@ pub struct Policy {
 #[serde(deny_unknown_fields)]
 pub struct Limits {
     pub max_workers: Option<NonZeroUsize>,
+    pub max_computers: Option<NonZeroUsize>,
     pub start_timeout: Option<Timeout>,
     pub silence_timeout: Option<Timeout>,
 }
@@ -45,6 +53,11 @@ impl Limits {
     /// How many tasks may be worked on at once.
     pub fn max_workers(&self) -> usize {
         self.max_workers.map_or(4, NonZeroUsize::get)
+    }
+
+    /// How many tasks may have a computer at once, also while they wait.
+    pub fn max_computers(&self) -> usize {
+        self.max_computers.map_or(4, NonZeroUsize::get)
     }
 
     /// How long a worker may take over each step of opening its session.
@@ -69,9 +82,26 @@ pub struct Rules {
     pub approvals: Option<Approvals>,
     pub check_retries: Option<u32>,
     pub timeout: Option<Timeout>,
+    pub computer: Option<Runtime>,
+    pub image: Option<String>,
+    pub memory: Option<Memory>,
+    /// The names of the stored secrets that its tasks' computers get.
+    pub secrets: Option<Vec<String>>,
+    pub sandbox: Option<Sandboxing>,
+    /// What else a sandboxed worker or check may change.
+    pub writable: Option<Vec<PathBuf>>,
 }
 
 impl Rules {
+    /// What runs each task's computer, if it gets one. A plan does not, since a computer's shell can change files.
+    pub fn computer(&self) -> Option<Runtime> {
+        self.computer.filter(|runtime| *runtime != Runtime::Off && self.mode() != Mode::Plan)
+    }
+
+    pub fn image(&self) -> Option<&str> {
+        self.image.as_deref().map(str::trim).filter(|image| !image.is_empty())
+    }
+
     pub fn mode(&self) -> Mode {
         self.mode.unwrap_or(Mode::Edit)
     }
@@ -256,6 +286,7 @@ impl Policy {
             mode: rules.mode().to_string(),
             approvals: rules.approvals().to_string(),
             checked: rules.check().is_some(),
+            computer: rules.computer().is_some(),
         };
         Profile {
             os: std::env::consts::OS.into(),

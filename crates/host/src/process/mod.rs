@@ -19,8 +19,11 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::keeper::Input;
-use crate::Layout;
+pub(crate) use self::{
+    keeper::Input,
+    shell::{Clip, Ending, Ran},
+};
+use crate::{Layout, sandbox::Sandbox};
 
 /// The hidden subcommand of the `tieline` program that calls [`keeper::keep`].
 pub const KEEPER_COMMAND: &str = "keep";
@@ -33,6 +36,7 @@ pub(crate) struct Spawner {
     pub program: PathBuf,
     lock: PathBuf,
     started: TaskTracker,
+    sandbox: Option<Sandbox>,
 }
 
 /// A running program. Dropping `stdin` ends its whole tree.
@@ -65,12 +69,17 @@ impl Spawner {
 
     fn with_lock(lock: PathBuf) -> Result<Self> {
         let program = std::env::current_exe().context("cannot find the tieline program itself")?;
-        Ok(Self { program, lock, started: TaskTracker::new() })
+        Ok(Self { program, lock, started: TaskTracker::new(), sandbox: None })
     }
 
     /// A spawner whose programs can be waited for apart from all others.
     pub fn apart(&self) -> Self {
         Self { started: TaskTracker::new(), ..self.clone() }
+    }
+
+    /// A spawner whose commands run in a sandbox, if there is one.
+    pub fn within(&self, sandbox: Option<Sandbox>) -> Self {
+        Self { sandbox, ..self.clone() }
     }
 
     /// Waits until everything that this spawner started is gone.
@@ -88,12 +97,11 @@ impl Spawner {
     pub fn command(&self, program: impl AsRef<OsStr>, folder: &Path, input: Input, merge_output: bool) -> Command {
         let orders = keeper::Orders { lock: self.lock.clone(), input, merge_output };
         let mut command = Command::new(&self.program);
-        command
-            .arg(KEEPER_COMMAND)
-            .arg(serde_json::json!(orders).to_string())
-            .arg("--")
-            .arg(program)
-            .current_dir(folder);
+        command.arg(KEEPER_COMMAND).arg(serde_json::json!(orders).to_string()).arg("--");
+        if let Some(Sandbox { program, arguments }) = &self.sandbox {
+            command.arg(program).args(arguments).arg("--chdir").arg(folder).arg("--");
+        }
+        command.arg(program).current_dir(folder);
         // Our own settings would hand a worker the database or a token; git's would point it at another repository.
         let private = ["TIELINE_", "DOTLINE_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
         for (name, _) in std::env::vars_os() {

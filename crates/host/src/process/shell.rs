@@ -23,6 +23,64 @@ pub(crate) struct Ran {
     pub output: String,
 }
 
+pub(crate) enum Ending {
+    /// With no code, it was killed.
+    Exited(Option<i32>),
+    TimedOut(Timeout),
+    Flooded,
+}
+
+/// What is kept of a command's output.
+pub(crate) struct Clip {
+    head: Vec<u8>,
+    tail: Tail,
+    total: usize,
+}
+
+impl Clip {
+    pub fn new() -> Self {
+        Self { head: Vec::new(), tail: Tail::new(TAIL_BYTES), total: 0 }
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
+        let (first, rest) = chunk.split_at(chunk.len().min(HEAD_BYTES - self.head.len()));
+        self.head.extend_from_slice(first);
+        self.tail.push(rest);
+        self.total += chunk.len();
+    }
+
+    /// Counts output that was lost before it could be read.
+    pub fn skip(&mut self, bytes: usize) {
+        self.total += bytes;
+    }
+
+    pub fn is_flooded(&self) -> bool {
+        self.total > FLOOD_BYTES
+    }
+
+    pub fn end(self, ending: Ending) -> Ran {
+        let (mut head, tail, total) = (self.head, self.tail.into_bytes(), self.total);
+        if let left_out @ 1.. = total - head.len() - tail.len() {
+            head.extend(format!("\n[{left_out} bytes left out]\n").bytes());
+        }
+        head.extend(tail);
+        let failure = match ending {
+            Ending::Exited(Some(0)) => None,
+            Ending::Exited(Some(code)) => Some(format!("exited with code {code}")),
+            Ending::Exited(None) => Some("was killed".into()),
+            Ending::TimedOut(timeout) => Some(format!(
+                "was stopped after {timeout}. If it needs longer, raise that with `tieline agent allow DIR --timeout`"
+            )),
+            Ending::Flooded => Some(format!(
+                "was stopped for writing more than {} MiB. Make it quieter, or find what loops",
+                FLOOD_BYTES >> 20
+            )),
+        };
+        let output = text::plain(&String::from_utf8_lossy(&head)).into_owned();
+        Ran { failure, finished: matches!(ending, Ending::Exited(_)), output }
+    }
+}
+
 impl Spawner {
     pub(crate) async fn shell(&self, line: &str, folder: &Path, timeout: Timeout) -> Result<Ran> {
         // People try their commands in bash, and `source` is not in every sh.
@@ -31,42 +89,24 @@ impl Spawner {
         command.arg("-c").arg(line);
         let Process { stdin, mut stdout, stderr, exit } = self.spawn(command).await?;
 
-        let (mut head, mut tail, mut total) = (Vec::new(), Tail::new(TAIL_BYTES), 0);
+        let mut clip = Clip::new();
         let read = async {
             let mut buffer = vec![0; 65536];
-            while total <= FLOOD_BYTES
+            while !clip.is_flooded()
                 && let Ok(count @ 1..) = stdout.read(&mut buffer).await
             {
-                let (first, rest) = buffer[..count].split_at(count.min(HEAD_BYTES - head.len()));
-                head.extend_from_slice(first);
-                tail.push(rest);
-                total += count;
+                clip.push(&buffer[..count]);
             }
         };
-        let stopped = match tokio::time::timeout(timeout.duration(), read).await {
-            Err(_) => Some(format!(
-                "was stopped after {timeout}. If it needs longer, raise that with `tieline agent allow DIR --timeout`"
-            )),
-            Ok(()) if total > FLOOD_BYTES => Some(format!(
-                "was stopped for writing more than {} MiB. Make it quieter, or find what loops",
-                FLOOD_BYTES >> 20
-            )),
-            Ok(()) => None,
-        };
+        let in_time = tokio::time::timeout(timeout.duration(), read).await.is_ok();
         drop((stdin, stdout));
         let code = exit.await?;
-
-        if total > HEAD_BYTES + TAIL_BYTES {
-            head.extend(format!("\n[{} bytes left out]\n", total - HEAD_BYTES - TAIL_BYTES).bytes());
-        }
-        head.extend(tail.into_bytes());
-        let output = text::plain(&String::from_utf8_lossy(&head)).into_owned() + &last_words(stderr).await;
-        let finished = stopped.is_none();
-        let failure = stopped.or(match code {
-            Some(0) => None,
-            Some(code) => Some(format!("exited with code {code}")),
-            None => Some("was killed".into()),
-        });
-        Ok(Ran { failure, finished, output })
+        clip.push(last_words(stderr).await.as_bytes());
+        let ending = match (in_time, clip.is_flooded()) {
+            (false, _) => Ending::TimedOut(timeout),
+            (_, true) => Ending::Flooded,
+            _ => Ending::Exited(code),
+        };
+        Ok(clip.end(ending))
     }
 }

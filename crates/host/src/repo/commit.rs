@@ -4,25 +4,28 @@ use anyhow::{Context, Result};
 use tieline_core::{Evidence, TaskId, text};
 use tieline_store::ledger::{Checkout, TaskRecord};
 
-use super::{furniture::Furniture, git::Git};
-use crate::Host;
+use super::{
+    furniture::Furniture,
+    git::{Git, SHALLOW},
+};
+use crate::{Host, sandbox::Place};
 
 impl Host {
     /// The task's checkout and git in its worktree, if it has one that is ready.
     pub(super) fn worktree_of<'a>(&self, record: &'a TaskRecord) -> Option<(&'a Checkout, Git)> {
         let checkout = record.checkout.as_ref()?;
         let git = self.worktree_git(record.task.id, checkout.git_dir.as_ref()?);
-        git.folder.exists().then_some((checkout, git))
+        let (task, repo) = (record.task.id, std::path::Path::new(&record.task.repo));
+        let rules = self.policy().unwrap_or_default().repos.remove(repo).unwrap_or_default();
+        let sandbox = self.sandbox(&Place { task, repo, checkout }, &rules, None).ok().flatten();
+        git.folder.exists().then_some((checkout, git.within(sandbox)))
     }
 
     /// Adds the worker's changes to the index that `git` uses.
     pub(super) async fn stage(&self, task: TaskId, git: &Git) -> Result<()> {
-        git.run(&["add", "--update"]).await?;
-        let new = Furniture::load(&self.layout, task)?.new_work(git).await?;
-        if !new.is_empty() {
-            git.feed(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"], &new).await?;
-        }
-        Ok(())
+        // Not `git add --update`, which cannot be kept out of nested repositories.
+        git.update_index(&git.paths(&["diff-files", "-z", "--name-only", SHALLOW]).await?).await?;
+        git.update_index(&Furniture::load(&self.layout, task)?.new_work(git).await?).await
     }
 
     /// Commits whatever the worker has not, and returns what the branch now holds, with no check yet.
@@ -60,7 +63,11 @@ impl Host {
         }
         let files = git.paths(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", &base, &commit]).await?;
         let files = files.iter().map(|path| path.display().to_string()).collect();
-        Ok(Evidence { branch, commit, files, check: None })
+        let changes = match record.task.race.is_empty() {
+            true => None,
+            false => Some(self.changes(&git, &base, &commit).await?),
+        };
+        Ok(Evidence { branch, commit, files, check: None, attachments: record.attachments.clone(), changes })
     }
 
     /// Keeps what the check left in the worktree out of the next commit.

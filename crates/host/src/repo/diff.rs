@@ -3,12 +3,24 @@
 use std::path::{Component, Path};
 
 use anyhow::{Result, bail};
-use tieline_core::{Refusal, State, TaskId, limits, link::DiffPage, text};
+use tieline_core::{Changes, Refusal, State, TaskId, limits, link::DiffPage, text};
 
 use super::git::{Git, succeeded};
 use crate::Host;
 
+/// Small enough for every attempt of a race to fit in one result.
+const EXCERPT_BYTES: usize = 2000;
+
 impl Host {
+    /// What an attempt is compared by.
+    pub(super) async fn changes(&self, git: &Git, base: &str, commit: &str) -> Result<Changes> {
+        let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
+        let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
+        let whole = between(git, &[base, commit], None).await.map(|diff| self.masker.mask_diff(&diff)).ok();
+        let diff = text::head(whole.as_deref().unwrap_or_default(), EXCERPT_BYTES).to_owned();
+        Ok(Changes { added: sum(0), removed: sum(1), cut: whole.is_none_or(|whole| whole.len() > diff.len()), diff })
+    }
+
     pub(crate) async fn diff(&self, task: TaskId, path: Option<&str>, offset: usize, limit: usize) -> Result<DiffPage> {
         let leaves = |path: &str| {
             Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir))
@@ -48,7 +60,15 @@ impl Host {
 }
 
 async fn between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String> {
-    let options = ["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/"];
+    let options = [
+        "diff",
+        "--no-ext-diff",
+        "--no-textconv",
+        "--no-color",
+        "--submodule=short",
+        "--src-prefix=a/",
+        "--dst-prefix=b/",
+    ];
     let arguments = [&options[..], range, &["--"], path.as_slice()].concat();
     let output = git.output(&arguments, limits::DIFF_BYTES).await?;
     if output.overflowed {

@@ -13,6 +13,7 @@ use tokio::process::Command;
 use crate::{
     Host,
     process::{Input, Output, Spawner},
+    sandbox::Sandbox,
 };
 
 /// More than any list of paths; a diff has its own limit.
@@ -28,6 +29,9 @@ const SETTINGS: &[&str] = &[
     "maintenance.auto=false",
     "submodule.recurse=false",
 ];
+
+/// To see whether a nested repository is dirty, git runs itself there, with the filters that its config names.
+pub(super) const SHALLOW: &str = "--ignore-submodules=dirty";
 
 /// Git, in one folder.
 #[derive(Clone)]
@@ -54,6 +58,10 @@ impl Git {
     pub fn with_env(mut self, name: &'static str, path: &Path) -> Self {
         self.env.push((name, path.into()));
         self
+    }
+
+    pub fn within(self, sandbox: Option<Sandbox>) -> Self {
+        Self { spawner: self.spawner.within(sandbox), ..self }
     }
 
     pub fn with_setting(mut self, setting: String) -> Self {
@@ -115,8 +123,12 @@ impl Git {
             .collect())
     }
 
-    /// Runs a command that reads paths, each ended by NUL.
-    pub async fn feed(&self, arguments: &[&str], paths: &[PathBuf]) -> Result<()> {
+    /// Makes the index hold these paths as the folder does.
+    pub async fn update_index(&self, paths: &[PathBuf]) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let arguments = &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
         let list = tempfile::NamedTempFile::new()?;
         let bytes: Vec<u8> =
             paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), &[0]]).flatten().copied().collect();
@@ -147,7 +159,7 @@ impl Git {
 
     /// Whether a tracked file has changes that are not committed.
     pub async fn is_dirty(&self) -> Result<bool> {
-        Ok(!self.bytes(&["status", "--porcelain", "--untracked-files=no"]).await?.is_empty())
+        Ok(!self.bytes(&["status", "--porcelain", "--untracked-files=no", SHALLOW]).await?.is_empty())
     }
 
     /// The checkout or worktree that has `branch` checked out.

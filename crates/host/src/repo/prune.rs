@@ -58,6 +58,7 @@ impl Host {
             return Ok(Pruned::Kept("its work is not merged"));
         }
 
+        self.discard_computer(task).await?;
         // Recorded first: a worktree that is half removed must not pass for a worker's deletions.
         self.amend(task, |record| record.checkout.iter_mut().for_each(|checkout| checkout.git_dir = None)).await?;
         let folder = self.layout.worktree(task);

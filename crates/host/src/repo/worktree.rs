@@ -7,13 +7,21 @@ use tieline_core::{Kind, TaskId, text};
 use tieline_store::ledger::Checkout;
 
 use super::{furniture::Furniture, git::Git, include};
-use crate::{Host, layout, policy::Rules};
+use crate::{Host, layout};
 
 /// What a folder that the owner wants to allow turned out to be.
 pub struct Inspection {
     /// Its real path.
     pub root: PathBuf,
     pub has_commits: bool,
+}
+
+/// A worktree that has its files, and has yet to be set up.
+pub(crate) struct Fresh {
+    pub checkout: Checkout,
+    /// Whether it holds only the owner's own commit, and nothing that a worker wrote.
+    pub is_untouched: bool,
+    copied: Vec<PathBuf>,
 }
 
 impl Host {
@@ -31,8 +39,8 @@ impl Host {
         Ok(Inspection { has_commits: git.commit_of("HEAD").await?.is_some(), root })
     }
 
-    /// Makes sure that the task has a worktree to run in. It can be cut off anywhere and run again.
-    pub(crate) async fn prepare(&self, task: TaskId, rules: &Rules) -> Result<()> {
+    /// Makes a worktree for the task, unless it has one. Until [`Self::move_in`], it is made again from nothing.
+    pub(crate) async fn check_out(&self, task: TaskId) -> Result<Option<Fresh>> {
         let record = self.record(task).await?;
         let folder = self.layout.worktree(task);
         if let Some(git_dir) = record.checkout.as_ref().and_then(|checkout| checkout.git_dir.as_ref())
@@ -40,7 +48,7 @@ impl Host {
         {
             // Nothing of this task is running, so a lock can only be left from a crash.
             let _ = tokio::fs::remove_file(git_dir.join("index.lock")).await;
-            return Ok(());
+            return Ok(None);
         }
 
         let Inspection { root, has_commits } = self.inspect(Path::new(&record.task.repo)).await?;
@@ -57,7 +65,8 @@ impl Host {
                 plan(&repo, task).await?
             }
         };
-        let is_new = repo.tip(&checkout.branch).await?.is_none();
+        let tip = repo.tip(&checkout.branch).await?;
+        let (is_new, is_untouched) = (tip.is_none(), tip.is_none_or(|tip| tip == checkout.base));
         if is_new {
             (checkout.base, checkout.base_branch) = (repo.run(&["rev-parse", "HEAD"]).await?, repo.branch().await?);
         }
@@ -88,18 +97,18 @@ impl Host {
             )
             .await?;
         }
-        if let Some(setup) = rules.setup() {
-            self.note(task, Kind::Step, format!("is running the setup: {setup}")).await?;
-            let ran = self.spawner.shell(setup, &folder, rules.timeout()).await?;
-            if let Some(failure) = ran.failure {
-                bail!(
-                    "the setup command `{setup}` {failure}. Its last output:\n{}",
-                    text::tail(ran.output.trim_end(), 4000)
-                );
-            }
-        }
-        Furniture::of_new_worktree(&git, included.copied).await?.save(&self.layout, task)?;
-        self.amend(task, |record| record.checkout = Some(Checkout { git_dir: Some(git_dir), ..checkout })).await
+        Ok(Some(Fresh {
+            checkout: Checkout { git_dir: Some(git_dir), ..checkout },
+            is_untouched,
+            copied: included.copied,
+        }))
+    }
+
+    /// Records that a worktree is set up, and ready for a worker.
+    pub(crate) async fn move_in(&self, task: TaskId, Fresh { checkout, copied, .. }: Fresh) -> Result<()> {
+        let git = self.worktree_git(task, checkout.git_dir.as_ref().expect("a fresh worktree has one"));
+        Furniture::of_new_worktree(&git, copied).await?.save(&self.layout, task)?;
+        self.amend(task, |record| record.checkout = Some(checkout)).await
     }
 
     /// Returns git's folder for the new worktree.

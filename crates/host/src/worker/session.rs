@@ -21,6 +21,7 @@ use crate::{
     policy::CustomWorker,
     policy::{Mode, Timeout},
     process::Input,
+    sandbox::Sandbox,
 };
 
 pub(crate) struct Worker {
@@ -47,6 +48,7 @@ impl Worker {
         name: Name,
         spec: Spec,
         folder: &Path,
+        sandbox: Option<Sandbox>,
         timeout: Timeout,
         progress: impl Fn(String),
     ) -> Result<Self> {
@@ -54,7 +56,7 @@ impl Worker {
             Spec::Known(known) => (host.adapter(known, progress).await?, known.arguments.into()),
             Spec::Custom(custom) => (custom.program(&name)?, custom.command[1..].iter().map(String::as_str).collect()),
         };
-        let mut command = host.spawner.command(program, folder, Input::Relayed, false);
+        let mut command = host.spawner.within(sandbox).command(program, folder, Input::Relayed, false);
         command.args(arguments);
         if let Spec::Custom(CustomWorker { path: Some(path), .. }) = &spec {
             command.env("PATH", format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())));
@@ -78,10 +80,10 @@ impl Worker {
     }
 
     /// Takes up the `earlier` conversation if the agent still has it, and otherwise starts one.
-    pub async fn open(&mut self, folder: &Path, tools: McpServer, earlier: Option<Session>) -> Result<Opened> {
+    pub async fn open(&mut self, folder: &Path, tools: Vec<McpServer>, earlier: Option<Session>) -> Result<Opened> {
         if let Some(earlier) = earlier.filter(|_| self.can_load) {
             self.session = SessionId::new(earlier.id);
-            let load = LoadSessionRequest::new(self.session.clone(), folder).mcp_servers(vec![tools.clone()]);
+            let load = LoadSessionRequest::new(self.session.clone(), folder).mcp_servers(tools.clone());
             match self.request(load, "load its session").await? {
                 Ok(loaded) => {
                     // An agent need not list its modes again, and must not pass for one that has none.
@@ -97,7 +99,7 @@ impl Worker {
                 Err(_) => {}
             }
         }
-        let opened = self.require(NewSessionRequest::new(folder).mcp_servers(vec![tools]), "open a session").await?;
+        let opened = self.require(NewSessionRequest::new(folder).mcp_servers(tools), "open a session").await?;
         (self.session, self.modes) = (opened.session_id, Offered::new(opened.modes, opened.config_options));
         Ok(Opened::New)
     }

@@ -58,6 +58,13 @@ pub(crate) fn require(caller: &Credential, needed: Scope) -> Result<(), Refusal>
              questions, updates and receipts, on a machine that keeps a work ledger",
         ));
     }
+    if (caller.scope, needed) == (Scope::App, Scope::Computer) {
+        return Err(Refusal::forbidden(format!(
+            "this needs the scope computer, which the owner grants separately: to a connected app with `tieline apps \
+             computer {} on`, or with `tieline token create NAME --scope computer`",
+            caller.name
+        )));
+    }
     Err(Refusal::forbidden(format!(
         "this needs a token with the scope {needed}, and this one has {}; the owner can make one with \
          `tieline token create NAME --scope {needed}`",

@@ -134,7 +134,7 @@ impl Feed {
                     && passes(&filter.task, |id| *id == task.id)
                     && passes(&filter.project, |project| project.trim().to_lowercase() == task.project.to_lowercase())
             });
-            (seq, task.map(|task| item(seq, row.value.at, payloads::of(task, row))))
+            (seq, task.map(|task| item(seq, row.value.at, payloads::of(hub, task, row))))
         };
         Ok(rows.into_iter().map(view).collect())
     }

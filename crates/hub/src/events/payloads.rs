@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use tieline_core::{Event, Evidence, Kind, Name, QuestionId, QuestionKind, Source, Task, TaskId};
 use tieline_store::hub::Mirrored;
 
-use crate::work::{Update, render_evidence};
+use crate::{
+    Hub,
+    work::{Update, render_evidence},
+};
 
 #[derive(Serialize, JsonSchema)]
 struct About {
@@ -32,6 +35,9 @@ pub(super) struct Asked {
     kind: QuestionKind,
     /// Whether only the owner can allow it, outside the chat.
     needs_owner: bool,
+    /// Set when the worker needs the user's own hands: where they take control of its desktop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link: Option<String>,
     worker: Option<Name>,
     /// worker: it wrote the question down. herdr or tmux: it is stopped at a prompt there. devlead: a ledger's team asks.
     source: Source,
@@ -74,9 +80,9 @@ pub(super) struct Failed {
 }
 
 /// `row` is a question, a completion or a failure of `task`.
-pub(super) fn of(task: Task, row: Mirrored<Event>) -> Value {
-    let Update { kind, machine, event, at, text, cut, evidence: proof, result, pr, .. } =
-        Update::new(row.clone(), 8000);
+pub(super) fn of(hub: &Hub, task: Task, row: Mirrored<Event>) -> Value {
+    let Update { kind, machine, event, at, text, cut, evidence: proof, result, pr, link, .. } =
+        Update::new(hub, row.clone(), 8000);
     let about = About { machine, task: task.id, title: task.title, project: task.project, event, cut };
     match (kind, row.value.question) {
         (Kind::Question, Some(asked)) => {
@@ -92,6 +98,7 @@ pub(super) fn of(task: Task, row: Mirrored<Event>) -> Value {
                 question: text,
                 kind: asked.kind,
                 needs_owner: asked.needs_owner(),
+                link,
                 worker: task.worker,
                 source: asked.source.unwrap_or(Source::Worker),
                 options: asked.options.into_iter().map(option).collect(),

@@ -36,6 +36,7 @@ fn router(hub: &Hub) -> Router {
         .route(CODE_MODE_PATH, any(mcp::handle).layer(Extension(mcp::service(hub, true))))
         .route(&format!("{CALL_PATH}/{{name}}"), post(call))
         .route(tieline_core::link::PATH, get(link::upgrade))
+        .route(tieline_core::link::RELAY_PATH, get(link::accept))
         .route_layer(sign_in.clone())
         .merge(pages::routes().merge(oauth::routes()).layer(middleware::from_fn(whole_body)))
         .merge(pages::action_routes())

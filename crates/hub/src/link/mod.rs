@@ -1,6 +1,7 @@
 //! The hub's end of the link: sends go down from the outbox, and events come up into the mirror.
 
 mod registry;
+mod relay;
 
 use std::{
     collections::HashMap,
@@ -16,6 +17,7 @@ use axum::{
     },
     response::Response,
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::{
     SinkExt, StreamExt,
     stream::{SplitSink, SplitStream},
@@ -23,14 +25,17 @@ use futures::{
 use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
-    Receipt, Refusal, Scope, TaskId,
+    Attachment, Receipt, Refusal, Scope, TaskId, limits,
     link::{self, Down, Known, Profile, Up},
 };
 use tieline_store::hub::{Credential, Outgoing};
 use tokio::sync::{mpsc, oneshot};
 
 use self::registry::Command;
-pub(crate) use self::registry::{Link, Links};
+pub(crate) use self::{
+    registry::{Link, Links},
+    relay::accept,
+};
 use crate::{Hub, auth, http::Failure};
 
 /// How many sends are read from the outbox at once.
@@ -167,6 +172,21 @@ impl Session<'_> {
                 Up::Events { mut events } => {
                     events.iter_mut().for_each(|event| event.mask(&self.hub.settings.masker));
                     store.mirror(*account, name, &events, Timestamp::now()).await?;
+                }
+                Up::Attachment { media_type, data } => {
+                    // The hub names it by its own bytes, so no machine can replace what another attached.
+                    if let Some(bytes) =
+                        STANDARD.decode(&data).ok().filter(|it| it.len() <= 2 * limits::ATTACHMENT_BYTES)
+                    {
+                        store
+                            .add_attachment(
+                                *account,
+                                &Attachment::id_of(&bytes),
+                                (&media_type, &data),
+                                Timestamp::now(),
+                            )
+                            .await?;
+                    }
                 }
                 Up::Result { id, result } => {
                     if let Some(asker) = self.queries.lock().expect("no panic under the lock").remove(&id) {

@@ -15,6 +15,8 @@ use tieline_core::{
 use tokio::sync::{mpsc, oneshot};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
+/// A computer's tool may itself wait for 50 s.
+const TOOL_TIMEOUT: Duration = Duration::from_secs(59);
 
 pub(super) enum Command {
     Query(Query, oneshot::Sender<Result<Value, Refusal>>),
@@ -26,6 +28,7 @@ pub(crate) struct Link {
     commands: mpsc::UnboundedSender<Command>,
     trouble: Mutex<Option<String>>,
     dialled: Instant,
+    pub(super) relays: super::relay::Awaited,
 }
 
 impl Link {
@@ -38,14 +41,20 @@ impl Link {
         *self.trouble.lock().expect("no panic under the lock") = trouble;
     }
 
+    /// Waits until the link has ended, as when its machine's token is revoked.
+    pub async fn closed(&self) {
+        self.commands.closed().await;
+    }
+
     pub(super) fn tell(&self, message: Down) {
         let _ = self.commands.send(Command::Tell(message));
     }
 
     pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Result<T, Refusal> {
         let (sender, result) = oneshot::channel();
+        let patience = if let Query::Tool { .. } = query { TOOL_TIMEOUT } else { QUERY_TIMEOUT };
         let _ = self.commands.send(Command::Query(query, sender));
-        let Ok(Ok(result)) = tokio::time::timeout(QUERY_TIMEOUT, result).await else {
+        let Ok(Ok(result)) = tokio::time::timeout(patience, result).await else {
             return Err(Refusal::unavailable("the machine did not answer; try again"));
         };
         serde_json::from_value(result?).map_err(|_| {
@@ -85,7 +94,7 @@ impl Links {
             return None;
         }
         let (commands, receiver) = mpsc::unbounded_channel();
-        let link = Arc::new(Link { commands, trouble: Mutex::default(), dialled });
+        let link = Arc::new(Link { commands, trouble: Mutex::default(), dialled, relays: Default::default() });
         if let Some(older) = links.insert(key, link.clone()) {
             let _ = older.commands.send(Command::HangUp("another host linked with this machine's token"));
         }

@@ -1,6 +1,7 @@
 //! MCP over streamable HTTP: plain JSON answers, no session, no open stream.
 
 mod code_mode;
+mod computer;
 
 use std::sync::{Arc, LazyLock};
 
@@ -80,6 +81,7 @@ static TOOLS: LazyLock<Vec<rmcp::model::Tool>> = LazyLock::new(|| {
         describe::<work::Delivered>(),
         describe::<work::Cancel>(),
         describe::<work::Diff>(),
+        describe::<work::GetAttachment>(),
         describe::<work::AskToLand>(),
         describe::<work::Machines>(),
         describe::<mailbox::tools::Send>(),
@@ -143,7 +145,9 @@ fn caller(context: &RequestContext<RoleServer>) -> Result<&Credential, ErrorData
 impl Server {
     /// All that can be called.
     fn tools(&self) -> impl Iterator<Item = &'static rmcp::model::Tool> {
-        if self.is_code_mode { code_mode::FIXED.iter() } else { TOOLS.iter() }.chain([&*APPEND])
+        if self.is_code_mode { code_mode::FIXED.iter() } else { TOOLS.iter() }
+            .chain([&*APPEND])
+            .chain(&*computer::TOOLS)
     }
 
     /// When the machines cannot be read in time it is yes, so that the list does not change with a passing fault.
@@ -164,6 +168,14 @@ impl Server {
         tool: &'static rmcp::model::Tool,
         arguments: JsonObject,
     ) -> Result<CallToolResult, Refusal> {
+        if let Some(tool) = tool.name.strip_prefix(computer::PREFIX) {
+            let entry = Entry::named(work::UseComputer::NAME).expect("it is listed");
+            let outcome = entry.call(&self.hub, caller.clone(), Reader::Model, computer::wrap(tool, arguments)).await?;
+            let mut result: CallToolResult = serde_json::from_value(outcome.data)
+                .map_err(|_| Refusal::unavailable("the computer's answer could not be read"))?;
+            result.content.push(ContentBlock::text(outcome.text));
+            return Ok(result);
+        }
         let (tool, arguments) = match self.is_code_mode && tool.name != APPEND.name {
             false => (tool, arguments),
             true => match code_mode::step(
@@ -185,6 +197,12 @@ impl Server {
         let outcome = entry.call(&self.hub, caller.clone(), Reader::Model, arguments).await?;
         let mut result = CallToolResult::success(vec![ContentBlock::text(outcome.text)]);
         result.structured_content = Some(outcome.data);
+        for id in outcome.pictures {
+            // The words stand without it, and the caller's place in the news may already have moved.
+            if let Ok(Some((media_type, data))) = self.hub.store.attachment(caller.account, &id).await {
+                result.content.push(ContentBlock::image(data, media_type));
+            }
+        }
         Ok(result)
     }
 }
@@ -207,10 +225,13 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         rmcp::handler::server::common::reject_cursor(request.as_ref())?;
-        let has_a_ledger = self.has_a_ledger(caller(&context)?).await;
-        Ok(ListToolsResult::with_all_items(
-            self.tools().filter(|tool| has_a_ledger || tool.name != APPEND.name).cloned().collect(),
-        ))
+        let caller = caller(&context)?;
+        let has_a_ledger = self.has_a_ledger(caller).await;
+        let is_usable = |tool: &&rmcp::model::Tool| match tool.name.starts_with(computer::PREFIX) {
+            true => caller.scope.covers(Scope::Computer),
+            false => has_a_ledger || tool.name != APPEND.name,
+        };
+        Ok(ListToolsResult::with_all_items(self.tools().filter(is_usable).cloned().collect()))
     }
 
     fn get_tool(&self, name: &str) -> Option<rmcp::model::Tool> {

@@ -10,6 +10,7 @@ use crate::{
     Call, Operation, Reader, Render,
     auth::RevokeToken,
     events::{self, Watched},
+    results::Done,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +24,11 @@ pub struct About {
 /// Whether this name is a connected app's, as against a plain token's or nobody's.
 pub(crate) async fn is_app(call: &Call, name: &Name) -> Result<bool, Refusal> {
     Ok(call.hub.store.apps::<About>(call.caller.account).await?.iter().any(|(app, _)| app.name == *name))
+}
+
+async fn require_app(call: &Call, name: &Name) -> Result<(), Refusal> {
+    let missing = || Refusal::not_found(format!("no connected app is named {name}; `tieline apps list` shows them"));
+    is_app(call, name).await?.then_some(()).ok_or_else(missing)
 }
 
 /// The caller's name for itself if it is a connected app, and otherwise its token's.
@@ -42,6 +48,8 @@ pub struct App {
     #[serde(flatten)]
     pub about: Option<About>,
     pub connected: Timestamp,
+    /// Whether it may use the `computer__*` tools.
+    pub computer: bool,
     pub subscriptions: Vec<Watched>,
 }
 
@@ -63,7 +71,13 @@ impl Operation for ListApps {
             let (about, subscriptions) =
                 (abouts.remove(&credential.id), events::watched_by(&call.hub, &credential).await?);
             if about.is_some() || !subscriptions.is_empty() {
-                apps.push(App { name: credential.name, about, connected: credential.created, subscriptions });
+                apps.push(App {
+                    computer: credential.scope == Scope::Computer,
+                    name: credential.name,
+                    about,
+                    connected: credential.created,
+                    subscriptions,
+                });
             }
         }
         Ok(AppList { apps })
@@ -72,7 +86,7 @@ impl Operation for ListApps {
 
 impl Render for AppList {
     fn render(&self, _: Reader) -> String {
-        let lines = |App { name, about, connected, subscriptions }: &App| {
+        let lines = |App { name, about, connected, computer, subscriptions }: &App| {
             let watched = subscriptions.iter().map(|Watched { event, filter, host, expires, last_error, .. }| {
                 let trouble = last_error.map(|fault| format!(", failing with {}", serde_json::json!(fault)));
                 let filter: String = filter.iter().map(|(field, value)| format!(" {field}={value}")).collect();
@@ -80,7 +94,8 @@ impl Render for AppList {
                 format!("\n  {event}{filter} to {host}{end}{}", trouble.unwrap_or_default())
             });
             let about = about.as_ref().map_or("a token\t-".into(), |it| format!("{:?}\t{}", it.client, it.destination));
-            format!("{name}\t{about}\t{connected:.0}{}", watched.collect::<String>())
+            let computer = if *computer { "\tmay use computers" } else { "" };
+            format!("{name}\t{about}\t{connected:.0}{computer}{}", watched.collect::<String>())
         };
         self.apps.iter().map(lines).collect::<Vec<_>>().join("\n")
     }
@@ -99,9 +114,32 @@ impl Operation for Disconnect {
 
     async fn run(self, call: &Call) -> Result<Self::Output, Refusal> {
         let name = self.name;
-        if !is_app(call, &name).await? {
-            return Err(Refusal::not_found(format!("no app is named {name}; `tieline apps list` shows them")));
-        }
+        require_app(call, &name).await?;
         RevokeToken { name }.run(call).await
+    }
+}
+
+/// Gives a connected app the scope `computer`, or takes it back. Signing in never does.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrantComputer {
+    pub name: Name,
+    pub on: bool,
+}
+
+impl Operation for GrantComputer {
+    const NAME: &str = "apps_computer";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = Done;
+
+    async fn run(self, call: &Call) -> Result<Done, Refusal> {
+        let Self { name, on } = self;
+        require_app(call, &name).await?;
+        call.hub.store.set_scope(call.caller.account, &name, if on { Scope::Computer } else { Scope::App }).await?;
+        call.hub.store.nudge(call.caller.account);
+        Ok(Done::new(match on {
+            true => format!("{name} may use computers. Have the app refresh its list of tools."),
+            false => format!("{name} may no longer use computers."),
+        }))
     }
 }

@@ -24,7 +24,7 @@ use url::Url;
 
 pub(crate) use self::apps::{is_app, name_of};
 pub use self::{
-    apps::{Disconnect, ListApps},
+    apps::{Disconnect, GrantComputer, ListApps},
     device::DecideJoin,
 };
 use crate::{CODE_MODE_PATH, Hub, INSTANCE_HEADER, MCP_PATH, auth::Kind, http};

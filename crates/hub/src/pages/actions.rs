@@ -23,7 +23,7 @@ use super::{
 use crate::{Reader, http, operation::Entry};
 
 /// Each operation, and what to say when it has no words of its own.
-const ACTIONS: [(&str, &str); 14] = [
+const ACTIONS: [(&str, &str); 15] = [
     ("host_request", "Started."),
     ("host_followup", "Sent."),
     ("host_answer", "Answered."),
@@ -33,6 +33,7 @@ const ACTIONS: [(&str, &str); 14] = [
     ("mailbox_send", "Sent."),
     ("control_set", "Saved."),
     ("apps_disconnect", "Disconnected."),
+    ("apps_computer", ""),
     ("token_revoke", "Revoked."),
     ("notify_add", ""),
     ("notify_test", ""),
@@ -139,6 +140,9 @@ fn arguments(mut fields: Map<String, Value>) -> Map<String, Value> {
                     .map(|channel| channel.insert(inner.into(), value)),
             ),
             None if SWITCHES.contains(&&*name) => drop(arguments.insert(name, (value == "true").into())),
+            None if name == "attempts" => {
+                drop(arguments.insert(name, json!(value.as_str().and_then(|it| it.parse::<u8>().ok()))))
+            }
             None => drop(arguments.insert(name, value)),
         }
     }

@@ -13,7 +13,7 @@ use super::{assets, parts::prose, session::Owner};
 use crate::{Call, Hub, Reader, http::Failure};
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
-                      manifest-src 'self'; base-uri 'none'; frame-ancestors 'none'";
+                      manifest-src 'self'; frame-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 /// Each place's name, address and icon.
 const PLACES: [(&str, &str, &str); 5] = [

@@ -51,7 +51,7 @@ fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &
             }
             ul.items {
                 @for repo in &profile.repos {
-                    li { div { b { bdi { (repo.name) } } span.meta { bdi { (repo.path) } span { "mode " (repo.mode) } span { "approvals by the " (repo.approvals) } span { @if repo.checked { "has a check" } @else { "no check" } } } } }
+                    li { div { b { bdi { (repo.name) } } span.meta { bdi { (repo.path) } span { "mode " (repo.mode) } span { "approvals by the " (repo.approvals) } span { (repo.equipment()) } } } }
                 }
                 @for send in waiting {
                     li {

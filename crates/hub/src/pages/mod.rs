@@ -5,6 +5,8 @@
 
 mod actions;
 mod assets;
+mod attachments;
+mod desktop;
 mod diff;
 mod frame;
 mod home;
@@ -15,6 +17,7 @@ mod markdown;
 mod parts;
 mod passkeys;
 mod questions;
+mod race;
 mod review;
 pub mod session;
 mod settings;
@@ -41,6 +44,12 @@ pub(crate) fn routes() -> Router<Hub> {
         .route("/tasks/{machine}/{task}", get(task::show))
         .route("/tasks/{machine}/{task}/review", get(review::show))
         .route("/tasks/{machine}/{task}/events/{event}", get(task::event))
+        .route("/tasks/{machine}/{task}/attempts", get(race::show))
+        .route("/tasks/{machine}/{task}/desktop/", get(desktop::show))
+        .route("/tasks/{machine}/{task}/desktop/viewer/{name}", get(desktop::asset))
+        .route("/tasks/{machine}/{task}/desktop/ws", get(desktop::upgrade))
+        .route("/tasks/{machine}/{task}/", get(desktop::back))
+        .route("/attachments/{id}/{name}", get(attachments::serve))
         .route("/mailbox", get(mailbox::show))
         .route("/machines", get(machines::show))
         .route("/settings", get(settings::show))
@@ -61,6 +70,11 @@ pub(crate) fn action_routes() -> Router<Hub> {
 
 pub(crate) fn task_path(machine: &Name, task: TaskId) -> String {
     format!("/tasks/{}/{task}", encoded(machine.as_str()))
+}
+
+/// It ends in a slash, since the viewer's page names its files and its socket relative to itself.
+pub(crate) fn desktop_path(machine: &Name, task: TaskId) -> String {
+    format!("{}/desktop/", task_path(machine, task))
 }
 
 fn encoded(word: &str) -> String {

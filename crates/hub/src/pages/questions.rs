@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use tieline_core::{Name, Question, QuestionKind, Task, text};
 
-use super::{frame::Visit, markdown, parts::time, task_path};
+use super::{desktop_path, frame::Visit, markdown, parts::time, task_path};
 
 /// A longer one is answered on a page of its own, since nobody should approve what they have not been shown.
 pub(super) const CARD_BYTES: usize = 3000;
@@ -16,6 +16,7 @@ pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Opt
     let what = match (is_prompt, &question.landing) {
         (_, Some(_)) => "An app asks to land this",
         _ if question.is_in_pane() => "Waits at a prompt",
+        _ if question.at_desktop => "Needs you at its desktop",
         (true, _) => "Asks permission",
         (false, _) => "Asks",
     };
@@ -44,6 +45,7 @@ pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Opt
                     }
                 }))
             } @else {
+                @if question.at_desktop { p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } } }
                 @if !options.is_empty() {
                     (visit.form("host_answer", &about, html! {
                         div.options { @for option in options {

@@ -13,10 +13,12 @@ use tieline_core::{
 };
 
 use super::{
+    attachments::gallery,
     diff,
     frame::{Problem, Visit},
     parts::{all, check, counted, empty, prose, within},
     questions::{CARD_BYTES, card},
+    task::Tab,
     task_path,
 };
 
@@ -69,7 +71,7 @@ pub(super) async fn show(
     let live = if is_unread { path } else { format!("{path}?shown={}", super::encoded(&commit)) };
     let body = html! {
         div #head data-live=(live) data-guard {
-            (visit.heading(&machine, &task, true))
+            (visit.heading(&machine, &task, Tab::Changes))
             @if let Some(prompt) = prompt { (card(&visit, &machine, &prompt.value, None, CARD_BYTES)) }
             @if !is_unread { section #verdict .card aria-label="Check and landing" { (verdict(&visit, &machine, &task, evidence.as_ref(), &commit)) } }
         }
@@ -135,7 +137,7 @@ fn changes(page: &DiffPage, from: usize, path: &str) -> Markup {
 fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidence>, shown: &str) -> Markup {
     let work = task.work.as_ref().filter(|_| task.state == State::Completed);
     html! {
-        @if let Some(evidence) = evidence { (check(evidence.check.as_ref(), 12_000)) }
+        @if let Some(evidence) = evidence { (check(evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
         @match work {
             None => p.quiet { (task.id) " can land once it has completed." },
             Some(work) if work.commit != shown => {

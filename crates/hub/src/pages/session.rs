@@ -151,7 +151,18 @@ impl FromRequestParts<Hub> for Owner {
 /// Only a path on this hub, so that signing in cannot send the owner elsewhere.
 pub(super) fn own_path(wanted: &str) -> String {
     let is_plain = wanted.bytes().all(|byte| byte.is_ascii_graphic());
-    let pages = ["/authorize?", "/device", "/tasks", "/new", "/mailbox", "/machines", "/settings", "/audit", "/start"];
+    let pages = [
+        "/authorize?",
+        "/device",
+        "/tasks",
+        "/new",
+        "/mailbox",
+        "/machines",
+        "/settings",
+        "/audit",
+        "/start",
+        "/attachments/",
+    ];
     if is_plain && pages.iter().any(|start| wanted.starts_with(start)) { wanted.into() } else { "/".into() }
 }
 

@@ -56,7 +56,12 @@ async fn access(visit: &Visit) -> Result<(Markup, Markup), Problem> {
     let app_list = html! {
         @if connected.is_empty() { p.quiet { "None yet. Connect a chat app to " code { (visit.call.hub.best_origin()) (MCP_PATH) } "." } }
         ul.items { @for (app, about) in &connected { li {
-            div { b { bdi { (about.client) } } span.meta { span { (about.destination) } span { "connected " (time(app.connected)) } } (subscriptions(&app.subscriptions)) }
+            div { b { bdi { (about.client) } } span.meta { span { (about.destination) } span { "connected " (time(app.connected)) } } (subscriptions(&app.subscriptions))
+                (visit.form("apps_computer", &[("name", &app.name), ("on", &!app.computer)], html! {
+                    @if app.computer { button.danger { "Stop it using computers" } }
+                    @else { button.aside data-confirm="Let this app drive your tasks' computers, and those that you share, with their secrets?" { "Let it use computers" } }
+                }))
+            }
             (visit.form("apps_disconnect", &[("name", &app.name)], html! { button.danger data-confirm="Disconnect this app?" { "Disconnect" } }))
         } } }
     };

@@ -12,6 +12,8 @@ use tieline_core::{
 };
 
 use super::{
+    attachments::gallery,
+    desktop_path,
     frame::{Problem, Visit},
     markdown,
     parts::{LIST_BYTES, all, badge, check, time, within},
@@ -29,6 +31,13 @@ pub(super) struct Paged {
     before: Option<i64>,
 }
 
+#[derive(PartialEq)]
+pub(super) enum Tab {
+    Timeline,
+    Changes,
+    Attempts,
+}
+
 impl Visit {
     pub(super) async fn task(&self, machine: &Name, id: TaskId) -> Result<Task, Refusal> {
         let found =
@@ -37,8 +46,8 @@ impl Visit {
     }
 
     /// The task's title and standing, and the way between its timeline and its changes.
-    pub(super) fn heading(&self, machine: &Name, task: &Task, is_review: bool) -> Markup {
-        let (path, current) = (task_path(machine, task.id), |is_it: bool| is_it.then_some("page"));
+    pub(super) fn heading(&self, machine: &Name, task: &Task, tab: Tab) -> Markup {
+        let (path, current) = (task_path(machine, task.id), |it: Tab| (it == tab).then_some("page"));
         html! {
             header #heading .heading {
                 h1 { bdi { (text::shorten(&task.title, 300)) } }
@@ -50,10 +59,11 @@ impl Visit {
                     @if let Some(worker) = &task.worker { span { (worker) } }
                     @if let Some(usage) = &task.usage { (spent(usage)) }
                 }
-                @if task.branch.is_some() {
+                @if task.branch.is_some() || !task.race.is_empty() {
                     div.tabs {
-                        a href=(path) aria-current=[current(!is_review)] { "Timeline" }
-                        a href={ (path) "/review" } aria-current=[current(is_review)] { "Changes" }
+                        a href=(path) aria-current=[current(Tab::Timeline)] { "Timeline" }
+                        a href={ (path) "/review" } aria-current=[current(Tab::Changes)] { "Changes" }
+                        @if !task.race.is_empty() { a href={ (path) "/attempts" } aria-current=[current(Tab::Attempts)] { "Attempts" } }
                     }
                 }
             }
@@ -93,6 +103,10 @@ pub(super) async fn show(
             Kind::Question => open.iter().any(|open| open.value.id.0 == event.number()),
             Kind::Plan => std::mem::replace(&mut has_plan, true),
             Kind::Message => is_said_again,
+            Kind::Attached => rows[..index]
+                .iter()
+                .flat_map(|later| later.value.evidence.iter().filter(|_| later.value.kind != Kind::Check))
+                .any(|later| event.attachment.as_ref().is_some_and(|it| later.attachments.contains(it))),
             // The landing itself says that its prompt was allowed.
             Kind::Withdrawn | Kind::Answered => event.question.as_ref().is_some_and(|asked| {
                 let is_denied =
@@ -117,11 +131,17 @@ pub(super) async fn show(
     let earlier = rows.get(entries.len()).map(|next| next.seq + 1);
     let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("task", &id), ("machine", &machine)];
     let body = html! {
-        div #head data-live { (visit.heading(&machine, &task, false)) }
+        div #head data-live { (visit.heading(&machine, &task, Tab::Timeline)) }
         div #story data-live data-follow {
             @if let Some(before) = earlier { p #earlier .more { a.button href={ (path) "?before=" (before) } { "Earlier" } } }
             ol #timeline .timeline { (all(entries.into_iter().rev())) (queued) }
             @if before.is_some() { p #newest .more { a.button href=(path) { "Newest" } } }
+        }
+        div #desktop data-live {
+            @if task.desktop && visit.call.hub.links.get(account, &machine).is_some() {
+                iframe src=(desktop_path(&machine, id)) title="The task's desktop, live" tabindex="-1" inert {}
+                a href=(desktop_path(&machine, id)) { span.button { "Open the desktop" } }
+            }
         }
         div #needs .stack data-live data-guard { @for open in &open { (card(&visit, &machine, &open.value, None, CARD_BYTES)) } }
         (visit.form("host_followup", &about, html! {
@@ -154,7 +174,7 @@ pub(super) async fn event(
         (None, None) => return Err(Refusal::not_found(format!("{machine} has no event {number}")).into()),
     };
     let body = html! {
-        div #whole data-live data-guard { (visit.heading(&machine, &task, false)) (whole) }
+        div #whole data-live data-guard { (visit.heading(&machine, &task, Tab::Timeline)) (whole) }
         p.more { a.button href=(task_path(&machine, id)) { "Back to " (id) } }
     };
     visit.show("Tasks", &id.to_string(), body).await
@@ -174,7 +194,9 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
     };
     let plain = || html! { p.words dir="auto" { (text::plain(words)) } };
     let proof = html! { @if let Some(evidence) = &event.evidence { (check(evidence.check.as_ref(), budget)) } };
+    let attached = || gallery(event.evidence.iter().flat_map(|it| &it.attachments).chain(&event.attachment));
     match event.kind {
+        Kind::Attached => said("said", "Attached", event.at, attached()),
         Kind::Requested => said("sent", "Request", event.at, plain()),
         Kind::Followup => said("sent", "Follow-up", event.at, plain()),
         Kind::Answered => said(
@@ -195,7 +217,7 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
         Kind::Question => said("said", "Asked", event.at, markdown::render(words)),
         Kind::Plan => said("said", "Plan", event.at, plan(words)),
         Kind::Check => said("said", "Check", event.at, html! { (plain()) (proof) }),
-        Kind::Failed => said("card failed", "Failed", event.at, html! { (plain()) (proof) }),
+        Kind::Failed => said("card failed", "Failed", event.at, html! { (plain()) (proof) (attached()) }),
         Kind::Completed => said(
             "card",
             "Completed",
@@ -205,6 +227,7 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
                 @for more in event.logged.iter().flat_map(|it| it.result.iter().chain(&it.pr)) { p.words { (text::shorten(more, budget)) } }
                 @if event.logged.is_some() { (check(None, 0)) }
                 (proof)
+                (attached())
                 @if event.evidence.as_ref().is_some_and(|it| !it.files.is_empty()) {
                     p { a.button.primary href={ (path) "/review" } { "Review the changes" } }
                 }

@@ -3,6 +3,7 @@
 use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
 use serde::Deserialize;
+use tieline_core::limits;
 use tieline_core::{Name, link::Supervisor};
 use tieline_store::hub::{Machine, REVIEW, Search};
 
@@ -104,6 +105,7 @@ pub(super) fn form(visit: &Visit, machines: &[Machine]) -> Markup {
         div.pair {
             label { "Where" select name="place" { @for (value, name) in &places { option value=(value) { (name) } } } }
             label { "Priority" select name="priority" { @for (value, name) in [("low", "Low"), ("normal", "Normal"), ("high", "High"), ("urgent", "Urgent")] { option value=(value) selected[value == "normal"] { (name) } } } }
+            label { "Attempts" select name="attempts" { option value="" { "One" } @for count in 2..=limits::ATTEMPTS { option value=(count) { "A race of " (count) } } } }
         }
         div.buttons { button.primary { "Start" } }
     })

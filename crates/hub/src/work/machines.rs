@@ -148,7 +148,7 @@ impl MachineView {
             out += "\n  No repository is allowed. The owner adds one there with `tieline agent allow DIR`.";
         }
         for repo in repos {
-            let check = if repo.checked { "has a check" } else { "no check" };
+            let check = repo.equipment();
             let _ = write!(
                 out,
                 "\n  {} ({}): mode {}, approvals by the {}, {check}",

@@ -2,7 +2,9 @@
 
 mod answer;
 mod append;
+mod attachment;
 mod cancel;
+mod computer;
 mod context;
 mod delivered;
 mod diff;
@@ -12,6 +14,7 @@ mod land;
 mod ledgers;
 mod machines;
 mod questions;
+mod race;
 mod receipts;
 mod request;
 mod sends;
@@ -21,6 +24,7 @@ mod view;
 
 pub use self::{
     answer::{Answer, Decide},
+    attachment::GetAttachment,
     cancel::Cancel,
     delivered::Delivered,
     diff::Diff,
@@ -34,4 +38,4 @@ pub use self::{
     updates::Updates,
     view::Update,
 };
-pub(crate) use self::{append::Append, context::Context, view::render_evidence};
+pub(crate) use self::{append::Append, computer::UseComputer, context::Context, race::Attempt, view::render_evidence};

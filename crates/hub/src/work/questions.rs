@@ -8,7 +8,7 @@ use tieline_store::hub::Mirrored;
 
 use super::view::{self, Asked};
 use crate::{
-    Call, Operation, Reader, Render,
+    Call, Hub, Operation, Reader, Render,
     mcp::{Effect, Tool},
     results::{self, Cursor, ROWS},
 };
@@ -44,6 +44,9 @@ pub struct OpenQuestion {
     pub options: Vec<Choice>,
     /// Whether only the owner can allow this permission prompt.
     pub needs_owner: bool,
+    /// Set when the worker needs the user's own hands: where they take control of its desktop. Handing back answers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
     #[schemars(with = "String")]
     pub asked: Timestamp,
     /// Whether the text was cut. Status with this id as `event` gives it whole.
@@ -52,8 +55,9 @@ pub struct OpenQuestion {
 }
 
 impl OpenQuestion {
-    pub(super) fn new(mirrored: Mirrored<Question>, budget: usize) -> Self {
+    pub(super) fn new(hub: &Hub, mirrored: Mirrored<Question>, budget: usize) -> Self {
         let needs_owner = mirrored.value.needs_owner();
+        let link = view::desktop_link(hub, &mirrored.machine, &mirrored.value);
         let Question { id, task, kind, text: whole, options, asked, source, .. } = mirrored.value;
         let text = text::head(&whole, budget).to_owned();
         Self {
@@ -66,13 +70,22 @@ impl OpenQuestion {
             text,
             options,
             needs_owner,
+            link,
             asked,
         }
     }
 
     pub(super) fn render(&self, reader: Reader) -> String {
         let Self { id, kind, needs_owner, source, .. } = *self;
-        let asked = Asked { id, task: &self.task.to_string(), kind, options: &self.options, needs_owner, source };
+        let asked = Asked {
+            id,
+            task: &self.task.to_string(),
+            kind,
+            options: &self.options,
+            needs_owner,
+            source,
+            link: self.link.as_deref(),
+        };
         asked.render(&self.text, reader) + &if self.cut { view::rest(id.0, reader) } else { String::new() }
     }
 }
@@ -95,7 +108,8 @@ impl Operation for Questions {
         call.check_machine(machine).await?;
         let read = |after| call.hub.store.open_questions(call.caller.account, machine, None, after, ROWS + 1);
         let rows = call.visible(after, read).await?;
-        let page = results::fill(rows.into_iter().map(|row| (row.seq, OpenQuestion::new(row, 8000))), ROWS, 0);
+        let page =
+            results::fill(rows.into_iter().map(|row| (row.seq, OpenQuestion::new(&call.hub, row, 8000))), ROWS, 0);
         Ok(QuestionList { questions: page.items, cursor: page.next })
     }
 }

@@ -21,6 +21,9 @@ pub struct Request {
     pub project: Option<String>,
     /// low, normal (the default), high or urgent. It orders the tasks that wait for a free worker.
     pub priority: Option<Priority>,
+    /// Race this many workers on it, 2 to 4, when the user asks for that. Each attempt is a task of its own, and the last
+    /// to end comes with every check and diff side by side.
+    pub attempts: Option<u8>,
     /// Needed only when there is more than one machine.
     pub machine: Option<Name>,
     /// Your own id for this send, new each time: up to 100 letters, digits and . _ : @ / + = -. Sending again with the
@@ -33,6 +36,9 @@ pub struct Requested {
     pub request: SendId,
     /// Null until the machine has taken the request.
     pub task: Option<TaskId>,
+    /// For a race: every attempt's task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub race: Vec<TaskId>,
     pub state: State,
     pub machine: Name,
     /// True when this repeats an earlier request, and nothing new was started.
@@ -62,17 +68,22 @@ impl Operation for Request {
     type Output = Requested;
 
     async fn run(self, call: &Call) -> Result<Requested, Refusal> {
-        let Self { text, repo, project, priority, machine, key } = self;
+        let Self { text, repo, project, priority, attempts, machine, key } = self;
+        let attempts = attempts.filter(|count| *count != 1);
         let route = call.machine(machine.as_ref()).await.map(|machine| machine.name);
-        let order = Order::Request { text, repo, project, priority: priority.unwrap_or_default() };
+        let order = Order::Request { text, repo, project, priority: priority.unwrap_or_default(), attempts };
         let sent = call.submit(order, key.as_ref(), route).await?;
         let state = match sent.receipt.task {
             Some(id) if sent.repeat => call.task(id, Some(&sent.machine)).await?.value.state,
             None if sent.receipt.state == SendState::Dropped => State::Cancelled,
             _ => State::Queued,
         };
+        let race = match sent.receipt.task.filter(|_| attempts.is_some()) {
+            Some(id) => call.task(id, Some(&sent.machine)).await?.value.race,
+            None => Vec::new(),
+        };
         let (request, task, event) = (sent.receipt.send, sent.receipt.task, sent.receipt.event);
-        Ok(Requested { request, task, state, machine: sent.machine, repeat: sent.repeat, event, note: sent.note })
+        Ok(Requested { request, task, race, state, machine: sent.machine, repeat: sent.repeat, event, note: sent.note })
     }
 }
 
@@ -84,6 +95,10 @@ impl Render for Requested {
             return format!("{request}\n{again}{}", self.note.as_deref().unwrap_or_default());
         };
         let what = match (self.repeat, state.is_open()) {
+            (false, _) if !self.race.is_empty() => {
+                let all: Vec<_> = self.race.iter().map(TaskId::to_string).collect();
+                format!("Queued on {machine}, as a race of {}.", all.join(", "))
+            }
             (false, _) => format!("Queued on {machine}."),
             (true, true) => {
                 format!("This repeats an earlier request, so nothing new was started. The task is {state}.")

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tieline_core::{Event, Evidence, Kind, Name, Refusal, Scope, SendId, Target, Task, limits, text};
 use tieline_store::hub::{Machine, Mirrored};
 
-use super::{questions::OpenQuestion, receipts::ReceiptView, view::Update};
+use super::{Attempt, attachment, questions::OpenQuestion, race, receipts::ReceiptView, view::Update};
 use crate::{
     Call, Operation, Reader, Render,
     mcp::{Effect, Tool},
@@ -73,6 +73,9 @@ pub struct TaskView {
     /// The proof of how the task ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// For a task in a race: every attempt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
 }
 
 impl Tool for Status {
@@ -130,19 +133,24 @@ async fn one(call: &Call, task: Mirrored<Task>, before: i64) -> Result<Report, R
     let (store, account) = (&call.hub.store, call.caller.account);
     let mut view = TaskView::new(call, task, &store.machines(account).await?);
     let (machine, id) = (view.machine.clone(), view.task.id);
+    view.attempts = call.attempts(&machine, &view.task).await?;
+    let budget = if view.attempts.is_empty() { 4000 } else { 1500 };
     if view.task.state.is_open() {
         let open = store.open_questions(account, Some(&machine), Some(id), 0, ROWS).await?.pop();
-        view.question = open.map(|question| OpenQuestion::new(question, 4000));
+        view.question = open.map(|question| OpenQuestion::new(&call.hub, question, budget));
     } else {
         let endings = [Kind::Completed, Kind::Failed, Kind::Cancelled];
         let ending = store.task_events_before(account, (&machine, id), &endings, i64::MAX, 1).await?.pop();
-        view.evidence = ending.and_then(|ending| Update::new(ending, 4000).evidence);
+        view.evidence = ending.and_then(|ending| Update::new(&call.hub, ending, budget).evidence);
     }
 
     let kinds: Vec<_> = Kind::shown().collect();
     let rows = store.task_events_before(account, (&machine, id), &kinds, before, EVENTS + 1).await?;
-    let mut page =
-        results::fill(rows.into_iter().map(|row| (row.seq, Update::new(row, 3000))), EVENTS, results::json_size(&view));
+    let mut page = results::fill(
+        rows.into_iter().map(|row| (row.seq, Update::new(&call.hub, row, budget * 3 / 4))),
+        EVENTS,
+        results::json_size(&view),
+    );
     page.items.reverse();
     Ok(Report { task: Some(view), events: Some(page.items), cursor: page.next, ..Report::default() })
 }
@@ -150,14 +158,16 @@ async fn one(call: &Call, task: Mirrored<Task>, before: i64) -> Result<Report, R
 fn whole_text(event: &Event) -> String {
     let Some(evidence) = &event.evidence else { return event.words().into() };
     let check = evidence.check.as_ref().map(|check| format!("\n\nOutput of {}:\n{}", check.command, check.output));
-    format!("{}\n\nChanged files:\n{}{}", event.text, evidence.files.join("\n"), check.unwrap_or_default())
+    let attached: String =
+        evidence.attachments.iter().map(|it| format!("\nAttached: {}", attachment::describe(it))).collect();
+    format!("{}{attached}\n\nChanged files:\n{}{}", event.text, evidence.files.join("\n"), check.unwrap_or_default())
 }
 
 impl TaskView {
     fn new(call: &Call, Mirrored { machine, value: task, .. }: Mirrored<Task>, machines: &[Machine]) -> Self {
         let online = call.is_online(&machine);
         let last_seen = machines.iter().find(|known| known.name == machine && !online).map(|known| known.seen);
-        Self { task, online, machine, last_seen, question: None, evidence: None }
+        Self { task, online, machine, last_seen, question: None, evidence: None, attempts: Vec::new() }
     }
 
     fn render(&self) -> String {
@@ -194,6 +204,12 @@ impl Render for Report {
         let question = self.task.as_ref().and_then(|task| task.question.as_ref());
         let unseen = question.filter(|question| events.iter().all(|event| event.event != question.id.0));
         parts.extend(unseen.map(|question| question.render(reader)));
+        parts
+            .extend(self.task.iter().filter(|task| !task.attempts.is_empty()).map(|task| race::render(&task.attempts)));
         results::labelled(reader, parts.into_iter().chain(results::more(self.cursor, reader)))
+    }
+
+    fn pictures(&self) -> Vec<String> {
+        attachment::unasked(self.events.iter().flatten().flat_map(Update::attachments))
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Kind, Name, Refusal, Scope, Target, text::quote};
-use tieline_store::hub::EventFilter;
+use tieline_core::{Event, Kind, Name, Refusal, Scope, Target, text::quote};
+use tieline_store::hub::{EventFilter, Mirrored};
 use tokio::time::Instant;
 
-use super::view::Update;
+use super::{Attempt, attachment, view::Update};
 use crate::{
     Call, Operation, Reader, Render,
     mcp::{Effect, Tool},
@@ -60,7 +60,7 @@ impl Tool for Updates {
 Returns what is new: workers' questions, and tasks that completed or failed. With `wait` it holds until there is \
 something, so call it after a request or an answer, and again with the `cursor` it returns; each update comes once. A \
 completion has `evidence`: the branch, the changed files and the result of the owner's check, which tieline ran \
-itself. When `evidence.check` is null, tell the user that the work is unchecked.";
+itself, and any pictures that the worker attached. When `evidence.check` is null, tell the user that the work is unchecked.";
     const EFFECT: Effect = Effect::Reads;
 }
 
@@ -118,7 +118,11 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
         let rows = call.visible(after, |after| store.events_after(account, filter, after, ROWS + 1)).await?;
         after = rows.last().map_or(head, |row| row.seq.max(head));
         if !rows.is_empty() || !call.until(deadline, changes.changed()).await? {
-            let page = results::fill(rows.into_iter().map(|row| (row.seq, Update::new(row, 8000))), ROWS, 0);
+            let mut updates = Vec::new();
+            for row in rows {
+                updates.push((row.seq, tell(call, row).await?));
+            }
+            let page = results::fill(updates, ROWS, 0);
             return Ok(UpdateList {
                 updates: page.items,
                 cursor: page.next.unwrap_or(Cursor(after)),
@@ -126,6 +130,19 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
             });
         }
     }
+}
+
+/// An event as an update, and with the last ending of a race its comparison.
+async fn tell(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
+    let is_ending = matches!(row.value.kind, Kind::Completed | Kind::Failed | Kind::Cancelled);
+    let Some(task) = row.value.task.as_ref().filter(|task| is_ending && !task.race.is_empty()) else {
+        return Ok(Update::new(&call.hub, row, 8000));
+    };
+    let (attempts, seq) = (call.attempts(&row.machine, task).await?, row.seq);
+    let is_later = |it: &&Attempt| it.task != task.id && (it.state.is_open() || it.ended > seq);
+    let racing: Vec<_> = attempts.iter().filter(is_later).map(|it| it.task).collect();
+    let attempts = if racing.is_empty() { attempts } else { Vec::new() };
+    Ok(Update { attempts, racing, ..Update::new(&call.hub, row, 2000) })
 }
 
 /// The named kinds, in one fixed order.
@@ -159,5 +176,9 @@ impl Render for UpdateList {
             _ => format!("Next cursor: \"{cursor}\"."),
         };
         results::labelled(reader, self.updates.iter().map(|update| update.render(reader)).chain([last]))
+    }
+
+    fn pictures(&self) -> Vec<String> {
+        attachment::unasked(self.updates.iter().flat_map(Update::attachments))
     }
 }

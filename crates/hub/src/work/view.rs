@@ -6,19 +6,23 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    Choice, Event, Evidence, Kind, Name, Question, QuestionId, QuestionKind, Source, State, TaskId, text,
+    Attachment, Choice, Event, Evidence, Kind, Name, Question, QuestionId, QuestionKind, Source, State, TaskId, text,
 };
 use tieline_store::hub::Mirrored;
 
+use super::{
+    attachment,
+    race::{self, Attempt},
+};
 use crate::{
-    Reader,
+    Hub, Reader, pages,
     results::{json_size, quoted},
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Update {
     /// question, completed, failed, cancelled, progress or notice; in a task's history also requested, followup,
-    /// answered, withdrawn, step, message, tool, plan, check, context and landed.
+    /// answered, withdrawn, step, message, tool, plan, attached, check, context and landed.
     #[schemars(with = "String")]
     pub kind: Kind,
     /// The work log's own kind for it, on a machine with an outside supervisor.
@@ -44,7 +48,18 @@ pub struct Update {
     /// Whether only the owner can allow this permission prompt.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_owner: bool,
+    /// Set when the worker needs the user's own hands: where they take control of its desktop. Handing back answers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
     pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attachment: Option<Attachment>,
+    /// With the last ending of a race: every attempt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+    /// With any other ending in a race: the attempts that the comparison waits for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub racing: Vec<TaskId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
     /// What an outside supervisor wrote besides its evidence, which is the text.
@@ -59,7 +74,7 @@ pub struct Update {
 
 impl Update {
     /// `budget` bounds the text; the files and the check's output get a share of the same size between them.
-    pub(crate) fn new(mirrored: Mirrored<Event>, budget: usize) -> Self {
+    pub(crate) fn new(hub: &Hub, mirrored: Mirrored<Event>, budget: usize) -> Self {
         let Mirrored { machine, value: event, .. } = mirrored;
         let text = text::head(event.words(), budget).to_owned();
         let mut cut = text.len() < event.words().len();
@@ -71,6 +86,10 @@ impl Update {
             kind: event.kind,
             task: event.task.as_ref().map(|task| task.id),
             state: event.task.as_ref().map(|task| task.state),
+            link: asked.and_then(|question| desktop_link(hub, &machine, question)),
+            attachment: event.attachment,
+            attempts: Vec::new(),
+            racing: Vec::new(),
             machine,
             event: number,
             log_kind: logged.map(|logged| logged.kind.clone()),
@@ -99,10 +118,17 @@ impl Update {
                     options: &self.options,
                     needs_owner: self.needs_owner,
                     source: self.source,
+                    link: self.link.as_deref(),
                 };
                 asked.render(&self.text, reader)
             }
             (Some(id), None) => format!("{task} question {id} {}{}", self.kind, quoted(&self.text)),
+            _ if self.kind == Kind::Attached => {
+                format!(
+                    "{task} attached{}",
+                    quoted(&self.attachment.iter().map(attachment::describe).collect::<String>())
+                )
+            }
             _ if self.log_kind.is_some() => {
                 let (kind, event) = (self.log_kind.as_deref().unwrap_or_default(), self.event);
                 let claim = if self.kind == Kind::Completed {
@@ -125,12 +151,32 @@ impl Update {
         if self.cut {
             out += &rest(self.event, reader);
         }
+        if !self.racing.is_empty() {
+            let others: Vec<_> = self.racing.iter().map(TaskId::to_string).collect();
+            let _ = write!(out, "\n  It races with {}. The last to end comes with a comparison.", others.join(", "));
+        }
+        if !self.attempts.is_empty() {
+            let _ = write!(out, "\n{}", race::render(&self.attempts));
+        }
         out
     }
+
+    pub(super) fn attachments(&self) -> impl DoubleEndedIterator<Item = &Attachment> {
+        self.evidence.iter().flat_map(|evidence| &evidence.attachments).chain(&self.attachment)
+    }
+}
+
+pub(super) fn desktop_link(hub: &Hub, machine: &Name, question: &Question) -> Option<String> {
+    question.at_desktop.then(|| format!("{}{}", hub.best_origin(), pages::desktop_path(machine, question.task)))
 }
 
 /// Cuts evidence to about `budget` bytes. A check's last lines say the most, so those stay.
 pub(super) fn fit(mut evidence: Evidence, budget: usize, cut: &mut bool) -> Evidence {
+    evidence.changes = None;
+    while json_size(&evidence.attachments) > budget / 2 && !evidence.attachments.is_empty() {
+        evidence.attachments.remove(0);
+        *cut = true;
+    }
     let mut left = budget / 2;
     let fits = |file: &&String| left.checked_sub(json_size(file) + 1).map(|rest| left = rest).is_some();
     let files = evidence.files.iter().take_while(fits).count();
@@ -152,6 +198,7 @@ pub(super) struct Asked<'a> {
     pub options: &'a [Choice],
     pub needs_owner: bool,
     pub source: Option<Source>,
+    pub link: Option<&'a str>,
 }
 
 impl Asked<'_> {
@@ -181,12 +228,16 @@ impl Asked<'_> {
         }
         let or_pick = self.options.first().map(|first| format!(", or --choice {}", first.key)).unwrap_or_default();
         let next = reader.pick(String::new(), format!("\n  tieline host answer {id} \"…\"{or_pick}"));
-        format!("{task} asks (question {id}){}{next}", quoted(&words))
+        let link = self.link.map(|link| {
+            let lead = reader.pick("Give the user this link, where they take", "Take");
+            format!("\n  {lead} control of its desktop; handing back answers this: {link}")
+        });
+        format!("{task} asks (question {id}){}{}{next}", quoted(&words), link.unwrap_or_default())
     }
 }
 
 pub(crate) fn render_evidence(evidence: &Evidence) -> String {
-    let Evidence { branch, commit, files, check } = evidence;
+    let Evidence { branch, commit, files, check, attachments, .. } = evidence;
     let mut out = format!("\n  branch {branch} at {}", text::head(commit, 10));
     if files.is_empty() {
         out += "\n  no files changed";
@@ -200,6 +251,10 @@ pub(crate) fn render_evidence(evidence: &Evidence) -> String {
             write!(out, "\n  check {verdict}: {}{}", check.command, quoted(&check.output))
         }
     };
+    if !attachments.is_empty() {
+        let lines: Vec<_> = attachments.iter().map(attachment::describe).collect();
+        let _ = write!(out, "\n  attached by the worker{}", quoted(&lines.join("\n")));
+    }
     out
 }
 

@@ -129,6 +129,14 @@ impl HubStore {
         Ok(Some(old.hash))
     }
 
+    pub async fn set_scope(&self, account: AccountId, name: &Name, scope: Scope) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let query =
+            sqlx::query("UPDATE credentials SET scope = $3 WHERE account = $1 AND name = $2 AND revoked_at IS NULL");
+        query.bind(account.0).bind(name.as_str()).bind(scope.to_string()).execute(tx.sql()).await?;
+        tx.commit().await
+    }
+
     /// Returns false when no live credential has that name.
     pub async fn revoke(&self, account: AccountId, name: &Name, now: Timestamp) -> Result<bool> {
         let mut tx = self.db.begin().await?;

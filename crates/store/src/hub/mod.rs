@@ -1,6 +1,7 @@
 //! The hub's data: credentials, machines, the outbox of sends, the mirror of each machine's events, the mailbox, and
 //! those who listen.
 
+mod attachments;
 mod audit;
 mod credentials;
 mod hooks;
@@ -38,6 +39,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0003_apps.sql"),
     include_str!("../../migrations/hub/0004_machines.sql"),
     include_str!("../../migrations/hub/0005_dashboard.sql"),
+    include_str!("../../migrations/hub/0006_attachments.sql"),
 ];
 
 #[derive(Clone)]

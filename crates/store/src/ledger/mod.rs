@@ -166,8 +166,12 @@ impl LedgerTx {
              ON CONFLICT (id) DO UPDATE SET is_open = $3, doc = $4",
         );
         let task = &record.task;
-        let query =
-            query.bind(task.id.0).bind(task.request.as_ref().map(SendId::as_str)).bind(i64::from(task.state.is_open()));
+        // Of the tasks that race on a request, the first is the one that it became.
+        let request = task.request.as_ref().map(|request| match task.race.first() {
+            Some(first) if *first != task.id => format!("{request} {}", task.id),
+            _ => request.to_string(),
+        });
+        let query = query.bind(task.id.0).bind(request).bind(i64::from(task.state.is_open()));
         query.bind(to_json(record)).execute(self.tx.sql()).await?;
         Ok(())
     }

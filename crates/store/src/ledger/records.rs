@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use tieline_core::{Answer, Question, QuestionId, SendId, Task, TaskId};
+use tieline_core::{Answer, Attachment, Question, QuestionId, SendId, Task, TaskId};
 
 /// A task, and everything needed to carry on with it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct TaskRecord {
     pub failed_checks: u32,
     /// The commit that the task last completed with.
     pub result: Option<String>,
+    /// What the worker has attached since the task last completed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
 }
 
 /// A worker's conversation, in the worker's own terms.

@@ -5,6 +5,7 @@
 //! | `@sh COMMAND` | runs the command in its worktree |
 //! | `@say WORDS` | says the words |
 //! | `@ask QUESTION\|OPTION\|…`, `@withdraw` | calls that tool |
+//! | `@tool NAME JSON` | calls one of tieline's tools or its computer's, and says the text of the result |
 //! | `@permit COMMAND` | asks permission, and runs the command if it gets it |
 //! | `@update JSON` | sends that session update |
 //! | `@call METHOD JSON` | sends that request, and says the result |
@@ -112,14 +113,19 @@ impl Tools {
 
 #[derive(Default)]
 struct Worker {
-    server: Value,
-    tools: Option<Tools>,
+    servers: Value,
+    tools: [Option<Tools>; 2],
 }
 
 impl Worker {
+    fn try_tool(&mut self, name: &str, arguments: impl FnOnce() -> Value) -> Value {
+        let server = usize::from(!["ask", "withdraw", "attach"].contains(&name));
+        let tools = self.tools[server].get_or_insert_with(|| Tools::start(&self.servers[server]));
+        tools.request("tools/call", json!({ "name": name, "arguments": arguments() }))
+    }
+
     fn tool(&mut self, name: &str, arguments: impl FnOnce() -> Value) {
-        let tools = self.tools.get_or_insert_with(|| Tools::start(&self.server));
-        let result = tools.request("tools/call", json!({ "name": name, "arguments": arguments() }));
+        let result = self.try_tool(name, arguments);
         assert_ne!(result["isError"], true, "{result}");
     }
 
@@ -146,6 +152,11 @@ impl Worker {
                     let mut parts = rest.split('|');
                     json!({ "question": parts.next(), "options": parts.collect::<Vec<_>>() })
                 }),
+                ("tool", rest) => {
+                    let (name, arguments) = rest.split_once(' ').unwrap();
+                    let result = self.try_tool(name, || serde_json::from_str(arguments).unwrap());
+                    say(&format!("{}\n", result["content"][0]["text"].as_str().unwrap_or("A picture.")));
+                }
                 ("withdraw", _) => self.tool("withdraw", || json!({})),
                 ("permit", command) if !permit(command) && flag("--stop-on-denial").is_some() => {
                     return "cancelled".into();
@@ -176,7 +187,7 @@ impl Worker {
             }
             "session/new" | "session/load" => {
                 log(&method["session/".len()..]);
-                self.server = params["mcpServers"][0].clone();
+                self.servers = params["mcpServers"].clone();
                 if method == "session/load" {
                     say("A replay of the history.");
                     return Ok(json!({}));

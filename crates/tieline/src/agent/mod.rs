@@ -1,6 +1,7 @@
 //! `tieline agent`: the owner's settings for this machine. They take effect at once, whether or not it is running.
 
 mod machine;
+mod rules;
 mod service;
 pub mod supervisor;
 
@@ -14,11 +15,12 @@ use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
     Host,
-    policy::{Approvals, CustomWorker, Editor, Limits, Mode, Policy, Rules, Timeout},
+    policy::{CustomWorker, Editor, Limits, Mode, Policy, Timeout},
     repo::Pruned,
-    worker::{self, KNOWN, Spec},
+    worker::KNOWN,
 };
 
+pub use self::rules::{RuleFlags, allow, describe};
 use crate::{Exit, home::Home, terminal, up::RunHost};
 
 #[derive(Subcommand)]
@@ -54,6 +56,9 @@ pub enum AgentCommand {
         /// How many tasks are worked on at once; the rest are queued [default: 4]
         #[arg(long, value_name = "N")]
         max_workers: Option<NonZeroUsize>,
+        /// How many tasks may have a computer at once; the rest wait [default: 4]
+        #[arg(long, value_name = "N")]
+        max_computers: Option<NonZeroUsize>,
         /// How long a worker may take to start [default: 1m]
         #[arg(long, value_name = "TIME")]
         start_timeout: Option<Timeout>,
@@ -69,43 +74,6 @@ pub enum AgentCommand {
     },
     /// Run this machine's host alone, linked to a hub elsewhere
     Run(RunHost),
-}
-
-#[derive(clap::Args, Default)]
-pub struct RuleFlags {
-    /// plan: read only. edit: edit files, and ask before anything else. auto: the agent decides [default: edit]
-    #[arg(long)]
-    pub mode: Option<Mode>,
-    /// Run in each new worktree before the worker starts, such as 'npm ci'. '' removes it
-    #[arg(long, value_name = "CMD")]
-    pub setup: Option<String>,
-    /// Must pass before a task counts as done, such as 'npm test'. '' removes it
-    #[arg(long, value_name = "CMD")]
-    pub check: Option<String>,
-    /// claude, codex, gemini, or one that you added [default: the first one found]
-    #[arg(long, value_name = "NAME")]
-    pub worker: Option<Name>,
-    /// Who may approve a worker's permission prompt: owner, or also app [default: owner]
-    #[arg(long, value_name = "WHO")]
-    pub approvals: Option<Approvals>,
-    /// How many times a failed check goes back to the worker [default: 3]
-    #[arg(long, value_name = "N")]
-    pub check_retries: Option<u32>,
-    /// How long the setup and the check may each run [default: 20m]
-    #[arg(long, value_name = "TIME")]
-    pub timeout: Option<Timeout>,
-}
-
-impl RuleFlags {
-    fn rules(&self) -> Rules {
-        let Self { mode, approvals, check_retries, timeout, .. } = *self;
-        let (setup, check, worker) = (self.setup.clone(), self.check.clone(), self.worker.clone());
-        Rules { mode, setup, check, worker, approvals, check_retries, timeout }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rules() == Rules::default()
-    }
 }
 
 #[derive(Subcommand)]
@@ -167,13 +135,16 @@ impl AgentCommand {
                 }
             }
             Self::Worker(command) => command.run(home).await?,
-            Self::Limits { max_workers, start_timeout, silence_timeout } => {
+            Self::Limits { max_workers, max_computers, start_timeout, silence_timeout } => {
                 let mut editor = Editor::open(&home.layout()).await?;
-                editor.merge(&["limits"], &Limits { max_workers, start_timeout, silence_timeout })?;
+                editor.merge(&["limits"], &Limits { max_workers, max_computers, start_timeout, silence_timeout })?;
                 let limits = editor.save()?.limits;
                 let (workers, start, silence) =
                     (limits.max_workers(), limits.start_timeout(), limits.silence_timeout());
-                terminal::print(&format!("max-workers {workers}\nstart-timeout {start}\nsilence-timeout {silence}"));
+                let computers = limits.max_computers();
+                terminal::print(&format!(
+                    "max-workers {workers}\nmax-computers {computers}\nstart-timeout {start}\nsilence-timeout {silence}"
+                ));
             }
             Self::Prune { force } => return prune(&home.host().await?, force).await,
             Self::Run(run) => run.run(home).await?,
@@ -189,38 +160,6 @@ impl AgentCommand {
 fn lasting_path() -> Option<String> {
     let path = std::env::var("PATH").ok()?;
     Some(path.split(':').filter(|folder| folder.starts_with('/')).collect::<Vec<_>>().join(":"))
-}
-
-/// Returns the new policy, and the repository's real path.
-pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
-    let repo = host.inspect(dir).await?;
-    let mut editor = Editor::open(&home.layout()).await?;
-    editor.merge(&["repos", &repo.root.to_string_lossy()], &flags.rules())?;
-    let policy = editor.save()?;
-    host.announce_settings();
-    if let Some(Err(error)) = flags.worker.as_ref().map(|name| Spec::named(&policy, name)) {
-        terminal::note(&format!("Tasks there cannot start yet: {error}."));
-    }
-    if !repo.has_commits {
-        terminal::note(&format!(
-            "{} has no commits, so tasks there cannot start yet. Make a first commit.",
-            repo.root.display()
-        ));
-    }
-    Ok((policy, repo.root))
-}
-
-pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
-    let worker =
-        worker::choose(policy, rules.worker.as_ref()).map_or("no worker".into(), |name| format!("worker {name}"));
-    let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
-    let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
-    format!(
-        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}",
-        path.display(),
-        rules.mode(),
-        rules.approvals()
-    )
 }
 
 impl WorkerCommand {

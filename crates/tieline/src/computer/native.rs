@@ -1,21 +1,21 @@
 //! A computer with no container: a process of the user's own.
 
-use std::{
-    fs::{File, TryLockError},
-    process::Stdio,
-};
+use std::{fs::File, process::Stdio};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
+use tieline_host::computer::{
+    named::{Computer, Runs, Started},
+    program,
+};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{Computer, Runs, Started, Up};
+use super::Up;
 
 pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
-    // The computer has this open for as long as it lives, so the lock says whether its pid is still its own.
-    let log_file = File::create(computer.folder.join("log"))?;
+    let log_file = File::create(computer.log_file())?;
     log_file.lock()?;
-    let mut command = tokio::process::Command::new(super::program()?);
+    let mut command = tokio::process::Command::new(program()?);
     command
         .env_remove("TIELINE_COMPUTER_TOKEN")
         .env_remove("HOTLINE_COMPUTER_TOKEN")
@@ -31,20 +31,15 @@ pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
     Ok(Started { url, runs: Runs::Native { pid: child.id().context("it has ended")? } })
 }
 
-pub fn is_running(computer: &Computer) -> bool {
-    File::open(computer.folder.join("log"))
-        .is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock)))
-}
-
 pub async fn stop(computer: &Computer, pid: u32) -> Result<()> {
-    if is_running(computer) {
+    if computer.is_running(&computer.started()?).await {
         kill_process(Pid::from_raw(pid as i32).context("no pid was kept")?, Signal::TERM)?;
-        let log = File::open(computer.folder.join("log"))?;
+        let log = File::open(computer.log_file())?;
         tokio::task::spawn_blocking(move || log.lock_shared()).await??;
     }
     Ok(())
 }
 
 pub fn log(computer: &Computer) -> Result<String> {
-    Ok(std::fs::read_to_string(computer.folder.join("log"))?)
+    Ok(std::fs::read_to_string(computer.log_file())?)
 }

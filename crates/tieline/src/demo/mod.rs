@@ -2,33 +2,63 @@
 //!
 //! The hub, the link, the worktree, the check and the merge are the real ones. Only the [`worker`] follows a script.
 
+mod shop;
 pub mod worker;
 
 use std::{io::IsTerminal, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use tieline_core::{Kind, Name, State, Target, TaskId};
-use tieline_host::policy::{CustomWorker, Editor};
-use tieline_hub::work::{Answer, Diff, Request, Update};
+use tieline_core::{Attachment, Choice, Kind, Name, QuestionId, State, Target, TaskId};
+use tieline_host::policy::{CustomWorker, Editor, Runtime};
+use tieline_hub::{
+    CreateLink,
+    work::{Answer, Diff, Questions, Request},
+};
 
 use crate::{
     agent::{self, RuleFlags},
     client::Client,
-    home::{self, APP_TOKEN, Home},
-    host::print,
+    home::{self, APP_TOKEN, Home, OWNER_TOKEN},
+    host::{print, save_attachment},
     start::{Listen, RunningHost, RunningHub, told_to_stop},
     terminal,
     watch::{self, Watcher},
 };
 
 pub const WORKER_COMMAND: &str = "demo-worker";
-const REQUEST: &str = "add a test for the date parser";
+
+struct Story {
+    request: &'static str,
+    check: &'static str,
+    files: &'static [(&'static str, &'static str)],
+}
+
+const PARSER: Story = Story {
+    request: "add a test for the date parser",
+    check: "sh test.sh",
+    files: &[(worker::PARSER, include_str!("repo/parse_date.sh")), (worker::TESTS, include_str!("repo/test.sh"))],
+};
+const SHOP: Story = Story {
+    request: "the checkout page breaks on mobile, fix it",
+    check: "sh check.sh",
+    files: &[
+        (shop::PAGE, include_str!("shop/index.html")),
+        ("check.sh", include_str!("shop/check.sh")),
+        (".tieline/manifest.json", include_str!("shop/manifest.json")),
+    ],
+};
 
 #[derive(clap::Args)]
 pub struct Demo {
     /// Keep the scratch folder, to look around in afterwards
     #[arg(long)]
     keep: bool,
+    /// Fix a web page on a desktop that you can take over, and get pictures back: auto, podman, docker or native
+    #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "auto")]
+    computer: Option<Runtime>,
+    /// The computer's image, rather than one that is built now
+    #[arg(long, requires = "computer")]
+    image: Option<String>,
 }
 
 impl Demo {
@@ -40,7 +70,8 @@ impl Demo {
             "This demo runs tieline on a scratch repository. The worker is SCRIPTED: no model and no account are used.\n\
              Everything else is real: the hub, the worktree, the check and the merge.",
         );
-        make_repo(&repo).await?;
+        let story = if self.computer.is_some_and(|runtime| runtime != Runtime::Off) { &SHOP } else { &PARSER };
+        make_repo(&repo, story).await?;
 
         let machine = home.host().await?;
         let name = Name::nearest("scripted");
@@ -48,7 +79,13 @@ impl Demo {
         let mut editor = Editor::open(&home.layout()).await?;
         editor.merge(&["workers", name.as_str()], &CustomWorker { command, path: None, modes: Default::default() })?;
         editor.save()?;
-        let rules = RuleFlags { check: Some("sh test.sh".into()), worker: Some(name), ..Default::default() };
+        let rules = RuleFlags {
+            check: Some(story.check.into()),
+            worker: Some(name),
+            computer: self.computer,
+            image: self.image,
+            ..Default::default()
+        };
         agent::allow(&home, &machine, &repo, &rules).await?;
 
         let claim = home.claim("hub")?;
@@ -56,9 +93,10 @@ impl Demo {
         hub.offer_app_token(&home).await?;
         let client = Client::new(hub.url.clone(), home::read_token(&home.path.join(APP_TOKEN))?)?;
         let mut host = RunningHost::start(machine.clone(), home.claim("host")?, hub.address_for_host(&home).await?);
-        let story = async {
+        let owner = Client::new(hub.url.clone(), home::read_token(&home.path.join(OWNER_TOKEN))?)?;
+        let telling = async {
             host.linked().await?;
-            let task = hand_over(&client).await?;
+            let task = hand_over(&client, &owner, story, scratch.path()).await?;
             show_command(&format!("land {task}"));
             crate::owner::report(task, machine.land(task, None, false).await?)?;
             terminal::print("\nNow on a repository of your own:  tieline up --repo DIR --check 'YOUR TEST COMMAND'");
@@ -66,10 +104,11 @@ impl Demo {
         };
         let told = tokio::select! {
             () = stop => Ok(()),
-            told = story => told,
+            told = telling => told,
         };
         host.stop().await;
         hub.stop().await;
+        machine.discard_computer(TaskId(1)).await?;
         if self.keep {
             terminal::note(&format!("The scratch folder is {}", scratch.path().display()));
         }
@@ -78,40 +117,71 @@ impl Demo {
 }
 
 /// Plays the app: sends the request, answers the question and shows the result.
-async fn hand_over(client: &Client) -> Result<TaskId> {
-    show_command(&format!("host request \"{REQUEST}\""));
-    let request = Request { text: REQUEST.into(), repo: None, project: None, priority: None, machine: None, key: None };
+async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Path) -> Result<TaskId> {
+    show_command(&format!("host request \"{}\"", story.request));
+    let request = Request {
+        text: story.request.into(),
+        repo: None,
+        project: None,
+        priority: None,
+        attempts: None,
+        machine: None,
+        key: None,
+    };
     let requested = client.call(&request).await?;
     print(&requested, false);
     let task = requested.task.context("the host did not take the request")?;
 
     show_command(&format!("host watch {task}"));
     let mut watcher = Watcher::new(Target::Task(task), None);
-    loop {
+    let evidence = loop {
         let Some(last) = watcher.show_next(client, false).await? else { continue };
         if let Some(state) = watch::ending(&last) {
             ensure!(state == State::Completed, "the demo's task ended as {state}; `tieline doctor` may say why");
-            break;
+            break last.evidence;
         }
-        if last.kind == Kind::Question {
-            answer(client, &last).await?;
+        let open = client.call(&Questions::default()).await?.questions.pop();
+        match open.map(|open| (open.id, open.link)) {
+            Some((question, None)) => answer(client, question, pick().await?).await?,
+            Some((question, Some(_))) if !std::io::stdin().is_terminal() => {
+                answer(client, question, Choice::DONE).await?
+            }
+            // The worker's last words follow its question.
+            Some((_, Some(desktop))) if last.kind == Kind::Message => {
+                let sign_in = owner.call(&CreateLink { local: true }).await?.url;
+                terminal::note(&format!(
+                    "\nYour turn. Sign in with the first link, then open the second and press Take control, and then Give it back:\n  {sign_in}\n  {desktop}"
+                ));
+            }
+            _ => {}
         }
+    };
+    let pictures = evidence.map(|evidence| evidence.attachments).unwrap_or_default();
+    for Attachment { id, name, .. } in &pictures {
+        let file = scratch.join(name);
+        show_command(&format!("host attachment {id} {}", terminal::quoted(&file)));
+        save_attachment(client, id.clone(), &file).await?;
+    }
+    if !pictures.is_empty() && std::io::stdin().is_terminal() {
+        read_line("The pictures are in those files, and on the task's page. Press Enter to go on:").await?;
     }
     show_command(&format!("host diff {task}"));
     print(&client.call(&Diff { task: Target::Task(task), path: None, offset: None, machine: None }).await?, false);
     Ok(task)
 }
 
-async fn answer(client: &Client, asked: &Update) -> Result<()> {
-    let question = asked.question.context("a question has an id")?;
-    let mut choice = "A";
-    if std::io::stdin().is_terminal() {
-        terminal::note("\nYour turn. Type A or B, and press Enter:");
-        let typed = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose()).await??;
-        if typed.is_some_and(|line| line.trim().eq_ignore_ascii_case("b")) {
-            choice = "B";
-        }
-    }
+async fn read_line(prompt: &str) -> Result<String> {
+    terminal::note(&format!("\n{prompt}"));
+    Ok(tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose()).await??.unwrap_or_default())
+}
+
+async fn pick() -> Result<&'static str> {
+    let is_b = std::io::stdin().is_terminal()
+        && read_line("Your turn. Type A or B, and press Enter:").await?.trim().eq_ignore_ascii_case("b");
+    Ok(if is_b { "B" } else { "A" })
+}
+
+async fn answer(client: &Client, question: QuestionId, choice: &str) -> Result<()> {
     show_command(&format!("host answer {question} --choice {choice}"));
     let answer = Answer { question, text: None, choice: Some(choice.into()), task: None, machine: None, key: None };
     print(&client.call(&answer).await?, false);
@@ -123,14 +193,15 @@ fn show_command(arguments: &str) {
     terminal::print(&format!("\n$ tieline {arguments}"));
 }
 
-async fn make_repo(repo: &Path) -> Result<()> {
-    std::fs::create_dir_all(repo)?;
-    std::fs::write(repo.join(worker::PARSER), include_str!("repo/parse_date.sh"))?;
-    std::fs::write(repo.join(worker::TESTS), include_str!("repo/test.sh"))?;
+async fn make_repo(repo: &Path, story: &Story) -> Result<()> {
+    for (name, text) in story.files {
+        let file = repo.join(name);
+        std::fs::create_dir_all(file.parent().unwrap_or(repo))?;
+        std::fs::write(file, text)?;
+    }
     let identity =
         ["user.name=tieline demo", "user.email=demo@localhost", "commit.gpgSign=false", "core.hooksPath=/dev/null"];
-    for arguments in
-        [&["init", "--initial-branch=main"][..], &["add", "--force", "."], &["commit", "--message=Add a date parser"]]
+    for arguments in [&["init", "--initial-branch=main"][..], &["add", "--force", "."], &["commit", "--message=Start"]]
     {
         let mut git = tokio::process::Command::new("git");
         git.current_dir(repo).args(identity.iter().flat_map(|setting| ["-c", setting])).args(arguments);

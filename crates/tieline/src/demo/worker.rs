@@ -1,23 +1,27 @@
 //! The demo's scripted worker: a real Agent Client Protocol agent with no model behind it.
 //!
 //! It asks which case to test and adds that test. The test finds a bug in the parser, so the check fails, and then it
-//! fixes the parser.
+//! fixes the parser. Given a computer, it plays [`shop`] instead.
 
-use std::fs;
+use std::{fs, sync::OnceLock};
 
 use agent_client_protocol::{
     Agent, ByteStreams, Client, Error, on_receive_request,
     v1::{
         ConnectionTo, Responder,
         schema::{
-            ContentChunk, CreateElicitationRequest, InitializeRequest, InitializeResponse, NewSessionRequest,
-            NewSessionResponse, PromptRequest, PromptResponse, SessionMode, SessionModeState, SessionNotification,
-            SessionUpdate, SetSessionModeRequest, SetSessionModeResponse, StopReason,
+            ContentChunk, CreateElicitationRequest, InitializeRequest, InitializeResponse, McpServer,
+            NewSessionRequest, NewSessionResponse, PromptRequest, PromptResponse, SessionMode, SessionModeState,
+            SessionNotification, SessionUpdate, SetSessionModeRequest, SetSessionModeResponse, StopReason,
         },
     },
 };
 use serde_json::json;
 use tokio_util::compat::{TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt};
+
+use super::shop;
+
+static SERVERS: OnceLock<Vec<McpServer>> = OnceLock::new();
 
 pub const PARSER: &str = "parse_date.sh";
 pub const TESTS: &str = "test.sh";
@@ -32,7 +36,8 @@ pub async fn serve() -> Result<(), Error> {
             on_receive_request!(),
         )
         .on_receive_request(
-            async |_: NewSessionRequest, responder: Responder<_>, _| {
+            async |request: NewSessionRequest, responder: Responder<_>, _| {
+                let _ = SERVERS.set(request.mcp_servers);
                 let modes = SessionModeState::new("edit", vec![SessionMode::new("edit", "Edit")]);
                 responder.respond(NewSessionResponse::new("demo").modes(modes))
             },
@@ -59,7 +64,10 @@ async fn turn(request: PromptRequest, client: &ConnectionTo<Client>) -> Result<P
     let edit = |file: &str, change: &dyn Fn(String) -> String| {
         fs::read_to_string(file).and_then(|text| fs::write(file, change(text))).map_err(Error::into_internal_error)
     };
-    let words = if json!(request.prompt).to_string().contains("FAIL") {
+    let prompt = json!(request.prompt).to_string();
+    let words = if let Some(servers) = SERVERS.get().filter(|servers| servers.len() > 1) {
+        shop::turn(&prompt, servers).await.map_err(|error| Error::internal_error().data(format!("{error:#}")))?
+    } else if prompt.contains("FAIL") {
         edit(PARSER, &|parser| parser.replace("%s-%s-%s", "%s-%02d-%02d"))?;
         "The new test found a bug: the parser did not pad with zeros. I fixed it."
     } else {

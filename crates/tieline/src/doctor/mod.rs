@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     Host,
-    policy::Policy,
+    computer::{self, engine::Engine},
+    policy::{Policy, Rules, Runtime, Sandboxing},
+    sandbox, secrets,
     worker::{self, Spec},
 };
 use tieline_hub::{
@@ -79,7 +81,7 @@ pub async fn run(home: &Home) -> Result<Exit> {
         (_, Ok(policy)) if has_other_job && policy.repos.is_empty() => {
             report.line("note", "work", "no work is done on this computer")
         }
-        (Some(host), Ok(policy)) => machine(&mut report, &host, &policy).await,
+        (Some(host), Ok(policy)) => machine(&mut report, home, &host, &policy).await,
         (_, Err(error)) => report.check("policy", Err(error)),
         (None, _) => {}
     }
@@ -153,7 +155,7 @@ async fn git() -> Result<String> {
     Ok(version)
 }
 
-async fn machine(report: &mut Report, host: &Host, policy: &Policy) {
+async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy) {
     if policy.repos.is_empty() {
         report.check(
             "repo",
@@ -176,6 +178,16 @@ async fn machine(report: &mut Report, host: &Host, policy: &Policy) {
                 Ok(crate::agent::describe(policy, path, rules))
             }),
         );
+        match (rules.sandbox.unwrap_or_default(), sandbox::probe()) {
+            (Sandboxing::On, Err(error)) => report.check("sandbox", Err(error.context(format!("{dir} asks for one")))),
+            (Sandboxing::Auto, Err(error)) => {
+                report.line("note", "sandbox", &format!("workers in {dir} run as you, with none: {error}"))
+            }
+            _ => {}
+        }
+        if let Some(runtime) = rules.computer() {
+            report.check("computer", check_computer(home, rules, runtime).await.with_context(|| dir.clone()));
+        }
         if rules.check().is_none() {
             let words =
                 format!("results in {dir} are unchecked; run `tieline agent allow {dir} --check 'YOUR TEST COMMAND'`");
@@ -196,6 +208,23 @@ async fn machine(report: &mut Report, host: &Host, policy: &Policy) {
             Ok(_) => {}
             Err(error) => report.check("worker", Err(error)),
         }
+    }
+}
+
+async fn check_computer(home: &Home, rules: &Rules, runtime: Runtime) -> Result<String> {
+    secrets::granted(&home.layout(), rules)?;
+    if runtime == Runtime::Native {
+        sandbox::probe()?;
+        which::which("Xvfb")
+            .ok()
+            .context("a native computer needs a desktop's programs, and Xvfb is missing; see docs/computer.md")?;
+        return Ok(format!("native, by {}", computer::program()?.display()));
+    }
+    let engine = Engine::of(runtime).await?;
+    match rules.image() {
+        Some(image) => engine.require_image(image).await.map(|()| format!("{}, with the image {image}", engine.0)),
+        None => computer::program()
+            .map(|_| format!("{}; its image is built on first use, or now with `tieline computer build`", engine.0)),
     }
 }
 

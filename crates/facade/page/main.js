@@ -112,8 +112,10 @@ function start(given = location.hash.slice(1)) {
   sessionStorage.setItem("token", token);
   connect(token);
 }
-on("refused", ({ reason }) => (sessionStorage.removeItem("token"), setText(byId("gate-why"), reason), notify(""), gate.showModal(), render()));
+on("refused", ({ reason }) => body.classList.contains("relayed") || (sessionStorage.removeItem("token"), setText(byId("gate-why"), reason), notify(""), gate.showModal(), render()));
 gate.addEventListener("submit", () => start(/** @type {HTMLInputElement} */ (byId("gate-token")).value.split("#").at(-1)));
 gate.addEventListener("cancel", (event) => event.preventDefault());
-addEventListener("hashchange", () => start());
-start();
+body.classList.toggle("framed", window !== top);
+// A hub knows the owner by their sign-in, and the token stays on the task's machine.
+if (body.classList.contains("relayed")) connect("none");
+else (addEventListener("hashchange", () => start()), start());

@@ -75,7 +75,7 @@ picker.addEventListener("change", () => upload([...(picker.files ?? [])]).then((
 addEventListener("dragover", (event) => {
   if (!event.dataTransfer?.types.includes("Files")) return;
   event.preventDefault();
-  document.body.classList.toggle("dropping", !document.body.classList.contains("watcher"));
+  document.body.classList.toggle("dropping", !document.body.matches(".watcher, .relayed"));
 });
 addEventListener("dragleave", (event) => event.relatedTarget || document.body.classList.remove("dropping"));
 addEventListener("drop", (event) => {
@@ -85,6 +85,7 @@ addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dropping");
   if (document.body.classList.contains("watcher")) notify("This link can only watch.");
+  else if (document.body.classList.contains("relayed")) notify("A task's computer takes no uploads.");
   else if (items.some((item) => item.webkitGetAsEntry()?.isDirectory)) notify("A folder cannot be uploaded. Zip it first.");
   else upload([...(event.dataTransfer?.files ?? [])]);
 });

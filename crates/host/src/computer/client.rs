@@ -1,0 +1,96 @@
+//! Calls one computer, with its token.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::{Method, RequestBuilder, Response};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+use tieline_core::{limits, secret};
+
+/// Just over what the computer gives a call.
+const PATIENCE: Duration = Duration::from_secs(58);
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    http: reqwest::Client,
+    pub(super) url: String,
+    pub(super) token: SecretString,
+    /// Where the task's worktree is, in the computer.
+    pub workspace: PathBuf,
+}
+
+impl Client {
+    /// The name under which the worker, and tieline on its behalf, hold the desktop.
+    pub const WORKER: &str = "worker";
+
+    pub(super) fn new(url: String, token: SecretString, workspace: PathBuf) -> Result<Self> {
+        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+        Ok(Self { http: builder.redirect(reqwest::redirect::Policy::none()).build()?, url, token, workspace })
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/{path}", self.url)).bearer_auth(self.token.expose_secret())
+    }
+
+    /// A tool's MCP result, which may be a refusal.
+    pub async fn call(&self, holder: &str, tool: &str, arguments: Value) -> Result<Value> {
+        let params = json!({ "name": tool, "arguments": arguments });
+        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+        let request = self.request(Method::POST, "mcp").header("x-computer-holder", holder).json(&call);
+        let mut answer: Value = send(request).await?.json().await?;
+        ensure!(answer["result"].is_object(), "the computer refused the call: {}", answer["error"]["message"]);
+        Ok(answer["result"].take())
+    }
+
+    /// The result of a call that has to succeed.
+    async fn succeed(&self, tool: &str, arguments: Value) -> Result<Value> {
+        let result = self.call(Self::WORKER, tool, arguments).await?;
+        ensure!(result["isError"] != true, "{}", result["content"][0]["text"].as_str().unwrap_or_default());
+        Ok(result)
+    }
+
+    pub(super) async fn data(&self, tool: &str, arguments: Value) -> Result<Value> {
+        Ok(self.succeed(tool, arguments).await?["structuredContent"].take())
+    }
+
+    /// The screen or one window, as a PNG in base64.
+    pub async fn screenshot(&self, window: Option<String>) -> Result<String> {
+        let result = self.succeed("capture", json!({ "mode": "image", "window": window })).await?;
+        Ok(result["content"][0]["data"].as_str().context("the computer gave no picture")?.into())
+    }
+
+    /// A file in its home, or as much of it as shows that it is too large to attach.
+    pub async fn file(&self, path: &str) -> Result<Vec<u8>> {
+        let ticket: Value =
+            send(self.request(Method::POST, "files/download").query(&[("path", path)])).await?.json().await?;
+        let mut response = send(self.request(Method::GET, ticket["url"].as_str().unwrap_or_default())).await?;
+        let mut bytes = Vec::new();
+        while bytes.len() <= limits::ATTACHMENT_BYTES
+            && let Some(chunk) = response.chunk().await?
+        {
+            bytes.extend(chunk);
+        }
+        Ok(bytes)
+    }
+
+    pub async fn replace_secrets(&self, secrets: &secret::Set) -> Result<()> {
+        send(self.request(Method::PUT, "secrets").json(secrets)).await.map(drop)
+    }
+
+    /// Shows a request to whoever opens the viewer. With none, it gives a person who is handing back a moment to do so.
+    pub async fn show_request(&self, words: Option<&str>) -> Result<()> {
+        let timeout = if words.is_some() { 0 } else { 2 };
+        let arguments = json!({ "action": "ask_person", "text": words.unwrap_or_default(), "timeout": timeout });
+        self.data("state", arguments).await.map(drop)
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response> {
+    let response = request.send().await.map_err(reqwest::Error::without_url).context("the computer did not answer")?;
+    if !response.status().is_success() {
+        let (status, body) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+        bail!("{}", body["error"].as_str().map_or(format!("the computer answered {status}"), Into::into));
+    }
+    Ok(response)
+}

@@ -1,0 +1,107 @@
+//! Podman and Docker, through their commands. Those work as they are installed, where Podman's API needs a service.
+
+use std::{ffi::OsStr, process::Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use sha2::{Digest, Sha256};
+use tokio::process::Command;
+
+use crate::{Layout, layout, policy::Runtime, process::last_words};
+
+const CONTAINERFILE: &str = include_str!("../../../../Containerfile");
+pub const HARDENING: [&str; 4] =
+    ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--pids-limit=1024", "--shm-size=1g"];
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
+pub struct Engine(pub String);
+
+impl Engine {
+    /// The one that is named, or else the first that answers.
+    pub async fn find(named: Option<&str>) -> Result<Self> {
+        let names = named.map_or(vec!["podman", "docker"], |named| vec![named]);
+        for engine in names.iter().map(|name| Self((*name).into())) {
+            if engine.run(&["version"]).await.is_ok() {
+                return Ok(engine);
+            }
+        }
+        bail!("no container engine answers ({}); install and start one, or use a native computer", names.join(", "))
+    }
+
+    pub async fn of(runtime: Runtime) -> Result<Self> {
+        Self::find((runtime != Runtime::Auto).then(|| runtime.to_string()).as_deref()).await
+    }
+
+    pub fn command(&self) -> Command {
+        Command::new(&self.0)
+    }
+
+    /// The standard output of a command that has to succeed.
+    pub async fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+        output(self.command().args(arguments)).await
+    }
+
+    pub async fn require_image(&self, image: &str) -> Result<()> {
+        self.run(&["image", "inspect", "--", image]).await.ok().map(drop).with_context(|| {
+            format!(
+                "{} has no image {image}; pull it, or have one built with `tieline agent allow DIR --image ''`",
+                self.0
+            )
+        })
+    }
+
+    /// The image for this very `tieline-computer`, built if it is not there. `building` says where its progress goes.
+    pub async fn image(
+        &self,
+        layout: &Layout,
+        base: Option<&str>,
+        building: impl AsyncFnOnce(&str) -> Result<Stdio>,
+    ) -> Result<String> {
+        ensure!(
+            cfg!(target_os = "linux"),
+            "the image is built from a Linux program; build it on Linux, and name it with --image"
+        );
+        let program = super::program()?;
+        let about = program.metadata()?;
+        let digest = Sha256::digest(format!("{} {:?} {base:?} {CONTAINERFILE}", about.len(), about.modified()?));
+        let image = format!("tieline-computer:{}", hex::encode(&digest[..6]));
+        let _turn = layout::lock(layout.run_file("image.lock")).await?;
+        if self.require_image(&image).await.is_ok() {
+            return Ok(image);
+        }
+        let context = tempfile::tempdir_in(layout.run_file(""))?;
+        tokio::fs::copy(program, context.path().join("tieline-computer")).await?;
+        tokio::fs::write(context.path().join("Dockerfile"), CONTAINERFILE).await?;
+        let mut build = self.command();
+        build
+            .args(["build", "--network=host", "--tag", &image])
+            .args(base.map(|base| format!("--build-arg=BASE={base}")));
+        build.arg(context.path()).stdin(Stdio::null()).stdout(building(&image).await?).stderr(Stdio::piped());
+        let mut child = build.kill_on_drop(true).spawn()?;
+        let words = last_words(child.stderr.take().expect("piped")).await;
+        ensure!(
+            child.wait().await?.success(),
+            "the computer's image could not be built. Try `tieline computer build`, and name what it prints with --image. {} said:\n{words}",
+            self.0
+        );
+        Ok(image)
+    }
+
+    /// The address at which this machine reaches a container's computer.
+    pub async fn url(&self, container: &str) -> Result<String> {
+        let lines = self.run(&["port", container, "8787/tcp"]).await?;
+        Ok(format!("http://{}", lines.lines().next().context("it has no port")?))
+    }
+
+    /// `None` if there is no such container.
+    pub async fn is_running(&self, container: &str) -> Option<bool> {
+        let state = self.run(&["container", "inspect", "--format={{.State.Running}}", container]).await;
+        state.ok().map(|running| running == "true")
+    }
+}
+
+pub async fn output(command: &mut Command) -> Result<String> {
+    let output = command.stdin(Stdio::null()).output().await?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}

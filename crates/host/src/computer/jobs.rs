@@ -1,0 +1,86 @@
+//! What tieline itself runs in a task's computer: the manifest, the setup and the check.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use super::Client;
+use crate::{
+    policy::Timeout,
+    process::{Clip, Ending, Ran},
+};
+
+const MANIFESTS: [&str; 3] = [".tieline/manifest.json", ".hotline/manifest.json", "flake.nix"];
+
+impl Client {
+    /// Makes a call that is refused while a person drives, once they have let go.
+    async fn when_free(&self, tool: &str, arguments: Value) -> Result<Value> {
+        loop {
+            match self.data(tool, arguments.clone()).await {
+                Err(error) if error.to_string().contains("`state wait_person`") => {
+                    self.data("state", json!({ "action": "ask_person", "text": "" })).await?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// The workspace's standing, once nothing is under way.
+    async fn settled(&self) -> Result<Value> {
+        loop {
+            let arguments = json!({ "action": "manifest", "workspace": self.workspace, "timeout": 50 });
+            let activation = self.data("state", arguments).await?["activation"].take();
+            if matches!(activation["phase"].as_str(), Some("unprepared" | "ready" | "failed") | None) {
+                return Ok(activation);
+            }
+        }
+    }
+
+    /// Gets the packages, hooks and services that the worktree's manifest names, if it has one.
+    pub async fn prepare(&self, worktree: &Path, timeout: Timeout) -> Result<()> {
+        if !MANIFESTS.iter().any(|file| worktree.join(file).exists()) {
+            return Ok(());
+        }
+        let preparing = async {
+            // A computer that has run before is bringing its last environment back.
+            self.settled().await?;
+            self.when_free("state", json!({ "action": "prepare", "workspace": self.workspace })).await?;
+            match self.settled().await?["error"].as_str() {
+                Some(error) => bail!("{error}"),
+                None => Ok(()),
+            }
+        };
+        tokio::time::timeout(timeout.duration(), preparing)
+            .await
+            .with_context(|| format!("it took over {timeout}; raise that with `tieline agent allow DIR --timeout`"))?
+    }
+
+    /// Runs one of the owner's commands in the workspace, and then ends all that it started.
+    pub async fn shell(&self, line: &str, label: &str, timeout: Timeout) -> Result<Ran> {
+        let command = format!("exec </dev/null 2>&1; {line}");
+        let start = json!({ "action": "start", "command": command, "cwd": self.workspace, "label": label });
+        let (id, mut clip) = (self.when_free("shell", start).await?["id"].take(), Clip::new());
+        let following = async {
+            let mut cursor = 0;
+            while !clip.is_flooded() {
+                let read = json!({ "action": "read", "job_id": id, "cursor": cursor, "max_output": 1 << 20 });
+                let part = self.data("shell", read).await?;
+                let [start, end] = ["cursor", "next_cursor"].map(|field| part[field].as_u64().unwrap_or(cursor));
+                clip.skip(start.saturating_sub(std::mem::replace(&mut cursor, end)) as usize);
+                clip.push(part["output"].as_str().unwrap_or_default().as_bytes());
+                if part["eof"] == true {
+                    clip.push(part["job"]["error"].as_str().unwrap_or_default().as_bytes());
+                    return anyhow::Ok(Ending::Exited(part["job"]["exit_code"].as_i64().map(|code| code as i32)));
+                }
+                // It returns as the job ends. The limit is for reading a long output before the computer drops its start.
+                self.data("shell", json!({ "action": "wait", "job_id": id, "wait_ms": 1000 })).await?;
+            }
+            Ok(Ending::Flooded)
+        };
+        let ending =
+            tokio::time::timeout(timeout.duration(), following).await.unwrap_or(Ok(Ending::TimedOut(timeout)))?;
+        self.when_free("shell", json!({ "action": "cancel", "job_id": id })).await?;
+        Ok(clip.end(ending))
+    }
+}

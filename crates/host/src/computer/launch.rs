@@ -1,0 +1,221 @@
+//! How a task's computer is started, and what it leaves to be cleared.
+//!
+//! Its home outlasts it, so that a follow-up finds the browser's sign-ins and Nix's packages. That goes with the worktree.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tieline_core::{Kind, TaskId};
+use tokio::process::Command;
+
+use super::engine::{Engine, HARDENING};
+use crate::{
+    Host, layout,
+    policy::{Memory, Rules, Runtime},
+    process::{Input, Process},
+    sandbox::{self, Sandbox},
+};
+
+const WORKSPACE: &str = "/home/agent/workspace";
+/// Small enough to read on a phone, and to be captured unscaled.
+const SCREEN: &str = "1280x800";
+const RECORD: &str = "computer.json";
+const NATIVE_HOME: &str = "home";
+
+/// What is the same at every start.
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    /// Of its container, network and volume. No other home or ledger has the same.
+    name: String,
+    /// What its browser's profile is sealed with.
+    key: String,
+    /// Where its volume is.
+    engine: Option<Engine>,
+}
+
+pub(crate) struct Launch {
+    pub(super) key: String,
+    pub(super) workspace: PathBuf,
+    task: TaskId,
+    how: How,
+}
+
+enum How {
+    Container { engine: Engine, name: String, image: String, memory: Memory },
+    Native { sandbox: Sandbox, home: PathBuf },
+}
+
+impl Identity {
+    fn load(host: &Host, task: TaskId) -> Option<Self> {
+        serde_json::from_slice(&fs::read(host.layout.task_file(task, RECORD)).ok()?).ok()
+    }
+}
+
+impl Launch {
+    /// Finds the engine and the image, which may have to be built.
+    pub async fn plan(host: &Host, task: TaskId, repo: &Path, rules: &Rules, runtime: Runtime) -> Result<Self> {
+        let mut identity = Identity::load(host, task).unwrap_or_else(|| Identity {
+            name: format!("tieline-{task}-{:08x}", rand::random::<u32>()),
+            key: hex::encode(rand::random::<[u8; 24]>()),
+            engine: None,
+        });
+        let (how, workspace) = if runtime == Runtime::Native {
+            let (program, home) = (
+                sandbox::probe().context("a native computer needs a sandbox")?,
+                host.layout.task_file(task, NATIVE_HOME),
+            );
+            let workspace = home.join("workspace");
+            fs::create_dir_all(&home)?;
+            let (mut sandbox, worktree) = (host.surroundings(program, repo, rules, None), host.layout.worktree(task));
+            sandbox.hide("/var/tmp").read(super::program()?).mount("--bind", &home, &home);
+            sandbox.mount("--bind", &worktree, &workspace).mount(
+                "--ro-bind",
+                Path::new("/dev/null"),
+                &workspace.join(".git"),
+            );
+            (How::Native { sandbox, home }, workspace)
+        } else {
+            let engine = Engine::of(runtime).await?;
+            let image = find_image(host, task, &engine, rules).await?;
+            identity.engine = Some(engine.clone());
+            let (name, memory) = (identity.name.clone(), rules.memory.unwrap_or_default());
+            (How::Container { engine, name, image, memory }, WORKSPACE.into())
+        };
+        layout::replace_file(&host.layout.task_file(task, RECORD), &serde_json::to_vec(&identity)?)?;
+        Ok(Self { key: identity.key, workspace, task, how })
+    }
+
+    pub(super) async fn spawn(&self, host: &Host) -> Result<Process> {
+        // Apart from the worker's programs, which end and start again while this runs.
+        let spawner = host.spawner.apart();
+        let command = match &self.how {
+            How::Native { sandbox, home } => {
+                let mut command =
+                    spawner.within(Some(sandbox.clone())).command(super::program()?, home, Input::Relayed, false);
+                let settings = [("TIELINE_COMPUTER_ADDR", "127.0.0.1:0"), ("TIELINE_COMPUTER_SCREEN", SCREEN)];
+                command.arg("tied").envs(settings).env("TIELINE_COMPUTER_HOME", home);
+                command
+            }
+            How::Container { engine, name, image, memory } => {
+                fs::write(host.layout.run_file("containers").join(name), &engine.0)?;
+                let mut command = contain(host, self.task, engine, name).await?;
+                command
+                    .arg(format!("--memory={memory}"))
+                    .arg(format!("--memory-swap={memory}"))
+                    .args(["--", image, "tied"]);
+                command
+            }
+        };
+        spawner.spawn(command).await
+    }
+
+    /// `announced` is the line that it printed when it was ready.
+    pub(super) async fn url(&self, announced: &str) -> Result<String> {
+        match &self.how {
+            How::Container { engine, name, .. } => engine.url(name).await,
+            How::Native { .. } => Ok(serde_json::from_str::<serde_json::Value>(announced)?["url"]
+                .as_str()
+                .context("it gave no address")?
+                .into()),
+        }
+    }
+
+    pub(super) fn killed(&self) -> String {
+        match &self.how {
+            How::Container { memory, .. } => format!(
+                "it was killed, which happens when it uses up its {memory} of memory; give it more with `tieline agent allow DIR --memory`"
+            ),
+            How::Native { .. } => "it was killed, which happens when the machine runs out of memory".into(),
+        }
+    }
+
+    pub(super) async fn clear(&self, host: &Host) {
+        if let How::Container { engine, name, .. } = &self.how {
+            remove(host, engine, name).await;
+        }
+    }
+}
+
+async fn find_image(host: &Host, task: TaskId, engine: &Engine, rules: &Rules) -> Result<String> {
+    let Some(image) = rules.image() else {
+        let building = async |_: &str| {
+            let words = "is building the computer's image, which takes a few minutes the first time";
+            host.note(task, Kind::Progress, words).await.map(|()| Stdio::null())
+        };
+        return engine.image(&host.layout, None, building).await;
+    };
+    engine.require_image(image).await.map(|()| image.into())
+}
+
+/// The command that runs a task's container, up to its image. It runs as whoever owns the worktree, on a network of its own.
+async fn contain(host: &Host, task: TaskId, engine: &Engine, name: &str) -> Result<Command> {
+    let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let is_podman = engine.run(&["--version"]).await?.to_lowercase().contains("podman");
+    let apart: &[_] = if is_podman { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
+    let made = engine.run(&[&["network", "create"], apart, &[name]].concat()).await;
+    made.with_context(|| format!("{} could not make a network for it", engine.0))?;
+
+    let mut run = engine.command();
+    run.args(["run", "--rm", "--interactive", "--name", name, "--network", name, "--publish=127.0.0.1::8787"]);
+    run.args(HARDENING).arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}")).arg("--group-add=1000");
+    run.arg(format!("--volume={name}:/home/agent"));
+    run.arg(format!("--volume={}:{WORKSPACE}:z", host.layout.worktree(task).display()));
+    // The file that leads to git's folder, which whoever runs git in the worktree would follow.
+    run.arg(format!("--volume=/dev/null:{WORKSPACE}/.git:ro"));
+    if is_podman && uid != 0 {
+        run.arg("--userns=keep-id:uid=1000,gid=1000");
+    } else if !is_podman && engine.run(&["info", "--format={{.SecurityOptions}}"]).await?.contains("rootless") {
+        run.arg("--user=0:0");
+    } else {
+        // D-Bus does not start for a user who has no name.
+        let users = host.layout.task_file(task, "passwd");
+        fs::write(&users, format!("agent:x:{uid}:{gid}::/home/agent:/bin/bash\n"))?;
+        run.args([format!("--user={uid}:{gid}"), format!("--volume={}:/etc/passwd:ro,z", users.display())]);
+    }
+    // Ctrl-C is for the host, which then closes its input.
+    run.process_group(0);
+    Ok(run)
+}
+
+/// A container stays listed in `run/containers` until it and its network are known to be gone.
+async fn remove(host: &Host, engine: &Engine, name: &str) {
+    if engine.is_running(name).await.is_some() {
+        let _ = engine.run(&["kill", name]).await;
+        let _ = engine.run(&["rm", "--force", name]).await;
+    }
+    let _ = engine.run(&["network", "rm", name]).await;
+    match engine.run(&["network", "ls", "--format={{.Name}}"]).await {
+        Ok(left) if !left.contains(name) => _ = fs::remove_file(host.layout.run_file("containers").join(name)),
+        _ => tracing::warn!("{} did not remove {name}; tieline tries again when it next starts", engine.0),
+    }
+}
+
+impl Host {
+    /// Removes what the computers of a host that crashed have left.
+    pub(crate) async fn sweep_computers(&self) {
+        for listed in fs::read_dir(self.layout.run_file("containers")).into_iter().flatten().flatten() {
+            let engine = Engine(fs::read_to_string(listed.path()).unwrap_or_default());
+            remove(self, &engine, &listed.file_name().to_string_lossy()).await;
+        }
+    }
+
+    /// Removes the home of a task's computer, which is not running.
+    pub async fn discard_computer(&self, task: TaskId) -> Result<()> {
+        let Some(Identity { name, engine, .. }) = Identity::load(self, task) else { return Ok(()) };
+        if let Some(engine) = engine {
+            let removed = engine.run(&["volume", "rm", "--force", &name]).await;
+            removed.with_context(|| format!("{} could not remove the volume {name}", engine.0))?;
+        }
+        let home = self.layout.task_file(task, NATIVE_HOME);
+        if home.exists() {
+            tokio::fs::remove_dir_all(&home).await.with_context(|| format!("cannot remove {}", home.display()))?;
+        }
+        let _ = fs::remove_file(self.layout.task_file(task, "passwd"));
+        Ok(fs::remove_file(self.layout.task_file(task, RECORD))?)
+    }
+}

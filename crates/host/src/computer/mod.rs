@@ -1,0 +1,176 @@
+//! Computers: one for each task that the rules give one, and those that the owner starts by name.
+//!
+//! A task's computer is tied to the host by its standard input, so it ends however the host does. Its token never leaves
+//! this process: the worker, an app and the viewer each reach it through the host.
+
+mod client;
+pub mod engine;
+mod jobs;
+mod launch;
+pub mod named;
+mod relay;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Map, Value, json};
+use tieline_core::{Refusal, TaskId, limits, link, text};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    sync::oneshot,
+    task::JoinHandle,
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub(crate) use self::{client::Client, launch::Launch, relay::relay};
+use crate::{
+    Host,
+    process::{Process, last_words},
+};
+
+const START_TIME: Duration = Duration::from_secs(120);
+/// For closing the browser and sealing its profile.
+const STOP_TIME: Duration = Duration::from_secs(15);
+
+/// The `tieline-computer` program: beside this one, or on `PATH`.
+pub fn program() -> Result<PathBuf> {
+    let beside = std::env::current_exe()?.with_file_name("tieline-computer");
+    Some(beside).filter(|path| path.is_file()).or_else(|| which::which("tieline-computer").ok()).context(
+        "the program tieline-computer is missing; in tieline's source, run `cargo install --locked --path crates/computer`",
+    )
+}
+
+/// The tasks whose computers are starting, running or stopping.
+#[derive(Clone, Default)]
+pub(crate) struct Computers(Arc<Mutex<HashMap<TaskId, Listed>>>);
+
+struct Listed {
+    /// Set while it runs.
+    client: Option<Client>,
+    gone: CancellationToken,
+}
+
+impl Computers {
+    fn lock(&self) -> MutexGuard<'_, HashMap<TaskId, Listed>> {
+        self.0.lock().expect("no panic under the lock")
+    }
+
+    fn set(&self, task: TaskId, client: Option<Client>) {
+        self.lock().entry(task).and_modify(|listed| listed.client = client);
+    }
+
+    pub fn of(&self, task: TaskId) -> Result<Client, Refusal> {
+        self.lock().get(&task).and_then(|listed| listed.client.clone()).ok_or_else(|| {
+            Refusal::conflict(format!(
+                "{task} has no computer running. A task has one while it is worked on, in a repository that is allowed with --computer"
+            ))
+        })
+    }
+
+    /// Waits until nothing of a task's computer is left.
+    pub async fn gone(&self, task: TaskId) {
+        let gone = self.lock().get(&task).map(|listed| listed.gone.clone());
+        futures::future::OptionFuture::from(gone.map(CancellationToken::cancelled_owned)).await;
+    }
+}
+
+/// A task's running computer. Dropping this stops it.
+pub(crate) struct Computer {
+    pub client: Client,
+    stop: DropGuard,
+    ended: JoinHandle<Result<()>>,
+}
+
+impl Computer {
+    /// `died` is cancelled if it stops without being told to.
+    pub async fn start(host: &Host, task: TaskId, launch: Launch, died: CancellationToken) -> Result<Self> {
+        host.computers.gone(task).await;
+        let (gone, stop, (ready, client)) = (CancellationToken::new(), CancellationToken::new(), oneshot::channel());
+        host.computers.lock().insert(task, Listed { client: None, gone: gone.clone() });
+        let (host, stopping, stop) = (host.clone(), stop.clone(), stop.drop_guard());
+        // In a task of its own, so that it clears up after itself even if its caller is dropped.
+        let ended = tokio::spawn(async move {
+            let _gone = gone.drop_guard();
+            let ended = live(&host, task, &launch, ready, &stopping, &died).await;
+            launch.clear(&host).await;
+            host.computers.lock().remove(&task);
+            ended
+        });
+        match client.await {
+            Ok(client) => Ok(Self { client, stop, ended }),
+            Err(_) => ended.await?.and_then(|()| bail!("it stopped at once")).context("the computer did not start"),
+        }
+    }
+
+    /// The error says why it had died, if it had.
+    pub async fn stop(self) -> Result<()> {
+        drop(self.stop);
+        self.ended.await?.context("the computer stopped")
+    }
+}
+
+async fn live(
+    host: &Host,
+    task: TaskId,
+    launch: &Launch,
+    ready: oneshot::Sender<Client>,
+    stop: &CancellationToken,
+    died: &CancellationToken,
+) -> Result<()> {
+    let token = hex::encode(rand::random::<[u8; 24]>());
+    let Process { mut stdin, stdout, stderr, mut exit } = launch.spawn(host).await?;
+    let (log, mut lines) = (tokio::spawn(last_words(stderr)), BufReader::new(stdout).lines());
+    let running = async {
+        // One that has already failed says why in its log.
+        let _ = stdin.write_all(format!("{token}\n{}\n", launch.key).as_bytes()).await;
+        let first = tokio::time::timeout(START_TIME, lines.next_line()).await.context("it took over two minutes")??;
+        let Some(first) = first else { return anyhow::Ok(()) };
+        let client = Client::new(launch.url(&first).await?, token.into(), launch.workspace.clone())?;
+        host.computers.set(task, Some(client.clone()));
+        let _ = ready.send(client);
+        while lines.next_line().await.is_ok_and(|line| line.is_some()) {}
+        died.cancel();
+        Ok(())
+    };
+    let outcome = stop.run_until_cancelled(running).await;
+    host.computers.set(task, None);
+    drop(stdin);
+    let Ok(code) = tokio::time::timeout(STOP_TIME, &mut exit).await else { return outcome.unwrap_or(Ok(())) };
+    match (code?, outcome) {
+        (Some(137), _) => bail!(launch.killed()),
+        (_, None) => Ok(()),
+        (_, Some(Err(error))) => bail!("{error:#}. Its log:\n{}", log.await?),
+        (code, _) => bail!("it exited with code {}. Its log:\n{}", code.unwrap_or(-1), log.await?),
+    }
+}
+
+impl Host {
+    /// Calls a tool for an app. Its words are masked and cut to size, and its pictures are as they were.
+    pub(crate) async fn call_for_app(
+        &self,
+        computer: link::Computer,
+        holder: &str,
+        tool: &str,
+        arguments: Map<String, Value>,
+    ) -> Result<Value> {
+        let client = match computer {
+            link::Computer::Task(task) => self.computers.of(task)?,
+            link::Computer::Shared(name) => named::shared(&self.layout, &self.policy()?, name).await?,
+        };
+        let mut result = client.call(&format!("app {holder}"), tool, arguments.into()).await?;
+        for block in result["content"].as_array_mut().into_iter().flatten() {
+            if let Some(Value::String(words)) = block.get_mut("text") {
+                self.masker.mask_in_place(words);
+                if words.len() > 2 * limits::RESULT_BYTES {
+                    *words = format!("{}\n[cut: ask for less at a time]", text::head(words, 2 * limits::RESULT_BYTES));
+                }
+            }
+        }
+        Ok(json!({ "content": result["content"].take(), "isError": result["isError"] == true }))
+    }
+}

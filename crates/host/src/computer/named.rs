@@ -1,0 +1,101 @@
+//! The computers that the owner starts by name, as the home records them.
+
+use std::{
+    collections::BTreeSet,
+    fs::{File, TryLockError},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use tieline_core::{Name, Refusal, text::without_bom};
+
+use super::{Client, engine::Engine};
+use crate::{Layout, policy::Policy};
+
+pub struct Computer {
+    pub name: Name,
+    pub folder: PathBuf,
+}
+
+/// What was started, kept beside the computer's token.
+#[derive(Serialize, Deserialize)]
+pub struct Started {
+    pub url: String,
+    pub runs: Runs,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Runs {
+    Native { pid: u32 },
+    Container { engine: Engine, name: String },
+}
+
+impl Computer {
+    pub fn named(layout: &Layout, name: &Name) -> Self {
+        Self { name: name.clone(), folder: layout.home().join("computers").join(name.as_str()) }
+    }
+
+    /// Every one that was ever started, by name.
+    pub fn all(layout: &Layout) -> Vec<(Self, Started)> {
+        let folders = std::fs::read_dir(layout.home().join("computers")).into_iter().flatten().flatten();
+        let names: BTreeSet<_> = folders.map(|entry| Name::nearest(&entry.file_name().to_string_lossy())).collect();
+        let computers = names.iter().map(|name| Self::named(layout, name));
+        computers.filter_map(|computer| computer.started().ok().map(|started| (computer, started))).collect()
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        self.folder.join("token")
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.folder.join("started.json")
+    }
+
+    /// A native one has this open and locked for as long as it lives, so the lock says whether its pid is still its own.
+    pub fn log_file(&self) -> PathBuf {
+        self.folder.join("log")
+    }
+
+    pub fn started(&self) -> Result<Started> {
+        let text = std::fs::read_to_string(self.record()).ok();
+        Ok(serde_json::from_str(
+            &text.with_context(|| format!("there is no computer named {}; see `tieline computer list`", self.name))?,
+        )?)
+    }
+
+    pub async fn is_running(&self, started: &Started) -> bool {
+        match &started.runs {
+            Runs::Native { .. } => File::open(self.log_file())
+                .is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock))),
+            Runs::Container { engine, name } => engine.is_running(name).await == Some(true),
+        }
+    }
+}
+
+/// The computer of that name, or the only one, among those that the owner shares with apps.
+pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name>) -> Result<Client> {
+    let all: Vec<_> = policy.computers.iter().filter(|(_, sharing)| sharing.shared).map(|(name, _)| name).collect();
+    let name = match (&wanted, &all[..]) {
+        (Some(name), _) if all.contains(&name) => name,
+        (None, [only]) => only,
+        (_, []) => bail!(Refusal::forbidden(
+            "no computer is shared with apps. Name a `task` that has one, or have the owner run `tieline computer share`"
+        )),
+        _ => bail!(Refusal::invalid(format!(
+            "say which computer, with `task` or `computer`. Shared: {}",
+            all.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ")
+        ))),
+    };
+    let computer = Computer::named(layout, name);
+    let started = computer.started()?;
+    // Its old port may by now be another program's, which would get the token.
+    if !computer.is_running(&started).await {
+        bail!(Refusal::conflict(format!(
+            "{name} is not running; the owner starts it with `tieline computer up {name}`"
+        )));
+    }
+    let token = std::fs::read_to_string(computer.token_file())?;
+    Client::new(started.url, without_bom(&token).trim().into(), PathBuf::new())
+}

@@ -1,0 +1,43 @@
+//! A worker's screenshots and files. Only a picture or plain text is ever shown, so none of them can run on this origin.
+
+use axum::{
+    extract::Path,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use maud::{Markup, html};
+use tieline_core::Attachment;
+
+use super::frame::{Problem, Visit};
+
+pub(super) fn gallery<'a>(attachments: impl IntoIterator<Item = &'a Attachment>) -> Markup {
+    html! {
+        @for it in attachments {
+            @let address = format!("/attachments/{}/{}", super::encoded(&it.id), super::encoded(&it.name).replace('+', "%20"));
+            figure {
+                @if it.is_picture() { a href=(address) { img src=(address) alt=(it.caption.as_ref().unwrap_or(&it.name)) loading="lazy"; } }
+                figcaption {
+                    @if let Some(caption) = &it.caption { bdi { (caption) } " " }
+                    a href=(address) { bdi { (it.name) } } " " (it.bytes.div_ceil(1000)) " kB"
+                }
+            }
+        }
+    }
+}
+
+/// The address ends in a name only for a browser to save it under.
+pub(super) async fn serve(visit: Visit, Path((id, _)): Path<(String, String)>) -> Result<Response, Problem> {
+    let (media_type, bytes) = visit.call.attachment(&id).await?;
+    let (media_type, disposition) = match media_type.as_str() {
+        Attachment::TEXT => ("text/plain; charset=utf-8", "inline"),
+        Attachment::BINARY => (Attachment::BINARY, "attachment"),
+        picture => (picture, "inline"),
+    };
+    let headers = [
+        (header::CONTENT_TYPE, media_type),
+        (header::CONTENT_DISPOSITION, disposition),
+        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; img-src 'self'; style-src 'unsafe-inline'"),
+        (header::CACHE_CONTROL, "private, max-age=3600"),
+    ];
+    Ok((headers, bytes).into_response())
+}

@@ -1,0 +1,144 @@
+//! A task's live desktop. The page is the hub's own copy of the viewer, and only messages come from the computer.
+
+use axum::{
+    extract::{
+        Path, WebSocketUpgrade,
+        ws::{CloseFrame, Message, WebSocket},
+    },
+    http::{StatusCode, header},
+    response::{Html, IntoResponse, Redirect, Response},
+};
+use futures::{SinkExt, StreamExt};
+use serde::Deserialize;
+use serde_json::json;
+use tieline_core::{Name, Refusal, TaskId, link};
+use tieline_facade::{INPUT_BYTES, PAGE, POLICY};
+
+use super::{
+    frame::{Problem, Visit},
+    task_path,
+};
+use crate::{Operation, Reader, audit::Deed, operation::Entry, work::Answer};
+
+/// The close code after which the page tries again.
+const TRY_LATER: u16 = 1013;
+
+/// What the hub needs to know of a person's input.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Input {
+    Take,
+    GiveBack { outcome: String },
+}
+
+pub(super) async fn show(visit: Visit, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, Problem> {
+    if !visit.task(&machine, id).await?.state.is_open() {
+        return Ok(Redirect::to(&task_path(&machine, id)).into_response());
+    }
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, format!("{POLICY}; frame-ancestors 'self'")),
+        (header::REFERRER_POLICY, "same-origin".into()),
+    ];
+    Ok((headers, Html(PAGE.replacen("<body>", "<body class=\"relayed\">", 1))).into_response())
+}
+
+pub(super) async fn back(Path((machine, id)): Path<(Name, TaskId)>) -> Redirect {
+    Redirect::to(&task_path(&machine, id))
+}
+
+pub(super) async fn asset(Path((.., name)): Path<(String, String, String)>) -> Response {
+    let found = tieline_facade::asset(&name).ok_or(StatusCode::NOT_FOUND);
+    found.map(|(kind, text)| ([(header::CONTENT_TYPE, kind)], text)).into_response()
+}
+
+pub(super) async fn upgrade(
+    visit: Visit,
+    Path((machine, id)): Path<(Name, TaskId)>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    let upgrade = upgrade.max_message_size(INPUT_BYTES).max_frame_size(INPUT_BYTES).read_buffer_size(4096);
+    upgrade.on_upgrade(async move |mut page| {
+        if let Some(Err(reason)) = visit.call.gone.run_until_cancelled(relay(&visit, &machine, id, &mut page)).await {
+            let _ = page.send(Message::Close(Some(CloseFrame { code: TRY_LATER, reason: reason.into() }))).await;
+        }
+    })
+}
+
+/// The error is for the person, and has to fit in a close frame.
+async fn relay(visit: &Visit, machine: &Name, id: TaskId, page: &mut WebSocket) -> Result<(), &'static str> {
+    let (hub, (store, account)) = (&visit.call.hub, visit.store());
+    // The page's first message is for a token, which the host gives in its place.
+    tokio::time::timeout(link::HEARTBEAT, page.recv()).await.map_err(|_| "The page said nothing.")?;
+    let link = hub.links.get(account, machine).ok_or("This task's machine is offline.")?;
+    let desktop = link.view(id).await.map_err(|_| "This task's computer is not running.")?;
+    let ((mut to_page, mut from_page), (mut to_desktop, mut from_desktop)) = (page.split(), desktop.split());
+
+    let up = async {
+        while let Some(Ok(message)) = from_desktop.next().await {
+            match message {
+                Message::Text(_) | Message::Binary(_) | Message::Close(_) => to_page.send(message).await.ok()?,
+                // The host's answer to our ping. Passed on, it finds a page that has gone while the screen is still.
+                _ => to_page.send(Message::Ping(Default::default())).await.ok()?,
+            }
+        }
+        Some(())
+    };
+    let down = async {
+        let mut heartbeat = tokio::time::interval(hub.settings.heartbeat);
+        loop {
+            let message = tokio::select! {
+                message = from_page.next() => message?.ok()?,
+                _ = heartbeat.tick() => Message::Ping(Default::default()),
+            };
+            let input = match &message {
+                Message::Text(text) => serde_json::from_str(text).ok(),
+                Message::Ping(_) => None,
+                _ => continue,
+            };
+            to_desktop.send(message).await.ok()?;
+            match input {
+                Some(Input::Take) => {
+                    let deed = Deed::new(&visit.call.caller, "desktop.take", None);
+                    let deed =
+                        Deed { task: Some(tieline_core::Target::Task(id)), machine: Some(machine.clone()), ..deed };
+                    hub.audit(&visit.call.caller, deed).await;
+                }
+                Some(Input::GiveBack { outcome }) => {
+                    let handed = hand_back(visit, machine, id, &outcome).await;
+                    handed.unwrap_or_else(|refusal| {
+                        tracing::warn!("handing back {id}'s desktop answered nothing: {refusal}")
+                    });
+                }
+                None => {}
+            }
+        }
+    };
+    let signed_in = async {
+        // Signing out says so on the first, and replacing the owner's token on the second.
+        let (mut events, mut listeners) = (store.watch_events(account), store.watch_listeners());
+        while visit.owner.is_signed_in(hub).await {
+            tokio::select! { () = events.changed() => {}, () = listeners.changed() => {} }
+        }
+    };
+    tokio::select! {
+        _ = up => Err("This task's computer has stopped."),
+        None::<()> = down => Ok(()),
+        () = link.closed() => Err("This task's machine is offline."),
+        () = signed_in => Err("You are signed out."),
+    }
+}
+
+/// Answers the task's request for a person, if it has one open.
+async fn hand_back(visit: &Visit, machine: &Name, id: TaskId, outcome: &str) -> Result<(), Refusal> {
+    let (store, account) = visit.store();
+    let open = store.open_questions(account, Some(machine), Some(id), 0, 3).await?;
+    if let Some(asked) = open.iter().find(|open| open.value.at_desktop) {
+        let arguments = json!({ "question": asked.value.id, "choice": outcome, "machine": machine });
+        let (arguments, caller) = (serde_json::from_value(arguments).expect("an object"), visit.call.caller.clone());
+        Entry::named(Answer::NAME)
+            .expect("it is listed")
+            .call(&visit.call.hub, caller, Reader::Person, arguments)
+            .await?;
+    }
+    Ok(())
+}

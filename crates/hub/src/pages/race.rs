@@ -1,0 +1,48 @@
+//! The attempts of a race, side by side.
+
+use axum::{extract::Path, response::Response};
+use maud::{Markup, html};
+use tieline_core::{Name, TaskId, text};
+
+use super::{
+    frame::{Problem, Visit},
+    parts::{badge, check, counted},
+    task::Tab,
+    task_path,
+};
+use crate::work::Attempt;
+
+pub(super) async fn show(visit: Visit, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, Problem> {
+    let (task, mut columns) = (visit.task(&machine, id).await?, Vec::new());
+    for attempt in visit.call.attempts(&machine, &task).await? {
+        columns.push(column(&machine, &attempt, badge(&visit.task(&machine, attempt.task).await?)));
+    }
+    let body = html! {
+        div #head data-live { (visit.heading(&machine, &task, Tab::Attempts)) }
+        div #attempts data-live { @for column in columns { (column) } }
+    };
+    visit.show("Tasks", &format!("Attempts at {id}"), body).await
+}
+
+fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
+    let path = task_path(machine, attempt.task);
+    html! {
+        article.card id={ "attempt-" (attempt.task) } {
+            header { h2 { a href=(path) { (attempt.task) } } (badge) @if let Some(worker) = &attempt.worker { span.meta { (worker) } } }
+            @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(attempt.text.trim_end_matches("(unchecked)"))) } }
+            @if let Some(changes) = &attempt.changes {
+                (check(attempt.check.as_ref(), 400))
+                p { (counted(attempt.files, "changed file")) span.tally { ins { "+" (changes.added) } " " del { "−" (changes.removed) } } }
+                @if attempt.files > 0 {
+                    pre {
+                        @for line in text::visible(&changes.diff).split_inclusive('\n').filter(|line| !line.starts_with(['d', 'i'])) {
+                            @match line.get(..1) { Some("+") => ins { (line) }, Some("-") => del { (line) }, _ => (line) }
+                        }
+                        @if changes.cut { "…" }
+                    }
+                    p { a.button href={ (path) "/review" } { "Review " (attempt.task) } }
+                }
+            }
+        }
+    }
+}
