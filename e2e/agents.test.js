@@ -49,15 +49,10 @@ const OPTIONS = { timeout: 600_000 };
  * @param {string} name
  */
 async function withAgent(t, name) {
-  const site = await Site.create(t);
+  const site = await Site.createLikeAHome(t);
   await site.commit({ "date.mjs": PARSER });
   await site.fetchAgent(name);
-  if (name === "codex") {
-    // With an older bubblewrap its sandbox needs a helper, which it will not make in a home inside the temporary folder.
-    await site.write("tmp/.keep", "");
-    site.env.TMPDIR = join(site.folder, "tmp");
-  }
-  await site.tieline("agent", "allow", site.repo, "--worker", name, "--check", "node --test");
+  await site.tieline("agent", "allow", site.repo, "--worker", name, "--sandbox", "--check", "node --test");
   const app = new App();
   site.cleanups.push(() => app.client.close());
   const start = async () => {
@@ -72,7 +67,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
   test(`${name}: a question, a denial, an approval, a failed check and then a pass`, OPTIONS, async (t) => {
     const { site, app, start } = await withAgent(t, name);
     const worktree = join(site.home, "worktrees/T-001");
-    const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(site.folder, file)}", "")'`;
+    const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(site.env.TMPDIR, file)}", "")'`;
     const afterDenial = [tools.risky(touch("approved")), { text: "I added the test." }];
     const model = await useModel(site, [
       { when: /The check failed/, steps: [...tools.write(join(worktree, "date.mjs"), FIXED), { text: "I fixed the padding." }] },
@@ -110,7 +105,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
     assert.deepEqual([evidence.branch, evidence.files, evidence.check.passed], ["tieline/T-001", ["date.mjs", "date.test.mjs"], true]);
     assert.match(evidence.check.output, /pass 1/);
     assert.match((await app.call("host_diff", { task: "T-001" })).diff, /^\+.*padStart/m);
-    assert.deepEqual([existsSync(join(site.folder, "denied")), existsSync(join(site.folder, "approved"))], [false, true]);
+    assert.deepEqual([existsSync(join(site.env.TMPDIR, "denied")), existsSync(join(site.env.TMPDIR, "approved"))], [false, true]);
     assert.deepEqual([await site.git("status", "--porcelain"), await site.git("show", "main:date.mjs")], ["", PARSER.trim()]);
 
     const heard = [...model.heard].join("\n");

@@ -96,11 +96,9 @@ impl Host {
         sandbox.write("/tmp").write("/var/tmp").write(std::env::temp_dir());
         sandbox.hide(format!("/tmp/tmux-{}", rustix::process::getuid().as_raw())).read(repo);
         if let Some(home) = std::env::home_dir() {
-            for made in [".cache", ".npm"] {
-                let _ = std::fs::create_dir(home.join(made));
-            }
+            let folders = worker.map(|worker| agent_folders(&home, worker)).unwrap_or_default();
             CACHES.split(' ').for_each(|cache| _ = sandbox.write(home.join(cache)));
-            for folder in worker.into_iter().flat_map(|worker| agent_folders(&home, worker)) {
+            for folder in folders {
                 sandbox.write(&folder);
                 AGENT_SETTINGS.split(' ').for_each(|setting| _ = sandbox.read(folder.join(setting)));
             }
@@ -121,7 +119,8 @@ fn agent_folders(home: &Path, worker: &Name) -> Vec<PathBuf> {
         [("claude", "CLAUDE_CONFIG_DIR"), ("codex", "CODEX_HOME")].into_iter().find(|it| it.0 == worker.as_str());
     let own = moved.and_then(|it| std::env::var_os(it.1)).map_or(home.join(format!(".{worker}")), PathBuf::from);
     if KNOWN.iter().any(|known| known.name == worker.as_str()) {
-        let _ = std::fs::create_dir(&own);
+        // They cannot be made from inside.
+        [&own, &home.join(".cache"), &home.join(".npm")].iter().for_each(|folder| _ = std::fs::create_dir(folder));
     }
     vec![own, home.join(".local/share").join(worker.as_str()), home.join(".local/state").join(worker.as_str())]
 }
