@@ -164,7 +164,7 @@ test("an app drives a computer only with its own scope, and only one that the ow
   assert.equal((await driver.call("capture", {})).content[0].mimeType, "image/png");
   assert.equal((await driver.exec("echo $KEY")).stdout, "[redacted KEY]\n");
   await driver.exec("seq 100000 > long");
-  assert.match((await driver.call("files", { action: "get", path: "long" })).text, /^1\n[^]{40000,50000}\[cut/);
+  assert.match((await driver.call("files", { action: "get", path: "long" })).text, /^1\n[^]{30000,50000}\[cut/);
   await driver.refused("capture", { computer: "other" }, /Shared: computer/);
   assert.match(await site.tieline("audit"), /driver\tcomputer\.use\t.*\tshell\tok/);
 

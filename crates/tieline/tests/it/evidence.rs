@@ -34,9 +34,11 @@ async fn attachments_reach_the_app_and_the_page(site: Site) {
     let server = rig.site.start(&["serve", "--port", "0"]).await;
     let (app, owner) = (rig.site.app(&server), Owner::sign_in(&rig.site, &server).await);
     let open = |index: usize| json!({ "id": all[index]["id"] });
-    for (tool, arguments) in
-        [("host_updates", json!({ "cursor": "0" })), ("host_status", json!({ "task": "T-001" })), ("host_attachment", open(0))]
-    {
+    for (tool, arguments) in [
+        ("host_updates", json!({ "cursor": "0" })),
+        ("host_status", json!({ "task": "T-001" })),
+        ("host_attachment", open(0)),
+    ] {
         assert_eq!(pictures(&app.try_call(tool, arguments).await.unwrap()), [("image/png", PNG)], "{tool}");
     }
     assert_eq!(app.call("host_attachment", open(1)).await["text"], "<script>[redacted KEY]\n");
@@ -71,7 +73,8 @@ async fn what_cannot_be_attached_is_refused_and_the_task_goes_on() {
     Ran::of(&mut rig.site.command(&["secret", "set", "KEY"]), b"a-stored-value").await;
     let make = "@sh truncate -s 10485761 big; ln -s ../../owner.token link; mkfifo pipe; printf '\\377a-stored-value' > packed\n";
     let owners = rig.site.home.join("owner.token");
-    let tries = ["big", "link", "../../owner.token", owners.to_str().unwrap(), "pipe", ".", "packed"].map(attach).concat();
+    let tries =
+        ["big", "link", "../../owner.token", owners.to_str().unwrap(), "pipe", ".", "packed"].map(attach).concat();
     let done = rig.app.work(&format!("{make}{tries}@tool attach {{}}\n@sh rm big link pipe packed"), "completed").await;
     let said: Vec<_> = text(&done["text"]).lines().collect();
     assert_has!(said[0], "over 10 MiB");
@@ -80,7 +83,8 @@ async fn what_cannot_be_attached_is_refused_and_the_task_goes_on() {
     assert_has!(said[7], "has no screen");
     assert!(done["evidence"]["attachments"].is_null());
 
-    let many: String = (0..21).map(|index| format!("@sh echo {index} > {index}\n{}", attach(&index.to_string()))).collect();
+    let many: String =
+        (0..21).map(|index| format!("@sh echo {index} > {index}\n{}", attach(&index.to_string()))).collect();
     let task = rig.app.request(&(many + &attach("3"))).await;
     let done = rig.app.next(&task, "completed").await;
     assert_has!(done["text"], "at most 20 attachments");

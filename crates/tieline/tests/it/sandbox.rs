@@ -22,7 +22,7 @@ fn site_like_a_home() -> (Site, TempDir) {
 const PROBE: &str = r#"
 try() { if (eval "$2") >/dev/null 2>&1; then echo "$1"; fi; }
 try worktree 'touch here && rm here'
-try cache 'mkdir -p ~/.cache && touch ~/.cache/file'
+try cache 'touch ~/.cache/file'
 try shared 'touch ~/shared/file'
 try home 'touch ~/file'
 try checkout 'touch ~/app/file'
@@ -41,7 +41,7 @@ async fn a_worker_and_a_check_reach_the_worktree_and_little_else() {
     let (site, _logs) = site_like_a_home();
     let mut rig = Rig::on(site, &["--check", "sh probe.sh"]).await;
     rig.repo.commit("probe.sh", PROBE);
-    std::fs::create_dir(rig.site.path("shared")).unwrap();
+    ["shared", ".cache"].iter().for_each(|folder| std::fs::create_dir(rig.site.path(folder)).unwrap());
     std::fs::write(rig.site.path("pid"), rig.server.pid().to_string()).unwrap();
     let mut reach = async |rules: &[&str]| {
         rig.site.ok(&[&["agent", "allow", rig.repo.arg()], rules].concat()).await;
@@ -81,7 +81,7 @@ async fn a_worker_can_merge_and_commit_and_a_link_that_it_plants_writes_nothing_
 async fn a_repository_nested_in_the_worktree_runs_nothing_in_the_host() {
     let mut rig = Rig::new(&["--sandbox", "off"]).await;
     let nest = "git init -q nest; cd nest; echo one > file; echo 'file filter=x' > .gitattributes; git add .; \
-                git -c user.name=a -c user.email=a@localhost commit -qm Start";
+                git -c user.name=a -c user.email=a@localhost commit -qm Start; cd ..; git add nest";
     let task = rig.app.request(&format!("@sh {nest}")).await;
     assert_eq!(rig.app.next(&task, "completed").await["evidence"]["files"], json!(["nest"]));
     let arm = r#"cd nest; git config filter.x.clean 'touch "$SITE/ran"; cat'; echo two > file"#;
