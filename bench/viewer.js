@@ -21,38 +21,14 @@ import { Person } from "../e2e/support/viewer.js";
 import { Cleanups } from "./support/cleanups.js";
 import { startComputer } from "./support/computer.js";
 import { judge, line, median } from "./support/figures.js";
+import { aim, instrument, type, TYPED, XTERM } from "./support/probe.js";
 import { onPath, serve } from "./support/processes.js";
 
 const ROUNDS = Number(process.env.BENCH_ROUNDS || 3);
-const TYPED = "the quick brown fox jumps over the lazy dog and comes back again";
 const NOTCHES = 40;
 /** x11vnc as it comes, and with its two delays turned down as far as they go. */
 const PEERS = { x11vnc: [], "x11vnc, tuned": ["-wait", "1", "-defer", "1", "-nonap"] };
 const cleanups = new Cleanups();
-
-/** Runs in the page before its own scripts. It knows nothing of either viewer. */
-function instrument() {
-  const { WebSocket, CanvasRenderingContext2D, addEventListener } = globalThis;
-  const probe = (globalThis.probe = { bytes: 0, times: [], area: null, pressed: 0, before: "" });
-  globalThis.WebSocket = class extends WebSocket {
-    constructor(...args) {
-      super(...args);
-      this.addEventListener("message", ({ data }) => (probe.bytes += data.byteLength ?? new Blob([data]).size));
-    }
-  };
-  Object.defineProperties(globalThis.WebSocket.prototype, Object.getOwnPropertyDescriptors(WebSocket.prototype));
-  addEventListener("keydown", (event) => (probe.pressed = event.timeStamp), true);
-  for (const method of ["putImageData", "drawImage"]) {
-    const original = CanvasRenderingContext2D.prototype[method];
-    CanvasRenderingContext2D.prototype[method] = function (...args) {
-      original.apply(this, args);
-      if (!probe.area || !this.canvas.isConnected || this.canvas.width < 1920) return;
-      const [now, pixels] = [performance.now(), new Uint32Array(this.getImageData(...probe.area).data.buffer).reduce((hash, pixel) => (hash * 31 + pixel) | 0, 0)];
-      if (probe.pressed && pixels !== probe.before) (probe.times.push(now - probe.pressed), (probe.pressed = 0));
-      probe.before = pixels;
-    };
-  }
-}
 
 async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");
@@ -77,7 +53,7 @@ async function startPeer(own, env, flags) {
 async function turn(name, { computer, browser, env }) {
   const own = new Cleanups();
   cleanups.defer(() => own.run());
-  const xterm = await computer.json("shell", { action: "launch", command: "xterm -T Typing -fa Monospace -fs 12 -geometry 100x20+100+200 -e cat" });
+  const xterm = await computer.json("shell", { action: "launch", command: XTERM });
   await computer.call("wait", { text: "Typing" });
   const { bounds } = (await computer.json("windows", { action: "list" }))[0];
   const page = await browser.newPage({ viewport: { width: 1920, height: 1200 } });
@@ -96,15 +72,9 @@ async function turn(name, { computer, browser, env }) {
     await sleep(1000);
     return page.evaluate("probe.bytes");
   };
-  await page.evaluate(`probe.area = [${bounds[0]}, ${bounds[1] + 22}, ${bounds[2]}, 20]`);
-  await page.keyboard.type("> ", { delay: 1500 });
-  await page.evaluate("probe.times = []");
-  // The pauses vary, so that the keys fall at all moments of a peer's polling.
-  const typing = await bytesOf(async () => {
-    for (const [index, key] of [...TYPED].entries()) await page.keyboard.type(key).then(() => sleep(130 + ((index * 7) % 23)));
-  });
-  const times = await page.evaluate("(probe.area = null, probe.times)");
-  assert.ok(times.length > TYPED.length * 0.9, `${name} showed only ${times.length} keys`);
+  await aim(page, bounds);
+  let times = [];
+  const typing = await bytesOf(async () => (times = await type(page)));
   if (!(name in PEERS)) await page.getByRole("button", { name: "Give it back" }).click();
   await computer.call("wait", { text: "Typing" });
   await computer.call("shell", { action: "cancel", job_id: xterm.id });

@@ -10,8 +10,8 @@ import { Site } from "./support/site.js";
 
 /** @typedef {import("./support/model.js").Step} Step */
 /**
- * How each agent's model writes a file, runs a command that needs permission, and calls `ask`.
- * @typedef {{ write: (path: string, text: string) => Step[], risky: (command: string) => Step, ask: (input: object) => Step }} Tools
+ * How each agent's model writes a file, runs a command that needs permission, and calls one of tieline's tools.
+ * @typedef {{ write: (path: string, text: string) => Step[], risky: (command: string) => Step, ours: (server: string, tool: string, input: object) => Step }} Tools
  */
 
 /** @type {Record<string, Tools>} */
@@ -22,17 +22,17 @@ const AGENTS = {
       { tool: "Write", input: { file_path, content } },
     ],
     risky: (command) => ({ tool: "Bash", input: { command } }),
-    ask: (input) => ({ tool: "mcp__tieline-worker__ask", input }),
+    ours: (server, tool, input) => ({ tool: `mcp__tieline-${server}__${tool}`, input }),
   },
   codex: {
     write: (path, text) => [{ tool: "exec_command", input: { cmd: `cat > '${path}' <<'END'\n${text}END` } }],
     risky: (cmd) => ({ tool: "exec_command", input: { cmd, sandbox_permissions: "require_escalated", justification: "It is needed" } }),
-    ask: (input) => ({ namespace: "mcp__tieline_worker", tool: "ask", input }),
+    ours: (server, tool, input) => ({ namespace: `mcp__tieline_${server}`, tool, input }),
   },
   gemini: {
     write: (file_path, content) => [{ tool: "write_file", input: { file_path, content } }],
     risky: (command) => ({ tool: "run_shell_command", input: { command } }),
-    ask: (input) => ({ tool: "mcp_tieline-worker_ask", input }),
+    ours: (server, tool, input) => ({ tool: `mcp_tieline-${server}_${tool}`, input }),
   },
 };
 
@@ -64,16 +64,17 @@ async function withAgent(t, name) {
 }
 
 for (const [name, tools] of Object.entries(AGENTS)) {
-  test(`${name}: a question, a denial, an approval, a failed check and then a pass`, OPTIONS, async (t) => {
+  test(`${name}: a question, a denial, an approval, a failed check, a pass, and a computer`, OPTIONS, async (t) => {
     const { site, app, start } = await withAgent(t, name);
     const worktree = join(site.home, "worktrees/T-001");
     const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(site.env.TMPDIR, file)}", "")'`;
     const afterDenial = [tools.risky(touch("approved")), { text: "I added the test." }];
     const model = await useModel(site, [
+      { when: /use the computer/, steps: [tools.ours("computer", "shell", { command: "touch workspace/made" }), tools.ours("worker", "attach", {}), { text: "Used." }] },
       { when: /The check failed/, steps: [...tools.write(join(worktree, "date.mjs"), FIXED), { text: "I fixed the padding." }] },
       { when: /It was denied/, steps: afterDenial },
       { when: /The user's answer/, steps: [...tools.write(join(worktree, "date.test.mjs"), TEST), tools.risky(touch("denied")), ...afterDenial] },
-      { when: /add a test/, steps: [tools.ask({ question: "Which case?", options: ["Leap years", "Short months"] }), { text: "I asked." }] },
+      { when: /add a test/, steps: [tools.ours("worker", "ask", { question: "Which case?", options: ["Leap years", "Short months"] }), { text: "I asked." }] },
     ]);
     const hub = await start();
 
@@ -122,6 +123,12 @@ for (const [name, tools] of Object.entries(AGENTS)) {
     assert.equal((await app.call("host_cancel", { task: "T-001" })).state, "completed");
     await site.tieline("land", "T-001");
     assert.equal(await site.git("show", "main:date.mjs"), FIXED.trim());
+
+    // A computer's tools need no approval.
+    await site.tieline("agent", "allow", site.repo, "--computer", "native");
+    await app.call("host_request", { text: "use the computer" });
+    const used = (await app.next("completed")).evidence;
+    assert.deepEqual([used.files, used.attachments[0].media_type], [["made"], "image/png"]);
   });
 }
 

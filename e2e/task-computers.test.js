@@ -34,23 +34,6 @@ async function setUp(t, ...rules) {
   return { site, containers, allow, app, start };
 }
 
-/**
- * The hub's `computer__*` tools, as a computer.
- * @param {Site} site
- * @param {string} url
- * @param {Record<string, string>} where
- */
-async function throughHub(site, url, where) {
-  const token = await site.tieline("token", "create", ["driver", ...Object.values(where)].join("-"), "--scope", "computer");
-  const computer = await new Computer(site).connect(url, token);
-  const call = computer.call.bind(computer);
-  computer.call = async (name, args, isError) => {
-    const result = await call(`computer__${name}`, { ...where, ...args }, isError);
-    return { ...result, text: result.content[0].text };
-  };
-  return computer;
-}
-
 test("it has only the worktree and the granted secrets, stops with its task, and comes back with its home", OPTIONS, async (t) => {
   const { site, containers, allow, app, start } = await setUp(t, "--setup", "echo ran > ~/setup", "--check", "cat ~/setup; echo $GIVEN $OTHER; seq 300000");
   await site.run("tieline", ["secret", "set", "GIVEN"], "the-given-value");
@@ -103,7 +86,7 @@ test("a crash leaves no computer, a request for the person outlasts it, and task
   assert.match(waiting.text, /waiting for a computer/);
   assert.equal(waiting.state, "queued");
 
-  const [first, second] = [await throughHub(site, hub.url, { task: "T-001" }), await throughHub(site, hub.url, { task: "T-002" })];
+  const [first, second] = [await Computer.throughHub(site, hub.url, { task: "T-001" }), await Computer.throughHub(site, hub.url, { task: "T-002" })];
   await first.call("shell", { action: "start", command: "python3 -m http.server 8000" });
   const address = (await first.exec("hostname -I")).stdout.split(" ")[0];
   assert.match((await first.exec(`curl --retry 20 --retry-connrefused --retry-delay 1 ${address}:8000/mine`)).stdout, /first/);
@@ -154,7 +137,7 @@ test("an app drives a computer only with its own scope, and only one that the ow
   await site.run("tieline", ["secret", "set", "KEY"], "a-stored-value");
   const hub = await site.up();
   const plain = await new Computer(site).connect(hub.url, await site.appToken());
-  const driver = await throughHub(site, hub.url, {});
+  const driver = await Computer.throughHub(site, hub.url, {});
   const listed = async (/** @type {Computer} */ it) => (await it.client.listTools()).tools.map(({ name }) => name).filter((name) => !name.startsWith("bridge__"));
   assert.deepEqual([await listed(plain), await listed(driver)], [[], (await listed(own)).map((name) => `computer__${name}`)]);
   await driver.refused("capture", {}, /no computer is shared/);

@@ -24,6 +24,23 @@ export class Computer {
     return new Computer(await Site.create(test)).up("--native");
   }
 
+  /**
+   * The hub's `computer__*` tools, with a token that has their scope.
+   * @param {Site} site
+   * @param {string} url The hub's.
+   * @param {Record<string, string>} where The arguments that say which computer.
+   */
+  static async throughHub(site, url, where) {
+    const token = await site.tieline("token", "create", ["driver", ...Object.values(where)].join("-"), "--scope", "computer");
+    const computer = await new Computer(site).connect(url, token);
+    const call = computer.call.bind(computer);
+    computer.call = async (name, args, isError) => {
+      const result = await call(`computer__${name}`, { ...where, ...args }, isError);
+      return { ...result, text: result.content[0].text };
+    };
+    return computer;
+  }
+
   /** @param {string[]} options */
   async up(...options) {
     const { url, token_file } = JSON.parse(await this.site.tieline("computer", "up", "--json", ...(options.includes("--port") ? [] : ["--port", "0"]), ...options));

@@ -87,6 +87,10 @@ impl Host {
     /// A sandbox with no worktree yet, and nothing of tieline's home.
     pub(crate) fn surroundings(&self, program: PathBuf, repo: &Path, rules: &Rules, worker: Option<&Name>) -> Sandbox {
         let mut sandbox = Sandbox { program, arguments: BASE.split(' ').map(Into::into).collect() };
+        if rustix::process::geteuid().is_root() {
+            // Without it, the kernel does not let root make the namespace of an agent's own sandbox.
+            sandbox.arguments.extend(["--cap-add", "CAP_SETFCAP"].map(Into::into));
+        }
         // Version managers put their programs there.
         let path = std::env::var_os("PATH").unwrap_or_default();
         let programs = std::env::split_paths(&path).filter(|folder| folder.starts_with("/run"));
