@@ -73,7 +73,7 @@ test("a chat app connects through a proxy, with the owner's consent", { timeout:
     const first = transport();
     await assert.rejects(client().connect(first));
     await page.goto(authProvider.kept.url);
-    await person.sees("only its owner can go on");
+    await person.sees("Sign in to go on");
     assert.equal(fetches, 0);
     await page.getByLabel("Paste the link").fill(await site.tieline("open"));
     await person.press("Sign in");

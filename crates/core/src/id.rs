@@ -44,7 +44,7 @@ macro_rules! json_as_text {
 json_as_text!(TaskId, QuestionId, SendId, Target, Name);
 
 /// Whose data a row is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct AccountId(pub i64);
 
 impl AccountId {

@@ -11,6 +11,7 @@ pub mod link;
 pub mod mail;
 pub mod mask;
 mod question;
+mod quota;
 pub mod redact;
 mod refusal;
 mod scope;
@@ -20,11 +21,15 @@ mod task;
 pub mod text;
 pub mod worklog;
 
+/// The target of the log lines that follow a request, which only JSON logs have by default.
+pub const TRAIL: &str = "trail";
+
 pub use attachment::Attachment;
 pub use event::{Changes, CheckRun, Event, Evidence, Kind, Logged};
 pub use id::{AccountId, Name, QuestionId, SendId, Target, TaskId};
 pub use landing::{Landed, Landing};
 pub use question::{Answer, Choice, Question, QuestionKind, Reply, Source, Standing, Verdict};
+pub use quota::Quotas;
 pub use refusal::{Code, Refusal};
 pub use scope::Scope;
 pub use send::{Key, Order, Receipt, SendState, Sender};

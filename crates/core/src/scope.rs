@@ -20,11 +20,16 @@ pub enum Scope {
     AgentVm,
     /// The link, as the machine that the credential is named after.
     Machine,
+    /// `/metrics`, in the hub's first account.
+    Metrics,
     Owner,
 }
 
 fn not_a_scope(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} is not a scope; use app, computer, agent-vm, mailbox, machine or owner", quote(text)))
+    Refusal::invalid(format!(
+        "{} is not a scope; use app, computer, agent-vm, mailbox, machine, metrics or owner",
+        quote(text)
+    ))
 }
 
 impl Scope {

@@ -59,6 +59,8 @@ pub struct Sender {
     pub ledger_only: bool,
     /// The machine's last event when the hub took the send, which says what the ids in it meant.
     pub seen: i64,
+    /// The id of the HTTP request that brought it, for the logs.
+    pub request_id: Option<String>,
 }
 
 impl Order {

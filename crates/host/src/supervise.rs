@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use anyhow::Result;
 use tieline_core::{
-    Order, Refusal, SendId, Sender,
+    Order, Refusal, SendId, Sender, TRAIL,
     link::{Known, Supervisor as Kind},
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -137,6 +137,7 @@ impl Supervisor {
             None if settings.kind.keeps_a_log() => self.outside.take(send).await?,
             None => self.builtin.take(&send.id, &send.order).await?,
         }
+        tracing::info!(target: TRAIL, request_id = send.from.request_id, send = %send.id, kind = send.order.kind(), "taken");
         self.sends.pop_front();
         Ok(!self.sends.is_empty() || settings.kind.keeps_a_log())
     }

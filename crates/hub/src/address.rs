@@ -8,23 +8,26 @@ use url::Url;
 
 use crate::{Call, Hub, Operation, Reader, Render};
 
-/// Names this run of the hub in its public answers, so that `doctor` can tell that an address leads here.
+/// Names the hub in its public answers, so that `doctor` can tell that an address leads here.
 pub const INSTANCE_HEADER: &str = "tieline-instance";
 
 pub(crate) struct Addresses {
     local: RwLock<String>,
     /// A tunnel may get a new one whenever it is started again.
     public: RwLock<Option<Url>>,
-    pub instance: String,
 }
 
 impl Addresses {
     pub fn new(public: Option<Url>) -> Self {
-        Self { local: RwLock::default(), public: RwLock::new(public), instance: hex::encode(rand::random::<[u8; 8]>()) }
+        Self { local: RwLock::default(), public: RwLock::new(public) }
     }
 }
 
 impl Hub {
+    pub(crate) fn instance(&self) -> String {
+        self.key("instance")[..16].into()
+    }
+
     pub fn public_url(&self) -> Option<Url> {
         self.addresses.public.read().expect("no panic under the lock").clone()
     }
@@ -64,7 +67,7 @@ impl Operation for GetAddress {
 
     async fn run(self, call: &Call) -> Result<Address, Refusal> {
         let public = call.hub.public_url().map(|url| url.origin().ascii_serialization());
-        Ok(Address { public, instance: call.hub.addresses.instance.clone() })
+        Ok(Address { public, instance: call.hub.instance() })
     }
 }
 

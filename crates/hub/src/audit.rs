@@ -42,8 +42,9 @@ impl Deed {
     pub(crate) fn of_call(caller: &Credential, operation: &str, arguments: &Map<String, Value>) -> Self {
         let switch = |field: &str| arguments.get(field)?.as_bool().map(|is_on| format!("{field}={is_on}"));
         let name = ["name", "tool"].iter().find_map(|field| Name::deserialize(arguments.get(*field)?).ok());
-        let name = name.map(|name| name.to_string());
-        let mut deed = Self::new(caller, &operation.replacen('_', ".", 1), name.or(switch("on")).or(switch("allow")));
+        let about = [name.map(|name| name.to_string()), switch("on"), switch("allow")];
+        let about = about.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        let mut deed = Self::new(caller, &operation.replacen('_', ".", 1), (!about.is_empty()).then_some(about));
         deed.learn(|field| arguments.get(field));
         deed
     }

@@ -3,6 +3,7 @@
 //! The hub never starts a worker or touches a repo. Whatever it can do is an [`Operation`], which the MCP tool, the
 //! HTTP route and the command line all reach.
 
+pub mod accounts;
 mod address;
 mod audit;
 pub mod auth;
@@ -12,16 +13,19 @@ mod http;
 mod link;
 pub mod mailbox;
 mod mcp;
+mod metrics;
 pub mod oauth;
 mod operation;
 mod outbound;
 mod pages;
+mod replicas;
 mod results;
+mod upkeep;
 pub mod work;
 
 use std::{num::NonZeroU32, ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 
-use tieline_core::mask::Masker;
+use tieline_core::{Refusal, mask::Masker};
 use tieline_store::HubStore;
 use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
@@ -32,7 +36,10 @@ pub use crate::{
     control::{GetControl, SetControl},
     operation::{CALL_PATH, Call, Operation, Reader, Render},
     pages::session::CreateLink,
+    pages::sso::Provider,
+    replicas::Peering,
     results::Cursor,
+    upkeep::Retention,
 };
 
 pub const MCP_PATH: &str = "/mcp";
@@ -56,6 +63,9 @@ pub struct Settings {
     pub heartbeat: Duration,
     /// Where the mailbox's running channels hold their locks.
     pub channels: PathBuf,
+    /// The team's OpenID Connect provider.
+    pub provider: Option<Provider>,
+    pub retention: Retention,
 }
 
 impl Settings {
@@ -66,6 +76,8 @@ impl Settings {
             masker,
             channels,
             origins: Vec::new(),
+            provider: None,
+            retention: Retention::default(),
             heartbeat: tieline_core::link::HEARTBEAT,
             rate_burst: NonZeroU32::new(1000).expect("not zero"),
             rate_per_second: NonZeroU32::new(50).expect("not zero"),
@@ -84,8 +96,12 @@ pub struct Shared {
     links: link::Links,
     addresses: address::Addresses,
     outbound: outbound::Outbound,
-    /// Signs the challenges for passkeys, so that a stranger who asks for one makes the hub store nothing.
-    challenge_key: [u8; 32],
+    replicas: replicas::Replicas,
+    metrics: metrics::Metrics,
+    /// A secret that all of the hub's replicas have.
+    secret: String,
+    /// Tells load balancers to send nothing more.
+    draining: CancellationToken,
     /// Ends long waits and links, so that a stop does not hang on them.
     stopping: CancellationToken,
 }
@@ -99,19 +115,37 @@ impl Deref for Hub {
 }
 
 impl Hub {
-    pub fn new(store: HubStore, settings: Settings) -> Self {
+    pub async fn open(store: HubStore, settings: Settings) -> Result<Self, Refusal> {
+        let secret = store.agree_on("secret", &hex::encode(rand::random::<[u8; 32]>())).await?;
         let (rates, outbound) = (auth::Rates::new(&settings), outbound::Outbound::new(&settings.trusted_hosts));
         let addresses = address::Addresses::new(settings.public_url.clone());
-        Self(Arc::new(Shared {
+        Ok(Self(Arc::new(Shared {
             store,
             settings,
             rates,
             addresses,
             outbound,
-            challenge_key: rand::random(),
+            secret,
+            replicas: Default::default(),
+            metrics: Default::default(),
+            draining: Default::default(),
             links: Default::default(),
             stopping: Default::default(),
-        }))
+        })))
+    }
+
+    pub fn store(&self) -> &HubStore {
+        &self.store
+    }
+
+    /// A key that is the same on every replica, and another for each purpose.
+    fn key(&self, purpose: &str) -> String {
+        auth::hash(&format!("{purpose} {}", self.secret))
+    }
+
+    /// Makes the hub say that it is not ready, and go on serving.
+    pub fn drain(&self) {
+        self.draining.cancel();
     }
 
     /// Asks [`Self::serve`] to finish the calls under way and return.

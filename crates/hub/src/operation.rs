@@ -11,10 +11,11 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Hub,
+    Hub, accounts,
     audit::Deed,
     auth, control,
     events::{hooks, notify},
+    http::RequestId,
     mailbox, oauth, work,
 };
 
@@ -40,11 +41,12 @@ pub struct Call {
     pub(crate) gone: CancellationToken,
     /// Set when the call may reach only the machines that keep a work ledger: these.
     pub(crate) ledgers: Option<Vec<Name>>,
+    pub(crate) request_id: Option<RequestId>,
 }
 
 impl Call {
     pub(crate) fn new(hub: &Hub, caller: Credential, reader: Reader) -> Self {
-        Self { hub: hub.clone(), caller, reader, gone: hub.stopping.child_token(), ledgers: None }
+        Self { hub: hub.clone(), caller, reader, gone: hub.stopping.child_token(), ledgers: None, request_id: None }
     }
 
     /// Waits for `event`. Returns false if the deadline passes or the caller goes first. A token that was revoked or
@@ -104,6 +106,7 @@ pub(crate) struct Entry {
     pub scope: Scope,
     is_audited: bool,
     is_for_agent_vm: bool,
+    is_for_operator: bool,
     run: fn(Call, Map<String, Value>) -> Running,
 }
 
@@ -154,6 +157,11 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         Entry::of::<crate::pages::session::EndSignIn>().audited(),
         Entry::of::<crate::GetAddress>(),
         Entry::of::<crate::Audit>(),
+        Entry::of::<accounts::AddAccount>().audited().for_operator(),
+        Entry::of::<accounts::ListAccounts>().for_operator(),
+        Entry::of::<accounts::SetAccount>().audited().for_operator(),
+        Entry::of::<accounts::SwitchAccount>().audited().for_operator(),
+        Entry::of::<accounts::Invite>().audited().for_operator(),
     ]
 });
 
@@ -171,7 +179,11 @@ impl Entry {
                 })
             })
         };
-        Self { name: O::NAME, scope: O::SCOPE, is_audited: false, is_for_agent_vm: false, run }
+        Self { name: O::NAME, scope: O::SCOPE, is_audited: false, is_for_agent_vm: false, is_for_operator: false, run }
+    }
+
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        ENTRIES.iter().map(|entry| entry.name)
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -188,21 +200,25 @@ impl Entry {
         Self { is_for_agent_vm: true, ..self }
     }
 
+    /// For one that is about the whole hub.
+    fn for_operator(self) -> Self {
+        Self { is_for_operator: true, ..self }
+    }
+
     /// Runs the operation to its end, even if this future is dropped.
-    pub async fn call(
-        &'static self,
-        hub: &Hub,
-        caller: Credential,
-        reader: Reader,
-        arguments: Map<String, Value>,
-    ) -> Result<Outcome, Refusal> {
-        let call = Call::new(hub, caller, reader);
+    pub async fn call(&'static self, asker: &Call, arguments: Map<String, Value>) -> Result<Outcome, Refusal> {
+        let call = Call { gone: asker.gone.child_token(), ..asker.clone() };
         let _hang_up = call.gone.clone().drop_guard();
         let running = tokio::spawn(self.run_and_record(call, arguments));
         let result = running.await.unwrap_or_else(|_| Err(Refusal::unavailable("the hub hit a bug; see its log")));
         if let Err(Refusal { code: Code::Unavailable, message }) = &result {
-            tracing::warn!("{} was refused: {message}", self.name);
+            tracing::warn!(
+                request_id = asker.request_id.as_ref().map(RequestId::as_str),
+                "{} was refused: {message}",
+                self.name
+            );
         }
+        asker.hub.metrics.count_operation(self.name, result.as_ref().err().map(|refusal| refusal.code));
         result
     }
 
@@ -212,6 +228,9 @@ impl Entry {
         let result = async {
             let is_agent_vm = caller.scope == Scope::AgentVm && self.is_for_agent_vm;
             auth::require(&caller, if is_agent_vm { Scope::AgentVm } else { self.scope })?;
+            if self.is_for_operator {
+                auth::require_operator(&caller)?;
+            }
             hub.check_control(&caller, call.reader).await?;
             (self.run)(if is_agent_vm { call.on_ledgers().await? } else { call }, arguments).await
         };
@@ -245,7 +264,7 @@ impl Hub {
     pub async fn call_as_owner<O: Operation>(&self, operation: O) -> Result<O::Output, Refusal> {
         let entry = Entry::named(O::NAME).expect("every operation is listed");
         let arguments = serde_json::from_value(serde_json::json!(operation)).expect("arguments are an object");
-        let outcome = entry.call(self, auth::local_owner(), Reader::Person, arguments).await?;
+        let outcome = entry.call(&Call::new(self, auth::local_owner(), Reader::Person), arguments).await?;
         Ok(serde_json::from_value(outcome.data).expect("a result reads back"))
     }
 }

@@ -109,6 +109,12 @@ impl Outbound {
         }
     }
 
+    /// Whether the owner has listed the host of this address, whatever its scheme.
+    pub fn trusts(&self, address: &str) -> bool {
+        let host = Url::parse(address).ok().and_then(|url| Host::parse(url.host_str()?).ok());
+        host.is_some_and(|host| self.resolver.trusted.contains(&host))
+    }
+
     /// Any answer is `Ok`, a redirect too.
     pub async fn send(
         &self,

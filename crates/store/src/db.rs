@@ -13,9 +13,10 @@ use std::{
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{
-    Any, AnyConnection, AnyPool, Executor, Row,
+    Any, AnyConnection, AnyPool, Connection, Executor, Row,
     any::{AnyPoolOptions, AnyRow},
 };
+use tokio::sync::OwnedMutexGuard;
 
 use crate::{Error, Result, migrate, wake::Wakers};
 
@@ -55,7 +56,19 @@ impl Db {
             Location::Sqlite(path) => Self::open_sqlite(&std::path::absolute(path)?, migrations).await,
             Location::Postgres(url) => {
                 let options = AnyPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(5));
-                let pool = options.connect(url).await?;
+                let options = options.test_before_acquire(false).before_acquire(|connection, about| {
+                    // A ping is a round trip, and one that was in use a moment ago has had one.
+                    let is_stale = about.idle_for > Duration::from_millis(250);
+                    Box::pin(async move { if is_stale { connection.ping().await } else { Ok(()) }.map(|()| true) })
+                });
+                let options = options.after_connect(|connection, _| {
+                    // A replica whose node has died must not keep an account's row locked.
+                    let limit = "SET idle_in_transaction_session_timeout = '15s'";
+                    Box::pin(async move { connection.execute(limit).await.map(drop) })
+                });
+                // A pool tries again until its time is up, and then no longer says why.
+                AnyConnection::connect(url).await?.close().await?;
+                let pool = options.connect_lazy(url)?;
                 let wakers = Wakers::on_postgres(url).await?;
                 let db = Self { readers: pool.clone(), writers: pool, is_postgres: true, wakers };
                 migrate::run(&db, migrations).await?;
@@ -92,10 +105,25 @@ impl Db {
 
     pub async fn begin(&self) -> Result<Tx> {
         let begin = if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" };
-        Ok(Tx { inner: self.writers.begin_with(begin).await?, wakers: self.wakers.clone(), topics: BTreeMap::new() })
+        let inner = self.writers.begin_with(begin).await?;
+        Ok(Tx { inner, wakers: self.wakers.clone(), topics: BTreeMap::new(), turn: None })
+    }
+
+    /// Waits for the PostgreSQL server to answer, or the file to be read.
+    pub async fn ping(&self) -> Result<()> {
+        Ok(self.readers.execute("SELECT 1 FROM migrations LIMIT 1").await.map(drop)?)
+    }
+
+    /// Moves what SQLite's log holds into the file.
+    pub async fn seal(&self) -> Result<()> {
+        self.readers.close().await;
+        self.writers.execute("PRAGMA journal_mode = DELETE").await?;
+        self.writers.close().await;
+        Ok(())
     }
 
     pub async fn close(&self) {
+        self.wakers.flush().await;
         self.readers.close().await;
         self.writers.close().await;
     }
@@ -107,6 +135,8 @@ pub(crate) struct Tx {
     wakers: Arc<Wakers>,
     /// Each topic, and whether other processes wait on it.
     topics: BTreeMap<String, bool>,
+    /// Given up when this ends.
+    pub turn: Option<OwnedMutexGuard<()>>,
 }
 
 impl Tx {
@@ -128,6 +158,7 @@ impl Tx {
     pub async fn commit(self) -> Result<()> {
         let committing = tokio::spawn(async move {
             self.inner.commit().await?;
+            drop(self.turn);
             for (topic, everywhere) in self.topics {
                 if everywhere {
                     self.wakers.wake_others(&topic);

@@ -16,6 +16,12 @@ pub enum Error {
     TooNew { found: i64, known: i64 },
     #[error("the database address must start with postgres:// or sqlite:")]
     UnknownEngine,
+    #[error("this account has reached its quota of {most} {what}; {remedy}, or ask the hub's operator for more")]
+    OverQuota { what: &'static str, most: u32, remedy: &'static str },
+    #[error("this account has too many changes under way")]
+    Busy,
+    #[error("the hub's data was restored from a backup")]
+    Restored,
     #[error("the database failed: {0}")]
     Database(sqlx::Error),
     #[error("a stored record cannot be read: {0}")]
@@ -48,6 +54,9 @@ impl From<serde_json::Error> for Error {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
+        if let Error::OverQuota { .. } = error {
+            return Self::conflict(error.to_string());
+        }
         Self::unavailable(format!(
             "{error}. Then try again: a send repeated with the same key or client id is never doubled"
         ))

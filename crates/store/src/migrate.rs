@@ -20,7 +20,9 @@ pub(crate) async fn run(db: &Db, migrations: &[&'static str]) -> Result<()> {
         return Err(Error::TooNew { found, known });
     }
     for (version, migration) in (1_i64..).zip(migrations).skip(found as usize) {
-        tx.sql().execute(*migration).await?;
+        if db.is_postgres || !migration.starts_with("-- PostgreSQL only.") {
+            tx.sql().execute(*migration).await?;
+        }
         sqlx::query("INSERT INTO migrations (version) VALUES ($1)").bind(version).execute(tx.sql()).await?;
     }
     tx.commit().await

@@ -9,11 +9,12 @@ use tempfile::TempDir;
 use tieline_core::*;
 use tieline_store::{
     Error, HubStore, Ledger, Location,
-    hub::{Credential, EventFilter, Hook, ListenerId},
+    hub::{Credential, EventFilter, Hook, ListenerId, ReplicaId},
 };
 use tieline_testkit::{postgres, within};
 
 const ACCOUNT: AccountId = AccountId::FIRST;
+const REPLICA: ReplicaId = ReplicaId(1);
 const EVERYTHING: EventFilter = EventFilter { kinds: &[Kind::Message, Kind::Question], task: None };
 
 macro_rules! on_both {
@@ -115,7 +116,7 @@ async fn a_name_is_unique_among_live_credentials(location: Location) {
     assert!(!store.is_live(&first).await.unwrap() && store.knows_token("replaced").await.unwrap());
     assert_eq!(store.credentials(ACCOUNT).await.unwrap(), [Credential { hash: "rotated".into(), ..first }]);
 
-    execute(&location, "INSERT INTO accounts (id, last_seq) VALUES (2, 0)").await;
+    store.add_account(&name("second"), None).await.unwrap();
     assert!(
         !store.revoke(AccountId(2), &phone, now).await.unwrap() && store.revoke(ACCOUNT, &phone, now).await.unwrap()
     );
@@ -173,12 +174,12 @@ async fn mirroring_twice_changes_nothing(location: Location) {
 
     let confirms =
         |id, state| Event { receipt: Some(Receipt::new(receipt.send.clone(), state, TaskId(1))), ..event(id) };
-    store.mirror(ACCOUNT, &name("other"), &[confirms(1, SendState::Refused)], Timestamp::now()).await.unwrap();
+    store.mirror(ACCOUNT, &name("other"), 0, &[confirms(1, SendState::Refused)], Timestamp::now()).await.unwrap();
     assert_eq!(store.outbox(ACCOUNT, &machine, 0, 10).await.unwrap().len(), 1, "only its own machine confirms a send");
 
     let events = [confirms(1, SendState::Pending), confirms(2, SendState::Delivered), event(3)];
     for batch in [&events[..2], &events[..], &events[..1]] {
-        store.mirror(ACCOUNT, &machine, batch, Timestamp::now()).await.unwrap();
+        store.mirror(ACCOUNT, &machine, 0, batch, Timestamp::now()).await.unwrap();
     }
     let mirrored = store.events_after(ACCOUNT, &EVERYTHING, 0, 10).await.unwrap();
     assert_eq!(mirrored.into_iter().skip(1).map(|row| row.value).collect::<Vec<_>>(), events);
@@ -202,7 +203,7 @@ async fn a_cursor_misses_nothing_while_writers_race(location: Location) {
         let store = store.clone();
         tokio::spawn(async move {
             for id in 1..=50 {
-                store.mirror(ACCOUNT, &name(machine), &[event(id)], Timestamp::now()).await.unwrap();
+                store.mirror(ACCOUNT, &name(machine), id - 1, &[event(id)], Timestamp::now()).await.unwrap();
             }
         });
     }
@@ -247,21 +248,21 @@ async fn listeners_follow_their_credential_and_agent_control(location: Location)
         credential: credential.map(Into::into),
     };
     let (subscription, notifier) = (listener("sub", Some("1")), listener("ntfy", None));
-    let active = async || store.active_listeners().await.unwrap().len();
+    let active = async || store.claim_listeners(REPLICA).await.unwrap().len();
     for listener in [&subscription, &notifier] {
         store.put_listener(&app, listener, &"first", &0).await.unwrap();
     }
-    store.put_progress(&subscription, &7).await.unwrap();
+    store.put_progress(REPLICA, &subscription, &7).await.unwrap();
     store.put_listener(&app, &subscription, &"renewed", &0).await.unwrap();
     assert!(!store.remove_listener(&subscription, Some(&"first")).await.unwrap());
     assert_eq!(store.listeners(ACCOUNT, Some("1")).await.unwrap(), [("sub".to_owned(), "renewed".to_owned(), 7)]);
 
     store.set_agent_control(ACCOUNT, false).await.unwrap();
-    assert_eq!((active().await, store.listener::<String, i64>(&subscription).await.unwrap()), (1, None));
+    assert_eq!((active().await, store.listener::<String, i64>(REPLICA, &subscription).await.unwrap()), (1, None));
     store.set_agent_control(ACCOUNT, true).await.unwrap();
     assert_eq!(active().await, 2);
 
-    let mut changes = store.watch_listeners();
+    let mut changes = store.watch_listeners(ACCOUNT);
     store.revoke(ACCOUNT, &app.name, Timestamp::UNIX_EPOCH).await.unwrap();
     within("the wake-up", changes.changed()).await;
     store.put_listener(&app, &subscription, &"too late", &0).await.unwrap();
@@ -275,7 +276,9 @@ async fn a_hook_stores_each_call_once(location: Location) {
     assert_eq!([store.add_hook(&hook("a")).await.unwrap(), store.add_hook(&hook("b")).await.unwrap()], [true, false]);
     let found = store.hook("a").await.unwrap().unwrap();
     let added = join_all(
-        ["same", "same", "other", "same"].iter().map(|identity| store.add_hook_event(&found, identity, identity)),
+        ["same", "same", "other", "same"]
+            .iter()
+            .map(|identity| store.add_hook_event(&found, identity, identity, Timestamp::now())),
     )
     .await;
     assert_eq!(added.into_iter().filter(|added| *added.as_ref().unwrap()).count(), 2);

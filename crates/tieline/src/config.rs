@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tieline_host::policy::Timeout;
-use tieline_hub::Settings;
+use tieline_hub::{Provider, Retention, Settings};
 use toml_edit::{DocumentMut, Item, Value};
 use url::{Host, Url};
 
@@ -47,6 +47,34 @@ pub struct Config {
     heartbeat: Option<Timeout>,
     rate_burst: Option<NonZeroU32>,
     rate_per_second: Option<NonZeroU32>,
+    keep_events_days: Option<u16>,
+    keep_attachments_days: Option<u16>,
+    oidc: Option<Oidc>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Oidc {
+    issuer: String,
+    client_id: String,
+    #[serde(default)]
+    domains: Vec<String>,
+}
+
+impl Oidc {
+    fn provider(&self) -> Result<Provider> {
+        let issuer = self.issuer.trim();
+        let url = Url::parse(issuer).ok().filter(|url| url.scheme() == "https" || is_local(url));
+        url.context(
+            "`issuer` under [oidc] in config.toml is the provider's https address, like https://accounts.google.com",
+        )?;
+        Ok(Provider {
+            issuer: issuer.into(),
+            client_id: self.client_id.trim().into(),
+            client_secret: home::variable("OIDC_SECRET").map(|secret| secret.to_string_lossy().trim().into()),
+            domains: self.domains.iter().map(|domain| domain.trim().trim_start_matches('@').into()).collect(),
+        })
+    }
 }
 
 impl Config {
@@ -124,6 +152,11 @@ impl Config {
             heartbeat: self.heartbeat.map_or(defaults.heartbeat, Timeout::duration),
             rate_burst: self.rate_burst.unwrap_or(defaults.rate_burst),
             rate_per_second: self.rate_per_second.unwrap_or(defaults.rate_per_second),
+            provider: self.oidc.as_ref().map(Oidc::provider).transpose()?,
+            retention: Retention {
+                events: self.keep_events_days.unwrap_or(defaults.retention.events),
+                attachments: self.keep_attachments_days.unwrap_or(defaults.retention.attachments),
+            },
             ..defaults
         })
     }
@@ -159,14 +192,17 @@ pub fn origin(text: &str) -> Result<String> {
     let url = url.context("a hub's address looks like https://tieline.example.com or http://127.0.0.1:8790")?;
     let origin = url.origin().ascii_serialization();
     ensure!(url.as_str() == format!("{origin}/"), "a hub's address has no path, query or password: use {origin}");
-    let is_local = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
     ensure!(
-        url.scheme() == "https" || is_local,
+        url.scheme() == "https" || is_local(&url),
         "plain http would expose the token; use https, or 127.0.0.1 on this machine"
     );
     Ok(origin)
+}
+
+fn is_local(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
 }

@@ -111,7 +111,7 @@ impl Home {
     /// A hub that serves nothing, for running operations on the home's database.
     pub async fn offline_hub(&self) -> Result<Hub> {
         let config = crate::config::Config::load(self)?;
-        let hub = Hub::new(self.hub_store(&self.database()?).await?, config.hub_settings(self)?);
+        let hub = Hub::open(self.hub_store(&self.database()?).await?, config.hub_settings(self)?).await?;
         hub.set_local_origin(&format!("http://127.0.0.1:{}", config.port()));
         Ok(hub)
     }

@@ -2,8 +2,10 @@
 //!
 //! Data goes to standard output and everything else to standard error. A refusal exits with 1, wrong usage with 2.
 
+mod accounts;
 mod agent;
 mod apps;
+mod backup;
 mod client;
 mod computer;
 mod config;
@@ -12,6 +14,7 @@ mod doctor;
 mod home;
 mod host;
 mod join;
+mod log;
 mod mailbox;
 mod owner;
 mod secrets;
@@ -31,7 +34,6 @@ use clap::{
     builder::StyledStr,
     error::{ContextKind, ContextValue},
 };
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::home::Home;
 
@@ -55,8 +57,8 @@ struct Cli {
 enum Command {
     /// Run the hub and this machine's host together
     Up(up::Up),
-    /// Run the hub alone
-    Serve(up::Serve),
+    /// Run the hub alone, or one of its replicas on PostgreSQL
+    Serve(up::ServeAlone),
     /// Hand over work and hear back, as a chat app does
     Host(host::HostArgs),
     /// Allow a worker's permission prompt, once, or let a computer join
@@ -83,6 +85,11 @@ enum Command {
     /// Store passwords, tokens and passkeys that a computer's agent can use and never read
     #[command(subcommand)]
     Secret(secrets::SecretCommand),
+    /// Give each member of a team an account of their own
+    #[command(subcommand)]
+    Account(accounts::AccountCommand),
+    #[command(flatten)]
+    Data(backup::DataCommand),
     /// Say what is missing, and the command that fixes it
     Doctor,
     /// Walk through the whole job in a scratch repository, with a scripted worker
@@ -158,12 +165,7 @@ fn main() {
 }
 
 async fn run(command: Command) -> Result<Exit> {
-    // Other crates' logs can hold users' text, so only ours are on unless TIELINE_LOG says otherwise.
-    let filter = std::env::var("TIELINE_LOG").ok().and_then(|filter| filter.parse().ok());
-    let filter = filter.unwrap_or_else(|| Targets::new().with_target("tieline", tracing::Level::INFO));
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(log).with(filter).init();
-
+    log::start()?;
     match command {
         Command::Up(up) => up.run(&Home::find()?).await?,
         Command::Serve(serve) => serve.run(&Home::find()?).await?,
@@ -179,6 +181,8 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Mail(command) => return command.run(&Home::find()?).await,
         Command::Computer(command) => command.run(&Home::find()?).await?,
         Command::Secret(command) => command.run(&Home::find()?).await?,
+        Command::Account(command) => command.run(&Home::find()?).await?,
+        Command::Data(command) => command.run(&Home::find()?).await?,
         Command::Doctor => return doctor::run(&Home::find()?).await,
         Command::Demo(demo) => demo.run().await?,
         Command::Keep { orders, command } => return tieline_host::process::keeper::keep(&orders, &command).await,

@@ -4,13 +4,14 @@ use std::{
     fs::File,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 use tieline_core::{Name, Scope};
 use tieline_host::{Host, HubAddress};
-use tieline_hub::{Hub, mailbox::Mailbox};
-use tieline_store::{HubStore, Location};
+use tieline_hub::{Hub, Peering, mailbox::Mailbox};
+use tieline_store::Location;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -21,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     config::Config,
-    home::{APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
+    home::{Home, MACHINE_TOKEN},
     mailbox, tokens,
 };
 
@@ -35,17 +36,38 @@ pub struct Listen {
     pub port: Option<u16>,
 }
 
+/// What only one of several replicas needs.
+#[derive(clap::Args, Default)]
+pub struct Replica {
+    /// Where this replica listens for the others [default: a free port, at the address that PostgreSQL sees]
+    #[arg(long, value_name = "IP:PORT", env = "TIELINE_PEER_ADDRESS")]
+    peer_address: Option<SocketAddr>,
+    /// Make no token files, for a home that is not kept. `tieline token create` makes tokens
+    #[arg(long)]
+    pub stateless: bool,
+}
+
 pub struct RunningHub {
     pub hub: Hub,
     pub url: String,
-    store: HubStore,
     serving: JoinHandle<()>,
-    _held: [File; 2],
+    _held: Option<[File; 2]>,
 }
 
 impl RunningHub {
     /// `claim` is the home's claim on its hub.
     pub async fn start(home: &Home, claim: File, database: Location, listen: &Listen) -> Result<Self> {
+        Self::start_as(&Replica::default(), home, Some(claim), database, listen).await
+    }
+
+    /// With no `claim` it runs beside the home's hub, and the home's commands go to that one.
+    pub async fn start_as(
+        replica: &Replica,
+        home: &Home,
+        claim: Option<File>,
+        database: Location,
+        listen: &Listen,
+    ) -> Result<Self> {
         let config = Config::load(home)?;
         let (host, port) = (listen.host.as_deref().unwrap_or("127.0.0.1"), listen.port.unwrap_or(config.port()));
         let listener = TcpListener::bind((host, port)).await.map_err(|error| match error.kind() {
@@ -56,40 +78,66 @@ impl RunningHub {
             }
             _ => anyhow!("cannot listen on {host} port {port}: {error}; check --host and --port"),
         })?;
+        // All the machines dial at once after a restart.
+        rustix::net::listen(&listener, 4096)?;
         let bound = listener.local_addr()?;
         let address = if bound.ip().is_unspecified() { IpAddr::V4(Ipv4Addr::LOCALHOST) } else { bound.ip() };
         let url = format!("http://{}", SocketAddr::new(address, bound.port()));
 
-        let store = home.hub_store(&database).await?;
-        let hub = Hub::new(store.clone(), config.hub_settings(home)?);
+        let settings = config.hub_settings(home)?;
+        let hub = Hub::open(home.hub_store(&database).await?, settings).await?;
         hub.set_local_origin(&url);
-        tokens::in_file(&hub, &home.path.join(OWNER_TOKEN), &Name::nearest("owner"), Scope::Owner).await?;
-        tokens::mailbox_token(&hub, home).await?;
-        mailbox::settle_in(home, &Mailbox::new(store.clone(), home.channels())).await?;
-        let published = home.publish_hub(&url)?;
+        let mut held = None;
+        if !replica.stateless {
+            tokens::in_file(&hub, home, tokens::OWNER).await?;
+            tokens::mailbox_token(&hub, home).await?;
+            mailbox::settle_in(home, &Mailbox::new(hub.store().clone(), home.channels())).await?;
+            held = claim.map(|claim| home.publish_hub(&url).map(|published| [claim, published])).transpose()?;
+        }
+        let peering = if hub.store().is_shared() { Some(replica.join(&hub).await?) } else { None };
         let server = hub.clone();
-        let serving = tokio::spawn(async move { server.serve(listener).await });
-        Ok(Self { hub, url, store, serving, _held: [claim, published] })
+        let serving = tokio::spawn(async move { server.serve(listener, peering).await });
+        Ok(Self { hub, url, serving, _held: held })
     }
 
     /// Makes sure that the home has a token for the owner's own chat apps, which is never the owner's.
     pub async fn offer_app_token(&self, home: &Home) -> Result<()> {
-        tokens::in_file(&self.hub, &home.path.join(APP_TOKEN), &Name::nearest("local-app"), Scope::App).await.map(drop)
+        tokens::in_file(&self.hub, home, tokens::APP).await.map(drop)
     }
 
     /// How the host beside this hub reaches it.
     pub async fn address_for_host(&self, home: &Home) -> Result<HubAddress> {
         let name = crate::home::host_name();
-        Ok(HubAddress {
-            url: self.url.clone(),
-            token: tokens::in_file(&self.hub, &home.path.join(MACHINE_TOKEN), &name, Scope::Machine).await?,
-        })
+        let token = tokens::in_file(&self.hub, home, (MACHINE_TOKEN, name.as_str(), Scope::Machine)).await?;
+        Ok(HubAddress { url: self.url.clone(), token })
     }
 
     pub async fn stop(self) {
         self.hub.stop();
         let _ = self.serving.await;
-        self.store.close().await;
+        // A database that has gone closes nothing.
+        let _ = tokio::time::timeout(Duration::from_secs(5), self.hub.store().close()).await;
+    }
+}
+
+impl Replica {
+    async fn join(&self, hub: &Hub) -> Result<Peering> {
+        let seen = hub.store().own_address().await?.and_then(|address| address.parse().ok());
+        let seen = seen.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
+        let wanted = self.peer_address.unwrap_or(SocketAddr::new(seen, 0));
+        let listener = match TcpListener::bind(wanted).await {
+            // The database is behind a proxy or NAT, which is no trouble to a hub with one replica.
+            Err(error) if self.peer_address.is_none() => {
+                tracing::warn!(
+                    "replicas on other machines cannot reach this one at {seen} ({error}); give it --peer-address"
+                );
+                TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?
+            }
+            bound => bound.with_context(|| format!("cannot listen on {wanted}; check --peer-address"))?,
+        };
+        let bound = listener.local_addr()?;
+        let address = SocketAddr::new(if bound.ip().is_unspecified() { seen } else { bound.ip() }, bound.port());
+        Ok(hub.join_replicas(listener, address.to_string()).await?)
     }
 }
 

@@ -118,3 +118,8 @@ pub fn quoted(path: &Path) -> String {
     let path = path.to_string_lossy();
     shlex::try_quote(&path).map_or_else(|_| path.to_string(), Cow::into_owned)
 }
+
+/// Reads an option into one of the types that cannot be zero, whose own error is about types.
+pub fn at_least_one<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
+    text.trim().parse().map_err(|_| "it is a whole number, from 1 up")
+}

@@ -11,6 +11,7 @@ use tieline_hub::{
     auth::{self, CreateToken, ListTokens, RevokeToken, RotateToken},
     mailbox::MAIN_TOKEN,
 };
+use tieline_store::HubStore;
 
 use crate::{
     client::Client,
@@ -34,7 +35,7 @@ enum TokenCommand {
     /// Make a token and print it. Only its hash is kept, so it cannot be shown again
     Create {
         name: Name,
-        /// app: the MCP tools. agent-vm: the host tools, on work ledgers, for seven days. mailbox: its own messages. machine: the link, for a machine of this name. owner: everything
+        /// app: the MCP tools. agent-vm: the host tools, on work ledgers, for seven days. mailbox: its own messages. machine: the link, for a machine of this name. metrics: /metrics. owner: everything
         #[arg(long, default_value = "app")]
         scope: Scope,
     },
@@ -98,8 +99,39 @@ pub async fn as_owner<O: Operation>(home: &Home, operation: O) -> Result<O::Outp
     }
 }
 
+/// What follows the names of a home's own tokens. Of the homes that share a database, only the first has nothing there,
+/// so that none replaces another's.
+pub async fn suffix(store: &HubStore, home: &Home) -> Result<String> {
+    if !store.is_shared() {
+        return Ok(String::new());
+    }
+    let (path, _turn) = (home.path.join("data/home.id"), home.take_turn("id").await?);
+    if !path.exists() {
+        home::write_private(&path, &format!("{:08x}\n", rand::random::<u32>()))?;
+    }
+    let id = terminal::read_file(&path)?.trim().to_owned();
+    Ok(if store.agree_on("home", &id).await? == id { String::new() } else { format!("-{id}") })
+}
+
+async fn own_name(hub: &Hub, home: &Home, name: &str) -> Result<Name> {
+    let suffix = suffix(hub.store(), home).await?;
+    Ok(Name::nearest(&if suffix.is_empty() { name.into() } else { format!("{name:.50}{suffix}") }))
+}
+
+/// The file, the name and the scope of one of a home's own tokens.
+pub type Own = (&'static str, &'static str, Scope);
+pub const OWNER: Own = (OWNER_TOKEN, "owner", Scope::Owner);
+pub const APP: Own = (APP_TOKEN, "local-app", Scope::App);
+const MAILBOX: Own = (MAILBOX_TOKEN, MAIN_TOKEN, Scope::Mailbox);
+
 /// The token in one of the home's files, made valid. A missing or revoked one is replaced.
-pub async fn in_file(hub: &Hub, path: &Path, name: &Name, scope: Scope) -> Result<SecretString> {
+pub async fn in_file(
+    hub: &Hub,
+    home: &Home,
+    (file, name, scope): (impl AsRef<Path>, &str, Scope),
+) -> Result<SecretString> {
+    let (path, name) = (&home.path.join(file), &own_name(hub, home, name).await?);
+    let _turn = home.take_turn("token").await?;
     if path.exists() {
         let token = home::read_token(path)?;
         if hub.adopt(name, scope, &token).await? {
@@ -113,23 +145,33 @@ pub async fn in_file(hub: &Hub, path: &Path, name: &Name, scope: Scope) -> Resul
     Ok(token)
 }
 
+/// Makes valid the tokens that the home has files for.
+pub async fn adopt_files(hub: &Hub, home: &Home) -> Result<()> {
+    let machine = home::host_name();
+    for own in [OWNER, APP, MAILBOX, (MACHINE_TOKEN, machine.as_str(), Scope::Machine)] {
+        if home.path.join(own.0).exists() {
+            in_file(hub, home, own).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Makes the mailbox's main token valid, and returns its file: the one that the environment names, as in dotline, unless
 /// that holds some other credential's token.
 pub async fn mailbox_token(hub: &Hub, home: &Home) -> Result<PathBuf> {
-    let name = Name::nearest(MAIN_TOKEN);
+    let name = own_name(hub, home, MAIN_TOKEN).await?;
     let path = match home::variable("TOKEN_FILE").map(PathBuf::from) {
         Some(path) if !path.exists() || hub.adopt(&name, Scope::Mailbox, &home::read_token(&path)?).await? => path,
         _ => home.path.join(MAILBOX_TOKEN),
     };
-    let _turn = home.take_turn("token").await?;
-    in_file(hub, &path, &name, Scope::Mailbox).await?;
+    in_file(hub, home, (std::path::absolute(&path)?, MAIN_TOKEN, Scope::Mailbox)).await?;
     Ok(path)
 }
 
 /// Makes `token` the mailbox's main token, unless it was revoked here.
 pub async fn take_mailbox_token(hub: &Hub, home: &Home, token: &SecretString) -> Result<bool> {
-    let (path, is_valid) =
-        (home.path.join(MAILBOX_TOKEN), hub.adopt(&Name::nearest(MAIN_TOKEN), Scope::Mailbox, token).await?);
+    let path = home.path.join(MAILBOX_TOKEN);
+    let is_valid = hub.adopt(&own_name(hub, home, MAIN_TOKEN).await?, Scope::Mailbox, token).await?;
     if is_valid && !home::read_token(&path).is_ok_and(|old| old.expose_secret() == token.expose_secret()) {
         home::write_token(&path, token)?;
     }

@@ -1,9 +1,10 @@
 //! The commands that keep running: `up`, `serve` and `agent run`.
 
-use std::{fmt::Write, path::PathBuf, pin::pin};
+use std::{fmt::Write, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use serde_json::json;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
 use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     HubAddress,
@@ -11,6 +12,7 @@ use tieline_host::{
     worker::{self, KNOWN},
 };
 use tieline_hub::MCP_PATH;
+use tieline_store::Location;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
@@ -19,7 +21,7 @@ use crate::{
     config, doctor,
     home::{self, APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
     join::Membership,
-    start::{Listen, RunningHost, RunningHub, told_to_stop},
+    start::{Listen, Replica, RunningHost, RunningHub, told_to_stop},
     terminal,
     tunnel::Tunnel,
 };
@@ -48,6 +50,17 @@ pub struct Serve {
     /// Print one line of JSON when ready
     #[arg(long)]
     json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ServeAlone {
+    #[command(flatten)]
+    serve: Serve,
+    /// After SIGTERM, go on serving for this long while /v1/ready says no, so that a load balancer can turn away
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    drain: u64,
+    #[command(flatten, next_help_heading = "On PostgreSQL")]
+    replica: Replica,
 }
 
 #[derive(clap::Args)]
@@ -94,18 +107,45 @@ async fn until(stop: impl Future<Output = ()>, host: &mut RunningHost, ready: im
     }
 }
 
-impl Serve {
+impl ServeAlone {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let mut stop = pin!(told_to_stop()?);
-        let hub = RunningHub::start(home, home.claim("hub")?, home.database()?, &self.listen).await?;
-        hub.offer_app_token(home).await?;
-        let _tunnel = self.go_public(home, &hub, &mut stop).await?;
-        self.announce(home, &hub, None);
+        let (Self { serve, replica, drain }, mut stop) = (self, pin!(told_to_stop()?));
+        // Each link and each wait is a socket. Nothing that `serve` starts minds a high limit.
+        let files = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
+        let database = home.database()?;
+        let claim = match database {
+            Location::Postgres(_) => home.create().map(|()| home.claim("hub").ok())?,
+            Location::Sqlite(_) if replica.stateless => bail!("--stateless needs PostgreSQL; set TIELINE_DATABASE_URL"),
+            Location::Sqlite(_) => Some(home.claim("hub")?),
+        };
+        let hub = RunningHub::start_as(&replica, home, claim, database, &serve.listen).await?;
+        let _tunnel = serve.go_public(home, &hub, &mut stop).await?;
+        if !replica.stateless {
+            hub.offer_app_token(home).await?;
+            serve.announce(home, &hub, None);
+        } else if serve.json {
+            terminal::print_json(&addresses(&hub));
+        } else {
+            tracing::info!("listening on {}", hub.url);
+        }
         stop.await;
+        hub.hub.drain();
+        // A second signal cuts it short.
+        let _ = tokio::time::timeout(Duration::from_secs(drain), told_to_stop()?).await;
         hub.stop().await;
         Ok(())
     }
+}
 
+fn addresses(hub: &RunningHub) -> Value {
+    let url = &hub.url;
+    let mut all = json!({ "url": url, "mcp": format!("{url}{MCP_PATH}"), "dashboard": format!("{url}/") });
+    hub.hub.public_url().into_iter().for_each(|url| all["public_url"] = url.origin().ascii_serialization().into());
+    all
+}
+
+impl Serve {
     async fn go_public(
         &self,
         home: &Home,
@@ -125,9 +165,8 @@ impl Serve {
         let public = hub.hub.public_url().inspect(|url| doctor::port_advice(url).into_iter().for_each(terminal::note));
         let public = public.map(|url| url.origin().ascii_serialization());
         if self.json {
-            let token_file = home.path.join(OWNER_TOKEN);
-            let mut ready = json!({ "url": url, "mcp": mcp, "dashboard": format!("{url}/"), "token_file": token_file });
-            public.into_iter().for_each(|public| ready["public_url"] = public.into());
+            let mut ready = addresses(hub);
+            ready["token_file"] = json!(home.path.join(OWNER_TOKEN));
             return terminal::print_json(&ready);
         }
         if crate::program() == "dotline" {

@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 use tieline_core::{Kind, TaskId};
 use tokio::process::Command;
 
-use super::engine::{Engine, HARDENING};
+use super::{
+    engine::{Engine, HARDENING},
+    pods::{self, Cluster},
+};
 use crate::{
     Host, layout,
     policy::{Memory, Rules, Runtime},
@@ -21,9 +24,9 @@ use crate::{
     sandbox::{self, Sandbox},
 };
 
-const WORKSPACE: &str = "/home/agent/workspace";
+pub(super) const WORKSPACE: &str = "/home/agent/workspace";
 /// Small enough to read on a phone, and to be captured unscaled.
-const SCREEN: &str = "1280x800";
+pub(super) const SCREEN: &str = "1280x800";
 const RECORD: &str = "computer.json";
 const NATIVE_HOME: &str = "home";
 
@@ -36,16 +39,28 @@ struct Identity {
     key: String,
     /// Where its volume is.
     engine: Option<Engine>,
+    #[serde(default)]
+    is_in_cluster: bool,
 }
 
 pub(crate) struct Launch {
     pub(super) key: String,
     pub(super) workspace: PathBuf,
-    task: TaskId,
-    how: How,
+    pub(super) how: How,
 }
 
-enum How {
+pub(super) enum How {
+    Program(Program),
+    Pod(Box<pods::Plan>),
+}
+
+/// A computer that is a child of the host.
+pub(super) struct Program {
+    task: TaskId,
+    kind: Child,
+}
+
+enum Child {
     Container { engine: Engine, name: String, image: String, memory: Memory },
     Native { sandbox: Sandbox, home: PathBuf },
 }
@@ -63,6 +78,7 @@ impl Launch {
             name: format!("tieline-{task}-{:08x}", rand::random::<u32>()),
             key: hex::encode(rand::random::<[u8; 24]>()),
             engine: None,
+            is_in_cluster: false,
         });
         let (how, workspace) = if runtime == Runtime::Native {
             let (program, home) = (
@@ -78,30 +94,44 @@ impl Launch {
                 Path::new("/dev/null"),
                 &workspace.join(".git"),
             );
-            (How::Native { sandbox, home }, workspace)
+            (How::Program(Program { task, kind: Child::Native { sandbox, home } }), workspace)
+        } else if runtime == Runtime::Kubernetes {
+            identity.is_in_cluster = true;
+            (
+                How::Pod(Cluster::find().await?.plan(&identity.name, &host.layout.worktree(task), rules)?.into()),
+                WORKSPACE.into(),
+            )
         } else {
             let engine = Engine::of(runtime).await?;
             let image = find_image(host, task, &engine, rules).await?;
             identity.engine = Some(engine.clone());
             let (name, memory) = (identity.name.clone(), rules.memory.unwrap_or_default());
-            (How::Container { engine, name, image, memory }, WORKSPACE.into())
+            (How::Program(Program { task, kind: Child::Container { engine, name, image, memory } }), WORKSPACE.into())
         };
         layout::replace_file(&host.layout.task_file(task, RECORD), &serde_json::to_vec(&identity)?)?;
-        Ok(Self { key: identity.key, workspace, task, how })
+        Ok(Self { key: identity.key, workspace, how })
     }
+}
 
+pub(super) fn out_of_memory(memory: Memory) -> String {
+    format!(
+        "it was killed, which happens when it uses up its {memory} of memory; give it more with `tieline agent allow DIR --memory`"
+    )
+}
+
+impl Program {
     pub(super) async fn spawn(&self, host: &Host) -> Result<Process> {
         // Apart from the worker's programs, which end and start again while this runs.
         let spawner = host.spawner.apart();
-        let command = match &self.how {
-            How::Native { sandbox, home } => {
+        let command = match &self.kind {
+            Child::Native { sandbox, home } => {
                 let mut command =
                     spawner.within(Some(sandbox.clone())).command(super::program()?, home, Input::Relayed, false);
                 let settings = [("TIELINE_COMPUTER_ADDR", "127.0.0.1:0"), ("TIELINE_COMPUTER_SCREEN", SCREEN)];
                 command.arg("tied").envs(settings).env("TIELINE_COMPUTER_HOME", home);
                 command
             }
-            How::Container { engine, name, image, memory } => {
+            Child::Container { engine, name, image, memory } => {
                 fs::write(host.layout.run_file("containers").join(name), &engine.0)?;
                 let mut command = contain(host, self.task, engine, name).await?;
                 command
@@ -116,9 +146,9 @@ impl Launch {
 
     /// `announced` is the line that it printed when it was ready.
     pub(super) async fn url(&self, announced: &str) -> Result<String> {
-        match &self.how {
-            How::Container { engine, name, .. } => engine.url(name).await,
-            How::Native { .. } => Ok(serde_json::from_str::<serde_json::Value>(announced)?["url"]
+        match &self.kind {
+            Child::Container { engine, name, .. } => engine.url(name).await,
+            Child::Native { .. } => Ok(serde_json::from_str::<serde_json::Value>(announced)?["url"]
                 .as_str()
                 .context("it gave no address")?
                 .into()),
@@ -126,16 +156,14 @@ impl Launch {
     }
 
     pub(super) fn killed(&self) -> String {
-        match &self.how {
-            How::Container { memory, .. } => format!(
-                "it was killed, which happens when it uses up its {memory} of memory; give it more with `tieline agent allow DIR --memory`"
-            ),
-            How::Native { .. } => "it was killed, which happens when the machine runs out of memory".into(),
+        match &self.kind {
+            Child::Container { memory, .. } => out_of_memory(*memory),
+            Child::Native { .. } => "it was killed, which happens when the machine runs out of memory".into(),
         }
     }
 
     pub(super) async fn clear(&self, host: &Host) {
-        if let How::Container { engine, name, .. } = &self.how {
+        if let Child::Container { engine, name, .. } = &self.kind {
             remove(host, engine, name).await;
         }
     }
@@ -204,11 +232,19 @@ impl Host {
             let engine = Engine(fs::read_to_string(listed.path()).unwrap_or_default());
             remove(self, &engine, &listed.file_name().to_string_lossy()).await;
         }
+        if std::env::var_os("TIELINE_POD").is_some()
+            && let Err(error) = async { Cluster::find().await?.sweep().await }.await
+        {
+            tracing::warn!("pods may be left from before: {error:#}");
+        }
     }
 
     /// Removes the home of a task's computer, which is not running.
     pub async fn discard_computer(&self, task: TaskId) -> Result<()> {
-        let Some(Identity { name, engine, .. }) = Identity::load(self, task) else { return Ok(()) };
+        let Some(Identity { name, engine, is_in_cluster, .. }) = Identity::load(self, task) else { return Ok(()) };
+        if is_in_cluster {
+            Cluster::find().await?.discard_home(&name).await?;
+        }
         if let Some(engine) = engine {
             let removed = engine.run(&["volume", "rm", "--force", &name]).await;
             removed.with_context(|| format!("{} could not remove the volume {name}", engine.0))?;

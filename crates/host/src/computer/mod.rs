@@ -1,6 +1,7 @@
 //! Computers: one for each task that the rules give one, and those that the owner starts by name.
 //!
-//! A task's computer is tied to the host by its standard input, so it ends however the host does. Its token never leaves
+//! A task's computer is tied to the host, by its standard input or as [`pods`] says, so it ends however the host does.
+//! Its token never leaves
 //! this process: the worker, an app and the viewer each reach it through the host.
 
 mod client;
@@ -8,6 +9,7 @@ pub mod engine;
 mod jobs;
 mod launch;
 pub mod named;
+pub mod pods;
 mod relay;
 
 use std::{
@@ -27,6 +29,7 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::launch::{How, Program};
 pub(crate) use self::{client::Client, launch::Launch, relay::relay};
 use crate::{
     Host,
@@ -92,13 +95,20 @@ impl Computer {
         host.computers.gone(task).await;
         let (gone, stop, (ready, client)) = (CancellationToken::new(), CancellationToken::new(), oneshot::channel());
         host.computers.lock().insert(task, Listed { client: None, gone: gone.clone() });
-        let (host, stopping, stop) = (host.clone(), stop.clone(), stop.drop_guard());
+        let token = hex::encode(rand::random::<[u8; 24]>());
+        let (life, stop) = (Life { host: host.clone(), task, token, stop: stop.clone(), died }, stop.drop_guard());
         // In a task of its own, so that it clears up after itself even if its caller is dropped.
         let ended = tokio::spawn(async move {
             let _gone = gone.drop_guard();
-            let ended = live(&host, task, &launch, ready, &stopping, &died).await;
-            launch.clear(&host).await;
-            host.computers.lock().remove(&task);
+            let ended = match &launch.how {
+                How::Pod(pod) => live_as_pod(&life, &launch, pod, ready).await,
+                How::Program(program) => {
+                    let ended = live(&life, &launch, program, ready).await;
+                    program.clear(&life.host).await;
+                    ended
+                }
+            };
+            life.host.computers.lock().remove(&task);
             ended
         });
         match client.await {
@@ -114,35 +124,57 @@ impl Computer {
     }
 }
 
-async fn live(
-    host: &Host,
+/// One run of a task's computer.
+struct Life {
+    host: Host,
     task: TaskId,
-    launch: &Launch,
-    ready: oneshot::Sender<Client>,
-    stop: &CancellationToken,
-    died: &CancellationToken,
-) -> Result<()> {
-    let token = hex::encode(rand::random::<[u8; 24]>());
-    let Process { mut stdin, stdout, stderr, mut exit } = launch.spawn(host).await?;
+    token: String,
+    stop: CancellationToken,
+    died: CancellationToken,
+}
+
+impl Life {
+    fn announce(&self, launch: &Launch, url: String, ready: oneshot::Sender<Client>) -> Result<()> {
+        let client = Client::new(url, self.token.clone().into(), launch.workspace.clone())?;
+        self.host.computers.set(self.task, Some(client.clone()));
+        let _ = ready.send(client);
+        Ok(())
+    }
+}
+
+async fn live_as_pod(life: &Life, launch: &Launch, pod: &pods::Plan, ready: oneshot::Sender<Client>) -> Result<()> {
+    let running = async {
+        life.announce(launch, pod.start(&life.token, &launch.key).await?, ready)?;
+        let why = pod.ended().await;
+        life.died.cancel();
+        bail!(why)
+    };
+    let outcome = life.stop.run_until_cancelled(running).await;
+    life.host.computers.set(life.task, None);
+    pod.clear().await;
+    outcome.unwrap_or(Ok(()))
+}
+
+async fn live(life: &Life, launch: &Launch, program: &Program, ready: oneshot::Sender<Client>) -> Result<()> {
+    let Life { host, task, token, stop, died } = life;
+    let Process { mut stdin, stdout, stderr, mut exit } = program.spawn(host).await?;
     let (log, mut lines) = (tokio::spawn(last_words(stderr)), BufReader::new(stdout).lines());
     let running = async {
         // One that has already failed says why in its log.
         let _ = stdin.write_all(format!("{token}\n{}\n", launch.key).as_bytes()).await;
         let first = tokio::time::timeout(START_TIME, lines.next_line()).await.context("it took over two minutes")??;
         let Some(first) = first else { return anyhow::Ok(()) };
-        let client = Client::new(launch.url(&first).await?, token.into(), launch.workspace.clone())?;
-        host.computers.set(task, Some(client.clone()));
-        let _ = ready.send(client);
+        life.announce(launch, program.url(&first).await?, ready)?;
         while lines.next_line().await.is_ok_and(|line| line.is_some()) {}
         died.cancel();
         Ok(())
     };
     let outcome = stop.run_until_cancelled(running).await;
-    host.computers.set(task, None);
+    host.computers.set(*task, None);
     drop(stdin);
     let Ok(code) = tokio::time::timeout(STOP_TIME, &mut exit).await else { return outcome.unwrap_or(Ok(())) };
     match (code?, outcome) {
-        (Some(137), _) => bail!(launch.killed()),
+        (Some(137), _) => bail!(program.killed()),
         (_, None) => Ok(()),
         (_, Some(Err(error))) => bail!("{error:#}. Its log:\n{}", log.await?),
         (code, _) => bail!("it exited with code {}. Its log:\n{}", code.unwrap_or(-1), log.await?),

@@ -13,12 +13,17 @@ pub enum Runtime {
     Auto,
     Podman,
     Docker,
+    /// A pod beside the host's own.
+    Kubernetes,
     Native,
     Off,
 }
 
 fn not_a_runtime(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} cannot run a computer; use auto, podman, docker, native or off", quote(text)))
+    Refusal::invalid(format!(
+        "{} cannot run a computer; use auto, podman, docker, kubernetes, native or off. A folder goes before --computer",
+        quote(text)
+    ))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -38,7 +43,7 @@ fn not_a_switch(text: &str) -> Refusal {
 
 /// A container's memory, in MiB.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Memory(u32);
+pub struct Memory(pub u32);
 
 impl Default for Memory {
     fn default() -> Self {
@@ -63,9 +68,13 @@ impl FromStr for Memory {
             "g" | "gb" | "gib" => 1024.0,
             _ => f64::NAN,
         };
-        let size = number.trim().parse::<f64>().ok().map(|number| number * scale).filter(|size| *size >= 8.0);
-        size.map(|size| Self(size as u32))
-            .ok_or_else(|| Refusal::invalid(format!("{} is not an amount of memory, such as 512m or 4g", quote(text))))
+        let size = number.trim().parse::<f64>().ok().map(|number| number * scale).filter(|size| *size >= 512.0);
+        size.map(|size| Self(size as u32)).ok_or_else(|| {
+            Refusal::invalid(format!(
+                "{} is not enough memory for a desktop, or no amount; give 512m or more, such as 4g",
+                quote(text)
+            ))
+        })
     }
 }
 

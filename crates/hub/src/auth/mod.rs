@@ -72,6 +72,12 @@ pub(crate) fn require(caller: &Credential, needed: Scope) -> Result<(), Refusal>
     )))
 }
 
+pub(crate) fn require_operator(caller: &Credential) -> Result<(), Refusal> {
+    (caller.account == AccountId::FIRST)
+        .then_some(())
+        .ok_or_else(|| Refusal::forbidden("that is for the hub's operator, and this token is a member's"))
+}
+
 impl Hub {
     /// Makes a token from one of the home's files valid, replacing the one that the file held before.
     ///
@@ -79,7 +85,10 @@ impl Hub {
     pub async fn adopt(&self, name: &Name, scope: Scope, token: &SecretString) -> Result<bool, Refusal> {
         let hash = hash(token.expose_secret());
         // A machine keeps its name when the computer gets another.
-        let is_this = |known: Credential| known.scope == scope && (known.name == *name || scope == Scope::Machine);
+        let is_this = |known: Credential| {
+            (known.account, known.scope) == (AccountId::FIRST, scope)
+                && (known.name == *name || scope == Scope::Machine)
+        };
         if self.store.knows_token(&hash).await? {
             return Ok(self.store.credential(&hash).await?.is_some_and(is_this));
         }

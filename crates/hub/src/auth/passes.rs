@@ -21,6 +21,8 @@ pub(crate) struct Kind {
 
 impl Kind {
     pub const LINK: Self = Self::new("link", 10 * 60);
+    /// A link that has to last until a person reads their mail.
+    pub const INVITATION: Self = Self::new("link", 7 * DAY);
     pub const SESSION: Self = Self::new("session", 30 * DAY);
     pub const PASSKEY: Self = Self::new("passkey", 100 * 365 * DAY);
     /// One that a passkey has signed, kept for as long as it could be signed again.

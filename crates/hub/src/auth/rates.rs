@@ -1,45 +1,139 @@
 //! Rate limits. Each credential has its own budget and failed sign-ins share another, so a stranger uses up nobody's.
+//!
+//! Replicas keep the budgets of credentials, hooks and accounts in their database. Strangers' and verifications' are
+//! each replica's own.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{
+    collections::HashMap,
+    num::NonZeroU32,
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
 
-use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
-use tieline_store::hub::Credential;
+use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+use tieline_core::{AccountId, Quotas};
+use tieline_store::{Result, hub::Credential};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::Settings;
+use crate::{Hub, Settings};
 
 /// Each is a request to an address that an app chose, and that may not want it.
 const VERIFICATIONS_A_MINUTE: NonZeroU32 = NonZeroU32::new(30).expect("not zero");
+const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).expect("not zero");
+/// How long a token that was refused is refused again without a look at the database.
+const REST: Duration = Duration::from_millis(200);
 
 type Limiter = DefaultKeyedRateLimiter<String>;
+/// The error is how long to wait.
+type Spent<T = ()> = std::result::Result<T, Duration>;
 
 pub(crate) struct Rates {
+    quota: Quota,
     calls: Limiter,
     verifications: Limiter,
+    members: Mutex<HashMap<AccountId, Arc<Member>>>,
+    /// When each token may be tried again, by its hash.
+    resting: Mutex<HashMap<String, Instant>>,
 }
 
-fn spend(limiter: &Limiter, id: &str) -> Result<(), Duration> {
+/// What this replica counts of an account that has quotas.
+struct Member {
+    quotas: Quotas,
+    calls: DefaultDirectRateLimiter,
+    /// What its machines send.
+    uploads: DefaultDirectRateLimiter,
+    at_once: Arc<Semaphore>,
+}
+
+/// A call's place among those that its account may have under way.
+pub(crate) type Seat = Option<OwnedSemaphorePermit>;
+
+fn spend(limiter: &Limiter, id: &str) -> Spent {
     limiter.check_key(&id.into()).map_err(|denied| denied.wait_time_from(limiter.clock().now()))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no panic under the lock")
+}
+
+fn rate_of(quotas: &Quotas) -> Quota {
+    Quota::per_second(quotas.calls_per_second).allow_burst(quotas.calls_per_second.saturating_mul(BURST_SECONDS))
 }
 
 impl Rates {
     pub fn new(settings: &Settings) -> Self {
+        let quota = Quota::per_second(settings.rate_per_second).allow_burst(settings.rate_burst);
         Self {
-            calls: RateLimiter::keyed(Quota::per_second(settings.rate_per_second).allow_burst(settings.rate_burst)),
+            quota,
+            calls: RateLimiter::keyed(quota),
             verifications: RateLimiter::keyed(Quota::per_minute(VERIFICATIONS_A_MINUTE)),
+            members: Mutex::default(),
+            resting: Mutex::default(),
         }
     }
 
-    /// Counts one call, or says how long to wait. `None` is a caller who did not sign in.
-    pub fn spend(&self, caller: Option<&Credential>) -> Result<(), Duration> {
-        self.spend_for(caller.map_or("", |caller| &caller.id))
+    pub fn spend_as_stranger(&self) -> Spent {
+        spend(&self.calls, "")
     }
 
-    /// The same, by the id of a credential or a hook.
-    pub fn spend_for(&self, id: &str) -> Result<(), Duration> {
-        spend(&self.calls, id)
-    }
-
-    pub fn verify(&self, caller: &Credential) -> Result<(), Duration> {
+    pub fn verify(&self, caller: &Credential) -> Spent {
         spend(&self.verifications, &caller.id)
+    }
+
+    pub fn rest(&self, token_hash: String) {
+        let (mut resting, now) = (lock(&self.resting), Instant::now());
+        resting.retain(|_, until| *until > now);
+        resting.insert(token_hash, now + REST);
+    }
+
+    pub fn is_resting(&self, token_hash: &str) -> bool {
+        lock(&self.resting).get(token_hash).is_some_and(|until| *until > Instant::now())
+    }
+}
+
+impl Hub {
+    async fn member(&self, account: AccountId) -> Result<Option<Arc<Member>>> {
+        if account == AccountId::FIRST {
+            return Ok(None);
+        }
+        let quotas = self.store.account(account).await?.quotas;
+        let mut members = lock(&self.rates.members);
+        let member = members.remove(&account).filter(|known| known.quotas == quotas).unwrap_or_else(|| {
+            let [calls, uploads] = [(); 2].map(|()| RateLimiter::direct(rate_of(&quotas)));
+            Arc::new(Member { quotas, calls, uploads, at_once: Semaphore::new(quotas.calls_at_once as usize).into() })
+        });
+        members.insert(account, member.clone());
+        Ok(Some(member))
+    }
+
+    /// Counts one call against a credential or a hook, and against its account.
+    pub(crate) async fn spend(&self, account: AccountId, id: &str) -> Result<Spent<Seat>> {
+        if let Err(wait) = spend(&self.rates.calls, id) {
+            return Ok(Err(wait));
+        }
+        let (mut budgets, mut seat) = (vec![(id.to_owned(), self.rates.quota)], None);
+        if let Some(member) = self.member(account).await? {
+            seat = member.at_once.clone().try_acquire_owned().ok().filter(|_| member.calls.check().is_ok());
+            if seat.is_none() {
+                return Ok(Err(REST));
+            }
+            budgets.push((format!("account {}", account.0), rate_of(&member.quotas)));
+        }
+        for (name, quota) in budgets.iter().filter(|_| self.store.is_shared()) {
+            if !self.store.spend(name, quota.replenish_interval(), quota.burst_size()).await? {
+                return Ok(Err(quota.replenish_interval()));
+            }
+        }
+        Ok(Ok(seat))
+    }
+
+    /// Slows an account's machines to its rate. What they send waits in their ledgers meanwhile.
+    pub(crate) async fn pace_upload(&self, account: AccountId) -> Result<()> {
+        if let Some(member) = self.member(account).await? {
+            while let Err(denied) = member.uploads.check() {
+                tokio::time::sleep(denied.wait_time_from(member.uploads.clock().now())).await;
+            }
+        }
+        Ok(())
     }
 }

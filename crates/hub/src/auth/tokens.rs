@@ -112,7 +112,7 @@ impl Operation for RevokeToken {
         if !call.hub.store.revoke(account, &name, Timestamp::now()).await? {
             return Err(no_such(&name));
         }
-        call.hub.links.hang_up(account, &name, "this machine's token was revoked");
+        call.hub.hang_up(account, &name, "this machine's token was revoked").await;
         Ok(Revoked { revoked: name })
     }
 }
@@ -154,7 +154,7 @@ impl Operation for RotateToken {
             .rotate(account, &name, &hash(&token), Timestamp::now())
             .await?
             .ok_or_else(|| no_such(&name))?;
-        call.hub.links.hang_up(account, &name, "this machine's token was replaced");
+        call.hub.hang_up(account, &name, "this machine's token was replaced").await;
         Ok(Rotated { token, replaces })
     }
 }

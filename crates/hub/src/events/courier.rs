@@ -21,7 +21,7 @@ use crate::{
 
 /// `scanned` is how far there is known to be nothing new, which is not worth a write.
 pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Result<Next> {
-    let Some((terms, mut progress)) = hub.store.listener::<Terms, Progress>(id).await? else {
+    let Some((terms, mut progress)) = hub.store.listener::<Terms, Progress>(hub.replicas.own, id).await? else {
         return Ok(Next::Rest(None));
     };
     let now = Timestamp::now();
@@ -57,6 +57,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Resul
     let Some(item) = next else { return Ok(rest_until([terms.expires, soonest.map(|pending| pending.due)])) };
 
     let attempt = deliver(hub, id, &terms, &item, progress.watermark(Some(item.seq))).await;
+    hub.metrics.count_delivery(matches!(attempt, Attempt::Delivered));
     progress.record(item.seq, &attempt, Timestamp::now(), rand::random_range(0.9..1.1));
     if progress.is_hopeless(terms.expires.is_some()) {
         tracing::warn!("{} is given up, since its receiver has only failed for a long time", id.id);
@@ -65,7 +66,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Resul
         }
         (progress.stopped_under, progress.streak) = (Some(terms.renewed), None);
     }
-    hub.store.put_progress(id, &progress).await.map(|()| Next::Again)
+    hub.store.put_progress(hub.replicas.own, id, &progress).await.map(|_| Next::Again)
 }
 
 async fn deliver(hub: &Hub, id: &ListenerId, terms: &Terms, item: &Item, cursor: i64) -> Attempt {

@@ -24,7 +24,8 @@ use crate::{
     work,
 };
 
-pub const PATH: &str = "/hooks";
+const PATH: &str = "/hooks";
+pub(crate) const ROUTE: &str = "/hooks/{id}";
 /// The most that GitHub sends.
 const BODY_BYTES: usize = 25 << 20;
 const KEPT_BYTES: usize = 64 << 10;
@@ -67,7 +68,7 @@ pub(crate) async fn receive(
     body: Body,
 ) -> Result<Response, Failure> {
     let refuse = |status, why: &str| {
-        hub.rates.spend(None).map_or_else(|wait| Ok(http::too_many(wait)), |()| Err(failure(status, why)))
+        hub.rates.spend_as_stranger().map_or_else(|wait| Ok(http::too_many(wait)), |()| Err(failure(status, why)))
     };
     let Some(hook) = hub.store.hook(&id.replace('\0', "")).await? else {
         return refuse(StatusCode::NOT_FOUND, "there is no such hook");
@@ -79,9 +80,10 @@ pub(crate) async fn receive(
             "the signature is missing, wrong or over five minutes old; check the hook's secret",
         );
     };
-    if let Err(wait) = hub.rates.spend_for(&hook.id) {
-        return Ok(http::too_many(wait));
-    }
+    let _seat = match hub.spend(hook.account, &hook.id).await? {
+        Ok(seat) => seat,
+        Err(wait) => return Ok(http::too_many(wait)),
+    };
     // Unless it is told otherwise, GitHub sends its JSON as a form's field.
     let form = url::form_urlencoded::parse(&body).next().filter(|_| body.starts_with(b"payload="));
     let whole = form.map_or_else(|| String::from_utf8_lossy(&body), |(_, payload)| payload);
@@ -113,7 +115,7 @@ pub(crate) async fn receive(
             Err(refusal) => answer["context_refused"] = refusal.message.into(),
         }
     }
-    answer["repeat"] = (!hub.store.add_hook_event(&hook, &identity, &received).await?).into();
+    answer["repeat"] = (!hub.store.add_hook_event(&hook, &identity, &received, received.at).await?).into();
     Ok(Json::<Value>(answer).into_response())
 }
 

@@ -23,13 +23,15 @@ pub(crate) use self::subscribe::{answer, watched_by};
 use crate::Hub;
 
 /// The pause after the database has failed.
-const RESPITE: Duration = Duration::from_secs(5);
+pub(crate) const RESPITE: Duration = Duration::from_secs(2);
 
-/// Keeps a task going for each listener. Dropping one that was removed also cuts off a delivery under way.
+/// Keeps a task going for each listener that is this replica's. Dropping one that was removed also cuts off a delivery under way.
 pub(crate) async fn run(hub: Hub) {
-    let (mut changes, mut running) = (hub.store.watch_listeners(), HashMap::<ListenerId, AbortOnDropHandle<()>>::new());
+    let (mut changes, mut running) =
+        (hub.store.watch_all_listeners(), HashMap::<ListenerId, AbortOnDropHandle<()>>::new());
+    let mut replicas = hub.replicas.watch();
     loop {
-        let Ok(active) = hub.store.active_listeners().await else {
+        let Ok(active) = hub.store.claim_listeners(hub.replicas.own).await else {
             sleep(RESPITE).await;
             continue;
         };
@@ -40,7 +42,7 @@ pub(crate) async fn run(hub: Hub) {
             (id, task)
         };
         running = active.into_iter().map(take_over).collect();
-        changes.changed().await;
+        tokio::select! { () = changes.changed() => {}, _ = replicas.changed() => {} }
     }
 }
 
@@ -52,7 +54,8 @@ enum Next {
 }
 
 async fn serve(hub: Hub, id: ListenerId) {
-    let (mut events, mut terms, mut scanned) = (hub.store.watch_events(id.account), hub.store.watch_listeners(), 0);
+    let (mut events, mut terms, mut scanned) =
+        (hub.store.watch_events(id.account), hub.store.watch_listeners(id.account), 0);
     loop {
         let step = match id.credential {
             Some(_) => courier::step(&hub, &id, &mut scanned).await,

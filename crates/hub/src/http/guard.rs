@@ -3,6 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use axum::{
+    Extension,
     extract::{Request, State},
     http::{HeaderMap, StatusCode, header, uri::Authority},
     middleware::Next,
@@ -73,17 +74,22 @@ pub(super) async fn check_origin(State(hub): State<Hub>, request: Request, next:
 pub(super) async fn sign_in(State(hub): State<Hub>, mut request: Request, next: Next) -> Result<Response, Failure> {
     let path = [MCP_PATH, CODE_MODE_PATH].into_iter().find(|path| *path == request.uri().path());
     let (headers, mut caller) = (request.headers(), None);
+    let hash = auth::bearer(headers).map(auth::hash).unwrap_or_default();
+    if hub.rates.is_resting(&hash) {
+        return Ok(too_many(Duration::ZERO));
+    }
+    let door = if request.uri().path() == tieline_core::link::PATH { Some(hub.links.admit().await?) } else { None };
     if let Some(token) = auth::bearer(headers) {
-        caller = hub.store.credential(&auth::hash(token)).await?;
+        caller = hub.store.credential(&hash).await?;
         if caller.is_none() && path.is_some() {
             caller = oauth::app_of(&hub, token, headers).await?;
         }
     }
     let expired = caller.take_if(|caller| caller.expires().is_some_and(|end| end <= jiff::Timestamp::now()));
-    if let Err(wait) = hub.rates.spend(caller.as_ref()) {
-        return Ok(too_many(wait));
-    }
     let Some(caller) = caller else {
+        if let Err(wait) = hub.rates.spend_as_stranger() {
+            return Ok(too_many(wait));
+        }
         let challenge = match path {
             Some(path) => format!("Bearer resource_metadata=\"{}{METADATA_PATH}{path}\"", origin(&hub, headers)),
             None => "Bearer".into(),
@@ -100,12 +106,21 @@ pub(super) async fn sign_in(State(hub): State<Hub>, mut request: Request, next: 
             ([(header::WWW_AUTHENTICATE, challenge)], failure(StatusCode::UNAUTHORIZED, message)).into_response()
         );
     };
+    let _seat = match hub.spend(caller.account, &caller.id).await? {
+        Ok(seat) => seat,
+        Err(wait) => {
+            hub.rates.rest(hash);
+            return Ok(too_many(wait));
+        }
+    };
+    drop(door);
     // The mailbox's routes are not operations, which check this themselves.
     if caller.scope == Scope::Mailbox {
         hub.check_control(&caller, Reader::Person).await?;
     }
+    let account = Extension(caller.account);
     request.extensions_mut().insert(caller);
-    Ok(next.run(request).await)
+    Ok((account, next.run(request).await).into_response())
 }
 
 pub(crate) fn too_many(wait: Duration) -> Response {

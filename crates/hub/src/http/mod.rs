@@ -2,6 +2,7 @@
 
 mod guard;
 mod server;
+mod trail;
 
 use std::time::Duration;
 
@@ -12,16 +13,19 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     middleware,
     response::{IntoResponse, Response},
-    routing::{any, get, post},
+    routing::{MethodRouter, any, get, post},
 };
 use futures::StreamExt;
 use serde_json::{Map, Value, json};
 use tieline_core::{Code, Refusal, limits};
 use tieline_store::hub::Credential;
 
-pub(crate) use self::guard::{origin, too_many};
+pub(crate) use self::{
+    guard::{origin, too_many},
+    trail::RequestId,
+};
 use crate::{
-    CALL_PATH, CODE_MODE_PATH, Hub, MCP_PATH, Reader, events::hooks, link, mailbox::routes, mcp, oauth,
+    CODE_MODE_PATH, Call, Hub, MCP_PATH, Reader, events::hooks, link, mailbox::routes, mcp, metrics, oauth,
     operation::Entry, pages,
 };
 
@@ -29,30 +33,90 @@ const FORM_BYTES: usize = 32 << 10;
 /// How long a body may send nothing.
 const BODY_STALL: Duration = Duration::from_secs(10);
 
+/// A path, and what answers there.
+pub(crate) type Route = (&'static str, MethodRouter<Hub>);
+
+/// Every route, by the checks that come before it. `tests/it/isolation.rs` has to have a line for each.
+struct Routes {
+    /// A token, from no web page but our own.
+    api: Vec<Route>,
+    /// From no web page but our own, and with a small body. Each looks for its own cookie or pass.
+    pages: Vec<Route>,
+    /// The same, and they read their own bodies.
+    actions: Vec<Route>,
+    /// A token, at any host name.
+    token: Vec<Route>,
+    open: Vec<Route>,
+}
+
+impl Routes {
+    fn of(hub: &Hub) -> Self {
+        Self {
+            api: vec![
+                (MCP_PATH, any(mcp::handle).layer(Extension(mcp::service(hub, false)))),
+                (CODE_MODE_PATH, any(mcp::handle).layer(Extension(mcp::service(hub, true)))),
+                ("/v1/call/{name}", post(call)),
+                (tieline_core::link::PATH, get(link::upgrade)),
+                (tieline_core::link::RELAY_PATH, get(link::accept)),
+            ],
+            pages: pages::routes().into_iter().chain(oauth::routes()).collect(),
+            actions: pages::action_routes(),
+            token: vec![
+                ("/v1/messages", any(routes::messages)),
+                ("/v1/replies", any(routes::replies)),
+                ("/metrics", get(metrics::scrape)),
+            ],
+            open: vec![
+                ("/v1/health", any(routes::health)),
+                ("/v1/ready", get(ready)),
+                (hooks::ROUTE, post(hooks::receive)),
+                // A client probes these without a token, and takes only a 404 to mean that it should try the next.
+                ("/.well-known/{*rest}", any(async || failure(StatusCode::NOT_FOUND, "unknown path"))),
+            ],
+        }
+    }
+}
+
 fn router(hub: &Hub) -> Router {
-    let sign_in = middleware::from_fn_with_state(hub.clone(), guard::sign_in);
-    let same_origin = Router::new()
-        .route(MCP_PATH, any(mcp::handle).layer(Extension(mcp::service(hub, false))))
-        .route(CODE_MODE_PATH, any(mcp::handle).layer(Extension(mcp::service(hub, true))))
-        .route(&format!("{CALL_PATH}/{{name}}"), post(call))
-        .route(tieline_core::link::PATH, get(link::upgrade))
-        .route(tieline_core::link::RELAY_PATH, get(link::accept))
+    let group =
+        |routes: Vec<Route>| routes.into_iter().fold(Router::new(), |all, (path, answer)| all.route(path, answer));
+    let (Routes { api, pages, actions, token, open }, sign_in) =
+        (Routes::of(hub), middleware::from_fn_with_state(hub.clone(), guard::sign_in));
+    let same_origin = group(api)
         .route_layer(sign_in.clone())
-        .merge(pages::routes().merge(oauth::routes()).layer(middleware::from_fn(whole_body)))
-        .merge(pages::action_routes())
+        .merge(group(pages).layer(middleware::from_fn(whole_body)))
+        .merge(group(actions))
         .route_layer(middleware::from_fn_with_state(hub.clone(), guard::check_origin));
-    Router::new()
-        .route("/v1/messages", any(routes::messages))
-        .route("/v1/replies", any(routes::replies))
+    group(token)
         .fallback(async || failure(StatusCode::NOT_FOUND, "unknown path"))
         .layer(sign_in)
-        .route("/v1/health", any(routes::health))
-        .route(&format!("{}/{{id}}", hooks::PATH), post(hooks::receive))
-        // A client probes these without a token, and takes only a 404 to mean that it should try the next.
-        .route("/.well-known/{*rest}", any(async || failure(StatusCode::NOT_FOUND, "unknown path")))
+        .merge(group(open))
         .merge(same_origin)
         .layer(middleware::map_response(never_cached))
+        .layer(middleware::from_fn_with_state(hub.clone(), trail::follow))
         .with_state(hub.clone())
+}
+
+impl Hub {
+    /// The path of every route, and the name of every operation.
+    pub fn surface(&self) -> Vec<&'static str> {
+        let Routes { api, pages, actions, token, open } = Routes::of(self);
+        [api, pages, actions, token, open].into_iter().flatten().map(|(path, _)| path).chain(Entry::names()).collect()
+    }
+}
+
+/// Whether calls should be sent here. `/v1/health` says only that the process is alive.
+async fn ready(State(hub): State<Hub>) -> Result<Json<Value>, Failure> {
+    let problem = if hub.draining.is_cancelled() {
+        "this hub is stopping"
+    } else if !tokio::time::timeout(Duration::from_secs(2), hub.store.ping()).await.is_ok_and(|pinged| pinged.is_ok()) {
+        "the database does not answer"
+    } else if hub.store.is_shared() && !hub.replicas.has_joined() {
+        "this replica has yet to join the others"
+    } else {
+        return Ok(Json(json!({ "ready": true })));
+    };
+    Err(failure(StatusCode::SERVICE_UNAVAILABLE, problem))
 }
 
 /// Reads a stranger's form within the limits of size and time, which the extractors lack.
@@ -70,6 +134,7 @@ async fn never_cached(mut response: Response) -> Response {
 async fn call(
     State(hub): State<Hub>,
     Extension(caller): Extension<Credential>,
+    Extension(request_id): Extension<RequestId>,
     Path(name): Path<String>,
     body: Body,
 ) -> Result<Json<Value>, Failure> {
@@ -77,7 +142,8 @@ async fn call(
     let body = read_body(body, limits::BODY_BYTES).await?;
     let arguments: Map<_, _> =
         serde_json::from_slice(&body).map_err(|_| Refusal::invalid("the body must be one JSON object, in UTF-8"))?;
-    Ok(Json(entry.call(&hub, caller, Reader::Person, arguments).await?.data))
+    let call = Call { request_id: Some(request_id), ..Call::new(&hub, caller, Reader::Person) };
+    Ok(Json(entry.call(&call, arguments).await?.data))
 }
 
 /// Reads a whole body, giving up as soon as it passes `limit` or stalls.
@@ -131,6 +197,7 @@ impl From<tieline_store::Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.0, Json(self.1)).into_response()
+        let retry = (self.0 == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, 1)]);
+        (self.0, retry, Json(self.1)).into_response()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
-use axum::serve::Listener;
+use axum::{Router, serve::Listener};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -11,17 +11,26 @@ use hyper_util::{
 use tokio::net::TcpListener;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::Hub;
+use crate::{Hub, Peering, upkeep};
 
 /// Also how long an idle connection is kept, so it is above the 90 s for which common clients and proxies keep theirs.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(100);
+/// How long the calls under way get to finish. Waits end at once.
 const DRAIN: Duration = Duration::from_secs(5);
 
 impl Hub {
-    /// Serves until [`Self::stop`].
-    pub async fn serve(&self, mut listener: TcpListener) {
-        let service = TowerToHyperService::new(super::router(self));
-        let _listeners = AbortOnDropHandle::new(tokio::spawn(crate::events::run(self.clone())));
+    /// Serves until [`Self::stop`]. A hub on a shared database needs `peering`.
+    pub async fn serve(&self, listener: TcpListener, peering: Option<Peering>) {
+        let _upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(self.clone())));
+        let serving = self.accept(listener, super::router(self));
+        match peering {
+            Some(peering) => _ = tokio::join!(serving, self.be_a_replica(peering)),
+            None => serving.await,
+        }
+    }
+
+    pub(crate) async fn accept(&self, mut listener: TcpListener, router: Router) {
+        let service = TowerToHyperService::new(router);
         let connections = TaskTracker::new();
         while let Some((stream, _)) = self.stopping.run_until_cancelled(Listener::accept(&mut listener)).await {
             let _ = stream.set_nodelay(true);

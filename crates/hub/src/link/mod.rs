@@ -1,13 +1,10 @@
 //! The hub's end of the link: sends go down from the outbox, and events come up into the mirror.
 
+mod reach;
 mod registry;
 mod relay;
 
-use std::{
-    collections::HashMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use axum::{
     Extension,
@@ -25,15 +22,16 @@ use futures::{
 use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
-    Attachment, Receipt, Refusal, Scope, TaskId, limits,
+    Attachment, Receipt, Refusal, Scope, TRAIL, TaskId, limits,
     link::{self, Down, Known, Profile, Up},
 };
-use tieline_store::hub::{Credential, Outgoing};
+use tieline_store::hub::{Credential, LinkId, Outgoing, Standing};
 use tokio::sync::{mpsc, oneshot};
 
-use self::registry::Command;
+use self::registry::{Command, Local};
 pub(crate) use self::{
-    registry::{Link, Links},
+    reach::{Link, Online},
+    registry::Links,
     relay::accept,
 };
 use crate::{Hub, auth, http::Failure};
@@ -67,28 +65,25 @@ pub(crate) async fn upgrade(
     auth::require(&machine, Scope::Machine)?;
     let upgrade =
         upgrade.max_message_size(link::MESSAGE_BYTES).max_frame_size(link::MESSAGE_BYTES).read_buffer_size(8192);
-    let dialled = Instant::now();
+    let id = LinkId { replica: hub.replicas.own, dialled: Timestamp::now().as_microsecond() };
     Ok(upgrade.on_upgrade(async move |socket| {
         let (mut sink, mut stream) = socket.split();
-        let session = Session {
-            hub: &hub,
-            machine: &machine,
-            dialled,
-            queries: Queries::default(),
-            heard: Timestamp::now().into(),
-        };
-        match hub.stopping.run_until_cancelled(session.run(&mut sink, &mut stream)).await {
+        let session =
+            Session { hub: &hub, machine: &machine, id, queries: Queries::default(), heard: Timestamp::now().into() };
+        match hub.stopping.run_until_cancelled(Box::pin(session.run(&mut sink, &mut stream))).await {
             Some(Err(End::Rejected(reason))) => drop(write(&mut sink, &Down::Rejected { reason }).await),
             Some(Err(End::Store(error))) => tracing::warn!("dropped the link to {}: {error}", machine.name),
             Some(Ok(()) | Err(End::Closed)) | None => {}
         }
+        drop((sink, stream));
+        hub.stopping.run_until_cancelled(session.sign_off()).await;
     }))
 }
 
 struct Session<'a> {
     hub: &'a Hub,
     machine: &'a Credential,
-    dialled: Instant,
+    id: LinkId,
     queries: Queries,
     /// When the machine last said anything.
     heard: Mutex<Timestamp>,
@@ -102,17 +97,55 @@ impl Session<'_> {
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
         let profile = self.hello(stream).await?;
-        let (link, commands) = self.hub.links.open(*account, name, self.dialled).ok_or(End::Closed)?;
-        // Reading and writing run side by side, so neither end can block the other with a full socket.
-        let ended = tokio::select! {
-            ended = self.send_down(sink, &profile, commands) => ended,
-            ended = self.take_up(stream, &link) => ended,
+        let door = self.hub.links.doors.acquire().await;
+        let (link, commands) = self.hub.links.open(*account, name, self.id).ok_or(End::Closed)?;
+        let linked = async {
+            if store.is_shared() && !store.open_link(*account, name, self.id).await? {
+                return Err(End::Closed);
+            }
+            let known = store.see_machine(*account, name, &profile, Timestamp::now()).await?;
+            let (last_task, heartbeat) = (store.last_task(*account, name).await?, self.hub.settings.heartbeat);
+            let (cursor, cursor_at) = (known.last_event, known.last_event_at);
+            drop(door);
+            write(sink, &Down::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat }).await?;
+            // Reading and writing run side by side, so neither end can block the other with a full socket.
+            tokio::select! {
+                ended = self.send_down(sink, &profile, commands) => ended,
+                ended = self.take_up(stream, &link, cursor) => ended,
+            }
         };
-        self.hub.links.close(*account, name, &link);
+        let ended = linked.await;
+        self.hub.links.close(*account, name, self.id);
         store.nudge(*account);
-        let heard = *self.heard.lock().expect("no panic under the lock");
-        store.heard_from(*account, name, heard).await?;
         ended
+    }
+
+    /// Records that the link has ended. Until that is stored, other replicas take the machine to be online.
+    async fn sign_off(&self) {
+        let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
+        let heard = *self.heard.lock().expect("no panic under the lock");
+        loop {
+            let door = self.hub.links.doors.acquire().await;
+            let _ = store.heard_from(*account, name, heard).await;
+            if !store.is_shared() || store.close_link(*account, name, self.id).await.is_ok() {
+                return;
+            }
+            drop(door);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Another replica may have taken a later link, or revoked the token.
+    async fn check_standing(&self) -> Result<(), End> {
+        if !self.hub.store.is_shared() {
+            return Ok(());
+        }
+        match self.hub.store.standing(self.machine, self.id).await? {
+            Standing::Good => Ok(()),
+            Standing::Replaced => Err(End::Rejected(registry::REPLACED.into())),
+            Standing::Ending(reason) => Err(End::Rejected(reason)),
+            Standing::Lapsed => Err(End::Closed),
+        }
     }
 
     async fn send_down(
@@ -122,15 +155,12 @@ impl Session<'_> {
         mut commands: mpsc::UnboundedReceiver<Command>,
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
-        let known = store.see_machine(*account, name, profile, Timestamp::now()).await?;
-        let (last_task, heartbeat) = (store.last_task(*account, name).await?, self.hub.settings.heartbeat);
-        let (cursor, cursor_at) = (known.last_event, known.last_event_at);
-        write(sink, &Down::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat }).await?;
         let mut outbox = store.watch_outbox(*account, name);
-        let mut heartbeat = tokio::time::interval(heartbeat);
+        let mut heartbeat = tokio::time::interval(self.hub.settings.heartbeat);
         let (mut sent, mut behind, mut query_ids) = (0, true, 0..);
         loop {
             while behind {
+                self.check_standing().await?;
                 let page = store.outbox(*account, name, sent, PAGE).await?;
                 if page.iter().any(|send| send.is_held) {
                     // It could be taken back until now, so it is read again.
@@ -140,6 +170,7 @@ impl Session<'_> {
                 behind = page.len() as i64 == PAGE;
                 for Outgoing { seq, id, order, from, .. } in page {
                     if profile.takes(&order, &from) {
+                        tracing::info!(target: TRAIL, request_id = from.request_id, send = %id, machine = %name, "sent");
                         write(sink, &Down::Send { id, order, from }).await?;
                     } else {
                         let mut tx = store.begin_send(self.machine, Timestamp::now()).await?;
@@ -153,7 +184,7 @@ impl Session<'_> {
                 () = outbox.changed() => behind = true,
                 _ = heartbeat.tick() => sink.send(Message::Ping(Default::default())).await.map_err(|_| End::Closed)?,
                 command = commands.recv() => match command.ok_or(End::Closed)? {
-                    Command::HangUp(reason) => return Err(End::Rejected(reason.into())),
+                    Command::HangUp(reason) => return Err(reason.map_or(End::Closed, |why| End::Rejected(why.into()))),
                     Command::Tell(message) => write(sink, &message).await?,
                     Command::Query(query, result) => {
                         let id = query_ids.next().expect("the range has no end");
@@ -165,13 +196,17 @@ impl Session<'_> {
         }
     }
 
-    async fn take_up(&self, stream: &mut SplitStream<WebSocket>, link: &Link) -> Result<(), End> {
+    async fn take_up(&self, stream: &mut SplitStream<WebSocket>, link: &Local, mut cursor: i64) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
         loop {
-            match self.read(stream).await? {
+            let message = self.read(stream).await?;
+            self.hub.pace_upload(*account).await?;
+            match message {
                 Up::Events { mut events } => {
                     events.iter_mut().for_each(|event| event.mask(&self.hub.settings.masker));
-                    store.mirror(*account, name, &events, Timestamp::now()).await?;
+                    store.mirror(*account, name, cursor, &events, Timestamp::now()).await?;
+                    cursor = events.iter().map(|event| event.id).fold(cursor, i64::max);
+                    self.hub.metrics.events.inc_by(events.len() as u64);
                 }
                 Up::Attachment { media_type, data } => {
                     // The hub names it by its own bytes, so no machine can replace what another attached.
@@ -194,6 +229,9 @@ impl Session<'_> {
                     }
                 }
                 Up::Trouble { message } => {
+                    if store.is_shared() && message != link.trouble() {
+                        store.set_trouble(*account, name, self.id, message.as_deref()).await?;
+                    }
                     link.set_trouble(message);
                     store.nudge(*account);
                 }
@@ -201,7 +239,7 @@ impl Session<'_> {
                     store.see_machine(*account, name, &profile, Timestamp::now()).await?;
                     store.nudge(*account);
                 }
-                Up::Restored { open } => link.tell(Down::Known(self.known(&open).await?)),
+                Up::Restored { open } => link.command(Command::Tell(Down::Known(self.known(&open).await?))),
                 Up::Hello { .. } | Up::Unknown => {}
             }
         }

@@ -1,39 +1,44 @@
-//! The links that are open to this process.
+//! The links that are open to this process, and the door that they come in by.
 
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tieline_core::{
     AccountId, Name, Refusal,
     link::{Down, Query},
 };
-use tokio::sync::{mpsc, oneshot};
+use tieline_store::hub::LinkId;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 /// A computer's tool may itself wait for 50 s.
 const TOOL_TIMEOUT: Duration = Duration::from_secs(59);
+/// How many links may be using the database to open or close, so that a crowd of them leaves it to callers too.
+const DOORS: usize = 6;
+/// How many may wait for that. The next are turned away at once, and dial again.
+const QUEUE: usize = 500;
+
+pub(super) const REPLACED: &str = "another host linked with this machine's token";
 
 pub(super) enum Command {
     Query(Query, oneshot::Sender<Result<Value, Refusal>>),
     Tell(Down),
-    HangUp(&'static str),
+    /// With no reason, the host dials again.
+    HangUp(Option<&'static str>),
 }
 
-pub(crate) struct Link {
+pub(crate) struct Local {
     commands: mpsc::UnboundedSender<Command>,
     trouble: Mutex<Option<String>>,
-    dialled: Instant,
-    pub(super) relays: super::relay::Awaited,
+    pub(super) id: LinkId,
 }
 
-impl Link {
-    /// Why the machine cannot take sends at the moment.
-    pub fn trouble(&self) -> Option<String> {
+impl Local {
+    pub(super) fn trouble(&self) -> Option<String> {
         self.trouble.lock().expect("no panic under the lock").clone()
     }
 
@@ -41,44 +46,67 @@ impl Link {
         *self.trouble.lock().expect("no panic under the lock") = trouble;
     }
 
-    /// Waits until the link has ended, as when its machine's token is revoked.
-    pub async fn closed(&self) {
-        self.commands.closed().await;
+    pub(super) fn command(&self, command: Command) {
+        let _ = self.commands.send(command);
     }
 
-    pub(super) fn tell(&self, message: Down) {
-        let _ = self.commands.send(Command::Tell(message));
-    }
-
-    pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Result<T, Refusal> {
+    pub async fn ask(&self, query: Query) -> Result<Value, Refusal> {
         let (sender, result) = oneshot::channel();
         let patience = if let Query::Tool { .. } = query { TOOL_TIMEOUT } else { QUERY_TIMEOUT };
-        let _ = self.commands.send(Command::Query(query, sender));
+        self.command(Command::Query(query, sender));
         let Ok(Ok(result)) = tokio::time::timeout(patience, result).await else {
             return Err(Refusal::unavailable("the machine did not answer; try again"));
         };
-        serde_json::from_value(result?).map_err(|_| {
-            Refusal::unavailable("the machine's answer could not be read; run the same tieline version on both")
-        })
+        result
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Links(Mutex<HashMap<(AccountId, Name), Arc<Link>>>);
+type Open = HashMap<AccountId, HashMap<Name, Arc<Local>>>;
+
+pub(crate) struct Links {
+    open: Mutex<Open>,
+    pub(super) doors: Semaphore,
+    queue: Semaphore,
+    pub(super) relays: super::relay::Awaited,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self {
+            open: Mutex::default(),
+            doors: Semaphore::new(DOORS),
+            queue: Semaphore::new(QUEUE),
+            relays: Default::default(),
+        }
+    }
+}
 
 impl Links {
-    fn lock(&self) -> MutexGuard<'_, HashMap<(AccountId, Name), Arc<Link>>> {
-        self.0.lock().expect("no panic under the lock")
+    fn lock(&self) -> MutexGuard<'_, Open> {
+        self.open.lock().expect("no panic under the lock")
     }
 
-    pub fn get(&self, account: AccountId, machine: &Name) -> Option<Arc<Link>> {
-        self.lock().get(&(account, machine.clone())).cloned()
+    /// A turn for a machine that is dialling.
+    pub async fn admit(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        let _place =
+            self.queue.try_acquire().map_err(|_| Refusal::unavailable("many machines are linking; try again"))?;
+        Ok(self.doors.acquire().await.expect("it is never closed"))
     }
 
-    pub fn hang_up(&self, account: AccountId, machine: &Name, reason: &'static str) {
-        if let Some(link) = self.get(account, machine) {
-            let _ = link.commands.send(Command::HangUp(reason));
-        }
+    pub fn get(&self, account: AccountId, machine: &Name) -> Option<Arc<Local>> {
+        self.lock().get(&account)?.get(machine).cloned()
+    }
+
+    pub fn count(&self) -> usize {
+        self.lock().values().map(HashMap::len).sum()
+    }
+
+    pub(super) fn of(&self, account: AccountId) -> HashMap<Name, Arc<Local>> {
+        self.lock().get(&account).cloned().unwrap_or_default()
+    }
+
+    pub fn drop_all(&self) {
+        self.lock().values().flat_map(HashMap::values).for_each(|link| link.command(Command::HangUp(None)));
     }
 
     /// Registers a link. The one that was dialled last wins, because the other is usually a dead connection, even if a
@@ -87,24 +115,26 @@ impl Links {
         &self,
         account: AccountId,
         machine: &Name,
-        dialled: Instant,
-    ) -> Option<(Arc<Link>, mpsc::UnboundedReceiver<Command>)> {
-        let (mut links, key) = (self.lock(), (account, machine.clone()));
-        if links.get(&key).is_some_and(|other| other.dialled > dialled) {
+        id: LinkId,
+    ) -> Option<(Arc<Local>, mpsc::UnboundedReceiver<Command>)> {
+        let mut open = self.lock();
+        let links = open.entry(account).or_default();
+        if links.get(machine).is_some_and(|other| other.id.dialled > id.dialled) {
             return None;
         }
         let (commands, receiver) = mpsc::unbounded_channel();
-        let link = Arc::new(Link { commands, trouble: Mutex::default(), dialled, relays: Default::default() });
-        if let Some(older) = links.insert(key, link.clone()) {
-            let _ = older.commands.send(Command::HangUp("another host linked with this machine's token"));
+        let link = Arc::new(Local { commands, trouble: Mutex::default(), id });
+        if let Some(older) = links.insert(machine.clone(), link.clone()) {
+            older.command(Command::HangUp(Some(REPLACED)));
         }
         Some((link, receiver))
     }
 
-    pub(super) fn close(&self, account: AccountId, machine: &Name, link: &Arc<Link>) {
-        let (mut links, key) = (self.lock(), (account, machine.clone()));
-        if links.get(&key).is_some_and(|current| Arc::ptr_eq(current, link)) {
-            links.remove(&key);
+    pub(super) fn close(&self, account: AccountId, machine: &Name, id: LinkId) {
+        if let Some(links) = self.lock().get_mut(&account)
+            && links.get(machine).is_some_and(|current| current.id == id)
+        {
+            links.remove(machine);
         }
     }
 }

@@ -1,35 +1,44 @@
 //! A viewer's way to a task's desktop: the hub asks over the link, and the host dials a second connection for it.
+//!
+//! That may reach any replica, so the ticket starts with the id of the one that has the viewer.
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use axum::{
     Extension,
-    extract::{State, WebSocketUpgrade, ws::WebSocket},
+    extract::{FromRequest, Request, State, WebSocketUpgrade, ws::WebSocket},
     http::HeaderMap,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use tieline_core::{
-    Refusal, Scope, TaskId,
+    AccountId, Name, Refusal, Scope, TaskId,
     link::{self, Query},
 };
-use tieline_store::hub::Credential;
+use tieline_store::hub::{Credential, ReplicaId};
 use tokio::sync::oneshot;
 
-use super::Link;
+use super::{Link, Links};
 use crate::{Hub, auth, http::Failure};
 
-/// The connections that a machine has been asked for, by ticket.
+type Ticket = (AccountId, Name, String);
+
+/// The connections that machines have been asked for.
 #[derive(Default)]
-pub(super) struct Awaited(Mutex<HashMap<String, oneshot::Sender<WebSocket>>>);
+pub(super) struct Awaited(Mutex<HashMap<Ticket, oneshot::Sender<WebSocket>>>);
+
+fn ticket_in(headers: &HeaderMap) -> &str {
+    headers.get(link::TICKET_HEADER).and_then(|ticket| ticket.to_str().ok()).unwrap_or_default()
+}
 
 impl Link {
     /// A connection that carries the messages of the task's viewer.
     pub async fn view(&self, task: TaskId) -> Result<WebSocket, Refusal> {
-        let (ticket, (sender, socket)) = (hex::encode(rand::random::<[u8; 16]>()), oneshot::channel());
+        let ticket = format!("{}.{:032x}", self.hub.replicas.own.0, rand::random::<u128>());
+        let (sender, socket) = oneshot::channel();
         {
-            let mut awaited = self.relays.0.lock().expect("no panic under the lock");
+            let mut awaited = self.hub.links.relays.0.lock().expect("no panic under the lock");
             awaited.retain(|_, waiter| !waiter.is_closed());
-            awaited.insert(ticket.clone(), sender);
+            awaited.insert((self.account, self.machine.clone(), ticket.clone()), sender);
         }
         self.query::<()>(Query::View { task, ticket }).await?;
         let socket = tokio::time::timeout(Duration::from_secs(10), socket).await.ok().and_then(Result::ok);
@@ -37,16 +46,34 @@ impl Link {
     }
 }
 
+impl Links {
+    pub fn hand_to_viewer(
+        &self,
+        account: AccountId,
+        machine: &Name,
+        headers: &HeaderMap,
+        upgrade: WebSocketUpgrade,
+    ) -> Result<Response, Refusal> {
+        let ticket = (account, machine.clone(), ticket_in(headers).to_owned());
+        let waiter = self.relays.0.lock().expect("no panic under the lock").remove(&ticket);
+        let waiter = waiter.ok_or_else(|| Refusal::not_found("no viewer is waiting on that ticket"))?;
+        Ok(upgrade.read_buffer_size(16 << 10).on_upgrade(async move |socket| drop(waiter.send(socket))))
+    }
+}
+
 pub(crate) async fn accept(
     State(hub): State<Hub>,
     Extension(machine): Extension<Credential>,
-    headers: HeaderMap,
-    upgrade: WebSocketUpgrade,
+    request: Request,
 ) -> Result<Response, Failure> {
     auth::require(&machine, Scope::Machine)?;
-    let ticket = headers.get(link::TICKET_HEADER).and_then(|ticket| ticket.to_str().ok()).unwrap_or_default();
-    let link = hub.links.get(machine.account, &machine.name);
-    let waiter = link.and_then(|link| link.relays.0.lock().expect("no panic under the lock").remove(ticket));
-    let waiter = waiter.ok_or_else(|| Refusal::not_found("no viewer is waiting on that ticket"))?;
-    Ok(upgrade.read_buffer_size(16 << 10).on_upgrade(async move |socket| drop(waiter.send(socket))))
+    let (Credential { account, name, .. }, headers) = (machine, request.headers().clone());
+    let replica = ticket_in(&headers).split_once('.').and_then(|(id, _)| id.parse().ok()).map(ReplicaId);
+    if let Some(replica) = replica.filter(|replica| *replica != hub.replicas.own && hub.store.is_shared()) {
+        return Ok(hub.pass_relay_on(replica, (account, &name), request).await?);
+    }
+    Ok(match WebSocketUpgrade::from_request(request, &()).await {
+        Ok(upgrade) => hub.links.hand_to_viewer(account, &name, &headers, upgrade)?,
+        Err(rejection) => rejection.into_response(),
+    })
 }

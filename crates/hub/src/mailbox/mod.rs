@@ -67,6 +67,11 @@ impl Mailbox {
 
     /// Returns the message, and whether it was there already: its `client_id` alone decides that.
     async fn send(&self, sender: &str, draft: Draft) -> Result<(Message, bool), Refusal> {
+        if self.account != AccountId::FIRST {
+            return Err(Refusal::forbidden(
+                "the mailbox reaches coding sessions on the hub's own machine, so only its operator has one; make a task instead",
+            ));
+        }
         draft.validate()?;
         let mut tx = self.store.begin_mail(self.account).await?;
         if let Some(client_id) = &draft.client_id

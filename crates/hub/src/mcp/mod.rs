@@ -164,13 +164,14 @@ impl Server {
 
     async fn call(
         &self,
-        caller: &Credential,
+        call: Call,
         tool: &'static rmcp::model::Tool,
         arguments: JsonObject,
     ) -> Result<CallToolResult, Refusal> {
+        let caller = &call.caller;
         if let Some(tool) = tool.name.strip_prefix(computer::PREFIX) {
             let entry = Entry::named(work::UseComputer::NAME).expect("it is listed");
-            let outcome = entry.call(&self.hub, caller.clone(), Reader::Model, computer::wrap(tool, arguments)).await?;
+            let outcome = entry.call(&call, computer::wrap(tool, arguments)).await?;
             let mut result: CallToolResult = serde_json::from_value(outcome.data)
                 .map_err(|_| Refusal::unavailable("the computer's answer could not be read"))?;
             result.content.push(ContentBlock::text(outcome.text));
@@ -194,7 +195,7 @@ impl Server {
             },
         };
         let entry = Entry::named(&tool.name[PREFIX.len()..]).expect("every tool is an operation");
-        let outcome = entry.call(&self.hub, caller.clone(), Reader::Model, arguments).await?;
+        let outcome = entry.call(&call, arguments).await?;
         let mut result = CallToolResult::success(vec![ContentBlock::text(outcome.text)]);
         result.structured_content = Some(outcome.data);
         for id in outcome.pictures {
@@ -249,7 +250,9 @@ impl ServerHandler for Server {
             let hint = if self.is_code_mode { format!(".{}", code_mode::INSTRUCTIONS) } else { String::new() };
             ErrorData::invalid_params(format!("no tool is named {}{hint}", text::quote(&request.name)), None)
         })?;
-        let call = self.call(caller(&context)?, tool, request.arguments.unwrap_or_default());
+        let request_id = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get().cloned());
+        let call = Call { request_id, ..Call::new(&self.hub, caller(&context)?.clone(), Reader::Model) };
+        let call = self.call(call, tool, request.arguments.unwrap_or_default());
         let result = context
             .ct
             .run_until_cancelled(call)
@@ -309,8 +312,10 @@ pub(crate) async fn handle(
     if batch.len() > BATCH_LIMIT {
         return Err(http::failure(StatusCode::BAD_REQUEST, format!("a batch holds at most {BATCH_LIMIT} messages")));
     }
-    if let Some(wait) = batch.iter().skip(1).find_map(|_| hub.rates.spend(Some(&caller)).err()) {
-        return Ok(http::too_many(wait));
+    for _ in 1..batch.len() {
+        if let Err(wait) = hub.spend(caller.account, &caller.id).await? {
+            return Ok(http::too_many(wait));
+        }
     }
     let mut answers = Vec::new();
     for message in batch {

@@ -55,7 +55,7 @@ pub(super) async fn start(
     headers: HeaderMap,
     wish: Result<Form<Wish>, FormRejection>,
 ) -> Result<Response, Denial> {
-    if let Err(wait) = hub.rates.spend(None) {
+    if let Err(wait) = hub.rates.spend_as_stranger() {
         return Ok(http::too_many(wait));
     }
     let Ok(Form(Wish { scope: scope @ (Scope::Machine | Scope::AgentVm), name })) = wish else {
@@ -109,7 +109,7 @@ pub(super) async fn collect(hub: &Hub, word: &str, wait: Option<f64>) -> Result<
     if !hub.store.collect_join(&join, &credential).await? {
         return deny("invalid_grant", "the code was used, or its name has been taken since; start again");
     }
-    hub.links.hang_up(account, &join.name, "another computer has joined under this machine's name");
+    hub.hang_up(account, &join.name, "another computer has joined under this machine's name").await;
     let mut answer = json!({ "access_token": token.expose_secret(), "token_type": "Bearer", "scope": join.scope });
     credential.expires().into_iter().for_each(|_| answer["expires_in"] = Scope::AGENT_VM_LIFETIME.as_secs().into());
     Ok(answer)
@@ -124,7 +124,7 @@ async fn find(hub: &Hub, owner: &Credential, typed: &str) -> Result<(Join, Resul
     let Join { name, scope, .. } = &join;
     let same = hub.store.credentials(owner.account).await?.into_iter().find(|it| it.name == *name);
     let replaces = match same {
-        Some(same) if same.scope != *scope || hub.links.get(owner.account, name).is_some() => {
+        Some(same) if same.scope != *scope || hub.link(owner.account, name).await?.is_some() => {
             Err(Refusal::conflict(format!(
                 "the name {name} is in use. Start again on the computer with another --name, or first run `tieline token revoke {name}`"
             )))

@@ -10,7 +10,7 @@ pub mod device;
 mod token;
 
 use axum::{
-    Json, Router,
+    Json,
     extract::State,
     http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
@@ -27,7 +27,11 @@ pub use self::{
     apps::{Disconnect, GrantComputer, ListApps},
     device::DecideJoin,
 };
-use crate::{CODE_MODE_PATH, Hub, INSTANCE_HEADER, MCP_PATH, auth::Kind, http};
+use crate::{
+    CODE_MODE_PATH, Hub, INSTANCE_HEADER, MCP_PATH,
+    auth::Kind,
+    http::{self, Route},
+};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 const SCOPE: &str = "app";
@@ -67,18 +71,19 @@ impl IntoResponse for Denial {
 }
 
 /// The endpoints have the paths that a client guesses when discovery fails.
-pub(crate) fn routes() -> Router<Hub> {
-    let router = Router::new()
-        .route("/.well-known/oauth-authorization-server", get(server_metadata))
-        .route("/authorize", get(authorize::ask).post(authorize::decide))
-        .route("/register", post(clients::register))
-        .route(device::START_PATH, post(device::start))
-        .route(device::PAGE_PATH, get(device::ask).post(device::decide))
-        .route("/token", post(token::issue))
-        .route("/revoke", post(token::revoke));
-    ["", MCP_PATH, CODE_MODE_PATH]
-        .iter()
-        .fold(router, |router, path| router.route(&format!("{METADATA_PATH}{path}"), get(resource_metadata)))
+pub(crate) fn routes() -> Vec<Route> {
+    vec![
+        ("/.well-known/oauth-authorization-server", get(server_metadata)),
+        ("/authorize", get(authorize::ask).post(authorize::decide)),
+        ("/register", post(clients::register)),
+        (device::START_PATH, post(device::start)),
+        (device::PAGE_PATH, get(device::ask).post(device::decide)),
+        ("/token", post(token::issue)),
+        ("/revoke", post(token::revoke)),
+        (METADATA_PATH, get(resource_metadata)),
+        ("/.well-known/oauth-protected-resource/mcp", get(resource_metadata)),
+        ("/.well-known/oauth-protected-resource/mcp/code", get(resource_metadata)),
+    ]
 }
 
 /// RFC 9728, which a 401 points clients to.
@@ -92,7 +97,7 @@ async fn resource_metadata(State(hub): State<Hub>, uri: Uri, headers: HeaderMap)
         "scopes_supported": [SCOPE],
         "bearer_methods_supported": ["header"],
     });
-    ([(INSTANCE_HEADER, hub.addresses.instance.clone())], Json(metadata))
+    ([(INSTANCE_HEADER, hub.instance())], Json(metadata))
 }
 
 /// RFC 8414.

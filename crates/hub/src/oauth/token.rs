@@ -64,7 +64,7 @@ pub(super) async fn issue(State(hub): State<Hub>, posted: Posted) -> Response {
     };
     match issued.await {
         Ok(tokens) => Json(tokens).into_response(),
-        Err(denial) => hub.rates.spend(None).map_or_else(http::too_many, |()| denial.into_response()),
+        Err(denial) => hub.rates.spend_as_stranger().map_or_else(http::too_many, |()| denial.into_response()),
     }
 }
 

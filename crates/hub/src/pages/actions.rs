@@ -1,6 +1,7 @@
 //! The dashboard's forms. Each runs an operation, as a route or a command would, so it is checked and audited the same.
 //!
-//! Every one is safe to send twice: an answer, a landing and a cancellation by what they name, and words by being the same.
+//! Every one is safe to send twice: an answer, a landing and a cancellation by what they name, a token by its name,
+//! and words by being the same.
 
 use axum::{
     Json,
@@ -20,10 +21,10 @@ use super::{
     session::own_path,
     task_path,
 };
-use crate::{Reader, http, operation::Entry};
+use crate::{http, operation::Entry};
 
 /// Each operation, and what to say when it has no words of its own.
-const ACTIONS: [(&str, &str); 15] = [
+const ACTIONS: [(&str, &str); 16] = [
     ("host_request", "Started."),
     ("host_followup", "Sent."),
     ("host_answer", "Answered."),
@@ -34,6 +35,7 @@ const ACTIONS: [(&str, &str); 15] = [
     ("control_set", "Saved."),
     ("apps_disconnect", "Disconnected."),
     ("apps_computer", ""),
+    ("token_create", ""),
     ("token_revoke", "Revoked."),
     ("notify_add", ""),
     ("notify_test", ""),
@@ -71,7 +73,12 @@ pub(super) async fn act(visit: Visit, Path(name): Path<String>, headers: HeaderM
             Json(json!({ "message": message, "go": go, "offer": offer.map(Markup::into_string) })).into_response()
         }
         (Ok(Outcome { offer: Some(offer), .. }), false) => {
-            page(StatusCode::CONFLICT, "Nothing was changed", html! { (offer) p { a href=(visit.here) { "Back" } } })
+            let (status, title) = if name == "token_create" {
+                (StatusCode::OK, "Your new token")
+            } else {
+                (StatusCode::CONFLICT, "Nothing was changed")
+            };
+            page(status, title, html! { (offer) p { a href=(visit.here) { "Back" } } })
         }
         (Ok(Outcome { go, .. }), false) => Redirect::to(&go.unwrap_or(visit.here)).into_response(),
         (Err(refusal), true) => http::Failure::from(refusal).into_response(),
@@ -83,7 +90,7 @@ async fn run(visit: &Visit, name: &str, fields: Map<String, Value>) -> Result<Ou
     let (name, usual) =
         ACTIONS.into_iter().find(|(known, _)| *known == name).ok_or_else(|| Refusal::not_found("no form does that"))?;
     let (arguments, entry) = (arguments(fields), Entry::named(name).expect("every action is an operation"));
-    let data = entry.call(&visit.call.hub, visit.call.caller.clone(), Reader::Person, arguments.clone()).await?.data;
+    let data = entry.call(&visit.call, arguments.clone()).await?.data;
     let task_in = |said: &Value| Name::deserialize(&said["machine"]).ok().zip(TaskId::deserialize(&said["task"]).ok());
     let message = match (data["note"].as_str().or(data["message"].as_str()), name) {
         (Some(words), _) => words.into(),
@@ -111,6 +118,12 @@ async fn run(visit: &Visit, name: &str, fields: Map<String, Value>) -> Result<Ou
                 offer: Some(html! { div.card.failed role="alert" { p { (task) " " (landed) "." } (hand_over) } }),
                 ..Outcome::default()
             }
+        }
+        ("token_create", ..) => {
+            let token = data["token"].as_str().unwrap_or_default();
+            let offer =
+                html! { div.card role="status" { p { "Copy it now. It cannot be shown again." } pre { (token) } } };
+            Outcome { offer: Some(offer), ..Outcome::default() }
         }
         ("land", Ok(landed), Some((_, task))) => Outcome { message: format!("{task} {landed}."), ..Outcome::default() },
         _ => Outcome { message, ..Outcome::default() },

@@ -18,7 +18,7 @@ use super::{
     frame::{Problem, Visit},
     task_path,
 };
-use crate::{Operation, Reader, audit::Deed, operation::Entry, work::Answer};
+use crate::{Operation, audit::Deed, operation::Entry, work::Answer};
 
 /// The close code after which the page tries again.
 const TRY_LATER: u16 = 1013;
@@ -69,7 +69,7 @@ async fn relay(visit: &Visit, machine: &Name, id: TaskId, page: &mut WebSocket) 
     let (hub, (store, account)) = (&visit.call.hub, visit.store());
     // The page's first message is for a token, which the host gives in its place.
     tokio::time::timeout(link::HEARTBEAT, page.recv()).await.map_err(|_| "The page said nothing.")?;
-    let link = hub.links.get(account, machine).ok_or("This task's machine is offline.")?;
+    let link = visit.call.link(machine).await.ok().flatten().ok_or("This task's machine is offline.")?;
     let desktop = link.view(id).await.map_err(|_| "This task's computer is not running.")?;
     let ((mut to_page, mut from_page), (mut to_desktop, mut from_desktop)) = (page.split(), desktop.split());
 
@@ -115,7 +115,7 @@ async fn relay(visit: &Visit, machine: &Name, id: TaskId, page: &mut WebSocket) 
     };
     let signed_in = async {
         // Signing out says so on the first, and replacing the owner's token on the second.
-        let (mut events, mut listeners) = (store.watch_events(account), store.watch_listeners());
+        let (mut events, mut listeners) = (store.watch_events(account), store.watch_listeners(account));
         while visit.owner.is_signed_in(hub).await {
             tokio::select! { () = events.changed() => {}, () = listeners.changed() => {} }
         }
@@ -134,11 +134,8 @@ async fn hand_back(visit: &Visit, machine: &Name, id: TaskId, outcome: &str) -> 
     let open = store.open_questions(account, Some(machine), Some(id), 0, 3).await?;
     if let Some(asked) = open.iter().find(|open| open.value.at_desktop) {
         let arguments = json!({ "question": asked.value.id, "choice": outcome, "machine": machine });
-        let (arguments, caller) = (serde_json::from_value(arguments).expect("an object"), visit.call.caller.clone());
-        Entry::named(Answer::NAME)
-            .expect("it is listed")
-            .call(&visit.call.hub, caller, Reader::Person, arguments)
-            .await?;
+        let arguments = serde_json::from_value(arguments).expect("an object");
+        Entry::named(Answer::NAME).expect("it is listed").call(&visit.call, arguments).await?;
     }
     Ok(())
 }

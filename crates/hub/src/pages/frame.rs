@@ -10,7 +10,7 @@ use tieline_core::{AccountId, Refusal};
 use tieline_store::HubStore;
 
 use super::{assets, parts::prose, session::Owner};
-use crate::{Call, Hub, Reader, http::Failure};
+use crate::{Call, Hub, Reader, http::Failure, link::Online};
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
                       manifest-src 'self'; frame-src 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -30,6 +30,7 @@ pub(super) struct Visit {
     pub call: Call,
     /// The address of the page.
     pub here: String,
+    pub online: Online,
 }
 
 impl FromRequestParts<Hub> for Visit {
@@ -37,7 +38,10 @@ impl FromRequestParts<Hub> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, hub: &Hub) -> Result<Self, Response> {
         let owner = Owner::from_request_parts(parts, hub).await?;
-        Ok(Self { call: Call::new(hub, owner.credential.clone(), Reader::Person), owner, here: parts.uri.to_string() })
+        let request_id = parts.extensions.get().cloned();
+        let call = Call { request_id, ..Call::new(hub, owner.credential.clone(), Reader::Person) };
+        let online = hub.online(call.caller.account).await.map_err(|error| Failure::from(error).into_response())?;
+        Ok(Self { call, owner, here: parts.uri.to_string(), online })
     }
 }
 

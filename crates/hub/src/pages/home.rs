@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use axum::response::Response;
+use axum::{extract::State, http::StatusCode, response::Response};
 use maud::{Markup, html};
 use tieline_core::link::Supervisor;
 use tieline_store::hub::{Machine, REVIEW, Search};
@@ -14,13 +14,17 @@ use super::{
     session,
     tasks::{self, OPEN},
 };
-use crate::MCP_PATH;
+use crate::{Hub, MCP_PATH};
 
 const QUESTIONS: i64 = 20;
 const ROWS: i64 = 6;
 
-pub(super) async fn front(visit: Result<Visit, Response>) -> Result<Response, Problem> {
-    let Ok(visit) = visit else { return Ok(session::welcome()) };
+pub(super) async fn front(State(hub): State<Hub>, visit: Result<Visit, Response>) -> Result<Response, Problem> {
+    let visit = match visit {
+        Ok(visit) => visit,
+        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => return Ok(session::welcome(&hub)),
+        Err(refusal) => return Ok(refusal),
+    };
     let (store, account) = visit.store();
     let mut cards = Vec::new();
     for open in store.open_questions(account, None, None, 0, QUESTIONS).await? {
@@ -45,9 +49,7 @@ pub(super) async fn front(visit: Result<Visit, Response>) -> Result<Response, Pr
     }
     let (machines, mut away) = (store.machines(account).await?, Vec::new());
     for machine in &machines {
-        if visit.call.hub.links.get(account, &machine.name).is_none()
-            && !store.outbox(account, &machine.name, 0, 1).await?.is_empty()
-        {
+        if !visit.online.contains_key(&machine.name) && !store.outbox(account, &machine.name, 0, 1).await?.is_empty() {
             away.push(&machine.name);
         }
     }

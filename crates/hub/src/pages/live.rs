@@ -25,8 +25,8 @@ async fn tell(visit: &Visit, mut socket: WebSocket) -> Option<()> {
     let ((store, account), hub) = (visit.store(), &visit.call.hub);
     let mut topics = [
         store.watch_events(account),
-        store.watch_listeners(),
-        store.watch_progress(),
+        store.watch_listeners(account),
+        store.watch_progress(account),
         store.watch_messages(account).ok()?,
         store.watch_replies(account).ok()?,
     ];

@@ -33,7 +33,7 @@ pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
 }
 
 fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &[Outgoing]) -> Markup {
-    let link = visit.call.hub.links.get(visit.call.caller.account, name);
+    let link = visit.online.get(name);
     let outside = profile.supervisor.as_ref().filter(|it| it.kind != Supervisor::Builtin);
     html! {
         article.card id={ "machine-" (name) } {
@@ -42,7 +42,7 @@ fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &
                 @if link.is_some() { span.badge.good { "Online" } } @else { span.badge { "Offline" } }
                 span.meta { span { (text::title(&profile.os)) } span { "tieline " (text::title(&profile.version)) } @if link.is_none() { span { "last seen " (time(*seen)) } } }
             }
-            @if let Some(trouble) = link.and_then(|link| link.trouble()) { p.problem { "It cannot take work: " (prose(&trouble)) } }
+            @if let Some(trouble) = link.and_then(Option::as_ref) { p.problem { "It cannot take work: " (prose(trouble)) } }
             @if let Some(it) = outside {
                 p { "Supervisor: " b { (it.kind) } @if let Some(label) = &it.label { " (" bdi { (label) } ")" } }
             } @else {

@@ -21,51 +21,54 @@ mod race;
 mod review;
 pub mod session;
 mod settings;
+pub mod sso;
 mod task;
 mod tasks;
 
 use axum::{
-    Router,
     response::Redirect,
     routing::{get, post},
 };
 use tieline_core::{Name, TaskId};
 
 pub(crate) use self::frame::page;
-use crate::Hub;
+use crate::http::Route;
 
-pub(crate) fn routes() -> Router<Hub> {
-    Router::new()
-        .route("/", get(home::front))
-        .route("/start", get(home::start))
-        .route("/tasks", get(tasks::list))
-        .route("/tasks/{machine}", get(async || Redirect::to("/tasks")))
-        .route("/new", get(tasks::new))
-        .route("/tasks/{machine}/{task}", get(task::show))
-        .route("/tasks/{machine}/{task}/review", get(review::show))
-        .route("/tasks/{machine}/{task}/events/{event}", get(task::event))
-        .route("/tasks/{machine}/{task}/attempts", get(race::show))
-        .route("/tasks/{machine}/{task}/desktop/", get(desktop::show))
-        .route("/tasks/{machine}/{task}/desktop/viewer/{name}", get(desktop::asset))
-        .route("/tasks/{machine}/{task}/desktop/ws", get(desktop::upgrade))
-        .route("/tasks/{machine}/{task}/", get(desktop::back))
-        .route("/attachments/{id}/{name}", get(attachments::serve))
-        .route("/mailbox", get(mailbox::show))
-        .route("/machines", get(machines::show))
-        .route("/settings", get(settings::show))
-        .route("/audit", get(settings::audit))
-        .route("/live", get(live::upgrade))
-        .route(session::PATH, get(session::opening).post(session::sign_in))
-        .route("/sign-out", post(session::sign_out))
-        .route("/passkeys/challenge", post(passkeys::challenge))
-        .route("/passkeys/add", post(passkeys::add))
-        .route("/passkeys/sign-in", post(passkeys::sign_in))
-        .route("/assets/{name}", get(assets::serve))
+pub(crate) fn routes() -> Vec<Route> {
+    vec![
+        ("/", get(home::front)),
+        ("/start", get(home::start)),
+        ("/tasks", get(tasks::list)),
+        ("/tasks/{machine}", get(async || Redirect::to("/tasks"))),
+        ("/new", get(tasks::new)),
+        ("/tasks/{machine}/{task}", get(task::show)),
+        ("/tasks/{machine}/{task}/review", get(review::show)),
+        ("/tasks/{machine}/{task}/events/{event}", get(task::event)),
+        ("/tasks/{machine}/{task}/attempts", get(race::show)),
+        ("/tasks/{machine}/{task}/desktop/", get(desktop::show)),
+        ("/tasks/{machine}/{task}/desktop/viewer/{name}", get(desktop::asset)),
+        ("/tasks/{machine}/{task}/desktop/ws", get(desktop::upgrade)),
+        ("/tasks/{machine}/{task}/", get(desktop::back)),
+        ("/attachments/{id}/{name}", get(attachments::serve)),
+        ("/mailbox", get(mailbox::show)),
+        ("/machines", get(machines::show)),
+        ("/settings", get(settings::show)),
+        ("/audit", get(settings::audit)),
+        ("/live", get(live::upgrade)),
+        (session::PATH, get(session::opening).post(session::sign_in)),
+        ("/sign-out", post(session::sign_out)),
+        ("/passkeys/challenge", post(passkeys::challenge)),
+        ("/passkeys/add", post(passkeys::add)),
+        ("/passkeys/sign-in", post(passkeys::sign_in)),
+        ("/assets/{name}", get(assets::serve)),
+        (sso::PATH, get(sso::leave)),
+        (sso::CALLBACK_PATH, get(sso::come_back)),
+    ]
 }
 
 /// These read their own bodies, which may be long, and only once the owner is known.
-pub(crate) fn action_routes() -> Router<Hub> {
-    Router::new().route("/do/{name}", post(actions::act))
+pub(crate) fn action_routes() -> Vec<Route> {
+    vec![("/do/{name}", post(actions::act))]
 }
 
 pub(crate) fn task_path(machine: &Name, task: TaskId) -> String {

@@ -58,16 +58,20 @@ fn site(hub: &Hub, headers: &HeaderMap) -> String {
         .unwrap_or_default()
 }
 
-/// A time, something random, and our signature on both.
+fn signing_key(hub: &Hub) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, hub.key("challenge").as_bytes())
+}
+
+/// A time, something random, and our signature on both, so that a stranger who asks for one makes the hub store nothing.
 pub(super) async fn challenge(State(hub): State<Hub>) -> Json<Value> {
     let fresh = [Timestamp::now().as_second().to_be_bytes(), rand::random(), rand::random()].concat();
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &hub.challenge_key), &fresh);
+    let tag = hmac::sign(&signing_key(&hub), &fresh);
     Json(json!({ "challenge": URL_SAFE_NO_PAD.encode([&fresh, tag.as_ref()].concat()) }))
 }
 
 fn is_fresh(hub: &Hub, challenge: &[u8]) -> Option<()> {
     let (fresh, tag) = challenge.split_at_checked(24)?;
-    hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, &hub.challenge_key), fresh, tag).ok()?;
+    hmac::verify(&signing_key(hub), fresh, tag).ok()?;
     let age = Timestamp::now().as_second().abs_diff(i64::from_be_bytes(*fresh.first_chunk()?));
     (age < Kind::CHALLENGE.lifetime.as_secs()).then_some(())
 }
@@ -146,7 +150,7 @@ pub(super) async fn sign_in(
         hub.audit(&credential, Deed::new(&credential, "browser.sign_in", Some("passkey".into()))).await;
         return Ok((cookie, Json(json!({}))).into_response());
     }
-    hub.rates.spend(None).map_or_else(
+    hub.rates.spend_as_stranger().map_or_else(
         |wait| Ok(http::too_many(wait)),
         |()| {
             Err(Refusal::forbidden("that passkey is not one of this hub's, or was removed; sign in with a link").into())

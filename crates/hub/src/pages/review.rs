@@ -90,10 +90,7 @@ pub(super) async fn show(
 
 async fn read(visit: &Visit, machine: &Name, task: TaskId) -> Result<DiffPage, Refusal> {
     let hub = &visit.call.hub;
-    let link = hub
-        .links
-        .get(visit.call.caller.account, machine)
-        .ok_or_else(|| Refusal::unavailable(format!("{machine} is offline")))?;
+    let link = visit.call.link(machine).await?.ok_or_else(|| Refusal::unavailable(format!("{machine} is offline")))?;
     let page: DiffPage =
         link.query(link::Query::Diff { task, path: None, offset: 0, limit: limits::DIFF_BYTES }).await?;
     if page.next_offset.is_some() {

@@ -2,6 +2,8 @@
 //!
 //! The link's word is in its fragment, so it is in no log, and a chat's preview of the link does not use it up.
 
+use std::time::Duration;
+
 use axum::{
     Form,
     extract::{FromRequestParts, State},
@@ -12,10 +14,10 @@ use cookie::{Cookie, SameSite};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
-use tieline_core::{Refusal, Scope};
+use tieline_core::{AccountId, Refusal, Scope};
 use tieline_store::hub::{Credential, Found, Pass};
 
-use super::{assets, page};
+use super::{assets, encoded, page, sso};
 use crate::{
     Call, Hub, Operation, Reader, Render,
     audit::Deed,
@@ -25,6 +27,7 @@ use crate::{
 };
 
 pub const PATH: &str = "/open";
+const COOKIE: &str = "tieline";
 
 /// A browser that is signed in. As an extractor, it shows any other how to sign in.
 pub(crate) struct Owner {
@@ -68,7 +71,7 @@ pub(super) fn browser(headers: &HeaderMap) -> String {
 pub(super) fn begin(hub: &Hub, headers: &HeaderMap, by: &str) -> ([(header::HeaderName, String); 1], Pass) {
     let (word, pass) =
         Kind::SESSION.issue(Session { browser: browser(headers), by: by.into(), since: Timestamp::now() });
-    ([(header::SET_COOKIE, cookie(hub, headers, word).to_string())], pass)
+    ([(header::SET_COOKIE, cookie(hub, headers, (COOKIE, word), Kind::SESSION.lifetime).to_string())], pass)
 }
 
 impl Owner {
@@ -98,34 +101,40 @@ impl Owner {
 }
 
 /// Over https the prefix keeps a neighbour under the tunnel's domain from setting it.
-fn cookie(hub: &Hub, headers: &HeaderMap, value: String) -> Cookie<'static> {
+pub(super) fn cookie(
+    hub: &Hub,
+    headers: &HeaderMap,
+    (name, value): (&str, String),
+    lifetime: Duration,
+) -> Cookie<'static> {
     let is_secure = http::origin(hub, headers).starts_with("https:");
     let cookie =
-        Cookie::build((if is_secure { "__Host-tieline" } else { "tieline" }, value)).path("/").secure(is_secure);
-    cookie
-        .http_only(true)
-        .same_site(SameSite::Lax)
-        .max_age(Kind::SESSION.lifetime.try_into().unwrap_or_default())
-        .build()
+        Cookie::build((format!("{}{name}", if is_secure { "__Host-" } else { "" }), value)).path("/").secure(is_secure);
+    cookie.http_only(true).same_site(SameSite::Lax).max_age(lifetime.try_into().unwrap_or_default()).build()
+}
+
+/// The value of one of our cookies.
+pub(super) fn sent(hub: &Hub, headers: &HeaderMap, name: &str) -> Option<String> {
+    let ours = cookie(hub, headers, (name, String::new()), Duration::ZERO);
+    let lines =
+        headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok()).collect::<Vec<_>>().join("; ");
+    Cookie::split_parse(lines).flatten().find(|cookie| cookie.name() == ours.name()).map(|it| it.value().into())
 }
 
 pub(crate) async fn find(hub: &Hub, headers: &HeaderMap) -> Result<Option<Owner>, Refusal> {
-    let ours = cookie(hub, headers, String::new());
-    let lines =
-        headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok()).collect::<Vec<_>>().join("; ");
-    let Some(sent) = Cookie::split_parse(lines).flatten().find(|cookie| cookie.name() == ours.name()) else {
-        return Ok(None);
-    };
-    let session = sent.value().to_owned();
+    let Some(session) = sent(hub, headers, COOKIE) else { return Ok(None) };
     Ok(Kind::SESSION.find::<Session>(hub, &session).await?.map(|found| Owner { credential: found.credential, session }))
 }
 
-fn form(status: StatusCode, next: &str, problem: Option<&str>) -> Response {
+fn form(hub: &Hub, status: StatusCode, next: &str, problem: Option<&str>) -> Response {
     let body = html! {
         @if let Some(problem) = problem { p.problem role="alert" { (problem) } }
-        p { "This is a tieline hub, and only its owner can go on." }
+        p { "This is a tieline hub. Sign in to go on." }
+        @if hub.settings.provider.is_some() {
+            div.buttons { a.button.primary href={ (sso::PATH) "?next=" (encoded(next)) } { "Sign in with your team's account" } }
+        }
         form #use-passkey hidden { div.buttons { button { "Use a passkey" } span.problem role="alert" {} } }
-        p { "For a link that signs you in, run this where the hub runs:" }
+        p { "For a link that signs you in, ask the hub's operator, or run this where the hub runs:" }
         pre { "tieline open" }
         form method="post" action=(PATH) {
             input type="hidden" name="next" value=(next);
@@ -144,7 +153,14 @@ impl FromRequestParts<Hub> for Owner {
 
     async fn from_request_parts(parts: &mut Parts, hub: &Hub) -> Result<Self, Response> {
         let owner = find(hub, &parts.headers).await.map_err(|refusal| Failure::from(refusal).into_response())?;
-        owner.ok_or_else(|| form(StatusCode::UNAUTHORIZED, &own_path(&parts.uri.to_string()), None))
+        let owner =
+            owner.ok_or_else(|| form(hub, StatusCode::UNAUTHORIZED, &own_path(&parts.uri.to_string()), None))?;
+        // A member's browser counts against their account, as a token does. The operator is never locked out.
+        if owner.credential.account != AccountId::FIRST {
+            let spent = hub.spend(owner.credential.account, &owner.credential.id).await;
+            spent.map_err(|error| Failure::from(error).into_response())?.map_err(http::too_many)?;
+        }
+        Ok(owner)
     }
 }
 
@@ -166,12 +182,12 @@ pub(super) fn own_path(wanted: &str) -> String {
     if is_plain && pages.iter().any(|start| wanted.starts_with(start)) { wanted.into() } else { "/".into() }
 }
 
-pub(super) async fn opening() -> Response {
-    welcome()
+pub(super) async fn opening(State(hub): State<Hub>) -> Response {
+    welcome(&hub)
 }
 
-pub(super) fn welcome() -> Response {
-    form(StatusCode::OK, "/", None)
+pub(super) fn welcome(hub: &Hub) -> Response {
+    form(hub, StatusCode::OK, "/", None)
 }
 
 #[derive(Deserialize)]
@@ -194,11 +210,12 @@ pub(super) async fn sign_in(
         hub.audit(&credential, Deed::new(&credential, "browser.sign_in", None)).await;
         return Ok((cookie, Redirect::to(&next)).into_response());
     }
-    Ok(match hub.rates.spend(None) {
+    Ok(match hub.rates.spend_as_stranger() {
         Ok(()) => form(
+            &hub,
             StatusCode::UNAUTHORIZED,
             &next,
-            Some("That link was used, is over ten minutes old, or is not from this hub."),
+            Some("That link was used, is too old, or is not from this hub."),
         ),
         Err(wait) => http::too_many(wait),
     })

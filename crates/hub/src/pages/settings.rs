@@ -3,7 +3,7 @@
 use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
 use serde::Deserialize;
-use tieline_core::Scope;
+use tieline_core::{AccountId, Scope};
 
 use super::{
     assets,
@@ -32,11 +32,12 @@ pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
         } }
     };
     let (apps, tokens) = access(&visit).await?;
+    let account = visit.store().0.account(visit.call.caller.account).await?;
     let body = html! {
-        header.top { h1 { "Settings" } }
+        header.top { h1 { "Settings" } @if account.id != AccountId::FIRST { span.badge { "Account " (account.name) } } }
         (section("switch", "Agent control", control, html! {}))
         (section("apps", "Connected apps", apps, html! {}))
-        (section("tokens", "Tokens", tokens, html! {}))
+        (section("tokens", "Tokens", tokens, new_token(&visit)))
         (notifications(&visit).await?)
         (sign_ins(&visit).await?)
         section { div.buttons {
@@ -47,6 +48,22 @@ pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
         script type="module" src=(assets::path("passkeys.js")) {}
     };
     visit.show("Settings", "Settings", body).await
+}
+
+fn new_token(visit: &Visit) -> Markup {
+    let scopes = [
+        (Scope::App, "app: Claude Code, Codex and scripts"),
+        (Scope::Computer, "computer: an app that may also use computers"),
+        (Scope::Owner, "owner: everything, for the tieline command"),
+    ];
+    let fields = html! {
+        div.pair {
+            label { "Name" input name="name" placeholder="laptop" required autocomplete="off" autocapitalize="none"; }
+            label { "Scope" select name="scope" { @for (scope, words) in scopes { option value=(scope) { (words) } } } }
+        }
+        div.buttons { button.primary { "Make token" } }
+    };
+    html! { details.add { summary { "Add a token" } (visit.form("token_create", &[], fields)) } div #outcome {} }
 }
 
 /// The connected apps, and the tokens that are neither an app's nor a machine's.

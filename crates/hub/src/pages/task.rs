@@ -55,7 +55,7 @@ impl Visit {
                     (badge(task))
                     span { (task.id) }
                     @if !task.project.is_empty() { bdi { (text::title(&task.project)) } }
-                    span { (machine) @if self.call.hub.links.get(self.call.caller.account, machine).is_none() { " (offline)" } }
+                    span { (machine) @if !self.online.contains_key(machine) { " (offline)" } }
                     @if let Some(worker) = &task.worker { span { (worker) } }
                     @if let Some(usage) = &task.usage { (spent(usage)) }
                 }
@@ -138,7 +138,7 @@ pub(super) async fn show(
             @if before.is_some() { p #newest .more { a.button href=(path) { "Newest" } } }
         }
         div #desktop data-live {
-            @if task.desktop && visit.call.hub.links.get(account, &machine).is_some() {
+            @if task.desktop && visit.online.contains_key(&machine) {
                 iframe src=(desktop_path(&machine, id)) title="The task's desktop, live" tabindex="-1" inert {}
                 a href=(desktop_path(&machine, id)) { span.button { "Open the desktop" } }
             }

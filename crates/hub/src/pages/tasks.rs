@@ -85,7 +85,7 @@ pub(super) fn form(visit: &Visit, machines: &[Machine]) -> Markup {
     // Each is a machine's name, then a space and a repository's path if it has any.
     let mut places = Vec::new();
     for Machine { name, profile, .. } in machines {
-        let away = if visit.call.hub.links.get(visit.call.caller.account, name).is_none() { " (offline)" } else { "" };
+        let away = if visit.online.contains_key(name) { "" } else { " (offline)" };
         match profile.supervisor.as_ref().map_or(Supervisor::Builtin, |it| it.kind) {
             Supervisor::Off => {}
             Supervisor::Builtin => places.extend(

@@ -127,7 +127,7 @@ impl Operation for Decide {
 async fn answer(call: &Call, asked: Mirrored<Question>, reply: Reply, key: Option<&Key>) -> Result<Answered, Refusal> {
     let Mirrored { machine, value: Question { id, task, .. }, .. } = asked.clone();
     // The machine is the judge. While it is away, what it would surely refuse is refused here, not left to wait.
-    let route = match call.is_online(&machine) {
+    let route = match call.link(&machine).await?.is_some() {
         true => Ok(machine.clone()),
         false => judge_for_machine(call, &asked, &reply).await.map(|_| machine.clone()),
     };

@@ -73,7 +73,10 @@ impl Call {
         let is_an_id = id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let found = if is_an_id { self.hub.store.attachment(self.caller.account, id).await? } else { None };
         let (media_type, data) = found.ok_or_else(|| {
-            Refusal::not_found(format!("no attachment has the id {}; a task's status lists its own", text::quote(id)))
+            Refusal::not_found(format!(
+                "no attachment has the id {}, or it was removed for its age; a task's status lists its own",
+                text::quote(id)
+            ))
         })?;
         let bytes = STANDARD.decode(data).unwrap_or_default();
         Ok(match media_type.as_str() {

@@ -38,7 +38,7 @@ impl Operation for UseComputer {
             }
             (None, name) => (call.machine(self.machine.as_ref()).await?.name, Computer::Shared(name)),
         };
-        let link = call.hub.links.get(call.caller.account, &machine);
+        let link = call.link(&machine).await?;
         let link = link.ok_or_else(|| Refusal::unavailable(format!("{machine} is offline, so nothing was done")))?;
         let (holder, tool) = (call.caller.name.to_string(), self.tool.to_string());
         let mut result: Value = link.query(Query::Tool { computer, holder, tool, arguments: self.arguments }).await?;

@@ -80,7 +80,7 @@ impl Operation for Delivered {
         }
         let offline =
             || Refusal::unavailable(format!("{machine} is offline, so no receipt was written; ask again later"));
-        let link = call.hub.links.get(account, &machine).ok_or_else(offline)?;
+        let link = call.link(&machine).await?.ok_or_else(offline)?;
         let query = Query::Delivered { events, app: oauth::name_of(call).await?, reference: self.reference };
         Ok(Noted { receipts: link.query(query).await?, machine, unknown })
     }

@@ -43,7 +43,7 @@ impl Operation for Diff {
 
     async fn run(self, call: &Call) -> Result<DiffPage, Refusal> {
         let task = call.task_of(self.task, self.machine.as_ref()).await?;
-        let link = call.hub.links.get(call.caller.account, &task.machine).ok_or_else(|| {
+        let link = call.link(&task.machine).await?.ok_or_else(|| {
             Refusal::unavailable(format!(
                 "{} is offline, and the diff is there; status lists the changed files",
                 task.machine

@@ -6,7 +6,7 @@ use tieline_core::{Name, Question, QuestionId, Refusal, SendId, SendState, Targe
 use tieline_store::hub::{Machine, Mirrored, Send};
 
 use super::ledgers::Logged;
-use crate::Call;
+use crate::{Call, link::Link};
 
 impl Call {
     /// The machine with that name, or the only one.
@@ -41,8 +41,9 @@ impl Call {
         Ok(())
     }
 
-    pub(super) fn is_online(&self, machine: &Name) -> bool {
-        self.hub.links.get(self.caller.account, machine).is_some()
+    /// `None` while the machine is offline.
+    pub(crate) async fn link(&self, machine: &Name) -> Result<Option<Link>, Refusal> {
+        Ok(self.hub.link(self.caller.account, machine).await?)
     }
 
     pub(super) async fn task(&self, id: TaskId, machine: Option<&Name>) -> Result<Mirrored<Task>, Refusal> {

@@ -28,7 +28,7 @@ impl Operation for Land {
     async fn run(self, call: &Call) -> Result<Landed, Refusal> {
         let machine = call.task(self.task, self.machine.as_ref()).await?.machine;
         let offline = || Refusal::unavailable(format!("{machine} is offline, so nothing was landed"));
-        let link = call.hub.links.get(call.caller.account, &machine).ok_or_else(offline)?;
+        let link = call.link(&machine).await?.ok_or_else(offline)?;
         link.query(Query::Land {
             task: self.task,
             landing: Landing { commit: self.commit, pull_request: self.pull_request },

@@ -74,11 +74,11 @@ impl Operation for Machines {
 }
 
 pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> MachineView {
-    let Some(link) = call.hub.links.get(call.caller.account, &name) else {
+    let Ok(Some(link)) = call.link(&name).await else {
         return MachineView { name, online: false, last_seen: seen, trouble: None, profile };
     };
     let fresh = tokio::time::timeout(PATIENCE, link.query(Query::Profile)).await;
-    let trouble = link.trouble().or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.to_string()));
+    let trouble = link.trouble.or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.to_string()));
     let profile = fresh.ok().and_then(Result::ok).unwrap_or(profile);
     MachineView { name, online: true, last_seen: Timestamp::now(), trouble, profile }
 }
@@ -106,8 +106,12 @@ impl Operation for Presence {
         let (name, deadline) = (call.caller.name.clone(), tokio::time::Instant::now() + patience(self.wait)?);
         // A host's first word on a new link wakes these.
         let mut changes = call.hub.store.watch_events(call.caller.account);
-        while !call.is_online(&name) && call.until(deadline, changes.changed()).await? {}
-        Ok(Present { online: call.is_online(&name), name })
+        loop {
+            let online = call.link(&name).await?.is_some();
+            if online || !call.until(deadline, changes.changed()).await? {
+                return Ok(Present { online, name });
+            }
+        }
     }
 }
 

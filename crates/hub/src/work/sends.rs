@@ -46,7 +46,8 @@ impl Call {
     ) -> Result<(Send, bool), Refusal> {
         order.validate()?;
         let terms = Terms {
-            is_held: route.as_ref().is_ok_and(|machine| !self.is_online(machine)),
+            is_held: if let Ok(machine) = &route { self.link(machine).await?.is_none() } else { false },
+            request_id: self.request_id.as_ref().map(|id| id.as_str().into()),
             ledger_only: self.ledgers.is_some(),
         };
         record(self.hub.store.begin_send(&self.caller, Timestamp::now()).await?, &order, key, route, terms).await
@@ -57,14 +58,12 @@ impl Call {
         if receipt.state != SendState::Queued {
             return receipt.note.clone();
         }
-        let why = match self.hub.links.get(self.caller.account, machine) {
+        let why = match self.link(machine).await.ok().flatten() {
             None => {
                 let seen = self.machine(Some(machine)).await.map(|it| format!(", and was last seen at {:.0}", it.seen));
                 format!("is offline{}", seen.unwrap_or_default())
             }
-            Some(link) => {
-                link.trouble().map_or("has not confirmed yet".into(), |why| format!("cannot store it ({why})"))
-            }
+            Some(link) => link.trouble.map_or("has not confirmed yet".into(), |why| format!("cannot store it ({why})")),
         };
         let id = &receipt.send;
         Some(format!(
@@ -84,8 +83,7 @@ impl Call {
         let id = &send.receipt.send;
         loop {
             let receipt = self.send(id).await?.receipt;
-            let link = self.hub.links.get(self.caller.account, &send.machine);
-            if enough(receipt.state) || link.is_none_or(|link| link.trouble().is_some()) {
+            if enough(receipt.state) || self.link(&send.machine).await?.is_none_or(|link| link.trouble.is_some()) {
                 return Ok(receipt);
             }
             if self.gone.run_until_cancelled(timeout_at(deadline, changes.changed())).await != Some(Ok(())) {

@@ -9,6 +9,7 @@ use tieline_store::hub::{Machine, Mirrored};
 use super::{Attempt, attachment, questions::OpenQuestion, race, receipts::ReceiptView, view::Update};
 use crate::{
     Call, Operation, Reader, Render,
+    link::Online,
     mcp::{Effect, Tool},
     results::{self, Cursor, ROWS},
 };
@@ -124,14 +125,14 @@ async fn list(call: &Call, machine: Option<&Name>, before: i64) -> Result<Report
     call.check_machine(machine).await?;
     let (store, account) = (&call.hub.store, call.caller.account);
     let rows = call.visible(before, |before| store.tasks(account, machine, before, ROWS + 1)).await?;
-    let machines = store.machines(account).await?;
-    let page = results::fill(rows.into_iter().map(|row| (row.seq, TaskView::new(call, row, &machines))), ROWS, 0);
+    let (machines, online) = (store.machines(account).await?, call.hub.online(account).await?);
+    let page = results::fill(rows.into_iter().map(|row| (row.seq, TaskView::new(row, &machines, &online))), ROWS, 0);
     Ok(Report { tasks: Some(page.items), cursor: page.next, ..Report::default() })
 }
 
 async fn one(call: &Call, task: Mirrored<Task>, before: i64) -> Result<Report, Refusal> {
     let (store, account) = (&call.hub.store, call.caller.account);
-    let mut view = TaskView::new(call, task, &store.machines(account).await?);
+    let mut view = TaskView::new(task, &store.machines(account).await?, &call.hub.online(account).await?);
     let (machine, id) = (view.machine.clone(), view.task.id);
     view.attempts = call.attempts(&machine, &view.task).await?;
     let budget = if view.attempts.is_empty() { 4000 } else { 1500 };
@@ -164,8 +165,8 @@ fn whole_text(event: &Event) -> String {
 }
 
 impl TaskView {
-    fn new(call: &Call, Mirrored { machine, value: task, .. }: Mirrored<Task>, machines: &[Machine]) -> Self {
-        let online = call.is_online(&machine);
+    fn new(Mirrored { machine, value: task, .. }: Mirrored<Task>, machines: &[Machine], online: &Online) -> Self {
+        let online = online.contains_key(&machine);
         let last_seen = machines.iter().find(|known| known.name == machine && !online).map(|known| known.seen);
         Self { task, online, machine, last_seen, question: None, evidence: None, attempts: Vec::new() }
     }

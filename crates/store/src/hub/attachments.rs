@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tieline_core::AccountId;
 
-use super::HubStore;
+use super::{HubStore, quotas};
 use crate::Result;
 
 impl HubStore {
@@ -14,12 +14,13 @@ impl HubStore {
         (media_type, data): (&str, &str),
         now: Timestamp,
     ) -> Result<()> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(account).await?;
         let query = sqlx::query(
             "INSERT INTO attachments (account, id, received_at, media_type, data) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (account, id) DO UPDATE SET received_at = $3",
         );
         query.bind(account.0).bind(id).bind(now.as_millisecond()).bind(media_type).bind(data).execute(tx.sql()).await?;
+        quotas::trim_attachments(&mut tx, account).await?;
         tx.commit().await
     }
 

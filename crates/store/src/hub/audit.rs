@@ -12,7 +12,7 @@ use crate::{
 
 impl HubStore {
     pub async fn add_to_audit(&self, account: AccountId, entry: &impl Serialize) -> Result<()> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(account).await?;
         reserve(&mut tx, account, 0).await?;
         let query = sqlx::query(
             "INSERT INTO audit (account, seq, doc) SELECT $1, COALESCE(MAX(seq), 0) + 1, $2 FROM audit WHERE account = $1",

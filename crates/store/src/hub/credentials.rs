@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{AccountId, Name, Scope};
 
-use super::{HubStore, listeners, reserve};
+use super::{HubStore, listeners, quotas, reserve};
 use crate::{
     Result,
     db::{Columns, Tx},
@@ -39,6 +39,8 @@ pub(super) fn read(row: &AnyRow) -> Result<Credential> {
 }
 
 pub(super) async fn insert(tx: &mut Tx, credential: &Credential) -> Result<bool> {
+    let kind = if credential.scope == Scope::Machine { &quotas::MACHINES } else { &quotas::TOKENS };
+    kind.require_room(tx, credential.account).await?;
     let query = sqlx::query(
         "INSERT INTO credentials (id, account, name, scope, hash, created_at) VALUES ($1, $2, $3, $4, $5, $6)
          ON CONFLICT DO NOTHING",
@@ -53,19 +55,22 @@ pub(super) async fn insert(tx: &mut Tx, credential: &Credential) -> Result<bool>
 }
 
 /// Ends all that was got with a credential's old token: its sessions, its OAuth tokens and its subscriptions.
-async fn cut_off(tx: &mut Tx, credential: &str) -> Result<()> {
+async fn cut_off(tx: &mut Tx, account: AccountId, credential: &str) -> Result<()> {
     for sql in ["DELETE FROM passes WHERE credential = $1", "DELETE FROM listeners WHERE credential = $1"] {
         sqlx::query(sql).bind(credential).execute(tx.sql()).await?;
     }
-    tx.wake(listeners::TOPIC.into());
+    listeners::wake(tx, account);
     Ok(())
 }
 
 impl HubStore {
     /// The live credential with this token.
     pub async fn credential(&self, hash: &str) -> Result<Option<Credential>> {
-        let query = sqlx::query("SELECT * FROM credentials WHERE hash = $1 AND revoked_at IS NULL").bind(hash);
-        query.fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
+        let query = sqlx::query(
+            "SELECT credentials.* FROM credentials JOIN accounts ON accounts.id = credentials.account
+             WHERE hash = $1 AND revoked_at IS NULL AND is_disabled = 0",
+        );
+        query.bind(hash).fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
     }
 
     /// Whether a credential still has the token that it signed in with.
@@ -86,7 +91,7 @@ impl HubStore {
 
     /// Returns false, and stores nothing, when a live credential has that name.
     pub async fn add_credential(&self, credential: &Credential) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(credential.account).await?;
         reserve(&mut tx, credential.account, 0).await?;
         let is_added = insert(&mut tx, credential).await?;
         tx.commit().await.map(|()| is_added)
@@ -94,20 +99,20 @@ impl HubStore {
 
     /// Gives the live credential of that name and scope a new token. Returns false when there is none.
     pub async fn replace_token(&self, account: AccountId, name: &Name, scope: Scope, hash: &str) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(account).await?;
         reserve(&mut tx, account, 0).await?;
         let query = sqlx::query_scalar::<_, String>(
             "UPDATE credentials SET hash = $4 WHERE account = $1 AND name = $2 AND scope = $3 AND revoked_at IS NULL RETURNING id",
         );
         let query = query.bind(account.0).bind(name.as_str()).bind(scope.to_string()).bind(hash);
         let Some(id) = query.fetch_optional(tx.sql()).await? else { return Ok(false) };
-        cut_off(&mut tx, &id).await?;
+        cut_off(&mut tx, account, &id).await?;
         tx.commit().await.map(|()| true)
     }
 
     /// Gives a credential a new token and revokes its old one for good. Returns the old hash, if the name is live.
     pub async fn rotate(&self, account: AccountId, name: &Name, hash: &str, now: Timestamp) -> Result<Option<String>> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(account).await?;
         reserve(&mut tx, account, 0).await?;
         let query = sqlx::query("SELECT * FROM credentials WHERE account = $1 AND name = $2 AND revoked_at IS NULL");
         let Some(row) = query.bind(account.0).bind(name.as_str()).fetch_optional(tx.sql()).await? else {
@@ -124,7 +129,7 @@ impl HubStore {
              SELECT $2, account, name, scope, $2, created_at, $3 FROM credentials WHERE id = $1",
         );
         revoked.bind(&old.id).bind(&old.hash).bind(now.as_millisecond()).execute(tx.sql()).await?;
-        cut_off(&mut tx, &old.id).await?;
+        cut_off(&mut tx, account, &old.id).await?;
         tx.commit().await?;
         Ok(Some(old.hash))
     }
@@ -139,14 +144,14 @@ impl HubStore {
 
     /// Returns false when no live credential has that name.
     pub async fn revoke(&self, account: AccountId, name: &Name, now: Timestamp) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(account).await?;
         reserve(&mut tx, account, 0).await?;
         let query = sqlx::query_scalar::<_, String>(
             "UPDATE credentials SET revoked_at = $3 WHERE account = $1 AND name = $2 AND revoked_at IS NULL RETURNING id",
         );
         let query = query.bind(account.0).bind(name.as_str()).bind(now.as_millisecond());
         let Some(id) = query.fetch_optional(tx.sql()).await? else { return Ok(false) };
-        cut_off(&mut tx, &id).await?;
+        cut_off(&mut tx, account, &id).await?;
         tx.commit().await.map(|()| true)
     }
 }

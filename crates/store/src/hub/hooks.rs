@@ -1,10 +1,11 @@
 //! Inbound hooks, and what they have received. Their events share the order of the machines'.
 
+use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{AccountId, Name};
 
-use super::{HubStore, events_topic, reserve};
+use super::{HubStore, events_topic, quotas, reserve};
 use crate::{
     Result,
     db::{Columns, to_json},
@@ -30,7 +31,9 @@ fn read(row: &AnyRow) -> Result<Hook> {
 impl HubStore {
     /// False when one has that name.
     pub async fn add_hook(&self, hook: &Hook) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(hook.account).await?;
+        reserve(&mut tx, hook.account, 0).await?;
+        quotas::HOOKS.require_room(&mut tx, hook.account).await?;
         let query =
             sqlx::query("INSERT INTO hooks (id, account, name, secret) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
         let added = query
@@ -44,8 +47,10 @@ impl HubStore {
     }
 
     pub async fn hook(&self, id: &str) -> Result<Option<Hook>> {
-        let row = sqlx::query("SELECT * FROM hooks WHERE id = $1").bind(id).fetch_optional(&self.db.readers).await?;
-        row.as_ref().map(read).transpose()
+        let query = sqlx::query(
+            "SELECT hooks.* FROM hooks JOIN accounts ON accounts.id = hooks.account WHERE hooks.id = $1 AND is_disabled = 0",
+        );
+        query.bind(id).fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
     }
 
     pub async fn hooks(&self, account: AccountId) -> Result<Vec<Hook>> {
@@ -67,11 +72,18 @@ impl HubStore {
     }
 
     /// False, with nothing stored, for a repeat.
-    pub async fn add_hook_event(&self, hook: &Hook, identity: &str, event: &impl Serialize) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
+    pub async fn add_hook_event(
+        &self,
+        hook: &Hook,
+        identity: &str,
+        event: &impl Serialize,
+        now: Timestamp,
+    ) -> Result<bool> {
+        let mut tx = self.begin(hook.account).await?;
         let seq = reserve(&mut tx, hook.account, 1).await?;
         let query = sqlx::query(
-            "INSERT INTO hook_events (account, seq, hook, identity, doc) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+            "INSERT INTO hook_events (account, seq, hook, identity, doc, received_at) VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT DO NOTHING",
         );
         if query
             .bind(hook.account.0)
@@ -79,6 +91,7 @@ impl HubStore {
             .bind(&hook.id)
             .bind(identity)
             .bind(to_json(event))
+            .bind(now.as_millisecond())
             .execute(tx.sql())
             .await?
             .rows_affected()

@@ -82,7 +82,7 @@ impl HubStore {
     /// Uses up a join for a credential, which takes the place of one of the same name and scope. False, with nothing
     /// changed, when the join was used or the name is a credential's of another scope.
     pub async fn collect_join(&self, join: &Join, credential: &Credential) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(credential.account).await?;
         reserve(&mut tx, credential.account, 0).await?;
         let used = sqlx::query("DELETE FROM joins WHERE hash = $1").bind(&join.hash).execute(tx.sql()).await?;
         let renew = sqlx::query(

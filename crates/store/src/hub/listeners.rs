@@ -4,14 +4,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, any::AnyRow};
 use tieline_core::AccountId;
 
-use super::{Credential, HubStore, reserve};
+use super::{Credential, HubStore, ReplicaId, quotas, reserve};
 use crate::{
     Result, Waiter,
-    db::{Columns, to_json},
+    db::{Columns, Tx, to_json},
 };
 
-const PROGRESS_TOPIC: &str = "progress";
-pub(super) const TOPIC: &str = "listeners";
+/// For a change to the listeners of any account.
+const TOPIC: &str = "listeners";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ListenerId {
@@ -29,19 +29,39 @@ fn id_of(row: &AnyRow) -> Result<ListenerId> {
     })
 }
 
+pub(super) fn wake(tx: &mut Tx, account: AccountId) {
+    tx.wake(TOPIC.into());
+    tx.wake(format!("{TOPIC}.{}", account.0));
+}
+
+fn progress_topic(account: AccountId) -> String {
+    format!("progress.{}", account.0)
+}
+
 impl HubStore {
-    /// Hears whenever a listener comes, goes, gets new terms, or is switched on or off.
-    pub fn watch_listeners(&self) -> Waiter {
+    /// Hears whenever a listener of the account comes, goes, gets new terms, or is switched on or off.
+    pub fn watch_listeners(&self, account: AccountId) -> Waiter {
+        self.db.wakers.subscribe(format!("{TOPIC}.{}", account.0))
+    }
+
+    pub fn watch_all_listeners(&self) -> Waiter {
         self.db.wakers.subscribe(TOPIC.into())
     }
 
-    /// Those of every account that may be told of anything now.
-    pub async fn active_listeners(&self) -> Result<Vec<ListenerId>> {
+    /// Takes over the listeners that no living replica has, and returns all of this one's that may be told of anything.
+    pub async fn claim_listeners(&self, replica: ReplicaId) -> Result<Vec<ListenerId>> {
+        if self.is_shared() {
+            let claim = sqlx::query(
+                "UPDATE listeners SET replica = $1 WHERE (account, id) IN (SELECT account, id FROM listeners
+                 WHERE replica IS NULL OR (replica <> $1 AND pg_try_advisory_xact_lock_shared(replica)) FOR UPDATE)",
+            );
+            claim.bind(replica.0).execute(&self.db.readers).await?;
+        }
         let query = sqlx::query(
             "SELECT account, listeners.id, credential FROM listeners JOIN accounts ON accounts.id = listeners.account
-             WHERE credential IS NULL OR agent_control = 1",
+             WHERE (credential IS NULL OR agent_control = 1) AND is_disabled = 0 AND COALESCE(replica, $1) = $1",
         );
-        query.fetch_all(&self.db.readers).await?.iter().map(id_of).collect()
+        query.bind(replica.0).fetch_all(&self.db.readers).await?.iter().map(id_of).collect()
     }
 
     /// A credential's subscriptions, or with none the account's notifiers: each one's id, terms and progress.
@@ -56,16 +76,19 @@ impl HubStore {
         rows.iter().map(|row| Ok((row.try_get("id")?, row.json("terms")?, row.json("progress")?))).collect()
     }
 
-    /// Its terms and progress, while it is there and switched on.
+    /// Its terms and progress, while it is there, switched on and this replica's.
     pub async fn listener<T: DeserializeOwned, P: DeserializeOwned>(
         &self,
+        replica: ReplicaId,
         listener: &ListenerId,
     ) -> Result<Option<(T, P)>> {
         let query = sqlx::query(
             "SELECT terms, progress FROM listeners JOIN accounts ON accounts.id = listeners.account
-             WHERE account = $1 AND listeners.id = $2 AND (credential IS NULL OR agent_control = 1)",
+             WHERE account = $1 AND listeners.id = $2 AND (credential IS NULL OR agent_control = 1)
+             AND is_disabled = 0 AND COALESCE(replica, $3) = $3",
         );
-        let row = query.bind(listener.account.0).bind(&listener.id).fetch_optional(&self.db.readers).await?;
+        let row =
+            query.bind(listener.account.0).bind(&listener.id).bind(replica.0).fetch_optional(&self.db.readers).await?;
         row.map(|row| Ok((row.json("terms")?, row.json("progress")?))).transpose()
     }
 
@@ -77,7 +100,7 @@ impl HubStore {
         terms: &impl Serialize,
         progress: &impl Serialize,
     ) -> Result<()> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(listener.account).await?;
         reserve(&mut tx, listener.account, 0).await?;
         let query = sqlx::query(
             "INSERT INTO listeners (account, id, credential, terms, progress) SELECT $1, $2, NULLIF($3, ''), $4, $5
@@ -87,21 +110,31 @@ impl HubStore {
         let query =
             query.bind(listener.account.0).bind(&listener.id).bind(listener.credential.as_deref().unwrap_or_default());
         query.bind(to_json(terms)).bind(to_json(progress)).bind(&caller.hash).execute(tx.sql()).await?;
-        tx.wake(TOPIC.into());
+        quotas::LISTENERS.require_within(&mut tx, listener.account).await?;
+        wake(&mut tx, listener.account);
         tx.commit().await
     }
 
-    pub async fn put_progress(&self, listener: &ListenerId, progress: &impl Serialize) -> Result<()> {
+    /// False, with nothing stored, if the listener has gone or passed to another replica.
+    pub async fn put_progress(
+        &self,
+        replica: ReplicaId,
+        listener: &ListenerId,
+        progress: &impl Serialize,
+    ) -> Result<bool> {
         let mut tx = self.db.begin().await?;
-        let query = sqlx::query("UPDATE listeners SET progress = $3 WHERE account = $1 AND id = $2");
-        query.bind(listener.account.0).bind(&listener.id).bind(to_json(progress)).execute(tx.sql()).await?;
-        tx.wake(PROGRESS_TOPIC.into());
-        tx.commit().await
+        let query = sqlx::query(
+            "UPDATE listeners SET progress = $3 WHERE account = $1 AND id = $2 AND COALESCE(replica, $4) = $4",
+        );
+        let query = query.bind(listener.account.0).bind(&listener.id).bind(to_json(progress)).bind(replica.0);
+        let stored = query.execute(tx.sql()).await?;
+        tx.wake(progress_topic(listener.account));
+        tx.commit().await.map(|()| stored.rows_affected() == 1)
     }
 
     /// Hears of each attempt at a delivery.
-    pub fn watch_progress(&self) -> Waiter {
-        self.db.wakers.subscribe(PROGRESS_TOPIC.into())
+    pub fn watch_progress(&self, account: AccountId) -> Waiter {
+        self.db.wakers.subscribe(progress_topic(account))
     }
 
     /// With `terms`, only if it still has those, so that a renewal is never lost to an expiry. False if none went.
@@ -110,7 +143,7 @@ impl HubStore {
         let query = sqlx::query("DELETE FROM listeners WHERE account = $1 AND id = $2 AND terms = COALESCE($3, terms)");
         let removed =
             query.bind(listener.account.0).bind(&listener.id).bind(terms.map(to_json)).execute(tx.sql()).await?;
-        tx.wake(TOPIC.into());
+        wake(&mut tx, listener.account);
         tx.commit().await.map(|()| removed.rows_affected() == 1)
     }
 
@@ -124,7 +157,7 @@ impl HubStore {
         let mut tx = self.db.begin().await?;
         let query = sqlx::query("UPDATE accounts SET agent_control = $2 WHERE id = $1");
         query.bind(account.0).bind(i64::from(is_on)).execute(tx.sql()).await?;
-        tx.wake(TOPIC.into());
+        wake(&mut tx, account);
         tx.wake(super::events_topic(account));
         tx.commit().await
     }

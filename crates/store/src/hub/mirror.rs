@@ -7,7 +7,7 @@ use tieline_core::{AccountId, Event, Kind, Name, Question, QuestionId, Receipt, 
 
 use super::{Credential, HubStore, events_topic, reserve, search, sends};
 use crate::{
-    Result,
+    Error, Result,
     db::{Columns, Tx, to_json},
 };
 
@@ -39,12 +39,22 @@ impl EventFilter<'_> {
 }
 
 impl HubStore {
-    /// Mirrors a machine's next events. Those that it already has change nothing.
-    pub async fn mirror(&self, account: AccountId, machine: &Name, events: &[Event], now: Timestamp) -> Result<()> {
-        let mut tx = self.db.begin().await?;
+    /// Mirrors the events of a machine that follow the one with the id `after`. Those that it already has change nothing.
+    pub async fn mirror(
+        &self,
+        account: AccountId,
+        machine: &Name,
+        after: i64,
+        events: &[Event],
+        now: Timestamp,
+    ) -> Result<()> {
+        let mut tx = self.begin(account).await?;
         let first = reserve(&mut tx, account, events.len() as i64).await?;
         let query = sqlx::query_scalar("SELECT last_event FROM machines WHERE account = $1 AND name = $2");
         let mut last: i64 = query.bind(account.0).bind(machine.as_str()).fetch_one(tx.sql()).await?;
+        if last < after {
+            return Err(Error::Restored);
+        }
         let mut last_at = None;
         for (seq, event) in (first..).zip(events) {
             if event.id > last {
@@ -71,7 +81,7 @@ impl HubStore {
     /// The cursor that skips every event received before `time`.
     pub async fn cursor_at(&self, account: AccountId, time: Timestamp) -> Result<i64> {
         let query = sqlx::query_scalar(
-            "SELECT seq FROM events WHERE account = $1 AND received_at < $2 ORDER BY seq DESC LIMIT 1",
+            "SELECT seq FROM events WHERE account = $1 AND received_at < $2 ORDER BY received_at DESC, seq DESC LIMIT 1",
         );
         Ok(query.bind(account.0).bind(time.as_millisecond()).fetch_optional(&self.db.readers).await?.unwrap_or(0))
     }

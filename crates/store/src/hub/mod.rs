@@ -1,35 +1,51 @@
 //! The hub's data: credentials, machines, the outbox of sends, the mirror of each machine's events, the mailbox, and
 //! those who listen.
 
+mod accounts;
 mod attachments;
 mod audit;
+mod copy;
 mod credentials;
 mod hooks;
 mod joins;
+mod links;
 mod listeners;
 mod machines;
 mod mail;
 mod mirror;
 mod passes;
+mod quotas;
+mod replicas;
+mod retention;
 mod search;
 mod sends;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tieline_core::{AccountId, Name};
 
 pub use self::{
+    accounts::Account,
+    copy::Copied,
     credentials::Credential,
     hooks::Hook,
     joins::Join,
+    links::{LinkId, Linked, Standing},
     listeners::ListenerId,
     machines::Machine,
     mail::{MailTx, Merged, Stored},
     mirror::{EventFilter, Mirrored},
     passes::{Found, Pass},
+    replicas::{Membership, Replica, ReplicaId},
     search::{REVIEW, Search},
     sends::{Outgoing, Send, SendTx, Terms},
 };
 use crate::{
-    Location, Result, Waiter,
+    Error, Location, Result, Waiter,
     db::{Db, Tx},
 };
 
@@ -40,17 +56,75 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0004_machines.sql"),
     include_str!("../../migrations/hub/0005_dashboard.sql"),
     include_str!("../../migrations/hub/0006_attachments.sql"),
+    include_str!("../../migrations/hub/0007_accounts.sql"),
+    include_str!("../../migrations/hub/0008_replicas.sql"),
 ];
+/// How long a write waits behind the others of its account.
+const TURN: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct HubStore {
     db: Db,
+    /// Where the database is, if replicas can share it.
+    shared: Option<Arc<str>>,
+    turns: Arc<Mutex<HashMap<AccountId, Arc<tokio::sync::Mutex<()>>>>>,
 }
 
 impl HubStore {
     /// Opens the database, making or upgrading its tables as needed.
     pub async fn open(location: &Location) -> Result<Self> {
-        Ok(Self { db: Db::open(location, MIGRATIONS).await? })
+        let shared = if let Location::Postgres(url) = location { Some(url.as_str().into()) } else { None };
+        Ok(Self { db: Db::open(location, MIGRATIONS).await?, shared, turns: Arc::default() })
+    }
+
+    /// Whether other replicas may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.db.ping().await
+    }
+
+    /// How many connections to the database are in use.
+    pub fn connections_in_use(&self) -> usize {
+        (self.db.readers.size() as usize).saturating_sub(self.db.readers.num_idle())
+    }
+
+    /// Has every waiter in this process look again, for when wake-ups may have been lost.
+    pub fn reread(&self) {
+        self.db.wakers.reread();
+    }
+
+    /// A write that will lock the account's row. It queues here first, so that an account's writers hold one
+    /// connection between them, and leave the rest to other accounts.
+    async fn begin(&self, account: AccountId) -> Result<Tx> {
+        if !self.is_shared() {
+            return self.db.begin().await;
+        }
+        let queue = self.turns.lock().expect("no panic under the lock").entry(account).or_default().clone();
+        let turn = tokio::time::timeout(TURN, queue.lock_owned()).await.map_err(|_| Error::Busy)?;
+        let mut tx = self.db.begin().await?;
+        tx.turn = Some(turn);
+        Ok(tx)
+    }
+
+    /// A setting that all of the hub's processes share. The first to ask for it gives its value.
+    pub async fn agree_on(&self, name: &str, proposal: &str) -> Result<String> {
+        if let Some(value) = self.setting(name).await? {
+            return Ok(value);
+        }
+        let mut tx = self.db.begin().await?;
+        let query = sqlx::query_scalar(
+            "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING value",
+        );
+        let value = query.bind(name).bind(proposal).fetch_one(tx.sql()).await?;
+        tx.commit().await.map(|()| value)
+    }
+
+    async fn setting(&self, name: &str) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1").bind(name);
+        Ok(query.fetch_optional(&self.db.readers).await?)
     }
 
     pub async fn close(&self) {

@@ -46,7 +46,7 @@ async fn spend(tx: &mut Tx, hash: &str, credential: &Credential) -> Result<bool>
 impl HubStore {
     /// Also clears away the account's expired ones.
     pub async fn add_pass(&self, credential: &Credential, pass: Pass, now: Timestamp) -> Result<()> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(credential.account).await?;
         reserve(&mut tx, credential.account, 0).await?;
         insert(&mut tx, credential, &[pass]).await?;
         sweep(&mut tx, credential, now).await?;
@@ -56,7 +56,8 @@ impl HubStore {
     pub async fn pass<T: DeserializeOwned>(&self, kind: &str, hash: &str, now: Timestamp) -> Result<Option<Found<T>>> {
         let query = sqlx::query(
             "SELECT credentials.*, passes.is_used, passes.doc FROM passes JOIN credentials ON credentials.id = passes.credential
-             WHERE passes.hash = $1 AND kind = $2 AND expires_at > $3 AND revoked_at IS NULL",
+             JOIN accounts ON accounts.id = passes.account
+             WHERE passes.hash = $1 AND kind = $2 AND expires_at > $3 AND revoked_at IS NULL AND is_disabled = 0",
         );
         let Some(row) = query.bind(hash).bind(kind).bind(now.as_millisecond()).fetch_optional(&self.db.readers).await?
         else {
@@ -71,7 +72,7 @@ impl HubStore {
 
     /// Uses up one pass for others. False, with nothing stored, if it was already used.
     pub async fn exchange(&self, hash: &str, credential: &Credential, passes: &[Pass], now: Timestamp) -> Result<bool> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(credential.account).await?;
         if !spend(&mut tx, hash, credential).await? {
             return Ok(false);
         }
@@ -88,7 +89,7 @@ impl HubStore {
         about: &impl Serialize,
         passes: &[Pass],
     ) -> Result<Option<Credential>> {
-        let (mut tx, wanted) = (self.db.begin().await?, credential.name.clone());
+        let (mut tx, wanted) = (self.begin(credential.account).await?, credential.name.clone());
         if !spend(&mut tx, code, &credential).await? {
             return Ok(None);
         }

@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
-use tieline_core::{AccountId, Event, Key, Kind, Logged, Name, Order, Receipt, SendId, SendState, Sender, limits};
+use tieline_core::{
+    AccountId, Event, Key, Kind, Logged, Name, Order, Receipt, SendId, SendState, Sender, TRAIL, limits,
+};
 
-use super::{Credential, HubStore, events_topic, outbox_topic, reserve};
+use super::{Credential, HubStore, events_topic, outbox_topic, quotas, reserve};
 use crate::{
     Result,
     db::{Columns, Tx, to_json},
@@ -33,20 +35,25 @@ pub struct Outgoing {
 }
 
 /// How a send is taken.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Terms {
     /// Whether its machine is away, so that it can be taken back until [`HubStore::release`].
     pub is_held: bool,
     pub ledger_only: bool,
+    pub request_id: Option<String>,
 }
 
 /// Takes a send out of the outbox, if it is still there, and stores its receipt.
 pub(super) async fn settle(tx: &mut Tx, account: AccountId, machine: &Name, receipt: &Receipt) -> Result<()> {
-    let query = sqlx::query(
-        "UPDATE sends SET outgoing = NULL, is_held = 0, receipt = $4 WHERE account = $1 AND id = $2 AND machine = $3",
+    let query = sqlx::query_scalar::<_, Option<String>>(
+        "UPDATE sends SET outgoing = NULL, is_held = 0, receipt = $4 WHERE account = $1 AND id = $2 AND machine = $3
+         RETURNING request_id",
     );
     let query = query.bind(account.0).bind(receipt.send.as_str()).bind(machine.as_str()).bind(to_json(receipt));
-    query.execute(tx.sql()).await?;
+    if let Some(request_id) = query.fetch_optional(tx.sql()).await? {
+        let (send, state, task) = (&receipt.send, &receipt.state, receipt.task.map(|task| task.to_string()));
+        tracing::info!(target: TRAIL, request_id, %send, %machine, %state, task, "receipt");
+    }
     tx.wake(events_topic(account));
     Ok(())
 }
@@ -128,6 +135,10 @@ impl SendTx<'_> {
         receipt: &Receipt,
         terms: Terms,
     ) -> Result<Send> {
+        // What stops work is always taken.
+        if !matches!(order, Order::Cancel { .. }) {
+            quotas::QUEUED.require_room(&mut self.tx, self.sender.account).await?;
+        }
         let send = Send {
             seq: self.seq,
             machine: machine.clone(),
@@ -140,8 +151,8 @@ impl SendTx<'_> {
         sqlx::query(
             "INSERT INTO sends
              (account, id, seq, credential, machine, kind, send_key, fingerprint, created_at, outgoing, receipt,
-              is_held, ledger_only, seen)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
+              is_held, ledger_only, request_id, seen)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
                      COALESCE((SELECT last_event FROM machines WHERE account = $1 AND name = $5), 0))",
         )
         .bind(self.sender.account.0)
@@ -157,6 +168,7 @@ impl SendTx<'_> {
         .bind(to_json(receipt))
         .bind(i64::from(terms.is_held))
         .bind(i64::from(terms.ledger_only))
+        .bind(terms.request_id)
         .execute(self.tx.sql())
         .await?;
         self.tx.wake(outbox_topic(self.sender.account, machine));
@@ -196,7 +208,7 @@ impl SendTx<'_> {
 
 impl HubStore {
     pub async fn begin_send<'a>(&self, sender: &'a Credential, now: Timestamp) -> Result<SendTx<'a>> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(sender.account).await?;
         let seq = reserve(&mut tx, sender.account, 1).await?;
         Ok(SendTx { tx, sender, seq, now })
     }
@@ -227,7 +239,8 @@ impl HubStore {
     /// The sends after sequence number `after` that the machine has not confirmed, oldest first.
     pub async fn outbox(&self, account: AccountId, machine: &Name, after: i64, limit: i64) -> Result<Vec<Outgoing>> {
         let query = sqlx::query(
-            "SELECT seq, s.id, outgoing, is_held, ledger_only, seen, COALESCE(c.name, '') AS name, COALESCE(a.doc, '{}') AS app
+            "SELECT seq, s.id, outgoing, is_held, ledger_only, seen, request_id,
+             COALESCE(c.name, '') AS name, COALESCE(a.doc, '{}') AS app
              FROM sends s LEFT JOIN credentials c ON c.id = s.credential LEFT JOIN apps a ON a.credential = s.credential
              WHERE s.account = $1 AND machine = $2 AND seq > $3 AND outgoing IS NOT NULL ORDER BY seq LIMIT $4",
         );
@@ -237,7 +250,8 @@ impl HubStore {
             let is = |column: &str| Result::Ok(row.try_get::<i64, _>(column)? == 1);
             let app: serde_json::Value = row.json("app")?;
             let name = app["client"].as_str().map_or(row.try_get("name")?, String::from);
-            let from = Sender { name, ledger_only: is("ledger_only")?, seen: row.try_get("seen")? };
+            let (seen, request_id) = (row.try_get("seen")?, row.try_get("request_id")?);
+            let from = Sender { name, ledger_only: is("ledger_only")?, seen, request_id };
             let (seq, id, order) = (row.try_get("seq")?, row.parsed("id")?, row.json("outgoing")?);
             Ok(Outgoing { seq, id, order, from, is_held: is("is_held")? })
         };
@@ -246,7 +260,7 @@ impl HubStore {
 
     /// Lets a machine's held sends leave the hub.
     pub async fn release(&self, account: AccountId, machine: &Name) -> Result<()> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(account).await?;
         reserve(&mut tx, account, 0).await?;
         let query = sqlx::query(
             "UPDATE sends SET is_held = 0, was_held = 1 WHERE account = $1 AND machine = $2 AND outgoing IS NOT NULL AND is_held = 1",

@@ -220,6 +220,9 @@ async fn check_computer(home: &Home, rules: &Rules, runtime: Runtime) -> Result<
             .context("a native computer needs a desktop's programs, and Xvfb is missing; see docs/computer.md")?;
         return Ok(format!("native, by {}", computer::program()?.display()));
     }
+    if runtime == Runtime::Kubernetes {
+        return computer::pods::Cluster::find().await?.check(&home.layout(), rules).await;
+    }
     let engine = Engine::of(runtime).await?;
     match rules.image() {
         Some(image) => engine.require_image(image).await.map(|()| format!("{}, with the image {image}", engine.0)),

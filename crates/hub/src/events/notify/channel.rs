@@ -1,4 +1,4 @@
-//! The two ways to reach the owner: an ntfy topic, and email. Their addresses are the owner's own, so they may be private.
+//! The two ways to reach the owner: an ntfy topic, and email.
 
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tieline_core::text;
 use url::{Host, Url};
+
+use crate::outbound::Outbound;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -81,7 +83,17 @@ fn mailbox(address: &str) -> Result<Mailbox, String> {
 }
 
 impl Channel {
-    pub(super) fn check(&self) -> Result<(), String> {
+    /// With `guard`, only what that may reach will do.
+    pub(super) fn check(&self, guard: Option<&Outbound>) -> Result<(), String> {
+        match (self, guard) {
+            (Self::Ntfy { url, .. }, Some(guard)) => _ = guard.vet(url)?,
+            (Self::Email { smtp, .. }, Some(guard)) if !guard.trusts(smtp) => {
+                return Err(
+                    "a member's mail server has to be one that the hub's operator lists under `trusted_hosts`".into()
+                );
+            }
+            _ => {}
+        }
         match self {
             Self::Ntfy { url, token } => ntfy_topic(url, token.is_some()).map(drop),
             Self::Email { to, from, smtp, .. } => mailbox(to).and(mailbox(from)).and(smtp_server(smtp)).map(drop),
@@ -95,28 +107,40 @@ impl Channel {
         }
     }
 
-    pub(super) async fn send(&self, notice: &Notice) -> Result<(), String> {
-        tokio::time::timeout(PATIENCE, self.try_to_send(notice))
+    pub(super) async fn send(&self, guard: Option<&Outbound>, notice: &Notice) -> Result<(), String> {
+        self.check(guard)?;
+        tokio::time::timeout(PATIENCE, self.try_to_send(guard, notice))
             .await
             .unwrap_or(Err(format!("there was no answer in {PATIENCE:?}")))
     }
 
-    async fn try_to_send(&self, Notice { words, link, is_urgent }: &Notice) -> Result<(), String> {
+    async fn try_to_send(
+        &self,
+        guard: Option<&Outbound>,
+        Notice { words, link, is_urgent }: &Notice,
+    ) -> Result<(), String> {
         let cause = |error: &dyn std::error::Error| {
             std::iter::successors(Some(error), |it| it.source()).last().map(ToString::to_string).unwrap_or_default()
         };
         match self {
             Self::Ntfy { url, token } => {
                 let (root, topic) = ntfy_topic(url, token.is_some())?;
-                let client = reqwest::Client::builder()
-                    .no_proxy()
-                    .redirect(reqwest::redirect::Policy::none())
-                    .build()
-                    .map_err(|error| cause(&error))?;
                 let message = json!({ "topic": topic, "title": "tieline", "message": words, "click": link, "priority": if *is_urgent { 4 } else { 3 } });
-                let request =
-                    token.iter().fold(client.post(root).json(&message), |request, token| request.bearer_auth(token));
-                let status = request.send().await.map_err(|error| cause(&error.without_url()))?.status();
+                let fill = |request: reqwest::RequestBuilder| {
+                    token.iter().fold(request.json(&message), |request, token| request.bearer_auth(token))
+                };
+                let response = match guard {
+                    Some(guard) => {
+                        let sent = guard.send(reqwest::Method::POST, root.as_str(), fill).await;
+                        sent.map_err(|fault| json!(fault).as_str().unwrap_or_default().replace('_', " "))?
+                    }
+                    None => {
+                        let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+                        let client = client.build().map_err(|error| cause(&error))?;
+                        fill(client.post(root)).send().await.map_err(|error| cause(&error.without_url()))?
+                    }
+                };
+                let status = response.status();
                 if status.is_success() { Ok(()) } else { Err(format!("ntfy answered {status}")) }
             }
             Self::Email { to, from, smtp, user, password } => {

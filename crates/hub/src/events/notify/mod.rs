@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Kind, Name, QuestionKind, Refusal, Scope, TaskId};
+use tieline_core::{AccountId, Kind, Name, QuestionKind, Refusal, Scope, TaskId};
 use tieline_store::hub::{EventFilter, ListenerId, Mirrored};
 
 pub use self::channel::Channel;
 use self::channel::Notice;
 use super::Next;
-use crate::{Call, Hub, Operation, Reader, Render, pages, results::Done};
+use crate::{Call, Hub, Operation, Reader, Render, outbound::Outbound, pages, results::Done};
 
 const PREFIX: &str = "notify_";
 /// An ending this soon after one that was told for the same task is not told.
@@ -40,7 +40,9 @@ impl Told {
 }
 
 pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Next> {
-    let Some((channel, mut told)) = hub.store.listener::<Channel, Told>(id).await? else { return Ok(Next::Rest(None)) };
+    let Some((channel, mut told)) = hub.store.listener::<Channel, Told>(hub.replicas.own, id).await? else {
+        return Ok(Next::Rest(None));
+    };
     let next = hub.store.events_after(id.account, &EventFilter { kinds: &KINDS, task: None }, told.cursor, 1).await?;
     let Some(Mirrored { seq, machine, value: event }) = next.into_iter().next() else { return Ok(Next::Rest(None)) };
     let is_question = event.kind == Kind::Question;
@@ -52,7 +54,9 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
         .map(|task| task.id)
         .filter(|task| is_question || told.admits(&machine, *task, event.at));
     told.cursor = seq;
-    hub.store.put_progress(id, &told).await?;
+    if !hub.store.put_progress(hub.replicas.own, id, &told).await? {
+        return Ok(Next::Again);
+    }
 
     let Some(task) = task else { return Ok(Next::Again) };
     let what = match event.question.filter(|_| is_question).map(|question| question.kind) {
@@ -62,16 +66,24 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
     };
     let link = format!("{}{}", hub.best_origin(), pages::task_path(&machine, task));
     let error = channel
-        .send(&Notice { words: format!("{task} on {machine} {what}"), link, is_urgent: is_question })
+        .send(
+            guard(hub, id.account),
+            &Notice { words: format!("{task} on {machine} {what}"), link, is_urgent: is_question },
+        )
         .await
         .err();
     error.iter().for_each(|error| {
         tracing::warn!("the notification for {task} did not go out through {}: {error}", &id.id[PREFIX.len()..])
     });
     if std::mem::replace(&mut told.last_error, error) != told.last_error {
-        hub.store.put_progress(id, &told).await?;
+        hub.store.put_progress(hub.replicas.own, id, &told).await?;
     }
     Ok(Next::Again)
+}
+
+/// The operator's addresses may be private. A member's are held to the rules for callbacks.
+fn guard(hub: &Hub, account: AccountId) -> Option<&Outbound> {
+    (account != AccountId::FIRST).then_some(&hub.outbound)
 }
 
 fn id_of(call: &Call, name: &Name) -> ListenerId {
@@ -98,7 +110,7 @@ impl Operation for AddNotifier {
 
     async fn run(self, call: &Call) -> Result<Done, Refusal> {
         let (Self { name, channel }, store) = (self, &call.hub.store);
-        channel.check().map_err(Refusal::invalid)?;
+        channel.check(guard(&call.hub, call.caller.account)).map_err(Refusal::invalid)?;
         let old = all(call).await?.find(|(other, ..)| *other == name);
         let told = Told { cursor: store.head(call.caller.account).await?, ..Told::default() };
         store.put_listener(&call.caller, &id_of(call, &name), &channel, &told).await?;
@@ -129,7 +141,10 @@ impl Operation for TestNotifiers {
             is_urgent: false,
         };
         let chosen = all(call).await?.filter(|(name, ..)| self.name.as_ref().is_none_or(|wanted| wanted == name));
-        let test = async |(name, channel, _): (Name, Channel, Told)| match channel.send(notice).await {
+        let test = async |(name, channel, _): (Name, Channel, Told)| match channel
+            .send(guard(&call.hub, call.caller.account), notice)
+            .await
+        {
             Ok(()) => (true, format!("{name}: sent to {}", channel.target())),
             Err(error) => (false, format!("{name}: not sent: {error}. Check it, and add it again")),
         };

@@ -111,7 +111,7 @@ fn replies_topic(account: AccountId) -> String {
 
 impl HubStore {
     pub async fn begin_mail(&self, account: AccountId) -> Result<MailTx> {
-        let mut tx = self.db.begin().await?;
+        let mut tx = self.begin(account).await?;
         let lock = sqlx::query_as(
             "INSERT INTO mailboxes (account, last_message, last_reply) VALUES ($1, 0, 0)
              ON CONFLICT (account) DO UPDATE SET last_reply = mailboxes.last_reply RETURNING last_message, last_reply",

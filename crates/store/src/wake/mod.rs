@@ -3,24 +3,20 @@
 //! A wake-up is a hint and the table is the truth: subscribe, then read, then wait. In one process a wake-up is a
 //! channel. Between processes it is a `NOTIFY` on PostgreSQL, and on SQLite a touch of a file named after the topic.
 
+mod postgres;
+
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     io,
     path::PathBuf,
-    sync::{Arc, Mutex, Weak},
-    time::Duration,
+    sync::{Arc, Mutex},
 };
 
 use notify::Watcher;
-use sqlx::postgres::{PgListener, PgPool, PgPoolOptions};
-use tokio::sync::{mpsc, watch};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::watch;
 
+use self::postgres::Notifier;
 use crate::Result;
-
-const CHANNEL: &str = "tieline";
-/// A `NOTIFY` can be lost, as when its sender dies right after the commit, so listeners re-read this often anyway.
-const REREAD: Duration = Duration::from_secs(30);
 
 type Topics = Mutex<HashMap<String, watch::Sender<()>>>;
 
@@ -31,7 +27,7 @@ pub(crate) struct Wakers {
 
 enum Between {
     Files { folder: PathBuf, watcher: Mutex<Option<notify::RecommendedWatcher>> },
-    Postgres { outgoing: mpsc::UnboundedSender<String>, _listener: AbortOnDropHandle<()> },
+    Postgres(Notifier),
 }
 
 /// Hears of commits on one topic, from when it was made.
@@ -64,15 +60,24 @@ impl Wakers {
     }
 
     pub async fn on_postgres(url: &str) -> Result<Arc<Self>> {
-        let pool = PgPoolOptions::new().max_connections(2).connect(url).await?;
-        let mut listener = PgListener::connect_with(&pool).await?;
-        listener.listen(CHANNEL).await?;
-
         let topics = Arc::default();
-        let (outgoing, queue) = mpsc::unbounded_channel();
-        tokio::spawn(notify_others(pool, queue));
-        let listener = AbortOnDropHandle::new(tokio::spawn(listen(listener, Arc::downgrade(&topics))));
-        Ok(Arc::new(Self { topics, between: Between::Postgres { outgoing, _listener: listener } }))
+        let between = Between::Postgres(Notifier::connect(url, Arc::downgrade(&topics)).await?);
+        Ok(Arc::new(Self { topics, between }))
+    }
+
+    /// Has every waiter in this process look again, for when wake-ups may have been lost.
+    pub fn reread(&self) {
+        match &self.between {
+            Between::Files { .. } => wake_here(&self.topics, None),
+            Between::Postgres(notifier) => notifier.reread(),
+        }
+    }
+
+    /// Returns once the other processes have been told of all that was committed before.
+    pub async fn flush(&self) {
+        if let Between::Postgres(notifier) = &self.between {
+            notifier.flush().await;
+        }
     }
 
     pub fn subscribe(&self, topic: String) -> Waiter {
@@ -84,8 +89,8 @@ impl Wakers {
     /// Wakes this process, and on PostgreSQL every other.
     pub fn wake(&self, topic: String) {
         wake_here(&self.topics, Some(&topic));
-        if let Between::Postgres { outgoing, .. } = &self.between {
-            let _ = outgoing.send(topic);
+        if let Between::Postgres(notifier) = &self.between {
+            notifier.tell(topic);
         }
     }
 
@@ -132,37 +137,5 @@ fn wake_here(topics: &Topics, topic: Option<&str>) {
     match topic {
         Some(topic) => topics.get(topic).into_iter().for_each(|sender| sender.send_replace(())),
         None => topics.values().for_each(|sender| sender.send_replace(())),
-    }
-}
-
-/// Sends `NOTIFY` after the commit and in batches, because it takes a lock on the whole server.
-async fn notify_others(pool: PgPool, mut queue: mpsc::UnboundedReceiver<String>) {
-    let mut batch = Vec::new();
-    while queue.recv_many(&mut batch, 1024).await > 0 {
-        let topics: Vec<_> = batch.drain(..).collect::<HashSet<_>>().into_iter().collect();
-        let notify = sqlx::query("SELECT pg_notify($1, topic) FROM unnest($2::text[]) AS topic");
-        if let Err(error) = notify.bind(CHANNEL).bind(topics).execute(&pool).await {
-            tracing::warn!("other hubs were not told of a change: {error}");
-        }
-    }
-}
-
-async fn listen(mut listener: PgListener, topics: Weak<Topics>) {
-    let mut reread = tokio::time::interval(REREAD);
-    loop {
-        let topic = tokio::select! {
-            _ = reread.tick() => None,
-            heard = listener.try_recv() => match heard {
-                // `None` is a connection that was lost and made again.
-                Ok(heard) => heard.map(|notification| notification.payload().to_owned()),
-                Err(error) => {
-                    tracing::warn!("cannot listen to PostgreSQL, and will try again: {error}");
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                    None
-                }
-            },
-        };
-        let Some(topics) = topics.upgrade() else { return };
-        wake_here(&topics, topic.as_deref());
     }
 }

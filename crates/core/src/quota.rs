@@ -1,0 +1,35 @@
+//! How much of a shared hub one account may use.
+
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+
+/// The hub's first account has none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Quotas {
+    pub machines: u32,
+    /// Tokens and connected apps. It is also how many inbound hooks, and how many notifiers and subscriptions.
+    pub tokens: u32,
+    /// Sends that their machines have yet to confirm.
+    pub queued: u32,
+    /// Past it, the oldest attachments make room.
+    pub attachment_megabytes: u32,
+    /// Over all its credentials. Ten seconds' worth may come at once.
+    pub calls_per_second: NonZeroU32,
+    /// On each replica, waits included.
+    pub calls_at_once: u32,
+}
+
+impl Default for Quotas {
+    fn default() -> Self {
+        Self {
+            machines: 50,
+            tokens: 200,
+            queued: 1000,
+            attachment_megabytes: 1000,
+            calls_per_second: NonZeroU32::new(200).expect("not zero"),
+            calls_at_once: 100,
+        }
+    }
+}

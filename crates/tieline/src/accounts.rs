@@ -1,0 +1,118 @@
+//! `tieline account`.
+
+use std::num::NonZeroU32;
+
+use anyhow::Result;
+use clap::Subcommand;
+use tieline_core::Name;
+use tieline_hub::{
+    Cursor,
+    accounts::{AddAccount, Invitation, Invite, ListAccounts, SetAccount, SwitchAccount},
+};
+
+use crate::{home::Home, host, terminal, tokens::as_owner};
+
+#[derive(Subcommand)]
+pub enum AccountCommand {
+    /// Make an account, and print a link that invites its member
+    Add {
+        name: Name,
+        /// Whoever the team's provider knows by this address may sign in to it
+        #[arg(long)]
+        email: Option<String>,
+        /// Print a token with the scope owner for it, in place of a link
+        #[arg(long)]
+        token: bool,
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a new link that signs one browser in to an account
+    Invite { name: Name },
+    /// List the accounts: id, name, state, email and quotas
+    List {
+        /// Where the last page ended
+        #[arg(long)]
+        cursor: Option<Cursor>,
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Change an account's email or quotas
+    Set {
+        name: Name,
+        /// The account then goes to whoever next signs in with it. none removes it
+        #[arg(long)]
+        email: Option<String>,
+        /// How many machines may join
+        #[arg(long, value_name = "N")]
+        machines: Option<u32>,
+        /// How many tokens and apps; also how many hooks, and how many notifiers and subscriptions
+        #[arg(long, value_name = "N")]
+        tokens: Option<u32>,
+        /// How many sends may wait for their machines
+        #[arg(long, value_name = "N")]
+        queued: Option<u32>,
+        /// Past this the oldest attachments are removed
+        #[arg(long, value_name = "N")]
+        attachment_megabytes: Option<u32>,
+        /// Over all its tokens. Ten seconds' worth may come at once
+        #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroU32>)]
+        calls_per_second: Option<NonZeroU32>,
+        /// On each replica, waits included
+        #[arg(long, value_name = "N")]
+        calls_at_once: Option<u32>,
+    },
+    /// Shut an account out at once: its browsers, tokens, apps and machines. Its data is kept
+    Disable { name: Name },
+    /// Let a disabled account in again
+    Enable { name: Name },
+}
+
+fn hand_over(invitation: &Invitation, json: bool) {
+    let name = &invitation.name;
+    terminal::note(&match invitation.url {
+        Some(_) => {
+            format!("Send this link to {name} alone. It signs one browser in to their account, within seven days.")
+        }
+        None => format!("This token may do everything in the account {name}. It cannot be shown again."),
+    });
+    host::print(invitation, json);
+}
+
+impl AccountCommand {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        match self {
+            Self::Add { name, email, token, json } => {
+                hand_over(&as_owner(home, AddAccount { name, email, token }).await?, json)
+            }
+            Self::Invite { name } => hand_over(&as_owner(home, Invite { name }).await?, false),
+            Self::List { cursor, json } => host::print(&as_owner(home, ListAccounts { cursor }).await?, json),
+            Self::Set {
+                name,
+                email,
+                machines,
+                tokens,
+                queued,
+                attachment_megabytes,
+                calls_per_second,
+                calls_at_once,
+            } => {
+                let set = SetAccount {
+                    name,
+                    email,
+                    machines,
+                    tokens,
+                    queued,
+                    attachment_megabytes,
+                    calls_per_second,
+                    calls_at_once,
+                };
+                host::print(&as_owner(home, set).await?, false)
+            }
+            Self::Disable { name } => host::print(&as_owner(home, SwitchAccount { name, on: false }).await?, false),
+            Self::Enable { name } => host::print(&as_owner(home, SwitchAccount { name, on: true }).await?, false),
+        }
+        Ok(())
+    }
+}

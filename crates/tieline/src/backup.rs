@@ -1,0 +1,123 @@
+//! `tieline backup`, `restore` and `migrate`. A backup is a SQLite file with the hub's tables, from either engine.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Subcommand;
+use tieline_store::{HubStore, Location, hub::Copied};
+
+use crate::{
+    home::{self, Home},
+    terminal, tokens,
+};
+
+#[derive(Subcommand)]
+pub enum DataCommand {
+    /// Copy the hub's database to a new file, also while the hub runs
+    Backup { file: PathBuf },
+    /// Put a backup in the place of the hub's data, also while the hub runs
+    Restore {
+        file: PathBuf,
+        /// Replace data that the hub already has
+        #[arg(long)]
+        force: bool,
+    },
+    /// Copy a stopped hub's database to PostgreSQL, with every id, cursor and token
+    Migrate {
+        /// An empty database, as postgres://USER@HOST/NAME. PGPASSWORD keeps its password out of the command
+        #[arg(long, value_name = "URL")]
+        to: String,
+    },
+}
+
+fn summary(Copied { accounts, tasks, events, rows }: &Copied) -> String {
+    format!("accounts {accounts}, tasks {tasks}, events {events}, rows in all {rows}")
+}
+
+/// A command that reads the hub's data must not take a mistyped home for an empty hub.
+async fn existing(home: &Home) -> Result<HubStore> {
+    let location = home.database()?;
+    if let Location::Sqlite(path) = &location {
+        ensure!(
+            path.exists(),
+            "no hub has run on {}; set TIELINE_HOME or TIELINE_DATABASE_URL to the hub's",
+            home.path.display()
+        );
+    }
+    home.hub_store(&location).await
+}
+
+impl DataCommand {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        terminal::print(&match self {
+            Self::Backup { file } => backup(home, &file).await?,
+            Self::Restore { file, force } => restore(home, &file, force).await?,
+            Self::Migrate { to } => migrate(home, &to).await?,
+        });
+        Ok(())
+    }
+}
+
+async fn backup(home: &Home, file: &Path) -> Result<String> {
+    ensure!(!file.exists(), "{} is there already; name a new file", file.display());
+    let (source, file) = (existing(home).await?, std::path::absolute(file)?);
+    // Made beside it and then moved, so that a file with that name is always whole.
+    let folder = file.parent().unwrap_or(&file);
+    let scratch = tempfile::tempdir_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+    let made = scratch.path().join("backup.db");
+    home::write_private(&made, "")?;
+    let target = HubStore::open(&Location::Sqlite(made.clone())).await?;
+    let copied = target.replace_with(&source).await.context("no backup was made")?;
+    target.seal().await?;
+    fs::rename(made, &file).with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(format!("Backed up to {}: {}.", file.display(), summary(&copied)))
+}
+
+async fn restore(home: &Home, file: &Path, force: bool) -> Result<String> {
+    // An older backup is brought up to date as it is opened, so that is done to a copy.
+    home.create()?;
+    let scratch = tempfile::tempdir_in(home.path.join("data"))?;
+    let copy = scratch.path().join("backup.db");
+    std::io::copy(
+        &mut fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?,
+        &mut home::write_private(&copy, "")?,
+    )?;
+    let unreadable = || {
+        format!("{} is not a whole backup, so nothing was changed; name a file from `tieline backup`", file.display())
+    };
+    let source = HubStore::open(&Location::Sqlite(copy)).await.with_context(unreadable)?;
+    ensure!(source.last_restore().await?.is_some(), unreadable());
+
+    let target = home.hub_store(&home.database()?).await?;
+    if !force && target.is_used().await? {
+        bail!(
+            "this hub has data of its own, which that would replace. Keep it with `tieline backup`, and then add --force"
+        );
+    }
+    let copied = target.replace_with(&source).await.context("nothing was changed")?;
+    target.close().await;
+    tokens::adopt_files(&home.offline_hub().await?, home).await?;
+    Ok(format!("Restored {}: {}. Machines send again what has happened since.", file.display(), summary(&copied)))
+}
+
+async fn migrate(home: &Home, to: &str) -> Result<String> {
+    let location = to.parse().ok().filter(|it| matches!(it, Location::Postgres(_)));
+    let location = location.context("--to takes an address like postgres://tieline@localhost/tieline")?;
+    ensure!(
+        home.running_hub().is_none(),
+        "the hub is running, and what it took from now on would be left behind; stop it first"
+    );
+    let (_claim, source) = (home.claim("hub")?, existing(home).await?);
+    let target = HubStore::open(&location).await.context("cannot open the database at --to")?;
+    ensure!(!target.is_used().await?, "the database at --to holds a hub's data already; name an empty one");
+    let copied = target.replace_with(&source).await.context("nothing was copied")?;
+    tokens::suffix(&target, home).await?;
+    target.close().await;
+    Ok(format!(
+        "Copied to PostgreSQL: {}.\nSet TIELINE_DATABASE_URL to that address, and start the hub again. The old database is as it was.",
+        summary(&copied)
+    ))
+}

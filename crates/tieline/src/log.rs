@@ -1,0 +1,22 @@
+//! The log, on standard error: lines for a person, or with `TIELINE_LOG_FORMAT=json` an object a line.
+
+use anyhow::{Result, bail};
+use tieline_core::TRAIL;
+use tracing::Level;
+use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+pub fn start() -> Result<()> {
+    // Other crates' logs can hold users' text, so only ours are on unless TIELINE_LOG says otherwise.
+    let (ours, log) = (Targets::new().with_target("tieline", Level::INFO), fmt::layer().with_writer(std::io::stderr));
+    let (log, usual) = match std::env::var("TIELINE_LOG_FORMAT").unwrap_or_default().trim().to_lowercase().as_str() {
+        "" | "text" => (log.with_target(false).boxed(), ours),
+        "json" => {
+            let log = log.json().flatten_event(true).with_current_span(false).with_span_list(false);
+            (log.boxed(), ours.with_target(TRAIL, Level::INFO))
+        }
+        _ => bail!("TIELINE_LOG_FORMAT is text or json"),
+    };
+    let filter = std::env::var("TIELINE_LOG").ok().and_then(|filter| filter.parse().ok());
+    tracing_subscriber::registry().with(log).with(filter.unwrap_or(usual)).init();
+    Ok(())
+}
