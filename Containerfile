@@ -29,6 +29,6 @@ RUN chmod --recursive g=u /home/agent /var/lib/tieline-computer /nix
 COPY tieline-computer /usr/local/bin/tieline-computer
 USER 1000:1000
 WORKDIR /home/agent
-ENV HOME=/home/agent USER=agent TZ=UTC TIELINE_COMPUTER_PRIVATE=/var/lib/tieline-computer
+ENV HOME=/home/agent USER=agent TZ=UTC TIELINE_COMPUTER_PRIVATE=/var/lib/tieline-computer/own
 EXPOSE 8787
 ENTRYPOINT ["/usr/local/bin/tieline-computer"]

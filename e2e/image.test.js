@@ -33,7 +33,7 @@ test("the image runs a desktop with no root, and its home outlasts it", { timeou
   const open = async () => (await computer.call("browser", { action: "navigate", url: "localhost:8000" })).text;
   assert.match(await open(), /"\[redacted API_KEY\]"/);
   await computer.call("browser", { action: "eval", js: "document.cookie = 'kept=yes'" });
-  assert.match((await computer.exec("cat /var/lib/tieline-computer/*/profile/Default/Preferences")).stderr, /Permission denied/);
+  assert.match((await computer.exec("cat /var/lib/tieline-computer/own/*/profile/Default/Preferences")).stderr, /Permission denied/);
 
   const flake = `{ outputs = _: let system = "${process.arch === "arm64" ? "aarch64" : "x86_64"}-linux";
     make = name: more: derivation ({ inherit name system; builder = "/bin/bash"; outputs = [ "out" ]; } // more);

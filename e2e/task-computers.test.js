@@ -124,7 +124,7 @@ test("with no engine, no image or no memory the task says so, keeps its work and
   }
 
   // A job that takes all of the memory is killed before the desktop is.
-  await allow("--secrets", "", "--memory", "400m");
+  await allow("--secrets", "", "--memory", "512m");
   await app.call("host_followup", { task: "T-001", text: inside("python3 -c 'bytearray(1 << 30)'") });
   const { text, evidence } = await app.next("completed");
   assert.match(text, /"exit_code":137|"signal":9/);

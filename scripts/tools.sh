@@ -23,10 +23,10 @@ debian() {
     fi
 }
 
-# conda NAME SPEC: installs a program from conda-forge into target/tools/NAME.
+# conda NAME SPEC...: installs programs from conda-forge into target/tools/NAME.
 conda() {
     command -v micromamba >/dev/null || missing "$2" "Install it, or install micromamba and this script will."
-    micromamba create --yes --quiet --prefix "$TOOLS/$1" --channel conda-forge "$2"
+    micromamba create --yes --quiet --prefix "$TOOLS/$1" --channel conda-forge "${@:2}"
     hash -r
 }
 
@@ -76,10 +76,21 @@ base_image() {
         podman import --quiet - "$TIELINE_TEST_BASE" >/dev/null
 }
 
+kubernetes() {
+    [ -x "$TOOLS/kubernetes/bin/kube-apiserver" ] || conda kubernetes kubernetes-server kubernetes-client etcd
+    export PATH="$PATH:$TOOLS/kubernetes/bin"
+}
+
+postgres_programs() {
+    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
+    TIELINE_TEST_POSTGRES_BIN=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort --version-sort | tail -n 1)
+    export TIELINE_TEST_POSTGRES_BIN
+}
+
 # Starts a PostgreSQL that only this script's children know of, and stops it when the script ends.
 private_postgres() {
-    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
-    PG_BIN=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort --version-sort | tail -n 1)
+    [ -z "${PG_FOLDER:-}" ] || return 0
+    postgres_programs
     PG_FOLDER=$(mktemp --directory)
     PG_AS=()
     # PostgreSQL refuses to run as root.
@@ -94,5 +105,5 @@ private_postgres() {
 }
 
 postgres_program() {
-    (cd "$PG_FOLDER" && "${PG_AS[@]}" "$PG_BIN/$1" --pgdata "$PG_FOLDER/data" "${@:2}" >/dev/null)
+    (cd "$PG_FOLDER" && "${PG_AS[@]}" "$TIELINE_TEST_POSTGRES_BIN/$1" --pgdata "$PG_FOLDER/data" "${@:2}" >/dev/null)
 }

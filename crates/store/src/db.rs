@@ -90,7 +90,15 @@ impl Db {
             options.test_before_acquire(false).after_connect(|connection, _| {
                 let pragmas = "PRAGMA busy_timeout = 20000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
                                PRAGMA fullfsync = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608";
-                Box::pin(async move { connection.execute(pragmas).await.map(drop) })
+                Box::pin(async move {
+                    match connection.execute(pragmas).await {
+                        // A damaged file. The pool would try again until its time is up, where the next statement says why.
+                        Err(sqlx::Error::Database(error)) if matches!(error.code().as_deref(), Some("11" | "26")) => {
+                            Ok(())
+                        }
+                        set => set.map(drop),
+                    }
+                })
             })
         };
         let db = Self {

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tieline_core::*;
 use tieline_store::{
     Error, HubStore, Ledger, Location,
-    hub::{Credential, EventFilter, Hook, ListenerId, ReplicaId},
+    hub::{Credential, EventFilter, Hook, ListenerId, Replica, ReplicaId},
 };
 use tieline_testkit::{postgres, within};
 
@@ -44,6 +44,7 @@ on_both!(
     a_cursor_misses_nothing_while_writers_race,
     listeners_follow_their_credential_and_agent_control,
     a_hook_stores_each_call_once,
+    a_copy_has_every_table,
 );
 
 fn name(text: &str) -> Name {
@@ -284,4 +285,45 @@ async fn a_hook_stores_each_call_once(location: Location) {
     assert_eq!(added.into_iter().filter(|added| *added.as_ref().unwrap()).count(), 2);
     assert_eq!(store.hook_events_after::<String>(ACCOUNT, 0, 10).await.unwrap().len(), 2);
     assert!(store.remove_hook(ACCOUNT, &found.name).await.unwrap() && store.hooks(ACCOUNT).await.unwrap().is_empty());
+}
+
+/// A table that a migration adds and a copy leaves out would be missing from every backup.
+async fn a_copy_has_every_table(location: Location) {
+    let (folder, source) = (TempDir::new().unwrap(), with_machines(&location, &["box"]).await);
+    for page in 0..5 {
+        let events: Vec<_> = (1..=101).map(|id| event(page * 101 + id)).collect();
+        source.mirror(ACCOUNT, &name("box"), page * 101, &events, Timestamp::now()).await.unwrap();
+    }
+    let path = folder.path().join("copy.db");
+    let target = HubStore::open(&Location::Sqlite(path.clone())).await.unwrap();
+    assert_eq!(target.replace_with(&source).await.unwrap().events, 505);
+    let read =
+        async |store: &HubStore| format!("{:?}", store.events_after(ACCOUNT, &EVERYTHING, 0, 1000).await.unwrap());
+    assert_eq!(read(&target).await, read(&source).await);
+    assert!(matches!(
+        target.mirror(ACCOUNT, &name("box"), 506, &[event(507)], Timestamp::now()).await,
+        Err(Error::Restored)
+    ));
+
+    let mut connection = sqlx::AnyConnection::connect(&format!("sqlite://{}", path.display())).await.unwrap();
+    let query = sqlx::query_scalar(
+        "SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'migrations' ORDER BY name",
+    );
+    let (tables, mut copied): (Vec<String>, _) = (query.fetch_all(&mut connection).await.unwrap(), HubStore::TABLES);
+    copied.sort();
+    assert_eq!(tables, copied);
+}
+
+#[tokio::test]
+async fn a_listener_is_one_living_replicas_alone() {
+    let (store, app) = (HubStore::open(&postgres().await.parse().unwrap()).await.unwrap(), credential("1", "app"));
+    let (listener, other) = (ListenerId { account: ACCOUNT, id: "ntfy".into(), credential: None }, ReplicaId(2));
+    store.put_listener(&app, &listener, &"terms", &0).await.unwrap();
+    let membership = store.join(&Replica { id: REPLICA, address: String::new() }).await.unwrap();
+    let claims = async |replica| store.claim_listeners(replica).await.unwrap().len();
+    assert_eq!([claims(REPLICA).await, claims(other).await], [1, 0]);
+    assert!(!store.put_progress(other, &listener, &1).await.unwrap());
+    membership.leave().await;
+    assert_eq!(claims(other).await, 1);
+    assert!(!store.put_progress(REPLICA, &listener, &1).await.unwrap());
 }

@@ -11,7 +11,7 @@ use crate::within;
 pub struct App {
     pub http: reqwest::Client,
     pub url: String,
-    token: String,
+    pub token: String,
     cursor: Value,
     /// Updates that were fetched and that no [`Self::next`] has asked for yet.
     unread: VecDeque<Value>,
@@ -29,6 +29,29 @@ impl App {
 
     pub fn post(&self, path: &str) -> RequestBuilder {
         self.http.post(format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    /// The status and the body of one of the hub's operations, called as the command line does.
+    pub async fn operate(&self, name: &str, arguments: Value) -> (u16, Value) {
+        let response = self.post(&format!("/v1/call/{name}")).json(&arguments).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    /// An app with a new token of this one's account, which has to be an owner's.
+    pub async fn grant(&self, name: &str, scope: &str) -> Self {
+        let (status, made) = self.operate("token_create", json!({ "name": name, "scope": scope })).await;
+        assert_eq!(status, 200, "{made}");
+        Self {
+            token: made["token"].as_str().unwrap().into(),
+            cursor: "0".into(),
+            unread: VecDeque::new(),
+            ..self.clone()
+        }
+    }
+
+    /// The same app, calling another address.
+    pub fn at(&self, url: &str) -> Self {
+        Self { url: url.into(), ..self.clone() }
     }
 
     /// A JSON-RPC response.

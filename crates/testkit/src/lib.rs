@@ -3,23 +3,30 @@
 //! Every helper panics with what it saw, since its callers are tests.
 
 mod app;
+mod balancer;
+pub mod faults;
 mod owner;
+mod postgres;
 mod proxy;
 mod repo;
+mod server;
 mod site;
 mod tmux;
+mod wire;
 
 use std::{path::PathBuf, time::Duration};
 
-use sqlx::{Connection, Executor, PgConnection};
-
 pub use crate::{
     app::App,
+    balancer::Balancer,
     owner::{Owner, field},
+    postgres::{Postgres, postgres},
     proxy::Proxy,
     repo::Repo,
-    site::{Ran, Server, Site},
+    server::Server,
+    site::{Ran, Site},
     tmux::Tmux,
+    wire::Wire,
 };
 
 /// How long a test waits for something that should happen. It only turns a hang into a failure.
@@ -34,18 +41,6 @@ pub fn program(name: &str) -> PathBuf {
     let caller = std::env::current_exe().unwrap();
     let found = caller.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built; run scripts/test, or first `cargo build --workspace`"))
-}
-
-/// The address of a new, empty database on the PostgreSQL that `scripts/test` starts.
-pub async fn postgres() -> String {
-    let server =
-        std::env::var("TIELINE_TEST_POSTGRES").expect("this test needs PostgreSQL; run it through scripts/test");
-    let name = format!("test_{:016x}", rand::random::<u64>());
-    let mut connection = PgConnection::connect(&server).await.unwrap();
-    connection.execute(sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
-    let mut url = url::Url::parse(&server).unwrap();
-    url.set_path(&name);
-    url.into()
 }
 
 /// Whether a process is there and not a zombie.

@@ -7,16 +7,20 @@ use crate::{Server, Site};
 
 pub struct Owner {
     http: Client,
-    url: String,
-    cookie: String,
+    pub url: String,
+    pub cookie: String,
     pub proof: String,
 }
 
 impl Owner {
     pub async fn sign_in(site: &Site, server: &Server) -> Self {
+        Self::by_link(&server.url, &site.ok(&["open"]).await).await
+    }
+
+    pub async fn by_link(url: &str, link: &str) -> Self {
         let http = Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
-        let mut owner = Self { http, url: server.url.clone(), cookie: String::new(), proof: String::new() };
-        let signed_in = owner.post("/open", &[("link", &site.ok(&["open"]).await)]).send().await.unwrap();
+        let mut owner = Self { http, url: url.into(), cookie: String::new(), proof: String::new() };
+        let signed_in = owner.post("/open", &[("link", link)]).send().await.unwrap();
         owner.cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().into();
         owner.proof = field(&owner.page("/settings").await, "proof").into();
         owner

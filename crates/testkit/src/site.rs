@@ -6,16 +6,14 @@ use std::{
     process::Stdio,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use sqlx::ConnectOptions;
+use sqlx::{AnyConnection, Connection};
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
-    process::{Child, ChildStdout, Command},
-};
+use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::{App, Repo, program, within};
+use crate::{App, Balancer, Repo, Server, program, within};
+
+const DATABASE: &str = "TIELINE_DATABASE_URL";
 
 pub struct Site {
     folder: TempDir,
@@ -43,18 +41,37 @@ impl Ran {
     }
 }
 
+/// With this set, a site's hub is on PostgreSQL, and runs as two replicas behind HAProxy.
+fn has_replicas() -> bool {
+    std::env::var_os("TIELINE_TEST_REPLICAS").is_some()
+}
+
 impl Default for Site {
     fn default() -> Self {
-        Self::in_folder(&std::env::temp_dir())
+        let mut site = Self::on_sqlite();
+        if has_replicas() {
+            let making = std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(crate::postgres()));
+            site.env.push((DATABASE, making.join().unwrap().into()));
+        }
+        site
     }
 }
 
 impl Site {
     /// A site whose hub has a PostgreSQL database of its own.
     pub async fn on_postgres() -> Self {
-        let mut site = Self::default();
-        site.env.push(("TIELINE_DATABASE_URL", crate::postgres().await.into()));
+        let mut site = Self::on_sqlite();
+        site.env.push((DATABASE, crate::postgres().await.into()));
         site
+    }
+
+    /// For a test that is about the SQLite file.
+    pub fn on_sqlite() -> Self {
+        Self::in_folder(&std::env::temp_dir())
+    }
+
+    pub fn postgres_url(&self) -> Option<&str> {
+        self.env.iter().rfind(|(name, _)| *name == DATABASE)?.1.to_str()
     }
 
     pub fn in_folder(parent: &Path) -> Self {
@@ -130,7 +147,26 @@ impl Site {
 
     /// Starts `up` or `serve`, and waits until it is ready.
     pub async fn start(&self, arguments: &[&str]) -> Server {
+        if has_replicas() && self.postgres_url().is_some() {
+            return self.start_two(arguments).await;
+        }
         self.spawn(&[arguments, &["--json"]].concat()).ready().await
+    }
+
+    /// Starts it with a second replica beside it, and HAProxy at the address that it was to have.
+    pub async fn start_two(&self, arguments: &[&str]) -> Server {
+        let option = |name: &str| arguments.iter().position(|it| *it == name).map(|at| at + 1);
+        let (port, mut own) = (option("--port").expect("a port is named"), [arguments, &["--json"]].concat());
+        let listen = format!("{}:{}", option("--host").map_or("127.0.0.1", |at| arguments[at]), arguments[port]);
+        own[port] = "0";
+        let mut first = self.spawn(&own).ready().await;
+        let public = option("--public-url").map_or(&[][..], |at| &arguments[at - 1..=at]);
+        let second = self.spawn(&[&["serve", "--port", "0", "--json"], public].concat()).ready().await;
+        let balancer = Balancer::before(&[&first.url, &second.url], &listen).await;
+        first.announced =
+            serde_json::from_str(&first.announced.to_string().replace(&first.url, &balancer.url)).unwrap();
+        (first.url, first.company) = (balancer.url, vec![balancer.child, second.child]);
+        first
     }
 
     pub async fn up(&self) -> Server {
@@ -168,10 +204,12 @@ impl Site {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// Runs a statement on the hub's SQLite file.
+    /// Runs a statement on the hub's database.
     pub async fn sql(&self, statement: &'static str) {
-        let options = sqlx::sqlite::SqliteConnectOptions::new().filename(self.home.join("data/hub.db"));
-        sqlx::query(statement).execute(&mut options.connect().await.unwrap()).await.unwrap();
+        sqlx::any::install_default_drivers();
+        let file = format!("sqlite://{}", url::Url::from_file_path(self.home.join("data/hub.db")).unwrap().path());
+        let mut connection = AnyConnection::connect(self.postgres_url().unwrap_or(&file)).await.unwrap();
+        sqlx::query(statement).execute(&mut connection).await.unwrap();
     }
 
     /// A named pipe, at which a worker and a test can wait for each other.
@@ -193,68 +231,5 @@ impl Site {
     pub fn worker_log(&self, task: &str) -> Vec<String> {
         let log = std::fs::read_to_string(self.path(&format!("{task}.log"))).unwrap_or_default();
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-}
-
-/// A running command. It is killed when dropped.
-pub struct Server {
-    pub child: Child,
-    lines: Lines<BufReader<ChildStdout>>,
-    /// The hub's address, once [`Self::ready`] has read it.
-    pub url: String,
-    pub announced: Value,
-}
-
-impl Server {
-    pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Self { child, lines, url: String::new(), announced: Value::Null }
-    }
-
-    pub async fn ready(mut self) -> Self {
-        self.announced = serde_json::from_str(&self.line().await).unwrap();
-        self.url = self.announced["url"].as_str().unwrap().into();
-        self
-    }
-
-    pub fn port(&self) -> &str {
-        self.url.rsplit(':').next().unwrap()
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.child.id().unwrap()
-    }
-
-    pub async fn line(&mut self) -> String {
-        within("a line of output", self.lines.next_line()).await.unwrap().expect("the command ended")
-    }
-
-    /// Reads up to the first line that contains `part`, and returns all that was read.
-    pub async fn until(&mut self, part: &str) -> String {
-        let mut read = String::new();
-        while !read.contains(part) {
-            read += &(self.line().await + "\n");
-        }
-        read
-    }
-
-    pub async fn exit_code(&mut self) -> Option<i32> {
-        within("the command to end", self.child.wait()).await.unwrap().code()
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
-    }
-
-    /// SIGKILL, as a crash or a power cut would.
-    pub async fn kill(mut self) {
-        self.child.kill().await.unwrap();
-    }
-
-    /// SIGTERM, after which it must exit with 0.
-    pub async fn stop(mut self) {
-        self.signal(Signal::TERM);
-        assert_eq!(self.exit_code().await, Some(0));
     }
 }

@@ -71,6 +71,9 @@ impl Client {
                 clip.push(part["output"].as_str().unwrap_or_default().as_bytes());
                 if part["eof"] == true {
                     clip.push(part["job"]["error"].as_str().unwrap_or_default().as_bytes());
+                    if part["job"]["exit_code"] == 137 {
+                        clip.push(b"\nIt was killed, which happens when the computer's memory is used up.");
+                    }
                     return anyhow::Ok(Ending::Exited(part["job"]["exit_code"].as_i64().map(|code| code as i32)));
                 }
                 // It returns as the job ends. The limit is for reading a long output before the computer drops its start.

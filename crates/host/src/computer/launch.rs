@@ -191,8 +191,8 @@ async fn contain(host: &Host, task: TaskId, engine: &Engine, name: &str) -> Resu
     let mut run = engine.command();
     run.args(["run", "--rm", "--interactive", "--name", name, "--network", name, "--publish=127.0.0.1::8787"]);
     run.args(HARDENING).arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}"));
-    // The image's folders are open to the agent's group, and the private one has to be the user's own.
-    run.args(["--group-add=1000", "--env=TIELINE_COMPUTER_PRIVATE=/var/lib/tieline-computer/own"]);
+    // The image's folders are open to the agent's group.
+    run.arg("--group-add=1000");
     run.arg(format!("--volume={name}:/home/agent"));
     run.arg(format!("--volume={}:{WORKSPACE}:z", host.layout.worktree(task).display()));
     // The file that leads to git's folder, which whoever runs git in the worktree would follow.

@@ -9,7 +9,7 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::net::TcpListener;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
 use crate::{Hub, Peering, upkeep};
 
@@ -21,7 +21,7 @@ const DRAIN: Duration = Duration::from_secs(5);
 impl Hub {
     /// Serves until [`Self::stop`]. A hub on a shared database needs `peering`.
     pub async fn serve(&self, listener: TcpListener, peering: Option<Peering>) {
-        let _upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(self.clone())));
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(upkeep::run(self.clone())));
         let serving = self.accept(listener, super::router(self));
         match peering {
             Some(peering) => _ = tokio::join!(serving, self.be_a_replica(peering)),

@@ -10,7 +10,7 @@ use axum::{
     Extension,
     extract::{
         State, WebSocketUpgrade,
-        ws::{Message, WebSocket},
+        ws::{Message, WebSocket, rejection::WebSocketUpgradeRejection},
     },
     response::Response,
 };
@@ -34,7 +34,10 @@ pub(crate) use self::{
     registry::Links,
     relay::accept,
 };
-use crate::{Hub, auth, http::Failure};
+use crate::{
+    Hub, auth,
+    http::{Failure, failure},
+};
 
 /// How many sends are read from the outbox at once.
 const PAGE: i64 = 32;
@@ -60,9 +63,10 @@ impl From<tieline_store::Error> for End {
 pub(crate) async fn upgrade(
     State(hub): State<Hub>,
     Extension(machine): Extension<Credential>,
-    upgrade: WebSocketUpgrade,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Failure> {
     auth::require(&machine, Scope::Machine)?;
+    let upgrade = upgrade.map_err(|rejection| failure(rejection.status(), rejection.body_text()))?;
     let upgrade =
         upgrade.max_message_size(link::MESSAGE_BYTES).max_frame_size(link::MESSAGE_BYTES).read_buffer_size(8192);
     let id = LinkId { replica: hub.replicas.own, dialled: Timestamp::now().as_microsecond() };

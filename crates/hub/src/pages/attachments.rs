@@ -18,7 +18,7 @@ pub(super) fn gallery<'a>(attachments: impl IntoIterator<Item = &'a Attachment>)
                 @if it.is_picture() { a href=(address) { img src=(address) alt=(it.caption.as_ref().unwrap_or(&it.name)) loading="lazy"; } }
                 figcaption {
                     @if let Some(caption) = &it.caption { bdi { (caption) } " " }
-                    a href=(address) { bdi { (it.name) } } " " (it.bytes.div_ceil(1000)) " kB"
+                    a href=(address) { bdi { (it.name) } } " " @if it.bytes < 1000 { (it.bytes) " bytes" } @else { ((it.bytes + 500) / 1000) " kB" }
                 }
             }
         }

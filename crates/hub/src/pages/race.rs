@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use tieline_core::{Name, TaskId, text};
 
 use super::{
+    attachments::gallery,
     frame::{Problem, Visit},
     parts::{badge, check, counted},
     task::Tab,
@@ -32,6 +33,7 @@ fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
             @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(attempt.text.trim_end_matches("(unchecked)"))) } }
             @if let Some(changes) = &attempt.changes {
                 (check(attempt.check.as_ref(), 400))
+                (gallery(attempt.attachments.iter().filter(|it| it.is_picture())))
                 p { (counted(attempt.files, "changed file")) span.tally { ins { "+" (changes.added) } " " del { "−" (changes.removed) } } }
                 @if attempt.files > 0 {
                     pre {

@@ -140,7 +140,7 @@ pub(super) async fn show(
         div #desktop data-live {
             @if task.desktop && visit.online.contains_key(&machine) {
                 iframe src=(desktop_path(&machine, id)) title="The task's desktop, live" tabindex="-1" inert {}
-                a href=(desktop_path(&machine, id)) { span.button { "Open the desktop" } }
+                a href=(desktop_path(&machine, id)) { span.badge.good { "Live" } span.button { "Open the desktop" } }
             }
         }
         div #needs .stack data-live data-guard { @for open in &open { (card(&visit, &machine, &open.value, None, CARD_BYTES)) } }

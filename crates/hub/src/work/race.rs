@@ -24,6 +24,9 @@ pub struct Attempt {
     /// The place of its ending among the account's events.
     #[serde(skip)]
     pub(super) ended: i64,
+    /// For the page. An app gets them with each attempt's own ending.
+    #[serde(skip)]
+    pub(crate) attachments: Vec<tieline_core::Attachment>,
 }
 
 impl Call {
@@ -38,9 +41,20 @@ impl Call {
             let (ended, event) = ending.filter(|_| !state.is_open()).map(|it| (it.seq, it.value)).unzip();
             let (words, mut evidence) = event.map(|event| (event.text, event.evidence)).unwrap_or_default();
             let (files, changes) = evidence.as_mut().map(|it| (it.files.len(), it.changes.take())).unwrap_or_default();
+            let attachments = evidence.as_mut().map(|it| std::mem::take(&mut it.attachments)).unwrap_or_default();
             let check = evidence.and_then(|evidence| view::fit(evidence, 400, &mut false).check);
             let text = text::shorten(&words, 300).into();
-            attempts.push(Attempt { task: *id, worker, state, text, check, files, changes, ended: ended.unwrap_or(0) });
+            attempts.push(Attempt {
+                task: *id,
+                worker,
+                state,
+                text,
+                check,
+                files,
+                changes,
+                ended: ended.unwrap_or(0),
+                attachments,
+            });
         }
         Ok(attempts)
     }

@@ -11,30 +11,6 @@ use sqlx::{
 use super::HubStore;
 use crate::{Result, Waiter, db::Tx};
 
-/// Every table but `migrations` and the replicas' own. A table comes after those that it refers to.
-const TABLES: [&str; 21] = [
-    "accounts",
-    "settings",
-    "credentials",
-    "machines",
-    "sends",
-    "send_keys",
-    "tasks",
-    "questions",
-    "events",
-    "bookmarks",
-    "mailboxes",
-    "messages",
-    "replies",
-    "passes",
-    "apps",
-    "listeners",
-    "hooks",
-    "hook_events",
-    "audit",
-    "joins",
-    "attachments",
-];
 /// The setting, and the topic, that change with each restore.
 const RESTORED: &str = "restored";
 const BATCH_ROWS: usize = 200;
@@ -117,6 +93,31 @@ async fn copy_table(from: &mut AnyConnection, to: &mut Tx, table: &str) -> Resul
 }
 
 impl HubStore {
+    /// Every table but `migrations` and the replicas' own. A table comes after those that it refers to.
+    pub const TABLES: [&str; 21] = [
+        "accounts",
+        "settings",
+        "credentials",
+        "machines",
+        "sends",
+        "send_keys",
+        "tasks",
+        "questions",
+        "events",
+        "bookmarks",
+        "mailboxes",
+        "messages",
+        "replies",
+        "passes",
+        "apps",
+        "listeners",
+        "hooks",
+        "hook_events",
+        "audit",
+        "joins",
+        "attachments",
+    ];
+
     /// Whether it holds anything that a person made: a task, a send, a message or a second account.
     pub async fn is_used(&self) -> Result<bool> {
         let query = sqlx::query(
@@ -137,17 +138,17 @@ impl HubStore {
         if self.is_shared() {
             tx.sql().execute(PATIENT).await?;
             // Readers go on, and see the old rows until the commit.
-            tx.sql().execute(AssertSqlSafe(format!("LOCK {} IN EXCLUSIVE MODE", TABLES.join(", ")))).await?;
+            tx.sql().execute(AssertSqlSafe(format!("LOCK {} IN EXCLUSIVE MODE", Self::TABLES.join(", ")))).await?;
         }
         let mut kept = Vec::new();
         for (read, write) in KEPT {
             kept.push((write, columns(tx.sql(), read).await?.1, tx.sql().fetch_all(read).await?));
         }
-        for table in TABLES.iter().rev() {
+        for table in Self::TABLES.iter().rev() {
             tx.sql().execute(AssertSqlSafe(format!("DELETE FROM {table}"))).await?;
         }
         let mut counts = std::collections::HashMap::new();
-        for table in TABLES {
+        for table in Self::TABLES {
             counts.insert(table, copy_table(&mut from, &mut tx, table).await?);
         }
         for (write, are_text, rows) in kept {

@@ -54,10 +54,10 @@ pub enum AgentCommand {
     /// Show or change this machine's limits
     Limits {
         /// How many tasks are worked on at once; the rest are queued [default: 4]
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroUsize>)]
         max_workers: Option<NonZeroUsize>,
         /// How many tasks may have a computer at once; the rest wait [default: 4]
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroUsize>)]
         max_computers: Option<NonZeroUsize>,
         /// How long a worker may take to start [default: 1m]
         #[arg(long, value_name = "TIME")]

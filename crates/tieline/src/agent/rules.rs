@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tieline_core::{Name, secret};
 use tieline_host::{
     Host,
@@ -101,8 +101,13 @@ fn list<T>(given: &Option<Vec<String>>, read: impl Fn(&str) -> Result<T>) -> Res
 /// Returns the new policy, and the repository's real path.
 pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
     let repo = host.inspect(dir).await?;
+    let (given, own) = (flags.rules()?, home.path.canonicalize()?);
+    ensure!(
+        given.writable.iter().flatten().all(|path| !path.starts_with(&own)),
+        "--writable names a part of tieline's home, which the sandbox always hides; name another folder"
+    );
     let mut editor = Editor::open(&home.layout()).await?;
-    editor.merge(&["repos", &repo.root.to_string_lossy()], &flags.rules()?)?;
+    editor.merge(&["repos", &repo.root.to_string_lossy()], &given)?;
     let policy = editor.save()?;
     host.announce_settings();
     let rules = &policy.repos[&repo.root];
@@ -113,6 +118,8 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     }
     if rules.computer().is_none() && flags.secrets.iter().flatten().any(|name| !name.is_empty()) {
         terminal::note("Secrets go only to a task's computer, and tasks there have none; add --computer.");
+    } else if rules.computer().is_none() && (flags.memory.is_some() || given.image().is_some()) {
+        terminal::note("--image and --memory are for a task's computer, and tasks there have none; add --computer.");
     }
     if !repo.has_commits {
         terminal::note(&format!(
@@ -129,13 +136,17 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
     let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
     let sandbox = if let Ok(Some(_)) = rules.sandbox.unwrap_or_default().decide() { "sandboxed" } else { "no sandbox" };
+    let writable: String =
+        rules.writable.iter().flatten().map(|path| format!(", {} writable", path.display())).collect();
+    let size = rules.image().map(String::from).into_iter().chain(rules.memory.map(|memory| memory.to_string()));
+    let size: String = size.map(|part| format!(", {part}")).collect();
     let computer = rules.computer().map(|runtime| match rules.secrets.as_deref().unwrap_or_default() {
-        [] => format!(", a computer ({runtime})"),
-        names => format!(", a computer ({runtime}) with the secrets {}", names.join(" ")),
+        [] => format!(", a computer ({runtime}{size})"),
+        names => format!(", a computer ({runtime}{size}) with the secrets {}", names.join(" ")),
     });
     let computer = computer.unwrap_or_default();
     format!(
-        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{computer}",
+        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{writable}{computer}",
         path.display(),
         rules.mode(),
         rules.approvals()

@@ -186,7 +186,13 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
             _ => {}
         }
         if let Some(runtime) = rules.computer() {
-            report.check("computer", check_computer(home, rules, runtime).await.with_context(|| dir.clone()));
+            report.check(
+                "computer",
+                check_computer(home, rules, runtime)
+                    .await
+                    .map(|how| format!("{dir}: {how}"))
+                    .with_context(|| dir.clone()),
+            );
         }
         if rules.check().is_none() {
             let words =

@@ -65,11 +65,11 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
             tokio::time::sleep(Duration::from_micros(random.random_range(0..20_000))).await;
             let victims = random.random_range(1..=3);
             if victims & 1 != 0 {
-                host.child.kill().await.unwrap();
+                host.crash().await;
                 (host, kills[0]) = (site.spawn(&["agent", "run", "--hub", &url]), kills[0] + 1);
             }
             if victims & 2 != 0 {
-                hub.child.kill().await.unwrap();
+                hub.crash().await;
                 (hub, kills[1]) = (site.start(&["serve", "--host", &address, "--port", &port]).await, kills[1] + 1);
                 lives.send_modify(|lives| *lives += 1);
             }

@@ -37,7 +37,7 @@ async fn only_the_owner_on_a_page_of_ours_can_act() {
     ] {
         assert_eq!(forged.send().await.unwrap().status(), 403);
     }
-    assert_has!(owner.act("token_create", &[("name", "x")]).await["error"], "no form does that");
+    assert_has!(owner.act("token_rotate", &[("name", "x")]).await["error"], "no form does that");
     assert_eq!(rig.app.state("T-001").await, "waiting");
 
     let fields = [&approve(&owner.proof)[..], &[("back", "//elsewhere.example")]].concat();

@@ -1,10 +1,13 @@
 //! Black-box tests: the real `tieline` program, driven as an app, an owner or a worker would drive it.
 
+mod accounts;
 mod apps;
+mod backups;
 mod cli;
 mod crashes;
 mod dashboard;
 mod evidence;
+mod isolation;
 mod job;
 mod joining;
 mod landing;
@@ -14,6 +17,7 @@ mod mailbox;
 mod oauth;
 mod permissions;
 mod protocol;
+mod replicas;
 mod repos;
 mod sandbox;
 mod sends;
@@ -45,7 +49,7 @@ impl Rig {
 
     /// Kills tieline outright and starts it again.
     async fn crash(&mut self) {
-        self.server.child.kill().await.unwrap();
+        self.server.crash().await;
         self.server = self.site.up().await;
         self.app.url.clone_from(&self.server.url);
     }

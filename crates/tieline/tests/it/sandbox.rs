@@ -120,7 +120,7 @@ async fn bad_rules_are_refused_with_what_to_do_and_typed_ones_are_read() {
     let allow = |rules: &[&'static str]| [&["agent", "allow", repo.arg()], rules].concat();
     for (rules, why) in [
         (["--computer", "kvm"], "use auto, podman"),
-        (["--memory", "4"], "such as 512m"),
+        (["--memory", "4"], "give 512m or more"),
         (["--memory", "-1g"], "-1"),
         (["--sandbox", "maybe"], "use on, auto or off"),
         (["--writable", "missing"], "make it first"),

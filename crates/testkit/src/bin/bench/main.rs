@@ -4,6 +4,7 @@ mod computer;
 mod dashboard;
 mod job;
 mod mailbox;
+mod scale;
 
 use std::{
     io::Write,
@@ -64,7 +65,7 @@ async fn disk() {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).collect();
-    let known = ["job", "mailbox", "dashboard", "computer"];
+    let known = ["job", "mailbox", "dashboard", "computer", "crowd", "history", "flood", "faults"];
     assert!(named.iter().all(|name| known.contains(&name.as_str())), "the benchmarks are: {known:?}");
     let wanted = |name: &str| named.is_empty() || named.iter().any(|named| named == name);
     disk().await;
@@ -79,5 +80,17 @@ async fn main() {
     }
     if wanted("computer") {
         computer::run().await;
+    }
+    if wanted("crowd") {
+        tokio::task::LocalSet::new().run_until(scale::crowd()).await;
+    }
+    if wanted("history") {
+        scale::history().await;
+    }
+    if wanted("flood") {
+        scale::flood().await;
+    }
+    if wanted("faults") {
+        scale::faults().await;
     }
 }

@@ -131,11 +131,11 @@ async fn three_hosts_on_a_bad_network_lose_and_double_nothing() {
             done[kind] += 1;
             match kind {
                 0..=2 => {
-                    hosts[kind].child.kill().await.unwrap();
+                    hosts[kind].crash().await;
                     hosts[kind] = sites[kind].spawn(&["agent", "run", "--hub", &proxy.url]);
                 }
                 3 => {
-                    hub.child.kill().await.unwrap();
+                    hub.crash().await;
                     hub = site.start(&["serve", "--host", &address, "--port", &port]).await;
                     lives.send_modify(|lives| *lives += 1);
                 }

@@ -83,7 +83,7 @@ async fn after_a_reset_old_ids_reach_no_new_task_and_waiting_requests_are_writte
     team.log(&["create", &format!("Old, for {}", text(&linked))]).await;
     let question = team.emit("primary_handoff", "T-001", "Old?\n[options]\nA) Yes\nB) No").await;
     team.app.next("T-001", "question").await;
-    team.server.child.kill().await.unwrap();
+    team.server.crash().await;
     team.app.followup("T-001", "For the old task").await;
     team.app.call("host_answer", json!({ "question": question, "choice": "A" })).await;
 

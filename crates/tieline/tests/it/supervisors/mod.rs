@@ -51,7 +51,7 @@ impl Team {
     }
 
     async fn crash(&mut self) {
-        self.server.child.kill().await.unwrap();
+        self.server.crash().await;
         self.server = self.site.up().await;
         self.app.url.clone_from(&self.server.url);
     }
