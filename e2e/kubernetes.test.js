@@ -18,7 +18,10 @@ const ADDRESS = `127.3.0.${(process.pid % 250) + 1}`;
  * @param {any} pod
  * @param {object} status
  */
-const report = (cluster, pod, status) => cluster.kubectl(`patch pod ${pod.metadata.name} ${HERE} --subresource=status --patch-file=/dev/stdin`, { status });
+async function report(cluster, pod, status) {
+  await cluster.site.write("status.json", JSON.stringify({ status }));
+  await cluster.kubectl(`patch pod ${pod.metadata.name} ${HERE} --subresource=status --patch-file=status.json`);
+}
 
 /**
  * @param {Cluster} cluster

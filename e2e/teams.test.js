@@ -13,6 +13,7 @@ import Provider from "oidc-provider";
 
 import { App } from "./support/app.js";
 import { freePort } from "./support/cluster.js";
+import { Computer } from "./support/computer.js";
 import { ROOT, run, Site } from "./support/site.js";
 import { certify, proxyTo, serveTls } from "./support/tls.js";
 import { DESKTOP, Person } from "./support/viewer.js";
@@ -118,6 +119,9 @@ test("a desktop is relayed between replicas, and a delivery outlasts the one tha
   const person = await Person.open(t, (await site.tieline("open")).replace(courier.url, near.url), DESKTOP);
   await person.page.getByRole("link", { name: "Take control" }).click();
   await person.sees("Sign in, please.");
+  const computer = await Computer.throughHub(site, near.url, { task: "T-001" });
+  await computer.call("shell", { action: "launch", command: "xterm -T Reached -e cat" });
+  await computer.call("wait", { text: "Reached" });
   await person.press("I can't");
   await app.next("completed");
 

@@ -130,6 +130,14 @@ fn agent_folders(home: &Path, worker: &Name) -> Vec<PathBuf> {
 }
 
 impl Sandbox {
+    /// Has root pass for another user. xterm stops when it is root and cannot change its groups.
+    pub fn disguise_root(&mut self) -> &mut Self {
+        if rustix::process::geteuid().is_root() {
+            self.arguments.extend("--uid 65534 --gid 65534 --cap-drop ALL".split(' ').map(Into::into));
+        }
+        self
+    }
+
     /// Lets git commit and merge on the task's branch, and change no setting or hook. Links can be planted in what is
     /// opened here, so tieline's own git commands in the worktree run in the sandbox too.
     fn open_git(&mut self, checkout: &Checkout) -> Result<()> {

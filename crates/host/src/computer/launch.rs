@@ -88,7 +88,7 @@ impl Launch {
             let workspace = home.join("workspace");
             fs::create_dir_all(&home)?;
             let (mut sandbox, worktree) = (host.surroundings(program, repo, rules, None), host.layout.worktree(task));
-            sandbox.hide("/var/tmp").read(super::program()?).mount("--bind", &home, &home);
+            sandbox.disguise_root().hide("/var/tmp").read(super::program()?).mount("--bind", &home, &home);
             sandbox.mount("--bind", &worktree, &workspace).mount(
                 "--ro-bind",
                 Path::new("/dev/null"),

@@ -139,7 +139,7 @@ async fn a_stored_secret_is_masked_by_the_host_and_by_the_hub_each_alone() {
 
 /// A site with a stand-in for a tunnel program, which says what the real one does.
 fn with_tunnel(program: &str, script: &str) -> Site {
-    let mut site = Site::default();
+    let mut site = Site::on_sqlite();
     std::fs::write(site.path(program), format!("#!/bin/sh\necho \"$@\" > \"$SITE/arguments\"\n{script}")).unwrap();
     std::fs::set_permissions(site.path(program), PermissionsExt::from_mode(0o755)).unwrap();
     site.env.push(("PATH", std::env::join_paths([site.path(""), "/usr/bin".into(), "/bin".into()]).unwrap()));

@@ -30,7 +30,7 @@ pub async fn insist(app: &App, tool: &str, arguments: Value, lives: &mut watch::
 
 async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
     let seed = std::env::var("TIELINE_TEST_SEED").map_or(seed, |seed| seed.parse().unwrap());
-    let repo = site.repo(&["--check", "test -f done"]).await;
+    let repo = site.repo(&["--check", "test -f done", "--sandbox", "off"]).await;
     std::fs::write(site.home.join("config.toml"), "rate_per_second = 10000").unwrap();
     site.env.push(("TIELINE_LOG", "off".into()));
     std::fs::write(site.home.join("machine.token"), site.ok(&["token", "create", "box", "--scope", "machine"]).await)

@@ -32,7 +32,7 @@ const OPERATIONS: &[(&str, &[&str], &str)] = &[
     ("host_updates", HOST, r#"{"cursor": "0", "kinds": ["all"]}"#),
     ("host_receipts", HOST, "{}"),
     ("host_delivered", APP, r#"{"events": ["$question"], "machine": "$machine"}"#),
-    ("ledger_append", APP, r#"{"kind": "user_followup", "task": "T-001", "text": "Go"}"#),
+    ("ledger_append", APP, r#"{"action": "followup", "task": "T-001", "text": "Go"}"#),
     ("host_cancel", APP, r#"{"task": "T-002"}"#),
     ("host_land", APP, r#"{"task": "T-001"}"#),
     ("host_diff", APP, r#"{"task": "T-001", "machine": "$machine"}"#),

@@ -18,7 +18,7 @@ const FILL: [&str; 3] = [
 
 pub async fn run() {
     let site = site();
-    site.repo(&["--check", "seq 200"]).await;
+    site.repo(&["--check", "seq 200", "--writable", "."]).await;
     std::fs::write(site.home.join("config.toml"), "rate_per_second = 100000").unwrap();
     let server = site.up().await;
     let mut app = site.app(&server);

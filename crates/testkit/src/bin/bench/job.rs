@@ -13,7 +13,7 @@ const REST: Duration = Duration::from_secs(30);
 
 pub async fn run() {
     let site = site();
-    site.repo(&["--check", "true"]).await;
+    site.repo(&["--check", "true", "--writable", "."]).await;
     std::fs::write(site.home.join("config.toml"), "rate_per_second = 100000").unwrap();
     let server = site.up().await;
     let mut app = site.app(&server);
