@@ -122,7 +122,7 @@ async fn secrets_are_masked_in_all_that_leaves_the_machine_and_outside_text_is_l
 /// The home is on a small disk of its own, in a mount namespace that only this test's processes see.
 #[tokio::test]
 async fn a_full_disk_refuses_new_work_with_the_cause_and_loses_nothing() {
-    let site = Site::default();
+    let site = Site::on_sqlite();
     let repo = site.repo(&[]).await;
     let script = r#"cp home/agent.toml . && mount -t tmpfs -o size=4m tmpfs home && cp agent.toml home && exec "$0" up --port 0 --json"#;
     let tieline = program("tieline");

@@ -225,3 +225,16 @@ async fn a_flood_of_strangers_stores_nothing_and_keeps_no_app_out() {
     assert!(flow.works(&flow.refresh(&tokens).await["access_token"]).await);
     assert!(flow.exchange(&flow.code().await, &[]).await["access_token"].is_string());
 }
+
+#[tokio::test]
+async fn an_app_has_the_computers_tools_only_while_the_owner_grants_them() {
+    let flow = Flow::new(Site::default()).await;
+    let app = App::new(&flow.server.url, text(&flow.exchange(&flow.code().await, &[]).await["access_token"]));
+    let has_them = async || app.rpc("tools/list", json!({})).await.unwrap().to_string().contains("computer__capture");
+    assert!(!has_them().await);
+    for (switch, expected) in [("on", true), ("off", false)] {
+        flow.site.ok(&["apps", "computer", "owner-2", switch]).await;
+        assert_eq!(has_them().await, expected);
+    }
+    flow.site.refused(&["apps", "computer", "mailbox", "on"]).await;
+}
