@@ -4,7 +4,7 @@ use std::{io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::Dir;
 use imagesize::ImageType;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Attachment, Kind, TaskId, limits, text};
@@ -78,11 +78,8 @@ impl Host {
             return computer.file(path).await;
         }
         let reading = tokio::task::spawn_blocking(move || {
-            // Opening a pipe would block.
-            let flags = rustix::fs::OFlags::NONBLOCK.bits() as i32;
             let folder = Dir::open_ambient_dir(real, cap_std::ambient_authority())?;
-            let (file, mut bytes) =
-                (folder.open_with(inside, OpenOptions::new().read(true).custom_flags(flags))?, Vec::new());
+            let (file, mut bytes) = (folder.open_with(inside, &crate::os::read_at_once())?, Vec::new());
             ensure!(file.metadata()?.is_file(), "it is not a file");
             file.take(limits::ATTACHMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
             Ok(bytes)

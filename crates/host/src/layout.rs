@@ -1,14 +1,15 @@
 //! Where the host keeps things in tieline's home.
 
 use std::{
-    fs::{DirBuilder, File},
+    fs::File,
     io,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use tieline_core::TaskId;
+
+use crate::os;
 
 #[derive(Clone)]
 pub struct Layout {
@@ -25,8 +26,7 @@ impl Layout {
         for folder in ["data/tasks", "data/attachments", "run/containers", "worktrees", "adapters"]
             .map(|name| self.home.join(name))
         {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-            made.with_context(|| format!("cannot make {}", folder.display()))?;
+            os::private_folder(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
         Ok(())
     }
@@ -70,9 +70,16 @@ impl Layout {
     }
 }
 
-/// Waits for sole use of a lock file, which lasts until the returned file is dropped.
+/// Waits for sole use of a lock file, which lasts until the returned file is dropped. Its holder may remove it.
 pub async fn lock(path: PathBuf) -> io::Result<File> {
-    tokio::task::spawn_blocking(|| File::create(path).and_then(|file| file.lock().map(|()| file))).await?
+    let locking = move || loop {
+        let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+        file.lock()?;
+        if path.metadata().ok().map(|named| os::inode(&named)) == Some(os::inode(&file.metadata()?)) {
+            return Ok(file);
+        }
+    };
+    tokio::task::spawn_blocking(locking).await?
 }
 
 /// Replaces a file in one step, so that a crash or a full disk leaves the old one. Only the user can read the new one.

@@ -10,6 +10,7 @@ pub mod computer;
 mod journal;
 mod layout;
 mod link;
+pub mod os;
 pub mod outside;
 pub mod policy;
 pub mod process;

@@ -87,7 +87,7 @@ impl Host {
     /// A sandbox with no worktree yet, and nothing of tieline's home.
     pub(crate) fn surroundings(&self, program: PathBuf, repo: &Path, rules: &Rules, worker: Option<&Name>) -> Sandbox {
         let mut sandbox = Sandbox { program, arguments: BASE.split(' ').map(Into::into).collect() };
-        if rustix::process::geteuid().is_root() {
+        if crate::os::is_root() {
             // Without it, the kernel does not let root make the namespace of an agent's own sandbox.
             sandbox.arguments.extend(["--cap-add", "CAP_SETFCAP"].map(Into::into));
         }
@@ -98,7 +98,7 @@ impl Host {
             sandbox.mount("--ro-bind-try", &kept, &kept);
         }
         sandbox.write("/tmp").write("/var/tmp").write(std::env::temp_dir());
-        sandbox.hide(format!("/tmp/tmux-{}", rustix::process::getuid().as_raw())).read(repo);
+        sandbox.hide(format!("/tmp/tmux-{}", crate::os::user().0)).read(repo);
         if let Some(home) = std::env::home_dir() {
             let folders = worker.map(|worker| agent_folders(&home, worker)).unwrap_or_default();
             CACHES.split(' ').for_each(|cache| _ = sandbox.write(home.join(cache)));
@@ -132,7 +132,7 @@ fn agent_folders(home: &Path, worker: &Name) -> Vec<PathBuf> {
 impl Sandbox {
     /// Has root pass for another user. xterm stops when it is root and cannot change its groups.
     pub fn disguise_root(&mut self) -> &mut Self {
-        if rustix::process::geteuid().is_root() {
+        if crate::os::is_root() {
             self.arguments.extend("--uid 65534 --gid 65534 --cap-drop ALL".split(' ').map(Into::into));
         }
         self

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    os::unix::fs::MetadataExt,
     sync::{Arc, Mutex},
 };
 
@@ -55,7 +54,7 @@ pub fn masker(layout: &Layout) -> Masker {
     let (layout, cache) = (layout.clone(), Mutex::new((None, Arc::<Redactor>::default())));
     Masker::new(move || {
         let stamp =
-            std::fs::metadata(layout.secrets()).ok().map(|about| (about.ino(), about.mtime(), about.mtime_nsec()));
+            std::fs::metadata(layout.secrets()).ok().map(|about| (crate::os::inode(&about), about.modified().ok()));
         let (known, redactor) = &mut *cache.lock().expect("no panic under the lock");
         if std::mem::replace(known, stamp) != stamp {
             match load(&layout) {

@@ -96,7 +96,7 @@ pub async fn keep(orders: &str, hidden: &Path) -> Result<()> {
     }
     let (mut tree, input) = Tree::plant(&mut command).with_context(|| format!("cannot start {program}"))?;
     drop(command);
-    line.write_all(&tree.pid.as_raw_pid().to_be_bytes())?;
+    line.write_all(&tree.pid.to_be_bytes())?;
 
     if let Some(mut input) = input {
         thread::spawn(move || io::copy(&mut io::stdin(), &mut input));

@@ -1,4 +1,4 @@
-//! The tools. Their actions, arguments and results are Hotline Computer's, with additions.
+//! The tools. Their actions and arguments are Hotline Computer's, with additions.
 
 mod browser;
 mod capture;

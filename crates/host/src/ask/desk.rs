@@ -11,10 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tieline_core::{Choice, State, Step, TaskId, limits};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{UnixListener, UnixStream},
-};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{COMMAND, COMPUTER_SERVER, Errand, PASS_VARIABLE, SERVER, SERVER_VARIABLE, SOCKET, SOCKET_VARIABLE, Visit};
@@ -22,6 +19,7 @@ use crate::{
     Host,
     computer::Client,
     journal::{Draft, Entry},
+    os::{self, LocalListener, LocalStream},
 };
 
 /// The shortest limit on a socket's path among the systems that we run on.
@@ -57,7 +55,7 @@ impl Desk {
             .transpose()?;
         let socket = folder.as_ref().map_or(in_home, |folder| folder.path().join(SOCKET));
         let _ = std::fs::remove_file(&socket);
-        let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
+        let listener = os::listen_locally(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
 
         let passes = Passes::default();
         let listening = AbortOnDropHandle::new(tokio::spawn(listen(listener, host.clone(), passes.clone())));
@@ -81,7 +79,7 @@ impl Desk {
     }
 }
 
-async fn listen(listener: UnixListener, host: Host, passes: Passes) {
+async fn listen(listener: LocalListener, host: Host, passes: Passes) {
     loop {
         match listener.accept().await {
             Ok((socket, _)) => drop(tokio::spawn(attend(socket, host.clone(), passes.clone()))),
@@ -93,7 +91,7 @@ async fn listen(listener: UnixListener, host: Host, passes: Passes) {
     }
 }
 
-async fn attend(mut socket: UnixStream, host: Host, passes: Passes) {
+async fn attend(mut socket: LocalStream, host: Host, passes: Passes) {
     let reply = async {
         let mut line = String::new();
         BufReader::new((&mut socket).take(limits::BODY_BYTES as u64)).read_line(&mut line).await?;

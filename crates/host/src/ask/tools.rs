@@ -11,10 +11,7 @@ use rmcp::{
 };
 use serde::Deserialize;
 use serde_json::json;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::UnixStream,
-};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::{COMPUTER_SERVER, COMPUTER_TOOLS, Errand, PASS_VARIABLE, SERVER_VARIABLE, SOCKET_VARIABLE, TOOLS, Visit};
 
@@ -63,7 +60,7 @@ enum Offer {
 
 impl Tools {
     async fn visit(&self, errand: Errand) -> Result<CallToolResult> {
-        let mut socket = BufReader::new(UnixStream::connect(&self.socket).await?);
+        let mut socket = BufReader::new(crate::os::dial_locally(self.socket.as_ref()).await?);
         socket.write_all(format!("{}\n", json!(Visit { pass: self.pass.clone(), errand })).as_bytes()).await?;
         let mut reply = String::new();
         socket.read_line(&mut reply).await?;

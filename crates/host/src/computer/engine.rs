@@ -57,10 +57,9 @@ impl Engine {
         base: Option<&str>,
         building: impl AsyncFnOnce(&str) -> Result<Stdio>,
     ) -> Result<String> {
-        ensure!(
-            cfg!(target_os = "linux"),
-            "the image is built from a Linux program; build it on Linux, and name it with --image"
-        );
+        if !cfg!(target_os = "linux") {
+            return self.published_image(building).await;
+        }
         let program = super::program()?;
         let about = program.metadata()?;
         let digest = Sha256::digest(format!("{} {:?} {base:?} {CONTAINERFILE}", about.len(), about.modified()?));
@@ -85,6 +84,16 @@ impl Engine {
             self.0
         );
         Ok(image)
+    }
+
+    /// The image is built from a Linux program, so other systems take the one of their release.
+    async fn published_image(&self, pulling: impl AsyncFnOnce(&str) -> Result<Stdio>) -> Result<String> {
+        let image = option_env!("TIELINE_RELEASE_IMAGE")
+            .context("the image is built from a Linux program; install a release, or name an image with --image")?;
+        if self.require_image(image).await.is_err() {
+            output(self.command().args(["pull", image]).stdout(pulling(image).await?)).await?;
+        }
+        Ok(image.into())
     }
 
     /// The address at which this machine reaches a container's computer.

@@ -182,7 +182,7 @@ async fn find_image(host: &Host, task: TaskId, engine: &Engine, rules: &Rules) -
 
 /// The command that runs a task's container, up to its image. It runs as whoever owns the worktree, on a network of its own.
 async fn contain(host: &Host, task: TaskId, engine: &Engine, name: &str) -> Result<Command> {
-    let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let (uid, gid) = crate::os::user();
     let is_podman = engine.run(&["--version"]).await?.to_lowercase().contains("podman");
     let apart: &[_] = if is_podman { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
     let made = engine.run(&[&["network", "create"], apart, &[name]].concat()).await;
@@ -208,7 +208,7 @@ async fn contain(host: &Host, task: TaskId, engine: &Engine, name: &str) -> Resu
         run.args([format!("--user={uid}:{gid}"), format!("--volume={}:/etc/passwd:ro,z", users.display())]);
     }
     // Ctrl-C is for the host, which then closes its input.
-    run.process_group(0);
+    crate::os::in_own_group(run.as_std_mut());
     Ok(run)
 }
 

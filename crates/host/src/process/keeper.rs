@@ -7,8 +7,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, Write},
-    os::unix::process::CommandExt,
+    io::{self, Read, Write},
     path::PathBuf,
     process::{ChildStdin, Command, Stdio},
     thread,
@@ -17,8 +16,9 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tieline_tree::Tree;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+
+use crate::os;
 
 /// What the host tells a keeper, as one JSON argument.
 #[derive(Serialize, Deserialize)]
@@ -43,8 +43,8 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
     let orders: Orders = serde_json::from_str(orders)?;
     let lock = File::create(&orders.lock)?;
     lock.lock_shared()?;
-    step_aside();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    os::step_aside();
+    let told_to_stop = os::told_to_stop()?;
 
     let (program, arguments) = command.split_first().context("no program was named")?;
     let stdin = match &orders.input {
@@ -53,29 +53,18 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
         Input::Relayed => Stdio::piped(),
     };
     let stderr = if orders.merge_output { io::stdout().into() } else { Stdio::inherit() };
-    let started = Tree::plant(Command::new(program).args(arguments).stdin(stdin).stderr(stderr).process_group(0));
+    let started = Tree::plant(os::in_own_group(Command::new(program).args(arguments).stdin(stdin).stderr(stderr)));
     let (mut tree, stdin) = started.with_context(|| format!("cannot start {}", program.display()))?;
 
     let host_gone = relay(stdin);
     let code = tokio::select! {
         code = tree.exit_code() => Some(code),
         () = host_gone.cancelled() => None,
-        _ = terminate.recv() => None,
-        _ = interrupt.recv() => None,
+        () = told_to_stop => None,
     };
 
     tree.end().await;
     Ok(code.unwrap_or(143))
-}
-
-/// Leaves the host's process group and terminal, so that Ctrl-C reaches only the host and nothing can prompt there.
-fn step_aside() {
-    if File::open("/dev/tty").is_err() {
-        let _ = rustix::process::setpgid(None, None);
-    } else if rustix::process::setsid().is_ok() {
-        // Linux may share the processor among sessions first, and each has a niceness of its own.
-        let _ = std::fs::write("/proc/self/autogroup", super::NICENESS.to_string());
-    }
 }
 
 /// Copies our standard input to the child, and cancels the token at its end. The copy has a thread of its own, so a
@@ -89,8 +78,12 @@ fn relay(child: Option<ChildStdin>) -> CancellationToken {
     let guard = ended.clone().drop_guard();
     thread::spawn(move || {
         let (_guard, mut buffer) = (guard, [0; 16384]);
-        while let Ok(count @ 1..) = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut buffer)) {
-            let _ = sender.send(buffer[..count].to_vec());
+        loop {
+            match io::stdin().read(&mut buffer) {
+                Ok(count @ 1..) => drop(sender.send(buffer[..count].to_vec())),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                _ => break,
+            }
         }
     });
     ended

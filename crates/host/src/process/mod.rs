@@ -11,7 +11,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rustix::process::Pid;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{ChildStderr, ChildStdin, ChildStdout, Command},
@@ -27,8 +26,6 @@ use crate::{Layout, sandbox::Sandbox};
 
 /// The hidden subcommand of the `tieline` program that calls [`keeper::keep`].
 pub const KEEPER_COMMAND: &str = "keep";
-/// The hub and the owner's own programs get the processor before workers and checks do.
-const NICENESS: i32 = 10;
 
 #[derive(Clone)]
 pub(crate) struct Spawner {
@@ -119,7 +116,7 @@ impl Spawner {
             let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
             let folder = command.as_std().get_current_dir().unwrap_or(Path::new("."));
             let mut child = child.with_context(|| format!("cannot start a program in {}", folder.display()))?;
-            let _ = rustix::process::setpriority_process(child.id().and_then(|id| Pid::from_raw(id as i32)), NICENESS);
+            child.id().into_iter().for_each(crate::os::lower_priority);
             Ok(Process {
                 stdin: child.stdin.take().expect("piped"),
                 stdout: child.stdout.take().expect("piped"),

@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeMap,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -32,7 +31,9 @@ enum Piece {
 
 impl Piece {
     fn left(path: &Path) -> Option<Self> {
-        path.symlink_metadata().ok().map(|file| Self::Left(file.len(), file.mtime(), file.mtime_nsec()))
+        let file = path.symlink_metadata().ok()?;
+        let changed = jiff::Timestamp::try_from(file.modified().ok()?).unwrap_or_default();
+        Some(Self::Left(file.len(), changed.as_second(), changed.subsec_nanosecond().into()))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsStr,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -116,11 +115,7 @@ impl Git {
     /// Runs a command that prints paths, each ended by NUL.
     pub async fn paths(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<PathBuf>> {
         let bytes = self.bytes(arguments).await?;
-        Ok(bytes
-            .split(|byte| *byte == 0)
-            .filter(|path| !path.is_empty())
-            .map(|path| OsStr::from_bytes(path).into())
-            .collect())
+        Ok(bytes.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(crate::os::path_from_bytes).collect())
     }
 
     /// Makes the index hold these paths as the folder does.
@@ -131,7 +126,7 @@ impl Git {
         let arguments = &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
         let list = tempfile::NamedTempFile::new()?;
         let bytes: Vec<u8> =
-            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), &[0]]).flatten().copied().collect();
+            paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), &[0]]).flatten().copied().collect();
         tokio::fs::write(&list, bytes).await?;
         let output =
             self.spawner.output(self.command(arguments, Input::File(list.path().into())), OUTPUT_BYTES).await?;
@@ -166,11 +161,9 @@ impl Git {
     pub async fn checked_out_at(&self, branch: &str) -> Result<Option<PathBuf>> {
         let (wanted, mut folder) = (format!("branch refs/heads/{branch}"), None);
         for field in self.paths(&["worktree", "list", "--porcelain", "-z"]).await? {
-            match field.as_os_str().as_bytes() {
+            match field.as_os_str().as_encoded_bytes() {
                 field if field == wanted.as_bytes() => return Ok(folder),
-                field => {
-                    folder = field.strip_prefix(b"worktree ").map(|path| OsStr::from_bytes(path).into()).or(folder)
-                }
+                field => folder = field.strip_prefix(b"worktree ").map(crate::os::path_from_bytes).or(folder),
             }
         }
         Ok(None)

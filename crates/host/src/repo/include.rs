@@ -52,7 +52,7 @@ fn copy_one(source: &Path, worktree: &Path, path: &Path) -> Result<bool> {
         if target.is_absolute() || !from.canonicalize().is_ok_and(|real| real.starts_with(source)) {
             return Ok(false);
         }
-        std::os::unix::fs::symlink(target, to)?;
+        crate::os::symlink(target, to)?;
     } else if from.is_file() {
         fs::copy(from, to)?;
     }

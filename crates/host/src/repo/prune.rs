@@ -65,14 +65,14 @@ impl Host {
         let _turn = layout::lock(self.layout.run_file("worktrees.lock")).await?;
         tokio::fs::remove_dir_all(&folder).await.with_context(|| format!("cannot remove {}", folder.display()))?;
         repo.run(&["worktree".as_ref(), "remove".as_ref(), "--force".as_ref(), folder.as_os_str()]).await?;
-        let _ = tokio::fs::remove_file(self.layout.task_file(task, furniture::EXTENSION)).await;
-        if !merged {
-            return Ok(Pruned::RemovedKeepingBranch(checkout.branch));
-        }
-        if tip.is_some() {
+        if merged && tip.is_some() {
             repo.run(&["branch", "--delete", "--force", &checkout.branch]).await?;
         }
-        Ok(Pruned::Removed)
+        // The lock last, since with its file it is given up.
+        for extension in [furniture::EXTENSION, "lock"] {
+            let _ = tokio::fs::remove_file(self.layout.task_file(task, extension)).await;
+        }
+        Ok(if merged { Pruned::Removed } else { Pruned::RemovedKeepingBranch(checkout.branch) })
     }
 }
 

@@ -1,0 +1,86 @@
+//! What only a host needs is refused here, or does nothing: see [`super::can_host`].
+
+use std::{
+    fs::{File, Metadata, TryLockError},
+    io,
+    os::windows::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+pub(crate) use std::os::windows::fs::symlink_file as symlink;
+
+use cap_std::fs::OpenOptions;
+pub(crate) use tokio::net::{TcpListener as LocalListener, TcpStream as LocalStream};
+use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+
+const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+
+/// It inherits its parent's access list, which in the user's profile is private.
+pub fn private_folder(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(path)
+}
+
+pub fn try_claim(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+pub(crate) fn inode(_: &Metadata) -> u64 {
+    0
+}
+
+/// Git for Windows writes paths in UTF-8.
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
+pub(crate) fn read_at_once() -> OpenOptions {
+    OpenOptions::new().read(true).clone()
+}
+
+pub(crate) fn listen_locally(_: &Path) -> io::Result<LocalListener> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) async fn dial_locally(_: &Path) -> io::Result<LocalStream> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// The ids that mean nobody.
+pub fn user() -> (u32, u32) {
+    (65534, 65534)
+}
+
+pub(crate) fn is_root() -> bool {
+    false
+}
+
+pub fn allow_most_open_files() {}
+
+pub fn in_own_group(command: &mut Command) -> &mut Command {
+    command.creation_flags(CREATE_NEW_PROCESS_GROUP)
+}
+
+pub(crate) fn lower_priority(_: u32) {}
+
+pub(crate) fn step_aside() {}
+
+pub fn terminate(_: u32) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Listens at once, and returns what waits for Ctrl-C, Ctrl-Break or the console's closing.
+pub fn told_to_stop() -> io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut broken, mut closed) = (ctrl_c()?, ctrl_break()?, ctrl_close()?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = broken.recv() => {}
+            _ = closed.recv() => {}
+        }
+    })
+}

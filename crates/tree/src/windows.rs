@@ -1,0 +1,14 @@
+use std::process::Child;
+
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+/// Only the first program can be waited for.
+pub fn reap(mut first: Child, exit: oneshot::Sender<u8>, all_gone: &CancellationToken) {
+    let code = first.wait().ok().and_then(|status| status.code());
+    all_gone.cancel();
+    let _ = exit.send(code.and_then(|code| code.try_into().ok()).unwrap_or(1));
+}
+
+/// A process group cannot be ended as one.
+pub fn signal_group(_: u32, _: bool) {}
