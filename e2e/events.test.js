@@ -200,6 +200,9 @@ test("an inbound hook takes GitHub's and Standard Webhooks' signatures, once eac
     post(billing, body, { "webhook-id": id, "webhook-timestamp": String(Math.floor(time / 1000)), "webhook-signature": new Webhook(secretOf("c")).sign(id, time, body) });
 
   const opened = JSON.stringify({ action: "opened", note: `ghp_${"a1".repeat(18)}` });
+  const hidden = JSON.parse(await rig.site.tieline("webhook", "add", "hidden", "--no-apps", "--json"));
+  const signed = { "x-hub-signature-256": await sign(hidden.secret, "{}") };
+  assert.deepEqual([await post(hidden, "{}", signed), await post(hidden, "{}", signed)], [false, true]);
   const outcomes = [
     await fromGitHub(`payload=${encodeURIComponent('{"zen":"a b"}')}`, "ping"),
     await fromGitHub(opened, "pull_request", "forged"),

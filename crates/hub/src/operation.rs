@@ -7,7 +7,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use tieline_core::{Code, Name, Refusal, Scope, limits};
 use tieline_store::hub::Credential;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, timeout_at},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -42,24 +45,33 @@ pub struct Call {
     /// Set when the call may reach only the machines that keep a work ledger: these.
     pub(crate) ledgers: Option<Vec<Name>>,
     pub(crate) request_id: Option<RequestId>,
+    pub(crate) first_wait: OnceCell<()>,
 }
 
 impl Call {
     pub(crate) fn new(hub: &Hub, caller: Credential, reader: Reader) -> Self {
-        Self { hub: hub.clone(), caller, reader, gone: hub.stopping.child_token(), ledgers: None, request_id: None }
+        let (gone, first_wait) = (hub.stopping.child_token(), OnceCell::new());
+        Self { hub: hub.clone(), caller, reader, gone, ledgers: None, request_id: None, first_wait }
     }
 
     /// Waits for `event`. Returns false if the deadline passes or the caller goes first. A token that was revoked or
     /// replaced meanwhile, or that agent control now shuts out, hears nothing more.
     pub(crate) async fn until(&self, deadline: Instant, event: impl Future<Output = ()>) -> Result<bool, Refusal> {
-        if Instant::now() >= deadline
-            || self.gone.run_until_cancelled(timeout_at(deadline, event)).await != Some(Ok(()))
-        {
+        if Instant::now() >= deadline {
             return Ok(false);
         }
+        // What happened between the call's start and its subscribing woke nobody.
+        self.first_wait.get_or_try_init(|| self.check_standing()).await?;
+        if self.gone.run_until_cancelled(timeout_at(deadline, event)).await != Some(Ok(())) {
+            return Ok(false);
+        }
+        self.check_standing().await.map(|()| true)
+    }
+
+    async fn check_standing(&self) -> Result<(), Refusal> {
         self.hub.check_control(&self.caller, self.reader).await?;
         match self.hub.store.is_live(&self.caller).await? {
-            true => Ok(true),
+            true => Ok(()),
             false => Err(Refusal::forbidden("this token was revoked; the owner can make another")),
         }
     }

@@ -15,7 +15,7 @@ use tieline_testkit::{postgres, within};
 
 const ACCOUNT: AccountId = AccountId::FIRST;
 const REPLICA: ReplicaId = ReplicaId(1);
-const EVERYTHING: EventFilter = EventFilter { kinds: &[Kind::Message, Kind::Question], task: None };
+const EVERYTHING: EventFilter = EventFilter { kinds: &[Kind::Message, Kind::Question], machine: None, task: None };
 
 macro_rules! on_both {
     ($($story:ident),+ $(,)?) => {$(
@@ -273,7 +273,13 @@ async fn listeners_follow_their_credential_and_agent_control(location: Location)
 
 async fn a_hook_stores_each_call_once(location: Location) {
     let store = HubStore::open(&location).await.unwrap();
-    let hook = |id: &str| Hook { id: id.into(), account: ACCOUNT, name: name("github"), secret: "secret".into() };
+    let hook = |id: &str| Hook {
+        id: id.into(),
+        account: ACCOUNT,
+        name: name("github"),
+        secret: "secret".into(),
+        is_private: false,
+    };
     assert_eq!([store.add_hook(&hook("a")).await.unwrap(), store.add_hook(&hook("b")).await.unwrap()], [true, false]);
     let found = store.hook("a").await.unwrap().unwrap();
     let added = join_all(

@@ -126,7 +126,10 @@ impl Feed {
                 return Ok(rows.map(|(seq, it)| (seq, fits(&it).then(|| item(seq, it.at, json!(it))))).collect());
             }
         };
-        let rows = hub.store.events_after(account, &EventFilter { kinds: &[kind], task: None }, after, PAGE).await?;
+        let rows = hub
+            .store
+            .events_after(account, &EventFilter { kinds: &[kind], machine: None, task: None }, after, PAGE)
+            .await?;
         let view = |row: tieline_store::hub::Mirrored<tieline_core::Event>| {
             let (seq, task) = (row.seq, row.value.task.clone());
             let task = task.filter(|task| {

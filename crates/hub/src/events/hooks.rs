@@ -125,19 +125,28 @@ pub struct AddHook {
     pub name: Name,
     /// For a sender that makes its own.
     pub secret: Option<String>,
+    #[serde(default)]
+    pub no_apps: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct HookInfo {
     pub name: Name,
     pub url: String,
+    #[serde(default)]
+    pub no_apps: bool,
     /// Only when it has just been made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
 }
 
 fn describe(hub: &Hub, hook: Hook) -> HookInfo {
-    HookInfo { name: hook.name, url: format!("{}{PATH}/{}", hub.best_origin(), hook.id), secret: None }
+    HookInfo {
+        name: hook.name,
+        url: format!("{}{PATH}/{}", hub.best_origin(), hook.id),
+        no_apps: hook.is_private,
+        secret: None,
+    }
 }
 
 impl Operation for AddHook {
@@ -146,7 +155,7 @@ impl Operation for AddHook {
     type Output = HookInfo;
 
     async fn run(self, call: &Call) -> Result<HookInfo, Refusal> {
-        let (Self { name, secret }, hub) = (self, &call.hub);
+        let (Self { name, secret, no_apps }, hub) = (self, &call.hub);
         if secret.as_ref().is_some_and(|secret| {
             !(16..=1024).contains(&secret.len()) || !secret.bytes().all(|byte| byte.is_ascii_graphic())
         }) {
@@ -155,7 +164,7 @@ impl Operation for AddHook {
         let made =
             secret.is_none().then(|| format!("{}{}", signature::PREFIX, STANDARD.encode(rand::random::<[u8; 33]>())));
         let (id, secret) = (hex::encode(rand::random::<[u8; 16]>()), secret.or(made.clone()).unwrap_or_default());
-        let hook = Hook { id, account: call.caller.account, name: name.clone(), secret };
+        let hook = Hook { id, account: call.caller.account, name: name.clone(), secret, is_private: no_apps };
         if !hub.store.add_hook(&hook).await? {
             return Err(Refusal::conflict(format!(
                 "a hook named {name} exists; first run `tieline webhook rm {name}`"

@@ -230,7 +230,7 @@ async fn verify(hub: &Hub, caller: &Credential, id: &ListenerId, terms: &Terms) 
     if hub.rates.verify(caller).is_err() {
         return Err(Error(ErrorData::new(
             EXHAUSTED,
-            "too many callbacks were tried; wait a minute",
+            "too many callbacks were tried (30 a minute); wait a minute",
             Some(json!({ "limit": "verifications" })),
         )));
     }

@@ -44,8 +44,10 @@ struct Execute {
 
 pub static FIXED: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     let tool = |name, title, description, schema| {
-        let annotations =
-            ToolAnnotations::with_title(title).read_only(name != WRITE).destructive(name == WRITE).open_world(false);
+        let annotations = ToolAnnotations::with_title(title)
+            .read_only(name != WRITE)
+            .destructive(name == WRITE)
+            .open_world(name == WRITE);
         Tool::new(name, description, schema).with_title(title).with_annotations(annotations)
     };
     vec![

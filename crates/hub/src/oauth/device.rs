@@ -69,7 +69,10 @@ pub(super) async fn start(
     let join =
         Join { hash: auth::hash(word.expose_secret()), code, name, scope, expires: now + LIFETIME, verdict: None };
     if !hub.store.add_join(&join, WAITING, now).await? {
-        return deny("temporarily_unavailable", "too many computers are waiting to join; try again in a few minutes");
+        return deny(
+            "temporarily_unavailable",
+            "too many computers are waiting to join (1,000); try again in a few minutes",
+        );
     }
     // The owner may open it on a phone, which the computer's own address for the hub may not reach.
     let origin =

@@ -13,6 +13,7 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct Request {
     /// The work, up to 100,000 characters. The coding agent sees nothing of this chat, so include all it needs to know.
+    #[serde(alias = "request")]
     pub text: String,
     /// The repository's name or path, as bridge__machines lists it. Leave it out when only one is allowed. An outside
     /// supervisor gets it as it is.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tieline_core::{Event, Kind, Name, Refusal, Scope, Target, text::quote};
 use tieline_store::hub::{EventFilter, Mirrored};
 use tokio::time::Instant;
@@ -33,7 +34,7 @@ pub struct Updates {
     pub kinds: Vec<String>,
     /// Only this task's updates.
     pub task: Option<Target>,
-    /// With `task`, when two machines share its id.
+    /// Only this machine's. With `task`, needed when two machines share its id.
     pub machine: Option<Name>,
 }
 
@@ -75,12 +76,14 @@ impl Operation for Updates {
         let kinds = kinds(&self.kinds)?;
         let task = match self.task {
             Some(target) => Some(call.task_of(target, self.machine.as_ref()).await?),
-            None if self.machine.is_some() => return Err(Refusal::invalid("`machine` goes with `task`; leave it out")),
             None => None,
         };
-        let filter = EventFilter { kinds: &kinds, task: task.as_ref().map(|task| (&task.machine, task.value.id)) };
+        let machine = self.machine.as_ref().filter(|_| task.is_none());
+        call.check_machine(machine).await?;
+        let filter =
+            EventFilter { kinds: &kinds, machine, task: task.as_ref().map(|task| (&task.machine, task.value.id)) };
         // Each way of narrowing has its own bookmark, so reading one never skips what another has yet to show.
-        let feed = serde_json::json!([kinds, filter.task]).to_string();
+        let feed = machine.map_or_else(|| json!([kinds, filter.task]), |machine| json!([kinds, machine])).to_string();
 
         let start = match self.cursor {
             Some(cursor) => cursor.0,

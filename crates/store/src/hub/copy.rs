@@ -16,9 +16,10 @@ const RESTORED: &str = "restored";
 const BATCH_ROWS: usize = 200;
 const BATCH_BYTES: usize = 4 << 20;
 
-/// What a restore must not turn back: numbers that were given out, and tokens that were revoked. Each is read from the
-/// target before the copy, and written after it.
-const KEPT: [(&str, &str); 4] = [
+/// What a restore must not turn back: numbers that were given out, tokens that were revoked, and the key that running
+/// replicas share. Each is read from the target before the copy, and written after it.
+const KEPT: [(&str, &str); 5] = [
+    ("SELECT name, value FROM settings WHERE name = 'secret'", "UPDATE settings SET value = $2 WHERE name = $1"),
     ("SELECT id, last_seq FROM accounts", "UPDATE accounts SET last_seq = $2 WHERE id = $1 AND last_seq < $2"),
     (
         "SELECT account, last_message, last_reply FROM mailboxes",

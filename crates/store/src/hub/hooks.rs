@@ -17,6 +17,8 @@ pub struct Hook {
     pub name: Name,
     /// As it is, since a signature cannot be checked against a hash.
     pub secret: String,
+    /// No app may hear of its calls.
+    pub is_private: bool,
 }
 
 fn read(row: &AnyRow) -> Result<Hook> {
@@ -25,6 +27,7 @@ fn read(row: &AnyRow) -> Result<Hook> {
         account: AccountId(row.try_get("account")?),
         name: row.parsed("name")?,
         secret: row.try_get("secret")?,
+        is_private: row.try_get::<i64, _>("is_private")? == 1,
     })
 }
 
@@ -34,13 +37,15 @@ impl HubStore {
         let mut tx = self.begin(hook.account).await?;
         reserve(&mut tx, hook.account, 0).await?;
         quotas::HOOKS.require_room(&mut tx, hook.account).await?;
-        let query =
-            sqlx::query("INSERT INTO hooks (id, account, name, secret) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
+        let query = sqlx::query(
+            "INSERT INTO hooks (id, account, name, secret, is_private) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+        );
         let added = query
             .bind(&hook.id)
             .bind(hook.account.0)
             .bind(hook.name.as_str())
             .bind(&hook.secret)
+            .bind(i64::from(hook.is_private))
             .execute(tx.sql())
             .await?;
         tx.commit().await.map(|()| added.rows_affected() == 1)
@@ -90,7 +95,7 @@ impl HubStore {
             .bind(seq)
             .bind(&hook.id)
             .bind(identity)
-            .bind(to_json(event))
+            .bind(to_json(&(!hook.is_private).then_some(event)))
             .bind(now.as_millisecond())
             .execute(tx.sql())
             .await?
@@ -110,8 +115,9 @@ impl HubStore {
         after: i64,
         limit: i64,
     ) -> Result<Vec<(i64, T)>> {
-        let query =
-            sqlx::query("SELECT seq, doc FROM hook_events WHERE account = $1 AND seq > $2 ORDER BY seq LIMIT $3");
+        let query = sqlx::query(
+            "SELECT seq, doc FROM hook_events WHERE account = $1 AND seq > $2 AND doc <> 'null' ORDER BY seq LIMIT $3",
+        );
         let rows = query.bind(account.0).bind(after).bind(limit).fetch_all(&self.db.readers).await?;
         rows.iter().map(|row| Ok((row.try_get("seq")?, row.json("doc")?))).collect()
     }

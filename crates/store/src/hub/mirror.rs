@@ -28,6 +28,8 @@ pub(super) fn read_all<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<Mir
 
 pub struct EventFilter<'a> {
     pub kinds: &'a [Kind],
+    /// For when there is no `task`.
+    pub machine: Option<&'a Name>,
     pub task: Option<(&'a Name, TaskId)>,
 }
 
@@ -97,17 +99,18 @@ impl HubStore {
         let query = match filter.task {
             None => sqlx::query(
                 "SELECT seq, machine, doc FROM events WHERE account = $1 AND seq > $2 AND $3 LIKE '%,' || kind || ',%'
-                 ORDER BY seq LIMIT $4",
+                 AND machine = COALESCE($5, machine) ORDER BY seq LIMIT $4",
             ),
             Some(_) => sqlx::query(
                 "SELECT seq, machine, doc FROM events WHERE account = $1 AND seq > $2 AND $3 LIKE '%,' || kind || ',%'
                  AND machine = $5 AND task = $6 ORDER BY seq LIMIT $4",
             ),
         };
-        let mut query = query.bind(account.0).bind(after).bind(filter.kinds()).bind(limit);
-        if let Some((machine, task)) = filter.task {
-            query = query.bind(machine.as_str()).bind(task.0);
-        }
+        let query = query.bind(account.0).bind(after).bind(filter.kinds()).bind(limit);
+        let query = match filter.task {
+            Some((machine, task)) => query.bind(machine.as_str()).bind(task.0),
+            None => query.bind(filter.machine.map(Name::as_str)),
+        };
         read_all(query.fetch_all(&self.db.readers).await?)
     }
 
@@ -125,7 +128,13 @@ impl HubStore {
              AND $5 LIKE '%,' || kind || ',%' ORDER BY seq DESC LIMIT $6",
         );
         let query = query.bind(account.0).bind(task.0).bind(before).bind(machine.as_str());
-        read_all(query.bind(EventFilter { kinds, task: None }.kinds()).bind(limit).fetch_all(&self.db.readers).await?)
+        read_all(
+            query
+                .bind(EventFilter { kinds, machine: None, task: None }.kinds())
+                .bind(limit)
+                .fetch_all(&self.db.readers)
+                .await?,
+        )
     }
 
     /// The event that people know by this id, on every machine that has one.

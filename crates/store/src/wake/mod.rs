@@ -96,8 +96,10 @@ impl Wakers {
 
     /// Wakes the other processes on a SQLite file. Few topics have waiters there, so [`Self::wake`] leaves it out.
     pub fn wake_others(&self, topic: &str) {
+        // Linux reports a file that is opened and closed. Elsewhere it has to change.
+        let content: &[u8] = if cfg!(target_os = "linux") { b"" } else { b"." };
         if let Between::Files { folder, .. } = &self.between
-            && let Err(error) = std::fs::write(folder.join(topic), [])
+            && let Err(error) = std::fs::write(folder.join(topic), content)
         {
             tracing::warn!("other processes were not told of a change: {error}");
         }

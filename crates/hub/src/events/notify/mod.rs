@@ -43,7 +43,10 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
     let Some((channel, mut told)) = hub.store.listener::<Channel, Told>(hub.replicas.own, id).await? else {
         return Ok(Next::Rest(None));
     };
-    let next = hub.store.events_after(id.account, &EventFilter { kinds: &KINDS, task: None }, told.cursor, 1).await?;
+    let next = hub
+        .store
+        .events_after(id.account, &EventFilter { kinds: &KINDS, machine: None, task: None }, told.cursor, 1)
+        .await?;
     let Some(Mirrored { seq, machine, value: event }) = next.into_iter().next() else { return Ok(Next::Rest(None)) };
     let is_question = event.kind == Kind::Question;
     // A ledger's team tells the user on a channel of its own.
