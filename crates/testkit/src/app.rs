@@ -122,6 +122,11 @@ impl App {
         within(what, waiting).await
     }
 
+    /// Drops the updates that were fetched and not asked for.
+    pub fn forget(&mut self) {
+        self.unread.clear();
+    }
+
     /// Waits for the next update that tells of a work log's entry of this kind.
     pub async fn logged(&mut self, kind: &str) -> Value {
         self.hear(kind, |update| update["log_kind"] == kind).await

@@ -5,6 +5,7 @@
 mod app;
 mod balancer;
 pub mod faults;
+pub mod golden;
 mod owner;
 mod postgres;
 mod proxy;

@@ -28,16 +28,16 @@ pub enum AppsCommand {
         #[arg(long)]
         qr: bool,
     },
-    /// List and disconnect the chat apps that you have allowed, or let one use computers
+    /// List and disconnect the chat apps that you have allowed
     #[command(subcommand)]
     Apps(Apps),
-    /// Take calls from GitHub and other services, for chat apps to subscribe to
+    /// Take calls from GitHub and others, for chat apps to hear of
     #[command(subcommand)]
     Webhook(Webhook),
     /// Be told of questions and endings by ntfy or email
     #[command(subcommand)]
     Notify(Notify),
-    /// Shut every app out, or let them in again; with no word, say which it is
+    /// Shut every app out, or let them in again. With no word, say which it is
     Control { state: Option<Switch> },
     /// Show who did what, newest first
     Audit {
@@ -80,6 +80,9 @@ pub enum Webhook {
         /// Use the sender's own secret, which is asked for or read from standard input
         #[arg(long)]
         secret: bool,
+        /// Keep its calls from chat apps. They are then only context for the tasks that they name
+        #[arg(long)]
+        no_apps: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -164,8 +167,8 @@ impl AppsCommand {
             Self::Apps(Apps::Computer { name, state }) => {
                 show(home, GrantComputer { name, on: state == Switch::On }, false).await
             }
-            Self::Webhook(Webhook::Add { name, secret, format }) => {
-                show(home, AddHook { name, secret: ask_if(secret, "Secret")? }, format.json).await
+            Self::Webhook(Webhook::Add { name, secret, no_apps, format }) => {
+                show(home, AddHook { name, secret: ask_if(secret, "Secret")?, no_apps }, format.json).await
             }
             Self::Webhook(Webhook::List(format)) => show(home, ListHooks {}, format.json).await,
             Self::Webhook(Webhook::Rm { name }) => show(home, RemoveHook { name }, false).await,

@@ -16,16 +16,16 @@ use crate::{
 
 #[derive(Subcommand)]
 pub enum DataCommand {
-    /// Copy the hub's database to a new file, also while the hub runs
+    /// Copy the hub's database to a new file. The hub may be running
     Backup { file: PathBuf },
-    /// Put a backup in the place of the hub's data, also while the hub runs
+    /// Put a backup in the place of the hub's data. The hub may be running
     Restore {
         file: PathBuf,
         /// Replace data that the hub already has
         #[arg(long)]
         force: bool,
     },
-    /// Copy a stopped hub's database to PostgreSQL, with every id, cursor and token
+    /// Copy a stopped hub's database to PostgreSQL. Every id, cursor and token is kept
     Migrate {
         /// An empty database, as postgres://USER@HOST/NAME. PGPASSWORD keeps its password out of the command
         #[arg(long, value_name = "URL")]
@@ -53,9 +53,9 @@ async fn existing(home: &Home) -> Result<HubStore> {
 impl DataCommand {
     pub async fn run(self, home: &Home) -> Result<()> {
         terminal::print(&match self {
-            Self::Backup { file } => backup(home, &file).await?,
-            Self::Restore { file, force } => restore(home, &file, force).await?,
-            Self::Migrate { to } => migrate(home, &to).await?,
+            Self::Backup { file } => terminal::working("Backing up", backup(home, &file)).await?,
+            Self::Restore { file, force } => terminal::working("Restoring", restore(home, &file, force)).await?,
+            Self::Migrate { to } => terminal::working("Copying", migrate(home, &to)).await?,
         });
         Ok(())
     }

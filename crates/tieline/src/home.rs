@@ -2,20 +2,15 @@
 
 use std::{
     ffi::OsString,
-    fs::{DirBuilder, File, TryLockError},
-    io::{Read, Write},
-    os::unix::fs::DirBuilderExt,
+    fs::{File, TryLockError},
+    io::Write,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
-use rustix::{
-    fs::{FlockOperation, fcntl_lock},
-    io::Errno,
-};
 use secrecy::{ExposeSecret, SecretString};
-use tieline_host::{Host, Layout};
+use tieline_host::{Host, Layout, os};
 use tieline_hub::Hub;
 use tieline_store::{HubStore, Location};
 
@@ -73,8 +68,7 @@ impl Home {
 
     pub fn create(&self) -> Result<()> {
         for folder in ["data", "run"].map(|name| self.path.join(name)) {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-            made.with_context(|| {
+            os::private_folder(&folder).with_context(|| {
                 format!("cannot make {}; fix that, or set TIELINE_HOME to another folder", folder.display())
             })?;
         }
@@ -126,30 +120,25 @@ impl Home {
     }
 
     /// Claims the running of the home's `hub` or `host`, for as long as the returned file is open.
-    ///
-    /// A record lock, because it ends with this process. A child that is just being started holds a copy of every open
-    /// file, and with it any `flock`, which would turn away a restart that follows a crash at once.
     pub fn claim(&self, part: &str) -> Result<File> {
+        if part == "host" {
+            os::can_host()?;
+        }
         self.create()?;
         let path = self.path.join("run").join(format!("{part}.lock"));
         let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-            Ok(()) => {
-                // Only for the message below, so a full disk is no reason to stop.
-                let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
-                Ok(file)
-            }
-            Err(Errno::AGAIN | Errno::ACCESS) => {
-                let pid = std::io::read_to_string(file).unwrap_or_default();
-                let place = self.running_hub().map(|url| format!(", at {url}")).unwrap_or_default();
-                bail!(
-                    "tieline is already running on the home {} (process {pid}{place}). Use that one, stop it first, or \
-                     set TIELINE_HOME to another folder",
-                    self.path.display()
-                )
-            }
-            Err(error) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        if !os::try_claim(&file).with_context(|| format!("cannot lock {}", path.display()))? {
+            let process = std::io::read_to_string(file).map(|pid| format!(" (process {pid})")).unwrap_or_default();
+            let place = self.running_hub().map(|url| format!(", at {url}")).unwrap_or_default();
+            bail!(
+                "tieline is already running on the home {}{process}{place}. Use that one, stop it first, or set \
+                 TIELINE_HOME to another folder",
+                self.path.display()
+            );
         }
+        // Only for the message above, so a full disk is no reason to stop.
+        let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+        Ok(file)
     }
 
     /// Whether a host has ever run on this home.
@@ -159,16 +148,18 @@ impl Home {
 
     /// Tells this home's commands where its hub is, for as long as the returned file is open.
     pub fn publish_hub(&self, url: &str) -> Result<File> {
-        let file = write_private(&self.path.join("run/hub.url"), url)?;
+        write_private(&self.path.join("run/hub.url"), url)?;
+        // A file of its own, because on Windows a locked one cannot be read.
+        let file = write_private(&self.path.join("run/hub.up"), "")?;
         file.lock()?;
         Ok(file)
     }
 
     /// Goes by the lock, because an address left by a crash may by now be another program's, and would get our token.
     pub fn running_hub(&self) -> Option<String> {
-        let (mut file, mut url) = (File::open(self.path.join("run/hub.url")).ok()?, String::new());
+        let file = File::open(self.path.join("run/hub.up")).ok()?;
         matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
-        file.read_to_string(&mut url).ok().map(|_| url)
+        std::fs::read_to_string(self.path.join("run/hub.url")).ok()
     }
 
     /// The token that a command signs in with: the one that the environment names, or else the home's `default`.

@@ -11,6 +11,7 @@ mod computer;
 mod config;
 mod demo;
 mod doctor;
+mod help;
 mod home;
 mod host;
 mod join;
@@ -30,7 +31,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use clap::{
-    CommandFactory, Parser, Subcommand,
+    CommandFactory, FromArgMatches, Parser, Subcommand,
     builder::StyledStr,
     error::{ContextKind, ContextValue},
 };
@@ -39,15 +40,7 @@ use crate::home::Home;
 
 /// The line between your chat app and the coding agents on your own machines.
 #[derive(Parser)]
-#[command(
-    name = program(),
-    version,
-    after_help = "\
-Start here:
-  tieline demo                                      see the whole job, with no account
-  tieline up --repo ~/code/app --check 'npm test'   start it on your own repository
-  tieline host request 'add a test for the parser'  hand over work from a terminal"
-)]
+#[command(name = program(), version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -67,10 +60,10 @@ enum Command {
     Deny(owner::Decision),
     /// Merge a completed task into the branch that it started from
     Land(owner::Land),
-    /// Set this machine up: its hub, supervisor, repositories, checks and workers
+    /// Set up this machine: its hub, repositories, checks and workers
     #[command(subcommand)]
     Agent(agent::AgentCommand),
-    /// Keep the work log that an OpenClaw agent or a team works from. Each command prints JSON
+    /// Keep the work log of an OpenClaw agent or a team. Each command prints JSON
     #[command(subcommand)]
     Task(tieline_host::worklog::Command),
     /// Sign an agent's own computer in to a hub
@@ -82,7 +75,7 @@ enum Command {
     /// Start and stop Linux desktops for an agent to drive
     #[command(subcommand)]
     Computer(computer::ComputerCommand),
-    /// Store passwords, tokens and passkeys that a computer's agent can use and never read
+    /// Store secrets that a computer's agent can use and never read
     #[command(subcommand)]
     Secret(secrets::SecretCommand),
     /// Give each member of a team an account of their own
@@ -96,6 +89,8 @@ enum Command {
     Demo(demo::Demo),
     #[command(flatten)]
     Mail(mailbox::MailCommand),
+    #[command(flatten)]
+    Help(help::HelpCommand),
 
     #[command(name = tieline_host::process::KEEPER_COMMAND, hide = true)]
     Keep {
@@ -142,11 +137,22 @@ fn with_hint(mut error: clap::Error) -> clap::Error {
 }
 
 fn main() {
+    if cfg!(windows) {
+        // Its main thread has an eighth of the stack that others give.
+        let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(start);
+        thread.expect("a thread starts").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    } else {
+        start();
+    }
+}
+
+fn start() {
     let mut arguments = terminal::arguments();
     if is_called(task::PROGRAM) {
         arguments.insert(1, "task".into());
     }
-    let command = Cli::try_parse_from(arguments).unwrap_or_else(|error| with_hint(error).exit()).command;
+    let parsed = help::command().try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
+    let command = parsed.unwrap_or_else(|error| with_hint(error).exit()).command;
     let mut runtime = match command {
         Command::Up(_)
         | Command::Serve(_)
@@ -183,6 +189,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Secret(command) => command.run(&Home::find()?).await?,
         Command::Account(command) => command.run(&Home::find()?).await?,
         Command::Data(command) => command.run(&Home::find()?).await?,
+        Command::Help(command) => command.run()?,
         Command::Doctor => return doctor::run(&Home::find()?).await,
         Command::Demo(demo) => demo.run().await?,
         Command::Keep { orders, command } => return tieline_host::process::keeper::keep(&orders, &command).await,

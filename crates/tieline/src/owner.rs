@@ -65,7 +65,8 @@ pub struct Land {
 
 impl Land {
     pub async fn run(self, home: &Home) -> Result<()> {
-        report(self.task, home.host().await?.land(self.task, self.into, self.pr).await?)
+        let host = home.host().await?;
+        report(self.task, terminal::working("Landing", host.land(self.task, self.into, self.pr)).await?)
     }
 }
 

@@ -21,11 +21,6 @@ const REGISTRATION: &str = "/passkeys/registration";
 #[derive(Subcommand)]
 pub enum SecretCommand {
     /// Store a secret, or replace it. The value is asked for, or read from standard input
-    #[command(after_help = "\
-Examples:
-  tieline secret set NPM_TOKEN < token.txt                           a variable for jobs
-  tieline secret set SHOP --site shop.example --username ann --totp  a login; asks for the password, then the TOTP key
-  tieline secret set SHOP_KEY --passkey shop.example                 a passkey, made when the site asks and you approve")]
     Set(Set),
     /// List the secrets' names and kinds, and never their values
     List {

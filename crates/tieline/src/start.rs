@@ -12,12 +12,7 @@ use tieline_core::{Name, Scope};
 use tieline_host::{Host, HubAddress};
 use tieline_hub::{Hub, Peering, mailbox::Mailbox};
 use tieline_store::Location;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-    sync::oneshot,
-    task::JoinHandle,
-};
+use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -79,7 +74,7 @@ impl RunningHub {
             _ => anyhow!("cannot listen on {host} port {port}: {error}; check --host and --port"),
         })?;
         // All the machines dial at once after a restart.
-        rustix::net::listen(&listener, 4096)?;
+        socket2::SockRef::from(&listener).listen(4096)?;
         let bound = listener.local_addr()?;
         let address = if bound.ip().is_unspecified() { IpAddr::V4(Ipv4Addr::LOCALHOST) } else { bound.ip() };
         let url = format!("http://{}", SocketAddr::new(address, bound.port()));
@@ -187,11 +182,4 @@ impl RunningHost {
             let _ = running.await;
         }
     }
-}
-
-/// Listens at once, and returns what waits for Ctrl-C or SIGTERM.
-pub fn told_to_stop() -> Result<impl Future<Output = ()>> {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-    let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
-    Ok(async move { drop(futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) })
 }

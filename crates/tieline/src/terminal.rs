@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tieline_core::{limits, text};
 
@@ -52,6 +53,14 @@ fn print_exactly(line: &str) {
 /// Prints anything that is not data.
 pub fn note(words: &str) {
     let _ = writeln!(io::stderr(), "{}", text::plain(words));
+}
+
+/// Shows a terminal that `work` is going on, and for how long.
+pub async fn working<T>(what: &'static str, work: impl Future<Output = T>) -> T {
+    let style = ProgressStyle::with_template("{spinner} {msg}, {elapsed}").expect("a valid template");
+    let spinner = ProgressBar::new_spinner().with_style(style).with_message(what).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(120));
+    work.await
 }
 
 pub fn complain(error: &anyhow::Error) {

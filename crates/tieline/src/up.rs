@@ -3,11 +3,11 @@
 use std::{fmt::Write, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     HubAddress,
+    os::{self, told_to_stop},
     policy::Policy,
     worker::{self, KNOWN},
 };
@@ -21,7 +21,7 @@ use crate::{
     config, doctor,
     home::{self, APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
     join::Membership,
-    start::{Listen, Replica, RunningHost, RunningHub, told_to_stop},
+    start::{Listen, Replica, RunningHost, RunningHub},
     terminal,
     tunnel::Tunnel,
 };
@@ -111,8 +111,7 @@ impl ServeAlone {
     pub async fn run(self, home: &Home) -> Result<()> {
         let (Self { serve, replica, drain }, mut stop) = (self, pin!(told_to_stop()?));
         // Each link and each wait is a socket. Nothing that `serve` starts minds a high limit.
-        let files = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
+        os::allow_most_open_files();
         let database = home.database()?;
         let claim = match database {
             Location::Postgres(_) => home.create().map(|()| home.claim("hub").ok())?,

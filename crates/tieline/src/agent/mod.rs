@@ -79,7 +79,6 @@ pub enum AgentCommand {
 #[derive(Subcommand)]
 pub enum WorkerCommand {
     /// Add any program that speaks the Agent Client Protocol
-    #[command(after_help = "Example:\n  tieline agent worker add goose -- goose acp")]
     Add {
         name: Name,
         /// The agent's own id for one of our modes, if tieline does not know it, such as edit=build

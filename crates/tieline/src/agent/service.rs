@@ -39,6 +39,7 @@ impl Service {
 
     /// Fails, before anyone is asked to approve anything, where no service can be run.
     pub async fn check(&self) -> Result<()> {
+        tieline_host::os::can_host()?;
         let asked = if IS_LAUNCHD { manage(&["print", &domain()]).await } else { manage(&["show-environment"]).await };
         asked.map(drop).context("no service can be installed here, so run `tieline agent on --foreground` instead")
     }
@@ -99,14 +100,14 @@ impl Service {
 
     /// systemd stops a user's services when they log out, unless it is told otherwise.
     pub async fn advice(&self) -> Option<String> {
-        let user = rustix::process::getuid().as_raw().to_string();
+        let user = tieline_host::os::user().0.to_string();
         let lingers = run("loginctl", &["show-user", &user, "--property=Linger", "--value"]).await.ok()?;
         (lingers == "no").then(|| "It stops when you log out. To keep it running, run `loginctl enable-linger`.".into())
     }
 }
 
 fn domain() -> String {
-    format!("gui/{}", rustix::process::getuid().as_raw())
+    format!("gui/{}", tieline_host::os::user().0)
 }
 
 async fn manage(arguments: &[&str]) -> Result<String> {

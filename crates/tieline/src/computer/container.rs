@@ -3,12 +3,9 @@
 use anyhow::{Context, Result, bail};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
-use tieline_host::{
-    computer::{
-        engine::{Engine, HARDENING, output},
-        named::{Computer, Runs, Started},
-    },
-    policy::Memory,
+use tieline_host::computer::{
+    engine::{Engine, HARDENING, output},
+    named::{Computer, Runs, Started},
 };
 
 use super::Up;
@@ -19,7 +16,7 @@ use crate::{
 
 pub async fn image(home: &Home, engine: &Engine, base: Option<&str>) -> Result<String> {
     let building = async |image: &str| {
-        terminal::note(&format!("Building the image {image}. The first time takes a few minutes."));
+        terminal::note(&format!("Preparing the image {image}. The first time takes a few minutes."));
         Ok(std::io::stderr().into())
     };
     engine.image(&home.layout(), base, building).await
@@ -41,9 +38,12 @@ pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started>
 
     let port = if up.port == 0 { String::new() } else { up.port.to_string() };
     let mut run = engine.command();
-    run.args(["run", "--detach", "--name", &name]).args(HARDENING).arg(format!("--memory={}", Memory::default()));
+    run.args(["run", "--detach", "--name", &name])
+        .args(HARDENING)
+        .arg(format!("--memory={}", up.memory.unwrap_or_default()));
     run.arg(format!("--publish=127.0.0.1:{port}:8787"));
     run.args([format!("--volume={name}-home:/home/agent"), format!("--env=TIELINE_COMPUTER_SCREEN={}", up.screen)]);
+    run.args(jiff::tz::TimeZone::system().iana_name().map(|zone| format!("--env=TZ={zone}")));
     // By name only, so that the token is in no command line.
     run.arg("--env=TIELINE_COMPUTER_TOKEN")
         .env("TIELINE_COMPUTER_TOKEN", home::read_token(&computer.token_file())?.expose_secret());

@@ -16,7 +16,7 @@ use tieline_host::{
         engine::Engine,
         named::{Computer, Runs, Started},
     },
-    policy::{Editor, Policy, Sharing},
+    policy::{Editor, Memory, Policy, Sharing},
 };
 
 use crate::{
@@ -95,6 +95,9 @@ pub struct Up {
     /// Share this project as /home/agent/workspace
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    /// The container's limit, such as 8g [default: 4g]
+    #[arg(long, value_name = "SIZE", conflicts_with = "native")]
+    memory: Option<Memory>,
 }
 
 pub async fn running(home: &Home) -> Result<Vec<(Name, Client)>> {

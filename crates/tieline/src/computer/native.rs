@@ -3,10 +3,12 @@
 use std::{fs::File, process::Stdio};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, kill_process};
-use tieline_host::computer::{
-    named::{Computer, Runs, Started},
-    program,
+use tieline_host::{
+    computer::{
+        named::{Computer, Runs, Started},
+        program,
+    },
+    os,
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -22,7 +24,8 @@ pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
         .env("TIELINE_COMPUTER_TOKEN_FILE", computer.token_file());
     command.env("TIELINE_COMPUTER_HOME", computer.folder.join("home")).env("TIELINE_COMPUTER_SCREEN", &up.screen);
     command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", up.port));
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).process_group(0).spawn()?;
+    os::in_own_group(command.as_std_mut());
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).spawn()?;
 
     let Some(line) = BufReader::new(child.stdout.take().expect("piped")).lines().next_line().await? else {
         bail!("{} did not start; check --port and --screen: {}", computer.name, log(computer)?);
@@ -33,7 +36,7 @@ pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
 
 pub async fn stop(computer: &Computer, pid: u32) -> Result<()> {
     if computer.is_running(&computer.started()?).await {
-        kill_process(Pid::from_raw(pid as i32).context("no pid was kept")?, Signal::TERM)?;
+        os::terminate(pid)?;
         let log = File::open(computer.log_file())?;
         tokio::task::spawn_blocking(move || log.lock_shared()).await??;
     }

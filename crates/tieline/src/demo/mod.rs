@@ -20,7 +20,7 @@ use crate::{
     client::Client,
     home::{self, APP_TOKEN, Home, OWNER_TOKEN},
     host::{print, save_attachment},
-    start::{Listen, RunningHost, RunningHub, told_to_stop},
+    start::{Listen, RunningHost, RunningHub},
     terminal,
     watch::{self, Watcher},
 };
@@ -63,7 +63,7 @@ pub struct Demo {
 
 impl Demo {
     pub async fn run(self) -> Result<()> {
-        let stop = told_to_stop()?;
+        let stop = tieline_host::os::told_to_stop()?;
         let scratch = tempfile::Builder::new().prefix("tieline-demo-").disable_cleanup(self.keep).tempdir()?;
         let (home, repo) = (Home { path: scratch.path().join("home") }, scratch.path().join("app"));
         terminal::print(

@@ -130,8 +130,7 @@ async fn reach(report: &mut Report, home: &Home) {
 }
 
 fn disk(home: &Home) -> Result<String> {
-    let disk = rustix::fs::statvfs(&home.path)?;
-    let (free, path) = (disk.f_bavail * disk.f_frsize, home.path.display());
+    let (free, path) = (fs4::available_space(&home.path)?, home.path.display());
     ensure!(
         free >= LOW_DISK_BYTES,
         "{path} has only {} MB free; clear finished worktrees with `tieline agent prune`",

@@ -26,14 +26,14 @@ use super::guidance;
 use crate::{
     config::Config,
     home::Home,
-    start::{Listen, RunningHub, told_to_stop},
+    start::{Listen, RunningHub},
 };
 
 /// Tags that Claude Code puts around a channel's words or its own, which a message must not be able to write.
 const TAGS: [&str; 2] = ["channel", "system-reminder"];
 
 pub async fn run(home: &Home, serve: Option<Listen>) -> Result<()> {
-    let stop = told_to_stop()?;
+    let stop = tieline_host::os::told_to_stop()?;
     let channel = super::open(home).await?.open_channel().await?;
     // Every session in a project starts from the same `.mcp.json`, and only one of them can have the port.
     let hub = match serve.map(|listen| (home.claim("hub"), listen)) {

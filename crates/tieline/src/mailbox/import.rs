@@ -65,7 +65,7 @@ fn record(home: &Home) -> PathBuf {
 async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<Imported> {
     let source = dir.canonicalize()?.display().to_string();
     let again = std::fs::read_to_string(record(home)).is_ok_and(|earlier| earlier == source);
-    let imported = mailbox.import(&dir.join("box"), again).await?;
+    let imported = terminal::working("Importing", mailbox.import(&dir.join("box"), again)).await?;
     home::write_private(&record(home), &source)?;
     imported.skipped.iter().take(NAMED).for_each(|what| terminal::note(&format!("Left out: {what}.")));
     if imported.skipped.len() > NAMED {

@@ -21,9 +21,9 @@ use crate::{Exit, config::Config, home::Home, start::Listen, terminal, tokens};
 
 #[derive(Subcommand)]
 pub enum MailCommand {
-    /// Mailbox: make the home, and print the token file's path
+    /// Make the home, and print the token file's path
     Init,
-    /// Mailbox: send a message to the open coding session, and print its id
+    /// Send a message to the open coding session, and print its id
     Send {
         #[command(flatten)]
         words: Words,
@@ -34,14 +34,14 @@ pub enum MailCommand {
         #[arg(long, value_name = "ID")]
         client_id: Option<String>,
     },
-    /// Mailbox: wait for the reply to a message, and print it
+    /// Wait for the reply to a message, and print it
     Wait {
         id: i64,
         /// How long to wait. It may be a fraction
         #[arg(long, default_value_t = 10.0)]
         minutes: f64,
     },
-    /// Mailbox: print the replies, as JSON
+    /// Print the replies, as JSON
     Replies {
         /// Only those with a higher id
         #[arg(long, default_value_t = 0, value_name = "N")]
@@ -49,25 +49,25 @@ pub enum MailCommand {
     },
     /// Check that the hub answers. Sends no token
     Health,
-    /// Mailbox: list the unanswered messages, and who holds each
+    /// List the unanswered messages, and who holds each
     Pending {
         /// Print one JSON array
         #[arg(long)]
         json: bool,
     },
-    /// Mailbox: print each new message as a line of JSON
+    /// Print each new message as a line of JSON
     Watch {
         /// Keep this session's claims from lapsing for as long as this runs
         #[arg(long, value_name = "SESSION")]
         by: Option<String>,
     },
-    /// Mailbox: take a message for a session. Exits with 3 if it is another's, or answered
+    /// Take a message for a session. Exits with 3 if it is another's, or answered
     Claim {
         id: i64,
         #[arg(long, value_name = "SESSION")]
         by: String,
     },
-    /// Mailbox: answer a message, and print the reply's id
+    /// Answer a message, and print the reply's id
     Reply {
         id: i64,
         #[command(flatten)]
@@ -76,10 +76,10 @@ pub enum MailCommand {
         #[arg(long, value_name = "SESSION")]
         by: Option<String>,
     },
-    /// Mailbox: what Claude Code runs as a hook
+    /// What Claude Code runs as a hook
     #[command(subcommand)]
     Hook(HookCommand),
-    /// Mailbox: add the SessionStart hook to Claude Code's settings
+    /// Add the SessionStart hook to Claude Code's settings
     InstallHook {
         /// The settings file [default: settings.json in CLAUDE_CONFIG_DIR or ~/.claude]
         #[arg(long, value_name = "FILE")]
@@ -88,7 +88,7 @@ pub enum MailCommand {
         #[arg(long)]
         uninstall: bool,
     },
-    /// Mailbox: be a Claude Code channel, on standard input and output
+    /// Be a Claude Code channel, on standard input and output
     Channel {
         /// Run the hub too, unless one is running on this home
         #[arg(long)]
@@ -96,7 +96,7 @@ pub enum MailCommand {
         #[command(flatten)]
         listen: Listen,
     },
-    /// Mailbox: remove answered messages and their replies. Ids are never used again
+    /// Remove answered messages and their replies. Ids are never used again
     Prune {
         /// How long ago they were answered, such as 30d or 12h
         #[arg(long, value_name = "TIME")]

@@ -76,9 +76,11 @@ async fn an_id_that_two_machines_share_needs_the_machines_name() {
     let mut app = site.app(&hub);
     assert_has!(app.refused("host_request", json!({ "text": "Work" })).await, "say which machine", "desk, laptop");
     for machine in ["desk", "LAPTOP"] {
-        assert_eq!(app.call("host_request", json!({ "text": "Work", "machine": machine })).await["task"], "T-001");
+        assert_eq!(app.call("host_request", json!({ "request": "Work", "machine": machine })).await["task"], "T-001");
         app.next("T-001", "completed").await;
     }
+    let of_one = app.call("host_updates", json!({ "machine": "laptop" })).await;
+    assert_eq!(each(&of_one["updates"], "machine"), json!(["laptop"]));
     assert_has!(
         app.refused("host_followup", json!({ "task": "T-001", "text": "More" })).await,
         "more than one machine"

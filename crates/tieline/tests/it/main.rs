@@ -3,9 +3,12 @@
 mod accounts;
 mod apps;
 mod backups;
+mod bounds;
+mod claims;
 mod cli;
 mod crashes;
 mod dashboard;
+mod docs;
 mod evidence;
 mod isolation;
 mod job;
@@ -16,11 +19,13 @@ mod machines;
 mod mailbox;
 mod oauth;
 mod permissions;
+mod promises;
 mod protocol;
 mod replicas;
 mod repos;
 mod sandbox;
 mod sends;
+mod stored;
 mod supervisors;
 mod workers;
 

@@ -233,7 +233,7 @@ async fn an_app_has_the_computers_tools_only_while_the_owner_grants_them() {
     let has_them = async || app.rpc("tools/list", json!({})).await.unwrap().to_string().contains("computer__capture");
     assert!(!has_them().await);
     for (switch, expected) in [("on", true), ("off", false)] {
-        flow.site.ok(&["apps", "computer", "owner-2", switch]).await;
+        flow.site.ok(&["apps", "computer", "app-owner", switch]).await;
         assert_eq!(has_them().await, expected);
     }
     flow.site.refused(&["apps", "computer", "mailbox", "on"]).await;

@@ -131,7 +131,7 @@ async fn bad_rules_are_refused_with_what_to_do_and_typed_ones_are_read() {
         assert!(!said.contains("a-long-value"));
     }
     let ran = site.run(&allow(&["--computer", "Podman", "--memory", "1.5 GB", "--secrets", "A, B,"])).await;
-    assert_has!(ran.stdout, "a computer (podman) with the secrets A B");
+    assert_has!(ran.stdout, "a computer (podman, 1536m) with the secrets A B");
     assert_has!(ran.stderr, "tieline secret set A");
     assert_has!(std::fs::read_to_string(site.home.join("agent.toml")).unwrap(), "\"1536m\"");
 }

@@ -5,6 +5,7 @@ mod dashboard;
 mod job;
 mod mailbox;
 mod scale;
+mod soak;
 
 use std::{
     io::Write,
@@ -65,7 +66,7 @@ async fn disk() {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).collect();
-    let known = ["job", "mailbox", "dashboard", "computer", "crowd", "history", "flood", "faults"];
+    let known = ["job", "mailbox", "dashboard", "computer", "crowd", "history", "flood", "faults", "soak"];
     assert!(named.iter().all(|name| known.contains(&name.as_str())), "the benchmarks are: {known:?}");
     let wanted = |name: &str| named.is_empty() || named.iter().any(|named| named == name);
     disk().await;
@@ -92,5 +93,9 @@ async fn main() {
     }
     if wanted("faults") {
         scale::faults().await;
+    }
+    // It takes an hour, so it runs only by name.
+    if named.iter().any(|name| name == "soak") {
+        soak::run().await;
     }
 }
