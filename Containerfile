@@ -5,9 +5,9 @@ FROM ${BASE}
 
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        at-spi2-core ca-certificates chromium curl dbus-bin dbus-daemon dbus-session-bus-common fonts-dejavu-core fonts-noto-cjk \
-        fonts-noto-color-emoji git gnome-keyring libgl1-mesa-dri libsecret-tools nix-bin openbox procps python3 tzdata unzip \
-        xterm xvfb xz-utils zenity \
+        at-spi2-core bzip2 ca-certificates chromium curl dbus-bin dbus-daemon dbus-session-bus-common file fonts-dejavu-core \
+        fonts-noto-cjk fonts-noto-color-emoji git gnome-keyring jq libgl1-mesa-dri libsecret-tools nix-bin openbox procps \
+        python3 ripgrep tzdata unzip wget xterm xvfb xz-utils zenity zip \
     && rm -rf /var/lib/apt /var/cache/apt \
     && dpkg --purge --force-all apt \
     # A program with a file capability cannot start when all are dropped, and a copy has none.
@@ -29,6 +29,8 @@ RUN chmod --recursive g=u /home/agent /var/lib/tieline-computer /nix
 COPY tieline-computer /usr/local/bin/tieline-computer
 USER 1000:1000
 WORKDIR /home/agent
+# There is no FUSE to mount an AppImage with.
+ENV APPIMAGE_EXTRACT_AND_RUN=1
 ENV HOME=/home/agent USER=agent TZ=UTC TIELINE_COMPUTER_PRIVATE=/var/lib/tieline-computer/own
 EXPOSE 8787
 ENTRYPOINT ["/usr/local/bin/tieline-computer"]

@@ -42,10 +42,11 @@ powershell() {
     export PATH="$PATH:$TOOLS/powershell/bin"
 }
 
-ntfy_server() {
-    command -v ntfy >/dev/null && return
-    [ -x "$TOOLS/ntfy/bin/ntfy" ] || conda ntfy ntfy
-    export PATH="$PATH:$TOOLS/ntfy/bin"
+# A program from conda-forge whose package has its name, unless it is installed.
+conda_program() {
+    command -v "$1" >/dev/null && return
+    [ -x "$TOOLS/$1/bin/$1" ] || conda "$1" "$1"
+    export PATH="$PATH:$TOOLS/$1/bin"
 }
 
 # 600 MB, so it is not among the packages that the linters need.
