@@ -25,6 +25,15 @@ pub struct Picture {
     pub height: u32,
 }
 
+/// Room for a picture, which goes back to the system when it is dropped.
+fn blank(width: u32, height: u32) -> Vec<u8> {
+    // Above 32 MiB, glibc always maps a block by itself. Pages that are not touched cost nothing.
+    let bytes = width as usize * height as usize * 4;
+    let mut pixels = vec![0; if bytes > 1 << 20 { bytes.max(33 << 20) } else { bytes }];
+    pixels.truncate(bytes);
+    pixels
+}
+
 impl X {
     /// The part of `rect` that is on the screen, if any.
     pub fn clip(&self, [x, y, width, height]: Rect) -> Option<Rect> {
@@ -55,10 +64,7 @@ impl X {
         self.connection
             .shm_get_image(self.root, x as i16, y as i16, width as u16, height as u16, !0, format, shared.id, 0)?
             .reply()?;
-        // Above 32 MiB, glibc always maps a block by itself and so gives it back. Pages that are not touched cost nothing.
-        let bytes = (width * height * 4) as usize;
-        let mut pixels = vec![0; if bytes > 1 << 20 { bytes.max(33 << 20) } else { bytes }];
-        pixels.truncate(bytes);
+        let mut pixels = blank(width as u32, height as u32);
         shared.file.read_exact_at(&mut pixels, 0)?;
         Ok(Picture { pixels, width: width as u32, height: height as u32 })
     }
@@ -72,10 +78,14 @@ impl Picture {
             return Ok(self);
         }
         let (width, height) = ((self.width * longest / side).max(1), (self.height * longest / side).max(1));
-        let (from, mut to) = (
-            Image::from_vec_u8(self.width, self.height, self.pixels, PixelType::U8x4)?,
-            Image::new(width, height, PixelType::U8x4),
-        );
+        // One direction at a time, or the resizer would keep the step between in a buffer of its own.
+        let between = self.width;
+        self.resized(between, height)?.resized(width, height)
+    }
+
+    fn resized(self, width: u32, height: u32) -> Result<Self> {
+        let from = Image::from_vec_u8(self.width, self.height, self.pixels, PixelType::U8x4)?;
+        let mut to = Image::from_vec_u8(width, height, blank(width, height), PixelType::U8x4)?;
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Hamming)).use_alpha(false);
         Resizer::new().resize(&from, &mut to, &options)?;
         Ok(Self { pixels: to.into_vec(), width, height })
