@@ -167,7 +167,7 @@ async fn carry_on(archive: &Path) {
         }
         let (asked, prompt) = (app.next("T-002", "question").await, app.next("T-003", "question").await);
         app.call("host_answer", json!({ "question": asked["question"], "choice": "B" })).await;
-        stored.ok(&["approve", &prompt["question"].to_string()]).await;
+        stored.ok(&["approve", text(&prompt["question"])]).await;
         for task in ["T-002", "T-003"] {
             app.next(task, "completed").await;
         }

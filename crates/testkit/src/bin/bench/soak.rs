@@ -101,15 +101,15 @@ impl Machine {
         };
         for attempt in 0..20 {
             let update = self.app.hear(task, is_news).await;
-            match (update["kind"].as_str().unwrap(), update["question"].to_string()) {
+            match (update["kind"].as_str().unwrap(), update["question"].as_str().unwrap_or_default()) {
                 ("completed" | "cancelled", _) => return,
                 ("failed", _) => drop(self.app.followup(task, &format!("@sh touch done # {attempt}")).await),
                 _ if cancel => drop(self.app.try_call("host_cancel", json!({ "task": task })).await),
                 // A question may have been withdrawn by a kill, and then its refusal is right.
                 (_, id) if update["text"] == "Which?" => {
-                    drop(self.site.run(&["host", "answer", &id, "--choice", "A"]).await)
+                    drop(self.site.run(&["host", "answer", id, "--choice", "A"]).await)
                 }
-                (_, id) => drop(self.site.run(&["approve", &id]).await),
+                (_, id) => drop(self.site.run(&["approve", id]).await),
             }
         }
         panic!("{task} does not end");
