@@ -168,7 +168,7 @@ async fn bad_arguments_are_tool_errors_that_name_the_field() {
         ("host_request", json!({}), "missing field `text`"),
         ("host_request", json!({ "text": 5 }), "`text`: invalid type"),
         ("host_request", json!({ "text": " \n" }), "`text` is empty"),
-        ("host_request", json!({ "text": "Work", "repository": "app" }), "expected one of `text`, `repo`"),
+        ("host_request", json!({ "text": "Work", "repository": "app" }), "`text`, `repo`, `project`"),
         ("host_request", json!({ "text": "Work", "priority": "asap" }), "use low, normal, high or urgent"),
         ("host_request", json!({ "text": "Work", "machine": "nowhere" }), "no machine is named nowhere"),
         ("host_request", json!({ "text": "Work" }), "no repository is allowed"),
