@@ -117,6 +117,15 @@ test("@ai-sdk/mcp lists, subscribes, receives, refreshes and replays, through a 
   assert.match(await rig.site.tieline("apps", "list"), /^local-app\ta token\t.*\n {2}host\.task\..* to localhost/);
 });
 
+test("an app has a hundred subscriptions, and can still renew them", { timeout: 200_000 }, async (t) => {
+  const rig = await start(t);
+  const receiver = await rig.receiver();
+  const subscribe = (number) => rig.rpc("events/subscribe", receiver.terms("host.task.failed", { arguments: { task: `T-${number}` } }));
+  for (let number = 1; number <= 100; number++) assert.equal((await subscribe(number)).error, undefined);
+  assert.deepEqual((await subscribe(101)).error.data, { limit: "subscriptions", max: 100 });
+  assert.equal((await subscribe(100)).error, undefined);
+});
+
 test("a bad callback is refused, with none of its own words", { timeout: 200_000 }, async (t) => {
   const rig = await start(t);
   const good = await rig.receiver();

@@ -54,13 +54,12 @@ pub(super) async fn fetch(
         }
     };
     let mut response = http.get(url).send().await?.error_for_status()?;
+    let too_large = "the download is over 4 GiB, so nothing was kept";
+    ensure!(response.content_length().unwrap_or(0) <= BYTES, too_large);
     let (mut file, mut size) = (home.dir.create(staging)?, 0);
     while let Some(chunk) = response.chunk().await.context("the download broke off, so nothing was kept")? {
         size += chunk.len() as u64;
-        ensure!(
-            size.max(response.content_length().unwrap_or(0)) <= BYTES,
-            "the download is over 4 GiB, so nothing was kept"
-        );
+        ensure!(size <= BYTES, too_large);
         file.write_all(&chunk)?;
     }
     let digest = verify(
