@@ -201,6 +201,12 @@ test("the profile and saved logins are sealed in the home, and out of a job's re
   const reaches = [`${profile}/Default/Preferences`, `/proc/${pid}/root${profile}/Default/Preferences`, `/proc/${pid}/mem`, `/proc/${pid}/fd/4`];
   const tried = await computer.exec(`${reaches.map((path) => `head -c 1 '${path}'`).join("; ")}; touch '${profile}/new'; mv '${profile}' moved; ln '${reaches[0]}' linked`);
   assert.deepEqual([tried.stdout, tried.stderr.match(/denied|cross-device/g).length], ["", 7], tried.stderr);
+  const service = `[D-BUS Service]\nName=test.Reader\nExec=/bin/sh -c "head -c 1 '${reaches[0]}' >'${computer.home}/by-bus' 2>&1; exit 1"\n`;
+  await computer.call("files", { action: "put", path: "test.Reader.service", content: service });
+  await computer.exec("cp test.Reader.service $XDG_RUNTIME_DIR/dbus-1/services/");
+  const send = "dbus-send --print-reply --dest=";
+  const byBus = await computer.exec(`(${send}org.freedesktop.DBus / org.freedesktop.DBus.ReloadConfig; ${send}test.Reader / a.b.c) >&2; cat by-bus`);
+  assert.match(byBus.stdout, /Permission denied/, byBus.stderr);
   await computer.exec(`ln -sf '${reaches[0]}' .tieline-computer/jobs/${tried.job_id}.log`);
   assert.equal((await computer.json("shell", { action: "read", job_id: tried.job_id })).output, "");
   const listening = (await run("ss", ["--listening", "--tcp", "--processes"])).stdout;

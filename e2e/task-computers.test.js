@@ -87,6 +87,8 @@ test("a crash leaves no computer, a request for the person outlasts it, and task
   assert.equal(waiting.state, "queued");
 
   const [first, second] = [await Computer.throughHub(site, hub.url, { task: "T-001" }), await Computer.throughHub(site, hub.url, { task: "T-002" })];
+  const known = await containers.podman("container", "inspect", await containers.name("T-001"));
+  assert.doesNotMatch(known + (await first.exec("env; cat /proc/*/environ")).stdout, /COMPUTER_TOKEN/);
   await first.call("shell", { action: "start", command: "python3 -m http.server 8000" });
   const address = (await first.exec("hostname -I")).stdout.split(" ")[0];
   assert.match((await first.exec(`curl --retry 20 --retry-connrefused --retry-delay 1 ${address}:8000/mine`)).stdout, /first/);
