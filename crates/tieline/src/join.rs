@@ -107,11 +107,14 @@ impl Membership {
         let offer: Offer =
             client.json(post(device::START_PATH, &[("scope", &scope.to_string()), ("name", name.as_str())])).await?;
         terminal::note(&format!(
-            "To let {name} join, the hub's owner opens this link and checks that it shows the code {}:",
+            "To let {name} join, open this link in a browser that is signed in to your account, and check that it shows the code {}:",
             offer.user_code
         ));
         terminal::print(&offer.verification_uri_complete);
-        terminal::note(&format!("Or, where the hub runs: tieline approve {}\nWaiting…", offer.user_code));
+        terminal::note(&format!(
+            "Or, if the hub is your own, where it runs: tieline approve {}\nWaiting…",
+            offer.user_code
+        ));
 
         let (mut pause, deadline) =
             (Duration::from_secs(offer.interval), tokio::time::Instant::now() + Duration::from_secs(offer.expires_in));
@@ -127,7 +130,9 @@ impl Membership {
             }
             match answer["error"].as_str() {
                 Some("access_denied") => {
-                    bail!("{name} was not let in: the owner said no, or the name is in use. --name picks another")
+                    bail!(
+                        "{name} was not let in: the owner said no, the account has no room, or the name is in use. --name picks another"
+                    )
                 }
                 Some("expired_token" | "invalid_grant") => {
                     bail!("{name} was not let in: {}", answer["error_description"].as_str().unwrap_or("start again"))

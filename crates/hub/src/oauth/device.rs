@@ -15,7 +15,10 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tieline_core::{Name, Refusal, Scope};
-use tieline_store::hub::{Credential, Join};
+use tieline_store::{
+    Error,
+    hub::{Credential, Join},
+};
 
 use super::{Denial, deny};
 use crate::{
@@ -109,7 +112,11 @@ pub(super) async fn collect(hub: &Hub, word: &str, wait: Option<f64>) -> Result<
     };
     let token = auth::new_token();
     let credential = auth::new_credential(account, join.name.clone(), join.scope, token.expose_secret());
-    if !hub.store.collect_join(&join, &credential).await? {
+    let is_collected = match hub.store.collect_join(&join, &credential).await {
+        Err(full @ Error::OverQuota { .. }) => return deny("invalid_grant", full.to_string()),
+        collected => collected?,
+    };
+    if !is_collected {
         return deny("invalid_grant", "the code was used, or its name has been taken since; start again");
     }
     hub.hang_up(account, &join.name, "another computer has joined under this machine's name").await;
@@ -132,7 +139,11 @@ async fn find(hub: &Hub, owner: &Credential, typed: &str) -> Result<(Join, Resul
                 "the name {name} is in use. Start again on the computer with another --name, or first run `tieline token revoke {name}`"
             )))
         }
-        same => Ok(same.is_some()),
+        Some(_) => Ok(true),
+        None => match hub.store.check_room(&join, owner.account).await {
+            Err(full @ Error::OverQuota { .. }) => Err(full.into()),
+            checked => Ok(checked.map(|()| false)?),
+        },
     };
     Ok((join, replaces))
 }

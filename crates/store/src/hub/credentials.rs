@@ -39,8 +39,7 @@ pub(super) fn read(row: &AnyRow) -> Result<Credential> {
 }
 
 pub(super) async fn insert(tx: &mut Tx, credential: &Credential) -> Result<bool> {
-    let kind = if credential.scope == Scope::Machine { &quotas::MACHINES } else { &quotas::TOKENS };
-    kind.require_room(tx, credential.account).await?;
+    quotas::credentials(credential.scope).require_room(tx, credential.account).await?;
     let query = sqlx::query(
         "INSERT INTO credentials (id, account, name, scope, hash, created_at) VALUES ($1, $2, $3, $4, $5, $6)
          ON CONFLICT DO NOTHING",

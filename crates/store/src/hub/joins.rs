@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{AccountId, Name, Scope};
 
-use super::{Credential, HubStore, credentials, reserve};
+use super::{Credential, HubStore, credentials, quotas, reserve};
 use crate::{Result, Waiter, db::Columns};
 
 const TOPIC: &str = "joins";
@@ -37,6 +37,11 @@ fn read(row: &AnyRow) -> Result<Join> {
 impl HubStore {
     pub fn watch_joins(&self) -> Waiter {
         self.db.wakers.subscribe(TOPIC.into())
+    }
+
+    /// Fails if the account's quota has no room for it now.
+    pub async fn check_room(&self, join: &Join, account: AccountId) -> Result<()> {
+        quotas::credentials(join.scope).require_room(&mut self.begin(account).await?, account).await
     }
 
     /// False, with nothing stored, when `most` are waiting or one has that code. Also clears away the expired ones.

@@ -1,6 +1,6 @@
 //! Holds what an account stores to its quotas. Each count is made under the account's lock, so racing writers cannot pass.
 
-use tieline_core::{AccountId, Quotas};
+use tieline_core::{AccountId, Quotas, Scope};
 
 use crate::{Error, Result, db::Tx};
 
@@ -11,13 +11,13 @@ pub(super) struct Counted {
     count: &'static str,
 }
 
-pub(super) const MACHINES: Counted = Counted {
+const MACHINES: Counted = Counted {
     what: "machines",
     remedy: "remove one",
     most: |quotas| quotas.machines,
     count: "SELECT COUNT(*) FROM credentials WHERE account = $1 AND revoked_at IS NULL AND scope = 'machine'",
 };
-pub(super) const TOKENS: Counted = Counted {
+const TOKENS: Counted = Counted {
     what: "tokens and apps",
     remedy: "revoke one",
     most: |quotas| quotas.tokens,
@@ -41,6 +41,10 @@ pub(super) const QUEUED: Counted = Counted {
     most: |quotas| quotas.queued,
     count: "SELECT COUNT(*) FROM sends WHERE account = $1 AND outgoing IS NOT NULL",
 };
+
+pub(super) fn credentials(scope: Scope) -> &'static Counted {
+    if scope == Scope::Machine { &MACHINES } else { &TOKENS }
+}
 
 async fn of(tx: &mut Tx, account: AccountId) -> Result<Option<Quotas>> {
     if account == AccountId::FIRST {

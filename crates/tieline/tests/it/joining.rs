@@ -205,3 +205,17 @@ async fn an_agent_computer_reaches_only_work_ledgers_for_seven_days() {
     assert_eq!(again.exit_code().await, Some(0));
     assert_has!(dot.ok(&["host", "receipts"]).await, text(&request["request"]));
 }
+
+#[tokio::test]
+async fn a_machine_past_the_quota_is_turned_away_at_once() {
+    let (site, laptop) = (Site::default(), Site::default());
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    let member = crate::accounts::member(&site, &hub, "dev").await;
+    site.ok(&["account", "set", "dev", "--machines=0"]).await;
+    let (mut asking, code) = ask(&laptop, &["agent", "on", "--foreground", "--hub", &hub.url]).await;
+    assert_has!(
+        member.operate("join_decide", json!({ "code": code, "allow": true })).await.1["error"],
+        "quota of 0 machines"
+    );
+    assert_eq!(asking.exit_code().await, Some(1));
+}
