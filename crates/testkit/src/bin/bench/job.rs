@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::json;
 use tieline_testkit::App;
 
-use crate::{Samples, report, resident_megabytes, site};
+use crate::{Samples, own_megabytes, report, resident_megabytes, site};
 
 const REQUESTS: usize = 300;
 const QUESTIONS: usize = 200;
@@ -18,6 +18,7 @@ pub async fn run() {
     let server = site.up().await;
     let mut app = site.app(&server);
     report("memory just after start", resident_megabytes(server.pid()), "MB", Some(30.0));
+    report("  of that, heap and stacks", own_megabytes(server.pid()), "MB", None);
 
     requests(&mut app, "one at a time", true).await;
     requests(&mut app, "back to back, with 4 workers busy", false).await;
@@ -33,6 +34,7 @@ pub async fn run() {
         "MB",
         Some(30.0),
     );
+    report("  of that, heap and stacks", own_megabytes(server.pid()), "MB", None);
     server.stop().await;
 }
 

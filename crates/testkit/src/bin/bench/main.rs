@@ -49,8 +49,17 @@ fn report(what: &str, value: f64, unit: &str, goal: Option<f64>) {
 }
 
 fn resident_megabytes(pid: u32) -> f64 {
+    megabytes(pid, "VmRSS:")
+}
+
+/// Without the program's code, which processes share and the kernel can take back.
+fn own_megabytes(pid: u32) -> f64 {
+    megabytes(pid, "RssAnon:")
+}
+
+fn megabytes(pid: u32, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 

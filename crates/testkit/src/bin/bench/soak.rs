@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tieline_testkit::{App, Owner, Ran, Repo, Server, Site};
 
-use crate::{report, resident_megabytes};
+use crate::{own_megabytes, report, resident_megabytes};
 
 const PACE: Duration = Duration::from_secs(4);
 const SAMPLES: u32 = 6;
@@ -151,9 +151,10 @@ impl Machine {
                 .sum()
         };
         println!(
-            "{when}: {} tasks, {:.1} MB resident, {} descriptors, {} threads, {} processes, {} files, {} KB besides databases of {} KB",
+            "{when}: {} tasks, {:.1} MB resident ({:.1} heap and stacks), {} descriptors, {} threads, {} processes, {} files, {} KB besides databases of {} KB",
             self.tasks.len(),
             resident_megabytes(self.server.pid()),
+            own_megabytes(self.server.pid()),
             count("fd"),
             count("task"),
             self.processes().len(),
