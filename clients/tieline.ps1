@@ -59,7 +59,9 @@ function New-Client([bool]$WithToken) {
     $client = New-Object Net.Http.HttpClient $handler
     $client.Timeout = [Threading.Timeout]::InfiniteTimeSpan
     if ($WithToken) {
-        $path = Get-Setting 'TOKEN_FILE' (Join-Path (Get-Setting 'HOME' (Join-Path $HOME '.local/share/tieline')) 'token')
+        $folder, $old = (Join-Path $HOME '.local/share/tieline'), (Join-Path $HOME '.config/dotline')
+        if (-not (Test-Path -LiteralPath "$folder/token") -and (Test-Path -LiteralPath "$old/token")) { $folder = $old }
+        $path = Get-Setting 'TOKEN_FILE' (Join-Path (Get-Setting 'HOME' $folder) 'token')
         if (-not (Test-Path -LiteralPath $path)) { throw "there is no token file at $path; set TIELINE_TOKEN_FILE" }
         $token = (Read-TextFile $path).Trim()
         if ($token -notmatch '^[!-~]{16,}$') { throw "$path does not hold a token; it must be one word" }

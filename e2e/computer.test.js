@@ -28,6 +28,7 @@ test("it needs a token, hides it from jobs, and takes the seed's variables", asy
   Object.assign(site.env, { HOTLINE_COMPUTER_HOME: join(site.folder, "agent"), HOTLINE_COMPUTER_SCREEN: "800X600", HOTLINE_COMPUTER_GUTTER: "0" });
   const { url, pid } = await site.start("tieline-computer", []);
   assert.equal((await fetch(`${url}/health`)).status, 200);
+  assert.match((await fetch(url)).headers.get("content-security-policy"), /^default-src '(none|self)'(?!.*unsafe).*frame-ancestors 'none'$/);
   for (const headers of [{}, { authorization: "Bearer a-secret" }]) assert.equal((await fetch(`${url}/mcp`, { method: "POST", headers })).status, 401);
 
   const computer = await new Computer(site).connect(url, "a-secret-word");
@@ -52,7 +53,8 @@ test("a part that dies comes back, and stopping leaves nothing", async (t) => {
 
   const pids = [await part(computer, "Xvfb"), form.job.pid];
   assert.match(await computer.site.tieline("computer", "logs"), /Xvfb stopped/);
-  await computer.site.tieline("computer", "down");
+  assert.match(await computer.site.tieline("doctor"), /^ok +desktop +computer, at /m);
+  assert.match(await computer.site.tieline("computer", "down"), /tieline computer up computer --native --port 0 --screen \d+x\d+/);
   assert.deepEqual(pids.filter((pid) => existsSync(`/proc/${pid}`)), []);
   assert.match(await computer.site.tieline("computer", "list"), /^computer\tstopped\tnative/);
   await computer.up("--native");

@@ -93,12 +93,15 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     if is_taken { Err("the shell or the computer has that name; pick another") } else { Ok(()) }
 }
 
-/// The origin of a site as a person writes it. With no scheme it is https.
+/// The origin of a site as a person writes it. With no scheme it is https, or http on localhost, as in the browser tool.
 pub fn origin_of(site: &str) -> Option<String> {
     let site = site.trim();
     let url = Url::parse(&if site.contains("://") { site.into() } else { format!("https://{site}") }).ok()?;
     let host = url.host_str().filter(|host| !host.contains('*') && url.username().is_empty())?;
     let is_local = matches!(host, "localhost" | "127.0.0.1" | "[::1]") || host.ends_with(".localhost");
+    if is_local && !site.contains("://") {
+        return origin_of(&format!("http://{site}"));
+    }
     (url.scheme() == "https" || (url.scheme() == "http" && is_local)).then(|| url.origin().ascii_serialization())
 }
 

@@ -84,9 +84,8 @@ impl Operation for AddAccount {
     async fn run(self, call: &Call) -> Result<Invitation, Refusal> {
         let (name, address) = (self.name, email(&self.email.unwrap_or_default())?);
         let account = call.hub.store.add_account(&name, address.as_deref()).await?.ok_or_else(|| {
-            Refusal::conflict(format!(
-                "an account has that name or email; `tieline account list` shows it, and `tieline account invite {name}` makes a new link"
-            ))
+            Refusal::conflict(
+                "an account has that name or email; `tieline account list` shows it, and `tieline account invite NAME` makes a new link")
         })?;
         if !self.token {
             return Invite { name }.run(call).await;

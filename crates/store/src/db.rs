@@ -21,11 +21,20 @@ use tokio::sync::OwnedMutexGuard;
 use crate::{Error, Result, migrate, wake::Wakers};
 
 /// Where a database is.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Location {
     Sqlite(PathBuf),
     /// A connection URL, which may hold a password and so is never printed.
     Postgres(String),
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Sqlite(path) => path.display().fmt(f),
+            Self::Postgres(_) => f.write_str("the database at TIELINE_DATABASE_URL"),
+        }
+    }
 }
 
 impl FromStr for Location {

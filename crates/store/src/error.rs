@@ -22,7 +22,9 @@ pub enum Error {
     Busy,
     #[error("the hub's data was restored from a backup")]
     Restored,
-    #[error("the database failed: {0}")]
+    #[error("the database does not answer, or is overloaded; wait for it to come back")]
+    Unreachable,
+    #[error("the database failed: {}", .0.as_database_error().map_or_else(|| .0.to_string(), |error| error.message().into()))]
     Database(sqlx::Error),
     #[error("a stored record cannot be read: {0}")]
     Damaged(String),
@@ -35,6 +37,7 @@ impl From<sqlx::Error> for Error {
         // SQLite's SQLITE_FULL and SQLITE_IOERR_SHMSIZE, and PostgreSQL's disk_full.
         match error.as_database_error().and_then(|error| error.code()).as_deref() {
             Some("13" | "4874" | "53100") => Self::DiskFull,
+            _ if matches!(error, sqlx::Error::PoolTimedOut) => Self::Unreachable,
             _ => Self::Database(error),
         }
     }

@@ -52,6 +52,9 @@ async fn existing(home: &Home) -> Result<HubStore> {
 
 impl DataCommand {
     pub async fn run(self, home: &Home) -> Result<()> {
+        if home::is_set("TIELINE_URL") && home.running_hub().is_none() {
+            terminal::note(&format!("This works on {}, and not through TIELINE_URL.", home.database()?));
+        }
         terminal::print(&match self {
             Self::Backup { file } => terminal::working("Backing up", backup(home, &file)).await?,
             Self::Restore { file, force } => terminal::working("Restoring", restore(home, &file, force)).await?,
@@ -73,7 +76,7 @@ async fn backup(home: &Home, file: &Path) -> Result<String> {
     let copied = target.replace_with(&source).await.context("no backup was made")?;
     target.seal().await?;
     fs::rename(made, &file).with_context(|| format!("cannot write {}", file.display()))?;
-    Ok(format!("Backed up to {}: {}.", file.display(), summary(&copied)))
+    Ok(format!("Backed up {} to {}: {}.", home.database()?, file.display(), summary(&copied)))
 }
 
 async fn restore(home: &Home, file: &Path, force: bool) -> Result<String> {
@@ -100,7 +103,12 @@ async fn restore(home: &Home, file: &Path, force: bool) -> Result<String> {
     let copied = target.replace_with(&source).await.context("nothing was changed")?;
     target.close().await;
     tokens::adopt_files(&home.offline_hub().await?, home).await?;
-    Ok(format!("Restored {}: {}. Machines send again what has happened since.", file.display(), summary(&copied)))
+    Ok(format!(
+        "Restored {} to {}: {}. Machines send again what has happened since.",
+        file.display(),
+        home.database()?,
+        summary(&copied)
+    ))
 }
 
 async fn migrate(home: &Home, to: &str) -> Result<String> {
@@ -110,12 +118,17 @@ async fn migrate(home: &Home, to: &str) -> Result<String> {
         home.running_hub().is_none(),
         "the hub is running, and what it took from now on would be left behind; stop it first"
     );
+    ensure!(
+        home.database()? != location,
+        "TIELINE_DATABASE_URL already names that database; unset it until the copy is made"
+    );
     let (_claim, source) = (home.claim("hub")?, existing(home).await?);
     let target = HubStore::open(&location).await.context("cannot open the database at --to")?;
     ensure!(!target.is_used().await?, "the database at --to holds a hub's data already; name an empty one");
     let copied = target.replace_with(&source).await.context("nothing was copied")?;
     tokens::suffix(&target, home).await?;
     target.close().await;
+    home.mark_on_postgres()?;
     Ok(format!(
         "Copied to PostgreSQL: {}.\nSet TIELINE_DATABASE_URL to that address, and start the hub again. The old database is as it was.",
         summary(&copied)

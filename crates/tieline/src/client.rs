@@ -35,6 +35,13 @@ impl std::fmt::Display for NoAnswer {
 
 impl Client {
     pub fn of(home: &Home) -> Result<Self> {
+        // A shell that was set up for dotline names the mailbox's token and its public address, which are not the owner's.
+        if let Some(url) = home.running_hub()
+            && !home::is_set("TIELINE_URL")
+            && !home::is_set("TIELINE_TOKEN_FILE")
+        {
+            return Self::new(url, home::read_token(&home.path.join(OWNER_TOKEN))?);
+        }
         if let Some(member) = Membership::load(home, Scope::AgentVm)?.filter(|_| home::variable("TOKEN_FILE").is_none())
             && config::hub_url(home).is_ok_and(|url| url == member.hub || home::variable("URL").is_none())
             && home.running_hub().is_none()
@@ -42,7 +49,7 @@ impl Client {
             return member.client();
         }
         // The owner's token is for this home's hub alone, and whatever else listens on the usual port must not get it.
-        if home::variable("URL").is_none() && home::variable("TOKEN_FILE").is_none() && home.running_hub().is_none() {
+        if home::variable("URL").is_none() && !home::is_set("TIELINE_TOKEN_FILE") {
             if let Some(Membership { hub, .. }) = Membership::load(home, Scope::Machine)? {
                 bail!(
                     "this machine only takes work from {hub}. Run this where that hub runs, or set TIELINE_URL and \
@@ -72,6 +79,10 @@ impl Client {
         Ok(Self { http: http.build()?, url, token: None })
     }
 
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
     pub async fn call<O: Operation>(&self, operation: &O) -> Result<O::Output> {
         let request = self.request(Method::POST, &format!("{CALL_PATH}/{}", O::NAME), limits::LONGEST_WAIT + PATIENCE);
         self.json(request.json(operation)).await
@@ -95,8 +106,9 @@ impl Client {
             return Ok(response);
         }
         let body: serde_json::Value = response.json().await.unwrap_or_default();
+        let advice = if status.is_server_error() { "the hub or its database may be down" } else { "check the address" };
         let message = (body["error_description"].as_str().or(body["error"].as_str()))
-            .map_or_else(|| format!("{} answered {status}; check the address", self.url), Into::into);
+            .map_or_else(|| format!("{} answered {status}; {advice}", self.url), Into::into);
         if let Some(file) = home::variable("TOKEN_FILE").filter(|_| status == 401 || message.contains("scope")) {
             bail!(
                 "{message}\nThe token came from {}, which the environment names; unset that to use the home's own.",
@@ -108,6 +120,9 @@ impl Client {
 
     fn no_answer(&self, error: reqwest::Error) -> anyhow::Error {
         let advice = match error.is_connect() {
+            true if self.url.starts_with("https:") => {
+                "Check the address, and that the hub runs. For a private certificate authority, set SSL_CERT_FILE"
+            }
             true => "Start it with `tieline up` or `tieline serve`, or set TIELINE_URL",
             false => "Check that it is running, and try again",
         };

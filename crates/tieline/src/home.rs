@@ -5,6 +5,7 @@ use std::{
     fs::{File, TryLockError},
     io::Write,
     path::{Path, PathBuf},
+    sync::Once,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,6 +21,8 @@ pub const OWNER_TOKEN: &str = "owner.token";
 pub const MAILBOX_TOKEN: &str = "token";
 pub const APP_TOKEN: &str = "app.token";
 pub const MACHINE_TOKEN: &str = "machine.token";
+const SQLITE: &str = "data/hub.db";
+const ON_POSTGRES: &str = "data/on-postgres";
 
 #[derive(Clone)]
 pub struct Home {
@@ -61,7 +64,14 @@ fn default_path() -> Result<PathBuf> {
 
 impl Home {
     pub fn find() -> Result<Self> {
-        let path = std::path::absolute(variable("HOME").map_or_else(default_path, |path| Ok(path.into()))?)?;
+        // An old hook may still name dotline's home after it was imported, and must not start a second mailbox there.
+        let has_moved = |old: &PathBuf| {
+            !is_set("TIELINE_HOME")
+                && !old.join("data").exists()
+                && default_path().is_ok_and(|path| Self { path }.has_imported(old))
+        };
+        let named = variable("HOME").map(PathBuf::from).filter(|path| !has_moved(path));
+        let path = std::path::absolute(named.map_or_else(default_path, Ok)?)?;
         ensure!(path.to_str().is_some(), "the path {} is not UTF-8; set TIELINE_HOME to another", path.display());
         Ok(Self { path })
     }
@@ -85,21 +95,35 @@ impl Home {
     }
 
     pub fn sqlite(&self) -> Location {
-        Location::Sqlite(self.path.join("data/hub.db"))
+        Location::Sqlite(self.path.join(SQLITE))
     }
 
     /// The hub's database: the one that the environment names, or else the home's own.
     pub fn database(&self) -> Result<Location> {
-        variable("DATABASE_URL")
-            .map_or(Ok(self.sqlite()), |url| url.to_string_lossy().parse().context("fix TIELINE_DATABASE_URL"))
+        if let Some(url) = variable("DATABASE_URL") {
+            return url.to_string_lossy().parse().context("fix TIELINE_DATABASE_URL");
+        }
+        let mark = self.path.join(ON_POSTGRES);
+        if mark.exists() {
+            let advice = format!(
+                "this home's hub is on PostgreSQL, and TIELINE_DATABASE_URL is not set. Set it, or delete {} to go back to SQLite",
+                mark.display()
+            );
+            ensure!(self.path.join(SQLITE).exists(), advice);
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| terminal::note(&format!("Warning: this uses the old SQLite file, but {advice}.")));
+        }
+        Ok(self.sqlite())
+    }
+
+    /// So that a shell without the database's address is not quietly given another hub. The address may hold a password, and is not kept.
+    pub fn mark_on_postgres(&self) -> Result<()> {
+        write_private(&self.path.join(ON_POSTGRES), "").map(drop)
     }
 
     pub async fn hub_store(&self, location: &Location) -> Result<HubStore> {
         self.create()?;
-        HubStore::open(location).await.with_context(|| match location {
-            Location::Sqlite(path) => format!("cannot open {}", path.display()),
-            Location::Postgres(_) => "cannot open the database at TIELINE_DATABASE_URL".into(),
-        })
+        HubStore::open(location).await.with_context(|| format!("cannot open {location}"))
     }
 
     /// A hub that serves nothing, for running operations on the home's database.
@@ -108,6 +132,16 @@ impl Home {
         let hub = Hub::open(self.hub_store(&self.database()?).await?, config.hub_settings(self)?).await?;
         hub.set_local_origin(&format!("http://127.0.0.1:{}", config.port()));
         Ok(hub)
+    }
+
+    /// Holds the path of the dotline home that was last imported, and was written then.
+    pub fn import_record(&self) -> PathBuf {
+        self.path.join("data/imported-from")
+    }
+
+    pub fn has_imported(&self, dir: &Path) -> bool {
+        let recorded = std::fs::read_to_string(self.import_record());
+        recorded.is_ok_and(|earlier| dir.canonicalize().is_ok_and(|dir| dir == Path::new(&earlier)))
     }
 
     pub fn channels(&self) -> PathBuf {

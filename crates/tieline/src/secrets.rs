@@ -7,7 +7,10 @@ use clap::Subcommand;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tieline_core::{Name, secret};
-use tieline_host::secrets::{Stored, load};
+use tieline_host::{
+    computer::named::Computer,
+    secrets::{Stored, load},
+};
 
 use crate::{
     client::{Client, PATIENCE},
@@ -35,6 +38,8 @@ pub enum SecretCommand {
 #[derive(clap::Args)]
 pub struct Set {
     name: String,
+    #[arg(hide = true)]
+    value: Option<String>,
     /// Make it a login that is typed only on this origin. Give it once for each
     #[arg(long, value_name = "ORIGIN", requires = "username")]
     site: Vec<String>,
@@ -118,7 +123,11 @@ fn row(about: &Value) -> String {
 
 impl Set {
     async fn run(self, home: &Home) -> Result<()> {
-        let Self { name, site, username, totp, passkey, computer } = self;
+        let Self { name, value, site, username, totp, passkey, computer } = self;
+        ensure!(
+            value.is_none(),
+            "leave the value out, since a shell keeps its history: it is asked for, or read from standard input"
+        );
         // It may be `NAME=value`, so it is not repeated.
         secret::check_name(&name).map_err(|why| anyhow!("that name was refused: {why}"))?;
         let mut maker = None;
@@ -141,6 +150,7 @@ impl Set {
             (None, None) => json!({ "kind": "variable", "value": terminal::ask_secretly(&["Value"])?[0] }),
         };
         let checked = secret::parse_set([(name.clone(), entry)].into())?;
+        let sites: Vec<_> = site.iter().filter_map(|site| secret::origin_of(site)).collect();
         change(home, |all| {
             all.extend(
                 checked.into_iter().map(|(name, secret)| (name, Stored { secret, computers: computer.clone() })),
@@ -151,7 +161,11 @@ impl Set {
         if let Some((_, client)) = maker {
             client.send(client.request(Method::DELETE, REGISTRATION, PATIENCE)).await?;
         }
-        terminal::print(&format!("{name} is stored."));
+        let only = if sites.is_empty() { String::new() } else { format!(", for {}", sites.join(" and ")) };
+        terminal::print(&format!("{name} is stored{only}."));
+        for unknown in computer.iter().filter(|name| Computer::named(&home.layout(), name).started().is_err()) {
+            terminal::note(&format!("There is no computer named {unknown} yet; see `tieline computer list`."));
+        }
         Ok(())
     }
 }

@@ -82,6 +82,9 @@ impl RunningHub {
         let settings = config.hub_settings(home)?;
         let hub = Hub::open(home.hub_store(&database).await?, settings).await?;
         hub.set_local_origin(&url);
+        if hub.store().is_shared() {
+            home.mark_on_postgres()?;
+        }
         let mut held = None;
         if !replica.stateless {
             tokens::in_file(&hub, home, tokens::OWNER).await?;

@@ -15,7 +15,6 @@ use tieline_store::HubStore;
 
 use crate::{
     client::Client,
-    config,
     home::{self, APP_TOKEN, Home, MACHINE_TOKEN, MAILBOX_TOKEN, OWNER_TOKEN},
     host, terminal,
 };
@@ -89,14 +88,10 @@ impl TokenArgs {
 
 /// Goes through the hub if there is one to ask, and otherwise straight to the home's database.
 pub async fn as_owner<O: Operation>(home: &Home, operation: O) -> Result<O::Output> {
-    match home.running_hub() {
-        // A mailbox user's shell names the mailbox's token and its public address, which are not the owner's.
-        Some(url) if !home::is_set("TIELINE_URL") && !home::is_set("TIELINE_TOKEN_FILE") => {
-            Client::new(url, home::read_token(&home.path.join(OWNER_TOKEN))?)?.call(&operation).await
-        }
-        None if !home::is_set("TIELINE_URL") => Ok(home.offline_hub().await?.call_as_owner(operation).await?),
-        _ => Client::new(config::hub_url(home)?, home.token(OWNER_TOKEN)?)?.call(&operation).await,
+    if home.running_hub().is_none() && !home::is_set("TIELINE_URL") {
+        return Ok(home.offline_hub().await?.call_as_owner(operation).await?);
     }
+    Client::of(home)?.call(&operation).await
 }
 
 /// What follows the names of a home's own tokens. Of the homes that share a database, only the first has nothing there,

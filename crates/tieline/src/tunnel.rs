@@ -54,8 +54,13 @@ impl Tunnel {
     /// Returns once there is an address. Dropping the handle closes the tunnel.
     pub async fn open(self, home: &Home, hub: &Hub, local: &str) -> Result<AbortOnDropHandle<()>> {
         let program = which::which(self.to_string()).ok();
-        let program = program
-            .with_context(|| format!("{self} is not on PATH; install it, or name your own proxy with --public-url"))?;
+        let from = match self {
+            Self::Tailscale => "https://tailscale.com/download, or use --tunnel cloudflared, which needs no account",
+            Self::Cloudflared => "https://github.com/cloudflare/cloudflared/releases",
+        };
+        let program = program.with_context(|| {
+            format!("{self} is not on PATH; install it from {from}. For a proxy of your own, use --public-url")
+        })?;
         let (address, mut known) = watch::channel(None);
         let running = Running {
             tunnel: self,

@@ -129,6 +129,9 @@ impl ServeAlone {
             tracing::info!("listening on {}", hub.url);
         }
         stop.await;
+        if hub.hub.store().is_shared() {
+            tracing::info!("told to stop; draining for {drain} s");
+        }
         hub.hub.drain();
         // A second signal cuts it short.
         let _ = tokio::time::timeout(Duration::from_secs(drain), told_to_stop()?).await;
@@ -177,7 +180,8 @@ impl Serve {
         );
         out += &match public {
             Some(public) => format!(
-                "  Public   {public}{MCP_PATH}  for ChatGPT and Claude; `tieline open` signs you in to allow them\n"
+                "  Public   {public}{MCP_PATH}  for Claude; `tieline open` signs you in to allow an app\n           \
+                 {public}{MCP_PATH}/code  for ChatGPT\n"
             ),
             None => "  Public   off; ChatGPT and Claude need --tunnel or --public-url\n".into(),
         };

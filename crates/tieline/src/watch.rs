@@ -58,7 +58,7 @@ pub fn ending(update: &Update) -> Option<State> {
 }
 
 pub async fn follow(home: &Home, task: Target, machine: Option<Name>, json: bool) -> Result<Exit> {
-    let mut watcher = Watcher::new(task, machine);
+    let mut watcher = Watcher::new(task.clone(), machine);
     let mut client = Client::of(home)?;
     let mut has_answered = false;
     loop {
@@ -66,6 +66,9 @@ pub async fn follow(home: &Home, task: Target, machine: Option<Name>, json: bool
             Ok(last) => {
                 has_answered = true;
                 if let Some(state) = last.as_ref().and_then(ending) {
+                    if state == State::Failed && !json {
+                        terminal::note(&format!("To go on: tieline host followup {task} \"WHAT TO DO\""));
+                    }
                     return Ok((state != State::Completed).into());
                 }
             }

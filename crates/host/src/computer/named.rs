@@ -23,6 +23,9 @@ pub struct Computer {
 pub struct Started {
     pub url: String,
     pub runs: Runs,
+    /// The options of `computer up` that start it in the same way, quoted for a shell.
+    #[serde(default)]
+    pub options: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,8 +64,12 @@ impl Computer {
     pub fn started(&self) -> Result<Started> {
         let text = std::fs::read_to_string(self.record()).ok();
         Ok(serde_json::from_str(
-            &text.with_context(|| format!("there is no computer named {}; see `tieline computer list`", self.name))?,
+            &text.with_context(|| format!("there is no computer named {0}; see `tieline computer list`, or start it with `tieline computer up {0}`", self.name))?,
         )?)
+    }
+
+    pub fn how_to_start(&self, started: &Started) -> String {
+        format!("{0} is not running; start it with `tieline computer up {0}{1}`", self.name, started.options)
     }
 
     pub async fn is_running(&self, started: &Started) -> bool {

@@ -207,7 +207,10 @@ impl std::str::FromStr for Timeout {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let duration = text.trim().to_lowercase().parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
         duration.map(Self).ok_or_else(|| {
-            Refusal::invalid(format!("{} is not a length of time; give it a unit, as in 90s, 20m or 2h", quote(text)))
+            Refusal::invalid(format!(
+                "{} is not a length of time; give a number above 0 and a unit, as in 90s, 20m or 2h",
+                quote(text)
+            ))
         })
     }
 }

@@ -85,7 +85,7 @@ pub fn found(policy: &Policy) -> Vec<Name> {
 /// The worker for a repository: the one that its rules name, or else the first that is found.
 pub fn choose(policy: &Policy, named: Option<&Name>) -> Result<Name> {
     named.cloned().or_else(|| found(policy).into_iter().next()).context(
-        "no coding agent was found on the machine. Install Claude Code, Codex or Gemini CLI, or have one fetched with \
-         `tieline agent allow DIR --worker claude`",
+        "no coding agent was found on the machine. Install Claude Code, Codex or Gemini CLI and sign in to it. With \
+         its API key in tieline's environment, `tieline agent allow DIR --worker claude` is enough: it is then fetched",
     )
 }

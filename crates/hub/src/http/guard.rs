@@ -99,7 +99,7 @@ pub(super) async fn sign_in(State(hub): State<Hub>, mut request: Request, next: 
                 format!("this token's seven days are over; run `tieline setup --agent-vm --name {}` again", old.name)
             }
             None => {
-                "the bearer token is missing, wrong, replaced or revoked; get the current one from the owner".into()
+                "the bearer token is missing, wrong, replaced or revoked, or its account is disabled; get the current one from the owner".into()
             }
         };
         return Ok(

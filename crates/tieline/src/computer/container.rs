@@ -58,7 +58,7 @@ pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started>
     let Ok(url) = engine.url(&name).await else {
         bail!("{} stopped at once: {}", computer.name, log(&engine, &name).await?);
     };
-    Ok(Started { url, runs: Runs::Container { engine, name } })
+    Ok(Started { url, runs: Runs::Container { engine, name }, options: up.options() })
 }
 
 /// Stops and removes the container, if there is one. Its volume stays.

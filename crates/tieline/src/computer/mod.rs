@@ -19,6 +19,7 @@ use tieline_host::{
     policy::{Editor, Memory, Policy, Sharing},
 };
 
+pub use self::native::require_browser;
 use crate::{
     client::{Client, PATIENCE},
     home::{self, Home},
@@ -30,8 +31,10 @@ pub enum ComputerCommand {
     /// Start a computer, building its image if need be, and print how to connect
     Up(Up),
     /// Stop a computer. Its home is kept
+    #[command(alias = "stop")]
     Down(Named),
     /// List the computers
+    #[command(alias = "status")]
     List,
     /// Print a running computer's viewer link, and how to connect to it
     Open {
@@ -100,6 +103,25 @@ pub struct Up {
     memory: Option<Memory>,
 }
 
+impl Up {
+    fn options(&self) -> String {
+        let workspace = self.workspace.as_ref().and_then(|path| path.canonicalize().ok());
+        let given = [
+            ("port", Some(self.port.to_string())),
+            ("screen", Some(self.screen.clone())),
+            ("engine", self.build.engine.clone()),
+            ("base", self.build.base.clone()),
+            ("image", self.image.clone()),
+            ("workspace", workspace.map(|path| path.display().to_string())),
+            ("memory", self.memory.map(|memory| memory.to_string())),
+        ];
+        let given = given
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!(" --{name} {}", terminal::quoted(value?.as_ref()))));
+        self.native.then(|| " --native".to_owned()).into_iter().chain(given).collect()
+    }
+}
+
 pub async fn running(home: &Home) -> Result<Vec<(Name, Client)>> {
     let mut running = Vec::new();
     for (computer, started) in Computer::all(&home.layout()) {
@@ -124,11 +146,7 @@ impl ComputerCommand {
             Self::Open { named: Named { name, json }, view_only } => {
                 let computer = named(&name);
                 let started = computer.started()?;
-                let how = if let Runs::Native { .. } = started.runs { " --native" } else { "" };
-                ensure!(
-                    computer.is_running(&started).await,
-                    "{name} is not running; start it with `tieline computer up {name}{how}`"
-                );
+                ensure!(computer.is_running(&started).await, computer.how_to_start(&started));
                 if !view_only {
                     return announce(&computer, &started, json, true);
                 }
@@ -140,11 +158,14 @@ impl ComputerCommand {
             }
             Self::Down(Named { name, .. }) => {
                 let computer = named(&name);
-                match computer.started()?.runs {
+                let Started { runs, options, .. } = computer.started()?;
+                match runs {
                     Runs::Native { pid } => native::stop(&computer, pid).await?,
                     Runs::Container { engine, name } => container::remove(&engine, &name).await?,
                 }
-                terminal::print(&format!("{name} is stopped. Its home is kept."));
+                terminal::print(&format!(
+                    "{name} is stopped. Its home is kept, and this starts it again:\n  tieline computer up {name}{options}"
+                ));
             }
             Self::Logs(Named { name, .. }) => match log(&named(&name), &named(&name).started()?).await? {
                 log if log.is_empty() => terminal::note("The log is empty: it holds only what went wrong."),
@@ -177,7 +198,11 @@ impl ComputerCommand {
             }
             Self::List => {
                 let sharing = Policy::load(&home.layout())?.computers;
-                for (computer, started) in Computer::all(&home.layout()) {
+                let all = Computer::all(&home.layout());
+                if all.is_empty() {
+                    terminal::note("There are no computers; `tieline computer up` starts one.");
+                }
+                for (computer, started) in all {
                     let state = if computer.is_running(&started).await { "running" } else { "stopped" };
                     let how = if let Runs::Container { engine, .. } = &started.runs { &engine.0 } else { "native" };
                     let shared = if sharing.get(&computer.name).is_some_and(|it| it.shared) { "\tshared" } else { "" };
@@ -234,11 +259,11 @@ async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started> {
 }
 
 /// The viewer's link has the token in it, so it is printed only when it is asked for.
-fn announce(computer: &Computer, Started { url, runs }: &Started, json: bool, with_link: bool) -> Result<()> {
+fn announce(computer: &Computer, Started { url, runs, .. }: &Started, json: bool, with_link: bool) -> Result<()> {
     let link = format!("{url}/#{}", home::read_token(&computer.token_file())?.expose_secret());
     if let Runs::Native { .. } = runs {
         terminal::note(
-            "This is no sandbox: with --native, the agent's commands run as you, with all of your files in reach.",
+            "This is no sandbox: with --native, the agent's commands run as you, with all of your files in reach, stored secrets too.",
         );
     }
     if json {

@@ -28,10 +28,20 @@ pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).spawn()?;
 
     let Some(line) = BufReader::new(child.stdout.take().expect("piped")).lines().next_line().await? else {
-        bail!("{} did not start; check --port and --screen: {}", computer.name, log(computer)?);
+        let log = log(computer)?.replace("set TIELINE_COMPUTER_ADDR to a free address", "pick another with --port");
+        let log = log.replace("TIELINE_COMPUTER_SCREEN", "--screen");
+        bail!("{} did not start: {}", computer.name, log.trim_start_matches("tieline-computer: "));
     };
+    if let Err(error) = require_browser() {
+        crate::terminal::complain(&error);
+    }
     let url = serde_json::from_str::<serde_json::Value>(&line)?["url"].as_str().context("it gave no address")?.into();
-    Ok(Started { url, runs: Runs::Native { pid: child.id().context("it has ended")? } })
+    Ok(Started { url, runs: Runs::Native { pid: child.id().context("it has ended")? }, options: up.options() })
+}
+
+/// The desktop starts without it.
+pub fn require_browser() -> Result<()> {
+    which::which("chromium").ok().map(drop).context("the browser tool needs chromium; install Debian's chromium")
 }
 
 pub async fn stop(computer: &Computer, pid: u32) -> Result<()> {

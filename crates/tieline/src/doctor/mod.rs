@@ -1,8 +1,9 @@
 //! `tieline doctor`: what is missing, and the command that fixes it.
 
+mod desktops;
 mod public;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -64,7 +65,9 @@ pub async fn run(home: &Home) -> Result<Exit> {
     report.check("home", opened.and_then(|_| Config::load(home)?.hub_settings(home)).and_then(|_| disk(home)));
     report.check("git", git().await);
     let agent_vm = Membership::load(home, Scope::AgentVm)?;
-    let has_other_job = (agent_vm.is_some() || home.running_hub().is_some()) && !home.has_hosted();
+    let has_desktops = desktops::check(&mut report, home).await;
+    let has_other_job = (agent_vm.is_some() || has_desktops || home.running_hub().is_some()) && !home.has_hosted();
+    crate::mailbox::left_behind(home).iter().for_each(|advice| report.line("note", "mailbox", advice));
     match (host, Policy::load(&home.layout())) {
         (Some(host), Ok(policy)) if policy.supervisor.kind != Supervisor::Builtin => {
             let checked = crate::agent::supervisor::check(&host, &policy.supervisor).await;
@@ -154,6 +157,14 @@ async fn git() -> Result<String> {
     Ok(version)
 }
 
+async fn has_git_identity(repo: &Path) -> bool {
+    let is_set = async |key: &str| {
+        let asked = tokio::process::Command::new("git").arg("-C").arg(repo).args(["config", key]).output().await;
+        asked.is_ok_and(|output| output.status.success())
+    };
+    is_set("user.name").await && is_set("user.email").await
+}
+
 async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy) {
     if policy.repos.is_empty() {
         report.check(
@@ -192,6 +203,11 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
                     .map(|how| format!("{dir}: {how}"))
                     .with_context(|| dir.clone()),
             );
+        }
+        if !has_git_identity(path).await {
+            let words =
+                format!("git has no user.name or user.email in {dir}, so commits there are by tieline@localhost");
+            report.line("note", "git", &words);
         }
         if rules.check().is_none() {
             let words =
@@ -258,7 +274,14 @@ async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<Strin
 }
 
 async fn hub(home: &Home) -> Result<String> {
-    let machines = Client::of(home)?.call(&Machines::default()).await?.machines;
+    let client = Client::of(home)?;
+    let machines = client.call(&Machines::default()).await?.machines;
+    if machines.is_empty() {
+        return Ok(format!(
+            "{}, with no machine. The mailbox needs none; tasks need `tieline up` or `tieline agent on`",
+            client.url()
+        ));
+    }
     if let Some((name, trouble)) = machines.iter().find_map(|machine| Some((&machine.name, machine.trouble.as_ref()?)))
     {
         anyhow::bail!("{name} cannot take work: {trouble}");
@@ -269,5 +292,5 @@ async fn hub(home: &Home) -> Result<String> {
         !online.is_empty(),
         "it is running, but no machine is linked; use `tieline up`, or `tieline agent on` on the machine"
     );
-    Ok(format!("{}, linked to {}", crate::config::hub_url(home)?, online.join(", ")))
+    Ok(format!("{}, linked to {}", client.url(), online.join(", ")))
 }

@@ -57,16 +57,10 @@ impl ImportCommand {
     }
 }
 
-/// Holds the path of the dotline home that was last imported, and was written then.
-fn record(home: &Home) -> PathBuf {
-    home.path.join("data/imported-from")
-}
-
 async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<Imported> {
-    let source = dir.canonicalize()?.display().to_string();
-    let again = std::fs::read_to_string(record(home)).is_ok_and(|earlier| earlier == source);
+    let (source, again) = (dir.canonicalize()?.display().to_string(), home.has_imported(dir));
     let imported = terminal::working("Importing", mailbox.import(&dir.join("box"), again)).await?;
-    home::write_private(&record(home), &source)?;
+    home::write_private(&home.import_record(), &source)?;
     imported.skipped.iter().take(NAMED).for_each(|what| terminal::note(&format!("Left out: {what}.")));
     if imported.skipped.len() > NAMED {
         terminal::note(&format!("Left out {} more.", imported.skipped.len() - NAMED));
@@ -77,22 +71,27 @@ async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<Imported> {
 /// Brings over the messages of a home that was dotline's, once, so that ids go on from theirs. If dotline's home is
 /// somewhere else, says so when it has something that this one lacks.
 pub async fn settle_in(home: &Home, mailbox: &Mailbox) -> Result<()> {
+    if home.path.join("box").is_dir() && !home.import_record().exists() {
+        bring(home, mailbox, &home.path).await.context("cannot bring over this home's dotline messages")?;
+    }
+    left_behind(home).iter().for_each(|advice| terminal::note(advice));
+    Ok(())
+}
+
+pub fn left_behind(home: &Home) -> Option<String> {
+    let old = home::dotline_default().ok().filter(|old| *old != home.path && home::variable("HOME").is_none())?;
     let changed = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
-    let imported = changed(record(home));
-    if home.path.join("box").is_dir() {
-        if imported.is_none() {
-            bring(home, mailbox, &home.path).await.context("cannot bring over this home's dotline messages")?;
-        }
-    } else if let (None, Ok(old)) = (home::variable("HOME"), home::dotline_default())
-        && old != home.path
-        && [MAILBOX_TOKEN, "config.toml", "box/inbox.jsonl"].iter().any(|file| changed(old.join(file)) > imported)
-    {
-        terminal::note(&format!(
+    let is_new = |file: &str| changed(old.join(file)) > changed(home.import_record());
+    let token = |folder: &Path| std::fs::read(folder.join(MAILBOX_TOKEN)).ok();
+    let has_news = is_new("config.toml")
+        || is_new("box/inbox.jsonl")
+        || (is_new(MAILBOX_TOKEN) && token(&old) != token(&home.path));
+    (has_news && !home.path.join("box").is_dir()).then(|| {
+        format!(
             "The mailbox is in {}, and what is new in {} is not read. Run `tieline import dotline` to bring it over, or \
              move that folder away.",
             home.path.display(),
             old.display()
-        ));
-    }
-    Ok(())
+        )
+    })
 }

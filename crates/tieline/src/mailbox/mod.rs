@@ -16,7 +16,7 @@ use jiff::{Span, SpanRelativeTo, Timestamp};
 use tieline_core::{Code, Refusal};
 use tieline_hub::mailbox::Mailbox;
 
-pub use self::import::settle_in;
+pub use self::import::{left_behind, settle_in};
 use crate::{Exit, config::Config, home::Home, start::Listen, terminal, tokens};
 
 #[derive(Subcommand)]

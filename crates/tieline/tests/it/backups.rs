@@ -69,8 +69,11 @@ async fn a_move_to_postgres_keeps_every_id_cursor_and_token() {
     assert_has!(site.refused(&["migrate", "--to", "mysql://db"]).await, "postgres://");
     assert_has!(site.ok(&["migrate", "--to", &url]).await, "accounts 2, tasks 1");
     assert_has!(site.refused(&["migrate", "--to", &url]).await, "name an empty one");
+    assert_has!(site.run(&["account", "list"]).await.stderr, "the old SQLite file");
     std::fs::remove_file(site.home.join("data/hub.db")).unwrap();
-    site.env.push(("TIELINE_DATABASE_URL", url.into()));
+    assert_has!(site.refused(&["account", "add", "lost"]).await, "TIELINE_DATABASE_URL is not set");
+    site.env.push(("TIELINE_DATABASE_URL", url.as_str().into()));
+    assert_has!(site.refused(&["migrate", "--to", &url]).await, "already names that database");
     let server = site.up().await;
     (app.url, browser.url) = (server.url.clone(), server.url.clone());
 

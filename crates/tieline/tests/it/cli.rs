@@ -141,7 +141,7 @@ async fn settings_are_read_as_editors_save_them_and_a_typo_is_named() {
     std::fs::write(&policy, "[limits]\nmax_wrokers = 2\n").unwrap();
     assert_has!(rig.site.refused(&["agent", "allow", "app"]).await, "agent.toml", "line 2", "max_workers");
     assert_has!(rig.app.refused("host_request", json!({ "text": "Work" })).await, "agent.toml", "line 2");
-    assert_has!(rig.site.refused(&["agent", "limits", "--start-timeout", "30"]).await, "give it a unit");
+    assert_has!(rig.site.refused(&["agent", "limits", "--start-timeout", "30"]).await, "and a unit");
 
     let token = rig.site.path("saved.token");
     std::fs::write(&token, format!("\u{feff}{}\r\n", rig.site.token("app.token"))).unwrap();

@@ -93,3 +93,26 @@ async fn a_dotline_home_that_is_not_being_read_is_pointed_out() {
     write(&site, ".config/dotline/config.toml", "trust = \"data\"");
     assert_has!(site.run(&["pending"]).await.stderr, "is not read");
 }
+
+#[tokio::test]
+async fn a_shell_that_is_set_up_for_dotline_reaches_the_imported_mailbox() {
+    let mut site = Site::default();
+    site.env.retain(|(name, _)| *name != "TIELINE_HOME");
+    site.home = site.path(".local/share/tieline");
+    dotline_home(&site);
+    assert_has!(site.run(&["doctor"]).await.stdout, "tieline import dotline");
+    site.ok(&["import", "dotline"]).await;
+    let server = site.start(&["serve", "--port", "0"]).await;
+
+    let old = site.path(".config/dotline");
+    site.env.push(("DOTLINE_TOKEN_FILE", old.join("token").into()));
+    assert_has!(site.ok(&["doctor"]).await, "ok    hub", "The mailbox needs none");
+    site.ok(&["token", "rotate"]).await;
+    assert_eq!(site.run(&["pending"]).await.stderr, "");
+
+    site.env.push(("DOTLINE_HOME", old.clone().into()));
+    site.ok(&["reply", "5", "In the one mailbox"]).await;
+    assert_eq!(site.ok(&["wait", "5"]).await, "In the one mailbox\n");
+    assert!(!old.join("data").exists());
+    server.stop().await;
+}

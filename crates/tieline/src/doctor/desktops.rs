@@ -1,0 +1,45 @@
+//! The computers that were started by name, or what a first one would need.
+
+use anyhow::{Result, ensure};
+use reqwest::Method;
+use tieline_host::computer::{
+    named::{Computer, Runs, Started},
+    program,
+};
+
+use super::Report;
+use crate::{
+    client::{Client, PATIENCE},
+    computer,
+    home::Home,
+};
+
+/// Returns whether there are any.
+pub async fn check(report: &mut Report, home: &Home) -> bool {
+    let all = Computer::all(&home.layout());
+    for (computer, started) in &all {
+        match computer.is_running(started).await {
+            true => report.check("desktop", health(computer, started).await),
+            false => report.line("note", "desktop", &computer.how_to_start(started)),
+        }
+    }
+    if all.is_empty() && cfg!(target_os = "linux") {
+        let words = match (program(), ["podman", "docker"].into_iter().find(|engine| which::which(engine).is_ok())) {
+            (Err(error), _) => format!("for `tieline computer up`, {error}"),
+            (_, None) => "`tieline computer up` needs Podman or Docker, or else --native".into(),
+            (_, Some(engine)) => format!("none yet; `tieline computer up` starts one in {engine}"),
+        };
+        report.line("note", "desktop", &words);
+    }
+    !all.is_empty()
+}
+
+async fn health(Computer { name, .. }: &Computer, Started { url, runs, .. }: &Started) -> Result<String> {
+    let client = Client::anonymous(url.clone())?;
+    let answer = client.send(client.request(Method::GET, "/health", PATIENCE)).await;
+    ensure!(answer.is_ok(), "{name} runs, and is not healthy; see `tieline computer logs {name}`");
+    if let Runs::Native { .. } = runs {
+        computer::require_browser()?;
+    }
+    Ok(format!("{name}, at {url}"))
+}
