@@ -115,9 +115,10 @@ impl Builtin {
         let host = Host { spawner: self.host.spawner.apart(), ..self.host.clone() };
         let (stop, ended) = (CancellationToken::new(), self.ended.0.clone());
         let running = stop.clone().run_until_cancelled_owned(runner::run(host.clone(), self.workshop.clone(), task));
+        // In a task of its own, so that a panic costs one task's runner and its processes are still waited for.
+        let running = tokio::spawn(running);
         let handle = tokio::spawn(async move {
-            // In a task of its own, so that a panic costs one task's runner and its processes are still waited for.
-            let _ = tokio::spawn(running).await;
+            let _ = running.await;
             tokio::join!(host.spawner.all_gone(), host.computers.gone(task));
             let _ = ended.send(task);
         });

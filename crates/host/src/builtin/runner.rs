@@ -78,11 +78,11 @@ pub(super) async fn run(host: Host, workshop: Arc<Workshop>, task: TaskId) {
 }
 
 async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId) -> Result<()> {
-    let Task { state, priority, desktop, .. } = host.record(task).await?.task;
+    // All that is awaited here is boxed, so that a long queue costs next to no memory. It costs no write either.
+    let Task { state, priority, desktop, .. } = Box::pin(host.record(task)).await?.task;
     if desktop {
-        host.amend(task, |record| record.task.desktop = false).await?;
+        Box::pin(host.amend(task, |record| record.task.desktop = false)).await?;
     }
-    // A long queue then costs no write, and next to no memory.
     let slot = if state == State::Queued { Some(workshop.slots.join(priority, task).await?) } else { None };
     let (letters, host, workshop) = (host.ledger.watch_letters(task), host.clone(), workshop.clone());
     let (seat, computer, died, hired, claim) = Default::default();

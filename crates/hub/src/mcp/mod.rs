@@ -2,6 +2,7 @@
 
 mod code_mode;
 mod computer;
+mod parked;
 
 use std::sync::{Arc, LazyLock};
 
@@ -29,7 +30,7 @@ use serde_json::value::RawValue;
 use tieline_core::{Refusal, Scope, limits, text};
 use tieline_store::hub::Credential;
 
-use self::code_mode::Step;
+use self::{code_mode::Step, parked::Parked};
 use crate::{
     Call, Hub, Operation, Reader,
     audit::Deed,
@@ -250,15 +251,25 @@ impl ServerHandler for Server {
             let hint = if self.is_code_mode { format!(".{}", code_mode::INSTRUCTIONS) } else { String::new() };
             ErrorData::invalid_params(format!("no tool is named {}{hint}", text::quote(&request.name)), None)
         })?;
-        let request_id = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get().cloned());
+        let parts = context.extensions.get::<Parts>();
+        let parked = parts.and_then(|parts| parts.extensions.get::<Parked>());
+        if let Some(result) = parked.and_then(Parked::result) {
+            return Ok(result.into());
+        }
+        let request_id = parts.and_then(|parts| parts.extensions.get().cloned());
         let call = Call { request_id, ..Call::new(&self.hub, caller(&context)?.clone(), Reader::Model) };
-        let call = self.call(call, tool, request.arguments.unwrap_or_default());
-        let result = context
-            .ct
-            .run_until_cancelled(call)
-            .await
-            .ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))?;
-        Ok(result.unwrap_or_else(|refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message)])).into())
+        let (server, arguments) = (self.clone(), request.arguments.unwrap_or_default());
+        let parked = parked.filter(|_| parked::waits(&arguments));
+        let call = Box::pin(async move {
+            let result = server.call(call, tool, arguments).await;
+            result.unwrap_or_else(|refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message)]))
+        });
+        if let Some(parked) = parked {
+            parked.leave(call);
+            return Ok(CallToolResult::success(Vec::new()).into());
+        }
+        let result = context.ct.run_until_cancelled(call).await;
+        Ok(result.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))?.into())
     }
 
     async fn on_custom_request(
@@ -300,8 +311,21 @@ pub(crate) async fn handle(
     let body = http::read_body(body, limits::BODY_BYTES).await?;
     // The answer is always JSON, so a script that does not also accept event streams is served too.
     parts.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-    let one =
-        async |body: Bytes| service.handle(Request::from_parts(parts.clone(), Body::from(body))).await.map(Body::new);
+    let pass = |body: &Bytes, parked: &Parked| {
+        let mut request = Request::from_parts(parts.clone(), Body::from(body.clone()));
+        request.extensions_mut().insert(parked.clone());
+        Box::pin(service.handle(request))
+    };
+    let one = async |body: Bytes| {
+        let parked = Parked::default();
+        let response = pass(&body, &parked).await;
+        if !parked.is_waiting() {
+            return response.map(Body::new);
+        }
+        drop(response);
+        parked.finish().await;
+        pass(&body, &parked).await.map(Body::new)
+    };
 
     // Batches exist only in protocol 2025-03-26, whose clients need not name their version.
     let may_batch = parts.headers.get("mcp-protocol-version").is_none_or(|version| version == "2025-03-26");
