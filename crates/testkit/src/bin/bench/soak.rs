@@ -101,6 +101,9 @@ impl Machine {
         };
         for attempt in 0..20 {
             let update = self.app.hear(task, is_news).await;
+            if update["kind"] == "question" && rand::random_ratio(1, 8) {
+                self.kill().await;
+            }
             match (update["kind"].as_str().unwrap(), update["question"].as_str().unwrap_or_default()) {
                 ("completed" | "cancelled", _) => return,
                 ("failed", _) => drop(self.app.followup(task, &format!("@sh touch done # {attempt}")).await),
