@@ -210,7 +210,7 @@ async fn only_the_owner_consents_and_only_to_a_good_request() {
 
 #[tokio::test]
 async fn a_flood_of_strangers_stores_nothing_and_keeps_no_app_out() {
-    let site = Site::default();
+    let site = Site::on_sqlite();
     site.ok(&["init"]).await;
     std::fs::write(site.home.join("config.toml"), "rate_burst = 20\nrate_per_second = 1").unwrap();
     let flow = Flow::new(site).await;

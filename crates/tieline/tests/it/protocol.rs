@@ -50,7 +50,7 @@ async fn each_protocol_version_gets_plain_json_and_no_session() {
 
 #[tokio::test]
 async fn a_call_needs_a_live_token_of_the_right_scope() {
-    let site = Site::default();
+    let site = Site::on_sqlite();
     let early = site.ok(&["token", "create", "early"]).await;
     let server = site.up().await;
     let (app, mcp) = (App::new(&server.url, &early), format!("{}/mcp", server.url));

@@ -153,7 +153,7 @@ async fn watch_prints_only_new_messages_and_none_can_move_the_cursor() {
 
 #[tokio::test]
 async fn a_claim_lapses_after_thirty_minutes_unless_its_session_is_watching() {
-    let site = Site::default();
+    let site = Site::on_sqlite();
     let now = jiff::Timestamp::now().as_second();
     write(
         &site,
