@@ -73,7 +73,8 @@ fn words(input: &str) {
     for shown in [text::plain(input).into(), text::visible(input), text::title(input), text::quote(input)] {
         assert!(!shown.contains(text::is_unsafe), "{shown:?}");
     }
-    let (budget, mut joined, mut offset) = (4 + input.len() % 13, String::new(), Some(0));
+    // The longest character, as JSON, has six bytes.
+    let (budget, mut joined, mut offset) = (6 + input.len() % 13, String::new(), Some(0));
     while let Some((part, next)) = offset.map(|offset| text::page(input, offset, budget)) {
         assert!(part.len() <= budget);
         (joined, offset) = (joined + part, next);

@@ -70,10 +70,11 @@ impl Lines {
             && let Some((index, line)) = self.lines.as_mut().and_then(Iterator::next)
         {
             let line = line.map_err(|error| unreadable(&self.path, error))?;
-            match str::from_utf8(&line).map(|line| text::without_bom(line).trim()) {
-                Ok("") => {}
-                Ok(line) if let Some(record) = record(line) => batch.push(record),
-                _ => skipped.push(format!(
+            let line = str::from_utf8(&line).ok().map(|line| text::without_bom(line).trim());
+            match line.and_then(record) {
+                Some(record) => batch.push(record),
+                None if line == Some("") => {}
+                None => skipped.push(format!(
                     "{} line {} is torn, or is not a record in UTF-8",
                     self.path.display(),
                     index + 1
