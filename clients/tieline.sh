@@ -29,7 +29,7 @@ find_hub() {
 }
 
 read_token() {
-    local old=${XDG_CONFIG_HOME:-$HOME/.config}/dotline
+    local old=${XDG_CONFIG_HOME:-${HOME:-}/.config}/dotline
     local home=${TIELINE_HOME:-${DOTLINE_HOME:-${XDG_DATA_HOME:-$HOME/.local/share}/tieline}}
     [ -e "$home/token" ] || [ -n "${TIELINE_HOME:-}${DOTLINE_HOME:-}" ] || [ ! -e "$old/token" ] || home=$old
     local file=${TIELINE_TOKEN_FILE:-${DOTLINE_TOKEN_FILE:-$home/token}} word='^[!-~]{16,}$'
