@@ -10,17 +10,28 @@ use crate::{
     mcp::{Effect, Tool},
 };
 
-impl Hub {
-    /// The owner's token counts as the owner only outside a chat.
-    pub(crate) async fn check_control(&self, caller: &Credential, reader: Reader) -> Result<(), Refusal> {
-        if (matches!(caller.scope, Scope::Owner | Scope::Machine) && reader == Reader::Person)
-            || self.store.agent_control(caller.account).await?
-        {
-            return Ok(());
-        }
-        Err(Refusal::forbidden(
+/// The owner's token counts as the owner only outside a chat.
+fn is_exempt(caller: &Credential, reader: Reader) -> bool {
+    matches!(caller.scope, Scope::Owner | Scope::Machine) && reader == Reader::Person
+}
+
+fn require(is_let_in: bool) -> Result<(), Refusal> {
+    is_let_in.then_some(()).ok_or_else(|| {
+        Refusal::forbidden(
             "agent control is off, so nothing was done. Only the owner can turn it on, with `tieline control on`",
-        ))
+        )
+    })
+}
+
+impl Hub {
+    pub(crate) async fn check_control(&self, caller: &Credential, reader: Reader) -> Result<(), Refusal> {
+        require(is_exempt(caller, reader) || self.store.agent_control(caller.account).await?)
+    }
+
+    /// The same for a caller that signed in a while ago, whose token may since have been revoked.
+    pub(crate) async fn check_standing(&self, caller: &Credential, reader: Reader) -> Result<(), Refusal> {
+        let revoked = || Refusal::forbidden("this token was revoked; the owner can make another");
+        require(self.store.control_if_live(caller).await?.ok_or_else(revoked)? || is_exempt(caller, reader))
     }
 }
 

@@ -60,20 +60,13 @@ impl Call {
         if Instant::now() >= deadline {
             return Ok(false);
         }
+        let check_standing = || self.hub.check_standing(&self.caller, self.reader);
         // What happened between the call's start and its subscribing woke nobody.
-        self.first_wait.get_or_try_init(|| self.check_standing()).await?;
+        self.first_wait.get_or_try_init(check_standing).await?;
         if self.gone.run_until_cancelled(timeout_at(deadline, event)).await != Some(Ok(())) {
             return Ok(false);
         }
-        self.check_standing().await.map(|()| true)
-    }
-
-    async fn check_standing(&self) -> Result<(), Refusal> {
-        self.hub.check_control(&self.caller, self.reader).await?;
-        match self.hub.store.is_live(&self.caller).await? {
-            true => Ok(()),
-            false => Err(Refusal::forbidden("this token was revoked; the owner can make another")),
-        }
+        check_standing().await.map(|()| true)
     }
 }
 

@@ -53,7 +53,7 @@ impl FromStr for Location {
 pub(crate) struct Db {
     pub readers: AnyPool,
     /// On SQLite a single connection, so writers queue here instead of spinning on the file's lock.
-    writers: AnyPool,
+    pub writers: AnyPool,
     pub is_postgres: bool,
     pub wakers: Arc<Wakers>,
 }

@@ -41,8 +41,8 @@ use crate::{
 
 /// How many sends are read from the outbox at once.
 const PAGE: i64 = 32;
-/// How often a quiet machine is recorded as seen, for a hub that is killed before the link ends.
-const SEEN: Duration = Duration::from_secs(5 * 60);
+/// How often a quiet machine is recorded as seen, in seconds, for a hub that is killed before the link ends.
+const SEEN: i64 = 5 * 60;
 
 type Queries = Mutex<HashMap<u64, oneshot::Sender<Result<Value, Refusal>>>>;
 
@@ -72,8 +72,8 @@ pub(crate) async fn upgrade(
     let id = LinkId { replica: hub.replicas.own, dialled: Timestamp::now().as_microsecond() };
     Ok(upgrade.on_upgrade(async move |socket| {
         let (mut sink, mut stream) = socket.split();
-        let session =
-            Session { hub: &hub, machine: &machine, id, queries: Queries::default(), heard: Timestamp::now().into() };
+        let (queries, heard, shift) = (Queries::default(), Timestamp::now().into(), rand::random_range(0..SEEN));
+        let session = Session { hub: &hub, machine: &machine, id, queries, heard, shift };
         match hub.stopping.run_until_cancelled(Box::pin(session.run(&mut sink, &mut stream))).await {
             Some(Err(End::Rejected(reason))) => drop(write(&mut sink, &Down::Rejected { reason }).await),
             Some(Err(End::Store(error))) => tracing::warn!("dropped the link to {}: {error}", machine.name),
@@ -91,6 +91,8 @@ struct Session<'a> {
     queries: Queries,
     /// When the machine last said anything.
     heard: Mutex<Timestamp>,
+    /// Seconds by which this link's turns to be recorded as seen are shifted, so that all links do not write at once.
+    shift: i64,
 }
 
 impl Session<'_> {
@@ -281,7 +283,7 @@ impl Session<'_> {
             };
             let now = Timestamp::now();
             let before = std::mem::replace(&mut *self.heard.lock().expect("no panic under the lock"), now);
-            if [before, now].map(|time| time.as_second() / SEEN.as_secs() as i64).is_sorted_by(|a, b| a < b) {
+            if [before, now].map(|time| (time.as_second() + self.shift) / SEEN).is_sorted_by(|a, b| a < b) {
                 self.hub.store.heard_from(self.machine.account, &self.machine.name, now).await?;
             }
             match message {

@@ -118,7 +118,10 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
         if after > head {
             return Err(Refusal::invalid(format!("the cursor {after} is not from this hub; call again without one")));
         }
-        let rows = call.visible(after, |after| store.events_after(account, filter, after, ROWS + 1)).await?;
+        let mut rows = Vec::new();
+        if after < head {
+            rows = call.visible(after, |after| store.events_after(account, filter, after, ROWS + 1)).await?;
+        }
         after = rows.last().map_or(head, |row| row.seq.max(head));
         if !rows.is_empty() || !call.until(deadline, changes.changed()).await? {
             let mut updates = Vec::new();

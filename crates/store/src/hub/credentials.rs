@@ -77,6 +77,15 @@ impl HubStore {
         Ok(self.credential(&credential.hash).await?.is_some())
     }
 
+    /// Whether its account has agent control on, or `None` if it is not [live](Self::is_live).
+    pub async fn control_if_live(&self, credential: &Credential) -> Result<Option<bool>> {
+        let query = sqlx::query_scalar::<_, i64>(
+            "SELECT agent_control FROM credentials JOIN accounts ON accounts.id = credentials.account
+             WHERE hash = $1 AND revoked_at IS NULL AND is_disabled = 0",
+        );
+        Ok(query.bind(&credential.hash).fetch_optional(&self.db.readers).await?.map(|control| control == 1))
+    }
+
     /// Whether this token was ever stored, revoked or not.
     pub async fn knows_token(&self, hash: &str) -> Result<bool> {
         let query = sqlx::query("SELECT id FROM credentials WHERE hash = $1").bind(hash);

@@ -61,10 +61,9 @@ impl HubStore {
     }
 
     pub async fn heard_from(&self, account: AccountId, name: &Name, at: Timestamp) -> Result<()> {
-        let mut tx = self.db.begin().await?;
         let query = sqlx::query("UPDATE machines SET seen_at = $3 WHERE account = $1 AND name = $2 AND seen_at < $3");
-        query.bind(account.0).bind(name.as_str()).bind(at.as_millisecond()).execute(tx.sql()).await?;
-        tx.commit().await
+        query.bind(account.0).bind(name.as_str()).bind(at.as_millisecond()).execute(&self.db.writers).await?;
+        Ok(())
     }
 
     /// The highest task number seen from a machine, or 0.

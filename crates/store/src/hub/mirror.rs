@@ -204,13 +204,12 @@ impl HubStore {
 
     /// Moves a bookmark forward, never back.
     pub async fn advance_bookmark(&self, reader: &Credential, feed: &str, seq: i64) -> Result<()> {
-        let mut tx = self.db.begin().await?;
         let query = sqlx::query(
             "INSERT INTO bookmarks (account, credential, feed, seq) VALUES ($1, $2, $3, $4)
              ON CONFLICT (credential, feed) DO UPDATE SET seq = $4 WHERE bookmarks.seq < $4",
         );
-        query.bind(reader.account.0).bind(&reader.id).bind(feed).bind(seq).execute(tx.sql()).await?;
-        tx.commit().await
+        query.bind(reader.account.0).bind(&reader.id).bind(feed).bind(seq).execute(&self.db.writers).await?;
+        Ok(())
     }
 }
 
