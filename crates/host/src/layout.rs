@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use tieline_core::TaskId;
+use walkdir::WalkDir;
 
 use crate::os;
 
@@ -80,6 +81,17 @@ pub async fn lock(path: PathBuf) -> io::Result<File> {
         }
     };
     tokio::task::spawn_blocking(locking).await?
+}
+
+/// Removes a folder that other programs worked in. Some leave read-only folders, as Go does in its module cache.
+pub(crate) async fn remove_folder(folder: &Path) -> Result<()> {
+    let path = folder.to_owned();
+    let removing = move || {
+        let entries = WalkDir::new(&path).follow_root_links(false).into_iter().flatten();
+        entries.filter(|entry| entry.file_type().is_dir()).for_each(|entry| drop(os::open_up(entry.path())));
+        std::fs::remove_dir_all(path)
+    };
+    tokio::task::spawn_blocking(removing).await?.with_context(|| format!("cannot remove {}", folder.display()))
 }
 
 /// Replaces a file in one step, so that a crash or a full disk leaves the old one. Only the user can read the new one.

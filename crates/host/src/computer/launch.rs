@@ -251,7 +251,7 @@ impl Host {
         }
         let home = self.layout.task_file(task, NATIVE_HOME);
         if home.exists() {
-            tokio::fs::remove_dir_all(&home).await.with_context(|| format!("cannot remove {}", home.display()))?;
+            layout::remove_folder(&home).await?;
         }
         let _ = fs::remove_file(self.layout.task_file(task, "passwd"));
         Ok(fs::remove_file(self.layout.task_file(task, RECORD))?)

@@ -1,10 +1,10 @@
 use std::{
     ffi::OsStr,
-    fs::{DirBuilder, File, Metadata},
+    fs::{DirBuilder, File, Metadata, Permissions},
     io,
     os::unix::{
         ffi::OsStrExt,
-        fs::{DirBuilderExt, MetadataExt},
+        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
         process::CommandExt,
     },
     path::{Path, PathBuf},
@@ -28,6 +28,11 @@ const NICENESS: i32 = 10;
 /// Makes a folder, with those above it, that only the user can open.
 pub fn private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Lets the user remove what is in a folder.
+pub(crate) fn open_up(folder: &Path) -> io::Result<()> {
+    std::fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
 /// Takes a lock that ends with this process, unless another has it.

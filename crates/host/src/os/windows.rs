@@ -21,6 +21,10 @@ pub fn private_folder(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(path)
 }
 
+pub(crate) fn open_up(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
 pub fn try_claim(file: &File) -> io::Result<bool> {
     match file.try_lock() {
         Ok(()) => Ok(true),

@@ -63,7 +63,7 @@ impl Host {
         self.amend(task, |record| record.checkout.iter_mut().for_each(|checkout| checkout.git_dir = None)).await?;
         let folder = self.layout.worktree(task);
         let _turn = layout::lock(self.layout.run_file("worktrees.lock")).await?;
-        tokio::fs::remove_dir_all(&folder).await.with_context(|| format!("cannot remove {}", folder.display()))?;
+        layout::remove_folder(&folder).await?;
         repo.run(&["worktree".as_ref(), "remove".as_ref(), "--force".as_ref(), folder.as_os_str()]).await?;
         if merged && tip.is_some() {
             repo.run(&["branch", "--delete", "--force", &checkout.branch]).await?;

@@ -116,7 +116,7 @@ impl Host {
         let Checkout { branch, base, .. } = checkout;
         // Whatever is there is from an attempt that never reached a worker.
         if folder.exists() {
-            tokio::fs::remove_dir_all(folder).await.with_context(|| format!("cannot clear {}", folder.display()))?;
+            layout::remove_folder(folder).await?;
         }
         // Git reads every worktree's files as it adds one, and fails on one that is half made.
         let _turn = layout::lock(self.layout.run_file("worktrees.lock")).await?;

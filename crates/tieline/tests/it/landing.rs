@@ -136,6 +136,18 @@ async fn a_pull_request_is_opened_once_and_leaves_the_base_branch_alone() {
 }
 
 #[tokio::test]
+async fn prune_clears_folders_that_a_worker_left_read_only() {
+    let mut rig = Rig::new(&[]).await;
+    rig.app.work("@sh mkdir -p cache/in && touch cache/in/file && chmod 555 cache/in cache", "completed").await;
+    // Root passes over a folder's mode, unless it gives that up.
+    let obey: &[_] = if rustix::process::getuid().is_root() { &["--bounding-set=-dac_override"] } else { &[] };
+    let tieline = tieline_testkit::program("tieline");
+    let arguments = [obey, &[tieline.to_str().unwrap(), "agent", "prune", "--force"]].concat();
+    let ran = tieline_testkit::Ran::of(&mut rig.site.command_of("setpriv", &arguments), b"").await;
+    assert!(ran.code == 0 && !rig.site.home.join("worktrees/T-001").exists(), "{ran:#?}");
+}
+
+#[tokio::test]
 async fn prune_clears_merged_work_and_never_loses_any_other() {
     let mut rig = Rig::new(&["--check", "touch leftover"]).await;
     for name in ["landed", "squashed", "unmerged"] {
