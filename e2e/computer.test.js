@@ -59,6 +59,18 @@ test("a part that dies comes back, and stopping leaves nothing", async (t) => {
   assert.match(await computer.site.tieline("computer", "list"), /^computer\tstopped\tnative/);
   await computer.up("--native");
   assert.deepEqual((await computer.json("shell", { action: "list" })).map((/** @type {any} */ job) => [job.label, job.state]), [["After", "interrupted"]]);
+
+  const command = (/** @type {string[]} */ ...words) => computer.site.tieline("computer", ...words);
+  await assert.rejects(command("up", "second", "--native", "--port", new URL(computer.url).port), /already in use.*--port/);
+  await assert.rejects(command("up", "second", "--native", "--screen", "wide"), /--screen.*1920x1080/);
+  await assert.rejects(command("remove", "computer"), /first run `tieline computer down computer`/);
+  const { token } = computer;
+  for (const words of [["share"], ["down"], ["remove", "computer"]]) await command(...words);
+  assert.equal(await command("list"), "");
+  await computer.up("--native");
+  assert.notEqual(computer.token, token);
+  assert.deepEqual(await computer.json("shell", { action: "list" }), []);
+  assert.doesNotMatch(await command("list"), /shared/);
 });
 
 test("jobs", async (t) => {

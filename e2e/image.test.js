@@ -13,7 +13,10 @@ test("the image runs a desktop with no root, and its home outlasts it", { timeou
   const up = (/** @type {string[]} */ ...more) => new Computer(site).up("--engine", "podman", "--base", TIELINE_TEST_BASE, ...more);
   let computer = await up();
   const [, name] = /"name":"(.*?)"/.exec(await site.run("cat", [`${site.home}/computers/computer/started.json`])) ?? [];
-  site.cleanups.push(() => site.run("podman", ["volume", "rm", `${name}-home`]));
+  site.cleanups.push(async () => {
+    await site.tieline("computer", "remove", "computer");
+    await assert.rejects(site.run("podman", ["volume", "inspect", `${name}-home`]), /no such volume/);
+  });
 
   const facts = await computer.exec(`id -u; cat /proc/1/comm; grep -E 'CapBnd|NoNewPrivs' /proc/self/status; command -v sudo apt apt-get
     find / -xdev -type f -perm /6000 2>/dev/null; cat /proc/*/environ 2>/dev/null | grep -ac COMPUTER_TOKE[N]; fc-list | grep -c -e NotoColorEmoji

@@ -119,14 +119,14 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
 }
 
 fn arguments(computer: &Computer, part: Part) -> Vec<String> {
-    let (session, (width, height)) = (&computer.session, computer.config.screen);
+    let (session, screen) = (&computer.session, computer.config.screen);
     let folder = session.folder.clone().unwrap_or_default().display().to_string();
     let line = match part {
         // It picks a free number the first time, and keeps it, since running programs know it. No key repeats.
         Part::Display => {
             let number = session.display.get().map(|number| format!(":{number}")).unwrap_or_default();
             format!(
-                "{number} -displayfd 1 -screen 0 {width}x{height}x24 -auth {folder}/Xauthority -nolisten tcp -noreset -r -s 0"
+                "{number} -displayfd 1 -screen 0 {screen}x24 -auth {folder}/Xauthority -nolisten tcp -noreset -r -s 0"
             )
         }
         Part::Bus => {

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use tieline_core::Screen;
 
 /// The settings that no process may keep in its environment.
 pub const SECRET_SETTINGS: [&str; 3] = ["TOKEN", "TOKEN_FILE", "KEY"];
@@ -12,7 +13,7 @@ pub struct Config {
     pub home: PathBuf,
     /// The folder that jobs cannot open.
     pub hidden: PathBuf,
-    pub screen: (u16, u16),
+    pub screen: Screen,
     /// The space around and between windows.
     pub gutter: u16,
 }
@@ -44,9 +45,7 @@ pub fn token() -> Result<String> {
 
 impl Config {
     pub fn from_environment() -> Result<Self> {
-        let screen = variable("SCREEN").unwrap_or("1920x1080".into()).to_lowercase();
-        let side = |text: &str| text.trim().parse().ok().filter(|side| (320..=8192).contains(side));
-        let screen = screen.split_once('x').and_then(|(width, height)| side(width).zip(side(height)));
+        let screen = variable("SCREEN").map_or(Ok(Screen::default()), |screen| screen.parse());
         let gutter = variable("GUTTER").map_or(Some(16), |gutter| gutter.parse().ok().filter(|gutter| *gutter <= 128));
         Ok(Self {
             address: variable("ADDR").unwrap_or("0.0.0.0:8787".into()),
@@ -56,8 +55,7 @@ impl Config {
                 variable("PRIVATE")
                     .unwrap_or(format!("/var/tmp/tieline-computer-{}", rustix::process::geteuid().as_raw())),
             )?,
-            screen: screen
-                .context("TIELINE_COMPUTER_SCREEN is a size like 1920x1080, with each side from 320 to 8192")?,
+            screen: screen.map_err(|advice| anyhow!("for TIELINE_COMPUTER_SCREEN, {advice}"))?,
             gutter: gutter.context("TIELINE_COMPUTER_GUTTER is a number of pixels from 0 to 128")?,
         })
     }

@@ -15,6 +15,7 @@ mod quota;
 pub mod redact;
 mod refusal;
 mod scope;
+mod screen;
 pub mod secret;
 mod send;
 mod task;
@@ -32,5 +33,6 @@ pub use question::{Answer, Choice, Question, QuestionKind, Reply, Source, Standi
 pub use quota::Quotas;
 pub use refusal::{Code, Refusal};
 pub use scope::Scope;
+pub use screen::Screen;
 pub use send::{Key, Order, Receipt, SendState, Sender};
 pub use task::{Priority, State, Step, Task, Usage, Work};

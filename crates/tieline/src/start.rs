@@ -21,6 +21,15 @@ use crate::{
     mailbox, tokens,
 };
 
+pub async fn bind(host: &str, port: u16) -> Result<TcpListener> {
+    TcpListener::bind((host, port)).await.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            anyhow!("port {port} is already in use; stop what has it, or pick another with --port (0 picks a free one)")
+        }
+        _ => anyhow!("cannot listen on {host} port {port}: {error}; check the address and --port"),
+    })
+}
+
 #[derive(clap::Args, Default)]
 pub struct Listen {
     /// The address to listen on. tieline speaks plain HTTP, so put a proxy with TLS in front of anything but loopback
@@ -65,14 +74,7 @@ impl RunningHub {
     ) -> Result<Self> {
         let config = Config::load(home)?;
         let (host, port) = (listen.host.as_deref().unwrap_or("127.0.0.1"), listen.port.unwrap_or(config.port()));
-        let listener = TcpListener::bind((host, port)).await.map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => {
-                anyhow!(
-                    "port {port} is already in use; stop what has it, or pick another with --port (0 picks a free one)"
-                )
-            }
-            _ => anyhow!("cannot listen on {host} port {port}: {error}; check --host and --port"),
-        })?;
+        let listener = bind(host, port).await?;
         // All the machines dial at once after a restart.
         socket2::SockRef::from(&listener).listen(4096)?;
         let bound = listener.local_addr()?;

@@ -68,6 +68,11 @@ impl Computer {
         )?)
     }
 
+    /// Its token, its record and, if it ran with no container, its home.
+    pub async fn remove_files(&self) -> Result<()> {
+        crate::layout::remove_folder(&self.folder).await
+    }
+
     pub fn how_to_start(&self, started: &Started) -> String {
         format!("{0} is not running; start it with `tieline computer up {0}{1}`", self.name, started.options)
     }

@@ -42,7 +42,10 @@ pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started>
         .args(HARDENING)
         .arg(format!("--memory={}", up.memory.unwrap_or_default()));
     run.arg(format!("--publish=127.0.0.1:{port}:8787"));
-    run.args([format!("--volume={name}-home:/home/agent"), format!("--env=TIELINE_COMPUTER_SCREEN={}", up.screen)]);
+    run.args([
+        format!("--volume={}:/home/agent", volume(&name)),
+        format!("--env=TIELINE_COMPUTER_SCREEN={}", up.screen),
+    ]);
     run.args(jiff::tz::TimeZone::system().iana_name().map(|zone| format!("--env=TZ={zone}")));
     // By name only, so that the token is in no command line.
     run.arg("--env=TIELINE_COMPUTER_TOKEN")
@@ -52,13 +55,21 @@ pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started>
             workspace.canonicalize().with_context(|| format!("there is no folder {}", workspace.display()))?;
         run.arg(format!("--volume={}:/home/agent/workspace", workspace.display()));
     }
-    output(run.arg(image))
-        .await
-        .with_context(|| format!("{} could not start it (--port picks another port)", engine.0))?;
+    output(run.arg(image)).await.with_context(|| format!("{} could not start it", engine.0))?;
     let Ok(url) = engine.url(&name).await else {
         bail!("{} stopped at once: {}", computer.name, log(&engine, &name).await?);
     };
     Ok(Started { url, runs: Runs::Container { engine, name }, options: up.options() })
+}
+
+fn volume(container: &str) -> String {
+    format!("{container}-home")
+}
+
+pub async fn remove_home(engine: &Engine, name: &str) -> Result<()> {
+    remove(engine, name).await?;
+    let removed = engine.run(&["volume", "rm", "--force", &volume(name)]).await;
+    removed.map(drop).with_context(|| format!("{} could not remove its home; is it running?", engine.0))
 }
 
 /// Stops and removes the container, if there is one. Its volume stays.

@@ -10,7 +10,7 @@ use backon::{ConstantBuilder, Retryable};
 use clap::Subcommand;
 use reqwest::Method;
 use secrecy::ExposeSecret;
-use tieline_core::Name;
+use tieline_core::{Name, Screen};
 use tieline_host::{
     computer::{
         engine::Engine,
@@ -33,6 +33,9 @@ pub enum ComputerCommand {
     /// Stop a computer. Its home is kept
     #[command(alias = "stop")]
     Down(Named),
+    /// Delete a stopped computer, with its home, its snapshots and its token
+    #[command(alias = "rm")]
+    Remove { name: Name },
     /// List the computers
     #[command(alias = "status")]
     List,
@@ -85,8 +88,8 @@ pub struct Up {
     #[arg(long, default_value_t = 8787)]
     port: u16,
     /// The screen's size
-    #[arg(long, default_value = "1920x1080", value_name = "WxH")]
-    screen: String,
+    #[arg(long, default_value_t, value_name = "WxH")]
+    screen: Screen,
     /// Run it as you, with no container. This is no sandbox
     #[arg(long, conflicts_with_all = ["engine", "image", "base", "workspace"])]
     native: bool,
@@ -108,7 +111,7 @@ impl Up {
         let workspace = self.workspace.as_ref().and_then(|path| path.canonicalize().ok());
         let given = [
             ("port", Some(self.port.to_string())),
-            ("screen", Some(self.screen.clone())),
+            ("screen", Some(self.screen.to_string())),
             ("engine", self.build.engine.clone()),
             ("base", self.build.base.clone()),
             ("image", self.image.clone()),
@@ -166,6 +169,10 @@ impl ComputerCommand {
                 terminal::print(&format!(
                     "{name} is stopped. Its home is kept, and this starts it again:\n  tieline computer up {name}{options}"
                 ));
+            }
+            Self::Remove { name } => {
+                remove(home, &named(&name)).await?;
+                terminal::print(&format!("Removed {name} and its home."));
             }
             Self::Logs(Named { name, .. }) => match log(&named(&name), &named(&name).started()?).await? {
                 log if log.is_empty() => terminal::note("The log is empty: it holds only what went wrong."),
@@ -235,6 +242,8 @@ async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started> {
         ));
         return Ok(started);
     }
+    // Before an image is built, which takes minutes.
+    drop(crate::start::bind("127.0.0.1", up.port).await?);
     std::fs::create_dir_all(&computer.folder)?;
     if !computer.token_file().exists() {
         home::write_token(&computer.token_file(), &tieline_hub::auth::new_token())?;
@@ -256,6 +265,24 @@ async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started> {
         bail!("{} did not come up. Its log:\n{}", computer.name, log(computer, &started).await?);
     }
     Ok(started)
+}
+
+async fn remove(home: &Home, computer: &Computer) -> Result<()> {
+    let (started, _turn) = (computer.started()?, home.take_turn("computers").await?);
+    ensure!(
+        !computer.is_running(&started).await,
+        "{0} is running; first run `tieline computer down {0}`",
+        computer.name
+    );
+    if let Runs::Container { engine, name } = &started.runs {
+        container::remove_home(engine, name).await?;
+    }
+    // The next computer with this name must not start out shared.
+    let mut editor = Editor::open(&home.layout()).await?;
+    if editor.remove("computers", computer.name.as_str()) {
+        editor.save()?;
+    }
+    computer.remove_files().await
 }
 
 /// The viewer's link has the token in it, so it is printed only when it is asked for.

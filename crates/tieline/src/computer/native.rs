@@ -22,15 +22,15 @@ pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
         .env_remove("TIELINE_COMPUTER_TOKEN")
         .env_remove("HOTLINE_COMPUTER_TOKEN")
         .env("TIELINE_COMPUTER_TOKEN_FILE", computer.token_file());
-    command.env("TIELINE_COMPUTER_HOME", computer.folder.join("home")).env("TIELINE_COMPUTER_SCREEN", &up.screen);
+    command
+        .env("TIELINE_COMPUTER_HOME", computer.folder.join("home"))
+        .env("TIELINE_COMPUTER_SCREEN", up.screen.to_string());
     command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", up.port));
     os::in_own_group(command.as_std_mut());
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).spawn()?;
 
     let Some(line) = BufReader::new(child.stdout.take().expect("piped")).lines().next_line().await? else {
-        let log = log(computer)?.replace("set TIELINE_COMPUTER_ADDR to a free address", "pick another with --port");
-        let log = log.replace("TIELINE_COMPUTER_SCREEN", "--screen");
-        bail!("{} did not start: {}", computer.name, log.trim_start_matches("tieline-computer: "));
+        bail!("{} did not start: {}", computer.name, log(computer)?.trim_start_matches("tieline-computer: "));
     };
     if let Err(error) = require_browser() {
         crate::terminal::complain(&error);
