@@ -38,35 +38,37 @@ fn summary(Copied { accounts, tasks, events, rows }: &Copied) -> String {
 }
 
 /// A command that reads the hub's data must not take a mistyped home for an empty hub.
-async fn existing(home: &Home) -> Result<HubStore> {
-    let location = home.database()?;
-    if let Location::Sqlite(path) = &location {
+async fn existing(home: &Home, database: &Location) -> Result<HubStore> {
+    if let Location::Sqlite(path) = database {
         ensure!(
             path.exists(),
             "no hub has run on {}; set TIELINE_HOME or TIELINE_DATABASE_URL to the hub's",
             home.path.display()
         );
     }
-    home.hub_store(&location).await
+    home.hub_store(database).await
 }
 
 impl DataCommand {
     pub async fn run(self, home: &Home) -> Result<()> {
+        let database = &home.database()?;
         if home::is_set("TIELINE_URL") && home.running_hub().is_none() {
-            terminal::note(&format!("This works on {}, and not through TIELINE_URL.", home.database()?));
+            terminal::note(&format!("This works on {database}, and not through TIELINE_URL."));
         }
         terminal::print(&match self {
-            Self::Backup { file } => terminal::working("Backing up", backup(home, &file)).await?,
-            Self::Restore { file, force } => terminal::working("Restoring", restore(home, &file, force)).await?,
-            Self::Migrate { to } => terminal::working("Copying", migrate(home, &to)).await?,
+            Self::Backup { file } => terminal::working("Backing up", backup(home, database, &file)).await?,
+            Self::Restore { file, force } => {
+                terminal::working("Restoring", restore(home, database, &file, force)).await?
+            }
+            Self::Migrate { to } => terminal::working("Copying", migrate(home, database, &to)).await?,
         });
         Ok(())
     }
 }
 
-async fn backup(home: &Home, file: &Path) -> Result<String> {
+async fn backup(home: &Home, database: &Location, file: &Path) -> Result<String> {
     ensure!(!file.exists(), "{} is there already; name a new file", file.display());
-    let (source, file) = (existing(home).await?, std::path::absolute(file)?);
+    let (source, file) = (existing(home, database).await?, std::path::absolute(file)?);
     // Made beside it and then moved, so that a file with that name is always whole.
     let folder = file.parent().unwrap_or(&file);
     let scratch = tempfile::tempdir_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
@@ -76,10 +78,10 @@ async fn backup(home: &Home, file: &Path) -> Result<String> {
     let copied = target.replace_with(&source).await.context("no backup was made")?;
     target.seal().await?;
     fs::rename(made, &file).with_context(|| format!("cannot write {}", file.display()))?;
-    Ok(format!("Backed up {} to {}: {}.", home.database()?, file.display(), summary(&copied)))
+    Ok(format!("Backed up {database} to {}: {}.", file.display(), summary(&copied)))
 }
 
-async fn restore(home: &Home, file: &Path, force: bool) -> Result<String> {
+async fn restore(home: &Home, database: &Location, file: &Path, force: bool) -> Result<String> {
     // An older backup is brought up to date as it is opened, so that is done to a copy.
     home.create()?;
     let scratch = tempfile::tempdir_in(home.path.join("data"))?;
@@ -94,7 +96,7 @@ async fn restore(home: &Home, file: &Path, force: bool) -> Result<String> {
     let source = HubStore::open(&Location::Sqlite(copy)).await.with_context(unreadable)?;
     ensure!(source.last_restore().await?.is_some(), unreadable());
 
-    let target = home.hub_store(&home.database()?).await?;
+    let target = home.hub_store(database).await?;
     if !force && target.is_used().await? {
         bail!(
             "this hub has data of its own, which that would replace. Keep it with `tieline backup`, and then add --force"
@@ -104,25 +106,21 @@ async fn restore(home: &Home, file: &Path, force: bool) -> Result<String> {
     target.close().await;
     tokens::adopt_files(&home.offline_hub().await?, home).await?;
     Ok(format!(
-        "Restored {} to {}: {}. Machines send again what has happened since.",
+        "Restored {} to {database}: {}. Machines send again what has happened since.",
         file.display(),
-        home.database()?,
         summary(&copied)
     ))
 }
 
-async fn migrate(home: &Home, to: &str) -> Result<String> {
+async fn migrate(home: &Home, database: &Location, to: &str) -> Result<String> {
     let location = to.parse().ok().filter(|it| matches!(it, Location::Postgres(_)));
     let location = location.context("--to takes an address like postgres://tieline@localhost/tieline")?;
     ensure!(
         home.running_hub().is_none(),
         "the hub is running, and what it took from now on would be left behind; stop it first"
     );
-    ensure!(
-        home.database()? != location,
-        "TIELINE_DATABASE_URL already names that database; unset it until the copy is made"
-    );
-    let (_claim, source) = (home.claim("hub")?, existing(home).await?);
+    ensure!(*database != location, "TIELINE_DATABASE_URL already names that database; unset it until the copy is made");
+    let (_claim, source) = (home.claim("hub")?, existing(home, database).await?);
     let target = HubStore::open(&location).await.context("cannot open the database at --to")?;
     ensure!(!target.is_used().await?, "the database at --to holds a hub's data already; name an empty one");
     let copied = target.replace_with(&source).await.context("nothing was copied")?;

@@ -68,9 +68,13 @@ impl Git {
         self
     }
 
+    pub async fn has_identity(&self) -> Result<bool> {
+        Ok(self.test(&["config", "user.email"]).await? && self.test(&["config", "user.name"]).await?)
+    }
+
     /// Commits are the owner's. A machine where git does not know them can still make one.
     pub async fn with_identity(self) -> Result<Self> {
-        if self.test(&["config", "user.email"]).await? && self.test(&["config", "user.name"]).await? {
+        if self.has_identity().await? {
             return Ok(self);
         }
         Ok(self.with_setting("user.name=tieline".into()).with_setting("user.email=tieline@localhost".into()))

@@ -39,6 +39,11 @@ impl Host {
         Ok(Inspection { has_commits: git.commit_of("HEAD").await?.is_some(), root })
     }
 
+    /// Whether git knows whose commits these are.
+    pub async fn has_git_identity(&self, repo: &Path) -> Result<bool> {
+        self.git(repo).has_identity().await
+    }
+
     /// Makes a worktree for the task, unless it has one. Until [`Self::move_in`], it is made again from nothing.
     pub(crate) async fn check_out(&self, task: TaskId) -> Result<Option<Fresh>> {
         let record = self.record(task).await?;

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use reqwest::Method;
 use tieline_host::computer::{
+    engine::Engine,
     named::{Computer, Runs, Started},
     program,
 };
@@ -24,10 +25,10 @@ pub async fn check(report: &mut Report, home: &Home) -> bool {
         }
     }
     if all.is_empty() && cfg!(target_os = "linux") {
-        let words = match (program(), ["podman", "docker"].into_iter().find(|engine| which::which(engine).is_ok())) {
+        let words = match (program(), Engine::find(None).await) {
             (Err(error), _) => format!("for `tieline computer up`, {error}"),
-            (_, None) => "`tieline computer up` needs Podman or Docker, or else --native".into(),
-            (_, Some(engine)) => format!("none yet; `tieline computer up` starts one in {engine}"),
+            (_, Err(_)) => "`tieline computer up` needs Podman or Docker running, or else --native".into(),
+            (_, Ok(Engine(engine))) => format!("none yet; `tieline computer up` starts one in {engine}"),
         };
         report.line("note", "desktop", &words);
     }

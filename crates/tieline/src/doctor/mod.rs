@@ -3,7 +3,7 @@
 mod desktops;
 mod public;
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -157,14 +157,6 @@ async fn git() -> Result<String> {
     Ok(version)
 }
 
-async fn has_git_identity(repo: &Path) -> bool {
-    let is_set = async |key: &str| {
-        let asked = tokio::process::Command::new("git").arg("-C").arg(repo).args(["config", key]).output().await;
-        asked.is_ok_and(|output| output.status.success())
-    };
-    is_set("user.name").await && is_set("user.email").await
-}
-
 async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy) {
     if policy.repos.is_empty() {
         report.check(
@@ -204,7 +196,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
                     .with_context(|| dir.clone()),
             );
         }
-        if !has_git_identity(path).await {
+        if host.has_git_identity(path).await.is_ok_and(|has_one| !has_one) {
             let words =
                 format!("git has no user.name or user.email in {dir}, so commits there are by tieline@localhost");
             report.line("note", "git", &words);
