@@ -5,10 +5,14 @@ use tieline_core::TRAIL;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
+fn format() -> String {
+    std::env::var("TIELINE_LOG_FORMAT").unwrap_or_default().trim().to_lowercase()
+}
+
 pub fn start() -> Result<()> {
     // Other crates' logs can hold users' text, so only ours are on unless TIELINE_LOG says otherwise.
     let (ours, log) = (Targets::new().with_target("tieline", Level::INFO), fmt::layer().with_writer(std::io::stderr));
-    let (log, usual) = match std::env::var("TIELINE_LOG_FORMAT").unwrap_or_default().trim().to_lowercase().as_str() {
+    let (log, usual) = match format().as_str() {
         "" | "text" => (log.with_target(false).boxed(), ours),
         "json" => {
             let log = log.json().flatten_event(true).with_current_span(false).with_span_list(false);
@@ -19,4 +23,13 @@ pub fn start() -> Result<()> {
     let filter = std::env::var("TIELINE_LOG").ok().and_then(|filter| filter.parse().ok());
     tracing_subscriber::registry().with(log).with(filter.unwrap_or(usual)).init();
     Ok(())
+}
+
+/// Says why a hub or a host has stopped, in the form of its other lines.
+pub fn last_words(error: &anyhow::Error) {
+    if format() == "json" && tracing::enabled!(Level::ERROR) {
+        tracing::error!("{error:#}");
+    } else {
+        crate::terminal::complain(error);
+    }
 }

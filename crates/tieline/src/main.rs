@@ -35,6 +35,7 @@ use clap::{
     builder::StyledStr,
     error::{ContextKind, ContextValue},
 };
+use tokio::runtime::Builder;
 
 use crate::home::Home;
 
@@ -153,19 +154,14 @@ fn start() {
     }
     let parsed = help::command().try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
     let command = parsed.unwrap_or_else(|error| with_hint(error).exit()).command;
-    let mut runtime = match command {
-        Command::Up(_)
-        | Command::Serve(_)
-        | Command::Agent(agent::AgentCommand::Run(_) | agent::AgentCommand::On(_)) => {
-            tokio::runtime::Builder::new_multi_thread()
-        }
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
+    let is_server = matches!(
+        command,
+        Command::Up(_) | Command::Serve(_) | Command::Agent(agent::AgentCommand::Run(_) | agent::AgentCommand::On(_))
+    );
+    let mut runtime = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = runtime.enable_all().build().expect("the runtime starts");
-    let code = runtime.block_on(run(command)).unwrap_or_else(|error| {
-        terminal::complain(&error);
-        1
-    });
+    let complain = if is_server { log::last_words } else { terminal::complain };
+    let code = runtime.block_on(run(command)).inspect_err(complain).unwrap_or(1);
     // Not a return, which would wait for threads that are blocked on standard input or on a lock.
     std::process::exit(code.into());
 }

@@ -106,11 +106,12 @@ pub(super) async fn sign_in(State(hub): State<Hub>, mut request: Request, next: 
             ([(header::WWW_AUTHENTICATE, challenge)], failure(StatusCode::UNAUTHORIZED, message)).into_response()
         );
     };
+    let account = Extension(caller.account);
     let _seat = match hub.spend(caller.account, &caller.id).await? {
         Ok(seat) => seat,
         Err(wait) => {
             hub.rates.rest(hash);
-            return Ok(too_many(wait));
+            return Ok((account, too_many(wait)).into_response());
         }
     };
     drop(door);
@@ -118,7 +119,6 @@ pub(super) async fn sign_in(State(hub): State<Hub>, mut request: Request, next: 
     if caller.scope == Scope::Mailbox {
         hub.check_control(&caller, Reader::Person).await?;
     }
-    let account = Extension(caller.account);
     request.extensions_mut().insert(caller);
     Ok((account, next.run(request).await).into_response())
 }

@@ -66,11 +66,12 @@ impl Visit {
     pub async fn show(&self, place: &str, title: &str, body: Markup) -> Result<Response, Problem> {
         let (store, account) = self.store();
         let (waiting, is_on) = (store.count_open_questions(account).await?, store.agent_control(account).await?);
+        let places = PLACES.into_iter().filter(|(_, path, _)| *path != "/mailbox" || account == AccountId::FIRST);
         let body = html! {
             body.dashboard {
                 nav aria-label="Main" {
                     a.brand href="/" { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "tieline" }
-                    @for (name, path, icon) in PLACES {
+                    @for (name, path, icon) in places {
                         a href=(path) aria-current=[(name == place).then_some("page")] {
                             svg viewBox="0 0 24 24" aria-hidden="true" { path d=(icon) {} }
                             span { (name) }

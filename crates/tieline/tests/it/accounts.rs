@@ -30,6 +30,7 @@ async fn a_member_is_invited_shut_out_and_let_in_again() {
     let browser = Owner::by_link(&hub.url, &link).await;
     assert_eq!(browser.post("/open", &[("link", &link)]).send().await.unwrap().status(), 401);
     assert_has!(browser.page("/audit").await, "operator", "invitation.create");
+    assert!(!browser.page("/").await.contains("/mailbox"), "a member has no mailbox");
     let made = browser.act("token_create", &[("name", "laptop"), ("scope", "owner")]).await;
     let owner = App::new(&hub.url, text(&made["offer"]).split("pre>").nth(1).unwrap().trim_end_matches("</"));
     let mut machine = wire(&owner, "box").await;
@@ -107,6 +108,36 @@ async fn an_account_is_held_to_its_quotas_and_others_are_not() {
         assert!(flood.iter().filter(|(status, _)| *status == 429).count() > calls / 2, "{quota}");
         assert_eq!(other.operate("host_status", json!({})).await.0, 200);
     }
+}
+
+#[tokio::test]
+async fn a_new_account_has_the_stated_quotas_and_its_floods_are_logged() {
+    let site = Site::on_sqlite();
+    std::fs::create_dir(&site.home).unwrap();
+    std::fs::write(site.home.join("config.toml"), "rate_per_second = 100000").unwrap();
+    let (mut serve, log) = (site.command(&["serve", "--port", "0", "--json"]), site.path("log"));
+    serve.env("TIELINE_LOG_FORMAT", "json").stderr(std::fs::File::create(log).unwrap());
+    let hub = Server::spawn(&mut serve).ready().await;
+    let owner = member(&site, &hub, "dev").await;
+    drop(wire(&owner, "box").await);
+
+    // It has one machine and one token already.
+    for (operation, scope, used, quota) in
+        [("token_create", "machine", 1, 50), ("token_create", "app", 1, 200), ("host_request", "", 0, 1000)]
+    {
+        for number in used..=quota {
+            let name = format!("{scope}{number}");
+            let arguments =
+                if scope.is_empty() { json!({ "text": name }) } else { json!({ "name": name, "scope": scope }) };
+            let (status, answer) = owner.operate(operation, arguments).await;
+            assert_eq!(status == 200, number < quota, "{name}: {answer}");
+        }
+    }
+
+    let waits = (0..101).map(|_| Box::pin(owner.operate("host_updates", json!({ "wait": 50 }))));
+    assert_eq!(futures::future::select_all(waits).await.0.0, 429);
+    let log = site.read("log");
+    assert_has!(log.lines().find(|line| line.contains(r#""status":429"#)).unwrap(), r#""account":2"#);
 }
 
 #[tokio::test]

@@ -53,6 +53,8 @@ async fn a_second_up_a_port_in_use_and_a_stopped_hub_each_say_what_to_do() {
         "TIELINE_HOME"
     );
     assert_has!(other.refused(&["up", "--port", server.port()]).await, "already in use", "--port");
+    let ran = Ran::of(other.command(&["serve", "--port", server.port()]).env("TIELINE_LOG_FORMAT", "json"), b"").await;
+    assert_has!(serde_json::from_str::<serde_json::Value>(&ran.stderr).unwrap()["message"], "already in use");
     assert_has!(other.refused(&["host", "status"]).await, "tieline up");
     site.ok(&["host", "status"]).await;
 
