@@ -1,5 +1,8 @@
 /** The limits that the computer's docs state, each tried from just above it, with the computer's own memory capped. */
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { request } from "node:http";
+import { text } from "node:stream/consumers";
 import { test } from "node:test";
 
 import { Computer } from "./support/computer.js";
@@ -35,7 +38,25 @@ gzip.open("crowded.tgz", "wb").write(i.tobuf() * 100001)'`);
     assert.match(await job({ action: "extract", path: "crowded.tgz", destination: "out" }), /100000 entries/);
     const origin = await serve(t, { "/": (_, response) => void response.writeHead(200, { "content-length": 4096 * MIB + 1 }).write("x") });
     assert.match(await job({ action: "download", url: origin, path: "out" }), /4 GiB/);
+    const headers = { authorization: `Bearer ${computer.token}`, "content-length": 4096 * MIB + 1 };
+    const upload = request(`${computer.url}/files?path=big`, { method: "PUT", headers });
+    upload.write("x");
+    assert.match(await text((await once(upload, "response"))[0]), /over 4 GiB/);
+    upload.destroy();
     assert.equal((await computer.exec("ls -d out big")).stdout, "");
+  });
+
+  await t.test("widgets", async () => {
+    const app = `import gi; gi.require_version("Gtk", "3.0"); from gi.repository import Gtk
+grid = Gtk.Grid()
+for n in range(1501): grid.attach(Gtk.Label(label=f"w{n}"), n % 36, n // 36, 1, 1)
+Gtk.Window(title="Crowded", child=grid).show_all(); Gtk.main()`;
+    const { id } = await computer.json("shell", { action: "launch", command: "/usr/bin/python3", args: ["-c", app] });
+    await computer.call("wait", { text: "Crowded", timeout: 50 });
+    const seen = (await computer.call("capture", { window: "Crowded" })).text;
+    assert.match(seen, /more than 1500 widgets/);
+    assert.match(seen, /"w\d+"/);
+    await computer.call("shell", { action: "cancel", job_id: id });
   });
 
   await t.test("a manifest", async () => {

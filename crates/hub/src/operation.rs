@@ -273,3 +273,17 @@ impl Hub {
         Ok(serde_json::from_value(outcome.data).expect("a result reads back"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_cut_to_fifty_seconds() {
+        let seconds = |wait| patience(Some(wait)).ok().map(|time| time.as_secs_f64());
+        assert_eq!(
+            [49.5, 50.0, 50.5, 1e300, -1.0].map(seconds),
+            [Some(49.5), Some(50.0), Some(50.0), Some(50.0), None]
+        );
+    }
+}

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context;
 use axum::{
     Json, Router,
-    body::Body,
+    body::{Body, HttpBody},
     extract::{Path, Query, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -29,6 +29,7 @@ use crate::{
 
 const TICKET_TIME: Duration = Duration::from_secs(30);
 const UPLOAD_BYTES: u64 = 4 << 30;
+const TOO_LARGE: &str = "it is over 4 GiB; split it, or share its folder with --workspace";
 
 /// A browser sends no header with a download, so it is given an address that works once, for one file.
 #[derive(Default)]
@@ -53,12 +54,15 @@ async fn list(State(computer): Shared, Query(Place { path }): Query<Place>) -> A
 /// A file of the same name is kept, and this one gets a number.
 async fn upload(State(computer): Shared, Query(Place { path }): Query<Place>, body: Body) -> Answer<Json<Value>> {
     let path = computer.home.inside(&path)?;
+    if body.size_hint().lower() > UPLOAD_BYTES {
+        return Err(Refused(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE.into()));
+    }
     let mut body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)));
     let saving = tokio::task::spawn_blocking(move || {
         computer.home.add(&path, |file| {
             match std::io::copy(&mut std::io::Read::take(&mut body, UPLOAD_BYTES + 1), file)? {
                 0..=UPLOAD_BYTES => Ok(()),
-                _ => Err(std::io::Error::other("it is over 4 GiB")),
+                _ => Err(std::io::Error::other(TOO_LARGE)),
             }
         })
     });

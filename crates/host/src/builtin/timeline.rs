@@ -130,3 +130,20 @@ impl Timeline {
         std::mem::take(&mut self.lines)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_is_recorded_up_to_16_mib_and_says_once_that_the_rest_is_not() {
+        let mut timeline = Timeline::default();
+        (0..64).for_each(|_| timeline.say("x".repeat(1 << 18)));
+        assert_eq!(timeline.take_lines().iter().map(|(_, line)| line.len()).sum::<usize>(), 16 << 20);
+        timeline.say("One more".into());
+        timeline.say("Done".into());
+        let lines = timeline.take_lines();
+        assert!(matches!(&lines[..], [(Kind::Step, line)] if line.contains("not recorded")), "{lines:?}");
+        assert_eq!(timeline.summary, "Done");
+    }
+}

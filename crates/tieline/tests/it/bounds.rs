@@ -147,6 +147,24 @@ async fn a_checks_output_and_a_hooks_context_are_cut_only_past_their_limits() {
 }
 
 #[tokio::test]
+async fn sixteen_workers_wait_alive_and_the_next_is_loaded_again_for_its_answer() {
+    let mut rig = Rig::new(&[]).await;
+    rig.site.ok(&["agent", "limits", "--max-workers", "1"]).await;
+    let mut asked = Vec::new();
+    for number in 1..=17 {
+        asked.push(rig.app.work(&format!("@ask Number {number}?"), "question").await);
+    }
+    // It gets the one slot only when the seventeenth has begun to wait.
+    rig.app.work("After them", "completed").await;
+    for (asked, is_loaded) in [(&asked[16], true), (&asked[15], false)] {
+        let task = text(&asked["task"]);
+        rig.app.call("host_answer", json!({ "question": asked["question"], "text": "Yes" })).await;
+        rig.app.next(task, "completed").await;
+        assert_eq!(rig.site.worker_log(task).contains(&"load".into()), is_loaded, "{task}");
+    }
+}
+
+#[tokio::test]
 async fn a_diff_of_over_32_mib_is_refused_and_can_be_narrowed() {
     let mut rig = Rig::new(&[]).await;
     // The diff's own headers take it past the limit.
