@@ -131,6 +131,7 @@ test("with no engine, no image or no memory the task says so, keeps its work and
   const { text, evidence } = await app.next("completed");
   assert.match(text, /"exit_code":137|"signal":9/);
   assert.deepEqual(evidence.files, ["file"]);
+  assert.doesNotMatch(await site.run("ls", []), /^oom$/m);
 });
 
 test("an app drives a computer only with its own scope, and only one that the owner shares", OPTIONS, async (t) => {

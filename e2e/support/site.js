@@ -114,7 +114,7 @@ export class Site {
    * @returns {Promise<Server>}
    */
   async start(program, args) {
-    const child = spawn(program, args, { env: this.env, stdio: ["ignore", "pipe", "inherit"] });
+    const child = spawn(program, args, { env: this.env, cwd: this.folder, stdio: ["ignore", "pipe", "inherit"] });
     const exited = once(child, "exit");
     /** @param {NodeJS.Signals} signal */
     const end = async (signal) => void (child.kill(signal), await exited);

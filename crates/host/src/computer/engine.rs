@@ -1,6 +1,6 @@
 //! Podman and Docker, through their commands. Those work as they are installed, where Podman's API needs a service.
 
-use std::{ffi::OsStr, process::Stdio};
+use std::{ffi::OsStr, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
@@ -34,6 +34,13 @@ impl Engine {
 
     pub fn command(&self) -> Command {
         Command::new(&self.0)
+    }
+
+    /// Runs a container. Podman's monitor leaves a file named `oom` in its working folder when a container runs out of memory.
+    pub fn starting_in(&self, folder: &Path) -> Command {
+        let mut command = self.command();
+        command.current_dir(folder).arg("run");
+        command
     }
 
     /// The standard output of a command that has to succeed.

@@ -188,8 +188,8 @@ async fn contain(host: &Host, task: TaskId, engine: &Engine, name: &str) -> Resu
     let made = engine.run(&[&["network", "create"], apart, &[name]].concat()).await;
     made.with_context(|| format!("{} could not make a network for it", engine.0))?;
 
-    let mut run = engine.command();
-    run.args(["run", "--rm", "--interactive", "--name", name, "--network", name, "--publish=127.0.0.1::8787"]);
+    let mut run = engine.starting_in(&host.layout.run_file(""));
+    run.args(["--rm", "--interactive", "--name", name, "--network", name, "--publish=127.0.0.1::8787"]);
     run.args(HARDENING).arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}"));
     // The image's folders are open to the agent's group.
     run.arg("--group-add=1000");

@@ -37,10 +37,8 @@ pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started>
     remove(&engine, &name).await?;
 
     let port = if up.port == 0 { String::new() } else { up.port.to_string() };
-    let mut run = engine.command();
-    run.args(["run", "--detach", "--name", &name])
-        .args(HARDENING)
-        .arg(format!("--memory={}", up.memory.unwrap_or_default()));
+    let mut run = engine.starting_in(&computer.folder);
+    run.args(["--detach", "--name", &name]).args(HARDENING).arg(format!("--memory={}", up.memory.unwrap_or_default()));
     run.arg(format!("--publish=127.0.0.1:{port}:8787"));
     run.args([
         format!("--volume={}:/home/agent", volume(&name)),
