@@ -76,6 +76,7 @@ test("a page that breaks on mobile is fixed, past a sign-in that the person appr
   await page.getByRole("link", { name: "Take control" }).click();
   await page.waitForURL(asked.link);
   await person.sees("Please approve the sign-in.");
+  assert.match(await page.title(), /^● Needs you · T-001's desktop on /);
   await page.locator("#screen[width='1280']").waitFor();
   await person.press("Take control");
   await person.sees("you're driving");
@@ -89,6 +90,8 @@ test("a page that breaks on mobile is fixed, past a sign-in that the person appr
   const told = await app.result("host_updates", { cursor: "0", kinds: ["completed"] });
   const [picture, ...more] = told.content.filter((/** @type {any} */ block) => block.type === "image");
   assert.deepEqual([picture.mimeType, more], ["image/png", []]);
+
+  await containers.stopped("T-001");
 
   // The picture has the Pay button, by its colour, inside a phone's width.
   await page.getByRole("link", { name: "Back to the task" }).click();
@@ -107,7 +110,6 @@ test("a page that breaks on mobile is fixed, past a sign-in that the person appr
   const heard = [...model.heard].join("\n");
   assert.match(heard, /before: 736/);
   assert.match(await site.tieline("audit"), /owner\thost\.answer\tT-001[^]*owner\tdesktop\.take\tT-001/);
-  await containers.stopped("T-001");
   assert.ok(!heard.includes(PASSWORD));
   assert.equal(await site.run("grep", ["-rl", PASSWORD, site.folder]), join(site.home, "secrets.json"));
 });

@@ -11,7 +11,7 @@ import { check, connect, on, send } from "./line.js";
 
 /** @typedef {{ driver: "you" | "other" | null, watching: number, ask: string | null }} People */
 
-const { body } = document;
+const { body, title: TITLE } = document;
 const [control, gate] = [/** @type {HTMLButtonElement} */ (byId("control")), /** @type {HTMLDialogElement} */ (byId("gate"))];
 const hasMouse = matchMedia("(pointer: fine)").matches;
 /** @type {People | undefined} Nothing while there is no connection. */
@@ -31,7 +31,7 @@ function render() {
   [byId("ask").hidden, control.disabled] = [!people?.ask, !people];
   body.classList.toggle("away", !people);
   body.classList.toggle("driving", people?.driver === "you");
-  const title = people?.ask ? "● Needs you · Computer" : "Computer";
+  const title = people?.ask ? `● Needs you · ${TITLE}` : TITLE;
   if (document.title !== title) document.title = title;
 }
 

@@ -39,7 +39,9 @@ pub(super) async fn show(visit: Visit, Path((machine, id)): Path<(Name, TaskId)>
         (header::CONTENT_SECURITY_POLICY, format!("{POLICY}; frame-ancestors 'self'")),
         (header::REFERRER_POLICY, "same-origin".into()),
     ];
-    Ok((headers, Html(PAGE.replacen("<body>", "<body class=\"relayed\">", 1))).into_response())
+    let title = maud::html! { title { (id) "'s desktop on " (machine) } };
+    let page = PAGE.replacen("<title>Computer</title>", &title.0, 1).replacen("<body>", "<body class=\"relayed\">", 1);
+    Ok((headers, Html(page)).into_response())
 }
 
 pub(super) async fn back(Path((machine, id)): Path<(Name, TaskId)>) -> Redirect {
