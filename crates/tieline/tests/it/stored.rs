@@ -69,7 +69,9 @@ async fn succeed(command: &mut tokio::process::Command, input: &[u8]) -> String 
 
 /// Uses tieline a little in every way, and packs up what that leaves.
 async fn store(archive: &Path) {
-    let stored = Stored::new();
+    let mut stored = Stored::new();
+    // A worker is saved with the PATH that it was added under.
+    stored.0.env.push(("PATH", "/usr/local/bin:/usr/bin:/bin".into()));
     Repo::new(&stored.0.path("app"));
     fs::create_dir(&stored.0.home).unwrap();
     fs::write(stored.0.home.join("config.toml"), CONFIG).unwrap();
@@ -148,6 +150,9 @@ async fn carry_on(archive: &Path) {
     for from in ["sqlite", "backup", "postgres"] {
         let mut stored = Stored::new();
         stored.tar(&["--no-same-owner", "-xzf", archive.to_str().unwrap()]).await;
+        if from != "postgres" {
+            fs::remove_file(stored.0.home.join("data/on-postgres")).unwrap();
+        }
         if from != "sqlite" {
             fs::remove_file(stored.0.home.join("data/hub.db")).unwrap();
         }
@@ -179,6 +184,13 @@ async fn carry_on(archive: &Path) {
         assert_has!(stored.ok(&["send", "Third"]).await, "3");
         server.stop().await;
     }
+}
+
+#[tokio::test]
+async fn what_the_next_release_would_store_opens() {
+    let site = Site::on_sqlite();
+    store(&site.path("next.tar.gz")).await;
+    carry_on(&site.path("next.tar.gz")).await;
 }
 
 #[tokio::test]
