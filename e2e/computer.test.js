@@ -54,7 +54,7 @@ test("a part that dies comes back, and stopping leaves nothing", async (t) => {
   const pids = [await part(computer, "Xvfb"), form.job.pid];
   assert.match(await computer.site.tieline("computer", "logs"), /Xvfb stopped/);
   assert.match(await computer.site.tieline("doctor"), /^ok +desktop +computer, at /m);
-  assert.match(await computer.site.tieline("computer", "down"), /tieline computer up computer --native --port 0 --screen \d+x\d+/);
+  assert.match(await computer.site.tieline("computer", "down"), /tieline computer up computer --native --port 0$/);
   assert.deepEqual(pids.filter((pid) => existsSync(`/proc/${pid}`)), []);
   assert.match(await computer.site.tieline("computer", "list"), /^computer\tstopped\tnative/);
   await computer.up("--native");
@@ -64,7 +64,13 @@ test("a part that dies comes back, and stopping leaves nothing", async (t) => {
   await assert.rejects(command("up", "second", "--native", "--port", new URL(computer.url).port), /already in use.*--port/);
   await assert.rejects(command("up", "second", "--native", "--screen", "wide"), /--screen.*1920x1080/);
   await assert.rejects(command("remove", "computer"), /first run `tieline computer down computer`/);
+  await command("down");
+  await assert.rejects(command("up", "--port", "0"), /has its home where --native keeps it/);
+  await computer.up("--native", "--screen", "800x600");
+  await command("down");
   const { token } = computer;
+  await computer.connect(JSON.parse(await command("up", "--json")).url, token);
+  assert.match((await computer.call("capture", {})).text, /800.600/);
   for (const words of [["share"], ["down"], ["remove", "computer"]]) await command(...words);
   assert.equal(await command("list"), "");
   await computer.up("--native");

@@ -66,6 +66,7 @@ test("the image runs a desktop with no root, and its home outlasts it", { timeou
   assert.equal(await site.run("podman", ["inspect", "--format={{.State.ExitCode}}", name]), "0");
   await site.tieline("computer", "down");
   await site.write("app/mine", "before");
+  await assert.rejects(site.tieline("computer", "up", "--native"), /has its home where --engine podman keeps it/);
   computer = await up("--workspace", site.repo);
   assert.match(await tool(), /^from Nix\n/);
   assert.ok((await computer.json("shell", { action: "list" })).some((/** @type {any} */ job) => job.label.startsWith("Bring back the packages")));

@@ -64,7 +64,7 @@ impl Computer {
     pub fn started(&self) -> Result<Started> {
         let text = std::fs::read_to_string(self.record()).ok();
         Ok(serde_json::from_str(
-            &text.with_context(|| format!("there is no computer named {0}; see `tieline computer list`, or start it with `tieline computer up {0}`", self.name))?,
+            &text.with_context(|| format!("there is no computer named {}; see `tieline computer list`", self.name))?,
         )?)
     }
 

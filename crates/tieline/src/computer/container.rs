@@ -8,7 +8,7 @@ use tieline_host::computer::{
     named::{Computer, Runs, Started},
 };
 
-use super::Up;
+use super::Options;
 use crate::{
     home::{self, Home},
     terminal,
@@ -22,7 +22,7 @@ pub async fn image(home: &Home, engine: &Engine, base: Option<&str>) -> Result<S
     engine.image(&home.layout(), base, building).await
 }
 
-pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started> {
+pub async fn start(home: &Home, computer: &Computer, up: &Options) -> Result<Started> {
     let engine = Engine::find(up.build.engine.as_deref()).await?;
     let image = match &up.image {
         Some(image) => image.clone(),
@@ -36,13 +36,13 @@ pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started>
     );
     remove(&engine, &name).await?;
 
-    let port = if up.port == 0 { String::new() } else { up.port.to_string() };
+    let port = if up.port() == 0 { String::new() } else { up.port().to_string() };
     let mut run = engine.starting_in(&computer.folder);
     run.args(["--detach", "--name", &name]).args(HARDENING).arg(format!("--memory={}", up.memory.unwrap_or_default()));
     run.arg(format!("--publish=127.0.0.1:{port}:8787"));
     run.args([
         format!("--volume={}:/home/agent", volume(&name)),
-        format!("--env=TIELINE_COMPUTER_SCREEN={}", up.screen),
+        format!("--env=TIELINE_COMPUTER_SCREEN={}", up.screen.unwrap_or_default()),
     ]);
     run.args(jiff::tz::TimeZone::system().iana_name().map(|zone| format!("--env=TZ={zone}")));
     // By name only, so that the token is in no command line.
@@ -57,7 +57,7 @@ pub async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started>
     let Ok(url) = engine.url(&name).await else {
         bail!("{} stopped at once: {}", computer.name, log(&engine, &name).await?);
     };
-    Ok(Started { url, runs: Runs::Container { engine, name }, options: up.options() })
+    Ok(Started { url, runs: Runs::Container { engine, name }, options: up.words() })
 }
 
 fn volume(container: &str) -> String {
@@ -66,8 +66,7 @@ fn volume(container: &str) -> String {
 
 pub async fn remove_home(engine: &Engine, name: &str) -> Result<()> {
     remove(engine, name).await?;
-    let removed = engine.run(&["volume", "rm", "--force", &volume(name)]).await;
-    removed.map(drop).with_context(|| format!("{} could not remove its home; is it running?", engine.0))
+    engine.run(&["volume", "rm", "--force", &volume(name)]).await.map(drop)
 }
 
 /// Stops and removes the container, if there is one. Its volume stays.

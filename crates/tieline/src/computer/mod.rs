@@ -2,24 +2,26 @@
 
 mod container;
 mod native;
+mod options;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
 use clap::Subcommand;
 use reqwest::Method;
 use secrecy::ExposeSecret;
-use tieline_core::{Name, Screen};
+use tieline_core::Name;
 use tieline_host::{
     computer::{
         engine::Engine,
         named::{Computer, Runs, Started},
     },
-    policy::{Editor, Memory, Policy, Sharing},
+    policy::{Editor, Policy, Sharing},
 };
 
 pub use self::native::require_browser;
+use self::options::{Build, Options};
 use crate::{
     client::{Client, PATIENCE},
     home::{self, Home},
@@ -28,8 +30,13 @@ use crate::{
 
 #[derive(Subcommand)]
 pub enum ComputerCommand {
-    /// Start a computer, building its image if need be, and print how to connect
-    Up(Up),
+    /// Start a computer, building its image if need be, and print how to connect. With no options, it starts as it last did
+    Up {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        options: Options,
+    },
     /// Stop a computer. Its home is kept
     #[command(alias = "stop")]
     Down(Named),
@@ -70,61 +77,6 @@ pub struct Named {
     json: bool,
 }
 
-#[derive(clap::Args)]
-pub struct Build {
-    /// podman or docker [default: the first that answers]
-    #[arg(long)]
-    engine: Option<String>,
-    /// The Debian image to build on [default: debian:trixie-slim]
-    #[arg(long, value_name = "IMAGE")]
-    base: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub struct Up {
-    #[command(flatten)]
-    named: Named,
-    /// The port on 127.0.0.1; 0 picks a free one
-    #[arg(long, default_value_t = 8787)]
-    port: u16,
-    /// The screen's size
-    #[arg(long, default_value_t, value_name = "WxH")]
-    screen: Screen,
-    /// Run it as you, with no container. This is no sandbox
-    #[arg(long, conflicts_with_all = ["engine", "image", "base", "workspace"])]
-    native: bool,
-    #[command(flatten)]
-    build: Build,
-    /// Run this image, rather than building one
-    #[arg(long, conflicts_with = "base")]
-    image: Option<String>,
-    /// Share this project as /home/agent/workspace
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    /// The container's limit, such as 8g [default: 4g]
-    #[arg(long, value_name = "SIZE", conflicts_with = "native")]
-    memory: Option<Memory>,
-}
-
-impl Up {
-    fn options(&self) -> String {
-        let workspace = self.workspace.as_ref().and_then(|path| path.canonicalize().ok());
-        let given = [
-            ("port", Some(self.port.to_string())),
-            ("screen", Some(self.screen.to_string())),
-            ("engine", self.build.engine.clone()),
-            ("base", self.build.base.clone()),
-            ("image", self.image.clone()),
-            ("workspace", workspace.map(|path| path.display().to_string())),
-            ("memory", self.memory.map(|memory| memory.to_string())),
-        ];
-        let given = given
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!(" --{name} {}", terminal::quoted(value?.as_ref()))));
-        self.native.then(|| " --native".to_owned()).into_iter().chain(given).collect()
-    }
-}
-
 pub async fn running(home: &Home) -> Result<Vec<(Name, Client)>> {
     let mut running = Vec::new();
     for (computer, started) in Computer::all(&home.layout()) {
@@ -139,12 +91,12 @@ impl ComputerCommand {
     pub async fn run(self, home: &Home) -> Result<()> {
         let named = |name: &Name| Computer::named(&home.layout(), name);
         match self {
-            Self::Up(up) => {
+            Self::Up { named: Named { name, json }, options } => {
                 home.create()?;
-                let (computer, _turn) = (named(&up.named.name), home.take_turn("computers").await?);
-                let started = start(home, &computer, &up).await?;
+                let (computer, _turn) = (named(&name), home.take_turn("computers").await?);
+                let started = start(home, &computer, options).await?;
                 secrets::deliver(home, &computer.name, &client(&computer, &started)?).await?;
-                announce(&computer, &started, up.named.json, false)?;
+                announce(&computer, &started, json, false)?;
             }
             Self::Open { named: Named { name, json }, view_only } => {
                 let computer = named(&name);
@@ -172,7 +124,7 @@ impl ComputerCommand {
             }
             Self::Remove { name } => {
                 remove(home, &named(&name)).await?;
-                terminal::print(&format!("Removed {name} and its home."));
+                terminal::print(&format!("Removed {name}, with its home, its token and any sharing."));
             }
             Self::Logs(Named { name, .. }) => match log(&named(&name), &named(&name).started()?).await? {
                 log if log.is_empty() => terminal::note("The log is empty: it holds only what went wrong."),
@@ -232,7 +184,7 @@ async fn log(computer: &Computer, started: &Started) -> Result<String> {
     }
 }
 
-async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started> {
+async fn start(home: &Home, computer: &Computer, options: Options) -> Result<Started> {
     if let Ok(started) = computer.started()
         && computer.is_running(&started).await
     {
@@ -242,8 +194,9 @@ async fn start(home: &Home, computer: &Computer, up: &Up) -> Result<Started> {
         ));
         return Ok(started);
     }
+    let up = &options.for_restart_of(computer)?;
     // Before an image is built, which takes minutes.
-    drop(crate::start::bind("127.0.0.1", up.port).await?);
+    drop(crate::start::bind("127.0.0.1", up.port()).await?);
     std::fs::create_dir_all(&computer.folder)?;
     if !computer.token_file().exists() {
         home::write_token(&computer.token_file(), &tieline_hub::auth::new_token())?;
@@ -275,7 +228,10 @@ async fn remove(home: &Home, computer: &Computer) -> Result<()> {
         computer.name
     );
     if let Runs::Container { engine, name } = &started.runs {
-        container::remove_home(engine, name).await?;
+        container::remove_home(engine, name).await.with_context(|| {
+            let (engine, folder) = (&engine.0, computer.folder.display());
+            format!("{engine} could not remove its home. Start {engine} or, if it is gone for good, delete {folder}")
+        })?;
     }
     // The next computer with this name must not start out shared.
     let mut editor = Editor::open(&home.layout()).await?;

@@ -12,9 +12,9 @@ use tieline_host::{
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Up;
+use super::Options;
 
-pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
+pub async fn start(computer: &Computer, up: &Options) -> Result<Started> {
     let log_file = File::create(computer.log_file())?;
     log_file.lock()?;
     let mut command = tokio::process::Command::new(program()?);
@@ -24,8 +24,8 @@ pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
         .env("TIELINE_COMPUTER_TOKEN_FILE", computer.token_file());
     command
         .env("TIELINE_COMPUTER_HOME", computer.folder.join("home"))
-        .env("TIELINE_COMPUTER_SCREEN", up.screen.to_string());
-    command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", up.port));
+        .env("TIELINE_COMPUTER_SCREEN", up.screen.unwrap_or_default().to_string());
+    command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", up.port()));
     os::in_own_group(command.as_std_mut());
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).spawn()?;
 
@@ -36,7 +36,7 @@ pub async fn start(computer: &Computer, up: &Up) -> Result<Started> {
         crate::terminal::complain(&error);
     }
     let url = serde_json::from_str::<serde_json::Value>(&line)?["url"].as_str().context("it gave no address")?.into();
-    Ok(Started { url, runs: Runs::Native { pid: child.id().context("it has ended")? }, options: up.options() })
+    Ok(Started { url, runs: Runs::Native { pid: child.id().context("it has ended")? }, options: up.words() })
 }
 
 /// The desktop starts without it.

@@ -1,0 +1,93 @@
+//! How a computer is started, and what it keeps from one start to the next.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use tieline_core::Screen;
+use tieline_host::{
+    computer::named::{Computer, Runs},
+    policy::Memory,
+};
+
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Build {
+    /// podman or docker [default: the first that answers]
+    #[arg(long)]
+    pub engine: Option<String>,
+    /// The Debian image to build on [default: debian:trixie-slim]
+    #[arg(long, value_name = "IMAGE")]
+    pub base: Option<String>,
+}
+
+#[derive(Parser)]
+pub struct Options {
+    /// The port on 127.0.0.1; 0 picks a free one [default: 8787]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The screen's size [default: 1920x1080]
+    #[arg(long, value_name = "WxH")]
+    pub screen: Option<Screen>,
+    /// Run it as you, with no container. This is no sandbox
+    #[arg(long, conflicts_with_all = ["engine", "image", "base", "workspace"])]
+    pub native: bool,
+    #[command(flatten)]
+    pub build: Build,
+    /// Run this image, rather than building one
+    #[arg(long, conflicts_with = "base")]
+    pub image: Option<String>,
+    /// Share this project as /home/agent/workspace
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// The container's limit, such as 8g [default: 4g]
+    #[arg(long, value_name = "SIZE", conflicts_with = "native")]
+    pub memory: Option<Memory>,
+}
+
+impl Options {
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(8787)
+    }
+
+    /// Those that were given, quoted for a shell, each after a space.
+    pub fn words(&self) -> String {
+        let workspace = self.workspace.as_ref().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone()));
+        let given = [
+            ("port", self.port.map(|port| port.to_string())),
+            ("screen", self.screen.map(|screen| screen.to_string())),
+            ("engine", self.build.engine.clone()),
+            ("base", self.build.base.clone()),
+            ("image", self.image.clone()),
+            ("workspace", workspace.map(|path| path.display().to_string())),
+            ("memory", self.memory.map(|memory| memory.to_string())),
+        ];
+        let given = given
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!(" --{name} {}", terminal::quoted(value?.as_ref()))));
+        self.native.then(|| " --native".to_owned()).into_iter().chain(given).collect()
+    }
+
+    /// With none given, a computer starts as it last did. It always stays where its home is.
+    pub fn for_restart_of(mut self, computer: &Computer) -> Result<Self> {
+        let (name, Ok(earlier)) = (&computer.name, computer.started()) else { return Ok(self) };
+        if self.words().is_empty() && !earlier.options.is_empty() {
+            terminal::note(&format!("Starting {name} as before, with{}", earlier.options));
+            self = Self::try_parse_from(shlex::Shlex::new(&format!("up{}", earlier.options)))?;
+        }
+        let (is_there, option) = match earlier.runs {
+            Runs::Native { .. } => (self.native, "--native".into()),
+            Runs::Container { engine, .. } => (
+                !self.native && *self.build.engine.get_or_insert_with(|| engine.0.clone()) == engine.0,
+                format!("--engine {}", engine.0),
+            ),
+        };
+        ensure!(
+            is_there,
+            "{name} has its home where {option} keeps it. Start it with that, choose another name, or first run \
+             `tieline computer remove {name}`"
+        );
+        Ok(self)
+    }
+}
