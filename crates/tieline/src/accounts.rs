@@ -10,7 +10,7 @@ use tieline_hub::{
     accounts::{AddAccount, Invitation, Invite, ListAccounts, SetAccount, SwitchAccount},
 };
 
-use crate::{home::Home, host, terminal, tokens::as_owner};
+use crate::{config, home::Home, host, terminal, tokens::as_owner};
 
 #[derive(Subcommand)]
 pub enum AccountCommand {
@@ -77,6 +77,12 @@ fn hand_over(invitation: &Invitation, json: bool) {
         }
         None => format!("This token may do everything in the account {name}. It cannot be shown again."),
     });
+    if invitation.url.as_ref().and_then(|url| url.parse().ok()).is_some_and(|url| config::is_local(&url)) {
+        terminal::note(&format!(
+            "It opens only on this machine. For one that opens elsewhere, start the hub with --public-url, and run \
+             `tieline account invite {name}`."
+        ));
+    }
     host::print(invitation, json);
 }
 

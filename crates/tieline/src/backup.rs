@@ -33,8 +33,8 @@ pub enum DataCommand {
     },
 }
 
-fn summary(Copied { accounts, tasks, events, rows }: &Copied) -> String {
-    format!("accounts {accounts}, tasks {tasks}, events {events}, rows in all {rows}")
+fn summary(Copied { accounts, tasks, events }: &Copied) -> String {
+    format!("accounts {accounts}, tasks {tasks}, events {events}")
 }
 
 /// A command that reads the hub's data must not take a mistyped home for an empty hub.
@@ -71,6 +71,7 @@ async fn backup(home: &Home, database: &Location, file: &Path) -> Result<String>
     let (source, file) = (existing(home, database).await?, std::path::absolute(file)?);
     // Made beside it and then moved, so that a file with that name is always whole.
     let folder = file.parent().unwrap_or(&file);
+    ensure!(folder.is_dir(), "there is no folder {}; make it first, or name a file in another", folder.display());
     let scratch = tempfile::tempdir_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
     let made = scratch.path().join("backup.db");
     home::write_private(&made, "")?;

@@ -199,7 +199,7 @@ pub fn origin(text: &str) -> Result<String> {
     Ok(origin)
 }
 
-fn is_local(url: &Url) -> bool {
+pub fn is_local(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),

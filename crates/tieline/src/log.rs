@@ -9,6 +9,10 @@ fn format() -> String {
     std::env::var("TIELINE_LOG_FORMAT").unwrap_or_default().trim().to_lowercase()
 }
 
+pub fn is_json() -> bool {
+    format() == "json"
+}
+
 pub fn start() -> Result<()> {
     // Other crates' logs can hold users' text, so only ours are on unless TIELINE_LOG says otherwise.
     let (ours, log) = (Targets::new().with_target("tieline", Level::INFO), fmt::layer().with_writer(std::io::stderr));
@@ -27,7 +31,7 @@ pub fn start() -> Result<()> {
 
 /// Says why a hub or a host has stopped, in the form of its other lines.
 pub fn last_words(error: &anyhow::Error) {
-    if format() == "json" && tracing::enabled!(Level::ERROR) {
+    if is_json() && tracing::enabled!(Level::ERROR) {
         tracing::error!("{error:#}");
     } else {
         crate::terminal::complain(error);

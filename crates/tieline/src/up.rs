@@ -21,6 +21,7 @@ use crate::{
     config, doctor,
     home::{self, APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
     join::Membership,
+    log,
     start::{Listen, Replica, RunningHost, RunningHub},
     terminal,
     tunnel::Tunnel,
@@ -164,12 +165,21 @@ impl Serve {
 
     fn announce(&self, home: &Home, hub: &RunningHub, machine: Option<(&Name, &Policy)>) {
         let (url, mcp) = (&hub.url, format!("{}{MCP_PATH}", hub.url));
-        let public = hub.hub.public_url().inspect(|url| doctor::port_advice(url).into_iter().for_each(terminal::note));
-        let public = public.map(|url| url.origin().ascii_serialization());
+        let advice = hub.hub.public_url().and_then(|url| doctor::port_advice(&url));
+        let public = hub.hub.public_url().map(|url| url.origin().ascii_serialization());
+        if log::is_json() {
+            tracing::info!("listening on {url}");
+            advice.inspect(|advice| tracing::warn!("{advice}"));
+        } else {
+            advice.into_iter().for_each(terminal::note);
+        }
         if self.json {
             let mut ready = addresses(hub);
             ready["token_file"] = json!(home.path.join(OWNER_TOKEN));
             return terminal::print_json(&ready);
+        }
+        if log::is_json() {
+            return;
         }
         if crate::program() == "dotline" {
             return terminal::note(&format!("Listening on {url}"));

@@ -42,7 +42,6 @@ pub struct Copied {
     pub accounts: u64,
     pub tasks: u64,
     pub events: u64,
-    pub rows: u64,
 }
 
 type Query<'a> = sqlx::query::Query<'a, sqlx::Any, sqlx::any::AnyArguments>;
@@ -165,7 +164,7 @@ impl HubStore {
         tx.wake_everywhere(RESTORED.into());
         tx.commit().await?;
         let [accounts, tasks, events] = ["accounts", "tasks", "events"].map(|table| counts[table]);
-        Ok(Copied { accounts, tasks, events, rows: counts.values().sum() })
+        Ok(Copied { accounts, tasks, events })
     }
 
     /// Makes a SQLite file whole by itself, and closes it.

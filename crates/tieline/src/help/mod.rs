@@ -46,7 +46,7 @@ Start here:
   tieline up --repo ~/code/app --check 'npm test'   # start it on your own repository
   tieline host request 'add a test for the parser'  # hand over work from a terminal
 
-Each command has examples in its own --help.";
+Each command above has examples in its own --help.";
 
 #[derive(Subcommand)]
 pub enum HelpCommand {

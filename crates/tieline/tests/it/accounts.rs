@@ -138,6 +138,14 @@ async fn a_new_account_has_the_stated_quotas_and_its_floods_are_logged() {
     assert_eq!(futures::future::select_all(waits).await.0.0, 429);
     let log = site.read("log");
     assert_has!(log.lines().find(|line| line.contains(r#""status":429"#)).unwrap(), r#""account":2"#);
+
+    assert_has!(site.run(&["account", "invite", "dev"]).await.stderr, "opens only on this machine", "--public-url");
+    hub.stop().await;
+    let log = site.read("log");
+    let message = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["message"].take();
+    let messages: Vec<_> = log.lines().map(message).collect();
+    assert_has!(messages[0], "listening on http");
+    assert_eq!(messages.last().unwrap(), "stopped");
 }
 
 #[tokio::test]

@@ -15,6 +15,7 @@ async fn a_running_hub_is_restored(site: Site) {
     assert_has!(rig.site.ok(&["backup", "hub.backup"]).await, "accounts 1, tasks 1");
     assert_eq!(rig.site.path("hub.backup").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_has!(rig.site.refused(&["backup", "hub.backup"]).await, "name a new file");
+    assert_has!(rig.site.refused(&["backup", "missing/hub.backup"]).await, "there is no folder", "make it first");
 
     rig.app.work("Second", "completed").await;
     rig.site.ok(&["token", "revoke", "leaked"]).await;
