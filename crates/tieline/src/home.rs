@@ -5,7 +5,7 @@ use std::{
     fs::{File, TryLockError},
     io::Write,
     path::{Path, PathBuf},
-    sync::Once,
+    sync::{Mutex, Once},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -23,6 +23,17 @@ pub const APP_TOKEN: &str = "app.token";
 pub const MACHINE_TOKEN: &str = "machine.token";
 const SQLITE: &str = "data/hub.db";
 const ON_POSTGRES: &str = "data/on-postgres";
+
+/// The stores that this process has opened on PostgreSQL, where wake-ups are sent after their commit.
+static SHARED: Mutex<Vec<HubStore>> = Mutex::new(Vec::new());
+
+/// For the process's end. Without it, the replicas might hear of its last change only when they next look by themselves.
+pub async fn flush_stores() {
+    let stores = std::mem::take(&mut *SHARED.lock().expect("no panic under the lock"));
+    for store in stores {
+        store.flush().await;
+    }
+}
 
 #[derive(Clone)]
 pub struct Home {
@@ -123,7 +134,9 @@ impl Home {
 
     pub async fn hub_store(&self, location: &Location) -> Result<HubStore> {
         self.create()?;
-        HubStore::open(location).await.with_context(|| format!("cannot open {location}"))
+        let store = HubStore::open(location).await.with_context(|| format!("cannot open {location}"))?;
+        SHARED.lock().expect("no panic under the lock").extend(store.is_shared().then(|| store.clone()));
+        Ok(store)
     }
 
     /// A hub that serves nothing, for running operations on the home's database.

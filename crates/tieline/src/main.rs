@@ -162,6 +162,7 @@ fn start() {
     let runtime = runtime.enable_all().build().expect("the runtime starts");
     let complain = if is_server { log::last_words } else { terminal::complain };
     let code = runtime.block_on(run(command)).inspect_err(complain).unwrap_or(1);
+    runtime.block_on(home::flush_stores());
     if is_server && code == 0 && log::is_json() {
         tracing::info!("stopped");
     }

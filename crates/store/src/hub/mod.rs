@@ -128,6 +128,11 @@ impl HubStore {
         Ok(query.fetch_optional(&self.db.readers).await?)
     }
 
+    /// Returns once other processes have been told of all that was committed.
+    pub async fn flush(&self) {
+        self.db.wakers.flush().await;
+    }
+
     pub async fn close(&self) {
         self.db.close().await;
     }

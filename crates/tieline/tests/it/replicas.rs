@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tieline_testkit::{App, Owner, Postgres, Server, Site, Wire, assert_has, faults, within};
+use tieline_testkit::{App, Owner, Postgres, Ran, Server, Site, Wire, assert_has, faults, program, within};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{accounts::wire, machines, text};
@@ -91,6 +91,23 @@ async fn a_machine_on_one_replica_is_reached_from_the_other_and_its_send_is_foll
 
     owner(&site, &near).operate("token_revoke", json!({ "name": "laptop" })).await;
     assert_eq!(host.exit_code().await, Some(1));
+}
+
+#[tokio::test]
+async fn a_command_that_works_on_the_database_itself_wakes_the_replicas_before_it_ends() {
+    let site = Site::on_postgres().await;
+    let hub = site.start(&["serve", "--port", "0"]).await;
+    site.app(&hub).call("mailbox_send", json!({ "text": "Hello" })).await;
+    hub.stop().await;
+    site.ok(&["token", "create", "old"]).await;
+
+    let psql = std::path::Path::new(&std::env::var_os("TIELINE_TEST_POSTGRES_BIN").unwrap()).join("psql");
+    for command in ["token revoke old", "control off", "reply 1 Done"] {
+        let run = format!("\\! \"$TIELINE\" {command}");
+        let arguments = ["-c", "LISTEN tieline", "-c", &run, "-c", "SELECT 1", site.postgres_url().unwrap()];
+        let ran = Ran::of(site.command_of(&psql, &arguments).env("TIELINE", program("tieline")), b"").await;
+        assert!(ran.stdout.contains("Asynchronous notification"), "{command}: {ran:#?}");
+    }
 }
 
 #[tokio::test]
