@@ -220,11 +220,12 @@ test("the profile and saved logins are sealed in the home, and out of a job's re
   await isIn(true);
 
   // Killed with the profile in use and locked.
-  const locked = await computer.browserProfile();
+  const [locked, sockets] = [await computer.browserProfile(), (await computer.exec("printf %s $XDG_RUNTIME_DIR")).stdout];
+  assert.ok(existsSync(sockets));
   await computer.kill();
   await computer.up("--native");
   await isIn(true);
-  assert.ok(!existsSync(locked));
+  assert.deepEqual([locked, sockets].filter(existsSync), []);
 
   await browser.open(`${origin}/out`);
   await isIn(false);

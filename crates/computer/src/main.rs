@@ -125,7 +125,7 @@ async fn run(mode: &str) -> Result<()> {
     snapshots::recover(&home);
     let vault = Vault::open(home.clone(), &config.hidden, key)?;
     let spawner = Spawner::start(config.hidden.canonicalize()?)?;
-    let session = Session::new(&config, &home, boot)?;
+    let session = Session::new(&config, &home, boot.then(|| vault.runtime()))?;
     let jobs = Jobs::open(home.clone(), spawner.clone(), session.clone(), secrets.clone())?;
     let desktop = Desktop::new(session.clone());
     let (tokens, (lease, registration, browser, activity, tickets)) = (server::Tokens::new(token), Default::default());
@@ -167,7 +167,6 @@ async fn run(mode: &str) -> Result<()> {
     computer.workspaces.forget();
     computer.jobs.interrupt_all();
     spawner.all_gone().await;
-    session.clean_up();
     computer.vault.clean_up();
     ended
 }

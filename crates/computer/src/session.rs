@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     ffi::OsString,
     fs,
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
     process::Command,
     sync::{Arc, OnceLock},
@@ -43,12 +44,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(config: &Config, home: &Home, boot: bool) -> Result<Arc<Self>> {
-        let (cookie, mut folder) = (rand::random::<[u8; 16]>(), None);
-        if boot {
-            // In /tmp itself, because a socket's path has to be short.
-            let made = folder.insert(tempfile::TempDir::with_prefix_in("tieline-computer-", "/tmp")?.keep());
-            fs::set_permissions(&made, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    /// With a `folder` to make, the desktop is our own. With none it is the one that we were started on.
+    pub fn new(config: &Config, home: &Home, folder: Option<PathBuf>) -> Result<Arc<Self>> {
+        let cookie = rand::random::<[u8; 16]>();
+        if let Some(made) = &folder {
+            fs::DirBuilder::new().mode(0o700).create(made)?;
             // One entry, for any host and display.
             let authority =
                 [&[0xff, 0xff, 0, 0, 0, 0, 0, COOKIE_KIND.len() as u8], COOKIE_KIND, &[0, 16], &cookie].concat();
@@ -66,7 +66,7 @@ impl Session {
                 )?;
             }
         }
-        let down = watch::Sender::new(if boot { Part::ALL.into() } else { [Part::Display].into() });
+        let down = watch::Sender::new(if folder.is_some() { Part::ALL.into() } else { [Part::Display].into() });
         Ok(Arc::new(Self { folder, home: home.path.clone(), cookie, display: OnceLock::new(), down }))
     }
 
@@ -127,10 +127,6 @@ impl Session {
             .envs([("XAUTHORITY", folder.join("Xauthority")), ("XDG_RUNTIME_DIR", folder.clone())])
             .env("XDG_CONFIG_DIRS", format!("{}:/etc/xdg", folder.display()))
             .envs([("LANG", "C.UTF-8"), ("LIBGL_ALWAYS_SOFTWARE", "1"), ("QT_LINUX_ACCESSIBILITY_ALWAYS_ON", "1")]);
-    }
-
-    pub fn clean_up(&self) {
-        self.folder.iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
     }
 
     pub fn mark(&self, part: Part, is_up: bool) {

@@ -48,7 +48,7 @@ impl Vault {
             fs::read_dir(hidden)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with("computer-"))
         {
             if File::open(left.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                let _ = fs::remove_dir_all(left.path());
+                remove_with_runtime(&left.path());
             }
         }
         let private = tempfile::TempDir::with_prefix_in("computer-", hidden.canonicalize()?)?.keep();
@@ -102,6 +102,21 @@ impl Vault {
     }
 
     pub fn clean_up(&self) {
-        let _ = fs::remove_dir_all(&self.private);
+        remove_with_runtime(&self.private);
     }
+
+    /// The name of the folder for the desktop's sockets, which goes when the private one does.
+    pub fn runtime(&self) -> PathBuf {
+        runtime_of(&self.private)
+    }
+}
+
+/// In /tmp itself, because a socket's path has to be short.
+fn runtime_of(private: &Path) -> PathBuf {
+    format!("/tmp/tieline-{}", private.file_name().unwrap_or_default().display()).into()
+}
+
+fn remove_with_runtime(private: &Path) {
+    let _ = fs::remove_dir_all(runtime_of(private));
+    let _ = fs::remove_dir_all(private);
 }
