@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import { Computer } from "./support/computer.js";
-import { run } from "./support/site.js";
+import { run, Site } from "./support/site.js";
 import { Browser, bundled, serve } from "./support/web.js";
 
 const FORM = `<title>Sign up</title><h1>Welcome</h1><p>Read the <a href=/terms>terms</a> first.<p hidden>Unseen<p>" [e1]
@@ -271,4 +271,13 @@ test("the browser", async (t) => {
     await computer.call("windows", { action: "close", window_id: "Chromium" });
     assert.match(await browser.open(origin), /button "Here"/);
   });
+});
+
+test("the browser starts even if its extension runs before it is spoken to", async (t) => {
+  const site = await Site.create(t);
+  const real = await site.run("which", ["chromium"]);
+  await site.write("bin/chromium", `#!/bin/bash\nexec ${real} "$@" 3< <(sleep 3; exec cat <&3)\n`);
+  await site.run("chmod", ["+x", "bin/chromium"]);
+  site.env.PATH = `${site.folder}/bin:${site.env.PATH}`;
+  assert.equal(await new Browser(await new Computer(site).up("--native")).eval("1 + 1"), "2");
 });

@@ -15,6 +15,7 @@ pub fn adopt(live: &Live, session: &str, url: &str) -> bool {
     if is_ours {
         live.cdp.tell(session, "Runtime.enable", json!({}));
         live.cdp.tell(session, "Runtime.addBinding", json!({ "name": BINDING }));
+        live.cdp.tell(session, "Runtime.evaluate", json!({ "expression": "typeof greet == 'function' && greet()" }));
     }
     is_ours
 }

@@ -9,4 +9,7 @@ proxy.onGetRequest.addListener((/** @type {object} */ request) => tell({ kind: "
 proxy.onCreateRequest.addListener((/** @type {object} */ request) => tell({ kind: "Create", ...request }));
 proxy.onRequestCanceled.addListener((/** @type {number} */ requestId) => tell({ kind: "Cancel", requestId }));
 proxy.onIsUvpaaRequest.addListener((/** @type {object} */ request) => proxy.completeIsUvpaaRequest({ ...request, isUvpaa: true }));
-proxy.attach().then(() => tell({ kind: "Ready" }));
+const attached = proxy.attach();
+/** The computer calls this too, since the binding is missing if this script ran before the computer was there. */
+const greet = () => attached.then(() => "tielinePasskey" in globalThis && tell({ kind: "Ready" }));
+greet();
