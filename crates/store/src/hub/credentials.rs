@@ -62,13 +62,22 @@ async fn cut_off(tx: &mut Tx, account: AccountId, credential: &str) -> Result<()
     Ok(())
 }
 
+/// The row of the token whose hash is `$1`, with its account's, if both are in force.
+macro_rules! select_live {
+    ($columns:literal) => {
+        concat!(
+            "SELECT ",
+            $columns,
+            " FROM credentials JOIN accounts ON accounts.id = credentials.account
+             WHERE hash = $1 AND revoked_at IS NULL AND is_disabled = 0"
+        )
+    };
+}
+
 impl HubStore {
     /// The live credential with this token.
     pub async fn credential(&self, hash: &str) -> Result<Option<Credential>> {
-        let query = sqlx::query(
-            "SELECT credentials.* FROM credentials JOIN accounts ON accounts.id = credentials.account
-             WHERE hash = $1 AND revoked_at IS NULL AND is_disabled = 0",
-        );
+        let query = sqlx::query(select_live!("credentials.*"));
         query.bind(hash).fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
     }
 
@@ -79,10 +88,7 @@ impl HubStore {
 
     /// Whether its account has agent control on, or `None` if it is not [live](Self::is_live).
     pub async fn control_if_live(&self, credential: &Credential) -> Result<Option<bool>> {
-        let query = sqlx::query_scalar::<_, i64>(
-            "SELECT agent_control FROM credentials JOIN accounts ON accounts.id = credentials.account
-             WHERE hash = $1 AND revoked_at IS NULL AND is_disabled = 0",
-        );
+        let query = sqlx::query_scalar::<_, i64>(select_live!("agent_control"));
         Ok(query.bind(&credential.hash).fetch_optional(&self.db.readers).await?.map(|control| control == 1))
     }
 
