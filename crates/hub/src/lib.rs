@@ -35,6 +35,7 @@ pub use crate::{
     audit::Audit,
     control::{GetControl, SetControl},
     operation::{CALL_PATH, Call, Operation, Reader, Render},
+    outbound::is_local,
     pages::session::CreateLink,
     pages::sso::Provider,
     replicas::Peering,

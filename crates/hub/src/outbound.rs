@@ -20,6 +20,15 @@ use url::{Host, Url};
 const PATIENCE: Duration = Duration::from_secs(10);
 const ANSWER_BYTES: usize = 64 << 10;
 
+/// Whether an address's host is this machine, by its spelling alone.
+pub fn is_local(host: Option<Host<impl AsRef<str>>>) -> bool {
+    host.is_some_and(|host| match host {
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+        Host::Domain(name) => name.as_ref() == "localhost",
+    })
+}
+
 /// What IANA's special-purpose registries mark as not globally reachable, and multicast. All of IPv6 outside 2000::/3 is.
 static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 \

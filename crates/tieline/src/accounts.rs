@@ -8,9 +8,10 @@ use tieline_core::Name;
 use tieline_hub::{
     Cursor,
     accounts::{AddAccount, Invitation, Invite, ListAccounts, SetAccount, SwitchAccount},
+    is_local,
 };
 
-use crate::{config, home::Home, host, terminal, tokens::as_owner};
+use crate::{home::Home, host, terminal, tokens::as_owner};
 
 #[derive(Subcommand)]
 pub enum AccountCommand {
@@ -77,7 +78,7 @@ fn hand_over(invitation: &Invitation, json: bool) {
         }
         None => format!("This token may do everything in the account {name}. It cannot be shown again."),
     });
-    if invitation.url.as_ref().and_then(|url| url.parse().ok()).is_some_and(|url| config::is_local(&url)) {
+    if invitation.url.as_ref().and_then(|url| url::Url::parse(url).ok()).is_some_and(|url| is_local(url.host())) {
         terminal::note(&format!(
             "It opens only on this machine. For one that opens elsewhere, start the hub with --public-url, and run \
              `tieline account invite {name}`."

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tieline_host::policy::Timeout;
-use tieline_hub::{Provider, Retention, Settings};
+use tieline_hub::{Provider, Retention, Settings, is_local};
 use toml_edit::{DocumentMut, Item, Value};
 use url::{Host, Url};
 
@@ -64,7 +64,7 @@ struct Oidc {
 impl Oidc {
     fn provider(&self) -> Result<Provider> {
         let issuer = self.issuer.trim();
-        let url = Url::parse(issuer).ok().filter(|url| url.scheme() == "https" || is_local(url));
+        let url = Url::parse(issuer).ok().filter(|url| url.scheme() == "https" || is_local(url.host()));
         url.context(
             "`issuer` under [oidc] in config.toml is the provider's https address, like https://accounts.google.com",
         )?;
@@ -193,16 +193,8 @@ pub fn origin(text: &str) -> Result<String> {
     let origin = url.origin().ascii_serialization();
     ensure!(url.as_str() == format!("{origin}/"), "a hub's address has no path, query or password: use {origin}");
     ensure!(
-        url.scheme() == "https" || is_local(&url),
+        url.scheme() == "https" || is_local(url.host()),
         "plain http would expose the token; use https, or 127.0.0.1 on this machine"
     );
     Ok(origin)
-}
-
-pub fn is_local(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use reqwest::{Method, header::ACCEPT};
 use serde_json::{Value, json};
 use tieline_core::text;
-use url::{Host, Url};
+use url::Url;
 
 use super::{Denial, SCOPE, deny};
 use crate::{Hub, outbound};
@@ -30,10 +30,7 @@ pub(super) struct Client {
 }
 
 pub(super) fn is_loopback(url: &Url) -> bool {
-    let host = url.host().filter(|_| url.scheme() == "http");
-    matches!(host, Some(Host::Domain("localhost")))
-        || matches!(host, Some(Host::Ipv4(it)) if it.is_loopback())
-        || matches!(host, Some(Host::Ipv6(it)) if it.is_loopback())
+    url.scheme() == "http" && outbound::is_local(url.host())
 }
 
 impl Client {

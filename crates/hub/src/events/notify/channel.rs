@@ -12,7 +12,7 @@ use serde_json::json;
 use tieline_core::text;
 use url::{Host, Url};
 
-use crate::outbound::Outbound;
+use crate::outbound::{self, Outbound};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -30,11 +30,7 @@ pub(super) struct Notice {
 }
 
 fn is_local(url: &Url) -> bool {
-    match url.host_str().and_then(|host| Host::parse(host).ok()) {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost".into())),
-    }
+    outbound::is_local(url.host_str().and_then(|host| Host::parse(host).ok()))
 }
 
 /// The server's root and the topic.
