@@ -21,7 +21,7 @@ pub use crate::{
     app::App,
     balancer::Balancer,
     owner::{Owner, field},
-    postgres::{Postgres, postgres},
+    postgres::{Postgres, postgres, postgres_program},
     proxy::Proxy,
     repo::Repo,
     server::Server,

@@ -3,6 +3,7 @@
 use std::{
     io::{BufRead, BufReader},
     os::unix::process::CommandExt,
+    path::PathBuf,
     process::{Child, Command, Stdio},
 };
 
@@ -24,6 +25,12 @@ pub async fn postgres() -> String {
     url.into()
 }
 
+pub fn postgres_program(name: &str) -> PathBuf {
+    let folder =
+        std::env::var("TIELINE_TEST_POSTGRES_BIN").expect("this needs PostgreSQL; run it through scripts/test");
+    PathBuf::from(folder).join(name)
+}
+
 pub struct Postgres {
     server: Option<Child>,
     folder: TempDir,
@@ -43,9 +50,7 @@ impl Postgres {
     }
 
     fn command(&self, program: &str) -> Command {
-        let programs =
-            std::env::var("TIELINE_TEST_POSTGRES_BIN").expect("this needs PostgreSQL; run it through scripts/test");
-        let mut command = Command::new(format!("{programs}/{program}"));
+        let mut command = Command::new(postgres_program(program));
         command.args(["-D", "data"]).current_dir(&self.folder).env("LC_ALL", "C").stdout(Stdio::null());
         // It refuses to run as root.
         if getuid().is_root() {

@@ -4,7 +4,9 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tieline_testkit::{App, Owner, Postgres, Ran, Server, Site, Wire, assert_has, faults, program, within};
+use tieline_testkit::{
+    App, Owner, Postgres, Ran, Server, Site, Wire, assert_has, faults, postgres_program, program, within,
+};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{accounts::wire, machines, text};
@@ -101,7 +103,7 @@ async fn a_command_that_works_on_the_database_itself_wakes_the_replicas_before_i
     hub.stop().await;
     site.ok(&["token", "create", "old"]).await;
 
-    let psql = std::path::Path::new(&std::env::var_os("TIELINE_TEST_POSTGRES_BIN").unwrap()).join("psql");
+    let psql = postgres_program("psql");
     for command in ["token revoke old", "control off", "reply 1 Done"] {
         let run = format!("\\! \"$TIELINE\" {command}");
         let arguments = ["-c", "LISTEN tieline", "-c", &run, "-c", "SELECT 1", site.postgres_url().unwrap()];

@@ -6,7 +6,7 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, Repo, Server, Site, assert_has, golden, postgres, program};
+use tieline_testkit::{App, Ran, Repo, Server, Site, assert_has, golden, postgres, postgres_program, program};
 
 use crate::text;
 
@@ -46,8 +46,7 @@ impl Stored {
     }
 
     async fn on_postgres(&self, name: &str, arguments: &[&str]) {
-        let program = Path::new(&std::env::var_os("TIELINE_TEST_POSTGRES_BIN").unwrap()).join(name);
-        succeed(&mut self.0.command_of(program, arguments), b"").await;
+        succeed(&mut self.0.command_of(postgres_program(name), arguments), b"").await;
     }
 
     async fn tar(&self, arguments: &[&str]) {
