@@ -5,8 +5,10 @@
 
 pub mod ask;
 mod attachments;
-mod builtin;
+
+pub mod agents;
 pub mod computer;
+pub mod git;
 mod journal;
 mod layout;
 mod link;
@@ -14,12 +16,11 @@ pub mod os;
 pub mod outside;
 pub mod policy;
 pub mod process;
-pub mod repo;
 mod restored;
 pub mod sandbox;
 pub mod secrets;
 mod supervise;
-pub mod worker;
+mod tasks;
 pub mod worklog;
 
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use tieline_core::{
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Host, builtin::Builtin, outside::Outside, policy::Supervision};
+use crate::{Host, outside::Outside, policy::Supervision, tasks::Builtin};
 
 /// How long to leave what has failed, such as a full disk or a missing program. Nothing tells us when it is mended.
 pub(crate) const RETRY: Duration = Duration::from_secs(2);

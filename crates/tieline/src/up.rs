@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     HubAddress,
+    agents::{self, KNOWN},
     os::{self, told_to_stop},
     policy::Policy,
-    worker::{self, KNOWN},
 };
 use tieline_hub::MCP_PATH;
 use tieline_store::Location;
@@ -236,7 +236,7 @@ fn agents(policy: &Policy) -> String {
         Some(known) => format!("{} ({name})", known.title),
         None => name.to_string(),
     };
-    let found: Vec<_> = worker::found(policy).into_iter().map(title).collect();
+    let found: Vec<_> = agents::found(policy).into_iter().map(title).collect();
     if found.is_empty() { "none found on PATH; `tieline doctor` says what to do".into() } else { found.join(", ") }
 }
 

@@ -26,7 +26,7 @@ pub use self::{
     edit::Editor,
     supervision::Supervision,
 };
-use crate::{Layout, worker};
+use crate::{Layout, agents};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -295,7 +295,7 @@ impl Policy {
             os: std::env::consts::OS.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             repos: self.repos.iter().filter(|_| !self.supervisor.kind.keeps_a_log()).map(describe).collect(),
-            workers: worker::found(self),
+            workers: agents::found(self),
             supervisor: Some(SupervisorProfile { kind: self.supervisor.kind, label: self.supervisor.label.clone() }),
         }
     }

@@ -15,9 +15,9 @@ use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
     Host,
+    agents::KNOWN,
+    git::Pruned,
     policy::{CustomWorker, Editor, Limits, Mode, Policy, Timeout},
-    repo::Pruned,
-    worker::KNOWN,
 };
 
 pub use self::rules::{RuleFlags, allow, describe};

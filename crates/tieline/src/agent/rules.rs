@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tieline_core::{Name, secret};
 use tieline_host::{
     Host,
+    agents::{self, Spec},
     policy::{Approvals, Editor, Memory, Mode, Policy, Rules, Runtime, Sandboxing, Timeout},
     secrets,
-    worker::{self, Spec},
 };
 
 use crate::{home::Home, terminal};
@@ -132,7 +132,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
 
 pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     let worker =
-        worker::choose(policy, rules.worker.as_ref()).map_or("no worker".into(), |name| format!("worker {name}"));
+        agents::choose(policy, rules.worker.as_ref()).map_or("no worker".into(), |name| format!("worker {name}"));
     let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
     let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
     let sandbox = if let Ok(Some(_)) = rules.sandbox.unwrap_or_default().decide() { "sandboxed" } else { "no sandbox" };

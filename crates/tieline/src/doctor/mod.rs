@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
     Host,
+    agents::{self, Spec},
     computer::{self, engine::Engine},
     policy::{Policy, Rules, Runtime, Sandboxing},
     sandbox, secrets,
-    worker::{self, Spec},
 };
 use tieline_hub::{
     GetAddress, GetControl,
@@ -213,7 +213,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
         named.insert(None);
     }
     let mut seen = BTreeSet::new();
-    for name in named.into_iter().map(|named| worker::choose(policy, named)) {
+    for name in named.into_iter().map(|named| agents::choose(policy, named)) {
         match name {
             Ok(name) if Spec::named(policy, &name).is_ok() && seen.insert(name.clone()) => {
                 report.check("worker", check_worker(host, policy, &name).await)

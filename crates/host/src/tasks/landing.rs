@@ -5,8 +5,8 @@ use tieline_core::{Landed, Landing, Question, QuestionId, Refusal, Reply, SendId
 
 use crate::{
     Host,
+    git::landable,
     journal::{Draft, Entry},
-    repo::landable,
 };
 
 pub(super) async fn ask(mut entry: Entry, id: &SendId, pull_request: bool) -> Result<Entry> {

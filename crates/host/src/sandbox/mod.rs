@@ -19,8 +19,8 @@ use tieline_store::ledger::Checkout;
 
 use crate::{
     Host,
+    agents::KNOWN,
     policy::{Rules, Sandboxing},
-    worker::KNOWN,
 };
 
 const BASE: &str = "--unshare-user --cap-drop ALL --ro-bind / / --dev /dev --proc /proc --tmpfs /run";

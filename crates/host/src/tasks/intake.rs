@@ -10,10 +10,9 @@ use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
 
 use super::landing;
 use crate::{
-    Host,
+    Host, agents,
     journal::Entry,
     policy::{Approvals, Policy, repo_name},
-    worker,
 };
 
 /// Returns the tasks that have something new to do. An error means that nothing was stored, and to try again.
@@ -107,7 +106,7 @@ async fn apply(
             };
             // A repository that names its worker gets no other.
             let is_open_to_all = attempts.is_some_and(|count| count > 1) && policy.rules(repo)?.worker.is_none();
-            let workers = if is_open_to_all { worker::found(policy) } else { Vec::new() };
+            let workers = if is_open_to_all { agents::found(policy) } else { Vec::new() };
             request(host, tx, task, text, attempts.unwrap_or(1), &workers).await
         }
         Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,

@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 use super::{Workshop, prompts, slots::Slot};
 use crate::{
     Host,
+    agents::{self, Opened, Spec, Worker},
     ask::Pass,
     computer::Computer,
     layout,
     policy::{Policy, Rules, Sandboxing},
-    worker::{self, Opened, Spec, Worker},
 };
 
 /// How long a worker that could load its session later stays alive for a quick answer.
@@ -199,7 +199,7 @@ impl Runner {
         let record = host.record(task).await?;
         // A task keeps the worker that has its conversation, unless the owner has since named another.
         let talking = record.task.worker.as_ref().filter(|name| Spec::named(policy, name).is_ok());
-        let name = worker::choose(policy, rules.worker.as_ref().or(talking))?;
+        let name = agents::choose(policy, rules.worker.as_ref().or(talking))?;
         let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&name));
         let (spec, folder) = (Spec::named(policy, &name)?, host.layout.worktree(task));
 

@@ -20,9 +20,9 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
+    agents::Incoming,
     journal::{Draft, Entry},
     policy::{Approvals, Mode, Policy, Rules},
-    worker::Incoming,
 };
 
 /// A call that the worker is blocked on.
