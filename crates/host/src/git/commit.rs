@@ -5,8 +5,8 @@ use tieline_core::{Evidence, TaskId, text};
 use tieline_store::ledger::{Checkout, TaskRecord};
 
 use super::{
+    command::{Git, SHALLOW},
     furniture::Furniture,
-    git::{Git, SHALLOW},
 };
 use crate::{Host, sandbox::Place};
 

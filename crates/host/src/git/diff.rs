@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use anyhow::{Result, bail};
 use tieline_core::{Changes, Refusal, State, TaskId, limits, link::DiffPage, text};
 
-use super::git::{Git, succeeded};
+use super::command::{Git, succeeded};
 use crate::Host;
 
 /// Small enough for every attempt of a race to fit in one result.

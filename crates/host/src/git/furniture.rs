@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tieline_core::TaskId;
 
-use super::git::Git;
+use super::command::Git;
 use crate::{Layout, layout};
 
 pub(super) const EXTENSION: &str = "furniture.json";

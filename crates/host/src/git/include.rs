@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::git::Git;
+use super::command::Git;
 
 const FILE: &str = ".worktreeinclude";
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use tieline_core::{Kind, Landed, Landing, Refusal, State, TaskId};
 use tieline_store::ledger::TaskRecord;
 
-use super::git::Git;
+use super::command::Git;
 use crate::{Host, layout};
 
 /// The commit that a task would land, which is the one that was checked.

@@ -2,10 +2,10 @@
 //!
 //! A task gets a branch and a worktree of its own. Only [`Host::land`](crate::Host::land) touches the owner's checkout.
 
+mod command;
 mod commit;
 mod diff;
 mod furniture;
-mod git;
 mod include;
 mod land;
 mod prune;

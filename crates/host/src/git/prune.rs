@@ -7,8 +7,8 @@ use tieline_core::TaskId;
 use tieline_store::ledger::Checkout;
 
 use super::{
+    command::Git,
     furniture::{self, Furniture},
-    git::Git,
 };
 use crate::{Host, layout};
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tieline_core::{Landed, text};
 use tieline_store::ledger::TaskRecord;
 
-use super::git::Git;
+use super::command::Git;
 use crate::{Host, process::Input};
 
 /// Nobody is there to see a push that waits for a password or a dead network.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tieline_core::{Kind, TaskId, text};
 use tieline_store::ledger::Checkout;
 
-use super::{furniture::Furniture, git::Git, include};
+use super::{command::Git, furniture::Furniture, include};
 use crate::{Host, layout};
 
 /// What a folder that the owner wants to allow turned out to be.
