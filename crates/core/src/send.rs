@@ -101,11 +101,6 @@ impl Order {
         hex::encode(Sha256::digest(format!("{}{parts}", self.kind())))
     }
 
-    /// Whether saying this again within minutes, with no key to go by, is taken as a retry.
-    pub fn repeats_by_words(&self) -> bool {
-        matches!(self, Self::Request { .. } | Self::Followup { .. })
-    }
-
     /// Refuses what is empty or over a limit. The hub and the host both ask, since neither trusts the other's check.
     pub fn validate(&self) -> Result<(), Refusal> {
         let within = |name: &str, value: Option<&String>, max: usize| match value.map(|value| value.chars().count()) {

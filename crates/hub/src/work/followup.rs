@@ -40,7 +40,8 @@ impl Tool for Followup {
     const DESCRIPTION: &str = "\
 Sends more instructions to a task's coding agent. Follow-ups reach it in order, each after the turn it is on. On a \
 completed, failed or cancelled task this reopens it, with its branch and its conversation. It does not answer a \
-question: use bridge__host_answer for that. The same words to the same task within ten minutes are sent once.";
+question: use bridge__host_answer for that. Repeating the task's latest message within ten minutes sends nothing, \
+unless it has a new `key` or the task has since failed or been cancelled.";
     const EFFECT: Effect = Effect::Adds;
 }
 
@@ -65,7 +66,7 @@ impl Render for FollowedUp {
         let task = self.task.map_or("the request".into(), |task| task.to_string());
         let what = match &self.note {
             _ if self.repeat => format!(
-                "This repeats an earlier follow-up on {task}, so nothing new was sent. To send it again within ten minutes, change its words."
+                "This repeats an earlier follow-up on {task}, so nothing new was sent. To send it again, give it a new key."
             ),
             Some(note) => note.clone(),
             None => format!("Recorded on {task}. The worker gets it next."),

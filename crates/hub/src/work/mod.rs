@@ -16,6 +16,7 @@ mod machines;
 mod questions;
 mod race;
 mod receipts;
+mod repeats;
 mod request;
 mod sends;
 mod status;

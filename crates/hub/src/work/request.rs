@@ -58,7 +58,7 @@ impl Tool for Request {
 Hands a piece of work to a coding agent on the user's own machine, and returns its task id (T-012) at once. The work \
 goes on in the background, on a git branch of its own; call bridge__host_updates to hear of its questions and its \
 result. For more on a task that exists, use bridge__host_followup. The same words within ten minutes return the task \
-already made. If the machine is offline, or keeps a work ledger whose team has yet to take the request up, \
+already made, unless that has failed or been cancelled. If the machine is offline, or keeps a work ledger whose team has yet to take the request up, \
 `task` is null: use the `request` id in its place.";
     const EFFECT: Effect = Effect::Adds;
 }

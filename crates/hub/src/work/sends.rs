@@ -7,6 +7,7 @@ use tieline_core::{Key, Name, Order, Receipt, Refusal, SendState, limits};
 use tieline_store::hub::{Send, SendTx, Terms};
 use tokio::time::{Instant, timeout_at};
 
+use super::repeats::repeated_send;
 use crate::Call;
 
 /// A send that was not refused.
@@ -101,7 +102,7 @@ async fn record(
     terms: Terms,
 ) -> Result<(Send, bool), Refusal> {
     let (now, fingerprint) = (tx.now(), order.fingerprint());
-    // A refused send changed nothing, so it holds neither its key nor its words.
+    // A refused send changed nothing, so it does not hold its key.
     let counts = |send: &Send| send.receipt.state != SendState::Refused;
 
     if let Some(key) = key
@@ -118,12 +119,7 @@ async fn record(
     }
 
     let machine = route?;
-    let stands =
-        |send: &Send| counts(send) && (send.receipt.state != SendState::Dropped || send.receipt.task.is_some());
-    let earlier = match order.repeats_by_words() {
-        true => tx.by_words(&fingerprint, &machine, now - limits::SAME_WORDS_WINDOW).await?.filter(stands),
-        false => None,
-    };
+    let earlier = repeated_send(&mut tx, order, key, &machine).await?;
     let repeat = earlier.is_some();
     let send = match earlier {
         Some(first) => first,

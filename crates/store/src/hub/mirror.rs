@@ -33,11 +33,9 @@ pub struct EventFilter<'a> {
     pub task: Option<(&'a Name, TaskId)>,
 }
 
-impl EventFilter<'_> {
-    /// The kinds as one string to search, because `Any` cannot bind a list.
-    fn kinds(&self) -> String {
-        self.kinds.iter().map(|kind| format!(",{kind},")).collect()
-    }
+/// The kinds as one string to search, because `Any` cannot bind a list.
+pub(super) fn kind_list(kinds: &[Kind]) -> String {
+    kinds.iter().map(|kind| format!(",{kind},")).collect()
 }
 
 impl HubStore {
@@ -106,7 +104,7 @@ impl HubStore {
                  AND machine = $5 AND task = $6 ORDER BY seq LIMIT $4",
             ),
         };
-        let query = query.bind(account.0).bind(after).bind(filter.kinds()).bind(limit);
+        let query = query.bind(account.0).bind(after).bind(kind_list(filter.kinds)).bind(limit);
         let query = match filter.task {
             Some((machine, task)) => query.bind(machine.as_str()).bind(task.0),
             None => query.bind(filter.machine.map(Name::as_str)),
@@ -128,13 +126,7 @@ impl HubStore {
              AND $5 LIKE '%,' || kind || ',%' ORDER BY seq DESC LIMIT $6",
         );
         let query = query.bind(account.0).bind(task.0).bind(before).bind(machine.as_str());
-        read_all(
-            query
-                .bind(EventFilter { kinds, machine: None, task: None }.kinds())
-                .bind(limit)
-                .fetch_all(&self.db.readers)
-                .await?,
-        )
+        read_all(query.bind(kind_list(kinds)).bind(limit).fetch_all(&self.db.readers).await?)
     }
 
     /// The event that people know by this id, on every machine that has one.

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{
-    AccountId, Event, Key, Kind, Logged, Name, Order, Receipt, SendId, SendState, Sender, TRAIL, limits,
+    AccountId, Event, Key, Kind, Logged, Name, Order, Receipt, SendId, SendState, Sender, TRAIL, TaskId, limits,
 };
 
-use super::{Credential, HubStore, events_topic, outbox_topic, quotas, reserve};
+use super::{Credential, HubStore, events_topic, mirror::kind_list, outbox_topic, quotas, reserve};
 use crate::{
     Result,
     db::{Columns, Tx, to_json},
@@ -124,6 +124,25 @@ impl SendTx<'_> {
         );
         let query = query.bind(&self.sender.id).bind(fingerprint).bind(since.as_millisecond()).bind(machine.as_str());
         query.fetch_optional(self.tx.sql()).await?.as_ref().map(read).transpose()
+    }
+
+    /// The orders that anyone sent to the same machine after `send`, and that it has not confirmed.
+    pub async fn unconfirmed_after(&mut self, send: &Send) -> Result<Vec<Order>> {
+        let query = sqlx::query(
+            "SELECT outgoing FROM sends WHERE account = $1 AND machine = $2 AND seq > $3 AND outgoing IS NOT NULL",
+        );
+        let query = query.bind(self.sender.account.0).bind(send.machine.as_str()).bind(send.seq);
+        query.fetch_all(self.tx.sql()).await?.iter().map(|row| row.json("outgoing")).collect()
+    }
+
+    /// The newest event of one of `kinds` that came for a task of the same machine after `send`.
+    pub async fn latest_event_after(&mut self, send: &Send, task: TaskId, kinds: &[Kind]) -> Result<Option<Event>> {
+        let query = sqlx::query(
+            "SELECT doc FROM events WHERE account = $1 AND task = $2 AND seq > $3 AND machine = $4
+             AND $5 LIKE '%,' || kind || ',%' ORDER BY seq DESC LIMIT 1",
+        );
+        let query = query.bind(self.sender.account.0).bind(task.0).bind(send.seq).bind(send.machine.as_str());
+        query.bind(kind_list(kinds)).fetch_optional(self.tx.sql()).await?.map(|row| row.json("doc")).transpose()
     }
 
     /// Puts an order at the end of a machine's outbox, under the id in `receipt`.

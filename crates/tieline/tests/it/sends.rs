@@ -142,3 +142,38 @@ async fn updates_with_no_cursor_are_what_is_new_to_this_app() {
     assert_has!(rig.app.refused("host_updates", json!({ "kinds": ["done"] })).await, "completed");
     assert_has!(rig.app.refused("host_updates", json!({ "wait": -1 })).await, "0 to 50");
 }
+
+#[tokio::test]
+async fn the_same_words_are_sent_again_when_something_happened_in_between() {
+    let mut rig = Rig::new(&[]).await;
+    let is_repeat = async |rig: &Rig, words: &str| rig.app.followup("T-001", words).await["repeat"] == true;
+    rig.app.work("Start", "completed").await;
+    for words in ["yes", "no, undo that", "yes"] {
+        assert!(!is_repeat(&rig, words).await, "{words}");
+        rig.app.next("T-001", "completed").await;
+    }
+    assert!(is_repeat(&rig, "yes").await);
+    let with_key = json!({ "task": "T-001", "text": "yes", "key": "new" });
+    assert_eq!(rig.app.call("host_followup", with_key.clone()).await["repeat"], false);
+    assert_eq!(rig.app.call("host_followup", with_key).await["repeat"], true);
+    rig.app.next("T-001", "completed").await;
+    for _ in 0..2 {
+        assert!(!is_repeat(&rig, "try again\n@stop refusal").await);
+        rig.app.next("T-001", "failed").await;
+    }
+
+    assert_eq!(rig.app.work("@stop refusal", "failed").await["task"], "T-002");
+    assert_eq!(rig.app.work("@stop refusal", "failed").await["task"], "T-003");
+    assert_eq!(rig.app.work("@ask Sure?", "question").await["task"], "T-004");
+    assert_eq!(rig.app.request("@ask Sure?").await, "T-004");
+    rig.app.call("host_cancel", json!({ "task": "T-004" })).await;
+    assert_eq!(rig.app.request("@ask Sure?").await, "T-005");
+
+    // The same holds for what waits at the hub while the machine is away.
+    rig.server.stop().await;
+    rig.server = rig.site.start(&["serve", "--port", "0"]).await;
+    rig.app.url.clone_from(&rig.server.url);
+    for (words, repeats) in [("on", false), ("off", false), ("on", false), ("on", true)] {
+        assert_eq!(is_repeat(&rig, words).await, repeats, "{words}");
+    }
+}
