@@ -1,10 +1,12 @@
 //! Events: the facts in a machine's ledger, which flow up to the hub.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attachment, Question, Receipt, Task, mask::Masker};
+use crate::{Attachment, Question, Receipt, Task, limits, mask::Masker, text};
 
 /// One fact. It carries the new value of everything it changed, so mirroring it is a few upserts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,7 +102,10 @@ pub struct Evidence {
     pub commit: String,
     /// The changed files, tests included.
     pub files: Vec<String>,
-    /// The owner's check. Null means the work is unchecked.
+    /// How many more files changed than `files` has room for.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub more_files: usize,
+    /// The owner's check. Null means that the work is unchecked, or that no file changed.
     pub check: Option<CheckRun>,
     /// What the worker attached. It chose them, so unlike the rest they are its own word.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -109,6 +114,24 @@ pub struct Evidence {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub changes: Option<Changes>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+impl Evidence {
+    pub fn file_count(&self) -> usize {
+        self.files.len() + self.more_files
+    }
+
+    /// Lists only as many files as fit in `budget` bytes of JSON, and counts the rest. Returns the bytes left over.
+    pub fn shorten_files(&mut self, mut budget: usize) -> usize {
+        let fits = |file: &&String| budget.checked_sub(text::json_length(file) + 3).map(|rest| budget = rest).is_some();
+        let listed = self.files.iter().take_while(fits).count();
+        self.more_files += self.files.drain(listed..).count();
+        budget
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -127,6 +150,9 @@ pub struct CheckRun {
     pub passed: bool,
     /// Standard output and standard error, in the order they were written.
     pub output: String,
+    /// For a failure: whether the check passes on the commit that the task started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_passed: Option<bool>,
 }
 
 impl Event {
@@ -150,40 +176,55 @@ impl Event {
         self.logged.as_ref().map_or(self.id, |logged| logged.id)
     }
 
-    /// Masks secrets in every piece of text that came from a person, a worker or a repo.
     pub fn mask(&mut self, masker: &Masker) {
-        let mask_in_place = |text: &mut String| masker.mask_in_place(text);
-        mask_in_place(&mut self.text);
+        self.change_texts(&|text| masker.mask_in_place(text));
+    }
+
+    /// Cuts whatever has no limit of its own, so that this event fits in one message of the link.
+    pub fn shorten(&mut self) {
+        self.change_texts(&|words| {
+            if let Cow::Owned(shorter) = text::shorten(words, limits::EVENT_TEXT_BYTES) {
+                *words = shorter;
+            }
+        });
+        if let Some(evidence) = &mut self.evidence {
+            evidence.shorten_files(limits::EVENT_TEXT_BYTES);
+        }
+    }
+
+    /// Changes every piece of text that came from a person, a worker or a repository.
+    fn change_texts(&mut self, change: &impl Fn(&mut String)) {
+        change(&mut self.text);
         if let Some(task) = &mut self.task {
             [&mut task.title, &mut task.project, &mut task.repo]
                 .into_iter()
                 .chain(&mut task.status)
-                .for_each(mask_in_place);
+                .for_each(change);
         }
         if let Some(Logged { kind, result, pr, .. }) = &mut self.logged {
-            [kind].into_iter().chain(result).chain(pr).for_each(mask_in_place);
+            [kind].into_iter().chain(result).chain(pr).for_each(change);
         }
         if let Some(receipt) = &mut self.receipt {
-            receipt.note.iter_mut().for_each(mask_in_place);
+            receipt.note.iter_mut().for_each(change);
         }
         if let Some(question) = &mut self.question {
-            mask_in_place(&mut question.text);
+            change(&mut question.text);
             for option in &mut question.options {
-                mask_in_place(&mut option.label);
-                option.detail.iter_mut().for_each(mask_in_place);
+                change(&mut option.label);
+                option.detail.iter_mut().for_each(change);
             }
         }
         let mut attachments: Vec<_> = self.attachment.iter_mut().collect();
         if let Some(evidence) = &mut self.evidence {
             if let Some(check) = &mut evidence.check {
-                mask_in_place(&mut check.command);
-                mask_in_place(&mut check.output);
+                change(&mut check.command);
+                change(&mut check.output);
             }
-            evidence.changes.iter_mut().for_each(|changes| mask_in_place(&mut changes.diff));
+            evidence.changes.iter_mut().for_each(|changes| change(&mut changes.diff));
             attachments.extend(&mut evidence.attachments);
         }
         for Attachment { name, caption, .. } in attachments {
-            [name].into_iter().chain(caption).for_each(mask_in_place);
+            [name].into_iter().chain(caption).for_each(change);
         }
     }
 

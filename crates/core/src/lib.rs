@@ -35,4 +35,4 @@ pub use refusal::{Code, Refusal};
 pub use scope::Scope;
 pub use screen::Screen;
 pub use send::{Key, Order, Receipt, SendState, Sender};
-pub use task::{Priority, State, Step, Task, Usage, Work};
+pub use task::{Pause, Priority, State, Step, Task, Usage, Work};

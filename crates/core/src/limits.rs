@@ -17,6 +17,15 @@ pub const BODY_BYTES: usize = 2 << 20;
 /// every two bytes, so this keeps the whole under 25,000 tokens.
 pub const RESULT_BYTES: usize = 24_000;
 pub const DIFF_BYTES: usize = 32 << 20;
+/// Each text of an event, and its list of files, as JSON.
+pub const EVENT_TEXT_BYTES: usize = 1 << 20;
+
+/// How many files one task may change.
+pub const CHANGED_FILES: usize = 50_000;
+/// One file that a task adds or changes, unless Git LFS holds it. GitHub refuses a larger one too.
+pub const FILE_BYTES: u64 = 100 << 20;
+/// All that one task adds or changes.
+pub const CHANGED_BYTES: u64 = 2 << 30;
 
 pub const ATTACHMENT_BYTES: usize = 10 << 20;
 /// For one completion of a task.

@@ -1,6 +1,6 @@
 //! A task and the states it moves through.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -36,6 +36,9 @@ pub struct Task {
     /// Whether it has a computer that is running now.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub desktop: bool,
+    /// Set while it is queued because its model cannot be used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
     /// All the tasks that race on its request, itself among them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub race: Vec<TaskId>,
@@ -43,6 +46,21 @@ pub struct Task {
     pub created: Timestamp,
     #[schemars(with = "String")]
     pub updated: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pause {
+    /// When the task goes on by itself.
+    #[schemars(with = "String")]
+    pub until: Timestamp,
+    pub reason: String,
+}
+
+impl fmt::Display for Pause {
+    /// Worded to follow the task's id.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "waits until {:.0}, because {}", self.until, self.reason)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

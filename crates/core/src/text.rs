@@ -11,6 +11,11 @@ fn json_size(c: char) -> usize {
     }
 }
 
+/// The bytes that `text` takes inside a JSON string.
+pub fn json_length(text: &str) -> usize {
+    text.chars().map(json_size).sum()
+}
+
 fn fitting(chars: impl Iterator<Item = char>, mut budget: usize) -> usize {
     let fits = |c: char| {
         budget = budget.checked_sub(json_size(c))?;
@@ -112,4 +117,14 @@ pub fn visible(text: &str) -> String {
 /// `text` as an editor saved it, without the byte order mark that some put first.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+/// What ends a completion's text when the repository has no check.
+pub const UNCHECKED_REMARK: &str = "(unchecked)";
+/// What ends a completion's text when the task is only an answer.
+pub const NO_CHANGES_REMARK: &str = "(no files changed)";
+
+/// A completion's text without its closing remark, for a page that says the same in its own way.
+pub fn without_remark(summary: &str) -> &str {
+    summary.trim_end_matches(UNCHECKED_REMARK).trim_end_matches(NO_CHANGES_REMARK)
 }

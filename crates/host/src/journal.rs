@@ -65,6 +65,7 @@ impl Host {
     pub(crate) async fn append(&self, tx: &mut LedgerTx, mut event: Event) -> Result<i64> {
         event.id = tx.next(Counter::Event).await?;
         event.mask(&self.masker);
+event.shorten();
         tx.append(&event).await?;
         Ok(event.id)
     }
@@ -149,6 +150,7 @@ impl Entry {
         event.task = Some(self.told.clone());
         fill(&mut event);
         event.mask(&self.masker);
+event.shorten();
         Ok(self.tx.append(&event).await?)
     }
 

@@ -11,7 +11,7 @@ use futures::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tieline_core::{
-    Name, Refusal,
+    Event, Name, Refusal,
     link::{self, Down, Query, Up},
 };
 use tieline_store::ledger::Counter;
@@ -33,6 +33,7 @@ use crate::{
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 const EVENTS_PER_MESSAGE: i64 = 32;
+const EVENTS_MESSAGE_BYTES: usize = link::MESSAGE_BYTES / 8;
 const QUERIES_AT_ONCE: usize = 64;
 /// Timers stand still while a machine sleeps, so the wall clock is looked at this often.
 const GLANCE: Duration = Duration::from_secs(5);
@@ -184,7 +185,9 @@ async fn send_up(
     let mut behind = true;
     loop {
         while behind {
-            let events = host.ledger.events_after(cursor, EVENTS_PER_MESSAGE).await?;
+            let mut events = host.ledger.events_after(cursor, EVENTS_PER_MESSAGE).await?;
+            // A ledger can hold an event from before there was a limit, which would keep the link down for good.
+            events.iter_mut().for_each(Event::shorten);
             behind = events.len() as i64 == EVENTS_PER_MESSAGE;
             if let Some(last) = events.last() {
                 cursor = last.id;
@@ -193,7 +196,9 @@ async fn send_up(
                         sink.send(encode(&Up::Attachment { media_type: attached.media_type.clone(), data })).await?;
                     }
                 }
-                sink.send(encode(&Up::Events { events })).await?;
+                for message in encode_events(&events) {
+                    sink.send(message).await?;
+                }
             }
         }
         tokio::select! {
@@ -283,6 +288,15 @@ async fn read(
             Some(Ok(Message::Close(_)) | Err(_)) | None => bail!("the connection closed"),
             Some(Ok(_)) => {}
         }
+    }
+}
+
+/// One message if that fits on the link, and otherwise one for each event.
+fn encode_events(events: &[Event]) -> Vec<Message> {
+    let encode_batch = |batch: &[Event]| encode(&Up::Events { events: batch.to_vec() });
+    match encode_batch(events) {
+        whole if whole.len() <= EVENTS_MESSAGE_BYTES => vec![whole],
+        _ => events.chunks(1).map(encode_batch).collect(),
     }
 }
 

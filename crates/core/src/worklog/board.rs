@@ -143,6 +143,7 @@ impl Card {
             work: None,
             usage: None,
             desktop: false,
+            pause: None,
             race: Vec::new(),
             created: self.created,
             updated: self.updated,

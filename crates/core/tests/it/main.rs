@@ -193,3 +193,15 @@ fn an_event_from_a_newer_host_still_reads() {
     assert_eq!(serde_json::from_str::<Event>(event).unwrap().kind, Kind::Sync);
     assert!(matches!(serde_json::from_str(r#"{"type":"from_the_future","x":1}"#), Ok(link::Down::Unknown)));
 }
+
+#[test]
+fn a_shortened_event_fits_the_link_and_still_counts_its_files() {
+    let files = vec!["a/very/long/".repeat(30); 200_000];
+    let (branch, commit) = ("tieline/T-001".into(), "0".repeat(40));
+    let evidence = Evidence { branch, commit, files, more_files: 0, check: None, attachments: vec![], changes: None };
+    let text = "\u{1}".repeat(2 << 20);
+    let mut event = Event { evidence: Some(evidence), ..Event::new(1, Default::default(), Kind::Completed, text) };
+    event.shorten();
+    assert!(serde_json::to_vec(&event).unwrap().len() < 2 * limits::EVENT_TEXT_BYTES + 1000);
+    assert_eq!(event.evidence.unwrap().file_count(), 200_000);
+}

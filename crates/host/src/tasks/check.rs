@@ -19,7 +19,7 @@ impl Runner {
             let ran = self.shell(command, "The check", self.sandbox(rules, None).await?, rules).await?;
             host.note_check_leftovers(task).await?;
             evidence.check =
-                Some(CheckRun { command: command.into(), passed: ran.failure.is_none(), output: ran.output });
+                Some(CheckRun { command: command.into(), passed: ran.failure.is_none(), output: ran.output, base_passed: None });
             failure = ran.failure.map(|failure| (failure, ran.finished));
         }
 

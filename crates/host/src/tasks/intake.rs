@@ -100,6 +100,7 @@ async fn apply(
                 work: None,
                 usage: None,
                 desktop: false,
+pause: None,
                 race: Vec::new(),
                 created: now,
                 updated: now,

@@ -7,7 +7,7 @@ use tieline_core::{Name, TaskId, text};
 use super::{
     attachments::gallery,
     frame::{Problem, Visit},
-    parts::{badge, check, counted},
+    parts::{badge, counted, verdict},
     task::Tab,
     task_path,
 };
@@ -30,9 +30,9 @@ fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
     html! {
         article.card id={ "attempt-" (attempt.task) } {
             header { h2 { a href=(path) { (attempt.task) } } (badge) @if let Some(worker) = &attempt.worker { span.meta { (worker) } } }
-            @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(attempt.text.trim_end_matches("(unchecked)"))) } }
+            @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(text::without_remark(&attempt.text))) } }
             @if let Some(changes) = &attempt.changes {
-                (check(attempt.check.as_ref(), 400))
+                (verdict(attempt.files, attempt.check.as_ref(), 400))
                 (gallery(attempt.attachments.iter().filter(|it| it.is_picture())))
                 p { (counted(attempt.files, "changed file")) span.tally { ins { "+" (changes.added) } " " del { "−" (changes.removed) } } }
                 @if attempt.files > 0 {

@@ -16,7 +16,7 @@ use super::{
     desktop_path,
     frame::{Problem, Visit},
     markdown,
-    parts::{LIST_BYTES, all, badge, check, time, within},
+    parts::{LIST_BYTES, all, badge, check, time, verdict, within},
     questions::{CARD_BYTES, card},
     task_path,
 };
@@ -59,6 +59,7 @@ impl Visit {
                     @if let Some(worker) = &task.worker { span { (worker) } }
                     @if let Some(usage) = &task.usage { (spent(usage)) }
                 }
+                @if let Some(pause) = &task.pause { p.meta { span { "Paused because " (pause.reason) ". It goes on by itself:" } (time(pause.until)) } }
                 @if task.branch.is_some() || !task.race.is_empty() {
                     div.tabs {
                         a href=(path) aria-current=[current(Tab::Timeline)] { "Timeline" }
@@ -193,7 +194,7 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
         }
     };
     let plain = || html! { p.words dir="auto" { (text::plain(words)) } };
-    let proof = html! { @if let Some(evidence) = &event.evidence { (check(evidence.check.as_ref(), budget)) } };
+    let proof = html! { @if let Some(evidence) = &event.evidence { (verdict(evidence.file_count(), evidence.check.as_ref(), budget)) } };
     let attached = || gallery(event.evidence.iter().flat_map(|it| &it.attachments).chain(&event.attachment));
     match event.kind {
         Kind::Attached => said("said", "Attached", event.at, attached()),
@@ -223,7 +224,7 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
             "Completed",
             event.at,
             html! {
-                (markdown::render(words.trim_end_matches("(unchecked)")))
+                (markdown::render(text::without_remark(words)))
                 @for more in event.logged.iter().flat_map(|it| it.result.iter().chain(&it.pr)) { p.words { (text::shorten(more, budget)) } }
                 @if event.logged.is_some() { (check(None, 0)) }
                 (proof)

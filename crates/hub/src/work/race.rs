@@ -40,7 +40,7 @@ impl Call {
             let ending = store.task_events_before(account, (machine, *id), &endings, i64::MAX, 1).await?.pop();
             let (ended, event) = ending.filter(|_| !state.is_open()).map(|it| (it.seq, it.value)).unzip();
             let (words, mut evidence) = event.map(|event| (event.text, event.evidence)).unwrap_or_default();
-            let (files, changes) = evidence.as_mut().map(|it| (it.files.len(), it.changes.take())).unwrap_or_default();
+            let (files, changes) = evidence.as_mut().map(|it| (it.file_count(), it.changes.take())).unwrap_or_default();
             let attachments = evidence.as_mut().map(|it| std::mem::take(&mut it.attachments)).unwrap_or_default();
             let check = evidence.and_then(|evidence| view::fit(evidence, 400, &mut false).check);
             let text = text::shorten(&words, 300).into();
@@ -64,8 +64,12 @@ pub(super) fn render(attempts: &[Attempt]) -> String {
     let mut out = format!("The {} attempts, side by side:", attempts.len());
     for Attempt { task, worker, state, check, files, changes, .. } in attempts {
         let worker = worker.as_ref().map_or("-", Name::as_str);
-        let verdict =
-            check.as_ref().map_or("unchecked", |check| if check.passed { "check passed" } else { "check FAILED" });
+        let verdict = match check {
+            Some(check) if check.passed => "check passed",
+            Some(_) => "check FAILED",
+            None if *files == 0 => "no changes",
+            None => "unchecked",
+        };
         let _ = write!(out, "\n  {task}  {worker:<10}  {:<9}", state.to_string());
         if let Some(Changes { added, removed, .. }) = changes {
             let _ = write!(out, "  {verdict:<12}  files {files}, lines +{added} -{removed}");

@@ -161,7 +161,9 @@ fn whole_text(event: &Event) -> String {
     let check = evidence.check.as_ref().map(|check| format!("\n\nOutput of {}:\n{}", check.command, check.output));
     let attached: String =
         evidence.attachments.iter().map(|it| format!("\nAttached: {}", attachment::describe(it))).collect();
-    format!("{}{attached}\n\nChanged files:\n{}{}", event.text, evidence.files.join("\n"), check.unwrap_or_default())
+    let more = (evidence.more_files > 0).then(|| format!("and {} more", evidence.more_files));
+    let files = evidence.files.iter().cloned().chain(more).collect::<Vec<_>>().join("\n");
+    format!("{}{attached}\n\nChanged files:\n{files}{}", event.text, check.unwrap_or_default())
 }
 
 impl TaskView {
@@ -179,7 +181,8 @@ impl TaskView {
             (false, Some(seen)) => format!(" (offline since {seen:.0}; this is what the hub saw last)"),
         };
         let project = if project.is_empty() { String::new() } else { format!("{project} ") };
-        format!("{id}  {:<9}  {project}on {}{away}: {title}", state.to_string(), self.machine)
+        let pause = self.task.pause.as_ref().map(|pause| format!("\n  It {pause}.")).unwrap_or_default();
+        format!("{id}  {:<9}  {project}on {}{away}: {title}{pause}", state.to_string(), self.machine)
     }
 }
 

@@ -61,7 +61,7 @@ impl Tool for Updates {
 Returns what is new: workers' questions, and tasks that completed or failed. With `wait` it holds until there is \
 something, so call it after a request or an answer, and again with the `cursor` it returns; each update comes once. A \
 completion has `evidence`: the branch, the changed files and the result of the owner's check, which tieline ran \
-itself, and any pictures that the worker attached. When `evidence.check` is null, tell the user that the work is unchecked.";
+itself, and any pictures that the worker attached. When files changed and `evidence.check` is null, tell the user that the work is unchecked.";
     const EFFECT: Effect = Effect::Reads;
 }
 

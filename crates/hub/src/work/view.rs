@@ -177,11 +177,9 @@ pub(super) fn fit(mut evidence: Evidence, budget: usize, cut: &mut bool) -> Evid
         evidence.attachments.remove(0);
         *cut = true;
     }
-    let mut left = budget / 2;
-    let fits = |file: &&String| left.checked_sub(json_size(file) + 1).map(|rest| left = rest).is_some();
-    let files = evidence.files.iter().take_while(fits).count();
-    *cut |= files < evidence.files.len();
-    evidence.files.truncate(files);
+    let listed = evidence.files.len();
+    let left = evidence.shorten_files(budget / 2);
+    *cut |= evidence.files.len() < listed;
     if let Some(check) = &mut evidence.check {
         let output = text::tail(&check.output, budget / 2 + left);
         *cut |= output.len() < check.output.len();
@@ -237,20 +235,21 @@ impl Asked<'_> {
 }
 
 pub(crate) fn render_evidence(evidence: &Evidence) -> String {
-    let Evidence { branch, commit, files, check, attachments, .. } = evidence;
+    let Evidence { branch, commit, files, more_files, check, attachments, .. } = evidence;
     let mut out = format!("\n  branch {branch} at {}", text::head(commit, 10));
-    if files.is_empty() {
-        out += "\n  no files changed";
-    } else {
-        let _ = write!(out, "\n  changed files{}", quoted(&files.join("\n")));
-    }
-    let _ = match check {
-        None => write!(out, "\n  unchecked: no check was run, so this is only the worker's claim"),
+    let _ = match (evidence.file_count(), more_files) {
+        (0, _) => write!(out, "\n  no files changed, so there is nothing to check or to land"),
+        (_, 0) => write!(out, "\n  changed files{}", quoted(&files.join("\n"))),
+        (count, _) => write!(out, "\n  {count} changed files, which start with{}", quoted(&files.join("\n"))),
+    };
+    match check {
+        None if evidence.file_count() == 0 => {}
+        None => out += "\n  unchecked: no check was run, so this is only the worker's claim",
         Some(check) => {
             let verdict = if check.passed { "passed" } else { "FAILED" };
-            write!(out, "\n  check {verdict}: {}{}", check.command, quoted(&check.output))
+            let _ = write!(out, "\n  check {verdict}: {}{}", check.command, quoted(&check.output));
         }
-    };
+    }
     if !attachments.is_empty() {
         let lines: Vec<_> = attachments.iter().map(attachment::describe).collect();
         let _ = write!(out, "\n  attached by the worker{}", quoted(&lines.join("\n")));
