@@ -15,6 +15,7 @@ export async function useModel(site, rules) {
     GOOGLE_GEMINI_BASE_URL: model.url,
     GEMINI_API_KEY: "dummy",
     GEMINI_MODEL: "gemini-2.5-pro",
+    OPENCODE_CONFIG_CONTENT: JSON.stringify({ model: "anthropic/claude-sonnet-4-5", provider: { anthropic: { options: { baseURL: `${model.url}/v1` } } } }),
     // Whatever else an agent tries to reach ends at the model's server, which refuses it.
     HTTPS_PROXY: model.url,
     NO_PROXY: "127.0.0.1,localhost",

@@ -42,12 +42,12 @@ export class App {
   }
 
   /**
-   * The next question, failed check or ending, which must be of this kind.
+   * The next question, failed check or ending, or update of this kind. It must be of this kind.
    * @param {string} kind
    */
   async next(kind) {
     while (this.unread.length === 0) {
-      const kinds = ["question", "check", "completed", "failed"];
+      const kinds = ["question", "check", "completed", "failed", kind];
       ({ updates: this.unread, cursor: this.cursor } = await this.call("host_updates", { cursor: this.cursor, wait: 20, kinds }));
     }
     const update = this.unread.shift();

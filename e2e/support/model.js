@@ -1,6 +1,6 @@
 /**
  * A scripted model on loopback that speaks just enough of Anthropic's, OpenAI's and Google's streaming APIs for the real
- * Claude Code, Codex and Gemini CLI to run against it.
+ * Claude Code, Codex, Gemini CLI and opencode to run against it.
  *
  * Agents make side calls (titles, classifiers), so a reply is chosen by what the request holds, never by counting calls.
  */
@@ -9,13 +9,15 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 
-/** @typedef {{ text: string } | { tool: string, namespace?: string, input: object }} Step */
+/** @typedef {{ text: string } | { tool: string, namespace?: string, input: object }} Reply */
+/** @typedef {{ status: number, error: object, headers?: Record<string, string> }} HttpError */
+/** @typedef {Reply | HttpError | { events: object[] }} Step `events` are streamed as they are, for a reply that goes wrong. */
 /**
  * Plays `steps`, one for each model call, after a prompt that matches. A step may be worked out from all that was said.
  * @typedef {{ when: RegExp, steps: (Step | ((said: string) => Step))[] }} Rule
  */
 /** @typedef {{ kind: "prompt" | "call" | "result", text: string }} Item */
-/** @typedef {{ path: RegExp, read: (body: any) => Item[], write: (step: Step, body: any) => object[] }} Dialect */
+/** @typedef {{ path: RegExp, read: (body: any) => Item[], write: (step: Reply, body: any) => object[] }} Dialect */
 
 /** @type {Dialect} */
 const anthropic = {
@@ -130,8 +132,12 @@ export async function startModel(rules) {
     const items = dialect.read(body);
     for (const { text } of items) heard.add(text);
     const step = body.tools?.length ? nextStep(rules, items) : { text: "A side call." };
+    if ("status" in step) {
+      response.writeHead(step.status, { "content-type": "application/json", ...step.headers });
+      return void response.end(JSON.stringify({ type: "error", error: step.error }));
+    }
     response.writeHead(200, { "content-type": "text/event-stream" });
-    for (const event of dialect.write(step, body)) {
+    for (const event of "events" in step ? step.events : dialect.write(step, body)) {
       response.write(`${"type" in event ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`);
     }
     response.end();

@@ -196,10 +196,7 @@ impl Event {
     fn change_texts(&mut self, change: &impl Fn(&mut String)) {
         change(&mut self.text);
         if let Some(task) = &mut self.task {
-            [&mut task.title, &mut task.project, &mut task.repo]
-                .into_iter()
-                .chain(&mut task.status)
-                .for_each(change);
+            [&mut task.title, &mut task.project, &mut task.repo].into_iter().chain(&mut task.status).for_each(change);
         }
         if let Some(Logged { kind, result, pr, .. }) = &mut self.logged {
             [kind].into_iter().chain(result).chain(pr).for_each(change);

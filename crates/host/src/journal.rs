@@ -65,7 +65,7 @@ impl Host {
     pub(crate) async fn append(&self, tx: &mut LedgerTx, mut event: Event) -> Result<i64> {
         event.id = tx.next(Counter::Event).await?;
         event.mask(&self.masker);
-event.shorten();
+        event.shorten();
         tx.append(&event).await?;
         Ok(event.id)
     }
@@ -150,7 +150,7 @@ impl Entry {
         event.task = Some(self.told.clone());
         fill(&mut event);
         event.mask(&self.masker);
-event.shorten();
+        event.shorten();
         Ok(self.tx.append(&event).await?)
     }
 
@@ -267,6 +267,7 @@ event.shorten();
     pub async fn end(&mut self, step: Step, kind: Kind, text: String, fill: impl FnOnce(&mut Event)) -> Result<()> {
         self.step(step)?;
         self.record.task.desktop = false;
+        self.record.task.pause = None;
         self.withdraw(|_| true, "The task ended.").await?;
         self.emit_with(kind, text, fill).await
     }

@@ -86,5 +86,6 @@ async fn end_as(entry: &mut Entry, ended: &Task) -> Result<()> {
         entry.tx.put_letter(&Letter { stage: Stage::Read, ..letter }).await?;
     }
     (entry.record.task.state, entry.record.task.desktop) = (ended.state, false);
+    entry.record.task.pause = None;
     entry.withdraw(|_| true, "The task ended.").await.map(drop)
 }

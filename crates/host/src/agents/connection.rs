@@ -28,17 +28,22 @@ use tokio::{
 };
 use tokio_util::{
     codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec},
+    io::InspectReader,
     task::AbortOnDropHandle,
 };
 
+use super::quirks::{self, Family, Signal};
 use crate::process::{Process, last_words};
 
 const LINE_BYTES: usize = 64 << 20;
+const LOG_LINE_BYTES: usize = 8 << 10;
 /// Programs print banners and warnings, which are skipped. This many lines in a row means that it is no agent.
 const JUNK_LINES: usize = 1000;
 
 pub(crate) enum Incoming {
     Update(Box<SessionUpdate>),
+    /// What the agent said outside the protocol.
+    Signal(Signal),
     Permission(Box<RequestPermissionRequest>, Responder<RequestPermissionResponse>),
     Form(Box<CreateElicitationRequest>, Responder<CreateElicitationResponse>),
 }
@@ -63,11 +68,13 @@ struct Junk {
 }
 
 impl Connection {
-    pub async fn open(Process { stdin, stdout, stderr, exit }: Process) -> Result<Self> {
+    pub async fn open(Process { stdin, stdout, stderr, exit }: Process, family: Family) -> Result<Self> {
         let (sender, incoming) = mpsc::channel(64);
         let junk = Arc::default();
         let outgoing = SinkExt::<String>::sink_map_err(FramedWrite::new(stdin, LinesCodec::new()), io::Error::other);
         let transport = Lines::new(outgoing, sift(stdout, sender.clone(), Arc::clone(&junk)));
+
+        let stderr = tokio::spawn(last_words(InspectReader::new(stderr, log_listener(family, sender.clone()))));
 
         let (permissions, forms) = (sender.clone(), sender);
         let client = Client
@@ -101,7 +108,7 @@ impl Connection {
             let _ = serving.await;
         }));
         let peer = peer.await.context("the connection to the worker did not start")?;
-        Ok(Self { peer, incoming, driver, exit, stderr: tokio::spawn(last_words(stderr)), junk })
+        Ok(Self { peer, incoming, driver, exit, stderr, junk })
     }
 
     /// Whether the agent is gone or no longer listened to, as opposed to having answered with an error.
@@ -147,6 +154,30 @@ struct Envelope<'a> {
     params: Option<&'a RawValue>,
 }
 
+fn read_notification((method, params): (String, &RawValue)) -> Option<Incoming> {
+    if method != "session/update" {
+        return quirks::read_notification(&method, params.get()).map(Incoming::Signal);
+    }
+    let SessionNotification { update, .. } = serde_json::from_str(params.get()).ok()?;
+    Some(Incoming::Update(update.into()))
+}
+
+/// Takes the agent's standard error piece by piece, and passes on the signals in its lines.
+fn log_listener(family: Family, incoming: mpsc::Sender<Incoming>) -> impl FnMut(&[u8]) {
+    let mut line = Vec::new();
+    move |bytes| {
+        let Some(read_line) = family.log_reader() else { return };
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            line.extend(piece.iter().take(LOG_LINE_BYTES - line.len()));
+            if piece.ends_with(b"\n")
+                && let Some(signal) = read_line(&String::from_utf8_lossy(&std::mem::take(&mut line)))
+            {
+                let _ = incoming.try_send(Incoming::Signal(signal));
+            }
+        }
+    }
+}
+
 /// The agent's requests and responses, for the protocol library. Its updates go straight to `incoming`, whose bound
 /// slows an agent that floods; the library would queue them without limit.
 fn sift(
@@ -169,10 +200,8 @@ fn sift(
                 if envelope.id.is_some() {
                     return Some((Ok(line), (lines, incoming, junk)));
                 }
-                if let (Some("session/update"), Some(params)) = (envelope.method.as_deref(), envelope.params)
-                    && let Ok(SessionNotification { update, .. }) = serde_json::from_str(params.get())
-                {
-                    incoming.send(Incoming::Update(update.into())).await.ok()?;
+                if let Some(news) = envelope.method.zip(envelope.params).and_then(read_notification) {
+                    incoming.send(news).await.ok()?;
                 }
             };
             note(&|junk| {

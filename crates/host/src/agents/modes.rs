@@ -14,9 +14,11 @@ use crate::policy::Mode;
 fn candidates(mode: Mode) -> &'static [&'static str] {
     match mode {
         Mode::Plan => &["plan", "read-only", "architect"],
-        Mode::Edit => &["acceptEdits", "workspace-write", "autoEdit", "edit", "default"],
+        Mode::Edit => &["acceptEdits", "workspace-write", "autoEdit", "edit", "build", "default"],
         // An agent with no mode like this runs in the narrower one.
-        Mode::Auto => &["auto", "agent", "yolo", "acceptEdits", "workspace-write", "autoEdit", "edit", "default"],
+        Mode::Auto => {
+            &["auto", "agent", "yolo", "acceptEdits", "workspace-write", "autoEdit", "edit", "build", "default"]
+        }
     }
 }
 

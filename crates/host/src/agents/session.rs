@@ -14,8 +14,9 @@ use agent_client_protocol::{
 use anyhow::{Result, bail, ensure};
 use tieline_core::{Name, text};
 use tieline_store::ledger::Session;
+use tokio::time::Instant;
 
-use super::{Connection, Spec, modes::Offered};
+use super::{Connection, Incoming, Spec, Trouble, modes::Offered, monitor::Monitor, quirks::Family};
 use crate::{
     Host,
     policy::CustomWorker,
@@ -27,6 +28,8 @@ use crate::{
 pub(crate) struct Worker {
     pub name: Name,
     pub connection: Connection,
+    pub monitor: Monitor,
+    family: Family,
     session: SessionId,
     /// Whether the conversation can be taken up again by another process.
     pub can_load: bool,
@@ -57,13 +60,24 @@ impl Worker {
             Spec::Custom(custom) => (custom.program(&name)?, custom.command[1..].iter().map(String::as_str).collect()),
         };
         let mut command = host.spawner.within(sandbox).command(program, folder, Input::Relayed, false);
-        command.args(arguments);
+        let family = Family::of(&name, if let Spec::Custom(custom) = &spec { &custom.command } else { &[] });
+        command.args(arguments).envs(family.variables().iter().copied());
         if let Spec::Custom(CustomWorker { path: Some(path), .. }) = &spec {
             command.env("PATH", format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())));
         }
-        let connection = Connection::open(host.spawner.spawn(command).await?).await?;
+        let connection = Connection::open(host.spawner.spawn(command).await?, family).await?;
         let modes = Offered::new(None, None);
-        let mut worker = Self { name, connection, session: SessionId::new(""), can_load: false, spec, modes, timeout };
+        let mut worker = Self {
+            name,
+            connection,
+            monitor: Monitor::new(family),
+            family,
+            session: SessionId::new(""),
+            can_load: false,
+            spec,
+            modes,
+            timeout,
+        };
 
         let forms = ElicitationCapabilities::new().form(ElicitationFormCapabilities::new());
         let hello = InitializeRequest::new(ProtocolVersion::V1)
@@ -83,7 +97,9 @@ impl Worker {
     pub async fn open(&mut self, folder: &Path, tools: Vec<McpServer>, earlier: Option<Session>) -> Result<Opened> {
         if let Some(earlier) = earlier.filter(|_| self.can_load) {
             self.session = SessionId::new(earlier.id);
-            let load = LoadSessionRequest::new(self.session.clone(), folder).mcp_servers(tools.clone());
+            let load = LoadSessionRequest::new(self.session.clone(), folder)
+                .mcp_servers(tools.clone())
+                .meta(self.family.session_meta());
             match self.request(load, "load its session").await? {
                 Ok(loaded) => {
                     // An agent need not list its modes again, and must not pass for one that has none.
@@ -93,13 +109,17 @@ impl Worker {
                     }
                     return Ok(Opened::Loaded);
                 }
-                Err(error) if error.code == ErrorCode::AUTH_REQUIRED || self.connection.is_broken() => {
-                    bail!(self.explain(error, "load its session").await)
-                }
+                Err(error) if self.connection.is_broken() => bail!(self.explain(error, "load its session").await),
+                // Also when it asks for a sign-in: Gemini CLI does with only an API key, and then opens a new session.
                 Err(_) => {}
             }
         }
-        let opened = self.require(NewSessionRequest::new(folder).mcp_servers(tools), "open a session").await?;
+        let opened = self
+            .require(
+                NewSessionRequest::new(folder).mcp_servers(tools).meta(self.family.session_meta()),
+                "open a session",
+            )
+            .await?;
         (self.session, self.modes) = (opened.session_id, Offered::new(opened.modes, opened.config_options));
         Ok(Opened::New)
     }
@@ -127,8 +147,40 @@ impl Worker {
     }
 
     /// Starts a turn. The caller reads the connection until the returned future ends it.
-    pub fn prompt(&self, words: String) -> impl Future<Output = Result<PromptResponse, Error>> + use<> {
+    pub fn prompt(&mut self, words: String) -> impl Future<Output = Result<PromptResponse, Error>> + use<> {
+        self.monitor.start_turn();
         self.connection.peer.send_request(PromptRequest::new(self.session.clone(), vec![words.into()])).block_task()
+    }
+
+    /// Shows the monitor what the agent sent during a turn. Returns it, unless it is of no use to anyone else.
+    pub fn observe(&mut self, incoming: Incoming) -> Option<Incoming> {
+        let now = Instant::now();
+        match incoming {
+            Incoming::Signal(signal) => self.monitor.hear(signal, now),
+            Incoming::Update(ref update) if self.family.is_noise(update) => {}
+            Incoming::Update(ref update) => {
+                self.family.read_update(update).into_iter().for_each(|signal| self.monitor.hear(signal, now));
+                return Some(incoming);
+            }
+            request => return Some(request),
+        }
+        None
+    }
+
+    /// What the error that ended a turn says about the model. `None` if the agent itself is gone.
+    pub fn trouble_of(&self, error: &Error) -> Option<Trouble> {
+        if self.connection.is_broken() || agent_client_protocol::is_incoming_transport_closed(error) {
+            return None;
+        }
+        let data = error.data.clone().unwrap_or_default();
+        let words = data["message"].as_str().or(data["details"].as_str()).unwrap_or(&error.message);
+        // Gemini CLI gives the HTTP status as the code.
+        let status = if error.code == ErrorCode::AUTH_REQUIRED { 401 } else { i32::from(error.code) };
+        Some(self.monitor.trouble(words, &format!("status {status} {data}")))
+    }
+
+    pub fn signed_out(&self) -> String {
+        format!("the worker {} is not signed in; {}", self.name, self.spec.sign_in())
     }
 
     /// A request outside a turn. What the agent says meanwhile, such as a replay of its history, is not news.
@@ -138,7 +190,12 @@ impl Worker {
             loop {
                 tokio::select! {
                     biased;
-                    Some(_) = self.connection.incoming.recv() => {}
+                    Some(incoming) = self.connection.incoming.recv() => {
+                        // A background command can end between two turns.
+                        if let Incoming::Signal(signal) = incoming {
+                            self.monitor.hear(signal, Instant::now());
+                        }
+                    }
                     response = &mut response => return response,
                 }
             }
@@ -164,7 +221,7 @@ impl Worker {
     pub async fn explain(&mut self, error: Error, doing: &str) -> String {
         let name = &self.name;
         if error.code == ErrorCode::AUTH_REQUIRED {
-            format!("the worker {name} is not signed in; {}", self.spec.sign_in())
+            self.signed_out()
         } else if self.connection.is_broken() || agent_client_protocol::is_incoming_transport_closed(&error) {
             format!("the worker {name} {}", self.connection.post_mortem(None).await)
         } else {

@@ -67,7 +67,15 @@ impl Host {
             true => None,
             false => Some(self.changes(&git, &base, &commit).await?),
         };
-        Ok(Evidence { branch, commit, files, more_files: 0, check: None, attachments: record.attachments.clone(), changes })
+        Ok(Evidence {
+            branch,
+            commit,
+            files,
+            more_files: 0,
+            check: None,
+            attachments: record.attachments.clone(),
+            changes,
+        })
     }
 
     /// Keeps what the check left in the worktree out of the next commit.

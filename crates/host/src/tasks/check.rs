@@ -18,8 +18,12 @@ impl Runner {
             host.note(task, Kind::Step, format!("is running the check: {command}")).await?;
             let ran = self.shell(command, "The check", self.sandbox(rules, None).await?, rules).await?;
             host.note_check_leftovers(task).await?;
-            evidence.check =
-                Some(CheckRun { command: command.into(), passed: ran.failure.is_none(), output: ran.output, base_passed: None });
+            evidence.check = Some(CheckRun {
+                command: command.into(),
+                passed: ran.failure.is_none(),
+                output: ran.output,
+                base_passed: None,
+            });
             failure = ran.failure.map(|failure| (failure, ran.finished));
         }
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Kind, Landed, Name, Order, Question, QuestionId, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step,
-    Target, Task, TaskId, Verdict, text,
+    Kind, Landed, Name, Order, Question, QuestionId, QuestionKind, Receipt, Refusal, Reply, SendId, SendState,
+    Standing, State, Step, Target, Task, TaskId, Verdict, text,
 };
 use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
 
@@ -100,7 +100,7 @@ async fn apply(
                 work: None,
                 usage: None,
                 desktop: false,
-pause: None,
+                pause: None,
                 race: Vec::new(),
                 created: now,
                 updated: now,
@@ -144,9 +144,7 @@ async fn request(
         let first = race.first().copied().unwrap_or(task.id);
         let receipt =
             task.request.clone().filter(|_| ids.is_empty()).map(|id| Receipt::new(id, SendState::TakenUp, first));
-        let (checkout, session, summary, failed_checks, result, attachments) = Default::default();
-        let record = TaskRecord { task, checkout, session, summary, failed_checks, result, attachments };
-        let mut entry = Entry::of_new_task(host, tx, record);
+        let mut entry = Entry::of_new_task(host, tx, TaskRecord::new(task));
         entry.post(Body::Request { text: words.into() }, None).await?;
         entry.emit_with(Kind::Requested, words, |event| event.receipt = receipt).await?;
         if ids.is_empty() {
@@ -158,7 +156,11 @@ async fn request(
 
 async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -> Result<Entry> {
     policy.rules(entry.record.task.repo.as_ref())?;
+    // The owner may have mended whatever stood in the way, so the task goes on at once and with all its tries.
     entry.record.failed_checks = 0;
+    entry.record.pauses = 0;
+    entry.record.task.pause = None;
+    entry.record.user_spoke_at = Some(Timestamp::now());
     entry.withdraw(|open| open.question.landing.is_some(), "The task was reopened.").await?;
     entry.post(Body::Followup { text: words.into() }, Some(id.clone())).await?;
     wake(&mut entry).await?;
@@ -202,6 +204,9 @@ async fn answer(
         let what = landed.map_or("was not landed".into(), |landed| landed.to_string());
         Receipt::new(id.clone(), SendState::Recorded, task).noting(format!("{task} {what}."))
     } else {
+        if asked.question.kind == QuestionKind::Question {
+            entry.record.user_spoke_at = Some(Timestamp::now());
+        }
         entry.post(Body::Answer { question, answer }, Some(id.clone())).await?;
         wake(&mut entry).await?;
         Receipt::new(id.clone(), SendState::Pending, task)

@@ -10,6 +10,7 @@ mod landing;
 mod permission;
 mod place;
 mod prompts;
+mod recovery;
 mod runner;
 mod slots;
 mod timeline;
@@ -115,11 +116,8 @@ impl Builtin {
         let host = Host { spawner: self.host.spawner.apart(), ..self.host.clone() };
         let (stop, ended) = (CancellationToken::new(), self.ended.0.clone());
         let running = stop.clone().run_until_cancelled_owned(runner::run(host.clone(), self.workshop.clone(), task));
-        // In a task of its own, so that a panic costs one task's runner and its processes are still waited for.
-        let running = tokio::spawn(running);
         let handle = tokio::spawn(async move {
-            let _ = running.await;
-            tokio::join!(host.spawner.all_gone(), host.computers.gone(task));
+            recovery::contain_panic(&host, task, running).await;
             let _ = ended.send(task);
         });
         self.runs.insert(task, Run { stop, handle, again: false });

@@ -13,12 +13,16 @@ use crate::{
 };
 
 pub(super) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
+pub(super) const AFTER_SILENCE: &str = "Your turn ended without a word. If the work is not done, carry on. If it is, end \
+                                        your turn with a short summary.";
+pub(super) const COMMANDS_ENDED: &str = "What you left running in the background has ended. Look at how it went and carry \
+                                         on, or end your turn with a short summary if the work is done.";
 const AGAIN: &str = "Your turn was cut off while you had the message below. Look at where the work stands, and carry on \
                      without redoing what is done.";
 const SANDBOXED: &str =
     "You run in a sandbox: outside the worktree and the temporary folder, almost everything is read-only.";
 /// How much of the earlier messages a new conversation is given, besides the request.
-const RECAP_BYTES: usize = 200_000;
+const RECAP_BYTES: usize = 40_000;
 
 /// Where a worker finds itself.
 pub(super) struct Surroundings<'a> {
@@ -122,6 +126,15 @@ pub(super) fn answered(question: &Question, answer: &Answer) -> String {
             )
         }
     }
+}
+
+pub(super) fn commands_running(commands: &[String]) -> String {
+    let list: String = commands.iter().take(20).map(|command| format!("\n- {}", text::title(command))).collect();
+    format!(
+        "You ended your turn with these started in the background:\n{list}\n\nIf you need one of them to finish before \
+         you can go on, look at whether it has. If not, end your turn with only the word \"waiting\". Otherwise finish the \
+         work and end your turn with your summary, and tieline stops whatever still runs."
+    )
 }
 
 pub(super) fn check_failed(check: &CheckRun, failure: &str) -> String {

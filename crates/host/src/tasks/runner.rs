@@ -3,6 +3,7 @@
 use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
+use jiff::Timestamp;
 use tieline_core::{Kind, Priority, State, Step, Task, TaskId};
 use tieline_store::{Waiter, ledger::Body};
 use tokio::sync::mpsc;
@@ -20,6 +21,7 @@ use crate::{
 
 /// How long a worker that could load its session later stays alive for a quick answer.
 const LINGER: Duration = Duration::from_secs(120);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Runner {
     pub host: Host,
@@ -32,6 +34,8 @@ pub(super) struct Runner {
     pub computer: Option<Computer>,
     /// Cancelled if the computer stops by itself.
     pub died: CancellationToken,
+    /// How many conversations have filled their context since a turn last ended well.
+    pub full_contexts: u32,
     hired: Option<Hired>,
     /// Keeps `prune` away from the worktree.
     claim: Option<File>,
@@ -59,6 +63,8 @@ fn terms(rules: &Rules) -> Terms {
 enum Next {
     Done,
     Wait,
+    /// Wait until the model may be tried again.
+    Pause(Timestamp),
     /// Wait with the computer running, since a person is asked to use it.
     Hold,
     Turn,
@@ -85,8 +91,21 @@ async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId) -> Result<
     }
     let slot = if state == State::Queued { Some(workshop.slots.join(priority, task).await?) } else { None };
     let (letters, host, workshop) = (host.ledger.watch_letters(task), host.clone(), workshop.clone());
-    let (seat, computer, died, hired, claim) = Default::default();
-    Box::pin(carry(Runner { host, workshop, task, priority, letters, slot, seat, computer, died, hired, claim })).await
+    let runner = Runner {
+        host,
+        workshop,
+        task,
+        priority,
+        letters,
+        slot,
+        seat: None,
+        computer: None,
+        died: CancellationToken::new(),
+        full_contexts: 0,
+        hired: None,
+        claim: None,
+    };
+    Box::pin(carry(runner)).await
 }
 
 async fn carry(mut runner: Runner) -> Result<()> {
@@ -101,6 +120,15 @@ async fn carry(mut runner: Runner) -> Result<()> {
                 runner.dismiss().await;
                 runner.slot = None;
                 return runner.power_off().await.map(drop);
+            }
+            Next::Pause(until) => {
+                runner.dismiss().await;
+                runner.slot = None;
+                drop(runner.power_off().await?);
+                // Timers stand still while a machine sleeps, so the wall clock is read again every so often.
+                let left = until.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
+                let _ = tokio::time::timeout(left.min(CLOCK_INTERVAL), runner.letters.changed()).await;
+                continue;
             }
             next => {
                 let worked = runner.died.clone().run_until_cancelled_owned(runner.work(next)).await;
@@ -119,8 +147,11 @@ impl Runner {
     async fn next(&mut self) -> Result<Next> {
         let mut entry = self.host.entry(self.task).await?;
         let state = entry.record.task.state;
+        entry.record.task.pause.take_if(|pause| pause.until <= Timestamp::now());
         let next = if !state.is_open() {
             return Ok(Next::Done);
+        } else if let Some(pause) = &entry.record.task.pause {
+            return Ok(Next::Pause(pause.until));
         } else if !entry.unread().await?.is_empty() {
             Next::Turn
         } else if state == State::Checking {

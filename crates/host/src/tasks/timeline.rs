@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallId, ToolCallStatus, ToolCallUpdate, UsageUpdate,
+    ContentBlock, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus,
+    ToolCallUpdate, UsageUpdate,
 };
 use tieline_core::{Kind, text};
 
@@ -20,6 +21,8 @@ pub(super) struct Timeline {
     pub summary: String,
     /// What the worker last said of its tokens, until that is stored.
     pub usage: Option<UsageUpdate>,
+    /// The new text of the last Markdown file that the worker wrote, which in plan mode is its plan.
+    pub last_written: Option<String>,
     calls: HashMap<ToolCallId, Call>,
     lines: Vec<(Kind, String)>,
     spent: usize,
@@ -68,6 +71,11 @@ impl Timeline {
         let told = self.calls.get(&update.tool_call_id).is_some_and(|call| call.told);
         let state = self.whole_call(update);
         self.calls.remove(&state.tool_call_id);
+        if let [ToolCallContent::Diff(diff)] = &state.content[..]
+            && diff.path.extension().is_some_and(|extension| extension == "md")
+        {
+            self.last_written = Some(text::head(&diff.new_text, MESSAGE_BYTES).into());
+        }
         let tell = !told && (named || state.status != ToolCallStatus::Pending);
         if state.status == ToolCallStatus::Failed {
             self.push(Kind::Tool, format!("{} (failed)", state.title));

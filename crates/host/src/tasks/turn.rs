@@ -2,13 +2,17 @@
 
 use std::{collections::VecDeque, pin::pin};
 
-use agent_client_protocol::v1::schema::{StopReason, ToolKind};
+use agent_client_protocol::{Error, v1::schema::StopReason};
 use anyhow::{Context, Result, bail};
+use futures::{
+    FutureExt,
+    future::{FusedFuture, OptionFuture},
+};
 use tieline_core::{Kind, QuestionId, Step, text};
 use tieline_store::ledger::{Body, Stage};
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
@@ -20,7 +24,7 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
-    agents::Incoming,
+    agents::{Ending, Incoming, Standing, leaves_plan_mode},
     journal::{Draft, Entry},
     policy::{Approvals, Mode, Policy, Rules},
 };
@@ -102,8 +106,9 @@ impl Runner {
 impl Turn<'_> {
     async fn run(mut self, mut hired: Hired, words: String, policy: &Policy) -> Result<Option<Hired>> {
         let worker = &mut hired.worker;
-        let mut response = pin!(worker.prompt(words));
+        let mut response = pin!(worker.prompt(words).fuse());
         let silence = policy.limits.silence_timeout();
+        let mut is_claim = true;
         let ended = loop {
             if !self.ask_next().await? {
                 return Ok(None);
@@ -111,14 +116,35 @@ impl Turn<'_> {
             if worker.connection.incoming.is_empty() || self.timeline.is_backed_up() {
                 self.store_lines().await?;
             }
+            let look_again = match worker.monitor.standing(Instant::now(), is_claim) {
+                Standing::Over(ending) => break Ok(ending),
+                Standing::UnderWay(time) => time,
+            };
+            let has_stopped = response.is_terminated();
             let (is_blocked, slot) = (self.asked.is_some(), self.asked.as_mut().and_then(|asked| asked.slot.as_mut()));
             let is_answered = slot.is_some();
+            let peer = worker.connection.peer.clone();
             tokio::select! {
                 biased;
-                Some(Ok(slot)) = futures::future::OptionFuture::from(slot) => self.deliver(slot).await?,
-                () = self.runner.letters.changed(), if is_blocked && !is_answered => self.look_for_answer().await?,
-                Some(incoming) = worker.connection.incoming.recv() => self.hear(incoming),
-                ended = &mut response => break ended,
+                Some(Ok(slot)) = OptionFuture::from(slot) => self.deliver(slot).await?,
+                () = self.runner.letters.changed(), if (is_blocked || has_stopped) && !is_answered => match is_blocked {
+                    true => self.look_for_answer().await?,
+                    // A follow-up need not wait for a background command.
+                    false => is_claim = self.is_claim().await?,
+                },
+                Some(incoming) = worker.connection.incoming.recv() => {
+                    worker.observe(incoming).into_iter().for_each(|incoming| self.hear(incoming));
+                }
+                response = &mut response, if !has_stopped => match response {
+                    Ok(response) => {
+                        worker.monitor.hear_stop(response.stop_reason, Instant::now());
+                        self.timeline.end_message();
+                        is_claim = self.is_claim().await?;
+                    }
+                    Err(error) => break worker.trouble_of(&error).map(Ending::Troubled).ok_or(error),
+                },
+                () = peer.incoming_closed(), if has_stopped => break Err(Error::internal_error()),
+                Some(()) = OptionFuture::from(look_again.map(sleep_until)) => {}
                 () = sleep(silence.duration()), if !is_blocked => {
                     let hung = format!(
                         "said nothing for {silence} and was stopped. If it needs longer, use `tieline agent limits --silence-timeout`"
@@ -131,16 +157,28 @@ impl Turn<'_> {
         self.timeline.end_message();
         self.store_lines().await?;
         match ended {
-            Ok(response) => self.end(response.stop_reason, worker.name.as_str()).await.map(|()| Some(hired)),
+            Ok(Ending::Troubled(trouble)) => {
+                let entry = self.last_entry().await?;
+                self.runner.recover(entry, worker, trouble).await.map(|()| None)
+            }
+            Ok(ending) => self.end(ending, worker.name.as_str()).await.map(|()| Some(hired)),
             // It died while it waited. The question stays open, and the answer starts it again.
-            Err(_) if self.asked.is_some() && worker.connection.is_broken() => Ok(None),
+            Err(_) if self.asked.is_some() => Ok(None),
             Err(error) => bail!(worker.explain(error, "finish its turn").await),
         }
+    }
+
+    /// Whether the task has nothing to go on with after this turn.
+    async fn is_claim(&mut self) -> Result<bool> {
+        let mut entry = self.runner.host.entry(self.runner.task).await?;
+        let has_more = entry.unread().await?.iter().any(|letter| letter.stage == Stage::Waiting);
+        Ok(!has_more && self.plan.is_none() && entry.open_questions().await?.is_empty())
     }
 
     fn hear(&mut self, incoming: Incoming) {
         match incoming {
             Incoming::Update(update) => self.timeline.hear(*update),
+            Incoming::Signal(_) => {}
             Incoming::Form(request, responder) => self.held.push_back(Held::Form(Form::new(&request, responder))),
             Incoming::Permission(request, responder) => {
                 let is_ours = permission::is_our_tool(&request.tool_call);
@@ -149,10 +187,11 @@ impl Turn<'_> {
                     (Permission { options: request.options, responder }, permission::describe(&call));
                 if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
                     permission.settle(true);
-                } else if call.kind == ToolKind::SwitchMode && self.rules.mode() == Mode::Plan {
+                } else if leaves_plan_mode(&call) && self.rules.mode() == Mode::Plan {
                     // The mode is policy, which no approval can widen.
                     let plan = call.raw_input.as_ref().and_then(|input| input["plan"].as_str().map(Into::into));
-                    let plan = plan.unwrap_or_else(|| permission::words(&call));
+                    // Gemini CLI names only the file that it wrote the plan to.
+                    let plan = plan.or(self.timeline.last_written.take()).unwrap_or_else(|| permission::words(&call));
                     self.timeline.say(plan.clone());
                     self.plan = Some(plan);
                     permission.settle(false);
@@ -234,26 +273,44 @@ impl Turn<'_> {
         Ok(())
     }
 
-    async fn end(&mut self, reason: StopReason, worker: &str) -> Result<()> {
+    /// The transaction that ends the turn, and with it the call that the worker was blocked on.
+    async fn last_entry(&mut self) -> Result<Entry> {
         let mut entry = self.entry_with_lines().await?;
-        entry.mark_read().await?;
         let asked = self.asked.as_ref().map(|asked| asked.question);
         entry.withdraw(|open| Some(open.question.id) == asked, "The worker went on without the answer.").await?;
+        Ok(entry)
+    }
+
+    async fn end(&mut self, ending: Ending, worker: &str) -> Result<()> {
+        let mut entry = self.last_entry().await?;
+        entry.mark_read().await?;
+        entry.record.pauses = 0;
+        self.runner.full_contexts = 0;
         entry.record.summary =
             self.plan.clone().filter(|plan| !plan.is_empty()).unwrap_or_else(|| self.timeline.summary.clone());
 
         let has_more = !entry.unread().await?.is_empty();
-        let problem = match reason {
-            StopReason::EndTurn => None,
-            StopReason::Cancelled if self.plan.is_some() || has_more => None,
-            StopReason::Cancelled if self.denial.is_some() => {
-                entry.post(Body::Note { text: self.denial.take().unwrap_or_default() }, None).await?;
-                None
+        let (mut note, mut problem) = (None, None);
+        match ending {
+            Ending::Stopped(StopReason::EndTurn) => {}
+            Ending::Stopped(StopReason::Cancelled) if self.plan.is_some() || has_more => {}
+            Ending::Stopped(StopReason::Cancelled) if self.denial.is_some() => note = self.denial.take(),
+            Ending::Stopped(StopReason::MaxTokens | StopReason::MaxTurnRequests) => {
+                problem = Some("reached its model's limit for one turn");
             }
-            StopReason::MaxTokens | StopReason::MaxTurnRequests => Some("reached its model's limit for one turn"),
-            StopReason::Refusal => Some("refused to go on"),
-            _ => Some("stopped in the middle of its turn"),
-        };
+            Ending::Stopped(StopReason::Refusal) => problem = Some("refused to go on"),
+            Ending::Stopped(_) | Ending::Troubled(_) => problem = Some("stopped in the middle of its turn"),
+            Ending::Silent { again: false } => note = Some(prompts::AFTER_SILENCE.into()),
+            Ending::Silent { again: true } => {
+                problem =
+                    Some("ended two turns without a word, as it does when its model's reply is blocked or malformed");
+            }
+            Ending::CommandsRunning(commands) => note = Some(prompts::commands_running(&commands)),
+            Ending::CommandsEnded => note = Some(prompts::COMMANDS_ENDED.into()),
+        }
+        if let Some(text) = note {
+            entry.post(Body::Note { text }, None).await?;
+        }
         if problem.is_none() && entry.unread().await?.is_empty() && entry.open_questions().await?.is_empty() {
             entry.step(Step::Claim)?;
         }

@@ -72,7 +72,7 @@ pub(super) fn task_row(Mirrored { machine, value: task, .. }: &Mirrored<Task>) -
 }
 
 /// What became of the check, for work that changed this many files.
-pub(super) fn verdict(file_count: usize, run: Option<&CheckRun>, budget: usize) -> Markup {
+pub(super) fn check_outcome(file_count: usize, run: Option<&CheckRun>, budget: usize) -> Markup {
     match (file_count, run) {
         (0, None) => html! { p.check { span.badge { "No changes" } span { "No file changed, so no check was run." } } },
         _ => check(run, budget),

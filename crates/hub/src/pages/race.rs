@@ -7,7 +7,7 @@ use tieline_core::{Name, TaskId, text};
 use super::{
     attachments::gallery,
     frame::{Problem, Visit},
-    parts::{badge, counted, verdict},
+    parts::{badge, check_outcome, counted},
     task::Tab,
     task_path,
 };
@@ -32,7 +32,7 @@ fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
             header { h2 { a href=(path) { (attempt.task) } } (badge) @if let Some(worker) = &attempt.worker { span.meta { (worker) } } }
             @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(text::without_remark(&attempt.text))) } }
             @if let Some(changes) = &attempt.changes {
-                (verdict(attempt.files, attempt.check.as_ref(), 400))
+                (check_outcome(attempt.files, attempt.check.as_ref(), 400))
                 (gallery(attempt.attachments.iter().filter(|it| it.is_picture())))
                 p { (counted(attempt.files, "changed file")) span.tally { ins { "+" (changes.added) } " " del { "−" (changes.removed) } } }
                 @if attempt.files > 0 {

@@ -16,7 +16,7 @@ use super::{
     attachments::gallery,
     diff,
     frame::{Problem, Visit},
-    parts::{all, counted, empty, prose, verdict, within},
+    parts::{all, check_outcome, counted, empty, prose, within},
     questions::{CARD_BYTES, card},
     task::Tab,
     task_path,
@@ -134,7 +134,7 @@ fn changes(page: &DiffPage, from: usize, path: &str) -> Markup {
 fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidence>, shown: &str) -> Markup {
     let work = task.work.as_ref().filter(|_| task.state == State::Completed);
     html! {
-        @if let Some(evidence) = evidence { (verdict(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
+        @if let Some(evidence) = evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
         @match work {
             None => p.quiet { (task.id) " can land once it has completed." },
             Some(work) if work.commit != shown => {

@@ -16,7 +16,7 @@ use super::{
     desktop_path,
     frame::{Problem, Visit},
     markdown,
-    parts::{LIST_BYTES, all, badge, check, time, verdict, within},
+    parts::{LIST_BYTES, all, badge, check, check_outcome, time, within},
     questions::{CARD_BYTES, card},
     task_path,
 };
@@ -194,7 +194,7 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
         }
     };
     let plain = || html! { p.words dir="auto" { (text::plain(words)) } };
-    let proof = html! { @if let Some(evidence) = &event.evidence { (verdict(evidence.file_count(), evidence.check.as_ref(), budget)) } };
+    let proof = html! { @if let Some(evidence) = &event.evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), budget)) } };
     let attached = || gallery(event.evidence.iter().flat_map(|it| &it.attachments).chain(&event.attachment));
     match event.kind {
         Kind::Attached => said("said", "Attached", event.at, attached()),

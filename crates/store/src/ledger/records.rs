@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Answer, Attachment, Question, QuestionId, SendId, Task, TaskId};
 
@@ -15,11 +16,33 @@ pub struct TaskRecord {
     pub summary: String,
     /// How many failed checks have gone back to the worker since the user last spoke.
     pub failed_checks: u32,
+    /// How many times in a row the task has paused because its model could not be used.
+    #[serde(default)]
+    pub pauses: u32,
+    /// When the user last followed up or answered. A check that failed before then is run again.
+    #[serde(default)]
+    pub user_spoke_at: Option<Timestamp>,
     /// The commit that the task last completed with.
     pub result: Option<String>,
     /// What the worker has attached since the task last completed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+}
+
+impl TaskRecord {
+    pub fn new(task: Task) -> Self {
+        Self {
+            task,
+            checkout: None,
+            session: None,
+            summary: String::new(),
+            failed_checks: 0,
+            pauses: 0,
+            user_spoke_at: None,
+            result: None,
+            attachments: Vec::new(),
+        }
+    }
 }
 
 /// A worker's conversation, in the worker's own terms.

@@ -1,0 +1,240 @@
+//! Decides when a turn is over, and whether it went well.
+//!
+//! An agent's `end_turn` says neither. It also follows an error of the model, and it comes while a command that the
+//! worker is waiting for still runs. And some agents never end a turn whose model keeps refusing. This does no I/O, and
+//! its caller keeps the time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use agent_client_protocol::v1::schema::StopReason;
+use jiff::{Timestamp, ZonedDateTime};
+use regex::Regex;
+use tieline_core::text;
+use tokio::time::Instant;
+
+use super::{
+    quirks::{Family, Signal},
+    trouble::{Cause, Trouble},
+};
+
+/// An agent is left to retry its model until this many calls in a row have failed.
+const RETRIES: u32 = 3;
+/// It is also stopped when it would sleep for longer than this, since a paused task holds no worker.
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(20);
+/// How long a background command may run after the turn, before the worker is asked whether it is waiting for it. That
+/// doubles each time that it says so.
+const BACKGROUND_PATIENCE: Duration = Duration::from_secs(30);
+/// How long an agent that wakes by itself may take to do so.
+const WAKING_TIME: Duration = Duration::from_secs(2);
+const LAST_MESSAGE_BYTES: usize = 4000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// The agent ended its turn, for the reason that it gives.
+    Stopped(StopReason),
+    /// The model could not be used. The agent may still be in its turn.
+    Troubled(Trouble),
+    /// The model's last reply was empty. `again` if the turn before ended so too.
+    Silent { again: bool },
+    /// These commands still run, and the worker may or may not be waiting for them.
+    CommandsRunning(Vec<String>),
+    /// The commands that outlasted the turn have ended, and the worker has yet to hear.
+    CommandsEnded,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Standing {
+    /// Ask again after the next signal, or at this time.
+    UnderWay(Option<Instant>),
+    Over(Ending),
+}
+
+/// Follows one agent's process through all its turns.
+pub(crate) struct Monitor {
+    family: Family,
+    /// The commands that run in the background, by id.
+    commands: BTreeMap<String, String>,
+    /// Those that the worker was asked about at the end of the last turn.
+    asked_about: BTreeSet<String>,
+    /// How many times in a row it has been asked.
+    times_asked: u32,
+    /// Those that it is not waiting for, such as a dev server.
+    released: BTreeSet<String>,
+    was_silent: bool,
+    turn: TurnState,
+}
+
+#[derive(Default)]
+struct TurnState {
+    /// What the worker has said since its last tool call.
+    last_message: String,
+    has_called_a_tool: bool,
+    /// The calls to the model that have failed since the last one that did not.
+    failed_calls: u32,
+    /// The last of those, and when to stop waiting for the agent's next try.
+    retry: Option<(Trouble, Instant)>,
+    is_failing: bool,
+    usage_limit_ends: Option<Timestamp>,
+    is_busy: bool,
+    /// When a background command last began or ended, or the agent last woke or rested after one.
+    background_changed: Option<Instant>,
+    /// The response to the prompt, and when it came.
+    stopped: Option<(StopReason, Instant)>,
+    had_commands_at_stop: bool,
+}
+
+impl Monitor {
+    pub fn new(family: Family) -> Self {
+        Self {
+            family,
+            commands: BTreeMap::new(),
+            asked_about: BTreeSet::new(),
+            times_asked: 0,
+            released: BTreeSet::new(),
+            was_silent: false,
+            turn: TurnState::default(),
+        }
+    }
+
+    pub fn start_turn(&mut self) {
+        self.turn = TurnState::default();
+    }
+
+    /// Whether the model did some work in this turn, however it ended.
+    pub fn has_made_progress(&self) -> bool {
+        self.turn.has_called_a_tool
+    }
+
+    pub fn hear(&mut self, signal: Signal, now: Instant) {
+        let turn = &mut self.turn;
+        if matches!(signal, Signal::Said(_) | Signal::Thought | Signal::CalledTool) {
+            (turn.failed_calls, turn.retry) = (0, None);
+        }
+        match signal {
+            Signal::Said(words) => {
+                turn.last_message += text::head(&words, LAST_MESSAGE_BYTES.saturating_sub(turn.last_message.len()));
+            }
+            Signal::Thought => {}
+            Signal::CalledTool => (turn.last_message, turn.has_called_a_tool) = (String::new(), true),
+            Signal::Retrying { trouble, .. } if matches!(trouble.cause, Cause::Other | Cause::ContextFull) => {
+                turn.last_message.clear();
+            }
+            Signal::Retrying { trouble, delay } => {
+                turn.failed_calls += 1;
+                turn.retry = match delay {
+                    Some(delay) if delay > LONGEST_RETRY_DELAY => {
+                        let until = Timestamp::now().checked_add(delay).ok();
+                        Some((Trouble { until, ..trouble }, now))
+                    }
+                    _ if turn.failed_calls >= RETRIES => Some((trouble, now)),
+                    // It will say so if that try fails too.
+                    Some(_) => None,
+                    None => Some((trouble, now + LONGEST_RETRY_DELAY)),
+                };
+            }
+            Signal::Failing => {
+                turn.is_failing = true;
+                if self.family != Family::Claude {
+                    turn.last_message.clear();
+                }
+            }
+            Signal::UsageLimitEnds(time) => turn.usage_limit_ends = Some(time),
+            Signal::BackgroundCommands(commands) => (self.commands, turn.background_changed) = (commands, Some(now)),
+            Signal::CommandStarted { id, title } => drop(self.commands.insert(id, title)),
+            Signal::CommandEnded { id } => drop(self.commands.remove(&id)),
+            Signal::Busy(is_busy) => {
+                turn.is_busy = is_busy;
+                turn.background_changed = turn.background_changed.map(|_| now);
+            }
+        }
+    }
+
+    /// Takes the response to the prompt.
+    pub fn hear_stop(&mut self, reason: StopReason, now: Instant) {
+        let asked_about = std::mem::take(&mut self.asked_about);
+        if asked_about.is_empty() || !says_it_is_waiting(&self.turn.last_message) {
+            self.released.extend(asked_about);
+            self.times_asked = 0;
+        }
+        self.turn.retry = None;
+        self.turn.had_commands_at_stop = self.awaited_commands().count() > 0;
+        self.turn.stopped = Some((reason, now));
+    }
+
+    /// What an error of the model means, given all else that was heard in this turn.
+    pub fn trouble(&self, words: &str, details: &str) -> Trouble {
+        let trouble = Trouble::read(words, details, &ZonedDateTime::now());
+        let limit_ends = self.turn.usage_limit_ends.filter(|_| trouble.cause == Cause::UsageLimit);
+        Trouble { until: limit_ends.or(trouble.until), ..trouble }
+    }
+
+    /// `is_claim` is false if the task goes on after this turn anyway, as with a question open or a follow-up waiting.
+    pub fn standing(&mut self, now: Instant, is_claim: bool) -> Standing {
+        match &self.turn.retry {
+            Some((trouble, deadline)) if *deadline <= now => return Standing::Over(Ending::Troubled(trouble.clone())),
+            Some((_, deadline)) => return Standing::UnderWay(Some(*deadline)),
+            None => {}
+        }
+        let Some((reason, stopped_at)) = self.turn.stopped else { return Standing::UnderWay(None) };
+        if self.turn.is_failing {
+            return Standing::Over(Ending::Troubled(self.trouble(&self.turn.last_message, "")));
+        }
+        if reason == StopReason::MaxTokens && self.family == Family::Gemini {
+            return Standing::Over(Ending::Troubled(self.trouble("The context window is full", "")));
+        }
+        if reason != StopReason::EndTurn || !is_claim {
+            return Standing::Over(Ending::Stopped(reason));
+        }
+        if let Some(standing) = self.background_standing(stopped_at, now) {
+            return standing;
+        }
+        let is_silent = self.family.fails_silently() && self.turn.last_message.trim().is_empty();
+        let again = std::mem::replace(&mut self.was_silent, is_silent);
+        Standing::Over(if is_silent { Ending::Silent { again } } else { Ending::Stopped(reason) })
+    }
+
+    /// `None` once no background command keeps the turn from being a claim.
+    fn background_standing(&mut self, stopped_at: Instant, now: Instant) -> Option<Standing> {
+        let may_wake = self.family.wakes_by_itself() && self.turn.background_changed.is_some();
+        if may_wake && self.turn.is_busy {
+            return Some(Standing::UnderWay(None));
+        }
+        let quiet_since = self.turn.background_changed.map_or(stopped_at, |changed| changed.max(stopped_at));
+        let (ids, titles): (BTreeSet<_>, Vec<_>) =
+            self.awaited_commands().map(|(id, title)| (id.clone(), title.clone())).unzip();
+        if !ids.is_empty() {
+            let deadline = quiet_since + BACKGROUND_PATIENCE * 2u32.pow(self.times_asked.min(16));
+            if now < deadline {
+                return Some(Standing::UnderWay(Some(deadline)));
+            }
+            (self.asked_about, self.times_asked) = (ids, self.times_asked + 1);
+            return Some(Standing::Over(Ending::CommandsRunning(titles)));
+        }
+        if self.family.wakes_by_itself() {
+            let deadline = quiet_since + WAKING_TIME;
+            return (may_wake && now < deadline).then_some(Standing::UnderWay(Some(deadline)));
+        }
+        self.turn.had_commands_at_stop.then_some(Standing::Over(Ending::CommandsEnded))
+    }
+
+    fn awaited_commands(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.commands.iter().filter(|(id, _)| !self.released.contains(*id))
+    }
+}
+
+/// The worker is asked to reply "waiting", and may put it in its own words.
+fn says_it_is_waiting(message: &str) -> bool {
+    static WAITING: LazyLock<Regex> = LazyLock::new(|| {
+        let source = r"(?i)\bwaiting\b|(will|'ll) (wait|go on|carry on|continue|resume)";
+        Regex::new(source).expect("the pattern is valid")
+    });
+    // A long message is a summary, which can use those words for anything.
+    message.len() < 300 && WAITING.is_match(message) && !message.to_lowercase().contains("not waiting")
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,38 @@
+//! Gemini CLI. It tells of retries, mode changes and background commands only in words.
+
+use agent_client_protocol::v1::schema::{SessionUpdate, ToolCall, ToolCallContent};
+use jiff::{SignedDuration, ZonedDateTime};
+
+use super::{Signal, Trouble, text_of};
+
+pub fn read_update(update: &SessionUpdate) -> Option<Signal> {
+    match update {
+        // As in "[Retry 2/10] ERROR. Retrying in 8s...".
+        SessionUpdate::AgentThoughtChunk(chunk) => {
+            let (_, rest) = text_of(&chunk.content).strip_prefix("[Retry ")?.split_once("] ")?;
+            let (words, delay) = rest.rsplit_once(". Retrying in ")?;
+            let delay = delay.trim_end_matches('.').parse().ok().map(SignedDuration::unsigned_abs);
+            Some(Signal::Retrying { trouble: Trouble::read(words, "", &ZonedDateTime::now()), delay })
+        }
+        // Nothing says when such a command ends.
+        SessionUpdate::ToolCallUpdate(call) => {
+            let is_moved = |content: &ToolCallContent| matches!(content, ToolCallContent::Content(it) if text_of(&it.content).starts_with("Command moved to background"));
+            let (id, title) = (call.tool_call_id.to_string(), call.fields.title.clone()?);
+            call.fields.content.iter().flatten().any(is_moved).then_some(Signal::CommandStarted { id, title })
+        }
+        _ => None,
+    }
+}
+
+pub fn is_about_a_retry(thought: &str) -> bool {
+    thought.starts_with("[Retry ") || thought.starts_with("_[Stream interrupted")
+}
+
+pub fn is_mode_update(update: &SessionUpdate) -> bool {
+    matches!(update, SessionUpdate::AgentMessageChunk(chunk) if text_of(&chunk.content).starts_with("[MODE_UPDATE]"))
+}
+
+/// Its kind is `other`, so only its id tells.
+pub fn is_exit_plan_mode(call: &ToolCall) -> bool {
+    call.tool_call_id.to_string().starts_with("exit_plan_mode")
+}

@@ -1,0 +1,153 @@
+//! What each known agent does outside the protocol, turned into [`Signal`]s that mean the same for all of them.
+
+mod claude;
+mod codex;
+mod gemini;
+mod opencode;
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use agent_client_protocol::v1::schema::{ContentBlock, SessionUpdate, ToolCall, ToolKind};
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+use tieline_core::Name;
+
+use super::trouble::Trouble;
+
+/// The agents whose ways tieline knows.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Family {
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Signal {
+    /// A piece of a message to the user.
+    Said(String),
+    Thought,
+    CalledTool,
+    /// A call to the model failed, and the agent is about to try it again.
+    Retrying {
+        trouble: Trouble,
+        delay: Option<Duration>,
+    },
+    /// The turn has failed, whatever its ending will say. The next message, if any, says why.
+    Failing,
+    UsageLimitEnds(Timestamp),
+    /// All the commands that run in the background now, by id.
+    BackgroundCommands(BTreeMap<String, String>),
+    CommandStarted {
+        id: String,
+        title: String,
+    },
+    CommandEnded {
+        id: String,
+    },
+    /// Whether the agent is in a turn, which it can also begin by itself.
+    Busy(bool),
+}
+
+impl Family {
+    /// Goes by the worker's name, and otherwise by the program or package that its command names.
+    pub fn of(name: &Name, command: &[String]) -> Self {
+        let programs = command.iter().filter_map(|word| Path::new(word).file_name()?.to_str());
+        let named = |word: &str| {
+            let stem = word.split(['-', '@', '.']).next();
+            <Self as strum::VariantArray>::VARIANTS.iter().copied().find(|family| Some(family.into()) == stem)
+        };
+        [name.as_str()].into_iter().chain(programs).find_map(named).unwrap_or(Self::Other)
+    }
+
+    /// The variables that make the agent report what it would otherwise keep to itself.
+    pub fn variables(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Claude => claude::VARIABLES,
+            Self::Opencode => opencode::VARIABLES,
+            _ => &[],
+        }
+    }
+
+    /// The `_meta` of a request that opens a session.
+    pub fn session_meta(self) -> Option<Map<String, Value>> {
+        (self == Self::Claude).then(claude::session_meta)
+    }
+
+    /// Whether the agent begins a turn by itself when a background command ends.
+    pub fn wakes_by_itself(self) -> bool {
+        self == Self::Claude
+    }
+
+    /// Whether a turn that ends without a last word has gone wrong, as after a blocked or malformed reply.
+    pub fn fails_silently(self) -> bool {
+        matches!(self, Self::Gemini | Self::Opencode)
+    }
+
+    /// What reads a line of the agent's standard error, if it says something there that it says nowhere else.
+    pub fn log_reader(self) -> Option<fn(&str) -> Option<Signal>> {
+        (self == Self::Opencode).then_some(opencode::read_log_line)
+    }
+
+    /// Whether an update is the agent's own bookkeeping in the form of a message.
+    pub fn is_noise(self, update: &SessionUpdate) -> bool {
+        self == Self::Gemini && gemini::is_mode_update(update)
+    }
+
+    pub fn read_update(self, update: &SessionUpdate) -> Vec<Signal> {
+        let particular = match self {
+            Self::Codex => codex::read_command(update),
+            Self::Gemini => gemini::read_update(update),
+            _ => None,
+        };
+        let general = match update {
+            SessionUpdate::AgentMessageChunk(chunk) => Some(Signal::Said(text_of(&chunk.content).into())),
+            SessionUpdate::AgentThoughtChunk(chunk) if !gemini::is_about_a_retry(text_of(&chunk.content)) => {
+                Some(Signal::Thought)
+            }
+            SessionUpdate::ToolCall(_) => Some(Signal::CalledTool),
+            // What it reads is under Codex's own name, so a worker that wraps Codex is understood too.
+            SessionUpdate::SessionInfoUpdate(info) => info.meta.as_ref().and_then(codex::read_session_info),
+            _ => None,
+        };
+        general.into_iter().chain(particular).collect()
+    }
+}
+
+/// Reads a notification that is not the protocol's own.
+pub(super) fn read_notification(method: &str, params: &str) -> Option<Signal> {
+    claude::read_notification(method, params)
+}
+
+/// Whether a call that asks for permission would take the agent out of plan mode.
+pub(crate) fn leaves_plan_mode(call: &ToolCall) -> bool {
+    call.kind == ToolKind::SwitchMode || gemini::is_exit_plan_mode(call)
+}
+
+fn text_of(content: &ContentBlock) -> &str {
+    match content {
+        ContentBlock::Text(piece) => &piece.text,
+        _ => "",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_is_known_by_its_name_or_by_its_command() {
+        for (name, command, family) in [
+            ("codex", "/bin/wrapper", Family::Codex),
+            ("mine", "npx @agentclientprotocol/claude-agent-acp@0.101.0", Family::Claude),
+            ("oc", "/opt/bin/opencode acp", Family::Opencode),
+            ("goose", "/home/claude/bin/goose acp", Family::Other),
+        ] {
+            let command: Vec<_> = command.split(' ').map(String::from).collect();
+            assert_eq!(Family::of(&Name::nearest(name), &command), family, "{name}");
+        }
+    }
+}
