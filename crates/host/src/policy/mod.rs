@@ -1,6 +1,7 @@
 //! What the owner allows on this machine, kept in `agent.toml`. Nothing that comes over the link can change it.
 
 mod confinement;
+mod detect;
 mod edit;
 mod supervision;
 
@@ -23,6 +24,7 @@ use tieline_core::{
 
 pub use self::{
     confinement::{Memory, Runtime, Sandboxing, Sharing},
+    detect::{Commands, Project},
     edit::Editor,
     supervision::Supervision,
 };
