@@ -9,7 +9,10 @@ use imagesize::ImageType;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Attachment, Kind, TaskId, limits, text};
 
-use crate::{Host, layout};
+use crate::{
+    Host,
+    layout::{self, Folder},
+};
 
 /// Models refuse a larger picture, and with it the whole conversation.
 const LONGEST_SIDE: usize = 8000;
@@ -67,12 +70,14 @@ impl Host {
         Ok(format!("Attached {name} ({bytes} bytes). The user gets it with the result."))
     }
 
-    /// A file in the worktree, through no link that leads out, or else in the home of the task's computer.
+    /// A file in the task's folder, through no link that leads out, or else in the home of the task's computer.
     async fn read_offered(&self, task: TaskId, path: &str) -> Result<Vec<u8>> {
-        let (worktree, given) = (self.layout.worktree(task), Path::new(path));
-        let real = worktree.canonicalize()?;
-        let inside = [&worktree, &real].iter().find_map(|top| given.strip_prefix(top).ok()).unwrap_or(given).to_owned();
-        if (inside.is_absolute() || inside.starts_with("~"))
+        let (folder, given) = (self.layout.folder(task, Folder::Work), Path::new(path));
+        let (real, subfolder) =
+            (folder.canonicalize()?, self.source(self.record(task).await?.task.repo).await?.subfolder);
+        let below_top = [&folder, &real].iter().find_map(|top| given.strip_prefix(top).ok());
+        let inside = below_top.map_or_else(|| subfolder.join(given), Path::to_owned);
+        if (inside.is_absolute() || given.starts_with("~"))
             && let Ok(computer) = self.computers.of(task)
         {
             return computer.file(path).await;
@@ -86,7 +91,7 @@ impl Host {
         });
         reading
             .await?
-            .map_err(|error| anyhow!("cannot attach {}: {error}. Name a file in the worktree", text::quote(path)))
+            .map_err(|error| anyhow!("cannot attach {}: {error}. Name a file in your folder", text::quote(path)))
     }
 
     /// Stores bytes, masked if they are text. Returns their id, media type and length.

@@ -12,6 +12,18 @@ use walkdir::WalkDir;
 
 use crate::os;
 
+/// In the user's home folder: where tasks' folders go when the path of tieline's own home is not plain.
+const PLAIN_PLACE: &str = "tieline-tasks";
+
+/// Each task has two folders, and a repository for each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Folder {
+    /// Where the worker works.
+    Work,
+    /// Where its commits are checked.
+    Check,
+}
+
 #[derive(Clone)]
 pub struct Layout {
     home: PathBuf,
@@ -24,9 +36,8 @@ impl Layout {
     }
 
     pub(crate) fn create(&self) -> Result<()> {
-        for folder in ["data/tasks", "data/attachments", "run/containers", "worktrees", "adapters"]
-            .map(|name| self.home.join(name))
-        {
+        let names = "data/tasks data/attachments data/verdicts run/containers worktrees checks adapters";
+        for folder in names.split(' ').map(|name| self.home.join(name)) {
             os::private_folder(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
         Ok(())
@@ -40,8 +51,66 @@ impl Layout {
         self.home.join("agent.toml")
     }
 
-    pub fn worktree(&self, task: TaskId) -> PathBuf {
-        self.home.join("worktrees").join(task.to_string())
+    /// The name that a task's folder has in the home. It is the folder itself, or a link to it.
+    pub(crate) fn folder_in_home(&self, task: TaskId, which: Folder) -> PathBuf {
+        self.home.join(if which == Folder::Work { "worktrees" } else { "checks" }).join(task.to_string())
+    }
+
+    pub(crate) fn folder(&self, task: TaskId, which: Folder) -> PathBuf {
+        let in_home = self.folder_in_home(task, which);
+        in_home.read_link().unwrap_or(in_home)
+    }
+
+    pub(crate) fn git_dir(&self, task: TaskId, which: Folder) -> PathBuf {
+        self.task_file(task, if which == Folder::Work { "git" } else { "check.git" })
+    }
+
+    /// Where new tasks' folders go, if not in the home: the place that the owner has `chosen`, or else a plain one.
+    ///
+    /// Many tools pass over a path with a dot folder in it, and many scripts break on a space.
+    pub fn place_of_folders(&self, chosen: Option<&Path>) -> Option<PathBuf> {
+        if let Some(chosen) = chosen {
+            return Some(chosen.into());
+        }
+        let users_home = std::env::home_dir()?;
+        let mut our_part = self.home.strip_prefix(&users_home).unwrap_or(&self.home).iter();
+        let is_odd = our_part.any(|name| name.to_str().is_none_or(|name| name.starts_with('.') || name.contains(' ')));
+        is_odd.then(|| users_home.join(PLAIN_PLACE))
+    }
+
+    /// Makes a task's folder and the one for its repository, unless they are there.
+    pub(crate) fn make_folder(&self, task: TaskId, which: Folder, chosen_place: Option<&Path>) -> Result<PathBuf> {
+        let in_home = self.folder_in_home(task, which);
+        if in_home.symlink_metadata().is_err()
+            && let Some(place) = self.place_of_folders(chosen_place)
+        {
+            let place = if which == Folder::Work { place } else { place.join("checks") };
+            let folder = make_free_folder(&place, task).with_context(|| {
+                format!(
+                    "cannot make a folder in {}; choose another place with `tieline agent folder DIR`",
+                    place.display()
+                )
+            })?;
+            os::symlink(folder, &in_home)?;
+        }
+        let folder = self.folder(task, which);
+        for folder in [&folder, &self.git_dir(task, which)] {
+            os::private_folder(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        Ok(folder)
+    }
+
+    /// Removes a task's folder and its repository, if they are there.
+    pub(crate) async fn remove_task_folder(&self, task: TaskId, which: Folder) -> Result<()> {
+        for folder in [self.folder(task, which), self.git_dir(task, which)].iter().filter(|folder| folder.exists()) {
+            remove_folder(folder).await?;
+        }
+        let _ = std::fs::remove_file(self.folder_in_home(task, which));
+        Ok(())
+    }
+
+    pub(crate) fn verdicts(&self) -> PathBuf {
+        self.home.join("data/verdicts")
     }
 
     pub fn secrets(&self) -> PathBuf {
@@ -60,7 +129,7 @@ impl Layout {
         self.home.join("adapters")
     }
 
-    /// A file that belongs to one task but must stay out of its worktree.
+    /// A file that belongs to one task but must stay out of its folder.
     pub(crate) fn task_file(&self, task: TaskId, extension: &str) -> PathBuf {
         self.home.join("data/tasks").join(format!("{task}.{extension}"))
     }
@@ -68,6 +137,20 @@ impl Layout {
     /// A lock or a socket, which means nothing once tieline has stopped.
     pub(crate) fn run_file(&self, name: &str) -> PathBuf {
         self.home.join("run").join(name)
+    }
+}
+
+/// Another home, or an earlier ledger, may have a task of the same number in the same place.
+fn make_free_folder(place: &Path, task: TaskId) -> io::Result<PathBuf> {
+    let (mut parent, mut attempt) = (place.to_owned(), 1);
+    loop {
+        os::private_folder(&parent)?;
+        let folder = parent.canonicalize()?.join(task.to_string());
+        match std::fs::create_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
+            made => return made.map(|()| folder),
+        }
+        parent = place.join(attempt.to_string());
     }
 }
 
@@ -100,4 +183,15 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<File> {
     io::Write::write_all(&mut file, bytes)?;
     file.as_file().sync_all()?;
     Ok(file.persist(path)?)
+}
+
+/// Reads a file of tieline's own, unless it is missing or damaged.
+pub(crate) fn load_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
+pub(crate) fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    replace_file(path, &serde_json::to_vec(value)?)
+        .map(drop)
+        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -1,4 +1,4 @@
-//! The side of tieline that runs on a dev machine: its ledger, worktrees, workers and checks.
+//! The side of tieline that runs on a dev machine: its ledger, tasks' repositories, workers and checks.
 //!
 //! The host never listens on the network: it dials the hub. It takes nothing from the hub on trust but the owner's
 //! approvals; which repos, modes, checks and programs may be used is in its own [`policy`].
@@ -8,6 +8,7 @@ mod attachments;
 
 pub mod agents;
 pub mod computer;
+mod forge;
 pub mod git;
 mod journal;
 mod layout;
@@ -34,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 pub use crate::{
     layout::{Layout, lock, replace_file},
     link::HubAddress,
+    tasks::Pruned,
 };
 use crate::{policy::Policy, process::Spawner};
 
@@ -67,6 +69,11 @@ impl Host {
     /// The tasks that tieline's own workers have yet to finish.
     pub async fn open_tasks(&self) -> Result<Vec<TaskId>> {
         Ok(self.ledger.open_tasks().await?.iter().map(|record| record.task.id).collect())
+    }
+
+    /// The repository that an allowed folder belongs to.
+    pub async fn source(&self, folder: impl AsRef<std::path::Path>) -> Result<git::Source> {
+        git::Source::open(&self.spawner, folder.as_ref()).await
     }
 
     /// Read afresh for every decision, so a change needs no restart.

@@ -48,7 +48,9 @@ impl Supervisor {
         tokio::spawn(async move {
             let _swept = swept.drop_guard();
             sweeper.sweep_computers().await;
-            sweeper.spawner.leftovers_gone().await
+            let _ = sweeper.spawner.leftovers_gone().await;
+            sweeper.forget_old_verdicts();
+            sweeper.move_old_tasks_over().await;
         });
         Ok(Self { host: host.clone(), builtin, outside, sends: VecDeque::new(), restored: None, has_resumed: false })
     }

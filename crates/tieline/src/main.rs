@@ -99,6 +99,12 @@ enum Command {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    #[command(name = tieline_host::sandbox::bridge::COMMAND, hide = true)]
+    Bridge {
+        orders: String,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
     #[command(name = tieline_host::ask::COMMAND, hide = true)]
     WorkerTools,
     #[command(name = demo::WORKER_COMMAND, hide = true)]
@@ -193,6 +199,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Doctor => return doctor::run(&Home::find()?).await,
         Command::Demo(demo) => demo.run().await?,
         Command::Keep { orders, command } => return tieline_host::process::keeper::keep(&orders, &command).await,
+        Command::Bridge { orders, command } => return tieline_host::sandbox::bridge::run(&orders, &command).await,
         Command::WorkerTools => tieline_host::ask::serve().await?,
         Command::DemoWorker => demo::worker::serve().await?,
     }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use tieline_core::Name;
 
+use super::Family;
 use crate::policy::{CustomWorker, Policy};
 
 /// An agent whose adapter is an npm package. The version is pinned, because modes and prompts change between them.
@@ -46,7 +47,7 @@ pub const KNOWN: &[Known] = &[
         package: "@google/gemini-cli",
         version: "0.72.0",
         program: "gemini",
-        // Every worktree is a folder that it has not seen, and allowing the repository was the owner's trust.
+        // Every task has a folder that it has not seen, and allowing the repository was the owner's trust.
         arguments: &["--acp", "--skip-trust"],
         node: 20,
         sign_in: "run `gemini` on the machine and sign in, or start tieline with GEMINI_API_KEY set",
@@ -65,6 +66,10 @@ impl Spec {
         custom.or_else(|| KNOWN.iter().find(|known| known.name == name.as_str()).map(Self::Known)).with_context(|| {
             format!("no worker is named {name}; use claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
         })
+    }
+
+    pub(crate) fn family(&self, name: &Name) -> Family {
+        Family::of(name, if let Self::Custom(custom) = self { &custom.command } else { &[] })
     }
 
     pub(super) fn sign_in(&self) -> &'static str {

@@ -13,7 +13,7 @@ pub use self::catalog::{KNOWN, Known, Spec, choose, found};
 pub(crate) use self::{
     connection::{Connection, Incoming},
     monitor::{Ending, Standing},
-    quirks::leaves_plan_mode,
+    quirks::{Family, leaves_plan_mode},
     session::{Opened, Worker},
     trouble::{Cause, Trouble},
 };

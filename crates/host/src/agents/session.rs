@@ -60,7 +60,7 @@ impl Worker {
             Spec::Custom(custom) => (custom.program(&name)?, custom.command[1..].iter().map(String::as_str).collect()),
         };
         let mut command = host.spawner.within(sandbox).command(program, folder, Input::Relayed, false);
-        let family = Family::of(&name, if let Spec::Custom(custom) = &spec { &custom.command } else { &[] });
+        let family = spec.family(&name);
         command.args(arguments).envs(family.variables().iter().copied());
         if let Spec::Custom(CustomWorker { path: Some(path), .. }) = &spec {
             command.env("PATH", format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())));

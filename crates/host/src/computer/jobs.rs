@@ -37,9 +37,9 @@ impl Client {
         }
     }
 
-    /// Gets the packages, hooks and services that the worktree's manifest names, if it has one.
-    pub async fn prepare(&self, worktree: &Path, timeout: Timeout) -> Result<()> {
-        if !MANIFESTS.iter().any(|file| worktree.join(file).exists()) {
+    /// Gets the packages, hooks and services that the folder's manifest names, if it has one.
+    pub async fn prepare(&self, folder: &Path, timeout: Timeout) -> Result<()> {
+        if !MANIFESTS.iter().any(|file| folder.join(file).exists()) {
             return Ok(());
         }
         let preparing = async {
@@ -56,10 +56,17 @@ impl Client {
             .with_context(|| format!("it took over {timeout}; raise that with `tieline agent allow DIR --timeout`"))?
     }
 
-    /// Runs one of the owner's commands in the workspace, and then ends all that it started.
-    pub async fn shell(&self, line: &str, label: &str, timeout: Timeout) -> Result<Ran> {
+    /// Waits until no person drives.
+    pub async fn wait_until_free(&self) -> Result<()> {
+        self.when_free("shell", json!({ "action": "start", "command": "true", "label": "Ready for the check" }))
+            .await
+            .map(drop)
+    }
+
+    /// Runs one of the owner's commands in a subfolder of the workspace, and then ends all that it started.
+    pub async fn shell(&self, line: &str, subfolder: &Path, label: &str, timeout: Timeout) -> Result<Ran> {
         let command = format!("exec </dev/null 2>&1; {line}");
-        let start = json!({ "action": "start", "command": command, "cwd": self.workspace, "label": label });
+        let start = json!({ "action": "start", "command": command, "cwd": self.workspace.join(subfolder).components().as_path(), "label": label });
         let (id, mut clip) = (self.when_free("shell", start).await?["id"].take(), Clip::new());
         let following = async {
             let mut cursor = 0;

@@ -1,6 +1,6 @@
 //! How a task's computer is started, and what it leaves to be cleared.
 //!
-//! Its home outlasts it, so that a follow-up finds the browser's sign-ins and Nix's packages. That goes with the worktree.
+//! Its home outlasts it, so that a follow-up finds the browser's sign-ins and Nix's packages. That goes with the task's folder.
 
 use std::{
     fs,
@@ -57,6 +57,8 @@ pub(super) enum How {
 /// A computer that is a child of the host.
 pub(super) struct Program {
     task: TaskId,
+    /// What it has as its workspace.
+    folder: PathBuf,
     kind: Child,
 }
 
@@ -67,13 +69,20 @@ enum Child {
 
 impl Identity {
     fn load(host: &Host, task: TaskId) -> Option<Self> {
-        serde_json::from_slice(&fs::read(host.layout.task_file(task, RECORD)).ok()?).ok()
+        layout::load_json(&host.layout.task_file(task, RECORD))
     }
 }
 
 impl Launch {
-    /// Finds the engine and the image, which may have to be built.
-    pub async fn plan(host: &Host, task: TaskId, repo: &Path, rules: &Rules, runtime: Runtime) -> Result<Self> {
+    /// Finds the engine and the image, which may have to be built. `folder` becomes the computer's workspace.
+    pub async fn plan(
+        host: &Host,
+        task: TaskId,
+        folder: PathBuf,
+        repo: &Path,
+        rules: &Rules,
+        runtime: Runtime,
+    ) -> Result<Self> {
         let mut identity = Identity::load(host, task).unwrap_or_else(|| Identity {
             name: format!("tieline-{task}-{:08x}", rand::random::<u32>()),
             key: hex::encode(rand::random::<[u8; 24]>()),
@@ -87,28 +96,28 @@ impl Launch {
             );
             let workspace = home.join("workspace");
             fs::create_dir_all(&home)?;
-            let (mut sandbox, worktree) = (host.surroundings(program, repo, rules, None), host.layout.worktree(task));
+            let mut sandbox = host.surroundings(program, &[repo], rules, &[]);
             sandbox.disguise_root().hide("/var/tmp").read(super::program()?).mount("--bind", &home, &home);
-            sandbox.mount("--bind", &worktree, &workspace).mount(
+            sandbox.mount("--bind", &folder, &workspace).mount(
                 "--ro-bind",
                 Path::new("/dev/null"),
                 &workspace.join(".git"),
             );
-            (How::Program(Program { task, kind: Child::Native { sandbox, home } }), workspace)
+            (How::Program(Program { task, folder, kind: Child::Native { sandbox, home } }), workspace)
         } else if runtime == Runtime::Kubernetes {
             identity.is_in_cluster = true;
-            (
-                How::Pod(Cluster::find().await?.plan(&identity.name, &host.layout.worktree(task), rules)?.into()),
-                WORKSPACE.into(),
-            )
+            (How::Pod(Cluster::find().await?.plan(&identity.name, &folder, rules)?.into()), WORKSPACE.into())
         } else {
             let engine = Engine::of(runtime).await?;
             let image = find_image(host, task, &engine, rules).await?;
             identity.engine = Some(engine.clone());
             let (name, memory) = (identity.name.clone(), rules.memory.unwrap_or_default());
-            (How::Program(Program { task, kind: Child::Container { engine, name, image, memory } }), WORKSPACE.into())
+            (
+                How::Program(Program { task, folder, kind: Child::Container { engine, name, image, memory } }),
+                WORKSPACE.into(),
+            )
         };
-        layout::replace_file(&host.layout.task_file(task, RECORD), &serde_json::to_vec(&identity)?)?;
+        layout::save_json(&host.layout.task_file(task, RECORD), &identity)?;
         Ok(Self { key: identity.key, workspace, how })
     }
 }
@@ -133,7 +142,7 @@ impl Program {
             }
             Child::Container { engine, name, image, memory } => {
                 fs::write(host.layout.run_file("containers").join(name), &engine.0)?;
-                let mut command = contain(host, self.task, engine, name).await?;
+                let mut command = contain(host, self.task, &self.folder, engine, name).await?;
                 command
                     .arg(format!("--memory={memory}"))
                     .arg(format!("--memory-swap={memory}"))
@@ -180,8 +189,8 @@ async fn find_image(host: &Host, task: TaskId, engine: &Engine, rules: &Rules) -
     engine.require_image(image).await.map(|()| image.into())
 }
 
-/// The command that runs a task's container, up to its image. It runs as whoever owns the worktree, on a network of its own.
-async fn contain(host: &Host, task: TaskId, engine: &Engine, name: &str) -> Result<Command> {
+/// The command that runs a task's container, up to its image. It runs as whoever owns the folder, on a network of its own.
+async fn contain(host: &Host, task: TaskId, folder: &Path, engine: &Engine, name: &str) -> Result<Command> {
     let (uid, gid) = crate::os::user();
     let is_podman = engine.run(&["--version"]).await?.to_lowercase().contains("podman");
     let apart: &[_] = if is_podman { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
@@ -194,8 +203,8 @@ async fn contain(host: &Host, task: TaskId, engine: &Engine, name: &str) -> Resu
     // The image's folders are open to the agent's group.
     run.arg("--group-add=1000");
     run.arg(format!("--volume={name}:/home/agent"));
-    run.arg(format!("--volume={}:{WORKSPACE}:z", host.layout.worktree(task).display()));
-    // The file that leads to git's folder, which whoever runs git in the worktree would follow.
+    run.arg(format!("--volume={}:{WORKSPACE}:z", folder.display()));
+    // The file that leads to git's folder, which whoever runs git in the folder would follow.
     run.arg(format!("--volume=/dev/null:{WORKSPACE}/.git:ro"));
     if is_podman && uid != 0 {
         run.arg("--userns=keep-id:uid=1000,gid=1000");

@@ -1,16 +1,16 @@
 //! Runs git.
 
 use std::{
+    collections::HashMap,
     ffi::OsStr,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, bail};
-use tieline_core::TaskId;
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use crate::{
-    Host,
     process::{Input, Output, Spawner},
     sandbox::Sandbox,
 };
@@ -29,31 +29,65 @@ const SETTINGS: &[&str] = &[
     "submodule.recurse=false",
 ];
 
+pub(super) const GITLINK_MODE: &str = "160000";
+
 /// To see whether a nested repository is dirty, git runs itself there, with the filters that its config names.
 pub(super) const SHALLOW: &str = "--ignore-submodules=dirty";
 
 /// Git, in one folder.
 #[derive(Clone)]
-pub(super) struct Git {
+pub(crate) struct Git {
     spawner: Spawner,
     pub folder: PathBuf,
     env: Vec<(&'static str, PathBuf)>,
     settings: Vec<String>,
 }
 
-impl Host {
-    pub(super) fn git(&self, folder: impl AsRef<Path>) -> Git {
-        Git { spawner: self.spawner.clone(), folder: folder.as_ref().into(), env: Vec::new(), settings: Vec::new() }
+/// One file's change, as `--raw` lists it. A file that is not there has the mode 000000.
+pub(crate) struct Change {
+    pub path: PathBuf,
+    pub old_object: String,
+    pub new_object: String,
+    old_mode: String,
+    new_mode: String,
+}
+
+impl Change {
+    pub fn is_addition(&self) -> bool {
+        self.old_mode == "000000"
     }
 
-    /// Git in a task's worktree. Its `.git` file is the worker's to rewrite, so the folder is named outright.
-    pub(super) fn worktree_git(&self, task: TaskId, git_dir: &Path) -> Git {
-        let folder = self.layout.worktree(task);
-        self.git(&folder).with_env("GIT_DIR", git_dir).with_env("GIT_WORK_TREE", &folder)
+    pub fn is_removal(&self) -> bool {
+        self.new_mode == "000000"
+    }
+
+    /// Whether a file that stays has become a link, or executable, or the reverse.
+    pub fn is_of_another_mode(&self) -> bool {
+        self.old_mode != self.new_mode && !self.is_addition() && !self.is_removal()
+    }
+
+    /// Whether the path now names a commit of another repository.
+    pub fn is_gitlink(&self) -> bool {
+        self.new_mode == GITLINK_MODE
     }
 }
 
 impl Git {
+    pub fn new(spawner: &Spawner, folder: impl AsRef<Path>) -> Self {
+        Self { spawner: spawner.clone(), folder: folder.as_ref().into(), env: Vec::new(), settings: Vec::new() }
+    }
+
+    /// Git in another folder, and in the same sandbox.
+    pub fn at(&self, folder: impl AsRef<Path>) -> Self {
+        Self::new(&self.spawner, folder)
+    }
+
+    /// Names git's own folder outright, for a working tree whose `.git` file is not to be trusted.
+    pub fn with_git_dir(self, git_dir: &Path) -> Self {
+        let folder = self.folder.clone();
+        self.with_env("GIT_DIR", git_dir).with_env("GIT_WORK_TREE", &folder)
+    }
+
     pub fn with_env(mut self, name: &'static str, path: &Path) -> Self {
         self.env.push((name, path.into()));
         self
@@ -91,13 +125,19 @@ impl Git {
         command
     }
 
-    pub async fn output(&self, arguments: &[impl AsRef<OsStr>], limit: usize) -> Result<Output> {
+    async fn output(&self, arguments: &[impl AsRef<OsStr>], limit: usize) -> Result<Output> {
         self.spawner.output(self.command(arguments, Input::Nothing), limit).await
     }
 
     /// Runs a command that must succeed.
     pub async fn bytes(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
         succeeded(arguments, self.output(arguments, OUTPUT_BYTES).await?)
+    }
+
+    /// Like [`Self::bytes`], and `None` if the command prints more than `limit`.
+    pub async fn bytes_up_to(&self, arguments: &[&str], limit: usize) -> Result<Option<Vec<u8>>> {
+        let output = self.output(arguments, limit).await?;
+        if output.overflowed { Ok(None) } else { succeeded(arguments, output).map(Some) }
     }
 
     pub async fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
@@ -118,23 +158,65 @@ impl Git {
 
     /// Runs a command that prints paths, each ended by NUL.
     pub async fn paths(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<PathBuf>> {
-        let bytes = self.bytes(arguments).await?;
-        Ok(bytes.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(crate::os::path_from_bytes).collect())
+        Ok(split_paths(&self.bytes(arguments).await?))
+    }
+
+    /// Runs a command that must succeed, with `input` as its standard input.
+    pub async fn feed(&self, arguments: &[impl AsRef<OsStr>], input: impl AsRef<[u8]>) -> Result<Vec<u8>> {
+        let file = NamedTempFile::new()?;
+        tokio::fs::write(&file, input).await?;
+        self.feed_file(arguments, file.path()).await
+    }
+
+    pub async fn feed_file(&self, arguments: &[impl AsRef<OsStr>], input: &Path) -> Result<Vec<u8>> {
+        succeeded(
+            arguments,
+            self.spawner.output(self.command(arguments, Input::File(input.into())), OUTPUT_BYTES).await?,
+        )
+    }
+
+    /// Runs a command that reads paths, each ended by NUL. With no path it is not run.
+    pub async fn feed_paths(&self, arguments: &[&str], paths: &[impl AsRef<Path>]) -> Result<Vec<u8>> {
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ended = paths.iter().flat_map(|path| [path.as_ref().as_os_str().as_encoded_bytes(), &[0]]);
+        self.feed(arguments, ended.collect::<Vec<_>>().concat()).await
+    }
+
+    /// Like [`Self::feed`], for an output that is too large to hold in memory.
+    pub async fn save(&self, arguments: &[&str], input: &str, output: &Path, limit: u64) -> Result<()> {
+        let file = NamedTempFile::new()?;
+        tokio::fs::write(&file, input).await?;
+        let command = self.command(arguments, Input::File(file.path().into()));
+        let ended = self.spawner.output_into(command, &mut tokio::fs::File::create(output).await?, limit).await?;
+        ensure!(!ended.overflowed, "git {} wrote more than {} MiB", arguments[0], limit >> 20);
+        succeeded(arguments, ended).map(drop)
     }
 
     /// Makes the index hold these paths as the folder does.
     pub async fn update_index(&self, paths: &[PathBuf]) -> Result<()> {
-        if paths.is_empty() {
-            return Ok(());
-        }
-        let arguments = &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
-        let list = tempfile::NamedTempFile::new()?;
-        let bytes: Vec<u8> =
-            paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), &[0]]).flatten().copied().collect();
-        tokio::fs::write(&list, bytes).await?;
-        let output =
-            self.spawner.output(self.command(arguments, Input::File(list.path().into())), OUTPUT_BYTES).await?;
-        succeeded(arguments, output).map(drop)
+        self.feed_paths(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"], paths).await.map(drop)
+    }
+
+    /// Runs a command that compares trees, such as `diff-tree -r`, given up to its revisions.
+    pub async fn changes(&self, arguments: &[&str]) -> Result<Vec<Change>> {
+        let options = ["--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
+        let fields = self.paths(&[&arguments[..1], &options, &arguments[1..], &["--"]].concat()).await?;
+        let read = |pair: &[PathBuf]| {
+            let mut words = pair[0].to_str()?.trim_start_matches(['\n', ':']).split(' ').map(String::from);
+            let (old_mode, new_mode, old_object, new_object) =
+                (words.next()?, words.next()?, words.next()?, words.next()?);
+            Some(Change { path: pair[1].clone(), old_object, new_object, old_mode, new_mode })
+        };
+        fields.chunks_exact(2).map(read).collect::<Option<_>>().context("git listed changes in an unknown form")
+    }
+
+    /// The paths that have one attribute, with its value.
+    pub async fn attribute(&self, name: &str, paths: &[impl AsRef<Path>]) -> Result<HashMap<PathBuf, String>> {
+        let fields = split_paths(&self.feed_paths(&["check-attr", "-z", "--stdin", name], paths).await?);
+        let entries = fields.chunks_exact(3).map(|entry| (entry[0].clone(), entry[2].display().to_string()));
+        Ok(entries.filter(|(_, value)| value != "unspecified").collect())
     }
 
     /// The commit that `name` leads to, if there is one.
@@ -154,6 +236,10 @@ impl Git {
 
     pub async fn is_ancestor(&self, ancestor: &str, of: &str) -> Result<bool> {
         self.test(&["merge-base", "--is-ancestor", ancestor, of]).await
+    }
+
+    pub async fn tree_of(&self, commit: &str) -> Result<String> {
+        self.run(&["rev-parse", &format!("{commit}^{{tree}}")]).await
     }
 
     /// Whether a tracked file has changes that are not committed.
@@ -183,11 +269,15 @@ impl Git {
     }
 }
 
+fn split_paths(bytes: &[u8]) -> Vec<PathBuf> {
+    bytes.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(crate::os::path_from_bytes).collect()
+}
+
 fn line(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\n').into()
 }
 
-pub(super) fn succeeded(arguments: &[impl AsRef<OsStr>], output: Output) -> Result<Vec<u8>> {
+fn succeeded(arguments: &[impl AsRef<OsStr>], output: Output) -> Result<Vec<u8>> {
     if output.code != Some(0) {
         bail!("git {} failed: {}", arguments[0].as_ref().display(), output.stderr);
     }

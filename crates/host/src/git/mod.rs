@@ -1,16 +1,29 @@
-//! Everything done to a repository, through the `git` program.
+//! Everything done to a repository, through the `git` program. Nothing here knows of tasks or the ledger.
 //!
-//! A task gets a branch and a worktree of its own. Only [`Host::land`](crate::Host::land) touches the owner's checkout.
+//! The owner's repository is the [`Source`]. A task works in a [`BorrowedRepo`] of its own, and only commits come back.
 
+mod adoption;
+mod borrowed;
 mod command;
-mod commit;
-mod diff;
-mod furniture;
 mod include;
-mod land;
-mod prune;
-mod pull_request;
-mod worktree;
+mod inspection;
+mod objection;
+mod refs;
+mod settings;
+mod setup_files;
+mod source;
+mod staging;
+mod submodules;
+mod transfer;
+mod usage;
 
-pub(crate) use self::land::landable;
-pub use self::{prune::Pruned, worktree::Inspection};
+pub use self::source::Source;
+pub(crate) use self::{
+    borrowed::{BorrowedRepo, Head},
+    command::{Change, Git},
+    include::Includes,
+    objection::{Objection, name_list},
+    setup_files::{SetupFiles, is_cache},
+    source::Start,
+    usage::ReadFiles,
+};

@@ -78,7 +78,33 @@ impl FromStr for Memory {
     }
 }
 
-json_as_text!(Runtime, Sandboxing, Memory);
+/// Something that a check may reach from its own network, besides the web.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum Network {
+    /// The check shares the machine's network.
+    #[strum(to_string = "any")]
+    Any,
+    #[strum(to_string = "localhost:{0}")]
+    LocalPort(u16),
+}
+
+impl FromStr for Network {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let lower = text.trim().to_lowercase();
+        let port = ["localhost:", "127.0.0.1:"].iter().find_map(|host| lower.strip_prefix(host)?.parse().ok());
+        (lower == "any").then_some(Self::Any).or(port.filter(|port| *port > 0).map(Self::LocalPort)).ok_or_else(|| {
+            Refusal::invalid(format!(
+                "{} is not a network rule; use localhost:PORT for a service on this machine, or any. A check already \
+                 reaches other hosts over HTTP and HTTPS",
+                quote(text)
+            ))
+        })
+    }
+}
+
+json_as_text!(Runtime, Sandboxing, Memory, Network);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

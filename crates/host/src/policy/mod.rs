@@ -23,7 +23,7 @@ use tieline_core::{
 };
 
 pub use self::{
-    confinement::{Memory, Runtime, Sandboxing, Sharing},
+    confinement::{Memory, Network, Runtime, Sandboxing, Sharing},
     detect::{Commands, Project},
     edit::Editor,
     supervision::Supervision,
@@ -33,6 +33,8 @@ use crate::{Layout, agents};
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
+    /// Where new tasks' folders go.
+    pub folder: Option<PathBuf>,
     pub limits: Limits,
     pub repos: BTreeMap<PathBuf, Rules>,
     pub workers: BTreeMap<Name, CustomWorker>,
@@ -92,6 +94,8 @@ pub struct Rules {
     pub sandbox: Option<Sandboxing>,
     /// What else a sandboxed worker or check may change.
     pub writable: Option<Vec<PathBuf>>,
+    /// What else a sandboxed check may reach.
+    pub network: Option<Vec<Network>>,
 }
 
 impl Rules {

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite},
     process::{ChildStderr, ChildStdin, ChildStdout, Command},
     task::JoinHandle,
 };
@@ -95,8 +95,8 @@ impl Spawner {
         let orders = keeper::Orders { lock: self.lock.clone(), input, merge_output };
         let mut command = Command::new(&self.program);
         command.arg(KEEPER_COMMAND).arg(serde_json::json!(orders).to_string()).arg("--");
-        if let Some(Sandbox { program, arguments }) = &self.sandbox {
-            command.arg(program).args(arguments).arg("--chdir").arg(folder).arg("--");
+        if let Some(Sandbox { program, arguments, launcher }) = &self.sandbox {
+            command.arg(program).args(arguments).arg("--chdir").arg(folder).arg("--").args(launcher);
         }
         command.arg(program).current_dir(folder);
         // Our own settings would hand a worker the database or a token; git's would point it at another repository.
@@ -129,15 +129,26 @@ impl Spawner {
 
     /// Runs a command to its end, or until it has written more than `limit` bytes.
     pub async fn output(&self, command: Command, limit: usize) -> Result<Output> {
-        let Process { stdin, stdout: pipe, stderr, exit } = self.spawn(command).await?;
         let mut stdout = Vec::new();
-        let read = async {
-            pipe.take(limit as u64 + 1).read_to_end(&mut stdout).await?;
-            std::io::Result::Ok((stdout.len() <= limit).then_some(stdin))
+        let ended = self.output_into(command, &mut stdout, limit as u64).await?;
+        Ok(Output { stdout, ..ended })
+    }
+
+    /// The same, with its standard output going to `sink`.
+    pub async fn output_into(
+        &self,
+        command: Command,
+        sink: &mut (impl AsyncWrite + Unpin),
+        limit: u64,
+    ) -> Result<Output> {
+        let Process { stdin, stdout, stderr, exit } = self.spawn(command).await?;
+        let copy = async {
+            let written = tokio::io::copy(&mut stdout.take(limit + 1), sink).await?;
+            std::io::Result::Ok((written <= limit).then_some(stdin))
         };
-        let (lifeline, stderr) = tokio::join!(read, last_words(stderr));
+        let (lifeline, stderr) = tokio::join!(copy, last_words(stderr));
         let lifeline = lifeline?;
-        Ok(Output { code: exit.await?, stdout, overflowed: lifeline.is_none(), stderr })
+        Ok(Output { code: exit.await?, stdout: Vec::new(), overflowed: lifeline.is_none(), stderr })
     }
 }
 

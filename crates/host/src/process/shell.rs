@@ -20,6 +20,7 @@ pub(crate) struct Ran {
     pub failure: Option<String>,
     /// Whether the command ended by itself, rather than being stopped at a limit.
     pub finished: bool,
+    pub exit_code: Option<i32>,
     pub output: String,
 }
 
@@ -77,7 +78,8 @@ impl Clip {
             )),
         };
         let output = text::plain(&String::from_utf8_lossy(&head)).into_owned();
-        Ran { failure, finished: matches!(ending, Ending::Exited(_)), output }
+        let exit_code = if let Ending::Exited(code) = ending { code } else { None };
+        Ran { failure, exit_code, finished: matches!(ending, Ending::Exited(_)), output }
     }
 }
 

@@ -1,10 +1,13 @@
-//! The sandbox: a view of the machine, made by bubblewrap, in which a task can change little but its own worktree.
+//! The sandbox: a view of the machine, made by bubblewrap, in which a task can change little but its own folder.
 //!
 //! Not Landlock, because a process under it cannot mount, and the agents' own sandboxes do. Nor could it hide the sockets
 //! of systemd, tmux and container engines, each of which runs a command for whoever asks.
 //!
 //! Processes keep their ids, by which agents name their own locks. The user namespace is what keeps them from reading
 //! the memory, environment and files of those outside.
+
+pub mod bridge;
+mod proxy;
 
 use std::{
     ffi::OsString,
@@ -14,12 +17,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use tieline_core::{Name, TaskId};
-use tieline_store::ledger::Checkout;
+use tieline_core::TaskId;
 
+pub(crate) use self::proxy::Proxy;
 use crate::{
     Host,
-    agents::KNOWN,
+    layout::Folder,
     policy::{Rules, Sandboxing},
 };
 
@@ -29,22 +32,28 @@ const IN_RUN: &str =
     "systemd/resolve resolvconf NetworkManager nscd current-system opengl-driver media postgresql mysqld";
 /// In the home. A build fails without them, or downloads everything again.
 const CACHES: &str = ".cache .npm .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches .gradle/daemon .gradle/native \
-                      .gradle/wrapper .bun/install .local/share/pnpm/store .yarn/berry .nuget/packages";
+                      .gradle/wrapper .gradle/workers .gradle/.tmp .gradle/notifications .m2/wrapper .bun/install .local/share/pnpm/store .yarn/berry .nuget/packages";
 /// In an agent's own folder: what it runs or obeys the next time that the owner starts it.
 const AGENT_SETTINGS: &str = "settings.json config.toml hooks.json hooks plugins extensions commands agents rules bin local \
-                              CLAUDE.md AGENTS.md GEMINI.md";
+                              plugin CLAUDE.md AGENTS.md GEMINI.md opencode.json opencode.jsonc";
 
 #[derive(Clone)]
 pub(crate) struct Sandbox {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
+    /// What runs first inside, and then starts the command.
+    pub launcher: Vec<OsString>,
 }
 
-/// Where a task's files are.
-pub(crate) struct Place<'a> {
+/// What a task's sandbox opens.
+pub(crate) struct Access<'a> {
     pub task: TaskId,
-    pub repo: &'a Path,
-    pub checkout: &'a Checkout,
+    pub folder: Folder,
+    pub may_change_files: bool,
+    /// The owner's checkout and git's folder for it, whose objects the task's repository borrows.
+    pub owners_folders: &'a [&'a Path],
+    /// Where the worker keeps its sign-in and its conversations, if this is for a worker.
+    pub agent_folders: &'a [PathBuf],
 }
 
 /// bubblewrap's path, if it works here.
@@ -73,20 +82,32 @@ impl Sandboxing {
 }
 
 impl Host {
-    /// The sandbox for a task's check, or with `worker` for that agent. `None` if the rules and this machine make none.
-    pub(crate) fn sandbox(&self, place: &Place<'_>, rules: &Rules, worker: Option<&Name>) -> Result<Option<Sandbox>> {
+    /// `None` if the rules and this machine make no sandbox.
+    pub(crate) fn sandbox(&self, access: &Access<'_>, rules: &Rules) -> Result<Option<Sandbox>> {
         let Some(program) = rules.sandbox.unwrap_or_default().decide()? else { return Ok(None) };
-        let mut sandbox = self.surroundings(program, place.repo, rules, worker);
-        let worktree = self.layout.worktree(place.task);
+        let mut sandbox = self.surroundings(program, access.owners_folders, rules, access.agent_folders);
+        let (task, which) = (access.task, access.folder);
+        let (folder, in_home) = (self.layout.folder(task, which), self.layout.folder_in_home(task, which));
         sandbox.read(self.layout.adapters()).write(self.layout.run_file(crate::ask::SOCKET));
-        sandbox.write(&worktree).read(worktree.join(".git"));
-        sandbox.open_git(place.checkout)?;
+        sandbox.keep(if access.may_change_files { "--bind" } else { "--ro-bind" }, &folder);
+        // Whoever runs git in the folder follows its `.git` file.
+        sandbox.read(folder.join(".git")).write(self.layout.git_dir(task, which));
+        if in_home != folder {
+            sandbox.mount("--symlink", &folder, &in_home);
+        }
         Ok(Some(sandbox))
     }
 
-    /// A sandbox with no worktree yet, and nothing of tieline's home.
-    pub(crate) fn surroundings(&self, program: PathBuf, repo: &Path, rules: &Rules, worker: Option<&Name>) -> Sandbox {
-        let mut sandbox = Sandbox { program, arguments: BASE.split(' ').map(Into::into).collect() };
+    /// A sandbox with no task's folder yet, and nothing of tieline's home.
+    pub(crate) fn surroundings(
+        &self,
+        program: PathBuf,
+        owners_folders: &[&Path],
+        rules: &Rules,
+        agent_folders: &[PathBuf],
+    ) -> Sandbox {
+        let arguments = BASE.split(' ').map(Into::into).collect();
+        let mut sandbox = Sandbox { program, arguments, launcher: Vec::new() };
         if crate::os::is_root() {
             // Without it, the kernel does not let root make the namespace of an agent's own sandbox.
             sandbox.arguments.extend(["--cap-add", "CAP_SETFCAP"].map(Into::into));
@@ -98,14 +119,24 @@ impl Host {
             sandbox.mount("--ro-bind-try", &kept, &kept);
         }
         sandbox.write("/tmp").write("/var/tmp").write(std::env::temp_dir());
-        sandbox.hide(format!("/tmp/tmux-{}", crate::os::user().0)).read(repo);
+        sandbox.hide(format!("/tmp/tmux-{}", crate::os::user().0));
+        // The default place too, which keeps the tasks from before another was chosen.
+        for chosen in [None, self.policy().unwrap_or_default().folder] {
+            self.layout.place_of_folders(chosen.as_deref()).iter().for_each(|place| _ = sandbox.hide(place));
+        }
+        owners_folders.iter().for_each(|folder| _ = sandbox.read(folder));
         if let Some(home) = std::env::home_dir() {
-            let folders = worker.map(|worker| agent_folders(&home, worker)).unwrap_or_default();
-            CACHES.split(' ').for_each(|cache| _ = sandbox.write(home.join(cache)));
-            for folder in folders {
-                sandbox.write(&folder);
-                AGENT_SETTINGS.split(' ').for_each(|setting| _ = sandbox.read(folder.join(setting)));
+            for cache in CACHES.split_whitespace() {
+                // A tool that the owner has used cannot make the rest of its folders from inside.
+                if cache.contains('/') {
+                    let _ = std::fs::create_dir(home.join(cache));
+                }
+                sandbox.write(home.join(cache));
             }
+        }
+        for folder in agent_folders {
+            sandbox.write(folder);
+            AGENT_SETTINGS.split(' ').for_each(|setting| _ = sandbox.read(folder.join(setting)));
         }
         rules.writable.iter().flatten().for_each(|path| _ = sandbox.write(path));
         sandbox.hide(self.layout.home());
@@ -117,18 +148,6 @@ impl Host {
     }
 }
 
-/// Where an agent keeps its sign-in and its conversations, going by its name.
-fn agent_folders(home: &Path, worker: &Name) -> Vec<PathBuf> {
-    let moved =
-        [("claude", "CLAUDE_CONFIG_DIR"), ("codex", "CODEX_HOME")].into_iter().find(|it| it.0 == worker.as_str());
-    let own = moved.and_then(|it| std::env::var_os(it.1)).map_or(home.join(format!(".{worker}")), PathBuf::from);
-    if KNOWN.iter().any(|known| known.name == worker.as_str()) {
-        // They cannot be made from inside.
-        [&own, &home.join(".cache"), &home.join(".npm")].iter().for_each(|folder| _ = std::fs::create_dir(folder));
-    }
-    vec![own, home.join(".local/share").join(worker.as_str()), home.join(".local/state").join(worker.as_str())]
-}
-
 impl Sandbox {
     /// Has root pass for another user. xterm stops when it is root and cannot change its groups.
     pub fn disguise_root(&mut self) -> &mut Self {
@@ -138,21 +157,11 @@ impl Sandbox {
         self
     }
 
-    /// Lets git commit and merge on the task's branch, and change no setting or hook. Links can be planted in what is
-    /// opened here, so tieline's own git commands in the worktree run in the sandbox too.
-    fn open_git(&mut self, checkout: &Checkout) -> Result<()> {
-        let Some(own) = &checkout.git_dir else { return Ok(()) };
-        let common = own.ancestors().nth(2).context("git's folder for the worktree is not in a repository")?;
-        let branch = Path::new("refs/heads").join(&checkout.branch);
-        let branches = common.join(branch.parent().unwrap_or(&branch));
-        // Git removes the first when it packs refs, and the second must not be the worker's to make.
-        let _ = std::fs::create_dir(&branches);
-        let _ = std::fs::File::create_new(own.join("config.worktree"));
-        self.read(common).write(own).write(branches).write(common.join("logs").join(&branch));
-        ["objects", "lfs", "reftable", "rr-cache"].iter().for_each(|name| _ = self.write(common.join(name)));
-        ["objects/info", "objects/pack"].iter().for_each(|name| _ = self.read(common.join(name)));
-        ["commondir", "gitdir", "config.worktree"].iter().for_each(|name| _ = self.read(own.join(name)));
-        Ok(())
+    /// Whether this machine lets a sandbox have a network of its own. Some containers do not.
+    pub fn can_have_own_network(&self) -> bool {
+        static WORKS: OnceLock<bool> = OnceLock::new();
+        let trial = || Command::new(&self.program).args(BASE.split(' ')).args(["--unshare-net", "true"]).output();
+        *WORKS.get_or_init(|| trial().is_ok_and(|output| output.status.success()))
     }
 
     pub fn mount(&mut self, how: &str, from: &Path, to: &Path) -> &mut Self {

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 use tieline_core::{Landed, Landing, Question, QuestionId, Refusal, Reply, SendId, SendState, Verdict, text};
 
+use super::land::landable;
 use crate::{
     Host,
-    git::landable,
     journal::{Draft, Entry},
 };
 

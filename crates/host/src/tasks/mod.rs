@@ -1,31 +1,41 @@
-//! The builtin supervisor: turns each request into a worktree, a worker and a check.
+//! The builtin supervisor: turns each request into a folder, a worker and a check.
 //!
 //! The ledger holds all that a task needs, so a [`runner`] can be stopped at any moment and another can carry on. This
 //! file only decides when one runs.
 
 mod check;
+mod collect;
+mod diff;
+mod folder;
 mod form;
 mod intake;
+mod land;
 mod landing;
 mod permission;
 mod place;
 mod prompts;
+mod prune;
 mod recovery;
+mod relocation;
 mod runner;
+mod setup;
 mod slots;
+mod surroundings;
 mod timeline;
 mod turn;
+mod upgrade;
 
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use tieline_core::{Order, SendId, TaskId};
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::{Mutex, Semaphore, mpsc},
     task::JoinHandle,
 };
 use tokio_util::sync::CancellationToken;
 
+pub use self::prune::Pruned;
 use self::slots::Slots;
 use crate::{Host, ask::Desk, policy::Limits};
 
@@ -39,6 +49,8 @@ struct Workshop {
     /// For computers. A task takes its seat before its slot, so those with a seat can always go on.
     seats: Slots,
     resting: Arc<Semaphore>,
+    /// Held by a check that has no network of its own.
+    shared_network: Mutex<()>,
     /// Cancelled once the workers of the host before this one are gone.
     swept: CancellationToken,
 }
@@ -61,7 +73,8 @@ impl Builtin {
     pub fn new(host: Host, swept: CancellationToken) -> Result<Self> {
         let (desk, slots) = (Desk::open(&host)?, Slots::new(host.clone(), Limits::max_workers));
         let seats = Slots::new(host.clone(), Limits::max_computers);
-        let workshop = Workshop { desk, slots, seats, resting: Semaphore::new(RESTING_WORKERS).into(), swept };
+        let resting = Semaphore::new(RESTING_WORKERS).into();
+        let workshop = Workshop { desk, slots, seats, resting, shared_network: Mutex::default(), swept };
         Ok(Self { host, workshop: workshop.into(), runs: HashMap::new(), ended: mpsc::unbounded_channel() })
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use tieline_core::{Answer, CheckRun, Question, QuestionKind, text};
+use tieline_core::{Answer, Question, QuestionKind, text};
 use tieline_store::ledger::{Body, Letter, Stage};
 
 use crate::{
@@ -20,14 +20,14 @@ pub(super) const COMMANDS_ENDED: &str = "What you left running in the background
 const AGAIN: &str = "Your turn was cut off while you had the message below. Look at where the work stands, and carry on \
                      without redoing what is done.";
 const SANDBOXED: &str =
-    "You run in a sandbox: outside the worktree and the temporary folder, almost everything is read-only.";
+    "You run in a sandbox: outside your folder and the temporary folder, almost everything is read-only.";
 /// How much of the earlier messages a new conversation is given, besides the request.
 const RECAP_BYTES: usize = 40_000;
 
 /// Where a worker finds itself.
 pub(super) struct Surroundings<'a> {
     pub is_sandboxed: bool,
-    /// The worktree's path in the task's computer, if it has one.
+    /// The worker's folder's path in the task's computer, if it has one.
     pub workspace: Option<&'a Path>,
 }
 
@@ -45,7 +45,7 @@ pub(super) async fn compose(
         parts.extend(around.is_sandboxed.then(|| SANDBOXED.into()));
         parts.extend(around.workspace.map(|workspace| {
             format!(
-                "You have a computer, a Linux desktop with a browser, through the tools of {COMPUTER_SERVER}. Your worktree is \
+                "You have a computer, a Linux desktop with a browser, through the tools of {COMPUTER_SERVER}. Your repository is \
                  {} there, and the check runs there, so run the project there too; git works only here. When a step needs the \
                  user's own hands, such as a sign-in, call `state` with `ask_person` and end your turn. If your work can be \
                  seen, show it with `attach`.",
@@ -61,7 +61,7 @@ pub(super) async fn compose(
         if let Some((request, rest)) = earlier.split_first() {
             let rest = rest.join("\n\n");
             parts.push(format!(
-                "The task is already under way, and the worktree holds the work so far. These were the earlier messages:\n\n\
+                "The task is already under way, and your folder holds the work so far. These were the earlier messages:\n\n\
                  <earlier>\n{request}\n\n{}\n</earlier>",
                 text::tail(&rest, RECAP_BYTES)
             ));
@@ -86,11 +86,13 @@ fn brief(entry: &Entry, rules: &Rules) -> String {
         (Mode::Plan, _) => "Change nothing: end your turn with the plan or the answer.".into(),
         (_, check) => format!(
             "When the work is done, end your turn with a short summary. tieline then commits your changes{}.",
-            check.map(|check| format!(" and runs `{check}`, which has to pass")).unwrap_or_default()
+            check
+                .map(|check| format!(" and runs `{check}` on a clean checkout of that commit, where it has to pass"))
+                .unwrap_or_default()
         ),
     };
     format!(
-        "You are working on {}, handed to you through tieline, in a git worktree of your own on the branch {}. Stay in \
+        "You are working on {}, handed to you through tieline, in a git repository of your own on the branch {}. Stay in \
          this folder and on this branch, and do not push. Nobody is watching this session: when you need a decision from \
          the user, call the `ask` tool and end your turn. {ending}",
         task.id,
@@ -137,11 +139,14 @@ pub(super) fn commands_running(commands: &[String]) -> String {
     )
 }
 
-pub(super) fn check_failed(check: &CheckRun, failure: &str) -> String {
+pub(super) fn cannot_be_committed(reasons: &str) -> String {
+    format!("Your work cannot be committed as it is.\n\n{reasons}\n\nMend that, and end your turn with your summary.")
+}
+
+pub(super) fn left_out(names: &str) -> String {
     format!(
-        "The check failed: `{}` {failure}. Fix the cause, without weakening the check, and end your turn. Its output:\n\n\
-         <output>\n{}\n</output>",
-        check.command,
-        text::tail(check.output.trim_end(), 16_000)
+        "The user gets only your commit, and it does not have {names}. If any of that belongs to the work, bring it onto \
+         your branch; an ignored file needs `git add --force`. If not, leave it. Then end your turn with your whole summary \
+         again."
     )
 }

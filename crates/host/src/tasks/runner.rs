@@ -9,14 +9,14 @@ use tieline_store::{Waiter, ledger::Body};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Workshop, prompts, slots::Slot};
+use super::{Workshop, place::Place, prompts, slots::Slot};
 use crate::{
     Host,
     agents::{self, Opened, Spec, Worker},
     ask::Pass,
     computer::Computer,
-    layout,
-    policy::{Policy, Rules, Sandboxing},
+    layout::{self, Folder},
+    policy::{Mode, Policy, Sandboxing},
 };
 
 /// How long a worker that could load its session later stays alive for a quick answer.
@@ -32,12 +32,14 @@ pub(super) struct Runner {
     pub slot: Option<Slot>,
     pub seat: Option<Slot>,
     pub computer: Option<Computer>,
+    /// What the computer has as its workspace, while it runs.
+    pub computers_folder: Folder,
     /// Cancelled if the computer stops by itself.
     pub died: CancellationToken,
     /// How many conversations have filled their context since a turn last ended well.
     pub full_contexts: u32,
     hired: Option<Hired>,
-    /// Keeps `prune` away from the worktree.
+    /// Keeps `prune` away from the task's folders.
     claim: Option<File>,
 }
 
@@ -53,10 +55,25 @@ pub(super) struct Hired {
 }
 
 /// The rules that a worker is started under, so that it has to start again when they change.
-type Terms = (bool, Option<Sandboxing>, Option<Vec<PathBuf>>);
+#[derive(PartialEq)]
+struct Terms {
+    repo: PathBuf,
+    has_computer: bool,
+    is_plan: bool,
+    setup: Option<String>,
+    sandbox: Option<Sandboxing>,
+    writable: Option<Vec<PathBuf>>,
+}
 
-fn terms(rules: &Rules) -> Terms {
-    (rules.computer().is_some(), rules.sandbox, rules.writable.clone())
+fn terms(Place { source, rules, .. }: &Place) -> Terms {
+    Terms {
+        repo: source.folder.clone(),
+        has_computer: rules.computer().is_some(),
+        is_plan: rules.mode() == Mode::Plan,
+        setup: rules.setup.clone(),
+        sandbox: rules.sandbox,
+        writable: rules.writable.clone(),
+    }
 }
 
 #[derive(PartialEq)]
@@ -100,6 +117,7 @@ async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId) -> Result<
         slot,
         seat: None,
         computer: None,
+        computers_folder: Folder::Work,
         died: CancellationToken::new(),
         full_contexts: 0,
         hired: None,
@@ -194,6 +212,7 @@ impl Runner {
             // The rules changed during the wait.
             return Ok(());
         }
+        let place = &Place::open(&self.host, self.task, &repo, rules.clone()).await?;
         if next == Next::Turn {
             let mut entry = self.host.entry(self.task).await?;
             entry.step(Step::Start)?;
@@ -201,14 +220,14 @@ impl Runner {
             if self
                 .hired
                 .as_ref()
-                .is_none_or(|hired| hired.worker.connection.is_broken() || hired.terms != terms(rules))
+                .is_none_or(|hired| hired.worker.connection.is_broken() || hired.terms != terms(place))
             {
                 self.dismiss().await;
             }
         }
-        self.get_ready(rules, self.hired.is_some()).await?;
+        self.get_ready(place, next == Next::Check).await?;
         match next {
-            Next::Check => self.check(rules).await?,
+            Next::Check => self.check(place).await?,
             Next::Hold if self.linger().await => {}
             Next::Hold => {
                 self.dismiss().await;
@@ -217,7 +236,7 @@ impl Runner {
             _ => {
                 let hired = match self.hired.take() {
                     Some(hired) => hired,
-                    None => self.hire(&policy, rules).await?,
+                    None => self.hire(&policy, place).await?,
                 };
                 self.hired = self.turn(hired, &policy, rules).await?;
             }
@@ -225,18 +244,18 @@ impl Runner {
         Ok(())
     }
 
-    async fn hire(&self, policy: &Policy, rules: &Rules) -> Result<Hired> {
-        let (host, task) = (&self.host, self.task);
+    async fn hire(&self, policy: &Policy, place: &Place) -> Result<Hired> {
+        let (host, task, rules) = (&self.host, self.task, &place.rules);
         let record = host.record(task).await?;
         // A task keeps the worker that has its conversation, unless the owner has since named another.
         let talking = record.task.worker.as_ref().filter(|name| Spec::named(policy, name).is_ok());
         let name = agents::choose(policy, rules.worker.as_ref().or(talking))?;
         let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&name));
-        let (spec, folder) = (Spec::named(policy, &name)?, host.layout.worktree(task));
+        let (spec, folder) = (Spec::named(policy, &name)?, place.working_folder(Folder::Work));
 
         let (progress, mut heard) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
-        let sandbox = self.sandbox(rules, Some(&name)).await?;
+        let sandbox = place.workers_sandbox(&spec.family(&name).state_folders(&name))?;
         let starting = Worker::start(host, name, spec, &folder, sandbox, policy.limits.start_timeout(), report);
         let reporting = async {
             let mut kind = Kind::Progress;
@@ -261,13 +280,24 @@ impl Runner {
         // Until the request has been acted on, there is no telling whether the brief that came with it arrived.
         is_new |= entry.unread().await?.iter().any(|letter| matches!(letter.body, Body::Request { .. }));
         entry.commit().await?;
-        Ok(Hired { worker, is_new, announced: false, terms: terms(rules), _pass: pass })
+        Ok(Hired { worker, is_new, announced: false, terms: terms(place), _pass: pass })
     }
 
     /// Ends the worker, and waits until nothing of this task is running.
-    async fn dismiss(&mut self) {
+    pub(super) async fn dismiss(&mut self) {
         self.hired = None;
         self.host.spawner.all_gone().await;
+    }
+
+    /// The same, unless the worker's conversation would be lost.
+    pub(super) async fn dismiss_if_it_can_return(&mut self) {
+        if self.hired.as_ref().is_some_and(|hired| hired.worker.can_load) {
+            self.dismiss().await;
+        }
+    }
+
+    pub(super) fn has_worker(&self) -> bool {
+        self.hired.is_some()
     }
 
     async fn fail(&mut self, error: anyhow::Error) -> Result<()> {

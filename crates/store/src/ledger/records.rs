@@ -22,6 +22,9 @@ pub struct TaskRecord {
     /// When the user last followed up or answered. A check that failed before then is run again.
     #[serde(default)]
     pub user_spoke_at: Option<Timestamp>,
+    /// When the worker was last told of work that is not in its commit, and in which words.
+    #[serde(default)]
+    pub told_of_left_out: Option<(Timestamp, String)>,
     /// The commit that the task last completed with.
     pub result: Option<String>,
     /// What the worker has attached since the task last completed.
@@ -39,6 +42,7 @@ impl TaskRecord {
             failed_checks: 0,
             pauses: 0,
             user_spoke_at: None,
+            told_of_left_out: None,
             result: None,
             attachments: Vec::new(),
         }
@@ -62,8 +66,15 @@ pub struct Checkout {
     pub base: String,
     /// The branch that the owner was on, which the work lands on. `None` if they were on no branch.
     pub base_branch: Option<String>,
-    /// Git's folder for the worktree, set once the worktree is ready for a worker.
-    pub git_dir: Option<PathBuf>,
+    /// The commit that tieline last put on the branch. Any other there is the owner's doing.
+    #[serde(default)]
+    pub tip: Option<String>,
+    /// Whether the task's folder is ready for a worker. Until it is, it is made again from nothing.
+    #[serde(default)]
+    pub is_ready: bool,
+    /// Set if version 0.1.0 made the folder, as a worktree of the owner's repository, and it has yet to be moved over.
+    #[serde(default, rename = "git_dir", skip_serializing_if = "Option::is_none")]
+    pub old_git_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

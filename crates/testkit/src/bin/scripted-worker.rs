@@ -2,7 +2,7 @@
 //!
 //! | Line | It |
 //! |---|---|
-//! | `@sh COMMAND` | runs the command in its worktree |
+//! | `@sh COMMAND` | runs the command in its folder |
 //! | `@say WORDS` | says the words |
 //! | `@ask QUESTION\|OPTION\|…`, `@withdraw` | calls that tool |
 //! | `@tool NAME JSON` | calls one of tieline's tools or its computer's, and says the text of the result |
@@ -12,7 +12,7 @@
 //! | `@stop REASON`, `@exit CODE` | ends its turn so, or exits |
 //!
 //! It then does the lines of `$SITE/script`, if there is one.
-//! After a failed check it runs `fix.sh`, if there is one. All that it is sent goes to `$SITE/TASK.log`.
+//! When its work comes back it runs `fix.sh`, if there is one. All that it is sent goes to `$SITE/TASK.log`.
 
 use std::{
     fs::File,
@@ -38,7 +38,8 @@ fn receive(from: &mut impl BufRead) -> Value {
 }
 
 fn log(line: &str) {
-    let task = std::env::current_dir().unwrap().file_name().unwrap().display().to_string();
+    let folder = std::env::current_dir().unwrap();
+    let task = folder.iter().filter_map(|name| name.to_str()).rfind(|name| name.starts_with("T-")).unwrap_or("no-task");
     let path = format!("{}/{task}.log", std::env::var("SITE").unwrap());
     File::options()
         .create(true)
@@ -132,7 +133,10 @@ impl Worker {
     /// Returns the stop reason.
     fn turn(&mut self, prompt: &str) -> String {
         let prompt = prompt.rsplit("</earlier>").next().unwrap();
-        if prompt.contains("The check failed") {
+        if ["The check failed", "cannot be committed", "gets only your commit"]
+            .iter()
+            .any(|words| prompt.contains(words))
+        {
             shell("test ! -f fix.sh || sh fix.sh");
         }
         if let Some((_, rest)) =

@@ -1,5 +1,7 @@
 //! `tieline agent`: the owner's settings for this machine. They take effect at once, whether or not it is running.
 
+mod allow;
+mod folder;
 mod machine;
 mod rules;
 mod service;
@@ -14,13 +16,15 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
-    Host,
+    Host, Pruned,
     agents::KNOWN,
-    git::Pruned,
     policy::{CustomWorker, Editor, Limits, Mode, Policy, Timeout},
 };
 
-pub use self::rules::{RuleFlags, allow, describe};
+pub use self::{
+    allow::allow,
+    rules::{RuleFlags, describe},
+};
 use crate::{Exit, home::Home, terminal, up::RunHost};
 
 #[derive(Subcommand)]
@@ -38,7 +42,7 @@ pub enum AgentCommand {
     /// Choose who does the work on this machine: tieline's own workers, OpenClaw, or a team's ledger
     #[command(subcommand)]
     Supervisor(supervisor::SupervisorCommand),
-    /// Allow work in a git repository, or change its rules. Rules that you leave out stay as they are
+    /// Allow work in a git repository or in one folder of it, or change its rules. Rules that you leave out stay as they are
     Allow {
         dir: PathBuf,
         #[command(flatten)]
@@ -66,7 +70,9 @@ pub enum AgentCommand {
         #[arg(long, value_name = "TIME")]
         silence_timeout: Option<Timeout>,
     },
-    /// Clear the worktrees of finished tasks whose work is merged
+    /// Show or change where new tasks' folders go
+    Folder { dir: Option<PathBuf> },
+    /// Clear the folders of finished tasks whose work is merged
     Prune {
         /// Clear those with unmerged work too. It is committed first, and its branch is kept
         #[arg(long)]
@@ -145,6 +151,7 @@ impl AgentCommand {
                     "max-workers {workers}\nmax-computers {computers}\nstart-timeout {start}\nsilence-timeout {silence}"
                 ));
             }
+            Self::Folder { dir } => folder::run(home, dir.as_deref()).await?,
             Self::Prune { force } => return prune(&home.host().await?, force).await,
             Self::Run(run) => run.run(home).await?,
         }
@@ -165,7 +172,7 @@ impl WorkerCommand {
     async fn run(self, home: &Home) -> Result<()> {
         match self {
             Self::Add { name, mode_id, mut command } => {
-                // By full path, so that it means the same from a worktree and under a service's PATH.
+                // By full path, so that it means the same from a task's folder and under a service's PATH.
                 match which::which(&command[0]).map(std::path::absolute) {
                     Ok(Ok(path)) => command[0] = path.display().to_string(),
                     _ => terminal::note(&format!(
@@ -231,7 +238,7 @@ impl WorkerCommand {
 async fn prune(host: &Host, force: bool) -> Result<Exit> {
     let (tasks, mut kept, mut code) = (host.prunable().await?, false, 0);
     if tasks.is_empty() {
-        terminal::note("No finished task has a worktree.");
+        terminal::note("No finished task has a folder.");
     }
     for task in tasks {
         match host.prune(task, force).await {

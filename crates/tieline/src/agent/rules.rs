@@ -1,27 +1,23 @@
 //! A repository's rules, as options and in words.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use tieline_core::{Name, secret};
 use tieline_host::{
-    Host,
-    agents::{self, Spec},
-    policy::{Approvals, Editor, Memory, Mode, Policy, Rules, Runtime, Sandboxing, Timeout},
-    secrets,
+    agents,
+    policy::{Approvals, Memory, Mode, Network, Policy, Rules, Runtime, Sandboxing, Timeout},
 };
-
-use crate::{home::Home, terminal};
 
 #[derive(clap::Args, Default)]
 pub struct RuleFlags {
     /// plan: read only. edit: edit files, and ask before anything else. auto: the agent decides [default: edit]
     #[arg(long)]
     pub mode: Option<Mode>,
-    /// Run in each new worktree before the worker starts, such as 'npm ci'. '' removes it
+    /// Gets a task's folder ready to run, such as 'npm ci'. '' declines [default: found from the project's files]
     #[arg(long, value_name = "CMD")]
     pub setup: Option<String>,
-    /// Must pass before a task counts as done, such as 'npm test'. '' removes it
+    /// Must pass before a task counts as done, such as 'npm test'. '' declines [default: found from the project's files]
     #[arg(long, value_name = "CMD")]
     pub check: Option<String>,
     /// claude, codex, gemini, or one that you added [default: the first one found]
@@ -48,16 +44,19 @@ pub struct RuleFlags {
     /// All the stored secrets that its computers get, with commas between. '' grants none, which is the default
     #[arg(long, visible_alias = "secret", value_name = "NAMES", value_delimiter = ',')]
     pub secrets: Option<Vec<String>>,
-    /// Confine the worker and the check to the worktree. on: or else do not run. auto: where that works. off [default: auto]
+    /// Confine the worker and the check to the task's folder. on: or else do not run. auto: where that works. off [default: auto]
     #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "on")]
     pub sandbox: Option<Sandboxing>,
     /// What else may be changed from the sandbox. Give it once for each; together they replace the list, and '' empties it
     #[arg(long, value_name = "PATH")]
     pub writable: Option<Vec<String>>,
+    /// What a sandboxed check may reach besides the web: localhost:PORT, or any. Together they replace the list, and '' empties it
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    pub network: Option<Vec<String>>,
 }
 
 impl RuleFlags {
-    fn rules(&self) -> Result<Rules> {
+    pub(super) fn rules(&self) -> Result<Rules> {
         let Self { mode, approvals, check_retries, timeout, computer, memory, sandbox, .. } = *self;
         let (setup, check, worker) = (self.setup.clone(), self.check.clone(), self.worker.clone());
         // It may be `NAME=value`, so it is not repeated.
@@ -84,6 +83,7 @@ impl RuleFlags {
             secrets,
             sandbox,
             writable,
+            network: list(&self.network, |rule| Ok(rule.parse::<Network>()?))?,
         })
     }
 
@@ -98,38 +98,6 @@ fn list<T>(given: &Option<Vec<String>>, read: impl Fn(&str) -> Result<T>) -> Res
     given.as_ref().map(read_all).transpose()
 }
 
-/// Returns the new policy, and the repository's real path.
-pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
-    let repo = host.inspect(dir).await?;
-    let (given, own) = (flags.rules()?, home.path.canonicalize()?);
-    ensure!(
-        given.writable.iter().flatten().all(|path| !path.starts_with(&own)),
-        "--writable names a part of tieline's home, which the sandbox always hides; name another folder"
-    );
-    let mut editor = Editor::open(&home.layout()).await?;
-    editor.merge(&["repos", &repo.root.to_string_lossy()], &given)?;
-    let policy = editor.save()?;
-    host.announce_settings();
-    let rules = &policy.repos[&repo.root];
-    let worker = flags.worker.iter().try_for_each(|name| Spec::named(&policy, name).map(drop));
-    let secrets = rules.computer().map_or(Ok(()), |_| secrets::granted(&home.layout(), rules).map(drop));
-    if let Err(error) = worker.and(secrets).and(rules.sandbox.unwrap_or_default().decide()) {
-        terminal::note(&format!("Tasks there cannot start yet: {error:#}."));
-    }
-    if rules.computer().is_none() && flags.secrets.iter().flatten().any(|name| !name.is_empty()) {
-        terminal::note("Secrets go only to a task's computer, and tasks there have none; add --computer.");
-    } else if rules.computer().is_none() && (flags.memory.is_some() || given.image().is_some()) {
-        terminal::note("--image and --memory are for a task's computer, and tasks there have none; add --computer.");
-    }
-    if !repo.has_commits {
-        terminal::note(&format!(
-            "{} has no commits, so tasks there cannot start yet. Make a first commit.",
-            repo.root.display()
-        ));
-    }
-    Ok((policy, repo.root))
-}
-
 pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     let worker =
         agents::choose(policy, rules.worker.as_ref()).map_or("no worker".into(), |name| format!("worker {name}"));
@@ -138,6 +106,7 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     let sandbox = if let Ok(Some(_)) = rules.sandbox.unwrap_or_default().decide() { "sandboxed" } else { "no sandbox" };
     let writable: String =
         rules.writable.iter().flatten().map(|path| format!(", {} writable", path.display())).collect();
+    let network: String = rules.network.iter().flatten().map(|rule| format!(", network {rule}")).collect();
     let size = rules.image().map(String::from).into_iter().chain(rules.memory.map(|memory| memory.to_string()));
     let size: String = size.map(|part| format!(", {part}")).collect();
     let computer = rules.computer().map(|runtime| match rules.secrets.as_deref().unwrap_or_default() {
@@ -146,7 +115,7 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     });
     let computer = computer.unwrap_or_default();
     format!(
-        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{writable}{computer}",
+        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{writable}{network}{computer}",
         path.display(),
         rules.mode(),
         rules.approvals()

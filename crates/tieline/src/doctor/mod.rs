@@ -159,19 +159,20 @@ async fn git() -> Result<String> {
 
 async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy) {
     if policy.repos.is_empty() {
-        report.check(
-            "repo",
-            Err(anyhow::anyhow!("none is allowed; run `tieline agent allow DIR --check 'YOUR TEST COMMAND'`")),
-        );
+        report.check("repo", Err(anyhow::anyhow!("none is allowed; run `tieline agent allow DIR`")));
     }
     for (path, rules) in &policy.repos {
         let dir = quoted(path);
-        let inspected =
-            host.inspect(path).await.map_err(|error| anyhow::anyhow!("{error}, or run `tieline agent disallow {dir}`"));
+        let (mut has_identity, source) = (true, host.source(path).await);
+        let inspecting = async {
+            let source = source.map_err(|error| anyhow::anyhow!("{error}, or run `tieline agent disallow {dir}`"))?;
+            has_identity = source.has_identity().await?;
+            source.has_commits().await
+        };
         report.check(
             "repo",
-            inspected.and_then(|repo| {
-                ensure!(repo.has_commits, "{dir} has no commits; run `git -C {dir} commit --allow-empty -m Start`");
+            inspecting.await.and_then(|has_commits| {
+                ensure!(has_commits, "{dir} has no commits; run `git -C {dir} commit --allow-empty -m Start`");
                 rules
                     .worker
                     .iter()
@@ -196,7 +197,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
                     .with_context(|| dir.clone()),
             );
         }
-        if host.has_git_identity(path).await.is_ok_and(|has_one| !has_one) {
+        if !has_identity {
             let words =
                 format!("git has no user.name or user.email in {dir}, so commits there are by tieline@localhost");
             report.line("note", "git", &words);

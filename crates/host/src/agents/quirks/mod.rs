@@ -5,7 +5,11 @@ mod codex;
 mod gemini;
 mod opencode;
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use agent_client_protocol::v1::schema::{ContentBlock, SessionUpdate, ToolCall, ToolKind};
 use jiff::Timestamp;
@@ -70,6 +74,29 @@ impl Family {
             Self::Opencode => opencode::VARIABLES,
             _ => &[],
         }
+    }
+
+    /// Where the agent keeps its sign-in and its conversations. Those of a known agent are made, since a sandboxed one
+    /// cannot make them.
+    pub fn state_folders(self, worker: &Name) -> Vec<PathBuf> {
+        let Some(home) = std::env::home_dir() else { return Vec::new() };
+        let name = if self == Self::Other { worker.as_str() } else { self.into() };
+        let moved = |variable: &str, usual: &str| std::env::var_os(variable).map_or(home.join(usual), PathBuf::from);
+        let own = home.join(format!(".{name}"));
+        let data = moved("XDG_DATA_HOME", ".local/share").join(name);
+        let state = moved("XDG_STATE_HOME", ".local/state").join(name);
+        let mut needed = match self {
+            Self::Claude => vec![moved("CLAUDE_CONFIG_DIR", ".claude")],
+            Self::Codex => vec![moved("CODEX_HOME", ".codex")],
+            Self::Gemini => vec![own],
+            Self::Opencode => vec![data.clone(), state.clone(), moved("XDG_CONFIG_HOME", ".config").join(name)],
+            Self::Other => return vec![own, data, state],
+        };
+        for folder in needed.iter().chain(&[home.join(".cache"), home.join(".npm")]) {
+            let _ = std::fs::create_dir_all(folder);
+        }
+        needed.extend([data, state]);
+        needed
     }
 
     /// The `_meta` of a request that opens a session.

@@ -106,7 +106,7 @@ impl Cluster {
         let mounts = items(&spec["containers"]).flat_map(|container| items(&container["volumeMounts"]));
         let innermost = mounts.filter_map(place).min_by_key(|place| place.path.components().count());
         innermost.with_context(|| {
-            format!("{} is on no persistent volume, so no pod can mount it; put TIELINE_HOME on one", folder.display())
+            format!("{} is on no persistent volume, so no pod can mount it; put TIELINE_HOME on one, and name a folder on it with `tieline agent folder DIR`", folder.display())
         })
     }
 
@@ -120,7 +120,12 @@ impl Cluster {
 
     /// Has the cluster judge a computer's objects without making them.
     pub async fn check(self, layout: &Layout, rules: &Rules) -> Result<String> {
-        let plan = self.plan("tieline-doctor", &layout.worktree(TaskId(1)), rules)?;
+        let place = layout.place_of_folders(crate::policy::Policy::load(layout)?.folder.as_deref());
+        let plan = self.plan(
+            "tieline-doctor",
+            &place.unwrap_or(layout.home().join("worktrees")).join(TaskId(1).to_string()),
+            rules,
+        )?;
         plan.create("", "", &PostParams { dry_run: true, ..PostParams::default() }).await?;
         Ok(format!("pods in the namespace {}, with the image {}", plan.cluster.client.default_namespace(), plan.image))
     }

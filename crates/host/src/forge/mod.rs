@@ -6,14 +6,13 @@ use anyhow::{Context, Result, ensure};
 use tieline_core::{Landed, text};
 use tieline_store::ledger::TaskRecord;
 
-use super::command::Git;
-use crate::{Host, process::Input};
+use crate::{Host, git::Git, process::Input};
 
 /// Nobody is there to see a push that waits for a password or a dead network.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 impl Host {
-    pub(super) async fn open_pull_request(
+    pub(crate) async fn open_pull_request(
         &self,
         git: &Git,
         record: &TaskRecord,

@@ -4,11 +4,10 @@ use anyhow::{Context, Result, ensure};
 use tieline_core::{Kind, Landed, Landing, Refusal, State, TaskId};
 use tieline_store::ledger::TaskRecord;
 
-use super::command::Git;
-use crate::{Host, layout};
+use crate::{Host, git::Git, layout};
 
 /// The commit that a task would land, which is the one that was checked.
-pub(crate) fn landable(record: &TaskRecord) -> Result<&str> {
+pub(super) fn landable(record: &TaskRecord) -> Result<&str> {
     let (task, state) = (record.task.id, record.task.state);
     let commit = record.result.as_deref().filter(|_| state == State::Completed);
     commit.with_context(|| {
@@ -43,11 +42,13 @@ impl Host {
             landable(&record)? == landing.commit,
             "{task} has changed since that was shown, so nothing was landed; review it again"
         );
+        let has_nothing = record.task.work.as_ref().is_some_and(|work| work.files == 0 && work.landed.is_none());
+        ensure!(!has_nothing, "{task} changed no file, so there is nothing to land");
         let branch = into.or(record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone()));
         let branch = branch.with_context(|| {
             format!("{task} started on no branch; name one with `tieline land {task} --into BRANCH`")
         })?;
-        let git = self.git(self.inspect(record.task.repo.as_ref()).await?.root);
+        let git = self.source(&record.task.repo).await?.git;
         let landed = match landing.pull_request {
             true => self.open_pull_request(&git, &record, &landing.commit, &branch).await?,
             false => self.merge(&git, &record, &landing.commit, branch).await?,
@@ -78,7 +79,7 @@ impl Host {
             return Ok(Landed::Merged { branch, tip: None });
         }
 
-        let place = git.checked_out_at(&branch).await?.map(|folder| self.git(folder));
+        let place = git.checked_out_at(&branch).await?.map(|folder| git.at(folder));
         if let Some(place) = &place {
             let folder = place.folder.display();
             ensure!(

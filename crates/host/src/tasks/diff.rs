@@ -5,8 +5,8 @@ use std::path::{Component, Path};
 use anyhow::{Result, bail};
 use tieline_core::{Changes, Refusal, State, TaskId, limits, link::DiffPage, text};
 
-use super::command::{Git, succeeded};
-use crate::Host;
+use super::place::Place;
+use crate::{Host, git::Git, layout::Folder};
 
 /// Small enough for every attempt of a race to fit in one result.
 const EXCERPT_BYTES: usize = 2000;
@@ -29,32 +29,32 @@ impl Host {
             bail!(Refusal::invalid("`path` is relative to the repository's root and stays inside it"));
         }
         let record = self.record(task).await?;
-        self.policy()?.rules(Path::new(&record.task.repo))?;
+        let repo = Path::new(&record.task.repo);
+        let place = Place::open(self, task, repo, self.policy()?.rules(repo)?.clone()).await?;
+        let is_completed = record.task.state == State::Completed;
 
-        let diff = match (self.worktree_of(&record), &record.checkout) {
-            // Unfinished work is staged in a copy of the index, so that the worker notices nothing.
-            (Some((checkout, git)), _) if record.task.state != State::Completed => {
-                let folder = tempfile::tempdir()?;
-                let index = folder.path().join("index");
-                let git = git.with_env("GIT_INDEX_FILE", &index);
-                git.run(&["read-tree", "HEAD"]).await?;
-                self.stage(task, &git).await?;
-                between(&git, &["--cached", &checkout.base], path).await?
+        let diff = match &record.checkout {
+            Some(checkout) if !is_completed && checkout.is_ready && place.folder(Folder::Work).exists() => {
+                let repo = place.repo(Folder::Work)?;
+                let staged = repo.stage(&place.setup_files()?).await?;
+                if !staged.is_whole {
+                    bail!(Refusal::invalid(format!("there is no diff to show. {}", staged.objections[0])));
+                }
+                between(&staged.git, &["--cached", &checkout.base], path).await?
             }
-            (_, Some(checkout)) => {
-                let git = self.git(&record.task.repo);
-                let checked = record.result.clone().filter(|_| record.task.state == State::Completed);
-                match checked.or(git.tip(&checkout.branch).await?) {
-                    Some(end) => between(&git, &[&checkout.base, &end], path).await?,
+            Some(checkout) => {
+                let git = &place.source.git;
+                match record.result.clone().filter(|_| is_completed).or(git.tip(&checkout.branch).await?) {
+                    Some(end) => between(git, &[&checkout.base, &end], path).await?,
                     None => String::new(),
                 }
             }
-            (_, None) => String::new(),
+            None => String::new(),
         };
         // Masked whole, so that a secret cannot hide across two parts.
         let diff = self.masker.mask_diff(&diff);
         let (part, next_offset) = text::page(&diff, offset, limit.clamp(1000, limits::DIFF_BYTES));
-        let commit = record.result.filter(|_| record.task.state == State::Completed);
+        let commit = record.result.filter(|_| is_completed);
         Ok(DiffPage { diff: part.into(), next_offset, commit })
     }
 }
@@ -70,12 +70,11 @@ async fn between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String
         "--dst-prefix=b/",
     ];
     let arguments = [&options[..], range, &["--"], path.as_slice()].concat();
-    let output = git.output(&arguments, limits::DIFF_BYTES).await?;
-    if output.overflowed {
+    let Some(diff) = git.bytes_up_to(&arguments, limits::DIFF_BYTES).await? else {
         let limit = limits::DIFF_BYTES >> 20;
         bail!(Refusal::invalid(format!(
             "the diff is over {limit} MiB; narrow it with `path`, or read the branch with git"
         )));
-    }
-    Ok(String::from_utf8_lossy(&succeeded(&arguments, output)?).into())
+    };
+    Ok(String::from_utf8_lossy(&diff).into())
 }

@@ -1,0 +1,78 @@
+//! Which of the owner's git settings a borrowed repository gets.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Source;
+
+/// A key is carried if it starts with one of these. They say how files are stored and merged, and where history comes from.
+const FROM_THE_REPOSITORY: &str = "core.autocrlf core.eol core.safecrlf core.filemode core.symlinks core.ignorecase \
+    core.precomposeunicode core.attributesfile core.excludesfile core.sparsecheckout index.sparse extensions.objectformat \
+    extensions.partialclone filter. diff. merge. pull. rebase. lfs. git-crypt. remote. url. submodule.";
+/// These are also carried from the owner's global settings, where they often depend on the repository's folder.
+const FROM_ANYWHERE: &str = "user.name user.email author. committer. core.sshcommand";
+/// A key that ends with one of these is not carried, since it would write to a place of the owner's.
+const NEVER: [&str; 4] = [".pushurl", ".push", ".mirror", "lfs.storage"];
+/// Git shows this when a push is tried.
+const NO_PUSH: &str = "do-not-push/tieline-takes-the-commits-itself";
+
+/// The text of its `config` file.
+pub(super) async fn for_borrowed_repo(source: &Source) -> Result<String> {
+    let listed = source.git.run(&["config", "--list", "--null", "--show-scope"]).await?;
+    let fields: Vec<_> = listed.split('\0').collect();
+    let owners = fields.chunks_exact(2).map(|pair| (pair[0], pair[1].split_once('\n').unwrap_or((pair[1], "true"))));
+    let carried = owners.filter(|(scope, (key, _))| is_carried(scope, key));
+    let carried = carried.map(|(_, (key, value))| (key.into(), from_anywhere(key, value, &source.git.folder)));
+
+    // What comes later wins.
+    let defaults = [
+        ("core.repositoryformatversion", "1"),
+        ("core.bare", "false"),
+        // The owner's repository is the one that is kept tidy.
+        ("gc.auto", "0"),
+        ("maintenance.auto", "false"),
+    ];
+    let mut settings: Vec<(String, String)> = defaults.map(|(key, value)| (key.into(), value.into())).into();
+    let has = |key: &str| fields.iter().any(|field| field.starts_with(&format!("{key}\n")));
+    for (key, stand_in) in [("user.name", "tieline"), ("user.email", "tieline@localhost")] {
+        settings.extend((!has(key)).then(|| (key.into(), stand_in.into())));
+    }
+    settings.extend(carried);
+
+    // So that a worker can fetch what the owner commits while it works.
+    let name = if has("remote.origin.url") { "owner" } else { "origin" };
+    settings.push((format!("remote.{name}.url"), source.common_dir.display().to_string()));
+    settings.push((format!("remote.{name}.fetch"), format!("+refs/heads/*:refs/remotes/{name}/*")));
+    for prefix in ["tieline/", "tieline-"] {
+        settings.push((format!("remote.{name}.fetch"), format!("^refs/heads/{prefix}*")));
+    }
+    if let Some(branch) = source.git.branch().await? {
+        // A pattern, which unlike a name may come to match nothing.
+        settings.push((format!("remote.{name}.fetch"), format!("+refs/heads/{branch}*:refs/heads/{branch}*")));
+    }
+    let remotes = settings.iter().filter_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".url"));
+    let no_push: Vec<_> = remotes.map(|name| (format!("remote.{name}.pushurl"), NO_PUSH.to_owned())).collect();
+    Ok(settings.iter().chain(&no_push).filter_map(|(key, value)| entry(key, value)).collect())
+}
+
+fn is_carried(scope: &str, key: &str) -> bool {
+    let is_in = |list: &str| list.split_whitespace().any(|start| key.starts_with(start));
+    let is_wanted = is_in(FROM_ANYWHERE) || (matches!(scope, "local" | "worktree") && is_in(FROM_THE_REPOSITORY));
+    is_wanted && !NEVER.iter().any(|end| key.ends_with(end))
+}
+
+/// The value, with a remote's relative path made absolute.
+fn from_anywhere(key: &str, value: &str, checkout: &Path) -> String {
+    let is_path =
+        key.starts_with("remote.") && key.ends_with(".url") && !value.contains(':') && !value.starts_with('~');
+    if is_path { checkout.join(value).display().to_string() } else { value.into() }
+}
+
+/// One setting in the syntax of git's `config` file.
+fn entry(key: &str, value: &str) -> Option<String> {
+    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    let (section, name) = key.rsplit_once('.')?;
+    let header = section.split_once('.').map_or(section.into(), |(first, rest)| format!("{first} {}", quote(rest)));
+    Some(format!("[{header}]\n\t{name} = {}\n", quote(value)))
+}

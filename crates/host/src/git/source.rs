@@ -1,0 +1,241 @@
+//! The owner's repository: where tasks start from, and where their commits end up.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use tieline_core::text;
+
+use super::Git;
+use crate::{policy::Project, process::Spawner};
+
+/// How long a task waits for the upstream's newest commit before it starts without.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A folder that the owner allows, and the repository that it belongs to.
+#[derive(Clone)]
+pub struct Source {
+    /// The real path of the allowed folder.
+    pub folder: PathBuf,
+    /// The allowed folder's place in the repository. It is empty unless one folder of a monorepo is allowed.
+    pub(crate) subfolder: PathBuf,
+    /// The top of the owner's working tree. A bare repository has one only if its main branch is in a worktree.
+    pub(crate) checkout: Option<PathBuf>,
+    /// Git's folder for that working tree, which holds its sparse patterns.
+    pub(crate) git_dir: PathBuf,
+    /// Git's folder for the whole repository, which holds its objects.
+    pub(crate) common_dir: PathBuf,
+    pub(crate) git: Git,
+}
+
+/// The commit that a task starts from.
+pub(crate) struct Start {
+    pub commit: String,
+    /// The branch that the owner is on.
+    pub branch: Option<String>,
+    /// The upstream and its newest known commit.
+    pub upstream: Option<(Upstream, String)>,
+    /// What the user should know about that choice, each worded to follow the task's id.
+    pub notices: Vec<String>,
+}
+
+/// The branch of a remote that one of the owner's branches follows.
+pub(crate) struct Upstream {
+    remote: String,
+    /// Its full name there.
+    remote_ref: String,
+    /// Its full name here, as in `refs/remotes/origin/main`.
+    pub tracking_ref: String,
+}
+
+impl Source {
+    pub(crate) async fn open(spawner: &Spawner, folder: &Path) -> Result<Self> {
+        let shown = folder.display();
+        let real = folder.canonicalize().ok().filter(|real| real.is_dir());
+        let real = real.with_context(|| format!("{shown} is not a folder; give the path of a git repository"))?;
+        ensure!(real.to_str().is_some(), "the path {shown} is not UTF-8; rename the folder");
+        ensure!(which::which("git").is_ok(), "git is not installed, or not on PATH; install it");
+
+        let git = Git::new(spawner, &real);
+        let questions = "rev-parse --is-bare-repository --is-inside-work-tree --path-format=absolute --git-dir \
+                         --git-common-dir --show-prefix";
+        let answers = git.run(&questions.split_whitespace().collect::<Vec<_>>()).await;
+        let answers = answers.with_context(|| not_a_repository(&real))?;
+        let [is_bare, has_files, git_dir, common_dir, ref prefix @ ..] = answers.lines().collect::<Vec<_>>()[..] else {
+            bail!("git says little of {shown}; it needs to be version 2.38 or later");
+        };
+        let subfolder: PathBuf = Path::new(&prefix.concat()).components().collect();
+        let top = real.ancestors().nth(subfolder.components().count()).unwrap_or(&real).to_owned();
+        let mut source = Self {
+            checkout: (has_files == "true").then(|| top.clone()),
+            git: git.at(&top),
+            git_dir: git_dir.into(),
+            common_dir: common_dir.into(),
+            folder: real,
+            subfolder,
+        };
+        if is_bare == "true" {
+            source.find_worktree().await?;
+        } else {
+            ensure!(source.checkout.is_some(), "{shown} is git's own folder; allow the one that has your files");
+        }
+        Ok(source)
+    }
+
+    async fn find_worktree(&mut self) -> Result<()> {
+        let Some(branch) = self.git.branch().await? else { return Ok(()) };
+        if let Some(checkout) = self.git.checked_out_at(&branch).await?.filter(|folder| folder.exists()) {
+            self.git = self.git.at(&checkout);
+            self.git_dir = self.git.run(&["rev-parse", "--absolute-git-dir"]).await?.into();
+            self.checkout = Some(checkout);
+        }
+        Ok(())
+    }
+
+    /// The owner's copy of a submodule, if they have checked it out.
+    pub(super) async fn submodule(&self, spawner: &Spawner, path: &Path) -> Option<Self> {
+        let folder = self.checkout.as_ref()?.join(path);
+        if !folder.join(".git").exists() {
+            return None;
+        }
+        Self::open(spawner, &folder).await.ok().filter(|copy| copy.subfolder.as_os_str().is_empty())
+    }
+
+    pub async fn has_commits(&self) -> Result<bool> {
+        Ok(self.git.commit_of("HEAD").await?.is_some())
+    }
+
+    /// Whether git knows whose commits these are.
+    pub async fn has_identity(&self) -> Result<bool> {
+        self.git.has_identity().await
+    }
+
+    /// Refuses a folder that only happens to lie in a repository, as one in a home that tracks its dotfiles does.
+    pub async fn require_tracked(&self) -> Result<()> {
+        let tree = format!("HEAD:{}", self.subfolder.display());
+        ensure!(
+            self.subfolder.as_os_str().is_empty()
+                || self.git.test(&["rev-parse", "--verify", "--quiet", &tree]).await?,
+            "{} is inside the repository {}, which has committed nothing in it; commit its files, or allow that folder \
+             instead",
+            self.folder.display(),
+            self.git.folder.display()
+        );
+        Ok(())
+    }
+
+    /// The last commit's files in the allowed folder and above it, for finding the project's setup and check.
+    pub async fn project(&self) -> Result<Project> {
+        let mut project = Project::default();
+        if !self.has_commits().await? {
+            return Ok(project);
+        }
+        for (levels_up, folder) in self.subfolder.ancestors().enumerate() {
+            let (tree, depth) = (format!("HEAD:{}", folder.display()), (levels_up == 0).then_some("-r"));
+            let listing: Vec<_> =
+                ["ls-tree", "-z", "--name-only", "--full-tree"].into_iter().chain(depth).chain([&*tree]).collect();
+            project.paths.push(self.git.paths(&listing).await?.iter().map(|path| path.display().to_string()).collect());
+        }
+        for name in Project::MANIFESTS.into_iter().filter(|name| project.paths[0].contains(*name)) {
+            let object = format!("HEAD:{}", self.subfolder.join(name).display());
+            project
+                .manifests
+                .insert(name, text::without_bom(&self.git.run(&["cat-file", "blob", &object]).await?).into());
+        }
+        Ok(project)
+    }
+
+    /// Picks the commit for a new task: the upstream's if the checkout is merely behind it, and otherwise the checkout's.
+    pub(crate) async fn choose_start(&self) -> Result<Start> {
+        let head = self.git.commit_of("HEAD").await?.with_context(|| {
+            format!("{} has no commits, so there is nothing to branch from; make a first commit", self.folder.display())
+        })?;
+        let mut start = Start { commit: head, branch: self.git.branch().await?, upstream: None, notices: Vec::new() };
+        if self.checkout.is_some() && self.git.is_dirty().await? {
+            let words = "starts from the last commit: the checkout's uncommitted changes are not part of it. Commit them \
+                         first if a task needs them.";
+            start.notices.push(words.into());
+        }
+        let Some(branch) = start.branch.clone() else { return Ok(start) };
+        let Some(upstream) = self.upstream_of(&branch).await? else { return Ok(start) };
+        let name = upstream.tracking_ref.trim_start_matches("refs/remotes/").to_owned();
+        let newest = match self.fetch(&upstream).await {
+            Ok(newest) => Some(newest),
+            Err(error) => {
+                let why = text::title(&error.to_string());
+                start.notices.push(format!("could not fetch {name}, so it starts from what this machine has ({why})."));
+                self.git.commit_of(&upstream.tracking_ref).await?
+            }
+        };
+        let Some(newest) = newest else { return Ok(start) };
+        let counts =
+            self.git.run(&["rev-list", "--count", "--left-right", &format!("{}...{newest}", start.commit)]).await?;
+        match counts.split_once('\t').unwrap_or_default() {
+            (_, "0") => {}
+            ("0", behind) => {
+                let commits = if behind == "1" { "commit" } else { "commits" };
+                start.notices.push(format!("starts from {name}, which is {behind} {commits} ahead of your {branch}."));
+                start.commit.clone_from(&newest);
+            }
+            _ => start.notices.push(format!(
+                "starts from your {branch}, which has diverged from {name}. Pull first if a task needs both."
+            )),
+        }
+        start.upstream = Some((upstream, newest));
+        Ok(start)
+    }
+
+    pub(crate) async fn upstream_of(&self, branch: &str) -> Result<Option<Upstream>> {
+        let format = "--format=%(upstream:remotename) %(upstream:remoteref) %(upstream)";
+        let listed = self.git.run(&["for-each-ref", "--count=1", format, &format!("refs/heads/{branch}")]).await?;
+        Ok(match listed.split_whitespace().collect::<Vec<_>>()[..] {
+            [remote, remote_ref, tracking_ref] if remote != "." => Some(Upstream {
+                remote: remote.into(),
+                remote_ref: remote_ref.into(),
+                tracking_ref: tracking_ref.into(),
+            }),
+            _ => None,
+        })
+    }
+
+    /// Returns the upstream's newest commit. None of the owner's refs moves: `push --force-with-lease` relies on them.
+    pub(crate) async fn fetch(&self, upstream: &Upstream) -> Result<String> {
+        let own_ref = format!("refs/tieline/fetched/{:016x}", rand::random::<u64>());
+        let refspec = format!("+{}:{own_ref}", upstream.remote_ref);
+        let options =
+            ["fetch", "--quiet", "--refmap=", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
+        let arguments = [&options[..], &["--", &upstream.remote, &refspec]].concat();
+        let git = self.git.clone().with_env("SSH_ASKPASS_REQUIRE", "never".as_ref());
+        tokio::time::timeout(FETCH_TIMEOUT, git.run(&arguments)).await.context("it did not answer in time")??;
+        let commit = self.git.run(&["rev-parse", &own_ref]).await?;
+        self.git.run(&["update-ref", "-d", &own_ref]).await?;
+        Ok(commit)
+    }
+
+    /// A name that no branch has: another home, or an earlier ledger, may have numbered tasks in this repository.
+    pub(crate) async fn free_branch(&self, name: &str) -> Result<String> {
+        let prefix = if self.git.tip("tieline").await?.is_some() { "tieline-" } else { "tieline/" };
+        let mut branch = format!("{prefix}{name}");
+        for attempt in 2.. {
+            if self.git.tip(&branch).await?.is_none() {
+                break;
+            }
+            branch = format!("{prefix}{name}-{attempt}");
+        }
+        Ok(branch)
+    }
+}
+
+fn not_a_repository(folder: &Path) -> String {
+    let inside = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut checkouts: Vec<_> =
+        inside.filter(|path| path.join(".git").exists()).map(|path| path.display().to_string()).collect();
+    checkouts.sort();
+    let advice = match &checkouts[..] {
+        [] => "run `git init` in it, and commit".into(),
+        _ => format!("allow one that is in it: {}", text::shorten(&checkouts.join(", "), 1000)),
+    };
+    format!("{} is not a git repository; {advice}", folder.display())
+}

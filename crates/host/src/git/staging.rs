@@ -1,0 +1,195 @@
+//! Turns what a worker left in its folder into a commit.
+//!
+//! All of it is done in a copy of the index, so the worker's repository stays as it was until the commit is accepted.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use tieline_core::limits;
+
+use super::{BorrowedRepo, Git, Objection, SetupFiles, command::SHALLOW, objection::heaviest_folder};
+
+/// What git leaves in its folder while an operation is halfway, and that operation's name. A merge is not among them,
+/// since a commit finishes it.
+const UNFINISHED: [(&str, &str); 6] = [
+    ("rebase-merge", "rebase"),
+    ("rebase-apply", "rebase"),
+    ("CHERRY_PICK_HEAD", "cherry-pick"),
+    ("REVERT_HEAD", "revert"),
+    ("sequencer", "cherry-pick"),
+    ("BISECT_START", "bisect"),
+];
+
+/// An index that holds the worker's files. Dropping this removes it.
+pub(crate) struct Staged<'a> {
+    repo: &'a BorrowedRepo,
+    /// Git, with that index.
+    pub git: Git,
+    pub(super) index_name: String,
+    /// False if there was too much to stage.
+    pub is_whole: bool,
+    /// Why it must not be committed.
+    pub objections: Vec<Objection>,
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        let _ = self.repo.git_files.remove_file(&self.index_name);
+    }
+}
+
+/// For each file in conflict, the object on our side, if both sides have the file.
+type Conflicts = BTreeMap<PathBuf, Option<String>>;
+
+impl BorrowedRepo {
+    pub async fn stage(&self, setup: &SetupFiles) -> Result<Staged<'_>> {
+        let mut staged = self.copy_index().await?;
+        let git = staged.git.clone();
+        let (conflicts, mut changed, new) = tokio::try_join!(
+            conflicts(&git),
+            git.paths(&["diff-files", "-z", "--name-only", SHALLOW]),
+            self.new_files(&git, setup)
+        )?;
+        let submodules = self.submodules().await?;
+        let untouched: Vec<_> = submodules.iter().filter(|it| self.is_as_checked_out(it)).map(|it| &it.path).collect();
+        changed.dedup();
+        changed.retain(|path| !untouched.contains(&path));
+        // Git lists a nested repository as its folder, with a slash.
+        let (nested, new): (Vec<_>, Vec<_>) =
+            new.into_iter().partition(|path| path.as_os_str().as_encoded_bytes().ends_with(b"/"));
+
+        if let Some(objection) = self.objection_to_size(&changed, &new).await? {
+            staged.is_whole = false;
+            staged.objections.push(objection);
+            return Ok(staged);
+        }
+        // Not `git add`, which cannot be kept out of nested repositories.
+        git.update_index(&[changed, new].concat()).await?;
+
+        let operation = UNFINISHED.iter().find(|(file, _)| self.git_files.exists(file)).map(|(_, name)| *name);
+        staged.objections.extend(match operation {
+            Some(operation) => Some(Objection::Unfinished { operation, conflicts: conflicts.into_keys().collect() }),
+            None => unless_empty(Objection::Unresolved, untouched_conflicts(&git, conflicts).await?),
+        });
+        staged.objections.extend(unless_empty(Objection::NestedRepositories, nested));
+        let mut in_submodules = self.changes_in_submodules().await?;
+        in_submodules.retain(|path| !setup.is_from_setup_in_submodule(path));
+        staged.objections.extend(unless_empty(Objection::ChangesInSubmodules, in_submodules));
+        Ok(staged)
+    }
+
+    async fn copy_index(&self) -> Result<Staged<'_>> {
+        let index_name = format!("index-{:016x}", rand::random::<u64>());
+        let git = self.git.clone().with_env("GIT_INDEX_FILE", &self.git_dir.join(&index_name));
+        let staged = Staged { repo: self, git, index_name, is_whole: true, objections: Vec::new() };
+        // A link keeps the index's time, by which git knows which files may have changed unnoticed. Git never writes an
+        // index in place.
+        if self.git_files.hard_link("index", &self.git_files, &staged.index_name).is_err() {
+            staged.git.run(&["read-tree", "--reset", "HEAD"]).await?;
+        }
+        Ok(staged)
+    }
+
+    /// Refuses a flood before a byte of it is read.
+    async fn objection_to_size(&self, changed: &[PathBuf], new: &[PathBuf]) -> Result<Option<Objection>> {
+        if new.len() > limits::CHANGED_FILES {
+            let folder = heaviest_folder(new.iter().map(|path| (path.as_path(), 1)));
+            return Ok(Some(Objection::TooManyFiles { count: new.len(), folder }));
+        }
+        let size = |path: &Path| self.files.symlink_metadata(path).map_or(0, |about| about.len());
+        // A tracked file may have been as large before, so here only one that is too large for any task counts.
+        let grown = changed.iter().map(|path| (path.as_path(), size(path))).filter(|it| it.1 > limits::CHANGED_BYTES);
+        let mut sizes: Vec<_> = new.iter().map(|path| (path.as_path(), size(path))).chain(grown).collect();
+        if objection_to_sizes(&sizes).is_some() {
+            let filters = self.git.attribute("filter", &sizes.iter().map(|it| it.0).collect::<Vec<_>>()).await?;
+            sizes.retain(|(path, _)| filters.get(*path).is_none_or(|filter| filter != "lfs"));
+        }
+        Ok(objection_to_sizes(&sizes))
+    }
+
+    /// Makes an accepted commit the tip of `branch`, and puts the repository on that branch with the index that was staged.
+    pub async fn move_to(&self, staged: Staged<'_>, branch: &str, commit: &str) -> Result<()> {
+        let name = format!("refs/heads/{branch}");
+        self.git_files.rename(&staged.index_name, &self.git_files, "index")?;
+        self.git.run(&["update-ref", "-m", "tieline: commit the turn's work", &name, commit]).await?;
+        if self.read("HEAD").trim() != format!("ref: {name}") {
+            self.git.run(&["symbolic-ref", "HEAD", &name]).await?;
+        }
+        if self.git_files.exists("MERGE_HEAD") {
+            self.git.run(&["merge", "--quit"]).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Staged<'_> {
+    /// The commit that has these files and comes after the worker's own commits. No ref moves.
+    pub async fn commit(&self, branch: &str, message: &str) -> Result<String> {
+        let (git, tree) = (&self.git, self.git.run(&["write-tree"]).await?);
+        let (head, tip) = tokio::try_join!(git.commit_of("HEAD"), git.tip(branch))?;
+        // A worker that went on in another branch keeps its commits. One that wandered off still gets its files committed.
+        let parent = match (head, tip) {
+            (Some(head), Some(tip)) if head != tip && !git.is_ancestor(&tip, &head).await? => Some(tip),
+            (head, tip) => head.or(tip),
+        };
+        let merged = self.repo.read("MERGE_HEAD");
+        if let Some(parent) = parent.as_ref().filter(|_| merged.is_empty())
+            && git.tree_of(parent).await? == tree
+        {
+            return Ok(parent.clone());
+        }
+        let parents = parent.iter().map(String::as_str).chain(merged.lines()).flat_map(|parent| ["-p", parent]);
+        git.run(&["commit-tree", &tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>()).await
+    }
+}
+
+pub(super) fn unless_empty(objection: fn(Vec<PathBuf>) -> Objection, paths: Vec<PathBuf>) -> Option<Objection> {
+    (!paths.is_empty()).then(|| objection(paths))
+}
+
+pub(super) fn objection_to_sizes(sizes: &[(&Path, u64)]) -> Option<Objection> {
+    let huge = sizes.iter().filter(|(_, size)| *size > limits::FILE_BYTES).map(|(path, _)| path.into()).collect();
+    let bytes = sizes.iter().map(|(_, size)| size).sum();
+    let too_much = || Objection::TooManyBytes { bytes, folder: heaviest_folder(sizes.iter().copied()) };
+    unless_empty(Objection::HugeFiles, huge).or_else(|| (bytes > limits::CHANGED_BYTES).then(too_much))
+}
+
+/// Each entry of an index that `option` picks, as its path, its stage and its object.
+async fn index_entries(git: &Git, option: &str) -> Result<Vec<(PathBuf, String, String)>> {
+    let read = |line: &[u8]| {
+        let (about, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+        let mut words = std::str::from_utf8(about).ok()?.split(' ').skip(1);
+        let (object, stage) = (words.next()?.into(), words.next()?.into());
+        Some((crate::os::path_from_bytes(&path[1..]), stage, object))
+    };
+    Ok(git.bytes(&["ls-files", "-z", option]).await?.split(|byte| *byte == 0).filter_map(read).collect())
+}
+
+async fn conflicts(git: &Git) -> Result<Conflicts> {
+    let entries = index_entries(git, "--unmerged").await?;
+    let theirs: HashSet<_> = entries.iter().filter(|(_, stage, _)| stage == "3").map(|(path, ..)| path).collect();
+    let mut conflicts: Conflicts = entries.iter().map(|(path, ..)| (path.clone(), None)).collect();
+    for (path, _, object) in entries.iter().filter(|(path, stage, _)| stage == "2" && theirs.contains(path)) {
+        conflicts.insert(path.clone(), Some(object.clone()));
+    }
+    Ok(conflicts)
+}
+
+/// The conflicts that leave no markers, and that the worker has not visibly settled: a file that one side removed, or a
+/// binary one that is still ours. Those with markers are found in the commit.
+async fn untouched_conflicts(staged: &Git, conflicts: Conflicts) -> Result<Vec<PathBuf>> {
+    if conflicts.is_empty() {
+        return Ok(Vec::new());
+    }
+    let is_untouched = |path: &PathBuf, object: &String| {
+        conflicts.get(path).is_some_and(|ours| ours.as_ref().is_none_or(|ours| ours == object))
+    };
+    let entries = index_entries(staged, "--stage").await?.into_iter();
+    let mut paths: Vec<_> =
+        entries.filter(|(path, stage, object)| stage != "0" || is_untouched(path, object)).map(|it| it.0).collect();
+    paths.dedup();
+    Ok(paths)
+}

@@ -1,0 +1,180 @@
+//! Tells a failed check that the worker can mend from one that only the owner can, and puts each into words.
+
+use anyhow::Result;
+use regex::Regex;
+use tieline_core::text;
+
+use super::{left_out::LeftOut, verdict::Verdict};
+use crate::tasks::place::Place;
+
+/// A check that failed on the worker's commit.
+pub(super) struct Failure {
+    pub verdict: Verdict,
+    /// The verdict on the commit that the task started from.
+    pub on_base: Verdict,
+    /// Whether these same files had already failed.
+    pub is_reused: bool,
+}
+
+/// What keeps a check from judging any commit at all.
+#[derive(Debug, PartialEq)]
+enum Fault {
+    SetupFails,
+    NeverEnds,
+    /// Each of these holds the line of output that shows it.
+    MissingProgram(String),
+    MissingPackage(String),
+    ReadOnlyPath(String),
+    NoNetwork(String),
+}
+
+const MISSING_PROGRAM: &str = r"(?m)^(\S*/)?((ba|da|z)?sh|make|env): .*(not found|No such file or directory)$";
+const MISSING_PACKAGE: &str = r"(?m)Cannot find (module|package) '[^./][^']*'|No module named \S+";
+const READ_ONLY_PATH: &str = r"(?mi)^.*read-only file system.*$";
+const NO_NETWORK: &str =
+    r"Network is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution|UnknownHostException";
+const CONNECTION_REFUSED: &str = r"(?i)connection refused|ECONNREFUSED|Failed to connect to";
+
+impl Failure {
+    /// What went wrong, worded to follow "it".
+    pub fn how(&self) -> &str {
+        self.verdict.failure.as_deref().unwrap_or_default()
+    }
+
+    pub fn about_base(&self) -> &'static str {
+        match self.on_base.failure {
+            None => "It passes on the commit that the task started from.",
+            Some(_) => "It also fails on the commit that the task started from.",
+        }
+    }
+
+    /// The first match in the output, if the base's output has a match too.
+    fn in_both(&self, pattern: &str) -> Option<String> {
+        let pattern = Regex::new(pattern).expect("the patterns are valid");
+        let found = pattern.find(&self.verdict.output).filter(|_| pattern.is_match(&self.on_base.output))?;
+        Some(text::shorten(found.as_str().trim(), 300).into())
+    }
+
+    fn fault(&self, has_setup: bool) -> Option<Fault> {
+        let is_true_of_both = |test: fn(&Verdict) -> bool| test(&self.verdict) && test(&self.on_base);
+        self.on_base.failure.as_ref()?;
+        if is_true_of_both(|it| it.is_of_setup) {
+            return Some(Fault::SetupFails);
+        }
+        if is_true_of_both(|it| !it.finished) {
+            return Some(Fault::NeverEnds);
+        }
+        // Those are a shell's codes for a program that it cannot run. A tool in between may turn them into its own.
+        let missing_program = self.in_both(MISSING_PROGRAM).or_else(|| {
+            let last_line = self.verdict.output.trim().lines().next_back().unwrap_or_default();
+            is_true_of_both(|it| matches!(it.exit_code, Some(126 | 127))).then(|| text::shorten(last_line, 300).into())
+        });
+        (missing_program.map(Fault::MissingProgram))
+            .or_else(|| {
+                self.in_both(MISSING_PACKAGE)
+                    .filter(|it| !has_setup && self.on_base.output.contains(it))
+                    .map(Fault::MissingPackage)
+            })
+            .or_else(|| self.in_both(READ_ONLY_PATH).map(Fault::ReadOnlyPath))
+            .or_else(|| self.in_both(NO_NETWORK).filter(|_| self.verdict.had_own_network).map(Fault::NoNetwork))
+    }
+
+    /// What the owner has to do, if the fault is in the repository's set-up and not in the work.
+    pub async fn advice_on_broken_setup(&self, place: &Place) -> Result<Option<String>> {
+        let (allow, has_setup) = (place.allow_command(), place.rules.setup().is_some());
+        let Some(fault) = self.fault(has_setup) else { return Ok(None) };
+        Ok(Some(match fault {
+            Fault::SetupFails => format!("Mend the setup with `{allow} --setup 'COMMAND'`."),
+            Fault::NeverEnds => format!(
+                "Give it more time with `{allow} --timeout 1h`, or name a check that ends by itself with `{allow} --check 'COMMAND'`."
+            ),
+            Fault::MissingProgram(line) | Fault::MissingPackage(line) => {
+                let found = place.source.project().await?.commands().setup.filter(|_| !has_setup);
+                let setup = shlex::try_quote(found.as_deref().unwrap_or("THE COMMAND"))?;
+                format!(
+                    "Something that it needs is missing ({line}). Have the setup install that, with `{allow} --setup {setup}`, \
+                     or put it on tieline's PATH, or name another check with --check."
+                )
+            }
+            Fault::ReadOnlyPath(line) => {
+                format!("It writes outside its folder ({line}). Let it, with `{allow} --writable PATH`.")
+            }
+            Fault::NoNetwork(line) => format!(
+                "It reaches other hosts only through the HTTP proxy that its variables name ({line}). Give it the \
+                 machine's network with `{allow} --network any`."
+            ),
+        }))
+    }
+
+    /// A sentence for the owner, if the check may lack a service on their machine. A server that the work has yet to
+    /// mend looks the same.
+    pub fn hint_on_network(&self, place: &Place) -> Option<String> {
+        self.in_both(CONNECTION_REFUSED).filter(|_| self.verdict.had_own_network && self.on_base.failure.is_some())?;
+        Some(format!(
+            " If it needs a service on this machine, run `{} --network localhost:PORT`.",
+            place.allow_command()
+        ))
+    }
+
+    /// What the worker is told.
+    pub fn prompt(&self, place: &Place, left_out: &LeftOut) -> String {
+        let mut parts = vec![format!(
+            "The check failed: `{}` {}. {} Fix the cause, without weakening the check, and end your turn.",
+            place.rules.check().unwrap_or_default(),
+            self.how(),
+            self.about_base()
+        )];
+        parts.extend(
+            self.is_reused.then(|| "It was not run again, since it has already failed on these very files.".into()),
+        );
+        parts.extend((!left_out.is_empty()).then(|| {
+            format!("The check runs on your commit, in a folder of its own. So it does not have {left_out}.")
+        }));
+        parts.push(format!(
+            "Its output:\n\n<output>\n{}\n</output>",
+            text::tail(self.verdict.output.trim_end(), 16_000)
+        ));
+        if self.on_base.failure.is_some() && self.on_base.output != self.verdict.output {
+            parts.push(format!(
+                "Its output on the commit that the task started from:\n\n<output>\n{}\n</output>",
+                text::tail(self.on_base.output.trim_end(), 4000)
+            ));
+        }
+        parts.extend(
+            self.on_base
+                .failure
+                .is_some()
+                .then(|| "If what fails has nothing to do with your task, ask the user whether to mend it.".into()),
+        );
+        parts.join("\n\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::Ran;
+
+    fn fault_of(on_commit: (i32, &str), on_base: (i32, &str), has_setup: bool) -> Option<Fault> {
+        let verdict = |(code, output): (i32, &str)| {
+            let failure = (code != 0).then(|| "failed".into());
+            Verdict::of_check(Ran { failure, finished: true, exit_code: Some(code), output: output.into() }, true)
+        };
+        Failure { verdict: verdict(on_commit), on_base: verdict(on_base), is_reused: false }.fault(has_setup)
+    }
+
+    #[test]
+    fn only_what_fails_in_the_same_way_on_the_base_is_the_owners_to_mend() {
+        let no_mocha = (1, "> mocha\nsh: 1: mocha: not found\n");
+        assert_eq!(fault_of(no_mocha, no_mocha, true), Some(Fault::MissingProgram("sh: 1: mocha: not found".into())));
+        assert_eq!(fault_of(no_mocha, (0, ""), true), None);
+        assert_eq!(fault_of(no_mocha, (1, "1 failing"), true), None);
+
+        let no_pytest = (1, "/usr/bin/python3: No module named pytest");
+        assert_eq!(fault_of(no_pytest, no_pytest, false), Some(Fault::MissingPackage("No module named pytest".into())));
+        assert_eq!(fault_of(no_pytest, (1, "No module named feature"), false), None);
+        for output in ["Cannot find module './feature'", "Error: not found", "connect ECONNREFUSED 127.0.0.1:3000"] {
+            assert_eq!(fault_of((1, output), (1, output), false), None, "{output}");
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The folder in which a task's commits are checked.
+//!
+//! It holds one commit, what the setup made, and what earlier checks built. No other file of the worker's ever gets there.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tieline_core::Kind;
+
+use super::verdict::{self, Verdict};
+use crate::{
+    git::{BorrowedRepo, Change, Head, Includes, ReadFiles, is_cache},
+    layout::{self, Folder},
+    policy::Runtime,
+    sandbox::{Proxy, Sandbox},
+    tasks::{place::Place, runner::Runner},
+};
+
+pub(in crate::tasks) const STATE_FILE: &str = "check.json";
+
+/// What the folder holds. It is stored only while it is true, so a folder that was cut off halfway is made again.
+#[derive(Serialize, Deserialize)]
+struct State {
+    conditions: String,
+    commit: String,
+    setup: SetupRun,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct SetupRun {
+    /// The commit that it ran on, if what it did still holds.
+    commit: Option<String>,
+    /// `None` if it may have read any file.
+    read: Option<ReadFiles>,
+    /// The untracked files and whole folders that it made, or that were copied in.
+    made: Vec<String>,
+}
+
+impl Runner {
+    pub(super) async fn run_check(
+        &mut self,
+        place: &Place,
+        includes: &Includes,
+        base: &str,
+        commit: &str,
+    ) -> Result<Verdict> {
+        self.stop_computer_when_free().await?;
+        let (state_file, conditions) =
+            (place.host.layout.task_file(place.task, STATE_FILE), verdict::conditions(place, includes));
+        let stored = layout::load_json::<State>(&state_file).filter(|state| state.conditions == conditions);
+        let _ = std::fs::remove_file(&state_file);
+        let mut state = match stored {
+            Some(state) if is_usable(place, &state).await? => state,
+            _ => State { conditions, commit: base.into(), setup: self.make_check_folder(place, includes, base).await? },
+        };
+
+        let repo = place.repo(Folder::Check)?;
+        let since_last_check = changes(place, &state.commit, commit).await?;
+        repo.clear_locks();
+        repo.check_out(&place.source, Some(commit)).await?;
+        let written = since_last_check.iter().filter(|change| !change.is_removal()).map(|change| change.path.clone());
+        repo.widen_for(&written.collect::<Vec<_>>()).await?;
+        state.commit = commit.into();
+
+        let untracked = repo.untracked_roots().await?;
+        let is_set_up = still_holds(place, &state.setup, commit, &untracked).await?;
+        let has_removals = since_last_check.iter().any(Change::is_removal);
+        clean(&repo, &untracked, &state.setup, is_set_up, has_removals).await?;
+        if !is_set_up {
+            includes.copy_into(repo.folder()).await?;
+        }
+        self.power_on(place, Folder::Check, false).await?;
+        let mut failure = None;
+        if !is_set_up {
+            (state.setup, failure) = self.set_up_for_check(place, &repo, commit, place.sandbox(Folder::Check)?).await?;
+        }
+        layout::save_json(&state_file, &state)?;
+        match failure {
+            Some(verdict) => Ok(verdict),
+            None => self.run_apart_from_other_checks(place).await,
+        }
+    }
+
+    /// The folder starts on the owner's own commit, where the setup may run outside the sandbox.
+    async fn make_check_folder(&mut self, place: &Place, includes: &Includes, base: &str) -> Result<SetupRun> {
+        place.host.layout.remove_task_folder(place.task, Folder::Check).await?;
+        let folder = place.make_folder(Folder::Check)?;
+        let repo = place.repo_within(Folder::Check, None)?;
+        repo.create(&place.source, Head::Detached(base)).await?;
+        repo.check_out(&place.source, None).await?;
+        if place.rules.computer().is_some() || !place.working_folder(Folder::Check).exists() {
+            return Ok(SetupRun::default());
+        }
+        includes.copy_into(&folder).await?;
+        // If it fails here it gets another try on the worker's commit, which may be what mends it.
+        Ok(self.set_up_for_check(place, &repo, base, None).await?.0)
+    }
+
+    /// The verdict is there if the setup failed.
+    async fn set_up_for_check(
+        &mut self,
+        place: &Place,
+        repo: &BorrowedRepo,
+        commit: &str,
+        sandbox: Option<Sandbox>,
+    ) -> Result<(SetupRun, Option<Verdict>)> {
+        let before = repo.untracked_roots().await?;
+        let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
+        if let Some(command) = place.rules.setup() {
+            place.host.note(place.task, Kind::Step, format!("is running the setup for the check: {command}")).await?;
+            // A computer may read through a cache, which leaves no trace.
+            let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
+            let ran = self.shell(place, Folder::Check, command, "The setup", sandbox).await?;
+            if let Some(marked) = marked {
+                run.read = Some(repo.files_read_since(marked).await?);
+            }
+            failure = ran.failure.is_some().then(|| Verdict::of_failed_setup(ran, command));
+            // The next checkout undoes what it did to tracked files.
+            if failure.is_some() || repo.git.is_dirty().await? {
+                run.commit = None;
+            }
+        }
+        let is_an_earlier_checks = |path: &PathBuf| before.contains(path) && is_cache(&repo.folder().join(path));
+        let made = repo.untracked_roots().await?.into_iter().filter(|path| !is_an_earlier_checks(path));
+        run.made = made.map(|path| path.to_string_lossy().into()).collect();
+        Ok((run, failure))
+    }
+
+    /// A check has a network of its own where it can. Those that share the machine's take turns.
+    async fn run_apart_from_other_checks(&mut self, place: &Place) -> Result<Verdict> {
+        let (mut sandbox, mut proxy) = (place.sandbox(Folder::Check)?, None);
+        if let Some(sandbox) = sandbox.as_mut().filter(|_| self.computer.is_none()) {
+            proxy = Proxy::isolate(&place.host, sandbox, &place.rules).await?;
+        }
+        let (workshop, mut _turn) = (self.workshop.clone(), None);
+        if proxy.is_none() && place.rules.computer().is_none_or(|runtime| runtime == Runtime::Native) {
+            // A server that the worker left running would answer in place of the commit's.
+            self.dismiss_if_it_can_return().await;
+            _turn = workshop.shared_network.try_lock().ok();
+            if _turn.is_none() {
+                let words = "is waiting for another task's check, since they share the machine's ports";
+                place.host.note(place.task, Kind::Step, words).await?;
+                _turn = Some(workshop.shared_network.lock().await);
+            }
+        }
+        let ran =
+            self.shell(place, Folder::Check, place.rules.check().unwrap_or_default(), "The check", sandbox).await?;
+        Ok(Verdict::of_check(ran, proxy.is_some()))
+    }
+}
+
+async fn changes(place: &Place, from: &str, to: &str) -> Result<Vec<Change>> {
+    place.source.git.changes(&["diff-tree", "-r", from, to]).await
+}
+
+/// A check may have damaged the folder, and the owner's git may have collected a commit that a rebase left behind.
+async fn is_usable(place: &Place, state: &State) -> Result<bool> {
+    for commit in state.setup.commit.iter().chain([&state.commit]) {
+        if place.source.git.commit_of(commit).await?.is_none() {
+            return Ok(false);
+        }
+    }
+    Ok(place.repo_within(Folder::Check, None).is_ok_and(|repo| repo.exists()))
+}
+
+/// Whether running the setup on `commit` would do what it did before.
+async fn still_holds(place: &Place, setup: &SetupRun, commit: &str, untracked: &[PathBuf]) -> Result<bool> {
+    let Some(earlier) = &setup.commit else { return Ok(false) };
+    let (folder, untracked): (_, HashSet<_>) =
+        (place.folder(Folder::Check), untracked.iter().map(PathBuf::as_path).collect());
+    // What it made is gone, or lies in a folder that the commit no longer has and that is about to be removed.
+    let is_lost = |made: &Path| {
+        !is_bytecode(made)
+            && (folder.join(made).symlink_metadata().is_err()
+                || made.ancestors().skip(1).any(|it| untracked.contains(it)))
+    };
+    if setup.made.iter().any(|made| is_lost(Path::new(made))) {
+        return Ok(false);
+    }
+    let Some(command) = place.rules.setup() else { return Ok(true) };
+    let matters =
+        |change| setup.read.as_ref().is_none_or(|it| it.are_affected_by(change, command, &place.source.subfolder));
+    Ok(!changes(place, earlier, commit).await?.iter().any(matters))
+}
+
+/// Python takes its compiled files for current if the source has the same size and was written in the same second.
+fn is_bytecode(path: &Path) -> bool {
+    path.ends_with("__pycache__")
+}
+
+/// Removes the untracked files that could make a check pass where a fresh clone would fail.
+///
+/// What git ignores stays, so that a build goes on from where it was. After a file was removed only the known caches
+/// stay, since few build tools remove what they made of it.
+async fn clean(
+    repo: &BorrowedRepo,
+    untracked: &[PathBuf],
+    setup: &SetupRun,
+    is_set_up: bool,
+    has_removals: bool,
+) -> Result<()> {
+    let ignored =
+        if has_removals || !is_set_up || untracked.is_empty() { Vec::new() } else { repo.ignored_roots().await? };
+    let (made, ignored): (HashSet<_>, HashSet<_>) =
+        (setup.made.iter().map(Path::new).collect(), ignored.iter().map(PathBuf::as_path).collect());
+    for path in untracked {
+        let is_in = |roots: &HashSet<&Path>| path.ancestors().any(|folder| roots.contains(folder));
+        let stays = if is_in(&made) { is_set_up } else { is_cache(&repo.folder().join(path)) || is_in(&ignored) };
+        if !stays || is_bytecode(path) {
+            repo.remove(path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Finds what the worker made that is not in its commit, although nothing stands against the commit.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+
+use crate::{git::name_list, layout::Folder, policy::Mode, tasks::place::Place};
+
+/// What building and testing leave behind, by name or by ending. Nobody means these to be in a commit.
+const BUILD_OUTPUTS: &str = "build dist out target bin obj coverage htmlcov tmp .coverage .nyc_output .next .nuxt .turbo .svelte-kit \
+                             .hypothesis .eslintcache .DS_Store test-results playwright-report Cargo.lock package-lock.json uv.lock";
+const BUILD_OUTPUT_ENDINGS: &str = "log pyc o a d so class tsbuildinfo egg-info";
+const MOST_EDITED_FILES: usize = 20;
+
+#[derive(Default)]
+pub(super) struct LeftOut {
+    ignored: Vec<PathBuf>,
+    edited_setup_files: Vec<PathBuf>,
+    /// The stash and other branches, in words.
+    aside: Vec<String>,
+    /// Changes that were made in plan mode.
+    uncommitted: Vec<PathBuf>,
+}
+
+impl LeftOut {
+    /// After a failed check anything may be the cause. After a pass, only what looks like work is worth a word.
+    pub async fn find(place: &Place, has_check_failed: bool) -> Result<Self> {
+        let (repo, setup) = (place.repo(Folder::Work)?, place.setup_files()?);
+        if place.rules.mode() == Mode::Plan {
+            let staged = repo.stage(&setup).await?;
+            let tip = place.checkout().await?.tip.unwrap_or("HEAD".into());
+            let changes = staged.git.changes(&["diff-index", "--cached", &tip]).await?;
+            return Ok(Self {
+                uncommitted: changes.into_iter().map(|change| change.path).collect(),
+                ..Self::default()
+            });
+        }
+        let (mut ignored, aside) = tokio::try_join!(repo.ignored_work(&setup), repo.work_left_aside())?;
+        let mut edited_setup_files = Vec::new();
+        let check_folder = place.folder(Folder::Check);
+        ignored.retain(|path| check_folder.join(path).symlink_metadata().is_err());
+        if has_check_failed {
+            edited_setup_files = repo.edited_setup_files(&setup, MOST_EDITED_FILES).await?;
+        } else {
+            ignored.retain(|path| !is_build_output(path));
+        }
+        Ok(Self { ignored, edited_setup_files, aside, uncommitted: Vec::new() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.aside.is_empty()
+            && [&self.ignored, &self.edited_setup_files, &self.uncommitted].iter().all(|it| it.is_empty())
+    }
+}
+
+fn is_build_output(path: &Path) -> bool {
+    BUILD_OUTPUTS.split_whitespace().any(|name| path.ends_with(name))
+        || BUILD_OUTPUT_ENDINGS.split(' ').any(|ending| path.extension().is_some_and(|it| it == ending))
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lists = [
+            (&self.ignored, "the ignored files"),
+            (&self.edited_setup_files, "the edits to the installed or copied files"),
+            (&self.uncommitted, "the changes made in plan mode to"),
+        ];
+        let named = lists
+            .iter()
+            .filter(|(paths, _)| !paths.is_empty())
+            .map(|(paths, what)| format!("{what} {}", name_list(paths)));
+        let aside = (!self.aside.is_empty()).then(|| format!("the work in {}", name_list(&self.aside)));
+        f.write_str(&named.chain(aside).collect::<Vec<_>>().join("; "))
+    }
+}

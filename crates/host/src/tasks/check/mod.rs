@@ -1,0 +1,166 @@
+//! The end of a worker's turn is only a claim. This commits the work, has the owner's check judge that commit, and decides.
+
+mod diagnosis;
+mod folder;
+mod left_out;
+mod verdict;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tieline_core::{CheckRun, Evidence, Kind, Step, Work, text};
+use tieline_store::ledger::Body;
+
+pub(super) use self::folder::STATE_FILE;
+use self::{diagnosis::Failure, left_out::LeftOut};
+use super::{place::Place, prompts, runner::Runner};
+use crate::{git::Objection, journal::Entry, layout::Folder, policy::Mode};
+
+impl Runner {
+    pub(super) async fn check(&mut self, place: &Place) -> Result<()> {
+        // Nothing comes out of a plan, whatever the worker has done to its folder.
+        let is_plan = place.rules.mode() == Mode::Plan;
+        let objections = if is_plan { Vec::new() } else { place.commit_work().await? };
+        if !objections.is_empty() {
+            let Some(entry) = self.entry_unless_followed_up().await? else { return Ok(()) };
+            return object(place, entry, &objections).await;
+        }
+
+        let (mut evidence, mut failure) = (place.evidence().await?, None);
+        if let Some(command) = place.rules.check().filter(|_| !evidence.files.is_empty()) {
+            let base = place.checkout().await?.base;
+            let (verdict, is_reused) = self.verdict_on(place, &base, &evidence.commit).await?;
+            let (passed, output) = (verdict.failure.is_none(), verdict.output.clone());
+            let mut check = CheckRun { command: command.into(), passed, output, base_passed: None };
+            if !passed {
+                if self.entry_unless_followed_up().await?.is_none() {
+                    return Ok(());
+                }
+                let (on_base, _) = self.verdict_on(place, &base, &base).await?;
+                check.base_passed = Some(on_base.failure.is_none());
+                failure = Some(Failure { verdict, on_base, is_reused });
+            }
+            evidence.check = Some(check);
+        }
+
+        let left_out = LeftOut::find(place, failure.is_some()).await?;
+        let advice = match &failure {
+            Some(failure) => failure.advice_on_broken_setup(place).await?,
+            None => None,
+        };
+        let Some(entry) = self.entry_unless_followed_up().await? else { return Ok(()) };
+        match (failure, advice) {
+            (Some(failure), Some(advice)) => give_to_owner(entry, evidence, &failure, &advice).await,
+            (Some(failure), None) => send_back(place, entry, evidence, &failure, left_out).await,
+            (None, _) => complete(entry, evidence, left_out, is_plan).await,
+        }
+    }
+
+    /// `None` if a follow-up came meanwhile, so that the work is not over whatever the check said.
+    async fn entry_unless_followed_up(&self) -> Result<Option<Entry>> {
+        let mut entry = self.host.entry(self.task).await?;
+        Ok(entry.unread().await?.is_empty().then_some(entry))
+    }
+}
+
+async fn return_to_worker(entry: &mut Entry, text: String) -> Result<()> {
+    entry.post(Body::Note { text }, None).await?;
+    entry.step(Step::Start)
+}
+
+async fn object(place: &Place, mut entry: Entry, objections: &[Objection]) -> Result<()> {
+    entry.record.failed_checks += 1;
+    let (tries, retries) = (entry.record.failed_checks, place.rules.check_retries());
+    let reasons = objections.iter().map(Objection::to_string).collect::<Vec<_>>().join("\n");
+    if tries <= retries {
+        return_to_worker(&mut entry, prompts::cannot_be_committed(&reasons)).await?;
+        let words =
+            format!("The work cannot be committed, and goes back to the worker ({tries} of {retries}). {reasons}");
+        entry.emit(Kind::Check, words).await?;
+    } else {
+        let words = format!(
+            "The work cannot be committed. {reasons}\nIt is kept in {}, and a follow-up on {} carries on.",
+            place.folder(Folder::Work).display(),
+            place.task
+        );
+        entry.end(Step::Fail, Kind::Failed, words, |_| {}).await?;
+    }
+    entry.commit().await
+}
+
+/// No worker can mend the owner's set-up, so it is not asked to.
+async fn give_to_owner(mut entry: Entry, evidence: Evidence, failure: &Failure, advice: &str) -> Result<()> {
+    let words = format!(
+        "The check {}. {} {advice}\nThe work is kept on its branch, and a follow-up on {} checks it again.",
+        failure.how(),
+        failure.about_base(),
+        entry.id()
+    );
+    entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+    entry.commit().await
+}
+
+async fn send_back(
+    place: &Place,
+    mut entry: Entry,
+    evidence: Evidence,
+    failure: &Failure,
+    left_out: LeftOut,
+) -> Result<()> {
+    entry.record.failed_checks += 1;
+    let (tries, most) = (entry.record.failed_checks, place.rules.check_retries());
+    // A hang may be the worker's doing, so it hears of one. Each costs the whole time limit, so only of one.
+    let retries = if failure.verdict.finished { most } else { most.min(1) };
+    let (how, about_base) = (failure.how(), failure.about_base());
+    if tries <= retries {
+        return_to_worker(&mut entry, failure.prompt(place, &left_out)).await?;
+        if !left_out.is_empty() {
+            entry.record.told_of_left_out = Some((Timestamp::now(), left_out.to_string()));
+        }
+        let words = format!("The check {how}. It goes back to the worker ({tries} of {retries}). {about_base}");
+        entry.emit_with(Kind::Check, words, |event| event.evidence = Some(evidence)).await?;
+    } else {
+        let mut words = format!(
+            "The check did not pass in {tries} {}: it {how}. {about_base}",
+            if tries == 1 { "try" } else { "tries" }
+        );
+        words.extend((!left_out.is_empty()).then(|| format!(" It ran without {left_out}.")));
+        words.extend(failure.hint_on_network(place));
+        words += &format!(" The work is kept on its branch, and a follow-up on {} carries on.", place.task);
+        entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+    }
+    entry.commit().await
+}
+
+async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_plan: bool) -> Result<()> {
+    if !left_out.is_empty() {
+        let names = left_out.to_string();
+        // At most once for each of the user's messages, since the worker may well mean to leave them out.
+        let is_news = |(time, told): &(Timestamp, String)| *told != names && entry.record.user_spoke_at > Some(*time);
+        if !is_plan && entry.record.told_of_left_out.as_ref().is_none_or(is_news) {
+            return_to_worker(&mut entry, prompts::left_out(&names)).await?;
+            entry.emit(Kind::Step, format!("asks the worker about what is not in the commit: {names}")).await?;
+            entry.record.told_of_left_out = Some((Timestamp::now(), names));
+            return entry.commit().await;
+        }
+        entry.emit(Kind::Notice, format!("leaves out of its commit: {names}")).await?;
+    }
+
+    let (record, commit) = (&mut entry.record, evidence.commit.clone());
+    let base = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
+    let landed = record.task.work.take().filter(|work| work.commit == commit).and_then(|work| work.landed);
+    record.result = Some(commit.clone());
+    record.task.work = Some(Work { commit, files: evidence.files.len(), base, landed });
+    record.attachments.clear();
+    let remark = match (evidence.files.is_empty(), &evidence.check) {
+        (true, _) => text::NO_CHANGES_REMARK,
+        (false, None) => text::UNCHECKED_REMARK,
+        (false, Some(_)) => "",
+    };
+    let summary = if remark.is_empty() {
+        record.summary.clone()
+    } else {
+        format!("{}\n{remark}", record.summary).trim_start().into()
+    };
+    entry.end(Step::Pass, Kind::Completed, summary, |event| event.evidence = Some(evidence)).await?;
+    entry.commit().await
+}

@@ -1,0 +1,94 @@
+//! What the check said of one tree. It is stored, so that no tree is checked twice under the same rules.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tieline_core::{Kind, text};
+
+use crate::{
+    Host,
+    git::Includes,
+    layout,
+    policy::Rules,
+    process::Ran,
+    tasks::{place::Place, runner::Runner},
+};
+
+/// The machine's tools and the registries' packages change, and a verdict knows of neither.
+const LIFETIME: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Verdict {
+    at: Timestamp,
+    /// What went wrong, worded to follow "it". `None` for a pass.
+    pub failure: Option<String>,
+    /// Whether the command ended by itself, rather than being stopped at a limit.
+    pub finished: bool,
+    pub exit_code: Option<i32>,
+    pub output: String,
+    /// Whether it was the setup that failed, so that the check did not run.
+    pub is_of_setup: bool,
+    pub had_own_network: bool,
+}
+
+impl Verdict {
+    pub fn of_check(Ran { failure, finished, exit_code, output }: Ran, had_own_network: bool) -> Self {
+        Self { at: Timestamp::now(), failure, finished, exit_code, output, is_of_setup: false, had_own_network }
+    }
+
+    pub fn of_failed_setup(mut ran: Ran, command: &str) -> Self {
+        ran.failure = ran.failure.map(|failure| format!("could not run, because the setup `{command}` {failure}"));
+        Self { is_of_setup: true, ..Self::of_check(ran, false) }
+    }
+}
+
+/// Changes with all that the setup and the check are given, but for the commit.
+pub(super) fn conditions(place: &Place, includes: &Includes) -> String {
+    let (Rules { image, secrets, sandbox, writable, .. }, source) = (&place.rules, &place.source);
+    let surroundings = json!([place.rules.computer(), image, secrets, sandbox, writable]);
+    json!([source.folder, source.common_dir, place.rules.setup(), includes.fingerprint(), surroundings]).to_string()
+}
+
+impl Runner {
+    /// Returns the verdict on `commit`, and whether it is a stored one.
+    pub(super) async fn verdict_on(&mut self, place: &Place, base: &str, commit: &str) -> Result<(Verdict, bool)> {
+        let (host, task, rules) = (&place.host, place.task, &place.rules);
+        let (tree, includes) = tokio::try_join!(place.source.git.tree_of(commit), Includes::of(&place.source))?;
+        let key = json!([tree, conditions(place, &includes), rules.check(), rules.network, rules.timeout]).to_string();
+        let file = host.layout.verdicts().join(format!("{}.json", hex::encode(Sha256::digest(key))));
+        // Whoever asks again after a failure may have mended something that is in no commit, such as a database.
+        let record = host.record(task).await?;
+        let last_asked = record.user_spoke_at.unwrap_or(record.task.created);
+        let holds = |it: &Verdict| it.at + LIFETIME > Timestamp::now() && (it.failure.is_none() || it.at > last_asked);
+        if let Some(verdict) = layout::load_json(&file).filter(holds) {
+            if commit != base {
+                let words =
+                    format!("has had these very files checked, so that verdict stands for {}", text::head(commit, 10));
+                host.note(task, Kind::Step, words).await?;
+            }
+            return Ok((verdict, true));
+        }
+
+        let what = if commit == base { "the check on the commit that it started from" } else { "the check" };
+        host.note(task, Kind::Step, format!("is running {what}: {}", rules.check().unwrap_or_default())).await?;
+        let mut verdict = self.run_check(place, &includes, base, commit).await?;
+        host.masker.mask_in_place(&mut verdict.output);
+        layout::save_json(&file, &verdict)?;
+        Ok((verdict, false))
+    }
+}
+
+impl Host {
+    pub(crate) fn forget_old_verdicts(&self) {
+        for file in std::fs::read_dir(self.layout.verdicts()).into_iter().flatten().flatten() {
+            let age = file.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+            if age.is_some_and(|age| age > LIFETIME) {
+                let _ = std::fs::remove_file(file.path());
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Makes a task's branch and the folder that its worker works in.
+
+use anyhow::{Result, bail, ensure};
+use tieline_core::Kind;
+use tieline_store::ledger::Checkout;
+
+use super::place::Place;
+use crate::{
+    git::{Head, Includes, SetupFiles, Start, name_list},
+    layout::Folder,
+};
+
+/// A folder that has just got its files, and has yet to be set up.
+#[derive(Clone, Copy)]
+pub(super) struct Fresh {
+    /// Whether it holds only the owner's own commit, and nothing that a worker wrote.
+    pub is_untouched: bool,
+}
+
+impl Place {
+    /// Makes the folder, unless the task has one that is ready. It can be cut off anywhere and run again.
+    pub async fn check_out(&self) -> Result<Option<Fresh>> {
+        self.move_old_task_over().await?;
+        let record = self.host.record(self.task).await?;
+        if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.folder(Folder::Work).exists() {
+            return self.mend_repository().await.map(|()| None);
+        }
+
+        let git = &self.source.git;
+        let branch = match &record.checkout {
+            Some(checkout) => checkout.branch.clone(),
+            None => {
+                let in_home = self.host.layout.folder_in_home(self.task, Folder::Work);
+                ensure!(!in_home.exists(), "{} is left from another ledger; move it away", in_home.display());
+                self.source.free_branch(&self.task.to_string()).await?
+            }
+        };
+        let old_tip = git.tip(&branch).await?;
+        // A branch with no work on it starts again from today's code, which may mend a setup that failed.
+        let with_work = record.checkout.filter(|it| old_tip.as_ref().is_some_and(|tip| *tip != it.base));
+        let start = if with_work.is_none() { Some(self.source.choose_start().await?) } else { None };
+        let checkout = match (with_work, &start) {
+            (Some(checkout), _) => Checkout { tip: old_tip.clone(), is_ready: false, ..checkout },
+            (None, start) => starting_at(branch, start.as_ref().expect("it was just chosen")),
+        };
+        let tip = checkout.tip.clone().expect("it was just set");
+
+        let mut entry = self.host.entry(self.task).await?;
+        if entry.record.checkout.as_ref().is_none_or(|earlier| earlier.base != checkout.base) {
+            for notice in start.iter().flat_map(|start| &start.notices) {
+                entry.emit(Kind::Notice, notice).await?;
+            }
+        }
+        entry.record.task.branch = Some(checkout.branch.clone());
+        entry.record.checkout = Some(checkout.clone());
+        entry.emit(Kind::Step, format!("is getting a folder on the branch {}", checkout.branch)).await?;
+        entry.commit().await?;
+
+        self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
+        self.fill_folder(&checkout.branch, &tip, start.as_ref()).await?;
+        Ok(Some(Fresh { is_untouched: start.is_some() }))
+    }
+
+    /// With no `start`, the commit holds a worker's files.
+    async fn fill_folder(&self, branch: &str, commit: &str, start: Option<&Start>) -> Result<()> {
+        // Whatever is there is from an attempt that never reached a worker.
+        self.host.layout.remove_task_folder(self.task, Folder::Work).await?;
+        self.save_setup_files(&SetupFiles::default())?;
+        let folder = self.make_folder(Folder::Work)?;
+        let mut repo = self.repo_within(Folder::Work, None)?;
+        repo.create(&self.source, Head::Branch { name: branch, commit }).await?;
+        repo.link_folder()?;
+        match start {
+            // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own work.
+            Some(Start { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) => {
+                repo.set_ref(&upstream.tracking_ref, newest)?;
+                repo.set_ref(&format!("refs/heads/{base_branch}"), commit)?;
+            }
+            Some(_) => {}
+            None => repo = self.repo(Folder::Work)?,
+        }
+        for problem in repo.check_out(&self.source, None).await? {
+            self.host.note(self.task, Kind::Notice, format!("goes without the submodule {problem}")).await?;
+        }
+        std::fs::create_dir_all(self.working_folder(Folder::Work))?;
+
+        let copied = Includes::of(&self.source).await?.copy_into(&folder).await?;
+        if !copied.skipped.is_empty() {
+            let words =
+                format!("goes without these links, which lead out of the repository: {}", name_list(&copied.skipped));
+            self.host.note(self.task, Kind::Notice, words).await?;
+        }
+        let mut files = SetupFiles::default();
+        files.add_copied(&copied.paths);
+        repo.set_excludes(&self.source, &copied.paths)?;
+        self.save_setup_files(&files)
+    }
+
+    /// Puts the task's branch in the owner's repository on a commit, unless it has moved from `old_tip` meanwhile.
+    pub async fn move_branch(&self, branch: &str, old_tip: Option<&str>, commit: &str) -> Result<()> {
+        if old_tip == Some(commit) {
+            return Ok(());
+        }
+        let git = &self.source.git;
+        if let Some(other) = git.checked_out_at(branch).await?.filter(|other| other.exists()) {
+            bail!("the branch {branch} is checked out in {}; switch that to another branch", other.display());
+        }
+        let (name, message) = (format!("refs/heads/{branch}"), format!("tieline: {}", self.task));
+        git.run(&["update-ref", "-m", &message, &name, commit, old_tip.unwrap_or_default()]).await.map(drop)
+    }
+
+    /// Keeps the task's repository usable after the worker has damaged it, or the owner has moved theirs.
+    pub async fn mend_repository(&self) -> Result<()> {
+        self.make_folder(Folder::Work)?;
+        self.repo_within(Folder::Work, None)?.link_folder()?;
+        let repo = self.repo(Folder::Work)?;
+        if !repo.exists() {
+            let Checkout { branch, base, tip, .. } = self.checkout().await?;
+            repo.adopt_files(&self.source, &branch, &tip.unwrap_or(base)).await?;
+        }
+        repo.follow_source(&self.source).await
+    }
+}
+
+fn starting_at(branch: String, start: &Start) -> Checkout {
+    let (base, base_branch) = (start.commit.clone(), start.branch.clone());
+    Checkout { branch, tip: Some(base.clone()), base, base_branch, is_ready: false, old_git_dir: None }
+}

@@ -1,0 +1,63 @@
+//! Runs the owner's setup in the worker's folder, and keeps what it does there apart from the worker's work.
+
+use anyhow::{Result, bail};
+use tieline_core::{Kind, text};
+
+use super::{folder::Fresh, place::Place, runner::Runner};
+use crate::{
+    git::{BorrowedRepo, SetupFiles},
+    layout::Folder,
+    policy::Mode,
+    process::Ran,
+};
+
+impl Runner {
+    /// Runs the setup unless the same one has run here, and then counts the folder as ready.
+    pub(super) async fn set_up(&mut self, place: &Place, fresh: Option<Fresh>) -> Result<()> {
+        let (host, task, is_untouched) = (&place.host, place.task, fresh.is_some_and(|fresh| fresh.is_untouched));
+        // On the owner's own commit it is the owner's own code, which may need to install things.
+        let sandbox = if is_untouched { None } else { place.sandbox(Folder::Work)? };
+        let repo = place.repo_within(Folder::Work, sandbox.clone())?;
+        let mut files = place.settled_setup_files(&repo).await?;
+        // A plan runs nothing, so it does not wait for a setup.
+        let wanted = place.rules.setup().filter(|_| place.rules.mode() != Mode::Plan);
+        if let Some(command) = wanted.filter(|command| files.command.as_deref() != Some(command))
+            && repo.prepare_for_setup(&files).await?
+        {
+            host.note(task, Kind::Step, format!("is running the setup: {command}")).await?;
+            let Ran { failure, output, .. } = self.shell(place, Folder::Work, command, "The setup", sandbox).await?;
+            if let Some(failure) = failure {
+                let problem = format!(
+                    "the setup command `{command}` {failure}. To change it, run `{} --setup 'COMMAND'`. Its last output:\n{}",
+                    place.allow_command(),
+                    text::tail(output.trim_end(), 4000)
+                );
+                if is_untouched {
+                    bail!(problem);
+                }
+                // The worker may have caused it, and has to be able to run and mend it.
+                host.note(task, Kind::Notice, format!("goes on, although {problem}")).await?;
+            }
+            files.command = Some(command.into());
+            place.save_setup_files(&files)?;
+            place.settled_setup_files(&repo).await?;
+        }
+        if fresh.is_some() {
+            host.amend(task, |record| record.checkout.iter_mut().for_each(|checkout| checkout.is_ready = true)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Place {
+    /// The setup's files, with those of a setup that has just ended or was cut off.
+    pub async fn settled_setup_files(&self, repo: &BorrowedRepo) -> Result<SetupFiles> {
+        let mut files = self.setup_files()?;
+        if repo.awaits_setup_account() {
+            repo.account_for_setup(&self.source, &mut files).await?;
+            self.save_setup_files(&files)?;
+            repo.close_setup_account()?;
+        }
+        Ok(files)
+    }
+}

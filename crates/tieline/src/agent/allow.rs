@@ -1,0 +1,85 @@
+//! Allows work in a repository.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use tieline_host::{
+    Host,
+    agents::Spec,
+    policy::{Commands, Editor, Policy, Rules},
+    secrets,
+};
+
+use super::RuleFlags;
+use crate::{home::Home, terminal};
+
+/// Returns the new policy, and the folder's real path.
+pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
+    let source = host.source(dir).await?;
+    source.require_tracked().await?;
+    let (given, own) = (flags.rules()?, home.path.canonicalize()?);
+    ensure!(
+        given.writable.iter().flatten().all(|path| !path.starts_with(&own)),
+        "--writable names a part of tieline's home, which the sandbox always hides; name another folder"
+    );
+    let (found, stranded) = (source.project().await?.commands(), host.stranded_tasks(&source).await?);
+    let (mut editor, keys) = (Editor::open(&home.layout()).await?, ["repos", &source.folder.to_string_lossy()]);
+    let before = editor.policy()?.repos;
+    for (old_path, rules) in before.iter().filter(|(path, _)| stranded.contains_key(*path)) {
+        if !before.contains_key(&source.folder) {
+            editor.merge(&keys, rules)?;
+        }
+        editor.remove("repos", &old_path.to_string_lossy());
+    }
+    editor.merge(&keys, &given)?;
+    editor.merge(&keys, &fill_in(&editor.policy()?.repos[&source.folder], found))?;
+    let policy = editor.save()?;
+    for (old_path, records) in &stranded {
+        for record in records {
+            host.relocate(record, &source).await?;
+        }
+        terminal::note(&format!(
+            "This repository was at {}. Its rules and tasks have followed it.",
+            old_path.display()
+        ));
+    }
+    host.announce_settings();
+
+    let rules = &policy.repos[&source.folder];
+    let worker = flags.worker.iter().try_for_each(|name| Spec::named(&policy, name).map(drop));
+    let secrets = rules.computer().map_or(Ok(()), |_| secrets::granted(&home.layout(), rules).map(drop));
+    if let Err(error) = worker.and(secrets).and(rules.sandbox.unwrap_or_default().decide()) {
+        terminal::note(&format!("Tasks there cannot start yet: {error:#}."));
+    }
+    if rules.computer().is_none() && flags.secrets.iter().flatten().any(|name| !name.is_empty()) {
+        terminal::note("Secrets go only to a task's computer, and tasks there have none; add --computer.");
+    } else if rules.computer().is_none() && (flags.memory.is_some() || given.image().is_some()) {
+        terminal::note("--image and --memory are for a task's computer, and tasks there have none; add --computer.");
+    }
+    if !source.has_commits().await? {
+        terminal::note(&format!(
+            "{} has no commits, so tasks there cannot start yet. Make a first commit.",
+            source.folder.display()
+        ));
+    }
+    Ok((policy, source.folder.clone()))
+}
+
+/// The rules for the setup and the check that the project's files name, where the owner has chosen neither one nor none.
+fn fill_in(chosen: &Rules, found: Commands) -> Rules {
+    let (setup, check) =
+        (found.setup.filter(|_| chosen.setup.is_none()), found.check.filter(|_| chosen.check.is_none()));
+    for (option, command) in [("setup", &setup), ("check", &check)] {
+        if let Some(command) = command {
+            terminal::note(&format!(
+                "Found the {option} `{command}`. --{option} names another, and --{option} '' declines."
+            ));
+        }
+    }
+    if (setup.is_some() || check.is_some()) && chosen.computer().is_none() {
+        for program in found.programs.iter().filter(|program| which::which(program).is_err()) {
+            terminal::note(&format!("{program} is not on PATH, and tasks there need it; install it."));
+        }
+    }
+    Rules { setup, check, ..Rules::default() }
+}
