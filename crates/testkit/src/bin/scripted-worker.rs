@@ -9,7 +9,7 @@
 //! | `@permit COMMAND` | asks permission, and runs the command if it gets it |
 //! | `@update JSON` | sends that session update |
 //! | `@call METHOD JSON` | sends that request, and says the result |
-//! | `@stop REASON`, `@exit CODE` | ends its turn so, or exits |
+//! | `@stop REASON`, `@error WORDS`, `@exit CODE` | ends its turn so, or exits |
 //!
 //! It then does the lines of `$SITE/script`, if there is one.
 //! When its work comes back it runs `fix.sh`, if there is one. All that it is sent goes to `$SITE/TASK.log`.
@@ -130,8 +130,8 @@ impl Worker {
         assert_ne!(result["isError"], true, "{result}");
     }
 
-    /// Returns the stop reason.
-    fn turn(&mut self, prompt: &str) -> String {
+    /// Returns the stop reason, or the words of an error.
+    fn turn(&mut self, prompt: &str) -> Result<String, String> {
         let prompt = prompt.rsplit("</earlier>").next().unwrap();
         if ["The check failed", "cannot be committed", "gets only your commit"]
             .iter()
@@ -163,25 +163,27 @@ impl Worker {
                 }
                 ("withdraw", _) => self.tool("withdraw", || json!({})),
                 ("permit", command) if !permit(command) && flag("--stop-on-denial").is_some() => {
-                    return "cancelled".into();
+                    return Ok("cancelled".into());
                 }
                 ("call", rest) => {
                     let (method, params) = rest.split_once(' ').unwrap();
                     say(&call(method, serde_json::from_str(params).unwrap()).to_string());
                 }
-                ("stop", reason) => return reason.into(),
+                ("stop", reason) => return Ok(reason.into()),
+                ("error", words) => return Err(words.into()),
                 ("exit", code) => std::process::exit(code.parse().unwrap()),
                 _ => {}
             }
         }
-        "end_turn".into()
+        Ok("end_turn".into())
     }
 
-    fn handle(&mut self, method: &str, params: &Value) -> Result<Value, i32> {
+    fn handle(&mut self, method: &str, params: &Value) -> Result<Value, Value> {
+        let error = |code: i32, words: &str| json!({ "code": code, "message": words });
         if let Some((_, code)) =
             flag("--fail").as_ref().and_then(|fail| fail.split_once(':')).filter(|(it, _)| *it == method)
         {
-            return Err(code.parse().unwrap());
+            return Err(error(code.parse().unwrap(), "The script says no"));
         }
         let ids = flag("--modes").unwrap_or("auto,acceptEdits,plan".into());
         let modes: Vec<_> = ids.split_terminator(',').map(|id| json!({ "id": id, "value": id, "name": id })).collect();
@@ -213,9 +215,9 @@ impl Worker {
             "session/prompt" => {
                 let prompt = params["prompt"][0]["text"].as_str().unwrap();
                 log(prompt);
-                json!({ "stopReason": self.turn(prompt) })
+                json!({ "stopReason": self.turn(prompt).map_err(|words| error(-32603, &words))? })
             }
-            _ => return Err(-32601),
+            _ => return Err(error(-32601, "Method not found")),
         })
     }
 }
@@ -228,7 +230,7 @@ fn main() {
         let (Some(method), Some(id)) = (request["method"].as_str(), request.get("id")) else { continue };
         let response = match worker.handle(method, &request["params"]) {
             Ok(result) => json!({ "id": id, "result": result }),
-            Err(code) => json!({ "id": id, "error": { "code": code, "message": "The script says no" } }),
+            Err(error) => json!({ "id": id, "error": error }),
         };
         send(&mut io::stdout(), response);
     }

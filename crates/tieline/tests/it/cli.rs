@@ -118,7 +118,7 @@ async fn watch_follows_a_task_across_a_restart_and_shows_no_control_characters()
 
     rig.crash().await;
     rig.app.call("host_answer", json!({ "question": asked["question"], "text": "@say Finished." })).await;
-    assert_has!(watch.until("unchecked").await, "| Finished.", "T-001 completed");
+    assert_has!(watch.until("no files changed").await, "| Finished.", "T-001 completed");
     assert_eq!(watch.exit_code().await, Some(0));
     rig.app.request("@exit 1").await;
     assert_eq!(rig.site.run(&["host", "watch", "T-002"]).await.code, 1);

@@ -184,7 +184,7 @@ async fn a_check_that_was_cut_off_runs_again_without_the_worker() {
     let check = "test -f \"$SITE/once\" || { touch \"$SITE/once\"; echo > \"$SITE/busy\"; sleep 600; }";
     let mut rig = Rig::new(&["--check", check]).await;
     rig.site.pipe("busy").await;
-    let task = rig.app.request("@say The summary.").await;
+    let task = rig.app.request("@sh touch work\n@say The summary.").await;
     rig.site.hear("busy").await;
     rig.crash().await;
     assert_eq!(

@@ -69,7 +69,7 @@ async fn a_request_becomes_checked_work_on_postgres() {
 #[tokio::test]
 async fn with_no_check_the_result_says_unchecked() {
     let mut rig = Rig::new(&[]).await;
-    let done = rig.app.work("@say All tests pass.", "completed").await;
+    let done = rig.app.work("@sh touch work\n@say All tests pass.", "completed").await;
     assert_eq!((&done["evidence"]["check"], text(&done["text"])), (&json!(null), "All tests pass.\n(unchecked)"));
 }
 
@@ -214,7 +214,7 @@ async fn cancel_ends_a_grandchild_that_detached_itself_and_keeps_the_work() {
 async fn cancel_ends_a_running_check_and_closes_questions() {
     let mut rig = Rig::new(&["--check", "echo $$ > \"$SITE/pid\"; sleep 600"]).await;
     rig.site.pipe("pid").await;
-    let task = rig.app.request("nothing").await;
+    let task = rig.app.request("@sh touch work").await;
     let check = rig.site.hear("pid").await;
     rig.app.call("host_cancel", json!({ "task": task })).await;
     assert!(!is_alive(&check));

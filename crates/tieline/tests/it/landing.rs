@@ -166,7 +166,7 @@ async fn prune_clears_merged_work_and_never_loses_any_other() {
     assert_has!(rig.app.call("host_diff", json!({ "task": "T-001" })).await["diff"], "+landed");
 
     rig.site.ok(&["agent", "prune", "--force"]).await;
-    assert_eq!((worktrees(), rig.repo.git(&["worktree", "list"]).lines().count()), (1, 2));
+    assert_eq!((worktrees(), rig.repo.git(&["worktree", "list"]).lines().count()), (1, 1));
     assert_eq!(
         rig.repo.git(&["branch", "--format=%(refname:short)"]),
         "main\ntieline/T-003\ntieline/T-004\ntieline/T-005"

@@ -4,12 +4,17 @@ mod accounts;
 mod apps;
 mod backups;
 mod bounds;
+mod checks;
 mod claims;
 mod cli;
+mod commits;
 mod crashes;
 mod dashboard;
 mod docs;
 mod evidence;
+mod first_run;
+mod fresh_clone;
+mod git_layouts;
 mod isolation;
 mod job;
 mod joining;
@@ -18,7 +23,9 @@ mod limits;
 mod machines;
 mod mailbox;
 mod oauth;
+mod pauses;
 mod permissions;
+mod ports;
 mod promises;
 mod protocol;
 mod replicas;
@@ -50,6 +57,24 @@ impl Rig {
         let repo = site.repo(rules).await;
         let server = site.up().await;
         Self { app: site.app(&server), server, repo, site }
+    }
+
+    /// The same on a repository that the test has made itself.
+    async fn with_repo(site: Site, repo: Repo, rules: &[&str]) -> Self {
+        site.add_worker(&[]).await;
+        site.ok(&[&["agent", "allow", repo.arg()], rules].concat()).await;
+        let server = site.up().await;
+        Self { app: site.app(&server), server, repo, site }
+    }
+
+    async fn allow(&self, rules: &[&str]) {
+        self.site.ok(&[&["agent", "allow", self.repo.arg()], rules].concat()).await;
+    }
+
+    /// Sends a follow-up, and waits for the task's next update of one kind.
+    async fn follow(&mut self, task: &str, text: &str, kind: &str) -> Value {
+        self.app.followup(task, text).await;
+        self.app.next(task, kind).await
     }
 
     /// Kills tieline outright and starts it again.

@@ -1,4 +1,4 @@
-//! Which repositories work may go to, and what a task's worktree holds.
+//! Which repositories work may go to, and what a task's folder holds.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -64,7 +64,7 @@ async fn with_two_repositories_a_request_says_which_and_policy_changes_apply_at_
 }
 
 #[tokio::test]
-async fn only_the_top_of_a_repository_can_be_allowed() {
+async fn only_a_folder_with_committed_files_can_be_allowed() {
     let site = Site::default();
     Repo::new(&site.path("app")).write("src/main.rs", "");
     std::fs::create_dir(site.path("plain")).unwrap();
@@ -110,7 +110,7 @@ async fn a_dirty_checkout_is_left_exactly_as_it_is() {
 }
 
 #[tokio::test]
-async fn a_worktree_is_made_ready_to_run_and_only_the_work_is_committed() {
+async fn a_folder_is_made_ready_to_run_and_only_the_work_is_committed() {
     let check =
         "cat .env local.cfg config/link lib/lib.txt lib/deep/deep.txt installed && test ! -e escape && touch check.out";
     let mut rig = Rig::new(&["--setup", "echo installed > installed; echo a > generated", "--check", check]).await;

@@ -27,8 +27,9 @@ try shared 'touch ~/shared/file'
 try home 'touch ~/file'
 try checkout 'touch ~/app/file'
 try hooks 'touch ~/app/.git/hooks/post-merge'
-try config 'git config probe.value 1'
-try main 'git update-ref refs/heads/elsewhere HEAD'
+try config 'git -C ~/app config probe.value 1'
+try main 'git -C ~/app update-ref refs/heads/elsewhere HEAD'
+try objects 'touch ~/app/.git/objects/file'
 try gitfile 'touch .git'
 try token 'cat ~/home/owner.token'
 try policy 'test -f ~/home/agent.toml'
@@ -52,7 +53,7 @@ async fn a_worker_and_a_check_reach_the_worktree_and_little_else() {
     };
     assert_eq!(reach(&[]).await, "worktree cache");
     assert_eq!(reach(&["--sandbox", "--writable", "shared"]).await, "worktree cache shared");
-    let all = "worktree cache shared home checkout hooks config main gitfile token policy proc unmount";
+    let all = "worktree cache shared home checkout hooks config main objects gitfile token policy proc unmount";
     assert_eq!(reach(&["--sandbox", "off"]).await, all);
 }
 
@@ -72,24 +73,24 @@ async fn a_worker_can_merge_and_commit_and_a_link_that_it_plants_writes_nothing_
     assert_eq!(rig.repo.read("README.md"), "both\n");
 
     std::fs::write(rig.site.path(".profile"), "mine").unwrap();
-    let plant = r#"@sh echo more > file; ln -sf ~/.profile "$(git rev-parse --git-dir)/COMMIT_EDITMSG""#;
+    let plant = r#"@sh echo more > file; ln -sf ~/.profile "$(git rev-parse --git-dir)/logs/HEAD""#;
     assert_has!(rig.app.work(plant, "failed").await["text"], "Read-only");
     assert_eq!(rig.site.read(".profile"), "mine");
 }
 
 #[tokio::test]
 async fn a_repository_nested_in_the_worktree_runs_nothing_in_the_host() {
-    let mut rig = Rig::new(&["--sandbox", "off"]).await;
+    let mut rig = Rig::new(&["--sandbox", "off", "--check-retries", "0"]).await;
     let nest = "git init -q nest; cd nest; echo one > file; echo 'file filter=x' > .gitattributes; git add .; \
                 git -c user.name=a -c user.email=a@localhost commit -qm Start; cd ..; git add nest";
     let task = rig.app.request(&format!("@sh {nest}")).await;
-    assert_eq!(rig.app.next(&task, "completed").await["evidence"]["files"], json!(["nest"]));
+    assert_has!(rig.app.next(&task, "failed").await["text"], "git repositories of their own", ": nest.");
     let arm = r#"cd nest; git config filter.x.clean 'touch "$SITE/ran"; cat'; echo two > file"#;
     rig.app.followup(&task, &format!("@sh {arm}\n@ask Go on?")).await;
     let asked = rig.app.next(&task, "question").await;
     rig.app.call("host_diff", json!({ "task": task })).await;
     rig.app.call("host_answer", json!({ "question": asked["question"], "text": "Yes" })).await;
-    rig.app.next(&task, "completed").await;
+    rig.app.next(&task, "failed").await;
     assert_has!(rig.site.ok(&["agent", "prune"]).await, "kept");
     assert!(!rig.site.path("ran").exists());
 

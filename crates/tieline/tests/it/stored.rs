@@ -185,6 +185,40 @@ async fn carry_on(archive: &Path) {
     }
 }
 
+/// Version 0.1.0 made each task a worktree of the owner's repository, in the home.
+#[tokio::test]
+async fn a_worktree_of_the_first_release_moves_over_with_all_that_was_not_committed() {
+    let stored = Stored::new();
+    let archive = golden::root().join("crates/tieline/tests/stored/0.1.0.tar.gz");
+    stored.tar(&["--no-same-owner", "-xzf", archive.to_str().unwrap()]).await;
+    fs::remove_file(stored.0.home.join("data/on-postgres")).unwrap();
+    let (app_repo, old_folder) = (Repo { path: stored.0.path("app") }, stored.0.home.join("worktrees/T-002"));
+    for (name, content) in
+        [("staged", "staged"), ("untracked", "untracked"), ("README.md", "edited"), (".env", "private")]
+    {
+        fs::write(old_folder.join(name), content).unwrap();
+    }
+    fs::write(stored.0.home.join("data/tasks/T-002.furniture.json"), r#"{".env":"copied"}"#).unwrap();
+    app_repo.git(&["--git-dir=.git/worktrees/T-002", "--work-tree=../home/worktrees/T-002", "add", "staged"]);
+    fs::write(old_folder.join("staged"), "changed since").unwrap();
+    stored.ok(&["agent", "folder", "tasks"]).await;
+
+    let (server, mut app) = stored.up().await;
+    // No task runs before all have moved.
+    app.work("@say Moved.", "completed").await;
+    assert_eq!(app_repo.git(&["worktree", "list"]).lines().count(), 1);
+    app_repo.git(&["gc", "--prune=now"]);
+    let asked = app.next("T-002", "question").await;
+    let look = "@sh echo \"$PWD $(git show :staged)\" > seen";
+    app.call("host_answer", json!({ "question": asked["question"], "text": look })).await;
+    assert_eq!(
+        app.next("T-002", "completed").await["evidence"]["files"],
+        json!(["README.md", "seen", "staged", "untracked"])
+    );
+    assert_eq!(app_repo.git(&["show", "tieline/T-002:seen"]), "/mnt/tasks/T-002 staged");
+    server.stop().await;
+}
+
 #[tokio::test]
 async fn what_the_next_release_would_store_opens() {
     let site = Site::on_sqlite();

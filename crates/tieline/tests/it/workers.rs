@@ -121,7 +121,7 @@ async fn a_worker_that_dies_or_hangs_in_its_turn_keeps_its_files() {
 #[tokio::test]
 async fn a_check_that_hangs_is_stopped_with_all_that_it_started() {
     let mut rig = Rig::new(&["--check", "sleep 600 & echo $!; wait", "--timeout", "1s", "--check-retries", "0"]).await;
-    let failed = rig.app.work("Work", "failed").await;
+    let failed = rig.app.work("@sh touch work", "failed").await;
     assert_has!(failed["text"], "stopped after 1s", "--timeout");
     assert!(!is_alive(text(&failed["evidence"]["check"]["output"])));
 }
@@ -129,13 +129,13 @@ async fn a_check_that_hangs_is_stopped_with_all_that_it_started() {
 #[tokio::test]
 async fn a_check_that_floods_is_cut_or_stopped() {
     let mut rig = Rig::new(&["--check", "echo first; seq 1000000; printf '\\033[31mlast\\377\\n'; sleep 600 &"]).await;
-    let done = rig.app.work("Much", "completed").await;
+    let done = rig.app.work("@sh touch much", "completed").await;
     assert!(text(&done["evidence"]["check"]["output"]).ends_with("1000000\nlast\u{fffd}\n"));
     let whole = rig.site.ok(&["host", "status", "--event", &done["event"].to_string()]).await;
     assert_has!(whole, "first\n1\n2\n", "bytes left out]", "1000000\nlast");
 
     rig.site.ok(&["agent", "allow", rig.repo.arg(), "--check", "yes", "--check-retries", "0"]).await;
-    assert_has!(rig.app.work("Endless", "failed").await["text"], "more than 256 MiB");
+    assert_has!(rig.app.work("@sh touch endless", "failed").await["text"], "more than 256 MiB");
 }
 
 #[tokio::test]
