@@ -207,7 +207,7 @@ impl Serve {
                 let _ = writeln!(out, "  Repo     {}", agent::describe(policy, path, rules));
             }
             if policy.repos.is_empty() && is_builtin {
-                out += "  Repo     none yet: tieline agent allow DIR --check 'YOUR TEST COMMAND'\n";
+                out += "  Repo     none yet: tieline agent allow DIR\n";
             }
         }
         let _ = write!(

@@ -93,7 +93,7 @@ impl ServerHandler for Tools {
         let file = json!({
             "type": "object",
             "properties": {
-                "path": { "type": "string", "description": "A file in the worktree, or by its full path in your computer's home." },
+                "path": { "type": "string", "description": "A file in your folder, or by its full path in your computer's home." },
                 "window": { "type": "string", "description": "With no `path`: only the window with this in its title." },
                 "caption": { "type": "string", "description": "What it shows, in a line." },
             },

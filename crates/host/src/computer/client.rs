@@ -16,7 +16,7 @@ pub(crate) struct Client {
     http: reqwest::Client,
     pub(super) url: String,
     pub(super) token: SecretString,
-    /// Where the task's worktree is, in the computer.
+    /// Where the task's folder is, in the computer.
     pub workspace: PathBuf,
 }
 

@@ -56,6 +56,10 @@ impl Runner {
         if let Err(error) = repo.update_refs(&place.source).await {
             tracing::warn!("{} does not have the repository's newest branches: {error:#}", place.task);
         }
+        if fresh.is_some() && place.rules.computer().is_some() {
+            // What the hooks of its manifest make is no more the worker's than what the setup makes.
+            repo.prepare_for_setup(&place.setup_files()?).await?;
+        }
         self.power_on(place, Folder::Work, fresh.is_some()).await?;
         self.set_up(place, fresh).await
     }

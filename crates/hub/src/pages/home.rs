@@ -104,7 +104,7 @@ fn steps(visit: &Visit, machines: &[Machine], counts: &BTreeMap<String, i64>) ->
             any(|profile| !profile.repos.is_empty()),
             with_command(
                 "Work goes only where you allow it, and counts as done only when your check passes. On the machine, run:",
-                "tieline agent allow ~/code/app --check 'npm test'",
+                "tieline agent allow ~/code/app",
             ),
         ),
         (

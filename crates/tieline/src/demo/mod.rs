@@ -1,6 +1,6 @@
 //! `tieline demo`: the whole job in a scratch home and repository.
 //!
-//! The hub, the link, the worktree, the check and the merge are the real ones. Only the [`worker`] follows a script.
+//! The hub, the link, the task's repository, the check and the merge are the real ones. Only the [`worker`] follows a script.
 
 mod shop;
 pub mod worker;
@@ -68,7 +68,7 @@ impl Demo {
         let (home, repo) = (Home { path: scratch.path().join("home") }, scratch.path().join("app"));
         terminal::print(
             "This demo runs tieline on a scratch repository. The worker is SCRIPTED: no model and no account are used.\n\
-             Everything else is real: the hub, the worktree, the check and the merge.",
+             Everything else is real: the hub, the branch, the check and the merge.",
         );
         let story = if self.computer.is_some_and(|runtime| runtime != Runtime::Off) { &SHOP } else { &PARSER };
         make_repo(&repo, story).await?;

@@ -32,7 +32,7 @@ use crate::{
 
 /// `git merge-tree --write-tree`, which landing needs.
 const OLDEST_GIT: (u32, u32) = (2, 38);
-/// About what one agent's adapter and a few worktrees take.
+/// About what one agent's adapter and a few tasks' folders take.
 const LOW_DISK_BYTES: u64 = 1 << 30;
 /// Longer than a failed message waits for its next try.
 const RECENT: Duration = Duration::from_secs(15 * 60);
@@ -136,7 +136,7 @@ fn disk(home: &Home) -> Result<String> {
     let (free, path) = (fs4::available_space(&home.path)?, home.path.display());
     ensure!(
         free >= LOW_DISK_BYTES,
-        "{path} has only {} MB free; clear finished worktrees with `tieline agent prune`",
+        "{path} has only {} MB free; clear finished tasks' folders with `tieline agent prune`",
         free >> 20
     );
     Ok(format!("{path}, {} GB free", free >> 30))

@@ -1,6 +1,6 @@
 //! Tasks' computers as pods, for a host that is itself a pod with its home on a persistent volume.
 //!
-//! A computer mounts its task's worktree from that volume. All but its own home belongs to the host's pod, so the
+//! A computer mounts its task's folder from that volume. All but its own home belongs to the host's pod, so the
 //! cluster removes it if the host never comes back, and the host removes what is left when it does.
 
 mod objects;
@@ -61,7 +61,7 @@ pub(crate) struct Plan {
     name: String,
     image: String,
     memory: Memory,
-    worktree: Place,
+    workspace: Place,
 }
 
 fn api(client: &Client, (group, kind): Kind) -> (Api<DynamicObject>, ApiResource) {
@@ -110,12 +110,12 @@ impl Cluster {
         })
     }
 
-    pub(crate) fn plan(self, name: &str, worktree: &Path, rules: &Rules) -> Result<Plan> {
+    pub(crate) fn plan(self, name: &str, workspace: &Path, rules: &Rules) -> Result<Plan> {
         let image = rules.image().context(
             "a pod needs an image that the cluster can pull; name it with `tieline agent allow DIR --image`",
         )?;
-        let (worktree, memory) = (self.place_of(worktree)?, rules.memory.unwrap_or_default());
-        Ok(Plan { cluster: self, name: name.to_lowercase(), image: image.into(), memory, worktree })
+        let (workspace, memory) = (self.place_of(workspace)?, rules.memory.unwrap_or_default());
+        Ok(Plan { cluster: self, name: name.to_lowercase(), image: image.into(), memory, workspace })
     }
 
     /// Has the cluster judge a computer's objects without making them.

@@ -68,8 +68,8 @@ impl Plan {
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [
                 { "name": "home", "mountPath": "/home/agent" },
-                { "name": "host", "mountPath": WORKSPACE, "subPath": self.worktree.path },
-                // The file that leads to git's folder, which whoever runs git in the worktree would follow.
+                { "name": "host", "mountPath": WORKSPACE, "subPath": self.workspace.path },
+                // The file that leads to git's folder, which whoever runs git in the folder would follow.
                 { "name": "empty", "mountPath": format!("{WORKSPACE}/.git"), "subPath": "empty", "readOnly": true },
                 { "name": "shm", "mountPath": "/dev/shm" },
             ],
@@ -96,7 +96,7 @@ impl Plan {
             "containers": [container],
             "volumes": [
                 { "name": "home", "persistentVolumeClaim": { "claimName": self.name } },
-                { "name": "host", "persistentVolumeClaim": { "claimName": self.worktree.claim } },
+                { "name": "host", "persistentVolumeClaim": { "claimName": self.workspace.claim } },
                 { "name": "empty", "secret": { "secretName": self.name, "items": [{ "key": "empty", "path": "empty" }] } },
                 { "name": "shm", "emptyDir": { "medium": "Memory", "sizeLimit": "1Gi" } },
             ],

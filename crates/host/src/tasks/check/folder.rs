@@ -21,6 +21,8 @@ use crate::{
 };
 
 pub(in crate::tasks) const STATE_FILE: &str = "check.json";
+/// Where a computer notes which hooks of the manifest need not run again.
+const HOOKS_THAT_RAN: &str = ".tieline/state";
 
 /// What the folder holds. It is stored only while it is true, so a folder that was cut off halfway is made again.
 #[derive(Serialize, Deserialize)]
@@ -71,6 +73,7 @@ impl Runner {
         let has_removals = since_last_check.iter().any(Change::is_removal);
         clean(&repo, &untracked, &state.setup, is_set_up, has_removals).await?;
         if !is_set_up {
+            repo.remove(Path::new(HOOKS_THAT_RAN))?;
             includes.copy_into(repo.folder()).await?;
         }
         self.power_on(place, Folder::Check, false).await?;
@@ -112,7 +115,6 @@ impl Runner {
         let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
         if let Some(command) = place.rules.setup() {
             place.host.note(place.task, Kind::Step, format!("is running the setup for the check: {command}")).await?;
-            // A computer may read through a cache, which leaves no trace.
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
             let ran = self.shell(place, Folder::Check, command, "The setup", sandbox).await?;
             if let Some(marked) = marked {
@@ -169,7 +171,8 @@ async fn is_usable(place: &Place, state: &State) -> Result<bool> {
 
 /// Whether running the setup on `commit` would do what it did before.
 async fn still_holds(place: &Place, setup: &SetupRun, commit: &str, untracked: &[PathBuf]) -> Result<bool> {
-    let Some(earlier) = &setup.commit else { return Ok(false) };
+    // The hooks of a computer's manifest are a setup too, and nothing says what they read.
+    let Some(earlier) = setup.commit.as_ref().filter(|_| place.rules.computer().is_none()) else { return Ok(false) };
     let (folder, untracked): (_, HashSet<_>) =
         (place.folder(Folder::Check), untracked.iter().map(PathBuf::as_path).collect());
     // What it made is gone, or lies in a folder that the commit no longer has and that is about to be removed.
