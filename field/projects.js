@@ -1,0 +1,94 @@
+/** Real projects with their own test suites, as their registries ship them, and two changes to each. */
+
+/** @typedef {{ file: string, from: string, to: string }} Edit `from` occurs once in the file. */
+/**
+ * @typedef {object} Project
+ * @property {string} name
+ * @property {"npm" | "pypi" | "crates"} registry
+ * @property {string} version
+ * @property {"claude" | "codex"} agent
+ * @property {Edit} addsTest
+ * @property {RegExp} proof What the check prints only if it ran the added test.
+ * @property {Edit} breaksTest
+ */
+
+/**
+ * An edit that puts `text` before the line that starts with `anchor`.
+ * @param {string} file
+ * @param {string} anchor
+ * @param {string} text
+ * @returns {Edit}
+ */
+const before = (file, anchor, text) => ({ file, from: anchor, to: `${text}\n\n${anchor}` });
+
+/** @type {Project[]} */
+export const PROJECTS = [
+  {
+    name: "fastq",
+    registry: "npm",
+    version: "1.19.1",
+    agent: "claude",
+    addsTest: before("test/test.js", "test('worker execution',", "test('a new queue is idle', function (t) {\n  t.plan(1)\n  t.ok(buildQueue(function () {}, 1).idle())\n})"),
+    proof: /a new queue is idle/,
+    breaksTest: { file: "queue.js", from: "    return counter\n", to: "    return counter + 1\n" },
+  },
+  {
+    name: "secure-json-parse",
+    registry: "npm",
+    version: "4.0.0",
+    agent: "codex",
+    addsTest: before("test/index.test.js", "test('scan',", "test('parses an empty list', t => {\n  t.deepEqual(j.parse('[]'), [])\n  t.end()\n})"),
+    proof: /parses an empty list/,
+    breaksTest: { file: "index.js", from: "options.protoAction) || 'error'", to: "options.protoAction) || 'ignore'" },
+  },
+  {
+    name: "cachetools",
+    registry: "pypi",
+    version: "6.2.0",
+    agent: "claude",
+    addsTest: before("tests/test_keys.py", "class CacheKeysTest", "def test_an_empty_key():\n    assert cachetools.keys.hashkey() == ()\n"),
+    proof: /tests\/test_keys\.py \.{7} /,
+    breaksTest: { file: "src/cachetools/keys.py", from: "return _HashedTuple(args)", to: "return _HashedTuple(())" },
+  },
+  {
+    name: "click",
+    registry: "pypi",
+    version: "8.3.0",
+    agent: "codex",
+    addsTest: before("tests/test_custom_classes.py", "def test_command_context_class", 'def test_a_name_is_kept():\n    assert click.Command("a").name == "a"\n'),
+    proof: /tests\/test_custom_classes\.py \.{7} /,
+    breaksTest: { file: "src/click/utils.py", from: '" ".join(words[:i]) + "..."', to: '" ".join(words[:i])' },
+  },
+  {
+    name: "semver",
+    registry: "crates",
+    version: "1.0.26",
+    agent: "claude",
+    addsTest: before("tests/test_version.rs", "#[test]\nfn test_eq", '#[test]\nfn zero_is_a_version() {\n    assert_eq!(version("0.0.0").major, 0);\n}'),
+    proof: /zero_is_a_version \.\.\. ok/,
+    breaksTest: { file: "src/error.rs", from: "unexpected end of input while", to: "the input ended while" },
+  },
+  {
+    name: "humantime",
+    registry: "crates",
+    version: "2.2.0",
+    agent: "codex",
+    addsTest: before("src/duration.rs", "#[cfg(test)]", '#[test]\nfn two_hours() {\n    assert_eq!(parse_duration("2h").unwrap().as_secs(), 7200);\n}'),
+    proof: /two_hours \.\.\. ok/,
+    breaksTest: { file: "src/duration.rs", from: "n.mul(31_557_600)", to: "n.mul(31_536_000)" },
+  },
+];
+
+/**
+ * The address of a project's source archive.
+ * @param {Project} project
+ * @returns {Promise<string>}
+ */
+export async function archiveOf({ name, registry, version }) {
+  if (registry === "npm") return `https://registry.npmjs.org/${name}/-/${name}-${version}.tgz`;
+  if (registry === "crates") return `https://static.crates.io/crates/${name}/${name}-${version}.crate`;
+  const index = await (await fetch(`https://pypi.org/simple/${name}/`)).text();
+  const link = index.split('"').find((part) => part.split("#")[0].endsWith(`/${name}-${version}.tar.gz`));
+  if (!link) throw new Error(`PyPI lists no source archive of ${name} ${version}`);
+  return link;
+}
