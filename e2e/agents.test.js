@@ -66,14 +66,14 @@ async function withAgent(t, name) {
 for (const [name, tools] of Object.entries(AGENTS)) {
   test(`${name}: a question, a denial, an approval, a failed check, a pass, and a computer`, OPTIONS, async (t) => {
     const { site, app, start } = await withAgent(t, name);
-    const worktree = join(site.home, "worktrees/T-001");
+    const folder = join(site.home, "worktrees/T-001");
     const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(site.env.TMPDIR, file)}", "")'`;
     const afterDenial = [tools.risky(touch("approved")), { text: "I added the test." }];
     const model = await useModel(site, [
       { when: /use the computer/, steps: [tools.ours("computer", "shell", { command: "touch workspace/made" }), tools.ours("worker", "attach", {}), { text: "Used." }] },
-      { when: /The check failed/, steps: [...tools.write(join(worktree, "date.mjs"), FIXED), { text: "I fixed the padding." }] },
+      { when: /The check failed/, steps: [...tools.write(join(folder, "date.mjs"), FIXED), { text: "I fixed the padding." }] },
       { when: /It was denied/, steps: afterDenial },
-      { when: /The user's answer/, steps: [...tools.write(join(worktree, "date.test.mjs"), TEST), tools.risky(touch("denied")), ...afterDenial] },
+      { when: /The user's answer/, steps: [...tools.write(join(folder, "date.test.mjs"), TEST), tools.risky(touch("denied")), ...afterDenial] },
       { when: /add a test/, steps: [tools.ours("worker", "ask", { question: "Which case?", options: ["Leap years", "Short months"] }), { text: "I asked." }] },
     ]);
     const hub = await start();

@@ -34,7 +34,7 @@ async function setUp(t, ...rules) {
   return { site, containers, allow, app, start };
 }
 
-test("it has only the worktree and the granted secrets, stops with its task, and comes back with its home", OPTIONS, async (t) => {
+test("it has only the task's folder and the granted secrets, stops with its task, and comes back with its home", OPTIONS, async (t) => {
   const { site, containers, allow, app, start } = await setUp(t, "--setup", "echo ran > ~/setup", "--check", "cat ~/setup; echo $GIVEN $OTHER; seq 300000");
   await site.run("tieline", ["secret", "set", "GIVEN"], "the-given-value");
   await site.run("tieline", ["secret", "set", "OTHER"], "the-other-value");

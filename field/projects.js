@@ -37,7 +37,7 @@ export const PROJECTS = [
     registry: "npm",
     version: "4.0.0",
     agent: "codex",
-    addsTest: before("test/index.test.js", "test('scan',", "test('parses an empty list', t => {\n  t.deepEqual(j.parse('[]'), [])\n  t.end()\n})"),
+    addsTest: before("test/index.test.js", "test('safeParse',", "test('parses an empty list', t => {\n  t.deepEqual(j.parse('[]'), [])\n  t.end()\n})"),
     proof: /parses an empty list/,
     breaksTest: { file: "index.js", from: "options.protoAction) || 'error'", to: "options.protoAction) || 'ignore'" },
   },
@@ -47,7 +47,7 @@ export const PROJECTS = [
     version: "6.2.0",
     agent: "claude",
     addsTest: before("tests/test_keys.py", "class CacheKeysTest", "def test_an_empty_key():\n    assert cachetools.keys.hashkey() == ()\n"),
-    proof: /tests\/test_keys\.py \.{7} /,
+    proof: /tests\/test_keys\.py \.{6} /,
     breaksTest: { file: "src/cachetools/keys.py", from: "return _HashedTuple(args)", to: "return _HashedTuple(())" },
   },
   {

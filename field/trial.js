@@ -30,7 +30,7 @@ const EDITING = {
   ],
   codex: ({ file, from, to }) => {
     const [path, old, edited] = [file, from, to].map((text) => JSON.stringify(text));
-    const program = `const text = fs.readFileSync(${path}, "utf8"); fs.writeFileSync(${path}, text.replace(${old}, () => ${edited}));`;
+    const program = `const fs = require("fs"), text = fs.readFileSync(${path}, "utf8"); fs.writeFileSync(${path}, text.replace(${old}, () => ${edited}));`;
     return [{ tool: "exec_command", input: { cmd: `node <<'END'\n${program}\nEND` } }];
   },
 };
@@ -91,7 +91,7 @@ for (const project of PROJECTS.filter(({ name }) => chosen.length === 0 || chose
 
     await app.call("host_request", { text: "Add a test" });
     const { event, evidence } = await app.next("completed");
-    assert.deepEqual([evidence.files, evidence.check.passed], [[addsTest.file], true]);
+    assert.deepEqual([evidence.files, evidence.check?.passed], [[addsTest.file], true]);
     assert.match(await site.tieline("host", "status", "--event", String(event)), proof);
     await site.tieline("land", "T-001");
     assert.ok((await readFile(join(site.repo, addsTest.file), "utf8")).includes(addsTest.to));
