@@ -31,7 +31,7 @@ async function runAsAKubelet(cluster, pod) {
   const [{ site }, { name }, { securityContext: user, containers: [container], volumes }] = [cluster, pod.metadata, pod.spec];
   const { data } = JSON.parse(await cluster.kubectl(`get secret ${name} ${HERE} --output=json`));
   await site.write("secret/empty", "");
-  await mkdir(join(site.folder, name));
+  await mkdir(join(site.folder, name), { recursive: true });
   await chmod(join(site.folder, name), 0o777);
   const folders = { "home-host-0": site.home, [name]: join(site.folder, name), undefined: join(site.folder, "secret") };
   const mounts = container.volumeMounts.flatMap(({ name, mountPath, subPath = "", readOnly }) => {
@@ -40,7 +40,9 @@ async function runAsAKubelet(cluster, pod) {
   });
   const variables = container.env.map(({ name, value, valueFrom }) => `--env=${name}=${value ?? atob(data[valueFrom.secretKeyRef.key])}`);
   const limits = [`--user=${user.runAsUser}:${user.runAsGroup}`, `--cap-drop=${container.securityContext.capabilities.drop}`, "--security-opt=no-new-privileges"];
-  site.cleanups.unshift(() => site.run("podman", ["rm", "--force", "--time=0", name]));
+  const removeContainer = () => site.run("podman", ["rm", "--force", "--ignore", "--time=0", name]);
+  site.cleanups.unshift(removeContainer);
+  await removeContainer();
   await site.start("podman", ["run", "--rm", "--name", name, `--publish=${ADDRESS}:8787:8787`, ...limits, ...variables, ...mounts, container.image]);
   await report(cluster, pod, { phase: "Running", podIP: ADDRESS, podIPs: [{ ip: ADDRESS }], conditions: [{ type: "Ready", status: "True" }] });
 }
@@ -80,6 +82,8 @@ test("the manifests and a task's pod pass Pod Security, and the pod is cleared h
   const policy = JSON.parse(await cluster.kubectl(`get networkpolicy ${first.metadata.name} ${HERE} --output=json`)).spec;
   assert.equal(policy.ingress[0].from[0].podSelector.matchLabels["statefulset.kubernetes.io/pod-name"], "host-0");
   await runAsAKubelet(cluster, first);
+  // The check gets another pod, on the folder that holds the commit.
+  await runAsAKubelet(cluster, await cluster.pod(COMPUTERS, (pod) => pod.metadata.uid !== first.metadata.uid));
   assert.equal((await app.next("completed")).evidence.check.output, "1000\nAn app\n");
   await gone();
   assert.equal(await left("pods,secrets,networkpolicies,pvc"), `persistentvolumeclaim/${first.metadata.name}`);

@@ -94,8 +94,11 @@ impl Layout {
             os::symlink(folder, &in_home)?;
         }
         let folder = self.folder(task, which);
+        // They get a checkout's ordinary permissions, for a container with another user. The folder above is private.
         for folder in [&folder, &self.git_dir(task, which)] {
-            os::private_folder(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+            let made =
+                folder.parent().map_or(Ok(()), os::private_folder).and_then(|()| std::fs::create_dir_all(folder));
+            made.with_context(|| format!("cannot make {}", folder.display()))?;
         }
         Ok(folder)
     }
