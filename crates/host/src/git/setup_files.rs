@@ -169,6 +169,13 @@ impl BorrowedRepo {
         Ok(roots)
     }
 
+    /// Once the work is committed: the new folders that hold nothing which git could take.
+    pub async fn empty_folders(&self) -> Result<Vec<PathBuf>> {
+        let mut roots = self.git.paths(&["ls-files", "-z", "--others", "--exclude-standard", "--directory"]).await?;
+        roots.retain(|path| self.files.is_dir(path));
+        Ok(roots)
+    }
+
     /// Up to `limit` ignored files that the setup made or that were copied in, and that have been changed since.
     pub async fn edited_setup_files(&self, setup: &SetupFiles, limit: usize) -> Result<Vec<PathBuf>> {
         let (Some(finished), folder) = (setup.finished, self.folder().to_owned()) else { return Ok(Vec::new()) };

@@ -140,9 +140,8 @@ impl Source {
         }
         for name in Project::MANIFESTS.into_iter().filter(|name| project.paths[0].contains(*name)) {
             let object = format!("HEAD:{}", self.subfolder.join(name).display());
-            project
-                .manifests
-                .insert(name, text::without_bom(&self.git.run(&["cat-file", "blob", &object]).await?).into());
+            let bytes = self.git.bytes(&["cat-file", "blob", &object]).await?;
+            project.manifests.insert(name, text::without_bom(&String::from_utf8_lossy(&bytes)).into());
         }
         Ok(project)
     }

@@ -16,9 +16,10 @@ async fn a_check_does_not_pass_on_files_that_are_not_in_the_commit() {
     rig.repo.commit(".gitignore", "local/\nvendor/\n");
     let failed = rig
         .app
-        .work("@sh touch work; mkdir local; touch local/data; sleep 0.05; echo patched > vendor/lib", "failed")
+        .work("@sh touch work; mkdir local uploads; touch local/data; sleep 0.05; echo patched > vendor/lib", "failed")
         .await;
-    let missing = "the ignored files local/; the edits to the installed or copied files vendor/lib";
+    let missing =
+        "the ignored files local/; the empty folders uploads/; the edits to the installed or copied files vendor/lib";
     assert_has!(failed["text"], missing, "It passes on the commit that the task started from.");
     assert_has!(rig.prompts("T-001")[1], missing);
     assert_eq!(failed["evidence"]["check"]["base_passed"], true);

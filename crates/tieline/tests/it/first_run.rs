@@ -55,6 +55,13 @@ fn npm_project(site: &Site) -> Repo {
 }
 
 #[tokio::test]
+async fn a_toml_manifest_from_windows_is_read_like_any_other() {
+    let site = Site::default();
+    Repo::new(&site.path("app")).commit("Cargo.toml", "\u{feff}[workspace]\r\nmembers = []\r\n");
+    assert_has!(site.ok(&["agent", "allow", "app"]).await, "check `cargo test --workspace`");
+}
+
+#[tokio::test]
 async fn up_finds_the_setup_and_the_check_and_keeps_the_owners_choice() {
     let site = Site::default();
     npm_project(&site);

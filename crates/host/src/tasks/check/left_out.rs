@@ -18,6 +18,7 @@ const MOST_EDITED_FILES: usize = 20;
 #[derive(Default)]
 pub(super) struct LeftOut {
     ignored: Vec<PathBuf>,
+    empty_folders: Vec<PathBuf>,
     edited_setup_files: Vec<PathBuf>,
     /// The stash and other branches, in words.
     aside: Vec<String>,
@@ -39,20 +40,25 @@ impl LeftOut {
             });
         }
         let (mut ignored, aside) = tokio::try_join!(repo.ignored_work(&setup), repo.work_left_aside())?;
-        let mut edited_setup_files = Vec::new();
+        let (mut empty_folders, mut edited_setup_files) = (Vec::new(), Vec::new());
         let check_folder = place.folder(Folder::Check);
-        ignored.retain(|path| check_folder.join(path).symlink_metadata().is_err());
+        let check_lacks = |path: &PathBuf| check_folder.join(path).symlink_metadata().is_err();
+        ignored.retain(check_lacks);
         if has_check_failed {
+            empty_folders = repo.empty_folders().await?;
+            empty_folders.retain(|folder| check_lacks(folder) && !ignored.iter().any(|path| path.starts_with(folder)));
             edited_setup_files = repo.edited_setup_files(&setup, MOST_EDITED_FILES).await?;
         } else {
             ignored.retain(|path| !is_build_output(path));
         }
-        Ok(Self { ignored, edited_setup_files, aside, uncommitted: Vec::new() })
+        Ok(Self { ignored, empty_folders, edited_setup_files, aside, uncommitted: Vec::new() })
     }
 
     pub fn is_empty(&self) -> bool {
         self.aside.is_empty()
-            && [&self.ignored, &self.edited_setup_files, &self.uncommitted].iter().all(|it| it.is_empty())
+            && [&self.ignored, &self.empty_folders, &self.edited_setup_files, &self.uncommitted]
+                .iter()
+                .all(|it| it.is_empty())
     }
 }
 
@@ -65,6 +71,7 @@ impl fmt::Display for LeftOut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lists = [
             (&self.ignored, "the ignored files"),
+            (&self.empty_folders, "the empty folders"),
             (&self.edited_setup_files, "the edits to the installed or copied files"),
             (&self.uncommitted, "the changes made in plan mode to"),
         ];
