@@ -5,6 +5,7 @@
 mod adoption;
 mod borrowed;
 mod command;
+mod hard_links;
 mod include;
 mod inspection;
 mod objection;
@@ -23,7 +24,7 @@ pub(crate) use self::{
     command::{Change, Git},
     include::Includes,
     objection::{Objection, name_list},
-    setup_files::{SetupFiles, is_cache},
+    setup_files::{SetupFiles, is_bytecode, is_cache},
     source::Start,
     usage::ReadFiles,
 };

@@ -57,6 +57,11 @@ fn name(path: &Path) -> String {
     path.to_string_lossy().into()
 }
 
+/// Python's compiled files, which any run of the tests leaves, also where no `.gitignore` names them.
+pub(crate) fn is_bytecode(folder: &Path) -> bool {
+    folder.ends_with("__pycache__")
+}
+
 pub(crate) fn is_cache(folder: &Path) -> bool {
     folder.file_name().is_some_and(|name| CACHES.iter().any(|cache| name == *cache))
         || folder.join("CACHEDIR.TAG").exists()
@@ -144,7 +149,7 @@ impl BorrowedRepo {
     pub(super) async fn new_files(&self, git: &Git, setup: &SetupFiles) -> Result<Vec<PathBuf>> {
         let mut paths = self.untracked_files(git, setup).await?;
         paths.retain(|path| match setup.files.get(&name(path)) {
-            None => true,
+            None => !is_bytecode(path.parent().unwrap_or(path)),
             Some(Origin::Copied) => false,
             Some(_) if self.files.is_dir(path) => false,
             Some(left) => Origin::left(&self.folder().join(path)).as_ref() != Some(left),
@@ -172,12 +177,18 @@ impl BorrowedRepo {
     /// Once the work is committed: the new folders that hold nothing which git could take.
     pub async fn empty_folders(&self) -> Result<Vec<PathBuf>> {
         let mut roots = self.git.paths(&["ls-files", "-z", "--others", "--exclude-standard", "--directory"]).await?;
-        roots.retain(|path| self.files.is_dir(path));
+        roots.retain(|path| self.files.is_dir(path) && !is_bytecode(path));
         Ok(roots)
     }
 
-    /// Up to `limit` ignored files that the setup made or that were copied in, and that have been changed since.
-    pub async fn edited_setup_files(&self, setup: &SetupFiles, limit: usize) -> Result<Vec<PathBuf>> {
+    /// Up to `limit` ignored files that the setup made or that were copied in, and that have been changed since. Those
+    /// that are the same size in the folder `elsewhere` are passed over: its setup has installed them too.
+    pub async fn edited_setup_files(
+        &self,
+        setup: &SetupFiles,
+        elsewhere: PathBuf,
+        limit: usize,
+    ) -> Result<Vec<PathBuf>> {
         let (Some(finished), folder) = (setup.finished, self.folder().to_owned()) else { return Ok(Vec::new()) };
         let roots: Vec<PathBuf> = setup.ignored.iter().map(|root| folder.join(root).components().collect()).collect();
         let searching = move || {
@@ -186,14 +197,16 @@ impl BorrowedRepo {
                 // A package in `node_modules` that the worker patched is just what this looks for.
                 walk.filter_entry(|entry| entry.file_name() == "node_modules" || !is_cache(entry.path())).flatten()
             });
-            let is_edited = |entry: &walkdir::DirEntry| {
-                entry
-                    .metadata()
-                    .is_ok_and(|about| about.is_file() && about.modified().is_ok_and(|time| time > finished))
+            let if_edited = |entry: walkdir::DirEntry| {
+                let (about, path) = (entry.metadata().ok()?, entry.path().strip_prefix(&folder).ok()?);
+                let is_newer = about.is_file() && about.modified().ok()? > finished;
+                let is_elsewhere = || elsewhere.join(path).symlink_metadata().is_ok_and(|it| it.len() == about.len());
+                // A whole package that is missing there stands for its files.
+                let missing = path.ancestors().take_while(|it| elsewhere.join(it).symlink_metadata().is_err());
+                (is_newer && !is_elsewhere()).then(|| missing.last().unwrap_or(path).to_owned())
             };
-            let edited =
-                entries.filter(is_edited).filter_map(|entry| Some(entry.path().strip_prefix(&folder).ok()?.into()));
-            edited.take(limit).collect()
+            let mut named = BTreeSet::new();
+            entries.filter_map(if_edited).filter(|path| named.insert(path.clone())).take(limit).collect()
         };
         Ok(tokio::task::spawn_blocking(searching).await?)
     }

@@ -51,6 +51,10 @@ pub(crate) fn inode(about: &Metadata) -> u64 {
     about.ino()
 }
 
+pub(crate) fn link_count(about: &Metadata) -> u64 {
+    about.nlink()
+}
+
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }

@@ -37,6 +37,10 @@ pub(crate) fn inode(_: &Metadata) -> u64 {
     0
 }
 
+pub(crate) fn link_count(_: &Metadata) -> u64 {
+    1
+}
+
 /// Git for Windows writes paths in UTF-8.
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     String::from_utf8_lossy(bytes).into_owned().into()

@@ -26,6 +26,7 @@ impl Runner {
         {
             host.note(task, Kind::Step, format!("is running the setup: {command}")).await?;
             let Ran { failure, output, .. } = self.shell(place, Folder::Work, command, "The setup", sandbox).await?;
+            repo.replace_hard_links_with_copies().await?;
             if let Some(failure) = failure {
                 let problem = format!(
                     "the setup command `{command}` {failure}. To change it, run `{} --setup 'COMMAND'`. Its last output:\n{}",

@@ -1,5 +1,7 @@
 //! The check judges a commit and nothing else, and no tree twice.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 use tieline_testkit::assert_has;
 
@@ -58,6 +60,8 @@ async fn the_folder_stays_warm_and_the_setup_runs_again_only_when_what_it_read_h
         ("echo two > deps/list", "two . .\n", 3),
         ("echo 3 > src/main", "two . . .\n", 3),
         ("rm src/more", "two . .\n", 3),
+        ("echo 4 > src/main", "two . . .\n", 3),
+        ("touch src/main.h", "two . .\n", 3),
     ] {
         let done = rig.follow("T-001", &format!("@sh {work}"), "completed").await;
         assert_eq!(done["evidence"]["check"]["output"], output, "{work}");
@@ -66,6 +70,20 @@ async fn the_folder_stays_warm_and_the_setup_runs_again_only_when_what_it_read_h
             assert_eq!(rig.site.read("setups").lines().count(), setups, "{work}");
         }
     }
+}
+
+#[tokio::test]
+async fn an_edit_to_a_package_that_was_installed_as_a_hard_link_reaches_nobody_else() {
+    // From inside the sandbox no link can be made, and the package managers then copy.
+    let setup = "mkdir packages && cp -l \"$SITE/cached\" packages/lib || cp \"$SITE/cached\" packages/lib";
+    let check = "packages/lib && echo : >> packages/lib && { ! grep needs README.md || grep patched packages/lib; }";
+    let mut rig = Rig::new(&["--setup", setup, "--check", check, "--check-retries", "0"]).await;
+    rig.repo.commit(".gitignore", "packages/\n");
+    std::fs::write(rig.site.path("cached"), "true\n").unwrap();
+    std::fs::set_permissions(rig.site.path("cached"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    let failed = rig.app.work("@sh echo needs > README.md; echo '# patched' >> packages/lib", "failed").await;
+    assert_has!(failed["text"], "the edits to the installed or copied files packages/lib");
+    assert_eq!(rig.site.read("cached"), "true\n");
 }
 
 fn keeps_access_times(rig: &Rig) -> bool {

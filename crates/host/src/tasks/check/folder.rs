@@ -4,6 +4,7 @@
 
 use std::{
     collections::HashSet,
+    ffi::OsStr,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +14,7 @@ use tieline_core::Kind;
 
 use super::verdict::{self, Verdict};
 use crate::{
-    git::{BorrowedRepo, Change, Head, Includes, ReadFiles, is_cache},
+    git::{BorrowedRepo, Change, Head, Includes, ReadFiles, is_bytecode, is_cache},
     layout::{self, Folder},
     policy::Runtime,
     sandbox::{Proxy, Sandbox},
@@ -23,6 +24,8 @@ use crate::{
 pub(in crate::tasks) const STATE_FILE: &str = "check.json";
 /// Where a computer notes which hooks of the manifest need not run again.
 const HOOKS_THAT_RAN: &str = ".tieline/state";
+const BUILD_RULE_FILES: &str = "Makefile GNUmakefile justfile .justfile Rakefile pom.xml";
+const INCLUDED_FILE_ENDINGS: &str = "h hh hpp hxx cuh inc inl ipp tpp def mk mak";
 
 /// What the folder holds. It is stored only while it is true, so a folder that was cut off halfway is made again.
 #[derive(Serialize, Deserialize)]
@@ -70,8 +73,8 @@ impl Runner {
 
         let untracked = repo.untracked_roots().await?;
         let is_set_up = still_holds(place, &state.setup, commit, &untracked).await?;
-        let has_removals = since_last_check.iter().any(Change::is_removal);
-        clean(&repo, &untracked, &state.setup, is_set_up, has_removals).await?;
+        let can_build_on = is_set_up && !since_last_check.iter().any(leaves_stale_outputs);
+        clean(&repo, &untracked, &state.setup, is_set_up, can_build_on).await?;
         if !is_set_up {
             repo.remove(Path::new(HOOKS_THAT_RAN))?;
             includes.copy_into(repo.folder()).await?;
@@ -120,6 +123,7 @@ impl Runner {
             if let Some(marked) = marked {
                 run.read = Some(repo.files_read_since(marked).await?);
             }
+            repo.replace_hard_links_with_copies().await?;
             failure = ran.failure.is_some().then(|| Verdict::of_failed_setup(ran, command));
             // The next checkout undoes what it did to tracked files.
             if failure.is_some() || repo.git.is_dirty().await? {
@@ -190,29 +194,34 @@ async fn still_holds(place: &Place, setup: &SetupRun, commit: &str, untracked: &
     Ok(!changes(place, earlier, commit).await?.iter().any(matters))
 }
 
-/// Python takes its compiled files for current if the source has the same size and was written in the same second.
-fn is_bytecode(path: &Path) -> bool {
-    path.ends_with("__pycache__")
+/// Whether an incremental build may miss this change. Few tools remove what they made of a file that is gone, and make
+/// follows neither its own rules nor the headers that they leave out.
+fn leaves_stale_outputs(change: &Change) -> bool {
+    let is_among = |names: &str, name: Option<&OsStr>| {
+        name.is_some_and(|name| names.split(' ').any(|listed| name.eq_ignore_ascii_case(listed)))
+    };
+    change.is_removal()
+        || is_among(BUILD_RULE_FILES, change.path.file_name())
+        || is_among(INCLUDED_FILE_ENDINGS, change.path.extension())
 }
 
 /// Removes the untracked files that could make a check pass where a fresh clone would fail.
 ///
-/// What git ignores stays, so that a build goes on from where it was. After a file was removed only the known caches
-/// stay, since few build tools remove what they made of it.
+/// The known caches stay. So does all that git ignores, if a build can go on from where it was.
 async fn clean(
     repo: &BorrowedRepo,
     untracked: &[PathBuf],
     setup: &SetupRun,
     is_set_up: bool,
-    has_removals: bool,
+    can_build_on: bool,
 ) -> Result<()> {
-    let ignored =
-        if has_removals || !is_set_up || untracked.is_empty() { Vec::new() } else { repo.ignored_roots().await? };
+    let ignored = if can_build_on && !untracked.is_empty() { repo.ignored_roots().await? } else { Vec::new() };
     let (made, ignored): (HashSet<_>, HashSet<_>) =
         (setup.made.iter().map(Path::new).collect(), ignored.iter().map(PathBuf::as_path).collect());
     for path in untracked {
         let is_in = |roots: &HashSet<&Path>| path.ancestors().any(|folder| roots.contains(folder));
         let stays = if is_in(&made) { is_set_up } else { is_cache(&repo.folder().join(path)) || is_in(&ignored) };
+        // Python takes its compiled files for current if the source has the same size and was written in the same second.
         if !stays || is_bytecode(path) {
             repo.remove(path)?;
         }

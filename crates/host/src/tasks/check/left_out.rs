@@ -47,7 +47,7 @@ impl LeftOut {
         if has_check_failed {
             empty_folders = repo.empty_folders().await?;
             empty_folders.retain(|folder| check_lacks(folder) && !ignored.iter().any(|path| path.starts_with(folder)));
-            edited_setup_files = repo.edited_setup_files(&setup, MOST_EDITED_FILES).await?;
+            edited_setup_files = repo.edited_setup_files(&setup, check_folder, MOST_EDITED_FILES).await?;
         } else {
             ignored.retain(|path| !is_build_output(path));
         }

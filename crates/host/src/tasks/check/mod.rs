@@ -25,7 +25,7 @@ impl Runner {
             return object(place, entry, &objections).await;
         }
 
-        let (mut evidence, mut failure) = (place.evidence().await?, None);
+        let (mut evidence, mut failure, mut left_out) = (place.evidence().await?, None, None);
         if let Some(command) = place.rules.check().filter(|_| !evidence.files.is_empty()) {
             let base = place.checkout().await?.base;
             let (verdict, is_reused) = self.verdict_on(place, &base, &evidence.commit).await?;
@@ -35,6 +35,8 @@ impl Runner {
                 if self.entry_unless_followed_up().await?.is_none() {
                     return Ok(());
                 }
+                // While the check's folder still holds this commit, to compare with.
+                left_out = Some(LeftOut::find(place, true).await?);
                 let (on_base, _) = self.verdict_on(place, &base, &base).await?;
                 check.base_passed = Some(on_base.failure.is_none());
                 failure = Some(Failure { verdict, on_base, is_reused });
@@ -42,7 +44,10 @@ impl Runner {
             evidence.check = Some(check);
         }
 
-        let left_out = LeftOut::find(place, failure.is_some()).await?;
+        let left_out = match left_out {
+            Some(left_out) => left_out,
+            None => LeftOut::find(place, false).await?,
+        };
         let advice = match &failure {
             Some(failure) => failure.advice_on_broken_setup(place).await?,
             None => None,
