@@ -33,6 +33,8 @@ const IN_RUN: &str =
 /// In the home. A build fails without them, or downloads everything again.
 const CACHES: &str = ".cache .npm .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches .gradle/daemon .gradle/native \
                       .gradle/wrapper .gradle/workers .gradle/.tmp .gradle/notifications .m2/wrapper .bun/install .local/share/pnpm/store .yarn/berry .nuget/packages";
+const PNPM_STORE: &str = ".local/share/pnpm/store";
+const PNPM_STORE_VARIABLE: &str = "pnpm_config_store_dir";
 /// In an agent's own folder: what it runs or obeys the next time that the owner starts it.
 const AGENT_SETTINGS: &str = "settings.json config.toml hooks.json hooks plugins extensions commands agents rules bin local \
                               plugin CLAUDE.md AGENTS.md GEMINI.md opencode.json opencode.jsonc";
@@ -132,6 +134,11 @@ impl Host {
                     let _ = std::fs::create_dir(home.join(cache));
                 }
                 sandbox.write(home.join(cache));
+            }
+            // pnpm gives up a store that it cannot hard-link from, and then refuses the packages that came from it.
+            let is_in_use = home.join(PNPM_STORE).read_dir().is_ok_and(|mut entries| entries.next().is_some());
+            if is_in_use && std::env::var_os(PNPM_STORE_VARIABLE).is_none() {
+                sandbox.arguments.extend(["--setenv".into(), PNPM_STORE_VARIABLE.into(), home.join(PNPM_STORE).into()]);
             }
         }
         for folder in agent_folders {

@@ -58,6 +58,15 @@ async fn a_worker_and_a_check_reach_the_worktree_and_little_else() {
 }
 
 #[tokio::test]
+async fn pnpm_is_told_to_keep_to_the_store_that_it_used_outside() {
+    let (site, _logs) = site_like_a_home();
+    let mut rig = Rig::on(site, &["--sandbox", "--check", "touch \"$pnpm_config_store_dir/v11/package\""]).await;
+    std::fs::create_dir_all(rig.site.path(".local/share/pnpm/store/v11")).unwrap();
+    rig.app.work("@sh touch work", "completed").await;
+    assert!(rig.site.path(".local/share/pnpm/store/v11/package").exists());
+}
+
+#[tokio::test]
 async fn a_worker_can_merge_and_commit_and_a_link_that_it_plants_writes_nothing_outside() {
     let (site, _logs) = site_like_a_home();
     let mut rig = Rig::on(site, &["--sandbox"]).await;

@@ -22,7 +22,8 @@ pub(super) fn commands(project: &Project) -> Option<Commands> {
     let candidates = LOCKFILES.iter().filter(|(_, manager)| named.is_none_or(|named| named == *manager));
     let nearest =
         candidates.filter_map(|(file, manager)| Some((project.levels_up_to(file)?, *manager))).min_by_key(|it| it.0);
-    let manager = nearest.map(|(_, manager)| manager).or(named).unwrap_or("npm");
+    let of_workspace = project.levels_up_to("pnpm-workspace.yaml").map(|_| "pnpm");
+    let manager = nearest.map(|(_, manager)| manager).or(named).or(of_workspace).unwrap_or("npm");
 
     let is_modern_yarn =
         project.levels_up_to(".yarnrc.yml").is_some() || (named.is_some() && !declared.starts_with("yarn@1."));

@@ -20,6 +20,7 @@ fn a_node_project_gets_the_commands_of_its_package_manager() {
     assert_finds(&[PACKAGE], "npm install --no-package-lock", "npm test");
     assert_finds(&[PACKAGE, "package-lock.json"], "npm ci", "npm test");
     assert_finds(&[PACKAGE, "package-lock.json", "pnpm-lock.yaml"], "pnpm install --frozen-lockfile", "pnpm test");
+    assert_finds(&[PACKAGE, "../../pnpm-workspace.yaml"], "pnpm install", "pnpm test");
     assert_finds(&[PACKAGE, "yarn.lock"], "yarn install --frozen-lockfile", "yarn test");
     assert_finds(&[PACKAGE, "yarn.lock", ".yarnrc.yml"], "yarn install --immutable", "yarn test");
     assert_finds(&[PACKAGE, "bun.lock"], "bun install --frozen-lockfile", "bun run test");
