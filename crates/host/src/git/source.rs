@@ -54,7 +54,12 @@ impl Source {
     pub(crate) async fn open(spawner: &Spawner, folder: &Path) -> Result<Self> {
         let shown = folder.display();
         let real = folder.canonicalize().ok().filter(|real| real.is_dir());
-        let real = real.with_context(|| format!("{shown} is not a folder; give the path of a git repository"))?;
+        let real = real.with_context(|| {
+            format!(
+                "{shown} is not a folder; check the path. If it has moved, run `tieline agent allow` on its new path, \
+                 and its tasks follow"
+            )
+        })?;
         ensure!(real.to_str().is_some(), "the path {shown} is not UTF-8; rename the folder");
         ensure!(which::which("git").is_ok(), "git is not installed, or not on PATH; install it");
 

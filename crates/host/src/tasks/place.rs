@@ -25,14 +25,7 @@ pub(super) struct Place {
 
 impl Place {
     pub async fn open(host: &Host, task: TaskId, repo: &Path, rules: Rules) -> Result<Self> {
-        let source = host.source(repo).await.map_err(|error| match repo.exists() {
-            true => error,
-            false => anyhow::anyhow!(
-                "{} is gone. If it has moved, run `tieline agent allow` on its new path, and its tasks follow",
-                repo.display()
-            ),
-        })?;
-        Ok(Self { host: host.clone(), task, source, rules })
+        Ok(Self { host: host.clone(), task, source: host.source(repo).await?, rules })
     }
 
     /// For tidying up, which is also done where work is no longer allowed.

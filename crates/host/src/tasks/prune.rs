@@ -87,8 +87,9 @@ impl Place {
         self.mend_repository().await?;
         let (repo, checkout) = (self.repo(Folder::Work)?, self.checkout().await?);
         let aside = repo.work_left_aside().await?;
-        if !aside.is_empty() && !force {
-            return Ok(Some(format!("it has work in {}", aside.join(" and "))));
+        let folder = repo.folder().display();
+        if !aside.is_empty() {
+            return Ok(Some(format!("it has work in {}. To discard that, remove {folder}", aside.join(" and "))));
         }
         let staged = repo.stage(&self.settled_setup_files(&repo).await?).await?;
         let tip = checkout.tip.unwrap_or(checkout.base);
@@ -98,7 +99,6 @@ impl Place {
         if !force {
             return Ok(Some("it has uncommitted changes".into()));
         }
-        let folder = repo.folder().display();
         let objection = self.commit_work().await?.into_iter().next();
         Ok(objection
             .map(|objection| format!("its work cannot be committed. {objection} To discard it, remove {folder}")))

@@ -17,7 +17,7 @@ use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
     Host, Pruned,
-    agents::KNOWN,
+    agents::{self, KNOWN},
     policy::{CustomWorker, Editor, Limits, Mode, Policy, Timeout},
 };
 
@@ -191,6 +191,9 @@ impl WorkerCommand {
                 )?;
                 editor.save()?;
                 terminal::print(&format!("Added {name}. Use it with: tieline agent allow DIR --worker {name}"));
+                if agents::choose(&Policy::load(&home.layout())?, None)? == name {
+                    terminal::note("Each repository that names no worker now uses it.");
+                }
             }
             Self::Remove { name } => {
                 let mut editor = Editor::open(&home.layout()).await?;

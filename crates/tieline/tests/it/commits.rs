@@ -77,13 +77,14 @@ async fn a_flood_of_files_and_a_huge_file_are_refused_by_name_and_the_work_is_ke
 async fn ignored_files_and_a_stash_are_named_to_the_worker_once_and_then_to_the_owner() {
     let mut rig = Rig::new(&[]).await;
     rig.repo.commit(".gitignore", "lib/\n*.log\n");
-    let work = "@sh mkdir lib; touch lib/new.js debug.log; echo half > README.md; git stash; touch work";
+    let work = "@sh mkdir lib; touch lib/new.js debug.log; echo half > README.md; git stash; touch work; \
+                mkdir __pycache__; touch __pycache__/work.pyc";
     let left_out = "the ignored files lib/; the work in the stash";
     assert_has!(rig.app.work(work, "notice").await["text"], left_out);
     assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["work"]));
     assert_has!(rig.prompts("T-001")[1], left_out, "git add --force");
     rig.site.ok(&["land", "T-001"]).await;
-    assert_has!(rig.site.ok(&["agent", "prune"]).await, "kept: it has work in the stash");
+    assert_has!(rig.site.ok(&["agent", "prune", "--force"]).await, "kept: it has work in the stash");
     let done = rig.follow("T-001", "@sh git add --force lib", "completed").await;
     assert_eq!(done["evidence"]["files"], json!(["lib/new.js"]));
 }

@@ -24,12 +24,15 @@ enum Fault {
     /// Each of these holds the line of output that shows it.
     MissingProgram(String),
     MissingPackage(String),
+    MissingTarget(String),
     ReadOnlyPath(String),
     NoNetwork(String),
 }
 
 const MISSING_PROGRAM: &str = r"(?m)^(\S*/)?((ba|da|z)?sh|make|env): .*(not found|No such file or directory)$";
 const MISSING_PACKAGE: &str = r"(?m)Cannot find (module|package) '[^./][^']*'|No module named \S+";
+/// As make, just, npm, pnpm, Yarn, Bun and Cargo say it.
+const MISSING_TARGET: &str = r#"(?m)(No rule to make target '[^']*'\.|does not contain recipe|Missing script:|Unknown command: "|Command "[^"]*" not found|Couldn't find a script named|Script not found|no such command:).*$"#;
 const READ_ONLY_PATH: &str = r"(?mi)^.*read-only file system.*$";
 const NO_NETWORK: &str =
     r"Network is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution|UnknownHostException";
@@ -75,6 +78,11 @@ impl Failure {
                     .filter(|it| !has_setup && self.on_base.output.contains(it))
                     .map(Fault::MissingPackage)
             })
+            .or_else(|| {
+                // A project's own tests may print such words, and then go on.
+                let is_all_it_says = is_true_of_both(|it| it.output.lines().count() < 20);
+                self.in_both(MISSING_TARGET).filter(|_| is_all_it_says).map(Fault::MissingTarget)
+            })
             .or_else(|| self.in_both(READ_ONLY_PATH).map(Fault::ReadOnlyPath))
             .or_else(|| self.in_both(NO_NETWORK).filter(|_| self.verdict.had_own_network).map(Fault::NoNetwork))
     }
@@ -94,6 +102,14 @@ impl Failure {
                 format!(
                     "Something that it needs is missing ({line}). Have the setup install that, with `{allow} --setup {setup}`, \
                      or put it on tieline's PATH, or name another check with --check."
+                )
+            }
+            Fault::MissingTarget(line) => {
+                let found = place.source.project().await?.commands().check;
+                let found = found.filter(|found| Some(found.as_str()) != place.rules.check());
+                let check = shlex::try_quote(found.as_deref().unwrap_or("THE COMMAND"))?;
+                format!(
+                    "The project has nothing of that name ({line}). Name another check with `{allow} --check {check}`."
                 )
             }
             Fault::ReadOnlyPath(line) => {
@@ -169,6 +185,14 @@ mod tests {
         assert_eq!(fault_of(no_mocha, no_mocha, true), Some(Fault::MissingProgram("sh: 1: mocha: not found".into())));
         assert_eq!(fault_of(no_mocha, (0, ""), true), None);
         assert_eq!(fault_of(no_mocha, (1, "1 failing"), true), None);
+
+        let no_script = (1, "npm error Missing script: \"tests\"\nnpm error\n");
+        assert_eq!(
+            fault_of(no_script, no_script, true),
+            Some(Fault::MissingTarget("Missing script: \"tests\"".into()))
+        );
+        let no_source = (2, "make: *** No rule to make target 'a.c', needed by 'a.o'.  Stop.");
+        assert_eq!(fault_of(no_source, no_source, true), None);
 
         let no_pytest = (1, "/usr/bin/python3: No module named pytest");
         assert_eq!(fault_of(no_pytest, no_pytest, false), Some(Fault::MissingPackage("No module named pytest".into())));
