@@ -144,10 +144,12 @@ async fn a_full_disk_refuses_new_work_with_the_cause_and_loses_nothing() {
     assert_eq!(app.state("T-001").await, "waiting");
 
     std::fs::remove_file(filler).unwrap();
-    assert_eq!(app.call("host_request", request).await["task"], "T-003");
+    // The link may have been dropped meanwhile, and the request then gets its task once it is back.
+    let sent = app.call("host_request", request).await["request"].take();
     app.call("host_answer", json!({ "question": asked["question"], "text": "Yes" })).await;
     for task in ["T-001", "T-002", "T-003"] {
         app.next(task, "completed").await;
     }
+    assert_eq!(app.call("host_status", json!({ "request": sent })).await["task"]["id"], "T-003");
     repo.git(&["show", "tieline/T-002:work"]);
 }
