@@ -8,7 +8,10 @@ use tokio_util::sync::CancellationToken;
 pub fn reap(first: Child, exit: oneshot::Sender<u8>, all_gone: &CancellationToken) {
     let wait = |options| rustix::io::retry_on_intr(|| rustix::process::wait(options));
     let mut exit = Some(exit);
-    while let Ok(Some((pid, status))) = wait(WaitOptions::empty()) {
+    // Once all are gone, a further child is another tree's.
+    while !all_gone.is_cancelled()
+        && let Ok(Some((pid, status))) = wait(WaitOptions::empty())
+    {
         if let Some(exit) = exit.take_if(|_| pid == Pid::from_child(&first)) {
             if wait(WaitOptions::NOHANG).is_err() {
                 all_gone.cancel();

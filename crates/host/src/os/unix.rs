@@ -55,6 +55,12 @@ pub(crate) fn link_count(about: &Metadata) -> u64 {
     about.nlink()
 }
 
+/// Leaves the pipe open in the programs that are started from now on, and returns its number there.
+pub(crate) fn hand_down(pipe: &io::PipeWriter) -> io::Result<i32> {
+    rustix::io::fcntl_setfd(pipe, rustix::io::FdFlags::empty())?;
+    Ok(std::os::fd::AsRawFd::as_raw_fd(pipe))
+}
+
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }

@@ -41,6 +41,10 @@ pub(crate) fn link_count(_: &Metadata) -> u64 {
     1
 }
 
+pub(crate) fn hand_down(_: &io::PipeWriter) -> io::Result<i32> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Git for Windows writes paths in UTF-8.
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     String::from_utf8_lossy(bytes).into_owned().into()

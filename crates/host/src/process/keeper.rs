@@ -7,9 +7,9 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, PipeWriter, Read, Write},
     path::PathBuf,
-    process::{ChildStdin, Command, Stdio},
+    process::{Command, Stdio},
     thread,
 };
 
@@ -20,6 +20,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::os;
 
+/// bubblewrap gives up if something on the machine is unmounted while it sets up, as when a container stops.
+const SANDBOX_TRIES: usize = 3;
+
 /// What the host tells a keeper, as one JSON argument.
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
@@ -28,6 +31,7 @@ pub struct Orders {
     pub(super) input: Input,
     /// Whether the program's standard error joins its standard output.
     pub(super) merge_output: bool,
+    pub(super) is_bubblewrap: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,32 +48,51 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
     let lock = File::create(&orders.lock)?;
     lock.lock_shared()?;
     os::step_aside();
-    let told_to_stop = os::told_to_stop()?;
+    let mut told_to_stop = std::pin::pin!(os::told_to_stop()?);
 
     let (program, arguments) = command.split_first().context("no program was named")?;
-    let stdin = match &orders.input {
-        Input::Nothing => Stdio::null(),
-        Input::File(path) => File::open(path)?.into(),
-        Input::Relayed => Stdio::piped(),
-    };
-    let stderr = if orders.merge_output { io::stdout().into() } else { Stdio::inherit() };
-    let started = Tree::plant(os::in_own_group(Command::new(program).args(arguments).stdin(stdin).stderr(stderr)));
-    let (mut tree, stdin) = started.with_context(|| format!("cannot start {}", program.display()))?;
+    let (relayed, relaying) = io::pipe()?;
+    let host_gone = relay(matches!(orders.input, Input::Relayed).then_some(relaying));
+    let mut tries = 1;
+    loop {
+        let stdin = match &orders.input {
+            Input::Nothing => Stdio::null(),
+            Input::File(path) => File::open(path)?.into(),
+            Input::Relayed => relayed.try_clone()?.into(),
+        };
+        let stderr = if orders.merge_output { io::stdout().into() } else { Stdio::inherit() };
+        let (mut command, mut status) = (Command::new(program), None);
+        if orders.is_bubblewrap {
+            let (reader, writer) = io::pipe()?;
+            command.arg("--json-status-fd").arg(os::hand_down(&writer)?.to_string());
+            status = Some((reader, writer));
+        }
+        let started = Tree::plant(os::in_own_group(command.args(arguments).stdin(stdin).stderr(stderr)));
+        let status = status.map(|(reader, _writer)| reader);
+        let (mut tree, _) = started.with_context(|| format!("cannot start {}", program.display()))?;
+        let code = tokio::select! {
+            code = tree.exit_code() => code,
+            () = host_gone.cancelled() => 143,
+            () = &mut told_to_stop => 143,
+        };
+        tree.end().await;
 
-    let host_gone = relay(stdin);
-    let code = tokio::select! {
-        code = tree.exit_code() => Some(code),
-        () = host_gone.cancelled() => None,
-        () = told_to_stop => None,
-    };
-
-    tree.end().await;
-    Ok(code.unwrap_or(143))
+        // bubblewrap reports an exit code only for a program that it has started.
+        let never_started = |status| io::read_to_string(status).is_ok_and(|it| !it.contains("exit-code"));
+        if code != 1 || !status.is_some_and(never_started) {
+            return Ok(code);
+        }
+        if tries == SANDBOX_TRIES {
+            // A shell's code for what it cannot run. bubblewrap's own would pass for git's "no".
+            return Ok(126);
+        }
+        tries += 1;
+    }
 }
 
 /// Copies our standard input to the child, and cancels the token at its end. The copy has a thread of its own, so a
 /// child that does not read cannot hide the end from us.
-fn relay(child: Option<ChildStdin>) -> CancellationToken {
+fn relay(child: Option<PipeWriter>) -> CancellationToken {
     let ended = CancellationToken::new();
     let (sender, chunks) = std::sync::mpsc::channel::<Vec<u8>>();
     if let Some(mut child) = child {

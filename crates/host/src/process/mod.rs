@@ -92,7 +92,8 @@ impl Spawner {
 
     /// A command for `program`, to which the caller adds arguments.
     pub fn command(&self, program: impl AsRef<OsStr>, folder: &Path, input: Input, merge_output: bool) -> Command {
-        let orders = keeper::Orders { lock: self.lock.clone(), input, merge_output };
+        let orders =
+            keeper::Orders { lock: self.lock.clone(), input, merge_output, is_bubblewrap: self.sandbox.is_some() };
         let mut command = Command::new(&self.program);
         command.arg(KEEPER_COMMAND).arg(serde_json::json!(orders).to_string()).arg("--");
         if let Some(Sandbox { program, arguments, launcher }) = &self.sandbox {

@@ -110,6 +110,18 @@ async fn a_repository_nested_in_the_worktree_runs_nothing_in_the_host() {
 }
 
 #[tokio::test]
+async fn a_sandbox_that_fails_to_set_up_is_tried_again_and_a_program_that_fails_is_not() {
+    let mut site = Site::default();
+    let fail_first_try = r#"test "$1" != --json-status-fd || ! mkdir "$SITE/tried-$PPID" 2>/dev/null || exit 1"#;
+    site.script("bwrap", &format!("{fail_first_try}; PATH=${{PATH#*:}} exec bwrap \"$@\"")).await;
+    let check = "echo >> \"$SITE/checks\"; test ! -f work";
+    let mut rig = Rig::on(site, &["--sandbox", "--check", check, "--check-retries", "0"]).await;
+    let failed = rig.app.work("@sh touch work", "failed").await;
+    assert_has!(failed["text"], "exited with code 1. It passes on the commit that the task started from");
+    assert_eq!(rig.site.read("checks").lines().count(), 2);
+}
+
+#[tokio::test]
 async fn where_bubblewrap_does_not_work_doctor_says_so_and_only_a_demand_stops_a_task() {
     let mut site = Site::default();
     site.script("bwrap", "echo 'setting up uid map: Permission denied' >&2; exit 1").await;
