@@ -1,7 +1,7 @@
 //! Masks secrets in text that leaves a machine.
 //!
-//! Every pattern matches only characters that a secret can hold and a shell gives no meaning to. Masking therefore
-//! cannot hide a part of a command from the person who is asked to approve it.
+//! Only single words are masked, never one that reads as a path, and no character that a shell gives a meaning to. So
+//! masking hides no line, path or syntax of a command or a diff from the person who is asked to approve it.
 
 use std::{
     borrow::Cow,
@@ -46,18 +46,83 @@ const PLACES: &[&str] = &[
     r#"(?i:authorization)\\?"?:\s*\\?"?(?i:bearer|basic|token) ([\w+/=.~-]{16,})"#,
 ];
 
-static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(&format!("(?-u:{WORD_START}(?:{})|{})", KEYS.join("|"), PLACES.join("|")))
-        .expect("the patterns are valid")
-});
+static SECRETS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!("(?-u:{WORD_START}(?:{})|{})", KEYS.join("|"), PLACES.join("|"))));
+static PASSWORD_IN_PROSE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?-u:(?i:passw(?:or)?d|passphrase)=["']?([\w+/=.@%:~,^!#-]{3,}[\w=!#]))"#));
+/// A word of a private key, and before it the escaped line end or the diff's sign that is no part of it.
+static KEY_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"((?:\\[rn])*[+-]?)([A-Za-z0-9+/=]*)"));
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the patterns are valid")
+}
 
 /// Masks what has a known shape.
 pub fn mask(text: &str) -> Cow<'_, str> {
-    SECRETS.replace_all(text, |found: &Captures| {
+    let masked = replace_secrets(&SECRETS, text, |secret, before, _| match secret {
+        _ if before.starts_with("PRIVATE KEY") => KEY_WORD.replace_all(secret, mask_key_word).into(),
+        _ if reads_as_path(secret) => secret.into(),
+        _ => MASK.into(),
+    });
+    let in_prose = replace_secrets(&PASSWORD_IN_PROSE, &masked, |secret, before, after| {
+        let is_code = !before.ends_with(['"', '\'']) && reads_as_code(secret, after);
+        if is_code || reads_as_path(secret) { secret.into() } else { MASK.into() }
+    });
+    if let Cow::Owned(both) = in_prose { both.into() } else { masked }
+}
+
+/// `replace` gets each match's secret, the part of the match before that, and the text after it.
+fn replace_secrets<'a>(secrets: &Regex, text: &'a str, replace: impl Fn(&str, &str, &str) -> String) -> Cow<'a, str> {
+    secrets.replace_all(text, |found: &Captures| {
         let whole = found.get_match();
         let secret = found.iter().skip(1).flatten().next().expect("each pattern has a group");
-        let end = secret.start() + secret.as_str().trim_end().len();
-        format!("{}{MASK}{}", &text[whole.start()..secret.start()], &text[end..whole.end()])
+        let (before, after) = (&text[whole.start()..secret.start()], &text[secret.end()..]);
+        format!("{before}{}{}", replace(secret.as_str(), before, after), &text[secret.end()..whole.end()])
+    })
+}
+
+fn mask_key_word(found: &Captures) -> String {
+    let word = &found[2];
+    let is_random = word.ends_with('=') || (!is_plain_name(word) && !reads_as_path(word));
+    format!("{}{}", &found[1], if is_random { MASK } else { word })
+}
+
+/// Whether it could be a program's or a file's name. Random text has capitals in the middle.
+fn is_plain_name(name: &str) -> bool {
+    name.split(['.', '-', '_']).all(|word| !word.chars().skip(1).any(char::is_uppercase))
+}
+
+/// Keys in base64 hold slashes too, so it goes by the names between them.
+fn reads_as_path(word: &str) -> bool {
+    let is_telling = |name: &&str| name.len() >= 3 && is_plain_name(name) && !name.contains('+');
+    let plain: usize = word.split('/').filter(is_telling).map(str::len).sum();
+    let starts_plainly = word.strip_prefix('/').and_then(|rest| rest.trim_start_matches('/').split_once('/'));
+    word.contains('/')
+        && !word.contains("://")
+        && (["./", "../", "~/"].iter().any(|start| word.starts_with(start))
+            || starts_plainly.is_some_and(|(first, _)| is_telling(&first))
+            || 2 * plain >= word.replace('/', "").len())
+}
+
+/// Whether what follows `password=` is an expression, as in `connect(password=settings.password)`.
+fn reads_as_code(value: &str, after: &str) -> bool {
+    let is_name = value.chars().all(|c| c.is_ascii_alphabetic() || c == '_' || c == '.');
+    let is_keyword = ["none", "null", "true", "false", "password", "passwd"].contains(&&*value.to_ascii_lowercase());
+    is_name
+        && (is_keyword || value.contains(['.', '_']) || after.starts_with(['(', '[', ')']) || after.starts_with(",\n"))
+}
+
+/// Masks the first word of the value on one line of a `.env` file's diff. A shell may read such a file, so whatever else is
+/// on the line stays. Quotes hold the word together only if `trusts_quotes`.
+fn mask_env_line(line: &str, trusts_quotes: bool) -> Cow<'_, str> {
+    static VALUE: LazyLock<Regex> = LazyLock::new(|| {
+        let name = r"^(?:[+ -]|@@[^@]*@@ )\x{FEFF}?[ \t]*(?:#[ \t]*)?(?:export[ \t]+)?[\w.-]+(?:=|[ \t]+=[ \t]*)";
+        pattern(&format!(r#"{name}(?:'([^'\n]+)'|"([^"$`\\\n]+)"|["']?([^\s;|&$`()<>'"\\]+))"#))
+    });
+    replace_secrets(&VALUE, line, |value, _, _| {
+        let could_run = value.contains("$(") || value.contains('`') || value.split_whitespace().any(reads_as_path);
+        let is_one_word = trusts_quotes || !value.contains(|c: char| c.is_whitespace() || ";|&$()<>".contains(c));
+        if is_one_word && !could_run { MASK.into() } else { value.into() }
     })
 }
 
@@ -92,21 +157,20 @@ impl Masker {
 
     /// Also masks every value in a `.env` file, whatever it is named. An example of one is left as it is.
     pub fn mask_diff(&self, diff: &str) -> String {
-        static FILE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"(/\.env(\.[\w.-]+)?|\w\.env)"?\s*$"#).expect("a valid pattern"));
-        static VALUE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"^(.*?\w[ \t]*=[ \t]*)[^\s].*?(\r?\n)?$").expect("a valid pattern"));
-        let mut is_env = false;
+        static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(/\.env(\.[\w.-]+)?|\w\.env)"?\s*$"#));
+        let (mut is_env, mut trusts_quotes) = (false, true);
         let lines = diff.split_inclusive('\n').map(|line| {
             if line.starts_with("diff --git ") {
-                is_env = FILE.is_match(line)
-                    && !["example", "sample", "template"].iter().any(|it| line.trim_end().ends_with(it));
+                let is_example = ["example", "sample", "template"].iter().any(|it| line.trim_end().ends_with(it));
+                (is_env, trusts_quotes) = (FILE.is_match(line) && !is_example, true);
+                return line.into();
+            } else if !is_env {
+                return line.into();
             }
-            if is_env && !line.starts_with("diff ") {
-                VALUE.replace(line, format!("${{1}}{MASK}$2"))
-            } else {
-                line.into()
-            }
+            let masked = mask_env_line(line, trusts_quotes);
+            // After a quote that is left open, the next one ends it, and what seems to be quoted is not.
+            trusts_quotes &= line.starts_with('-') || shlex::split(line.get(1..).unwrap_or_default()).is_some();
+            masked
         });
         self.mask(&lines.collect::<String>())
     }

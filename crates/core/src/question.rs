@@ -76,6 +76,7 @@ pub struct Choice {
 
 impl Choice {
     pub const ALLOW: &str = "allow";
+    pub const ALLOW_FOR_TASK: &str = "allow_for_task";
     pub const DENY: &str = "deny";
     pub const DONE: &str = "done";
     pub const DECLINED: &str = "declined";
@@ -91,9 +92,21 @@ impl Choice {
         ('A'..='Z').zip(options).map(option).collect()
     }
 
-    /// The two options of every permission prompt. "Always" is never offered: lasting rules belong in the policy.
+    /// The options of a prompt that holds for once. "Always" is never offered: lasting rules belong in the policy.
     pub fn permission() -> Vec<Self> {
         [(Self::ALLOW, "Allow once"), (Self::DENY, "Deny")].map(Self::fixed).into()
+    }
+
+    /// The options of a worker's own prompt.
+    pub fn for_a_call() -> Vec<Self> {
+        let mut options = Self::permission();
+        options.push(Self::fixed((Self::ALLOW_FOR_TASK, "Allow for this task")));
+        options
+    }
+
+    /// A program makes many connections, so a host is never allowed just once.
+    pub fn for_a_host() -> Vec<Self> {
+        [(Self::ALLOW, "Allow for this task"), (Self::DENY, "Deny")].map(Self::fixed).into()
     }
 
     /// The two ways to hand a desktop back. Their keys are the viewer's own words for them.
@@ -138,7 +151,11 @@ pub struct Answer {
 
 impl Answer {
     pub fn allows(&self) -> bool {
-        self.choice.as_ref().is_some_and(|choice| choice.key == Choice::ALLOW)
+        self.choice.as_ref().is_some_and(|choice| choice.key == Choice::ALLOW) || self.allows_for_task()
+    }
+
+    pub fn allows_for_task(&self) -> bool {
+        self.choice.as_ref().is_some_and(|choice| choice.key == Choice::ALLOW_FOR_TASK)
     }
 
     pub fn denies(&self) -> bool {
@@ -166,6 +183,10 @@ impl Question {
 
     pub fn needs_owner(&self) -> bool {
         self.kind == QuestionKind::Permission && !self.app_may_approve
+    }
+
+    pub fn offers(&self, key: &str) -> bool {
+        self.options.iter().any(|option| option.key == key)
     }
 
     pub fn is_in_pane(&self) -> bool {

@@ -119,6 +119,15 @@ impl Redactor {
         merged.into_iter().map(|(range, mark)| (place_of(range.start)..place_of(range.end - 1) + 1, mark)).collect()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.finder.is_none()
+    }
+
+    /// Whether any of the secrets is in these bytes.
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        !self.find(bytes).is_empty()
+    }
+
     pub fn text(&self, text: &mut String) {
         let found = self.find(text.as_bytes());
         if !found.is_empty() {

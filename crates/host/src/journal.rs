@@ -6,7 +6,7 @@ use tieline_core::{
     Answer, Choice, Event, Kind, Landing, Question, QuestionId, QuestionKind, Receipt, Refusal, SendId, SendState,
     Standing, Step, Task, TaskId, mask::Masker,
 };
-use tieline_store::ledger::{Body, Counter, LedgerTx, Letter, QuestionRecord, Stage, TaskRecord};
+use tieline_store::ledger::{Body, Counter, LedgerTx, Letter, QuestionRecord, Stage, Subject, TaskRecord};
 
 use crate::Host;
 
@@ -31,6 +31,7 @@ pub(crate) struct Draft {
     pub blocking: bool,
     pub landing: Option<Landing>,
     pub at_desktop: bool,
+    pub subject: Option<Subject>,
 }
 
 impl Draft {
@@ -46,6 +47,7 @@ impl Draft {
             blocking,
             landing,
             at_desktop,
+            subject: None,
         }
     }
 
@@ -215,9 +217,12 @@ impl Entry {
 
     /// Opens a question. A task has one of each kind at a time, so this replaces the one before it.
     pub async fn ask(&mut self, draft: Draft) -> Result<QuestionId> {
-        let Draft { kind, text, options, options_only, app_may_approve, blocking, landing, at_desktop } = draft;
+        let Draft { kind, text, options, options_only, app_may_approve, blocking, landing, at_desktop, subject } =
+            draft;
         // The worker is blocked on a blocking question, so only another of those can replace it.
         let replaced = |open: &QuestionRecord| if open.blocking { blocking } else { open.question.kind == kind };
+        // A prompt for a host stands beside the worker's own.
+        let replaced = |open: &QuestionRecord| !open.is_for_a_host() && replaced(open);
         self.withdraw(replaced, "A newer question replaced it.").await?;
         self.mark_read().await?;
         // No worker waits on a landing.
@@ -247,7 +252,7 @@ impl Entry {
         })
         .await?;
         let id = question.id;
-        self.tx.put_question(&QuestionRecord { question, blocking, action }).await?;
+        self.tx.put_question(&QuestionRecord { question, blocking, action, subject }).await?;
         Ok(id)
     }
 

@@ -4,9 +4,11 @@ use std::{
     fs::File,
     io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
+use cap_std::fs::Dir;
 use tieline_core::TaskId;
 use walkdir::WalkDir;
 
@@ -36,7 +38,8 @@ impl Layout {
     }
 
     pub(crate) fn create(&self) -> Result<()> {
-        let names = "data/tasks data/attachments data/verdicts run/containers worktrees checks adapters";
+        let names =
+            "data/tasks data/attachments data/verdicts run/containers run/settings worktrees checks adapters caches";
         for folder in names.split(' ').map(|name| self.home.join(name)) {
             os::private_folder(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
@@ -116,6 +119,11 @@ impl Layout {
         self.home.join("data/verdicts")
     }
 
+    /// What sandboxes write to their package caches.
+    pub(crate) fn caches(&self) -> PathBuf {
+        self.home.join("caches")
+    }
+
     pub fn secrets(&self) -> PathBuf {
         self.home.join("secrets.json")
     }
@@ -186,6 +194,21 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<File> {
     io::Write::write_all(&mut file, bytes)?;
     file.as_file().sync_all()?;
     Ok(file.persist(path)?)
+}
+
+/// Writes a file in a folder that a task can change. What was there is removed first, since it could be a pipe, which
+/// would never take the bytes.
+pub(crate) fn replace_within(folder: &Dir, name: &Path, content: &[u8]) -> Result<()> {
+    let writing = || {
+        name.parent().map_or(Ok(()), |parent| folder.create_dir_all(parent))?;
+        let _ = folder.remove_file(name);
+        folder.write(name, content)
+    };
+    writing().with_context(|| format!("cannot write {}", name.display()))
+}
+
+pub(crate) fn is_older_than(file: &Path, age: Duration) -> bool {
+    file.metadata().and_then(|about| about.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|it| it > age))
 }
 
 /// Reads a file of tieline's own, unless it is missing or damaged.

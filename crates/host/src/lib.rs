@@ -13,6 +13,7 @@ pub mod git;
 mod journal;
 mod layout;
 mod link;
+pub mod npm;
 pub mod os;
 pub mod outside;
 pub mod policy;
@@ -35,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 pub use crate::{
     layout::{Layout, lock, replace_file},
     link::HubAddress,
-    tasks::Pruned,
+    tasks::{Pruned, Tried},
 };
 use crate::{policy::Policy, process::Spawner};
 
@@ -45,6 +46,7 @@ pub struct Host {
     layout: Arc<Layout>,
     ledger: Ledger,
     spawner: Spawner,
+    secrets: secrets::Known,
     masker: Masker,
     computers: computer::Computers,
 }
@@ -53,8 +55,15 @@ impl Host {
     pub async fn open(layout: Layout) -> Result<Self> {
         layout.create()?;
         let ledger = Ledger::open(&layout.ledger()).await?;
-        let (spawner, masker) = (Spawner::new(&layout)?, secrets::masker(&layout));
-        Ok(Self { spawner, layout: Arc::new(layout), ledger, masker, computers: Default::default() })
+        let (spawner, secrets) = (Spawner::new(&layout)?, secrets::Known::new(&layout));
+        Ok(Self {
+            spawner,
+            layout: Arc::new(layout),
+            ledger,
+            masker: secrets.masker(),
+            secrets,
+            computers: Default::default(),
+        })
     }
 
     pub async fn close(&self) {

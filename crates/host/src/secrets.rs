@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -15,7 +17,14 @@ use tieline_core::{
     text::without_bom,
 };
 
-use crate::{Layout, policy::Rules};
+use crate::{
+    Layout,
+    agents::{self, SignInFile},
+    policy::{Policy, Rules},
+    sandbox,
+};
+
+const TOKENS_REMEMBERED: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -49,26 +58,75 @@ pub fn granted(layout: &Layout, rules: &Rules) -> Result<secret::Set> {
     rules.secrets.iter().flatten().map(find).collect()
 }
 
-/// Masks the stored secrets, reading them again whenever their file has been replaced.
+/// Masks the stored secrets, the agents' sign-ins and the secret variables that the rules give to tasks.
 pub fn masker(layout: &Layout) -> Masker {
-    let (layout, cache) = (layout.clone(), Mutex::new((None, Arc::<Redactor>::default())));
-    Masker::new(move || {
+    Known::new(layout).masker()
+}
+
+/// The values to mask. They are read again whenever one of their files has changed.
+#[derive(Clone)]
+pub(crate) struct Known {
+    layout: Layout,
+    sign_in_files: Arc<[SignInFile]>,
+    latest: Arc<Mutex<Reading>>,
+}
+
+#[derive(Default)]
+struct Reading {
+    /// Of each file, its inode and when it was changed.
+    stamps: Vec<Option<(u64, Option<SystemTime>)>>,
+    /// Oldest first. A token that has been renewed may still work.
+    tokens: Vec<String>,
+    sign_ins: Arc<Redactor>,
+    all: Arc<Redactor>,
+}
+
+impl Known {
+    pub fn new(layout: &Layout) -> Self {
+        Self { layout: layout.clone(), sign_in_files: agents::sign_in_files().into(), latest: Arc::default() }
+    }
+
+    pub fn masker(&self) -> Masker {
+        let known = self.clone();
+        Masker::new(move || known.read().all.clone())
+    }
+
+    pub fn sign_ins(&self) -> Arc<Redactor> {
+        self.read().sign_ins.clone()
+    }
+
+    fn read(&self) -> MutexGuard<'_, Reading> {
+        let own = [self.layout.secrets(), self.layout.policy()];
         let stamp =
-            std::fs::metadata(layout.secrets()).ok().map(|about| (crate::os::inode(&about), about.modified().ok()));
-        let (known, redactor) = &mut *cache.lock().expect("no panic under the lock");
-        if std::mem::replace(known, stamp) != stamp {
-            match load(&layout) {
-                Ok(all) => {
-                    let values = all.into_iter().flat_map(|(name, stored)| {
-                        stored.secret.values().into_iter().map(move |value| (name.clone(), value))
-                    });
-                    // A short password would be found in ordinary code.
-                    *redactor =
-                        Arc::new(Redactor::new(&values.filter(|(_, value)| value.len() >= 8).collect::<Vec<_>>()));
-                }
-                Err(error) => tracing::warn!("{error:#}"),
-            }
+            |path: &PathBuf| path.metadata().ok().map(|about| (crate::os::inode(&about), about.modified().ok()));
+        let stamps: Vec<_> = own.iter().chain(self.sign_in_files.iter().map(|file| &file.path)).map(stamp).collect();
+        let mut latest = self.latest.lock().expect("no panic under the lock");
+        if latest.stamps == stamps {
+            return latest;
         }
-        redactor.clone()
-    })
+        latest.stamps = stamps;
+        for token in self.sign_in_files.iter().flat_map(SignInFile::tokens) {
+            latest.tokens.retain(|known| *known != token);
+            latest.tokens.push(token);
+        }
+        latest.tokens = latest.tokens[latest.tokens.len().saturating_sub(TOKENS_REMEMBERED)..].into();
+        let mut values: Vec<_> = latest.tokens.iter().map(|token| ("sign-in".to_owned(), token.clone())).collect();
+        latest.sign_ins = Arc::new(Redactor::new(&values));
+
+        let repos = Policy::load(&self.layout).unwrap_or_default().repos.into_values();
+        let names = repos.flat_map(|rules| rules.env).flatten().filter(|name| sandbox::is_named_as_secret(name));
+        values.extend(names.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))));
+        match load(&self.layout) {
+            Ok(stored) => {
+                for (name, Stored { secret, .. }) in stored {
+                    values.extend(secret.values().into_iter().map(|value| (name.clone(), value)));
+                }
+                // A short password would be found in ordinary code.
+                values.retain(|(_, value)| value.len() >= 8);
+                latest.all = Arc::new(Redactor::new(&values));
+            }
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+        latest
+    }
 }

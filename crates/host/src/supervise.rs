@@ -50,6 +50,7 @@ impl Supervisor {
             sweeper.sweep_computers().await;
             let _ = sweeper.spawner.leftovers_gone().await;
             sweeper.forget_old_verdicts();
+            sweeper.forget_unused_caches().await;
             sweeper.move_old_tasks_over().await;
         });
         Ok(Self { host: host.clone(), builtin, outside, sends: VecDeque::new(), restored: None, has_resumed: false })

@@ -13,6 +13,7 @@ use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{App, Balancer, Repo, Server, program, within};
 
+const BACKEND: &str = "TIELINE_SANDBOX";
 const DATABASE: &str = "TIELINE_DATABASE_URL";
 
 pub struct Site {
@@ -78,13 +79,19 @@ impl Site {
         // With a space, so that every test is also a test of paths that have one.
         let folder = TempDir::with_prefix_in("tie line ", parent.canonicalize().unwrap()).unwrap();
         let home = folder.path().join("home");
-        let env = vec![
+        let mut env = vec![
             ("PATH", std::env::var_os("PATH").unwrap()),
             ("HOME", folder.path().into()),
             ("TIELINE_HOME", home.clone().into()),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
             ("SITE", folder.path().into()),
         ];
+        env.extend(std::env::var_os(BACKEND).map(|backend| (BACKEND, backend)));
+        // Where scripts/test has fetched sandbox-runtime, which each home would otherwise fetch again.
+        if let Some(fetched) = std::env::var_os("TIELINE_TEST_ADAPTERS") {
+            std::fs::create_dir(&home).unwrap();
+            std::os::unix::fs::symlink(fetched, home.join("adapters")).unwrap();
+        }
         Self { folder, home, env }
     }
 
@@ -136,8 +143,17 @@ impl Site {
     pub async fn repo(&self, rules: &[&str]) -> Repo {
         let repo = Repo::new(&self.path("app"));
         self.add_worker(&[]).await;
-        self.ok(&[&["agent", "allow", repo.arg()], rules].concat()).await;
+        self.allow(&repo, rules).await;
         repo
+    }
+
+    /// Allows a repository whose sandbox has `$SITE`, through which a test and its task speak. Unless the rules say
+    /// otherwise, every prompt is put to the owner.
+    pub async fn allow(&self, repo: &Repo, rules: &[&str]) {
+        let shared = self.env.iter().rfind(|(name, _)| *name == "SITE").unwrap().1.to_str().unwrap();
+        let prompts = if rules.contains(&"--prompts") { &[][..] } else { &["--prompts", "all"] };
+        self.ok(&[&["agent", "allow", repo.arg(), "--env", "SITE", "--writable", shared], prompts, rules].concat())
+            .await;
     }
 
     /// Starts a command that keeps running.

@@ -56,7 +56,7 @@ enum Command {
     /// Hand over work and hear back, as a chat app does
     Host(host::HostArgs),
     /// Allow a worker's permission prompt, once, or let a computer join
-    Approve(owner::Decision),
+    Approve(owner::Approval),
     /// Refuse a worker's permission prompt, or a computer that asks to join
     Deny(owner::Decision),
     /// Merge a completed task into the branch that it started from
@@ -182,8 +182,8 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Up(up) => up.run(&Home::find()?).await?,
         Command::Serve(serve) => serve.run(&Home::find()?).await?,
         Command::Host(host) => return host.run(&Home::find()?).await,
-        Command::Approve(decision) => decision.run(&Home::find()?, true).await?,
-        Command::Deny(decision) => decision.run(&Home::find()?, false).await?,
+        Command::Approve(approval) => approval.run(&Home::find()?).await?,
+        Command::Deny(decision) => decision.deny(&Home::find()?).await?,
         Command::Land(land) => land.run(&Home::find()?).await?,
         Command::Agent(agent) => return agent.run(&Home::find()?).await,
         Command::Task(command) => return task::run(&Home::find()?, command).await,

@@ -23,8 +23,38 @@ pub struct Decision {
     json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct Approval {
+    #[command(flatten)]
+    decision: Decision,
+    /// Allow the same command, edit or tool for the rest of the task
+    #[arg(long)]
+    task: bool,
+    /// Open the host that the prompt asks for to all of the repository's tasks. Run it on the task's machine
+    #[arg(long, conflicts_with_all = ["task", "machine"])]
+    repo: bool,
+}
+
+impl Approval {
+    pub async fn run(self, home: &Home) -> Result<()> {
+        if !self.repo {
+            return self.decision.send(home, true, self.task).await;
+        }
+        let host = home.host().await?;
+        let (repo, rule) = host.rule_asked_for(self.decision.id.parse()?).await?;
+        self.decision.send(home, true, true).await?;
+        host.add_network_rule(&repo, rule.clone()).await?;
+        terminal::note(&format!("{rule} is now open to all tasks in {}.", repo.display()));
+        Ok(())
+    }
+}
+
 impl Decision {
-    pub async fn run(self, home: &Home, allow: bool) -> Result<()> {
+    pub async fn deny(self, home: &Home) -> Result<()> {
+        self.send(home, false, false).await
+    }
+
+    async fn send(self, home: &Home, allow: bool, for_task: bool) -> Result<()> {
         if let Some(code) = code_in(&self.id) {
             if home.running_hub().is_none()
                 && crate::home::variable("URL").is_none()
@@ -45,7 +75,7 @@ impl Decision {
         };
         let text = Some(terminal::words(self.text)?).filter(|text| !text.is_empty());
         host::print(
-            &Client::of(home)?.call(&Decide { question, allow, text, machine: self.machine }).await?,
+            &Client::of(home)?.call(&Decide { question, allow, for_task, text, machine: self.machine }).await?,
             self.json,
         );
         Ok(())

@@ -231,9 +231,9 @@ impl Serve {
 fn agents(policy: &Policy) -> String {
     let title = |name: Name| match KNOWN
         .iter()
-        .find(|known| known.name == name.as_str() && !policy.workers.contains_key(&name))
+        .find(|known| known.adapter.name == name.as_str() && !policy.workers.contains_key(&name))
     {
-        Some(known) => format!("{} ({name})", known.title),
+        Some(known) => format!("{} ({name})", known.adapter.title),
         None => name.to_string(),
     };
     let found: Vec<_> = agents::found(policy).into_iter().map(title).collect();

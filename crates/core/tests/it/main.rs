@@ -112,11 +112,11 @@ proptest! {
 
     #[test]
     fn masking_is_stable_and_never_hides_shell_syntax(
-        text in prop::collection::vec("API_KEY=|://u:|@|sk-ant-|-----BEGIN PRIVATE KEY-----|[a-zA-Z0-9]{24}|[;|&$`()<> \n한]", 0..12),
+        text in prop::collection::vec("API_KEY=|://u:|@|sk-ant-|-----BEGIN PRIVATE KEY-----|password=|/usr/local/bin/example |[a-zA-Z0-9]{24}|[;|&$`()<> \n한]", 0..12),
     ) {
         let text = text.concat();
         let masked = mask(&text);
-        let syntax = |text: &str| text.matches([';', '|', '&', '$', '`', '(', ')', '<', '>']).collect::<String>();
+        let syntax = |text: &str| text.matches([';', '|', '&', '$', '`', '(', ')', '<', '>', '\n', ' ']).collect::<String>();
         prop_assert_eq!(syntax(&masked), syntax(&text));
         prop_assert_eq!(mask(&masked), masked.clone());
     }
@@ -158,7 +158,7 @@ fn secrets_are_masked_and_ordinary_code_is_not() {
     assert_eq!(mask("postgres://app:s3cr3t@db/app"), "postgres://app:[masked]@db/app");
     assert_eq!(mask(&format!("+export DB_PASSWORD='{tail}'")), "+export DB_PASSWORD='[masked]'");
     let key = |body: &str| format!("+-----BEGIN RSA PRIVATE {0}-----\n{body}\n+-----END RSA PRIVATE {0}-----\n", "KEY");
-    assert_eq!(mask(&key(&format!("+{tail}\n+{tail}\n+aB3="))), key("[masked]"));
+    assert_eq!(mask(&key(&format!("+{tail}\n+{tail}\n+aB3="))), key("+[masked]\n+[masked]\n+[masked]"));
 
     assert_eq!(
         mask(&format!("SIGNING_KEY={tail} SMTP_PASS=hunter2hunter2")),
@@ -184,6 +184,47 @@ fn secrets_are_masked_and_ordinary_code_is_not() {
     ];
     for text in ordinary {
         assert_eq!(mask(text), text);
+    }
+}
+
+#[test]
+fn masking_hides_nothing_that_would_run() {
+    let begin = format!("-----BEGIN PRIVATE {}-----", "KEY");
+    for text in [
+        format!("echo {begin}\n/usr/local/bin/example /home/user/project/data\nls"),
+        format!("echo {begin}\nsomeratherlongprogram scripts/release/publish\n/usr/bin/////////////reboot"),
+        "DEPLOY_TOKEN=./scripts/Evil.sh PRIVATE_KEY=/home/user/aB3dE5gH7jaB3dE5gH7j password=/etc/shadow".into(),
+        "    password=user_input,\n    password=given,\nlogin(password=None, password=read())".into(),
+    ] {
+        assert_eq!(mask(&text), text);
+    }
+    assert_eq!(
+        mask("Use password=hunter2, or Password='swordfish'."),
+        "Use password=[masked], or Password='[masked]'."
+    );
+    assert_eq!(mask("The password=swordfish. Log in"), "The password=[masked]. Log in");
+
+    let masker = mask::Masker::new(Default::default);
+    let diff = |lines: &str| masker.mask_diff(&format!("diff --git a/deploy.env b/deploy.env\n{lines}"));
+    for (written, shown) in [
+        (
+            "+A=plain # why\r\n-export B='a(b) c&d'\n C = \"x y\"\n",
+            "+A=[masked] # why\r\n-export B='[masked]'\n C = \"[masked]\"\n",
+        ),
+        (
+            "@@ -9 +9 @@ A=plain\n+B=plain; touch x\n+C=plain ./run\n",
+            "@@ -9 +9 @@ A=[masked]\n+B=[masked]; touch x\n+C=[masked] ./run\n",
+        ),
+        ("+URL=https://hooks.example/services/abc/def\n", "+URL=[masked]\n"),
+    ] {
+        assert!(diff(written).ends_with(shown), "{}", diff(written));
+    }
+    for lines in [
+        "+NAME=$(touch x)\n+NAME=\"`touch x`\"\n+NAME= reboot\n+curl --data=@notes example.com\n",
+        "+NODE_OPTIONS=\"--require ./hook.js\"\n+BASH_ENV=/tmp/hook\n",
+        "+A='\n+B='; touch x; '\n",
+    ] {
+        assert!(diff(lines).ends_with(lines), "{}", diff(lines));
     }
 }
 

@@ -4,52 +4,55 @@ use anyhow::{Context, Result};
 use tieline_core::Name;
 
 use super::Family;
-use crate::policy::{CustomWorker, Policy};
+use crate::{
+    npm::Package,
+    policy::{CustomWorker, Policy},
+};
 
-/// An agent whose adapter is an npm package. The version is pinned, because modes and prompts change between them.
+/// An agent whose adapter is an npm package.
 pub struct Known {
-    /// Also the name of the agent's own program, whose presence says that the owner uses it.
-    pub name: &'static str,
-    pub title: &'static str,
-    pub package: &'static str,
-    pub version: &'static str,
-    pub(super) program: &'static str,
+    /// Its name is also that of the agent's own program, whose presence says that the owner uses it.
+    pub adapter: Package,
     pub(super) arguments: &'static [&'static str],
-    /// The oldest major version of Node.js that runs it.
-    pub node: u32,
     pub(super) sign_in: &'static str,
 }
 
 pub const KNOWN: &[Known] = &[
     Known {
-        name: "claude",
-        title: "Claude Code",
-        package: "@agentclientprotocol/claude-agent-acp",
-        version: "0.101.0",
-        program: "claude-agent-acp",
+        adapter: Package {
+            name: "claude",
+            title: "Claude Code",
+            id: "@agentclientprotocol/claude-agent-acp",
+            version: "0.101.0",
+            program: "claude-agent-acp",
+            node: 22,
+        },
         arguments: &[],
-        node: 22,
         sign_in: "run `claude` on the machine and sign in, or start tieline with ANTHROPIC_API_KEY set",
     },
     Known {
-        name: "codex",
-        title: "Codex",
-        package: "@agentclientprotocol/codex-acp",
-        version: "2.13.0",
-        program: "codex-acp",
+        adapter: Package {
+            name: "codex",
+            title: "Codex",
+            id: "@agentclientprotocol/codex-acp",
+            version: "2.13.0",
+            program: "codex-acp",
+            node: 22,
+        },
         arguments: &[],
-        node: 22,
         sign_in: "run `codex login` on the machine",
     },
     Known {
-        name: "gemini",
-        title: "Gemini CLI",
-        package: "@google/gemini-cli",
-        version: "0.72.0",
-        program: "gemini",
+        adapter: Package {
+            name: "gemini",
+            title: "Gemini CLI",
+            id: "@google/gemini-cli",
+            version: "0.72.0",
+            program: "gemini",
+            node: 20,
+        },
         // Every task has a folder that it has not seen, and allowing the repository was the owner's trust.
         arguments: &["--acp", "--skip-trust"],
-        node: 20,
         sign_in: "run `gemini` on the machine and sign in, or start tieline with GEMINI_API_KEY set",
     },
 ];
@@ -63,7 +66,7 @@ impl Spec {
     /// The owner's own entry wins over a known name.
     pub fn named(policy: &Policy, name: &Name) -> Result<Self> {
         let custom = policy.workers.get(name).cloned().map(Self::Custom);
-        custom.or_else(|| KNOWN.iter().find(|known| known.name == name.as_str()).map(Self::Known)).with_context(|| {
+        custom.or_else(|| KNOWN.iter().find(|known| known.adapter.name == name.as_str()).map(Self::Known)).with_context(|| {
             format!("no worker is named {name}; use claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
         })
     }
@@ -82,8 +85,10 @@ impl Spec {
 
 /// The agents on this machine, in the order in which one is chosen: the owner's own, then the known ones on `PATH`.
 pub fn found(policy: &Policy) -> Vec<Name> {
-    let installed =
-        KNOWN.iter().filter(|known| which::which(known.name).is_ok()).map(|known| Name::nearest(known.name));
+    let installed = KNOWN
+        .iter()
+        .filter(|known| which::which(known.adapter.name).is_ok())
+        .map(|known| Name::nearest(known.adapter.name));
     policy.workers.keys().cloned().chain(installed.filter(|name| !policy.workers.contains_key(name))).collect()
 }
 

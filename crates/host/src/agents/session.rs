@@ -1,6 +1,6 @@
 //! Starts an agent and opens its conversation.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agent_client_protocol::{
     Error, ErrorCode, JsonRpcRequest,
@@ -16,13 +16,11 @@ use tieline_core::{Name, text};
 use tieline_store::ledger::Session;
 use tokio::time::Instant;
 
-use super::{Connection, Incoming, Spec, Trouble, modes::Offered, monitor::Monitor, quirks::Family};
+use super::{Connection, Home, Incoming, Spec, Trouble, modes::Offered, monitor::Monitor, quirks::Family};
 use crate::{
     Host,
-    policy::CustomWorker,
-    policy::{Mode, Timeout},
-    process::Input,
-    sandbox::Sandbox,
+    policy::{CustomWorker, Rules, Timeout},
+    process::{Input, Spawner},
 };
 
 pub(crate) struct Worker {
@@ -45,27 +43,51 @@ pub(crate) enum Opened {
     New,
 }
 
-impl Worker {
-    pub async fn start(
-        host: &Host,
-        name: Name,
-        spec: Spec,
-        folder: &Path,
-        sandbox: Option<Sandbox>,
-        timeout: Timeout,
-        progress: impl Fn(String),
-    ) -> Result<Self> {
-        let (program, arguments): (_, Vec<&str>) = match &spec {
-            Spec::Known(known) => (host.adapter(known, progress).await?, known.arguments.into()),
-            Spec::Custom(custom) => (custom.program(&name)?, custom.command[1..].iter().map(String::as_str).collect()),
+/// A worker's command, with its adapter fetched.
+pub(crate) struct Launch {
+    pub name: Name,
+    spec: Spec,
+    program: PathBuf,
+    arguments: Vec<String>,
+}
+
+impl Launch {
+    /// `progress` hears how the fetch is going, if there is one.
+    pub async fn prepare(host: &Host, name: Name, spec: Spec, progress: impl Fn(String)) -> Result<Self> {
+        let (program, arguments) = match &spec {
+            Spec::Known(known) => (
+                host.npm_program(&known.adapter, progress).await?,
+                known.arguments.iter().map(|it| (*it).into()).collect(),
+            ),
+            Spec::Custom(custom) => (custom.program(&name)?, custom.command[1..].into()),
         };
-        let mut command = host.spawner.within(sandbox).command(program, folder, Input::Relayed, false);
-        let family = spec.family(&name);
-        command.args(arguments).envs(family.variables().iter().copied());
-        if let Spec::Custom(CustomWorker { path: Some(path), .. }) = &spec {
-            command.env("PATH", format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())));
-        }
-        let connection = Connection::open(host.spawner.spawn(command).await?, family).await?;
+        Ok(Self { name, spec, program, arguments })
+    }
+
+    /// The `PATH` that it runs under, if that is not tieline's own.
+    fn search_path(&self) -> Option<String> {
+        let Spec::Custom(CustomWorker { path: Some(path), .. }) = &self.spec else { return None };
+        Some(format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())))
+    }
+
+    /// Opens the worker's program in a sandbox, and gives it a home there.
+    pub fn furnish(&self, mut home: Home<'_>) -> Result<()> {
+        self.search_path().into_iter().for_each(|path| home.plan.open_search_path(path.as_ref()));
+        let files = self.arguments.iter().map(Path::new).filter(|path| path.is_absolute());
+        files.chain([&*self.program]).for_each(|file| home.plan.open_script(file));
+        self.spec.family(&self.name).furnish(&mut home, &self.name)?;
+        home.finish()
+    }
+}
+
+impl Worker {
+    pub async fn start(spawner: &Spawner, launch: Launch, folder: &Path, timeout: Timeout) -> Result<Self> {
+        let (mut command, family) =
+            (spawner.command(&launch.program, folder, Input::Relayed, false), launch.spec.family(&launch.name));
+        command.args(&launch.arguments).envs(family.variables().iter().copied());
+        command.envs(launch.search_path().map(|path| ("PATH", path)));
+        let (Launch { name, spec, .. }, process) = (launch, spawner.spawn(command).await?);
+        let connection = Connection::open(process, family).await?;
         let modes = Offered::new(None, None);
         let mut worker = Self {
             name,
@@ -130,11 +152,14 @@ impl Worker {
     }
 
     /// Returns the agent's own name for the mode, or `None` if it has no modes.
-    pub async fn set_mode(&mut self, mode: Mode) -> Result<Option<String>> {
+    pub async fn set_mode(&mut self, rules: &Rules) -> Result<Option<String>> {
+        let mode = rules.mode();
         let named = match &self.spec {
             Spec::Custom(custom) => custom.modes.get(&mode),
             Spec::Known(_) => None,
         };
+        let unasked = self.family.mode_in_a_sandbox().filter(|_| rules.allows_what_stays_inside());
+        let named = named.or_else(|| self.modes.ids.iter().find(|id| Some(id.as_str()) == unasked));
         let Some(id) = self.modes.pick(&self.name, mode, named)? else { return Ok(None) };
         let (session, doing) = (self.session.clone(), format!("switch to the mode {id}, so it was not run"));
         match self.modes.option.clone() {

@@ -29,7 +29,7 @@ type Passes = Arc<Mutex<HashMap<String, TaskId>>>;
 
 pub(crate) struct Desk {
     program: PathBuf,
-    socket: PathBuf,
+    pub socket: PathBuf,
     passes: Passes,
     _listening: AbortOnDropHandle<()>,
     _folder: Option<TempDir>,
@@ -165,7 +165,9 @@ async fn ask(host: &Host, task: TaskId, draft: Draft) -> Result<String> {
 
 async fn withdraw(host: &Host, task: TaskId) -> Result<String> {
     let mut entry = in_its_turn(host, task).await?;
-    let count = entry.withdraw(|open| !open.blocking, "The worker no longer needs the answer.").await?;
+    let count = entry
+        .withdraw(|open| !open.blocking && !open.is_for_a_host(), "The worker no longer needs the answer.")
+        .await?;
     ensure!(count > 0, "you have no open question");
     if entry.open_questions().await?.is_empty() {
         entry.step(Step::Start)?;

@@ -24,7 +24,7 @@ pub(crate) const COMPUTER_SERVER: &str = "tieline-computer";
 pub(crate) static COMPUTER_TOOLS: LazyLock<Vec<Tool>> =
     LazyLock::new(|| serde_json::from_str(tieline_facade::TOOLS).expect("these are tools"));
 /// In the home's `run`.
-pub(crate) const SOCKET: &str = "workers.sock";
+const SOCKET: &str = "workers.sock";
 const SERVER_VARIABLE: &str = "TIELINE_WORKER_SERVER";
 const SOCKET_VARIABLE: &str = "TIELINE_WORKER_SOCKET";
 const PASS_VARIABLE: &str = "TIELINE_WORKER_PASS";

@@ -21,7 +21,7 @@ use crate::{
     Host, layout,
     policy::{Memory, Rules, Runtime},
     process::{Input, Process},
-    sandbox::{self, Sandbox},
+    sandbox::{Backend, Plan, Sandbox},
 };
 
 pub(super) const WORKSPACE: &str = "/home/agent/workspace";
@@ -75,14 +75,7 @@ impl Identity {
 
 impl Launch {
     /// Finds the engine and the image, which may have to be built. `folder` becomes the computer's workspace.
-    pub async fn plan(
-        host: &Host,
-        task: TaskId,
-        folder: PathBuf,
-        repo: &Path,
-        rules: &Rules,
-        runtime: Runtime,
-    ) -> Result<Self> {
+    pub async fn plan(host: &Host, task: TaskId, folder: PathBuf, rules: &Rules, runtime: Runtime) -> Result<Self> {
         let mut identity = Identity::load(host, task).unwrap_or_else(|| Identity {
             name: format!("tieline-{task}-{:08x}", rand::random::<u32>()),
             key: hex::encode(rand::random::<[u8; 24]>()),
@@ -90,19 +83,17 @@ impl Launch {
             is_in_cluster: false,
         });
         let (how, workspace) = if runtime == Runtime::Native {
-            let (program, home) = (
-                sandbox::probe().context("a native computer needs a sandbox")?,
-                host.layout.task_file(task, NATIVE_HOME),
-            );
-            let workspace = home.join("workspace");
+            let backend = Backend::bubblewrap(host).context("a native computer needs a sandbox")?;
+            let (mut plan, home) = (Plan::new(host, backend, rules)?, host.layout.task_file(task, NATIVE_HOME));
             fs::create_dir_all(&home)?;
-            let mut sandbox = host.surroundings(program, &[repo], rules, &[]);
-            sandbox.disguise_root().hide("/var/tmp").read(super::program()?).mount("--bind", &home, &home);
-            sandbox.mount("--bind", &folder, &workspace).mount(
-                "--ro-bind",
-                Path::new("/dev/null"),
-                &workspace.join(".git"),
-            );
+            let home = home.canonicalize()?;
+            let workspace = home.join("workspace");
+            plan.suit_a_desktop();
+            plan.read(super::program()?);
+            plan.place_folder(&home, &home)?;
+            plan.place_folder(&folder, &workspace)?;
+            plan.place_file(&workspace.join(".git"), "")?;
+            let sandbox = plan.build()?;
             (How::Program(Program { task, folder, kind: Child::Native { sandbox, home } }), workspace)
         } else if runtime == Runtime::Kubernetes {
             identity.is_in_cluster = true;

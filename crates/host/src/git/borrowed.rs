@@ -7,6 +7,7 @@
 //! A worker's code can write anywhere in it. So its files are opened through handles that no link can lead out of.
 
 use std::{
+    borrow::Cow,
     io,
     path::{Path, PathBuf},
 };
@@ -15,7 +16,11 @@ use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 
 use super::{Git, Source, settings};
-use crate::{process::Spawner, sandbox::Sandbox};
+use crate::{
+    layout,
+    process::Spawner,
+    sandbox::{self, Sandbox},
+};
 
 /// The files in git's folder that decide what is checked out, ignored and encrypted.
 const CARRIED_FILES: [&str; 2] = ["info/attributes", "info/sparse-checkout"];
@@ -95,6 +100,7 @@ impl BorrowedRepo {
             return Ok(());
         }
         self.put("config", settings::for_borrowed_repo(source).await?)?;
+        self.forget_credentials()?;
         self.put(ALTERNATES, alternates(source))?;
         for submodule in self.submodules().await? {
             if let Some(repo) = self.submodule_repo(&submodule)
@@ -114,7 +120,7 @@ impl BorrowedRepo {
             return Ok(());
         }
         let _ = self.files.remove_dir_all(".git");
-        replace(&self.files, Path::new(".git"), link.as_bytes())
+        layout::replace_within(&self.files, Path::new(".git"), link.as_bytes())
     }
 
     /// Makes the folder's tracked files, and its submodules, exactly those of `commit`.
@@ -131,7 +137,16 @@ impl BorrowedRepo {
         };
         // Git LFS links to the owner's copies, which a worker could then write through. It finds them again by itself.
         let _ = self.git_files.remove_dir_all("lfs/objects");
-        self.check_out_submodules(source).await
+        let problems = self.check_out_submodules(source).await?;
+        self.forget_credentials().map(|()| problems)
+    }
+
+    /// Takes the owner's tokens out of the remotes' addresses. Only the first checkout, which may have to fetch, has them.
+    pub fn forget_credentials(&self) -> Result<()> {
+        match sandbox::without_credentials(&self.read("config")) {
+            Cow::Owned(settings) => self.put("config", settings),
+            Cow::Borrowed(_) => Ok(()),
+        }
     }
 
     /// Checks out every file if a sparse checkout would leave out one of `paths`.
@@ -183,7 +198,7 @@ impl BorrowedRepo {
 
     /// Writes a file in git's folder.
     pub(super) fn put(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
-        replace(&self.git_files, name.as_ref(), content.as_ref())
+        layout::replace_within(&self.git_files, name.as_ref(), content.as_ref())
     }
 
     /// A small file in git's folder, or nothing if it is not there.
@@ -195,16 +210,6 @@ impl BorrowedRepo {
 
 fn alternates(source: &Source) -> String {
     format!("{}\n", source.common_dir.join("objects").display())
-}
-
-/// What was there is removed first, since it could be a pipe, which would never take the bytes.
-fn replace(folder: &Dir, name: &Path, content: &[u8]) -> Result<()> {
-    let writing = || {
-        name.parent().map_or(Ok(()), |parent| folder.create_dir_all(parent))?;
-        let _ = folder.remove_file(name);
-        folder.write(name, content)
-    };
-    writing().with_context(|| format!("cannot write {} for git", name.display()))
 }
 
 /// Lines in the syntax of `.gitignore` that each match exactly one path. `prefix` is `!` to take an exclusion back.

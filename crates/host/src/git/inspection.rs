@@ -5,8 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
-use tieline_core::limits;
+use anyhow::{Result, bail};
+use tempfile::NamedTempFile;
+use tieline_core::{limits, redact::Redactor};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::{
     BorrowedRepo, Change, Objection, SetupFiles, Source,
@@ -53,6 +55,38 @@ impl BorrowedRepo {
         objections.extend(unless_empty(Objection::NotEncrypted, plain));
         objections.extend(unless_empty(Objection::CopiedFiles, copied.map(|change| change.path.clone()).collect()));
         Ok(objections)
+    }
+
+    /// Looks for the tokens of `sign_ins` in every object that these commits add.
+    pub async fn inspect_for_sign_ins(
+        &self,
+        sign_ins: &Redactor,
+        base: &str,
+        commit: &str,
+    ) -> Result<Option<Objection>> {
+        if sign_ins.is_empty() {
+            return Ok(None);
+        }
+        let objects = self.git.run(&["rev-list", "--objects", commit, &format!("^{base}")]).await?;
+        let contents = NamedTempFile::new()?;
+        let listing = ["cat-file", "--batch=%(objectsize) %(objecttype) %(rest)"];
+        self.git.save(&listing, &objects, contents.path(), 2 * limits::CHANGED_BYTES).await?;
+
+        let (mut contents, mut header) = (BufReader::new(tokio::fs::File::open(contents.path()).await?), String::new());
+        let (mut is_found, mut paths) = (false, Vec::new());
+        while contents.read_line(&mut header).await? > 0 {
+            let [size, kind, path] = header.trim_end_matches('\n').splitn(3, ' ').collect::<Vec<_>>()[..] else {
+                bail!("git listed an object in an unknown form");
+            };
+            let mut content = Vec::new();
+            (&mut contents).take(size.parse::<u64>()? + 1).read_to_end(&mut content).await?;
+            if sign_ins.is_in(&content) {
+                is_found = true;
+                paths.extend((kind == "blob").then(|| PathBuf::from(path)).filter(|path| !paths.contains(path)));
+            }
+            header.clear();
+        }
+        Ok(is_found.then_some(Objection::SignIn(paths)))
     }
 
     async fn inspect_gitlinks(

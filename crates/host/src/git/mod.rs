@@ -12,6 +12,7 @@ mod objection;
 mod refs;
 mod settings;
 mod setup_files;
+mod sharing;
 mod source;
 mod staging;
 mod submodules;

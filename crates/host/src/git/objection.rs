@@ -33,6 +33,8 @@ pub(crate) enum Objection {
     HugeFiles(Vec<PathBuf>),
     CopiedFiles(Vec<PathBuf>),
     NotEncrypted(Vec<PathBuf>),
+    /// These files, or with none a commit's message or a file's name, hold a token of an agent's sign-in.
+    SignIn(Vec<PathBuf>),
     OutsideAllowedFolder {
         folder: PathBuf,
         paths: Vec<PathBuf>,
@@ -133,6 +135,11 @@ impl fmt::Display for Objection {
                 "These files belong under git-crypt, and would be committed as plain text: {}. Remove them, or have the \
                  owner run `git-crypt unlock` and ask again. {REWRITE}",
                 name_list(paths)
+            ),
+            Self::SignIn(paths) => write!(
+                f,
+                "An agent's sign-in is in {}, and must never be committed. Take it out. {REWRITE}",
+                if paths.is_empty() { "a commit's message or a file's name".into() } else { name_list(paths) }
             ),
             Self::OutsideAllowedFolder { folder, paths } => write!(
                 f,

@@ -1,4 +1,4 @@
-//! Which of the owner's git settings a borrowed repository gets.
+//! Which of the owner's git settings a borrowed repository and a sandbox get.
 
 use std::path::Path;
 
@@ -17,13 +17,43 @@ const NEVER: [&str; 4] = [".pushurl", ".push", ".mirror", "lfs.storage"];
 /// Git shows this when a push is tried.
 const NO_PUSH: &str = "do-not-push/tieline-takes-the-commits-itself";
 
-/// The text of its `config` file.
-pub(super) async fn for_borrowed_repo(source: &Source) -> Result<String> {
+/// Of the owner's global settings, a sandbox gets those of both lists above and these, but for what is about remotes.
+const FOR_A_SANDBOX: &str = "init.defaultbranch safe. http.sslcainfo http.sslverify";
+
+pub(super) struct Setting {
+    is_of_the_repository: bool,
+    pub key: String,
+    pub value: String,
+}
+
+/// All that hold in the owner's repository, with the one that wins last.
+pub(super) async fn list(source: &Source) -> Result<Vec<Setting>> {
     let listed = source.git.run(&["config", "--list", "--null", "--show-scope"]).await?;
-    let fields: Vec<_> = listed.split('\0').collect();
-    let owners = fields.chunks_exact(2).map(|pair| (pair[0], pair[1].split_once('\n').unwrap_or((pair[1], "true"))));
-    let carried = owners.filter(|(scope, (key, _))| is_carried(scope, key));
-    let carried = carried.map(|(_, (key, value))| (key.into(), from_anywhere(key, value, &source.git.folder)));
+    let read = |pair: &[&str]| {
+        let (key, value) = pair[1].split_once('\n').unwrap_or((pair[1], "true"));
+        Setting { is_of_the_repository: matches!(pair[0], "local" | "worktree"), key: key.into(), value: value.into() }
+    };
+    Ok(listed.split('\0').collect::<Vec<_>>().chunks_exact(2).map(read).collect())
+}
+
+/// The text of a sandbox's `~/.gitconfig`.
+pub(super) fn for_sandboxed_home(all: &[Setting]) -> String {
+    let is_carried = |Setting { is_of_the_repository, key, .. }: &&Setting| {
+        let is_listed = [FROM_THE_REPOSITORY, FROM_ANYWHERE, FOR_A_SANDBOX].iter().any(|list| is_in(list, key));
+        // A sandbox cannot use ssh, so of the addresses that stand for others it gets only the web's.
+        let is_for_remotes = is_in("remote. url. submodule. lfs. core.sshcommand", key) && !key.starts_with("url.http");
+        !is_of_the_repository && is_listed && !is_for_remotes
+    };
+    let text: String = all.iter().filter(is_carried).filter_map(|it| entry(&it.key, &it.value)).collect();
+    crate::sandbox::without_credentials(&text).into()
+}
+
+/// The text of a borrowed repository's `config` file.
+pub(super) async fn for_borrowed_repo(source: &Source) -> Result<String> {
+    let all = list(source).await?;
+    let carried = all.iter().filter(|setting| is_carried(setting));
+    let carried =
+        carried.map(|Setting { key, value, .. }| (key.clone(), from_anywhere(key, value, &source.git.folder)));
 
     // What comes later wins.
     let defaults = [
@@ -34,7 +64,7 @@ pub(super) async fn for_borrowed_repo(source: &Source) -> Result<String> {
         ("maintenance.auto", "false"),
     ];
     let mut settings: Vec<(String, String)> = defaults.map(|(key, value)| (key.into(), value.into())).into();
-    let has = |key: &str| fields.iter().any(|field| field.starts_with(&format!("{key}\n")));
+    let has = |key: &str| all.iter().any(|setting| setting.key == key);
     for (key, stand_in) in [("user.name", "tieline"), ("user.email", "tieline@localhost")] {
         settings.extend((!has(key)).then(|| (key.into(), stand_in.into())));
     }
@@ -56,9 +86,12 @@ pub(super) async fn for_borrowed_repo(source: &Source) -> Result<String> {
     Ok(settings.iter().chain(&no_push).filter_map(|(key, value)| entry(key, value)).collect())
 }
 
-fn is_carried(scope: &str, key: &str) -> bool {
-    let is_in = |list: &str| list.split_whitespace().any(|start| key.starts_with(start));
-    let is_wanted = is_in(FROM_ANYWHERE) || (matches!(scope, "local" | "worktree") && is_in(FROM_THE_REPOSITORY));
+fn is_in(list: &str, key: &str) -> bool {
+    list.split_whitespace().any(|start| key.starts_with(start))
+}
+
+fn is_carried(Setting { is_of_the_repository, key, .. }: &Setting) -> bool {
+    let is_wanted = is_in(FROM_ANYWHERE, key) || (*is_of_the_repository && is_in(FROM_THE_REPOSITORY, key));
     is_wanted && !NEVER.iter().any(|end| key.ends_with(end))
 }
 

@@ -51,6 +51,11 @@ pub(crate) fn inode(about: &Metadata) -> u64 {
     about.ino()
 }
 
+/// Whether every user may read it.
+pub(crate) fn is_open_to_all(about: &Metadata) -> bool {
+    about.mode() & 0o004 != 0
+}
+
 pub(crate) fn link_count(about: &Metadata) -> u64 {
     about.nlink()
 }

@@ -37,6 +37,10 @@ pub(crate) fn inode(_: &Metadata) -> u64 {
     0
 }
 
+pub(crate) fn is_open_to_all(_: &Metadata) -> bool {
+    true
+}
+
 pub(crate) fn link_count(_: &Metadata) -> u64 {
     1
 }

@@ -1,9 +1,10 @@
 //! The rules' words for where work runs: in a computer, in a sandbox, or neither.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, net::Ipv4Addr, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use tieline_core::{Refusal, json_as_text, text::quote};
+use url::Host;
 
 /// What runs a task's computer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -29,16 +30,29 @@ fn not_a_runtime(text: &str) -> Refusal {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_switch)]
 pub enum Sandboxing {
-    /// Wherever it works.
-    #[default]
-    Auto,
     /// No task runs without it.
+    #[default]
+    #[strum(to_string = "on", serialize = "auto")]
     On,
     Off,
 }
 
 fn not_a_switch(text: &str) -> Refusal {
-    Refusal::invalid(format!("the sandbox cannot be {}; use on, auto or off", quote(text)))
+    Refusal::invalid(format!("the sandbox cannot be {}; use on or off", quote(text)))
+}
+
+/// Which of a worker's requests for permission are put to the owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_prompts)]
+pub enum Prompts {
+    /// Those for what leaves the sandbox.
+    #[default]
+    Outside,
+    All,
+}
+
+fn not_prompts(text: &str) -> Refusal {
+    Refusal::invalid(format!("the prompts cannot be {}; use outside or all", quote(text)))
 }
 
 /// A container's memory, in MiB.
@@ -78,33 +92,84 @@ impl FromStr for Memory {
     }
 }
 
-/// Something that a check may reach from its own network, besides the web.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+/// Something that a sandbox may reach, besides the package registries and the worker's model.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Network {
-    /// The check shares the machine's network.
-    #[strum(to_string = "any")]
+    /// The sandbox shares the machine's network.
     Any,
-    #[strum(to_string = "localhost:{0}")]
-    LocalPort(u16),
+    /// With no port, all of the host's are open.
+    Host { host: Host, has_subdomains: bool, port: Option<u16> },
+}
+
+impl Network {
+    pub fn opens(&self, wanted: &Host, wanted_port: u16) -> bool {
+        let Self::Host { host, has_subdomains, port } = self else { return true };
+        let is_the_host =
+            if *has_subdomains { wanted.to_string().ends_with(&format!(".{host}")) } else { host == wanted };
+        is_the_host && port.is_none_or(|port| port == wanted_port)
+    }
+}
+
+/// Reads a name or an address, so that all spellings of one are equal. The machine's loopback is `localhost`.
+pub(crate) fn parse_host(text: &str) -> Option<Host> {
+    let host = match Host::parse(text.trim_end_matches('.')).ok()? {
+        Host::Ipv6(address) => address.to_ipv4_mapped().map_or(Host::Ipv6(address), Host::Ipv4),
+        host => host,
+    };
+    let is_plain =
+        |name: &str| name.len() <= 253 && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._".contains(&c));
+    match &host {
+        Host::Domain(name) if !is_plain(name) => return None,
+        Host::Domain(name) if name.ends_with(".localhost") => {}
+        Host::Ipv4(address) if address.is_unspecified() || *address == Ipv4Addr::LOCALHOST => {}
+        Host::Ipv6(address) if address.is_unspecified() || address.is_loopback() => {}
+        _ => return Some(host),
+    }
+    Some(Host::Domain("localhost".into()))
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Host { host, has_subdomains, port } = self else { return f.write_str("any") };
+        write!(f, "{}{host}", if *has_subdomains { "*." } else { "" })?;
+        port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
 }
 
 impl FromStr for Network {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        let lower = text.trim().to_lowercase();
-        let port = ["localhost:", "127.0.0.1:"].iter().find_map(|host| lower.strip_prefix(host)?.parse().ok());
-        (lower == "any").then_some(Self::Any).or(port.filter(|port| *port > 0).map(Self::LocalPort)).ok_or_else(|| {
-            Refusal::invalid(format!(
-                "{} is not a network rule; use localhost:PORT for a service on this machine, or any. A check already \
-                 reaches other hosts over HTTP and HTTPS",
+        let rule = text.trim();
+        if rule.eq_ignore_ascii_case("any") {
+            return Ok(Self::Any);
+        }
+        let read = || {
+            // People paste an address.
+            if rule.contains("://") {
+                let url = url::Url::parse(rule).ok()?;
+                return Some((parse_host(url.host_str()?)?, false, url.port_or_known_default()));
+            }
+            let (name, port) = match rule.rsplit_once(':').filter(|_| !rule.ends_with(']')) {
+                Some((name, port)) => (name, Some(port.parse().ok().filter(|port| *port > 0)?)),
+                None => (rule, None),
+            };
+            Some((parse_host(name.trim_start_matches("*."))?, name.starts_with("*."), port))
+        };
+        match read() {
+            Some((Host::Domain(name), _, None)) if name == "localhost" => Err(Refusal::invalid(
+                "this machine's own services open one port at a time; name it, as in localhost:5432",
+            )),
+            Some((host, has_subdomains, port)) => Ok(Self::Host { host, has_subdomains, port }),
+            None => Err(Refusal::invalid(format!(
+                "{} is not a network rule; use HOST, HOST:PORT, *.DOMAIN or any",
                 quote(text)
-            ))
-        })
+            ))),
+        }
     }
 }
 
-json_as_text!(Runtime, Sandboxing, Memory, Network);
+json_as_text!(Runtime, Sandboxing, Prompts, Memory, Network);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -22,8 +22,9 @@ use tieline_core::{
     text::{quote, without_bom},
 };
 
+pub(crate) use self::confinement::parse_host;
 pub use self::{
-    confinement::{Memory, Network, Runtime, Sandboxing, Sharing},
+    confinement::{Memory, Network, Prompts, Runtime, Sandboxing, Sharing},
     detect::{Commands, Project},
     edit::Editor,
     supervision::Supervision,
@@ -69,6 +70,11 @@ impl Limits {
         self.start_timeout.unwrap_or(Timeout::minutes(1))
     }
 
+    /// How long a new worker is tried for, since a person is waiting at a terminal.
+    pub fn trial_timeout(&self) -> Timeout {
+        self.start_timeout.unwrap_or(Timeout::seconds(20))
+    }
+
     /// How long a worker may say nothing in the middle of a turn.
     pub fn silence_timeout(&self) -> Timeout {
         self.silence_timeout.unwrap_or(Timeout::minutes(30))
@@ -94,11 +100,29 @@ pub struct Rules {
     pub sandbox: Option<Sandboxing>,
     /// What else a sandboxed worker or check may change.
     pub writable: Option<Vec<PathBuf>>,
-    /// What else a sandboxed check may reach.
+    /// What else they may read.
+    pub readable: Option<Vec<PathBuf>>,
+    /// The names of the other variables of tieline's that they get.
+    pub env: Option<Vec<String>>,
+    /// What else they may reach.
     pub network: Option<Vec<Network>>,
+    pub prompts: Option<Prompts>,
 }
 
 impl Rules {
+    pub fn is_sandboxed(&self) -> bool {
+        self.sandbox != Some(Sandboxing::Off)
+    }
+
+    pub fn network(&self) -> &[Network] {
+        self.network.as_deref().unwrap_or_default()
+    }
+
+    /// Whether tieline itself answers a prompt for what the sandbox contains.
+    pub fn allows_what_stays_inside(&self) -> bool {
+        self.is_sandboxed() && self.mode() != Mode::Plan && self.prompts != Some(Prompts::All)
+    }
+
     /// What runs each task's computer, if it gets one. A plan does not, since a computer's shell can change files.
     pub fn computer(&self) -> Option<Runtime> {
         self.computer.filter(|runtime| *runtime != Runtime::Off && self.mode() != Mode::Plan)

@@ -4,10 +4,12 @@ pub mod keeper;
 mod shell;
 
 use std::{
-    collections::VecDeque,
-    ffi::OsStr,
+    any::Any,
+    collections::{BTreeMap, VecDeque},
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::Stdio,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -22,7 +24,7 @@ pub(crate) use self::{
     keeper::Input,
     shell::{Clip, Ending, Ran},
 };
-use crate::{Layout, sandbox::Sandbox};
+use crate::Layout;
 
 /// The hidden subcommand of the `tieline` program that calls [`keeper::keep`].
 pub const KEEPER_COMMAND: &str = "keep";
@@ -34,6 +36,18 @@ pub(crate) struct Spawner {
     lock: PathBuf,
     started: TaskTracker,
     sandbox: Option<Sandbox>,
+}
+
+/// How to start a program in a sandbox.
+#[derive(Clone)]
+pub(crate) struct Sandbox {
+    /// What goes before the program's own command line.
+    pub line: Vec<OsString>,
+    pub is_bubblewrap: bool,
+    /// All that it gets.
+    pub variables: BTreeMap<OsString, OsString>,
+    /// What has to live for as long as the program does, such as its proxy.
+    pub _held: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 /// A running program. Dropping `stdin` ends its whole tree.
@@ -92,12 +106,12 @@ impl Spawner {
 
     /// A command for `program`, to which the caller adds arguments.
     pub fn command(&self, program: impl AsRef<OsStr>, folder: &Path, input: Input, merge_output: bool) -> Command {
-        let orders =
-            keeper::Orders { lock: self.lock.clone(), input, merge_output, is_bubblewrap: self.sandbox.is_some() };
+        let is_bubblewrap = self.sandbox.as_ref().is_some_and(|sandbox| sandbox.is_bubblewrap);
+        let orders = keeper::Orders { lock: self.lock.clone(), input, merge_output, is_bubblewrap };
         let mut command = Command::new(&self.program);
         command.arg(KEEPER_COMMAND).arg(serde_json::json!(orders).to_string()).arg("--");
-        if let Some(Sandbox { program, arguments, launcher }) = &self.sandbox {
-            command.arg(program).args(arguments).arg("--chdir").arg(folder).arg("--").args(launcher);
+        if let Some(Sandbox { line, variables, .. }) = &self.sandbox {
+            command.args(line).env_clear().envs(variables);
         }
         command.arg(program).current_dir(folder);
         // Our own settings would hand a worker the database or a token; git's would point it at another repository.
@@ -111,7 +125,7 @@ impl Spawner {
     }
 
     pub async fn spawn(&self, mut command: Command) -> Result<Process> {
-        let started = self.started.clone();
+        let (started, sandbox) = (self.started.clone(), self.sandbox.clone());
         // Starting a program blocks until it runs, which on a busy machine would hold up every call on this thread.
         let starting = self.started.spawn_blocking(move || {
             let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -122,7 +136,10 @@ impl Spawner {
                 stdin: child.stdin.take().expect("piped"),
                 stdout: child.stdout.take().expect("piped"),
                 stderr: child.stderr.take().expect("piped"),
-                exit: started.spawn(async move { child.wait().await.ok()?.code() }),
+                exit: started.spawn(async move {
+                    let _held = sandbox;
+                    child.wait().await.ok()?.code()
+                }),
             })
         });
         starting.await?

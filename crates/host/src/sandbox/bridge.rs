@@ -1,85 +1,102 @@
-//! The first program in a sandbox that has a network of its own. It runs the command, and carries connections from the
-//! sandbox's loopback to the host's [`Proxy`](super::Proxy), through a socket in the file system.
+//! The first program in a sandbox. It runs the command, and carries connections from the sandbox's loopback to the host's
+//! [`proxy`](super::proxy), through a socket in the file system.
 
 use std::{
     ffi::OsString,
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     process::Command,
 };
 
 /// The hidden subcommand of the `tieline` program that calls [`run`].
 pub const COMMAND: &str = "bridge";
-/// Above the ports that Linux hands out by itself, and none that a known program uses.
-const PROXY_PORT: u16 = 61873;
-const NOT_PROXIED: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
 pub(super) const CONNECTED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
+const NOT_PROXIED: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// What the host tells a bridge, as one JSON argument.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Orders {
     pub socket: PathBuf,
-    /// The ports of the machine's loopback that are also on the sandbox's.
-    pub local_ports: Vec<u16>,
+    pub proxy_port: u16,
+    /// Addresses inside that lead straight to a host and port, for programs that use no proxy.
+    pub forwards: Vec<(SocketAddr, String)>,
+}
+
+impl Orders {
+    /// What goes before the command that the bridge is to run.
+    pub fn command_line(&self, tieline: &Path) -> [OsString; 4] {
+        [tieline.into(), COMMAND.into(), serde_json::json!(self).to_string().into(), "--".into()]
+    }
 }
 
 /// Returns the exit code of `command`.
 pub async fn run(orders: &str, command: &[OsString]) -> Result<u8> {
-    let Orders { socket, local_ports } = serde_json::from_str(orders)?;
-    for port in local_ports.into_iter().chain([PROXY_PORT]) {
-        for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
-            match TcpListener::bind((address, port)).await {
-                Ok(listener) => drop(tokio::spawn(serve(listener, socket.clone(), port))),
-                Err(_) if address.is_ipv6() => {}
-                Err(error) => {
-                    return Err(error).with_context(|| format!("cannot forward port {port} into the sandbox"));
-                }
-            }
+    let Orders { socket, proxy_port, forwards } = serde_json::from_str(orders)?;
+    let forwards = forwards.into_iter().map(|(address, destination)| (address, Some(destination)));
+    for (address, destination) in forwards.chain([((Ipv4Addr::LOCALHOST, proxy_port).into(), None)]) {
+        match TcpListener::bind(address).await {
+            Ok(listener) => drop(tokio::spawn(serve(listener, socket.clone(), destination))),
+            // There may be no IPv6, and only root may take a low port. Both are still open through the proxy.
+            Err(_) if address.is_ipv6() || address.port() < 1024 => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot listen at {address} in the sandbox")),
         }
     }
     let (program, arguments) = command.split_first().context("no program was named")?;
-    let status = Command::new(program).args(arguments).envs(proxy_variables()).status().await?;
+    let status = Command::new(program).args(arguments).envs(proxy_variables(proxy_port)).status().await;
+    let status = status.with_context(|| format!("cannot start {} in the sandbox", program.display()))?;
     // 137 is what a shell reports for a program that was killed.
     Ok(status.code().map_or(137, |code| code as u8))
 }
 
-fn proxy_variables() -> Vec<(&'static str, String)> {
-    let address = format!("http://127.0.0.1:{PROXY_PORT}");
+fn proxy_variables(port: u16) -> Vec<(&'static str, String)> {
+    let address = format!("http://127.0.0.1:{port}");
     // Java reads no such variable. The last option makes Maven 3.9 read the others.
-    let for_java =
-        ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={PROXY_PORT}")).join(" ")
-            + " -Daether.connector.http.useSystemProperties=true";
+    let for_java = ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={port}")).join(" ")
+        + " -Daether.connector.http.useSystemProperties=true";
     let with_java = |name| (name, format!("{} {for_java}", std::env::var(name).unwrap_or_default()));
-    let proxies = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"].map(|name| (name, address.clone()));
+    let proxies = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy YARN_HTTP_PROXY YARN_HTTPS_PROXY";
+    let proxies = proxies.split(' ').map(|name| (name, address.clone()));
     let exceptions = ["NO_PROXY", "no_proxy"].map(|name| (name, NOT_PROXIED.to_owned()));
-    proxies.into_iter().chain(exceptions).chain(["MAVEN_OPTS", "GRADLE_OPTS"].map(with_java)).collect()
+    // Node.js's own `fetch` reads them only when told to.
+    let for_node = ("NODE_USE_ENV_PROXY", "1".into());
+    proxies.chain(exceptions).chain(["MAVEN_OPTS", "GRADLE_OPTS"].map(with_java)).chain([for_node]).collect()
 }
 
-async fn serve(listener: TcpListener, socket: PathBuf, port: u16) {
+async fn serve(listener: TcpListener, socket: PathBuf, destination: Option<String>) {
     while let Ok((client, _)) = listener.accept().await {
-        let socket = socket.clone();
-        tokio::spawn(async move { carry(client, &socket, port).await });
+        let (socket, destination) = (socket.clone(), destination.clone());
+        tokio::spawn(async move { carry(client, &socket, destination).await });
     }
 }
 
-async fn carry(mut client: TcpStream, socket: &Path, port: u16) -> io::Result<()> {
+async fn carry(mut client: TcpStream, socket: &Path, destination: Option<String>) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut proxy = crate::os::dial_locally(socket).await?;
-    if port != PROXY_PORT {
-        proxy.write_all(format!("CONNECT localhost:{port} HTTP/1.1\r\n\r\n").as_bytes()).await?;
+    if let Some(destination) = destination {
+        proxy.write_all(format!("CONNECT {destination} HTTP/1.1\r\n\r\n").as_bytes()).await?;
         let mut reply = [0; CONNECTED.len()];
         proxy.read_exact(&mut reply).await?;
         if reply != CONNECTED {
             return Ok(());
         }
     }
-    tokio::io::copy_bidirectional(&mut client, &mut proxy).await.map(drop)
+    splice(&mut client, &mut proxy).await;
+    Ok(())
+}
+
+/// Copies both ways until both have ended, or one fails.
+pub(super) async fn splice(
+    one: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    other: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) {
+    let _ = tokio::io::copy_bidirectional_with_sizes(one, other, BUFFER_BYTES, BUFFER_BYTES).await;
 }

@@ -43,6 +43,9 @@ impl Place {
             if !objections.is_empty() {
                 return Ok(objections);
             }
+            if let Some(objection) = repo.inspect_for_sign_ins(&self.host.secrets.sign_ins(), &base, &commit).await? {
+                return Ok(vec![objection]);
+            }
             let known: Vec<_> = owners_tip.iter().chain([&base]).map(String::as_str).collect();
             repo.send(&self.source, &commit, &known).await?;
         }

@@ -118,6 +118,7 @@ impl Place {
             let Checkout { branch, base, tip, .. } = self.checkout().await?;
             repo.adopt_files(&self.source, &branch, &tip.unwrap_or(base)).await?;
         }
+        repo.forget_credentials()?;
         repo.follow_source(&self.source).await
     }
 }

@@ -207,6 +207,11 @@ async fn answer(
         if asked.question.kind == QuestionKind::Question {
             entry.record.user_spoke_at = Some(Timestamp::now());
         }
+        match asked.subject.clone() {
+            Some(host) if asked.is_for_a_host() && answer.denies() => entry.record.denied.push(host),
+            Some(subject) if asked.is_for_a_host() || answer.allows_for_task() => entry.record.allowed.push(subject),
+            _ => {}
+        }
         entry.post(Body::Answer { question, answer }, Some(id.clone())).await?;
         wake(&mut entry).await?;
         Receipt::new(id.clone(), SendState::Pending, task)

@@ -5,7 +5,9 @@
 
 mod check;
 mod collect;
+mod confinement;
 mod diff;
+mod doorkeeper;
 mod folder;
 mod form;
 mod intake;
@@ -22,6 +24,7 @@ mod setup;
 mod slots;
 mod surroundings;
 mod timeline;
+mod trial;
 mod turn;
 mod upgrade;
 
@@ -35,8 +38,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::prune::Pruned;
 use self::slots::Slots;
+pub use self::{prune::Pruned, trial::Tried};
 use crate::{Host, ask::Desk, policy::Limits};
 
 /// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.

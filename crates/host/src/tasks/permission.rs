@@ -4,11 +4,13 @@ use agent_client_protocol::v1::{
     Responder,
     schema::{
         ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionResponse,
-        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallUpdate,
+        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallUpdate, ToolKind,
     },
 };
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tieline_core::{limits, text};
+use tieline_store::ledger::Subject;
 
 use crate::ask::{COMPUTER_SERVER, COMPUTER_TOOLS, SERVER, TOOLS};
 
@@ -44,8 +46,32 @@ pub(super) fn is_our_tool(call: &ToolCallUpdate) -> bool {
     })
 }
 
+/// The server and the name of the MCP tool that a call is to, if it is to one.
+fn mcp_tool(call: &ToolCall) -> Option<String> {
+    let (meta, input) = (json!(call.meta), json!(call.raw_input));
+    let gemini = &meta["gemini-cli"]["mcp"];
+    (call.name.clone().filter(|name| name.starts_with("mcp__")))
+        .or(gemini.is_object().then(|| format!("{} {}", gemini["server_name"], gemini["tool_name"])))
+        .or((meta["is_mcp_tool_call"] == true).then(|| format!("{} {}", input["server"], input["tool"])))
+}
+
+/// Whether the sandbox contains all that a call can do. A search or a fetch may be made by the model's provider, and an
+/// MCP tool may act anywhere. `request_meta` is where Codex marks the latter.
+pub(super) fn stays_in_the_sandbox(call: &ToolCall, request_meta: &Value) -> bool {
+    use ToolKind::{Delete, Edit, Execute, Move, Read, Search, Think};
+    let is_local = matches!(call.kind, Read | Edit | Delete | Move | Search | Execute | Think);
+    let is_for_the_web = call.tool_call_id.to_string().contains("web_");
+    is_local && !is_for_the_web && mcp_tool(call).is_none() && request_meta["is_mcp_tool_approval"] != true
+}
+
+/// What "for the rest of the task" covers: an MCP tool with any arguments, and otherwise exactly this call.
+pub(super) fn subject_of(call: &ToolCall) -> Subject {
+    let whole = || json!([call.title, details_of(call)]).to_string();
+    Subject::Call(hex::encode(Sha256::digest(mcp_tool(call).unwrap_or_else(whole))))
+}
+
 /// Exactly what is asked for: the command, the edit, or failing those the arguments.
-pub(super) fn describe(call: &ToolCall) -> String {
+fn details_of(call: &ToolCall) -> String {
     let input = call.raw_input.as_ref().unwrap_or(&Value::Null);
     let command = match &input["command"] {
         Value::String(command) => Some(command.clone()),
@@ -53,14 +79,18 @@ pub(super) fn describe(call: &ToolCall) -> String {
         _ => None,
     };
     let edits: Vec<_> = call.content.iter().filter_map(edit).collect();
-    let details = match command {
+    match command {
         Some(command) if command == call.title => String::new(),
         Some(command) => command,
         None if !edits.is_empty() => edits.join("\n"),
         None if input.as_object().is_some_and(|input| !input.is_empty()) => format!("{input:#}"),
         None => words(call),
-    };
-    let whole = text::visible(format!("{}\n{details}", call.title).trim());
+    }
+}
+
+/// The text of a call's prompt.
+pub(super) fn describe(call: &ToolCall) -> String {
+    let whole = text::visible(format!("{}\n{}", call.title, details_of(call)).trim());
     match text::head(&whole, limits::TEXT_CHARS) {
         start if start.len() < whole.len() => {
             format!("{start}\n[{} more bytes are not shown]", whole.len() - start.len())

@@ -1,4 +1,4 @@
-//! A task's place on the machine: the owner's repository, the task's two folders, and the sandbox around each.
+//! A task's place on the machine: the owner's repository, and the task's two folders.
 
 use std::path::{Path, PathBuf};
 
@@ -6,12 +6,13 @@ use anyhow::{Context, Result};
 use tieline_core::TaskId;
 use tieline_store::ledger::Checkout;
 
+use super::confinement::Confinement;
 use crate::{
     Host,
     git::{BorrowedRepo, SetupFiles, Source},
     layout::{self, Folder},
-    policy::{Mode, Rules},
-    sandbox::{Access, Sandbox},
+    policy::Rules,
+    sandbox::Sandbox,
 };
 
 pub(super) const SETUP_FILES: &str = "setup.json";
@@ -21,11 +22,14 @@ pub(super) struct Place {
     pub task: TaskId,
     pub source: Source,
     pub rules: Rules,
+    /// A machine that cannot make a sandbox can still show and tidy what needs none.
+    pub(super) confinement: Result<Option<Confinement>>,
 }
 
 impl Place {
     pub async fn open(host: &Host, task: TaskId, repo: &Path, rules: Rules) -> Result<Self> {
-        Ok(Self { host: host.clone(), task, source: host.source(repo).await?, rules })
+        let source = host.source(repo).await?;
+        Ok(Self { host: host.clone(), task, confinement: Confinement::of(host, &source, &rules).await, source, rules })
     }
 
     /// For tidying up, which is also done where work is no longer allowed.
@@ -51,28 +55,8 @@ impl Place {
         self.host.layout.make_folder(self.task, which, self.host.policy()?.folder.as_deref())
     }
 
-    /// The sandbox for git, the setup and the check.
-    pub fn sandbox(&self, which: Folder) -> Result<Option<Sandbox>> {
-        self.sandbox_with(which, true, &[])
-    }
-
-    pub fn workers_sandbox(&self, agent_folders: &[PathBuf]) -> Result<Option<Sandbox>> {
-        self.sandbox_with(Folder::Work, self.rules.mode() != Mode::Plan, agent_folders)
-    }
-
-    fn sandbox_with(
-        &self,
-        folder: Folder,
-        may_change_files: bool,
-        agent_folders: &[PathBuf],
-    ) -> Result<Option<Sandbox>> {
-        let owners_folders = &[self.source.git.folder.as_path(), &self.source.common_dir];
-        self.host
-            .sandbox(&Access { task: self.task, folder, may_change_files, owners_folders, agent_folders }, &self.rules)
-    }
-
     pub fn repo(&self, which: Folder) -> Result<BorrowedRepo> {
-        self.repo_within(which, self.sandbox(which)?)
+        self.repo_within(which, self.sandbox_for_git(which)?)
     }
 
     /// With no sandbox, this is only for a folder that no worker's code has touched.
@@ -95,9 +79,12 @@ impl Place {
         layout::save_json(&self.host.layout.task_file(self.task, SETUP_FILES), files)
     }
 
-    /// The start of the command by which the owner changes this repository's rules.
     pub fn allow_command(&self) -> String {
-        let folder = self.source.folder.to_string_lossy();
-        format!("tieline agent allow {}", shlex::try_quote(&folder).unwrap_or("DIR".into()))
+        allow_command(&self.source.folder)
     }
+}
+
+/// The start of the command by which the owner changes a repository's rules.
+pub(super) fn allow_command(repo: &Path) -> String {
+    format!("tieline agent allow {}", shlex::try_quote(&repo.to_string_lossy()).unwrap_or("DIR".into()))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use tieline_core::{Answer, Question, QuestionKind, text};
-use tieline_store::ledger::{Body, Letter, Stage};
+use tieline_store::ledger::{Body, Letter, QuestionRecord, Stage, Subject};
 
 use crate::{
     ask::COMPUTER_SERVER,
@@ -19,8 +19,11 @@ pub(super) const COMMANDS_ENDED: &str = "What you left running in the background
                                          on, or end your turn with a short summary if the work is done.";
 const AGAIN: &str = "Your turn was cut off while you had the message below. Look at where the work stands, and carry on \
                      without redoing what is done.";
-const SANDBOXED: &str =
-    "You run in a sandbox: outside your folder and the temporary folder, almost everything is read-only.";
+const SANDBOXED: &str = "You run in a sandbox. It has the system, the toolchains, your folder, and a home, a /tmp and a loopback \
+    of its own; the user's other files, variables and services are not there. The network is reached through the proxy in \
+    HTTPS_PROXY: package registries are open, and for any other host the user is asked while the connection waits. If you \
+    need something that is closed, do not work around it: tell the user its name, and that `tieline agent allow` opens it \
+    with --readable PATH, --writable PATH, --env NAME or --network HOST:PORT.";
 /// How much of the earlier messages a new conversation is given, besides the request.
 const RECAP_BYTES: usize = 40_000;
 
@@ -71,7 +74,11 @@ pub(super) async fn compose(
         parts.push(AGAIN.into());
     }
     parts.push(words(entry, letter).await?);
-    if let Some(open) = entry.open_questions().await?.iter().find(|open| !open.blocking) {
+    let told = std::mem::replace(&mut entry.record.refusals_told, entry.record.refusals.len());
+    if let untold @ [_, ..] = &entry.record.refusals[told..] {
+        parts.push(format!("Since your last message, the work has met the sandbox:\n- {}", untold.join("\n- ")));
+    }
+    if let Some(open) = entry.open_questions().await?.iter().find(|open| !open.blocking && !open.is_for_a_host()) {
         parts.push(format!(
             "Your question {} has no answer yet. If you no longer need one, call the `withdraw` tool.",
             open.question.id
@@ -106,20 +113,36 @@ async fn words(entry: &mut Entry, letter: &Letter) -> Result<String> {
         Body::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
         Body::Note { text } => text.clone(),
         Body::Answer { question, answer } => match entry.tx.question(*question).await? {
+            Some(QuestionRecord { subject: Some(Subject::Host(host)), .. }) => answered_on_host(&host, answer),
             Some(asked) => answered(&asked.question, answer),
             None => answer.words(),
         },
     })
 }
 
+fn added_to(answer: &Answer) -> String {
+    answer.text.as_ref().map(|text| format!("\n\nThey added:\n\n{text}")).unwrap_or_default()
+}
+
+fn answered_on_host(host: &str, answer: &Answer) -> String {
+    let decision = match answer.allows() {
+        true => "opened it for this task. Try again whatever failed for want of it",
+        false => "denied it. Do not try it another way. Carry on without it, or say why you cannot",
+    };
+    format!(
+        "The user was asked about a connection to {host}, and {decision}. Then end your turn with your whole summary.{}",
+        added_to(answer)
+    )
+}
+
 pub(super) fn answered(question: &Question, answer: &Answer) -> String {
-    let asked = text::shorten(&question.text, 2000);
-    let added = answer.text.as_ref().map(|text| format!("\n\nThey added:\n\n{text}")).unwrap_or_default();
+    let (asked, added) = (text::shorten(&question.text, 2000), added_to(answer));
+    let extent = if answer.allows_for_task() { "for the rest of the task" } else { "once" };
     match question.kind {
         QuestionKind::Question => format!("You asked: {asked}\n\nThe user's answer:\n\n{}", answer.words()),
         QuestionKind::Permission if answer.allows() => {
             format!(
-                "You asked permission for:\n\n{asked}\n\nIt was allowed, once. If it has not been done, do exactly that, and carry on.{added}"
+                "You asked permission for:\n\n{asked}\n\nIt was allowed, {extent}. If it has not been done, do exactly that, and carry on.{added}"
             )
         }
         QuestionKind::Permission => {

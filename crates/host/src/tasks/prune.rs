@@ -8,6 +8,7 @@ use tieline_store::ledger::Checkout;
 
 use super::{
     check,
+    confinement::AGENT_FOLDERS,
     place::{self, Place},
 };
 use crate::{
@@ -68,6 +69,10 @@ impl Host {
         let _ = std::fs::remove_file(self.layout.task_file(task, check::STATE_FILE));
         for which in [Folder::Check, Folder::Work] {
             self.layout.remove_task_folder(task, which).await?;
+        }
+        let agent_folders = self.layout.task_file(task, AGENT_FOLDERS);
+        if agent_folders.exists() {
+            layout::remove_folder(&agent_folders).await?;
         }
         if merged && tip.is_some() {
             git.run(&["branch", "--delete", "--force", &checkout.branch]).await?;

@@ -12,11 +12,12 @@ use tokio_util::sync::CancellationToken;
 use super::{Workshop, place::Place, prompts, slots::Slot};
 use crate::{
     Host,
-    agents::{self, Opened, Spec, Worker},
+    agents::{self, Launch, Opened, Spec, Worker},
     ask::Pass,
     computer::Computer,
     layout::{self, Folder},
-    policy::{Mode, Policy, Sandboxing},
+    policy::{Mode, Policy, Rules},
+    sandbox::Plan,
 };
 
 /// How long a worker that could load its session later stays alive for a quick answer.
@@ -50,6 +51,8 @@ pub(super) struct Hired {
     pub is_new: bool,
     /// Whether the timeline has been told which worker and mode this is.
     pub announced: bool,
+    /// What its sandbox opens, if it has one.
+    pub sandbox: Option<Plan>,
     terms: Terms,
     _pass: Pass,
 }
@@ -60,19 +63,17 @@ struct Terms {
     repo: PathBuf,
     has_computer: bool,
     is_plan: bool,
-    setup: Option<String>,
-    sandbox: Option<Sandboxing>,
-    writable: Option<Vec<PathBuf>>,
+    /// Only those about the setup and the sandbox.
+    rules: Rules,
 }
 
 fn terms(Place { source, rules, .. }: &Place) -> Terms {
+    let Rules { setup, sandbox, writable, readable, env, network, .. } = rules.clone();
     Terms {
         repo: source.folder.clone(),
         has_computer: rules.computer().is_some(),
         is_plan: rules.mode() == Mode::Plan,
-        setup: rules.setup.clone(),
-        sandbox: rules.sandbox,
-        writable: rules.writable.clone(),
+        rules: Rules { setup, sandbox, writable, readable, env, network, ..Rules::default() },
     }
 }
 
@@ -213,6 +214,7 @@ impl Runner {
             return Ok(());
         }
         let place = &Place::open(&self.host, self.task, &repo, rules.clone()).await?;
+        place.confinement()?;
         if next == Next::Turn {
             let mut entry = self.host.entry(self.task).await?;
             entry.step(Step::Start)?;
@@ -238,7 +240,11 @@ impl Runner {
                     Some(hired) => hired,
                     None => self.hire(&policy, place).await?,
                 };
-                self.hired = self.turn(hired, &policy, rules).await?;
+                let sandbox = hired.sandbox.clone();
+                self.hired = match self.turn(hired, &policy, place).await {
+                    Err(error) => return Err(place.with_advice(sandbox.as_ref(), error)),
+                    Ok(hired) => hired,
+                };
             }
         }
         Ok(())
@@ -255,8 +261,6 @@ impl Runner {
 
         let (progress, mut heard) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
-        let sandbox = place.workers_sandbox(&spec.family(&name).state_folders(&name))?;
-        let starting = Worker::start(host, name, spec, &folder, sandbox, policy.limits.start_timeout(), report);
         let reporting = async {
             let mut kind = Kind::Progress;
             while let Some(line) = heard.recv().await {
@@ -266,10 +270,17 @@ impl Runner {
             }
             anyhow::Ok(())
         };
-        let (mut worker, ()) = tokio::try_join!(starting, reporting)?;
+        let (launch, ()) = tokio::try_join!(Launch::prepare(host, name, spec, report), reporting)?;
 
+        let mut sandbox = place.plan_for_worker(&launch)?;
+        sandbox.iter_mut().for_each(|plan| plan.write(&self.workshop.desk.socket));
+        let spawner = host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
         let (pass, tools) = self.workshop.desk.admit(task, self.computer.is_some());
-        let opened = worker.open(&folder, tools, earlier).await?;
+        let opening = async {
+            let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.start_timeout()).await?;
+            worker.open(&folder, tools, earlier).await.map(|opened| (worker, opened))
+        };
+        let (worker, opened) = opening.await.map_err(|error| place.with_advice(sandbox.as_ref(), error))?;
         let mut entry = host.entry(task).await?;
         let mut is_new = opened == Opened::New;
         if is_new && !entry.tx.read_letters(task).await?.is_empty() {
@@ -280,7 +291,7 @@ impl Runner {
         // Until the request has been acted on, there is no telling whether the brief that came with it arrived.
         is_new |= entry.unread().await?.iter().any(|letter| matches!(letter.body, Body::Request { .. }));
         entry.commit().await?;
-        Ok(Hired { worker, is_new, announced: false, terms: terms(place), _pass: pass })
+        Ok(Hired { worker, is_new, announced: false, sandbox, terms: terms(place), _pass: pass })
     }
 
     /// Ends the worker, and waits until nothing of this task is running.

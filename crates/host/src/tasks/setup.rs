@@ -16,8 +16,7 @@ impl Runner {
     pub(super) async fn set_up(&mut self, place: &Place, fresh: Option<Fresh>) -> Result<()> {
         let (host, task, is_untouched) = (&place.host, place.task, fresh.is_some_and(|fresh| fresh.is_untouched));
         // On the owner's own commit it is the owner's own code, which may need to install things.
-        let sandbox = if is_untouched { None } else { place.sandbox(Folder::Work)? };
-        let repo = place.repo_within(Folder::Work, sandbox.clone())?;
+        let repo = if is_untouched { place.repo_within(Folder::Work, None)? } else { place.repo(Folder::Work)? };
         let mut files = place.settled_setup_files(&repo).await?;
         // A plan runs nothing, so it does not wait for a setup.
         let wanted = place.rules.setup().filter(|_| place.rules.mode() != Mode::Plan);
@@ -25,6 +24,7 @@ impl Runner {
             && repo.prepare_for_setup(&files).await?
         {
             host.note(task, Kind::Step, format!("is running the setup: {command}")).await?;
+            let sandbox = if is_untouched { None } else { place.plan_for_commands(Folder::Work)? };
             let Ran { failure, output, .. } = self.shell(place, Folder::Work, command, "The setup", sandbox).await?;
             repo.replace_hard_links_with_copies().await?;
             if let Some(failure) = failure {

@@ -9,7 +9,7 @@ use crate::{
     layout::Folder,
     policy::Rules,
     process::Ran,
-    sandbox::Sandbox,
+    sandbox::Plan,
     secrets,
 };
 
@@ -67,7 +67,7 @@ impl Runner {
     /// Starts the computer on one of the task's folders if the rules give one, and brings its secrets and its request to
     /// the person up to date.
     pub(super) async fn power_on(&mut self, place: &Place, which: Folder, is_fresh: bool) -> Result<()> {
-        let Place { host, task, rules, source } = place;
+        let Place { host, task, rules, .. } = place;
         let (task, folder) = (*task, place.folder(which));
         let Some(runtime) = rules.computer() else {
             self.seat = None;
@@ -80,7 +80,7 @@ impl Runner {
         if is_new {
             let purpose = if which == Folder::Check { " for the check" } else { "" };
             host.note(task, Kind::Step, format!("is starting its computer{purpose}")).await?;
-            let launch = Launch::plan(host, task, folder.clone(), &source.git.folder, rules, runtime).await?;
+            let launch = Launch::plan(host, task, folder.clone(), rules, runtime).await?;
             self.computer = Some(Computer::start(host, task, launch, self.died.clone()).await?);
         }
         let client = &self.computer.as_ref().expect("it was just started").client;
@@ -137,18 +137,23 @@ impl Runner {
         which: Folder,
         line: &str,
         label: &str,
-        sandbox: Option<Sandbox>,
+        sandbox: Option<Plan>,
     ) -> Result<Ran> {
         let timeout = place.rules.timeout();
-        match &self.computer {
-            Some(computer) => computer.client.shell(line, &place.source.subfolder, label, timeout).await,
-            None => self.host.spawner.within(sandbox).shell(line, &place.working_folder(which), timeout).await,
+        if let Some(computer) = &self.computer {
+            return computer.client.shell(line, &place.source.subfolder, label, timeout).await;
         }
+        let spawner = self.host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
+        let mut ran = spawner.shell(line, &place.working_folder(which), timeout).await?;
+        if ran.failure.is_some() {
+            ran.closed_paths = place.explain_failure(sandbox.as_ref(), &ran.output).await?;
+        }
+        Ok(ran)
     }
 
     pub(super) fn surroundings(&self, rules: &Rules) -> Surroundings<'_> {
         Surroundings {
-            is_sandboxed: rules.sandbox.unwrap_or_default().decide().is_ok_and(|program| program.is_some()),
+            is_sandboxed: rules.is_sandboxed(),
             workspace: self.computer.as_ref().map(|computer| computer.client.workspace.as_path()),
         }
     }

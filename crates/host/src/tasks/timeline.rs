@@ -4,14 +4,19 @@ use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
     ContentBlock, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus,
-    ToolCallUpdate, UsageUpdate,
+    ToolCallUpdate, ToolKind, UsageUpdate,
 };
+use serde_json::Value;
 use tieline_core::{Kind, text};
+
+use super::permission;
 
 /// A message is kept whole until something else happens, so that masking sees a secret that came in pieces.
 const MESSAGE_BYTES: usize = 400_000;
 /// What one turn may add to the ledger. Each line counts as at least a kilobyte, which is about what its event takes.
 const TURN_BYTES: usize = 16 << 20;
+/// How much of the end of a call's output is looked through for what the sandbox refused.
+const OUTPUT_BYTES: usize = 64 << 10;
 const OPEN_CALLS: usize = 256;
 
 #[derive(Default)]
@@ -23,6 +28,8 @@ pub(super) struct Timeline {
     pub usage: Option<UsageUpdate>,
     /// The new text of the last Markdown file that the worker wrote, which in plan mode is its plan.
     pub last_written: Option<String>,
+    /// What the calls that have ended printed, until that has been looked through.
+    pub outputs: Vec<String>,
     calls: HashMap<ToolCallId, Call>,
     lines: Vec<(Kind, String)>,
     spent: usize,
@@ -77,6 +84,11 @@ impl Timeline {
             self.last_written = Some(text::head(&diff.new_text, MESSAGE_BYTES).into());
         }
         let tell = !told && (named || state.status != ToolCallStatus::Pending);
+        if state.status == ToolCallStatus::Failed
+            || (state.status, state.kind) == (ToolCallStatus::Completed, ToolKind::Execute)
+        {
+            self.outputs.push(text::tail(&output_of(&state), OUTPUT_BYTES).into());
+        }
         if state.status == ToolCallStatus::Failed {
             self.push(Kind::Tool, format!("{} (failed)", state.title));
         } else if tell {
@@ -111,7 +123,7 @@ impl Timeline {
         }
     }
 
-    fn push(&mut self, kind: Kind, line: String) {
+    pub fn push(&mut self, kind: Kind, line: String) {
         let line = text::shorten(&line, MESSAGE_BYTES).into_owned();
         let before = self.spent;
         self.spent += line.len().max(1000);
@@ -137,6 +149,13 @@ impl Timeline {
     pub fn take_lines(&mut self) -> Vec<(Kind, String)> {
         std::mem::take(&mut self.lines)
     }
+}
+
+/// Agents give it as content, or in a field of their own choosing.
+fn output_of(call: &ToolCall) -> String {
+    let raw =
+        call.raw_output.iter().flat_map(|raw| raw.as_object().into_iter().flat_map(|it| it.values()).chain([raw]));
+    raw.filter_map(Value::as_str).fold(permission::words(call), |all, more| all + "\n" + more)
 }
 
 #[cfg(test)]

@@ -8,8 +8,9 @@ use futures::{
     FutureExt,
     future::{FusedFuture, OptionFuture},
 };
-use tieline_core::{Kind, QuestionId, Step, text};
-use tieline_store::ledger::{Body, Stage};
+use serde_json::json;
+use tieline_core::{Choice, Kind, QuestionId, Step, text};
+use tieline_store::ledger::{Body, Stage, Subject};
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
     time::{Instant, sleep, sleep_until},
@@ -18,6 +19,7 @@ use tokio::{
 use super::{
     form::Form,
     permission::{self, Permission},
+    place::Place,
     prompts,
     runner::{Hired, Runner},
     slots::Slot,
@@ -31,7 +33,7 @@ use crate::{
 
 /// A call that the worker is blocked on.
 enum Held {
-    Permission(Permission, String),
+    Permission(Permission, String, Subject),
     Form(Form),
 }
 
@@ -51,6 +53,8 @@ struct Turn<'a> {
     resting: Option<OwnedSemaphorePermit>,
     /// What was allowed while the worker was stopped. It may do exactly that, once, without asking again.
     granted: Option<String>,
+    /// What it may do for the rest of the task.
+    allowed: Vec<Subject>,
     /// What to tell the worker if it ends its turn over a denial, as Codex does.
     denial: Option<String>,
     /// The plan that it wanted to carry out in plan mode, which is this turn's result.
@@ -61,8 +65,9 @@ struct Turn<'a> {
 
 impl Runner {
     /// Returns the worker if it is still there afterwards.
-    pub(super) async fn turn(&mut self, mut hired: Hired, policy: &Policy, rules: &Rules) -> Result<Option<Hired>> {
-        let mode = hired.worker.set_mode(rules.mode()).await?;
+    pub(super) async fn turn(&mut self, mut hired: Hired, policy: &Policy, place: &Place) -> Result<Option<Hired>> {
+        let rules = &place.rules;
+        let mode = hired.worker.set_mode(rules).await?;
         let mut entry = self.host.entry(self.task).await?;
         if !std::mem::replace(&mut hired.announced, true) {
             // Only now, because an agent keeps no record of a conversation in which nothing was said.
@@ -84,6 +89,7 @@ impl Runner {
             _ => None,
         };
         entry.hand_over(&letter).await?;
+        let allowed = entry.record.allowed.clone();
         entry.commit().await?;
 
         let (timeline, held) = Default::default();
@@ -95,16 +101,17 @@ impl Runner {
             asked: None,
             resting: None,
             granted,
+            allowed,
             denial: None,
             plan: None,
             since: Instant::now(),
         };
-        turn.run(hired, words, policy).await
+        turn.run(hired, words, policy, place).await
     }
 }
 
 impl Turn<'_> {
-    async fn run(mut self, mut hired: Hired, words: String, policy: &Policy) -> Result<Option<Hired>> {
+    async fn run(mut self, mut hired: Hired, words: String, policy: &Policy, place: &Place) -> Result<Option<Hired>> {
         let worker = &mut hired.worker;
         let mut response = pin!(worker.prompt(words).fuse());
         let silence = policy.limits.silence_timeout();
@@ -134,6 +141,9 @@ impl Turn<'_> {
                 },
                 Some(incoming) = worker.connection.incoming.recv() => {
                     worker.observe(incoming).into_iter().for_each(|incoming| self.hear(incoming));
+                    for output in std::mem::take(&mut self.timeline.outputs) {
+                        place.explain_failure(hired.sandbox.as_ref(), &output).await?;
+                    }
                 }
                 response = &mut response, if !has_stopped => match response {
                     Ok(response) => {
@@ -183,6 +193,8 @@ impl Turn<'_> {
             Incoming::Permission(request, responder) => {
                 let is_ours = permission::is_our_tool(&request.tool_call);
                 let call = self.timeline.whole_call(request.tool_call);
+                let (subject, stays_inside) =
+                    (permission::subject_of(&call), permission::stays_in_the_sandbox(&call, &json!(request.meta)));
                 let (permission, action) =
                     (Permission { options: request.options, responder }, permission::describe(&call));
                 if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
@@ -195,8 +207,14 @@ impl Turn<'_> {
                     self.timeline.say(plan.clone());
                     self.plan = Some(plan);
                     permission.settle(false);
+                } else if stays_inside && self.rules.allows_what_stays_inside() {
+                    self.timeline.push(Kind::Step, format!("was allowed, inside the sandbox: {action}"));
+                    permission.settle(true);
+                } else if self.allowed.contains(&subject) {
+                    self.timeline.push(Kind::Step, format!("was allowed, as before in this task: {action}"));
+                    permission.settle(true);
                 } else {
-                    self.held.push_back(Held::Permission(permission, action));
+                    self.held.push_back(Held::Permission(permission, action, subject));
                 }
             }
         }
@@ -210,7 +228,9 @@ impl Turn<'_> {
         {
             let draft = match held {
                 Held::Form(form) => form.next(),
-                Held::Permission(_, action) => Some(Draft {
+                Held::Permission(_, action, subject) => Some(Draft {
+                    options: Choice::for_a_call(),
+                    subject: Some(subject.clone()),
                     app_may_approve: self.rules.approvals() == Approvals::App,
                     blocking: true,
                     ..Draft::permission(action.clone())
@@ -252,10 +272,11 @@ impl Turn<'_> {
             prompts::answered(&entry.tx.question(question).await?.context("the question is gone")?.question, &answer);
         entry.hand_over(&letter).await?;
         entry.step(Step::Start)?;
+        self.allowed.clone_from(&entry.record.allowed);
 
         let (mut settled, mut words_fit) = (None, answer.text.is_none());
         match self.held.pop_front() {
-            Some(Held::Permission(permission, _)) => settled = Some(permission),
+            Some(Held::Permission(permission, ..)) => settled = Some(permission),
             Some(Held::Form(mut form)) => {
                 words_fit = form.fill(&answer);
                 self.held.push_front(Held::Form(form));

@@ -151,7 +151,7 @@ pub struct Log(Keeper);
 #[derive(Clone)]
 enum Keeper {
     Tieline(Ledger),
-    Program(Programs),
+    Program(Box<Programs>),
 }
 
 impl Log {
@@ -166,7 +166,7 @@ impl Log {
 
     pub async fn of(host: &Host, settings: &Supervision) -> Result<Self> {
         match settings.host_task {
-            Some(_) => Ok(Self(Keeper::Program(Programs::new(host, settings)))),
+            Some(_) => Ok(Self(Keeper::Program(Programs::new(host, settings).into()))),
             None => Self::own(host, settings.env.get(DATABASE_VARIABLE).map(Path::new)).await,
         }
     }

@@ -42,7 +42,7 @@ const ACTIONS: [(&str, &str); 16] = [
     ("notify_remove", ""),
     ("sign_in_end", ""),
 ];
-const SWITCHES: [&str; 3] = ["allow", "on", "pull_request"];
+const SWITCHES: [&str; 4] = ["allow", "for_task", "on", "pull_request"];
 
 /// What the owner is told, and where they go or what they are offered next.
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! A question or a prompt, as a card to answer on.
 
 use maud::{Markup, html};
-use tieline_core::{Name, Question, QuestionKind, Task, text};
+use tieline_core::{Choice, Name, Question, QuestionKind, Task, text};
 
 use super::{desktop_path, frame::Visit, markdown, parts::time, task_path};
 
@@ -37,6 +37,9 @@ pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Opt
                     @if question.landing.is_none() {
                         @let words = if question.is_in_pane() { "What to type before Enter" } else { "A note for the worker (optional)" };
                         input name="text" aria-label=(words) placeholder=(words) autocomplete="off" autocapitalize="none";
+                    }
+                    @if question.offers(Choice::ALLOW_FOR_TASK) {
+                        label.check { input type="checkbox" name="for_task" value="true"; " The same for the rest of this task" }
                     }
                     div.buttons {
                         button.primary name="allow" value="true" { "Approve" }

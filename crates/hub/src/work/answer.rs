@@ -42,6 +42,9 @@ pub struct Answer {
 pub struct Decide {
     pub question: QuestionId,
     pub allow: bool,
+    /// Also allows the same thing for the rest of the task, where the prompt offers that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_task: bool,
     /// Words for the worker.
     pub text: Option<String>,
     pub machine: Option<Name>,
@@ -111,7 +114,11 @@ impl Operation for Decide {
                 "question {id} is not a permission prompt; answer it with `tieline host answer {id} \"…\"`"
             )));
         }
-        let choice = if self.allow { Choice::ALLOW } else { Choice::DENY };
+        let choice = match self.allow {
+            true if self.for_task && question.value.offers(Choice::ALLOW_FOR_TASK) => Choice::ALLOW_FOR_TASK,
+            true => Choice::ALLOW,
+            false => Choice::DENY,
+        };
         let reply = Reply { text: self.text, choice: Some(choice.into()), task: None, by_owner: true };
         let answered = answer(call, question, reply, None).await?;
         match &answered.choice {

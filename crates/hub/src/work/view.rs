@@ -205,6 +205,9 @@ impl Asked<'_> {
         if self.kind == QuestionKind::Permission {
             let words = if self.source.is_some_and(Source::is_pane) { " [WORDS TO TYPE]" } else { "" };
             let next = match (reader, self.needs_owner) {
+                (Reader::Person, _) if self.options.iter().any(|option| option.key == Choice::ALLOW_FOR_TASK) => {
+                    format!("tieline approve {id} [--task], or tieline deny {id}")
+                }
                 (Reader::Person, _) => format!("tieline approve {id}{words}, or tieline deny {id}"),
                 (_, true) => {
                     format!(

@@ -12,7 +12,7 @@ use tieline_core::{Event, QuestionId, SendId, TaskId};
 
 pub use self::{
     kept::Kept,
-    records::{Body, Checkout, Letter, QuestionRecord, Session, Stage, TaskRecord},
+    records::{Body, Checkout, Letter, QuestionRecord, Session, Stage, Subject, TaskRecord},
 };
 use crate::{
     Location, Result, Waiter,

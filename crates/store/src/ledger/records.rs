@@ -30,6 +30,28 @@ pub struct TaskRecord {
     /// What the worker has attached since the task last completed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+    /// What has been allowed for the rest of the task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed: Vec<Subject>,
+    /// The hosts that have been denied, and are not asked for again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<Subject>,
+    /// What the sandbox has refused, in the words of the timeline.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<String>,
+    /// How many of those the worker has been told.
+    #[serde(default)]
+    pub refusals_told: usize,
+}
+
+/// What a permission prompt is about, by which a later one is known to be the same.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// On any port.
+    Host(String),
+    /// A digest of one exact command or edit, or of the name of one tool.
+    Call(String),
 }
 
 impl TaskRecord {
@@ -45,6 +67,10 @@ impl TaskRecord {
             told_of_left_out: None,
             result: None,
             attachments: Vec::new(),
+            allowed: Vec::new(),
+            denied: Vec::new(),
+            refusals: Vec::new(),
+            refusals_told: 0,
         }
     }
 }
@@ -84,6 +110,15 @@ pub struct QuestionRecord {
     pub blocking: bool,
     /// For a permission prompt, exactly what is to be allowed.
     pub action: Option<String>,
+    /// Set for a prompt that can be allowed for the rest of the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
+}
+
+impl QuestionRecord {
+    pub fn is_for_a_host(&self) -> bool {
+        matches!(self.subject, Some(Subject::Host(_)))
+    }
 }
 
 /// One thing that a task's worker is to be told.

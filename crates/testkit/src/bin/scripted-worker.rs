@@ -3,6 +3,7 @@
 //! | Line | It |
 //! |---|---|
 //! | `@sh COMMAND` | runs the command in its folder |
+//! | `@run COMMAND` | runs it as a tool call, which has its output, and says that too |
 //! | `@say WORDS` | says the words |
 //! | `@ask QUESTION\|OPTION\|…`, `@withdraw` | calls that tool |
 //! | `@tool NAME JSON` | calls one of tieline's tools or its computer's, and says the text of the result |
@@ -40,7 +41,8 @@ fn receive(from: &mut impl BufRead) -> Value {
 fn log(line: &str) {
     let folder = std::env::current_dir().unwrap();
     let task = folder.iter().filter_map(|name| name.to_str()).rfind(|name| name.starts_with("T-")).unwrap_or("no-task");
-    let path = format!("{}/{task}.log", std::env::var("SITE").unwrap());
+    let Ok(site) = std::env::var("SITE") else { return };
+    let path = format!("{site}/{task}.log");
     File::options()
         .create(true)
         .append(true)
@@ -60,6 +62,17 @@ fn tell(update: Value) {
 
 fn shell(line: &str) {
     Command::new("sh").args(["-c", line]).stdin(Stdio::null()).stdout(io::stderr()).status().unwrap();
+}
+
+fn run_as_tool(line: &str) {
+    let ran = Command::new("sh").args(["-c", &format!("exec 2>&1; {line}")]).stdin(Stdio::null()).output().unwrap();
+    let (output, status) =
+        (String::from_utf8_lossy(&ran.stdout), if ran.status.success() { "completed" } else { "failed" });
+    tell(json!({
+        "sessionUpdate": "tool_call", "toolCallId": "1", "title": "A command", "kind": "execute", "status": status,
+        "rawOutput": { "output": output },
+    }));
+    say(&output);
 }
 
 fn call(method: &str, mut params: Value) -> Value {
@@ -144,10 +157,12 @@ impl Worker {
         {
             permit(rest.lines().next().unwrap());
         }
-        let script = std::fs::read_to_string(format!("{}/script", std::env::var("SITE").unwrap())).unwrap_or_default();
+        let script = std::fs::read_to_string(format!("{}/script", std::env::var("SITE").unwrap_or_default()))
+            .unwrap_or_default();
         for line in prompt.lines().chain(script.lines()).filter_map(|line| line.strip_prefix('@')) {
             match line.split_once(' ').unwrap_or((line, "")) {
                 ("sh", command) => shell(command),
+                ("run", command) => run_as_tool(command),
                 ("say", words) => say(words),
                 ("update", update) => tell(serde_json::from_str(update).unwrap()),
                 ("ask", rest) => self.tool("ask", || {

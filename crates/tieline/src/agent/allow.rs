@@ -7,7 +7,7 @@ use tieline_host::{
     Host,
     agents::Spec,
     policy::{Commands, Editor, Policy, Rules},
-    secrets,
+    sandbox, secrets,
 };
 
 use super::RuleFlags;
@@ -19,8 +19,14 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     source.require_tracked().await?;
     let (given, own) = (flags.rules()?, home.path.canonicalize()?);
     ensure!(
-        given.writable.iter().flatten().all(|path| !path.starts_with(&own)),
-        "--writable names a part of tieline's home, which the sandbox always hides; name another folder"
+        given
+            .writable
+            .iter()
+            .chain(&given.readable)
+            .flatten()
+            .flat_map(|path| path.canonicalize())
+            .all(|path| !path.starts_with(&own)),
+        "--writable or --readable names a part of tieline's home, which the sandbox always hides; name another folder"
     );
     let (found, stranded) = (source.project().await?.commands(), host.stranded_tasks(&source).await?);
     let (mut editor, keys) = (Editor::open(&home.layout()).await?, ["repos", &source.folder.to_string_lossy()]);
@@ -48,8 +54,12 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     let rules = &policy.repos[&source.folder];
     let worker = flags.worker.iter().try_for_each(|name| Spec::named(&policy, name).map(drop));
     let secrets = rules.computer().map_or(Ok(()), |_| secrets::granted(&home.layout(), rules).map(drop));
-    if let Err(error) = worker.and(secrets).and(rules.sandbox.unwrap_or_default().decide()) {
-        terminal::note(&format!("Tasks there cannot start yet: {error:#}."));
+    let sandbox = if rules.is_sandboxed() { sandbox::check(host).await.map(drop) } else { Ok(()) };
+    if let Err(error) = worker.and(secrets).and(sandbox) {
+        terminal::note(&format!("Tasks there cannot start yet: {error:#}"));
+    }
+    for name in given.env.iter().flatten().filter(|name| std::env::var_os(name).is_none()) {
+        terminal::note(&format!("{name} is not set here. Tasks get it only if tieline is started with it."));
     }
     if rules.computer().is_none() && flags.secrets.iter().flatten().any(|name| !name.is_empty()) {
         terminal::note("Secrets go only to a task's computer, and tasks there have none; add --computer.");

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
-    Host, Pruned,
+    Host, Pruned, Tried,
     agents::{self, KNOWN},
     policy::{CustomWorker, Editor, Limits, Mode, Policy, Timeout},
 };
@@ -48,6 +48,8 @@ pub enum AgentCommand {
         #[command(flatten)]
         rules: RuleFlags,
     },
+    /// Run a command in an empty folder, in the sandbox that a repository's check gets, and say what that refused
+    Try { dir: PathBuf, command: String },
     /// Stop allowing work in a repository
     Disallow { dir: PathBuf },
     /// List the allowed repositories and their rules
@@ -84,7 +86,7 @@ pub enum AgentCommand {
 
 #[derive(Subcommand)]
 pub enum WorkerCommand {
-    /// Add any program that speaks the Agent Client Protocol
+    /// Add any program that speaks the Agent Client Protocol, and try whether it starts
     Add {
         name: Name,
         /// The agent's own id for one of our modes, if tieline does not know it, such as edit=build
@@ -120,6 +122,12 @@ impl AgentCommand {
             Self::Allow { dir, rules } => {
                 let (policy, root) = allow(home, &home.host().await?, &dir, &rules).await?;
                 terminal::print(&format!("Allowed {}", describe(&policy, &root, &policy.repos[&root])));
+            }
+            Self::Try { dir, command } => {
+                let Tried { output, failure, refusals } = home.host().await?.try_command(&dir, &command).await?;
+                terminal::print(output.trim_end());
+                refusals.iter().for_each(|refusal| terminal::note(refusal));
+                failure.map_or(Ok(()), |failure| bail!("the command {failure}"))?;
             }
             Self::Disallow { dir } => {
                 let root = dir.canonicalize().or_else(|_| std::path::absolute(&dir))?;
@@ -173,12 +181,8 @@ impl WorkerCommand {
         match self {
             Self::Add { name, mode_id, mut command } => {
                 // By full path, so that it means the same from a task's folder and under a service's PATH.
-                match which::which(&command[0]).map(std::path::absolute) {
-                    Ok(Ok(path)) => command[0] = path.display().to_string(),
-                    _ => terminal::note(&format!(
-                        "{} was not found, so tasks that use it cannot start until it is installed.",
-                        command[0]
-                    )),
+                if let Ok(Ok(path)) = which::which(&command[0]).map(std::path::absolute) {
+                    command[0] = path.display().to_string();
                 }
                 for argument in command.iter_mut().skip(1).filter(|argument| Path::new(argument).is_file()) {
                     *argument = std::path::absolute(&argument)?.display().to_string();
@@ -193,6 +197,10 @@ impl WorkerCommand {
                 terminal::print(&format!("Added {name}. Use it with: tieline agent allow DIR --worker {name}"));
                 if agents::choose(&Policy::load(&home.layout())?, None)? == name {
                     terminal::note("Each repository that names no worker now uses it.");
+                }
+                match terminal::working("Trying it", home.host().await?.try_worker(name)).await {
+                    Ok(()) => terminal::note("It starts in the sandbox, and opens a session."),
+                    Err(error) => terminal::note(&format!("Its trial in the sandbox failed: {error:#}")),
                 }
             }
             Self::Remove { name } => {
@@ -211,10 +219,10 @@ impl WorkerCommand {
                 }
             }
             Self::Fetch { name } => {
-                let Some(known) = KNOWN.iter().find(|known| known.name == name.as_str()) else {
+                let Some(known) = KNOWN.iter().find(|known| known.adapter.name == name.as_str()) else {
                     bail!("only claude, codex and gemini are fetched; install any other yourself");
                 };
-                let program = home.host().await?.adapter(known, |line| terminal::note(&line)).await?;
+                let program = home.host().await?.npm_program(&known.adapter, |line| terminal::note(&line)).await?;
                 terminal::print(&program.to_string_lossy());
             }
             Self::List => {
@@ -225,11 +233,13 @@ impl WorkerCommand {
                         shlex::try_join(custom.command.iter().map(String::as_str))?
                     ));
                 }
-                for known in KNOWN.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.name))) {
-                    let fetched = if host.has_adapter(known) { "fetched" } else { "fetched on first use" };
+                for known in
+                    KNOWN.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.adapter.name)))
+                {
+                    let fetched = if host.has_fetched(&known.adapter) { "fetched" } else { "fetched on first use" };
                     terminal::print(&format!(
                         "{}\t{} through {} {}, {fetched}",
-                        known.name, known.title, known.package, known.version
+                        known.adapter.name, known.adapter.title, known.adapter.id, known.adapter.version
                     ));
                 }
             }

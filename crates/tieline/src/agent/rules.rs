@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tieline_core::{Name, secret};
 use tieline_host::{
     agents,
-    policy::{Approvals, Memory, Mode, Network, Policy, Rules, Runtime, Sandboxing, Timeout},
+    policy::{Approvals, Memory, Mode, Network, Policy, Prompts, Rules, Runtime, Sandboxing, Timeout},
 };
 
 #[derive(clap::Args, Default)]
 pub struct RuleFlags {
-    /// plan: read only. edit: edit files, and ask before anything else. auto: the agent decides [default: edit]
+    /// plan: read only. edit: edit files, and run commands in the sandbox. auto: the agent decides [default: edit]
     #[arg(long)]
     pub mode: Option<Mode>,
     /// Gets a task's folder ready to run, such as 'npm ci'. '' declines [default: found from the project's files]
@@ -44,31 +44,49 @@ pub struct RuleFlags {
     /// All the stored secrets that its computers get, with commas between. '' grants none, which is the default
     #[arg(long, visible_alias = "secret", value_name = "NAMES", value_delimiter = ',')]
     pub secrets: Option<Vec<String>>,
-    /// Confine the worker and the check to the task's folder. on: or else do not run. auto: where that works. off [default: auto]
+    /// on: no task runs without the sandbox. off: the worker and the check run as you [default: on]
     #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "on")]
     pub sandbox: Option<Sandboxing>,
-    /// What else may be changed from the sandbox. Give it once for each; together they replace the list, and '' empties it
+    /// What else may be read from the sandbox. Give it once for each; together they replace the list, and '' empties it
+    #[arg(long, value_name = "PATH")]
+    pub readable: Option<Vec<String>>,
+    /// What else may be changed from the sandbox, in the same way
     #[arg(long, value_name = "PATH")]
     pub writable: Option<Vec<String>>,
-    /// What a sandboxed check may reach besides the web: localhost:PORT, or any. Together they replace the list, and '' empties it
+    /// Which other variables of tieline's the sandbox gets, in the same way
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub env: Option<Vec<String>>,
+    /// What else the sandbox may reach, in the same way: HOST, HOST:PORT, *.DOMAIN, localhost:PORT or any
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     pub network: Option<Vec<String>>,
+    /// Which of a worker's requests you are asked about: outside, for what leaves the sandbox, or all [default: outside]
+    #[arg(long, value_name = "WHICH")]
+    pub prompts: Option<Prompts>,
 }
 
 impl RuleFlags {
     pub(super) fn rules(&self) -> Result<Rules> {
-        let Self { mode, approvals, check_retries, timeout, computer, memory, sandbox, .. } = *self;
+        let Self { mode, approvals, check_retries, timeout, computer, memory, sandbox, prompts, .. } = *self;
         let (setup, check, worker) = (self.setup.clone(), self.check.clone(), self.worker.clone());
         // It may be `NAME=value`, so it is not repeated.
         let name = |name: &str| {
             secret::check_name(name).map(|()| name.into()).map_err(|why| anyhow!("--secrets takes names: {why}"))
         };
-        let path = |path: &str| {
+        let variable = |name: &str| {
+            let is_a_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            ensure!(is_a_name, "--env takes names, and no values; start tieline with the variable set");
+            ensure!(!name.starts_with("TIELINE_"), "{name} is tieline's own, and no task gets it; name another");
+            Ok(name.into())
+        };
+        let real = |option: &str, path: &str| {
             Path::new(path)
                 .canonicalize()
-                .with_context(|| format!("--writable names {path}, which is not there; make it first"))
+                .with_context(|| format!("{option} names {path}, which is not there; make it first"))
         };
-        let (image, secrets, writable) = (self.image.clone(), list(&self.secrets, name)?, list(&self.writable, path)?);
+        // As it is spelled, since programs look for a link such as ~/.npmrc by its own name.
+        let readable = list(&self.readable, |path| real("--readable", path).and(Ok(std::path::absolute(path)?)))?;
+        let writable = list(&self.writable, |path| real("--writable", path))?;
+        let (image, secrets) = (self.image.clone(), list(&self.secrets, name)?);
         Ok(Rules {
             mode,
             setup,
@@ -82,7 +100,10 @@ impl RuleFlags {
             memory,
             secrets,
             sandbox,
+            readable,
             writable,
+            env: list(&self.env, variable)?,
+            prompts,
             network: list(&self.network, |rule| Ok(rule.parse::<Network>()?))?,
         })
     }
@@ -103,10 +124,14 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
         agents::choose(policy, rules.worker.as_ref()).map_or("no worker".into(), |name| format!("worker {name}"));
     let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
     let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
-    let sandbox = if let Ok(Some(_)) = rules.sandbox.unwrap_or_default().decide() { "sandboxed" } else { "no sandbox" };
-    let writable: String =
-        rules.writable.iter().flatten().map(|path| format!(", {} writable", path.display())).collect();
-    let network: String = rules.network.iter().flatten().map(|rule| format!(", network {rule}")).collect();
+    let sandbox = if rules.is_sandboxed() { "sandboxed" } else { "no sandbox" };
+    let paths = [("readable", &rules.readable), ("writable", &rules.writable)].into_iter();
+    let opened =
+        paths.flat_map(|(how, paths)| paths.iter().flatten().map(move |path| format!(", {} {how}", path.display())));
+    let opened: String = (opened.chain(rules.env.iter().flatten().map(|name| format!(", variable {name}"))))
+        .chain(rules.network().iter().map(|rule| format!(", network {rule}")))
+        .chain(rules.prompts.map(|prompts| format!(", prompts {prompts}")))
+        .collect();
     let size = rules.image().map(String::from).into_iter().chain(rules.memory.map(|memory| memory.to_string()));
     let size: String = size.map(|part| format!(", {part}")).collect();
     let computer = rules.computer().map(|runtime| match rules.secrets.as_deref().unwrap_or_default() {
@@ -115,7 +140,7 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     });
     let computer = computer.unwrap_or_default();
     format!(
-        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{writable}{network}{computer}",
+        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{opened}{computer}",
         path.display(),
         rules.mode(),
         rules.approvals()

@@ -9,7 +9,7 @@ use std::{io::IsTerminal, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use tieline_core::{Attachment, Choice, Kind, Name, QuestionId, State, Target, TaskId};
-use tieline_host::policy::{CustomWorker, Editor, Runtime};
+use tieline_host::policy::{CustomWorker, Editor, Runtime, Sandboxing};
 use tieline_hub::{
     CreateLink,
     work::{Answer, Diff, Questions, Request},
@@ -79,7 +79,10 @@ impl Demo {
         let mut editor = Editor::open(&home.layout()).await?;
         editor.merge(&["workers", name.as_str()], &CustomWorker { command, path: None, modes: Default::default() })?;
         editor.save()?;
+        // The worker is tieline's own script, so the demo also plays on a machine that has no sandbox yet.
+        let has_sandbox = tieline_host::sandbox::check(&machine).await.is_ok();
         let rules = RuleFlags {
+            sandbox: (!has_sandbox).then_some(Sandboxing::Off),
             check: Some(story.check.into()),
             worker: Some(name),
             computer: self.computer,

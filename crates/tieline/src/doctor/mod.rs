@@ -12,7 +12,7 @@ use tieline_host::{
     Host,
     agents::{self, Spec},
     computer::{self, engine::Engine},
-    policy::{Policy, Rules, Runtime, Sandboxing},
+    policy::{Policy, Rules, Runtime},
     sandbox, secrets,
 };
 use tieline_hub::{
@@ -181,17 +181,20 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
                 Ok(crate::agent::describe(policy, path, rules))
             }),
         );
-        match (rules.sandbox.unwrap_or_default(), sandbox::probe()) {
-            (Sandboxing::On, Err(error)) => report.check("sandbox", Err(error.context(format!("{dir} asks for one")))),
-            (Sandboxing::Auto, Err(error)) => {
-                report.line("note", "sandbox", &format!("workers in {dir} run as you, with none: {error}"))
-            }
-            _ => {}
+        if rules.is_sandboxed() {
+            let found = sandbox::check(host).await.with_context(|| format!("tasks in {dir} need one"));
+            report.check("sandbox", found.map(|backend| format!("{dir}: {backend}")));
+        } else {
+            report.line(
+                "note",
+                "sandbox",
+                &format!("workers in {dir} run as you, with none; --sandbox on contains them"),
+            );
         }
         if let Some(runtime) = rules.computer() {
             report.check(
                 "computer",
-                check_computer(home, rules, runtime)
+                check_computer(home, host, rules, runtime)
                     .await
                     .map(|how| format!("{dir}: {how}"))
                     .with_context(|| dir.clone()),
@@ -225,10 +228,10 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
     }
 }
 
-async fn check_computer(home: &Home, rules: &Rules, runtime: Runtime) -> Result<String> {
+async fn check_computer(home: &Home, host: &Host, rules: &Rules, runtime: Runtime) -> Result<String> {
     secrets::granted(&home.layout(), rules)?;
     if runtime == Runtime::Native {
-        sandbox::probe()?;
+        sandbox::check_for_desktop(host)?;
         which::which("Xvfb")
             .ok()
             .context("a native computer needs a desktop's programs, and Xvfb is missing; see docs/computer.md")?;
@@ -249,18 +252,18 @@ async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<Strin
     match Spec::named(policy, name)? {
         Spec::Custom(custom) => Ok(format!("{name}: {}", custom.program(name)?.display())),
         Spec::Known(known) => {
-            host.check_node(known).await?;
-            if host.has_adapter(known) {
-                return Ok(format!("{name}: {}, adapter {}", known.title, known.version));
+            host.check_node(&known.adapter).await?;
+            if host.has_fetched(&known.adapter) {
+                return Ok(format!("{name}: {}, adapter {}", known.adapter.title, known.adapter.version));
             }
             ensure!(
                 which::which("npm").is_ok(),
                 "fetching {} needs npm; install Node.js from https://nodejs.org",
-                known.title
+                known.adapter.title
             );
             Ok(format!(
                 "{name}: {}; its adapter is fetched on first use, or now with `tieline agent worker fetch {name}`",
-                known.title
+                known.adapter.title
             ))
         }
     }

@@ -62,7 +62,7 @@ impl Rig {
     /// The same on a repository that the test has made itself.
     async fn with_repo(site: Site, repo: Repo, rules: &[&str]) -> Self {
         site.add_worker(&[]).await;
-        site.ok(&[&["agent", "allow", repo.arg()], rules].concat()).await;
+        site.allow(&repo, rules).await;
         let server = site.up().await;
         Self { app: site.app(&server), server, repo, site }
     }

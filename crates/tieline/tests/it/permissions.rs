@@ -77,7 +77,7 @@ async fn an_app_approves_only_while_the_repo_says_so() {
     assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["one"]));
 }
 
-fn permission(call: Value) -> String {
+pub fn permission(call: Value) -> String {
     let options = json!([{ "optionId": "yes", "name": "Yes", "kind": "allow_once" }, { "optionId": "no", "name": "No", "kind": "reject_once" }]);
     format!("@call session/request_permission {}", json!({ "toolCall": call, "options": options }))
 }

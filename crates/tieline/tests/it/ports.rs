@@ -69,7 +69,6 @@ async fn a_check_reaches_a_service_on_the_machine_only_once_its_port_is_allowed(
     assert_has!(failed["text"], "--network localhost:PORT");
     assert!(!failed["evidence"]["check"]["output"].to_string().contains("served"));
 
-    assert_has!(rig.site.refused(&["agent", "allow", "app", "--network", "example.com"]).await, "use localhost:PORT");
     rig.allow(&["--network", &address]).await;
     assert_eq!(rig.follow("T-001", "Again", "completed").await["evidence"]["check"]["output"], "served served served ");
 }

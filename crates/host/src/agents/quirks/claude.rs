@@ -2,13 +2,55 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use jiff::{Timestamp, ZonedDateTime};
 use serde_json::{Map, Value, json};
 
 use super::{Signal, Trouble};
+use crate::agents::{
+    home::{ANTHROPIC, Home, keep_keys, owners_folder, read_json, remove_keys},
+    sign_in::SignInFile,
+};
 
 /// Without the watchdog, a 429 ends the turn and its `retry-after` is lost. With it, the delay is reported as a retry.
-pub const VARIABLES: &[(&str, &str)] = &[("CLAUDE_CODE_RETRY_WATCHDOG", "1")];
+/// A subscription would also bring the owner's claude.ai connectors, their mail and tieline's own among them.
+pub const VARIABLES: &[(&str, &str)] = &[("CLAUDE_CODE_RETRY_WATCHDOG", "1"), ("ENABLE_CLAUDEAI_MCP_SERVERS", "false")];
+const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+/// They name programs and servers of the owner's, which the sandbox does not have, or a sandbox of Claude's own.
+const SETTINGS_LEFT_OUT: &str =
+    "env hooks mcpServers enabledPlugins extraKnownMarketplaces apiKeyHelper otelHeadersHelper statusLine sandbox";
+
+pub fn sign_in_file() -> SignInFile {
+    let path = owners_folder(FOLDER_VARIABLE, ".claude").join(".credentials.json");
+    SignInFile { path, select: |file| keep_keys(file, "claudeAiOauth") }
+}
+
+pub fn furnish(home: &mut Home<'_>) -> Result<()> {
+    let (owners, own) = (owners_folder(FOLDER_VARIABLE, ".claude"), home.folder(".claude")?);
+    own.copy_from(&owners, ["CLAUDE.md", "agents", "commands", "output-styles", "rules", "skills"])?;
+    let mut settings = read_json(&owners.join("settings.json"))?;
+    for (name, value) in settings["env"].as_object().into_iter().flatten() {
+        home.variables.insert(name.clone(), value.as_str().map_or(value.to_string(), Into::into));
+    }
+    remove_keys(&mut settings, SETTINGS_LEFT_OUT);
+    own.put("settings.json", settings.to_string())?;
+
+    // Claude writes this file all the time, so it may be half written.
+    let mut state = read_json(&owners_folder(FOLDER_VARIABLE, "").join(".claude.json")).unwrap_or(json!({}));
+    if let Some(key) = state["primaryApiKey"].as_str() {
+        home.variables.entry("ANTHROPIC_API_KEY".into()).or_insert(key.into());
+    }
+    keep_keys(&mut state, "hasCompletedOnboarding oauthAccount userID");
+    own.put(".claude.json", state.to_string())?;
+    home.share_sign_in(sign_in_file(), &own)?;
+
+    home.carry_variables("ANTHROPIC_ CLAUDE_CODE_ DISABLE_ BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS API_TIMEOUT_MS MAX_THINKING_TOKENS");
+    home.plan.set(FOLDER_VARIABLE, home.plan.home.join(".claude"));
+    home.plan.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    home.gate.public.extend(["api.anthropic.com", "platform.claude.com", "console.anthropic.com"]);
+    home.gate.needless.extend(["claude.ai", "mcp-proxy.anthropic.com", "datadoghq.com", "sentry.io"]);
+    home.use_provider(&ANTHROPIC)
+}
 
 pub fn session_meta() -> Map<String, Value> {
     let wanted = json!([

@@ -1,10 +1,99 @@
 //! Codex. Most errors of its model come as a status, then a message, and then an ordinary `end_turn`.
 
 use agent_client_protocol::v1::schema::{SessionUpdate, ToolCallStatus, ToolKind};
+use anyhow::{Context, Result};
 use jiff::ZonedDateTime;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Signal, Trouble};
+use crate::{
+    agents::{
+        home::{Home, OPENAI, keep_keys, owners_folder, remove_keys},
+        sign_in::SignInFile,
+    },
+    sandbox::{self, proxy::Destination},
+};
+
+/// Its mode with no sandbox of its own. Inside tieline's, that one would only keep it from the proxy and from git.
+pub const MODE_IN_A_SANDBOX: &str = "agent-full-access";
+const FOLDER_VARIABLE: &str = "CODEX_HOME";
+/// They name programs, servers, folders and other projects of the owner's, which the sandbox does not have.
+const SETTINGS_LEFT_OUT: &str = "mcp_servers apps plugins marketplaces hooks notify projects otel log_dir sqlite_home \
+                                 shell_environment_policy cli_auth_credentials_store";
+
+pub fn sign_in_file() -> SignInFile {
+    let path = owners_folder(FOLDER_VARIABLE, ".codex").join("auth.json");
+    SignInFile { path, select: |file| keep_keys(file, "auth_mode tokens last_refresh") }
+}
+
+pub fn furnish(home: &mut Home<'_>) -> Result<()> {
+    let (owners, own) = (owners_folder(FOLDER_VARIABLE, ".codex"), home.folder(".codex")?);
+    own.copy_from(&owners, ["AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"])?;
+    let file = owners.join("config.toml");
+    // The parser's own words are left out, since they quote what it read.
+    let settings = toml_edit::de::from_str::<Value>(&sandbox::read_settings(&file)).ok();
+    let mut settings = settings.with_context(|| format!("{} is not TOML; mend it", file.display()))?;
+    remove_keys(&mut settings, SETTINGS_LEFT_OUT);
+    // A subscription would bring the owner's ChatGPT apps.
+    let mut features = settings["features"].as_object().cloned().unwrap_or_default();
+    features.extend(["apps", "plugins"].map(|feature| (feature.into(), false.into())));
+    settings["features"] = features.into();
+
+    home.share_sign_in(sign_in_file(), &own)?;
+    let saved = sign_in_file().whole().unwrap_or_default();
+    let has_subscription = !sign_in_file().tokens().is_empty();
+    let from_variable = OPENAI.key_variables.iter().find_map(|name| home.variables.get(*name)).cloned();
+    let key = saved["OPENAI_API_KEY"].as_str().map(String::from).or(from_variable).filter(|_| !has_subscription);
+    let named_url =
+        settings["openai_base_url"].as_str().map(String::from).or(home.variables.get("OPENAI_BASE_URL").cloned());
+    let mut relay = home.open_model(named_url.as_deref().unwrap_or(OPENAI.base_url))?;
+    let placeholder = key.as_ref().map(|key| relay.withhold(key));
+    if let Some(placeholder) = &placeholder {
+        own.put("auth.json", json!({ "OPENAI_API_KEY": placeholder }).to_string())?;
+    }
+    if let Some(base_url) = home.keep(relay).or(named_url) {
+        settings["openai_base_url"] = base_url.into();
+    }
+    let providers = settings.get_mut("model_providers").and_then(Value::as_object_mut);
+    for provider in providers.into_iter().flat_map(Map::values_mut).filter(|provider| provider.is_object()) {
+        withhold_keys_of(provider, key.as_deref(), home)?;
+    }
+    own.put("config.toml", toml_edit::ser::to_string(&settings)?)?;
+
+    home.gate.configured.extend(Destination::all_in(settings["chatgpt_base_url"].as_str().unwrap_or_default()));
+    home.carry_variables("MODEL_PROVIDER CODEX_REFRESH_TOKEN_URL_OVERRIDE");
+    home.gate.public.extend(["chatgpt.com", "auth.openai.com"]);
+    home.gate.needless.push("ab.chatgpt.com");
+    Ok(())
+}
+
+/// Rewrites one entry of `model_providers`. `openai_key` is what it uses if it asks for OpenAI's own sign-in.
+fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut Home<'_>) -> Result<()> {
+    let mut relay = home.open_model(provider["base_url"].as_str().unwrap_or(OPENAI.base_url))?;
+    let variable = |name: &Value| home.variables.get(name.as_str()?).map(String::as_str);
+    let key = (variable(&provider["env_key"]).or(provider["experimental_bearer_token"].as_str()))
+        .or(openai_key.filter(|_| provider["requires_openai_auth"] == true));
+    let placeholder = key.map(|key| relay.withhold(key));
+
+    let fields = |name: &str| provider[name].as_object().into_iter().flatten();
+    let given = fields("http_headers").filter_map(|(header, value)| Some((header, value.as_str()?)));
+    let from_variables = fields("env_http_headers").filter_map(|(header, name)| Some((header, variable(name)?)));
+    let headers: Map<_, _> = given
+        .chain(from_variables)
+        .map(|(header, value)| (header.clone(), relay.withhold_header(header, value).into()))
+        .collect();
+
+    remove_keys(provider, "env_http_headers");
+    provider["http_headers"] = headers.into();
+    if let Some(placeholder) = placeholder {
+        remove_keys(provider, "env_key");
+        provider["experimental_bearer_token"] = placeholder.into();
+    }
+    if let Some(base_url) = home.keep(relay) {
+        provider["base_url"] = base_url.into();
+    }
+    Ok(())
+}
 
 pub fn read_session_info(meta: &Map<String, Value>) -> Option<Signal> {
     let codex = meta.get("codex")?;

@@ -1,9 +1,44 @@
 //! Gemini CLI. It tells of retries, mode changes and background commands only in words.
 
 use agent_client_protocol::v1::schema::{SessionUpdate, ToolCall, ToolCallContent};
+use anyhow::Result;
 use jiff::{SignedDuration, ZonedDateTime};
 
 use super::{Signal, Trouble, text_of};
+use crate::{
+    agents::{
+        home::{GOOGLE, Home, owners_folder, read_json, remove_keys},
+        sign_in::SignInFile,
+    },
+    sandbox,
+};
+
+fn owners() -> std::path::PathBuf {
+    owners_folder("GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+pub fn sign_in_file() -> SignInFile {
+    SignInFile { path: owners().join("oauth_creds.json"), select: |_| {} }
+}
+
+pub fn furnish(home: &mut Home<'_>) -> Result<()> {
+    let (owners, own) = (owners(), home.folder(".gemini")?);
+    own.copy_from(&owners, ["GEMINI.md", "google_accounts.json", "agents", "commands", "policies", "skills"])?;
+    let mut settings = read_json(&owners.join("settings.json"))?;
+    remove_keys(&mut settings, "mcpServers mcp hooks extensions telemetry");
+    // Its own sandbox is a container, which cannot start inside tieline's.
+    settings.get_mut("tools").into_iter().for_each(|tools| remove_keys(tools, "sandbox"));
+    own.put("settings.json", settings.to_string())?;
+    home.share_sign_in(sign_in_file(), &own)?;
+
+    for (name, value) in dotenvy::from_read_iter(sandbox::read_settings(&owners.join(".env")).as_bytes()).flatten() {
+        home.variables.entry(name).or_insert(value);
+    }
+    home.carry_variables("GEMINI_MODEL GOOGLE_GENAI_ GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_LOCATION");
+    home.gate.public.extend(["cloudcode-pa.googleapis.com", "oauth2.googleapis.com"]);
+    home.gate.needless.extend(["play.googleapis.com", "www.googleapis.com"]);
+    home.use_provider(&GOOGLE)
+}
 
 pub fn read_update(update: &SessionUpdate) -> Option<Signal> {
     match update {

@@ -4,19 +4,17 @@ mod claude;
 mod codex;
 mod gemini;
 mod opencode;
+mod other;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use agent_client_protocol::v1::schema::{ContentBlock, SessionUpdate, ToolCall, ToolKind};
+use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tieline_core::Name;
 
-use super::trouble::Trouble;
+use super::{home::Home, sign_in::SignInFile, trouble::Trouble};
 
 /// The agents whose ways tieline knows.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
@@ -76,27 +74,20 @@ impl Family {
         }
     }
 
-    /// Where the agent keeps its sign-in and its conversations. Those of a known agent are made, since a sandboxed one
-    /// cannot make them.
-    pub fn state_folders(self, worker: &Name) -> Vec<PathBuf> {
-        let Some(home) = std::env::home_dir() else { return Vec::new() };
-        let name = if self == Self::Other { worker.as_str() } else { self.into() };
-        let moved = |variable: &str, usual: &str| std::env::var_os(variable).map_or(home.join(usual), PathBuf::from);
-        let own = home.join(format!(".{name}"));
-        let data = moved("XDG_DATA_HOME", ".local/share").join(name);
-        let state = moved("XDG_STATE_HOME", ".local/state").join(name);
-        let mut needed = match self {
-            Self::Claude => vec![moved("CLAUDE_CONFIG_DIR", ".claude")],
-            Self::Codex => vec![moved("CODEX_HOME", ".codex")],
-            Self::Gemini => vec![own],
-            Self::Opencode => vec![data.clone(), state.clone(), moved("XDG_CONFIG_HOME", ".config").join(name)],
-            Self::Other => return vec![own, data, state],
-        };
-        for folder in needed.iter().chain(&[home.join(".cache"), home.join(".npm")]) {
-            let _ = std::fs::create_dir_all(folder);
+    /// Gives a sandboxed agent its settings, its sign-in and the way to its model.
+    pub fn furnish(self, home: &mut Home<'_>, worker: &Name) -> Result<()> {
+        match self {
+            Self::Claude => claude::furnish(home),
+            Self::Codex => codex::furnish(home),
+            Self::Gemini => gemini::furnish(home),
+            Self::Opencode => opencode::furnish(home),
+            Self::Other => other::furnish(home, worker),
         }
-        needed.extend([data, state]);
-        needed
+    }
+
+    /// The agent's mode for working unasked inside tieline's sandbox, if that is not its usual one.
+    pub fn mode_in_a_sandbox(self) -> Option<&'static str> {
+        (self == Self::Codex).then_some(codex::MODE_IN_A_SANDBOX)
     }
 
     /// The `_meta` of a request that opens a session.
@@ -142,6 +133,11 @@ impl Family {
         };
         general.into_iter().chain(particular).collect()
     }
+}
+
+/// Where the known agents keep the owner's sign-ins.
+pub(crate) fn sign_in_files() -> [SignInFile; 4] {
+    [claude::sign_in_file(), codex::sign_in_file(), gemini::sign_in_file(), opencode::sign_in_file()]
 }
 
 /// Reads a notification that is not the protocol's own.

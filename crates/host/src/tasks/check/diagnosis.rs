@@ -21,6 +21,8 @@ pub(super) struct Failure {
 enum Fault {
     SetupFails,
     NeverEnds,
+    /// It holds what opens the path.
+    ClosedPath(String),
     /// Each of these holds the line of output that shows it.
     MissingProgram(String),
     MissingPackage(String),
@@ -61,6 +63,9 @@ impl Failure {
     fn fault(&self, has_setup: bool) -> Option<Fault> {
         let is_true_of_both = |test: fn(&Verdict) -> bool| test(&self.verdict) && test(&self.on_base);
         self.on_base.failure.as_ref()?;
+        if let Some(advice) = self.verdict.closed_paths.iter().find(|it| self.on_base.closed_paths.contains(it)) {
+            return Some(Fault::ClosedPath(advice.clone()));
+        }
         if is_true_of_both(|it| it.is_of_setup) {
             return Some(Fault::SetupFails);
         }
@@ -92,6 +97,7 @@ impl Failure {
         let (allow, has_setup) = (place.allow_command(), place.rules.setup().is_some());
         let Some(fault) = self.fault(has_setup) else { return Ok(None) };
         Ok(Some(match fault {
+            Fault::ClosedPath(advice) => advice,
             Fault::SetupFails => format!("Mend the setup with `{allow} --setup 'COMMAND'`."),
             Fault::NeverEnds => format!(
                 "Give it more time with `{allow} --timeout 1h`, or name a check that ends by itself with `{allow} --check 'COMMAND'`."
@@ -116,8 +122,8 @@ impl Failure {
                 format!("It writes outside its folder ({line}). Let it, with `{allow} --writable PATH`.")
             }
             Fault::NoNetwork(line) => format!(
-                "It reaches other hosts only through the HTTP proxy that its variables name ({line}). Give it the \
-                 machine's network with `{allow} --network any`."
+                "It reaches other hosts only through the HTTP proxy that its variables name ({line}). Make a service appear \
+                 inside with `{allow} --network HOST:PORT`, or give it the machine's network with --network any."
             ),
         }))
     }
@@ -174,7 +180,10 @@ mod tests {
     fn fault_of(on_commit: (i32, &str), on_base: (i32, &str), has_setup: bool) -> Option<Fault> {
         let verdict = |(code, output): (i32, &str)| {
             let failure = (code != 0).then(|| "failed".into());
-            Verdict::of_check(Ran { failure, finished: true, exit_code: Some(code), output: output.into() }, true)
+            Verdict::of_check(
+                Ran { failure, finished: true, exit_code: Some(code), output: output.into(), closed_paths: Vec::new() },
+                true,
+            )
         };
         Failure { verdict: verdict(on_commit), on_base: verdict(on_base), is_reused: false }.fault(has_setup)
     }

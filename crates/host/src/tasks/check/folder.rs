@@ -17,7 +17,7 @@ use crate::{
     git::{BorrowedRepo, Change, Head, Includes, ReadFiles, is_bytecode, is_cache},
     layout::{self, Folder},
     policy::Runtime,
-    sandbox::{Proxy, Sandbox},
+    sandbox::Plan,
     tasks::{place::Place, runner::Runner},
 };
 
@@ -82,7 +82,8 @@ impl Runner {
         self.power_on(place, Folder::Check, false).await?;
         let mut failure = None;
         if !is_set_up {
-            (state.setup, failure) = self.set_up_for_check(place, &repo, commit, place.sandbox(Folder::Check)?).await?;
+            (state.setup, failure) =
+                self.set_up_for_check(place, &repo, commit, place.plan_for_commands(Folder::Check)?).await?;
         }
         layout::save_json(&state_file, &state)?;
         match failure {
@@ -112,7 +113,7 @@ impl Runner {
         place: &Place,
         repo: &BorrowedRepo,
         commit: &str,
-        sandbox: Option<Sandbox>,
+        sandbox: Option<Plan>,
     ) -> Result<(SetupRun, Option<Verdict>)> {
         let before = repo.untracked_roots().await?;
         let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
@@ -138,12 +139,10 @@ impl Runner {
 
     /// A check has a network of its own where it can. Those that share the machine's take turns.
     async fn run_apart_from_other_checks(&mut self, place: &Place) -> Result<Verdict> {
-        let (mut sandbox, mut proxy) = (place.sandbox(Folder::Check)?, None);
-        if let Some(sandbox) = sandbox.as_mut().filter(|_| self.computer.is_none()) {
-            proxy = Proxy::isolate(&place.host, sandbox, &place.rules).await?;
-        }
+        let sandbox = if self.computer.is_none() { place.plan_for_commands(Folder::Check)? } else { None };
+        let has_own_network = sandbox.as_ref().is_some_and(Plan::has_own_network);
         let (workshop, mut _turn) = (self.workshop.clone(), None);
-        if proxy.is_none() && place.rules.computer().is_none_or(|runtime| runtime == Runtime::Native) {
+        if !has_own_network && place.rules.computer().is_none_or(|runtime| runtime == Runtime::Native) {
             // A server that the worker left running would answer in place of the commit's.
             self.dismiss_if_it_can_return().await;
             _turn = workshop.shared_network.try_lock().ok();
@@ -155,7 +154,7 @@ impl Runner {
         }
         let ran =
             self.shell(place, Folder::Check, place.rules.check().unwrap_or_default(), "The check", sandbox).await?;
-        Ok(Verdict::of_check(ran, proxy.is_some()))
+        Ok(Verdict::of_check(ran, has_own_network))
     }
 }
 

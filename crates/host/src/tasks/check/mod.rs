@@ -31,7 +31,9 @@ impl Runner {
             let (verdict, is_reused) = self.verdict_on(place, &base, &evidence.commit).await?;
             let (passed, output) = (verdict.failure.is_none(), verdict.output.clone());
             let mut check = CheckRun { command: command.into(), passed, output, base_passed: None };
-            if !passed {
+            if passed {
+                self.withdraw_prompt_for_host().await?;
+            } else {
                 if self.entry_unless_followed_up().await?.is_none() {
                     return Ok(());
                 }
@@ -60,10 +62,20 @@ impl Runner {
         }
     }
 
-    /// `None` if a follow-up came meanwhile, so that the work is not over whatever the check said.
+    /// A check that has passed without a host does not need it.
+    async fn withdraw_prompt_for_host(&self) -> Result<()> {
+        let mut entry = self.host.entry(self.task).await?;
+        if entry.withdraw(|open| open.is_for_a_host(), "The check passed without it.").await? > 0 {
+            entry.step(Step::Claim)?;
+        }
+        entry.commit().await
+    }
+
+    /// `None` if a follow-up came meanwhile, or the owner is asked for a host that the check wanted. The work is then not
+    /// over, whatever the check said.
     async fn entry_unless_followed_up(&self) -> Result<Option<Entry>> {
         let mut entry = self.host.entry(self.task).await?;
-        Ok(entry.unread().await?.is_empty().then_some(entry))
+        Ok((entry.unread().await?.is_empty() && entry.open_questions().await?.is_empty()).then_some(entry))
     }
 }
 
@@ -129,6 +141,7 @@ async fn send_back(
             if tries == 1 { "try" } else { "tries" }
         );
         words.extend((!left_out.is_empty()).then(|| format!(" It ran without {left_out}.")));
+        words.extend(failure.verdict.closed_paths.iter().map(|advice| format!(" {advice}")));
         words.extend(failure.hint_on_network(place));
         words += &format!(" The work is kept on its branch, and a follow-up on {} carries on.", place.task);
         entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tieline_core::{Kind, text};
+use tieline_store::ledger::Subject;
 
 use crate::{
     Host,
@@ -33,11 +34,22 @@ pub(super) struct Verdict {
     /// Whether it was the setup that failed, so that the check did not run.
     pub is_of_setup: bool,
     pub had_own_network: bool,
+    #[serde(default)]
+    pub closed_paths: Vec<String>,
 }
 
 impl Verdict {
-    pub fn of_check(Ran { failure, finished, exit_code, output }: Ran, had_own_network: bool) -> Self {
-        Self { at: Timestamp::now(), failure, finished, exit_code, output, is_of_setup: false, had_own_network }
+    pub fn of_check(Ran { failure, finished, exit_code, output, closed_paths }: Ran, had_own_network: bool) -> Self {
+        Self {
+            at: Timestamp::now(),
+            failure,
+            finished,
+            exit_code,
+            output,
+            is_of_setup: false,
+            had_own_network,
+            closed_paths,
+        }
     }
 
     pub fn of_failed_setup(mut ran: Ran, command: &str) -> Self {
@@ -48,8 +60,9 @@ impl Verdict {
 
 /// Changes with all that the setup and the check are given, but for the commit.
 pub(super) fn conditions(place: &Place, includes: &Includes) -> String {
-    let (Rules { image, secrets, sandbox, writable, .. }, source) = (&place.rules, &place.source);
-    let surroundings = json!([place.rules.computer(), image, secrets, sandbox, writable]);
+    let (Rules { image, secrets, writable, readable, env, .. }, source) = (&place.rules, &place.source);
+    let surroundings =
+        json!([place.rules.computer(), image, secrets, place.rules.is_sandboxed(), writable, readable, env]);
     json!([source.folder, source.common_dir, place.rules.setup(), includes.fingerprint(), surroundings]).to_string()
 }
 
@@ -58,10 +71,12 @@ impl Runner {
     pub(super) async fn verdict_on(&mut self, place: &Place, base: &str, commit: &str) -> Result<(Verdict, bool)> {
         let (host, task, rules) = (&place.host, place.task, &place.rules);
         let (tree, includes) = tokio::try_join!(place.source.git.tree_of(commit), Includes::of(&place.source))?;
-        let key = json!([tree, conditions(place, &includes), rules.check(), rules.network, rules.timeout]).to_string();
+        let record = host.record(task).await?;
+        let hosts: Vec<_> = record.allowed.iter().filter(|subject| matches!(subject, Subject::Host(_))).collect();
+        let key =
+            json!([tree, conditions(place, &includes), rules.check(), rules.network, hosts, rules.timeout]).to_string();
         let file = host.layout.verdicts().join(format!("{}.json", hex::encode(Sha256::digest(key))));
         // Whoever asks again after a failure may have mended something that is in no commit, such as a database.
-        let record = host.record(task).await?;
         let last_asked = record.user_spoke_at.unwrap_or(record.task.created);
         let holds = |it: &Verdict| it.at + LIFETIME > Timestamp::now() && (it.failure.is_none() || it.at > last_asked);
         if let Some(verdict) = layout::load_json(&file).filter(holds) {
@@ -85,8 +100,7 @@ impl Runner {
 impl Host {
     pub(crate) fn forget_old_verdicts(&self) {
         for file in std::fs::read_dir(self.layout.verdicts()).into_iter().flatten().flatten() {
-            let age = file.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-            if age.is_some_and(|age| age > LIFETIME) {
+            if layout::is_older_than(&file.path(), LIFETIME) {
                 let _ = std::fs::remove_file(file.path());
             }
         }

@@ -1,4 +1,4 @@
-//! Fetches a known agent's adapter from npm, once.
+//! Fetches a program from npm, once: a known agent's adapter, or the sandbox for macOS.
 
 use std::{
     path::{Path, PathBuf},
@@ -9,57 +9,69 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, interval_at};
 
-use super::Known;
 use crate::{Host, layout, process::Input};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const PROGRESS: Duration = Duration::from_secs(5);
 
+/// The version is pinned, because modes, prompts and settings change between them.
+pub struct Package {
+    /// What its folder is named after.
+    pub name: &'static str,
+    pub title: &'static str,
+    /// Its name in the registry.
+    pub id: &'static str,
+    pub version: &'static str,
+    pub(crate) program: &'static str,
+    /// The oldest major version of Node.js that runs it.
+    pub node: u32,
+}
+
 impl Host {
-    fn adapter_folder(&self, known: &Known) -> PathBuf {
-        self.layout.adapters().join(format!("{}-{}", known.name, known.version))
+    fn package_folder(&self, package: &Package) -> PathBuf {
+        self.layout.adapters().join(format!("{}-{}", package.name, package.version))
     }
 
-    pub fn has_adapter(&self, known: &Known) -> bool {
-        self.adapter_folder(known).exists()
+    pub fn has_fetched(&self, package: &Package) -> bool {
+        self.package_folder(package).exists()
     }
 
-    /// Checks that Node.js is there and new enough for this agent.
-    pub async fn check_node(&self, known: &Known) -> Result<()> {
-        let needs = format!("{} needs Node.js {} or later", known.title, known.node);
+    /// Checks that Node.js is there and new enough for this package.
+    pub async fn check_node(&self, package: &Package) -> Result<()> {
+        let needs = format!("{} needs Node.js {} or later", package.title, package.node);
         let fix = "install it from https://nodejs.org and start tieline again";
         ensure!(which::which("node").is_ok(), "{needs}, and there is none on PATH; {fix}");
         let mut command = self.spawner.command("node", &self.layout.adapters(), Input::Nothing, false);
         command.arg("--version");
         let version = String::from_utf8_lossy(&self.spawner.output(command, 100).await?.stdout).trim().to_owned();
         let major = version.trim_start_matches('v').split('.').next().and_then(|major| major.parse::<u32>().ok());
-        ensure!(major.is_some_and(|major| major >= known.node), "{needs}, and the one on PATH is {version}; {fix}");
+        ensure!(major.is_some_and(|major| major >= package.node), "{needs}, and the one on PATH is {version}; {fix}");
         Ok(())
     }
 
-    /// The adapter's program, fetched first if this is its first use. `progress` hears how that is going.
-    pub async fn adapter(&self, known: &Known, progress: impl Fn(String)) -> Result<PathBuf> {
-        self.check_node(known).await?;
-        let folder = self.adapter_folder(known);
-        let _turn = layout::lock(self.layout.run_file(&format!("{}.lock", known.name))).await?;
+    /// The package's program, fetched first if this is its first use. `progress` hears how that is going.
+    pub async fn npm_program(&self, package: &Package, progress: impl Fn(String)) -> Result<PathBuf> {
+        self.check_node(package).await?;
+        let folder = self.package_folder(package);
+        let _turn = layout::lock(self.layout.run_file(&format!("{}.lock", package.name))).await?;
         if !folder.exists() {
             // Fetched beside its place and then moved there, so that a folder with the real name is always whole.
             let partial = folder.with_added_extension("partial");
             let _ = tokio::fs::remove_dir_all(&partial).await;
             tokio::fs::create_dir_all(&partial).await?;
-            self.fetch(known, &partial, &progress).await?;
+            self.fetch(package, &partial, &progress).await?;
             tokio::fs::rename(partial, &folder).await?;
         }
-        Ok(folder.join("node_modules/.bin").join(known.program))
+        Ok(folder.join("node_modules/.bin").join(package.program))
     }
 
-    async fn fetch(&self, known: &Known, folder: &Path, progress: &impl Fn(String)) -> Result<()> {
-        let Known { title, package, version, .. } = known;
+    async fn fetch(&self, package: &Package, folder: &Path, progress: &impl Fn(String)) -> Result<()> {
+        let Package { title, id, version, .. } = package;
         ensure!(which::which("npm").is_ok(), "fetching {title} needs npm, which comes with Node.js; install it");
-        progress(format!("fetching {title} ({package} {version}) for its first use"));
+        progress(format!("fetching {title} ({id} {version}) for its first use"));
         let mut command = self.spawner.command("npm", folder, Input::Nothing, false);
         command.args(["install", "--prefix", ".", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
-        command.arg(format!("{package}@{version}"));
+        command.arg(format!("{id}@{version}"));
         let mut npm = pin!(self.spawner.output(command, 1 << 20));
 
         let started = Instant::now();
@@ -77,14 +89,14 @@ impl Host {
         };
         if output.code != Some(0) {
             bail!(
-                "npm could not fetch {package}@{version}; check the network and npm's settings. It said:\n{}",
+                "npm could not fetch {id}@{version}; check the network and npm's settings. It said:\n{}",
                 output.stderr
             );
         }
-        let program = folder.join("node_modules/.bin").join(known.program);
+        let program = folder.join("node_modules/.bin").join(package.program);
         program
             .canonicalize()
-            .with_context(|| format!("npm fetched {package}, but it has no program {}", known.program))?;
+            .with_context(|| format!("npm fetched {id}, but it has no program {}", package.program))?;
         Ok(())
     }
 }

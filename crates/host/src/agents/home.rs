@@ -1,0 +1,182 @@
+//! What a sandboxed agent finds in place of the owner's home.
+//!
+//! Its folders belong to one task. They get copies of the owner's settings and instructions at each start, and none of the
+//! owner's conversations, connectors or API keys. Nothing in them goes back but a renewed [sign-in](super::sign_in).
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use cap_std::fs::Dir;
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use super::sign_in::{SharedSignIn, SignInFile};
+use crate::{
+    layout,
+    sandbox::{
+        self, Plan,
+        proxy::{Destination, Gate, Relay},
+    },
+};
+
+/// A larger file among an agent's settings is a log or a database.
+const SETTINGS_FILE_BYTES: u64 = 4 << 20;
+
+/// A company that serves models, and the variables by which agents are told of it.
+pub(super) struct Provider {
+    pub base_url: &'static str,
+    pub base_url_variable: &'static str,
+    pub key_variables: &'static [&'static str],
+}
+
+pub(super) const ANTHROPIC: Provider = Provider {
+    base_url: "https://api.anthropic.com",
+    base_url_variable: "ANTHROPIC_BASE_URL",
+    key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
+};
+pub(super) const OPENAI: Provider = Provider {
+    base_url: "https://api.openai.com/v1",
+    base_url_variable: "OPENAI_BASE_URL",
+    key_variables: &["OPENAI_API_KEY", "CODEX_API_KEY"],
+};
+pub(super) const GOOGLE: Provider = Provider {
+    base_url: "https://generativelanguage.googleapis.com",
+    base_url_variable: "GOOGLE_GEMINI_BASE_URL",
+    key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+};
+
+pub(crate) struct Home<'a> {
+    pub(super) plan: &'a mut Plan,
+    pub(super) gate: Gate,
+    /// tieline's own variables, and those that the agent's settings add.
+    pub(super) variables: BTreeMap<String, String>,
+    stored: PathBuf,
+    relays: Vec<Relay>,
+}
+
+/// One of the agent's folders. An earlier worker could write anywhere in it, so no link leads out of its handle.
+pub(super) struct AgentFolder {
+    files: Dir,
+    path: PathBuf,
+}
+
+impl<'a> Home<'a> {
+    /// `stored` is where the task keeps its agent's folders.
+    pub fn new(plan: &'a mut Plan, gate: Gate, stored: PathBuf) -> Self {
+        let variables = sandbox::own_variables().filter(|(_, value)| !value.trim().is_empty()).collect();
+        Self { plan, gate, variables, stored, relays: Vec::new() }
+    }
+
+    /// Gives the sandbox its way out, with all that the agent needs open.
+    pub fn finish(self) -> Result<()> {
+        self.plan.add_proxy(self.gate, self.relays)
+    }
+
+    /// The task's own folder that appears at this path in the home.
+    pub(super) fn folder(&mut self, name: &str) -> Result<AgentFolder> {
+        let path = self.stored.join(name.replace('/', "-"));
+        self.plan.place_folder(&path, &self.plan.home.join(name))?;
+        Ok(AgentFolder { files: Dir::open_ambient_dir(&path, cap_std::ambient_authority())?, path })
+    }
+
+    /// Passes on the variables of a list, but for those that are named as secrets.
+    pub(super) fn carry_variables(&mut self, list: &str) {
+        let is_carried = |name: &str| sandbox::is_listed(list, name) && !sandbox::is_named_as_secret(name);
+        for (name, value) in self.variables.iter().filter(|(name, _)| is_carried(name)) {
+            if name.contains("_URL") || name.ends_with("_HOST") {
+                self.gate.configured.extend(Destination::all_in(value));
+            }
+            self.plan.set(name, &*sandbox::without_credentials(value));
+        }
+    }
+
+    /// Opens a provider, at the address that its variable names. Its keys are replaced with placeholders.
+    pub(super) fn use_provider(&mut self, provider: &Provider) -> Result<()> {
+        let named = self.variables.get(provider.base_url_variable).cloned();
+        let base_url = named.as_deref().unwrap_or(provider.base_url);
+        let mut relay = self.open_model(base_url)?;
+        let keys = provider.key_variables.iter().filter_map(|name| self.variables.get_key_value(*name));
+        keys.for_each(|(name, key)| self.plan.set(name, relay.withhold(key)));
+        if let Some(inside) = self.keep(relay).or(named) {
+            self.plan.set(provider.base_url_variable, &*sandbox::without_credentials(&inside));
+        }
+        Ok(())
+    }
+
+    /// Opens a model's host, and returns a relay to it for the keys that the worker is not to have.
+    pub(super) fn open_model(&mut self, base_url: &str) -> Result<Relay> {
+        self.gate.configured.extend(Destination::all_in(base_url));
+        Relay::to(base_url)
+    }
+
+    /// Serves a relay, if it holds any key, and returns its address.
+    pub(super) fn keep(&mut self, relay: Relay) -> Option<String> {
+        let base_url = relay.has_keys().then(|| relay.base_url())?;
+        self.relays.push(relay);
+        Some(base_url)
+    }
+
+    pub(super) fn share_sign_in(&mut self, file: SignInFile, folder: &AgentFolder) -> Result<()> {
+        let shared = SharedSignIn::start(file, folder.files.try_clone()?, &folder.path);
+        self.plan.hold(shared.context("cannot give the worker its sign-in")?);
+        Ok(())
+    }
+}
+
+impl AgentFolder {
+    pub fn put(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        layout::replace_within(&self.files, name.as_ref(), content.as_ref())
+    }
+
+    /// Copies these of the owner's files and folders, in place of whatever has their names.
+    pub fn copy_from<'a>(&self, owners: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        for name in names {
+            let _ = self.files.remove_file(name).or_else(|_| self.files.remove_dir_all(name));
+            let entries = WalkDir::new(owners.join(name)).follow_links(true).into_iter();
+            for entry in entries.filter_entry(|entry| entry.file_name() != ".git").flatten() {
+                let about = entry.metadata()?;
+                if about.is_file() && about.len() <= SETTINGS_FILE_BYTES {
+                    let inside = entry.path().strip_prefix(owners)?;
+                    layout::replace_within(&self.files, inside, &std::fs::read(entry.path())?)?;
+                    self.files.set_permissions(inside, cap_std::fs::Permissions::from_std(about.permissions()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The agent's folder that a variable names, or else its usual one in the home.
+pub(super) fn owners_folder(variable: &str, usual: &str) -> PathBuf {
+    let moved = std::env::var_os(variable).filter(|folder| !folder.is_empty());
+    moved.map_or_else(|| std::env::home_dir().unwrap_or_default().join(usual), PathBuf::from)
+}
+
+/// A file of settings in JSON, which may have comments. One that is missing is empty.
+pub(super) fn read_json(path: &Path) -> Result<Value> {
+    parse_json(&sandbox::read_settings(path))
+        .with_context(|| format!("{} is not a JSON object; mend it", path.display()))
+}
+
+/// The parser's own words are left out, since they quote what it read.
+pub(super) fn parse_json(text: &str) -> Option<Value> {
+    let parsed = jsonc_parser::cst::CstRootNode::parse(text, &Default::default()).ok()?.to_serde_value();
+    Some(parsed.unwrap_or_else(|| serde_json::json!({}))).filter(Value::is_object)
+}
+
+/// Takes these keys out of a JSON object.
+pub(super) fn remove_keys(settings: &mut Value, keys: &str) {
+    if let Some(fields) = settings.as_object_mut() {
+        fields.retain(|key, _| !keys.split_whitespace().any(|removed| removed == key));
+    }
+}
+
+/// Leaves only these keys in a JSON object.
+pub(super) fn keep_keys(settings: &mut Value, keys: &str) {
+    if let Some(fields) = settings.as_object_mut() {
+        fields.retain(|key, _| keys.split_whitespace().any(|kept| kept == key));
+    }
+}

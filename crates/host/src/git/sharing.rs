@@ -1,0 +1,72 @@
+//! What a sandbox is shown of the owner's git: history and settings, and neither their files nor their credentials.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Source, settings};
+use crate::sandbox::{self, Plan};
+
+/// What git reads in a repository that it borrows or fetches from.
+const HISTORY: [&str; 7] = ["objects", "lfs/objects", "refs", "packed-refs", "reftable", "HEAD", "shallow"];
+/// As deep as git follows repositories that borrow from one another.
+const BORROWING_DEPTH: usize = 5;
+
+impl Source {
+    /// Returns whether tieline's own git may have to fetch in that sandbox.
+    pub(crate) async fn share_with(&self, plan: &mut Plan) -> Result<bool> {
+        let (all, has_submodules) = (settings::list(self).await?, self.git.folder.join(".gitmodules").exists());
+        let mut repositories = vec![self.common_dir.clone()];
+        if has_submodules && self.checkout.is_some() {
+            let ask = "git rev-parse --path-format=absolute --git-common-dir";
+            // A submodule that is broken is reported when it is checked out.
+            let listed = self.git.run(&["submodule", "foreach", "--quiet", "--recursive", ask]).await;
+            repositories.extend(listed.unwrap_or_default().lines().map(PathBuf::from));
+        }
+        for setting in &all {
+            let path = || match setting.value.strip_prefix("~/") {
+                Some(rest) => plan.home.join(rest),
+                None => self.git.folder.join(setting.value.trim_start_matches("file://")),
+            };
+            if setting.key.starts_with("remote.") && setting.key.ends_with(".url") {
+                repositories.extend([path().join(".git"), path()].into_iter().filter(|it| it.join("HEAD").is_file()));
+            } else if ["core.excludesfile", "core.attributesfile", "http.sslcainfo"].contains(&&*setting.key) {
+                plan.read(path());
+            }
+        }
+        repositories.iter().for_each(|repository| show_history(plan, repository));
+        for folder in self.checkout.iter().chain([&self.common_dir]) {
+            plan.keep_from_being_changed(folder);
+        }
+        for name in [".config/git/ignore", ".config/git/attributes"] {
+            plan.place_in_home(name, &sandbox::read_settings(&plan.owners_path(name)))?;
+        }
+        plan.place_in_home(".gitconfig", &settings::for_sandboxed_home(&all))?;
+
+        let is_partial = all.iter().any(|setting| setting.key.ends_with(".promisor"));
+        Ok(is_partial || has_submodules || self.common_dir.join("lfs").exists())
+    }
+}
+
+fn show_history(plan: &mut Plan, repository: &Path) {
+    HISTORY.iter().for_each(|name| plan.read(repository.join(name)));
+    // Without its settings git takes a repository for one of the plainest format, which most are.
+    let settings = sandbox::read_settings(&repository.join("config"));
+    if sandbox::without_credentials(&settings) == settings && !settings.lines().any(holds_a_credential) {
+        plan.read(repository.join("config"));
+    }
+    show_lenders(plan, &repository.join("objects"), BORROWING_DEPTH);
+}
+
+fn holds_a_credential(line: &str) -> bool {
+    let key = line.split('=').next().unwrap_or_default().trim().to_lowercase();
+    key.contains("credential") || key.contains("header") || (sandbox::is_named_as_secret(&key) && key != "signingkey")
+}
+
+fn show_lenders(plan: &mut Plan, objects: &Path, depth: usize) {
+    let lenders = sandbox::read_settings(&objects.join("info/alternates"));
+    for lender in lenders.lines().filter(|line| depth > 0 && !line.is_empty() && !line.starts_with('#')) {
+        plan.read(objects.join(lender));
+        show_lenders(plan, &objects.join(lender), depth - 1);
+    }
+}

@@ -1,0 +1,75 @@
+//! The program that makes sandboxes on this machine.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Plan, Sandbox, bubblewrap, runtime};
+use crate::{Host, policy::Rules};
+
+/// Chooses the back end, so that the one for macOS can also be run on Linux.
+const VARIABLE: &str = "TIELINE_SANDBOX";
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Bubblewrap {
+        program: PathBuf,
+        has_overlays: bool,
+    },
+    /// `@anthropic-ai/sandbox-runtime`, which uses Seatbelt on macOS.
+    Runtime {
+        program: PathBuf,
+    },
+}
+
+impl Backend {
+    /// `None` only if the rules turn the sandbox off.
+    pub async fn for_rules(host: &Host, rules: &Rules) -> Result<Option<Self>> {
+        if !rules.is_sandboxed() {
+            return Ok(None);
+        }
+        Self::find(host)
+            .await
+            .map(Some)
+            .context("no task runs without a sandbox, unless its repository has `--sandbox off`")
+    }
+
+    pub async fn find(host: &Host) -> Result<Self> {
+        let usual = if cfg!(target_os = "linux") { "bubblewrap" } else { "runtime" };
+        match std::env::var(VARIABLE).as_deref().unwrap_or(usual) {
+            "bubblewrap" => Self::bubblewrap(host),
+            "runtime" => runtime::find(host).await,
+            _ => bail!("{VARIABLE} is bubblewrap or runtime; change it or unset it"),
+        }
+    }
+
+    pub fn bubblewrap(host: &Host) -> Result<Self> {
+        bubblewrap::find(&host.layout.caches())
+    }
+
+    pub(super) fn has_overlays(&self) -> bool {
+        matches!(self, Self::Bubblewrap { has_overlays: true, .. })
+    }
+}
+
+impl Plan {
+    pub fn build(&self) -> Result<Sandbox> {
+        match &self.backend {
+            Backend::Bubblewrap { program, .. } => Ok(bubblewrap::render(self, program)),
+            Backend::Runtime { program } => runtime::render(self, program),
+        }
+    }
+}
+
+pub fn check_for_desktop(host: &Host) -> Result<()> {
+    Backend::bubblewrap(host).map(drop)
+}
+
+/// The name of what makes sandboxes here. The error has the command that mends it.
+pub async fn check(host: &Host) -> Result<&'static str> {
+    Ok(match Backend::find(host).await? {
+        Backend::Bubblewrap { has_overlays: true, .. } => "bubblewrap",
+        Backend::Bubblewrap { .. } => "bubblewrap, without overlays, so each repository's caches start empty",
+        Backend::Runtime { .. } => "sandbox-runtime",
+    })
+}

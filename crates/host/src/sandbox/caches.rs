@@ -1,0 +1,106 @@
+//! Package caches that start from the owner's, and that only one repository's tasks write to.
+//!
+//! What a sandbox writes goes into a layer. A repository has as many layers as it has had sandboxes at once, since two
+//! overlays cannot share one. Workers and checks have separate layers, so that a package that a worker has edited cannot
+//! make a check pass.
+
+use std::{
+    fs::{File, TryLockError},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+
+use super::{Plan, plan::Grant};
+use crate::{
+    Host,
+    layout::{self, Folder},
+    os,
+};
+
+/// By their usual places in the home. Those of compilers are left out, since they hold the code of the owner's other
+/// projects.
+const CACHES: &str = ".npm/_cacache .npm/_npx .yarn/berry .bun/install/cache .local/share/pnpm/store .cargo/registry \
+    .cargo/git go/pkg .m2/repository .m2/wrapper .gradle/caches/modules-2 .gradle/wrapper .gradle/jdks .nuget/packages";
+/// The same, in `~/.cache`. The rest of that folder starts empty, since programs keep tokens there too.
+const IN_CACHE_FOLDER: &str =
+    "node node-gyp yarn pnpm deno ms-playwright Cypress puppeteer prisma pip uv pypoetry pre-commit composer coursier";
+/// The variables that move a folder from its usual place. Inside, it is always at the usual one.
+const MOVED_BY: [(&str, &str); 8] = [
+    (".cache", "XDG_CACHE_HOME"),
+    (".config", "XDG_CONFIG_HOME"),
+    (".local/share", "XDG_DATA_HOME"),
+    (".cargo", "CARGO_HOME"),
+    (".npm", "npm_config_cache"),
+    (".gradle", "GRADLE_USER_HOME"),
+    (".bun", "BUN_INSTALL"),
+    ("go", "GOPATH"),
+];
+const PNPM_STORE: &str = ".local/share/pnpm/store";
+const LOCK: &str = "lock";
+const LIFETIME_UNUSED: Duration = Duration::from_hours(30 * 24);
+
+impl Plan {
+    /// Where the owner keeps what is usually at this path in the home.
+    pub fn owners_path(&self, usual: &str) -> PathBuf {
+        let moved = |(folder, variable): &(&str, &str)| {
+            Some(PathBuf::from(std::env::var_os(variable)?).join(Path::new(usual).strip_prefix(folder).ok()?))
+        };
+        MOVED_BY.iter().find_map(moved).filter(|path| path.is_absolute()).unwrap_or_else(|| self.home.join(usual))
+    }
+
+    pub fn add_caches(&mut self, repo: &Path, which: Folder) -> Result<()> {
+        let repo = hex::encode(&Sha256::digest(repo.as_os_str().as_encoded_bytes())[..8]);
+        let (layer, lock) = take_free_layer(&self.layout.caches(), &format!("{repo}-{which:?}").to_lowercase())?;
+        self.hold(lock);
+        let in_cache_folder = IN_CACHE_FOLDER.split(' ').map(|name| format!(".cache/{name}"));
+        for cache in CACHES.split_whitespace().map(String::from).chain([".cache".into()]).chain(in_cache_folder) {
+            let (at, stored) = (self.home.join(&cache), layer.join(cache.replace('/', "-")));
+            let lower = self.owners_path(&cache).canonicalize().ok().filter(|_| cache != ".cache");
+            if self.is_writable(&at) || (self.shows(&at) && !at.is_dir()) {
+                continue;
+            } else if let Some(lower) = lower.filter(|lower| self.backend.has_overlays() && lower.is_dir()) {
+                ["upper", "work"].iter().try_for_each(|part| os::private_folder(&stored.join(part)))?;
+                self.grants.insert(at, Grant::Overlay { lower, layer: stored });
+            } else if !cache.starts_with(".cache/") {
+                self.place_folder(&stored.join("own"), &at)?;
+            }
+        }
+        // npm would not remember having said so, and would advise an update after every command.
+        self.set("npm_config_update_notifier", "false");
+        // pnpm gives up a store that it cannot hard-link from, and then refuses the packages that came from it.
+        if self.owners_path(PNPM_STORE).read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+            self.set("pnpm_config_store_dir", self.home.join(PNPM_STORE));
+        }
+        Ok(())
+    }
+}
+
+fn take_free_layer(caches: &Path, name: &str) -> Result<(PathBuf, File)> {
+    let mut number = 1;
+    loop {
+        let layer = caches.canonicalize()?.join(format!("{name}-{number}"));
+        os::private_folder(&layer)?;
+        // Emptying the file also marks when the layer was last wanted.
+        let lock = File::create(layer.join(LOCK))?;
+        match lock.try_lock() {
+            Ok(()) => return Ok((layer, lock)),
+            Err(TryLockError::WouldBlock) => number += 1,
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+}
+
+impl Host {
+    pub(crate) async fn forget_unused_caches(&self) {
+        for layer in std::fs::read_dir(self.layout.caches()).into_iter().flatten().flatten().map(|it| it.path()) {
+            if layout::is_older_than(&layer.join(LOCK), LIFETIME_UNUSED)
+                && let Err(error) = layout::remove_folder(&layer).await
+            {
+                tracing::warn!("{error:#}");
+            }
+        }
+    }
+}

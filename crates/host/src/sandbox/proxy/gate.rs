@@ -1,0 +1,127 @@
+//! Decides where a sandbox may connect.
+
+use std::{fmt, net::SocketAddr, sync::Arc};
+
+use anyhow::{Result, bail};
+use futures::future::BoxFuture;
+
+use super::{
+    Destination,
+    destination::is_private,
+    dial::{self, Way},
+};
+use crate::{policy::Network, sandbox::registries};
+
+/// Whoever answers for one sandbox.
+pub(crate) trait Owner: Send + Sync {
+    /// The repository's rules, as they are now.
+    fn rules(&self) -> Vec<Network>;
+    /// Decides on a public host that no rule opens. It need not wait past `hung_up`.
+    fn decide<'a>(&'a self, destination: &'a Destination, hung_up: BoxFuture<'a, ()>)
+    -> BoxFuture<'a, Result<(), Why>>;
+    /// Hears of a refusal, and returns what the client is told.
+    fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String>;
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) struct Refusal {
+    pub destination: Destination,
+    pub why: Why,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Why {
+    /// There is nobody to ask.
+    Closed,
+    Denied,
+    Unanswered,
+    /// It is, or its name leads to, this address on the machine or a private network.
+    Private(Destination),
+    /// It only takes an agent's telemetry, or looks for its updates.
+    Needless,
+}
+
+impl Refusal {
+    /// `allow_command` is the start of the command that changes the repository's rules.
+    pub fn advice(&self, allow_command: &str) -> String {
+        let closed = if let Why::Private(address) = &self.why { address } else { &self.destination };
+        let rule = closed.to_string();
+        format!(
+            "{self}. The owner opens it with `{allow_command} --network {}`.",
+            shlex::try_quote(&rule).unwrap_or_default()
+        )
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "The sandbox refused a connection to {}", self.destination)?;
+        match &self.why {
+            Why::Closed | Why::Needless => Ok(()),
+            Why::Denied => f.write_str(", which was denied for this task"),
+            Why::Unanswered => f.write_str(", since the owner has yet to answer its prompt"),
+            Why::Private(address) if *address == self.destination => {
+                f.write_str(", which is on this machine or a private network")
+            }
+            Why::Private(address) => write!(f, ", since that name leads to the private address {}", address.host),
+        }
+    }
+}
+
+pub(crate) struct Gate {
+    pub owner: Arc<dyn Owner>,
+    /// The mirrors and models that the machine's own settings name, which may be private.
+    pub configured: Vec<Destination>,
+    /// The names that are open on the web's ports, besides the public registries.
+    pub public: Vec<&'static str>,
+    /// The names, with their subdomains, that are refused without a prompt.
+    pub needless: Vec<&'static str>,
+}
+
+impl Gate {
+    pub fn new(owner: Arc<dyn Owner>) -> Self {
+        Self { owner, configured: Vec::new(), public: Vec::new(), needless: Vec::new() }
+    }
+
+    /// The error is a [`Refusal`], unless the destination is open and cannot be found. `hung_up` ends the wait for the
+    /// owner, so that a client that has given up is not taken for one that got through.
+    pub(super) async fn way_to(
+        &self,
+        destination: &Destination,
+        is_plain_http: bool,
+        hung_up: impl Future<Output = ()> + Send,
+    ) -> Result<Way> {
+        let refuse = |why| Refusal { destination: destination.clone(), why };
+        let rules = self.owner.rules();
+        let is_named = |it: &Destination| rules.iter().any(|rule| rule.opens(&it.host, it.port));
+        let is_trusted = self.configured.contains(destination) || rules.contains(&Network::Any);
+        // Before any lookup, since a name alone can carry data out.
+        if !is_trusted && !is_named(destination) && !self.is_public_default(destination) {
+            let name = format!(".{}", destination.host);
+            if destination.is_private() {
+                bail!(refuse(Why::Private(destination.clone())));
+            } else if self.needless.iter().any(|needless| name.ends_with(&format!(".{needless}"))) {
+                bail!(refuse(Why::Needless));
+            }
+            self.owner.decide(destination, Box::pin(hung_up)).await.map_err(refuse)?;
+        }
+
+        let (upstream, addresses) =
+            (dial::upstream_for(destination, is_plain_http), dial::addresses_of(destination).await);
+        let closed = |address: &SocketAddr| {
+            let literal = address.to_string().parse::<Destination>().ok()?;
+            (is_private(address.ip()) && !is_named(&literal)).then_some(literal)
+        };
+        if let Some(address) = addresses.iter().flatten().find_map(closed).filter(|_| !is_trusted) {
+            bail!(refuse(Why::Private(address)));
+        }
+        // Behind a proxy, the machine may be unable to look up any public name.
+        upstream.map_or_else(|| addresses.map(Way::Straight), Ok)
+    }
+
+    fn is_public_default(&self, destination: &Destination) -> bool {
+        let (name, mut open) =
+            (destination.host.to_string(), registries::PUBLIC.split_whitespace().chain(self.public.iter().copied()));
+        destination.is_on_a_web_port() && open.any(|open| open == name)
+    }
+}

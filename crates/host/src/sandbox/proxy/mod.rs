@@ -1,0 +1,199 @@
+//! The one way out of a sandbox: an HTTP proxy in the host, on a socket in the file system.
+
+mod destination;
+mod dial;
+mod gate;
+mod relay;
+mod request;
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+use url::{Host, Position, Url};
+
+pub(crate) use self::{
+    destination::Destination,
+    gate::{Gate, Owner, Refusal, Why},
+    relay::Relay,
+};
+use self::{
+    dial::{Stream, Way},
+    request::{HEAD_BYTES, Request},
+};
+use super::{
+    Plan,
+    bridge::{CONNECTED, Orders, splice},
+    registries::read_settings,
+};
+use crate::{
+    os::{self, LocalListener, LocalStream},
+    policy::Network,
+};
+
+/// For one sandbox. Further connections wait, so that no task can use up the host's files.
+const MOST_CONNECTIONS: usize = 512;
+/// The name by which the bridge asks for a [`Relay`].
+const RELAY_HOST: &str = "relay.invalid";
+
+struct Proxy {
+    gate: Gate,
+    relays: Vec<Relay>,
+}
+
+impl Plan {
+    /// Gives the sandbox its way out, which is served for as long as anything runs in it.
+    pub fn add_proxy(&mut self, gate: Gate, relays: Vec<Relay>) -> Result<()> {
+        let mut forwards = if self.has_own_network() { self.forward_services(&gate)? } else { Vec::new() };
+        let to_relay =
+            |Relay { port, .. }: &Relay| ((Ipv4Addr::LOCALHOST, *port).into(), format!("{RELAY_HOST}:{port}"));
+        forwards.extend(relays.iter().map(to_relay));
+
+        // Not in tieline's home, since a socket's whole path has about 100 bytes.
+        let folder = tempfile::Builder::new().prefix("tieline-").tempdir_in("/tmp")?;
+        os::open_up(folder.path())?;
+        let socket = folder.path().canonicalize()?.join("proxy.sock");
+        let listener = os::listen_locally(&socket)?;
+        self.write(&socket);
+        self.hold((folder, AbortOnDropHandle::new(tokio::spawn(Arc::new(Proxy { gate, relays }).serve(listener)))));
+        self.bridge = Some(Orders { socket, proxy_port: free_port()?, forwards });
+        Ok(())
+    }
+
+    /// Makes the services that are open appear inside at their own addresses, for clients that use no proxy.
+    fn forward_services(&mut self, gate: &Gate) -> Result<Vec<(SocketAddr, String)>> {
+        let named = gate.owner.rules().into_iter().filter_map(|rule| match rule {
+            Network::Host { host, has_subdomains: false, port: Some(port) } => Some(Destination { host, port }),
+            _ => None,
+        });
+        let on_loopback = gate.configured.iter().filter(|it| it.is_localhost()).cloned();
+        let (mut forwards, mut names) = (Vec::new(), Vec::new());
+        for service in named.chain(on_loopback).collect::<BTreeSet<_>>() {
+            let addresses: Vec<IpAddr> = match &service.host {
+                _ if service.is_localhost() => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+                Host::Ipv4(address) if address.is_loopback() => vec![(*address).into()],
+                Host::Domain(name) if !service.is_on_a_web_port() => {
+                    if !names.contains(name) {
+                        names.push(name.clone());
+                    }
+                    vec![stand_in_address(names.iter().position(|it| it == name).unwrap_or_default())]
+                }
+                _ => Vec::new(),
+            };
+            forwards.extend(addresses.into_iter().map(|address| ((address, service.port).into(), service.to_string())));
+            if service.is_localhost() {
+                // PostgreSQL's clients try its socket when they are given no host.
+                for folder in ["/var/run/postgresql", "/tmp"] {
+                    self.write(format!("{folder}/.s.PGSQL.{}", service.port));
+                }
+            }
+        }
+        if let Ok(hosts) = Path::new("/etc/hosts").canonicalize()
+            && !names.is_empty()
+        {
+            let lines = names.iter().enumerate().map(|(index, name)| format!("{} {name}\n", stand_in_address(index)));
+            self.place_file(&hosts, &(lines.collect::<String>() + &read_settings(&hosts)))?;
+        }
+        Ok(forwards)
+    }
+}
+
+/// An address on the sandbox's loopback that stands for a host outside.
+fn stand_in_address(index: usize) -> IpAddr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(127, 84, 0, 1).to_bits() + index as u32).into()
+}
+
+/// A port that is free on the machine, and so also in a sandbox that shares its loopback.
+fn free_port() -> Result<u16> {
+    Ok(std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
+}
+
+impl Proxy {
+    async fn serve(self: Arc<Self>, listener: LocalListener) {
+        let mut connections = JoinSet::new();
+        while let Ok((client, _)) = listener.accept().await {
+            while connections.try_join_next().is_some() {}
+            if connections.len() == MOST_CONNECTIONS {
+                connections.join_next().await;
+            }
+            connections.spawn(self.clone().attend(client));
+        }
+    }
+
+    async fn attend(self: Arc<Self>, mut client: LocalStream) {
+        let (status, words) = match self.connect(&mut client).await {
+            Ok(mut server) => return splice(&mut client, &mut server).await,
+            Err(error) => match error.downcast_ref::<Refusal>() {
+                // In the status line too, which is all that a client shows of a refused tunnel.
+                Some(it) => {
+                    (format!("403 tieline's sandbox refused {}", it.destination), self.gate.owner.hear(it).await)
+                }
+                None => ("502 Bad Gateway".into(), format!("{error:#}")),
+            },
+        };
+        let body = format!("tieline: {words}\n");
+        let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len());
+        let _ = client.write_all((head + &body).as_bytes()).await;
+    }
+
+    async fn connect(&self, client: &mut LocalStream) -> Result<Stream> {
+        let mut request = Request::read(client, Vec::new()).await?;
+        if !request.is_tunnel() {
+            let url = Url::parse(&request.target).ok().filter(|url| url.scheme() == "http");
+            let url = url.context("a proxy needs a whole http address")?;
+            let destination = Destination::of(&url).context("the address has no host")?;
+            let way = self.way_to(&destination, client, &mut request).await?;
+            request.target = url[Position::BeforePath..Position::AfterQuery].into();
+            // A server that has many sites goes by this header, and only one of them is open.
+            request.set_header("Host", Some(url[Position::BeforeHost..Position::AfterPort].as_bytes()));
+            let sending = send_plain(&way, &url[..Position::BeforePath], request);
+            return sending.await.with_context(|| format!("cannot reach {destination}"));
+        }
+
+        let destination: Destination = request.target.parse()?;
+        let is_asked_for =
+            |relay: &&Relay| destination.host == Host::Domain(RELAY_HOST) && relay.port == destination.port;
+        if let Some(relay) = self.relays.iter().find(is_asked_for) {
+            client.write_all(CONNECTED).await?;
+            return relay.pass_on(Request::read(client, request.rest).await?).await;
+        }
+        let way = self.way_to(&destination, client, &mut request).await?;
+        let mut server = way.tunnel(&destination).await.with_context(|| format!("cannot reach {destination}"))?;
+        client.write_all(CONNECTED).await?;
+        server.write_all(&request.rest).await?;
+        Ok(server)
+    }
+
+    async fn way_to(&self, destination: &Destination, client: &mut LocalStream, request: &mut Request) -> Result<Way> {
+        let is_plain_http = !request.is_tunnel();
+        let hung_up = async {
+            while request.rest.len() < HEAD_BYTES {
+                if !matches!(client.read_buf(&mut request.rest).await, Ok(1..)) {
+                    return;
+                }
+            }
+            std::future::pending().await
+        };
+        self.gate.way_to(destination, is_plain_http, hung_up).await
+    }
+}
+
+/// Sends a request without TLS. Its target is a path, and `origin` is what goes before that in a whole address.
+async fn send_plain(way: &Way, origin: &str, mut request: Request) -> Result<Stream> {
+    request.set_header("Proxy-Authorization", way.credentials());
+    if let Way::Upstream(_) = way {
+        request.target.insert_str(0, origin);
+    }
+    let mut server = way.first_hop().await?;
+    server.write_all(&request.into_last_of_its_connection()).await?;
+    Ok(server)
+}

@@ -1,0 +1,93 @@
+//! Lets a worker use a model's API key without having it.
+//!
+//! The worker gets a placeholder, and an address on its own loopback in place of the model's. The host takes each request
+//! that arrives there, puts the key where the placeholder is, and sends it to that model and nowhere else.
+
+use anyhow::{Context, Result, ensure};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::AsyncWriteExt;
+use url::{Position, Url};
+
+use super::{
+    Destination,
+    dial::{self, Stream, Way},
+    request::Request,
+};
+use crate::sandbox::is_named_as_secret;
+
+/// Only these get the key. A server may repeat any other in its error.
+const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
+
+pub(crate) struct Relay {
+    model: Url,
+    /// The port inside the sandbox.
+    pub(super) port: u16,
+    /// Each placeholder, and its key.
+    keys: Vec<(String, SecretString)>,
+    key_headers: Vec<String>,
+}
+
+impl Relay {
+    pub fn to(base_url: &str) -> Result<Self> {
+        let model = Url::parse(base_url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let model = model.context("the model's address in the agent's settings is not a web address; mend it")?;
+        Ok(Self { model, port: super::free_port()?, keys: Vec::new(), key_headers: KEY_HEADERS.map(Into::into).into() })
+    }
+
+    /// What the worker uses in place of the model's base address.
+    pub fn base_url(&self) -> String {
+        format!("http://127.0.0.1:{}{}", self.port, self.model.path().trim_end_matches('/'))
+    }
+
+    /// Returns what the worker uses in place of the key.
+    pub fn withhold(&mut self, key: &str) -> String {
+        let placeholder = format!("tieline-adds-the-key-{:032x}", rand::random::<u128>());
+        self.keys.push((placeholder.clone(), key.trim().into()));
+        placeholder
+    }
+
+    /// Returns what the worker sends in place of a header's value, which is that value unless it is a secret.
+    pub fn withhold_header(&mut self, name: &str, value: &str) -> String {
+        if !is_named_as_secret(name) {
+            return value.into();
+        }
+        self.key_headers.push(name.to_ascii_lowercase());
+        self.withhold(value)
+    }
+
+    pub fn has_keys(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// Returns the connection to the model, which has been sent the request so far.
+    pub(super) async fn pass_on(&self, mut request: Request) -> Result<Stream> {
+        // A TRACE is answered with its own headers.
+        let is_ordinary = request.target.starts_with('/') && !request.method.eq_ignore_ascii_case("TRACE");
+        ensure!(is_ordinary, "only ordinary requests are passed on to the model");
+        for (name, value) in &mut request.headers {
+            let (scheme, given) = value.split_at(if value.starts_with(b"Bearer ") { "Bearer ".len() } else { 0 });
+            let key = self.keys.iter().find(|(placeholder, _)| placeholder.as_bytes() == given);
+            if let Some((_, key)) = key.filter(|_| self.key_headers.contains(&name.to_ascii_lowercase())) {
+                *value = [scheme, key.expose_secret().as_bytes()].concat();
+            }
+        }
+        request.set_header("Host", Some(self.model[Position::BeforeHost..Position::AfterPort].as_bytes()));
+
+        let (destination, is_plain) =
+            (Destination::of(&self.model).context("the model's address has no host")?, self.model.scheme() == "http");
+        let way = match dial::upstream_for(&destination, is_plain) {
+            Some(way) => way,
+            None => Way::Straight(dial::addresses_of(&destination).await?),
+        };
+        let reaching = async {
+            if is_plain {
+                return super::send_plain(&way, &self.model[..Position::BeforePath], request).await;
+            }
+            let mut model = dial::encrypt(way.tunnel(&destination).await?, &destination).await?;
+            model.write_all(&request.into_last_of_its_connection()).await?;
+            model.flush().await?;
+            Ok(model)
+        };
+        reaching.await.with_context(|| format!("cannot connect to the model at {destination}"))
+    }
+}

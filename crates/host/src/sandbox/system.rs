@@ -1,0 +1,50 @@
+//! The operating system's own folders, which every sandbox can read.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use walkdir::WalkDir;
+
+use super::Plan;
+use crate::os;
+
+/// Not `/opt`, `/srv` or all of `/var`, where people also keep projects and data.
+const LINUX: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix /gnu /snap /run/current-system \
+                     /run/opengl-driver /var/lib/dpkg /var/lib/ca-certificates /var/lib/sss/mc /var/cache/fontconfig";
+const MACOS: &str = "/usr /bin /sbin /etc /dev /nix /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes \
+                     /Library/Apple /Library/Developer /Library/Frameworks /Library/Java /Library/Fonts \
+                     /Library/Preferences /Applications/Xcode.app /var/db/timezone /var/db/dyld /var/select";
+/// Links in `/etc` that often lead out of it.
+const LINKED_SETTINGS: &str = "/etc/resolv.conf /etc/hosts /etc/localtime";
+
+/// It downloads any address for whoever asks.
+pub(super) const NIX_DAEMON: &str = "/nix/var/nix/daemon-socket";
+
+/// Root needs no privilege to read what root owns, such as `/etc/shadow` and the machine's own keys.
+static CLOSED_TO_OTHER_USERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let (mut found, mut entries) = (Vec::new(), WalkDir::new("/etc").into_iter());
+    while let Some(entry) = entries.next() {
+        let Some(entry) = entry.ok().filter(|it| it.metadata().is_ok_and(|about| !os::is_open_to_all(&about))) else {
+            continue;
+        };
+        if entry.file_type().is_dir() {
+            entries.skip_current_dir();
+        }
+        found.push(entry.into_path());
+    }
+    found
+});
+
+pub(super) fn open(plan: &mut Plan) {
+    let folders = if cfg!(target_os = "macos") { MACOS } else { LINUX };
+    folders.split_whitespace().chain(LINKED_SETTINGS.split(' ')).map(Path::new).for_each(|path| plan.read(path));
+    let of_root = os::is_root().then(|| &*CLOSED_TO_OTHER_USERS).into_iter().flatten().map(PathBuf::as_path);
+    for path in of_root.chain([Path::new(NIX_DAEMON)]) {
+        // Unless the rules name it.
+        if !plan.grants.contains_key(path) {
+            plan.hide(path);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The programs that the owner's `PATH` leads to, and what they need beside them.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use toml_edit::DocumentMut;
+
+use super::{Plan, registries::read_settings};
+
+/// Where version managers keep toolchains, which their shims lead to. Each has the variable that moves it, if any, and its
+/// usual places, from the home. None of them holds a sign-in.
+const MANAGERS: [(&str, &str); 15] = [
+    ("RUSTUP_HOME", ".rustup"),
+    ("NVM_DIR", ".nvm .config/nvm"),
+    ("FNM_DIR", ".fnm .local/share/fnm"),
+    ("VOLTA_HOME", ".volta"),
+    ("MISE_DATA_DIR", ".local/share/mise"),
+    ("ASDF_DATA_DIR", ".asdf .tool-versions"),
+    ("ASDF_DIR", ""),
+    ("PYENV_ROOT", ".pyenv"),
+    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
+    ("UV_TOOL_DIR", ".local/share/uv/tools"),
+    ("RBENV_ROOT", ".rbenv"),
+    ("SDKMAN_DIR", ".sdkman"),
+    ("HOMEBREW_PREFIX", "/home/linuxbrew/.linuxbrew /opt/homebrew"),
+    ("JAVA_HOME", ""),
+    ("GOROOT", ""),
+];
+/// A folder with one of these is an installation, wherever it lies: a virtual environment, or one of conda's.
+const SIGNS_OF_AN_INSTALLATION: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
+const SIGNS_OF_A_PROJECT: [&str; 2] = [".git", ".env"];
+const MISE_SETTINGS: &str = ".config/mise/config.toml";
+
+pub(super) fn open(plan: &mut Plan) -> Result<()> {
+    for (variable, usual) in MANAGERS {
+        let moved = std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+        for folder in moved.into_iter().chain(usual.split_whitespace().map(PathBuf::from)) {
+            plan.read_tools(&plan.home.join(folder));
+        }
+    }
+    plan.open_search_path(&std::env::var_os("PATH").unwrap_or_default());
+
+    // Only the versions: its table `env` is where people keep tokens.
+    if let Ok(mut settings) = read_settings(&plan.home.join(MISE_SETTINGS)).parse::<DocumentMut>() {
+        settings.retain(|table, _| ["tools", "alias", "tool_alias"].contains(&table));
+        plan.place_in_home(MISE_SETTINGS, &settings.to_string())?;
+    }
+    Ok(())
+}
+
+impl Plan {
+    /// Opens each folder of a `PATH`, and the programs that the links in it lead to.
+    pub fn open_search_path(&mut self, search_path: &OsStr) {
+        let mut seen = Vec::new();
+        for folder in std::env::split_paths(search_path).filter(|folder| folder.is_absolute()) {
+            let Some(real) = self.follow_links(&folder).filter(|real| !seen.contains(real)) else { continue };
+            // Its hundreds of links are a distribution's, and stay within the system.
+            if !["/usr/bin", "/usr/sbin"].map(Path::new).contains(&&*real) {
+                self.open_installation_of(&real);
+                links_in(&real).for_each(|link| self.open_program(&link));
+            }
+            seen.push(real);
+        }
+    }
+
+    /// Opens a program, and the package that it is part of.
+    pub fn open_program(&mut self, program: &Path) {
+        let Some(real) = self.follow_links(program).filter(|real| real.is_file() && !self.shows(real)) else { return };
+        let folder = real.parent().unwrap_or(&real);
+        let in_opt = real.strip_prefix("/opt").ok().and_then(|rest| Some(Path::new("/opt").join(rest.iter().next()?)));
+        if folder.ends_with("bin") && self.is_installation(folder.parent().unwrap_or(folder)) {
+            self.open_installation_of(folder);
+        }
+        if let Some(package) = outermost_node_modules(&real).or(in_opt.as_deref().filter(|it| !self.is_project(it))) {
+            self.read_tools(package);
+        }
+        self.read(real);
+    }
+
+    /// Opens a script that is run from its own source tree, with that tree.
+    pub fn open_script(&mut self, script: &Path) {
+        self.open_program(script);
+        let Ok(real) = script.canonicalize() else { return };
+        let is_source =
+            real.extension().is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].map(OsStr::new).contains(&it));
+        let has_manifest =
+            |folder: &&Path| ["package.json", "pyproject.toml"].iter().any(|it| folder.join(it).exists());
+        if let Some(package) = real.ancestors().find(has_manifest).filter(|_| is_source) {
+            self.read_tools(package);
+        }
+    }
+
+    fn open_installation_of(&mut self, programs: &Path) {
+        let prefix = programs.parent().unwrap_or(programs);
+        if self.is_installation(prefix) {
+            self.read_tools(prefix);
+            self.hide(&prefix.join(".condarc"));
+            // A virtual environment's interpreter is a link to another installation.
+            self.open_program(&programs.join("python"));
+        } else if prefix == self.home.join(".local") {
+            self.read_tools(&prefix.join("lib"));
+        } else if let Some(packages) = outermost_node_modules(programs) {
+            self.read_tools(packages);
+        }
+        self.read_tools(programs);
+    }
+
+    fn is_installation(&self, prefix: &Path) -> bool {
+        let has = |name: &&str| prefix.join(name).exists();
+        let has_libraries = ["lib", "libexec"].iter().any(has) && prefix != self.home.join(".local");
+        SIGNS_OF_AN_INSTALLATION.iter().any(has) || (has_libraries && !self.is_project(prefix))
+    }
+
+    /// The home itself does not count, since people track their settings there.
+    fn is_project(&self, folder: &Path) -> bool {
+        let mut around = folder.ancestors().take_while(|above| !self.home.starts_with(above));
+        around.any(|above| SIGNS_OF_A_PROJECT.iter().any(|name| above.join(name).exists()))
+    }
+
+    /// Never the home or a temporary folder as a whole, whatever `PATH` says.
+    fn read_tools(&mut self, path: &Path) {
+        let Ok(real) = path.canonicalize() else { return };
+        if !self.home.starts_with(&real) && !self.grants.contains_key(&real) {
+            self.read(path);
+        }
+    }
+}
+
+fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path())
+}
+
+fn outermost_node_modules(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
+}

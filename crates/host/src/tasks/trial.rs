@@ -1,0 +1,125 @@
+//! Tries a command or a worker in a sandbox, in an empty folder and with no task, so that the owner sees at once what it
+//! trips on.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Result, anyhow};
+use futures::future::BoxFuture;
+use tempfile::TempDir;
+use tieline_core::Name;
+
+use super::{confinement::Confinement, place::allow_command};
+use crate::{
+    Host,
+    agents::{Home, Launch, Spec, Worker},
+    layout::{self, Folder},
+    policy::{Network, Rules},
+    process::Ran,
+    sandbox::{
+        Backend, Plan,
+        proxy::{Destination, Gate, Owner, Refusal, Why},
+    },
+};
+
+/// What a command did.
+pub struct Tried {
+    pub output: String,
+    /// What went wrong, worded to follow "it".
+    pub failure: Option<String>,
+    /// What the sandbox refused, each with the option that opens it.
+    pub refusals: Vec<String>,
+}
+
+/// Asks nobody, and remembers what was refused.
+struct Bystander {
+    rules: Vec<Network>,
+    allow_command: String,
+    refusals: Mutex<Vec<String>>,
+}
+
+impl Owner for Bystander {
+    fn rules(&self) -> Vec<Network> {
+        self.rules.clone()
+    }
+
+    fn decide<'a>(&'a self, _: &'a Destination, _: BoxFuture<'a, ()>) -> BoxFuture<'a, Result<(), Why>> {
+        Box::pin(async { Err(Why::Closed) })
+    }
+
+    fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String> {
+        let (advice, mut all) =
+            (refusal.advice(&self.allow_command), self.refusals.lock().expect("no panic under the lock"));
+        if refusal.why != Why::Needless && !all.contains(&advice) {
+            all.push(advice.clone());
+        }
+        Box::pin(async { advice })
+    }
+}
+
+impl Bystander {
+    fn new(rules: &Rules, allow_command: String) -> Arc<Self> {
+        Arc::new(Self { rules: rules.network().into(), allow_command, refusals: Mutex::default() })
+    }
+
+    /// The hosts that were refused, and the paths that `output` shows to be closed.
+    fn refusals(&self, plan: &Plan, output: &str) -> Vec<String> {
+        let hosts = self.refusals.lock().expect("no panic under the lock").clone();
+        [hosts, plan.advice_on_paths_in(output, &self.allow_command)].concat()
+    }
+}
+
+impl Host {
+    /// Runs a command as the check of an allowed repository would be run.
+    pub async fn try_command(&self, repo: &Path, line: &str) -> Result<Tried> {
+        let (policy, scratch) = (self.policy()?, self.scratch_folder()?);
+        let repo = policy.resolve(Some(&std::path::absolute(repo)?.to_string_lossy()), None)?;
+        let (rules, source) = (policy.rules(repo)?, self.source(repo).await?);
+        let (bystander, mut plan) = (Bystander::new(rules, allow_command(repo)), None);
+        if let Some(confinement) = Confinement::of(self, &source, rules).await? {
+            let (mut own, gate) = confinement.for_commands(&source, Folder::Check, bystander.clone())?;
+            own.write(scratch.path());
+            own.add_proxy(gate, Vec::new())?;
+            plan = Some(own);
+        }
+        let spawner = self.spawner.within(plan.as_ref().map(Plan::build).transpose()?);
+        let Ran { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
+        layout::remove_folder(scratch.path()).await?;
+        let refusals = plan.map(|plan| bystander.refusals(&plan, &output)).unwrap_or_default();
+        Ok(Tried { output, failure, refusals })
+    }
+
+    /// Starts a worker under the default rules, and has it open a session. No model is asked anything.
+    pub async fn try_worker(&self, name: Name) -> Result<()> {
+        let (policy, rules, scratch) = (self.policy()?, Rules::default(), self.scratch_folder()?);
+        let launch = Launch::prepare(self, name.clone(), Spec::named(&policy, &name)?, |_| {}).await?;
+        let (mut plan, bystander) = (
+            Plan::new(self, Backend::find(self).await?, &rules)?,
+            Bystander::new(&rules, "tieline agent allow DIR".into()),
+        );
+        let (folder, mut gate) = (scratch.path().join("folder"), Gate::new(bystander.clone()));
+        std::fs::create_dir(&folder)?;
+        plan.write(&folder);
+        gate.configured = plan.add_registry_settings()?;
+        launch.furnish(Home::new(&mut plan, gate, scratch.path().into()))?;
+
+        let spawner = self.spawner.apart().within(Some(plan.build()?));
+        let opening = async {
+            let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.trial_timeout()).await?;
+            worker.open(&folder, Vec::new(), None).await?;
+            worker.set_mode(&rules).await.map(drop)
+        };
+        let opened = opening.await;
+        spawner.all_gone().await;
+        opened.map_err(|error| {
+            let words = format!("{error:#}");
+            anyhow!([vec![words.clone()], bystander.refusals(&plan, &words)].concat().join("\n"))
+        })
+    }
+
+    fn scratch_folder(&self) -> Result<TempDir> {
+        Ok(TempDir::with_prefix_in("trial-", self.layout.run_file("").canonicalize()?)?)
+    }
+}
