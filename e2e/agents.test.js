@@ -4,9 +4,8 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { useModel } from "./support/agents.js";
+import { siteWithAgent, useModel } from "./support/agents.js";
 import { App } from "./support/app.js";
-import { Site } from "./support/site.js";
 
 /** @typedef {import("./support/model.js").Step} Step */
 /**
@@ -49,25 +48,17 @@ const OPTIONS = { timeout: 600_000 };
  * @param {string} name
  */
 async function withAgent(t, name) {
-  const site = await Site.createLikeAHome(t);
-  await site.commit({ "date.mjs": PARSER });
-  await site.fetchAgent(name);
-  await site.tieline("agent", "allow", site.repo, "--worker", name, "--sandbox", "--check", "node --test");
-  const app = new App();
-  site.cleanups.push(() => app.client.close());
-  const start = async () => {
-    const hub = await site.up();
-    await app.connect(hub.mcp, await site.appToken());
-    return hub;
-  };
-  return { site, app, start };
+  return { site: await siteWithAgent(t, name, { "date.mjs": PARSER }, ["--check", "node --test", "--prompts", "all"]), app: new App() };
 }
 
 for (const [name, tools] of Object.entries(AGENTS)) {
   test(`${name}: a question, a denial, an approval, a failed check, a pass, and a computer`, OPTIONS, async (t) => {
-    const { site, app, start } = await withAgent(t, name);
+    const { site, app } = await withAgent(t, name);
     const folder = join(site.home, "worktrees/T-001");
-    const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(site.env.TMPDIR, file)}", "")'`;
+    const shared = join(site.folder, "shared");
+    await site.write("shared/.keep", "");
+    await site.tieline("agent", "allow", site.repo, "--writable", shared);
+    const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(shared, file)}", "")'`;
     const afterDenial = [tools.risky(touch("approved")), { text: "I added the test." }];
     const model = await useModel(site, [
       { when: /use the computer/, steps: [tools.ours("computer", "shell", { command: "touch workspace/made" }), tools.ours("worker", "attach", {}), { text: "Used." }] },
@@ -76,7 +67,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
       { when: /The user's answer/, steps: [...tools.write(join(folder, "date.test.mjs"), TEST), tools.risky(touch("denied")), ...afterDenial] },
       { when: /add a test/, steps: [tools.ours("worker", "ask", { question: "Which case?", options: ["Leap years", "Short months"] }), { text: "I asked." }] },
     ]);
-    const hub = await start();
+    const hub = await app.start(site);
 
     assert.equal((await app.call("host_request", { text: "add a test for the date parser", key: "m1" })).task, "T-001");
     const asked = await app.next("question");
@@ -88,7 +79,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
       news = await app.call("host_updates", { cursor: news.cursor, wait: 50, kinds: ["message"] });
     }
     await hub.kill();
-    await start();
+    await app.start(site);
     await app.call("host_answer", { question: asked.question, choice: "B" });
 
     const denied = await app.next("question");
@@ -106,7 +97,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
     assert.deepEqual([evidence.branch, evidence.files, evidence.check.passed], ["tieline/T-001", ["date.mjs", "date.test.mjs"], true]);
     assert.match(evidence.check.output, /pass 1/);
     assert.match((await app.call("host_diff", { task: "T-001" })).diff, /^\+.*padStart/m);
-    assert.deepEqual([existsSync(join(site.env.TMPDIR, "denied")), existsSync(join(site.env.TMPDIR, "approved"))], [false, true]);
+    assert.deepEqual([existsSync(join(shared, "denied")), existsSync(join(shared, "approved"))], [false, true]);
     assert.deepEqual([await site.git("status", "--porcelain"), await site.git("show", "main:date.mjs")], ["", PARSER.trim()]);
 
     const heard = [...model.heard].join("\n");
@@ -133,7 +124,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
 }
 
 test("claude: its own question, plan mode, a missing sign-in, and as a chat app", OPTIONS, async (t) => {
-  const { site, app, start } = await withAgent(t, "claude");
+  const { site, app } = await withAgent(t, "claude");
   const options = ["UTC", "Local"].map((label) => ({ label, description: `Use ${label} time` }));
   const questions = [{ question: "Which zone?", header: "Zone", multiSelect: false, options }];
   const writePlan = (/** @type {string} */ said) => {
@@ -145,7 +136,7 @@ test("claude: its own question, plan mode, a missing sign-in, and as a chat app"
     { when: /make a plan/, steps: [writePlan, { tool: "ExitPlanMode", input: {} }, { text: "Stopped." }] },
     { when: /list my machines/, steps: [{ tool: "mcp__tieline__bridge__machines", input: {} }, { text: "Listed." }] },
   ]);
-  const hub = await start();
+  const hub = await app.start(site);
 
   await app.call("host_request", { text: "pick a zone" });
   const asked = await app.next("question");
@@ -168,7 +159,7 @@ test("claude: its own question, plan mode, a missing sign-in, and as a chat app"
 
   await hub.kill();
   delete site.env.ANTHROPIC_API_KEY;
-  await start();
+  await app.start(site);
   await app.call("host_followup", { task: "T-001", text: "and again" });
   assert.match((await app.next("failed")).text, /is not signed in; run `claude`/);
 });

@@ -66,13 +66,7 @@ test("the manifests and a task's pod pass Pod Security, and the pod is cleared h
   await assert.rejects(site.tieline("doctor"), (/** @type {any} */ error) => /TIELINE_POD is not set/.test(error.stdout));
   site.env.TIELINE_POD = "host-0";
   const app = new App();
-  t.after(() => app.client.close());
-  const start = async () => {
-    const hub = await site.up();
-    await app.connect(hub.mcp, await site.appToken());
-    return hub;
-  };
-  const hub = await start();
+  const hub = await app.start(site);
   assert.match(await site.tieline("doctor"), /pods in the namespace tieline-host/);
   const left = (kinds = "pods,secrets,networkpolicies") => cluster.kubectl(`get ${kinds} ${COMPUTERS} --output=name`);
   const gone = () => cluster.kubectl(`wait --for=delete pods,secrets,networkpolicies ${COMPUTERS} --timeout=120s`);
@@ -104,7 +98,7 @@ test("the manifests and a task's pod pass Pod Security, and the pod is cleared h
   await app.call("host_request", { text: "Again" });
   const orphan = await cluster.pod(COMPUTERS);
   await hub.kill();
-  const again = await start();
+  const again = await app.start(site);
   await cluster.pod(COMPUTERS, (pod) => pod.metadata.uid !== orphan.metadata.uid);
   await again.kill();
   await cluster.kubectl(`delete pod host-0 ${HERE} --force`);

@@ -18,7 +18,7 @@ const read = (/** @type {string} */ path) => readFile(join(ROOT, path), "utf8");
 const computer = (tool, input) => ({ tool: `mcp__tieline-computer__${tool}`, input });
 
 test("a page that breaks on mobile is fixed, past a sign-in that the person approves on their phone", OPTIONS, async (t) => {
-  const site = await Site.createLikeAHome(t);
+  const site = await Site.create(t);
   const containers = await Containers.create(site);
   await site.commit({
     "index.html": await read("crates/tieline/src/demo/shop/index.html"),

@@ -25,21 +25,15 @@ async function setUp(t, ...rules) {
   const allow = (/** @type {string[]} */ ...more) => site.tieline("agent", "allow", site.repo, ...more);
   await allow("--computer", "podman", "--image", containers.image, ...rules);
   const app = new App();
-  t.after(() => app.client.close());
-  const start = async () => {
-    const hub = await site.up();
-    await app.connect(hub.mcp, await site.appToken());
-    return hub;
-  };
-  return { site, containers, allow, app, start };
+  return { site, containers, allow, app };
 }
 
 test("it has only the task's folder and the granted secrets, stops with its task, and comes back with its home", OPTIONS, async (t) => {
-  const { site, containers, allow, app, start } = await setUp(t, "--setup", "echo ran > ~/setup", "--check", "cat ~/setup; echo $GIVEN $OTHER; seq 300000");
+  const { site, containers, allow, app } = await setUp(t, "--setup", "echo ran > ~/setup", "--check", "cat ~/setup; echo $GIVEN $OTHER; seq 300000");
   await site.run("tieline", ["secret", "set", "GIVEN"], "the-given-value");
   await site.run("tieline", ["secret", "set", "OTHER"], "the-other-value");
   await allow("--secrets", "GIVEN");
-  await start();
+  await app.start(site);
 
   const facts = `grep -E 'CapBnd|NoNewPrivs' /proc/self/status; cat .git; ls '${site.folder}'; echo x > .git; rm .git; mv .git moved; true`;
   await app.call("host_request", { text: `${inside(`(${facts}) > facts 2>/dev/null; echo $GIVEN; echo kept > ~/note`)}@sh env | grep -c value > seen` });
@@ -67,14 +61,14 @@ test("it has only the task's folder and the granted secrets, stops with its task
 });
 
 test("a crash leaves no computer, a request for the person outlasts it, and tasks share nothing", OPTIONS, async (t) => {
-  const { site, containers, app, start } = await setUp(t);
+  const { site, containers, app } = await setUp(t);
   await site.tieline("agent", "limits", "--max-computers", "2");
-  let hub = await start();
+  let hub = await app.start(site);
   await app.call("host_request", { text: `${inside("echo first > ~/mine")}${HOLD}` });
   await app.next("question");
   await hub.kill();
   await containers.stopped("T-001");
-  hub = await start();
+  hub = await app.start(site);
 
   const person = await Person.open(t, await site.tieline("open"), DESKTOP);
   await person.page.getByRole("link", { name: "Take control" }).click();
@@ -104,11 +98,11 @@ test("a crash leaves no computer, a request for the person outlasts it, and task
 });
 
 test("with no engine, no image or no memory the task says so, keeps its work and can go on", OPTIONS, async (t) => {
-  const { site, containers, allow, app, start } = await setUp(t);
+  const { site, containers, allow, app } = await setUp(t);
   await site.write("bin/docker", "#!/bin/sh\nexit 1\n");
   await chmod(join(site.folder, "bin/docker"), 0o755);
   site.env.PATH = `${site.folder}/bin:${site.env.PATH}`;
-  await start();
+  await app.start(site);
   await app.call("host_request", { text: `@sh echo work > file\n${HOLD}` });
   await app.next("question");
   await containers.podman("kill", await containers.name("T-001"));

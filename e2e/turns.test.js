@@ -5,9 +5,8 @@ import { realpath } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 
-import { useModel } from "./support/agents.js";
+import { siteWithAgent, useModel } from "./support/agents.js";
 import { App } from "./support/app.js";
-import { Site } from "./support/site.js";
 
 const OPTIONS = { timeout: 600_000 };
 const DONE = { text: "The work is done." };
@@ -36,20 +35,10 @@ const AGENTS = {
 };
 
 async function withAgent(t, name, rules) {
-  const site = await Site.createLikeAHome(t);
-  await site.commit({ "README.md": "An app\n" });
-  if (name === "opencode") await site.tieline("agent", "worker", "add", "opencode", "--", "opencode", "acp");
-  else await site.fetchAgent(name);
-  await site.tieline("agent", "allow", site.repo, "--worker", name, "--sandbox", "--check", "true");
+  const site = await siteWithAgent(t, name, { "README.md": "An app\n" }, ["--check", "true"]);
   const model = await useModel(site, rules);
   const app = new App();
-  site.cleanups.push(() => app.client.close());
-  const start = async () => {
-    const hub = await site.up();
-    await app.connect(hub.mcp, await site.appToken());
-    return hub;
-  };
-  return { site, app, model, start, hub: await start() };
+  return { site, app, model, hub: await app.start(site) };
 }
 
 // The agents spend most of this asleep between their retries.
@@ -57,7 +46,7 @@ describe("a model that fails", { concurrency: 2 }, () => {
   for (const [name, agent] of Object.entries(AGENTS)) {
     test(`${name}: a limit, an overload, a full context, a bad request and a lapsed sign-in`, OPTIONS, async (t) => {
       let reply = () => DONE;
-      const { app, model, start, hub } = await withAgent(t, name, [{ when: /Job \d/, steps: [() => reply()] }]);
+      const { site, app, model, hub } = await withAgent(t, name, [{ when: /Job \d/, steps: [() => reply()] }]);
       const request = async (text, step) => {
         reply = step;
         return (await app.call("host_request", { text })).task;
@@ -75,7 +64,7 @@ describe("a model that fails", { concurrency: 2 }, () => {
       assert.match((await app.next("progress")).text, /waits until .* cannot use its model/);
       await hub.kill();
       reply = () => DONE;
-      await start();
+      await app.start(site);
       assert.match((await app.next("completed")).text, /The work is done/);
 
       if (agent.full) {

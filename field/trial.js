@@ -10,13 +10,11 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { test } from "node:test";
 
-import { useModel } from "../e2e/support/agents.js";
+import { CERTIFICATE_VARIABLES, useModel } from "../e2e/support/agents.js";
 import { App } from "../e2e/support/app.js";
 import { Site } from "../e2e/support/site.js";
 import { archiveOf, PROJECTS } from "./projects.js";
 
-/** Behind a company's proxy the registries need these. Nothing else of the caller's environment is passed on. */
-const CERTIFICATE_VARIABLES = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR", "PIP_CERT"];
 const [homes, agents, ...chosen] = process.argv.slice(2);
 
 /**

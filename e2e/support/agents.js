@@ -1,8 +1,28 @@
 /** Points the real coding agents at the scripted model, with a dummy key. */
 import { startModel } from "./model.js";
+import { Site } from "./site.js";
+
+/** Behind a company's proxy the registries need these. Nothing else of the caller's environment is passed on. */
+export const CERTIFICATE_VARIABLES = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR", "PIP_CERT"];
 
 /**
- * @param {import("./site.js").Site} site
+ * A site whose repository has these files, and is worked on by one of the real agents.
+ * @param {import("node:test").TestContext} test
+ * @param {string} name
+ * @param {Record<string, string>} files
+ * @param {string[]} rules
+ */
+export async function siteWithAgent(test, name, files, rules) {
+  const site = await Site.create(test);
+  await site.commit(files);
+  if (name === "opencode") await site.tieline("agent", "worker", "add", "opencode", "--", "opencode", "acp");
+  else await site.fetchAgent(name);
+  await site.tieline("agent", "allow", site.repo, "--worker", name, ...rules);
+  return site;
+}
+
+/**
+ * @param {Site} site
  * @param {import("./model.js").Rule[]} rules
  */
 export async function useModel(site, rules) {
@@ -12,6 +32,7 @@ export async function useModel(site, rules) {
     ANTHROPIC_BASE_URL: model.url,
     ANTHROPIC_API_KEY: "dummy",
     CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
+    OPENAI_API_KEY: "dummy",
     GOOGLE_GEMINI_BASE_URL: model.url,
     GEMINI_API_KEY: "dummy",
     GEMINI_MODEL: "gemini-2.5-pro",
@@ -20,7 +41,7 @@ export async function useModel(site, rules) {
     HTTPS_PROXY: model.url,
     NO_PROXY: "127.0.0.1,localhost",
   });
-  const provider = `name = "scripted"\nbase_url = "${model.url}/v1"\nwire_api = "responses"\n`;
+  const provider = `name = "scripted"\nbase_url = "${model.url}/v1"\nwire_api = "responses"\nenv_key = "OPENAI_API_KEY"\n`;
   await site.write(".codex/config.toml", `model = "scripted"\nmodel_provider = "scripted"\n[model_providers.scripted]\n${provider}`);
   await site.write(".gemini/settings.json", JSON.stringify({ privacy: { usageStatisticsEnabled: false } }));
   return model;

@@ -23,6 +23,17 @@ export class App {
   }
 
   /**
+   * Starts a site's hub, or starts it again, and connects to it.
+   * @param {import("./site.js").Site} site
+   */
+  async start(site) {
+    const hub = await site.up();
+    site.cleanups.push(() => this.client.close());
+    await this.connect(hub.mcp, await site.appToken());
+    return hub;
+  }
+
+  /**
    * @param {string} tool Its name without `bridge__`.
    * @param {Record<string, unknown>} args
    * @returns {Promise<any>}

@@ -119,15 +119,19 @@ function nextStep(rules, items) {
 }
 
 /**
- * Serves `rules`. `heard` gathers every prompt and tool result that an agent sent.
+ * Serves `rules`. `heard` gathers every prompt and tool result that an agent sent, and `keys` what it signed in with.
  * @param {Rule[]} rules
  */
 export async function startModel(rules) {
   /** @type {Set<string>} */
   const heard = new Set();
+  /** @type {Set<string>} */
+  const keys = new Set();
   const server = createServer(async (request, response) => {
     const dialect = [anthropic, openai, google].find(({ path }) => path.test(request.url ?? ""));
     if (!dialect || request.method !== "POST") return void response.writeHead(404).end();
+    const { authorization, "x-api-key": anthropicKey, "x-goog-api-key": googleKey } = request.headers;
+    keys.add(String(anthropicKey ?? googleKey ?? authorization).replace("Bearer ", ""));
     const body = /** @type {any} */ (await json(request));
     const items = dialect.read(body);
     for (const { text } of items) heard.add(text);
@@ -144,5 +148,5 @@ export async function startModel(rules) {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
-  return { url: `http://127.0.0.1:${port}`, heard, close: () => server.close().closeAllConnections() };
+  return { url: `http://127.0.0.1:${port}`, heard, keys, close: () => server.close().closeAllConnections() };
 }

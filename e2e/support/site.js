@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdir, mkdtemp, readFile, realpath, rm, writeFile } from "node:fs/promises";
-import { homedir, tmpdir } from "node:os";
+import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
@@ -27,21 +27,9 @@ export class Site {
     this.env = { PATH: `${BUILD}:${process.env.PATH}`, HOME: folder, SITE: folder, TIELINE_HOME: this.home, GIT_CONFIG_NOSYSTEM: "1" };
   }
 
-  /**
-   * One outside the temporary folders, which a sandboxed worker may write in. Its own is `tmp`.
-   * @param {import("node:test").TestContext} test
-   */
-  static async createLikeAHome(test) {
-    const parent = [BUILD, homedir()].find((folder) => !/^(\/var)?\/tmp\//.test(folder));
-    assert.ok(parent, "this test needs a checkout or a home outside /tmp");
-    const site = await Site.create(test, parent);
-    await mkdir((site.env.TMPDIR = join(site.folder, "tmp")));
-    return site;
-  }
-
   /** @param {import("node:test").TestContext} test */
-  static async create(test, parent = tmpdir()) {
-    const site = new Site(await realpath(await mkdtemp(join(parent, "tieline e2e "))));
+  static async create(test) {
+    const site = new Site(await realpath(await mkdtemp(join(tmpdir(), "tieline e2e "))));
     test.after(async () => {
       for (const cleanup of site.cleanups) await cleanup();
       await rm(site.folder, { recursive: true, force: true, maxRetries: 5 });
@@ -88,11 +76,11 @@ export class Site {
     await this.git("commit", "--message", "Start");
   }
 
-  /** A repository named `app`, worked on by the worker that does what its prompt's lines say. */
+  /** A repository named `app`, worked on by the worker that does what its prompt's lines say. All its prompts are asked. */
   async allowScripted() {
     await this.commit({ "README.md": "An app\n" });
     await this.tieline("agent", "worker", "add", "scripted", "--", join(BUILD, "scripted-worker"));
-    await this.tieline("agent", "allow", this.repo);
+    await this.tieline("agent", "allow", this.repo, "--prompts", "all");
   }
 
   /**

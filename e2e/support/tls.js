@@ -7,13 +7,13 @@ import { join } from "node:path";
 import tls from "node:tls";
 
 /**
- * Has the site's hub and this process trust a new authority, and returns a certificate of its for `localhost`.
+ * Has the site's hub and this process trust a new authority, and returns a certificate of its for these names.
  * @param {import("./site.js").Site} site
  */
-export async function certify(site) {
+export async function certify(site, names = ["localhost"]) {
   const make = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2"];
   await site.run("openssl", [...make, "-subj", "/CN=Test authority", "-keyout", "ca.key", "-out", "ca.pem"]);
-  const leaf = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE", "-CA", "ca.pem", "-CAkey", "ca.key"];
+  const leaf = ["-addext", `subjectAltName=DNS:${names.join(",DNS:")}`, "-addext", "basicConstraints=CA:FALSE", "-CA", "ca.pem", "-CAkey", "ca.key"];
   await site.run("openssl", [...make, ...leaf, "-subj", "/CN=localhost", "-keyout", "key.pem", "-out", "cert.pem"]);
   const [ca, key, cert] = await Promise.all(["ca.pem", "key.pem", "cert.pem"].map((name) => readFile(join(site.folder, name), "utf8")));
   site.env.SSL_CERT_FILE = join(site.folder, "ca.pem");

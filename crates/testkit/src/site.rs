@@ -228,6 +228,20 @@ impl Site {
         sqlx::query(statement).execute(&mut connection).await.unwrap();
     }
 
+    /// Whether one of this site's sandboxes has a process that goes by this id there.
+    pub fn is_alive_inside(&self, pid: &str) -> bool {
+        let mark = format!("SITE={}\0", self.folder.path().display());
+        std::fs::read_dir("/proc").unwrap().flatten().any(|process| {
+            let read = |name| {
+                String::from_utf8_lossy(&std::fs::read(process.path().join(name)).unwrap_or_default()).into_owned()
+            };
+            let has_the_id =
+                |line: &str| line.starts_with("NSpid:") && line.split('\t').skip(2).last() == Some(pid.trim());
+            // A zombie has no environment.
+            read("status").lines().any(has_the_id) && read("environ").contains(&mark)
+        })
+    }
+
     /// A named pipe, at which a worker and a test can wait for each other.
     pub async fn pipe(&self, name: &str) {
         assert_eq!(Ran::of(&mut self.command_of("mkfifo", &[name]), b"").await.code, 0);

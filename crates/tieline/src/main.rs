@@ -93,22 +93,38 @@ enum Command {
     #[command(flatten)]
     Help(help::HelpCommand),
 
-    #[command(name = tieline_host::process::KEEPER_COMMAND, hide = true)]
+    #[command(name = tieline_host::ask::COMMAND, hide = true)]
+    WorkerTools,
+    #[command(name = demo::WORKER_COMMAND, hide = true)]
+    DemoWorker,
+}
+
+/// What runs around each program that a host starts. It has a parser of its own, since building the whole one takes a third
+/// of its start.
+#[derive(Parser)]
+enum Wrapper {
+    #[command(name = tieline_host::process::KEEPER_COMMAND)]
     Keep {
         orders: String,
         #[arg(last = true)]
         command: Vec<OsString>,
     },
-    #[command(name = tieline_host::sandbox::bridge::COMMAND, hide = true)]
+    #[command(name = tieline_host::sandbox::bridge::COMMAND)]
     Bridge {
         orders: String,
         #[arg(last = true)]
         command: Vec<OsString>,
     },
-    #[command(name = tieline_host::ask::COMMAND, hide = true)]
-    WorkerTools,
-    #[command(name = demo::WORKER_COMMAND, hide = true)]
-    DemoWorker,
+}
+
+impl Wrapper {
+    fn run(self) -> Result<Exit> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        match self {
+            Self::Keep { orders, command } => runtime.block_on(tieline_host::process::keeper::keep(&orders, &command)),
+            Self::Bridge { orders, command } => runtime.block_on(tieline_host::sandbox::bridge::run(&orders, &command)),
+        }
+    }
 }
 
 /// The exit code of a command that has said all there is to say.
@@ -154,6 +170,9 @@ fn main() {
 }
 
 fn start() {
+    if let Ok(wrapper) = Wrapper::try_parse() {
+        std::process::exit(wrapper.run().inspect_err(terminal::complain).unwrap_or(1).into());
+    }
     let mut arguments = terminal::arguments();
     if is_called(task::PROGRAM) {
         arguments.insert(1, "task".into());
@@ -198,8 +217,6 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Help(command) => command.run()?,
         Command::Doctor => return doctor::run(&Home::find()?).await,
         Command::Demo(demo) => demo.run().await?,
-        Command::Keep { orders, command } => return tieline_host::process::keeper::keep(&orders, &command).await,
-        Command::Bridge { orders, command } => return tieline_host::sandbox::bridge::run(&orders, &command).await,
         Command::WorkerTools => tieline_host::ask::serve().await?,
         Command::DemoWorker => demo::worker::serve().await?,
     }

@@ -73,8 +73,7 @@ impl Launch {
     /// Opens the worker's program in a sandbox, and gives it a home there.
     pub fn furnish(&self, mut home: Home<'_>) -> Result<()> {
         self.search_path().into_iter().for_each(|path| home.plan.open_search_path(path.as_ref()));
-        let files = self.arguments.iter().map(Path::new).filter(|path| path.is_absolute());
-        files.chain([&*self.program]).for_each(|file| home.plan.open_script(file));
+        home.plan.open_command(self.arguments.iter().map(Path::new).chain([&*self.program]));
         self.spec.family(&self.name).furnish(&mut home, &self.name)?;
         home.finish()
     }

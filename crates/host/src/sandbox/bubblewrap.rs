@@ -101,7 +101,7 @@ fn mount(at: &Path, grant: &Grant) -> Vec<OsString> {
         Grant::Hidden if at.is_file() => ("--ro-bind", &[Path::new("/dev/null"), at]),
         Grant::Hidden if !at.is_dir() => return Vec::new(),
         Grant::Hidden | Grant::Scratch => ("--tmpfs", &[at]),
-        Grant::Link(target) => ("--symlink", &[target, at]),
+        Grant::Link(target) | Grant::Alias(target) => ("--symlink", &[target, at]),
         Grant::Folder(folder) => ("--bind", &[folder, at]),
         Grant::File(file) => ("--ro-bind", &[file, at]),
         Grant::Overlay { lower, layer } => {

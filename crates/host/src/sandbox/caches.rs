@@ -55,25 +55,32 @@ impl Plan {
         let repo = hex::encode(&Sha256::digest(repo.as_os_str().as_encoded_bytes())[..8]);
         let (layer, lock) = take_free_layer(&self.layout.caches(), &format!("{repo}-{which:?}").to_lowercase())?;
         self.hold(lock);
+        let linked = layer.join("linked");
         let in_cache_folder = IN_CACHE_FOLDER.split(' ').map(|name| format!(".cache/{name}"));
         for cache in CACHES.split_whitespace().map(String::from).chain([".cache".into()]).chain(in_cache_folder) {
             let (at, stored) = (self.home.join(&cache), layer.join(cache.replace('/', "-")));
-            let lower = self.owners_path(&cache).canonicalize().ok().filter(|_| cache != ".cache");
+            let lower = self.owners_path(&cache).canonicalize().ok().filter(|it| it.is_dir() && cache != ".cache");
             if self.is_writable(&at) || (self.shows(&at) && !at.is_dir()) {
                 continue;
-            } else if let Some(lower) = lower.filter(|lower| self.backend.has_overlays() && lower.is_dir()) {
+            } else if let Some(lower) = lower.clone().filter(|_| self.backend.has_overlays()) {
                 ["upper", "work"].iter().try_for_each(|part| os::private_folder(&stored.join(part)))?;
                 self.grants.insert(at, Grant::Overlay { lower, layer: stored });
-            } else if !cache.starts_with(".cache/") {
+            } else if cache.starts_with(".cache/") {
+                continue;
+            } else if lower.is_some() || cache == ".cache" {
                 self.place_folder(&stored.join("own"), &at)?;
+            } else {
+                // A link costs less than a mount, and most machines lack most of these.
+                let own = linked.join(stored.file_name().unwrap_or_default());
+                os::private_folder(&own)?;
+                self.grants.insert(at, Grant::Alias(own));
             }
         }
+        self.write(linked);
         // npm would not remember having said so, and would advise an update after every command.
         self.set("npm_config_update_notifier", "false");
         // pnpm gives up a store that it cannot hard-link from, and then refuses the packages that came from it.
-        if self.owners_path(PNPM_STORE).read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-            self.set("pnpm_config_store_dir", self.home.join(PNPM_STORE));
-        }
+        self.set("pnpm_config_store_dir", self.home.join(PNPM_STORE));
         Ok(())
     }
 }

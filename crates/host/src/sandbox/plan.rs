@@ -28,7 +28,10 @@ pub(super) enum Grant {
     Write,
     /// Nothing, although a folder above it is open.
     Hidden,
+    /// The machine's own link.
     Link(PathBuf),
+    /// A link that the machine does not have, to a folder that is open.
+    Alias(PathBuf),
     /// An empty folder that lasts as long as the sandbox.
     Scratch,
     /// This other folder, writable.
@@ -46,6 +49,7 @@ pub(super) enum Grant {
 pub(crate) struct Plan {
     pub(super) backend: Backend,
     pub(super) layout: Arc<Layout>,
+    pub(super) rules: Rules,
     /// The `tieline` program.
     pub(super) program: PathBuf,
     /// The real path of the user's home folder.
@@ -68,6 +72,7 @@ impl Plan {
         let mut plan = Self {
             backend,
             layout: host.layout.clone(),
+            rules: rules.clone(),
             program: host.spawner.program.clone(),
             home: named_home.canonicalize().unwrap_or(named_home.clone()),
             grants: BTreeMap::new(),

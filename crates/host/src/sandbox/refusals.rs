@@ -29,10 +29,12 @@ impl Plan {
         let failures = output.lines().filter(|line| line.len() < LINE_BYTES && FAILURE.is_match(line)).take(MOST_LINES);
         let closed = failures.filter_map(|line| self.option_to_open(line));
         let advise = |(path, option): (PathBuf, &str)| {
-            let (path, state) =
-                (path.to_string_lossy(), if option == "--writable" { "is not writable" } else { "is not there" });
-            let quoted = shlex::try_quote(&path).unwrap_or_default();
-            format!("In the sandbox, {path} {state}. The owner opens it with `{allow_command} {option} {quoted}`.")
+            let (state, open) = match option {
+                "--writable" => ("is not writable", &self.rules.writable),
+                _ => ("is not there", &self.rules.readable),
+            };
+            let values = open.iter().flatten().chain([&path]).map(|path| path.display().to_string());
+            format!("In the sandbox, {} {state}. {}", path.display(), how_to_open(allow_command, option, values))
         };
         closed.collect::<BTreeSet<_>>().into_iter().take(MOST_PATHS).map(advise).collect()
     }
@@ -61,6 +63,12 @@ impl Plan {
             _ => None,
         }
     }
+}
+
+/// `values` has to have those that are open already, since an option replaces its list.
+pub(super) fn how_to_open(allow_command: &str, option: &str, values: impl Iterator<Item = String>) -> String {
+    let options: String = values.map(|it| format!(" {option} {}", shlex::try_quote(&it).unwrap_or_default())).collect();
+    format!("The owner opens it with `{allow_command}{options}`.")
 }
 
 /// Each absolute path that a line may name, longest first, since a path can hold spaces and punctuation.

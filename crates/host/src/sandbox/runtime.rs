@@ -47,7 +47,7 @@ pub(super) fn render(plan: &Plan, program: &Path) -> Result<Sandbox> {
     let (mut hidden, mut protected) = (vec![PathBuf::from("/")], Vec::new());
     for (at, grant) in plan.needed_grants() {
         let real = match grant {
-            Grant::Folder(other) | Grant::File(other) => other,
+            Grant::Folder(other) | Grant::File(other) | Grant::Alias(other) => other,
             _ => at,
         };
         match grant {
@@ -55,6 +55,7 @@ pub(super) fn render(plan: &Plan, program: &Path) -> Result<Sandbox> {
             Grant::Read if at.parent().is_some_and(|parent| plan.is_writable(parent)) => protected.push(real.into()),
             Grant::Read | Grant::File(_) | Grant::Link(_) => readable.push(real.into()),
             Grant::Hidden => hidden.push(real.into()),
+            Grant::Alias(_) => {}
             Grant::Scratch | Grant::Overlay { .. } => continue,
         }
         if *grant != Grant::Hidden {
@@ -91,7 +92,7 @@ pub(super) fn render(plan: &Plan, program: &Path) -> Result<Sandbox> {
 
     let mut variables = plan.variables.clone();
     for value in variables.values_mut() {
-        if let Some(Grant::Folder(folder)) = plan.grants.get(Path::new(value)) {
+        if let Some(Grant::Folder(folder) | Grant::Alias(folder)) = plan.grants.get(Path::new(value)) {
             *value = folder.into();
         }
     }

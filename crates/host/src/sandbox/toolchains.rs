@@ -2,6 +2,8 @@
 
 use std::{
     ffi::OsStr,
+    fs::File,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -32,6 +34,7 @@ const MANAGERS: [(&str, &str); 15] = [
 /// A folder with one of these is an installation, wherever it lies: a virtual environment, or one of conda's.
 const SIGNS_OF_AN_INSTALLATION: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 const SIGNS_OF_A_PROJECT: [&str; 2] = [".git", ".env"];
+const WRAPPER_BYTES: u64 = 16 << 10;
 const MISE_SETTINGS: &str = ".config/mise/config.toml";
 
 pub(super) fn open(plan: &mut Plan) -> Result<()> {
@@ -67,7 +70,7 @@ impl Plan {
     }
 
     /// Opens a program, and the package that it is part of.
-    pub fn open_program(&mut self, program: &Path) {
+    fn open_program(&mut self, program: &Path) {
         let Some(real) = self.follow_links(program).filter(|real| real.is_file() && !self.shows(real)) else { return };
         let folder = real.parent().unwrap_or(&real);
         let in_opt = real.strip_prefix("/opt").ok().and_then(|rest| Some(Path::new("/opt").join(rest.iter().next()?)));
@@ -80,22 +83,31 @@ impl Plan {
         self.read(real);
     }
 
-    /// Opens a script that is run from its own source tree, with that tree.
-    pub fn open_script(&mut self, script: &Path) {
-        self.open_program(script);
-        let Ok(real) = script.canonicalize() else { return };
-        let is_source =
-            real.extension().is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].map(OsStr::new).contains(&it));
+    /// Opens the programs and scripts that a worker's command line names, and those that a wrapper among them names in turn.
+    pub fn open_command<'a>(&mut self, words: impl Iterator<Item = &'a Path>) {
+        for word in words {
+            let is_file = word.is_absolute() && word.is_file();
+            let text = if is_file { shell_script_at(word) } else { word.to_string_lossy().into() };
+            let named = text.lines().filter_map(|line| shlex::split(line.trim_start_matches("#!"))).flatten();
+            let is_code = |path: &PathBuf| path.is_absolute() && (is_source(path) || which::which(path).is_ok());
+            for file in named.map(PathBuf::from).filter(is_code).chain(is_file.then(|| word.into())) {
+                self.open_program(&file);
+                self.open_source_tree_of(&file);
+            }
+        }
+    }
+
+    fn open_source_tree_of(&mut self, script: &Path) {
+        let Some(real) = self.follow_links(script).filter(|real| is_source(real)) else { return };
         let has_manifest =
             |folder: &&Path| ["package.json", "pyproject.toml"].iter().any(|it| folder.join(it).exists());
-        if let Some(package) = real.ancestors().find(has_manifest).filter(|_| is_source) {
-            self.read_tools(package);
-        }
+        real.ancestors().find(has_manifest).into_iter().for_each(|package| self.read_tools(package));
     }
 
     fn open_installation_of(&mut self, programs: &Path) {
         let prefix = programs.parent().unwrap_or(programs);
-        if self.is_installation(prefix) {
+        // A version manager keeps its toolchains beside its shims.
+        if self.is_installation(prefix) || programs.ends_with("shims") {
             self.read_tools(prefix);
             self.hide(&prefix.join(".condarc"));
             // A virtual environment's interpreter is a link to another installation.
@@ -126,6 +138,20 @@ impl Plan {
         if !self.home.starts_with(&real) && !self.grants.contains_key(&real) {
             self.read(path);
         }
+    }
+}
+
+fn is_source(file: &Path) -> bool {
+    file.extension().is_some_and(|ending| ["js", "mjs", "cjs", "ts", "py"].map(OsStr::new).contains(&ending))
+}
+
+/// The text of a short script for a shell, and of any other script the line that names its interpreter.
+fn shell_script_at(file: &Path) -> String {
+    let text =
+        File::open(file).and_then(|file| io::read_to_string(io::Read::take(file, WRAPPER_BYTES))).unwrap_or_default();
+    match text.lines().next().filter(|first| first.starts_with("#!")) {
+        Some(first) if first.ends_with("sh") => text,
+        first => first.unwrap_or_default().into(),
     }
 }
 

@@ -24,7 +24,8 @@ use crate::{
     },
 };
 
-/// What a command did.
+/// What commands did.
+#[derive(Default)]
 pub struct Tried {
     pub output: String,
     /// What went wrong, worded to follow "it".
@@ -51,7 +52,7 @@ impl Owner for Bystander {
 
     fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String> {
         let (advice, mut all) =
-            (refusal.advice(&self.allow_command), self.refusals.lock().expect("no panic under the lock"));
+            (refusal.advice(&self.allow_command, &self.rules), self.refusals.lock().expect("no panic under the lock"));
         if refusal.why != Why::Needless && !all.contains(&advice) {
             all.push(advice.clone());
         }
@@ -72,23 +73,31 @@ impl Bystander {
 }
 
 impl Host {
-    /// Runs a command as the check of an allowed repository would be run.
-    pub async fn try_command(&self, repo: &Path, line: &str) -> Result<Tried> {
+    /// Runs commands as the check of an allowed repository would be run, until one fails.
+    pub async fn try_commands(&self, repo: &Path, lines: &[String]) -> Result<Tried> {
         let (policy, scratch) = (self.policy()?, self.scratch_folder()?);
         let repo = policy.resolve(Some(&std::path::absolute(repo)?.to_string_lossy()), None)?;
         let (rules, source) = (policy.rules(repo)?, self.source(repo).await?);
-        let (bystander, mut plan) = (Bystander::new(rules, allow_command(repo)), None);
-        if let Some(confinement) = Confinement::of(self, &source, rules).await? {
-            let (mut own, gate) = confinement.for_commands(&source, Folder::Check, bystander.clone())?;
-            own.write(scratch.path());
-            own.add_proxy(gate, Vec::new())?;
-            plan = Some(own);
+        let (bystander, confinement) =
+            (Bystander::new(rules, allow_command(repo)), Confinement::of(self, &source, rules).await?);
+        let mut tried = Tried::default();
+        for line in lines {
+            let mut sandbox = None;
+            if let Some(confinement) = &confinement {
+                let (mut plan, gate) = confinement.for_commands(&source, Folder::Check, bystander.clone())?;
+                plan.write(scratch.path());
+                plan.add_proxy(gate, Vec::new())?;
+                sandbox = Some(plan);
+            }
+            let spawner = self.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
+            let Ran { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
+            (tried.output, tried.failure) = (tried.output + &output, failure);
+            tried.refusals = sandbox.map(|plan| bystander.refusals(&plan, &tried.output)).unwrap_or_default();
+            if tried.failure.is_some() {
+                break;
+            }
         }
-        let spawner = self.spawner.within(plan.as_ref().map(Plan::build).transpose()?);
-        let Ran { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
-        layout::remove_folder(scratch.path()).await?;
-        let refusals = plan.map(|plan| bystander.refusals(&plan, &output)).unwrap_or_default();
-        Ok(Tried { output, failure, refusals })
+        layout::remove_folder(scratch.path()).await.map(|()| tried)
     }
 
     /// Starts a worker under the default rules, and has it open a session. No model is asked anything.

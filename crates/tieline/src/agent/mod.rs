@@ -48,8 +48,13 @@ pub enum AgentCommand {
         #[command(flatten)]
         rules: RuleFlags,
     },
-    /// Run a command in an empty folder, in the sandbox that a repository's check gets, and say what that refused
-    Try { dir: PathBuf, command: String },
+    /// Run commands in an empty folder, each in the sandbox that a repository's check gets, and say what that refused
+    Try {
+        dir: PathBuf,
+        /// Each is one line for a shell, so quote it
+        #[arg(required = true)]
+        commands: Vec<String>,
+    },
     /// Stop allowing work in a repository
     Disallow { dir: PathBuf },
     /// List the allowed repositories and their rules
@@ -123,8 +128,8 @@ impl AgentCommand {
                 let (policy, root) = allow(home, &home.host().await?, &dir, &rules).await?;
                 terminal::print(&format!("Allowed {}", describe(&policy, &root, &policy.repos[&root])));
             }
-            Self::Try { dir, command } => {
-                let Tried { output, failure, refusals } = home.host().await?.try_command(&dir, &command).await?;
+            Self::Try { dir, commands } => {
+                let Tried { output, failure, refusals } = home.host().await?.try_commands(&dir, &commands).await?;
                 terminal::print(output.trim_end());
                 refusals.iter().for_each(|refusal| terminal::note(refusal));
                 failure.map_or(Ok(()), |failure| bail!("the command {failure}"))?;

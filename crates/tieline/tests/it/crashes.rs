@@ -7,7 +7,7 @@ use std::{
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
-use tieline_testkit::{App, Site, assert_has, is_alive};
+use tieline_testkit::{App, Site, assert_has};
 use tokio::sync::watch;
 
 use crate::{Rig, job::DETACH, list, text};
@@ -173,9 +173,10 @@ async fn workers_die_with_the_host_and_their_turn_is_taken_up_again() {
     rig.site.pipe("pid").await;
     let task = rig.app.request(&DETACH.replace("@sh ", "@sh test -f work.txt && exit; ")).await;
     let grandchild = rig.site.hear("pid").await;
+    assert!(rig.site.is_alive_inside(&grandchild));
     rig.crash().await;
     assert_eq!(rig.app.next(&task, "completed").await["evidence"]["files"], json!(["work.txt"]));
-    assert!(!is_alive(&grandchild));
+    assert!(!rig.site.is_alive_inside(&grandchild));
     assert_has!(rig.prompts(&task)[1], "Your turn was cut off");
 }
 
@@ -200,5 +201,5 @@ async fn a_clean_stop_ends_every_worker_before_it_exits() {
     rig.app.request(DETACH).await;
     let grandchild = rig.site.hear("pid").await;
     rig.server.stop().await;
-    assert!(!is_alive(&grandchild));
+    assert!(!rig.site.is_alive_inside(&grandchild));
 }

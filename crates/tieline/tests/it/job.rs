@@ -1,7 +1,7 @@
 //! The main job, and the life of a task.
 
 use serde_json::json;
-use tieline_testkit::{Site, assert_has, is_alive};
+use tieline_testkit::{Site, assert_has};
 
 use crate::{Rig, each, text};
 
@@ -193,11 +193,11 @@ async fn cancel_ends_a_grandchild_that_detached_itself_and_keeps_the_work() {
     rig.site.pipe("pid").await;
     let task = rig.app.request(DETACH).await;
     let grandchild = rig.site.hear("pid").await;
-    assert!(is_alive(&grandchild));
+    assert!(rig.site.is_alive_inside(&grandchild));
     rig.app.followup(&task, "@sh touch never").await;
 
     assert_eq!(rig.app.call("host_cancel", json!({ "task": task })).await["state"], "cancelled");
-    assert!(!is_alive(&grandchild));
+    assert!(!rig.site.is_alive_inside(&grandchild));
     assert_eq!(rig.app.call("host_cancel", json!({ "task": task })).await["state"], "cancelled");
     assert_eq!(
         each(&rig.app.call("host_receipts", json!({})).await["receipts"], "state"),
@@ -217,7 +217,7 @@ async fn cancel_ends_a_running_check_and_closes_questions() {
     let task = rig.app.request("@sh touch work").await;
     let check = rig.site.hear("pid").await;
     rig.app.call("host_cancel", json!({ "task": task })).await;
-    assert!(!is_alive(&check));
+    assert!(!rig.site.is_alive_inside(&check));
 
     rig.app.work("@permit true", "question").await;
     rig.app.call("host_cancel", json!({ "task": "T-002" })).await;

@@ -122,7 +122,7 @@ async fn the_service_runs_workers_with_the_path_that_they_need() {
     laptop.script("agent", "exec runtime").await;
     let mut add = laptop.command(&["agent", "worker", "add", "late", "--", "bin/agent"]);
     assert_eq!(Ran::of(add.env("PATH", laptop.path("later")), b"").await.code, 0);
-    laptop.ok(&["agent", "allow", repo.arg(), "--worker", "late"]).await;
+    laptop.ok(&["agent", "allow", repo.arg(), "--worker", "late", "--writable", ""]).await;
     site.app(&hub).work("Work", "completed").await;
     assert_eq!(laptop.json(&["agent", "status", "--json"]).await["service"], "active");
 

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
-use tieline_testkit::{Site, assert_has, is_alive, program};
+use tieline_testkit::{Site, assert_has, program};
 
 use crate::{Rig, text};
 
@@ -123,7 +123,7 @@ async fn a_check_that_hangs_is_stopped_with_all_that_it_started() {
     let mut rig = Rig::new(&["--check", "sleep 600 & echo $!; wait", "--timeout", "1s", "--check-retries", "0"]).await;
     let failed = rig.app.work("@sh touch work", "failed").await;
     assert_has!(failed["text"], "stopped after 1s", "--timeout");
-    assert!(!is_alive(text(&failed["evidence"]["check"]["output"])));
+    assert!(!rig.site.is_alive_inside(text(&failed["evidence"]["check"]["output"])));
 }
 
 #[tokio::test]

@@ -10,7 +10,10 @@ use super::{
     destination::is_private,
     dial::{self, Way},
 };
-use crate::{policy::Network, sandbox::registries};
+use crate::{
+    policy::Network,
+    sandbox::{refusals::how_to_open, registries},
+};
 
 /// Whoever answers for one sandbox.
 pub(crate) trait Owner: Send + Sync {
@@ -42,14 +45,11 @@ pub(crate) enum Why {
 }
 
 impl Refusal {
-    /// `allow_command` is the start of the command that changes the repository's rules.
-    pub fn advice(&self, allow_command: &str) -> String {
+    /// `allow_command` is the start of the command that changes the repository's `rules`.
+    pub fn advice(&self, allow_command: &str, rules: &[Network]) -> String {
         let closed = if let Why::Private(address) = &self.why { address } else { &self.destination };
-        let rule = closed.to_string();
-        format!(
-            "{self}. The owner opens it with `{allow_command} --network {}`.",
-            shlex::try_quote(&rule).unwrap_or_default()
-        )
+        let values = rules.iter().map(Network::to_string).chain([closed.to_string()]);
+        format!("{self}. {}", how_to_open(allow_command, "--network", values))
     }
 }
 
