@@ -1,4 +1,4 @@
-//! The sandbox, under the default rules. scripts/test also runs these as an ordinary user, and on the back end for macOS.
+//! The sandbox, under the default rules. scripts/test also runs these as another user, and on the back end for macOS.
 
 mod agents;
 mod files;
