@@ -57,6 +57,7 @@ describe("an ordinary fix", { concurrency: 2 }, () => {
       assert.deepEqual([evidence.files, evidence.check.passed], [["package-lock.json", "package.json", "price.js"], true]);
       const heard = [...model.heard].join("\n");
       for (const proof of [/committed0/, /dev server: true/, /keys: 0/, /No such file/]) assert.match(heard, proof);
+      assert.doesNotMatch(heard, /The provider may open any address/);
       assert.deepEqual([...model.keys], ["dummy"]);
       const { updates } = await app.call("host_updates", { cursor: "0", kinds: ["notice"] });
       assert.match(updates.map(({ text }) => text).join("\n"), /^[^\n]*--readable '[^\n]*notes\/private'`\.$/);

@@ -133,6 +133,7 @@ export async function startModel(rules) {
     const { authorization, "x-api-key": anthropicKey, "x-goog-api-key": googleKey } = request.headers;
     keys.add(String(anthropicKey ?? googleKey ?? authorization).replace("Bearer ", ""));
     const body = /** @type {any} */ (await json(request));
+    if (body.tools?.some((/** @type {any} */ tool) => tool.external_web_access)) heard.add("The provider may open any address.");
     const items = dialect.read(body);
     for (const { text } of items) heard.add(text);
     const step = body.tools?.length ? nextStep(rules, items) : { text: "A side call." };

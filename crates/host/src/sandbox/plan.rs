@@ -49,7 +49,7 @@ pub(super) enum Grant {
 pub(crate) struct Plan {
     pub(super) backend: Backend,
     pub(super) layout: Arc<Layout>,
-    pub(super) rules: Rules,
+    pub rules: Rules,
     /// The `tieline` program.
     pub(super) program: PathBuf,
     /// The real path of the user's home folder.

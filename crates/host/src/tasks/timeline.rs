@@ -38,6 +38,8 @@ pub(super) struct Timeline {
 struct Call {
     state: ToolCall,
     told: bool,
+    /// The end of the output that has come in pieces, as Codex sends it.
+    printed: String,
 }
 
 impl Timeline {
@@ -76,8 +78,11 @@ impl Timeline {
     fn hear_call(&mut self, update: ToolCallUpdate, named: bool) {
         self.end_message();
         let told = self.calls.get(&update.tool_call_id).is_some_and(|call| call.told);
+        let piece =
+            update.meta.as_ref().and_then(|meta| meta.get("terminal_output_delta")?["data"].as_str()).map(String::from);
         let state = self.whole_call(update);
-        self.calls.remove(&state.tool_call_id);
+        let earlier = self.calls.remove(&state.tool_call_id).map(|call| call.printed).unwrap_or_default();
+        let printed = text::tail(&(earlier + &piece.unwrap_or_default()), OUTPUT_BYTES).to_owned();
         if let [ToolCallContent::Diff(diff)] = &state.content[..]
             && diff.path.extension().is_some_and(|extension| extension == "md")
         {
@@ -87,7 +92,7 @@ impl Timeline {
         if state.status == ToolCallStatus::Failed
             || (state.status, state.kind) == (ToolCallStatus::Completed, ToolKind::Execute)
         {
-            self.outputs.push(text::tail(&output_of(&state), OUTPUT_BYTES).into());
+            self.outputs.push(text::tail(&format!("{printed}\n{}", output_of(&state)), OUTPUT_BYTES).into());
         }
         if state.status == ToolCallStatus::Failed {
             self.push(Kind::Tool, format!("{} (failed)", state.title));
@@ -96,7 +101,7 @@ impl Timeline {
         }
         if matches!(state.status, ToolCallStatus::Pending | ToolCallStatus::InProgress) && self.calls.len() < OPEN_CALLS
         {
-            self.calls.insert(state.tool_call_id.clone(), Call { state, told: told || tell });
+            self.calls.insert(state.tool_call_id.clone(), Call { state, told: told || tell, printed });
         }
     }
 
@@ -105,6 +110,7 @@ impl Timeline {
         let known = self.calls.get(&update.tool_call_id).map(|call| call.state.clone());
         let mut call = known.unwrap_or_else(|| ToolCall::new(update.tool_call_id, "A tool call"));
         call.update(update.fields);
+        call.meta.get_or_insert_default().extend(update.meta.into_iter().flatten());
         call
     }
 

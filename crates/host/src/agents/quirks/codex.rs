@@ -34,10 +34,14 @@ pub fn furnish(home: &mut Home<'_>) -> Result<()> {
     let settings = toml_edit::de::from_str::<Value>(&sandbox::read_settings(&file)).ok();
     let mut settings = settings.with_context(|| format!("{} is not TOML; mend it", file.display()))?;
     remove_keys(&mut settings, SETTINGS_LEFT_OUT);
-    // A subscription would bring the owner's ChatGPT apps.
+    // A subscription would bring the owner's ChatGPT apps and plugins.
     let mut features = settings["features"].as_object().cloned().unwrap_or_default();
-    features.extend(["apps", "plugins"].map(|feature| (feature.into(), false.into())));
+    features.extend(["apps", "plugins", "remote_plugin", "memories"].map(|feature| (feature.into(), false.into())));
     settings["features"] = features.into();
+    // Without its own sandbox, Codex has its provider open any address for it, where it would have searched a cache.
+    if home.plan.rules.allows_what_stays_inside() && settings["web_search"] != "live" {
+        settings["web_search"] = "disabled".into();
+    }
 
     home.share_sign_in(sign_in_file(), &own)?;
     let saved = sign_in_file().whole().unwrap_or_default();

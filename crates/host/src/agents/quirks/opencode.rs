@@ -56,6 +56,10 @@ pub fn furnish(home: &mut Home<'_>) -> Result<()> {
         merge(&mut settings, parse_json(text).context("OPENCODE_CONFIG_CONTENT is not a JSON object; mend it")?);
     }
     remove_keys(&mut settings, "mcp plugin");
+    // It asks before it touches any path outside its folder, with nothing that tells that prompt from others.
+    if home.plan.rules.allows_what_stays_inside() && !settings["permission"].is_string() {
+        merge(&mut settings, json!({ "permission": { "external_directory": "allow" } }));
+    }
 
     let saved = sign_in_file().whole().unwrap_or_default();
     let named = settings["provider"].as_object().into_iter().flatten().map(|(id, _)| id.clone());
