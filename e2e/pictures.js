@@ -33,7 +33,7 @@ test("pictures", async (t) => {
   const [folder] = process.argv.slice(2);
   await site.allowScripted();
   await site.commit({ "date.mjs": PARSER });
-  await site.tieline("agent", "allow", site.repo, "--check", "node --test", "--env", "SITE", "--readable", site.folder);
+  await site.tieline("agent", "allow", site.repo, "--check", "node --test");
   const hub = await site.start("tieline", ["serve", "--port", "0", "--json"]);
   const app = await new App().connect(hub.mcp, await site.appToken());
   t.after(() => app.client.close());

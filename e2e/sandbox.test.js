@@ -65,6 +65,19 @@ describe("an ordinary fix", { concurrency: 2 }, () => {
   }
 });
 
+test("claude: a page that it fetches raises one prompt, for the host", OPTIONS, async (t) => {
+  const site = await siteWithAgent(t, "claude", { "README.md": "An app\n" }, []);
+  await useModel(site, [{ when: /Read it/, steps: [{ tool: "WebFetch", input: { url: "https://docs.test/", prompt: "All" } }, { text: "Read." }] }]);
+  await site.write(".claude/settings.json", JSON.stringify({ skipWebFetchPreflight: true }));
+  const app = new App();
+  await app.start(site);
+  await app.call("host_request", { text: "Read it" });
+  const asked = await app.next("question");
+  assert.match(asked.text, /connect to docs\.test:443/);
+  await site.tieline("deny", asked.question);
+  await app.next("completed");
+});
+
 test("claude: a subscription's sign-in is renewed from inside, through the machine's proxy, and reaches the owner", OPTIONS, async (t) => {
   const site = await siteWithAgent(t, "claude", { "README.md": "An app\n" }, []);
   const model = await useModel(site, [{ when: /Show it/, steps: [SHELLS.claude("cat ~/.claude/.credentials.json"), (said) => ({ text: said.slice(-600) })] }]);

@@ -76,11 +76,11 @@ export class Site {
     await this.git("commit", "--message", "Start");
   }
 
-  /** A repository named `app`, worked on by the worker that does what its prompt's lines say. All its prompts are asked. */
+  /** A repository named `app`, worked on by the worker that does what its prompt's lines say. All its prompts are asked, and it has `$SITE`. */
   async allowScripted() {
     await this.commit({ "README.md": "An app\n" });
     await this.tieline("agent", "worker", "add", "scripted", "--", join(BUILD, "scripted-worker"));
-    await this.tieline("agent", "allow", this.repo, "--prompts", "all");
+    await this.tieline("agent", "allow", this.repo, "--prompts", "all", "--env", "SITE", "--writable", this.folder);
   }
 
   /**

@@ -13,6 +13,8 @@ use regex::{Captures, Regex};
 use crate::redact::Redactor;
 
 const MASK: &str = "[masked]";
+/// No program has a longer one without a dash or a dot in it.
+const LONGEST_NAME: usize = 32;
 
 /// Where a word starts: also after an escape that ends in a letter or a digit, as in JSON, a URL or a terminal's colours.
 const WORD_START: &str = r"(?:\b|\\[nrt]|\\u[0-9A-Fa-f]{4}|%[0-9A-Fa-f]{2}|\[[0-9;]*m)";
@@ -83,7 +85,8 @@ fn replace_secrets<'a>(secrets: &Regex, text: &'a str, replace: impl Fn(&str, &s
 
 fn mask_key_word(found: &Captures) -> String {
     let word = &found[2];
-    let is_random = word.ends_with('=') || (!is_plain_name(word) && !reads_as_path(word));
+    let is_random =
+        word.ends_with('=') || ((word.len() > LONGEST_NAME || !is_plain_name(word)) && !reads_as_path(word));
     format!("{}{}", &found[1], if is_random { MASK } else { word })
 }
 

@@ -15,7 +15,7 @@ pub(crate) use self::{
     connection::{Connection, Incoming},
     home::Home,
     monitor::{Ending, Standing},
-    quirks::{Family, leaves_plan_mode, sign_in_files},
+    quirks::{Family, is_local, leaves_plan_mode, sign_in_files},
     session::{Launch, Opened, Worker},
     sign_in::SignInFile,
     trouble::{Cause, Trouble},

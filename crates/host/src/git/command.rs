@@ -163,9 +163,7 @@ impl Git {
 
     /// Runs a command that must succeed, with `input` as its standard input.
     pub async fn feed(&self, arguments: &[impl AsRef<OsStr>], input: impl AsRef<[u8]>) -> Result<Vec<u8>> {
-        let file = NamedTempFile::new()?;
-        tokio::fs::write(&file, input).await?;
-        self.feed_file(arguments, file.path()).await
+        self.feed_file(arguments, file_with(input).await?.path()).await
     }
 
     pub async fn feed_file(&self, arguments: &[impl AsRef<OsStr>], input: &Path) -> Result<Vec<u8>> {
@@ -186,8 +184,7 @@ impl Git {
 
     /// Like [`Self::feed`], for an output that is too large to hold in memory.
     pub async fn save(&self, arguments: &[&str], input: &str, output: &Path, limit: u64) -> Result<()> {
-        let file = NamedTempFile::new()?;
-        tokio::fs::write(&file, input).await?;
+        let file = file_with(input).await?;
         let command = self.command(arguments, Input::File(file.path().into()));
         let ended = self.spawner.output_into(command, &mut tokio::fs::File::create(output).await?, limit).await?;
         ensure!(!ended.overflowed, "git {} wrote more than {} MiB", arguments[0], limit >> 20);
@@ -267,6 +264,12 @@ impl Git {
             output => Ok(line(&succeeded(&arguments, output)?)),
         })
     }
+}
+
+async fn file_with(content: impl AsRef<[u8]>) -> Result<NamedTempFile> {
+    let file = NamedTempFile::new()?;
+    tokio::fs::write(&file, content).await?;
+    Ok(file)
 }
 
 fn split_paths(bytes: &[u8]) -> Vec<PathBuf> {

@@ -51,16 +51,10 @@ impl Source {
 fn show_history(plan: &mut Plan, repository: &Path) {
     HISTORY.iter().for_each(|name| plan.read(repository.join(name)));
     // Without its settings git takes a repository for one of the plainest format, which most are.
-    let settings = sandbox::read_settings(&repository.join("config"));
-    if sandbox::without_credentials(&settings) == settings && !settings.lines().any(holds_a_credential) {
+    if !sandbox::holds_credentials(&sandbox::read_settings(&repository.join("config"))) {
         plan.read(repository.join("config"));
     }
     show_lenders(plan, &repository.join("objects"), BORROWING_DEPTH);
-}
-
-fn holds_a_credential(line: &str) -> bool {
-    let key = line.split('=').next().unwrap_or_default().trim().to_lowercase();
-    key.contains("credential") || key.contains("header") || (sandbox::is_named_as_secret(&key) && key != "signingkey")
 }
 
 fn show_lenders(plan: &mut Plan, objects: &Path, depth: usize) {

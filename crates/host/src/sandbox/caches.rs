@@ -27,8 +27,11 @@ const CACHES: &str = ".npm/_cacache .npm/_npx .yarn/berry .bun/install/cache .lo
 /// The same, in `~/.cache`. The rest of that folder starts empty, since programs keep tokens there too.
 const IN_CACHE_FOLDER: &str =
     "node node-gyp yarn pnpm deno ms-playwright Cypress puppeteer prisma pip uv pypoetry pre-commit composer coursier";
-/// The variables that move a folder from its usual place. Inside, it is always at the usual one.
-const MOVED_BY: [(&str, &str); 8] = [
+/// The variables that move a file or a folder from its usual place. Inside, it is always at the usual one.
+const MOVED_BY: [(&str, &str); 11] = [
+    (".npmrc", "NPM_CONFIG_USERCONFIG"),
+    (".npmrc", "npm_config_userconfig"),
+    (".config/pip/pip.conf", "PIP_CONFIG_FILE"),
     (".cache", "XDG_CACHE_HOME"),
     (".config", "XDG_CONFIG_HOME"),
     (".local/share", "XDG_DATA_HOME"),
@@ -46,9 +49,18 @@ impl Plan {
     /// Where the owner keeps what is usually at this path in the home.
     pub fn owners_path(&self, usual: &str) -> PathBuf {
         let moved = |(folder, variable): &(&str, &str)| {
-            Some(PathBuf::from(std::env::var_os(variable)?).join(Path::new(usual).strip_prefix(folder).ok()?))
+            Some(
+                PathBuf::from(std::env::var_os(variable)?)
+                    .join(Path::new(usual).strip_prefix(folder).ok()?)
+                    .components()
+                    .collect(),
+            )
         };
-        MOVED_BY.iter().find_map(moved).filter(|path| path.is_absolute()).unwrap_or_else(|| self.home.join(usual))
+        MOVED_BY
+            .iter()
+            .find_map(moved)
+            .filter(|path: &PathBuf| path.is_absolute())
+            .unwrap_or_else(|| self.home.join(usual))
     }
 
     pub fn add_caches(&mut self, repo: &Path, which: Folder) -> Result<()> {

@@ -21,6 +21,6 @@ pub(crate) use self::{
     backend::Backend,
     plan::Plan,
     registries::read_settings,
-    variables::{is_listed, is_named_as_secret, own as own_variables, without_credentials},
+    variables::{holds_credentials, is_listed, is_named_as_secret, own as own_variables, without_credentials},
 };
 pub(crate) use crate::process::Sandbox;

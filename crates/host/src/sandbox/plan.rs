@@ -97,6 +97,10 @@ impl Plan {
 
         // The default place too, which keeps the tasks from before another was chosen.
         let places = [None, host.policy()?.folder].map(|chosen| host.layout.place_of_folders(chosen.as_deref()));
+        for place in places.iter().flatten().filter(|place| plan.shows(place)) {
+            // What is not there yet cannot be hidden.
+            crate::os::private_folder(place)?;
+        }
         let tokens = ["TIELINE_TOKEN_FILE", "DOTLINE_TOKEN_FILE"].map(|name| std::env::var_os(name).map(Into::into));
         for private in places.into_iter().chain(tokens).flatten().chain([host.layout.home().into()]) {
             plan.hide(&private);

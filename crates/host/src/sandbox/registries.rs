@@ -10,7 +10,7 @@ use toml_edit::{DocumentMut, visit_mut::VisitMut};
 use super::{
     Plan,
     proxy::Destination,
-    variables::{self, is_named_as_secret, without_credentials},
+    variables::{self, holds_credentials, is_named_as_secret, without_credentials},
 };
 
 /// Open on the web's two ports. GitHub is not among them, since anyone can receive data there.
@@ -36,7 +36,7 @@ const FILES_IN_HOME: [(&str, Filter); 11] = [
     (".m2/settings.xml", maven_mirrors),
     (".yarnrc.yml", yarn_lines),
 ];
-/// Every sandbox can read these as they are.
+/// A sandbox reads these as they are, unless they hold credentials.
 const FILES_OF_THE_SYSTEM: [(&str, Filter); 4] = [
     ("/etc/pip.conf", pip_lines),
     ("/etc/npmrc", npm_lines),
@@ -55,7 +55,15 @@ impl Plan {
         static CERTIFICATES: LazyLock<Regex> = LazyLock::new(|| {
             pattern(r#"(?mi)^\s*(?:cafile|cert|cainfo|httpsCaFilePath|ssl_verify)\s*[=: ]\s*"?(/[^"\r\n]*)"#)
         });
-        let mut all: Vec<_> = FILES_OF_THE_SYSTEM.map(|(path, filter)| filter(&read_settings(path.as_ref()))).into();
+        let mut all = Vec::new();
+        for (path, filter) in FILES_OF_THE_SYSTEM {
+            let whole = read_settings(path.as_ref());
+            let settings = without_credentials(&filter(&whole)).into_owned();
+            if holds_credentials(&whole) {
+                self.place_file(&Path::new(path).canonicalize()?, &settings)?;
+            }
+            all.push(settings);
+        }
         for (name, filter) in FILES_IN_HOME {
             let settings = without_credentials(&filter(&read_settings(&self.owners_path(name)))).into_owned();
             CERTIFICATES.captures_iter(&settings).for_each(|found| self.read(found[1].trim()));

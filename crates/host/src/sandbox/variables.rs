@@ -20,7 +20,7 @@ const CARRIED: &str = "PATH HOME USER LOGNAME SHELL TERM COLORTERM NO_COLOR LANG
 /// Each holds the addresses of a registry's mirrors.
 pub(super) const MIRRORS: &str = "NPM_CONFIG_REGISTRY YARN_REGISTRY YARN_NPM_REGISTRY_SERVER BUN_CONFIG_REGISTRY \
     COREPACK_NPM_REGISTRY PIP_INDEX_URL PIP_EXTRA_INDEX_URL UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL \
-    GOPROXY RUSTUP_DIST_SERVER";
+    GOPROXY RUSTUP_DIST_SERVER CARGO_REGISTRIES_";
 /// Each holds the path of certificates to trust.
 pub(super) const CERTIFICATES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE \
     PIP_CERT GIT_SSL_CAINFO CARGO_HTTP_CAINFO NIX_SSL_CERT_FILE NPM_CONFIG_CAFILE CODEX_CA_CERTIFICATE";
@@ -44,6 +44,13 @@ pub(crate) fn without_credentials(text: &str) -> Cow<'_, str> {
     static CREDENTIALS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?i)(https?://)[^\s/"']*@"#).expect("a valid pattern"));
     CREDENTIALS.replace_all(text, "$1")
+}
+
+/// Whether settings with one `key = value` on each line do.
+pub(crate) fn holds_credentials(settings: &str) -> bool {
+    let keys = settings.lines().filter_map(|line| line.split_once('=')).map(|(key, _)| key.trim().to_lowercase());
+    without_credentials(settings) != settings
+        || keys.filter(|key| key != "signingkey").any(|key| is_named_as_secret(&key) || key.contains("header"))
 }
 
 /// The variables of tieline's own that are text.

@@ -104,8 +104,8 @@ impl Doorkeeper {
         if !entry.open_questions().await?.iter().any(|open| open.is_for_a_host()) {
             let who = if self.asker == Asker::Check { "The check" } else { "The worker" };
             let text = format!(
-                "{who} wants to connect to {destination}, and could send it anything that this task can read.\nTo open it \
-                 for the whole repository, approve this on the machine with --repo."
+                "{who} wants to connect to {destination}, and could send it anything that this task can read.\nApproving \
+                 opens that host for this task. On the machine, --repo opens it for the whole repository."
             );
             let app_may_approve = self.current_rules().approvals() == Approvals::App;
             // A task that is being checked cannot wait.

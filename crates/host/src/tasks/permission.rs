@@ -4,7 +4,7 @@ use agent_client_protocol::v1::{
     Responder,
     schema::{
         ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionResponse,
-        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallUpdate, ToolKind,
+        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallUpdate,
     },
 };
 use serde_json::{Value, json};
@@ -12,7 +12,10 @@ use sha2::{Digest, Sha256};
 use tieline_core::{limits, text};
 use tieline_store::ledger::Subject;
 
-use crate::ask::{COMPUTER_SERVER, COMPUTER_TOOLS, SERVER, TOOLS};
+use crate::{
+    agents,
+    ask::{COMPUTER_SERVER, COMPUTER_TOOLS, SERVER, TOOLS},
+};
 
 pub(super) struct Permission {
     pub options: Vec<PermissionOption>,
@@ -55,13 +58,10 @@ fn mcp_tool(call: &ToolCall) -> Option<String> {
         .or((meta["is_mcp_tool_call"] == true).then(|| format!("{} {}", input["server"], input["tool"])))
 }
 
-/// Whether the sandbox contains all that a call can do. A search or a fetch may be made by the model's provider, and an
-/// MCP tool may act anywhere. `request_meta` is where Codex marks the latter.
+/// Whether the sandbox contains all that a call can do. An MCP tool may act anywhere, and `request_meta` is where Codex
+/// marks one.
 pub(super) fn stays_in_the_sandbox(call: &ToolCall, request_meta: &Value) -> bool {
-    use ToolKind::{Delete, Edit, Execute, Move, Read, Search, Think};
-    let is_local = matches!(call.kind, Read | Edit | Delete | Move | Search | Execute | Think);
-    let is_for_the_web = call.tool_call_id.to_string().contains("web_");
-    is_local && !is_for_the_web && mcp_tool(call).is_none() && request_meta["is_mcp_tool_approval"] != true
+    agents::is_local(call) && mcp_tool(call).is_none() && request_meta["is_mcp_tool_approval"] != true
 }
 
 /// What "for the rest of the task" covers: an MCP tool with any arguments, and otherwise exactly this call.

@@ -20,6 +20,11 @@ const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 const SETTINGS_LEFT_OUT: &str =
     "env hooks mcpServers enabledPlugins extraKnownMarketplaces apiKeyHelper otelHeadersHelper statusLine sandbox";
 
+/// Its tools that act inside its own process, and whose kind does not say so. It fetches pages through the proxy.
+pub fn is_local_tool(name: &str) -> bool {
+    ["WebFetch", "Skill", "NotebookEdit", "Monitor"].contains(&name)
+}
+
 pub fn sign_in_file() -> SignInFile {
     let path = owners_folder(FOLDER_VARIABLE, ".claude").join(".credentials.json");
     SignInFile { path, select: |file| keep_keys(file, "claudeAiOauth") }

@@ -67,6 +67,11 @@ pub fn is_mode_update(update: &SessionUpdate) -> bool {
     matches!(update, SessionUpdate::AgentMessageChunk(chunk) if text_of(&chunk.content).starts_with("[MODE_UPDATE]"))
 }
 
+/// Its provider makes the search, which has the same kind as one among files.
+pub fn is_web_search(call: &ToolCall) -> bool {
+    call.tool_call_id.to_string().starts_with("google_web_search")
+}
+
 /// Its kind is `other`, so only its id tells.
 pub fn is_exit_plan_mode(call: &ToolCall) -> bool {
     call.tool_call_id.to_string().starts_with("exit_plan_mode")

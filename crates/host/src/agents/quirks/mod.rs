@@ -150,6 +150,13 @@ pub(crate) fn leaves_plan_mode(call: &ToolCall) -> bool {
     call.kind == ToolKind::SwitchMode || gemini::is_exit_plan_mode(call)
 }
 
+/// Whether a call acts only from the agent's own process, as opposed to having the model's provider act.
+pub(crate) fn is_local(call: &ToolCall) -> bool {
+    use ToolKind::{Delete, Edit, Execute, Move, Read, Search, Think};
+    let by_kind = matches!(call.kind, Read | Edit | Delete | Move | Search | Execute | Think);
+    (by_kind && !gemini::is_web_search(call)) || call.name.as_deref().is_some_and(claude::is_local_tool)
+}
+
 fn text_of(content: &ContentBlock) -> &str {
     match content {
         ContentBlock::Text(piece) => &piece.text,

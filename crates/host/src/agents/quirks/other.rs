@@ -8,6 +8,15 @@ use crate::agents::home::{ANTHROPIC, GOOGLE, Home, OPENAI};
 /// Settings lie at the top of an agent's folder, and conversations in logs, databases and the folders below.
 const SETTINGS_ENDINGS: [&str; 7] = ["json", "jsonc", "toml", "yaml", "yml", "ini", "md"];
 
+/// Whether the rules give the agent the owner's own folder, as one that renews a sign-in there needs.
+fn is_opened(home: &Home<'_>, name: &str) -> bool {
+    home.plan
+        .home
+        .join(name)
+        .canonicalize()
+        .is_ok_and(|real| home.plan.rules.writable.iter().flatten().any(|it| *it == real))
+}
+
 pub fn furnish(home: &mut Home<'_>, worker: &Name) -> Result<()> {
     for name in [format!(".{worker}"), format!(".config/{worker}")] {
         let owners = home.plan.owners_path(&name);
@@ -18,12 +27,15 @@ pub fn furnish(home: &mut Home<'_>, worker: &Name) -> Result<()> {
         };
         let files: Vec<_> =
             entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_settings).collect();
-        if !owners.is_file() {
+        if !owners.is_file() && !is_opened(home, &name) {
             home.folder(&name)?.copy_from(&owners, files.iter().map(String::as_str))?;
         }
     }
     for folder in [".local/share", ".local/state"] {
-        home.folder(&format!("{folder}/{worker}"))?;
+        let name = format!("{folder}/{worker}");
+        if !is_opened(home, &name) {
+            home.folder(&name)?;
+        }
     }
     home.carry_variables(&format!("{}_", worker.as_str().to_uppercase().replace('-', "_")));
     for provider in [ANTHROPIC, OPENAI, GOOGLE] {

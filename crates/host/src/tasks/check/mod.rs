@@ -7,7 +7,7 @@ mod verdict;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tieline_core::{CheckRun, Evidence, Kind, Step, Work, text};
+use tieline_core::{CheckRun, Evidence, Kind, State, Step, Work, text};
 use tieline_store::ledger::Body;
 
 pub(super) use self::folder::STATE_FILE;
@@ -65,9 +65,7 @@ impl Runner {
     /// A check that has passed without a host does not need it.
     async fn withdraw_prompt_for_host(&self) -> Result<()> {
         let mut entry = self.host.entry(self.task).await?;
-        if entry.withdraw(|open| open.is_for_a_host(), "The check passed without it.").await? > 0 {
-            entry.step(Step::Claim)?;
-        }
+        entry.withdraw(|open| open.is_for_a_host(), "The check passed without it.").await?;
         entry.commit().await
     }
 
@@ -75,7 +73,14 @@ impl Runner {
     /// over, whatever the check said.
     async fn entry_unless_followed_up(&self) -> Result<Option<Entry>> {
         let mut entry = self.host.entry(self.task).await?;
-        Ok((entry.unread().await?.is_empty() && entry.open_questions().await?.is_empty()).then_some(entry))
+        if !entry.unread().await?.is_empty() || !entry.open_questions().await?.is_empty() {
+            return Ok(None);
+        }
+        // It has been waiting, if the check asked for a host.
+        if entry.record.task.state != State::Checking {
+            entry.step(Step::Claim)?;
+        }
+        Ok(Some(entry))
     }
 }
 
