@@ -266,6 +266,15 @@ test("the dashboard", OPTIONS, async (t) => {
     await page.locator(".subscription .meta", { hasText: "Delivered" }).waitFor({ state: "attached" });
   });
 
+  await t.test("allows a prompt for the rest of its task", async () => {
+    await page.goto(origin);
+    await work("@permit echo ran | tee -a runs\n@permit echo ran | tee -a runs", "question");
+    await page.getByLabel("The same for the rest of this task").check();
+    await page.getByRole("button", { name: "Approve" }).click();
+    const { task } = await app.next("completed");
+    assert.equal((await site.run("git", ["-C", site.repo, "show", `tieline/${task}:runs`])).trim(), "ran\nran");
+  });
+
   await t.test("turns agent control off, revokes a token, and says when the hub is away", async () => {
     await person.press("Turn off");
     await person.sees("Agent control is off");
