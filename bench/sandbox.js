@@ -58,7 +58,7 @@ async function main() {
   });
 
   /** @param {string} repo */
-  const many = (repo) => () => site.tieline("agent", "try", repo, ...Array(1 + COMMANDS).fill("true"));
+  const many = (repo) => () => site.tieline("agent", "try", `--times=${1 + COMMANDS}`, repo, "true");
   const start = await race(START_ROUNDS, { ...ways("true"), manyOutside: many("open"), manyInside: many("app") });
   line("the sandbox adds to a process's first command, p50", (start.inside - start.outside).toFixed(1), "ms", "");
   line("sandbox-runtime adds to a command's start, p50", (start.peer - start.bare).toFixed(1), "ms", "");

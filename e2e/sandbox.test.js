@@ -1,7 +1,7 @@
 /** The real agents in the sandbox, under the default rules and with their own default settings. */
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFile } from "node:fs/promises";
+import { chmod, readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
@@ -35,16 +35,20 @@ describe("an ordinary fix", { concurrency: 2 }, () => {
     test(`${name}: it runs tests, installs a package and starts a dev server with no prompt, and never has the key`, OPTIONS, async (t) => {
       const site = await siteWithAgent(t, name, PROJECT, ["--setup", "npm install", "--check", "npm test"]);
       await site.write("notes/private", "made-up");
+      await site.write("tools/own-tool", "#!/bin/sh\necho on the owner\\'s path\n");
+      await chmod(join(site.folder, "tools/own-tool"), 0o755);
+      site.env.PATH += `:${join(site.folder, "tools")}`;
       const steps = [
-        "npm test",
+        "own-tool; npm test",
         "npm install is-number@7.0.0",
         `echo 'exports.isPrice = require("is-number");' > price.js`,
         "npm test && git commit -qam 'Take text for a price' && echo committed$?",
         "npm run dev > /tmp/dev.log 2>&1 & curl -s --retry 20 --retry-delay 1 --retry-connrefused localhost:3000",
         "env | grep -c 'dumm[y]' | sed 's/^/keys: /'",
-        `cat '${join(site.folder, "notes/private")}'`,
-      ];
-      const model = await useModel(site, [{ when: /Fix the price/, steps: [...steps.map(run), { text: "Fixed." }] }]);
+      ].map(run);
+      const closed = join(site.folder, "notes/private");
+      steps.push(name === "claude" ? { tool: "Read", input: { file_path: closed } } : run(`cat '${closed}'`));
+      const model = await useModel(site, [{ when: /Fix the price/, steps: [...steps, { text: "Fixed." }] }]);
       for (const variable of CERTIFICATE_VARIABLES) if (process.env[variable]) site.env[variable] = process.env[variable];
       site.env.NO_PROXY += ",registry.npmjs.org";
       delete site.env.CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC;
@@ -56,7 +60,7 @@ describe("an ordinary fix", { concurrency: 2 }, () => {
       const { evidence } = await app.next("completed");
       assert.deepEqual([evidence.files, evidence.check.passed], [["package-lock.json", "package.json", "price.js"], true]);
       const heard = [...model.heard].join("\n");
-      for (const proof of [/committed0/, /dev server: true/, /keys: 0/, /No such file/]) assert.match(heard, proof);
+      for (const proof of [/owner's path/, /committed0/, /dev server: true/, /keys: 0/, /No such file|does not exist/]) assert.match(heard, proof);
       assert.doesNotMatch(heard, /The provider may open any address/);
       assert.deepEqual([...model.keys], ["dummy"]);
       const { updates } = await app.call("host_updates", { cursor: "0", kinds: ["notice"] });

@@ -67,7 +67,8 @@ impl Spec {
     pub fn named(policy: &Policy, name: &Name) -> Result<Self> {
         let custom = policy.workers.get(name).cloned().map(Self::Custom);
         custom.or_else(|| KNOWN.iter().find(|known| known.adapter.name == name.as_str()).map(Self::Known)).with_context(|| {
-            format!("no worker is named {name}; use claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
+            let added: String = policy.workers.keys().map(|added| format!("{added}, ")).collect();
+            format!("no worker is named {name}; use {added}claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
         })
     }
 

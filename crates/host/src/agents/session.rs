@@ -72,7 +72,7 @@ impl Launch {
 
     /// Opens the worker's program in a sandbox, and gives it a home there.
     pub fn furnish(&self, mut home: Home<'_>) -> Result<()> {
-        self.search_path().into_iter().for_each(|path| home.plan.open_search_path(path.as_ref()));
+        self.search_path().into_iter().try_for_each(|path| home.plan.open_search_path(path.as_ref()))?;
         home.plan.open_command(self.arguments.iter().map(Path::new).chain([&*self.program]));
         self.spec.family(&self.name).furnish(&mut home, &self.name)?;
         home.finish()

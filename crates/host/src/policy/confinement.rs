@@ -136,6 +136,9 @@ impl fmt::Display for Network {
     }
 }
 
+/// Words that people mean as a setting, and that would otherwise pass for a host's name.
+const NOT_HOSTS: [&str; 11] = ["all", "none", "on", "off", "yes", "no", "true", "false", "host", "default", "open"];
+
 impl FromStr for Network {
     type Err = Refusal;
 
@@ -143,6 +146,15 @@ impl FromStr for Network {
         let rule = text.trim();
         if rule.eq_ignore_ascii_case("any") {
             return Ok(Self::Any);
+        }
+        if rule.bytes().all(|c| c.is_ascii_digit()) && !rule.is_empty() {
+            return Err(Refusal::invalid(format!("a port needs its host, as in localhost:{rule}")));
+        }
+        if NOT_HOSTS.iter().any(|word| rule.eq_ignore_ascii_case(word)) {
+            return Err(Refusal::invalid(format!(
+                "{} is not a network rule; `any` opens the whole network, and '' leaves only the registries and the model",
+                quote(text)
+            )));
         }
         let read = || {
             // People paste an address.
@@ -162,7 +174,7 @@ impl FromStr for Network {
             )),
             Some((host, has_subdomains, port)) => Ok(Self::Host { host, has_subdomains, port }),
             None => Err(Refusal::invalid(format!(
-                "{} is not a network rule; use HOST, HOST:PORT, *.DOMAIN or any",
+                "{} is not a network rule; use HOST, HOST:PORT, *.DOMAIN, localhost:PORT or any",
                 quote(text)
             ))),
         }

@@ -22,8 +22,8 @@ pub(crate) struct Ran {
     pub finished: bool,
     pub exit_code: Option<i32>,
     pub output: String,
-    /// For each path that it failed on because of its sandbox, what opens it.
-    pub closed_paths: Vec<String>,
+    /// For each path, service or variable that it failed on because of its sandbox, what opens it.
+    pub refusals: Vec<String>,
 }
 
 pub(crate) enum Ending {
@@ -81,7 +81,7 @@ impl Clip {
         };
         let output = text::plain(&String::from_utf8_lossy(&head)).into_owned();
         let exit_code = if let Ending::Exited(code) = ending { code } else { None };
-        Ran { failure, exit_code, finished: matches!(ending, Ending::Exited(_)), output, closed_paths: Vec::new() }
+        Ran { failure, exit_code, finished: matches!(ending, Ending::Exited(_)), output, refusals: Vec::new() }
     }
 }
 

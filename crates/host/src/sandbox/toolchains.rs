@@ -35,6 +35,7 @@ const MANAGERS: [(&str, &str); 15] = [
 const SIGNS_OF_AN_INSTALLATION: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 const SIGNS_OF_A_PROJECT: [&str; 2] = [".git", ".env"];
 const WRAPPER_BYTES: u64 = 16 << 10;
+const LOGIN_PROFILES: [&str; 2] = [".profile", ".zprofile"];
 const MISE_SETTINGS: &str = ".config/mise/config.toml";
 
 pub(super) fn open(plan: &mut Plan) -> Result<()> {
@@ -44,7 +45,7 @@ pub(super) fn open(plan: &mut Plan) -> Result<()> {
             plan.read_tools(&plan.home.join(folder));
         }
     }
-    plan.open_search_path(&std::env::var_os("PATH").unwrap_or_default());
+    plan.open_search_path(&std::env::var_os("PATH").unwrap_or_default())?;
 
     // Only the versions: its table `env` is where people keep tokens.
     if let Ok(mut settings) = read_settings(&plan.home.join(MISE_SETTINGS)).parse::<DocumentMut>() {
@@ -56,7 +57,7 @@ pub(super) fn open(plan: &mut Plan) -> Result<()> {
 
 impl Plan {
     /// Opens each folder of a `PATH`, and the programs that the links in it lead to.
-    pub fn open_search_path(&mut self, search_path: &OsStr) {
+    pub fn open_search_path(&mut self, search_path: &OsStr) -> Result<()> {
         let mut seen = Vec::new();
         for folder in std::env::split_paths(search_path).filter(|folder| folder.is_absolute()) {
             let Some(real) = self.follow_links(&folder).filter(|real| !seen.contains(real)) else { continue };
@@ -67,6 +68,14 @@ impl Plan {
             }
             seen.push(real);
         }
+        // Codex runs its commands in a login shell. There the system's profile resets `PATH`, and the owner's mends it.
+        let profile = format!("export PATH={}:\"$PATH\"\n", shlex::try_quote(&search_path.to_string_lossy())?);
+        for name in LOGIN_PROFILES.map(|name| self.home.join(name)) {
+            if !self.shows(&name) {
+                self.place_file(&name, &profile)?;
+            }
+        }
+        Ok(())
     }
 
     /// Opens a program, and the package that it is part of.

@@ -83,26 +83,26 @@ impl Place {
         Ok(Some(plan))
     }
 
-    /// Records the paths that a tool failed on because of its sandbox, and returns what opens each.
-    pub async fn explain_failure(&self, sandbox: Option<&Plan>, output: &str) -> Result<Vec<String>> {
-        let advice = self.advice_on_paths_in(sandbox, output);
+    /// Records what a tool failed on because of its sandbox, and returns the advice on each. `command` may be empty.
+    pub async fn explain_failure(&self, sandbox: Option<&Plan>, command: &str, output: &str) -> Result<Vec<String>> {
+        let advice = self.advice_on(sandbox, command, output);
         if !advice.is_empty() {
             self.host.record_refusals(self.task, advice.clone()).await?;
         }
         Ok(advice)
     }
 
-    /// A worker's failure, with what opens the paths that its last words name.
+    /// A worker's failure, with what opens all that its last words name.
     pub fn with_advice(&self, sandbox: Option<&Plan>, error: anyhow::Error) -> anyhow::Error {
         let words = format!("{error:#}");
-        match self.advice_on_paths_in(sandbox, &words) {
+        match self.advice_on(sandbox, "", &words) {
             advice if advice.is_empty() || error.is::<tieline_store::Error>() => error,
             advice => anyhow!("{words}\n{}", advice.join("\n")),
         }
     }
 
-    fn advice_on_paths_in(&self, sandbox: Option<&Plan>, output: &str) -> Vec<String> {
-        sandbox.map(|plan| plan.advice_on_paths_in(output, &self.allow_command())).unwrap_or_default()
+    fn advice_on(&self, sandbox: Option<&Plan>, command: &str, output: &str) -> Vec<String> {
+        sandbox.map(|plan| plan.explain(command, output, &self.allow_command())).unwrap_or_default()
     }
 
     fn add_folder(&self, plan: &mut Plan, which: Folder, may_change_files: bool) {

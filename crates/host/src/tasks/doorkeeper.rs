@@ -71,7 +71,7 @@ impl Owner for Doorkeeper {
 
     fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String> {
         Box::pin(async move {
-            let advice = refusal.advice(&self.allow_command, &self.rules());
+            let advice = refusal.advice(&self.allow_command);
             if refusal.why != Why::Needless
                 && let Err(error) = self.host.record_refusals(self.task, [advice.clone()]).await
             {

@@ -146,7 +146,7 @@ impl Runner {
         let spawner = self.host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
         let mut ran = spawner.shell(line, &place.working_folder(which), timeout).await?;
         if ran.failure.is_some() {
-            ran.closed_paths = place.explain_failure(sandbox.as_ref(), &ran.output).await?;
+            ran.refusals = place.explain_failure(sandbox.as_ref(), line, &ran.output).await?;
         }
         Ok(ran)
     }

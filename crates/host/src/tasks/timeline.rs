@@ -92,7 +92,12 @@ impl Timeline {
         if state.status == ToolCallStatus::Failed
             || (state.status, state.kind) == (ToolCallStatus::Completed, ToolKind::Execute)
         {
-            self.outputs.push(text::tail(&format!("{printed}\n{}", output_of(&state)), OUTPUT_BYTES).into());
+            let output = output_of(&state);
+            // Claude Code says that a file does not exist, and not which.
+            let in_short = text::head(&output, 200).replace('\n', " ");
+            let named: String =
+                state.locations.iter().map(|it| format!("\n{in_short} '{}'", it.path.display())).collect();
+            self.outputs.push(text::tail(&format!("{printed}\n{output}{named}"), OUTPUT_BYTES).into());
         }
         if state.status == ToolCallStatus::Failed {
             self.push(Kind::Tool, format!("{} (failed)", state.title));

@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// What commands did.
+/// What a command did.
 #[derive(Default)]
 pub struct Tried {
     pub output: String,
@@ -52,7 +52,7 @@ impl Owner for Bystander {
 
     fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String> {
         let (advice, mut all) =
-            (refusal.advice(&self.allow_command, &self.rules), self.refusals.lock().expect("no panic under the lock"));
+            (refusal.advice(&self.allow_command), self.refusals.lock().expect("no panic under the lock"));
         if refusal.why != Why::Needless && !all.contains(&advice) {
             all.push(advice.clone());
         }
@@ -65,23 +65,23 @@ impl Bystander {
         Arc::new(Self { rules: rules.network().into(), allow_command, refusals: Mutex::default() })
     }
 
-    /// The hosts that were refused, and the paths that `output` shows to be closed.
-    fn refusals(&self, plan: &Plan, output: &str) -> Vec<String> {
+    /// The hosts that were refused, and all else that a command or its output shows to be closed.
+    fn refusals(&self, plan: &Plan, command: &str, output: &str) -> Vec<String> {
         let hosts = self.refusals.lock().expect("no panic under the lock").clone();
-        [hosts, plan.advice_on_paths_in(output, &self.allow_command)].concat()
+        [hosts, plan.explain(command, output, &self.allow_command)].concat()
     }
 }
 
 impl Host {
-    /// Runs commands as the check of an allowed repository would be run, until one fails.
-    pub async fn try_commands(&self, repo: &Path, lines: &[String]) -> Result<Tried> {
+    /// Runs a shell's line as the check of an allowed repository would be run, each time in a new sandbox, until it fails.
+    pub async fn try_command(&self, repo: &Path, line: &str, times: u32) -> Result<Tried> {
         let (policy, scratch) = (self.policy()?, self.scratch_folder()?);
         let repo = policy.resolve(Some(&std::path::absolute(repo)?.to_string_lossy()), None)?;
         let (rules, source) = (policy.rules(repo)?, self.source(repo).await?);
         let (bystander, confinement) =
             (Bystander::new(rules, allow_command(repo)), Confinement::of(self, &source, rules).await?);
         let mut tried = Tried::default();
-        for line in lines {
+        for _ in 0..times {
             let mut sandbox = None;
             if let Some(confinement) = &confinement {
                 let (mut plan, gate) = confinement.for_commands(&source, Folder::Check, bystander.clone())?;
@@ -92,7 +92,9 @@ impl Host {
             let spawner = self.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
             let Ran { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
             (tried.output, tried.failure) = (tried.output + &output, failure);
-            tried.refusals = sandbox.map(|plan| bystander.refusals(&plan, &tried.output)).unwrap_or_default();
+            tried.refusals = sandbox
+                .map(|plan| bystander.refusals(&plan, if tried.failure.is_some() { line } else { "" }, &tried.output))
+                .unwrap_or_default();
             if tried.failure.is_some() {
                 break;
             }
@@ -124,7 +126,7 @@ impl Host {
         spawner.all_gone().await;
         opened.map_err(|error| {
             let words = format!("{error:#}");
-            anyhow!([vec![words.clone()], bystander.refusals(&plan, &words)].concat().join("\n"))
+            anyhow!([vec![words.clone()], bystander.refusals(&plan, "", &words)].concat().join("\n"))
         })
     }
 

@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, pin::pin};
 
-use agent_client_protocol::{Error, v1::schema::StopReason};
+use agent_client_protocol::{
+    Error,
+    v1::schema::{StopReason, ToolKind},
+};
 use anyhow::{Context, Result, bail};
 use futures::{
     FutureExt,
@@ -142,7 +145,7 @@ impl Turn<'_> {
                 Some(incoming) = worker.connection.incoming.recv() => {
                     worker.observe(incoming).into_iter().for_each(|incoming| self.hear(incoming));
                     for output in std::mem::take(&mut self.timeline.outputs) {
-                        place.explain_failure(hired.sandbox.as_ref(), &output).await?;
+                        place.explain_failure(hired.sandbox.as_ref(), "", &output).await?;
                     }
                 }
                 response = &mut response, if !has_stopped => match response {
@@ -208,6 +211,8 @@ impl Turn<'_> {
                     self.plan = Some(plan);
                     permission.settle(false);
                 } else if stays_inside && self.rules.allows_what_stays_inside() {
+                    // The title of a read names its file, and the rest is only its arguments again.
+                    let action = if call.kind == ToolKind::Read { text::visible(&call.title) } else { action };
                     self.timeline.push(Kind::Step, format!("was allowed, inside the sandbox: {action}"));
                     permission.settle(true);
                 } else if self.allowed.contains(&subject) {

@@ -6,18 +6,21 @@ use anyhow::{Result, ensure};
 use tieline_host::{
     Host,
     agents::Spec,
-    policy::{Commands, Editor, Policy, Rules},
+    policy::{Commands, Editor, Network, Policy, Rules},
     sandbox, secrets,
 };
 
-use super::RuleFlags;
+use super::{
+    RuleFlags,
+    rules::{add_to, opened},
+};
 use crate::{home::Home, terminal};
 
 /// Returns the new policy, and the folder's real path.
 pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
     let source = host.source(dir).await?;
     source.require_tracked().await?;
-    let (given, own) = (flags.rules()?, home.path.canonicalize()?);
+    let (mut given, own) = (flags.rules()?, home.path.canonicalize()?);
     ensure!(
         given
             .writable
@@ -36,6 +39,11 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
             editor.merge(&keys, rules)?;
         }
         editor.remove("repos", &old_path.to_string_lossy());
+    }
+    warn_of(&given);
+    let earlier = editor.policy()?.repos.remove(&source.folder).unwrap_or_default();
+    if flags.add {
+        add_to(&earlier, &mut given);
     }
     editor.merge(&keys, &given)?;
     editor.merge(&keys, &fill_in(&editor.policy()?.repos[&source.folder], found))?;
@@ -58,8 +66,9 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     if let Err(error) = worker.and(secrets).and(sandbox) {
         terminal::note(&format!("Tasks there cannot start yet: {error:#}"));
     }
-    for name in given.env.iter().flatten().filter(|name| std::env::var_os(name).is_none()) {
-        terminal::note(&format!("{name} is not set here. Tasks get it only if tieline is started with it."));
+    let closed: Vec<_> = opened(&earlier).into_iter().filter(|it| !opened(rules).contains(it)).collect();
+    if !closed.is_empty() {
+        terminal::note(&format!("No longer open: {}. With --add, an option keeps its list.", closed.join(", ")));
     }
     if rules.computer().is_none() && flags.secrets.iter().flatten().any(|name| !name.is_empty()) {
         terminal::note("Secrets go only to a task's computer, and tasks there have none; add --computer.");
@@ -73,6 +82,27 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
         ));
     }
     Ok((policy, source.folder.clone()))
+}
+
+/// Says where an option opens more, or less, than it seems to.
+fn warn_of(given: &Rules) {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    for path in given.readable.iter().chain(&given.writable).flatten().flat_map(|path| path.canonicalize()) {
+        if home.as_ref().is_some_and(|home| home.starts_with(&path)) {
+            terminal::note(&format!(
+                "{} opens your whole home to every task, with its keys and tokens.",
+                path.display()
+            ));
+        }
+    }
+    for name in given.env.iter().flatten().filter(|name| std::env::var_os(name).is_none()) {
+        terminal::note(&format!("{name} is not set here. Tasks get it only if tieline is started with it."));
+    }
+    for rule in given.network() {
+        if matches!(rule, Network::Host { port: Some(..1024), .. }) && rule.to_string().starts_with("localhost:") {
+            terminal::note(&format!("Below port 1024, a client reaches {rule} only if it is made to use HTTP_PROXY."));
+        }
+    }
 }
 
 /// The rules for the setup and the check that the project's files name, where the owner has chosen neither one nor none.

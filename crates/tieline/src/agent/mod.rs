@@ -48,12 +48,15 @@ pub enum AgentCommand {
         #[command(flatten)]
         rules: RuleFlags,
     },
-    /// Run commands in an empty folder, each in the sandbox that a repository's check gets, and say what that refused
+    /// Run a command in an empty folder, in the sandbox that a repository's check gets, and say what that refused
     Try {
         dir: PathBuf,
-        /// Each is one line for a shell, so quote it
-        #[arg(required = true)]
-        commands: Vec<String>,
+        /// A program and its arguments, or one quoted line for a shell
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+        /// How many times to run it, for measuring a sandbox's start
+        #[arg(long, hide = true, default_value_t = 1)]
+        times: u32,
     },
     /// Stop allowing work in a repository
     Disallow { dir: PathBuf },
@@ -128,8 +131,12 @@ impl AgentCommand {
                 let (policy, root) = allow(home, &home.host().await?, &dir, &rules).await?;
                 terminal::print(&format!("Allowed {}", describe(&policy, &root, &policy.repos[&root])));
             }
-            Self::Try { dir, commands } => {
-                let Tried { output, failure, refusals } = home.host().await?.try_commands(&dir, &commands).await?;
+            Self::Try { dir, command, times } => {
+                let line = match &command[..] {
+                    [line] => line.clone(),
+                    words => shlex::try_join(words.iter().map(String::as_str))?,
+                };
+                let Tried { output, failure, refusals } = home.host().await?.try_command(&dir, &line, times).await?;
                 terminal::print(output.trim_end());
                 refusals.iter().for_each(|refusal| terminal::note(refusal));
                 failure.map_or(Ok(()), |failure| bail!("the command {failure}"))?;

@@ -1,6 +1,6 @@
 //! A repository's rules, as options and in words.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tieline_core::{Name, secret};
@@ -59,6 +59,9 @@ pub struct RuleFlags {
     /// What else the sandbox may reach, in the same way: HOST, HOST:PORT, *.DOMAIN, localhost:PORT or any
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     pub network: Option<Vec<String>>,
+    /// Add to the lists of --readable, --writable, --env and --network, rather than replace them
+    #[arg(long)]
+    pub add: bool,
     /// Which of a worker's requests you are asked about: outside, for what leaves the sandbox, or all [default: outside]
     #[arg(long, value_name = "WHICH")]
     pub prompts: Option<Prompts>,
@@ -79,12 +82,13 @@ impl RuleFlags {
             Ok(name.into())
         };
         let real = |option: &str, path: &str| {
-            Path::new(path)
+            in_full(path)
                 .canonicalize()
                 .with_context(|| format!("{option} names {path}, which is not there; make it first"))
         };
         // As it is spelled, since programs look for a link such as ~/.npmrc by its own name.
-        let readable = list(&self.readable, |path| real("--readable", path).and(Ok(std::path::absolute(path)?)))?;
+        let readable =
+            list(&self.readable, |path| real("--readable", path).and(Ok(std::path::absolute(in_full(path))?)))?;
         let writable = list(&self.writable, |path| real("--writable", path))?;
         let (image, secrets) = (self.image.clone(), list(&self.secrets, name)?);
         Ok(Rules {
@@ -113,6 +117,36 @@ impl RuleFlags {
     }
 }
 
+/// A shell leaves the `~` of `--readable=~/data` as it is.
+fn in_full(path: &str) -> PathBuf {
+    let from_home = Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
+    from_home.map_or(path.into(), |(rest, home)| home.join(rest))
+}
+
+/// Puts what was open before ahead of each list that is given.
+pub(super) fn add_to(before: &Rules, given: &mut Rules) {
+    fn add<T: Clone + PartialEq>(before: &Option<Vec<T>>, given: &mut Option<Vec<T>>) {
+        if let (Some(before), Some(given)) = (before, given) {
+            given.retain(|value| !before.contains(value));
+            given.splice(..0, before.iter().cloned());
+        }
+    }
+    add(&before.readable, &mut given.readable);
+    add(&before.writable, &mut given.writable);
+    add(&before.env, &mut given.env);
+    add(&before.network, &mut given.network);
+}
+
+/// Each thing that the rules open in the sandbox, in words.
+pub(super) fn opened(rules: &Rules) -> Vec<String> {
+    let paths = [("readable", &rules.readable), ("writable", &rules.writable)].into_iter();
+    let paths =
+        paths.flat_map(|(how, paths)| paths.iter().flatten().map(move |path| format!("{} {how}", path.display())));
+    (paths.chain(rules.env.iter().flatten().map(|name| format!("variable {name}"))))
+        .chain(rules.network().iter().map(|rule| format!("network {rule}")))
+        .collect()
+}
+
 fn list<T>(given: &Option<Vec<String>>, read: impl Fn(&str) -> Result<T>) -> Result<Option<Vec<T>>> {
     let read_all =
         |words: &Vec<String>| words.iter().map(|word| word.trim()).filter(|word| !word.is_empty()).map(&read).collect();
@@ -125,13 +159,8 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
     let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
     let sandbox = if rules.is_sandboxed() { "sandboxed" } else { "no sandbox" };
-    let paths = [("readable", &rules.readable), ("writable", &rules.writable)].into_iter();
-    let opened =
-        paths.flat_map(|(how, paths)| paths.iter().flatten().map(move |path| format!(", {} {how}", path.display())));
-    let opened: String = (opened.chain(rules.env.iter().flatten().map(|name| format!(", variable {name}"))))
-        .chain(rules.network().iter().map(|rule| format!(", network {rule}")))
-        .chain(rules.prompts.map(|prompts| format!(", prompts {prompts}")))
-        .collect();
+    let prompts = rules.prompts.map(|prompts| format!("prompts {prompts}"));
+    let opened: String = opened(rules).into_iter().chain(prompts).map(|part| format!(", {part}")).collect();
     let size = rules.image().map(String::from).into_iter().chain(rules.memory.map(|memory| memory.to_string()));
     let size: String = size.map(|part| format!(", {part}")).collect();
     let computer = rules.computer().map(|runtime| match rules.secrets.as_deref().unwrap_or_default() {

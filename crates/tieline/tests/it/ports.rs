@@ -66,7 +66,7 @@ async fn a_check_reaches_a_service_on_the_machine_only_once_its_port_is_allowed(
     let check = format!("curl -sS --noproxy '' {address}; curl -sSp --noproxy '' {address}; curl -sS {address}");
     let mut rig = Rig::new(&["--check", &check, "--check-retries", "0"]).await;
     let failed = rig.app.work("@sh touch work", "failed").await;
-    assert_has!(failed["text"], "--network localhost:PORT");
+    assert_has!(failed["text"], format!("--network {address}"));
     assert!(!failed["evidence"]["check"]["output"].to_string().contains("served"));
 
     rig.allow(&["--network", &address]).await;

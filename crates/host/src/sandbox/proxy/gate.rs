@@ -45,11 +45,14 @@ pub(crate) enum Why {
 }
 
 impl Refusal {
-    /// `allow_command` is the start of the command that changes the repository's `rules`.
-    pub fn advice(&self, allow_command: &str, rules: &[Network]) -> String {
-        let closed = if let Why::Private(address) = &self.why { address } else { &self.destination };
-        let values = rules.iter().map(Network::to_string).chain([closed.to_string()]);
-        format!("{self}. {}", how_to_open(allow_command, "--network", values))
+    /// `allow_command` is the start of the command that changes the repository's rules.
+    pub fn advice(&self, allow_command: &str) -> String {
+        let closed = match &self.why {
+            Why::Unanswered => return format!("{self}. That is done with `tieline approve`, or on the dashboard."),
+            Why::Private(address) => address,
+            _ => &self.destination,
+        };
+        format!("{self}. {}", how_to_open(allow_command, "--network", &closed.to_string()))
     }
 }
 

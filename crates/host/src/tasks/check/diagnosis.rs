@@ -21,8 +21,8 @@ pub(super) struct Failure {
 enum Fault {
     SetupFails,
     NeverEnds,
-    /// It holds what opens the path.
-    ClosedPath(String),
+    /// The sandbox lacks something. It holds the advice on all that it does.
+    Refused(String),
     /// Each of these holds the line of output that shows it.
     MissingProgram(String),
     MissingPackage(String),
@@ -63,8 +63,8 @@ impl Failure {
     fn fault(&self, has_setup: bool) -> Option<Fault> {
         let is_true_of_both = |test: fn(&Verdict) -> bool| test(&self.verdict) && test(&self.on_base);
         self.on_base.failure.as_ref()?;
-        if let Some(advice) = self.verdict.closed_paths.iter().find(|it| self.on_base.closed_paths.contains(it)) {
-            return Some(Fault::ClosedPath(advice.clone()));
+        if self.verdict.refusals.iter().any(|it| self.on_base.refusals.contains(it)) {
+            return Some(Fault::Refused(self.verdict.refusals.join(" ")));
         }
         if is_true_of_both(|it| it.is_of_setup) {
             return Some(Fault::SetupFails);
@@ -97,7 +97,7 @@ impl Failure {
         let (allow, has_setup) = (place.allow_command(), place.rules.setup().is_some());
         let Some(fault) = self.fault(has_setup) else { return Ok(None) };
         Ok(Some(match fault {
-            Fault::ClosedPath(advice) => advice,
+            Fault::Refused(advice) => advice,
             Fault::SetupFails => format!("Mend the setup with `{allow} --setup 'COMMAND'`."),
             Fault::NeverEnds => format!(
                 "Give it more time with `{allow} --timeout 1h`, or name a check that ends by itself with `{allow} --check 'COMMAND'`."
@@ -119,11 +119,11 @@ impl Failure {
                 )
             }
             Fault::ReadOnlyPath(line) => {
-                format!("It writes outside its folder ({line}). Let it, with `{allow} --writable PATH`.")
+                format!("It writes outside its folder ({line}). Let it, with `{allow} --add --writable PATH`.")
             }
             Fault::NoNetwork(line) => format!(
                 "It reaches other hosts only through the HTTP proxy that its variables name ({line}). Make a service appear \
-                 inside with `{allow} --network HOST:PORT`, or give it the machine's network with --network any."
+                 inside with `{allow} --add --network HOST:PORT`, or give it the machine's network with --network any."
             ),
         }))
     }
@@ -131,9 +131,10 @@ impl Failure {
     /// A sentence for the owner, if the check may lack a service on their machine. A server that the work has yet to
     /// mend looks the same.
     pub fn hint_on_network(&self, place: &Place) -> Option<String> {
-        self.in_both(CONNECTION_REFUSED).filter(|_| self.verdict.had_own_network && self.on_base.failure.is_some())?;
+        let may_lack_one = self.verdict.had_own_network && self.on_base.failure.is_some();
+        self.in_both(CONNECTION_REFUSED).filter(|_| may_lack_one && self.verdict.refusals.is_empty())?;
         Some(format!(
-            " If it needs a service on this machine, run `{} --network localhost:PORT`.",
+            " If it needs a service on this machine, run `{} --add --network localhost:PORT`.",
             place.allow_command()
         ))
     }
@@ -181,7 +182,7 @@ mod tests {
         let verdict = |(code, output): (i32, &str)| {
             let failure = (code != 0).then(|| "failed".into());
             Verdict::of_check(
-                Ran { failure, finished: true, exit_code: Some(code), output: output.into(), closed_paths: Vec::new() },
+                Ran { failure, finished: true, exit_code: Some(code), output: output.into(), refusals: Vec::new() },
                 true,
             )
         };

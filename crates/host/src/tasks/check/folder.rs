@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tieline_core::Kind;
+use tieline_core::{Kind, text};
 
 use super::verdict::{self, Verdict};
 use crate::{
@@ -118,7 +118,8 @@ impl Runner {
         let before = repo.untracked_roots().await?;
         let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
         if let Some(command) = place.rules.setup() {
-            place.host.note(place.task, Kind::Step, format!("is running the setup for the check: {command}")).await?;
+            let words = format!("is running the setup for the check of {}: {command}", text::head(commit, 10));
+            place.host.note(place.task, Kind::Step, words).await?;
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
             let ran = self.shell(place, Folder::Check, command, "The setup", sandbox).await?;
             if let Some(marked) = marked {

@@ -146,7 +146,7 @@ async fn send_back(
             if tries == 1 { "try" } else { "tries" }
         );
         words.extend((!left_out.is_empty()).then(|| format!(" It ran without {left_out}.")));
-        words.extend(failure.verdict.closed_paths.iter().map(|advice| format!(" {advice}")));
+        words.extend(failure.verdict.refusals.iter().map(|advice| format!(" {advice}")));
         words.extend(failure.hint_on_network(place));
         words += &format!(" The work is kept on its branch, and a follow-up on {} carries on.", place.task);
         entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;

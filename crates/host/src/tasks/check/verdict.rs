@@ -35,11 +35,11 @@ pub(super) struct Verdict {
     pub is_of_setup: bool,
     pub had_own_network: bool,
     #[serde(default)]
-    pub closed_paths: Vec<String>,
+    pub refusals: Vec<String>,
 }
 
 impl Verdict {
-    pub fn of_check(Ran { failure, finished, exit_code, output, closed_paths }: Ran, had_own_network: bool) -> Self {
+    pub fn of_check(Ran { failure, finished, exit_code, output, refusals }: Ran, had_own_network: bool) -> Self {
         Self {
             at: Timestamp::now(),
             failure,
@@ -48,7 +48,7 @@ impl Verdict {
             output,
             is_of_setup: false,
             had_own_network,
-            closed_paths,
+            refusals,
         }
     }
 

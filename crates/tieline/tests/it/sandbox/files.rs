@@ -127,22 +127,5 @@ async fn toolchains_work_wherever_path_leads_and_what_lies_beside_them_is_closed
     let peek = closed.map(|file| quoted(&site.path(file))).join(" ");
     let said = tried(&site, &format!("by-shim; by-prefix; by-link; by-project; cat {peek} 2>/dev/null; true")).await;
     assert_eq!(said, "rustup\nprefix\npackage\nproject\n");
-}
-
-#[tokio::test]
-async fn a_closed_path_is_named_with_the_option_that_opens_it() {
-    let site = Site::default();
-    write(&site, "data/fixture.json", "{}");
-    let fixture = quoted(&site.path("data/fixture.json"));
-    let mut rig = contained(site, &[]).await;
-    let missing = quoted(&rig.site.path("never/there"));
-    says(&mut rig, &format!("cat {missing} {fixture}")).await;
-    let notice = rig.app.next("T-001", "notice").await;
-    assert_has!(notice["text"], format!("--readable {fixture}"));
-
-    rig.allow(&["--check", &format!("cat {fixture}")]).await;
-    assert_has!(rig.follow("T-001", "@sh touch work", "failed").await["text"], format!("--readable {fixture}"));
-    rig.allow(&["--readable", "data"]).await;
-    rig.follow("T-001", "It is open", "completed").await;
-    assert_has!(tried(&rig.site, &format!("echo >> {fixture}")).await, format!("--writable {fixture}"));
+    assert_eq!(tried(&site, "bash -lc by-shim").await, "rustup\n");
 }

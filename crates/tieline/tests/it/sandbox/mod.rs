@@ -1,5 +1,6 @@
 //! The sandbox, under the default rules. scripts/test also runs these as another user, and on the back end for macOS.
 
+mod advice;
 mod agents;
 mod files;
 mod git;
@@ -139,6 +140,8 @@ async fn bad_rules_are_refused_with_what_to_do_and_typed_ones_are_read() {
         (["--env", "KEY=a-long-value"], "takes names"),
         (["--env", "TIELINE_HOME"], "tieline's own"),
         (["--network", "localhost"], "localhost:5432"),
+        (["--network", "5432"], "localhost:5432"),
+        (["--network", "None"], "`any` opens"),
         (["--network", "example.com:http"], "HOST:PORT"),
         (["--writable", "missing"], "make it first"),
         (["--secrets", "KEY=a-long-value"], "takes names"),

@@ -128,8 +128,8 @@ async fn a_name_that_leads_to_a_private_address_opens_only_with_that_address() {
         ran.stdout + &ran.stderr
     };
     allow_new(&site, "app", &["--network", &named]).await;
-    let both = format!("--network {named} --network {}`", named.replace("db.test", "localhost"));
-    assert_has!(call().await, "leads to the private address localhost", both);
+    let advice = format!("--add --network {}`", named.replace("db.test", "localhost"));
+    assert_has!(call().await, "leads to the private address localhost", advice);
     assert_eq!(server.heard(), "");
     site.ok(&["agent", "allow", "app", "--network", &named, "--network", &server.address]).await;
     assert_has!(call().await, "served\n");

@@ -1,6 +1,4 @@
-//! Finds, in what a tool printed, the paths that it failed on because of the sandbox.
-//!
-//! The kernel tells nobody of such a failure, and a path that is closed looks like one that does not exist.
+//! The paths that a tool failed on.
 
 use std::{
     collections::BTreeSet,
@@ -10,12 +8,11 @@ use std::{
 
 use regex::Regex;
 
-use super::{Plan, plan::Grant};
-
-/// More would be a search of the disk, and not a tool that needs something.
-const MOST_PATHS: usize = 5;
-const MOST_LINES: usize = 200;
-const LINE_BYTES: usize = 2000;
+use super::{Closed, lines_that_match};
+use crate::{
+    os,
+    sandbox::{Plan, plan::Grant},
+};
 
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     let words = "read-only file system|EROFS|no such file|ENOENT|not found|not exist|cannot (open|find|access|connect)|\
@@ -24,19 +21,26 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Plan {
-    /// One sentence for each path. `allow_command` is the start of the command that changes the repository's rules.
-    pub fn advice_on_paths_in(&self, output: &str, allow_command: &str) -> Vec<String> {
-        let failures = output.lines().filter(|line| line.len() < LINE_BYTES && FAILURE.is_match(line)).take(MOST_LINES);
-        let closed = failures.filter_map(|line| self.option_to_open(line));
-        let advise = |(path, option): (PathBuf, &str)| {
-            let (state, open) = match option {
-                "--writable" => ("is not writable", &self.rules.writable),
-                _ => ("is not there", &self.rules.readable),
-            };
-            let values = open.iter().flatten().chain([&path]).map(|path| path.display().to_string());
-            format!("In the sandbox, {} {state}. {}", path.display(), how_to_open(allow_command, option, values))
+    pub(super) fn closed_paths(&self, output: &str) -> BTreeSet<Closed> {
+        let closed = |(path, option): (PathBuf, &'static str)| Closed {
+            state: format!("{} is not {}", path.display(), if option == "--writable" { "writable" } else { "there" }),
+            option: (option, path.display().to_string()),
+            risk: self.risk_of_opening(&path),
         };
-        closed.collect::<BTreeSet<_>>().into_iter().take(MOST_PATHS).map(advise).collect()
+        lines_that_match(&FAILURE, output).filter_map(|line| self.option_to_open(line)).map(closed).collect()
+    }
+
+    fn risk_of_opening(&self, real: &Path) -> Option<&'static str> {
+        if self.shows(real) {
+            let mut by_rule = self.rules.readable.iter().flatten().flat_map(|path| path.canonicalize());
+            return (!by_rule.any(|open| real.starts_with(open))).then_some(
+                "The owner's own programs run from there, so a task should install into its own folder, as with a venv.",
+            );
+        }
+        let in_home = real.strip_prefix(&self.home).unwrap_or(real.file_name()?.as_ref());
+        let is_hidden = in_home.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        (is_hidden || real.metadata().is_ok_and(|about| about.is_file() && !os::is_open_to_all(&about)))
+            .then_some("It may hold credentials, which every task could then read.")
     }
 
     /// The real path that a line is about, and the option of `tieline agent allow` that opens it, if it is closed.
@@ -63,12 +67,6 @@ impl Plan {
             _ => None,
         }
     }
-}
-
-/// `values` has to have those that are open already, since an option replaces its list.
-pub(super) fn how_to_open(allow_command: &str, option: &str, values: impl Iterator<Item = String>) -> String {
-    let options: String = values.map(|it| format!(" {option} {}", shlex::try_quote(&it).unwrap_or_default())).collect();
-    format!("The owner opens it with `{allow_command}{options}`.")
 }
 
 /// Each absolute path that a line may name, longest first, since a path can hold spaces and punctuation.

@@ -1,0 +1,51 @@
+//! Finds, in what a tool printed, the paths, services and variables that it failed on because of the sandbox.
+//!
+//! The kernel tells nobody of such a failure, and what is closed looks like what does not exist.
+
+mod paths;
+mod services;
+mod variables;
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+
+use super::Plan;
+
+/// More would be a search of the machine, and not a tool that needs something.
+const MOST_OF_A_KIND: usize = 5;
+const MOST_LINES: usize = 200;
+const LINE_BYTES: usize = 2000;
+
+/// Something that the machine has and a sandbox lacks.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Closed {
+    /// What is amiss, worded to follow "In the sandbox,".
+    state: String,
+    /// The option of `tieline agent allow` that opens it, and its value.
+    option: (&'static str, String),
+    /// A sentence on what the owner would give away.
+    risk: Option<&'static str>,
+}
+
+impl Plan {
+    /// Advice on each thing that a shell's `command`, which may be empty, or its `output` shows to be closed.
+    /// `allow_command` is the start of the command that changes the repository's rules.
+    pub fn explain(&self, command: &str, output: &str, allow_command: &str) -> Vec<String> {
+        let kinds: [BTreeSet<Closed>; 3] =
+            [self.closed_paths(output), self.closed_services(output), self.closed_variables(command, output)];
+        let advise = |Closed { state, option: (option, value), risk }| {
+            let risk = risk.map(|risk| format!(" {risk}")).unwrap_or_default();
+            format!("In the sandbox, {state}.{risk} {}", how_to_open(allow_command, option, &value))
+        };
+        kinds.into_iter().flat_map(|closed| closed.into_iter().take(MOST_OF_A_KIND)).map(advise).collect()
+    }
+}
+
+pub(super) fn how_to_open(allow_command: &str, option: &str, value: &str) -> String {
+    format!("The owner opens it with `{allow_command} --add {option} {}`.", shlex::try_quote(value).unwrap_or_default())
+}
+
+fn lines_that_match<'a>(failure: &'a Regex, output: &'a str) -> impl Iterator<Item = &'a str> {
+    output.lines().filter(|line| line.len() < LINE_BYTES && failure.is_match(line)).take(MOST_LINES)
+}

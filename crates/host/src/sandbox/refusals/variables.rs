@@ -1,0 +1,41 @@
+//! The variables of tieline's that a command uses, or that a tool says it lacks.
+
+use std::{collections::BTreeSet, ffi::OsStr, sync::LazyLock};
+
+use regex::Regex;
+
+use super::{Closed, lines_that_match};
+use crate::sandbox::{Plan, is_listed, is_named_as_secret};
+
+/// A shell or the bridge sets these, or no option opens them.
+const NEVER_ADVISED: &str = "PWD OLDPWD SHLVL TMPDIR XDG_ HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY TIELINE_";
+
+static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
+    let words =
+        "not set|unset|unbound|undefined|not defined|missing|not found|required|must be|KeyError|environment var";
+    Regex::new(&format!("(?i){words}")).expect("a valid pattern")
+});
+/// In output, only a name of several words, since one alone may be any word in capitals.
+static NAMED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b([A-Z][A-Z0-9]*_[A-Z0-9_]+)\b").expect("a valid pattern"));
+/// Not `${NAME:-default}`, which does without it.
+static USED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$(?:([A-Z][A-Z0-9_]*)\b|\{([A-Z][A-Z0-9_]*)(?:\}|:?\?))").expect("a valid pattern"));
+
+impl Plan {
+    pub(super) fn closed_variables(&self, command: &str, output: &str) -> BTreeSet<Closed> {
+        let in_output = lines_that_match(&FAILURE, output).flat_map(|line| NAMED.captures_iter(line));
+        let names = USED.captures_iter(command).chain(in_output).map(|found| found.extract::<1>().1[0]);
+        let is_closed = |name: &&str| {
+            std::env::var_os(name).is_some()
+                && !self.variables.contains_key(OsStr::new(name))
+                && !is_listed(NEVER_ADVISED, name)
+        };
+        let closed = |name: &str| Closed {
+            state: format!("the variable {name} is not set"),
+            option: ("--env", name.into()),
+            risk: is_named_as_secret(name).then_some("It looks like a secret, which every task could then read."),
+        };
+        names.filter(is_closed).map(closed).collect()
+    }
+}
