@@ -276,6 +276,7 @@ test("the dashboard", OPTIONS, async (t) => {
   });
 
   await t.test("turns agent control off, revokes a token, and says when the hub is away", async () => {
+    await page.goto(`${origin}/settings`);
     await person.press("Turn off");
     await person.sees("Agent control is off");
     assert.ok((await app.result("host_request", { text: "More" })).isError);
