@@ -7,6 +7,7 @@
  * @property {"npm" | "pypi" | "crates"} registry
  * @property {string} version
  * @property {"claude" | "codex"} agent
+ * @property {Record<string, string>} [addedFiles] Committed with it.
  * @property {Edit} addsTest
  * @property {RegExp} proof What the check prints only if it ran the added test.
  * @property {Edit} breaksTest
@@ -55,6 +56,10 @@ export const PROJECTS = [
     registry: "pypi",
     version: "8.3.0",
     agent: "codex",
+    // Two of its cases race a pager to its first write, and often lose on a busy machine, with or without a sandbox.
+    addedFiles: {
+      "conftest.py": 'def pytest_collection_modifyitems(items):\n    items[:] = [it for it in items if not it.name.startswith(("test_echo_via_pager[test5", "test_echo_via_pager[test6"))]\n',
+    },
     addsTest: before("tests/test_custom_classes.py", "def test_command_context_class", 'def test_a_name_is_kept():\n    assert click.Command("a").name == "a"\n'),
     proof: /tests\/test_custom_classes\.py \.{7} /,
     breaksTest: { file: "src/click/utils.py", from: '" ".join(words[:i]) + "..."', to: '" ".join(words[:i])' },

@@ -53,7 +53,7 @@ async function createHome(t, project) {
   await writeFile(join(site.folder, "source.tar.gz"), Buffer.from(await archive.arrayBuffer()));
   await mkdir(site.repo);
   await site.run("tar", ["-xzf", "source.tar.gz", "--strip-components=1", "-C", site.repo]);
-  await site.commit({});
+  await site.commit(project.addedFiles ?? {});
   return site;
 }
 
