@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads the clock, so every rule can be tested with plain values.
 
+pub mod address;
 mod attachment;
 mod event;
 mod id;

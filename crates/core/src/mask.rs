@@ -10,7 +10,7 @@ use std::{
 
 use regex::{Captures, Regex};
 
-use crate::redact::Redactor;
+use crate::{redact::Redactor, text::pattern};
 
 const MASK: &str = "[masked]";
 /// No program has a longer one without a dash or a dot in it.
@@ -54,10 +54,6 @@ static PASSWORD_IN_PROSE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?-u:(?i:passw(?:or)?d|passphrase)=["']?([\w+/=.@%:~,^!#-]{3,}[\w=!#]))"#));
 /// A word of a private key, and before it the escaped line end or the diff's sign that is no part of it.
 static KEY_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"((?:\\[rn])*[+-]?)([A-Za-z0-9+/=]*)"));
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the patterns are valid")
-}
 
 /// Masks what has a known shape.
 pub fn mask(text: &str) -> Cow<'_, str> {

@@ -1,6 +1,13 @@
-//! Cutting text to size, and making it safe to show.
+//! Searching text, cutting it to size, and making it safe to show.
 
 use std::borrow::Cow;
+
+use regex::Regex;
+
+/// Compiles a regular expression that is part of tieline's own source.
+pub fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a valid pattern")
+}
 
 /// The bytes that `c` takes inside a JSON string.
 fn json_size(c: char) -> usize {

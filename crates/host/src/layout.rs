@@ -207,6 +207,12 @@ pub(crate) fn replace_within(folder: &Dir, name: &Path, content: &[u8]) -> Resul
     writing().with_context(|| format!("cannot write {}", name.display()))
 }
 
+/// The whole path, if this one starts with `~/`.
+pub fn expand_tilde(path: &str) -> Option<PathBuf> {
+    let rest = path.strip_prefix("~/")?;
+    Some(std::env::home_dir()?.join(rest))
+}
+
 pub(crate) fn is_older_than(file: &Path, age: Duration) -> bool {
     file.metadata().and_then(|about| about.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|it| it > age))
 }

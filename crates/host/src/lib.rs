@@ -34,7 +34,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::{
-    layout::{Layout, lock, replace_file},
+    layout::{Layout, expand_tilde, lock, replace_file},
     link::HubAddress,
     tasks::{Pruned, Tried},
 };

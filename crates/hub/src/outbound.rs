@@ -6,7 +6,7 @@
 use std::{
     error::Error,
     io,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
@@ -69,13 +69,7 @@ pub(crate) struct Outbound {
 }
 
 fn is_public(address: IpAddr) -> bool {
-    let address = match address.to_canonical() {
-        // NAT64 leads to the IPv4 address at its end.
-        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
-        }
-        address => address,
-    };
+    let address = tieline_core::address::reached_by(address);
     !SPECIAL.iter().any(|range| range.contains(&address))
 }
 

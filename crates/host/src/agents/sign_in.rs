@@ -14,6 +14,7 @@ use cap_std::fs::Dir;
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use regex::Regex;
 use serde_json::Value;
+use tieline_core::text::pattern;
 
 use crate::{layout, os, sandbox};
 
@@ -24,10 +25,6 @@ const TOKEN_CHARS: usize = 16;
 static TOKEN_KEY: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)token$|^access$|^refresh$"));
 static DATE_KEY: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)expir|^last_refresh$"));
 static ONE_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9][\w.~+/=:-]*$"));
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a valid pattern")
-}
 
 /// The owner's file with an agent's sign-in.
 pub(crate) struct SignInFile {

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Source, settings};
-use crate::sandbox::{self, Plan};
+use crate::{
+    expand_tilde,
+    sandbox::{self, Plan},
+};
 
 /// What git reads in a repository that it borrows or fetches from.
 const HISTORY: [&str; 7] = ["objects", "lfs/objects", "refs", "packed-refs", "reftable", "HEAD", "shallow"];
@@ -24,10 +27,8 @@ impl Source {
             repositories.extend(listed.unwrap_or_default().lines().map(PathBuf::from));
         }
         for setting in &all {
-            let path = || match setting.value.strip_prefix("~/") {
-                Some(rest) => plan.home.join(rest),
-                None => self.git.folder.join(setting.value.trim_start_matches("file://")),
-            };
+            let in_checkout = || self.git.folder.join(setting.value.trim_start_matches("file://"));
+            let path = || expand_tilde(&setting.value).unwrap_or_else(in_checkout);
             if setting.key.starts_with("remote.") && setting.key.ends_with(".url") {
                 repositories.extend([path().join(".git"), path()].into_iter().filter(|it| it.join("HEAD").is_file()));
             } else if ["core.excludesfile", "core.attributesfile", "http.sslcainfo"].contains(&&*setting.key) {

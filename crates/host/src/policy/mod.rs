@@ -302,11 +302,7 @@ impl Policy {
     }
 
     fn containing(&self, path: &str) -> Option<&Path> {
-        let path = match path.strip_prefix("~/") {
-            Some(rest) => std::env::home_dir()?.join(rest),
-            None => path.into(),
-        };
-        let real = path.canonicalize().ok()?;
+        let real = crate::expand_tilde(path).unwrap_or(path.into()).canonicalize().ok()?;
         // Paths sort parents first, so the last match is the innermost.
         let inside = |repo: &&PathBuf| repo.canonicalize().is_ok_and(|repo| real.starts_with(repo));
         self.repos.keys().rfind(inside).map(PathBuf::as_path)

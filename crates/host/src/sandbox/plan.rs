@@ -111,7 +111,7 @@ impl Plan {
     /// Shows one of the machine's files or folders, unless it shows already. What is not there is passed over.
     pub fn read(&mut self, path: impl AsRef<Path>) {
         if let Some(real) = self.follow_links(path.as_ref()).filter(|real| !self.shows(real)) {
-            self.open(&real, Grant::Read);
+            self.grants.insert(real, Grant::Read);
         }
     }
 

@@ -4,7 +4,7 @@ use std::{path::Path, sync::LazyLock};
 
 use anyhow::Result;
 use regex::Regex;
-use tieline_core::text::without_bom;
+use tieline_core::text::{pattern, without_bom};
 use toml_edit::{DocumentMut, visit_mut::VisitMut};
 
 use super::{
@@ -73,10 +73,6 @@ impl Plan {
         all.extend(variables::own().filter(|(name, _)| variables::is_listed(variables::MIRRORS, name)).map(|it| it.1));
         Ok(Destination::all_in(&all.join("\n")))
     }
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a valid pattern")
 }
 
 /// The lines that start with one of `keys`, and the indented lines that go on from them.

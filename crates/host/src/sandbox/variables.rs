@@ -3,6 +3,7 @@
 use std::{borrow::Cow, sync::LazyLock};
 
 use regex::Regex;
+use tieline_core::text::pattern;
 
 use super::Plan;
 use crate::policy::Rules;
@@ -33,16 +34,14 @@ pub(crate) fn is_listed(list: &str, name: &str) -> bool {
 
 pub(crate) fn is_named_as_secret(name: &str) -> bool {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)token(\b|_)|secret|key(\b|_)|passw|passphrase|auth(\b|_|orization)|credential|headers")
-            .expect("a valid pattern")
+        pattern(r"(?i)token(\b|_)|secret|key(\b|_)|passw|passphrase|auth(\b|_|orization)|credential|headers")
     });
     SECRET.is_match(name) && !name.contains("_URL")
 }
 
 /// The text, with the user and the password taken out of each web address in it.
 pub(crate) fn without_credentials(text: &str) -> Cow<'_, str> {
-    static CREDENTIALS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?i)(https?://)[^\s/"']*@"#).expect("a valid pattern"));
+    static CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)(https?://)[^\s/"']*@"#));
     CREDENTIALS.replace_all(text, "$1")
 }
 

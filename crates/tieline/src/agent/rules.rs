@@ -119,8 +119,7 @@ impl RuleFlags {
 
 /// A shell leaves the `~` of `--readable=~/data` as it is.
 fn in_full(path: &str) -> PathBuf {
-    let from_home = Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
-    from_home.map_or(path.into(), |(rest, home)| home.join(rest))
+    tieline_host::expand_tilde(if path == "~" { "~/" } else { path }).unwrap_or(path.into())
 }
 
 /// Puts what was open before ahead of each list that is given.

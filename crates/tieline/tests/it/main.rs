@@ -63,6 +63,11 @@ impl Rig {
     async fn with_repo(site: Site, repo: Repo, rules: &[&str]) -> Self {
         site.add_worker(&[]).await;
         site.allow(&repo, rules).await;
+        Self::start(site, repo).await
+    }
+
+    /// For a repository that is allowed already.
+    async fn start(site: Site, repo: Repo) -> Self {
         let server = site.up().await;
         Self { app: site.app(&server), server, repo, site }
     }
@@ -105,4 +110,11 @@ fn list(value: &Value) -> &[Value] {
 /// One field of every item in a list.
 fn each(value: &Value, field: &str) -> Value {
     list(value).iter().map(|item| item[field].clone()).collect()
+}
+
+/// Writes a file in the site's folder.
+fn write(site: &Site, path: &str, content: impl AsRef<[u8]>) {
+    let path = site.path(path);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, content).unwrap();
 }

@@ -1,7 +1,5 @@
 //! opencode. It retries a limited or overloaded model without end, and says so only in its log.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use jiff::ZonedDateTime;
 use serde_json::{Value, json};
@@ -12,7 +10,7 @@ use crate::{
         home::{Home, owners_folder, parse_json, read_json, remove_keys},
         sign_in::SignInFile,
     },
-    sandbox,
+    expand_tilde, sandbox,
 };
 
 pub const VARIABLES: &[(&str, &str)] = &[("OPENCODE_PRINT_LOGS", "1"), ("OPENCODE_LOG_LEVEL", "ERROR")];
@@ -118,10 +116,8 @@ fn expand(setting: &Value, home: &Home<'_>) -> Option<String> {
     let value = match reference.split_once(':')? {
         ("env", name) => home.variables.get(name)?.clone(),
         (_, path) => {
-            let beside_settings = || home.plan.owners_path(".config/opencode").join(Path::new(path));
-            sandbox::read_settings(
-                &path.strip_prefix("~/").map_or_else(beside_settings, |rest| home.plan.home.join(rest)),
-            )
+            let beside_settings = || home.plan.owners_path(".config/opencode").join(path);
+            sandbox::read_settings(&expand_tilde(path).unwrap_or_else(beside_settings))
         }
     };
     Some(format!("{before}{}{after}", value.trim()))

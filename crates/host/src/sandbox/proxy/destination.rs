@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    net::{IpAddr, Ipv4Addr, UdpSocket},
+    net::{IpAddr, UdpSocket},
     str::FromStr,
     sync::LazyLock,
 };
@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use regex::Regex;
+use tieline_core::text::pattern;
 use url::{Host, Url};
 
 use crate::policy::parse_host;
@@ -37,8 +38,7 @@ impl Destination {
 
     /// Those of all the web addresses in a text.
     pub fn all_in(text: &str) -> Vec<Self> {
-        static ADDRESS: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"(?i)https?://[^\s/"'<>,|]+"#).expect("a valid pattern"));
+        static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)https?://[^\s/"'<>,|]+"#));
         ADDRESS.find_iter(text).filter_map(|found| Self::of(&found.as_str().parse().ok()?)).collect()
     }
 
@@ -76,13 +76,7 @@ impl fmt::Display for Destination {
 }
 
 pub(super) fn is_private(address: IpAddr) -> bool {
-    let address = match address.to_canonical() {
-        // NAT64 leads to the IPv4 address at its end.
-        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
-        }
-        address => address,
-    };
+    let address = tieline_core::address::reached_by(address);
     // A socket can be bound only to one of the machine's own addresses, which may be a public one.
     PRIVATE.iter().any(|range| range.contains(&address)) || UdpSocket::bind((address, 0)).is_ok()
 }

@@ -115,7 +115,7 @@ impl Gate {
             let literal = address.to_string().parse::<Destination>().ok()?;
             (is_private(address.ip()) && !is_named(&literal)).then_some(literal)
         };
-        if let Some(address) = addresses.iter().flatten().find_map(closed).filter(|_| !is_trusted) {
+        if !is_trusted && let Some(address) = addresses.iter().flatten().find_map(closed) {
             bail!(refuse(Why::Private(address)));
         }
         // Behind a proxy, the machine may be unable to look up any public name.

@@ -7,17 +7,18 @@ use std::{
 };
 
 use regex::Regex;
+use tieline_core::text::pattern;
 
 use super::{Closed, lines_that_match};
 use crate::{
-    os,
+    expand_tilde, os,
     sandbox::{Plan, plan::Grant},
 };
 
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     let words = "read-only file system|EROFS|no such file|ENOENT|not found|not exist|cannot (open|find|access|connect)|\
                  can't (open|cd)|couldn't read|could not (open|read|find)|nonexistent|not permitted|permission denied|EACCES";
-    Regex::new(&format!("(?i){words}")).expect("a valid pattern")
+    pattern(&format!("(?i){words}"))
 });
 
 impl Plan {
@@ -45,8 +46,7 @@ impl Plan {
 
     /// The real path that a line is about, and the option of `tieline agent allow` that opens it, if it is closed.
     fn option_to_open(&self, line: &str) -> Option<(PathBuf, &'static str)> {
-        let in_full = |path: &str| path.strip_prefix("~/").map_or(path.into(), |rest| self.home.join(rest));
-        let paths: Vec<PathBuf> = paths_in(line).map(in_full).collect();
+        let paths: Vec<PathBuf> = paths_in(line).map(|path| expand_tilde(path).unwrap_or(path.into())).collect();
         let is_read_only = line.to_lowercase().contains("read-only") || line.contains("EROFS");
         // A file that a tool could not make does not exist, but its folder does.
         let folders = paths.iter().filter(|_| is_read_only).flat_map(|path| path.ancestors().skip(1).take(3));

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex::Regex;
+use tieline_core::text::pattern;
 
 use super::{Closed, lines_that_match};
 use crate::{
@@ -11,13 +12,10 @@ use crate::{
 };
 
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)connect.*refused|ECONNREFUSED|(failed to|can't|cannot|couldn't|could not|unable to) connect")
-        .expect("a valid pattern")
+    pattern(r"(?i)connect.*refused|ECONNREFUSED|(failed to|can't|cannot|couldn't|could not|unable to) connect")
 });
-static PORT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)(?:port[ =:]+|(?:localhost|127\.0\.0\.1|::1\]?|0\.0\.0\.0)(?::|', ))(\d{2,5})\b")
-        .expect("a valid pattern")
-});
+static PORT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)(?:port[ =:]+|(?:localhost|127\.0\.0\.1|::1\]?|0\.0\.0\.0)(?::|', ))(\d{2,5})\b"));
 /// The state of a socket that listens, in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 

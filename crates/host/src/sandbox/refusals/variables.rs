@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, ffi::OsStr, sync::LazyLock};
 
 use regex::Regex;
+use tieline_core::text::pattern;
 
 use super::{Closed, lines_that_match};
 use crate::sandbox::{Plan, is_listed, is_named_as_secret};
@@ -13,14 +14,12 @@ const NEVER_ADVISED: &str = "PWD OLDPWD SHLVL TMPDIR XDG_ HTTP_PROXY HTTPS_PROXY
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     let words =
         "not set|unset|unbound|undefined|not defined|missing|not found|required|must be|KeyError|environment var";
-    Regex::new(&format!("(?i){words}")).expect("a valid pattern")
+    pattern(&format!("(?i){words}"))
 });
 /// In output, only a name of several words, since one alone may be any word in capitals.
-static NAMED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\b([A-Z][A-Z0-9]*_[A-Z0-9_]+)\b").expect("a valid pattern"));
+static NAMED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b([A-Z][A-Z0-9]*_[A-Z0-9_]+)\b"));
 /// Not `${NAME:-default}`, which does without it.
-static USED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$(?:([A-Z][A-Z0-9_]*)\b|\{([A-Z][A-Z0-9_]*)(?:\}|:?\?))").expect("a valid pattern"));
+static USED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$(?:([A-Z][A-Z0-9_]*)\b|\{([A-Z][A-Z0-9_]*)(?:\}|:?\?))"));
 
 impl Plan {
     pub(super) fn closed_variables(&self, command: &str, output: &str) -> BTreeSet<Closed> {

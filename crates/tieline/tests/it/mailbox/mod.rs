@@ -10,6 +10,8 @@ mod routes;
 use serde_json::{Value, json};
 use tieline_testkit::{App, Server, Site};
 
+use crate::write;
+
 /// `tieline serve`, and a sender with the mailbox's main token.
 struct Post {
     server: Server,
@@ -47,11 +49,4 @@ async fn post(app: &App, body: Value) -> (u16, Value) {
 
 async fn get(app: &App, path: &str) -> Value {
     app.get(path).send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
-}
-
-/// Writes a file in the site's folder.
-fn write(site: &Site, path: &str, content: impl AsRef<[u8]>) {
-    let path = site.path(path);
-    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    std::fs::write(path, content).unwrap();
 }

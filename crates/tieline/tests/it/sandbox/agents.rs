@@ -14,11 +14,7 @@ async fn with_worker_named(name: &str, site: Site, rules: &[&str]) -> Rig {
 #[tokio::test]
 async fn a_models_key_stays_with_the_host_which_adds_it_only_where_a_key_goes() {
     let (mut site, model) = (Site::default(), Listener::start().await);
-    write(
-        &site,
-        ".claude/settings.json",
-        &json!({ "env": { "ANTHROPIC_AUTH_TOKEN": "hush-of-settings" } }).to_string(),
-    );
+    write(&site, ".claude/settings.json", json!({ "env": { "ANTHROPIC_AUTH_TOKEN": "hush-of-settings" } }).to_string());
     let base_url = format!("http://{}/gateway", model.address);
     site.env.extend([("ANTHROPIC_API_KEY", "hush-of-variable".into()), ("ANTHROPIC_BASE_URL", base_url.into())]);
     let mut rig = with_worker_named("claude", site, &["--check", "! env | grep ANTHROPIC"]).await;
@@ -102,7 +98,7 @@ async fn a_sign_in_is_the_workers_alone_and_renews_and_is_masked_and_is_never_co
     write(
         &site,
         file,
-        &json!({ "claudeAiOauth": sign_in, "mcpOAuth": { "accessToken": "of-a-connector-of-mine" } }).to_string(),
+        json!({ "claudeAiOauth": sign_in, "mcpOAuth": { "accessToken": "of-a-connector-of-mine" } }).to_string(),
     );
     let mut rig =
         with_worker_named("claude", site, &["--check", &format!("! test -e ~/{file}"), "--check-retries", "0"]).await;
@@ -133,7 +129,7 @@ async fn a_sign_in_is_the_workers_alone_and_renews_and_is_masked_and_is_never_co
         .request(&format!("@say Started\n@run true\n@sh until grep -q third ~/{file}; do sleep 0.05; done"))
         .await;
     rig.app.next(&task, "message").await;
-    write(&rig.site, file, &owners.to_string().replace("second", "third"));
+    write(&rig.site, file, owners.to_string().replace("second", "third"));
     rig.app.next(&task, "completed").await;
 }
 

@@ -102,7 +102,7 @@ async fn pnpm_is_told_to_keep_to_the_store_that_it_used_outside() {
 async fn toolchains_work_wherever_path_leads_and_what_lies_beside_them_is_closed() {
     let mut site = Site::default();
     let program = |name: &str, body: &str| {
-        write(&site, name, &format!("#!/bin/sh\n{body}\n"));
+        write(&site, name, format!("#!/bin/sh\n{body}\n"));
         std::fs::set_permissions(site.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
     };
     // A shim, an installation behind a link, a package behind a link, and a project's own script.

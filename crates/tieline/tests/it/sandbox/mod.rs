@@ -18,7 +18,7 @@ use tokio::{
     net::TcpListener,
 };
 
-use crate::{Rig, text};
+use crate::{Rig, text, write};
 
 /// A rig whose sandbox has nothing of the test's: neither `$SITE` nor its folder.
 async fn contained(site: Site, rules: &[&str]) -> Rig {
@@ -29,8 +29,7 @@ async fn contained(site: Site, rules: &[&str]) -> Rig {
 async fn contained_on(site: Site, repo: Repo, rules: &[&str]) -> Rig {
     site.add_worker(&[]).await;
     site.ok(&[&["agent", "allow", repo.arg()], rules].concat()).await;
-    let server = site.up().await;
-    Rig { app: site.app(&server), server, repo, site }
+    Rig::start(site, repo).await
 }
 
 /// What a command prints when a new task's worker runs it.
@@ -47,11 +46,6 @@ async fn tried(site: &Site, command: &str) -> String {
 /// Allows a new repository, for `tried`.
 async fn allow_new(site: &Site, name: &str, rules: &[&str]) {
     site.ok(&[&["agent", "allow", Repo::new(&site.path(name)).arg()], rules].concat()).await;
-}
-
-fn write(site: &Site, name: &str, content: &str) {
-    std::fs::create_dir_all(site.path(name).parent().unwrap()).unwrap();
-    std::fs::write(site.path(name), content).unwrap();
 }
 
 fn quoted(path: &Path) -> String {

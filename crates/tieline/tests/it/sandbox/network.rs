@@ -99,7 +99,7 @@ async fn registries_and_their_mirrors_are_open_and_their_credentials_stay_out() 
     write(
         &site,
         ".npmrc",
-        &format!("\u{feff}registry=http://{0}/npm/\r\n//{0}/npm/:_authToken=hush\r\n", mirror.address),
+        format!("\u{feff}registry=http://{0}/npm/\r\n//{0}/npm/:_authToken=hush\r\n", mirror.address),
     );
     site.env.push(("PIP_INDEX_URL", "http://owner:hush@pypi.corp.test/simple".into()));
     allow_new(&site, "app", &[]).await;
