@@ -50,7 +50,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the hub and this machine's host together
-    Up(up::Up),
+    Up(Box<up::Up>),
     /// Run the hub alone, or one of its replicas on PostgreSQL
     Serve(up::ServeAlone),
     /// Hand over work and hear back, as a chat app does

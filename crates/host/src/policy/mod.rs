@@ -3,6 +3,7 @@
 mod confinement;
 mod detect;
 mod edit;
+mod landing;
 mod supervision;
 
 use std::{
@@ -27,6 +28,7 @@ pub use self::{
     confinement::{Memory, Network, Prompts, Runtime, Sandboxing, Sharing},
     detect::{Commands, Project},
     edit::Editor,
+    landing::{CommitHooks, ForgeKind, ForgeRule, History},
     supervision::Supervision,
 };
 use crate::{Layout, agents};
@@ -107,6 +109,9 @@ pub struct Rules {
     /// What else they may reach.
     pub network: Option<Vec<Network>>,
     pub prompts: Option<Prompts>,
+    pub history: Option<History>,
+    pub hooks: Option<CommitHooks>,
+    pub forge: Option<ForgeRule>,
 }
 
 impl Rules {

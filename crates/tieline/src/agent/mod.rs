@@ -46,7 +46,7 @@ pub enum AgentCommand {
     Allow {
         dir: PathBuf,
         #[command(flatten)]
-        rules: RuleFlags,
+        rules: Box<RuleFlags>,
     },
     /// Run a command in an empty folder, in the sandbox that a repository's check gets, and say what that refused
     Try {

@@ -6,7 +6,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tieline_core::{Name, secret};
 use tieline_host::{
     agents,
-    policy::{Approvals, Memory, Mode, Network, Policy, Prompts, Rules, Runtime, Sandboxing, Timeout},
+    policy::{
+        Approvals, CommitHooks, ForgeRule, History, Memory, Mode, Network, Policy, Prompts, Rules, Runtime, Sandboxing,
+        Timeout,
+    },
 };
 
 #[derive(clap::Args, Default)]
@@ -65,6 +68,15 @@ pub struct RuleFlags {
     /// Which of a worker's requests you are asked about: outside, for what leaves the sandbox, or all [default: outside]
     #[arg(long, value_name = "WHICH")]
     pub prompts: Option<Prompts>,
+    /// What a task lands as. squash: one commit. rebase: each of its commits. merge: those and a merge commit [default: squash]
+    #[arg(long, value_name = "HOW")]
+    pub history: Option<History>,
+    /// Whether your pre-commit and commit-msg hooks are part of the check: on or off [default: on]
+    #[arg(long, value_name = "WHEN")]
+    pub hooks: Option<CommitHooks>,
+    /// Where pull requests go: github, gitlab, gitea, forgejo or none, and after = the site's address if the remote's does not say [default: auto]
+    #[arg(long, value_name = "KIND[=URL]")]
+    pub forge: Option<ForgeRule>,
 }
 
 impl RuleFlags {
@@ -108,6 +120,9 @@ impl RuleFlags {
             writable,
             env: list(&self.env, variable)?,
             prompts,
+            history: self.history,
+            hooks: self.hooks,
+            forge: self.forge.clone(),
             network: list(&self.network, |rule| Ok(rule.parse::<Network>()?))?,
         })
     }
@@ -158,8 +173,14 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
     let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
     let sandbox = if rules.is_sandboxed() { "sandboxed" } else { "no sandbox" };
-    let prompts = rules.prompts.map(|prompts| format!("prompts {prompts}"));
-    let opened: String = opened(rules).into_iter().chain(prompts).map(|part| format!(", {part}")).collect();
+    let chosen = [
+        rules.prompts.map(|prompts| format!("prompts {prompts}")),
+        rules.history.map(|history| format!("history {history}")),
+        rules.hooks.map(|hooks| format!("hooks {hooks}")),
+        rules.forge.as_ref().map(|forge| format!("forge {forge}")),
+    ];
+    let opened: String =
+        opened(rules).into_iter().chain(chosen.into_iter().flatten()).map(|part| format!(", {part}")).collect();
     let size = rules.image().map(String::from).into_iter().chain(rules.memory.map(|memory| memory.to_string()));
     let size: String = size.map(|part| format!(", {part}")).collect();
     let computer = rules.computer().map(|runtime| match rules.secrets.as_deref().unwrap_or_default() {

@@ -1,0 +1,88 @@
+//! The rules for how a repository's tasks land.
+
+use std::{fmt, str::FromStr};
+
+use tieline_core::{Refusal, json_as_text, text::quote};
+use url::Url;
+
+/// Which commits a landing adds to the branch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_history)]
+pub enum History {
+    /// One.
+    #[default]
+    Squash,
+    /// Each of the task's own.
+    Rebase,
+    /// Each of the task's own, and a merge commit.
+    Merge,
+}
+
+fn not_a_history(text: &str) -> Refusal {
+    Refusal::invalid(format!("{} is not a kind of history; use squash, rebase or merge", quote(text)))
+}
+
+/// Whether the owner's `pre-commit` and `commit-msg` hooks are part of the check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_switch)]
+pub enum CommitHooks {
+    #[default]
+    On,
+    Off,
+}
+
+fn not_a_switch(text: &str) -> Refusal {
+    Refusal::invalid(format!("hooks cannot be {}; use on or off", quote(text)))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum ForgeKind {
+    /// tieline finds out from the remote's address.
+    #[default]
+    Auto,
+    Github,
+    Gitlab,
+    /// Forgejo has the same API.
+    #[strum(to_string = "gitea", serialize = "forgejo")]
+    Gitea,
+    None,
+}
+
+/// The owner's word on what hosts a repository, written as `gitea` or `gitea=https://git.example.com`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ForgeRule {
+    pub kind: ForgeKind,
+    /// Where its pages are, if the remote's address does not say.
+    pub site: Option<Url>,
+}
+
+impl fmt::Display for ForgeRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        self.site.iter().try_for_each(|site| write!(f, "={site}"))
+    }
+}
+
+impl FromStr for ForgeRule {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let (kind, site) = text.split_once('=').map_or((text, None), |(kind, site)| (kind, Some(site)));
+        let kind = kind.trim().parse().map_err(|_| {
+            Refusal::invalid(format!(
+                "{} is not a forge; use github, gitlab, gitea, forgejo, none or auto",
+                quote(kind)
+            ))
+        })?;
+        let is_a_site = |url: &Url| matches!(url.scheme(), "http" | "https") && url.authority().find('@').is_none();
+        let read_site = |site: &str| {
+            Url::parse(site.trim()).ok().filter(is_a_site).ok_or_else(|| {
+                Refusal::invalid("a forge's address starts with https:// or http://, and has no name or password in it")
+            })
+        };
+        Ok(Self { kind, site: site.map(read_site).transpose()? })
+    }
+}
+
+json_as_text!(History, CommitHooks, ForgeRule);
