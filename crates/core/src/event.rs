@@ -74,6 +74,7 @@ pub enum Kind {
     /// A failed check that went back to the worker.
     Check,
     Landed,
+    Discarded,
     /// What an inbound hook said about a task.
     Context,
     /// The machine's task and question ids start over, so those that the hub has no longer name anything.
@@ -114,6 +115,12 @@ pub struct Evidence {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub changes: Option<Changes>,
+    /// The commit message that it would land with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// For a task that went back to its worker from a landing: what is new since the owner agreed to that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since_review: Option<Changes>,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -217,7 +224,8 @@ impl Event {
                 change(&mut check.command);
                 change(&mut check.output);
             }
-            evidence.changes.iter_mut().for_each(|changes| change(&mut changes.diff));
+            evidence.changes.iter_mut().chain(&mut evidence.since_review).for_each(|changes| change(&mut changes.diff));
+            evidence.message.iter_mut().for_each(change);
             attachments.extend(&mut evidence.attachments);
         }
         for Attachment { name, caption, .. } in attachments {

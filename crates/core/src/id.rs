@@ -101,7 +101,8 @@ fn positive(digits: &str) -> Option<i64> {
     digits.parse().ok().filter(|number| *number > 0 && !digits.starts_with('+'))
 }
 
-/// Names one send: `hr_…` a request, `hf_…` a follow-up, `ha_…` an answer, `hc_…` a cancellation or context, `hl_…` a wish to land.
+/// Names one send: `hr_…` a request, `hf_…` a follow-up, `ha_…` an answer, `hc_…` a cancellation, a check or context,
+/// `hl_…` a wish to land, `hd_…` a discard.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SendId(String);
 

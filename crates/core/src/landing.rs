@@ -8,13 +8,17 @@ use serde::{Deserialize, Serialize};
 use crate::text;
 
 /// What the owner agrees to. It names the commit, so that nothing which they have not seen can land.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Landing {
     pub commit: String,
-    /// Whether to push and open a pull request, in place of a merge.
+    /// Whether to push and open a pull request, in place of moving a branch on the machine.
     pub pull_request: bool,
+    /// The owner's own commit message, in place of the worker's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
+/// What came of a landing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Landed {
@@ -26,34 +30,71 @@ pub enum Landed {
     PullRequest {
         url: String,
     },
-    /// Nothing was changed.
+    /// The remote is on no forge that tieline knows, so there is a branch and no pull request.
+    Pushed {
+        remote: String,
+        branch: String,
+    },
+    Reverted {
+        branch: String,
+        tip: String,
+    },
+    /// The task has gone back to its worker.
     Conflict {
         branch: String,
         files: Vec<String>,
     },
+    /// The task has gone back to its worker. `reason` is worded to follow "the check".
+    CheckFailed {
+        branch: String,
+        reason: String,
+    },
+    /// The caller has stopped waiting. The landing goes on.
+    Queued,
 }
 
 impl Landed {
-    /// The follow-up that hands a conflict to the worker.
-    pub fn remedy(branch: &str) -> String {
-        format!("Merge {branch} into your branch and resolve the conflicts")
+    pub fn went_back_to_worker(&self) -> bool {
+        matches!(self, Self::Conflict { .. } | Self::CheckFailed { .. })
     }
 }
 
 impl fmt::Display for Landed {
     /// Worded to follow the task's id.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SENT_BACK: &str = "so nothing was changed. It has gone back to its worker, and then returns for review";
         match self {
             Self::Merged { branch, tip: Some(tip) } => write!(f, "landed on {branch} at {}", text::head(tip, 10)),
             Self::Merged { branch, tip: None } => write!(f, "is on {branch}, which already has all of it"),
             Self::PullRequest { url } => write!(f, "has the pull request {url}"),
+            Self::Pushed { remote, branch } => write!(
+                f,
+                "was pushed to {remote} as {branch}. No pull request was opened, since tieline found no GitHub, GitLab, \
+                 Gitea or Forgejo there; `tieline agent allow DIR --forge` names one"
+            ),
+            Self::Reverted { branch, tip } => write!(f, "was reverted on {branch} at {}", text::head(tip, 10)),
             Self::Conflict { branch, files } => {
-                write!(
-                    f,
-                    "conflicts with {branch} in {}, so nothing was changed",
-                    text::shorten(&files.join(", "), 1000)
-                )
+                write!(f, "conflicts with {branch} in {}, {SENT_BACK}", text::shorten(&files.join(", "), 1000))
             }
+            Self::CheckFailed { branch, reason } => {
+                write!(f, "does not pass on top of {branch}, where the check {reason}, {SENT_BACK}")
+            }
+            Self::Queued => write!(f, "is landing, and its status will say what comes of that"),
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PullRequest {
+    pub url: String,
+    pub state: PullRequestState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PullRequestState {
+    Open,
+    Merged,
+    Closed,
 }

@@ -29,7 +29,7 @@ pub const TRAIL: &str = "trail";
 pub use attachment::Attachment;
 pub use event::{Changes, CheckRun, Event, Evidence, Kind, Logged};
 pub use id::{AccountId, Name, QuestionId, SendId, Target, TaskId};
-pub use landing::{Landed, Landing};
+pub use landing::{Landed, Landing, PullRequest, PullRequestState};
 pub use question::{Answer, Choice, Question, QuestionKind, Reply, Source, Standing, Verdict};
 pub use quota::Quotas;
 pub use refusal::{Code, Refusal};

@@ -7,6 +7,7 @@ pub const TEXT_CHARS: usize = 100_000;
 pub const LABEL_CHARS: usize = 200;
 pub const PATH_CHARS: usize = 4096;
 pub const KEY_CHARS: usize = 100;
+pub const COMMIT_MESSAGE_BYTES: usize = 16_000;
 /// One for each letter.
 pub const OPTIONS: usize = 26;
 
@@ -35,6 +36,8 @@ pub const ATTEMPTS: u8 = 4;
 
 pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 pub const SAME_WORDS_WINDOW: Duration = Duration::from_secs(10 * 60);
+/// How long a discarded task can be brought back, and a landed one keeps its worker's conversation.
+pub const KEPT_AFTER_REVIEW: Duration = Duration::from_hours(30 * 24);
 /// MCP clients commonly give a tool a minute.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(50);
 

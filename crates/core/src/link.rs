@@ -100,9 +100,18 @@ pub enum Query {
     /// Answered with a [`Profile`].
     Profile,
     /// Answered with a [`DiffPage`].
-    Diff { task: TaskId, path: Option<String>, offset: usize, limit: usize },
-    /// The owner's own word. Answered with a [`crate::Landed`].
+    Diff {
+        task: TaskId,
+        path: Option<String>,
+        offset: usize,
+        limit: usize,
+        #[serde(default)]
+        only_new: bool,
+    },
+    /// The owner's own word. The machine stores it, and answers as for [`Query::LandingOutcome`].
     Land { task: TaskId, landing: crate::Landing },
+    /// Waits a while for a task's landing to end. Answered with a [`crate::Landed`].
+    LandingOutcome { task: TaskId },
     /// Notes in the work ledger that the user was shown these entries. Answered with a [`Shown`] for each.
     Delivered { events: Vec<i64>, app: String, reference: Option<String> },
     /// Has the host dial [`RELAY_PATH`], and pass the messages of a task's viewer both ways.
@@ -147,6 +156,12 @@ pub struct DiffPage {
     /// The commit that it leads to, once the task has completed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// Set if the owner has changed the task's folder or branch since that commit. The diff does not have those changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked_changes: Option<String>,
+    /// Whether this is only what is new since the owner agreed to land the task.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_new: bool,
 }
 
 /// What a machine tells the hub about itself. It is for display: the machine decides by its own policy.

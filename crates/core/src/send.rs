@@ -38,6 +38,15 @@ pub enum Order {
         task: TaskId,
         pull_request: bool,
     },
+    /// Checks a task again, with what the owner has changed in it.
+    Check {
+        task: TaskId,
+    },
+    /// Takes a task out of review, or with `undo` brings it back.
+    Discard {
+        task: TaskId,
+        undo: bool,
+    },
     /// What an inbound hook said about a task. It is data: nobody's request, answer or approval.
     Context {
         task: TaskId,
@@ -69,7 +78,11 @@ impl Order {
         match self {
             Self::Request { .. } | Self::Unknown => false,
             Self::Followup { task, .. } | Self::Cancel { task } => task.task().is_some(),
-            Self::Answer { .. } | Self::Land { .. } | Self::Context { .. } => true,
+            Self::Answer { .. }
+            | Self::Land { .. }
+            | Self::Check { .. }
+            | Self::Discard { .. }
+            | Self::Context { .. } => true,
         }
     }
 
@@ -96,6 +109,8 @@ impl Order {
             Self::Cancel { task } => serde_json::json!([task]),
             Self::Context { task, hook, text } => serde_json::json!([task, hook, text]),
             Self::Land { task, pull_request } => serde_json::json!([task, pull_request]),
+            Self::Check { task } => serde_json::json!([task]),
+            Self::Discard { task, undo } => serde_json::json!([task, undo]),
             Self::Unknown => serde_json::Value::Null,
         };
         hex::encode(Sha256::digest(format!("{}{parts}", self.kind())))
@@ -126,7 +141,7 @@ impl Order {
                 within("text", reply.text.as_ref(), limits::TEXT_CHARS)?;
                 within("choice", reply.choice.as_ref(), limits::LABEL_CHARS)
             }
-            Self::Cancel { .. } | Self::Land { .. } => Ok(()),
+            Self::Cancel { .. } | Self::Land { .. } | Self::Check { .. } | Self::Discard { .. } => Ok(()),
             Self::Unknown => Err(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Refusal, SendId, TaskId, json_as_text, text::quote};
+use crate::{Name, PullRequest, Refusal, SendId, TaskId, json_as_text, text::quote};
 
 /// What everyone may know about a task. Every event carries the latest one, so the hub needs no rules of its own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +42,10 @@ pub struct Task {
     /// All the tasks that race on its request, itself among them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub race: Vec<TaskId>,
+    /// When it was taken out of review, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub discarded: Option<Timestamp>,
     #[schemars(with = "String")]
     pub created: Timestamp,
     #[schemars(with = "String")]
@@ -72,6 +76,23 @@ pub struct Work {
     pub base: Option<String>,
     /// The branch or the pull request that has it. Null until it has landed.
     pub landed: Option<String>,
+    /// Whether a landing, or the undoing of one, is under way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_landing: bool,
+    /// Whether it started from commits of the upstream's that `base` lacks, so that landing brings those too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub brings_upstream: bool,
+    /// The task's latest pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<PullRequest>,
+}
+
+impl Work {
+    /// The branch that has the work. A pull request that has yet to be merged does not count.
+    pub fn landed_on(&self) -> Option<&str> {
+        // A branch's name cannot have a colon.
+        self.landed.as_deref().filter(|place| !place.contains("://"))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,7 +109,8 @@ pub struct Usage {
 impl Task {
     /// Whether it has completed with changes that have yet to land.
     pub fn awaits_review(&self) -> bool {
-        self.state == State::Completed && self.work.as_ref().is_some_and(|work| work.files > 0 && work.landed.is_none())
+        let has_yet_to_land = |work: &Work| work.files > 0 && work.landed.is_none();
+        self.state == State::Completed && self.discarded.is_none() && self.work.as_ref().is_some_and(has_yet_to_land)
     }
 }
 
@@ -118,6 +140,8 @@ pub enum Step {
     Wait,
     /// The worker ended its turn with nothing open.
     Claim,
+    /// The user wants a task that has ended checked as it now is.
+    Recheck,
     /// The check passed, or there is none.
     Pass,
     /// The host stopped under a running worker.
@@ -136,6 +160,7 @@ impl State {
         Some(match (self, step) {
             (Self::Running | Self::Checking, Step::Wake) => self,
             (_, Step::Wake) => Self::Queued,
+            (_, Step::Recheck) => return (!self.is_open()).then_some(Self::Checking),
             _ if !self.is_open() => return None,
             (_, Step::Start) => Self::Running,
             (Self::Checking, Step::Wait | Step::Claim) => return None,

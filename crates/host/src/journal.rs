@@ -10,14 +10,14 @@ use tieline_store::ledger::{Body, Counter, LedgerTx, Letter, QuestionRecord, Sta
 
 use crate::Host;
 
-/// One transaction on one task. Dropping it changes nothing.
+/// One transaction on one task. Dropping it changes nothing. Its large parts are boxed, since many futures hold one.
 pub(crate) struct Entry {
     pub tx: LedgerTx,
-    pub record: TaskRecord,
+    pub record: Box<TaskRecord>,
     /// The record as the ledger has it.
-    stored: Option<TaskRecord>,
+    stored: Option<Box<TaskRecord>>,
     /// The task as the hub will last have heard of it.
-    told: Task,
+    told: Box<Task>,
     masker: Masker,
 }
 
@@ -118,7 +118,8 @@ pub(crate) fn receipt(receipt: Receipt) -> Event {
 
 impl Entry {
     pub fn of(host: &Host, tx: LedgerTx, record: TaskRecord) -> Self {
-        Self { tx, told: record.task.clone(), stored: Some(record.clone()), record, masker: host.masker.clone() }
+        let record = Box::new(record);
+        Self { tx, told: record.task.clone().into(), stored: Some(record.clone()), record, masker: host.masker.clone() }
     }
 
     pub fn of_new_task(host: &Host, tx: LedgerTx, record: TaskRecord) -> Self {
@@ -148,8 +149,8 @@ impl Entry {
     ) -> Result<()> {
         let mut event = new_event(&mut self.tx, kind, text.into()).await?;
         self.record.task.updated = event.at;
-        self.told = self.record.task.clone();
-        event.task = Some(self.told.clone());
+        *self.told = self.record.task.clone();
+        event.task = Some(self.record.task.clone());
         fill(&mut event);
         event.mask(&self.masker);
         event.shorten();
@@ -167,7 +168,7 @@ impl Entry {
 
     /// Writes the task, and returns the transaction for more.
     pub async fn close(mut self) -> Result<LedgerTx> {
-        if self.told != self.record.task {
+        if *self.told != self.record.task {
             self.emit(Kind::Sync, "").await?;
         }
         if self.stored.as_ref() != Some(&self.record) {
@@ -271,6 +272,7 @@ impl Entry {
     /// Ends the task, and with it its questions.
     pub async fn end(&mut self, step: Step, kind: Kind, text: String, fill: impl FnOnce(&mut Event)) -> Result<()> {
         self.step(step)?;
+        self.record.ended_at = Some(Timestamp::now());
         self.record.task.desktop = false;
         self.record.task.pause = None;
         self.withdraw(|_| true, "The task ended.").await?;

@@ -36,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 pub use crate::{
     layout::{Layout, expand_tilde, lock, replace_file},
     link::HubAddress,
-    tasks::{Pruned, Tried},
+    tasks::{LandingKind, LandingRequest, Pruned, Tried},
 };
 use crate::{policy::Policy, process::Spawner};
 

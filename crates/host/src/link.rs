@@ -256,8 +256,11 @@ async fn answer(host: &Host, hub: &HubAddress, silence: Duration, query: Query) 
                 "this machine's supervisor keeps its own branches, so tieline has no diff; the task's status has its evidence"
             ))
         }
-        Query::Land { task, landing } => json!(host.land_for_owner(task, &landing).await?),
-        Query::Diff { task, path, offset, limit } => json!(host.diff(task, path.as_deref(), offset, limit).await?),
+        Query::Land { task, landing } => json!(host.land_for_hub(task, landing).await?),
+        Query::LandingOutcome { task } => json!(host.outcome_for_hub(task).await?),
+        Query::Diff { task, path, offset, limit, only_new } => {
+            json!(host.diff(task, path.as_deref(), (offset, limit), only_new).await?)
+        }
     })
 }
 

@@ -30,6 +30,7 @@ impl Host {
     pub(crate) async fn square_with(&self, known: &Known) -> Result<()> {
         let is_ours = |task: &&Task| task.status.is_none();
         let mut events = Vec::new();
+        self.withdraw_landings("the machine's ledger was restored from a backup").await?;
         for record in self.ledger.open_tasks().await? {
             let seen = known
                 .tasks

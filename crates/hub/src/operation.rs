@@ -130,6 +130,8 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         Entry::of::<work::Delivered>().audited(),
         Entry::of::<work::Append>().audited(),
         Entry::of::<work::Cancel>().audited(),
+        Entry::of::<work::Check>().audited(),
+        Entry::of::<work::Discard>().audited(),
         Entry::of::<work::AskToLand>().audited(),
         Entry::of::<work::Land>().audited(),
         Entry::of::<work::Diff>(),

@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::Subcommand;
-use tieline_core::{Key, Name, Priority, QuestionId, Target, TaskId};
+use tieline_core::{Key, Name, Priority, QuestionId, Target, TaskId, link::DiffPage};
 use tieline_hub::{
     Cursor, Operation, Reader, Render,
     work::{
-        Answer, AskToLand, Cancel, Delivered, Diff, Followup, GetAttachment, Machines, Questions, Receipts, Request,
-        Status, Updates,
+        Answer, AskToLand, Cancel, Check, Delivered, Diff, Discard, Followup, GetAttachment, Machines, Questions,
+        Receipts, Request, Status, Updates,
     },
 };
 
@@ -146,6 +146,15 @@ enum HostCommand {
         #[arg(long)]
         pr: bool,
     },
+    /// Check a task again, with what you have changed in its folder or on its branch
+    Check { task: Target },
+    /// Take a task out of review, and stop it if it is running. Its work is kept for 30 days
+    Discard {
+        task: Target,
+        /// Bring it back
+        #[arg(long)]
+        undo: bool,
+    },
     /// Note in a work ledger that you have seen these of the team's messages and questions
     Delivered {
         #[arg(required = true, value_name = "EVENT")]
@@ -160,6 +169,9 @@ enum HostCommand {
         /// Only this file or folder
         #[arg(long)]
         path: Option<String>,
+        /// For a task that has come back from a landing: only what is new since you approved it
+        #[arg(long)]
+        new: bool,
         /// Where the part starts
         #[arg(long)]
         offset: Option<usize>,
@@ -226,12 +238,26 @@ impl HostArgs {
                 out.show(Cancel { task: send.is_none().then(|| id.parse()).transpose()?, send, machine }).await?;
             }
             HostCommand::Land { task, pr } => out.show(AskToLand { task, pull_request: pr, machine }).await?,
+            HostCommand::Check { task } => out.show(Check { task, machine }).await?,
+            HostCommand::Discard { task, undo } => out.show(Discard { task, undo, machine }).await?,
             HostCommand::Delivered { events, reference } => out.show(Delivered { events, reference, machine }).await?,
-            HostCommand::Diff { task, path, offset } => {
-                let diff = |offset| Diff { task: task.clone(), path: path.clone(), offset, machine: machine.clone() };
+            HostCommand::Diff { task, path, new, offset } => {
+                let diff = |offset| Diff {
+                    task: task.clone(),
+                    path: path.clone(),
+                    only_new: new,
+                    offset,
+                    machine: machine.clone(),
+                };
+                let read = |part: DiffPage| {
+                    if let Some(changes) = &part.unchecked_changes {
+                        terminal::note(&format!("{changes}."));
+                    }
+                    (part.diff, part.next_offset)
+                };
                 match json {
                     true => out.show(diff(offset)).await?,
-                    false => out.show_whole(offset, diff, |part| (part.diff, part.next_offset)).await?,
+                    false => out.show_whole(offset, diff, read).await?,
                 }
             }
             HostCommand::Attachment { id, file } => {

@@ -2,10 +2,12 @@
 
 use anyhow::{Result, bail};
 use tieline_core::{Landed, Name, QuestionId, Scope, TaskId};
+use tieline_host::{LandingKind, LandingRequest, os};
 use tieline_hub::{
     oauth::{DecideJoin, device::code_in},
     work::Decide,
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{client::Client, home::Home, host, join::Membership, terminal};
 
@@ -85,30 +87,49 @@ impl Decision {
 #[derive(clap::Args)]
 pub struct Land {
     task: TaskId,
-    /// The branch to merge into [default: the one that was checked out when the task started]
+    /// The branch to land on [default: the one that was checked out when the task started]
     #[arg(long, value_name = "BRANCH")]
     into: Option<String>,
-    /// Push the work and open a pull request with gh, in place of merging it
+    /// Push the work and open a pull request, in place of moving your own branch
     #[arg(long)]
     pr: bool,
+    /// Your own commit message, or - to read it from standard input [default: the worker's]
+    #[arg(long, short, value_name = "TEXT")]
+    message: Option<String>,
+    /// Revert the task's landing with a new commit, which is checked like any other
+    #[arg(long, conflicts_with_all = ["into", "pr"])]
+    undo: bool,
 }
 
 impl Land {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let host = home.host().await?;
-        report(self.task, terminal::working("Landing", host.land(self.task, self.into, self.pr)).await?)
+        let kind = match (self.undo, self.pr) {
+            (true, _) => LandingKind::Undo,
+            (_, true) => LandingKind::PullRequest,
+            _ => LandingKind::Branch,
+        };
+        let message = self.message.map(|message| terminal::words(vec![message])).transpose()?;
+        let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(Into::into);
+        let request = LandingRequest { kind, commit: None, into: self.into, message, ssh_agent };
+
+        let (host, stop) = (home.host().await?, CancellationToken::new());
+        let (told_to_stop, stop_on_drop) = (os::told_to_stop()?, stop.clone().drop_guard());
+        tokio::spawn(async move {
+            let _stop = stop_on_drop;
+            told_to_stop.await;
+        });
+        report(self.task, terminal::working("Landing", host.land(self.task, request, &stop)).await?)
     }
 }
 
 pub fn report(task: TaskId, landed: Landed) -> Result<()> {
     terminal::print(&match &landed {
         Landed::Merged { branch, tip: Some(tip) } => format!("Landed {task} on {branch} at {tip:.10}."),
-        Landed::Conflict { branch, .. } => {
-            bail!(
-                "{task} {landed}. To have the worker sort it out:\n  tieline host followup {task} \"{}\"",
-                Landed::remedy(branch)
-            )
-        }
+        Landed::Queued => bail!(
+            "{task} has yet to land. It stays in the queue, which goes on whenever tieline runs; `tieline host cancel {task}` \
+             takes it out"
+        ),
+        _ if landed.went_back_to_worker() => bail!("{task} {landed}. To follow it:\n  tieline host watch {task}"),
         _ => format!("{task} {landed}"),
     });
     Ok(())

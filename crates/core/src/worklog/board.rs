@@ -145,6 +145,7 @@ impl Card {
             desktop: false,
             pause: None,
             race: Vec::new(),
+            discarded: None,
             created: self.created,
             updated: self.updated,
         }

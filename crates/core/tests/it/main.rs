@@ -59,7 +59,7 @@ proptest! {
                 continue;
             };
             prop_assert!(next != State::Completed || (state, step) == (State::Checking, Step::Pass));
-            prop_assert!(state.is_open() || (step, next) == (Step::Wake, State::Queued));
+            prop_assert!(state.is_open() || matches!((step, next), (Step::Wake, State::Queued) | (Step::Recheck, State::Checking)));
             state = next;
         }
     }
@@ -239,7 +239,17 @@ fn an_event_from_a_newer_host_still_reads() {
 fn a_shortened_event_fits_the_link_and_still_counts_its_files() {
     let files = vec!["a/very/long/".repeat(30); 200_000];
     let (branch, commit) = ("tieline/T-001".into(), "0".repeat(40));
-    let evidence = Evidence { branch, commit, files, more_files: 0, check: None, attachments: vec![], changes: None };
+    let evidence = Evidence {
+        branch,
+        commit,
+        files,
+        more_files: 0,
+        check: None,
+        attachments: vec![],
+        changes: None,
+        message: None,
+        since_review: None,
+    };
     let text = "\u{1}".repeat(2 << 20);
     let mut event = Event { evidence: Some(evidence), ..Event::new(1, Default::default(), Kind::Completed, text) };
     event.shorten();

@@ -18,6 +18,7 @@ use super::{COMMAND, COMPUTER_SERVER, Errand, PASS_VARIABLE, SERVER, SERVER_VARI
 use crate::{
     Host,
     computer::Client,
+    git::tidy_message,
     journal::{Draft, Entry},
     os::{self, LocalListener, LocalStream},
 };
@@ -122,6 +123,12 @@ async fn run(host: &Host, task: TaskId, errand: Errand) -> Result<Value> {
             ask(host, task, Draft::question(question, options)).await?
         }
         Errand::Withdraw => withdraw(host, task).await?,
+        Errand::CommitMessage { message } => {
+            let mut entry = in_its_turn(host, task).await?;
+            entry.record.commit_message = Some(tidy_message(&host.masker.mask(&message))?);
+            entry.commit().await?;
+            "Stored. Your work lands with that message.".into()
+        }
         Errand::Attach(offer) => {
             drop(in_its_turn(host, task).await?);
             host.attach(task, offer).await?

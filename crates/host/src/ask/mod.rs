@@ -1,4 +1,4 @@
-//! The tools that a worker is given: asking the user, attaching evidence, and its task's computer.
+//! The tools that a worker is given: asking the user, attaching evidence, writing its commit message, and its task's computer.
 //!
 //! A question can wait for days and an agent's tool call may time out in a minute. So `ask` only records the question
 //! and tells the worker to end its turn; the answer is its next prompt. The tools are served over stdio by a `tieline`
@@ -19,7 +19,7 @@ pub use self::tools::serve;
 pub const COMMAND: &str = "worker-tools";
 /// Not "tieline": that is what owners call the hub in the same agents' settings, and Codex drops a second server of a name.
 pub(crate) const SERVER: &str = "tieline-worker";
-pub(crate) const TOOLS: [&str; 3] = ["ask", "withdraw", "attach"];
+pub(crate) const TOOLS: [&str; 4] = ["ask", "withdraw", "attach", "commit_message"];
 pub(crate) const COMPUTER_SERVER: &str = "tieline-computer";
 pub(crate) static COMPUTER_TOOLS: LazyLock<Vec<Tool>> =
     LazyLock::new(|| serde_json::from_str(tieline_facade::TOOLS).expect("these are tools"));
@@ -40,6 +40,7 @@ struct Visit {
 enum Errand {
     Ask { question: String, options: Vec<String> },
     Withdraw,
+    CommitMessage { message: String },
     Attach(crate::attachments::Offer),
     Computer { tool: String, arguments: JsonObject },
 }

@@ -25,6 +25,10 @@ const ATTACH: &str = "\
 Shows the user a file or a screenshot with your result, as evidence: the fixed page, a report, a log. Give a `path`, or none \
 for a picture of your computer's screen as it is now. Up to 10 MiB each. It is copied at once, so delete a file that should not be \
 committed.";
+const COMMIT_MESSAGE: &str = "\
+Sets the message of the one commit that all of this task's work lands as. Call it before you end a turn in which you changed \
+files, and again whenever the work changes. Write it as the repository's own history does (see `git log`): a subject, and a \
+body only if one is needed. Describe the change, not the conversation.";
 
 pub async fn serve() -> Result<()> {
     let variable = |name: &str| std::env::var(name).context("this is started by a task's worker, not by hand");
@@ -48,6 +52,11 @@ struct Arguments {
     #[serde(alias = "text")]
     question: String,
     options: Option<Vec<Offer>>,
+}
+
+#[derive(Deserialize)]
+struct MessageArguments {
+    message: String,
 }
 
 /// Models that know other tools of this kind often send an option as an object.
@@ -106,6 +115,11 @@ impl ServerHandler for Tools {
             },
             "required": ["question"],
         });
+        let message = json!({
+            "type": "object",
+            "properties": { "message": { "type": "string", "description": "The whole message, with its subject on the first line." } },
+            "required": ["message"],
+        });
         // Read-only, so that agents offer them in plan mode too and ask no permission. Always loaded, because Claude Code
         // otherwise hides MCP tools behind a search.
         let tool = |name: &str, description: &str, schema: serde_json::Value| {
@@ -121,6 +135,7 @@ impl ServerHandler for Tools {
             tool(TOOLS[0], ASK, question),
             tool(TOOLS[1], WITHDRAW, json!({ "type": "object", "properties": {} })),
             tool(TOOLS[2], ATTACH, file),
+            tool(TOOLS[3], COMMIT_MESSAGE, message),
         ]);
         Ok(ListToolsResult::with_all_items(serde_json::from_value(tools).expect("these are tools")))
     }
@@ -140,6 +155,8 @@ impl ServerHandler for Tools {
                     options.into_iter().flatten().map(|(Offer::Plain(label) | Offer::Labelled { label })| label);
                 Errand::Ask { question, options: options.collect() }
             }),
+            "commit_message" => serde_json::from_value(arguments.into())
+                .map(|MessageArguments { message }| Errand::CommitMessage { message }),
             "withdraw" => Ok(Errand::Withdraw),
             _ => return Err(ErrorData::invalid_params("no tool has that name", None)),
         };

@@ -1,60 +1,79 @@
-//! Pushes a task's commit, and opens a pull request for it with the owner's own `gh`.
+//! Pull requests, with one file for each forge. Nothing here knows of tasks or the ledger.
 
-use std::time::Duration;
+mod address;
+mod detect;
+mod gitea;
+mod github;
+mod gitlab;
+mod program;
 
 use anyhow::{Context, Result, ensure};
-use tieline_core::{Landed, text};
-use tieline_store::ledger::TaskRecord;
+use futures::future::BoxFuture;
+use tieline_core::{PullRequestState, text};
 
-use crate::{Host, git::Git, process::Input};
+use self::{address::Address, program::Program};
+use crate::{
+    git::Remotes,
+    policy::{ForgeKind, ForgeRule},
+    process::Spawner,
+};
 
-/// Nobody is there to see a push that waits for a password or a dead network.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) struct Description {
+    pub title: String,
+    pub body: String,
+}
 
-impl Host {
-    pub(crate) async fn open_pull_request(
-        &self,
-        git: &Git,
-        record: &TaskRecord,
-        commit: &str,
-        base: &str,
-    ) -> Result<Landed> {
-        ensure!(
-            which::which("gh").is_ok(),
-            "gh is not on the machine's PATH, so nothing was pushed; install it, and run `gh auth login`"
-        );
-        let (task, branch) = (&record.task, record.task.branch.as_deref().context("the task has no branch")?);
-        let remote = git
-            .ask(&["config", &format!("branch.{base}.remote")])
-            .await?
-            .filter(|name| name != ".")
-            .unwrap_or("origin".into());
-        let (head, base) = (format!("--head={branch}"), format!("--base={base}"));
-        let work = async {
-            // Asked first, so that a gh that is not signed in stops this before anything has left the machine.
-            let open = self
-                .gh(git, &["pr", "list", &head, &base, "--state=open", "--json=url", "--jq=.[0].url // empty"])
-                .await?;
-            git.run(&["push", "--quiet", "--", &remote, &format!("{commit}:refs/heads/{branch}")]).await?;
-            if !open.is_empty() {
-                return Ok(open);
-            }
-            let plain = |words: &str| text::plain(&self.masker.mask(words)).into_owned();
-            let body = format!("--body={}\n\nTask: {}", text::shorten(&plain(record.summary.trim()), 20_000), task.id);
-            self.gh(git, &["pr", "create", &head, &base, &format!("--title={}", plain(&task.title)), &body]).await
-        };
-        let url =
-            tokio::time::timeout(PATIENCE, work).await.context("the push or gh took over two minutes; try again")??;
-        ensure!(url.starts_with("https://"), "gh printed {}, and not a pull request's address", text::quote(&url));
-        Ok(Landed::PullRequest { url })
-    }
+/// The pull requests from one repository to one branch of itself, or of the repository that it is a fork of. Each is known
+/// by the address of its page.
+pub(crate) trait Forge: Send + Sync {
+    /// Fails if the owner is not signed in.
+    fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>>;
 
-    /// The last line that it prints.
-    async fn gh(&self, git: &Git, arguments: &[&str]) -> Result<String> {
-        let mut command = self.spawner.command("gh", &git.folder, Input::Nothing, false);
-        command.args(arguments).env("GH_PROMPT_DISABLED", "1");
-        let output = self.spawner.output(command, 1 << 20).await?;
-        ensure!(output.code == Some(0), "gh {} failed: {}", arguments[..2].join(" "), output.stderr);
-        Ok(String::from_utf8_lossy(&output.stdout).trim().lines().next_back().unwrap_or_default().into())
-    }
+    fn create<'a>(&'a self, branch: &'a str, description: &'a Description) -> BoxFuture<'a, Result<String>>;
+
+    fn set_body<'a>(&'a self, url: &'a str, body: &'a str) -> BoxFuture<'a, Result<()>>;
+
+    fn state<'a>(&'a self, url: &'a str) -> BoxFuture<'a, Result<PullRequestState>>;
+}
+
+/// The two ends of a pull request.
+struct Route {
+    target: Address,
+    /// The repository that has the branch.
+    source: Address,
+    base_branch: String,
+}
+
+/// `None` if the remotes are on no forge that tieline knows.
+pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule) -> Result<Option<Box<dyn Forge>>> {
+    let [dialled, _, written] = &remotes.target.urls;
+    let target = Address::parse(dialled).or(Address::parse(written));
+    let [dialled, pushed_to, written] = &remotes.push.urls;
+    let source = [pushed_to, dialled, written].into_iter().find_map(|url| Address::parse(url));
+    let (Some(target), Some(source)) = (target, source) else { return Ok(None) };
+    let target = match &rule.site {
+        Some(site) => target.on_site(site.clone()),
+        None => detect::with_real_host(spawner, target).await,
+    };
+    let kind = if rule.kind == ForgeKind::Auto { detect::kind_of(&target).await? } else { rule.kind };
+    let route = Route { target, source, base_branch: remotes.base_branch.clone() };
+    Ok(match kind {
+        ForgeKind::Github => Some(Box::new(github::Github::new(spawner, route)?)),
+        ForgeKind::Gitlab => Some(Box::new(gitlab::Gitlab::new(spawner, route)?)),
+        ForgeKind::Gitea => Some(Box::new(gitea::Gitea::new(remotes, route, rule.kind == kind).await?)),
+        ForgeKind::Auto | ForgeKind::None => None,
+    })
+}
+
+/// A forge's word for a page's address, which is going to be a link on the dashboard.
+fn page_address(said: Option<&str>) -> Result<String> {
+    let said = said.unwrap_or_default();
+    let url = url::Url::parse(said).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
+    ensure!(url.is_some() && number_in(said).is_ok(), "{} is not a pull request's address", text::quote(said));
+    Ok(said.into())
+}
+
+/// Every forge ends a pull request's address with its number.
+fn number_in(url: &str) -> Result<u64> {
+    url.rsplit('/').next().and_then(|last| last.parse().ok()).with_context(|| format!("{url} has no number"))
 }

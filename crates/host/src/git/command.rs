@@ -52,6 +52,13 @@ pub(crate) struct Change {
     new_mode: String,
 }
 
+pub(crate) struct Merged {
+    /// After a conflict, its files have the markers.
+    pub tree: String,
+    /// `None` if the merge is clean. Git names no file for a few kinds of conflict between folders.
+    pub conflicts: Option<Vec<String>>,
+}
+
 impl Change {
     pub fn is_addition(&self) -> bool {
         self.old_mode == "000000"
@@ -111,7 +118,11 @@ impl Git {
         if self.has_identity().await? {
             return Ok(self);
         }
-        Ok(self.with_setting("user.name=tieline".into()).with_setting("user.email=tieline@localhost".into()))
+        Ok(self.with_own_identity())
+    }
+
+    pub(super) fn with_own_identity(self) -> Self {
+        self.with_setting("user.name=tieline".into()).with_setting("user.email=tieline@localhost".into())
     }
 
     fn command(&self, arguments: &[impl AsRef<OsStr>], input: Input) -> Command {
@@ -256,13 +267,30 @@ impl Git {
         Ok(None)
     }
 
-    /// The tree that merging two commits gives, or the files in conflict. No checkout is involved.
-    pub async fn merge(&self, ours: &str, theirs: &str) -> Result<Result<String, Vec<String>>> {
-        let arguments = ["merge-tree", "--write-tree", "--name-only", "--no-messages", ours, theirs];
-        Ok(match self.output(&arguments, OUTPUT_BYTES).await? {
-            Output { code: Some(1), stdout, .. } => Err(line(&stdout).lines().skip(1).map(Into::into).collect()),
-            output => Ok(line(&succeeded(&arguments, output)?)),
-        })
+    /// The tree that merging two commits gives. No checkout is involved.
+    pub(super) async fn merge(&self, ours: &str, theirs: &str) -> Result<Merged> {
+        let arguments = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs];
+        let (is_clean, listed) = match self.output(&arguments, OUTPUT_BYTES).await? {
+            Output { code: Some(1), stdout, .. } if !stdout.is_empty() => (false, stdout),
+            output => (true, succeeded(&arguments, output)?),
+        };
+        let mut fields = split_paths(&listed).into_iter().map(|field| field.display().to_string());
+        let tree = fields.next().context("git merge-tree printed no tree")?;
+        Ok(Merged { tree, conflicts: (!is_clean).then(|| fields.collect()) })
+    }
+
+    /// Git that fails where it would ask for a password or a passphrase, since nobody is there to type one.
+    pub fn without_prompts(self) -> Self {
+        self.with_env("SSH_ASKPASS_REQUIRE", "force".as_ref())
+            .with_env("SSH_ASKPASS", "false".as_ref())
+            .with_env("GCM_INTERACTIVE", "never".as_ref())
+    }
+
+    /// The owner's value of a setting that tieline overrides for its own commands. `kind` is `--bool` or `--path`.
+    pub(super) async fn owners_setting(&self, kind: &str, key: &str) -> Result<Option<String>> {
+        let listed = self.run(&["config", kind, "--null", "--show-scope", "--get-all", key]).await?;
+        let fields: Vec<_> = listed.split('\0').collect();
+        Ok(fields.chunks_exact(2).rfind(|pair| pair[0] != "command").map(|pair| pair[1].into()))
     }
 }
 

@@ -4,12 +4,18 @@
 
 mod adoption;
 mod borrowed;
+mod branch_move;
 mod command;
 mod hard_links;
+mod hooks;
+mod in_progress;
 mod include;
 mod inspection;
 mod objection;
 mod refs;
+mod remote;
+mod replay;
+mod rollback;
 mod settings;
 mod setup_files;
 mod sharing;
@@ -22,9 +28,13 @@ mod usage;
 pub use self::source::Source;
 pub(crate) use self::{
     borrowed::{BorrowedRepo, Head},
+    branch_move::BranchMove,
     command::{Change, Git},
+    hooks::{Hook, Hooks},
     include::Includes,
     objection::{Objection, name_list},
+    remote::Remotes,
+    replay::{NewCommit, tidy_message},
     setup_files::{SetupFiles, is_bytecode, is_cache},
     source::Start,
     usage::ReadFiles,

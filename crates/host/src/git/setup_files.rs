@@ -174,6 +174,18 @@ impl BorrowedRepo {
         Ok(roots)
     }
 
+    /// The files that are in no commit, were copied in or are ignored, and have been written since `time`.
+    pub async fn private_files_written_since(&self, setup: &SetupFiles, time: jiff::Timestamp) -> Result<Vec<PathBuf>> {
+        let copied = setup.files.iter().filter(|(_, origin)| **origin == Origin::Copied).map(|(name, _)| name.into());
+        let paths: BTreeSet<PathBuf> = copied.chain(self.ignored_work(setup).await?).collect();
+        let is_newer = |path: &PathBuf| {
+            let about = self.folder().join(path).symlink_metadata();
+            let written = about.ok().filter(|about| about.is_file()).and_then(|about| about.modified().ok());
+            written.is_some_and(|written| jiff::Timestamp::try_from(written).is_ok_and(|written| written > time))
+        };
+        Ok(paths.into_iter().filter(is_newer).collect())
+    }
+
     /// Once the work is committed: the new folders that hold nothing which git could take.
     pub async fn empty_folders(&self) -> Result<Vec<PathBuf>> {
         let mut roots = self.git.paths(&["ls-files", "-z", "--others", "--exclude-standard", "--directory"]).await?;

@@ -35,6 +35,8 @@ pub(crate) struct Start {
     pub commit: String,
     /// The branch that the owner is on.
     pub branch: Option<String>,
+    /// Whether the commit is the upstream's, and not yet on that branch.
+    pub is_from_upstream: bool,
     /// The upstream and its newest known commit.
     pub upstream: Option<(Upstream, String)>,
     /// What the user should know about that choice, each worded to follow the task's id.
@@ -43,9 +45,9 @@ pub(crate) struct Start {
 
 /// The branch of a remote that one of the owner's branches follows.
 pub(crate) struct Upstream {
-    remote: String,
+    pub(super) remote: String,
     /// Its full name there.
-    remote_ref: String,
+    pub(super) remote_ref: String,
     /// Its full name here, as in `refs/remotes/origin/main`.
     pub tracking_ref: String,
 }
@@ -152,11 +154,20 @@ impl Source {
     }
 
     /// Picks the commit for a new task: the upstream's if the checkout is merely behind it, and otherwise the checkout's.
-    pub(crate) async fn choose_start(&self) -> Result<Start> {
-        let head = self.git.commit_of("HEAD").await?.with_context(|| {
+    /// A task that starts again stays with its `earlier_branch`, whatever is checked out now.
+    pub(crate) async fn choose_start(&self, earlier_branch: Option<&str>) -> Result<Start> {
+        let earlier_tip = match earlier_branch {
+            Some(branch) => self.git.tip(branch).await?,
+            None => None,
+        };
+        let (commit, branch) = match earlier_tip {
+            Some(tip) => (Some(tip), earlier_branch.map(Into::into)),
+            None => (self.git.commit_of("HEAD").await?, self.git.branch().await?),
+        };
+        let commit = commit.with_context(|| {
             format!("{} has no commits, so there is nothing to branch from; make a first commit", self.folder.display())
         })?;
-        let mut start = Start { commit: head, branch: self.git.branch().await?, upstream: None, notices: Vec::new() };
+        let mut start = Start { commit, branch, is_from_upstream: false, upstream: None, notices: Vec::new() };
         if self.checkout.is_some() && self.git.is_dirty().await? {
             let words = "starts from the last commit: the checkout's uncommitted changes are not part of it. Commit them \
                          first if a task needs them.";
@@ -180,7 +191,8 @@ impl Source {
             (_, "0") => {}
             ("0", behind) => {
                 let commits = if behind == "1" { "commit" } else { "commits" };
-                start.notices.push(format!("starts from {name}, which is {behind} {commits} ahead of your {branch}."));
+                start.notices.push(format!("starts from {name}, which is {behind} {commits} ahead of your {branch}. Landing it brings {branch} up to that."));
+                start.is_from_upstream = true;
                 start.commit.clone_from(&newest);
             }
             _ => start.notices.push(format!(
@@ -204,18 +216,11 @@ impl Source {
         })
     }
 
-    /// Returns the upstream's newest commit. None of the owner's refs moves: `push --force-with-lease` relies on them.
+    /// Returns the upstream's newest commit.
     pub(crate) async fn fetch(&self, upstream: &Upstream) -> Result<String> {
-        let own_ref = format!("refs/tieline/fetched/{:016x}", rand::random::<u64>());
-        let refspec = format!("+{}:{own_ref}", upstream.remote_ref);
-        let options =
-            ["fetch", "--quiet", "--refmap=", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
-        let arguments = [&options[..], &["--", &upstream.remote, &refspec]].concat();
-        let git = self.git.clone().with_env("SSH_ASKPASS_REQUIRE", "never".as_ref());
-        tokio::time::timeout(FETCH_TIMEOUT, git.run(&arguments)).await.context("it did not answer in time")??;
-        let commit = self.git.run(&["rev-parse", &own_ref]).await?;
-        self.git.run(&["update-ref", "-d", &own_ref]).await?;
-        Ok(commit)
+        let git = self.git.clone().without_prompts();
+        let fetching = git.fetch(&upstream.remote, &upstream.remote_ref);
+        tokio::time::timeout(FETCH_TIMEOUT, fetching).await.context("it did not answer in time")?
     }
 
     /// A name that no branch has: another home, or an earlier ledger, may have numbered tasks in this repository.
@@ -229,6 +234,20 @@ impl Source {
             branch = format!("{prefix}{name}-{attempt}");
         }
         Ok(branch)
+    }
+}
+
+impl Git {
+    /// Returns the commit that a remote's ref is on. None of the owner's refs moves: `push --force-with-lease` relies on them.
+    pub(super) async fn fetch(&self, remote: &str, remote_ref: &str) -> Result<String> {
+        let own_ref = format!("refs/tieline/fetched/{:016x}", rand::random::<u64>());
+        let refspec = format!("+{remote_ref}:{own_ref}");
+        let options =
+            ["fetch", "--quiet", "--refmap=", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
+        self.run(&[&options[..], &["--", remote, &refspec]].concat()).await?;
+        let commit = self.run(&["rev-parse", &own_ref]).await?;
+        self.run(&["update-ref", "-d", &own_ref]).await?;
+        Ok(commit)
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use tieline_core::limits;
 
-use super::{BorrowedRepo, Git, Objection, SetupFiles, command::SHALLOW, objection::heaviest_folder};
+use super::{BorrowedRepo, Git, Objection, SetupFiles, Source, command::SHALLOW, objection::heaviest_folder};
 
 /// What git leaves in its folder while an operation is halfway, and that operation's name. A merge is not among them,
 /// since a commit finishes it.
@@ -122,6 +122,14 @@ impl BorrowedRepo {
             self.git.run(&["merge", "--quit"]).await?;
         }
         Ok(())
+    }
+
+    /// Puts the repository on `branch`, and that on `commit`. Whatever was not committed is lost.
+    pub async fn reset_to(&self, source: &Source, branch: &str, commit: &str) -> Result<()> {
+        let name = format!("refs/heads/{branch}");
+        self.git.run(&["update-ref", "-m", "tieline: move the task", &name, commit]).await?;
+        self.git.run(&["symbolic-ref", "HEAD", &name]).await?;
+        self.check_out(source, None).await.map(drop)
     }
 }
 

@@ -86,8 +86,8 @@ impl Intake<'_> {
                 let kept = "It is kept in the ledger, and is not passed to the task's worker.";
                 self.pass_on(*task, event, (!is_ledger).then(|| briefs::context(self.send, *task, &words)), kept).await
             }
-            Order::Land { .. } => {
-                bail!(Refusal::conflict("this machine's supervisor lands its own work; send it a follow-up"))
+            Order::Land { .. } | Order::Check { .. } | Order::Discard { .. } => {
+                bail!(Refusal::conflict("this machine's supervisor checks and lands its own work; send it a follow-up"))
             }
             Order::Cancel { .. } | Order::Unknown => bail!(Refusal::conflict(
                 "this machine's supervisor runs its own workers, so tieline cannot stop one; send a follow-up that asks it to"

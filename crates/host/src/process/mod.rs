@@ -78,7 +78,8 @@ impl Spawner {
         Self::with_lock(layout.run_file("children.lock"))
     }
 
-    fn with_lock(lock: PathBuf) -> Result<Self> {
+    /// The programs of spawners with different locks are not one another's leftovers.
+    pub fn with_lock(lock: PathBuf) -> Result<Self> {
         let program = std::env::current_exe().context("cannot find the tieline program itself")?;
         Ok(Self { program, lock, started: TaskTracker::new(), sandbox: None })
     }
@@ -148,7 +149,8 @@ impl Spawner {
     /// Runs a command to its end, or until it has written more than `limit` bytes.
     pub async fn output(&self, command: Command, limit: usize) -> Result<Output> {
         let mut stdout = Vec::new();
-        let ended = self.output_into(command, &mut stdout, limit as u64).await?;
+        // Boxed, since every future that runs git would otherwise carry this one, and a debug build its copies on the stack.
+        let ended = Box::pin(self.output_into(command, &mut stdout, limit as u64)).await?;
         Ok(Output { stdout, ..ended })
     }
 

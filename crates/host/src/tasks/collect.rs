@@ -6,7 +6,7 @@ use anyhow::Result;
 use tieline_core::{Evidence, text};
 use tieline_store::ledger::{Checkout, TaskRecord};
 
-use super::place::Place;
+use super::{message, place::Place};
 use crate::{
     git::{BorrowedRepo, Git, Objection},
     layout::Folder,
@@ -25,7 +25,7 @@ impl Place {
         if !staged.objections.is_empty() {
             return Ok(std::mem::take(&mut staged.objections));
         }
-        let commit = staged.commit(branch, &self.commit_message(&record)).await?;
+        let commit = staged.commit(branch, &self.message_for_turn(&record, &staged.git, &checkout).await?).await?;
         let owners_tip = owners.tip(branch).await?;
         if let Some(tip) = owners_tip.as_ref().filter(|tip| checkout.tip.as_ref() != Some(tip))
             && !repo.git.is_ancestor(tip, &commit).await?
@@ -57,18 +57,25 @@ impl Place {
         // The task's repository first, so that after a crash the owner's branch is never ahead of it.
         repo.move_to(staged, branch, &commit).await?;
         self.move_branch(branch, owners_tip.as_deref(), &commit).await?;
-        let taken = Checkout { base, tip: Some(commit), ..checkout.clone() };
-        if taken != checkout {
-            self.host.amend(self.task, |record| record.checkout = Some(taken)).await?;
-        }
+        let is_base_from_upstream = if base == checkout.base {
+            checkout.is_base_from_upstream
+        } else {
+            self.is_from_upstream(checkout.base_branch.as_deref(), &base).await?
+        };
+        self.change_checkout(|checkout| {
+            checkout.base = base;
+            checkout.tip = Some(commit);
+            checkout.is_base_from_upstream = is_base_from_upstream;
+        })
+        .await?;
         Ok(Vec::new())
     }
 
-    fn commit_message(&self, record: &TaskRecord) -> String {
-        let summary = text::shorten(record.summary.trim(), 4000);
-        let paragraphs = [&record.task.title, &*summary, &format!("Task: {}", self.task)].map(str::to_owned);
-        let message = paragraphs.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join("\n\n");
-        text::plain(&self.host.masker.mask(&message)).into_owned()
+    async fn message_for_turn(&self, record: &TaskRecord, staged: &Git, checkout: &Checkout) -> Result<String> {
+        let changes = staged.changes(&["diff-index", "--cached", &checkout.base]).await?;
+        let paths: Vec<_> = changes.into_iter().map(|change| change.path).collect();
+        let message = message::with_trailers(&message::for_uncommitted_work(record, &paths), &record.task);
+        Ok(text::plain(&self.host.masker.mask(&message)).into_owned())
     }
 
     /// The newest commits of the base branch, here and upstream. What those hold is not this task's change.
@@ -110,12 +117,19 @@ impl Place {
     pub async fn evidence(&self) -> Result<Evidence> {
         let (record, Checkout { branch, base, tip, .. }) = (self.host.record(self.task).await?, self.checkout().await?);
         let commit = tip.unwrap_or(base.clone());
-        let files = self.changed_paths(&base, &commit).await?.iter().map(|path| path.display().to_string()).collect();
+        let files: Vec<_> =
+            self.changed_paths(&base, &commit).await?.iter().map(|path| path.display().to_string()).collect();
         let changes = match record.task.race.is_empty() {
             true => None,
             false => Some(self.host.changes(&self.source.git, &base, &commit).await?),
         };
-        Ok(Evidence { branch, commit, files, more_files: 0, check: None, attachments: record.attachments, changes })
+        let message = if files.is_empty() { None } else { Some(self.commit_message(&base, &commit).await?) };
+        let since_review = match self.reviewed_files(&record).await? {
+            Some(reviewed) => Some(self.host.changes(&self.source.git, &reviewed, &commit).await?),
+            None => None,
+        };
+        let attachments = record.attachments;
+        Ok(Evidence { branch, commit, files, more_files: 0, check: None, attachments, changes, message, since_review })
     }
 }
 

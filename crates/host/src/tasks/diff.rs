@@ -4,6 +4,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Result, bail};
 use tieline_core::{Changes, Refusal, State, TaskId, limits, link::DiffPage, text};
+use tieline_store::ledger::TaskRecord;
 
 use super::place::Place;
 use crate::{Host, git::Git, layout::Folder};
@@ -12,7 +13,7 @@ use crate::{Host, git::Git, layout::Folder};
 const EXCERPT_BYTES: usize = 2000;
 
 impl Host {
-    /// What an attempt is compared by.
+    /// A change in short: what an attempt is compared by, or what is new since a review.
     pub(super) async fn changes(&self, git: &Git, base: &str, commit: &str) -> Result<Changes> {
         let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
         let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
@@ -21,7 +22,14 @@ impl Host {
         Ok(Changes { added: sum(0), removed: sum(1), cut: whole.is_none_or(|whole| whole.len() > diff.len()), diff })
     }
 
-    pub(crate) async fn diff(&self, task: TaskId, path: Option<&str>, offset: usize, limit: usize) -> Result<DiffPage> {
+    /// With `only_new`, a task that a landing sent back shows only what the owner has not agreed to yet.
+    pub(crate) async fn diff(
+        &self,
+        task: TaskId,
+        path: Option<&str>,
+        (offset, limit): (usize, usize),
+        only_new: bool,
+    ) -> Result<DiffPage> {
         let leaves = |path: &str| {
             Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir))
         };
@@ -31,10 +39,19 @@ impl Host {
         let record = self.record(task).await?;
         let repo = Path::new(&record.task.repo);
         let place = Place::open(self, task, repo, self.policy()?.rules(repo)?.clone()).await?;
-        let is_completed = record.task.state == State::Completed;
+        let (git, commit) =
+            (&place.source.git, record.result.clone().filter(|_| record.task.state == State::Completed));
+        let reviewed = if only_new && commit.is_some() { place.reviewed_files(&record).await? } else { None };
+        let landed = record.landed.as_ref().filter(|landed| Some(&landed.work) == commit.as_ref());
 
-        let diff = match &record.checkout {
-            Some(checkout) if !is_completed && checkout.is_ready && place.folder(Folder::Work).exists() => {
+        let diff = match (&record.checkout, &commit, landed) {
+            (None, ..) => String::new(),
+            // Once its branch is gone, git may collect the task's own commit.
+            (_, _, Some(landed)) => between(git, &[&landed.range.from, &landed.range.to], path).await?,
+            (Some(checkout), Some(commit), _) => {
+                between(git, &[reviewed.as_ref().unwrap_or(&checkout.base), commit], path).await?
+            }
+            (Some(checkout), ..) if place.has_folder(checkout) => {
                 let repo = place.repo(Folder::Work)?;
                 let staged = repo.stage(&place.setup_files()?).await?;
                 if !staged.is_whole {
@@ -42,20 +59,33 @@ impl Host {
                 }
                 between(&staged.git, &["--cached", &checkout.base], path).await?
             }
-            Some(checkout) => {
-                let git = &place.source.git;
-                match record.result.clone().filter(|_| is_completed).or(git.tip(&checkout.branch).await?) {
-                    Some(end) => between(git, &[&checkout.base, &end], path).await?,
-                    None => String::new(),
-                }
-            }
-            None => String::new(),
+            (Some(checkout), ..) => match git.tip(&checkout.branch).await? {
+                Some(tip) => between(git, &[&checkout.base, &tip], path).await?,
+                None => String::new(),
+            },
+        };
+        let unchecked_changes = match &commit {
+            // The folder may be on its way out, or damaged. A landing looks again, and reports that.
+            Some(commit) if offset == 0 => place.changes_since(commit).await.ok().flatten(),
+            _ => None,
         };
         // Masked whole, so that a secret cannot hide across two parts.
         let diff = self.masker.mask_diff(&diff);
         let (part, next_offset) = text::page(&diff, offset, limit.clamp(1000, limits::DIFF_BYTES));
-        let commit = record.result.filter(|_| is_completed);
-        Ok(DiffPage { diff: part.into(), next_offset, commit })
+        let unchecked_changes = unchecked_changes.map(|words| self.masker.mask(&words));
+        Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: reviewed.is_some() })
+    }
+}
+
+impl Place {
+    /// The tree that the change which the owner agreed to gives on the task's present base, with the markers of any conflict.
+    pub async fn reviewed_files(&self, record: &TaskRecord) -> Result<Option<String>> {
+        let (Some(reviewed), Some(checkout)) = (&record.reviewed, &record.checkout) else { return Ok(None) };
+        let git = &self.source.git;
+        if git.commit_of(&reviewed.to).await?.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(git.apply_change(&reviewed.from, &reviewed.to, &checkout.base).await?.tree))
     }
 }
 

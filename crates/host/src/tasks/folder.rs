@@ -37,8 +37,19 @@ impl Place {
         };
         let old_tip = git.tip(&branch).await?;
         // A branch with no work on it starts again from today's code, which may mend a setup that failed.
+        let earlier_branch = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
+        let merged_tip = record
+            .checkout
+            .as_ref()
+            .and_then(|it| it.rebase.clone())
+            .filter(|it| it.landed.is_some())
+            .and_then(|it| it.onto);
         let with_work = record.checkout.filter(|it| old_tip.as_ref().is_some_and(|tip| *tip != it.base));
-        let start = if with_work.is_none() { Some(self.source.choose_start().await?) } else { None };
+        let start = if with_work.is_none() {
+            Some(self.start_again(earlier_branch.as_deref(), merged_tip).await?)
+        } else {
+            None
+        };
         let checkout = match (with_work, &start) {
             (Some(checkout), _) => Checkout { tip: old_tip.clone(), is_ready: false, ..checkout },
             (None, start) => starting_at(branch, start.as_ref().expect("it was just chosen")),
@@ -59,6 +70,20 @@ impl Place {
         self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
         self.fill_folder(&checkout.branch, &tip, start.as_ref()).await?;
         Ok(Some(Fresh { is_untouched: start.is_some() }))
+    }
+
+    /// `merged_tip` is the commit that the forge had once it had merged the task's pull request. The owner's branch may have
+    /// diverged from that, or follow a fork, and a follow-up still has to find the work.
+    pub async fn start_again(&self, earlier_branch: Option<&str>, merged_tip: Option<String>) -> Result<Start> {
+        let (start, git) = (self.source.choose_start(earlier_branch).await?, &self.source.git);
+        if let Some(commit) = merged_tip
+            && git.commit_of(&commit).await?.is_some()
+            && !git.is_ancestor(&commit, &start.commit).await?
+        {
+            let notices = vec![format!("starts from {commit:.10}, which has its merged pull request.")];
+            return Ok(Start { commit, is_from_upstream: true, notices, ..start });
+        }
+        Ok(start)
     }
 
     /// With no `start`, the commit holds a worker's files.
@@ -125,5 +150,14 @@ impl Place {
 
 fn starting_at(branch: String, start: &Start) -> Checkout {
     let (base, base_branch) = (start.commit.clone(), start.branch.clone());
-    Checkout { branch, tip: Some(base.clone()), base, base_branch, is_ready: false, old_git_dir: None }
+    Checkout {
+        branch,
+        tip: Some(base.clone()),
+        base,
+        base_branch,
+        is_ready: false,
+        old_git_dir: None,
+        is_base_from_upstream: start.is_from_upstream,
+        rebase: None,
+    }
 }

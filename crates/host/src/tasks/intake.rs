@@ -1,14 +1,14 @@
 //! Takes one send into the ledger. The send's id, its effect and its receipt are one transaction, so it happens once.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tieline_core::{
-    Kind, Landed, Name, Order, Question, QuestionId, QuestionKind, Receipt, Refusal, Reply, SendId, SendState,
-    Standing, State, Step, Target, Task, TaskId, Verdict, text,
+    Kind, Name, Order, QuestionId, QuestionKind, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step,
+    Target, Task, TaskId, Verdict, Work, text,
 };
 use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
 
-use super::landing;
+use super::{endings, landing};
 use crate::{
     Host, agents,
     journal::Entry,
@@ -18,15 +18,8 @@ use crate::{
 /// Returns the tasks that have something new to do. An error means that nothing was stored, and to try again.
 pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<TaskId>> {
     let applied = async {
-        // Outside the transaction, which would hold up every task for as long as a push takes.
-        let landed = match order {
-            Order::Answer { question, reply } if !host.ledger.has_taken(id).await? => {
-                landing::land_if_allowed(host, *question, reply).await?
-            }
-            _ => None,
-        };
         let Some(tx) = begin(host, id).await? else { return Ok(None) };
-        apply(host, tx, id, order, landed).await.map(Some)
+        apply(host, tx, id, order).await.map(Some)
     };
     let refusal: Refusal = match applied.await {
         Ok(None) => return Ok(Vec::new()),
@@ -36,7 +29,13 @@ pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
                 Order::Request { .. } if !race.is_empty() => race.clone(),
                 _ => state.is_open().then_some(*id).into_iter().collect(),
             };
-            return entry.commit().await.map(|()| tasks);
+            let has_landing_outcome = entry.record.landing_outcome.is_some();
+            entry.commit().await?;
+            if has_landing_outcome {
+                // The send may have withdrawn a landing that `tieline land` is waiting for.
+                host.ledger.announce();
+            }
+            return Ok(tasks);
         }
         Err(error) if error.is::<tieline_store::Error>() => return Err(error),
         Err(error) => error.downcast().unwrap_or_else(|error| Refusal::unavailable(format!("{error:#}"))),
@@ -44,9 +43,13 @@ pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
     host.refuse(id, refusal).await.map(|()| Vec::new())
 }
 
-/// The open task that this send is about to cancel, if it is a cancellation that was not taken before.
+/// The open task that this send is about to cancel, if it is a cancellation or a discard that was not taken before.
 pub(super) async fn cancels(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
-    let Order::Cancel { task } = order else { return Ok(None) };
+    let task = &match order {
+        Order::Cancel { task } => task.clone(),
+        Order::Discard { task, undo: false } => Target::Task(*task),
+        _ => return Ok(None),
+    };
     let Some(mut tx) = begin(host, id).await? else { return Ok(None) };
     Ok(find(&mut tx, task).await?.filter(|record| record.task.state.is_open()).map(|record| record.task.id))
 }
@@ -72,13 +75,7 @@ async fn open(host: &Host, mut tx: LedgerTx, target: &Target) -> Result<Entry> {
     Ok(Entry::of(host, tx, record))
 }
 
-async fn apply(
-    host: &Host,
-    tx: LedgerTx,
-    id: &SendId,
-    order: &Order,
-    landed: Option<(Question, Landed)>,
-) -> Result<Entry> {
+async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<Entry> {
     order.validate()?;
     match order {
         Order::Request { text, repo, project, priority, attempts } => {
@@ -102,6 +99,7 @@ async fn apply(
                 desktop: false,
                 pause: None,
                 race: Vec::new(),
+                discarded: None,
                 created: now,
                 updated: now,
             };
@@ -111,11 +109,13 @@ async fn apply(
             request(host, tx, task, text, attempts.unwrap_or(1), &workers).await
         }
         Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,
-        Order::Answer { question, reply } => answer(host, tx, id, *question, reply, landed).await,
+        Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
         Order::Land { task, pull_request } => {
             landing::ask(open(host, tx, &Target::Task(*task)).await?, id, *pull_request).await
         }
         Order::Cancel { task } => cancel(open(host, tx, task).await?, id).await,
+        Order::Check { task } => check_again(open(host, tx, &Target::Task(*task)).await?, &host.policy()?, id).await,
+        Order::Discard { task, undo } => discard(open(host, tx, &Target::Task(*task)).await?, id, *undo).await,
         Order::Context { task, hook, text } => {
             context(open(host, tx, &Target::Task(*task)).await?, id, hook, text).await
         }
@@ -156,12 +156,7 @@ async fn request(
 
 async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -> Result<Entry> {
     policy.rules(entry.record.task.repo.as_ref())?;
-    // The owner may have mended whatever stood in the way, so the task goes on at once and with all its tries.
-    entry.record.failed_checks = 0;
-    entry.record.pauses = 0;
-    entry.record.task.pause = None;
-    entry.record.user_spoke_at = Some(Timestamp::now());
-    entry.withdraw(|open| open.question.landing.is_some(), "The task was reopened.").await?;
+    reopen(&mut entry).await?;
     entry.post(Body::Followup { text: words.into() }, Some(id.clone())).await?;
     wake(&mut entry).await?;
     let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
@@ -169,14 +164,7 @@ async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -
     Ok(entry)
 }
 
-async fn answer(
-    host: &Host,
-    mut tx: LedgerTx,
-    id: &SendId,
-    question: QuestionId,
-    reply: &Reply,
-    landed: Option<(Question, Landed)>,
-) -> Result<Entry> {
+async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId, reply: &Reply) -> Result<Entry> {
     let policy = &host.policy()?;
     let missing =
         || Refusal::not_found(format!("this machine has no question {question}; questions lists the open ones"));
@@ -187,9 +175,6 @@ async fn answer(
     let rules = policy.rules(entry.record.task.repo.as_ref());
     asked.question.app_may_approve =
         asked.question.landing.is_none() && rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
-    // The landing has closed its own prompt.
-    let (before, landed) = landed.unzip();
-    asked.question = before.unwrap_or(asked.question);
 
     let Verdict::Accept(answer) = asked.question.judge(reply, current)? else {
         entry.confirm(id.clone(), SendState::Recorded).await?;
@@ -200,8 +185,11 @@ async fn answer(
     entry.tx.put_question(&asked).await?;
     let words = answer.words();
     let task = entry.id();
-    let receipt = if asked.question.landing.is_some() {
-        let what = landed.map_or("was not landed".into(), |landed| landed.to_string());
+    let receipt = if let Some(agreed) = asked.question.landing.clone() {
+        let what = if answer.allows() { "was approved to land" } else { "was not landed" };
+        if answer.allows() {
+            landing::place_order(&mut entry, policy, agreed.into()).await?;
+        }
         Receipt::new(id.clone(), SendState::Recorded, task).noting(format!("{task} {what}."))
     } else {
         if asked.question.kind == QuestionKind::Question {
@@ -247,17 +235,66 @@ async fn wake(entry: &mut Entry) -> Result<()> {
 }
 
 async fn cancel(mut entry: Entry, id: &SendId) -> Result<Entry> {
-    if entry.record.task.state.is_open() {
-        entry.mark_read().await?;
-        // A request that no worker has seen stays, because a follow-up that reopens the task would mean nothing alone.
-        for letter in entry.unread().await?.into_iter().filter(|letter| !matches!(letter.body, Body::Request { .. })) {
-            entry.tx.remove_letter(&letter).await?;
-            if let Some(send) = letter.send {
-                entry.confirm(send, SendState::Dropped).await?;
-            }
+    let was_landing = landing::withdraw(&mut entry, "it was cancelled").await?;
+    endings::cancel(&mut entry).await?;
+    let mut receipt = Receipt::new(id.clone(), SendState::Recorded, entry.id());
+    receipt.note = was_landing.then(|| "its landing was stopped.".into());
+    entry.emit_with(Kind::Sync, "", |event| event.receipt = Some(receipt)).await?;
+    Ok(entry)
+}
+
+async fn discard(mut entry: Entry, id: &SendId, undo: bool) -> Result<Entry> {
+    let task = entry.id();
+    if undo {
+        endings::take_back_discard(&mut entry).await?;
+    } else {
+        landing::withdraw(&mut entry, "it was discarded").await?;
+        let has_landed = |work: &Work| work.is_landing || work.landed_on().is_some();
+        if entry.record.task.state == State::Completed && entry.record.task.work.as_ref().is_some_and(has_landed) {
+            bail!(Refusal::conflict(format!(
+                "{task} has landed; on its machine, `tieline land {task} --undo` reverts that"
+            )));
         }
-        entry.end(Step::Cancel, Kind::Cancelled, String::new(), |_| {}).await?;
+        endings::discard(&mut entry, "").await?;
     }
     entry.confirm(id.clone(), SendState::Recorded).await?;
     Ok(entry)
+}
+
+/// A task that is open is going to be checked anyway.
+async fn check_again(mut entry: Entry, policy: &Policy, id: &SendId) -> Result<Entry> {
+    policy.rules(entry.record.task.repo.as_ref())?;
+    let task = entry.id();
+    if !entry.record.task.state.is_open() {
+        entry.mark_read().await?;
+        let has_folder = entry.record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready);
+        let has_landed = entry.record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
+        if entry.record.task.discarded.is_some() {
+            bail!(Refusal::conflict(format!(
+                "{task} is discarded; `tieline host discard {task} --undo` brings it back"
+            )));
+        } else if has_landed && !has_folder {
+            bail!(Refusal::conflict(format!("{task} has landed, so there is nothing left to check")));
+        } else if entry.record.checkout.is_none() || !entry.unread().await?.is_empty() {
+            bail!(Refusal::conflict(format!(
+                "the worker on {task} has yet to get all its messages; send it a follow-up"
+            )));
+        }
+        reopen(&mut entry).await?;
+        entry.step(Step::Recheck)?;
+        entry.emit(Kind::Step, "is being checked again, as its folder and its branch now are").await?;
+    }
+    entry.confirm(id.clone(), SendState::Recorded).await?;
+    Ok(entry)
+}
+
+/// The owner may have mended whatever stood in the way, so the task goes on at once and with all its tries.
+async fn reopen(entry: &mut Entry) -> Result<()> {
+    entry.record.failed_checks = 0;
+    entry.record.pauses = 0;
+    entry.record.task.pause = None;
+    entry.record.task.discarded = None;
+    entry.record.user_spoke_at = Some(Timestamp::now());
+    landing::withdraw(entry, "it was reopened").await?;
+    entry.withdraw(|open| open.question.landing.is_some(), "The task was reopened.").await.map(drop)
 }

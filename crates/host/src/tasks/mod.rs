@@ -8,38 +8,50 @@ mod collect;
 mod confinement;
 mod diff;
 mod doorkeeper;
+mod endings;
 mod folder;
 mod form;
+mod history;
 mod intake;
-mod land;
 mod landing;
+mod merges;
+mod message;
+mod owners_changes;
 mod permission;
 mod place;
 mod prompts;
 mod prune;
+mod rebase;
 mod recovery;
 mod relocation;
 mod runner;
 mod setup;
+mod shelves;
 mod slots;
 mod surroundings;
 mod timeline;
 mod trial;
 mod turn;
 mod upgrade;
+mod upkeep;
 
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use tieline_core::{Order, SendId, TaskId};
+use tieline_store::Waiter;
 use tokio::{
     sync::{Mutex, Semaphore, mpsc},
     task::JoinHandle,
 };
 use tokio_util::sync::CancellationToken;
 
-use self::slots::Slots;
-pub use self::{prune::Pruned, trial::Tried};
+pub use self::{
+    landing::{LandingKind, LandingRequest},
+    prune::Pruned,
+    trial::Tried,
+};
+use self::{shelves::StateChange, slots::Slots};
 use crate::{Host, ask::Desk, policy::Limits};
 
 /// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.
@@ -47,7 +59,8 @@ const RESTING_WORKERS: usize = 16;
 
 /// What all runners share.
 struct Workshop {
-    desk: Desk,
+    /// `None` in a command that only checks.
+    desk: Option<Desk>,
     slots: Slots,
     /// For computers. A task takes its seat before its slot, so those with a seat can always go on.
     seats: Slots,
@@ -58,11 +71,34 @@ struct Workshop {
     swept: CancellationToken,
 }
 
+impl Workshop {
+    fn new(host: &Host, desk: Option<Desk>, swept: CancellationToken) -> Arc<Self> {
+        Arc::new(Self {
+            desk,
+            slots: Slots::new(host.clone(), Limits::max_workers),
+            seats: Slots::new(host.clone(), Limits::max_computers),
+            resting: Semaphore::new(RESTING_WORKERS).into(),
+            shared_network: Mutex::default(),
+            swept,
+        })
+    }
+
+    fn without_workers(host: &Host) -> Arc<Self> {
+        let swept = CancellationToken::new();
+        swept.cancel();
+        Self::new(host, None, swept)
+    }
+}
+
 pub(crate) struct Builtin {
     host: Host,
     workshop: Arc<Workshop>,
     runs: HashMap<TaskId, Run>,
     ended: (mpsc::UnboundedSender<TaskId>, mpsc::UnboundedReceiver<TaskId>),
+    /// Landings and upkeep, which go on beside the runners.
+    background: Option<(CancellationToken, JoinHandle<()>)>,
+    shelves: Waiter,
+    may_have_state_changes: bool,
 }
 
 struct Run {
@@ -74,35 +110,73 @@ struct Run {
 
 impl Builtin {
     pub fn new(host: Host, swept: CancellationToken) -> Result<Self> {
-        let (desk, slots) = (Desk::open(&host)?, Slots::new(host.clone(), Limits::max_workers));
-        let seats = Slots::new(host.clone(), Limits::max_computers);
-        let resting = Semaphore::new(RESTING_WORKERS).into();
-        let workshop = Workshop { desk, slots, seats, resting, shared_network: Mutex::default(), swept };
-        Ok(Self { host, workshop: workshop.into(), runs: HashMap::new(), ended: mpsc::unbounded_channel() })
+        Ok(Self {
+            workshop: Workshop::new(&host, Some(Desk::open(&host)?), swept),
+            runs: HashMap::new(),
+            ended: mpsc::unbounded_channel(),
+            background: None,
+            shelves: host.ledger.watch_shelves()?,
+            may_have_state_changes: false,
+            host,
+        })
     }
 
-    /// Carries on with every open task.
+    /// Carries on with every open task and every landing.
     pub async fn resume(&mut self) -> Result<()> {
         let mut open = self.host.ledger.open_tasks().await?;
         open.sort_by_key(|record| std::cmp::Reverse(record.task.priority));
         open.into_iter().for_each(|record| self.start(record.task.id));
+
+        let (host, workshop, stop) = (self.host.clone(), self.workshop.clone(), CancellationToken::new());
+        let landings = landing::serve(host.clone(), workshop.clone(), stop.clone());
+        let upkeep = stop.clone().run_until_cancelled_owned(async move {
+            workshop.swept.cancelled().await;
+            upkeep::run(host).await;
+        });
+        self.background = Some((stop, tokio::spawn(async { _ = tokio::join!(landings, upkeep) })));
         Ok(())
     }
 
-    /// Starts a task again when its runner ends with something new to do. It can be dropped at any moment.
+    /// Starts a task again when its runner ends with something new to do, and follows what landings do to tasks. It can be
+    /// dropped at any moment.
     pub async fn tend(&mut self) -> std::convert::Infallible {
         loop {
-            let task = self.ended.1.recv().await.expect("this holds a sender");
-            if self.runs.remove(&task).is_some_and(|run| run.again) {
-                self.start(task);
+            if self.may_have_state_changes && self.background.is_some() {
+                // After an error the ledger is tried again with its next change.
+                let _ = self.follow_state_changes().await;
+                self.may_have_state_changes = false;
+            }
+            tokio::select! {
+                Some(task) = self.ended.1.recv() => if self.runs.remove(&task).is_some_and(|run| run.again) {
+                    self.start(task);
+                },
+                () = self.shelves.changed() => self.may_have_state_changes = true,
             }
         }
     }
 
-    /// Ends every worker. Their tasks stay as they are.
+    async fn follow_state_changes(&mut self) -> Result<()> {
+        for StateChange { task } in self.host.ledger.shelf().await? {
+            let mut entry = self.host.entry(task).await?;
+            match self.runs.get(&task) {
+                _ if entry.record.task.state.is_open() => self.start(task),
+                Some(run) => run.stop.cancel(),
+                None => {}
+            }
+            entry.tx.forget::<StateChange>(&task.to_string()).await?;
+            entry.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// Ends every worker and every check. Their tasks and orders stay as they are.
     pub async fn halt(&mut self) {
         self.runs.values().for_each(|run| run.stop.cancel());
-        futures::future::join_all(self.runs.drain().map(|(_, run)| run.handle)).await;
+        let background = self.background.take().map(|(stop, handle)| {
+            stop.cancel();
+            handle
+        });
+        futures::future::join_all(self.runs.drain().map(|(_, run)| run.handle).chain(background)).await;
         self.ended = mpsc::unbounded_channel();
     }
 

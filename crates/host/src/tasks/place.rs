@@ -42,6 +42,10 @@ impl Place {
         self.host.record(self.task).await?.checkout.context("the task has no branch yet")
     }
 
+    pub async fn change_checkout(&self, change: impl FnOnce(&mut Checkout)) -> Result<()> {
+        self.host.amend(self.task, |record| record.checkout.as_mut().map_or((), change)).await
+    }
+
     pub fn folder(&self, which: Folder) -> PathBuf {
         self.host.layout.folder(self.task, which)
     }

@@ -8,6 +8,7 @@ use tieline_store::ledger::{Body, Letter, QuestionRecord, Stage, Subject};
 
 use crate::{
     ask::COMPUTER_SERVER,
+    git::{Hook, name_list},
     journal::Entry,
     policy::{Mode, Rules},
 };
@@ -92,7 +93,8 @@ fn brief(entry: &Entry, rules: &Rules) -> String {
     let ending = match (rules.mode(), rules.check()) {
         (Mode::Plan, _) => "Change nothing: end your turn with the plan or the answer.".into(),
         (_, check) => format!(
-            "When the work is done, end your turn with a short summary. tieline then commits your changes{}.",
+            "When the work is done, call the `commit_message` tool with a message in the style of the repository's own \
+             `git log`, and end your turn with a short summary. tieline then commits your changes{}.",
             check
                 .map(|check| format!(" and runs `{check}` on a clean checkout of that commit, where it has to pass"))
                 .unwrap_or_default()
@@ -172,4 +174,37 @@ pub(super) fn left_out(names: &str) -> String {
          your branch; an ignored file needs `git add --force`. If not, leave it. Then end your turn with your whole summary \
          again."
     )
+}
+
+pub(super) fn refused_by_hook(hook: Hook, how: &str, output: &str) -> String {
+    let remedy = match hook {
+        Hook::PreCommit => "Fix the cause in your files, without weakening the hook",
+        Hook::CommitMsg => {
+            "Call the `commit_message` tool with a message that it takes, reword any commit of your own that it names"
+        }
+    };
+    format!("The check failed: it {how}. {remedy}, and end your turn.\n\n{}", quoted_output(output))
+}
+
+pub(super) fn conflict_on_landing(branch: &str, files: &[String]) -> String {
+    format!(
+        "The user approved your work, but {branch} has changed since, and the two conflict in: {}. Your folder is now on the \
+         newest commit of {branch}, with your change applied on top and not committed. Resolve what `git status` lists so that \
+         both sides keep their purpose, `git add` those files, and end your turn with your summary. Change nothing else, since \
+         the user reviews only what is new.",
+        name_list(files)
+    )
+}
+
+pub(super) fn failure_on_landing(branch: &str, how: &str, output: &str) -> String {
+    format!(
+        "The user approved your work, but {branch} has changed since. The check failed with your change on top of it: it \
+         {how}. Your folder is now on the newest commit of {branch}, with your change on top. Fix the cause, without weakening \
+         the check or undoing the other work, and end your turn with your summary.\n\n{}",
+        quoted_output(output)
+    )
+}
+
+pub(super) fn quoted_output(output: &str) -> String {
+    format!("Its output:\n\n<output>\n{}\n</output>", text::tail(output.trim_end(), 16_000))
 }

@@ -1,19 +1,20 @@
 //! Clears the folders of finished tasks.
 
-use std::time::Duration;
+use std::{fs::File, time::Duration};
 
 use anyhow::Result;
-use tieline_core::TaskId;
-use tieline_store::ledger::Checkout;
+use tieline_core::{PullRequestState, TaskId};
+use tieline_store::ledger::{Checkout, CommitRange, TaskRecord};
 
 use super::{
     check,
     confinement::AGENT_FOLDERS,
+    history,
     place::{self, Place},
 };
 use crate::{
     Host,
-    git::Git,
+    git::name_list,
     layout::{self, Folder},
 };
 
@@ -33,72 +34,118 @@ impl Host {
     pub async fn prunable(&self) -> Result<Vec<TaskId>> {
         self.forget_old_verdicts();
         let finished = self.ledger.finished_tasks().await?.into_iter().filter(|record| record.checkout.is_some());
-        let has_folder = |task: &TaskId| self.layout.folder_in_home(*task, Folder::Work).symlink_metadata().is_ok();
-        Ok(finished.map(|record| record.task.id).filter(has_folder).collect())
+        Ok(finished.map(|record| record.task.id).filter(|task| self.has_any_folder(*task)).collect())
+    }
+
+    pub(super) fn has_any_folder(&self, task: TaskId) -> bool {
+        let is_there = |which: &Folder| self.layout.folder_in_home(task, *which).symlink_metadata().is_ok();
+        [Folder::Work, Folder::Check].iter().any(is_there)
     }
 
     /// With `force`, unmerged work is no reason to keep a folder. It is committed first and its branch stays.
     pub async fn prune(&self, task: TaskId, force: bool) -> Result<Pruned> {
-        let locking = tokio::time::timeout(PATIENCE, layout::lock(self.layout.task_file(task, "lock")));
-        let (lock, record) = (locking.await.ok().transpose()?, self.record(task).await?);
-        if lock.is_none() || record.task.state.is_open() {
+        let Some(_claim) = self.claim_finished(task).await? else {
             return Ok(Pruned::Kept("it is being worked on again".into()));
-        }
+        };
         let place = Place::of_any_task(self, task).await?;
-        place.move_old_task_over().await?;
-        if place.checkout().await?.is_ready
-            && place.folder(Folder::Work).exists()
-            && let Some(reason) = place.secure_work(force).await?
+        if let Err(error) = place.notice_merge().await {
+            tracing::warn!("cannot tell whether {task} has been merged: {error:#}");
+        }
+        let pruned = place.clear_folders(force).await?;
+        if !matches!(pruned, Pruned::Kept(_)) {
+            self.forget_conversation(task).await?;
+        }
+        Ok(pruned)
+    }
+
+    /// The lock on a task's folders, unless the task is being worked on or landed.
+    pub(super) async fn claim_finished(&self, task: TaskId) -> Result<Option<File>> {
+        let is_busy = async || {
+            let task = self.record(task).await?.task;
+            anyhow::Ok(task.state.is_open() || task.work.is_some_and(|work| work.is_landing))
+        };
+        if is_busy().await? {
+            return Ok(None);
+        }
+        let locking = tokio::time::timeout(PATIENCE, layout::lock(self.layout.task_file(task, "lock")));
+        let claim = locking.await.ok().transpose()?;
+        Ok(if is_busy().await? { None } else { claim })
+    }
+
+    /// Removes the last of a task's files. The caller's claim ends with that.
+    pub(super) async fn forget_conversation(&self, task: TaskId) -> Result<()> {
+        let agent_folders = self.layout.task_file(task, AGENT_FOLDERS);
+        if agent_folders.exists() {
+            layout::remove_folder(&agent_folders).await?;
+        }
+        let _ = std::fs::remove_file(self.layout.task_file(task, "lock"));
+        Ok(())
+    }
+}
+
+impl Place {
+    /// The caller holds the task's claim.
+    pub async fn clear_folders(&self, force: bool) -> Result<Pruned> {
+        let (host, task) = (&self.host, self.task);
+        self.move_old_task_over().await?;
+        if self.has_folder(&self.checkout().await?)
+            && let Some(reason) = self.secure_work(force).await?
         {
             return Ok(Pruned::Kept(reason));
         }
-        let (git, checkout) = (&place.source.git, place.checkout().await?);
-        let tip = git.tip(&checkout.branch).await?;
-        let has_landed = record.task.work.is_some_and(|work| work.landed.is_some());
+        let (record, checkout) = (host.record(task).await?, self.checkout().await?);
+        let tip = self.source.git.tip(&checkout.branch).await?;
         let merged = match &tip {
-            Some(tip) => (*tip == checkout.base && !has_landed) || is_merged(git, &checkout, tip).await?,
+            Some(tip) => self.is_merged(&record, &checkout, tip).await?,
             None => true,
         };
         if !merged && !force {
             return Ok(Pruned::Kept("its work is not merged".into()));
         }
 
-        self.discard_computer(task).await?;
+        host.discard_computer(task).await?;
         // Recorded first: a folder that is half removed must not pass for a worker's deletions.
-        self.amend(task, |record| record.checkout.iter_mut().for_each(|checkout| checkout.is_ready = false)).await?;
-        let _ = std::fs::remove_file(self.layout.task_file(task, check::STATE_FILE));
+        self.change_checkout(|checkout| checkout.is_ready = false).await?;
+        let _ = std::fs::remove_file(host.layout.task_file(task, check::STATE_FILE));
         for which in [Folder::Check, Folder::Work] {
-            self.layout.remove_task_folder(task, which).await?;
+            host.layout.remove_task_folder(task, which).await?;
         }
-        let agent_folders = self.layout.task_file(task, AGENT_FOLDERS);
-        if agent_folders.exists() {
-            layout::remove_folder(&agent_folders).await?;
-        }
-        if merged && tip.is_some() {
-            git.run(&["branch", "--delete", "--force", &checkout.branch]).await?;
-        }
-        // The lock last, since with its file it is given up.
-        for extension in [place::SETUP_FILES, "lock"] {
-            let _ = std::fs::remove_file(self.layout.task_file(task, extension));
-        }
-        Ok(if merged { Pruned::Removed } else { Pruned::RemovedKeepingBranch(checkout.branch) })
+        let _ = std::fs::remove_file(host.layout.task_file(task, place::SETUP_FILES));
+        let is_branch_gone = match &tip {
+            Some(tip) => merged && self.delete_branch(&checkout.branch, tip).await?,
+            None => true,
+        };
+        Ok(if is_branch_gone { Pruned::Removed } else { Pruned::RemovedKeepingBranch(checkout.branch) })
     }
-}
 
-impl Place {
+    /// Returns false if the owner has the branch checked out. It fails if they have just moved it from `tip`.
+    pub async fn delete_branch(&self, branch: &str, tip: &str) -> Result<bool> {
+        let git = &self.source.git;
+        if git.checked_out_at(branch).await?.is_some() {
+            return Ok(false);
+        }
+        git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), tip]).await.map(|_| true)
+    }
+
     /// Returns why the folder has to stay, if it holds work that the owner's repository does not. With `force` that work
     /// is committed where it can be.
     async fn secure_work(&self, force: bool) -> Result<Option<String>> {
         self.mend_repository().await?;
-        let (repo, checkout) = (self.repo(Folder::Work)?, self.checkout().await?);
+        let (repo, record) = (self.repo(Folder::Work)?, self.host.record(self.task).await?);
         let aside = repo.work_left_aside().await?;
         let folder = repo.folder().display();
         if !aside.is_empty() {
             return Ok(Some(format!("it has work in {}. To discard that, remove {folder}", aside.join(" and "))));
         }
-        let staged = repo.stage(&self.settled_setup_files(&repo).await?).await?;
-        let tip = checkout.tip.unwrap_or(checkout.base);
-        if staged.objections.is_empty() && staged.git.changes(&["diff-index", "--cached", &tip]).await?.is_empty() {
+        let ended_at = record.ended_at.unwrap_or(record.task.updated);
+        let edited = repo.private_files_written_since(&self.setup_files()?, ended_at).await?;
+        if !edited.is_empty() {
+            let names = name_list(&edited);
+            return Ok(Some(format!(
+                "you have changed files in it that no commit can have: {names}. To discard them, remove {folder}"
+            )));
+        }
+        if !self.has_uncommitted_work().await? {
             return Ok(None);
         }
         if !force {
@@ -108,17 +155,35 @@ impl Place {
         Ok(objection
             .map(|objection| format!("its work cannot be committed. {objection} To discard it, remove {folder}")))
     }
-}
 
-/// Whether the base branch has all of the work, be it by a merge, a rebase or a squash.
-async fn is_merged(repo: &Git, checkout: &Checkout, tip: &str) -> Result<bool> {
-    let base = match &checkout.base_branch {
-        Some(branch) => repo.tip(branch).await?,
-        None => None,
-    };
-    let base = base.as_deref().unwrap_or("HEAD");
-    if repo.is_ancestor(tip, base).await? {
-        return Ok(true);
+    /// Whether nothing is lost with the task's branch, which is at `tip`.
+    async fn is_merged(&self, record: &TaskRecord, checkout: &Checkout, tip: &str) -> Result<bool> {
+        let (git, work) = (&self.source.git, record.task.work.as_ref());
+        let pull_request = work.and_then(|work| work.pull_request.as_ref());
+        let is_merged_on_forge = pull_request.is_some_and(|it| it.state == PullRequestState::Merged)
+            && record.pushed.as_ref().is_some_and(|pushed| pushed.work == tip);
+        if is_merged_on_forge || (tip == checkout.base && work.is_none_or(|work| work.landed.is_none())) {
+            return Ok(true);
+        }
+        let base_tip = match &checkout.base_branch {
+            Some(branch) => git.tip(branch).await?,
+            None => None,
+        };
+        let base_tip = base_tip.as_deref().unwrap_or("HEAD");
+        if let Some(landed) = record.landed.as_ref().filter(|landed| landed.work == tip)
+            && git.is_ancestor(&landed.range.to, base_tip).await?
+        {
+            return Ok(true);
+        }
+        // A branch that the owner has rebased or reset is measured from where it now forks.
+        let from = if git.is_ancestor(&checkout.base, tip).await? && tip != checkout.base {
+            Some(checkout.base.clone())
+        } else {
+            git.ask(&["merge-base", base_tip, tip]).await?
+        };
+        match from {
+            Some(from) => history::is_contained(git, &CommitRange { from, to: tip.into() }, base_tip).await,
+            None => Ok(false),
+        }
     }
-    Ok(repo.merge(base, tip).await? == Ok(repo.run(&["rev-parse", &format!("{base}^{{tree}}")]).await?))
 }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use tieline_core::{Kind, Priority, State, Step, Task, TaskId};
 use tieline_store::{Waiter, ledger::Body};
@@ -108,23 +108,7 @@ async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId) -> Result<
         Box::pin(host.amend(task, |record| record.task.desktop = false)).await?;
     }
     let slot = if state == State::Queued { Some(workshop.slots.join(priority, task).await?) } else { None };
-    let (letters, host, workshop) = (host.ledger.watch_letters(task), host.clone(), workshop.clone());
-    let runner = Runner {
-        host,
-        workshop,
-        task,
-        priority,
-        letters,
-        slot,
-        seat: None,
-        computer: None,
-        computers_folder: Folder::Work,
-        died: CancellationToken::new(),
-        full_contexts: 0,
-        hired: None,
-        claim: None,
-    };
-    Box::pin(carry(runner)).await
+    Box::pin(carry(Runner { slot, ..Runner::new(host, workshop, task, priority) })).await
 }
 
 async fn carry(mut runner: Runner) -> Result<()> {
@@ -150,7 +134,7 @@ async fn carry(mut runner: Runner) -> Result<()> {
                 continue;
             }
             next => {
-                let worked = runner.died.clone().run_until_cancelled_owned(runner.work(next)).await;
+                let worked = runner.died.clone().run_until_cancelled_owned(Box::pin(runner.work(next))).await;
                 worked.unwrap_or_else(|| Err(anyhow!("the computer stopped")))
             }
         };
@@ -163,6 +147,24 @@ async fn carry(mut runner: Runner) -> Result<()> {
 }
 
 impl Runner {
+    pub(super) fn new(host: &Host, workshop: &Arc<Workshop>, task: TaskId, priority: Priority) -> Self {
+        Self {
+            host: host.clone(),
+            workshop: workshop.clone(),
+            task,
+            priority,
+            letters: host.ledger.watch_letters(task),
+            slot: None,
+            seat: None,
+            computer: None,
+            computers_folder: Folder::Work,
+            died: CancellationToken::new(),
+            full_contexts: 0,
+            hired: None,
+            claim: None,
+        }
+    }
+
     async fn next(&mut self) -> Result<Next> {
         let mut entry = self.host.entry(self.task).await?;
         let state = entry.record.task.state;
@@ -227,9 +229,9 @@ impl Runner {
                 self.dismiss().await;
             }
         }
-        self.get_ready(place, next == Next::Check).await?;
+        Box::pin(self.get_ready(place, next == Next::Check)).await?;
         match next {
-            Next::Check => self.check(place).await?,
+            Next::Check => Box::pin(self.check(place)).await?,
             Next::Hold if self.linger().await => {}
             Next::Hold => {
                 self.dismiss().await;
@@ -241,7 +243,7 @@ impl Runner {
                     None => self.hire(&policy, place).await?,
                 };
                 let sandbox = hired.sandbox.clone();
-                self.hired = match self.turn(hired, &policy, place).await {
+                self.hired = match Box::pin(self.turn(hired, &policy, place)).await {
                     Err(error) => return Err(place.with_advice(sandbox.as_ref(), error)),
                     Ok(hired) => hired,
                 };
@@ -273,9 +275,10 @@ impl Runner {
         let (launch, ()) = tokio::try_join!(Launch::prepare(host, name, spec, report), reporting)?;
 
         let mut sandbox = place.plan_for_worker(&launch)?;
-        sandbox.iter_mut().for_each(|plan| plan.write(&self.workshop.desk.socket));
+        let desk = self.workshop.desk.as_ref().context("only a running host starts workers")?;
+        sandbox.iter_mut().for_each(|plan| plan.write(&desk.socket));
         let spawner = host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
-        let (pass, tools) = self.workshop.desk.admit(task, self.computer.is_some());
+        let (pass, tools) = desk.admit(task, self.computer.is_some());
         let opening = async {
             let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.start_timeout()).await?;
             worker.open(&folder, tools, earlier).await.map(|opened| (worker, opened))

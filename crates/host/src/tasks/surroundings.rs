@@ -48,7 +48,9 @@ impl Runner {
         if !self.has_worker() {
             // Nothing of this task is running, so a lock can only be left from a crash.
             repo.clear_locks();
+            place.follow_owners_branch().await?;
         }
+        place.rebase_if_due().await?;
         if is_for_check && fresh.is_none() {
             return Ok(());
         }

@@ -84,6 +84,8 @@ static TOOLS: LazyLock<Vec<rmcp::model::Tool>> = LazyLock::new(|| {
         describe::<work::Diff>(),
         describe::<work::GetAttachment>(),
         describe::<work::AskToLand>(),
+        describe::<work::Check>(),
+        describe::<work::Discard>(),
         describe::<work::Machines>(),
         describe::<mailbox::tools::Send>(),
         describe::<mailbox::tools::Replies>(),

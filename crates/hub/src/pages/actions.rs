@@ -10,7 +10,6 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Redirect, Response},
 };
-use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -24,11 +23,13 @@ use super::{
 use crate::{http, operation::Entry};
 
 /// Each operation, and what to say when it has no words of its own.
-const ACTIONS: [(&str, &str); 16] = [
+const ACTIONS: [(&str, &str); 18] = [
     ("host_request", "Started."),
     ("host_followup", "Sent."),
     ("host_answer", "Answered."),
     ("host_cancel", "Cancelled."),
+    ("host_check", "It is being checked again."),
+    ("host_discard", "Discarded. You can bring it back for 30 days."),
     ("decide", "Done."),
     ("land", ""),
     ("mailbox_send", "Sent."),
@@ -42,7 +43,7 @@ const ACTIONS: [(&str, &str); 16] = [
     ("notify_remove", ""),
     ("sign_in_end", ""),
 ];
-const SWITCHES: [&str; 4] = ["allow", "for_task", "on", "pull_request"];
+const SWITCHES: [&str; 5] = ["allow", "for_task", "on", "pull_request", "undo"];
 
 /// What the owner is told, and where they go or what they are offered next.
 #[derive(Default)]
@@ -97,6 +98,7 @@ async fn run(visit: &Visit, name: &str, fields: Map<String, Value>) -> Result<Ou
         _ if data["repeat"] == true => "That had already been sent, so nothing new was.".into(),
         (None, "decide") if arguments["allow"] == true => "Approved.".into(),
         (None, "decide") => "Denied.".into(),
+        (None, "host_discard") if data["discarded"] == false => "Brought back.".into(),
         _ => usual.into(),
     };
     Ok(match (name, Landed::deserialize(&data), task_in(&arguments.into())) {
@@ -104,21 +106,10 @@ async fn run(visit: &Visit, name: &str, fields: Map<String, Value>) -> Result<Ou
             let go = task_in(&data).map_or("/machines".into(), |(machine, task)| task_path(&machine, task));
             Outcome { message, go: Some(go), offer: None }
         }
-        ("land", Ok(ref landed @ Landed::Conflict { ref branch, .. }), Some((machine, task))) => {
-            // With the time, so that asking again after the worker's try is not taken for a repeat.
-            let words = format!("{}. They were still there at {:.0}.", Landed::remedy(branch), Timestamp::now());
-            let hand_over = visit.form(
-                "host_followup",
-                &[("task", &task), ("machine", &machine), ("text", &words)],
-                html! {
-                    button.primary { "Have the worker resolve it" }
-                },
-            );
-            Outcome {
-                offer: Some(html! { div.card.failed role="alert" { p { (task) " " (landed) "." } (hand_over) } }),
-                ..Outcome::default()
-            }
-        }
+        ("land", Ok(landed), Some((_, task))) if landed.went_back_to_worker() => Outcome {
+            offer: Some(html! { div.card.failed role="alert" { p { (task) " " (landed) "." } } }),
+            ..Outcome::default()
+        },
         ("token_create", ..) => {
             let token = data["token"].as_str().unwrap_or_default();
             let offer =

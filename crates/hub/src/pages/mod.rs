@@ -10,6 +10,7 @@ mod desktop;
 mod diff;
 mod frame;
 mod home;
+mod landing;
 mod live;
 mod machines;
 mod mailbox;

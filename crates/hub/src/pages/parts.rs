@@ -39,9 +39,13 @@ pub(super) fn all(items: impl IntoIterator<Item = Markup>) -> Markup {
 }
 
 pub(super) fn badge(task: &Task) -> Markup {
+    let work = task.work.as_ref();
     let (tone, words) = match task.state {
+        _ if task.discarded.is_some() => ("", "Discarded"),
+        _ if work.is_some_and(|work| work.is_landing) => ("busy", "Landing"),
         _ if task.awaits_review() => ("review", "To review"),
-        State::Completed if task.work.as_ref().is_some_and(|work| work.landed.is_some()) => ("good", "Landed"),
+        State::Completed if work.is_some_and(|work| work.landed_on().is_some()) => ("good", "Landed"),
+        State::Completed if work.is_some_and(|work| work.landed.is_some()) => ("busy", "Pull request"),
         State::Completed => ("good", "Completed"),
         State::Queued => ("", "Queued"),
         State::Running => ("busy", "Running"),

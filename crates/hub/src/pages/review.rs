@@ -7,16 +7,15 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 use tieline_core::{
-    Evidence, Kind, Name, Refusal, State, Task, TaskId, limits,
+    Kind, Name, Refusal, TaskId, limits,
     link::{self, DiffPage},
-    text,
 };
 
 use super::{
-    attachments::gallery,
     diff,
     frame::{Problem, Visit},
-    parts::{all, check_outcome, counted, empty, prose, within},
+    landing::verdict,
+    parts::{all, counted, empty, prose, within},
     questions::{CARD_BYTES, card},
     task::Tab,
     task_path,
@@ -31,28 +30,31 @@ pub(super) struct Place {
     from: u32,
     /// The commit on the reader's screen, or empty. With it only the live parts are sent, and the diff stays as it is.
     shown: Option<String>,
+    /// Whether to show all of a task that has come back from a landing, and not only what is new.
+    #[serde(default)]
+    whole: bool,
 }
 
 pub(super) async fn show(
     visit: Visit,
     Path((machine, id)): Path<(Name, TaskId)>,
-    Query(Place { from, shown }): Query<Place>,
+    Query(Place { from, shown, whole }): Query<Place>,
 ) -> Result<Response, Problem> {
     let path = format!("{}/review", task_path(&machine, id));
     let visit = Visit { here: path.clone(), ..visit };
     let mut is_unread = false;
     let (commit, changes) = match shown {
         Some(commit) => (commit, html! {}),
-        None => match read(&visit, &machine, id).await {
+        None => match read(&visit, &machine, id, !whole).await {
             Ok(page) => {
                 let (commit, path) = (page.commit.clone().unwrap_or_default(), path.clone());
-                let changes = tokio::task::spawn_blocking(move || changes(&page, from as usize, &path)).await;
-                (
-                    commit,
-                    changes.map_err(|_| {
-                        Refusal::unavailable("the diff could not be shown; read it with `tieline host diff`")
-                    })?,
-                )
+                let notices = notices(&visit, &machine, id, &page);
+                let link = format!("{path}?{}from=", if whole { "whole=true&" } else { "" });
+                let changes = tokio::task::spawn_blocking(move || changes(&page, from as usize, &link)).await;
+                let changes = changes.map_err(|_| {
+                    Refusal::unavailable("the diff could not be shown; read it with `tieline host diff`")
+                })?;
+                (commit, html! { (notices) (changes) })
             }
             Err(refusal) => {
                 is_unread = true;
@@ -88,11 +90,26 @@ pub(super) async fn show(
     visit.show("Tasks", &format!("Changes in {id}"), body).await
 }
 
-async fn read(visit: &Visit, machine: &Name, task: TaskId) -> Result<DiffPage, Refusal> {
+/// What the diff on the page leaves out.
+fn notices(visit: &Visit, machine: &Name, task: TaskId, page: &DiffPage) -> Markup {
+    html! {
+        @if let Some(changes) = &page.unchecked_changes {
+            div.banner {
+                p { (prose(changes)) "." }
+                (visit.form("host_check", &[("task", &task), ("machine", machine)], html! { button { "Check it with those changes" } }))
+            }
+        }
+        @if page.only_new {
+            p.banner { "This is only what is new since you approved it. " a href={ (visit.here) "?whole=true" } { "Show all of its changes" } }
+        }
+    }
+}
+
+async fn read(visit: &Visit, machine: &Name, task: TaskId, only_new: bool) -> Result<DiffPage, Refusal> {
     let hub = &visit.call.hub;
     let link = visit.call.link(machine).await?.ok_or_else(|| Refusal::unavailable(format!("{machine} is offline")))?;
     let page: DiffPage =
-        link.query(link::Query::Diff { task, path: None, offset: 0, limit: limits::DIFF_BYTES }).await?;
+        link.query(link::Query::Diff { task, path: None, offset: 0, limit: limits::DIFF_BYTES, only_new }).await?;
     if page.next_offset.is_some() {
         return Err(Refusal::invalid("they are over 32 MiB; read the branch with git"));
     }
@@ -101,13 +118,13 @@ async fn read(visit: &Visit, machine: &Name, task: TaskId) -> Result<DiffPage, R
     masked.map_err(|_| Refusal::unavailable("the hub is stopping"))
 }
 
-fn changes(page: &DiffPage, from: usize, path: &str) -> Markup {
+/// `link` leads to another part of the diff, once a row's number is added to it.
+fn changes(page: &DiffPage, from: usize, link: &str) -> Markup {
     let files = diff::parse(&page.diff);
     let Some(total) = files.last().map(diff::File::end) else { return empty("No changes.") };
     let (rows, end) = diff::render(&files, from..from + ROWS);
     let listed = files.iter().enumerate().map(|(index, file)| {
-        let page =
-            if (from..end).contains(&file.start) { String::new() } else { format!("{path}?from={}", file.start) };
+        let page = if (from..end).contains(&file.start) { String::new() } else { format!("{link}{}", file.start) };
         html! { li { a href={ (page) "#file-" (index) } { (diff::name(file)) } } }
     });
     let listed = within(FILE_LIST_BYTES, listed);
@@ -122,37 +139,10 @@ fn changes(page: &DiffPage, from: usize, path: &str) -> Markup {
         (rows)
         @if from > 0 || end < total {
             p.more {
-                @if from > 0 { a.button href={ (path) "?from=" (from.saturating_sub(ROWS)) } { "Previous" } }
+                @if from > 0 { a.button href={ (link) (from.saturating_sub(ROWS)) } { "Previous" } }
                 span.quiet { "Rows " (from + 1) " to " (end) " of " (total) }
-                @if end < total { a.button href={ (path) "?from=" (end) } { "Next" } }
+                @if end < total { a.button href={ (link) (end) } { "Next" } }
             }
-        }
-    }
-}
-
-/// `shown` is the commit whose diff is on the page, or empty.
-fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidence>, shown: &str) -> Markup {
-    let work = task.work.as_ref().filter(|_| task.state == State::Completed);
-    html! {
-        @if let Some(evidence) = evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
-        @match work {
-            None => p.quiet { (task.id) " can land once it has completed." },
-            Some(work) if work.commit != shown => {
-                p { (task.id) " has newer changes than this page shows." }
-                p { a.button.primary href=(visit.here) { "Show the latest changes" } }
-            },
-            Some(work) => @match &work.landed {
-                Some(url) if url.starts_with("https://") => p { "It has a pull request: " a href=(url) rel="noreferrer" { (url) } },
-                Some(branch) => p { "Landed on " code { (branch) } "." },
-                None if work.files == 0 => p.quiet { "There is nothing to land." },
-                None => (visit.form("land", &[("task", &task.id), ("machine", machine), ("commit", &shown)], html! {
-                    div.buttons {
-                        button.primary { "Land" @if let Some(base) = &work.base { " on " (text::title(base)) } }
-                        button name="pull_request" value="true" { "Open a pull request" }
-                        span.quiet { "Commit " code { (text::head(shown, 10)) } }
-                    }
-                })),
-            },
         }
     }
 }

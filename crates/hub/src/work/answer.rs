@@ -120,12 +120,17 @@ impl Operation for Decide {
             false => Choice::DENY,
         };
         let reply = Reply { text: self.text, choice: Some(choice.into()), task: None, by_owner: true };
-        let answered = answer(call, question, reply, None).await?;
+        let (machine, is_landing) = (question.machine.clone(), self.allow && question.value.landing.is_some());
+        let mut answered = answer(call, question, reply, None).await?;
         match &answered.choice {
             Some(first) if first != choice => Err(Refusal::conflict(format!(
                 "question {id} was already answered with \"{first}\", and that stands; send {} a follow-up instead",
                 answered.task
             ))),
+            Some(_) if is_landing => {
+                answered.note = Some(call.landing_outcome(&machine, answered.task).await?);
+                Ok(answered)
+            }
             _ => Ok(answered),
         }
     }

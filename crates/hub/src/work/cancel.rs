@@ -28,7 +28,7 @@ pub struct Cancelled {
     /// The sends that were taken back before they left the hub.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<SendId>,
-    /// Why the machine has yet to hear of this.
+    /// Why the machine has yet to hear of this, or that a landing was stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -37,7 +37,8 @@ impl Tool for Cancel {
     const TITLE: &str = "Cancel a task";
     const DESCRIPTION: &str = "\
 Stops a task: its coding agent and everything that it started are ended, and its open questions close. The work so \
-far is kept, and a follow-up reopens the task. A task that has already ended stays as it is. What is still waiting for \
+far is kept, and a follow-up reopens the task. A task that has already ended stays as it is, and a landing that it waits for is stopped. \
+What is still waiting for \
 an offline machine is taken back, and never reaches it.";
     const EFFECT: Effect = Effect::Stops;
 }

@@ -2,14 +2,14 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Landed, Landing, Name, Order, QuestionId, Refusal, Scope, Target, TaskId, link::Query};
+use tieline_core::{Code, Landed, Landing, Name, Order, QuestionId, Refusal, Scope, Target, TaskId, link::Query};
 
 use crate::{
     Call, Operation, Reader, Render,
     mcp::{Effect, Tool},
 };
 
-/// It is not a tool, so no chat can reach it with any token. It is never kept for later: what lands is what was just seen.
+/// It is not a tool, so no chat can reach it with any token. It is not kept for a machine that is offline.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Land {
@@ -17,6 +17,9 @@ pub struct Land {
     pub commit: String,
     #[serde(default)]
     pub pull_request: bool,
+    /// In place of the worker's commit message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     pub machine: Option<Name>,
 }
 
@@ -31,9 +34,26 @@ impl Operation for Land {
         let link = call.link(&machine).await?.ok_or_else(offline)?;
         link.query(Query::Land {
             task: self.task,
-            landing: Landing { commit: self.commit, pull_request: self.pull_request },
+            landing: Landing { commit: self.commit, pull_request: self.pull_request, message: self.message },
         })
         .await
+    }
+}
+
+impl Call {
+    /// What came of the landing that the owner has just approved, in words. One that did not land is a refusal.
+    pub(super) async fn landing_outcome(&self, machine: &Name, task: TaskId) -> Result<String, Refusal> {
+        let outcome = match self.link(machine).await? {
+            Some(link) => link.query(Query::LandingOutcome { task }).await,
+            None => Ok(Landed::Queued),
+        };
+        let outcome = match outcome {
+            // The machine has the order, whatever has become of its link.
+            Err(Refusal { code: Code::Unavailable, .. }) => Landed::Queued,
+            outcome => outcome?,
+        };
+        let words = format!("{task} {outcome}");
+        if outcome.went_back_to_worker() { Err(Refusal::conflict(words)) } else { Ok(words) }
     }
 }
 
@@ -48,7 +68,7 @@ impl Render for Landed {
 pub struct AskToLand {
     /// A completed task's id (T-012).
     pub task: Target,
-    /// True to push it and open a pull request. Otherwise it is merged into the branch that it started from.
+    /// True to push it and open a pull request. Otherwise it lands on the branch that it started from.
     #[serde(default)]
     pub pull_request: bool,
     /// Needed only when two machines share this task id.
@@ -69,7 +89,7 @@ pub struct AskedToLand {
 impl Tool for AskToLand {
     const TITLE: &str = "Ask the owner to land a task";
     const DESCRIPTION: &str = "\
-Asks for a completed task to be merged, or pushed as a pull request. This lands nothing: it raises a prompt that only the \
+Asks for a completed task to be landed on its branch, or pushed as a pull request. This lands nothing: it raises a prompt that only the \
 owner can allow, outside the chat. Give the user the `link`. Asking again raises no second prompt.";
     const EFFECT: Effect = Effect::Notes;
 }

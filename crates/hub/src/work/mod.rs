@@ -4,10 +4,12 @@ mod answer;
 mod append;
 mod attachment;
 mod cancel;
+mod check;
 mod computer;
 mod context;
 mod delivered;
 mod diff;
+mod discard;
 mod find;
 mod followup;
 mod land;
@@ -27,8 +29,10 @@ pub use self::{
     answer::{Answer, Decide},
     attachment::GetAttachment,
     cancel::Cancel,
+    check::Check,
     delivered::Delivered,
     diff::Diff,
+    discard::Discard,
     followup::Followup,
     land::{AskToLand, Land},
     machines::{Machines, Presence},

@@ -41,7 +41,7 @@ pub struct ReceiptList {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ReceiptView {
     pub id: SendId,
-    /// request, followup, answer or cancel.
+    /// request, followup, answer, cancel, land, check or discard.
     pub kind: String,
     /// queued: the machine has not confirmed. taken_up: the request has its task. pending: in line for the worker.
     /// delivered: the worker has it. forwarded: the supervisor gets it. recorded: the machine has it, in its work ledger

@@ -7,9 +7,10 @@ use tieline_core::{Event, Key, Kind, Name, Order, Refusal, SendState, Target, li
 use tieline_store::hub::{Send, SendTx};
 
 /// The events after which the same request is a new one.
-const BAD_ENDINGS: [Kind; 2] = [Kind::Failed, Kind::Cancelled];
+const BAD_ENDINGS: [Kind; 3] = [Kind::Failed, Kind::Cancelled, Kind::Discarded];
 /// The events after which the same follow-up is a new one.
-const MESSAGES_AND_BAD_ENDINGS: [Kind; 4] = [Kind::Followup, Kind::Answered, Kind::Failed, Kind::Cancelled];
+const MESSAGES_AND_BAD_ENDINGS: [Kind; 5] =
+    [Kind::Followup, Kind::Answered, Kind::Failed, Kind::Cancelled, Kind::Discarded];
 
 /// The earlier send that `order` only repeats, if there is one. `new_key` is a key that names no send yet.
 pub(super) async fn repeated_send(
@@ -39,6 +40,7 @@ async fn is_superseded_in_outbox(tx: &mut SendTx<'_>, order: &Order, earlier: &S
         |other: &Target| *other == named || Some(other) == earlier.receipt.task.map(Target::Task).as_ref();
     Ok(tx.unconfirmed_after(earlier).await?.iter().any(|later| match later {
         Order::Cancel { task } => is_same_task(task),
+        Order::Discard { task, undo: false } => is_same_task(&Target::Task(*task)),
         Order::Followup { task, .. } => is_followup && is_same_task(task),
         _ => false,
     }))

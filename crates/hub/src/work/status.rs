@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Event, Evidence, Kind, Name, Refusal, Scope, SendId, Target, Task, limits, text};
+use tieline_core::{
+    Event, Evidence, Kind, Name, PullRequest, Refusal, Scope, SendId, State, Target, Task, Work, limits, text,
+};
 use tieline_store::hub::{Machine, Mirrored};
 
 use super::{Attempt, attachment, questions::OpenQuestion, race, receipts::ReceiptView, view::Update};
@@ -163,7 +165,9 @@ fn whole_text(event: &Event) -> String {
         evidence.attachments.iter().map(|it| format!("\nAttached: {}", attachment::describe(it))).collect();
     let more = (evidence.more_files > 0).then(|| format!("and {} more", evidence.more_files));
     let files = evidence.files.iter().cloned().chain(more).collect::<Vec<_>>().join("\n");
-    format!("{}{attached}\n\nChanged files:\n{files}{}", event.text, check.unwrap_or_default())
+    let message =
+        evidence.message.as_ref().map(|message| format!("\n\nCommit message:\n{message}")).unwrap_or_default();
+    format!("{}{attached}{message}\n\nChanged files:\n{files}{}", event.text, check.unwrap_or_default())
 }
 
 impl TaskView {
@@ -182,7 +186,15 @@ impl TaskView {
         };
         let project = if project.is_empty() { String::new() } else { format!("{project} ") };
         let pause = self.task.pause.as_ref().map(|pause| format!("\n  It {pause}.")).unwrap_or_default();
-        format!("{id}  {:<9}  {project}on {}{away}: {title}{pause}", state.to_string(), self.machine)
+        let work = self.task.work.as_ref().filter(|_| *state == State::Completed);
+        let review = match (work, work.and_then(Work::landed_on), work.and_then(|work| work.pull_request.as_ref())) {
+            _ if self.task.discarded.is_some() => " (discarded)".into(),
+            (Some(work), ..) if work.is_landing => " (landing)".into(),
+            (_, Some(branch), _) => format!(" (landed on {branch})"),
+            (.., Some(PullRequest { url, state })) => format!(" ({state} pull request {url})"),
+            _ => String::new(),
+        };
+        format!("{id}  {:<9}  {project}on {}{away}: {title}{review}{pause}", state.to_string(), self.machine)
     }
 }
 

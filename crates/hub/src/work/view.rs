@@ -22,7 +22,7 @@ use crate::{
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Update {
     /// question, completed, failed, cancelled, progress or notice; in a task's history also requested, followup,
-    /// answered, withdrawn, step, message, tool, plan, attached, check, context and landed.
+    /// answered, withdrawn, step, message, tool, plan, attached, check, context, landed and discarded.
     #[schemars(with = "String")]
     pub kind: Kind,
     /// The work log's own kind for it, on a machine with an outside supervisor.
@@ -140,7 +140,7 @@ impl Update {
                     [&self.text].into_iter().chain(&self.result).chain(&self.pr).map(|it| quoted(it)).collect();
                 format!("{task} {} ({kind}, event {event}){words}{claim}", self.kind)
             }
-            _ if matches!(self.kind, Kind::Step | Kind::Progress | Kind::Notice | Kind::Landed) => {
+            _ if matches!(self.kind, Kind::Step | Kind::Progress | Kind::Notice | Kind::Landed | Kind::Discarded) => {
                 format!("{task} {}", self.text)
             }
             _ => format!("{task} {}{}", self.kind, quoted(&self.text)),
@@ -173,6 +173,12 @@ pub(super) fn desktop_link(hub: &Hub, machine: &Name, question: &Question) -> Op
 /// Cuts evidence to about `budget` bytes. A check's last lines say the most, so those stay.
 pub(super) fn fit(mut evidence: Evidence, budget: usize, cut: &mut bool) -> Evidence {
     evidence.changes = None;
+    evidence.message = evidence.message.map(|message| text::shorten(&message, budget / 4).into());
+    if let Some(new) = &mut evidence.since_review {
+        let start = text::head(&new.diff, budget / 2);
+        new.cut |= start.len() < new.diff.len();
+        new.diff = start.into();
+    }
     while json_size(&evidence.attachments) > budget / 2 && !evidence.attachments.is_empty() {
         evidence.attachments.remove(0);
         *cut = true;
@@ -238,13 +244,30 @@ impl Asked<'_> {
 }
 
 pub(crate) fn render_evidence(evidence: &Evidence) -> String {
-    let Evidence { branch, commit, files, more_files, check, attachments, .. } = evidence;
+    let Evidence { branch, commit, files, more_files, check, attachments, message, since_review, .. } = evidence;
     let mut out = format!("\n  branch {branch} at {}", text::head(commit, 10));
     let _ = match (evidence.file_count(), more_files) {
         (0, _) => write!(out, "\n  no files changed, so there is nothing to check or to land"),
         (_, 0) => write!(out, "\n  changed files{}", quoted(&files.join("\n"))),
         (count, _) => write!(out, "\n  {count} changed files, which start with{}", quoted(&files.join("\n"))),
     };
+    let _ = match since_review {
+        None => Ok(()),
+        Some(new) if new.diff.is_empty() && !new.cut => write!(out, "\n  nothing is new since it was approved"),
+        Some(new) => {
+            let rest = if new.cut { "; all of that is in its diff with --new, or `only_new`" } else { "" };
+            write!(
+                out,
+                "\n  new since it was approved (lines +{} -{}{rest}){}",
+                new.added,
+                new.removed,
+                quoted(&new.diff)
+            )
+        }
+    };
+    if let Some(message) = message {
+        let _ = write!(out, "\n  commit message{}", quoted(message));
+    }
     match check {
         None if evidence.file_count() == 0 => {}
         None => out += "\n  unchecked: no check was run, so this is only the worker's claim",

@@ -12,7 +12,10 @@ use tieline_core::{Event, QuestionId, SendId, TaskId};
 
 pub use self::{
     kept::Kept,
-    records::{Body, Checkout, Letter, QuestionRecord, Session, Stage, Subject, TaskRecord},
+    records::{
+        Body, Checkout, CommitRange, LandedCommits, Letter, Pushed, QuestionRecord, Rebase, Session, Stage, Subject,
+        TaskRecord,
+    },
 };
 use crate::{
     Location, Result, Waiter,
@@ -25,6 +28,7 @@ const MIGRATIONS: &[&str] = &[
 ];
 const EVENTS: &str = "events";
 const SETTINGS: &str = "settings";
+const SHELVES: &str = "shelves";
 const TASK_BY_ID: &str = "SELECT doc FROM tasks WHERE id = $1";
 
 #[derive(Clone)]
@@ -68,9 +72,15 @@ impl Ledger {
         self.db.wakers.subscribe_everywhere(EVENTS.into())
     }
 
-    /// Tells a running host that this process added events.
+    /// Hears when a record is kept or forgotten, in the same way.
+    pub fn watch_shelves(&self) -> Result<Waiter> {
+        self.db.wakers.subscribe_everywhere(SHELVES.into())
+    }
+
+    /// Tells the other processes that this one has added events, or changed a shelf.
     pub fn announce(&self) {
         self.db.wakers.wake_others(EVENTS);
+        self.db.wakers.wake_others(SHELVES);
     }
 
     /// Hears when another process [says](Self::announce_settings) that it changed the machine's settings.

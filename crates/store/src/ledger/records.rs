@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Answer, Attachment, Question, QuestionId, SendId, Task, TaskId};
+use tieline_core::{Answer, Attachment, Landed, Question, QuestionId, SendId, Task, TaskId};
 
 /// A task, and everything needed to carry on with it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,51 @@ pub struct TaskRecord {
     /// How many of those the worker has been told.
     #[serde(default)]
     pub refusals_told: usize,
+    /// When the task last ended. What has changed in its folder since is the owner's doing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Timestamp>,
+    /// What the worker wrote for the commit that its work lands as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_message: Option<String>,
+    /// The change that the owner agreed to land, if it then went back to the worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviewed: Option<CommitRange>,
+    /// What came of the last landing, or why it was refused. `None` while one is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landing_outcome: Option<Result<Landed, String>>,
+    /// What tieline last put on one of the owner's branches for this task, unless that has been undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed: Option<LandedCommits>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pushed: Option<Pushed>,
+}
+
+/// The change between the files of two commits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommitRange {
+    pub from: String,
+    pub to: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LandedCommits {
+    pub branch: String,
+    pub range: CommitRange,
+    /// The task's own commit, which these were made from.
+    pub work: String,
+}
+
+/// What tieline last pushed for a pull request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pushed {
+    /// It is stored before the push, which may then have failed.
+    pub commit: String,
+    /// What the remote's branch was on before.
+    pub earlier: Option<String>,
+    /// The task's own commit, which it was made from.
+    pub work: String,
+    /// The branch that it is meant for.
+    pub base_branch: String,
 }
 
 /// What a permission prompt is about, by which a later one is known to be the same.
@@ -71,6 +116,12 @@ impl TaskRecord {
             denied: Vec::new(),
             refusals: Vec::new(),
             refusals_told: 0,
+            ended_at: None,
+            commit_message: None,
+            reviewed: None,
+            landing_outcome: None,
+            landed: None,
+            pushed: None,
         }
     }
 }
@@ -101,6 +152,22 @@ pub struct Checkout {
     /// Set if version 0.1.0 made the folder, as a worktree of the owner's repository, and it has yet to be moved over.
     #[serde(default, rename = "git_dir", skip_serializing_if = "Option::is_none")]
     pub old_git_dir: Option<PathBuf>,
+    /// Whether `base` came from the upstream, and was not yet on the owner's own branch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_base_from_upstream: bool,
+    /// Set if the task has to move to a newer base before any more is done in its folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebase: Option<Rebase>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rebase {
+    /// The task's commit that has landed. Only what came after it moves along. With `None`, all of the task does.
+    pub landed: Option<String>,
+    /// The new base. For a task that has landed it is what a new task would start from, unless that lacks this commit.
+    pub onto: Option<String>,
+    /// Whether all that the folder holds has been committed, so that its files may be replaced.
+    pub is_folder_saved: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

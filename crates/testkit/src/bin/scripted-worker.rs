@@ -133,7 +133,7 @@ struct Worker {
 
 impl Worker {
     fn try_tool(&mut self, name: &str, arguments: impl FnOnce() -> Value) -> Value {
-        let server = usize::from(!["ask", "withdraw", "attach"].contains(&name));
+        let server = usize::from(!["ask", "withdraw", "attach", "commit_message"].contains(&name));
         let tools = self.tools[server].get_or_insert_with(|| Tools::start(&self.servers[server]));
         tools.request("tools/call", json!({ "name": name, "arguments": arguments() }))
     }

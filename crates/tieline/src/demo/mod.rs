@@ -101,7 +101,7 @@ impl Demo {
             host.linked().await?;
             let task = hand_over(&client, &owner, story, scratch.path()).await?;
             show_command(&format!("land {task}"));
-            crate::owner::report(task, machine.land(task, None, false).await?)?;
+            crate::owner::report(task, machine.land(task, Default::default(), &Default::default()).await?)?;
             terminal::print("\nNow on a repository of your own:  tieline up --repo DIR --check 'YOUR TEST COMMAND'");
             anyhow::Ok(())
         };
@@ -169,7 +169,12 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
         read_line("The pictures are in those files, and on the task's page. Press Enter to go on:").await?;
     }
     show_command(&format!("host diff {task}"));
-    print(&client.call(&Diff { task: Target::Task(task), path: None, offset: None, machine: None }).await?, false);
+    print(
+        &client
+            .call(&Diff { task: Target::Task(task), path: None, only_new: false, offset: None, machine: None })
+            .await?,
+        false,
+    );
     Ok(task)
 }
 

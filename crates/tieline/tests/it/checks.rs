@@ -36,7 +36,7 @@ async fn each_tree_is_checked_once_and_a_failing_base_is_told_to_worker_and_owne
     let prompts = rig.prompts("T-001");
     assert_has!(prompts[1], "also fails on the commit", "<output>\nREADME.md\n</output>");
     assert_has!(prompts[2], "not run again");
-    assert_eq!(rig.site.read("runs"), "Work\nWrite README.md\n");
+    assert_eq!(rig.site.read("runs"), "Update work\nWrite README.md\n");
 
     // What was mended is in no commit, so asking again runs it again. A pass then stands, for any task.
     std::fs::write(rig.site.path("mended"), "").unwrap();

@@ -92,14 +92,15 @@ async fn only_the_commit_that_was_shown_lands() {
     assert!(!rig.repo.path.join("file").exists());
 
     let fresh = owner.page(&review).await;
-    rig.repo.write("README.md", "mine\n");
-    assert_has!(land(&fresh).await["error"], "uncommitted changes");
+    rig.repo.write("file", "mine\n");
+    assert_has!(land(&fresh).await["error"], "would overwrite: file");
+    std::fs::remove_file(rig.repo.path.join("file")).unwrap();
     rig.repo.commit("README.md", "mine\n");
     let (first, second) = tokio::join!(land(&fresh), land(&fresh));
-    assert_has!(format!("{first}{second}"), "landed on main", "already has all of it");
+    assert_has!(format!("{first}{second}"), "landed on main");
     assert_eq!(
-        (rig.repo.read("file"), rig.repo.git(&["rev-list", "--merges", "--count", "main"])),
-        ("unseen\n".into(), "1".into())
+        (rig.repo.read("file"), rig.repo.git(&["rev-list", "--count", "main"])),
+        ("unseen\n".into(), "3".into())
     );
 }
 

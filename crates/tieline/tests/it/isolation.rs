@@ -35,6 +35,8 @@ const OPERATIONS: &[(&str, &[&str], &str)] = &[
     ("ledger_append", APP, r#"{"action": "followup", "task": "T-001", "text": "Go"}"#),
     ("host_cancel", APP, r#"{"task": "T-002"}"#),
     ("host_land", APP, r#"{"task": "T-001"}"#),
+    ("host_check", APP, r#"{"task": "T-001"}"#),
+    ("host_discard", APP, r#"{"task": "T-001"}"#),
     ("host_diff", APP, r#"{"task": "T-001", "machine": "$machine"}"#),
     ("host_attachment", APP, r#"{"id": "$attachment"}"#),
     ("machines", APP, "{}"),

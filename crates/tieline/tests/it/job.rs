@@ -34,7 +34,7 @@ async fn the_main_job(site: Site) {
         json!({
             "branch": "tieline/T-001",
             "commit": rig.repo.git(&["rev-parse", "tieline/T-001"]),
-            "files": ["fixed.txt", "new.txt"],
+            "files": ["fixed.txt", "new.txt"], "message": "Add a test",
             "check": { "command": "echo checking; test -f fixed.txt", "passed": true, "output": "checking\n" },
         })
     );

@@ -5,7 +5,7 @@ use regex::Regex;
 use tieline_core::text;
 
 use super::{left_out::LeftOut, verdict::Verdict};
-use crate::tasks::place::Place;
+use crate::tasks::{place::Place, prompts};
 
 /// A check that failed on the worker's commit.
 pub(super) struct Failure {
@@ -153,10 +153,7 @@ impl Failure {
         parts.extend((!left_out.is_empty()).then(|| {
             format!("The check runs on your commit, in a folder of its own. So it does not have {left_out}.")
         }));
-        parts.push(format!(
-            "Its output:\n\n<output>\n{}\n</output>",
-            text::tail(self.verdict.output.trim_end(), 16_000)
-        ));
+        parts.push(prompts::quoted_output(&self.verdict.output));
         if self.on_base.failure.is_some() && self.on_base.output != self.verdict.output {
             parts.push(format!(
                 "Its output on the commit that the task started from:\n\n<output>\n{}\n</output>",

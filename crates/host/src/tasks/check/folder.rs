@@ -53,6 +53,20 @@ impl Runner {
         base: &str,
         commit: &str,
     ) -> Result<Verdict> {
+        match self.prepare_check_folder(place, includes, base, commit).await? {
+            Some(verdict) => Ok(verdict),
+            None => self.run_apart_from_other_checks(place).await,
+        }
+    }
+
+    /// Gets the folder onto `commit`. `base` is a commit of the owner's own. The verdict is there if the setup failed.
+    pub(super) async fn prepare_check_folder(
+        &mut self,
+        place: &Place,
+        includes: &Includes,
+        base: &str,
+        commit: &str,
+    ) -> Result<Option<Verdict>> {
         self.stop_computer_when_free().await?;
         let (state_file, conditions) =
             (place.host.layout.task_file(place.task, STATE_FILE), verdict::conditions(place, includes));
@@ -86,10 +100,7 @@ impl Runner {
                 self.set_up_for_check(place, &repo, commit, place.plan_for_commands(Folder::Check)?).await?;
         }
         layout::save_json(&state_file, &state)?;
-        match failure {
-            Some(verdict) => Ok(verdict),
-            None => self.run_apart_from_other_checks(place).await,
-        }
+        Ok(failure)
     }
 
     /// The folder starts on the owner's own commit, where the setup may run outside the sandbox.

@@ -2,17 +2,25 @@
 
 mod diagnosis;
 mod folder;
+mod hooks;
 mod left_out;
 mod verdict;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{CheckRun, Evidence, Kind, State, Step, Work, text};
-use tieline_store::ledger::Body;
+use tieline_store::ledger::{Body, CommitRange};
 
 pub(super) use self::folder::STATE_FILE;
-use self::{diagnosis::Failure, left_out::LeftOut};
-use super::{place::Place, prompts, runner::Runner};
+use self::{diagnosis::Failure, hooks::HookFailure, left_out::LeftOut};
+use super::{
+    history::{self, Applied},
+    message,
+    place::Place,
+    prompts,
+    runner::Runner,
+    shelves,
+};
 use crate::{git::Objection, journal::Entry, layout::Folder, policy::Mode};
 
 impl Runner {
@@ -46,6 +54,13 @@ impl Runner {
             evidence.check = Some(check);
         }
 
+        if failure.is_none()
+            && let Some(refusal) = self.ask_hooks(place, &evidence).await?
+        {
+            let Some(entry) = self.entry_unless_followed_up().await? else { return Ok(()) };
+            return refuse_for_hook(place, entry, evidence, &refusal).await;
+        }
+
         let left_out = match left_out {
             Some(left_out) => left_out,
             None => LeftOut::find(place, false).await?,
@@ -60,6 +75,20 @@ impl Runner {
             (Some(failure), None) => send_back(place, entry, evidence, &failure, left_out).await,
             (None, _) => complete(entry, evidence, left_out, is_plan).await,
         }
+    }
+
+    /// What the owner's hooks say to the commits that the work would land as, if it landed where it started.
+    async fn ask_hooks(&mut self, place: &Place, evidence: &Evidence) -> Result<Option<HookFailure>> {
+        let Some(message) = &evidence.message else { return Ok(None) };
+        let Some(hooks) = place.hooks().await? else { return Ok(None) };
+        let change = CommitRange { from: place.checkout().await?.base, to: evidence.commit.clone() };
+        let (git, style) = (&place.source.git, place.rules.history.unwrap_or_default());
+        let Applied::Commits(mut commits) = history::apply(git, style, &change, &change.from, message).await? else {
+            return Ok(None);
+        };
+        let task = self.host.record(self.task).await?.task;
+        commits.change_messages(|message| message::with_trailers(message, &task));
+        self.run_hooks(place, &hooks, (&change.from, &change.to), &mut commits).await
     }
 
     /// A check that has passed without a host does not need it.
@@ -105,6 +134,26 @@ async fn object(place: &Place, mut entry: Entry, objections: &[Objection]) -> Re
             place.task
         );
         entry.end(Step::Fail, Kind::Failed, words, |_| {}).await?;
+    }
+    entry.commit().await
+}
+
+async fn refuse_for_hook(place: &Place, mut entry: Entry, mut evidence: Evidence, failure: &HookFailure) -> Result<()> {
+    entry.record.failed_checks += 1;
+    let (tries, retries, how) = (entry.record.failed_checks, place.rules.check_retries(), &failure.how);
+    evidence.check = Some(failure.as_check_run());
+    if failure.advice.is_none() && tries <= retries {
+        return_to_worker(&mut entry, prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
+        let words = format!("The check {how}. It goes back to the worker ({tries} of {retries}).");
+        entry.emit_with(Kind::Check, words, |event| event.evidence = Some(evidence)).await?;
+    } else {
+        let usual = format!("If the hook is at fault, `{} --hooks off` goes without it.", place.allow_command());
+        let (advice, task) = (failure.advice.as_ref().unwrap_or(&usual), place.task);
+        let words = format!(
+            "The check {how}. {advice}\nThe work is kept on its branch. A follow-up on {task} carries on, and `tieline host \
+             check {task}` checks it again."
+        );
+        entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;
     }
     entry.commit().await
 }
@@ -170,9 +219,17 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
 
     let (record, commit) = (&mut entry.record, evidence.commit.clone());
     let base = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
-    let landed = record.task.work.take().filter(|work| work.commit == commit).and_then(|work| work.landed);
+    let earlier = record.task.work.take();
     record.result = Some(commit.clone());
-    record.task.work = Some(Work { commit, files: evidence.files.len(), base, landed });
+    record.task.work = Some(Work {
+        landed: earlier.as_ref().filter(|work| work.commit == commit).and_then(|work| work.landed.clone()),
+        is_landing: earlier.as_ref().is_some_and(|work| work.is_landing),
+        brings_upstream: record.checkout.as_ref().is_some_and(|checkout| checkout.is_base_from_upstream),
+        pull_request: earlier.and_then(|work| work.pull_request),
+        files: evidence.files.len(),
+        commit,
+        base,
+    });
     record.attachments.clear();
     let remark = match (evidence.files.is_empty(), &evidence.check) {
         (true, _) => text::NO_CHANGES_REMARK,
@@ -184,6 +241,9 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
     } else {
         format!("{}\n{remark}", record.summary).trim_start().into()
     };
+    if let Some(file) = evidence.files.first() {
+        shelves::watch_for_merge(&mut entry, file).await?;
+    }
     entry.end(Step::Pass, Kind::Completed, summary, |event| event.evidence = Some(evidence)).await?;
     entry.commit().await
 }

@@ -23,7 +23,7 @@ use crate::{
 const LIFETIME: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Verdict {
+pub(in crate::tasks) struct Verdict {
     at: Timestamp,
     /// What went wrong, worded to follow "it". `None` for a pass.
     pub failure: Option<String>,
@@ -67,8 +67,13 @@ pub(super) fn conditions(place: &Place, includes: &Includes) -> String {
 }
 
 impl Runner {
-    /// Returns the verdict on `commit`, and whether it is a stored one.
-    pub(super) async fn verdict_on(&mut self, place: &Place, base: &str, commit: &str) -> Result<(Verdict, bool)> {
+    /// Returns the verdict on `commit`, and whether it is a stored one. `base` is a commit of the owner's own.
+    pub(in crate::tasks) async fn verdict_on(
+        &mut self,
+        place: &Place,
+        base: &str,
+        commit: &str,
+    ) -> Result<(Verdict, bool)> {
         let (host, task, rules) = (&place.host, place.task, &place.rules);
         let (tree, includes) = tokio::try_join!(place.source.git.tree_of(commit), Includes::of(&place.source))?;
         let record = host.record(task).await?;
@@ -90,7 +95,7 @@ impl Runner {
 
         let what = if commit == base { "the check on the commit that it started from" } else { "the check" };
         host.note(task, Kind::Step, format!("is running {what}: {}", rules.check().unwrap_or_default())).await?;
-        let mut verdict = self.run_check(place, &includes, base, commit).await?;
+        let mut verdict = Box::pin(self.run_check(place, &includes, base, commit)).await?;
         host.masker.mask_in_place(&mut verdict.output);
         layout::save_json(&file, &verdict)?;
         Ok((verdict, false))

@@ -1,0 +1,110 @@
+//! Runs the owner's `pre-commit` and `commit-msg` hooks on the commits that a task would land as.
+//!
+//! A hook runs the project's own tools, which a worker can change. So it runs where the check does, in the sandbox.
+
+use anyhow::Result;
+use tieline_core::{CheckRun, Kind};
+
+use crate::{
+    git::{Hook, Hooks, Includes, name_list, tidy_message},
+    layout::Folder,
+    policy::CommitHooks,
+    process::Ran,
+    sandbox::Plan,
+    tasks::{history::NewHistory, place::Place, runner::Runner},
+};
+
+pub(in crate::tasks) struct HookFailure {
+    pub hook: Hook,
+    /// Worded to follow "the check".
+    pub how: String,
+    pub output: String,
+    /// What the owner has to do, if the hook cannot run at all.
+    pub advice: Option<String>,
+}
+
+impl HookFailure {
+    pub fn as_check_run(&self) -> CheckRun {
+        let command = format!("git hook run {}", self.hook);
+        CheckRun { command, passed: false, output: self.output.clone(), base_passed: None }
+    }
+}
+
+impl Place {
+    pub async fn hooks(&self) -> Result<Option<Hooks>> {
+        if self.rules.hooks == Some(CommitHooks::Off) { Ok(None) } else { Hooks::of(&self.source).await }
+    }
+}
+
+impl Runner {
+    /// `commit` has the files of `history`, whose messages become what `commit-msg` makes of them. `base` is a commit of
+    /// the owner's own.
+    pub(in crate::tasks) async fn run_hooks(
+        &mut self,
+        place: &Place,
+        hooks: &Hooks,
+        (base, commit): (&str, &str),
+        history: &mut NewHistory,
+    ) -> Result<Option<HookFailure>> {
+        place.host.note(place.task, Kind::Step, "is running your commit hooks").await?;
+        // A hook may well do without what a failed setup left undone.
+        Box::pin(self.prepare_check_folder(place, &Includes::of(&place.source).await?, base, commit)).await?;
+        let repo = place.repo(Folder::Check)?;
+        repo.stage_for_hooks(hooks, &history.onto).await?;
+
+        if hooks.has(Hook::PreCommit) {
+            if let Some(failure) = run(place, hooks, Hook::PreCommit).await? {
+                return Ok(Some(failure));
+            }
+            // Git would commit what the hook has staged, which nobody has checked or seen.
+            let restaged = repo.git.changes(&["diff-index", "--cached", commit]).await?;
+            if !restaged.is_empty() {
+                let paths: Vec<_> = restaged.into_iter().map(|change| change.path).collect();
+                let wanted = repo.git.run(&["diff-index", "--cached", "--patch", commit]).await?;
+                return Ok(Some(HookFailure {
+                    hook: Hook::PreCommit,
+                    how: format!("was stopped by the pre-commit hook, which rewrites {}", name_list(&paths)),
+                    output: place.host.masker.mask_diff(&wanted),
+                    advice: None,
+                }));
+            }
+        }
+        for commit in history.commits.iter_mut().filter(|_| hooks.has(Hook::CommitMsg)) {
+            repo.put_message_for_hook(&commit.message)?;
+            if let Some(mut failure) = run(place, hooks, Hook::CommitMsg).await? {
+                failure.output = format!("{}\nThe message was:\n\n{}", failure.output, commit.message);
+                return Ok(Some(failure));
+            }
+            commit.message = tidy_message(&place.host.masker.mask(&repo.message_after_hook()))?;
+        }
+        Ok(None)
+    }
+}
+
+async fn run(place: &Place, hooks: &Hooks, hook: Hook) -> Result<Option<HookFailure>> {
+    let mut sandbox = place.plan_for_commands(Folder::Check)?;
+    if let Some(plan) = &mut sandbox {
+        hooks.share_with(plan);
+    }
+    let command = hooks.command(hook, &place.repo_within(Folder::Check, None)?)?;
+    let spawner = place.host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
+    let Ran { failure, exit_code, output, .. } =
+        spawner.shell(&command, &place.folder(Folder::Check), place.rules.timeout()).await?;
+    let Some(failure) = failure else { return Ok(None) };
+
+    let mut advice = place.explain_failure(sandbox.as_ref(), "", &output).await?;
+    // Those are a shell's codes for a program that it cannot run, and git's words for the same.
+    if matches!(exit_code, Some(126 | 127))
+        || output.contains("fatal: cannot exec")
+        || output.contains("error: cannot run")
+    {
+        advice.push(
+            "A program that the hook needs is missing. Have the setup install it, or put it on tieline's PATH.".into(),
+        );
+    }
+    let advice = (!advice.is_empty()).then(|| {
+        format!("{} To go without your hooks, run `{} --hooks off`.", advice.join(" "), place.allow_command())
+    });
+    let how = format!("was stopped by the {hook} hook, which {failure}");
+    Ok(Some(HookFailure { hook, how, output: place.host.masker.mask(&output), advice }))
+}

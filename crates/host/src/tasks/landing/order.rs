@@ -1,0 +1,186 @@
+//! The stored order to land a task, which is the same from the command line, the dashboard and an approved prompt.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Kind, Landed, Landing, Refusal, State, TaskId, Work};
+use tieline_store::ledger::{Kept, TaskRecord};
+
+use crate::{
+    git::{BranchMove, tidy_message},
+    journal::Entry,
+    policy::Policy,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LandingKind {
+    /// Puts the work on one of the owner's branches.
+    #[default]
+    Branch,
+    PullRequest,
+    /// Reverts the task's last landing on a branch.
+    Undo,
+}
+
+/// What the owner asks for.
+#[derive(Default)]
+pub struct LandingRequest {
+    pub kind: LandingKind,
+    /// The commit that they reviewed. With `None`, the one that the task last completed with.
+    pub commit: Option<String>,
+    /// With `None`, the branch that the task started from.
+    pub into: Option<String>,
+    pub message: Option<String>,
+    /// The socket of their ssh agent, which a host that runs as a service does not know of.
+    pub ssh_agent: Option<PathBuf>,
+}
+
+impl From<Landing> for LandingRequest {
+    fn from(Landing { commit, pull_request, message }: Landing) -> Self {
+        let kind = if pull_request { LandingKind::PullRequest } else { LandingKind::Branch };
+        Self { kind, commit: Some(commit), message, ..Self::default() }
+    }
+}
+
+/// A task has at most one. The shelf's order is the queue's.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct LandingOrder {
+    /// Tells it from an earlier order for the same task.
+    pub id: u64,
+    pub task: TaskId,
+    pub kind: LandingKind,
+    pub repo: PathBuf,
+    pub branch: String,
+    /// The task's commit that lands, or whose landing is undone.
+    pub commit: String,
+    pub message: Option<String>,
+    pub ssh_agent: Option<PathBuf>,
+    pub stage: Stage,
+}
+
+/// Each stage is stored before it begins. Only an order that is waiting can be withdrawn.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    /// Nothing of the owner's has been touched.
+    Waiting,
+    /// The task's own commits come after `onto`, which is past the move's start if the upstream's come along.
+    Moving {
+        step: BranchMove,
+        onto: String,
+    },
+    Pushing,
+}
+
+impl Kept for LandingOrder {
+    const SHELF: &str = "landings";
+
+    fn name(&self) -> String {
+        self.task.to_string()
+    }
+}
+
+/// The work that a task would land, which is what was checked.
+pub(super) fn landable(record: &TaskRecord) -> Result<&Work, Refusal> {
+    let (task, state) = (record.task.id, record.task.state);
+    match record.task.work.as_ref().filter(|_| state == State::Completed) {
+        None => Err(format!("{task} is {state}, and only a completed task can land; see `tieline host status {task}`")),
+        Some(_) if record.task.discarded.is_some() => {
+            Err(format!("{task} is discarded; `tieline host discard {task} --undo` brings it back"))
+        }
+        Some(work) if work.files == 0 => Err(format!("{task} changed no file, so there is nothing to land")),
+        Some(work) => Ok(work),
+    }
+    .map_err(Refusal::conflict)
+}
+
+/// The commit and the branch that a request means.
+fn aim(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String), Refusal> {
+    let task = record.task.id;
+    if request.kind == LandingKind::Undo {
+        return match &record.landed {
+            _ if record.task.state.is_open() => Err(format!("{task} is being worked on; wait for it to end, or cancel it")),
+            Some(landed) => Ok((landed.work.clone(), landed.branch.clone())),
+            None => Err(format!(
+                "{task} has no landing by tieline to undo. If you merged it yourself or by a pull request, use `git revert`"
+            )),
+        }
+        .map_err(Refusal::conflict);
+    }
+    let work = landable(record)?;
+    if request.commit.as_ref().is_some_and(|reviewed| *reviewed != work.commit) {
+        let words = format!("{task} has changed since that was shown, so nothing was landed; review it again");
+        return Err(Refusal::conflict(words));
+    }
+    let branch = request.into.clone().or(work.base.clone()).ok_or_else(|| {
+        Refusal::conflict(format!("{task} started on no branch; name one with `tieline land {task} --into BRANCH`"))
+    })?;
+    Ok((work.commit.clone(), branch))
+}
+
+/// Asking again for what is already under way changes nothing.
+pub(in crate::tasks) async fn place_order(entry: &mut Entry, policy: &Policy, request: LandingRequest) -> Result<()> {
+    let (task, repo, kind) = (entry.id(), PathBuf::from(&entry.record.task.repo), request.kind);
+    policy.rules(&repo)?;
+    let (commit, branch) = aim(&entry.record, &request)?;
+    let message = request.message.as_deref().map(tidy_message).transpose()?;
+    if let Some(earlier) = entry.tx.kept::<LandingOrder>(&task.to_string()).await? {
+        let has_other_message = message.is_some() && message != earlier.message;
+        if (earlier.kind, &earlier.commit, &earlier.branch) != (kind, &commit, &branch) || has_other_message {
+            bail!(Refusal::conflict(format!(
+                "{task} is already landing in another way; wait for that, or stop it with `tieline host cancel {task}`"
+            )));
+        }
+        return Ok(());
+    }
+
+    let words = match kind {
+        LandingKind::Branch => format!("is in the queue for {branch}"),
+        LandingKind::PullRequest => format!("is getting a pull request against {branch}"),
+        LandingKind::Undo => format!("is in the queue to be reverted on {branch}"),
+    };
+    let ssh_agent = request.ssh_agent;
+    let order = LandingOrder {
+        id: rand::random(),
+        task,
+        kind,
+        repo,
+        branch,
+        commit,
+        message,
+        ssh_agent,
+        stage: Stage::Waiting,
+    };
+    entry.tx.keep(&order).await?;
+    entry.record.landing_outcome = None;
+    // Whoever asks again after a failure may have mended something that is in no commit.
+    entry.record.user_spoke_at = Some(Timestamp::now());
+    set_is_landing(entry, true);
+    entry.emit(Kind::Step, words).await
+}
+
+/// Returns whether there was an order that could still be withdrawn.
+pub(in crate::tasks) async fn withdraw(entry: &mut Entry, why: &str) -> Result<bool> {
+    let order = entry.tx.kept::<LandingOrder>(&entry.id().to_string()).await?;
+    if order.is_none_or(|order| order.stage != Stage::Waiting) {
+        return Ok(false);
+    }
+    let words = format!("did not land, because {why}");
+    close_order(entry, Err(format!("{} {words}", entry.id()))).await?;
+    entry.emit(Kind::Notice, words).await.map(|()| true)
+}
+
+pub(super) async fn close_order(entry: &mut Entry, outcome: Result<Landed, String>) -> Result<()> {
+    entry.record.landing_outcome = Some(outcome);
+    set_is_landing(entry, false);
+    Ok(entry.tx.forget::<LandingOrder>(&entry.id().to_string()).await?)
+}
+
+fn set_is_landing(entry: &mut Entry, is_landing: bool) {
+    if let Some(work) = &mut entry.record.task.work {
+        work.is_landing = is_landing;
+    }
+}

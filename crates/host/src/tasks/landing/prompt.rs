@@ -1,0 +1,29 @@
+//! An app's wish to land a task, which becomes a prompt that only the owner can allow.
+
+use anyhow::{Result, bail};
+use tieline_core::{Landing, Refusal, SendId, SendState, text};
+
+use super::order::landable;
+use crate::journal::{Draft, Entry};
+
+pub(in crate::tasks) async fn ask(mut entry: Entry, id: &SendId, pull_request: bool) -> Result<Entry> {
+    let (task, work) = (entry.id(), landable(&entry.record)?.clone());
+    if let Some(place) = work.landed {
+        bail!(Refusal::conflict(format!("{task} has already landed: {place}")));
+    }
+    if work.is_landing {
+        bail!(Refusal::conflict(format!("{task} is already landing; its status will say what comes of that")));
+    }
+    let landing = Landing { commit: work.commit, pull_request, message: None };
+    if !entry.open_questions().await?.iter().any(|open| open.question.landing.as_ref() == Some(&landing)) {
+        let (commit, base) = (text::head(&landing.commit, 10), work.base.unwrap_or("its base branch".into()));
+        let text = match (pull_request, work.brings_upstream) {
+            (true, _) => format!("Push {task} at {commit}, and open a pull request against {base}"),
+            (false, true) => format!("Bring {base} up to its upstream, and land {task} at {commit} on it"),
+            (false, false) => format!("Land {task} at {commit} on {base}"),
+        };
+        entry.ask(Draft { landing: Some(landing), ..Draft::permission(text) }).await?;
+    }
+    entry.confirm(id.clone(), SendState::Recorded).await?;
+    Ok(entry)
+}

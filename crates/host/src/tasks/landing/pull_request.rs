@@ -1,0 +1,174 @@
+//! Pushes a task's change on top of the remote's own base branch, and opens a pull request for it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use sha2::{Digest, Sha256};
+use tieline_core::{Task, text};
+use tieline_store::ledger::Pushed;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    attempt::Attempt,
+    order::{LandingOrder, Stage},
+    outcome::{Outcome, PartlyDone},
+};
+use crate::{
+    Host,
+    forge::{self, Description},
+    git::Remotes,
+    tasks::{Workshop, history::Applied},
+};
+
+/// Every step can be done again, so `stop` may cut it off anywhere.
+pub(super) async fn run(
+    host: &Host,
+    workshop: &Arc<Workshop>,
+    order: LandingOrder,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let attempt = match stop.run_until_cancelled(Box::pin(Attempt::open(host, order.clone()))).await {
+        Some(Ok(attempt)) => attempt,
+        Some(Err(error)) => return host.end_order(&order, Err(error)).await,
+        None => return Ok(()),
+    };
+    let outcome = tokio::select! {
+        outcome = Box::pin(propose(&attempt, workshop)) => outcome.transpose(),
+        withdrawn = withdrawal(host, &order) => withdrawn.err().map(Err),
+        () = stop.cancelled() => None,
+    };
+    attempt.wind_down().await;
+    match outcome {
+        Some(outcome) => host.end_order(&order, outcome).await,
+        None => Ok(()),
+    }
+}
+
+async fn withdrawal(host: &Host, order: &LandingOrder) -> Result<()> {
+    let mut changes = host.ledger.watch_shelves()?;
+    while host.ledger.kept::<LandingOrder>(&order.task.to_string()).await?.is_some_and(|stored| stored.id == order.id) {
+        changes.changed().await;
+    }
+    Ok(())
+}
+
+/// Other machines, and other people, number their tasks from one too. A request's id is random.
+fn branch_on_remote(task: &Task) -> String {
+    let digest =
+        hex::encode(Sha256::digest(format!("{} {}", task.request.as_ref().map_or("", |id| id.as_str()), task.id)));
+    format!("tieline/{}-{}", task.id, &digest[..10])
+}
+
+/// `None` if the order has been withdrawn.
+async fn propose(attempt: &Attempt, workshop: &Arc<Workshop>) -> Result<Option<Outcome>> {
+    let Attempt { order, place, record, git, .. } = attempt;
+    let (host, branch) = (&place.host, branch_on_remote(&record.task));
+    let remotes = place.source.remotes_for(git.clone(), &order.branch).await?;
+    let forge = forge::find(&host.spawner, &remotes, &place.rules.forge.clone().unwrap_or_default()).await?;
+    // Asked first, so that a missing sign-in stops this before anything has left the machine.
+    let open = match &forge {
+        Some(forge) => forge.find_open(&branch).await?,
+        None => None,
+    };
+    let pushed_tip = remotes.pushed_tip(&branch).await?;
+    require_no_foreign_commits(attempt, &remotes, &branch, pushed_tip.as_deref()).await?;
+
+    let is_pushed = |pushed: &Pushed| pushed.work == order.commit && Some(&pushed.commit) == pushed_tip.as_ref();
+    let commit = match record.pushed.as_ref().filter(|pushed| is_pushed(pushed) && pushed.base_branch == order.branch) {
+        Some(pushed) if order.message.is_none() => pushed.commit.clone(),
+        _ => match Box::pin(check_on_remotes_tip(attempt, workshop, &remotes)).await? {
+            Ok(commit) => commit,
+            Err(outcome) => return Ok(Some(outcome)),
+        },
+    };
+    if !host.enter_stage(order, Stage::Pushing).await? {
+        return Ok(None);
+    }
+    if Some(&commit) != pushed_tip.as_ref() {
+        let (work, base_branch) = (order.commit.clone(), order.branch.clone());
+        let pushed = Pushed { commit: commit.clone(), earlier: pushed_tip.clone(), work, base_branch };
+        host.amend(order.task, |record| record.pushed = Some(pushed)).await?;
+        remotes.push(&commit, &branch, pushed_tip.as_deref()).await?;
+    }
+
+    let remote = remotes.push.name;
+    let Some(forge) = forge else { return Ok(Some(Outcome::Pushed { remote, branch })) };
+    let description = describe(attempt, &commit);
+    let url = match open {
+        // The owner may have edited the description since.
+        Some(url) if Some(&commit) == pushed_tip.as_ref() => Ok(url),
+        Some(url) => forge.set_body(&url, &description.body).await.map(|()| url),
+        None => forge.create(&branch, &description).await,
+    };
+    let url =
+        url.with_context(|| PartlyDone(format!("it was pushed to {remote} as {branch}, and you can try again")))?;
+    Ok(Some(Outcome::PullRequest { url }))
+}
+
+/// Returns the commit to push, or else how the order ends.
+async fn check_on_remotes_tip(
+    attempt: &Attempt,
+    workshop: &Arc<Workshop>,
+    remotes: &Remotes,
+) -> Result<Result<String, Outcome>> {
+    let (git, tip, name) = (&attempt.git, remotes.fetch_base().await?, remotes.base_name());
+    let sent_back = match attempt.apply_on(&tip).await? {
+        Applied::AlreadyThere => bail!("{name} already has all of it"),
+        Applied::Conflict(files) => attempt.after_conflict(&name, &tip, files)?,
+        Applied::Commits(mut commits) => {
+            let unsigned = commits.write(git, false).await?;
+            match attempt.judge(workshop, (&tip, &unsigned), &mut commits).await? {
+                Some(failure) => attempt.after_failure(&name, &tip, failure)?,
+                None => return attempt.write_for_good(&commits).await.map(Ok),
+            }
+        }
+    };
+    // The worker would have to write the owner's commits a second time.
+    let (base, branch) = (&attempt.change.from, &attempt.order.branch);
+    if !git.is_ancestor(base, &tip).await?
+        && let Some(local_tip) = git.tip(branch).await?
+        && git.is_ancestor(base, &local_tip).await?
+    {
+        bail!(
+            "it started from commits on your {branch} that {name} lacks, and does not work without them; push those first"
+        );
+    }
+    Ok(Err(sent_back))
+}
+
+/// A push replaces the branch's commits, so it must hold none that someone else has added.
+async fn require_no_foreign_commits(
+    attempt: &Attempt,
+    remotes: &Remotes,
+    branch: &str,
+    tip: Option<&str>,
+) -> Result<()> {
+    let Some(tip) = tip else { return Ok(()) };
+    let is_ours = |pushed: &Pushed| pushed.commit == tip || pushed.earlier.as_deref() == Some(tip);
+    let git = &attempt.git;
+    if attempt.record.pushed.as_ref().is_some_and(is_ours)
+        || (git.commit_of(tip).await?.is_some() && git.is_ancestor(tip, &attempt.order.commit).await?)
+    {
+        return Ok(());
+    }
+    let (remote, task) = (&remotes.push.name, attempt.order.task);
+    bail!(
+        "someone else has pushed to {branch} on {remote}. To keep that, merge it into the task's branch {} and run `tieline \
+         host check {task}`. To drop it, delete {branch} on {remote}",
+        attempt.place.checkout().await?.branch
+    )
+}
+
+/// The check's output stays on the machine, since a forge may be public.
+fn describe(Attempt { place, record, message, .. }: &Attempt, commit: &str) -> Description {
+    let (title, body) = message.split_once('\n').unwrap_or((message, ""));
+    let about = if body.trim().is_empty() { &record.summary } else { body };
+    let result = match place.rules.check() {
+        Some(check) => format!("The check passed on {commit}:\n\n    {}", check.replace('\n', "\n    ")),
+        None => "Unchecked: the repository has no check.".into(),
+    };
+    let agent = record.task.worker.as_ref().map(|worker| format!("\nAgent: {worker}")).unwrap_or_default();
+    let body = format!("{}\n\n{result}\n\nTask: {}{agent}", text::shorten(about.trim(), 20_000), record.task.id);
+    let safe = |words: &str| text::plain(&place.host.masker.mask(words)).trim().to_owned();
+    Description { title: text::shorten(&safe(title), 240).into(), body: safe(&body) }
+}

@@ -1,0 +1,79 @@
+//! Notices that a task's work was merged without tieline: by hand, or by its pull request.
+
+use anyhow::{Context, Result};
+use tieline_core::{Kind, PullRequest, PullRequestState, State};
+use tieline_store::ledger::{CommitRange, TaskRecord};
+
+use super::{endings, history, place::Place};
+use crate::{forge, journal::Entry};
+
+pub(super) fn open_pull_request(record: &TaskRecord) -> Option<&PullRequest> {
+    record.task.work.as_ref()?.pull_request.as_ref().filter(|it| it.state == PullRequestState::Open)
+}
+
+impl Place {
+    /// The caller holds the task's claim.
+    pub async fn notice_merge(&self) -> Result<()> {
+        self.notice_merge_by_hand().await?;
+        self.follow_pull_request().await
+    }
+
+    async fn notice_merge_by_hand(&self) -> Result<()> {
+        let (record, git) = (self.host.record(self.task).await?, &self.source.git);
+        let work = record.task.work.as_ref().filter(|it| record.task.state == State::Completed && it.files > 0);
+        let (Some(work), Some(checkout)) = (work.filter(|work| work.landed_on().is_none()), &record.checkout) else {
+            return Ok(());
+        };
+        let Some(branch) = &checkout.base_branch else { return Ok(()) };
+        let Some(tip) = git.tip(branch).await? else { return Ok(()) };
+        let change = CommitRange { from: checkout.base.clone(), to: work.commit.clone() };
+        if history::is_contained(git, &change, &tip).await? {
+            let mut entry = self.host.entry(self.task).await?;
+            // A follow-up or a landing may have come meanwhile.
+            if entry.record.task.state == State::Completed && entry.record.task.work.as_ref() == Some(work) {
+                endings::mark_landed(&mut entry, &work.commit, branch, format!("is on {branch}, which has all of it"))
+                    .await?;
+                self.commit_as_chosen(entry).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow_pull_request(&self) -> Result<()> {
+        let record = self.host.record(self.task).await?;
+        let (Some(PullRequest { url, .. }), Some(pushed)) = (open_pull_request(&record), &record.pushed) else {
+            return Ok(());
+        };
+        let remotes = self.source.remotes_for(self.source.git.clone(), &pushed.base_branch).await?;
+        let forge = forge::find(&self.host.spawner, &remotes, &self.rules.forge.clone().unwrap_or_default()).await?;
+        let state = forge.with_context(|| format!("the forge of {url} does not answer"))?.state(url).await?;
+        let merged_tip = if state == PullRequestState::Merged { Some(remotes.fetch_base().await?) } else { None };
+
+        let mut entry = self.host.entry(self.task).await?;
+        let Some(work) = entry.record.task.work.as_mut().filter(|_| state != PullRequestState::Open) else {
+            return Ok(());
+        };
+        work.pull_request = Some(PullRequest { url: url.clone(), state });
+        work.landed.take_if(|place| place == url);
+        if state == PullRequestState::Merged {
+            let words = format!("landed on {}, since its pull request {url} was merged", pushed.base_branch);
+            endings::mark_landed(&mut entry, &pushed.work, &pushed.base_branch, words).await?;
+            if let Some(rebase) = entry.record.checkout.as_mut().and_then(|checkout| checkout.rebase.as_mut()) {
+                rebase.onto = merged_tip;
+            }
+        } else if work.landed.is_none() {
+            entry
+                .emit(Kind::Notice, format!("is back in review, since its pull request {url} was closed unmerged"))
+                .await?;
+        }
+        entry.commit().await?;
+        self.host.ledger.announce();
+        Ok(())
+    }
+
+    async fn commit_as_chosen(&self, entry: Entry) -> Result<()> {
+        endings::discard_other_attempts(&self.host, entry).await?.commit().await?;
+        self.host.ledger.announce();
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! The card on a task's changes that says how its check went, and lands or discards it.
+
+use maud::{Markup, html};
+use tieline_core::{Evidence, Name, PullRequest, State, Task, Work, text};
+
+use super::{attachments::gallery, frame::Visit, parts::check_outcome};
+
+/// `shown` is the commit whose diff is on the page, or empty.
+pub(super) fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidence>, shown: &str) -> Markup {
+    let work = task.work.as_ref().filter(|_| task.state == State::Completed);
+    let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("task", &task.id), ("machine", machine)];
+    let discard = visit.form("host_discard", &about, html! { button.danger { "Discard task" } });
+    html! {
+        @if let Some(evidence) = evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
+        @if let Some(PullRequest { url, state }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {
+            p { "Its pull request is " (state) ": " (link(url)) }
+        }
+        @match work {
+            _ if task.discarded.is_some() => {
+                p { (task.id) " is discarded." }
+                (visit.form("host_discard", &about, html! { button name="undo" value="true" { "Bring it back" } }))
+            },
+            None => {
+                p.quiet { (task.id) " can land once it has completed." }
+                @if !task.state.is_open() { (discard) }
+            },
+            Some(work) if work.is_landing => {
+                p role="status" { (task.id) " is landing. You can leave this page." }
+                (visit.form("host_cancel", &about, html! { button { "Stop landing" } }))
+            },
+            Some(work) if work.commit != shown => {
+                p { (task.id) " has newer changes than this page shows." }
+                p { a.button.primary href=(visit.here) { "Show the latest changes" } }
+            },
+            Some(work) => @match (work.landed_on(), &work.landed) {
+                (Some(branch), _) => p { "Landed on " code { (branch) } "." },
+                (None, Some(url)) => @if work.pull_request.is_none() { p { "It has a pull request: " (link(url)) } },
+                (None, None) if work.files == 0 => p.quiet { "There is nothing to land." },
+                (None, None) => { (land_form(visit, machine, task, work, evidence.and_then(|it| it.message.as_deref()))) (discard) },
+            },
+        }
+    }
+}
+
+/// A machine's word is not enough to make a link of any other kind.
+fn link(url: &str) -> Markup {
+    html! { @if url.starts_with("https://") || url.starts_with("http://") { a href=(url) rel="noreferrer" { (url) } } @else { (url) } }
+}
+
+fn land_form(visit: &Visit, machine: &Name, task: &Task, work: &Work, message: Option<&str>) -> Markup {
+    let base = work.base.as_deref().map(text::title);
+    visit.form("land", &[("task", &task.id), ("machine", machine), ("commit", &work.commit)], html! {
+        @if let Some(message) = message {
+            label { "Commit message" textarea name="message" rows=(message.lines().count().clamp(2, 10)) required { (message) } }
+        }
+        @if let Some(base) = base.as_ref().filter(|_| work.brings_upstream) {
+            p.quiet { "It started from the upstream, so landing also brings " code { (base) } " up to that." }
+        }
+        div.buttons {
+            button.primary { "Land" @if let Some(base) = &base { " on " (base) } }
+            button name="pull_request" value="true" { "Open a pull request" }
+            span.quiet { "Commit " code { (text::head(&work.commit, 10)) } }
+        }
+    })
+}
