@@ -5,7 +5,9 @@
 mod app;
 mod balancer;
 pub mod faults;
+mod gitea;
 pub mod golden;
+pub mod landing_storm;
 mod owner;
 mod postgres;
 mod proxy;
@@ -20,6 +22,7 @@ use std::{path::PathBuf, time::Duration};
 pub use crate::{
     app::App,
     balancer::Balancer,
+    gitea::Gitea,
     owner::{Owner, field},
     postgres::{Postgres, postgres, postgres_program},
     proxy::Proxy,

@@ -77,7 +77,15 @@ impl Site {
 
     pub fn in_folder(parent: &Path) -> Self {
         // With a space, so that every test is also a test of paths that have one.
-        let folder = TempDir::with_prefix_in("tie line ", parent.canonicalize().unwrap()).unwrap();
+        Self::of(TempDir::with_prefix_in("tie line ", parent.canonicalize().unwrap()).unwrap())
+    }
+
+    /// For someone else's program, which a space may upset.
+    pub(crate) fn in_plain_folder() -> Self {
+        Self::of(TempDir::new().unwrap())
+    }
+
+    fn of(folder: TempDir) -> Self {
         let home = folder.path().join("home");
         let mut env = vec![
             ("PATH", std::env::var_os("PATH").unwrap()),

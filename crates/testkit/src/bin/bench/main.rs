@@ -3,6 +3,7 @@
 mod computer;
 mod dashboard;
 mod job;
+mod landing;
 mod mailbox;
 mod scale;
 mod soak;
@@ -75,12 +76,19 @@ async fn disk() {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).collect();
-    let known = ["job", "mailbox", "dashboard", "computer", "crowd", "history", "flood", "faults", "soak"];
+    let known =
+        ["job", "queue", "landings", "mailbox", "dashboard", "computer", "crowd", "history", "flood", "faults", "soak"];
     assert!(named.iter().all(|name| known.contains(&name.as_str())), "the benchmarks are: {known:?}");
     let wanted = |name: &str| named.is_empty() || named.iter().any(|named| named == name);
     disk().await;
     if wanted("job") {
         job::run().await;
+    }
+    if wanted("queue") {
+        landing::queue().await;
+    }
+    if wanted("landings") {
+        landing::storm().await;
     }
     if wanted("mailbox") {
         mailbox::run().await;
