@@ -272,7 +272,7 @@ impl Entry {
     /// Ends the task, and with it its questions.
     pub async fn end(&mut self, step: Step, kind: Kind, text: String, fill: impl FnOnce(&mut Event)) -> Result<()> {
         self.step(step)?;
-        self.record.ended_at = Some(Timestamp::now());
+        self.record.first_ended_at.get_or_insert_with(Timestamp::now);
         self.record.task.desktop = false;
         self.record.task.pause = None;
         self.withdraw(|_| true, "The task ended.").await?;

@@ -62,6 +62,7 @@ impl Place {
                 entry.emit(Kind::Notice, notice).await?;
             }
         }
+        entry.record.first_ended_at = None;
         entry.record.task.branch = Some(checkout.branch.clone());
         entry.record.checkout = Some(checkout.clone());
         entry.emit(Kind::Step, format!("is getting a folder on the branch {}", checkout.branch)).await?;

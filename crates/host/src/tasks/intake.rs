@@ -186,11 +186,13 @@ async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId
     let words = answer.words();
     let task = entry.id();
     let receipt = if let Some(agreed) = asked.question.landing.clone() {
-        let what = if answer.allows() { "was approved to land" } else { "was not landed" };
+        let receipt = Receipt::new(id.clone(), SendState::Recorded, task);
         if answer.allows() {
             landing::place_order(&mut entry, policy, agreed.into()).await?;
+            receipt
+        } else {
+            receipt.noting(format!("{task} was not landed."))
         }
-        Receipt::new(id.clone(), SendState::Recorded, task).noting(format!("{task} {what}."))
     } else {
         if asked.question.kind == QuestionKind::Question {
             entry.record.user_spoke_at = Some(Timestamp::now());

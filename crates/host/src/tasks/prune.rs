@@ -137,12 +137,13 @@ impl Place {
         if !aside.is_empty() {
             return Ok(Some(format!("it has work in {}. To discard that, remove {folder}", aside.join(" and "))));
         }
-        let ended_at = record.ended_at.unwrap_or(record.task.updated);
-        let edited = repo.private_files_written_since(&self.setup_files()?, ended_at).await?;
+        let ended_at = record.first_ended_at.unwrap_or(record.task.updated);
+        let mut edited = repo.private_files_written_since(&self.setup_files()?, ended_at).await?;
+        edited.retain(|path| !check::is_build_output(path));
         if !edited.is_empty() {
             let names = name_list(&edited);
             return Ok(Some(format!(
-                "you have changed files in it that no commit can have: {names}. To discard them, remove {folder}"
+                "files that are in no commit were written there after it had ended: {names}. To discard them, remove {folder}"
             )));
         }
         if !self.has_uncommitted_work().await? {

@@ -28,6 +28,8 @@ use crate::{Host, git::Source, supervise::RETRY};
 /// A forge is asked often while a task is fresh, and then less and less.
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
+/// The repository may be gone for good.
+const LONGEST_PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_hours(1);
 /// Timers stand still while a machine sleeps, so the wall clock is read again every so often.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(600);
 const TASKS_AT_ONCE: usize = 4;
@@ -129,7 +131,8 @@ async fn visit(host: Host, watched: Watched) -> Result<()> {
         Err(error) if error.is::<tieline_store::Error>() => return Err(error),
         Err(error) => {
             tracing::warn!("{task} could not be looked after: {error:#}");
-            Next::At(now + LONGEST_PAUSE)
+            let age = now.duration_since(host.record(task).await?.task.updated);
+            Next::At(now + (age / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE_AFTER_FAILURE))
         }
     };
     let mut tx = host.ledger.begin().await?;

@@ -83,7 +83,7 @@ pub(super) async fn show(
         template #comment {
             (visit.form("host_followup", &[("task", &id), ("machine", &machine), ("about", &"")], html! {
                 textarea name="text" rows="2" aria-label="Comment" placeholder="What should the worker change here?" required {}
-                div.buttons { button.primary { "Send to the worker" } button type="reset" { "Discard" } }
+                div.buttons { button.primary { "Send to the worker" } button type="reset" { "Remove comment" } }
             }))
         }
     };

@@ -127,7 +127,8 @@ impl Operation for Decide {
                 "question {id} was already answered with \"{first}\", and that stands; send {} a follow-up instead",
                 answered.task
             ))),
-            Some(_) if is_landing => {
+            // A receipt with a note already says what came of it.
+            Some(_) if is_landing && answered.note.is_none() => {
                 answered.note = Some(call.landing_outcome(&machine, answered.task).await?);
                 Ok(answered)
             }

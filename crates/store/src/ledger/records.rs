@@ -42,9 +42,9 @@ pub struct TaskRecord {
     /// How many of those the worker has been told.
     #[serde(default)]
     pub refusals_told: usize,
-    /// When the task last ended. What has changed in its folder since is the owner's doing.
+    /// When the task first ended with its present folder. The owner may have worked in that at any time since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ended_at: Option<Timestamp>,
+    pub first_ended_at: Option<Timestamp>,
     /// What the worker wrote for the commit that its work lands as.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_message: Option<String>,
@@ -116,7 +116,7 @@ impl TaskRecord {
             denied: Vec::new(),
             refusals: Vec::new(),
             refusals_told: 0,
-            ended_at: None,
+            first_ended_at: None,
             commit_message: None,
             reviewed: None,
             landing_outcome: None,

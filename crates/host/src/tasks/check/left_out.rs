@@ -62,7 +62,7 @@ impl LeftOut {
     }
 }
 
-fn is_build_output(path: &Path) -> bool {
+pub(in crate::tasks) fn is_build_output(path: &Path) -> bool {
     BUILD_OUTPUTS.split_whitespace().any(|name| path.ends_with(name))
         || BUILD_OUTPUT_ENDINGS.split(' ').any(|ending| path.extension().is_some_and(|it| it == ending))
 }

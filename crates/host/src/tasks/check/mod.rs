@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use tieline_core::{CheckRun, Evidence, Kind, State, Step, Work, text};
 use tieline_store::ledger::{Body, CommitRange};
 
-pub(super) use self::folder::STATE_FILE;
 use self::{diagnosis::Failure, hooks::HookFailure, left_out::LeftOut};
+pub(super) use self::{folder::STATE_FILE, left_out::is_build_output};
 use super::{
     history::{self, Applied},
     message,

@@ -55,6 +55,8 @@ async fn what_the_owner_changed_outlives_a_landing_and_a_prune() {
     rig.repo.write(".env", "A=1\n");
     rig.app.work("@sh echo one > one", "completed").await;
     rig.folder("T-001").write(".env", "A=2\n");
+    rig.site.ok(&["host", "check", "T-001"]).await;
+    rig.app.next("T-001", "completed").await;
     rig.site.ok(&["land", "T-001"]).await;
     assert_has!(rig.told("T-001", "keeps its folder").await["text"], ".env");
 

@@ -1,7 +1,7 @@
 //! A landing leaves the owner's checkout, and whatever they are in the middle of, as it is.
 
 use rustix::process::Signal;
-use tieline_testkit::{Ran, assert_has};
+use tieline_testkit::{Ran, Site, assert_has};
 
 use crate::Rig;
 
@@ -122,5 +122,43 @@ async fn a_kill_while_thousands_of_files_are_written_is_mended_at_the_next_start
             assert_eq!(rig.repo.read(&format!("{number}/z20")), "20\n");
         }
         assert!(!rig.repo.path.join(".git/index.lock").exists());
+    }
+}
+
+#[tokio::test]
+async fn a_kill_after_each_step_of_the_move_ends_in_one_landing_and_a_clean_sparse_checkout() {
+    let mut site = Site::default();
+    let real_git = Ran::of(&mut site.command_of("which", &["git"]), b"").await.stdout;
+    let stop_after_step = r#"code=$?
+        if [ -e .git/index.lock ] && [[ " $* " == *" $(cat "$SITE/step" 2> /dev/null || echo none) "* ]]; then
+            rm "$SITE/step"; echo > "$SITE/reached"; sleep 600
+        fi
+        exit $code"#;
+    site.script("git", &format!("{} \"$@\"; {stop_after_step}", real_git.trim())).await;
+    let mut rig = Rig::on(site, &[]).await;
+    rig.site.pipe("reached").await;
+    for file in ["in/swap", "out/file"] {
+        rig.repo.commit(file, "old\n");
+    }
+    rig.repo.git(&["sparse-checkout", "set", "in"]);
+    rig.repo.write("README.md", "staged\n");
+    rig.repo.git(&["add", "README.md"]);
+
+    for step in ["status", "update-index", "read-tree", "update-ref"] {
+        let swap = "if [ -d in/swap ]; then rm -r in/swap; touch in/swap; else rm in/swap; mkdir in/swap; touch in/swap/file; fi";
+        let work = format!("@sh git sparse-checkout disable; {swap}; echo {step} | tee in/{step} > out/file");
+        let (done, before) = (rig.app.work(&work, "completed").await, rig.main());
+        let task = crate::text(&done["task"]);
+        crate::write(&rig.site, "step", step);
+        let landing = rig.site.spawn(&["land", task]);
+        rig.site.hear("reached").await;
+        landing.kill().await;
+        rig.crash().await;
+
+        assert_has!(rig.app.next(task, "landed").await["text"], "landed on main at");
+        assert_eq!(rig.repo.git(&["rev-parse", "main~"]), before, "{step}");
+        assert_eq!(rig.repo.git(&["status", "--porcelain"]), "M  README.md", "{step}");
+        assert_eq!(rig.repo.git(&["show", "main:out/file"]), step);
+        assert!(rig.repo.path.join("in").join(step).exists() && !rig.repo.path.join("out").exists(), "{step}");
     }
 }
