@@ -51,10 +51,17 @@ pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule)
     let [dialled, pushed_to, written] = &remotes.push.urls;
     let source = [pushed_to, dialled, written].into_iter().find_map(|url| Address::parse(url));
     let (Some(target), Some(source)) = (target, source) else { return Ok(None) };
-    let target = match &rule.site {
-        Some(site) => target.on_site(site.clone()),
-        None => detect::with_real_host(spawner, target).await,
-    };
+    let (mut target, source) =
+        tokio::join!(detect::with_real_host(spawner, target), detect::with_real_host(spawner, source));
+    let (target_name, push_name) = (&remotes.target.name, &remotes.push.name);
+    ensure!(
+        target_name == push_name || target.host() == source.host(),
+        "{push_name} is on another server than {target_name}, so it cannot be a fork of that. To send pull requests to \
+         {push_name} itself, run `git config remote.{push_name}.gh-resolved base`"
+    );
+    if let Some(site) = &rule.site {
+        target = target.on_site(site.clone());
+    }
     let kind = if rule.kind == ForgeKind::Auto { detect::kind_of(&target).await? } else { rule.kind };
     let route = Route { target, source, base_branch: remotes.base_branch.clone() };
     Ok(match kind {

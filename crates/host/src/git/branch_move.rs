@@ -59,7 +59,7 @@ impl IndexLock {
         };
         let is_held = |error: &io::Error| error.kind() == io::ErrorKind::AlreadyExists;
         trying.retry(LOCK_TRIES).when(is_held).await.with_context(|| {
-            format!("cannot take {}; let your git command end, or remove that file if none is running", path.display())
+            format!("let your git command end, or if none is running remove its lock. Cannot make {}", path.display())
         })?;
         Ok(Self(path))
     }

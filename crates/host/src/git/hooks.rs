@@ -40,6 +40,14 @@ impl Hooks {
         which::which(self.folder.join(hook.to_string())).is_ok()
     }
 
+    /// The Python environment that the `pre-commit` tool has written into a hook. Its own error does not name that.
+    pub fn python_environment(&self, hook: Hook) -> Option<PathBuf> {
+        let script = std::fs::read_to_string(self.folder.join(hook.to_string())).ok()?;
+        let quoted = script.lines().find_map(|line| line.strip_prefix("INSTALL_PYTHON="))?;
+        let python = PathBuf::from(shlex::split(quoted)?.pop()?);
+        python.ancestors().find(|folder| folder.join("pyvenv.cfg").exists()).map(Into::into)
+    }
+
     pub fn share_with(&self, plan: &mut Plan) {
         if self.in_working_tree.is_none() {
             plan.read(&self.folder);

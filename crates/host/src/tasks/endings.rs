@@ -38,7 +38,9 @@ pub(super) async fn discard(entry: &mut Entry, why: &str) -> Result<()> {
 }
 
 pub(super) async fn take_back_discard(entry: &mut Entry) -> Result<()> {
-    let Some(discarded) = entry.record.task.discarded.take() else { return Ok(()) };
+    let Some(discarded) = entry.record.task.discarded.take() else {
+        bail!(Refusal::conflict(format!("{} is not discarded, so there is nothing to bring back", entry.id())));
+    };
     if discarded + limits::KEPT_AFTER_REVIEW < Timestamp::now() {
         let task = entry.id();
         bail!(Refusal::conflict(format!(

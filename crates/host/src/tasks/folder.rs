@@ -129,7 +129,11 @@ impl Place {
         }
         let git = &self.source.git;
         if let Some(other) = git.checked_out_at(branch).await?.filter(|other| other.exists()) {
-            bail!("the branch {branch} is checked out in {}; switch that to another branch", other.display());
+            bail!(
+                "the branch {branch} is checked out in {}; switch that to another branch, and run `tieline host check {}`",
+                other.display(),
+                self.task
+            );
         }
         let (name, message) = (format!("refs/heads/{branch}"), format!("tieline: {}", self.task));
         git.run(&["update-ref", "-m", &message, &name, commit, old_tip.unwrap_or_default()]).await.map(drop)

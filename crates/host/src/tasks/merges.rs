@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use tieline_core::{Kind, PullRequest, PullRequestState, State};
-use tieline_store::ledger::{CommitRange, TaskRecord};
+use tieline_store::ledger::{CommitRange, Pushed, TaskRecord};
 
 use super::{endings, history, place::Place};
 use crate::{forge, journal::Entry};
@@ -55,13 +55,21 @@ impl Place {
         };
         work.pull_request = Some(PullRequest { url: url.clone(), state });
         work.landed.take_if(|place| place == url);
-        if state == PullRequestState::Merged {
-            let words = format!("landed on {}, since its pull request {url} was merged", pushed.base_branch);
+        let (is_current, is_in_review, task) = (work.commit == pushed.work, work.landed.is_none(), self.task);
+        entry.record.pushed = Some(Pushed { is_merged: merged_tip.is_some(), ..pushed.clone() });
+        if merged_tip.is_some() && is_current {
+            let words = format!("landed on {}, since its pull request {url} was merged", remotes.base_name());
             endings::mark_landed(&mut entry, &pushed.work, &pushed.base_branch, words).await?;
             if let Some(rebase) = entry.record.checkout.as_mut().and_then(|checkout| checkout.rebase.as_mut()) {
                 rebase.onto = merged_tip;
             }
-        } else if work.landed.is_none() {
+        } else if merged_tip.is_some() {
+            let words = format!(
+                "has had its pull request {url} merged without its latest changes. `tieline land {task} --pr` opens another \
+                 for those; to land them on your own branch, pull first"
+            );
+            entry.emit(Kind::Notice, words).await?;
+        } else if is_in_review {
             entry
                 .emit(Kind::Notice, format!("is back in review, since its pull request {url} was closed unmerged"))
                 .await?;

@@ -65,6 +65,13 @@ impl Place {
         }
         self.repo(Folder::Work)?.reset_to(&self.source, &checkout.branch, &tip).await?;
         let words = format!("has taken up your commit {} on {}", text::head(&tip, 10), checkout.branch);
+        if let Some(folder) = self.source.git.checked_out_at(&checkout.branch).await? {
+            let warning = format!(
+                "can add no commit to its branch while {} has that checked out; switch away from it",
+                folder.display()
+            );
+            self.host.note(self.task, Kind::Notice, warning).await?;
+        }
         self.change_checkout(|checkout| checkout.tip = Some(tip)).await?;
         self.host.note(self.task, Kind::Step, words).await
     }

@@ -3,7 +3,7 @@
 use std::{fs::File, time::Duration};
 
 use anyhow::Result;
-use tieline_core::{PullRequestState, TaskId};
+use tieline_core::TaskId;
 use tieline_store::ledger::{Checkout, CommitRange, TaskRecord};
 
 use super::{
@@ -160,10 +160,9 @@ impl Place {
     /// Whether nothing is lost with the task's branch, which is at `tip`.
     async fn is_merged(&self, record: &TaskRecord, checkout: &Checkout, tip: &str) -> Result<bool> {
         let (git, work) = (&self.source.git, record.task.work.as_ref());
-        let pull_request = work.and_then(|work| work.pull_request.as_ref());
-        let is_merged_on_forge = pull_request.is_some_and(|it| it.state == PullRequestState::Merged)
-            && record.pushed.as_ref().is_some_and(|pushed| pushed.work == tip);
-        if is_merged_on_forge || (tip == checkout.base && work.is_none_or(|work| work.landed.is_none())) {
+        if record.merged_by_pull_request() == Some(tip)
+            || (tip == checkout.base && work.is_none_or(|work| work.landed.is_none()))
+        {
             return Ok(true);
         }
         let base_tip = match &checkout.base_branch {

@@ -72,7 +72,7 @@ impl Render for Discarded {
                     still_open.unwrap_or_default()
                 )
             }
-            None => format!("{task} is not discarded."),
+            None => format!("{task} is back, and no longer discarded."),
         }
     }
 }

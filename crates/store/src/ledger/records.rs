@@ -87,6 +87,7 @@ pub struct Pushed {
     pub work: String,
     /// The branch that it is meant for.
     pub base_branch: String,
+    pub is_merged: bool,
 }
 
 /// What a permission prompt is about, by which a later one is known to be the same.
@@ -100,6 +101,11 @@ pub enum Subject {
 }
 
 impl TaskRecord {
+    /// The task's own commit that its pull request had, if that has been merged.
+    pub fn merged_by_pull_request(&self) -> Option<&str> {
+        self.pushed.as_ref().filter(|pushed| pushed.is_merged).map(|pushed| pushed.work.as_str())
+    }
+
     pub fn new(task: Task) -> Self {
         Self {
             task,

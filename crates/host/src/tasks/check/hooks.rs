@@ -3,7 +3,7 @@
 //! A hook runs the project's own tools, which a worker can change. So it runs where the check does, in the sandbox.
 
 use anyhow::Result;
-use tieline_core::{CheckRun, Kind};
+use tieline_core::{CheckRun, Kind, text};
 
 use crate::{
     git::{Hook, Hooks, Includes, name_list, tidy_message},
@@ -69,9 +69,13 @@ impl Runner {
                 }));
             }
         }
+        let has_several = history.commits.len() > 1;
         for commit in history.commits.iter_mut().filter(|_| hooks.has(Hook::CommitMsg)) {
             repo.put_message_for_hook(&commit.message)?;
             if let Some(mut failure) = run(place, hooks, Hook::CommitMsg).await? {
+                if has_several {
+                    failure.how += &format!(" on the commit {}", text::quote(&text::title(&commit.message)));
+                }
                 failure.output = format!("{}\nThe message was:\n\n{}", failure.output, commit.message);
                 return Ok(Some(failure));
             }
@@ -92,7 +96,9 @@ async fn run(place: &Place, hooks: &Hooks, hook: Hook) -> Result<Option<HookFail
         spawner.shell(&command, &place.folder(Folder::Check), place.rules.timeout()).await?;
     let Some(failure) = failure else { return Ok(None) };
 
-    let mut advice = place.explain_failure(sandbox.as_ref(), "", &output).await?;
+    let environment = hooks.python_environment(hook).filter(|_| output.contains("`pre-commit` not found"));
+    let clue = environment.map(|folder| format!("{} was not found\n", folder.display())).unwrap_or_default();
+    let mut advice = place.explain_failure(sandbox.as_ref(), "", &(clue + &output)).await?;
     // Those are a shell's codes for a program that it cannot run, and git's words for the same.
     if matches!(exit_code, Some(126 | 127))
         || output.contains("fatal: cannot exec")

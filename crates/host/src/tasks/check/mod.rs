@@ -241,6 +241,7 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
     } else {
         format!("{}\n{remark}", record.summary).trim_start().into()
     };
+
     if let Some(file) = evidence.files.first() {
         shelves::watch_for_merge(&mut entry, file).await?;
     }

@@ -69,11 +69,13 @@ impl Attempt {
                 place.mend_repository().await?;
             }
             require_unchanged(&place, &order).await?;
-            let landed_before = checkout.rebase.and_then(|rebase| rebase.landed).filter(|it| *it != order.commit);
             let change = match record.landed.as_ref().filter(|landed| landed.work == order.commit) {
                 // It lands a second time, and git may have collected the task's own commit since the first.
                 Some(landed) => landed.range.clone(),
-                None => CommitRange { from: landed_before.unwrap_or(checkout.base), to: order.commit.clone() },
+                None => CommitRange {
+                    from: start_of_change(&git, &record, &order, checkout.base).await?,
+                    to: order.commit.clone(),
+                },
             };
             let message = place.commit_message(&change.from, &change.to).await?;
             (change, message)
@@ -167,6 +169,18 @@ impl Attempt {
         commits.write(&self.git, self.git.signs_commits().await?).await
     }
 
+    /// Asked before the task is sent back to `tip`, where its worker would have to write the upstream's commits again.
+    pub async fn require_base_under(&self, tip: &str) -> Result<()> {
+        ensure!(
+            !self.may_bring_base
+                || self.git.is_ancestor(&self.change.from, tip).await?
+                || self.git.is_ancestor(tip, &self.change.from).await?,
+            "it started from commits of the upstream's that your {} lacks, and does not work without them; pull first",
+            self.order.branch
+        );
+        Ok(())
+    }
+
     /// `branch` is at `tip`.
     pub fn after_conflict(&self, branch: &str, tip: &str, files: Vec<String>) -> Result<Outcome> {
         ensure!(
@@ -197,6 +211,18 @@ impl Attempt {
             message: self.message.clone(),
         })
     }
+}
+
+/// The task's `base`, unless a new pull request follows one that was merged with only the task's earlier commits.
+async fn start_of_change(git: &Git, record: &TaskRecord, order: &LandingOrder, base: String) -> Result<String> {
+    if let Some(merged) = record.merged_by_pull_request().filter(|_| order.kind == LandingKind::PullRequest)
+        && git.commit_of(merged).await?.is_some()
+        && git.is_ancestor(&base, merged).await?
+        && git.is_ancestor(merged, &order.commit).await?
+    {
+        return Ok(merged.into());
+    }
+    Ok(base)
 }
 
 async fn require_unchanged(place: &Place, order: &LandingOrder) -> Result<()> {

@@ -87,6 +87,9 @@ impl Kept for LandingOrder {
 pub(super) fn landable(record: &TaskRecord) -> Result<&Work, Refusal> {
     let (task, state) = (record.task.id, record.task.state);
     match record.task.work.as_ref().filter(|_| state == State::Completed) {
+        None if state == State::Failed => {
+            Err(format!("{task} has failed, and only a completed task can land; see `tieline host status {task}`"))
+        }
         None => Err(format!("{task} is {state}, and only a completed task can land; see `tieline host status {task}`")),
         Some(_) if record.task.discarded.is_some() => {
             Err(format!("{task} is discarded; `tieline host discard {task} --undo` brings it back"))
@@ -102,11 +105,17 @@ fn aim(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String)
     let task = record.task.id;
     if request.kind == LandingKind::Undo {
         return match &record.landed {
-            _ if record.task.state.is_open() => Err(format!("{task} is being worked on; wait for it to end, or cancel it")),
+            _ if record.task.state.is_open() => {
+                Err(format!("{task} is being worked on; wait for it to end, or cancel it"))
+            }
             Some(landed) => Ok((landed.work.clone(), landed.branch.clone())),
-            None => Err(format!(
-                "{task} has no landing by tieline to undo. If you merged it yourself or by a pull request, use `git revert`"
+            None if record.task.discarded.is_some() => Err(format!(
+                "{task} is discarded, and has no landing to undo; `tieline host discard {task} --undo` brings it back"
             )),
+            None if record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some()) => {
+                Err(format!("{task} was merged by hand or by a pull request; undo that there, or with `git revert`"))
+            }
+            None => Err(format!("{task} has no landing to undo: it has not landed, or has been reverted already")),
         }
         .map_err(Refusal::conflict);
     }
@@ -118,6 +127,11 @@ fn aim(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String)
     let branch = request.into.clone().or(work.base.clone()).ok_or_else(|| {
         Refusal::conflict(format!("{task} started on no branch; name one with `tieline land {task} --into BRANCH`"))
     })?;
+    if record.merged_by_pull_request() == Some(&work.commit) && work.landed_on() == Some(&branch) {
+        return Err(Refusal::conflict(format!(
+            "{task} has landed by its pull request; `git pull` brings it to your {branch}"
+        )));
+    }
     Ok((work.commit.clone(), branch))
 }
 

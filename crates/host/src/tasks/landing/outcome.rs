@@ -151,8 +151,7 @@ async fn send_back(entry: &mut Entry, order: &LandingOrder, onto: String, prompt
     record.failed_checks = 0;
     if let Some(checkout) = &mut record.checkout {
         record.reviewed = Some(CommitRange { from: checkout.base.clone(), to: order.commit.clone() });
-        let landed = checkout.rebase.take().and_then(|rebase| rebase.landed).filter(|it| *it != order.commit);
-        checkout.rebase = Some(Rebase { landed, onto: Some(onto), is_folder_saved: false });
+        checkout.rebase = Some(Rebase { onto: Some(onto), ..Rebase::default() });
         checkout.base_branch = Some(order.branch.clone());
     }
     entry.post(Body::Note { text: prompt }, None).await?;

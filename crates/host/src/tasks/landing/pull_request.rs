@@ -86,7 +86,8 @@ async fn propose(attempt: &Attempt, workshop: &Arc<Workshop>) -> Result<Option<O
     }
     if Some(&commit) != pushed_tip.as_ref() {
         let (work, base_branch) = (order.commit.clone(), order.branch.clone());
-        let pushed = Pushed { commit: commit.clone(), earlier: pushed_tip.clone(), work, base_branch };
+        let pushed =
+            Pushed { commit: commit.clone(), earlier: pushed_tip.clone(), work, base_branch, is_merged: false };
         host.amend(order.task, |record| record.pushed = Some(pushed)).await?;
         remotes.push(&commit, &branch, pushed_tip.as_deref()).await?;
     }

@@ -157,6 +157,9 @@ async fn take_turn(
     if !present.is_like(&judged) {
         return Ok(None);
     }
+    if matches!(present, Applied::Conflict(_)) || matches!(verdict, Ok(Some(_))) {
+        attempt.require_base_under(&tip).await?;
+    }
     let (onto, mut commits): (_, NewHistory) = match (present, judged) {
         (Applied::Commits(present), Applied::Commits(judged)) => (present.onto, judged),
         (Applied::Conflict(files), _) => return attempt.after_conflict(branch, &tip, files).map(Some),

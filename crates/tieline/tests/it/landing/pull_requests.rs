@@ -95,8 +95,11 @@ async fn a_pull_request_from_a_fork_on_gitea_is_not_taken_for_another_forks() {
     }
     gitea.call("team", Method::POST, "repos/team/app/contents/README.md.new", json!({ "content": "" })).await;
     let mut rig = rig_on_clone_of(&gitea.remote(Some("me"), "me/app"), &["--forge", "none"]).await;
-    rig.repo.git(&["remote", "add", "upstream", &gitea.remote(None, "team/app")]);
     rig.app.work("Add one\n@sh touch one", "completed").await;
+    let upstream = gitea.remote(None, "team/app");
+    rig.repo.git(&["remote", "add", "upstream", &upstream.replace("127.0.0.1", "localhost")]);
+    assert_has!(rig.cannot_land(&["T-001", "--pr"]).await, "cannot be a fork", "remote.origin.gh-resolved");
+    rig.repo.git(&["remote", "set-url", "upstream", &upstream]);
     let pushed = rig.site.ok(&["land", "T-001", "--pr"]).await;
     let branch = pushed.split([' ', '.']).find(|word| word.starts_with("tieline/")).unwrap();
     gitea
@@ -115,7 +118,17 @@ async fn a_pull_request_from_a_fork_on_gitea_is_not_taken_for_another_forks() {
     assert_eq!(pull(&gitea, 2).await["head"]["repo"]["full_name"], "me/app");
     gitea.call("team", Method::POST, "repos/team/app/pulls/2/merge", json!({ "Do": "rebase" })).await;
     rig.told("T-001", "was merged").await;
-    assert_eq!(rig.follow("T-001", "@sh cp one two", "completed").await["evidence"]["files"], json!(["two"]));
+    assert_has!(rig.cannot_land(&["T-001"]).await, "has landed by its pull request", "git pull");
+    assert_eq!(rig.follow("T-001", "@sh echo pushed > one", "completed").await["evidence"]["files"], json!(["one"]));
+
+    // A pull request that is merged while it is out of date leaves the newer work in review, and only that is pushed next.
+    rig.site.ok(&["land", "T-001", "--pr"]).await;
+    rig.follow("T-001", "@sh echo newer > one", "completed").await;
+    gitea.call("team", Method::POST, "repos/team/app/pulls/3/merge", json!({ "Do": "squash" })).await;
+    rig.told("T-001", "merged without its latest changes").await;
+    assert_eq!(rig.task("T-001").await["work"]["landed"], json!(null));
+    assert_has!(rig.site.ok(&["land", "T-001", "--pr"]).await, "/team/app/pulls/4");
+    assert_eq!(rig.repo.git(&["show", &format!("origin/{branch}:one")]), "newer");
 }
 
 #[tokio::test]

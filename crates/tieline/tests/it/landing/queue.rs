@@ -163,6 +163,14 @@ async fn a_task_from_the_upstream_brings_the_branch_up_to_it_unless_the_upstream
     rig.repo.git(&["reset", "--hard", "main~"]);
     rig.site.ok(&["land", "T-002"]).await;
     assert_eq!(rig.subjects(), ["Add two", "Write upstream", "Write README.md"]);
+
+    rig.repo.git(&["reset", "--hard", "main~"]);
+    origin.commit("new", "upstream's\n");
+    rig.app.work("@sh echo changed > new", "completed").await;
+    rig.repo.commit("diverged", "");
+    assert_has!(rig.cannot_land(&["T-003"]).await, "that your main lacks", "pull first");
+    rig.repo.git(&["pull", "--rebase"]);
+    rig.site.ok(&["land", "T-003"]).await;
 }
 
 /// `scripts/bench landings` is the same with 200.

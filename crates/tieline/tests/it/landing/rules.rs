@@ -149,6 +149,20 @@ async fn hooks_in_the_working_tree_run_and_one_that_cannot_goes_to_the_owner() {
     rig.repo.git(&["commit", "--all", "--no-verify", "--message", "Lint"]);
     assert_has!(rig.app.work("@sh touch other", "failed").await["text"], "hook needs is missing", "--hooks off");
     assert_eq!(rig.prompts("T-002").len(), 1);
+
+    // As the pre-commit tool writes its hook, when it is installed in an environment that the sandbox does not have.
+    let environment = tempfile::tempdir().unwrap();
+    std::fs::write(environment.path().join("pyvenv.cfg"), "").unwrap();
+    let folder = environment.path().display();
+    rig.hook(
+        ".git/hooks/pre-commit",
+        &format!("INSTALL_PYTHON={folder}/bin/python\necho '`pre-commit` not found.'; exit 1"),
+    )
+    .await;
+    rig.repo.git(&["config", "--unset", "core.hooksPath"]);
+    rig.app.call("host_check", json!({ "task": "T-002" })).await;
+    assert_has!(rig.app.next("T-002", "failed").await["text"], format!("--add --readable {folder}`"));
+
     rig.allow(&["--hooks", "off"]).await;
     rig.app.call("host_check", json!({ "task": "T-002" })).await;
     rig.app.next("T-002", "completed").await;
