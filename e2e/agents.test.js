@@ -59,10 +59,11 @@ for (const [name, tools] of Object.entries(AGENTS)) {
     await site.write("shared/.keep", "");
     await site.tieline("agent", "allow", site.repo, "--writable", shared);
     const touch = (/** @type {string} */ file) => `node -e 'fs.writeFileSync("${join(shared, file)}", "")'`;
+    const describe = tools.ours("worker", "commit_message", { message: "date: pad with zeros" });
     const afterDenial = [tools.risky(touch("approved")), { text: "I added the test." }];
     const model = await useModel(site, [
       { when: /use the computer/, steps: [tools.ours("computer", "shell", { command: "touch workspace/made" }), tools.ours("worker", "attach", {}), { text: "Used." }] },
-      { when: /The check failed/, steps: [...tools.write(join(folder, "date.mjs"), FIXED), { text: "I fixed the padding." }] },
+      { when: /The check failed/, steps: [...tools.write(join(folder, "date.mjs"), FIXED), describe, { text: "I fixed the padding." }] },
       { when: /It was denied/, steps: afterDenial },
       { when: /The user's answer/, steps: [...tools.write(join(folder, "date.test.mjs"), TEST), tools.risky(touch("denied")), ...afterDenial] },
       { when: /add a test/, steps: [tools.ours("worker", "ask", { question: "Which case?", options: ["Leap years", "Short months"] }), { text: "I asked." }] },
@@ -114,6 +115,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
     assert.equal((await app.call("host_cancel", { task: "T-001" })).state, "completed");
     await site.tieline("land", "T-001");
     assert.equal(await site.git("show", "main:date.mjs"), FIXED.trim());
+    assert.equal(await site.git("log", "-1", "--format=%B"), `date: pad with zeros\n\nTask: T-001\nAgent: ${name}`);
 
     // A computer's tools need no approval.
     await site.tieline("agent", "allow", site.repo, "--computer", "native");

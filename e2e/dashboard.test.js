@@ -159,12 +159,25 @@ test("the dashboard", OPTIONS, async (t) => {
     await site.commit({ "README.md": "mine\n" });
     const before = await site.git("rev-parse", "main");
     await open(done, "/review");
+    await site.write("script", "@sh echo both > README.md");
     await person.press("Land on main");
     await person.sees("conflicts with main in README.md, so nothing was changed");
     assert.equal(await site.git("rev-parse", "main"), before);
-    await person.press("Have the worker resolve it");
     await app.next("completed");
-    assert.match(await readFile(join(site.folder, `${done.task}.log`), "utf8"), /Merge main into your branch/);
+    await site.write("script", "");
+    await open(done, "/review");
+    await person.sees("only what is new since you approved it");
+    await page.getByLabel("Commit message").fill("Reword the README");
+    await person.press("Land on main");
+    await page.locator("#verdict", { hasText: "Landed on main" }).waitFor();
+    await app.next("landed");
+    assert.equal(await site.git("log", "-1", "--format=%s"), "Reword the README");
+
+    const unwanted = await work("@sh echo unwanted > file", "completed");
+    await open(unwanted, "/review");
+    await person.press("Discard task");
+    await person.press("Bring it back");
+    await page.getByRole("button", { name: "Land on main" }).waitFor();
 
     await page.goto(origin);
     await app.call("host_land", { task: "T-001" });
@@ -172,6 +185,7 @@ test("the dashboard", OPTIONS, async (t) => {
     await person.sees("An app asks to land this");
     await person.press("Approve");
     await person.sees("Nothing is waiting on you");
+    await app.next("landed");
     assert.match(await site.git("ls-tree", "main"), /first/);
   });
 
@@ -188,7 +202,7 @@ test("the dashboard", OPTIONS, async (t) => {
     await open(done, "/review");
     assert.equal(await comment.inputValue(), "Why one?");
     await person.sees("A review comment on draft, line 1");
-    await person.press("Discard");
+    await person.press("Remove comment");
     await page.reload();
     assert.equal(await comment.count(), 0);
   });
@@ -299,11 +313,11 @@ test("the dashboard", OPTIONS, async (t) => {
     await person.sees(`waiting for ${machine}`);
     await page.goto(origin);
     await person.sees("is kept until it is back");
-    await open({ machine, task: "T-005" }, "/review");
+    await open({ machine, task: "T-006" }, "/review");
     await person.sees("The changes cannot be shown");
     await alone.kill();
     await site.start("tieline", ["up", "--port", port, "--json"]);
-    await page.locator(".line.add", { hasText: "theirs" }).waitFor();
+    await page.locator(".line.add", { hasText: "unwanted" }).waitFor();
     await page.getByRole("button", { name: "Land on main" }).waitFor();
   });
 });
