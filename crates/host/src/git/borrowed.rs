@@ -161,8 +161,11 @@ impl BorrowedRepo {
 
     /// Removes the locks that a killed git leaves. Nothing may be running in the repository.
     pub fn clear_locks(&self) {
-        for name in ["index.lock", "HEAD.lock", "config.lock", "packed-refs.lock", "shallow.lock"] {
-            let _ = self.git_files.remove_file(name);
+        for folder in [".", "refs/heads", "refs/heads/tieline", "reftable"] {
+            let entries = self.git_files.read_dir(folder).into_iter().flatten().flatten();
+            for lock in entries.filter(|entry| entry.file_name().as_encoded_bytes().ends_with(b".lock")) {
+                let _ = lock.remove_file();
+            }
         }
     }
 

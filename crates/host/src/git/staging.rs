@@ -10,7 +10,11 @@ use std::{
 use anyhow::Result;
 use tieline_core::limits;
 
-use super::{BorrowedRepo, Git, Objection, SetupFiles, Source, command::SHALLOW, objection::heaviest_folder};
+use super::{
+    BorrowedRepo, Git, Objection, SetupFiles, Source,
+    command::{Change, SHALLOW},
+    objection::heaviest_folder,
+};
 
 /// What git leaves in its folder while an operation is halfway, and that operation's name. A merge is not among them,
 /// since a commit finishes it.
@@ -126,10 +130,26 @@ impl BorrowedRepo {
 
     /// Puts the repository on `branch`, and that on `commit`. Whatever was not committed is lost.
     pub async fn reset_to(&self, source: &Source, branch: &str, commit: &str) -> Result<()> {
-        let name = format!("refs/heads/{branch}");
-        self.git.run(&["update-ref", "-m", "tieline: move the task", &name, commit]).await?;
-        self.git.run(&["symbolic-ref", "HEAD", &name]).await?;
+        self.git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{branch}")]).await?;
+        // This moves the branch last, so files that a kill leaves half written never pass for a change on top of `commit`.
+        self.git.run(&["reset", "--hard", "--quiet", commit, "--"]).await?;
         self.check_out(source, None).await.map(drop)
+    }
+
+    /// Removes the files that a killed git had written and not yet put in the index. Anyone else's new files stay, as long
+    /// as the owner's repository does not have their content.
+    pub async fn remove_leftovers(&self, source: &Source, setup: &SetupFiles) -> Result<()> {
+        let staged = self.stage(setup).await?;
+        let mut added = staged.git.changes(&["diff-index", "--cached", "HEAD"]).await?;
+        added.retain(Change::is_addition);
+        let objects: String = added.iter().map(|change| format!("{}\n", change.new_object)).collect();
+        let kinds = source.git.feed(&["cat-file", "--batch-check=%(objecttype)"], objects).await?;
+        for (change, kind) in added.iter().zip(String::from_utf8_lossy(&kinds).lines()) {
+            if kind == "blob" {
+                self.remove(&change.path)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -34,6 +34,11 @@ impl Place {
         };
         let change = CommitRange { to: tip.unwrap_or(base.clone()), from: rebase.landed.unwrap_or(base) };
         let (git, repo) = (self.source.git.clone().with_identity().await?, self.repo(Folder::Work)?);
+        let was_cut_off = rebase.is_folder_saved;
+        if was_cut_off {
+            repo.reset_to(&self.source, &branch, &change.to).await?;
+            repo.remove_leftovers(&self.source, &self.settled_setup_files(&repo).await?).await?;
+        }
         let message = self.commit_message(&change.from, &change.to).await?;
         match history::apply(&git, History::Rebase, &change, &onto, &message).await? {
             Applied::AlreadyThere => repo.reset_to(&self.source, &branch, &onto).await?,

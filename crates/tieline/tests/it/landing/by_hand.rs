@@ -5,12 +5,6 @@ use tieline_testkit::{Repo, assert_has};
 
 use crate::Rig;
 
-impl Rig {
-    fn folder(&self, task: &str) -> Repo {
-        Repo { path: self.site.home.join("worktrees").join(task) }
-    }
-}
-
 #[tokio::test]
 async fn the_owners_edits_and_commits_are_named_and_land_once_they_are_checked() {
     let mut rig = Rig::new(&["--check", "! grep -r wrong ."]).await;

@@ -3,12 +3,13 @@
 mod by_hand;
 mod checkout;
 mod discarding;
+mod moving;
 mod pull_requests;
 mod queue;
 mod rules;
 
 use serde_json::{Value, json};
-use tieline_testkit::assert_has;
+use tieline_testkit::{Repo, assert_has};
 
 use crate::{Rig, text};
 
@@ -33,6 +34,10 @@ impl Rig {
     /// Waits for a task's next update that has these words.
     async fn told(&mut self, task: &str, words: &str) -> Value {
         self.app.hear(words, |update| update["task"] == task && text(&update["text"]).contains(words)).await
+    }
+
+    fn folder(&self, task: &str) -> Repo {
+        Repo { path: self.site.home.join("worktrees").join(task) }
     }
 
     async fn task(&self, task: &str) -> Value {
