@@ -104,8 +104,8 @@ impl Source {
         // At the last moment, since a rebase can begin without the index's lock, and its abort would take the work off again.
         self.require_no_operation_returns_to(branch)?;
         let git = git.clone().with_setting("core.filesRefLockTimeout=5000".into());
-        match git.run(&["update-ref", "-m", reason, &format!("refs/heads/{branch}"), to, from]).await {
-            Ok(_) => Ok(true),
+        match git.update_ref(&["-m", reason, &format!("refs/heads/{branch}"), to, from]).await {
+            Ok(()) => Ok(true),
             Err(_) if git.tip(branch).await?.as_ref() != Some(from) => Ok(false),
             Err(error) => Err(error),
         }

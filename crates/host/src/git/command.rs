@@ -267,6 +267,12 @@ impl Git {
         Ok(None)
     }
 
+    /// Runs `git update-ref` to its end. Stopped just as it makes a lock file, git would leave that in the owner's repository.
+    pub async fn update_ref(&self, arguments: &[&str]) -> Result<()> {
+        let git = Self { spawner: self.spawner.letting_finish(), ..self.clone() };
+        git.run(&[&["update-ref"], arguments].concat()).await.map(drop)
+    }
+
     /// The tree that merging two commits gives. No checkout is involved.
     pub(super) async fn merge(&self, ours: &str, theirs: &str) -> Result<Merged> {
         let arguments = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs];

@@ -246,7 +246,7 @@ impl Git {
             ["fetch", "--quiet", "--refmap=", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
         self.run(&[&options[..], &["--", remote, &refspec]].concat()).await?;
         let commit = self.run(&["rev-parse", &own_ref]).await?;
-        self.run(&["update-ref", "-d", &own_ref]).await?;
+        self.update_ref(&["-d", &own_ref]).await?;
         Ok(commit)
     }
 }

@@ -11,6 +11,7 @@ use std::{
     path::PathBuf,
     process::{Command, Stdio},
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -22,6 +23,7 @@ use crate::os;
 
 /// bubblewrap gives up if something on the machine is unmounted while it sets up, as when a container stops.
 const SANDBOX_TRIES: usize = 3;
+const TIME_TO_FINISH: Duration = Duration::from_secs(5);
 
 /// What the host tells a keeper, as one JSON argument.
 #[derive(Serialize, Deserialize)]
@@ -32,6 +34,8 @@ pub struct Orders {
     /// Whether the program's standard error joins its standard output.
     pub(super) merge_output: bool,
     pub(super) is_bubblewrap: bool,
+    /// Whether the program gets a moment to end by itself before it is stopped.
+    pub(super) may_finish: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,11 +75,15 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
         let status = status.map(|(reader, _writer)| reader);
         let (mut tree, _) = started.with_context(|| format!("cannot start {}", program.display()))?;
         let code = tokio::select! {
-            code = tree.exit_code() => code,
-            () = host_gone.cancelled() => 143,
-            () = &mut told_to_stop => 143,
+            code = tree.exit_code() => Some(code),
+            () = host_gone.cancelled() => None,
+            () = &mut told_to_stop => None,
         };
+        if orders.may_finish && code.is_none() {
+            let _ = tokio::time::timeout(TIME_TO_FINISH, tree.exit_code()).await;
+        }
         tree.end().await;
+        let Some(code) = code else { return Ok(143) };
 
         // bubblewrap reports an exit code only for a program that it has started.
         let never_started = |status| io::read_to_string(status).is_ok_and(|it| !it.contains("exit-code"));

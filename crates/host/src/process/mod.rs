@@ -36,6 +36,7 @@ pub(crate) struct Spawner {
     lock: PathBuf,
     started: TaskTracker,
     sandbox: Option<Sandbox>,
+    may_finish: bool,
 }
 
 /// How to start a program in a sandbox.
@@ -81,7 +82,7 @@ impl Spawner {
     /// The programs of spawners with different locks are not one another's leftovers.
     pub fn with_lock(lock: PathBuf) -> Result<Self> {
         let program = std::env::current_exe().context("cannot find the tieline program itself")?;
-        Ok(Self { program, lock, started: TaskTracker::new(), sandbox: None })
+        Ok(Self { program, lock, started: TaskTracker::new(), sandbox: None, may_finish: false })
     }
 
     /// A spawner whose programs can be waited for apart from all others.
@@ -92,6 +93,11 @@ impl Spawner {
     /// A spawner whose commands run in a sandbox, if there is one.
     pub fn within(&self, sandbox: Option<Sandbox>) -> Self {
         Self { sandbox, ..self.clone() }
+    }
+
+    /// A spawner for programs that take a moment and must not be cut off, also when the host is killed.
+    pub fn letting_finish(&self) -> Self {
+        Self { may_finish: true, ..self.clone() }
     }
 
     /// Waits until everything that this spawner started is gone.
@@ -108,7 +114,8 @@ impl Spawner {
     /// A command for `program`, to which the caller adds arguments.
     pub fn command(&self, program: impl AsRef<OsStr>, folder: &Path, input: Input, merge_output: bool) -> Command {
         let is_bubblewrap = self.sandbox.as_ref().is_some_and(|sandbox| sandbox.is_bubblewrap);
-        let orders = keeper::Orders { lock: self.lock.clone(), input, merge_output, is_bubblewrap };
+        let orders =
+            keeper::Orders { lock: self.lock.clone(), input, merge_output, is_bubblewrap, may_finish: self.may_finish };
         let mut command = Command::new(&self.program);
         command.arg(KEEPER_COMMAND).arg(serde_json::json!(orders).to_string()).arg("--");
         if let Some(Sandbox { line, variables, .. }) = &self.sandbox {

@@ -136,7 +136,7 @@ impl Place {
             );
         }
         let (name, message) = (format!("refs/heads/{branch}"), format!("tieline: {}", self.task));
-        git.run(&["update-ref", "-m", &message, &name, commit, old_tip.unwrap_or_default()]).await.map(drop)
+        git.update_ref(&["-m", &message, &name, commit, old_tip.unwrap_or_default()]).await
     }
 
     /// Keeps the task's repository usable after the worker has damaged it, or the owner has moved theirs.

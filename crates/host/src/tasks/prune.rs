@@ -124,7 +124,7 @@ impl Place {
         if git.checked_out_at(branch).await?.is_some() {
             return Ok(false);
         }
-        git.run(&["update-ref", "-d", &format!("refs/heads/{branch}"), tip]).await.map(|_| true)
+        git.update_ref(&["-d", &format!("refs/heads/{branch}"), tip]).await.map(|()| true)
     }
 
     /// Returns why the folder has to stay, if it holds work that the owner's repository does not. With `force` that work

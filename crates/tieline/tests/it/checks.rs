@@ -43,7 +43,7 @@ async fn each_tree_is_checked_once_and_a_failing_base_is_told_to_worker_and_owne
     rig.follow("T-001", "Try again", "completed").await;
     rig.follow("T-001", "Explain it", "completed").await;
     assert_eq!(rig.app.work("The same\n@sh touch work", "completed").await["evidence"]["check"]["passed"], true);
-    assert_eq!(rig.site.read("runs"), "Work\nWrite README.md\nWork\n");
+    assert_eq!(rig.site.read("runs"), "Update work\nWrite README.md\nUpdate work\n");
 }
 
 #[tokio::test]

@@ -145,6 +145,24 @@ async fn two_hundred_keyed_sends_survive_random_kills_on_postgres() {
 }
 
 #[tokio::test]
+async fn a_kill_while_git_holds_the_lock_of_a_tasks_branch_leaves_no_lock() {
+    let mut site = Site::default();
+    let real_git = tieline_testkit::Ran::of(&mut site.command_of("which", &["git"]), b"").await.stdout;
+    // As git is between making the file and noting that it has to remove it, on a slow disk.
+    let hold_lock = r#"if [[ "$*" == *"update-ref -m tieline: T-001"* ]] && mkdir "$SITE/once" 2> /dev/null; then
+            lock=.git/refs/heads/tieline/T-001.lock
+            mkdir -p .git/refs/heads/tieline; touch $lock; echo > "$SITE/reached"; sleep 0.5; rm $lock
+        fi"#;
+    site.script("git", &format!("{hold_lock}\nexec {} \"$@\"", real_git.trim())).await;
+    let mut rig = Rig::on(site, &[]).await;
+    rig.site.pipe("reached").await;
+    rig.app.request("@sh touch work").await;
+    rig.site.hear("reached").await;
+    rig.crash().await;
+    assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["work"]));
+}
+
+#[tokio::test]
 async fn a_question_answered_after_a_restart_reaches_its_worker() {
     let mut rig = Rig::new(&[]).await;
     let asked = rig.app.work("@ask Which?\n@sh sleep 600", "question").await;
