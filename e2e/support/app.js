@@ -1,8 +1,13 @@
-/** A chat app on the official TypeScript MCP SDK, which also checks every result against its tool's output schema. */
+/** A chat app on the official TypeScript MCP SDK, which also checks every result against its published schema. */
 import assert from "node:assert/strict";
 
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
+
+import schemas from "../../docs/results.json" with { type: "json" };
+
+const validators = Object.fromEntries(Object.entries(schemas).map(([tool, schema]) => [tool, new AjvJsonSchemaValidator().getValidator(schema)]));
 
 export class App {
   cursor = "0";
@@ -38,8 +43,10 @@ export class App {
    * @param {Record<string, unknown>} args
    * @returns {Promise<any>}
    */
-  result(tool, args) {
-    return this.client.callTool({ name: `bridge__${tool}`, arguments: args });
+  async result(tool, args) {
+    const result = await this.client.callTool({ name: `bridge__${tool}`, arguments: args });
+    if (!result.isError) assert.equal(validators[`bridge__${tool}`](result.structuredContent).errorMessage, undefined);
+    return result;
   }
 
   /**

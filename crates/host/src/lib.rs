@@ -16,6 +16,7 @@ mod link;
 pub mod npm;
 pub mod os;
 pub mod outside;
+mod paged_diffs;
 pub mod policy;
 pub mod process;
 mod restored;
@@ -49,6 +50,7 @@ pub struct Host {
     secrets: secrets::Known,
     masker: Masker,
     computers: computer::Computers,
+    paged_diffs: paged_diffs::PagedDiffs,
 }
 
 impl Host {
@@ -63,6 +65,7 @@ impl Host {
             masker: secrets.masker(),
             secrets,
             computers: Default::default(),
+            paged_diffs: Default::default(),
         })
     }
 

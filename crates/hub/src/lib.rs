@@ -34,6 +34,7 @@ pub use crate::{
     address::{GetAddress, INSTANCE_HEADER},
     audit::Audit,
     control::{GetControl, SetControl},
+    mcp::result_schemas,
     operation::{CALL_PATH, Call, Operation, Reader, Render},
     outbound::is_local,
     pages::session::CreateLink,

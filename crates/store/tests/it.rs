@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tieline_core::*;
 use tieline_store::{
     Error, HubStore, Ledger, Location,
-    hub::{Credential, EventFilter, Hook, ListenerId, Replica, ReplicaId},
+    hub::{Credential, EventFilter, Hook, ListenerId, Pass, Replica, ReplicaId},
 };
 use tieline_testkit::{postgres, within};
 
@@ -45,6 +45,7 @@ on_both!(
     listeners_follow_their_credential_and_agent_control,
     a_hook_stores_each_call_once,
     a_copy_has_every_table,
+    a_late_repeat_of_a_pass_replaces_what_it_gave_before,
 );
 
 fn name(text: &str) -> Name {
@@ -294,6 +295,29 @@ async fn a_hook_stores_each_call_once(location: Location) {
 }
 
 /// A table that a migration adds and a copy leaves out would be missing from every backup.
+async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: Location) {
+    let (store, start) = (with_machines(&location, &["box"]).await, Timestamp::now());
+    let (holder, minute) = (credential("box", "box"), Duration::from_secs(60));
+    let pass = |hash: &str| Pass { hash: hash.into(), kind: "refresh", expires: start + 9999 * minute, doc: ().into() };
+    store.add_pass(&holder, pass("first"), start).await.unwrap();
+    for (hash, successor, minutes, works) in [
+        ("first", "a", 0, true),
+        ("first", "b", 9, true),
+        ("a", "a2", 60, true),
+        ("b", "b2", 600, true),
+        ("first", "none", 601, false),
+        // Days later, as after a lost answer, and again from a parallel session.
+        ("a", "late", 6000, true),
+        ("a", "later", 6001, true),
+        ("a2", "none", 6002, false),
+        ("late", "late2", 6003, true),
+        ("later", "later2", 6004, true),
+    ] {
+        let rotated = store.rotate_pass(hash, &holder, &[pass(successor)], 10 * minute, start + minutes * minute).await;
+        assert_eq!(rotated.unwrap(), works, "{hash} after {minutes} minutes");
+    }
+}
+
 async fn a_copy_has_every_table(location: Location) {
     let (folder, source) = (TempDir::new().unwrap(), with_machines(&location, &["box"]).await);
     for page in 0..5 {

@@ -1,13 +1,21 @@
 //! A task's changes as a diff.
 
-use std::path::{Component, Path};
+use std::{
+    path::{Component, Path},
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use tieline_core::{Changes, Refusal, State, TaskId, limits, link::DiffPage, text};
 use tieline_store::ledger::TaskRecord;
 
 use super::place::Place;
-use crate::{Host, git::Git, layout::Folder};
+use crate::{
+    Host,
+    git::Git,
+    layout::Folder,
+    paged_diffs::{Subject, WholeDiff},
+};
 
 /// Small enough for every attempt of a race to fit in one result.
 const EXCERPT_BYTES: usize = 2000;
@@ -17,9 +25,15 @@ impl Host {
     pub(super) async fn changes(&self, git: &Git, base: &str, commit: &str) -> Result<Changes> {
         let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
         let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
-        let whole = between(git, &[base, commit], None).await.map(|diff| self.masker.mask_diff(&diff)).ok();
+        let whole = async { self.mask_diff(between(git, &[base, commit], None).await?).await }.await.ok();
         let diff = text::head(whole.as_deref().unwrap_or_default(), EXCERPT_BYTES).to_owned();
         Ok(Changes { added: sum(0), removed: sum(1), cut: whole.is_none_or(|whole| whole.len() > diff.len()), diff })
+    }
+
+    /// Megabytes take long to mask, so it is done on a thread of its own.
+    pub(super) async fn mask_diff(&self, diff: String) -> Result<String> {
+        let masker = self.masker.clone();
+        Ok(tokio::task::spawn_blocking(move || masker.mask_diff(&diff)).await?)
     }
 
     /// With `only_new`, a task that a landing sent back shows only what the owner has not agreed to yet.
@@ -38,13 +52,38 @@ impl Host {
         }
         let record = self.record(task).await?;
         let repo = Path::new(&record.task.repo);
-        let place = Place::open(self, task, repo, self.policy()?.rules(repo)?.clone()).await?;
-        let (git, commit) =
-            (&place.source.git, record.result.clone().filter(|_| record.task.state == State::Completed));
-        let reviewed = if only_new && commit.is_some() { place.reviewed_files(&record).await? } else { None };
+        let rules = self.policy()?.rules(repo)?.clone();
+        let commit = record.result.clone().filter(|_| record.task.state == State::Completed);
+        let subject = Subject { task, path: path.map(Into::into), commit: commit.clone(), only_new };
+
+        let mut unchecked_changes = None;
+        let whole = match self.paged_diffs.get(&subject).filter(|_| offset > 0) {
+            Some(whole) => whole,
+            None => {
+                let place = Place::open(self, task, repo, rules).await?;
+                if let (Some(commit), 0) = (&commit, offset) {
+                    // The folder may be on its way out, or damaged. A landing looks again, and reports that.
+                    unchecked_changes = place.changes_since(commit).await.ok().flatten();
+                }
+                Arc::new(self.whole_diff(&place, &record, &subject).await?)
+            }
+        };
+        let (part, next_offset) = text::page(&whole.text, offset, limit.clamp(1000, limits::DIFF_BYTES));
+        match next_offset {
+            Some(_) => self.paged_diffs.keep(subject, whole.clone()),
+            None if offset > 0 => self.paged_diffs.forget(&subject),
+            None => {}
+        }
+        let unchecked_changes = unchecked_changes.map(|words| self.masker.mask(&words));
+        Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: whole.is_only_new })
+    }
+
+    async fn whole_diff(&self, place: &Place, record: &TaskRecord, subject: &Subject) -> Result<WholeDiff> {
+        let (git, commit, path) = (&place.source.git, &subject.commit, subject.path.as_deref());
+        let reviewed = if subject.only_new && commit.is_some() { place.reviewed_files(record).await? } else { None };
         let landed = record.landed.as_ref().filter(|landed| Some(&landed.work) == commit.as_ref());
 
-        let diff = match (&record.checkout, &commit, landed) {
+        let diff = match (&record.checkout, commit, landed) {
             (None, ..) => String::new(),
             // Once its branch is gone, git may collect the task's own commit.
             (_, _, Some(landed)) => between(git, &[&landed.range.from, &landed.range.to], path).await?,
@@ -64,16 +103,7 @@ impl Host {
                 None => String::new(),
             },
         };
-        let unchecked_changes = match &commit {
-            // The folder may be on its way out, or damaged. A landing looks again, and reports that.
-            Some(commit) if offset == 0 => place.changes_since(commit).await.ok().flatten(),
-            _ => None,
-        };
-        // Masked whole, so that a secret cannot hide across two parts.
-        let diff = self.masker.mask_diff(&diff);
-        let (part, next_offset) = text::page(&diff, offset, limit.clamp(1000, limits::DIFF_BYTES));
-        let unchecked_changes = unchecked_changes.map(|words| self.masker.mask(&words));
-        Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: reviewed.is_some() })
+        Ok(WholeDiff { text: self.mask_diff(diff).await?, is_only_new: reviewed.is_some() })
     }
 }
 

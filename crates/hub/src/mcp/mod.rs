@@ -3,6 +3,7 @@
 mod code_mode;
 mod computer;
 mod parked;
+mod presentation;
 
 use std::sync::{Arc, LazyLock};
 
@@ -43,8 +44,6 @@ use crate::{
 
 const PREFIX: &str = "bridge__";
 const BATCH_LIMIT: usize = 20;
-/// Longer than a machine is given to say what its supervisor is.
-const MOMENT: std::time::Duration = std::time::Duration::from_secs(3);
 
 const INSTRUCTIONS: &str = "\
 tieline hands work to coding agents on the user's own machines. Start with bridge__host_request, then call \
@@ -70,7 +69,13 @@ pub(crate) enum Effect {
     Stops,
 }
 
-static TOOLS: LazyLock<Vec<rmcp::model::Tool>> = LazyLock::new(|| {
+/// A tool, and what makes the schema of its result. That is not listed, since it would triple what a model has to read.
+type Described = (rmcp::model::Tool, fn() -> Arc<JsonObject>);
+
+static TOOLS: LazyLock<Vec<rmcp::model::Tool>> =
+    LazyLock::new(|| describe_all().into_iter().map(|(tool, _)| tool).collect());
+
+fn describe_all() -> Vec<Described> {
     vec![
         describe::<work::Request>(),
         describe::<work::Updates>(),
@@ -92,21 +97,27 @@ static TOOLS: LazyLock<Vec<rmcp::model::Tool>> = LazyLock::new(|| {
         describe::<mailbox::tools::Status>(),
         describe::<control::TurnOff>(),
     ]
-});
+}
+
+/// The JSON Schema of each tool's `structuredContent`, by the tool's name.
+pub fn result_schemas() -> JsonObject {
+    let entry = |(tool, schema): Described| (tool.name.into(), JsonObject::clone(&schema()).into());
+    describe_all().into_iter().chain([describe::<work::Append>()]).map(entry).collect()
+}
 
 /// Listed, in either mode, only where it can work.
-static APPEND: LazyLock<rmcp::model::Tool> = LazyLock::new(describe::<work::Append>);
+static APPEND: LazyLock<rmcp::model::Tool> = LazyLock::new(|| describe::<work::Append>().0);
 
-fn describe<T: Tool>() -> rmcp::model::Tool {
+fn describe<T: Tool>() -> Described {
     let annotations = ToolAnnotations::with_title(T::TITLE)
         .read_only(T::EFFECT == Effect::Reads)
         .destructive(T::EFFECT == Effect::Stops)
         .idempotent(T::EFFECT != Effect::Adds)
         .open_world(false);
-    rmcp::model::Tool::new(format!("{PREFIX}{}", T::NAME), T::DESCRIPTION, argument_schema::<T>())
+    let tool = rmcp::model::Tool::new(format!("{PREFIX}{}", T::NAME), T::DESCRIPTION, argument_schema::<T>())
         .with_title(T::TITLE)
-        .with_raw_output_schema(schema::<T::Output>(SchemaSettings::default().for_serialize()))
-        .with_annotations(annotations)
+        .with_annotations(annotations);
+    (tool, || schema::<T::Output>(SchemaSettings::default().for_serialize()))
 }
 
 /// Some models take only one type for an argument, and leaving it out says the same as null.
@@ -153,16 +164,14 @@ impl Server {
             .chain(&*computer::TOOLS)
     }
 
-    /// When the machines cannot be read in time it is yes, so that the list does not change with a passing fault.
+    /// By what the machines last told the hub. When that cannot be read it is yes, so that a passing fault hides no tool.
     async fn has_a_ledger(&self, caller: &Credential) -> bool {
-        let call = Call::new(&self.hub, caller.clone(), Reader::Model);
-        if caller.scope == Scope::AgentVm
-            || self.hub.store.agent_control(caller.account).await.is_ok_and(|is_on| !is_on)
-        {
+        let store = &self.hub.store;
+        if caller.scope == Scope::AgentVm || store.agent_control(caller.account).await.is_ok_and(|is_on| !is_on) {
             return false;
         }
-        let read = tokio::time::timeout(MOMENT, call.on_ledgers()).await.ok().and_then(Result::ok);
-        read.and_then(|call| call.ledgers).is_none_or(|ledgers| !ledgers.is_empty())
+        let machines = store.machines(caller.account).await.ok();
+        machines.is_none_or(|machines| machines.iter().any(|machine| machine.profile.is_ledger()))
     }
 
     async fn call(
@@ -199,9 +208,8 @@ impl Server {
         };
         let entry = Entry::named(&tool.name[PREFIX.len()..]).expect("every tool is an operation");
         let outcome = entry.call(&call, arguments).await?;
-        let mut result = CallToolResult::success(vec![ContentBlock::text(outcome.text)]);
-        result.structured_content = Some(outcome.data);
-        for id in outcome.pictures {
+        let (pictures, mut result) = (outcome.pictures.clone(), presentation::result(outcome));
+        for id in pictures {
             // The words stand without it, and the caller's place in the news may already have moved.
             if let Ok(Some((media_type, data))) = self.hub.store.attachment(caller.account, &id).await {
                 result.content.push(ContentBlock::image(data, media_type));
@@ -262,9 +270,13 @@ impl ServerHandler for Server {
         let call = Call { request_id, ..Call::new(&self.hub, caller(&context)?.clone(), Reader::Model) };
         let (server, arguments) = (self.clone(), request.arguments.unwrap_or_default());
         let parked = parked.filter(|_| parked::waits(&arguments));
+        let gets_words_alone = parts.is_some_and(|parts| presentation::hides_words_behind_data(&parts.headers));
         let call = Box::pin(async move {
             let result = server.call(call, tool, arguments).await;
-            result.unwrap_or_else(|refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message)]))
+            let mut result =
+                result.unwrap_or_else(|refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message)]));
+            result.structured_content.take_if(|_| gets_words_alone);
+            result
         });
         if let Some(parked) = parked {
             parked.leave(call);

@@ -78,7 +78,7 @@ impl Wish {
     }
 
     async fn vet(&self, hub: &Hub, origin: &str) -> Result<(Client, Url), Response> {
-        let client = Client::find(hub, &self.client_id).await.map_err(refusal)?;
+        let client = Client::find(hub, &self.client_id, self.redirect_uri.as_deref()).await.map_err(refusal)?;
         let redirect = client.redirect(self.redirect_uri.as_deref()).map_err(refusal)?;
         let has_pkce = self.code_challenge_method.as_deref() == Some("S256")
             && self.code_challenge.as_ref().is_some_and(|it| it.len() == 43);

@@ -20,6 +20,18 @@ const NAME_CHARS: usize = 60;
 /// Schemes that a browser runs or reads itself. Any other is some app's own, such as an editor's.
 const BROWSERS_OWN: [&str; 10] =
     ["javascript", "vbscript", "data", "blob", "file", "filesystem", "about", "ws", "wss", "ftp"];
+const ON_THIS_DEVICE: &[&str] = &["http://localhost/callback", "http://127.0.0.1/callback"];
+/// The address, name and redirects of some metadata documents. Their hosts have a bot check that refuses many data centres.
+const KNOWN_DOCUMENTS: [(&str, &str, &[&str]); 4] = [
+    (
+        "https://claude.ai/oauth/mcp-oauth-client-metadata",
+        "Claude",
+        &["https://claude.ai/api/mcp/auth_callback", "https://claude.com/api/mcp/auth_callback"],
+    ),
+    ("https://claude.ai/oauth/claude-code-client-metadata", "Claude Code", ON_THIS_DEVICE),
+    ("https://chatgpt.com/oauth/client.json", "ChatGPT", &["https://chatgpt.com/connector_platform_oauth_redirect"]),
+    ("https://chatgpt.com/oauth/codex/client.json", "Codex", ON_THIS_DEVICE),
+];
 
 pub(super) struct Client {
     /// Its own word for itself.
@@ -53,7 +65,16 @@ impl Client {
         Ok(Self { name: if name.is_empty() { "An app".into() } else { name }, redirects, publisher: None })
     }
 
-    /// None for an id that has to be fetched.
+    fn known(id: &str) -> Option<Self> {
+        let (_, name, redirects) = KNOWN_DOCUMENTS.iter().find(|(known, ..)| *known == id)?;
+        Some(Self {
+            name: name.to_string(),
+            redirects: redirects.iter().map(ToString::to_string).collect(),
+            publisher: Url::parse(id).ok()?.host_str().map(Into::into),
+        })
+    }
+
+    /// None for an id that is an address.
     pub fn registered(id: &str) -> Option<Result<Self, Denial>> {
         if id.starts_with("https:") {
             return None;
@@ -67,9 +88,13 @@ impl Client {
         )
     }
 
-    pub async fn find(hub: &Hub, id: &str) -> Result<Self, Denial> {
+    /// A document that is known is fetched only if `redirect` could be one that its publisher has added since.
+    pub async fn find(hub: &Hub, id: &str, redirect: Option<&str>) -> Result<Self, Denial> {
         if let Some(client) = Self::registered(id) {
             return client;
+        }
+        if let Some(client) = Self::known(id).filter(|client| client.redirect(redirect).is_ok()) {
+            return Ok(client);
         }
         let url =
             hub.outbound.vet(id).or_else(|why| deny("invalid_client", format!("the `client_id` is refused: {why}")))?;

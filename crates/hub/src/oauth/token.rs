@@ -1,6 +1,10 @@
 //! `/token` and `/revoke`.
 //!
-//! A code and a refresh token each work once. A second use means that two parties have it, so it disconnects the app.
+//! A code works once. A refresh token works until a token that it was exchanged for has been used, since real clients
+//! repeat one: from parallel sessions, from several servers, and after an answer was lost. A use beyond that means that
+//! two parties have it, so it disconnects the app.
+
+use std::time::Duration;
 
 use axum::{
     Form, Json,
@@ -23,6 +27,10 @@ use crate::{
     auth::{self, Kind},
     http,
 };
+
+/// Repeats this close together are one client's parallel sessions, and each keeps the pair that it got. After a later
+/// repeat only the newest pair works, so a thief with a copy is caught when both sides have come back.
+const OVERLAP: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -107,7 +115,8 @@ async fn for_refresh_token(hub: &Hub, fields: &Fields) -> Result<Value, Denial> 
         return deny("invalid_grant", "the refresh token is wrong, too old or revoked; connect the app again");
     };
     let (answer, passes) = tokens(fields, &grant)?;
-    match hub.store.exchange(&auth::hash(&fields.refresh_token), &credential, &passes, Timestamp::now()).await? {
+    let hash = auth::hash(&fields.refresh_token);
+    match hub.store.rotate_pass(&hash, &credential, &passes, OVERLAP, Timestamp::now()).await? {
         true => Ok(answer),
         false => replayed(hub, Some(credential)).await,
     }

@@ -113,9 +113,7 @@ async fn read(visit: &Visit, machine: &Name, task: TaskId, only_new: bool) -> Re
     if page.next_offset.is_some() {
         return Err(Refusal::invalid("they are over 32 MiB; read the branch with git"));
     }
-    let masker = hub.settings.masker.clone();
-    let masked = tokio::task::spawn_blocking(move || DiffPage { diff: masker.mask_diff(&page.diff), ..page }).await;
-    masked.map_err(|_| Refusal::unavailable("the hub is stopping"))
+    crate::work::masked_diff(hub, page).await
 }
 
 /// `link` leads to another part of the diff, once a row's number is added to it.

@@ -8,11 +8,11 @@ use tieline_core::{
 };
 
 use crate::{
-    Call, Operation, Reader, Render,
+    Call, Hub, Operation, Reader, Render,
     mcp::{Effect, Tool},
 };
 
-/// A terminal has no token budget, and the machine works out the whole diff for every part.
+/// A terminal has no token budget.
 const TERMINAL_PART: usize = 8 << 20;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -60,10 +60,15 @@ impl Operation for Diff {
             limit,
             only_new: self.only_new,
         };
-        let mut page: DiffPage = link.query(query).await?;
-        page.diff = call.hub.settings.masker.mask_diff(&page.diff);
-        Ok(page)
+        masked(&call.hub, link.query(query).await?).await
     }
+}
+
+/// Megabytes take long to mask, so it is done on a thread of its own.
+pub(crate) async fn masked(hub: &Hub, page: DiffPage) -> Result<DiffPage, Refusal> {
+    let masker = hub.settings.masker.clone();
+    let masking = tokio::task::spawn_blocking(move || DiffPage { diff: masker.mask_diff(&page.diff), ..page });
+    masking.await.map_err(|_| Refusal::unavailable("the hub is stopping"))
 }
 
 impl Render for DiffPage {

@@ -15,6 +15,7 @@ mod followup;
 mod land;
 mod ledgers;
 mod machines;
+mod present;
 mod questions;
 mod race;
 mod receipts;
@@ -43,4 +44,7 @@ pub use self::{
     updates::Updates,
     view::Update,
 };
-pub(crate) use self::{append::Append, computer::UseComputer, context::Context, race::Attempt, view::render_evidence};
+pub(crate) use self::{
+    append::Append, computer::UseComputer, context::Context, diff::masked as masked_diff, race::Attempt,
+    view::render_evidence,
+};

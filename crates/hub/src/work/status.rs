@@ -149,11 +149,11 @@ async fn one(call: &Call, task: Mirrored<Task>, before: i64) -> Result<Report, R
 
     let kinds: Vec<_> = Kind::shown().collect();
     let rows = store.task_events_before(account, (&machine, id), &kinds, before, EVENTS + 1).await?;
-    let mut page = results::fill(
-        rows.into_iter().map(|row| (row.seq, Update::new(&call.hub, row, budget * 3 / 4))),
-        EVENTS,
-        results::json_size(&view),
-    );
+    let mut updates = Vec::new();
+    for row in rows {
+        updates.push((row.seq, call.update(row, budget * 3 / 4).await?));
+    }
+    let mut page = results::fill(updates, EVENTS, results::json_size(&view));
     page.items.reverse();
     Ok(Report { task: Some(view), events: Some(page.items), cursor: page.next, ..Report::default() })
 }

@@ -142,13 +142,13 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
 async fn tell(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
     let is_ending = matches!(row.value.kind, Kind::Completed | Kind::Failed | Kind::Cancelled);
     let Some(task) = row.value.task.as_ref().filter(|task| is_ending && !task.race.is_empty()) else {
-        return Ok(Update::new(&call.hub, row, 8000));
+        return call.update(row, 8000).await;
     };
     let (attempts, seq) = (call.attempts(&row.machine, task).await?, row.seq);
     let is_later = |it: &&Attempt| it.task != task.id && (it.state.is_open() || it.ended > seq);
     let racing: Vec<_> = attempts.iter().filter(is_later).map(|it| it.task).collect();
     let attempts = if racing.is_empty() { attempts } else { Vec::new() };
-    Ok(Update { attempts, racing, ..Update::new(&call.hub, row, 2000) })
+    Ok(Update { attempts, racing, ..call.update(row, 2000).await? })
 }
 
 /// The named kinds, in one fixed order.

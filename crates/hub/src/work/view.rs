@@ -19,6 +19,8 @@ use crate::{
     results::{json_size, quoted},
 };
 
+const PASSED_CHECK_BYTES: usize = 400;
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Update {
     /// question, completed, failed, cancelled, progress or notice; in a task's history also requested, followup,
@@ -29,7 +31,7 @@ pub struct Update {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_kind: Option<String>,
     pub task: Option<TaskId>,
-    /// The task's state right after this.
+    /// The task's state right after this. For a question that is settled, its state now.
     pub state: Option<State>,
     pub machine: Name,
     /// This event's id on its machine.
@@ -39,6 +41,12 @@ pub struct Update {
     /// The id of the question that this asks, answers or withdraws.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<QuestionId>,
+    /// Set when this asks a question that no longer waits: it has been answered or withdrawn since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled: Option<Settled>,
+    /// With a completion: what to do about it now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question_kind: Option<QuestionKind>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -72,6 +80,14 @@ pub struct Update {
     pub cut: bool,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Settled {
+    Answered,
+    Withdrawn,
+}
+
 impl Update {
     /// `budget` bounds the text; the files and the check's output get a share of the same size between them.
     pub(crate) fn new(hub: &Hub, mirrored: Mirrored<Event>, budget: usize) -> Self {
@@ -88,6 +104,8 @@ impl Update {
             state: event.task.as_ref().map(|task| task.state),
             link: asked.and_then(|question| desktop_link(hub, &machine, question)),
             attachment: event.attachment,
+            settled: None,
+            next: None,
             attempts: Vec::new(),
             racing: Vec::new(),
             machine,
@@ -110,6 +128,13 @@ impl Update {
     pub fn render(&self, reader: Reader) -> String {
         let task = self.task.map_or_else(|| self.machine.to_string(), |task| task.to_string());
         let mut out = match (self.question, self.question_kind) {
+            (Some(id), _) if self.settled.is_some() => {
+                let settled = self.settled.map(|settled| settled.to_string()).unwrap_or_default();
+                format!(
+                    "{task} had question {id}, which has been {settled} and needs nothing more{}",
+                    quoted(&self.text)
+                )
+            }
             (Some(id), Some(kind)) => {
                 let asked = Asked {
                     id,
@@ -143,7 +168,17 @@ impl Update {
             _ if matches!(self.kind, Kind::Step | Kind::Progress | Kind::Notice | Kind::Landed | Kind::Discarded) => {
                 format!("{task} {}", self.text)
             }
-            _ => format!("{task} {}{}", self.kind, quoted(&self.text)),
+            _ => {
+                let summary = self.evidence.as_ref().filter(|_| self.kind == Kind::Completed).map(summarize);
+                let next = self.next.as_ref().map(|next| format!("\n  {next}"));
+                format!(
+                    "{task} {}{}{}{}",
+                    self.kind,
+                    summary.unwrap_or_default(),
+                    next.unwrap_or_default(),
+                    quoted(&self.text)
+                )
+            }
         };
         if let Some(evidence) = &self.evidence {
             out += &render_evidence(evidence);
@@ -159,6 +194,18 @@ impl Update {
             let _ = write!(out, "\n{}", race::render(&self.attempts));
         }
         out
+    }
+
+    /// Keeps only the last lines of a check that passed, which have its totals. The rest is the names of passing tests.
+    pub(super) fn shorten_passed_check(&mut self) {
+        let check = self.evidence.as_mut().and_then(|evidence| evidence.check.as_mut());
+        let Some(check) = check.filter(|check| check.passed) else { return };
+        let end = text::tail(&check.output, PASSED_CHECK_BYTES);
+        if end.len() < check.output.len() {
+            let whole_lines = end.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.trim().is_empty());
+            check.output = whole_lines.unwrap_or(end).into();
+            self.cut = true;
+        }
     }
 
     pub(super) fn attachments(&self) -> impl DoubleEndedIterator<Item = &Attachment> {
@@ -241,6 +288,21 @@ impl Asked<'_> {
         });
         format!("{task} asks (question {id}){}{}{next}", quoted(&words), link.unwrap_or_default())
     }
+}
+
+/// What follows "completed" on a completion's first line.
+fn summarize(evidence: &Evidence) -> String {
+    let files = match evidence.file_count() {
+        0 => return ": no files changed".into(),
+        1 => "1 file".into(),
+        count => format!("{count} files"),
+    };
+    let verdict = match &evidence.check {
+        None => "no check was run",
+        Some(check) if check.passed => "the check passed",
+        Some(_) => "the check FAILED",
+    };
+    format!(": {files} changed, and {verdict}")
 }
 
 pub(crate) fn render_evidence(evidence: &Evidence) -> String {

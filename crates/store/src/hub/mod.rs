@@ -59,6 +59,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0007_accounts.sql"),
     include_str!("../../migrations/hub/0008_replicas.sql"),
     include_str!("../../migrations/hub/0009_private_hooks.sql"),
+    include_str!("../../migrations/hub/0010_repeated_refreshes.sql"),
 ];
 /// How long a write waits behind the others of its account.
 const TURN: Duration = Duration::from_secs(10);

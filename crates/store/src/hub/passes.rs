@@ -1,5 +1,7 @@
 //! Passes, which stand in for a credential for a time, and the apps that hold them. Only a pass's hash is stored.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -25,13 +27,14 @@ pub struct Found<T> {
     pub doc: T,
 }
 
-async fn insert(tx: &mut Tx, credential: &Credential, passes: &[Pass]) -> Result<()> {
+async fn insert(tx: &mut Tx, credential: &Credential, passes: &[Pass], parent: Option<&str>) -> Result<()> {
     for Pass { hash, kind, expires, doc } in passes {
         let query = sqlx::query(
-            "INSERT INTO passes (hash, account, kind, credential, expires_at, is_used, doc) VALUES ($1, $2, $3, $4, $5, 0, $6)",
+            "INSERT INTO passes (hash, account, kind, credential, expires_at, is_used, doc, parent)
+             VALUES ($1, $2, $3, $4, $5, 0, $6, $7)",
         );
         let query = query.bind(hash).bind(credential.account.0).bind(*kind).bind(&credential.id);
-        query.bind(expires.as_millisecond()).bind(to_json(doc)).execute(tx.sql()).await?;
+        query.bind(expires.as_millisecond()).bind(to_json(doc)).bind(parent).execute(tx.sql()).await?;
     }
     Ok(())
 }
@@ -48,7 +51,7 @@ impl HubStore {
     pub async fn add_pass(&self, credential: &Credential, pass: Pass, now: Timestamp) -> Result<()> {
         let mut tx = self.begin(credential.account).await?;
         reserve(&mut tx, credential.account, 0).await?;
-        insert(&mut tx, credential, &[pass]).await?;
+        insert(&mut tx, credential, &[pass], None).await?;
         sweep(&mut tx, credential, now).await?;
         tx.commit().await
     }
@@ -76,7 +79,45 @@ impl HubStore {
         if !spend(&mut tx, hash, credential).await? {
             return Ok(false);
         }
-        insert(&mut tx, credential, passes).await?;
+        insert(&mut tx, credential, passes, None).await?;
+        sweep(&mut tx, credential, now).await?;
+        tx.commit().await.map(|()| true)
+    }
+
+    /// Gives successors for a pass, and does so again until one of them is used. False, with nothing stored, after that.
+    ///
+    /// Successors that were given within `overlap` of each other all work. Later ones take the place of the earlier.
+    pub async fn rotate_pass(
+        &self,
+        hash: &str,
+        credential: &Credential,
+        successors: &[Pass],
+        overlap: Duration,
+        now: Timestamp,
+    ) -> Result<bool> {
+        let mut tx = self.begin(credential.account).await?;
+        let is_first_use = spend(&mut tx, hash, credential).await?;
+        let query = sqlx::query_as("SELECT parent, repeatable_since FROM passes WHERE hash = $1").bind(hash);
+        let (parent, repeatable_since): (Option<String>, Option<i64>) =
+            query.fetch_optional(tx.sql()).await?.unwrap_or_default();
+        let set_repeatable_since = |hash, since: Option<i64>| {
+            sqlx::query("UPDATE passes SET repeatable_since = $2 WHERE hash = $1").bind(hash).bind(since)
+        };
+        let since = match repeatable_since {
+            None if is_first_use => {
+                set_repeatable_since(parent, None).execute(tx.sql()).await?;
+                now.as_millisecond()
+            }
+            None => return Ok(false),
+            Some(since) if since >= (now - overlap).as_millisecond() => since,
+            Some(_) => {
+                let query = sqlx::query("UPDATE passes SET is_used = 1 WHERE credential = $1 AND parent = $2");
+                query.bind(&credential.id).bind(hash).execute(tx.sql()).await?;
+                now.as_millisecond()
+            }
+        };
+        set_repeatable_since(Some(hash.to_owned()), Some(since)).execute(tx.sql()).await?;
+        insert(&mut tx, credential, successors, Some(hash)).await?;
         sweep(&mut tx, credential, now).await?;
         tx.commit().await.map(|()| true)
     }
@@ -101,7 +142,7 @@ impl HubStore {
         }
         let query = sqlx::query("INSERT INTO apps (credential, account, doc) VALUES ($1, $2, $3)");
         query.bind(&credential.id).bind(credential.account.0).bind(to_json(about)).execute(tx.sql()).await?;
-        insert(&mut tx, &credential, passes).await?;
+        insert(&mut tx, &credential, passes, None).await?;
         tx.commit().await.map(|()| Some(credential))
     }
 

@@ -116,7 +116,7 @@ fn answer(response: &Response, field: &str) -> String {
     back.query_pairs().find(|(name, _)| name == field).unwrap().1.into()
 }
 
-async fn codes_and_tokens_work_once(site: Site) {
+async fn repeats_work_and_replays_disconnect(site: Site) {
     let flow = Flow::new(site).await;
     let code = flow.code().await;
     for (change, error) in [
@@ -152,8 +152,13 @@ async fn codes_and_tokens_work_once(site: Site) {
     assert_eq!(flow.exchange(&code, &[]).await["error"], "invalid_grant");
     assert!(!flow.works(&first["access_token"]).await);
 
-    let renewed = flow.refresh(&second).await;
-    assert!(flow.works(&renewed["access_token"]).await);
+    let mut renewed = Value::Null;
+    for pair in futures::future::join_all([&second; 4].map(|tokens| flow.refresh(tokens))).await {
+        assert!(flow.works(&pair["access_token"]).await, "{pair}");
+        renewed = flow.refresh(&pair).await;
+        assert!(flow.works(&renewed["access_token"]).await, "{renewed}");
+    }
+    // The client has moved on from that token, so whoever comes with it now has a copy.
     assert_eq!([&flow.refresh(&second).await["error"], &flow.refresh(&renewed).await["error"]], ["invalid_grant"; 2]);
     assert!(!flow.works(&renewed["access_token"]).await && flow.works(&third["access_token"]).await);
 
@@ -165,13 +170,13 @@ async fn codes_and_tokens_work_once(site: Site) {
 }
 
 #[tokio::test]
-async fn codes_and_tokens_work_once_on_sqlite() {
-    codes_and_tokens_work_once(Site::default()).await;
+async fn repeats_work_and_replays_disconnect_on_sqlite() {
+    repeats_work_and_replays_disconnect(Site::default()).await;
 }
 
 #[tokio::test]
-async fn codes_and_tokens_work_once_on_postgres() {
-    codes_and_tokens_work_once(Site::on_postgres().await).await;
+async fn repeats_work_and_replays_disconnect_on_postgres() {
+    repeats_work_and_replays_disconnect(Site::on_postgres().await).await;
 }
 
 #[tokio::test]
@@ -206,6 +211,18 @@ async fn only_the_owner_consents_and_only_to_a_good_request() {
     assert_eq!(flow.post("/open", &[("link", &flow.site.token("app.token"))]).await.status(), 401);
     flow.site.ok(&["token", "rotate", "owner"]).await;
     assert_eq!(flow.ask(&[], &flow.cookie).await.status(), 401);
+}
+
+#[tokio::test]
+async fn claude_and_chatgpt_connect_without_their_documents_being_fetched() {
+    let flow = Flow::new(Site::default()).await;
+    for (client, redirect, name) in [
+        ("https://claude.ai/oauth/mcp-oauth-client-metadata", "https://claude.ai/api/mcp/auth_callback", "Claude"),
+        ("https://chatgpt.com/oauth/client.json", "https://chatgpt.com/connector_platform_oauth_redirect", "ChatGPT"),
+    ] {
+        let page = flow.ask(&[("client_id", client), ("redirect_uri", redirect)], &flow.cookie).await;
+        assert_has!(page.text().await.unwrap(), &format!("<bdi>{name}</bdi>"));
+    }
 }
 
 #[tokio::test]

@@ -84,7 +84,15 @@ async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
     site.ok(&["agent", "supervisor", "ledger"]).await;
     let server = site.up().await;
     let listed = async |app: App| app.rpc("tools/list", json!({})).await.unwrap()["result"]["tools"].take();
-    let hubs = listed(site.app(&server)).await;
+    let mut hubs = listed(site.app(&server)).await;
+    let size = hubs.to_string().len();
+    assert!(size <= 20_000, "the tools take {size} bytes of every chat's context");
+    let results = tieline_hub::result_schemas();
+    for tool in hubs.as_array_mut().unwrap() {
+        tool["outputSchema"] = results[text(&tool["name"])].clone();
+    }
+    let lines: Vec<_> = results.iter().map(|(name, schema)| format!("  {}: {schema}", json!(name))).collect();
+    golden::generated("docs/results.json", &format!("{{\n{}\n}}\n", lines.join(",\n")));
     let computers = std::fs::read(golden::root().join("crates/facade/tools.json")).unwrap();
     let computers: Value = serde_json::from_slice(&computers).unwrap();
 
@@ -98,8 +106,8 @@ async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
 
     let sections = |tools: &Value| list(tools).iter().map(section).collect::<String>();
     let page = format!(
-        "# MCP tools\n\nMade from the code: these are the words that a model reads. `tools/list` has the full schemas, and the \
-         [reference](reference.md#results) explains the results.\n\n## The hub's\n{}\n## The computer's\n\nThrough the hub they \
+        "# MCP tools\n\nMade from the code: these are the words that a model reads. `tools/list` has the arguments' schemas, and \
+         [`results.json`](results.json) the results', which the [reference](reference.md#results) explains.\n\n## The hub's\n{}\n## The computer's\n\nThrough the hub they \
          [start with `computer__`](task-computers.md#letting-a-chat-app-drive).\n{}",
         sections(&hubs),
         sections(&computers)

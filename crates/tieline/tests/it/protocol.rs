@@ -15,7 +15,7 @@ async fn the_tools_are_what_was_promised() {
     let server = site.up().await;
     let tools = site.app(&server).rpc("tools/list", json!({})).await.unwrap()["result"]["tools"].take();
     for tool in list(&tools) {
-        assert_eq!((&tool["inputSchema"]["type"], &tool["outputSchema"]["type"]), (&json!("object"), &json!("object")));
+        assert_eq!(tool["inputSchema"]["type"], "object");
     }
     insta::assert_snapshot!("tools", format!("{tools:#}"));
 }

@@ -64,7 +64,7 @@ impl Runner {
                 return Ok(Some(HookFailure {
                     hook: Hook::PreCommit,
                     how: format!("was stopped by the pre-commit hook, which rewrites {}", name_list(&paths)),
-                    output: place.host.masker.mask_diff(&wanted),
+                    output: place.host.mask_diff(wanted).await?,
                     advice: None,
                 }));
             }

@@ -1,0 +1,68 @@
+//! The long diffs that are being read in parts. Each is worked out once, and its parts fit together while the task goes on.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tieline_core::TaskId;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Each may take 32 MiB.
+const AT_ONCE: usize = 4;
+/// After the last part that was read.
+const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
+
+#[derive(PartialEq)]
+pub(crate) struct Subject {
+    pub task: TaskId,
+    pub path: Option<String>,
+    pub commit: Option<String>,
+    pub only_new: bool,
+}
+
+pub(crate) struct WholeDiff {
+    /// Masked whole, so that a secret cannot hide across two parts.
+    pub text: String,
+    pub is_only_new: bool,
+}
+
+struct Kept {
+    subject: Subject,
+    diff: Arc<WholeDiff>,
+    expiry: AbortOnDropHandle<()>,
+}
+
+/// The one that was read longest ago is first.
+#[derive(Clone, Default)]
+pub(crate) struct PagedDiffs(Arc<Mutex<VecDeque<Kept>>>);
+
+impl PagedDiffs {
+    pub fn get(&self, subject: &Subject) -> Option<Arc<WholeDiff>> {
+        let all = self.0.lock().expect("no panic under the lock");
+        all.iter().find(|kept| kept.subject == *subject).map(|kept| kept.diff.clone())
+    }
+
+    pub fn forget(&self, subject: &Subject) {
+        self.0.lock().expect("no panic under the lock").retain(|kept| kept.subject != *subject);
+    }
+
+    pub fn keep(&self, subject: Subject, diff: Arc<WholeDiff>) {
+        self.forget(&subject);
+        let diffs = self.clone();
+        let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(KEPT_FOR).await;
+            diffs
+                .0
+                .lock()
+                .expect("no panic under the lock")
+                .retain(|kept| kept.expiry.abort_handle().id() != tokio::task::id());
+        }));
+        let mut all = self.0.lock().expect("no panic under the lock");
+        all.push_back(Kept { subject, diff, expiry });
+        if all.len() > AT_ONCE {
+            all.pop_front();
+        }
+    }
+}

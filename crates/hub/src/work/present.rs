@@ -1,0 +1,61 @@
+//! Brings an update up to date, since it may be read long after its event: it must never ask for what has been done.
+
+use tieline_core::{Event, Kind, Refusal, Standing, State, Task};
+use tieline_store::hub::Mirrored;
+
+use super::view::{Settled, Update};
+use crate::{Call, Reader};
+
+impl Call {
+    /// An event as an update, by how its question or its task stands now. `budget` is as for [`Update::new`].
+    pub(super) async fn update(&self, row: Mirrored<Event>, budget: usize) -> Result<Update, Refusal> {
+        let (store, account) = (&self.hub.store, self.caller.account);
+        let asked = row.value.question.clone().filter(|_| row.value.kind == Kind::Question);
+        let mut update = Update::new(&self.hub, row, budget);
+        update.shorten_passed_check();
+        if let Some(asked) = asked {
+            let mut found = store.questions_by_id(account, asked.id).await?.into_iter();
+            // A machine whose ids have started over may have another question by this id.
+            let same = found.find(|it| it.machine == update.machine && it.value.asked == asked.asked);
+            update.settled = Some(match same.map(|question| question.value.standing) {
+                Some(Standing::Open) => return Ok(update),
+                Some(Standing::Answered { .. }) => Settled::Answered,
+                Some(Standing::Closed) | None => Settled::Withdrawn,
+            });
+            update.state = self.present_task(&update).await?.map(|task| task.state);
+            (update.needs_owner, update.link) = (false, None);
+        } else if let (Kind::Completed, Some(evidence)) = (update.kind, &update.evidence) {
+            let task = self.present_task(&update).await?;
+            update.next = task.and_then(|task| next_step(&task, &evidence.commit, self.reader));
+        }
+        Ok(update)
+    }
+
+    async fn present_task(&self, update: &Update) -> Result<Option<Task>, Refusal> {
+        let Some(id) = update.task else { return Ok(None) };
+        let found = self.hub.store.tasks_by_id(self.caller.account, id).await?;
+        Ok(found.into_iter().find(|task| task.machine == update.machine).map(|task| task.value))
+    }
+}
+
+/// For a task that once completed with this commit.
+fn next_step(task: &Task, commit: &str, reader: Reader) -> Option<String> {
+    let work = task.work.as_ref().filter(|work| task.state == State::Completed && work.commit == commit);
+    let id = task.id;
+    Some(match work {
+        _ if task.discarded.is_some() => "It has been discarded since.".into(),
+        None => format!("It has gone on since this result, and is now {}.", task.state),
+        Some(work) if work.is_landing => "It is landing now.".into(),
+        Some(work) if work.files == 0 => return None,
+        Some(work) => match (work.landed_on(), &work.landed) {
+            (Some(branch), _) => format!("It has landed on {branch}."),
+            (None, Some(address)) => format!("It is in the pull request {address}."),
+            (None, None) => reader.pick(
+                "Next: tell the user what changed. bridge__host_diff shows it, bridge__host_followup asks for more, and \
+                 bridge__host_land asks the owner to land it."
+                    .into(),
+                format!("Next: tieline host diff {id}, then tieline land {id}"),
+            ),
+        },
+    })
+}
