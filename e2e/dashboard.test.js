@@ -27,8 +27,7 @@ async function setUp(t, device) {
   const hub = await site.up();
   const app = await new App().connect(hub.mcp, await site.appToken());
   t.after(() => app.client.close());
-  // Passkeys need a name.
-  const person = await Person.open(t, (await site.tieline("open")).replace("127.0.0.1", "localhost"), device);
+  const person = await Person.open(t, await site.tieline("open"), device);
   person.page.on("dialog", (dialog) => dialog.accept());
   await person.sees("Needs you");
   return { site, certificate, hub, app, person, page: person.page, origin: new URL(person.page.url()).origin };

@@ -36,14 +36,20 @@ test("members sign in through the team's provider, at whichever replica the brow
   const origin = await serveTls(site, certificate, (request, response) => proxyTo(() => hubs[Number(request.url.startsWith("/sso/"))])(request, response));
   const issuer = await serveTls(site, certificate, (request, response) => provider.callback()(request, response));
   site.env.TIELINE_OIDC_SECRET = "a secret: with & signs";
+  // Entra's word is in its ID token alone. Okta's is only at its userinfo endpoint.
+  const vouch = (sub, use) => {
+    if (sub.endsWith("entra")) return use === "id_token" ? { xms_edov: true } : {};
+    return use === "userinfo" ? { email_verified: !sub.endsWith("unverified") } : {};
+  };
   const provider = new Provider(issuer, {
     clients: [{ client_id: "tieline", client_secret: site.env.TIELINE_OIDC_SECRET, redirect_uris: [`${origin}/sso/callback`] }],
-    claims: { email: ["email", "email_verified"] },
+    claims: { email: ["email", "email_verified", "xms_edov"] },
+    conformIdTokenClaims: false,
     pkce: { required: () => true },
     // A login is an address, and then perhaps a word that makes it another user's.
-    findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, email: sub.split(" ")[0], email_verified: !sub.endsWith("unverified") }) }),
+    findAccount: (_, sub) => ({ accountId: sub, claims: (use) => ({ sub, email: sub.split(" ")[0], ...vouch(sub, use) }) }),
   });
-  await site.write("tieline/config.toml", `public_url = "${origin}"\n[oidc]\nissuer = "${issuer}"\nclient_id = "tieline"\ndomains = ["Team.example"]`);
+  await site.write("tieline/config.toml", `public_url = "${origin}"\nrate_burst = 40\nrate_per_second = 1\n[oidc]\nissuer = "${issuer}"\nclient_id = "tieline"\ndomains = ["Team.example"]`);
   hubs.push(await replica(), await replica());
   await site.tieline("account", "add", "guest", "--email", "guest@other.example");
 
@@ -64,6 +70,15 @@ test("members sign in through the team's provider, at whichever replica the brow
   await signIn("guest@other.example successor", "belongs to another of the provider's users");
   await signIn("stranger@other.example", "has no account here");
   await signIn("dev@team.example unverified", "vouches for no email address");
+  await signIn("dev@team.example entra", "Account dev");
+  for (const { url } of hubs) {
+    for (let stranger = 0; stranger < 60; stranger++) {
+      const left = await fetch(`${url}/sso`, { redirect: "manual" });
+      const state = new URL(left.headers.get("location")).searchParams.get("state");
+      await fetch(`${url}/sso/callback?error=made-up&state=${state}`, { headers: { cookie: left.headers.get("set-cookie").split(";")[0] } });
+      await fetch(`${url}/mcp`, { method: "POST" });
+    }
+  }
   await signIn("guest@team.example", "Account guest-2");
 
   await page.getByText("Add a token").click();

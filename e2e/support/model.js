@@ -119,7 +119,8 @@ function nextStep(rules, items) {
 }
 
 /**
- * Serves `rules`. `heard` gathers every prompt and tool result that an agent sent, and `keys` what it signed in with.
+ * Serves `rules`. `heard` gathers every prompt and tool result that an agent sent, `pictures` the PNGs among them in base64, and
+ * `keys` what it signed in with.
  * @param {Rule[]} rules
  */
 export async function startModel(rules) {
@@ -127,6 +128,8 @@ export async function startModel(rules) {
   const heard = new Set();
   /** @type {Set<string>} */
   const keys = new Set();
+  /** @type {Set<string>} */
+  const pictures = new Set();
   const server = createServer(async (request, response) => {
     const dialect = [anthropic, openai, google].find(({ path }) => path.test(request.url ?? ""));
     if (!dialect || request.method !== "POST") return void response.writeHead(404).end();
@@ -134,6 +137,7 @@ export async function startModel(rules) {
     keys.add(String(anthropicKey ?? googleKey ?? authorization).replace("Bearer ", ""));
     const body = /** @type {any} */ (await json(request));
     if (body.tools?.some((/** @type {any} */ tool) => tool.external_web_access)) heard.add("The provider may open any address.");
+    for (const [, picture] of JSON.stringify(body).matchAll(/(?:"data":"|"image_url":"data:image\/png;base64,)(iVBOR[^"]*)/g)) pictures.add(picture);
     const items = dialect.read(body);
     for (const { text } of items) heard.add(text);
     const step = body.tools?.length ? nextStep(rules, items) : { text: "A side call." };
@@ -149,5 +153,5 @@ export async function startModel(rules) {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
-  return { url: `http://127.0.0.1:${port}`, heard, keys, close: () => server.close().closeAllConnections() };
+  return { url: `http://127.0.0.1:${port}`, heard, pictures, keys, close: () => server.close().closeAllConnections() };
 }

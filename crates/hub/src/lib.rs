@@ -33,12 +33,12 @@ use url::{Host, Url};
 pub use crate::{
     address::{GetAddress, INSTANCE_HEADER},
     audit::Audit,
+    auth::oidc::Provider,
     control::{GetControl, SetControl},
     mcp::result_schemas,
     operation::{CALL_PATH, Call, Operation, Reader, Render},
     outbound::is_local,
     pages::session::CreateLink,
-    pages::sso::Provider,
     replicas::Peering,
     results::Cursor,
     upkeep::Retention,
@@ -95,6 +95,7 @@ pub struct Shared {
     store: HubStore,
     settings: Settings,
     rates: auth::Rates,
+    oidc: Option<auth::oidc::Connection>,
     links: link::Links,
     addresses: address::Addresses,
     outbound: outbound::Outbound,
@@ -122,6 +123,7 @@ impl Hub {
         let (rates, outbound) = (auth::Rates::new(&settings), outbound::Outbound::new(&settings.trusted_hosts));
         let addresses = address::Addresses::new(settings.public_url.clone());
         Ok(Self(Arc::new(Shared {
+            oidc: settings.provider.clone().map(auth::oidc::Connection::new),
             store,
             settings,
             rates,

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     time::Duration,
 };
 
@@ -28,6 +28,21 @@ pub async fn bind(host: &str, port: u16) -> Result<TcpListener> {
         }
         _ => anyhow!("cannot listen on {host} port {port}: {error}; check the address and --port"),
     })
+}
+
+/// Browsers try `::1` first for a name under `localhost`, so whoever had the hub's port there would get their sessions.
+async fn hold_ipv6_loopback(bound: SocketAddr) -> Option<TcpListener> {
+    if bound.ip() != Ipv4Addr::LOCALHOST && bound.ip() != Ipv4Addr::UNSPECIFIED {
+        return None;
+    }
+    let listener = TcpListener::bind((Ipv6Addr::LOCALHOST, bound.port())).await;
+    if listener.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
+        tracing::warn!(
+            "another program has port {} on ::1, and browsers may reach it in place of the dashboard; stop it, or use --port",
+            bound.port()
+        );
+    }
+    listener.ok()
 }
 
 #[derive(clap::Args, Default)]
@@ -81,6 +96,8 @@ impl RunningHub {
         let address = if bound.ip().is_unspecified() { IpAddr::V4(Ipv4Addr::LOCALHOST) } else { bound.ip() };
         let url = format!("http://{}", SocketAddr::new(address, bound.port()));
 
+        let listeners = [listener].into_iter().chain(hold_ipv6_loopback(bound).await).collect();
+
         let settings = config.hub_settings(home)?;
         let hub = Hub::open(home.hub_store(&database).await?, settings).await?;
         hub.set_local_origin(&url);
@@ -96,7 +113,7 @@ impl RunningHub {
         }
         let peering = if hub.store().is_shared() { Some(replica.join(&hub).await?) } else { None };
         let server = hub.clone();
-        let serving = tokio::spawn(async move { server.serve(listener, peering).await });
+        let serving = tokio::spawn(async move { server.serve(listeners, peering).await });
         Ok(Self { hub, url, serving, _held: held })
     }
 

@@ -1,5 +1,6 @@
 //! Bearer tokens: making them, recognising them, and limiting how fast each is used.
 
+pub(crate) mod oidc;
 mod passes;
 mod rates;
 mod tokens;

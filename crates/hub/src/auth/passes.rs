@@ -24,6 +24,8 @@ impl Kind {
     /// A link that has to last until a person reads their mail.
     pub const INVITATION: Self = Self::new("link", 7 * DAY);
     pub const SESSION: Self = Self::new("session", 30 * DAY);
+    /// A session on its way to the host name that it is kept at.
+    pub const HANDOVER: Self = Self::new("handover", 2 * 60);
     pub const PASSKEY: Self = Self::new("passkey", 100 * 365 * DAY);
     /// One that a passkey has signed, kept for as long as it could be signed again.
     pub const CHALLENGE: Self = Self::new("challenge", 5 * 60);

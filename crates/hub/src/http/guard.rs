@@ -16,6 +16,7 @@ use super::{Failure, failure};
 use crate::{
     CODE_MODE_PATH, Hub, MCP_PATH, Reader, auth,
     oauth::{self, METADATA_PATH},
+    pages::private_host,
 };
 
 fn authority(headers: &HeaderMap) -> Option<Authority> {
@@ -54,6 +55,7 @@ pub(super) async fn check_origin(State(hub): State<Hub>, request: Request, next:
     let ours = |authority: Authority| {
         let host = authority.host();
         host.eq_ignore_ascii_case("localhost")
+            || private_host::looks_like_one(host)
             || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
             || named(&hub).any(|url| url.host_str().is_some_and(|named| named.eq_ignore_ascii_case(host)))
     };

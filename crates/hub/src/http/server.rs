@@ -8,46 +8,68 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::net::TcpListener;
-use tokio_util::task::TaskTracker;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Hub, Peering, upkeep};
 
 /// Also how long an idle connection is kept, so it is above the 90 s for which common clients and proxies keep theirs.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(100);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the calls under way get to finish. Waits end at once.
 const DRAIN: Duration = Duration::from_secs(5);
 
 impl Hub {
     /// Serves until [`Self::stop`]. A hub on a shared database needs `peering`.
-    pub async fn serve(&self, listener: TcpListener, peering: Option<Peering>) {
+    pub async fn serve(&self, listeners: Vec<TcpListener>, peering: Option<Peering>) {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(upkeep::run(self.clone())));
-        let serving = self.accept(listener, super::router(self));
+        let serving = self.accept(listeners, None, super::router(self));
         match peering {
             Some(peering) => _ = tokio::join!(serving, self.be_a_replica(peering)),
             None => serving.await,
         }
     }
 
-    pub(crate) async fn accept(&self, mut listener: TcpListener, router: Router) {
-        let service = TowerToHyperService::new(router);
+    pub(crate) async fn accept(&self, listeners: Vec<TcpListener>, tls: Option<TlsAcceptor>, router: Router) {
         let connections = TaskTracker::new();
-        while let Some((stream, _)) = self.stopping.run_until_cancelled(Listener::accept(&mut listener)).await {
-            let _ = stream.set_nodelay(true);
-            let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-            let connection = builder.serve_connection(TokioIo::new(stream), service.clone()).with_upgrades();
-            let stopping = self.stopping.clone();
-            connections.spawn(async move {
-                let mut connection = pin!(connection);
-                if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-                    connection.as_mut().graceful_shutdown();
-                    let _ = connection.await;
-                }
-            });
-        }
-        drop(listener);
+        let accepting = listeners.into_iter().map(async |mut listener| {
+            while let Some((stream, _)) = self.stopping.run_until_cancelled(Listener::accept(&mut listener)).await {
+                let _ = stream.set_nodelay(true);
+                let (router, stopping) = (router.clone(), self.stopping.clone());
+                match &tls {
+                    None => connections.spawn(serve_connection(stream, router, stopping)),
+                    Some(tls) => {
+                        let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
+                        connections.spawn(async {
+                            if let Ok(Ok(stream)) = handshake.await {
+                                serve_connection(stream, router, stopping).await;
+                            }
+                        })
+                    }
+                };
+            }
+        });
+        futures::future::join_all(accepting).await;
         connections.close();
         let _ = tokio::time::timeout(DRAIN, connections.wait()).await;
+    }
+}
+
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    stopping: CancellationToken,
+) {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    let mut connection =
+        pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).with_upgrades());
+    if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
     }
 }

@@ -9,7 +9,7 @@ pub const PREFIX: &str = "computer__";
 const WHERE: [(&str, &str); 3] = [
     ("task", "Use this task's computer (T-012), while the task is being worked on."),
     ("computer", "Or one that the owner shares, by name. Leave both out when only one is shared."),
-    ("machine", "Needed only when there is more than one machine."),
+    ("machine", "Only if there are several machines."),
 ];
 
 pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {

@@ -109,11 +109,12 @@ pub fn result_schemas() -> JsonObject {
 static APPEND: LazyLock<rmcp::model::Tool> = LazyLock::new(|| describe::<work::Append>().0);
 
 fn describe<T: Tool>() -> Described {
-    let annotations = ToolAnnotations::with_title(T::TITLE)
+    let mut annotations = ToolAnnotations::with_title(T::TITLE)
         .read_only(T::EFFECT == Effect::Reads)
         .destructive(T::EFFECT == Effect::Stops)
-        .idempotent(T::EFFECT != Effect::Adds)
         .open_world(false);
+    // It has a meaning only for a tool that changes something.
+    annotations.idempotent_hint = (T::EFFECT != Effect::Reads).then_some(T::EFFECT != Effect::Adds);
     let tool = rmcp::model::Tool::new(format!("{PREFIX}{}", T::NAME), T::DESCRIPTION, argument_schema::<T>())
         .with_title(T::TITLE)
         .with_annotations(annotations);

@@ -24,7 +24,7 @@ use crate::{
     Hub,
     auth::Kind,
     http::{self, Failure},
-    pages::{page, session::Owner},
+    pages::{page, private_host, session::Owner},
 };
 
 /// `scope` is ignored, since there is only one.
@@ -37,6 +37,8 @@ pub(super) struct Wish {
     code_challenge_method: Option<String>,
     state: Option<String>,
     resource: Option<String>,
+    /// Our own addition: the loopback name that the app knows the hub by, once the browser has gone on to the private one.
+    reached_at: Option<String>,
 }
 
 /// What a code stands for.
@@ -64,6 +66,13 @@ fn refusal(Denial(_, why): Denial) -> Response {
 }
 
 impl Wish {
+    /// The hub's origin as the app knows it.
+    fn origin(&self, hub: &Hub, headers: &HeaderMap) -> String {
+        let host = self.reached_at.as_ref().filter(|_| private_host::is_reached(hub, headers));
+        host.and_then(|host| private_host::origin_with(hub, headers, host))
+            .unwrap_or_else(|| http::origin(hub, headers))
+    }
+
     fn answer(&self, mut redirect: Url, origin: &str, outcome: Result<String, Denial>) -> Response {
         let fields = match outcome {
             Ok(code) => vec![("code", code)],
@@ -115,7 +124,7 @@ pub(super) async fn ask(
     if let Some(client) = Client::registered(&wish.client_id) {
         client.and_then(|client| client.redirect(wish.redirect_uri.as_deref())).map_err(refusal)?;
     }
-    let (owner, (client, redirect)) = (owner?, wish.vet(&hub, &http::origin(&hub, &headers)).await?);
+    let (owner, (client, redirect)) = (owner?, wish.vet(&hub, &wish.origin(&hub, &headers)).await?);
     let body = html! {
         p {
             "An app that calls itself " strong { bdi { (client.name) } } " asks to use your machines. "
@@ -146,7 +155,7 @@ pub(super) async fn decide(
     Form(decision): Form<Decision>,
 ) -> Result<Response, Response> {
     owner.check_proof(&decision.proof).map_err(|refusal| Failure::from(refusal).into_response())?;
-    let origin = http::origin(&hub, &headers);
+    let origin = wish.origin(&hub, &headers);
     let (client, redirect) = wish.vet(&hub, &origin).await?;
     if !decision.allow {
         return Ok(wish.answer(redirect, &origin, deny("access_denied", "the owner said no")));

@@ -97,8 +97,13 @@ impl Visit {
 
 /// A page by itself. Its policy has no `form-action`, which browsers also apply to the redirect that follows a consent.
 pub(crate) fn page(status: StatusCode, title: &str, body: Markup) -> Response {
+    page_with_pictures_from("", status, title, body)
+}
+
+pub(super) fn page_with_pictures_from(origin: &str, status: StatusCode, title: &str, body: Markup) -> Response {
     let brand = html! { p.brand { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "tieline" } };
-    respond(status, title, POLICY, html! { body.plain { main { (brand) h1 { (title) } (body) } } })
+    let policy = POLICY.replace("img-src 'self'", format!("img-src 'self' {origin}").trim_end());
+    respond(status, title, &policy, html! { body.plain { main { (brand) h1 { (title) } (body) } } })
 }
 
 fn respond(status: StatusCode, title: &str, policy: &str, body: Markup) -> Response {

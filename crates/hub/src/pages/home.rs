@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use axum::{extract::State, http::StatusCode, response::Response};
+use axum::{
+    extract::State,
+    http::{HeaderMap, StatusCode},
+    response::Response,
+};
 use maud::{Markup, html};
 use tieline_core::link::Supervisor;
 use tieline_store::hub::{Machine, REVIEW, Search};
@@ -19,10 +23,14 @@ use crate::{Hub, MCP_PATH};
 const QUESTIONS: i64 = 20;
 const ROWS: i64 = 6;
 
-pub(super) async fn front(State(hub): State<Hub>, visit: Result<Visit, Response>) -> Result<Response, Problem> {
+pub(super) async fn front(
+    State(hub): State<Hub>,
+    headers: HeaderMap,
+    visit: Result<Visit, Response>,
+) -> Result<Response, Problem> {
     let visit = match visit {
         Ok(visit) => visit,
-        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => return Ok(session::welcome(&hub)),
+        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => return Ok(session::welcome(&hub, &headers)),
         Err(refusal) => return Ok(refusal),
     };
     let (store, account) = visit.store();

@@ -17,6 +17,7 @@ mod mailbox;
 mod markdown;
 mod parts;
 mod passkeys;
+pub(crate) mod private_host;
 mod questions;
 mod race;
 mod review;

@@ -7,7 +7,7 @@ use axum::{
     Json,
     extract::State,
     http::HeaderMap,
-    response::{IntoResponse, Response},
+    response::{AppendHeaders, IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use tieline_core::Refusal;
 use tieline_store::hub::Found;
 
-use super::session::{self, Owner};
+use super::session::{self, Beginning, Owner};
 use crate::{
     Hub,
     audit::Deed,
@@ -116,6 +116,8 @@ pub(super) struct Signed {
     client_data: String,
     authenticator_data: String,
     signature: String,
+    #[serde(default)]
+    next: String,
 }
 
 /// The challenge that it signed, if all else is as it must be.
@@ -145,10 +147,10 @@ pub(super) async fn sign_in(
     {
         // Its hash is a key, so of two that race only one is stored.
         hub.store.add_pass(&credential, Kind::CHALLENGE.for_word(&challenge, ()), Timestamp::now()).await?;
-        let (cookie, pass) = session::begin(&hub, &headers, "a passkey");
+        let Beginning { cookie, pass, next } = session::begin(&hub, &headers, "a passkey", &signed.next);
         hub.store.add_pass(&credential, pass, Timestamp::now()).await?;
         hub.audit(&credential, Deed::new(&credential, "browser.sign_in", Some("passkey".into()))).await;
-        return Ok((cookie, Json(json!({}))).into_response());
+        return Ok((AppendHeaders(cookie), Json(json!({ "next": next }))).into_response());
     }
     hub.rates.spend_as_stranger().map_or_else(
         |wait| Ok(http::too_many(wait)),

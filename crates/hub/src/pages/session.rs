@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use axum::{
     Form,
-    extract::{FromRequestParts, State},
+    extract::{FromRequestParts, Query, State},
     http::{HeaderMap, StatusCode, header, request::Parts},
-    response::{IntoResponse, Redirect, Response},
+    response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use cookie::{Cookie, SameSite};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tieline_core::{AccountId, Refusal, Scope};
 use tieline_store::hub::{Credential, Found, Pass};
 
-use super::{assets, encoded, page, sso};
+use super::{assets, encoded, page, private_host, sso};
 use crate::{
     Call, Hub, Operation, Reader, Render,
     audit::Deed,
@@ -67,11 +67,29 @@ pub(super) fn browser(headers: &HeaderMap) -> String {
     format!("{}{}", name.unwrap_or("A browser"), system.map(|system| format!(" on {system}")).unwrap_or_default())
 }
 
-/// A new session: its cookie, and what is to be stored of it.
-pub(super) fn begin(hub: &Hub, headers: &HeaderMap, by: &str) -> ([(header::HeaderName, String); 1], Pass) {
-    let (word, pass) =
-        Kind::SESSION.issue(Session { browser: browser(headers), by: by.into(), since: Timestamp::now() });
-    ([(header::SET_COOKIE, cookie(hub, headers, (COOKIE, word), Kind::SESSION.lifetime).to_string())], pass)
+/// A sign-in that has been checked, and is yet to be stored.
+pub(super) struct Beginning {
+    pub pass: Pass,
+    /// None while the browser is at a host name that must not get one.
+    pub cookie: Option<(header::HeaderName, String)>,
+    /// The path that the browser goes to.
+    pub next: String,
+}
+
+pub(super) fn begin(hub: &Hub, headers: &HeaderMap, by: &str, next: &str) -> Beginning {
+    let (session, next) =
+        (Session { browser: browser(headers), by: by.into(), since: Timestamp::now() }, own_path(next));
+    if private_host::shared_host(hub, headers).is_some() {
+        let (word, pass) = Kind::HANDOVER.issue(session);
+        return Beginning { pass, cookie: None, next: handover_path(&word, &next) };
+    }
+    let (word, pass) = Kind::SESSION.issue(session);
+    let cookie = cookie(hub, headers, (COOKIE, word), Kind::SESSION.lifetime);
+    Beginning { pass, cookie: Some((header::SET_COOKIE, cookie.to_string())), next }
+}
+
+fn handover_path(word: &str, next: &str) -> String {
+    format!("{PATH}?handover={}&next={}", encoded(word), encoded(next))
 }
 
 impl Owner {
@@ -123,15 +141,24 @@ pub(super) fn sent(hub: &Hub, headers: &HeaderMap, name: &str) -> Option<String>
 
 pub(crate) async fn find(hub: &Hub, headers: &HeaderMap) -> Result<Option<Owner>, Refusal> {
     let Some(session) = sent(hub, headers, COOKIE) else { return Ok(None) };
+    if private_host::shared_host(hub, headers).is_some() {
+        // Every other port there has been able to read it.
+        if Kind::SESSION.find::<Session>(hub, &session).await?.is_some() {
+            hub.store.remove_pass(&auth::hash(&session)).await?;
+        }
+        return Ok(None);
+    }
     Ok(Kind::SESSION.find::<Session>(hub, &session).await?.map(|found| Owner { credential: found.credential, session }))
 }
 
-fn form(hub: &Hub, status: StatusCode, next: &str, problem: Option<&str>) -> Response {
+fn form(hub: &Hub, headers: &HeaderMap, status: StatusCode, next: &str, problem: Option<&str>) -> Response {
+    // The provider does not know the private name, and is not to learn it.
+    let provider_at = if private_host::is_reached(hub, headers) { hub.best_origin() } else { String::new() };
     let body = html! {
         @if let Some(problem) = problem { p.problem role="alert" { (problem) } }
         p { "This is a tieline hub. Sign in to go on." }
         @if hub.settings.provider.is_some() {
-            div.buttons { a.button.primary href={ (sso::PATH) "?next=" (encoded(next)) } { "Sign in with your team's account" } }
+            div.buttons { a.button.primary href={ (provider_at) (sso::PATH) "?next=" (encoded(next)) } { "Sign in with your team's account" } }
         }
         form #use-passkey hidden { div.buttons { button { "Use a passkey" } span.problem role="alert" {} } }
         p { "For a link that signs you in, ask the hub's operator, or run this where the hub runs:" }
@@ -153,8 +180,15 @@ impl FromRequestParts<Hub> for Owner {
 
     async fn from_request_parts(parts: &mut Parts, hub: &Hub) -> Result<Self, Response> {
         let owner = find(hub, &parts.headers).await.map_err(|refusal| Failure::from(refusal).into_response())?;
-        let owner =
-            owner.ok_or_else(|| form(hub, StatusCode::UNAUTHORIZED, &own_path(&parts.uri.to_string()), None))?;
+        let owner = owner.ok_or_else(|| {
+            let mut next = own_path(&parts.uri.to_string());
+            if let Some(host) =
+                private_host::shared_host(hub, &parts.headers).filter(|_| next.starts_with("/authorize?"))
+            {
+                next += &format!("&reached_at={}", encoded(&host));
+            }
+            form(hub, &parts.headers, StatusCode::UNAUTHORIZED, &next, None)
+        })?;
         // A member's browser counts against their account, as a token does. The operator is never locked out.
         if owner.credential.account != AccountId::FIRST {
             let spent = hub.spend(owner.credential.account, &owner.credential.id).await;
@@ -182,12 +216,39 @@ pub(super) fn own_path(wanted: &str) -> String {
     if is_plain && pages.iter().any(|start| wanted.starts_with(start)) { wanted.into() } else { "/".into() }
 }
 
-pub(super) async fn opening(State(hub): State<Hub>) -> Response {
-    welcome(&hub)
+#[derive(Deserialize)]
+pub(super) struct Opening {
+    handover: Option<String>,
+    #[serde(default)]
+    next: String,
 }
 
-pub(super) fn welcome(hub: &Hub) -> Response {
-    form(hub, StatusCode::OK, "/", None)
+pub(super) async fn opening(
+    State(hub): State<Hub>,
+    headers: HeaderMap,
+    Query(Opening { handover, next }): Query<Opening>,
+) -> Result<Response, Failure> {
+    let Some(word) = handover else { return Ok(welcome(&hub, &headers)) };
+    if let Some(Found { credential, doc, is_used: false }) = Kind::HANDOVER.find::<Session>(&hub, &word).await? {
+        if !private_host::is_reached(&hub, &headers) {
+            return Ok(private_host::handover(&hub, &headers, &handover_path(&word, &next)));
+        }
+        let Beginning { pass, cookie, next } = begin(&hub, &headers, &doc.by, &next);
+        if hub.store.exchange(&auth::hash(&word), &credential, &[pass], Timestamp::now()).await? {
+            return Ok((AppendHeaders(cookie), Redirect::to(&next)).into_response());
+        }
+    }
+    Ok(refuse_link(&hub, &headers, &next))
+}
+
+pub(super) fn welcome(hub: &Hub, headers: &HeaderMap) -> Response {
+    form(hub, headers, StatusCode::OK, "/", None)
+}
+
+fn refuse_link(hub: &Hub, headers: &HeaderMap, next: &str) -> Response {
+    let problem = "That link was used, is too old, or is not from this hub.";
+    let show_form = |()| form(hub, headers, StatusCode::UNAUTHORIZED, &own_path(next), Some(problem));
+    hub.rates.spend_as_stranger().map_or_else(http::too_many, show_form)
 }
 
 #[derive(Deserialize)]
@@ -202,23 +263,15 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     Form(SignIn { link, next }): Form<SignIn>,
 ) -> Result<Response, Failure> {
-    let (word, next, (cookie, pass)) =
-        (link.rsplit('#').next().unwrap_or_default().trim(), own_path(&next), begin(&hub, &headers, "a link"));
+    let (word, beginning) =
+        (link.rsplit('#').next().unwrap_or_default().trim(), begin(&hub, &headers, "a link", &next));
     if let Some(Found { credential, doc: (), .. }) = Kind::LINK.find(&hub, word).await?
-        && hub.store.exchange(&auth::hash(word), &credential, &[pass], Timestamp::now()).await?
+        && hub.store.exchange(&auth::hash(word), &credential, &[beginning.pass], Timestamp::now()).await?
     {
         hub.audit(&credential, Deed::new(&credential, "browser.sign_in", None)).await;
-        return Ok((cookie, Redirect::to(&next)).into_response());
+        return Ok((AppendHeaders(beginning.cookie), Redirect::to(&beginning.next)).into_response());
     }
-    Ok(match hub.rates.spend_as_stranger() {
-        Ok(()) => form(
-            &hub,
-            StatusCode::UNAUTHORIZED,
-            &next,
-            Some("That link was used, is too old, or is not from this hub."),
-        ),
-        Err(wait) => http::too_many(wait),
-    })
+    Ok(refuse_link(&hub, &headers, &next))
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! Being one of several replicas on a shared database. Nearly all that they share is there; [`peers`] carries the rest.
 
 pub(crate) mod peers;
+mod tls;
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -21,12 +22,12 @@ pub(crate) struct Replicas {
     pub own: ReplicaId,
     /// Empty while this one is not among them.
     living: watch::Sender<Vec<Replica>>,
-    client: OnceLock<reqwest::Client>,
+    tls: OnceLock<tls::Tls>,
 }
 
 impl Default for Replicas {
     fn default() -> Self {
-        Self { own: ReplicaId::random(), living: watch::Sender::default(), client: OnceLock::new() }
+        Self { own: ReplicaId::random(), living: watch::Sender::default(), tls: OnceLock::new() }
     }
 }
 
@@ -66,7 +67,13 @@ impl Hub {
             self.stopping.run_until_cancelled(self.stay(&replica, &mut membership)).await;
             let _ = timeout(PATIENCE, membership.leave()).await;
         };
-        tokio::join!(self.accept(listener, peers::router(self)), staying);
+        tokio::join!(self.accept(vec![listener], Some(self.peer_tls().acceptor.clone()), peers::router(self)), staying);
+    }
+
+    fn peer_tls(&self) -> &tls::Tls {
+        self.replicas
+            .tls
+            .get_or_init(|| tls::Tls::derive(&self.key("peer tls")).expect("it needs nothing of the system"))
     }
 
     async fn stay(&self, replica: &Replica, membership: &mut Membership) {

@@ -1,6 +1,6 @@
 //! What replicas ask each other directly: a query for a machine that is linked there, and a viewer's connection.
 //!
-//! They listen for it apart from the hub's own port, so that no load balancer leads here, and sign in with a key that
+//! They listen for it over TLS, apart from the hub's own port, so that no load balancer leads here, and sign in with a key that
 //! comes from their database.
 
 use std::time::Duration;
@@ -74,11 +74,7 @@ fn unreachable(error: impl std::fmt::Display) -> Refusal {
 impl Hub {
     async fn request_to(&self, replica: ReplicaId, method: Method, path: String) -> Result<RequestBuilder, Refusal> {
         let address = self.store.address_of(replica).await?.ok_or_else(|| unreachable("it has stopped"))?;
-        let client = self.replicas.client.get_or_init(|| {
-            let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).connect_timeout(super::PATIENCE);
-            builder.build().expect("it needs nothing of the system")
-        });
-        Ok(client.request(method, format!("http://{address}{path}")).bearer_auth(self.key("peers")))
+        Ok(self.peer_tls().client.request(method, format!("https://{address}{path}")).bearer_auth(self.key("peers")))
     }
 
     pub(crate) async fn ask_through(

@@ -30,7 +30,7 @@ pub struct Answer {
     pub choice: Option<String>,
     /// The task that you believe the question is on. The answer is refused if it is on another.
     pub task: Option<TaskId>,
-    /// Needed only when two machines share this question id.
+    /// Only if two machines share this id.
     pub machine: Option<Name>,
     /// Your own id for this send, as for bridge__host_request.
     pub key: Option<Key>,

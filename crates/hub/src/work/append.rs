@@ -34,7 +34,7 @@ pub struct Append {
     project: Option<String>,
     /// request: low, normal, high or urgent.
     priority: Option<Priority>,
-    /// Needed only when more than one machine keeps a work ledger.
+    /// Only if several machines keep a work ledger.
     machine: Option<Name>,
     /// Your own id for this send, new each time. Sending again with the same key adds nothing.
     key: Option<Key>,

@@ -16,7 +16,7 @@ pub struct Cancel {
     pub task: Option<Target>,
     /// In place of `task`: a follow-up or an answer (hf_…, ha_…) that is still waiting for an offline machine.
     pub send: Option<SendId>,
-    /// Needed only when two machines share this task id.
+    /// Only if two machines share this id.
     pub machine: Option<Name>,
 }
 

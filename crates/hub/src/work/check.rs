@@ -14,7 +14,7 @@ use crate::{
 pub struct Check {
     /// The id of a task that has ended (T-012).
     pub task: Target,
-    /// Needed only when two machines share this task id.
+    /// Only if two machines share this id.
     pub machine: Option<Name>,
 }
 

@@ -24,7 +24,7 @@ pub struct Delivered {
     /// Your own link for the conversation.
     #[serde(rename = "ref")]
     pub reference: Option<String>,
-    /// Needed only when more than one machine keeps a work ledger.
+    /// Only if several machines keep a work ledger.
     pub machine: Option<Name>,
 }
 

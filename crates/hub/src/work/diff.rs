@@ -27,7 +27,7 @@ pub struct Diff {
     pub only_new: bool,
     /// The `next_offset` of the last result, for the next part.
     pub offset: Option<usize>,
-    /// Needed only when two machines share this task id.
+    /// Only if two machines share this id.
     pub machine: Option<Name>,
 }
 

@@ -17,7 +17,7 @@ pub struct Discard {
     /// True to bring a discarded task back.
     #[serde(default)]
     pub undo: bool,
-    /// Needed only when two machines share this task id.
+    /// Only if two machines share this id.
     pub machine: Option<Name>,
 }
 

@@ -16,7 +16,7 @@ pub struct Followup {
     pub task: Target,
     /// The further instructions, up to 100,000 characters.
     pub text: String,
-    /// Needed only when two machines share this task id.
+    /// Only if two machines share this id.
     pub machine: Option<Name>,
     /// Your own id for this send, as for bridge__host_request.
     pub key: Option<Key>,

@@ -71,7 +71,7 @@ pub struct AskToLand {
     /// True to push it and open a pull request. Otherwise it lands on the branch that it started from.
     #[serde(default)]
     pub pull_request: bool,
-    /// Needed only when two machines share this task id.
+    /// Only if two machines share this id.
     pub machine: Option<Name>,
 }
 

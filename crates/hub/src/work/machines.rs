@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Machines {
-    /// From the last result, for the next page.
+    /// For the next page.
     pub cursor: Option<Cursor>,
 }
 

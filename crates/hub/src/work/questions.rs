@@ -18,7 +18,7 @@ use crate::{
 pub struct Questions {
     /// Only this machine's questions.
     pub machine: Option<Name>,
-    /// From the last result, for the next page.
+    /// For the next page.
     pub cursor: Option<Cursor>,
 }
 

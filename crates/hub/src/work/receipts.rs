@@ -25,7 +25,7 @@ pub struct Receipts {
     pub since: Value,
     /// At most this many, up to 100.
     pub limit: Option<i64>,
-    /// From the last result, for the next page.
+    /// For the next page.
     pub cursor: Option<Cursor>,
 }
 

@@ -25,7 +25,7 @@ pub struct Request {
     /// Race this many workers on it, 2 to 4, when the user asks for that. Each attempt is a task of its own, and the last
     /// to end comes with every check and diff side by side.
     pub attempts: Option<u8>,
-    /// Needed only when there is more than one machine.
+    /// Only if there are several machines.
     pub machine: Option<Name>,
     /// Your own id for this send, new each time: up to 100 letters, digits and . _ : @ / + = -. Sending again with the
     /// same key returns the first result and starts nothing.

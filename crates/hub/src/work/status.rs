@@ -84,10 +84,8 @@ pub struct TaskView {
 impl Tool for Status {
     const TITLE: &str = "See how tasks are doing";
     const DESCRIPTION: &str = "\
-Shows one task with what happened lately (the worker's messages, questions, answers and the result), or with no \
-arguments lists the recent tasks. A task is queued, running, waiting (on a question), checking, completed, failed or \
-cancelled. It also reads the whole of a text that another result cut: pass its `event`. To wait for news, use \
-bridge__host_updates instead of calling this again and again.";
+Shows one task with what happened lately, or with no arguments lists the recent tasks. With `event` it reads the whole \
+of a text that another result cut. To wait for news, use bridge__host_updates instead.";
     const EFFECT: Effect = Effect::Reads;
 }
 

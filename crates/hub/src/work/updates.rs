@@ -58,10 +58,9 @@ pub struct UpdateList {
 impl Tool for Updates {
     const TITLE: &str = "Hear back from tasks";
     const DESCRIPTION: &str = "\
-Returns what is new: workers' questions, and tasks that completed or failed. With `wait` it holds until there is \
-something, so call it after a request or an answer, and again with the `cursor` it returns; each update comes once. A \
-completion has `evidence`: the branch, the changed files and the result of the owner's check, which tieline ran \
-itself, and any pictures that the worker attached. When files changed and `evidence.check` is null, tell the user that the work is unchecked.";
+Returns what is new: workers' questions, and tasks that completed or failed. Call it with `wait` after a request or an \
+answer, and again with the `cursor` it returns; each update comes once. A completion has the changed files, the result \
+of the owner's check, which tieline ran itself, and any pictures. If no check ran, tell the user that it is unchecked.";
     const EFFECT: Effect = Effect::Reads;
 }
 

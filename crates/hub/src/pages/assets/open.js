@@ -1,5 +1,6 @@
-/** Signs in with the word in the address's fragment, which only a script can read. */
+/** Signs in with the word in the address's fragment, which only a script can read, or goes to where the session is kept. */
 const field = /** @type {HTMLInputElement} */ (document.querySelector("[name=link]"));
+const next = /** @type {HTMLInputElement} */ (document.querySelector("[name=next]"));
 
 function signIn() {
   if (!location.hash) return;
@@ -8,4 +9,7 @@ function signIn() {
   field.form?.submit();
 }
 addEventListener("hashchange", signIn);
-signIn();
+
+const privateOrigin = location.pathname === "/open" ? null : localStorage.getItem("private-origin");
+if (privateOrigin) location.replace(privateOrigin + next.value + location.hash);
+else signIn();

@@ -22,7 +22,7 @@ async function add(form) {
     publicKey: {
       challenge: await challenge(),
       rp: { name: "tieline" },
-      user: { id: crypto.getRandomValues(new Uint8Array(16)), name: `Owner of ${location.hostname}`, displayName: "tieline's owner" },
+      user: { id: crypto.getRandomValues(new Uint8Array(16)), name: `Owner of ${location.hostname.endsWith(".localhost") ? "this machine's tieline" : location.hostname}`, displayName: "tieline's owner" },
       pubKeyCredParams: [-7, -257].map((alg) => ({ type: "public-key", alg })),
       authenticatorSelection: { residentKey: "required", userVerification: "required" },
     },
@@ -35,8 +35,8 @@ async function signIn() {
   const signed = await navigator.credentials.get({ publicKey: { challenge: await challenge(), userVerification: "required" } });
   const { id, response } = /** @type {PublicKeyCredential & { response: AuthenticatorAssertionResponse }} */ (signed);
   const [clientData, authenticatorData, signature] = [response.clientDataJSON, response.authenticatorData, response.signature].map(encoded);
-  await post("sign-in", { id, clientData, authenticatorData, signature });
-  location.assign(/** @type {HTMLInputElement} */ (document.querySelector("[name=next]")).value);
+  const next = /** @type {HTMLInputElement} */ (document.querySelector("[name=next]")).value;
+  location.assign((await post("sign-in", { id, clientData, authenticatorData, signature, next })).next);
 }
 
 // Browsers make passkeys only for a name, and never for an address in numbers.
@@ -47,7 +47,7 @@ for (const form of /** @type {NodeListOf<HTMLFormElement>} */ (document.querySel
   form.hidden &&= !isPossible;
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    problem.textContent = isPossible ? "" : "A passkey needs the hub's public address, or localhost in place of its number.";
+    problem.textContent = isPossible ? "" : "A passkey needs a name for the hub, such as its public address.";
     if (!isPossible || form.inert) return;
     form.inert = true;
     await (form.id === "add-passkey" ? add(form) : signIn()).catch((/** @type {Error} */ error) => {
