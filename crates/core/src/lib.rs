@@ -31,7 +31,7 @@ pub use event::{Changes, CheckRun, Event, Evidence, Kind, Logged};
 pub use id::{AccountId, Name, QuestionId, SendId, Target, TaskId};
 pub use landing::{Landed, Landing, PullRequest, PullRequestState};
 pub use question::{Answer, Choice, Question, QuestionKind, Reply, Source, Standing, Verdict};
-pub use quota::Quotas;
+pub use quota::{Quotas, Retention};
 pub use refusal::{Code, Refusal};
 pub use scope::Scope;
 pub use screen::Screen;

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Name, Order, Question, Refusal, SendId, Sender, Task, TaskId};
+use crate::{Event, Name, Order, Question, Refusal, Retention, SendId, Sender, Task, TaskId};
 
 pub const PATH: &str = "/v1/link";
 /// Where a host dials again, for each viewer of a desktop. It names the [`Query::View`]'s ticket in [`TICKET_HEADER`].
@@ -74,6 +74,8 @@ pub enum Down {
         cursor_at: Option<Timestamp>,
         last_task: i64,
         heartbeat: Duration,
+        #[serde(default)]
+        retention: Option<Retention>,
     },
     /// The answer to [`Up::Restored`].
     Known(Known),

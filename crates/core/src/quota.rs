@@ -1,4 +1,4 @@
-//! How much of a shared hub one account may use.
+//! How much of a shared hub one account may use, and how long history is kept.
 
 use std::num::NonZeroU32;
 
@@ -15,6 +15,8 @@ pub struct Quotas {
     pub queued: u32,
     /// Past it, the oldest attachments make room.
     pub attachment_megabytes: u32,
+    /// What its machines have told of their tasks. Past it, the oldest events make room.
+    pub event_megabytes: u32,
     /// Over all its credentials. Ten seconds' worth may come at once.
     pub calls_per_second: NonZeroU32,
     /// On each replica, waits included.
@@ -28,8 +30,22 @@ impl Default for Quotas {
             tokens: 200,
             queued: 1000,
             attachment_megabytes: 1000,
+            event_megabytes: 1000,
             calls_per_second: NonZeroU32::new(200).expect("not zero"),
             calls_at_once: 100,
         }
+    }
+}
+
+/// In days, on the hub and on its machines. Zero keeps for good.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Retention {
+    pub events: u16,
+    pub attachments: u16,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { events: 365, attachments: 90 }
     }
 }

@@ -129,7 +129,11 @@ impl Layout {
     }
 
     pub(crate) fn attachment(&self, id: &str) -> PathBuf {
-        self.home.join("data/attachments").join(id)
+        self.attachments().join(id)
+    }
+
+    pub(crate) fn attachments(&self) -> PathBuf {
+        self.home.join("data/attachments")
     }
 
     pub(crate) fn ledger(&self) -> PathBuf {

@@ -5,6 +5,7 @@
 
 pub mod ask;
 mod attachments;
+mod awake;
 
 pub mod agents;
 pub mod computer;
@@ -20,6 +21,7 @@ mod paged_diffs;
 pub mod policy;
 pub mod process;
 mod restored;
+mod retention;
 pub mod sandbox;
 pub mod secrets;
 mod supervise;
@@ -36,7 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::{
     layout::{Layout, expand_tilde, lock, replace_file},
-    link::HubAddress,
+    link::{HubAddress, Rejected},
     tasks::{LandingKind, LandingRequest, Pruned, Tried},
 };
 use crate::{policy::Policy, process::Spawner};
@@ -81,6 +83,13 @@ impl Host {
     /// The tasks that tieline's own workers have yet to finish.
     pub async fn open_tasks(&self) -> Result<Vec<TaskId>> {
         Ok(self.ledger.open_tasks().await?.iter().map(|record| record.task.id).collect())
+    }
+
+    /// Makes sure that no task gets one of the numbers up to `last`, which the hub has seen.
+    pub async fn skip_task_numbers(&self, last: i64) -> Result<()> {
+        let mut tx = self.ledger.begin().await?;
+        tx.skip_past(tieline_store::ledger::Counter::Task, last).await?;
+        Ok(tx.commit().await?)
     }
 
     /// The repository that an allowed folder belongs to.

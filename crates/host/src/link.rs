@@ -11,7 +11,7 @@ use futures::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tieline_core::{
-    Event, Name, Refusal,
+    Event, Name, Refusal, Retention,
     link::{self, Down, Query, Up},
 };
 use tieline_store::ledger::Counter;
@@ -28,6 +28,7 @@ use tokio_tungstenite::{
 use crate::{
     Host, computer, outside,
     policy::Policy,
+    retention,
     supervise::{Input, Send},
 };
 
@@ -58,7 +59,7 @@ impl HubAddress {
 
 /// Dialling again will not help: the owner has to act.
 #[derive(Debug)]
-struct Rejected(String);
+pub struct Rejected(String);
 
 impl std::fmt::Display for Rejected {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -78,6 +79,7 @@ pub(crate) async fn keep_up(
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(Duration::from_secs(5));
     let backoff = backoff.with_jitter().without_max_times();
     let (mut pauses, mut linked, mut last_problem) = (backoff.build(), Some(linked), String::new());
+    let mut last_sweep = None;
     loop {
         let error = match dial(host, hub, &inputs).await {
             Err(error) if error.is::<Rejected>() => error,
@@ -87,7 +89,7 @@ pub(crate) async fn keep_up(
                 }
                 error
             }
-            Ok(Linked { socket, machine, cursor, silence }) => {
+            Ok(Linked { socket, machine, cursor, silence, retention }) => {
                 match linked.take() {
                     Some(linked) => drop(linked.send(machine)),
                     None => tracing::info!("linked to the hub again"),
@@ -98,6 +100,7 @@ pub(crate) async fn keep_up(
                 let Err(error) = tokio::select! {
                     ended = send_up(host, (hub, silence), &mut sink, cursor, trouble.clone(), asked) => ended,
                     ended = take_down(&mut stream, silence, &inputs, queries) => ended,
+                    ended = retention::follow(host, retention, cursor, &mut last_sweep) => ended,
                 };
                 // A link that drops at once, as from a hub with a full disk, keeps backing off.
                 if since.elapsed() > Duration::from_secs(1) {
@@ -123,6 +126,7 @@ struct Linked {
     machine: Name,
     cursor: i64,
     silence: Duration,
+    retention: Option<Retention>,
 }
 
 async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Input>) -> Result<Linked> {
@@ -142,7 +146,8 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Inpu
     // A policy that cannot be read is reported with each send that needs it.
     let profile = host.policy().unwrap_or_default().profile();
     socket.send(encode(&Up::Hello { version: link::VERSION, profile })).await?;
-    let Down::Welcome { machine, cursor, cursor_at, last_task, heartbeat } = read(&mut socket, DIAL_TIMEOUT).await?
+    let Down::Welcome { machine, cursor, cursor_at, last_task, heartbeat, retention } =
+        read(&mut socket, DIAL_TIMEOUT).await?
     else {
         bail!("it sent no welcome")
     };
@@ -167,8 +172,11 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Inpu
         [Input::Restored(known, done)].into_iter().chain(early).try_for_each(|input| inputs.send(input))?;
         squared.await?;
     }
+    if cursor < host.last_removed_event().await? {
+        host.retell_ended_tasks().await?;
+    }
     inputs.send(Input::CarryOn)?;
-    Ok(Linked { socket, machine, cursor, silence })
+    Ok(Linked { socket, machine, cursor, silence, retention })
 }
 
 async fn send_up(

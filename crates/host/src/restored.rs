@@ -22,8 +22,11 @@ const RESTORED: &str = "has a ledger that is older than what the hub saw, as aft
 impl Host {
     /// Whether the hub's last event from this machine is this ledger's too.
     pub(crate) async fn has_event(&self, id: i64, at: Option<Timestamp>) -> Result<bool> {
-        let ours = self.ledger.events_after(id - 1, 1).await?.pop();
-        Ok(at.is_none_or(|at| ours.is_some_and(|event| (event.id, event.at) == (id, at))))
+        let ours = self.ledger.events_after(id - 1, 1).await?.pop().filter(|event| event.id == id);
+        Ok(match ours {
+            Some(event) => at.is_none_or(|at| at == event.at),
+            None => at.is_none() || id <= self.last_removed_event().await?,
+        })
     }
 
     /// No worker may be running.

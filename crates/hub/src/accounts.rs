@@ -192,6 +192,7 @@ pub struct SetAccount {
     pub tokens: Option<u32>,
     pub queued: Option<u32>,
     pub attachment_megabytes: Option<u32>,
+    pub event_megabytes: Option<u32>,
     pub calls_per_second: Option<NonZeroU32>,
     pub calls_at_once: Option<u32>,
 }
@@ -208,6 +209,7 @@ impl Operation for SetAccount {
             tokens: self.tokens.unwrap_or(old.tokens),
             queued: self.queued.unwrap_or(old.queued),
             attachment_megabytes: self.attachment_megabytes.unwrap_or(old.attachment_megabytes),
+            event_megabytes: self.event_megabytes.unwrap_or(old.event_megabytes),
             calls_per_second: self.calls_per_second.unwrap_or(old.calls_per_second),
             calls_at_once: self.calls_at_once.unwrap_or(old.calls_at_once),
         };

@@ -25,7 +25,7 @@ pub mod work;
 
 use std::{num::NonZeroU32, ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 
-use tieline_core::{Refusal, mask::Masker};
+use tieline_core::{Refusal, Retention, mask::Masker};
 use tieline_store::HubStore;
 use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
@@ -41,7 +41,6 @@ pub use crate::{
     pages::session::CreateLink,
     replicas::Peering,
     results::Cursor,
-    upkeep::Retention,
 };
 
 pub const MCP_PATH: &str = "/mcp";

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tieline_core::limits;
+use tieline_core::{Retention, limits};
 use tieline_store::Result;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -12,19 +12,6 @@ use crate::{Hub, events, results::ROWS};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const SWEEP: Duration = Duration::from_secs(60 * 60);
-
-/// In days. Zero keeps for good.
-#[derive(Clone, Copy)]
-pub struct Retention {
-    pub events: u16,
-    pub attachments: u16,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self { events: 365, attachments: 90 }
-    }
-}
 
 pub(crate) async fn run(hub: Hub) {
     let sweeping = async {

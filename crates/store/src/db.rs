@@ -75,8 +75,6 @@ impl Db {
                     let limit = "SET idle_in_transaction_session_timeout = '15s'";
                     Box::pin(async move { connection.execute(limit).await.map(drop) })
                 });
-                // A pool tries again until its time is up, and then no longer says why.
-                AnyConnection::connect(url).await?.close().await?;
                 let pool = options.connect_lazy(url)?;
                 let wakers = Wakers::on_postgres(url).await?;
                 let db = Self { readers: pool.clone(), writers: pool, is_postgres: true, wakers };

@@ -16,6 +16,8 @@ pub enum Error {
     TooNew { found: i64, known: i64 },
     #[error("the database address must start with postgres:// or sqlite:")]
     UnknownEngine,
+    #[error("the database's notifications do not arrive; if there is a pooler in between, put it in session mode")]
+    NoNotifications,
     #[error("this account has reached its quota of {most} {what}; {remedy}, or ask the hub's operator for more")]
     OverQuota { what: &'static str, most: u32, remedy: &'static str },
     #[error("this account has too many changes under way")]

@@ -8,6 +8,7 @@ mod error;
 pub mod hub;
 pub mod ledger;
 mod migrate;
+mod pooler;
 mod wake;
 
 pub use db::Location;

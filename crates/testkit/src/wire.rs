@@ -50,7 +50,7 @@ impl Wire {
         let id = format!("T-{task:03}");
         let event = |(kind, number): (&&str, i64)| {
             let state = if *kind == "completed" { "completed" } else { "running" };
-            let task = json!({ "id": id, "state": state, "title": text, "repo": "/app", "project": "app", "priority": "normal", "created": TIME, "updated": TIME });
+            let task = json!({ "id": id, "state": state, "title": format!("{text:.100}"), "repo": "/app", "project": "app", "priority": "normal", "created": TIME, "updated": TIME });
             let question = json!({
                 "id": number.to_string(), "task": id, "kind": "question", "text": text, "options": [], "options_only": false,
                 "app_may_approve": false, "asked": TIME, "standing": "open",

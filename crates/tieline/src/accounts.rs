@@ -57,6 +57,9 @@ pub enum AccountCommand {
         /// Past this the oldest attachments are removed
         #[arg(long, value_name = "N")]
         attachment_megabytes: Option<u32>,
+        /// Past this the oldest events of its machines are removed
+        #[arg(long, value_name = "N")]
+        event_megabytes: Option<u32>,
         /// Over all its tokens. Ten seconds' worth may come at once
         #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroU32>)]
         calls_per_second: Option<NonZeroU32>,
@@ -102,6 +105,7 @@ impl AccountCommand {
                 tokens,
                 queued,
                 attachment_megabytes,
+                event_megabytes,
                 calls_per_second,
                 calls_at_once,
             } => {
@@ -112,6 +116,7 @@ impl AccountCommand {
                     tokens,
                     queued,
                     attachment_megabytes,
+                    event_megabytes,
                     calls_per_second,
                     calls_at_once,
                 };

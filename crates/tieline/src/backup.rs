@@ -104,6 +104,14 @@ async fn restore(home: &Home, database: &Location, file: &Path, force: bool) -> 
         );
     }
     let copied = target.replace_with(&source).await.context("nothing was changed")?;
+    let waiting: Vec<_> =
+        target.waiting_sends().await?.iter().map(|(send, machine)| format!("{send} for {machine}")).collect();
+    if !waiting.is_empty() {
+        terminal::note(&format!(
+            "These were waiting at the time of the backup, and go out when their machine links: {}. `tieline host cancel ID` takes one back.",
+            waiting.join(", ")
+        ));
+    }
     target.close().await;
     tokens::adopt_files(&home.offline_hub().await?, home).await?;
     Ok(format!(

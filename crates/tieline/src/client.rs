@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
-use tieline_core::{Scope, limits};
+use tieline_core::{Refusal, Scope, limits};
 use tieline_hub::{CALL_PATH, Operation};
 
 use crate::{
@@ -110,12 +110,17 @@ impl Client {
         let message = (body["error_description"].as_str().or(body["error"].as_str()))
             .map_or_else(|| format!("{} answered {status}; {advice}", self.url), Into::into);
         if let Some(file) = home::variable("TOKEN_FILE").filter(|_| status == 401 || message.contains("scope")) {
-            bail!(
+            bail!(Refusal::forbidden(format!(
                 "{message}\nThe token came from {}, which the environment names; unset that to use the home's own.",
                 file.display()
-            );
+            )));
         }
-        Err(if status.is_server_error() || status == 429 { anyhow!(NoAnswer(message)) } else { anyhow!(message) })
+        Err(match serde_json::from_value(body["code"].clone()) {
+            _ if status.is_server_error() || status == 429 => anyhow!(NoAnswer(message)),
+            Ok(code) => Refusal { code, message }.into(),
+            Err(_) if status == 401 || status == 403 => Refusal::forbidden(message).into(),
+            Err(_) => anyhow!(message),
+        })
     }
 
     fn no_answer(&self, error: reqwest::Error) -> anyhow::Error {

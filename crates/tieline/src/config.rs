@@ -4,8 +4,9 @@ use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use tieline_core::Retention;
 use tieline_host::policy::Timeout;
-use tieline_hub::{Provider, Retention, Settings, is_local};
+use tieline_hub::{Provider, Settings, is_local};
 use toml_edit::{DocumentMut, Item, Value};
 use url::{Host, Url};
 

@@ -17,6 +17,7 @@ mod host;
 mod join;
 mod log;
 mod mailbox;
+mod own_hub;
 mod owner;
 mod secrets;
 mod start;
@@ -35,6 +36,7 @@ use clap::{
     builder::StyledStr,
     error::{ContextKind, ContextValue},
 };
+use tieline_core::{Code, Refusal};
 use tokio::runtime::Builder;
 
 use crate::home::Home;
@@ -159,6 +161,16 @@ fn with_hint(mut error: clap::Error) -> clap::Error {
     error
 }
 
+/// A failure in the form that the hub's routes give it.
+fn as_refusal(error: &anyhow::Error) -> Refusal {
+    let code = match error.downcast_ref::<Refusal>() {
+        Some(refusal) => refusal.code,
+        None if error.is::<client::NoAnswer>() || error.is::<tieline_store::Error>() => Code::Unavailable,
+        None => Code::Invalid,
+    };
+    Refusal { code, message: format!("{error:#}") }
+}
+
 fn main() {
     if cfg!(windows) {
         // Its main thread has an eighth of the stack that others give.
@@ -177,8 +189,15 @@ fn start() {
     if is_called(task::PROGRAM) {
         arguments.insert(1, "task".into());
     }
+    let wants_json = arguments.iter().take_while(|argument| *argument != "--").any(|argument| argument == "--json");
     let parsed = help::command().try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
-    let command = parsed.unwrap_or_else(|error| with_hint(error).exit()).command;
+    let refuse_usage = |error: clap::Error| {
+        if wants_json && error.use_stderr() {
+            terminal::print_json(&Refusal::invalid(error.to_string().trim_start_matches("error: ").trim_end()));
+        }
+        with_hint(error).exit()
+    };
+    let command = parsed.unwrap_or_else(refuse_usage).command;
     let is_server = matches!(
         command,
         Command::Up(_) | Command::Serve(_) | Command::Agent(agent::AgentCommand::Run(_) | agent::AgentCommand::On(_))
@@ -186,7 +205,12 @@ fn start() {
     let mut runtime = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = runtime.enable_all().build().expect("the runtime starts");
     let complain = if is_server { log::last_words } else { terminal::complain };
-    let code = runtime.block_on(run(command)).inspect_err(complain).unwrap_or(1);
+    let ended = runtime.block_on(run(command)).inspect_err(complain);
+    // A server's one line of JSON says that it is ready.
+    if let (Err(error), true) = (&ended, wants_json && !is_server) {
+        terminal::print_json(&as_refusal(error));
+    }
+    let code = ended.unwrap_or(1);
     runtime.block_on(home::flush_stores());
     if is_server && code == 0 && log::is_json() {
         tracing::info!("stopped");

@@ -1,14 +1,18 @@
 //! `tieline task`: the work log, with `host-task`'s commands and JSON.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use tieline_host::{
     policy::Policy,
     worklog::{Command, DATABASE_VARIABLE, Log},
 };
+use tieline_hub::work::Presence;
 
-use crate::{Exit, home::Home, terminal};
+use crate::{Exit, home::Home, own_hub, terminal};
+
+/// The log has to work while the hub is away.
+const HUB_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Called through a link of this name, the program is `tieline task`.
 pub const PROGRAM: &str = "host-task";
@@ -17,7 +21,16 @@ pub async fn run(home: &Home, command: Command) -> Result<Exit> {
     let database = std::env::var_os(DATABASE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
     let saved = || Some(Policy::load(&home.layout()).ok()?.supervisor.env.get(DATABASE_VARIABLE)?.into());
     let database = database.or_else(saved);
-    match Log::own(&home.host().await?, database.as_deref()).await?.run(command).await {
+    let host = home.host().await?;
+    // A ledger that was restored from a backup does not know which numbers have been given out since.
+    if matches!(command, Command::Create { .. })
+        && database.is_none()
+        && let Ok(Some(hub)) = own_hub::client(home)
+        && let Ok(Ok(seen)) = tokio::time::timeout(HUB_PATIENCE, hub.call(&Presence { wait: None })).await
+    {
+        host.skip_task_numbers(seen.last_task).await?;
+    }
+    match Log::own(&host, database.as_deref()).await?.run(command).await {
         Ok(printed) => terminal::print_json(&printed),
         // Callers take the last line as the reason, so it is the reason alone.
         Err(error) => {

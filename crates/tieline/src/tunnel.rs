@@ -13,7 +13,10 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
-use crate::{home::Home, terminal};
+use crate::{
+    home::{self, Home},
+    terminal,
+};
 
 /// Room for the user to follow a link that enables Funnel.
 const START_TIME: Duration = Duration::from_secs(300);
@@ -30,12 +33,26 @@ pub enum Tunnel {
 }
 
 impl Tunnel {
-    fn arguments(self, local: &str) -> Vec<&str> {
-        match self {
+    /// On a Mac, Tailscale's command is its app, which is not on `PATH`.
+    fn find(self) -> Option<PathBuf> {
+        let roots = std::env::home_dir().into_iter().chain(["/".into()]).filter(|_| matches!(self, Self::Tailscale));
+        let apps = roots.map(|root| root.join("Applications/Tailscale.app/Contents/MacOS/Tailscale"));
+        [self.to_string().into()].into_iter().chain(apps).find_map(|program| which::which(program).ok())
+    }
+
+    fn arguments(self, home: &Home, local: &str) -> Result<Vec<String>> {
+        let settings = home.path.join("run/cloudflared.yml");
+        let settings_path = settings.to_string_lossy();
+        let arguments = match self {
             // In the foreground, so that the funnel closes with the program.
             Self::Tailscale => vec!["funnel", "--https=443", local],
-            Self::Cloudflared => vec!["tunnel", "--no-autoupdate", "--url", local],
-        }
+            Self::Cloudflared => {
+                // It would otherwise read the user's own, whose ingress rules win over `--url`.
+                home::write_private(&settings, "no-autoupdate: true\n")?;
+                vec!["tunnel", "--config", &settings_path, "--no-autoupdate", "--url", local]
+            }
+        };
+        Ok(arguments.into_iter().map(Into::into).collect())
     }
 
     /// Their output also has links to docs and to Cloudflare's own API.
@@ -53,7 +70,7 @@ impl Tunnel {
 
     /// Returns once there is an address. Dropping the handle closes the tunnel.
     pub async fn open(self, home: &Home, hub: &Hub, local: &str) -> Result<AbortOnDropHandle<()>> {
-        let program = which::which(self.to_string()).ok();
+        let (program, arguments) = (self.find(), self.arguments(home, local)?);
         let from = match self {
             Self::Tailscale => "https://tailscale.com/download, or use --tunnel cloudflared, which needs no account",
             Self::Cloudflared => "https://github.com/cloudflare/cloudflared/releases",
@@ -67,16 +84,15 @@ impl Tunnel {
             program,
             lock: home.path.join("run/tunnel.lock"),
             hub: hub.clone(),
-            local: local.into(),
+            arguments: arguments.clone(),
             address,
         };
         let task = AbortOnDropHandle::new(tokio::spawn(running.keep_open()));
         match tokio::time::timeout(START_TIME, known.wait_for(Option::is_some)).await {
             Ok(Ok(_)) => Ok(task),
-            _ => bail!(
-                "{self} gave no address; see what it said above, and that `{self} {}` works",
-                self.arguments(local).join(" ")
-            ),
+            _ => {
+                bail!("{self} gave no address; see what it said above, and that `{self} {}` works", arguments.join(" "))
+            }
         }
     }
 }
@@ -86,7 +102,7 @@ struct Running {
     program: PathBuf,
     lock: PathBuf,
     hub: Hub,
-    local: String,
+    arguments: Vec<String>,
     address: watch::Sender<Option<Url>>,
 }
 
@@ -122,8 +138,9 @@ impl Running {
         // One that a killed hub left may still hold the port.
         drop(tieline_host::lock(self.lock.clone()).await?);
         let mut command = tieline_host::process::kept(&self.program, self.lock.clone())?;
-        let mut child =
-            command.args(self.tunnel.arguments(&self.local)).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        // Without it, Tailscale's app opens its window when it sees no terminal.
+        command.env("TAILSCALE_BE_CLI", "1");
+        let mut child = command.args(&self.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (mut lines, mut last) = (BufReader::new(child.stdout.take().expect("piped")).split(b'\n'), String::new());
         while let Some(line) = lines.next_segment().await? {
             last = String::from_utf8_lossy(&line).into();

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tieline_core::{Name, Scope, link::Supervisor};
 use tieline_host::{
-    HubAddress,
+    HubAddress, Rejected,
     agents::{self, KNOWN},
     os::{self, told_to_stop},
     policy::Policy,
@@ -22,6 +22,7 @@ use crate::{
     home::{self, APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
     join::Membership,
     log,
+    own_hub::NamedHub,
     start::{Listen, Replica, RunningHost, RunningHub},
     terminal,
     tunnel::Tunnel,
@@ -89,7 +90,20 @@ impl Up {
         hub.offer_app_token(home).await?;
         let _tunnel = self.serve.go_public(home, &hub, &mut stop).await?;
         let mut host = RunningHost::start(host, host_claim, hub.address_for_host(home).await?);
-        let ended = until(stop, &mut host, |machine| self.serve.announce(home, &hub, Some((machine, &policy)))).await;
+        let mut is_up = false;
+        let announce = |machine: &Name| {
+            self.serve.announce(home, &hub, Some((machine, &policy)));
+            is_up = true;
+        };
+        let mut ended = until(&mut stop, &mut host, announce).await;
+        // Apps and other machines still need the hub.
+        if let Some(rejected) = ended.as_ref().err().filter(|error| is_up && error.is::<Rejected>()) {
+            tracing::warn!(
+                "{rejected}. The hub goes on without it. `tieline up` would link it again, and `tieline serve` would not"
+            );
+            stop.await;
+            ended = Ok(());
+        }
         host.stop().await;
         hub.stop().await;
         ended
@@ -248,7 +262,10 @@ impl RunHost {
         let address = match joined.filter(|it| named.as_ref().is_none_or(|url| *url == it.hub)) {
             Some(member) => member.address(),
             None => {
-                HubAddress { url: named.map_or_else(|| config::hub_url(home), Ok)?, token: home.token(MACHINE_TOKEN)? }
+                let (url, token) =
+                    (named.clone().map_or_else(|| config::hub_url(home), Ok)?, home.token(MACHINE_TOKEN)?);
+                named.iter().try_for_each(|url| NamedHub::remember(home, url))?;
+                HubAddress { url, token }
             }
         };
         run_host(home, address).await

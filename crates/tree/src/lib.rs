@@ -1,7 +1,7 @@
 //! Keeps a program and all that it starts, so that they can be ended together.
 //!
 //! It is for a process that has no other children: it reaps them all, and on Linux it adopts orphans, so a grandchild
-//! that detached itself is still its descendant.
+//! that detached itself is still its descendant. Elsewhere an orphan is known by its process group, or from having been seen.
 
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -14,17 +14,22 @@ use std::{
     time::Duration,
 };
 
-use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System};
-use tokio::{sync::oneshot, time::timeout};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 /// How long a tree has to end by itself after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
+const GLANCE: Duration = Duration::from_millis(50);
 
 pub struct Tree {
     pub pid: u32,
     exit: oneshot::Receiver<u8>,
     all_gone: CancellationToken,
+    adopts_orphans: bool,
 }
 
 impl Tree {
@@ -32,12 +37,16 @@ impl Tree {
     pub fn plant(command: &mut Command) -> io::Result<(Self, Option<ChildStdin>)> {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        Self::start(command, cfg!(target_os = "linux"))
+    }
+
+    fn start(command: &mut Command, adopts_orphans: bool) -> io::Result<(Self, Option<ChildStdin>)> {
         let mut child = command.spawn()?;
         let (pid, stdin) = (child.id(), child.stdin.take());
         let ((sender, exit), all_gone) = (oneshot::channel(), CancellationToken::new());
         let token = all_gone.clone();
         std::thread::spawn(move || system::reap(child, sender, &token));
-        Ok((Self { pid, exit, all_gone }, stdin))
+        Ok((Self { pid, exit, all_gone, adopts_orphans }, stdin))
     }
 
     /// Waits for the program itself, once. One that a signal ended has 128 and the signal's number, as in a shell.
@@ -52,38 +61,103 @@ impl Tree {
 
     /// Asks all that is left to end, then makes it.
     pub async fn end(self) {
-        let Self { pid, all_gone, .. } = self;
-        let (mut force, mut patience) = (false, GRACE);
-        // On Linux, no children means no descendants, which is the usual case and needs no search.
-        while !(cfg!(target_os = "linux") && all_gone.is_cancelled()) {
-            signal_tree(pid, force);
-            if timeout(patience, all_gone.cancelled()).await.is_ok() {
+        if self.adopts_orphans { self.end_descendants().await } else { self.end_with_orphans().await }
+    }
+
+    async fn end_descendants(self) {
+        let (mut members, mut signal, mut patience) = (Members::default(), Signal::Term, GRACE);
+        // No children means no descendants, which is the usual case and needs no search.
+        while !self.all_gone.is_cancelled() {
+            members.signal(Some(signal));
+            let _ = timeout(patience, self.all_gone.cancelled()).await;
+            // Again and again, because a process can fork between the search and the signal.
+            (signal, patience) = (Signal::Kill, GLANCE);
+        }
+    }
+
+    /// Nothing tells of the end of a process that is not our child, so they are looked for until none is left.
+    async fn end_with_orphans(self) {
+        let (mut members, mut has_group) = (Members::default(), true);
+        let (mut signal, deadline) = (Some(Signal::Term), Instant::now() + GRACE);
+        loop {
+            // First, while their parents are alive to lead to them.
+            let alive = members.signal(signal);
+            has_group = has_group && system::signal_group(self.pid, signal);
+            if alive == 0 && !has_group {
                 break;
             }
-            // Again and again, because a process can fork between the search and the signal.
-            (force, patience) = (true, Duration::from_millis(50));
+            // What is left of the group after this is only waiting to be reaped.
+            has_group &= signal != Some(Signal::Kill);
+            sleep(GLANCE).await;
+            signal = (Instant::now() >= deadline).then_some(Signal::Kill);
+        }
+        self.gone().await;
+    }
+}
+
+/// Finds what is left of a tree.
+#[derive(Default)]
+struct Members {
+    /// Each with the time of its start, since an id is given out again.
+    seen: HashSet<(Pid, u64)>,
+}
+
+impl Members {
+    /// Returns how many are alive and within our reach.
+    fn signal(&mut self, signal: Option<Signal>) -> usize {
+        let mut system = System::new();
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
+        let (mut tree, mut alive) = (HashSet::from([Pid::from_u32(std::process::id())]), 0);
+        loop {
+            let is_member = |it: &&Process| {
+                it.parent().is_some_and(|parent| tree.contains(&parent))
+                    || self.seen.contains(&(it.pid(), it.start_time()))
+            };
+            let generation: Vec<_> =
+                system.processes().values().filter(|it| !tree.contains(&it.pid())).filter(is_member).collect();
+            if generation.is_empty() {
+                return alive;
+            }
+            for process in generation {
+                tree.insert(process.pid());
+                self.seen.insert((process.pid(), process.start_time()));
+                // Windows has no SIGTERM.
+                let is_reached =
+                    signal.is_none_or(|signal| process.kill_with(signal).unwrap_or_else(|| process.kill()));
+                alive += usize::from(is_reached && process.status() != ProcessStatus::Zombie);
+            }
         }
     }
 }
 
-fn signal_tree(first: u32, force: bool) {
-    let mut system = System::new();
-    system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
-    let mut tree = HashSet::from([Pid::from_u32(std::process::id())]);
-    loop {
-        let is_new =
-            |it: &&Process| !tree.contains(&it.pid()) && it.parent().is_some_and(|parent| tree.contains(&parent));
-        let generation: Vec<_> = system.processes().values().filter(is_new).collect();
-        if generation.is_empty() {
-            break;
-        }
-        for process in &generation {
-            // Windows has no SIGTERM.
-            if force || process.kill_with(Signal::Term).is_none() {
-                process.kill();
-            }
-        }
-        tree.extend(generation.iter().map(|process| process.pid()));
+#[cfg(all(test, unix))]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader, Read},
+        os::unix::process::CommandExt,
+    };
+
+    use super::*;
+
+    /// The only test of this crate, since a tree reaps every child of the process.
+    #[tokio::test]
+    async fn where_orphans_are_not_adopted_those_that_ignore_sigterm_still_end() {
+        // One is an orphan from the start, and the other leaves the group. Each holds the pipe for as long as it lives.
+        let script = r#"stubborn='trap "" TERM; echo ready; exec sleep 600'; (sh -c "$stubborn" &); set -m; sh -c "$stubborn" & wait"#;
+        let (reader, writer) = io::pipe().unwrap();
+        let (tree, _) = Tree::start(
+            Command::new("bash")
+                .args(["-c", script])
+                .stdout(writer)
+                .stderr(std::process::Stdio::null())
+                .process_group(0),
+            false,
+        )
+        .unwrap();
+        let mut reader = BufReader::new(reader);
+        assert_eq!(reader.by_ref().lines().take(2).count(), 2);
+        tree.end().await;
+        rustix::io::ioctl_fionbio(reader.get_ref(), true).unwrap();
+        assert_eq!(reader.read(&mut [0]).map_err(|error| error.kind()), Ok(0), "something still holds the pipe");
     }
-    system::signal_group(first, force);
 }

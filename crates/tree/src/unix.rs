@@ -1,6 +1,6 @@
 use std::process::Child;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -23,9 +23,12 @@ pub fn reap(first: Child, exit: oneshot::Sender<u8>, all_gone: &CancellationToke
     all_gone.cancel();
 }
 
-/// Where orphans are not adopted, those that stayed in the group are still within reach.
-pub fn signal_group(leader: u32, force: bool) {
-    if let Some(leader) = Pid::from_raw(leader as i32).filter(|_| !cfg!(target_os = "linux")) {
-        let _ = kill_process_group(leader, if force { Signal::KILL } else { Signal::TERM });
-    }
+/// Returns whether the group has a process. With no signal, that is all it does.
+pub fn signal_group(leader: u32, signal: Option<sysinfo::Signal>) -> bool {
+    let send = |leader| match signal {
+        None => test_kill_process_group(leader),
+        Some(sysinfo::Signal::Kill) => kill_process_group(leader, Signal::KILL),
+        Some(_) => kill_process_group(leader, Signal::TERM),
+    };
+    Pid::from_raw(leader as i32).is_some_and(|leader| send(leader).is_ok())
 }

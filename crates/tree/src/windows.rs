@@ -11,4 +11,6 @@ pub fn reap(mut first: Child, exit: oneshot::Sender<u8>, all_gone: &Cancellation
 }
 
 /// A process group cannot be ended as one.
-pub fn signal_group(_: u32, _: bool) {}
+pub fn signal_group(_: u32, _: Option<sysinfo::Signal>) -> bool {
+    false
+}

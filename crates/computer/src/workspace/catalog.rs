@@ -1,11 +1,17 @@
 //! What a manifest can ask for by name, and the Nixpkgs that it comes from.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const NIXPKGS: &str = "github:NixOS/nixpkgs/ef34387ddd751e1ab8857adf4676492d32eb24ec";
+/// The last of 25.05, which is the last release that a Nix before 2.18 can read. Debian 12 has 2.8.
+const NIXPKGS_FOR_OLD_NIX: &str = "github:NixOS/nixpkgs/ac62194c3917d5f474c1a844b6fd6da2db95077d";
 
 pub static CATALOG: LazyLock<Catalog> =
     LazyLock::new(|| serde_json::from_str(include_str!("catalog.json")).expect("the catalog is well formed"));
@@ -43,7 +49,20 @@ pub struct Service {
 
 /// The flake that a workspace's packages come from when it is first prepared, or upgraded.
 pub fn nixpkgs() -> String {
-    crate::config::variable("NIXPKGS").unwrap_or(NIXPKGS.into())
+    static SUITED: LazyLock<&str> = LazyLock::new(|| {
+        let asked = Command::new("nix").arg("--version").stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+        // It is not waited for, since the spawner reaps every child.
+        let said = asked.ok().and_then(|nix| std::io::read_to_string(nix.stdout?).ok());
+        suited_to(&said.unwrap_or_default())
+    });
+    crate::config::variable("NIXPKGS").unwrap_or_else(|| SUITED.to_string())
+}
+
+/// `version` is what `nix --version` prints, such as "nix (Nix) 2.8.0".
+fn suited_to(version: &str) -> &'static str {
+    let minor =
+        version.split_whitespace().last().and_then(|number| number.strip_prefix("2.")?.split('.').next()?.parse().ok());
+    if minor.is_some_and(|minor: u32| minor < 18) { NIXPKGS_FOR_OLD_NIX } else { NIXPKGS }
 }
 
 pub fn describe() -> Value {
@@ -58,4 +77,13 @@ pub fn describe() -> Value {
         "platforms": platforms.iter().map(|(name, it)| (name, &it.description)).collect::<BTreeMap<_, _>>(),
         "services": services.iter().map(|(name, it)| (name, &it.description)).collect::<BTreeMap<_, _>>(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_nix_before_2_18_gets_a_nixpkgs_that_it_can_read() {
+        let versions = ["nix (Nix) 2.8.0\n", "nix (Nix) 2.17.2", "nix (Nix) 2.18.0", "nix (Lix, like Nix) 2.93.0", ""];
+        assert_eq!(versions.map(|it| super::suited_to(it) == super::NIXPKGS), [false, false, true, true, true]);
+    }
 }

@@ -28,7 +28,7 @@ pub const KNOWN: &[Known] = &[
             node: 22,
         },
         arguments: &[],
-        sign_in: "run `claude` on the machine and sign in, or start tieline with ANTHROPIC_API_KEY set",
+        sign_in: "run `claude` on the machine and sign in, or start tieline with ANTHROPIC_API_KEY set (a service: `tieline agent on --env ANTHROPIC_API_KEY`)",
     },
     Known {
         adapter: Package {
@@ -53,7 +53,7 @@ pub const KNOWN: &[Known] = &[
         },
         // Every task has a folder that it has not seen, and allowing the repository was the owner's trust.
         arguments: &["--acp", "--skip-trust"],
-        sign_in: "run `gemini` on the machine and sign in, or start tieline with GEMINI_API_KEY set",
+        sign_in: "run `gemini` on the machine and sign in, or start tieline with GEMINI_API_KEY set (a service: `tieline agent on --env GEMINI_API_KEY`)",
     },
 ];
 

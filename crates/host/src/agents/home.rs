@@ -48,6 +48,13 @@ pub(super) const GOOGLE: Provider = Provider {
     key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
 };
 
+/// The variables by which the known agents are given a key or an address.
+pub fn provider_variables() -> impl Iterator<Item = &'static str> {
+    [ANTHROPIC, OPENAI, GOOGLE]
+        .into_iter()
+        .flat_map(|it| it.key_variables.iter().copied().chain([it.base_url_variable]))
+}
+
 pub(crate) struct Home<'a> {
     pub(super) plan: &'a mut Plan,
     pub(super) gate: Gate,

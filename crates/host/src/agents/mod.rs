@@ -10,7 +10,10 @@ mod session;
 mod sign_in;
 mod trouble;
 
-pub use self::catalog::{KNOWN, Known, Spec, choose, found};
+pub use self::{
+    catalog::{KNOWN, Known, Spec, choose, found},
+    home::provider_variables,
+};
 pub(crate) use self::{
     connection::{Connection, Incoming},
     home::Home,

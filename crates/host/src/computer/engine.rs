@@ -16,6 +16,12 @@ pub const HARDENING: [&str; 4] =
 #[serde(transparent)]
 pub struct Engine(pub String);
 
+pub struct ContainerUser {
+    /// As `UID:GID` inside the container.
+    pub ids: String,
+    pub options: Vec<String>,
+}
+
 impl Engine {
     /// The one that is named, or else the first that answers.
     pub async fn find(named: Option<&str>) -> Result<Self> {
@@ -41,6 +47,30 @@ impl Engine {
         let mut command = self.command();
         command.current_dir(folder).arg("run");
         command
+    }
+
+    pub async fn is_podman(&self) -> Result<bool> {
+        Ok(self.run(&["--version"]).await?.to_lowercase().contains("podman"))
+    }
+
+    /// How a container runs as this user, so that it can write in their folders. `passwd` is a file that it may need.
+    pub async fn as_this_user(&self, passwd: &Path) -> Result<ContainerUser> {
+        let ((uid, gid), is_podman) = (crate::os::user(), self.is_podman().await?);
+        let (ids, mut options) = if is_podman && uid != 0 {
+            ("1000:1000".into(), vec!["--userns=keep-id:uid=1000,gid=1000".into()])
+        } else if !is_podman && self.run(&["info", "--format={{.SecurityOptions}}"]).await?.contains("rootless") {
+            ("0:0".into(), vec!["--user=0:0".into()])
+        } else {
+            // D-Bus does not start for a user who has no name.
+            std::fs::write(passwd, format!("agent:x:{uid}:{gid}::/home/agent:/bin/bash\n"))?;
+            (
+                format!("{uid}:{gid}"),
+                vec![format!("--user={uid}:{gid}"), format!("--volume={}:/etc/passwd:ro,z", passwd.display())],
+            )
+        };
+        // The image's folders are open to the agent's group.
+        options.push("--group-add=1000".into());
+        Ok(ContainerUser { ids, options })
     }
 
     /// The standard output of a command that has to succeed.

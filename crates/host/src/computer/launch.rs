@@ -182,31 +182,18 @@ async fn find_image(host: &Host, task: TaskId, engine: &Engine, rules: &Rules) -
 
 /// The command that runs a task's container, up to its image. It runs as whoever owns the folder, on a network of its own.
 async fn contain(host: &Host, task: TaskId, folder: &Path, engine: &Engine, name: &str) -> Result<Command> {
-    let (uid, gid) = crate::os::user();
-    let is_podman = engine.run(&["--version"]).await?.to_lowercase().contains("podman");
-    let apart: &[_] = if is_podman { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
+    let apart: &[_] = if engine.is_podman().await? { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
     let made = engine.run(&[&["network", "create"], apart, &[name]].concat()).await;
     made.with_context(|| format!("{} could not make a network for it", engine.0))?;
 
     let mut run = engine.starting_in(&host.layout.run_file(""));
     run.args(["--rm", "--interactive", "--name", name, "--network", name, "--publish=127.0.0.1::8787"]);
     run.args(HARDENING).arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}"));
-    // The image's folders are open to the agent's group.
-    run.arg("--group-add=1000");
     run.arg(format!("--volume={name}:/home/agent"));
     run.arg(format!("--volume={}:{WORKSPACE}:z", folder.display()));
     // The file that leads to git's folder, which whoever runs git in the folder would follow.
     run.arg(format!("--volume=/dev/null:{WORKSPACE}/.git:ro"));
-    if is_podman && uid != 0 {
-        run.arg("--userns=keep-id:uid=1000,gid=1000");
-    } else if !is_podman && engine.run(&["info", "--format={{.SecurityOptions}}"]).await?.contains("rootless") {
-        run.arg("--user=0:0");
-    } else {
-        // D-Bus does not start for a user who has no name.
-        let users = host.layout.task_file(task, "passwd");
-        fs::write(&users, format!("agent:x:{uid}:{gid}::/home/agent:/bin/bash\n"))?;
-        run.args([format!("--user={uid}:{gid}"), format!("--volume={}:/etc/passwd:ro,z", users.display())]);
-    }
+    run.args(engine.as_this_user(&host.layout.task_file(task, "passwd")).await?.options);
     // Ctrl-C is for the host, which then closes its input.
     crate::os::in_own_group(run.as_std_mut());
     Ok(run)

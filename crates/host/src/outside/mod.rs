@@ -28,7 +28,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::records::{Epoch, Filed, Health, Message, Note, Place, Posed, Problem, Typing, Untaken};
-pub(crate) use self::status::{distrust, has_lost, may_have, note_shown};
+pub(crate) use self::status::{distrust, has_lost, logged_tasks, may_have, note_shown};
 pub use self::{programs::Programs, status::Status};
 use crate::{
     Host, journal,

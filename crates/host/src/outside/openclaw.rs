@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
-    Receipt, SendId, SendState, TaskId,
+    Receipt, SendId, SendState, State, TaskId,
     link::Supervisor,
     text,
     worklog::{kind, word},
@@ -19,7 +19,9 @@ use super::{
     programs::failure,
     records::{Message, Note},
 };
+use crate::worklog::{Command, Log};
 
+const NOT_BEGUN: &str = "The machine's supervisor was changed before OpenClaw began it. Send it again.";
 const AT_ONCE: usize = 2;
 /// OpenClaw can take half a minute to start on a busy machine, before its own timeout begins.
 const START: Duration = Duration::from_secs(90);
@@ -48,6 +50,7 @@ impl Outside {
             if self.running.contains_key(&message.send) || busy >= AT_ONCE {
                 continue;
             } else if tools.programs.settings.kind != Supervisor::Openclaw {
+                self.fail_if_not_begun(&tools.log, message.task).await?;
                 self.give_up(&message, "the machine's supervisor is no longer OpenClaw").await?;
                 self.wake_in(Duration::ZERO);
             } else if wait.is_positive() {
@@ -85,6 +88,14 @@ impl Outside {
         };
         self.end_message(&send, Note { receipt: then.map(|state| Receipt::new(send.clone(), state, task)), ..note })
             .await
+    }
+
+    /// Nobody would ever take up a task whose request is still on its way to OpenClaw, so the log has to say that.
+    pub(super) async fn fail_if_not_begun(&self, log: &Log, task: TaskId) -> Result<()> {
+        if self.memory.board.cards.get(&task).is_some_and(|card| card.state() == State::Queued) {
+            log.run(Command::Set { task, fields: vec!["status=failed".into(), format!("reason={NOT_BEGUN}")] }).await?;
+        }
+        Ok(())
     }
 
     async fn give_up(&self, Message { send, task, .. }: &Message, problem: &str) -> Result<()> {

@@ -91,3 +91,8 @@ pub(crate) async fn distrust(host: &Host) -> Result<Vec<Event>> {
     let cards = ledger.shelf::<Filed>().await?;
     Ok(cards.iter().filter(|it| it.card.asked.is_some()).map(|it| it.card.sync(it.id)).collect())
 }
+
+/// The tasks of the work log, as they were last read.
+pub(crate) async fn logged_tasks(host: &Host) -> Result<Vec<tieline_core::Task>> {
+    Ok(host.ledger.shelf::<Filed>().await?.iter().map(|it| it.card.task(it.id)).collect())
+}

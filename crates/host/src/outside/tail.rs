@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Event, Kind, Logged, Receipt, SendState,
+    Event, Kind, Logged, Receipt, SendState, State, Task,
     worklog::{Board, Entry, OURS, kind},
 };
 use tieline_store::ledger::{Counter, LedgerTx};
@@ -166,7 +166,22 @@ impl Outside {
 
     /// Goes back to the builtin supervisor.
     pub(super) async fn leave(&mut self) -> Result<()> {
-        self.part_with_log(true, false).await?.commit().await?;
+        let is_in_ledger = self.memory.place.as_ref().is_some_and(|place| place.is_in_ledger);
+        if is_in_ledger {
+            for message in self.host.ledger.shelf::<Message>().await? {
+                self.fail_if_not_begun(&Log::own(&self.host, None).await?, message.task).await?;
+            }
+        }
+        let mut tx = self.part_with_log(true, false).await?;
+        // The hub forgets the tasks of any other log.
+        for (id, card) in self.memory.board.cards.iter().filter(|(_, card)| is_in_ledger && card.state().is_open()) {
+            let (task, words) = (
+                Task { state: State::Failed, ..card.task(*id) },
+                format!("{LEFT} If it is still wanted, send it again."),
+            );
+            self.host.append(&mut tx, Event { task: Some(task), ..draft(Kind::Failed, words) }).await?;
+        }
+        tx.commit().await?;
         self.is_loaded = false;
         self.load().await
     }

@@ -38,7 +38,7 @@ mod upkeep;
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use tieline_core::{Order, SendId, TaskId};
+use tieline_core::{Order, SendId, State, Task, TaskId};
 use tieline_store::Waiter;
 use tokio::{
     sync::{Mutex, Semaphore, mpsc},
@@ -51,8 +51,11 @@ pub use self::{
     prune::Pruned,
     trial::Tried,
 };
-use self::{shelves::StateChange, slots::Slots};
-use crate::{Host, ask::Desk, policy::Limits};
+use self::{
+    shelves::StateChange,
+    slots::{Reserved, Slots},
+};
+use crate::{Host, ask::Desk, awake::Awake, policy::Limits};
 
 /// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.
 const RESTING_WORKERS: usize = 16;
@@ -64,6 +67,7 @@ struct Workshop {
     slots: Slots,
     /// For computers. A task takes its seat before its slot, so those with a seat can always go on.
     seats: Slots,
+    awake: Awake,
     resting: Arc<Semaphore>,
     /// Held by a check that has no network of its own.
     shared_network: Mutex<()>,
@@ -73,10 +77,12 @@ struct Workshop {
 
 impl Workshop {
     fn new(host: &Host, desk: Option<Desk>, swept: CancellationToken) -> Arc<Self> {
+        let awake = Awake::default();
         Arc::new(Self {
             desk,
-            slots: Slots::new(host.clone(), Limits::max_workers),
-            seats: Slots::new(host.clone(), Limits::max_computers),
+            slots: Slots::new(host.clone(), Limits::max_workers, Some(awake.clone())),
+            seats: Slots::new(host.clone(), Limits::max_computers, None),
+            awake,
             resting: Semaphore::new(RESTING_WORKERS).into(),
             shared_network: Mutex::default(),
             swept,
@@ -98,6 +104,7 @@ pub(crate) struct Builtin {
     /// Landings and upkeep, which go on beside the runners.
     background: Option<(CancellationToken, JoinHandle<()>)>,
     shelves: Waiter,
+    settings: Waiter,
     may_have_state_changes: bool,
 }
 
@@ -116,6 +123,7 @@ impl Builtin {
             ended: mpsc::unbounded_channel(),
             background: None,
             shelves: host.ledger.watch_shelves()?,
+            settings: host.ledger.watch_settings()?,
             may_have_state_changes: false,
             host,
         })
@@ -124,8 +132,17 @@ impl Builtin {
     /// Carries on with every open task and every landing.
     pub async fn resume(&mut self) -> Result<()> {
         let mut open = self.host.ledger.open_tasks().await?;
-        open.sort_by_key(|record| std::cmp::Reverse(record.task.priority));
-        open.into_iter().for_each(|record| self.start(record.task.id));
+        // What was under way goes on first. The places are taken here, since runners would take them in any order.
+        open.sort_by_key(|it| {
+            (it.task.state == State::Queued && !it.task.desktop, std::cmp::Reverse(it.task.priority))
+        });
+        let policy = self.host.policy().unwrap_or_default();
+        for Task { id, state, priority, repo, desktop, pause, .. } in open.into_iter().map(|record| record.task) {
+            let has_work = state != State::Waiting && pause.is_none();
+            let has_computer = policy.rules(repo.as_ref()).is_ok_and(|rules| rules.computer().is_some());
+            let seat = (has_computer && (has_work || desktop)).then(|| self.workshop.seats.join(priority, id));
+            self.start_with(id, Reserved { seat, slot: has_work.then(|| self.workshop.slots.join(priority, id)) });
+        }
 
         let (host, workshop, stop) = (self.host.clone(), self.workshop.clone(), CancellationToken::new());
         let landings = landing::serve(host.clone(), workshop.clone(), stop.clone());
@@ -151,6 +168,7 @@ impl Builtin {
                     self.start(task);
                 },
                 () = self.shelves.changed() => self.may_have_state_changes = true,
+                () = self.settings.changed() => [&self.workshop.seats, &self.workshop.slots].into_iter().for_each(Slots::follow_cap),
             }
         }
     }
@@ -199,13 +217,18 @@ impl Builtin {
     }
 
     fn start(&mut self, task: TaskId) {
+        self.start_with(task, Reserved::default());
+    }
+
+    fn start_with(&mut self, task: TaskId, reserved: Reserved) {
         if let Some(run) = self.runs.get_mut(&task) {
             run.again = true;
             return;
         }
         let host = Host { spawner: self.host.spawner.apart(), ..self.host.clone() };
         let (stop, ended) = (CancellationToken::new(), self.ended.0.clone());
-        let running = stop.clone().run_until_cancelled_owned(runner::run(host.clone(), self.workshop.clone(), task));
+        let running =
+            stop.clone().run_until_cancelled_owned(runner::run(host.clone(), self.workshop.clone(), task, reserved));
         let handle = tokio::spawn(async move {
             recovery::contain_panic(&host, task, running).await;
             let _ = ended.send(task);

@@ -9,7 +9,12 @@ use tieline_store::{Waiter, ledger::Body};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Workshop, place::Place, prompts, slots::Slot};
+use super::{
+    Workshop,
+    place::Place,
+    prompts,
+    slots::{Reserved, Slot},
+};
 use crate::{
     Host,
     agents::{self, Launch, Opened, Spec, Worker},
@@ -32,6 +37,7 @@ pub(super) struct Runner {
     pub letters: Waiter,
     pub slot: Option<Slot>,
     pub seat: Option<Slot>,
+    pub reserved: Reserved,
     pub computer: Option<Computer>,
     /// What the computer has as its workspace, while it runs.
     pub computers_folder: Folder,
@@ -89,10 +95,10 @@ enum Next {
     Check,
 }
 
-pub(super) async fn run(host: Host, workshop: Arc<Workshop>, task: TaskId) {
+pub(super) async fn run(host: Host, workshop: Arc<Workshop>, task: TaskId, mut reserved: Reserved) {
     let mut warned = false;
     // Only the ledger itself can fail here. Whatever was under way is stopped, and taken up again from what it holds.
-    while let Err(error) = attempt(&host, &workshop, task).await {
+    while let Err(error) = attempt(&host, &workshop, task, std::mem::take(&mut reserved)).await {
         if !std::mem::replace(&mut warned, true) {
             tracing::warn!("{task} is paused: {error:#}");
         }
@@ -101,14 +107,17 @@ pub(super) async fn run(host: Host, workshop: Arc<Workshop>, task: TaskId) {
     }
 }
 
-async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId) -> Result<()> {
+async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId, mut reserved: Reserved) -> Result<()> {
     // All that is awaited here is boxed, so that a long queue costs next to no memory. It costs no write either.
     let Task { state, priority, desktop, .. } = Box::pin(host.record(task)).await?.task;
     if desktop {
         Box::pin(host.amend(task, |record| record.task.desktop = false)).await?;
     }
-    let slot = if state == State::Queued { Some(workshop.slots.join(priority, task).await?) } else { None };
-    Box::pin(carry(Runner { slot, ..Runner::new(host, workshop, task, priority) })).await
+    let slot = match state {
+        State::Queued => Some(reserved.slot.take().unwrap_or_else(|| workshop.slots.join(priority, task)).await?),
+        _ => None,
+    };
+    Box::pin(carry(Runner { slot, reserved, ..Runner::new(host, workshop, task, priority) })).await
 }
 
 async fn carry(mut runner: Runner) -> Result<()> {
@@ -117,7 +126,11 @@ async fn carry(mut runner: Runner) -> Result<()> {
         if runner.died.is_cancelled() {
             drop(runner.power_off().await?);
         }
-        let result = match runner.next().await? {
+        let next = runner.next().await?;
+        if matches!(next, Next::Wait | Next::Done | Next::Pause(_)) {
+            runner.reserved = Reserved::default();
+        }
+        let result = match next {
             Next::Wait if runner.linger().await => continue,
             Next::Wait | Next::Done => {
                 runner.dismiss().await;
@@ -156,6 +169,7 @@ impl Runner {
             letters: host.ledger.watch_letters(task),
             slot: None,
             seat: None,
+            reserved: Reserved::default(),
             computer: None,
             computers_folder: Folder::Work,
             died: CancellationToken::new(),
@@ -202,8 +216,9 @@ impl Runner {
     async fn work(&mut self, next: Next) -> Result<()> {
         let repo = PathBuf::from(self.host.record(self.task).await?.task.repo);
         self.take_seat(self.host.policy()?.rules(&repo)?).await?;
+        let reserved = std::mem::take(&mut self.reserved).slot.filter(|_| next != Next::Hold);
         if self.slot.is_none() && next != Next::Hold {
-            self.slot = Some(self.workshop.slots.join(self.priority, self.task).await?);
+            self.slot = Some(reserved.unwrap_or_else(|| self.workshop.slots.join(self.priority, self.task)).await?);
         }
         self.workshop.swept.cancelled().await;
         if self.claim.is_none() {

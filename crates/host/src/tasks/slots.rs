@@ -9,13 +9,19 @@ use std::{
 use tieline_core::{Priority, TaskId};
 use tokio::sync::oneshot;
 
-use crate::{Host, policy::Limits};
+use crate::{
+    Host,
+    awake::{Awake, Inhibitors},
+    policy::Limits,
+};
 
 #[derive(Clone)]
 pub(super) struct Slots {
     host: Host,
     cap: fn(&Limits) -> usize,
     line: Arc<Mutex<Line>>,
+    /// Set if the machine has to stay awake while a slot is taken.
+    awake: Option<Awake>,
 }
 
 #[derive(Default)]
@@ -25,17 +31,27 @@ struct Line {
 }
 
 /// The right to run one, given back when dropped.
-pub(super) struct Slot(Slots);
+pub(super) struct Slot {
+    slots: Slots,
+    _awake: Option<Arc<Inhibitors>>,
+}
+
+/// Places in the two lines that were taken for a task before its runner started.
+#[derive(Default)]
+pub(super) struct Reserved {
+    pub slot: Option<oneshot::Receiver<Slot>>,
+    pub seat: Option<oneshot::Receiver<Slot>>,
+}
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.hand_out(|line| line.taken -= 1);
+        self.slots.hand_out(|line| line.taken -= 1);
     }
 }
 
 impl Slots {
-    pub fn new(host: Host, cap: fn(&Limits) -> usize) -> Self {
-        Self { host, cap, line: Arc::default() }
+    pub fn new(host: Host, cap: fn(&Limits) -> usize, awake: Option<Awake>) -> Self {
+        Self { host, cap, awake, line: Arc::default() }
     }
 
     /// Joins the line at once, and returns what waits for the slot.
@@ -43,6 +59,11 @@ impl Slots {
         let (sender, slot) = oneshot::channel();
         self.hand_out(|line| drop(line.waiting.insert((Reverse(priority), task), sender)));
         slot
+    }
+
+    /// Hands out what a cap that was raised allows.
+    pub fn follow_cap(&self) {
+        self.hand_out(|_| {});
     }
 
     fn hand_out(&self, change: impl FnOnce(&mut Line)) {
@@ -63,7 +84,7 @@ impl Slots {
         }
         // Outside the lock, since a slot that nobody takes is dropped and comes back through here.
         for waiter in chosen {
-            let _ = waiter.send(Slot(self.clone()));
+            let _ = waiter.send(Slot { slots: self.clone(), _awake: self.awake.as_ref().map(Awake::hold) });
         }
     }
 }

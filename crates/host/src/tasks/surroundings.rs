@@ -19,10 +19,11 @@ impl Runner {
         if rules.computer().is_none() || self.seat.is_some() {
             return Ok(());
         }
-        let mut waiting = self.workshop.seats.join(self.priority, self.task);
+        let mut waiting =
+            self.reserved.seat.take().unwrap_or_else(|| self.workshop.seats.join(self.priority, self.task));
         self.seat = waiting.try_recv().ok();
         if self.seat.is_none() {
-            self.slot = None;
+            (self.slot, self.reserved.slot) = (None, None);
             let mut entry = self.host.entry(self.task).await?;
             entry.step(Step::Interrupt)?;
             let words =

@@ -14,7 +14,10 @@ use tieline_core::{AccountId, Name, Refusal, Scope};
 use tieline_store::hub::Credential;
 
 pub use self::tokens::{CreateToken, ListTokens, RevokeToken, RotateToken};
-pub(crate) use self::{passes::Kind, rates::Rates};
+pub(crate) use self::{
+    passes::Kind,
+    rates::{Member, Rates},
+};
 use crate::Hub;
 
 /// A new token: 256 random bits behind a prefix that secret scanners, and our own masking, can look for.

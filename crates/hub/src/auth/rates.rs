@@ -6,7 +6,10 @@
 use std::{
     collections::HashMap,
     num::NonZeroU32,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -37,12 +40,29 @@ pub(crate) struct Rates {
 }
 
 /// What this replica counts of an account that has quotas.
-struct Member {
+pub(crate) struct Member {
     quotas: Quotas,
     calls: DefaultDirectRateLimiter,
     /// What its machines send.
     uploads: DefaultDirectRateLimiter,
     at_once: Arc<Semaphore>,
+    /// The bytes of events that have come since its oldest were last removed.
+    untrimmed: AtomicU64,
+}
+
+impl Member {
+    pub fn event_bytes(&self) -> u64 {
+        u64::from(self.quotas.event_megabytes) * 1_000_000
+    }
+
+    /// Counting what is stored takes long, so it is done at first and then after each twentieth of the quota.
+    pub fn is_due_for_trimming(&self, added: usize) -> bool {
+        self.untrimmed.fetch_add(added as u64, Relaxed) + added as u64 >= self.event_bytes() / 20
+    }
+
+    pub fn note_trimmed(&self) {
+        self.untrimmed.store(0, Relaxed);
+    }
 }
 
 /// A call's place among those that its account may have under way.
@@ -100,7 +120,8 @@ impl Hub {
         let mut members = lock(&self.rates.members);
         let member = members.remove(&account).filter(|known| known.quotas == quotas).unwrap_or_else(|| {
             let [calls, uploads] = [(); 2].map(|()| RateLimiter::direct(rate_of(&quotas)));
-            Arc::new(Member { quotas, calls, uploads, at_once: Semaphore::new(quotas.calls_at_once as usize).into() })
+            let at_once = Semaphore::new(quotas.calls_at_once as usize).into();
+            Arc::new(Member { quotas, calls, uploads, at_once, untrimmed: (u64::MAX / 2).into() })
         });
         members.insert(account, member.clone());
         Ok(Some(member))
@@ -128,12 +149,13 @@ impl Hub {
     }
 
     /// Slows an account's machines to its rate. What they send waits in their ledgers meanwhile.
-    pub(crate) async fn pace_upload(&self, account: AccountId) -> Result<()> {
-        if let Some(member) = self.member(account).await? {
+    pub(crate) async fn pace_upload(&self, account: AccountId) -> Result<Option<Arc<Member>>> {
+        let member = self.member(account).await?;
+        if let Some(member) = &member {
             while let Err(denied) = member.uploads.check() {
                 tokio::time::sleep(denied.wait_time_from(member.uploads.clock().now())).await;
             }
         }
-        Ok(())
+        Ok(member)
     }
 }

@@ -22,7 +22,7 @@ use futures::{
 use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
-    Attachment, Receipt, Refusal, Scope, TRAIL, TaskId, limits,
+    Attachment, Event, Receipt, Refusal, Scope, TRAIL, TaskId, limits,
     link::{self, Down, Known, Profile, Up},
 };
 use tieline_store::hub::{Credential, LinkId, Outgoing, Standing};
@@ -35,8 +35,10 @@ pub(crate) use self::{
     relay::accept,
 };
 use crate::{
-    Hub, auth,
+    Hub,
+    auth::{self, Member},
     http::{Failure, failure},
+    results::json_size,
 };
 
 /// How many sends are read from the outbox at once.
@@ -113,7 +115,9 @@ impl Session<'_> {
             let (last_task, heartbeat) = (store.last_task(*account, name).await?, self.hub.settings.heartbeat);
             let (cursor, cursor_at) = (known.last_event, known.last_event_at);
             drop(door);
-            write(sink, &Down::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat }).await?;
+            let retention = Some(self.hub.settings.retention);
+            write(sink, &Down::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat, retention })
+                .await?;
             // Reading and writing run side by side, so neither end can block the other with a full socket.
             tokio::select! {
                 ended = self.send_down(sink, &profile, commands) => ended,
@@ -206,11 +210,13 @@ impl Session<'_> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
         loop {
             let message = self.read(stream).await?;
-            self.hub.pace_upload(*account).await?;
+            let member = self.hub.pace_upload(*account).await?;
             match message {
                 Up::Events { mut events } => {
                     events.iter_mut().for_each(|event| event.mask(&self.hub.settings.masker));
+                    self.make_room(member.as_deref(), &[]).await?;
                     store.mirror(*account, name, cursor, &events, Timestamp::now()).await?;
+                    self.make_room(member.as_deref(), &events).await?;
                     cursor = events.iter().map(|event| event.id).fold(cursor, i64::max);
                     self.hub.metrics.events.inc_by(events.len() as u64);
                 }
@@ -249,6 +255,18 @@ impl Session<'_> {
                 Up::Hello { .. } | Up::Unknown => {}
             }
         }
+    }
+
+    /// Holds a member's account to its quota for events, now that these have been added.
+    async fn make_room(&self, member: Option<&Member>, added: &[Event]) -> Result<(), End> {
+        let Some(member) = member.filter(|member| member.is_due_for_trimming(json_size(&added))) else { return Ok(()) };
+        if !self.hub.store.trim_events(self.machine.account, member.event_bytes()).await? {
+            return Err(End::Rejected(
+                "its account's tasks alone fill its quota for events; ask the hub's operator for more".into(),
+            ));
+        }
+        member.note_trimmed();
+        Ok(())
     }
 
     async fn known(&self, open: &[TaskId]) -> Result<Known, End> {

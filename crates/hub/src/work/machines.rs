@@ -95,6 +95,9 @@ pub struct Presence {
 pub struct Present {
     pub name: Name,
     pub online: bool,
+    /// The highest task number that the hub has from it.
+    #[serde(default)]
+    pub last_task: i64,
 }
 
 impl Operation for Presence {
@@ -109,7 +112,8 @@ impl Operation for Presence {
         loop {
             let online = call.link(&name).await?.is_some();
             if online || !call.until(deadline, changes.changed()).await? {
-                return Ok(Present { online, name });
+                let last_task = call.hub.store.last_task(call.caller.account, &name).await?;
+                return Ok(Present { online, name, last_task });
             }
         }
     }

@@ -16,9 +16,9 @@ const RESTORED: &str = "restored";
 const BATCH_ROWS: usize = 200;
 const BATCH_BYTES: usize = 4 << 20;
 
-/// What a restore must not turn back: numbers that were given out, tokens that were revoked, and the key that running
-/// replicas share. Each is read from the target before the copy, and written after it.
-const KEPT: [(&str, &str); 5] = [
+/// What a restore must not turn back: numbers that were given out, tokens that were revoked, what was cancelled, and the key
+/// that running replicas share. Each is read from the target before the copy, and written after it.
+const KEPT: [(&str, &str); 7] = [
     ("SELECT name, value FROM settings WHERE name = 'secret'", "UPDATE settings SET value = $2 WHERE name = $1"),
     ("SELECT id, last_seq FROM accounts", "UPDATE accounts SET last_seq = $2 WHERE id = $1 AND last_seq < $2"),
     (
@@ -34,6 +34,16 @@ const KEPT: [(&str, &str); 5] = [
     (
         "SELECT id, name FROM accounts WHERE is_disabled = 1",
         "UPDATE accounts SET is_disabled = 1 WHERE id = $1 AND name = $2",
+    ),
+    (
+        r#"SELECT account, id, receipt FROM sends WHERE outgoing IS NULL AND receipt LIKE '%"dropped"%'"#,
+        "UPDATE sends SET outgoing = NULL, is_held = 0, receipt = $3 WHERE account = $1 AND id = $2 AND outgoing IS NOT NULL",
+    ),
+    (
+        "SELECT account, id, seq, credential, machine, fingerprint, created_at, outgoing, receipt, seen FROM sends
+         WHERE kind = 'cancel' AND outgoing IS NOT NULL",
+        "INSERT INTO sends (account, id, seq, credential, machine, fingerprint, created_at, outgoing, receipt, seen, kind)
+         SELECT id, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'cancel' FROM accounts WHERE id = $1 ON CONFLICT DO NOTHING",
     ),
 ];
 
@@ -125,6 +135,14 @@ impl HubStore {
              UNION ALL SELECT 1 FROM apps LIMIT 1",
         );
         Ok(query.fetch_optional(&self.db.readers).await?.is_some())
+    }
+
+    /// The id of each send that has yet to reach its machine, with that machine's name.
+    pub async fn waiting_sends(&self) -> Result<Vec<(String, String)>> {
+        let query = sqlx::query_as(
+            "SELECT id, machine FROM sends WHERE outgoing IS NOT NULL AND kind <> 'cancel' ORDER BY account, seq",
+        );
+        Ok(query.fetch_all(&self.db.readers).await?)
     }
 
     /// Replaces all that this holds with what `source` does.

@@ -75,6 +75,11 @@ pub struct HubStore {
 impl HubStore {
     /// Opens the database, making or upgrading its tables as needed.
     pub async fn open(location: &Location) -> Result<Self> {
+        let location = &match location {
+            // Also because a pool tries again until its time is up, and then no longer says why it failed.
+            Location::Postgres(address) => Location::Postgres(crate::pooler::working_address(address).await?),
+            file => file.clone(),
+        };
         let shared = if let Location::Postgres(url) = location { Some(url.as_str().into()) } else { None };
         Ok(Self { db: Db::open(location, MIGRATIONS).await?, shared, turns: Arc::default() })
     }

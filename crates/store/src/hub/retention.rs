@@ -21,29 +21,57 @@ const ATTACHMENTS: &str = "DELETE FROM attachments WHERE account = $1 AND id IN
 const KEYS: &str = "DELETE FROM send_keys WHERE (credential, send_key) IN
     (SELECT credential, send_key FROM send_keys WHERE account = $1 AND created_at < $2 LIMIT 1000) AND created_at < $2";
 
+/// What tasks and open questions take, which is never removed.
+const LASTING_BYTES: &str = "SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM
+    (SELECT OCTET_LENGTH(doc) AS size FROM tasks WHERE account = $1
+     UNION ALL SELECT OCTET_LENGTH(doc) FROM questions WHERE account = $1 AND is_open = 1) AS sizes";
+/// The newest sequence number that does not fit in `$2` bytes along with all that is newer.
+const LAST_THAT_DOES_NOT_FIT: &str = "SELECT seq FROM (SELECT seq, SUM(size) OVER (ORDER BY seq DESC) AS total FROM
+    (SELECT seq, OCTET_LENGTH(doc) AS size FROM events WHERE account = $1
+     UNION ALL SELECT seq, OCTET_LENGTH(doc) FROM questions WHERE account = $1 AND is_open = 0) AS sizes) AS totals
+    WHERE total > $2 ORDER BY seq DESC LIMIT 1";
+const UP_TO_SEQ: [&str; 2] = [
+    "DELETE FROM events WHERE account = $1 AND seq IN (SELECT seq FROM events WHERE account = $1 AND seq <= $2 LIMIT 1000)",
+    "DELETE FROM questions WHERE account = $1 AND is_open = 0 AND seq <= $2",
+];
+
 impl HubStore {
+    /// Removes the oldest events and settled questions until the account's take no more than `bytes`. False, with
+    /// nothing removed, if its tasks and open questions alone take more.
+    pub async fn trim_events(&self, account: AccountId, bytes: u64) -> Result<bool> {
+        let lasting: i64 = sqlx::query_scalar(LASTING_BYTES).bind(account.0).fetch_one(&self.db.readers).await?;
+        let room = bytes as i64 - lasting;
+        let query = sqlx::query_scalar(LAST_THAT_DOES_NOT_FIT).bind(account.0).bind(room);
+        if let Some(seq) = query.fetch_optional(&self.db.readers).await?.filter(|_| room >= 0) {
+            for sql in UP_TO_SEQ {
+                self.forget(sql, account, seq).await?;
+            }
+        }
+        Ok(room >= 0)
+    }
+
     /// Removes events, hooks' calls and receipts. Returns how many.
     pub async fn forget_history(&self, account: AccountId, before: Timestamp) -> Result<u64> {
         let mut removed = 0;
         for sql in HISTORY {
-            removed += self.forget(sql, account, before).await?;
+            removed += self.forget(sql, account, before.as_millisecond()).await?;
         }
         Ok(removed)
     }
 
     pub async fn forget_attachments(&self, account: AccountId, before: Timestamp) -> Result<u64> {
-        self.forget(ATTACHMENTS, account, before).await
+        self.forget(ATTACHMENTS, account, before.as_millisecond()).await
     }
 
     pub async fn forget_keys(&self, account: AccountId, before: Timestamp) -> Result<u64> {
-        self.forget(KEYS, account, before).await
+        self.forget(KEYS, account, before.as_millisecond()).await
     }
 
-    async fn forget(&self, sql: &'static str, account: AccountId, before: Timestamp) -> Result<u64> {
+    async fn forget(&self, sql: &'static str, account: AccountId, bound: i64) -> Result<u64> {
         let mut removed = 0;
         loop {
             let mut tx = self.begin(account).await?;
-            let page = sqlx::query(sql).bind(account.0).bind(before.as_millisecond()).execute(tx.sql()).await?;
+            let page = sqlx::query(sql).bind(account.0).bind(bound).execute(tx.sql()).await?;
             tx.commit().await?;
             match page.rows_affected() {
                 0 => return Ok(removed),

@@ -3,6 +3,7 @@
 mod kept;
 mod log;
 mod records;
+mod retention;
 
 use std::path::Path;
 

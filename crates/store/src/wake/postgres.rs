@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Topics, wake_here};
-use crate::Result;
+use crate::{Error, Result};
 
 const CHANNEL: &str = "tieline";
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -45,9 +45,12 @@ pub(super) struct Notifier {
 impl Notifier {
     pub async fn connect(url: &str, topics: Weak<Topics>) -> Result<Self> {
         let pool = PgPoolOptions::new().max_connections(2).acquire_timeout(PATIENCE).connect_lazy(url)?;
-        let (listener, missed) = (subscribe(&pool).await?, Arc::<Notify>::default());
+        let (mut listener, missed) = (subscribe(&pool).await?, Arc::<Notify>::default());
         // It starts each payload, so that this process does not wake twice for its own.
         let sender = format!("{:016x} ", rand::random::<u64>());
+        // A pooler in transaction mode takes `LISTEN` and session locks without a word, and keeps neither.
+        sqlx::query("SELECT pg_notify($1, $2)").bind(CHANNEL).bind(&sender).execute(&pool).await?;
+        timeout(PATIENCE, listener.recv()).await.map_err(|_| Error::NoNotifications)??;
         let (outgoing, queue) = mpsc::unbounded_channel();
         let tasks = [
             tokio::spawn(tell_others(pool.clone(), sender.clone(), queue)),

@@ -6,13 +6,13 @@ use tieline_core::{Name, Scope};
 use tieline_host::policy::Policy;
 use tieline_hub::work::Presence;
 
-use super::service::Service;
+use super::{service::Service, service_variables};
 use crate::{
     Exit,
     client::NoAnswer,
     home::{self, Home},
     join::{self, Membership},
-    terminal, up,
+    own_hub, terminal, up,
 };
 
 /// How long a service that has just been started may take to link.
@@ -29,6 +29,9 @@ pub struct On {
     /// Run here until stopped, and install no service
     #[arg(long)]
     foreground: bool,
+    /// Give the service this variable of your shell, such as ANTHROPIC_API_KEY, from now on. If it is not set, take it away
+    #[arg(long, value_name = "NAME", conflicts_with = "foreground")]
+    env: Vec<String>,
 }
 
 impl On {
@@ -42,6 +45,7 @@ impl On {
             service.check().await?;
         }
         let hub = join::hub_address(home, self.hub, earlier.as_ref())?;
+        let variables = service_variables::update(home, &self.env)?;
         let name = self.name.or(earlier.as_ref().map(|it| it.name.clone())).unwrap_or_else(home::host_name);
         let member = match earlier.filter(|it| it.hub == hub && it.name == name) {
             Some(member) if is_welcome(&member).await? => member,
@@ -51,7 +55,7 @@ impl On {
             return up::run_host(home, member.address()).await;
         }
 
-        service.start().await?;
+        service.start(&variables).await?;
         let is_linked = member.client()?.call(&Presence { wait: Some(LINK_SECONDS) }).await.is_ok_and(|it| it.online);
         ensure!(
             is_linked,
@@ -60,7 +64,12 @@ impl On {
             service.log()
         );
         terminal::print(&format!("Linked to {} as {}, and running as a service.", member.hub, member.name));
-        service.advice().await.into_iter().for_each(|advice| terminal::note(&advice));
+        service
+            .advice()
+            .await
+            .into_iter()
+            .chain(service_variables::advice(&variables))
+            .for_each(|advice| terminal::note(&advice));
         Ok(())
     }
 }
@@ -85,14 +94,8 @@ pub async fn off(home: &Home) -> Result<()> {
 
 pub async fn status(home: &Home, json: bool) -> Result<Exit> {
     let (service, member) = (Service::of(home)?, Membership::load(home, Scope::Machine)?);
-    let (hub, client) = match (&member, home.running_hub()) {
-        (Some(member), _) => (Some(member.hub.clone()), Some(member.client()?)),
-        (None, Some(url)) if home.path.join(home::MACHINE_TOKEN).exists() => (
-            Some(url.clone()),
-            Some(crate::client::Client::new(url, home::read_token(&home.path.join(home::MACHINE_TOKEN))?)?),
-        ),
-        (None, _) => (None, None),
-    };
+    let client = own_hub::client(home)?;
+    let hub = client.as_ref().map(|client| client.url().to_owned());
     let seen = match client {
         Some(client) => client.call(&Presence { wait: None }).await.map_err(|error| error.to_string()),
         None => Err("this machine has joined no hub; run `tieline agent on --hub URL`".into()),

@@ -5,6 +5,7 @@ mod folder;
 mod machine;
 mod rules;
 mod service;
+mod service_variables;
 pub mod supervisor;
 
 use std::{
@@ -118,9 +119,11 @@ fn mode_id(text: &str) -> Result<(Mode, String)> {
 
 impl AgentCommand {
     pub async fn run(self, home: &Home) -> Result<Exit> {
-        let changes_profile = matches!(
+        let changes_settings = matches!(
             self,
-            Self::Disallow { .. } | Self::Worker(WorkerCommand::Add { .. } | WorkerCommand::Remove { .. })
+            Self::Disallow { .. }
+                | Self::Limits { .. }
+                | Self::Worker(WorkerCommand::Add { .. } | WorkerCommand::Remove { .. })
         );
         match self {
             Self::On(on) => on.run(home).await?,
@@ -175,7 +178,7 @@ impl AgentCommand {
             Self::Prune { force } => return prune(&home.host().await?, force).await,
             Self::Run(run) => run.run(home).await?,
         }
-        if changes_profile {
+        if changes_settings {
             home.host().await?.announce_settings();
         }
         Ok(0)

@@ -1,8 +1,9 @@
 //! The user's service that keeps `tieline agent run` going: systemd's, or on macOS launchd's.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use backon::{ConstantBuilder, Retryable};
 use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 
@@ -45,17 +46,18 @@ impl Service {
     }
 
     /// Installs the service, or replaces it, and starts it afresh.
-    pub async fn start(&self) -> Result<()> {
+    pub async fn start(&self, variables: &BTreeMap<String, String>) -> Result<()> {
         let (program, path) =
             (std::env::current_exe()?.display().to_string(), super::lasting_path().unwrap_or_default());
         let (home, command) = (self.home.path.display().to_string(), [program.as_str(), "agent", "run"]);
-        let env = [("TIELINE_HOME", home.as_str()), ("PATH", path.as_str())];
+        let mut env: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        env.retain(|(name, _)| !["TIELINE_HOME", "PATH"].contains(name));
+        env.extend([("TIELINE_HOME", home.as_str()), ("PATH", path.as_str())]);
         let text = if IS_LAUNCHD { plist(&self.name, &command, &env, &self.log()) } else { unit(&command, &env) };
         std::fs::create_dir_all(self.file.parent().expect("it is in a folder"))?;
         home::write_private(&self.file, &text)?;
         if IS_LAUNCHD {
-            let _ = manage(&["bootout", &format!("{}/{}", domain(), self.name)]).await;
-            return manage(&["bootstrap", &domain(), &self.file.to_string_lossy()]).await.map(drop);
+            return load_afresh("launchctl", &self.name, &self.file.to_string_lossy()).await;
         }
         manage(&["daemon-reload"]).await?;
         manage(&["enable", &self.name]).await?;
@@ -104,6 +106,14 @@ impl Service {
         let lingers = run("loginctl", &["show-user", &user, "--property=Linger", "--value"]).await.ok()?;
         (lingers == "no").then(|| "It stops when you log out. To keep it running, run `loginctl enable-linger`.".into())
     }
+}
+
+/// `bootout` returns while the service is still ending, for which launchd allows 20 s. Until then `bootstrap` fails, with an
+/// error that says only "Input/output error".
+async fn load_afresh(launchctl: &str, name: &str, file: &str) -> Result<()> {
+    let _ = run(launchctl, &["bootout", &format!("{}/{name}", domain())]).await;
+    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(250)).with_max_times(120);
+    (async || run(launchctl, &["bootstrap", &domain(), file]).await).retry(pauses).await.map(drop)
 }
 
 fn domain() -> String {
@@ -167,6 +177,20 @@ fn plist(label: &str, command: &[&str], env: &[(&str, &str)], log: &str) -> Stri
 #[cfg(test)]
 mod tests {
     use std::{io::Write, process::Command};
+
+    #[tokio::test]
+    async fn a_service_is_loaded_once_launchd_has_let_go_of_the_last() {
+        let folder = tempfile::tempdir().unwrap();
+        let launchctl = folder.path().join("launchctl").display().to_string();
+        let script = r#"#!/bin/sh
+            echo "$1" >> "$0.log"
+            [ "$1" = bootout ] || [ "$(wc -l < "$0.log")" -gt 3 ] || { echo 'Bootstrap failed: 5: Input/output error' >&2; exit 5; }"#;
+        // Written by another process, so that no thread's fork holds it open for writing.
+        let write = r#"printf %s "$1" > "$0" && chmod +x "$0""#;
+        assert!(Command::new("sh").args(["-c", write, &launchctl, script]).status().unwrap().success());
+        super::load_afresh(&launchctl, "it", "it.plist").await.unwrap();
+        assert_eq!(std::fs::read_to_string(launchctl + ".log").unwrap(), "bootout\nbootstrap\nbootstrap\nbootstrap\n");
+    }
 
     #[test]
     fn a_property_list_reads_back_in_another_parser() {

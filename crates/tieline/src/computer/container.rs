@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use tieline_host::computer::{
-    engine::{Engine, HARDENING, output},
+    engine::{ContainerUser, Engine, HARDENING, output},
     named::{Computer, Runs, Started},
 };
 
@@ -39,6 +39,14 @@ pub async fn start(home: &Home, computer: &Computer, up: &Options) -> Result<Sta
     let port = if up.port() == 0 { String::new() } else { up.port().to_string() };
     let mut run = engine.starting_in(&computer.folder);
     run.args(["--detach", "--name", &name]).args(HARDENING).arg(format!("--memory={}", up.memory.unwrap_or_default()));
+    // Root's own computer stays with the image's user, who is nobody in particular.
+    if tieline_host::os::user().0 != 0 {
+        let user = engine.as_this_user(&computer.folder.join("passwd")).await?;
+        hand_home_over(&engine, &image, &name, &user)
+            .await
+            .with_context(|| format!("{} could not prepare its home", engine.0))?;
+        run.args(user.options);
+    }
     run.arg(format!("--publish=127.0.0.1:{port}:8787"));
     run.args([
         format!("--volume={}:/home/agent", volume(&name)),
@@ -51,13 +59,24 @@ pub async fn start(home: &Home, computer: &Computer, up: &Options) -> Result<Sta
     if let Some(workspace) = &up.workspace {
         let workspace =
             workspace.canonicalize().with_context(|| format!("there is no folder {}", workspace.display()))?;
-        run.arg(format!("--volume={}:/home/agent/workspace", workspace.display()));
+        run.arg(format!("--volume={}:/home/agent/workspace:z", workspace.display()));
     }
     output(run.arg(image)).await.with_context(|| format!("{} could not start it", engine.0))?;
     let Ok(url) = engine.url(&name).await else {
         bail!("{} stopped at once: {}", computer.name, log(&engine, &name).await?);
     };
     Ok(Started { url, runs: Runs::Container { engine, name }, options: up.words() })
+}
+
+/// Gives the computer's home to `user`, if it is another's. `chown` comes to the top folder last, so one that was cut off is
+/// done again.
+async fn hand_home_over(engine: &Engine, image: &str, name: &str, user: &ContainerUser) -> Result<()> {
+    let script = r#"[ "$(stat -c %u:%g /home/agent)" = "$0" ] || chown --recursive --no-dereference "$0" /home/agent"#;
+    let mut run = engine.command();
+    run.args(["run", "--rm", "--network=none", "--entrypoint=sh"]).args(&user.options).arg("--user=0:0");
+    output(run.arg(format!("--volume={}:/home/agent", volume(name))).args([image, "-c", script, &user.ids]))
+        .await
+        .map(drop)
 }
 
 fn volume(container: &str) -> String {

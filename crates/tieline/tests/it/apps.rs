@@ -149,17 +149,17 @@ fn with_tunnel(program: &str, script: &str) -> Site {
 #[tokio::test]
 async fn a_tunnel_is_started_watched_and_ended_with_the_hub() {
     let script = r#"echo run >> "$SITE/runs"
+        settings=~/.cloudflared/config.yml; [ "$2" != --config ] || settings=$3
+        if grep -q ingress "$settings" || [ ! -s "$settings" ]; then echo "ERR Every request goes by $settings" >&2; exit 1; fi
         echo "INF See https://www.cloudflare.com/website-terms/ and https://api.trycloudflare.com" >&2
         echo "INF |  https://run-$(grep -c run "$SITE/runs").trycloudflare.com   |" >&2
         echo $$ > "$SITE/pid"; exec sleep 600"#;
     let site = with_tunnel("cloudflared", script);
+    crate::write(&site, ".cloudflared/config.yml", "ingress:\n  - service: http_status:404\n");
     site.pipe("pid").await;
     let hub = site.start(&["serve", "--port", "0", "--tunnel", "cloudflared"]).await;
     assert_eq!(hub.announced["public_url"], "https://run-1.trycloudflare.com");
-    assert_eq!(
-        std::fs::read_to_string(site.path("arguments")).unwrap(),
-        format!("tunnel --no-autoupdate --url {}\n", hub.url)
-    );
+    assert_has!(site.read("arguments"), &format!(" --no-autoupdate --url {}\n", hub.url));
     let through = async |host: &str| {
         let request = App::new(&hub.url, "").http.post(format!("{}/mcp", hub.url)).header("host", host);
         request.send().await.unwrap().headers().get("www-authenticate").map(|value| value.to_str().unwrap().to_owned())
@@ -180,7 +180,8 @@ async fn a_tunnel_is_started_watched_and_ended_with_the_hub() {
 async fn there_is_no_public_address_unless_one_is_asked_for_and_works() {
     let site = with_tunnel(
         "tailscale",
-        "test -e \"$SITE/on\" || { echo 'Funnel is not enabled on your tailnet.'; exit 1; }\necho https://box.tail1.ts.net/; exec sleep 600",
+        "test \"$TAILSCALE_BE_CLI\" = 1 || exec echo 'The Tailscale GUI failed to start'\n\
+         test -e \"$SITE/on\" || { echo 'Funnel is not enabled on your tailnet.'; exit 1; }\necho https://box.tail1.ts.net/; exec sleep 600",
     );
     let hub = site.up().await;
     assert!(hub.announced.get("public_url").is_none() && !site.path("arguments").exists());
@@ -192,6 +193,9 @@ async fn there_is_no_public_address_unless_one_is_asked_for_and_works() {
     );
     assert_has!(refusal("--public-url", "http://tieline.example.com").await, "is https");
     std::fs::write(site.path("on"), "").unwrap();
+    // As on a Mac.
+    std::fs::create_dir_all(site.path("Applications/Tailscale.app/Contents/MacOS")).unwrap();
+    std::fs::rename(site.path("tailscale"), site.path("Applications/Tailscale.app/Contents/MacOS/Tailscale")).unwrap();
     let hub = site.start(&["up", "--port", "0", "--tunnel", "tailscale"]).await;
     assert_has!(site.ok(&["open"]).await, "https://box.tail1.ts.net/open#");
     assert_has!(site.ok(&["open", "--local"]).await, &format!("{}/open#", hub.url));

@@ -6,7 +6,7 @@ use serde_json::json;
 use tieline_testkit::{App, Owner, Server, Site, assert_has, postgres, within};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{Rig, accounts::member, each, text};
+use crate::{Rig, accounts::member, each, machines, text};
 
 async fn a_running_hub_is_restored(site: Site) {
     let mut rig = Rig::on(site, &[]).await;
@@ -51,6 +51,31 @@ async fn a_running_hub_is_restored_on_sqlite() {
 #[tokio::test]
 async fn a_running_hub_is_restored_on_postgres() {
     a_running_hub_is_restored(Site::on_postgres().await).await;
+}
+
+#[tokio::test]
+async fn a_restore_runs_nothing_that_was_cancelled() {
+    for site in [Site::on_sqlite(), Site::on_postgres().await] {
+        let hub = site.start(&["serve", "--port", "0"]).await;
+        let (laptop, mut app) = (machines::machine(&site, "laptop").await, site.app(&hub));
+        let host = machines::link(&laptop, &hub.url).await;
+        app.work("@ask Which?", "question").await;
+        host.stop().await;
+        hub.stop().await;
+        let hub = site.start(&["serve", "--port", "0"]).await;
+        app.url.clone_from(&hub.url);
+        let request = async |words: &str| app.call("host_request", json!({ "text": words })).await["request"].take();
+        let (unwanted, wanted) = (request("Unwanted").await, request("Wanted").await);
+        site.ok(&["backup", "hub.backup"]).await;
+        site.ok(&["host", "cancel", text(&unwanted)]).await;
+        site.ok(&["host", "cancel", "T-001"]).await;
+
+        let restored = site.run(&["restore", "hub.backup", "--force"]).await;
+        assert!(restored.stderr.contains(text(&wanted)) && !restored.stderr.contains(text(&unwanted)), "{restored:?}");
+        let _host = machines::link(&laptop, &hub.url).await;
+        app.next("T-001", "cancelled").await;
+        assert_eq!(each(&app.call("host_status", json!({})).await["tasks"], "title"), json!(["Wanted", "@ask Which?"]));
+    }
 }
 
 #[tokio::test]

@@ -109,9 +109,18 @@ async fn the_service_runs_workers_with_the_path_that_they_need() {
     assert_has!(laptop.refused(&["agent", "on", "--hub", &hub.url]).await, "--foreground", "Failed to connect to bus");
 
     laptop.script("systemctl", SYSTEMCTL).await;
-    let (mut on, code) = ask(&laptop, &["agent", "on", "--hub", &hub.url, "--name", "laptop"]).await;
+    assert_has!(laptop.refused(&["agent", "on", "--hub", &hub.url, "--env", "MODEL_KEY"]).await, "export it first");
+    laptop.env.push(("MODEL_KEY", "a dummy key".into()));
+    let (mut on, code) =
+        ask(&laptop, &["agent", "on", "--hub", &hub.url, "--name", "laptop", "--env", "MODEL_KEY"]).await;
     site.ok(&["approve", &code]).await;
     assert_has!(on.line().await, "running as a service");
+    laptop.ok(&["agent", "off"]).await;
+    laptop.env.retain(|(name, _)| *name != "MODEL_KEY");
+    laptop.env.push(("OPENAI_API_KEY", "another dummy".into()));
+    assert_has!(laptop.run(&["agent", "on"]).await.stderr, "tieline agent on --env OPENAI_API_KEY");
+    let variables = std::fs::read_to_string(format!("/proc/{}/environ", laptop.read("service.pid").trim())).unwrap();
+    assert!(variables.contains("MODEL_KEY=a dummy key\0") && !variables.contains("OPENAI"));
     let unit = std::fs::read_dir(laptop.path(".config/systemd/user")).unwrap().next().unwrap().unwrap().path();
     let verified = Ran::of(&mut laptop.command_of("systemd-analyze", &["verify", unit.to_str().unwrap()]), b"").await;
     assert!(verified.code == 0 && !verified.stderr.contains("tieline"), "{verified:?}");

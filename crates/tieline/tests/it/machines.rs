@@ -243,7 +243,7 @@ async fn a_restored_work_log_names_the_requests_that_it_lost() {
     assert_has!(site.ok(&["doctor"]).await, "no work is done on this computer");
     host.stop().await;
     copy(&backup, &data);
-    team.ok(&["task", "create", "Other work under the same id"]).await;
+    assert_eq!(team.json(&["task", "create", "Other work"]).await["task_id"], "T-002");
 
     let _host = link(&team, &hub.url).await;
     let notice = app.logged("log_restored").await;
@@ -276,6 +276,22 @@ async fn a_restored_hub_catches_up_and_its_old_outbox_doubles_nothing() {
     }
     assert_eq!(laptop.worker_log("T-001").iter().filter(|line| line.contains("Once")).count(), 1);
     assert!(laptop.worker_log("T-002").is_empty());
+}
+
+#[tokio::test]
+async fn a_hub_goes_on_when_its_own_machine_is_removed() {
+    let site = Site::on_sqlite();
+    site.repo(&[]).await;
+    let start =
+        ["-c", r#"exec "$0" up --port 0 --json 2>&1"#, &tieline_testkit::program("tieline").display().to_string()];
+    let mut hub = Server::spawn(&mut site.command_of("bash", &start)).ready().await;
+    let mut app = site.app(&hub);
+    site.ok(&["token", "revoke", text(&app.call("machines", json!({})).await["machines"][0]["name"])]).await;
+    hub.until("The hub goes on without it").await;
+    let laptop = machine(&site, "laptop").await;
+    let _host = link(&laptop, &hub.url).await;
+    app.work("Work", "completed").await;
+    hub.stop().await;
 }
 
 /// A host of another version, by hand.

@@ -96,6 +96,24 @@ async fn a_machine_on_one_replica_is_reached_from_the_other_and_its_send_is_foll
 }
 
 #[tokio::test]
+async fn replicas_speak_only_tls_to_each_other() {
+    let site = Site::on_postgres().await;
+    let _hub = replica(&site, &[]).await;
+    let asking = [site.postgres_url().unwrap(), "--tuples-only", "--command", "SELECT address FROM replicas"];
+    let address = Ran::of(&mut site.command_of(postgres_program("psql"), &asking), b"").await.stdout;
+    let status = async |scheme: &str| {
+        let url = format!("{scheme}://{}/", address.trim());
+        Ran::of(
+            &mut site.command_of("curl", &["--insecure", "--output", "/dev/null", "--write-out", "%{http_code}", &url]),
+            b"",
+        )
+        .await
+        .stdout
+    };
+    assert_eq!([status("http").await, status("https").await], ["000", "401"]);
+}
+
+#[tokio::test]
 async fn a_command_that_works_on_the_database_itself_wakes_the_replicas_before_it_ends() {
     let site = Site::on_postgres().await;
     let hub = site.start(&["serve", "--port", "0"]).await;

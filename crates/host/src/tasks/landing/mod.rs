@@ -174,6 +174,7 @@ async fn carry_out_orders(
 }
 
 async fn run_pass(host: Host, workshop: Arc<Workshop>, first: LandingOrder, stop: CancellationToken) -> Result<()> {
+    let _awake = workshop.awake.hold();
     match Lane::of(&first) {
         Lane::PullRequest(_) => pull_request::run(&host, &workshop, first, &stop).await,
         lane => queue::run_pass(&host, &workshop, |order| Lane::of(order) == lane, &stop).await,

@@ -127,6 +127,19 @@ async fn an_agent_that_fails_hangs_or_prints_junk_is_reported() {
 }
 
 #[tokio::test]
+async fn a_task_that_openclaw_never_began_fails_when_the_supervisor_is_switched() {
+    for next in ["builtin", "ledger"] {
+        let mut team = Team::openclaw(Site::default(), &[], "retry_after = ['1h']").await;
+        team.write("on-message", "exit 1");
+        team.app.request("Work").await;
+        team.site.ok(&["agent", "supervisor", next]).await;
+        assert_has!(team.app.next("T-001", "failed").await["text"], "supervisor was changed");
+        assert_eq!(team.app.state("T-001").await, "failed");
+        assert_eq!(team.log(&["show", "T-001"]).await["status"], "failed");
+    }
+}
+
+#[tokio::test]
 async fn setting_up_checks_each_program_and_changes_nothing_if_one_fails() {
     let mut site = Site::default();
     let set_up = ["agent", "supervisor", "openclaw", "--agent", "nobody"];

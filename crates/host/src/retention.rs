@@ -1,0 +1,121 @@
+//! Removes old events and attachments from the machine, by the hub's settings. Nothing goes that the hub has yet to get.
+
+use std::{convert::Infallible, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Event, Kind, Retention, Task};
+use tieline_store::ledger::Kept;
+
+use crate::{Host, journal::draft, outside, worklog::Log};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// For one write, so that tasks are not kept waiting.
+const EVENTS_AT_ONCE: usize = 1000;
+
+/// The highest id among the events that were removed.
+#[derive(Default, Serialize, Deserialize)]
+struct LastRemoved(i64);
+
+impl Kept for LastRemoved {
+    const SHELF: &str = "last_removed_event";
+}
+
+/// Runs beside one link, whose hub had the events up to `confirmed` when it began. `last_sweep` outlasts the link.
+pub(crate) async fn follow(
+    host: &Host,
+    retention: Option<Retention>,
+    mut confirmed: i64,
+    last_sweep: &mut Option<Timestamp>,
+) -> Result<Infallible> {
+    loop {
+        if let Some(retention) = retention.filter(|_| last_sweep.is_none_or(|last| last + DAY <= Timestamp::now())) {
+            let swept = sweep(host, retention, confirmed).await;
+            swept.unwrap_or_else(|error| tracing::warn!("the ledger's old records were not removed: {error:#}"));
+            *last_sweep = Some(Timestamp::now());
+        }
+        // A link that is still up a day from now has carried these.
+        confirmed = host.ledger.last_event().await?;
+        tokio::time::sleep(DAY).await;
+    }
+}
+
+async fn sweep(host: &Host, Retention { events, attachments }: Retention, confirmed: i64) -> Result<()> {
+    let (mut removed_events, mut removed_files) = (0, 0);
+    if events > 0 {
+        removed_events = remove_history(host, Timestamp::now() - DAY * events.into(), confirmed).await?;
+    }
+    if attachments > 0 {
+        let unsent = host.ledger.attachments_after(confirmed).await?;
+        let mut files = tokio::fs::read_dir(host.layout.attachments()).await?;
+        while let Some(file) = files.next_entry().await? {
+            let is_old = file
+                .metadata()
+                .await
+                .and_then(|about| about.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DAY * attachments.into()));
+            if is_old && !unsent.iter().any(|id| file.file_name() == id.as_str()) {
+                tokio::fs::remove_file(file.path()).await?;
+                removed_files += 1;
+            }
+        }
+    }
+    if removed_events + removed_files > 0 {
+        tracing::info!("removed {removed_events} old events and {removed_files} old attachments from this machine");
+    }
+    Ok(())
+}
+
+/// As on the hub, a task that is open, or whose work has yet to land, keeps its events. Returns how many went.
+async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Result<usize> {
+    if host.ledger.events_after(0, 1).await?.first().is_none_or(|oldest| oldest.at >= before) {
+        return Ok(0);
+    }
+    let tasks = host.all_tasks().await?;
+    let ids = |is_picked: &dyn Fn(&Task) -> bool| {
+        tasks.iter().filter(|task| is_picked(task)).map(|task| task.id).collect::<Vec<_>>()
+    };
+    let kept = ids(&|task| task.state.is_open() || task.awaits_review());
+    let has_left_review =
+        |task: &Task| task.discarded.is_some() || task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
+    let long_gone = ids(&|task| task.updated < before && has_left_review(task));
+
+    let old = host.ledger.old_events(before, confirmed, &kept).await?;
+    for page in old.chunks(EVENTS_AT_ONCE) {
+        let mut tx = host.ledger.begin().await?;
+        tx.remove_events(page).await?;
+        let LastRemoved(earlier) = tx.kept("").await?.unwrap_or_default();
+        tx.keep(&LastRemoved(page.iter().copied().fold(earlier, i64::max))).await?;
+        tx.commit().await?;
+    }
+    let mut tx = host.ledger.begin().await?;
+    tx.remove_conversations(&long_gone).await?;
+    tx.commit().await?;
+    Ok(old.len())
+}
+
+impl Host {
+    /// The highest id that an event which was removed has had, or 0.
+    pub(crate) async fn last_removed_event(&self) -> Result<i64> {
+        Ok(self.ledger.kept::<LastRemoved>("").await?.unwrap_or_default().0)
+    }
+
+    /// Tells of every task that has ended, for a hub that has lost some of the events that are no longer here.
+    pub(crate) async fn retell_ended_tasks(&self) -> Result<()> {
+        let mut tx = self.ledger.begin().await?;
+        for task in self.all_tasks().await?.into_iter().filter(|task| !task.state.is_open()) {
+            self.append(&mut tx, Event { task: Some(task), ..draft(Kind::Sync, "") }).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+
+    /// Those that the hub knows of. While another program's log is read, its ids take the place of ours.
+    async fn all_tasks(&self) -> Result<Vec<Task>> {
+        let mut own = Vec::new();
+        if Log::is_in_ledger(&self.policy()?.supervisor) {
+            own = [self.ledger.finished_tasks().await?, self.ledger.open_tasks().await?].concat();
+        }
+        Ok(own.into_iter().map(|record| record.task).chain(outside::logged_tasks(self).await?).collect())
+    }
+}

@@ -1,0 +1,46 @@
+//! Finds the hub that this machine takes work from, for a command that runs beside the host or without one.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tieline_core::Scope;
+
+use crate::{
+    client::Client,
+    home::{self, Home, MACHINE_TOKEN},
+    join::Membership,
+    terminal,
+};
+
+const FILE: &str = "data/named-hub.json";
+
+/// What `tieline agent run` was last told, on a machine that has joined no hub.
+#[derive(Serialize, Deserialize)]
+pub struct NamedHub {
+    url: String,
+    token_file: PathBuf,
+}
+
+impl NamedHub {
+    pub fn remember(home: &Home, url: &str) -> Result<()> {
+        let token_file = home::variable("TOKEN_FILE").map_or(home.path.join(MACHINE_TOKEN), PathBuf::from);
+        let named = Self { url: url.into(), token_file: std::path::absolute(token_file)? };
+        home.create()?;
+        home::write_private(&home.path.join(FILE), &serde_json::to_string(&named)?).map(drop)
+    }
+}
+
+/// Signs in as the machine. None if it has no hub.
+pub fn client(home: &Home) -> Result<Option<Client>> {
+    if let Some(member) = Membership::load(home, Scope::Machine)? {
+        return member.client().map(Some);
+    }
+    let (token_file, remembered) = (home.path.join(MACHINE_TOKEN), home.path.join(FILE));
+    let named = match home.running_hub().filter(|_| token_file.exists()) {
+        Some(url) => NamedHub { url, token_file },
+        None if remembered.exists() => serde_json::from_str(&terminal::read_file(&remembered)?)?,
+        None => return Ok(None),
+    };
+    Client::new(named.url, home::read_token(&named.token_file)?).map(Some)
+}
