@@ -40,7 +40,7 @@ pub use crate::{
     outbound::is_local,
     pages::session::CreateLink,
     replicas::Peering,
-    results::Cursor,
+    results::{Cursor, as_data},
 };
 
 pub const MCP_PATH: &str = "/mcp";

@@ -179,11 +179,7 @@ impl Entry {
                 let operation: O = parse(arguments)?;
                 let output = operation.run(&call).await?;
                 let text = if call.reader == Reader::Model { output.render(call.reader) } else { String::new() };
-                Ok(Outcome {
-                    pictures: output.pictures(),
-                    data: serde_json::to_value(output).expect("results are plain data"),
-                    text,
-                })
+                Ok(Outcome { pictures: output.pictures(), data: crate::as_data(&output), text })
             })
         };
         Self { name: O::NAME, scope: O::SCOPE, is_audited: false, is_for_agent_vm: false, is_for_operator: false, run }

@@ -311,5 +311,9 @@ impl Printer {
 }
 
 pub fn print(output: &(impl Render + serde::Serialize), json: bool) {
-    if json { terminal::print_json(output) } else { terminal::print(&output.render(Reader::Person)) }
+    if json {
+        terminal::print_json(&tieline_hub::as_data(output))
+    } else {
+        terminal::print(&output.render(Reader::Person))
+    }
 }

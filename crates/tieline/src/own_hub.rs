@@ -1,10 +1,11 @@
 //! Finds the hub that this machine takes work from, for a command that runs beside the host or without one.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tieline_core::Scope;
+use tieline_hub::work::{Presence, Present};
 
 use crate::{
     client::Client,
@@ -14,6 +15,7 @@ use crate::{
 };
 
 const FILE: &str = "data/named-hub.json";
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// What `tieline agent run` was last told, on a machine that has joined no hub.
 #[derive(Serialize, Deserialize)]
@@ -43,4 +45,9 @@ pub fn client(home: &Home) -> Result<Option<Client>> {
         None => return Ok(None),
     };
     Client::new(named.url, home::read_token(&named.token_file)?).map(Some)
+}
+
+/// For a command that has to work while the hub is away too.
+pub async fn ask_if_reachable(home: &Home, question: Presence) -> Option<Present> {
+    tokio::time::timeout(PATIENCE, client(home).ok()??.call(&question)).await.ok()?.ok()
 }

@@ -1,6 +1,6 @@
 //! `tieline task`: the work log, with `host-task`'s commands and JSON.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use tieline_host::{
@@ -10,9 +10,6 @@ use tieline_host::{
 use tieline_hub::work::Presence;
 
 use crate::{Exit, home::Home, own_hub, terminal};
-
-/// The log has to work while the hub is away.
-const HUB_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Called through a link of this name, the program is `tieline task`.
 pub const PROGRAM: &str = "host-task";
@@ -25,8 +22,7 @@ pub async fn run(home: &Home, command: Command) -> Result<Exit> {
     // A ledger that was restored from a backup does not know which numbers have been given out since.
     if matches!(command, Command::Create { .. })
         && database.is_none()
-        && let Ok(Some(hub)) = own_hub::client(home)
-        && let Ok(Ok(seen)) = tokio::time::timeout(HUB_PATIENCE, hub.call(&Presence { wait: None })).await
+        && let Some(seen) = own_hub::ask_if_reachable(home, Presence::default()).await
     {
         host.skip_task_numbers(seen.last_task).await?;
     }

@@ -209,8 +209,9 @@ impl Server {
         };
         let entry = Entry::named(&tool.name[PREFIX.len()..]).expect("every tool is an operation");
         let outcome = entry.call(&call, arguments).await?;
-        let (pictures, mut result) = (outcome.pictures.clone(), presentation::result(outcome));
-        for id in pictures {
+        let mut result = CallToolResult::success(vec![ContentBlock::text(outcome.text)]);
+        result.structured_content = Some(outcome.data);
+        for id in outcome.pictures {
             // The words stand without it, and the caller's place in the news may already have moved.
             if let Ok(Some((media_type, data))) = self.hub.store.attachment(caller.account, &id).await {
                 result.content.push(ContentBlock::image(data, media_type));

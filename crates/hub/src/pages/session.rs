@@ -182,8 +182,8 @@ impl FromRequestParts<Hub> for Owner {
         let owner = find(hub, &parts.headers).await.map_err(|refusal| Failure::from(refusal).into_response())?;
         let owner = owner.ok_or_else(|| {
             let mut next = own_path(&parts.uri.to_string());
-            if let Some(host) =
-                private_host::shared_host(hub, &parts.headers).filter(|_| next.starts_with("/authorize?"))
+            if let Some(host) = private_host::shared_host(hub, &parts.headers)
+                .filter(|_| next.starts_with("/authorize?") && !next.contains("&reached_at="))
             {
                 next += &format!("&reached_at={}", encoded(&host));
             }

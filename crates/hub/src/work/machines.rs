@@ -84,11 +84,14 @@ pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machi
 }
 
 /// A machine asks whether the hub has its link.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Presence {
     /// Seconds to wait for it.
     pub wait: Option<f64>,
+    /// Has the hub ask for the machine's settings and store them before it answers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_new_settings: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,6 +110,12 @@ impl Operation for Presence {
 
     async fn run(self, call: &Call) -> Result<Present, Refusal> {
         let (name, deadline) = (call.caller.name.clone(), tokio::time::Instant::now() + patience(self.wait)?);
+        if self.has_new_settings
+            && let Some(link) = call.link(&name).await?
+        {
+            let profile = link.query(Query::Profile).await?;
+            call.hub.store.see_machine(call.caller.account, &name, &profile, Timestamp::now()).await?;
+        }
         // A host's first word on a new link wakes these.
         let mut changes = call.hub.store.watch_events(call.caller.account);
         loop {

@@ -36,7 +36,7 @@ pub use self::{
     discard::Discard,
     followup::Followup,
     land::{AskToLand, Land},
-    machines::{Machines, Presence},
+    machines::{Machines, Presence, Present},
     questions::Questions,
     receipts::Receipts,
     request::Request,

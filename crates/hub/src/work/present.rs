@@ -3,8 +3,8 @@
 use tieline_core::{Event, Kind, Refusal, Standing, State, Task};
 use tieline_store::hub::Mirrored;
 
-use super::view::{Settled, Update};
-use crate::{Call, Reader};
+use super::view::{REVIEW_IT, Settled, Update};
+use crate::Call;
 
 impl Call {
     /// An event as an update, by how its question or its task stands now. `budget` is as for [`Update::new`].
@@ -26,7 +26,7 @@ impl Call {
             (update.needs_owner, update.link) = (false, None);
         } else if let (Kind::Completed, Some(evidence)) = (update.kind, &update.evidence) {
             let task = self.present_task(&update).await?;
-            update.next = task.and_then(|task| next_step(&task, &evidence.commit, self.reader));
+            update.next = task.and_then(|task| next_step(&task, &evidence.commit));
         }
         Ok(update)
     }
@@ -39,9 +39,8 @@ impl Call {
 }
 
 /// For a task that once completed with this commit.
-fn next_step(task: &Task, commit: &str, reader: Reader) -> Option<String> {
+fn next_step(task: &Task, commit: &str) -> Option<String> {
     let work = task.work.as_ref().filter(|work| task.state == State::Completed && work.commit == commit);
-    let id = task.id;
     Some(match work {
         _ if task.discarded.is_some() => "It has been discarded since.".into(),
         None => format!("It has gone on since this result, and is now {}.", task.state),
@@ -50,12 +49,7 @@ fn next_step(task: &Task, commit: &str, reader: Reader) -> Option<String> {
         Some(work) => match (work.landed_on(), &work.landed) {
             (Some(branch), _) => format!("It has landed on {branch}."),
             (None, Some(address)) => format!("It is in the pull request {address}."),
-            (None, None) => reader.pick(
-                "Next: tell the user what changed. bridge__host_diff shows it, bridge__host_followup asks for more, and \
-                 bridge__host_land asks the owner to land it."
-                    .into(),
-                format!("Next: tieline host diff {id}, then tieline land {id}"),
-            ),
+            (None, None) => REVIEW_IT.into(),
         },
     })
 }

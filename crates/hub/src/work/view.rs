@@ -19,6 +19,8 @@ use crate::{
     results::{json_size, quoted},
 };
 
+pub(super) const REVIEW_IT: &str = "Next: tell the user what changed. bridge__host_diff shows it, bridge__host_followup asks for \
+                                    more, and bridge__host_land asks the owner to land it.";
 const PASSED_CHECK_BYTES: usize = 400;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -170,7 +172,12 @@ impl Update {
             }
             _ => {
                 let summary = self.evidence.as_ref().filter(|_| self.kind == Kind::Completed).map(summarize);
-                let next = self.next.as_ref().map(|next| format!("\n  {next}"));
+                let next = self.next.as_deref().map(|next| match (next, reader) {
+                    (REVIEW_IT, Reader::Person) => {
+                        format!("\n  Next: tieline host diff {task}, then tieline land {task}")
+                    }
+                    _ => format!("\n  {next}"),
+                });
                 format!(
                     "{task} {}{}{}{}",
                     self.kind,

@@ -17,8 +17,9 @@ use tieline_host::{
     policy::{Approvals, Editor, Policy, Supervision},
     worklog::{DATABASE_VARIABLE, Log},
 };
+use tieline_hub::work::Presence;
 
-use crate::{Exit, home::Home, terminal};
+use crate::{Exit, home::Home, own_hub, terminal};
 
 /// What picks a program's data or server, and so has to be the same under a service. None holds a secret.
 const VARIABLES: [&str; 9] = [
@@ -162,6 +163,8 @@ impl SupervisorCommand {
         }
         editor.save()?;
         host.announce_settings();
+        // Apps' lists of tools go by the supervisor, and are right from the moment that this returns.
+        own_hub::ask_if_reachable(home, Presence { wait: None, has_new_settings: true }).await;
         terminal::print(&describe(&settings));
         Ok(0)
     }

@@ -92,7 +92,7 @@ pub async fn run(home: &Home) -> Result<Exit> {
         report.check("hub", hub(home).await);
         reach(&mut report, home).await;
     } else if let Some(member) = Membership::load(home, Scope::Machine)? {
-        let seen = member.client()?.call(&Presence { wait: None }).await.and_then(|it| {
+        let seen = member.client()?.call(&Presence::default()).await.and_then(|it| {
             ensure!(it.online, "this machine is not linked to {}; run `tieline agent on`", member.hub);
             Ok(format!("{}, linked as {}", member.hub, it.name))
         });

@@ -87,7 +87,7 @@ async fn other_histories_keep_the_tasks_commits_and_every_commit_is_signed() {
     rig.shell(gpg).await;
     let landed = rig.site.run(&["land", "T-003"]).await;
     assert_eq!(
-        rig.shell("git log -3 --format=%GS | uniq; gpgconf --kill all").await,
+        rig.shell("git log main^..main --format=%GS | uniq; gpgconf --kill all").await,
         "Owner <owner@localhost>\n",
         "{landed:?}"
     );

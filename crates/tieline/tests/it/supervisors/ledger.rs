@@ -219,7 +219,7 @@ async fn the_seeds_terminal_examples_run_on_an_agent_computer() {
     let ran = Ran::of(&mut dot.command_of(dot.path("bin/examples"), &[&question]), b"").await;
     assert_eq!((ran.code, ran.stderr.as_str()), (0, ""), "{ran:#?}");
     assert_has!(ran.stdout, "request recorded", "A) Patch", "recorded: It is in the work ledger");
-    assert_has!(dot.read("host-updates.txt"), &format!("T-001 asks (question {question})"));
+    assert_has!(dot.read("host-updates.txt"), &format!("T-001 had question {question}, which has been answered"));
     assert!(dot.read(".0b-host-cursor").trim().parse::<u32>().is_ok());
     assert_eq!((team.texts("dev_request").await.len(), team.texts("user_followup").await.len()), (2, 1));
 }
