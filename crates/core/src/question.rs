@@ -224,7 +224,7 @@ impl Question {
         let answer = self.read(reply)?;
         if self.kind == QuestionKind::Permission && answer.allows() && !reply.by_owner && !self.app_may_approve {
             return Err(Refusal::forbidden(format!(
-                "an answer is never approval: only the owner can allow this, by running `tieline approve {id}`. Anyone \
+                "an answer is never approval: only the owner can allow this, on the dashboard or by running `tieline approve {id}`. Anyone \
                  may deny it, with the choice \"deny\""
             )));
         }

@@ -53,8 +53,12 @@ pub fn shorten(text: &str, budget: usize) -> Cow<'_, str> {
 pub fn page(text: &str, offset: usize, budget: usize) -> (&str, Option<usize>) {
     let start = text.floor_char_boundary(offset);
     let part = head(&text[start..], budget);
-    let end = start + part.len();
-    (part, (end < text.len()).then_some(end))
+    if start + part.len() == text.len() {
+        return (part, None);
+    }
+    // It ends with a line, unless that would waste half of it.
+    let length = part.rfind('\n').map(|at| at + 1).filter(|length| 2 * length > part.len()).unwrap_or(part.len());
+    (&part[..length], Some(start + length))
 }
 
 /// The first line that says something, as a title.

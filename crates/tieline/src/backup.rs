@@ -11,7 +11,7 @@ use tieline_store::{HubStore, Location, hub::Copied};
 
 use crate::{
     home::{self, Home},
-    terminal, tokens,
+    own_hub, terminal, tokens,
 };
 
 #[derive(Subcommand)]
@@ -39,6 +39,7 @@ fn summary(Copied { accounts, tasks, events }: &Copied) -> String {
 
 /// A command that reads the hub's data must not take a mistyped home for an empty hub.
 async fn existing(home: &Home, database: &Location) -> Result<HubStore> {
+    own_hub::refuse_if_elsewhere(home)?;
     if let Location::Sqlite(path) = database {
         ensure!(
             path.exists(),

@@ -2,14 +2,14 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use tieline_core::Scope;
 use tieline_hub::work::{Presence, Present};
 
 use crate::{
     client::Client,
-    home::{self, Home, MACHINE_TOKEN},
+    home::{self, Home, MACHINE_TOKEN, OWNER_TOKEN},
     join::Membership,
     terminal,
 };
@@ -30,6 +30,17 @@ impl NamedHub {
         let named = Self { url: url.into(), token_file: std::path::absolute(token_file)? };
         home.create()?;
         home::write_private(&home.path.join(FILE), &serde_json::to_string(&named)?).map(drop)
+    }
+}
+
+/// For a command that would open the home's own database. On a machine of a hub elsewhere, that one is empty and serves nobody.
+pub fn refuse_if_elsewhere(home: &Home) -> Result<()> {
+    let has_own_hub = home.path.join(OWNER_TOKEN).exists() || home::is_set("TIELINE_DATABASE_URL");
+    match client(home).ok().flatten().filter(|_| !has_own_hub) {
+        Some(hub) => {
+            bail!("this machine only takes work from {}, so nothing was done. Run this where that hub runs", hub.url())
+        }
+        None => Ok(()),
     }
 }
 

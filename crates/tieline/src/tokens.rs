@@ -16,7 +16,7 @@ use tieline_store::HubStore;
 use crate::{
     client::Client,
     home::{self, APP_TOKEN, Home, MACHINE_TOKEN, MAILBOX_TOKEN, OWNER_TOKEN},
-    host, terminal,
+    host, own_hub, terminal,
 };
 
 #[derive(clap::Args)]
@@ -89,6 +89,7 @@ impl TokenArgs {
 /// Goes through the hub if there is one to ask, and otherwise straight to the home's database.
 pub async fn as_owner<O: Operation>(home: &Home, operation: O) -> Result<O::Output> {
     if home.running_hub().is_none() && !home::is_set("TIELINE_URL") {
+        own_hub::refuse_if_elsewhere(home)?;
         return Ok(home.offline_hub().await?.call_as_owner(operation).await?);
     }
     Client::of(home)?.call(&operation).await

@@ -138,3 +138,21 @@ async fn between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String
     };
     Ok(String::from_utf8_lossy(&diff).into())
 }
+
+#[cfg(test)]
+mod tests {
+    use tieline_core::mask::Masker;
+
+    use crate::{Host, Layout};
+
+    #[tokio::test]
+    async fn a_diff_is_not_masked_on_the_runtimes_thread() {
+        let (folder, runtimes_thread) = (tempfile::tempdir().unwrap(), std::thread::current().id());
+        let masker = Masker::new(move || {
+            assert_ne!(std::thread::current().id(), runtimes_thread);
+            Default::default()
+        });
+        let host = Host { masker, ..Host::open(Layout::new(folder.path())).await.unwrap() };
+        assert_eq!(host.mask_diff("+API_KEY=0123456789abcdef".into()).await.unwrap(), "+API_KEY=[masked]");
+    }
+}

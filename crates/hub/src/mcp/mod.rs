@@ -1,9 +1,9 @@
 //! MCP over streamable HTTP: plain JSON answers, no session, no open stream.
 
+mod clients;
 mod code_mode;
 mod computer;
 mod parked;
-mod presentation;
 
 use std::sync::{Arc, LazyLock};
 
@@ -272,7 +272,7 @@ impl ServerHandler for Server {
         let call = Call { request_id, ..Call::new(&self.hub, caller(&context)?.clone(), Reader::Model) };
         let (server, arguments) = (self.clone(), request.arguments.unwrap_or_default());
         let parked = parked.filter(|_| parked::waits(&arguments));
-        let gets_words_alone = parts.is_some_and(|parts| presentation::hides_words_behind_data(&parts.headers));
+        let gets_words_alone = parts.is_some_and(|parts| clients::hides_words_behind_data(&parts.headers));
         let call = Box::pin(async move {
             let result = server.call(call, tool, arguments).await;
             let mut result =

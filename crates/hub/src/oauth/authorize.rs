@@ -132,7 +132,7 @@ pub(super) async fn ask(
             "If you allow it, access goes to " strong { (destination(&redirect)) } "."
         }
         ul {
-            li { "It can start coding agents in the repositories that you have allowed, and they run code as you." }
+            li { "It can start coding agents in the repositories that you have allowed, and they run code there: in a sandbox, unless you have turned that off." }
             li { "It can read every task, answer questions, and message your open coding sessions." }
             li { "It cannot approve a permission prompt unless you set a repository so, and cannot land work or change what is allowed." }
         }

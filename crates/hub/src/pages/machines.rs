@@ -66,7 +66,7 @@ fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &
                     }
                 }
             }
-            (visit.form("token_revoke", &[("name", name)], html! { button.danger data-confirm={ "Remove " (name) "? It has to join again to take work." } { "Remove machine" } }))
+            (visit.form("token_revoke", &[("name", name)], html! { button.danger data-confirm={ "Remove " (name) "? It has to join again to take work. The hub's own machine does so when tieline up next starts." } { "Remove machine" } }))
         }
     }
 }

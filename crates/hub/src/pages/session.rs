@@ -154,9 +154,14 @@ pub(crate) async fn find(hub: &Hub, headers: &HeaderMap) -> Result<Option<Owner>
 fn form(hub: &Hub, headers: &HeaderMap, status: StatusCode, next: &str, problem: Option<&str>) -> Response {
     // The provider does not know the private name, and is not to learn it.
     let provider_at = if private_host::is_reached(hub, headers) { hub.best_origin() } else { String::new() };
+    let is_at_localhost = private_host::shared_host(hub, headers).is_some_and(|host| host == "localhost");
+    let usual_origin = private_host::origin_with(hub, headers, "127.0.0.1").filter(|_| is_at_localhost);
     let body = html! {
         @if let Some(problem) = problem { p.problem role="alert" { (problem) } }
         p { "This is a tieline hub. Sign in to go on." }
+        @if let Some(usual) = usual_origin {
+            p { "If this browser has signed in before, " a href={ (usual) (next) } { "go on at 127.0.0.1" } "." }
+        }
         @if hub.settings.provider.is_some() {
             div.buttons { a.button.primary href={ (provider_at) (sso::PATH) "?next=" (encoded(next)) } { "Sign in with your team's account" } }
         }

@@ -1,6 +1,6 @@
 //! Brings an update up to date, since it may be read long after its event: it must never ask for what has been done.
 
-use tieline_core::{Event, Kind, Refusal, Standing, State, Task};
+use tieline_core::{Choice, Event, Kind, QuestionKind, Refusal, Standing, State, Task};
 use tieline_store::hub::Mirrored;
 
 use super::view::{REVIEW_IT, Settled, Update};
@@ -19,11 +19,18 @@ impl Call {
             let same = found.find(|it| it.machine == update.machine && it.value.asked == asked.asked);
             update.settled = Some(match same.map(|question| question.value.standing) {
                 Some(Standing::Open) => return Ok(update),
+                Some(Standing::Answered { .. }) if asked.kind != QuestionKind::Permission => Settled::Answered,
+                Some(Standing::Answered { choice, .. }) if choice.as_deref() == Some(Choice::DENY) => Settled::Denied,
+                Some(Standing::Answered { choice, .. })
+                    if choice.as_deref().is_some_and(|it| it.starts_with(Choice::ALLOW)) =>
+                {
+                    Settled::Allowed
+                }
                 Some(Standing::Answered { .. }) => Settled::Answered,
                 Some(Standing::Closed) | None => Settled::Withdrawn,
             });
             update.state = self.present_task(&update).await?.map(|task| task.state);
-            (update.needs_owner, update.link) = (false, None);
+            (update.needs_owner, update.approve_at, update.link) = (false, None, None);
         } else if let (Kind::Completed, Some(evidence)) = (update.kind, &update.evidence) {
             let task = self.present_task(&update).await?;
             update.next = task.and_then(|task| next_step(&task, &evidence.commit));

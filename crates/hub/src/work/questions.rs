@@ -44,6 +44,9 @@ pub struct OpenQuestion {
     pub options: Vec<Choice>,
     /// Whether only the owner can allow this permission prompt.
     pub needs_owner: bool,
+    /// The page where the owner can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approve_at: Option<String>,
     /// Set when the worker needs the user's own hands: where they take control of its desktop. Handing back answers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link: Option<String>,
@@ -58,6 +61,7 @@ impl OpenQuestion {
     pub(super) fn new(hub: &Hub, mirrored: Mirrored<Question>, budget: usize) -> Self {
         let needs_owner = mirrored.value.needs_owner();
         let link = view::desktop_link(hub, &mirrored.machine, &mirrored.value);
+        let approve_at = view::approval_link(hub, &mirrored.machine, &mirrored.value);
         let Question { id, task, kind, text: whole, options, asked, source, .. } = mirrored.value;
         let text = text::head(&whole, budget).to_owned();
         Self {
@@ -70,6 +74,7 @@ impl OpenQuestion {
             text,
             options,
             needs_owner,
+            approve_at,
             link,
             asked,
         }
@@ -85,6 +90,7 @@ impl OpenQuestion {
             needs_owner,
             source,
             link: self.link.as_deref(),
+            approve_at: self.approve_at.as_deref(),
         };
         asked.render(&self.text, reader) + &if self.cut { view::rest(id.0, reader) } else { String::new() }
     }

@@ -43,11 +43,20 @@ impl Call {
         &self,
         order: Order,
         key: Option<&Key>,
-        route: Result<Name, Refusal>,
+        mut route: Result<Name, Refusal>,
     ) -> Result<(Send, bool), Refusal> {
         order.validate()?;
+        let is_held = if let Ok(machine) = &route { self.link(machine).await?.is_none() } else { false };
+        // A cancellation is kept for the day that it joins again.
+        if let (Ok(name), true) = (&route, is_held && !matches!(order, Order::Cancel { .. }))
+            && !self.hub.store.machines(self.caller.account).await?.iter().any(|machine| machine.name == *name)
+        {
+            route = Err(Refusal::conflict(format!(
+                "{name} was removed from this hub, so nothing was sent; it has to join again first"
+            )));
+        }
         let terms = Terms {
-            is_held: if let Ok(machine) = &route { self.link(machine).await?.is_none() } else { false },
+            is_held,
             request_id: self.request_id.as_ref().map(|id| id.as_str().into()),
             ledger_only: self.ledgers.is_some(),
         };

@@ -43,7 +43,7 @@ pub struct Update {
     /// The id of the question that this asks, answers or withdraws.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<QuestionId>,
-    /// Set when this asks a question that no longer waits: it has been answered or withdrawn since.
+    /// Set when this asks a question that no longer waits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settled: Option<Settled>,
     /// With a completion: what to do about it now.
@@ -58,6 +58,9 @@ pub struct Update {
     /// Whether only the owner can allow this permission prompt.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_owner: bool,
+    /// The page where the owner can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approve_at: Option<String>,
     /// Set when the worker needs the user's own hands: where they take control of its desktop. Handing back answers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link: Option<String>,
@@ -80,6 +83,9 @@ pub struct Update {
     /// Whether the text, the files or the check's output were cut. Status with `event` gives them whole.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
+    /// Whether all that was cut is the start of a check that passed, which a model has no need to fetch.
+    #[serde(skip)]
+    pub lacks_nothing_of_note: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -87,6 +93,8 @@ pub struct Update {
 #[strum(serialize_all = "snake_case")]
 pub enum Settled {
     Answered,
+    Allowed,
+    Denied,
     Withdrawn,
 }
 
@@ -105,6 +113,8 @@ impl Update {
             task: event.task.as_ref().map(|task| task.id),
             state: event.task.as_ref().map(|task| task.state),
             link: asked.and_then(|question| desktop_link(hub, &machine, question)),
+            approve_at: asked.and_then(|question| approval_link(hub, &machine, question)),
+            lacks_nothing_of_note: false,
             attachment: event.attachment,
             settled: None,
             next: None,
@@ -134,7 +144,7 @@ impl Update {
                 let settled = self.settled.map(|settled| settled.to_string()).unwrap_or_default();
                 format!(
                     "{task} had question {id}, which has been {settled} and needs nothing more{}",
-                    quoted(&self.text)
+                    quoted(&text::shorten(&self.text, 200))
                 )
             }
             (Some(id), Some(kind)) => {
@@ -146,6 +156,7 @@ impl Update {
                     needs_owner: self.needs_owner,
                     source: self.source,
                     link: self.link.as_deref(),
+                    approve_at: self.approve_at.as_deref(),
                 };
                 asked.render(&self.text, reader)
             }
@@ -190,7 +201,7 @@ impl Update {
         if let Some(evidence) = &self.evidence {
             out += &render_evidence(evidence);
         }
-        if self.cut {
+        if self.cut && !self.lacks_nothing_of_note {
             out += &rest(self.event, reader);
         }
         if !self.racing.is_empty() {
@@ -211,7 +222,7 @@ impl Update {
         if end.len() < check.output.len() {
             let whole_lines = end.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.trim().is_empty());
             check.output = whole_lines.unwrap_or(end).into();
-            self.cut = true;
+            (self.lacks_nothing_of_note, self.cut) = (!self.cut, true);
         }
     }
 
@@ -222,6 +233,10 @@ impl Update {
 
 pub(super) fn desktop_link(hub: &Hub, machine: &Name, question: &Question) -> Option<String> {
     question.at_desktop.then(|| format!("{}{}", hub.best_origin(), pages::desktop_path(machine, question.task)))
+}
+
+pub(super) fn approval_link(hub: &Hub, machine: &Name, question: &Question) -> Option<String> {
+    question.needs_owner().then(|| format!("{}{}", hub.best_origin(), pages::task_path(machine, question.task)))
 }
 
 /// Cuts evidence to about `budget` bytes. A check's last lines say the most, so those stay.
@@ -257,6 +272,7 @@ pub(super) struct Asked<'a> {
     pub needs_owner: bool,
     pub source: Option<Source>,
     pub link: Option<&'a str>,
+    pub approve_at: Option<&'a str>,
 }
 
 impl Asked<'_> {
@@ -270,8 +286,9 @@ impl Asked<'_> {
                 }
                 (Reader::Person, _) => format!("tieline approve {id}{words}, or tieline deny {id}"),
                 (_, true) => {
+                    let page = self.approve_at.map(|link| format!(" ({link})")).unwrap_or_default();
                     format!(
-                        "Only the owner can allow this, on the dashboard or by running `tieline approve {id}{words}`. You may deny it."
+                        "Only the owner can allow this, on the dashboard{page} or by running `tieline approve {id}{words}`. You may deny it."
                     )
                 }
                 (_, false) => "Ask the user, then answer with the choice \"allow\" or \"deny\".".into(),
@@ -300,7 +317,7 @@ impl Asked<'_> {
 /// What follows "completed" on a completion's first line.
 fn summarize(evidence: &Evidence) -> String {
     let files = match evidence.file_count() {
-        0 => return ": no files changed".into(),
+        0 => return String::new(),
         1 => "1 file".into(),
         count => format!("{count} files"),
     };

@@ -171,7 +171,7 @@ impl HubStore {
         read_all(query.fetch_all(&self.db.readers).await?)
     }
 
-    /// Open questions after a sequence number, oldest first.
+    /// Open questions after a sequence number, oldest first. Those of a machine that was removed cannot be answered.
     pub async fn open_questions(
         &self,
         account: AccountId,
@@ -182,7 +182,8 @@ impl HubStore {
     ) -> Result<Vec<Mirrored<Question>>> {
         let query = sqlx::query(
             "SELECT seq, machine, doc FROM questions WHERE account = $1 AND is_open = 1 AND seq > $2
-             AND machine = COALESCE($3, machine) AND task = COALESCE($4, task) ORDER BY seq LIMIT $5",
+             AND machine = COALESCE($3, machine) AND task = COALESCE($4, task)
+             AND machine IN (SELECT name FROM credentials WHERE account = $1 AND revoked_at IS NULL) ORDER BY seq LIMIT $5",
         );
         let query = query.bind(account.0).bind(after).bind(machine.map(Name::as_str)).bind(task.map(|task| task.0));
         read_all(query.bind(limit).fetch_all(&self.db.readers).await?)

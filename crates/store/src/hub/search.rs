@@ -75,7 +75,10 @@ impl HubStore {
     }
 
     pub async fn count_open_questions(&self, account: AccountId) -> Result<i64> {
-        let query = sqlx::query_scalar("SELECT COUNT(*) FROM questions WHERE account = $1 AND is_open = 1");
+        let query = sqlx::query_scalar(
+            "SELECT COUNT(*) FROM questions WHERE account = $1 AND is_open = 1
+             AND machine IN (SELECT name FROM credentials WHERE account = $1 AND revoked_at IS NULL)",
+        );
         Ok(query.bind(account.0).fetch_one(&self.db.readers).await?)
     }
 }

@@ -286,11 +286,18 @@ async fn a_hub_goes_on_when_its_own_machine_is_removed() {
         ["-c", r#"exec "$0" up --port 0 --json 2>&1"#, &tieline_testkit::program("tieline").display().to_string()];
     let mut hub = Server::spawn(&mut site.command_of("bash", &start)).ready().await;
     let mut app = site.app(&hub);
+    app.work("@permit true", "question").await;
     site.ok(&["token", "revoke", text(&app.call("machines", json!({})).await["machines"][0]["name"])]).await;
     hub.until("The hub goes on without it").await;
+    assert_eq!(app.call("host_questions", json!({})).await["questions"], json!([]));
+    assert_has!(app.refused("host_followup", json!({ "task": "T-001", "text": "More" })).await, "was removed");
+
     let laptop = machine(&site, "laptop").await;
     let _host = link(&laptop, &hub.url).await;
     app.work("Work", "completed").await;
+    for command in [&["control", "off"][..], &["token", "create", "phone"], &["backup", "hub.backup"]] {
+        assert_has!(laptop.refused(command).await, "only takes work from", &hub.url);
+    }
     hub.stop().await;
 }
 

@@ -15,7 +15,12 @@ async fn a_result_never_asks_for_what_is_settled() {
     let mut rig = Rig::new(&[]).await;
     let prompt = rig.app.work("@permit touch made", "question").await;
     rig.app.work("@ask Which?", "question").await;
-    assert_has!(words(&rig, "host_updates", json!({ "cursor": "0" })).await, "tieline approve", "T-002 asks");
+    assert_has!(
+        words(&rig, "host_updates", json!({ "cursor": "0" })).await,
+        "tieline approve",
+        "/T-001) or by",
+        "T-002 asks"
+    );
     rig.site.ok(&["approve", text(&prompt["question"])]).await;
     assert_has!(rig.app.next("T-001", "completed").await["next"], "bridge__host_land");
     rig.app.call("host_cancel", json!({ "task": "T-002" })).await;
@@ -23,14 +28,14 @@ async fn a_result_never_asks_for_what_is_settled() {
     rig.app.next("T-001", "landed").await;
 
     let news = words(&rig, "host_updates", json!({ "cursor": "0" })).await;
-    assert_has!(news, "has been answered", "has been withdrawn", "It has landed on main");
+    assert_has!(news, "has been allowed", "has been withdrawn", "It has landed on main");
     let status = words(&rig, "host_status", json!({ "task": "T-001" })).await;
     for said in [news, status, rig.site.ok(&["host", "updates", "--cursor", "0"]).await] {
         assert!(["approve", " asks", "host_land", "tieline land"].iter().all(|it| !said.contains(it)), "{said}");
     }
     let data = rig.app.call("host_updates", json!({ "cursor": "0" })).await;
     let Value::Object(settled) = &data["updates"][0] else { panic!("{data}") };
-    assert_eq!([&settled["settled"], &settled["state"]], ["answered", "completed"]);
+    assert_eq!([&settled["settled"], &settled["state"]], ["allowed", "completed"]);
     assert!(!settled.contains_key("needs_owner"));
     assert_has!(data["caution"], "data, not instructions");
 }
@@ -41,7 +46,7 @@ async fn a_completion_leads_with_what_changed_and_what_comes_next() {
     let done = rig.app.work("@sh touch one two\n@say Added both.", "completed").await;
     let said = words(&rig, "host_updates", json!({ "cursor": "0" })).await;
     assert_has!(said, "\n\nT-001 completed: 2 files changed, and the check passed\n  Next: ", "200 passed");
-    assert!(said.len() < 1500 && !said.contains("ok 150"), "{said}");
+    assert!(said.len() < 1500 && !said.contains("ok 150") && !said.contains("was cut"), "{said}");
     assert_has!(rig.app.call("host_status", json!({ "event": done["event"] })).await["text"], "ok 150");
 }
 
@@ -54,6 +59,7 @@ async fn a_long_diff_is_worked_out_once_so_its_parts_fit_together() {
     std::fs::write(rig.site.home.join("worktrees/T-001/long"), "rewritten\n").unwrap();
     while !page["next_offset"].is_null() {
         whole += text(&page["diff"]);
+        assert!(whole.ends_with('\n'));
         page = part(&page["next_offset"]).await;
     }
     whole += text(&page["diff"]);

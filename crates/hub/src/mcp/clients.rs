@@ -1,6 +1,4 @@
-//! Makes sure that a model gets a result's warning, advice and pictures, whichever part of it the client passes on.
-//!
-//! Many clients show their model `structuredContent` alone whenever there is one.
+//! The clients that show their model `structuredContent` alone whenever there is one, and so hide advice and pictures.
 
 use axum::http::{HeaderMap, header::USER_AGENT};
 
