@@ -107,7 +107,8 @@ for (const [name, client] of Object.entries(CLIENTS)) {
       const stored = () => readFile(join(site.folder, client.tokens), "utf8");
       const expired = (await stored()).replace(/("expires_?[aA]t": ?)\d+/, (_, key) => `${key}1`);
       const refreshTokens = new Set();
-      for (const _ of ["one session", "another, which read the file before that one wrote it"]) {
+      // The second has read the file before the first wrote to it.
+      for (let session = 1; session <= 2; session++) {
         await site.write(client.tokens, expired);
         model.heard.clear();
         await run(client.ask("what is new"));
