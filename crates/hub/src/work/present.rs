@@ -12,7 +12,6 @@ impl Call {
         let (store, account) = (&self.hub.store, self.caller.account);
         let asked = row.value.question.clone().filter(|_| row.value.kind == Kind::Question);
         let mut update = Update::new(&self.hub, row, budget);
-        update.shorten_passed_check();
         if let Some(asked) = asked {
             let mut found = store.questions_by_id(account, asked.id).await?.into_iter();
             // A machine whose ids have started over may have another question by this id.

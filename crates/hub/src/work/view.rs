@@ -106,7 +106,11 @@ impl Update {
         let mut cut = text.len() < event.words().len();
         let (number, logged) = (event.number(), event.logged.as_ref());
         let short = |words: &Option<String>| words.as_ref().map(|words| text::shorten(words, budget / 4).into());
+        let counts = |evidence: &Evidence| (evidence.files.len(), evidence.attachments.len());
+        let (is_text_whole, whole_counts) = (!cut, event.evidence.as_ref().map(counts));
         let evidence = event.evidence.map(|evidence| fit(evidence, budget, &mut cut));
+        let has_passed =
+            evidence.as_ref().and_then(|evidence| evidence.check.as_ref()).is_some_and(|check| check.passed);
         let asked = event.question.as_ref().filter(|_| event.kind == Kind::Question);
         Self {
             kind: event.kind,
@@ -114,7 +118,7 @@ impl Update {
             state: event.task.as_ref().map(|task| task.state),
             link: asked.and_then(|question| desktop_link(hub, &machine, question)),
             approve_at: asked.and_then(|question| approval_link(hub, &machine, question)),
-            lacks_nothing_of_note: false,
+            lacks_nothing_of_note: has_passed && is_text_whole && whole_counts == evidence.as_ref().map(counts),
             attachment: event.attachment,
             settled: None,
             next: None,
@@ -214,18 +218,6 @@ impl Update {
         out
     }
 
-    /// Keeps only the last lines of a check that passed, which have its totals. The rest is the names of passing tests.
-    pub(super) fn shorten_passed_check(&mut self) {
-        let check = self.evidence.as_mut().and_then(|evidence| evidence.check.as_mut());
-        let Some(check) = check.filter(|check| check.passed) else { return };
-        let end = text::tail(&check.output, PASSED_CHECK_BYTES);
-        if end.len() < check.output.len() {
-            let whole_lines = end.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.trim().is_empty());
-            check.output = whole_lines.unwrap_or(end).into();
-            (self.lacks_nothing_of_note, self.cut) = (!self.cut, true);
-        }
-    }
-
     pub(super) fn attachments(&self) -> impl DoubleEndedIterator<Item = &Attachment> {
         self.evidence.iter().flat_map(|evidence| &evidence.attachments).chain(&self.attachment)
     }
@@ -314,6 +306,16 @@ impl Asked<'_> {
     }
 }
 
+/// The end of a check that passed has its totals. The rest is the names of passing tests.
+fn last_lines(output: &str) -> String {
+    let end = text::tail(output, PASSED_CHECK_BYTES);
+    if end.len() == output.len() {
+        return output.into();
+    }
+    let whole_lines = end.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.trim().is_empty());
+    format!("…\n{}", whole_lines.unwrap_or(end))
+}
+
 /// What follows "completed" on a completion's first line.
 fn summarize(evidence: &Evidence) -> String {
     let files = match evidence.file_count() {
@@ -359,7 +361,8 @@ pub(crate) fn render_evidence(evidence: &Evidence) -> String {
         None => out += "\n  unchecked: no check was run, so this is only the worker's claim",
         Some(check) => {
             let verdict = if check.passed { "passed" } else { "FAILED" };
-            let _ = write!(out, "\n  check {verdict}: {}{}", check.command, quoted(&check.output));
+            let output = if check.passed { last_lines(&check.output) } else { check.output.clone() };
+            let _ = write!(out, "\n  check {verdict}: {}{}", check.command, quoted(&output));
         }
     }
     if !attachments.is_empty() {

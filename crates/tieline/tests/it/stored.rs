@@ -140,6 +140,10 @@ fn assert_holds(now: &Value, then: &Value, at: &str) {
             .iter()
             .enumerate()
             .for_each(|(index, item)| assert_holds(&now[index], item, &format!("{at}[{index}]"))),
+        // A link has the port of the hub that gave it.
+        Value::String(link) if link.starts_with("http://127.0.0.1:") => {
+            assert_eq!(text(now).splitn(4, '/').nth(3), link.splitn(4, '/').nth(3), "{at}");
+        }
         _ => assert_eq!(now, then, "{at}"),
     }
 }
