@@ -243,7 +243,8 @@ test("the dashboard", OPTIONS, async (t) => {
     await person.sees("not one of this hub's");
     const [signed] = await Promise.all([page.waitForRequest("**/passkeys/sign-in"), person.press("Use a passkey")]);
     await person.sees("signed in by a passkey");
-    assert.equal((await page.request.post(signed.url(), { data: signed.postDataJSON() })).status(), 403);
+    const again = { method: "POST", headers: { "content-type": "application/json" }, body: signed.postData() };
+    assert.equal(await page.evaluate(async (request) => (await fetch("/passkeys/sign-in", request)).status, again), 403);
 
     const other = await (await page.context().browser().newContext()).newPage();
     await other.goto(await site.tieline("open"));

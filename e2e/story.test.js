@@ -74,7 +74,7 @@ test("a page that breaks on mobile is fixed, past a sign-in that the person appr
   await page.goto(new URL("..", asked.link).href);
   await page.frameLocator("#desktop iframe").locator("#screen[width='1280']").waitFor();
   await page.getByRole("link", { name: "Take control" }).click();
-  await page.waitForURL(asked.link);
+  await page.waitForURL(`**${new URL(asked.link).pathname}`);
   await person.sees("Please approve the sign-in.");
   assert.match(await page.title(), /^● Needs you · T-001's desktop on /);
   await page.locator("#screen[width='1280']").waitFor();
@@ -104,7 +104,8 @@ test("a page that breaks on mobile is fixed, past a sign-in that the person appr
     return new Uint32Array(context.getImageData(0, 0, 410, 800).data.buffer).filter((pixel) => pixel === 0xff5c6926).length;
   });
   assert.ok(button > 2000, `${button} pixels`);
-  assert.deepEqual(await (await page.request.get(new URL(String(await shown.getAttribute("src")), hub.url).href)).body(), Buffer.from(picture.data, "base64"));
+  const served = await shown.evaluate(async (/** @type {HTMLImageElement} */ image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]);
+  assert.ok(Buffer.from(served).equals(Buffer.from(picture.data, "base64")), "the page and the app have the same picture");
   assert.equal(await page.locator("#desktop iframe").count(), 0);
 
   const heard = [...model.heard].join("\n");
