@@ -54,7 +54,7 @@ impl Watcher {
 
 /// How the task ended, if this update is its last word.
 pub fn ending(update: &Update) -> Option<State> {
-    update.state.filter(|state| !state.is_open() && update.kind != Kind::Withdrawn)
+    update.state.filter(|state| !state.is_open() && !matches!(update.kind, Kind::Question | Kind::Withdrawn))
 }
 
 pub async fn follow(home: &Home, task: Target, machine: Option<Name>, json: bool) -> Result<Exit> {

@@ -144,7 +144,8 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
             break last.evidence;
         }
         let open = client.call(&Questions::default()).await?.questions.pop();
-        match open.map(|open| (open.id, open.link)) {
+        // One that has only just been asked is shown first.
+        match open.filter(|open| open.id.0 <= last.event).map(|open| (open.id, open.link)) {
             Some((question, None)) => answer(client, question, pick().await?).await?,
             Some((question, Some(_))) if !std::io::stdin().is_terminal() => {
                 answer(client, question, Choice::DONE).await?
