@@ -107,6 +107,13 @@ pub struct Usage {
 }
 
 impl Task {
+    /// When it was discarded, or landed on its branch.
+    pub fn left_review_at(&self) -> Option<Timestamp> {
+        let has_landed =
+            self.state == State::Completed && self.work.as_ref().is_some_and(|work| work.landed_on().is_some());
+        self.discarded.or(has_landed.then_some(self.updated))
+    }
+
     /// Whether it has completed with changes that have yet to land.
     pub fn awaits_review(&self) -> bool {
         let has_yet_to_land = |work: &Work| work.files > 0 && work.landed.is_none();

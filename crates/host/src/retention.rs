@@ -77,9 +77,7 @@ async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Resul
         tasks.iter().filter(|task| is_picked(task)).map(|task| task.id).collect::<Vec<_>>()
     };
     let kept = ids(&|task| task.state.is_open() || task.awaits_review());
-    let has_left_review =
-        |task: &Task| task.discarded.is_some() || task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
-    let long_gone = ids(&|task| task.updated < before && has_left_review(task));
+    let long_gone = ids(&|task| task.updated < before && task.left_review_at().is_some());
 
     let old = host.ledger.old_events(before, confirmed, &kept).await?;
     for page in old.chunks(EVENTS_AT_ONCE) {

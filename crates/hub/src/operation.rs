@@ -178,8 +178,8 @@ impl Entry {
             Box::pin(async move {
                 let operation: O = parse(arguments)?;
                 let output = operation.run(&call).await?;
-                let text = if call.reader == Reader::Model { output.render(call.reader) } else { String::new() };
-                Ok(Outcome { pictures: output.pictures(), data: crate::as_data(&output), text })
+                let text = output.render(Reader::Model);
+                Ok(Outcome { pictures: output.pictures(), data: crate::as_data(&output, &text), text })
             })
         };
         Self { name: O::NAME, scope: O::SCOPE, is_audited: false, is_for_agent_vm: false, is_for_operator: false, run }

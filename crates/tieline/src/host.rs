@@ -312,7 +312,7 @@ impl Printer {
 
 pub fn print(output: &(impl Render + serde::Serialize), json: bool) {
     if json {
-        terminal::print_json(&tieline_hub::as_data(output))
+        terminal::print_json(&tieline_hub::as_data(output, &output.render(Reader::Model)))
     } else {
         terminal::print(&output.render(Reader::Person))
     }

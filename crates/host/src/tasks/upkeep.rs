@@ -170,7 +170,7 @@ async fn look_after(host: &Host, task: TaskId) -> Result<Next> {
         place.notice_merge().await?;
     }
     let (record, now) = (host.record(task).await?, Timestamp::now());
-    let Some(left_review_at) = left_review_at(&record) else {
+    let Some(left_review_at) = record.task.left_review_at() else {
         let pause = (now.duration_since(record.task.updated) / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         return Ok(if open_pull_request(&record).is_some() { Next::At(now + pause) } else { Next::OnMerge });
     };
@@ -194,12 +194,6 @@ async fn look_after(host: &Host, task: TaskId) -> Result<Next> {
         place.delete_discarded_work(&record).await?;
     }
     host.forget_conversation(task).await.map(|()| Next::Never)
-}
-
-fn left_review_at(TaskRecord { task, .. }: &TaskRecord) -> Option<Timestamp> {
-    let has_landed =
-        task.state == State::Completed && task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
-    task.discarded.or(has_landed.then_some(task.updated))
 }
 
 impl Place {
