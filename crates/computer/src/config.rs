@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tieline_core::Screen;
+use tieline_core::ScreenSize;
 
 /// The settings that no process may keep in its environment.
 pub const SECRET_SETTINGS: [&str; 3] = ["TOKEN", "TOKEN_FILE", "KEY"];
@@ -13,7 +13,7 @@ pub struct Config {
     pub home: PathBuf,
     /// The folder that jobs cannot open.
     pub hidden: PathBuf,
-    pub screen: Screen,
+    pub screen: ScreenSize,
     /// The space around and between windows.
     pub gutter: u16,
 }
@@ -45,7 +45,7 @@ pub fn token() -> Result<String> {
 
 impl Config {
     pub fn from_environment() -> Result<Self> {
-        let screen = variable("SCREEN").map_or(Ok(Screen::default()), |screen| screen.parse());
+        let screen = variable("SCREEN").map_or(Ok(ScreenSize::default()), |screen| screen.parse());
         let gutter = variable("GUTTER").map_or(Some(16), |gutter| gutter.parse().ok().filter(|gutter| *gutter <= 128));
         Ok(Self {
             address: variable("ADDR").unwrap_or("0.0.0.0:8787".into()),

@@ -14,7 +14,7 @@ pub struct Event {
     /// Rises within one machine's ledger.
     pub id: i64,
     pub at: Timestamp,
-    pub kind: Kind,
+    pub kind: EventKind,
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<Task>,
@@ -25,7 +25,7 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Receipt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub logged: Option<Logged>,
+    pub logged: Option<WorkLogReference>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attachment: Option<Attachment>,
 }
@@ -33,7 +33,7 @@ pub struct Event {
 /// The entry of a supervisor's work log that an event tells of.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Logged {
+pub struct WorkLogReference {
     /// The log's own id for it, which is the one that people see. 0 for a word about the log itself.
     pub id: i64,
     pub kind: String,
@@ -49,7 +49,7 @@ pub struct Logged {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Kind {
+pub enum EventKind {
     Question,
     Completed,
     Failed,
@@ -85,7 +85,7 @@ pub enum Kind {
     Sync,
 }
 
-impl Kind {
+impl EventKind {
     /// What an app hears about unless it asks for more.
     pub const NEWS: [Self; 6] =
         [Self::Question, Self::Completed, Self::Failed, Self::Cancelled, Self::Progress, Self::Notice];
@@ -114,13 +114,13 @@ pub struct Evidence {
     /// For one of several attempts. Results have it only where they compare them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
-    pub changes: Option<Changes>,
+    pub changes: Option<DiffSummary>,
     /// The commit message that it would land with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// For a task that went back to its worker from a landing: what is new since the owner agreed to that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub since_review: Option<Changes>,
+    pub since_review: Option<DiffSummary>,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -142,7 +142,7 @@ impl Evidence {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Changes {
+pub struct DiffSummary {
     /// Lines.
     pub added: usize,
     pub removed: usize,
@@ -163,7 +163,7 @@ pub struct CheckRun {
 }
 
 impl Event {
-    pub fn new(id: i64, at: Timestamp, kind: Kind, text: String) -> Self {
+    pub fn new(id: i64, at: Timestamp, kind: EventKind, text: String) -> Self {
         Self {
             id,
             at,
@@ -205,7 +205,7 @@ impl Event {
         if let Some(task) = &mut self.task {
             [&mut task.title, &mut task.project, &mut task.repo].into_iter().chain(&mut task.status).for_each(change);
         }
-        if let Some(Logged { kind, result, pr, .. }) = &mut self.logged {
+        if let Some(WorkLogReference { kind, result, pr, .. }) = &mut self.logged {
             [kind].into_iter().chain(result).chain(pr).for_each(change);
         }
         if let Some(receipt) = &mut self.receipt {
@@ -236,7 +236,7 @@ impl Event {
     /// The words of this event: a question's are in the question.
     pub fn words(&self) -> &str {
         match &self.question {
-            Some(question) if self.kind == Kind::Question => &question.text,
+            Some(question) if self.kind == EventKind::Question => &question.text,
             _ => &self.text,
         }
     }

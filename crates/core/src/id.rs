@@ -41,7 +41,7 @@ macro_rules! json_as_text {
     )+};
 }
 
-json_as_text!(TaskId, QuestionId, SendId, Target, Name);
+json_as_text!(TaskId, QuestionId, SendId, TaskOrRequest, Name);
 
 /// Whose data a row is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -151,12 +151,12 @@ impl FromStr for SendId {
 
 /// A task, or the request that will become one: a request to an offline machine has no task id yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum TaskOrRequest {
     Task(TaskId),
     Request(SendId),
 }
 
-impl Target {
+impl TaskOrRequest {
     pub fn task(&self) -> Option<TaskId> {
         match self {
             Self::Task(id) => Some(*id),
@@ -165,7 +165,7 @@ impl Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for TaskOrRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Task(id) => id.fmt(f),
@@ -174,7 +174,7 @@ impl fmt::Display for Target {
     }
 }
 
-impl FromStr for Target {
+impl FromStr for TaskOrRequest {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {

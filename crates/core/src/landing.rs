@@ -9,7 +9,7 @@ use crate::text;
 
 /// What the owner agrees to. It names the commit, so that nothing which they have not seen can land.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Landing {
+pub struct LandingApproval {
     pub commit: String,
     /// Whether to push and open a pull request, in place of moving a branch on the machine.
     pub pull_request: bool,
@@ -21,7 +21,7 @@ pub struct Landing {
 /// What came of a landing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
-pub enum Landed {
+pub enum LandingOutcome {
     /// `tip` is `None` if the branch already had the work.
     Merged {
         branch: String,
@@ -53,13 +53,13 @@ pub enum Landed {
     Queued,
 }
 
-impl Landed {
+impl LandingOutcome {
     pub fn went_back_to_worker(&self) -> bool {
         matches!(self, Self::Conflict { .. } | Self::CheckFailed { .. })
     }
 }
 
-impl fmt::Display for Landed {
+impl fmt::Display for LandingOutcome {
     /// Worded to follow the task's id.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SENT_BACK: &str = "so nothing was changed. It has gone back to its worker, and then returns for review";

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Event, Name, Order, Question, Refusal, Retention, SendId, Sender, Task, TaskId};
 
 pub const PATH: &str = "/v1/link";
-/// Where a host dials again, for each viewer of a desktop. It names the [`Query::View`]'s ticket in [`TICKET_HEADER`].
+/// Where a host dials again, for each viewer of a desktop. It names the [`AnyQuery::View`]'s ticket in [`TICKET_HEADER`].
 pub const RELAY_PATH: &str = "/v1/link/relay";
 pub const TICKET_HEADER: &str = "tieline-ticket";
 /// Rises only when a side could not go on by ignoring what it does not know.
@@ -29,14 +29,14 @@ pub fn silence(heartbeat: Duration) -> Duration {
 /// From the host to the hub.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Up {
+pub enum HostMessage {
     Hello {
         version: u32,
-        profile: Profile,
+        profile: MachineProfile,
     },
     /// The owner changed the machine's settings.
     Profile {
-        profile: Profile,
+        profile: MachineProfile,
     },
     /// The ledger lacks events that the hub has, as after a restored backup. `open` are the tasks that it has as open.
     Restored {
@@ -66,7 +66,7 @@ pub enum Up {
 /// From the hub to the host.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Down {
+pub enum HubMessage {
     /// `cursor` is the last event that the hub has, `cursor_at` that event's time, and `last_task` the highest task number.
     Welcome {
         machine: Name,
@@ -77,8 +77,8 @@ pub enum Down {
         #[serde(default)]
         retention: Option<Retention>,
     },
-    /// The answer to [`Up::Restored`].
-    Known(Known),
+    /// The answer to [`HostMessage::Restored`].
+    Known(HubSnapshot),
     Rejected {
         reason: String,
     },
@@ -90,7 +90,7 @@ pub enum Down {
     /// What is safe to ask again, and so is neither stored nor repeated.
     Query {
         id: u64,
-        query: Query,
+        query: AnyQuery,
     },
     #[serde(other)]
     Unknown,
@@ -98,8 +98,8 @@ pub enum Down {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Query {
-    /// Answered with a [`Profile`].
+pub enum AnyQuery {
+    /// Answered with a [`MachineProfile`].
     Profile,
     /// Answered with a [`DiffPage`].
     Diff {
@@ -110,23 +110,28 @@ pub enum Query {
         #[serde(default)]
         only_new: bool,
     },
-    /// The owner's own word. The machine stores it, and answers as for [`Query::LandingOutcome`].
-    Land { task: TaskId, landing: crate::Landing },
+    /// The owner's own word. The machine stores it, and answers as for [`AnyQuery::LandingOutcome`].
+    Land { task: TaskId, landing: crate::LandingApproval },
     /// Waits a while for a task's landing to end. Answered with a [`crate::Landed`].
     LandingOutcome { task: TaskId },
-    /// Notes in the work ledger that the user was shown these entries. Answered with a [`Shown`] for each.
+    /// Notes in the work ledger that the user was shown these entries. Answered with a [`DeliveryNote`] for each.
     Delivered { events: Vec<i64>, app: String, reference: Option<String> },
     /// Has the host dial [`RELAY_PATH`], and pass the messages of a task's viewer both ways.
     View { task: TaskId, ticket: String },
     /// Calls one of a computer's tools. Answered with its MCP result.
-    Tool { computer: Computer, holder: String, tool: String, arguments: serde_json::Map<String, serde_json::Value> },
+    Tool {
+        computer: ComputerTarget,
+        holder: String,
+        tool: String,
+        arguments: serde_json::Map<String, serde_json::Value>,
+    },
     #[serde(other)]
     Unknown,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Computer {
+pub enum ComputerTarget {
     Task(TaskId),
     /// One that the owner shares with apps: this one, or else the only one.
     Shared(Option<Name>),
@@ -134,7 +139,7 @@ pub enum Computer {
 
 /// What the hub has of a machine's tasks: those that either side has as open, and the open questions.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Known {
+pub struct HubSnapshot {
     pub tasks: Vec<Task>,
     pub questions: Vec<Question>,
     /// The requests that a work log took, and that have no task yet.
@@ -143,7 +148,7 @@ pub struct Known {
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Shown {
+pub struct DeliveryNote {
     pub event: i64,
     /// True when the ledger already had a receipt for it.
     pub repeat: bool,
@@ -168,7 +173,7 @@ pub struct DiffPage {
 
 /// What a machine tells the hub about itself. It is for display: the machine decides by its own policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Profile {
+pub struct MachineProfile {
     pub os: String,
     /// The version of tieline.
     pub version: String,
@@ -180,9 +185,9 @@ pub struct Profile {
     pub supervisor: Option<SupervisorProfile>,
 }
 
-impl Profile {
+impl MachineProfile {
     pub fn is_ledger(&self) -> bool {
-        self.supervisor.as_ref().is_some_and(|supervisor| supervisor.kind == Supervisor::Ledger)
+        self.supervisor.as_ref().is_some_and(|supervisor| supervisor.kind == SupervisorKind::Ledger)
     }
 
     /// Whether the host would understand this send, and keep to its terms.
@@ -195,14 +200,14 @@ impl Profile {
 pub struct SupervisorProfile {
     /// builtin: tieline runs the coding agents. openclaw: an OpenClaw agent does. ledger: a team works from the machine's
     /// work ledger. off: it takes no work.
-    pub kind: Supervisor,
+    pub kind: SupervisorKind,
     pub label: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Supervisor {
+pub enum SupervisorKind {
     #[default]
     Builtin,
     Openclaw,
@@ -210,7 +215,7 @@ pub enum Supervisor {
     Off,
 }
 
-impl Supervisor {
+impl SupervisorKind {
     pub fn keeps_a_log(self) -> bool {
         matches!(self, Self::Openclaw | Self::Ledger)
     }

@@ -16,7 +16,7 @@ pub const BODY_BYTES: usize = 16_384;
 pub const LEASE: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Message {
+pub struct MailMessage {
     pub id: i64,
     pub ts: String,
     pub text: String,
@@ -27,7 +27,7 @@ pub struct Message {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reply {
+pub struct MailReply {
     pub id: i64,
     pub ts: String,
     pub to: i64,
@@ -36,7 +36,7 @@ pub struct Reply {
 
 /// A message before it has an id. A null `topic` or `client_id` is an error, and unknown fields are not.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Draft {
+pub struct MailDraft {
     pub text: String,
     #[serde(default)]
     pub topic: String,
@@ -48,7 +48,7 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<S
     String::deserialize(deserializer).map(Some)
 }
 
-impl Draft {
+impl MailDraft {
     pub fn validate(&self) -> Result<(), Refusal> {
         within("text", &self.text, 1, TEXT_CHARS)?;
         within("topic", &self.topic, 0, TOPIC_CHARS)?;
@@ -65,14 +65,14 @@ pub fn within(name: &str, value: &str, least: usize, most: usize) -> Result<(), 
 
 /// A session's hold on a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct MailClaim {
     pub by: String,
     pub at: Timestamp,
     /// A channel's claim lasts exactly as long as its process does. Any other has a lease.
     pub by_channel: bool,
 }
 
-impl Claim {
+impl MailClaim {
     pub fn is_live(&self, now: Timestamp, channel_is_running: impl FnOnce(&str) -> bool) -> bool {
         if self.by_channel { channel_is_running(&self.by) } else { self.at > now - LEASE }
     }

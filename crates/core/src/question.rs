@@ -23,13 +23,13 @@ pub struct Question {
     /// Whether an app may say yes to this permission prompt. It may always say no.
     pub app_may_approve: bool,
     pub asked: Timestamp,
-    pub standing: Standing,
+    pub standing: QuestionStatus,
     /// Set for a question in a supervisor's work log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<Source>,
+    pub source: Option<QuestionSource>,
     /// Set for a prompt that asks the owner to land the task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub landing: Option<crate::Landing>,
+    pub landing: Option<crate::LandingApproval>,
     /// Whether it asks for a person at the task's desktop, so that handing control back answers it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub at_desktop: bool,
@@ -39,7 +39,7 @@ pub struct Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Source {
+pub enum QuestionSource {
     // A worker that is stopped at a prompt in a pane of that program.
     Herdr,
     Tmux,
@@ -49,7 +49,7 @@ pub enum Source {
     Devlead,
 }
 
-impl Source {
+impl QuestionSource {
     pub fn is_pane(self) -> bool {
         matches!(self, Self::Herdr | Self::Tmux)
     }
@@ -121,7 +121,7 @@ impl Choice {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum QuestionStatus {
     Open,
     Answered {
         send: SendId,
@@ -170,7 +170,7 @@ impl Answer {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum ReplyVerdict {
     Accept(Answer),
     /// The first answer stands.
     AlreadyAnswered,
@@ -178,7 +178,7 @@ pub enum Verdict {
 
 impl Question {
     pub fn is_open(&self) -> bool {
-        self.standing == Standing::Open
+        self.standing == QuestionStatus::Open
     }
 
     pub fn needs_owner(&self) -> bool {
@@ -190,11 +190,11 @@ impl Question {
     }
 
     pub fn is_in_pane(&self) -> bool {
-        self.source.is_some_and(Source::is_pane)
+        self.source.is_some_and(QuestionSource::is_pane)
     }
 
     /// Judges a reply. `current` is the newest open question on the same task.
-    pub fn judge(&self, reply: &Reply, current: Option<QuestionId>) -> Result<Verdict, Refusal> {
+    pub fn judge(&self, reply: &Reply, current: Option<QuestionId>) -> Result<ReplyVerdict, Refusal> {
         let Self { id, task, .. } = self;
         if let Some(named) = reply.task.filter(|named| named != task) {
             return Err(Refusal::conflict(format!(
@@ -202,16 +202,16 @@ impl Question {
             )));
         }
         match (&self.standing, current) {
-            (Standing::Open, _) => {}
+            (QuestionStatus::Open, _) => {}
             // A decision that comes late is still the user's word, and the team is told that it was late.
-            (Standing::Closed, _) if self.source == Some(Source::Devlead) => {}
-            (Standing::Answered { .. }, _) => return Ok(Verdict::AlreadyAnswered),
-            (Standing::Closed, Some(current)) => {
+            (QuestionStatus::Closed, _) if self.source == Some(QuestionSource::Devlead) => {}
+            (QuestionStatus::Answered { .. }, _) => return Ok(ReplyVerdict::AlreadyAnswered),
+            (QuestionStatus::Closed, Some(current)) => {
                 return Err(Refusal::conflict(format!(
                     "question {id} is no longer current; {task} now waits on question {current}, so read and answer that one"
                 )));
             }
-            (Standing::Closed, None) => {
+            (QuestionStatus::Closed, None) => {
                 return Err(Refusal::conflict(format!(
                     "question {id} is no longer current and {task} has no open question; send a follow-up instead"
                 )));
@@ -219,7 +219,7 @@ impl Question {
         }
 
         if self.is_in_pane() {
-            return self.read_for_pane(reply).map(Verdict::Accept);
+            return self.read_for_pane(reply).map(ReplyVerdict::Accept);
         }
         let answer = self.read(reply)?;
         if self.kind == QuestionKind::Permission && answer.allows() && !reply.by_owner && !self.app_may_approve {
@@ -228,7 +228,7 @@ impl Question {
                  may deny it, with the choice \"deny\""
             )));
         }
-        Ok(Verdict::Accept(answer))
+        Ok(ReplyVerdict::Accept(answer))
     }
 
     /// There is no telling what a terminal's prompt is for, so whatever is typed there counts as an approval.

@@ -25,7 +25,7 @@ pub struct Redactor {
 
 /// Redacts output that comes in pieces, by holding back an end that may be the start of a secret.
 #[derive(Default)]
-pub struct Stream {
+pub struct StreamRedactor {
     held: Vec<u8>,
     /// How much of `held` has been given out, and is kept only to recognise the rest of a secret.
     given: usize,
@@ -177,7 +177,7 @@ fn replace(bytes: &[u8], part: Range<usize>, found: &[(Range<usize>, &str)]) -> 
     out
 }
 
-impl Stream {
+impl StreamRedactor {
     /// What can be given out now that `chunk` has come. At the end, that is all.
     pub fn push(&mut self, redactor: &Redactor, chunk: &[u8], is_end: bool) -> Vec<u8> {
         if redactor.finder.is_none() {
@@ -246,7 +246,7 @@ mod tests {
             let mut random = StdRng::seed_from_u64(seed);
             // A space in a secret's first letters lets them out, so each piece ends where no secret could go on.
             let mut text: String = (0..20).map(|_| format!("{};", pieces.choose(&mut random).unwrap())).collect();
-            let (mut stream, mut out) = (Stream::default(), Vec::new());
+            let (mut stream, mut out) = (StreamRedactor::default(), Vec::new());
             for chunk in text.as_bytes().chunks(random.random_range(1..30)) {
                 out.extend(stream.push(&redactor, chunk, false));
             }
@@ -258,7 +258,7 @@ mod tests {
 
     #[test]
     fn a_line_that_ends_like_a_secrets_start_shows_at_once_and_the_rest_is_still_caught() {
-        let (redactor, mut stream) = (redactor(), Stream::default());
+        let (redactor, mut stream) = (redactor(), StreamRedactor::default());
         assert_eq!(stream.push(&redactor, b"port 8000\n", false), b"port 8000\n");
         assert_eq!(stream.push(&redactor, b"123456789!\n", false), b"[redacted OTHER]!\n");
     }

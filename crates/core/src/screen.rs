@@ -3,18 +3,18 @@
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Screen {
+pub struct ScreenSize {
     pub width: u16,
     pub height: u16,
 }
 
-impl Default for Screen {
+impl Default for ScreenSize {
     fn default() -> Self {
         Self { width: 1920, height: 1080 }
     }
 }
 
-impl FromStr for Screen {
+impl FromStr for ScreenSize {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -25,7 +25,7 @@ impl FromStr for Screen {
     }
 }
 
-impl fmt::Display for Screen {
+impl fmt::Display for ScreenSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}x{}", self.width, self.height)
     }
@@ -38,10 +38,10 @@ mod tests {
     #[test]
     fn a_size_is_read_as_people_write_it_within_its_limits() {
         for text in ["320x8192", "320X8192", " 320 × 8192 "] {
-            assert_eq!(text.parse::<Screen>().unwrap().to_string(), "320x8192");
+            assert_eq!(text.parse::<ScreenSize>().unwrap().to_string(), "320x8192");
         }
         for text in ["319x600", "800x8193", "800", "800x600x24", ""] {
-            assert!(text.parse::<Screen>().is_err(), "{text}");
+            assert!(text.parse::<ScreenSize>().is_err(), "{text}");
         }
     }
 }

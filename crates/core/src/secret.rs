@@ -22,12 +22,12 @@ pub type Set = BTreeMap<String, Secret>;
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Secret {
     Variable { value: String },
-    Login(Login),
-    Passkey(Passkey),
+    Login(SavedLogin),
+    Passkey(SavedPasskey),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Login {
+pub struct SavedLogin {
     pub sites: Vec<String>,
     pub username: String,
     pub password: String,
@@ -39,7 +39,7 @@ pub struct Login {
 /// Its bytes are in base64 of either alphabet.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Passkey {
+pub struct SavedPasskey {
     pub rp_id: String,
     pub credential_id: String,
     /// P-256, as PKCS #8.
@@ -161,10 +161,10 @@ impl Secret {
     pub fn describe(&self, name: &str) -> Value {
         match self {
             Self::Variable { .. } => json!({ "name": name, "kind": "variable" }),
-            Self::Login(Login { sites, username, totp, .. }) => {
+            Self::Login(SavedLogin { sites, username, totp, .. }) => {
                 json!({ "name": name, "kind": "login", "sites": sites, "username": username, "totp": totp.is_some() })
             }
-            Self::Passkey(Passkey { rp_id, user_name, .. }) => {
+            Self::Passkey(SavedPasskey { rp_id, user_name, .. }) => {
                 json!({ "name": name, "kind": "passkey", "rpId": rp_id, "userName": user_name })
             }
         }
@@ -179,7 +179,7 @@ pub fn host_of(text: &str) -> Option<String> {
     }
 }
 
-impl Login {
+impl SavedLogin {
     pub fn totp(&self) -> Option<Totp> {
         let given = self.totp.as_deref()?.trim();
         let link = Url::parse(given).ok().filter(|url| url.scheme() == "otpauth" && url.host_str() == Some("totp"));

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Name, Priority, QuestionId, Refusal, Reply, SendId, Target, TaskId, json_as_text, limits};
+use crate::{Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, json_as_text, limits};
 
 /// What a send asks the machine to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -23,7 +23,7 @@ pub enum Order {
         attempts: Option<u8>,
     },
     Followup {
-        task: Target,
+        task: TaskOrRequest,
         text: String,
     },
     Answer {
@@ -31,7 +31,7 @@ pub enum Order {
         reply: Reply,
     },
     Cancel {
-        task: Target,
+        task: TaskOrRequest,
     },
     /// Asks the owner to land a task.
     Land {
@@ -149,23 +149,23 @@ impl Order {
 
 /// An app's own id for one send.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Key(String);
+pub struct IdempotencyKey(String);
 
-json_as_text!(Key);
+json_as_text!(IdempotencyKey);
 
-impl Key {
+impl IdempotencyKey {
     pub fn as_str(&self) -> &str {
         &self.0
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for IdempotencyKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl FromStr for Key {
+impl FromStr for IdempotencyKey {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {

@@ -12,7 +12,7 @@ use crate::{Name, PullRequest, Refusal, SendId, TaskId, json_as_text, text::quot
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
     pub id: TaskId,
-    pub state: State,
+    pub state: TaskState,
     /// The supervisor's own word for the state, for a task in its work log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,
@@ -30,7 +30,7 @@ pub struct Task {
     pub branch: Option<String>,
     /// What it last completed with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub work: Option<Work>,
+    pub work: Option<CompletedWork>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     /// Whether it has a computer that is running now.
@@ -68,7 +68,7 @@ impl fmt::Display for Pause {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Work {
+pub struct CompletedWork {
     pub commit: String,
     /// How many files it changes.
     pub files: usize,
@@ -87,7 +87,7 @@ pub struct Work {
     pub pull_request: Option<PullRequest>,
 }
 
-impl Work {
+impl CompletedWork {
     /// The branch that has the work. A pull request that has yet to be merged does not count.
     pub fn landed_on(&self) -> Option<&str> {
         // A branch's name cannot have a colon.
@@ -110,14 +110,16 @@ impl Task {
     /// When it was discarded, or landed on its branch.
     pub fn left_review_at(&self) -> Option<Timestamp> {
         let has_landed =
-            self.state == State::Completed && self.work.as_ref().is_some_and(|work| work.landed_on().is_some());
+            self.state == TaskState::Completed && self.work.as_ref().is_some_and(|work| work.landed_on().is_some());
         self.discarded.or(has_landed.then_some(self.updated))
     }
 
     /// Whether it has completed with changes that have yet to land.
     pub fn awaits_review(&self) -> bool {
-        let has_yet_to_land = |work: &Work| work.files > 0 && work.landed.is_none();
-        self.state == State::Completed && self.discarded.is_none() && self.work.as_ref().is_some_and(has_yet_to_land)
+        let has_yet_to_land = |work: &CompletedWork| work.files > 0 && work.landed.is_none();
+        self.state == TaskState::Completed
+            && self.discarded.is_none()
+            && self.work.as_ref().is_some_and(has_yet_to_land)
     }
 }
 
@@ -126,7 +128,7 @@ impl Task {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum State {
+pub enum TaskState {
     Queued,
     Running,
     Waiting,
@@ -138,7 +140,7 @@ pub enum State {
 
 /// What can happen to a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
-pub enum Step {
+pub enum TaskTransition {
     /// A follow-up or an answer arrived for the worker.
     Wake,
     /// The worker has a slot and something to do.
@@ -157,28 +159,28 @@ pub enum Step {
     Cancel,
 }
 
-impl State {
+impl TaskState {
     pub fn is_open(self) -> bool {
         !matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
     }
 
     /// Decides only: the caller stores the new state and its event in one transaction. `None` means out of order.
-    pub fn after(self, step: Step) -> Option<Self> {
+    pub fn after(self, step: TaskTransition) -> Option<Self> {
         Some(match (self, step) {
-            (Self::Running | Self::Checking, Step::Wake) => self,
-            (_, Step::Wake) => Self::Queued,
-            (_, Step::Recheck) => return (!self.is_open()).then_some(Self::Checking),
+            (Self::Running | Self::Checking, TaskTransition::Wake) => self,
+            (_, TaskTransition::Wake) => Self::Queued,
+            (_, TaskTransition::Recheck) => return (!self.is_open()).then_some(Self::Checking),
             _ if !self.is_open() => return None,
-            (_, Step::Start) => Self::Running,
-            (Self::Checking, Step::Wait | Step::Claim) => return None,
-            (_, Step::Wait) => Self::Waiting,
-            (_, Step::Claim) => Self::Checking,
-            (Self::Checking, Step::Pass) => Self::Completed,
-            (_, Step::Pass) => return None,
-            (Self::Running, Step::Interrupt) => Self::Queued,
-            (_, Step::Interrupt) => self,
-            (_, Step::Fail) => Self::Failed,
-            (_, Step::Cancel) => Self::Cancelled,
+            (_, TaskTransition::Start) => Self::Running,
+            (Self::Checking, TaskTransition::Wait | TaskTransition::Claim) => return None,
+            (_, TaskTransition::Wait) => Self::Waiting,
+            (_, TaskTransition::Claim) => Self::Checking,
+            (Self::Checking, TaskTransition::Pass) => Self::Completed,
+            (_, TaskTransition::Pass) => return None,
+            (Self::Running, TaskTransition::Interrupt) => Self::Queued,
+            (_, TaskTransition::Interrupt) => self,
+            (_, TaskTransition::Fail) => Self::Failed,
+            (_, TaskTransition::Cancel) => Self::Cancelled,
         })
     }
 }

@@ -27,11 +27,11 @@ mod config {
 use std::{fmt::Debug, fmt::Display, str::FromStr};
 
 use tieline_core::{
-    Key, Name, Priority, QuestionId, SendId, Target, TaskId,
+    IdempotencyKey, Name, Priority, QuestionId, SendId, TaskId, TaskOrRequest,
     mask::{Masker, mask},
-    redact::{Redactor, Stream},
+    redact::{Redactor, StreamRedactor},
     secret, text,
-    worklog::{self, Board, Entry, Reading},
+    worklog::{self, Board, BoardOptions, WorkLogEntry},
 };
 
 pub type Check = fn(&str);
@@ -62,9 +62,9 @@ fn words(input: &str) {
         reads_back::<TaskId>,
         reads_back::<QuestionId>,
         reads_back::<SendId>,
-        reads_back::<Target>,
+        reads_back::<TaskOrRequest>,
         reads_back::<Name>,
-        reads_back::<Key>,
+        reads_back::<IdempotencyKey>,
         reads_back::<Priority>,
     ];
     all.iter().for_each(|check| check(input));
@@ -97,7 +97,7 @@ fn redaction(input: &str) {
     let value = format!("§{}", text::head(value, 40).replace(char::is_whitespace, ""));
     let redactor = Redactor::new(&[("KEY".into(), value.clone())]);
     let mut whole = around.replace('*', &value) + &value;
-    let (mut stream, mut streamed) = (Stream::default(), Vec::new());
+    let (mut stream, mut streamed) = (StreamRedactor::default(), Vec::new());
     whole
         .as_bytes()
         .chunks(1 + input.len() % 7)
@@ -125,8 +125,8 @@ fn work_log(input: &str) {
     assert!(worklog::options(input).len() != 1);
     worklog::imitates(input);
     for is_ledger in [false, true] {
-        let mut board = Board { reading: Reading { is_ledger, app_may_approve: false }, ..Board::default() };
-        for entry in input.lines().filter_map(|line| serde_json::from_str::<Entry>(line).ok()) {
+        let mut board = Board { reading: BoardOptions { is_ledger, app_may_approve: false }, ..Board::default() };
+        for entry in input.lines().filter_map(|line| serde_json::from_str::<WorkLogEntry>(line).ok()) {
             for event in board.read(&entry).events {
                 assert!(event.question.as_ref().is_none_or(|question| question.needs_owner() == question.is_in_pane()));
                 serde_json::from_value::<tieline_core::Event>(serde_json::json!(event)).unwrap();

@@ -3,16 +3,18 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tieline_core::{
-    Answer, Choice, Event, Kind, Landing, Question, QuestionId, QuestionKind, Receipt, Refusal, SendId, SendState,
-    Standing, Step, Task, TaskId, mask::Masker,
+    Answer, Choice, Event, EventKind, LandingApproval, Question, QuestionId, QuestionKind, QuestionStatus, Receipt,
+    Refusal, SendId, SendState, Task, TaskId, TaskTransition, mask::Masker,
 };
-use tieline_store::ledger::{Body, Counter, LedgerTx, Letter, QuestionRecord, Stage, Subject, TaskRecord};
+use tieline_store::host::{
+    Counter, HostTx, Letter, LetterBody, LetterStage, PromptSubject, QuestionRecord, TaskRecord,
+};
 
 use crate::Host;
 
 /// One transaction on one task. Dropping it changes nothing. Its large parts are boxed, since many futures hold one.
 pub(crate) struct Entry {
-    pub tx: LedgerTx,
+    pub tx: HostTx,
     pub record: Box<TaskRecord>,
     /// The record as the ledger has it.
     stored: Option<Box<TaskRecord>>,
@@ -29,9 +31,9 @@ pub(crate) struct Draft {
     pub options_only: bool,
     pub app_may_approve: bool,
     pub blocking: bool,
-    pub landing: Option<Landing>,
+    pub landing: Option<LandingApproval>,
     pub at_desktop: bool,
-    pub subject: Option<Subject>,
+    pub subject: Option<PromptSubject>,
 }
 
 impl Draft {
@@ -58,13 +60,13 @@ impl Draft {
 
 impl Host {
     pub(crate) async fn entry(&self, task: TaskId) -> Result<Entry> {
-        let mut tx = self.ledger.begin().await?;
+        let mut tx = self.store.begin().await?;
         let record = tx.task(task).await?.with_context(|| format!("there is no task {task} on this machine"))?;
         Ok(Entry::of(self, tx, record))
     }
 
     /// Masks an event, and appends it under the ledger's next id, which is returned.
-    pub(crate) async fn append(&self, tx: &mut LedgerTx, mut event: Event) -> Result<i64> {
+    pub(crate) async fn append(&self, tx: &mut HostTx, mut event: Event) -> Result<i64> {
         event.id = tx.next(Counter::Event).await?;
         event.mask(&self.masker);
         event.shorten();
@@ -74,7 +76,7 @@ impl Host {
 
     /// Records that a send is refused, unless it was taken before.
     pub(crate) async fn refuse(&self, id: &SendId, mut refusal: Refusal) -> Result<()> {
-        let mut tx = self.ledger.begin().await?;
+        let mut tx = self.store.begin().await?;
         if tx.take_send(id).await? {
             self.masker.mask_in_place(&mut refusal.message);
             self.append(&mut tx, receipt(Receipt::refused(id.clone(), refusal))).await?;
@@ -83,14 +85,14 @@ impl Host {
     }
 
     /// Adds one line to a task's history.
-    pub(crate) async fn note(&self, task: TaskId, kind: Kind, text: impl Into<String>) -> Result<()> {
+    pub(crate) async fn note(&self, task: TaskId, kind: EventKind, text: impl Into<String>) -> Result<()> {
         let mut entry = self.entry(task).await?;
         entry.emit(kind, text).await?;
         entry.commit().await
     }
 
     pub(crate) async fn record(&self, task: TaskId) -> Result<TaskRecord> {
-        self.ledger.task(task).await?.with_context(|| format!("there is no task {task} on this machine"))
+        self.store.task(task).await?.with_context(|| format!("there is no task {task} on this machine"))
     }
 
     /// Changes a task's record, with no event of its own.
@@ -102,27 +104,27 @@ impl Host {
 }
 
 /// An event with the ledger's next id.
-async fn new_event(tx: &mut LedgerTx, kind: Kind, text: String) -> Result<Event> {
+async fn new_event(tx: &mut HostTx, kind: EventKind, text: String) -> Result<Event> {
     Ok(Event::new(tx.next(Counter::Event).await?, Timestamp::now(), kind, text))
 }
 
 /// An event that has yet to get its id.
-pub(crate) fn draft(kind: Kind, text: impl Into<String>) -> Event {
+pub(crate) fn draft(kind: EventKind, text: impl Into<String>) -> Event {
     Event::new(0, Timestamp::now(), kind, text.into())
 }
 
 /// An event that only says where a send stands.
 pub(crate) fn receipt(receipt: Receipt) -> Event {
-    Event { receipt: Some(receipt), ..draft(Kind::Sync, "") }
+    Event { receipt: Some(receipt), ..draft(EventKind::Sync, "") }
 }
 
 impl Entry {
-    pub fn of(host: &Host, tx: LedgerTx, record: TaskRecord) -> Self {
+    pub fn of(host: &Host, tx: HostTx, record: TaskRecord) -> Self {
         let record = Box::new(record);
         Self { tx, told: record.task.clone().into(), stored: Some(record.clone()), record, masker: host.masker.clone() }
     }
 
-    pub fn of_new_task(host: &Host, tx: LedgerTx, record: TaskRecord) -> Self {
+    pub fn of_new_task(host: &Host, tx: HostTx, record: TaskRecord) -> Self {
         Self { stored: None, ..Self::of(host, tx, record) }
     }
 
@@ -130,20 +132,20 @@ impl Entry {
         self.record.task.id
     }
 
-    pub fn step(&mut self, step: Step) -> Result<()> {
+    pub fn step(&mut self, step: TaskTransition) -> Result<()> {
         let Task { id, state, .. } = &mut self.record.task;
         *state = state.after(step).with_context(|| format!("{id} is {state}, which {step:?} cannot follow"))?;
         Ok(())
     }
 
-    pub async fn emit(&mut self, kind: Kind, text: impl Into<String>) -> Result<()> {
+    pub async fn emit(&mut self, kind: EventKind, text: impl Into<String>) -> Result<()> {
         self.emit_with(kind, text, |_| {}).await
     }
 
     /// Appends an event that carries the task as it now is. Masking happens here, before anything can leave.
     pub async fn emit_with(
         &mut self,
-        kind: Kind,
+        kind: EventKind,
         text: impl Into<String>,
         fill: impl FnOnce(&mut Event),
     ) -> Result<()> {
@@ -159,7 +161,7 @@ impl Entry {
 
     pub async fn confirm(&mut self, send: SendId, state: SendState) -> Result<()> {
         let receipt = Receipt::new(send, state, self.id());
-        self.emit_with(Kind::Sync, "", |event| event.receipt = Some(receipt)).await
+        self.emit_with(EventKind::Sync, "", |event| event.receipt = Some(receipt)).await
     }
 
     pub async fn commit(self) -> Result<()> {
@@ -167,9 +169,9 @@ impl Entry {
     }
 
     /// Writes the task, and returns the transaction for more.
-    pub async fn close(mut self) -> Result<LedgerTx> {
+    pub async fn close(mut self) -> Result<HostTx> {
         if *self.told != self.record.task {
-            self.emit(Kind::Sync, "").await?;
+            self.emit(EventKind::Sync, "").await?;
         }
         if self.stored.as_ref() != Some(&self.record) {
             self.tx.put_task(&self.record).await?;
@@ -188,30 +190,32 @@ impl Entry {
     /// The unread letter that answers a question.
     pub async fn answer_to(&mut self, id: QuestionId) -> Result<Option<(Letter, Answer)>> {
         Ok(self.unread().await?.into_iter().find_map(|letter| match letter.body.clone() {
-            Body::Answer { question, answer } if question == id => Some((letter, answer)),
+            LetterBody::Answer { question, answer } if question == id => Some((letter, answer)),
             _ => None,
         }))
     }
 
     /// Puts a letter at the end of the worker's queue.
-    pub async fn post(&mut self, body: Body, send: Option<SendId>) -> Result<()> {
+    pub async fn post(&mut self, body: LetterBody, send: Option<SendId>) -> Result<()> {
         let id = self.tx.next(Counter::Letter).await?;
-        Ok(self.tx.put_letter(&Letter { id, task: self.id(), body, send, stage: Stage::Waiting }).await?)
+        Ok(self.tx.put_letter(&Letter { id, task: self.id(), body, send, stage: LetterStage::Waiting }).await?)
     }
 
     /// Records that a letter is being handed to the worker.
     pub async fn hand_over(&mut self, letter: &Letter) -> Result<()> {
-        self.tx.put_letter(&Letter { stage: Stage::Sent, ..letter.clone() }).await?;
+        self.tx.put_letter(&Letter { stage: LetterStage::Sent, ..letter.clone() }).await?;
         match &letter.send {
-            Some(send) if letter.stage == Stage::Waiting => self.confirm(send.clone(), SendState::Delivered).await,
+            Some(send) if letter.stage == LetterStage::Waiting => {
+                self.confirm(send.clone(), SendState::Delivered).await
+            }
             _ => Ok(()),
         }
     }
 
     /// Records that the worker has acted on what it was handed, so a restart does not hand it over again.
     pub async fn mark_read(&mut self) -> Result<()> {
-        for letter in self.unread().await?.into_iter().filter(|letter| letter.stage == Stage::Sent) {
-            self.tx.put_letter(&Letter { stage: Stage::Read, ..letter }).await?;
+        for letter in self.unread().await?.into_iter().filter(|letter| letter.stage == LetterStage::Sent) {
+            self.tx.put_letter(&Letter { stage: LetterStage::Read, ..letter }).await?;
         }
         Ok(())
     }
@@ -228,11 +232,11 @@ impl Entry {
         self.mark_read().await?;
         // No worker waits on a landing.
         if landing.is_none() {
-            self.step(Step::Wait)?;
+            self.step(TaskTransition::Wait)?;
         }
 
         let action = (kind == QuestionKind::Permission).then(|| text.clone());
-        let (task, standing, asked) = (self.id(), Standing::Open, Timestamp::now());
+        let (task, standing, asked) = (self.id(), QuestionStatus::Open, Timestamp::now());
         let mut question = Question {
             id: QuestionId(0),
             task,
@@ -247,7 +251,7 @@ impl Entry {
             landing,
             at_desktop,
         };
-        self.emit_with(Kind::Question, "", |event| {
+        self.emit_with(EventKind::Question, "", |event| {
             question.id = QuestionId(event.id);
             event.question = Some(question.clone());
         })
@@ -262,15 +266,21 @@ impl Entry {
         let mut picked = self.open_questions().await?;
         picked.retain(which);
         for record in &mut picked {
-            record.question.standing = Standing::Closed;
+            record.question.standing = QuestionStatus::Closed;
             self.tx.put_question(record).await?;
-            self.emit_with(Kind::Withdrawn, why, |event| event.question = Some(record.question.clone())).await?;
+            self.emit_with(EventKind::Withdrawn, why, |event| event.question = Some(record.question.clone())).await?;
         }
         Ok(picked.len())
     }
 
     /// Ends the task, and with it its questions.
-    pub async fn end(&mut self, step: Step, kind: Kind, text: String, fill: impl FnOnce(&mut Event)) -> Result<()> {
+    pub async fn end(
+        &mut self,
+        step: TaskTransition,
+        kind: EventKind,
+        text: String,
+        fill: impl FnOnce(&mut Event),
+    ) -> Result<()> {
         self.step(step)?;
         self.record.first_ended_at.get_or_insert_with(Timestamp::now);
         self.record.task.desktop = false;

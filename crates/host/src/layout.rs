@@ -136,7 +136,7 @@ impl Layout {
         self.home.join("data/attachments")
     }
 
-    pub(crate) fn ledger(&self) -> PathBuf {
+    pub(crate) fn host_database(&self) -> PathBuf {
         self.home.join("data/ledger.db")
     }
 

@@ -1,4 +1,4 @@
-//! The side of tieline that runs on a dev machine: its ledger, tasks' repositories, workers and checks.
+//! The side of tieline that runs on a dev machine: its store, tasks' repositories, workers and checks.
 //!
 //! The host never listens on the network: it dials the hub. It takes nothing from the hub on trust but the owner's
 //! approvals; which repos, modes, checks and programs may be used is in its own [`policy`].
@@ -16,7 +16,6 @@ mod layout;
 mod link;
 pub mod npm;
 pub mod os;
-pub mod outside;
 mod paged_diffs;
 pub mod policy;
 pub mod process;
@@ -25,14 +24,14 @@ mod retention;
 pub mod sandbox;
 pub mod secrets;
 mod supervise;
+pub mod supervisors;
 mod tasks;
-pub mod worklog;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use tieline_core::{Name, TaskId, mask::Masker};
-use tieline_store::Ledger;
+use tieline_store::HostStore;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -47,7 +46,7 @@ use crate::{policy::Policy, process::Spawner};
 #[derive(Clone)]
 pub struct Host {
     layout: Arc<Layout>,
-    ledger: Ledger,
+    store: HostStore,
     spawner: Spawner,
     secrets: secrets::Known,
     masker: Masker,
@@ -58,12 +57,12 @@ pub struct Host {
 impl Host {
     pub async fn open(layout: Layout) -> Result<Self> {
         layout.create()?;
-        let ledger = Ledger::open(&layout.ledger()).await?;
+        let store = HostStore::open(&layout.host_database()).await?;
         let (spawner, secrets) = (Spawner::new(&layout)?, secrets::Known::new(&layout));
         Ok(Self {
             spawner,
             layout: Arc::new(layout),
-            ledger,
+            store,
             masker: secrets.masker(),
             secrets,
             computers: Default::default(),
@@ -72,23 +71,23 @@ impl Host {
     }
 
     pub async fn close(&self) {
-        self.ledger.close().await;
+        self.store.close().await;
     }
 
     /// Tells a running host that the settings in `agent.toml` have changed.
     pub fn announce_settings(&self) {
-        self.ledger.announce_settings();
+        self.store.announce_settings();
     }
 
     /// The tasks that tieline's own workers have yet to finish.
     pub async fn open_tasks(&self) -> Result<Vec<TaskId>> {
-        Ok(self.ledger.open_tasks().await?.iter().map(|record| record.task.id).collect())
+        Ok(self.store.open_tasks().await?.iter().map(|record| record.task.id).collect())
     }
 
     /// Makes sure that no task gets one of the numbers up to `last`, which the hub has seen.
     pub async fn skip_task_numbers(&self, last: i64) -> Result<()> {
-        let mut tx = self.ledger.begin().await?;
-        tx.skip_past(tieline_store::ledger::Counter::Task, last).await?;
+        let mut tx = self.store.begin().await?;
+        tx.skip_past(tieline_store::host::Counter::Task, last).await?;
         Ok(tx.commit().await?)
     }
 

@@ -12,9 +12,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tieline_core::{
     Event, Name, Refusal, Retention,
-    link::{self, Down, Query, Up},
+    link::{self, AnyQuery, HostMessage, HubMessage},
 };
-use tieline_store::ledger::Counter;
+use tieline_store::host::Counter;
 use tokio::{
     net::TcpStream,
     sync::{mpsc, oneshot, watch},
@@ -26,10 +26,11 @@ use tokio_tungstenite::{
 };
 
 use crate::{
-    Host, computer, outside,
+    Host, computer,
     policy::Policy,
     retention,
     supervise::{Input, Send},
+    supervisors,
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -145,8 +146,8 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Inpu
 
     // A policy that cannot be read is reported with each send that needs it.
     let profile = host.policy().unwrap_or_default().profile();
-    socket.send(encode(&Up::Hello { version: link::VERSION, profile })).await?;
-    let Down::Welcome { machine, cursor, cursor_at, last_task, heartbeat, retention } =
+    socket.send(encode(&HostMessage::Hello { version: link::VERSION, profile })).await?;
+    let HubMessage::Welcome { machine, cursor, cursor_at, last_task, heartbeat, retention } =
         read(&mut socket, DIAL_TIMEOUT).await?
     else {
         bail!("it sent no welcome")
@@ -154,18 +155,18 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Inpu
     let silence = link::silence(heartbeat);
 
     // A ledger that was lost or replaced must not reuse numbers that the hub already has.
-    let mut tx = host.ledger.begin().await?;
+    let mut tx = host.store.begin().await?;
     tx.skip_past(Counter::Event, cursor).await?;
     tx.skip_past(Counter::Task, last_task).await?;
     tx.commit().await?;
     if !host.has_event(cursor, cursor_at).await? {
         tracing::warn!("the hub knows of work that this ledger does not, as after a restored backup");
-        socket.send(encode(&Up::Restored { open: host.open_tasks().await? })).await?;
+        socket.send(encode(&HostMessage::Restored { open: host.open_tasks().await? })).await?;
         let (mut early, (done, squared)) = (Vec::new(), oneshot::channel());
         let known = loop {
             match read(&mut socket, silence).await? {
-                Down::Known(known) => break known,
-                Down::Send { id, order, from } => early.push(Input::Send(Send { id, order, from }.into())),
+                HubMessage::Known(known) => break known,
+                HubMessage::Send { id, order, from } => early.push(Input::Send(Send { id, order, from }.into())),
                 _ => {}
             }
         };
@@ -185,15 +186,15 @@ async fn send_up(
     sink: &mut SplitSink<Socket, Message>,
     mut cursor: i64,
     mut trouble: watch::Receiver<Option<String>>,
-    mut asked: mpsc::UnboundedReceiver<(u64, Query)>,
+    mut asked: mpsc::UnboundedReceiver<(u64, AnyQuery)>,
 ) -> Result<std::convert::Infallible> {
-    let (mut changes, mut settings) = (host.ledger.watch_events()?, host.ledger.watch_settings()?);
+    let (mut changes, mut settings) = (host.store.watch_events()?, host.store.watch_settings()?);
     let mut answering = JoinSet::new();
     trouble.mark_changed();
     let mut behind = true;
     loop {
         while behind {
-            let mut events = host.ledger.events_after(cursor, EVENTS_PER_MESSAGE).await?;
+            let mut events = host.store.events_after(cursor, EVENTS_PER_MESSAGE).await?;
             // A ledger can hold an event from before there was a limit, which would keep the link down for good.
             events.iter_mut().for_each(Event::shorten);
             behind = events.len() as i64 == EVENTS_PER_MESSAGE;
@@ -201,7 +202,8 @@ async fn send_up(
                 cursor = last.id;
                 for attached in events.iter().filter_map(|event| event.attachment.as_ref()) {
                     if let Some(data) = host.attachment(&attached.id).await {
-                        sink.send(encode(&Up::Attachment { media_type: attached.media_type.clone(), data })).await?;
+                        sink.send(encode(&HostMessage::Attachment { media_type: attached.media_type.clone(), data }))
+                            .await?;
                     }
                 }
                 for message in encode_events(&events) {
@@ -212,17 +214,17 @@ async fn send_up(
         tokio::select! {
             () = changes.changed() => behind = true,
             () = settings.changed() => if let Ok(policy) = host.policy() {
-                sink.send(encode(&Up::Profile { profile: policy.profile() })).await?;
+                sink.send(encode(&HostMessage::Profile { profile: policy.profile() })).await?;
             },
             Ok(()) = trouble.changed() => {
                 let message = trouble.borrow_and_update().clone();
-                sink.send(encode(&Up::Trouble { message })).await?;
+                sink.send(encode(&HostMessage::Trouble { message })).await?;
             }
             Some((id, query)) = asked.recv(), if answering.len() < QUERIES_AT_ONCE => {
                 let (host, hub) = (host.clone(), hub.clone());
                 answering.spawn(async move {
                     let result = answer(&host, &hub, silence, query).await;
-                    Up::Result { id, result: result.map_err(|error| refusal(&host, error)) }
+                    HostMessage::Result { id, result: result.map_err(|error| refusal(&host, error)) }
                 });
             }
             Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
@@ -234,39 +236,39 @@ async fn take_down(
     stream: &mut SplitStream<Socket>,
     silence: Duration,
     inputs: &mpsc::UnboundedSender<Input>,
-    queries: mpsc::UnboundedSender<(u64, Query)>,
+    queries: mpsc::UnboundedSender<(u64, AnyQuery)>,
 ) -> Result<std::convert::Infallible> {
     loop {
         match read(stream, silence).await? {
-            Down::Send { id, order, from } => inputs.send(Input::Send(Send { id, order, from }.into()))?,
-            Down::Query { id, query } => queries.send((id, query))?,
+            HubMessage::Send { id, order, from } => inputs.send(Input::Send(Send { id, order, from }.into()))?,
+            HubMessage::Query { id, query } => queries.send((id, query))?,
             _ => {}
         }
     }
 }
 
-async fn answer(host: &Host, hub: &HubAddress, silence: Duration, query: Query) -> Result<Value> {
+async fn answer(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) -> Result<Value> {
     Ok(match query {
-        Query::Profile => json!(Policy::load(&host.layout)?.profile()),
-        Query::Delivered { events, app, reference } => {
-            json!(outside::note_shown(host, &events, &app, reference).await?)
+        AnyQuery::Profile => json!(Policy::load(&host.layout)?.profile()),
+        AnyQuery::Delivered { events, app, reference } => {
+            json!(supervisors::note_shown(host, &events, &app, reference).await?)
         }
-        Query::View { task, ticket } => {
+        AnyQuery::View { task, ticket } => {
             let dialling = computer::relay(host.computers.of(task)?, hub, &ticket, silence);
             json!(tokio::time::timeout(DIAL_TIMEOUT, dialling).await.context("the desktop did not answer")??)
         }
-        Query::Tool { computer, holder, tool, arguments } => {
+        AnyQuery::Tool { computer, holder, tool, arguments } => {
             host.call_for_app(computer, &holder, &tool, arguments).await?
         }
-        Query::Unknown => bail!(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
-        Query::Diff { .. } | Query::Land { .. } if host.policy()?.supervisor.kind.keeps_a_log() => {
+        AnyQuery::Unknown => bail!(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
+        AnyQuery::Diff { .. } | AnyQuery::Land { .. } if host.policy()?.supervisor.kind.keeps_a_log() => {
             bail!(Refusal::conflict(
                 "this machine's supervisor keeps its own branches, so tieline has no diff; the task's status has its evidence"
             ))
         }
-        Query::Land { task, landing } => json!(host.land_for_hub(task, landing).await?),
-        Query::LandingOutcome { task } => json!(host.outcome_for_hub(task).await?),
-        Query::Diff { task, path, offset, limit, only_new } => {
+        AnyQuery::Land { task, landing } => json!(host.land_for_hub(task, landing).await?),
+        AnyQuery::LandingOutcome { task } => json!(host.outcome_for_hub(task).await?),
+        AnyQuery::Diff { task, path, offset, limit, only_new } => {
             json!(host.diff(task, path.as_deref(), (offset, limit), only_new).await?)
         }
     })
@@ -279,7 +281,7 @@ fn refusal(host: &Host, error: anyhow::Error) -> Refusal {
 async fn read(
     stream: &mut (impl futures::Stream<Item = tungstenite::Result<Message>> + Unpin),
     silence: Duration,
-) -> Result<Down> {
+) -> Result<HubMessage> {
     let mut heard = SystemTime::now();
     loop {
         let Ok(next) = tokio::time::timeout(GLANCE.min(silence), stream.next()).await else {
@@ -290,7 +292,7 @@ async fn read(
         match next {
             Some(Ok(Message::Text(text))) => {
                 return match serde_json::from_str(&text) {
-                    Ok(Down::Rejected { reason }) => Err(anyhow!(Rejected(reason))),
+                    Ok(HubMessage::Rejected { reason }) => Err(anyhow!(Rejected(reason))),
                     message => {
                         message.context("it sent what this version cannot read; upgrade tieline on this machine")
                     }
@@ -304,13 +306,13 @@ async fn read(
 
 /// One message if that fits on the link, and otherwise one for each event.
 fn encode_events(events: &[Event]) -> Vec<Message> {
-    let encode_batch = |batch: &[Event]| encode(&Up::Events { events: batch.to_vec() });
+    let encode_batch = |batch: &[Event]| encode(&HostMessage::Events { events: batch.to_vec() });
     match encode_batch(events) {
         whole if whole.len() <= EVENTS_MESSAGE_BYTES => vec![whole],
         _ => events.chunks(1).map(encode_batch).collect(),
     }
 }
 
-fn encode(message: &Up) -> Message {
+fn encode(message: &HostMessage) -> Message {
     Message::text(serde_json::to_string(message).expect("messages are plain data"))
 }

@@ -4,13 +4,16 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tieline_core::{Event, Kind, Logged, Question, Receipt, SendState, Standing, State, Task, link::Known};
-use tieline_store::ledger::{Letter, Stage};
+use tieline_core::{
+    Event, EventKind, Question, QuestionStatus, Receipt, SendState, Task, TaskState, WorkLogReference,
+    link::HubSnapshot,
+};
+use tieline_store::host::{Letter, LetterStage};
 
 use crate::{
     Host,
     journal::{Entry, draft, receipt},
-    outside,
+    supervisors,
 };
 
 const LOST: &str = "The machine's ledger was restored from a backup, or lost, and no longer has this task. Its branch may \
@@ -22,7 +25,7 @@ const RESTORED: &str = "has a ledger that is older than what the hub saw, as aft
 impl Host {
     /// Whether the hub's last event from this machine is this ledger's too.
     pub(crate) async fn has_event(&self, id: i64, at: Option<Timestamp>) -> Result<bool> {
-        let ours = self.ledger.events_after(id - 1, 1).await?.pop().filter(|event| event.id == id);
+        let ours = self.store.events_after(id - 1, 1).await?.pop().filter(|event| event.id == id);
         Ok(match ours {
             Some(event) => at.is_none_or(|at| at == event.at),
             None => at.is_none() || id <= self.last_removed_event().await?,
@@ -30,11 +33,11 @@ impl Host {
     }
 
     /// No worker may be running.
-    pub(crate) async fn square_with(&self, known: &Known) -> Result<()> {
+    pub(crate) async fn square_with(&self, known: &HubSnapshot) -> Result<()> {
         let is_ours = |task: &&Task| task.status.is_none();
         let mut events = Vec::new();
         self.withdraw_landings("the machine's ledger was restored from a backup").await?;
-        for record in self.ledger.open_tasks().await? {
+        for record in self.store.open_tasks().await? {
             let seen = known
                 .tasks
                 .iter()
@@ -45,16 +48,20 @@ impl Host {
                 end_as(&mut entry, ended).await?;
             }
             let open = entry.open_questions().await?;
-            events.extend(open.into_iter().map(|it| Event { question: Some(it.question), ..draft(Kind::Sync, "") }));
-            entry.emit(Kind::Sync, "").await?;
+            events
+                .extend(open.into_iter().map(|it| Event { question: Some(it.question), ..draft(EventKind::Sync, "") }));
+            entry.emit(EventKind::Sync, "").await?;
             entry.commit().await?;
         }
 
         for seen in known.tasks.iter().filter(|seen| seen.state.is_open()) {
-            let lost = Event { task: Some(Task { state: State::Failed, ..seen.clone() }), ..draft(Kind::Failed, LOST) };
-            match self.ledger.task(seen.id).await?.filter(|_| is_ours(&seen)) {
-                Some(record) => events.push(Event { task: Some(record.task), ..draft(Kind::Sync, "") }),
-                None if is_ours(&seen) || !outside::may_have(self, seen.id).await? => events.push(lost),
+            let lost = Event {
+                task: Some(Task { state: TaskState::Failed, ..seen.clone() }),
+                ..draft(EventKind::Failed, LOST)
+            };
+            match self.store.task(seen.id).await?.filter(|_| is_ours(&seen)) {
+                Some(record) => events.push(Event { task: Some(record.task), ..draft(EventKind::Sync, "") }),
+                None if is_ours(&seen) || !supervisors::may_have(self, seen.id).await? => events.push(lost),
                 None => {}
             }
         }
@@ -64,20 +71,21 @@ impl Host {
             .iter()
             .filter(|seen| seen.state.is_open() && !is_ours(seen))
             .filter_map(|seen| seen.request.as_ref());
-        let mut notice = draft(Kind::Notice, RESTORED);
+        let mut notice = draft(EventKind::Notice, RESTORED);
         for request in requests.chain(&known.waiting) {
-            if outside::has_lost(self, request).await? {
+            if supervisors::has_lost(self, request).await? {
                 events.push(receipt(Receipt::bare(request.clone(), SendState::Dropped).noting(LOST_REQUEST)));
                 notice.text += &format!(" {request} is gone; send it again.");
             }
         }
         let keeps_a_log = self.policy().unwrap_or_default().supervisor.kind.keeps_a_log();
-        notice.logged = keeps_a_log.then(|| Logged { kind: "log_restored".into(), ..Logged::default() });
+        notice.logged =
+            keeps_a_log.then(|| WorkLogReference { kind: "log_restored".into(), ..WorkLogReference::default() });
 
-        let reopened = outside::distrust(self).await?;
-        let close = |question: &Question| Question { standing: Standing::Closed, ..question.clone() };
-        let closed = known.questions.iter().map(|it| Event { question: Some(close(it)), ..draft(Kind::Sync, "") });
-        let mut tx = self.ledger.begin().await?;
+        let reopened = supervisors::distrust(self).await?;
+        let close = |question: &Question| Question { standing: QuestionStatus::Closed, ..question.clone() };
+        let closed = known.questions.iter().map(|it| Event { question: Some(close(it)), ..draft(EventKind::Sync, "") });
+        let mut tx = self.store.begin().await?;
         for event in closed.chain(events).chain(reopened).chain([notice]).collect::<Vec<_>>() {
             self.append(&mut tx, event).await?;
         }
@@ -87,7 +95,7 @@ impl Host {
 
 async fn end_as(entry: &mut Entry, ended: &Task) -> Result<()> {
     for letter in entry.unread().await? {
-        entry.tx.put_letter(&Letter { stage: Stage::Read, ..letter }).await?;
+        entry.tx.put_letter(&Letter { stage: LetterStage::Read, ..letter }).await?;
     }
     (entry.record.task.state, entry.record.task.desktop) = (ended.state, false);
     entry.record.task.pause = None;

@@ -5,10 +5,14 @@ use std::{convert::Infallible, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Event, Kind, Retention, Task};
-use tieline_store::ledger::Kept;
+use tieline_core::{Event, EventKind, Retention, Task};
+use tieline_store::host::Kept;
 
-use crate::{Host, journal::draft, outside, worklog::Log};
+use crate::{
+    Host,
+    journal::draft,
+    supervisors::{self, worklog::Log},
+};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// For one write, so that tasks are not kept waiting.
@@ -36,7 +40,7 @@ pub(crate) async fn follow(
             *last_sweep = Some(Timestamp::now());
         }
         // A link that is still up a day from now has carried these.
-        confirmed = host.ledger.last_event().await?;
+        confirmed = host.store.last_event().await?;
         tokio::time::sleep(DAY).await;
     }
 }
@@ -47,7 +51,7 @@ async fn sweep(host: &Host, Retention { events, attachments }: Retention, confir
         removed_events = remove_history(host, Timestamp::now() - DAY * events.into(), confirmed).await?;
     }
     if attachments > 0 {
-        let unsent = host.ledger.attachments_after(confirmed).await?;
+        let unsent = host.store.attachments_after(confirmed).await?;
         let mut files = tokio::fs::read_dir(host.layout.attachments()).await?;
         while let Some(file) = files.next_entry().await? {
             let is_old = file
@@ -69,7 +73,7 @@ async fn sweep(host: &Host, Retention { events, attachments }: Retention, confir
 
 /// As on the hub, a task that is open, or whose work has yet to land, keeps its events. Returns how many went.
 async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Result<usize> {
-    if host.ledger.events_after(0, 1).await?.first().is_none_or(|oldest| oldest.at >= before) {
+    if host.store.events_after(0, 1).await?.first().is_none_or(|oldest| oldest.at >= before) {
         return Ok(0);
     }
     let tasks = host.all_tasks().await?;
@@ -79,15 +83,15 @@ async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Resul
     let kept = ids(&|task| task.state.is_open() || task.awaits_review());
     let long_gone = ids(&|task| task.updated < before && task.left_review_at().is_some());
 
-    let old = host.ledger.old_events(before, confirmed, &kept).await?;
+    let old = host.store.old_events(before, confirmed, &kept).await?;
     for page in old.chunks(EVENTS_AT_ONCE) {
-        let mut tx = host.ledger.begin().await?;
+        let mut tx = host.store.begin().await?;
         tx.remove_events(page).await?;
         let LastRemoved(earlier) = tx.kept("").await?.unwrap_or_default();
         tx.keep(&LastRemoved(page.iter().copied().fold(earlier, i64::max))).await?;
         tx.commit().await?;
     }
-    let mut tx = host.ledger.begin().await?;
+    let mut tx = host.store.begin().await?;
     tx.remove_conversations(&long_gone).await?;
     tx.commit().await?;
     Ok(old.len())
@@ -96,14 +100,14 @@ async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Resul
 impl Host {
     /// The highest id that an event which was removed has had, or 0.
     pub(crate) async fn last_removed_event(&self) -> Result<i64> {
-        Ok(self.ledger.kept::<LastRemoved>("").await?.unwrap_or_default().0)
+        Ok(self.store.kept::<LastRemoved>("").await?.unwrap_or_default().0)
     }
 
     /// Tells of every task that has ended, for a hub that has lost some of the events that are no longer here.
     pub(crate) async fn retell_ended_tasks(&self) -> Result<()> {
-        let mut tx = self.ledger.begin().await?;
+        let mut tx = self.store.begin().await?;
         for task in self.all_tasks().await?.into_iter().filter(|task| !task.state.is_open()) {
-            self.append(&mut tx, Event { task: Some(task), ..draft(Kind::Sync, "") }).await?;
+            self.append(&mut tx, Event { task: Some(task), ..draft(EventKind::Sync, "") }).await?;
         }
         Ok(tx.commit().await?)
     }
@@ -112,8 +116,8 @@ impl Host {
     async fn all_tasks(&self) -> Result<Vec<Task>> {
         let mut own = Vec::new();
         if Log::is_in_ledger(&self.policy()?.supervisor) {
-            own = [self.ledger.finished_tasks().await?, self.ledger.open_tasks().await?].concat();
+            own = [self.store.finished_tasks().await?, self.store.open_tasks().await?].concat();
         }
-        Ok(own.into_iter().map(|record| record.task).chain(outside::logged_tasks(self).await?).collect())
+        Ok(own.into_iter().map(|record| record.task).chain(supervisors::logged_tasks(self).await?).collect())
     }
 }

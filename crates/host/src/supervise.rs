@@ -5,12 +5,12 @@ use std::{collections::VecDeque, time::Duration};
 use anyhow::Result;
 use tieline_core::{
     Order, Refusal, SendId, Sender, TRAIL,
-    link::{Known, Supervisor as Kind},
+    link::{HubSnapshot, SupervisorKind as Kind},
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Host, outside::Outside, policy::Supervision, tasks::Builtin};
+use crate::{Host, policy::Supervision, supervisors::Outside, tasks::Builtin};
 
 /// How long to leave what has failed, such as a full disk or a missing program. Nothing tells us when it is mended.
 pub(crate) const RETRY: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ pub(crate) enum Input {
     /// The hub has nothing against this ledger, or cannot be asked.
     CarryOn,
     /// The hub has seen further than this ledger. The link sends no event until it hears back.
-    Restored(Known, oneshot::Sender<()>),
+    Restored(HubSnapshot, oneshot::Sender<()>),
 }
 
 pub(crate) struct Supervisor {
@@ -36,7 +36,7 @@ pub(crate) struct Supervisor {
     outside: Outside,
     /// The hub keeps each until it has a receipt, so these need not outlive this process.
     sends: VecDeque<Send>,
-    restored: Option<(Known, oneshot::Sender<()>)>,
+    restored: Option<(HubSnapshot, oneshot::Sender<()>)>,
     has_resumed: bool,
 }
 
@@ -73,7 +73,7 @@ impl Supervisor {
         mut inputs: mpsc::UnboundedReceiver<Input>,
         trouble: watch::Sender<Option<String>>,
     ) -> Result<()> {
-        let mut settings = self.host.ledger.watch_settings()?;
+        let mut settings = self.host.store.watch_settings()?;
         // Nothing starts before the first word from the link, since a restored ledger would do finished work again.
         let Some(first) = inputs.recv().await else { return Ok(()) };
         self.hear(first);

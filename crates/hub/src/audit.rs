@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tieline_core::{Code, Name, Refusal, Scope, Target};
+use tieline_core::{Name, Refusal, RefusalCode, Scope, TaskOrRequest};
 use tieline_store::hub::Credential;
 
 use crate::{
@@ -17,12 +17,12 @@ pub struct Deed {
     /// The name of a token or an app.
     pub who: Name,
     pub what: String,
-    pub task: Option<Target>,
+    pub task: Option<TaskOrRequest>,
     pub machine: Option<Name>,
     /// What else it was done to: a token's name, say, or a callback's host.
     pub about: Option<String>,
     /// How it was refused, if it was.
-    pub refused: Option<Code>,
+    pub refused: Option<RefusalCode>,
 }
 
 impl Deed {
@@ -52,7 +52,7 @@ impl Deed {
     pub(crate) fn learn<'a>(&mut self, get: impl Fn(&str) -> Option<&'a Value>) {
         self.task = ["task", "request"]
             .into_iter()
-            .find_map(|field| Target::deserialize(get(field)?).ok())
+            .find_map(|field| TaskOrRequest::deserialize(get(field)?).ok())
             .or(self.task.take());
         self.machine = get("machine").and_then(|name| Name::deserialize(name).ok()).or(self.machine.take());
     }
@@ -61,7 +61,7 @@ impl Deed {
 impl Hub {
     /// What was done stands even if this cannot be stored, so that only goes to the log.
     pub(crate) async fn audit(&self, caller: &Credential, mut deed: Deed) {
-        if let (Some(Target::Task(task)), None) = (&deed.task, &deed.machine)
+        if let (Some(TaskOrRequest::Task(task)), None) = (&deed.task, &deed.machine)
             && let Ok([only]) = self.store.tasks_by_id(caller.account, *task).await.as_deref()
         {
             deed.machine = Some(only.machine.clone());
@@ -100,7 +100,8 @@ impl Operation for Audit {
 impl Render for Deeds {
     fn render(&self, reader: Reader) -> String {
         let line = |Deed { at, who, what, task, machine, about, refused }: &Deed| {
-            let cells = [task.as_ref().map(Target::to_string), machine.as_ref().map(Name::to_string), about.clone()];
+            let cells =
+                [task.as_ref().map(TaskOrRequest::to_string), machine.as_ref().map(Name::to_string), about.clone()];
             let cells = cells.map(|cell| cell.unwrap_or("-".into())).join("\t");
             format!("{at:.0}\t{who}\t{what}\t{cells}\t{}", if refused.is_some() { "refused" } else { "ok" })
         };

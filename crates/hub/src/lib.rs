@@ -20,8 +20,8 @@ mod outbound;
 mod pages;
 mod replicas;
 mod results;
+pub mod tasks;
 mod upkeep;
-pub mod work;
 
 use std::{num::NonZeroU32, ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 

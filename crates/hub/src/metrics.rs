@@ -13,7 +13,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use tieline_core::{Code, Scope};
+use tieline_core::{RefusalCode, Scope};
 use tieline_store::hub::Credential;
 
 use crate::{Hub, auth, http::Failure};
@@ -43,7 +43,7 @@ impl Metrics {
         self.durations.get_or_create(&[("route", route.into())]).observe(took.as_secs_f64());
     }
 
-    pub fn count_operation(&self, name: &str, refused: Option<Code>) {
+    pub fn count_operation(&self, name: &str, refused: Option<RefusalCode>) {
         let outcome = serde_json::json!(refused).as_str().unwrap_or("ok").into();
         self.operations.get_or_create(&[("operation", name.into()), ("outcome", outcome)]).inc();
     }

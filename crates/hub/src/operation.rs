@@ -5,7 +5,8 @@ use std::{sync::LazyLock, time::Duration};
 use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use tieline_core::{Code, Name, Refusal, Scope, limits};
+pub use tieline_core::Reader;
+use tieline_core::{Name, Refusal, RefusalCode, Scope, limits};
 use tieline_store::hub::Credential;
 use tokio::{
     sync::OnceCell,
@@ -19,7 +20,7 @@ use crate::{
     auth, control,
     events::{hooks, notify},
     http::RequestId,
-    mailbox, oauth, work,
+    mailbox, oauth, tasks,
 };
 
 /// `POST` an operation's arguments to this path, a slash and its name.
@@ -76,19 +77,6 @@ pub(crate) fn patience(seconds: Option<f64>) -> Result<Duration, Refusal> {
         .map_err(|_| Refusal::invalid("`wait` is a number of seconds, from 0 to 50"))
 }
 
-/// Who reads a result. A model is told which tool comes next, and a person which command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reader {
-    Model,
-    Person,
-}
-
-impl Reader {
-    pub(crate) fn pick<T>(self, model: T, person: T) -> T {
-        if self == Self::Model { model } else { person }
-    }
-}
-
 /// A result in words.
 pub trait Render {
     fn render(&self, reader: Reader) -> String;
@@ -119,26 +107,26 @@ type Running = BoxFuture<'static, Result<Outcome, Refusal>>;
 
 static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     vec![
-        Entry::of::<work::Request>().audited().for_agent_vm(),
-        Entry::of::<work::Status>().for_agent_vm(),
-        Entry::of::<work::Followup>().audited().for_agent_vm(),
-        Entry::of::<work::Questions>().for_agent_vm(),
-        Entry::of::<work::Answer>().audited().for_agent_vm(),
-        Entry::of::<work::Decide>().audited(),
-        Entry::of::<work::Updates>().for_agent_vm(),
-        Entry::of::<work::Receipts>().for_agent_vm(),
-        Entry::of::<work::Delivered>().audited(),
-        Entry::of::<work::Append>().audited(),
-        Entry::of::<work::Cancel>().audited(),
-        Entry::of::<work::Check>().audited(),
-        Entry::of::<work::Discard>().audited(),
-        Entry::of::<work::AskToLand>().audited(),
-        Entry::of::<work::Land>().audited(),
-        Entry::of::<work::Diff>(),
-        Entry::of::<work::GetAttachment>(),
-        Entry::of::<work::UseComputer>().audited(),
-        Entry::of::<work::Machines>(),
-        Entry::of::<work::Presence>(),
+        Entry::of::<tasks::Request>().audited().for_agent_vm(),
+        Entry::of::<tasks::Status>().for_agent_vm(),
+        Entry::of::<tasks::Followup>().audited().for_agent_vm(),
+        Entry::of::<tasks::Questions>().for_agent_vm(),
+        Entry::of::<tasks::Answer>().audited().for_agent_vm(),
+        Entry::of::<tasks::Decide>().audited(),
+        Entry::of::<tasks::Updates>().for_agent_vm(),
+        Entry::of::<tasks::Receipts>().for_agent_vm(),
+        Entry::of::<tasks::Delivered>().audited(),
+        Entry::of::<tasks::Append>().audited(),
+        Entry::of::<tasks::Cancel>().audited(),
+        Entry::of::<tasks::Check>().audited(),
+        Entry::of::<tasks::Discard>().audited(),
+        Entry::of::<tasks::AskToLand>().audited(),
+        Entry::of::<tasks::Land>().audited(),
+        Entry::of::<tasks::Diff>(),
+        Entry::of::<tasks::GetAttachment>(),
+        Entry::of::<tasks::UseComputer>().audited(),
+        Entry::of::<tasks::Machines>(),
+        Entry::of::<tasks::Presence>(),
         Entry::of::<oauth::DecideJoin>().audited(),
         Entry::of::<mailbox::tools::Send>().audited(),
         Entry::of::<mailbox::tools::Replies>(),
@@ -214,10 +202,10 @@ impl Entry {
         let _hang_up = call.gone.clone().drop_guard();
         let running = tokio::spawn(self.run_and_record(call, arguments));
         let result = running.await.unwrap_or_else(|_| Err(Refusal::unavailable("the hub hit a bug; see its log")));
-        if let Err(Refusal { code: Code::Unavailable, message }) = &result {
+        if let Err(refusal @ Refusal { code: RefusalCode::Unavailable, .. }) = &result {
             tracing::warn!(
                 request_id = asker.request_id.as_ref().map(RequestId::as_str),
-                "{} was refused: {message}",
+                "{} was refused: {refusal}",
                 self.name
             );
         }

@@ -22,13 +22,13 @@ use crate::{Error, Result, migrate, wake::Wakers};
 
 /// Where a database is.
 #[derive(Clone, PartialEq)]
-pub enum Location {
+pub enum DatabaseLocation {
     Sqlite(PathBuf),
     /// A connection URL, which may hold a password and so is never printed.
     Postgres(String),
 }
 
-impl std::fmt::Display for Location {
+impl std::fmt::Display for DatabaseLocation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Sqlite(path) => path.display().fmt(f),
@@ -37,7 +37,7 @@ impl std::fmt::Display for Location {
     }
 }
 
-impl FromStr for Location {
+impl FromStr for DatabaseLocation {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
@@ -59,11 +59,11 @@ pub(crate) struct Db {
 }
 
 impl Db {
-    pub async fn open(location: &Location, migrations: &[&'static str]) -> Result<Self> {
+    pub async fn open(location: &DatabaseLocation, migrations: &[&'static str]) -> Result<Self> {
         sqlx::any::install_default_drivers();
         match location {
-            Location::Sqlite(path) => Self::open_sqlite(&std::path::absolute(path)?, migrations).await,
-            Location::Postgres(url) => {
+            DatabaseLocation::Sqlite(path) => Self::open_sqlite(&std::path::absolute(path)?, migrations).await,
+            DatabaseLocation::Postgres(url) => {
                 let options = AnyPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(5));
                 let options = options.test_before_acquire(false).before_acquire(|connection, about| {
                     // A ping is a round trip, and one that was in use a moment ago has had one.

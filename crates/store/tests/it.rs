@@ -8,14 +8,15 @@ use sqlx::Connection;
 use tempfile::TempDir;
 use tieline_core::*;
 use tieline_store::{
-    Error, HubStore, Ledger, Location,
-    hub::{Credential, EventFilter, Hook, ListenerId, Pass, Replica, ReplicaId},
+    DatabaseLocation, Error, HostStore, HubStore,
+    hub::{Credential, DerivedToken, EventFilter, HookRecord, ListenerId, Replica, ReplicaId},
 };
 use tieline_testkit::{postgres, within};
 
 const ACCOUNT: AccountId = AccountId::FIRST;
 const REPLICA: ReplicaId = ReplicaId(1);
-const EVERYTHING: EventFilter = EventFilter { kinds: &[Kind::Message, Kind::Question], machine: None, task: None };
+const EVERYTHING: EventFilter =
+    EventFilter { kinds: &[EventKind::Message, EventKind::Question], machine: None, task: None };
 
 macro_rules! on_both {
     ($($story:ident),+ $(,)?) => {$(
@@ -23,7 +24,7 @@ macro_rules! on_both {
             #[tokio::test(flavor = "multi_thread")]
             async fn sqlite() {
                 let folder = super::TempDir::with_prefix("a b%20?#").unwrap();
-                super::$story(super::Location::Sqlite(folder.path().join("hub.db"))).await;
+                super::$story(super::DatabaseLocation::Sqlite(folder.path().join("hub.db"))).await;
             }
 
             #[tokio::test(flavor = "multi_thread")]
@@ -77,18 +78,18 @@ fn order() -> (Order, Receipt) {
 }
 
 fn event(id: i64) -> Event {
-    Event::new(id, Timestamp::UNIX_EPOCH, Kind::Message, "\0".into())
+    Event::new(id, Timestamp::UNIX_EPOCH, EventKind::Message, "\0".into())
 }
 
-async fn execute(location: &Location, sql: &'static str) {
+async fn execute(location: &DatabaseLocation, sql: &'static str) {
     let url = match location {
-        Location::Sqlite(path) => format!("sqlite://{}", url::Url::from_file_path(path).unwrap().path()),
-        Location::Postgres(url) => url.clone(),
+        DatabaseLocation::Sqlite(path) => format!("sqlite://{}", url::Url::from_file_path(path).unwrap().path()),
+        DatabaseLocation::Postgres(url) => url.clone(),
     };
     sqlx::query(sql).execute(&mut sqlx::AnyConnection::connect(&url).await.unwrap()).await.unwrap();
 }
 
-async fn with_machines(location: &Location, machines: &[&str]) -> HubStore {
+async fn with_machines(location: &DatabaseLocation, machines: &[&str]) -> HubStore {
     let store = HubStore::open(location).await.unwrap();
     for machine in machines {
         store.see_machine(ACCOUNT, &name(machine), &Default::default(), Timestamp::now()).await.unwrap();
@@ -96,19 +97,19 @@ async fn with_machines(location: &Location, machines: &[&str]) -> HubStore {
     store
 }
 
-async fn stores_that_start_together_migrate_once(location: Location) {
+async fn stores_that_start_together_migrate_once(location: DatabaseLocation) {
     for store in join_all((0..6).map(|_| HubStore::open(&location))).await {
         assert_eq!(store.unwrap().head(ACCOUNT).await.unwrap(), 0);
     }
 }
 
-async fn a_database_from_a_newer_version_is_refused(location: Location) {
+async fn a_database_from_a_newer_version_is_refused(location: DatabaseLocation) {
     HubStore::open(&location).await.unwrap().close().await;
     execute(&location, "INSERT INTO migrations SELECT MAX(version) + 1 FROM migrations").await;
     assert!(matches!(HubStore::open(&location).await, Err(Error::TooNew { found, known }) if found == known + 1));
 }
 
-async fn a_name_is_unique_among_live_credentials(location: Location) {
+async fn a_name_is_unique_among_live_credentials(location: DatabaseLocation) {
     let (store, phone, now) = (HubStore::open(&location).await.unwrap(), name("phone"), Timestamp::now());
     let (first, second) = (credential("1", "phone"), credential("2", "phone"));
     assert!(store.add_credential(&first).await.unwrap() && !store.add_credential(&second).await.unwrap());
@@ -127,7 +128,7 @@ async fn a_name_is_unique_among_live_credentials(location: Location) {
     assert_eq!(store.credentials(ACCOUNT).await.unwrap(), [second]);
 }
 
-async fn keys_and_words_are_remembered_for_as_long_as_asked(location: Location) {
+async fn keys_and_words_are_remembered_for_as_long_as_asked(location: DatabaseLocation) {
     let store = with_machines(&location, &["box"]).await;
     let (sender, stranger, machine, key) =
         (credential("1", "a"), credential("2", "b"), name("box"), "k".parse().unwrap());
@@ -150,7 +151,7 @@ async fn keys_and_words_are_remembered_for_as_long_as_asked(location: Location) 
     assert_eq!(store.send(AccountId(2), &receipt.send).await.unwrap(), None);
 }
 
-async fn racing_senders_of_one_key_store_one_send(location: Location) {
+async fn racing_senders_of_one_key_store_one_send(location: DatabaseLocation) {
     let stores = [with_machines(&location, &["box"]).await, HubStore::open(&location).await.unwrap()];
     let race = |store: HubStore| {
         tokio::spawn(async move {
@@ -167,7 +168,7 @@ async fn racing_senders_of_one_key_store_one_send(location: Location) {
     assert_eq!(stores[0].outbox(ACCOUNT, &name("box"), 0, 100).await.unwrap().len(), 1);
 }
 
-async fn mirroring_twice_changes_nothing(location: Location) {
+async fn mirroring_twice_changes_nothing(location: DatabaseLocation) {
     let store = with_machines(&location, &["box", "other"]).await;
     let (sender, machine, (order, receipt)) = (credential("1", "a"), name("box"), order());
     let mut tx = store.begin_send(&sender, Timestamp::now()).await.unwrap();
@@ -194,12 +195,15 @@ async fn mirroring_twice_changes_nothing(location: Location) {
     assert_eq!(store.bookmark(&sender, "feed").await.unwrap(), Some(5));
 }
 
-async fn a_cursor_misses_nothing_while_writers_race(location: Location) {
+async fn a_cursor_misses_nothing_while_writers_race(location: DatabaseLocation) {
     let machines = ["a", "b", "c", "d"];
     let store = with_machines(&location, &machines).await;
     // On PostgreSQL the reader is another hub, which hears only by NOTIFY.
-    let reader =
-        if let Location::Postgres(_) = location { HubStore::open(&location).await.unwrap() } else { store.clone() };
+    let reader = if let DatabaseLocation::Postgres(_) = location {
+        HubStore::open(&location).await.unwrap()
+    } else {
+        store.clone()
+    };
     let mut changes = reader.watch_events(ACCOUNT);
     for machine in machines {
         let store = store.clone();
@@ -225,7 +229,7 @@ async fn a_cursor_misses_nothing_while_writers_race(location: Location) {
 async fn a_ledger_keeps_only_what_commits_and_tells_other_processes() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("ledger.db");
-    let (host, guest) = (Ledger::open(&path).await.unwrap(), Ledger::open(&path).await.unwrap());
+    let (host, guest) = (HostStore::open(&path).await.unwrap(), HostStore::open(&path).await.unwrap());
     let (mut changes, send) = (host.watch_events().unwrap(), order().1.send);
     for commits in [false, true] {
         let mut tx = guest.begin().await.unwrap();
@@ -241,7 +245,7 @@ async fn a_ledger_keeps_only_what_commits_and_tells_other_processes() {
     assert!(!host.begin().await.unwrap().take_send(&send).await.unwrap());
 }
 
-async fn listeners_follow_their_credential_and_agent_control(location: Location) {
+async fn listeners_follow_their_credential_and_agent_control(location: DatabaseLocation) {
     let (store, app) = (HubStore::open(&location).await.unwrap(), credential("1", "app"));
     store.add_credential(&app).await.unwrap();
     let listener = |id: &str, credential: Option<&str>| ListenerId {
@@ -272,9 +276,9 @@ async fn listeners_follow_their_credential_and_agent_control(location: Location)
     assert_eq!(active().await, 0);
 }
 
-async fn a_hook_stores_each_call_once(location: Location) {
+async fn a_hook_stores_each_call_once(location: DatabaseLocation) {
     let store = HubStore::open(&location).await.unwrap();
-    let hook = |id: &str| Hook {
+    let hook = |id: &str| HookRecord {
         id: id.into(),
         account: ACCOUNT,
         name: name("github"),
@@ -295,10 +299,15 @@ async fn a_hook_stores_each_call_once(location: Location) {
 }
 
 /// A table that a migration adds and a copy leaves out would be missing from every backup.
-async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: Location) {
+async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: DatabaseLocation) {
     let (store, start) = (with_machines(&location, &["box"]).await, Timestamp::now());
     let (holder, minute) = (credential("box", "box"), Duration::from_secs(60));
-    let pass = |hash: &str| Pass { hash: hash.into(), kind: "refresh", expires: start + 9999 * minute, doc: ().into() };
+    let pass = |hash: &str| DerivedToken {
+        hash: hash.into(),
+        kind: "refresh",
+        expires: start + 9999 * minute,
+        doc: ().into(),
+    };
     store.add_pass(&holder, pass("first"), start).await.unwrap();
     for (hash, successor, minutes, works) in [
         ("first", "a", 0, true),
@@ -318,14 +327,14 @@ async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: Location
     }
 }
 
-async fn a_copy_has_every_table(location: Location) {
+async fn a_copy_has_every_table(location: DatabaseLocation) {
     let (folder, source) = (TempDir::new().unwrap(), with_machines(&location, &["box"]).await);
     for page in 0..5 {
         let events: Vec<_> = (1..=101).map(|id| event(page * 101 + id)).collect();
         source.mirror(ACCOUNT, &name("box"), page * 101, &events, Timestamp::now()).await.unwrap();
     }
     let path = folder.path().join("copy.db");
-    let target = HubStore::open(&Location::Sqlite(path.clone())).await.unwrap();
+    let target = HubStore::open(&DatabaseLocation::Sqlite(path.clone())).await.unwrap();
     assert_eq!(target.replace_with(&source).await.unwrap().events, 505);
     let read =
         async |store: &HubStore| format!("{:?}", store.events_after(ACCOUNT, &EVERYTHING, 0, 1000).await.unwrap());

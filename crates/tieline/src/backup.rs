@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
-use tieline_store::{HubStore, Location, hub::Copied};
+use tieline_store::{DatabaseLocation, HubStore, hub::CopiedRows};
 
 use crate::{
     home::{self, Home},
@@ -33,14 +33,14 @@ pub enum DataCommand {
     },
 }
 
-fn summary(Copied { accounts, tasks, events }: &Copied) -> String {
+fn summary(CopiedRows { accounts, tasks, events }: &CopiedRows) -> String {
     format!("accounts {accounts}, tasks {tasks}, events {events}")
 }
 
 /// A command that reads the hub's data must not take a mistyped home for an empty hub.
-async fn existing(home: &Home, database: &Location) -> Result<HubStore> {
+async fn existing(home: &Home, database: &DatabaseLocation) -> Result<HubStore> {
     own_hub::refuse_if_elsewhere(home)?;
-    if let Location::Sqlite(path) = database {
+    if let DatabaseLocation::Sqlite(path) = database {
         ensure!(
             path.exists(),
             "no hub has run on {}; set TIELINE_HOME or TIELINE_DATABASE_URL to the hub's",
@@ -67,7 +67,7 @@ impl DataCommand {
     }
 }
 
-async fn backup(home: &Home, database: &Location, file: &Path) -> Result<String> {
+async fn backup(home: &Home, database: &DatabaseLocation, file: &Path) -> Result<String> {
     ensure!(!file.exists(), "{} is there already; name a new file", file.display());
     let (source, file) = (existing(home, database).await?, std::path::absolute(file)?);
     // Made beside it and then moved, so that a file with that name is always whole.
@@ -76,14 +76,14 @@ async fn backup(home: &Home, database: &Location, file: &Path) -> Result<String>
     let scratch = tempfile::tempdir_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
     let made = scratch.path().join("backup.db");
     home::write_private(&made, "")?;
-    let target = HubStore::open(&Location::Sqlite(made.clone())).await?;
+    let target = HubStore::open(&DatabaseLocation::Sqlite(made.clone())).await?;
     let copied = target.replace_with(&source).await.context("no backup was made")?;
     target.seal().await?;
     fs::rename(made, &file).with_context(|| format!("cannot write {}", file.display()))?;
     Ok(format!("Backed up {database} to {}: {}.", file.display(), summary(&copied)))
 }
 
-async fn restore(home: &Home, database: &Location, file: &Path, force: bool) -> Result<String> {
+async fn restore(home: &Home, database: &DatabaseLocation, file: &Path, force: bool) -> Result<String> {
     // An older backup is brought up to date as it is opened, so that is done to a copy.
     home.create()?;
     let scratch = tempfile::tempdir_in(home.path.join("data"))?;
@@ -95,7 +95,7 @@ async fn restore(home: &Home, database: &Location, file: &Path, force: bool) -> 
     let unreadable = || {
         format!("{} is not a whole backup, so nothing was changed; name a file from `tieline backup`", file.display())
     };
-    let source = HubStore::open(&Location::Sqlite(copy)).await.with_context(unreadable)?;
+    let source = HubStore::open(&DatabaseLocation::Sqlite(copy)).await.with_context(unreadable)?;
     ensure!(source.last_restore().await?.is_some(), unreadable());
 
     let target = home.hub_store(database).await?;
@@ -122,8 +122,8 @@ async fn restore(home: &Home, database: &Location, file: &Path, force: bool) -> 
     ))
 }
 
-async fn migrate(home: &Home, database: &Location, to: &str) -> Result<String> {
-    let location = to.parse().ok().filter(|it| matches!(it, Location::Postgres(_)));
+async fn migrate(home: &Home, database: &DatabaseLocation, to: &str) -> Result<String> {
+    let location = to.parse().ok().filter(|it| matches!(it, DatabaseLocation::Postgres(_)));
     let location = location.context("--to takes an address like postgres://tieline@localhost/tieline")?;
     ensure!(
         home.running_hub().is_none(),

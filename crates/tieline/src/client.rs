@@ -117,7 +117,7 @@ impl Client {
         }
         Err(match serde_json::from_value(body["code"].clone()) {
             _ if status.is_server_error() || status == 429 => anyhow!(NoAnswer(message)),
-            Ok(code) => Refusal { code, message }.into(),
+            Ok(code) => Refusal::new(code, message).into(),
             Err(_) if status == 401 || status == 403 => Refusal::forbidden(message).into(),
             Err(_) => anyhow!(message),
         })

@@ -13,7 +13,7 @@ use etcetera::BaseStrategy;
 use secrecy::{ExposeSecret, SecretString};
 use tieline_host::{Host, Layout, os};
 use tieline_hub::Hub;
-use tieline_store::{HubStore, Location};
+use tieline_store::{DatabaseLocation, HubStore};
 
 use crate::terminal;
 
@@ -105,12 +105,12 @@ impl Home {
         Host::open(self.layout()).await
     }
 
-    pub fn sqlite(&self) -> Location {
-        Location::Sqlite(self.path.join(SQLITE))
+    pub fn sqlite(&self) -> DatabaseLocation {
+        DatabaseLocation::Sqlite(self.path.join(SQLITE))
     }
 
     /// The hub's database: the one that the environment names, or else the home's own.
-    pub fn database(&self) -> Result<Location> {
+    pub fn database(&self) -> Result<DatabaseLocation> {
         if let Some(url) = variable("DATABASE_URL") {
             return url.to_string_lossy().parse().context("fix TIELINE_DATABASE_URL");
         }
@@ -132,7 +132,7 @@ impl Home {
         write_private(&self.path.join(ON_POSTGRES), "").map(drop)
     }
 
-    pub async fn hub_store(&self, location: &Location) -> Result<HubStore> {
+    pub async fn hub_store(&self, location: &DatabaseLocation) -> Result<HubStore> {
         self.create()?;
         let store = HubStore::open(location).await.with_context(|| format!("cannot open {location}"))?;
         SHARED.lock().expect("no panic under the lock").extend(store.is_shared().then(|| store.clone()));

@@ -9,10 +9,10 @@ use std::{
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::Subcommand;
-use tieline_core::{Key, Name, Priority, QuestionId, Target, TaskId, link::DiffPage};
+use tieline_core::{IdempotencyKey, Name, Priority, QuestionId, TaskId, TaskOrRequest, link::DiffPage};
 use tieline_hub::{
     Cursor, Operation, Reader, Render,
-    work::{
+    tasks::{
         Answer, AskToLand, Cancel, Check, Delivered, Diff, Discard, Followup, GetAttachment, Machines, Questions,
         Receipts, Request, Status, Updates,
     },
@@ -36,7 +36,7 @@ pub struct HostArgs {
 struct Keyed {
     /// Your own id for this send. Repeating the command with the same key changes nothing
     #[arg(long)]
-    key: Option<Key>,
+    key: Option<IdempotencyKey>,
 }
 
 #[derive(clap::Args)]
@@ -69,11 +69,11 @@ enum HostCommand {
         keyed: Keyed,
     },
     /// Follow a task live, until it ends. Exits with 0 only if it completed
-    Watch { task: Target },
+    Watch { task: TaskOrRequest },
     /// Show one task and what happened lately, or list the recent tasks
     Status {
         /// A task's id (T-012) or a request's (hr_…)
-        task: Option<Target>,
+        task: Option<TaskOrRequest>,
         /// Print the whole of one event or question
         #[arg(long, value_name = "ID")]
         event: Option<i64>,
@@ -85,7 +85,7 @@ enum HostCommand {
     },
     /// Send more instructions to a task. A finished one reopens
     Followup {
-        task: Target,
+        task: TaskOrRequest,
         /// What to do, or - to read it from standard input
         #[arg(required = true)]
         text: Vec<String>,
@@ -121,7 +121,7 @@ enum HostCommand {
         kinds: Vec<String>,
         /// Only this task's
         #[arg(long)]
-        task: Option<Target>,
+        task: Option<TaskOrRequest>,
     },
     /// List what this token sent lately, and where each send stands
     Receipts {
@@ -141,16 +141,16 @@ enum HostCommand {
     },
     /// Ask the owner to land a completed task. `tieline land` does it at once, on the task's machine
     Land {
-        task: Target,
+        task: TaskOrRequest,
         /// As a pull request
         #[arg(long)]
         pr: bool,
     },
     /// Check a task again, with what you have changed in its folder or on its branch
-    Check { task: Target },
+    Check { task: TaskOrRequest },
     /// Take a task out of review, and stop it if it is running. Its work is kept for 30 days
     Discard {
-        task: Target,
+        task: TaskOrRequest,
         /// Bring it back
         #[arg(long)]
         undo: bool,
@@ -165,7 +165,7 @@ enum HostCommand {
     },
     /// Print a task's changes
     Diff {
-        task: Target,
+        task: TaskOrRequest,
         /// Only this file or folder
         #[arg(long)]
         path: Option<String>,

@@ -36,7 +36,7 @@ use clap::{
     builder::StyledStr,
     error::{ContextKind, ContextValue},
 };
-use tieline_core::{Code, Refusal};
+use tieline_core::{Refusal, RefusalCode};
 use tokio::runtime::Builder;
 
 use crate::home::Home;
@@ -68,7 +68,7 @@ enum Command {
     Agent(agent::AgentCommand),
     /// Keep the work log of an OpenClaw agent or a team. Each command prints JSON
     #[command(subcommand)]
-    Task(tieline_host::worklog::Command),
+    Task(tieline_host::supervisors::worklog::Command),
     /// Sign an agent's own computer in to a hub
     Setup(join::Setup),
     /// Make, list, rotate and revoke tokens
@@ -165,10 +165,10 @@ fn with_hint(mut error: clap::Error) -> clap::Error {
 fn as_refusal(error: &anyhow::Error) -> Refusal {
     let code = match error.downcast_ref::<Refusal>() {
         Some(refusal) => refusal.code,
-        None if error.is::<client::NoAnswer>() || error.is::<tieline_store::Error>() => Code::Unavailable,
-        None => Code::Invalid,
+        None if error.is::<client::NoAnswer>() || error.is::<tieline_store::Error>() => RefusalCode::Unavailable,
+        None => RefusalCode::Invalid,
     };
-    Refusal { code, message: format!("{error:#}") }
+    Refusal::new(code, format!("{error:#}"))
 }
 
 fn main() {

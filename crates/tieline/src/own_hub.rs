@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use tieline_core::Scope;
-use tieline_hub::work::{Presence, Present};
+use tieline_hub::tasks::{Presence, Present};
 
 use crate::{
     client::Client,

@@ -1,11 +1,11 @@
 //! What only the owner does: settling permission prompts and landing work.
 
 use anyhow::{Result, bail};
-use tieline_core::{Landed, Name, QuestionId, Scope, TaskId};
+use tieline_core::{LandingOutcome, Name, QuestionId, Scope, TaskId};
 use tieline_host::{LandingKind, LandingRequest, os};
 use tieline_hub::{
     oauth::{DecideJoin, device::code_in},
-    work::Decide,
+    tasks::Decide,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -122,10 +122,10 @@ impl Land {
     }
 }
 
-pub fn report(task: TaskId, landed: Landed) -> Result<()> {
+pub fn report(task: TaskId, landed: LandingOutcome) -> Result<()> {
     terminal::print(&match &landed {
-        Landed::Merged { branch, tip: Some(tip) } => format!("Landed {task} on {branch} at {tip:.10}."),
-        Landed::Queued => bail!(
+        LandingOutcome::Merged { branch, tip: Some(tip) } => format!("Landed {task} on {branch} at {tip:.10}."),
+        LandingOutcome::Queued => bail!(
             "{task} has yet to land. It stays in the queue, which goes on whenever tieline runs; `tieline host cancel {task}` \
              takes it out"
         ),

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tieline_core::{Name, Scope};
 use tieline_host::{Host, HubAddress};
 use tieline_hub::{Hub, Peering, mailbox::Mailbox};
-use tieline_store::Location;
+use tieline_store::DatabaseLocation;
 use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
@@ -75,7 +75,7 @@ pub struct RunningHub {
 
 impl RunningHub {
     /// `claim` is the home's claim on its hub.
-    pub async fn start(home: &Home, claim: File, database: Location, listen: &Listen) -> Result<Self> {
+    pub async fn start(home: &Home, claim: File, database: DatabaseLocation, listen: &Listen) -> Result<Self> {
         Self::start_as(&Replica::default(), home, Some(claim), database, listen).await
     }
 
@@ -84,7 +84,7 @@ impl RunningHub {
         replica: &Replica,
         home: &Home,
         claim: Option<File>,
-        database: Location,
+        database: DatabaseLocation,
         listen: &Listen,
     ) -> Result<Self> {
         let config = Config::load(home)?;

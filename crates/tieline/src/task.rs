@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tieline_host::{
     policy::Policy,
-    worklog::{Command, DATABASE_VARIABLE, Log},
+    supervisors::worklog::{Command, DATABASE_VARIABLE, Log},
 };
-use tieline_hub::work::Presence;
+use tieline_hub::tasks::Presence;
 
 use crate::{Exit, home::Home, own_hub, terminal};
 

@@ -4,7 +4,7 @@ use std::{fmt::Write, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
-use tieline_core::{Name, Scope, link::Supervisor};
+use tieline_core::{Name, Scope, link::SupervisorKind};
 use tieline_host::{
     HubAddress, Rejected,
     agents::{self, KNOWN},
@@ -12,7 +12,7 @@ use tieline_host::{
     policy::Policy,
 };
 use tieline_hub::MCP_PATH;
-use tieline_store::Location;
+use tieline_store::DatabaseLocation;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
@@ -129,9 +129,11 @@ impl ServeAlone {
         os::allow_most_open_files();
         let database = home.database()?;
         let claim = match database {
-            Location::Postgres(_) => home.create().map(|()| home.claim("hub").ok())?,
-            Location::Sqlite(_) if replica.stateless => bail!("--stateless needs PostgreSQL; set TIELINE_DATABASE_URL"),
-            Location::Sqlite(_) => Some(home.claim("hub")?),
+            DatabaseLocation::Postgres(_) => home.create().map(|()| home.claim("hub").ok())?,
+            DatabaseLocation::Sqlite(_) if replica.stateless => {
+                bail!("--stateless needs PostgreSQL; set TIELINE_DATABASE_URL")
+            }
+            DatabaseLocation::Sqlite(_) => Some(home.claim("hub")?),
         };
         let hub = RunningHub::start_as(&replica, home, claim, database, &serve.listen).await?;
         let _tunnel = serve.go_public(home, &hub, &mut stop).await?;
@@ -210,7 +212,7 @@ impl Serve {
             None => "  Public   off; ChatGPT and Claude need --tunnel or --public-url\n".into(),
         };
         if let Some((name, policy)) = machine {
-            let (kind, is_builtin) = (policy.supervisor.kind, policy.supervisor.kind == Supervisor::Builtin);
+            let (kind, is_builtin) = (policy.supervisor.kind, policy.supervisor.kind == SupervisorKind::Builtin);
             let agents = if is_builtin {
                 agents(policy)
             } else {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};
-use tieline_core::{Kind, Name, State, Target, limits};
+use tieline_core::{EventKind, Name, TaskOrRequest, TaskState, limits};
 use tieline_hub::{
     Cursor, Reader,
-    work::{Update, Updates},
+    tasks::{Update, Updates},
 };
 
 use crate::{
@@ -23,7 +23,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(task: Target, machine: Option<Name>) -> Self {
+    pub fn new(task: TaskOrRequest, machine: Option<Name>) -> Self {
         let wait = Some(limits::LONGEST_WAIT.as_secs_f64());
         let call = Updates { cursor: Some(Cursor(0)), wait, kinds: vec!["all".into()], task: Some(task), machine };
         Self { call, last_message: String::new() }
@@ -39,9 +39,9 @@ impl Watcher {
                 terminal::print_json(&update);
             } else {
                 match update.kind {
-                    Kind::Message => self.last_message.clone_from(&update.text),
+                    EventKind::Message => self.last_message.clone_from(&update.text),
                     // The summary is the message just above.
-                    Kind::Completed if update.text.starts_with(&self.last_message) => update.text.clear(),
+                    EventKind::Completed if update.text.starts_with(&self.last_message) => update.text.clear(),
                     _ => {}
                 }
                 terminal::print(&update.render(Reader::Person));
@@ -53,11 +53,11 @@ impl Watcher {
 }
 
 /// How the task ended, if this update is its last word.
-pub fn ending(update: &Update) -> Option<State> {
-    update.state.filter(|state| !state.is_open() && !matches!(update.kind, Kind::Question | Kind::Withdrawn))
+pub fn ending(update: &Update) -> Option<TaskState> {
+    update.state.filter(|state| !state.is_open() && !matches!(update.kind, EventKind::Question | EventKind::Withdrawn))
 }
 
-pub async fn follow(home: &Home, task: Target, machine: Option<Name>, json: bool) -> Result<Exit> {
+pub async fn follow(home: &Home, task: TaskOrRequest, machine: Option<Name>, json: bool) -> Result<Exit> {
     let mut watcher = Watcher::new(task.clone(), machine);
     let mut client = Client::of(home)?;
     let mut has_answered = false;
@@ -66,10 +66,10 @@ pub async fn follow(home: &Home, task: Target, machine: Option<Name>, json: bool
             Ok(last) => {
                 has_answered = true;
                 if let Some(state) = last.as_ref().and_then(ending) {
-                    if state == State::Failed && !json {
+                    if state == TaskState::Failed && !json {
                         terminal::note(&format!("To go on: tieline host followup {task} \"WHAT TO DO\""));
                     }
-                    return Ok((state != State::Completed).into());
+                    return Ok((state != TaskState::Completed).into());
                 }
             }
             Err(error) if has_answered && error.is::<NoAnswer>() => {
@@ -85,7 +85,7 @@ pub async fn follow(home: &Home, task: Target, machine: Option<Name>, json: bool
 async fn reconnect(home: &Home) -> Result<Client> {
     let attempt = async || {
         let client = Client::of(home)?;
-        client.call(&tieline_hub::work::Questions::default()).await.map(|_| client)
+        client.call(&tieline_hub::tasks::Questions::default()).await.map(|_| client)
     };
     let backoff =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(5));

@@ -21,7 +21,7 @@ use self::{log::Log, run::Terminal};
 use crate::{
     files::{self, Home},
     process::{Orders, Rank, Spawner},
-    secrets::{Secrets, redact::Stream},
+    secrets::{Secrets, redact::StreamRedactor},
     session::Session,
     workspace,
 };
@@ -115,7 +115,7 @@ struct Output {
     /// The ends of standard output and standard error.
     streams: [Log; 2],
     /// Output is redacted before it is kept, so no secret is in the history or can be read in pieces.
-    redacting: [Stream; 2],
+    redacting: [StreamRedactor; 2],
 }
 
 pub struct Job {

@@ -18,7 +18,7 @@ use landlock::{
 };
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
-use tieline_tree::Tree;
+use tieline_process_tree::Tree;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,

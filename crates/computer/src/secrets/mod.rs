@@ -127,7 +127,7 @@ fn code(totp: &Totp, second: u64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use tieline_core::secret::Login;
+    use tieline_core::secret::SavedLogin;
 
     #[test]
     fn codes_are_those_of_rfc_6238_however_the_key_is_written() {
@@ -138,7 +138,7 @@ mod tests {
             (format!("otpauth://totp/A:b?secret={}GEZA====&digits=8&algorithm=sha256", key.repeat(3)), 59, "46119246"),
         ] {
             let login =
-                Login { sites: Vec::new(), username: String::new(), password: String::new(), totp: Some(written) };
+                SavedLogin { sites: Vec::new(), username: String::new(), password: String::new(), totp: Some(written) };
             assert_eq!(super::code(&login.totp().unwrap(), second), code);
         }
     }

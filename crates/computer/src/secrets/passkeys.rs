@@ -18,7 +18,7 @@ use base64::{
 use ciborium::cbor;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tieline_core::secret::{Passkey, Secret, Set, from_base64};
+use tieline_core::secret::{SavedPasskey, Secret, Set, from_base64};
 use tokio::sync::watch;
 
 const ARMED_TIME: Duration = Duration::from_secs(600);
@@ -34,13 +34,13 @@ struct Arming {
     expires_at: i64,
     ask: Option<Value>,
     is_approved: bool,
-    credential: Option<Passkey>,
+    credential: Option<SavedPasskey>,
 }
 
 #[derive(Default)]
 pub struct Registration(watch::Sender<Option<Arming>>);
 
-pub fn key_of(passkey: &Passkey) -> Result<EcdsaKeyPair> {
+pub fn key_of(passkey: &SavedPasskey) -> Result<EcdsaKeyPair> {
     let key = from_base64(&passkey.private_key).and_then(|bytes| EcdsaKeyPair::from_pkcs8(&P256, &bytes).ok());
     key.context("`privateKey` is a P-256 key, as PKCS #8 in base64")
 }
@@ -57,19 +57,19 @@ fn authenticator_data(rp_id: &str, flags: u8) -> Vec<u8> {
     [&Sha256::digest(rp_id)[..], &[flags, 0, 0, 0, 0]].concat()
 }
 
-fn is_listed(passkey: &Passkey, list: &Value) -> bool {
+fn is_listed(passkey: &SavedPasskey, list: &Value) -> bool {
     let ids = list.as_array().into_iter().flatten().map(|it| it["id"].as_str().and_then(from_base64));
     ids.into_iter().any(|id| id == from_base64(&passkey.credential_id))
 }
 
-fn passkeys<'a>(set: &'a Set, rp_id: &'a str) -> impl Iterator<Item = &'a Passkey> {
+fn passkeys<'a>(set: &'a Set, rp_id: &'a str) -> impl Iterator<Item = &'a SavedPasskey> {
     set.values().filter_map(move |secret| match secret {
         Secret::Passkey(passkey) if passkey.rp_id == rp_id => Some(passkey),
         _ => None,
     })
 }
 
-fn credential(passkey: &Passkey, response: Value, extensions: Value) -> Value {
+fn credential(passkey: &SavedPasskey, response: Value, extensions: Value) -> Value {
     let id = BASE64.encode(from_base64(&passkey.credential_id).unwrap_or_default());
     json!({
         "id": id, "rawId": id, "type": "public-key", "authenticatorAttachment": "platform",
@@ -133,7 +133,7 @@ impl Registration {
             (EcdsaKeyPair::generate(&P256).ok().context("no key was made")?, rand::random::<[u8; 32]>());
         let (private, public) =
             key.to_pkcs8v1().ok().zip(key.public_key().as_der().ok()).context("the key has no encoding")?;
-        let passkey = Passkey {
+        let passkey = SavedPasskey {
             rp_id: rp_id.into(),
             credential_id: STANDARD.encode(credential_id),
             private_key: STANDARD.encode(private),

@@ -116,11 +116,15 @@ fn seconds(seconds: f64) -> Duration {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_facade_lists_these_tools() {
+    fn the_interface_crate_lists_these_tools() {
         let listed = format!("{:#}\n", serde_json::json!(super::list()));
         if std::env::var_os("INSTA_UPDATE").is_some() {
-            return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../facade/tools.json"), listed).unwrap();
+            return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../computer-interface/tools.json"), listed)
+                .unwrap();
         }
-        assert!(listed == tieline_facade::TOOLS, "tools.json is out of date; run this test with INSTA_UPDATE=always");
+        assert!(
+            listed == tieline_computer_interface::TOOLS,
+            "tools.json is out of date; run this test with INSTA_UPDATE=always"
+        );
     }
 }

@@ -28,7 +28,7 @@ use crate::Computer;
 /// The routes that need no header: the page, and those that check for themselves.
 pub fn open_routes() -> Router<Arc<Computer>> {
     Router::new()
-        .route("/", get(async || serve(("text/html; charset=utf-8", tieline_facade::PAGE))))
+        .route("/", get(async || serve(("text/html; charset=utf-8", tieline_computer_interface::PAGE))))
         .route("/viewer/{name}", get(asset))
         .route("/ws", get(socket::upgrade))
         .route("/files/download/{ticket}", get(files::download))
@@ -41,13 +41,13 @@ pub fn owners_routes() -> Router<Arc<Computer>> {
 }
 
 async fn asset(Path(name): Path<String>) -> Response {
-    tieline_facade::asset(&name).map_or(StatusCode::NOT_FOUND.into_response(), serve)
+    tieline_computer_interface::asset(&name).map_or(StatusCode::NOT_FOUND.into_response(), serve)
 }
 
 fn serve((kind, text): (&'static str, &'static str)) -> Response {
     let headers = [
         (header::CONTENT_TYPE, kind),
-        (header::CONTENT_SECURITY_POLICY, &format!("{}; frame-ancestors 'none'", tieline_facade::POLICY)),
+        (header::CONTENT_SECURITY_POLICY, &format!("{}; frame-ancestors 'none'", tieline_computer_interface::POLICY)),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-cache"),

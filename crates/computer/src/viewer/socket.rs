@@ -16,8 +16,8 @@ use futures::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tieline_computer_interface::INPUT_BYTES;
 use tieline_core::text;
-use tieline_facade::INPUT_BYTES;
 use tokio::{
     sync::{Mutex, Semaphore, mpsc, watch},
     time::{sleep, timeout},

@@ -6,15 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CURRENT_QUESTION, Entry, Fields, OURS, kind, options, time, word};
+use super::{CURRENT_QUESTION, Fields, OURS, WorkLogEntry, kind, options, time, word};
 use crate::{
-    Choice, Event, Kind, Logged, Name, Question, QuestionId, QuestionKind, SendId, Source, Standing, State, Task,
-    TaskId, limits, text,
+    Choice, Event, EventKind, Name, Question, QuestionId, QuestionKind, QuestionSource, QuestionStatus, SendId, Task,
+    TaskId, TaskState, WorkLogReference, limits, text,
 };
 
 /// How a log is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct BoardOptions {
     /// Whether a team stands between the workers and the user.
     pub is_ledger: bool,
     /// Whether an app may answer a prompt in a pane.
@@ -24,21 +24,21 @@ pub struct Reading {
 /// Where a log stands: its tasks, and the question that is open on each.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Board {
-    pub reading: Reading,
-    pub cards: BTreeMap<TaskId, Card>,
+    pub reading: BoardOptions,
+    pub cards: BTreeMap<TaskId, BoardTask>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Card {
+pub struct BoardTask {
     pub fields: Fields,
     pub request: Option<SendId>,
     pub created: Timestamp,
     pub updated: Timestamp,
-    pub asked: Option<Asked>,
+    pub asked: Option<BoardQuestion>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Asked {
+pub struct BoardQuestion {
     pub question: Question,
     pub pane: Option<Pane>,
 }
@@ -54,7 +54,7 @@ pub struct Pane {
 
 /// What an entry comes to. The events have no ids yet.
 #[derive(Debug, Default)]
-pub struct Told {
+pub struct EntryEffects {
     pub events: Vec<Event>,
     /// Whether tieline gives the entry's kind no meaning. It is passed on as text.
     pub is_unknown: bool,
@@ -62,7 +62,7 @@ pub struct Told {
 
 /// A request that is in the ledger and has no task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Waiting {
+pub struct UnlinkedRequest {
     pub request: SendId,
     /// Its entry's text, should the log be lost before a team takes it up.
     pub text: String,
@@ -71,7 +71,7 @@ pub struct Waiting {
     pub echoes: Vec<String>,
 }
 
-impl Waiting {
+impl UnlinkedRequest {
     /// Returns whether any line of `words`, which are another send's, had to be noted.
     pub fn hear(&mut self, words: &str) -> bool {
         let (id, before) = (self.request.as_str(), self.echoes.len());
@@ -81,7 +81,7 @@ impl Waiting {
     }
 
     /// Whether this entry says which task the request became. An app's own words never do.
-    pub fn is_taken_up_by(&self, entry: &Entry) -> bool {
+    pub fn is_taken_up_by(&self, entry: &WorkLogEntry) -> bool {
         let is_ours = entry.has_key(OURS) || [kind::CONTEXT, kind::DELIVERED].contains(&&*entry.kind);
         entry.task().is_some() && !is_ours && self.is_named_in(&entry.data)
     }
@@ -99,7 +99,7 @@ impl Waiting {
     }
 }
 
-impl Card {
+impl BoardTask {
     fn new(at: Timestamp) -> Self {
         Self { fields: Fields::new(), request: None, created: at, updated: at, asked: None }
     }
@@ -112,14 +112,14 @@ impl Card {
         self.get("status").unwrap_or("requested".into())
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> TaskState {
         match self.status().trim().to_lowercase().as_str() {
-            "completed" => State::Completed,
-            "failed" => State::Failed,
-            "cancelled" | "canceled" => State::Cancelled,
-            _ if self.asked.is_some() => State::Waiting,
-            "requested" | "queued" => State::Queued,
-            _ => State::Running,
+            "completed" => TaskState::Completed,
+            "failed" => TaskState::Failed,
+            "cancelled" | "canceled" => TaskState::Cancelled,
+            _ if self.asked.is_some() => TaskState::Waiting,
+            "requested" | "queued" => TaskState::Queued,
+            _ => TaskState::Running,
         }
     }
 
@@ -154,13 +154,13 @@ impl Card {
     /// An event that only brings the hub's copy of the task and its open question up to date.
     pub fn sync(&self, id: TaskId) -> Event {
         let question = self.asked.as_ref().map(|asked| asked.question.clone());
-        Event { task: Some(self.task(id)), question, ..Event::new(0, self.updated, Kind::Sync, String::new()) }
+        Event { task: Some(self.task(id)), question, ..Event::new(0, self.updated, EventKind::Sync, String::new()) }
     }
 
     /// Closes the open question, if `is_over`.
     pub fn close(&mut self, id: TaskId, is_over: impl FnOnce(&Question) -> bool) -> Option<Event> {
         let question = self.asked.take_if(|asked| is_over(&asked.question))?.question;
-        Some(Event { question: Some(Question { standing: Standing::Closed, ..question }), ..self.sync(id) })
+        Some(Event { question: Some(Question { standing: QuestionStatus::Closed, ..question }), ..self.sync(id) })
     }
 
     /// A prompt lasts only while it is the task's current question. One that was written down is taken off the task
@@ -176,79 +176,86 @@ impl Board {
     pub fn refresh(&mut self, id: TaskId, fields: Fields, now: Timestamp) -> Option<Event> {
         let updated = fields.get("updated").and_then(Value::as_f64).map_or(now, time);
         let before = self.cards.get(&id).map(|card| card.task(id));
-        let card = self.cards.entry(id).or_insert_with(|| Card::new(updated));
+        let card = self.cards.entry(id).or_insert_with(|| BoardTask::new(updated));
         card.fields = fields;
         card.close_stale(id).or_else(|| (before != Some(card.task(id))).then(|| card.sync(id)))
     }
 
-    pub fn read(&mut self, entry: &Entry) -> Told {
+    pub fn read(&mut self, entry: &WorkLogEntry) -> EntryEffects {
         let words = entry.get("text").unwrap_or_default();
-        let mut event = Event::new(0, entry.time(), Kind::Sync, text::shorten(&words, 3 * limits::TEXT_CHARS).into());
-        event.logged = Some(Logged {
+        let mut event =
+            Event::new(0, entry.time(), EventKind::Sync, text::shorten(&words, 3 * limits::TEXT_CHARS).into());
+        event.logged = Some(WorkLogReference {
             id: entry.id,
             kind: text::title(&entry.kind),
             is_ledger: self.reading.is_ledger,
-            ..Logged::default()
+            ..WorkLogReference::default()
         });
         let (known, mut events) = (self.kind_of(entry), Vec::new());
-        event.kind = known.unwrap_or(if entry.task().is_some() { Kind::Step } else { Kind::Notice });
+        event.kind = known.unwrap_or(if entry.task().is_some() { EventKind::Step } else { EventKind::Notice });
         if let Some(id) = entry.task() {
-            let card = self.cards.entry(id).or_insert_with(|| Card::new(event.at));
+            let card = self.cards.entry(id).or_insert_with(|| BoardTask::new(event.at));
             card.updated = event.at;
             events.extend(apply(card, id, entry, &mut event, self.reading));
             event.task = Some(card.task(id));
         }
-        if event.text.is_empty() && matches!(event.kind, Kind::Step | Kind::Notice) {
+        if event.text.is_empty() && matches!(event.kind, EventKind::Step | EventKind::Notice) {
             event.text = entry.data.as_object().map(describe).unwrap_or_default();
         }
-        events.extend((event.kind != Kind::Sync || event.task.is_some()).then_some(event));
-        Told { events, is_unknown: known.is_none() }
+        events.extend((event.kind != EventKind::Sync || event.task.is_some()).then_some(event));
+        EntryEffects { events, is_unknown: known.is_none() }
     }
 
-    fn kind_of(&self, entry: &Entry) -> Option<Kind> {
+    fn kind_of(&self, entry: &WorkLogEntry) -> Option<EventKind> {
         let has_task = entry.task().is_some();
         Some(match entry.kind.as_str() {
-            kind::REQUEST | kind::SENT_REQUEST => Kind::Requested,
-            kind::FOLLOWUP | kind::SENT_FOLLOWUP => Kind::Followup,
-            kind::DECISION | kind::ANSWER_PENDING => Kind::Answered,
-            kind::CONTEXT => Kind::Context,
-            kind::REPLY => Kind::Message,
-            kind::ERROR | kind::ANSWER_UNCONFIRMED => Kind::Notice,
-            kind::DELIVERED => Kind::Sync,
-            kind::QUESTION if self.reading.is_ledger => Kind::Sync,
-            kind::QUESTION | kind::HANDOFF if !has_task => Kind::Notice,
-            kind::QUESTION => Kind::Question,
-            kind::HANDOFF if options(&entry.get("text").unwrap_or_default()).is_empty() => Kind::Progress,
-            kind::HANDOFF => Kind::Question,
-            kind::TASK_COMPLETED if has_task => Kind::Completed,
+            kind::REQUEST | kind::SENT_REQUEST => EventKind::Requested,
+            kind::FOLLOWUP | kind::SENT_FOLLOWUP => EventKind::Followup,
+            kind::DECISION | kind::ANSWER_PENDING => EventKind::Answered,
+            kind::CONTEXT => EventKind::Context,
+            kind::REPLY => EventKind::Message,
+            kind::ERROR | kind::ANSWER_UNCONFIRMED => EventKind::Notice,
+            kind::DELIVERED => EventKind::Sync,
+            kind::QUESTION if self.reading.is_ledger => EventKind::Sync,
+            kind::QUESTION | kind::HANDOFF if !has_task => EventKind::Notice,
+            kind::QUESTION => EventKind::Question,
+            kind::HANDOFF if options(&entry.get("text").unwrap_or_default()).is_empty() => EventKind::Progress,
+            kind::HANDOFF => EventKind::Question,
+            kind::TASK_COMPLETED if has_task => EventKind::Completed,
             kind::TASK_UPDATED if has_task => match entry.get("status").map(|it| it.trim().to_lowercase()).as_deref() {
-                Some("failed") => Kind::Failed,
-                Some("cancelled" | "canceled") => Kind::Cancelled,
-                _ => Kind::Step,
+                Some("failed") => EventKind::Failed,
+                Some("cancelled" | "canceled") => EventKind::Cancelled,
+                _ => EventKind::Step,
             },
-            kind::TASK_REQUESTED | kind::LINKED | kind::QUESTION_CLEARED => Kind::Step,
-            kind::ANSWER_DELIVERED | kind::ANSWER_FORWARDED => Kind::Step,
+            kind::TASK_REQUESTED | kind::LINKED | kind::QUESTION_CLEARED => EventKind::Step,
+            kind::ANSWER_DELIVERED | kind::ANSWER_FORWARDED => EventKind::Step,
             _ => return None,
         })
     }
 }
 
 /// Changes a task as an entry says, and fills in the entry's event. Returns the closing of a question, if it closed one.
-fn apply(card: &mut Card, id: TaskId, entry: &Entry, event: &mut Event, reading: Reading) -> Option<Event> {
+fn apply(
+    card: &mut BoardTask,
+    id: TaskId,
+    entry: &WorkLogEntry,
+    event: &mut Event,
+    reading: BoardOptions,
+) -> Option<Event> {
     match entry.kind.as_str() {
         kind::TASK_REQUESTED | kind::TASK_UPDATED | kind::TASK_COMPLETED => {
             card.fields.extend(entry.data.as_object().cloned().unwrap_or_default());
-            if event.kind == Kind::Completed {
+            if event.kind == EventKind::Completed {
                 card.fields.insert("status".into(), "completed".into());
                 event.text = card.get("evidence").unwrap_or_default();
                 event.logged.iter_mut().for_each(|it| (it.result, it.pr) = (card.get("result"), card.get("pr")));
-            } else if event.kind == Kind::Failed {
+            } else if event.kind == EventKind::Failed {
                 let said = ["reason", "error", "result", "evidence", "text"].iter().find_map(|field| entry.get(field));
                 event.text = said.unwrap_or_default();
             }
             card.close_stale(id)
         }
-        _ if event.kind == Kind::Question => {
+        _ if event.kind == EventKind::Question => {
             let replaced = card.close(id, |_| true);
             let asked = ask(entry, id, std::mem::take(&mut event.text), reading);
             if entry.kind == kind::QUESTION {
@@ -273,15 +280,15 @@ fn apply(card: &mut Card, id: TaskId, entry: &Entry, event: &mut Event, reading:
     }
 }
 
-fn ask(entry: &Entry, task: TaskId, text: String, reading: Reading) -> Asked {
+fn ask(entry: &WorkLogEntry, task: TaskId, text: String, reading: BoardOptions) -> BoardQuestion {
     let worker = entry.get("agent").filter(|_| entry.kind == kind::QUESTION);
     let seq = entry.get("seq").and_then(|seq| seq.parse().ok());
     let pane = worker.map(|worker| Pane { id: entry.get("pane").unwrap_or_default(), worker, seq });
     let source = match &pane {
-        Some(pane) if pane.id.starts_with('%') => Source::Tmux,
-        Some(_) => Source::Herdr,
-        None if entry.kind == kind::HANDOFF => Source::Devlead,
-        None => Source::Worker,
+        Some(pane) if pane.id.starts_with('%') => QuestionSource::Tmux,
+        Some(_) => QuestionSource::Herdr,
+        None if entry.kind == kind::HANDOFF => QuestionSource::Devlead,
+        None => QuestionSource::Worker,
     };
     let is_owners = source.is_pane() && !reading.app_may_approve;
     let question = Question {
@@ -293,12 +300,12 @@ fn ask(entry: &Entry, task: TaskId, text: String, reading: Reading) -> Asked {
         options_only: false,
         app_may_approve: reading.app_may_approve,
         asked: entry.time(),
-        standing: Standing::Open,
+        standing: QuestionStatus::Open,
         source: Some(source),
         landing: None,
         at_desktop: false,
     };
-    Asked { question, pane }
+    BoardQuestion { question, pane }
 }
 
 /// An entry's data in words, for one that has no text.

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::{
-    board::{Asked, Board, Card, Pane, Reading, Told, Waiting},
+    board::{Board, BoardOptions, BoardQuestion, BoardTask, EntryEffects, Pane, UnlinkedRequest},
     options::options,
-    source::{Form, Origin, imitates},
+    source::{SourceLanguage, SourceLine, imitates},
 };
 use crate::TaskId;
 
@@ -52,7 +52,7 @@ pub const CURRENT_QUESTION: &str = "pending_question_event";
 pub const OURS: &str = "dots-";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct WorkLogEntry {
     pub id: i64,
     /// Seconds, with a fraction.
     pub at: f64,
@@ -78,7 +78,7 @@ pub fn time(seconds: f64) -> Timestamp {
     Timestamp::UNIX_EPOCH.checked_add(micros).unwrap_or(Timestamp::UNIX_EPOCH)
 }
 
-impl Entry {
+impl WorkLogEntry {
     pub fn time(&self) -> Timestamp {
         time(self.at)
     }

@@ -10,28 +10,28 @@ use crate::{Answer, Question, Refusal, SendId, json_as_text, text};
 /// The language of the source line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_form)]
-pub enum Form {
+pub enum SourceLanguage {
     #[default]
     English,
     Korean,
 }
 
-json_as_text!(Form);
+json_as_text!(SourceLanguage);
 
 fn not_a_form(text: &str) -> Refusal {
     Refusal::invalid(format!("{} is not a form of the source line; use english or korean", text::quote(text)))
 }
 
 /// Who sent some words, and when the machine first took them.
-pub struct Origin<'a> {
-    pub form: Form,
+pub struct SourceLine<'a> {
+    pub form: SourceLanguage,
     pub app: &'a str,
     pub at: ZonedDateTime,
 }
 
-impl Origin<'_> {
+impl SourceLine<'_> {
     fn pick<T>(&self, english: T, korean: T) -> T {
-        if self.form == Form::English { english } else { korean }
+        if self.form == SourceLanguage::English { english } else { korean }
     }
 
     /// `APP via tieline · TIME`. An app names itself, so its name can hold neither an id nor the line's own marks.

@@ -38,7 +38,7 @@ fn permission(app_may_approve: bool) -> Question {
         options_only: true,
         app_may_approve,
         asked: jiff::Timestamp::UNIX_EPOCH,
-        standing: Standing::Open,
+        standing: QuestionStatus::Open,
         source: None,
         landing: None,
         at_desktop: false,
@@ -50,16 +50,16 @@ proptest! {
 
     #[test]
     fn a_task_completes_only_from_a_check_and_leaves_an_ending_only_when_woken(
-        steps in prop::collection::vec(prop::sample::select(Step::VARIANTS), 0..60),
+        steps in prop::collection::vec(prop::sample::select(TaskTransition::VARIANTS), 0..60),
     ) {
-        let mut state = State::Queued;
+        let mut state = TaskState::Queued;
         for step in steps {
             let Some(next) = state.after(step) else {
-                prop_assert!(!state.is_open() || !matches!(step, Step::Cancel | Step::Fail), "an open task can always end");
+                prop_assert!(!state.is_open() || !matches!(step, TaskTransition::Cancel | TaskTransition::Fail), "an open task can always end");
                 continue;
             };
-            prop_assert!(next != State::Completed || (state, step) == (State::Checking, Step::Pass));
-            prop_assert!(state.is_open() || matches!((step, next), (Step::Wake, State::Queued) | (Step::Recheck, State::Checking)));
+            prop_assert!(next != TaskState::Completed || (state, step) == (TaskState::Checking, TaskTransition::Pass));
+            prop_assert!(state.is_open() || matches!((step, next), (TaskTransition::Wake, TaskState::Queued) | (TaskTransition::Recheck, TaskState::Checking)));
             state = next;
         }
     }
@@ -70,7 +70,7 @@ proptest! {
         choice in prop::option::of("(?i)(allow|yes|deny|a|1)"),
     ) {
         let reply = Reply { text, choice, task: None, by_owner: false };
-        let allowed = |question: Question, reply: &Reply| matches!(question.judge(reply, None), Ok(Verdict::Accept(answer)) if answer.allows());
+        let allowed = |question: Question, reply: &Reply| matches!(question.judge(reply, None), Ok(ReplyVerdict::Accept(answer)) if answer.allows());
         prop_assert!(!allowed(permission(false), &reply));
         prop_assert_eq!(allowed(permission(true), &reply), allowed(permission(false), &Reply { by_owner: true, ..reply.clone() }));
     }
@@ -79,14 +79,14 @@ proptest! {
     fn ids_read_back_what_they_print(number in 1..i64::MAX, random: u64) {
         prop_assert_eq!(TaskId(number).to_string().to_lowercase().parse(), Ok(TaskId(number)));
         let id = request("").new_id(random);
-        prop_assert_eq!(id.to_string().to_uppercase().parse(), Ok(Target::Request(id)));
+        prop_assert_eq!(id.to_string().to_uppercase().parse(), Ok(TaskOrRequest::Request(id)));
     }
 
     #[test]
     fn any_text_has_a_nearest_name_and_no_text_breaks_a_parser(text in hostile_text()) {
         let name = Name::nearest(&text);
         prop_assert_eq!(name.as_str().parse(), Ok(name.clone()));
-        let messages = [text.parse::<Target>().err(), text.parse::<QuestionId>().err(), text.parse::<Name>().err()];
+        let messages = [text.parse::<TaskOrRequest>().err(), text.parse::<QuestionId>().err(), text.parse::<Name>().err()];
         prop_assert!(messages.iter().flatten().all(|refusal| !refusal.message.contains(char::is_control)));
     }
 
@@ -231,8 +231,8 @@ fn masking_hides_nothing_that_would_run() {
 #[test]
 fn an_event_from_a_newer_host_still_reads() {
     let event = r#"{"id":3,"at":"2026-01-01T00:00:00Z","kind":"from_the_future","text":"","more":1}"#;
-    assert_eq!(serde_json::from_str::<Event>(event).unwrap().kind, Kind::Sync);
-    assert!(matches!(serde_json::from_str(r#"{"type":"from_the_future","x":1}"#), Ok(link::Down::Unknown)));
+    assert_eq!(serde_json::from_str::<Event>(event).unwrap().kind, EventKind::Sync);
+    assert!(matches!(serde_json::from_str(r#"{"type":"from_the_future","x":1}"#), Ok(link::HubMessage::Unknown)));
 }
 
 #[test]
@@ -251,7 +251,7 @@ fn a_shortened_event_fits_the_link_and_still_counts_its_files() {
         since_review: None,
     };
     let text = "\u{1}".repeat(2 << 20);
-    let mut event = Event { evidence: Some(evidence), ..Event::new(1, Default::default(), Kind::Completed, text) };
+    let mut event = Event { evidence: Some(evidence), ..Event::new(1, Default::default(), EventKind::Completed, text) };
     event.shorten();
     assert!(serde_json::to_vec(&event).unwrap().len() < 2 * limits::EVENT_TEXT_BYTES + 1000);
     assert_eq!(event.evidence.unwrap().file_count(), 200_000);

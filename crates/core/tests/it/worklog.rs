@@ -6,12 +6,19 @@ use tieline_core::{worklog::*, *};
 
 use crate::{hostile_text, seeded};
 
-fn entry(id: i64, kind: &str, task: Option<i64>, data: serde_json::Value) -> Entry {
-    Entry { id, at: id as f64, kind: kind.into(), task: task.map(|task| TaskId(task).to_string()), data, dedupe: None }
+fn entry(id: i64, kind: &str, task: Option<i64>, data: serde_json::Value) -> WorkLogEntry {
+    WorkLogEntry {
+        id,
+        at: id as f64,
+        kind: kind.into(),
+        task: task.map(|task| TaskId(task).to_string()),
+        data,
+        dedupe: None,
+    }
 }
 
 /// Logs of a few tasks, rich in what opens and closes questions.
-fn logs() -> impl Strategy<Value = Vec<Entry>> {
+fn logs() -> impl Strategy<Value = Vec<WorkLogEntry>> {
     let kinds = prop::sample::select(vec![
         kind::QUESTION,
         kind::HANDOFF,
@@ -38,15 +45,15 @@ proptest! {
 
     #[test]
     fn a_hub_that_mirrors_the_events_has_the_boards_tasks_and_questions(log in logs(), is_ledger: bool, app_may_approve: bool) {
-        let mut board = Board { reading: Reading { is_ledger, app_may_approve }, ..Board::default() };
+        let mut board = Board { reading: BoardOptions { is_ledger, app_may_approve }, ..Board::default() };
         let (mut tasks, mut open) = (std::collections::BTreeMap::new(), std::collections::BTreeSet::new());
         for entry in &log {
             let events = board.read(entry).events;
-            prop_assert!(events.iter().filter(|event| event.kind != Kind::Sync).count() <= 1);
+            prop_assert!(events.iter().filter(|event| event.kind != EventKind::Sync).count() <= 1);
             for event in events {
                 tasks.extend(event.task.map(|task| (task.id, task)));
                 if let Some(question) = event.question {
-                    prop_assert!(!is_ledger || question.source == Some(Source::Devlead));
+                    prop_assert!(!is_ledger || question.source == Some(QuestionSource::Devlead));
                     prop_assert_eq!(question.needs_owner(), question.is_in_pane() && !app_may_approve);
                     if question.is_open() { open.insert(question.id) } else { open.remove(&question.id) };
                 }
@@ -69,8 +76,8 @@ proptest! {
     fn no_app_name_or_words_make_another_request_look_taken_up(app in hostile_text(), words in hostile_text(), is_korean: bool) {
         let (first, second): (SendId, SendId) = ("hr_first".parse().unwrap(), "hr_second".parse().unwrap());
         let (app, at) = (format!("{first}{app}"), jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC));
-        let origin = Origin { form: if is_korean { Form::Korean } else { Form::English }, app: &app, at };
-        let waiting = |request: &SendId| Waiting { request: request.clone(), text: String::new(), event: None, echoes: Vec::new() };
+        let origin = SourceLine { form: if is_korean { SourceLanguage::Korean } else { SourceLanguage::English }, app: &app, at };
+        let waiting = |request: &SendId| UnlinkedRequest { request: request.clone(), text: String::new(), event: None, echoes: Vec::new() };
         let (mut earlier, forged) = (waiting(&first), origin.request(&words, "", &first));
         prop_assert!(imitates(&forged) && earlier.hear(&forged));
         let copied = entry(9, kind::TASK_UPDATED, Some(1), json!({ "contract": [origin.request(&forged, "", &second)] }));
@@ -82,6 +89,6 @@ proptest! {
         let mut board = Board::default();
         let asked = board.read(&entry(1, kind::QUESTION, Some(1), json!({ "text": "[options]\nA) Yes\nB) No", "agent": "t-001", "pane": "w1:p1" }))).events.remove(0);
         let verdict = asked.question.unwrap().judge(&Reply { text, choice, ..Reply::default() }, None);
-        prop_assert!(!matches!(verdict, Ok(Verdict::Accept(answer)) if !answer.denies()));
+        prop_assert!(!matches!(verdict, Ok(ReplyVerdict::Accept(answer)) if !answer.denies()));
     }
 }

@@ -13,7 +13,7 @@ use agent_client_protocol::{
 };
 use anyhow::{Result, bail, ensure};
 use tieline_core::{Name, text};
-use tieline_store::ledger::Session;
+use tieline_store::host::AgentSession;
 use tokio::time::Instant;
 
 use super::{Connection, Home, Incoming, Spec, Trouble, modes::Offered, monitor::Monitor, quirks::Family};
@@ -115,7 +115,12 @@ impl Worker {
     }
 
     /// Takes up the `earlier` conversation if the agent still has it, and otherwise starts one.
-    pub async fn open(&mut self, folder: &Path, tools: Vec<McpServer>, earlier: Option<Session>) -> Result<Opened> {
+    pub async fn open(
+        &mut self,
+        folder: &Path,
+        tools: Vec<McpServer>,
+        earlier: Option<AgentSession>,
+    ) -> Result<Opened> {
         if let Some(earlier) = earlier.filter(|_| self.can_load) {
             self.session = SessionId::new(earlier.id);
             let load = LoadSessionRequest::new(self.session.clone(), folder)
@@ -146,8 +151,12 @@ impl Worker {
     }
 
     /// What another process needs to take up this conversation.
-    pub fn to_session(&self) -> Session {
-        Session { id: self.session.to_string(), modes: self.modes.ids.clone(), mode_option: self.modes.option.clone() }
+    pub fn to_session(&self) -> AgentSession {
+        AgentSession {
+            id: self.session.to_string(),
+            modes: self.modes.ids.clone(),
+            mode_option: self.modes.option.clone(),
+        }
     }
 
     /// Returns the agent's own name for the mode, or `None` if it has no modes.

@@ -10,7 +10,7 @@ use agent_client_protocol::v1::schema::{EnvVariable, McpServer, McpServerStdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tieline_core::{Choice, State, Step, TaskId, limits};
+use tieline_core::{Choice, TaskId, TaskState, TaskTransition, limits};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -111,7 +111,7 @@ fn said(words: String, is_error: bool) -> Value {
 async fn in_its_turn(host: &Host, task: TaskId) -> Result<Entry> {
     let entry = host.entry(task).await?;
     let state = entry.record.task.state;
-    ensure!(state.is_open() && state != State::Checking, "your turn has ended, so nothing can be done now");
+    ensure!(state.is_open() && state != TaskState::Checking, "your turn has ended, so nothing can be done now");
     Ok(entry)
 }
 
@@ -177,7 +177,7 @@ async fn withdraw(host: &Host, task: TaskId) -> Result<String> {
         .await?;
     ensure!(count > 0, "you have no open question");
     if entry.open_questions().await?.is_empty() {
-        entry.step(Step::Start)?;
+        entry.step(TaskTransition::Start)?;
     }
     entry.commit().await?;
     Ok("Withdrawn. Carry on.".into())

@@ -22,7 +22,7 @@ pub(crate) const SERVER: &str = "tieline-worker";
 pub(crate) const TOOLS: [&str; 4] = ["ask", "withdraw", "attach", "commit_message"];
 pub(crate) const COMPUTER_SERVER: &str = "tieline-computer";
 pub(crate) static COMPUTER_TOOLS: LazyLock<Vec<Tool>> =
-    LazyLock::new(|| serde_json::from_str(tieline_facade::TOOLS).expect("these are tools"));
+    LazyLock::new(|| serde_json::from_str(tieline_computer_interface::TOOLS).expect("these are tools"));
 /// In the home's `run`.
 const SOCKET: &str = "workers.sock";
 const SERVER_VARIABLE: &str = "TIELINE_WORKER_SERVER";

@@ -185,14 +185,14 @@ impl Host {
     /// Calls a tool for an app. Its words are masked and cut to size, and its pictures are as they were.
     pub(crate) async fn call_for_app(
         &self,
-        computer: link::Computer,
+        computer: link::ComputerTarget,
         holder: &str,
         tool: &str,
         arguments: Map<String, Value>,
     ) -> Result<Value> {
         let client = match computer {
-            link::Computer::Task(task) => self.computers.of(task)?,
-            link::Computer::Shared(name) => named::shared(&self.layout, &self.policy()?, name).await?,
+            link::ComputerTarget::Task(task) => self.computers.of(task)?,
+            link::ComputerTarget::Shared(name) => named::shared(&self.layout, &self.policy()?, name).await?,
         };
         let mut result = client.call(&format!("app {holder}"), tool, arguments.into()).await?;
         for block in result["content"].as_array_mut().into_iter().flatten() {

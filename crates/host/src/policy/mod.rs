@@ -19,7 +19,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
     Name, Refusal, json_as_text,
-    link::{Profile, RepoProfile, SupervisorProfile},
+    link::{MachineProfile, RepoProfile, SupervisorProfile},
     text::{quote, without_bom},
 };
 
@@ -313,7 +313,7 @@ impl Policy {
         self.repos.keys().rfind(inside).map(PathBuf::as_path)
     }
 
-    pub fn profile(&self) -> Profile {
+    pub fn profile(&self) -> MachineProfile {
         let describe = |(path, rules): (&PathBuf, &Rules)| RepoProfile {
             name: repo_name(path),
             path: path.display().to_string(),
@@ -322,7 +322,7 @@ impl Policy {
             checked: rules.check().is_some(),
             computer: rules.computer().is_some(),
         };
-        Profile {
+        MachineProfile {
             os: std::env::consts::OS.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             repos: self.repos.iter().filter(|_| !self.supervisor.kind.keeps_a_log()).map(describe).collect(),

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    link::Supervisor,
-    worklog::{Form, Reading},
+    link::SupervisorKind,
+    worklog::{BoardOptions, SourceLanguage},
 };
 
 use super::{Approvals, Timeout};
@@ -14,13 +14,13 @@ use super::{Approvals, Timeout};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Supervision {
-    pub kind: Supervisor,
+    pub kind: SupervisorKind,
     pub label: Option<String>,
     /// The OpenClaw agent.
     pub agent: Option<String>,
     /// Who may answer a prompt in a pane.
     pub approvals: Option<Approvals>,
-    pub source_line: Option<Form>,
+    pub source_line: Option<SourceLanguage>,
     /// With none, the log is the one that `tieline task` keeps.
     pub host_task: Option<PathBuf>,
     pub openclaw: Option<PathBuf>,
@@ -59,7 +59,10 @@ impl Supervision {
         self.retry_after.as_deref().unwrap_or(&USUAL).get(failures).copied()
     }
 
-    pub fn reading(&self) -> Reading {
-        Reading { is_ledger: self.kind == Supervisor::Ledger, app_may_approve: self.approvals == Some(Approvals::App) }
+    pub fn reading(&self) -> BoardOptions {
+        BoardOptions {
+            is_ledger: self.kind == SupervisorKind::Ledger,
+            app_may_approve: self.approvals == Some(Approvals::App),
+        }
     }
 }

@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tieline_tree::Tree;
+use tieline_process_tree::Tree;
 use tokio_util::sync::CancellationToken;
 
 use crate::os;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tieline_core::{Evidence, text};
-use tieline_store::ledger::{Checkout, TaskRecord};
+use tieline_store::host::{Checkout, TaskRecord};
 
 use super::{message, place::Place};
 use crate::{

@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use tieline_core::{Changes, Refusal, State, TaskId, limits, link::DiffPage, text};
-use tieline_store::ledger::TaskRecord;
+use tieline_core::{DiffSummary, Refusal, TaskId, TaskState, limits, link::DiffPage, text};
+use tieline_store::host::TaskRecord;
 
 use super::place::Place;
 use crate::{
@@ -22,12 +22,17 @@ const EXCERPT_BYTES: usize = 2000;
 
 impl Host {
     /// A change in short: what an attempt is compared by, or what is new since a review.
-    pub(super) async fn changes(&self, git: &Git, base: &str, commit: &str) -> Result<Changes> {
+    pub(super) async fn changes(&self, git: &Git, base: &str, commit: &str) -> Result<DiffSummary> {
         let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
         let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
         let whole = async { self.mask_diff(between(git, &[base, commit], None).await?).await }.await.ok();
         let diff = text::head(whole.as_deref().unwrap_or_default(), EXCERPT_BYTES).to_owned();
-        Ok(Changes { added: sum(0), removed: sum(1), cut: whole.is_none_or(|whole| whole.len() > diff.len()), diff })
+        Ok(DiffSummary {
+            added: sum(0),
+            removed: sum(1),
+            cut: whole.is_none_or(|whole| whole.len() > diff.len()),
+            diff,
+        })
     }
 
     /// Megabytes take long to mask, so it is done on a thread of its own.
@@ -53,7 +58,7 @@ impl Host {
         let record = self.record(task).await?;
         let repo = Path::new(&record.task.repo);
         let rules = self.policy()?.rules(repo)?.clone();
-        let commit = record.result.clone().filter(|_| record.task.state == State::Completed);
+        let commit = record.result.clone().filter(|_| record.task.state == TaskState::Completed);
         let subject = Subject { task, path: path.map(Into::into), commit: commit.clone(), only_new };
 
         let mut unchecked_changes = None;

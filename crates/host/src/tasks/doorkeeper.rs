@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
-use tieline_core::{Choice, Kind, QuestionId, State, Step, TaskId};
-use tieline_store::ledger::{Body, Letter, Stage, Subject};
+use tieline_core::{Choice, EventKind, QuestionId, TaskId, TaskState, TaskTransition};
+use tieline_store::host::{Letter, LetterBody, LetterStage, PromptSubject};
 
 use crate::{
     Host,
@@ -51,7 +51,7 @@ impl Owner for Doorkeeper {
     ) -> BoxFuture<'a, Result<(), Why>> {
         Box::pin(async move {
             let (mut letters, mut given_up) =
-                (self.host.ledger.watch_letters(self.task), Box::pin(tokio::time::timeout(PATIENCE, hung_up)));
+                (self.host.store.watch_letters(self.task), Box::pin(tokio::time::timeout(PATIENCE, hung_up)));
             loop {
                 match self.look_or_ask(destination).await {
                     Ok(Some(decision)) => return decision,
@@ -89,7 +89,8 @@ impl Doorkeeper {
 
     /// Returns `None` while the owner has yet to decide.
     async fn look_or_ask(&self, destination: &Destination) -> Result<Option<Result<(), Why>>> {
-        let (mut entry, subject) = (self.host.entry(self.task).await?, Subject::Host(destination.host.to_string()));
+        let (mut entry, subject) =
+            (self.host.entry(self.task).await?, PromptSubject::Host(destination.host.to_string()));
         let (is_allowed, state) = (entry.record.allowed.contains(&subject), entry.record.task.state);
         if is_allowed || entry.record.denied.contains(&subject) {
             self.take_answer(&mut entry, &subject).await?;
@@ -97,7 +98,9 @@ impl Doorkeeper {
             return Ok(Some(if is_allowed { Ok(()) } else { Err(Why::Denied) }));
         }
         // A server that the worker left running is no reason to hold up the check.
-        if self.asker == Asker::Nobody || !state.is_open() || (self.asker == Asker::Worker && state == State::Checking)
+        if self.asker == Asker::Nobody
+            || !state.is_open()
+            || (self.asker == Asker::Worker && state == TaskState::Checking)
         {
             return Ok(Some(Err(Why::Closed)));
         }
@@ -109,7 +112,7 @@ impl Doorkeeper {
             );
             let app_may_approve = self.current_rules().approvals() == Approvals::App;
             // A task that is being checked cannot wait.
-            entry.step(Step::Start)?;
+            entry.step(TaskTransition::Start)?;
             let options = Choice::for_a_host();
             entry.ask(Draft { options, app_may_approve, subject: Some(subject), ..Draft::permission(text) }).await?;
         }
@@ -117,18 +120,18 @@ impl Doorkeeper {
     }
 
     /// The connection has the answer, so the worker needs no turn to be told.
-    async fn take_answer(&self, entry: &mut Entry, subject: &Subject) -> Result<()> {
-        for letter in entry.unread().await?.into_iter().filter(|letter| letter.stage == Stage::Waiting) {
-            let Body::Answer { question, answer } = &letter.body else { continue };
+    async fn take_answer(&self, entry: &mut Entry, subject: &PromptSubject) -> Result<()> {
+        for letter in entry.unread().await?.into_iter().filter(|letter| letter.stage == LetterStage::Waiting) {
+            let LetterBody::Answer { question, answer } = &letter.body else { continue };
             if entry.tx.question(*question).await?.is_none_or(|asked| asked.subject.as_ref() != Some(subject)) {
                 continue;
             }
             if answer.text.is_none() {
                 entry.hand_over(&letter).await?;
-                entry.tx.put_letter(&Letter { stage: Stage::Read, ..letter }).await?;
+                entry.tx.put_letter(&Letter { stage: LetterStage::Read, ..letter }).await?;
             }
             if entry.record.task.state.is_open() && entry.open_questions().await?.is_empty() {
-                entry.step(if self.asker == Asker::Check { Step::Claim } else { Step::Start })?;
+                entry.step(if self.asker == Asker::Check { TaskTransition::Claim } else { TaskTransition::Start })?;
             }
         }
         Ok(())
@@ -141,7 +144,7 @@ impl Host {
         let mut entry = self.entry(task).await?;
         for refusal in refusals {
             if !entry.record.refusals.contains(&refusal) && entry.record.refusals.len() < MOST_REFUSALS {
-                entry.emit(Kind::Notice, format!("met the sandbox. {refusal}")).await?;
+                entry.emit(EventKind::Notice, format!("met the sandbox. {refusal}")).await?;
                 entry.record.refusals.push(refusal);
             }
         }
@@ -150,10 +153,10 @@ impl Host {
 
     /// The repository and the rule that would open, for good, the host that a prompt on this machine asks for.
     pub async fn rule_asked_for(&self, question: QuestionId) -> Result<(PathBuf, Network)> {
-        let asked = self.ledger.begin().await?.question(question).await?.with_context(|| {
+        let asked = self.store.begin().await?.question(question).await?.with_context(|| {
             format!("this machine has no question {question}; --repo works only on the machine that runs the task")
         })?;
-        let Some(Subject::Host(host)) = &asked.subject else {
+        let Some(PromptSubject::Host(host)) = &asked.subject else {
             bail!("question {question} does not ask for a host; --task allows it for the rest of its task");
         };
         Ok((self.record(asked.question.task).await?.task.repo.into(), host.parse()?))

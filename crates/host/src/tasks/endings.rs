@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use tieline_core::{Kind, Refusal, SendState, Step, limits};
-use tieline_store::ledger::{Body, LedgerTx, Rebase};
+use tieline_core::{EventKind, Refusal, SendState, TaskTransition, limits};
+use tieline_store::host::{HostTx, LetterBody, Rebase};
 
 use super::shelves::{self, StateChange};
 use crate::{Host, journal::Entry};
@@ -15,13 +15,14 @@ pub(super) async fn cancel(entry: &mut Entry) -> Result<()> {
     }
     entry.mark_read().await?;
     // A request that no worker has seen stays, because a follow-up that reopens the task would mean nothing alone.
-    for letter in entry.unread().await?.into_iter().filter(|letter| !matches!(letter.body, Body::Request { .. })) {
+    for letter in entry.unread().await?.into_iter().filter(|letter| !matches!(letter.body, LetterBody::Request { .. }))
+    {
         entry.tx.remove_letter(&letter).await?;
         if let Some(send) = letter.send {
             entry.confirm(send, SendState::Dropped).await?;
         }
     }
-    entry.end(Step::Cancel, Kind::Cancelled, String::new(), |_| {}).await
+    entry.end(TaskTransition::Cancel, EventKind::Cancelled, String::new(), |_| {}).await
 }
 
 /// `why` is empty, or starts with a comma.
@@ -33,7 +34,7 @@ pub(super) async fn discard(entry: &mut Entry, why: &str) -> Result<()> {
     entry.record.task.discarded = Some(Timestamp::now());
     entry.withdraw(|_| true, "The task was discarded.").await?;
     let words = format!("was discarded{why}. For 30 days, `tieline host discard {} --undo` brings it back", entry.id());
-    entry.emit(Kind::Discarded, words).await?;
+    entry.emit(EventKind::Discarded, words).await?;
     shelves::ask_for_upkeep(entry).await
 }
 
@@ -47,7 +48,7 @@ pub(super) async fn take_back_discard(entry: &mut Entry) -> Result<()> {
             "{task} was discarded over 30 days ago, so its work is no longer kept; a follow-up on it starts afresh"
         )));
     }
-    entry.emit(Kind::Notice, "is no longer discarded").await?;
+    entry.emit(EventKind::Notice, "is no longer discarded").await?;
     shelves::ask_for_upkeep(entry).await
 }
 
@@ -67,13 +68,13 @@ pub(super) async fn mark_landed(entry: &mut Entry, work: &str, branch: &str, wor
         checkout.base_branch = Some(branch.into());
         checkout.rebase = Some(Rebase { landed: Some(work.into()), ..Rebase::default() });
     }
-    entry.emit(Kind::Landed, words).await?;
+    entry.emit(EventKind::Landed, words).await?;
     entry.withdraw(|open| open.question.landing.is_some(), "It has landed.").await?;
     shelves::ask_for_upkeep(entry).await
 }
 
 /// Writes the winner of a race, and discards the other attempts but for any that the owner has chosen too.
-pub(super) async fn discard_other_attempts(host: &Host, winner: Entry) -> Result<LedgerTx> {
+pub(super) async fn discard_other_attempts(host: &Host, winner: Entry) -> Result<HostTx> {
     let (chosen, race) = (winner.id(), winner.record.task.race.clone());
     let mut tx = winner.close().await?;
     for task in race.into_iter().filter(|task| *task != chosen) {

@@ -1,7 +1,7 @@
 //! Works out the commits that put a task's own change on top of another commit.
 
 use anyhow::Result;
-use tieline_store::ledger::CommitRange;
+use tieline_store::host::CommitRange;
 
 use crate::{
     git::{Git, NewCommit},

@@ -3,10 +3,10 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tieline_core::{
-    Kind, Name, Order, QuestionId, QuestionKind, Receipt, Refusal, Reply, SendId, SendState, Standing, State, Step,
-    Target, Task, TaskId, Verdict, Work, text,
+    CompletedWork, EventKind, Name, Order, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply,
+    ReplyVerdict, SendId, SendState, Task, TaskId, TaskOrRequest, TaskState, TaskTransition, text,
 };
-use tieline_store::ledger::{Body, Counter, LedgerTx, TaskRecord};
+use tieline_store::host::{Counter, HostTx, LetterBody, TaskRecord};
 
 use super::{endings, landing};
 use crate::{
@@ -33,7 +33,7 @@ pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
             entry.commit().await?;
             if has_landing_outcome {
                 // The send may have withdrawn a landing that `tieline land` is waiting for.
-                host.ledger.announce();
+                host.store.announce();
             }
             return Ok(tasks);
         }
@@ -47,7 +47,7 @@ pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
 pub(super) async fn cancels(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
     let task = &match order {
         Order::Cancel { task } => task.clone(),
-        Order::Discard { task, undo: false } => Target::Task(*task),
+        Order::Discard { task, undo: false } => TaskOrRequest::Task(*task),
         _ => return Ok(None),
     };
     let Some(mut tx) = begin(host, id).await? else { return Ok(None) };
@@ -55,27 +55,27 @@ pub(super) async fn cancels(host: &Host, id: &SendId, order: &Order) -> Result<O
 }
 
 /// A transaction that has taken the send, or `None` if an earlier one did.
-async fn begin(host: &Host, id: &SendId) -> Result<Option<LedgerTx>> {
-    let mut tx = host.ledger.begin().await?;
+async fn begin(host: &Host, id: &SendId) -> Result<Option<HostTx>> {
+    let mut tx = host.store.begin().await?;
     Ok(tx.take_send(id).await?.then_some(tx))
 }
 
-async fn find(tx: &mut LedgerTx, target: &Target) -> Result<Option<TaskRecord>> {
+async fn find(tx: &mut HostTx, target: &TaskOrRequest) -> Result<Option<TaskRecord>> {
     let id = match target {
-        Target::Task(id) => Some(*id),
-        Target::Request(request) => tx.task_of(request).await?,
+        TaskOrRequest::Task(id) => Some(*id),
+        TaskOrRequest::Request(request) => tx.task_of(request).await?,
     };
     let Some(id) = id else { return Ok(None) };
     Ok(tx.task(id).await?)
 }
 
-async fn open(host: &Host, mut tx: LedgerTx, target: &Target) -> Result<Entry> {
+async fn open(host: &Host, mut tx: HostTx, target: &TaskOrRequest) -> Result<Entry> {
     let missing = || Refusal::not_found(format!("this machine has no task for {target}; send a new request"));
     let record = find(&mut tx, target).await?.ok_or_else(missing)?;
     Ok(Entry::of(host, tx, record))
 }
 
-async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<Entry> {
+async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<Entry> {
     order.validate()?;
     match order {
         Order::Request { text, repo, project, priority, attempts } => {
@@ -84,7 +84,7 @@ async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<
             let now = Timestamp::now();
             let task = Task {
                 id: TaskId(0),
-                state: State::Queued,
+                state: TaskState::Queued,
                 // Masked before it is cut, since half a secret is no longer recognised as one.
                 title: text::title(&host.masker.mask(text)),
                 status: None,
@@ -111,13 +111,15 @@ async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<
         Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,
         Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
         Order::Land { task, pull_request } => {
-            landing::ask(open(host, tx, &Target::Task(*task)).await?, id, *pull_request).await
+            landing::ask(open(host, tx, &TaskOrRequest::Task(*task)).await?, id, *pull_request).await
         }
         Order::Cancel { task } => cancel(open(host, tx, task).await?, id).await,
-        Order::Check { task } => check_again(open(host, tx, &Target::Task(*task)).await?, &host.policy()?, id).await,
-        Order::Discard { task, undo } => discard(open(host, tx, &Target::Task(*task)).await?, id, *undo).await,
+        Order::Check { task } => {
+            check_again(open(host, tx, &TaskOrRequest::Task(*task)).await?, &host.policy()?, id).await
+        }
+        Order::Discard { task, undo } => discard(open(host, tx, &TaskOrRequest::Task(*task)).await?, id, *undo).await,
         Order::Context { task, hook, text } => {
-            context(open(host, tx, &Target::Task(*task)).await?, id, hook, text).await
+            context(open(host, tx, &TaskOrRequest::Task(*task)).await?, id, hook, text).await
         }
         Order::Unknown => unreachable!("it is never valid"),
     }
@@ -126,7 +128,7 @@ async fn apply(host: &Host, tx: LedgerTx, id: &SendId, order: &Order) -> Result<
 /// Makes a task like `model` for each attempt, with the `workers` in turn.
 async fn request(
     host: &Host,
-    mut tx: LedgerTx,
+    mut tx: HostTx,
     model: Task,
     words: &str,
     attempts: u8,
@@ -145,8 +147,8 @@ async fn request(
         let receipt =
             task.request.clone().filter(|_| ids.is_empty()).map(|id| Receipt::new(id, SendState::TakenUp, first));
         let mut entry = Entry::of_new_task(host, tx, TaskRecord::new(task));
-        entry.post(Body::Request { text: words.into() }, None).await?;
-        entry.emit_with(Kind::Requested, words, |event| event.receipt = receipt).await?;
+        entry.post(LetterBody::Request { text: words.into() }, None).await?;
+        entry.emit_with(EventKind::Requested, words, |event| event.receipt = receipt).await?;
         if ids.is_empty() {
             return Ok(entry);
         }
@@ -157,31 +159,31 @@ async fn request(
 async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -> Result<Entry> {
     policy.rules(entry.record.task.repo.as_ref())?;
     reopen(&mut entry).await?;
-    entry.post(Body::Followup { text: words.into() }, Some(id.clone())).await?;
+    entry.post(LetterBody::Followup { text: words.into() }, Some(id.clone())).await?;
     wake(&mut entry).await?;
     let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
-    entry.emit_with(Kind::Followup, words, |event| event.receipt = Some(receipt)).await?;
+    entry.emit_with(EventKind::Followup, words, |event| event.receipt = Some(receipt)).await?;
     Ok(entry)
 }
 
-async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId, reply: &Reply) -> Result<Entry> {
+async fn answer(host: &Host, mut tx: HostTx, id: &SendId, question: QuestionId, reply: &Reply) -> Result<Entry> {
     let policy = &host.policy()?;
     let missing =
         || Refusal::not_found(format!("this machine has no question {question}; questions lists the open ones"));
     let mut asked = tx.question(question).await?.ok_or_else(missing)?;
-    let mut entry = open(host, tx, &Target::Task(asked.question.task)).await?;
+    let mut entry = open(host, tx, &TaskOrRequest::Task(asked.question.task)).await?;
     let current = entry.open_questions().await?.last().map(|open| open.question.id);
     // The policy as it is now decides, not as it was when the worker asked.
     let rules = policy.rules(entry.record.task.repo.as_ref());
     asked.question.app_may_approve =
         asked.question.landing.is_none() && rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
 
-    let Verdict::Accept(answer) = asked.question.judge(reply, current)? else {
+    let ReplyVerdict::Accept(answer) = asked.question.judge(reply, current)? else {
         entry.confirm(id.clone(), SendState::Recorded).await?;
         return Ok(entry);
     };
     asked.question.standing =
-        Standing::Answered { send: id.clone(), choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
+        QuestionStatus::Answered { send: id.clone(), choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
     entry.tx.put_question(&asked).await?;
     let words = answer.words();
     let task = entry.id();
@@ -202,12 +204,12 @@ async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId
             Some(subject) if asked.is_for_a_host() || answer.allows_for_task() => entry.record.allowed.push(subject),
             _ => {}
         }
-        entry.post(Body::Answer { question, answer }, Some(id.clone())).await?;
+        entry.post(LetterBody::Answer { question, answer }, Some(id.clone())).await?;
         wake(&mut entry).await?;
         Receipt::new(id.clone(), SendState::Pending, task)
     };
     entry
-        .emit_with(Kind::Answered, words, |event| {
+        .emit_with(EventKind::Answered, words, |event| {
             (event.question, event.receipt) = (Some(asked.question), Some(receipt))
         })
         .await?;
@@ -218,12 +220,12 @@ async fn answer(host: &Host, mut tx: LedgerTx, id: &SendId, question: QuestionId
 async fn context(mut entry: Entry, id: &SendId, hook: &Name, words: &str) -> Result<Entry> {
     let is_open = entry.record.task.state.is_open();
     if is_open {
-        entry.post(Body::Note { text: text::as_data(hook, words) }, Some(id.clone())).await?;
+        entry.post(LetterBody::Note { text: text::as_data(hook, words) }, Some(id.clone())).await?;
         wake(&mut entry).await?;
     }
     let receipt = Receipt::new(id.clone(), if is_open { SendState::Pending } else { SendState::Recorded }, entry.id());
     entry
-        .emit_with(Kind::Context, format!("From the hook {hook}:\n{words}"), |event| event.receipt = Some(receipt))
+        .emit_with(EventKind::Context, format!("From the hook {hook}:\n{words}"), |event| event.receipt = Some(receipt))
         .await?;
     Ok(entry)
 }
@@ -231,7 +233,7 @@ async fn context(mut entry: Entry, id: &SendId, hook: &Name, words: &str) -> Res
 /// Puts the task back in line, unless its worker is still blocked on a prompt.
 async fn wake(entry: &mut Entry) -> Result<()> {
     if !entry.open_questions().await?.iter().any(|open| open.blocking) {
-        entry.step(Step::Wake)?;
+        entry.step(TaskTransition::Wake)?;
     }
     Ok(())
 }
@@ -241,7 +243,7 @@ async fn cancel(mut entry: Entry, id: &SendId) -> Result<Entry> {
     endings::cancel(&mut entry).await?;
     let mut receipt = Receipt::new(id.clone(), SendState::Recorded, entry.id());
     receipt.note = was_landing.then(|| "its landing was stopped.".into());
-    entry.emit_with(Kind::Sync, "", |event| event.receipt = Some(receipt)).await?;
+    entry.emit_with(EventKind::Sync, "", |event| event.receipt = Some(receipt)).await?;
     Ok(entry)
 }
 
@@ -251,8 +253,8 @@ async fn discard(mut entry: Entry, id: &SendId, undo: bool) -> Result<Entry> {
         endings::take_back_discard(&mut entry).await?;
     } else {
         landing::withdraw(&mut entry, "it was discarded").await?;
-        let has_landed = |work: &Work| work.is_landing || work.landed_on().is_some();
-        if entry.record.task.state == State::Completed && entry.record.task.work.as_ref().is_some_and(has_landed) {
+        let has_landed = |work: &CompletedWork| work.is_landing || work.landed_on().is_some();
+        if entry.record.task.state == TaskState::Completed && entry.record.task.work.as_ref().is_some_and(has_landed) {
             bail!(Refusal::conflict(format!(
                 "{task} has landed; on its machine, `tieline land {task} --undo` reverts that"
             )));
@@ -283,8 +285,8 @@ async fn check_again(mut entry: Entry, policy: &Policy, id: &SendId) -> Result<E
             )));
         }
         reopen(&mut entry).await?;
-        entry.step(Step::Recheck)?;
-        entry.emit(Kind::Step, "is being checked again, as its folder and its branch now are").await?;
+        entry.step(TaskTransition::Recheck)?;
+        entry.emit(EventKind::Step, "is being checked again, as its folder and its branch now are").await?;
     }
     entry.confirm(id.clone(), SendState::Recorded).await?;
     Ok(entry)

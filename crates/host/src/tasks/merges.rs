@@ -1,8 +1,8 @@
 //! Notices that a task's work was merged without tieline: by hand, or by its pull request.
 
 use anyhow::{Context, Result};
-use tieline_core::{Kind, PullRequest, PullRequestState, State};
-use tieline_store::ledger::{CommitRange, Pushed, TaskRecord};
+use tieline_core::{EventKind, PullRequest, PullRequestState, TaskState};
+use tieline_store::host::{CommitRange, Pushed, TaskRecord};
 
 use super::{endings, history, place::Place};
 use crate::{forge, journal::Entry};
@@ -20,7 +20,7 @@ impl Place {
 
     async fn notice_merge_by_hand(&self) -> Result<()> {
         let (record, git) = (self.host.record(self.task).await?, &self.source.git);
-        let work = record.task.work.as_ref().filter(|it| record.task.state == State::Completed && it.files > 0);
+        let work = record.task.work.as_ref().filter(|it| record.task.state == TaskState::Completed && it.files > 0);
         let (Some(work), Some(checkout)) = (work.filter(|work| work.landed_on().is_none()), &record.checkout) else {
             return Ok(());
         };
@@ -30,7 +30,7 @@ impl Place {
         if history::is_contained(git, &change, &tip).await? {
             let mut entry = self.host.entry(self.task).await?;
             // A follow-up or a landing may have come meanwhile.
-            if entry.record.task.state == State::Completed && entry.record.task.work.as_ref() == Some(work) {
+            if entry.record.task.state == TaskState::Completed && entry.record.task.work.as_ref() == Some(work) {
                 endings::mark_landed(&mut entry, &work.commit, branch, format!("is on {branch}, which has all of it"))
                     .await?;
                 self.commit_as_chosen(entry).await?;
@@ -68,20 +68,20 @@ impl Place {
                 "has had its pull request {url} merged without its latest changes. `tieline land {task} --pr` opens another \
                  for those; to land them on your own branch, pull first"
             );
-            entry.emit(Kind::Notice, words).await?;
+            entry.emit(EventKind::Notice, words).await?;
         } else if is_in_review {
             entry
-                .emit(Kind::Notice, format!("is back in review, since its pull request {url} was closed unmerged"))
+                .emit(EventKind::Notice, format!("is back in review, since its pull request {url} was closed unmerged"))
                 .await?;
         }
         entry.commit().await?;
-        self.host.ledger.announce();
+        self.host.store.announce();
         Ok(())
     }
 
     async fn commit_as_chosen(&self, entry: Entry) -> Result<()> {
         endings::discard_other_attempts(&self.host, entry).await?.commit().await?;
-        self.host.ledger.announce();
+        self.host.store.announce();
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::{path::PathBuf, sync::LazyLock};
 use anyhow::Result;
 use regex::Regex;
 use tieline_core::{Task, limits, text};
-use tieline_store::ledger::TaskRecord;
+use tieline_store::host::TaskRecord;
 
 use super::place::Place;
 use crate::git::tidy_message;

@@ -38,7 +38,7 @@ mod upkeep;
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use tieline_core::{Order, SendId, State, Task, TaskId};
+use tieline_core::{Order, SendId, Task, TaskId, TaskState};
 use tieline_store::Waiter;
 use tokio::{
     sync::{Mutex, Semaphore, mpsc},
@@ -122,8 +122,8 @@ impl Builtin {
             runs: HashMap::new(),
             ended: mpsc::unbounded_channel(),
             background: None,
-            shelves: host.ledger.watch_shelves()?,
-            settings: host.ledger.watch_settings()?,
+            shelves: host.store.watch_shelves()?,
+            settings: host.store.watch_settings()?,
             may_have_state_changes: false,
             host,
         })
@@ -131,14 +131,14 @@ impl Builtin {
 
     /// Carries on with every open task and every landing.
     pub async fn resume(&mut self) -> Result<()> {
-        let mut open = self.host.ledger.open_tasks().await?;
+        let mut open = self.host.store.open_tasks().await?;
         // What was under way goes on first. The places are taken here, since runners would take them in any order.
         open.sort_by_key(|it| {
-            (it.task.state == State::Queued && !it.task.desktop, std::cmp::Reverse(it.task.priority))
+            (it.task.state == TaskState::Queued && !it.task.desktop, std::cmp::Reverse(it.task.priority))
         });
         let policy = self.host.policy().unwrap_or_default();
         for Task { id, state, priority, repo, desktop, pause, .. } in open.into_iter().map(|record| record.task) {
-            let has_work = state != State::Waiting && pause.is_none();
+            let has_work = state != TaskState::Waiting && pause.is_none();
             let has_computer = policy.rules(repo.as_ref()).is_ok_and(|rules| rules.computer().is_some());
             let seat = (has_computer && (has_work || desktop)).then(|| self.workshop.seats.join(priority, id));
             self.start_with(id, Reserved { seat, slot: has_work.then(|| self.workshop.slots.join(priority, id)) });
@@ -174,7 +174,7 @@ impl Builtin {
     }
 
     async fn follow_state_changes(&mut self) -> Result<()> {
-        for StateChange { task } in self.host.ledger.shelf().await? {
+        for StateChange { task } in self.host.store.shelf().await? {
             let mut entry = self.host.entry(task).await?;
             match self.runs.get(&task) {
                 _ if entry.record.task.state.is_open() => self.start(task),

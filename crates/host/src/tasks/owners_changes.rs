@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tieline_core::{Kind, text};
-use tieline_store::ledger::Checkout;
+use tieline_core::{EventKind, text};
+use tieline_store::host::Checkout;
 
 use super::place::Place;
 use crate::{git::name_list, layout::Folder};
@@ -70,9 +70,9 @@ impl Place {
                 "can add no commit to its branch while {} has that checked out; switch away from it",
                 folder.display()
             );
-            self.host.note(self.task, Kind::Notice, warning).await?;
+            self.host.note(self.task, EventKind::Notice, warning).await?;
         }
         self.change_checkout(|checkout| checkout.tip = Some(tip)).await?;
-        self.host.note(self.task, Kind::Step, words).await
+        self.host.note(self.task, EventKind::Step, words).await
     }
 }

@@ -10,7 +10,7 @@ use agent_client_protocol::v1::{
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tieline_core::{limits, text};
-use tieline_store::ledger::Subject;
+use tieline_store::host::PromptSubject;
 
 use crate::{
     agents,
@@ -65,9 +65,9 @@ pub(super) fn stays_in_the_sandbox(call: &ToolCall, request_meta: &Value) -> boo
 }
 
 /// What "for the rest of the task" covers: an MCP tool with any arguments, and otherwise exactly this call.
-pub(super) fn subject_of(call: &ToolCall) -> Subject {
+pub(super) fn subject_of(call: &ToolCall) -> PromptSubject {
     let whole = || json!([call.title, details_of(call)]).to_string();
-    Subject::Call(hex::encode(Sha256::digest(mcp_tool(call).unwrap_or_else(whole))))
+    PromptSubject::Call(hex::encode(Sha256::digest(mcp_tool(call).unwrap_or_else(whole))))
 }
 
 /// Exactly what is asked for: the command, the edit, or failing those the arguments.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tieline_core::TaskId;
-use tieline_store::ledger::Checkout;
+use tieline_store::host::Checkout;
 
 use super::confinement::Confinement;
 use crate::{

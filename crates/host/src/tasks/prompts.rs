@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use tieline_core::{Answer, Question, QuestionKind, text};
-use tieline_store::ledger::{Body, Letter, QuestionRecord, Stage, Subject};
+use tieline_store::host::{Letter, LetterBody, LetterStage, PromptSubject, QuestionRecord};
 
 use crate::{
     ask::COMPUTER_SERVER,
@@ -58,7 +58,7 @@ pub(super) async fn compose(
         }));
         let mut earlier = Vec::new();
         for letter in entry.tx.read_letters(letter.task).await? {
-            if !matches!(letter.body, Body::Note { .. }) {
+            if !matches!(letter.body, LetterBody::Note { .. }) {
                 earlier.push(words(entry, &letter).await?);
             }
         }
@@ -71,7 +71,7 @@ pub(super) async fn compose(
             ));
         }
     }
-    if letter.stage == Stage::Sent {
+    if letter.stage == LetterStage::Sent {
         parts.push(AGAIN.into());
     }
     parts.push(words(entry, letter).await?);
@@ -111,11 +111,11 @@ fn brief(entry: &Entry, rules: &Rules) -> String {
 
 async fn words(entry: &mut Entry, letter: &Letter) -> Result<String> {
     Ok(match &letter.body {
-        Body::Request { text } => format!("The request:\n\n{text}"),
-        Body::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
-        Body::Note { text } => text.clone(),
-        Body::Answer { question, answer } => match entry.tx.question(*question).await? {
-            Some(QuestionRecord { subject: Some(Subject::Host(host)), .. }) => answered_on_host(&host, answer),
+        LetterBody::Request { text } => format!("The request:\n\n{text}"),
+        LetterBody::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
+        LetterBody::Note { text } => text.clone(),
+        LetterBody::Answer { question, answer } => match entry.tx.question(*question).await? {
+            Some(QuestionRecord { subject: Some(PromptSubject::Host(host)), .. }) => answered_on_host(&host, answer),
             Some(asked) => answered(&asked.question, answer),
             None => answer.words(),
         },

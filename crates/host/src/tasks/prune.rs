@@ -4,7 +4,7 @@ use std::{fs::File, time::Duration};
 
 use anyhow::Result;
 use tieline_core::TaskId;
-use tieline_store::ledger::{Checkout, CommitRange, TaskRecord};
+use tieline_store::host::{Checkout, CommitRange, TaskRecord};
 
 use super::{
     check,
@@ -33,7 +33,7 @@ impl Host {
     /// The finished tasks that still have a folder.
     pub async fn prunable(&self) -> Result<Vec<TaskId>> {
         self.forget_old_verdicts();
-        let finished = self.ledger.finished_tasks().await?.into_iter().filter(|record| record.checkout.is_some());
+        let finished = self.store.finished_tasks().await?.into_iter().filter(|record| record.checkout.is_some());
         Ok(finished.map(|record| record.task.id).filter(|task| self.has_any_folder(*task)).collect())
     }
 

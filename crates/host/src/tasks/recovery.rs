@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use tieline_core::{Kind, Pause, State, Step, TaskId, text};
+use tieline_core::{EventKind, Pause, TaskId, TaskState, TaskTransition, text};
 
 use super::runner::Runner;
 use crate::{
@@ -38,7 +38,7 @@ impl Runner {
             Cause::ContextFull => {
                 entry.record.session = None;
                 self.full_contexts += 1;
-                entry.emit(Kind::Step, "has filled its model's context").await?;
+                entry.emit(EventKind::Step, "has filled its model's context").await?;
                 (self.full_contexts >= MOST_FULL_CONTEXTS).then(|| {
                     format!(
                         "the worker {name} filled its model's context in {MOST_FULL_CONTEXTS} conversations in a row; ask \
@@ -64,10 +64,14 @@ async fn pause(entry: &mut Entry, reason: String, told_until: Option<Timestamp>)
     let words = format!("{pause}. It then goes on by itself.");
     entry.record.pauses += 1;
     entry.record.task.pause = Some(pause);
-    entry.step(if entry.record.task.state == State::Running { Step::Interrupt } else { Step::Wake })?;
+    entry.step(if entry.record.task.state == TaskState::Running {
+        TaskTransition::Interrupt
+    } else {
+        TaskTransition::Wake
+    })?;
     // Apps hear of the first pause, and of one with a known end. The tries in between are only in the timeline.
     let is_news = earlier_pauses == 0 || told_until.is_some();
-    entry.emit(if is_news { Kind::Progress } else { Kind::Step }, words).await
+    entry.emit(if is_news { EventKind::Progress } else { EventKind::Step }, words).await
 }
 
 fn end_of_pause(earlier_pauses: u32, told_until: Option<Timestamp>, now: Timestamp) -> Timestamp {
@@ -96,7 +100,7 @@ pub(super) async fn contain_panic<T: Send + 'static>(
             "tieline itself went wrong, which is a bug worth reporting: {panic}\nThe work is kept, and a follow-up on \
              {task} carries on."
         );
-        entry.end(Step::Fail, Kind::Failed, words, |_| {}).await?;
+        entry.end(TaskTransition::Fail, EventKind::Failed, words, |_| {}).await?;
         entry.commit().await
     };
     if let Err(error) = failing.await {
@@ -107,7 +111,7 @@ pub(super) async fn contain_panic<T: Send + 'static>(
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tieline_store::ledger::TaskRecord;
+    use tieline_store::host::TaskRecord;
 
     use super::*;
     use crate::Layout;
@@ -133,11 +137,11 @@ mod tests {
             "project": "app", "priority": "normal", "created": time, "updated": time,
         });
         let record = TaskRecord::new(serde_json::from_value(task).unwrap());
-        Entry::of_new_task(&host, host.ledger.begin().await.unwrap(), record).commit().await.unwrap();
+        Entry::of_new_task(&host, host.store.begin().await.unwrap(), record).commit().await.unwrap();
 
         contain_panic(&host, TaskId(1), async { panic!("an index is out of range") }).await;
-        let ending = host.ledger.events_after(0, 10).await.unwrap().pop().unwrap();
-        assert_eq!(ending.task.unwrap().state, State::Failed);
+        let ending = host.store.events_after(0, 10).await.unwrap().pop().unwrap();
+        assert_eq!(ending.task.unwrap().state, TaskState::Failed);
         assert!(ending.text.contains("an index is out of range"), "{}", ending.text);
     }
 }

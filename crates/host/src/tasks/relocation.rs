@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Result;
-use tieline_core::Kind;
-use tieline_store::ledger::TaskRecord;
+use tieline_core::EventKind;
+use tieline_store::host::TaskRecord;
 
 use super::place::Place;
 use crate::{Host, git::Source, layout::Folder};
@@ -13,7 +13,7 @@ impl Host {
     /// The tasks of each folder that is gone and has turned up as `source`, which is known by having a task's branch.
     pub async fn stranded_tasks(&self, source: &Source) -> Result<BTreeMap<PathBuf, Vec<TaskRecord>>> {
         let mut by_folder = BTreeMap::<PathBuf, Vec<TaskRecord>>::new();
-        for record in [self.ledger.open_tasks().await?, self.ledger.finished_tasks().await?].concat() {
+        for record in [self.store.open_tasks().await?, self.store.finished_tasks().await?].concat() {
             by_folder.entry(record.task.repo.clone().into()).or_default().push(record);
         }
         let mut stranded = BTreeMap::new();
@@ -30,9 +30,9 @@ impl Host {
         let (task, folder) = (record.task.id, source.folder.display());
         let mut entry = self.entry(task).await?;
         entry.record.task.repo = folder.to_string();
-        entry.emit(Kind::Step, format!("follows its repository to {folder}")).await?;
+        entry.emit(EventKind::Step, format!("follows its repository to {folder}")).await?;
         entry.commit().await?;
-        self.ledger.announce();
+        self.store.announce();
         if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.layout.folder(task, Folder::Work).exists() {
             Place::of_any_task(self, task).await?.mend_repository().await?;
         }

@@ -4,8 +4,8 @@ use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
-use tieline_core::{Kind, Priority, State, Step, Task, TaskId};
-use tieline_store::{Waiter, ledger::Body};
+use tieline_core::{EventKind, Priority, Task, TaskId, TaskState, TaskTransition};
+use tieline_store::{Waiter, host::LetterBody};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -114,7 +114,7 @@ async fn attempt(host: &Host, workshop: &Arc<Workshop>, task: TaskId, mut reserv
         Box::pin(host.amend(task, |record| record.task.desktop = false)).await?;
     }
     let slot = match state {
-        State::Queued => Some(reserved.slot.take().unwrap_or_else(|| workshop.slots.join(priority, task)).await?),
+        TaskState::Queued => Some(reserved.slot.take().unwrap_or_else(|| workshop.slots.join(priority, task)).await?),
         _ => None,
     };
     Box::pin(carry(Runner { slot, reserved, ..Runner::new(host, workshop, task, priority) })).await
@@ -166,7 +166,7 @@ impl Runner {
             workshop: workshop.clone(),
             task,
             priority,
-            letters: host.ledger.watch_letters(task),
+            letters: host.store.watch_letters(task),
             slot: None,
             seat: None,
             reserved: Reserved::default(),
@@ -189,17 +189,17 @@ impl Runner {
             return Ok(Next::Pause(pause.until));
         } else if !entry.unread().await?.is_empty() {
             Next::Turn
-        } else if state == State::Checking {
+        } else if state == TaskState::Checking {
             Next::Check
         } else if let open @ [_, ..] = &entry.open_questions().await?[..] {
-            entry.step(Step::Wait)?;
+            entry.step(TaskTransition::Wait)?;
             if open.iter().any(|open| open.question.at_desktop) { Next::Hold } else { Next::Wait }
         } else {
-            entry.post(Body::Note { text: prompts::CARRY_ON.into() }, None).await?;
+            entry.post(LetterBody::Note { text: prompts::CARRY_ON.into() }, None).await?;
             Next::Turn
         };
         if self.slot.is_none() {
-            entry.step(Step::Interrupt)?;
+            entry.step(TaskTransition::Interrupt)?;
         }
         entry.commit().await?;
         Ok(next)
@@ -234,7 +234,7 @@ impl Runner {
         place.confinement()?;
         if next == Next::Turn {
             let mut entry = self.host.entry(self.task).await?;
-            entry.step(Step::Start)?;
+            entry.step(TaskTransition::Start)?;
             entry.commit().await?;
             if self
                 .hired
@@ -279,11 +279,11 @@ impl Runner {
         let (progress, mut heard) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
         let reporting = async {
-            let mut kind = Kind::Progress;
+            let mut kind = EventKind::Progress;
             while let Some(line) = heard.recv().await {
                 tracing::info!("{task} is {line}");
                 // Apps are told once that there is a wait. How it goes is in the timeline.
-                host.note(task, std::mem::replace(&mut kind, Kind::Step), format!("is {line}")).await?;
+                host.note(task, std::mem::replace(&mut kind, EventKind::Step), format!("is {line}")).await?;
             }
             anyhow::Ok(())
         };
@@ -304,10 +304,10 @@ impl Runner {
         if is_new && !entry.tx.read_letters(task).await?.is_empty() {
             let words = "goes on in a new conversation, because the worker has no record of the old one. It is given \
                          the earlier messages and keeps its files.";
-            entry.emit(Kind::Step, words).await?;
+            entry.emit(EventKind::Step, words).await?;
         }
         // Until the request has been acted on, there is no telling whether the brief that came with it arrived.
-        is_new |= entry.unread().await?.iter().any(|letter| matches!(letter.body, Body::Request { .. }));
+        is_new |= entry.unread().await?.iter().any(|letter| matches!(letter.body, LetterBody::Request { .. }));
         entry.commit().await?;
         Ok(Hired { worker, is_new, announced: false, sandbox, terms: terms(place), _pass: pass })
     }
@@ -339,7 +339,7 @@ impl Runner {
         }
         let mut entry = self.host.entry(self.task).await?;
         let reason = format!("{reason}\nNothing is lost: once that is fixed, a follow-up on {} carries on.", self.task);
-        entry.end(Step::Fail, Kind::Failed, reason, |_| {}).await?;
+        entry.end(TaskTransition::Fail, EventKind::Failed, reason, |_| {}).await?;
         entry.commit().await
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::TaskId;
-use tieline_store::ledger::Kept;
+use tieline_store::host::Kept;
 
 use crate::journal::Entry;
 

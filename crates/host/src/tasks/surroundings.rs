@@ -1,7 +1,7 @@
 //! Where a task's work runs: one of its folders, and the computer or the sandbox around that.
 
 use anyhow::{Context, Result, bail};
-use tieline_core::{Kind, State, Step, text};
+use tieline_core::{EventKind, TaskState, TaskTransition, text};
 
 use super::{place::Place, prompts::Surroundings, runner::Runner};
 use crate::{
@@ -25,10 +25,10 @@ impl Runner {
         if self.seat.is_none() {
             (self.slot, self.reserved.slot) = (None, None);
             let mut entry = self.host.entry(self.task).await?;
-            entry.step(Step::Interrupt)?;
+            entry.step(TaskTransition::Interrupt)?;
             let words =
                 "is waiting for a computer, since all are in use; `tieline agent limits --max-computers` allows more";
-            entry.emit(Kind::Progress, words).await?;
+            entry.emit(EventKind::Progress, words).await?;
             entry.commit().await?;
             self.seat = Some(waiting.await?);
         }
@@ -82,7 +82,7 @@ impl Runner {
         let (granted, is_new) = (secrets::granted(&host.layout, rules)?, self.computer.is_none());
         if is_new {
             let purpose = if which == Folder::Check { " for the check" } else { "" };
-            host.note(task, Kind::Step, format!("is starting its computer{purpose}")).await?;
+            host.note(task, EventKind::Step, format!("is starting its computer{purpose}")).await?;
             let launch = Launch::plan(host, task, folder.clone(), rules, runtime).await?;
             self.computer = Some(Computer::start(host, task, launch, self.died.clone()).await?);
         }
@@ -91,7 +91,7 @@ impl Runner {
         let mut entry = host.entry(task).await?;
         entry.record.task.desktop = entry.record.task.state.is_open();
         let request = entry.open_questions().await?.into_iter().find(|open| open.question.at_desktop);
-        let is_checking = entry.record.task.state == State::Checking;
+        let is_checking = entry.record.task.state == TaskState::Checking;
         entry.commit().await?;
         if is_new && let Err(error) = client.prepare(&folder, rules.timeout()).await {
             // Once a worker may have edited the manifest, it has to be able to run and mend it.
@@ -99,7 +99,7 @@ impl Runner {
             if is_fresh {
                 bail!("the computer {problem}");
             }
-            host.note(task, Kind::Notice, problem).await?;
+            host.note(task, EventKind::Notice, problem).await?;
         }
         if !is_checking {
             client.show_request(request.as_ref().map(|open| open.question.text.as_str())).await?;

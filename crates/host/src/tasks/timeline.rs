@@ -7,7 +7,7 @@ use agent_client_protocol::v1::schema::{
     ToolCallUpdate, ToolKind, UsageUpdate,
 };
 use serde_json::Value;
-use tieline_core::{Kind, text};
+use tieline_core::{EventKind, text};
 
 use super::permission;
 
@@ -31,7 +31,7 @@ pub(super) struct Timeline {
     /// What the calls that have ended printed, until that has been looked through.
     pub outputs: Vec<String>,
     calls: HashMap<ToolCallId, Call>,
-    lines: Vec<(Kind, String)>,
+    lines: Vec<(EventKind, String)>,
     spent: usize,
 }
 
@@ -68,7 +68,7 @@ impl Timeline {
                 };
                 let steps: Vec<_> =
                     plan.entries.iter().map(|step| format!("[{}] {}", mark(&step.status), step.content)).collect();
-                self.push(Kind::Plan, steps.join("\n"));
+                self.push(EventKind::Plan, steps.join("\n"));
             }
             SessionUpdate::UsageUpdate(usage) => self.usage = Some(usage),
             _ => {}
@@ -100,9 +100,9 @@ impl Timeline {
             self.outputs.push(text::tail(&format!("{printed}\n{output}{named}"), OUTPUT_BYTES).into());
         }
         if state.status == ToolCallStatus::Failed {
-            self.push(Kind::Tool, format!("{} (failed)", state.title));
+            self.push(EventKind::Tool, format!("{} (failed)", state.title));
         } else if tell {
-            self.push(Kind::Tool, state.title.clone());
+            self.push(EventKind::Tool, state.title.clone());
         }
         if matches!(state.status, ToolCallStatus::Pending | ToolCallStatus::InProgress) && self.calls.len() < OPEN_CALLS
         {
@@ -130,18 +130,18 @@ impl Timeline {
         let message = std::mem::take(&mut self.message);
         if !message.trim().is_empty() {
             self.summary = text::head(message.trim(), MESSAGE_BYTES).into();
-            self.push(Kind::Message, self.summary.clone());
+            self.push(EventKind::Message, self.summary.clone());
         }
     }
 
-    pub fn push(&mut self, kind: Kind, line: String) {
+    pub fn push(&mut self, kind: EventKind, line: String) {
         let line = text::shorten(&line, MESSAGE_BYTES).into_owned();
         let before = self.spent;
         self.spent += line.len().max(1000);
         match (before <= TURN_BYTES, self.spent <= TURN_BYTES) {
             (_, true) => self.lines.push((kind, line)),
             (true, false) => {
-                self.lines.push((Kind::Step, "said too much for one turn, so the rest is not recorded".into()))
+                self.lines.push((EventKind::Step, "said too much for one turn, so the rest is not recorded".into()))
             }
             (false, false) => {}
         }
@@ -157,7 +157,7 @@ impl Timeline {
     }
 
     /// The lines that have yet to be stored.
-    pub fn take_lines(&mut self) -> Vec<(Kind, String)> {
+    pub fn take_lines(&mut self) -> Vec<(EventKind, String)> {
         std::mem::take(&mut self.lines)
     }
 }
@@ -181,7 +181,7 @@ mod tests {
         timeline.say("One more".into());
         timeline.say("Done".into());
         let lines = timeline.take_lines();
-        assert!(matches!(&lines[..], [(Kind::Step, line)] if line.contains("not recorded")), "{lines:?}");
+        assert!(matches!(&lines[..], [(EventKind::Step, line)] if line.contains("not recorded")), "{lines:?}");
         assert_eq!(timeline.summary, "Done");
     }
 }

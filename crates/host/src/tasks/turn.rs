@@ -12,8 +12,8 @@ use futures::{
     future::{FusedFuture, OptionFuture},
 };
 use serde_json::json;
-use tieline_core::{Choice, Kind, QuestionId, Step, text};
-use tieline_store::ledger::{Body, Stage, Subject};
+use tieline_core::{Choice, EventKind, QuestionId, TaskTransition, text};
+use tieline_store::host::{LetterBody, LetterStage, PromptSubject};
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
     time::{Instant, sleep, sleep_until},
@@ -36,7 +36,7 @@ use crate::{
 
 /// A call that the worker is blocked on.
 enum Held {
-    Permission(Permission, String, Subject),
+    Permission(Permission, String, PromptSubject),
     Form(Form),
 }
 
@@ -57,7 +57,7 @@ struct Turn<'a> {
     /// What was allowed while the worker was stopped. It may do exactly that, once, without asking again.
     granted: Option<String>,
     /// What it may do for the rest of the task.
-    allowed: Vec<Subject>,
+    allowed: Vec<PromptSubject>,
     /// What to tell the worker if it ends its turn over a denial, as Codex does.
     denial: Option<String>,
     /// The plan that it wanted to carry out in plan mode, which is this turn's result.
@@ -78,7 +78,7 @@ impl Runner {
             entry.record.task.worker = Some(hired.worker.name.clone());
             let mode = mode
                 .map_or("it has no modes to set".into(), |id| format!("mode {}, which it calls {id}", rules.mode()));
-            entry.emit(Kind::Step, format!("is with the worker {} ({mode})", hired.worker.name)).await?;
+            entry.emit(EventKind::Step, format!("is with the worker {} ({mode})", hired.worker.name)).await?;
         }
         let letter = entry.unread().await?.into_iter().next().context("there is nothing to tell the worker")?;
         let words =
@@ -86,7 +86,7 @@ impl Runner {
                 .await?;
         // A letter that was handed over before may have been acted on, so it grants nothing a second time.
         let granted = match &letter.body {
-            Body::Answer { question, answer } if answer.allows() && letter.stage == Stage::Waiting => {
+            LetterBody::Answer { question, answer } if answer.allows() && letter.stage == LetterStage::Waiting => {
                 entry.tx.question(*question).await?.and_then(|asked| asked.action)
             }
             _ => None,
@@ -184,7 +184,7 @@ impl Turn<'_> {
     /// Whether the task has nothing to go on with after this turn.
     async fn is_claim(&mut self) -> Result<bool> {
         let mut entry = self.runner.host.entry(self.runner.task).await?;
-        let has_more = entry.unread().await?.iter().any(|letter| letter.stage == Stage::Waiting);
+        let has_more = entry.unread().await?.iter().any(|letter| letter.stage == LetterStage::Waiting);
         Ok(!has_more && self.plan.is_none() && entry.open_questions().await?.is_empty())
     }
 
@@ -213,10 +213,10 @@ impl Turn<'_> {
                 } else if stays_inside && self.rules.allows_what_stays_inside() {
                     // The title of a read names its file, and the rest is only its arguments again.
                     let action = if call.kind == ToolKind::Read { text::visible(&call.title) } else { action };
-                    self.timeline.push(Kind::Step, format!("was allowed, inside the sandbox: {action}"));
+                    self.timeline.push(EventKind::Step, format!("was allowed, inside the sandbox: {action}"));
                     permission.settle(true);
                 } else if self.allowed.contains(&subject) {
-                    self.timeline.push(Kind::Step, format!("was allowed, as before in this task: {action}"));
+                    self.timeline.push(EventKind::Step, format!("was allowed, as before in this task: {action}"));
                     permission.settle(true);
                 } else {
                     self.held.push_back(Held::Permission(permission, action, subject));
@@ -276,7 +276,7 @@ impl Turn<'_> {
         let told =
             prompts::answered(&entry.tx.question(question).await?.context("the question is gone")?.question, &answer);
         entry.hand_over(&letter).await?;
-        entry.step(Step::Start)?;
+        entry.step(TaskTransition::Start)?;
         self.allowed.clone_from(&entry.record.allowed);
 
         let (mut settled, mut words_fit) = (None, answer.text.is_none());
@@ -290,7 +290,7 @@ impl Turn<'_> {
         }
         // Words that the call has no place for follow as the next prompt.
         if !words_fit {
-            entry.post(Body::Note { text: told }, None).await?;
+            entry.post(LetterBody::Note { text: told }, None).await?;
         } else if settled.is_some() && !answer.allows() {
             self.denial = Some(told);
         }
@@ -335,10 +335,10 @@ impl Turn<'_> {
             Ending::CommandsEnded => note = Some(prompts::COMMANDS_ENDED.into()),
         }
         if let Some(text) = note {
-            entry.post(Body::Note { text }, None).await?;
+            entry.post(LetterBody::Note { text }, None).await?;
         }
         if problem.is_none() && entry.unread().await?.is_empty() && entry.open_questions().await?.is_empty() {
-            entry.step(Step::Claim)?;
+            entry.step(TaskTransition::Claim)?;
         }
         entry.commit().await?;
         problem.map_or(Ok(()), |problem| bail!("the worker {worker} {problem}"))

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tieline_store::ledger::Checkout;
+use tieline_store::host::Checkout;
 
 use super::place::Place;
 use crate::{
@@ -20,7 +20,7 @@ const OLD_FILE_LIST: &str = "furniture.json";
 impl Host {
     /// A task that cannot be moved now is tried again when it is next worked on, and then fails with the reason.
     pub(crate) async fn move_old_tasks_over(&self) {
-        let (open, finished) = tokio::join!(self.ledger.open_tasks(), self.ledger.finished_tasks());
+        let (open, finished) = tokio::join!(self.store.open_tasks(), self.store.finished_tasks());
         let is_old = |checkout: &Checkout| checkout.old_git_dir.is_some();
         for record in open.into_iter().chain(finished).flatten().filter(|it| it.checkout.as_ref().is_some_and(is_old)) {
             let task = record.task.id;

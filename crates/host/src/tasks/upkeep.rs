@@ -13,8 +13,8 @@ use anyhow::Result;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use notify::{RecursiveMode, Watcher};
-use tieline_core::{Kind, State, TaskId, limits};
-use tieline_store::ledger::TaskRecord;
+use tieline_core::{EventKind, TaskId, TaskState, limits};
+use tieline_store::host::TaskRecord;
 use tokio::sync::Notify;
 
 use super::{
@@ -53,9 +53,9 @@ pub(super) async fn run(host: Host) {
 
 impl Upkeep {
     async fn serve(&mut self) -> Result<std::convert::Infallible> {
-        let mut changes = self.host.ledger.watch_shelves()?;
+        let mut changes = self.host.store.watch_shelves()?;
         loop {
-            let all = self.host.ledger.shelf::<Watched>().await?;
+            let all = self.host.store.shelf::<Watched>().await?;
             let (maybe_merged, now) = (self.find_maybe_merged(&all).await, Timestamp::now());
             let next_due = all.iter().filter_map(|watched| watched.due).min();
             let is_due = |it: &Watched| it.due.is_some_and(|due| due <= now) || maybe_merged.contains(&it.task);
@@ -135,7 +135,7 @@ async fn visit(host: Host, watched: Watched) -> Result<()> {
             Next::At(now + (age / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE_AFTER_FAILURE))
         }
     };
-    let mut tx = host.ledger.begin().await?;
+    let mut tx = host.store.begin().await?;
     // Whoever has changed the record meanwhile knows better.
     if tx.kept::<Watched>(&task.to_string()).await?.as_ref() != Some(&watched) {
         return Ok(());
@@ -178,10 +178,10 @@ async fn look_after(host: &Host, task: TaskId) -> Result<Next> {
     let is_discarded = record.task.discarded.is_some();
     if host.has_any_folder(task) {
         if let Pruned::Kept(reason) = place.clear_folders(is_discarded).await? {
-            host.note(task, Kind::Notice, format!("keeps its folder, because {reason}")).await?;
+            host.note(task, EventKind::Notice, format!("keeps its folder, because {reason}")).await?;
             return Ok(Next::Never);
         }
-        host.note(task, Kind::Step, "has given up its folder. A follow-up makes a new one").await?;
+        host.note(task, EventKind::Step, "has given up its folder. A follow-up makes a new one").await?;
     } else if !is_discarded {
         // Its folder went earlier, and its branch may have stayed.
         place.clear_folders(false).await?;
@@ -200,13 +200,13 @@ impl Place {
     /// A branch that has anything of the owner's on it stays.
     async fn delete_discarded_work(&self, record: &TaskRecord) -> Result<()> {
         let checkout = self.checkout().await?;
-        let workers_tip = record.result.clone().filter(|_| record.task.state == State::Completed).or(checkout.tip);
+        let workers_tip = record.result.clone().filter(|_| record.task.state == TaskState::Completed).or(checkout.tip);
         let Some(tip) = self.source.git.tip(&checkout.branch).await? else { return Ok(()) };
         let words = if Some(&tip) == workers_tip.as_ref() && self.delete_branch(&checkout.branch, &tip).await? {
             "was discarded 30 days ago, so its work has been removed".into()
         } else {
             format!("keeps its branch {}, which you have worked on", checkout.branch)
         };
-        self.host.note(self.task, Kind::Step, words).await
+        self.host.note(self.task, EventKind::Step, words).await
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::{Serialize, de::DeserializeOwned};
 use tieline_core::{AccountId, Refusal};
-use tieline_store::hub::{Found, Pass};
+use tieline_store::hub::{DerivedToken, LiveDerivedToken};
 
 use super::{hash, new_token};
 use crate::Hub;
@@ -38,14 +38,14 @@ impl Kind {
     }
 
     /// The word for its holder, and what is stored of it.
-    pub fn issue(self, doc: impl Serialize) -> (String, Pass) {
+    pub fn issue(self, doc: impl Serialize) -> (String, DerivedToken) {
         let word = new_token().expose_secret().to_owned();
         let pass = self.for_word(&word, doc);
         (word, pass)
     }
 
-    pub fn for_word(self, word: &str, doc: impl Serialize) -> Pass {
-        Pass {
+    pub fn for_word(self, word: &str, doc: impl Serialize) -> DerivedToken {
+        DerivedToken {
             hash: hash(word),
             kind: self.name,
             expires: Timestamp::now() + self.lifetime,
@@ -58,7 +58,11 @@ impl Kind {
         Ok(hub.store.passes(account, self.name, Timestamp::now()).await?)
     }
 
-    pub async fn find<T: DeserializeOwned>(self, hub: &Hub, word: &str) -> Result<Option<Found<T>>, Refusal> {
+    pub async fn find<T: DeserializeOwned>(
+        self,
+        hub: &Hub,
+        word: &str,
+    ) -> Result<Option<LiveDerivedToken<T>>, Refusal> {
         Ok(hub.store.pass(self.name, &hash(word), Timestamp::now()).await?)
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tieline_core::{AccountId, Kind, Name, TaskId};
+use tieline_core::{AccountId, EventKind, Name, TaskId};
 use tieline_store::{Result, hub::EventFilter};
 
 use super::{hooks::Received, payloads};
@@ -114,9 +114,9 @@ impl Feed {
             data,
         };
         let (kind, filter) = match self {
-            Self::Question(filter) => (Kind::Question, filter),
-            Self::Completed(filter) => (Kind::Completed, filter),
-            Self::Failed(filter) => (Kind::Failed, filter),
+            Self::Question(filter) => (EventKind::Question, filter),
+            Self::Completed(filter) => (EventKind::Completed, filter),
+            Self::Failed(filter) => (EventKind::Failed, filter),
             Self::Hook(filter) => {
                 let rows = hub.store.hook_events_after::<Received>(account, after, PAGE).await?.into_iter();
                 let fits = |it: &Received| {

@@ -13,15 +13,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tieline_core::{Code, Name, Refusal, Scope, text};
-use tieline_store::hub::Hook;
+use tieline_core::{Name, Refusal, RefusalCode, Scope, text};
+use tieline_store::hub::HookRecord;
 
 use super::signature;
 use crate::{
     Call, Hub, Operation, Reader, Render,
     http::{self, Failure, failure},
     results::Done,
-    work,
+    tasks,
 };
 
 const PATH: &str = "/hooks";
@@ -46,7 +46,7 @@ pub(super) struct Received {
 }
 
 /// What makes a call the same as an earlier one, if it is signed. GitHub signs only the body, so only that can be trusted.
-fn identity(hook: &Hook, headers: &HeaderMap, body: &[u8]) -> Option<String> {
+fn identity(hook: &HookRecord, headers: &HeaderMap, body: &[u8]) -> Option<String> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
     let signed = match header("x-hub-signature-256") {
         Some(given) => signature::is_githubs(&hook.secret, body, given).then_some(body)?,
@@ -106,13 +106,13 @@ pub(crate) async fn receive(
     };
     // Passed on first, under a key, so that a crash between the two writes loses and doubles nothing.
     let mut answer = json!({});
-    if let Some(context) = work::Context::named_in(query.as_deref(), &whole, kept)
+    if let Some(context) = tasks::Context::named_in(query.as_deref(), &whole, kept)
         && !hub.store.has_hook_event(&hook, &identity).await?
     {
         match context.pass_on(&hub, &hook, &identity).await {
             Ok(send) => answer["context"] = json!(send),
-            Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal.into()),
-            Err(refusal) => answer["context_refused"] = refusal.message.into(),
+            Err(refusal) if refusal.code == RefusalCode::Unavailable => return Err(refusal.into()),
+            Err(refusal) => answer["context_refused"] = refusal.to_string().into(),
         }
     }
     answer["repeat"] = (!hub.store.add_hook_event(&hook, &identity, &received, received.at).await?).into();
@@ -140,7 +140,7 @@ pub struct HookInfo {
     pub secret: Option<String>,
 }
 
-fn describe(hub: &Hub, hook: Hook) -> HookInfo {
+fn describe(hub: &Hub, hook: HookRecord) -> HookInfo {
     HookInfo {
         name: hook.name,
         url: format!("{}{PATH}/{}", hub.best_origin(), hook.id),
@@ -164,7 +164,7 @@ impl Operation for AddHook {
         let made =
             secret.is_none().then(|| format!("{}{}", signature::PREFIX, STANDARD.encode(rand::random::<[u8; 33]>())));
         let (id, secret) = (hex::encode(rand::random::<[u8; 16]>()), secret.or(made.clone()).unwrap_or_default());
-        let hook = Hook { id, account: call.caller.account, name: name.clone(), secret, is_private: no_apps };
+        let hook = HookRecord { id, account: call.caller.account, name: name.clone(), secret, is_private: no_apps };
         if !hub.store.add_hook(&hook).await? {
             return Err(Refusal::conflict(format!(
                 "a hook named {name} exists; first run `tieline webhook rm {name}`"

@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tieline_core::{Event, Evidence, Kind, Name, QuestionId, QuestionKind, Source, Task, TaskId};
+use tieline_core::{Event, EventKind, Evidence, Name, QuestionId, QuestionKind, QuestionSource, Task, TaskId};
 use tieline_store::hub::Mirrored;
 
 use crate::{
     Hub,
-    work::{Update, render_evidence},
+    tasks::{Update, render_evidence},
 };
 
 #[derive(Serialize, JsonSchema)]
@@ -40,7 +40,7 @@ pub(super) struct Asked {
     link: Option<String>,
     worker: Option<Name>,
     /// worker: it wrote the question down. herdr or tmux: it is stopped at a prompt there. devlead: a ledger's team asks.
-    source: Source,
+    source: QuestionSource,
     options: Vec<Choice>,
     #[schemars(with = "String")]
     asked_at: Timestamp,
@@ -85,7 +85,7 @@ pub(super) fn of(hub: &Hub, task: Task, row: Mirrored<Event>) -> Value {
         Update::new(hub, row.clone(), 8000);
     let about = About { machine, task: task.id, title: task.title, project: task.project, event, cut };
     match (kind, row.value.question) {
-        (Kind::Question, Some(asked)) => {
+        (EventKind::Question, Some(asked)) => {
             let option = |it: tieline_core::Choice| Choice {
                 key: it.key,
                 label: it.label,
@@ -100,12 +100,12 @@ pub(super) fn of(hub: &Hub, task: Task, row: Mirrored<Event>) -> Value {
                 needs_owner: asked.needs_owner(),
                 link,
                 worker: task.worker,
-                source: asked.source.unwrap_or(Source::Worker),
+                source: asked.source.unwrap_or(QuestionSource::Worker),
                 options: asked.options.into_iter().map(option).collect(),
                 asked_at: at,
             })
         }
-        (Kind::Completed, _) => {
+        (EventKind::Completed, _) => {
             let (evidence, result) = match &proof {
                 Some(proof) => (render_evidence(proof).trim().into(), Some(text)),
                 None => (text, result),

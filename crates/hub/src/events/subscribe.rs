@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rmcp::{ErrorData, model::ErrorCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tieline_core::{Code, Refusal, Scope, text};
+use tieline_core::{Refusal, RefusalCode, Scope, text};
 use tieline_store::hub::{Credential, ListenerId};
 
 use super::{
@@ -60,24 +60,24 @@ pub struct Watched {
 struct Error(ErrorData);
 
 impl Error {
-    fn code(&self) -> Code {
+    fn code(&self) -> RefusalCode {
         match self.0.code {
-            ErrorCode::INVALID_PARAMS | UNSUPPORTED => Code::Invalid,
-            NOT_FOUND => Code::NotFound,
-            FORBIDDEN => Code::Forbidden,
-            _ => Code::Unavailable,
+            ErrorCode::INVALID_PARAMS | UNSUPPORTED => RefusalCode::Invalid,
+            NOT_FOUND => RefusalCode::NotFound,
+            FORBIDDEN => RefusalCode::Forbidden,
+            _ => RefusalCode::Unavailable,
         }
     }
 }
 
 impl<T: Into<Refusal>> From<T> for Error {
     fn from(refusal: T) -> Self {
-        let Refusal { code, message } = refusal.into();
+        let Refusal { code, message, .. } = refusal.into().worded_for(crate::Reader::Model);
         let code = match code {
-            Code::Invalid | Code::Conflict => ErrorCode::INVALID_PARAMS,
-            Code::NotFound => NOT_FOUND,
-            Code::Forbidden => FORBIDDEN,
-            Code::Unavailable => ErrorCode::INTERNAL_ERROR,
+            RefusalCode::Invalid | RefusalCode::Conflict => ErrorCode::INVALID_PARAMS,
+            RefusalCode::NotFound => NOT_FOUND,
+            RefusalCode::Forbidden => FORBIDDEN,
+            RefusalCode::Unavailable => ErrorCode::INTERNAL_ERROR,
         };
         Self(ErrorData::new(code, message, None))
     }

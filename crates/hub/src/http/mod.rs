@@ -17,7 +17,7 @@ use axum::{
 };
 use futures::StreamExt;
 use serde_json::{Map, Value, json};
-use tieline_core::{Code, Refusal, limits};
+use tieline_core::{Refusal, RefusalCode, limits};
 use tieline_store::hub::Credential;
 
 pub(crate) use self::{
@@ -178,13 +178,13 @@ impl Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal.code {
-            Code::Invalid => StatusCode::BAD_REQUEST,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::Conflict => StatusCode::CONFLICT,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            RefusalCode::Invalid => StatusCode::BAD_REQUEST,
+            RefusalCode::NotFound => StatusCode::NOT_FOUND,
+            RefusalCode::Forbidden => StatusCode::FORBIDDEN,
+            RefusalCode::Conflict => StatusCode::CONFLICT,
+            RefusalCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self(status, json!(refusal).into())
+        Self(status, json!(refusal.worded_for(crate::Reader::Person)).into())
     }
 }
 

@@ -23,9 +23,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
     Attachment, Event, Receipt, Refusal, Scope, TRAIL, TaskId, limits,
-    link::{self, Down, Known, Profile, Up},
+    link::{self, HostMessage, HubMessage, HubSnapshot, MachineProfile},
 };
-use tieline_store::hub::{Credential, LinkId, Outgoing, Standing};
+use tieline_store::hub::{Credential, LinkId, LinkValidity, UnconfirmedSend};
 use tokio::sync::{mpsc, oneshot};
 
 use self::registry::{Command, Local};
@@ -77,7 +77,7 @@ pub(crate) async fn upgrade(
         let (queries, heard, shift) = (Queries::default(), Timestamp::now().into(), rand::random_range(0..SEEN));
         let session = Session { hub: &hub, machine: &machine, id, queries, heard, shift };
         match hub.stopping.run_until_cancelled(Box::pin(session.run(&mut sink, &mut stream))).await {
-            Some(Err(End::Rejected(reason))) => drop(write(&mut sink, &Down::Rejected { reason }).await),
+            Some(Err(End::Rejected(reason))) => drop(write(&mut sink, &HubMessage::Rejected { reason }).await),
             Some(Err(End::Store(error))) => tracing::warn!("dropped the link to {}: {error}", machine.name),
             Some(Ok(()) | Err(End::Closed)) | None => {}
         }
@@ -116,8 +116,11 @@ impl Session<'_> {
             let (cursor, cursor_at) = (known.last_event, known.last_event_at);
             drop(door);
             let retention = Some(self.hub.settings.retention);
-            write(sink, &Down::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat, retention })
-                .await?;
+            write(
+                sink,
+                &HubMessage::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat, retention },
+            )
+            .await?;
             // Reading and writing run side by side, so neither end can block the other with a full socket.
             tokio::select! {
                 ended = self.send_down(sink, &profile, commands) => ended,
@@ -151,17 +154,17 @@ impl Session<'_> {
             return Ok(());
         }
         match self.hub.store.standing(self.machine, self.id).await? {
-            Standing::Good => Ok(()),
-            Standing::Replaced => Err(End::Rejected(registry::REPLACED.into())),
-            Standing::Ending(reason) => Err(End::Rejected(reason)),
-            Standing::Lapsed => Err(End::Closed),
+            LinkValidity::Good => Ok(()),
+            LinkValidity::Replaced => Err(End::Rejected(registry::REPLACED.into())),
+            LinkValidity::Ending(reason) => Err(End::Rejected(reason)),
+            LinkValidity::Lapsed => Err(End::Closed),
         }
     }
 
     async fn send_down(
         &self,
         sink: &mut SplitSink<WebSocket, Message>,
-        profile: &Profile,
+        profile: &MachineProfile,
         mut commands: mpsc::UnboundedReceiver<Command>,
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
@@ -178,10 +181,10 @@ impl Session<'_> {
                     continue;
                 }
                 behind = page.len() as i64 == PAGE;
-                for Outgoing { seq, id, order, from, .. } in page {
+                for UnconfirmedSend { seq, id, order, from, .. } in page {
                     if profile.takes(&order, &from) {
                         tracing::info!(target: TRAIL, request_id = from.request_id, send = %id, machine = %name, "sent");
-                        write(sink, &Down::Send { id, order, from }).await?;
+                        write(sink, &HubMessage::Send { id, order, from }).await?;
                     } else {
                         let mut tx = store.begin_send(self.machine, Timestamp::now()).await?;
                         tx.settle(name, &Receipt::refused(id, too_old(name))).await?;
@@ -199,7 +202,7 @@ impl Session<'_> {
                     Command::Query(query, result) => {
                         let id = query_ids.next().expect("the range has no end");
                         self.queries.lock().expect("no panic under the lock").insert(id, result);
-                        write(sink, &Down::Query { id, query }).await?;
+                        write(sink, &HubMessage::Query { id, query }).await?;
                     }
                 },
             }
@@ -212,7 +215,7 @@ impl Session<'_> {
             let message = self.read(stream).await?;
             let member = self.hub.pace_upload(*account).await?;
             match message {
-                Up::Events { mut events } => {
+                HostMessage::Events { mut events } => {
                     events.iter_mut().for_each(|event| event.mask(&self.hub.settings.masker));
                     self.make_room(member.as_deref(), &[]).await?;
                     store.mirror(*account, name, cursor, &events, Timestamp::now()).await?;
@@ -220,7 +223,7 @@ impl Session<'_> {
                     cursor = events.iter().map(|event| event.id).fold(cursor, i64::max);
                     self.hub.metrics.events.inc_by(events.len() as u64);
                 }
-                Up::Attachment { media_type, data } => {
+                HostMessage::Attachment { media_type, data } => {
                     // The hub names it by its own bytes, so no machine can replace what another attached.
                     if let Some(bytes) =
                         STANDARD.decode(&data).ok().filter(|it| it.len() <= 2 * limits::ATTACHMENT_BYTES)
@@ -235,24 +238,26 @@ impl Session<'_> {
                             .await?;
                     }
                 }
-                Up::Result { id, result } => {
+                HostMessage::Result { id, result } => {
                     if let Some(asker) = self.queries.lock().expect("no panic under the lock").remove(&id) {
                         let _ = asker.send(result);
                     }
                 }
-                Up::Trouble { message } => {
+                HostMessage::Trouble { message } => {
                     if store.is_shared() && message != link.trouble() {
                         store.set_trouble(*account, name, self.id, message.as_deref()).await?;
                     }
                     link.set_trouble(message);
                     store.nudge(*account);
                 }
-                Up::Profile { profile } => {
+                HostMessage::Profile { profile } => {
                     store.see_machine(*account, name, &profile, Timestamp::now()).await?;
                     store.nudge(*account);
                 }
-                Up::Restored { open } => link.command(Command::Tell(Down::Known(self.known(&open).await?))),
-                Up::Hello { .. } | Up::Unknown => {}
+                HostMessage::Restored { open } => {
+                    link.command(Command::Tell(HubMessage::Known(self.known(&open).await?)))
+                }
+                HostMessage::Hello { .. } | HostMessage::Unknown => {}
             }
         }
     }
@@ -269,21 +274,21 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn known(&self, open: &[TaskId]) -> Result<Known, End> {
+    async fn known(&self, open: &[TaskId]) -> Result<HubSnapshot, End> {
         let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
         let tasks = store.tasks(*account, Some(name), i64::MAX, i64::MAX).await?.into_iter().map(|task| task.value);
         let questions = store.open_questions(*account, Some(name), None, 0, i64::MAX).await?;
-        Ok(Known {
+        Ok(HubSnapshot {
             tasks: tasks.filter(|task| task.state.is_open() || open.contains(&task.id)).collect(),
             questions: questions.into_iter().map(|question| question.value).collect(),
             waiting: store.untaken_requests(*account, name).await?,
         })
     }
 
-    async fn hello(&self, stream: &mut SplitStream<WebSocket>) -> Result<Profile, End> {
+    async fn hello(&self, stream: &mut SplitStream<WebSocket>) -> Result<MachineProfile, End> {
         match self.read(stream).await? {
-            Up::Hello { version: link::VERSION, profile } => Ok(profile),
-            Up::Hello { version, .. } => Err(End::Rejected(format!(
+            HostMessage::Hello { version: link::VERSION, profile } => Ok(profile),
+            HostMessage::Hello { version, .. } => Err(End::Rejected(format!(
                 "this hub speaks version {} of the link and the host version {version}; upgrade tieline on the {}",
                 link::VERSION,
                 if version > link::VERSION { "hub" } else { "machine" }
@@ -292,7 +297,7 @@ impl Session<'_> {
         }
     }
 
-    async fn read(&self, stream: &mut SplitStream<WebSocket>) -> Result<Up, End> {
+    async fn read(&self, stream: &mut SplitStream<WebSocket>) -> Result<HostMessage, End> {
         loop {
             let Ok(Some(Ok(message))) =
                 tokio::time::timeout(link::silence(self.hub.settings.heartbeat), stream.next()).await
@@ -321,7 +326,7 @@ pub(crate) fn too_old(machine: &tieline_core::Name) -> Refusal {
     Refusal::conflict(format!("the tieline on {machine} is too old for that; upgrade it there"))
 }
 
-async fn write(sink: &mut SplitSink<WebSocket, Message>, message: &Down) -> Result<(), End> {
+async fn write(sink: &mut SplitSink<WebSocket, Message>, message: &HubMessage) -> Result<(), End> {
     sink.send(Message::text(serde_json::to_string(message).expect("messages are plain data")))
         .await
         .map_err(|_| End::Closed)

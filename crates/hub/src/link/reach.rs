@@ -3,10 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use serde::de::DeserializeOwned;
-use tieline_core::{AccountId, Name, Refusal, link::Query};
+use tieline_core::{AccountId, Name, Refusal, link::AnyQuery};
 use tieline_store::{
     Result,
-    hub::{LinkId, Linked},
+    hub::{LinkHolder, LinkId},
 };
 
 use super::registry::{Command, Local};
@@ -30,7 +30,7 @@ impl Hub {
         let (id, trouble, local) = match self.links.get(account, machine) {
             Some(local) => (local.id, local.trouble(), Some(local)),
             None => match self.store.links_elsewhere(self.replicas.own, account, Some(machine)).await?.pop() {
-                Some(Linked { id, trouble, .. }) => (id, trouble, None),
+                Some(LinkHolder { id, trouble, .. }) => (id, trouble, None),
                 None => return Ok(None),
             },
         };
@@ -62,7 +62,7 @@ impl Link {
         }
     }
 
-    pub async fn query<T: DeserializeOwned>(&self, query: Query) -> std::result::Result<T, Refusal> {
+    pub async fn query<T: DeserializeOwned>(&self, query: AnyQuery) -> std::result::Result<T, Refusal> {
         let answer = match &self.local {
             Some(local) => local.ask(query).await,
             None => self.hub.ask_through(self.id.replica, (self.account, &self.machine), query).await,

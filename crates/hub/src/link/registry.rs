@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 use tieline_core::{
     AccountId, Name, Refusal,
-    link::{Down, Query},
+    link::{AnyQuery, HubMessage},
 };
 use tieline_store::hub::LinkId;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
@@ -25,8 +25,8 @@ const QUEUE: usize = 500;
 pub(super) const REPLACED: &str = "another host linked with this machine's token";
 
 pub(super) enum Command {
-    Query(Query, oneshot::Sender<Result<Value, Refusal>>),
-    Tell(Down),
+    Query(AnyQuery, oneshot::Sender<Result<Value, Refusal>>),
+    Tell(HubMessage),
     /// With no reason, the host dials again.
     HangUp(Option<&'static str>),
 }
@@ -50,9 +50,9 @@ impl Local {
         let _ = self.commands.send(command);
     }
 
-    pub async fn ask(&self, query: Query) -> Result<Value, Refusal> {
+    pub async fn ask(&self, query: AnyQuery) -> Result<Value, Refusal> {
         let (sender, result) = oneshot::channel();
-        let patience = if let Query::Tool { .. } = query { TOOL_TIMEOUT } else { QUERY_TIMEOUT };
+        let patience = if let AnyQuery::Tool { .. } = query { TOOL_TIMEOUT } else { QUERY_TIMEOUT };
         self.command(Command::Query(query, sender));
         let Ok(Ok(result)) = tokio::time::timeout(patience, result).await else {
             return Err(Refusal::unavailable("the machine did not answer; try again"));

@@ -12,7 +12,7 @@ use axum::{
 };
 use tieline_core::{
     AccountId, Name, Refusal, Scope, TaskId,
-    link::{self, Query},
+    link::{self, AnyQuery},
 };
 use tieline_store::hub::{Credential, ReplicaId};
 use tokio::sync::oneshot;
@@ -40,7 +40,7 @@ impl Link {
             awaited.retain(|_, waiter| !waiter.is_closed());
             awaited.insert((self.account, self.machine.clone(), ticket.clone()), sender);
         }
-        self.query::<()>(Query::View { task, ticket }).await?;
+        self.query::<()>(AnyQuery::View { task, ticket }).await?;
         let socket = tokio::time::timeout(Duration::from_secs(10), socket).await.ok().and_then(Result::ok);
         socket.ok_or_else(|| Refusal::unavailable("the machine did not connect its desktop"))
     }

@@ -11,8 +11,8 @@ use std::{
 };
 
 use tieline_core::{
-    Code, Refusal,
-    mail::{Message, Reply},
+    Refusal, RefusalCode,
+    mail::{MailMessage, MailReply},
 };
 use tokio::sync::mpsc;
 
@@ -82,7 +82,7 @@ impl Channel {
     /// What replies for this channel while [`Self::next`] waits. It claims first, so it also answers older messages.
     pub fn replier(
         &self,
-    ) -> impl Fn(i64, String) -> futures::future::BoxFuture<'static, Result<Reply, Refusal>> + use<> {
+    ) -> impl Fn(i64, String) -> futures::future::BoxFuture<'static, Result<MailReply, Refusal>> + use<> {
         let (mailbox, session) = (self.mailbox.clone(), self.session.clone());
         move |id, text| {
             let (mailbox, session) = (mailbox.clone(), session.clone());
@@ -94,11 +94,11 @@ impl Channel {
     }
 
     /// Waits for a message that this channel has won.
-    pub async fn next(&mut self) -> Result<Message, Refusal> {
+    pub async fn next(&mut self) -> Result<MailMessage, Refusal> {
         loop {
             while let Some(&id) = self.ready.front() {
                 let claimed = self.mailbox.claim(id, &self.session).await;
-                if let Err(refusal @ Refusal { code: Code::Unavailable, .. }) = claimed {
+                if let Err(refusal @ Refusal { code: RefusalCode::Unavailable, .. }) = claimed {
                     return Err(refusal);
                 }
                 let stored = self.mailbox.store.message(self.mailbox.account, id).await?;

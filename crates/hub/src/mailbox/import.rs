@@ -8,8 +8,8 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
-use tieline_core::{Refusal, mail::Claim, text};
-use tieline_store::hub::{MailTx, Merged};
+use tieline_core::{Refusal, mail::MailClaim, text};
+use tieline_store::hub::{MailImportOutcome, MailTx};
 
 use super::{Mailbox, PAGE};
 
@@ -84,10 +84,10 @@ impl Lines {
         Ok(batch)
     }
 
-    fn count(&self, merged: Merged) -> Result<usize, Refusal> {
+    fn count(&self, merged: MailImportOutcome) -> Result<usize, Refusal> {
         match merged {
-            Merged::Added(count) => Ok(count),
-            Merged::Clash(id) => Err(Refusal::invalid(format!(
+            MailImportOutcome::Added(count) => Ok(count),
+            MailImportOutcome::Clash(id) => Err(Refusal::invalid(format!(
                 "the id {id} in {} is already taken by something else, so nothing was imported. Import into a home whose \
                  mailbox has not been used, by setting TIELINE_HOME",
                 self.path.display()
@@ -118,7 +118,7 @@ async fn import_claims(tx: &mut MailTx, folder: &Path, imported: &mut Imported) 
         }
         let claim = fs::read_to_string(&path).ok().and_then(|text| {
             let ClaimFile { by, at } = serde_json::from_str(text::without_bom(&text)).ok()?;
-            Some(Claim { by, at: Timestamp::from_millisecond((at * 1000.0) as i64).ok()?, by_channel: false })
+            Some(MailClaim { by, at: Timestamp::from_millisecond((at * 1000.0) as i64).ok()?, by_channel: false })
         });
         match claim {
             Some(claim) => tx.set_claim(id, &claim).await.map(|()| imported.claims += 1)?,

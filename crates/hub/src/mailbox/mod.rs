@@ -14,11 +14,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tieline_core::{
     AccountId, Refusal, Scope,
-    mail::{self, Claim, Draft, Message, Reply},
+    mail::{self, MailClaim, MailDraft, MailMessage, MailReply},
 };
 use tieline_store::{
     HubStore, Waiter,
-    hub::{Credential, MailTx, Stored},
+    hub::{Credential, MailTx, StoredMail},
 };
 
 pub use self::channels::Channel;
@@ -40,7 +40,7 @@ pub struct Mailbox {
 #[derive(Serialize)]
 pub struct Pending {
     #[serde(flatten)]
-    pub message: Message,
+    pub message: MailMessage,
     pub claimed_by: Option<String>,
 }
 
@@ -66,7 +66,7 @@ impl Mailbox {
     }
 
     /// Returns the message, and whether it was there already: its `client_id` alone decides that.
-    async fn send(&self, sender: &str, draft: Draft) -> Result<(Message, bool), Refusal> {
+    async fn send(&self, sender: &str, draft: MailDraft) -> Result<(MailMessage, bool), Refusal> {
         if self.account != AccountId::FIRST {
             return Err(Refusal::forbidden(
                 "the mailbox reaches coding sessions on the hub's own machine, so only its operator has one; make a task instead",
@@ -84,13 +84,13 @@ impl Mailbox {
         Ok((message, false))
     }
 
-    fn holder(&self, stored: &Stored) -> Option<String> {
-        let is_live = |claim: &&Claim| claim.is_live(Timestamp::now(), |session| self.is_running(session));
+    fn holder(&self, stored: &StoredMail) -> Option<String> {
+        let is_live = |claim: &&MailClaim| claim.is_live(Timestamp::now(), |session| self.is_running(session));
         stored.claim.as_ref().filter(is_live).map(|claim| claim.by.clone())
     }
 
     /// A write on a message that has no reply yet, and who holds it.
-    async fn unanswered(&self, id: i64) -> Result<(MailTx, Stored, Option<String>), Refusal> {
+    async fn unanswered(&self, id: i64) -> Result<(MailTx, StoredMail, Option<String>), Refusal> {
         let mut tx = self.store.begin_mail(self.account).await?;
         let missing = || Refusal::not_found(format!("there is no message {id}; `pending` lists those that wait"));
         let stored = tx.message(id).await?.ok_or_else(missing)?;
@@ -108,7 +108,7 @@ impl Mailbox {
         if holder.is_some_and(|holder| holder != session) {
             return Err(Refusal::conflict(format!("message {id} is held by another session; leave it alone")));
         }
-        tx.set_claim(id, &Claim { by: session.into(), at: Timestamp::now(), by_channel: self.is_running(session) })
+        tx.set_claim(id, &MailClaim { by: session.into(), at: Timestamp::now(), by_channel: self.is_running(session) })
             .await?;
         Ok(tx.commit().await?)
     }
@@ -127,7 +127,7 @@ impl Mailbox {
     }
 
     /// With `session`, only if that session holds the message.
-    pub async fn reply(&self, id: i64, text: String, session: Option<&str>) -> Result<Reply, Refusal> {
+    pub async fn reply(&self, id: i64, text: String, session: Option<&str>) -> Result<MailReply, Refusal> {
         mail::within("a reply", &text, 1, mail::TEXT_CHARS)?;
         let (mut tx, stored, holder) = self.unanswered(id).await?;
         if session.is_some() && holder.as_deref() != session {
@@ -149,7 +149,7 @@ impl Mailbox {
     }
 
     /// The messages up to an id, newest first, each with who holds it and its reply.
-    pub(crate) async fn history(&self, up_to: i64, count: i64) -> Result<Vec<(Pending, Option<Reply>)>, Refusal> {
+    pub(crate) async fn history(&self, up_to: i64, count: i64) -> Result<Vec<(Pending, Option<MailReply>)>, Refusal> {
         let (last, mut history) = (up_to.min(self.store.last_message(self.account).await?), Vec::new());
         for id in (1.max(last.saturating_sub(count - 1))..=last).rev() {
             if let Some(stored) = self.store.message(self.account, id).await? {
@@ -188,7 +188,7 @@ pub struct Follower {
 
 impl Follower {
     /// Waits for the next messages. Dropping this future loses none.
-    pub async fn next(&mut self) -> Result<Vec<Message>, Refusal> {
+    pub async fn next(&mut self) -> Result<Vec<MailMessage>, Refusal> {
         loop {
             let messages = self.mailbox.store.messages(self.mailbox.account, None, self.after, PAGE).await?;
             if let Some(last) = messages.last() {

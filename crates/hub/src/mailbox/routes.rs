@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tieline_core::{
     Refusal, Scope, limits,
-    mail::{self, Draft},
+    mail::{self, MailDraft},
     text,
 };
 use tieline_store::hub::Credential;
@@ -88,13 +88,13 @@ async fn post(mailbox: Mailbox, caller: Credential, request: Request) -> Result<
         .map_err(|_| failure(StatusCode::BAD_REQUEST, "the text is not UTF-8; save it as UTF-8"))?;
     // The parser's own message would quote the input.
     let object = serde_json::from_str::<Map<_, _>>(text::without_bom(body));
-    let draft: Draft = object.and_then(|object| serde_json::from_value(object.into())).map_err(|_| {
+    let draft: MailDraft = object.and_then(|object| serde_json::from_value(object.into())).map_err(|_| {
         failure(
             StatusCode::BAD_REQUEST,
             "the body must be a JSON object with the string text, and may have the strings topic and client_id",
         )
     })?;
-    draft.validate().map_err(|refusal| failure(StatusCode::BAD_REQUEST, refusal.message))?;
+    draft.validate().map_err(|refusal| failure(StatusCode::BAD_REQUEST, refusal.to_string()))?;
 
     Ok(match mailbox.send(sender(&caller), draft).await? {
         (message, false) => (StatusCode::CREATED, Json(json!({ "id": message.id, "ts": message.ts }))).into_response(),

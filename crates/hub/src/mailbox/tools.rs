@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
     Refusal, Scope,
-    mail::{self, Draft},
+    mail::{self, MailDraft},
     text,
 };
-use tieline_store::hub::Stored;
+use tieline_store::hub::StoredMail;
 use tokio::time::Instant;
 
 use super::sender;
@@ -57,7 +57,7 @@ impl Operation for Send {
     type Output = Sent;
 
     async fn run(self, call: &Call) -> Result<Sent, Refusal> {
-        let draft = Draft { text: self.text, topic: self.topic.unwrap_or_default(), client_id: self.client_id };
+        let draft = MailDraft { text: self.text, topic: self.topic.unwrap_or_default(), client_id: self.client_id };
         let (message, duplicate) = call.hub.mailbox(&call.caller).send(sender(&call.caller), draft).await?;
         Ok(Sent { id: message.id, ts: message.ts, duplicate })
     }
@@ -131,7 +131,7 @@ impl Operation for Replies {
                 break replies;
             }
         };
-        let view = |mail::Reply { id, ts, to, text: whole }| {
+        let view = |mail::MailReply { id, ts, to, text: whole }| {
             let whole = call.hub.settings.masker.mask(&whole);
             let (part, next_offset) =
                 text::page(&whole, self.offset.filter(|_| self.to.is_some()).unwrap_or(0), REPLY_BYTES);
@@ -207,13 +207,13 @@ impl Operation for Status {
             Some(id) => vec![own_message(call, id).await?],
             None => mailbox.store.pending(account, sender, self.after.unwrap_or(0), ROWS).await?,
         };
-        let view = |stored: Stored| {
+        let view = |stored: StoredMail| {
             let state = if stored.is_answered {
                 "answered"
             } else {
                 mailbox.holder(&stored).map_or("unclaimed", |_| "claimed")
             };
-            let mail::Message { id, ts, topic, .. } = stored.message;
+            let mail::MailMessage { id, ts, topic, .. } = stored.message;
             (id, MessageView { id, ts, topic, state: state.into() })
         };
         let messages = results::fill(stored.into_iter().map(view), ROWS, 0).items;
@@ -234,7 +234,7 @@ impl Render for Standing {
     }
 }
 
-async fn own_message(call: &Call, id: i64) -> Result<Stored, Refusal> {
+async fn own_message(call: &Call, id: i64) -> Result<StoredMail, Refusal> {
     let stored =
         call.hub.store.message(call.caller.account, id).await?.filter(|stored| stored.sender == sender(&call.caller));
     stored.ok_or_else(|| {

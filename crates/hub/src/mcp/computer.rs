@@ -20,7 +20,7 @@ pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         }
         serde_json::from_value(tool).expect("this is a tool")
     };
-    serde_json::from_str::<Vec<Value>>(tieline_facade::TOOLS)
+    serde_json::from_str::<Vec<Value>>(tieline_computer_interface::TOOLS)
         .expect("these are tools")
         .into_iter()
         .map(describe)

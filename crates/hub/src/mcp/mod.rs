@@ -39,7 +39,7 @@ use crate::{
     http::{self, Failure},
     mailbox,
     operation::Entry,
-    work,
+    tasks,
 };
 
 const PREFIX: &str = "bridge__";
@@ -77,21 +77,21 @@ static TOOLS: LazyLock<Vec<rmcp::model::Tool>> =
 
 fn describe_all() -> Vec<Described> {
     vec![
-        describe::<work::Request>(),
-        describe::<work::Updates>(),
-        describe::<work::Status>(),
-        describe::<work::Followup>(),
-        describe::<work::Questions>(),
-        describe::<work::Answer>(),
-        describe::<work::Receipts>(),
-        describe::<work::Delivered>(),
-        describe::<work::Cancel>(),
-        describe::<work::Diff>(),
-        describe::<work::GetAttachment>(),
-        describe::<work::AskToLand>(),
-        describe::<work::Check>(),
-        describe::<work::Discard>(),
-        describe::<work::Machines>(),
+        describe::<tasks::Request>(),
+        describe::<tasks::Updates>(),
+        describe::<tasks::Status>(),
+        describe::<tasks::Followup>(),
+        describe::<tasks::Questions>(),
+        describe::<tasks::Answer>(),
+        describe::<tasks::Receipts>(),
+        describe::<tasks::Delivered>(),
+        describe::<tasks::Cancel>(),
+        describe::<tasks::Diff>(),
+        describe::<tasks::GetAttachment>(),
+        describe::<tasks::AskToLand>(),
+        describe::<tasks::Check>(),
+        describe::<tasks::Discard>(),
+        describe::<tasks::Machines>(),
         describe::<mailbox::tools::Send>(),
         describe::<mailbox::tools::Replies>(),
         describe::<mailbox::tools::Status>(),
@@ -102,11 +102,11 @@ fn describe_all() -> Vec<Described> {
 /// The JSON Schema of each tool's `structuredContent`, by the tool's name.
 pub fn result_schemas() -> JsonObject {
     let entry = |(tool, schema): Described| (tool.name.into(), JsonObject::clone(&schema()).into());
-    describe_all().into_iter().chain([describe::<work::Append>()]).map(entry).collect()
+    describe_all().into_iter().chain([describe::<tasks::Append>()]).map(entry).collect()
 }
 
 /// Listed, in either mode, only where it can work.
-static APPEND: LazyLock<rmcp::model::Tool> = LazyLock::new(|| describe::<work::Append>().0);
+static APPEND: LazyLock<rmcp::model::Tool> = LazyLock::new(|| describe::<tasks::Append>().0);
 
 fn describe<T: Tool>() -> Described {
     let mut annotations = ToolAnnotations::with_title(T::TITLE)
@@ -183,7 +183,7 @@ impl Server {
     ) -> Result<CallToolResult, Refusal> {
         let caller = &call.caller;
         if let Some(tool) = tool.name.strip_prefix(computer::PREFIX) {
-            let entry = Entry::named(work::UseComputer::NAME).expect("it is listed");
+            let entry = Entry::named(tasks::UseComputer::NAME).expect("it is listed");
             let outcome = entry.call(&call, computer::wrap(tool, arguments)).await?;
             let mut result: CallToolResult = serde_json::from_value(outcome.data)
                 .map_err(|_| Refusal::unavailable("the computer's answer could not be read"))?;
@@ -275,8 +275,9 @@ impl ServerHandler for Server {
         let gets_words_alone = parts.is_some_and(|parts| clients::hides_words_behind_data(&parts.headers));
         let call = Box::pin(async move {
             let result = server.call(call, tool, arguments).await;
-            let mut result =
-                result.unwrap_or_else(|refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message)]));
+            let mut result = result.unwrap_or_else(|refusal| {
+                CallToolResult::error(vec![ContentBlock::text(refusal.words(tieline_core::Reader::Model))])
+            });
             result.structured_content.take_if(|_| gets_words_alone);
             result
         });

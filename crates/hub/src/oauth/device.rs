@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tieline_core::{Name, Refusal, Scope};
 use tieline_store::{
     Error,
-    hub::{Credential, Join},
+    hub::{Credential, JoinRequest},
 };
 
 use super::{Denial, deny};
@@ -69,8 +69,14 @@ pub(super) async fn start(
     };
     let letters: String = (0..8).map(|_| char::from(LETTERS[rand::random_range(..LETTERS.len())])).collect();
     let (word, code, now) = (auth::new_token(), code_in(&letters).expect("it is made of them"), Timestamp::now());
-    let join =
-        Join { hash: auth::hash(word.expose_secret()), code, name, scope, expires: now + LIFETIME, verdict: None };
+    let join = JoinRequest {
+        hash: auth::hash(word.expose_secret()),
+        code,
+        name,
+        scope,
+        expires: now + LIFETIME,
+        verdict: None,
+    };
     if !hub.store.add_join(&join, WAITING, now).await? {
         return deny(
             "temporarily_unavailable",
@@ -101,8 +107,8 @@ pub(super) async fn collect(hub: &Hub, word: &str, wait: Option<f64>) -> Result<
             Some(join) if join.expires <= Timestamp::now() => {
                 return deny("expired_token", "nobody approved it in time; start again");
             }
-            Some(Join { verdict: Some((_, false)), .. }) => return deny("access_denied", "the owner said no"),
-            Some(join @ Join { verdict: Some((account, true)), .. }) => break (join, account),
+            Some(JoinRequest { verdict: Some((_, false)), .. }) => return deny("access_denied", "the owner said no"),
+            Some(join @ JoinRequest { verdict: Some((account, true)), .. }) => break (join, account),
             Some(_) => {}
         }
         if hub.stopping.run_until_cancelled(tokio::time::timeout_at(deadline, changes.changed())).await != Some(Ok(()))
@@ -126,12 +132,12 @@ pub(super) async fn collect(hub: &Hub, word: &str, wait: Option<f64>) -> Result<
 }
 
 /// The join with this code, and whether its name is that of a credential which it would replace.
-async fn find(hub: &Hub, owner: &Credential, typed: &str) -> Result<(Join, Result<bool, Refusal>), Refusal> {
+async fn find(hub: &Hub, owner: &Credential, typed: &str) -> Result<(JoinRequest, Result<bool, Refusal>), Refusal> {
     let join = hub.store.join_by_code(&code_in(typed).unwrap_or_default(), Timestamp::now()).await?;
     let join = join.ok_or_else(|| {
         Refusal::not_found("no computer is waiting with that code; check it, or start again on the computer")
     })?;
-    let Join { name, scope, .. } = &join;
+    let JoinRequest { name, scope, .. } = &join;
     let same = hub.store.credentials(owner.account).await?.into_iter().find(|it| it.name == *name);
     let replaces = match same {
         Some(same) if same.scope != *scope || hub.link(owner.account, name).await?.is_some() => {
@@ -170,7 +176,7 @@ impl Operation for DecideJoin {
         if !call.hub.store.decide_join(&join, call.caller.account, self.allow && replaces.is_ok()).await? {
             return Err(Refusal::conflict("that code has just been decided elsewhere"));
         }
-        let Join { name, scope, .. } = join;
+        let JoinRequest { name, scope, .. } = join;
         Ok(Done::new(match self.allow {
             true => {
                 let earlier = if replaces? { ", in place of the earlier one of that name" } else { "" };
@@ -199,7 +205,7 @@ fn code_form(status: StatusCode, problem: Option<Refusal>) -> Response {
 
 pub(super) async fn ask(State(hub): State<Hub>, owner: Owner, Query(Typed { user_code }): Query<Typed>) -> Response {
     let Some(typed) = user_code else { return code_form(StatusCode::OK, None) };
-    let (Join { name, scope, code, .. }, replaces) = match find(&hub, &owner.credential, &typed).await {
+    let (JoinRequest { name, scope, code, .. }, replaces) = match find(&hub, &owner.credential, &typed).await {
         Ok(found) => found,
         Err(refusal) => return code_form(StatusCode::NOT_FOUND, Some(refusal)),
     };
@@ -216,7 +222,7 @@ pub(super) async fn ask(State(hub): State<Hub>, owner: Owner, Query(Typed { user
             @match &replaces {
                 Ok(true) => li.problem { "It takes the place of the earlier " bdi { (name) } ", whose token stops working." },
                 Ok(false) => {},
-                Err(refusal) => li.problem { "It cannot be allowed: " (refusal.message.replace('`', "")) "." },
+                Err(refusal) => li.problem { "It cannot be allowed: " (refusal.to_string().replace('`', "")) "." },
             }
         }
         p { "Allow it only if you have just started this yourself." }

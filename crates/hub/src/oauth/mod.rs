@@ -52,7 +52,7 @@ fn deny<T>(code: &'static str, why: impl Into<String>) -> Result<T, Denial> {
 
 impl From<Refusal> for Denial {
     fn from(refusal: Refusal) -> Self {
-        Self("temporarily_unavailable", refusal.message)
+        Self("temporarily_unavailable", refusal.to_string())
     }
 }
 

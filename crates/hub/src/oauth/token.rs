@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tieline_core::{Name, Scope};
-use tieline_store::hub::{Credential, Found, Pass};
+use tieline_store::hub::{Credential, DerivedToken, LiveDerivedToken};
 
 use super::{Denial, Grant, SCOPE, authorize::Consent, check_resource, deny, device};
 use crate::{
@@ -76,7 +76,7 @@ pub(super) async fn issue(State(hub): State<Hub>, posted: Posted) -> Response {
     }
 }
 
-fn tokens(fields: &Fields, grant: &Grant) -> Result<(Value, [Pass; 2]), Denial> {
+fn tokens(fields: &Fields, grant: &Grant) -> Result<(Value, [DerivedToken; 2]), Denial> {
     if fields.client_id.as_ref().is_some_and(|id| *id != grant.client_id) {
         return deny("invalid_grant", "it was given to another client");
     }
@@ -89,7 +89,7 @@ fn tokens(fields: &Fields, grant: &Grant) -> Result<(Value, [Pass; 2]), Denial> 
 
 async fn for_code(hub: &Hub, fields: &Fields) -> Result<Value, Denial> {
     let find = async || Kind::CODE.find::<Consent>(hub, &fields.code).await;
-    let Some(Found { credential: owner, doc: consent, .. }) = find().await? else {
+    let Some(LiveDerivedToken { credential: owner, doc: consent, .. }) = find().await? else {
         return deny("invalid_grant", "the code is wrong or too old; connect the app again");
     };
     // Checked first, so that someone who has only seen the code cannot use it to disconnect the app.
@@ -111,7 +111,8 @@ async fn for_code(hub: &Hub, fields: &Fields) -> Result<Value, Denial> {
 }
 
 async fn for_refresh_token(hub: &Hub, fields: &Fields) -> Result<Value, Denial> {
-    let Some(Found { credential, doc: grant, .. }) = Kind::REFRESH.find(hub, &fields.refresh_token).await? else {
+    let Some(LiveDerivedToken { credential, doc: grant, .. }) = Kind::REFRESH.find(hub, &fields.refresh_token).await?
+    else {
         return deny("invalid_grant", "the refresh token is wrong, too old or revoked; connect the app again");
     };
     let (answer, passes) = tokens(fields, &grant)?;

@@ -13,7 +13,7 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tieline_core::{Landed, Name, Refusal, TaskId, limits};
+use tieline_core::{LandingOutcome, Name, Refusal, TaskId, limits};
 
 use super::{
     frame::{Problem, Visit, page},
@@ -101,7 +101,7 @@ async fn run(visit: &Visit, name: &str, fields: Map<String, Value>) -> Result<Ou
         (None, "host_discard") if data["discarded"] == false => "Brought back.".into(),
         _ => usual.into(),
     };
-    Ok(match (name, Landed::deserialize(&data), task_in(&arguments.into())) {
+    Ok(match (name, LandingOutcome::deserialize(&data), task_in(&arguments.into())) {
         ("host_request", ..) => {
             let go = task_in(&data).map_or("/machines".into(), |(machine, task)| task_path(&machine, task));
             Outcome { message, go: Some(go), offer: None }

@@ -11,14 +11,14 @@ use axum::{
 use futures::{SinkExt, StreamExt};
 use serde::Deserialize;
 use serde_json::json;
+use tieline_computer_interface::{INPUT_BYTES, PAGE, POLICY};
 use tieline_core::{Name, Refusal, TaskId, link};
-use tieline_facade::{INPUT_BYTES, PAGE, POLICY};
 
 use super::{
     frame::{Problem, Visit},
     task_path,
 };
-use crate::{Operation, audit::Deed, operation::Entry, work::Answer};
+use crate::{Operation, audit::Deed, operation::Entry, tasks::Answer};
 
 /// The close code after which the page tries again.
 const TRY_LATER: u16 = 1013;
@@ -49,7 +49,7 @@ pub(super) async fn back(Path((machine, id)): Path<(Name, TaskId)>) -> Redirect 
 }
 
 pub(super) async fn asset(Path((.., name)): Path<(String, String, String)>) -> Response {
-    let found = tieline_facade::asset(&name).ok_or(StatusCode::NOT_FOUND);
+    let found = tieline_computer_interface::asset(&name).ok_or(StatusCode::NOT_FOUND);
     found.map(|(kind, text)| ([(header::CONTENT_TYPE, kind)], text)).into_response()
 }
 
@@ -101,8 +101,11 @@ async fn relay(visit: &Visit, machine: &Name, id: TaskId, page: &mut WebSocket) 
             match input {
                 Some(Input::Take) => {
                     let deed = Deed::new(&visit.call.caller, "desktop.take", None);
-                    let deed =
-                        Deed { task: Some(tieline_core::Target::Task(id)), machine: Some(machine.clone()), ..deed };
+                    let deed = Deed {
+                        task: Some(tieline_core::TaskOrRequest::Task(id)),
+                        machine: Some(machine.clone()),
+                        ..deed
+                    };
                     hub.audit(&visit.call.caller, deed).await;
                 }
                 Some(Input::GiveBack { outcome }) => {

@@ -8,8 +8,8 @@ use axum::{
     response::Response,
 };
 use maud::{Markup, html};
-use tieline_core::link::Supervisor;
-use tieline_store::hub::{Machine, REVIEW, Search};
+use tieline_core::link::SupervisorKind;
+use tieline_store::hub::{Machine, REVIEW, TaskSearch};
 
 use super::{
     frame::{Problem, Visit},
@@ -46,7 +46,7 @@ pub(super) async fn front(
     let groups =
         [("To review", REVIEW, &[REVIEW][..]), ("In progress", "open", &OPEN), ("Lately", "ended", &tasks::ENDED)];
     for (title, show, stages) in groups {
-        let rows = store.search_tasks(account, &Search { stages, ..Search::default() }, i64::MAX, ROWS).await?;
+        let rows = store.search_tasks(account, &TaskSearch { stages, ..TaskSearch::default() }, i64::MAX, ROWS).await?;
         let count: i64 = stages.iter().filter_map(|stage| counts.get(*stage)).sum();
         lists.push(html! { @if !rows.is_empty() {
             section id=(show) {
@@ -94,10 +94,10 @@ fn has_finished_one(counts: &BTreeMap<String, i64>) -> bool {
 /// Each step is ticked by what the hub sees, and the first that is not says what to do.
 fn steps(visit: &Visit, machines: &[Machine], counts: &BTreeMap<String, i64>) -> Markup {
     let origin = visit.call.hub.best_origin();
-    let is_outside = |profile: &tieline_core::link::Profile| {
-        profile.supervisor.as_ref().is_some_and(|it| Supervisor::keeps_a_log(it.kind))
+    let is_outside = |profile: &tieline_core::link::MachineProfile| {
+        profile.supervisor.as_ref().is_some_and(|it| SupervisorKind::keeps_a_log(it.kind))
     };
-    let any = |has: fn(&tieline_core::link::Profile) -> bool| {
+    let any = |has: fn(&tieline_core::link::MachineProfile) -> bool| {
         machines.iter().any(|it| has(&it.profile) || is_outside(&it.profile))
     };
     let with_command = |words: &str, command: &str| html! { p { (prose(words)) } pre { (command) } };

@@ -1,13 +1,13 @@
 //! The card on a task's changes that says how its check went, and lands or discards it.
 
 use maud::{Markup, html};
-use tieline_core::{Evidence, Name, PullRequest, State, Task, Work, text};
+use tieline_core::{CompletedWork, Evidence, Name, PullRequest, Task, TaskState, text};
 
 use super::{attachments::gallery, frame::Visit, parts::check_outcome};
 
 /// `shown` is the commit whose diff is on the page, or empty.
 pub(super) fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidence>, shown: &str) -> Markup {
-    let work = task.work.as_ref().filter(|_| task.state == State::Completed);
+    let work = task.work.as_ref().filter(|_| task.state == TaskState::Completed);
     let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("task", &task.id), ("machine", machine)];
     let discard = visit.form("host_discard", &about, html! { button.danger { "Discard task" } });
     html! {
@@ -47,7 +47,7 @@ fn link(url: &str) -> Markup {
     html! { @if url.starts_with("https://") || url.starts_with("http://") { a href=(url) rel="noreferrer" { (url) } } @else { (url) } }
 }
 
-fn land_form(visit: &Visit, machine: &Name, task: &Task, work: &Work, message: Option<&str>) -> Markup {
+fn land_form(visit: &Visit, machine: &Name, task: &Task, work: &CompletedWork, message: Option<&str>) -> Markup {
     let base = work.base.as_deref().map(text::title);
     visit.form("land", &[("task", &task.id), ("machine", machine), ("commit", &work.commit)], html! {
         @if let Some(message) = message {

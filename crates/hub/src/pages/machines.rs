@@ -2,8 +2,8 @@
 
 use axum::response::Response;
 use maud::{Markup, html};
-use tieline_core::{Order, link::Supervisor, text};
-use tieline_store::hub::{Machine, Outgoing};
+use tieline_core::{Order, link::SupervisorKind, text};
+use tieline_store::hub::{Machine, UnconfirmedSend};
 
 use super::{
     frame::{Problem, Visit},
@@ -32,9 +32,9 @@ pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
     visit.show("Machines", "Machines", body).await
 }
 
-fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &[Outgoing]) -> Markup {
+fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &[UnconfirmedSend]) -> Markup {
     let link = visit.online.get(name);
-    let outside = profile.supervisor.as_ref().filter(|it| it.kind != Supervisor::Builtin);
+    let outside = profile.supervisor.as_ref().filter(|it| it.kind != SupervisorKind::Builtin);
     html! {
         article.card id={ "machine-" (name) } {
             header {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
-use tieline_core::{CheckRun, State, Task, text};
+use tieline_core::{CheckRun, Task, TaskState, text};
 use tieline_store::hub::Mirrored;
 
 use super::task_path;
@@ -44,15 +44,15 @@ pub(super) fn badge(task: &Task) -> Markup {
         _ if task.discarded.is_some() => ("", "Discarded"),
         _ if work.is_some_and(|work| work.is_landing) => ("busy", "Landing"),
         _ if task.awaits_review() => ("review", "To review"),
-        State::Completed if work.is_some_and(|work| work.landed_on().is_some()) => ("good", "Landed"),
-        State::Completed if work.is_some_and(|work| work.landed.is_some()) => ("busy", "Pull request"),
-        State::Completed => ("good", "Completed"),
-        State::Queued => ("", "Queued"),
-        State::Running => ("busy", "Running"),
-        State::Checking => ("busy", "Checking"),
-        State::Waiting => ("asks", "Waiting"),
-        State::Failed => ("bad", "Failed"),
-        State::Cancelled => ("", "Cancelled"),
+        TaskState::Completed if work.is_some_and(|work| work.landed_on().is_some()) => ("good", "Landed"),
+        TaskState::Completed if work.is_some_and(|work| work.landed.is_some()) => ("busy", "Pull request"),
+        TaskState::Completed => ("good", "Completed"),
+        TaskState::Queued => ("", "Queued"),
+        TaskState::Running => ("busy", "Running"),
+        TaskState::Checking => ("busy", "Checking"),
+        TaskState::Waiting => ("asks", "Waiting"),
+        TaskState::Failed => ("bad", "Failed"),
+        TaskState::Cancelled => ("", "Cancelled"),
     };
     html! { span class={ "badge " (tone) } { (words) } }
 }

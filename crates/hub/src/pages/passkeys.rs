@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tieline_core::Refusal;
-use tieline_store::hub::Found;
+use tieline_store::hub::LiveDerivedToken;
 
 use super::session::{self, Beginning, Owner};
 use crate::{
@@ -141,7 +141,7 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     Json(signed): Json<Signed>,
 ) -> Result<Response, Failure> {
-    if let Some(Found { credential, doc, .. }) = Kind::PASSKEY.find::<Passkey>(&hub, &signed.id).await?
+    if let Some(LiveDerivedToken { credential, doc, .. }) = Kind::PASSKEY.find::<Passkey>(&hub, &signed.id).await?
         && let Some(challenge) = verify(&hub, &headers, &doc, &signed)
         && Kind::CHALLENGE.find::<()>(&hub, &challenge).await?.is_none()
     {

@@ -11,7 +11,7 @@ use super::{
     task::Tab,
     task_path,
 };
-use crate::work::Attempt;
+use crate::tasks::Attempt;
 
 pub(super) async fn show(visit: Visit, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, Problem> {
     let (task, mut columns) = (visit.task(&machine, id).await?, Vec::new());

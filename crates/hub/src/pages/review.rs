@@ -7,7 +7,7 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 use tieline_core::{
-    Kind, Name, Refusal, TaskId, limits,
+    EventKind, Name, Refusal, TaskId, limits,
     link::{self, DiffPage},
 };
 
@@ -58,13 +58,22 @@ pub(super) async fn show(
             }
             Err(refusal) => {
                 is_unread = true;
-                (String::new(), html! { p.banner { "The changes cannot be shown: " (prose(&refusal.message)) "." } })
+                (
+                    String::new(),
+                    html! { p.banner { "The changes cannot be shown: " (prose(&refusal.to_string())) "." } },
+                )
             }
         },
     };
     let ((store, account), task) = (visit.store(), visit.task(&machine, id).await?);
     let checked = store
-        .task_events_before(account, (&machine, id), &[Kind::Completed, Kind::Failed, Kind::Check], i64::MAX, 1)
+        .task_events_before(
+            account,
+            (&machine, id),
+            &[EventKind::Completed, EventKind::Failed, EventKind::Check],
+            i64::MAX,
+            1,
+        )
         .await?;
     let evidence = checked.into_iter().find_map(|row| row.value.evidence).filter(|_| !task.state.is_open());
     let open = store.open_questions(account, Some(&machine), Some(id), 0, 3).await?;
@@ -109,11 +118,11 @@ async fn read(visit: &Visit, machine: &Name, task: TaskId, only_new: bool) -> Re
     let hub = &visit.call.hub;
     let link = visit.call.link(machine).await?.ok_or_else(|| Refusal::unavailable(format!("{machine} is offline")))?;
     let page: DiffPage =
-        link.query(link::Query::Diff { task, path: None, offset: 0, limit: limits::DIFF_BYTES, only_new }).await?;
+        link.query(link::AnyQuery::Diff { task, path: None, offset: 0, limit: limits::DIFF_BYTES, only_new }).await?;
     if page.next_offset.is_some() {
         return Err(Refusal::invalid("they are over 32 MiB; read the branch with git"));
     }
-    crate::work::masked_diff(hub, page).await
+    crate::tasks::masked_diff(hub, page).await
 }
 
 /// `link` leads to another part of the diff, once a row's number is added to it.

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use tieline_core::{AccountId, Refusal, Scope};
-use tieline_store::hub::{Credential, Found, Pass};
+use tieline_store::hub::{Credential, DerivedToken, LiveDerivedToken};
 
 use super::{assets, encoded, page, private_host, sso};
 use crate::{
@@ -69,7 +69,7 @@ pub(super) fn browser(headers: &HeaderMap) -> String {
 
 /// A sign-in that has been checked, and is yet to be stored.
 pub(super) struct Beginning {
-    pub pass: Pass,
+    pub pass: DerivedToken,
     /// None while the browser is at a host name that must not get one.
     pub cookie: Option<(header::HeaderName, String)>,
     /// The path that the browser goes to.
@@ -234,7 +234,9 @@ pub(super) async fn opening(
     Query(Opening { handover, next }): Query<Opening>,
 ) -> Result<Response, Failure> {
     let Some(word) = handover else { return Ok(welcome(&hub, &headers)) };
-    if let Some(Found { credential, doc, is_used: false }) = Kind::HANDOVER.find::<Session>(&hub, &word).await? {
+    if let Some(LiveDerivedToken { credential, doc, is_used: false }) =
+        Kind::HANDOVER.find::<Session>(&hub, &word).await?
+    {
         if !private_host::is_reached(&hub, &headers) {
             return Ok(private_host::handover(&hub, &headers, &handover_path(&word, &next)));
         }
@@ -270,7 +272,7 @@ pub(super) async fn sign_in(
 ) -> Result<Response, Failure> {
     let (word, beginning) =
         (link.rsplit('#').next().unwrap_or_default().trim(), begin(&hub, &headers, "a link", &next));
-    if let Some(Found { credential, doc: (), .. }) = Kind::LINK.find(&hub, word).await?
+    if let Some(LiveDerivedToken { credential, doc: (), .. }) = Kind::LINK.find(&hub, word).await?
         && hub.store.exchange(&auth::hash(word), &credential, &[beginning.pass], Timestamp::now()).await?
     {
         hub.audit(&credential, Deed::new(&credential, "browser.sign_in", None)).await;

@@ -8,7 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde::Deserialize;
 use tieline_core::{
-    Choice, Event, Kind, Name, Order, QuestionId, QuestionKind, Refusal, Standing, Target, Task, TaskId, Usage, text,
+    Choice, Event, EventKind, Name, Order, QuestionId, QuestionKind, QuestionStatus, Refusal, Task, TaskId,
+    TaskOrRequest, Usage, text,
 };
 
 use super::{
@@ -88,7 +89,7 @@ pub(super) async fn show(
     Query(Paged { before }): Query<Paged>,
 ) -> Result<Response, Problem> {
     let ((store, account), task, path) = (visit.store(), visit.task(&machine, id).await?, task_path(&machine, id));
-    let kinds: Vec<_> = Kind::shown().collect();
+    let kinds: Vec<_> = EventKind::shown().collect();
     let rows =
         store.task_events_before(account, (&machine, id), &kinds, before.unwrap_or(i64::MAX), EVENTS + 1).await?;
     let open = store.open_questions(account, Some(&machine), Some(id), 0, 3).await?;
@@ -99,19 +100,19 @@ pub(super) async fn show(
         let is_said_again = index > 0
             && rows[..index]
                 .iter()
-                .any(|later| later.value.kind == Kind::Completed && later.value.text.starts_with(&event.text));
+                .any(|later| later.value.kind == EventKind::Completed && later.value.text.starts_with(&event.text));
         let is_hidden = match event.kind {
-            Kind::Question => open.iter().any(|open| open.value.id.0 == event.number()),
-            Kind::Plan => std::mem::replace(&mut has_plan, true),
-            Kind::Message => is_said_again,
-            Kind::Attached => rows[..index]
+            EventKind::Question => open.iter().any(|open| open.value.id.0 == event.number()),
+            EventKind::Plan => std::mem::replace(&mut has_plan, true),
+            EventKind::Message => is_said_again,
+            EventKind::Attached => rows[..index]
                 .iter()
-                .flat_map(|later| later.value.evidence.iter().filter(|_| later.value.kind != Kind::Check))
+                .flat_map(|later| later.value.evidence.iter().filter(|_| later.value.kind != EventKind::Check))
                 .any(|later| event.attachment.as_ref().is_some_and(|it| later.attachments.contains(it))),
             // The landing itself says that its prompt was allowed.
-            Kind::Withdrawn | Kind::Answered => event.question.as_ref().is_some_and(|asked| {
+            EventKind::Withdrawn | EventKind::Answered => event.question.as_ref().is_some_and(|asked| {
                 let is_denied =
-                    matches!(&asked.standing, Standing::Answered { choice: Some(key), .. } if key == Choice::DENY);
+                    matches!(&asked.standing, QuestionStatus::Answered { choice: Some(key), .. } if key == Choice::DENY);
                 asked.landing.is_some() && !is_denied
             }),
             _ => false,
@@ -121,7 +122,7 @@ pub(super) async fn show(
     let entries = within(LIST_BYTES, entries);
     let outbox = store.outbox(account, &machine, 0, QUEUED).await?;
     let queued = outbox.iter().filter_map(|send| match &send.order {
-        Order::Followup { task: Target::Task(to), text } if *to == id => {
+        Order::Followup { task: TaskOrRequest::Task(to), text } if *to == id => {
             Some((&send.id, visit.call.hub.settings.masker.mask(text)))
         }
         _ => None,
@@ -197,10 +198,10 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
     let proof = html! { @if let Some(evidence) = &event.evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), budget)) } };
     let attached = || gallery(event.evidence.iter().flat_map(|it| &it.attachments).chain(&event.attachment));
     match event.kind {
-        Kind::Attached => said("said", "Attached", event.at, attached()),
-        Kind::Requested => said("sent", "Request", event.at, plain()),
-        Kind::Followup => said("sent", "Follow-up", event.at, plain()),
-        Kind::Answered => said(
+        EventKind::Attached => said("said", "Attached", event.at, attached()),
+        EventKind::Requested => said("sent", "Request", event.at, plain()),
+        EventKind::Followup => said("sent", "Follow-up", event.at, plain()),
+        EventKind::Answered => said(
             "sent",
             "Answer",
             event.at,
@@ -209,17 +210,17 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
                 (plain())
             },
         ),
-        Kind::Context => said("said", "Outside context", event.at, plain()),
-        Kind::Message => said("said", "Worker", event.at, markdown::render(words)),
-        Kind::Progress if event.logged.is_some() => said("said", "Team", event.at, markdown::render(words)),
-        Kind::Question if is_prompt => {
+        EventKind::Context => said("said", "Outside context", event.at, plain()),
+        EventKind::Message => said("said", "Worker", event.at, markdown::render(words)),
+        EventKind::Progress if event.logged.is_some() => said("said", "Team", event.at, markdown::render(words)),
+        EventKind::Question if is_prompt => {
             said("said", "Asked permission", event.at, html! { pre { (text::visible(words)) } })
         }
-        Kind::Question => said("said", "Asked", event.at, markdown::render(words)),
-        Kind::Plan => said("said", "Plan", event.at, plan(words)),
-        Kind::Check => said("said", "Check", event.at, html! { (plain()) (proof) }),
-        Kind::Failed => said("card failed", "Failed", event.at, html! { (plain()) (proof) (attached()) }),
-        Kind::Completed => said(
+        EventKind::Question => said("said", "Asked", event.at, markdown::render(words)),
+        EventKind::Plan => said("said", "Plan", event.at, plan(words)),
+        EventKind::Check => said("said", "Check", event.at, html! { (plain()) (proof) }),
+        EventKind::Failed => said("card failed", "Failed", event.at, html! { (plain()) (proof) (attached()) }),
+        EventKind::Completed => said(
             "card",
             "Completed",
             event.at,
@@ -235,11 +236,11 @@ fn entry(event: &Event, path: &str, budget: usize) -> Markup {
             },
         ),
         kind => html! {
-            li id={ "event-" (event.id) } .note .notice[kind == Kind::Notice] {
+            li id={ "event-" (event.id) } .note .notice[kind == EventKind::Notice] {
                 @match (kind, &event.logged, &event.task) {
-                    (Kind::Tool, ..) => code { (text::shorten(&text::plain(words), 300)) },
-                    (Kind::Cancelled, ..) => "Cancelled.",
-                    (Kind::Withdrawn, ..) => { "A question closed. " (words) },
+                    (EventKind::Tool, ..) => code { (text::shorten(&text::plain(words), 300)) },
+                    (EventKind::Cancelled, ..) => "Cancelled.",
+                    (EventKind::Withdrawn, ..) => { "A question closed. " (words) },
                     (_, Some(logged), _) => { code { (logged.kind) } " " (text::shorten(&text::plain(words), 600)) },
                     (_, None, task) => { @if let Some(task) = task { (task.id) " " } (text::shorten(&text::plain(words), 600)) },
                 }

@@ -4,8 +4,8 @@ use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
 use serde::Deserialize;
 use tieline_core::limits;
-use tieline_core::{Name, link::Supervisor};
-use tieline_store::hub::{Machine, REVIEW, Search};
+use tieline_core::{Name, link::SupervisorKind};
+use tieline_store::hub::{Machine, REVIEW, TaskSearch};
 
 use super::{
     encoded,
@@ -39,7 +39,7 @@ pub(super) async fn list(
 ) -> Result<Response, Problem> {
     let ((store, account), named) = (visit.store(), machine.parse::<Name>().ok());
     let (show, _, stages) = FILTERS.into_iter().find(|(key, ..)| *key == show).unwrap_or(FILTERS[0]);
-    let search = Search { stages, machine: named.as_ref(), words: &q };
+    let search = TaskSearch { stages, machine: named.as_ref(), words: &q };
     let mut rows = store.search_tasks(account, &search, before.unwrap_or(i64::MAX), ROWS + 1).await?;
     let has_more = rows.split_off(rows.len().min(ROWS as usize)).pop().is_some();
     let (machines, is_narrowed) =
@@ -86,9 +86,9 @@ pub(super) fn form(visit: &Visit, machines: &[Machine]) -> Markup {
     let mut places = Vec::new();
     for Machine { name, profile, .. } in machines {
         let away = if visit.online.contains_key(name) { "" } else { " (offline)" };
-        match profile.supervisor.as_ref().map_or(Supervisor::Builtin, |it| it.kind) {
-            Supervisor::Off => {}
-            Supervisor::Builtin => places.extend(
+        match profile.supervisor.as_ref().map_or(SupervisorKind::Builtin, |it| it.kind) {
+            SupervisorKind::Off => {}
+            SupervisorKind::Builtin => places.extend(
                 profile
                     .repos
                     .iter()

@@ -6,7 +6,7 @@ mod tls;
 use std::{sync::OnceLock, time::Duration};
 
 use tieline_core::Refusal;
-use tieline_store::hub::{Membership, Replica, ReplicaId};
+use tieline_store::hub::{Replica, ReplicaId, ReplicaLease};
 use tokio::{
     net::TcpListener,
     sync::watch,
@@ -50,7 +50,7 @@ impl Replicas {
 pub struct Peering {
     listener: TcpListener,
     replica: Replica,
-    membership: Membership,
+    membership: ReplicaLease,
 }
 
 impl Hub {
@@ -76,7 +76,7 @@ impl Hub {
             .get_or_init(|| tls::Tls::derive(&self.key("peer tls")).expect("it needs nothing of the system"))
     }
 
-    async fn stay(&self, replica: &Replica, membership: &mut Membership) {
+    async fn stay(&self, replica: &Replica, membership: &mut ReplicaLease) {
         let mut changes = self.store.watch_replicas();
         loop {
             let Ok(Ok(living)) = timeout(PATIENCE, membership.beat()).await else {
@@ -96,7 +96,7 @@ impl Hub {
                 self.store.reread();
             }
             self.replicas.living.send_if_modified(|known| std::mem::replace(known, living.clone()) != living);
-            let _ = timeout(Membership::BEAT, changes.changed()).await;
+            let _ = timeout(ReplicaLease::BEAT, changes.changed()).await;
         }
     }
 }

@@ -18,7 +18,7 @@ use reqwest::RequestBuilder;
 use serde_json::Value;
 use tieline_core::{
     AccountId, Name, Refusal,
-    link::{self, Query},
+    link::{self, AnyQuery},
 };
 use tieline_store::hub::ReplicaId;
 
@@ -49,7 +49,7 @@ async fn sign_in(State(hub): State<Hub>, request: Request, next: Next) -> Result
 async fn answer(
     State(hub): State<Hub>,
     Path((account, machine)): Path<(AccountId, Name)>,
-    Json(query): Json<Query>,
+    Json(query): Json<AnyQuery>,
 ) -> Json<Result<Value, Refusal>> {
     Json(match hub.links.get(account, &machine) {
         Some(link) => link.ask(query).await,
@@ -81,7 +81,7 @@ impl Hub {
         &self,
         replica: ReplicaId,
         (account, machine): (AccountId, &Name),
-        query: Query,
+        query: AnyQuery,
     ) -> Result<Value, Refusal> {
         let request = self.request_to(replica, Method::POST, format!("/query/{}/{machine}", account.0)).await?;
         let response = request.timeout(PATIENCE).json(&query).send().await.and_then(|it| it.error_for_status());

@@ -48,7 +48,7 @@ const KEPT: [(&str, &str); 7] = [
 ];
 
 #[derive(Debug, PartialEq)]
-pub struct Copied {
+pub struct CopiedRows {
     pub accounts: u64,
     pub tasks: u64,
     pub events: u64,
@@ -146,7 +146,7 @@ impl HubStore {
     }
 
     /// Replaces all that this holds with what `source` does.
-    pub async fn replace_with(&self, source: &Self) -> Result<Copied> {
+    pub async fn replace_with(&self, source: &Self) -> Result<CopiedRows> {
         const PATIENT: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
         let snapshot = if source.is_shared() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
         let (mut from, mut tx) = (source.db.readers.begin_with(snapshot).await?, self.db.begin().await?);
@@ -182,7 +182,7 @@ impl HubStore {
         tx.wake_everywhere(RESTORED.into());
         tx.commit().await?;
         let [accounts, tasks, events] = ["accounts", "tasks", "events"].map(|table| counts[table]);
-        Ok(Copied { accounts, tasks, events })
+        Ok(CopiedRows { accounts, tasks, events })
     }
 
     /// Makes a SQLite file whole by itself, and closes it.

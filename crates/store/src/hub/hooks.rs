@@ -11,7 +11,7 @@ use crate::{
     db::{Columns, to_json},
 };
 
-pub struct Hook {
+pub struct HookRecord {
     pub id: String,
     pub account: AccountId,
     pub name: Name,
@@ -21,8 +21,8 @@ pub struct Hook {
     pub is_private: bool,
 }
 
-fn read(row: &AnyRow) -> Result<Hook> {
-    Ok(Hook {
+fn read(row: &AnyRow) -> Result<HookRecord> {
+    Ok(HookRecord {
         id: row.try_get("id")?,
         account: AccountId(row.try_get("account")?),
         name: row.parsed("name")?,
@@ -33,7 +33,7 @@ fn read(row: &AnyRow) -> Result<Hook> {
 
 impl HubStore {
     /// False when one has that name.
-    pub async fn add_hook(&self, hook: &Hook) -> Result<bool> {
+    pub async fn add_hook(&self, hook: &HookRecord) -> Result<bool> {
         let mut tx = self.begin(hook.account).await?;
         reserve(&mut tx, hook.account, 0).await?;
         quotas::HOOKS.require_room(&mut tx, hook.account).await?;
@@ -51,14 +51,14 @@ impl HubStore {
         tx.commit().await.map(|()| added.rows_affected() == 1)
     }
 
-    pub async fn hook(&self, id: &str) -> Result<Option<Hook>> {
+    pub async fn hook(&self, id: &str) -> Result<Option<HookRecord>> {
         let query = sqlx::query(
             "SELECT hooks.* FROM hooks JOIN accounts ON accounts.id = hooks.account WHERE hooks.id = $1 AND is_disabled = 0",
         );
         query.bind(id).fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
     }
 
-    pub async fn hooks(&self, account: AccountId) -> Result<Vec<Hook>> {
+    pub async fn hooks(&self, account: AccountId) -> Result<Vec<HookRecord>> {
         let query = sqlx::query("SELECT * FROM hooks WHERE account = $1 ORDER BY name").bind(account.0);
         query.fetch_all(&self.db.readers).await?.iter().map(read).collect()
     }
@@ -71,7 +71,7 @@ impl HubStore {
         tx.commit().await.map(|()| removed.rows_affected() == 1)
     }
 
-    pub async fn has_hook_event(&self, hook: &Hook, identity: &str) -> Result<bool> {
+    pub async fn has_hook_event(&self, hook: &HookRecord, identity: &str) -> Result<bool> {
         let query = sqlx::query("SELECT seq FROM hook_events WHERE hook = $1 AND identity = $2");
         Ok(query.bind(&hook.id).bind(identity).fetch_optional(&self.db.readers).await?.is_some())
     }
@@ -79,7 +79,7 @@ impl HubStore {
     /// False, with nothing stored, for a repeat.
     pub async fn add_hook_event(
         &self,
-        hook: &Hook,
+        hook: &HookRecord,
         identity: &str,
         event: &impl Serialize,
         now: Timestamp,

@@ -10,7 +10,7 @@ use crate::{Result, Waiter, db::Columns};
 const TOPIC: &str = "joins";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Join {
+pub struct JoinRequest {
     /// Of the word that only the computer has.
     pub hash: String,
     /// What the owner reads off its screen.
@@ -22,9 +22,9 @@ pub struct Join {
     pub verdict: Option<(AccountId, bool)>,
 }
 
-fn read(row: &AnyRow) -> Result<Join> {
+fn read(row: &AnyRow) -> Result<JoinRequest> {
     let is_allowed = row.try_get::<i64, _>("is_allowed")? == 1;
-    Ok(Join {
+    Ok(JoinRequest {
         hash: row.try_get("hash")?,
         code: row.try_get("code")?,
         name: row.parsed("name")?,
@@ -40,12 +40,12 @@ impl HubStore {
     }
 
     /// Fails if the account's quota has no room for it now.
-    pub async fn check_room(&self, join: &Join, account: AccountId) -> Result<()> {
+    pub async fn check_room(&self, join: &JoinRequest, account: AccountId) -> Result<()> {
         quotas::credentials(join.scope).require_room(&mut self.begin(account).await?, account).await
     }
 
     /// False, with nothing stored, when `most` are waiting or one has that code. Also clears away the expired ones.
-    pub async fn add_join(&self, join: &Join, most: i64, now: Timestamp) -> Result<bool> {
+    pub async fn add_join(&self, join: &JoinRequest, most: i64, now: Timestamp) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         sqlx::query("DELETE FROM joins WHERE expires_at <= $1").bind(now.as_millisecond()).execute(tx.sql()).await?;
         let query = sqlx::query(
@@ -57,13 +57,13 @@ impl HubStore {
         tx.commit().await.map(|()| added.rows_affected() == 1)
     }
 
-    pub async fn join_by_hash(&self, hash: &str) -> Result<Option<Join>> {
+    pub async fn join_by_hash(&self, hash: &str) -> Result<Option<JoinRequest>> {
         let query = sqlx::query("SELECT * FROM joins WHERE hash = $1").bind(hash);
         query.fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
     }
 
     /// The one with this code, if it is still to be decided.
-    pub async fn join_by_code(&self, code: &str, now: Timestamp) -> Result<Option<Join>> {
+    pub async fn join_by_code(&self, code: &str, now: Timestamp) -> Result<Option<JoinRequest>> {
         let query = sqlx::query("SELECT * FROM joins WHERE code = $1 AND account IS NULL AND expires_at > $2");
         query
             .bind(code)
@@ -76,7 +76,7 @@ impl HubStore {
     }
 
     /// False when it was decided before.
-    pub async fn decide_join(&self, join: &Join, account: AccountId, is_allowed: bool) -> Result<bool> {
+    pub async fn decide_join(&self, join: &JoinRequest, account: AccountId, is_allowed: bool) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         let query = sqlx::query("UPDATE joins SET account = $2, is_allowed = $3 WHERE hash = $1 AND account IS NULL");
         let decided = query.bind(&join.hash).bind(account.0).bind(i64::from(is_allowed)).execute(tx.sql()).await?;
@@ -86,7 +86,7 @@ impl HubStore {
 
     /// Uses up a join for a credential, which takes the place of one of the same name and scope. False, with nothing
     /// changed, when the join was used or the name is a credential's of another scope.
-    pub async fn collect_join(&self, join: &Join, credential: &Credential) -> Result<bool> {
+    pub async fn collect_join(&self, join: &JoinRequest, credential: &Credential) -> Result<bool> {
         let mut tx = self.begin(credential.account).await?;
         reserve(&mut tx, credential.account, 0).await?;
         let used = sqlx::query("DELETE FROM joins WHERE hash = $1").bind(&join.hash).execute(tx.sql()).await?;

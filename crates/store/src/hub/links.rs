@@ -13,7 +13,7 @@ pub struct LinkId {
     pub dialled: i64,
 }
 
-pub struct Linked {
+pub struct LinkHolder {
     pub machine: Name,
     pub id: LinkId,
     pub trouble: Option<String>,
@@ -21,7 +21,7 @@ pub struct Linked {
 
 /// Whether a link may go on.
 #[derive(Debug, PartialEq)]
-pub enum Standing {
+pub enum LinkValidity {
     Good,
     /// A later link has its place.
     Replaced,
@@ -76,7 +76,7 @@ impl HubStore {
         Ok(())
     }
 
-    pub async fn standing(&self, machine: &Credential, id: LinkId) -> Result<Standing> {
+    pub async fn standing(&self, machine: &Credential, id: LinkId) -> Result<LinkValidity> {
         let query = sqlx::query_as::<_, (i64, i64, Option<String>, i64)>(
             "SELECT replica, dialled_at, ending, (SELECT COUNT(*) FROM credentials JOIN accounts ON accounts.id = credentials.account
                WHERE hash = $3 AND revoked_at IS NULL AND is_disabled = 0)
@@ -84,10 +84,10 @@ impl HubStore {
         );
         let query = query.bind(machine.account.0).bind(machine.name.as_str()).bind(&machine.hash);
         Ok(match query.fetch_optional(&self.db.readers).await? {
-            Some((replica, dialled, ..)) if (replica, dialled) != (id.replica.0, id.dialled) => Standing::Replaced,
-            Some((_, _, Some(reason), _)) => Standing::Ending(reason),
-            Some((.., 1)) => Standing::Good,
-            _ => Standing::Lapsed,
+            Some((replica, dialled, ..)) if (replica, dialled) != (id.replica.0, id.dialled) => LinkValidity::Replaced,
+            Some((_, _, Some(reason), _)) => LinkValidity::Ending(reason),
+            Some((.., 1)) => LinkValidity::Good,
+            _ => LinkValidity::Lapsed,
         })
     }
 
@@ -97,7 +97,7 @@ impl HubStore {
         here: ReplicaId,
         account: AccountId,
         machine: Option<&Name>,
-    ) -> Result<Vec<Linked>> {
+    ) -> Result<Vec<LinkHolder>> {
         if !self.is_shared() {
             return Ok(Vec::new());
         }
@@ -108,7 +108,7 @@ impl HubStore {
         let query = query.bind(account.0).bind(machine.map_or("", Name::as_str)).bind(here.0);
         let read = |row: &sqlx::any::AnyRow| {
             let id = LinkId { replica: ReplicaId(row.try_get("replica")?), dialled: row.try_get("dialled_at")? };
-            Ok(Linked { machine: row.parsed("machine")?, id, trouble: row.try_get("trouble")? })
+            Ok(LinkHolder { machine: row.parsed("machine")?, id, trouble: row.try_get("trouble")? })
         };
         query.fetch_all(&self.db.readers).await?.iter().map(read).collect()
     }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
-use tieline_core::{AccountId, Name, link::Profile};
+use tieline_core::{AccountId, Name, link::MachineProfile};
 
 use super::HubStore;
 use crate::{
@@ -17,7 +17,7 @@ pub struct Machine {
     pub last_event: i64,
     pub last_event_at: Option<Timestamp>,
     pub seen: Timestamp,
-    pub profile: Profile,
+    pub profile: MachineProfile,
 }
 
 fn read(row: &AnyRow) -> Result<Machine> {
@@ -46,7 +46,7 @@ impl HubStore {
         &self,
         account: AccountId,
         name: &Name,
-        profile: &Profile,
+        profile: &MachineProfile,
         now: Timestamp,
     ) -> Result<Machine> {
         let mut tx = self.db.begin().await?;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use sqlx::{Row, any::AnyRow};
-use tieline_core::{AccountId, Event, Kind, Name, Question, QuestionId, Receipt, SendState, Task, TaskId};
+use tieline_core::{AccountId, Event, EventKind, Name, Question, QuestionId, Receipt, SendState, Task, TaskId};
 
 use super::{Credential, HubStore, events_topic, reserve, search, sends};
 use crate::{
@@ -27,14 +27,14 @@ pub(super) fn read_all<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<Mir
 }
 
 pub struct EventFilter<'a> {
-    pub kinds: &'a [Kind],
+    pub kinds: &'a [EventKind],
     /// For when there is no `task`.
     pub machine: Option<&'a Name>,
     pub task: Option<(&'a Name, TaskId)>,
 }
 
 /// The kinds as one string to search, because `Any` cannot bind a list.
-pub(super) fn kind_list(kinds: &[Kind]) -> String {
+pub(super) fn kind_list(kinds: &[EventKind]) -> String {
     kinds.iter().map(|kind| format!(",{kind},")).collect()
 }
 
@@ -117,7 +117,7 @@ impl HubStore {
         &self,
         account: AccountId,
         (machine, task): (&Name, TaskId),
-        kinds: &[Kind],
+        kinds: &[EventKind],
         before: i64,
         limit: i64,
     ) -> Result<Vec<Mirrored<Event>>> {
@@ -210,7 +210,7 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
     let row = |sql: &'static str, id: i64| sqlx::query(sql).bind(account.0).bind(machine.as_str()).bind(id).bind(seq);
     let notice = sends::late_refusal(tx, account, event, now).await?;
     let (receipt, event) = (&event.receipt, notice.as_ref().unwrap_or(event));
-    if event.kind == Kind::Reset {
+    if event.kind == EventKind::Reset {
         return start_over(tx, account, machine).await;
     }
     if let Some(task) = &event.task {
@@ -231,7 +231,7 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
         let query = row(upsert, question.id.0).bind(question.task.0).bind(i64::from(question.is_open()));
         query.bind(to_json(question)).execute(tx.sql()).await?;
     }
-    if event.kind != Kind::Sync && !is_told(tx, account, machine, event).await? {
+    if event.kind != EventKind::Sync && !is_told(tx, account, machine, event).await? {
         let insert = "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc, number)
                       VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let query = row(insert, event.id).bind(event.task.as_ref().map(|task| task.id.0)).bind(event.kind.to_string());

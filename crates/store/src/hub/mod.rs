@@ -6,6 +6,7 @@ mod attachments;
 mod audit;
 mod copy;
 mod credentials;
+mod derived_tokens;
 mod hooks;
 mod joins;
 mod links;
@@ -13,7 +14,6 @@ mod listeners;
 mod machines;
 mod mail;
 mod mirror;
-mod passes;
 mod quotas;
 mod replicas;
 mod retention;
@@ -30,22 +30,22 @@ use tieline_core::{AccountId, Name};
 
 pub use self::{
     accounts::Account,
-    copy::Copied,
+    copy::CopiedRows,
     credentials::Credential,
-    hooks::Hook,
-    joins::Join,
-    links::{LinkId, Linked, Standing},
+    derived_tokens::{DerivedToken, LiveDerivedToken},
+    hooks::HookRecord,
+    joins::JoinRequest,
+    links::{LinkHolder, LinkId, LinkValidity},
     listeners::ListenerId,
     machines::Machine,
-    mail::{MailTx, Merged, Stored},
+    mail::{MailImportOutcome, MailTx, StoredMail},
     mirror::{EventFilter, Mirrored},
-    passes::{Found, Pass},
-    replicas::{Membership, Replica, ReplicaId},
-    search::{REVIEW, Search},
-    sends::{Outgoing, Send, SendTx, Terms},
+    replicas::{Replica, ReplicaId, ReplicaLease},
+    search::{REVIEW, TaskSearch},
+    sends::{SendRecord, SendTerms, SendTx, UnconfirmedSend},
 };
 use crate::{
-    Error, Location, Result, Waiter,
+    DatabaseLocation, Error, Result, Waiter,
     db::{Db, Tx},
 };
 
@@ -74,13 +74,15 @@ pub struct HubStore {
 
 impl HubStore {
     /// Opens the database, making or upgrading its tables as needed.
-    pub async fn open(location: &Location) -> Result<Self> {
+    pub async fn open(location: &DatabaseLocation) -> Result<Self> {
         let location = &match location {
             // Also because a pool tries again until its time is up, and then no longer says why it failed.
-            Location::Postgres(address) => Location::Postgres(crate::pooler::working_address(address).await?),
+            DatabaseLocation::Postgres(address) => {
+                DatabaseLocation::Postgres(crate::pooler::working_address(address).await?)
+            }
             file => file.clone(),
         };
-        let shared = if let Location::Postgres(url) = location { Some(url.as_str().into()) } else { None };
+        let shared = if let DatabaseLocation::Postgres(url) = location { Some(url.as_str().into()) } else { None };
         Ok(Self { db: Db::open(location, MIGRATIONS).await?, shared, turns: Arc::default() })
     }
 

@@ -30,13 +30,13 @@ pub struct Replica {
 }
 
 /// A replica's sign of life. It has to [`beat`](Self::beat) every [`Self::BEAT`].
-pub struct Membership {
+pub struct ReplicaLease {
     id: ReplicaId,
     connection: PgConnection,
     store: HubStore,
 }
 
-impl Membership {
+impl ReplicaLease {
     pub const BEAT: Duration = Duration::from_secs(2);
 
     /// Returns the living replicas, this one included.
@@ -68,14 +68,14 @@ impl HubStore {
     }
 
     /// Only for a shared database.
-    pub async fn join(&self, replica: &Replica) -> Result<Membership> {
+    pub async fn join(&self, replica: &Replica) -> Result<ReplicaLease> {
         let mut connection = PgConnection::connect(self.shared.as_deref().unwrap_or_default()).await?;
         connection.execute(SILENCE).await?;
         sqlx::query("SELECT pg_advisory_lock($1)").bind(replica.id.0).execute(&mut connection).await?;
         let query = sqlx::query("INSERT INTO replicas (id, address) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         query.bind(replica.id.0).bind(&replica.address).execute(&mut connection).await?;
         self.db.wakers.wake(TOPIC.into());
-        Ok(Membership { id: replica.id, connection, store: self.clone() })
+        Ok(ReplicaLease { id: replica.id, connection, store: self.clone() })
     }
 
     pub async fn address_of(&self, replica: ReplicaId) -> Result<Option<String>> {

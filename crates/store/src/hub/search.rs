@@ -12,7 +12,7 @@ use crate::Result;
 pub const REVIEW: &str = "review";
 
 #[derive(Default)]
-pub struct Search<'a> {
+pub struct TaskSearch<'a> {
     /// With none, any.
     pub stages: &'a [&'a str],
     pub machine: Option<&'a Name>,
@@ -39,7 +39,7 @@ impl HubStore {
     pub async fn search_tasks(
         &self,
         account: AccountId,
-        search: &Search<'_>,
+        search: &TaskSearch<'_>,
         before: i64,
         limit: i64,
     ) -> Result<Vec<Mirrored<Task>>> {

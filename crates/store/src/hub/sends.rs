@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{
-    AccountId, Event, Key, Kind, Logged, Name, Order, Receipt, SendId, SendState, Sender, TRAIL, TaskId, limits,
+    AccountId, Event, EventKind, IdempotencyKey, Name, Order, Receipt, SendId, SendState, Sender, TRAIL, TaskId,
+    WorkLogReference, limits,
 };
 
 use super::{Credential, HubStore, events_topic, mirror::kind_list, outbox_topic, quotas, reserve};
@@ -14,7 +15,7 @@ use crate::{
 
 /// A send without its words.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Send {
+pub struct SendRecord {
     pub seq: i64,
     pub machine: Name,
     pub kind: String,
@@ -26,7 +27,7 @@ pub struct Send {
 
 /// A send that its machine has not confirmed.
 #[derive(Debug, PartialEq)]
-pub struct Outgoing {
+pub struct UnconfirmedSend {
     pub seq: i64,
     pub id: SendId,
     pub order: Order,
@@ -36,7 +37,7 @@ pub struct Outgoing {
 
 /// How a send is taken.
 #[derive(Default)]
-pub struct Terms {
+pub struct SendTerms {
     /// Whether its machine is away, so that it can be taken back until [`HubStore::release`].
     pub is_held: bool,
     pub ledger_only: bool,
@@ -71,18 +72,13 @@ pub(super) async fn late_refusal(
     );
     let query = query.bind(account.0).bind(send.as_str()).bind((now - limits::CONFIRMATION).as_millisecond());
     Ok(query.fetch_optional(tx.sql()).await?.map(|ledger_only: i64| Event {
-        logged: (ledger_only == 1).then(|| Logged { kind: "refused".into(), ..Logged::default() }),
-        ..Event::new(
-            event.id,
-            event.at,
-            Kind::Notice,
-            format!("refused {send}, which was queued: {}.", refusal.message),
-        )
+        logged: (ledger_only == 1).then(|| WorkLogReference { kind: "refused".into(), ..WorkLogReference::default() }),
+        ..Event::new(event.id, event.at, EventKind::Notice, format!("refused {send}, which was queued: {refusal}."))
     }))
 }
 
-fn read(row: &AnyRow) -> Result<Send> {
-    Ok(Send {
+fn read(row: &AnyRow) -> Result<SendRecord> {
+    Ok(SendRecord {
         seq: row.try_get("seq")?,
         machine: row.parsed("machine")?,
         kind: row.try_get("kind")?,
@@ -107,7 +103,7 @@ impl SendTx<'_> {
     }
 
     /// The send that this sender last gave `key` to, if that was after `since`.
-    pub async fn by_key(&mut self, key: &Key, since: Timestamp) -> Result<Option<Send>> {
+    pub async fn by_key(&mut self, key: &IdempotencyKey, since: Timestamp) -> Result<Option<SendRecord>> {
         let query = sqlx::query(
             "SELECT s.* FROM send_keys k JOIN sends s ON s.account = k.account AND s.id = k.send
              WHERE k.credential = $1 AND k.send_key = $2 AND k.created_at > $3",
@@ -117,7 +113,12 @@ impl SendTx<'_> {
     }
 
     /// This sender's newest send with these words to this machine, if it was after `since`.
-    pub async fn by_words(&mut self, fingerprint: &str, machine: &Name, since: Timestamp) -> Result<Option<Send>> {
+    pub async fn by_words(
+        &mut self,
+        fingerprint: &str,
+        machine: &Name,
+        since: Timestamp,
+    ) -> Result<Option<SendRecord>> {
         let query = sqlx::query(
             "SELECT * FROM sends WHERE credential = $1 AND fingerprint = $2 AND created_at > $3 AND machine = $4
              ORDER BY created_at DESC, seq DESC LIMIT 1",
@@ -127,7 +128,7 @@ impl SendTx<'_> {
     }
 
     /// The orders that anyone sent to the same machine after `send`, and that it has not confirmed.
-    pub async fn unconfirmed_after(&mut self, send: &Send) -> Result<Vec<Order>> {
+    pub async fn unconfirmed_after(&mut self, send: &SendRecord) -> Result<Vec<Order>> {
         let query = sqlx::query(
             "SELECT outgoing FROM sends WHERE account = $1 AND machine = $2 AND seq > $3 AND outgoing IS NOT NULL",
         );
@@ -136,7 +137,12 @@ impl SendTx<'_> {
     }
 
     /// The newest event of one of `kinds` that came for a task of the same machine after `send`.
-    pub async fn latest_event_after(&mut self, send: &Send, task: TaskId, kinds: &[Kind]) -> Result<Option<Event>> {
+    pub async fn latest_event_after(
+        &mut self,
+        send: &SendRecord,
+        task: TaskId,
+        kinds: &[EventKind],
+    ) -> Result<Option<Event>> {
         let query = sqlx::query(
             "SELECT doc FROM events WHERE account = $1 AND task = $2 AND seq > $3 AND machine = $4
              AND $5 LIKE '%,' || kind || ',%' ORDER BY seq DESC LIMIT 1",
@@ -150,19 +156,19 @@ impl SendTx<'_> {
         &mut self,
         machine: &Name,
         order: &Order,
-        key: Option<&Key>,
+        key: Option<&IdempotencyKey>,
         receipt: &Receipt,
-        terms: Terms,
-    ) -> Result<Send> {
+        terms: SendTerms,
+    ) -> Result<SendRecord> {
         // What stops work is always taken.
         if !matches!(order, Order::Cancel { .. }) {
             quotas::QUEUED.require_room(&mut self.tx, self.sender.account).await?;
         }
-        let send = Send {
+        let send = SendRecord {
             seq: self.seq,
             machine: machine.clone(),
             kind: order.kind().into(),
-            key: key.map(Key::to_string),
+            key: key.map(IdempotencyKey::to_string),
             fingerprint: order.fingerprint(),
             created: self.now,
             receipt: receipt.clone(),
@@ -195,7 +201,7 @@ impl SendTx<'_> {
     }
 
     /// Makes `key` name `send` from now on.
-    pub async fn bind_key(&mut self, key: &Key, send: &SendId) -> Result<()> {
+    pub async fn bind_key(&mut self, key: &IdempotencyKey, send: &SendId) -> Result<()> {
         let query = sqlx::query(
             "INSERT INTO send_keys (account, credential, send_key, send, created_at) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (credential, send_key) DO UPDATE SET send = $4, created_at = $5",
@@ -232,13 +238,19 @@ impl HubStore {
         Ok(SendTx { tx, sender, seq, now })
     }
 
-    pub async fn send(&self, account: AccountId, id: &SendId) -> Result<Option<Send>> {
+    pub async fn send(&self, account: AccountId, id: &SendId) -> Result<Option<SendRecord>> {
         let query = sqlx::query("SELECT * FROM sends WHERE account = $1 AND id = $2").bind(account.0).bind(id.as_str());
         query.fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
     }
 
     /// One sender's sends since a time and before a sequence number, newest first.
-    pub async fn sends_by(&self, sender: &Credential, since: Timestamp, before: i64, limit: i64) -> Result<Vec<Send>> {
+    pub async fn sends_by(
+        &self,
+        sender: &Credential,
+        since: Timestamp,
+        before: i64,
+        limit: i64,
+    ) -> Result<Vec<SendRecord>> {
         let query = sqlx::query("SELECT * FROM sends WHERE credential = $1 AND seq < $2 ORDER BY seq DESC LIMIT $3");
         let rows = query.bind(&sender.id).bind(before).bind(limit).fetch_all(&self.db.readers).await?;
         // Cut here and not in SQL, which would walk all the sender's older sends to fill the page.
@@ -256,7 +268,13 @@ impl HubStore {
     }
 
     /// The sends after sequence number `after` that the machine has not confirmed, oldest first.
-    pub async fn outbox(&self, account: AccountId, machine: &Name, after: i64, limit: i64) -> Result<Vec<Outgoing>> {
+    pub async fn outbox(
+        &self,
+        account: AccountId,
+        machine: &Name,
+        after: i64,
+        limit: i64,
+    ) -> Result<Vec<UnconfirmedSend>> {
         let query = sqlx::query(
             "SELECT seq, s.id, outgoing, is_held, ledger_only, seen, request_id,
              COALESCE(c.name, '') AS name, COALESCE(a.doc, '{}') AS app
@@ -272,7 +290,7 @@ impl HubStore {
             let (seen, request_id) = (row.try_get("seen")?, row.try_get("request_id")?);
             let from = Sender { name, ledger_only: is("ledger_only")?, seen, request_id };
             let (seq, id, order) = (row.try_get("seq")?, row.parsed("id")?, row.json("outgoing")?);
-            Ok(Outgoing { seq, id, order, from, is_held: is("is_held")? })
+            Ok(UnconfirmedSend { seq, id, order, from, is_held: is("is_held")? })
         };
         rows.iter().map(read).collect()
     }

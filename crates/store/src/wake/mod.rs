@@ -15,7 +15,7 @@ use std::{
 use notify::Watcher;
 use tokio::sync::watch;
 
-use self::postgres::Notifier;
+use self::postgres::PostgresNotifier;
 use crate::Result;
 
 type Topics = Mutex<HashMap<String, watch::Sender<()>>>;
@@ -27,7 +27,7 @@ pub(crate) struct Wakers {
 
 enum Between {
     Files { folder: PathBuf, watcher: Mutex<Option<notify::RecommendedWatcher>> },
-    Postgres(Notifier),
+    Postgres(PostgresNotifier),
 }
 
 /// Hears of commits on one topic, from when it was made.
@@ -61,7 +61,7 @@ impl Wakers {
 
     pub async fn on_postgres(url: &str) -> Result<Arc<Self>> {
         let topics = Arc::default();
-        let between = Between::Postgres(Notifier::connect(url, Arc::downgrade(&topics)).await?);
+        let between = Between::Postgres(PostgresNotifier::connect(url, Arc::downgrade(&topics)).await?);
         Ok(Arc::new(Self { topics, between }))
     }
 

@@ -30,19 +30,19 @@ const REREAD: Duration = Duration::from_secs(30);
 /// Waiters look again a few topics in each of these, so that ten thousand do not all ask the database at once.
 const SLICE: Duration = Duration::from_millis(50);
 
-enum Outgoing {
+enum PendingNotifications {
     Topic(String),
     /// Dropped once all that came before it has been sent.
     Mark(#[expect(dead_code)] oneshot::Sender<()>),
 }
 
-pub(super) struct Notifier {
-    outgoing: mpsc::UnboundedSender<Outgoing>,
+pub(super) struct PostgresNotifier {
+    outgoing: mpsc::UnboundedSender<PendingNotifications>,
     missed: Arc<Notify>,
     _tasks: [AbortOnDropHandle<()>; 3],
 }
 
-impl Notifier {
+impl PostgresNotifier {
     pub async fn connect(url: &str, topics: Weak<Topics>) -> Result<Self> {
         let pool = PgPoolOptions::new().max_connections(2).acquire_timeout(PATIENCE).connect_lazy(url)?;
         let (mut listener, missed) = (subscribe(&pool).await?, Arc::<Notify>::default());
@@ -61,7 +61,7 @@ impl Notifier {
     }
 
     pub fn tell(&self, topic: String) {
-        let _ = self.outgoing.send(Outgoing::Topic(topic));
+        let _ = self.outgoing.send(PendingNotifications::Topic(topic));
     }
 
     pub fn reread(&self) {
@@ -70,17 +70,18 @@ impl Notifier {
 
     pub async fn flush(&self) {
         let (mark, sent) = oneshot::channel();
-        let _ = self.outgoing.send(Outgoing::Mark(mark));
+        let _ = self.outgoing.send(PendingNotifications::Mark(mark));
         let _ = timeout(PATIENCE, sent).await;
     }
 }
 
 /// Sends `NOTIFY` after the commit and in batches, because it takes a lock on the whole server.
-async fn tell_others(pool: PgPool, sender: String, mut queue: mpsc::UnboundedReceiver<Outgoing>) {
+async fn tell_others(pool: PgPool, sender: String, mut queue: mpsc::UnboundedReceiver<PendingNotifications>) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, 1024).await > 0 {
-        let topic =
-            |it: &Outgoing| if let Outgoing::Topic(topic) = it { Some(format!("{sender}{topic}")) } else { None };
+        let topic = |it: &PendingNotifications| {
+            if let PendingNotifications::Topic(topic) = it { Some(format!("{sender}{topic}")) } else { None }
+        };
         let payloads: Vec<_> = batch.iter().filter_map(topic).collect::<HashSet<_>>().into_iter().collect();
         let notify =
             || sqlx::query("SELECT pg_notify($1, it) FROM unnest($2::text[]) AS it").bind(CHANNEL).bind(&payloads);

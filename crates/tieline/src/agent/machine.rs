@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use tieline_core::{Name, Scope};
 use tieline_host::policy::Policy;
-use tieline_hub::work::Presence;
+use tieline_hub::tasks::Presence;
 
 use super::{service::Service, service_variables};
 use crate::{

@@ -10,14 +10,16 @@ use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use jiff::Timestamp;
 use serde_json::json;
-use tieline_core::{SendId, link::Supervisor, text, worklog::Form};
+use tieline_core::{SendId, link::SupervisorKind, text, worklog::SourceLanguage};
 use tieline_host::{
     Host,
-    outside::Programs,
     policy::{Approvals, Editor, Policy, Supervision},
-    worklog::{DATABASE_VARIABLE, Log},
+    supervisors::{
+        Programs,
+        worklog::{DATABASE_VARIABLE, Log},
+    },
 };
-use tieline_hub::work::Presence;
+use tieline_hub::tasks::Presence;
 
 use crate::{Exit, home::Home, own_hub, terminal};
 
@@ -79,7 +81,7 @@ pub struct LogFlags {
     host_task: Option<PathBuf>,
     /// The language of the line that says where the user's words came from: english or korean [default: english]
     #[arg(long, value_name = "FORM")]
-    source_line: Option<Form>,
+    source_line: Option<SourceLanguage>,
 }
 
 /// A program's full path. Links are not followed, since an upgrade points them elsewhere.
@@ -92,7 +94,7 @@ fn locate(name: &str, given: Option<PathBuf>) -> Result<Option<PathBuf>> {
 }
 
 impl LogFlags {
-    fn settings(self, kind: Supervisor) -> Result<Supervision> {
+    fn settings(self, kind: SupervisorKind) -> Result<Supervision> {
         let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let mut env: BTreeMap<_, _> =
             VARIABLES.iter().filter_map(|name| Some((name.to_string(), set(name)?))).collect();
@@ -123,8 +125,8 @@ impl SupervisorCommand {
         let settings = match self {
             Self::Status { json } => return status(home, &host, json).await,
             Self::Builtin => Supervision::default(),
-            Self::Off => Supervision { kind: Supervisor::Off, ..Supervision::default() },
-            Self::Ledger(log) => log.settings(Supervisor::Ledger)?,
+            Self::Off => Supervision { kind: SupervisorKind::Off, ..Supervision::default() },
+            Self::Ledger(log) => log.settings(SupervisorKind::Ledger)?,
             Self::Openclaw { agent, log, openclaw, herdr, tmux, approvals } => {
                 ensure!(
                     agent.starts_with(char::is_alphanumeric),
@@ -139,13 +141,13 @@ impl SupervisorCommand {
                     herdr,
                     tmux,
                     approvals,
-                    ..log.settings(Supervisor::Openclaw)?
+                    ..log.settings(SupervisorKind::Openclaw)?
                 }
             }
         };
         let open: Vec<_> = host.open_tasks().await?.iter().map(ToString::to_string).collect();
         ensure!(
-            settings.kind == Supervisor::Builtin || open.is_empty(),
+            settings.kind == SupervisorKind::Builtin || open.is_empty(),
             "tieline's own workers still have {}. A machine has one supervisor, so let them finish, or cancel each with \
              `tieline host cancel`",
             open.join(", ")

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use tieline_core::Screen;
+use tieline_core::ScreenSize;
 use tieline_host::{
     computer::named::{Computer, Runs},
     policy::Memory,
@@ -29,7 +29,7 @@ pub struct Options {
     port: Option<u16>,
     /// The screen's size [default: 1920x1080]
     #[arg(long, value_name = "WxH")]
-    pub screen: Option<Screen>,
+    pub screen: Option<ScreenSize>,
     /// Run it as you, with no container. This is no sandbox
     #[arg(long, conflicts_with_all = ["engine", "image", "base", "workspace"])]
     pub native: bool,

@@ -8,11 +8,11 @@ pub mod worker;
 use std::{io::IsTerminal, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use tieline_core::{Attachment, Choice, Kind, Name, QuestionId, State, Target, TaskId};
+use tieline_core::{Attachment, Choice, EventKind, Name, QuestionId, TaskId, TaskOrRequest, TaskState};
 use tieline_host::policy::{CustomWorker, Editor, Runtime, Sandboxing};
 use tieline_hub::{
     CreateLink,
-    work::{Answer, Diff, Questions, Request},
+    tasks::{Answer, Diff, Questions, Request},
 };
 
 use crate::{
@@ -136,11 +136,11 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
     let task = requested.task.context("the host did not take the request")?;
 
     show_command(&format!("host watch {task}"));
-    let mut watcher = Watcher::new(Target::Task(task), None);
+    let mut watcher = Watcher::new(TaskOrRequest::Task(task), None);
     let evidence = loop {
         let Some(last) = watcher.show_next(client, false).await? else { continue };
         if let Some(state) = watch::ending(&last) {
-            ensure!(state == State::Completed, "the demo's task ended as {state}; `tieline doctor` may say why");
+            ensure!(state == TaskState::Completed, "the demo's task ended as {state}; `tieline doctor` may say why");
             break last.evidence;
         }
         let open = client.call(&Questions::default()).await?.questions.pop();
@@ -151,7 +151,7 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
                 answer(client, question, Choice::DONE).await?
             }
             // The worker's last words follow its question.
-            Some((_, Some(desktop))) if last.kind == Kind::Message => {
+            Some((_, Some(desktop))) if last.kind == EventKind::Message => {
                 let sign_in = owner.call(&CreateLink { local: true }).await?.url;
                 terminal::note(&format!(
                     "\nYour turn. Sign in with the first link, then open the second and press Take control, and then Give it back:\n  {sign_in}\n  {desktop}"
@@ -172,7 +172,7 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
     show_command(&format!("host diff {task}"));
     print(
         &client
-            .call(&Diff { task: Target::Task(task), path: None, only_new: false, offset: None, machine: None })
+            .call(&Diff { task: TaskOrRequest::Task(task), path: None, only_new: false, offset: None, machine: None })
             .await?,
         false,
     );

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tieline_core::{Name, Scope, link::Supervisor};
+use tieline_core::{Name, Scope, link::SupervisorKind};
 use tieline_host::{
     Host,
     agents::{self, Spec},
@@ -17,7 +17,7 @@ use tieline_host::{
 };
 use tieline_hub::{
     GetAddress, GetControl,
-    work::{Machines, Presence, Receipts},
+    tasks::{Machines, Presence, Receipts},
 };
 use url::Url;
 
@@ -69,7 +69,7 @@ pub async fn run(home: &Home) -> Result<Exit> {
     let has_other_job = (agent_vm.is_some() || has_desktops || home.running_hub().is_some()) && !home.has_hosted();
     crate::mailbox::left_behind(home).iter().for_each(|advice| report.line("note", "mailbox", advice));
     match (host, Policy::load(&home.layout())) {
-        (Some(host), Ok(policy)) if policy.supervisor.kind != Supervisor::Builtin => {
+        (Some(host), Ok(policy)) if policy.supervisor.kind != SupervisorKind::Builtin => {
             let checked = crate::agent::supervisor::check(&host, &policy.supervisor).await;
             report.check("work", checked.map(|()| format!("the supervisor is {}", policy.supervisor.kind)));
             let status = host.supervisor_status().await?;

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tieline_core::{
     Refusal,
-    mail::{self, Message, Reply},
+    mail::{self, MailMessage, MailReply},
     text,
 };
 use tieline_hub::mailbox::Channel;
@@ -78,7 +78,7 @@ async fn converse(server: Server, channel: Channel) -> Result<()> {
 async fn push(mut channel: Channel, peer: Peer<RoleServer>, initialized: &Notify) -> Result<()> {
     initialized.notified().await;
     loop {
-        let Message { id, text, topic, .. } = match channel.next().await {
+        let MailMessage { id, text, topic, .. } = match channel.next().await {
             Ok(message) => message,
             Err(refusal) => {
                 tracing::warn!("cannot take messages, and trying again: {refusal}");
@@ -106,7 +106,7 @@ fn without_tags(text: &str) -> String {
     })
 }
 
-type Replier = dyn Fn(i64, String) -> BoxFuture<'static, Result<Reply, Refusal>> + Send + Sync;
+type Replier = dyn Fn(i64, String) -> BoxFuture<'static, Result<MailReply, Refusal>> + Send + Sync;
 
 struct Server {
     instructions: String,
@@ -175,7 +175,7 @@ impl ServerHandler for Server {
                 "Sent reply {} to message {}.",
                 reply.id, reply.to
             ))]),
-            Err(refusal) => CallToolResult::error(vec![ContentBlock::text(refusal.message)]),
+            Err(refusal) => CallToolResult::error(vec![ContentBlock::text(refusal.words(tieline_core::Reader::Model))]),
         }
         .into())
     }

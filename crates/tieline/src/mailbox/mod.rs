@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use jiff::{Span, SpanRelativeTo, Timestamp};
-use tieline_core::{Code, Refusal};
+use tieline_core::{Refusal, RefusalCode};
 use tieline_hub::mailbox::Mailbox;
 
 pub use self::import::{left_behind, settle_in};
@@ -144,7 +144,9 @@ impl MailCommand {
             },
         };
         match ran {
-            Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == Code::Conflict) => {
+            Err(error)
+                if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == RefusalCode::Conflict) =>
+            {
                 terminal::complain(&error);
                 Ok(3)
             }

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use tieline_core::{
     limits,
-    mail::{Draft, Reply},
+    mail::{MailDraft, MailReply},
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -35,7 +35,7 @@ pub async fn send(home: &Home, text: String, topic: String, client_id: Option<St
     }
 
     let client_id = client_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let (client, draft) = (client(home)?, Draft { text, topic, client_id: Some(client_id.clone()) });
+    let (client, draft) = (client(home)?, MailDraft { text, topic, client_id: Some(client_id.clone()) });
     draft.validate()?;
     let attempt = || client.json::<Sent>(client.request(Method::POST, "/v1/messages", PATIENCE).json(&draft));
     let sent = match attempt().await {
@@ -58,7 +58,7 @@ pub async fn send(home: &Home, text: String, topic: String, client_id: Option<St
 pub async fn wait(home: &Home, id: i64, minutes: f64) -> Result<()> {
     #[derive(Deserialize)]
     struct List {
-        replies: Vec<Reply>,
+        replies: Vec<MailReply>,
     }
 
     ensure!(id > 0, "a message's id is 1 or more");

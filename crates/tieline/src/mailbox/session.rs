@@ -13,7 +13,7 @@ pub async fn pending(mailbox: &Mailbox, json: bool) -> Result<()> {
     // Written as it is read, since the list has no bound.
     while let page @ [_, ..] = &mailbox.pending(after).await?[..] {
         for pending in page {
-            let mail::Message { id, text, .. } = &pending.message;
+            let mail::MailMessage { id, text, .. } = &pending.message;
             if json {
                 write!(stdout, "{}{}", if after == 0 { '[' } else { ',' }, terminal::json(pending))?;
             } else {

@@ -120,7 +120,10 @@ async fn the_hub_serves_its_own_pages_and_nothing_of_a_machines_that_can_run() {
 
     // There is no machine, so the viewer can only be the hub's own.
     assert_has!(browser.page(DESKTOP).await, "viewer/main.js");
-    assert!(browser.page(&format!("{DESKTOP}viewer/main.js")).await == include_str!("../../../facade/page/main.js"));
+    assert!(
+        browser.page(&format!("{DESKTOP}viewer/main.js")).await
+            == include_str!("../../../computer-interface/page/main.js")
+    );
     for path in ["/", "/tasks/box/T-001", DESKTOP] {
         let page = browser.get(path).send().await.unwrap();
         let policy = page.headers()["content-security-policy"].to_str().unwrap();

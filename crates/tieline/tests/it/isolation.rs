@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use tieline_hub::{Hub, Settings};
-use tieline_store::{HubStore, Location};
+use tieline_store::{DatabaseLocation, HubStore};
 use tieline_testkit::{App, Owner, Site};
 
 use crate::{Rig, accounts::member, list, text};
@@ -133,7 +133,7 @@ const ROUTES: &[(&str, &str, &[&str])] = &[
 #[tokio::test]
 async fn the_tables_name_every_route_and_operation() {
     let site = Site::on_sqlite();
-    let store = HubStore::open(&Location::Sqlite(site.path("hub.db"))).await.unwrap();
+    let store = HubStore::open(&DatabaseLocation::Sqlite(site.path("hub.db"))).await.unwrap();
     let hub = Hub::open(
         store,
         Settings::new(site.path("channels"), tieline_host::secrets::masker(&tieline_host::Layout::new(&site.home))),

@@ -93,7 +93,7 @@ async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
     }
     let lines: Vec<_> = results.iter().map(|(name, schema)| format!("  {}: {schema}", json!(name))).collect();
     golden::generated("docs/results.json", &format!("{{\n{}\n}}\n", lines.join(",\n")));
-    let computers = std::fs::read(golden::root().join("crates/facade/tools.json")).unwrap();
+    let computers = std::fs::read(golden::root().join("crates/computer-interface/tools.json")).unwrap();
     let computers: Value = serde_json::from_slice(&computers).unwrap();
 
     let mut lines = BTreeSet::new();

@@ -8,8 +8,8 @@ mod verdict;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tieline_core::{CheckRun, Evidence, Kind, State, Step, Work, text};
-use tieline_store::ledger::{Body, CommitRange};
+use tieline_core::{CheckRun, CompletedWork, EventKind, Evidence, TaskState, TaskTransition, text};
+use tieline_store::host::{CommitRange, LetterBody};
 
 use self::{diagnosis::Failure, hooks::HookFailure, left_out::LeftOut};
 pub(super) use self::{folder::STATE_FILE, left_out::is_build_output};
@@ -106,16 +106,16 @@ impl Runner {
             return Ok(None);
         }
         // It has been waiting, if the check asked for a host.
-        if entry.record.task.state != State::Checking {
-            entry.step(Step::Claim)?;
+        if entry.record.task.state != TaskState::Checking {
+            entry.step(TaskTransition::Claim)?;
         }
         Ok(Some(entry))
     }
 }
 
 async fn return_to_worker(entry: &mut Entry, text: String) -> Result<()> {
-    entry.post(Body::Note { text }, None).await?;
-    entry.step(Step::Start)
+    entry.post(LetterBody::Note { text }, None).await?;
+    entry.step(TaskTransition::Start)
 }
 
 async fn object(place: &Place, mut entry: Entry, objections: &[Objection]) -> Result<()> {
@@ -126,14 +126,14 @@ async fn object(place: &Place, mut entry: Entry, objections: &[Objection]) -> Re
         return_to_worker(&mut entry, prompts::cannot_be_committed(&reasons)).await?;
         let words =
             format!("The work cannot be committed, and goes back to the worker ({tries} of {retries}). {reasons}");
-        entry.emit(Kind::Check, words).await?;
+        entry.emit(EventKind::Check, words).await?;
     } else {
         let words = format!(
             "The work cannot be committed. {reasons}\nIt is kept in {}, and a follow-up on {} carries on.",
             place.folder(Folder::Work).display(),
             place.task
         );
-        entry.end(Step::Fail, Kind::Failed, words, |_| {}).await?;
+        entry.end(TaskTransition::Fail, EventKind::Failed, words, |_| {}).await?;
     }
     entry.commit().await
 }
@@ -145,7 +145,7 @@ async fn refuse_for_hook(place: &Place, mut entry: Entry, mut evidence: Evidence
     if failure.advice.is_none() && tries <= retries {
         return_to_worker(&mut entry, prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
         let words = format!("The check {how}. It goes back to the worker ({tries} of {retries}).");
-        entry.emit_with(Kind::Check, words, |event| event.evidence = Some(evidence)).await?;
+        entry.emit_with(EventKind::Check, words, |event| event.evidence = Some(evidence)).await?;
     } else {
         let usual = format!("If the hook is at fault, `{} --hooks off` goes without it.", place.allow_command());
         let (advice, task) = (failure.advice.as_ref().unwrap_or(&usual), place.task);
@@ -153,7 +153,7 @@ async fn refuse_for_hook(place: &Place, mut entry: Entry, mut evidence: Evidence
             "The check {how}. {advice}\nThe work is kept on its branch. A follow-up on {task} carries on, and `tieline host \
              check {task}` checks it again."
         );
-        entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+        entry.end(TaskTransition::Fail, EventKind::Failed, words, |event| event.evidence = Some(evidence)).await?;
     }
     entry.commit().await
 }
@@ -166,7 +166,7 @@ async fn give_to_owner(mut entry: Entry, evidence: Evidence, failure: &Failure, 
         failure.about_base(),
         entry.id()
     );
-    entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+    entry.end(TaskTransition::Fail, EventKind::Failed, words, |event| event.evidence = Some(evidence)).await?;
     entry.commit().await
 }
 
@@ -188,7 +188,7 @@ async fn send_back(
             entry.record.told_of_left_out = Some((Timestamp::now(), left_out.to_string()));
         }
         let words = format!("The check {how}. It goes back to the worker ({tries} of {retries}). {about_base}");
-        entry.emit_with(Kind::Check, words, |event| event.evidence = Some(evidence)).await?;
+        entry.emit_with(EventKind::Check, words, |event| event.evidence = Some(evidence)).await?;
     } else {
         let mut words = format!(
             "The check did not pass in {tries} {}: it {how}. {about_base}",
@@ -198,7 +198,7 @@ async fn send_back(
         words.extend(failure.verdict.refusals.iter().map(|advice| format!(" {advice}")));
         words.extend(failure.hint_on_network(place));
         words += &format!(" The work is kept on its branch, and a follow-up on {} carries on.", place.task);
-        entry.end(Step::Fail, Kind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+        entry.end(TaskTransition::Fail, EventKind::Failed, words, |event| event.evidence = Some(evidence)).await?;
     }
     entry.commit().await
 }
@@ -210,18 +210,18 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
         let is_news = |(time, told): &(Timestamp, String)| *told != names && entry.record.user_spoke_at > Some(*time);
         if !is_plan && entry.record.told_of_left_out.as_ref().is_none_or(is_news) {
             return_to_worker(&mut entry, prompts::left_out(&names)).await?;
-            entry.emit(Kind::Step, format!("asks the worker about what is not in the commit: {names}")).await?;
+            entry.emit(EventKind::Step, format!("asks the worker about what is not in the commit: {names}")).await?;
             entry.record.told_of_left_out = Some((Timestamp::now(), names));
             return entry.commit().await;
         }
-        entry.emit(Kind::Notice, format!("leaves out of its commit: {names}")).await?;
+        entry.emit(EventKind::Notice, format!("leaves out of its commit: {names}")).await?;
     }
 
     let (record, commit) = (&mut entry.record, evidence.commit.clone());
     let base = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
     let earlier = record.task.work.take();
     record.result = Some(commit.clone());
-    record.task.work = Some(Work {
+    record.task.work = Some(CompletedWork {
         landed: earlier.as_ref().filter(|work| work.commit == commit).and_then(|work| work.landed.clone()),
         is_landing: earlier.as_ref().is_some_and(|work| work.is_landing),
         brings_upstream: record.checkout.as_ref().is_some_and(|checkout| checkout.is_base_from_upstream),
@@ -245,6 +245,6 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
     if let Some(file) = evidence.files.first() {
         shelves::watch_for_merge(&mut entry, file).await?;
     }
-    entry.end(Step::Pass, Kind::Completed, summary, |event| event.evidence = Some(evidence)).await?;
+    entry.end(TaskTransition::Pass, EventKind::Completed, summary, |event| event.evidence = Some(evidence)).await?;
     entry.commit().await
 }

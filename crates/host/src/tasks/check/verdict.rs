@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tieline_core::{Kind, text};
-use tieline_store::ledger::Subject;
+use tieline_core::{EventKind, text};
+use tieline_store::host::PromptSubject;
 
 use crate::{
     Host,
@@ -77,7 +77,7 @@ impl Runner {
         let (host, task, rules) = (&place.host, place.task, &place.rules);
         let (tree, includes) = tokio::try_join!(place.source.git.tree_of(commit), Includes::of(&place.source))?;
         let record = host.record(task).await?;
-        let hosts: Vec<_> = record.allowed.iter().filter(|subject| matches!(subject, Subject::Host(_))).collect();
+        let hosts: Vec<_> = record.allowed.iter().filter(|subject| matches!(subject, PromptSubject::Host(_))).collect();
         let key =
             json!([tree, conditions(place, &includes), rules.check(), rules.network, hosts, rules.timeout]).to_string();
         let file = host.layout.verdicts().join(format!("{}.json", hex::encode(Sha256::digest(key))));
@@ -88,13 +88,13 @@ impl Runner {
             if commit != base {
                 let words =
                     format!("has had these very files checked, so that verdict stands for {}", text::head(commit, 10));
-                host.note(task, Kind::Step, words).await?;
+                host.note(task, EventKind::Step, words).await?;
             }
             return Ok((verdict, true));
         }
 
         let what = if commit == base { "the check on the commit that it started from" } else { "the check" };
-        host.note(task, Kind::Step, format!("is running {what}: {}", rules.check().unwrap_or_default())).await?;
+        host.note(task, EventKind::Step, format!("is running {what}: {}", rules.check().unwrap_or_default())).await?;
         let mut verdict = Box::pin(self.run_check(place, &includes, base, commit)).await?;
         host.masker.mask_in_place(&mut verdict.output);
         layout::save_json(&file, &verdict)?;

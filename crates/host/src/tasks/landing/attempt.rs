@@ -3,8 +3,8 @@
 use std::{fs::File, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
-use tieline_core::{Landed, text};
-use tieline_store::ledger::{CommitRange, TaskRecord};
+use tieline_core::{LandingOutcome, text};
+use tieline_store::host::{CommitRange, TaskRecord};
 
 use super::{
     order::{LandingKind, LandingOrder},
@@ -190,7 +190,7 @@ impl Attempt {
         );
         let prompt = prompts::conflict_on_landing(branch, &files);
         Ok(Outcome::SentBack {
-            why: Landed::Conflict { branch: branch.into(), files },
+            why: LandingOutcome::Conflict { branch: branch.into(), files },
             onto: tip.into(),
             prompt,
             message: self.message.clone(),
@@ -205,7 +205,7 @@ impl Attempt {
         );
         let prompt = prompts::failure_on_landing(branch, &how, &output);
         Ok(Outcome::SentBack {
-            why: Landed::CheckFailed { branch: branch.into(), reason: how },
+            why: LandingOutcome::CheckFailed { branch: branch.into(), reason: how },
             onto: tip.into(),
             prompt,
             message: self.message.clone(),

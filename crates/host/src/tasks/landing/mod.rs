@@ -14,7 +14,7 @@ use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
-use tieline_core::{Landed, Landing, Refusal, TaskId};
+use tieline_core::{LandingApproval, LandingOutcome, Refusal, TaskId};
 use tokio_util::sync::CancellationToken;
 
 use self::order::LandingOrder;
@@ -52,35 +52,40 @@ impl Lane {
 
 impl Host {
     /// Lands a task for an owner who is at the machine. After `stop`, the order stays in its queue.
-    pub async fn land(&self, task: TaskId, request: LandingRequest, stop: &CancellationToken) -> Result<Landed> {
-        ensure!(self.ledger.log_task(task).await?.is_none(), "{task} is the supervisor's, which lands its own work");
+    pub async fn land(
+        &self,
+        task: TaskId,
+        request: LandingRequest,
+        stop: &CancellationToken,
+    ) -> Result<LandingOutcome> {
+        ensure!(self.store.log_task(task).await?.is_none(), "{task} is the supervisor's, which lands its own work");
         self.store_order(task, request).await?;
         let lock = tokio::select! {
             outcome = self.landing_outcome(task) => return outcome,
-            () = stop.cancelled() => return Ok(Landed::Queued),
+            () = stop.cancelled() => return Ok(LandingOutcome::Queued),
             lock = layout::lock(self.layout.run_file(LOCK)) => lock?,
         };
         carry_out_orders(self, &Workshop::without_workers(self), stop, true).await?;
         drop(lock);
-        self.stored_outcome(task).await?.unwrap_or(Ok(Landed::Queued)).map_err(Into::into)
+        self.stored_outcome(task).await?.unwrap_or(Ok(LandingOutcome::Queued)).map_err(Into::into)
     }
 
     /// The same for an owner who speaks through the hub, which does not wait long.
-    pub(crate) async fn land_for_hub(&self, task: TaskId, landing: Landing) -> Result<Landed> {
+    pub(crate) async fn land_for_hub(&self, task: TaskId, landing: LandingApproval) -> Result<LandingOutcome> {
         self.store_order(task, landing.into()).await?;
         self.outcome_for_hub(task).await
     }
 
-    pub(crate) async fn outcome_for_hub(&self, task: TaskId) -> Result<Landed> {
-        tokio::time::timeout(HUBS_PATIENCE, self.landing_outcome(task)).await.unwrap_or(Ok(Landed::Queued))
+    pub(crate) async fn outcome_for_hub(&self, task: TaskId) -> Result<LandingOutcome> {
+        tokio::time::timeout(HUBS_PATIENCE, self.landing_outcome(task)).await.unwrap_or(Ok(LandingOutcome::Queued))
     }
 
     pub(crate) async fn withdraw_landings(&self, why: &str) -> Result<()> {
-        for order in self.ledger.shelf::<LandingOrder>().await? {
+        for order in self.store.shelf::<LandingOrder>().await? {
             let mut entry = self.entry(order.task).await?;
             withdraw(&mut entry, why).await?;
             entry.commit().await?;
-            self.ledger.announce();
+            self.store.announce();
         }
         Ok(())
     }
@@ -89,12 +94,12 @@ impl Host {
         let (policy, mut entry) = (self.policy()?, self.entry(task).await?);
         place_order(&mut entry, &policy, request).await?;
         entry.commit().await?;
-        self.ledger.announce();
+        self.store.announce();
         Ok(())
     }
 
-    async fn landing_outcome(&self, task: TaskId) -> Result<Landed> {
-        let mut changes = self.ledger.watch_shelves()?;
+    async fn landing_outcome(&self, task: TaskId) -> Result<LandingOutcome> {
+        let mut changes = self.store.watch_shelves()?;
         loop {
             match self.stored_outcome(task).await? {
                 Some(outcome) => return Ok(outcome?),
@@ -103,7 +108,7 @@ impl Host {
         }
     }
 
-    async fn stored_outcome(&self, task: TaskId) -> Result<Option<Result<Landed, Refusal>>> {
+    async fn stored_outcome(&self, task: TaskId) -> Result<Option<Result<LandingOutcome, Refusal>>> {
         Ok(self.record(task).await?.landing_outcome.map(|outcome| outcome.map_err(Refusal::conflict)))
     }
 }
@@ -134,11 +139,11 @@ async fn carry_out_orders(
 ) -> Result<()> {
     let host = Host { spawner: Spawner::with_lock(host.layout.run_file(PROGRAMS_LOCK))?, ..host.clone() };
     host.spawner.leftovers_gone().await?;
-    let (stop, mut changes) = (stop.child_token(), host.ledger.watch_shelves()?);
+    let (stop, mut changes) = (stop.child_token(), host.store.watch_shelves()?);
     let (mut busy, mut passes) = (HashSet::new(), FuturesUnordered::new());
     let dispatching = async {
         loop {
-            for order in host.ledger.shelf::<LandingOrder>().await? {
+            for order in host.store.shelf::<LandingOrder>().await? {
                 let lane = Lane::of(&order);
                 if busy.insert(lane.clone()) {
                     let pass = tokio::spawn(run_pass(host.clone(), workshop.clone(), order.clone(), stop.clone()));

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Kind, Landed, Landing, Refusal, State, TaskId, Work};
-use tieline_store::ledger::{Kept, TaskRecord};
+use tieline_core::{CompletedWork, EventKind, LandingApproval, LandingOutcome, Refusal, TaskId, TaskState};
+use tieline_store::host::{Kept, TaskRecord};
 
 use crate::{
     git::{BranchMove, tidy_message},
@@ -38,8 +38,8 @@ pub struct LandingRequest {
     pub ssh_agent: Option<PathBuf>,
 }
 
-impl From<Landing> for LandingRequest {
-    fn from(Landing { commit, pull_request, message }: Landing) -> Self {
+impl From<LandingApproval> for LandingRequest {
+    fn from(LandingApproval { commit, pull_request, message }: LandingApproval) -> Self {
         let kind = if pull_request { LandingKind::PullRequest } else { LandingKind::Branch };
         Self { kind, commit: Some(commit), message, ..Self::default() }
     }
@@ -84,10 +84,10 @@ impl Kept for LandingOrder {
 }
 
 /// The work that a task would land, which is what was checked.
-pub(super) fn landable(record: &TaskRecord) -> Result<&Work, Refusal> {
+pub(super) fn landable(record: &TaskRecord) -> Result<&CompletedWork, Refusal> {
     let (task, state) = (record.task.id, record.task.state);
-    match record.task.work.as_ref().filter(|_| state == State::Completed) {
-        None if state == State::Failed => {
+    match record.task.work.as_ref().filter(|_| state == TaskState::Completed) {
+        None if state == TaskState::Failed => {
             Err(format!("{task} has failed, and only a completed task can land; see `tieline host status {task}`"))
         }
         None => Err(format!("{task} is {state}, and only a completed task can land; see `tieline host status {task}`")),
@@ -173,7 +173,7 @@ pub(in crate::tasks) async fn place_order(entry: &mut Entry, policy: &Policy, re
     // Whoever asks again after a failure may have mended something that is in no commit.
     entry.record.user_spoke_at = Some(Timestamp::now());
     set_is_landing(entry, true);
-    entry.emit(Kind::Step, words).await
+    entry.emit(EventKind::Step, words).await
 }
 
 /// Returns whether there was an order that could still be withdrawn.
@@ -184,10 +184,10 @@ pub(in crate::tasks) async fn withdraw(entry: &mut Entry, why: &str) -> Result<b
     }
     let words = format!("did not land, because {why}");
     close_order(entry, Err(format!("{} {words}", entry.id()))).await?;
-    entry.emit(Kind::Notice, words).await.map(|()| true)
+    entry.emit(EventKind::Notice, words).await.map(|()| true)
 }
 
-pub(super) async fn close_order(entry: &mut Entry, outcome: Result<Landed, String>) -> Result<()> {
+pub(super) async fn close_order(entry: &mut Entry, outcome: Result<LandingOutcome, String>) -> Result<()> {
     entry.record.landing_outcome = Some(outcome);
     set_is_landing(entry, false);
     Ok(entry.tx.forget::<LandingOrder>(&entry.id().to_string()).await?)

@@ -1,8 +1,8 @@
 //! Records how an order has ended. The order's removal and all that follows from it are one transaction.
 
 use anyhow::Result;
-use tieline_core::{Kind, Landed, PullRequest, PullRequestState, State, Step};
-use tieline_store::ledger::{Body, CommitRange, LandedCommits, Rebase};
+use tieline_core::{EventKind, LandingOutcome, PullRequest, PullRequestState, TaskState, TaskTransition};
+use tieline_store::host::{CommitRange, LandedCommits, LetterBody, Rebase};
 
 use super::order::{LandingKind, LandingOrder, Stage, close_order};
 use crate::{
@@ -31,7 +31,7 @@ pub(super) enum Outcome {
     },
     /// The task moves to the commit `onto`, and its worker gets `prompt`. It keeps the commit message that the owner agreed to.
     SentBack {
-        why: Landed,
+        why: LandingOutcome,
         onto: String,
         prompt: String,
         message: String,
@@ -61,7 +61,7 @@ impl Host {
             entry.tx.keep(&LandingOrder { stage, ..order.clone() }).await?;
         }
         entry.commit().await?;
-        self.ledger.announce();
+        self.store.announce();
         Ok(true)
     }
 
@@ -86,7 +86,7 @@ impl Host {
         }
         let tx = if is_chosen { endings::discard_other_attempts(self, entry).await? } else { entry.close().await? };
         tx.commit().await?;
-        self.ledger.announce();
+        self.store.announce();
         Ok(())
     }
 }
@@ -99,16 +99,18 @@ async fn refuse(entry: &mut Entry, order: &LandingOrder, reason: &str, effect: &
     };
     let words = format!("{what}{effect}: {reason}");
     close_order(entry, Err(format!("{} {words}", order.task))).await?;
-    entry.emit(Kind::Notice, words).await
+    entry.emit(EventKind::Notice, words).await
 }
 
 async fn record(entry: &mut Entry, order: &LandingOrder, outcome: Outcome) -> Result<()> {
     let branch = order.branch.clone();
     let told = match &outcome {
-        Outcome::Landed(range) => Landed::Merged { branch: branch.clone(), tip: range.clone().map(|range| range.to) },
-        Outcome::Reverted { tip, .. } => Landed::Reverted { branch: branch.clone(), tip: tip.clone() },
-        Outcome::PullRequest { url } => Landed::PullRequest { url: url.clone() },
-        Outcome::Pushed { remote, branch } => Landed::Pushed { remote: remote.clone(), branch: branch.clone() },
+        Outcome::Landed(range) => {
+            LandingOutcome::Merged { branch: branch.clone(), tip: range.clone().map(|range| range.to) }
+        }
+        Outcome::Reverted { tip, .. } => LandingOutcome::Reverted { branch: branch.clone(), tip: tip.clone() },
+        Outcome::PullRequest { url } => LandingOutcome::PullRequest { url: url.clone() },
+        Outcome::Pushed { remote, branch } => LandingOutcome::Pushed { remote: remote.clone(), branch: branch.clone() },
         Outcome::SentBack { why, .. } => why.clone(),
     };
     let words = told.to_string();
@@ -124,7 +126,7 @@ async fn record(entry: &mut Entry, order: &LandingOrder, outcome: Outcome) -> Re
         }
         Outcome::Reverted { restored, .. } => {
             return_to_review(entry, restored);
-            entry.emit(Kind::Notice, words).await?;
+            entry.emit(EventKind::Notice, words).await?;
             shelves::ask_for_upkeep(entry).await?;
         }
         Outcome::PullRequest { url } => {
@@ -133,14 +135,14 @@ async fn record(entry: &mut Entry, order: &LandingOrder, outcome: Outcome) -> Re
                 work.pull_request = Some(PullRequest { url, state: PullRequestState::Open });
             }
             entry.record.reviewed = None;
-            entry.emit(Kind::Landed, words).await?;
+            entry.emit(EventKind::Landed, words).await?;
             shelves::ask_for_upkeep(entry).await?;
         }
-        Outcome::Pushed { .. } => entry.emit(Kind::Notice, words).await?,
+        Outcome::Pushed { .. } => entry.emit(EventKind::Notice, words).await?,
         Outcome::SentBack { onto, prompt, message, .. } => {
             entry.record.commit_message = Some(message);
             send_back(entry, order, onto, prompt).await?;
-            entry.emit(Kind::Notice, words).await?;
+            entry.emit(EventKind::Notice, words).await?;
         }
     }
     entry.withdraw(|open| open.question.landing.is_some(), "The owner has decided.").await.map(drop)
@@ -154,8 +156,8 @@ async fn send_back(entry: &mut Entry, order: &LandingOrder, onto: String, prompt
         checkout.rebase = Some(Rebase { onto: Some(onto), ..Rebase::default() });
         checkout.base_branch = Some(order.branch.clone());
     }
-    entry.post(Body::Note { text: prompt }, None).await?;
-    entry.step(Step::Wake)?;
+    entry.post(LetterBody::Note { text: prompt }, None).await?;
+    entry.step(TaskTransition::Wake)?;
     Ok(entry.tx.keep(&StateChange { task: order.task }).await?)
 }
 
@@ -163,7 +165,7 @@ async fn send_back(entry: &mut Entry, order: &LandingOrder, onto: String, prompt
 fn return_to_review(entry: &mut Entry, restored: Option<String>) {
     let record = &mut entry.record;
     let Some(landed) = record.landed.take() else { return };
-    let is_the_same_work = record.task.state == State::Completed && record.result.as_ref() == Some(&landed.work);
+    let is_the_same_work = record.task.state == TaskState::Completed && record.result.as_ref() == Some(&landed.work);
     let (Some(work), Some(checkout), true) = (&mut record.task.work, &mut record.checkout, is_the_same_work) else {
         return;
     };

@@ -1,7 +1,7 @@
 //! An app's wish to land a task, which becomes a prompt that only the owner can allow.
 
 use anyhow::{Result, bail};
-use tieline_core::{Landing, Refusal, SendId, SendState, text};
+use tieline_core::{LandingApproval, Refusal, SendId, SendState, text};
 
 use super::order::landable;
 use crate::journal::{Draft, Entry};
@@ -14,7 +14,7 @@ pub(in crate::tasks) async fn ask(mut entry: Entry, id: &SendId, pull_request: b
     if work.is_landing {
         bail!(Refusal::conflict(format!("{task} is already landing; its status will say what comes of that")));
     }
-    let landing = Landing { commit: work.commit, pull_request, message: None };
+    let landing = LandingApproval { commit: work.commit, pull_request, message: None };
     if !entry.open_questions().await?.iter().any(|open| open.question.landing.as_ref() == Some(&landing)) {
         let (commit, base) = (text::head(&landing.commit, 10), work.base.unwrap_or("its base branch".into()));
         let text = match (pull_request, work.brings_upstream) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
 use tieline_core::{Task, text};
-use tieline_store::ledger::Pushed;
+use tieline_store::host::Pushed;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -45,8 +45,8 @@ pub(super) async fn run(
 }
 
 async fn withdrawal(host: &Host, order: &LandingOrder) -> Result<()> {
-    let mut changes = host.ledger.watch_shelves()?;
-    while host.ledger.kept::<LandingOrder>(&order.task.to_string()).await?.is_some_and(|stored| stored.id == order.id) {
+    let mut changes = host.store.watch_shelves()?;
+    while host.store.kept::<LandingOrder>(&order.task.to_string()).await?.is_some_and(|stored| stored.id == order.id) {
         changes.changed().await;
     }
     Ok(())

@@ -8,8 +8,8 @@ use std::{collections::VecDeque, sync::Arc};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesOrdered};
-use tieline_core::State;
-use tieline_store::ledger::CommitRange;
+use tieline_core::TaskState;
+use tieline_store::host::CommitRange;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -66,9 +66,9 @@ pub(super) async fn run_pass(
 
 impl Pass<'_> {
     async fn run(&mut self, is_ours: impl Fn(&LandingOrder) -> bool) -> Result<()> {
-        let (host, mut changes) = (self.host, self.host.ledger.watch_shelves()?);
+        let (host, mut changes) = (self.host, self.host.store.watch_shelves()?);
         while !self.stop.is_cancelled() {
-            let orders: Vec<_> = host.ledger.shelf().await?.into_iter().filter(&is_ours).collect();
+            let orders: Vec<_> = host.store.shelf().await?.into_iter().filter(&is_ours).collect();
             if orders.is_empty() || !self.taken.iter().all(|id| orders.iter().any(|order| order.id == *id)) {
                 break;
             }
@@ -231,7 +231,7 @@ async fn after_move(place: &Place, order: &LandingOrder, added: Option<CommitRan
 /// is in the branch's history for good, so the task would pass for merged.
 async fn copy_of_landed_work(place: &Place) -> Result<Option<String>> {
     let (record, git) = (place.host.record(place.task).await?, place.source.git.clone().with_identity().await?);
-    let is_current = |work: &String| record.task.state == State::Completed && record.result.as_ref() == Some(work);
+    let is_current = |work: &String| record.task.state == TaskState::Completed && record.result.as_ref() == Some(work);
     let Some(landed) = record.landed.as_ref().filter(|landed| is_current(&landed.work)) else { return Ok(None) };
     if git.tip(&place.checkout().await?.branch).await?.is_some() {
         return Ok(None);

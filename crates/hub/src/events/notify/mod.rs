@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{AccountId, Kind, Name, QuestionKind, Refusal, Scope, TaskId};
+use tieline_core::{AccountId, EventKind, Name, QuestionKind, Refusal, Scope, TaskId};
 use tieline_store::hub::{EventFilter, ListenerId, Mirrored};
 
 pub use self::channel::Channel;
@@ -19,7 +19,7 @@ use crate::{Call, Hub, Operation, Reader, Render, outbound::Outbound, pages, res
 const PREFIX: &str = "notify_";
 /// An ending this soon after one that was told for the same task is not told.
 const FOLD: Duration = Duration::from_secs(30);
-const KINDS: [Kind; 3] = [Kind::Question, Kind::Completed, Kind::Failed];
+const KINDS: [EventKind; 3] = [EventKind::Question, EventKind::Completed, EventKind::Failed];
 
 #[derive(Default, Serialize, Deserialize)]
 struct Told {
@@ -48,7 +48,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
         .events_after(id.account, &EventFilter { kinds: &KINDS, machine: None, task: None }, told.cursor, 1)
         .await?;
     let Some(Mirrored { seq, machine, value: event }) = next.into_iter().next() else { return Ok(Next::Rest(None)) };
-    let is_question = event.kind == Kind::Question;
+    let is_question = event.kind == EventKind::Question;
     // A ledger's team tells the user on a channel of its own.
     let is_ledgers = event.logged.is_some_and(|logged| logged.is_ledger);
     let task = event

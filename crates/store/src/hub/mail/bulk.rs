@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, Row};
-use tieline_core::mail::{Message, Reply};
+use tieline_core::mail::{MailMessage, MailReply};
 
 use super::{MailTx, messages_topic, replies_topic};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// What came of adding records that have their ids already.
-pub enum Merged {
+pub enum MailImportOutcome {
     /// How many were new. The rest were there, the very same, or were not wanted.
     Added(usize),
     /// This id is taken by a different record.
@@ -31,23 +31,28 @@ fn rows(row: &str, count: usize, first: usize) -> String {
 
 impl MailTx {
     /// From one to a few hundred at a time, which is within both engines' limits on parameters.
-    pub async fn merge_messages(&mut self, sender: &str, messages: &[Message], above: i64) -> Result<Merged> {
+    pub async fn merge_messages(
+        &mut self,
+        sender: &str,
+        messages: &[MailMessage],
+        above: i64,
+    ) -> Result<MailImportOutcome> {
         match self.absent("messages", messages, |message| message.id, above).await? {
-            Ok(new) => self.insert_messages(sender, &new).await.map(|()| Merged::Added(new.len())),
-            Err(id) => Ok(Merged::Clash(id)),
+            Ok(new) => self.insert_messages(sender, &new).await.map(|()| MailImportOutcome::Added(new.len())),
+            Err(id) => Ok(MailImportOutcome::Clash(id)),
         }
     }
 
     pub async fn merge_replies(
         &mut self,
         sender: &str,
-        replies: &[Reply],
+        replies: &[MailReply],
         above: i64,
         now: Timestamp,
-    ) -> Result<Merged> {
+    ) -> Result<MailImportOutcome> {
         match self.absent("replies", replies, |reply| reply.id, above).await? {
-            Ok(new) => self.insert_replies(sender, &new, now).await.map(|()| Merged::Added(new.len())),
-            Err(id) => Ok(Merged::Clash(id)),
+            Ok(new) => self.insert_replies(sender, &new, now).await.map(|()| MailImportOutcome::Added(new.len())),
+            Err(id) => Ok(MailImportOutcome::Clash(id)),
         }
     }
 
@@ -78,7 +83,7 @@ impl MailTx {
         Ok(Ok(new))
     }
 
-    pub(super) async fn insert_messages(&mut self, sender: &str, messages: &[&Message]) -> Result<()> {
+    pub(super) async fn insert_messages(&mut self, sender: &str, messages: &[&MailMessage]) -> Result<()> {
         let Some(last) = messages.iter().map(|message| message.id).max() else { return Ok(()) };
         let values = rows("($1, $2, 0, ?, ?, ?)", messages.len(), 3);
         let sql = format!("INSERT INTO messages (account, sender, is_answered, id, client_id, doc) VALUES {values}");
@@ -92,7 +97,7 @@ impl MailTx {
         Ok(())
     }
 
-    pub(super) async fn insert_replies(&mut self, sender: &str, replies: &[&Reply], now: Timestamp) -> Result<()> {
+    pub(super) async fn insert_replies(&mut self, sender: &str, replies: &[&MailReply], now: Timestamp) -> Result<()> {
         if replies.is_empty() {
             return Ok(());
         }

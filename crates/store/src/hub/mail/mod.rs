@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{
     AccountId,
-    mail::{self, Claim, Draft, Message, Reply},
+    mail::{self, MailClaim, MailDraft, MailMessage, MailReply},
 };
 
-pub use self::bulk::Merged;
+pub use self::bulk::MailImportOutcome;
 use super::HubStore;
 use crate::{
     Result, Waiter,
@@ -19,16 +19,16 @@ use crate::{
 
 /// A message and where it stands.
 #[derive(Clone, Debug)]
-pub struct Stored {
-    pub message: Message,
+pub struct StoredMail {
+    pub message: MailMessage,
     pub sender: String,
     pub is_answered: bool,
     /// The last claim, which may have lapsed.
-    pub claim: Option<Claim>,
+    pub claim: Option<MailClaim>,
 }
 
-fn read(row: &AnyRow) -> Result<Stored> {
-    Ok(Stored {
+fn read(row: &AnyRow) -> Result<StoredMail> {
+    Ok(StoredMail {
         message: row.json("doc")?,
         sender: row.try_get("sender")?,
         is_answered: row.try_get::<i64, _>("is_answered")? == 1,
@@ -56,7 +56,7 @@ impl MailTx {
         (self.last_message, self.last_reply)
     }
 
-    pub async fn message(&mut self, id: i64) -> Result<Option<Stored>> {
+    pub async fn message(&mut self, id: i64) -> Result<Option<StoredMail>> {
         sqlx::query(MESSAGE_BY_ID)
             .bind(self.account.0)
             .bind(id)
@@ -67,7 +67,7 @@ impl MailTx {
             .transpose()
     }
 
-    pub async fn by_client_id(&mut self, sender: &str, client_id: &str) -> Result<Option<Message>> {
+    pub async fn by_client_id(&mut self, sender: &str, client_id: &str) -> Result<Option<MailMessage>> {
         let query = sqlx::query(
             "SELECT doc FROM messages WHERE account = $1 AND sender = $2 AND client_id = $3 ORDER BY id LIMIT 1",
         );
@@ -75,21 +75,21 @@ impl MailTx {
             .pop())
     }
 
-    pub async fn add_message(&mut self, sender: &str, draft: Draft, now: Timestamp) -> Result<Message> {
-        let Draft { text, topic, client_id } = draft;
-        let message = Message { id: self.last_message + 1, ts: mail::stamp(now), text, topic, client_id };
+    pub async fn add_message(&mut self, sender: &str, draft: MailDraft, now: Timestamp) -> Result<MailMessage> {
+        let MailDraft { text, topic, client_id } = draft;
+        let message = MailMessage { id: self.last_message + 1, ts: mail::stamp(now), text, topic, client_id };
         self.insert_messages(sender, &[&message]).await?;
         Ok(message)
     }
 
-    pub async fn set_claim(&mut self, id: i64, claim: &Claim) -> Result<()> {
+    pub async fn set_claim(&mut self, id: i64, claim: &MailClaim) -> Result<()> {
         let query = sqlx::query("UPDATE messages SET claim = $3 WHERE account = $1 AND id = $2");
         query.bind(self.account.0).bind(id).bind(to_json(claim)).execute(self.tx.sql()).await?;
         Ok(())
     }
 
-    pub async fn add_reply(&mut self, to: &Stored, text: String, now: Timestamp) -> Result<Reply> {
-        let reply = Reply { id: self.last_reply + 1, ts: mail::stamp(now), to: to.message.id, text };
+    pub async fn add_reply(&mut self, to: &StoredMail, text: String, now: Timestamp) -> Result<MailReply> {
+        let reply = MailReply { id: self.last_reply + 1, ts: mail::stamp(now), to: to.message.id, text };
         self.insert_replies(&to.sender, &[&reply], now).await?;
         Ok(reply)
     }
@@ -135,7 +135,7 @@ impl HubStore {
         Ok(query.fetch_optional(&self.db.readers).await?.unwrap_or(0))
     }
 
-    pub async fn message(&self, account: AccountId, id: i64) -> Result<Option<Stored>> {
+    pub async fn message(&self, account: AccountId, id: i64) -> Result<Option<StoredMail>> {
         sqlx::query(MESSAGE_BY_ID)
             .bind(account.0)
             .bind(id)
@@ -153,7 +153,7 @@ impl HubStore {
         sender: Option<&str>,
         after: i64,
         limit: i64,
-    ) -> Result<Vec<Message>> {
+    ) -> Result<Vec<MailMessage>> {
         let query = sqlx::query(match sender {
             Some(_) => "SELECT doc FROM messages WHERE account = $1 AND id > $2 AND sender = $4 ORDER BY id LIMIT $3",
             None => "SELECT doc FROM messages WHERE account = $1 AND id > $2 ORDER BY id LIMIT $3",
@@ -170,7 +170,7 @@ impl HubStore {
         sender: Option<&str>,
         after: i64,
         limit: i64,
-    ) -> Result<Vec<Stored>> {
+    ) -> Result<Vec<StoredMail>> {
         let query = sqlx::query(
             "SELECT * FROM messages WHERE account = $1 AND is_answered = 0 AND id > $2 AND sender = COALESCE($3, sender)
              ORDER BY id LIMIT $4",
@@ -202,7 +202,7 @@ impl HubStore {
         to: Option<i64>,
         after: i64,
         limit: i64,
-    ) -> Result<Vec<Reply>> {
+    ) -> Result<Vec<MailReply>> {
         let query = sqlx::query(match to {
             // The `|| ''` keeps the planner off the sender's index, which would walk all of their replies.
             Some(_) => {

@@ -169,9 +169,10 @@ async fn a_claim_lapses_after_thirty_minutes_unless_its_session_is_watching() {
     let mut watch = watch(&rig.site, &["--by", "slow"]).await;
     rig.send("Printed only after the first renewal").await;
     watch.line().await;
-    let store = tieline_store::HubStore::open(&tieline_store::Location::Sqlite(rig.site.home.join("data/hub.db")))
-        .await
-        .unwrap();
+    let store =
+        tieline_store::HubStore::open(&tieline_store::DatabaseLocation::Sqlite(rig.site.home.join("data/hub.db")))
+            .await
+            .unwrap();
     let claim = store.message(tieline_core::AccountId::FIRST, 2).await.unwrap().unwrap().claim.unwrap();
     assert!(claim.by == "slow" && claim.at.as_second() >= now, "{claim:?}");
 }

@@ -1,0 +1,58 @@
+//! `bridge__host_check`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Name, Order, Refusal, Scope, TaskId, TaskOrRequest, TaskState};
+
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    /// The id of a task that has ended (T-012).
+    pub task: TaskOrRequest,
+    /// Only if two machines share this id.
+    pub machine: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Checking {
+    pub task: TaskId,
+    pub state: TaskState,
+    /// Why the machine has yet to hear of this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Tool for Check {
+    const TITLE: &str = "Check a task again";
+    const DESCRIPTION: &str = "\
+Checks a task that has ended once more, with whatever the user has changed by hand in its folder or on its branch. No \
+coding agent runs unless the check fails. The result comes through bridge__host_updates, as any completion does.";
+    const EFFECT: Effect = Effect::Adds;
+}
+
+impl Operation for Check {
+    const NAME: &str = "host_check";
+    const SCOPE: Scope = Scope::App;
+    type Output = Checking;
+
+    async fn run(self, call: &Call) -> Result<Checking, Refusal> {
+        let found = call.task_of(self.task, self.machine.as_ref()).await?;
+        let task = found.value.id;
+        let sent = call.submit(Order::Check { task }, None, Ok(found.machine)).await?;
+        Ok(Checking { task, state: call.task(task, Some(&sent.machine)).await?.value.state, note: sent.note })
+    }
+}
+
+impl Render for Checking {
+    fn render(&self, reader: Reader) -> String {
+        let Self { task, state, .. } = self;
+        let next =
+            reader.pick("bridge__host_updates has the result.".into(), format!("Follow it: tieline host watch {task}"));
+        self.note.clone().unwrap_or(format!("{task} is {state}. {next}"))
+    }
+}

@@ -1,0 +1,76 @@
+//! `bridge__host_followup`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{IdempotencyKey, Name, Order, Refusal, Scope, SendId, TaskId, TaskOrRequest};
+
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Followup {
+    /// The task's id (T-012), or the request's id (hr_…) while it has none.
+    pub task: TaskOrRequest,
+    /// The further instructions, up to 100,000 characters.
+    pub text: String,
+    /// Only if two machines share this id.
+    pub machine: Option<Name>,
+    /// Your own id for this send, as for bridge__host_request.
+    pub key: Option<IdempotencyKey>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct FollowedUp {
+    pub followup: SendId,
+    /// Null while the request that this follows has no task.
+    pub task: Option<TaskId>,
+    pub machine: Name,
+    /// True when this repeats an earlier follow-up, and nothing new was sent.
+    pub repeat: bool,
+    /// Why the machine does not have it yet, or what its supervisor does with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Tool for Followup {
+    const TITLE: &str = "Send more instructions to a task";
+    const DESCRIPTION: &str = "\
+Sends more instructions to a task's coding agent. Follow-ups reach it in order, each after the turn it is on. On a \
+completed, failed or cancelled task this reopens it, with its branch and its conversation. It does not answer a \
+question: use bridge__host_answer for that. Repeating the task's latest message within ten minutes sends nothing, \
+unless it has a new `key` or the task has since failed or been cancelled.";
+    const EFFECT: Effect = Effect::Adds;
+}
+
+impl Operation for Followup {
+    const NAME: &str = "host_followup";
+    const SCOPE: Scope = Scope::App;
+    type Output = FollowedUp;
+
+    async fn run(self, call: &Call) -> Result<FollowedUp, Refusal> {
+        let found = call.target(self.task.clone(), self.machine.as_ref()).await;
+        let known = found.as_ref().ok().and_then(|(_, target)| target.task());
+        // The order keeps the target as it was given, so a retry is the same order once the request has its task.
+        let order = Order::Followup { task: self.task, text: self.text };
+        let sent = call.submit(order, self.key.as_ref(), found.map(|(machine, _)| machine)).await?;
+        let (followup, task) = (sent.receipt.send, sent.receipt.task.or(known));
+        Ok(FollowedUp { followup, task, machine: sent.machine, repeat: sent.repeat, note: sent.note })
+    }
+}
+
+impl Render for FollowedUp {
+    fn render(&self, _: Reader) -> String {
+        let task = self.task.map_or("the request".into(), |task| task.to_string());
+        let what = match &self.note {
+            _ if self.repeat => format!(
+                "This repeats an earlier follow-up on {task}, so nothing new was sent. To send it again, give it a new key."
+            ),
+            Some(note) => note.clone(),
+            None => format!("Recorded on {task}. The worker gets it next."),
+        };
+        format!("{}\n{what}", self.followup)
+    }
+}

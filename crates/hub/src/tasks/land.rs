@@ -1,0 +1,131 @@
+//! The owner's landing, and `bridge__host_land`, which only asks for one.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{
+    LandingApproval, LandingOutcome, Name, Order, QuestionId, Refusal, RefusalCode, Scope, TaskId, TaskOrRequest,
+    link::AnyQuery,
+};
+
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+};
+
+/// It is not a tool, so no chat can reach it with any token. It is not kept for a machine that is offline.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Land {
+    pub task: TaskId,
+    pub commit: String,
+    #[serde(default)]
+    pub pull_request: bool,
+    /// In place of the worker's commit message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    pub machine: Option<Name>,
+}
+
+impl Operation for Land {
+    const NAME: &str = "land";
+    const SCOPE: Scope = Scope::Owner;
+    type Output = LandingOutcome;
+
+    async fn run(self, call: &Call) -> Result<LandingOutcome, Refusal> {
+        let machine = call.task(self.task, self.machine.as_ref()).await?.machine;
+        let offline = || Refusal::unavailable(format!("{machine} is offline, so nothing was landed"));
+        let link = call.link(&machine).await?.ok_or_else(offline)?;
+        link.query(AnyQuery::Land {
+            task: self.task,
+            landing: LandingApproval { commit: self.commit, pull_request: self.pull_request, message: self.message },
+        })
+        .await
+    }
+}
+
+impl Call {
+    /// What came of the landing that the owner has just approved, in words. One that did not land is a refusal.
+    pub(super) async fn landing_outcome(&self, machine: &Name, task: TaskId) -> Result<String, Refusal> {
+        let outcome = match self.link(machine).await? {
+            Some(link) => link.query(AnyQuery::LandingOutcome { task }).await,
+            None => Ok(LandingOutcome::Queued),
+        };
+        let outcome = match outcome {
+            // The machine has the order, whatever has become of its link.
+            Err(Refusal { code: RefusalCode::Unavailable, .. }) => LandingOutcome::Queued,
+            outcome => outcome?,
+        };
+        let words = format!("{task} {outcome}");
+        if outcome.went_back_to_worker() { Err(Refusal::conflict(words)) } else { Ok(words) }
+    }
+}
+
+impl Render for LandingOutcome {
+    fn render(&self, _: Reader) -> String {
+        format!("It {self}.")
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AskToLand {
+    /// A completed task's id (T-012).
+    pub task: TaskOrRequest,
+    /// True to push it and open a pull request. Otherwise it lands on the branch that it started from.
+    #[serde(default)]
+    pub pull_request: bool,
+    /// Only if two machines share this id.
+    pub machine: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AskedToLand {
+    pub task: TaskId,
+    /// The prompt that waits for the owner. Null while the machine has yet to hear of this.
+    pub question: Option<QuestionId>,
+    /// Where the owner can review the work and decide.
+    pub link: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Tool for AskToLand {
+    const TITLE: &str = "Ask the owner to land a task";
+    const DESCRIPTION: &str = "\
+Asks for a completed task to be landed on its branch, or pushed as a pull request. This lands nothing: it raises a prompt that only the \
+owner can allow, outside the chat. Give the user the `link`. Asking again raises no second prompt.";
+    const EFFECT: Effect = Effect::Notes;
+}
+
+impl Operation for AskToLand {
+    const NAME: &str = "host_land";
+    const SCOPE: Scope = Scope::App;
+    type Output = AskedToLand;
+
+    async fn run(self, call: &Call) -> Result<AskedToLand, Refusal> {
+        let found = call.task_of(self.task, self.machine.as_ref()).await?;
+        let (task, machine) = (found.value.id, found.machine);
+        let note =
+            call.submit(Order::Land { task, pull_request: self.pull_request }, None, Ok(machine.clone())).await?.note;
+        let open = call.hub.store.open_questions(call.caller.account, Some(&machine), Some(task), 0, 10).await?;
+        let question = open.iter().find(|open| open.value.landing.is_some()).map(|open| open.value.id);
+        Ok(AskedToLand {
+            task,
+            question,
+            link: format!("{}{}", call.hub.best_origin(), crate::pages::task_path(&machine, task)),
+            note,
+        })
+    }
+}
+
+impl Render for AskedToLand {
+    fn render(&self, _: Reader) -> String {
+        let Self { task, link, .. } = self;
+        match (&self.note, self.question) {
+            (None, Some(id)) => format!(
+                "Nothing has landed yet. The owner decides on {task} at {link}, or with `tieline approve {id}`."
+            ),
+            (note, _) => note.clone().unwrap_or(format!("The owner has already decided on {task}: {link}")),
+        }
+    }
+}

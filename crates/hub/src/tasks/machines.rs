@@ -1,0 +1,177 @@
+//! `bridge__machines`.
+
+use std::{fmt::Write, time::Duration};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{
+    Name, Refusal, Scope,
+    link::{AnyQuery, MachineProfile, SupervisorKind, SupervisorProfile},
+};
+use tieline_store::hub::Machine;
+
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+    operation::patience,
+    results::{self, Cursor, ROWS},
+};
+
+/// A machine that takes longer is shown as it was when it linked.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Machines {
+    /// For the next page.
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct MachineList {
+    pub machines: Vec<MachineView>,
+    /// Set when there are more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct MachineView {
+    /// What to pass as `machine`.
+    pub name: Name,
+    pub online: bool,
+    #[schemars(with = "String")]
+    pub last_seen: Timestamp,
+    /// Why it cannot take work at the moment, although it is online.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
+    #[serde(flatten)]
+    pub profile: MachineProfile,
+}
+
+impl Tool for Machines {
+    const TITLE: &str = "List machines and their repositories";
+    const DESCRIPTION: &str = "\
+Lists the user's machines: whether each is online, the repositories that its owner allows work in, and its coding \
+agents. Use it to find the `repo` or `machine` for a request. What is allowed can only be changed on the machine.";
+    const EFFECT: Effect = Effect::Reads;
+}
+
+impl Operation for Machines {
+    const NAME: &str = "machines";
+    const SCOPE: Scope = Scope::App;
+    type Output = MachineList;
+
+    async fn run(self, call: &Call) -> Result<MachineList, Refusal> {
+        let skipped = self.cursor.map_or(0, |cursor| cursor.0);
+        let machines = call.hub.store.machines(call.caller.account).await?.into_iter().skip(skipped as usize);
+        let views =
+            futures::future::join_all(machines.take(ROWS as usize + 1).map(|machine| view(call, machine))).await;
+        let page = results::fill((skipped.saturating_add(1)..).zip(views), ROWS, 0);
+        Ok(MachineList { machines: page.items, cursor: page.next })
+    }
+}
+
+pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> MachineView {
+    let Ok(Some(link)) = call.link(&name).await else {
+        return MachineView { name, online: false, last_seen: seen, trouble: None, profile };
+    };
+    let fresh = tokio::time::timeout(PATIENCE, link.query(AnyQuery::Profile)).await;
+    let trouble = link.trouble.or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.to_string()));
+    let profile = fresh.ok().and_then(Result::ok).unwrap_or(profile);
+    MachineView { name, online: true, last_seen: Timestamp::now(), trouble, profile }
+}
+
+/// A machine asks whether the hub has its link.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Presence {
+    /// Seconds to wait for it.
+    pub wait: Option<f64>,
+    /// Has the hub ask for the machine's settings and store them before it answers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_new_settings: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Present {
+    pub name: Name,
+    pub online: bool,
+    /// The highest task number that the hub has from it.
+    #[serde(default)]
+    pub last_task: i64,
+}
+
+impl Operation for Presence {
+    const NAME: &str = "presence";
+    const SCOPE: Scope = Scope::Machine;
+    type Output = Present;
+
+    async fn run(self, call: &Call) -> Result<Present, Refusal> {
+        let (name, deadline) = (call.caller.name.clone(), tokio::time::Instant::now() + patience(self.wait)?);
+        if self.has_new_settings
+            && let Some(link) = call.link(&name).await?
+        {
+            let profile = link.query(AnyQuery::Profile).await?;
+            call.hub.store.see_machine(call.caller.account, &name, &profile, Timestamp::now()).await?;
+        }
+        // A host's first word on a new link wakes these.
+        let mut changes = call.hub.store.watch_events(call.caller.account);
+        loop {
+            let online = call.link(&name).await?.is_some();
+            if online || !call.until(deadline, changes.changed()).await? {
+                let last_task = call.hub.store.last_task(call.caller.account, &name).await?;
+                return Ok(Present { online, name, last_task });
+            }
+        }
+    }
+}
+
+impl Render for Present {
+    fn render(&self, _: Reader) -> String {
+        format!("{} is {}.", self.name, if self.online { "online" } else { "offline" })
+    }
+}
+
+impl Render for MachineList {
+    fn render(&self, reader: Reader) -> String {
+        if self.machines.is_empty() {
+            return "No machine has linked to this hub. Run `tieline up` or `tieline agent on` on one.".into();
+        }
+        let machines = self.machines.iter().map(MachineView::render);
+        machines.chain(results::more(self.cursor, reader)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl MachineView {
+    fn render(&self) -> String {
+        let MachineProfile { os, repos, workers, supervisor, .. } = &self.profile;
+        let presence = if self.online { "online".into() } else { format!("offline since {:.0}", self.last_seen) };
+        let workers: Vec<_> = workers.iter().map(Name::as_str).collect();
+        let workers = if workers.is_empty() { "none found".into() } else { workers.join(", ") };
+        let outside = supervisor.as_ref().filter(|supervisor| supervisor.kind != SupervisorKind::Builtin);
+        let mut out = match outside {
+            Some(SupervisorProfile { kind, label }) => {
+                let label = label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
+                format!("{} ({os}), {presence}. Supervisor: {kind}{label}", self.name)
+            }
+            None => format!("{} ({os}), {presence}. Coding agents: {workers}", self.name),
+        };
+        if let Some(trouble) = &self.trouble {
+            let _ = write!(out, "\n  Trouble: {trouble}");
+        }
+        if repos.is_empty() && outside.is_none() {
+            out += "\n  No repository is allowed. The owner adds one there with `tieline agent allow DIR`.";
+        }
+        for repo in repos {
+            let check = repo.equipment();
+            let _ = write!(
+                out,
+                "\n  {} ({}): mode {}, approvals by the {}, {check}",
+                repo.name, repo.path, repo.mode, repo.approvals
+            );
+        }
+        out
+    }
+}

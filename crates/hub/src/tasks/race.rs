@@ -1,0 +1,85 @@
+//! The attempts of a race, side by side. Each is a task of its own, so this only gathers them.
+
+use std::fmt::Write;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{CheckRun, DiffSummary, EventKind, Name, Refusal, Task, TaskId, TaskState, text};
+
+use super::view;
+use crate::{Call, results::quoted};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    pub task: TaskId,
+    pub worker: Option<Name>,
+    pub state: TaskState,
+    /// The start of its summary, or of why it failed.
+    pub text: String,
+    /// With the end of its output. Null if none has run.
+    pub check: Option<CheckRun>,
+    /// How many files it changes.
+    pub files: usize,
+    pub changes: Option<DiffSummary>,
+    /// The place of its ending among the account's events.
+    #[serde(skip)]
+    pub(super) ended: i64,
+    /// For the page. An app gets them with each attempt's own ending.
+    #[serde(skip)]
+    pub(crate) attachments: Vec<tieline_core::Attachment>,
+}
+
+impl Call {
+    /// Every attempt of a task's race, or none if it is in no race.
+    pub(crate) async fn attempts(&self, machine: &Name, task: &Task) -> Result<Vec<Attempt>, Refusal> {
+        let (store, account, mut attempts) = (&self.hub.store, self.caller.account, Vec::new());
+        for id in task.race.iter().take(tieline_core::limits::ATTEMPTS.into()) {
+            let found = store.tasks_by_id(account, *id).await?.into_iter().find(|it| it.machine == *machine);
+            let Some(Task { worker, state, .. }) = found.map(|it| it.value) else { continue };
+            let endings = [EventKind::Completed, EventKind::Failed, EventKind::Cancelled];
+            let ending = store.task_events_before(account, (machine, *id), &endings, i64::MAX, 1).await?.pop();
+            let (ended, event) = ending.filter(|_| !state.is_open()).map(|it| (it.seq, it.value)).unzip();
+            let (words, mut evidence) = event.map(|event| (event.text, event.evidence)).unwrap_or_default();
+            let (files, changes) = evidence.as_mut().map(|it| (it.file_count(), it.changes.take())).unwrap_or_default();
+            let attachments = evidence.as_mut().map(|it| std::mem::take(&mut it.attachments)).unwrap_or_default();
+            let check = evidence.and_then(|evidence| view::fit(evidence, 400, &mut false).check);
+            let text = text::shorten(&words, 300).into();
+            attempts.push(Attempt {
+                task: *id,
+                worker,
+                state,
+                text,
+                check,
+                files,
+                changes,
+                ended: ended.unwrap_or(0),
+                attachments,
+            });
+        }
+        Ok(attempts)
+    }
+}
+
+pub(super) fn render(attempts: &[Attempt]) -> String {
+    let mut out = format!("The {} attempts, side by side:", attempts.len());
+    for Attempt { task, worker, state, check, files, changes, .. } in attempts {
+        let worker = worker.as_ref().map_or("-", Name::as_str);
+        let verdict = match check {
+            Some(check) if check.passed => "check passed",
+            Some(_) => "check FAILED",
+            None if *files == 0 => "no changes",
+            None => "unchecked",
+        };
+        let _ = write!(out, "\n  {task}  {worker:<10}  {:<9}", state.to_string());
+        if let Some(DiffSummary { added, removed, .. }) = changes {
+            let _ = write!(out, "  {verdict:<12}  files {files}, lines +{added} -{removed}");
+        }
+    }
+    for (task, DiffSummary { diff, cut, .. }) in attempts.iter().filter_map(|it| Some((it.task, it.changes.as_ref()?)))
+    {
+        if !diff.is_empty() {
+            let _ = write!(out, "\n{task}'s diff{}{}", if *cut { " starts" } else { "" }, quoted(diff));
+        }
+    }
+    out
+}

@@ -1,0 +1,120 @@
+//! `bridge__host_request`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{IdempotencyKey, Name, Order, Priority, Refusal, Scope, SendId, SendState, TaskId, TaskState};
+
+use crate::{
+    Call, Operation, Reader, Render,
+    mcp::{Effect, Tool},
+};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    /// The work, up to 100,000 characters. The coding agent sees nothing of this chat, so include all it needs to know.
+    #[serde(alias = "request")]
+    pub text: String,
+    /// The repository's name or path, as bridge__machines lists it. Leave it out when only one is allowed. An outside
+    /// supervisor gets it as it is.
+    pub repo: Option<String>,
+    /// A label to group tasks by. With no `repo`, a project named like a repository picks that one.
+    pub project: Option<String>,
+    /// low, normal (the default), high or urgent. It orders the tasks that wait for a free worker.
+    pub priority: Option<Priority>,
+    /// Race this many workers on it, 2 to 4, when the user asks for that. Each attempt is a task of its own, and the last
+    /// to end comes with every check and diff side by side.
+    pub attempts: Option<u8>,
+    /// Only if there are several machines.
+    pub machine: Option<Name>,
+    /// Your own id for this send, new each time: up to 100 letters, digits and . _ : @ / + = -. Sending again with the
+    /// same key returns the first result and starts nothing.
+    pub key: Option<IdempotencyKey>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Requested {
+    pub request: SendId,
+    /// Null until the machine has taken the request.
+    pub task: Option<TaskId>,
+    /// For a race: every attempt's task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub race: Vec<TaskId>,
+    pub state: TaskState,
+    pub machine: Name,
+    /// True when this repeats an earlier request, and nothing new was started.
+    pub repeat: bool,
+    /// The request's entry in the machine's work log, if it keeps one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<i64>,
+    /// Why there is no task yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Tool for Request {
+    const TITLE: &str = "Hand work to a coding agent";
+    const DESCRIPTION: &str = "\
+Hands a piece of work to a coding agent on the user's own machine, and returns its task id (T-012) at once. The work \
+goes on in the background, on a git branch of its own; call bridge__host_updates to hear of its questions and its \
+result. For more on a task that exists, use bridge__host_followup. The same words within ten minutes return the task \
+already made, unless that has failed or been cancelled. If the machine is offline, or keeps a work ledger whose team has yet to take the request up, \
+`task` is null: use the `request` id in its place.";
+    const EFFECT: Effect = Effect::Adds;
+}
+
+impl Operation for Request {
+    const NAME: &str = "host_request";
+    const SCOPE: Scope = Scope::App;
+    type Output = Requested;
+
+    async fn run(self, call: &Call) -> Result<Requested, Refusal> {
+        let Self { text, repo, project, priority, attempts, machine, key } = self;
+        let attempts = attempts.filter(|count| *count != 1);
+        let route = call.machine(machine.as_ref()).await.map(|machine| machine.name);
+        let order = Order::Request { text, repo, project, priority: priority.unwrap_or_default(), attempts };
+        let sent = call.submit(order, key.as_ref(), route).await?;
+        let state = match sent.receipt.task {
+            Some(id) if sent.repeat => call.task(id, Some(&sent.machine)).await?.value.state,
+            None if sent.receipt.state == SendState::Dropped => TaskState::Cancelled,
+            _ => TaskState::Queued,
+        };
+        let race = match sent.receipt.task.filter(|_| attempts.is_some()) {
+            Some(id) => call.task(id, Some(&sent.machine)).await?.value.race,
+            None => Vec::new(),
+        };
+        let (request, task, event) = (sent.receipt.send, sent.receipt.task, sent.receipt.event);
+        Ok(Requested { request, task, race, state, machine: sent.machine, repeat: sent.repeat, event, note: sent.note })
+    }
+}
+
+impl Render for Requested {
+    fn render(&self, reader: Reader) -> String {
+        let Self { request, state, machine, .. } = self;
+        let Some(task) = self.task else {
+            let again = if self.repeat { "This repeats an earlier request, so nothing new was sent. " } else { "" };
+            return format!("{request}\n{again}{}", self.note.as_deref().unwrap_or_default());
+        };
+        let what = match (self.repeat, state.is_open()) {
+            (false, _) if !self.race.is_empty() => {
+                let all: Vec<_> = self.race.iter().map(TaskId::to_string).collect();
+                format!("Queued on {machine}, as a race of {}.", all.join(", "))
+            }
+            (false, _) => format!("Queued on {machine}."),
+            (true, true) => {
+                format!("This repeats an earlier request, so nothing new was started. The task is {state}.")
+            }
+            (true, false) => {
+                return format!(
+                    "{task}\nThis repeats an earlier request, so nothing new was started. Its task is already {state}; \
+                     a follow-up on {task} sets it going again."
+                );
+            }
+        };
+        let next = reader.pick(
+            "Call bridge__host_updates with `wait` to hear back.".into(),
+            format!("Follow it with: tieline host watch {task}"),
+        );
+        format!("{task}\n{what} {next}")
+    }
+}

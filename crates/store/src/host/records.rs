@@ -1,0 +1,235 @@
+//! What a ledger keeps that never leaves its machine.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tieline_core::{Answer, Attachment, LandingOutcome, Question, QuestionId, SendId, Task, TaskId};
+
+/// A task, and everything needed to carry on with it after a restart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub task: Task,
+    pub checkout: Option<Checkout>,
+    pub session: Option<AgentSession>,
+    /// The worker's last words, which become the result if the check passes.
+    pub summary: String,
+    /// How many failed checks have gone back to the worker since the user last spoke.
+    pub failed_checks: u32,
+    /// How many times in a row the task has paused because its model could not be used.
+    #[serde(default)]
+    pub pauses: u32,
+    /// When the user last followed up or answered. A check that failed before then is run again.
+    #[serde(default)]
+    pub user_spoke_at: Option<Timestamp>,
+    /// When the worker was last told of work that is not in its commit, and in which words.
+    #[serde(default)]
+    pub told_of_left_out: Option<(Timestamp, String)>,
+    /// The commit that the task last completed with.
+    pub result: Option<String>,
+    /// What the worker has attached since the task last completed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// What has been allowed for the rest of the task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed: Vec<PromptSubject>,
+    /// The hosts that have been denied, and are not asked for again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<PromptSubject>,
+    /// What the sandbox has refused, in the words of the timeline.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<String>,
+    /// How many of those the worker has been told.
+    #[serde(default)]
+    pub refusals_told: usize,
+    /// When the task first ended with its present folder. The owner may have worked in that at any time since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_ended_at: Option<Timestamp>,
+    /// What the worker wrote for the commit that its work lands as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_message: Option<String>,
+    /// The change that the owner agreed to land, if it then went back to the worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviewed: Option<CommitRange>,
+    /// What came of the last landing, or why it was refused. `None` while one is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landing_outcome: Option<Result<LandingOutcome, String>>,
+    /// What tieline last put on one of the owner's branches for this task, unless that has been undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed: Option<LandedCommits>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pushed: Option<Pushed>,
+}
+
+/// The change between the files of two commits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommitRange {
+    pub from: String,
+    pub to: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LandedCommits {
+    pub branch: String,
+    pub range: CommitRange,
+    /// The task's own commit, which these were made from.
+    pub work: String,
+}
+
+/// What tieline last pushed for a pull request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pushed {
+    /// It is stored before the push, which may then have failed.
+    pub commit: String,
+    /// What the remote's branch was on before.
+    pub earlier: Option<String>,
+    /// The task's own commit, which it was made from.
+    pub work: String,
+    /// The branch that it is meant for.
+    pub base_branch: String,
+    pub is_merged: bool,
+}
+
+/// What a permission prompt is about, by which a later one is known to be the same.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PromptSubject {
+    /// On any port.
+    Host(String),
+    /// A digest of one exact command or edit, or of the name of one tool.
+    Call(String),
+}
+
+impl TaskRecord {
+    /// The task's own commit that its pull request had, if that has been merged.
+    pub fn merged_by_pull_request(&self) -> Option<&str> {
+        self.pushed.as_ref().filter(|pushed| pushed.is_merged).map(|pushed| pushed.work.as_str())
+    }
+
+    pub fn new(task: Task) -> Self {
+        Self {
+            task,
+            checkout: None,
+            session: None,
+            summary: String::new(),
+            failed_checks: 0,
+            pauses: 0,
+            user_spoke_at: None,
+            told_of_left_out: None,
+            result: None,
+            attachments: Vec::new(),
+            allowed: Vec::new(),
+            denied: Vec::new(),
+            refusals: Vec::new(),
+            refusals_told: 0,
+            first_ended_at: None,
+            commit_message: None,
+            reviewed: None,
+            landing_outcome: None,
+            landed: None,
+            pushed: None,
+        }
+    }
+}
+
+/// A worker's conversation, in the worker's own terms.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentSession {
+    pub id: String,
+    pub modes: Vec<String>,
+    /// The config option that holds the mode, if that is how it is set.
+    pub mode_option: Option<String>,
+}
+
+/// A task's place in its repository. It is stored before the branch is made, so a crash cannot orphan one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkout {
+    pub branch: String,
+    /// The commit that the task's changes are measured from.
+    pub base: String,
+    /// The branch that the owner was on, which the work lands on. `None` if they were on no branch.
+    pub base_branch: Option<String>,
+    /// The commit that tieline last put on the branch. Any other there is the owner's doing.
+    #[serde(default)]
+    pub tip: Option<String>,
+    /// Whether the task's folder is ready for a worker. Until it is, it is made again from nothing.
+    #[serde(default)]
+    pub is_ready: bool,
+    /// Set if version 0.1.0 made the folder, as a worktree of the owner's repository, and it has yet to be moved over.
+    #[serde(default, rename = "git_dir", skip_serializing_if = "Option::is_none")]
+    pub old_git_dir: Option<PathBuf>,
+    /// Whether `base` came from the upstream, and was not yet on the owner's own branch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_base_from_upstream: bool,
+    /// Set if the task has to move to a newer base before any more is done in its folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebase: Option<Rebase>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rebase {
+    /// The task's commit that has landed. Only what came after it moves along. With `None`, all of the task does.
+    pub landed: Option<String>,
+    /// The new base. For a task that has landed it is what a new task would start from, unless that lacks this commit.
+    pub onto: Option<String>,
+    /// Whether all that the folder holds has been committed, so that its files may be replaced.
+    pub is_folder_saved: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuestionRecord {
+    pub question: Question,
+    /// Whether the worker raised it as a call that it is blocked on, rather than ending its turn.
+    pub blocking: bool,
+    /// For a permission prompt, exactly what is to be allowed.
+    pub action: Option<String>,
+    /// Set for a prompt that can be allowed for the rest of the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<PromptSubject>,
+}
+
+impl QuestionRecord {
+    pub fn is_for_a_host(&self) -> bool {
+        matches!(self.subject, Some(PromptSubject::Host(_)))
+    }
+}
+
+/// One thing that a task's worker is to be told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Letter {
+    pub id: i64,
+    pub task: TaskId,
+    pub body: LetterBody,
+    /// The send to confirm when the worker gets this.
+    pub send: Option<SendId>,
+    pub stage: LetterStage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum LetterBody {
+    Request {
+        text: String,
+    },
+    Followup {
+        text: String,
+    },
+    Answer {
+        question: QuestionId,
+        answer: Answer,
+    },
+    /// Words of tieline's own, such as a failed check.
+    Note {
+        text: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LetterStage {
+    Waiting,
+    /// Stored before it is handed over: after a crash, the worker may or may not have it.
+    Sent,
+    /// The worker has acted on it.
+    Read,
+}
