@@ -20,6 +20,7 @@ mod isolation;
 mod job;
 mod joining;
 mod landing;
+mod layers;
 mod limits;
 mod machines;
 mod mailbox;
