@@ -1,78 +1,82 @@
-//! Where the hub can be reached.
+//! The addresses at which the hub can be reached.
 
 use std::sync::RwLock;
 
-use serde::{Deserialize, Serialize};
-use tieline_core::{Refusal, Scope};
+use axum::http::{HeaderMap, header, uri::Authority};
 use url::Url;
 
-use crate::{Call, Hub, Operation, Reader, Render};
+use crate::settings::Settings;
 
 /// Names the hub in its public answers, so that `doctor` can tell that an address leads here.
 pub const INSTANCE_HEADER: &str = "tieline-instance";
 
 pub(crate) struct Addresses {
-    local: RwLock<String>,
-    /// A tunnel may get a new one whenever it is started again.
-    public: RwLock<Option<Url>>,
+    local_origin: RwLock<String>,
+    /// A tunnel may get a new public address whenever it is started again.
+    public_url: RwLock<Option<Url>>,
+    other_origins: Vec<Url>,
 }
 
 impl Addresses {
-    pub fn new(public: Option<Url>) -> Self {
-        Self { local: RwLock::default(), public: RwLock::new(public) }
-    }
-}
-
-impl Hub {
-    pub(crate) fn instance(&self) -> String {
-        self.key("instance")[..16].into()
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            local_origin: RwLock::default(),
+            public_url: RwLock::new(settings.public_url.clone()),
+            other_origins: settings.origins.clone(),
+        }
     }
 
     pub fn public_url(&self) -> Option<Url> {
-        self.addresses.public.read().expect("no panic under the lock").clone()
+        self.public_url.read().expect("no panic under the lock").clone()
     }
 
     pub fn set_public_url(&self, url: Url) {
-        *self.addresses.public.write().expect("no panic under the lock") = Some(url);
+        *self.public_url.write().expect("no panic under the lock") = Some(url);
+    }
+
+    pub fn public_origin(&self) -> Option<String> {
+        self.public_url().map(|url| url.origin().ascii_serialization())
+    }
+
+    pub fn local_origin(&self) -> String {
+        self.local_origin.read().expect("no panic under the lock").clone()
     }
 
     pub fn set_local_origin(&self, origin: &str) {
-        *self.addresses.local.write().expect("no panic under the lock") = origin.into();
+        *self.local_origin.write().expect("no panic under the lock") = origin.into();
     }
 
-    pub(crate) fn local_origin(&self) -> String {
-        self.addresses.local.read().expect("no panic under the lock").clone()
+    /// The origin that links start with.
+    pub fn best_origin(&self) -> String {
+        self.public_origin().unwrap_or_else(|| self.local_origin())
     }
 
-    /// What links start with.
-    pub(crate) fn best_origin(&self) -> String {
-        self.public_url().map_or_else(|| self.local_origin(), |url| url.origin().ascii_serialization())
+    /// The addresses besides loopback that the owner has named, the public one first.
+    pub fn configured(&self) -> impl Iterator<Item = Url> {
+        self.public_url().into_iter().chain(self.other_origins.iter().cloned())
+    }
+
+    /// The origin at which a request reached the hub. A header only ever chooses among the hub's own origins.
+    pub fn origin_of(&self, headers: &HeaderMap) -> String {
+        let authority = host_header(headers).unwrap_or_else(|| Authority::from_static("localhost"));
+        let is_proxied = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        match self.configured_for(&authority).or_else(|| self.public_url().filter(|_| is_proxied)) {
+            Some(url) if url.scheme() == "https" => url.origin().ascii_serialization(),
+            _ => format!("http://{authority}"),
+        }
+    }
+
+    fn configured_for(&self, authority: &Authority) -> Option<Url> {
+        self.configured().find(|url| {
+            // A proxy may be on another port of the hub's own host.
+            let port_matches = authority
+                .port_u16()
+                .is_none_or(|port| Some(port) == url.port_or_known_default() || url.scheme() != "https");
+            port_matches && url.host_str().is_some_and(|host| host.eq_ignore_ascii_case(authority.host()))
+        })
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct GetAddress {}
-
-#[derive(Serialize, Deserialize)]
-pub struct Address {
-    pub public: Option<String>,
-    pub instance: String,
-}
-
-impl Operation for GetAddress {
-    const NAME: &str = "address";
-    const SCOPE: Scope = Scope::Owner;
-    type Output = Address;
-
-    async fn run(self, call: &Call) -> Result<Address, Refusal> {
-        let public = call.hub.public_url().map(|url| url.origin().ascii_serialization());
-        Ok(Address { public, instance: call.hub.instance() })
-    }
-}
-
-impl Render for Address {
-    fn render(&self, _: Reader) -> String {
-        self.public.clone().unwrap_or_default()
-    }
+pub(crate) fn host_header(headers: &HeaderMap) -> Option<Authority> {
+    headers.get(header::HOST)?.to_str().ok()?.parse().ok()
 }

@@ -1,10 +1,8 @@
-//! `/metrics`, in the OpenMetrics text that Prometheus reads. No label holds a name that a user chose.
+//! Counts what the hub does, for Prometheus. No label holds a name that a user chose.
 
 use std::time::Duration;
 
-use axum::{Extension, extract::State, http::header, response::IntoResponse};
 use prometheus_client::{
-    encoding::text::encode,
     metrics::{
         counter::Counter,
         family::Family,
@@ -13,10 +11,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use tieline_core::{RefusalCode, Scope};
-use tieline_store::hub::Credential;
-
-use crate::{Hub, auth, http::Failure};
+use tieline_core::RefusalCode;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -28,12 +23,24 @@ pub(crate) struct Metrics {
     pub events: Counter,
 }
 
+/// The figures that are read at the moment of a scrape.
+pub(crate) struct Gauges {
+    pub links: usize,
+    pub replicas: usize,
+    pub connections_in_use: usize,
+}
+
 impl Default for Metrics {
     fn default() -> Self {
-        let (requests, operations, deliveries, events) = Default::default();
         let durations =
             Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.001, 4.0, 9))) as fn() -> _);
-        Self { requests, durations, operations, deliveries, events }
+        Self {
+            requests: Family::default(),
+            durations,
+            operations: Family::default(),
+            deliveries: Family::default(),
+            events: Counter::default(),
+        }
     }
 }
 
@@ -51,36 +58,31 @@ impl Metrics {
     pub fn count_delivery(&self, is_delivered: bool) {
         self.deliveries.get_or_create(&[("outcome", if is_delivered { "delivered" } else { "failed" }.into())]).inc();
     }
-}
-
-pub(crate) async fn scrape(
-    State(hub): State<Hub>,
-    Extension(caller): Extension<Credential>,
-) -> Result<impl IntoResponse, Failure> {
-    auth::require(&caller, Scope::Metrics).and(auth::require_operator(&caller))?;
-    let (mut registry, Metrics { requests, durations, operations, deliveries, events }) =
-        (Registry::with_prefix("tieline"), &hub.metrics);
-    registry.register("http_requests", "Requests that were answered", requests.clone());
-    registry.register(
-        "http_request_duration_seconds",
-        "Time to the answer's headers, waits included",
-        durations.clone(),
-    );
-    registry.register("operations", "Tools, commands and forms that were run", operations.clone());
-    registry.register("deliveries", "Attempts to deliver an event to a subscriber", deliveries.clone());
-    registry.register("machine_events", "Events that machines sent", events.clone());
-    for (name, help, value) in [
-        ("links", "Machines that are linked to this replica", hub.links.count()),
-        ("replicas", "Replicas that this one knows to be alive", hub.replicas.count()),
-        (
-            "database_connections_in_use",
-            "Connections of this replica's pool that are in use",
-            hub.store.connections_in_use(),
-        ),
-    ] {
-        registry.register(name, help, ConstGauge::new(value as i64));
+    /// Returns every metric in the OpenMetrics text format.
+    pub fn encode(&self, gauges: Gauges) -> String {
+        let mut registry = Registry::with_prefix("tieline");
+        registry.register("http_requests", "Requests that were answered", self.requests.clone());
+        registry.register(
+            "http_request_duration_seconds",
+            "Time to the answer's headers, waits included",
+            self.durations.clone(),
+        );
+        registry.register("operations", "Tools, commands and forms that were run", self.operations.clone());
+        registry.register("deliveries", "Attempts to deliver an event to a subscriber", self.deliveries.clone());
+        registry.register("machine_events", "Events that machines sent", self.events.clone());
+        for (name, help, value) in [
+            ("links", "Machines that are linked to this replica", gauges.links),
+            ("replicas", "Replicas that this one knows to be alive", gauges.replicas),
+            (
+                "database_connections_in_use",
+                "Connections of this replica's pool that are in use",
+                gauges.connections_in_use,
+            ),
+        ] {
+            registry.register(name, help, ConstGauge::new(value as i64));
+        }
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes any text");
+        text
     }
-    let mut text = String::new();
-    encode(&mut text, &registry).expect("a string takes any text");
-    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }

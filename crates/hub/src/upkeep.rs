@@ -8,7 +8,7 @@ use tieline_store::Result;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Hub, events, results::ROWS};
+use crate::{events, results::ROWS, state::Hub};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const SWEEP: Duration = Duration::from_secs(60 * 60);

@@ -7,12 +7,13 @@ use clap::Subcommand;
 use qrcode::{EcLevel, QrCode, render::unicode::Dense1x2};
 use tieline_core::Name;
 use tieline_hub::{
-    Audit, CreateLink, Cursor, GetControl, Operation, SetControl,
+    Cursor, Operation,
+    accounts::{Disconnect, GetControl, GrantComputer, ListApps, ReadAuditLog, SetControl},
+    auth::CreateLink,
     events::{
         hooks::{AddHook, ListHooks, RemoveHook},
         notify::{AddNotifier, Channel, ListNotifiers, RemoveNotifier, TestNotifiers},
     },
-    oauth::{Disconnect, GrantComputer, ListApps},
 };
 
 use crate::{client::Client, home::Home, host, terminal, tokens::as_owner};
@@ -186,7 +187,7 @@ impl AppsCommand {
             Self::Notify(Notify::Rm { name }) => show(home, RemoveNotifier { name }, false).await,
             Self::Control { state: Some(state) } => show(home, SetControl { on: state == Switch::On }, false).await,
             Self::Control { state: None } => show(home, GetControl {}, false).await,
-            Self::Audit { cursor, format } => show(home, Audit { cursor }, format.json).await,
+            Self::Audit { cursor, format } => show(home, ReadAuditLog { cursor }, format.json).await,
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tieline_core::Retention;
 use tieline_host::policy::Timeout;
-use tieline_hub::{Provider, Settings, is_local};
+use tieline_hub::{OidcProvider, Settings, is_local};
 use toml_edit::{DocumentMut, Item, Value};
 use url::{Host, Url};
 
@@ -63,13 +63,13 @@ struct Oidc {
 }
 
 impl Oidc {
-    fn provider(&self) -> Result<Provider> {
+    fn provider(&self) -> Result<OidcProvider> {
         let issuer = self.issuer.trim();
         let url = Url::parse(issuer).ok().filter(|url| url.scheme() == "https" || is_local(url.host()));
         url.context(
             "`issuer` under [oidc] in config.toml is the provider's https address, like https://accounts.google.com",
         )?;
-        Ok(Provider {
+        Ok(OidcProvider {
             issuer: issuer.into(),
             client_id: self.client_id.trim().into(),
             client_secret: home::variable("OIDC_SECRET").map(|secret| secret.to_string_lossy().trim().into()),

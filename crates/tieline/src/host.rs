@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::Subcommand;
-use tieline_core::{IdempotencyKey, Name, Priority, QuestionId, TaskId, TaskOrRequest, link::DiffPage};
+use tieline_core::{IdempotencyKey, Name, Priority, QuestionId, Reader, TaskId, TaskOrRequest, link::DiffPage};
 use tieline_hub::{
-    Cursor, Operation, Reader, Render,
+    Cursor, Operation, Render,
     tasks::{
-        Answer, AskToLand, Cancel, Check, Delivered, Diff, Discard, Followup, GetAttachment, Machines, Questions,
-        Receipts, Request, Status, Updates,
+        Answer, AskToLand, Cancel, Check, Diff, Discard, Followup, GetAttachment, Machines, Questions, Receipts,
+        Request, Status, Updates, supervisors::Delivered,
     },
 };
 
@@ -312,7 +312,7 @@ impl Printer {
 
 pub fn print(output: &(impl Render + serde::Serialize), json: bool) {
     if json {
-        terminal::print_json(&tieline_hub::as_data(output, &output.render(Reader::Model)))
+        terminal::print_json(&tieline_hub::as_data(output))
     } else {
         terminal::print(&output.render(Reader::Person))
     }

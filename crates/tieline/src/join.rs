@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tieline_core::{Name, Scope, limits};
 use tieline_host::HubAddress;
-use tieline_hub::oauth::device;
+use tieline_hub::auth::oauth::device;
 
 use crate::{
     client::{Client, PATIENCE},

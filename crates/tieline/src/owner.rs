@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tieline_core::{LandingOutcome, Name, QuestionId, Scope, TaskId};
 use tieline_host::{LandingKind, LandingRequest, os};
 use tieline_hub::{
-    oauth::{DecideJoin, device::code_in},
+    auth::oauth::{DecideJoin, device::code_in},
     tasks::Decide,
 };
 use tokio_util::sync::CancellationToken;

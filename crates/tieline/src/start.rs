@@ -113,7 +113,7 @@ impl RunningHub {
         }
         let peering = if hub.store().is_shared() { Some(replica.join(&hub).await?) } else { None };
         let server = hub.clone();
-        let serving = tokio::spawn(async move { server.serve(listeners, peering).await });
+        let serving = tokio::spawn(async move { tieline_hub::serve(&server, listeners, peering).await });
         Ok(Self { hub, url, serving, _held: held })
     }
 

@@ -90,7 +90,7 @@ impl TokenArgs {
 pub async fn as_owner<O: Operation>(home: &Home, operation: O) -> Result<O::Output> {
     if home.running_hub().is_none() && !home::is_set("TIELINE_URL") {
         own_hub::refuse_if_elsewhere(home)?;
-        return Ok(home.offline_hub().await?.call_as_owner(operation).await?);
+        return Ok(tieline_hub::call_as_owner(&home.offline_hub().await?, operation).await?);
     }
     Client::of(home)?.call(&operation).await
 }
@@ -130,14 +130,14 @@ pub async fn in_file(
     let _turn = home.take_turn("token").await?;
     if path.exists() {
         let token = home::read_token(path)?;
-        if hub.adopt(name, scope, &token).await? {
+        if auth::adopt_token(hub.store(), name, scope, &token).await? {
             return Ok(token);
         }
         tracing::warn!("the token in {} was revoked or is another's, so it gets a new one", path.display());
     }
     let token = auth::new_token();
     home::write_token(path, &token)?;
-    hub.adopt(name, scope, &token).await?;
+    auth::adopt_token(hub.store(), name, scope, &token).await?;
     Ok(token)
 }
 
@@ -157,7 +157,12 @@ pub async fn adopt_files(hub: &Hub, home: &Home) -> Result<()> {
 pub async fn mailbox_token(hub: &Hub, home: &Home) -> Result<PathBuf> {
     let name = own_name(hub, home, MAIN_TOKEN).await?;
     let path = match home::variable("TOKEN_FILE").map(PathBuf::from) {
-        Some(path) if !path.exists() || hub.adopt(&name, Scope::Mailbox, &home::read_token(&path)?).await? => path,
+        Some(path)
+            if !path.exists()
+                || auth::adopt_token(hub.store(), &name, Scope::Mailbox, &home::read_token(&path)?).await? =>
+        {
+            path
+        }
         _ => home.path.join(MAILBOX_TOKEN),
     };
     in_file(hub, home, (std::path::absolute(&path)?, MAIN_TOKEN, Scope::Mailbox)).await?;
@@ -167,7 +172,8 @@ pub async fn mailbox_token(hub: &Hub, home: &Home) -> Result<PathBuf> {
 /// Makes `token` the mailbox's main token, unless it was revoked here.
 pub async fn take_mailbox_token(hub: &Hub, home: &Home, token: &SecretString) -> Result<bool> {
     let path = home.path.join(MAILBOX_TOKEN);
-    let is_valid = hub.adopt(&own_name(hub, home, MAIN_TOKEN).await?, Scope::Mailbox, token).await?;
+    let is_valid =
+        auth::adopt_token(hub.store(), &own_name(hub, home, MAIN_TOKEN).await?, Scope::Mailbox, token).await?;
     if is_valid && !home::read_token(&path).is_ok_and(|old| old.expose_secret() == token.expose_secret()) {
         home::write_token(&path, token)?;
     }

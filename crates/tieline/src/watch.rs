@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};
-use tieline_core::{EventKind, Name, TaskOrRequest, TaskState, limits};
+use tieline_core::{EventKind, Name, Reader, TaskOrRequest, TaskState, limits};
 use tieline_hub::{
-    Cursor, Reader,
+    Cursor,
     tasks::{Update, Updates},
 };
 

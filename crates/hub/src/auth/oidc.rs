@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use axum::http::header;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jiff::Timestamp;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -19,22 +19,13 @@ use tokio::{
 };
 use url::{Url, form_urlencoded};
 
-use super::hash;
-use crate::accounts;
+use super::{hash, parse_email};
+use crate::settings::OidcProvider;
 
 const GOOGLE: &str = "https://accounts.google.com";
 const REQUESTS_AT_ONCE: usize = 8;
 const DISCOVERY_KEPT_FOR: Duration = Duration::from_secs(10 * 60);
 const FAILURE_KEPT_FOR: Duration = Duration::from_secs(1);
-
-#[derive(Clone)]
-pub struct Provider {
-    pub issuer: String,
-    pub client_id: String,
-    pub client_secret: Option<SecretString>,
-    /// Whoever belongs to one of these gets an account at their first sign-in.
-    pub domains: Vec<String>,
-}
 
 #[derive(Deserialize)]
 struct Discovery {
@@ -46,8 +37,8 @@ struct Discovery {
 }
 
 /// What a hub keeps of its provider between sign-ins.
-pub(crate) struct Connection {
-    provider: Provider,
+pub(crate) struct OidcClient {
+    provider: OidcProvider,
     /// With the time at which it is asked for again.
     discovered: Mutex<Option<(Instant, Result<Discovered, Refusal>)>>,
     turns: Semaphore,
@@ -56,11 +47,11 @@ pub(crate) struct Connection {
 type Discovered = Arc<(reqwest::Client, Discovery)>;
 
 /// Whom the provider signed in.
-pub(crate) struct Person {
+pub(crate) struct OidcUser {
     pub identity: String,
     /// Only if the provider vouches for it.
     pub email: Option<String>,
-    /// Whether one of [`Provider::domains`] is theirs.
+    /// Whether one of [`OidcProvider::domains`] is theirs.
     pub is_on_the_team: bool,
 }
 
@@ -88,7 +79,7 @@ async fn fetch<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<
     response.json().await.map_err(fault)
 }
 
-impl Provider {
+impl OidcProvider {
     async fn discover(&self) -> Result<Discovered, Refusal> {
         let (client, issuer) = (client()?, self.issuer.trim_end_matches('/'));
         let found: Discovery = fetch(client.get(format!("{issuer}/.well-known/openid-configuration"))).await?;
@@ -104,19 +95,19 @@ impl Provider {
     }
 
     /// `claims` are known to be about `identity`.
-    fn person(&self, identity: String, claims: &Value) -> Person {
+    fn person(&self, identity: String, claims: &Value) -> OidcUser {
         let is_listed = |domain: &str| self.domains.iter().any(|listed| listed.eq_ignore_ascii_case(domain));
         let email = claims["email"].as_str().filter(|_| vouches(claims) == Some(true));
-        let email = email.and_then(|given| accounts::email(given).ok()?);
+        let email = email.and_then(|given| parse_email(given).ok()?);
         let has_listed_address =
             email.as_ref().and_then(|it| it.rsplit_once('@')).is_some_and(|(_, domain)| is_listed(domain));
         if self.issuer.trim_end_matches('/') != GOOGLE {
-            return Person { identity, email, is_on_the_team: has_listed_address };
+            return OidcUser { identity, email, is_on_the_team: has_listed_address };
         }
         // Anyone who once had a company's address may keep a private Google account under it. Only `hd` tells them apart.
         let organization = claims["hd"].as_str();
         let email = email.filter(|_| organization.is_some() || !has_listed_address);
-        Person { identity, email, is_on_the_team: organization.is_some_and(is_listed) }
+        OidcUser { identity, email, is_on_the_team: organization.is_some_and(is_listed) }
     }
 }
 
@@ -126,8 +117,8 @@ fn vouches(claims: &Value) -> Option<bool> {
     Some(*said == true || *said == "true" || *said == "1")
 }
 
-impl Connection {
-    pub fn new(provider: Provider) -> Self {
+impl OidcClient {
+    pub fn new(provider: OidcProvider) -> Self {
         Self { provider, discovered: Mutex::default(), turns: Semaphore::new(REQUESTS_AT_ONCE) }
     }
 
@@ -158,7 +149,7 @@ impl Connection {
         Ok(url)
     }
 
-    pub async fn redeem(&self, code: &str, word: &str, back: &str) -> Result<Person, Refusal> {
+    pub async fn redeem(&self, code: &str, word: &str, back: &str) -> Result<OidcUser, Refusal> {
         let (discovered, provider) = (self.discover().await?, &self.provider);
         let ((client, found), _turn) = (&*discovered, self.turns.acquire().await);
         let encoded = |word: &str| form_urlencoded::byte_serialize(word.as_bytes()).collect::<String>();
@@ -271,7 +262,7 @@ mod tests {
             (ENTRA, json!({ "email": "a@team.example" }), false, false),
         ] {
             let domains = vec!["Team.example".into()];
-            let provider = Provider { issuer: issuer.into(), client_id: "c".into(), client_secret: None, domains };
+            let provider = OidcProvider { issuer: issuer.into(), client_id: "c".into(), client_secret: None, domains };
             let person = provider.person(String::new(), &claims);
             assert_eq!((person.email.is_some(), person.is_on_the_team), (has_email, is_on_the_team), "{claims}");
         }

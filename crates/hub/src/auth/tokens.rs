@@ -3,10 +3,14 @@
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Name, Refusal, Scope};
+use tieline_core::{Name, Reader, Refusal, Scope};
 
-use super::{hash, new_credential, new_token};
-use crate::{Call, Operation, Reader, Render};
+use super::{hash, new_token};
+use crate::{
+    credentials::{is_connected_app, new_credential},
+    operation::{Call, Effect, Operation},
+    results::Render,
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +27,7 @@ pub struct Created {
 impl Operation for CreateToken {
     const NAME: &str = "token_create";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Adds;
     type Output = Created;
 
     async fn run(self, call: &Call) -> Result<Created, Refusal> {
@@ -65,6 +70,7 @@ pub struct TokenInfo {
 impl Operation for ListTokens {
     const NAME: &str = "token_list";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Reads;
     type Output = TokenList;
 
     async fn run(self, call: &Call) -> Result<TokenList, Refusal> {
@@ -100,6 +106,7 @@ pub struct Revoked {
 impl Operation for RevokeToken {
     const NAME: &str = "token_revoke";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Changes;
     type Output = Revoked;
 
     async fn run(self, call: &Call) -> Result<Revoked, Refusal> {
@@ -112,7 +119,7 @@ impl Operation for RevokeToken {
         if !call.hub.store.revoke(account, &name, Timestamp::now()).await? {
             return Err(no_such(&name));
         }
-        call.hub.hang_up(account, &name, "this machine's token was revoked").await;
+        call.hub.links.hang_up(account, &name, "this machine's token was revoked").await;
         Ok(Revoked { revoked: name })
     }
 }
@@ -139,11 +146,12 @@ pub struct Rotated {
 impl Operation for RotateToken {
     const NAME: &str = "token_rotate";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Changes;
     type Output = Rotated;
 
     async fn run(self, call: &Call) -> Result<Rotated, Refusal> {
         let (name, account, token) = (self.name, call.caller.account, new_token().expose_secret().to_owned());
-        if crate::oauth::is_app(call, &name).await? {
+        if is_connected_app(&call.hub.store, account, &name).await? {
             return Err(Refusal::conflict(format!(
                 "{name} renews its own tokens; to cut it off, run `tieline apps disconnect {name}`"
             )));
@@ -154,7 +162,7 @@ impl Operation for RotateToken {
             .rotate(account, &name, &hash(&token), Timestamp::now())
             .await?
             .ok_or_else(|| no_such(&name))?;
-        call.hub.hang_up(account, &name, "this machine's token was replaced").await;
+        call.hub.links.hang_up(account, &name, "this machine's token was replaced").await;
         Ok(Rotated { token, replaces })
     }
 }

@@ -15,13 +15,13 @@ use super::{
     subscribe::Terms,
 };
 use crate::{
-    Hub,
     outbound::{self, Fault},
+    state::Hub,
 };
 
 /// `scanned` is how far there is known to be nothing new, which is not worth a write.
 pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Result<Next> {
-    let Some((terms, mut progress)) = hub.store.listener::<Terms, Progress>(hub.replicas.own, id).await? else {
+    let Some((terms, mut progress)) = hub.store.listener::<Terms, Progress>(hub.replicas.own_id, id).await? else {
         return Ok(Next::Rest(None));
     };
     let now = Timestamp::now();
@@ -66,7 +66,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Resul
         }
         (progress.stopped_under, progress.streak) = (Some(terms.renewed), None);
     }
-    hub.store.put_progress(hub.replicas.own, id, &progress).await.map(|_| Next::Again)
+    hub.store.put_progress(hub.replicas.own_id, id, &progress).await.map(|_| Next::Again)
 }
 
 async fn deliver(hub: &Hub, id: &ListenerId, terms: &Terms, item: &Item, cursor: i64) -> Attempt {

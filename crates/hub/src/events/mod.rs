@@ -5,6 +5,7 @@
 
 mod courier;
 mod feed;
+mod hook_calls;
 pub mod hooks;
 pub mod notify;
 mod payloads;
@@ -19,8 +20,12 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::subscribe::Watched;
-pub(crate) use self::subscribe::{answer, watched_by};
-use crate::Hub;
+pub(crate) use self::{
+    feed::catalog as event_types,
+    hook_calls::HookCall,
+    subscribe::{SubscribeError, subscribe, unsubscribe, watched_by},
+};
+use crate::state::Hub;
 
 /// The pause after the database has failed.
 pub(crate) const RESPITE: Duration = Duration::from_secs(2);
@@ -31,7 +36,7 @@ pub(crate) async fn run(hub: Hub) {
         (hub.store.watch_all_listeners(), HashMap::<ListenerId, AbortOnDropHandle<()>>::new());
     let mut replicas = hub.replicas.watch();
     loop {
-        let Ok(active) = hub.store.claim_listeners(hub.replicas.own).await else {
+        let Ok(active) = hub.store.claim_listeners(hub.replicas.own_id).await else {
             sleep(RESPITE).await;
             continue;
         };

@@ -8,7 +8,7 @@ use tieline_core::{Event, EventKind, Evidence, Name, QuestionId, QuestionKind, Q
 use tieline_store::hub::Mirrored;
 
 use crate::{
-    Hub,
+    state::Hub,
     tasks::{Update, render_evidence},
 };
 

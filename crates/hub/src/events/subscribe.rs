@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rmcp::{ErrorData, model::ErrorCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tieline_core::{Refusal, RefusalCode, Scope, text};
+use tieline_core::{Reader, Refusal, RefusalCode, text};
 use tieline_store::hub::{Credential, ListenerId};
 
 use super::{
@@ -16,17 +15,12 @@ use super::{
     signature,
 };
 use crate::{
-    Hub, Reader,
-    audit::Deed,
-    auth,
+    agent_control,
+    audit::AuditRecord,
     outbound::{self, Fault},
+    secrets::hash,
+    state::Hub,
 };
-
-const NOT_FOUND: ErrorCode = ErrorCode(-32011);
-const FORBIDDEN: ErrorCode = ErrorCode(-32012);
-const EXHAUSTED: ErrorCode = ErrorCode(-32013);
-const UNSUPPORTED: ErrorCode = ErrorCode(-32014);
-const CALLBACK_FAILED: ErrorCode = ErrorCode(-32015);
 
 const SUBSCRIPTIONS: usize = 100;
 const USUAL_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
@@ -57,29 +51,36 @@ pub struct Watched {
     pub recent: Vec<(Timestamp, Option<Fault>)>,
 }
 
-struct Error(ErrorData);
+/// Why a subscription was not made. MCP has an error code for each case.
+pub(crate) enum SubscribeError {
+    Refused(Refusal),
+    UnsupportedDeliveryMode,
+    TooManySubscriptions {
+        limit: usize,
+    },
+    TooManyVerifications,
+    /// The callback did not echo the challenge.
+    CallbackFailed(Fault),
+}
 
-impl Error {
+impl SubscribeError {
+    /// The code that the audit log records.
     fn code(&self) -> RefusalCode {
-        match self.0.code {
-            ErrorCode::INVALID_PARAMS | UNSUPPORTED => RefusalCode::Invalid,
-            NOT_FOUND => RefusalCode::NotFound,
-            FORBIDDEN => RefusalCode::Forbidden,
-            _ => RefusalCode::Unavailable,
+        match self {
+            Self::Refused(Refusal { code: RefusalCode::Conflict, .. }) | Self::UnsupportedDeliveryMode => {
+                RefusalCode::Invalid
+            }
+            Self::Refused(refusal) => refusal.code,
+            Self::TooManySubscriptions { .. } | Self::TooManyVerifications | Self::CallbackFailed(_) => {
+                RefusalCode::Unavailable
+            }
         }
     }
 }
 
-impl<T: Into<Refusal>> From<T> for Error {
+impl<T: Into<Refusal>> From<T> for SubscribeError {
     fn from(refusal: T) -> Self {
-        let Refusal { code, message, .. } = refusal.into().worded_for(crate::Reader::Model);
-        let code = match code {
-            RefusalCode::Invalid | RefusalCode::Conflict => ErrorCode::INVALID_PARAMS,
-            RefusalCode::NotFound => NOT_FOUND,
-            RefusalCode::Forbidden => FORBIDDEN,
-            RefusalCode::Unavailable => ErrorCode::INTERNAL_ERROR,
-        };
-        Self(ErrorData::new(code, message, None))
+        Self::Refused(refusal.into())
     }
 }
 
@@ -99,33 +100,16 @@ pub(crate) async fn watched_by(hub: &Hub, app: &Credential) -> Result<Vec<Watche
     Ok(hub.store.listeners(app.account, Some(&app.id)).await?.into_iter().map(view).collect())
 }
 
-/// None for a method that is not one of these.
-pub(crate) async fn answer(
-    hub: &Hub,
-    caller: &Credential,
-    method: &str,
-    params: &Value,
-) -> Option<Result<Value, ErrorData>> {
-    let answer = match method {
-        _ if !method.starts_with("events/") => return None,
-        _ if !caller.scope.covers(Scope::App) => {
-            crate::auth::require(caller, Scope::App).map(|()| Value::Null).map_err(Into::into)
-        }
-        "events/list" => Ok(json!({ "events": feed::catalog() })),
-        "events/subscribe" => {
-            let answer = subscribe(hub, caller, params).await;
-            let deed = Deed::new(caller, "events.subscribe", params["delivery"]["url"].as_str().map(host));
-            hub.audit(caller, Deed { refused: answer.as_ref().err().map(Error::code), ..deed }).await;
-            answer
-        }
-        "events/unsubscribe" => unsubscribe(hub, caller, params).await,
-        _ => return None,
-    };
-    Some(answer.map_err(|error| error.0))
+/// Makes or renews a subscription, and records the attempt in the audit log.
+pub(crate) async fn subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, SubscribeError> {
+    let answer = try_to_subscribe(hub, caller, params).await;
+    let record = AuditRecord::new(caller, "events.subscribe", params["delivery"]["url"].as_str().map(host));
+    hub.audit(caller, AuditRecord { refused: answer.as_ref().err().map(SubscribeError::code), ..record }).await;
+    answer
 }
 
 /// A subscription is its caller, address, name and arguments, however those are spelled.
-fn identify(caller: &Credential, params: &Value) -> Result<(ListenerId, Feed, String), Error> {
+fn identify(caller: &Credential, params: &Value) -> Result<(ListenerId, Feed, String), SubscribeError> {
     if !feed::catalog().as_array().into_iter().flatten().any(|event| event["name"] == params["name"]) {
         return Err(Refusal::not_found("no event has that `name`; events/list has them").into());
     }
@@ -135,14 +119,14 @@ fn identify(caller: &Credential, params: &Value) -> Result<(ListenerId, Feed, St
     let feed: Feed = serde_json::from_value(json!({ "name": params["name"], "arguments": arguments }))
         .map_err(|error| Refusal::invalid(format!("`arguments`: {}", text::shorten(&error.to_string(), 400))))?;
     let url = params["delivery"]["url"].as_str().ok_or(Refusal::invalid("`delivery` needs a `url`"))?;
-    let id = format!("sub_{:.24}", auth::hash(&json!([caller.id, url, feed]).to_string()));
+    let id = format!("sub_{:.24}", hash(&json!([caller.id, url, feed]).to_string()));
     Ok((ListenerId { account: caller.account, id, credential: Some(caller.id.clone()) }, feed, url.into()))
 }
 
-async fn subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, Error> {
-    hub.check_control(caller, Reader::Model).await?;
+async fn try_to_subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, SubscribeError> {
+    agent_control::check(&hub.store, caller, Reader::Model).await?;
     if params["delivery"]["mode"] != "webhook" {
-        return Err(Error(ErrorData::new(UNSUPPORTED, "the only `delivery.mode` here is webhook", None)));
+        return Err(SubscribeError::UnsupportedDeliveryMode);
     }
     let ((id, feed, url), now) = (identify(caller, params)?, Timestamp::now());
     hub.outbound.vet(&url).map_err(|why| Refusal::invalid(format!("`delivery.url` is refused: {why}")))?;
@@ -166,8 +150,7 @@ async fn subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Val
 
     let mut others = hub.store.listeners::<Terms, Progress>(caller.account, Some(&caller.id)).await?;
     if others.len() >= SUBSCRIPTIONS && !others.iter().any(|(other, ..)| *other == id.id) {
-        let data = json!({ "limit": "subscriptions", "max": SUBSCRIPTIONS });
-        return Err(Error(ErrorData::new(EXHAUSTED, "this app has too many subscriptions; end some", Some(data))));
+        return Err(SubscribeError::TooManySubscriptions { limit: SUBSCRIPTIONS });
     }
     if !others.iter().any(|(_, other, _)| other.url == terms.url) {
         verify(hub, caller, &id, &terms).await?;
@@ -208,7 +191,7 @@ fn milliseconds(given: &Value, field: &str) -> Result<Duration, Refusal> {
 }
 
 /// Where a new subscription begins, and whether that skips events after the caller's cursor.
-async fn start(hub: &Hub, id: &ListenerId, feed: &Feed, params: &Value) -> Result<(Progress, bool), Error> {
+async fn start(hub: &Hub, id: &ListenerId, feed: &Feed, params: &Value) -> Result<(Progress, bool), SubscribeError> {
     let head = hub.store.head(id.account).await?;
     let Some(given) =
         params["cursor"].as_str().and_then(|cursor| cursor.parse().ok()).filter(|cursor| (0..=head).contains(cursor))
@@ -226,31 +209,26 @@ async fn start(hub: &Hub, id: &ListenerId, feed: &Feed, params: &Value) -> Resul
 }
 
 /// The receiver must show that it wants deliveries, or else an app could aim them at anyone.
-async fn verify(hub: &Hub, caller: &Credential, id: &ListenerId, terms: &Terms) -> Result<(), Error> {
-    if hub.rates.verify(caller).is_err() {
-        return Err(Error(ErrorData::new(
-            EXHAUSTED,
-            "too many callbacks were tried (30 a minute); wait a minute",
-            Some(json!({ "limit": "verifications" })),
-        )));
+async fn verify(hub: &Hub, caller: &Credential, id: &ListenerId, terms: &Terms) -> Result<(), SubscribeError> {
+    if hub.rate_limits.verify(caller).is_err() {
+        return Err(SubscribeError::TooManyVerifications);
     }
     let [challenge, nonce] = [(); 2].map(|()| hex::encode(rand::random::<[u8; 16]>()));
     let (message, body) =
         (format!("msg_verification_{nonce}"), json!({ "type": "verification", "challenge": challenge }));
     let echoed = async { outbound::read_json(courier::post(hub, &id.id, terms, &message, &body).await?).await };
     let fault = match echoed.await {
-        Ok(answer) if answer["challenge"].as_str().map(auth::hash) == Some(auth::hash(&challenge)) => return Ok(()),
+        Ok(answer) if answer["challenge"].as_str().map(hash) == Some(hash(&challenge)) => return Ok(()),
         outcome => outcome.err().unwrap_or(Fault::ChallengeFailed),
     };
-    let message = "the callback did not echo the challenge. It must be public https, and must not redirect";
-    Err(Error(ErrorData::new(CALLBACK_FAILED, message, Some(json!({ "reason": fault })))))
+    Err(SubscribeError::CallbackFailed(fault))
 }
 
 /// Ending one that has already gone is no error, so a retry is safe.
-async fn unsubscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, Error> {
+pub(crate) async fn unsubscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, SubscribeError> {
     let (id, _, url) = identify(caller, params)?;
     if hub.store.remove_listener(&id, None::<&Terms>).await? {
-        hub.audit(caller, Deed::new(caller, "events.unsubscribe", Some(host(&url)))).await;
+        hub.audit(caller, AuditRecord::new(caller, "events.unsubscribe", Some(host(&url)))).await;
     }
     Ok(json!({}))
 }

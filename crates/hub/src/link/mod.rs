@@ -4,13 +4,16 @@ mod reach;
 mod registry;
 mod relay;
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use axum::{
-    Extension,
     extract::{
-        State, WebSocketUpgrade,
-        ws::{Message, WebSocket, rejection::WebSocketUpgradeRejection},
+        WebSocketUpgrade,
+        ws::{Message, WebSocket},
     },
     response::Response,
 };
@@ -22,24 +25,18 @@ use futures::{
 use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
-    Attachment, Event, Receipt, Refusal, Scope, TRAIL, TaskId, limits,
+    Attachment, Event, Receipt, Refusal, TRAIL, TaskId, limits,
     link::{self, HostMessage, HubMessage, HubSnapshot, MachineProfile},
 };
 use tieline_store::hub::{Credential, LinkId, LinkValidity, UnconfirmedSend};
 use tokio::sync::{mpsc, oneshot};
 
-use self::registry::{Command, Local};
+use self::registry::{LinkCommand, LocalLink};
 pub(crate) use self::{
-    reach::{Link, Online},
+    reach::{MachineLink, OnlineMachines},
     registry::Links,
-    relay::accept,
 };
-use crate::{
-    Hub,
-    auth::{self, Member},
-    http::{Failure, failure},
-    results::json_size,
-};
+use crate::{rate_limits::MemberLimits, results::json_size};
 
 /// How many sends are read from the outbox at once.
 const PAGE: i64 = 32;
@@ -62,32 +59,27 @@ impl From<tieline_store::Error> for End {
     }
 }
 
-pub(crate) async fn upgrade(
-    State(hub): State<Hub>,
-    Extension(machine): Extension<Credential>,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
-) -> Result<Response, Failure> {
-    auth::require(&machine, Scope::Machine)?;
-    let upgrade = upgrade.map_err(|rejection| failure(rejection.status(), rejection.body_text()))?;
+/// Takes a machine's WebSocket, and serves its link until that ends.
+pub(crate) fn serve(links: Arc<Links>, machine: Credential, upgrade: WebSocketUpgrade) -> Response {
     let upgrade =
         upgrade.max_message_size(link::MESSAGE_BYTES).max_frame_size(link::MESSAGE_BYTES).read_buffer_size(8192);
-    let id = LinkId { replica: hub.replicas.own, dialled: Timestamp::now().as_microsecond() };
-    Ok(upgrade.on_upgrade(async move |socket| {
+    let id = LinkId { replica: links.replicas.own_id, dialled: Timestamp::now().as_microsecond() };
+    upgrade.on_upgrade(async move |socket| {
         let (mut sink, mut stream) = socket.split();
         let (queries, heard, shift) = (Queries::default(), Timestamp::now().into(), rand::random_range(0..SEEN));
-        let session = Session { hub: &hub, machine: &machine, id, queries, heard, shift };
-        match hub.stopping.run_until_cancelled(Box::pin(session.run(&mut sink, &mut stream))).await {
+        let session = Session { links: &links, machine: &machine, id, queries, heard, shift };
+        match links.stopping.run_until_cancelled(Box::pin(session.run(&mut sink, &mut stream))).await {
             Some(Err(End::Rejected(reason))) => drop(write(&mut sink, &HubMessage::Rejected { reason }).await),
             Some(Err(End::Store(error))) => tracing::warn!("dropped the link to {}: {error}", machine.name),
             Some(Ok(()) | Err(End::Closed)) | None => {}
         }
         drop((sink, stream));
-        hub.stopping.run_until_cancelled(session.sign_off()).await;
-    }))
+        links.stopping.run_until_cancelled(session.sign_off()).await;
+    })
 }
 
 struct Session<'a> {
-    hub: &'a Hub,
+    links: &'a Links,
     machine: &'a Credential,
     id: LinkId,
     queries: Queries,
@@ -103,19 +95,19 @@ impl Session<'_> {
         sink: &mut SplitSink<WebSocket, Message>,
         stream: &mut SplitStream<WebSocket>,
     ) -> Result<(), End> {
-        let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
+        let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
         let profile = self.hello(stream).await?;
-        let door = self.hub.links.doors.acquire().await;
-        let (link, commands) = self.hub.links.open(*account, name, self.id).ok_or(End::Closed)?;
+        let door = self.links.doors.acquire().await;
+        let (link, commands) = self.links.open(*account, name, self.id).ok_or(End::Closed)?;
         let linked = async {
             if store.is_shared() && !store.open_link(*account, name, self.id).await? {
                 return Err(End::Closed);
             }
             let known = store.see_machine(*account, name, &profile, Timestamp::now()).await?;
-            let (last_task, heartbeat) = (store.last_task(*account, name).await?, self.hub.settings.heartbeat);
+            let (last_task, heartbeat) = (store.last_task(*account, name).await?, self.links.settings.heartbeat);
             let (cursor, cursor_at) = (known.last_event, known.last_event_at);
             drop(door);
-            let retention = Some(self.hub.settings.retention);
+            let retention = Some(self.links.settings.retention);
             write(
                 sink,
                 &HubMessage::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat, retention },
@@ -128,17 +120,17 @@ impl Session<'_> {
             }
         };
         let ended = linked.await;
-        self.hub.links.close(*account, name, self.id);
+        self.links.close(*account, name, self.id);
         store.nudge(*account);
         ended
     }
 
     /// Records that the link has ended. Until that is stored, other replicas take the machine to be online.
     async fn sign_off(&self) {
-        let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
+        let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
         let heard = *self.heard.lock().expect("no panic under the lock");
         loop {
-            let door = self.hub.links.doors.acquire().await;
+            let door = self.links.doors.acquire().await;
             let _ = store.heard_from(*account, name, heard).await;
             if !store.is_shared() || store.close_link(*account, name, self.id).await.is_ok() {
                 return;
@@ -150,10 +142,10 @@ impl Session<'_> {
 
     /// Another replica may have taken a later link, or revoked the token.
     async fn check_standing(&self) -> Result<(), End> {
-        if !self.hub.store.is_shared() {
+        if !self.links.store.is_shared() {
             return Ok(());
         }
-        match self.hub.store.standing(self.machine, self.id).await? {
+        match self.links.store.standing(self.machine, self.id).await? {
             LinkValidity::Good => Ok(()),
             LinkValidity::Replaced => Err(End::Rejected(registry::REPLACED.into())),
             LinkValidity::Ending(reason) => Err(End::Rejected(reason)),
@@ -165,11 +157,11 @@ impl Session<'_> {
         &self,
         sink: &mut SplitSink<WebSocket, Message>,
         profile: &MachineProfile,
-        mut commands: mpsc::UnboundedReceiver<Command>,
+        mut commands: mpsc::UnboundedReceiver<LinkCommand>,
     ) -> Result<(), End> {
-        let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
+        let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
         let mut outbox = store.watch_outbox(*account, name);
-        let mut heartbeat = tokio::time::interval(self.hub.settings.heartbeat);
+        let mut heartbeat = tokio::time::interval(self.links.settings.heartbeat);
         let (mut sent, mut behind, mut query_ids) = (0, true, 0..);
         loop {
             while behind {
@@ -197,9 +189,9 @@ impl Session<'_> {
                 () = outbox.changed() => behind = true,
                 _ = heartbeat.tick() => sink.send(Message::Ping(Default::default())).await.map_err(|_| End::Closed)?,
                 command = commands.recv() => match command.ok_or(End::Closed)? {
-                    Command::HangUp(reason) => return Err(reason.map_or(End::Closed, |why| End::Rejected(why.into()))),
-                    Command::Tell(message) => write(sink, &message).await?,
-                    Command::Query(query, result) => {
+                    LinkCommand::HangUp(reason) => return Err(reason.map_or(End::Closed, |why| End::Rejected(why.into()))),
+                    LinkCommand::Tell(message) => write(sink, &message).await?,
+                    LinkCommand::Query(query, result) => {
                         let id = query_ids.next().expect("the range has no end");
                         self.queries.lock().expect("no panic under the lock").insert(id, result);
                         write(sink, &HubMessage::Query { id, query }).await?;
@@ -209,19 +201,19 @@ impl Session<'_> {
         }
     }
 
-    async fn take_up(&self, stream: &mut SplitStream<WebSocket>, link: &Local, mut cursor: i64) -> Result<(), End> {
-        let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
+    async fn take_up(&self, stream: &mut SplitStream<WebSocket>, link: &LocalLink, mut cursor: i64) -> Result<(), End> {
+        let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
         loop {
             let message = self.read(stream).await?;
-            let member = self.hub.pace_upload(*account).await?;
+            let member = self.links.rate_limits.pace_upload(*account).await?;
             match message {
                 HostMessage::Events { mut events } => {
-                    events.iter_mut().for_each(|event| event.mask(&self.hub.settings.masker));
+                    events.iter_mut().for_each(|event| event.mask(&self.links.settings.masker));
                     self.make_room(member.as_deref(), &[]).await?;
                     store.mirror(*account, name, cursor, &events, Timestamp::now()).await?;
                     self.make_room(member.as_deref(), &events).await?;
                     cursor = events.iter().map(|event| event.id).fold(cursor, i64::max);
-                    self.hub.metrics.events.inc_by(events.len() as u64);
+                    self.links.metrics.events.inc_by(events.len() as u64);
                 }
                 HostMessage::Attachment { media_type, data } => {
                     // The hub names it by its own bytes, so no machine can replace what another attached.
@@ -255,7 +247,7 @@ impl Session<'_> {
                     store.nudge(*account);
                 }
                 HostMessage::Restored { open } => {
-                    link.command(Command::Tell(HubMessage::Known(self.known(&open).await?)))
+                    link.command(LinkCommand::Tell(HubMessage::Known(self.known(&open).await?)))
                 }
                 HostMessage::Hello { .. } | HostMessage::Unknown => {}
             }
@@ -263,9 +255,9 @@ impl Session<'_> {
     }
 
     /// Holds a member's account to its quota for events, now that these have been added.
-    async fn make_room(&self, member: Option<&Member>, added: &[Event]) -> Result<(), End> {
+    async fn make_room(&self, member: Option<&MemberLimits>, added: &[Event]) -> Result<(), End> {
         let Some(member) = member.filter(|member| member.is_due_for_trimming(json_size(&added))) else { return Ok(()) };
-        if !self.hub.store.trim_events(self.machine.account, member.event_bytes()).await? {
+        if !self.links.store.trim_events(self.machine.account, member.event_bytes()).await? {
             return Err(End::Rejected(
                 "its account's tasks alone fill its quota for events; ask the hub's operator for more".into(),
             ));
@@ -275,7 +267,7 @@ impl Session<'_> {
     }
 
     async fn known(&self, open: &[TaskId]) -> Result<HubSnapshot, End> {
-        let (store, Credential { account, name, .. }) = (&self.hub.store, self.machine);
+        let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
         let tasks = store.tasks(*account, Some(name), i64::MAX, i64::MAX).await?.into_iter().map(|task| task.value);
         let questions = store.open_questions(*account, Some(name), None, 0, i64::MAX).await?;
         Ok(HubSnapshot {
@@ -300,14 +292,14 @@ impl Session<'_> {
     async fn read(&self, stream: &mut SplitStream<WebSocket>) -> Result<HostMessage, End> {
         loop {
             let Ok(Some(Ok(message))) =
-                tokio::time::timeout(link::silence(self.hub.settings.heartbeat), stream.next()).await
+                tokio::time::timeout(link::silence(self.links.settings.heartbeat), stream.next()).await
             else {
                 return Err(End::Closed);
             };
             let now = Timestamp::now();
             let before = std::mem::replace(&mut *self.heard.lock().expect("no panic under the lock"), now);
             if [before, now].map(|time| (time.as_second() + self.shift) / SEEN).is_sorted_by(|a, b| a < b) {
-                self.hub.store.heard_from(self.machine.account, &self.machine.name, now).await?;
+                self.links.store.heard_from(self.machine.account, &self.machine.name, now).await?;
             }
             match message {
                 Message::Text(text) => {

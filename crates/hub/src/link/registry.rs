@@ -11,8 +11,11 @@ use tieline_core::{
     AccountId, Name, Refusal,
     link::{AnyQuery, HubMessage},
 };
-use tieline_store::hub::LinkId;
+use tieline_store::{HubStore, hub::LinkId};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::{metrics::Metrics, rate_limits::RateLimits, replicas::Replicas, settings::Settings};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 /// A computer's tool may itself wait for 50 s.
@@ -24,20 +27,20 @@ const QUEUE: usize = 500;
 
 pub(super) const REPLACED: &str = "another host linked with this machine's token";
 
-pub(super) enum Command {
+pub(super) enum LinkCommand {
     Query(AnyQuery, oneshot::Sender<Result<Value, Refusal>>),
     Tell(HubMessage),
     /// With no reason, the host dials again.
     HangUp(Option<&'static str>),
 }
 
-pub(crate) struct Local {
-    commands: mpsc::UnboundedSender<Command>,
+pub(crate) struct LocalLink {
+    commands: mpsc::UnboundedSender<LinkCommand>,
     trouble: Mutex<Option<String>>,
     pub(super) id: LinkId,
 }
 
-impl Local {
+impl LocalLink {
     pub(super) fn trouble(&self) -> Option<String> {
         self.trouble.lock().expect("no panic under the lock").clone()
     }
@@ -46,14 +49,14 @@ impl Local {
         *self.trouble.lock().expect("no panic under the lock") = trouble;
     }
 
-    pub(super) fn command(&self, command: Command) {
+    pub(super) fn command(&self, command: LinkCommand) {
         let _ = self.commands.send(command);
     }
 
     pub async fn ask(&self, query: AnyQuery) -> Result<Value, Refusal> {
         let (sender, result) = oneshot::channel();
         let patience = if let AnyQuery::Tool { .. } = query { TOOL_TIMEOUT } else { QUERY_TIMEOUT };
-        self.command(Command::Query(query, sender));
+        self.command(LinkCommand::Query(query, sender));
         let Ok(Ok(result)) = tokio::time::timeout(patience, result).await else {
             return Err(Refusal::unavailable("the machine did not answer; try again"));
         };
@@ -61,27 +64,45 @@ impl Local {
     }
 }
 
-type Open = HashMap<AccountId, HashMap<Name, Arc<Local>>>;
+type Open = HashMap<AccountId, HashMap<Name, Arc<LocalLink>>>;
 
+/// The hub's end of every machine's link.
 pub(crate) struct Links {
+    pub(super) store: HubStore,
+    pub(super) settings: Settings,
+    pub(super) replicas: Arc<Replicas>,
+    pub(super) rate_limits: Arc<RateLimits>,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) stopping: CancellationToken,
     open: Mutex<Open>,
     pub(super) doors: Semaphore,
     queue: Semaphore,
     pub(super) relays: super::relay::Awaited,
 }
 
-impl Default for Links {
-    fn default() -> Self {
+impl Links {
+    pub fn new(
+        store: HubStore,
+        settings: Settings,
+        replicas: Arc<Replicas>,
+        rate_limits: Arc<RateLimits>,
+        metrics: Arc<Metrics>,
+        stopping: CancellationToken,
+    ) -> Self {
         Self {
+            store,
+            settings,
+            replicas,
+            rate_limits,
+            metrics,
+            stopping,
             open: Mutex::default(),
             doors: Semaphore::new(DOORS),
             queue: Semaphore::new(QUEUE),
             relays: Default::default(),
         }
     }
-}
 
-impl Links {
     fn lock(&self) -> MutexGuard<'_, Open> {
         self.open.lock().expect("no panic under the lock")
     }
@@ -93,7 +114,7 @@ impl Links {
         Ok(self.doors.acquire().await.expect("it is never closed"))
     }
 
-    pub fn get(&self, account: AccountId, machine: &Name) -> Option<Arc<Local>> {
+    pub fn get(&self, account: AccountId, machine: &Name) -> Option<Arc<LocalLink>> {
         self.lock().get(&account)?.get(machine).cloned()
     }
 
@@ -101,12 +122,12 @@ impl Links {
         self.lock().values().map(HashMap::len).sum()
     }
 
-    pub(super) fn of(&self, account: AccountId) -> HashMap<Name, Arc<Local>> {
+    pub(super) fn of(&self, account: AccountId) -> HashMap<Name, Arc<LocalLink>> {
         self.lock().get(&account).cloned().unwrap_or_default()
     }
 
     pub fn drop_all(&self) {
-        self.lock().values().flat_map(HashMap::values).for_each(|link| link.command(Command::HangUp(None)));
+        self.lock().values().flat_map(HashMap::values).for_each(|link| link.command(LinkCommand::HangUp(None)));
     }
 
     /// Registers a link. The one that was dialled last wins, because the other is usually a dead connection, even if a
@@ -116,16 +137,16 @@ impl Links {
         account: AccountId,
         machine: &Name,
         id: LinkId,
-    ) -> Option<(Arc<Local>, mpsc::UnboundedReceiver<Command>)> {
+    ) -> Option<(Arc<LocalLink>, mpsc::UnboundedReceiver<LinkCommand>)> {
         let mut open = self.lock();
         let links = open.entry(account).or_default();
         if links.get(machine).is_some_and(|other| other.id.dialled > id.dialled) {
             return None;
         }
         let (commands, receiver) = mpsc::unbounded_channel();
-        let link = Arc::new(Local { commands, trouble: Mutex::default(), id });
+        let link = Arc::new(LocalLink { commands, trouble: Mutex::default(), id });
         if let Some(older) = links.insert(machine.clone(), link.clone()) {
-            older.command(Command::HangUp(Some(REPLACED)));
+            older.command(LinkCommand::HangUp(Some(REPLACED)));
         }
         Some((link, receiver))
     }

@@ -5,20 +5,18 @@
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use axum::{
-    Extension,
-    extract::{FromRequest, Request, State, WebSocketUpgrade, ws::WebSocket},
+    extract::{FromRequest, Request, WebSocketUpgrade, ws::WebSocket},
     http::HeaderMap,
     response::{IntoResponse, Response},
 };
 use tieline_core::{
-    AccountId, Name, Refusal, Scope, TaskId,
+    AccountId, Name, Refusal, TaskId,
     link::{self, AnyQuery},
 };
 use tieline_store::hub::{Credential, ReplicaId};
 use tokio::sync::oneshot;
 
-use super::{Link, Links};
-use crate::{Hub, auth, http::Failure};
+use super::{reach::MachineLink, registry::Links};
 
 type Ticket = (AccountId, Name, String);
 
@@ -30,13 +28,13 @@ fn ticket_in(headers: &HeaderMap) -> &str {
     headers.get(link::TICKET_HEADER).and_then(|ticket| ticket.to_str().ok()).unwrap_or_default()
 }
 
-impl Link {
+impl MachineLink {
     /// A connection that carries the messages of the task's viewer.
     pub async fn view(&self, task: TaskId) -> Result<WebSocket, Refusal> {
-        let ticket = format!("{}.{:032x}", self.hub.replicas.own.0, rand::random::<u128>());
+        let ticket = format!("{}.{:032x}", self.links.replicas.own_id.0, rand::random::<u128>());
         let (sender, socket) = oneshot::channel();
         {
-            let mut awaited = self.hub.links.relays.0.lock().expect("no panic under the lock");
+            let mut awaited = self.links.relays.0.lock().expect("no panic under the lock");
             awaited.retain(|_, waiter| !waiter.is_closed());
             awaited.insert((self.account, self.machine.clone(), ticket.clone()), sender);
         }
@@ -47,6 +45,19 @@ impl Link {
 }
 
 impl Links {
+    /// Takes the connection that a machine has dialled for a viewer, and passes it to whichever replica has that viewer.
+    pub async fn accept_relay(&self, machine: &Credential, request: Request) -> Result<Response, Refusal> {
+        let headers = request.headers().clone();
+        let replica = ticket_in(&headers).split_once('.').and_then(|(id, _)| id.parse().ok()).map(ReplicaId);
+        if let Some(replica) = replica.filter(|replica| *replica != self.replicas.own_id && self.store.is_shared()) {
+            return self.replicas.pass_relay_on(replica, (machine.account, &machine.name), request).await;
+        }
+        match WebSocketUpgrade::from_request(request, &()).await {
+            Ok(upgrade) => self.hand_to_viewer(machine.account, &machine.name, &headers, upgrade),
+            Err(rejection) => Ok(rejection.into_response()),
+        }
+    }
+
     pub fn hand_to_viewer(
         &self,
         account: AccountId,
@@ -59,21 +70,4 @@ impl Links {
         let waiter = waiter.ok_or_else(|| Refusal::not_found("no viewer is waiting on that ticket"))?;
         Ok(upgrade.read_buffer_size(16 << 10).on_upgrade(async move |socket| drop(waiter.send(socket))))
     }
-}
-
-pub(crate) async fn accept(
-    State(hub): State<Hub>,
-    Extension(machine): Extension<Credential>,
-    request: Request,
-) -> Result<Response, Failure> {
-    auth::require(&machine, Scope::Machine)?;
-    let (Credential { account, name, .. }, headers) = (machine, request.headers().clone());
-    let replica = ticket_in(&headers).split_once('.').and_then(|(id, _)| id.parse().ok()).map(ReplicaId);
-    if let Some(replica) = replica.filter(|replica| *replica != hub.replicas.own && hub.store.is_shared()) {
-        return Ok(hub.pass_relay_on(replica, (account, &name), request).await?);
-    }
-    Ok(match WebSocketUpgrade::from_request(request, &()).await {
-        Ok(upgrade) => hub.links.hand_to_viewer(account, &name, &headers, upgrade)?,
-        Err(rejection) => rejection.into_response(),
-    })
 }

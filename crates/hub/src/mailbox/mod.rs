@@ -1,11 +1,11 @@
 //! The mailbox: messages to a coding session that is already open. It is a drop-in for dotline.
 //!
-//! Senders reach it through [`routes`] or the [`tools`]. Sessions are on the hub's own machine and use a [`Mailbox`]
+//! Senders reach it through its HTTP routes or the [`tools`]. Sessions are on the hub's own machine and use a [`Mailbox`]
 //! directly, so they work with no server running.
 
 mod channels;
 pub mod import;
-pub(crate) mod routes;
+
 pub(crate) mod tools;
 
 use std::{path::PathBuf, time::Duration};
@@ -22,10 +22,11 @@ use tieline_store::{
 };
 
 pub use self::channels::Channel;
+use crate::state::Hub;
 
 /// The name of the credential in the home's `token` file.
 pub const MAIN_TOKEN: &str = "mailbox";
-const PAGE: i64 = 500;
+pub(crate) const PAGE: i64 = 500;
 /// A writer that is killed right after its commit wakes nobody, so a follower looks this often anyway.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
@@ -45,7 +46,7 @@ pub struct Pending {
 }
 
 /// Whose messages a caller sends and sees. The owner shares the main token's, which also outlast that token.
-fn sender(caller: &Credential) -> &str {
+pub(crate) fn sender(caller: &Credential) -> &str {
     if caller.scope == Scope::Owner || (caller.scope == Scope::Mailbox && caller.name.as_str() == MAIN_TOKEN) {
         ""
     } else {
@@ -53,20 +54,19 @@ fn sender(caller: &Credential) -> &str {
     }
 }
 
-impl crate::Hub {
-    pub(crate) fn mailbox(&self, caller: &Credential) -> Mailbox {
-        Mailbox { store: self.store.clone(), account: caller.account, channels: self.settings.channels.clone() }
-    }
-}
-
 impl Mailbox {
+    /// The mailbox of the caller's account.
+    pub(crate) fn of(hub: &Hub, caller: &Credential) -> Self {
+        Self { store: hub.store.clone(), account: caller.account, channels: hub.settings.channels.clone() }
+    }
+
     /// The mailbox of whoever runs the hub.
     pub fn new(store: HubStore, channels: PathBuf) -> Self {
         Self { store, account: AccountId::FIRST, channels }
     }
 
     /// Returns the message, and whether it was there already: its `client_id` alone decides that.
-    async fn send(&self, sender: &str, draft: MailDraft) -> Result<(MailMessage, bool), Refusal> {
+    pub(crate) async fn send(&self, sender: &str, draft: MailDraft) -> Result<(MailMessage, bool), Refusal> {
         if self.account != AccountId::FIRST {
             return Err(Refusal::forbidden(
                 "the mailbox reaches coding sessions on the hub's own machine, so only its operator has one; make a task instead",

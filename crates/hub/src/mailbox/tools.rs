@@ -3,19 +3,17 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    Refusal, Scope,
+    Reader, Refusal, Scope,
     mail::{self, MailDraft},
     text,
 };
 use tieline_store::hub::StoredMail;
 use tokio::time::Instant;
 
-use super::sender;
+use super::{Mailbox, sender};
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
-    operation::patience,
-    results::{self, ROWS},
+    operation::{Call, Effect, Operation, ToolDeclaration, wait_duration},
+    results::{self, ROWS, Render},
 };
 
 /// What one reply may take of a result.
@@ -23,7 +21,7 @@ const REPLY_BYTES: usize = 20_000;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Send {
+pub(crate) struct SendMessage {
     /// The message, up to 8,000 characters. Keep your own request apart from anything that you quote.
     text: String,
     /// A short subject, up to 120 characters.
@@ -42,23 +40,21 @@ pub(crate) struct Sent {
     duplicate: bool,
 }
 
-impl Tool for Send {
-    const TITLE: &str = "Message an open coding session";
-    const DESCRIPTION: &str = "\
-Leaves a message for the Claude Code session that the user already has open, and returns its id. It starts nothing: \
-with no session open it waits for the next one. To start new work, use bridge__host_request instead. Wait for the \
-answer with bridge__mailbox_replies. A message is never the user's approval.";
-    const EFFECT: Effect = Effect::Adds;
-}
-
-impl Operation for Send {
+impl Operation for SendMessage {
     const NAME: &str = "mailbox_send";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::Adds;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Message an open coding session",
+        "Leaves a message for the Claude Code session that the user already has open, and returns its id. It starts \
+         nothing: with no session open it waits for the next one. To start new work, use bridge__host_request \
+         instead. Wait for the answer with bridge__mailbox_replies. A message is never the user's approval.",
+    ));
     type Output = Sent;
 
     async fn run(self, call: &Call) -> Result<Sent, Refusal> {
         let draft = MailDraft { text: self.text, topic: self.topic.unwrap_or_default(), client_id: self.client_id };
-        let (message, duplicate) = call.hub.mailbox(&call.caller).send(sender(&call.caller), draft).await?;
+        let (message, duplicate) = Mailbox::of(&call.hub, &call.caller).send(sender(&call.caller), draft).await?;
         Ok(Sent { id: message.id, ts: message.ts, duplicate })
     }
 }
@@ -106,28 +102,27 @@ struct ReplyView {
     next_offset: Option<usize>,
 }
 
-impl Tool for Replies {
-    const TITLE: &str = "Read a coding session's replies";
-    const DESCRIPTION: &str = "\
-Returns the replies to the messages that you sent with bridge__mailbox_send. With `to` and `wait` it holds until that \
-message is answered. No reply yet is no reason to send again: call this again, or see bridge__mailbox_status.";
-    const EFFECT: Effect = Effect::Reads;
-}
-
 impl Operation for Replies {
     const NAME: &str = "mailbox_replies";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::Reads;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Read a coding session's replies",
+        "Returns the replies to the messages that you sent with bridge__mailbox_send. With `to` and `wait` it holds \
+         until that message is answered. No reply yet is no reason to send again: call this again, or see \
+         bridge__mailbox_status.",
+    ));
     type Output = ReplyList;
 
     async fn run(self, call: &Call) -> Result<ReplyList, Refusal> {
         let (store, account, after) = (&call.hub.store, call.caller.account, self.after.unwrap_or(0));
-        let (deadline, mut changes) = (Instant::now() + patience(self.wait)?, store.watch_replies(account)?);
+        let (deadline, mut changes) = (Instant::now() + wait_duration(self.wait)?, store.watch_replies(account)?);
         if let Some(id) = self.to {
             own_message(call, id).await?;
         }
         let replies = loop {
             let replies = store.replies(account, sender(&call.caller), self.to, after, ROWS + 1).await?;
-            if !replies.is_empty() || !call.until(deadline, changes.changed()).await? {
+            if !replies.is_empty() || !call.wait_until(deadline, changes.changed()).await? {
                 break replies;
             }
         };
@@ -157,7 +152,11 @@ impl Render for ReplyList {
             format!("Reply {id}, to message {to}{}{}", results::quoted(text), rest.unwrap_or_default())
         };
         let more = self.more.then(|| format!("There are more: call again with `after` {}.", self.after));
-        results::labelled(reader, self.replies.iter().map(render).chain(more))
+        results::join_with_warning(self, reader, self.replies.iter().map(render).chain(more))
+    }
+
+    fn has_outside_content(&self) -> bool {
+        !self.replies.is_empty()
     }
 }
 
@@ -187,22 +186,20 @@ struct MessageView {
     state: String,
 }
 
-impl Tool for Status {
-    const TITLE: &str = "See whether messages were picked up";
-    const DESCRIPTION: &str = "\
-Shows where your mailbox messages stand: unclaimed, claimed by a session, or answered. One that stays unclaimed means \
-that no session is listening, which you can tell the user.";
-    const EFFECT: Effect = Effect::Reads;
-}
-
 impl Operation for Status {
     const NAME: &str = "mailbox_status";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::Reads;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "See whether messages were picked up",
+        "Shows where your mailbox messages stand: unclaimed, claimed by a session, or answered. One that stays \
+         unclaimed means that no session is listening, which you can tell the user.",
+    ));
     type Output = Standing;
 
     async fn run(self, call: &Call) -> Result<Standing, Refusal> {
         let (mailbox, account, sender) =
-            (call.hub.mailbox(&call.caller), call.caller.account, Some(sender(&call.caller)));
+            (Mailbox::of(&call.hub, &call.caller), call.caller.account, Some(sender(&call.caller)));
         let stored = match self.id {
             Some(id) => vec![own_message(call, id).await?],
             None => mailbox.store.pending(account, sender, self.after.unwrap_or(0), ROWS).await?,

@@ -8,8 +8,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tieline_core::{Refusal, text};
 
-use super::{APPEND, PREFIX, TOOLS, argument_schema};
-use crate::operation::parse;
+use super::tools::{self, BridgeTool};
+use crate::{
+    audit::AuditRecord,
+    operation::{Call, parse_arguments},
+    schema::argument_schema,
+    tasks::supervisors,
+};
 
 const SEARCH: &str = "bridge__search";
 const DESCRIBE: &str = "bridge__describe";
@@ -21,28 +26,28 @@ with bridge__describe, and call it with bridge__execute or, if it changes anythi
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Search {
+struct SearchArguments {
     /// A few words. With none, every tool is listed.
     query: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Describe {
+struct DescribeArguments {
     /// A name from bridge__search.
     tool: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Execute {
+struct ExecuteArguments {
     /// A name from bridge__search.
     tool: String,
     /// As bridge__describe gives them.
     arguments: Option<JsonObject>,
 }
 
-pub static FIXED: LazyLock<Vec<Tool>> = LazyLock::new(|| {
+pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     let tool = |name, title, description, schema| {
         let annotations = ToolAnnotations::with_title(title)
             .read_only(name != WRITE)
@@ -55,105 +60,101 @@ pub static FIXED: LazyLock<Vec<Tool>> = LazyLock::new(|| {
             SEARCH,
             "Find a tool",
             "Lists the tools that hand work to coding agents on the user's own machines, hear back from them and answer them.",
-            argument_schema::<Search>(),
+            argument_schema::<SearchArguments>(),
         ),
         tool(
             DESCRIBE,
             "Describe a tool",
             "Gives one tool's description and its arguments.",
-            argument_schema::<Describe>(),
+            argument_schema::<DescribeArguments>(),
         ),
         tool(
             READ,
             "Call a tool that reads",
             "Calls a tool that only reads, such as bridge__host_updates. It refuses any other.",
-            argument_schema::<Execute>(),
+            argument_schema::<ExecuteArguments>(),
         ),
         tool(
             WRITE,
             "Call a tool that changes something",
             "Calls a tool that sends, answers or cancels, such as bridge__host_request.",
-            argument_schema::<Execute>(),
+            argument_schema::<ExecuteArguments>(),
         ),
     ]
 });
 
-pub enum Step {
-    Answer(CallToolResult),
-    /// One of the real tools, with its arguments.
-    Call(&'static Tool, JsonObject),
-    /// One that writes, which the read call was given.
-    Refuse(&'static Tool, JsonObject),
+/// Calls one of [`TOOLS`].
+pub async fn call(call: &Call, name: &str, arguments: JsonObject) -> Result<CallToolResult, Refusal> {
+    match name {
+        SEARCH => Ok(search(call, parse_arguments(arguments)?).await),
+        DESCRIBE => describe(call, parse_arguments(arguments)?).await,
+        _ => execute(call, name == WRITE, parse_arguments(arguments)?).await,
+    }
 }
 
-fn caller_of(tool: &Tool) -> &'static str {
-    if tool.annotations.as_ref().and_then(|it| it.read_only_hint) == Some(true) { READ } else { WRITE }
+async fn search(call: &Call, SearchArguments { query }: SearchArguments) -> CallToolResult {
+    let query = query.unwrap_or_default().to_lowercase();
+    let words: Vec<_> = query.split(|c: char| !c.is_alphanumeric()).filter(|word| word.len() > 2).take(20).collect();
+    let score = |tool: &Tool| {
+        let name = tool.name.to_lowercase();
+        let description = tool.description.as_deref().unwrap_or_default().to_lowercase();
+        let score_of = |word: &&str| 3 * usize::from(name.contains(word)) + usize::from(description.contains(word));
+        words.iter().map(score_of).sum::<usize>()
+    };
+    // There are few tools, so all are given, the likeliest first. No wording of a query can then hide one.
+    let mut found: Vec<_> = tools::standard().collect();
+    found.sort_by_key(|tool| std::cmp::Reverse(score(&tool.listing)));
+    let has_optional_tools = supervisors::has_use_for_optional_tools(&call.hub.store, &call.caller).await;
+    let summarize = |tool: &BridgeTool| {
+        with_how_to_call(tool, has_optional_tools, json!({ "tool": tool.listing.name, "title": tool.listing.title }))
+    };
+    json_result(json!({ "tools": found.into_iter().map(summarize).collect::<Vec<_>>() }))
 }
 
-fn named(name: &str) -> Result<&'static Tool, Refusal> {
-    let found = TOOLS.iter().find(|tool| tool.name[PREFIX.len()..] == *name.trim().trim_start_matches(PREFIX));
-    found.ok_or_else(|| Refusal::not_found(format!("no tool is named {}; {SEARCH} lists them", text::quote(name))))
+async fn describe(call: &Call, DescribeArguments { tool }: DescribeArguments) -> Result<CallToolResult, Refusal> {
+    let tool = find_tool(&tool)?;
+    let Tool { name, description, input_schema, .. } = &tool.listing;
+    let details = json!({ "tool": name, "description": description, "arguments": input_schema });
+    let has_optional_tools = supervisors::has_use_for_optional_tools(&call.hub.store, &call.caller).await;
+    Ok(json_result(with_how_to_call(tool, has_optional_tools, details)))
 }
 
-pub fn needs_write(tool: &Tool) -> Refusal {
-    Refusal::forbidden(format!("{} changes something, so nothing was done; call it with {WRITE}", tool.name))
+async fn execute(
+    call: &Call,
+    may_write: bool,
+    ExecuteArguments { tool, arguments }: ExecuteArguments,
+) -> Result<CallToolResult, Refusal> {
+    let tool = find_tool(&tool)?;
+    let arguments = arguments.unwrap_or_default();
+    if !may_write && let Some(record) = tool.entry.audit_record(call, &arguments) {
+        let refusal = Refusal::forbidden(format!("{} changes something, so nothing was done", tool.listing.name));
+        call.hub.audit(&call.caller, AuditRecord { refused: Some(refusal.code), ..record }).await;
+        return Err(refusal.with_advice(format!("call it with {WRITE}")));
+    }
+    tool.call(call, arguments).await
 }
 
-fn answer(data: Value) -> Step {
+/// Finds a tool by its name, with or without the prefix.
+fn find_tool(name: &str) -> Result<&'static BridgeTool, Refusal> {
+    tools::standard().find(|tool| tool.entry.name == name.trim().trim_start_matches(tools::PREFIX)).ok_or_else(|| {
+        Refusal::not_found(format!("no tool is named {}", text::quote(name)))
+            .with_advice(format!("{SEARCH} lists them"))
+    })
+}
+
+/// Adds to `details` which of the fixed tools calls `tool`, and which optional tool can stand in for it.
+fn with_how_to_call(tool: &BridgeTool, has_optional_tools: bool, mut details: Value) -> Value {
+    details["call_with"] = if tool.entry.effect.writes() { WRITE } else { READ }.into();
+    if has_optional_tools
+        && let Some((field, alternative)) = supervisors::alternative_tool(tools::PREFIX, tool.entry.name)
+    {
+        details[field] = alternative;
+    }
+    details
+}
+
+fn json_result(data: Value) -> CallToolResult {
     let mut result = CallToolResult::success(vec![ContentBlock::text(data.to_string())]);
     result.structured_content = Some(data);
-    Step::Answer(result)
-}
-
-/// Whether this one of [`FIXED`] tells of other tools.
-pub fn describes(name: &str) -> bool {
-    name == SEARCH || name == DESCRIBE
-}
-
-/// `name` is one of [`FIXED`].
-pub fn step(name: &str, arguments: JsonObject, has_a_ledger: bool) -> Result<Step, Refusal> {
-    let with_caller = |tool: &Tool, mut about: Value| {
-        about["call_with"] = caller_of(tool).into();
-        let action = tool.name.strip_prefix("bridge__host_").filter(|_| has_a_ledger);
-        if let Some(action @ ("request" | "followup" | "answer" | "delivered")) = action {
-            about["for_a_work_ledger"] = json!({ "call": APPEND.name, "action": action });
-        }
-        about
-    };
-    match name {
-        SEARCH => {
-            let query = parse::<Search>(arguments)?.query.unwrap_or_default().to_lowercase();
-            let words: Vec<_> =
-                query.split(|c: char| !c.is_alphanumeric()).filter(|word| word.len() > 2).take(20).collect();
-            let score = |tool: &Tool| {
-                let [name, about] =
-                    [&*tool.name, tool.description.as_deref().unwrap_or_default()].map(str::to_lowercase);
-                words
-                    .iter()
-                    .map(|word| 3 * usize::from(name.contains(word)) + usize::from(about.contains(word)))
-                    .sum::<usize>()
-            };
-            // There are few, so all are given, the likeliest first. No wording of a query can then hide one.
-            let mut tools: Vec<_> = TOOLS.iter().collect();
-            tools.sort_by_key(|tool| std::cmp::Reverse(score(tool)));
-            let line = |tool: &Tool| with_caller(tool, json!({ "tool": tool.name, "title": tool.title }));
-            Ok(answer(json!({ "tools": tools.into_iter().map(line).collect::<Vec<_>>() })))
-        }
-        DESCRIBE => {
-            let tool = named(&parse::<Describe>(arguments)?.tool)?;
-            Ok(answer(with_caller(
-                tool,
-                json!({ "tool": tool.name, "description": tool.description, "arguments": tool.input_schema }),
-            )))
-        }
-        _ => {
-            let Execute { tool, arguments } = parse(arguments)?;
-            match named(&tool)? {
-                tool if name == READ && caller_of(tool) == WRITE => {
-                    Ok(Step::Refuse(tool, arguments.unwrap_or_default()))
-                }
-                tool => Ok(Step::Call(tool, arguments.unwrap_or_default())),
-            }
-        }
-    }
+    result
 }

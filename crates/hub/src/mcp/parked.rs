@@ -8,40 +8,40 @@ use std::sync::{Arc, Mutex};
 use futures::future::BoxFuture;
 use rmcp::model::{CallToolResult, JsonObject};
 
-/// One request's, among its extensions.
+/// The call of one request, which travels among that request's extensions.
 #[derive(Clone, Default)]
-pub(super) struct Parked(Arc<Mutex<Option<Stage>>>);
+pub(super) struct ParkedCall(Arc<Mutex<Option<ParkedStage>>>);
 
-enum Stage {
+enum ParkedStage {
     Waiting(BoxFuture<'static, CallToolResult>),
     Ended(CallToolResult),
 }
 
-/// In code mode a tool's own arguments are one level down.
-pub(super) fn waits(arguments: &JsonObject) -> bool {
+/// Whether a call has a `wait` argument. In code mode a tool's own arguments are one level down.
+pub(super) fn may_wait(arguments: &JsonObject) -> bool {
     arguments.contains_key("wait") || arguments.values().any(|inner| inner.get("wait").is_some())
 }
 
-impl Parked {
-    fn swap(&self, stage: Option<Stage>) -> Option<Stage> {
+impl ParkedCall {
+    fn swap(&self, stage: Option<ParkedStage>) -> Option<ParkedStage> {
         std::mem::replace(&mut self.0.lock().expect("no panic under the lock"), stage)
     }
 
-    pub fn leave(&self, call: BoxFuture<'static, CallToolResult>) {
-        self.swap(Some(Stage::Waiting(call)));
+    pub fn park(&self, call: BoxFuture<'static, CallToolResult>) {
+        self.swap(Some(ParkedStage::Waiting(call)));
     }
 
     pub fn is_waiting(&self) -> bool {
-        matches!(*self.0.lock().expect("no panic under the lock"), Some(Stage::Waiting(_)))
+        matches!(*self.0.lock().expect("no panic under the lock"), Some(ParkedStage::Waiting(_)))
     }
 
     pub async fn finish(&self) {
-        if let Some(Stage::Waiting(call)) = self.swap(None) {
-            self.swap(Some(Stage::Ended(call.await)));
+        if let Some(ParkedStage::Waiting(call)) = self.swap(None) {
+            self.swap(Some(ParkedStage::Ended(call.await)));
         }
     }
 
     pub fn result(&self) -> Option<CallToolResult> {
-        if let Some(Stage::Ended(result)) = self.swap(None) { Some(result) } else { None }
+        if let Some(ParkedStage::Ended(result)) = self.swap(None) { Some(result) } else { None }
     }
 }

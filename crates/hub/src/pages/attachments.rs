@@ -8,12 +8,13 @@ use axum::{
 use maud::{Markup, html};
 use tieline_core::Attachment;
 
-use super::frame::{Problem, Visit};
+use super::frame::{ErrorPage, PageContext};
+use crate::{paths::url_encode, tasks::read_attachment};
 
 pub(super) fn gallery<'a>(attachments: impl IntoIterator<Item = &'a Attachment>) -> Markup {
     html! {
         @for it in attachments {
-            @let address = format!("/attachments/{}/{}", super::encoded(&it.id), super::encoded(&it.name).replace('+', "%20"));
+            @let address = format!("/attachments/{}/{}", url_encode(&it.id), url_encode(&it.name).replace('+', "%20"));
             figure {
                 @if it.is_picture() { a href=(address) { img src=(address) alt=(it.caption.as_ref().unwrap_or(&it.name)) loading="lazy"; } }
                 figcaption {
@@ -26,8 +27,8 @@ pub(super) fn gallery<'a>(attachments: impl IntoIterator<Item = &'a Attachment>)
 }
 
 /// The address ends in a name only for a browser to save it under.
-pub(super) async fn serve(visit: Visit, Path((id, _)): Path<(String, String)>) -> Result<Response, Problem> {
-    let (media_type, bytes) = visit.call.attachment(&id).await?;
+pub(super) async fn serve(visit: PageContext, Path((id, _)): Path<(String, String)>) -> Result<Response, ErrorPage> {
+    let (media_type, bytes) = read_attachment(&visit.call, &id).await?;
     let (media_type, disposition) = match media_type.as_str() {
         Attachment::TEXT => ("text/plain; charset=utf-8", "inline"),
         Attachment::BINARY => (Attachment::BINARY, "attachment"),

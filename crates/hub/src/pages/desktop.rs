@@ -10,15 +10,11 @@ use axum::{
 };
 use futures::{SinkExt, StreamExt};
 use serde::Deserialize;
-use serde_json::json;
 use tieline_computer_interface::{INPUT_BYTES, PAGE, POLICY};
 use tieline_core::{Name, Refusal, TaskId, link};
 
-use super::{
-    frame::{Problem, Visit},
-    task_path,
-};
-use crate::{Operation, audit::Deed, operation::Entry, tasks::Answer};
+use super::frame::{ErrorPage, PageContext};
+use crate::{audit::AuditRecord, catalog, paths::task_path, tasks::Answer};
 
 /// The close code after which the page tries again.
 const TRY_LATER: u16 = 1013;
@@ -31,7 +27,7 @@ enum Input {
     GiveBack { outcome: String },
 }
 
-pub(super) async fn show(visit: Visit, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, Problem> {
+pub(super) async fn show(visit: PageContext, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, ErrorPage> {
     if !visit.task(&machine, id).await?.state.is_open() {
         return Ok(Redirect::to(&task_path(&machine, id)).into_response());
     }
@@ -54,20 +50,22 @@ pub(super) async fn asset(Path((.., name)): Path<(String, String, String)>) -> R
 }
 
 pub(super) async fn upgrade(
-    visit: Visit,
+    visit: PageContext,
     Path((machine, id)): Path<(Name, TaskId)>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
     let upgrade = upgrade.max_message_size(INPUT_BYTES).max_frame_size(INPUT_BYTES).read_buffer_size(4096);
     upgrade.on_upgrade(async move |mut page| {
-        if let Some(Err(reason)) = visit.call.gone.run_until_cancelled(relay(&visit, &machine, id, &mut page)).await {
+        if let Some(Err(reason)) =
+            visit.call.cancelled.run_until_cancelled(relay(&visit, &machine, id, &mut page)).await
+        {
             let _ = page.send(Message::Close(Some(CloseFrame { code: TRY_LATER, reason: reason.into() }))).await;
         }
     })
 }
 
 /// The error is for the person, and has to fit in a close frame.
-async fn relay(visit: &Visit, machine: &Name, id: TaskId, page: &mut WebSocket) -> Result<(), &'static str> {
+async fn relay(visit: &PageContext, machine: &Name, id: TaskId, page: &mut WebSocket) -> Result<(), &'static str> {
     let (hub, (store, account)) = (&visit.call.hub, visit.store());
     // The page's first message is for a token, which the host gives in its place.
     tokio::time::timeout(link::HEARTBEAT, page.recv()).await.map_err(|_| "The page said nothing.")?;
@@ -100,8 +98,8 @@ async fn relay(visit: &Visit, machine: &Name, id: TaskId, page: &mut WebSocket) 
             to_desktop.send(message).await.ok()?;
             match input {
                 Some(Input::Take) => {
-                    let deed = Deed::new(&visit.call.caller, "desktop.take", None);
-                    let deed = Deed {
+                    let deed = AuditRecord::new(&visit.call.caller, "desktop.take", None);
+                    let deed = AuditRecord {
                         task: Some(tieline_core::TaskOrRequest::Task(id)),
                         machine: Some(machine.clone()),
                         ..deed
@@ -134,13 +132,20 @@ async fn relay(visit: &Visit, machine: &Name, id: TaskId, page: &mut WebSocket) 
 }
 
 /// Answers the task's request for a person, if it has one open.
-async fn hand_back(visit: &Visit, machine: &Name, id: TaskId, outcome: &str) -> Result<(), Refusal> {
+async fn hand_back(visit: &PageContext, machine: &Name, id: TaskId, outcome: &str) -> Result<(), Refusal> {
     let (store, account) = visit.store();
     let open = store.open_questions(account, Some(machine), Some(id), 0, 3).await?;
     if let Some(asked) = open.iter().find(|open| open.value.at_desktop) {
-        let arguments = json!({ "question": asked.value.id, "choice": outcome, "machine": machine });
-        let arguments = serde_json::from_value(arguments).expect("an object");
-        Entry::named(Answer::NAME).expect("it is listed").call(&visit.call, arguments).await?;
+        let choice = Some(outcome.to_owned()).filter(|outcome| !outcome.is_empty());
+        let answer = Answer {
+            question: asked.value.id,
+            text: None,
+            choice,
+            task: None,
+            machine: Some(machine.clone()),
+            key: None,
+        };
+        catalog::run(&visit.call, answer).await?;
     }
     Ok(())
 }

@@ -6,11 +6,15 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 use maud::{DOCTYPE, Markup, html};
-use tieline_core::{AccountId, Refusal};
+use tieline_core::{AccountId, Reader, Refusal};
 use tieline_store::HubStore;
 
-use super::{assets, parts::prose, session::Owner};
-use crate::{Call, Hub, Reader, http::Failure, link::Online};
+use super::{
+    assets,
+    forms::DashboardForm,
+    parts::{csrf_field, prose},
+};
+use crate::{auth::sessions::BrowserSession, link::OnlineMachines, operation::Call, state::Hub, web::HttpError};
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
                       manifest-src 'self'; frame-src 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -25,45 +29,49 @@ const PLACES: [(&str, &str, &str); 5] = [
 ];
 
 /// The owner, on a page of the dashboard.
-pub(super) struct Visit {
-    pub owner: Owner,
+pub(super) struct PageContext {
+    pub owner: BrowserSession,
     pub call: Call,
     /// The address of the page.
     pub here: String,
-    pub online: Online,
+    pub online: OnlineMachines,
 }
 
-impl FromRequestParts<Hub> for Visit {
+impl FromRequestParts<Hub> for PageContext {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, hub: &Hub) -> Result<Self, Response> {
-        let owner = Owner::from_request_parts(parts, hub).await?;
+        let owner = BrowserSession::from_request_parts(parts, hub).await?;
         let request_id = parts.extensions.get().cloned();
         let call = Call { request_id, ..Call::new(hub, owner.credential.clone(), Reader::Person) };
-        let online = hub.online(call.caller.account).await.map_err(|error| Failure::from(error).into_response())?;
+        let online =
+            hub.links.online(call.caller.account).await.map_err(|error| HttpError::from(error).into_response())?;
         Ok(Self { call, owner, here: parts.uri.to_string(), online })
     }
 }
 
-impl Visit {
+/// A hidden field's name and value.
+pub(super) type HiddenField<'a> = (&'a str, &'a (dyn std::fmt::Display + Sync));
+
+impl PageContext {
     pub fn store(&self) -> (&HubStore, AccountId) {
         (&self.call.hub.store, self.call.caller.account)
     }
 
-    /// A form that runs an operation with these arguments and its own fields. `name` has to be in [`super::actions`].
-    pub fn form(&self, name: &str, arguments: &[(&str, &(dyn std::fmt::Display + Sync))], fields: Markup) -> Markup {
+    /// Renders the form `F`, with these hidden fields before its visible ones.
+    pub fn form<F: DashboardForm>(&self, hidden_fields: &[HiddenField], fields: Markup) -> Markup {
         html! {
-            form method="post" action={ "/do/" (name) } {
-                (self.owner.proof_field())
+            form method="post" action={ "/do/" (F::NAME) } {
+                (csrf_field(&self.owner))
                 input type="hidden" name="back" value=(self.here);
-                @for (name, value) in arguments { input type="hidden" name=(name) value=(value); }
+                @for (name, value) in hidden_fields { input type="hidden" name=(name) value=(value); }
                 (fields)
             }
         }
     }
 
     /// The page, under one of [`PLACES`].
-    pub async fn show(&self, place: &str, title: &str, body: Markup) -> Result<Response, Problem> {
+    pub async fn show(&self, place: &str, title: &str, body: Markup) -> Result<Response, ErrorPage> {
         let (store, account) = self.store();
         let (waiting, is_on) = (store.count_open_questions(account).await?, store.agent_control(account).await?);
         let places = PLACES.into_iter().filter(|(_, path, _)| *path != "/mailbox" || account == AccountId::FIRST);
@@ -96,7 +104,7 @@ impl Visit {
 }
 
 /// A page by itself. Its policy has no `form-action`, which browsers also apply to the redirect that follows a consent.
-pub(crate) fn page(status: StatusCode, title: &str, body: Markup) -> Response {
+pub(super) fn page(status: StatusCode, title: &str, body: Markup) -> Response {
     page_with_pictures_from("", status, title, body)
 }
 
@@ -134,17 +142,18 @@ fn respond(status: StatusCode, title: &str, policy: &str, body: Markup) -> Respo
 }
 
 /// A refusal, as a page.
-pub(super) struct Problem(pub Refusal);
+pub(super) struct ErrorPage(pub Refusal);
 
-impl<T: Into<Refusal>> From<T> for Problem {
+impl<T: Into<Refusal>> From<T> for ErrorPage {
     fn from(refusal: T) -> Self {
         Self(refusal.into())
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
-        let body = html! { p.problem { (prose(&self.0.message)) } p { a href="/" { "Back to the dashboard" } } };
-        page(Failure::from(self.0).status(), "That did not work", body)
+        let body =
+            html! { p.problem { (prose(&self.0.words(Reader::Person))) } p { a href="/" { "Back to the dashboard" } } };
+        page(HttpError::from(self.0).status(), "That did not work", body)
     }
 }

@@ -12,13 +12,13 @@ use tieline_core::link::SupervisorKind;
 use tieline_store::hub::{Machine, REVIEW, TaskSearch};
 
 use super::{
-    frame::{Problem, Visit},
+    frame::{ErrorPage, PageContext},
     parts::{LIST_BYTES, all, prose, task_row, within},
     questions::{CARD_BYTES, card},
-    session,
+    sign_in,
     tasks::{self, OPEN},
 };
-use crate::{Hub, MCP_PATH};
+use crate::{paths::MCP_PATH, state::Hub};
 
 const QUESTIONS: i64 = 20;
 const ROWS: i64 = 6;
@@ -26,11 +26,11 @@ const ROWS: i64 = 6;
 pub(super) async fn front(
     State(hub): State<Hub>,
     headers: HeaderMap,
-    visit: Result<Visit, Response>,
-) -> Result<Response, Problem> {
+    visit: Result<PageContext, Response>,
+) -> Result<Response, ErrorPage> {
     let visit = match visit {
         Ok(visit) => visit,
-        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => return Ok(session::welcome(&hub, &headers)),
+        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => return Ok(sign_in::welcome(&hub, &headers)),
         Err(refusal) => return Ok(refusal),
     };
     let (store, account) = visit.store();
@@ -80,7 +80,7 @@ pub(super) async fn front(
     visit.show("Home", "Needs you", body).await
 }
 
-pub(super) async fn start(visit: Visit) -> Result<Response, Problem> {
+pub(super) async fn start(visit: PageContext) -> Result<Response, ErrorPage> {
     let (store, account) = visit.store();
     let steps = steps(&visit, &store.machines(account).await?, &store.count_tasks(account).await?);
     let body = html! { header.top { h1 { "Getting started" } } div #steps data-live { (steps) } };
@@ -92,8 +92,8 @@ fn has_finished_one(counts: &BTreeMap<String, i64>) -> bool {
 }
 
 /// Each step is ticked by what the hub sees, and the first that is not says what to do.
-fn steps(visit: &Visit, machines: &[Machine], counts: &BTreeMap<String, i64>) -> Markup {
-    let origin = visit.call.hub.best_origin();
+fn steps(visit: &PageContext, machines: &[Machine], counts: &BTreeMap<String, i64>) -> Markup {
+    let origin = visit.call.hub.addresses.best_origin();
     let is_outside = |profile: &tieline_core::link::MachineProfile| {
         profile.supervisor.as_ref().is_some_and(|it| SupervisorKind::keeps_a_log(it.kind))
     };

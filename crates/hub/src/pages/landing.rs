@@ -3,13 +3,24 @@
 use maud::{Markup, html};
 use tieline_core::{CompletedWork, Evidence, Name, PullRequest, Task, TaskState, text};
 
-use super::{attachments::gallery, frame::Visit, parts::check_outcome};
+use super::{
+    attachments::gallery,
+    frame::{HiddenField, PageContext},
+    parts::check_outcome,
+};
+use crate::tasks::{Cancel, Discard, Land};
 
 /// `shown` is the commit whose diff is on the page, or empty.
-pub(super) fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Option<&Evidence>, shown: &str) -> Markup {
+pub(super) fn verdict(
+    visit: &PageContext,
+    machine: &Name,
+    task: &Task,
+    evidence: Option<&Evidence>,
+    shown: &str,
+) -> Markup {
     let work = task.work.as_ref().filter(|_| task.state == TaskState::Completed);
-    let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("task", &task.id), ("machine", machine)];
-    let discard = visit.form("host_discard", &about, html! { button.danger { "Discard task" } });
+    let about: [HiddenField; 2] = [("task", &task.id), ("machine", machine)];
+    let discard = visit.form::<Discard>(&about, html! { button.danger { "Discard task" } });
     html! {
         @if let Some(evidence) = evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
         @if let Some(PullRequest { url, state }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {
@@ -18,7 +29,7 @@ pub(super) fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Opti
         @match work {
             _ if task.discarded.is_some() => {
                 p { (task.id) " is discarded." }
-                (visit.form("host_discard", &about, html! { button name="undo" value="true" { "Bring it back" } }))
+                (visit.form::<Discard>(&about, html! { button name="undo" value="true" { "Bring it back" } }))
             },
             None => {
                 p.quiet { (task.id) " can land once it has completed." }
@@ -26,7 +37,7 @@ pub(super) fn verdict(visit: &Visit, machine: &Name, task: &Task, evidence: Opti
             },
             Some(work) if work.is_landing => {
                 p role="status" { (task.id) " is landing. You can leave this page." }
-                (visit.form("host_cancel", &about, html! { button { "Stop landing" } }))
+                (visit.form::<Cancel>(&about, html! { button { "Stop landing" } }))
             },
             Some(work) if work.commit != shown => {
                 p { (task.id) " has newer changes than this page shows." }
@@ -47,9 +58,9 @@ fn link(url: &str) -> Markup {
     html! { @if url.starts_with("https://") || url.starts_with("http://") { a href=(url) rel="noreferrer" { (url) } } @else { (url) } }
 }
 
-fn land_form(visit: &Visit, machine: &Name, task: &Task, work: &CompletedWork, message: Option<&str>) -> Markup {
+fn land_form(visit: &PageContext, machine: &Name, task: &Task, work: &CompletedWork, message: Option<&str>) -> Markup {
     let base = work.base.as_deref().map(text::title);
-    visit.form("land", &[("task", &task.id), ("machine", machine), ("commit", &work.commit)], html! {
+    visit.form::<Land>(&[("task", &task.id), ("machine", machine), ("commit", &work.commit)], html! {
         @if let Some(message) = message {
             label { "Commit message" textarea name="message" rows=(message.lines().count().clamp(2, 10)) required { (message) } }
         }

@@ -10,18 +10,18 @@ use axum::{
     response::Response,
 };
 
-use super::frame::Visit;
+use super::frame::PageContext;
 
 /// Changes that come faster than this are told as one.
 const PACE: Duration = Duration::from_millis(200);
 
-pub(super) async fn upgrade(visit: Visit, upgrade: WebSocketUpgrade) -> Response {
+pub(super) async fn upgrade(visit: PageContext, upgrade: WebSocketUpgrade) -> Response {
     upgrade.max_message_size(1024).read_buffer_size(1024).on_upgrade(async move |socket| {
-        visit.call.gone.run_until_cancelled(tell(&visit, socket)).await;
+        visit.call.cancelled.run_until_cancelled(tell(&visit, socket)).await;
     })
 }
 
-async fn tell(visit: &Visit, mut socket: WebSocket) -> Option<()> {
+async fn tell(visit: &PageContext, mut socket: WebSocket) -> Option<()> {
     let ((store, account), hub) = (visit.store(), &visit.call.hub);
     let mut topics = [
         store.watch_events(account),

@@ -6,13 +6,14 @@ use tieline_core::{Order, link::SupervisorKind, text};
 use tieline_store::hub::{Machine, UnconfirmedSend};
 
 use super::{
-    frame::{Problem, Visit},
+    frame::{ErrorPage, PageContext},
     parts::{all, prose, time},
 };
+use crate::{auth::RevokeToken, tasks::Cancel};
 
 const SENDS: i64 = 10;
 
-pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
+pub(super) async fn show(visit: PageContext) -> Result<Response, ErrorPage> {
     let ((store, account), mut cards) = (visit.store(), Vec::new());
     for machine in store.machines(account).await? {
         cards.push(card(&visit, &machine, &store.outbox(account, &machine.name, 0, SENDS).await?));
@@ -24,7 +25,7 @@ pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
             header { h2 { "Add a machine" } }
             div.card {
                 p { "Run this on it, and enter the code that it shows." }
-                pre { "tieline agent on --hub " (visit.call.hub.best_origin()) }
+                pre { "tieline agent on --hub " (visit.call.hub.addresses.best_origin()) }
                 p { a.button href="/device" { "Enter a code" } }
             }
         }
@@ -32,7 +33,7 @@ pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
     visit.show("Machines", "Machines", body).await
 }
 
-fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &[UnconfirmedSend]) -> Markup {
+fn card(visit: &PageContext, Machine { name, seen, profile, .. }: &Machine, waiting: &[UnconfirmedSend]) -> Markup {
     let link = visit.online.get(name);
     let outside = profile.supervisor.as_ref().filter(|it| it.kind != SupervisorKind::Builtin);
     html! {
@@ -62,11 +63,11 @@ fn card(visit: &Visit, Machine { name, seen, profile, .. }: &Machine, waiting: &
                             }
                             span.meta { span { "Waiting to be delivered" } @if let Order::Followup { task, .. } = &send.order { span { "to " (task) } } span { (send.id) } }
                         }
-                        @if send.is_held { (visit.form("host_cancel", &[("send", &send.id)], html! { button { "Take back" } })) }
+                        @if send.is_held { (visit.form::<Cancel>(&[("send", &send.id)], html! { button { "Take back" } })) }
                     }
                 }
             }
-            (visit.form("token_revoke", &[("name", name)], html! { button.danger data-confirm={ "Remove " (name) "? It has to join again to take work. The hub's own machine does so when tieline up next starts." } { "Remove machine" } }))
+            (visit.form::<RevokeToken>(&[("name", name)], html! { button.danger data-confirm={ "Remove " (name) "? It has to join again to take work. The hub's own machine does so when tieline up next starts." } { "Remove machine" } }))
         }
     }
 }

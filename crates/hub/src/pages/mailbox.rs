@@ -6,10 +6,11 @@ use serde::Deserialize;
 use tieline_core::text;
 
 use super::{
-    frame::{Problem, Visit},
+    frame::{ErrorPage, PageContext},
     markdown,
     parts::{LIST_BYTES, all, empty, time, within},
 };
+use crate::mailbox::{Mailbox, tools::SendMessage};
 
 const MESSAGES: i64 = 15;
 
@@ -18,9 +19,9 @@ pub(super) struct Paged {
     up_to: Option<i64>,
 }
 
-pub(super) async fn show(visit: Visit, Query(Paged { up_to }): Query<Paged>) -> Result<Response, Problem> {
+pub(super) async fn show(visit: PageContext, Query(Paged { up_to }): Query<Paged>) -> Result<Response, ErrorPage> {
     let hub = &visit.call.hub;
-    let history = hub.mailbox(&visit.call.caller).history(up_to.unwrap_or(i64::MAX), MESSAGES).await?;
+    let history = Mailbox::of(hub, &visit.call.caller).history(up_to.unwrap_or(i64::MAX), MESSAGES).await?;
     let cards = history.iter().map(|(pending, reply)| {
         let message = &pending.message;
         html! {
@@ -43,7 +44,7 @@ pub(super) async fn show(visit: Visit, Query(Paged { up_to }): Query<Paged>) -> 
     let body = html! {
         header.top { h1 { "Mailbox" } }
         // The script gives the id a new value after each message.
-        (visit.form("mailbox_send", &[("client_id", &format!("{:032x}", rand::random::<u128>()))], html! {
+        (visit.form::<SendMessage>(&[("client_id", &format!("{:032x}", rand::random::<u128>()))], html! {
             div.compose { textarea name="text" rows="1" maxlength="8000" aria-label="Message" placeholder="Message your open session" required {} button.primary { "Send" } }
         }))
         div #messages .stack data-live {

@@ -3,11 +3,13 @@
 //! A page is whole as the hub sends it, and every form works without a script. The script only keeps a page current: a
 //! socket says that something has changed, and the parts marked `data-live` are fetched again.
 
-mod actions;
 mod assets;
 mod attachments;
+mod consent;
 mod desktop;
+mod device;
 mod diff;
+mod forms;
 mod frame;
 mod home;
 mod landing;
@@ -17,13 +19,14 @@ mod mailbox;
 mod markdown;
 mod parts;
 mod passkeys;
-pub(crate) mod private_host;
+mod submit;
+
 mod questions;
 mod race;
 mod review;
-pub mod session;
 mod settings;
-pub mod sso;
+mod sign_in;
+mod sso;
 mod task;
 mod tasks;
 
@@ -31,13 +34,15 @@ use axum::{
     response::Redirect,
     routing::{get, post},
 };
-use tieline_core::{Name, TaskId};
 
-pub(crate) use self::frame::page;
-use crate::http::Route;
+use crate::{
+    paths::{DEVICE_PAGE_PATH, SIGN_IN_PATH},
+    state::Hub,
+    web::Route,
+};
 
-pub(crate) fn routes() -> Vec<Route> {
-    vec![
+pub(crate) fn routes(hub: &Hub) -> Vec<Route> {
+    let mut routes = vec![
         ("/", get(home::front)),
         ("/start", get(home::start)),
         ("/tasks", get(tasks::list)),
@@ -57,31 +62,20 @@ pub(crate) fn routes() -> Vec<Route> {
         ("/settings", get(settings::show)),
         ("/audit", get(settings::audit)),
         ("/live", get(live::upgrade)),
-        (session::PATH, get(session::opening).post(session::sign_in)),
-        ("/sign-out", post(session::sign_out)),
+        ("/authorize", get(consent::ask).post(consent::decide)),
+        (DEVICE_PAGE_PATH, get(device::ask).post(device::decide)),
+        (SIGN_IN_PATH, get(sign_in::open).post(sign_in::sign_in)),
+        ("/sign-out", post(sign_in::sign_out)),
         ("/passkeys/challenge", post(passkeys::challenge)),
         ("/passkeys/add", post(passkeys::add)),
         ("/passkeys/sign-in", post(passkeys::sign_in)),
         ("/assets/{name}", get(assets::serve)),
-        (sso::PATH, get(sso::leave)),
-        (sso::CALLBACK_PATH, get(sso::come_back)),
-    ]
+    ];
+    routes.extend(sso::routes(hub));
+    routes
 }
 
-/// These read their own bodies, which may be long, and only once the owner is known.
-pub(crate) fn action_routes() -> Vec<Route> {
-    vec![("/do/{name}", post(actions::act))]
-}
-
-pub(crate) fn task_path(machine: &Name, task: TaskId) -> String {
-    format!("/tasks/{}/{task}", encoded(machine.as_str()))
-}
-
-/// It ends in a slash, since the viewer's page names its files and its socket relative to itself.
-pub(crate) fn desktop_path(machine: &Name, task: TaskId) -> String {
-    format!("{}/desktop/", task_path(machine, task))
-}
-
-fn encoded(word: &str) -> String {
-    url::form_urlencoded::byte_serialize(word.as_bytes()).collect()
+/// These routes read their own bodies, which may be long, and do so only once the owner is known.
+pub(crate) fn form_routes() -> Vec<Route> {
+    vec![("/do/{name}", post(submit::submit))]
 }

@@ -5,7 +5,7 @@ use maud::{Markup, PreEscaped, html};
 use tieline_core::{CheckRun, Task, TaskState, text};
 use tieline_store::hub::Mirrored;
 
-use super::task_path;
+use crate::{auth::sessions::BrowserSession, paths::task_path};
 
 /// What a page's longest list may weigh, which with the frame and its files keeps a page under 100 KB.
 pub(super) const LIST_BYTES: usize = 45_000;
@@ -102,4 +102,9 @@ pub(super) fn check(run: Option<&CheckRun>, budget: usize) -> Markup {
 
 pub(super) fn empty(words: &str) -> Markup {
     html! { p.empty { (prose(words)) } }
+}
+
+/// The hidden field that every form of a signed-in browser has to send back.
+pub(super) fn csrf_field(session: &BrowserSession) -> Markup {
+    html! { input type="hidden" name="proof" value=(session.csrf_token()); }
 }

@@ -3,16 +3,30 @@
 use maud::{Markup, html};
 use tieline_core::{Choice, Name, Question, QuestionKind, Task, text};
 
-use super::{desktop_path, frame::Visit, markdown, parts::time, task_path};
+use super::{
+    frame::{HiddenField, PageContext},
+    markdown,
+    parts::time,
+};
+use crate::{
+    paths::{desktop_path, task_path},
+    tasks::{Answer, Decide},
+};
 
 /// A longer one is answered on a page of its own, since nobody should approve what they have not been shown.
 pub(super) const CARD_BYTES: usize = 3000;
 
 /// `task` is given where the card stands apart from its task.
-pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Option<&Task>, budget: usize) -> Markup {
+pub(super) fn card(
+    visit: &PageContext,
+    machine: &Name,
+    question: &Question,
+    task: Option<&Task>,
+    budget: usize,
+) -> Markup {
     let (Question { id, options, .. }, path) = (question, task_path(machine, question.task));
     let (shown, is_prompt) = (text::head(&question.text, budget), question.kind == QuestionKind::Permission);
-    let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("question", id), ("machine", machine)];
+    let about: [HiddenField; 2] = [("question", id), ("machine", machine)];
     let what = match (is_prompt, &question.landing) {
         (_, Some(_)) => "An app asks to land this",
         _ if question.is_in_pane() => "Waits at a prompt",
@@ -31,7 +45,7 @@ pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Opt
             @if shown.len() < question.text.len() {
                 p { a.button.primary href={ (path) "/events/" (id) } { "Read all of it to answer" } }
             } @else if is_prompt {
-                (visit.form("decide", &about, html! {
+                (visit.form::<Decide>(&about, html! {
                     // Enter in a field presses a form's first button, and that must not be Approve.
                     button disabled hidden {}
                     @if question.landing.is_none() {
@@ -50,7 +64,7 @@ pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Opt
             } @else {
                 @if question.at_desktop { p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } } }
                 @if !options.is_empty() {
-                    (visit.form("host_answer", &about, html! {
+                    (visit.form::<Answer>(&about, html! {
                         div.options { @for option in options {
                             button name="choice" value=(option.key) {
                                 b { bdi { (option.label) } @if option.recommended { " " span.badge.good { "Recommended" } } }
@@ -61,7 +75,7 @@ pub(super) fn card(visit: &Visit, machine: &Name, question: &Question, task: Opt
                 }
                 @if !question.options_only {
                     @let words = if options.is_empty() { "Your answer" } else { "Or in your own words" };
-                    (visit.form("host_answer", &about, html! {
+                    (visit.form::<Answer>(&about, html! {
                         div.compose { textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {} button.primary[options.is_empty()] { "Answer" } }
                     }))
                 }

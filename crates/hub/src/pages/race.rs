@@ -6,16 +6,18 @@ use tieline_core::{Name, TaskId, text};
 
 use super::{
     attachments::gallery,
-    frame::{Problem, Visit},
+    frame::{ErrorPage, PageContext},
     parts::{badge, check_outcome, counted},
     task::Tab,
-    task_path,
 };
-use crate::tasks::Attempt;
+use crate::{
+    paths::task_path,
+    tasks::{Attempt, race_attempts},
+};
 
-pub(super) async fn show(visit: Visit, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, Problem> {
+pub(super) async fn show(visit: PageContext, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, ErrorPage> {
     let (task, mut columns) = (visit.task(&machine, id).await?, Vec::new());
-    for attempt in visit.call.attempts(&machine, &task).await? {
+    for attempt in race_attempts(&visit.call, &machine, &task).await? {
         columns.push(column(&machine, &attempt, badge(&visit.task(&machine, attempt.task).await?)));
     }
     let body = html! {

@@ -13,12 +13,16 @@ use tieline_core::{
 
 use super::{
     diff,
-    frame::{Problem, Visit},
+    forms::FollowupForm,
+    frame::{ErrorPage, PageContext},
     landing::verdict,
     parts::{all, counted, empty, prose, within},
     questions::{CARD_BYTES, card},
     task::Tab,
-    task_path,
+};
+use crate::{
+    paths::{task_path, url_encode},
+    tasks::Check,
 };
 
 const ROWS: usize = 1500;
@@ -36,12 +40,12 @@ pub(super) struct Place {
 }
 
 pub(super) async fn show(
-    visit: Visit,
+    visit: PageContext,
     Path((machine, id)): Path<(Name, TaskId)>,
     Query(Place { from, shown, whole }): Query<Place>,
-) -> Result<Response, Problem> {
+) -> Result<Response, ErrorPage> {
     let path = format!("{}/review", task_path(&machine, id));
-    let visit = Visit { here: path.clone(), ..visit };
+    let visit = PageContext { here: path.clone(), ..visit };
     let mut is_unread = false;
     let (commit, changes) = match shown {
         Some(commit) => (commit, html! {}),
@@ -79,7 +83,7 @@ pub(super) async fn show(
     let open = store.open_questions(account, Some(&machine), Some(id), 0, 3).await?;
     let prompt = open.iter().find(|open| open.value.landing.as_ref().is_some_and(|landing| landing.commit == commit));
     // A diff that could not be read is asked for again. One that is on the screen never changes under its reader.
-    let live = if is_unread { path } else { format!("{path}?shown={}", super::encoded(&commit)) };
+    let live = if is_unread { path } else { format!("{path}?shown={}", url_encode(&commit)) };
     let body = html! {
         div #head data-live=(live) data-guard {
             (visit.heading(&machine, &task, Tab::Changes))
@@ -90,7 +94,7 @@ pub(super) async fn show(
         div #drafts {}
         div #diff data-live[is_unread] { (changes) }
         template #comment {
-            (visit.form("host_followup", &[("task", &id), ("machine", &machine), ("about", &"")], html! {
+            (visit.form::<FollowupForm>(&[("task", &id), ("machine", &machine), ("about", &"")], html! {
                 textarea name="text" rows="2" aria-label="Comment" placeholder="What should the worker change here?" required {}
                 div.buttons { button.primary { "Send to the worker" } button type="reset" { "Remove comment" } }
             }))
@@ -100,12 +104,12 @@ pub(super) async fn show(
 }
 
 /// What the diff on the page leaves out.
-fn notices(visit: &Visit, machine: &Name, task: TaskId, page: &DiffPage) -> Markup {
+fn notices(visit: &PageContext, machine: &Name, task: TaskId, page: &DiffPage) -> Markup {
     html! {
         @if let Some(changes) = &page.unchecked_changes {
             div.banner {
                 p { (prose(changes)) "." }
-                (visit.form("host_check", &[("task", &task), ("machine", machine)], html! { button { "Check it with those changes" } }))
+                (visit.form::<Check>(&[("task", &task), ("machine", machine)], html! { button { "Check it with those changes" } }))
             }
         }
         @if page.only_new {
@@ -114,7 +118,7 @@ fn notices(visit: &Visit, machine: &Name, task: TaskId, page: &DiffPage) -> Mark
     }
 }
 
-async fn read(visit: &Visit, machine: &Name, task: TaskId, only_new: bool) -> Result<DiffPage, Refusal> {
+async fn read(visit: &PageContext, machine: &Name, task: TaskId, only_new: bool) -> Result<DiffPage, Refusal> {
     let hub = &visit.call.hub;
     let link = visit.call.link(machine).await?.ok_or_else(|| Refusal::unavailable(format!("{machine} is offline")))?;
     let page: DiffPage =

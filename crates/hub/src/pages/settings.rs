@@ -7,28 +7,34 @@ use tieline_core::{AccountId, Scope};
 
 use super::{
     assets,
-    frame::{Problem, Visit},
-    parts::{empty, prose, time},
-    passkeys::Passkey,
-    session::Session,
+    forms::NotifierForm,
+    frame::{ErrorPage, PageContext},
+    parts::{csrf_field, empty, prose, time},
 };
 use crate::{
-    Audit, Cursor, GetControl, MCP_PATH, Operation,
-    auth::{Kind, ListTokens},
-    events::{Watched, notify::ListNotifiers},
-    oauth::ListApps,
+    accounts::{Disconnect, GetControl, GrantComputer, ListApps, ReadAuditLog, SetControl},
+    auth::{
+        CreateToken, DerivedTokenKind, EndSignIn, ListTokens, RevokeToken, passkeys::Passkey, sessions::SessionRecord,
+    },
+    events::{
+        Watched,
+        notify::{ListNotifiers, RemoveNotifier, TestNotifiers},
+    },
+    operation::Operation,
+    paths::MCP_PATH,
+    results::Cursor,
 };
 
 fn section(id: &str, title: &str, live: Markup, rest: Markup) -> Markup {
     html! { section { header { h2 { (title) } } div.card { div id=(id) data-live { (live) } (rest) } } }
 }
 
-pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
+pub(super) async fn show(visit: PageContext) -> Result<Response, ErrorPage> {
     let is_on = GetControl {}.run(&visit.call).await?.agent_control;
     let control = html! {
         ul.items { li {
             div { b { @if is_on { "On" } @else { "Off" } } span.quiet { "While it is off, no app can send work, read results or get events. Running tasks go on." } }
-            (visit.form("control_set", &[("on", &!is_on)], html! { button.primary[!is_on] { @if is_on { "Turn off" } @else { "Turn on" } } }))
+            (visit.form::<SetControl>(&[("on", &!is_on)], html! { button.primary[!is_on] { @if is_on { "Turn off" } @else { "Turn on" } } }))
         } }
     };
     let (apps, tokens) = access(&visit).await?;
@@ -43,14 +49,14 @@ pub(super) async fn show(visit: Visit) -> Result<Response, Problem> {
         section { div.buttons {
             a.button href="/audit" { "Audit log" }
             a.button href="/start" { "Getting started" }
-            form method="post" action="/sign-out" { (visit.owner.proof_field()) button { "Sign out" } }
+            form method="post" action="/sign-out" { (csrf_field(&visit.owner)) button { "Sign out" } }
         } }
         script type="module" src=(assets::path("passkeys.js")) {}
     };
     visit.show("Settings", "Settings", body).await
 }
 
-fn new_token(visit: &Visit) -> Markup {
+fn new_token(visit: &PageContext) -> Markup {
     let scopes = [
         (Scope::App, "app: Claude Code, Codex and scripts"),
         (Scope::Computer, "computer: an app that may also use computers"),
@@ -63,23 +69,23 @@ fn new_token(visit: &Visit) -> Markup {
         }
         div.buttons { button.primary { "Make token" } }
     };
-    html! { details.add { summary { "Add a token" } (visit.form("token_create", &[], fields)) } div #outcome {} }
+    html! { details.add { summary { "Add a token" } (visit.form::<CreateToken>(&[], fields)) } div #outcome {} }
 }
 
 /// The connected apps, and the tokens that are neither an app's nor a machine's.
-async fn access(visit: &Visit) -> Result<(Markup, Markup), Problem> {
+async fn access(visit: &PageContext) -> Result<(Markup, Markup), ErrorPage> {
     let (apps, tokens) = (ListApps {}.run(&visit.call).await?.apps, ListTokens {}.run(&visit.call).await?.tokens);
     let connected: Vec<_> = apps.iter().filter_map(|app| Some((app, app.about.as_ref()?))).collect();
     let app_list = html! {
-        @if connected.is_empty() { p.quiet { "None yet. Connect a chat app to " code { (visit.call.hub.best_origin()) (MCP_PATH) } "." } }
+        @if connected.is_empty() { p.quiet { "None yet. Connect a chat app to " code { (visit.call.hub.addresses.best_origin()) (MCP_PATH) } "." } }
         ul.items { @for (app, about) in &connected { li {
             div { b { bdi { (about.client) } } span.meta { span { (about.destination) } span { "connected " (time(app.connected)) } } (subscriptions(&app.subscriptions))
-                (visit.form("apps_computer", &[("name", &app.name), ("on", &!app.computer)], html! {
+                (visit.form::<GrantComputer>(&[("name", &app.name), ("on", &!app.computer)], html! {
                     @if app.computer { button.danger { "Stop it using computers" } }
                     @else { button.aside data-confirm="Let this app drive your tasks' computers, and those that you share, with their secrets?" { "Let it use computers" } }
                 }))
             }
-            (visit.form("apps_disconnect", &[("name", &app.name)], html! { button.danger data-confirm="Disconnect this app?" { "Disconnect" } }))
+            (visit.form::<Disconnect>(&[("name", &app.name)], html! { button.danger data-confirm="Disconnect this app?" { "Disconnect" } }))
         } } }
     };
     let plain = tokens
@@ -93,7 +99,7 @@ async fn access(visit: &Visit) -> Result<(Markup, Markup), Problem> {
                 @for app in apps.iter().filter(|app| app.name == token.name) { (subscriptions(&app.subscriptions)) }
             }
             @if token.name != visit.call.caller.name {
-                (visit.form("token_revoke", &[("name", &token.name)], html! { button.danger data-confirm={ "Revoke " (token.name) "?" } aria-label={ "Revoke " (token.name) } { "Revoke" } }))
+                (visit.form::<RevokeToken>(&[("name", &token.name)], html! { button.danger data-confirm={ "Revoke " (token.name) "?" } aria-label={ "Revoke " (token.name) } { "Revoke" } }))
             }
         } } }
     };
@@ -119,25 +125,25 @@ fn subscriptions(watched: &[Watched]) -> Markup {
     }
 }
 
-async fn notifications(visit: &Visit) -> Result<Markup, Problem> {
+async fn notifications(visit: &PageContext) -> Result<Markup, ErrorPage> {
     let notifiers = ListNotifiers {}.run(&visit.call).await?.notifiers;
     let list = html! {
         @if notifiers.is_empty() { p.quiet { "None yet. A notification says which task and what happened, and never its words." } }
         ul.items { @for it in &notifiers { li {
             div { b { (it.name) } span.meta { span { (it.to) } } @if let Some(error) = &it.last_error { span.problem { "Last failed: " (error) } } }
-            (visit.form("notify_test", &[("name", &it.name)], html! { button { "Test" } }))
-            (visit.form("notify_remove", &[("name", &it.name)], html! { button.danger aria-label={ "Remove " (it.name) } { "Remove" } }))
+            (visit.form::<TestNotifiers>(&[("name", &it.name)], html! { button { "Test" } }))
+            (visit.form::<RemoveNotifier>(&[("name", &it.name)], html! { button.danger aria-label={ "Remove " (it.name) } { "Remove" } }))
         } } }
     };
     let field = |label: &str, name: &str, kind: &str, example: &str| {
-        html! { label { (label) input name={ "channel." (name) } type=(kind) placeholder=(example) required[!example.is_empty()] autocomplete="off" autocapitalize="none"; } }
+        html! { label { (label) input name=(name) type=(kind) placeholder=(example) required[!example.is_empty()] autocomplete="off" autocapitalize="none"; } }
     };
     let add = html! {
-        details.add { summary { "Add ntfy" } (visit.form("notify_add", &[("name", &"ntfy"), ("channel.kind", &"ntfy")], html! {
+        details.add { summary { "Add ntfy" } (visit.form::<NotifierForm>(&[("name", &"ntfy"), ("kind", &"ntfy")], html! {
             (field("Topic's address", "url", "url", "https://ntfy.sh/a-long-random-topic")) (field("Access token, if it needs one", "token", "password", ""))
             div.buttons { button.primary { "Save" } }
         })) }
-        details.add { summary { "Add email" } (visit.form("notify_add", &[("name", &"email"), ("channel.kind", &"email")], html! {
+        details.add { summary { "Add email" } (visit.form::<NotifierForm>(&[("name", &"email"), ("kind", &"email")], html! {
             div.pair { (field("To", "to", "email", "me@example.com")) (field("From", "from", "email", "me@example.com")) }
             (field("Mail server", "smtp", "url", "smtps://mail.example.com"))
             div.pair { (field("User", "user", "text", "")) (field("Password", "password", "password", "")) }
@@ -147,23 +153,25 @@ async fn notifications(visit: &Visit) -> Result<Markup, Problem> {
     Ok(section("notifiers", "Notifications", list, add))
 }
 
-async fn sign_ins(visit: &Visit) -> Result<Markup, Problem> {
+async fn sign_ins(visit: &PageContext) -> Result<Markup, ErrorPage> {
     let (hub, account) = (&visit.call.hub, visit.call.caller.account);
-    let (passkeys, sessions) =
-        (Kind::PASSKEY.all::<Passkey>(hub, account).await?, Kind::SESSION.all::<Session>(hub, account).await?);
+    let (passkeys, sessions) = (
+        DerivedTokenKind::PASSKEY.list::<Passkey>(hub, account).await?,
+        DerivedTokenKind::SESSION.list::<SessionRecord>(hub, account).await?,
+    );
     let list = html! {
         ul.items {
             @for (id, passkey) in &passkeys { li {
                 div { b { "Passkey made in " (passkey.browser) } span.meta { span { (passkey.site) } (time(passkey.made)) } }
-                (visit.form("sign_in_end", &[("id", id)], html! { button.danger data-confirm="Remove this passkey?" { "Remove passkey" } }))
+                (visit.form::<EndSignIn>(&[("id", id)], html! { button.danger data-confirm="Remove this passkey?" { "Remove passkey" } }))
             } }
             @for (id, session) in sessions.iter().take(30) { li {
-                div { b { (session.browser) } span.meta { span { "signed in by " (session.by) } (time(session.since)) } }
-                @if *id == visit.owner.id() { span.badge.good { "This browser" } } @else { (visit.form("sign_in_end", &[("id", id)], html! { button.danger { "End session" } })) }
+                div { b { (session.browser) } span.meta { span { "signed in by " (session.method) } (time(session.since)) } }
+                @if *id == visit.owner.id() { span.badge.good { "This browser" } } @else { (visit.form::<EndSignIn>(&[("id", id)], html! { button.danger { "End session" } })) }
             } }
         }
     };
-    let add = html! { form #add-passkey { (visit.owner.proof_field()) div.buttons { button { "Add a passkey" } span.problem role="alert" {} } } };
+    let add = html! { form #add-passkey { (csrf_field(&visit.owner)) div.buttons { button { "Add a passkey" } span.problem role="alert" {} } } };
     Ok(section("sessions", "Passkeys and sessions", list, add))
 }
 
@@ -172,8 +180,8 @@ pub(super) struct Paged {
     before: Option<i64>,
 }
 
-pub(super) async fn audit(visit: Visit, Query(Paged { before }): Query<Paged>) -> Result<Response, Problem> {
-    let log = Audit { cursor: before.map(Cursor) }.run(&visit.call).await?;
+pub(super) async fn audit(visit: PageContext, Query(Paged { before }): Query<Paged>) -> Result<Response, ErrorPage> {
+    let log = ReadAuditLog { cursor: before.map(Cursor) }.run(&visit.call).await?;
     let body = html! {
         header.top { h1 { "Audit log" } }
         div #log data-live {

@@ -14,12 +14,15 @@ use tieline_core::{
 
 use super::{
     attachments::gallery,
-    desktop_path,
-    frame::{Problem, Visit},
+    forms::FollowupForm,
+    frame::{ErrorPage, HiddenField, PageContext},
     markdown,
     parts::{LIST_BYTES, all, badge, check, check_outcome, time, within},
     questions::{CARD_BYTES, card},
-    task_path,
+};
+use crate::{
+    paths::{desktop_path, task_path},
+    tasks::Cancel,
 };
 
 const EVENTS: i64 = 80;
@@ -39,7 +42,7 @@ pub(super) enum Tab {
     Attempts,
 }
 
-impl Visit {
+impl PageContext {
     pub(super) async fn task(&self, machine: &Name, id: TaskId) -> Result<Task, Refusal> {
         let found =
             self.store().0.tasks_by_id(self.store().1, id).await?.into_iter().find(|task| task.machine == *machine);
@@ -84,10 +87,10 @@ fn spent(Usage { seconds, tokens, token_limit, cost }: &Usage) -> Markup {
 }
 
 pub(super) async fn show(
-    visit: Visit,
+    visit: PageContext,
     Path((machine, id)): Path<(Name, TaskId)>,
     Query(Paged { before }): Query<Paged>,
-) -> Result<Response, Problem> {
+) -> Result<Response, ErrorPage> {
     let ((store, account), task, path) = (visit.store(), visit.task(&machine, id).await?, task_path(&machine, id));
     let kinds: Vec<_> = EventKind::shown().collect();
     let rows =
@@ -131,7 +134,7 @@ pub(super) async fn show(
         li id=(send) .sent { p.meta { b { "Follow-up" } span { "waiting for " (machine) } } p.words dir="auto" { (text::title(&words)) } }
     }));
     let earlier = rows.get(entries.len()).map(|next| next.seq + 1);
-    let about: [(&str, &(dyn std::fmt::Display + Sync)); 2] = [("task", &id), ("machine", &machine)];
+    let about: [HiddenField; 2] = [("task", &id), ("machine", &machine)];
     let body = html! {
         div #head data-live { (visit.heading(&machine, &task, Tab::Timeline)) }
         div #story data-live data-follow {
@@ -146,12 +149,12 @@ pub(super) async fn show(
             }
         }
         div #needs .stack data-live data-guard { @for open in &open { (card(&visit, &machine, &open.value, None, CARD_BYTES)) } }
-        (visit.form("host_followup", &about, html! {
+        (visit.form::<FollowupForm>(&about, html! {
             div.compose { textarea name="text" rows="1" aria-label="Follow-up" placeholder="Send a follow-up" required {} button { "Send" } }
         }))
         div #cancel data-live {
             @if task.state.is_open() && task.status.is_none() {
-                (visit.form("host_cancel", &about, html! { button.danger data-confirm={ "Cancel " (id) "? Its work so far is kept." } { "Cancel task" } }))
+                (visit.form::<Cancel>(&about, html! { button.danger data-confirm={ "Cancel " (id) "? Its work so far is kept." } { "Cancel task" } }))
             }
         }
     };
@@ -160,9 +163,9 @@ pub(super) async fn show(
 
 /// One event whole, and its card if it is a question that is still open.
 pub(super) async fn event(
-    visit: Visit,
+    visit: PageContext,
     Path((machine, id, number)): Path<(Name, TaskId, i64)>,
-) -> Result<Response, Problem> {
+) -> Result<Response, ErrorPage> {
     let ((store, account), task) = (visit.store(), visit.task(&machine, id).await?);
     let asked = store
         .questions_by_id(account, QuestionId(number))

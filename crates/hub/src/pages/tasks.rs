@@ -3,15 +3,15 @@
 use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
 use serde::Deserialize;
-use tieline_core::limits;
-use tieline_core::{Name, link::SupervisorKind};
+use tieline_core::{Name, limits, link::SupervisorKind};
 use tieline_store::hub::{Machine, REVIEW, TaskSearch};
 
 use super::{
-    encoded,
-    frame::{Problem, Visit},
+    forms::NewTaskForm,
+    frame::{ErrorPage, PageContext},
     parts::{all, empty, task_row},
 };
+use crate::paths::url_encode;
 
 pub(super) const OPEN: [&str; 4] = ["queued", "running", "waiting", "checking"];
 pub(super) const ENDED: [&str; 3] = ["completed", "failed", "cancelled"];
@@ -34,9 +34,9 @@ pub(super) struct Wanted {
 }
 
 pub(super) async fn list(
-    visit: Visit,
+    visit: PageContext,
     Query(Wanted { q, show, machine, before }): Query<Wanted>,
-) -> Result<Response, Problem> {
+) -> Result<Response, ErrorPage> {
     let ((store, account), named) = (visit.store(), machine.parse::<Name>().ok());
     let (show, _, stages) = FILTERS.into_iter().find(|(key, ..)| *key == show).unwrap_or(FILTERS[0]);
     let search = TaskSearch { stages, machine: named.as_ref(), words: &q };
@@ -68,20 +68,20 @@ pub(super) async fn list(
                 ul #rows .rows { (all(rows.iter().map(task_row))) }
             }
             @if let Some(last) = rows.last().filter(|_| has_more) {
-                p.more { a.button href={ "/tasks?q=" (encoded(&q)) "&show=" (show) "&machine=" (encoded(&machine)) "&before=" (last.seq) } { "Older" } }
+                p.more { a.button href={ "/tasks?q=" (url_encode(&q)) "&show=" (show) "&machine=" (url_encode(&machine)) "&before=" (last.seq) } { "Older" } }
             }
         }
     };
     visit.show("Tasks", "Tasks", body).await
 }
 
-pub(super) async fn new(visit: Visit) -> Result<Response, Problem> {
+pub(super) async fn new(visit: PageContext) -> Result<Response, ErrorPage> {
     let (store, account) = visit.store();
     let body = html! { header.top { h1 { "New task" } } div.card { (form(&visit, &store.machines(account).await?)) } };
     visit.show("Tasks", "New task", body).await
 }
 
-pub(super) fn form(visit: &Visit, machines: &[Machine]) -> Markup {
+pub(super) fn form(visit: &PageContext, machines: &[Machine]) -> Markup {
     // Each is a machine's name, then a space and a repository's path if it has any.
     let mut places = Vec::new();
     for Machine { name, profile, .. } in machines {
@@ -100,7 +100,7 @@ pub(super) fn form(visit: &Visit, machines: &[Machine]) -> Markup {
     if places.is_empty() {
         return html! { p { "No machine has a repository to work in yet. " a href="/start" { "See the first steps." } } };
     }
-    visit.form("host_request", &[], html! {
+    visit.form::<NewTaskForm>(&[], html! {
         label { "What should be done?" textarea name="text" rows="5" placeholder="Add a test for the date parser" required {} }
         div.pair {
             label { "Where" select name="place" { @for (value, name) in &places { option value=(value) { (name) } } } }

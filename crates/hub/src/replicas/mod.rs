@@ -1,37 +1,60 @@
 //! Being one of several replicas on a shared database. Nearly all that they share is there; [`peers`] carries the rest.
 
-pub(crate) mod peers;
+mod peers;
 mod tls;
 
 use std::{sync::OnceLock, time::Duration};
 
 use tieline_core::Refusal;
-use tieline_store::hub::{Replica, ReplicaId, ReplicaLease};
+use tieline_store::{
+    HubStore,
+    hub::{Replica, ReplicaId, ReplicaLease},
+};
 use tokio::{
     net::TcpListener,
     sync::watch,
     time::{sleep, timeout},
 };
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
-use crate::Hub;
+use crate::secrets::HubSecret;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(250);
 
+/// A replica that has joined the others, and where it listens for them.
+pub struct Peering {
+    pub(crate) listener: TcpListener,
+    pub(crate) membership: Membership,
+}
+
+pub(crate) struct Membership {
+    replica: Replica,
+    lease: ReplicaLease,
+}
+
 pub(crate) struct Replicas {
-    pub own: ReplicaId,
-    /// Empty while this one is not among them.
+    pub own_id: ReplicaId,
+    store: HubStore,
+    secret: HubSecret,
+    stopping: CancellationToken,
+    /// The replicas that are alive. The list is empty while this replica is not among them.
     living: watch::Sender<Vec<Replica>>,
     tls: OnceLock<tls::Tls>,
 }
 
-impl Default for Replicas {
-    fn default() -> Self {
-        Self { own: ReplicaId::random(), living: watch::Sender::default(), tls: OnceLock::new() }
-    }
-}
-
 impl Replicas {
+    pub fn new(store: HubStore, secret: HubSecret, stopping: CancellationToken) -> Self {
+        Self {
+            own_id: ReplicaId::random(),
+            store,
+            secret,
+            stopping,
+            living: watch::Sender::default(),
+            tls: OnceLock::new(),
+        }
+    }
     pub fn has_joined(&self) -> bool {
         !self.living.borrow().is_empty()
     }
@@ -44,45 +67,43 @@ impl Replicas {
     pub fn watch(&self) -> watch::Receiver<Vec<Replica>> {
         self.living.subscribe()
     }
-}
 
-/// A replica that has joined the others, and where it listens for them.
-pub struct Peering {
-    listener: TcpListener,
-    replica: Replica,
-    membership: ReplicaLease,
-}
-
-impl Hub {
-    /// `address` is where the others reach `listener`.
-    pub async fn join_replicas(&self, listener: TcpListener, address: String) -> Result<Peering, Refusal> {
-        let replica = Replica { id: self.replicas.own, address };
-        let mut membership = self.store.join(&replica).await?;
-        self.replicas.living.send_replace(membership.beat().await?);
-        Ok(Peering { listener, replica, membership })
+    /// Joins the other replicas. `address` is where they reach `listener`.
+    pub async fn join(&self, listener: TcpListener, address: String) -> Result<Peering, Refusal> {
+        let replica = Replica { id: self.own_id, address };
+        let mut lease = self.store.join(&replica).await?;
+        self.living.send_replace(lease.beat().await?);
+        Ok(Peering { listener, membership: Membership { replica, lease } })
     }
 
-    pub(crate) async fn be_a_replica(&self, Peering { listener, replica, mut membership }: Peering) {
-        let staying = async {
-            self.stopping.run_until_cancelled(self.stay(&replica, &mut membership)).await;
-            let _ = timeout(PATIENCE, membership.leave()).await;
-        };
-        tokio::join!(self.accept(vec![listener], Some(self.peer_tls().acceptor.clone()), peers::router(self)), staying);
+    /// Stays among the replicas until the hub stops, and then leaves them.
+    pub async fn stay_joined(&self, Membership { replica, mut lease }: Membership) {
+        self.stopping.run_until_cancelled(self.keep_lease(&replica, &mut lease)).await;
+        let _ = timeout(PATIENCE, lease.leave()).await;
     }
 
-    fn peer_tls(&self) -> &tls::Tls {
-        self.replicas
-            .tls
-            .get_or_init(|| tls::Tls::derive(&self.key("peer tls")).expect("it needs nothing of the system"))
+    /// The TLS settings for the port at which the other replicas call this one.
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.tls().acceptor.clone()
     }
 
-    async fn stay(&self, replica: &Replica, membership: &mut ReplicaLease) {
+    /// The bearer token with which replicas call each other.
+    pub fn peer_token(&self) -> String {
+        self.secret.derive_key("peers")
+    }
+
+    fn tls(&self) -> &tls::Tls {
+        let derive = || tls::Tls::derive(&self.secret.derive_key("peer tls")).expect("it needs nothing of the system");
+        self.tls.get_or_init(derive)
+    }
+
+    async fn keep_lease(&self, replica: &Replica, lease: &mut ReplicaLease) {
         let mut changes = self.store.watch_replicas();
         loop {
-            let Ok(Ok(living)) = timeout(PATIENCE, membership.beat()).await else {
+            let Ok(Ok(living)) = timeout(PATIENCE, lease.beat()).await else {
                 tracing::warn!("lost the database, and trying again");
-                self.replicas.living.send_replace(Vec::new());
-                *membership = loop {
+                self.living.send_replace(Vec::new());
+                *lease = loop {
                     match timeout(PATIENCE * 3, self.store.join(replica)).await {
                         Ok(Ok(joined)) => break joined,
                         _ => sleep(RETRY).await,
@@ -92,10 +113,10 @@ impl Hub {
                 continue;
             };
             // One that died may have committed what it never announced.
-            if self.replicas.living.borrow().iter().any(|known| !living.contains(known)) {
+            if self.living.borrow().iter().any(|known| !living.contains(known)) {
                 self.store.reread();
             }
-            self.replicas.living.send_if_modified(|known| std::mem::replace(known, living.clone()) != living);
+            self.living.send_if_modified(|known| std::mem::replace(known, living.clone()) != living);
             let _ = timeout(ReplicaLease::BEAT, changes.changed()).await;
         }
     }

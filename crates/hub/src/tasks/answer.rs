@@ -5,14 +5,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    Choice, IdempotencyKey, Name, Order, Question, QuestionId, QuestionKind, QuestionStatus, Refusal, Reply,
+    Choice, IdempotencyKey, Name, Order, Question, QuestionId, QuestionKind, QuestionStatus, Reader, Refusal, Reply,
     ReplyVerdict, Scope, SendState, TaskId,
 };
 use tieline_store::hub::Mirrored;
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration},
+    results::Render,
 };
 
 /// Long enough for a stopped worker to start again and take the answer.
@@ -78,20 +78,19 @@ pub enum Outcome {
     Queued,
 }
 
-impl Tool for Answer {
-    const TITLE: &str = "Answer a worker's question";
-    const DESCRIPTION: &str = "\
-Answers one question, by its id, and the answer goes to the exact worker that asked. Ask the user first and pass on \
-their words as `text`, their pick as `choice`, or both. A question that is no longer current is refused with the id \
-of the current one. Answering again returns the first result. You may deny a permission prompt, but a chat message is \
-not approval: when `needs_owner` is true, tell the user to approve it on tieline's dashboard, or to run \
-`tieline approve ID`.";
-    const EFFECT: Effect = Effect::Adds;
-}
-
 impl Operation for Answer {
     const NAME: &str = "host_answer";
     const SCOPE: Scope = Scope::App;
+    const CALLERS: Callers = Callers::WithScopeOrConfined;
+    const EFFECT: Effect = Effect::Adds;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Answer a worker's question",
+        "Answers one question, by its id, and the answer goes to the exact worker that asked. Ask the user first and \
+         pass on their words as `text`, their pick as `choice`, or both. A question that is no longer current is \
+         refused with the id of the current one. Answering again returns the first result. You may deny a permission \
+         prompt, but a chat message is not approval: when `needs_owner` is true, tell the user to approve it on \
+         tieline's dashboard, or to run `tieline approve ID`.",
+    ));
     type Output = Answered;
 
     async fn run(self, call: &Call) -> Result<Answered, Refusal> {
@@ -104,6 +103,7 @@ impl Operation for Answer {
 impl Operation for Decide {
     const NAME: &str = "decide";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Adds;
     type Output = Answered;
 
     async fn run(self, call: &Call) -> Result<Answered, Refusal> {

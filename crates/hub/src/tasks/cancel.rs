@@ -2,11 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Name, Order, Receipt, Refusal, Scope, SendId, SendState, TaskId, TaskOrRequest, TaskState};
+use tieline_core::{Name, Order, Reader, Receipt, Refusal, Scope, SendId, SendState, TaskId, TaskOrRequest, TaskState};
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
+    operation::{Call, Effect, Operation, ToolDeclaration},
+    results::Render,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -33,19 +33,17 @@ pub struct Cancelled {
     pub note: Option<String>,
 }
 
-impl Tool for Cancel {
-    const TITLE: &str = "Cancel a task";
-    const DESCRIPTION: &str = "\
-Stops a task: its coding agent and everything that it started are ended, and its open questions close. The work so \
-far is kept, and a follow-up reopens the task. A task that has already ended stays as it is, and a landing that it waits for is stopped. \
-What is still waiting for \
-an offline machine is taken back, and never reaches it.";
-    const EFFECT: Effect = Effect::Stops;
-}
-
 impl Operation for Cancel {
     const NAME: &str = "host_cancel";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::Changes;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Cancel a task",
+        "Stops a task: its coding agent and everything that it started are ended, and its open questions close. The \
+         work so far is kept, and a follow-up reopens the task. A task that has already ended stays as it is, and a \
+         landing that it waits for is stopped. What is still waiting for an offline machine is taken back, and never \
+         reaches it.",
+    ));
     type Output = Cancelled;
 
     async fn run(self, call: &Call) -> Result<Cancelled, Refusal> {

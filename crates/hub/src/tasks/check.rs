@@ -2,11 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Name, Order, Refusal, Scope, TaskId, TaskOrRequest, TaskState};
+use tieline_core::{Name, Order, Reader, Refusal, Scope, TaskId, TaskOrRequest, TaskState};
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
+    operation::{Call, Effect, Operation, ToolDeclaration},
+    results::Render,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -27,17 +27,16 @@ pub struct Checking {
     pub note: Option<String>,
 }
 
-impl Tool for Check {
-    const TITLE: &str = "Check a task again";
-    const DESCRIPTION: &str = "\
-Checks a task that has ended once more, with whatever the user has changed by hand in its folder or on its branch. No \
-coding agent runs unless the check fails. The result comes through bridge__host_updates, as any completion does.";
-    const EFFECT: Effect = Effect::Adds;
-}
-
 impl Operation for Check {
     const NAME: &str = "host_check";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::Adds;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Check a task again",
+        "Checks a task that has ended once more, with whatever the user has changed by hand in its folder or on its \
+         branch. No coding agent runs unless the check fails. The result comes through bridge__host_updates, as any \
+         completion does.",
+    ));
     type Output = Checking;
 
     async fn run(self, call: &Call) -> Result<Checking, Refusal> {

@@ -1,10 +1,10 @@
 //! Outside context: what an inbound hook says about a task that it names.
 
 use serde_json::Value;
-use tieline_core::{Name, Order, Refusal, Scope, SendId, text, worklog::word};
+use tieline_core::{Name, Order, Reader, Refusal, Scope, SendId, text, worklog::word};
 use tieline_store::hub::{Credential, HookRecord};
 
-use crate::{Call, Hub, Reader};
+use crate::{agent_control, operation::Call, state::Hub};
 
 /// Context is a comment or an alert, and whatever is longer only crowds out a worker's task.
 const KEPT_BYTES: usize = 16 << 10;
@@ -49,7 +49,7 @@ impl Context {
     pub async fn pass_on(self, hub: &Hub, hook: &HookRecord, identity: &str) -> Result<SendId, Refusal> {
         let (id, name, created) = (hook.id.clone(), hook.name.clone(), jiff::Timestamp::now());
         let sender = Credential { id, account: hook.account, name, scope: Scope::App, hash: String::new(), created };
-        hub.check_control(&sender, Reader::Model).await?;
+        agent_control::check(&hub.store, &sender, Reader::Model).await?;
         let (call, machine) =
             (Call::new(hub, sender, Reader::Person), self.machine.map(|name| name.parse::<Name>()).transpose()?);
         let task = call.task(self.task.parse()?, machine.as_ref()).await?;

@@ -2,11 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Name, Order, PullRequestState, Refusal, Scope, TaskId, TaskOrRequest};
+use tieline_core::{Name, Order, PullRequestState, Reader, Refusal, Scope, TaskId, TaskOrRequest};
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
+    operation::{Call, Effect, Operation, ToolDeclaration},
+    results::Render,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -34,17 +34,16 @@ pub struct Discarded {
     pub note: Option<String>,
 }
 
-impl Tool for Discard {
-    const TITLE: &str = "Discard a task";
-    const DESCRIPTION: &str = "\
-Takes a task whose work the user does not want out of review, and stops it if it is still running. Its work is kept for \
-30 days, in which `undo` or a follow-up brings it back. A task that has landed cannot be discarded.";
-    const EFFECT: Effect = Effect::Stops;
-}
-
 impl Operation for Discard {
     const NAME: &str = "host_discard";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::Changes;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Discard a task",
+        "Takes a task whose work the user does not want out of review, and stops it if it is still running. Its work \
+         is kept for 30 days, in which `undo` or a follow-up brings it back. A task that has landed cannot be \
+         discarded.",
+    ));
     type Output = Discarded;
 
     async fn run(self, call: &Call) -> Result<Discarded, Refusal> {

@@ -5,16 +5,16 @@ use std::fmt::Display;
 use tieline_core::{Name, Question, QuestionId, Refusal, SendId, SendState, Task, TaskId, TaskOrRequest};
 use tieline_store::hub::{Machine, Mirrored, SendRecord};
 
-use super::ledgers::Logged;
-use crate::{Call, link::Link};
+use super::supervisors::confinement::MirroredRecord;
+use crate::operation::Call;
 
 impl Call {
     /// The machine with that name, or the only one.
     pub(super) async fn machine(&self, named: Option<&Name>) -> Result<Machine, Refusal> {
         let mut machines = self.hub.store.machines(self.caller.account).await?;
         machines.retain(|machine| self.reaches(&machine.name));
-        if self.ledgers.is_some() && (machines.is_empty() || named.is_some_and(|name| !self.reaches(name))) {
-            return Err(self.not_a_ledger());
+        if self.confined_to.is_some() && (machines.is_empty() || named.is_some_and(|name| !self.reaches(name))) {
+            return Err(self.out_of_reach());
         }
         let names = || list(machines.iter().map(|machine| &machine.name));
         let index = match (named, machines.len()) {
@@ -41,11 +41,6 @@ impl Call {
         Ok(())
     }
 
-    /// `None` while the machine is offline.
-    pub(crate) async fn link(&self, machine: &Name) -> Result<Option<Link>, Refusal> {
-        Ok(self.hub.link(self.caller.account, machine).await?)
-    }
-
     pub(super) async fn task(&self, id: TaskId, machine: Option<&Name>) -> Result<Mirrored<Task>, Refusal> {
         self.only(
             self.hub.store.tasks_by_id(self.caller.account, id).await?,
@@ -69,7 +64,7 @@ impl Call {
     pub(super) async fn send(&self, id: &SendId) -> Result<SendRecord, Refusal> {
         let send = self.hub.store.send(self.caller.account, id).await?;
         if send.as_ref().is_some_and(|send| !self.reaches(&send.machine)) {
-            return Err(self.not_a_ledger());
+            return Err(self.out_of_reach());
         }
         send.ok_or_else(|| Refusal::not_found(format!("{id} never reached this hub; host receipts lists what did")))
     }
@@ -112,7 +107,7 @@ impl Call {
     }
 
     /// The one record among those that share an id.
-    pub(super) fn only<T: Logged>(
+    pub(super) fn only<T: MirroredRecord>(
         &self,
         mut found: Vec<Mirrored<T>>,
         machine: Option<&Name>,
@@ -121,7 +116,7 @@ impl Call {
     ) -> Result<Mirrored<T>, Refusal> {
         found.retain(|record| machine.is_none_or(|name| record.machine == *name));
         if found.extract_if(.., |record| !self.sees(record)).count() > 0 && found.is_empty() {
-            return Err(self.not_a_ledger());
+            return Err(self.out_of_reach());
         }
         if found.len() > 1 {
             let names = list(found.iter().map(|record| &record.machine));

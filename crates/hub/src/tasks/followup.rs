@@ -2,11 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{IdempotencyKey, Name, Order, Refusal, Scope, SendId, TaskId, TaskOrRequest};
+use tieline_core::{IdempotencyKey, Name, Order, Reader, Refusal, Scope, SendId, TaskId, TaskOrRequest};
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration},
+    results::Render,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -35,19 +35,18 @@ pub struct FollowedUp {
     pub note: Option<String>,
 }
 
-impl Tool for Followup {
-    const TITLE: &str = "Send more instructions to a task";
-    const DESCRIPTION: &str = "\
-Sends more instructions to a task's coding agent. Follow-ups reach it in order, each after the turn it is on. On a \
-completed, failed or cancelled task this reopens it, with its branch and its conversation. It does not answer a \
-question: use bridge__host_answer for that. Repeating the task's latest message within ten minutes sends nothing, \
-unless it has a new `key` or the task has since failed or been cancelled.";
-    const EFFECT: Effect = Effect::Adds;
-}
-
 impl Operation for Followup {
     const NAME: &str = "host_followup";
     const SCOPE: Scope = Scope::App;
+    const CALLERS: Callers = Callers::WithScopeOrConfined;
+    const EFFECT: Effect = Effect::Adds;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Send more instructions to a task",
+        "Sends more instructions to a task's coding agent. Follow-ups reach it in order, each after the turn it is \
+         on. On a completed, failed or cancelled task this reopens it, with its branch and its conversation. It does \
+         not answer a question: use bridge__host_answer for that. Repeating the task's latest message within ten \
+         minutes sends nothing, unless it has a new `key` or the task has since failed or been cancelled.",
+    ));
     type Output = FollowedUp;
 
     async fn run(self, call: &Call) -> Result<FollowedUp, Refusal> {

@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    LandingApproval, LandingOutcome, Name, Order, QuestionId, Refusal, RefusalCode, Scope, TaskId, TaskOrRequest,
-    link::AnyQuery,
+    LandingApproval, LandingOutcome, Name, Order, QuestionId, Reader, Refusal, RefusalCode, Scope, TaskId,
+    TaskOrRequest, link::AnyQuery,
 };
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
+    operation::{Call, Effect, Operation, ToolDeclaration},
+    paths::task_path,
+    results::Render,
 };
 
 /// It is not a tool, so no chat can reach it with any token. It is not kept for a machine that is offline.
@@ -29,6 +30,7 @@ pub struct Land {
 impl Operation for Land {
     const NAME: &str = "land";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Changes;
     type Output = LandingOutcome;
 
     async fn run(self, call: &Call) -> Result<LandingOutcome, Refusal> {
@@ -89,17 +91,16 @@ pub struct AskedToLand {
     pub note: Option<String>,
 }
 
-impl Tool for AskToLand {
-    const TITLE: &str = "Ask the owner to land a task";
-    const DESCRIPTION: &str = "\
-Asks for a completed task to be landed on its branch, or pushed as a pull request. This lands nothing: it raises a prompt that only the \
-owner can allow, outside the chat. Give the user the `link`. Asking again raises no second prompt.";
-    const EFFECT: Effect = Effect::Notes;
-}
-
 impl Operation for AskToLand {
     const NAME: &str = "host_land";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::AddsOnce;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Ask the owner to land a task",
+        "Asks for a completed task to be landed on its branch, or pushed as a pull request. This lands nothing: it \
+         raises a prompt that only the owner can allow, outside the chat. Give the user the `link`. Asking again \
+         raises no second prompt.",
+    ));
     type Output = AskedToLand;
 
     async fn run(self, call: &Call) -> Result<AskedToLand, Refusal> {
@@ -109,12 +110,7 @@ impl Operation for AskToLand {
             call.submit(Order::Land { task, pull_request: self.pull_request }, None, Ok(machine.clone())).await?.note;
         let open = call.hub.store.open_questions(call.caller.account, Some(&machine), Some(task), 0, 10).await?;
         let question = open.iter().find(|open| open.value.landing.is_some()).map(|open| open.value.id);
-        Ok(AskedToLand {
-            task,
-            question,
-            link: format!("{}{}", call.hub.best_origin(), crate::pages::task_path(&machine, task)),
-            note,
-        })
+        Ok(AskedToLand { task, question, link: call.hub.url_of(&task_path(&machine, task)), note })
     }
 }
 

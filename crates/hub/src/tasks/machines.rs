@@ -6,16 +6,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    Name, Refusal, Scope,
+    Name, Reader, Refusal, Scope,
     link::{AnyQuery, MachineProfile, SupervisorKind, SupervisorProfile},
 };
 use tieline_store::hub::Machine;
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
-    operation::patience,
-    results::{self, Cursor, ROWS},
+    operation::{Call, Effect, Operation, ToolDeclaration, wait_duration},
+    results::{self, Cursor, ROWS, Render},
 };
 
 /// A machine that takes longer is shown as it was when it linked.
@@ -50,17 +48,16 @@ pub struct MachineView {
     pub profile: MachineProfile,
 }
 
-impl Tool for Machines {
-    const TITLE: &str = "List machines and their repositories";
-    const DESCRIPTION: &str = "\
-Lists the user's machines: whether each is online, the repositories that its owner allows work in, and its coding \
-agents. Use it to find the `repo` or `machine` for a request. What is allowed can only be changed on the machine.";
-    const EFFECT: Effect = Effect::Reads;
-}
-
 impl Operation for Machines {
     const NAME: &str = "machines";
     const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::Reads;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "List machines and their repositories",
+        "Lists the user's machines: whether each is online, the repositories that its owner allows work in, and its \
+         coding agents. Use it to find the `repo` or `machine` for a request. What is allowed can only be changed on \
+         the machine.",
+    ));
     type Output = MachineList;
 
     async fn run(self, call: &Call) -> Result<MachineList, Refusal> {
@@ -106,10 +103,11 @@ pub struct Present {
 impl Operation for Presence {
     const NAME: &str = "presence";
     const SCOPE: Scope = Scope::Machine;
+    const EFFECT: Effect = Effect::Reads;
     type Output = Present;
 
     async fn run(self, call: &Call) -> Result<Present, Refusal> {
-        let (name, deadline) = (call.caller.name.clone(), tokio::time::Instant::now() + patience(self.wait)?);
+        let (name, deadline) = (call.caller.name.clone(), tokio::time::Instant::now() + wait_duration(self.wait)?);
         if self.has_new_settings
             && let Some(link) = call.link(&name).await?
         {
@@ -120,7 +118,7 @@ impl Operation for Presence {
         let mut changes = call.hub.store.watch_events(call.caller.account);
         loop {
             let online = call.link(&name).await?.is_some();
-            if online || !call.until(deadline, changes.changed()).await? {
+            if online || !call.wait_until(deadline, changes.changed()).await? {
                 let last_task = call.hub.store.last_task(call.caller.account, &name).await?;
                 return Ok(Present { online, name, last_task });
             }

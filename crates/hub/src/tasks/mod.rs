@@ -1,19 +1,18 @@
 //! Handing work to machines and hearing back: the `bridge__host_*` tools.
 
 mod answer;
-mod append;
+
 mod attachment;
 mod cancel;
 mod check;
 mod computer;
 mod context;
-mod delivered;
+
 mod diff;
 mod discard;
 mod find;
 mod followup;
 mod land;
-mod ledgers;
 mod machines;
 mod present;
 mod questions;
@@ -23,6 +22,7 @@ mod repeats;
 mod request;
 mod sends;
 mod status;
+pub mod supervisors;
 mod updates;
 mod view;
 
@@ -31,7 +31,6 @@ pub use self::{
     attachment::GetAttachment,
     cancel::Cancel,
     check::Check,
-    delivered::Delivered,
     diff::Diff,
     discard::Discard,
     followup::Followup,
@@ -45,6 +44,10 @@ pub use self::{
     view::Update,
 };
 pub(crate) use self::{
-    append::Append, computer::UseComputer, context::Context, diff::masked as masked_diff, race::Attempt,
+    attachment::read_attachment,
+    computer::UseComputer,
+    context::Context,
+    diff::masked as masked_diff,
+    race::{Attempt, race_attempts},
     view::render_evidence,
 };

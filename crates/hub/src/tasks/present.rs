@@ -4,7 +4,7 @@ use tieline_core::{Choice, Event, EventKind, QuestionKind, QuestionStatus, Refus
 use tieline_store::hub::Mirrored;
 
 use super::view::{REVIEW_IT, Settled, Update};
-use crate::Call;
+use crate::operation::Call;
 
 impl Call {
     /// An event as an update, by how its question or its task stands now. `budget` is as for [`Update::new`].

@@ -3,14 +3,16 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Choice, Name, Question, QuestionId, QuestionKind, QuestionSource, Refusal, Scope, TaskId, text};
+use tieline_core::{
+    Choice, Name, Question, QuestionId, QuestionKind, QuestionSource, Reader, Refusal, Scope, TaskId, text,
+};
 use tieline_store::hub::Mirrored;
 
 use super::view::{self, Asked};
 use crate::{
-    Call, Hub, Operation, Reader, Render,
-    mcp::{Effect, Tool},
-    results::{self, Cursor, ROWS},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration},
+    results::{self, Cursor, ROWS, Render},
+    state::Hub,
 };
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -96,24 +98,23 @@ impl OpenQuestion {
     }
 }
 
-impl Tool for Questions {
-    const TITLE: &str = "List open questions";
-    const DESCRIPTION: &str = "\
-Lists the questions and permission prompts that workers are waiting on now, with their ids and options. A question \
-waits for as long as it takes. Put each to the user, then call bridge__host_answer.";
-    const EFFECT: Effect = Effect::Reads;
-}
-
 impl Operation for Questions {
     const NAME: &str = "host_questions";
     const SCOPE: Scope = Scope::App;
+    const CALLERS: Callers = Callers::WithScopeOrConfined;
+    const EFFECT: Effect = Effect::Reads;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "List open questions",
+        "Lists the questions and permission prompts that workers are waiting on now, with their ids and options. A \
+         question waits for as long as it takes. Put each to the user, then call bridge__host_answer.",
+    ));
     type Output = QuestionList;
 
     async fn run(self, call: &Call) -> Result<QuestionList, Refusal> {
         let (machine, after) = (self.machine.as_ref(), self.cursor.map_or(0, |cursor| cursor.0));
         call.check_machine(machine).await?;
         let read = |after| call.hub.store.open_questions(call.caller.account, machine, None, after, ROWS + 1);
-        let rows = call.visible(after, read).await?;
+        let rows = call.read_visible(after, read).await?;
         let page =
             results::fill(rows.into_iter().map(|row| (row.seq, OpenQuestion::new(&call.hub, row, 8000))), ROWS, 0);
         Ok(QuestionList { questions: page.items, cursor: page.next })
@@ -126,6 +127,10 @@ impl Render for QuestionList {
             return "No worker is waiting on a question.".into();
         }
         let questions = self.questions.iter().map(|question| question.render(reader));
-        results::labelled(reader, questions.chain(results::more(self.cursor, reader)))
+        results::join_with_warning(self, reader, questions.chain(results::more(self.cursor, reader)))
+    }
+
+    fn has_outside_content(&self) -> bool {
+        !self.questions.is_empty()
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tieline_core::{CheckRun, DiffSummary, EventKind, Name, Refusal, Task, TaskId, TaskState, text};
 
 use super::view;
-use crate::{Call, results::quoted};
+use crate::{operation::Call, results::quoted};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
@@ -29,35 +29,33 @@ pub struct Attempt {
     pub(crate) attachments: Vec<tieline_core::Attachment>,
 }
 
-impl Call {
-    /// Every attempt of a task's race, or none if it is in no race.
-    pub(crate) async fn attempts(&self, machine: &Name, task: &Task) -> Result<Vec<Attempt>, Refusal> {
-        let (store, account, mut attempts) = (&self.hub.store, self.caller.account, Vec::new());
-        for id in task.race.iter().take(tieline_core::limits::ATTEMPTS.into()) {
-            let found = store.tasks_by_id(account, *id).await?.into_iter().find(|it| it.machine == *machine);
-            let Some(Task { worker, state, .. }) = found.map(|it| it.value) else { continue };
-            let endings = [EventKind::Completed, EventKind::Failed, EventKind::Cancelled];
-            let ending = store.task_events_before(account, (machine, *id), &endings, i64::MAX, 1).await?.pop();
-            let (ended, event) = ending.filter(|_| !state.is_open()).map(|it| (it.seq, it.value)).unzip();
-            let (words, mut evidence) = event.map(|event| (event.text, event.evidence)).unwrap_or_default();
-            let (files, changes) = evidence.as_mut().map(|it| (it.file_count(), it.changes.take())).unwrap_or_default();
-            let attachments = evidence.as_mut().map(|it| std::mem::take(&mut it.attachments)).unwrap_or_default();
-            let check = evidence.and_then(|evidence| view::fit(evidence, 400, &mut false).check);
-            let text = text::shorten(&words, 300).into();
-            attempts.push(Attempt {
-                task: *id,
-                worker,
-                state,
-                text,
-                check,
-                files,
-                changes,
-                ended: ended.unwrap_or(0),
-                attachments,
-            });
-        }
-        Ok(attempts)
+/// Every attempt of a task's race, or none if it is in no race.
+pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> Result<Vec<Attempt>, Refusal> {
+    let (store, account, mut attempts) = (&call.hub.store, call.caller.account, Vec::new());
+    for id in task.race.iter().take(tieline_core::limits::ATTEMPTS.into()) {
+        let found = store.tasks_by_id(account, *id).await?.into_iter().find(|it| it.machine == *machine);
+        let Some(Task { worker, state, .. }) = found.map(|it| it.value) else { continue };
+        let endings = [EventKind::Completed, EventKind::Failed, EventKind::Cancelled];
+        let ending = store.task_events_before(account, (machine, *id), &endings, i64::MAX, 1).await?.pop();
+        let (ended, event) = ending.filter(|_| !state.is_open()).map(|it| (it.seq, it.value)).unzip();
+        let (words, mut evidence) = event.map(|event| (event.text, event.evidence)).unwrap_or_default();
+        let (files, changes) = evidence.as_mut().map(|it| (it.file_count(), it.changes.take())).unwrap_or_default();
+        let attachments = evidence.as_mut().map(|it| std::mem::take(&mut it.attachments)).unwrap_or_default();
+        let check = evidence.and_then(|evidence| view::fit(evidence, 400, &mut false).check);
+        let text = text::shorten(&words, 300).into();
+        attempts.push(Attempt {
+            task: *id,
+            worker,
+            state,
+            text,
+            check,
+            files,
+            changes,
+            ended: ended.unwrap_or(0),
+            attachments,
+        });
     }
+    Ok(attempts)
 }
 
 pub(super) fn render(attempts: &[Attempt]) -> String {

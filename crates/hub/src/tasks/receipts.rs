@@ -4,13 +4,12 @@ use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil::DateTime, tz:
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tieline_core::{Name, Receipt, Refusal, Scope, SendId, SendState, TaskId};
+use tieline_core::{Name, Reader, Receipt, Refusal, Scope, SendId, SendState, TaskId};
 use tieline_store::hub::SendRecord;
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
-    results::{self, Cursor, ROWS},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration},
+    results::{self, Cursor, ROWS, Render},
 };
 
 const DEFAULT_SPAN: SignedDuration = SignedDuration::from_hours(24);
@@ -84,17 +83,16 @@ impl ReceiptView {
     }
 }
 
-impl Tool for Receipts {
-    const TITLE: &str = "Check that sends arrived";
-    const DESCRIPTION: &str = "\
-Lists what you sent lately and where each send stands, without its words. Use it when a call failed or you are not \
-sure that it went through. A send that is not listed never arrived: send it again with the same key.";
-    const EFFECT: Effect = Effect::Reads;
-}
-
 impl Operation for Receipts {
     const NAME: &str = "host_receipts";
     const SCOPE: Scope = Scope::App;
+    const CALLERS: Callers = Callers::WithScopeOrConfined;
+    const EFFECT: Effect = Effect::Reads;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Check that sends arrived",
+        "Lists what you sent lately and where each send stands, without its words. Use it when a call failed or you \
+         are not sure that it went through. A send that is not listed never arrived: send it again with the same key.",
+    ));
     type Output = ReceiptList;
 
     async fn run(self, call: &Call) -> Result<ReceiptList, Refusal> {

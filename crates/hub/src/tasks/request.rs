@@ -2,11 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{IdempotencyKey, Name, Order, Priority, Refusal, Scope, SendId, SendState, TaskId, TaskState};
+use tieline_core::{
+    IdempotencyKey, Name, Order, Priority, Reader, Refusal, Scope, SendId, SendState, TaskId, TaskState,
+};
 
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration},
+    results::Render,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -52,20 +54,20 @@ pub struct Requested {
     pub note: Option<String>,
 }
 
-impl Tool for Request {
-    const TITLE: &str = "Hand work to a coding agent";
-    const DESCRIPTION: &str = "\
-Hands a piece of work to a coding agent on the user's own machine, and returns its task id (T-012) at once. The work \
-goes on in the background, on a git branch of its own; call bridge__host_updates to hear of its questions and its \
-result. For more on a task that exists, use bridge__host_followup. The same words within ten minutes return the task \
-already made, unless that has failed or been cancelled. If the machine is offline, or keeps a work ledger whose team has yet to take the request up, \
-`task` is null: use the `request` id in its place.";
-    const EFFECT: Effect = Effect::Adds;
-}
-
 impl Operation for Request {
     const NAME: &str = "host_request";
     const SCOPE: Scope = Scope::App;
+    const CALLERS: Callers = Callers::WithScopeOrConfined;
+    const EFFECT: Effect = Effect::Adds;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Hand work to a coding agent",
+        "Hands a piece of work to a coding agent on the user's own machine, and returns its task id (T-012) at once. \
+         The work goes on in the background, on a git branch of its own; call bridge__host_updates to hear of its \
+         questions and its result. For more on a task that exists, use bridge__host_followup. The same words within \
+         ten minutes return the task already made, unless that has failed or been cancelled. If the machine is \
+         offline, or keeps a work ledger whose team has yet to take the request up, `task` is null: use the `request` \
+         id in its place.",
+    ));
     type Output = Requested;
 
     async fn run(self, call: &Call) -> Result<Requested, Refusal> {

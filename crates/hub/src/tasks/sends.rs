@@ -7,8 +7,8 @@ use tieline_core::{IdempotencyKey, Name, Order, Receipt, Refusal, SendState, lim
 use tieline_store::hub::{SendRecord, SendTerms, SendTx};
 use tokio::time::{Instant, timeout_at};
 
-use super::repeats::repeated_send;
-use crate::Call;
+use super::{repeats::repeated_send, supervisors};
+use crate::operation::Call;
 
 /// A send that was not refused.
 pub(super) struct Sent {
@@ -55,11 +55,7 @@ impl Call {
                 "{name} was removed from this hub, so nothing was sent; it has to join again first"
             )));
         }
-        let terms = SendTerms {
-            is_held,
-            request_id: self.request_id.as_ref().map(|id| id.as_str().into()),
-            ledger_only: self.ledgers.is_some(),
-        };
+        let terms = supervisors::send_terms(self, is_held);
         record(self.hub.store.begin_send(&self.caller, Timestamp::now()).await?, &order, key, route, terms).await
     }
 
@@ -96,7 +92,7 @@ impl Call {
             if enough(receipt.state) || self.link(&send.machine).await?.is_none_or(|link| link.trouble.is_some()) {
                 return Ok(receipt);
             }
-            if self.gone.run_until_cancelled(timeout_at(deadline, changes.changed())).await != Some(Ok(())) {
+            if self.cancelled.run_until_cancelled(timeout_at(deadline, changes.changed())).await != Some(Ok(())) {
                 return Ok(receipt);
             }
         }

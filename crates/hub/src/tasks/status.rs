@@ -4,17 +4,22 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    CompletedWork, Event, EventKind, Evidence, Name, PullRequest, Refusal, Scope, SendId, Task, TaskOrRequest,
+    CompletedWork, Event, EventKind, Evidence, Name, PullRequest, Reader, Refusal, Scope, SendId, Task, TaskOrRequest,
     TaskState, limits, text,
 };
 use tieline_store::hub::{Machine, Mirrored};
 
-use super::{Attempt, attachment, questions::OpenQuestion, race, receipts::ReceiptView, view::Update};
+use super::{
+    attachment,
+    questions::OpenQuestion,
+    race::{self, Attempt, race_attempts},
+    receipts::ReceiptView,
+    view::Update,
+};
 use crate::{
-    Call, Operation, Reader, Render,
-    link::Online,
-    mcp::{Effect, Tool},
-    results::{self, Cursor, ROWS},
+    link::OnlineMachines,
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration},
+    results::{self, Cursor, ROWS, Render},
 };
 
 const EVENTS: i64 = 30;
@@ -82,17 +87,16 @@ pub struct TaskView {
     pub attempts: Vec<Attempt>,
 }
 
-impl Tool for Status {
-    const TITLE: &str = "See how tasks are doing";
-    const DESCRIPTION: &str = "\
-Shows one task with what happened lately, or with no arguments lists the recent tasks. With `event` it reads the whole \
-of a text that another result cut. To wait for news, use bridge__host_updates instead.";
-    const EFFECT: Effect = Effect::Reads;
-}
-
 impl Operation for Status {
     const NAME: &str = "host_status";
     const SCOPE: Scope = Scope::App;
+    const CALLERS: Callers = Callers::WithScopeOrConfined;
+    const EFFECT: Effect = Effect::Reads;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "See how tasks are doing",
+        "Shows one task with what happened lately, or with no arguments lists the recent tasks. With `event` it reads \
+         the whole of a text that another result cut. To wait for news, use bridge__host_updates instead.",
+    ));
     type Output = Report;
 
     async fn run(self, call: &Call) -> Result<Report, Refusal> {
@@ -125,17 +129,17 @@ impl Operation for Status {
 async fn list(call: &Call, machine: Option<&Name>, before: i64) -> Result<Report, Refusal> {
     call.check_machine(machine).await?;
     let (store, account) = (&call.hub.store, call.caller.account);
-    let rows = call.visible(before, |before| store.tasks(account, machine, before, ROWS + 1)).await?;
-    let (machines, online) = (store.machines(account).await?, call.hub.online(account).await?);
+    let rows = call.read_visible(before, |before| store.tasks(account, machine, before, ROWS + 1)).await?;
+    let (machines, online) = (store.machines(account).await?, call.hub.links.online(account).await?);
     let page = results::fill(rows.into_iter().map(|row| (row.seq, TaskView::new(row, &machines, &online))), ROWS, 0);
     Ok(Report { tasks: Some(page.items), cursor: page.next, ..Report::default() })
 }
 
 async fn one(call: &Call, task: Mirrored<Task>, before: i64) -> Result<Report, Refusal> {
     let (store, account) = (&call.hub.store, call.caller.account);
-    let mut view = TaskView::new(task, &store.machines(account).await?, &call.hub.online(account).await?);
+    let mut view = TaskView::new(task, &store.machines(account).await?, &call.hub.links.online(account).await?);
     let (machine, id) = (view.machine.clone(), view.task.id);
-    view.attempts = call.attempts(&machine, &view.task).await?;
+    view.attempts = race_attempts(call, &machine, &view.task).await?;
     let budget = if view.attempts.is_empty() { 4000 } else { 1500 };
     if view.task.state.is_open() {
         let open = store.open_questions(account, Some(&machine), Some(id), 0, ROWS).await?.pop();
@@ -170,7 +174,11 @@ fn whole_text(event: &Event) -> String {
 }
 
 impl TaskView {
-    fn new(Mirrored { machine, value: task, .. }: Mirrored<Task>, machines: &[Machine], online: &Online) -> Self {
+    fn new(
+        Mirrored { machine, value: task, .. }: Mirrored<Task>,
+        machines: &[Machine],
+        online: &OnlineMachines,
+    ) -> Self {
         let online = online.contains_key(&machine);
         let last_seen = machines.iter().find(|known| known.name == machine && !online).map(|known| known.seen);
         Self { task, online, machine, last_seen, question: None, evidence: None, attempts: Vec::new() }
@@ -222,7 +230,14 @@ impl Render for Report {
         parts.extend(unseen.map(|question| question.render(reader)));
         parts
             .extend(self.task.iter().filter(|task| !task.attempts.is_empty()).map(|task| race::render(&task.attempts)));
-        results::labelled(reader, parts.into_iter().chain(results::more(self.cursor, reader)))
+        results::join_with_warning(self, reader, parts.into_iter().chain(results::more(self.cursor, reader)))
+    }
+
+    fn has_outside_content(&self) -> bool {
+        let has_diff = |attempt: &Attempt| attempt.changes.as_ref().is_some_and(|changes| !changes.diff.is_empty());
+        self.text.is_some()
+            || self.events.iter().flatten().any(Update::has_outside_content)
+            || self.task.as_ref().is_some_and(|task| task.question.is_some() || task.attempts.iter().any(has_diff))
     }
 
     fn pictures(&self) -> Vec<String> {

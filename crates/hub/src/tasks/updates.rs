@@ -6,16 +6,18 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tieline_core::{Event, EventKind, Name, Refusal, Scope, TaskOrRequest, text::quote};
+use tieline_core::{Event, EventKind, Name, Reader, Refusal, Scope, TaskOrRequest, text::quote};
 use tieline_store::hub::{EventFilter, Mirrored};
 use tokio::time::Instant;
 
-use super::{Attempt, attachment, view::Update};
+use super::{
+    attachment,
+    race::{Attempt, race_attempts},
+    view::Update,
+};
 use crate::{
-    Call, Operation, Reader, Render,
-    mcp::{Effect, Tool},
-    operation::patience,
-    results::{self, Cursor, ROWS},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration, wait_duration},
+    results::{self, Cursor, ROWS, Render},
 };
 
 /// How far back a credential's very first call looks.
@@ -55,23 +57,23 @@ pub struct UpdateList {
     pub more: bool,
 }
 
-impl Tool for Updates {
-    const TITLE: &str = "Hear back from tasks";
-    const DESCRIPTION: &str = "\
-Returns what is new: workers' questions, and tasks that completed or failed. Call it with `wait` after a request or an \
-answer, and again with the `cursor` it returns; each update comes once. A completion has the changed files, the result \
-of the owner's check, which tieline ran itself, and any pictures. If no check ran, tell the user that it is unchecked.";
-    const EFFECT: Effect = Effect::Reads;
-}
-
 impl Operation for Updates {
     const NAME: &str = "host_updates";
     const SCOPE: Scope = Scope::App;
+    const CALLERS: Callers = Callers::WithScopeOrConfined;
+    const EFFECT: Effect = Effect::Reads;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Hear back from tasks",
+        "Returns what is new: workers' questions, and tasks that completed or failed. Call it with `wait` after a \
+         request or an answer, and again with the `cursor` it returns; each update comes once. A completion has the \
+         changed files, the result of the owner's check, which tieline ran itself, and any pictures. If no check ran, \
+         tell the user that it is unchecked.",
+    ));
     type Output = UpdateList;
 
     async fn run(self, call: &Call) -> Result<UpdateList, Refusal> {
         let (store, account) = (&call.hub.store, call.caller.account);
-        let deadline = Instant::now() + patience(self.wait)?;
+        let deadline = Instant::now() + wait_duration(self.wait)?;
         let kinds = kinds(&self.kinds)?;
         let task = match self.task {
             Some(target) => Some(call.task_of(target, self.machine.as_ref()).await?),
@@ -93,7 +95,7 @@ impl Operation for Updates {
         };
         let list = read(call, &filter, start, deadline).await?;
 
-        if !list.updates.is_empty() && !call.gone.is_cancelled() {
+        if !list.updates.is_empty() && !call.cancelled.is_cancelled() {
             let (store, caller, seq) = (store.clone(), call.caller.clone(), list.cursor.0);
             let advance = async move { store.advance_bookmark(&caller, &feed, seq).await };
             match self.cursor {
@@ -119,10 +121,10 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
         }
         let mut rows = Vec::new();
         if after < head {
-            rows = call.visible(after, |after| store.events_after(account, filter, after, ROWS + 1)).await?;
+            rows = call.read_visible(after, |after| store.events_after(account, filter, after, ROWS + 1)).await?;
         }
         after = rows.last().map_or(head, |row| row.seq.max(head));
-        if !rows.is_empty() || !call.until(deadline, changes.changed()).await? {
+        if !rows.is_empty() || !call.wait_until(deadline, changes.changed()).await? {
             let mut updates = Vec::new();
             for row in rows {
                 updates.push((row.seq, tell(call, row).await?));
@@ -143,7 +145,7 @@ async fn tell(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
     let Some(task) = row.value.task.as_ref().filter(|task| is_ending && !task.race.is_empty()) else {
         return call.update(row, 8000).await;
     };
-    let (attempts, seq) = (call.attempts(&row.machine, task).await?, row.seq);
+    let (attempts, seq) = (race_attempts(call, &row.machine, task).await?, row.seq);
     let is_later = |it: &&Attempt| it.task != task.id && (it.state.is_open() || it.ended > seq);
     let racing: Vec<_> = attempts.iter().filter(is_later).map(|it| it.task).collect();
     let attempts = if racing.is_empty() { attempts } else { Vec::new() };
@@ -180,7 +182,11 @@ impl Render for UpdateList {
             (_, _, true) => format!("There are more: call again with cursor \"{cursor}\"."),
             _ => format!("Next cursor: \"{cursor}\"."),
         };
-        results::labelled(reader, self.updates.iter().map(|update| update.render(reader)).chain([last]))
+        results::join_with_warning(self, reader, self.updates.iter().map(|update| update.render(reader)).chain([last]))
+    }
+
+    fn has_outside_content(&self) -> bool {
+        self.updates.iter().any(Update::has_outside_content)
     }
 
     fn pictures(&self) -> Vec<String> {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    Attachment, Choice, Event, EventKind, Evidence, Name, Question, QuestionId, QuestionKind, QuestionSource, TaskId,
-    TaskState, text,
+    Attachment, Choice, Event, EventKind, Evidence, Name, Question, QuestionId, QuestionKind, QuestionSource, Reader,
+    TaskId, TaskState, text,
 };
 use tieline_store::hub::Mirrored;
 
@@ -16,8 +16,9 @@ use super::{
     race::{self, Attempt},
 };
 use crate::{
-    Hub, Reader, pages,
+    paths::{desktop_path, task_path},
     results::{json_size, quoted},
+    state::Hub,
 };
 
 pub(super) const REVIEW_IT: &str = "Next: tell the user what changed. bridge__host_diff shows it, bridge__host_followup asks for \
@@ -223,17 +224,30 @@ impl Update {
         out
     }
 
+    /// Whether the update has words from a worker or a repo, and not only tieline's own.
+    pub(super) fn has_outside_content(&self) -> bool {
+        let is_own_remark = self.log_kind.is_none()
+            && matches!(
+                self.kind,
+                EventKind::Step | EventKind::Progress | EventKind::Notice | EventKind::Landed | EventKind::Discarded
+            );
+        let has_details =
+            self.evidence.is_some() || self.attachment.is_some() || self.result.is_some() || self.pr.is_some();
+        let has_text = !self.text.is_empty() && (!is_own_remark || self.question.is_some());
+        has_text || has_details || !self.options.is_empty() || !self.attempts.is_empty()
+    }
+
     pub(super) fn attachments(&self) -> impl DoubleEndedIterator<Item = &Attachment> {
         self.evidence.iter().flat_map(|evidence| &evidence.attachments).chain(&self.attachment)
     }
 }
 
 pub(super) fn desktop_link(hub: &Hub, machine: &Name, question: &Question) -> Option<String> {
-    question.at_desktop.then(|| format!("{}{}", hub.best_origin(), pages::desktop_path(machine, question.task)))
+    question.at_desktop.then(|| hub.url_of(&desktop_path(machine, question.task)))
 }
 
 pub(super) fn approval_link(hub: &Hub, machine: &Name, question: &Question) -> Option<String> {
-    question.needs_owner().then(|| format!("{}{}", hub.best_origin(), pages::task_path(machine, question.task)))
+    question.needs_owner().then(|| hub.url_of(&task_path(machine, question.task)))
 }
 
 /// Cuts evidence to about `budget` bytes. A check's last lines say the most, so those stay.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use tieline_core::{Attachment, Choice, EventKind, Name, QuestionId, TaskId, TaskOrRequest, TaskState};
 use tieline_host::policy::{CustomWorker, Editor, Runtime, Sandboxing};
 use tieline_hub::{
-    CreateLink,
+    auth::CreateLink,
     tasks::{Answer, Diff, Questions, Request},
 };
 

@@ -16,7 +16,7 @@ use tieline_host::{
     sandbox, secrets,
 };
 use tieline_hub::{
-    GetAddress, GetControl,
+    accounts::{GetAddress, GetControl},
     tasks::{Machines, Presence, Receipts},
 };
 use url::Url;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Method, header::WWW_AUTHENTICATE};
 use serde_json::{Value, json};
-use tieline_hub::{INSTANCE_HEADER, MCP_PATH, oauth::METADATA_PATH};
+use tieline_hub::{INSTANCE_HEADER, MCP_PATH, auth::oauth::METADATA_PATH};
 
 use crate::{
     client::{Client, PATIENCE},

@@ -122,3 +122,15 @@ async fn long_texts_and_diffs_come_in_parts() {
     }
     assert_has!(owner.page(&format!("/tasks/{machine}/T-002/events/{}", text(&prompt["question"]))).await, "Approve");
 }
+
+#[tokio::test]
+async fn a_test_notification_is_in_the_audit_log() {
+    let rig = Rig::new(&[]).await;
+    let owner = Owner::sign_in(&rig.site, &rig.server).await;
+    let topic = format!("{}/topic", rig.server.url);
+    let added = owner.act("notify_add", &[("name", "phone"), ("kind", "ntfy"), ("url", &topic), ("token", "")]).await;
+    assert_has!(added["message"], "phone goes to");
+    // The hub itself stands in for ntfy, and turns the notification away.
+    assert_has!(owner.act("notify_test", &[("name", "phone")]).await["error"], "ntfy answered");
+    assert_has!(rig.site.ok(&["audit"]).await, "notify.test\t-\t-\tphone\trefused");
+}

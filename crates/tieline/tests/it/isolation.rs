@@ -141,7 +141,8 @@ async fn the_tables_name_every_route_and_operation() {
     .await
     .unwrap();
     let listed: BTreeSet<_> = OPERATIONS.iter().map(|it| it.0).chain(ROUTES.iter().map(|it| it.0)).collect();
-    let differences: Vec<_> = listed.symmetric_difference(&hub.surface().into_iter().collect()).copied().collect();
+    let differences: Vec<_> =
+        listed.symmetric_difference(&tieline_hub::routes_and_operations(&hub).into_iter().collect()).copied().collect();
     assert!(differences.is_empty(), "the hub and the tables differ in {differences:?}");
     crate::promises::routes(OPERATIONS.iter().map(|it| it.0), ROUTES.iter().map(|it| (it.0, it.1)));
 }

@@ -14,30 +14,22 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
 
 /// The hub's modules, from the top down.
+#[rustfmt::skip]
 const HUB_LAYERS: &[&str] = &[
-    "http",
-    "pages",
-    "mcp",
-    "oauth",
-    "upkeep",
-    "accounts",
-    "control",
-    "events",
-    "mailbox",
-    "tasks",
-    "auth",
-    "audit",
-    "operation",
-    "link",
-    "replicas",
-    "metrics",
-    "outbound",
-    "address",
-    "results",
+    // What runs a hub.
+    "server", "upkeep",
+    // The surfaces, and what they share.
+    "http", "pages", "mcp", "web",
+    // The list of operations.
+    "catalog",
+    // The features.
+    "accounts", "events", "mailbox", "auth", "tasks",
+    // The base.
+    "operation", "state", "link", "replicas", "rate_limits", "outbound", "metrics", "address", "audit",
+    "agent_control", "credentials", "results", "schema", "secrets", "paths", "settings",
 ];
 
 #[test]
-#[ignore = "the hub still has upward imports"]
 fn the_hubs_imports_run_one_way() {
     let sources = read_sources("hub");
     assert_none(upward_imports(&sources, HUB_LAYERS));

@@ -8,13 +8,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{AccountId, EventKind, Name, QuestionKind, Refusal, Scope, TaskId};
+use tieline_core::{AccountId, EventKind, Name, QuestionKind, Reader, Refusal, Scope, TaskId};
 use tieline_store::hub::{EventFilter, ListenerId, Mirrored};
 
 pub use self::channel::Channel;
 use self::channel::Notice;
 use super::Next;
-use crate::{Call, Hub, Operation, Reader, Render, outbound::Outbound, pages, results::Done};
+use crate::{
+    operation::{Call, Effect, Operation},
+    outbound::Outbound,
+    paths::task_path,
+    results::{Done, Render},
+    state::Hub,
+};
 
 const PREFIX: &str = "notify_";
 /// An ending this soon after one that was told for the same task is not told.
@@ -40,7 +46,7 @@ impl Told {
 }
 
 pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Next> {
-    let Some((channel, mut told)) = hub.store.listener::<Channel, Told>(hub.replicas.own, id).await? else {
+    let Some((channel, mut told)) = hub.store.listener::<Channel, Told>(hub.replicas.own_id, id).await? else {
         return Ok(Next::Rest(None));
     };
     let next = hub
@@ -57,7 +63,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
         .map(|task| task.id)
         .filter(|task| is_question || told.admits(&machine, *task, event.at));
     told.cursor = seq;
-    if !hub.store.put_progress(hub.replicas.own, id, &told).await? {
+    if !hub.store.put_progress(hub.replicas.own_id, id, &told).await? {
         return Ok(Next::Again);
     }
 
@@ -67,7 +73,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
         Some(_) => "asks a question".into(),
         None => event.kind.to_string(),
     };
-    let link = format!("{}{}", hub.best_origin(), pages::task_path(&machine, task));
+    let link = hub.url_of(&task_path(&machine, task));
     let error = channel
         .send(
             guard(hub, id.account),
@@ -79,7 +85,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
         tracing::warn!("the notification for {task} did not go out through {}: {error}", &id.id[PREFIX.len()..])
     });
     if std::mem::replace(&mut told.last_error, error) != told.last_error {
-        hub.store.put_progress(hub.replicas.own, id, &told).await?;
+        hub.store.put_progress(hub.replicas.own_id, id, &told).await?;
     }
     Ok(Next::Again)
 }
@@ -109,6 +115,7 @@ pub struct AddNotifier {
 impl Operation for AddNotifier {
     const NAME: &str = "notify_add";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Changes;
     type Output = Done;
 
     async fn run(self, call: &Call) -> Result<Done, Refusal> {
@@ -135,12 +142,13 @@ pub struct TestNotifiers {
 impl Operation for TestNotifiers {
     const NAME: &str = "notify_test";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Adds;
     type Output = Done;
 
     async fn run(self, call: &Call) -> Result<Done, Refusal> {
         let notice = &Notice {
             words: "This is a test of tieline's notifications".into(),
-            link: format!("{}/", call.hub.best_origin()),
+            link: format!("{}/", call.hub.addresses.best_origin()),
             is_urgent: false,
         };
         let chosen = all(call).await?.filter(|(name, ..)| self.name.as_ref().is_none_or(|wanted| wanted == name));
@@ -182,6 +190,7 @@ pub struct NotifierList {
 impl Operation for ListNotifiers {
     const NAME: &str = "notify_list";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Reads;
     type Output = NotifierList;
 
     async fn run(self, call: &Call) -> Result<NotifierList, Refusal> {
@@ -217,6 +226,7 @@ pub struct RemoveNotifier {
 impl Operation for RemoveNotifier {
     const NAME: &str = "notify_remove";
     const SCOPE: Scope = Scope::Owner;
+    const EFFECT: Effect = Effect::Changes;
     type Output = Done;
 
     async fn run(self, call: &Call) -> Result<Done, Refusal> {

@@ -1,0 +1,69 @@
+//! Passes: random words that stand in for a credential, each for one purpose and a time.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde::{Serialize, de::DeserializeOwned};
+use tieline_core::{AccountId, Refusal};
+use tieline_store::hub::{DerivedToken, LiveDerivedToken};
+
+use super::{hash, new_token};
+use crate::state::Hub;
+
+const DAY: u64 = 24 * 60 * 60;
+
+#[derive(Clone, Copy)]
+pub(crate) struct DerivedTokenKind {
+    name: &'static str,
+    pub lifetime: Duration,
+}
+
+impl DerivedTokenKind {
+    pub const LINK: Self = Self::new("link", 10 * 60);
+    /// A link that has to last until a person reads their mail.
+    pub const INVITATION: Self = Self::new("link", 7 * DAY);
+    pub const SESSION: Self = Self::new("session", 30 * DAY);
+    /// A session on its way to the host name that it is kept at.
+    pub const HANDOVER: Self = Self::new("handover", 2 * 60);
+    pub const PASSKEY: Self = Self::new("passkey", 100 * 365 * DAY);
+    /// One that a passkey has signed, kept for as long as it could be signed again.
+    pub const CHALLENGE: Self = Self::new("challenge", 5 * 60);
+    pub const CODE: Self = Self::new("code", 5 * 60);
+    pub const ACCESS: Self = Self::new("access", 60 * 60);
+    pub const REFRESH: Self = Self::new("refresh", 90 * DAY);
+
+    const fn new(name: &'static str, seconds: u64) -> Self {
+        Self { name, lifetime: Duration::from_secs(seconds) }
+    }
+
+    /// The word for its holder, and what is stored of it.
+    pub fn issue(self, details: impl Serialize) -> (String, DerivedToken) {
+        let token = new_token().expose_secret().to_owned();
+        let stored = self.stored_form(&token, details);
+        (token, stored)
+    }
+
+    /// Returns what is stored of `token`.
+    pub fn stored_form(self, token: &str, details: impl Serialize) -> DerivedToken {
+        DerivedToken {
+            hash: hash(token),
+            kind: self.name,
+            expires: Timestamp::now() + self.lifetime,
+            doc: serde_json::json!(details),
+        }
+    }
+
+    /// Each with its hash, newest first.
+    pub async fn list<T: DeserializeOwned>(self, hub: &Hub, account: AccountId) -> Result<Vec<(String, T)>, Refusal> {
+        Ok(hub.store.passes(account, self.name, Timestamp::now()).await?)
+    }
+
+    pub async fn find<T: DeserializeOwned>(
+        self,
+        hub: &Hub,
+        token: &str,
+    ) -> Result<Option<LiveDerivedToken<T>>, Refusal> {
+        Ok(hub.store.pass(self.name, &hash(token), Timestamp::now()).await?)
+    }
+}

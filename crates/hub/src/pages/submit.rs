@@ -1,0 +1,87 @@
+//! `/do/NAME`: takes one of the dashboard's forms, and answers the script with JSON or the browser with a page.
+
+use axum::{
+    Json,
+    body::Body,
+    extract::Path,
+    http::{HeaderMap, header},
+    response::{IntoResponse, Redirect, Response},
+};
+use maud::html;
+use serde_json::{Value, json};
+use tieline_core::{Refusal, limits};
+use url::form_urlencoded;
+
+use super::{
+    forms::{FORMS, FormOutcome},
+    frame::{ErrorPage, PageContext, page},
+};
+use crate::{
+    paths::safe_return_path,
+    web::{HttpError, read_body},
+};
+
+/// A form's body, with the two fields that every form has taken out.
+#[derive(Default)]
+struct PostedForm {
+    csrf_token: String,
+    /// The page that the form is on.
+    return_path: String,
+    /// The form's own fields that are not empty, URL-encoded.
+    fields: String,
+}
+
+impl PostedForm {
+    fn parse(body: &[u8]) -> Self {
+        let mut form = Self::default();
+        let mut fields = form_urlencoded::Serializer::new(String::new());
+        for (name, value) in form_urlencoded::parse(body).filter(|(_, value)| !value.is_empty()) {
+            match &*name {
+                "proof" => form.csrf_token = value.into(),
+                "back" => form.return_path = value.into(),
+                // A browser sends every line end in a field as CRLF.
+                _ => _ = fields.append_pair(&name, &value.replace("\r\n", "\n")),
+            }
+        }
+        Self { fields: fields.finish(), ..form }
+    }
+}
+
+pub(super) async fn submit(visit: PageContext, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Response {
+    let form = match read_body(body, limits::BODY_BYTES).await {
+        Ok(body) => PostedForm::parse(&body),
+        Err(error) => return error.into_response(),
+    };
+    let outcome = run_form(&visit, &name, &form).await;
+    if headers.get(header::ACCEPT).is_some_and(|wanted| wanted == "application/json") {
+        outcome.map(as_json).map_err(HttpError::from).into_response()
+    } else {
+        outcome.map(|outcome| as_page(outcome, &safe_return_path(&form.return_path))).map_err(ErrorPage).into_response()
+    }
+}
+
+async fn run_form(visit: &PageContext, name: &str, form: &PostedForm) -> Result<FormOutcome, Refusal> {
+    visit.owner.check_csrf_token(&form.csrf_token)?;
+    let handler =
+        FORMS.iter().find(|handler| handler.name == name).ok_or_else(|| Refusal::not_found("no form does that"))?;
+    (handler.parse_and_submit)(&visit.call, &form.fields).await
+}
+
+/// The answer that `dashboard.js` reads.
+fn as_json(outcome: FormOutcome) -> Json<Value> {
+    Json(match outcome {
+        FormOutcome::Message(message) => json!({ "message": message, "go": null, "offer": null }),
+        FormOutcome::GoTo { path, message } => json!({ "message": message, "go": path, "offer": null }),
+        FormOutcome::Card { card, .. } => json!({ "message": "", "go": null, "offer": card.into_string() }),
+    })
+}
+
+fn as_page(outcome: FormOutcome, return_path: &str) -> Response {
+    match outcome {
+        FormOutcome::Message(_) => Redirect::to(return_path).into_response(),
+        FormOutcome::GoTo { path, .. } => Redirect::to(&path).into_response(),
+        FormOutcome::Card { card, status, title } => {
+            page(status, title, html! { (card) p { a href=(return_path) { "Back" } } })
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! `bridge__host_delivered`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tieline_core::{
+    EventKind, Name, QuestionId, Reader, Refusal, Scope, limits,
+    link::{AnyQuery, DeliveryNote},
+};
+
+use super::confinement::confine;
+use crate::{
+    credentials::display_name,
+    operation::{Call, Effect, Operation, ToolDeclaration},
+    results::Render,
+};
+
+const MOST: usize = 100;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Delivered {
+    /// What the user was shown: the `event` of each progress or notice, and the id of each question. Up to 100.
+    #[schemars(extend("items" = { "type": ["string", "integer"] }))]
+    pub events: Vec<QuestionId>,
+    /// Your own link for the conversation.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    /// Only if several machines keep a work ledger.
+    pub machine: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Noted {
+    pub machine: Name,
+    pub receipts: Vec<DeliveryNote>,
+    /// The ids that are not the team's messages on that machine, and got no receipt.
+    pub unknown: Vec<i64>,
+}
+
+impl Operation for Delivered {
+    const NAME: &str = "host_delivered";
+    const SCOPE: Scope = Scope::App;
+    const EFFECT: Effect = Effect::AddsOnce;
+    const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
+        "Record that the user saw the team's messages",
+        "For a machine that keeps a work ledger: once you have shown the user the team's messages or questions, this \
+         writes a delivery receipt for each in the ledger. It answers nothing and sends nothing. Asking again is \
+         safe, so it needs no key.",
+    ));
+    type Output = Noted;
+
+    async fn run(self, call: &Call) -> Result<Noted, Refusal> {
+        if !(1..=MOST).contains(&self.events.len())
+            || self.reference.as_ref().is_some_and(|it| it.len() > limits::PATH_CHARS)
+        {
+            return Err(Refusal::invalid(format!(
+                "give 1 to {MOST} `events`, and a `ref` of at most {} bytes",
+                limits::PATH_CHARS
+            )));
+        }
+        if let Some(name) = &self.machine
+            && call.machine(Some(name)).await?.profile.supervisor.is_none()
+        {
+            return Err(crate::link::too_old(name));
+        }
+        let (store, account) = (&call.hub.store, call.caller.account);
+        let machine = confine(call).await?.machine(self.machine.as_ref()).await?.name;
+        let (mut events, mut unknown) = (Vec::new(), Vec::new());
+        for id in self.events.into_iter().collect::<std::collections::BTreeSet<_>>() {
+            let (told, asked) = (store.events_by_id(account, id.0).await?, store.questions_by_id(account, id).await?);
+            let is_message = |event: &tieline_core::Event| {
+                event.logged.is_some() && matches!(event.kind, EventKind::Progress | EventKind::Notice)
+            };
+            let is_teams = told.iter().any(|it| it.machine == machine && is_message(&it.value))
+                || asked.iter().any(|it| it.machine == machine && it.value.source.is_some());
+            if is_teams { events.push(id.0) } else { unknown.push(id.0) }
+        }
+        if events.is_empty() {
+            return Ok(Noted { machine, receipts: Vec::new(), unknown });
+        }
+        let offline =
+            || Refusal::unavailable(format!("{machine} is offline, so no receipt was written; ask again later"));
+        let link = call.link(&machine).await?.ok_or_else(offline)?;
+        let query =
+            AnyQuery::Delivered { events, app: display_name(store, &call.caller).await?, reference: self.reference };
+        Ok(Noted { receipts: link.query(query).await?, machine, unknown })
+    }
+}
+
+impl Render for Noted {
+    fn render(&self, _: Reader) -> String {
+        let noted = self
+            .receipts
+            .iter()
+            .map(|it| format!("{} {}", it.event, if it.repeat { "already had a receipt" } else { "recorded" }));
+        let unknown =
+            self.unknown.iter().map(|id| format!("{id} is not one of the team's messages on {}", self.machine));
+        noted.chain(unknown).collect::<Vec<_>>().join("\n")
+    }
+}

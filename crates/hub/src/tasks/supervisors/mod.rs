@@ -1,0 +1,18 @@
+//! All that the hub knows of outside supervisors: a team's work ledger, OpenClaw, and agents in terminal panes.
+//!
+//! The rest of the hub names none of them. It asks this module a neutral question, such as whether a caller is confined
+//! to some machines, or whether an event is told to the owner by other means.
+
+mod agent_vm;
+mod append;
+pub(super) mod confinement;
+mod delivered;
+
+pub use self::delivered::Delivered;
+pub(crate) use self::{
+    agent_vm::{
+        CONFINED_HOLDER, CONFINED_RIGHTS, CONFINED_SCOPE, confined_scope_refusal, expired_token_message, is_confined,
+    },
+    append::{Append, alternative_tool, has_use_for_optional_tools},
+    confinement::{confine, send_terms},
+};
