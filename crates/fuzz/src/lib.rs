@@ -137,7 +137,7 @@ fn work_log(input: &str) {
 
 fn diffs(input: &str) {
     let files = diff::parse(input);
-    let (rows, mut start) = (files.last().map_or(0, diff::File::end), 0);
+    let (rows, mut start) = (files.last().map_or(0, diff::DiffFile::end), 0);
     while start < rows {
         let (page, end) = diff::render(&files, start..start + 7);
         only_our_tags(&page.0);

@@ -35,8 +35,8 @@ pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<tasks::Discard>(),
     entry::<tasks::Machines>(),
     entry::<mailbox::tools::SendMessage>(),
-    entry::<mailbox::tools::Replies>(),
-    entry::<mailbox::tools::Status>(),
+    entry::<mailbox::tools::GetReplies>(),
+    entry::<mailbox::tools::GetMailboxStatus>(),
     entry::<accounts::TurnControlOff>(),
     entry::<supervisors::Append>(),
     entry::<tasks::Decide>(),
@@ -60,7 +60,7 @@ pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<accounts::SetControl>(),
     entry::<accounts::GetControl>(),
     entry::<accounts::ListApps>(),
-    entry::<accounts::Disconnect>(),
+    entry::<accounts::DisconnectApp>(),
     entry::<accounts::GrantComputer>(),
     entry::<accounts::GetAddress>(),
     entry::<accounts::ReadAuditLog>(),
@@ -68,7 +68,7 @@ pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<accounts::ListAccounts>(),
     entry::<accounts::SetAccount>(),
     entry::<accounts::SwitchAccount>(),
-    entry::<accounts::Invite>(),
+    entry::<accounts::InviteToAccount>(),
 ];
 
 /// An operation with its types erased, for the surfaces that have its name and JSON.

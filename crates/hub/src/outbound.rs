@@ -17,10 +17,10 @@ use reqwest::{Method, RequestBuilder, Response, dns};
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_BYTES: usize = 64 << 10;
 
-/// Whether an address's host is this machine, by its spelling alone.
+/// Whether a URL's host is this machine, by its spelling alone.
 pub fn is_local(host: Option<Host<impl AsRef<str>>>) -> bool {
     host.is_some_and(|host| match host {
         Host::Ipv4(address) => address.is_loopback(),
@@ -29,8 +29,9 @@ pub fn is_local(host: Option<Host<impl AsRef<str>>>) -> bool {
     })
 }
 
-/// What IANA's special-purpose registries mark as not globally reachable, and multicast. All of IPv6 outside 2000::/3 is.
-static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+/// The ranges that IANA's special-purpose registries mark as not globally reachable, and multicast. That includes all
+/// of IPv6 outside 2000::/3.
+static NON_PUBLIC_RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 \
      192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
      ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20"
@@ -39,7 +40,8 @@ static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
         .collect()
 });
 
-/// Why a request failed. It is all that a caller is told, so the hub cannot be used to read what answers somewhere.
+/// Why a request failed. A caller is told no more than this, so the hub cannot be used to read what answers at an
+/// address.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
@@ -53,30 +55,37 @@ pub enum Fault {
     Http5xx,
 }
 
-type Lookup = fn(String) -> BoxFuture<'static, io::Result<Vec<IpAddr>>>;
+impl Fault {
+    /// The error as a person reads it, such as "connection refused".
+    pub(crate) fn words(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().replace('_', " ")
+    }
+}
+
+type DnsLookup = fn(String) -> BoxFuture<'static, io::Result<Vec<IpAddr>>>;
 
 #[derive(Clone)]
-struct Resolver {
+struct VettingResolver {
     /// The private hosts that the owner trusts.
     trusted: Arc<[Host]>,
-    lookup: Lookup,
+    lookup: DnsLookup,
 }
 
 pub(crate) struct Outbound {
-    resolver: Resolver,
-    /// Made at first use, since reading the system's certificates takes time and memory.
+    resolver: VettingResolver,
+    /// The client is made at its first use, since reading the system's certificates takes time and memory.
     client: OnceLock<Option<reqwest::Client>>,
 }
 
 fn is_public(address: IpAddr) -> bool {
     let address = tieline_core::address::reached_by(address);
-    !SPECIAL.iter().any(|range| range.contains(&address))
+    !NON_PUBLIC_RANGES.iter().any(|range| range.contains(&address))
 }
 
-impl dns::Resolve for Resolver {
+impl dns::Resolve for VettingResolver {
     fn resolve(&self, name: dns::Name) -> dns::Resolving {
-        let (is_trusted, lookup) =
-            (self.trusted.contains(&Host::Domain(name.as_str().into())), (self.lookup)(name.as_str().into()));
+        let is_trusted = self.trusted.contains(&Host::Domain(name.as_str().into()));
+        let lookup = (self.lookup)(name.as_str().into());
         Box::pin(async move {
             let addresses = lookup.await?;
             if !is_trusted && !addresses.iter().copied().all(is_public) {
@@ -89,12 +98,14 @@ impl dns::Resolve for Resolver {
 
 impl Outbound {
     pub fn new(trusted: &[Host]) -> Self {
-        let lookup: Lookup =
-            |name| Box::pin(async move { Ok(tokio::net::lookup_host((name, 0)).await?.map(|it| it.ip()).collect()) });
-        Self { resolver: Resolver { trusted: trusted.into(), lookup }, client: OnceLock::new() }
+        let lookup: DnsLookup = |name| {
+            Box::pin(async move { Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect()) })
+        };
+        Self { resolver: VettingResolver { trusted: trusted.into(), lookup }, client: OnceLock::new() }
     }
 
-    /// Checks what can be known from an address alone. One in numbers never comes before the resolver.
+    /// Checks what can be known from a URL alone. An IP address has to be checked here, since it never reaches the
+    /// resolver.
     pub fn vet(&self, address: &str) -> Result<Url, &'static str> {
         let url = Url::parse(address).ok().filter(|url| url.scheme() == "https" && address.len() <= 2048);
         let url = url.filter(|url| url.username().is_empty() && url.password().is_none() && url.fragment().is_none());
@@ -118,19 +129,19 @@ impl Outbound {
         host.is_some_and(|host| self.resolver.trusted.contains(&host))
     }
 
-    /// Any answer is `Ok`, a redirect too.
+    /// Sends a request to a vetted address. Any response is `Ok`, even a redirect.
     pub async fn send(
         &self,
         method: Method,
         address: &str,
-        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+        build_request: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, Fault> {
         let client = self.client.get_or_init(|| {
             let builder =
                 reqwest::Client::builder().no_proxy().https_only(true).redirect(reqwest::redirect::Policy::none());
             let builder = builder
                 .dns_resolver(self.resolver.clone())
-                .timeout(PATIENCE)
+                .timeout(REQUEST_TIMEOUT)
                 .user_agent(concat!("tieline/", env!("CARGO_PKG_VERSION")));
             builder
                 .build()
@@ -138,11 +149,11 @@ impl Outbound {
                 .ok()
         });
         let url = self.vet(address).map_err(|_| Fault::ConnectionRefused)?;
-        Ok(fill(client.as_ref().ok_or(Fault::TlsError)?.request(method, url)).send().await?)
+        Ok(build_request(client.as_ref().ok_or(Fault::TlsError)?.request(method, url)).send().await?)
     }
 }
 
-/// Passes only a success.
+/// Turns a response that is not a success into an error.
 pub(crate) fn succeeded(response: Response) -> Result<Response, Fault> {
     match response.status().as_u16() {
         200..300 => Ok(response),
@@ -151,9 +162,10 @@ pub(crate) fn succeeded(response: Response) -> Result<Response, Fault> {
     }
 }
 
-/// A small JSON answer. One that is large, or is no JSON, reads as null.
+/// Reads a small JSON response. A body that is large, or is not JSON, reads as null.
 pub(crate) async fn read_json(response: Response) -> Result<serde_json::Value, Fault> {
-    let (mut response, mut bytes) = (succeeded(response)?, Vec::new());
+    let mut response = succeeded(response)?;
+    let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if bytes.len() + chunk.len() > ANSWER_BYTES {
             return Ok(serde_json::Value::Null);
@@ -165,7 +177,7 @@ pub(crate) async fn read_json(response: Response) -> Result<serde_json::Value, F
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
-        /// TLS reports its faults as invalid data. An I/O error does not name the one that it wraps as its source.
+        /// TLS reports its failures as invalid data. An I/O error does not give the error that it wraps as its source.
         fn is_tls(error: &(dyn Error + 'static)) -> bool {
             match error.downcast_ref::<io::Error>() {
                 Some(error) => {
@@ -174,10 +186,12 @@ impl From<reqwest::Error> for Fault {
                 None => error.source().is_some_and(is_tls),
             }
         }
-        match is_tls(&error) {
-            _ if error.is_timeout() => Self::Timeout,
-            true => Self::TlsError,
-            false => Self::ConnectionRefused,
+        if error.is_timeout() {
+            Self::Timeout
+        } else if is_tls(&error) {
+            Self::TlsError
+        } else {
+            Self::ConnectionRefused
         }
     }
 }
@@ -192,7 +206,9 @@ mod tests {
     fn outbound(trusted: &str) -> Outbound {
         let mut outbound = Outbound::new(&[Host::parse(trusted).unwrap()]);
         outbound.resolver.lookup = |name| {
-            Box::pin(async move { Ok(name.split('.').filter_map(|it| it.replace('-', ".").parse().ok()).collect()) })
+            Box::pin(
+                async move { Ok(name.split('.').filter_map(|label| label.replace('-', ".").parse().ok()).collect()) },
+            )
         };
         outbound
     }
@@ -220,10 +236,11 @@ mod tests {
 
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = format!("https://127-0-0-1.test:{}/", listener.local_addr().unwrap().port());
-        for (trusted, fault, is_dialled) in
+        for (trusted, error, is_dialled) in
             [("other", Fault::ConnectionRefused, false), ("127-0-0-1.test", Fault::TlsError, true)]
         {
-            let (outbound, mut was_dialled) = (outbound(trusted), false);
+            let outbound = outbound(trusted);
+            let mut was_dialled = false;
             let answer = async {
                 let (mut stream, _) = listener.accept().await.unwrap();
                 was_dialled = true;
@@ -231,7 +248,7 @@ mod tests {
                 std::future::pending().await
             };
             let sent = tokio::select! { sent = outbound.send(Method::POST, &address, |request| request) => sent, never = answer => never };
-            assert_eq!((sent.err(), was_dialled), (Some(fault), is_dialled));
+            assert_eq!((sent.err(), was_dialled), (Some(error), is_dialled));
         }
     }
 }

@@ -20,35 +20,35 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::settings::Settings;
 
-/// Each is a request to an address that an app chose, and that may not want it.
+/// Each verification of a callback is a request to an address that an app chose, and that may not want it.
 const VERIFICATIONS_A_MINUTE: NonZeroU32 = NonZeroU32::new(30).expect("not zero");
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).expect("not zero");
 /// How long a token that was refused is refused again without a look at the database.
-const REST: Duration = Duration::from_millis(200);
+const REFUSAL_CACHE_TIME: Duration = Duration::from_millis(200);
 
-type Limiter = DefaultKeyedRateLimiter<String>;
-/// The error is how long to wait.
-type Spent<T = ()> = std::result::Result<T, Duration>;
+type KeyedLimiter = DefaultKeyedRateLimiter<String>;
+/// The result of spending from a budget. The error is how long to wait.
+type RateCheck<T = ()> = std::result::Result<T, Duration>;
 
 pub(crate) struct RateLimits {
     store: HubStore,
     quota: Quota,
-    calls: Limiter,
-    verifications: Limiter,
+    calls: KeyedLimiter,
+    verifications: KeyedLimiter,
     members: Mutex<HashMap<AccountId, Arc<MemberLimits>>>,
     /// When each token may be tried again, by its hash.
-    resting: Mutex<HashMap<String, Instant>>,
+    refused_until: Mutex<HashMap<String, Instant>>,
 }
 
 /// What this replica counts of an account that has quotas.
 pub(crate) struct MemberLimits {
     quotas: Quotas,
     calls: DefaultDirectRateLimiter,
-    /// What its machines send.
+    /// Limits the messages that the account's machines send.
     uploads: DefaultDirectRateLimiter,
     at_once: Arc<Semaphore>,
-    /// The bytes of events that have come since its oldest were last removed.
-    untrimmed: AtomicU64,
+    /// The bytes of events that have come since the account's oldest events were last removed.
+    untrimmed_bytes: AtomicU64,
 }
 
 impl MemberLimits {
@@ -56,20 +56,21 @@ impl MemberLimits {
         u64::from(self.quotas.event_megabytes) * 1_000_000
     }
 
-    /// Counting what is stored takes long, so it is done at first and then after each twentieth of the quota.
+    /// Counts `added` bytes, and says whether old events should be removed now. Measuring what is stored takes long, so
+    /// it is done at first and then after each twentieth of the quota.
     pub fn is_due_for_trimming(&self, added: usize) -> bool {
-        self.untrimmed.fetch_add(added as u64, Relaxed) + added as u64 >= self.event_bytes() / 20
+        self.untrimmed_bytes.fetch_add(added as u64, Relaxed) + added as u64 >= self.event_bytes() / 20
     }
 
     pub fn note_trimmed(&self) {
-        self.untrimmed.store(0, Relaxed);
+        self.untrimmed_bytes.store(0, Relaxed);
     }
 }
 
-/// A call's place among those that its account may have under way.
+/// Held while a call runs, to count it among those that its account may have under way.
 pub(crate) type CallPermit = Option<OwnedSemaphorePermit>;
 
-fn spend(limiter: &Limiter, id: &str) -> Spent {
+fn spend(limiter: &KeyedLimiter, id: &str) -> RateCheck {
     limiter.check_key(&id.into()).map_err(|denied| denied.wait_time_from(limiter.clock().now()))
 }
 
@@ -77,7 +78,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no panic under the lock")
 }
 
-fn rate_of(quotas: &Quotas) -> Quota {
+fn account_quota(quotas: &Quotas) -> Quota {
     Quota::per_second(quotas.calls_per_second).allow_burst(quotas.calls_per_second.saturating_mul(BURST_SECONDS))
 }
 
@@ -90,28 +91,30 @@ impl RateLimits {
             calls: RateLimiter::keyed(quota),
             verifications: RateLimiter::keyed(Quota::per_minute(VERIFICATIONS_A_MINUTE)),
             members: Mutex::default(),
-            resting: Mutex::default(),
+            refused_until: Mutex::default(),
         }
     }
 
-    pub fn spend_as_stranger(&self) -> Spent {
+    pub fn spend_as_stranger(&self) -> RateCheck {
         spend(&self.calls, "")
     }
 
-    pub fn verify(&self, caller: &Credential) -> Spent {
+    pub fn spend_on_verification(&self, caller: &Credential) -> RateCheck {
         spend(&self.verifications, &caller.id)
     }
 
-    pub fn rest(&self, token_hash: String) {
-        let (mut resting, now) = (lock(&self.resting), Instant::now());
-        resting.retain(|_, until| *until > now);
-        resting.insert(token_hash, now + REST);
+    pub fn remember_refusal(&self, token_hash: String) {
+        let mut refused_until = lock(&self.refused_until);
+        let now = Instant::now();
+        refused_until.retain(|_, until| *until > now);
+        refused_until.insert(token_hash, now + REFUSAL_CACHE_TIME);
     }
 
-    pub fn is_resting(&self, token_hash: &str) -> bool {
-        lock(&self.resting).get(token_hash).is_some_and(|until| *until > Instant::now())
+    pub fn was_just_refused(&self, token_hash: &str) -> bool {
+        lock(&self.refused_until).get(token_hash).is_some_and(|until| *until > Instant::now())
     }
 
+    /// Returns the limits of a member's account. The operator's account has none.
     async fn member(&self, account: AccountId) -> Result<Option<Arc<MemberLimits>>> {
         if account == AccountId::FIRST {
             return Ok(None);
@@ -119,36 +122,38 @@ impl RateLimits {
         let quotas = self.store.account(account).await?.quotas;
         let mut members = lock(&self.members);
         let member = members.remove(&account).filter(|known| known.quotas == quotas).unwrap_or_else(|| {
-            let [calls, uploads] = [(); 2].map(|()| RateLimiter::direct(rate_of(&quotas)));
+            let calls = RateLimiter::direct(account_quota(&quotas));
+            let uploads = RateLimiter::direct(account_quota(&quotas));
             let at_once = Semaphore::new(quotas.calls_at_once as usize).into();
-            Arc::new(MemberLimits { quotas, calls, uploads, at_once, untrimmed: (u64::MAX / 2).into() })
+            Arc::new(MemberLimits { quotas, calls, uploads, at_once, untrimmed_bytes: (u64::MAX / 2).into() })
         });
         members.insert(account, member.clone());
         Ok(Some(member))
     }
 
     /// Counts one call against a credential or a hook, and against its account.
-    pub async fn spend(&self, account: AccountId, id: &str) -> Result<Spent<CallPermit>> {
+    pub async fn spend(&self, account: AccountId, id: &str) -> Result<RateCheck<CallPermit>> {
         if let Err(wait) = spend(&self.calls, id) {
             return Ok(Err(wait));
         }
-        let (mut budgets, mut seat) = (vec![(id.to_owned(), self.quota)], None);
+        let mut budgets = vec![(id.to_owned(), self.quota)];
+        let mut permit = None;
         if let Some(member) = self.member(account).await? {
-            seat = member.at_once.clone().try_acquire_owned().ok().filter(|_| member.calls.check().is_ok());
-            if seat.is_none() {
-                return Ok(Err(REST));
+            permit = member.at_once.clone().try_acquire_owned().ok().filter(|_| member.calls.check().is_ok());
+            if permit.is_none() {
+                return Ok(Err(REFUSAL_CACHE_TIME));
             }
-            budgets.push((format!("account {}", account.0), rate_of(&member.quotas)));
+            budgets.push((format!("account {}", account.0), account_quota(&member.quotas)));
         }
         for (name, quota) in budgets.iter().filter(|_| self.store.is_shared()) {
             if !self.store.spend(name, quota.replenish_interval(), quota.burst_size()).await? {
                 return Ok(Err(quota.replenish_interval()));
             }
         }
-        Ok(Ok(seat))
+        Ok(Ok(permit))
     }
 
-    /// Slows an account's machines to its rate. What they send waits in their ledgers meanwhile.
+    /// Slows an account's machines to its rate. What they have to send waits in their host stores meanwhile.
     pub async fn pace_upload(&self, account: AccountId) -> Result<Option<Arc<MemberLimits>>> {
         let member = self.member(account).await?;
         if let Some(member) = &member {

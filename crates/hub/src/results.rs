@@ -9,7 +9,7 @@ use tieline_core::{
     text::{self, quote},
 };
 
-/// A place in a list. Callers only hand it back.
+/// A position in a list. Callers only hand it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor(pub i64);
 
@@ -27,7 +27,8 @@ impl FromStr for Cursor {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let number = text.trim().parse().ok().filter(|number| *number >= 0);
         number.map(Self).ok_or_else(|| {
-            Refusal::invalid(format!("{} is not a cursor; pass the one from the last result, or none", quote(text)))
+            Refusal::invalid(format!("{} is not a cursor", quote(text)))
+                .with_advice("pass the one from the last result, or none")
         })
     }
 }
@@ -53,9 +54,9 @@ impl Render for Done {
 /// How many rows are read for one page.
 pub(crate) const ROWS: i64 = 100;
 
-pub(crate) struct Page<T> {
+pub(crate) struct ResultPage<T> {
     pub items: Vec<T>,
-    /// The last item's place, if there may be more after it.
+    /// The last item's position, if there may be more after it.
     pub next: Option<Cursor>,
 }
 
@@ -63,19 +64,25 @@ pub(crate) fn json_size(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).expect("results are plain data").len()
 }
 
-/// Takes rows, each with its place, until `limit` are taken or the result would pass its size with `used` bytes beside
-/// them. The first row is always taken, so paging always moves on. Read one row more than `limit`.
-pub(crate) fn fill<T: Serialize>(rows: impl IntoIterator<Item = (i64, T)>, limit: i64, mut used: usize) -> Page<T> {
-    let (mut items, mut last) = (Vec::new(), None);
+/// Fills a page from rows, each with its position. It stops when `limit` rows are taken, or when the result would pass
+/// its size with `used` bytes beside them. The first row is always taken, so paging always moves on. The caller has to
+/// read one row more than `limit`.
+pub(crate) fn fill<T: Serialize>(
+    rows: impl IntoIterator<Item = (i64, T)>,
+    limit: i64,
+    mut used: usize,
+) -> ResultPage<T> {
+    let mut items = Vec::new();
+    let mut last = None;
     for (seq, item) in rows {
         used += json_size(&item) + 1;
         if last.is_some() && (items.len() as i64 == limit || used > limits::RESULT_BYTES) {
-            return Page { items, next: last };
+            return ResultPage { items, next: last };
         }
         items.push(item);
         last = Some(Cursor(seq));
     }
-    Page { items, next: None }
+    ResultPage { items, next: None }
 }
 
 /// The line that tells a reader how to get the next page.
@@ -104,7 +111,7 @@ pub fn as_data(result: &(impl Serialize + Render)) -> Value {
     data
 }
 
-/// Outside text, each line on its own behind a bar, so none of it can pass for a line of ours.
+/// Quotes outside text with each line behind a bar, so that none of it can pass for a line of tieline's.
 pub(crate) fn quoted(words: &str) -> String {
     text::plain(words).trim_end().lines().flat_map(|line| [QUOTE_MARK, line]).collect()
 }
@@ -133,4 +140,9 @@ pub trait Render {
     fn pictures(&self) -> Vec<String> {
         Vec::new()
     }
+}
+
+/// The paragraph that tells a model how to get the next part of a long text. It is empty after the last part.
+pub(crate) fn next_part_note(next_offset: Option<usize>) -> String {
+    next_offset.map(|offset| format!("\n\nThere is more: call again with offset {offset}.")).unwrap_or_default()
 }

@@ -11,13 +11,15 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{events, results::ROWS, state::Hub};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const SWEEP: Duration = Duration::from_secs(60 * 60);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(60 * 60);
 
 pub(crate) async fn run(hub: Hub) {
-    let sweeping = async {
+    let cleaning = async {
         loop {
-            sweep(&hub).await.unwrap_or_else(|error| tracing::warn!("old records were not removed: {error}"));
-            sleep(SWEEP).await;
+            remove_old_records(&hub)
+                .await
+                .unwrap_or_else(|error| tracing::warn!("old records were not removed: {error}"));
+            sleep(CLEANUP_INTERVAL).await;
         }
     };
     let delivering = async {
@@ -30,9 +32,10 @@ pub(crate) async fn run(hub: Hub) {
             hub.store.reread();
         }
     };
-    tokio::join!(sweeping, delivering);
+    tokio::join!(cleaning, delivering);
 }
 
+/// Waits until the database is restored from a backup.
 async fn next_restore(hub: &Hub) {
     let Ok(mut changes) =
         hub.store.watch_restores().inspect_err(|error| tracing::warn!("restart after a restore: {error}"))
@@ -49,23 +52,27 @@ async fn next_restore(hub: &Hub) {
     }
 }
 
-async fn sweep(hub: &Hub) -> Result<()> {
-    let (store, Retention { events, attachments }, now) = (&hub.store, hub.settings.retention, Timestamp::now());
-    let (mut after, mut removed) = (0, [0; 2]);
+async fn remove_old_records(hub: &Hub) -> Result<()> {
+    let store = &hub.store;
+    let Retention { events, attachments } = hub.settings.retention;
+    let now = Timestamp::now();
+    let mut after = 0;
+    let mut removed_events = 0;
+    let mut removed_attachments = 0;
     while let accounts @ [.., last] = &store.accounts(after, ROWS).await?[..] {
         after = last.id.0;
         for account in accounts.iter().map(|account| account.id) {
             store.forget_keys(account, now - limits::KEY_LIFETIME).await?;
             if events > 0 {
-                removed[0] += store.forget_history(account, now - DAY * events.into()).await?;
+                removed_events += store.forget_history(account, now - DAY * events.into()).await?;
             }
             if attachments > 0 {
-                removed[1] += store.forget_attachments(account, now - DAY * attachments.into()).await?;
+                removed_attachments += store.forget_attachments(account, now - DAY * attachments.into()).await?;
             }
         }
     }
-    if removed != [0; 2] {
-        tracing::info!("removed {} old events and receipts, and {} old attachments", removed[0], removed[1]);
+    if removed_events + removed_attachments > 0 {
+        tracing::info!("removed {removed_events} old events and receipts, and {removed_attachments} old attachments");
     }
     Ok(())
 }

@@ -28,16 +28,17 @@ pub(crate) fn refuse_stranger(hub: &Hub, response: impl IntoResponse) -> Respons
 }
 
 /// How long a body may send nothing.
-const BODY_STALL: Duration = Duration::from_secs(10);
+const BODY_STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A path, and what answers there.
+/// A path and its handlers.
 pub(crate) type Route = (&'static str, MethodRouter<Hub>);
 
 /// Reads a whole body, giving up as soon as it passes `limit` or stalls.
 pub(crate) async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
     loop {
-        match tokio::time::timeout(BODY_STALL, chunks.next()).await {
+        match tokio::time::timeout(BODY_STALL_TIMEOUT, chunks.next()).await {
             Ok(None) => return Ok(bytes.into()),
             Ok(Some(Ok(chunk))) if bytes.len() + chunk.len() <= limit => bytes.extend_from_slice(&chunk),
             Ok(Some(Ok(_))) => {

@@ -302,13 +302,13 @@ async fn a_hook_stores_each_call_once(location: DatabaseLocation) {
 async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: DatabaseLocation) {
     let (store, start) = (with_machines(&location, &["box"]).await, Timestamp::now());
     let (holder, minute) = (credential("box", "box"), Duration::from_secs(60));
-    let pass = |hash: &str| DerivedToken {
+    let token = |hash: &str| DerivedToken {
         hash: hash.into(),
         kind: "refresh",
         expires: start + 9999 * minute,
         doc: ().into(),
     };
-    store.add_pass(&holder, pass("first"), start).await.unwrap();
+    store.add_derived_token(&holder, token("first"), start).await.unwrap();
     for (hash, successor, minutes, works) in [
         ("first", "a", 0, true),
         ("first", "b", 9, true),
@@ -322,7 +322,8 @@ async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: Database
         ("late", "late2", 6003, true),
         ("later", "later2", 6004, true),
     ] {
-        let rotated = store.rotate_pass(hash, &holder, &[pass(successor)], 10 * minute, start + minutes * minute).await;
+        let rotated =
+            store.rotate_derived_token(hash, &holder, &[token(successor)], 10 * minute, start + minutes * minute).await;
         assert_eq!(rotated.unwrap(), works, "{hash} after {minutes} minutes");
     }
 }

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use tieline_core::Name;
 use tieline_hub::{
     Cursor,
-    accounts::{AddAccount, Invitation, Invite, ListAccounts, SetAccount, SwitchAccount},
+    accounts::{AddAccount, Invitation, InviteToAccount, ListAccounts, SetAccount, SwitchAccount},
     is_local,
 };
 
@@ -96,7 +96,7 @@ impl AccountCommand {
             Self::Add { name, email, token, json } => {
                 hand_over(&as_owner(home, AddAccount { name, email, token }).await?, json)
             }
-            Self::Invite { name } => hand_over(&as_owner(home, Invite { name }).await?, false),
+            Self::Invite { name } => hand_over(&as_owner(home, InviteToAccount { name }).await?, false),
             Self::List { cursor, json } => host::print(&as_owner(home, ListAccounts { cursor }).await?, json),
             Self::Set {
                 name,

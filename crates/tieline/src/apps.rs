@@ -8,7 +8,7 @@ use qrcode::{EcLevel, QrCode, render::unicode::Dense1x2};
 use tieline_core::Name;
 use tieline_hub::{
     Cursor, Operation,
-    accounts::{Disconnect, GetControl, GrantComputer, ListApps, ReadAuditLog, SetControl},
+    accounts::{DisconnectApp, GetControl, GrantComputer, ListApps, ReadAuditLog, SetControl},
     auth::CreateLink,
     events::{
         hooks::{AddHook, ListHooks, RemoveHook},
@@ -164,7 +164,7 @@ impl AppsCommand {
                 Ok(())
             }
             Self::Apps(Apps::List(format)) => show(home, ListApps {}, format.json).await,
-            Self::Apps(Apps::Disconnect { name }) => show(home, Disconnect { name }, false).await,
+            Self::Apps(Apps::Disconnect { name }) => show(home, DisconnectApp { name }, false).await,
             Self::Apps(Apps::Computer { name, state }) => {
                 show(home, GrantComputer { name, on: state == Switch::On }, false).await
             }

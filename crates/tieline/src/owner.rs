@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tieline_core::{LandingOutcome, Name, QuestionId, Scope, TaskId};
 use tieline_host::{LandingKind, LandingRequest, os};
 use tieline_hub::{
-    auth::oauth::{DecideJoin, device::code_in},
+    auth::oauth::{DecideJoin, device::normalize_user_code},
     tasks::Decide,
 };
 use tokio_util::sync::CancellationToken;
@@ -57,7 +57,7 @@ impl Decision {
     }
 
     async fn send(self, home: &Home, allow: bool, for_task: bool) -> Result<()> {
-        if let Some(code) = code_in(&self.id) {
+        if let Some(code) = normalize_user_code(&self.id) {
             if home.running_hub().is_none()
                 && crate::home::variable("URL").is_none()
                 && let Some(member) = Membership::load(home, Scope::Machine)?

@@ -13,7 +13,7 @@ use crate::{
 pub struct GetAddress {}
 
 #[derive(Serialize, Deserialize)]
-pub struct HubAddress {
+pub struct AddressInfo {
     pub public: Option<String>,
     pub instance: String,
 }
@@ -22,14 +22,14 @@ impl Operation for GetAddress {
     const NAME: &str = "address";
     const SCOPE: Scope = Scope::Owner;
     const EFFECT: Effect = Effect::Reads;
-    type Output = HubAddress;
+    type Output = AddressInfo;
 
-    async fn run(self, call: &Call) -> Result<HubAddress, Refusal> {
-        Ok(HubAddress { public: call.hub.addresses.public_origin(), instance: call.hub.instance_id() })
+    async fn run(self, call: &Call) -> Result<AddressInfo, Refusal> {
+        Ok(AddressInfo { public: call.hub.addresses.public_origin(), instance: call.hub.instance_id() })
     }
 }
 
-impl Render for HubAddress {
+impl Render for AddressInfo {
     fn render(&self, _: Reader) -> String {
         self.public.clone().unwrap_or_default()
     }

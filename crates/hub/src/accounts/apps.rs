@@ -9,13 +9,15 @@ use tieline_core::{Name, Reader, Refusal, Scope};
 use crate::{
     auth::RevokeToken,
     credentials::{AppDetails, is_connected_app},
-    events::{self, Watched},
+    events::{self, SubscriptionView},
     operation::{Call, Effect, Operation},
     results::{Done, Render},
 };
 
 async fn require_app(call: &Call, name: &Name) -> Result<(), Refusal> {
-    let missing = || Refusal::not_found(format!("no connected app is named {name}; `tieline apps list` shows them"));
+    let missing = || {
+        Refusal::not_found(format!("no connected app is named {name}")).with_command("list them", "tieline apps list")
+    };
     is_connected_app(&call.hub.store, call.caller.account, name).await?.then_some(()).ok_or_else(missing)
 }
 
@@ -24,20 +26,20 @@ async fn require_app(call: &Call, name: &Name) -> Result<(), Refusal> {
 pub struct ListApps {}
 
 #[derive(Serialize, Deserialize)]
-pub struct App {
+pub struct AppView {
     pub name: Name,
-    /// None for a plain token, which is listed while it has subscriptions.
+    /// This is `None` for a plain token, which is listed only while it has subscriptions.
     #[serde(flatten)]
     pub about: Option<AppDetails>,
     pub connected: Timestamp,
-    /// Whether it may use the `computer__*` tools.
+    /// Whether the app may use the `computer__*` tools.
     pub computer: bool,
-    pub subscriptions: Vec<Watched>,
+    pub subscriptions: Vec<SubscriptionView>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct AppList {
-    pub apps: Vec<App>,
+    pub apps: Vec<AppView>,
 }
 
 impl Operation for ListApps {
@@ -47,14 +49,16 @@ impl Operation for ListApps {
     type Output = AppList;
 
     async fn run(self, call: &Call) -> Result<AppList, Refusal> {
-        let (store, account, mut apps) = (&call.hub.store, call.caller.account, Vec::new());
-        let mut abouts: HashMap<_, AppDetails> =
+        let store = &call.hub.store;
+        let account = call.caller.account;
+        let mut apps = Vec::new();
+        let mut details_by_id: HashMap<_, AppDetails> =
             store.apps(account).await?.into_iter().map(|(app, about)| (app.id, about)).collect();
         for credential in store.credentials(account).await? {
-            let (about, subscriptions) =
-                (abouts.remove(&credential.id), events::watched_by(&call.hub, &credential).await?);
+            let about = details_by_id.remove(&credential.id);
+            let subscriptions = events::subscriptions_of(&call.hub, &credential).await?;
             if about.is_some() || !subscriptions.is_empty() {
-                apps.push(App {
+                apps.push(AppView {
                     computer: credential.scope == Scope::Computer,
                     name: credential.name,
                     about,
@@ -69,16 +73,19 @@ impl Operation for ListApps {
 
 impl Render for AppList {
     fn render(&self, _: Reader) -> String {
-        let lines = |App { name, about, connected, computer, subscriptions }: &App| {
-            let watched = subscriptions.iter().map(|Watched { event, filter, host, expires, last_error, .. }| {
-                let trouble = last_error.map(|fault| format!(", failing with {}", serde_json::json!(fault)));
-                let filter: String = filter.iter().map(|(field, value)| format!(" {field}={value}")).collect();
-                let end = expires.map(|at| format!(" until {at:.0}")).unwrap_or_default();
-                format!("\n  {event}{filter} to {host}{end}{}", trouble.unwrap_or_default())
-            });
-            let about = about.as_ref().map_or("a token\t-".into(), |it| format!("{:?}\t{}", it.client, it.destination));
+        let lines = |AppView { name, about, connected, computer, subscriptions }: &AppView| {
+            let subscriptions_text =
+                subscriptions.iter().map(|SubscriptionView { event, filter, host, expires, last_error, .. }| {
+                    let failure = last_error.map(|fault| format!(", failing with {}", serde_json::json!(fault)));
+                    let filter: String = filter.iter().map(|(field, value)| format!(" {field}={value}")).collect();
+                    let expiry = expires.map(|at| format!(" until {at:.0}")).unwrap_or_default();
+                    format!("\n  {event}{filter} to {host}{expiry}{}", failure.unwrap_or_default())
+                });
+            let about = about
+                .as_ref()
+                .map_or("a token\t-".into(), |details| format!("{:?}\t{}", details.client, details.destination));
             let computer = if *computer { "\tmay use computers" } else { "" };
-            format!("{name}\t{about}\t{connected:.0}{computer}{}", watched.collect::<String>())
+            format!("{name}\t{about}\t{connected:.0}{computer}{}", subscriptions_text.collect::<String>())
         };
         self.apps.iter().map(lines).collect::<Vec<_>>().join("\n")
     }
@@ -86,11 +93,11 @@ impl Render for AppList {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Disconnect {
+pub struct DisconnectApp {
     pub name: Name,
 }
 
-impl Operation for Disconnect {
+impl Operation for DisconnectApp {
     const NAME: &str = "apps_disconnect";
     const SCOPE: Scope = Scope::Owner;
     const EFFECT: Effect = Effect::Changes;
@@ -103,7 +110,7 @@ impl Operation for Disconnect {
     }
 }
 
-/// Gives a connected app the scope `computer`, or takes it back. Signing in never does.
+/// Gives a connected app the scope `computer`, or takes it back. Connecting an app never gives it that scope.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GrantComputer {
@@ -122,9 +129,10 @@ impl Operation for GrantComputer {
         require_app(call, &name).await?;
         call.hub.store.set_scope(call.caller.account, &name, if on { Scope::Computer } else { Scope::App }).await?;
         call.hub.store.nudge(call.caller.account);
-        Ok(Done::new(match on {
-            true => format!("{name} may use computers. Have the app refresh its list of tools."),
-            false => format!("{name} may no longer use computers."),
+        Ok(Done::new(if on {
+            format!("{name} may use computers. Have the app refresh its list of tools.")
+        } else {
+            format!("{name} may no longer use computers.")
         }))
     }
 }

@@ -29,7 +29,11 @@ impl Operation for ReadAuditLog {
     type Output = AuditPage;
 
     async fn run(self, call: &Call) -> Result<AuditPage, Refusal> {
-        let rows = call.hub.store.audit(call.caller.account, self.cursor.map_or(i64::MAX, |it| it.0), ROWS + 1).await?;
+        let rows = call
+            .hub
+            .store
+            .audit(call.caller.account, self.cursor.map_or(i64::MAX, |cursor| cursor.0), ROWS + 1)
+            .await?;
         let page = results::fill(rows, ROWS, 0);
         Ok(AuditPage { entries: page.items, cursor: page.next })
     }

@@ -69,9 +69,10 @@ impl Operation for GetControl {
 
 impl Render for ControlStatus {
     fn render(&self, _: Reader) -> String {
-        match self.agent_control {
-            true => "Agent control is on.".into(),
-            false => "Agent control is off: no app can send, read or get events. The owner turns it on with `tieline control on`.".into(),
+        if self.agent_control {
+            "Agent control is on.".into()
+        } else {
+            "Agent control is off: no app can send, read or get events. The owner turns it on with `tieline control on`.".into()
         }
     }
 }

@@ -18,9 +18,11 @@ use crate::{
     secrets::new_token,
 };
 
-async fn named(call: &Call, name: &Name) -> Result<Account, Refusal> {
+async fn find_account(call: &Call, name: &Name) -> Result<Account, Refusal> {
     let found = call.hub.store.account_named(name).await?;
-    found.ok_or_else(|| Refusal::not_found(format!("no account is named {name}; `tieline account list` shows them")))
+    found.ok_or_else(|| {
+        Refusal::not_found(format!("no account is named {name}")).with_command("list them", "tieline account list")
+    })
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,21 +30,21 @@ async fn named(call: &Call, name: &Name) -> Result<Account, Refusal> {
 pub struct AddAccount {
     pub name: Name,
     pub email: Option<String>,
-    /// For a token with the scope owner, in place of a link.
+    /// Whether to make a token with the scope owner, in place of a link.
     #[serde(default)]
     pub token: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Invite {
+pub struct InviteToAccount {
     pub name: Name,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Invitation {
     pub name: Name,
-    /// It signs one browser in to the account.
+    /// A link that signs one browser in to the account.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -57,13 +59,14 @@ impl Operation for AddAccount {
     type Output = Invitation;
 
     async fn run(self, call: &Call) -> Result<Invitation, Refusal> {
-        let (name, address) = (self.name, parse_email(&self.email.unwrap_or_default())?);
+        let name = self.name;
+        let address = parse_email(&self.email.unwrap_or_default())?;
         let account = call.hub.store.add_account(&name, address.as_deref()).await?.ok_or_else(|| {
-            Refusal::conflict(
-                "an account has that name or email; `tieline account list` shows it, and `tieline account invite NAME` makes a new link")
+            Refusal::conflict("an account has that name or email")
+                .with_advice("`tieline account list` shows it, and `tieline account invite NAME` makes a new link")
         })?;
         if !self.token {
-            return Invite { name }.run(call).await;
+            return InviteToAccount { name }.run(call).await;
         }
         let token = new_token().expose_secret().to_owned();
         call.hub
@@ -74,7 +77,7 @@ impl Operation for AddAccount {
     }
 }
 
-impl Operation for Invite {
+impl Operation for InviteToAccount {
     const NAME: &str = "account_invite";
     const SCOPE: Scope = Scope::Owner;
     const CALLERS: Callers = Callers::Operator;
@@ -82,19 +85,22 @@ impl Operation for Invite {
     type Output = Invitation;
 
     async fn run(self, call: &Call) -> Result<Invitation, Refusal> {
-        let (hub, Account { id, name, is_disabled, .. }) = (&call.hub, named(call, &self.name).await?);
+        let hub = &call.hub;
+        let Account { id, name, is_disabled, .. } = find_account(call, &self.name).await?;
         if is_disabled {
-            return Err(Refusal::conflict(format!("{name} is disabled; first run `tieline account enable {name}`")));
+            return Err(Refusal::conflict(format!("{name} is disabled"))
+                .with_command("enable it", format!("tieline account enable {name}")));
         }
-        let (owner, (word, pass)) = (owner_credential(&hub.store, id).await?, DerivedTokenKind::INVITATION.issue(()));
-        hub.store.add_pass(&owner, pass, Timestamp::now()).await?;
-        // The link would let the operator in too, so the member can see that it was made.
+        let owner = owner_credential(&hub.store, id).await?;
+        let (token, stored) = DerivedTokenKind::INVITATION.issue(());
+        hub.store.add_derived_token(&owner, stored, Timestamp::now()).await?;
+        // The link would let the operator in too, so the member's audit log shows that it was made.
         hub.audit(
             &owner,
             AuditRecord { who: Name::nearest("operator"), ..AuditRecord::new(&owner, "invitation.create", None) },
         )
         .await;
-        Ok(Invitation { name, url: Some(hub.url_of(&format!("{SIGN_IN_PATH}#{word}"))), token: None })
+        Ok(Invitation { name, url: Some(hub.url_of(&format!("{SIGN_IN_PATH}#{token}"))), token: None })
     }
 }
 
@@ -112,7 +118,7 @@ pub struct ListAccounts {
 
 #[derive(Serialize, Deserialize)]
 pub struct AccountView {
-    /// What the logs call it.
+    /// The number that the hub's logs call the account by.
     pub id: AccountId,
     pub name: Name,
     pub email: Option<String>,
@@ -141,7 +147,8 @@ impl Operation for ListAccounts {
 
     async fn run(self, call: &Call) -> Result<AccountList, Refusal> {
         let accounts = call.hub.store.accounts(self.cursor.map_or(0, |cursor| cursor.0), ROWS + 1).await?;
-        let page = results::fill(accounts.into_iter().map(|it| (it.id.0, AccountView::from(it))), ROWS, 0);
+        let page =
+            results::fill(accounts.into_iter().map(|account| (account.id.0, AccountView::from(account))), ROWS, 0);
         Ok(AccountList { accounts: page.items, cursor: page.next })
     }
 }
@@ -149,7 +156,11 @@ impl Operation for ListAccounts {
 impl Render for AccountView {
     fn render(&self, _: Reader) -> String {
         let quotas = serde_json::json!(self.quotas).as_object().map_or("no quotas".into(), |quotas| {
-            quotas.iter().map(|(name, most)| format!("{}={most}", name.replace('_', "-"))).collect::<Vec<_>>().join(" ")
+            quotas
+                .iter()
+                .map(|(name, limit)| format!("{}={limit}", name.replace('_', "-")))
+                .collect::<Vec<_>>()
+                .join(" ")
         });
         let state = if self.disabled { "disabled" } else { "active" };
         format!("{}	{}	{state}	{}	{quotas}", self.id.0, self.name, self.email.as_deref().unwrap_or("-"))
@@ -163,12 +174,12 @@ impl Render for AccountList {
     }
 }
 
-/// What is left out stays as it is.
+/// Changes an account's email address or its quotas. What is left out stays as it is.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SetAccount {
     pub name: Name,
-    /// "none" removes it.
+    /// The value "none" removes the address.
     pub email: Option<String>,
     pub machines: Option<u32>,
     pub tokens: Option<u32>,
@@ -187,7 +198,8 @@ impl Operation for SetAccount {
     type Output = AccountView;
 
     async fn run(self, call: &Call) -> Result<AccountView, Refusal> {
-        let (store, Account { id, quotas: old, .. }) = (&call.hub.store, named(call, &self.name).await?);
+        let store = &call.hub.store;
+        let Account { id, quotas: old, .. } = find_account(call, &self.name).await?;
         let quotas = Quotas {
             machines: self.machines.unwrap_or(old.machines),
             tokens: self.tokens.unwrap_or(old.tokens),
@@ -198,12 +210,13 @@ impl Operation for SetAccount {
             calls_at_once: self.calls_at_once.unwrap_or(old.calls_at_once),
         };
         if quotas != old && id == AccountId::FIRST {
-            return Err(Refusal::invalid("the operator's own account has no quotas; name a member's"));
+            return Err(Refusal::invalid("the operator's own account has no quotas").with_advice("name a member's"));
         }
         if let Some(given) = self.email {
             let address = if given.trim().eq_ignore_ascii_case("none") { None } else { parse_email(&given)? };
             if !store.set_email(id, address.as_deref()).await? {
-                return Err(Refusal::conflict("another account has that email; `tieline account list` shows which"));
+                return Err(Refusal::conflict("another account has that email")
+                    .with_command("see which", "tieline account list"));
             }
         }
         if quotas != old {
@@ -228,9 +241,10 @@ impl Operation for SwitchAccount {
     type Output = Done;
 
     async fn run(self, call: &Call) -> Result<Done, Refusal> {
-        let (hub, Account { id, name, .. }) = (&call.hub, named(call, &self.name).await?);
+        let hub = &call.hub;
+        let Account { id, name, .. } = find_account(call, &self.name).await?;
         if id == AccountId::FIRST {
-            return Err(Refusal::invalid("the operator's own account is always on; name a member's"));
+            return Err(Refusal::invalid("the operator's own account is always on").with_advice("name a member's"));
         }
         hub.store.set_disabled(id, !self.on).await?;
         if self.on {

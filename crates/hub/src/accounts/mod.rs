@@ -9,8 +9,8 @@ mod members;
 pub(crate) use self::control::TurnControlOff;
 pub use self::{
     address::GetAddress,
-    apps::{Disconnect, GrantComputer, ListApps},
+    apps::{DisconnectApp, GrantComputer, ListApps},
     audit_log::ReadAuditLog,
     control::{GetControl, SetControl},
-    members::{AddAccount, Invitation, Invite, ListAccounts, SetAccount, SwitchAccount},
+    members::{AddAccount, Invitation, InviteToAccount, ListAccounts, SetAccount, SwitchAccount},
 };

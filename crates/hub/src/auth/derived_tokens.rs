@@ -1,4 +1,4 @@
-//! Passes: random words that stand in for a credential, each for one purpose and a time.
+//! Derived tokens: random tokens that stand in for a credential, each for one purpose and a limited time.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tieline_store::hub::{DerivedToken, LiveDerivedToken};
 use super::{hash, new_token};
 use crate::state::Hub;
 
-const DAY: u64 = 24 * 60 * 60;
+const DAY_SECONDS: u64 = 24 * 60 * 60;
 
 #[derive(Clone, Copy)]
 pub(crate) struct DerivedTokenKind {
@@ -21,23 +21,23 @@ pub(crate) struct DerivedTokenKind {
 
 impl DerivedTokenKind {
     pub const LINK: Self = Self::new("link", 10 * 60);
-    /// A link that has to last until a person reads their mail.
-    pub const INVITATION: Self = Self::new("link", 7 * DAY);
-    pub const SESSION: Self = Self::new("session", 30 * DAY);
-    /// A session on its way to the host name that it is kept at.
+    /// An invitation is a sign-in link that has to last until a person reads their mail.
+    pub const INVITATION: Self = Self::new("link", 7 * DAY_SECONDS);
+    pub const SESSION: Self = Self::new("session", 30 * DAY_SECONDS);
+    /// A handover token takes a session to the host name that it is kept at.
     pub const HANDOVER: Self = Self::new("handover", 2 * 60);
-    pub const PASSKEY: Self = Self::new("passkey", 100 * 365 * DAY);
-    /// One that a passkey has signed, kept for as long as it could be signed again.
+    pub const PASSKEY: Self = Self::new("passkey", 100 * 365 * DAY_SECONDS);
+    /// A challenge that a passkey has signed is kept for as long as it could be replayed.
     pub const CHALLENGE: Self = Self::new("challenge", 5 * 60);
     pub const CODE: Self = Self::new("code", 5 * 60);
     pub const ACCESS: Self = Self::new("access", 60 * 60);
-    pub const REFRESH: Self = Self::new("refresh", 90 * DAY);
+    pub const REFRESH: Self = Self::new("refresh", 90 * DAY_SECONDS);
 
     const fn new(name: &'static str, seconds: u64) -> Self {
         Self { name, lifetime: Duration::from_secs(seconds) }
     }
 
-    /// The word for its holder, and what is stored of it.
+    /// Makes a token. Returns it for its holder, with what has to be stored of it.
     pub fn issue(self, details: impl Serialize) -> (String, DerivedToken) {
         let token = new_token().expose_secret().to_owned();
         let stored = self.stored_form(&token, details);
@@ -54,9 +54,9 @@ impl DerivedTokenKind {
         }
     }
 
-    /// Each with its hash, newest first.
+    /// Lists the details of an account's tokens of this kind, each with its hash, newest first.
     pub async fn list<T: DeserializeOwned>(self, hub: &Hub, account: AccountId) -> Result<Vec<(String, T)>, Refusal> {
-        Ok(hub.store.passes(account, self.name, Timestamp::now()).await?)
+        Ok(hub.store.derived_tokens(account, self.name, Timestamp::now()).await?)
     }
 
     pub async fn find<T: DeserializeOwned>(
@@ -64,6 +64,6 @@ impl DerivedTokenKind {
         hub: &Hub,
         token: &str,
     ) -> Result<Option<LiveDerivedToken<T>>, Refusal> {
-        Ok(hub.store.pass(self.name, &hash(token), Timestamp::now()).await?)
+        Ok(hub.store.derived_token(self.name, &hash(token), Timestamp::now()).await?)
     }
 }

@@ -1,4 +1,8 @@
-//! Asking the team's OpenID Connect provider who someone is, by the code flow with PKCE.
+//! Asks the team's OpenID Connect provider who someone is, by the code flow with PKCE.
+//!
+//! The ID token comes straight from the provider over TLS, which OpenID Connect Core (3.1.3.7) accepts in place of
+//! checking its signature. Strangers can start sign-ins too, so no sign-in is refused because there are many: each
+//! waits its turn at the provider.
 //!
 //! The ID token comes straight from the provider over TLS, which OpenID Connect Core (3.1.3.7) takes for its signature.
 //! Strangers can start sign-ins too, so none is refused for their number: all wait their turn at the provider.
@@ -20,15 +24,15 @@ use tokio::{
 use url::{Url, form_urlencoded};
 
 use super::{hash, parse_email};
-use crate::settings::OidcProvider;
+use crate::{paths::url_encode, settings::OidcProvider};
 
 const GOOGLE: &str = "https://accounts.google.com";
 const REQUESTS_AT_ONCE: usize = 8;
-const DISCOVERY_KEPT_FOR: Duration = Duration::from_secs(10 * 60);
-const FAILURE_KEPT_FOR: Duration = Duration::from_secs(1);
+const DISCOVERY_CACHE_TIME: Duration = Duration::from_secs(10 * 60);
+const FAILURE_CACHE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
-struct Discovery {
+struct ProviderMetadata {
     issuer: String,
     authorization_endpoint: String,
     token_endpoint: String,
@@ -39,68 +43,79 @@ struct Discovery {
 /// What a hub keeps of its provider between sign-ins.
 pub(crate) struct OidcClient {
     provider: OidcProvider,
-    /// With the time at which it is asked for again.
-    discovered: Mutex<Option<(Instant, Result<Discovered, Refusal>)>>,
-    turns: Semaphore,
+    /// The last discovery's result, with the time at which it is asked for again.
+    discovered: Mutex<Option<(Instant, Result<DiscoveredProvider, Refusal>)>>,
+    request_permits: Semaphore,
 }
 
-type Discovered = Arc<(reqwest::Client, Discovery)>;
+type DiscoveredProvider = Arc<(reqwest::Client, ProviderMetadata)>;
 
-/// Whom the provider signed in.
+/// The user whom the provider signed in.
 pub(crate) struct OidcUser {
     pub identity: String,
-    /// Only if the provider vouches for it.
+    /// The user's address, only if the provider has verified it.
     pub email: Option<String>,
     /// Whether one of [`OidcProvider::domains`] is theirs.
     pub is_on_the_team: bool,
 }
 
-fn fault(why: impl std::fmt::Display) -> Refusal {
+fn provider_error(why: impl std::fmt::Display) -> Refusal {
     tracing::warn!("a sign-in through the provider failed; check [oidc] in config.toml: {why}");
-    Refusal::unavailable("the sign-in provider could not be used; try again, or ask the hub's operator to read its log")
+    Refusal::unavailable("the sign-in provider could not be used")
+        .with_advice("try again, or ask the hub's operator to read its log")
 }
 
-/// The provider is the operator's choice, so it may be private.
-fn client() -> Result<reqwest::Client, Refusal> {
+/// The provider is the operator's choice, so this client may reach private addresses.
+fn http_client() -> Result<reqwest::Client, Refusal> {
     let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-    builder.timeout(Duration::from_secs(10)).build().map_err(fault)
+    builder.timeout(Duration::from_secs(10)).build().map_err(provider_error)
 }
 
 async fn fetch<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, Refusal> {
-    let response =
-        request.header(header::ACCEPT, "application/json").send().await.map_err(|error| fault(format!("{error:?}")))?;
+    let response = request
+        .header(header::ACCEPT, "application/json")
+        .send()
+        .await
+        .map_err(|error| provider_error(format!("{error:?}")))?;
     if !response.status().is_success() {
-        let (url, status) = (response.url().clone(), response.status());
-        return Err(fault(format!(
+        let url = response.url().clone();
+        let status = response.status();
+        return Err(provider_error(format!(
             "{url} answered {status} {}",
             response.json::<Value>().await.unwrap_or_default()["error"]
         )));
     }
-    response.json().await.map_err(fault)
+    response.json().await.map_err(provider_error)
 }
 
 impl OidcProvider {
-    async fn discover(&self) -> Result<Discovered, Refusal> {
-        let (client, issuer) = (client()?, self.issuer.trim_end_matches('/'));
-        let found: Discovery = fetch(client.get(format!("{issuer}/.well-known/openid-configuration"))).await?;
-        if found.issuer.trim_end_matches('/') != issuer {
-            return Err(fault(format!("it calls itself {}", found.issuer)));
+    async fn discover(&self) -> Result<DiscoveredProvider, Refusal> {
+        let client = http_client()?;
+        let issuer = self.issuer.trim_end_matches('/');
+        let discovery: ProviderMetadata =
+            fetch(client.get(format!("{issuer}/.well-known/openid-configuration"))).await?;
+        if discovery.issuer.trim_end_matches('/') != issuer {
+            return Err(provider_error(format!("it calls itself {}", discovery.issuer)));
         }
         if issuer.starts_with("https:")
-            && found.userinfo_endpoint.iter().chain([&found.token_endpoint]).any(|it| !it.starts_with("https:"))
+            && discovery
+                .userinfo_endpoint
+                .iter()
+                .chain([&discovery.token_endpoint])
+                .any(|endpoint| !endpoint.starts_with("https:"))
         {
-            return Err(fault("one of its endpoints is not https"));
+            return Err(provider_error("one of its endpoints is not https"));
         }
-        Ok(Arc::new((client, found)))
+        Ok(Arc::new((client, discovery)))
     }
 
-    /// `claims` are known to be about `identity`.
-    fn person(&self, identity: String, claims: &Value) -> OidcUser {
+    /// Reads a user from `claims`, which are known to be about `identity`.
+    fn user_from_claims(&self, identity: String, claims: &Value) -> OidcUser {
         let is_listed = |domain: &str| self.domains.iter().any(|listed| listed.eq_ignore_ascii_case(domain));
-        let email = claims["email"].as_str().filter(|_| vouches(claims) == Some(true));
+        let email = claims["email"].as_str().filter(|_| is_email_verified(claims) == Some(true));
         let email = email.and_then(|given| parse_email(given).ok()?);
         let has_listed_address =
-            email.as_ref().and_then(|it| it.rsplit_once('@')).is_some_and(|(_, domain)| is_listed(domain));
+            email.as_ref().and_then(|email| email.rsplit_once('@')).is_some_and(|(_, domain)| is_listed(domain));
         if self.issuer.trim_end_matches('/') != GOOGLE {
             return OidcUser { identity, email, is_on_the_team: has_listed_address };
         }
@@ -111,65 +126,74 @@ impl OidcProvider {
     }
 }
 
-/// What the claims say of their address, if anything. Entra has `xms_edov` for it, and some providers write a switch as text.
-fn vouches(claims: &Value) -> Option<bool> {
-    let said = [&claims["email_verified"], &claims["xms_edov"]].into_iter().find(|said| !said.is_null())?;
-    Some(*said == true || *said == "true" || *said == "1")
+/// Whether the claims say that their email address is verified, or `None` if they do not say. Entra has `xms_edov` for
+/// that, and some providers write the boolean as text.
+fn is_email_verified(claims: &Value) -> Option<bool> {
+    let claim_value =
+        [&claims["email_verified"], &claims["xms_edov"]].into_iter().find(|claim_value| !claim_value.is_null())?;
+    Some(*claim_value == true || *claim_value == "true" || *claim_value == "1")
 }
 
 impl OidcClient {
     pub fn new(provider: OidcProvider) -> Self {
-        Self { provider, discovered: Mutex::default(), turns: Semaphore::new(REQUESTS_AT_ONCE) }
+        Self { provider, discovered: Mutex::default(), request_permits: Semaphore::new(REQUESTS_AT_ONCE) }
     }
 
-    async fn discover(&self) -> Result<Discovered, Refusal> {
-        let mut kept = self.discovered.lock().await;
-        if let Some((_, found)) = kept.as_ref().filter(|(until, _)| *until > Instant::now()) {
-            return found.clone();
+    async fn discover(&self) -> Result<DiscoveredProvider, Refusal> {
+        let mut cached = self.discovered.lock().await;
+        if let Some((_, discovery)) = cached.as_ref().filter(|(until, _)| *until > Instant::now()) {
+            return discovery.clone();
         }
-        let found = self.provider.discover().await;
-        *kept =
-            Some((Instant::now() + if found.is_ok() { DISCOVERY_KEPT_FOR } else { FAILURE_KEPT_FOR }, found.clone()));
-        found
+        let discovery = self.provider.discover().await;
+        *cached = Some((
+            Instant::now() + if discovery.is_ok() { DISCOVERY_CACHE_TIME } else { FAILURE_CACHE_TIME },
+            discovery.clone(),
+        ));
+        discovery
     }
 
-    /// Where a browser signs in. One random `word` gives the state, the nonce and the verifier.
-    pub async fn authorization_url(&self, word: &str, back: &str) -> Result<Url, Refusal> {
-        let mut url = Url::parse(&self.discover().await?.1.authorization_endpoint).map_err(fault)?;
+    /// Returns the address where a browser signs in. The state, the nonce and the PKCE verifier are all derived from
+    /// the random `flow_secret`.
+    pub async fn authorization_url(&self, flow_secret: &str, redirect_uri: &str) -> Result<Url, Refusal> {
+        let mut url = Url::parse(&self.discover().await?.1.authorization_endpoint).map_err(provider_error)?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
             ("scope", "openid email"),
             ("client_id", &self.provider.client_id),
-            ("redirect_uri", back),
-            ("state", &state(word)),
-            ("nonce", &derive("nonce", word)),
-            ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(derive("verifier", word)))),
+            ("redirect_uri", redirect_uri),
+            ("state", &state(flow_secret)),
+            ("nonce", &derive("nonce", flow_secret)),
+            ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(derive("verifier", flow_secret)))),
             ("code_challenge_method", "S256"),
         ]);
         Ok(url)
     }
 
-    pub async fn redeem(&self, code: &str, word: &str, back: &str) -> Result<OidcUser, Refusal> {
-        let (discovered, provider) = (self.discover().await?, &self.provider);
-        let ((client, found), _turn) = (&*discovered, self.turns.acquire().await);
-        let encoded = |word: &str| form_urlencoded::byte_serialize(word.as_bytes()).collect::<String>();
-        let (mut request, verifier) = (client.post(&found.token_endpoint), derive("verifier", word));
+    /// Exchanges an authorization code for the user whom it stands for.
+    pub async fn redeem(&self, code: &str, flow_secret: &str, redirect_uri: &str) -> Result<OidcUser, Refusal> {
+        let discovered = self.discover().await?;
+        let provider = &self.provider;
+        let (client, discovery) = &*discovered;
+        let _permit = self.request_permits.acquire().await;
+
+        let mut request = client.post(&discovery.token_endpoint);
+        let verifier = derive("verifier", flow_secret);
         let mut form = vec![
             ("grant_type", "authorization_code"),
             ("code", code),
-            ("redirect_uri", back),
+            ("redirect_uri", redirect_uri),
             ("code_verifier", &verifier),
         ];
-        let takes_basic = found
+        let takes_basic = discovery
             .token_endpoint_auth_methods_supported
             .as_ref()
-            .is_none_or(|all| all.iter().any(|it| it == "client_secret_basic"));
+            .is_none_or(|all| all.iter().any(|method| method == "client_secret_basic"));
         match provider.client_secret.as_ref().map(ExposeSecret::expose_secret) {
             Some(secret) if takes_basic => {
-                request = request.basic_auth(encoded(&provider.client_id), Some(encoded(secret)))
+                request = request.basic_auth(url_encode(&provider.client_id), Some(url_encode(secret)))
             }
             secret => form.extend(
-                [("client_id", &*provider.client_id)].into_iter().chain(secret.map(|it| ("client_secret", it))),
+                [("client_id", &*provider.client_id)].into_iter().chain(secret.map(|secret| ("client_secret", secret))),
             ),
         }
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
@@ -179,27 +203,39 @@ impl OidcClient {
         let payload =
             tokens["id_token"].as_str().and_then(|token| URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok());
         let mut claims: Value =
-            serde_json::from_slice(&payload.unwrap_or_default()).map_err(|_| fault("it gave no ID token"))?;
-        let subject = check(&claims, &found.issuer, &provider.client_id, &derive("nonce", word), Timestamp::now())
-            .map_err(|claim| fault(format!("the ID token's {claim} is wrong")))?;
-        if let Some(endpoint) = found.userinfo_endpoint.as_ref().filter(|_| vouches(&claims).is_none()) {
-            let more: Value =
+            serde_json::from_slice(&payload.unwrap_or_default()).map_err(|_| provider_error("it gave no ID token"))?;
+        let subject = check_id_token(
+            &claims,
+            &discovery.issuer,
+            &provider.client_id,
+            &derive("nonce", flow_secret),
+            Timestamp::now(),
+        )
+        .map_err(|claim| provider_error(format!("the ID token's {claim} is wrong")))?;
+        if let Some(endpoint) = discovery.userinfo_endpoint.as_ref().filter(|_| is_email_verified(&claims).is_none()) {
+            let user_info: Value =
                 fetch(client.get(endpoint).bearer_auth(tokens["access_token"].as_str().unwrap_or_default())).await?;
-            if more["sub"] == *subject {
-                claims = more;
+            if user_info["sub"] == *subject {
+                claims = user_info;
             }
         }
-        if vouches(&claims).is_none() {
+        if is_email_verified(&claims).is_none() {
             tracing::warn!(
                 "the provider sent no `email_verified`; in Entra, add the claims `email` and `xms_edov` to the ID token"
             );
         }
-        Ok(provider.person(format!("{} {subject}", found.issuer), &claims))
+        Ok(provider.user_from_claims(format!("{} {subject}", discovery.issuer), &claims))
     }
 }
 
-/// The subject, or the claim that is wrong.
-fn check(claims: &Value, issuer: &str, client: &str, nonce: &str, now: Timestamp) -> Result<String, &'static str> {
+/// Returns an ID token's subject, or the name of the claim that is wrong.
+fn check_id_token(
+    claims: &Value,
+    issuer: &str,
+    client: &str,
+    nonce: &str,
+    now: Timestamp,
+) -> Result<String, &'static str> {
     let subject = claims["sub"].as_str().unwrap_or_default();
     let is_for_us = claims["aud"] == client || claims["aud"].as_array().is_some_and(|all| all.contains(&client.into()));
     let checks = [
@@ -210,15 +246,15 @@ fn check(claims: &Value, issuer: &str, client: &str, nonce: &str, now: Timestamp
         ("nonce", claims["nonce"] == nonce),
         ("sub", !subject.is_empty() && !subject.contains('\0')),
     ];
-    checks.into_iter().find(|(_, holds)| !holds).map_or(Ok(subject.into()), |(claim, _)| Err(claim))
+    checks.into_iter().find(|(_, is_right)| !is_right).map_or(Ok(subject.into()), |(claim, _)| Err(claim))
 }
 
-pub(crate) fn state(word: &str) -> String {
-    derive("state", word)
+pub(crate) fn state(flow_secret: &str) -> String {
+    derive("state", flow_secret)
 }
 
-fn derive(purpose: &str, word: &str) -> String {
-    hash(&format!("{purpose} {word}"))
+fn derive(purpose: &str, flow_secret: &str) -> String {
+    hash(&format!("{purpose} {flow_secret}"))
 }
 
 #[cfg(test)]
@@ -230,7 +266,7 @@ mod tests {
     #[test]
     fn each_claim_of_an_id_token_is_checked() {
         let good = json!({ "iss": "i", "aud": ["c"], "exp": 1000, "nonce": "n", "sub": "s" });
-        let verdict = |claims: &Value| check(claims, "i", "c", "n", Timestamp::from_second(900).unwrap());
+        let verdict = |claims: &Value| check_id_token(claims, "i", "c", "n", Timestamp::from_second(900).unwrap());
         assert_eq!(verdict(&good), Ok("s".into()));
         for (claim, wrong) in [
             ("iss", json!("x")),
@@ -263,8 +299,8 @@ mod tests {
         ] {
             let domains = vec!["Team.example".into()];
             let provider = OidcProvider { issuer: issuer.into(), client_id: "c".into(), client_secret: None, domains };
-            let person = provider.person(String::new(), &claims);
-            assert_eq!((person.email.is_some(), person.is_on_the_team), (has_email, is_on_the_team), "{claims}");
+            let user = provider.user_from_claims(String::new(), &claims);
+            assert_eq!((user.email.is_some(), user.is_on_the_team), (has_email, is_on_the_team), "{claims}");
         }
     }
 }

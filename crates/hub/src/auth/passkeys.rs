@@ -83,7 +83,7 @@ pub(crate) async fn register(
         browser: sessions::browser_name(headers),
         made: Timestamp::now(),
     };
-    hub.store.add_pass(owner, DerivedTokenKind::PASSKEY.stored_form(&id, passkey), Timestamp::now()).await?;
+    hub.store.add_derived_token(owner, DerivedTokenKind::PASSKEY.stored_form(&id, passkey), Timestamp::now()).await?;
     hub.audit(owner, AuditRecord::new(owner, "passkey.add", None)).await;
     hub.store.nudge(owner.account);
     Ok(())
@@ -102,9 +102,11 @@ pub(crate) async fn sign_in(
         return Ok(None);
     }
     // The challenge's hash is a primary key, so of two sign-ins that race only one is stored.
-    hub.store.add_pass(&credential, DerivedTokenKind::CHALLENGE.stored_form(&challenge, ()), Timestamp::now()).await?;
+    hub.store
+        .add_derived_token(&credential, DerivedTokenKind::CHALLENGE.stored_form(&challenge, ()), Timestamp::now())
+        .await?;
     let (session, signed_in) = sessions::new_session(hub, headers, "a passkey", &assertion.next);
-    hub.store.add_pass(&credential, session, Timestamp::now()).await?;
+    hub.store.add_derived_token(&credential, session, Timestamp::now()).await?;
     hub.audit(&credential, AuditRecord::new(&credential, "browser.sign_in", Some("passkey".into()))).await;
     Ok(Some(signed_in))
 }

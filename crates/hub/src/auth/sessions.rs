@@ -60,7 +60,7 @@ impl BrowserSession {
         let Some(found) = DerivedTokenKind::SESSION.find::<SessionRecord>(hub, &token).await? else { return Ok(None) };
         if private_host::shared_host(hub, headers).is_some() {
             // Every other port of that host has been able to read the cookie.
-            hub.store.remove_pass(&hash(&token)).await?;
+            hub.store.remove_derived_token(&hash(&token)).await?;
             return Ok(None);
         }
         Ok(Some(Self { credential: found.credential, token }))
@@ -88,7 +88,7 @@ impl BrowserSession {
     }
 
     pub async fn sign_out(&self, hub: &Hub) -> Result<(), Refusal> {
-        hub.store.remove_pass(&self.id()).await?;
+        hub.store.remove_derived_token(&self.id()).await?;
         hub.store.nudge(self.credential.account);
         Ok(())
     }
@@ -119,7 +119,7 @@ pub(crate) async fn sign_in_by_link(
         return Ok(None);
     };
     let (session, signed_in) = new_session(hub, headers, "a link", next);
-    if !hub.store.exchange(&hash(token), &credential, &[session], Timestamp::now()).await? {
+    if !hub.store.exchange_derived_token(&hash(token), &credential, &[session], Timestamp::now()).await? {
         return Ok(None);
     }
     hub.audit(&credential, AuditRecord::new(&credential, "browser.sign_in", None)).await;
@@ -141,7 +141,8 @@ pub(crate) async fn hand_over(
         return Ok(HandoverOutcome::GoOnTo(handover_path(token, next)));
     }
     let (session, signed_in) = new_session(hub, headers, &record.method, next);
-    let is_exchanged = hub.store.exchange(&hash(token), &credential, &[session], Timestamp::now()).await?;
+    let is_exchanged =
+        hub.store.exchange_derived_token(&hash(token), &credential, &[session], Timestamp::now()).await?;
     Ok(if is_exchanged { HandoverOutcome::SignedIn(signed_in) } else { HandoverOutcome::Refused })
 }
 
@@ -190,7 +191,7 @@ impl Operation for EndSignIn {
         for kind in [DerivedTokenKind::SESSION, DerivedTokenKind::PASSKEY] {
             let tokens = kind.list::<serde::de::IgnoredAny>(&call.hub, call.caller.account).await?;
             if tokens.iter().any(|(id, _)| *id == self.id) {
-                call.hub.store.remove_pass(&self.id).await?;
+                call.hub.store.remove_derived_token(&self.id).await?;
             }
         }
         call.hub.store.nudge(call.caller.account);
@@ -219,7 +220,7 @@ impl Operation for CreateLink {
 
     async fn run(self, call: &Call) -> Result<SignInLink, Refusal> {
         let (token, stored) = DerivedTokenKind::LINK.issue(());
-        call.hub.store.add_pass(&call.caller, stored, Timestamp::now()).await?;
+        call.hub.store.add_derived_token(&call.caller, stored, Timestamp::now()).await?;
         let origin = if self.local { call.hub.addresses.local_origin() } else { call.hub.addresses.best_origin() };
         Ok(SignInLink { url: format!("{origin}{SIGN_IN_PATH}#{token}") })
     }

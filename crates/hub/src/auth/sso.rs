@@ -65,7 +65,7 @@ pub(crate) async fn finish(
     let next = flow_secret.split_once('.').and_then(|(_, next)| URL_SAFE_NO_PAD.decode(next).ok()).unwrap_or_default();
     let (session, mut signed_in) =
         sessions::new_session(hub, headers, "the team's provider", &String::from_utf8_lossy(&next));
-    hub.store.add_pass(&owner, session, Timestamp::now()).await?;
+    hub.store.add_derived_token(&owner, session, Timestamp::now()).await?;
     hub.audit(&owner, AuditRecord::new(&owner, "browser.sign_in", Some("provider".into()))).await;
     signed_in.cookies.push(cookies::set(hub, headers, FLOW_COOKIE, "", Duration::ZERO));
     Ok(signed_in)
@@ -78,7 +78,8 @@ fn redirect_uri(hub: &Hub, headers: &HeaderMap) -> String {
 /// An email address finds an account only once. From then on the identity does, since addresses are given out again.
 async fn find_or_add_account(store: &HubStore, user: &OidcUser) -> Result<Account, Refusal> {
     let refuse = |why: String| Err(Refusal::forbidden(why).with_advice("ask the hub's operator"));
-    let (identity, email) = (&user.identity, user.email.as_deref());
+    let identity = &user.identity;
+    let email = user.email.as_deref();
     let newcomer = email.and_then(|email| email.rsplit_once('@')).filter(|_| user.is_on_the_team);
     for number in 1.. {
         match (store.account_of(identity, email).await?, newcomer) {

@@ -20,7 +20,7 @@ pub struct CreateToken {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Created {
+pub struct CreatedToken {
     pub token: String,
 }
 
@@ -28,22 +28,21 @@ impl Operation for CreateToken {
     const NAME: &str = "token_create";
     const SCOPE: Scope = Scope::Owner;
     const EFFECT: Effect = Effect::Adds;
-    type Output = Created;
+    type Output = CreatedToken;
 
-    async fn run(self, call: &Call) -> Result<Created, Refusal> {
+    async fn run(self, call: &Call) -> Result<CreatedToken, Refusal> {
         let Self { name, scope } = self;
         let token = new_token().expose_secret().to_owned();
         let credential = new_credential(call.caller.account, name.clone(), scope, &token);
         if !call.hub.store.add_credential(&credential).await? {
-            return Err(Refusal::conflict(format!(
-                "a token named {name} exists; choose another name, or first run `tieline token revoke {name}`"
-            )));
+            return Err(Refusal::conflict(format!("a token named {name} exists"))
+                .with_command("free the name", format!("tieline token revoke {name}")));
         }
-        Ok(Created { token })
+        Ok(CreatedToken { token })
     }
 }
 
-impl Render for Created {
+impl Render for CreatedToken {
     fn render(&self, _: Reader) -> String {
         self.token.clone()
     }
@@ -76,7 +75,12 @@ impl Operation for ListTokens {
     async fn run(self, call: &Call) -> Result<TokenList, Refusal> {
         let credentials = call.hub.store.credentials(call.caller.account).await?.into_iter();
         let tokens = credentials
-            .map(|it| TokenInfo { expires: it.expires(), name: it.name, scope: it.scope, created: it.created })
+            .map(|credential| TokenInfo {
+                expires: credential.expires(),
+                name: credential.name,
+                scope: credential.scope,
+                created: credential.created,
+            })
             .collect();
         Ok(TokenList { tokens })
     }
@@ -85,8 +89,8 @@ impl Operation for ListTokens {
 impl Render for TokenList {
     fn render(&self, _: Reader) -> String {
         let line = |token: &TokenInfo| {
-            let end = token.expires.map(|at| format!("\tuntil {at:.0}")).unwrap_or_default();
-            format!("{}\t{}\t{:.0}{end}", token.name, token.scope, token.created)
+            let expiry = token.expires.map(|at| format!("\tuntil {at:.0}")).unwrap_or_default();
+            format!("{}\t{}\t{:.0}{expiry}", token.name, token.scope, token.created)
         };
         self.tokens.iter().map(line).collect::<Vec<_>>().join("\n")
     }
@@ -99,7 +103,7 @@ pub struct RevokeToken {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Revoked {
+pub struct RevokedToken {
     pub revoked: Name,
 }
 
@@ -107,24 +111,24 @@ impl Operation for RevokeToken {
     const NAME: &str = "token_revoke";
     const SCOPE: Scope = Scope::Owner;
     const EFFECT: Effect = Effect::Changes;
-    type Output = Revoked;
+    type Output = RevokedToken;
 
-    async fn run(self, call: &Call) -> Result<Revoked, Refusal> {
-        let (name, account) = (self.name, call.caller.account);
+    async fn run(self, call: &Call) -> Result<RevokedToken, Refusal> {
+        let name = self.name;
+        let account = call.caller.account;
         if name == call.caller.name {
-            return Err(Refusal::conflict(format!(
-                "revoking {name} would lock you out; to replace it, run `tieline token rotate {name}`"
-            )));
+            return Err(Refusal::conflict(format!("revoking {name} would lock you out"))
+                .with_command("replace it", format!("tieline token rotate {name}")));
         }
         if !call.hub.store.revoke(account, &name, Timestamp::now()).await? {
-            return Err(no_such(&name));
+            return Err(unknown_token(&name));
         }
         call.hub.links.hang_up(account, &name, "this machine's token was revoked").await;
-        Ok(Revoked { revoked: name })
+        Ok(RevokedToken { revoked: name })
     }
 }
 
-impl Render for Revoked {
+impl Render for RevokedToken {
     fn render(&self, _: Reader) -> String {
         format!("Revoked {}.", self.revoked)
     }
@@ -137,7 +141,7 @@ pub struct RotateToken {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Rotated {
+pub struct RotatedToken {
     pub token: String,
     /// The hash of the token that this replaces, by which a file that holds it can be found.
     pub replaces: String,
@@ -147,32 +151,33 @@ impl Operation for RotateToken {
     const NAME: &str = "token_rotate";
     const SCOPE: Scope = Scope::Owner;
     const EFFECT: Effect = Effect::Changes;
-    type Output = Rotated;
+    type Output = RotatedToken;
 
-    async fn run(self, call: &Call) -> Result<Rotated, Refusal> {
-        let (name, account, token) = (self.name, call.caller.account, new_token().expose_secret().to_owned());
+    async fn run(self, call: &Call) -> Result<RotatedToken, Refusal> {
+        let name = self.name;
+        let account = call.caller.account;
+        let token = new_token().expose_secret().to_owned();
         if is_connected_app(&call.hub.store, account, &name).await? {
-            return Err(Refusal::conflict(format!(
-                "{name} renews its own tokens; to cut it off, run `tieline apps disconnect {name}`"
-            )));
+            return Err(Refusal::conflict(format!("{name} renews its own tokens"))
+                .with_command("cut it off", format!("tieline apps disconnect {name}")));
         }
         let replaces = call
             .hub
             .store
             .rotate(account, &name, &hash(&token), Timestamp::now())
             .await?
-            .ok_or_else(|| no_such(&name))?;
+            .ok_or_else(|| unknown_token(&name))?;
         call.hub.links.hang_up(account, &name, "this machine's token was replaced").await;
-        Ok(Rotated { token, replaces })
+        Ok(RotatedToken { token, replaces })
     }
 }
 
-impl Render for Rotated {
+impl Render for RotatedToken {
     fn render(&self, _: Reader) -> String {
         self.token.clone()
     }
 }
 
-fn no_such(name: &Name) -> Refusal {
-    Refusal::not_found(format!("no token is named {name}; `tieline token list` shows them"))
+fn unknown_token(name: &Name) -> Refusal {
+    Refusal::not_found(format!("no token is named {name}")).with_command("list them", "tieline token list")
 }

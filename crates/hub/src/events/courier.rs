@@ -9,19 +9,22 @@ use tieline_store::{Result, hub::ListenerId};
 
 use super::{
     Next,
-    feed::Item,
+    feed::FeedEvent,
     progress::{Attempt, Progress},
     signature,
-    subscribe::Terms,
+    subscribe::SubscriptionTerms,
 };
 use crate::{
     outbound::{self, Fault},
     state::Hub,
 };
 
-/// `scanned` is how far there is known to be nothing new, which is not worth a write.
-pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Result<Next> {
-    let Some((terms, mut progress)) = hub.store.listener::<Terms, Progress>(hub.replicas.own_id, id).await? else {
+/// Makes the next delivery that is due, if there is one. `scanned_up_to` is a cursor up to which there is known to be
+/// nothing new, which is not worth a write.
+pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned_up_to: &mut i64) -> Result<Next> {
+    let Some((terms, mut progress)) =
+        hub.store.listener::<SubscriptionTerms, Progress>(hub.replicas.own_id, id).await?
+    else {
         return Ok(Next::Rest(None));
     };
     let now = Timestamp::now();
@@ -32,7 +35,7 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Resul
             .await
             .map(|was_removed| if was_removed { Next::Again } else { Next::Rest(Some(super::RESPITE)) });
     }
-    let rest_until = |times: [Option<Timestamp>; 2]| {
+    let sleep_until_earliest = |times: [Option<Timestamp>; 2]| {
         Next::Rest(
             times
                 .into_iter()
@@ -42,36 +45,39 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned: &mut i64) -> Resul
         )
     };
     if progress.stopped_under == Some(terms.renewed) {
-        return Ok(rest_until([terms.expires, None]));
+        return Ok(sleep_until_earliest([terms.expires, None]));
     }
 
     let soonest = progress.soonest();
     let after = match soonest {
         Some(pending) if pending.due <= now => Some(pending.seq - 1),
-        _ => progress.has_room().then_some(progress.cursor.max(*scanned)),
+        _ => progress.has_room().then_some(progress.cursor.max(*scanned_up_to)),
     };
     let next = match after {
-        Some(after) => terms.feed.next(hub, id.account, after).await?.inspect_err(|head| *scanned = *head).ok(),
+        Some(after) => terms.feed.next(hub, id.account, after).await?.inspect_err(|head| *scanned_up_to = *head).ok(),
         None => None,
     };
-    let Some(item) = next else { return Ok(rest_until([terms.expires, soonest.map(|pending| pending.due)])) };
+    let Some(event) = next else {
+        return Ok(sleep_until_earliest([terms.expires, soonest.map(|pending| pending.due)]));
+    };
 
-    let attempt = deliver(hub, id, &terms, &item, progress.watermark(Some(item.seq))).await;
+    let attempt = deliver(hub, id, &terms, &event, progress.watermark(Some(event.seq))).await;
     hub.metrics.count_delivery(matches!(attempt, Attempt::Delivered));
-    progress.record(item.seq, &attempt, Timestamp::now(), rand::random_range(0.9..1.1));
+    progress.record(event.seq, &attempt, Timestamp::now(), rand::random_range(0.9..1.1));
     if progress.is_hopeless(terms.expires.is_some()) {
         tracing::warn!("{} is given up, since its receiver has only failed for a long time", id.id);
         if terms.expires.is_none() {
-            return hub.store.remove_listener(id, None::<&Terms>).await.map(|_| Next::Again);
+            return hub.store.remove_listener(id, None::<&SubscriptionTerms>).await.map(|_| Next::Again);
         }
-        (progress.stopped_under, progress.streak) = (Some(terms.renewed), None);
+        progress.stopped_under = Some(terms.renewed);
+        progress.streak = None;
     }
     hub.store.put_progress(hub.replicas.own_id, id, &progress).await.map(|_| Next::Again)
 }
 
-async fn deliver(hub: &Hub, id: &ListenerId, terms: &Terms, item: &Item, cursor: i64) -> Attempt {
-    let body = json!({ "eventId": item.id, "name": terms.feed.name(), "timestamp": item.at, "data": item.data, "cursor": cursor.to_string() });
-    match post(hub, &id.id, terms, &item.id, &body).await {
+async fn deliver(hub: &Hub, id: &ListenerId, terms: &SubscriptionTerms, event: &FeedEvent, cursor: i64) -> Attempt {
+    let body = json!({ "eventId": event.id, "name": terms.feed.name(), "timestamp": event.at, "data": event.data, "cursor": cursor.to_string() });
+    match post(hub, &id.id, terms, &event.id, &body).await {
         Ok(response) if matches!(response.status().as_u16(), 410 | 413) => Attempt::Rejected,
         Ok(response) => {
             let seconds =
@@ -84,22 +90,21 @@ async fn deliver(hub: &Hub, id: &ListenerId, terms: &Terms, item: &Item, cursor:
     }
 }
 
-/// One POST, signed afresh.
+/// Posts one message to a subscription's callback, signed afresh.
 pub(super) async fn post(
     hub: &Hub,
     subscription: &str,
-    terms: &Terms,
+    terms: &SubscriptionTerms,
     message: &str,
     body: &Value,
 ) -> std::result::Result<Response, Fault> {
-    let (now, body) = (Timestamp::now(), body.to_string());
-    let (time, old) = (
-        now.as_second().to_string(),
-        terms.old_secret.iter().filter(|(_, until)| now < *until).map(|(secret, _)| secret),
-    );
+    let now = Timestamp::now();
+    let body = body.to_string();
+    let time = now.as_second().to_string();
+    let old_secret = terms.old_secret.iter().filter(|(_, until)| now < *until).map(|(secret, _)| secret);
     let signatures: Vec<_> = [&terms.secret]
         .into_iter()
-        .chain(old)
+        .chain(old_secret)
         .map(|secret| signature::sign(secret, message, &time, body.as_bytes()))
         .collect();
     let headers = [
@@ -109,8 +114,8 @@ pub(super) async fn post(
         ("webhook-signature", &signatures.join(" ")),
         ("x-mcp-subscription-id", subscription),
     ];
-    let fill = |request: reqwest::RequestBuilder| {
+    let build_request = |request: reqwest::RequestBuilder| {
         headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).body(body)
     };
-    hub.outbound.send(Method::POST, &terms.url, fill).await
+    hub.outbound.send(Method::POST, &terms.url, build_request).await
 }

@@ -43,12 +43,12 @@ impl<'a> HookCall<'a> {
         let header = |name: &str| headers.get(name)?.to_str().ok();
         // GitHub signs only the body, so only the body can be trusted to tell a repeat.
         let signed = match header("x-hub-signature-256") {
-            Some(given) => signature::is_githubs(&hook.secret, body, given).then_some(body)?,
+            Some(given) => signature::verify_github(&hook.secret, body, given).then_some(body)?,
             None => {
                 let id = header("webhook-id")?;
                 let time = header("webhook-timestamp")?;
                 let is_fresh = Timestamp::now().as_second().abs_diff(time.parse().ok()?) <= TIMESTAMP_TOLERANCE;
-                (is_fresh && signature::is_standard(&hook.secret, id, time, body, header("webhook-signature")?))
+                (is_fresh && signature::verify_standard(&hook.secret, id, time, body, header("webhook-signature")?))
                     .then_some(id.as_bytes())?
             }
         };
@@ -75,7 +75,7 @@ impl<'a> HookCall<'a> {
         // The payload is masked before it is cut, with room for a secret that lies across the cut.
         let masked = hub.settings.masker.mask(text::head(&payload, 3 * KEPT_BYTES));
         let kept = text::head(&masked, KEPT_BYTES);
-        let received = Received {
+        let received = ReceivedHookCall {
             hook: hook.name.clone(),
             event: text::title(&event),
             at: Timestamp::now(),
@@ -84,7 +84,7 @@ impl<'a> HookCall<'a> {
         };
         // The context is passed on first, under a key, so that a crash between the two writes loses and doubles nothing.
         let mut answer = HookAnswer::default();
-        if let Some(context) = tasks::Context::named_in(query, &payload, kept)
+        if let Some(context) = tasks::OutsideContext::named_in(query, &payload, kept)
             && !hub.store.has_hook_event(hook, &repeat_key).await?
         {
             match context.pass_on(hub, hook, &repeat_key).await {
@@ -99,7 +99,7 @@ impl<'a> HookCall<'a> {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(super) struct Received {
+pub(super) struct ReceivedHookCall {
     pub hook: Name,
     /// GitHub's name for the event, or else the body's `type`.
     pub event: String,

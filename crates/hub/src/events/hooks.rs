@@ -17,7 +17,7 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct AddHook {
     pub name: Name,
-    /// For a sender that makes its own.
+    /// The secret, if the sender makes its own.
     pub secret: Option<String>,
     #[serde(default)]
     pub no_apps: bool,
@@ -29,12 +29,12 @@ pub struct HookInfo {
     pub url: String,
     #[serde(default)]
     pub no_apps: bool,
-    /// Only when it has just been made.
+    /// The secret is given only when the hub has just made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
 }
 
-fn describe(hub: &Hub, hook: HookRecord) -> HookInfo {
+fn hook_info(hub: &Hub, hook: HookRecord) -> HookInfo {
     HookInfo {
         name: hook.name,
         url: hub.url_of(&format!("/hooks/{}", hook.id)),
@@ -50,22 +50,24 @@ impl Operation for AddHook {
     type Output = HookInfo;
 
     async fn run(self, call: &Call) -> Result<HookInfo, Refusal> {
-        let (Self { name, secret, no_apps }, hub) = (self, &call.hub);
+        let Self { name, secret, no_apps } = self;
+        let hub = &call.hub;
         if secret.as_ref().is_some_and(|secret| {
             !(16..=1024).contains(&secret.len()) || !secret.bytes().all(|byte| byte.is_ascii_graphic())
         }) {
             return Err(Refusal::invalid("a hook's secret is one word of 16 to 1,024 characters"));
         }
-        let made =
-            secret.is_none().then(|| format!("{}{}", signature::PREFIX, STANDARD.encode(rand::random::<[u8; 33]>())));
-        let (id, secret) = (hex::encode(rand::random::<[u8; 16]>()), secret.or(made.clone()).unwrap_or_default());
+        let generated_secret = secret
+            .is_none()
+            .then(|| format!("{}{}", signature::SECRET_PREFIX, STANDARD.encode(rand::random::<[u8; 33]>())));
+        let id = hex::encode(rand::random::<[u8; 16]>());
+        let secret = secret.or(generated_secret.clone()).unwrap_or_default();
         let hook = HookRecord { id, account: call.caller.account, name: name.clone(), secret, is_private: no_apps };
         if !hub.store.add_hook(&hook).await? {
-            return Err(Refusal::conflict(format!(
-                "a hook named {name} exists; first run `tieline webhook rm {name}`"
-            )));
+            return Err(Refusal::conflict(format!("a hook named {name} exists"))
+                .with_command("free the name", format!("tieline webhook rm {name}")));
         }
-        Ok(HookInfo { secret: made, ..describe(hub, hook) })
+        Ok(HookInfo { secret: generated_secret, ..hook_info(hub, hook) })
     }
 }
 
@@ -102,7 +104,7 @@ impl Operation for ListHooks {
                 .hooks(call.caller.account)
                 .await?
                 .into_iter()
-                .map(|hook| describe(&call.hub, hook))
+                .map(|hook| hook_info(&call.hub, hook))
                 .collect(),
         })
     }
@@ -127,11 +129,11 @@ impl Operation for RemoveHook {
     type Output = Done;
 
     async fn run(self, call: &Call) -> Result<Done, Refusal> {
-        match call.hub.store.remove_hook(call.caller.account, &self.name).await? {
-            true => Ok(Done::new(format!("Removed {}.", self.name))),
-            false => {
-                Err(Refusal::not_found(format!("no hook is named {}; `tieline webhook list` shows them", self.name)))
-            }
+        if call.hub.store.remove_hook(call.caller.account, &self.name).await? {
+            Ok(Done::new(format!("Removed {}.", self.name)))
+        } else {
+            Err(Refusal::not_found(format!("no hook is named {}", self.name))
+                .with_command("list them", "tieline webhook list"))
         }
     }
 }

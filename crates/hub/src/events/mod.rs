@@ -1,4 +1,7 @@
-//! Telling others what happens: MCP events for apps, and notifications for the owner.
+//! Tells others what happens: MCP events for apps, and notifications for the owner.
+//!
+//! Each listener is a cursor into the account's events, with a task of its own. So nothing is queued twice, a restart
+//! takes up where it stopped, and one slow receiver delays no other.
 //!
 //! Each listener is a cursor into the account's events, with a task of its own. So nothing is queued twice, a restart
 //! takes up where it stopped, and one slow receiver delays no other.
@@ -19,34 +22,35 @@ use tieline_store::hub::ListenerId;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::subscribe::Watched;
+pub use self::subscribe::SubscriptionView;
 pub(crate) use self::{
     feed::catalog as event_types,
     hook_calls::HookCall,
-    subscribe::{SubscribeError, subscribe, unsubscribe, watched_by},
+    subscribe::{SubscribeError, subscribe, subscriptions_of, unsubscribe},
 };
 use crate::state::Hub;
 
 /// The pause after the database has failed.
 pub(crate) const RESPITE: Duration = Duration::from_secs(2);
 
-/// Keeps a task going for each listener that is this replica's. Dropping one that was removed also cuts off a delivery under way.
+/// Keeps a task going for each listener that this replica has. The task of a listener that was removed is dropped,
+/// which also cuts off a delivery under way.
 pub(crate) async fn run(hub: Hub) {
-    let (mut changes, mut running) =
-        (hub.store.watch_all_listeners(), HashMap::<ListenerId, AbortOnDropHandle<()>>::new());
+    let mut changes = hub.store.watch_all_listeners();
+    let mut running = HashMap::<ListenerId, AbortOnDropHandle<()>>::new();
     let mut replicas = hub.replicas.watch();
     loop {
         let Ok(active) = hub.store.claim_listeners(hub.replicas.own_id).await else {
             sleep(RESPITE).await;
             continue;
         };
-        let take_over = |id: ListenerId| {
+        let keep_or_start = |id: ListenerId| {
             let task = running
                 .remove(&id)
-                .unwrap_or_else(|| AbortOnDropHandle::new(tokio::spawn(serve(hub.clone(), id.clone()))));
+                .unwrap_or_else(|| AbortOnDropHandle::new(tokio::spawn(run_listener(hub.clone(), id.clone()))));
             (id, task)
         };
-        running = active.into_iter().map(take_over).collect();
+        running = active.into_iter().map(keep_or_start).collect();
         tokio::select! { () = changes.changed() => {}, _ = replicas.changed() => {} }
     }
 }
@@ -54,24 +58,25 @@ pub(crate) async fn run(hub: Hub) {
 /// What a listener's task does after a step.
 enum Next {
     Again,
-    /// It sleeps until there is news, or at most for this long.
+    /// The task sleeps until there is news, or at most for this long.
     Rest(Option<Duration>),
 }
 
-async fn serve(hub: Hub, id: ListenerId) {
-    let (mut events, mut terms, mut scanned) =
-        (hub.store.watch_events(id.account), hub.store.watch_listeners(id.account), 0);
+async fn run_listener(hub: Hub, id: ListenerId) {
+    let mut events = hub.store.watch_events(id.account);
+    let mut terms = hub.store.watch_listeners(id.account);
+    let mut scanned_up_to = 0;
     loop {
         let step = match id.credential {
-            Some(_) => courier::step(&hub, &id, &mut scanned).await,
+            Some(_) => courier::step(&hub, &id, &mut scanned_up_to).await,
             None => notify::step(&hub, &id).await,
         };
         match step {
             Ok(Next::Again) => {}
             Ok(Next::Rest(longest)) => tokio::select! {
                 () = events.changed() => {}
-                // It may have been made anew, with an earlier cursor.
-                () = terms.changed() => scanned = 0,
+                // The listener may have been made anew, with an earlier cursor.
+                () = terms.changed() => scanned_up_to = 0,
                 () = sleep(longest.unwrap_or(Duration::MAX)) => {}
             },
             Err(error) => {

@@ -1,4 +1,4 @@
-//! `events/list`, `events/subscribe` and `events/unsubscribe`.
+//! Makes, renews and ends an app's subscriptions to events.
 
 use std::time::Duration;
 
@@ -22,14 +22,14 @@ use crate::{
     state::Hub,
 };
 
-const SUBSCRIPTIONS: usize = 100;
-const USUAL_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+const SUBSCRIPTIONS_PER_APP: usize = 100;
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 /// How long deliveries are also signed with a secret that was replaced.
-const OVERLAP: Duration = Duration::from_secs(5 * 60);
+const OLD_SECRET_LIFETIME: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct SubscriptionTerms {
     pub feed: Feed,
     pub url: String,
     pub secret: String,
@@ -40,14 +40,14 @@ pub(super) struct Terms {
 
 /// What the owner is shown of a subscription. The rest of its address may be a secret.
 #[derive(Serialize, Deserialize)]
-pub struct Watched {
+pub struct SubscriptionView {
     pub event: String,
-    /// The arguments that it was given.
+    /// The arguments that the subscription was given.
     pub filter: Map<String, Value>,
     pub host: String,
     pub expires: Option<Timestamp>,
     pub last_error: Option<Fault>,
-    /// The last deliveries that were tried, oldest first, each with how it failed if it did.
+    /// The last deliveries that were tried, oldest first, each with its error if it failed.
     pub recent: Vec<(Timestamp, Option<Fault>)>,
 }
 
@@ -84,15 +84,15 @@ impl<T: Into<Refusal>> From<T> for SubscribeError {
     }
 }
 
-fn host(url: &str) -> String {
+fn callback_host(url: &str) -> String {
     url::Url::parse(url).ok().and_then(|url| url.host_str().map(text::title)).unwrap_or_default()
 }
 
-pub(crate) async fn watched_by(hub: &Hub, app: &Credential) -> Result<Vec<Watched>, Refusal> {
-    let view = |(_, terms, progress): (String, Terms, Progress)| Watched {
+pub(crate) async fn subscriptions_of(hub: &Hub, app: &Credential) -> Result<Vec<SubscriptionView>, Refusal> {
+    let view = |(_, terms, progress): (String, SubscriptionTerms, Progress)| SubscriptionView {
         event: terms.feed.name(),
         filter: terms.feed.filter(),
-        host: host(&terms.url),
+        host: callback_host(&terms.url),
         expires: terms.expires,
         last_error: progress.streak.map(|streak| streak.fault),
         recent: progress.recent,
@@ -103,19 +103,21 @@ pub(crate) async fn watched_by(hub: &Hub, app: &Credential) -> Result<Vec<Watche
 /// Makes or renews a subscription, and records the attempt in the audit log.
 pub(crate) async fn subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, SubscribeError> {
     let answer = try_to_subscribe(hub, caller, params).await;
-    let record = AuditRecord::new(caller, "events.subscribe", params["delivery"]["url"].as_str().map(host));
+    let record = AuditRecord::new(caller, "events.subscribe", params["delivery"]["url"].as_str().map(callback_host));
     hub.audit(caller, AuditRecord { refused: answer.as_ref().err().map(SubscribeError::code), ..record }).await;
     answer
 }
 
-/// A subscription is its caller, address, name and arguments, however those are spelled.
+/// Derives a subscription's id from its caller, address, name and arguments, however those are spelled.
 fn identify(caller: &Credential, params: &Value) -> Result<(ListenerId, Feed, String), SubscribeError> {
     if !feed::catalog().as_array().into_iter().flatten().any(|event| event["name"] == params["name"]) {
-        return Err(Refusal::not_found("no event has that `name`; events/list has them").into());
+        return Err(Refusal::not_found("no event has that `name`").with_advice("events/list has them").into());
     }
-    let mut arguments = params.get("arguments").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
+    let mut arguments = params.get("arguments").filter(|arguments| !arguments.is_null()).cloned().unwrap_or(json!({}));
     // Models fill in what they mean to leave out.
-    arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| value != ""));
+    if let Some(fields) = arguments.as_object_mut() {
+        fields.retain(|_, value| value != "");
+    }
     let feed: Feed = serde_json::from_value(json!({ "name": params["name"], "arguments": arguments }))
         .map_err(|error| Refusal::invalid(format!("`arguments`: {}", text::shorten(&error.to_string(), 400))))?;
     let url = params["delivery"]["url"].as_str().ok_or(Refusal::invalid("`delivery` needs a `url`"))?;
@@ -128,44 +130,46 @@ async fn try_to_subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Res
     if params["delivery"]["mode"] != "webhook" {
         return Err(SubscribeError::UnsupportedDeliveryMode);
     }
-    let ((id, feed, url), now) = (identify(caller, params)?, Timestamp::now());
+    let (id, feed, url) = identify(caller, params)?;
+    let now = Timestamp::now();
     hub.outbound.vet(&url).map_err(|why| Refusal::invalid(format!("`delivery.url` is refused: {why}")))?;
     let secret = params["delivery"]["secret"]
         .as_str()
-        .filter(|it| signature::key_of(it).is_some_and(|key| (24..=64).contains(&key.len())));
+        .filter(|secret| signature::decode_secret(secret).is_some_and(|key| (24..=64).contains(&key.len())));
     let secret = secret.ok_or(Refusal::invalid("`delivery.secret` is whsec_ and the base64 of 24 to 64 bytes"))?;
     let lifetime = match params.get("ttlMs") {
-        None => Some(USUAL_LIFETIME),
+        None => Some(DEFAULT_LIFETIME),
         Some(Value::Null) => None,
         Some(given) => Some(milliseconds(given, "ttlMs")?.clamp(Duration::from_secs(1), LONGEST_LIFETIME)),
     };
-    let mut terms = Terms {
+    let mut terms = SubscriptionTerms {
         feed,
         url,
         secret: secret.into(),
         old_secret: None,
         renewed: now,
-        expires: lifetime.map(|it| now + it),
+        expires: lifetime.map(|lifetime| now + lifetime),
     };
 
-    let mut others = hub.store.listeners::<Terms, Progress>(caller.account, Some(&caller.id)).await?;
-    if others.len() >= SUBSCRIPTIONS && !others.iter().any(|(other, ..)| *other == id.id) {
-        return Err(SubscribeError::TooManySubscriptions { limit: SUBSCRIPTIONS });
+    let mut existing = hub.store.listeners::<SubscriptionTerms, Progress>(caller.account, Some(&caller.id)).await?;
+    if existing.len() >= SUBSCRIPTIONS_PER_APP && !existing.iter().any(|(other, ..)| *other == id.id) {
+        return Err(SubscribeError::TooManySubscriptions { limit: SUBSCRIPTIONS_PER_APP });
     }
-    if !others.iter().any(|(_, other, _)| other.url == terms.url) {
-        verify(hub, caller, &id, &terms).await?;
+    if !existing.iter().any(|(_, other, _)| other.url == terms.url) {
+        verify_callback(hub, caller, &id, &terms).await?;
     }
     let was_active =
-        !others.iter().any(|(other, old, progress)| *other == id.id && progress.stopped_under == Some(old.renewed));
-    let (progress, is_truncated) = match others.extract_if(.., |(other, ..)| *other == id.id).last() {
+        !existing.iter().any(|(other, old, progress)| *other == id.id && progress.stopped_under == Some(old.renewed));
+    let (progress, is_truncated) = match existing.extract_if(.., |(other, ..)| *other == id.id).last() {
         Some((_, old, progress)) => {
             terms.old_secret =
-                if old.secret == terms.secret { old.old_secret } else { Some((old.secret, now + OVERLAP)) };
+                if old.secret == terms.secret { old.old_secret } else { Some((old.secret, now + OLD_SECRET_LIFETIME)) };
             (progress, false)
         }
-        None => start(hub, &id, &terms.feed, params).await?,
+        None => starting_point(hub, &id, &terms.feed, params).await?,
     };
-    // Worked out before it is stored, so that it cannot pass what is delivered from then on.
+    // The cursor is worked out before the subscription is stored, so that it cannot pass what is delivered from then
+    // on.
     let quiet_until =
         terms.feed.next(hub, id.account, progress.cursor).await?.map_or_else(|head| head, |item| item.seq - 1);
     let cursor = Progress { cursor: quiet_until, ..progress.clone() }.watermark(None);
@@ -190,8 +194,13 @@ fn milliseconds(given: &Value, field: &str) -> Result<Duration, Refusal> {
         .ok_or_else(|| Refusal::invalid(format!("`{field}` is a whole number of milliseconds")))
 }
 
-/// Where a new subscription begins, and whether that skips events after the caller's cursor.
-async fn start(hub: &Hub, id: &ListenerId, feed: &Feed, params: &Value) -> Result<(Progress, bool), SubscribeError> {
+/// Returns where a new subscription begins, and whether that skips events after the caller's cursor.
+async fn starting_point(
+    hub: &Hub,
+    id: &ListenerId,
+    feed: &Feed,
+    params: &Value,
+) -> Result<(Progress, bool), SubscribeError> {
     let head = hub.store.head(id.account).await?;
     let Some(given) =
         params["cursor"].as_str().and_then(|cursor| cursor.parse().ok()).filter(|cursor| (0..=head).contains(cursor))
@@ -208,14 +217,20 @@ async fn start(hub: &Hub, id: &ListenerId, feed: &Feed, params: &Value) -> Resul
     Ok((Progress::starting_after(cursor), cursor != given))
 }
 
-/// The receiver must show that it wants deliveries, or else an app could aim them at anyone.
-async fn verify(hub: &Hub, caller: &Credential, id: &ListenerId, terms: &Terms) -> Result<(), SubscribeError> {
-    if hub.rate_limits.verify(caller).is_err() {
+/// Has the receiver show that it wants deliveries. Otherwise an app could aim them at anyone.
+async fn verify_callback(
+    hub: &Hub,
+    caller: &Credential,
+    id: &ListenerId,
+    terms: &SubscriptionTerms,
+) -> Result<(), SubscribeError> {
+    if hub.rate_limits.spend_on_verification(caller).is_err() {
         return Err(SubscribeError::TooManyVerifications);
     }
-    let [challenge, nonce] = [(); 2].map(|()| hex::encode(rand::random::<[u8; 16]>()));
-    let (message, body) =
-        (format!("msg_verification_{nonce}"), json!({ "type": "verification", "challenge": challenge }));
+    let challenge = hex::encode(rand::random::<[u8; 16]>());
+    let nonce = hex::encode(rand::random::<[u8; 16]>());
+    let message = format!("msg_verification_{nonce}");
+    let body = json!({ "type": "verification", "challenge": challenge });
     let echoed = async { outbound::read_json(courier::post(hub, &id.id, terms, &message, &body).await?).await };
     let fault = match echoed.await {
         Ok(answer) if answer["challenge"].as_str().map(hash) == Some(hash(&challenge)) => return Ok(()),
@@ -224,11 +239,11 @@ async fn verify(hub: &Hub, caller: &Credential, id: &ListenerId, terms: &Terms) 
     Err(SubscribeError::CallbackFailed(fault))
 }
 
-/// Ending one that has already gone is no error, so a retry is safe.
+/// Ends a subscription. It is no error if the subscription has already gone, so a retry is safe.
 pub(crate) async fn unsubscribe(hub: &Hub, caller: &Credential, params: &Value) -> Result<Value, SubscribeError> {
     let (id, _, url) = identify(caller, params)?;
-    if hub.store.remove_listener(&id, None::<&Terms>).await? {
-        hub.audit(caller, AuditRecord::new(caller, "events.unsubscribe", Some(host(&url)))).await;
+    if hub.store.remove_listener(&id, None::<&SubscriptionTerms>).await? {
+        hub.audit(caller, AuditRecord::new(caller, "events.unsubscribe", Some(callback_host(&url)))).await;
     }
     Ok(json!({}))
 }

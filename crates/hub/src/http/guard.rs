@@ -54,16 +54,17 @@ pub(super) async fn check_origin(State(hub): State<Hub>, request: Request, next:
     Ok(next.run(request).await)
 }
 
-/// Finds the caller's credential, counts the call against it, and hands it on as an extension.
+/// Finds the caller's credential, counts the call against its rate, and hands the credential on as an extension.
 pub(super) async fn authenticate(
     State(hub): State<Hub>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, HttpError> {
     let mcp_path = [MCP_PATH, CODE_MODE_PATH].into_iter().find(|mcp_path| *mcp_path == request.uri().path());
-    let (headers, mut caller) = (request.headers(), None);
+    let headers = request.headers();
+    let mut caller = None;
     let token_hash = bearer_token(headers).map(hash).unwrap_or_default();
-    if hub.rate_limits.is_resting(&token_hash) {
+    if hub.rate_limits.was_just_refused(&token_hash) {
         return Ok(too_many_requests(Duration::ZERO));
     }
     let link_permit =
@@ -101,12 +102,12 @@ pub(super) async fn authenticate(
     let _call_permit = match hub.rate_limits.spend(caller.account, &caller.id).await? {
         Ok(permit) => permit,
         Err(wait) => {
-            hub.rate_limits.rest(token_hash);
+            hub.rate_limits.remember_refusal(token_hash);
             return Ok((account, too_many_requests(wait)).into_response());
         }
     };
     drop(link_permit);
-    // The mailbox's routes are not operations, which check this themselves.
+    // Operations check agent control themselves, but the mailbox's routes are not operations.
     if caller.scope == Scope::Mailbox {
         agent_control::check(&hub.store, &caller, Reader::Person).await?;
     }

@@ -33,7 +33,8 @@ pub(crate) async fn accept_connections(
     let accepting = listeners.into_iter().map(async |mut listener| {
         while let Some((stream, _)) = stopping.run_until_cancelled(Listener::accept(&mut listener)).await {
             let _ = stream.set_nodelay(true);
-            let (router, stopping) = (router.clone(), stopping.clone());
+            let router = router.clone();
+            let stopping = stopping.clone();
             match &tls {
                 None => connections.spawn(serve_connection(stream, router, stopping)),
                 Some(tls) => {

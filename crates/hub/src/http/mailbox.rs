@@ -15,7 +15,7 @@ use axum::{
 use futures::{StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tieline_core::{
-    Refusal, Scope, limits,
+    Reader, Refusal, Scope, limits,
     mail::{self, MailDraft},
     text,
 };
@@ -29,7 +29,7 @@ use crate::{
     web::{HttpError, http_error, read_body},
 };
 
-const BODY_TIME: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn wrong_method() -> HttpError {
     http_error(StatusCode::METHOD_NOT_ALLOWED, "method not allowed")
@@ -47,8 +47,8 @@ pub(super) async fn messages(
 ) -> Result<Response, HttpError> {
     auth::require_scope(&caller, Scope::Mailbox)?;
     match *request.method() {
-        Method::GET => List::new(&hub, &caller, Records::Messages, query)?.respond().await,
-        Method::POST => post(Mailbox::of(&hub, &caller), caller, request).await,
+        Method::GET => RecordList::new(&hub, &caller, RecordKind::Messages, query)?.respond().await,
+        Method::POST => post_message(Mailbox::of(&hub, &caller), caller, request).await,
         _ => Err(wrong_method()),
     }
 }
@@ -64,8 +64,8 @@ pub(super) async fn replies(
     if method != Method::GET {
         return Err(wrong_method());
     }
-    let list = List::new(&hub, &caller, Records::Replies, query)?;
-    // One reply as plain text, so that a shell script needs no JSON parser.
+    let list = RecordList::new(&hub, &caller, RecordKind::Replies, query)?;
+    // A single reply can be had as plain text, so that a shell script needs no JSON parser.
     if list.to.is_some() && headers.get(header::ACCEPT).is_some_and(|accept| accept == "text/plain") {
         return Ok(match list.first_page().await?.first() {
             Some((_, reply)) => text::plain(reply["text"].as_str().unwrap_or_default()).into_owned().into_response(),
@@ -75,7 +75,7 @@ pub(super) async fn replies(
     list.respond().await
 }
 
-async fn post(mailbox: Mailbox, caller: Credential, request: Request) -> Result<Response, HttpError> {
+async fn post_message(mailbox: Mailbox, caller: Credential, request: Request) -> Result<Response, HttpError> {
     let length = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if !length.is_some_and(|length| (1..=mail::BODY_BYTES).contains(&length)) {
         return Err(http_error(
@@ -83,8 +83,8 @@ async fn post(mailbox: Mailbox, caller: Credential, request: Request) -> Result<
             "the body must be 1 to 16384 bytes, with a Content-Length; shorten a long text, or send it as two",
         ));
     }
-    let late = |_| http_error(StatusCode::REQUEST_TIMEOUT, "the body took over 10 s to arrive");
-    let body = timeout(BODY_TIME, read_body(request.into_body(), mail::BODY_BYTES)).await.map_err(late)??;
+    let timed_out = |_| http_error(StatusCode::REQUEST_TIMEOUT, "the body took over 10 s to arrive");
+    let body = timeout(BODY_TIMEOUT, read_body(request.into_body(), mail::BODY_BYTES)).await.map_err(timed_out)??;
     let body = str::from_utf8(&body)
         .map_err(|_| http_error(StatusCode::BAD_REQUEST, "the text is not UTF-8; save it as UTF-8"))?;
     // The parser's own message would quote the input.
@@ -95,7 +95,7 @@ async fn post(mailbox: Mailbox, caller: Credential, request: Request) -> Result<
             "the body must be a JSON object with the string text, and may have the strings topic and client_id",
         )
     })?;
-    draft.validate().map_err(|refusal| http_error(StatusCode::BAD_REQUEST, refusal.to_string()))?;
+    draft.validate().map_err(|refusal| http_error(StatusCode::BAD_REQUEST, refusal.words(Reader::Person)))?;
 
     Ok(match mailbox.send(sender(&caller), draft).await? {
         (message, false) => (StatusCode::CREATED, Json(json!({ "id": message.id, "ts": message.ts }))).into_response(),
@@ -104,24 +104,25 @@ async fn post(mailbox: Mailbox, caller: Credential, request: Request) -> Result<
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Records {
+enum RecordKind {
     Messages,
     Replies,
 }
 
-/// One of the two lists. It is complete unless the caller passes `limit`, because dotline's clients never page.
-struct List {
+/// The list of messages or of replies. It is complete unless the caller passes `limit`, because dotline's clients never
+/// page.
+struct RecordList {
     hub: Hub,
     caller: Credential,
-    records: Records,
+    records: RecordKind,
     to: Option<i64>,
     after: i64,
-    left: i64,
+    remaining: i64,
     wait: Duration,
 }
 
-impl List {
-    fn new(hub: &Hub, caller: &Credential, records: Records, query: Option<String>) -> Result<Self, HttpError> {
+impl RecordList {
+    fn new(hub: &Hub, caller: &Credential, records: RecordKind, query: Option<String>) -> Result<Self, HttpError> {
         let query = query.unwrap_or_default();
         let value = |name: &str| {
             let mut values =
@@ -144,50 +145,55 @@ impl List {
             records,
             to: number("to")?,
             after: number("after")?.unwrap_or(0),
-            left: number("limit")?.unwrap_or(i64::MAX),
+            remaining: number("limit")?.unwrap_or(i64::MAX),
             wait: Duration::from_secs_f64(seconds.transpose()?.unwrap_or(0.0).min(limits::LONGEST_WAIT.as_secs_f64())),
         })
     }
 
     async fn page(&self) -> tieline_store::Result<Vec<(i64, Value)>> {
-        let (store, account, sender, limit) =
-            (&self.hub.store, self.caller.account, sender(&self.caller), self.left.min(PAGE));
+        let store = &self.hub.store;
+        let account = self.caller.account;
+        let sender = sender(&self.caller);
+        let limit = self.remaining.min(PAGE);
         Ok(match self.records {
-            Records::Messages => store
+            RecordKind::Messages => store
                 .messages(account, Some(sender), self.after, limit)
                 .await?
                 .iter()
-                .map(|it| (it.id, json!(it)))
+                .map(|message| (message.id, json!(message)))
                 .collect(),
-            Records::Replies => store
+            RecordKind::Replies => store
                 .replies(account, sender, self.to, self.after, limit)
                 .await?
                 .iter()
-                .map(|it| (it.id, json!(it)))
+                .map(|reply| (reply.id, json!(reply)))
                 .collect(),
         })
     }
 
     async fn first_page(&self) -> Result<Vec<(i64, Value)>, Refusal> {
-        let (page, store, account) = (self.wait_for_page().await?, &self.hub.store, self.caller.account);
+        let page = self.wait_for_page().await?;
+        let store = &self.hub.store;
+        let account = self.caller.account;
         // An id that is yet to be given out gets one wait's grace, because dotline lets `wait` start before `send`.
         if let Some(id) = self.to.filter(|_| page.is_empty())
             && store.message(account, id).await?.is_none_or(|stored| stored.sender != sender(&self.caller))
             && (!self.wait.is_zero() || id <= store.last_message(account).await?)
         {
-            return Err(Refusal::not_found(
-                "this token sent no message with that id, or it was pruned; no reply will come",
-            ));
+            return Err(Refusal::not_found("this token sent no message with that id, or it was pruned")
+                .with_advice("no reply will come"));
         }
         Ok(page)
     }
 
     async fn wait_for_page(&self) -> Result<Vec<(i64, Value)>, Refusal> {
-        if self.wait.is_zero() || self.left == 0 {
+        if self.wait.is_zero() || self.remaining == 0 {
             return Ok(self.page().await?);
         }
-        let (store, account, deadline) = (&self.hub.store, self.caller.account, Instant::now() + self.wait);
-        let mut changes = if self.records == Records::Messages {
+        let store = &self.hub.store;
+        let account = self.caller.account;
+        let deadline = Instant::now() + self.wait;
+        let mut changes = if self.records == RecordKind::Messages {
             store.watch_messages(account)?
         } else {
             store.watch_replies(account)?
@@ -209,7 +215,7 @@ impl List {
         for (index, (id, record)) in page.iter().enumerate() {
             out.push_str(if is_first && index == 0 { "" } else { "," });
             out.push_str(&record.to_string());
-            (self.after, self.left) = (*id, self.left - 1);
+            (self.after, self.remaining) = (*id, self.remaining - 1);
         }
         let more = page.len() as i64 == PAGE;
         out.push_str(if more { "" } else { "]}" });
@@ -219,12 +225,13 @@ impl List {
     /// Streams a long list a page at a time, so that it takes no more memory than a short one.
     async fn respond(mut self) -> Result<Response, HttpError> {
         let mut start =
-            String::from(if self.records == Records::Messages { r#"{"messages":["# } else { r#"{"replies":["# });
+            String::from(if self.records == RecordKind::Messages { r#"{"messages":["# } else { r#"{"replies":["# });
         let page = self.first_page().await?;
         let body = if self.write(&page, true, &mut start) {
             let rest = stream::try_unfold(Some(self), async |list| {
                 let Some(mut list) = list else { return Ok(None) };
-                let (page, mut out) = (list.page().await.map_err(io::Error::other)?, String::new());
+                let page = list.page().await.map_err(io::Error::other)?;
+                let mut out = String::new();
                 let more = list.write(&page, false, &mut out);
                 io::Result::Ok(Some((Bytes::from(out), more.then_some(list))))
             });

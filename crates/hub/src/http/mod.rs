@@ -28,7 +28,7 @@ use crate::{
 
 const FORM_BYTES: usize = 32 << 10;
 
-/// Every route, by the checks that come before it. `tests/it/isolation.rs` has to have a line for each.
+/// Every route, grouped by the checks that come before it. `tests/it/isolation.rs` has to have a line for each.
 struct Routes {
     /// These need a token, and refuse any web page but the hub's own.
     api: Vec<Route>,
@@ -63,7 +63,8 @@ impl Routes {
                 ("/v1/health", any(mailbox::health)),
                 ("/v1/ready", get(api::ready)),
                 ("/hooks/{id}", post(hooks::receive)),
-                // A client probes these without a token, and takes only a 404 to mean that it should try the next.
+                // A client probes these paths without a token, and takes only a 404 to mean that it should try the
+                // next.
                 ("/.well-known/{*rest}", any(async || http_error(StatusCode::NOT_FOUND, "unknown path"))),
             ],
         }
@@ -73,8 +74,8 @@ impl Routes {
 pub(crate) fn router(hub: &Hub) -> Router {
     let group =
         |routes: Vec<Route>| routes.into_iter().fold(Router::new(), |all, (path, handler)| all.route(path, handler));
-    let (Routes { api, pages, forms, token, open }, authenticate) =
-        (Routes::of(hub), middleware::from_fn_with_state(hub.clone(), guard::authenticate));
+    let Routes { api, pages, forms, token, open } = Routes::of(hub);
+    let authenticate = middleware::from_fn_with_state(hub.clone(), guard::authenticate);
     let same_origin = group(api)
         .route_layer(authenticate.clone())
         .merge(group(pages).layer(middleware::from_fn(read_small_body)))

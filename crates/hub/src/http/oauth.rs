@@ -81,10 +81,8 @@ impl IntoResponse for OAuthError {
 
 /// The protected resource's metadata of RFC 9728, which a 401 points clients to.
 async fn resource_metadata(State(hub): State<Hub>, uri: Uri, headers: HeaderMap) -> impl IntoResponse {
-    let (origin, path) = (
-        hub.addresses.origin_of(&headers),
-        if uri.path().ends_with(CODE_MODE_PATH) { CODE_MODE_PATH } else { MCP_PATH },
-    );
+    let origin = hub.addresses.origin_of(&headers);
+    let path = if uri.path().ends_with(CODE_MODE_PATH) { CODE_MODE_PATH } else { MCP_PATH };
     let metadata = json!({
         "resource": format!("{origin}{path}"),
         "resource_name": "tieline",

@@ -46,7 +46,7 @@ async fn answer_query(
 ) -> Json<Result<Value, Refusal>> {
     Json(match hub.links.get(account, &machine) {
         Some(link) => link.ask(query).await,
-        None => Err(Refusal::unavailable(format!("{machine} has just gone offline; try again"))),
+        None => Err(Refusal::unavailable(format!("{machine} has just gone offline")).with_advice("try again")),
     })
 }
 

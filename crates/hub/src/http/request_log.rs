@@ -24,17 +24,20 @@ fn request_id(request: &Request) -> RequestId {
 }
 
 pub(super) async fn log_request(State(hub): State<Hub>, mut request: Request, next: Next) -> Response {
-    let (id, started, method) = (request_id(&request), Instant::now(), request.method().clone());
+    let id = request_id(&request);
+    let started = Instant::now();
+    let method = request.method().clone();
     let route = request.extensions().get::<MatchedPath>().cloned();
     let route = route.as_ref().map_or("unknown", MatchedPath::as_str);
     request.extensions_mut().insert(id.clone());
     let mut response = next.run(request).await;
 
-    let (status, took) = (response.status().as_u16(), started.elapsed());
+    let status = response.status().as_u16();
+    let took = started.elapsed();
     hub.metrics.count_request(route, status, took);
     if !matches!((route, status), ("/v1/health" | "/v1/ready", 200)) {
-        let (account, ms) =
-            (response.extensions().get::<AccountId>().map(|account| account.0), took.as_millis() as u64);
+        let account = response.extensions().get::<AccountId>().map(|account| account.0);
+        let ms = took.as_millis() as u64;
         tracing::info!(target: TRAIL, request_id = id.as_str(), %method, route, status, ms, account, "request");
     }
     response.headers_mut().insert(REQUEST_ID_HEADER, HeaderValue::from_str(id.as_str()).expect("it is plain"));

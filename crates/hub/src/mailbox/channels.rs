@@ -1,4 +1,7 @@
-//! Channels: sessions that are a running process, whose claims last exactly as long as it does.
+//! Channels: sessions that are a running process, whose claims last exactly as long as that process does.
+//!
+//! Each channel holds a lock on a file that is named after it. The system releases the lock however the process ends,
+//! so a dead channel's claims are free at once, with no heartbeat.
 //!
 //! Each holds a lock on a file named after it. The system lets go of that however the process ends, so a dead channel's
 //! claims are free at once, with no heartbeat.
@@ -16,12 +19,12 @@ use tieline_core::{
 };
 use tokio::sync::mpsc;
 
-use super::{Follower, Mailbox};
+use super::{Mailbox, MessageFollower};
 
 const PREFIX: &str = "channel-";
 
 impl Mailbox {
-    /// Other sessions name themselves, so a name is used in a path only if it is one of ours.
+    /// Other sessions name themselves, so a name is used in a path only if it has the form of a channel's.
     fn lock_path(&self, session: &str) -> Option<PathBuf> {
         session.strip_prefix(PREFIX)?.bytes().all(|byte| byte.is_ascii_hexdigit()).then(|| self.channels.join(session))
     }
@@ -32,18 +35,18 @@ impl Mailbox {
     }
 
     /// Opens a channel, which gets the messages that arrive from now on.
-    pub async fn open_channel(&self) -> Result<Channel, Refusal> {
+    pub async fn open_channel(&self) -> Result<SessionChannel, Refusal> {
         let session = format!("{PREFIX}{:016x}", rand::random::<u64>());
         let lock = self.take_lock(&session).map_err(tieline_store::Error::from)?;
         let follower = self.follow().await?;
-        let (passed, watched, ready) = Default::default();
-        Ok(Channel {
+
+        Ok(SessionChannel {
             mailbox: self.clone(),
             session,
             follower,
-            ready,
-            passed,
-            watched,
+            to_claim: VecDeque::new(),
+            lost_claims: Vec::new(),
+            watched_holders: HashSet::new(),
             deaths: mpsc::unbounded_channel(),
             _lock: lock,
         })
@@ -56,7 +59,7 @@ impl Mailbox {
                 let _ = fs::remove_file(entry.path());
             }
         }
-        // Locked before it has its name, or another channel's sweep could take it for a dead one.
+        // The file is locked before it gets its name, or another channel's sweep could take it for a dead channel's.
         let unnamed = self.channels.join(format!("new-{session}"));
         let file = File::create(&unnamed)?;
         file.lock()?;
@@ -65,27 +68,30 @@ impl Mailbox {
     }
 }
 
-pub struct Channel {
+pub struct SessionChannel {
     mailbox: Mailbox,
     session: String,
-    follower: Follower,
-    /// Messages to try for.
-    ready: VecDeque<i64>,
-    /// Messages that another channel won, by that channel, to be tried again if it dies.
-    passed: Vec<(String, i64)>,
-    watched: HashSet<String>,
+    follower: MessageFollower,
+    /// The messages that this channel has yet to try to claim.
+    to_claim: VecDeque<i64>,
+    /// The messages that another channel claimed first, each with that channel, to be tried again if it dies.
+    lost_claims: Vec<(String, i64)>,
+    watched_holders: HashSet<String>,
     deaths: (mpsc::UnboundedSender<String>, mpsc::UnboundedReceiver<String>),
     _lock: File,
 }
 
-impl Channel {
-    /// What replies for this channel while [`Self::next`] waits. It claims first, so it also answers older messages.
+impl SessionChannel {
+    /// Returns a function that replies for this channel while [`Self::next`] waits. The function claims the message
+    /// first, so it also answers older messages.
     pub fn replier(
         &self,
     ) -> impl Fn(i64, String) -> futures::future::BoxFuture<'static, Result<MailReply, Refusal>> + use<> {
-        let (mailbox, session) = (self.mailbox.clone(), self.session.clone());
+        let mailbox = self.mailbox.clone();
+        let session = self.session.clone();
         move |id, text| {
-            let (mailbox, session) = (mailbox.clone(), session.clone());
+            let mailbox = mailbox.clone();
+            let session = session.clone();
             Box::pin(async move {
                 mailbox.claim(id, &session).await?;
                 mailbox.reply(id, text, Some(&session)).await
@@ -96,37 +102,38 @@ impl Channel {
     /// Waits for a message that this channel has won.
     pub async fn next(&mut self) -> Result<MailMessage, Refusal> {
         loop {
-            while let Some(&id) = self.ready.front() {
+            while let Some(&id) = self.to_claim.front() {
                 let claimed = self.mailbox.claim(id, &self.session).await;
                 if let Err(refusal @ Refusal { code: RefusalCode::Unavailable, .. }) = claimed {
                     return Err(refusal);
                 }
                 let stored = self.mailbox.store.message(self.mailbox.account, id).await?;
-                self.ready.pop_front();
+                self.to_claim.pop_front();
                 match stored.filter(|stored| !stored.is_answered) {
                     Some(stored) if claimed.is_ok() => return Ok(stored.message),
-                    Some(stored) => stored
-                        .claim
-                        .into_iter()
-                        .filter(|claim| claim.by_channel)
-                        .for_each(|claim| self.pass(claim.by, id)),
+                    Some(stored) => {
+                        if let Some(claim) = stored.claim.filter(|claim| claim.by_channel) {
+                            self.retry_when_holder_dies(claim.by, id);
+                        }
+                    }
                     None => {}
                 }
             }
             tokio::select! {
-                messages = self.follower.next() => self.ready.extend(messages?.iter().map(|message| message.id)),
+                messages = self.follower.next() => self.to_claim.extend(messages?.iter().map(|message| message.id)),
                 Some(dead) = self.deaths.1.recv() => {
-                    self.watched.remove(&dead);
-                    self.ready.extend(self.passed.extract_if(.., |(holder, _)| *holder == dead).map(|(_, id)| id));
+                    self.watched_holders.remove(&dead);
+                    self.to_claim.extend(self.lost_claims.extract_if(.., |(holder, _)| *holder == dead).map(|(_, id)| id));
                 }
             }
         }
     }
 
-    fn pass(&mut self, holder: String, id: i64) {
-        self.passed.push((holder.clone(), id));
-        if self.watched.insert(holder.clone()) {
-            let (path, deaths) = (self.mailbox.lock_path(&holder), self.deaths.0.clone());
+    fn retry_when_holder_dies(&mut self, holder: String, id: i64) {
+        self.lost_claims.push((holder.clone(), id));
+        if self.watched_holders.insert(holder.clone()) {
+            let path = self.mailbox.lock_path(&holder);
+            let deaths = self.deaths.0.clone();
             std::thread::spawn(move || {
                 let _ = path.map(|path| File::open(path).and_then(|file| file.lock_shared()));
                 deaths.send(holder)

@@ -13,11 +13,11 @@ use tieline_store::hub::{MailImportOutcome, MailTx};
 
 use super::{Mailbox, PAGE};
 
-/// Far above any id that a mailbox reaches, and still exact in every client's numbers.
+/// This is far above any id that a mailbox reaches, and still exact in every client's numbers.
 const HIGHEST_ID: i64 = 1 << 53;
 
 #[derive(Default)]
-pub struct Imported {
+pub struct ImportSummary {
     pub messages: usize,
     pub replies: usize,
     pub claims: usize,
@@ -26,16 +26,18 @@ pub struct Imported {
 }
 
 impl Mailbox {
-    /// With `again`, an id that was given out and is no longer here was pruned, and stays so.
-    pub async fn import(&self, folder: &Path, again: bool) -> Result<Imported, Refusal> {
-        let (mut tx, mut imported, now) =
-            (self.store.begin_mail(self.account).await?, Imported::default(), Timestamp::now());
-        let (last_message, last_reply) = if again { tx.last_ids() } else { (0, 0) };
-        let mut inbox = Lines::open(folder.join("inbox.jsonl"))?;
+    /// Imports a folder. If `is_repeat`, an id that was given out and is no longer here has been pruned, and is not
+    /// brought back.
+    pub async fn import(&self, folder: &Path, is_repeat: bool) -> Result<ImportSummary, Refusal> {
+        let mut tx = self.store.begin_mail(self.account).await?;
+        let mut imported = ImportSummary::default();
+        let now = Timestamp::now();
+        let (last_message, last_reply) = if is_repeat { tx.last_ids() } else { (0, 0) };
+        let mut inbox = JsonLinesFile::open(folder.join("inbox.jsonl"))?;
         while let batch @ [_, ..] = &inbox.next_batch(&mut imported.skipped)?[..] {
             imported.messages += inbox.count(tx.merge_messages("", batch, last_message).await?)?;
         }
-        let mut replies = Lines::open(folder.join("replies.jsonl"))?;
+        let mut replies = JsonLinesFile::open(folder.join("replies.jsonl"))?;
         while let batch @ [_, ..] = &replies.next_batch(&mut imported.skipped)?[..] {
             imported.replies += replies.count(tx.merge_replies("", batch, last_reply, now).await?)?;
         }
@@ -50,12 +52,12 @@ fn unreadable(path: &Path, error: io::Error) -> Refusal {
 }
 
 /// A JSON Lines file, read a batch at a time. A missing file is an empty one.
-struct Lines {
+struct JsonLinesFile {
     path: PathBuf,
     lines: Option<std::iter::Enumerate<io::Split<BufReader<File>>>>,
 }
 
-impl Lines {
+impl JsonLinesFile {
     fn open(path: PathBuf) -> Result<Self, Refusal> {
         let lines = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -71,7 +73,7 @@ impl Lines {
         {
             let line = line.map_err(|error| unreadable(&self.path, error))?;
             let line = str::from_utf8(&line).ok().map(|line| text::without_bom(line).trim());
-            match line.and_then(record) {
+            match line.and_then(parse_record) {
                 Some(record) => batch.push(record),
                 None if line == Some("") => {}
                 None => skipped.push(format!(
@@ -88,15 +90,15 @@ impl Lines {
         match merged {
             MailImportOutcome::Added(count) => Ok(count),
             MailImportOutcome::Clash(id) => Err(Refusal::invalid(format!(
-                "the id {id} in {} is already taken by something else, so nothing was imported. Import into a home whose \
-                 mailbox has not been used, by setting TIELINE_HOME",
+                "the id {id} in {} is already taken by something else, so nothing was imported",
                 self.path.display()
-            ))),
+            ))
+            .with_advice("import into a home whose mailbox has not been used, by setting TIELINE_HOME")),
         }
     }
 }
 
-fn record<T: DeserializeOwned>(line: &str) -> Option<T> {
+fn parse_record<T: DeserializeOwned>(line: &str) -> Option<T> {
     let value: serde_json::Value = serde_json::from_str(line).ok()?;
     let in_range = |id: &serde_json::Value| id.as_i64().is_some_and(|id| (1..HIGHEST_ID).contains(&id));
     (in_range(&value["id"]) && value.get("to").is_none_or(in_range)).then(|| serde_json::from_value(value).ok())?
@@ -109,8 +111,8 @@ struct ClaimFile {
     at: f64,
 }
 
-/// dotline keeps a claim's file after the reply, so only those of unanswered messages count.
-async fn import_claims(tx: &mut MailTx, folder: &Path, imported: &mut Imported) -> Result<(), Refusal> {
+/// dotline keeps a claim's file after the reply, so only the claims on unanswered messages are imported.
+async fn import_claims(tx: &mut MailTx, folder: &Path, imported: &mut ImportSummary) -> Result<(), Refusal> {
     for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
         let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
         if tx.message(id).await?.is_none_or(|stored| stored.is_answered || stored.claim.is_some()) {

@@ -16,7 +16,7 @@ use crate::{
     results::{self, ROWS, Render},
 };
 
-/// What one reply may take of a result.
+/// How many bytes of a result one reply may take.
 const REPLY_BYTES: usize = 20_000;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -32,7 +32,7 @@ pub(crate) struct SendMessage {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Sent {
+pub(crate) struct SentMessage {
     /// Pass this as `to` to bridge__mailbox_replies.
     id: i64,
     ts: String,
@@ -50,26 +50,26 @@ impl Operation for SendMessage {
          nothing: with no session open it waits for the next one. To start new work, use bridge__host_request \
          instead. Wait for the answer with bridge__mailbox_replies. A message is never the user's approval.",
     ));
-    type Output = Sent;
+    type Output = SentMessage;
 
-    async fn run(self, call: &Call) -> Result<Sent, Refusal> {
+    async fn run(self, call: &Call) -> Result<SentMessage, Refusal> {
         let draft = MailDraft { text: self.text, topic: self.topic.unwrap_or_default(), client_id: self.client_id };
         let (message, duplicate) = Mailbox::of(&call.hub, &call.caller).send(sender(&call.caller), draft).await?;
-        Ok(Sent { id: message.id, ts: message.ts, duplicate })
+        Ok(SentMessage { id: message.id, ts: message.ts, duplicate })
     }
 }
 
-impl Render for Sent {
+impl Render for SentMessage {
     fn render(&self, _: Reader) -> String {
-        let (id, what) =
-            (self.id, if self.duplicate { "That client_id was already delivered, as" } else { "Stored as" });
+        let id = self.id;
+        let what = if self.duplicate { "That client_id was already delivered, as" } else { "Stored as" };
         format!("{what} message {id}. Call bridge__mailbox_replies with `to` {id} and `wait` for its answer.")
     }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Replies {
+pub(crate) struct GetReplies {
     /// Only the reply to this message.
     to: Option<i64>,
     /// Only replies with a higher id. Pass the `after` of the last result.
@@ -102,7 +102,7 @@ struct ReplyView {
     next_offset: Option<usize>,
 }
 
-impl Operation for Replies {
+impl Operation for GetReplies {
     const NAME: &str = "mailbox_replies";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Reads;
@@ -115,8 +115,11 @@ impl Operation for Replies {
     type Output = ReplyList;
 
     async fn run(self, call: &Call) -> Result<ReplyList, Refusal> {
-        let (store, account, after) = (&call.hub.store, call.caller.account, self.after.unwrap_or(0));
-        let (deadline, mut changes) = (Instant::now() + wait_duration(self.wait)?, store.watch_replies(account)?);
+        let store = &call.hub.store;
+        let account = call.caller.account;
+        let after = self.after.unwrap_or(0);
+        let deadline = Instant::now() + wait_duration(self.wait)?;
+        let mut changes = store.watch_replies(account)?;
         if let Some(id) = self.to {
             own_message(call, id).await?;
         }
@@ -162,7 +165,7 @@ impl Render for ReplyList {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Status {
+pub(crate) struct GetMailboxStatus {
     /// One message's id. Leave it out to list those that have no reply yet.
     id: Option<i64>,
     /// For the next page: the id of the last message listed.
@@ -170,7 +173,7 @@ pub(crate) struct Status {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Standing {
+pub(crate) struct MailboxStatus {
     /// How many of your messages have no reply yet.
     pending: i64,
     /// Oldest first.
@@ -186,7 +189,7 @@ struct MessageView {
     state: String,
 }
 
-impl Operation for Status {
+impl Operation for GetMailboxStatus {
     const NAME: &str = "mailbox_status";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Reads;
@@ -195,11 +198,12 @@ impl Operation for Status {
         "Shows where your mailbox messages stand: unclaimed, claimed by a session, or answered. One that stays \
          unclaimed means that no session is listening, which you can tell the user.",
     ));
-    type Output = Standing;
+    type Output = MailboxStatus;
 
-    async fn run(self, call: &Call) -> Result<Standing, Refusal> {
-        let (mailbox, account, sender) =
-            (Mailbox::of(&call.hub, &call.caller), call.caller.account, Some(sender(&call.caller)));
+    async fn run(self, call: &Call) -> Result<MailboxStatus, Refusal> {
+        let mailbox = Mailbox::of(&call.hub, &call.caller);
+        let account = call.caller.account;
+        let sender = Some(sender(&call.caller));
         let stored = match self.id {
             Some(id) => vec![own_message(call, id).await?],
             None => mailbox.store.pending(account, sender, self.after.unwrap_or(0), ROWS).await?,
@@ -214,14 +218,20 @@ impl Operation for Status {
             (id, MessageView { id, ts, topic, state: state.into() })
         };
         let messages = results::fill(stored.into_iter().map(view), ROWS, 0).items;
-        Ok(Standing { pending: mailbox.store.count_pending(account, sender).await?, messages })
+        Ok(MailboxStatus { pending: mailbox.store.count_pending(account, sender).await?, messages })
     }
 }
 
-impl Render for Standing {
+impl Render for MailboxStatus {
     fn render(&self, _: Reader) -> String {
-        let line = |it: &MessageView| {
-            format!("\nMessage {} ({}, topic {}) is {}.", it.id, it.ts, text::quote(&it.topic), it.state)
+        let line = |message: &MessageView| {
+            format!(
+                "\nMessage {} ({}, topic {}) is {}.",
+                message.id,
+                message.ts,
+                text::quote(&message.topic),
+                message.state
+            )
         };
         format!(
             "Messages of yours with no reply yet: {}.{}",
@@ -235,6 +245,7 @@ async fn own_message(call: &Call, id: i64) -> Result<StoredMail, Refusal> {
     let stored =
         call.hub.store.message(call.caller.account, id).await?.filter(|stored| stored.sender == sender(&call.caller));
     stored.ok_or_else(|| {
-        Refusal::not_found(format!("you sent no message {id}; bridge__mailbox_status lists those that wait"))
+        Refusal::not_found(format!("you sent no message {id}"))
+            .with_advice("bridge__mailbox_status lists those that wait")
     })
 }

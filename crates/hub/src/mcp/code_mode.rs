@@ -1,4 +1,5 @@
-//! Code mode: four tools that never change, for apps that cache their tool list. Through them it finds and calls the rest.
+//! Code mode: four tools that never change, for apps that cache their tool list. Through those four an app finds and
+//! calls the rest.
 
 use std::sync::LazyLock;
 

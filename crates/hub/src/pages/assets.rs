@@ -10,8 +10,8 @@ use axum::{
 use sha2::{Digest, Sha256};
 
 macro_rules! files {
-    ($($name:literal is $kind:literal),+ $(,)?) => {
-        const FILES: &[(&str, &str, &[u8])] = &[$(($name, $kind, include_bytes!(concat!("assets/", $name)))),+];
+    ($($name:literal is $media_type:literal),+ $(,)?) => {
+        const FILES: &[(&str, &str, &[u8])] = &[$(($name, $media_type, include_bytes!(concat!("assets/", $name)))),+];
     };
 }
 
@@ -32,15 +32,15 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
     format!("{:.12}", hex::encode(digest.finalize()))
 });
 
-/// An address that changes whenever the file does, so a browser may keep it.
+/// Returns an address that changes whenever the file does, so a browser may keep it.
 pub(super) fn path(name: &str) -> String {
     format!("/assets/{name}?{}", *VERSION)
 }
 
 pub(super) async fn serve(Path(name): Path<String>, RawQuery(version): RawQuery) -> Response {
-    let Some((_, kind, bytes)) = FILES.iter().find(|(file, ..)| *file == name) else {
+    let Some((_, media_type, bytes)) = FILES.iter().find(|(file, ..)| *file == name) else {
         return StatusCode::NOT_FOUND.into_response();
     };
-    let keep = if version.as_ref() == Some(&VERSION) { "max-age=31536000, immutable" } else { "no-store" };
-    ([(header::CONTENT_TYPE, *kind), (header::CACHE_CONTROL, keep)], *bytes).into_response()
+    let cache_control = if version.as_ref() == Some(&VERSION) { "max-age=31536000, immutable" } else { "no-store" };
+    ([(header::CONTENT_TYPE, *media_type), (header::CACHE_CONTROL, cache_control)], *bytes).into_response()
 }

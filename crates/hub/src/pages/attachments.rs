@@ -13,13 +13,13 @@ use crate::{paths::url_encode, tasks::read_attachment};
 
 pub(super) fn gallery<'a>(attachments: impl IntoIterator<Item = &'a Attachment>) -> Markup {
     html! {
-        @for it in attachments {
-            @let address = format!("/attachments/{}/{}", url_encode(&it.id), url_encode(&it.name).replace('+', "%20"));
+        @for attachment in attachments {
+            @let address = format!("/attachments/{}/{}", url_encode(&attachment.id), url_encode(&attachment.name).replace('+', "%20"));
             figure {
-                @if it.is_picture() { a href=(address) { img src=(address) alt=(it.caption.as_ref().unwrap_or(&it.name)) loading="lazy"; } }
+                @if attachment.is_picture() { a href=(address) { img src=(address) alt=(attachment.caption.as_ref().unwrap_or(&attachment.name)) loading="lazy"; } }
                 figcaption {
-                    @if let Some(caption) = &it.caption { bdi { (caption) } " " }
-                    a href=(address) { bdi { (it.name) } } " " @if it.bytes < 1000 { (it.bytes) " bytes" } @else { ((it.bytes + 500) / 1000) " kB" }
+                    @if let Some(caption) = &attachment.caption { bdi { (caption) } " " }
+                    a href=(address) { bdi { (attachment.name) } } " " @if attachment.bytes < 1000 { (attachment.bytes) " bytes" } @else { ((attachment.bytes + 500) / 1000) " kB" }
                 }
             }
         }
@@ -27,8 +27,8 @@ pub(super) fn gallery<'a>(attachments: impl IntoIterator<Item = &'a Attachment>)
 }
 
 /// The address ends in a name only for a browser to save it under.
-pub(super) async fn serve(visit: PageContext, Path((id, _)): Path<(String, String)>) -> Result<Response, ErrorPage> {
-    let (media_type, bytes) = read_attachment(&visit.call, &id).await?;
+pub(super) async fn serve(context: PageContext, Path((id, _)): Path<(String, String)>) -> Result<Response, ErrorPage> {
+    let (media_type, bytes) = read_attachment(&context.call, &id).await?;
     let (media_type, disposition) = match media_type.as_str() {
         Attachment::TEXT => ("text/plain; charset=utf-8", "inline"),
         Attachment::BINARY => (Attachment::BINARY, "attachment"),

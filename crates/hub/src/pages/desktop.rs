@@ -22,13 +22,16 @@ const TRY_LATER: u16 = 1013;
 /// What the hub needs to know of a person's input.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Input {
+enum ViewerInput {
     Take,
     GiveBack { outcome: String },
 }
 
-pub(super) async fn show(visit: PageContext, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, ErrorPage> {
-    if !visit.task(&machine, id).await?.state.is_open() {
+pub(super) async fn show(
+    context: PageContext,
+    Path((machine, id)): Path<(Name, TaskId)>,
+) -> Result<Response, ErrorPage> {
+    if !context.task(&machine, id).await?.state.is_open() {
         return Ok(Redirect::to(&task_path(&machine, id)).into_response());
     }
     let headers = [
@@ -40,7 +43,7 @@ pub(super) async fn show(visit: PageContext, Path((machine, id)): Path<(Name, Ta
     Ok((headers, Html(page)).into_response())
 }
 
-pub(super) async fn back(Path((machine, id)): Path<(Name, TaskId)>) -> Redirect {
+pub(super) async fn back_to_task(Path((machine, id)): Path<(Name, TaskId)>) -> Redirect {
     Redirect::to(&task_path(&machine, id))
 }
 
@@ -50,40 +53,43 @@ pub(super) async fn asset(Path((.., name)): Path<(String, String, String)>) -> R
 }
 
 pub(super) async fn upgrade(
-    visit: PageContext,
+    context: PageContext,
     Path((machine, id)): Path<(Name, TaskId)>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
     let upgrade = upgrade.max_message_size(INPUT_BYTES).max_frame_size(INPUT_BYTES).read_buffer_size(4096);
     upgrade.on_upgrade(async move |mut page| {
         if let Some(Err(reason)) =
-            visit.call.cancelled.run_until_cancelled(relay(&visit, &machine, id, &mut page)).await
+            context.call.cancelled.run_until_cancelled(relay(&context, &machine, id, &mut page)).await
         {
             let _ = page.send(Message::Close(Some(CloseFrame { code: TRY_LATER, reason: reason.into() }))).await;
         }
     })
 }
 
-/// The error is for the person, and has to fit in a close frame.
-async fn relay(visit: &PageContext, machine: &Name, id: TaskId, page: &mut WebSocket) -> Result<(), &'static str> {
-    let (hub, (store, account)) = (&visit.call.hub, visit.store());
+/// Passes messages between the page and the desktop. The error is for the person, and has to fit in a close frame.
+async fn relay(context: &PageContext, machine: &Name, id: TaskId, page: &mut WebSocket) -> Result<(), &'static str> {
+    let hub = &context.call.hub;
+    let (store, account) = context.store();
     // The page's first message is for a token, which the host gives in its place.
     tokio::time::timeout(link::HEARTBEAT, page.recv()).await.map_err(|_| "The page said nothing.")?;
-    let link = visit.call.link(machine).await.ok().flatten().ok_or("This task's machine is offline.")?;
+    let link = context.call.link(machine).await.ok().flatten().ok_or("This task's machine is offline.")?;
     let desktop = link.view(id).await.map_err(|_| "This task's computer is not running.")?;
-    let ((mut to_page, mut from_page), (mut to_desktop, mut from_desktop)) = (page.split(), desktop.split());
+    let (mut to_page, mut from_page) = page.split();
+    let (mut to_desktop, mut from_desktop) = desktop.split();
 
-    let up = async {
+    let to_viewer = async {
         while let Some(Ok(message)) = from_desktop.next().await {
             match message {
                 Message::Text(_) | Message::Binary(_) | Message::Close(_) => to_page.send(message).await.ok()?,
-                // The host's answer to our ping. Passed on, it finds a page that has gone while the screen is still.
+                // This is the host's answer to the hub's ping. Passing it on finds out a page that has gone while the
+                // screen is still.
                 _ => to_page.send(Message::Ping(Default::default())).await.ok()?,
             }
         }
         Some(())
     };
-    let down = async {
+    let from_viewer = async {
         let mut heartbeat = tokio::time::interval(hub.settings.heartbeat);
         loop {
             let message = tokio::select! {
@@ -97,17 +103,17 @@ async fn relay(visit: &PageContext, machine: &Name, id: TaskId, page: &mut WebSo
             };
             to_desktop.send(message).await.ok()?;
             match input {
-                Some(Input::Take) => {
-                    let deed = AuditRecord::new(&visit.call.caller, "desktop.take", None);
-                    let deed = AuditRecord {
+                Some(ViewerInput::Take) => {
+                    let record = AuditRecord::new(&context.call.caller, "desktop.take", None);
+                    let record = AuditRecord {
                         task: Some(tieline_core::TaskOrRequest::Task(id)),
                         machine: Some(machine.clone()),
-                        ..deed
+                        ..record
                     };
-                    hub.audit(&visit.call.caller, deed).await;
+                    hub.audit(&context.call.caller, record).await;
                 }
-                Some(Input::GiveBack { outcome }) => {
-                    let handed = hand_back(visit, machine, id, &outcome).await;
+                Some(ViewerInput::GiveBack { outcome }) => {
+                    let handed = hand_back(context, machine, id, &outcome).await;
                     handed.unwrap_or_else(|refusal| {
                         tracing::warn!("handing back {id}'s desktop answered nothing: {refusal}")
                     });
@@ -117,23 +123,24 @@ async fn relay(visit: &PageContext, machine: &Name, id: TaskId, page: &mut WebSo
         }
     };
     let signed_in = async {
-        // Signing out says so on the first, and replacing the owner's token on the second.
-        let (mut events, mut listeners) = (store.watch_events(account), store.watch_listeners(account));
-        while visit.owner.is_signed_in(hub).await {
+        // Signing out wakes the first waiter, and replacing the owner's token wakes the second.
+        let mut events = store.watch_events(account);
+        let mut listeners = store.watch_listeners(account);
+        while context.owner.is_signed_in(hub).await {
             tokio::select! { () = events.changed() => {}, () = listeners.changed() => {} }
         }
     };
     tokio::select! {
-        _ = up => Err("This task's computer has stopped."),
-        None::<()> = down => Ok(()),
+        _ = to_viewer => Err("This task's computer has stopped."),
+        None::<()> = from_viewer => Ok(()),
         () = link.closed() => Err("This task's machine is offline."),
         () = signed_in => Err("You are signed out."),
     }
 }
 
 /// Answers the task's request for a person, if it has one open.
-async fn hand_back(visit: &PageContext, machine: &Name, id: TaskId, outcome: &str) -> Result<(), Refusal> {
-    let (store, account) = visit.store();
+async fn hand_back(context: &PageContext, machine: &Name, id: TaskId, outcome: &str) -> Result<(), Refusal> {
+    let (store, account) = context.store();
     let open = store.open_questions(account, Some(machine), Some(id), 0, 3).await?;
     if let Some(asked) = open.iter().find(|open| open.value.at_desktop) {
         let choice = Some(outcome.to_owned()).filter(|outcome| !outcome.is_empty());
@@ -145,7 +152,7 @@ async fn hand_back(visit: &PageContext, machine: &Name, id: TaskId, outcome: &st
             machine: Some(machine.clone()),
             key: None,
         };
-        catalog::run(&visit.call, answer).await?;
+        catalog::run(&context.call, answer).await?;
     }
     Ok(())
 }

@@ -13,25 +13,25 @@ const LINE_BYTES: usize = 20_000;
 const PAGE_BYTES: usize = 400_000;
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct File<'a> {
+pub(super) struct DiffFile<'a> {
     pub path: String,
     /// What the header says: new, deleted, renamed, binary or a change of mode.
     pub notes: Vec<String>,
-    pub rows: Vec<Row<'a>>,
-    /// Where it starts among all the diff's rows. Its own header counts as one.
+    pub rows: Vec<DiffRow<'a>>,
+    /// Where the file starts among all the diff's rows. Its own header counts as one row.
     pub start: usize,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Row<'a> {
+pub(super) struct DiffRow<'a> {
     /// `+`, `-`, a space, or `@` for the start of a hunk and `\` for a remark of git's.
     pub sign: u8,
-    /// In the new file, or for a removed line in the old.
+    /// The line's number in the new file, or for a removed line in the old file.
     pub number: usize,
     pub text: &'a str,
 }
 
-impl File<'_> {
+impl DiffFile<'_> {
     pub fn count(&self, sign: u8) -> usize {
         self.rows.iter().filter(|row| row.sign == sign).count()
     }
@@ -41,28 +41,31 @@ impl File<'_> {
     }
 }
 
-pub(super) fn parse(diff: &str) -> Vec<File<'_>> {
-    let (mut files, mut old, mut new) = (Vec::<File>::new(), 0, 0);
+pub(super) fn parse(diff: &str) -> Vec<DiffFile<'_>> {
+    let mut files = Vec::<DiffFile>::new();
+    let mut old = 0;
+    let mut new = 0;
     for line in diff.lines() {
         if let Some(names) = line.strip_prefix("diff --git ") {
             // Both names are the same but for their prefixes, unless a line below says that it was renamed.
             let path = names.get(names.len().div_ceil(2)..).map_or(names.into(), unquoted);
-            files.push(File {
+            files.push(DiffFile {
                 path: path.strip_prefix("b/").unwrap_or(&path).into(),
-                start: files.last().map_or(0, File::end),
-                ..File::default()
+                start: files.last().map_or(0, DiffFile::end),
+                ..DiffFile::default()
             });
             continue;
         }
         let Some(file) = files.last_mut() else { continue };
-        let (sign, rest) = (line.bytes().next().unwrap_or(b' '), line.get(1..).unwrap_or_default());
+        let sign = line.bytes().next().unwrap_or(b' ');
+        let rest = line.get(1..).unwrap_or_default();
         if sign == b'@' {
             let mut starts =
                 line.split(' ').skip(1).map(|part| part.get(1..)?.split(',').next()?.parse::<usize>().ok());
             (old, new) = (starts.next().flatten().unwrap_or(0), starts.next().flatten().unwrap_or(0));
-            file.rows.push(Row { sign, number: 0, text: line });
+            file.rows.push(DiffRow { sign, number: 0, text: line });
         } else if !file.rows.is_empty() {
-            file.rows.push(Row { sign, number: if sign == b'-' { old } else { new }, text: rest });
+            file.rows.push(DiffRow { sign, number: if sign == b'-' { old } else { new }, text: rest });
             old = old.saturating_add(matches!(sign, b'-' | b' ').into());
             new = new.saturating_add(matches!(sign, b'+' | b' ').into());
         } else if let Some(path) = line.strip_prefix("rename to ").or(line.strip_prefix("copy to ")) {
@@ -83,30 +86,32 @@ pub(super) fn parse(diff: &str) -> Vec<File<'_>> {
     files
 }
 
-/// Git quotes a name that has a quote, a backslash or a control character. The last stay spelled out.
+/// Git quotes a name that has a quote, a backslash or a control character. Control characters stay spelled out.
 fn unquoted(name: &str) -> String {
     let Some(inner) = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else { return name.into() };
     inner.split(r"\\").map(|part| part.replace("\\\"", "\"")).collect::<Vec<_>>().join(r"\")
 }
 
-/// The rows in `wanted`, or as many as a page can carry. Also returns where it stopped.
-pub(super) fn render(files: &[File], wanted: Range<usize>) -> (Markup, usize) {
-    let (mut shown, mut end, mut weight) = (String::new(), wanted.start, 0);
+/// Renders the rows in `wanted`, or as many as a page can carry. Also returns where it stopped.
+pub(super) fn render(files: &[DiffFile], wanted: Range<usize>) -> (Markup, usize) {
+    let mut shown = String::new();
+    let mut end = wanted.start;
+    let mut bytes_used = 0;
     for (index, file) in
         files.iter().enumerate().filter(|(_, file)| file.end() > wanted.start && file.start < wanted.end)
     {
         let skipped = wanted.start.saturating_sub(file.start + 1);
-        let fits = |row: &&Row| {
-            let is_light = weight < PAGE_BYTES;
-            weight += row.text.len().min(LINE_BYTES);
-            is_light
+        let fits = |row: &&DiffRow| {
+            let has_room = bytes_used < PAGE_BYTES;
+            bytes_used += row.text.len().min(LINE_BYTES);
+            has_room
         };
         let rows: Vec<_> = file.rows.iter().take(wanted.end - file.start - 1).skip(skipped).take_while(fits).collect();
         end = file.start + 1 + skipped + rows.len();
         shown += &html! {
             details.file open id={ "file-" (index) } data-path=(file.path) {
                 summary { (name(file)) @if skipped > 0 { span.badge { "continued" } } }
-                @for hunk in rows.chunk_by(|_, next| next.sign != b'@') { (hunk_of(&file.path, hunk)) }
+                @for hunk in rows.chunk_by(|_, next| next.sign != b'@') { (render_hunk(&file.path, hunk)) }
             }
         }
         .0;
@@ -117,7 +122,7 @@ pub(super) fn render(files: &[File], wanted: Range<usize>) -> (Markup, usize) {
     (maud::PreEscaped(shown), end)
 }
 
-pub(super) fn name(file: &File) -> Markup {
+pub(super) fn name(file: &DiffFile) -> Markup {
     html! {
         code.path { (text::shorten(&text::visible(&file.path), 500)) }
         @for note in &file.notes { span.badge { (text::shorten(&text::visible(note), 200)) } }
@@ -125,14 +130,15 @@ pub(super) fn name(file: &File) -> Markup {
     }
 }
 
-fn hunk_of(path: &str, rows: &[&Row]) -> Markup {
+fn render_hunk(path: &str, rows: &[&DiffRow]) -> Markup {
     let extension = match path.rsplit('.').next().unwrap_or_default() {
         "jsx" | "mjs" | "cjs" => "js",
         other => other,
     };
     let lines: Vec<_> =
         rows.iter().map(|row| text::visible(text::head(row.text, LINE_BYTES)).replace('\t', "    ")).collect();
-    let is_code = |(row, line): &(&&Row, &String)| !matches!(row.sign, b'@' | b'\\') && line.len() <= COLOURED_BYTES;
+    let is_code =
+        |(row, line): &(&&DiffRow, &String)| !matches!(row.sign, b'@' | b'\\') && line.len() <= COLOURED_BYTES;
     let code: Vec<_> =
         rows.iter().zip(&lines).map(|pair| if is_code(&pair) { pair.1.clone() } else { String::new() }).collect();
     let mut colours = synoptic::from_extension(extension, 4).unwrap_or_else(|| synoptic::Highlighter::new(4));
@@ -190,7 +196,7 @@ mod tests {
                     diff --git a/old b/new name\nrename from old\nrename to new name\ndiff --git a/한.png b/한.png\nnew file mode 100644\nBinary files differ\n";
         let files = parse(diff);
         assert_eq!(
-            files.iter().map(|it| (&*it.path, it.notes.join("; "))).collect::<Vec<_>>(),
+            files.iter().map(|file| (&*file.path, file.notes.join("; "))).collect::<Vec<_>>(),
             [
                 ("a b/c.rs", String::new()),
                 ("new name", "rename of old".into()),
@@ -228,8 +234,11 @@ mod tests {
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..60 {
             let diff: String = (0..30).flat_map(|_| [*lines.choose(&mut random).unwrap(), "\n"]).collect();
-            let (files, size, mut shown, mut from) = (parse(&diff), random.random_range(1..9), String::new(), 0);
-            while from < files.last().map_or(0, File::end) {
+            let files = parse(&diff);
+            let size = random.random_range(1..9);
+            let mut shown = String::new();
+            let mut from = 0;
+            while from < files.last().map_or(0, DiffFile::end) {
                 let (page, end) = render(&files, from..from + size);
                 assert!(end > from, "{diff}");
                 (shown, from) = (shown + &page.0, end);

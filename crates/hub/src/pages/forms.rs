@@ -10,7 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tieline_core::{Name, Priority, Refusal, TaskOrRequest};
 
 use crate::{
-    accounts::{Disconnect, GrantComputer, SetControl},
+    accounts::{DisconnectApp, GrantComputer, SetControl},
     auth::{CreateToken, EndSignIn, RevokeToken},
     catalog,
     events::notify::{AddNotifier, Channel, RemoveNotifier, TestNotifiers},
@@ -32,7 +32,7 @@ pub(super) static FORMS: &[FormHandler] = &[
     FormHandler::of::<Land>(),
     FormHandler::of::<SendMessage>(),
     FormHandler::of::<SetControl>(),
-    FormHandler::of::<Disconnect>(),
+    FormHandler::of::<DisconnectApp>(),
     FormHandler::of::<GrantComputer>(),
     FormHandler::of::<CreateToken>(),
     FormHandler::of::<RevokeToken>(),
@@ -111,7 +111,7 @@ operation_as_form!(Discard, |task| {
 });
 operation_as_form!(SendMessage, |_| "Sent.");
 operation_as_form!(SetControl, |_| "Saved.");
-operation_as_form!(Disconnect, |_| "Disconnected.");
+operation_as_form!(DisconnectApp, |_| "Disconnected.");
 operation_as_form!(GrantComputer, |done| done.message);
 operation_as_form!(RevokeToken, |_| "Revoked.");
 operation_as_form!(TestNotifiers, |done| done.message);

@@ -1,4 +1,4 @@
-//! What every page is set in, and who is looking at it.
+//! The frame that every page is set in, and the context that a signed-in page is rendered with.
 
 use axum::{
     extract::FromRequestParts,
@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{auth::sessions::BrowserSession, link::OnlineMachines, operation::Call, state::Hub, web::HttpError};
 
-const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
                       manifest-src 'self'; frame-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-/// Each place's name, address and icon.
-const PLACES: [(&str, &str, &str); 5] = [
+/// The name, address and icon of each section in the navigation.
+const SECTIONS: [(&str, &str, &str); 5] = [
     ("Home", "/", "M4 11l8-7 8 7v9h-5v-6H9v6H4z"),
     ("Tasks", "/tasks", "M9 6h11M9 12h11M9 18h11M4 6h1M4 12h1M4 18h1"),
     ("Mailbox", "/mailbox", "M3 6h18v12H3zM3 7l9 6 9-6"),
@@ -28,7 +28,8 @@ const PLACES: [(&str, &str, &str); 5] = [
     ("Settings", "/settings", "M4 7h8m4 0h4M4 17h4m4 0h8M14 4v6M10 14v6"),
 ];
 
-/// The owner, on a page of the dashboard.
+/// What a page of the dashboard knows of its request. As an extractor, it shows the sign-in page to a browser that has
+/// no session.
 pub(super) struct PageContext {
     pub owner: BrowserSession,
     pub call: Call,
@@ -70,17 +71,18 @@ impl PageContext {
         }
     }
 
-    /// The page, under one of [`PLACES`].
-    pub async fn show(&self, place: &str, title: &str, body: Markup) -> Result<Response, ErrorPage> {
+    /// Renders a whole page of the dashboard, under one of [`SECTIONS`].
+    pub async fn show(&self, section: &str, title: &str, body: Markup) -> Result<Response, ErrorPage> {
         let (store, account) = self.store();
-        let (waiting, is_on) = (store.count_open_questions(account).await?, store.agent_control(account).await?);
-        let places = PLACES.into_iter().filter(|(_, path, _)| *path != "/mailbox" || account == AccountId::FIRST);
+        let waiting = store.count_open_questions(account).await?;
+        let is_on = store.agent_control(account).await?;
+        let sections = SECTIONS.into_iter().filter(|(_, path, _)| *path != "/mailbox" || account == AccountId::FIRST);
         let body = html! {
             body.dashboard {
                 nav aria-label="Main" {
                     a.brand href="/" { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "tieline" }
-                    @for (name, path, icon) in places {
-                        a href=(path) aria-current=[(name == place).then_some("page")] {
+                    @for (name, path, icon) in sections {
+                        a href=(path) aria-current=[(name == section).then_some("page")] {
                             svg viewBox="0 0 24 24" aria-hidden="true" { path d=(icon) {} }
                             span { (name) }
                             @if path == "/" { span #waiting data-live { @if waiting > 0 { b.count { (waiting) span.unseen { " waiting" } } } } }
@@ -99,18 +101,19 @@ impl PageContext {
             }
         };
         let title = if waiting > 0 { format!("({waiting}) {title}") } else { title.into() };
-        Ok(respond(StatusCode::OK, &title, &format!("{POLICY}; form-action 'self'"), body))
+        Ok(respond(StatusCode::OK, &title, &format!("{CONTENT_SECURITY_POLICY}; form-action 'self'"), body))
     }
 }
 
-/// A page by itself. Its policy has no `form-action`, which browsers also apply to the redirect that follows a consent.
+/// Renders a page with no navigation. Its policy has no `form-action`, which browsers also apply to the redirect that
+/// follows a consent.
 pub(super) fn page(status: StatusCode, title: &str, body: Markup) -> Response {
     page_with_pictures_from("", status, title, body)
 }
 
 pub(super) fn page_with_pictures_from(origin: &str, status: StatusCode, title: &str, body: Markup) -> Response {
     let brand = html! { p.brand { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "tieline" } };
-    let policy = POLICY.replace("img-src 'self'", format!("img-src 'self' {origin}").trim_end());
+    let policy = CONTENT_SECURITY_POLICY.replace("img-src 'self'", format!("img-src 'self' {origin}").trim_end());
     respond(status, title, &policy, html! { body.plain { main { (brand) h1 { (title) } (body) } } })
 }
 
@@ -132,7 +135,7 @@ fn respond(status: StatusCode, title: &str, policy: &str, body: Markup) -> Respo
             (body)
         }
     };
-    // With no referrer at all, a browser would post our own forms with the origin "null".
+    // With no referrer at all, a browser would post the hub's own forms with the origin "null".
     let headers = [
         (header::CONTENT_SECURITY_POLICY, policy),
         (header::REFERRER_POLICY, "same-origin"),

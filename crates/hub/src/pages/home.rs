@@ -8,7 +8,7 @@ use axum::{
     response::Response,
 };
 use maud::{Markup, html};
-use tieline_core::link::SupervisorKind;
+use tieline_core::link::MachineProfile;
 use tieline_store::hub::{Machine, REVIEW, TaskSearch};
 
 use super::{
@@ -16,56 +16,67 @@ use super::{
     parts::{LIST_BYTES, all, prose, task_row, within},
     questions::{CARD_BYTES, card},
     sign_in,
-    tasks::{self, OPEN},
+    tasks::{self, OPEN_STATES},
 };
-use crate::{paths::MCP_PATH, state::Hub};
+use crate::{
+    paths::MCP_PATH,
+    state::Hub,
+    tasks::{supervisors, task_on_machine},
+};
 
-const QUESTIONS: i64 = 20;
-const ROWS: i64 = 6;
+const QUESTIONS_SHOWN: i64 = 20;
+const TASKS_PER_GROUP: i64 = 6;
 
 pub(super) async fn front(
     State(hub): State<Hub>,
     headers: HeaderMap,
-    visit: Result<PageContext, Response>,
+    context: Result<PageContext, Response>,
 ) -> Result<Response, ErrorPage> {
-    let visit = match visit {
-        Ok(visit) => visit,
+    let context = match context {
+        Ok(context) => context,
         Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => return Ok(sign_in::welcome(&hub, &headers)),
         Err(refusal) => return Ok(refusal),
     };
-    let (store, account) = visit.store();
+    let (store, account) = context.store();
     let mut cards = Vec::new();
-    for open in store.open_questions(account, None, None, 0, QUESTIONS).await? {
-        let task =
-            store.tasks_by_id(account, open.value.task).await?.into_iter().find(|task| task.machine == open.machine);
-        cards.push(card(&visit, &open.machine, &open.value, task.as_ref().map(|task| &task.value), CARD_BYTES));
+    for open in store.open_questions(account, None, None, 0, QUESTIONS_SHOWN).await? {
+        let task = task_on_machine(&context.call, &open.machine, open.value.task).await?;
+        cards.push(card(&context, &open.machine, &open.value, task.as_ref(), CARD_BYTES));
     }
-    let (cards, counts) = (within(LIST_BYTES, cards.into_iter()), store.count_tasks(account).await?);
+    let cards = within(LIST_BYTES, cards.into_iter());
+    let counts = store.count_tasks(account).await?;
     let unshown = store.count_open_questions(account).await? - cards.len() as i64;
     let mut lists = Vec::new();
-    let groups =
-        [("To review", REVIEW, &[REVIEW][..]), ("In progress", "open", &OPEN), ("Lately", "ended", &tasks::ENDED)];
+    let groups = [
+        ("To review", REVIEW, &[REVIEW][..]),
+        ("In progress", "open", &OPEN_STATES),
+        ("Lately", "ended", &tasks::ENDED_STATES),
+    ];
     for (title, show, stages) in groups {
-        let rows = store.search_tasks(account, &TaskSearch { stages, ..TaskSearch::default() }, i64::MAX, ROWS).await?;
+        let rows = store
+            .search_tasks(account, &TaskSearch { stages, ..TaskSearch::default() }, i64::MAX, TASKS_PER_GROUP)
+            .await?;
         let count: i64 = stages.iter().filter_map(|stage| counts.get(*stage)).sum();
         lists.push(html! { @if !rows.is_empty() {
             section id=(show) {
-                header { h2 { (title) } @if count > ROWS { a href={ "/tasks?show=" (show) } { "All " (count) } } }
+                header { h2 { (title) } @if count > TASKS_PER_GROUP { a href={ "/tasks?show=" (show) } { "All " (count) } } }
                 ul.rows { (all(rows.iter().map(task_row))) }
             }
         } });
     }
-    let (machines, mut away) = (store.machines(account).await?, Vec::new());
+    let machines = store.machines(account).await?;
+    let mut offline_with_sends = Vec::new();
     for machine in &machines {
-        if !visit.online.contains_key(&machine.name) && !store.outbox(account, &machine.name, 0, 1).await?.is_empty() {
-            away.push(&machine.name);
+        if !context.online.contains_key(&machine.name) && !store.outbox(account, &machine.name, 0, 1).await?.is_empty()
+        {
+            offline_with_sends.push(&machine.name);
         }
     }
-    let steps = (!has_finished_one(&counts)).then(|| steps(&visit, &machines, &counts));
+    let steps = (!has_finished_a_task(&counts)).then(|| steps(&context, &machines, &counts));
     let body = html! {
         header.top { h1 { "Needs you" } a.button href="/new" { "New task" } }
-        div #away .stack data-live {
-            @for name in away { p.banner { (name) " is offline. " a href="/machines" { "What you sent" } " is kept until it is back." } }
+        div #offline_with_sends .stack data-live {
+            @for name in offline_with_sends { p.banner { (name) " is offline. " a href="/machines" { "What you sent" } " is kept until it is back." } }
         }
         div #needs .stack data-live data-guard {
             @if cards.is_empty() { p #calm .empty { "Nothing is waiting on you." } }
@@ -77,28 +88,25 @@ pub(super) async fn front(
             @if let Some(steps) = steps { section #first { header { h2 { "Your first task" } } (steps) } }
         }
     };
-    visit.show("Home", "Needs you", body).await
+    context.show("Home", "Needs you", body).await
 }
 
-pub(super) async fn start(visit: PageContext) -> Result<Response, ErrorPage> {
-    let (store, account) = visit.store();
-    let steps = steps(&visit, &store.machines(account).await?, &store.count_tasks(account).await?);
+pub(super) async fn start(context: PageContext) -> Result<Response, ErrorPage> {
+    let (store, account) = context.store();
+    let steps = steps(&context, &store.machines(account).await?, &store.count_tasks(account).await?);
     let body = html! { header.top { h1 { "Getting started" } } div #steps data-live { (steps) } };
-    visit.show("Settings", "Getting started", body).await
+    context.show("Settings", "Getting started", body).await
 }
 
-fn has_finished_one(counts: &BTreeMap<String, i64>) -> bool {
+fn has_finished_a_task(counts: &BTreeMap<String, i64>) -> bool {
     counts.contains_key("completed") || counts.contains_key(REVIEW)
 }
 
-/// Each step is ticked by what the hub sees, and the first that is not says what to do.
-fn steps(visit: &PageContext, machines: &[Machine], counts: &BTreeMap<String, i64>) -> Markup {
-    let origin = visit.call.hub.addresses.best_origin();
-    let is_outside = |profile: &tieline_core::link::MachineProfile| {
-        profile.supervisor.as_ref().is_some_and(|it| SupervisorKind::keeps_a_log(it.kind))
-    };
-    let any = |has: fn(&tieline_core::link::MachineProfile) -> bool| {
-        machines.iter().any(|it| has(&it.profile) || is_outside(&it.profile))
+/// Renders the first steps. Each is ticked by what the hub sees, and the first that is not done says what to do.
+fn steps(context: &PageContext, machines: &[Machine], counts: &BTreeMap<String, i64>) -> Markup {
+    let origin = context.call.hub.addresses.best_origin();
+    let any = |has: fn(&MachineProfile) -> bool| {
+        machines.iter().any(|machine| has(&machine.profile) || supervisors::needs_no_setup(&machine.profile))
     };
     let with_command = |words: &str, command: &str| html! { p { (prose(words)) } pre { (command) } };
     let steps = [
@@ -123,10 +131,10 @@ fn steps(visit: &PageContext, machines: &[Machine], counts: &BTreeMap<String, i6
                 "tieline agent worker add NAME -- COMMAND",
             ),
         ),
-        ("Hand over some work", !counts.is_empty(), tasks::form(visit, machines)),
+        ("Hand over some work", !counts.is_empty(), tasks::form(context, machines)),
         (
             "See it through",
-            has_finished_one(counts),
+            has_finished_a_task(counts),
             html! { p { "Its questions show at the top of the Home page. When your check has passed, review the changes and land them." } },
         ),
     ];

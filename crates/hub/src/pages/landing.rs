@@ -10,26 +10,26 @@ use super::{
 };
 use crate::tasks::{Cancel, Discard, Land};
 
-/// `shown` is the commit whose diff is on the page, or empty.
+/// Renders the card. `shown_commit` is the commit whose diff is on the page, or empty.
 pub(super) fn verdict(
-    visit: &PageContext,
+    context: &PageContext,
     machine: &Name,
     task: &Task,
     evidence: Option<&Evidence>,
-    shown: &str,
+    shown_commit: &str,
 ) -> Markup {
     let work = task.work.as_ref().filter(|_| task.state == TaskState::Completed);
     let about: [HiddenField; 2] = [("task", &task.id), ("machine", machine)];
-    let discard = visit.form::<Discard>(&about, html! { button.danger { "Discard task" } });
+    let discard = context.form::<Discard>(&about, html! { button.danger { "Discard task" } });
     html! {
         @if let Some(evidence) = evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
         @if let Some(PullRequest { url, state }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {
-            p { "Its pull request is " (state) ": " (link(url)) }
+            p { "Its pull request is " (state) ": " (pull_request_link(url)) }
         }
         @match work {
             _ if task.discarded.is_some() => {
                 p { (task.id) " is discarded." }
-                (visit.form::<Discard>(&about, html! { button name="undo" value="true" { "Bring it back" } }))
+                (context.form::<Discard>(&about, html! { button name="undo" value="true" { "Bring it back" } }))
             },
             None => {
                 p.quiet { (task.id) " can land once it has completed." }
@@ -37,30 +37,36 @@ pub(super) fn verdict(
             },
             Some(work) if work.is_landing => {
                 p role="status" { (task.id) " is landing. You can leave this page." }
-                (visit.form::<Cancel>(&about, html! { button { "Stop landing" } }))
+                (context.form::<Cancel>(&about, html! { button { "Stop landing" } }))
             },
-            Some(work) if work.commit != shown => {
+            Some(work) if work.commit != shown_commit => {
                 p { (task.id) " has newer changes than this page shows." }
-                p { a.button.primary href=(visit.here) { "Show the latest changes" } }
+                p { a.button.primary href=(context.here) { "Show the latest changes" } }
             },
             Some(work) => @match (work.landed_on(), &work.landed) {
                 (Some(branch), _) => p { "Landed on " code { (branch) } "." },
-                (None, Some(url)) => @if work.pull_request.is_none() { p { "It has a pull request: " (link(url)) } },
+                (None, Some(url)) => @if work.pull_request.is_none() { p { "It has a pull request: " (pull_request_link(url)) } },
                 (None, None) if work.files == 0 => p.quiet { "There is nothing to land." },
-                (None, None) => { (land_form(visit, machine, task, work, evidence.and_then(|it| it.message.as_deref()))) (discard) },
+                (None, None) => { (land_form(context, machine, task, work, evidence.and_then(|evidence| evidence.message.as_deref()))) (discard) },
             },
         }
     }
 }
 
-/// A machine's word is not enough to make a link of any other kind.
-fn link(url: &str) -> Markup {
+/// Only a web address becomes a link, since the address is only the machine's word.
+fn pull_request_link(url: &str) -> Markup {
     html! { @if url.starts_with("https://") || url.starts_with("http://") { a href=(url) rel="noreferrer" { (url) } } @else { (url) } }
 }
 
-fn land_form(visit: &PageContext, machine: &Name, task: &Task, work: &CompletedWork, message: Option<&str>) -> Markup {
+fn land_form(
+    context: &PageContext,
+    machine: &Name,
+    task: &Task,
+    work: &CompletedWork,
+    message: Option<&str>,
+) -> Markup {
     let base = work.base.as_deref().map(text::title);
-    visit.form::<Land>(&[("task", &task.id), ("machine", machine), ("commit", &work.commit)], html! {
+    context.form::<Land>(&[("task", &task.id), ("machine", machine), ("commit", &work.commit)], html! {
         @if let Some(message) = message {
             label { "Commit message" textarea name="message" rows=(message.lines().count().clamp(2, 10)) required { (message) } }
         }

@@ -12,16 +12,19 @@ use super::{
 };
 use crate::mailbox::{Mailbox, tools::SendMessage};
 
-const MESSAGES: i64 = 15;
+const MESSAGES_PER_PAGE: i64 = 15;
 
 #[derive(Deserialize)]
-pub(super) struct Paged {
+pub(super) struct MailboxQuery {
     up_to: Option<i64>,
 }
 
-pub(super) async fn show(visit: PageContext, Query(Paged { up_to }): Query<Paged>) -> Result<Response, ErrorPage> {
-    let hub = &visit.call.hub;
-    let history = Mailbox::of(hub, &visit.call.caller).history(up_to.unwrap_or(i64::MAX), MESSAGES).await?;
+pub(super) async fn show(
+    context: PageContext,
+    Query(MailboxQuery { up_to }): Query<MailboxQuery>,
+) -> Result<Response, ErrorPage> {
+    let hub = &context.call.hub;
+    let history = Mailbox::of(hub, &context.call.caller).history(up_to.unwrap_or(i64::MAX), MESSAGES_PER_PAGE).await?;
     let cards = history.iter().map(|(pending, reply)| {
         let message = &pending.message;
         html! {
@@ -44,7 +47,7 @@ pub(super) async fn show(visit: PageContext, Query(Paged { up_to }): Query<Paged
     let body = html! {
         header.top { h1 { "Mailbox" } }
         // The script gives the id a new value after each message.
-        (visit.form::<SendMessage>(&[("client_id", &format!("{:032x}", rand::random::<u128>()))], html! {
+        (context.form::<SendMessage>(&[("client_id", &format!("{:032x}", rand::random::<u128>()))], html! {
             div.compose { textarea name="text" rows="1" maxlength="8000" aria-label="Message" placeholder="Message your open session" required {} button.primary { "Send" } }
         }))
         div #messages .stack data-live {
@@ -53,5 +56,5 @@ pub(super) async fn show(visit: PageContext, Query(Paged { up_to }): Query<Paged
             @if let Some(id) = older { p #older .more { a.button href={ "/mailbox?up_to=" (id) } { "Older" } } }
         }
     };
-    visit.show("Mailbox", "Mailbox", body).await
+    context.show("Mailbox", "Mailbox", body).await
 }

@@ -1,12 +1,14 @@
-//! A worker's words as Markdown. Its HTML stays text, an image is only a link, and a link leads only to the web.
+//! Renders a worker's words as Markdown. Its HTML stays text, an image is only a link, and a link leads only to the
+//! web.
 
 use maud::{Markup, PreEscaped, html};
 use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use tieline_core::text;
 
 pub(super) fn render(words: &str) -> Markup {
-    // What closes each link that is open. An image can be inside a link, and a link cannot be.
-    let (words, mut closers) = (text::plain(words), Vec::new());
+    // `closers` has what closes each link that is open. An image can be inside a link, and a link cannot be.
+    let words = text::plain(words);
+    let mut closers = Vec::new();
     let events =
         Parser::new_ext(&words, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH).map(|event| match event {
             Event::Html(raw) | Event::InlineHtml(raw) => Event::Text(raw),

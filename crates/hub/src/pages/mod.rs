@@ -55,7 +55,7 @@ pub(crate) fn routes(hub: &Hub) -> Vec<Route> {
         ("/tasks/{machine}/{task}/desktop/", get(desktop::show)),
         ("/tasks/{machine}/{task}/desktop/viewer/{name}", get(desktop::asset)),
         ("/tasks/{machine}/{task}/desktop/ws", get(desktop::upgrade)),
-        ("/tasks/{machine}/{task}/", get(desktop::back)),
+        ("/tasks/{machine}/{task}/", get(desktop::back_to_task)),
         ("/attachments/{id}/{name}", get(attachments::serve)),
         ("/mailbox", get(mailbox::show)),
         ("/machines", get(machines::show)),

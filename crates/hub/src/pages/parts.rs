@@ -7,15 +7,15 @@ use tieline_store::hub::Mirrored;
 
 use crate::{auth::sessions::BrowserSession, paths::task_path};
 
-/// What a page's longest list may weigh, which with the frame and its files keeps a page under 100 KB.
+/// How many bytes a page's longest list may take. With the frame and its files, that keeps a page under 100 KB.
 pub(super) const LIST_BYTES: usize = 45_000;
 
-/// The script shows it in the reader's own terms.
+/// Renders a time, which the script then shows in the reader's own zone and format.
 pub(super) fn time(at: Timestamp) -> Markup {
     html! { time datetime=(format!("{at:.0}")) { (at.strftime("%b %-d, %H:%M UTC")) } }
 }
 
-/// One of our own messages, whose commands are between backticks.
+/// Renders one of tieline's own messages, whose commands are between backticks.
 pub(super) fn prose(message: &str) -> Markup {
     html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
@@ -24,7 +24,7 @@ pub(super) fn counted(count: usize, what: &str) -> String {
     format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }
 
-/// As many as fit in `budget` bytes, and always one.
+/// Takes as many items as fit in `budget` bytes, and always the first.
 pub(super) fn within(budget: usize, items: impl Iterator<Item = Markup>) -> Vec<Markup> {
     let mut used = 0;
     let fits = |item: &Markup| {
@@ -75,7 +75,7 @@ pub(super) fn task_row(Mirrored { machine, value: task, .. }: &Mirrored<Task>) -
     }
 }
 
-/// What became of the check, for work that changed this many files.
+/// Renders what became of the check, for work that changed this many files.
 pub(super) fn check_outcome(file_count: usize, run: Option<&CheckRun>, budget: usize) -> Markup {
     match (file_count, run) {
         (0, None) => html! { p.check { span.badge { "No changes" } span { "No file changed, so no check was run." } } },
@@ -83,7 +83,7 @@ pub(super) fn check_outcome(file_count: usize, run: Option<&CheckRun>, budget: u
     }
 }
 
-/// The verdict, with the end of the output behind it.
+/// Renders a check's verdict, with the end of its output behind it.
 pub(super) fn check(run: Option<&CheckRun>, budget: usize) -> Markup {
     html! {
         @match run {

@@ -10,26 +10,28 @@ use super::{
 };
 use crate::{
     paths::{desktop_path, task_path},
-    tasks::{Answer, Decide},
+    tasks::{Answer, Decide, supervisors},
 };
 
-/// A longer one is answered on a page of its own, since nobody should approve what they have not been shown.
+/// A longer question is answered on a page of its own, since nobody should approve what they have not been shown.
 pub(super) const CARD_BYTES: usize = 3000;
 
-/// `task` is given where the card stands apart from its task.
+/// Renders a question's card. `task` is given where the card is not on its task's page.
 pub(super) fn card(
-    visit: &PageContext,
+    context: &PageContext,
     machine: &Name,
     question: &Question,
     task: Option<&Task>,
     budget: usize,
 ) -> Markup {
-    let (Question { id, options, .. }, path) = (question, task_path(machine, question.task));
-    let (shown, is_prompt) = (text::head(&question.text, budget), question.kind == QuestionKind::Permission);
+    let Question { id, options, .. } = question;
+    let path = task_path(machine, question.task);
+    let shown = text::head(&question.text, budget);
+    let is_prompt = question.kind == QuestionKind::Permission;
     let about: [HiddenField; 2] = [("question", id), ("machine", machine)];
     let what = match (is_prompt, &question.landing) {
         (_, Some(_)) => "An app asks to land this",
-        _ if question.is_in_pane() => "Waits at a prompt",
+        _ if supervisors::is_answered_by_typing(question) => "Waits at a prompt",
         _ if question.at_desktop => "Needs you at its desktop",
         (true, _) => "Asks permission",
         (false, _) => "Asks",
@@ -41,15 +43,15 @@ pub(super) fn card(
                 span.meta { @if task.is_some() { span { (question.task) } span { (machine) } } (time(question.asked)) }
                 @if let Some(task) = task { a.title href=(path) { bdi { (text::title(&task.title)) } } }
             }
-            @if is_prompt || question.is_in_pane() { (exactly(shown)) } @else { (markdown::render(shown)) }
+            @if is_prompt || supervisors::is_answered_by_typing(question) { (verbatim(shown)) } @else { (markdown::render(shown)) }
             @if shown.len() < question.text.len() {
                 p { a.button.primary href={ (path) "/events/" (id) } { "Read all of it to answer" } }
             } @else if is_prompt {
-                (visit.form::<Decide>(&about, html! {
+                (context.form::<Decide>(&about, html! {
                     // Enter in a field presses a form's first button, and that must not be Approve.
                     button disabled hidden {}
                     @if question.landing.is_none() {
-                        @let words = if question.is_in_pane() { "What to type before Enter" } else { "A note for the worker (optional)" };
+                        @let words = if supervisors::is_answered_by_typing(question) { "What to type before Enter" } else { "A note for the worker (optional)" };
                         input name="text" aria-label=(words) placeholder=(words) autocomplete="off" autocapitalize="none";
                     }
                     @if question.offers(Choice::ALLOW_FOR_TASK) {
@@ -64,7 +66,7 @@ pub(super) fn card(
             } @else {
                 @if question.at_desktop { p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } } }
                 @if !options.is_empty() {
-                    (visit.form::<Answer>(&about, html! {
+                    (context.form::<Answer>(&about, html! {
                         div.options { @for option in options {
                             button name="choice" value=(option.key) {
                                 b { bdi { (option.label) } @if option.recommended { " " span.badge.good { "Recommended" } } }
@@ -75,7 +77,7 @@ pub(super) fn card(
                 }
                 @if !question.options_only {
                     @let words = if options.is_empty() { "Your answer" } else { "Or in your own words" };
-                    (visit.form::<Answer>(&about, html! {
+                    (context.form::<Answer>(&about, html! {
                         div.compose { textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {} button.primary[options.is_empty()] { "Answer" } }
                     }))
                 }
@@ -84,8 +86,8 @@ pub(super) fn card(
     }
 }
 
-/// A command or an edit, with nothing in it that could hide a part.
-fn exactly(words: &str) -> Markup {
+/// Renders a command or an edit, with nothing in it that could hide a part.
+fn verbatim(words: &str) -> Markup {
     html! {
         pre { @for line in text::visible(words).split_inclusive('\n') {
             @match line.get(..2) { Some("+ ") => ins { (line) }, Some("- ") => del { (line) }, _ => (line) }

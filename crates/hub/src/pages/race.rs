@@ -15,16 +15,20 @@ use crate::{
     tasks::{Attempt, race_attempts},
 };
 
-pub(super) async fn show(visit: PageContext, Path((machine, id)): Path<(Name, TaskId)>) -> Result<Response, ErrorPage> {
-    let (task, mut columns) = (visit.task(&machine, id).await?, Vec::new());
-    for attempt in race_attempts(&visit.call, &machine, &task).await? {
-        columns.push(column(&machine, &attempt, badge(&visit.task(&machine, attempt.task).await?)));
+pub(super) async fn show(
+    context: PageContext,
+    Path((machine, id)): Path<(Name, TaskId)>,
+) -> Result<Response, ErrorPage> {
+    let task = context.task(&machine, id).await?;
+    let mut columns = Vec::new();
+    for attempt in race_attempts(&context.call, &machine, &task).await? {
+        columns.push(column(&machine, &attempt, badge(&context.task(&machine, attempt.task).await?)));
     }
     let body = html! {
-        div #head data-live { (visit.heading(&machine, &task, Tab::Attempts)) }
+        div #head data-live { (context.heading(&machine, &task, Tab::Attempts)) }
         div #attempts data-live { @for column in columns { (column) } }
     };
-    visit.show("Tasks", &format!("Attempts at {id}"), body).await
+    context.show("Tasks", &format!("Attempts at {id}"), body).await
 }
 
 fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
@@ -35,7 +39,7 @@ fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
             @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(text::without_remark(&attempt.text))) } }
             @if let Some(changes) = &attempt.changes {
                 (check_outcome(attempt.files, attempt.check.as_ref(), 400))
-                (gallery(attempt.attachments.iter().filter(|it| it.is_picture())))
+                (gallery(attempt.attachments.iter().filter(|attachment| attachment.is_picture())))
                 p { (counted(attempt.files, "changed file")) span.tally { ins { "+" (changes.added) } " " del { "−" (changes.removed) } } }
                 @if attempt.files > 0 {
                     pre {

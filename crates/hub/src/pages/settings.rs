@@ -12,12 +12,12 @@ use super::{
     parts::{csrf_field, empty, prose, time},
 };
 use crate::{
-    accounts::{Disconnect, GetControl, GrantComputer, ListApps, ReadAuditLog, SetControl},
+    accounts::{DisconnectApp, GetControl, GrantComputer, ListApps, ReadAuditLog, SetControl},
     auth::{
         CreateToken, DerivedTokenKind, EndSignIn, ListTokens, RevokeToken, passkeys::Passkey, sessions::SessionRecord,
     },
     events::{
-        Watched,
+        SubscriptionView,
         notify::{ListNotifiers, RemoveNotifier, TestNotifiers},
     },
     operation::Operation,
@@ -29,34 +29,34 @@ fn section(id: &str, title: &str, live: Markup, rest: Markup) -> Markup {
     html! { section { header { h2 { (title) } } div.card { div id=(id) data-live { (live) } (rest) } } }
 }
 
-pub(super) async fn show(visit: PageContext) -> Result<Response, ErrorPage> {
-    let is_on = GetControl {}.run(&visit.call).await?.agent_control;
+pub(super) async fn show(context: PageContext) -> Result<Response, ErrorPage> {
+    let is_on = GetControl {}.run(&context.call).await?.agent_control;
     let control = html! {
         ul.items { li {
             div { b { @if is_on { "On" } @else { "Off" } } span.quiet { "While it is off, no app can send work, read results or get events. Running tasks go on." } }
-            (visit.form::<SetControl>(&[("on", &!is_on)], html! { button.primary[!is_on] { @if is_on { "Turn off" } @else { "Turn on" } } }))
+            (context.form::<SetControl>(&[("on", &!is_on)], html! { button.primary[!is_on] { @if is_on { "Turn off" } @else { "Turn on" } } }))
         } }
     };
-    let (apps, tokens) = access(&visit).await?;
-    let account = visit.store().0.account(visit.call.caller.account).await?;
+    let (apps, tokens) = apps_and_tokens(&context).await?;
+    let account = context.store().0.account(context.call.caller.account).await?;
     let body = html! {
         header.top { h1 { "Settings" } @if account.id != AccountId::FIRST { span.badge { "Account " (account.name) } } }
         (section("switch", "Agent control", control, html! {}))
         (section("apps", "Connected apps", apps, html! {}))
-        (section("tokens", "Tokens", tokens, new_token(&visit)))
-        (notifications(&visit).await?)
-        (sign_ins(&visit).await?)
+        (section("tokens", "Tokens", tokens, new_token(&context)))
+        (notifications(&context).await?)
+        (sign_ins(&context).await?)
         section { div.buttons {
             a.button href="/audit" { "Audit log" }
             a.button href="/start" { "Getting started" }
-            form method="post" action="/sign-out" { (csrf_field(&visit.owner)) button { "Sign out" } }
+            form method="post" action="/sign-out" { (csrf_field(&context.owner)) button { "Sign out" } }
         } }
         script type="module" src=(assets::path("passkeys.js")) {}
     };
-    visit.show("Settings", "Settings", body).await
+    context.show("Settings", "Settings", body).await
 }
 
-fn new_token(visit: &PageContext) -> Markup {
+fn new_token(context: &PageContext) -> Markup {
     let scopes = [
         (Scope::App, "app: Claude Code, Codex and scripts"),
         (Scope::Computer, "computer: an app that may also use computers"),
@@ -69,23 +69,24 @@ fn new_token(visit: &PageContext) -> Markup {
         }
         div.buttons { button.primary { "Make token" } }
     };
-    html! { details.add { summary { "Add a token" } (visit.form::<CreateToken>(&[], fields)) } div #outcome {} }
+    html! { details.add { summary { "Add a token" } (context.form::<CreateToken>(&[], fields)) } div #outcome {} }
 }
 
-/// The connected apps, and the tokens that are neither an app's nor a machine's.
-async fn access(visit: &PageContext) -> Result<(Markup, Markup), ErrorPage> {
-    let (apps, tokens) = (ListApps {}.run(&visit.call).await?.apps, ListTokens {}.run(&visit.call).await?.tokens);
+/// Renders the connected apps, and the tokens that are neither an app's nor a machine's.
+async fn apps_and_tokens(context: &PageContext) -> Result<(Markup, Markup), ErrorPage> {
+    let apps = ListApps {}.run(&context.call).await?.apps;
+    let tokens = ListTokens {}.run(&context.call).await?.tokens;
     let connected: Vec<_> = apps.iter().filter_map(|app| Some((app, app.about.as_ref()?))).collect();
     let app_list = html! {
-        @if connected.is_empty() { p.quiet { "None yet. Connect a chat app to " code { (visit.call.hub.addresses.best_origin()) (MCP_PATH) } "." } }
+        @if connected.is_empty() { p.quiet { "None yet. Connect a chat app to " code { (context.call.hub.addresses.best_origin()) (MCP_PATH) } "." } }
         ul.items { @for (app, about) in &connected { li {
             div { b { bdi { (about.client) } } span.meta { span { (about.destination) } span { "connected " (time(app.connected)) } } (subscriptions(&app.subscriptions))
-                (visit.form::<GrantComputer>(&[("name", &app.name), ("on", &!app.computer)], html! {
+                (context.form::<GrantComputer>(&[("name", &app.name), ("on", &!app.computer)], html! {
                     @if app.computer { button.danger { "Stop it using computers" } }
                     @else { button.aside data-confirm="Let this app drive your tasks' computers, and those that you share, with their secrets?" { "Let it use computers" } }
                 }))
             }
-            (visit.form::<Disconnect>(&[("name", &app.name)], html! { button.danger data-confirm="Disconnect this app?" { "Disconnect" } }))
+            (context.form::<DisconnectApp>(&[("name", &app.name)], html! { button.danger data-confirm="Disconnect this app?" { "Disconnect" } }))
         } } }
     };
     let plain = tokens
@@ -98,26 +99,26 @@ async fn access(visit: &PageContext) -> Result<(Markup, Markup), ErrorPage> {
                 span.meta { span { "scope " (token.scope) } span { "made " (time(token.created)) } @if let Some(end) = token.expires { span { "ends " (time(end)) } } }
                 @for app in apps.iter().filter(|app| app.name == token.name) { (subscriptions(&app.subscriptions)) }
             }
-            @if token.name != visit.call.caller.name {
-                (visit.form::<RevokeToken>(&[("name", &token.name)], html! { button.danger data-confirm={ "Revoke " (token.name) "?" } aria-label={ "Revoke " (token.name) } { "Revoke" } }))
+            @if token.name != context.call.caller.name {
+                (context.form::<RevokeToken>(&[("name", &token.name)], html! { button.danger data-confirm={ "Revoke " (token.name) "?" } aria-label={ "Revoke " (token.name) } { "Revoke" } }))
             }
         } } }
     };
     Ok((app_list, token_list))
 }
 
-fn subscriptions(watched: &[Watched]) -> Markup {
+fn subscriptions(watched: &[SubscriptionView]) -> Markup {
     html! {
-        @for it in watched.iter().take(20) {
+        @for subscription in watched.iter().take(20) {
             details.subscription {
                 summary {
-                    code { (it.event) }
-                    span.quiet { @for (field, value) in &it.filter { (field) "=" (value) " " } "to " (it.host) }
-                    @if it.last_error.is_some() { span.badge.bad { "Failing" } }
+                    code { (subscription.event) }
+                    span.quiet { @for (field, value) in &subscription.filter { (field) "=" (value) " " } "to " (subscription.host) }
+                    @if subscription.last_error.is_some() { span.badge.bad { "Failing" } }
                 }
-                @if it.recent.is_empty() { p.quiet { "Nothing has been delivered yet." } }
-                @for (at, fault) in it.recent.iter().rev() {
-                    p.meta { (time(*at)) span { @match fault { None => "Delivered", Some(fault) => { "Failed: " (serde_json::json!(fault).as_str().unwrap_or_default().replace('_', " ")) } } } }
+                @if subscription.recent.is_empty() { p.quiet { "Nothing has been delivered yet." } }
+                @for (at, fault) in subscription.recent.iter().rev() {
+                    p.meta { (time(*at)) span { @match fault { None => "Delivered", Some(fault) => { "Failed: " (fault.words()) } } } }
                 }
             }
         }
@@ -125,25 +126,25 @@ fn subscriptions(watched: &[Watched]) -> Markup {
     }
 }
 
-async fn notifications(visit: &PageContext) -> Result<Markup, ErrorPage> {
-    let notifiers = ListNotifiers {}.run(&visit.call).await?.notifiers;
+async fn notifications(context: &PageContext) -> Result<Markup, ErrorPage> {
+    let notifiers = ListNotifiers {}.run(&context.call).await?.notifiers;
     let list = html! {
         @if notifiers.is_empty() { p.quiet { "None yet. A notification says which task and what happened, and never its words." } }
-        ul.items { @for it in &notifiers { li {
-            div { b { (it.name) } span.meta { span { (it.to) } } @if let Some(error) = &it.last_error { span.problem { "Last failed: " (error) } } }
-            (visit.form::<TestNotifiers>(&[("name", &it.name)], html! { button { "Test" } }))
-            (visit.form::<RemoveNotifier>(&[("name", &it.name)], html! { button.danger aria-label={ "Remove " (it.name) } { "Remove" } }))
+        ul.items { @for notifier in &notifiers { li {
+            div { b { (notifier.name) } span.meta { span { (notifier.to) } } @if let Some(error) = &notifier.last_error { span.problem { "Last failed: " (error) } } }
+            (context.form::<TestNotifiers>(&[("name", &notifier.name)], html! { button { "Test" } }))
+            (context.form::<RemoveNotifier>(&[("name", &notifier.name)], html! { button.danger aria-label={ "Remove " (notifier.name) } { "Remove" } }))
         } } }
     };
     let field = |label: &str, name: &str, kind: &str, example: &str| {
         html! { label { (label) input name=(name) type=(kind) placeholder=(example) required[!example.is_empty()] autocomplete="off" autocapitalize="none"; } }
     };
     let add = html! {
-        details.add { summary { "Add ntfy" } (visit.form::<NotifierForm>(&[("name", &"ntfy"), ("kind", &"ntfy")], html! {
+        details.add { summary { "Add ntfy" } (context.form::<NotifierForm>(&[("name", &"ntfy"), ("kind", &"ntfy")], html! {
             (field("Topic's address", "url", "url", "https://ntfy.sh/a-long-random-topic")) (field("Access token, if it needs one", "token", "password", ""))
             div.buttons { button.primary { "Save" } }
         })) }
-        details.add { summary { "Add email" } (visit.form::<NotifierForm>(&[("name", &"email"), ("kind", &"email")], html! {
+        details.add { summary { "Add email" } (context.form::<NotifierForm>(&[("name", &"email"), ("kind", &"email")], html! {
             div.pair { (field("To", "to", "email", "me@example.com")) (field("From", "from", "email", "me@example.com")) }
             (field("Mail server", "smtp", "url", "smtps://mail.example.com"))
             div.pair { (field("User", "user", "text", "")) (field("Password", "password", "password", "")) }
@@ -153,48 +154,50 @@ async fn notifications(visit: &PageContext) -> Result<Markup, ErrorPage> {
     Ok(section("notifiers", "Notifications", list, add))
 }
 
-async fn sign_ins(visit: &PageContext) -> Result<Markup, ErrorPage> {
-    let (hub, account) = (&visit.call.hub, visit.call.caller.account);
-    let (passkeys, sessions) = (
-        DerivedTokenKind::PASSKEY.list::<Passkey>(hub, account).await?,
-        DerivedTokenKind::SESSION.list::<SessionRecord>(hub, account).await?,
-    );
+async fn sign_ins(context: &PageContext) -> Result<Markup, ErrorPage> {
+    let hub = &context.call.hub;
+    let account = context.call.caller.account;
+    let passkeys = DerivedTokenKind::PASSKEY.list::<Passkey>(hub, account).await?;
+    let sessions = DerivedTokenKind::SESSION.list::<SessionRecord>(hub, account).await?;
     let list = html! {
         ul.items {
             @for (id, passkey) in &passkeys { li {
                 div { b { "Passkey made in " (passkey.browser) } span.meta { span { (passkey.site) } (time(passkey.made)) } }
-                (visit.form::<EndSignIn>(&[("id", id)], html! { button.danger data-confirm="Remove this passkey?" { "Remove passkey" } }))
+                (context.form::<EndSignIn>(&[("id", id)], html! { button.danger data-confirm="Remove this passkey?" { "Remove passkey" } }))
             } }
             @for (id, session) in sessions.iter().take(30) { li {
                 div { b { (session.browser) } span.meta { span { "signed in by " (session.method) } (time(session.since)) } }
-                @if *id == visit.owner.id() { span.badge.good { "This browser" } } @else { (visit.form::<EndSignIn>(&[("id", id)], html! { button.danger { "End session" } })) }
+                @if *id == context.owner.id() { span.badge.good { "This browser" } } @else { (context.form::<EndSignIn>(&[("id", id)], html! { button.danger { "End session" } })) }
             } }
         }
     };
-    let add = html! { form #add-passkey { (csrf_field(&visit.owner)) div.buttons { button { "Add a passkey" } span.problem role="alert" {} } } };
+    let add = html! { form #add-passkey { (csrf_field(&context.owner)) div.buttons { button { "Add a passkey" } span.problem role="alert" {} } } };
     Ok(section("sessions", "Passkeys and sessions", list, add))
 }
 
 #[derive(Deserialize)]
-pub(super) struct Paged {
+pub(super) struct AuditQuery {
     before: Option<i64>,
 }
 
-pub(super) async fn audit(visit: PageContext, Query(Paged { before }): Query<Paged>) -> Result<Response, ErrorPage> {
-    let log = ReadAuditLog { cursor: before.map(Cursor) }.run(&visit.call).await?;
+pub(super) async fn audit(
+    context: PageContext,
+    Query(AuditQuery { before }): Query<AuditQuery>,
+) -> Result<Response, ErrorPage> {
+    let log = ReadAuditLog { cursor: before.map(Cursor) }.run(&context.call).await?;
     let body = html! {
         header.top { h1 { "Audit log" } }
         div #log data-live {
             @if log.entries.is_empty() { (empty("Nothing has been done yet.")) }
-            ul.items.card { @for deed in &log.entries { li {
+            ul.items.card { @for record in &log.entries { li {
                 div {
-                    span { b { (deed.who) } " " code { (deed.what) } @if let Some(about) = &deed.about { " " bdi { (about) } } }
-                    span.meta { @if let Some(task) = &deed.task { span { (task) } } @if let Some(machine) = &deed.machine { span { (machine) } } (time(deed.at)) }
+                    span { b { (record.who) } " " code { (record.what) } @if let Some(about) = &record.about { " " bdi { (about) } } }
+                    span.meta { @if let Some(task) = &record.task { span { (task) } } @if let Some(machine) = &record.machine { span { (machine) } } (time(record.at)) }
                 }
-                @if deed.refused.is_some() { span.badge.bad { "Refused" } }
+                @if record.refused.is_some() { span.badge.bad { "Refused" } }
             } } }
             @if let Some(cursor) = log.cursor { p.more { a.button href={ "/audit?before=" (cursor) } { "Older" } } }
         }
     };
-    visit.show("Settings", "Audit log", body).await
+    context.show("Settings", "Audit log", body).await
 }

@@ -47,12 +47,12 @@ impl PostedForm {
     }
 }
 
-pub(super) async fn submit(visit: PageContext, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Response {
+pub(super) async fn submit(context: PageContext, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Response {
     let form = match read_body(body, limits::BODY_BYTES).await {
         Ok(body) => PostedForm::parse(&body),
         Err(error) => return error.into_response(),
     };
-    let outcome = run_form(&visit, &name, &form).await;
+    let outcome = run_form(&context, &name, &form).await;
     if headers.get(header::ACCEPT).is_some_and(|wanted| wanted == "application/json") {
         outcome.map(as_json).map_err(HttpError::from).into_response()
     } else {
@@ -60,11 +60,11 @@ pub(super) async fn submit(visit: PageContext, Path(name): Path<String>, headers
     }
 }
 
-async fn run_form(visit: &PageContext, name: &str, form: &PostedForm) -> Result<FormOutcome, Refusal> {
-    visit.owner.check_csrf_token(&form.csrf_token)?;
+async fn run_form(context: &PageContext, name: &str, form: &PostedForm) -> Result<FormOutcome, Refusal> {
+    context.owner.check_csrf_token(&form.csrf_token)?;
     let handler =
         FORMS.iter().find(|handler| handler.name == name).ok_or_else(|| Refusal::not_found("no form does that"))?;
-    (handler.parse_and_submit)(&visit.call, &form.fields).await
+    (handler.parse_and_submit)(&context.call, &form.fields).await
 }
 
 /// The answer that `dashboard.js` reads.

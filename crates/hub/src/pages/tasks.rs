@@ -3,7 +3,7 @@
 use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
 use serde::Deserialize;
-use tieline_core::{Name, limits, link::SupervisorKind};
+use tieline_core::{Name, limits};
 use tieline_store::hub::{Machine, REVIEW, TaskSearch};
 
 use super::{
@@ -11,22 +11,25 @@ use super::{
     frame::{ErrorPage, PageContext},
     parts::{all, empty, task_row},
 };
-use crate::paths::url_encode;
+use crate::{
+    paths::url_encode,
+    tasks::supervisors::{self, RequestTarget},
+};
 
-pub(super) const OPEN: [&str; 4] = ["queued", "running", "waiting", "checking"];
-pub(super) const ENDED: [&str; 3] = ["completed", "failed", "cancelled"];
-const ROWS: i64 = 40;
+pub(super) const OPEN_STATES: [&str; 4] = ["queued", "running", "waiting", "checking"];
+pub(super) const ENDED_STATES: [&str; 3] = ["completed", "failed", "cancelled"];
+const TASKS_PER_PAGE: i64 = 40;
 const FILTERS: [(&str, &str, &[&str]); 5] = [
     ("", "All", &[]),
-    ("open", "In progress", &OPEN),
+    ("open", "In progress", &OPEN_STATES),
     (REVIEW, "To review", &[REVIEW]),
     ("failed", "Failed", &["failed"]),
-    ("ended", "Ended", &ENDED),
+    ("ended", "Ended", &ENDED_STATES),
 ];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Wanted {
+pub(super) struct TaskListQuery {
     q: String,
     show: String,
     machine: String,
@@ -34,16 +37,17 @@ pub(super) struct Wanted {
 }
 
 pub(super) async fn list(
-    visit: PageContext,
-    Query(Wanted { q, show, machine, before }): Query<Wanted>,
+    context: PageContext,
+    Query(TaskListQuery { q, show, machine, before }): Query<TaskListQuery>,
 ) -> Result<Response, ErrorPage> {
-    let ((store, account), named) = (visit.store(), machine.parse::<Name>().ok());
+    let (store, account) = context.store();
+    let named = machine.parse::<Name>().ok();
     let (show, _, stages) = FILTERS.into_iter().find(|(key, ..)| *key == show).unwrap_or(FILTERS[0]);
     let search = TaskSearch { stages, machine: named.as_ref(), words: &q };
-    let mut rows = store.search_tasks(account, &search, before.unwrap_or(i64::MAX), ROWS + 1).await?;
-    let has_more = rows.split_off(rows.len().min(ROWS as usize)).pop().is_some();
-    let (machines, is_narrowed) =
-        (store.machines(account).await?, !q.trim().is_empty() || !show.is_empty() || named.is_some());
+    let mut rows = store.search_tasks(account, &search, before.unwrap_or(i64::MAX), TASKS_PER_PAGE + 1).await?;
+    let has_more = rows.split_off(rows.len().min(TASKS_PER_PAGE as usize)).pop().is_some();
+    let machines = store.machines(account).await?;
+    let is_narrowed = !q.trim().is_empty() || !show.is_empty() || named.is_some();
     let body = html! {
         header.top { h1 { "Tasks" } a.button.primary href="/new" { "New task" } }
         form.search action="/tasks" role="search" data-search {
@@ -52,7 +56,7 @@ pub(super) async fn list(
                 @if machines.len() > 1 {
                     select name="machine" aria-label="Machine" {
                         option value="" { "Any machine" }
-                        @for it in &machines { option selected[Some(&it.name) == named.as_ref()] { (it.name) } }
+                        @for known in &machines { option selected[Some(&known.name) == named.as_ref()] { (known.name) } }
                     }
                 }
                 noscript { button { "Search" } }
@@ -72,38 +76,41 @@ pub(super) async fn list(
             }
         }
     };
-    visit.show("Tasks", "Tasks", body).await
+    context.show("Tasks", "Tasks", body).await
 }
 
-pub(super) async fn new(visit: PageContext) -> Result<Response, ErrorPage> {
-    let (store, account) = visit.store();
-    let body = html! { header.top { h1 { "New task" } } div.card { (form(&visit, &store.machines(account).await?)) } };
-    visit.show("Tasks", "New task", body).await
+pub(super) async fn new(context: PageContext) -> Result<Response, ErrorPage> {
+    let (store, account) = context.store();
+    let body =
+        html! { header.top { h1 { "New task" } } div.card { (form(&context, &store.machines(account).await?)) } };
+    context.show("Tasks", "New task", body).await
 }
 
-pub(super) fn form(visit: &PageContext, machines: &[Machine]) -> Markup {
-    // Each is a machine's name, then a space and a repository's path if it has any.
-    let mut places = Vec::new();
+pub(super) fn form(context: &PageContext, machines: &[Machine]) -> Markup {
+    // Each destination is a machine's name, and then a space and a repository's path if the machine has repositories.
+    let mut destinations = Vec::new();
     for Machine { name, profile, .. } in machines {
-        let away = if visit.online.contains_key(name) { "" } else { " (offline)" };
-        match profile.supervisor.as_ref().map_or(SupervisorKind::Builtin, |it| it.kind) {
-            SupervisorKind::Off => {}
-            SupervisorKind::Builtin => places.extend(
+        let offline_note = if context.online.contains_key(name) { "" } else { " (offline)" };
+        match supervisors::request_target(profile) {
+            RequestTarget::None => {}
+            RequestTarget::EachRepository => destinations.extend(
                 profile
                     .repos
                     .iter()
-                    .map(|repo| (format!("{name} {}", repo.path), format!("{} on {name}{away}", repo.name))),
+                    .map(|repo| (format!("{name} {}", repo.path), format!("{} on {name}{offline_note}", repo.name))),
             ),
-            kind => places.push((name.to_string(), format!("{kind} on {name}{away}"))),
+            RequestTarget::Named(target) => {
+                destinations.push((name.to_string(), format!("{target} on {name}{offline_note}")))
+            }
         }
     }
-    if places.is_empty() {
+    if destinations.is_empty() {
         return html! { p { "No machine has a repository to work in yet. " a href="/start" { "See the first steps." } } };
     }
-    visit.form::<NewTaskForm>(&[], html! {
+    context.form::<NewTaskForm>(&[], html! {
         label { "What should be done?" textarea name="text" rows="5" placeholder="Add a test for the date parser" required {} }
         div.pair {
-            label { "Where" select name="place" { @for (value, name) in &places { option value=(value) { (name) } } } }
+            label { "Where" select name="place" { @for (value, name) in &destinations { option value=(value) { (name) } } } }
             label { "Priority" select name="priority" { @for (value, name) in [("low", "Low"), ("normal", "Normal"), ("high", "High"), ("urgent", "Urgent")] { option value=(value) selected[value == "normal"] { (name) } } } }
             label { "Attempts" select name="attempts" { option value="" { "One" } @for count in 2..=limits::ATTEMPTS { option value=(count) { "A race of " (count) } } } }
         }

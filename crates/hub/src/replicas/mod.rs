@@ -1,4 +1,5 @@
-//! Being one of several replicas on a shared database. Nearly all that they share is there; [`peers`] carries the rest.
+//! Makes the hub one of several replicas on a shared database. Nearly all that replicas share is in that database, and
+//! [`peers`] carries the rest.
 
 mod peers;
 mod tls;
@@ -20,16 +21,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::secrets::HubSecret;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(250);
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(5);
+const REJOIN_DELAY: Duration = Duration::from_millis(250);
 
 /// A replica that has joined the others, and where it listens for them.
 pub struct Peering {
     pub(crate) listener: TcpListener,
-    pub(crate) membership: Membership,
+    pub(crate) membership: ReplicaMembership,
 }
 
-pub(crate) struct Membership {
+pub(crate) struct ReplicaMembership {
     replica: Replica,
     lease: ReplicaLease,
 }
@@ -41,7 +42,7 @@ pub(crate) struct Replicas {
     stopping: CancellationToken,
     /// The replicas that are alive. The list is empty while this replica is not among them.
     living: watch::Sender<Vec<Replica>>,
-    tls: OnceLock<tls::Tls>,
+    tls: OnceLock<tls::PeerTls>,
 }
 
 impl Replicas {
@@ -63,7 +64,7 @@ impl Replicas {
         self.living.borrow().len().max(1)
     }
 
-    /// Hears whenever a replica comes or goes.
+    /// Returns a receiver that wakes whenever a replica comes or goes.
     pub fn watch(&self) -> watch::Receiver<Vec<Replica>> {
         self.living.subscribe()
     }
@@ -73,13 +74,13 @@ impl Replicas {
         let replica = Replica { id: self.own_id, address };
         let mut lease = self.store.join(&replica).await?;
         self.living.send_replace(lease.beat().await?);
-        Ok(Peering { listener, membership: Membership { replica, lease } })
+        Ok(Peering { listener, membership: ReplicaMembership { replica, lease } })
     }
 
     /// Stays among the replicas until the hub stops, and then leaves them.
-    pub async fn stay_joined(&self, Membership { replica, mut lease }: Membership) {
+    pub async fn stay_joined(&self, ReplicaMembership { replica, mut lease }: ReplicaMembership) {
         self.stopping.run_until_cancelled(self.keep_lease(&replica, &mut lease)).await;
-        let _ = timeout(PATIENCE, lease.leave()).await;
+        let _ = timeout(DATABASE_TIMEOUT, lease.leave()).await;
     }
 
     /// The TLS settings for the port at which the other replicas call this one.
@@ -92,27 +93,28 @@ impl Replicas {
         self.secret.derive_key("peers")
     }
 
-    fn tls(&self) -> &tls::Tls {
-        let derive = || tls::Tls::derive(&self.secret.derive_key("peer tls")).expect("it needs nothing of the system");
+    fn tls(&self) -> &tls::PeerTls {
+        let derive =
+            || tls::PeerTls::derive(&self.secret.derive_key("peer tls")).expect("it needs nothing of the system");
         self.tls.get_or_init(derive)
     }
 
     async fn keep_lease(&self, replica: &Replica, lease: &mut ReplicaLease) {
         let mut changes = self.store.watch_replicas();
         loop {
-            let Ok(Ok(living)) = timeout(PATIENCE, lease.beat()).await else {
+            let Ok(Ok(living)) = timeout(DATABASE_TIMEOUT, lease.beat()).await else {
                 tracing::warn!("lost the database, and trying again");
                 self.living.send_replace(Vec::new());
                 *lease = loop {
-                    match timeout(PATIENCE * 3, self.store.join(replica)).await {
+                    match timeout(DATABASE_TIMEOUT * 3, self.store.join(replica)).await {
                         Ok(Ok(joined)) => break joined,
-                        _ => sleep(RETRY).await,
+                        _ => sleep(REJOIN_DELAY).await,
                     }
                 };
                 tracing::info!("has the database again");
                 continue;
             };
-            // One that died may have committed what it never announced.
+            // A replica that died may have committed something that it never announced.
             if self.living.borrow().iter().any(|known| !living.contains(known)) {
                 self.store.reread();
             }

@@ -15,20 +15,21 @@ use tieline_store::hub::ReplicaId;
 
 use super::Replicas;
 
-/// Just over what a machine is given.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// This is just over the time that a machine is given to answer.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
-fn unreachable(error: impl std::fmt::Display) -> Refusal {
+fn peer_unreachable(error: impl std::fmt::Display) -> Refusal {
     tracing::warn!("another replica did not answer; check its --peer-address and the network between them: {error}");
-    Refusal::unavailable("the part of the hub that the machine is linked to did not answer; try again")
+    Refusal::unavailable("the part of the hub that the machine is linked to did not answer").with_advice("try again")
 }
 
 impl Replicas {
     async fn request_to(&self, replica: ReplicaId, method: Method, path: String) -> Result<RequestBuilder, Refusal> {
-        let address = self.store.address_of(replica).await?.ok_or_else(|| unreachable("it has stopped"))?;
+        let address = self.store.address_of(replica).await?.ok_or_else(|| peer_unreachable("it has stopped"))?;
         Ok(self.tls().client.request(method, format!("https://{address}{path}")).bearer_auth(self.peer_token()))
     }
 
+    /// Sends a query to a machine through the replica that has its link.
     pub async fn ask_through(
         &self,
         replica: ReplicaId,
@@ -36,8 +37,9 @@ impl Replicas {
         query: AnyQuery,
     ) -> Result<Value, Refusal> {
         let request = self.request_to(replica, Method::POST, format!("/query/{}/{machine}", account.0)).await?;
-        let response = request.timeout(PATIENCE).json(&query).send().await.and_then(|it| it.error_for_status());
-        response.map_err(unreachable)?.json().await.map_err(unreachable)?
+        let response =
+            request.timeout(QUERY_TIMEOUT).json(&query).send().await.and_then(|response| response.error_for_status());
+        response.map_err(peer_unreachable)?.json().await.map_err(peer_unreachable)?
     }
 
     /// Passes a machine's WebSocket on, byte for byte, to the replica that has its viewer.
@@ -50,15 +52,16 @@ impl Replicas {
         let mut headers = request.headers().clone();
         headers.remove(header::AUTHORIZATION);
         let onward = self.request_to(replica, Method::GET, format!("/relay/{}/{machine}", account.0)).await?;
-        let answer = onward.headers(headers).send().await.map_err(unreachable)?;
+        let answer = onward.headers(headers).send().await.map_err(peer_unreachable)?;
         if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(Refusal::not_found("no viewer is waiting on that ticket"));
         }
-        let (response, near) =
-            ((answer.status(), answer.headers().clone()).into_response(), hyper::upgrade::on(&mut request));
+        let response = (answer.status(), answer.headers().clone()).into_response();
+        let machine_side = hyper::upgrade::on(&mut request);
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(async move {
-            let (mut near, mut far) = (TokioIo::new(near.await.ok()?), answer.upgrade().await.ok()?);
-            tokio::io::copy_bidirectional(&mut near, &mut far).await.ok()
+            let mut machine_side = TokioIo::new(machine_side.await.ok()?);
+            let mut viewer_side = answer.upgrade().await.ok()?;
+            tokio::io::copy_bidirectional(&mut machine_side, &mut viewer_side).await.ok()
         }));
         Ok(response)
     }

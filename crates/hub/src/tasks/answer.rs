@@ -10,13 +10,14 @@ use tieline_core::{
 };
 use tieline_store::hub::Mirrored;
 
+use super::supervisors;
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration},
     results::Render,
 };
 
-/// Long enough for a stopped worker to start again and take the answer.
-const DELIVERY: Duration = Duration::from_secs(5);
+/// This is long enough for a stopped worker to start again and take the answer.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -36,7 +37,7 @@ pub struct Answer {
     pub key: Option<IdempotencyKey>,
 }
 
-/// The owner's word on a permission prompt. It is not a tool, so no chat can reach it with any token.
+/// The owner's decision on a permission prompt. It is not a tool, so no chat can reach it with any token.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Decide {
@@ -55,7 +56,7 @@ pub struct Answered {
     /// delivered: the worker has it. pending: the machine has it, and the worker gets it next. queued: the hub keeps it
     /// until the machine is back. forwarded: the machine's supervisor gets it, to pass on. recorded: it is in the work
     /// ledger, or the task stopped before the worker got it.
-    pub outcome: Outcome,
+    pub outcome: AnswerOutcome,
     /// True when the question already had an answer. The first one stands, and this is its outcome.
     pub repeat: bool,
     pub question: QuestionId,
@@ -70,7 +71,7 @@ pub struct Answered {
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Outcome {
+pub enum AnswerOutcome {
     Delivered,
     Pending,
     Forwarded,
@@ -109,24 +110,26 @@ impl Operation for Decide {
     async fn run(self, call: &Call) -> Result<Answered, Refusal> {
         let id = self.question;
         let question = call.question(id, self.machine.as_ref()).await?;
-        if question.value.kind != QuestionKind::Permission && !question.value.is_in_pane() {
-            return Err(Refusal::invalid(format!(
-                "question {id} is not a permission prompt; answer it with `tieline host answer {id} \"…\"`"
-            )));
+        if question.value.kind != QuestionKind::Permission && !supervisors::is_answered_by_typing(&question.value) {
+            return Err(Refusal::invalid(format!("question {id} is not a permission prompt"))
+                .with_command("answer it", format!("tieline host answer {id} \"…\"")));
         }
-        let choice = match self.allow {
-            true if self.for_task && question.value.offers(Choice::ALLOW_FOR_TASK) => Choice::ALLOW_FOR_TASK,
-            true => Choice::ALLOW,
-            false => Choice::DENY,
+        let choice = if !self.allow {
+            Choice::DENY
+        } else if self.for_task && question.value.offers(Choice::ALLOW_FOR_TASK) {
+            Choice::ALLOW_FOR_TASK
+        } else {
+            Choice::ALLOW
         };
         let reply = Reply { text: self.text, choice: Some(choice.into()), task: None, by_owner: true };
-        let (machine, is_landing) = (question.machine.clone(), self.allow && question.value.landing.is_some());
+        let machine = question.machine.clone();
+        let is_landing = self.allow && question.value.landing.is_some();
         let mut answered = answer(call, question, reply, None).await?;
         match &answered.choice {
-            Some(first) if first != choice => Err(Refusal::conflict(format!(
-                "question {id} was already answered with \"{first}\", and that stands; send {} a follow-up instead",
-                answered.task
-            ))),
+            Some(first) if first != choice => {
+                Err(Refusal::conflict(format!("question {id} was already answered with \"{first}\", and that stands"))
+                    .with_advice(format!("send {} a follow-up instead", answered.task)))
+            }
             // A receipt with a note already says what came of it.
             Some(_) if is_landing && answered.note.is_none() => {
                 answered.note = Some(call.landing_outcome(&machine, answered.task).await?);
@@ -144,17 +147,19 @@ async fn answer(
     key: Option<&IdempotencyKey>,
 ) -> Result<Answered, Refusal> {
     let Mirrored { machine, value: Question { id, task, .. }, .. } = asked.clone();
-    // The machine is the judge. While it is away, what it would surely refuse is refused here, not left to wait.
-    let route = match call.link(&machine).await?.is_some() {
-        true => Ok(machine.clone()),
-        false => judge_for_machine(call, &asked, &reply).await.map(|_| machine.clone()),
+    // The machine decides whether an answer is valid. While it is offline, an answer that it would surely refuse is
+    // refused here, and not left to wait.
+    let route = if call.link(&machine).await?.is_some() {
+        Ok(machine.clone())
+    } else {
+        check_while_offline(call, &asked, &reply).await.map(|_| machine.clone())
     };
     let sent = call.submit(Order::Answer { question: id, reply }, key, route).await?;
 
     let QuestionStatus::Answered { send: first, choice } = call.question(id, Some(&machine)).await?.value.standing
     else {
         return Ok(Answered {
-            outcome: Outcome::Queued,
+            outcome: AnswerOutcome::Queued,
             repeat: sent.repeat,
             question: id,
             task,
@@ -163,29 +168,32 @@ async fn answer(
         });
     };
     let repeat = sent.repeat || first != sent.receipt.send;
-    let receipt = call.await_receipt(&call.send(&first).await?, DELIVERY, |state| state != SendState::Pending).await?;
+    let receipt =
+        call.await_receipt(&call.send(&first).await?, DELIVERY_TIMEOUT, |state| state != SendState::Pending).await?;
     let outcome = match receipt.state {
-        SendState::Delivered => Outcome::Delivered,
-        SendState::Pending => Outcome::Pending,
-        SendState::Forwarded => Outcome::Forwarded,
-        _ => Outcome::Recorded,
+        SendState::Delivered => AnswerOutcome::Delivered,
+        SendState::Pending => AnswerOutcome::Pending,
+        SendState::Forwarded => AnswerOutcome::Forwarded,
+        _ => AnswerOutcome::Recorded,
     };
     Ok(Answered { outcome, repeat, question: id, task, choice, note: receipt.note })
 }
 
-async fn judge_for_machine(call: &Call, asked: &Mirrored<Question>, reply: &Reply) -> Result<ReplyVerdict, Refusal> {
+async fn check_while_offline(call: &Call, asked: &Mirrored<Question>, reply: &Reply) -> Result<ReplyVerdict, Refusal> {
     let open =
         call.hub.store.open_questions(call.caller.account, Some(&asked.machine), Some(asked.value.task), 0, 2).await?;
     let verdict = asked.value.judge(reply, open.last().map(|current| current.value.id))?;
-    let (id, queued) = (asked.value.id, call.hub.store.outbox(call.caller.account, &asked.machine, 0, i64::MAX).await?);
+    let id = asked.value.id;
+    let queued = call.hub.store.outbox(call.caller.account, &asked.machine, 0, i64::MAX).await?;
     let differs =
         |order: &Order| matches!(order, Order::Answer { question, reply: first } if *question == id && first != reply);
     match queued.iter().find(|send| differs(&send.order)) {
         None => Ok(verdict),
         Some(first) => Err(Refusal::conflict(format!(
-            "another answer to question {id} is waiting for {}, and only the first counts. To change it, cancel {} first",
-            asked.machine, first.id
-        ))),
+            "another answer to question {id} is waiting for {}, and only the first counts",
+            asked.machine
+        ))
+        .with_advice(format!("to change it, cancel {} first", first.id))),
     }
 }
 
@@ -194,19 +202,22 @@ impl Render for Answered {
         let Self { question, task, .. } = self;
         let choice = self.choice.as_ref().map(|choice| format!(" ({choice})")).unwrap_or_default();
         let usual = match self.outcome {
-            Outcome::Delivered => format!("the worker on {task} has the answer{choice}."),
-            Outcome::Pending => format!("the answer{choice} is stored, and the worker on {task} gets it next."),
-            Outcome::Forwarded => format!("the supervisor of {task} gets the answer{choice}."),
-            Outcome::Recorded => format!("the answer{choice} is stored, but {task} stopped before its worker got it."),
-            Outcome::Queued => "the machine has yet to take it.".into(),
+            AnswerOutcome::Delivered => format!("the worker on {task} has the answer{choice}."),
+            AnswerOutcome::Pending => format!("the answer{choice} is stored, and the worker on {task} gets it next."),
+            AnswerOutcome::Forwarded => format!("the supervisor of {task} gets the answer{choice}."),
+            AnswerOutcome::Recorded => {
+                format!("the answer{choice} is stored, but {task} stopped before its worker got it.")
+            }
+            AnswerOutcome::Queued => "the machine has yet to take it.".into(),
         };
         let what = format!("{}: {}", self.outcome, self.note.as_ref().unwrap_or(&usual));
-        match self.repeat {
-            true => format!(
+        if self.repeat {
+            format!(
                 "Question {question} already had an answer, so nothing new was sent. To change it, send {task} a follow-up.\n\
                  The first answer was {what}"
-            ),
-            false => what,
+            )
+        } else {
+            what
         }
     }
 }

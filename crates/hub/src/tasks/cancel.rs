@@ -52,12 +52,11 @@ impl Operation for Cancel {
             (Some(target), None) => target,
             (None, Some(id)) if id.is_request() => TaskOrRequest::Request(id),
             (None, Some(id)) => {
-                let gone = || {
-                    Refusal::conflict(format!(
-                        "{id} has left the hub, so it cannot be taken back; send a follow-up, or cancel its task"
-                    ))
+                let already_left = || {
+                    Refusal::conflict(format!("{id} has left the hub, so it cannot be taken back"))
+                        .with_advice("send a follow-up, or cancel its task")
                 };
-                return taken_back(take_back(call, &id).await?.ok_or_else(gone)?);
+                return taken_back(take_back(call, &id).await?.ok_or_else(already_left)?);
             }
             _ => return Err(Refusal::invalid("say what to cancel, with either `task` or `send`")),
         };
@@ -78,7 +77,8 @@ impl Operation for Cancel {
     }
 }
 
-/// Drops a send that has never left the hub, with the follow-ups that name it. `None` if it may have left.
+/// Drops a send that has never left the hub, with the follow-ups that name it, and returns their ids. Returns `None` if
+/// the send may have left.
 async fn take_back(call: &Call, id: &SendId) -> Result<Option<Vec<SendId>>, Refusal> {
     let send = call.send(id).await?;
     if send.receipt.state != SendState::Queued {

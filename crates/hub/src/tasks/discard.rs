@@ -51,7 +51,10 @@ impl Operation for Discard {
         let id = found.value.id;
         let sent = call.submit(Order::Discard { task: id, undo: self.undo }, None, Ok(found.machine)).await?;
         let task = call.task(id, Some(&sent.machine)).await?.value;
-        let pull_request = task.work.and_then(|work| work.pull_request).filter(|it| it.state == PullRequestState::Open);
+        let pull_request = task
+            .work
+            .and_then(|work| work.pull_request)
+            .filter(|pull_request| pull_request.state == PullRequestState::Open);
         let pull_request = pull_request.map(|open| open.url);
         Ok(Discarded { task: id, discarded: task.discarded.is_some(), pull_request, note: sent.note })
     }

@@ -8,27 +8,33 @@ use tieline_store::hub::{Machine, Mirrored, SendRecord};
 use super::supervisors::confinement::MirroredRecord;
 use crate::operation::Call;
 
+/// Returns the task with this id on one machine, if the mirror has it.
+pub(crate) async fn task_on_machine(call: &Call, machine: &Name, id: TaskId) -> Result<Option<Task>, Refusal> {
+    let found = call.hub.store.tasks_by_id(call.caller.account, id).await?;
+    Ok(found.into_iter().find(|task| task.machine == *machine).map(|task| task.value))
+}
+
 impl Call {
-    /// The machine with that name, or the only one.
+    /// Returns the machine with that name, or the account's only machine.
     pub(super) async fn machine(&self, named: Option<&Name>) -> Result<Machine, Refusal> {
         let mut machines = self.hub.store.machines(self.caller.account).await?;
         machines.retain(|machine| self.reaches(&machine.name));
         if self.confined_to.is_some() && (machines.is_empty() || named.is_some_and(|name| !self.reaches(name))) {
             return Err(self.out_of_reach());
         }
-        let names = || list(machines.iter().map(|machine| &machine.name));
+        let names = || comma_separated(machines.iter().map(|machine| &machine.name));
         let index = match (named, machines.len()) {
             (_, 0) => {
-                return Err(Refusal::not_found(
-                    "no machine has linked to this hub; run `tieline up` or `tieline agent on` on one",
-                ));
+                return Err(Refusal::not_found("no machine has linked to this hub")
+                    .with_advice("run `tieline up` or `tieline agent on` on one"));
             }
             (None, 1) => 0,
             (None, _) => {
                 return Err(Refusal::invalid(format!("say which machine, with `machine` (--machine): {}", names())));
             }
-            (Some(name), _) => (machines.iter().position(|machine| machine.name == *name))
-                .ok_or_else(|| Refusal::not_found(format!("no machine is named {name}; there is: {}", names())))?,
+            (Some(name), _) => (machines.iter().position(|machine| machine.name == *name)).ok_or_else(|| {
+                Refusal::not_found(format!("no machine is named {name}")).with_advice(format!("there is: {}", names()))
+            })?,
         };
         Ok(machines.swap_remove(index))
     }
@@ -42,23 +48,19 @@ impl Call {
     }
 
     pub(super) async fn task(&self, id: TaskId, machine: Option<&Name>) -> Result<Mirrored<Task>, Refusal> {
-        self.only(
+        self.pick_one(
             self.hub.store.tasks_by_id(self.caller.account, id).await?,
             machine,
             &format!("task {id}"),
-            self.reader.pick("bridge__host_status lists the tasks", "`tieline host status` lists the tasks"),
+            |refusal| refusal.with_command_or_tool("list the tasks", "tieline host status", "bridge__host_status"),
         )
     }
 
     pub(super) async fn question(&self, id: QuestionId, machine: Option<&Name>) -> Result<Mirrored<Question>, Refusal> {
         let found = self.hub.store.questions_by_id(self.caller.account, id).await?;
-        self.only(
-            found,
-            machine,
-            &format!("question {id}"),
-            self.reader
-                .pick("bridge__host_questions lists the open ones", "`tieline host questions` lists the open ones"),
-        )
+        self.pick_one(found, machine, &format!("question {id}"), |refusal| {
+            refusal.with_command_or_tool("list the open ones", "tieline host questions", "bridge__host_questions")
+        })
     }
 
     pub(super) async fn send(&self, id: &SendId) -> Result<SendRecord, Refusal> {
@@ -66,10 +68,16 @@ impl Call {
         if send.as_ref().is_some_and(|send| !self.reaches(&send.machine)) {
             return Err(self.out_of_reach());
         }
-        send.ok_or_else(|| Refusal::not_found(format!("{id} never reached this hub; host receipts lists what did")))
+        send.ok_or_else(|| {
+            Refusal::not_found(format!("{id} never reached this hub")).with_command_or_tool(
+                "list what did",
+                "tieline host receipts",
+                "bridge__host_receipts",
+            )
+        })
     }
 
-    /// The machine that a target is on, and the target as a task id if it has one by now.
+    /// Returns the machine that a target is on, and the target as a task's id if it has a task by now.
     pub(super) async fn target(
         &self,
         target: TaskOrRequest,
@@ -80,19 +88,19 @@ impl Call {
             TaskOrRequest::Request(id) => {
                 let SendRecord { machine, receipt, .. } = self.send(id).await?;
                 if let Some(refusal) = receipt.refusal {
-                    return Err(Refusal::conflict(format!("{id} made no task, because it was refused: {refusal}")));
+                    let message = format!("{id} made no task, because it was refused: {}", refusal.message);
+                    return Err(Refusal { hint: refusal.hint, ..Refusal::conflict(message) });
                 }
                 if receipt.state == SendState::Dropped && receipt.task.is_none() {
-                    return Err(Refusal::conflict(format!(
-                        "{id} was cancelled before it had a task; send a new request"
-                    )));
+                    return Err(Refusal::conflict(format!("{id} was cancelled before it had a task"))
+                        .with_advice("send a new request"));
                 }
                 Ok((machine, receipt.task.map_or(target, TaskOrRequest::Task)))
             }
         }
     }
 
-    /// The task that a target is or has become.
+    /// Returns the task that a target is or has become.
     pub(super) async fn task_of(
         &self,
         target: TaskOrRequest,
@@ -100,35 +108,34 @@ impl Call {
     ) -> Result<Mirrored<Task>, Refusal> {
         match self.target(target, machine).await? {
             (machine, TaskOrRequest::Task(id)) => self.task(id, Some(&machine)).await,
-            (machine, request) => Err(Refusal::conflict(format!(
-                "{request} has no task yet on {machine}; its status says where it stands"
-            ))),
+            (machine, request) => Err(Refusal::conflict(format!("{request} has no task yet on {machine}"))
+                .with_advice("its status says where it stands")),
         }
     }
 
-    /// The one record among those that share an id.
-    pub(super) fn only<T: MirroredRecord>(
+    /// Picks the one record that the caller means among those that share an id. `add_hint` says what to do if there is
+    /// none.
+    pub(super) fn pick_one<T: MirroredRecord>(
         &self,
         mut found: Vec<Mirrored<T>>,
         machine: Option<&Name>,
-        what: &str,
-        hint: &str,
+        description: &str,
+        add_hint: impl FnOnce(Refusal) -> Refusal,
     ) -> Result<Mirrored<T>, Refusal> {
         found.retain(|record| machine.is_none_or(|name| record.machine == *name));
         if found.extract_if(.., |record| !self.sees(record)).count() > 0 && found.is_empty() {
             return Err(self.out_of_reach());
         }
         if found.len() > 1 {
-            let names = list(found.iter().map(|record| &record.machine));
-            return Err(Refusal::invalid(format!(
-                "more than one machine has a {what}; say which, with `machine` (--machine): {names}"
-            )));
+            let names = comma_separated(found.iter().map(|record| &record.machine));
+            return Err(Refusal::invalid(format!("more than one machine has a {description}"))
+                .with_advice(format!("say which, with `machine` (--machine): {names}")));
         }
-        let place = machine.map(|name| format!(" on {name}")).unwrap_or_default();
-        found.pop().ok_or_else(|| Refusal::not_found(format!("there is no {what}{place}; {hint}")))
+        let location = machine.map(|name| format!(" on {name}")).unwrap_or_default();
+        found.pop().ok_or_else(|| add_hint(Refusal::not_found(format!("there is no {description}{location}"))))
     }
 }
 
-fn list(items: impl Iterator<Item = impl Display>) -> String {
+fn comma_separated(items: impl Iterator<Item = impl Display>) -> String {
     items.take(50).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -55,7 +55,8 @@ impl Operation for Followup {
         // The order keeps the target as it was given, so a retry is the same order once the request has its task.
         let order = Order::Followup { task: self.task, text: self.text };
         let sent = call.submit(order, self.key.as_ref(), found.map(|(machine, _)| machine)).await?;
-        let (followup, task) = (sent.receipt.send, sent.receipt.task.or(known));
+        let followup = sent.receipt.send;
+        let task = sent.receipt.task.or(known);
         Ok(FollowedUp { followup, task, machine: sent.machine, repeat: sent.repeat, note: sent.note })
     }
 }

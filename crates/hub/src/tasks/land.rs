@@ -13,7 +13,8 @@ use crate::{
     results::Render,
 };
 
-/// It is not a tool, so no chat can reach it with any token. It is not kept for a machine that is offline.
+/// The owner's order to land a task. It is not a tool, so no chat can reach it with any token. It is not kept for a
+/// machine that is offline.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Land {
@@ -21,7 +22,7 @@ pub struct Land {
     pub commit: String,
     #[serde(default)]
     pub pull_request: bool,
-    /// In place of the worker's commit message.
+    /// A commit message to use in place of the worker's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     pub machine: Option<Name>,
@@ -46,7 +47,8 @@ impl Operation for Land {
 }
 
 impl Call {
-    /// What came of the landing that the owner has just approved, in words. One that did not land is a refusal.
+    /// Says what came of the landing that the owner has just approved. A task that went back to its worker is a
+    /// refusal.
     pub(super) async fn landing_outcome(&self, machine: &Name, task: TaskId) -> Result<String, Refusal> {
         let outcome = match self.link(machine).await? {
             Some(link) => link.query(AnyQuery::LandingOutcome { task }).await,
@@ -105,7 +107,8 @@ impl Operation for AskToLand {
 
     async fn run(self, call: &Call) -> Result<AskedToLand, Refusal> {
         let found = call.task_of(self.task, self.machine.as_ref()).await?;
-        let (task, machine) = (found.value.id, found.machine);
+        let task = found.value.id;
+        let machine = found.machine;
         let note =
             call.submit(Order::Land { task, pull_request: self.pull_request }, None, Ok(machine.clone())).await?.note;
         let open = call.hub.store.open_questions(call.caller.account, Some(&machine), Some(task), 0, 10).await?;

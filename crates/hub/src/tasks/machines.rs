@@ -7,17 +7,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
     Name, Reader, Refusal, Scope,
-    link::{AnyQuery, MachineProfile, SupervisorKind, SupervisorProfile},
+    link::{AnyQuery, MachineProfile, SupervisorProfile},
 };
 use tieline_store::hub::Machine;
 
+use super::supervisors;
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration, wait_duration},
     results::{self, Cursor, ROWS, Render},
 };
 
-/// A machine that takes longer is shown as it was when it linked.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A machine that takes longer to send its profile is shown as it was when it linked.
+const PROFILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -74,8 +75,8 @@ pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machi
     let Ok(Some(link)) = call.link(&name).await else {
         return MachineView { name, online: false, last_seen: seen, trouble: None, profile };
     };
-    let fresh = tokio::time::timeout(PATIENCE, link.query(AnyQuery::Profile)).await;
-    let trouble = link.trouble.or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.to_string()));
+    let fresh = tokio::time::timeout(PROFILE_TIMEOUT, link.query(AnyQuery::Profile)).await;
+    let trouble = link.trouble.or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.words(call.reader)));
     let profile = fresh.ok().and_then(Result::ok).unwrap_or(profile);
     MachineView { name, online: true, last_seen: Timestamp::now(), trouble, profile }
 }
@@ -84,7 +85,7 @@ pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machi
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Presence {
-    /// Seconds to wait for it.
+    /// Seconds to wait for the link.
     pub wait: Option<f64>,
     /// Has the hub ask for the machine's settings and store them before it answers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -95,7 +96,7 @@ pub struct Presence {
 pub struct Present {
     pub name: Name,
     pub online: bool,
-    /// The highest task number that the hub has from it.
+    /// The highest task number that the hub has from the machine.
     #[serde(default)]
     pub last_task: i64,
 }
@@ -107,14 +108,15 @@ impl Operation for Presence {
     type Output = Present;
 
     async fn run(self, call: &Call) -> Result<Present, Refusal> {
-        let (name, deadline) = (call.caller.name.clone(), tokio::time::Instant::now() + wait_duration(self.wait)?);
+        let name = call.caller.name.clone();
+        let deadline = tokio::time::Instant::now() + wait_duration(self.wait)?;
         if self.has_new_settings
             && let Some(link) = call.link(&name).await?
         {
             let profile = link.query(AnyQuery::Profile).await?;
             call.hub.store.see_machine(call.caller.account, &name, &profile, Timestamp::now()).await?;
         }
-        // A host's first word on a new link wakes these.
+        // A host's first message on a new link wakes this waiter.
         let mut changes = call.hub.store.watch_events(call.caller.account);
         loop {
             let online = call.link(&name).await?.is_some();
@@ -144,11 +146,11 @@ impl Render for MachineList {
 
 impl MachineView {
     fn render(&self) -> String {
-        let MachineProfile { os, repos, workers, supervisor, .. } = &self.profile;
+        let MachineProfile { os, repos, workers, .. } = &self.profile;
         let presence = if self.online { "online".into() } else { format!("offline since {:.0}", self.last_seen) };
         let workers: Vec<_> = workers.iter().map(Name::as_str).collect();
         let workers = if workers.is_empty() { "none found".into() } else { workers.join(", ") };
-        let outside = supervisor.as_ref().filter(|supervisor| supervisor.kind != SupervisorKind::Builtin);
+        let outside = supervisors::outside_supervisor(&self.profile);
         let mut out = match outside {
             Some(SupervisorProfile { kind, label }) => {
                 let label = label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();

@@ -46,8 +46,9 @@ pub use self::{
 pub(crate) use self::{
     attachment::read_attachment,
     computer::UseComputer,
-    context::Context,
-    diff::masked as masked_diff,
+    context::OutsideContext,
+    diff::mask_diff_page,
+    find::task_on_machine,
     race::{Attempt, race_attempts},
     view::render_evidence,
 };

@@ -111,7 +111,8 @@ impl Operation for Questions {
     type Output = QuestionList;
 
     async fn run(self, call: &Call) -> Result<QuestionList, Refusal> {
-        let (machine, after) = (self.machine.as_ref(), self.cursor.map_or(0, |cursor| cursor.0));
+        let machine = self.machine.as_ref();
+        let after = self.cursor.map_or(0, |cursor| cursor.0);
         call.check_machine(machine).await?;
         let read = |after| call.hub.store.open_questions(call.caller.account, machine, None, after, ROWS + 1);
         let rows = call.read_visible(after, read).await?;

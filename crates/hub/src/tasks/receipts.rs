@@ -63,15 +63,13 @@ pub struct ReceiptView {
     pub reason: Option<String>,
 }
 
-impl From<SendRecord> for ReceiptView {
-    fn from(SendRecord { receipt, kind, machine, created, key, .. }: SendRecord) -> Self {
-        let reason = receipt.refusal.as_ref().map(|refusal| refusal.to_string());
+impl ReceiptView {
+    pub(super) fn new(SendRecord { receipt, kind, machine, created, key, .. }: SendRecord, reader: Reader) -> Self {
+        let reason = receipt.refusal.as_ref().map(|refusal| refusal.words(reader));
         let Receipt { send: id, state, task, note, event, .. } = receipt;
         Self { id, kind, state, machine, at: created, task, key, event, note, reason }
     }
-}
 
-impl ReceiptView {
     pub(super) fn render(&self) -> String {
         let Self { id, kind, state, at, .. } = self;
         let extras = [
@@ -96,7 +94,7 @@ impl Operation for Receipts {
     type Output = ReceiptList;
 
     async fn run(self, call: &Call) -> Result<ReceiptList, Refusal> {
-        let since = start(&self.since, Timestamp::now()).ok_or_else(|| {
+        let since = parse_since(&self.since, Timestamp::now()).ok_or_else(|| {
             Refusal::invalid("`since` takes minutes (30), a span (30m, 2h, 1d) or an ISO time (2026-10-06T17:31:00Z)")
         })?;
         let limit = self.limit.unwrap_or(ROWS).min(ROWS);
@@ -105,19 +103,20 @@ impl Operation for Receipts {
         }
         let before = self.cursor.map_or(i64::MAX, |cursor| cursor.0);
         let sends = call.hub.store.sends_by(&call.caller, since, before, limit + 1).await?;
-        let page = results::fill(sends.into_iter().map(|send| (send.seq, send.into())), limit, 0);
+        let page =
+            results::fill(sends.into_iter().map(|send| (send.seq, ReceiptView::new(send, call.reader))), limit, 0);
         Ok(ReceiptList { receipts: page.items, cursor: page.next })
     }
 }
 
-/// Where `since` starts, no further back than the longest span. A time with no offset is UTC.
-fn start(since: &Value, now: Timestamp) -> Option<Timestamp> {
+/// Returns the time that `since` stands for, no further back than the longest span. A time with no offset is UTC.
+fn parse_since(since: &Value, now: Timestamp) -> Option<Timestamp> {
     let text = match since {
         Value::Null => return Some(now - DEFAULT_SPAN),
         Value::String(text) => text.trim().to_lowercase(),
         other => other.to_string(),
     };
-    let back = if let Ok(minutes) = text.parse::<f64>() {
+    let span_back = if let Ok(minutes) = text.parse::<f64>() {
         SignedDuration::try_from_secs_f64(minutes * 60.0).ok()?
     } else if let Ok(span) = text.parse::<Span>() {
         span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.abs()
@@ -125,7 +124,7 @@ fn start(since: &Value, now: Timestamp) -> Option<Timestamp> {
         let time = text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?)).ok()?;
         return Some(time.max(now - LONGEST_SPAN));
     };
-    (!back.is_negative()).then(|| now - back.min(LONGEST_SPAN))
+    (!span_back.is_negative()).then(|| now - span_back.min(LONGEST_SPAN))
 }
 
 impl Render for ReceiptList {
@@ -147,7 +146,7 @@ mod tests {
     #[test]
     fn since_is_read_as_people_write_it() {
         let now: Timestamp = "2026-10-10T12:00:00Z".parse().unwrap();
-        let read = |since: Value| start(&since, now).map(|time| time.to_string());
+        let read = |since: Value| parse_since(&since, now).map(|time| time.to_string());
         for since in [json!(30), json!("30"), json!("30m"), json!(" 30M "), json!("30 minutes ago"), json!("0.5h")] {
             assert_eq!(read(since.clone()).as_deref(), Some("2026-10-10T11:30:00Z"), "{since}");
         }

@@ -12,7 +12,7 @@ const BAD_ENDINGS: [EventKind; 3] = [EventKind::Failed, EventKind::Cancelled, Ev
 const MESSAGES_AND_BAD_ENDINGS: [EventKind; 5] =
     [EventKind::Followup, EventKind::Answered, EventKind::Failed, EventKind::Cancelled, EventKind::Discarded];
 
-/// The earlier send that `order` only repeats, if there is one. `new_key` is a key that names no send yet.
+/// Returns the earlier send that `order` only repeats, if there is one. `new_key` is a key that names no send yet.
 pub(super) async fn repeated_send(
     tx: &mut SendTx<'_>,
     order: &Order,
@@ -51,7 +51,7 @@ async fn is_superseded_on_machine(tx: &mut SendTx<'_>, order: &Order, earlier: &
     let Some(task) = earlier.receipt.task else { return Ok(false) };
     if matches!(order, Order::Followup { .. }) {
         let latest = tx.latest_event_after(earlier, task, &MESSAGES_AND_BAD_ENDINGS).await?;
-        return Ok(latest.is_some_and(|event| !tells_of(&event, earlier)));
+        return Ok(latest.is_some_and(|event| !is_record_of(&event, earlier)));
     }
     let Some(ending) = tx.latest_event_after(earlier, task, &BAD_ENDINGS).await? else { return Ok(false) };
     // A race goes on for as long as one of its attempts does.
@@ -64,7 +64,7 @@ async fn is_superseded_on_machine(tx: &mut SendTx<'_>, order: &Order, earlier: &
 }
 
 /// Whether `event` is the machine's own record of `send`.
-fn tells_of(event: &Event, send: &SendRecord) -> bool {
+fn is_record_of(event: &Event, send: &SendRecord) -> bool {
     match &event.logged {
         Some(entry) => Some(entry.id) == send.receipt.event,
         None => event.receipt.as_ref().is_some_and(|receipt| receipt.send == send.receipt.send),

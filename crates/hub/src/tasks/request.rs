@@ -85,7 +85,9 @@ impl Operation for Request {
             Some(id) => call.task(id, Some(&sent.machine)).await?.value.race,
             None => Vec::new(),
         };
-        let (request, task, event) = (sent.receipt.send, sent.receipt.task, sent.receipt.event);
+        let request = sent.receipt.send;
+        let task = sent.receipt.task;
+        let event = sent.receipt.event;
         Ok(Requested { request, task, race, state, machine: sent.machine, repeat: sent.repeat, event, note: sent.note })
     }
 }

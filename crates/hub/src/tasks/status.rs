@@ -103,7 +103,9 @@ impl Operation for Status {
         let (machine, before) = (self.machine.as_ref(), self.cursor.map_or(i64::MAX, |cursor| cursor.0));
         if let Some(id) = self.event {
             let found = call.hub.store.events_by_id(call.caller.account, id).await?;
-            let event = call.only(found, machine, &format!("event {id}"), "a task's status lists its events")?;
+            let event = call.pick_one(found, machine, &format!("event {id}"), |refusal| {
+                refusal.with_advice("a task's status lists its events")
+            })?;
             let whole = whole_text(&event.value);
             let (text, next_offset) = text::page(&whole, self.offset.unwrap_or(0), limits::RESULT_BYTES);
             return Ok(Report { text: Some(text.into()), next_offset, ..Report::default() });
@@ -116,8 +118,10 @@ impl Operation for Status {
                 match send.receipt.task {
                     Some(task) => one(call, call.task(task, Some(&send.machine)).await?, before).await,
                     None => {
-                        let request =
-                            ReceiptView { note: call.standing(&send.machine, &send.receipt).await, ..send.into() };
+                        let request = ReceiptView {
+                            note: call.describe_send(&send.machine, &send.receipt).await,
+                            ..ReceiptView::new(send, call.reader)
+                        };
                         Ok(Report { request: Some(request), events: Some(Vec::new()), ..Report::default() })
                     }
                 }

@@ -95,7 +95,7 @@ impl HubStore {
         tx.commit().await
     }
 
-    /// While an account is disabled, none of its credentials, passes, hooks or listeners is found.
+    /// While an account is disabled, none of its credentials, derived tokens, hooks or listeners is found.
     pub async fn set_disabled(&self, account: AccountId, is_disabled: bool) -> Result<()> {
         let mut tx = self.begin(account).await?;
         let query = sqlx::query("UPDATE accounts SET is_disabled = $2 WHERE id = $1");

@@ -1,4 +1,7 @@
-//! Passes, which stand in for a credential for a time, and the apps that hold them. Only a pass's hash is stored.
+//! Derived tokens, which stand in for a credential for a time, and the apps that hold them.
+//!
+//! Sessions, sign-in links, passkeys and OAuth's codes and tokens are all derived tokens. Only a token's hash is
+//! stored, in the table `passes`.
 
 use std::time::Duration;
 
@@ -20,15 +23,15 @@ pub struct DerivedToken {
     pub doc: Value,
 }
 
-/// A pass that has not expired, of a credential that is live.
+/// A derived token that has not expired, of a credential that is live.
 pub struct LiveDerivedToken<T> {
     pub credential: Credential,
     pub is_used: bool,
     pub doc: T,
 }
 
-async fn insert(tx: &mut Tx, credential: &Credential, passes: &[DerivedToken], parent: Option<&str>) -> Result<()> {
-    for DerivedToken { hash, kind, expires, doc } in passes {
+async fn insert(tx: &mut Tx, credential: &Credential, tokens: &[DerivedToken], parent: Option<&str>) -> Result<()> {
+    for DerivedToken { hash, kind, expires, doc } in tokens {
         let query = sqlx::query(
             "INSERT INTO passes (hash, account, kind, credential, expires_at, is_used, doc, parent)
              VALUES ($1, $2, $3, $4, $5, 0, $6, $7)",
@@ -39,24 +42,25 @@ async fn insert(tx: &mut Tx, credential: &Credential, passes: &[DerivedToken], p
     Ok(())
 }
 
-/// False if it was already used. The row then belongs to `credential`, so that a replay leads to what it gave.
-async fn spend(tx: &mut Tx, hash: &str, credential: &Credential) -> Result<bool> {
+/// Marks a token as used, or returns false if it already was. The row then belongs to `credential`, so that a replay
+/// leads to what the token was exchanged for.
+async fn mark_used(tx: &mut Tx, hash: &str, credential: &Credential) -> Result<bool> {
     reserve(tx, credential.account, 0).await?;
     let query = sqlx::query("UPDATE passes SET is_used = 1, credential = $2 WHERE hash = $1 AND is_used = 0");
     Ok(query.bind(hash).bind(&credential.id).execute(tx.sql()).await?.rows_affected() == 1)
 }
 
 impl HubStore {
-    /// Also clears away the account's expired ones.
-    pub async fn add_pass(&self, credential: &Credential, pass: DerivedToken, now: Timestamp) -> Result<()> {
+    /// Stores a token, and removes the account's expired tokens.
+    pub async fn add_derived_token(&self, credential: &Credential, token: DerivedToken, now: Timestamp) -> Result<()> {
         let mut tx = self.begin(credential.account).await?;
         reserve(&mut tx, credential.account, 0).await?;
-        insert(&mut tx, credential, &[pass], None).await?;
-        sweep(&mut tx, credential, now).await?;
+        insert(&mut tx, credential, &[token], None).await?;
+        remove_expired(&mut tx, credential, now).await?;
         tx.commit().await
     }
 
-    pub async fn pass<T: DeserializeOwned>(
+    pub async fn derived_token<T: DeserializeOwned>(
         &self,
         kind: &str,
         hash: &str,
@@ -78,27 +82,31 @@ impl HubStore {
         }))
     }
 
-    /// Uses up one pass for others. False, with nothing stored, if it was already used.
-    pub async fn exchange(
+    /// Uses up one token in exchange for others. Returns false, and stores nothing, if that token was already used.
+    pub async fn exchange_derived_token(
         &self,
         hash: &str,
         credential: &Credential,
-        passes: &[DerivedToken],
+        tokens: &[DerivedToken],
         now: Timestamp,
     ) -> Result<bool> {
         let mut tx = self.begin(credential.account).await?;
-        if !spend(&mut tx, hash, credential).await? {
+        if !mark_used(&mut tx, hash, credential).await? {
             return Ok(false);
         }
-        insert(&mut tx, credential, passes, None).await?;
-        sweep(&mut tx, credential, now).await?;
+        insert(&mut tx, credential, tokens, None).await?;
+        remove_expired(&mut tx, credential, now).await?;
         tx.commit().await.map(|()| true)
     }
 
-    /// Gives successors for a pass, and does so again until one of them is used. False, with nothing stored, after that.
+    /// Stores successors for a refresh token, and does so again until one of them is used. After that it returns false,
+    /// and stores nothing.
+    ///
+    /// Successors that were given within `overlap` of each other all work. Later successors take the place of earlier
+    /// ones.
     ///
     /// Successors that were given within `overlap` of each other all work. Later ones take the place of the earlier.
-    pub async fn rotate_pass(
+    pub async fn rotate_derived_token(
         &self,
         hash: &str,
         credential: &Credential,
@@ -107,7 +115,7 @@ impl HubStore {
         now: Timestamp,
     ) -> Result<bool> {
         let mut tx = self.begin(credential.account).await?;
-        let is_first_use = spend(&mut tx, hash, credential).await?;
+        let is_first_use = mark_used(&mut tx, hash, credential).await?;
         let query = sqlx::query_as("SELECT parent, repeatable_since FROM passes WHERE hash = $1").bind(hash);
         let (parent, repeatable_since): (Option<String>, Option<i64>) =
             query.fetch_optional(tx.sql()).await?.unwrap_or_default();
@@ -129,20 +137,22 @@ impl HubStore {
         };
         set_repeatable_since(Some(hash.to_owned()), Some(since)).execute(tx.sql()).await?;
         insert(&mut tx, credential, successors, Some(hash)).await?;
-        sweep(&mut tx, credential, now).await?;
+        remove_expired(&mut tx, credential, now).await?;
         tx.commit().await.map(|()| true)
     }
 
-    /// Uses up a code for a new app and its passes, and returns its credential. A name that is taken gets a number.
+    /// Uses up an authorization code for a new app and its tokens, and returns the app's credential. A name that is
+    /// taken gets a number.
     pub async fn add_app(
         &self,
         code: &str,
         mut credential: Credential,
-        about: &impl Serialize,
-        passes: &[DerivedToken],
+        details: &impl Serialize,
+        tokens: &[DerivedToken],
     ) -> Result<Option<Credential>> {
-        let (mut tx, wanted) = (self.begin(credential.account).await?, credential.name.clone());
-        if !spend(&mut tx, code, &credential).await? {
+        let mut tx = self.begin(credential.account).await?;
+        let wanted = credential.name.clone();
+        if !mark_used(&mut tx, code, &credential).await? {
             return Ok(None);
         }
         for number in 2.. {
@@ -152,8 +162,8 @@ impl HubStore {
             credential.name = tieline_core::Name::nearest(&format!("{:.50}-{number}", wanted.as_str()));
         }
         let query = sqlx::query("INSERT INTO apps (credential, account, doc) VALUES ($1, $2, $3)");
-        query.bind(&credential.id).bind(credential.account.0).bind(to_json(about)).execute(tx.sql()).await?;
-        insert(&mut tx, &credential, passes, None).await?;
+        query.bind(&credential.id).bind(credential.account.0).bind(to_json(details)).execute(tx.sql()).await?;
+        insert(&mut tx, &credential, tokens, None).await?;
         tx.commit().await.map(|()| Some(credential))
     }
 
@@ -166,8 +176,8 @@ impl HubStore {
         rows.iter().map(|row| Ok((credentials::read(row)?, row.json("doc")?))).collect()
     }
 
-    /// An account's passes of one kind that have not expired, each with its hash, newest first.
-    pub async fn passes<T: DeserializeOwned>(
+    /// Lists an account's unexpired tokens of one kind, each with its hash, newest first.
+    pub async fn derived_tokens<T: DeserializeOwned>(
         &self,
         account: tieline_core::AccountId,
         kind: &str,
@@ -180,14 +190,14 @@ impl HubStore {
         rows.iter().map(|row| Ok((row.try_get("hash")?, row.json("doc")?))).collect()
     }
 
-    pub async fn remove_pass(&self, hash: &str) -> Result<()> {
+    pub async fn remove_derived_token(&self, hash: &str) -> Result<()> {
         let mut tx = self.db.begin().await?;
         sqlx::query("DELETE FROM passes WHERE hash = $1").bind(hash).execute(tx.sql()).await?;
         tx.commit().await
     }
 }
 
-async fn sweep(tx: &mut Tx, credential: &Credential, now: Timestamp) -> Result<()> {
+async fn remove_expired(tx: &mut Tx, credential: &Credential, now: Timestamp) -> Result<()> {
     let query = sqlx::query("DELETE FROM passes WHERE account = $1 AND expires_at <= $2").bind(credential.account.0);
     query.bind(now.as_millisecond()).execute(tx.sql()).await?;
     Ok(())

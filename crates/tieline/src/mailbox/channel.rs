@@ -19,7 +19,7 @@ use tieline_core::{
     mail::{self, MailMessage, MailReply},
     text,
 };
-use tieline_hub::mailbox::Channel;
+use tieline_hub::mailbox::SessionChannel;
 use tokio::sync::Notify;
 
 use super::guidance;
@@ -62,7 +62,7 @@ pub async fn run(home: &Home, serve: Option<Listen>) -> Result<()> {
     ended
 }
 
-async fn converse(server: Server, channel: Channel) -> Result<()> {
+async fn converse(server: Server, channel: SessionChannel) -> Result<()> {
     let initialized = server.initialized.clone();
     let running = match server.serve(rmcp::transport::stdio()).await {
         Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
@@ -75,7 +75,7 @@ async fn converse(server: Server, channel: Channel) -> Result<()> {
     }
 }
 
-async fn push(mut channel: Channel, peer: Peer<RoleServer>, initialized: &Notify) -> Result<()> {
+async fn push(mut channel: SessionChannel, peer: Peer<RoleServer>, initialized: &Notify) -> Result<()> {
     initialized.notified().await;
     loop {
         let MailMessage { id, text, topic, .. } = match channel.next().await {

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Read};
 use anyhow::Result;
 use serde_json::{Value, json};
 use tieline_core::{mail, text};
-use tieline_hub::mailbox::Pending;
+use tieline_hub::mailbox::PendingMessage;
 
 use super::guidance;
 use crate::{config::Config, home::Home, terminal};
@@ -55,7 +55,7 @@ pub async fn session_start(home: &Home) -> Result<()> {
 }
 
 /// A message as one line that can close no tag and start no other line.
-fn line(mut pending: Pending) -> String {
+fn line(mut pending: PendingMessage) -> String {
     // Each angle bracket takes six bytes once it is escaped.
     let whole = &pending.message.text;
     let brackets = text::head(whole, MESSAGE_BYTES).matches(['<', '>']).count();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use tieline_hub::mailbox::{Mailbox, import::Imported};
+use tieline_hub::mailbox::{Mailbox, import::ImportSummary};
 
 use crate::{
     config::Config,
@@ -40,7 +40,7 @@ impl ImportCommand {
         let (config, _) = (Config::load(&Home { path: dir.clone() })?, Config::load(home)?);
 
         let mailbox = Mailbox::new(home.hub_store(&home.database()?).await?, home.channels());
-        let Imported { messages, replies, claims, .. } = bring(home, &mailbox, &dir).await?;
+        let ImportSummary { messages, replies, claims, .. } = bring(home, &mailbox, &dir).await?;
         config.fill_in(home)?;
         let mut report = format!(
             "Imported into {}, where the settings and the token now are. Messages: {messages}. Replies: {replies}. Claims: {claims}.",
@@ -57,7 +57,7 @@ impl ImportCommand {
     }
 }
 
-async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<Imported> {
+async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<ImportSummary> {
     let (source, again) = (dir.canonicalize()?.display().to_string(), home.has_imported(dir));
     let imported = terminal::working("Importing", mailbox.import(&dir.join("box"), again)).await?;
     home::write_private(&home.import_record(), &source)?;

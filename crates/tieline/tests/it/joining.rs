@@ -174,7 +174,7 @@ async fn an_agent_computer_reaches_only_work_ledgers_for_seven_days() {
         &["answer", text(&private["question"]), "Yes"],
     ] {
         let refusal = dot.refused(&[&["host"], command].concat()).await;
-        assert!(refusal.contains("An agent computer reaches no other") && !refusal.contains("desk"), "{refusal}");
+        assert!(refusal.contains("an agent computer reaches no other") && !refusal.contains("desk"), "{refusal}");
     }
     for command in [
         &["host", "machines"][..],

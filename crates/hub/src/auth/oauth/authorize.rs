@@ -112,7 +112,7 @@ impl ValidAuthorizeRequest {
             challenge: self.request.code_challenge.clone().unwrap_or_default(),
             app: AppDetails { client: self.client.name.clone(), destination: self.destination() },
         });
-        let added = hub.store.add_pass(owner, stored, Timestamp::now()).await;
+        let added = hub.store.add_derived_token(owner, stored, Timestamp::now()).await;
         self.redirect_with(added.map(|()| code).map_err(Into::into))
     }
 

@@ -13,30 +13,31 @@ use url::Url;
 use super::{OAUTH_SCOPE, OAuthError, deny};
 use crate::{outbound, state::Hub};
 
-const PREFIX: &str = "tlc_";
-const ID_BYTES: usize = 2048;
+const CLIENT_ID_PREFIX: &str = "tlc_";
+const CLIENT_ID_BYTES: usize = 2048;
 const NAME_CHARS: usize = 60;
-/// Schemes that a browser runs or reads itself. Any other is some app's own, such as an editor's.
-const BROWSERS_OWN: [&str; 10] =
+/// The schemes that a browser runs or reads itself. Any other scheme is some app's own, such as an editor's.
+const BROWSER_SCHEMES: [&str; 10] =
     ["javascript", "vbscript", "data", "blob", "file", "filesystem", "about", "ws", "wss", "ftp"];
-const ON_THIS_DEVICE: &[&str] = &["http://localhost/callback", "http://127.0.0.1/callback"];
-/// The address, name and redirects of some metadata documents. Their hosts have a bot check that refuses many data centres.
+const LOOPBACK_REDIRECTS: &[&str] = &["http://localhost/callback", "http://127.0.0.1/callback"];
+/// The address, name and redirects of some metadata documents, whose hosts have a bot check that refuses many data
+/// centres.
 const KNOWN_DOCUMENTS: [(&str, &str, &[&str]); 4] = [
     (
         "https://claude.ai/oauth/mcp-oauth-client-metadata",
         "Claude",
         &["https://claude.ai/api/mcp/auth_callback", "https://claude.com/api/mcp/auth_callback"],
     ),
-    ("https://claude.ai/oauth/claude-code-client-metadata", "Claude Code", ON_THIS_DEVICE),
+    ("https://claude.ai/oauth/claude-code-client-metadata", "Claude Code", LOOPBACK_REDIRECTS),
     ("https://chatgpt.com/oauth/client.json", "ChatGPT", &["https://chatgpt.com/connector_platform_oauth_redirect"]),
-    ("https://chatgpt.com/oauth/codex/client.json", "Codex", ON_THIS_DEVICE),
+    ("https://chatgpt.com/oauth/codex/client.json", "Codex", LOOPBACK_REDIRECTS),
 ];
 
 pub(crate) struct OAuthClient {
-    /// Its own word for itself.
+    /// The name that the client gives itself.
     pub name: String,
     redirects: Vec<String>,
-    /// The host that published its metadata, which is all that is known for sure of any client.
+    /// The host that published the client's metadata, which is all that is known for sure of any client.
     pub publisher: Option<String>,
 }
 
@@ -45,12 +46,12 @@ pub(super) fn is_loopback(url: &Url) -> bool {
 }
 
 impl OAuthClient {
-    fn of(metadata: &Value) -> Result<Self, OAuthError> {
+    fn from_metadata(metadata: &Value) -> Result<Self, OAuthError> {
         let redirects: Vec<String> = serde_json::from_value(metadata["redirect_uris"].clone()).unwrap_or_default();
         let is_safe = |url: Url| {
             url.fragment().is_none()
                 && url.username().is_empty()
-                && !BROWSERS_OWN.contains(&url.scheme())
+                && !BROWSER_SCHEMES.contains(&url.scheme())
                 && (url.scheme() != "http" || is_loopback(&url))
         };
         if redirects.is_empty() || !redirects.iter().all(|redirect| Url::parse(redirect).is_ok_and(is_safe)) {
@@ -73,21 +74,21 @@ impl OAuthClient {
         })
     }
 
-    /// None for an id that is an address.
+    /// Reads a client from the id that registration gave it. Returns `None` for an id that is an address.
     pub fn registered(id: &str) -> Option<Result<Self, OAuthError>> {
         if id.starts_with("https:") {
             return None;
         }
-        let metadata = id.strip_prefix(PREFIX).and_then(|rest| serde_json::from_slice(&BASE64.decode(rest).ok()?).ok());
-        Some(
-            metadata
-                .map_or(deny("invalid_client", "this hub gave out no such `client_id`; connect the app again"), |it| {
-                    Self::of(&it)
-                }),
-        )
+        let metadata =
+            id.strip_prefix(CLIENT_ID_PREFIX).and_then(|rest| serde_json::from_slice(&BASE64.decode(rest).ok()?).ok());
+        Some(metadata.map_or(
+            deny("invalid_client", "this hub gave out no such `client_id`; connect the app again"),
+            |metadata| Self::from_metadata(&metadata),
+        ))
     }
 
-    /// A document that is known is fetched only if `redirect` could be one that its publisher has added since.
+    /// Finds a client by its id. A known metadata document is fetched only if `redirect` could be an address that its
+    /// publisher has added since.
     pub async fn find(hub: &Hub, id: &str, redirect: Option<&str>) -> Result<Self, OAuthError> {
         if let Some(client) = Self::registered(id) {
             return client;
@@ -95,33 +96,40 @@ impl OAuthClient {
         if let Some(client) = Self::known(id).filter(|client| client.redirect(redirect).is_ok()) {
             return Ok(client);
         }
-        let url =
-            hub.outbound.vet(id).or_else(|why| deny("invalid_client", format!("the `client_id` is refused: {why}")))?;
+        let url = hub
+            .outbound
+            .vet(id)
+            .or_else(|reason| deny("invalid_client", format!("the `client_id` is refused: {reason}")))?;
         let fetched = async {
-            outbound::read_json(hub.outbound.send(Method::GET, id, |it| it.header(ACCEPT, "application/json")).await?)
-                .await
+            outbound::read_json(
+                hub.outbound.send(Method::GET, id, |request| request.header(ACCEPT, "application/json")).await?,
+            )
+            .await
         };
         match fetched.await {
             Ok(metadata) if metadata["client_id"] == id && url.path() != "/" => {
-                Ok(Self { publisher: url.host_str().map(Into::into), ..Self::of(&metadata)? })
+                Ok(Self { publisher: url.host_str().map(Into::into), ..Self::from_metadata(&metadata)? })
             }
             Ok(_) => deny(
                 "invalid_client",
                 "the `client_id` does not lead to a metadata document of up to 64 KiB that names it",
             ),
-            Err(fault) => {
-                deny("invalid_client", format!("the app's metadata document could not be fetched: {}", json!(fault)))
+            Err(error) => {
+                deny("invalid_client", format!("the app's metadata document could not be fetched: {}", json!(error)))
             }
         }
     }
 
-    /// An exact match, but for the port of a program on the user's own machine, which RFC 8252 lets it choose.
+    /// Returns the redirect address to use. It has to match a registered one exactly, except for the port of a program
+    /// on the user's own machine, which RFC 8252 lets that program choose.
     pub fn redirect(&self, given: Option<&str>) -> Result<Url, OAuthError> {
-        let portless =
+        let without_port =
             |text: &str| Url::parse(text).ok().filter(is_loopback).map(|mut url| (url.set_port(None), url).1);
         let given = given.or(self.redirects.first().filter(|_| self.redirects.len() == 1).map(String::as_str));
         let is_listed = |given: &&str| {
-            self.redirects.iter().any(|it| it == given || portless(it).is_some_and(|it| Some(it) == portless(given)))
+            self.redirects.iter().any(|listed| {
+                listed == given || without_port(listed).is_some_and(|listed| Some(listed) == without_port(given))
+            })
         };
         let redirect = given.filter(is_listed).and_then(|given| Url::parse(given).ok());
         redirect.map_or(deny("invalid_request", "the `redirect_uri` is not one that the app registered"), Ok)
@@ -133,10 +141,10 @@ pub(crate) fn register(body: &[u8]) -> Result<Value, OAuthError> {
     let Some(metadata) = serde_json::from_slice(body).ok().filter(Value::is_object) else {
         return deny("invalid_client_metadata", "the body is one JSON object");
     };
-    let OAuthClient { name, redirects, .. } = OAuthClient::of(&metadata)?;
+    let OAuthClient { name, redirects, .. } = OAuthClient::from_metadata(&metadata)?;
     let mut answer = json!({ "client_name": name, "redirect_uris": redirects });
-    let id = format!("{PREFIX}{}", BASE64.encode(answer.to_string()));
-    if id.len() > ID_BYTES {
+    let id = format!("{CLIENT_ID_PREFIX}{}", BASE64.encode(answer.to_string()));
+    if id.len() > CLIENT_ID_BYTES {
         return deny("invalid_redirect_uri", "the `redirect_uris` may take 1,400 characters in all");
     }
     for (field, value) in [

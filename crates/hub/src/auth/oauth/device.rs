@@ -1,5 +1,5 @@
-//! The device flow of RFC 8628, by which a machine or an agent's own computer joins: it shows a link and a code, and the
-//! owner approves once. What it gets is a credential of its own, not a pass.
+//! The device flow of RFC 8628, by which a computer joins the hub: it shows a link and a code, and the owner approves
+//! once. The computer gets a credential of its own, and not a derived token.
 
 use std::time::Duration;
 
@@ -28,13 +28,13 @@ use crate::{
 pub const START_PATH: &str = "/device_authorization";
 pub const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:device_code";
 const CODE_LIFETIME: Duration = Duration::from_secs(15 * 60);
-/// How many computers may be waiting at once. Anyone can ask, so there has to be an end.
+/// How many computers may be waiting at once. Anyone can ask to join, so there has to be a limit.
 const WAITING_JOINS_LIMIT: i64 = 1000;
-/// No vowels, so that it spells nothing, and nothing that looks like a digit.
+/// A code has no vowels, so that it spells nothing, and no letter that looks like a digit.
 const CODE_LETTERS: &[u8] = b"BCDFGHJKLMNPQRSTVWXZ";
 
-/// A code in its one spelling, however it was typed. `None` for what is not one.
-pub fn code_in(text: &str) -> Option<String> {
+/// Returns a user code in its one spelling, however it was typed, or `None` if the text is not a code.
+pub fn normalize_user_code(text: &str) -> Option<String> {
     let letters = text.replace(|c: char| c == '-' || c.is_whitespace(), "").to_ascii_uppercase();
     (letters.len() == 8 && letters.bytes().all(|candidate| CODE_LETTERS.contains(&candidate)))
         .then(|| format!("{}-{}", &letters[..4], &letters[4..]))
@@ -65,7 +65,9 @@ pub(crate) async fn start(
         );
     };
     let letters: String = (0..8).map(|_| char::from(CODE_LETTERS[rand::random_range(..CODE_LETTERS.len())])).collect();
-    let (device_code, code, now) = (new_token(), code_in(&letters).expect("it is made of them"), Timestamp::now());
+    let device_code = new_token();
+    let code = normalize_user_code(&letters).expect("it is made of them");
+    let now = Timestamp::now();
     let join = JoinRequest {
         hash: hash(device_code.expose_secret()),
         code,
@@ -80,7 +82,7 @@ pub(crate) async fn start(
             "too many computers are waiting to join (1,000); try again in a few minutes",
         );
     }
-    // The owner may open it on a phone, which the computer's own address for the hub may not reach.
+    // The owner may open the page on a phone, which may not reach the address that the computer has for the hub.
     let origin = hub.addresses.public_origin().unwrap_or_else(|| hub.addresses.origin_of(headers));
     Ok(json!({
         "device_code": device_code.expose_secret(),
@@ -92,6 +94,7 @@ pub(crate) async fn start(
     }))
 }
 
+/// Gives a computer its token once the owner has allowed it to join, and waits up to `wait` seconds for that.
 pub(super) async fn collect(hub: &Hub, device_code: &str, wait: Option<f64>) -> Result<Value, OAuthError> {
     let deadline = tokio::time::Instant::now()
         + wait_duration(wait).or(deny("invalid_request", "`wait` is a number of seconds"))?;
@@ -128,22 +131,24 @@ pub(super) async fn collect(hub: &Hub, device_code: &str, wait: Option<f64>) -> 
     Ok(answer)
 }
 
-/// The join with this code, and whether its name is that of a credential which it would replace.
+/// Returns the request with this user code, and whether allowing it would replace a credential of the same name. The
+/// inner error says why the request cannot be allowed.
 pub(crate) async fn find_join(
     hub: &Hub,
     owner: &Credential,
-    typed: &str,
+    typed_code: &str,
 ) -> Result<(JoinRequest, Result<bool, Refusal>), Refusal> {
-    let join = hub.store.join_by_code(&code_in(typed).unwrap_or_default(), Timestamp::now()).await?;
+    let join = hub.store.join_by_code(&normalize_user_code(typed_code).unwrap_or_default(), Timestamp::now()).await?;
     let join = join.ok_or_else(|| {
-        Refusal::not_found("no computer is waiting with that code; check it, or start again on the computer")
+        Refusal::not_found("no computer is waiting with that code")
+            .with_advice("check it, or start again on the computer")
     })?;
     let JoinRequest { name, scope, .. } = &join;
-    let same = hub.store.credentials(owner.account).await?.into_iter().find(|candidate| candidate.name == *name);
-    let replaces = match same {
-        Some(same) if same.scope != *scope || hub.links.find(owner.account, name).await?.is_some() => {
-            Err(Refusal::conflict(format!(
-                "the name {name} is in use. Start again on the computer with another --name, or first run `tieline token revoke {name}`"
+    let same_name = hub.store.credentials(owner.account).await?.into_iter().find(|candidate| candidate.name == *name);
+    let replaces = match same_name {
+        Some(same_name) if same_name.scope != *scope || hub.links.find(owner.account, name).await?.is_some() => {
+            Err(Refusal::conflict(format!("the name {name} is in use")).with_advice(format!(
+                "start again on the computer with another --name, or first run `tieline token revoke {name}`"
             )))
         }
         Some(_) => Ok(true),
@@ -170,17 +175,16 @@ impl Operation for DecideJoin {
 
     async fn run(self, call: &Call) -> Result<Done, Refusal> {
         let (join, replaces) = find_join(&call.hub, &call.caller, &self.code).await?;
-        // One that cannot be allowed is denied, so that the computer stops waiting.
+        // A request that cannot be allowed is denied, so that the computer stops waiting.
         if !call.hub.store.decide_join(&join, call.caller.account, self.allow && replaces.is_ok()).await? {
             return Err(Refusal::conflict("that code has just been decided elsewhere"));
         }
         let JoinRequest { name, scope, .. } = join;
-        Ok(Done::new(match self.allow {
-            true => {
-                let earlier = if replaces? { ", in place of the earlier one of that name" } else { "" };
-                format!("{name} joins as {}{earlier}. `tieline token revoke {name}` ends that.", describe_joiner(scope))
-            }
-            false => format!("{name} was turned away."),
+        Ok(Done::new(if self.allow {
+            let earlier = if replaces? { ", in place of the earlier one of that name" } else { "" };
+            format!("{name} joins as {}{earlier}. `tieline token revoke {name}` ends that.", describe_joiner(scope))
+        } else {
+            format!("{name} was turned away.")
         }))
     }
 }

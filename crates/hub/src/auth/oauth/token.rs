@@ -28,7 +28,7 @@ use crate::{
     state::Hub,
 };
 
-/// Repeats this close together are one client's parallel sessions, and each keeps the pair that it got. After a later
+/// Refreshes this close together are one client's parallel sessions, and each keeps the pair that it got. After a later
 /// repeat only the newest pair works, so a thief with a copy is caught when both sides have come back.
 const REFRESH_OVERLAP: Duration = Duration::from_secs(10 * 60);
 
@@ -103,9 +103,10 @@ async fn refresh(hub: &Hub, request: &TokenRequest) -> Result<Value, OAuthError>
     };
     let (answer, stored) = new_token_pair(request, &grant)?;
     let token_hash = hash(&request.refresh_token);
-    match hub.store.rotate_pass(&token_hash, &credential, &stored, REFRESH_OVERLAP, Timestamp::now()).await? {
-        true => Ok(answer),
-        false => refuse_replay(hub, Some(credential)).await,
+    if hub.store.rotate_derived_token(&token_hash, &credential, &stored, REFRESH_OVERLAP, Timestamp::now()).await? {
+        Ok(answer)
+    } else {
+        refuse_replay(hub, Some(credential)).await
     }
 }
 

@@ -6,7 +6,7 @@ use tieline_store::hub::Credential;
 pub(crate) const CONFINED_SCOPE: Scope = Scope::AgentVm;
 /// What the holder of such a token is called.
 pub(crate) const CONFINED_HOLDER: &str = "an agent computer";
-/// What the owner is told before they give one out.
+/// What the owner is told before they give out such a token.
 pub(crate) const CONFINED_RIGHTS: [&str; 2] = [
     "For seven days it can add requests, follow-ups and answers to your work ledgers, and read what their teams say.",
     "It cannot reach any other machine, start or steer a coding agent, or get a secret.",

@@ -16,7 +16,7 @@ use crate::{
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Append {
-    action: Action,
+    action: AppendAction,
     /// The user's words.
     text: Option<String>,
     /// followup: the task's id (T-012) or the request's (hr_…). answer: the question's task.
@@ -43,7 +43,7 @@ pub struct Append {
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Action {
+enum AppendAction {
     Request,
     Followup,
     Answer,
@@ -73,19 +73,24 @@ impl Operation for Append {
     type Output = Appended;
 
     async fn run(self, call: &Call) -> Result<Appended, Refusal> {
-        let (call, given) = (&confine(call).await?, json!(self));
+        let call = &confine(call).await?;
+        let arguments_json = json!(self);
         match self.action {
-            Action::Request => run::<Request>(call, &given, &["text", "project", "priority", "key"]).await,
-            Action::Followup => run::<Followup>(call, &given, &["text", "task", "key"]).await,
-            Action::Answer => run::<Answer>(call, &given, &["text", "task", "question", "choice", "key"]).await,
-            Action::Delivered => run::<Delivered>(call, &given, &["events", "ref"]).await,
+            AppendAction::Request => {
+                run_action::<Request>(call, &arguments_json, &["text", "project", "priority", "key"]).await
+            }
+            AppendAction::Followup => run_action::<Followup>(call, &arguments_json, &["text", "task", "key"]).await,
+            AppendAction::Answer => {
+                run_action::<Answer>(call, &arguments_json, &["text", "task", "question", "choice", "key"]).await
+            }
+            AppendAction::Delivered => run_action::<Delivered>(call, &arguments_json, &["events", "ref"]).await,
         }
     }
 }
 
 /// Models fill in fields that their action has no use for, so only its own are passed on.
-async fn run<O: Operation>(call: &Call, given: &Value, fields: &[&str]) -> Result<Appended, Refusal> {
-    let arguments = fields.iter().chain(&["machine"]).map(|field| (field.to_string(), given[field].clone()));
+async fn run_action<O: Operation>(call: &Call, arguments_json: &Value, fields: &[&str]) -> Result<Appended, Refusal> {
+    let arguments = fields.iter().chain(&["machine"]).map(|field| (field.to_string(), arguments_json[field].clone()));
     let output = parse_arguments::<O>(arguments.collect())?.run(call).await?;
     Ok(Appended { result: json!(output).as_object().cloned().unwrap_or_default(), text: output.render(call.reader) })
 }
@@ -111,10 +116,10 @@ pub(crate) async fn has_use_for_optional_tools(store: &HubStore, caller: &Creden
 /// Returns the field with which code mode points from an operation's tool to this one, if this one can stand in for it.
 pub(crate) fn alternative_tool(tool_prefix: &str, operation: &str) -> Option<(&'static str, Value)> {
     let action = match operation {
-        Request::NAME => Action::Request,
-        Followup::NAME => Action::Followup,
-        Answer::NAME => Action::Answer,
-        Delivered::NAME => Action::Delivered,
+        Request::NAME => AppendAction::Request,
+        Followup::NAME => AppendAction::Followup,
+        Answer::NAME => AppendAction::Answer,
+        Delivered::NAME => AppendAction::Delivered,
         _ => return None,
     };
     Some(("for_a_work_ledger", json!({ "call": format!("{tool_prefix}{}", Append::NAME), "action": action })))

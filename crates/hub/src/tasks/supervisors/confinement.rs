@@ -1,4 +1,5 @@
-//! Calls that may reach only the machines that keep a work ledger: an agent computer's, and `bridge__ledger_append`.
+//! Confines a call to the machines that keep a work ledger. That is done for an agent computer's calls, and for
+//! `bridge__ledger_append`.
 
 use tieline_core::{Event, Name, Question, Refusal, Task};
 use tieline_store::hub::{Mirrored, SendTerms};

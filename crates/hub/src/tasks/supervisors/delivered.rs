@@ -14,7 +14,7 @@ use crate::{
     results::Render,
 };
 
-const MOST: usize = 100;
+const EVENTS_LIMIT: usize = 100;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -50,11 +50,11 @@ impl Operation for Delivered {
     type Output = Noted;
 
     async fn run(self, call: &Call) -> Result<Noted, Refusal> {
-        if !(1..=MOST).contains(&self.events.len())
-            || self.reference.as_ref().is_some_and(|it| it.len() > limits::PATH_CHARS)
+        if !(1..=EVENTS_LIMIT).contains(&self.events.len())
+            || self.reference.as_ref().is_some_and(|reference| reference.len() > limits::PATH_CHARS)
         {
             return Err(Refusal::invalid(format!(
-                "give 1 to {MOST} `events`, and a `ref` of at most {} bytes",
+                "give 1 to {EVENTS_LIMIT} `events`, and a `ref` of at most {} bytes",
                 limits::PATH_CHARS
             )));
         }
@@ -63,23 +63,28 @@ impl Operation for Delivered {
         {
             return Err(crate::link::too_old(name));
         }
-        let (store, account) = (&call.hub.store, call.caller.account);
+        let store = &call.hub.store;
+        let account = call.caller.account;
         let machine = confine(call).await?.machine(self.machine.as_ref()).await?.name;
-        let (mut events, mut unknown) = (Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut unknown = Vec::new();
         for id in self.events.into_iter().collect::<std::collections::BTreeSet<_>>() {
-            let (told, asked) = (store.events_by_id(account, id.0).await?, store.questions_by_id(account, id).await?);
+            let found_events = store.events_by_id(account, id.0).await?;
+            let found_questions = store.questions_by_id(account, id).await?;
             let is_message = |event: &tieline_core::Event| {
                 event.logged.is_some() && matches!(event.kind, EventKind::Progress | EventKind::Notice)
             };
-            let is_teams = told.iter().any(|it| it.machine == machine && is_message(&it.value))
-                || asked.iter().any(|it| it.machine == machine && it.value.source.is_some());
+            let is_teams = found_events.iter().any(|row| row.machine == machine && is_message(&row.value))
+                || found_questions.iter().any(|row| row.machine == machine && row.value.source.is_some());
             if is_teams { events.push(id.0) } else { unknown.push(id.0) }
         }
         if events.is_empty() {
             return Ok(Noted { machine, receipts: Vec::new(), unknown });
         }
-        let offline =
-            || Refusal::unavailable(format!("{machine} is offline, so no receipt was written; ask again later"));
+        let offline = || {
+            Refusal::unavailable(format!("{machine} is offline, so no receipt was written"))
+                .with_advice("ask again later")
+        };
         let link = call.link(&machine).await?.ok_or_else(offline)?;
         let query =
             AnyQuery::Delivered { events, app: display_name(store, &call.caller).await?, reference: self.reference };
@@ -89,10 +94,9 @@ impl Operation for Delivered {
 
 impl Render for Noted {
     fn render(&self, _: Reader) -> String {
-        let noted = self
-            .receipts
-            .iter()
-            .map(|it| format!("{} {}", it.event, if it.repeat { "already had a receipt" } else { "recorded" }));
+        let noted = self.receipts.iter().map(|receipt| {
+            format!("{} {}", receipt.event, if receipt.repeat { "already had a receipt" } else { "recorded" })
+        });
         let unknown =
             self.unknown.iter().map(|id| format!("{id} is not one of the team's messages on {}", self.machine));
         noted.chain(unknown).collect::<Vec<_>>().join("\n")

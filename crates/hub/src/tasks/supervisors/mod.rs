@@ -7,6 +7,8 @@ mod agent_vm;
 mod append;
 pub(super) mod confinement;
 mod delivered;
+mod profiles;
+mod records;
 
 pub use self::delivered::Delivered;
 pub(crate) use self::{
@@ -15,4 +17,6 @@ pub(crate) use self::{
     },
     append::{Append, alternative_tool, has_use_for_optional_tools},
     confinement::{confine, send_terms},
+    profiles::{RequestTarget, needs_no_setup, outside_supervisor, request_target},
+    records::is_answered_by_typing,
 };
