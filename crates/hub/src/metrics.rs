@@ -58,6 +58,7 @@ impl Metrics {
     pub fn count_delivery(&self, is_delivered: bool) {
         self.deliveries.get_or_create(&[("outcome", if is_delivered { "delivered" } else { "failed" }.into())]).inc();
     }
+
     /// Returns every metric in the OpenMetrics text format.
     pub fn encode(&self, gauges: Gauges) -> String {
         let mut registry = Registry::with_prefix("tieline");

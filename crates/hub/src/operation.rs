@@ -1,7 +1,7 @@
 //! What an operation is: one thing that the hub can be asked to do.
 //!
-//! All that is known of an operation is in its `impl Operation`. `catalog` lists it in one line, and every surface runs it
-//! from there.
+//! All that is known of an operation is in its `impl Operation`. `catalog` lists it in one line, and every surface runs
+//! it from there.
 
 use std::{sync::Arc, time::Duration};
 

@@ -32,8 +32,8 @@ pub fn is_local(host: Option<Host<impl AsRef<str>>>) -> bool {
 /// The ranges that IANA's special-purpose registries mark as not globally reachable, and multicast. That includes all
 /// of IPv6 outside 2000::/3.
 static NON_PUBLIC_RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 \
-     192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
+    "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 \
+     192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
      ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20"
         .split(' ')
         .map(|range| range.parse().expect("the ranges are valid"))
@@ -216,8 +216,9 @@ mod tests {
     #[test]
     fn only_public_https_passes_however_an_address_is_spelled() {
         let outbound = outbound("10.0.0.7");
-        let private = "127.1 2130706433 0x7f.0.0.1 0 10.0.0.8 172.31.0.1 192.168.1.1 169.254.0.1 100.64.0.1 255.255.255.255 [::1] [::] \
-                       [::ffff:10.0.0.1] [64:ff9b::a00:1] [fd00::1] [fe80::1] [ff02::1] [2002:a00:1::] localhost app.LOCALHOST me@example.com";
+        let private = "127.1 2130706433 0x7f.0.0.1 0 10.0.0.8 172.31.0.1 192.168.1.1 169.254.0.1 \
+                       100.64.0.1 255.255.255.255 [::1] [::] [::ffff:10.0.0.1] \
+                       [64:ff9b::a00:1] [fd00::1] [fe80::1] [ff02::1] [2002:a00:1::] localhost app.LOCALHOST me@example.com";
         for host in private.split(' ') {
             assert!(outbound.vet(&format!("https://{host}/")).is_err(), "{host}");
         }
@@ -247,7 +248,9 @@ mod tests {
                 tokio::io::AsyncWriteExt::write_all(&mut stream, b"This is no TLS.").await.unwrap();
                 std::future::pending().await
             };
-            let sent = tokio::select! { sent = outbound.send(Method::POST, &address, |request| request) => sent, never = answer => never };
+            let sent = tokio::select! {
+                sent = outbound.send(Method::POST, &address, |request| request) => sent, never = answer => never
+            };
             assert_eq!((sent.err(), was_dialled), (Some(error), is_dialled));
         }
     }

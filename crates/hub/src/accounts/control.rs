@@ -72,7 +72,9 @@ impl Render for ControlStatus {
         if self.agent_control {
             "Agent control is on.".into()
         } else {
-            "Agent control is off: no app can send, read or get events. The owner turns it on with `tieline control on`.".into()
+            "Agent control is off: no app can send, read or get events. The owner turns it on with `tieline control \
+             on`."
+                .into()
         }
     }
 }

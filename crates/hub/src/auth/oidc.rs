@@ -3,9 +3,6 @@
 //! The ID token comes straight from the provider over TLS, which OpenID Connect Core (3.1.3.7) accepts in place of
 //! checking its signature. Strangers can start sign-ins too, so no sign-in is refused because there are many: each
 //! waits its turn at the provider.
-//!
-//! The ID token comes straight from the provider over TLS, which OpenID Connect Core (3.1.3.7) takes for its signature.
-//! Strangers can start sign-ins too, so none is refused for their number: all wait their turn at the provider.
 
 use std::{sync::Arc, time::Duration};
 
@@ -119,7 +116,8 @@ impl OidcProvider {
         if self.issuer.trim_end_matches('/') != GOOGLE {
             return OidcUser { identity, email, is_on_the_team: has_listed_address };
         }
-        // Anyone who once had a company's address may keep a private Google account under it. Only `hd` tells them apart.
+        // Anyone who once had a company's address may keep a private Google account under it. Only `hd` tells them
+        // apart.
         let organization = claims["hd"].as_str();
         let email = email.filter(|_| organization.is_some() || !has_listed_address);
         OidcUser { identity, email, is_on_the_team: organization.is_some_and(is_listed) }

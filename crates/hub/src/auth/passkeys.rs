@@ -1,6 +1,7 @@
 //! Passkeys, checked by the steps of WebAuthn's section 7.2.
 //!
-//! Only a browser that is signed in can add a passkey, so its word for the public key is taken, and no attestation is read.
+//! Only a browser that is signed in can add a passkey, so its word for the public key is taken, and no attestation is
+//! read.
 
 use aws_lc_rs::{hmac, signature};
 use axum::http::HeaderMap;

@@ -1,9 +1,10 @@
 //! The host name at which a browser on the hub's own machine keeps its session.
 //!
-//! A browser gives a cookie to every port of a host, so one for 127.0.0.1 or localhost would reach every dev server that
-//! the owner opens. Such a browser is handed over to `tieline-….localhost` once it has signed in. Nobody else is told
-//! that name, or a dev server's page could send the browser to its own port there. The browser notes the name in the
-//! local storage of the address that it came from, which no other port can read, so that links to that address lead on.
+//! A browser gives a cookie to every port of a host, so one for 127.0.0.1 or localhost would reach every dev server
+//! that the owner opens. Such a browser is handed over to `tieline-….localhost` once it has signed in. Nobody else is
+//! told that name, or a dev server's page could send the browser to its own port there. The browser notes the name in
+//! the local storage of the address that it came from, which no other port can read, so that links to that address lead
+//! on.
 
 use axum::http::{HeaderMap, header};
 use url::{Host, Url};

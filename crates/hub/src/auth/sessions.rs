@@ -74,7 +74,8 @@ impl BrowserSession {
         DerivedTokenKind::SESSION.find::<SessionRecord>(hub, &self.token).await.is_ok_and(|found| found.is_some())
     }
 
-    /// Shows that a form came from one of the hub's pages. The cookie alone does not, since a host's other ports share it.
+    /// Shows that a form came from one of the hub's pages. The cookie alone does not, since a host's other ports share
+    /// it.
     pub fn csrf_token(&self) -> String {
         hash(&format!("proof {}", self.token))
     }
@@ -107,7 +108,8 @@ pub(super) fn new_session(hub: &Hub, headers: &HeaderMap, method: &str, next: &s
     (stored, SignedIn { cookies: vec![cookie], next })
 }
 
-/// Exchanges a sign-in link, or only its token, for a session. Returns `None` for a link that is wrong, used or too old.
+/// Exchanges a sign-in link, or only its token, for a session. Returns `None` for a link that is wrong, used or too
+/// old.
 pub(crate) async fn sign_in_by_link(
     hub: &Hub,
     headers: &HeaderMap,

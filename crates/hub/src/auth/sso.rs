@@ -1,4 +1,5 @@
-//! Signs a browser in through the team's provider. All that a sign-in needs is in a cookie, so any replica can finish it.
+//! Signs a browser in through the team's provider. All that a sign-in needs is in a cookie, so any replica can finish
+//! it.
 
 use std::time::Duration;
 

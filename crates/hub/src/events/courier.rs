@@ -1,4 +1,5 @@
-//! Delivers one subscription's events. An attempt is recorded after it is made, so a crash repeats one under its own id.
+//! Delivers one subscription's events. An attempt is recorded after it is made, so a crash repeats one under its own
+//! id.
 
 use std::time::Duration;
 
@@ -76,7 +77,13 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned_up_to: &mut i64) ->
 }
 
 async fn deliver(hub: &Hub, id: &ListenerId, terms: &SubscriptionTerms, event: &FeedEvent, cursor: i64) -> Attempt {
-    let body = json!({ "eventId": event.id, "name": terms.feed.name(), "timestamp": event.at, "data": event.data, "cursor": cursor.to_string() });
+    let body = json!({
+        "eventId": event.id,
+        "name": terms.feed.name(),
+        "timestamp": event.at,
+        "data": event.data,
+        "cursor": cursor.to_string()
+    });
     match post(hub, &id.id, terms, &event.id, &body).await {
         Ok(response) if matches!(response.status().as_u16(), 410 | 413) => Attempt::Rejected,
         Ok(response) => {

@@ -70,7 +70,8 @@ pub(crate) fn catalog() -> Value {
     json!([
         event_type::<TaskFilter, payloads::Asked>(
             "host.task.question",
-            "A coding agent asks something. Tell the user the task, the question's id and its text, and pass on their words with bridge__host_answer."
+            "A coding agent asks something. Tell the user the task, the question's id and its text, and pass on their \
+             words with bridge__host_answer."
         ),
         event_type::<TaskFilter, payloads::Completed>("host.task.completed", "A task is done, with its evidence."),
         event_type::<TaskFilter, payloads::Failed>("host.task.failed", "A task has failed."),

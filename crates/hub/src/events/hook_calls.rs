@@ -82,7 +82,8 @@ impl<'a> HookCall<'a> {
             body: kept.into(),
             cut: kept.len() < masked.len(),
         };
-        // The context is passed on first, under a key, so that a crash between the two writes loses and doubles nothing.
+        // The context is passed on first, under a key, so that a crash between the two writes loses and doubles
+        // nothing.
         let mut answer = HookAnswer::default();
         if let Some(context) = tasks::OutsideContext::named_in(query, &payload, kept)
             && !hub.store.has_hook_event(hook, &repeat_key).await?

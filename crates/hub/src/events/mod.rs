@@ -2,9 +2,6 @@
 //!
 //! Each listener is a cursor into the account's events, with a task of its own. So nothing is queued twice, a restart
 //! takes up where it stopped, and one slow receiver delays no other.
-//!
-//! Each listener is a cursor into the account's events, with a task of its own. So nothing is queued twice, a restart
-//! takes up where it stopped, and one slow receiver delays no other.
 
 mod courier;
 mod feed;

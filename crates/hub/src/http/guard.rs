@@ -41,7 +41,8 @@ pub(super) async fn check_origin(State(hub): State<Hub>, request: Request, next:
                 .any(|url| url.host_str().is_some_and(|named| named.eq_ignore_ascii_case(host)))
     };
     if !host_header(headers).is_some_and(is_own_host) {
-        let message = "this hub does not answer to that host name; its owner can name the address with --public-url, or in `origins` in config.toml";
+        let message = "this hub does not answer to that host name; its owner can name the address with --public-url, \
+            or in `origins` in config.toml";
         return Err(http_error(StatusCode::FORBIDDEN, message));
     }
     if !headers.get_all(header::ORIGIN).iter().all(|sent| {
@@ -87,11 +88,11 @@ pub(super) async fn authenticate(
             None => "Bearer".into(),
         };
         let message = match expired {
-            Some(old) => {
-                supervisors::expired_token_message(&old)
-            }
+            Some(old) => supervisors::expired_token_message(&old),
             None => {
-                "the bearer token is missing, wrong, replaced or revoked, or its account is disabled; get the current one from the owner".into()
+                "the bearer token is missing, wrong, replaced or revoked, or its account is disabled; get the current \
+                 one from the owner"
+                    .into()
             }
         };
         return Ok(

@@ -1,4 +1,5 @@
-//! Gives each request an id, and counts and logs its end. Only the route's pattern is logged, since a path can hold a secret.
+//! Gives each request an id, and counts and logs its end. Only the route's pattern is logged, since a path can hold a
+//! secret.
 
 use std::time::Instant;
 

@@ -2,9 +2,6 @@
 //!
 //! Each channel holds a lock on a file that is named after it. The system releases the lock however the process ends,
 //! so a dead channel's claims are free at once, with no heartbeat.
-//!
-//! Each holds a lock on a file named after it. The system lets go of that however the process ends, so a dead channel's
-//! claims are free at once, with no heartbeat.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -123,7 +120,8 @@ impl SessionChannel {
                 messages = self.follower.next() => self.to_claim.extend(messages?.iter().map(|message| message.id)),
                 Some(dead) = self.deaths.1.recv() => {
                     self.watched_holders.remove(&dead);
-                    self.to_claim.extend(self.lost_claims.extract_if(.., |(holder, _)| *holder == dead).map(|(_, id)| id));
+                    let freed = self.lost_claims.extract_if(.., |(holder, _)| *holder == dead);
+                    self.to_claim.extend(freed.map(|(_, id)| id));
                 }
             }
         }

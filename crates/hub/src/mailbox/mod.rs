@@ -1,7 +1,7 @@
 //! The mailbox: messages to a coding session that is already open. It is a drop-in for dotline.
 //!
-//! Senders reach it through its HTTP routes or the [`tools`]. Sessions are on the hub's own machine and use a [`Mailbox`]
-//! directly, so they work with no server running.
+//! Senders reach it through its HTTP routes or the [`tools`]. Sessions are on the hub's own machine and use a
+//! [`Mailbox`] directly, so they work with no server running.
 
 mod channels;
 pub mod import;

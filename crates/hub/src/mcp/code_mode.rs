@@ -22,8 +22,9 @@ const DESCRIBE: &str = "bridge__describe";
 const READ: &str = "bridge__execute";
 const WRITE: &str = "bridge__execute_write";
 
-pub const INSTRUCTIONS: &str = " Here those tools are reached through four others: find one with bridge__search, read its arguments \
-with bridge__describe, and call it with bridge__execute or, if it changes anything, bridge__execute_write.";
+pub const INSTRUCTIONS: &str = " Here those tools are reached through four others: find one with \
+bridge__search, read its arguments with bridge__describe, and call it with bridge__execute or, \
+if it changes anything, bridge__execute_write.";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -60,7 +61,8 @@ pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         tool(
             SEARCH,
             "Find a tool",
-            "Lists the tools that hand work to coding agents on the user's own machines, hear back from them and answer them.",
+            "Lists the tools that hand work to coding agents on the user's own machines, hear back from them and \
+             answer them.",
             argument_schema::<SearchArguments>(),
         ),
         tool(

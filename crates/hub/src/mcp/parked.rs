@@ -2,9 +2,6 @@
 //!
 //! The request goes through `rmcp` twice. The first time it is checked, and parks its call here. The second time, when
 //! that call has ended, the result is put in the form of the client's protocol version.
-//!
-//! The request goes through it twice: once to be checked and to leave its call here, and once more, when that has ended,
-//! to have the result put in the form of the client's protocol version.
 
 use std::sync::{Arc, Mutex};
 

@@ -86,9 +86,11 @@ pub(crate) async fn handle(
         let response = answer_one(body.slice_ref(message.get().as_bytes())).await;
         if response.status() != StatusCode::ACCEPTED {
             let bytes = read_body(response.into_body(), usize::MAX).await?;
-            answers.push(serde_json::from_slice(&bytes).unwrap_or_else(
-                |_| serde_json::json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32600, "message": "Invalid Request" } }),
-            ));
+            answers.push(serde_json::from_slice(&bytes).unwrap_or_else(|_| {
+                serde_json::json!({
+                    "jsonrpc": "2.0", "id": null, "error": { "code": -32600, "message": "Invalid Request" }
+                })
+            }));
         }
     }
     Ok(if answers.is_empty() { StatusCode::ACCEPTED.into_response() } else { Json(answers).into_response() })

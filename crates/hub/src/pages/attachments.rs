@@ -1,4 +1,5 @@
-//! A worker's screenshots and files. Only a picture or plain text is ever shown, so none of them can run on this origin.
+//! A worker's screenshots and files. Only a picture or plain text is ever shown, so none of them can run on this
+//! origin.
 
 use axum::{
     extract::Path,
@@ -14,12 +15,20 @@ use crate::{paths::url_encode, tasks::read_attachment};
 pub(super) fn gallery<'a>(attachments: impl IntoIterator<Item = &'a Attachment>) -> Markup {
     html! {
         @for attachment in attachments {
-            @let address = format!("/attachments/{}/{}", url_encode(&attachment.id), url_encode(&attachment.name).replace('+', "%20"));
+            @let file_name = url_encode(&attachment.name).replace('+', "%20");
+            @let address = format!("/attachments/{}/{file_name}", url_encode(&attachment.id));
             figure {
-                @if attachment.is_picture() { a href=(address) { img src=(address) alt=(attachment.caption.as_ref().unwrap_or(&attachment.name)) loading="lazy"; } }
+                @if attachment.is_picture() {
+                    a href=(address) {
+                        img src=(address) alt=(attachment.caption.as_ref().unwrap_or(&attachment.name)) loading="lazy";
+                    }
+                }
                 figcaption {
                     @if let Some(caption) = &attachment.caption { bdi { (caption) } " " }
-                    a href=(address) { bdi { (attachment.name) } } " " @if attachment.bytes < 1000 { (attachment.bytes) " bytes" } @else { ((attachment.bytes + 500) / 1000) " kB" }
+                    a href=(address) { bdi { (attachment.name) } }
+                    " " @if attachment.bytes < 1000 { (attachment.bytes) " bytes" } @else {
+                        ((attachment.bytes + 500) / 1000) " kB"
+                    }
                 }
             }
         }

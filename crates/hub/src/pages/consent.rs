@@ -1,6 +1,7 @@
 //! `/authorize`: the page where the owner connects an app.
 //!
-//! Until the owner is signed in, nothing is fetched, stored or redirected, so a stranger can make the hub do none of that.
+//! Until the owner is signed in, nothing is fetched, stored or redirected, so a stranger can make the hub do none of
+//! that.
 
 use axum::{
     Form,
@@ -77,9 +78,15 @@ fn consent_page(session: &BrowserSession, request: &ValidAuthorizeRequest) -> Re
             "If you allow it, access goes to " strong { (request.destination()) } "."
         }
         ul {
-            li { "It can start coding agents in the repositories that you have allowed, and they run code there: in a sandbox, unless you have turned that off." }
+            li {
+                "It can start coding agents in the repositories that you have allowed, and they run code there: in a \
+                 sandbox, unless you have turned that off."
+            }
             li { "It can read every task, answer questions, and message your open coding sessions." }
-            li { "It cannot approve a permission prompt unless you set a repository so, and cannot land work or change what is allowed." }
+            li {
+                "It cannot approve a permission prompt unless you set a repository so, and cannot land work or change \
+                 what is allowed."
+            }
         }
         p { "Allow it only if you have just started connecting this app yourself." }
         form method="post" {

@@ -32,9 +32,15 @@ pub(super) struct CodeQuery {
 
 fn code_form(status: StatusCode, problem: Option<Refusal>) -> Response {
     let body = html! {
-        @if let Some(problem) = problem { p.problem role="alert" { "That did not work: " (problem.words(Reader::Person).replace('`', "")) "." } }
+        @if let Some(problem) = problem {
+            p.problem role="alert" { "That did not work: " (problem.words(Reader::Person).replace('`', "")) "." }
+        }
         form action=(DEVICE_PAGE_PATH) {
-            label { "The code that the computer shows" input name="user_code" autocomplete="off" autocapitalize="characters" required; }
+            label {
+                "The code that the computer shows"
+                input name="user_code" autocomplete="off" autocapitalize="characters"
+                    required;
+            }
             button.primary { "Continue" }
         }
     };
@@ -53,7 +59,10 @@ pub(super) async fn ask(
             Err(refusal) => return code_form(StatusCode::NOT_FOUND, Some(refusal)),
         };
     let body = html! {
-        p { "A computer that calls itself " strong { bdi { (name) } } " asks to join as " (device::describe_joiner(scope)) ". Check that it shows this code:" }
+        p {
+            "A computer that calls itself " strong { bdi { (name) } }
+            " asks to join as " (device::describe_joiner(scope)) ". Check that it shows this code:"
+        }
         pre { (code) }
         ul {
             @if scope == Scope::Machine {
@@ -62,9 +71,13 @@ pub(super) async fn ask(
                 @for right in supervisors::CONFINED_RIGHTS { li { (right) } }
             }
             @match &replaces {
-                Ok(true) => li.problem { "It takes the place of the earlier " bdi { (name) } ", whose token stops working." },
+                Ok(true) => li.problem {
+                    "It takes the place of the earlier " bdi { (name) } ", whose token stops working."
+                },
                 Ok(false) => {},
-                Err(refusal) => li.problem { "It cannot be allowed: " (refusal.words(Reader::Person).replace('`', "")) "." },
+                Err(refusal) => li.problem {
+                    "It cannot be allowed: " (refusal.words(Reader::Person).replace('`', "")) "."
+                },
             }
         }
         p { "Allow it only if you have just started this yourself." }

@@ -153,7 +153,9 @@ fn render_hunk(path: &str, rows: &[&DiffRow]) -> Markup {
                     button type="button" title="Comment" { (row.number) }
                     code {
                         // The colours are only used if they leave the line exactly as it is.
-                        @if pieces.iter().flat_map(|piece| piece.text().chars()).eq(line.chars()) { (coloured(&pieces)) } @else { (line) }
+                        @if pieces.iter().flat_map(|piece| piece.text().chars()).eq(line.chars()) {
+                            (coloured(&pieces))
+                        } @else { (line) }
                         @let head = text::head(row.text, LINE_BYTES);
                         @if text::visible(head) != head { span.badge.asks { "hidden characters are spelled out" } }
                         @let left = row.text.len() - head.len();
@@ -192,8 +194,10 @@ mod tests {
 
     #[test]
     fn lines_that_look_like_headers_are_lines() {
-        let diff = "diff --git a/a b/c.rs b/a b/c.rs\n--- a/a b/c.rs\t\n+++ b/a b/c.rs\t\n@@ -7,2 +9 @@ fn f\n--- x\n-diff --git a/y b/y\n+++ y\n\\ No newline\n\
-                    diff --git a/old b/new name\nrename from old\nrename to new name\ndiff --git a/한.png b/한.png\nnew file mode 100644\nBinary files differ\n";
+        let diff = "diff --git a/a b/c.rs b/a b/c.rs\n--- a/a b/c.rs\t\n+++ b/a b/c.rs\t\n\
+                    @@ -7,2 +9 @@ fn f\n--- x\n-diff --git a/y b/y\n+++ y\n\\ No newline\n\
+                    diff --git a/old b/new name\nrename from old\nrename to new name\n\
+                    diff --git a/한.png b/한.png\nnew file mode 100644\nBinary files differ\n";
         let files = parse(diff);
         assert_eq!(
             files.iter().map(|file| (&*file.path, file.notes.join("; "))).collect::<Vec<_>>(),

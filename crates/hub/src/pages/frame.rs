@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{auth::sessions::BrowserSession, link::OnlineMachines, operation::Call, state::Hub, web::HttpError};
 
-const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
-                      manifest-src 'self'; frame-src 'self'; base-uri 'none'; frame-ancestors 'none'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
+    connect-src 'self'; manifest-src 'self'; frame-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 /// The name, address and icon of each section in the navigation.
 const SECTIONS: [(&str, &str, &str); 5] = [
@@ -85,14 +85,22 @@ impl PageContext {
                         a href=(path) aria-current=[(name == section).then_some("page")] {
                             svg viewBox="0 0 24 24" aria-hidden="true" { path d=(icon) {} }
                             span { (name) }
-                            @if path == "/" { span #waiting data-live { @if waiting > 0 { b.count { (waiting) span.unseen { " waiting" } } } } }
+                            @if path == "/" {
+                                span #waiting data-live {
+                                    @if waiting > 0 { b.count { (waiting) span.unseen { " waiting" } } }
+                                }
+                            }
                         }
                     }
                 }
                 main {
                     p #offline .banner hidden { "No connection to the hub. This page may be out of date." }
                     div #control data-live {
-                        @if !is_on { p.banner { "Agent control is off, so no app can do anything. " a href="/settings" { "Settings" } } }
+                        @if !is_on {
+                            p.banner {
+                                "Agent control is off, so no app can do anything. " a href="/settings" { "Settings" }
+                            }
+                        }
                     }
                     (body)
                     p #toast role="status" {}

@@ -59,7 +59,9 @@ pub(super) async fn front(
         let count: i64 = stages.iter().filter_map(|stage| counts.get(*stage)).sum();
         lists.push(html! { @if !rows.is_empty() {
             section id=(show) {
-                header { h2 { (title) } @if count > TASKS_PER_GROUP { a href={ "/tasks?show=" (show) } { "All " (count) } } }
+                header {
+                    h2 { (title) } @if count > TASKS_PER_GROUP { a href={ "/tasks?show=" (show) } { "All " (count) } }
+                }
                 ul.rows { (all(rows.iter().map(task_row))) }
             }
         } });
@@ -76,7 +78,9 @@ pub(super) async fn front(
     let body = html! {
         header.top { h1 { "Needs you" } a.button href="/new" { "New task" } }
         div #offline_with_sends .stack data-live {
-            @for name in offline_with_sends { p.banner { (name) " is offline. " a href="/machines" { "What you sent" } " is kept until it is back." } }
+            @for name in offline_with_sends {
+                p.banner { (name) " is offline. " a href="/machines" { "What you sent" } " is kept until it is back." }
+            }
         }
         div #needs .stack data-live data-guard {
             @if cards.is_empty() { p #calm .empty { "Nothing is waiting on you." } }
@@ -119,7 +123,8 @@ fn steps(context: &PageContext, machines: &[Machine], counts: &BTreeMap<String, 
             "Allow a repository",
             any(|profile| !profile.repos.is_empty()),
             with_command(
-                "Work goes only where you allow it, and counts as done only when your check passes. On the machine, run:",
+                "Work goes only where you allow it, and counts as done only when your check passes. On the machine, \
+                 run:",
                 "tieline agent allow ~/code/app",
             ),
         ),
@@ -127,7 +132,8 @@ fn steps(context: &PageContext, machines: &[Machine], counts: &BTreeMap<String, 
             "Have a coding agent",
             any(|profile| !profile.workers.is_empty()),
             with_command(
-                "Install Claude Code, Codex or Gemini CLI on the machine, sign in to it, and start tieline again. Any other that speaks ACP is added with:",
+                "Install Claude Code, Codex or Gemini CLI on the machine, sign in to it, and start tieline again. Any \
+                 other that speaks ACP is added with:",
                 "tieline agent worker add NAME -- COMMAND",
             ),
         ),
@@ -135,7 +141,12 @@ fn steps(context: &PageContext, machines: &[Machine], counts: &BTreeMap<String, 
         (
             "See it through",
             has_finished_a_task(counts),
-            html! { p { "Its questions show at the top of the Home page. When your check has passed, review the changes and land them." } },
+            html! {
+                p {
+                    "Its questions show at the top of the Home page. When your check has passed, review the changes \
+                     and land them."
+                }
+            },
         ),
     ];
     let next = steps.iter().position(|(_, is_done, _)| !is_done);

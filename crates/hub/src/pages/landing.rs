@@ -22,7 +22,9 @@ pub(super) fn verdict(
     let about: [HiddenField; 2] = [("task", &task.id), ("machine", machine)];
     let discard = context.form::<Discard>(&about, html! { button.danger { "Discard task" } });
     html! {
-        @if let Some(evidence) = evidence { (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments)) }
+        @if let Some(evidence) = evidence {
+            (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments))
+        }
         @if let Some(PullRequest { url, state }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {
             p { "Its pull request is " (state) ": " (pull_request_link(url)) }
         }
@@ -45,9 +47,14 @@ pub(super) fn verdict(
             },
             Some(work) => @match (work.landed_on(), &work.landed) {
                 (Some(branch), _) => p { "Landed on " code { (branch) } "." },
-                (None, Some(url)) => @if work.pull_request.is_none() { p { "It has a pull request: " (pull_request_link(url)) } },
+                (None, Some(url)) => @if work.pull_request.is_none() {
+                    p { "It has a pull request: " (pull_request_link(url)) }
+                },
                 (None, None) if work.files == 0 => p.quiet { "There is nothing to land." },
-                (None, None) => { (land_form(context, machine, task, work, evidence.and_then(|evidence| evidence.message.as_deref()))) (discard) },
+                (None, None) => {
+                    (land_form(context, machine, task, work, evidence.and_then(|evidence| evidence.message.as_deref())))
+                    (discard)
+                },
             },
         }
     }
@@ -55,7 +62,11 @@ pub(super) fn verdict(
 
 /// Only a web address becomes a link, since the address is only the machine's word.
 fn pull_request_link(url: &str) -> Markup {
-    html! { @if url.starts_with("https://") || url.starts_with("http://") { a href=(url) rel="noreferrer" { (url) } } @else { (url) } }
+    html! {
+        @if url.starts_with("https://") || url.starts_with("http://") {
+            a href=(url) rel="noreferrer" { (url) }
+        } @else { (url) }
+    }
 }
 
 fn land_form(
@@ -66,17 +77,24 @@ fn land_form(
     message: Option<&str>,
 ) -> Markup {
     let base = work.base.as_deref().map(text::title);
-    context.form::<Land>(&[("task", &task.id), ("machine", machine), ("commit", &work.commit)], html! {
-        @if let Some(message) = message {
-            label { "Commit message" textarea name="message" rows=(message.lines().count().clamp(2, 10)) required { (message) } }
-        }
-        @if let Some(base) = base.as_ref().filter(|_| work.brings_upstream) {
-            p.quiet { "It started from the upstream, so landing also brings " code { (base) } " up to that." }
-        }
-        div.buttons {
-            button.primary { "Land" @if let Some(base) = &base { " on " (base) } }
-            button name="pull_request" value="true" { "Open a pull request" }
-            span.quiet { "Commit " code { (text::head(&work.commit, 10)) } }
-        }
-    })
+    context.form::<Land>(
+        &[("task", &task.id), ("machine", machine), ("commit", &work.commit)],
+        html! {
+            @if let Some(message) = message {
+                label {
+                    "Commit message"
+                    textarea name="message" rows=(message.lines().count().clamp(2, 10))
+                        required { (message) }
+                }
+            }
+            @if let Some(base) = base.as_ref().filter(|_| work.brings_upstream) {
+                p.quiet { "It started from the upstream, so landing also brings " code { (base) } " up to that." }
+            }
+            div.buttons {
+                button.primary { "Land" @if let Some(base) = &base { " on " (base) } }
+                button name="pull_request" value="true" { "Open a pull request" }
+                span.quiet { "Commit " code { (text::head(&work.commit, 10)) } }
+            }
+        },
+    )
 }

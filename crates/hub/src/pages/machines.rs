@@ -45,33 +45,71 @@ fn card(context: &PageContext, Machine { name, seen, profile, .. }: &Machine, wa
             header {
                 h2 { (name) }
                 @if link.is_some() { span.badge.good { "Online" } } @else { span.badge { "Offline" } }
-                span.meta { span { (text::title(&profile.os)) } span { "tieline " (text::title(&profile.version)) } @if link.is_none() { span { "last seen " (time(*seen)) } } }
+                span.meta {
+                    span { (text::title(&profile.os)) }
+                    span { "tieline " (text::title(&profile.version)) }
+                    @if link.is_none() { span { "last seen " (time(*seen)) } }
+                }
             }
-            @if let Some(trouble) = link.and_then(Option::as_ref) { p.problem { "It cannot take work: " (prose(trouble)) } }
+            @if let Some(trouble) = link.and_then(Option::as_ref) {
+                p.problem { "It cannot take work: " (prose(trouble)) }
+            }
             @if let Some(supervisor) = outside {
-                p { "Supervisor: " b { (supervisor.kind) } @if let Some(label) = &supervisor.label { " (" bdi { (label) } ")" } }
+                p {
+                    "Supervisor: " b { (supervisor.kind) }
+                    @if let Some(label) = &supervisor.label { " (" bdi { (label) } ")" }
+                }
             } @else {
-                p { "Coding agents: " @if profile.workers.is_empty() { "none found" } @for (index, worker) in profile.workers.iter().enumerate() { @if index > 0 { ", " } b { (worker) } } }
-                @if profile.repos.is_empty() { p.quiet { (prose("No repository is allowed. Run `tieline agent allow DIR` on it.")) } }
+                p {
+                    "Coding agents: " @if profile.workers.is_empty() { "none found" }
+                    @for (index, worker) in profile.workers.iter().enumerate() { @if index > 0 { ", " } b { (worker) } }
+                }
+                @if profile.repos.is_empty() {
+                    p.quiet { (prose("No repository is allowed. Run `tieline agent allow DIR` on it.")) }
+                }
             }
             ul.items {
                 @for repo in &profile.repos {
-                    li { div { b { bdi { (repo.name) } } span.meta { bdi { (repo.path) } span { "mode " (repo.mode) } span { "approvals by the " (repo.approvals) } span { (repo.equipment()) } } } }
+                    li {
+                        div {
+                            b { bdi { (repo.name) } }
+                            span.meta {
+                                bdi { (repo.path) }
+                                span { "mode " (repo.mode) }
+                                span { "approvals by the " (repo.approvals) }
+                                span { (repo.equipment()) }
+                            }
+                        }
+                    }
                 }
                 @for send in waiting {
                     li {
                         div {
                             @match &send.order {
-                                Order::Request { text: words, .. } | Order::Followup { text: words, .. } => b { bdi { (text::title(&context.call.hub.settings.masker.mask(words))) } },
+                                Order::Request { text: words, .. }
+                                | Order::Followup { text: words, .. } => b {
+                                    bdi { (text::title(&context.call.hub.settings.masker.mask(words))) }
+                                },
                                 order => b { (order.kind()) },
                             }
-                            span.meta { span { "Waiting to be delivered" } @if let Order::Followup { task, .. } = &send.order { span { "to " (task) } } span { (send.id) } }
+                            span.meta {
+                                span { "Waiting to be delivered" }
+                                @if let Order::Followup { task, .. } = &send.order { span { "to " (task) } }
+                                span { (send.id) }
+                            }
                         }
-                        @if send.is_held { (context.form::<Cancel>(&[("send", &send.id)], html! { button { "Take back" } })) }
+                        @if send.is_held {
+                            (context.form::<Cancel>(&[("send", &send.id)], html! { button { "Take back" } }))
+                        }
                     }
                 }
             }
-            (context.form::<RevokeToken>(&[("name", name)], html! { button.danger data-confirm={ "Remove " (name) "? It has to join again to take work. The hub's own machine does so when tieline up next starts." } { "Remove machine" } }))
+            (context.form::<RevokeToken>(&[("name", name)], html! {
+                button.danger data-confirm={ "Remove " (name) "? It has to join again to take work. The hub's own \
+                    machine does so when tieline up next starts." } {
+                    "Remove machine"
+                }
+            }))
         }
     }
 }

@@ -35,7 +35,11 @@ pub(super) async fn show(
                         (None, Some(_)) => span.badge.busy { "A session has it" },
                         (None, None) => span.badge { "Unclaimed" },
                     }
-                    span.meta { span { "#" (message.id) } @if !message.topic.is_empty() { bdi { (text::plain(&message.topic)) } } @if let Ok(at) = message.ts.parse() { (time(at)) } }
+                    span.meta {
+                        span { "#" (message.id) }
+                        @if !message.topic.is_empty() { bdi { (text::plain(&message.topic)) } }
+                        @if let Ok(at) = message.ts.parse() { (time(at)) }
+                    }
                 }
                 p.words dir="auto" { (text::plain(&hub.settings.masker.mask(&message.text))) }
                 @if let Some(reply) = reply { div.reply { (markdown::render(&hub.settings.masker.mask(&reply.text))) } }
@@ -48,10 +52,16 @@ pub(super) async fn show(
         header.top { h1 { "Mailbox" } }
         // The script gives the id a new value after each message.
         (context.form::<SendMessage>(&[("client_id", &format!("{:032x}", rand::random::<u128>()))], html! {
-            div.compose { textarea name="text" rows="1" maxlength="8000" aria-label="Message" placeholder="Message your open session" required {} button.primary { "Send" } }
+            div.compose {
+                textarea name="text" rows="1" maxlength="8000" aria-label="Message"
+                    placeholder="Message your open session" required {}
+                button.primary { "Send" }
+            }
         }))
         div #messages .stack data-live {
-            @if cards.is_empty() { (empty("No messages. `tieline install-hook` connects your open Claude Code sessions to this mailbox.")) }
+            @if cards.is_empty() {
+                (empty("No messages. `tieline install-hook` connects your open Claude Code sessions to this mailbox."))
+            }
             (all(cards))
             @if let Some(id) = older { p #older .more { a.button href={ "/mailbox?up_to=" (id) } { "Older" } } }
         }

@@ -17,7 +17,9 @@ pub(super) fn time(at: Timestamp) -> Markup {
 
 /// Renders one of tieline's own messages, whose commands are between backticks.
 pub(super) fn prose(message: &str) -> Markup {
-    html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! {
+        @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } }
+    }
 }
 
 pub(super) fn counted(count: usize, what: &str) -> String {
@@ -87,14 +89,19 @@ pub(super) fn check_outcome(file_count: usize, run: Option<&CheckRun>, budget: u
 pub(super) fn check(run: Option<&CheckRun>, budget: usize) -> Markup {
     html! {
         @match run {
-            None => p.check { span.badge.asks { "Unchecked" } span { "No check was run, so this is only the worker's claim." } },
+            None => p.check {
+                span.badge.asks { "Unchecked" } span { "No check was run, so this is only the worker's claim." }
+            },
             Some(run) => details.check open[!run.passed] {
                 summary {
                     @if run.passed { span.badge.good { "Check passed" } } @else { span.badge.bad { "Check failed" } }
                     code { (text::shorten(&run.command, 300)) }
                 }
                 @let end = text::tail(&run.output, budget);
-                pre { @if end.len() < run.output.len() { "…" } @if end.trim().is_empty() { "It printed nothing." } @else { (end.trim_end()) } }
+                pre {
+                    @if end.len() < run.output.len() { "…" }
+                    @if end.trim().is_empty() { "It printed nothing." } @else { (end.trim_end()) }
+                }
             },
         }
     }

@@ -43,7 +43,9 @@ pub(super) fn card(
                 span.meta { @if task.is_some() { span { (question.task) } span { (machine) } } (time(question.asked)) }
                 @if let Some(task) = task { a.title href=(path) { bdi { (text::title(&task.title)) } } }
             }
-            @if is_prompt || supervisors::is_answered_by_typing(question) { (verbatim(shown)) } @else { (markdown::render(shown)) }
+            @if is_prompt || supervisors::is_answered_by_typing(question) { (verbatim(shown)) } @else {
+                (markdown::render(shown))
+            }
             @if shown.len() < question.text.len() {
                 p { a.button.primary href={ (path) "/events/" (id) } { "Read all of it to answer" } }
             } @else if is_prompt {
@@ -51,11 +53,18 @@ pub(super) fn card(
                     // Enter in a field presses a form's first button, and that must not be Approve.
                     button disabled hidden {}
                     @if question.landing.is_none() {
-                        @let words = if supervisors::is_answered_by_typing(question) { "What to type before Enter" } else { "A note for the worker (optional)" };
-                        input name="text" aria-label=(words) placeholder=(words) autocomplete="off" autocapitalize="none";
+                        @let words = if supervisors::is_answered_by_typing(question) {
+                            "What to type before Enter"
+                        } else {
+                            "A note for the worker (optional)"
+                        };
+                        input name="text" aria-label=(words) placeholder=(words) autocomplete="off"
+                            autocapitalize="none";
                     }
                     @if question.offers(Choice::ALLOW_FOR_TASK) {
-                        label.check { input type="checkbox" name="for_task" value="true"; " The same for the rest of this task" }
+                        label.check {
+                            input type="checkbox" name="for_task" value="true"; " The same for the rest of this task"
+                        }
                     }
                     div.buttons {
                         button.primary name="allow" value="true" { "Approve" }
@@ -64,12 +73,17 @@ pub(super) fn card(
                     }
                 }))
             } @else {
-                @if question.at_desktop { p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } } }
+                @if question.at_desktop {
+                    p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } }
+                }
                 @if !options.is_empty() {
                     (context.form::<Answer>(&about, html! {
                         div.options { @for option in options {
                             button name="choice" value=(option.key) {
-                                b { bdi { (option.label) } @if option.recommended { " " span.badge.good { "Recommended" } } }
+                                b {
+                                    bdi { (option.label) }
+                                    @if option.recommended { " " span.badge.good { "Recommended" } }
+                                }
                                 @if let Some(detail) = &option.detail { small { bdi { (detail) } } }
                             }
                         } }
@@ -78,7 +92,10 @@ pub(super) fn card(
                 @if !question.options_only {
                     @let words = if options.is_empty() { "Your answer" } else { "Or in your own words" };
                     (context.form::<Answer>(&about, html! {
-                        div.compose { textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {} button.primary[options.is_empty()] { "Answer" } }
+                        div.compose {
+                            textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {}
+                            button.primary[options.is_empty()] { "Answer" }
+                        }
                     }))
                 }
             }

@@ -35,16 +35,26 @@ fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
     let path = task_path(machine, attempt.task);
     html! {
         article.card id={ "attempt-" (attempt.task) } {
-            header { h2 { a href=(path) { (attempt.task) } } (badge) @if let Some(worker) = &attempt.worker { span.meta { (worker) } } }
+            header {
+                h2 { a href=(path) { (attempt.task) } }
+                (badge) @if let Some(worker) = &attempt.worker { span.meta { (worker) } }
+            }
             @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(text::without_remark(&attempt.text))) } }
             @if let Some(changes) = &attempt.changes {
                 (check_outcome(attempt.files, attempt.check.as_ref(), 400))
                 (gallery(attempt.attachments.iter().filter(|attachment| attachment.is_picture())))
-                p { (counted(attempt.files, "changed file")) span.tally { ins { "+" (changes.added) } " " del { "−" (changes.removed) } } }
+                p {
+                    (counted(attempt.files, "changed file")) span.tally {
+                        ins { "+" (changes.added) } " " del { "−" (changes.removed) }
+                    }
+                }
                 @if attempt.files > 0 {
                     pre {
-                        @for line in text::visible(&changes.diff).split_inclusive('\n').filter(|line| !line.starts_with(['d', 'i'])) {
-                            @match line.get(..1) { Some("+") => ins { (line) }, Some("-") => del { (line) }, _ => (line) }
+                        @let diff = text::visible(&changes.diff);
+                        @for line in diff.split_inclusive('\n').filter(|line| !line.starts_with(['d', 'i'])) {
+                            @match line.get(..1) {
+                                Some("+") => ins { (line) }, Some("-") => del { (line) }, _ => (line)
+                            }
                         }
                         @if changes.cut { "…" }
                     }

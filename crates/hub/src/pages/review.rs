@@ -91,14 +91,19 @@ pub(super) async fn show(
         div #head data-live=(live) data-guard {
             (context.heading(&machine, &task, Tab::Changes))
             @if let Some(prompt) = prompt { (card(&context, &machine, &prompt.value, None, CARD_BYTES)) }
-            @if !is_unread { section #verdict .card aria-label="Check and landing" { (verdict(&context, &machine, &task, evidence.as_ref(), &commit)) } }
+            @if !is_unread {
+                section #verdict .card aria-label="Check and landing" {
+                    (verdict(&context, &machine, &task, evidence.as_ref(), &commit))
+                }
+            }
         }
         div #outcome {}
         div #drafts {}
         div #diff data-live[is_unread] { (changes) }
         template #comment {
             (context.form::<FollowupForm>(&[("task", &id), ("machine", &machine), ("about", &"")], html! {
-                textarea name="text" rows="2" aria-label="Comment" placeholder="What should the worker change here?" required {}
+                textarea name="text" rows="2" aria-label="Comment" placeholder="What should the worker change here?"
+                    required {}
                 div.buttons { button.primary { "Send to the worker" } button type="reset" { "Remove comment" } }
             }))
         }
@@ -112,11 +117,17 @@ fn notices(context: &PageContext, machine: &Name, task: TaskId, page: &DiffPage)
         @if let Some(changes) = &page.unchecked_changes {
             div.banner {
                 p { (prose(changes)) "." }
-                (context.form::<Check>(&[("task", &task), ("machine", machine)], html! { button { "Check it with those changes" } }))
+                (context.form::<Check>(&[("task", &task), ("machine", machine)], html! {
+                    button { "Check it with those changes" }
+                }))
             }
         }
         @if page.only_new {
-            p.banner { "This is only what is new since you approved it. " a href={ (context.here) "?whole=true" } { "Show all of its changes" } }
+            p.banner {
+                "This is only what is new since you approved it. " a href={ (context.here) "?whole=true" } {
+                    "Show all of its changes"
+                }
+            }
         }
     }
 }
@@ -146,7 +157,10 @@ fn changes(page: &DiffPage, from: usize, link: &str) -> Markup {
     let sum = |sign| files.iter().map(|file| file.count(sign)).sum::<usize>();
     html! {
         details.files {
-            summary { b { (counted(files.len(), "changed file")) } span.tally { ins { "+" (sum(b'+')) } " " del { "−" (sum(b'-')) } } }
+            summary {
+                b { (counted(files.len(), "changed file")) }
+                span.tally { ins { "+" (sum(b'+')) } " " del { "−" (sum(b'-')) } }
+            }
             @let unlisted = files.len() - listed.len();
             ul { (all(listed)) @if unlisted > 0 { li.quiet { "and " (unlisted) " more, on the pages that follow" } } }
         }

@@ -1,4 +1,5 @@
-//! Who may reach the hub and how the owner is told: agent control, apps, tokens, notifications, sign-ins and the audit log.
+//! Who may reach the hub and how the owner is told: agent control, apps, tokens, notifications, sign-ins and the audit
+//! log.
 
 use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
@@ -33,8 +34,13 @@ pub(super) async fn show(context: PageContext) -> Result<Response, ErrorPage> {
     let is_on = GetControl {}.run(&context.call).await?.agent_control;
     let control = html! {
         ul.items { li {
-            div { b { @if is_on { "On" } @else { "Off" } } span.quiet { "While it is off, no app can send work, read results or get events. Running tasks go on." } }
-            (context.form::<SetControl>(&[("on", &!is_on)], html! { button.primary[!is_on] { @if is_on { "Turn off" } @else { "Turn on" } } }))
+            div {
+                b { @if is_on { "On" } @else { "Off" } }
+                span.quiet { "While it is off, no app can send work, read results or get events. Running tasks go on." }
+            }
+            (context.form::<SetControl>(&[("on", &!is_on)], html! {
+                button.primary[!is_on] { @if is_on { "Turn off" } @else { "Turn on" } }
+            }))
         } }
     };
     let (apps, tokens) = apps_and_tokens(&context).await?;
@@ -78,15 +84,29 @@ async fn apps_and_tokens(context: &PageContext) -> Result<(Markup, Markup), Erro
     let tokens = ListTokens {}.run(&context.call).await?.tokens;
     let connected: Vec<_> = apps.iter().filter_map(|app| Some((app, app.about.as_ref()?))).collect();
     let app_list = html! {
-        @if connected.is_empty() { p.quiet { "None yet. Connect a chat app to " code { (context.call.hub.addresses.best_origin()) (MCP_PATH) } "." } }
+        @if connected.is_empty() {
+            p.quiet {
+                "None yet. Connect a chat app to " code { (context.call.hub.addresses.best_origin()) (MCP_PATH) } "."
+            }
+        }
         ul.items { @for (app, about) in &connected { li {
-            div { b { bdi { (about.client) } } span.meta { span { (about.destination) } span { "connected " (time(app.connected)) } } (subscriptions(&app.subscriptions))
+            div {
+                b { bdi { (about.client) } }
+                span.meta { span { (about.destination) } span { "connected " (time(app.connected)) } }
+                (subscriptions(&app.subscriptions))
                 (context.form::<GrantComputer>(&[("name", &app.name), ("on", &!app.computer)], html! {
                     @if app.computer { button.danger { "Stop it using computers" } }
-                    @else { button.aside data-confirm="Let this app drive your tasks' computers, and those that you share, with their secrets?" { "Let it use computers" } }
+                    @else {
+                        button.aside data-confirm="Let this app drive your tasks' computers, and those that you \
+                            share, with their secrets?" {
+                            "Let it use computers"
+                        }
+                    }
                 }))
             }
-            (context.form::<DisconnectApp>(&[("name", &app.name)], html! { button.danger data-confirm="Disconnect this app?" { "Disconnect" } }))
+            (context.form::<DisconnectApp>(&[("name", &app.name)], html! {
+                button.danger data-confirm="Disconnect this app?" { "Disconnect" }
+            }))
         } } }
     };
     let plain = tokens
@@ -96,11 +116,18 @@ async fn apps_and_tokens(context: &PageContext) -> Result<(Markup, Markup), Erro
         ul.items { @for token in plain { li {
             div {
                 b { (token.name) }
-                span.meta { span { "scope " (token.scope) } span { "made " (time(token.created)) } @if let Some(end) = token.expires { span { "ends " (time(end)) } } }
+                span.meta {
+                    span { "scope " (token.scope) }
+                    span { "made " (time(token.created)) }
+                    @if let Some(end) = token.expires { span { "ends " (time(end)) } }
+                }
                 @for app in apps.iter().filter(|app| app.name == token.name) { (subscriptions(&app.subscriptions)) }
             }
             @if token.name != context.call.caller.name {
-                (context.form::<RevokeToken>(&[("name", &token.name)], html! { button.danger data-confirm={ "Revoke " (token.name) "?" } aria-label={ "Revoke " (token.name) } { "Revoke" } }))
+                (context.form::<RevokeToken>(&[("name", &token.name)], html! {
+                    button.danger data-confirm={ "Revoke " (token.name) "?" }
+                        aria-label={ "Revoke " (token.name) } { "Revoke" }
+                }))
             }
         } } }
     };
@@ -113,12 +140,19 @@ fn subscriptions(watched: &[SubscriptionView]) -> Markup {
             details.subscription {
                 summary {
                     code { (subscription.event) }
-                    span.quiet { @for (field, value) in &subscription.filter { (field) "=" (value) " " } "to " (subscription.host) }
+                    span.quiet {
+                        @for (field, value) in &subscription.filter { (field) "=" (value) " " }
+                        "to " (subscription.host)
+                    }
                     @if subscription.last_error.is_some() { span.badge.bad { "Failing" } }
                 }
                 @if subscription.recent.is_empty() { p.quiet { "Nothing has been delivered yet." } }
                 @for (at, fault) in subscription.recent.iter().rev() {
-                    p.meta { (time(*at)) span { @match fault { None => "Delivered", Some(fault) => { "Failed: " (fault.words()) } } } }
+                    p.meta {
+                        (time(*at)) span {
+                            @match fault { None => "Delivered", Some(fault) => { "Failed: " (fault.words()) } }
+                        }
+                    }
                 }
             }
         }
@@ -129,23 +163,42 @@ fn subscriptions(watched: &[SubscriptionView]) -> Markup {
 async fn notifications(context: &PageContext) -> Result<Markup, ErrorPage> {
     let notifiers = ListNotifiers {}.run(&context.call).await?.notifiers;
     let list = html! {
-        @if notifiers.is_empty() { p.quiet { "None yet. A notification says which task and what happened, and never its words." } }
+        @if notifiers.is_empty() {
+            p.quiet { "None yet. A notification says which task and what happened, and never its words." }
+        }
         ul.items { @for notifier in &notifiers { li {
-            div { b { (notifier.name) } span.meta { span { (notifier.to) } } @if let Some(error) = &notifier.last_error { span.problem { "Last failed: " (error) } } }
+            div {
+                b { (notifier.name) }
+                span.meta { span { (notifier.to) } }
+                @if let Some(error) = &notifier.last_error { span.problem { "Last failed: " (error) } }
+            }
             (context.form::<TestNotifiers>(&[("name", &notifier.name)], html! { button { "Test" } }))
-            (context.form::<RemoveNotifier>(&[("name", &notifier.name)], html! { button.danger aria-label={ "Remove " (notifier.name) } { "Remove" } }))
+            (context.form::<RemoveNotifier>(&[("name", &notifier.name)], html! {
+                button.danger aria-label={ "Remove " (notifier.name) } { "Remove" }
+            }))
         } } }
     };
     let field = |label: &str, name: &str, kind: &str, example: &str| {
-        html! { label { (label) input name=(name) type=(kind) placeholder=(example) required[!example.is_empty()] autocomplete="off" autocapitalize="none"; } }
+        html! {
+            label {
+                (label)
+                input name=(name) type=(kind) placeholder=(example) required[!example.is_empty()]
+                    autocomplete="off" autocapitalize="none";
+            }
+        }
     };
     let add = html! {
-        details.add { summary { "Add ntfy" } (context.form::<NotifierForm>(&[("name", &"ntfy"), ("kind", &"ntfy")], html! {
-            (field("Topic's address", "url", "url", "https://ntfy.sh/a-long-random-topic")) (field("Access token, if it needs one", "token", "password", ""))
+        details.add { summary { "Add ntfy" }
+        (context.form::<NotifierForm>(&[("name", &"ntfy"), ("kind", &"ntfy")], html! {
+            (field("Topic's address", "url", "url", "https://ntfy.sh/a-long-random-topic"))
+            (field("Access token, if it needs one", "token", "password", ""))
             div.buttons { button.primary { "Save" } }
         })) }
-        details.add { summary { "Add email" } (context.form::<NotifierForm>(&[("name", &"email"), ("kind", &"email")], html! {
-            div.pair { (field("To", "to", "email", "me@example.com")) (field("From", "from", "email", "me@example.com")) }
+        details.add { summary { "Add email" }
+        (context.form::<NotifierForm>(&[("name", &"email"), ("kind", &"email")], html! {
+            div.pair {
+                (field("To", "to", "email", "me@example.com")) (field("From", "from", "email", "me@example.com"))
+            }
             (field("Mail server", "smtp", "url", "smtps://mail.example.com"))
             div.pair { (field("User", "user", "text", "")) (field("Password", "password", "password", "")) }
             div.buttons { button.primary { "Save" } }
@@ -162,16 +215,30 @@ async fn sign_ins(context: &PageContext) -> Result<Markup, ErrorPage> {
     let list = html! {
         ul.items {
             @for (id, passkey) in &passkeys { li {
-                div { b { "Passkey made in " (passkey.browser) } span.meta { span { (passkey.site) } (time(passkey.made)) } }
-                (context.form::<EndSignIn>(&[("id", id)], html! { button.danger data-confirm="Remove this passkey?" { "Remove passkey" } }))
+                div {
+                    b { "Passkey made in " (passkey.browser) }
+                    span.meta { span { (passkey.site) } (time(passkey.made)) }
+                }
+                (context.form::<EndSignIn>(&[("id", id)], html! {
+                    button.danger data-confirm="Remove this passkey?" { "Remove passkey" }
+                }))
             } }
             @for (id, session) in sessions.iter().take(30) { li {
-                div { b { (session.browser) } span.meta { span { "signed in by " (session.method) } (time(session.since)) } }
-                @if *id == context.owner.id() { span.badge.good { "This browser" } } @else { (context.form::<EndSignIn>(&[("id", id)], html! { button.danger { "End session" } })) }
+                div {
+                    b { (session.browser) }
+                    span.meta { span { "signed in by " (session.method) } (time(session.since)) }
+                }
+                @if *id == context.owner.id() { span.badge.good { "This browser" } } @else {
+                    (context.form::<EndSignIn>(&[("id", id)], html! { button.danger { "End session" } }))
+                }
             } }
         }
     };
-    let add = html! { form #add-passkey { (csrf_field(&context.owner)) div.buttons { button { "Add a passkey" } span.problem role="alert" {} } } };
+    let add = html! {
+        form #add-passkey {
+            (csrf_field(&context.owner)) div.buttons { button { "Add a passkey" } span.problem role="alert" {} }
+        }
+    };
     Ok(section("sessions", "Passkeys and sessions", list, add))
 }
 
@@ -191,8 +258,16 @@ pub(super) async fn audit(
             @if log.entries.is_empty() { (empty("Nothing has been done yet.")) }
             ul.items.card { @for record in &log.entries { li {
                 div {
-                    span { b { (record.who) } " " code { (record.what) } @if let Some(about) = &record.about { " " bdi { (about) } } }
-                    span.meta { @if let Some(task) = &record.task { span { (task) } } @if let Some(machine) = &record.machine { span { (machine) } } (time(record.at)) }
+                    span {
+                        b { (record.who) }
+                        " " code { (record.what) }
+                        @if let Some(about) = &record.about { " " bdi { (about) } }
+                    }
+                    span.meta {
+                        @if let Some(task) = &record.task { span { (task) } }
+                        @if let Some(machine) = &record.machine { span { (machine) } }
+                        (time(record.at))
+                    }
                 }
                 @if record.refused.is_some() { span.badge.bad { "Refused" } }
             } } }

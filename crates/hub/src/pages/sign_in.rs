@@ -37,7 +37,11 @@ fn sign_in_page(hub: &Hub, headers: &HeaderMap, status: StatusCode, next: &str, 
             p { "If this browser has signed in before, " a href={ (usual) (next) } { "go on at 127.0.0.1" } "." }
         }
         @if hub.settings.provider.is_some() {
-            div.buttons { a.button.primary href={ (provider_origin) (super::sso::PATH) "?next=" (url_encode(next)) } { "Sign in with your team's account" } }
+            div.buttons {
+                a.button.primary href={ (provider_origin) (super::sso::PATH) "?next=" (url_encode(next)) } {
+                    "Sign in with your team's account"
+                }
+            }
         }
         form #use-passkey hidden { div.buttons { button { "Use a passkey" } span.problem role="alert" {} } }
         p { "For a link that signs you in, ask the hub's operator, or run this where the hub runs:" }
@@ -156,7 +160,9 @@ fn handover_page(hub: &Hub, headers: &HeaderMap, path: &str) -> Response {
     let body = html! {
         p { "Your session is kept at a name of its own, where other servers on this machine cannot get at it." }
         div #unreachable hidden {
-            p.problem role="alert" { "This browser cannot open that name. Safari needs this line in /etc/hosts; then sign in again." }
+            p.problem role="alert" {
+                "This browser cannot open that name. Safari needs this line in /etc/hosts; then sign in again."
+            }
             pre { "127.0.0.1 " (host_name) }
         }
         div.buttons { a #onward .button.primary href={ (origin) (path) } { "Continue" } }

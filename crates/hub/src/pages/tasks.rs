@@ -19,6 +19,7 @@ use crate::{
 pub(super) const OPEN_STATES: [&str; 4] = ["queued", "running", "waiting", "checking"];
 pub(super) const ENDED_STATES: [&str; 3] = ["completed", "failed", "cancelled"];
 const TASKS_PER_PAGE: i64 = 40;
+const PRIORITIES: [(&str, &str); 4] = [("low", "Low"), ("normal", "Normal"), ("high", "High"), ("urgent", "Urgent")];
 const FILTERS: [(&str, &str, &[&str]); 5] = [
     ("", "All", &[]),
     ("open", "In progress", &OPEN_STATES),
@@ -52,27 +53,37 @@ pub(super) async fn list(
         header.top { h1 { "Tasks" } a.button.primary href="/new" { "New task" } }
         form.search action="/tasks" role="search" data-search {
             div.compose {
-                input type="search" name="q" value=(q) aria-label="Search tasks" placeholder="Search by title, id, project or worker";
+                input type="search" name="q" value=(q) aria-label="Search tasks"
+                    placeholder="Search by title, id, project or worker";
                 @if machines.len() > 1 {
                     select name="machine" aria-label="Machine" {
                         option value="" { "Any machine" }
-                        @for known in &machines { option selected[Some(&known.name) == named.as_ref()] { (known.name) } }
+                        @for known in &machines {
+                            option selected[Some(&known.name) == named.as_ref()] { (known.name) }
+                        }
                     }
                 }
                 noscript { button { "Search" } }
             }
             div.chips role="radiogroup" aria-label="Show" {
-                @for (key, name, _) in FILTERS { label { input type="radio" name="show" value=(key) checked[key == show]; (name) } }
+                @for (key, name, _) in FILTERS {
+                    label { input type="radio" name="show" value=(key) checked[key == show]; (name) }
+                }
             }
         }
         div #found data-live {
             @if rows.is_empty() {
-                (empty(if is_narrowed { "No task matches." } else { "No tasks yet. Hand one over here, or from your chat app." }))
+                (empty(if is_narrowed { "No task matches." } else {
+                    "No tasks yet. Hand one over here, or from your chat app."
+                }))
             } @else {
                 ul #rows .rows { (all(rows.iter().map(task_row))) }
             }
             @if let Some(last) = rows.last().filter(|_| has_more) {
-                p.more { a.button href={ "/tasks?q=" (url_encode(&q)) "&show=" (show) "&machine=" (url_encode(&machine)) "&before=" (last.seq) } { "Older" } }
+                p.more {
+                    @let filters = format!("q={}&show={show}&machine={}", url_encode(&q), url_encode(&machine));
+                    a.button href={ "/tasks?" (filters) "&before=" (last.seq) } { "Older" }
+                }
             }
         }
     };
@@ -105,14 +116,33 @@ pub(super) fn form(context: &PageContext, machines: &[Machine]) -> Markup {
         }
     }
     if destinations.is_empty() {
-        return html! { p { "No machine has a repository to work in yet. " a href="/start" { "See the first steps." } } };
+        return html! {
+            p { "No machine has a repository to work in yet. " a href="/start" { "See the first steps." } }
+        };
     }
     context.form::<NewTaskForm>(&[], html! {
-        label { "What should be done?" textarea name="text" rows="5" placeholder="Add a test for the date parser" required {} }
+        label {
+            "What should be done?"
+            textarea name="text" rows="5" placeholder="Add a test for the date parser"
+                required {}
+        }
         div.pair {
-            label { "Where" select name="place" { @for (value, name) in &destinations { option value=(value) { (name) } } } }
-            label { "Priority" select name="priority" { @for (value, name) in [("low", "Low"), ("normal", "Normal"), ("high", "High"), ("urgent", "Urgent")] { option value=(value) selected[value == "normal"] { (name) } } } }
-            label { "Attempts" select name="attempts" { option value="" { "One" } @for count in 2..=limits::ATTEMPTS { option value=(count) { "A race of " (count) } } } }
+            label {
+                "Where" select name="place" { @for (value, name) in &destinations { option value=(value) { (name) } } }
+            }
+            label {
+                "Priority" select name="priority" {
+                    @for (value, name) in PRIORITIES {
+                        option value=(value) selected[value == "normal"] { (name) }
+                    }
+                }
+            }
+            label {
+                "Attempts" select name="attempts" {
+                    option value="" { "One" }
+                    @for count in 2..=limits::ATTEMPTS { option value=(count) { "A race of " (count) } }
+                }
+            }
         }
         div.buttons { button.primary { "Start" } }
     })

@@ -56,6 +56,7 @@ impl Replicas {
             tls: OnceLock::new(),
         }
     }
+
     pub fn has_joined(&self) -> bool {
         !self.living.borrow().is_empty()
     }

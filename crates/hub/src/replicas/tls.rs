@@ -1,5 +1,5 @@
-//! TLS between replicas, with nothing to set up. Each derives the same key from the secret in their database, and trusts
-//! the certificate of that key alone.
+//! TLS between replicas, with nothing to set up. Each derives the same key from the secret in their database, and
+//! trusts the certificate of that key alone.
 
 use std::{sync::Arc, time::Duration};
 

@@ -213,7 +213,8 @@ impl Render for Answered {
         let what = format!("{}: {}", self.outcome, self.note.as_ref().unwrap_or(&usual));
         if self.repeat {
             format!(
-                "Question {question} already had an answer, so nothing new was sent. To change it, send {task} a follow-up.\n\
+                "Question {question} already had an answer, so nothing new was sent. To change it, send {task} a \
+                 follow-up.\n\
                  The first answer was {what}"
             )
         } else {

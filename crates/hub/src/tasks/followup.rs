@@ -66,7 +66,8 @@ impl Render for FollowedUp {
         let task = self.task.map_or("the request".into(), |task| task.to_string());
         let what = match &self.note {
             _ if self.repeat => format!(
-                "This repeats an earlier follow-up on {task}, so nothing new was sent. To send it again, give it a new key."
+                "This repeats an earlier follow-up on {task}, so nothing new was sent. To send it again, give it a \
+                 new key."
             ),
             Some(note) => note.clone(),
             None => format!("Recorded on {task}. The worker gets it next."),

@@ -39,7 +39,8 @@ pub struct OpenQuestion {
     pub task: TaskId,
     pub machine: Name,
     pub kind: QuestionKind,
-    /// For an outside supervisor. herdr or tmux: a prompt in a pane. worker: it wrote the question down. devlead: the team.
+    /// For an outside supervisor. herdr or tmux: a prompt in a pane. worker: it wrote the question down. devlead: the
+    /// team.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<QuestionSource>,
     pub text: String,

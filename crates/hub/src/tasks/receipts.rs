@@ -43,8 +43,8 @@ pub struct ReceiptView {
     /// request, followup, answer, cancel, land, check or discard.
     pub kind: String,
     /// queued: the machine has not confirmed. taken_up: the request has its task. pending: in line for the worker.
-    /// delivered: the worker has it. forwarded: the supervisor gets it. recorded: the machine has it, in its work ledger
-    /// if it keeps one. dropped: it was cancelled or given up on first. refused: nothing was done.
+    /// delivered: the worker has it. forwarded: the supervisor gets it. recorded: the machine has it, in its work
+    /// ledger if it keeps one. dropped: it was cancelled or given up on first. refused: nothing was done.
     pub state: SendState,
     pub machine: Name,
     #[schemars(with = "String")]

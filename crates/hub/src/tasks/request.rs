@@ -24,8 +24,8 @@ pub struct Request {
     pub project: Option<String>,
     /// low, normal (the default), high or urgent. It orders the tasks that wait for a free worker.
     pub priority: Option<Priority>,
-    /// Race this many workers on it, 2 to 4, when the user asks for that. Each attempt is a task of its own, and the last
-    /// to end comes with every check and diff side by side.
+    /// Race this many workers on it, 2 to 4, when the user asks for that. Each attempt is a task of its own, and the
+    /// last to end comes with every check and diff side by side.
     pub attempts: Option<u8>,
     /// Only if there are several machines.
     pub machine: Option<Name>,

@@ -67,7 +67,8 @@ impl HubStore {
         now: Timestamp,
     ) -> Result<Option<LiveDerivedToken<T>>> {
         let query = sqlx::query(
-            "SELECT credentials.*, passes.is_used, passes.doc FROM passes JOIN credentials ON credentials.id = passes.credential
+            "SELECT credentials.*, passes.is_used, passes.doc FROM passes
+             JOIN credentials ON credentials.id = passes.credential
              JOIN accounts ON accounts.id = passes.account
              WHERE passes.hash = $1 AND kind = $2 AND expires_at > $3 AND revoked_at IS NULL AND is_disabled = 0",
         );
@@ -104,8 +105,6 @@ impl HubStore {
     ///
     /// Successors that were given within `overlap` of each other all work. Later successors take the place of earlier
     /// ones.
-    ///
-    /// Successors that were given within `overlap` of each other all work. Later ones take the place of the earlier.
     pub async fn rotate_derived_token(
         &self,
         hash: &str,
@@ -184,7 +183,8 @@ impl HubStore {
         now: Timestamp,
     ) -> Result<Vec<(String, T)>> {
         let query = sqlx::query(
-            "SELECT hash, doc FROM passes WHERE account = $1 AND kind = $2 AND expires_at > $3 ORDER BY expires_at DESC",
+            "SELECT hash, doc FROM passes WHERE account = $1 AND kind = $2 AND expires_at > $3
+             ORDER BY expires_at DESC",
         );
         let rows = query.bind(account.0).bind(kind).bind(now.as_millisecond()).fetch_all(&self.db.readers).await?;
         rows.iter().map(|row| Ok((row.try_get("hash")?, row.json("doc")?))).collect()

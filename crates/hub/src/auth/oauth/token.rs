@@ -3,10 +3,6 @@
 //! A code works once. A refresh token works until a token that it was exchanged for has been used, since real clients
 //! repeat one: from parallel sessions, from several servers, and after an answer was lost. A use beyond that means that
 //! two parties have the token, so it disconnects the app.
-//!
-//! A code works once. A refresh token works until a token that it was exchanged for has been used, since real clients
-//! repeat one: from parallel sessions, from several servers, and after an answer was lost. A use beyond that means that
-//! two parties have it, so it disconnects the app.
 
 use std::time::Duration;
 
@@ -67,7 +63,13 @@ fn new_token_pair(request: &TokenRequest, grant: &TokenGrant) -> Result<(Value, 
     let (access, stored_access) = DerivedTokenKind::ACCESS.issue(grant);
     let (refresh, stored_refresh) = DerivedTokenKind::REFRESH.issue(grant);
     let lifetime = DerivedTokenKind::ACCESS.lifetime.as_secs();
-    let answer = json!({ "access_token": access, "token_type": "Bearer", "expires_in": lifetime, "refresh_token": refresh, "scope": OAUTH_SCOPE });
+    let answer = json!({
+        "access_token": access,
+        "token_type": "Bearer",
+        "expires_in": lifetime,
+        "refresh_token": refresh,
+        "scope": OAUTH_SCOPE
+    });
     Ok((answer, [stored_access, stored_refresh]))
 }
 
@@ -124,8 +126,8 @@ async fn disconnect(hub: &Hub, app: &Credential, audit_action: &str) -> Result<(
     Ok(())
 }
 
-/// Revokes a token by RFC 7009. An access token or a refresh token ends the whole connection, and an unknown token is no
-/// error.
+/// Revokes a token by RFC 7009. An access token or a refresh token ends the whole connection, and an unknown token is
+/// no error.
 pub(crate) async fn revoke(hub: &Hub, request: &TokenRequest) -> Result<(), OAuthError> {
     for kind in [DerivedTokenKind::ACCESS, DerivedTokenKind::REFRESH] {
         if let Some(found) = kind.find::<TokenGrant>(hub, &request.token).await?.filter(|found| !found.is_used) {

@@ -103,8 +103,8 @@ impl Render for Appended {
 
 /// Whether this tool is listed for the caller, which it is if one of the account's machines keeps a work ledger.
 ///
-/// That goes by what the machines last told the hub. If it cannot be read the answer is yes, so that a passing fault hides
-/// no tool.
+/// That goes by what the machines last told the hub. If it cannot be read the answer is yes, so that a passing fault
+/// hides no tool.
 pub(crate) async fn has_use_for_optional_tools(store: &HubStore, caller: &Credential) -> bool {
     if is_confined(caller) || store.agent_control(caller.account).await.is_ok_and(|is_on| !is_on) {
         return false;

@@ -40,7 +40,8 @@ pub(crate) async fn confine(call: &Call) -> Result<Call, Refusal> {
     Ok(Call { confined_to: Some(ledgers.collect()), ..call.clone() })
 }
 
-/// The terms for a send of this call. A confined call's send is refused by a machine that has stopped keeping a work ledger.
+/// The terms for a send of this call. A confined call's send is refused by a machine that has stopped keeping a work
+/// ledger.
 pub(crate) fn send_terms(call: &Call, is_held: bool) -> SendTerms {
     SendTerms {
         is_held,
@@ -65,7 +66,11 @@ impl Call {
             tieline_core::Scope::AgentVm => "an agent computer reaches no other: use a chat app",
             _ => "use the host tool itself, in code mode through bridge__execute_write",
         };
-        Refusal::forbidden("no work ledger has that, and this call reaches only those (`tieline agent supervisor ledger`), so nothing was done").with_advice(instead)
+        Refusal::forbidden(
+            "no work ledger has that, and this call reaches only those (`tieline agent supervisor \
+            ledger`), so nothing was done",
+        )
+        .with_advice(instead)
     }
 
     /// Reads pages of one more than [`ROWS`] from `cursor` on, until it has that many records that the caller may see.
