@@ -101,21 +101,20 @@ fn positive(digits: &str) -> Option<i64> {
     digits.parse().ok().filter(|number| *number > 0 && !digits.starts_with('+'))
 }
 
-/// Names one send: `hr_…` a request, `hf_…` a follow-up, `ha_…` an answer, `hc_…` a cancellation, a check or context,
-/// `hl_…` a wish to land, `hd_…` a discard.
+/// Names one send. Its prefix says the kind, such as `hr_` for a request.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SendId(String);
 
 impl SendId {
-    pub(crate) fn new(kind: char, random: u64) -> Self {
+    pub(crate) fn new(prefix: &str, random: u64) -> Self {
         const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
         let tail: String = (0..12).map(|place| char::from(ALPHABET[(random >> (5 * place)) as usize % 32])).collect();
-        Self(format!("h{kind}_{tail}"))
+        Self(format!("{prefix}{tail}"))
     }
 
     /// Names a call that wrote delivery receipts.
     pub fn of_delivery(random: u64) -> Self {
-        Self::new('d', random)
+        Self::new("hd_", random)
     }
 
     pub fn as_str(&self) -> &str {
@@ -123,7 +122,7 @@ impl SendId {
     }
 
     pub fn is_request(&self) -> bool {
-        self.0.starts_with("hr_")
+        self.0.starts_with(crate::SendKind::Request.id_prefix())
     }
 }
 

@@ -5,7 +5,10 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{
+    lenient::{self, Fallback},
+    text,
+};
 
 /// What the owner agrees to. It names the commit, so that nothing which they have not seen can land.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +31,11 @@ pub enum LandingOutcome {
         tip: Option<String>,
     },
     PullRequest {
+        url: String,
+    },
+    /// The forge merged the task's pull request into `branch`.
+    PullRequestMerged {
+        branch: String,
         url: String,
     },
     /// The remote is on no forge that tieline knows, so there is a branch and no pull request.
@@ -54,6 +62,11 @@ pub enum LandingOutcome {
 }
 
 impl LandingOutcome {
+    /// Whether the work is now on a branch of the owner's, or in a pull request.
+    pub fn has_delivered_the_work(&self) -> bool {
+        matches!(self, Self::Merged { .. } | Self::PullRequest { .. } | Self::PullRequestMerged { .. })
+    }
+
     pub fn went_back_to_worker(&self) -> bool {
         matches!(self, Self::Conflict { .. } | Self::CheckFailed { .. })
     }
@@ -67,6 +80,9 @@ impl fmt::Display for LandingOutcome {
             Self::Merged { branch, tip: Some(tip) } => write!(f, "landed on {branch} at {}", text::head(tip, 10)),
             Self::Merged { branch, tip: None } => write!(f, "is on {branch}, which already has all of it"),
             Self::PullRequest { url } => write!(f, "has the pull request {url}"),
+            Self::PullRequestMerged { branch, url } => {
+                write!(f, "landed on {branch}, since its pull request {url} was merged")
+            }
             Self::Pushed { remote, branch } => write!(
                 f,
                 "was pushed to {remote} as {branch}. No pull request was opened, since tieline found no GitHub, GitLab, \
@@ -84,9 +100,34 @@ impl fmt::Display for LandingOutcome {
     }
 }
 
+/// Where a task's work has gone. Tool results promise it as one string, the branch or the address, so that is its JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(from = "String", into = "String")]
+pub enum LandedIn {
+    #[strum(to_string = "{0}")]
+    Branch(String),
+    /// A pull request that has yet to be merged.
+    #[strum(to_string = "{url}")]
+    PullRequest { url: String },
+}
+
+impl From<LandedIn> for String {
+    fn from(landed: LandedIn) -> Self {
+        landed.to_string()
+    }
+}
+
+impl From<String> for LandedIn {
+    fn from(text: String) -> Self {
+        // Git allows no colon in the name of a branch.
+        if text.contains(':') { Self::PullRequest { url: text } } else { Self::Branch(text) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PullRequest {
     pub url: String,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub state: PullRequestState,
 }
 
@@ -97,4 +138,8 @@ pub enum PullRequestState {
     Open,
     Merged,
     Closed,
+}
+
+impl Fallback for PullRequestState {
+    const FALLBACK: Self = Self::Open;
 }

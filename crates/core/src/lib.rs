@@ -5,8 +5,10 @@
 pub mod address;
 mod attachment;
 mod event;
+mod evidence;
 mod id;
 mod landing;
+mod lenient;
 pub mod limits;
 pub mod link;
 pub mod mail;
@@ -21,19 +23,25 @@ pub mod secret;
 mod send;
 mod task;
 pub mod text;
+mod usage;
 pub mod worklog;
 
 /// The target of the log lines that follow a request, which only JSON logs have by default.
 pub const TRAIL: &str = "trail";
 
 pub use attachment::Attachment;
-pub use event::{CheckRun, DiffSummary, Event, EventKind, Evidence, WorkLogReference};
+pub use event::{
+    CheckRetry, CompletionCaveat, Event, EventBody, EventKind, PlanStep, PlanStepStatus, SeenToolCalls,
+    SupervisorEntry, ToolCall, ToolCallKind, ToolCallStatus, WorkLogReference,
+};
+pub use evidence::{CheckRun, DiffSummary, Evidence};
 pub use id::{AccountId, Name, QuestionId, SendId, TaskId, TaskOrRequest};
-pub use landing::{LandingApproval, LandingOutcome, PullRequest, PullRequestState};
+pub use landing::{LandedIn, LandingApproval, LandingOutcome, PullRequest, PullRequestState};
 pub use question::{Answer, Choice, Question, QuestionKind, QuestionSource, QuestionStatus, Reply, ReplyVerdict};
 pub use quota::{Quotas, Retention};
 pub use refusal::{Hint, Reader, Refusal, RefusalCode};
 pub use scope::Scope;
 pub use screen::ScreenSize;
-pub use send::{IdempotencyKey, Order, Receipt, SendState, Sender};
-pub use task::{CompletedWork, Pause, Priority, Task, TaskState, TaskTransition, Usage};
+pub use send::{IdempotencyKey, Order, Receipt, SendKind, SendState, Sender};
+pub use task::{CompletedWork, Pause, Priority, Task, TaskState, TaskTransition};
+pub use usage::{Cost, Usage};

@@ -20,6 +20,8 @@ pub const RESULT_BYTES: usize = 24_000;
 pub const DIFF_BYTES: usize = 32 << 20;
 /// Each text of an event, and its list of files, as JSON.
 pub const EVENT_TEXT_BYTES: usize = 1 << 20;
+/// The output and the diff that are kept of one tool call, each.
+pub const TOOL_CALL_DETAIL_BYTES: usize = 8 << 10;
 
 /// How many files one task may change.
 pub const CHANGED_FILES: usize = 50_000;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     QuestionId, Refusal, SendId, TaskId,
+    lenient::{self, Fallback},
     text::{quote, shorten},
 };
 
@@ -15,6 +16,7 @@ use crate::{
 pub struct Question {
     pub id: QuestionId,
     pub task: TaskId,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub kind: QuestionKind,
     pub text: String,
     pub options: Vec<Choice>,
@@ -23,9 +25,10 @@ pub struct Question {
     /// Whether an app may say yes to this permission prompt. It may always say no.
     pub app_may_approve: bool,
     pub asked: Timestamp,
-    pub standing: QuestionStatus,
+    #[serde(rename = "standing", deserialize_with = "lenient::or_fallback")]
+    pub status: QuestionStatus,
     /// Set for a question in a supervisor's work log.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "lenient::or_none")]
     pub source: Option<QuestionSource>,
     /// Set for a prompt that asks the owner to land the task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,6 +64,11 @@ impl QuestionSource {
 pub enum QuestionKind {
     Question,
     Permission,
+}
+
+/// The stricter kind, so that no app is invited to answer what it may not.
+impl Fallback for QuestionKind {
+    const FALLBACK: Self = Self::Permission;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -131,6 +139,10 @@ pub enum QuestionStatus {
     Closed,
 }
 
+impl Fallback for QuestionStatus {
+    const FALLBACK: Self = Self::Closed;
+}
+
 /// What someone said in reply to a question, before it is judged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
@@ -178,7 +190,7 @@ pub enum ReplyVerdict {
 
 impl Question {
     pub fn is_open(&self) -> bool {
-        self.standing == QuestionStatus::Open
+        self.status == QuestionStatus::Open
     }
 
     pub fn needs_owner(&self) -> bool {
@@ -201,7 +213,7 @@ impl Question {
                 "question {id} is on {task}, not {named}; check which one you meant"
             )));
         }
-        match (&self.standing, current) {
+        match (&self.status, current) {
             (QuestionStatus::Open, _) => {}
             // A decision that comes late is still the user's word, and the team is told that it was late.
             (QuestionStatus::Closed, _) if self.source == Some(QuestionSource::Devlead) => {}

@@ -6,12 +6,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, json_as_text, limits};
+use crate::{
+    Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, json_as_text,
+    lenient::{self, Fallback},
+    limits,
+    link::HostCapability,
+};
 
 /// What a send asks the machine to do.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::EnumDiscriminants)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
+#[strum_discriminants(name(SendKind), derive(strum::Display), strum(serialize_all = "snake_case"))]
 pub enum Order {
     Request {
         text: String,
@@ -58,6 +63,25 @@ pub enum Order {
     Unknown,
 }
 
+impl Fallback for Order {
+    const FALLBACK: Self = Self::Unknown;
+}
+
+impl SendKind {
+    /// The start of the id of a send of this kind. Only a request is told by its id; the rest are for people to read.
+    pub(crate) fn id_prefix(self) -> &'static str {
+        match self {
+            Self::Request => "hr_",
+            Self::Followup => "hf_",
+            Self::Answer => "ha_",
+            Self::Cancel | Self::Check | Self::Context => "hc_",
+            Self::Land => "hl_",
+            Self::Discard => "hd_",
+            Self::Unknown => "hu_",
+        }
+    }
+}
+
 /// Who a send is from, as the hub vouches for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -86,12 +110,27 @@ impl Order {
         }
     }
 
-    pub fn kind(&self) -> &'static str {
+    /// Returns what a host must be able to do, or it would refuse this order or ignore a part of it.
+    pub fn required_capability(&self) -> Option<HostCapability> {
+        match self {
+            Self::Check { .. } => Some(HostCapability::CheckAgain),
+            Self::Discard { .. } => Some(HostCapability::Discard),
+            Self::Request { .. }
+            | Self::Followup { .. }
+            | Self::Answer { .. }
+            | Self::Cancel { .. }
+            | Self::Land { .. }
+            | Self::Context { .. }
+            | Self::Unknown => None,
+        }
+    }
+
+    pub fn kind(&self) -> SendKind {
         self.into()
     }
 
     pub fn new_id(&self, random: u64) -> SendId {
-        SendId::new(self.kind().as_bytes()[0].into(), random)
+        SendId::new(self.kind().id_prefix(), random)
     }
 
     /// Equal for two orders that say the same thing: the words, spacing and case aside, and where they are aimed.
@@ -198,10 +237,16 @@ pub enum SendState {
     Refused,
 }
 
+/// The machine has the send, whatever else a newer version says of it.
+impl Fallback for SendState {
+    const FALLBACK: Self = Self::Recorded;
+}
+
 /// A machine's word on one send. A later receipt for the same send replaces the earlier one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub send: SendId,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub state: SendState,
     pub task: Option<TaskId>,
     pub refusal: Option<Refusal>,

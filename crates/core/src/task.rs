@@ -6,12 +6,17 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, PullRequest, Refusal, SendId, TaskId, json_as_text, text::quote};
+use crate::{
+    LandedIn, Name, PullRequest, Refusal, SendId, TaskId, Usage, json_as_text,
+    lenient::{self, Fallback},
+    text::quote,
+};
 
 /// What everyone may know about a task. Every event carries the latest one, so the hub needs no rules of its own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
     pub id: TaskId,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub state: TaskState,
     /// The supervisor's own word for the state, for a task in its work log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -23,6 +28,7 @@ pub struct Task {
     /// The repository's path on its machine.
     pub repo: String,
     pub project: String,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub priority: Priority,
     /// The coding agent, once one has been chosen.
     pub worker: Option<Name>,
@@ -75,7 +81,8 @@ pub struct CompletedWork {
     /// The branch that it lands on.
     pub base: Option<String>,
     /// The branch or the pull request that has it. Null until it has landed.
-    pub landed: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub landed: Option<LandedIn>,
     /// Whether a landing, or the undoing of one, is under way.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_landing: bool,
@@ -90,20 +97,11 @@ pub struct CompletedWork {
 impl CompletedWork {
     /// The branch that has the work. A pull request that has yet to be merged does not count.
     pub fn landed_on(&self) -> Option<&str> {
-        // A branch's name cannot have a colon.
-        self.landed.as_deref().filter(|place| !place.contains("://"))
+        match &self.landed {
+            Some(LandedIn::Branch(branch)) => Some(branch),
+            Some(LandedIn::PullRequest { .. }) | None => None,
+        }
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Usage {
-    /// The time of the worker's turns, without its waits for an answer.
-    pub seconds: f64,
-    /// The tokens in the worker's context and how many fit, if it reports them.
-    pub tokens: Option<u64>,
-    pub token_limit: Option<u64>,
-    /// What the worker says that its session has cost, like "0.42 USD".
-    pub cost: Option<String>,
 }
 
 impl Task {
@@ -136,6 +134,11 @@ pub enum TaskState {
     Completed,
     Failed,
     Cancelled,
+}
+
+/// A task in a state from a newer version has not ended, as far as this version can tell.
+impl Fallback for TaskState {
+    const FALLBACK: Self = Self::Running;
 }
 
 /// What can happen to a task.
@@ -197,6 +200,10 @@ pub enum Priority {
 }
 
 json_as_text!(Priority);
+
+impl Fallback for Priority {
+    const FALLBACK: Self = Self::Normal;
+}
 
 impl FromStr for Priority {
     type Err = Refusal;

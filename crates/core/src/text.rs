@@ -129,13 +129,3 @@ pub fn visible(text: &str) -> String {
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
-
-/// What ends a completion's text when the repository has no check.
-pub const UNCHECKED_REMARK: &str = "(unchecked)";
-/// What ends a completion's text when the task is only an answer.
-pub const NO_CHANGES_REMARK: &str = "(no files changed)";
-
-/// A completion's text without its closing remark, for a page that says the same in its own way.
-pub fn without_remark(summary: &str) -> &str {
-    summary.trim_end_matches(UNCHECKED_REMARK).trim_end_matches(NO_CHANGES_REMARK)
-}

@@ -7,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use cap_std::fs::Dir;
 use imagesize::ImageType;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Attachment, EventKind, TaskId, limits, text};
+use tieline_core::{Attachment, EventBody, TaskId, limits, text};
 
 use crate::{
     Host,
@@ -65,7 +65,7 @@ impl Host {
             bytes,
         };
         all.push(attachment.clone());
-        entry.emit_with(EventKind::Attached, "", |event| event.attachment = Some(attachment)).await?;
+        entry.emit(EventBody::Attached { attachment }).await?;
         entry.commit().await?;
         Ok(format!("Attached {name} ({bytes} bytes). The user gets it with the result."))
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tieline_core::{
-    Answer, Choice, Event, EventKind, LandingApproval, Question, QuestionId, QuestionKind, QuestionStatus, Receipt,
+    Answer, Choice, Event, EventBody, LandingApproval, Question, QuestionId, QuestionKind, QuestionStatus, Receipt,
     Refusal, SendId, SendState, Task, TaskId, TaskTransition, mask::Masker,
 };
 use tieline_store::host::{
@@ -75,19 +75,18 @@ impl Host {
     }
 
     /// Records that a send is refused, unless it was taken before.
-    pub(crate) async fn refuse(&self, id: &SendId, mut refusal: Refusal) -> Result<()> {
+    pub(crate) async fn refuse(&self, id: &SendId, refusal: Refusal) -> Result<()> {
         let mut tx = self.store.begin().await?;
         if tx.take_send(id).await? {
-            self.masker.mask_in_place(&mut refusal.message);
             self.append(&mut tx, receipt(Receipt::refused(id.clone(), refusal))).await?;
         }
         Ok(tx.commit().await?)
     }
 
     /// Adds one line to a task's history.
-    pub(crate) async fn note(&self, task: TaskId, kind: EventKind, text: impl Into<String>) -> Result<()> {
+    pub(crate) async fn note(&self, task: TaskId, body: EventBody) -> Result<()> {
         let mut entry = self.entry(task).await?;
-        entry.emit(kind, text).await?;
+        entry.emit(body).await?;
         entry.commit().await
     }
 
@@ -104,18 +103,18 @@ impl Host {
 }
 
 /// An event with the ledger's next id.
-async fn new_event(tx: &mut HostTx, kind: EventKind, text: String) -> Result<Event> {
-    Ok(Event::new(tx.next(Counter::Event).await?, Timestamp::now(), kind, text))
+async fn new_event(tx: &mut HostTx, body: EventBody) -> Result<Event> {
+    Ok(Event::new(tx.next(Counter::Event).await?, Timestamp::now(), body))
 }
 
 /// An event that has yet to get its id.
-pub(crate) fn draft(kind: EventKind, text: impl Into<String>) -> Event {
-    Event::new(0, Timestamp::now(), kind, text.into())
+pub(crate) fn draft(body: EventBody) -> Event {
+    Event::new(0, Timestamp::now(), body)
 }
 
 /// An event that only says where a send stands.
 pub(crate) fn receipt(receipt: Receipt) -> Event {
-    Event { receipt: Some(receipt), ..draft(EventKind::Sync, "") }
+    Event { receipt: Some(receipt), ..draft(EventBody::Sync) }
 }
 
 impl Entry {
@@ -138,18 +137,13 @@ impl Entry {
         Ok(())
     }
 
-    pub async fn emit(&mut self, kind: EventKind, text: impl Into<String>) -> Result<()> {
-        self.emit_with(kind, text, |_| {}).await
+    pub async fn emit(&mut self, body: EventBody) -> Result<()> {
+        self.emit_with(body, |_| {}).await
     }
 
     /// Appends an event that carries the task as it now is. Masking happens here, before anything can leave.
-    pub async fn emit_with(
-        &mut self,
-        kind: EventKind,
-        text: impl Into<String>,
-        fill: impl FnOnce(&mut Event),
-    ) -> Result<()> {
-        let mut event = new_event(&mut self.tx, kind, text.into()).await?;
+    pub async fn emit_with(&mut self, body: EventBody, fill: impl FnOnce(&mut Event)) -> Result<()> {
+        let mut event = new_event(&mut self.tx, body).await?;
         self.record.task.updated = event.at;
         *self.told = self.record.task.clone();
         event.task = Some(self.record.task.clone());
@@ -161,7 +155,7 @@ impl Entry {
 
     pub async fn confirm(&mut self, send: SendId, state: SendState) -> Result<()> {
         let receipt = Receipt::new(send, state, self.id());
-        self.emit_with(EventKind::Sync, "", |event| event.receipt = Some(receipt)).await
+        self.emit_with(EventBody::Sync, |event| event.receipt = Some(receipt)).await
     }
 
     pub async fn commit(self) -> Result<()> {
@@ -171,7 +165,7 @@ impl Entry {
     /// Writes the task, and returns the transaction for more.
     pub async fn close(mut self) -> Result<HostTx> {
         if *self.told != self.record.task {
-            self.emit(EventKind::Sync, "").await?;
+            self.emit(EventBody::Sync).await?;
         }
         if self.stored.as_ref() != Some(&self.record) {
             self.tx.put_task(&self.record).await?;
@@ -236,7 +230,7 @@ impl Entry {
         }
 
         let action = (kind == QuestionKind::Permission).then(|| text.clone());
-        let (task, standing, asked) = (self.id(), QuestionStatus::Open, Timestamp::now());
+        let (task, status, asked) = (self.id(), QuestionStatus::Open, Timestamp::now());
         let mut question = Question {
             id: QuestionId(0),
             task,
@@ -246,12 +240,12 @@ impl Entry {
             options_only,
             app_may_approve,
             asked,
-            standing,
+            status,
             source: None,
             landing,
             at_desktop,
         };
-        self.emit_with(EventKind::Question, "", |event| {
+        self.emit_with(EventBody::Question, |event| {
             question.id = QuestionId(event.id);
             event.question = Some(question.clone());
         })
@@ -266,26 +260,23 @@ impl Entry {
         let mut picked = self.open_questions().await?;
         picked.retain(which);
         for record in &mut picked {
-            record.question.standing = QuestionStatus::Closed;
+            record.question.status = QuestionStatus::Closed;
             self.tx.put_question(record).await?;
-            self.emit_with(EventKind::Withdrawn, why, |event| event.question = Some(record.question.clone())).await?;
+            self.emit_with(EventBody::Withdrawn { reason: why.into() }, |event| {
+                event.question = Some(record.question.clone())
+            })
+            .await?;
         }
         Ok(picked.len())
     }
 
     /// Ends the task, and with it its questions.
-    pub async fn end(
-        &mut self,
-        step: TaskTransition,
-        kind: EventKind,
-        text: String,
-        fill: impl FnOnce(&mut Event),
-    ) -> Result<()> {
+    pub async fn end(&mut self, step: TaskTransition, body: EventBody) -> Result<()> {
         self.step(step)?;
         self.record.first_ended_at.get_or_insert_with(Timestamp::now);
         self.record.task.desktop = false;
         self.record.task.pause = None;
         self.withdraw(|_| true, "The task ended.").await?;
-        self.emit_with(kind, text, fill).await
+        self.emit(body).await
     }
 }

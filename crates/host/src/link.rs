@@ -9,10 +9,10 @@ use futures::{
     stream::{SplitSink, SplitStream},
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tieline_core::{
-    Event, Name, Refusal, Retention,
-    link::{self, AnyQuery, HostMessage, HubMessage},
+    Event, Name, Reader, Refusal, Retention,
+    link::{self, AnyQuery, HostCapability, HostMessage, HubCapability, HubMessage, Query},
 };
 use tieline_store::host::Counter;
 use tokio::{
@@ -90,7 +90,7 @@ pub(crate) async fn keep_up(
                 }
                 error
             }
-            Ok(Linked { socket, machine, cursor, silence, retention }) => {
+            Ok(Linked { socket, machine, cursor, silence, retention, capabilities }) => {
                 match linked.take() {
                     Some(linked) => drop(linked.send(machine)),
                     None => tracing::info!("linked to the hub again"),
@@ -99,7 +99,7 @@ pub(crate) async fn keep_up(
                 let (mut sink, mut stream) = socket.split();
                 let (queries, asked) = mpsc::unbounded_channel();
                 let Err(error) = tokio::select! {
-                    ended = send_up(host, (hub, silence), &mut sink, cursor, trouble.clone(), asked) => ended,
+                    ended = send_up(host, (hub, silence), &capabilities, &mut sink, cursor, trouble.clone(), asked) => ended,
                     ended = take_down(&mut stream, silence, &inputs, queries) => ended,
                     ended = retention::follow(host, retention, cursor, &mut last_sweep) => ended,
                 };
@@ -128,6 +128,7 @@ struct Linked {
     cursor: i64,
     silence: Duration,
     retention: Option<Retention>,
+    capabilities: Vec<HubCapability>,
 }
 
 async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Input>) -> Result<Linked> {
@@ -146,8 +147,10 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Inpu
 
     // A policy that cannot be read is reported with each send that needs it.
     let profile = host.policy().unwrap_or_default().profile();
-    socket.send(encode(&HostMessage::Hello { version: link::VERSION, profile })).await?;
-    let HubMessage::Welcome { machine, cursor, cursor_at, last_task, heartbeat, retention } =
+    socket
+        .send(encode(&HostMessage::Hello { version: link::VERSION, profile, capabilities: HostCapability::ALL.into() }))
+        .await?;
+    let HubMessage::Welcome { machine, cursor, cursor_at, last_task, heartbeat, retention, capabilities } =
         read(&mut socket, DIAL_TIMEOUT).await?
     else {
         bail!("it sent no welcome")
@@ -177,12 +180,13 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Inpu
         host.retell_ended_tasks().await?;
     }
     inputs.send(Input::CarryOn)?;
-    Ok(Linked { socket, machine, cursor, silence, retention })
+    Ok(Linked { socket, machine, cursor, silence, retention, capabilities })
 }
 
 async fn send_up(
     host: &Host,
     (hub, silence): (&HubAddress, Duration),
+    capabilities: &[HubCapability],
     sink: &mut SplitSink<Socket, Message>,
     mut cursor: i64,
     mut trouble: watch::Receiver<Option<String>>,
@@ -192,15 +196,22 @@ async fn send_up(
     let mut answering = JoinSet::new();
     trouble.mark_changed();
     let mut behind = true;
+    let takes_hints = capabilities.contains(&HubCapability::Hints);
+    let for_hub = move |refusal: Refusal| if takes_hints { refusal } else { refusal.worded_for(Reader::Person) };
     loop {
         while behind {
             let mut events = host.store.events_after(cursor, EVENTS_PER_MESSAGE).await?;
             // A ledger can hold an event from before there was a limit, which would keep the link down for good.
-            events.iter_mut().for_each(Event::shorten);
+            for event in &mut events {
+                event.shorten();
+                if let Some(receipt) = &mut event.receipt {
+                    receipt.refusal = receipt.refusal.take().map(for_hub);
+                }
+            }
             behind = events.len() as i64 == EVENTS_PER_MESSAGE;
             if let Some(last) = events.last() {
                 cursor = last.id;
-                for attached in events.iter().filter_map(|event| event.attachment.as_ref()) {
+                for attached in events.iter().filter_map(Event::attachment) {
                     if let Some(data) = host.attachment(&attached.id).await {
                         sink.send(encode(&HostMessage::Attachment { media_type: attached.media_type.clone(), data }))
                             .await?;
@@ -224,7 +235,7 @@ async fn send_up(
                 let (host, hub) = (host.clone(), hub.clone());
                 answering.spawn(async move {
                     let result = answer(&host, &hub, silence, query).await;
-                    HostMessage::Result { id, result: result.map_err(|error| refusal(&host, error)) }
+                    HostMessage::Result { id, result: result.map_err(|error| for_hub(refusal(&host, error))) }
                 });
             }
             Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
@@ -249,28 +260,26 @@ async fn take_down(
 
 async fn answer(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) -> Result<Value> {
     Ok(match query {
-        AnyQuery::Profile => json!(Policy::load(&host.layout)?.profile()),
-        AnyQuery::Delivered { events, app, reference } => {
-            json!(supervisors::note_shown(host, &events, &app, reference).await?)
+        AnyQuery::Profile(query) => query.reply(Policy::load(&host.layout)?.profile()),
+        AnyQuery::Delivered(query) => {
+            query.reply(supervisors::note_shown(host, &query.events, &query.app, query.reference.clone()).await?)
         }
-        AnyQuery::View { task, ticket } => {
-            let dialling = computer::relay(host.computers.of(task)?, hub, &ticket, silence);
-            json!(tokio::time::timeout(DIAL_TIMEOUT, dialling).await.context("the desktop did not answer")??)
+        AnyQuery::View(query) => {
+            let dialling = computer::relay(host.computers.of(query.task)?, hub, &query.ticket, silence);
+            tokio::time::timeout(DIAL_TIMEOUT, dialling).await.context("the desktop did not answer")??;
+            query.reply(())
         }
-        AnyQuery::Tool { computer, holder, tool, arguments } => {
-            host.call_for_app(computer, &holder, &tool, arguments).await?
-        }
+        AnyQuery::Tool(query) => host.call_for_app(query.computer, &query.holder, &query.tool, query.arguments).await?,
         AnyQuery::Unknown => bail!(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
-        AnyQuery::Diff { .. } | AnyQuery::Land { .. } if host.policy()?.supervisor.kind.keeps_a_log() => {
+        AnyQuery::Diff(_) | AnyQuery::Land(_) if host.policy()?.supervisor.kind.keeps_a_log() => {
             bail!(Refusal::conflict(
                 "this machine's supervisor keeps its own branches, so tieline has no diff; the task's status has its evidence"
             ))
         }
-        AnyQuery::Land { task, landing } => json!(host.land_for_hub(task, landing).await?),
-        AnyQuery::LandingOutcome { task } => json!(host.outcome_for_hub(task).await?),
-        AnyQuery::Diff { task, path, offset, limit, only_new } => {
-            json!(host.diff(task, path.as_deref(), (offset, limit), only_new).await?)
-        }
+        AnyQuery::Land(query) => query.reply(host.land_for_hub(query.task, query.landing.clone()).await?),
+        AnyQuery::LandingOutcome(query) => query.reply(host.outcome_for_hub(query.task).await?),
+        AnyQuery::Diff(query) => query
+            .reply(host.diff(query.task, query.path.as_deref(), (query.offset, query.limit), query.only_new).await?),
     })
 }
 
@@ -293,8 +302,10 @@ async fn read(
             Some(Ok(Message::Text(text))) => {
                 return match serde_json::from_str(&text) {
                     Ok(HubMessage::Rejected { reason }) => Err(anyhow!(Rejected(reason))),
-                    message => {
-                        message.context("it sent what this version cannot read; upgrade tieline on this machine")
+                    Ok(message) => Ok(message),
+                    Err(error) => {
+                        tracing::warn!("the hub sent a message that this version cannot read: {error}");
+                        Ok(HubMessage::Unknown)
                     }
                 };
             }

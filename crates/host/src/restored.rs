@@ -5,8 +5,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Event, EventKind, Question, QuestionStatus, Receipt, SendState, Task, TaskState, WorkLogReference,
-    link::HubSnapshot,
+    Event, EventBody, Question, QuestionStatus, Receipt, SendState, Task, TaskState, link::HubSnapshot,
 };
 use tieline_store::host::{Letter, LetterStage};
 
@@ -48,19 +47,18 @@ impl Host {
                 end_as(&mut entry, ended).await?;
             }
             let open = entry.open_questions().await?;
-            events
-                .extend(open.into_iter().map(|it| Event { question: Some(it.question), ..draft(EventKind::Sync, "") }));
-            entry.emit(EventKind::Sync, "").await?;
+            events.extend(open.into_iter().map(|it| Event { question: Some(it.question), ..draft(EventBody::Sync) }));
+            entry.emit(EventBody::Sync).await?;
             entry.commit().await?;
         }
 
         for seen in known.tasks.iter().filter(|seen| seen.state.is_open()) {
             let lost = Event {
                 task: Some(Task { state: TaskState::Failed, ..seen.clone() }),
-                ..draft(EventKind::Failed, LOST)
+                ..draft(EventBody::failed(LOST, None))
             };
             match self.store.task(seen.id).await?.filter(|_| is_ours(&seen)) {
-                Some(record) => events.push(Event { task: Some(record.task), ..draft(EventKind::Sync, "") }),
+                Some(record) => events.push(Event { task: Some(record.task), ..draft(EventBody::Sync) }),
                 None if is_ours(&seen) || !supervisors::may_have(self, seen.id).await? => events.push(lost),
                 None => {}
             }
@@ -71,20 +69,23 @@ impl Host {
             .iter()
             .filter(|seen| seen.state.is_open() && !is_ours(seen))
             .filter_map(|seen| seen.request.as_ref());
-        let mut notice = draft(EventKind::Notice, RESTORED);
+        let mut notice = RESTORED.to_owned();
         for request in requests.chain(&known.waiting) {
             if supervisors::has_lost(self, request).await? {
                 events.push(receipt(Receipt::bare(request.clone(), SendState::Dropped).noting(LOST_REQUEST)));
-                notice.text += &format!(" {request} is gone; send it again.");
+                notice += &format!(" {request} is gone; send it again.");
             }
         }
         let keeps_a_log = self.policy().unwrap_or_default().supervisor.kind.keeps_a_log();
-        notice.logged =
-            keeps_a_log.then(|| WorkLogReference { kind: "log_restored".into(), ..WorkLogReference::default() });
+        let notice = draft(if keeps_a_log {
+            EventBody::work_log_notice("log_restored", notice)
+        } else {
+            EventBody::notice(notice)
+        });
 
         let reopened = supervisors::distrust(self).await?;
-        let close = |question: &Question| Question { standing: QuestionStatus::Closed, ..question.clone() };
-        let closed = known.questions.iter().map(|it| Event { question: Some(close(it)), ..draft(EventKind::Sync, "") });
+        let close = |question: &Question| Question { status: QuestionStatus::Closed, ..question.clone() };
+        let closed = known.questions.iter().map(|it| Event { question: Some(close(it)), ..draft(EventBody::Sync) });
         let mut tx = self.store.begin().await?;
         for event in closed.chain(events).chain(reopened).chain([notice]).collect::<Vec<_>>() {
             self.append(&mut tx, event).await?;

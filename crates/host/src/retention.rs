@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Event, EventKind, Retention, Task};
+use tieline_core::{Event, EventBody, Retention, Task};
 use tieline_store::host::Kept;
 
 use crate::{
@@ -107,7 +107,7 @@ impl Host {
     pub(crate) async fn retell_ended_tasks(&self) -> Result<()> {
         let mut tx = self.store.begin().await?;
         for task in self.all_tasks().await?.into_iter().filter(|task| !task.state.is_open()) {
-            self.append(&mut tx, Event { task: Some(task), ..draft(EventKind::Sync, "") }).await?;
+            self.append(&mut tx, Event { task: Some(task), ..draft(EventBody::Sync) }).await?;
         }
         Ok(tx.commit().await?)
     }

@@ -140,7 +140,7 @@ impl Supervisor {
             None if settings.kind.keeps_a_log() => self.outside.take(send).await?,
             None => self.builtin.take(&send.id, &send.order).await?,
         }
-        tracing::info!(target: TRAIL, request_id = send.from.request_id, send = %send.id, kind = send.order.kind(), "taken");
+        tracing::info!(target: TRAIL, request_id = send.from.request_id, send = %send.id, kind = %send.order.kind(), "taken");
         self.sends.pop_front();
         Ok(!self.sends.is_empty() || settings.kind.keeps_a_log())
     }

@@ -78,7 +78,7 @@ fn order() -> (Order, Receipt) {
 }
 
 fn event(id: i64) -> Event {
-    Event::new(id, Timestamp::UNIX_EPOCH, EventKind::Message, "\0".into())
+    Event::new(id, Timestamp::UNIX_EPOCH, tieline_core::EventBody::Message { text: "\0".into() })
 }
 
 async fn execute(location: &DatabaseLocation, sql: &'static str) {

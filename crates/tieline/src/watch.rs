@@ -1,10 +1,10 @@
 //! `tieline host watch`: a task's history, and then each new line as it happens.
 
+use tieline_core::{SeenToolCalls, ToolCallStatus, EventKind, Name, Reader, TaskOrRequest, TaskState, limits};
 use std::time::Duration;
 
 use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};
-use tieline_core::{EventKind, Name, Reader, TaskOrRequest, TaskState, limits};
 use tieline_hub::{
     Cursor,
     tasks::{Update, Updates},
@@ -20,13 +20,20 @@ use crate::{
 pub struct Watcher {
     call: Updates,
     last_message: String,
+    calls: SeenToolCalls,
 }
 
 impl Watcher {
     pub fn new(task: TaskOrRequest, machine: Option<Name>) -> Self {
         let wait = Some(limits::LONGEST_WAIT.as_secs_f64());
         let call = Updates { cursor: Some(Cursor(0)), wait, kinds: vec!["all".into()], task: Some(task), machine };
-        Self { call, last_message: String::new() }
+        Self { call, last_message: String::new(), calls: SeenToolCalls::default() }
+    }
+
+    /// A terminal shows no thoughts, and a tool call only when it begins and if it fails.
+    fn is_worth_a_line(&mut self, update: &Update) -> bool {
+        let has_failed = update.tool.as_ref().is_some_and(|call| call.status == ToolCallStatus::Failed);
+        update.kind != EventKind::Thought && (self.calls.is_first(update.tool.as_ref()) || has_failed)
     }
 
     /// Waits for news and prints it. Returns the last piece, if there is nothing more to print for now.
@@ -37,7 +44,7 @@ impl Watcher {
         for mut update in list.updates {
             if json {
                 terminal::print_json(&update);
-            } else {
+            } else if self.is_worth_a_line(&update) {
                 match update.kind {
                     EventKind::Message => self.last_message.clone_from(&update.text),
                     // The summary is the message just above.

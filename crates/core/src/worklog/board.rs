@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{CURRENT_QUESTION, Fields, OURS, WorkLogEntry, kind, options, time, word};
 use crate::{
-    Choice, Event, EventKind, Name, Question, QuestionId, QuestionKind, QuestionSource, QuestionStatus, SendId, Task,
-    TaskId, TaskState, WorkLogReference, limits, text,
+    Choice, Event, EventBody, EventKind, Name, Question, QuestionId, QuestionKind, QuestionSource, QuestionStatus,
+    SendId, SupervisorEntry, Task, TaskId, TaskState, WorkLogReference, limits, text,
 };
 
 /// How a log is read.
@@ -154,13 +154,13 @@ impl BoardTask {
     /// An event that only brings the hub's copy of the task and its open question up to date.
     pub fn sync(&self, id: TaskId) -> Event {
         let question = self.asked.as_ref().map(|asked| asked.question.clone());
-        Event { task: Some(self.task(id)), question, ..Event::new(0, self.updated, EventKind::Sync, String::new()) }
+        Event { task: Some(self.task(id)), question, ..Event::new(0, self.updated, EventBody::Sync) }
     }
 
     /// Closes the open question, if `is_over`.
     pub fn close(&mut self, id: TaskId, is_over: impl FnOnce(&Question) -> bool) -> Option<Event> {
         let question = self.asked.take_if(|asked| is_over(&asked.question))?.question;
-        Some(Event { question: Some(Question { standing: QuestionStatus::Closed, ..question }), ..self.sync(id) })
+        Some(Event { question: Some(Question { status: QuestionStatus::Closed, ..question }), ..self.sync(id) })
     }
 
     /// A prompt lasts only while it is the task's current question. One that was written down is taken off the task
@@ -182,28 +182,35 @@ impl Board {
     }
 
     pub fn read(&mut self, entry: &WorkLogEntry) -> EntryEffects {
-        let words = entry.get("text").unwrap_or_default();
-        let mut event =
-            Event::new(0, entry.time(), EventKind::Sync, text::shorten(&words, 3 * limits::TEXT_CHARS).into());
-        event.logged = Some(WorkLogReference {
-            id: entry.id,
-            kind: text::title(&entry.kind),
-            is_ledger: self.reading.is_ledger,
-            ..WorkLogReference::default()
-        });
-        let (known, mut events) = (self.kind_of(entry), Vec::new());
-        event.kind = known.unwrap_or(if entry.task().is_some() { EventKind::Step } else { EventKind::Notice });
+        let known_kind = self.kind_of(entry);
+        let mut report = SupervisorEntry {
+            shown_as: known_kind.unwrap_or(if entry.task().is_some() { EventKind::Step } else { EventKind::Notice }),
+            text: text::shorten(&entry.get("text").unwrap_or_default(), 3 * limits::TEXT_CHARS).into(),
+            reference: WorkLogReference {
+                id: entry.id,
+                kind: text::title(&entry.kind),
+                is_ledger: self.reading.is_ledger,
+                ..WorkLogReference::default()
+            },
+        };
+        let mut events = Vec::new();
+        let mut task = None;
+        let mut question = None;
         if let Some(id) = entry.task() {
-            let card = self.cards.entry(id).or_insert_with(|| BoardTask::new(event.at));
-            card.updated = event.at;
-            events.extend(apply(card, id, entry, &mut event, self.reading));
-            event.task = Some(card.task(id));
+            let card = self.cards.entry(id).or_insert_with(|| BoardTask::new(entry.time()));
+            card.updated = entry.time();
+            events.extend(apply(card, id, entry, &mut report, self.reading));
+            task = Some(card.task(id));
+            let asked = card.asked.as_ref().filter(|_| report.shown_as == EventKind::Question);
+            question = asked.map(|asked| asked.question.clone());
         }
-        if event.text.is_empty() && matches!(event.kind, EventKind::Step | EventKind::Notice) {
-            event.text = entry.data.as_object().map(describe).unwrap_or_default();
+        if report.text.is_empty() && matches!(report.shown_as, EventKind::Step | EventKind::Notice) {
+            report.text = entry.data.as_object().map(describe).unwrap_or_default();
         }
-        events.extend((event.kind != EventKind::Sync || event.task.is_some()).then_some(event));
-        EntryEffects { events, is_unknown: known.is_none() }
+        if report.shown_as != EventKind::Sync || task.is_some() {
+            events.push(Event { task, question, ..Event::new(0, entry.time(), EventBody::SupervisorEntry(report)) });
+        }
+        EntryEffects { events, is_unknown: known_kind.is_none() }
     }
 
     fn kind_of(&self, entry: &WorkLogEntry) -> Option<EventKind> {
@@ -234,34 +241,34 @@ impl Board {
     }
 }
 
-/// Changes a task as an entry says, and fills in the entry's event. Returns the closing of a question, if it closed one.
+/// Changes a task as an entry says, and fills in the entry's report. Returns the closing of a question, if it closed one.
 fn apply(
     card: &mut BoardTask,
     id: TaskId,
     entry: &WorkLogEntry,
-    event: &mut Event,
+    report: &mut SupervisorEntry,
     reading: BoardOptions,
 ) -> Option<Event> {
     match entry.kind.as_str() {
         kind::TASK_REQUESTED | kind::TASK_UPDATED | kind::TASK_COMPLETED => {
             card.fields.extend(entry.data.as_object().cloned().unwrap_or_default());
-            if event.kind == EventKind::Completed {
+            if report.shown_as == EventKind::Completed {
                 card.fields.insert("status".into(), "completed".into());
-                event.text = card.get("evidence").unwrap_or_default();
-                event.logged.iter_mut().for_each(|it| (it.result, it.pr) = (card.get("result"), card.get("pr")));
-            } else if event.kind == EventKind::Failed {
+                report.text = card.get("evidence").unwrap_or_default();
+                report.reference.result = card.get("result");
+                report.reference.pr = card.get("pr");
+            } else if report.shown_as == EventKind::Failed {
                 let said = ["reason", "error", "result", "evidence", "text"].iter().find_map(|field| entry.get(field));
-                event.text = said.unwrap_or_default();
+                report.text = said.unwrap_or_default();
             }
             card.close_stale(id)
         }
-        _ if event.kind == EventKind::Question => {
+        _ if report.shown_as == EventKind::Question => {
             let replaced = card.close(id, |_| true);
-            let asked = ask(entry, id, std::mem::take(&mut event.text), reading);
+            let asked = ask(entry, id, std::mem::take(&mut report.text), reading);
             if entry.kind == kind::QUESTION {
                 card.fields.insert(CURRENT_QUESTION.into(), entry.id.into());
             }
-            event.question = Some(asked.question.clone());
             card.asked = Some(asked);
             replaced
         }
@@ -272,7 +279,7 @@ fn apply(
         kind::DECISION => {
             card.close(id, |open| match entry.dedupe.as_ref().and_then(|key| key.strip_prefix("dots-decision:")) {
                 Some(named) => named == open.id.to_string(),
-                None => !event.text.starts_with("choice: ") || event.text.contains(&format!("|e{}|", open.id)),
+                None => !report.text.starts_with("choice: ") || report.text.contains(&format!("|e{}|", open.id)),
             })
         }
         kind::QUESTION_CLEARED => card.close(id, |_| true),
@@ -300,7 +307,7 @@ fn ask(entry: &WorkLogEntry, task: TaskId, text: String, reading: BoardOptions) 
         options_only: false,
         app_may_approve: reading.app_may_approve,
         asked: entry.time(),
-        standing: QuestionStatus::Open,
+        status: QuestionStatus::Open,
         source: Some(source),
         landing: None,
         at_desktop: false,

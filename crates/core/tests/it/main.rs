@@ -1,5 +1,7 @@
 //! The rules in core, by example and by seeded property tests.
 
+mod events;
+mod versions;
 mod worklog;
 
 use proptest::{
@@ -38,7 +40,7 @@ fn permission(app_may_approve: bool) -> Question {
         options_only: true,
         app_may_approve,
         asked: jiff::Timestamp::UNIX_EPOCH,
-        standing: QuestionStatus::Open,
+        status: QuestionStatus::Open,
         source: None,
         landing: None,
         at_desktop: false,
@@ -226,33 +228,4 @@ fn masking_hides_nothing_that_would_run() {
     ] {
         assert!(diff(lines).ends_with(lines), "{}", diff(lines));
     }
-}
-
-#[test]
-fn an_event_from_a_newer_host_still_reads() {
-    let event = r#"{"id":3,"at":"2026-01-01T00:00:00Z","kind":"from_the_future","text":"","more":1}"#;
-    assert_eq!(serde_json::from_str::<Event>(event).unwrap().kind, EventKind::Sync);
-    assert!(matches!(serde_json::from_str(r#"{"type":"from_the_future","x":1}"#), Ok(link::HubMessage::Unknown)));
-}
-
-#[test]
-fn a_shortened_event_fits_the_link_and_still_counts_its_files() {
-    let files = vec!["a/very/long/".repeat(30); 200_000];
-    let (branch, commit) = ("tieline/T-001".into(), "0".repeat(40));
-    let evidence = Evidence {
-        branch,
-        commit,
-        files,
-        more_files: 0,
-        check: None,
-        attachments: vec![],
-        changes: None,
-        message: None,
-        since_review: None,
-    };
-    let text = "\u{1}".repeat(2 << 20);
-    let mut event = Event { evidence: Some(evidence), ..Event::new(1, Default::default(), EventKind::Completed, text) };
-    event.shorten();
-    assert!(serde_json::to_vec(&event).unwrap().len() < 2 * limits::EVENT_TEXT_BYTES + 1000);
-    assert_eq!(event.evidence.unwrap().file_count(), 200_000);
 }

@@ -49,7 +49,7 @@ proptest! {
         let (mut tasks, mut open) = (std::collections::BTreeMap::new(), std::collections::BTreeSet::new());
         for entry in &log {
             let events = board.read(entry).events;
-            prop_assert!(events.iter().filter(|event| event.kind != EventKind::Sync).count() <= 1);
+            prop_assert!(events.iter().filter(|event| event.kind() != EventKind::Sync).count() <= 1);
             for event in events {
                 tasks.extend(event.task.map(|task| (task.id, task)));
                 if let Some(question) = event.question {

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tieline_core::{EventKind, TaskId};
+use tieline_core::{EventBody, TaskId};
 use tokio::process::Command;
 
 use super::{
@@ -173,7 +173,7 @@ async fn find_image(host: &Host, task: TaskId, engine: &Engine, rules: &Rules) -
     let Some(image) = rules.image() else {
         let building = async |_: &str| {
             let words = "is building the computer's image, which takes a few minutes the first time";
-            host.note(task, EventKind::Progress, words).await.map(|()| Stdio::null())
+            host.note(task, EventBody::progress(words)).await.map(|()| Stdio::null())
         };
         return engine.image(&host.layout, None, building).await;
     };

@@ -1,3 +1,4 @@
+pub(crate) use std::os::unix::fs::symlink;
 use std::{
     ffi::OsStr,
     fs::{DirBuilder, File, Metadata, Permissions},
@@ -10,8 +11,6 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
 };
-
-pub(crate) use std::os::unix::fs::symlink;
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
 use rustix::{

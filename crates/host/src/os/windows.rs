@@ -1,5 +1,6 @@
 //! What only a host needs is refused here, or does nothing: see [`super::can_host`].
 
+pub(crate) use std::os::windows::fs::symlink_file as symlink;
 use std::{
     fs::{File, Metadata, TryLockError},
     io,
@@ -7,8 +8,6 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
 };
-
-pub(crate) use std::os::windows::fs::symlink_file as symlink;
 
 use cap_std::fs::OpenOptions;
 pub(crate) use tokio::net::{TcpListener as LocalListener, TcpStream as LocalStream};

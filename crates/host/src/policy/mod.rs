@@ -327,7 +327,7 @@ impl Policy {
             version: env!("CARGO_PKG_VERSION").into(),
             repos: self.repos.iter().filter(|_| !self.supervisor.kind.keeps_a_log()).map(describe).collect(),
             workers: agents::found(self),
-            supervisor: Some(SupervisorProfile { kind: self.supervisor.kind, label: self.supervisor.label.clone() }),
+            supervisor: SupervisorProfile { kind: self.supervisor.kind, label: self.supervisor.label.clone() },
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use tieline_core::{
-    Answer, Event, EventKind, Question, QuestionId, QuestionSource, QuestionStatus, Receipt, Refusal, Reply,
+    Answer, Event, EventBody, Question, QuestionId, QuestionSource, QuestionStatus, Receipt, Refusal, Reply,
     ReplyVerdict, SendId, SendState,
     worklog::{BoardQuestion, CURRENT_QUESTION, OURS, kind, word},
 };
@@ -62,13 +62,9 @@ impl Intake<'_> {
             }
             tx
         };
-        let standing =
-            QuestionStatus::Answered { send, choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
-        let question = Question { standing, ..asked.question };
-        self.outside
-            .host
-            .append(&mut tx, Event { question: Some(question.clone()), ..draft(EventKind::Sync, "") })
-            .await?;
+        let status = QuestionStatus::Answered { send, choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
+        let question = Question { status, ..asked.question };
+        self.outside.host.append(&mut tx, Event { question: Some(question.clone()), ..draft(EventBody::Sync) }).await?;
         tx.keep(&Posed { question, answer: Some(answer) }).await?;
         Ok(tx.commit().await?)
     }
@@ -97,7 +93,7 @@ impl Intake<'_> {
                 Ok(self.attempt.accepted.clone())
             }
             ReplyVerdict::AlreadyAnswered => {
-                let again = Question { standing: QuestionStatus::Open, ..question }.judge(reply, None);
+                let again = Question { status: QuestionStatus::Open, ..question }.judge(reply, None);
                 ensure!(
                     !self.is_ledger() || again.ok() == first.map(ReplyVerdict::Accept),
                     Refusal::conflict(format!(

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Event, EventKind, Receipt, SendState, Task, TaskState, WorkLogReference,
+    Event, EventBody, Receipt, SendState, Task, TaskState,
     worklog::{Board, OURS, WorkLogEntry, kind},
 };
 use tieline_store::host::{Counter, HostTx};
@@ -177,7 +177,7 @@ impl Outside {
                 Task { state: TaskState::Failed, ..card.task(*id) },
                 format!("{LEFT} If it is still wanted, send it again."),
             );
-            self.host.append(&mut tx, Event { task: Some(task), ..draft(EventKind::Failed, words) }).await?;
+            self.host.append(&mut tx, Event { task: Some(task), ..draft(EventBody::failed(words, None)) }).await?;
         }
         tx.commit().await?;
         self.is_loaded = false;
@@ -201,10 +201,10 @@ impl Outside {
         let mut tx = self.close_questions().await?;
         let shares_ids = next_is_in_ledger && self.memory.place.as_ref().is_none_or(|place| place.is_in_ledger);
         if !shares_ids && (self.memory.place.is_some() || tx.last(Counter::Task).await? > 0) {
-            let epoch = host.append(&mut tx, draft(EventKind::Reset, "")).await?;
+            let epoch = host.append(&mut tx, draft(EventBody::Reset)).await?;
             tx.keep(&Epoch(epoch)).await?;
             for record in own_tasks.into_iter().filter(|_| next_is_in_ledger) {
-                host.append(&mut tx, Event { task: Some(record.task), ..draft(EventKind::Sync, "") }).await?;
+                host.append(&mut tx, Event { task: Some(record.task), ..draft(EventBody::Sync) }).await?;
             }
         }
         let why = "Its work log was reset or left before this got through. Send it again.";
@@ -231,8 +231,8 @@ impl Outside {
         }
         if was_reset || !lost.is_empty() {
             let (kind, what) = if was_reset { ("log_reset", RESET) } else { ("log_left", LEFT) };
-            let logged = Some(WorkLogReference { kind: kind.into(), ..WorkLogReference::default() });
-            host.append(&mut tx, Event { logged, ..draft(EventKind::Notice, format!("{what}{lost}")) }).await?;
+
+            host.append(&mut tx, draft(EventBody::work_log_notice(kind, format!("{what}{lost}")))).await?;
         }
         tx.clear::<Place>().await?;
         tx.clear::<Filed>().await?;

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use futures::future::BoxFuture;
-use tieline_core::{Choice, EventKind, QuestionId, TaskId, TaskState, TaskTransition};
+use tieline_core::{Choice, EventBody, QuestionId, TaskId, TaskState, TaskTransition};
 use tieline_store::host::{Letter, LetterBody, LetterStage, PromptSubject};
 
 use crate::{
@@ -144,7 +144,7 @@ impl Host {
         let mut entry = self.entry(task).await?;
         for refusal in refusals {
             if !entry.record.refusals.contains(&refusal) && entry.record.refusals.len() < MOST_REFUSALS {
-                entry.emit(EventKind::Notice, format!("met the sandbox. {refusal}")).await?;
+                entry.emit(EventBody::notice(format!("met the sandbox. {refusal}"))).await?;
                 entry.record.refusals.push(refusal);
             }
         }

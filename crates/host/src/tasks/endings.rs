@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use tieline_core::{EventKind, Refusal, SendState, TaskTransition, limits};
+use tieline_core::{EventBody, LandedIn, LandingOutcome, Refusal, SendState, TaskTransition, limits};
 use tieline_store::host::{HostTx, LetterBody, Rebase};
 
 use super::shelves::{self, StateChange};
@@ -22,7 +22,7 @@ pub(super) async fn cancel(entry: &mut Entry) -> Result<()> {
             entry.confirm(send, SendState::Dropped).await?;
         }
     }
-    entry.end(TaskTransition::Cancel, EventKind::Cancelled, String::new(), |_| {}).await
+    entry.end(TaskTransition::Cancel, EventBody::Cancelled).await
 }
 
 /// `why` is empty, or starts with a comma.
@@ -34,7 +34,7 @@ pub(super) async fn discard(entry: &mut Entry, why: &str) -> Result<()> {
     entry.record.task.discarded = Some(Timestamp::now());
     entry.withdraw(|_| true, "The task was discarded.").await?;
     let words = format!("was discarded{why}. For 30 days, `tieline host discard {} --undo` brings it back", entry.id());
-    entry.emit(EventKind::Discarded, words).await?;
+    entry.emit(EventBody::Discarded { text: words }).await?;
     shelves::ask_for_upkeep(entry).await
 }
 
@@ -48,15 +48,16 @@ pub(super) async fn take_back_discard(entry: &mut Entry) -> Result<()> {
             "{task} was discarded over 30 days ago, so its work is no longer kept; a follow-up on it starts afresh"
         )));
     }
-    entry.emit(EventKind::Notice, "is no longer discarded").await?;
+    entry.emit(EventBody::notice("is no longer discarded")).await?;
     shelves::ask_for_upkeep(entry).await
 }
 
-/// Records that `branch` has the task's commit `work`, and announces that in `words`.
-pub(super) async fn mark_landed(entry: &mut Entry, work: &str, branch: &str, words: String) -> Result<()> {
+/// Records that `branch` has the task's commit `work`, and announces the `outcome` that put it there.
+pub(super) async fn mark_landed(entry: &mut Entry, work: &str, branch: &str, outcome: LandingOutcome) -> Result<()> {
     let record = &mut entry.record;
+    let landed = LandedIn::Branch(branch.into());
     let is_news = match record.task.work.as_mut().filter(|current| current.commit == work) {
-        Some(current) => current.landed.replace(branch.into()).as_deref() != Some(branch),
+        Some(current) => current.landed.replace(landed.clone()) != Some(landed),
         None => true,
     };
     if !is_news {
@@ -68,7 +69,7 @@ pub(super) async fn mark_landed(entry: &mut Entry, work: &str, branch: &str, wor
         checkout.base_branch = Some(branch.into());
         checkout.rebase = Some(Rebase { landed: Some(work.into()), ..Rebase::default() });
     }
-    entry.emit(EventKind::Landed, words).await?;
+    entry.emit(EventBody::Landing { outcome }).await?;
     entry.withdraw(|open| open.question.landing.is_some(), "It has landed.").await?;
     shelves::ask_for_upkeep(entry).await
 }

@@ -1,7 +1,7 @@
 //! Makes a task's branch and the folder that its worker works in.
 
 use anyhow::{Result, bail, ensure};
-use tieline_core::EventKind;
+use tieline_core::EventBody;
 use tieline_store::host::Checkout;
 
 use super::place::Place;
@@ -59,13 +59,13 @@ impl Place {
         let mut entry = self.host.entry(self.task).await?;
         if entry.record.checkout.as_ref().is_none_or(|earlier| earlier.base != checkout.base) {
             for notice in start.iter().flat_map(|start| &start.notices) {
-                entry.emit(EventKind::Notice, notice).await?;
+                entry.emit(EventBody::notice(notice)).await?;
             }
         }
         entry.record.first_ended_at = None;
         entry.record.task.branch = Some(checkout.branch.clone());
         entry.record.checkout = Some(checkout.clone());
-        entry.emit(EventKind::Step, format!("is getting a folder on the branch {}", checkout.branch)).await?;
+        entry.emit(EventBody::step(format!("is getting a folder on the branch {}", checkout.branch))).await?;
         entry.commit().await?;
 
         self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
@@ -106,7 +106,7 @@ impl Place {
             None => repo = self.repo(Folder::Work)?,
         }
         for problem in repo.check_out(&self.source, None).await? {
-            self.host.note(self.task, EventKind::Notice, format!("goes without the submodule {problem}")).await?;
+            self.host.note(self.task, EventBody::notice(format!("goes without the submodule {problem}"))).await?;
         }
         std::fs::create_dir_all(self.working_folder(Folder::Work))?;
 
@@ -114,7 +114,7 @@ impl Place {
         if !copied.skipped.is_empty() {
             let words =
                 format!("goes without these links, which lead out of the repository: {}", name_list(&copied.skipped));
-            self.host.note(self.task, EventKind::Notice, words).await?;
+            self.host.note(self.task, EventBody::notice(words)).await?;
         }
         let mut files = SetupFiles::default();
         files.add_copied(&copied.paths);

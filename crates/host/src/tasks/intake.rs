@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tieline_core::{
-    CompletedWork, EventKind, Name, Order, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply,
+    CompletedWork, EventBody, Name, Order, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply,
     ReplyVerdict, SendId, SendState, Task, TaskId, TaskOrRequest, TaskState, TaskTransition, text,
 };
 use tieline_store::host::{Counter, HostTx, LetterBody, TaskRecord};
@@ -148,7 +148,7 @@ async fn request(
             task.request.clone().filter(|_| ids.is_empty()).map(|id| Receipt::new(id, SendState::TakenUp, first));
         let mut entry = Entry::of_new_task(host, tx, TaskRecord::new(task));
         entry.post(LetterBody::Request { text: words.into() }, None).await?;
-        entry.emit_with(EventKind::Requested, words, |event| event.receipt = receipt).await?;
+        entry.emit_with(EventBody::Requested { text: words.into() }, |event| event.receipt = receipt).await?;
         if ids.is_empty() {
             return Ok(entry);
         }
@@ -162,7 +162,7 @@ async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -
     entry.post(LetterBody::Followup { text: words.into() }, Some(id.clone())).await?;
     wake(&mut entry).await?;
     let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
-    entry.emit_with(EventKind::Followup, words, |event| event.receipt = Some(receipt)).await?;
+    entry.emit_with(EventBody::Followup { text: words.into() }, |event| event.receipt = Some(receipt)).await?;
     Ok(entry)
 }
 
@@ -182,7 +182,7 @@ async fn answer(host: &Host, mut tx: HostTx, id: &SendId, question: QuestionId, 
         entry.confirm(id.clone(), SendState::Recorded).await?;
         return Ok(entry);
     };
-    asked.question.standing =
+    asked.question.status =
         QuestionStatus::Answered { send: id.clone(), choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
     entry.tx.put_question(&asked).await?;
     let words = answer.words();
@@ -209,7 +209,7 @@ async fn answer(host: &Host, mut tx: HostTx, id: &SendId, question: QuestionId, 
         Receipt::new(id.clone(), SendState::Pending, task)
     };
     entry
-        .emit_with(EventKind::Answered, words, |event| {
+        .emit_with(EventBody::Answered { text: words }, |event| {
             (event.question, event.receipt) = (Some(asked.question), Some(receipt))
         })
         .await?;
@@ -225,7 +225,9 @@ async fn context(mut entry: Entry, id: &SendId, hook: &Name, words: &str) -> Res
     }
     let receipt = Receipt::new(id.clone(), if is_open { SendState::Pending } else { SendState::Recorded }, entry.id());
     entry
-        .emit_with(EventKind::Context, format!("From the hook {hook}:\n{words}"), |event| event.receipt = Some(receipt))
+        .emit_with(EventBody::Context { hook: hook.to_string(), said: words.into() }, |event| {
+            event.receipt = Some(receipt)
+        })
         .await?;
     Ok(entry)
 }
@@ -243,7 +245,7 @@ async fn cancel(mut entry: Entry, id: &SendId) -> Result<Entry> {
     endings::cancel(&mut entry).await?;
     let mut receipt = Receipt::new(id.clone(), SendState::Recorded, entry.id());
     receipt.note = was_landing.then(|| "its landing was stopped.".into());
-    entry.emit_with(EventKind::Sync, "", |event| event.receipt = Some(receipt)).await?;
+    entry.emit_with(EventBody::Sync, |event| event.receipt = Some(receipt)).await?;
     Ok(entry)
 }
 
@@ -286,7 +288,7 @@ async fn check_again(mut entry: Entry, policy: &Policy, id: &SendId) -> Result<E
         }
         reopen(&mut entry).await?;
         entry.step(TaskTransition::Recheck)?;
-        entry.emit(EventKind::Step, "is being checked again, as its folder and its branch now are").await?;
+        entry.emit(EventBody::step("is being checked again, as its folder and its branch now are")).await?;
     }
     entry.confirm(id.clone(), SendState::Recorded).await?;
     Ok(entry)

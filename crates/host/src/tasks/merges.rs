@@ -1,7 +1,7 @@
 //! Notices that a task's work was merged without tieline: by hand, or by its pull request.
 
 use anyhow::{Context, Result};
-use tieline_core::{EventKind, PullRequest, PullRequestState, TaskState};
+use tieline_core::{EventBody, LandedIn, LandingOutcome, PullRequest, PullRequestState, TaskState};
 use tieline_store::host::{CommitRange, Pushed, TaskRecord};
 
 use super::{endings, history, place::Place};
@@ -31,8 +31,13 @@ impl Place {
             let mut entry = self.host.entry(self.task).await?;
             // A follow-up or a landing may have come meanwhile.
             if entry.record.task.state == TaskState::Completed && entry.record.task.work.as_ref() == Some(work) {
-                endings::mark_landed(&mut entry, &work.commit, branch, format!("is on {branch}, which has all of it"))
-                    .await?;
+                endings::mark_landed(
+                    &mut entry,
+                    &work.commit,
+                    branch,
+                    LandingOutcome::Merged { branch: branch.clone(), tip: None },
+                )
+                .await?;
                 self.commit_as_chosen(entry).await?;
             }
         }
@@ -54,12 +59,12 @@ impl Place {
             return Ok(());
         };
         work.pull_request = Some(PullRequest { url: url.clone(), state });
-        work.landed.take_if(|place| place == url);
+        work.landed.take_if(|landed| *landed == LandedIn::PullRequest { url: url.clone() });
         let (is_current, is_in_review, task) = (work.commit == pushed.work, work.landed.is_none(), self.task);
         entry.record.pushed = Some(Pushed { is_merged: merged_tip.is_some(), ..pushed.clone() });
         if merged_tip.is_some() && is_current {
-            let words = format!("landed on {}, since its pull request {url} was merged", remotes.base_name());
-            endings::mark_landed(&mut entry, &pushed.work, &pushed.base_branch, words).await?;
+            let outcome = LandingOutcome::PullRequestMerged { branch: remotes.base_name(), url: url.clone() };
+            endings::mark_landed(&mut entry, &pushed.work, &pushed.base_branch, outcome).await?;
             if let Some(rebase) = entry.record.checkout.as_mut().and_then(|checkout| checkout.rebase.as_mut()) {
                 rebase.onto = merged_tip;
             }
@@ -68,10 +73,10 @@ impl Place {
                 "has had its pull request {url} merged without its latest changes. `tieline land {task} --pr` opens another \
                  for those; to land them on your own branch, pull first"
             );
-            entry.emit(EventKind::Notice, words).await?;
+            entry.emit(EventBody::notice(words)).await?;
         } else if is_in_review {
             entry
-                .emit(EventKind::Notice, format!("is back in review, since its pull request {url} was closed unmerged"))
+                .emit(EventBody::notice(format!("is back in review, since its pull request {url} was closed unmerged")))
                 .await?;
         }
         entry.commit().await?;

@@ -30,6 +30,7 @@ mod shelves;
 mod slots;
 mod surroundings;
 mod timeline;
+mod tool_calls;
 mod trial;
 mod turn;
 mod upgrade;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tieline_core::{EventKind, text};
+use tieline_core::{EventBody, text};
 use tieline_store::host::Checkout;
 
 use super::place::Place;
@@ -70,9 +70,9 @@ impl Place {
                 "can add no commit to its branch while {} has that checked out; switch away from it",
                 folder.display()
             );
-            self.host.note(self.task, EventKind::Notice, warning).await?;
+            self.host.note(self.task, EventBody::notice(warning)).await?;
         }
         self.change_checkout(|checkout| checkout.tip = Some(tip)).await?;
-        self.host.note(self.task, EventKind::Step, words).await
+        self.host.note(self.task, EventBody::step(words)).await
     }
 }

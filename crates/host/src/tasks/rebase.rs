@@ -4,7 +4,7 @@
 //! landed work as a conflict. So tieline applies only the task's own change, and leaves any conflict in the folder.
 
 use anyhow::Result;
-use tieline_core::{EventKind, text};
+use tieline_core::{EventBody, text};
 use tieline_store::host::{Checkout, CommitRange, Rebase};
 
 use super::{
@@ -54,7 +54,7 @@ impl Place {
 
         let is_base_from_upstream = self.is_from_upstream(base_branch.as_deref(), &onto).await?;
         let mut entry = self.host.entry(self.task).await?;
-        entry.emit(EventKind::Step, format!("has been moved onto {}", text::head(&onto, 10))).await?;
+        entry.emit(EventBody::step(format!("has been moved onto {}", text::head(&onto, 10)))).await?;
         let moved = |checkout| Checkout { base: onto, is_base_from_upstream, rebase: None, ..checkout };
         entry.record.checkout = entry.record.checkout.take().map(moved);
         entry.commit().await

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use tieline_core::{EventKind, Pause, TaskId, TaskState, TaskTransition, text};
+use tieline_core::{EventBody, Pause, TaskId, TaskState, TaskTransition, text};
 
 use super::runner::Runner;
 use crate::{
@@ -38,7 +38,7 @@ impl Runner {
             Cause::ContextFull => {
                 entry.record.session = None;
                 self.full_contexts += 1;
-                entry.emit(EventKind::Step, "has filled its model's context").await?;
+                entry.emit(EventBody::step("has filled its model's context")).await?;
                 (self.full_contexts >= MOST_FULL_CONTEXTS).then(|| {
                     format!(
                         "the worker {name} filled its model's context in {MOST_FULL_CONTEXTS} conversations in a row; ask \
@@ -71,7 +71,7 @@ async fn pause(entry: &mut Entry, reason: String, told_until: Option<Timestamp>)
     })?;
     // Apps hear of the first pause, and of one with a known end. The tries in between are only in the timeline.
     let is_news = earlier_pauses == 0 || told_until.is_some();
-    entry.emit(if is_news { EventKind::Progress } else { EventKind::Step }, words).await
+    entry.emit(if is_news { EventBody::progress(words) } else { EventBody::step(words) }).await
 }
 
 fn end_of_pause(earlier_pauses: u32, told_until: Option<Timestamp>, now: Timestamp) -> Timestamp {
@@ -100,7 +100,7 @@ pub(super) async fn contain_panic<T: Send + 'static>(
             "tieline itself went wrong, which is a bug worth reporting: {panic}\nThe work is kept, and a follow-up on \
              {task} carries on."
         );
-        entry.end(TaskTransition::Fail, EventKind::Failed, words, |_| {}).await?;
+        entry.end(TaskTransition::Fail, EventBody::failed(words, None)).await?;
         entry.commit().await
     };
     if let Err(error) = failing.await {
@@ -141,7 +141,7 @@ mod tests {
 
         contain_panic(&host, TaskId(1), async { panic!("an index is out of range") }).await;
         let ending = host.store.events_after(0, 10).await.unwrap().pop().unwrap();
-        assert_eq!(ending.task.unwrap().state, TaskState::Failed);
-        assert!(ending.text.contains("an index is out of range"), "{}", ending.text);
+        assert_eq!(ending.task.as_ref().unwrap().state, TaskState::Failed);
+        assert!(ending.words().contains("an index is out of range"), "{ending:?}");
     }
 }

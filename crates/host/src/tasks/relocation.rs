@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Result;
-use tieline_core::EventKind;
+use tieline_core::EventBody;
 use tieline_store::host::TaskRecord;
 
 use super::place::Place;
@@ -30,7 +30,7 @@ impl Host {
         let (task, folder) = (record.task.id, source.folder.display());
         let mut entry = self.entry(task).await?;
         entry.record.task.repo = folder.to_string();
-        entry.emit(EventKind::Step, format!("follows its repository to {folder}")).await?;
+        entry.emit(EventBody::step(format!("follows its repository to {folder}"))).await?;
         entry.commit().await?;
         self.store.announce();
         if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.layout.folder(task, Folder::Work).exists() {

@@ -4,7 +4,7 @@ use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
-use tieline_core::{EventKind, Priority, Task, TaskId, TaskState, TaskTransition};
+use tieline_core::{EventBody, Priority, Task, TaskId, TaskState, TaskTransition};
 use tieline_store::{Waiter, host::LetterBody};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -279,11 +279,13 @@ impl Runner {
         let (progress, mut heard) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
         let reporting = async {
-            let mut kind = EventKind::Progress;
+            let mut is_first = true;
             while let Some(line) = heard.recv().await {
                 tracing::info!("{task} is {line}");
                 // Apps are told once that there is a wait. How it goes is in the timeline.
-                host.note(task, std::mem::replace(&mut kind, EventKind::Step), format!("is {line}")).await?;
+                let words = format!("is {line}");
+                host.note(task, if is_first { EventBody::progress(words) } else { EventBody::step(words) }).await?;
+                is_first = false;
             }
             anyhow::Ok(())
         };
@@ -304,7 +306,7 @@ impl Runner {
         if is_new && !entry.tx.read_letters(task).await?.is_empty() {
             let words = "goes on in a new conversation, because the worker has no record of the old one. It is given \
                          the earlier messages and keeps its files.";
-            entry.emit(EventKind::Step, words).await?;
+            entry.emit(EventBody::step(words)).await?;
         }
         // Until the request has been acted on, there is no telling whether the brief that came with it arrived.
         is_new |= entry.unread().await?.iter().any(|letter| matches!(letter.body, LetterBody::Request { .. }));
@@ -339,7 +341,7 @@ impl Runner {
         }
         let mut entry = self.host.entry(self.task).await?;
         let reason = format!("{reason}\nNothing is lost: once that is fixed, a follow-up on {} carries on.", self.task);
-        entry.end(TaskTransition::Fail, EventKind::Failed, reason, |_| {}).await?;
+        entry.end(TaskTransition::Fail, EventBody::failed(reason, None)).await?;
         entry.commit().await
     }
 }

@@ -1,7 +1,7 @@
 //! Runs the owner's setup in the worker's folder, and keeps what it does there apart from the worker's work.
 
 use anyhow::{Result, bail};
-use tieline_core::{EventKind, text};
+use tieline_core::{EventBody, text};
 
 use super::{folder::Fresh, place::Place, runner::Runner};
 use crate::{
@@ -23,7 +23,7 @@ impl Runner {
         if let Some(command) = wanted.filter(|command| files.command.as_deref() != Some(command))
             && repo.prepare_for_setup(&files).await?
         {
-            host.note(task, EventKind::Step, format!("is running the setup: {command}")).await?;
+            host.note(task, EventBody::step(format!("is running the setup: {command}"))).await?;
             let sandbox = if is_untouched { None } else { place.plan_for_commands(Folder::Work)? };
             let Ran { failure, output, .. } = self.shell(place, Folder::Work, command, "The setup", sandbox).await?;
             repo.replace_hard_links_with_copies().await?;
@@ -37,7 +37,7 @@ impl Runner {
                     bail!(problem);
                 }
                 // The worker may have caused it, and has to be able to run and mend it.
-                host.note(task, EventKind::Notice, format!("goes on, although {problem}")).await?;
+                host.note(task, EventBody::notice(format!("goes on, although {problem}"))).await?;
             }
             files.command = Some(command.into());
             place.save_setup_files(&files)?;

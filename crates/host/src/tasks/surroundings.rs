@@ -1,7 +1,7 @@
 //! Where a task's work runs: one of its folders, and the computer or the sandbox around that.
 
 use anyhow::{Context, Result, bail};
-use tieline_core::{EventKind, TaskState, TaskTransition, text};
+use tieline_core::{EventBody, TaskState, TaskTransition, text};
 
 use super::{place::Place, prompts::Surroundings, runner::Runner};
 use crate::{
@@ -28,7 +28,7 @@ impl Runner {
             entry.step(TaskTransition::Interrupt)?;
             let words =
                 "is waiting for a computer, since all are in use; `tieline agent limits --max-computers` allows more";
-            entry.emit(EventKind::Progress, words).await?;
+            entry.emit(EventBody::progress(words)).await?;
             entry.commit().await?;
             self.seat = Some(waiting.await?);
         }
@@ -82,7 +82,7 @@ impl Runner {
         let (granted, is_new) = (secrets::granted(&host.layout, rules)?, self.computer.is_none());
         if is_new {
             let purpose = if which == Folder::Check { " for the check" } else { "" };
-            host.note(task, EventKind::Step, format!("is starting its computer{purpose}")).await?;
+            host.note(task, EventBody::step(format!("is starting its computer{purpose}"))).await?;
             let launch = Launch::plan(host, task, folder.clone(), rules, runtime).await?;
             self.computer = Some(Computer::start(host, task, launch, self.died.clone()).await?);
         }
@@ -99,7 +99,7 @@ impl Runner {
             if is_fresh {
                 bail!("the computer {problem}");
             }
-            host.note(task, EventKind::Notice, problem).await?;
+            host.note(task, EventBody::notice(problem)).await?;
         }
         if !is_checking {
             client.show_request(request.as_ref().map(|open| open.question.text.as_str())).await?;

@@ -12,7 +12,7 @@ use futures::{
     future::{FusedFuture, OptionFuture},
 };
 use serde_json::json;
-use tieline_core::{Choice, EventKind, QuestionId, TaskTransition, text};
+use tieline_core::{Choice, Cost, EventBody, QuestionId, TaskTransition, text};
 use tieline_store::host::{LetterBody, LetterStage, PromptSubject};
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
@@ -78,7 +78,7 @@ impl Runner {
             entry.record.task.worker = Some(hired.worker.name.clone());
             let mode = mode
                 .map_or("it has no modes to set".into(), |id| format!("mode {}, which it calls {id}", rules.mode()));
-            entry.emit(EventKind::Step, format!("is with the worker {} ({mode})", hired.worker.name)).await?;
+            entry.emit(EventBody::step(format!("is with the worker {} ({mode})", hired.worker.name))).await?;
         }
         let letter = entry.unread().await?.into_iter().next().context("there is nothing to tell the worker")?;
         let words =
@@ -95,12 +95,12 @@ impl Runner {
         let allowed = entry.record.allowed.clone();
         entry.commit().await?;
 
-        let (timeline, held) = Default::default();
+        let timeline = Timeline::new(self.host.masker.clone());
         let turn = Turn {
             runner: self,
             rules,
             timeline,
-            held,
+            held: VecDeque::new(),
             asked: None,
             resting: None,
             granted,
@@ -124,7 +124,7 @@ impl Turn<'_> {
                 return Ok(None);
             }
             if worker.connection.incoming.is_empty() || self.timeline.is_backed_up() {
-                self.store_lines().await?;
+                self.store_events().await?;
             }
             let look_again = match worker.monitor.standing(Instant::now(), is_claim) {
                 Standing::Over(ending) => break Ok(ending),
@@ -168,7 +168,7 @@ impl Turn<'_> {
         };
 
         self.timeline.end_message();
-        self.store_lines().await?;
+        self.store_events().await?;
         match ended {
             Ok(Ending::Troubled(trouble)) => {
                 let entry = self.last_entry().await?;
@@ -190,7 +190,7 @@ impl Turn<'_> {
 
     fn hear(&mut self, incoming: Incoming) {
         match incoming {
-            Incoming::Update(update) => self.timeline.hear(*update),
+            Incoming::Update(update) => self.timeline.add_update(*update),
             Incoming::Signal(_) => {}
             Incoming::Form(request, responder) => self.held.push_back(Held::Form(Form::new(&request, responder))),
             Incoming::Permission(request, responder) => {
@@ -206,17 +206,17 @@ impl Turn<'_> {
                     // The mode is policy, which no approval can widen.
                     let plan = call.raw_input.as_ref().and_then(|input| input["plan"].as_str().map(Into::into));
                     // Gemini CLI names only the file that it wrote the plan to.
-                    let plan = plan.or(self.timeline.last_written.take()).unwrap_or_else(|| permission::words(&call));
-                    self.timeline.say(plan.clone());
+                    let plan = plan.or(self.timeline.last_markdown.take()).unwrap_or_else(|| permission::words(&call));
+                    self.timeline.add_message(plan.clone());
                     self.plan = Some(plan);
                     permission.settle(false);
                 } else if stays_inside && self.rules.allows_what_stays_inside() {
                     // The title of a read names its file, and the rest is only its arguments again.
                     let action = if call.kind == ToolKind::Read { text::visible(&call.title) } else { action };
-                    self.timeline.push(EventKind::Step, format!("was allowed, inside the sandbox: {action}"));
+                    self.timeline.add_step(&format!("was allowed, inside the sandbox: {action}"));
                     permission.settle(true);
                 } else if self.allowed.contains(&subject) {
-                    self.timeline.push(EventKind::Step, format!("was allowed, as before in this task: {action}"));
+                    self.timeline.add_step(&format!("was allowed, as before in this task: {action}"));
                     permission.settle(true);
                 } else {
                     self.held.push_back(Held::Permission(permission, action, subject));
@@ -248,7 +248,7 @@ impl Turn<'_> {
                 continue;
             };
             self.timeline.end_message();
-            let mut entry = self.entry_with_lines().await?;
+            let mut entry = self.entry_with_events().await?;
             self.asked = Some(Asked { question: entry.ask(draft).await?, slot: None });
             entry.commit().await?;
             self.runner.slot = None;
@@ -271,7 +271,7 @@ impl Turn<'_> {
     async fn deliver(&mut self, slot: Slot) -> Result<()> {
         (self.runner.slot, self.resting, self.since) = (Some(slot), None, Instant::now());
         let question = self.asked.take().expect("only delivered while a question is out").question;
-        let mut entry = self.entry_with_lines().await?;
+        let mut entry = self.entry_with_events().await?;
         let (letter, answer) = entry.answer_to(question).await?.context("the answer is gone")?;
         let told =
             prompts::answered(&entry.tx.question(question).await?.context("the question is gone")?.question, &answer);
@@ -301,7 +301,7 @@ impl Turn<'_> {
 
     /// The transaction that ends the turn, and with it the call that the worker was blocked on.
     async fn last_entry(&mut self) -> Result<Entry> {
-        let mut entry = self.entry_with_lines().await?;
+        let mut entry = self.entry_with_events().await?;
         let asked = self.asked.as_ref().map(|asked| asked.question);
         entry.withdraw(|open| Some(open.question.id) == asked, "The worker went on without the answer.").await?;
         Ok(entry)
@@ -345,7 +345,7 @@ impl Turn<'_> {
     }
 
     /// A transaction that starts with what the worker has said and done since the last one.
-    async fn entry_with_lines(&mut self) -> Result<Entry> {
+    async fn entry_with_events(&mut self) -> Result<Entry> {
         let mut entry = self.runner.host.entry(self.runner.task).await?;
         let (usage, worked) = (
             entry.record.task.usage.get_or_insert_default(),
@@ -356,18 +356,18 @@ impl Turn<'_> {
         }
         if let Some(told) = self.timeline.usage.take() {
             (usage.tokens, usage.token_limit) = (Some(told.used), Some(told.size));
-            let cost = told.cost.map(|cost| text::title(&format!("{:.2} {}", cost.amount, cost.currency)));
+            let cost = told.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });
             usage.cost = cost.or(usage.cost.take());
         }
-        for (kind, line) in self.timeline.take_lines() {
-            entry.emit(kind, line).await?;
+        for body in self.timeline.take_events() {
+            entry.emit(body).await?;
         }
         Ok(entry)
     }
 
-    async fn store_lines(&mut self) -> Result<()> {
-        if self.timeline.has_lines() {
-            self.entry_with_lines().await?.commit().await?;
+    async fn store_events(&mut self) -> Result<()> {
+        if self.timeline.has_events() {
+            self.entry_with_events().await?.commit().await?;
         }
         Ok(())
     }

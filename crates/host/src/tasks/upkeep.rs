@@ -13,7 +13,7 @@ use anyhow::Result;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use notify::{RecursiveMode, Watcher};
-use tieline_core::{EventKind, TaskId, TaskState, limits};
+use tieline_core::{EventBody, TaskId, TaskState, limits};
 use tieline_store::host::TaskRecord;
 use tokio::sync::Notify;
 
@@ -178,10 +178,10 @@ async fn look_after(host: &Host, task: TaskId) -> Result<Next> {
     let is_discarded = record.task.discarded.is_some();
     if host.has_any_folder(task) {
         if let Pruned::Kept(reason) = place.clear_folders(is_discarded).await? {
-            host.note(task, EventKind::Notice, format!("keeps its folder, because {reason}")).await?;
+            host.note(task, EventBody::notice(format!("keeps its folder, because {reason}"))).await?;
             return Ok(Next::Never);
         }
-        host.note(task, EventKind::Step, "has given up its folder. A follow-up makes a new one").await?;
+        host.note(task, EventBody::step("has given up its folder. A follow-up makes a new one")).await?;
     } else if !is_discarded {
         // Its folder went earlier, and its branch may have stayed.
         place.clear_folders(false).await?;
@@ -207,6 +207,6 @@ impl Place {
         } else {
             format!("keeps its branch {}, which you have worked on", checkout.branch)
         };
-        self.host.note(self.task, EventKind::Step, words).await
+        self.host.note(self.task, EventBody::step(words)).await
     }
 }

@@ -4,6 +4,7 @@ mod reach;
 mod registry;
 mod relay;
 
+use tieline_core::{link::{HostCapability, HubCapability, self, HostMessage, HubMessage, HubSnapshot, MachineProfile}, Attachment, Event, Receipt, Refusal, TRAIL, TaskId, limits};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
@@ -24,10 +25,6 @@ use futures::{
 };
 use jiff::Timestamp;
 use serde_json::Value;
-use tieline_core::{
-    Attachment, Event, Receipt, Refusal, TRAIL, TaskId, limits,
-    link::{self, HostMessage, HubMessage, HubSnapshot, MachineProfile},
-};
 use tieline_store::hub::{Credential, LinkId, LinkValidity, UnconfirmedSend};
 use tokio::sync::{mpsc, oneshot};
 
@@ -96,7 +93,7 @@ impl Session<'_> {
         stream: &mut SplitStream<WebSocket>,
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
-        let profile = self.hello(stream).await?;
+        let (profile, host_capabilities) = self.hello(stream).await?;
         let door = self.links.doors.acquire().await;
         let (link, commands) = self.links.open(*account, name, self.id).ok_or(End::Closed)?;
         let linked = async {
@@ -110,12 +107,20 @@ impl Session<'_> {
             let retention = Some(self.links.settings.retention);
             write(
                 sink,
-                &HubMessage::Welcome { machine: name.clone(), cursor, cursor_at, last_task, heartbeat, retention },
+                &HubMessage::Welcome {
+                    machine: name.clone(),
+                    cursor,
+                    cursor_at,
+                    last_task,
+                    heartbeat,
+                    retention,
+                    capabilities: HubCapability::ALL.into(),
+                },
             )
             .await?;
             // Reading and writing run side by side, so neither end can block the other with a full socket.
             tokio::select! {
-                ended = self.send_down(sink, &profile, commands) => ended,
+                ended = self.send_down(sink, &host_capabilities, commands) => ended,
                 ended = self.take_up(stream, &link, cursor) => ended,
             }
         };
@@ -156,11 +161,12 @@ impl Session<'_> {
     async fn send_down(
         &self,
         sink: &mut SplitSink<WebSocket, Message>,
-        profile: &MachineProfile,
+        capabilities: &[HostCapability],
         mut commands: mpsc::UnboundedReceiver<LinkCommand>,
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
-        let mut outbox = store.watch_outbox(*account, name);
+        let objection = |required: Option<HostCapability>| required.filter(|required| !capabilities.contains(required)).map(|missing| missing.refusal(name));
+let mut outbox = store.watch_outbox(*account, name);
         let mut heartbeat = tokio::time::interval(self.links.settings.heartbeat);
         let (mut sent, mut behind, mut query_ids) = (0, true, 0..);
         loop {
@@ -174,13 +180,13 @@ impl Session<'_> {
                 }
                 behind = page.len() as i64 == PAGE;
                 for UnconfirmedSend { seq, id, order, from, .. } in page {
-                    if profile.takes(&order, &from) {
+                    if let Some(refusal) = objection(order.required_capability()) {
+                        let mut tx = store.begin_send(self.machine, Timestamp::now()).await?;
+                        tx.settle(name, &Receipt::refused(id, refusal)).await?;
+                        tx.commit().await?;
+                    } else {
                         tracing::info!(target: TRAIL, request_id = from.request_id, send = %id, machine = %name, "sent");
                         write(sink, &HubMessage::Send { id, order, from }).await?;
-                    } else {
-                        let mut tx = store.begin_send(self.machine, Timestamp::now()).await?;
-                        tx.settle(name, &Receipt::refused(id, too_old(name))).await?;
-                        tx.commit().await?;
                     }
                     sent = seq;
                 }
@@ -192,6 +198,10 @@ impl Session<'_> {
                     LinkCommand::HangUp(reason) => return Err(reason.map_or(End::Closed, |why| End::Rejected(why.into()))),
                     LinkCommand::Tell(message) => write(sink, &message).await?,
                     LinkCommand::Query(query, result) => {
+                        if let Some(refusal) = objection(query.required_capability()) {
+                            let _ = result.send(Err(refusal));
+                            continue;
+                        }
                         let id = query_ids.next().expect("the range has no end");
                         self.queries.lock().expect("no panic under the lock").insert(id, result);
                         write(sink, &HubMessage::Query { id, query }).await?;
@@ -277,15 +287,15 @@ impl Session<'_> {
         })
     }
 
-    async fn hello(&self, stream: &mut SplitStream<WebSocket>) -> Result<MachineProfile, End> {
+    async fn hello(&self, stream: &mut SplitStream<WebSocket>) -> Result<(MachineProfile, Vec<HostCapability>), End> {
         match self.read(stream).await? {
-            HostMessage::Hello { version: link::VERSION, profile } => Ok(profile),
+            HostMessage::Hello { version: link::VERSION, profile, capabilities } => Ok((profile, capabilities)),
             HostMessage::Hello { version, .. } => Err(End::Rejected(format!(
                 "this hub speaks version {} of the link and the host version {version}; upgrade tieline on the {}",
                 link::VERSION,
                 if version > link::VERSION { "hub" } else { "machine" }
             ))),
-            _ => Err(End::Closed),
+            _ => Err(End::Rejected("the hub cannot read this host's greeting; upgrade the hub".into())),
         }
     }
 
@@ -303,19 +313,16 @@ impl Session<'_> {
             }
             match message {
                 Message::Text(text) => {
-                    let unreadable =
-                        |_| End::Rejected("the hub cannot read this host's messages; upgrade the hub".into());
-                    return serde_json::from_str(&text).map_err(unreadable);
+                    return Ok(serde_json::from_str(&text).unwrap_or_else(|error| {
+                        tracing::warn!("{} sent a message that this version cannot read: {error}", self.machine.name);
+                        HostMessage::Unknown
+                    }));
                 }
                 Message::Close(_) => return Err(End::Closed),
                 _ => {}
             }
         }
     }
-}
-
-pub(crate) fn too_old(machine: &tieline_core::Name) -> Refusal {
-    Refusal::conflict(format!("the tieline on {machine} is too old for that; upgrade it there"))
 }
 
 async fn write(sink: &mut SplitSink<WebSocket, Message>, message: &HubMessage) -> Result<(), End> {

@@ -2,8 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use serde::de::DeserializeOwned;
-use tieline_core::{AccountId, Name, Refusal, link::AnyQuery};
+use tieline_core::{AccountId, Name, Refusal, link::Query};
 use tieline_store::{
     Result,
     hub::{LinkHolder, LinkId},
@@ -66,7 +65,8 @@ impl MachineLink {
         }
     }
 
-    pub async fn query<T: DeserializeOwned>(&self, query: AnyQuery) -> std::result::Result<T, Refusal> {
+    pub async fn query<Q: Query>(&self, query: Q) -> std::result::Result<Q::Answer, Refusal> {
+        let query = query.into();
         let answer = match &self.local {
             Some(local) => local.ask(query).await,
             None => self.links.replicas.ask_through(self.id.replica, (self.account, &self.machine), query).await,

@@ -2,16 +2,13 @@
 //!
 //! That may reach any replica, so the ticket starts with the id of the one that has the viewer.
 
+use tieline_core::{link::{ViewQuery, self, AnyQuery}, AccountId, Name, Refusal, TaskId};
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use axum::{
     extract::{FromRequest, Request, WebSocketUpgrade, ws::WebSocket},
     http::HeaderMap,
     response::{IntoResponse, Response},
-};
-use tieline_core::{
-    AccountId, Name, Refusal, TaskId,
-    link::{self, AnyQuery},
 };
 use tieline_store::hub::{Credential, ReplicaId};
 use tokio::sync::oneshot;
@@ -38,7 +35,7 @@ impl MachineLink {
             awaited.retain(|_, waiter| !waiter.is_closed());
             awaited.insert((self.account, self.machine.clone(), ticket.clone()), sender);
         }
-        self.query::<()>(AnyQuery::View { task, ticket }).await?;
+        self.query(ViewQuery { task, ticket }).await?;
         let socket = tokio::time::timeout(Duration::from_secs(10), socket).await.ok().and_then(Result::ok);
         socket.ok_or_else(|| Refusal::unavailable("the machine did not connect its desktop"))
     }

@@ -1,7 +1,7 @@
 //! The card on a task's changes that says how its check went, and lands or discards it.
 
 use maud::{Markup, html};
-use tieline_core::{CompletedWork, Evidence, Name, PullRequest, Task, TaskState, text};
+use tieline_core::{CompletedWork, Evidence, LandedIn, Name, PullRequest, Task, TaskState, text};
 
 use super::{
     attachments::gallery,
@@ -45,13 +45,13 @@ pub(super) fn verdict(
                 p { (task.id) " has newer changes than this page shows." }
                 p { a.button.primary href=(context.here) { "Show the latest changes" } }
             },
-            Some(work) => @match (work.landed_on(), &work.landed) {
-                (Some(branch), _) => p { "Landed on " code { (branch) } "." },
-                (None, Some(url)) => @if work.pull_request.is_none() {
+            Some(work) => @match &work.landed {
+                Some(LandedIn::Branch(branch)) => p { "Landed on " code { (branch) } "." },
+                Some(LandedIn::PullRequest { url }) => @if work.pull_request.is_none() {
                     p { "It has a pull request: " (pull_request_link(url)) }
                 },
-                (None, None) if work.files == 0 => p.quiet { "There is nothing to land." },
-                (None, None) => {
+                None if work.files == 0 => p.quiet { "There is nothing to land." },
+                None => {
                     (land_form(context, machine, task, work, evidence.and_then(|evidence| evidence.message.as_deref())))
                     (discard)
                 },

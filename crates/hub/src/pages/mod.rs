@@ -29,6 +29,7 @@ mod sign_in;
 mod sso;
 mod task;
 mod tasks;
+mod timeline;
 
 use axum::{
     response::Redirect,

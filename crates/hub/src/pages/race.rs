@@ -39,7 +39,7 @@ fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
                 h2 { a href=(path) { (attempt.task) } }
                 (badge) @if let Some(worker) = &attempt.worker { span.meta { (worker) } }
             }
-            @if !attempt.text.is_empty() { p.words dir="auto" { (text::plain(text::without_remark(&attempt.text))) } }
+            @if !attempt.summary.is_empty() { p.words dir="auto" { (text::plain(&attempt.summary)) } }
             @if let Some(changes) = &attempt.changes {
                 (check_outcome(attempt.files, attempt.check.as_ref(), 400))
                 (gallery(attempt.attachments.iter().filter(|attachment| attachment.is_picture())))

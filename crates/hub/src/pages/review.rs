@@ -82,7 +82,7 @@ pub(super) async fn show(
             1,
         )
         .await?;
-    let evidence = checked.into_iter().find_map(|row| row.value.evidence).filter(|_| !task.state.is_open());
+    let evidence = checked.into_iter().find_map(|row| row.value.evidence().cloned()).filter(|_| !task.state.is_open());
     let open = store.open_questions(account, Some(&machine), Some(id), 0, 3).await?;
     let prompt = open.iter().find(|open| open.value.landing.as_ref().is_some_and(|landing| landing.commit == commit));
     // A diff that could not be read is asked for again. A diff that is on the screen never changes under its reader.
@@ -137,7 +137,7 @@ async fn read_diff(context: &PageContext, machine: &Name, task: TaskId, only_new
     let link =
         context.call.link(machine).await?.ok_or_else(|| Refusal::unavailable(format!("{machine} is offline")))?;
     let page: DiffPage =
-        link.query(link::AnyQuery::Diff { task, path: None, offset: 0, limit: limits::DIFF_BYTES, only_new }).await?;
+        link.query(link::DiffQuery { task, path: None, offset: 0, limit: limits::DIFF_BYTES, only_new }).await?;
     if page.next_offset.is_some() {
         return Err(Refusal::invalid("they are over 32 MiB").with_advice("read the branch with git"));
     }

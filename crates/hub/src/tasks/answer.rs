@@ -156,8 +156,7 @@ async fn answer(
     };
     let sent = call.submit(Order::Answer { question: id, reply }, key, route).await?;
 
-    let QuestionStatus::Answered { send: first, choice } = call.question(id, Some(&machine)).await?.value.standing
-    else {
+    let QuestionStatus::Answered { send: first, choice } = call.question(id, Some(&machine)).await?.value.status else {
         return Ok(Answered {
             outcome: AnswerOutcome::Queued,
             repeat: sent.repeat,

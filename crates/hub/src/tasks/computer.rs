@@ -1,11 +1,8 @@
 //! The `computer__*` tools: an app drives a computer itself. The machine decides which it may reach.
 
+use tieline_core::{link::{ComputerToolQuery, AnyQuery, ComputerTarget}, Name, Reader, Refusal, Scope, TaskOrRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tieline_core::{
-    Name, Reader, Refusal, Scope, TaskOrRequest,
-    link::{AnyQuery, ComputerTarget},
-};
 
 use crate::{
     operation::{Call, Effect, Operation},
@@ -47,7 +44,7 @@ impl Operation for UseComputer {
         let holder = call.caller.name.to_string();
         let tool = self.tool.to_string();
         let mut result: Value =
-            link.query(AnyQuery::Tool { computer, holder, tool, arguments: self.arguments }).await?;
+            link.query(ComputerToolQuery { computer, holder, tool, arguments: self.arguments }).await?;
         for block in result.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
             if let Some(Value::String(text)) = block.get_mut("text") {
                 call.hub.settings.masker.mask_in_place(text);

@@ -1,11 +1,8 @@
 //! `bridge__host_diff`.
 
+use tieline_core::{link::{DiffQuery, AnyQuery, DiffPage}, Name, Reader, Refusal, Scope, TaskOrRequest, limits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{
-    Name, Reader, Refusal, Scope, TaskOrRequest, limits,
-    link::{AnyQuery, DiffPage},
-};
 
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration},
@@ -50,7 +47,7 @@ impl Operation for Diff {
                 .with_advice("status lists the changed files")
         })?;
         let limit = call.reader.pick(limits::RESULT_BYTES, TERMINAL_PART_BYTES);
-        let query = AnyQuery::Diff {
+        let query = DiffQuery {
             task: task.value.id,
             path: self.path,
             offset: self.offset.unwrap_or(0),

@@ -1,11 +1,8 @@
 //! The owner's landing, and `bridge__host_land`, which only asks for one.
 
+use tieline_core::{link::{LandQuery, LandingOutcomeQuery, AnyQuery}, LandingApproval, LandingOutcome, Name, Order, QuestionId, Reader, Refusal, RefusalCode, Scope, TaskId, TaskOrRequest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{
-    LandingApproval, LandingOutcome, Name, Order, QuestionId, Reader, Refusal, RefusalCode, Scope, TaskId,
-    TaskOrRequest, link::AnyQuery,
-};
 
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration},
@@ -38,7 +35,7 @@ impl Operation for Land {
         let machine = call.task(self.task, self.machine.as_ref()).await?.machine;
         let offline = || Refusal::unavailable(format!("{machine} is offline, so nothing was landed"));
         let link = call.link(&machine).await?.ok_or_else(offline)?;
-        link.query(AnyQuery::Land {
+        link.query(LandQuery {
             task: self.task,
             landing: LandingApproval { commit: self.commit, pull_request: self.pull_request, message: self.message },
         })
@@ -51,7 +48,7 @@ impl Call {
     /// refusal.
     pub(super) async fn landing_outcome(&self, machine: &Name, task: TaskId) -> Result<String, Refusal> {
         let outcome = match self.link(machine).await? {
-            Some(link) => link.query(AnyQuery::LandingOutcome { task }).await,
+            Some(link) => link.query(LandingOutcomeQuery { task }).await,
             None => Ok(LandingOutcome::Queued),
         };
         let outcome = match outcome {

@@ -1,14 +1,11 @@
 //! `bridge__machines`.
 
+use tieline_core::{link::{ProfileQuery, AnyQuery, MachineProfile, SupervisorProfile}, Name, Reader, Refusal, Scope};
 use std::{fmt::Write, time::Duration};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{
-    Name, Reader, Refusal, Scope,
-    link::{AnyQuery, MachineProfile, SupervisorProfile},
-};
 use tieline_store::hub::Machine;
 
 use super::supervisors;
@@ -75,7 +72,7 @@ pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machi
     let Ok(Some(link)) = call.link(&name).await else {
         return MachineView { name, online: false, last_seen: seen, trouble: None, profile };
     };
-    let fresh = tokio::time::timeout(PROFILE_TIMEOUT, link.query(AnyQuery::Profile)).await;
+    let fresh = tokio::time::timeout(PROFILE_TIMEOUT, link.query(ProfileQuery {})).await;
     let trouble = link.trouble.or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.words(call.reader)));
     let profile = fresh.ok().and_then(Result::ok).unwrap_or(profile);
     MachineView { name, online: true, last_seen: Timestamp::now(), trouble, profile }
@@ -113,7 +110,7 @@ impl Operation for Presence {
         if self.has_new_settings
             && let Some(link) = call.link(&name).await?
         {
-            let profile = link.query(AnyQuery::Profile).await?;
+            let profile = link.query(ProfileQuery {}).await?;
             call.hub.store.see_machine(call.caller.account, &name, &profile, Timestamp::now()).await?;
         }
         // A host's first message on a new link wakes this waiter.

@@ -1,6 +1,6 @@
 //! Brings an update up to date, since it may be read long after its event: it must never ask for what has been done.
 
-use tieline_core::{Choice, Event, EventKind, QuestionKind, QuestionStatus, Refusal, Task, TaskState};
+use tieline_core::{Choice, Event, EventKind, LandedIn, QuestionKind, QuestionStatus, Refusal, Task, TaskState};
 use tieline_store::hub::Mirrored;
 
 use super::view::{REVIEW_IT, Settled, Update};
@@ -10,13 +10,13 @@ impl Call {
     /// An event as an update, by how its question or its task stands now. `budget` is as for [`Update::new`].
     pub(super) async fn update(&self, row: Mirrored<Event>, budget: usize) -> Result<Update, Refusal> {
         let (store, account) = (&self.hub.store, self.caller.account);
-        let asked = row.value.question.clone().filter(|_| row.value.kind == EventKind::Question);
+        let asked = row.value.question.clone().filter(|_| row.value.kind() == EventKind::Question);
         let mut update = Update::new(&self.hub, row, budget);
         if let Some(asked) = asked {
             let mut found = store.questions_by_id(account, asked.id).await?.into_iter();
             // A machine whose ids have started over may have another question by this id.
             let same = found.find(|it| it.machine == update.machine && it.value.asked == asked.asked);
-            update.settled = Some(match same.map(|question| question.value.standing) {
+            update.settled = Some(match same.map(|question| question.value.status) {
                 Some(QuestionStatus::Open) => return Ok(update),
                 Some(QuestionStatus::Answered { .. }) if asked.kind != QuestionKind::Permission => Settled::Answered,
                 Some(QuestionStatus::Answered { choice, .. }) if choice.as_deref() == Some(Choice::DENY) => {
@@ -54,10 +54,10 @@ fn next_step(task: &Task, commit: &str) -> Option<String> {
         None => format!("It has gone on since this result, and is now {}.", task.state),
         Some(work) if work.is_landing => "It is landing now.".into(),
         Some(work) if work.files == 0 => return None,
-        Some(work) => match (work.landed_on(), &work.landed) {
-            (Some(branch), _) => format!("It has landed on {branch}."),
-            (None, Some(address)) => format!("It is in the pull request {address}."),
-            (None, None) => REVIEW_IT.into(),
+        Some(work) => match &work.landed {
+            Some(LandedIn::Branch(branch)) => format!("It has landed on {branch}."),
+            Some(LandedIn::PullRequest { url }) => format!("It is in the pull request {url}."),
+            None => REVIEW_IT.into(),
         },
     })
 }

@@ -65,7 +65,7 @@ async fn is_superseded_on_machine(tx: &mut SendTx<'_>, order: &Order, earlier: &
 
 /// Whether `event` is the machine's own record of `send`.
 fn is_record_of(event: &Event, send: &SendRecord) -> bool {
-    match &event.logged {
+    match event.work_log_reference() {
         Some(entry) => Some(entry.id) == send.receipt.event,
         None => event.receipt.as_ref().is_some_and(|receipt| receipt.send == send.receipt.send),
     }

@@ -1,12 +1,9 @@
 //! `bridge__host_status`.
 
+use tieline_core::{SeenToolCalls, ToolCall, CompletedWork, Event, EventKind, Evidence, Name, PullRequest, Reader, Refusal, Scope, SendId, Task, TaskOrRequest, TaskState, limits, text};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{
-    CompletedWork, Event, EventKind, Evidence, Name, PullRequest, Reader, Refusal, Scope, SendId, Task, TaskOrRequest,
-    TaskState, limits, text,
-};
 use tieline_store::hub::{Machine, Mirrored};
 
 use super::{
@@ -149,24 +146,35 @@ async fn one(call: &Call, task: Mirrored<Task>, before: i64) -> Result<Report, R
         let open = store.open_questions(account, Some(&machine), Some(id), 0, ROWS).await?.pop();
         view.question = open.map(|question| OpenQuestion::new(&call.hub, question, budget));
     } else {
-        let endings = [EventKind::Completed, EventKind::Failed, EventKind::Cancelled];
-        let ending = store.task_events_before(account, (&machine, id), &endings, i64::MAX, 1).await?.pop();
+        let ending = store.task_events_before(account, (&machine, id), &EventKind::ENDINGS, i64::MAX, 1).await?.pop();
         view.evidence = ending.and_then(|ending| Update::new(&call.hub, ending, budget).evidence);
     }
 
-    let kinds: Vec<_> = EventKind::shown().collect();
+    let kinds: Vec<_> = EventKind::shown().filter(|kind| *kind != EventKind::Thought).collect();
     let rows = store.task_events_before(account, (&machine, id), &kinds, before, EVENTS + 1).await?;
     let mut updates = Vec::new();
     for row in rows {
-        updates.push((row.seq, call.update(row, budget * 3 / 4).await?));
+        let seq = row.seq;
+        let mut update = call.update(row, budget * 3 / 4).await?;
+        // A status says what happened. What a call printed is in the task's updates, and in the event read whole.
+        if let Some(tool) = &mut update.tool {
+            tool.output = None;
+            tool.diff = None;
+        }
+        updates.push((seq, update));
     }
     let mut page = results::fill(updates, EVENTS, results::json_size(&view));
+    let mut calls = SeenToolCalls::default();
+    page.items.retain(|update| calls.is_first(update.tool.as_ref()));
     page.items.reverse();
     Ok(Report { task: Some(view), events: Some(page.items), cursor: page.next, ..Report::default() })
 }
 
 fn whole_text(event: &Event) -> String {
-    let Some(evidence) = &event.evidence else { return event.words().into() };
+    if let Some(ToolCall { output, diff, .. }) = event.tool_call() {
+        return output.iter().chain(diff).fold(event.words().into(), |all, detail| format!("{all}\n\n{detail}"));
+    }
+    let Some(evidence) = event.evidence() else { return event.words().into() };
     let check = evidence.check.as_ref().map(|check| format!("\n\nOutput of {}:\n{}", check.command, check.output));
     let attached: String =
         evidence.attachments.iter().map(|it| format!("\nAttached: {}", attachment::describe(it))).collect();
@@ -174,7 +182,7 @@ fn whole_text(event: &Event) -> String {
     let files = evidence.files.iter().cloned().chain(more).collect::<Vec<_>>().join("\n");
     let message =
         evidence.message.as_ref().map(|message| format!("\n\nCommit message:\n{message}")).unwrap_or_default();
-    format!("{}{attached}{message}\n\nChanged files:\n{files}{}", event.text, check.unwrap_or_default())
+    format!("{}{attached}{message}\n\nChanged files:\n{files}{}", event.words(), check.unwrap_or_default())
 }
 
 impl TaskView {

@@ -141,7 +141,7 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
 
 /// An event as an update, and with the last ending of a race its comparison.
 async fn tell(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
-    let is_ending = matches!(row.value.kind, EventKind::Completed | EventKind::Failed | EventKind::Cancelled);
+    let is_ending = matches!(row.value.kind(), EventKind::Completed | EventKind::Failed | EventKind::Cancelled);
     let Some(task) = row.value.task.as_ref().filter(|task| is_ending && !task.race.is_empty()) else {
         return call.update(row, 8000).await;
     };

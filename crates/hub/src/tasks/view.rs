@@ -1,14 +1,11 @@
 //! Events as callers see them: cut to size, and put into words.
 
+use tieline_core::{ToolCall, Attachment, Choice, Event, EventKind, Evidence, Name, Question, QuestionId, QuestionKind, QuestionSource, Reader, TaskId, TaskState, text};
 use std::fmt::Write;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{
-    Attachment, Choice, Event, EventKind, Evidence, Name, Question, QuestionId, QuestionKind, QuestionSource, Reader,
-    TaskId, TaskState, text,
-};
 use tieline_store::hub::Mirrored;
 
 use super::{
@@ -28,7 +25,7 @@ const PASSED_CHECK_BYTES: usize = 400;
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Update {
     /// question, completed, failed, cancelled, progress or notice; in a task's history also requested, followup,
-    /// answered, withdrawn, step, message, tool, plan, attached, check, context, landed and discarded.
+    /// answered, withdrawn, step, message, thought, tool, plan, attached, check, context, landed and discarded.
     #[schemars(with = "String")]
     pub kind: EventKind,
     /// The work log's own kind for it, on a machine with an outside supervisor.
@@ -69,6 +66,9 @@ pub struct Update {
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attachment: Option<Attachment>,
+    /// With the kind tool: the call. A call that ends after its first update has a second one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<ToolCall>,
     /// With the last ending of a race: every attempt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
@@ -104,24 +104,31 @@ impl Update {
     /// `budget` bounds the text; the files and the check's output get a share of the same size between them.
     pub(crate) fn new(hub: &Hub, mirrored: Mirrored<Event>, budget: usize) -> Self {
         let Mirrored { machine, value: event, .. } = mirrored;
-        let text = text::head(event.words(), budget).to_owned();
-        let mut cut = text.len() < event.words().len();
-        let (number, logged) = (event.number(), event.logged.as_ref());
+        let words = event.words();
+        let text = text::head(&words, budget).to_owned();
+        let mut cut = text.len() < words.len();
+        let tool = event.tool_call().cloned().map(|mut call| {
+            call.title = text::shorten(&call.title, 200).into();
+            call.shorten(budget / 4);
+            call
+        });
+        let (number, logged) = (event.number(), event.work_log_reference());
         let short = |words: &Option<String>| words.as_ref().map(|words| text::shorten(words, budget / 4).into());
         let counts = |evidence: &Evidence| (evidence.files.len(), evidence.attachments.len());
-        let (is_text_whole, whole_counts) = (!cut, event.evidence.as_ref().map(counts));
-        let evidence = event.evidence.map(|evidence| fit(evidence, budget, &mut cut));
+        let (is_text_whole, whole_counts) = (!cut, event.evidence().map(counts));
+        let evidence = event.evidence().cloned().map(|evidence| fit(evidence, budget, &mut cut));
         let has_passed =
             evidence.as_ref().and_then(|evidence| evidence.check.as_ref()).is_some_and(|check| check.passed);
-        let asked = event.question.as_ref().filter(|_| event.kind == EventKind::Question);
+        let asked = event.question.as_ref().filter(|_| event.kind() == EventKind::Question);
         Self {
-            kind: event.kind,
+            kind: event.kind(),
             task: event.task.as_ref().map(|task| task.id),
             state: event.task.as_ref().map(|task| task.state),
             link: asked.and_then(|question| desktop_link(hub, &machine, question)),
             approve_at: asked.and_then(|question| approval_link(hub, &machine, question)),
             lacks_nothing_of_note: has_passed && is_text_whole && whole_counts == evidence.as_ref().map(counts),
-            attachment: event.attachment,
+            attachment: event.attachment().cloned(),
+            tool,
             settled: None,
             next: None,
             attempts: Vec::new(),

@@ -23,8 +23,11 @@ use crate::{
     db::{Columns, Db, Tx, to_json},
 };
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("../../migrations/host/0001_first.sql"), include_str!("../../migrations/host/0002_supervisors.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/host/0001_first.sql"),
+    include_str!("../../migrations/host/0002_supervisors.sql"),
+    include_str!("../../migrations/host/0003_typed_events.sql"),
+];
 const EVENTS: &str = "events";
 const SETTINGS: &str = "settings";
 const SHELVES: &str = "shelves";

@@ -210,7 +210,7 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
     let row = |sql: &'static str, id: i64| sqlx::query(sql).bind(account.0).bind(machine.as_str()).bind(id).bind(seq);
     let notice = sends::late_refusal(tx, account, event, now).await?;
     let (receipt, event) = (&event.receipt, notice.as_ref().unwrap_or(event));
-    if event.kind == EventKind::Reset {
+    if event.kind() == EventKind::Reset {
         return start_over(tx, account, machine).await;
     }
     if let Some(task) = &event.task {
@@ -231,10 +231,11 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
         let query = row(upsert, question.id.0).bind(question.task.0).bind(i64::from(question.is_open()));
         query.bind(to_json(question)).execute(tx.sql()).await?;
     }
-    if event.kind != EventKind::Sync && !is_told(tx, account, machine, event).await? {
+    if event.kind() != EventKind::Sync && !is_told(tx, account, machine, event).await? {
         let insert = "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc, number)
                       VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
-        let query = row(insert, event.id).bind(event.task.as_ref().map(|task| task.id.0)).bind(event.kind.to_string());
+        let query =
+            row(insert, event.id).bind(event.task.as_ref().map(|task| task.id.0)).bind(event.kind().to_string());
         query.bind(now.as_millisecond()).bind(to_json(event)).bind(event.number()).execute(tx.sql()).await?;
     }
     if let Some(receipt) = receipt {
@@ -245,7 +246,7 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
 
 /// Whether this entry of a work log came before. A host whose ledger was restored reads its log again from further back.
 async fn is_told(tx: &mut Tx, account: AccountId, machine: &Name, event: &Event) -> Result<bool> {
-    let Some(logged) = &event.logged else { return Ok(false) };
+    let Some(logged) = event.work_log_reference() else { return Ok(false) };
     let query = sqlx::query("SELECT seq, machine, doc FROM events WHERE account = $1 AND number = $2 AND machine = $3");
     let earlier =
         read_all::<Event>(query.bind(account.0).bind(logged.id).bind(machine.as_str()).fetch_all(tx.sql()).await?)?;

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{
-    AccountId, Event, EventKind, IdempotencyKey, Name, Order, Receipt, SendId, SendState, Sender, TRAIL, TaskId,
-    WorkLogReference, limits,
+    AccountId, Event, EventBody, EventKind, IdempotencyKey, Name, Order, Receipt, SendId, SendState, Sender, TRAIL,
+    TaskId, limits,
 };
 
 use super::{Credential, HubStore, events_topic, mirror::kind_list, outbox_topic, quotas, reserve};
@@ -71,10 +71,10 @@ pub(super) async fn late_refusal(
         "SELECT ledger_only FROM sends WHERE account = $1 AND id = $2 AND outgoing IS NOT NULL AND (was_held = 1 OR created_at < $3)",
     );
     let query = query.bind(account.0).bind(send.as_str()).bind((now - limits::CONFIRMATION).as_millisecond());
-    Ok(query.fetch_optional(tx.sql()).await?.map(|ledger_only: i64| Event {
-        logged: (ledger_only == 1).then(|| WorkLogReference { kind: "refused".into(), ..WorkLogReference::default() }),
-        ..Event::new(event.id, event.at, EventKind::Notice, format!("refused {send}, which was queued: {refusal}."))
-    }))
+    let Some(ledger_only): Option<i64> = query.fetch_optional(tx.sql()).await? else { return Ok(None) };
+    let words = format!("refused {send}, which was queued: {refusal}.");
+    let body = if ledger_only == 1 { EventBody::work_log_notice("refused", words) } else { EventBody::notice(words) };
+    Ok(Some(Event::new(event.id, event.at, body)))
 }
 
 fn read(row: &AnyRow) -> Result<SendRecord> {
@@ -167,7 +167,7 @@ impl SendTx<'_> {
         let send = SendRecord {
             seq: self.seq,
             machine: machine.clone(),
-            kind: order.kind().into(),
+            kind: order.kind().to_string(),
             key: key.map(IdempotencyKey::to_string),
             fingerprint: order.fingerprint(),
             created: self.now,

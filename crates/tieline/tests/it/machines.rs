@@ -349,16 +349,24 @@ async fn an_older_host_gets_only_what_it_knows_and_a_late_greeting_displaces_nob
     assert_eq!(stalled.greet(1).await, Value::Null);
 
     let (at, id) = ("2026-01-01T00:00:00Z", "hr_0000");
-    let task = json!({ "id": "T-001", "state": "running", "title": "Old", "request": id, "repo": "", "project": "", "priority": "normal", "created": at, "updated": at });
-    old.say(json!({ "type": "from_the_future" })).await;
+    let mut task = json!({ "id": "T-001", "state": "running", "title": "Old", "request": id, "repo": "", "project": "", "priority": "normal", "created": at, "updated": at });
     old.say(json!({ "type": "events", "events": [{ "id": 1, "at": at, "kind": "progress", "text": "Hello", "task": task }] })).await;
-    app.clone().next("T-001", "progress").await;
-    assert_has!(app.refused("host_delivered", json!({ "events": [1], "machine": "old" })).await, "too old for that");
-    let context = crate::supervisors::call_hook(&site, "?task=T-001", "A comment").await;
+    assert_eq!(app.clone().next("T-001", "progress").await["text"], "Hello");
+    assert_has!(app.refused("host_diff", json!({ "task": "T-001", "only_new": true })).await, "too old to show only");
+    assert_has!(app.refused("host_discard", json!({ "task": "T-001" })).await, "too old to discard a task; upgrade it");
+
+    // What a newer host may say does not end the link either.
+    task["state"] = "from_the_future".into();
+    old.say(json!({ "type": "from_the_future" })).await;
+    old.say(json!({ "type": "trouble", "message": { "from": "the future" } })).await;
+    let event =
+        json!({ "id": 2, "at": at, "kind": "notice", "type": "from_the_future", "text": "is away", "task": task });
+    old.say(json!({ "type": "events", "events": [event] })).await;
+    let notice = app.clone().next("T-001", "notice").await;
+    assert_eq!([&notice["text"], &notice["state"]], ["is away", "running"]);
     let asking =
         tokio::spawn(async move { app.call("host_followup", json!({ "task": "T-001", "text": "More" })).await });
     assert_eq!(old.hear().await["order"]["kind"], "followup");
-    assert!(text(&context["context"]).starts_with("hc_"));
     asking.abort();
 }
 

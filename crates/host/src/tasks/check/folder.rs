@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tieline_core::{EventKind, text};
+use tieline_core::{EventBody, text};
 
 use super::verdict::{self, Verdict};
 use crate::{
@@ -130,7 +130,7 @@ impl Runner {
         let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
         if let Some(command) = place.rules.setup() {
             let words = format!("is running the setup for the check of {}: {command}", text::head(commit, 10));
-            place.host.note(place.task, EventKind::Step, words).await?;
+            place.host.note(place.task, EventBody::step(words)).await?;
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
             let ran = self.shell(place, Folder::Check, command, "The setup", sandbox).await?;
             if let Some(marked) = marked {
@@ -160,7 +160,7 @@ impl Runner {
             _turn = workshop.shared_network.try_lock().ok();
             if _turn.is_none() {
                 let words = "is waiting for another task's check, since they share the machine's ports";
-                place.host.note(place.task, EventKind::Step, words).await?;
+                place.host.note(place.task, EventBody::step(words)).await?;
                 _turn = Some(workshop.shared_network.lock().await);
             }
         }

@@ -3,7 +3,7 @@
 //! A hook runs the project's own tools, which a worker can change. So it runs where the check does, in the sandbox.
 
 use anyhow::Result;
-use tieline_core::{CheckRun, EventKind, text};
+use tieline_core::{CheckRun, EventBody, text};
 
 use crate::{
     git::{Hook, Hooks, Includes, name_list, tidy_message},
@@ -46,7 +46,7 @@ impl Runner {
         (base, commit): (&str, &str),
         history: &mut NewHistory,
     ) -> Result<Option<HookFailure>> {
-        place.host.note(place.task, EventKind::Step, "is running your commit hooks").await?;
+        place.host.note(place.task, EventBody::step("is running your commit hooks")).await?;
         // A hook may well do without what a failed setup left undone.
         Box::pin(self.prepare_check_folder(place, &Includes::of(&place.source).await?, base, commit)).await?;
         let repo = place.repo(Folder::Check)?;

@@ -8,7 +8,9 @@ mod verdict;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tieline_core::{CheckRun, CompletedWork, EventKind, Evidence, TaskState, TaskTransition, text};
+use tieline_core::{
+    CheckRetry, CheckRun, CompletedWork, CompletionCaveat, EventBody, Evidence, TaskState, TaskTransition,
+};
 use tieline_store::host::{CommitRange, LetterBody};
 
 use self::{diagnosis::Failure, hooks::HookFailure, left_out::LeftOut};
@@ -118,22 +120,32 @@ async fn return_to_worker(entry: &mut Entry, text: String) -> Result<()> {
     entry.step(TaskTransition::Start)
 }
 
+/// `how` is worded to follow "The check".
+fn failed_check(how: &str, retry: CheckRetry, detail: &str, evidence: Evidence) -> EventBody {
+    EventBody::Check {
+        problem: format!("The check {how}."),
+        retry: Some(retry),
+        detail: detail.into(),
+        evidence: Some(evidence.into()),
+    }
+}
+
 async fn object(place: &Place, mut entry: Entry, objections: &[Objection]) -> Result<()> {
     entry.record.failed_checks += 1;
     let (tries, retries) = (entry.record.failed_checks, place.rules.check_retries());
     let reasons = objections.iter().map(Objection::to_string).collect::<Vec<_>>().join("\n");
     if tries <= retries {
         return_to_worker(&mut entry, prompts::cannot_be_committed(&reasons)).await?;
-        let words =
-            format!("The work cannot be committed, and goes back to the worker ({tries} of {retries}). {reasons}");
-        entry.emit(EventKind::Check, words).await?;
+        let retry = Some(CheckRetry { number: tries, limit: retries });
+        let problem = "The work cannot be committed.".into();
+        entry.emit(EventBody::Check { problem, retry, detail: reasons, evidence: None }).await?;
     } else {
         let words = format!(
             "The work cannot be committed. {reasons}\nIt is kept in {}, and a follow-up on {} carries on.",
             place.folder(Folder::Work).display(),
             place.task
         );
-        entry.end(TaskTransition::Fail, EventKind::Failed, words, |_| {}).await?;
+        entry.end(TaskTransition::Fail, EventBody::failed(words, None)).await?;
     }
     entry.commit().await
 }
@@ -144,8 +156,7 @@ async fn refuse_for_hook(place: &Place, mut entry: Entry, mut evidence: Evidence
     evidence.check = Some(failure.as_check_run());
     if failure.advice.is_none() && tries <= retries {
         return_to_worker(&mut entry, prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
-        let words = format!("The check {how}. It goes back to the worker ({tries} of {retries}).");
-        entry.emit_with(EventKind::Check, words, |event| event.evidence = Some(evidence)).await?;
+        entry.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, "", evidence)).await?;
     } else {
         let usual = format!("If the hook is at fault, `{} --hooks off` goes without it.", place.allow_command());
         let (advice, task) = (failure.advice.as_ref().unwrap_or(&usual), place.task);
@@ -153,7 +164,7 @@ async fn refuse_for_hook(place: &Place, mut entry: Entry, mut evidence: Evidence
             "The check {how}. {advice}\nThe work is kept on its branch. A follow-up on {task} carries on, and `tieline host \
              check {task}` checks it again."
         );
-        entry.end(TaskTransition::Fail, EventKind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+        entry.end(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
     }
     entry.commit().await
 }
@@ -166,7 +177,7 @@ async fn give_to_owner(mut entry: Entry, evidence: Evidence, failure: &Failure, 
         failure.about_base(),
         entry.id()
     );
-    entry.end(TaskTransition::Fail, EventKind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+    entry.end(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
     entry.commit().await
 }
 
@@ -187,8 +198,7 @@ async fn send_back(
         if !left_out.is_empty() {
             entry.record.told_of_left_out = Some((Timestamp::now(), left_out.to_string()));
         }
-        let words = format!("The check {how}. It goes back to the worker ({tries} of {retries}). {about_base}");
-        entry.emit_with(EventKind::Check, words, |event| event.evidence = Some(evidence)).await?;
+        entry.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, about_base, evidence)).await?;
     } else {
         let mut words = format!(
             "The check did not pass in {tries} {}: it {how}. {about_base}",
@@ -198,7 +208,7 @@ async fn send_back(
         words.extend(failure.verdict.refusals.iter().map(|advice| format!(" {advice}")));
         words.extend(failure.hint_on_network(place));
         words += &format!(" The work is kept on its branch, and a follow-up on {} carries on.", place.task);
-        entry.end(TaskTransition::Fail, EventKind::Failed, words, |event| event.evidence = Some(evidence)).await?;
+        entry.end(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
     }
     entry.commit().await
 }
@@ -210,11 +220,11 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
         let is_news = |(time, told): &(Timestamp, String)| *told != names && entry.record.user_spoke_at > Some(*time);
         if !is_plan && entry.record.told_of_left_out.as_ref().is_none_or(is_news) {
             return_to_worker(&mut entry, prompts::left_out(&names)).await?;
-            entry.emit(EventKind::Step, format!("asks the worker about what is not in the commit: {names}")).await?;
+            entry.emit(EventBody::step(format!("asks the worker about what is not in the commit: {names}"))).await?;
             entry.record.told_of_left_out = Some((Timestamp::now(), names));
             return entry.commit().await;
         }
-        entry.emit(EventKind::Notice, format!("leaves out of its commit: {names}")).await?;
+        entry.emit(EventBody::notice(format!("leaves out of its commit: {names}"))).await?;
     }
 
     let (record, commit) = (&mut entry.record, evidence.commit.clone());
@@ -231,20 +241,16 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
         base,
     });
     record.attachments.clear();
-    let remark = match (evidence.files.is_empty(), &evidence.check) {
-        (true, _) => text::NO_CHANGES_REMARK,
-        (false, None) => text::UNCHECKED_REMARK,
-        (false, Some(_)) => "",
-    };
-    let summary = if remark.is_empty() {
-        record.summary.clone()
+    let summary = record.summary.clone();
+    let caveat = if evidence.files.is_empty() {
+        Some(CompletionCaveat::NoFilesChanged)
     } else {
-        format!("{}\n{remark}", record.summary).trim_start().into()
+        evidence.check.is_none().then_some(CompletionCaveat::Unchecked)
     };
 
     if let Some(file) = evidence.files.first() {
         shelves::watch_for_merge(&mut entry, file).await?;
     }
-    entry.end(TaskTransition::Pass, EventKind::Completed, summary, |event| event.evidence = Some(evidence)).await?;
+    entry.end(TaskTransition::Pass, EventBody::Completed { summary, caveat, evidence: Some(evidence.into()) }).await?;
     entry.commit().await
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tieline_core::{EventKind, text};
+use tieline_core::{EventBody, text};
 use tieline_store::host::PromptSubject;
 
 use crate::{
@@ -88,13 +88,13 @@ impl Runner {
             if commit != base {
                 let words =
                     format!("has had these very files checked, so that verdict stands for {}", text::head(commit, 10));
-                host.note(task, EventKind::Step, words).await?;
+                host.note(task, EventBody::step(words)).await?;
             }
             return Ok((verdict, true));
         }
 
         let what = if commit == base { "the check on the commit that it started from" } else { "the check" };
-        host.note(task, EventKind::Step, format!("is running {what}: {}", rules.check().unwrap_or_default())).await?;
+        host.note(task, EventBody::step(format!("is running {what}: {}", rules.check().unwrap_or_default()))).await?;
         let mut verdict = Box::pin(self.run_check(place, &includes, base, commit)).await?;
         host.masker.mask_in_place(&mut verdict.output);
         layout::save_json(&file, &verdict)?;

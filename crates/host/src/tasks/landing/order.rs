@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{CompletedWork, EventKind, LandingApproval, LandingOutcome, Refusal, TaskId, TaskState};
+use tieline_core::{CompletedWork, EventBody, LandingApproval, LandingOutcome, Refusal, TaskId, TaskState};
 use tieline_store::host::{Kept, TaskRecord};
 
 use crate::{
@@ -173,7 +173,7 @@ pub(in crate::tasks) async fn place_order(entry: &mut Entry, policy: &Policy, re
     // Whoever asks again after a failure may have mended something that is in no commit.
     entry.record.user_spoke_at = Some(Timestamp::now());
     set_is_landing(entry, true);
-    entry.emit(EventKind::Step, words).await
+    entry.emit(EventBody::step(words)).await
 }
 
 /// Returns whether there was an order that could still be withdrawn.
@@ -184,7 +184,7 @@ pub(in crate::tasks) async fn withdraw(entry: &mut Entry, why: &str) -> Result<b
     }
     let words = format!("did not land, because {why}");
     close_order(entry, Err(format!("{} {words}", entry.id()))).await?;
-    entry.emit(EventKind::Notice, words).await.map(|()| true)
+    entry.emit(EventBody::notice(words)).await.map(|()| true)
 }
 
 pub(super) async fn close_order(entry: &mut Entry, outcome: Result<LandingOutcome, String>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Records how an order has ended. The order's removal and all that follows from it are one transaction.
 
 use anyhow::Result;
-use tieline_core::{EventKind, LandingOutcome, PullRequest, PullRequestState, TaskState, TaskTransition};
+use tieline_core::{EventBody, LandedIn, LandingOutcome, PullRequest, PullRequestState, TaskState, TaskTransition};
 use tieline_store::host::{CommitRange, LandedCommits, LetterBody, Rebase};
 
 use super::order::{LandingKind, LandingOrder, Stage, close_order};
@@ -99,7 +99,7 @@ async fn refuse(entry: &mut Entry, order: &LandingOrder, reason: &str, effect: &
     };
     let words = format!("{what}{effect}: {reason}");
     close_order(entry, Err(format!("{} {words}", order.task))).await?;
-    entry.emit(EventKind::Notice, words).await
+    entry.emit(EventBody::notice(words)).await
 }
 
 async fn record(entry: &mut Entry, order: &LandingOrder, outcome: Outcome) -> Result<()> {
@@ -113,8 +113,7 @@ async fn record(entry: &mut Entry, order: &LandingOrder, outcome: Outcome) -> Re
         Outcome::Pushed { remote, branch } => LandingOutcome::Pushed { remote: remote.clone(), branch: branch.clone() },
         Outcome::SentBack { why, .. } => why.clone(),
     };
-    let words = told.to_string();
-    close_order(entry, Ok(told)).await?;
+    close_order(entry, Ok(told.clone())).await?;
     match outcome {
         Outcome::Landed(range) => {
             if let Some(range) = range {
@@ -122,27 +121,27 @@ async fn record(entry: &mut Entry, order: &LandingOrder, outcome: Outcome) -> Re
                 // The owner may have taken an earlier landing of the same work off the branch.
                 entry.record.task.work.iter_mut().for_each(|work| work.landed = None);
             }
-            return endings::mark_landed(entry, &order.commit, &branch, words).await;
+            return endings::mark_landed(entry, &order.commit, &branch, told).await;
         }
         Outcome::Reverted { restored, .. } => {
             return_to_review(entry, restored);
-            entry.emit(EventKind::Notice, words).await?;
+            entry.emit(EventBody::Landing { outcome: told }).await?;
             shelves::ask_for_upkeep(entry).await?;
         }
         Outcome::PullRequest { url } => {
             if let Some(work) = &mut entry.record.task.work {
-                work.landed = (work.commit == order.commit).then(|| url.clone());
+                work.landed = (work.commit == order.commit).then(|| LandedIn::PullRequest { url: url.clone() });
                 work.pull_request = Some(PullRequest { url, state: PullRequestState::Open });
             }
             entry.record.reviewed = None;
-            entry.emit(EventKind::Landed, words).await?;
+            entry.emit(EventBody::Landing { outcome: told }).await?;
             shelves::ask_for_upkeep(entry).await?;
         }
-        Outcome::Pushed { .. } => entry.emit(EventKind::Notice, words).await?,
+        Outcome::Pushed { .. } => entry.emit(EventBody::Landing { outcome: told }).await?,
         Outcome::SentBack { onto, prompt, message, .. } => {
             entry.record.commit_message = Some(message);
             send_back(entry, order, onto, prompt).await?;
-            entry.emit(EventKind::Notice, words).await?;
+            entry.emit(EventBody::Landing { outcome: told }).await?;
         }
     }
     entry.withdraw(|open| open.question.landing.is_some(), "The owner has decided.").await.map(drop)

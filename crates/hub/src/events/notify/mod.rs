@@ -54,11 +54,12 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
         .events_after(id.account, &EventFilter { kinds: &KINDS, machine: None, task: None }, told.cursor, 1)
         .await?;
     let Some(Mirrored { seq, machine, value: event }) = next.into_iter().next() else { return Ok(Next::Rest(None)) };
-    let is_question = event.kind == EventKind::Question;
+    let is_question = event.kind() == EventKind::Question;
     // A ledger's team tells the user on a channel of its own.
-    let is_ledgers = event.logged.is_some_and(|logged| logged.is_ledger);
+    let is_ledgers = event.work_log_reference().is_some_and(|logged| logged.is_ledger);
     let task = event
         .task
+        .as_ref()
         .filter(|_| !is_ledgers)
         .map(|task| task.id)
         .filter(|task| is_question || told.admits(&machine, *task, event.at));
@@ -68,10 +69,10 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<Ne
     }
 
     let Some(task) = task else { return Ok(Next::Again) };
-    let what = match event.question.filter(|_| is_question).map(|question| question.kind) {
+    let what = match event.question.as_ref().filter(|_| is_question).map(|question| question.kind) {
         Some(QuestionKind::Permission) => "asks for permission".into(),
         Some(_) => "asks a question".into(),
-        None => event.kind.to_string(),
+        None => event.kind().to_string(),
     };
     let link = hub.url_of(&task_path(&machine, task));
     let error = channel

@@ -26,7 +26,7 @@ impl MirroredRecord for Question {
 
 impl MirroredRecord for Event {
     fn is_from_work_log(&self) -> bool {
-        self.logged.is_some()
+        self.work_log_reference().is_some()
     }
 }
 

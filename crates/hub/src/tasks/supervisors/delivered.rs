@@ -1,11 +1,8 @@
 //! `bridge__host_delivered`.
 
+use tieline_core::{link::{DeliveredQuery, AnyQuery, DeliveryNote}, EventKind, Name, QuestionId, Reader, Refusal, Scope, limits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{
-    EventKind, Name, QuestionId, Reader, Refusal, Scope, limits,
-    link::{AnyQuery, DeliveryNote},
-};
 
 use super::confinement::confine;
 use crate::{
@@ -58,11 +55,7 @@ impl Operation for Delivered {
                 limits::PATH_CHARS
             )));
         }
-        if let Some(name) = &self.machine
-            && call.machine(Some(name)).await?.profile.supervisor.is_none()
-        {
-            return Err(crate::link::too_old(name));
-        }
+        
         let store = &call.hub.store;
         let account = call.caller.account;
         let machine = confine(call).await?.machine(self.machine.as_ref()).await?.name;
@@ -72,7 +65,7 @@ impl Operation for Delivered {
             let found_events = store.events_by_id(account, id.0).await?;
             let found_questions = store.questions_by_id(account, id).await?;
             let is_message = |event: &tieline_core::Event| {
-                event.logged.is_some() && matches!(event.kind, EventKind::Progress | EventKind::Notice)
+                event.work_log_reference().is_some() && matches!(event.kind(), EventKind::Progress | EventKind::Notice)
             };
             let is_teams = found_events.iter().any(|row| row.machine == machine && is_message(&row.value))
                 || found_questions.iter().any(|row| row.machine == machine && row.value.source.is_some());
@@ -87,7 +80,7 @@ impl Operation for Delivered {
         };
         let link = call.link(&machine).await?.ok_or_else(offline)?;
         let query =
-            AnyQuery::Delivered { events, app: display_name(store, &call.caller).await?, reference: self.reference };
+            DeliveredQuery { events, app: display_name(store, &call.caller).await?, reference: self.reference };
         Ok(Noted { receipts: link.query(query).await?, machine, unknown })
     }
 }

@@ -21,10 +21,10 @@ pub(crate) fn request_target(profile: &MachineProfile) -> RequestTarget {
 
 /// Returns what a machine is shown with in place of its coding agents, if tieline does not run those itself.
 pub(crate) fn outside_supervisor(profile: &MachineProfile) -> Option<&SupervisorProfile> {
-    profile.supervisor.as_ref().filter(|supervisor| supervisor.kind != SupervisorKind::Builtin)
+    Some(&profile.supervisor).filter(|supervisor| supervisor.kind != SupervisorKind::Builtin)
 }
 
 /// Whether a machine takes work without an allowed repository or a coding agent.
 pub(crate) fn needs_no_setup(profile: &MachineProfile) -> bool {
-    profile.supervisor.as_ref().is_some_and(|supervisor| supervisor.kind.keeps_a_log())
+    profile.supervisor.kind.keeps_a_log()
 }

@@ -1,0 +1,189 @@
+//! Masks and shortens the texts of an event before it is stored or sent.
+//!
+//! The patterns here name every variant and every field, with no `..` and no `_` arm. A new variant or field does not
+//! compile until this file says whether it can hold a secret.
+
+use std::borrow::Cow;
+
+use super::{Event, EventBody, PlanStep, SupervisorEntry, ToolCall, WorkLogReference};
+use crate::{
+    Attachment, CheckRun, Choice, DiffSummary, Evidence, Hint, LandingOutcome, Question, Receipt, Refusal, Task,
+    limits, mask::Masker, text,
+};
+
+/// The texts that came from a person, a worker or a repository.
+type Texts<'a> = Vec<&'a mut String>;
+
+impl Event {
+    pub fn mask(&mut self, masker: &Masker) {
+        for text in self.texts() {
+            masker.mask_in_place(text);
+        }
+    }
+
+    /// Cuts whatever has no limit of its own, so that this event fits in one message of the link. It comes after masking,
+    /// because half a secret is no longer recognised.
+    pub fn shorten(&mut self) {
+        for words in self.texts() {
+            if let Cow::Owned(shorter) = text::shorten(words, limits::EVENT_TEXT_BYTES) {
+                *words = shorter;
+            }
+        }
+        match &mut self.body {
+            EventBody::Check { evidence: Some(evidence), .. }
+            | EventBody::Completed { evidence: Some(evidence), .. }
+            | EventBody::Failed { evidence: Some(evidence), .. } => {
+                evidence.shorten_files(limits::EVENT_TEXT_BYTES);
+            }
+            EventBody::Tool { call } => call.shorten(limits::TOOL_CALL_DETAIL_BYTES),
+            _ => {}
+        }
+    }
+
+    fn texts(&mut self) -> Texts<'_> {
+        let Self { id: _, at: _, body, task, question, receipt } = self;
+        let mut texts = body_texts(body);
+        texts.extend(task.iter_mut().flat_map(task_texts));
+        texts.extend(question.iter_mut().flat_map(question_texts));
+        texts.extend(receipt.iter_mut().flat_map(receipt_texts));
+        texts
+    }
+}
+
+impl ToolCall {
+    /// Keeps about `budget` bytes each of the output's end, the diff's start and the list of files.
+    pub fn shorten(&mut self, budget: usize) {
+        self.output = self.output.as_deref().map(|output| text::tail(output, budget).into());
+        self.diff = self.diff.as_deref().map(|diff| text::head(diff, budget).into());
+        let mut spent = 0;
+        self.files.retain(|file| {
+            spent += text::json_length(file) + 3;
+            spent <= budget
+        });
+    }
+}
+
+fn body_texts(body: &mut EventBody) -> Texts<'_> {
+    match body {
+        EventBody::Requested { text }
+        | EventBody::Followup { text }
+        | EventBody::Answered { text }
+        | EventBody::Withdrawn { reason: text }
+        | EventBody::Message { text }
+        | EventBody::Thought { text }
+        | EventBody::Step { text }
+        | EventBody::Progress { text }
+        | EventBody::Notice { text }
+        | EventBody::Discarded { text }
+        | EventBody::Unknown { shown_as: _, text } => vec![text],
+        EventBody::Question | EventBody::Cancelled | EventBody::Reset | EventBody::Sync => Vec::new(),
+        EventBody::Context { hook, said } => vec![hook, said],
+        EventBody::Tool { call: ToolCall { id, title, kind: _, status: _, files, output, diff } } => {
+            [id, title].into_iter().chain(files).chain(output).chain(diff).collect()
+        }
+        EventBody::Plan { steps } => steps.iter_mut().map(|PlanStep { text, status: _ }| text).collect(),
+        EventBody::Attached { attachment } => attachment_texts(attachment),
+        EventBody::Check { problem, retry: _, detail, evidence } => {
+            [problem, detail].into_iter().chain(evidence_texts(evidence)).collect()
+        }
+        EventBody::Completed { summary: text, caveat: _, evidence } | EventBody::Failed { reason: text, evidence } => {
+            [text].into_iter().chain(evidence_texts(evidence)).collect()
+        }
+        EventBody::Landing { outcome } => landing_texts(outcome),
+        EventBody::SupervisorEntry(SupervisorEntry { shown_as: _, text, reference }) => {
+            let WorkLogReference { id: _, kind, is_ledger: _, result, pr } = reference;
+            [text, kind].into_iter().chain(result).chain(pr).collect()
+        }
+    }
+}
+
+fn landing_texts(outcome: &mut LandingOutcome) -> Texts<'_> {
+    match outcome {
+        LandingOutcome::Merged { branch, tip: _ } | LandingOutcome::Reverted { branch, tip: _ } => vec![branch],
+        LandingOutcome::PullRequest { url } => vec![url],
+        LandingOutcome::PullRequestMerged { branch, url } => vec![branch, url],
+        LandingOutcome::Pushed { remote, branch } => vec![remote, branch],
+        LandingOutcome::Conflict { branch, files } => [branch].into_iter().chain(files).collect(),
+        LandingOutcome::CheckFailed { branch, reason } => vec![branch, reason],
+        LandingOutcome::Queued => Vec::new(),
+    }
+}
+
+/// The branch, the commit and the files' names stay as they are, because the owner reviews and lands by them.
+fn evidence_texts(evidence: &mut Option<Box<Evidence>>) -> Texts<'_> {
+    let Some(evidence) = evidence.as_deref_mut() else { return Vec::new() };
+    let Evidence { branch: _, commit: _, files: _, more_files: _, check, attachments, changes, message, since_review } =
+        evidence;
+    let mut texts: Texts = message.iter_mut().collect();
+    if let Some(CheckRun { command, passed: _, output, base_passed: _ }) = check {
+        texts.extend([command, output]);
+    }
+    for DiffSummary { added: _, removed: _, diff, cut: _ } in changes.iter_mut().chain(since_review) {
+        texts.push(diff);
+    }
+    texts.extend(attachments.iter_mut().flat_map(attachment_texts));
+    texts
+}
+
+fn attachment_texts(Attachment { id: _, name, caption, media_type: _, bytes: _ }: &mut Attachment) -> Texts<'_> {
+    [name].into_iter().chain(caption).collect()
+}
+
+fn task_texts(task: &mut Task) -> Texts<'_> {
+    let Task {
+        title,
+        project,
+        repo,
+        status,
+        pause,
+        id: _,
+        state: _,
+        request: _,
+        priority: _,
+        worker: _,
+        branch: _,
+        work: _,
+        usage: _,
+        desktop: _,
+        race: _,
+        discarded: _,
+        created: _,
+        updated: _,
+    } = task;
+    [title, project, repo].into_iter().chain(status).chain(pause.as_mut().map(|pause| &mut pause.reason)).collect()
+}
+
+fn question_texts(question: &mut Question) -> Texts<'_> {
+    let Question {
+        text,
+        options,
+        id: _,
+        task: _,
+        kind: _,
+        options_only: _,
+        app_may_approve: _,
+        asked: _,
+        status: _,
+        source: _,
+        landing: _,
+        at_desktop: _,
+    } = question;
+    let mut texts = vec![text];
+    for Choice { key: _, label, detail, recommended: _ } in options {
+        texts.push(label);
+        texts.extend(detail);
+    }
+    texts
+}
+
+fn receipt_texts(Receipt { send: _, state: _, task: _, refusal, note, event: _ }: &mut Receipt) -> Texts<'_> {
+    let mut texts: Texts = note.iter_mut().collect();
+    if let Some(Refusal { code: _, message, hint }) = refusal {
+        texts.push(message);
+        if let Some(Hint { advice, command, tool: _ }) = hint.as_deref_mut() {
+            texts.push(advice);
+            texts.extend(command);
+        }
+    }
+    texts
+}

@@ -1,0 +1,153 @@
+//! Queries: what the hub asks a host and waits for. A query is safe to ask again, so it is neither stored nor repeated.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::{HostCapability, MachineProfile};
+use crate::{LandingApproval, LandingOutcome, Name, TaskId, lenient::Fallback};
+
+/// One thing that the hub can ask, with the type of its answer.
+pub trait Query: Into<AnyQuery> {
+    type Answer: Serialize + DeserializeOwned;
+
+    /// Encodes the host's answer. The link carries any answer as JSON, and this is where its type is checked.
+    fn reply(&self, answer: Self::Answer) -> Value {
+        serde_json::json!(answer)
+    }
+}
+
+/// Declares each query once: its name on the link, its arguments and its answer.
+macro_rules! queries {
+    ($($variant:ident($query:ident) -> $answer:ty;)+) => {
+        /// A query as it travels on the link.
+        #[derive(Debug, Serialize, Deserialize)]
+        #[serde(tag = "kind", rename_all = "snake_case")]
+        pub enum AnyQuery {
+            $($variant($query),)+
+            /// A query from a newer hub, which the host refuses.
+            #[serde(other)]
+            Unknown,
+        }
+
+        $(
+            impl Query for $query {
+                type Answer = $answer;
+            }
+
+            impl From<$query> for AnyQuery {
+                fn from(query: $query) -> Self {
+                    Self::$variant(query)
+                }
+            }
+        )+
+    };
+}
+
+queries! {
+    Profile(ProfileQuery) -> MachineProfile;
+    Diff(DiffQuery) -> DiffPage;
+    Land(LandQuery) -> LandingOutcome;
+    LandingOutcome(LandingOutcomeQuery) -> LandingOutcome;
+    Delivered(DeliveredQuery) -> Vec<DeliveryNote>;
+    View(ViewQuery) -> ();
+    Tool(ComputerToolQuery) -> Value;
+}
+
+impl Fallback for AnyQuery {
+    const FALLBACK: Self = Self::Unknown;
+}
+
+impl AnyQuery {
+    /// Returns what a host must be able to do, or it would refuse this query or ignore a part of it.
+    pub fn required_capability(&self) -> Option<HostCapability> {
+        match self {
+            Self::Diff(query) => query.only_new.then_some(HostCapability::DiffSinceReview),
+            Self::Land(query) => query.landing.message.is_some().then_some(HostCapability::LandingMessage),
+            Self::LandingOutcome(_) => Some(HostCapability::LandingQueue),
+            Self::Profile(_) | Self::Delivered(_) | Self::View(_) | Self::Tool(_) | Self::Unknown => None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProfileQuery {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DiffQuery {
+    pub task: TaskId,
+    pub path: Option<String>,
+    pub offset: usize,
+    pub limit: usize,
+    #[serde(default)]
+    pub only_new: bool,
+}
+
+/// The owner's own order to land. The machine stores the order, and then waits as for a [`LandingOutcomeQuery`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LandQuery {
+    pub task: TaskId,
+    pub landing: LandingApproval,
+}
+
+/// Waits a while for a task's landing to end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LandingOutcomeQuery {
+    pub task: TaskId,
+}
+
+/// Notes in the work ledger that the user was shown these entries.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeliveredQuery {
+    pub events: Vec<i64>,
+    pub app: String,
+    pub reference: Option<String>,
+}
+
+/// Has the host dial [`RELAY_PATH`](super::RELAY_PATH), and pass the messages of a task's viewer both ways.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ViewQuery {
+    pub task: TaskId,
+    pub ticket: String,
+}
+
+/// Calls one of a computer's tools. The answer is the tool's MCP result, which the hub passes on.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ComputerToolQuery {
+    pub computer: ComputerTarget,
+    pub holder: String,
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ComputerTarget {
+    Task(TaskId),
+    /// A computer that the owner shares with apps. Without a name, it is the only shared computer.
+    Shared(Option<Name>),
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeliveryNote {
+    pub event: i64,
+    /// True when the ledger already had a receipt for it.
+    pub repeat: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DiffPage {
+    /// A unified diff from where the task started to where its work stands now.
+    pub diff: String,
+    /// Pass this as `offset` for the next part. Null on the last part.
+    pub next_offset: Option<usize>,
+    /// The commit that it leads to, once the task has completed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// Set if the owner has changed the task's folder or branch since that commit. The diff does not have those changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked_changes: Option<String>,
+    /// Whether this is only what is new since the owner agreed to land the task.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_new: bool,
+}
