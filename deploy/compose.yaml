@@ -1,4 +1,4 @@
-# Two replicas behind HAProxy, on one PostgreSQL. docs/operations.md has the steps.
+# Two replicas behind HAProxy, on one PostgreSQL. docs/guides/operate-a-hub.md has the steps.
 name: tieline
 
 x-hub: &hub

@@ -95,5 +95,5 @@ test("pictures", async (t) => {
   }
   const sheet = await page.context().browser().newPage({ viewport: { width: 1240, height: 850 } });
   await sheet.setContent(`<body style="display: flex; justify-content: space-between; align-items: start; margin: 2px">${row}`);
-  await sheet.screenshot({ path: join(ROOT, "docs/dashboard.png"), omitBackground: true });
+  await sheet.screenshot({ path: join(ROOT, "docs/images/dashboard.png"), omitBackground: true });
 });

@@ -5,7 +5,7 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
 
-import schemas from "../../docs/results.json" with { type: "json" };
+import schemas from "../../docs/reference/results.json" with { type: "json" };
 
 const validators = Object.fromEntries(Object.entries(schemas).map(([tool, schema]) => [tool, new AjvJsonSchemaValidator().getValidator(schema)]));
 

@@ -1,4 +1,4 @@
-//! The limits that callers can meet. `docs/reference.md` lists them for users.
+//! The limits that callers can meet. `docs/reference/limits.md` lists them for users.
 
 use std::time::Duration;
 

@@ -232,9 +232,9 @@ async fn check_computer(home: &Home, host: &Host, rules: &Rules, runtime: Runtim
     secrets::granted(&home.layout(), rules)?;
     if runtime == Runtime::Native {
         sandbox::check_for_desktop(host)?;
-        which::which("Xvfb")
-            .ok()
-            .context("a native computer needs a desktop's programs, and Xvfb is missing; see docs/computer.md")?;
+        which::which("Xvfb").ok().context(
+            "a native computer needs a desktop's programs, and Xvfb is missing; see docs/guides/run-a-computer.md",
+        )?;
         return Ok(format!("native, by {}", computer::program()?.display()));
     }
     if runtime == Runtime::Kubernetes {

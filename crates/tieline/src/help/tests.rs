@@ -76,7 +76,7 @@ fn the_reference_is_made_from_the_commands() {
             }
         }
     }
-    golden::generated("docs/commands.md", &page);
+    golden::generated("docs/reference/commands.md", &page);
 }
 
 fn row(argument: &Arg) -> Option<String> {

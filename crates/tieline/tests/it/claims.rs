@@ -1,4 +1,4 @@
-//! The claims in `docs/security.md` that no test of a feature covers.
+//! The claims in `docs/reference/security.md` that no test of a feature covers.
 
 use std::io::ErrorKind;
 

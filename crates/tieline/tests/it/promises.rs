@@ -92,7 +92,7 @@ async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
         tool["outputSchema"] = results[text(&tool["name"])].clone();
     }
     let lines: Vec<_> = results.iter().map(|(name, schema)| format!("  {}: {schema}", json!(name))).collect();
-    golden::generated("docs/results.json", &format!("{{\n{}\n}}\n", lines.join(",\n")));
+    golden::generated("docs/reference/results.json", &format!("{{\n{}\n}}\n", lines.join(",\n")));
     let computers = std::fs::read(golden::root().join("crates/computer-interface/tools.json")).unwrap();
     let computers: Value = serde_json::from_slice(&computers).unwrap();
 
@@ -106,11 +106,13 @@ async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
 
     let sections = |tools: &Value| list(tools).iter().map(section).collect::<String>();
     let page = format!(
-        "# MCP tools\n\nMade from the code: these are the words that a model reads. `tools/list` has the arguments' schemas, and \
-         [`results.json`](results.json) the results', which the [reference](reference.md#results) explains.\n\n## The hub's\n{}\n## The computer's\n\nThrough the hub they \
-         [start with `computer__`](task-computers.md#letting-a-chat-app-drive).\n{}",
+        "# MCP tools\n\nThis page is generated from the code, and shows the descriptions that a model reads. \
+         `tools/list` returns the schemas of the arguments. [`results.json`](results.json) has the schemas of the \
+         results, which [Tool results](results.md) explains.\n\n## The hub's tools\n{}\n## The computer's tools\n\n\
+         When an app calls these tools through the hub, their names \
+         [start with `computer__`](../guides/give-tasks-a-computer.md#let-a-chat-app-use-a-computer).\n{}",
         sections(&hubs),
         sections(&computers)
     );
-    golden::generated("docs/tools.md", &page);
+    golden::generated("docs/reference/tools.md", &page);
 }

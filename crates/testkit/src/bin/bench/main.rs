@@ -1,4 +1,5 @@
-//! The benchmarks, run by `scripts/bench` on a release build. `docs/performance.md` has the method and the figures.
+//! The benchmarks, run by `scripts/bench` on a release build.
+//! `docs/reference/performance.md` has the method and the figures.
 
 mod computer;
 mod dashboard;
