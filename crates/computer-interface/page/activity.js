@@ -7,7 +7,7 @@ import { on, send } from "./line.js";
 
 const list = byId("call-list");
 const KEPT = 500;
-/** An agent thinks between its calls, and is at work for this long after one. */
+/** An agent thinks between its calls, and is at work for this long after a call. */
 const THINKING = 30_000;
 /** @type {Map<number, { call: Call, row: HTMLElement }>} Oldest first. */
 const calls = new Map();
@@ -15,7 +15,7 @@ const calls = new Map();
 let [skew, zone] = [0, 0];
 
 /**
- * A time on the computer's clock, as `13:45:07`.
+ * Formats a time on the computer's clock, as `13:45:07`.
  * @param {number} at
  */
 export const clockTime = (at = Date.now() + skew) => new Date(at + zone).toISOString().slice(11, 19);

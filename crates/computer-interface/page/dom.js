@@ -18,7 +18,7 @@ export function setText(element, text) {
 /** @typedef {{ mark: string, markLabel: string, name: string, aside: string, more?: string, hasFailed?: boolean }} Row */
 
 /**
- * A line of one of the lists.
+ * Makes a row for one of the lists.
  * @param {() => void} onPick
  */
 export function newRow(onPick) {

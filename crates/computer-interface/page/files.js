@@ -81,7 +81,7 @@ addEventListener("dragleave", (event) => event.relatedTarget || document.body.cl
 addEventListener("drop", (event) => {
   const items = [...(event.dataTransfer?.items ?? [])].filter((item) => item.kind === "file");
   if (!items.length) return;
-  // Or else the browser would leave this page for the file.
+  // Without this call the browser would leave this page for the file.
   event.preventDefault();
   document.body.classList.remove("dropping");
   if (document.body.classList.contains("watcher")) notify("This link can only watch.");

@@ -1,4 +1,4 @@
-/** The jobs, and the output of one. It follows the newest until the person picks another. */
+/** The jobs, and the output of one job. The page follows the newest job until the person picks another. */
 import { byId, fillRow, markCurrent, newRow, setText } from "./dom.js";
 import { on, send } from "./line.js";
 

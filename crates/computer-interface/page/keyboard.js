@@ -6,7 +6,7 @@ import { byId, notify, setText } from "./dom.js";
 import { on, send } from "./line.js";
 
 const field = /** @type {HTMLTextAreaElement} */ (byId("keys"));
-/** A soft keyboard says nothing of Backspace unless there is something to delete. */
+/** The field is padded, because a soft keyboard says nothing of Backspace unless there is something to delete. */
 const PADDING = " ".repeat(40);
 const NAMED = /^(Enter|Tab|Escape|Backspace|Delete|Insert|Home|End|Page(Up|Down)|Arrow\w+|F([1-9]|1[0-2]))$/;
 const MODIFIERS = ["Shift", "Control", "Alt", "Meta"];
@@ -17,7 +17,7 @@ let sent = PADDING;
 export const isDriving = () => document.body.classList.contains("driving");
 
 /**
- * The modifiers that are down. On a Mac, Command is where Ctrl is elsewhere.
+ * Returns the modifiers that are down. On a Mac, Command is where Ctrl is elsewhere.
  * @param {KeyboardEvent | MouseEvent} event
  */
 export function modifiers({ ctrlKey, altKey, shiftKey, metaKey }) {
@@ -35,7 +35,7 @@ export function focusKeys() {
 }
 
 /**
- * A key pressed and let go, with Ctrl if the bar's button for it is on.
+ * Presses and releases a key, with Ctrl if the bar's button for it is on.
  * @param {string} key
  */
 function tap(key) {
@@ -65,7 +65,7 @@ field.addEventListener("keydown", (event) => {
   if (!NAMED.test(event.key) && (makesText || [...event.key].length > 1)) return;
   // On a layout with other letters, a shortcut goes by the key's place.
   const key = /^[ -~]+$/.test(event.key) ? event.key.toLowerCase() : event.code.replace(/^(Key|Digit)/, "").toLowerCase();
-  // Left to the browser, which then hands over this device's clipboard.
+  // Pasting is left to the browser, which then hands over this device's clipboard.
   if (key === "v" && keys.includes("ctrl")) return;
   event.preventDefault();
   send({ type: "key", key: key === " " ? "space" : key, keys });
@@ -112,7 +112,7 @@ function paste(text) {
 }
 
 /**
- * A browser allows this only on https or localhost, and some only during a tap.
+ * Copies text to this device. A browser allows that only on https or localhost, and some only during a tap.
  * @param {string} text
  */
 async function copy(text) {

@@ -50,7 +50,7 @@ export function connect(given = token) {
   };
 }
 
-/** A phone that slept or changed networks holds a socket that looks open, so this asks, and starts again with no answer. */
+/** Pings, and reconnects if no answer comes. A phone that slept or changed networks holds a socket that looks open. */
 export function check() {
   if (!token || document.hidden) return;
   if (!socket) return connect();

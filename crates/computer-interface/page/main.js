@@ -14,7 +14,7 @@ import { check, connect, on, send } from "./line.js";
 const { body, title: TITLE } = document;
 const [control, gate] = [/** @type {HTMLButtonElement} */ (byId("control")), /** @type {HTMLDialogElement} */ (byId("gate"))];
 const hasMouse = matchMedia("(pointer: fine)").matches;
-/** @type {People | undefined} Nothing while there is no connection. */
+/** @type {People | undefined} This is undefined while there is no connection. */
 let people;
 
 function render() {
@@ -102,7 +102,7 @@ showTab(tabs[0]);
 byId("panel").addEventListener("click", () => showPanel(Boolean(byId("side").hidden)));
 on("show", () => (showTab(tabs[0]), showPanel(true)));
 
-/** The token is taken out of the address, so that it is not on the screen, and is kept for as long as this tab lives. */
+/** Connects. The token is taken out of the address, so that it is not on the screen, and is kept for this tab's life. */
 function start(given = location.hash.slice(1)) {
   history.replaceState(null, "", location.pathname);
   const token = given.trim() || sessionStorage.getItem("token");

@@ -104,5 +104,5 @@ stage.addEventListener(
   },
   { passive: false },
 );
-// Either would take the focus from the field that gets the keys.
+// Either event would take the focus from the field that gets the keys.
 for (const type of ["mousedown", "contextmenu"]) stage.addEventListener(type, (event) => isDriving() && event.preventDefault());

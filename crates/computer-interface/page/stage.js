@@ -20,7 +20,7 @@ function place() {
 }
 
 /**
- * The screen's pixel under a point of the page.
+ * Returns the screen's pixel under a point of the page.
  * @param {{ clientX: number, clientY: number }} point
  */
 export function pixelAt({ clientX, clientY }) {

@@ -1,19 +1,19 @@
 //! What a computer looks like from outside. A hub and a host show their own copy of it, so that nothing from inside a
 //! container runs on the hub's origin or describes a tool to a model.
 
-/// The computer's `tools/list`, as JSON. A test of the computer keeps it true.
+/// The computer's `tools/list`, as JSON. A test in the computer's crate keeps the file up to date.
 pub const TOOLS: &str = include_str!("../tools.json");
 
 pub const PAGE: &str = include_str!("../page/index.html");
 
-/// The page's content security policy, less who may frame it.
+/// The page's content security policy, without `frame-ancestors`, which each server adds.
 pub const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
                           base-uri 'none'; form-action 'none'";
 
-/// Room for the largest paste, as JSON.
+/// The largest message from the page, which has room for the largest paste as JSON.
 pub const INPUT_BYTES: usize = 2 << 20;
 
-/// The media type and the text of a file that the page loads from `viewer/`.
+/// Returns the media type and the text of a file that the page loads from `viewer/`.
 pub fn asset(name: &str) -> Option<(&'static str, &'static str)> {
     macro_rules! files {
         ($($kind:literal: $($file:literal),+;)+) => {

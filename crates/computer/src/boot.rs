@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Part {
-    /// Its program, and the Debian package that has it.
+    /// Returns the part's program, and the Debian package that provides it.
     fn program(self) -> (&'static str, &'static str) {
         match self {
             Self::Display => ("Xvfb", "xvfb"),
@@ -37,7 +37,8 @@ impl Part {
     }
 }
 
-/// Keeps the desktop up, and calls `ready` when it first is. Returns only if a part cannot start at all.
+/// Keeps the desktop up, and calls `ready` the first time that every part is up. Returns only if a part cannot start at
+/// all.
 pub async fn supervise(computer: &Computer, spawner: &Spawner, ready: impl FnOnce()) -> Result<()> {
     let session = &computer.session;
     if session.folder.is_none() {
@@ -68,7 +69,8 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
             let Child { mut line, stdout, mut stderr, gone } =
                 spawner.spawn(&Orders { command, terminal: None, rank: Rank::Part }, |command| {
                     session.prepare(command);
-                    // Each key has its own keyring, since one that cannot be unlocked would ask the screen for its password.
+                    // Each vault key has its own keyring, since a keyring that cannot be unlocked would ask for its
+                    // password on the screen.
                     command.envs(
                         (part == Part::Keyring)
                             .then(|| ("XDG_DATA_HOME", computer.home.path.join(&computer.vault.sealed))),
@@ -113,7 +115,7 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
             bail!("{name} did not start{problem}: {words}");
         }
         tracing::warn!("{name} stopped{problem}, and is started again");
-        // One that dies at once is not started in a tight loop.
+        // The pause keeps a part that dies at once from being restarted in a tight loop.
         tokio::time::sleep(Duration::from_secs(1).saturating_sub(started.elapsed())).await;
     }
 }
@@ -122,7 +124,8 @@ fn arguments(computer: &Computer, part: Part) -> Vec<String> {
     let (session, screen) = (&computer.session, computer.config.screen);
     let folder = session.folder.clone().unwrap_or_default().display().to_string();
     let line = match part {
-        // It picks a free number the first time, and keeps it, since running programs know it. No key repeats.
+        // Xvfb picks a free display number the first time, and gets the same number after a restart, since running
+        // programs know it. Key repeat is off.
         Part::Display => {
             let number = session.display.get().map(|number| format!(":{number}")).unwrap_or_default();
             format!(

@@ -50,7 +50,7 @@ impl Config {
         Ok(Self {
             address: variable("ADDR").unwrap_or("0.0.0.0:8787".into()),
             home: variable("HOME").unwrap_or("/home/agent".into()).into(),
-            // Not in /tmp, since jobs cannot make files beside the folders that lead to this one.
+            // The folder is not in /tmp, since jobs cannot make files beside the folders that lead to it.
             hidden: std::path::absolute(
                 variable("PRIVATE")
                     .unwrap_or(format!("/var/tmp/tieline-computer-{}", rustix::process::geteuid().as_raw())),

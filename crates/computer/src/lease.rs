@@ -1,4 +1,5 @@
-//! Who has the desktop. While one holder has it, the others may look and not touch. A person outranks them all.
+//! Tracks who controls the desktop. While one holder has the lease, the others may read but not change anything. A
+//! person in the viewer outranks every holder.
 
 use std::{
     sync::Mutex,
@@ -15,13 +16,13 @@ pub struct Lease {
     pub people: watch::Sender<People>,
 }
 
-/// Those at the viewer.
+/// The people who have the viewer open.
 #[derive(Clone, Default)]
 pub struct People {
     pub watching: usize,
-    /// The connection that has taken control.
+    /// The id of the viewer connection that has taken control.
     pub driver: Option<u64>,
-    /// What the agent has asked of them, and their answer until the agent has heard it.
+    /// What the agent has asked the people to do, and their answer until the agent has read it.
     pub ask: Option<(String, Option<Outcome>)>,
 }
 
@@ -33,7 +34,7 @@ pub enum Outcome {
 }
 
 impl Lease {
-    /// The holder, and how long they still have.
+    /// Returns the lease's holder, and how long the lease still lasts.
     pub fn current(&self) -> Option<(String, Duration)> {
         let (holder, until) = self.held.lock().expect("no panic under the lock").clone()?;
         Some((holder, until.checked_duration_since(Instant::now())?))
@@ -48,7 +49,7 @@ impl Lease {
         refuse_others(&self.held.lock().expect("no panic under the lock"), caller)
     }
 
-    /// Takes or renews the desktop for a time. No time gives it back.
+    /// Takes or renews the lease for `time`. A time of zero releases the lease.
     pub fn take(&self, caller: &str, time: Duration) -> Result<()> {
         let mut lease = self.held.lock().expect("no panic under the lock");
         refuse_others(&lease, caller)?;
@@ -56,12 +57,13 @@ impl Lease {
         Ok(())
     }
 
-    /// Shows a request to the people, in place of any other. None withdraws it.
+    /// Shows a request in the viewer, in place of any earlier request. `None` withdraws the request.
     pub fn ask(&self, words: Option<String>) {
         self.people.send_modify(|people| people.ask = words.map(|words| (words, None)));
     }
 
-    /// Waits until nobody drives and nothing is asked. Returns whether that came, and the answer if there was one.
+    /// Waits until no person has control and no request is unanswered. Returns whether that happened in time, and the
+    /// answer if there was one.
     pub async fn wait_for_people(&self, patience: Duration) -> (bool, Option<Outcome>) {
         let is_free = |people: &People| people.driver.is_none() && !matches!(people.ask, Some((_, None)));
         let mut people = self.people.subscribe();

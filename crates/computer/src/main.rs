@@ -48,7 +48,7 @@ Usage: tieline-computer [boot | tied | serve]
 It is set up by TIELINE_COMPUTER_TOKEN or _TOKEN_FILE, and _KEY, _ADDR, _HOME, _PRIVATE, _SCREEN, _GUTTER and _NIXPKGS.
 HOTLINE_COMPUTER_* work too.";
 
-/// All that a tool can reach.
+/// Everything that a tool or a route can reach.
 pub struct Computer {
     config: Config,
     session: Arc<Session>,
@@ -154,7 +154,7 @@ async fn run(mode: &str) -> Result<()> {
     let stop = async {
         let untied = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = untied, if is_tied => {} }
-        // While it still has its display.
+        // The browser is stopped first, while it still has its display.
         computer.browser.stop().await;
     };
     let ended = tokio::select! {

@@ -31,9 +31,9 @@ use tokio::net::TcpListener;
 
 use crate::{Computer, secrets, tools, viewer};
 
-/// Room for the largest file, in base64.
+/// The largest request body, which has room for the largest file in base64.
 const BODY_BYTES: usize = 72 << 20;
-/// Every tool keeps to 50 s. This is for a display that has stopped answering.
+/// Every tool limits itself to 50 s. This timeout catches a call that hangs because the display has stopped answering.
 const STUCK: Duration = Duration::from_secs(56);
 
 const PROBE_TIME: Duration = Duration::from_secs(60);
@@ -41,13 +41,13 @@ const PROBE_TIME: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Owner,
-    /// May open the viewer's socket, and only look.
+    /// A watcher may open the viewer's socket, but may only look.
     Watcher,
 }
 
 pub struct Tokens {
     own: String,
-    /// Made from the other, which cannot be worked out from it.
+    /// The watch-only token. It is derived from the owner's token, which cannot be worked out from it.
     pub for_watching: String,
 }
 
@@ -58,14 +58,15 @@ impl Tokens {
     }
 
     pub fn role(&self, given: &str) -> Option<Role> {
-        // Comparing hashes takes no longer for a nearly right token.
+        // The tokens are compared as hashes, so that a nearly right token takes no longer to refuse.
         let is = |token: &str| Sha256::digest(given.trim()) == Sha256::digest(token);
         is(&self.own).then_some(Role::Owner).or(is(&self.for_watching).then_some(Role::Watcher))
     }
 }
 
 pub async fn serve(computer: Arc<Computer>, listener: TcpListener) -> Result<()> {
-    // The names by which a container is reached are not known in it, and a web page cannot get the token.
+    // The Host header is not checked: a container does not know the names by which it is reached, and a web page cannot
+    // get the token.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
@@ -92,7 +93,7 @@ pub async fn serve(computer: Arc<Computer>, listener: TcpListener) -> Result<()>
     Ok(axum::serve(listener, router).await?)
 }
 
-/// Why a route did not do as asked. Any error is the caller's, unless it says otherwise.
+/// The status and message with which a route refuses a request. An `anyhow` error becomes a 400.
 pub struct Refused(pub StatusCode, pub String);
 
 pub type Answer<T> = Result<T, Refused>;
@@ -154,7 +155,7 @@ impl ServerHandler for Server {
             context.extensions.get::<Parts>().and_then(|parts| parts.headers.get("x-computer-holder")?.to_str().ok());
         let call =
             tools::Call { computer: self.0.clone(), holder: holder.unwrap_or("anonymous").chars().take(128).collect() };
-        // A task of its own, so that it runs to its end even if the caller goes.
+        // The call gets a task of its own, so that it runs to its end even if the caller disconnects.
         let running = tokio::spawn(run(call, request.name.into(), request.arguments.unwrap_or_default()));
         Ok(running.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?.into())
     }
@@ -163,7 +164,7 @@ impl ServerHandler for Server {
 async fn run(call: tools::Call, tool: String, arguments: JsonObject) -> CallToolResult {
     let (computer, runtime) = (call.computer.clone(), tokio::runtime::Handle::current());
     let record_end = computer.activity.begin(&computer, &call.holder, &tool, &arguments);
-    // On a thread of its own, so that a tool may block on X or a file.
+    // The tool runs on a thread of its own, so that it may block on X or a file.
     let running = tokio::task::spawn_blocking(move || runtime.block_on(call.run(&tool, arguments)));
     let result = match tokio::time::timeout(STUCK, running).await {
         Ok(result) => result.unwrap_or_else(|_| Err(anyhow!("the computer hit a bug; see its log"))),

@@ -35,7 +35,7 @@ impl Part {
 
 /// How programs find this desktop, and which of its parts are not up.
 pub struct Session {
-    /// The folder for sockets and settings, if the parts are ours to start.
+    /// The folder for sockets and settings. It is `None` if this process does not start the desktop's parts.
     pub folder: Option<PathBuf>,
     home: PathBuf,
     cookie: [u8; 16],
@@ -44,12 +44,13 @@ pub struct Session {
 }
 
 impl Session {
-    /// With a `folder` to make, the desktop is our own. With none it is the one that we were started on.
+    /// With a `folder`, which is created here, the computer starts its own desktop. With `None` it uses the desktop
+    /// that it was started on.
     pub fn new(config: &Config, home: &Home, folder: Option<PathBuf>) -> Result<Arc<Self>> {
         let cookie = rand::random::<[u8; 16]>();
         if let Some(made) = &folder {
             fs::DirBuilder::new().mode(0o700).create(made)?;
-            // One entry, for any host and display.
+            // The Xauthority file has one entry, which matches any host and display.
             let authority =
                 [&[0xff, 0xff, 0, 0, 0, 0, 0, COOKIE_KIND.len() as u8], COOKIE_KIND, &[0, 16], &cookie].concat();
             fs::write(made.join("Xauthority"), authority)?;
@@ -74,7 +75,7 @@ impl Session {
         self.down.borrow().clone()
     }
 
-    /// Waits a while for parts that are starting.
+    /// Waits until `parts` are up, for at most [`START_TIME`].
     pub async fn wait_for(&self, parts: &[Part]) -> Result<()> {
         let mut down = self.down.subscribe();
         let up = tokio::time::timeout(START_TIME, down.wait_for(|down| parts.iter().all(|part| !down.contains(part))))
@@ -84,7 +85,7 @@ impl Session {
             .with_context(|| format!("these parts of the desktop are down: {:?}; see the computer's log", self.down()))
     }
 
-    /// Our own display's socket, and the kind and value of its cookie.
+    /// Returns the socket of the display that the computer started, and the kind and value of its cookie.
     pub fn own_display(&self) -> Option<(String, Vec<u8>, Vec<u8>)> {
         Some((format!("/tmp/.X11-unix/X{}", self.display.get()?), COOKIE_KIND.into(), self.cookie.into()))
     }
@@ -100,7 +101,7 @@ impl Session {
         })
     }
 
-    /// Points a program at this desktop, and away from the one of whoever started the computer.
+    /// Sets a program's environment to use this desktop, and not the desktop of whoever started the computer.
     pub fn prepare(&self, command: &mut Command) {
         let is_ours = |name: &OsString| {
             ["TIELINE_", "HOTLINE_"].iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))

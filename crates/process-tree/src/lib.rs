@@ -1,7 +1,8 @@
 //! Keeps a program and all that it starts, so that they can be ended together.
 //!
-//! It is for a process that has no other children: it reaps them all, and on Linux it adopts orphans, so a grandchild
-//! that detached itself is still its descendant. Elsewhere an orphan is known by its process group, or from having been seen.
+//! This crate is for a process that has no other children. It reaps every child, and on Linux it adopts orphans, so a
+//! grandchild that detached itself is still a descendant. On other systems an orphan is recognised by its process
+//! group, or from having been seen earlier.
 
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -49,7 +50,8 @@ impl Tree {
         Ok((Self { pid, exit, all_gone, adopts_orphans }, stdin))
     }
 
-    /// Waits for the program itself, once. One that a signal ended has 128 and the signal's number, as in a shell.
+    /// Waits for the program itself, and may be called only once. A program that a signal ended gives 128 plus the
+    /// signal's number, as in a shell.
     pub async fn exit_code(&mut self) -> u8 {
         (&mut self.exit).await.unwrap_or(1)
     }
@@ -59,7 +61,7 @@ impl Tree {
         self.all_gone.cancelled().await;
     }
 
-    /// Asks all that is left to end, then makes it.
+    /// Sends SIGTERM to every process that is left, and kills those that outlast the grace period.
     pub async fn end(self) {
         if self.adopts_orphans { self.end_descendants().await } else { self.end_with_orphans().await }
     }
@@ -70,17 +72,17 @@ impl Tree {
         while !self.all_gone.is_cancelled() {
             members.signal(Some(signal));
             let _ = timeout(patience, self.all_gone.cancelled()).await;
-            // Again and again, because a process can fork between the search and the signal.
+            // The kill is repeated, because a process can fork between the search and the signal.
             (signal, patience) = (Signal::Kill, GLANCE);
         }
     }
 
-    /// Nothing tells of the end of a process that is not our child, so they are looked for until none is left.
+    /// Polls until no process of the tree is left, because nothing reports the end of a process that is not our child.
     async fn end_with_orphans(self) {
         let (mut members, mut has_group) = (Members::default(), true);
         let (mut signal, deadline) = (Some(Signal::Term), Instant::now() + GRACE);
         loop {
-            // First, while their parents are alive to lead to them.
+            // The descendants are signalled before the group, while their parents are alive to lead to them.
             let alive = members.signal(signal);
             has_group = has_group && system::signal_group(self.pid, signal);
             if alive == 0 && !has_group {
@@ -98,12 +100,12 @@ impl Tree {
 /// Finds what is left of a tree.
 #[derive(Default)]
 struct Members {
-    /// Each with the time of its start, since an id is given out again.
+    /// Each process seen so far, with its start time, since process ids are reused.
     seen: HashSet<(Pid, u64)>,
 }
 
 impl Members {
-    /// Returns how many are alive and within our reach.
+    /// Sends `signal`, if any, to each process of the tree. Returns how many are alive and could be signalled.
     fn signal(&mut self, signal: Option<Signal>) -> usize {
         let mut system = System::new();
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
@@ -139,10 +141,11 @@ mod tests {
 
     use super::*;
 
-    /// The only test of this crate, since a tree reaps every child of the process.
+    /// This has to be the crate's only test, since a tree reaps every child of the process.
     #[tokio::test]
     async fn where_orphans_are_not_adopted_those_that_ignore_sigterm_still_end() {
-        // One is an orphan from the start, and the other leaves the group. Each holds the pipe for as long as it lives.
+        // One process is an orphan from the start, and the other leaves the group. Each holds the pipe for as long as
+        // it lives.
         let script = r#"stubborn='trap "" TERM; echo ready; exec sleep 600'; (sh -c "$stubborn" &); set -m; sh -c "$stubborn" & wait"#;
         let (reader, writer) = io::pipe().unwrap();
         let (tree, _) = Tree::start(

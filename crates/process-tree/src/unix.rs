@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 pub fn reap(first: Child, exit: oneshot::Sender<u8>, all_gone: &CancellationToken) {
     let wait = |options| rustix::io::retry_on_intr(|| rustix::process::wait(options));
     let mut exit = Some(exit);
-    // Once all are gone, a further child is another tree's.
+    // Once every process is gone, any further child belongs to another tree.
     while !all_gone.is_cancelled()
         && let Ok(Some((pid, status))) = wait(WaitOptions::empty())
     {
@@ -23,7 +23,7 @@ pub fn reap(first: Child, exit: oneshot::Sender<u8>, all_gone: &CancellationToke
     all_gone.cancel();
 }
 
-/// Returns whether the group has a process. With no signal, that is all it does.
+/// Signals a process group, and returns whether the group has a process. With no signal, it only checks.
 pub fn signal_group(leader: u32, signal: Option<sysinfo::Signal>) -> bool {
     let send = |leader| match signal {
         None => test_kill_process_group(leader),

@@ -49,7 +49,7 @@ pub enum Button {
     Double,
 }
 
-/// A dialog or a navigation that input brought about is no failure of it.
+/// Turns a [`PageBlocked`] error into `None`, because input that opens a dialog or starts a navigation has not failed.
 fn or_blocked<T>(outcome: Result<T>) -> Result<Option<T>> {
     outcome.map(Some).or_else(|error| if error.is::<Blocked>() { Ok(None) } else { Err(error) })
 }
@@ -63,7 +63,8 @@ impl Page {
         self.on_tab(&element.document.tab)
     }
 
-    /// Sends them all before waiting for any, since the browser would hold a lone move until its next frame.
+    /// Sends all the input events before waiting for any, since the browser would hold a lone move until its next
+    /// frame.
     async fn input(&self, method: &str, events: Vec<Value>) -> Result<()> {
         let session = self.check_free().and(self.session())?;
         let replies: Vec<_> = events.into_iter().map(|event| self.live.cdp.call(&session, method, event)).collect();
@@ -73,7 +74,8 @@ impl Page {
         or_blocked(sent.or_else(|error| self.session().and(Err(error)))).map(drop)
     }
 
-    /// Sends the mouse events that `events` makes for a point of the element, until they have reached it and no other.
+    /// Sends the mouse events that `events` makes for a point of the element. Retries until they reach that element and
+    /// no other.
     async fn point_at(&self, element: &Element, events: impl Fn(&Value) -> Vec<Value>) -> Result<()> {
         let (started, Element { document, number, frames }) = (Instant::now(), element);
         for attempt in 0.. {
@@ -143,7 +145,7 @@ impl Page {
                 self.input("Input.dispatchMouseEvent", wheel(&json!({ "x": width / 2.0, "y": height / 2.0 }))).await?
             }
         }
-        // The page hears of a scroll a frame after it is drawn.
+        // The page gets a scroll event one frame after the scroll is drawn.
         or_blocked(self.in_top("nextFrame().then(nextFrame)").await).map(drop)
     }
 
@@ -193,7 +195,7 @@ impl Page {
         self.end_typing().await
     }
 
-    /// Many pages look at a field only when a key comes up.
+    /// Sends a key release, because many pages look at a field only when a key comes up.
     async fn end_typing(&self) -> Result<()> {
         or_blocked(self.input("Input.dispatchKeyEvent", vec![json!({ "type": "keyUp", "key": "Unidentified" })]).await)
             .map(drop)
@@ -213,7 +215,7 @@ impl Page {
 
     pub async fn fill_secret(&self, element: &Element, reference: &str) -> Result<()> {
         let Typed { value, sites, is_public } = self.live.computer.secrets.typed(reference)?;
-        // The value goes to no renderer but its own site's.
+        // The value is sent only to a renderer of one of the login's own sites.
         let origin = self.evaluate(&element.document, "origin", true).await?;
         let value = if sites.iter().any(|site| origin == **site) { value } else { String::new() };
         let mark = (!is_public).then(|| format!("[redacted {}]", reference.split('.').next().unwrap_or_default()));
@@ -248,7 +250,7 @@ impl Page {
         Ok(())
     }
 
-    /// Gives files to a file input, or to the one that a click on the element opens.
+    /// Gives files to a file input, or to the file chooser that a click on the element opens.
     pub async fn upload(&self, element: &Element, paths: &[impl AsRef<Path>]) -> Result<()> {
         // The browser reads a file long after this, so it gets a copy that no job can swap for a link.
         let (home, uploads) = (&self.live.computer.home, self.live.computer.vault.private.join("uploads"));

@@ -1,4 +1,5 @@
-//! Which addresses the browser may show. It can read its own profile, which nobody else may read through it.
+//! Decides which addresses the browser may show. The browser can read its own profile, and nobody else may read the
+//! profile through it.
 
 use std::{
     fs::File,
@@ -26,7 +27,7 @@ pub fn is_web(url: &str) -> bool {
     url.is_empty() || url.starts_with("about:blank") || SCHEMES.iter().any(|scheme| url.starts_with(scheme))
 }
 
-/// Whether a tab that got to this address by other means may stay there.
+/// Returns whether a tab that got to this address by other means may stay there.
 pub fn may_stay(url: &str) -> bool {
     is_web(url)
         || ["chrome://newtab/", "chrome://new-tab-page", "chrome://print/", "chrome-error:"]
@@ -34,7 +35,7 @@ pub fn may_stay(url: &str) -> bool {
             .any(|it| url.starts_with(it))
 }
 
-/// An address as a person would type it, made whole.
+/// Completes an address as a person would type it, and refuses an address that the browser may not show.
 pub fn vet(computer: &Computer, typed: &str) -> Result<Url> {
     let typed = typed.trim();
     let bare =
@@ -58,7 +59,7 @@ pub fn vet(computer: &Computer, typed: &str) -> Result<Url> {
     Ok(url)
 }
 
-/// Opens a file if a job could. It is judged by what was really opened, so no link can lead past this.
+/// Opens a file if a job could open it. The check is on the file that was really opened, so no symlink can get past it.
 fn open(computer: &Computer, url: &Url) -> Result<File> {
     let path = url.to_file_path().ok().context("a file: address names no host")?;
     let flags = (rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY).bits() as i32;
@@ -81,7 +82,8 @@ pub fn intercepted() -> Value {
     json!({ "patterns": [{ "urlPattern": "file://*" }, { "urlPattern": format!("http*{BLANK_PATH}") }] })
 }
 
-/// The browser never opens a `file:` address itself, whoever typed it or linked to it.
+/// Answers an intercepted request, so that the browser never opens a `file:` address itself, whoever typed it or linked
+/// to it.
 pub fn answer(live: &Arc<Live>, request: Value) {
     let live = live.clone();
     tokio::task::spawn_blocking(move || {

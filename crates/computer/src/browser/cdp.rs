@@ -21,12 +21,12 @@ const MESSAGE_BYTES: u64 = 64 << 20;
 /// The browser's own session.
 pub const BROWSER: &str = "";
 
-/// JavaScript's strings can hold half of a pair, and Rust's cannot.
+/// Matches an escaped surrogate. JavaScript's strings can hold half of a surrogate pair, and Rust's cannot.
 static SURROGATE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i-u)\\ud[89a-f][0-9a-f]{2}").expect("a valid pattern"));
 static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"^\{"id":([0-9]+)"#).expect("a valid pattern"));
 
-/// Each call that has no answer yet, with its session. None once the pipe has closed.
+/// Each call that has no answer yet, with its session. The map is `None` once the pipe has closed.
 type Pending = Option<HashMap<u64, (String, oneshot::Sender<Result<Value>>)>>;
 
 pub struct Cdp {
@@ -46,13 +46,13 @@ pub struct Message {
     pub session_id: String,
 }
 
-/// A string in a message, or the empty one.
+/// Returns a JSON string's text, or "" for any other value.
 pub fn words(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
 impl Cdp {
-    /// Also returns the bytes that have to be written to the browser.
+    /// Returns the client, and a channel of the bytes that have to be written to the browser.
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Vec<u8>>) {
         let (outgoing, bytes) = mpsc::unbounded_channel();
         (Self { outgoing, pending: Mutex::new(Some(HashMap::new())), count: AtomicU64::new(1) }, bytes)
@@ -62,7 +62,7 @@ impl Cdp {
         self.pending.lock().expect("no panic under the lock")
     }
 
-    /// Sends at once, so several calls can be on their way, in order, before any is awaited.
+    /// Sends the call at once, so several calls can be on their way, in order, before any is awaited.
     pub fn call(&self, session: &str, method: &str, params: Value) -> impl Future<Output = Result<Value>> + use<> {
         let (id, (sender, reply)) = (self.count.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         self.pending().as_mut().map(|pending| pending.insert(id, (session.into(), sender)));
@@ -74,6 +74,7 @@ impl Cdp {
         async { reply.await.unwrap_or_else(|_| Err(anyhow!("the page or the browser closed meanwhile; try again"))) }
     }
 
+    /// Sends a call without waiting for its answer.
     pub fn tell(&self, session: &str, method: &str, params: Value) {
         drop(self.call(session, method, params));
     }
@@ -87,7 +88,8 @@ impl Cdp {
         *self.pending() = None;
     }
 
-    /// Hands on each event before any later answer, so a caller sees all that its call caused.
+    /// Reads the pipe until it closes. Each event is handled before any later answer, so a caller sees all that its
+    /// call caused.
     pub async fn listen(&self, pipe: impl AsyncRead + Unpin, mut hear: impl FnMut(Message)) {
         let mut pipe = BufReader::with_capacity(64 << 10, pipe);
         loop {

@@ -55,7 +55,7 @@ pub fn hear(live: &Arc<Live>, event: &Value) {
     }
 }
 
-/// One name that is neither a path nor hidden.
+/// Turns a site's suggestion into a file name that is neither a path nor hidden.
 fn plain_name(suggested: &str) -> String {
     let name = suggested.replace(|c: char| c == '/' || c == '\\' || c.is_control(), "_");
     let name = name.trim_start_matches(['.', ' ', '-']);
@@ -67,7 +67,7 @@ fn plain_name(suggested: &str) -> String {
 }
 
 impl Live {
-    /// The files' names, a line each.
+    /// Lists the downloaded files' names, one to a line.
     pub fn downloads(&self) -> String {
         let mut lines = self.computer.home.names(FOLDER.as_ref());
         lines.extend(self.state.borrow().downloads.values().map(|name| format!("{name} (still downloading)")));

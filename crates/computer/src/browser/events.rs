@@ -23,7 +23,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/fields.js")
 );
 const TABS: usize = 32;
-/// This many dialogs, each straight after the last, are a loop.
+/// This many dialogs, each straight after the last, count as a loop.
 const DIALOG_LOOP: u32 = 5;
 const REQUESTS: usize = 2000;
 
@@ -127,7 +127,7 @@ fn set_up(live: &Live, session: &str) {
     }
 }
 
-/// None if the event changed nothing.
+/// Applies an event of a page to the state. Returns `None` if the event changed nothing.
 fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: &Value) -> Option<()> {
     let id = state.sessions.get(session)?.clone();
     let tab = state.tabs.iter_mut().find(|tab| tab.id == id)?;
@@ -261,7 +261,7 @@ fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: 
     Some(())
 }
 
-/// A JavaScript value, as a console would show it.
+/// Formats a JavaScript value as a console would show it.
 pub fn shown(object: &Value) -> String {
     match ["value", "unserializableValue", "description", "type"].iter().find_map(|field| object.get(field)) {
         Some(Value::String(text)) => text.clone(),

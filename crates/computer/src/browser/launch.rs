@@ -1,4 +1,4 @@
-//! Starts Chromium, and sees it to its end.
+//! Starts Chromium, and supervises it until it ends.
 
 use std::{fs, sync::Arc, time::Duration};
 
@@ -23,7 +23,8 @@ const WITH_PIPE: &str = r#"exec "$@" 3<&0 4>&1 </dev/null >/dev/null"#;
 
 const FLAGS: &[&str] = &[
     "--remote-debugging-pipe",
-    // Its sandbox needs privileges that the container does not have, and the second flag hides the warning of that.
+    // Chromium's sandbox needs privileges that the container does not have, and `--test-type` hides the warning about
+    // that.
     "--no-sandbox",
     "--test-type",
     "--no-first-run",
@@ -38,7 +39,7 @@ const FLAGS: &[&str] = &[
     "--disable-popup-blocking",
     "--deny-permission-prompts",
     "--password-store=basic",
-    // A page that comes back from that cache would bring refs that were already declared stale.
+    // A page restored from the back-forward cache would bring back refs that were already declared stale.
     "--disable-back-forward-cache",
     // A page must keep running behind another window.
     "--disable-backgrounding-occluded-windows",

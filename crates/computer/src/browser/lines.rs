@@ -12,7 +12,7 @@ use crate::secrets::redact::Redactor;
 
 /// About 10,000 tokens.
 pub const PART_BYTES: usize = 32_000;
-/// What an action shows unasked.
+/// The most text that an action's result shows without being asked.
 pub const GLANCE_BYTES: usize = 6_000;
 const LINE_BYTES: usize = 2_000;
 /// A menu with more lines than this is folded when a new page is shown, so that it does not crowd out the page itself.
@@ -23,17 +23,17 @@ const REMOVALS: usize = 5;
 #[serde(default)]
 pub struct Line {
     pub depth: usize,
-    /// Empty for plain text.
+    /// The element's role, which is empty for plain text.
     pub role: String,
     pub name: String,
-    /// 0 for none.
+    /// The number of the element's ref, or 0 if it has none.
     pub reference: u64,
     pub value: Option<String>,
     pub flags: String,
 }
 
 pub struct Reading {
-    /// Which document it is of, and the request that brought that.
+    /// The document that was read, and the request that loaded it.
     pub world: String,
     pub loader: String,
     pub title: String,
@@ -65,7 +65,7 @@ impl Line {
         Self { role: "note".into(), name: words.into(), ..Self::default() }
     }
 
-    /// A long name goes on in lines of its own, so that none of it is lost.
+    /// Redacts the line. A long name continues in further lines, so that none of it is lost.
     pub fn redacted(mut self, redactor: &Redactor) -> Vec<Self> {
         [&mut self.name, &mut self.flags].into_iter().chain(&mut self.value).for_each(|text| redactor.text(text));
         (self.value, self.flags) = (self.value.map(|value| cut(&value, LINE_BYTES)), cut(&self.flags, LINE_BYTES));
@@ -88,7 +88,7 @@ impl Line {
     }
 
     pub fn render(&self) -> String {
-        // The bars between its cells say enough of a plain row.
+        // A plain row needs no role, since the bars between its cells show what it is.
         let is_bare = self.role.is_empty() || (self.role == "row" && self.reference == 0);
         let mut line =
             if is_bare { json!(self.name).to_string() } else { format!("{} {}", self.role, json!(self.name)) };
@@ -110,7 +110,7 @@ impl Reading {
         format!("page {} {}{}", json!(short(&self.title)), short(&self.url), status.unwrap_or_default())
     }
 
-    /// The index after the last line that is inside the one at `index`.
+    /// Returns the index after the last line that is nested in the line at `index`.
     fn end_of(&self, index: usize) -> usize {
         index + 1 + self.lines[index + 1..].iter().take_while(|line| line.depth > self.lines[index].depth).count()
     }
@@ -171,7 +171,8 @@ impl Reading {
         Ok(text)
     }
 
-    /// The line where `wanted` starts. It may run on over several, as a sentence with a link in it does.
+    /// Returns the line where `wanted` starts. The text may run over several lines, as a sentence with a link in it
+    /// does.
     pub fn place_of(&self, wanted: &str) -> Option<String> {
         let solid = |text: &str| text.split_whitespace().collect::<String>();
         let (mut all, mut starts) = (String::new(), Vec::new());
@@ -183,7 +184,7 @@ impl Reading {
         self.lines.get(starts.partition_point(|start| *start <= found).checked_sub(1)?).map(Line::render)
     }
 
-    /// What came (+), went (-) and changed (~) since `before`. A new document is shown from its top.
+    /// Lists what came (+), went (-) and changed (~) since `before`. A new document is shown from its top.
     pub fn changes(&self, before: Option<&Self>) -> Result<String> {
         let Some(before) = before.filter(|before| before.world == self.world) else {
             return self.part(&Query { folds_menus: true, ..Query::default() }, GLANCE_BYTES);
@@ -215,7 +216,7 @@ impl Reading {
     }
 }
 
-/// The lines that `these` has more often than `those`, in order.
+/// Returns the lines that `these` has more often than `those`, in order.
 fn surplus<'a>(these: &'a [Line], those: &[Line]) -> Vec<&'a Line> {
     let mut counts = HashMap::<_, usize>::new();
     those.iter().for_each(|line| *counts.entry(line).or_default() += 1);

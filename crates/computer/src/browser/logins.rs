@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{Computer, files, secrets::vault::Vault};
 
-/// Playwright's storage state has the same shape.
+/// A saved login, which has the same shape as Playwright's storage state.
 #[derive(Serialize, Deserialize)]
 pub struct Login {
     cookies: Vec<Value>,
@@ -47,7 +47,7 @@ pub fn store(vault: &Vault, name: &str, login: &Login) -> Result<()> {
     vault.seal(&file(name)?, serde_json::to_vec(login)?)
 }
 
-/// Hotline's desk leaves a login in the home as plain JSON. It is sealed at its first use.
+/// Reads a saved login. Hotline's desk leaves a login in the home as plain JSON, which is sealed at its first use.
 pub fn find(computer: &Computer, name: &str) -> Result<Option<Login>> {
     let (file, plain) = (file(name)?, Path::new(".hotline/logins").join(format!("{name}.json")));
     if computer.home.has(&plain) {
@@ -79,7 +79,8 @@ async fn cookies(live: &Live) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(live.cdp.call(BROWSER, "Storage.getCookies", json!({})).await?["cookies"].take())?)
 }
 
-/// One at a time, since a single one that the browser refuses would fail a whole list. Returns how many it took.
+/// Sets cookies one at a time, since a single cookie that the browser refuses would fail a whole list. Returns how many
+/// were accepted.
 pub(super) async fn set_cookies(live: &Live, cookies: &[Value]) -> usize {
     let set = |cookie: &Value| {
         let mut cookie = cookie.as_object().cloned().unwrap_or_default();
@@ -131,7 +132,7 @@ pub async fn load(computer: &Arc<Computer>, name: &str) -> Result<Value> {
     Ok(json!({ "loaded": true, "name": name, "sites": login.sites(), "cookies": count }))
 }
 
-/// Takes sites out of the browser and out of a saved login. With none named, they are all of that login's.
+/// Removes sites from the browser and from a saved login. With no `domains`, it removes all of that login's sites.
 pub async fn forget(computer: &Arc<Computer>, name: &str, login: Option<Login>, domains: Vec<String>) -> Result<Value> {
     let named: BTreeSet<_> = domains.iter().map(|domain| site(domain)).filter(|site| !site.is_empty()).collect();
     let sites = login.as_ref().filter(|_| domains.is_empty()).map_or(named, Login::sites);

@@ -41,9 +41,9 @@ use crate::Computer;
 pub struct Browser {
     live: Mutex<Option<Arc<Live>>>,
     starting: tokio::sync::Mutex<()>,
-    /// Whoever acts in a page holds this.
+    /// Whoever acts in a page holds this lock.
     pub turn: tokio::sync::Mutex<()>,
-    /// They outlast one run of the browser, so that no number is used twice.
+    /// The refs outlast one run of the browser, so that no number is used twice.
     references: tokio::sync::Mutex<read::References>,
     profile: Mutex<profile::Profile>,
 }
@@ -53,9 +53,9 @@ pub struct Live {
     computer: Arc<Computer>,
     cdp: Cdp,
     state: watch::Sender<State>,
-    /// Cancelled to end it, and when it ends by itself.
+    /// This token is cancelled to end the browser, and when the browser ends by itself.
     closing: CancellationToken,
-    /// Cancelled once its processes are gone and its profile is sealed.
+    /// This token is cancelled once the browser's processes are gone and its profile is sealed.
     gone: CancellationToken,
 }
 
@@ -72,7 +72,7 @@ impl Browser {
         let (browser, _starting) = (&computer.browser, computer.browser.starting.lock().await);
         let mut is_back = false;
         if let Some(live) = browser.last() {
-            // It may have died so lately that nobody has heard, or be frozen.
+            // The browser may be frozen, or may have died too recently for anyone to have noticed.
             let answer = timeout(Duration::from_secs(5), live.cdp.call(BROWSER, "Browser.getVersion", json!({})));
             if answer.await.is_ok_and(|answer| answer.is_ok()) && !live.state.borrow().tabs.is_empty() {
                 return Ok(live);
@@ -100,7 +100,7 @@ impl Browser {
         *profile = profile::Profile::default();
     }
 
-    /// The open web pages, newest first.
+    /// Returns the open web pages, newest first.
     pub async fn pages(&self) -> Vec<Value> {
         let Some(live) = self.running() else { return Vec::new() };
         live.refresh_titles().await;
@@ -116,7 +116,7 @@ impl Browser {
 }
 
 impl Live {
-    /// Lets it write what it has not yet, if it answers.
+    /// Stops the browser. If it still answers, it first gets to write its unsaved data.
     async fn stop(&self) {
         let politely = async {
             if profile::seal_cookies(self).await.is_ok() {
@@ -143,7 +143,7 @@ impl Live {
         news
     }
 
-    /// Whether `holds` came true in time.
+    /// Waits until `holds` is true of the state, and returns whether that happened in time.
     async fn until(&self, patience: Duration, holds: impl FnMut(&State) -> bool) -> bool {
         let mut changes = self.state.subscribe();
         let waited = timeout(patience, async { changes.wait_for(holds).await.is_ok() });

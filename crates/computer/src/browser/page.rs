@@ -26,11 +26,12 @@ const STRAGGLERS: Duration = Duration::from_millis(1500);
 pub struct Page {
     pub live: Arc<Live>,
     pub tab: String,
-    /// Requests from before this were not caused by what is being done.
+    /// When the current action began. Earlier requests were not caused by it.
     since: Instant,
 }
 
-/// The page cannot answer now. For an action that was already sent, this is only what came of it.
+/// The error for a page that cannot answer now. After an action was sent, this is the action's effect and not a
+/// failure.
 #[derive(Debug)]
 pub struct Blocked(String);
 
@@ -92,7 +93,7 @@ impl Page {
                 self.check_free()?;
             }
             self.live.cdp.tell(session, "Runtime.terminateExecution", json!({}));
-            // With no script running, that would stop the next one instead. This is that one.
+            // With no script running, the termination would stop the next script instead. This empty script absorbs it.
             self.live.cdp.tell(session, "Runtime.evaluate", json!({ "expression": "0" }));
             bail!(
                 "the page did not answer for {patience:?}, so its script was stopped; if it stays stuck, use `reload` or `navigate`"
@@ -164,7 +165,7 @@ impl Page {
         Ok(events::shown(&answer["result"]))
     }
 
-    /// Waits until the current tab's server has answered, or the tab asks something.
+    /// Waits until the current tab's server has answered, or the tab opens a dialog or crashes.
     pub(super) async fn arrive(&self, patience: Duration) {
         let is_waiting = |tab: &Tab| tab.phase == Phase::Requested && tab.dialog.is_none() && !tab.has_crashed;
         self.live.until(patience, |state| !state.tab(&state.current).is_some_and(is_waiting)).await;
@@ -229,7 +230,7 @@ impl Page {
         }
     }
 
-    /// The errors and failed requests of this tab, oldest first.
+    /// Lists the errors and failed requests of this tab, oldest first.
     pub fn problems(&self) -> Result<String> {
         self.change_tab(|tab| tab.new_problems = 0);
         let lines =
@@ -237,7 +238,7 @@ impl Page {
         Ok(if lines.is_empty() { "No errors and no failed requests.".into() } else { lines.join("\n") })
     }
 
-    /// What the agent should know beside the page's text.
+    /// Returns what the agent should know beside the page's text.
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = self.live.take_news();
         let downloads = self.live.state.borrow().downloads.len();

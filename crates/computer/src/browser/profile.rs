@@ -21,7 +21,7 @@ use crate::{files::SEALED_BYTES, secrets::vault::Vault};
 pub const FOLDER: &str = "profile";
 const INDEX: &str = "profile.index";
 const COOKIES: &str = "cookies";
-/// What sites and the person have stored. The rest is caches, or comes back by itself.
+/// The parts of the profile that sites and the person have stored. The rest is caches, or comes back by itself.
 const KEPT: [&str; 7] =
     ["Local Storage", "IndexedDB", "WebStorage", "File System", "Preferences", "Bookmarks", "History"];
 const COOKIE_DELAY: Duration = Duration::from_millis(500);
@@ -57,7 +57,7 @@ impl Profile {
             *self = Self::default();
         }
         fs::create_dir_all(&folder)?;
-        // The last run is gone, whatever its lock says, and the sealed cookies are newer than its own.
+        // The last run is gone, whatever its lock files say, and the sealed cookies are newer than the profile's own.
         for left in
             ["SingletonLock", "SingletonSocket", "SingletonCookie", "Default/Cookies", "Default/Cookies-journal"]
         {
@@ -68,10 +68,10 @@ impl Profile {
         let path = folder.join("Preferences");
         let stored = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let mut preferences = stored.filter(Value::is_object).unwrap_or(json!({}));
-        // It must not keep, offer or show a password that was typed for the agent.
+        // The browser must not keep, offer or show a password that was typed for the agent.
         preferences["credentials_enable_service"] = false.into();
         preferences["autofill"] = json!({ "profile_enabled": false, "credit_card_enabled": false });
-        // Its preview would hold the page until someone closed it.
+        // The print preview would block the page until someone closed it.
         preferences["printing"] = json!({ "enabled": false });
         preferences["download_bubble"] = json!({ "partial_view_enabled": false });
         preferences["profile"]["password_manager_leak_detection"] = false.into();
@@ -91,7 +91,8 @@ impl Profile {
         Ok(())
     }
 
-    /// False if the browser wrote meanwhile, so that the files may not belong together.
+    /// Seals the files that have changed. Returns false if the browser wrote meanwhile, so that the files may not
+    /// belong together.
     fn seal(&mut self, vault: &Vault) -> Result<bool> {
         let folder = vault.private.join(FOLDER).join("Default");
         let (before, mut index) = (stamps(&folder), BTreeMap::new());
@@ -135,7 +136,7 @@ async fn with_profile<T: Send + 'static>(
         .inspect_err(|error| tracing::warn!("the browser's profile was not saved: {error:#}"))
 }
 
-/// False if it has to be tried again.
+/// Seals the profile's files. Returns false if that has to be tried again.
 pub async fn seal_files(live: &Live) -> bool {
     with_profile(live, Profile::seal).await.unwrap_or(true)
 }
@@ -160,7 +161,7 @@ pub async fn unseal_cookies(live: &Live) -> Result<()> {
     Ok(())
 }
 
-/// Seals a moment after anything happens on the screen or in a page, and does nothing while nothing does.
+/// Seals the profile a moment after anything happens on the screen or in a page, and is idle otherwise.
 pub async fn keep_sealed(live: Arc<Live>) {
     let after_changes = async |least: Duration, is_cookies: bool| {
         let (mut pages, mut screen, mut delay) = (live.state.subscribe(), live.computer.desktop.watch(), least);
@@ -168,7 +169,7 @@ pub async fn keep_sealed(live: Arc<Live>) {
             tokio::time::sleep(delay).await;
             let started = Instant::now();
             let is_done = if is_cookies { seal_cookies(&live).await.is_ok() } else { seal_files(&live).await };
-            // A large profile is sealed less often, so that this never takes more than a twentieth of the time.
+            // A large profile is sealed less often, so that sealing never takes more than a twentieth of the time.
             delay = least.max(started.elapsed() * 20);
             if is_done {
                 tokio::select! { _ = pages.changed() => {}, _ = screen.changed() => {} }

@@ -15,7 +15,7 @@ use super::{
     state::Document,
 };
 
-/// More refs than one reading of a document can give out.
+/// How many refs are reserved for one reading of a document, which is more than it can give out.
 const BLOCK: u64 = 500_000;
 const FRAMES: usize = 64;
 const FRAME_TIME: Duration = Duration::from_secs(2);
@@ -77,7 +77,7 @@ impl Page {
         Ok(Element { document, number, frames })
     }
 
-    /// With `is_watched`, the desktop is stirred at the page's next change.
+    /// Reads the page. With `is_watched`, the page's next change counts as activity on the desktop.
     pub async fn read(&self, with_links: bool, is_watched: bool) -> Result<Arc<Reading>> {
         let references = &mut *self.live.computer.browser.references.lock().await;
         let documents = self.live.state.borrow().documents.clone();
@@ -100,7 +100,7 @@ impl Page {
             tries += 1;
         };
         let (mut url, status, loader) = self.with_tab(|tab| (tab.url.clone(), tab.status, tab.loader.clone()))?;
-        // Before anything is cut or searched, which would let out a secret in pieces.
+        // The text is redacted before it is cut or searched, which would let out a secret in pieces.
         let redactor = self.live.computer.secrets.redactor();
         [&mut title, &mut url].into_iter().for_each(|text| redactor.text(text));
         let lines = lines.into_iter().flat_map(|line| line.redacted(&redactor)).collect();
@@ -151,7 +151,8 @@ impl Reader<'_> {
     }
 
     async fn lines(&mut self, document: &Document) -> Result<Answer> {
-        // A whole block is its until it says how many it used. If it never does, it may still have used them.
+        // A whole block of refs is reserved until the script says how many it used. If it never answers, it may still
+        // have used them.
         let (first, references) = (self.references.last + 1, &mut *self.references);
         references.last += BLOCK;
         references.blocks.push((first..first + BLOCK, document.clone()));
@@ -171,7 +172,7 @@ impl Reader<'_> {
         Ok(answer)
     }
 
-    /// What the browser knows of an element and its page does not.
+    /// Asks the browser about an element, for facts that a script in the page cannot see.
     async fn describe(&self, document: &Document, expression: &str) -> Result<serde_json::Value> {
         let object = json!({ "objectId": self.page.evaluate(document, expression, false).await? });
         let described = self.page.call(&document.session, "DOM.describeNode", object.clone()).await;
@@ -188,7 +189,7 @@ impl Reader<'_> {
         Ok(self.document(&document).await?.1)
     }
 
-    /// Hands our world a custom element's closed shadow root. False if it has none.
+    /// Gives our isolated world a custom element's closed shadow root. Returns false if the element has none.
     async fn open_shadow(&self, document: &Document, host: u64) -> Result<bool> {
         let node =
             self.describe(document, &format!("(closedRoots.set(elementOf({host}), null), elementOf({host}))")).await?;

@@ -15,29 +15,29 @@ const PROBLEMS: usize = 100;
 
 #[derive(Default)]
 pub struct State {
-    /// Oldest first.
+    /// The open tabs, oldest first.
     pub tabs: Vec<Tab>,
     pub current: String,
     /// The tab of each session. A frame from another site has a session of its own.
     pub sessions: HashMap<String, String>,
-    /// By frame. A tab's id is also that of its top frame.
+    /// The documents, by frame id. A tab's id is also the id of its top frame.
     pub documents: HashMap<String, Document>,
     /// Downloads under way: each one's id, and the name that its site suggested.
     pub downloads: HashMap<String, String>,
     pub news: Vec<String>,
     pub has_passkeys: bool,
     pub passkey_requests: HashMap<i64, CancellationToken>,
-    /// Until the saved cookies are back, there are none worth saving.
+    /// Whether the launch has finished. Until the saved cookies are restored, the browser has none worth saving.
     pub is_set_up: bool,
 }
 
-/// Our own world in one document.
+/// Our isolated JavaScript world in one document.
 #[derive(Clone, PartialEq)]
 pub struct Document {
     pub tab: String,
     pub frame: String,
     pub session: String,
-    /// Never used for another document.
+    /// The world's unique id, which is never used for another document.
     pub world: String,
     pub number: i64,
 }
@@ -55,7 +55,7 @@ pub enum Phase {
 pub struct Request {
     pub label: String,
     pub started: Instant,
-    /// Whether the page may change once it is answered.
+    /// Whether the page may change once the request is answered.
     pub matters: bool,
     pub frame: String,
 }
@@ -75,7 +75,7 @@ pub struct Tab {
     pub was_posted: bool,
     /// An address that the page has said it will open, here or in a new tab.
     pub expects: Option<String>,
-    /// Goes up with each navigation and each request that matters.
+    /// This count goes up with each navigation and each request that may change the page.
     pub stirs: u64,
     pub requests: HashMap<String, Request>,
     pub dialog: Option<String>,
@@ -84,11 +84,11 @@ pub struct Tab {
     /// The session and the node of a file input that the page asked to have filled.
     pub chooser: Option<(String, i64)>,
     pub has_crashed: bool,
-    /// The address of the tab that this one replaced, until it has a page of its own.
+    /// The address of the tab that this tab replaced, until this tab has a page of its own.
     pub inherited: Option<String>,
     pub problems: VecDeque<String>,
     pub new_problems: usize,
-    /// What the agent was last told of it.
+    /// The reading of this tab that the agent was last shown.
     pub seen: Option<Arc<Reading>>,
 }
 
@@ -115,12 +115,12 @@ impl Tab {
         self.new_problems += 1;
     }
 
-    /// What a reload should bring.
+    /// Returns the address that a reload should open.
     pub fn address(&self) -> String {
         self.inherited.as_ref().unwrap_or(&self.url).clone()
     }
 
-    /// Whether a call into its page would go unanswered.
+    /// Returns whether a call into the tab's page would go unanswered.
     pub fn is_blocked(&self) -> bool {
         self.dialog.is_some() || self.has_crashed || self.phase == Phase::Requested
     }

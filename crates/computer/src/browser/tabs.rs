@@ -24,7 +24,7 @@ impl Live {
         Page::of(self, self.state.borrow().current.clone())
     }
 
-    /// The browser tells of a new title only when asked.
+    /// Asks for the tabs' titles, because the browser reports a new title only when asked.
     pub(super) async fn refresh_titles(&self) {
         let Ok(Ok(targets)) = timeout(PULSE_TIME, self.cdp.call(BROWSER, "Target.getTargets", json!({}))).await else {
             return;
@@ -51,7 +51,7 @@ impl Live {
         state.tabs.iter().enumerate().map(line).collect::<Vec<_>>().join("\n")
     }
 
-    /// What the agent was last shown as an element's name.
+    /// Returns the name that the agent was last shown for an element.
     pub fn name_of(&self, reference: &str) -> Option<String> {
         let (number, state) = (super::number_of(reference).ok()?, self.state.borrow());
         let lines = &state.tab(&state.current)?.seen.as_ref()?.lines;
@@ -72,8 +72,8 @@ impl Live {
         self.state.send_modify(|state| state.current = id.into());
     }
 
-    /// A new tab may be given a spare process that is dying. Its set-up is lost with that process and loading it again
-    /// does not bring it back, so another tab takes its place.
+    /// Opens an empty tab. A new tab may be given a spare process that is dying. The tab's set-up is lost with that
+    /// process and a reload does not bring it back, so such a tab is replaced by another.
     pub async fn open_tab(self: &Arc<Self>) -> Result<Page> {
         let was_current = self.state.borrow().current.clone();
         for _ in 0..TAB_TRIES {
@@ -94,7 +94,7 @@ impl Live {
         bail!("the new tab does not answer; try again")
     }
 
-    /// The last one is replaced by an empty one, so that the browser stays open.
+    /// Closes a tab. The last tab is replaced by an empty tab, so that the browser stays open.
     pub async fn close_tab(self: &Arc<Self>, id: &str) -> Result<()> {
         if self.state.borrow().tabs.len() == 1 {
             self.open_tab().await?;
@@ -110,7 +110,7 @@ impl Live {
 }
 
 impl Page {
-    /// Lays the tab out at a size of its own, or with none at its window's.
+    /// Lays the tab out at `size`, or at its window's size for `None`.
     pub async fn resize(&self, size: Option<[u16; 2]>) -> Result<()> {
         let fits = |side: &u16| (100..=4000).contains(side);
         ensure!(size.iter().flatten().all(fits), "each side of `size` is from 100 to 4000");
@@ -121,7 +121,7 @@ impl Page {
         self.call(&self.session()?, method, metrics).await.map(drop)
     }
 
-    /// This page if it can be left, or else a new tab in the place of one that is stuck or has crashed.
+    /// Returns this page if it can be left. A tab that is stuck or has crashed is replaced by a new tab.
     async fn unstuck(&self) -> Result<Self> {
         let session = self.session()?;
         if self.with_tab(|tab| tab.dialog.is_some())? {
@@ -142,11 +142,11 @@ impl Page {
         Ok(page)
     }
 
-    /// Returns once the server has answered, with the tab that it went to.
+    /// Opens `url`, and returns the tab that was used once the server has answered.
     pub async fn navigate(&self, url: &str) -> Result<Self> {
         let page = self.unstuck().await?;
         let (live, session) = (&page.live, page.session()?);
-        // Or else the address bar keeps the focus, and gets what a person types next.
+        // Without this call the address bar keeps the focus, and gets what a person types next.
         live.cdp.tell(&session, "Page.bringToFront", json!({}));
         let asks = live.until(SERVER_TIME, |state| state.tab(&page.tab).is_none_or(|tab| tab.dialog.is_some()));
         let answer = tokio::select! {
@@ -170,7 +170,7 @@ impl Page {
         Ok(page)
     }
 
-    /// Goes back or forward by `steps`. None reloads.
+    /// Goes back or forward by `steps`. Zero steps reloads the page.
     pub async fn travel(&self, steps: i64) -> Result<Self> {
         ensure!(
             steps != 0 || !self.with_tab(|tab| tab.was_posted && tab.status.is_some())?,

@@ -70,13 +70,13 @@ impl X {
     }
 
     pub async fn read_clipboard(&self) -> Result<String> {
-        // Two readings at once would take each other's answer.
+        // Two reads at once would take each other's answer.
         let _turn = self.reading.lock().await;
         let (mut events, place) = (self.events.subscribe(), self.atoms.CLIPBOARD);
         self.connection.convert_selection(self.own, place, self.atoms.UTF8_STRING, place, CURRENT_TIME)?;
         self.connection.flush()?;
         let read = async {
-            // A long text comes in pieces: taking one asks for the next, and an empty one ends it.
+            // A long text comes in pieces: taking a piece asks for the next, and an empty piece ends the text.
             let (mut bytes, mut in_pieces) = (Vec::new(), false);
             loop {
                 match events.recv().await? {

@@ -1,4 +1,5 @@
-//! The pointer and the keyboard, through XTEST. All is worked out before the first key goes down, so an error leaves none.
+//! Drives the pointer and the keyboard through XTEST. Every key is looked up before the first goes down, so an error
+//! leaves no key held.
 
 use std::{
     collections::HashMap,
@@ -26,9 +27,9 @@ const TEXT_CHARS: usize = 20_000;
 const BURST: usize = 500;
 const TYPING_TIME: Duration = Duration::from_secs(40);
 
-/// Which key gives each keysym, and which keys can be lent to those that none gives.
+/// Which key gives each keysym, and which spare keys can be lent to keysyms that the keyboard lacks.
 struct Keymap {
-    /// The keycode, and whether it needs Shift.
+    /// Each keysym's keycode, and whether it needs Shift.
     keys: HashMap<u32, (u8, bool)>,
     spare: Vec<u8>,
     width: u8,
@@ -38,7 +39,7 @@ struct Keymap {
 #[derive(Default)]
 pub struct Held {
     keys: Vec<u8>,
-    /// A bit each for left, right and middle.
+    /// The held buttons, with a bit each for left, right and middle.
     pub buttons: u8,
 }
 
@@ -77,7 +78,8 @@ impl X {
         self.check_point(to)?;
         self.move_to(from)?;
         self.fake(BUTTON_PRESS_EVENT, 1, from)?;
-        // Apps fold moves that come within one frame into one, and tell a drag from a jump by them.
+        // The moves are a frame apart, because apps merge moves within one frame and need several to tell a drag from a
+        // jump.
         for step in 1..=STEPS {
             self.move_to((from.0 + (to.0 - from.0) * step / STEPS, from.1 + (to.1 - from.1) * step / STEPS))?;
             tokio::time::sleep(Duration::from_millis(17)).await;
@@ -120,7 +122,8 @@ impl X {
         if lacking.is_empty() {
             return Ok(covered);
         }
-        // An app looks a key up when it reads the event, so it has to have read all that were typed with the old loans.
+        // An app looks a key up when it reads the event, so it must have read all earlier keys before the spare keys
+        // are remapped.
         if !self.catch_up().await? {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
@@ -151,7 +154,7 @@ impl X {
         codes.iter().rev().try_for_each(|code| self.fake(KEY_RELEASE_EVENT, *code, (0, 0)))
     }
 
-    /// Presses and lets go until just these are down.
+    /// Presses and releases modifiers and buttons until exactly `names` and `buttons` are down.
     pub fn hold(&self, held: &mut Held, names: &[String], buttons: u8) -> Result<()> {
         let mut keys = Vec::new();
         if !names.is_empty() {

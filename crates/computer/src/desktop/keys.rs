@@ -49,7 +49,7 @@ pub fn of_char(c: char) -> Result<u32> {
     })
 }
 
-/// The keys of something like `ctrl+shift+t`, in the order that they go down.
+/// Returns the keysyms of a combination such as `ctrl+shift+t`, in the order that the keys go down.
 pub fn of_combo(combo: &str) -> Result<Vec<u32>> {
     let combo = combo.trim();
     let names: Vec<_> = match combo.strip_suffix('+').filter(|rest| rest.is_empty() || rest.ends_with('+')) {

@@ -1,4 +1,4 @@
-//! The desktop as an agent meets it: pixels, windows, widgets and hands.
+//! The desktop as an agent meets it: pixels, windows, widgets, the pointer and the keyboard.
 
 mod clipboard;
 pub mod hands;
@@ -20,7 +20,7 @@ use tokio::{sync::watch, time::timeout};
 pub use self::x::X;
 use crate::session::{Part, Session};
 
-/// `[x, y, width, height]`, in the screen's own pixels. Every tool uses these.
+/// A rectangle as `[x, y, width, height]`, in the screen's own pixels. Every tool uses these coordinates.
 pub type Rect = [i32; 4];
 
 /// How long nothing may happen for the screen to count as settled: just over a frame.
@@ -30,7 +30,7 @@ pub struct Desktop {
     session: Arc<Session>,
     x: Mutex<Option<Arc<X>>>,
     pub widgets: widgets::Widgets,
-    /// Whoever moves the pointer, types or arranges windows holds this.
+    /// Whoever moves the pointer, types or arranges windows holds this lock.
     pub hands: tokio::sync::Mutex<()>,
     /// When something was last drawn, or an app last reported a change.
     activity: watch::Sender<tokio::time::Instant>,
@@ -45,7 +45,7 @@ impl Desktop {
         Self { session, x: Mutex::default(), widgets, hands: Default::default(), activity, last_seen: Mutex::default() }
     }
 
-    /// The connection to the display, made again if the display was.
+    /// Returns the connection to the display, and reconnects if the display was restarted.
     pub fn connect(&self) -> Result<Arc<X>> {
         let mut slot = self.x.lock().expect("no panic under the lock");
         match slot.as_ref().filter(|x| !x.lost.is_cancelled()) {
@@ -59,18 +59,18 @@ impl Desktop {
         self.connect()
     }
 
-    /// The widgets that show now, and the windows that they were matched with.
+    /// Returns the widgets that show now, and the windows that they were matched with.
     pub async fn look(&self, x: &X) -> Result<(Arc<snapshot::Snapshot>, Vec<windows::Window>)> {
         let windows = x.windows()?;
         Ok((self.widgets.snapshot(&windows).await, windows))
     }
 
-    /// Hears of everything that happens from now on.
+    /// Subscribes to all activity from now on.
     pub fn watch(&self) -> watch::Receiver<tokio::time::Instant> {
         self.activity.subscribe()
     }
 
-    /// Tells those who wait that something changed where the screen does not show it.
+    /// Wakes those who wait for activity, for a change that the screen does not show.
     pub fn stir(&self) {
         self.activity.send_replace(tokio::time::Instant::now());
     }

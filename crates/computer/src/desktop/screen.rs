@@ -18,14 +18,14 @@ pub(super) struct Shared {
     id: u32,
 }
 
-/// Four bytes a pixel: blue, green, red, and one unused.
+/// A picture with four bytes a pixel: blue, green, red, and one unused.
 pub struct Picture {
     pub pixels: Vec<u8>,
     pub width: u32,
     pub height: u32,
 }
 
-/// Room for a picture, which goes back to the system when it is dropped.
+/// Allocates a picture's pixels so that the memory goes back to the system when they are dropped.
 fn blank(width: u32, height: u32) -> Vec<u8> {
     // Above 32 MiB, glibc always maps a block by itself. Pages that are not touched cost nothing.
     let bytes = width as usize * height as usize * 4;
@@ -35,7 +35,7 @@ fn blank(width: u32, height: u32) -> Vec<u8> {
 }
 
 impl X {
-    /// The part of `rect` that is on the screen, if any.
+    /// Returns the part of `rect` that is on the screen, if any.
     pub fn clip(&self, [x, y, width, height]: Rect) -> Option<Rect> {
         let (left, top) = (x.max(0), y.max(0));
         let (right, bottom) =
@@ -71,14 +71,15 @@ impl X {
 }
 
 impl Picture {
-    /// Made smaller if its longer side is over `longest`.
+    /// Shrinks the picture if its longer side is over `longest`.
     pub fn within(self, longest: u32) -> Result<Self> {
         let side = self.width.max(self.height);
         if side <= longest {
             return Ok(self);
         }
         let (width, height) = ((self.width * longest / side).max(1), (self.height * longest / side).max(1));
-        // One direction at a time, or the resizer would keep the step between in a buffer of its own.
+        // The picture is resized one direction at a time, or the resizer would keep the step between in a buffer of its
+        // own.
         let between = self.width;
         self.resized(between, height)?.resized(width, height)
     }
@@ -92,7 +93,7 @@ impl Picture {
     }
 
     pub fn png(mut self) -> Result<Vec<u8>> {
-        // Packed into red, green and blue where it lies.
+        // The pixels are packed into red, green and blue in place.
         let count = self.pixels.len() / 4;
         for index in 0..count {
             let [blue, green, red, _]: [u8; 4] = self.pixels[index * 4..][..4].try_into()?;

@@ -1,4 +1,4 @@
-//! What the widgets were at one moment, and how that reads.
+//! The widgets at one moment, and their rendering as text.
 
 use super::{Rect, windows::Window};
 
@@ -29,7 +29,7 @@ impl Snapshot {
         self.frames.iter().flat_map(|frame| &frame.lines)
     }
 
-    /// Each window with its widgets, within `area`. Menus and other pop-ups have no window, and come first.
+    /// Renders each window with its widgets, within an area. Menus and other pop-ups have no window, and come first.
     pub fn render(&self, windows: &[Window], [left, top, width, height]: Rect) -> String {
         let touches = |[x, y, w, h]: Rect| {
             x < left + width && y < top + height && x.saturating_add(w) > left && y.saturating_add(h) > top

@@ -38,7 +38,7 @@ const DEPTH: usize = 60;
 const TEXT_CHARS: i32 = 2000;
 const REFERENCES: usize = 50_000;
 
-/// The states that are worth a word, by their bit.
+/// The AT-SPI states that are shown, by their bit.
 const STATES: [(u32, &str); 7] = [
     (12, "focused"),
     (4, "checked"),
@@ -52,7 +52,7 @@ const DEFUNCT: u64 = 1 << 6;
 const EDITABLE: u64 = 1 << 7;
 const SENSITIVE: u64 = 1 << 24;
 const SHOWING: u64 = 1 << 25;
-/// Roles that only hold others, and are left out unless they have a name.
+/// Roles that only hold other widgets. Such a widget is left out unless it has a name.
 const CONTAINERS: [&str; 8] =
     ["filler", "panel", "generic", "group", "scroll pane", "viewport", "separator", "section"];
 const WITH_VALUE: [&str; 4] = ["slider", "progress bar", "level bar", "spin button"];
@@ -63,7 +63,7 @@ type Address = (String, OwnedObjectPath);
 #[derive(Clone)]
 struct Node {
     address: Address,
-    /// The window that it is in.
+    /// The id of the window that the widget is in.
     window: Option<String>,
     /// Where that window's contents start, for a toolkit that knows positions only within its window.
     origin: Option<(i32, i32)>,
@@ -77,7 +77,7 @@ struct References {
 }
 
 impl References {
-    /// Keeps only the count, so that no number is used twice.
+    /// Forgets every widget but keeps the count, so that no number is used twice.
     fn forget(&mut self) {
         *self = Self { count: self.count, ..Self::default() };
     }
@@ -184,7 +184,8 @@ impl Widgets {
         Ok(())
     }
 
-    /// Ends those reports until the next snapshot. While it has a subscriber, a GTK 3 app makes a call on the bus for each key.
+    /// Ends the apps' change reports until the next snapshot. While it has a subscriber, a GTK 3 app makes a call on
+    /// the bus for each key.
     pub async fn unsubscribe(&self) {
         if let Some(bus) = self.subscriber.lock().await.take() {
             let _ = bus.close().await;
@@ -192,7 +193,7 @@ impl Widgets {
         self.activity.send_replace(Instant::now());
     }
 
-    /// What shows now. It is read again only if something has happened since the last time.
+    /// Returns the widgets that show now. They are read again only if there was activity since the last snapshot.
     pub(super) async fn snapshot(&self, windows: &[Window]) -> Arc<Snapshot> {
         let (mut cached, as_of) = (self.cached.lock().await, *self.activity.borrow());
         if let Some((_, snapshot)) =
@@ -223,7 +224,7 @@ impl Widgets {
                         .notes
                         .push("An app is not answering, so its widgets are missing. It may be busy or frozen.".into());
                 }
-                // It has just exited.
+                // The app has just exited.
                 Err(_) => {}
             }
         }
@@ -246,7 +247,7 @@ impl Widgets {
             let title: String = property(bus, &address, "Accessible", "Name").await?;
             let mut top = Node { address, window: None, origin: None };
             let [x, y, ..] = bounds(bus, &top).await.unwrap_or_default();
-            // A dialog's name is not always its title, but it is where its window is.
+            // A dialog's name is not always its window's title, but the two have the same position.
             let distance = |window: &&Window| window.bounds[0].abs_diff(x).saturating_add(window.bounds[1].abs_diff(y));
             let window =
                 windows.iter().filter(|window| window.title == title || distance(window) == 0).min_by_key(distance);
@@ -280,7 +281,8 @@ impl Widgets {
             .map(|address| Box::pin(self.walk(bus, Node { address, ..node.clone() }, level + 1, left)));
         let (own, below) = tokio::join!(own, join_all(below));
 
-        // In reading order: a grid lists its children in the order they were added, or the opposite.
+        // The children are sorted into reading order, since a grid lists them in the order they were added, or the
+        // opposite.
         let mut below: Vec<_> = below.into_iter().flatten().collect();
         below.sort_by_key(|lines| lines.first().map(|line| (line.bounds[1], line.bounds[0])));
         let indent = usize::from(own.is_some());
@@ -303,7 +305,7 @@ impl Widgets {
             }
             (bits & EDITABLE != 0 || ["text", "terminal", "paragraph"].contains(&role)).then_some(())?;
             let count: i32 = property(bus, at, "Text", "CharacterCount").await.ok()?;
-            // A terminal's news is at its end.
+            // A terminal's newest text is at its end.
             let start = if role == "terminal" { (count - TEXT_CHARS).max(0) } else { 0 };
             let text: String = call(bus, at, "Text.GetText", &(start, count.min(start + TEXT_CHARS))).await.ok()?;
             Some(if count > start + TEXT_CHARS { text + "…" } else { text })
@@ -320,7 +322,7 @@ impl Widgets {
         Ok(Line { reference, depth: 0, words, text: format!("{name}\n{}", value.unwrap_or_default()), bounds })
     }
 
-    /// A widget keeps its number, and no number is used twice.
+    /// Returns a widget's ref number. A widget keeps its number, and no number is used twice.
     fn number(&self, node: &Node) -> usize {
         let references = &mut *self.references.lock().expect("no panic under the lock");
         if references.nodes.len() >= REFERENCES {
@@ -348,13 +350,14 @@ impl Widgets {
         Ok((bus, node, bits))
     }
 
-    /// Where a widget is now, and the id of its window.
+    /// Returns where a widget is now, and the id of its window.
     pub async fn locate(&self, reference: &str) -> Result<(Rect, Option<String>)> {
         let (bus, node, _) = self.find(reference).await?;
         Ok((bounds(&bus, &node).await?, node.window))
     }
 
-    /// Has the app itself press a button whose position cannot be trusted, as in GTK 4. False for any other widget.
+    /// Has the app itself press a button whose position cannot be trusted, as in GTK 4. Returns false for any other
+    /// widget.
     pub async fn press_unplaced(&self, reference: &str) -> Result<bool> {
         let (bus, node, _) = self.find(reference).await?;
         let action = call::<String>(&bus, &node.address, "Action.GetName", &0);

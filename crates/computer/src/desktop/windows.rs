@@ -17,7 +17,7 @@ pub struct Window {
     pub id: String,
     pub title: String,
     pub class: String,
-    /// With its frame.
+    /// The window's bounds, including its frame.
     pub bounds: Rect,
     pub focused: bool,
     pub pid: Option<u32>,
@@ -25,17 +25,17 @@ pub struct Window {
     pub minimum_size: [i32; 2],
     #[serde(skip)]
     handle: u32,
-    /// Left, right, top and bottom.
+    /// The frame's thickness at the left, right, top and bottom.
     #[serde(skip)]
     pub frame: [i32; 4],
 }
 
 impl X {
-    /// Topmost first.
+    /// Returns the windows, topmost first.
     pub fn windows(&self) -> Result<Vec<Window>> {
         let active = self.numbers(self.root, self.atoms._NET_ACTIVE_WINDOW)?;
         let handles = self.numbers(self.root, self.atoms._NET_CLIENT_LIST_STACKING)?;
-        // One that fails has closed since the list was read.
+        // A window that cannot be described has closed since the list was read.
         Ok(handles
             .into_iter()
             .rev()
@@ -78,7 +78,7 @@ impl X {
         })
     }
 
-    /// The window with this id, or the only one with this in its title.
+    /// Finds the window whose id is `named`, or the only window with `named` in its title.
     pub fn window(&self, named: &str) -> Result<Window> {
         let (windows, wanted) = (self.windows()?, named.trim().to_lowercase());
         let number = wanted.strip_prefix("0x").map_or(wanted.parse(), |digits| u32::from_str_radix(digits, 16)).ok();
@@ -112,7 +112,8 @@ impl X {
     }
 
     pub fn place(&self, window: &Window, [x, y, width, height]: Rect) -> Result<()> {
-        // North-west gravity, with all four numbers given: the position is the frame's, and the size is without it.
+        // The flags say north-west gravity, with all four numbers given. The position is the frame's, and the size
+        // excludes the frame.
         let ([left, right, top, bottom], flags) = (window.frame, 1 | 0xf << 8 | BY_USER << 12);
         let [x, y, width, height] = [x, y, width - left - right, height - top - bottom].map(|number| number as u32);
         self.tell_manager(window, self.atoms._NET_MOVERESIZE_WINDOW, [flags, x, y, width, height])

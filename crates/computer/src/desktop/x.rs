@@ -1,4 +1,4 @@
-//! The connection to the display, and the thread that hears its events.
+//! The connection to the X display, and the thread that reads its events.
 
 use std::{
     os::unix::net::UnixStream,
@@ -54,7 +54,7 @@ pub struct X {
     pub screen: Rect,
     /// The box around all that was drawn since it was last taken.
     damage: Mutex<Option<Rect>>,
-    /// Each rectangle that is drawn. Whoever falls behind takes the whole screen as drawn.
+    /// Broadcasts each rectangle that is drawn. A receiver that falls behind takes the whole screen as drawn.
     pub drawn: broadcast::Sender<Rect>,
     pub lost: CancellationToken,
 }
@@ -110,7 +110,7 @@ impl X {
         Ok(x)
     }
 
-    /// Returns whether the event means that the desktop changed.
+    /// Handles an X event, and returns whether it means that the desktop changed.
     fn hear(&self, event: Event) -> bool {
         match event {
             Event::DamageNotify(damage) => {

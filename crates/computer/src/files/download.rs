@@ -30,7 +30,7 @@ struct Release {
 struct Asset {
     name: String,
     browser_download_url: String,
-    /// `sha256:…`, for assets that were uploaded since GitHub began to record it.
+    /// The asset's `sha256:…`, if it was uploaded since GitHub began to record digests.
     digest: Option<String>,
 }
 
@@ -71,7 +71,7 @@ pub(super) async fn fetch(
     Ok(())
 }
 
-/// Returns the file's SHA-256, if it is the wanted one.
+/// Returns the file's SHA-256, or an error if it differs from `wanted`.
 pub(super) fn verify(mut file: impl Read, wanted: Option<&str>) -> Result<String> {
     let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 65536]);
     while let count @ 1.. = file.read(&mut buffer)? {

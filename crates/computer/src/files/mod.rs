@@ -32,7 +32,7 @@ pub struct Home {
     pub dir: Dir,
 }
 
-/// A name beside `path` under which it is made, so that it appears whole or not at all.
+/// Returns a temporary name beside `path`. A file is built under that name, so that it appears whole or not at all.
 pub fn staging_for(path: &Path) -> PathBuf {
     path.with_file_name(format!("{STAGING_PREFIX}{:016x}", rand::random::<u64>()))
 }
@@ -41,7 +41,7 @@ pub fn is_staging(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(STAGING_PREFIX))
 }
 
-/// For a name that becomes a file's.
+/// Checks that a name from a caller is safe to use as a file name.
 pub fn check_name(name: &str) -> Result<()> {
     let is_plain = name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-' || c == b'_');
     ensure!(is_plain && (1..=64).contains(&name.len()), "`name` has 1 to 64 letters, digits, - and _");
@@ -56,7 +56,7 @@ impl Home {
         Ok(Self { dir: Dir::open_ambient_dir(&path, cap_std::ambient_authority())?, path, given: given.into() })
     }
 
-    /// A path as the caller wrote it, made relative to the home.
+    /// Makes a path from a caller relative to the home, and refuses a path that leads outside.
     pub fn inside(&self, path: &Path) -> Result<PathBuf> {
         let relative = [&*self.path, &self.given, "~".as_ref()]
             .iter()
@@ -72,7 +72,8 @@ impl Home {
         Ok(if relative.as_os_str().is_empty() { ".".into() } else { relative.into() })
     }
 
-    /// A folder as the caller wrote it, relative to the home and through no link. The home itself is the empty path.
+    /// Resolves a folder from a caller to a path that is relative to the home and has no symlinks. The home itself is
+    /// the empty path.
     pub fn real(&self, folder: &Path) -> Result<PathBuf> {
         let inside = self.inside(folder)?;
         let real = self.dir.canonicalize(&inside).map_err(self.explain(&inside))?;
@@ -95,7 +96,7 @@ impl Home {
         }
     }
 
-    /// Opens a plain file. It does not block, as opening a pipe would.
+    /// Opens a plain file. The open is non-blocking, because the path may name a pipe.
     pub fn open_file(&self, path: &Path) -> Result<File> {
         let flags = rustix::fs::OFlags::NONBLOCK.bits() as i32;
         let file =
@@ -128,7 +129,7 @@ impl Home {
         self.dir.remove_file(path).map_err(self.explain(path))
     }
 
-    /// The names in a folder, in order, without files that are still being made. None if there is no such folder.
+    /// Returns the sorted names in a folder, without files that are still being made. A missing folder has no names.
     pub fn names(&self, path: &Path) -> Vec<String> {
         let entries = self.dir.read_dir(path).into_iter().flatten().flatten();
         let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
@@ -137,7 +138,7 @@ impl Home {
         names
     }
 
-    /// Makes the folders above a file that is about to be written, and returns where it really goes.
+    /// Makes the folders above a file that is about to be written, and returns the file's path with symlinks resolved.
     pub fn make_way(&self, path: &Path) -> Result<PathBuf> {
         ensure!(path.file_name().is_some(), "{} names no file", path.display());
         match self.dir.canonicalize(path) {
@@ -154,7 +155,7 @@ impl Home {
         self.replace(path, |file| file.write_all(bytes))
     }
 
-    /// The file appears whole or not at all.
+    /// Creates or replaces a file, which appears whole or not at all.
     pub fn replace(&self, path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
         let path = self.make_way(path)?;
         let staging = staging_for(&path);
@@ -165,7 +166,8 @@ impl Home {
         written.inspect_err(|_| drop(self.dir.remove_file(&staging))).map_err(self.explain(&path))
     }
 
-    /// Like [`Self::replace`], but a file that is there is kept, and the new one gets a number. Returns where it went.
+    /// Works like [`Self::replace`], but keeps an existing file and numbers the new file's name. Returns the path that
+    /// was used.
     pub fn add(&self, path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<PathBuf> {
         let name = path.file_name().with_context(|| format!("{} names no file", path.display()))?.to_string_lossy();
         let (stem, extension) =

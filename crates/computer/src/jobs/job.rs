@@ -52,12 +52,12 @@ impl Job {
         self.record.borrow().clone()
     }
 
-    /// The ends of standard output and standard error, and whether each was cut.
+    /// Returns the ends of standard output and standard error, and whether each was cut.
     pub fn streams(&self) -> [(String, bool); 2] {
         self.output().streams.each_mut().map(|log| (String::from_utf8_lossy(log.kept()).into(), log.is_cut()))
     }
 
-    /// The job once `is_far_enough` holds or it has ended, or as it is after `patience`.
+    /// Returns the job's record once `is_far_enough` holds, the job has ended or `patience` has passed.
     pub async fn wait(&self, patience: Duration, is_far_enough: fn(&Record) -> bool) -> Record {
         let mut changes = self.record.subscribe();
         let _ = tokio::time::timeout(
@@ -85,7 +85,7 @@ impl Job {
         serde_json::json!({ "job": job, "output": text, "cursor": cursor, "next_cursor": next, "eof": is_finished && next == log.total })
     }
 
-    /// The end of the output as a person would see it: no colours, and only the last state of a redrawn line.
+    /// Returns the end of the output as a person would see it: no colours, and only the last state of a redrawn line.
     pub fn tail(&self) -> String {
         let read = self.read(self.record().output_bytes.saturating_sub(TAIL_BYTES), TAIL_BYTES as usize);
         let lines = read["output"].as_str().unwrap_or_default().lines();
@@ -93,7 +93,7 @@ impl Job {
         shown.map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\n")
     }
 
-    /// Whether nothing that it started is left.
+    /// Returns whether every process that the job started has ended.
     pub fn is_gone(&self) -> bool {
         self.gone.is_cancelled()
     }
@@ -120,7 +120,7 @@ impl Job {
             .context("the job is not reading its input; the text waits for it")?
     }
 
-    /// Ends all that the job started, also what it left running when it ended.
+    /// Ends every process that the job started, including those that it left running when it exited.
     pub async fn cancel(&self) -> Result<Record> {
         self.cancel.cancel();
         tokio::time::timeout(Duration::from_secs(30), self.gone.cancelled())

@@ -14,7 +14,7 @@ impl Log {
         Self { bytes: VecDeque::new(), capacity, total: 0 }
     }
 
-    /// A log of which `kept` is the end.
+    /// Makes a log of `total` bytes, of which `kept` is the end.
     pub fn ending_with(kept: Vec<u8>, total: u64) -> Self {
         Self { capacity: kept.len(), total: total.max(kept.len() as u64), bytes: kept.into() }
     }
@@ -34,7 +34,8 @@ impl Log {
         self.total > self.bytes.len() as u64
     }
 
-    /// Up to `limit` bytes from `cursor`, or from the oldest that is kept. Returns where they start, and where they end.
+    /// Reads up to `limit` bytes from `cursor`, or from the oldest byte that is kept. Returns the start offset, the
+    /// text and the end offset.
     pub fn read(&self, cursor: u64, limit: usize, is_finished: bool) -> (u64, String, u64) {
         let oldest = self.total - self.bytes.len() as u64;
         let start = cursor.clamp(oldest, self.total);

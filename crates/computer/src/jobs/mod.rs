@@ -29,12 +29,13 @@ use crate::{
 pub const RUNNING: usize = 16;
 pub const KEPT: usize = 64;
 pub const OUTPUT_BYTES: usize = 4 << 20;
-/// The kernel takes 128 KiB in one argument, and the keeper's orders are one.
+/// The kernel allows 128 KiB in one argument, and the keeper gets the whole command in one argument.
 const COMMAND_BYTES: usize = 120_000;
 
+/// Describes a job to start. Its JSON is hashed to recognise a retry, so its serialised fields must not change.
 #[derive(Default, Serialize)]
 pub struct Start {
-    /// A shell line when there are no `args`.
+    /// The program, or a shell line when there are no `args`.
     pub command: String,
     pub args: Vec<String>,
     pub cwd: Option<PathBuf>,
@@ -43,16 +44,17 @@ pub struct Start {
     pub pty: bool,
     pub timeout: Option<Duration>,
     pub request_id: Option<String>,
-    /// What the job is making under another name, to be removed if it does not finish.
+    /// A file or folder that the job builds under a temporary name. It is removed if the job does not finish.
     #[serde(skip)]
     pub staging: Option<PathBuf>,
     /// `command` is a program even with no `args`.
     #[serde(skip)]
     pub is_program: bool,
-    /// It is the computer's own work, whose results stay in the home, so it gets no secrets and no workspace's variables.
+    /// Whether the job is the computer's own work. The results of such work stay in the home, so it gets no secrets and
+    /// no workspace's variables.
     #[serde(skip)]
     pub is_errand: bool,
-    /// What a retry has to match, if the command differs each time.
+    /// The text that a retry has to match, for a job whose command differs each time.
     #[serde(skip)]
     pub identity: Option<String>,
     #[serde(skip)]
@@ -63,7 +65,7 @@ pub struct Start {
 #[derive(Clone)]
 pub enum Awaited {
     Port(u16),
-    /// One that was not there `before`, from a process that has `mark` in its environment.
+    /// A window that is not in `before`, from a process that has `mark` in its environment.
     Window {
         mark: String,
         before: Vec<String>,
@@ -78,7 +80,7 @@ pub enum State {
     Failed,
     TimedOut,
     Cancelled,
-    /// The computer stopped under it.
+    /// The computer stopped while the job was running.
     Interrupted,
 }
 
@@ -94,7 +96,7 @@ pub struct Record {
     pub state: State,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
-    /// Milliseconds since 1970.
+    /// When the job started, in milliseconds since 1970.
     pub started_at: i64,
     pub finished_at: Option<i64>,
     pub error: Option<String>,
@@ -110,7 +112,7 @@ pub struct Record {
 }
 
 struct Output {
-    /// Both streams in order. Once nothing of the job is left it is only on disk.
+    /// Both streams, interleaved in order. Once no process of the job is left, this log is only on disk.
     all: Option<Log>,
     /// The ends of standard output and standard error.
     streams: [Log; 2],
@@ -121,25 +123,26 @@ struct Output {
 pub struct Job {
     record: watch::Sender<Record>,
     output: Mutex<Output>,
-    /// In the home.
+    /// The path of the job's stored record, relative to the home.
     file: PathBuf,
     shared: Arc<Shared>,
     input: mpsc::Sender<run::Input>,
     cancel: CancellationToken,
-    /// Cancelled once nothing that the job started is left.
+    /// This token is cancelled once every process that the job started has ended.
     gone: CancellationToken,
 }
 
 struct Shared {
-    /// A job can put a link in the place of its history, so that is reached only through this.
+    /// A job could replace its history files with symlinks, so they are reached only through the confined home.
     home: Arc<Home>,
     secrets: Arc<Secrets>,
-    /// Wakes viewers at every change to any job. It holds how often a job was brought forward, and the last such.
+    /// Wakes viewers at every change to any job. The value is how many times a job has been shown in the viewer, and
+    /// the id of the job that was shown last.
     changes: watch::Sender<(u64, String)>,
 }
 
 pub struct Jobs {
-    /// Oldest first.
+    /// The jobs, oldest first.
     all: Mutex<Vec<Arc<Job>>>,
     folder: PathBuf,
     shared: Arc<Shared>,
@@ -151,8 +154,8 @@ fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
-/// The loader's variables would load a job's libraries into its keeper, before that has confined itself. So they are
-/// taken out, and set by `env` on the way to the program.
+/// Removes the dynamic loader's variables from `variables`, and wraps the command in `env` to set them for the program
+/// alone. Otherwise they would load a job's libraries into its keeper, before the keeper has confined itself.
 fn past_the_keeper(variables: &mut BTreeMap<String, String>, words: Vec<String>) -> Vec<String> {
     let for_loader = variables.extract_if(.., |name, _| name.starts_with("LD_") || name == "GCONV_PATH");
     let settings: Vec<_> = for_loader.map(|(name, value)| format!("{name}={value}")).collect();
@@ -184,7 +187,7 @@ impl Jobs {
         self.all.lock().expect("no panic under the lock")
     }
 
-    /// Newest first.
+    /// Returns the jobs' records, newest first.
     pub fn list(&self) -> Vec<Record> {
         self.all().iter().rev().map(|job| job.record()).collect()
     }
@@ -318,7 +321,7 @@ impl Jobs {
         Ok(job)
     }
 
-    /// A job in which this program does long work on the home.
+    /// Describes a job that runs one of this program's own subcommands, for long work on the home.
     pub fn errand(&self, kind: &str, errand: &impl Serialize, label: String) -> Result<Start> {
         let args = vec![kind.into(), self.shared.home.path.display().to_string(), serde_json::to_string(errand)?];
         let command = self.spawner.program.display().to_string();

@@ -16,13 +16,13 @@ use tokio::{
 use super::{Job, Record, State};
 use crate::process::Child;
 
-/// Text for a job, whether its input ends there, and who waits until it is taken.
+/// Text for a job's input, whether the input ends after it, and a channel that reports when it has been written.
 pub type Input = (String, bool, oneshot::Sender<std::io::Result<()>>);
 
 pub struct Terminal {
     master: OwnedFd,
     pub path: PathBuf,
-    /// Held open, because reading a terminal that nobody has open is an error.
+    /// The terminal's other end is held open, because reading a terminal that nobody has open is an error.
     _held: OwnedFd,
 }
 
@@ -53,7 +53,7 @@ pub async fn run(
         keys = Some(pipe::Sender::from_owned_fd_unchecked(terminal.master.try_clone()?)?);
     }
     let pipes = [stdout, stderr];
-    // Whatever a program wrote before it ended is in the pipes by then, though the runtime may not have heard.
+    // Whatever a program wrote before it ended is in the pipes by then, though the runtime may not have been woken yet.
     let drain = || {
         let mut buffer = vec![0; 65536];
         for (stream, pipe) in pipes.iter().enumerate() {
@@ -72,7 +72,7 @@ pub async fn run(
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
                 _ => break,
             }
-            // A flood must not keep the other calls waiting.
+            // A flood of output must not keep other calls waiting.
             tokio::task::yield_now().await;
         }
     };
@@ -133,7 +133,7 @@ impl Job {
         self.announce();
     }
 
-    /// The first ending stands.
+    /// Records how the job ended, unless an ending is already recorded.
     pub(super) fn finish(&self, state: State, exit_code: Option<i32>) {
         if self.record.borrow().state != State::Running {
             return;
@@ -155,7 +155,8 @@ impl Job {
         }
     }
 
-    /// History is a convenience, so a full disk costs only that.
+    /// Writes the job's record and log to the home, and returns whether that worked. History is a convenience, so a
+    /// full disk does not fail the job.
     pub(super) fn save(&self) -> bool {
         let save = |extension: &str, bytes: &[u8]| self.shared.home.write(&self.file.with_extension(extension), bytes);
         let mut output = self.output();

@@ -1,6 +1,7 @@
-//! The keeper: stands between the computer and one program, confines it, and ends its whole tree when the line closes.
+//! The keeper is a process between the computer and one program. It confines the program, and ends the program's whole
+//! process tree when the computer closes the keeper's socket.
 //!
-//! It outlasts the program itself for as long as anything that the program started lives, so `server &` keeps running
+//! The keeper outlasts the program for as long as anything that the program started lives, so `server &` keeps running
 //! and can still be cancelled.
 
 use std::{
@@ -24,6 +25,7 @@ use tokio::{
     sync::oneshot,
 };
 
+/// What a keeper is to run, and how. It is passed to the keeper as one JSON argument.
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
     pub command: Vec<String>,
@@ -34,11 +36,11 @@ pub struct Orders {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Rank {
-    /// Confined like a job, since a job can ask it to start a program.
+    /// A part of the desktop is confined like a job, since a job can ask it to start a program.
     Part,
-    /// It gives way to the desktop's own parts when memory runs out.
+    /// A job is killed before the desktop's own parts when memory runs out.
     Job,
-    /// The only one that may open the hidden folder.
+    /// The browser is the only program that may open the hidden folder.
     Browser,
 }
 
@@ -60,7 +62,7 @@ fn confine(hidden: Option<&Path>) -> Result<()> {
     let mut rules = Ruleset::default().handle_access(all)?.create()?.add_rule(root)?;
     for step in hidden.iter().flat_map(|hidden| hidden.ancestors()) {
         let beside = step.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-        // What a link leads to has a rule of its own, or is what is hidden.
+        // Symlinks are skipped: a link's target has a rule of its own, or is the hidden folder.
         for entry in
             beside.filter(|entry| entry.path() != step && entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
         {
@@ -101,7 +103,7 @@ pub async fn keep(orders: &str, hidden: &Path) -> Result<()> {
     if let Some(mut input) = input {
         thread::spawn(move || io::copy(&mut io::stdin(), &mut input));
     }
-    // The end of the input only closes one direction, and the computer letting go closes both.
+    // The end of the input closes only one direction of the socket. The computer dropping its end closes both.
     let (sender, hung_up) = oneshot::channel::<()>();
     thread::spawn(move || {
         let _sender = sender;

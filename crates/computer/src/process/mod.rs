@@ -34,12 +34,12 @@ pub struct Spawner {
 }
 
 pub struct Child {
-    /// What is written here is the program's input. The keeper writes back the program's pid, four bytes, and later
-    /// its exit code, one. Closing it ends the whole tree.
+    /// Bytes written to this socket are the program's input. The keeper writes back the program's pid in four bytes,
+    /// and later its exit code in one byte. Closing the socket ends the whole process tree.
     pub line: UnixStream,
     pub stdout: pipe::Receiver,
     pub stderr: pipe::Receiver,
-    /// Ends when nothing of the tree is left.
+    /// This channel closes when no process of the tree is left.
     pub gone: oneshot::Receiver<()>,
 }
 
@@ -72,7 +72,7 @@ impl Spawner {
             .stderr(Stdio::piped());
         prepare(&mut command);
 
-        // Under the lock, so that the reaper cannot meet this child before it is listed.
+        // The child is spawned under the lock, so that the reaper cannot reap it before it is listed.
         let mut waiting = self.waiting.lock().expect("no panic under the lock");
         let mut child =
             command.spawn().context("cannot start a process; if the computer is out of them, cancel a job")?;

@@ -16,7 +16,8 @@ pub use tieline_core::redact;
 
 use self::redact::Redactor;
 
-/// How many values that were removed or replaced are still redacted. A running job or an open page may hold one.
+/// How many values that were removed or replaced are still redacted. A running job or an open page may hold such a
+/// value.
 const RETIRED: usize = 256;
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub struct Secrets(Mutex<Inner>);
 #[derive(Default)]
 struct Inner {
     set: Arc<Set>,
-    /// Names and values, the current ones first.
+    /// The names and values to redact, with the current secrets first.
     hidden: Vec<(String, String)>,
     current: usize,
     redactor: Arc<Redactor>,
@@ -78,7 +79,7 @@ impl Secrets {
         self.set().iter().filter_map(variable).collect()
     }
 
-    /// What `NAME.username`, `NAME.password` or `NAME.code` stands for now.
+    /// Returns what `NAME.username`, `NAME.password` or `NAME.code` stands for now.
     pub fn typed(&self, reference: &str) -> Result<Typed> {
         let ((name, part), set) = (reference.split_once('.').unwrap_or((reference, "")), self.set());
         let login = match set.get(name) {
@@ -100,7 +101,8 @@ impl Secrets {
                 let totp =
                     login.totp().with_context(|| format!("{name} has no TOTP key; ask the person for the code"))?;
                 let (code, mut inner) = (code(&totp, jiff::Timestamp::now().as_second() as u64), self.inner());
-                // It may come back in an address or a page. It goes before the other retired values, and the oldest falls off.
+                // The code is redacted too, since it may come back in an address or a page. It goes before the other
+                // retired values, and the oldest value is dropped.
                 let current = inner.current;
                 inner.hidden.insert(current, (name.into(), code.clone()));
                 inner.hidden.truncate(current + RETIRED);

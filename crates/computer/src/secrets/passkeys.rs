@@ -23,14 +23,16 @@ use tokio::sync::watch;
 
 const ARMED_TIME: Duration = Duration::from_secs(600);
 const ES256: i32 = -7;
-/// The user is present and verified, and the key can be and is backed up. Such a key keeps no count of its uses.
+/// The flags say that the user is present and verified, and that the key can be and is backed up. Such a key keeps no
+/// count of its uses.
 const FLAGS: u8 = 0x01 | 0x04 | 0x08 | 0x10;
 const HAS_CREDENTIAL: u8 = 0x40;
 
+/// The owner's permission for one site to make a passkey, and how far the site has come.
 #[derive(Clone)]
 struct Arming {
     rp_id: String,
-    /// Milliseconds since 1970.
+    /// When the permission ends, in milliseconds since 1970.
     expires_at: i64,
     ask: Option<Value>,
     is_approved: bool,
@@ -98,7 +100,7 @@ impl Registration {
         Ok(credential(passkey, response, json!({})))
     }
 
-    /// Answers `navigator.credentials.create`, once the owner has. Dropping it withdraws the request.
+    /// Answers `navigator.credentials.create`, once the owner has decided. Dropping the future withdraws the request.
     pub async fn create(&self, set: &Set, request: &Value) -> Result<Value> {
         let (rp_id, user) = (request["rp"]["id"].as_str().unwrap_or_default(), &request["user"]);
         let (origin, client) = client_data("webauthn.create", request)?;
@@ -162,7 +164,8 @@ impl Registration {
         Ok(answer)
     }
 
-    /// A passkey that was made outlasts the arming, since the site already relies on it.
+    /// Returns the armed registration, unless it has expired. A passkey that was made outlasts the expiry, since the
+    /// site already relies on it.
     fn current(&self) -> Option<Arming> {
         let now = jiff::Timestamp::now().as_millisecond();
         self.0.borrow().clone().filter(|arming| arming.expires_at > now || arming.credential.is_some())
@@ -177,7 +180,8 @@ impl Registration {
         self.0.send_replace(None);
     }
 
-    /// False if no such request waits. A denial ends the arming, so that the site cannot keep asking.
+    /// Records the owner's decision, and returns false if no such request waits. A denial ends the arming, so that the
+    /// site cannot keep asking.
     pub fn answer(&self, id: &str, is_approved: bool) -> bool {
         let waiting = self.current().filter(|arming| arming.asks(id) && !arming.is_approved);
         waiting.map(|arming| self.0.send_replace(is_approved.then_some(Arming { is_approved, ..arming }))).is_some()
@@ -202,7 +206,7 @@ impl Registration {
         report
     }
 
-    /// Returns when the state is another than `state`.
+    /// Waits until the reported state differs from `state`.
     pub async fn leave(&self, state: &str) {
         let mut changes = self.0.subscribe();
         while self.report()["state"] == state && changes.changed().await.is_ok() {}

@@ -31,7 +31,7 @@ pub fn router() -> Router<Arc<Computer>> {
         .route("/pages", get(async |State(computer): Shared| Json(json!({ "pages": computer.browser.pages().await }))))
 }
 
-/// The parser's own words are left out, since they quote what it read.
+/// Parses a JSON body. The parser's own message is left out of the error, since it quotes what was read.
 fn parse<T: DeserializeOwned>(body: &[u8], shape: &str) -> Answer<T> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let parsed = serde_json::from_slice(if body.trim_ascii().is_empty() { b"null" } else { body });
@@ -56,7 +56,7 @@ async fn arm(State(computer): Shared, body: Bytes) -> Answer<Json<Value>> {
 
 #[derive(Deserialize)]
 struct Wait {
-    /// The state that the caller has seen. The answer waits for another.
+    /// The state that the caller has seen. The response waits for a different state.
     after: Option<String>,
 }
 

@@ -20,7 +20,8 @@ use crate::files::{self, Home};
 
 pub struct Vault {
     home: Arc<Home>,
-    /// In the home. Each key has its own, so starting with another token loses nothing.
+    /// The folder of sealed files, relative to the home. Each key has its own folder, so starting with another token
+    /// loses nothing.
     pub sealed: PathBuf,
     pub private: PathBuf,
     pub keyring_password: String,
@@ -43,7 +44,7 @@ impl Vault {
 
         let turn = File::open(hidden)?;
         turn.lock()?;
-        // What a killed computer left is no longer locked.
+        // A private folder that is no longer locked was left by a computer that was killed.
         for left in
             fs::read_dir(hidden)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with("computer-"))
         {
@@ -67,7 +68,8 @@ impl Vault {
         })
     }
 
-    /// The name is sealed with it, so one file cannot be passed off as another.
+    /// Encrypts `bytes` into the file `name`. The name is authenticated too, so one file cannot be passed off as
+    /// another.
     pub fn seal(&self, name: &str, mut bytes: Vec<u8>) -> Result<()> {
         let nonce =
             self.key.seal_in_place_append_tag(Aad::from(name), &mut bytes).ok().context("it cannot be sealed")?;
@@ -96,7 +98,7 @@ impl Vault {
         self.home.remove(&self.sealed.join(name))
     }
 
-    /// Whether the home also holds what a computer with another key sealed.
+    /// Returns whether the home also holds what a computer with another key sealed.
     pub fn has_other_keys(&self) -> bool {
         self.sealed.parent().is_some_and(|all| self.home.names(all).iter().any(|name| !self.sealed.ends_with(name)))
     }
@@ -105,13 +107,13 @@ impl Vault {
         remove_with_runtime(&self.private);
     }
 
-    /// The name of the folder for the desktop's sockets, which goes when the private one does.
+    /// Returns the folder for the desktop's sockets, which is removed together with the private folder.
     pub fn runtime(&self) -> PathBuf {
         runtime_of(&self.private)
     }
 }
 
-/// In /tmp itself, because a socket's path has to be short.
+/// The runtime folder is directly in /tmp, because a socket's path has to be short.
 fn runtime_of(private: &Path) -> PathBuf {
     format!("/tmp/tieline-{}", private.file_name().unwrap_or_default().display()).into()
 }

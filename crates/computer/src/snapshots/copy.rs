@@ -20,7 +20,7 @@ pub const ERRAND: &str = "snapshot-errand";
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
     Save(String),
-    /// Makes a copy for the computer to swap in, and reads from its input how that went.
+    /// Makes a copy for the computer to swap in, and then reads the result of the swap from standard input.
     Load(String),
     Sweep,
 }
@@ -72,7 +72,8 @@ fn load(home: &Home, name: &str, turn: &File) -> Result<()> {
     Ok(())
 }
 
-/// `cp` keeps links, modes, times and holes, and shares blocks where the file system can. It holds `turn` open too.
+/// Copies with `cp`, which keeps links, modes, times and holes, and shares blocks where the file system can. `cp` holds
+/// `turn` open too.
 fn copy(home: &Home, from: &Path, to: &Path, turn: &File) -> Result<()> {
     fs::create_dir_all(to)?;
     let tree = Dir::open_ambient_dir(from, cap_std::ambient_authority())?;

@@ -26,10 +26,11 @@ use crate::{
 };
 
 const FOLDER: &str = "snapshots";
-/// In a snapshot: the files, and how many bytes they have.
+/// A snapshot's folder holds the home's files under this name.
 const TREE: &str = "home";
+/// A snapshot's folder holds the number of bytes in its files under this name.
 const SIZE: &str = "bytes";
-/// All that is in here may be removed.
+/// Everything in this folder may be removed.
 const SCRATCH: &str = "scratch";
 const PATIENCE: Duration = Duration::from_secs(35);
 
@@ -49,7 +50,7 @@ fn scratch() -> PathBuf {
     own(SCRATCH).join(format!("{:016x}", rand::random::<u64>()))
 }
 
-/// Finishes or drops a restore that was cut off. It comes before anything else uses the home.
+/// Finishes or drops a restore that was cut off. It must run before anything else uses the home.
 pub fn recover(home: &Home) {
     match swap::finish(home) {
         Ok(None) => {}
@@ -98,7 +99,7 @@ pub async fn save(computer: &Computer, name: &str, holder: &str) -> Result<Value
 
 pub async fn delete(computer: &Computer, name: &str, holder: &str) -> Result<Value> {
     let turn = take_turn(computer, name, true).await?;
-    // It is gone at once, so a half-removed snapshot can never be restored.
+    // The rename removes the snapshot at once, so a half-removed snapshot can never be restored.
     swap::rename(&computer.home, &snapshot(name), &scratch())?;
     let job = start(computer, &Errand::Sweep, format!("Delete the snapshot {name}"), holder)?;
     release_after(job.clone(), turn);

@@ -14,11 +14,12 @@ use crate::{
     workspace::prepared,
 };
 
-/// What belongs to the browser in each key's sealed folder. The keyring beside it is open in its daemon, and stays.
+/// The names that belong to the browser in each key's sealed folder. The keyring beside them is open in its daemon, and
+/// stays.
 const BROWSER: [&str; 3] = ["profile.index", "profile", "cookies"];
 
 pub struct Scope {
-    /// Never copied, moved or written to.
+    /// These paths are never copied, moved or written to.
     pub left_alone: Vec<PathBuf>,
 }
 
@@ -40,7 +41,7 @@ impl Scope {
         Ok(Self { left_alone })
     }
 
-    /// The largest whole files and folders that are in scope, in the home or in a copy of it.
+    /// Returns the largest whole files and folders that are in scope, in the home or in a copy of it.
     pub fn parts(&self, tree: &Dir) -> io::Result<Vec<PathBuf>> {
         let own = Path::new(files::OWN);
         let keys = tree.read_dir(own.join("sealed")).into_iter().flatten().flatten();
@@ -66,7 +67,8 @@ impl Scope {
     }
 }
 
-/// The fifth field of each line, in which the kernel writes spaces and backslashes as three octal digits.
+/// Reads the fifth field of each line of `mountinfo`, in which the kernel writes spaces and backslashes as three octal
+/// digits.
 fn mount_points(table: &[u8]) -> Vec<PathBuf> {
     let unescape = |field: &[u8]| {
         let mut pieces = field.split(|byte| *byte == b'\\');

@@ -1,4 +1,4 @@
-//! Puts a copy of a snapshot in the home's place, by renames alone, so that no moment has less than all of both.
+//! Puts a copy of a snapshot in the home's place by renames alone, so that every file of both exists at every moment.
 //!
 //! The home is a mount point and cannot be renamed whole, so its parts move one by one. The copy's name says how far
 //! that has come, and [`finish`] goes on from there:
@@ -25,7 +25,7 @@ const DECIDED: &str = "restore/decided";
 const INCOMING: &str = "restore/incoming";
 const OLD: &str = "restore/old";
 
-/// Returns the name of the snapshot that holds what the home did.
+/// Swaps the copy in, and returns the name of the snapshot that holds the former home.
 pub fn swap(home: &Home) -> Result<Option<String>> {
     rename(home, &own(COPIED), &own(DECIDED))?;
     finish(home)
@@ -42,7 +42,7 @@ pub fn finish(home: &Home) -> Result<Option<String>> {
         match Scope::of(home)?.parts(&home.dir)?.iter().try_for_each(|part| set_aside(home, part)) {
             Ok(()) => rename(home, &decided, &incoming)?,
             Err(error) => {
-                // What has left goes back the way that the copy would have come.
+                // The parts that were moved out go back the way that the copy would have come in.
                 refusal = Some(error.context("the snapshot was not restored, and the home is as it was"));
                 bring_in(home, &old.join(TREE), false)?;
                 if Scope::of(home)?.parts(&home.dir.open_dir(old.join(TREE))?)?.is_empty() {
@@ -64,7 +64,8 @@ pub fn finish(home: &Home) -> Result<Option<String>> {
     refusal.map_or(Ok(kept), Err)
 }
 
-/// A desktop program can make a folder anew between two renames, and that is kept too.
+/// Moves a part of the home into `old`. A desktop program can make a folder anew between two renames, and the new
+/// folder is kept too.
 fn set_aside(home: &Home, part: &Path) -> Result<()> {
     let mut place = own(OLD).join(TREE).join(part);
     while home.has(&place) {
@@ -89,7 +90,7 @@ pub fn rename(home: &Home, from: &Path, to: &Path) -> Result<()> {
     let (dir, context) = (&home.dir, || format!("cannot move {}", home.path.join(from).display()));
     to.parent().map_or(Ok(()), |parent| dir.create_dir_all(parent)).with_context(context)?;
     let renamed = dir.rename(from, dir, to).or_else(|error| {
-        // A folder that moves has its `..` rewritten, which a read-only one refuses.
+        // A folder that moves has its `..` rewritten, which a read-only folder refuses.
         let about = dir.symlink_metadata(from)?;
         if error.kind() != io::ErrorKind::PermissionDenied || !about.is_dir() {
             return Err(error);

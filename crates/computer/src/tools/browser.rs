@@ -1,4 +1,4 @@
-//! `browser`.
+//! The `browser` tool, which reads and drives pages in Chromium.
 
 use std::path::PathBuf;
 
@@ -128,7 +128,7 @@ async fn answer(call: &Call, arguments: Arguments) -> Result<String> {
         Action::Eval => {
             let mut value = page.eval(arguments.js.as_deref().context("`eval` needs `js`")?).await?;
             call.computer.secrets.redactor().text(&mut value);
-            // Nothing is added to it, since a program may read it.
+            // No remarks are added to the value, since a program may read it.
             return Ok(lines::cut(&value, 2 * PART_BYTES));
         }
         Action::Text | Action::Links => {

@@ -1,4 +1,4 @@
-//! `capture`.
+//! The `capture` tool, which shows the screen and its widgets.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -21,7 +21,7 @@ Shows the screen: a picture, and each window's widgets with their refs and scree
 see a `region` at full size. All coordinates are the screen's own pixels; a line says how the picture's map to them.";
 
 const LONGEST_SIDE: u32 = 1280;
-/// What a tree may take of a result: about 15,000 tokens.
+/// The most text that the widget tree may take in a result: about 15,000 tokens.
 const TREE_BYTES: usize = 48_000;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -101,19 +101,19 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
     let mut result = CallToolResult::success(
         image.into_iter().chain([Some(mapping), tree.clone()].into_iter().flatten().map(ContentBlock::text)).collect(),
     );
-    // Some clients show a model only this, so it has the tree too.
+    // Some clients show a model only the structured content, so it has the tree too.
     result.structured_content = Some(
         json!({ "region": area, "width": width, "height": height, "scale": scale, "unchanged": unchanged, "tree": tree }),
     );
     Ok(result)
 }
 
-/// The whole screen and its caption, once a new window has had a moment to draw itself.
+/// Captures the whole screen with its caption, once a new window has had a moment to draw itself.
 pub async fn settled_picture(call: &Call) -> Result<Vec<ContentBlock>> {
     Ok(run(call, Arguments { mode: Mode::Image, settle_ms: Some(2000), ..Arguments::default() }).await?.content)
 }
 
-/// The windows and widgets within an area, as text.
+/// Renders the windows and widgets within an area as text.
 pub async fn tree(call: &Call, only: Option<&str>, area: Rect) -> Result<String> {
     let desktop = &call.computer.desktop;
     let (snapshot, mut windows) = desktop.look(&*desktop.x().await?).await?;

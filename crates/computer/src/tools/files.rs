@@ -1,4 +1,4 @@
-//! `files`.
+//! The `files` tool, which reads, writes, downloads and extracts files in the home.
 
 use std::{collections::BTreeMap, path::PathBuf};
 

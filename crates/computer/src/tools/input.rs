@@ -1,4 +1,4 @@
-//! `input`.
+//! The `input` tool, which drives the mouse, the keyboard and the clipboard.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -19,7 +19,8 @@ and says what changed, so there is often no need to capture after it. `batch` ru
 
 /// How long an app gets to start reacting to input that it has read.
 const REACTION: Duration = Duration::from_millis(60);
-/// From this many bytes, typing gains more from apps not reporting than it costs to ask them again.
+/// For text over this many bytes, turning off the apps' change reports saves more time than turning them on again
+/// costs.
 const LONG_TEXT: usize = 50;
 /// GTK shows a button that Enter chose as pressed for 250 ms, and only then clicks it.
 const PRESSED: Duration = Duration::from_millis(320);
@@ -235,7 +236,8 @@ async fn act(call: &Call, x: &X, step: &Arguments, longest: Duration, time_left:
     Ok(if is_frozen { format!("{done}, but the focused app is not answering") } else { done.into() })
 }
 
-/// The point that a step is aimed at. A widget's window is raised first, so that no other gets the click.
+/// Returns the point that a step is aimed at. A widget's window is raised first, so that no other window gets the
+/// click.
 async fn aim(call: &Call, x: &X, step: &Arguments) -> Result<Point> {
     let Some(reference) = &step.reference else {
         return step.x.zip(step.y).context("this action needs `x` and `y`, or `ref`");
@@ -260,9 +262,9 @@ async fn aim(call: &Call, x: &X, step: &Arguments) -> Result<Point> {
     Ok(point)
 }
 
-/// What came (+), went (-) and changed (~), a line each.
+/// Lists the windows and widgets that came (+), went (-) and changed (~), one to a line.
 fn changes(before: (&Snapshot, &[Window]), after: (&Snapshot, &[Window])) -> Vec<String> {
-    /// Each thing's id, what is compared of it, and how it is shown.
+    /// Returns the id of each window and widget, the text that is compared, and the text that is shown.
     fn things((snapshot, windows): (&Snapshot, &[Window])) -> Vec<(String, String, String)> {
         let windows = windows.iter().map(|window| {
             (window.id.clone(), window.title.clone(), format!("window {} [{}]", json!(window.title), window.id))

@@ -80,7 +80,8 @@ pub fn redact(redactor: &Redactor, result: &mut CallToolResult) {
     result.structured_content.iter_mut().for_each(|value| redactor.value(value));
     for block in &mut result.content {
         if let ContentBlock::Text(block) = block {
-            // In JSON only the strings are looked at, since digits in a number could pass for a code and break it.
+            // In JSON only the strings are redacted, since digits in a number could pass for a one-time code, and
+            // redacting them would break the JSON.
             match serde_json::from_str::<Value>(&block.text).ok().filter(|_| result.structured_content.is_some()) {
                 Some(mut value) => {
                     redactor.value(&mut value);
@@ -92,7 +93,7 @@ pub fn redact(redactor: &Redactor, result: &mut CallToolResult) {
     }
 }
 
-/// Null and the empty string mean "not given", but for what is typed or written.
+/// Parses a tool's arguments. Null means "not given", and so does the empty string, except in `text` and `content`.
 fn parse<T: DeserializeOwned>(mut arguments: JsonObject) -> Result<T> {
     arguments.retain(|name, value| !value.is_null() && (value != "" || name == "text" || name == "content"));
     serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| anyhow!("{:.600}", error.to_string()))

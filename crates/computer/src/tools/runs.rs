@@ -20,14 +20,14 @@ use crate::{
     },
 };
 
-/// A port that opens sends no event, and a busy screen sends too many.
+/// Readiness is polled, because a port that opens sends no event and a busy screen sends too many.
 const LOOK_EVERY: Duration = Duration::from_millis(40);
-/// It tells a run's processes from others.
+/// This environment variable tells a run's processes from others.
 const MARK: &str = "TIELINE_RUN";
-/// What a call keeps back for the picture.
+/// The longest wait for a run, which leaves the call enough time to take the picture.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
-/// `given` has the caller's own arguments, which are added to the run's.
+/// Starts the manifest's run `name`. `given` has the caller's own arguments, which are added to the run's.
 pub async fn run(call: &Call, name: &str, given: Start, patience: Duration) -> Result<CallToolResult> {
     let (computer, began) = (&call.computer, Instant::now());
     let (home, identity) = (&computer.home, Some(json!([name, given]).to_string()));
@@ -159,7 +159,8 @@ async fn is_listening(port: u16) -> bool {
     connect(Ipv4Addr::LOCALHOST.into()).await || connect(Ipv6Addr::LOCALHOST.into()).await
 }
 
-/// Some programs write over their own environment, but their keeper is always above them and has the mark too.
+/// Returns whether a process or one of its ancestors has `mark` in its environment. Some programs write over their own
+/// environment, but their keeper is always above them and has the mark too.
 fn descends_from(pid: u32, mark: &str) -> bool {
     let read = |pid: u32, file: &str| {
         std::fs::read(format!("/proc/{pid}/{file}")).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).ok()

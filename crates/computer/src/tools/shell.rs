@@ -1,4 +1,4 @@
-//! `shell`.
+//! The `shell` tool, which starts and follows jobs.
 
 use std::{
     collections::BTreeMap,
@@ -77,7 +77,7 @@ enum Action {
     Show,
 }
 
-/// A job that was just started, once it has its pid or has failed to get one.
+/// Starts a job, and returns its record once it has a pid or has failed to get one.
 pub async fn started(call: &Call, start: Start) -> Result<Record> {
     workspace::wait_for_packages(&call.computer, start.cwd.as_deref(), PACKAGES_WAIT).await?;
     Ok(call.computer.jobs.start(start, &call.holder)?.wait(Duration::from_secs(5), |record| record.pid.is_some()).await)

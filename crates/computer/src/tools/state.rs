@@ -1,4 +1,4 @@
-//! `state`.
+//! The `state` tool, which covers the lease, asking a person, saved logins, workspaces and snapshots.
 
 use std::{path::PathBuf, time::Duration};
 

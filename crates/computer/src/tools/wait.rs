@@ -1,4 +1,4 @@
-//! `wait`.
+//! The `wait` tool, which waits for text to appear.
 
 use std::time::Duration;
 

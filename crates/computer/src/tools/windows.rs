@@ -1,4 +1,4 @@
-//! `windows`. Every action returns only once the window manager shows that it took effect.
+//! The `windows` tool. Every action returns only once the window manager shows that it took effect.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ pub const DESCRIPTION: &str = "\
 Lists, focuses, closes, maximizes and tiles windows, and checks that it happened. `tile` puts `primary_id` on the left and \
 `observer_id` on the right; with no ids, Chromium or else the top window goes left and the rest are stacked.";
 
-/// Terminals grow only by whole characters.
+/// How many pixels smaller than its tile a window may be, since terminals grow only by whole characters.
 const SIZE_SLACK: i32 = 32;
 
 #[derive(Deserialize, JsonSchema)]
@@ -102,7 +102,7 @@ async fn tile(call: &Call, x: &X, windows: Vec<Window>) -> Result<()> {
     let places = layout(&windows, x.screen, call.computer.config.gutter.into())?;
     for (window, place) in windows.iter().zip(places).rev() {
         maximize(call, x, window, false).await?;
-        // Its frame is thicker once it is not maximized.
+        // The window is read again, because its frame is thicker once it is not maximized.
         x.place(&x.window(&window.id)?, place)?;
         x.focus(window)?;
         let fits = |now: &Window| {
@@ -115,7 +115,7 @@ async fn tile(call: &Call, x: &X, windows: Vec<Window>) -> Result<()> {
     Ok(())
 }
 
-/// The first window on the left two thirds, and the rest in a column.
+/// Places the first window on the left two thirds, and the rest in a column.
 fn layout(windows: &[Window], [.., width, height]: Rect, gap: i32) -> Result<Vec<Rect>> {
     let (width, height) = (width - 2 * gap, height - 2 * gap);
     let [first, rest @ ..] = windows else { return Ok(Vec::new()) };

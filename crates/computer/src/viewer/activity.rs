@@ -1,6 +1,6 @@
 //! The last calls, each with the screen as it was afterwards. They are only in memory.
 //!
-//! A picture is a list of bands, and shares with the one before it those that did not change.
+//! A picture is a list of bands, and shares its unchanged bands with the picture before it.
 
 use std::{
     collections::VecDeque,
@@ -39,18 +39,18 @@ pub struct Activity(pub watch::Sender<Log>);
 #[derive(Default)]
 pub struct Log {
     pub entries: VecDeque<Entry>,
-    /// Goes up with each change, and stamps the entry that changed.
+    /// The version goes up with each change, and is stamped on the entry that changed.
     pub version: u64,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Entry {
     id: u64,
-    /// Milliseconds since 1970.
+    /// When the call began, in milliseconds since 1970.
     at: i64,
     holder: String,
     what: String,
-    /// None while it runs.
+    /// How long the call took, or `None` while it runs.
     ms: Option<u64>,
     error: Option<String>,
     #[serde(skip)]
@@ -65,7 +65,7 @@ fn fit(redactor: &Redactor, mut words: String) -> String {
 }
 
 impl Activity {
-    /// Returns what records the call's end.
+    /// Records the start of a call, and returns a function that records its end.
     pub fn begin(
         &self,
         computer: &Computer,
@@ -98,7 +98,8 @@ impl Activity {
         }
     }
 
-    /// The message that shows a call's picture, if it is still kept. One that is about to be taken is waited for.
+    /// Returns the message that shows a call's picture, if it is still kept. A picture that is about to be taken is
+    /// waited for.
     pub async fn replay(&self, id: u64) -> Option<Vec<u8>> {
         let mut log = self.0.subscribe();
         let is_settled = |log: &Log| !log.entries.iter().any(|entry| entry.id == id && entry.awaits_picture());

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::Computer;
 
-/// The calls whose own names would say little. The rest are shown by those.
+/// Captions for the calls whose own names would say little. Other calls are shown by their names.
 const VERBS: [(&str, &str); 17] = [
     ("capture", "Look at the screen"),
     ("wait", "Wait for"),
@@ -26,7 +26,7 @@ const VERBS: [(&str, &str); 17] = [
     ("state ask_person", "Ask you:"),
 ];
 
-/// Text that was typed or written is left out, since it may be private.
+/// Describes a call. Text that was typed or written is left out, since it may be private.
 pub fn of(computer: &Computer, tool: &str, arguments: &JsonObject) -> String {
     let shown = |name: &str| match (name, arguments.get(name)?) {
         ("ref", Value::String(reference)) if tool == "browser" => {

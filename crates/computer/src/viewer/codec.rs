@@ -20,7 +20,7 @@ type Pixel = [u8; 4];
 pub const BAND: usize = 64;
 /// Fewer unchanged pixels than this cost more to skip than to send.
 const SKIP: usize = 12;
-/// How many rows must agree on a scroll.
+/// How many rows must have moved by the same distance to count as a scroll.
 const SCROLL_ROWS: usize = 16;
 /// The room left at each side for a scroll bar, which does not move with the rest.
 const SCROLL_BAR: usize = 32;
@@ -59,7 +59,7 @@ pub fn paint_afresh(y: usize, width: usize, pixels: &[Pixel], out: &mut Vec<u8>)
 }
 
 impl Mirror {
-    /// A viewer starts black.
+    /// Makes a black screen, which is what a viewer starts with.
     pub fn new([.., width, height]: Rect) -> Self {
         Self { pixels: vec![[0; 4]; (width * height) as usize], width: width as usize }
     }
@@ -85,7 +85,7 @@ impl Mirror {
         }
     }
 
-    /// The smallest part that holds every difference.
+    /// Returns the smallest part of `patch` that holds every difference from the viewer's screen.
     fn changed<'a>(&self, patch: &Patch<'a>) -> Option<Patch<'a>> {
         let differs = |index: &usize| patch.rows[*index] != self.row(patch, *index);
         let (top, bottom) = ((0..patch.rows.len()).find(differs)?, (0..patch.rows.len()).rfind(differs)?);
@@ -102,7 +102,8 @@ impl Mirror {
         })
     }
 
-    /// Each row that the viewer has just once votes for how far it has moved.
+    /// Detects a scroll and adds its step. Each row that occurs just once on the viewer's screen votes for how far it
+    /// has moved.
     fn scroll(&mut self, patch: &Patch, out: &mut Vec<u8>) {
         let (width, height) = (patch.rows[0].len(), patch.rows.len());
         if width < SCROLL_BAR * 4 || height < SCROLL_ROWS * 4 {
@@ -158,7 +159,7 @@ impl Patch<'_> {
             let rest = &pixels[at..];
             let repeated = if last == Some(rest[0]) { 1 + alike(&rest[1..], rest) } else { 0 };
             let kept = old.as_ref().map_or(0, |old| alike(rest, &old[at..]));
-            // Not for what a viewer may have got as a JPEG, whose flaws would spread.
+            // The row above is not copied where a viewer may have got it as a JPEG, whose flaws would spread.
             let above = if at >= width && old.is_none() { alike(rest, &pixels[at - width..]) } else { 0 };
             let (length, kind) = match kept.max(above) {
                 longest if longest < SKIP + repeated => (repeated, 1),

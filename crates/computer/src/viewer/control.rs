@@ -20,12 +20,12 @@ use crate::{
 
 const IDLE: Duration = Duration::from_secs(10);
 
-/// `keys` are the modifiers that are down.
+/// A message by which a person controls the desktop. In each variant, `keys` are the modifiers that are down.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Deed {
     Take,
-    /// With an outcome it also answers what the agent asked.
+    /// Gives control back. With an outcome, the message also answers what the agent asked.
     GiveBack {
         outcome: Option<Outcome>,
     },
@@ -70,7 +70,7 @@ struct Driver {
     held: Held,
 }
 
-/// Runs until the connection has gone. It blocks on X, so it needs a thread of its own.
+/// Applies a person's messages until the connection has gone. It blocks on X, so it needs a thread of its own.
 pub async fn drive(computer: Arc<Computer>, id: u64, mut deeds: mpsc::Receiver<Deed>, notices: mpsc::Sender<Value>) {
     let (mut people, mut idle_at) = (computer.lease.people.subscribe(), Instant::now());
     let mut driver = Driver { computer, id, held: Held::default() };

@@ -51,7 +51,7 @@ async fn list(State(computer): Shared, Query(Place { path }): Query<Place>) -> A
     Ok(Json(json!({ "entries": computer.home.list(&computer.home.inside(&path)?)? })))
 }
 
-/// A file of the same name is kept, and this one gets a number.
+/// Saves an upload. An existing file of the same name is kept, and the upload's name gets a number.
 async fn upload(State(computer): Shared, Query(Place { path }): Query<Place>, body: Body) -> Answer<Json<Value>> {
     let path = computer.home.inside(&path)?;
     if body.size_hint().lower() > UPLOAD_BYTES {
@@ -78,7 +78,8 @@ async fn ticket(State(computer): Shared, Query(Place { path }): Query<Place>) ->
     Ok(Json(json!({ "url": format!("files/download/{ticket}") })))
 }
 
-/// Whatever the file is, a browser only saves it, so no HTML of the agent's runs where the token is.
+/// Sends a ticket's file. Whatever the file is, a browser only saves it, so no HTML of the agent's runs where the token
+/// is.
 pub async fn download(State(computer): Shared, Path(ticket): Path<String>) -> Answer<Response> {
     let given = computer.tickets.0.lock().expect("no panic under the lock").remove(&ticket);
     let Some((path, _)) = given.filter(|(_, given)| given.elapsed() < TICKET_TIME) else {

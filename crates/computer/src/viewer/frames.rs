@@ -1,7 +1,7 @@
 //! One viewer's stream of the screen.
 //!
-//! Nothing is queued: while a viewer has two frames to acknowledge, its changes only pile up as damaged bands. So a slow
-//! one gets fewer frames, delays nobody, and costs one copy of the screen.
+//! Nothing is queued: while a viewer has two frames to acknowledge, its changes only pile up as damaged bands. So a
+//! slow viewer gets fewer frames, delays nobody, and costs one copy of the screen.
 
 use std::{io::Write, time::Instant};
 
@@ -29,7 +29,7 @@ pub struct Damage {
 }
 
 impl Damage {
-    /// All is damaged at first.
+    /// Starts with the whole screen damaged.
     pub fn new(screen: Rect, drawn: Receiver<Rect>) -> Self {
         let mut damage = Self { screen, bands: vec![None; (screen[3] as usize).div_ceil(BAND)], drawn };
         damage.add(screen);
@@ -53,7 +53,7 @@ impl Damage {
         }
     }
 
-    /// Bands that touch are one rectangle, so that a scroll is seen whole.
+    /// Takes the damaged rectangles. Bands that touch become one rectangle, so that a scroll is seen whole.
     pub fn take(&mut self) -> Vec<Rect> {
         for _ in 0..self.drawn.len().min(4096) {
             let drawn = self.drawn.try_recv();
@@ -81,7 +81,7 @@ fn pack(steps: &[u8]) -> Result<Vec<u8>> {
 }
 
 pub async fn stream(computer: &Computer, outlet: &Outlet, credit: &Semaphore) -> Result<()> {
-    // Once for each display, since one that dies is started again.
+    // The loop runs once for each display, since a display that dies is started again.
     loop {
         let x = computer.desktop.x().await?;
         let (mut damage, mut mirror) = (Damage::new(x.screen, x.drawn.subscribe()), Mirror::new(x.screen));

@@ -25,7 +25,8 @@ use serde_json::json;
 pub use self::files::Tickets;
 use crate::Computer;
 
-/// The routes that need no header: the page, and those that check for themselves.
+/// Returns the routes that need no `Authorization` header: the page, and the routes that check a token or a ticket
+/// themselves.
 pub fn open_routes() -> Router<Arc<Computer>> {
     Router::new()
         .route("/", get(async || serve(("text/html; charset=utf-8", tieline_computer_interface::PAGE))))

@@ -44,7 +44,7 @@ pub struct Outlet(Mutex<SplitSink<WebSocket, Message>>);
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Wish {
-    /// A frame is drawn.
+    /// The viewer has drawn a frame.
     Ack,
     Follow {
         job: Option<String>,
@@ -53,7 +53,7 @@ enum Wish {
         call: u64,
     },
     Ping,
-    /// Only the owner gets it.
+    /// Asks for the clipboard's text, which only the owner gets.
     Clipboard,
 }
 
@@ -126,7 +126,8 @@ async fn serve(computer: &Arc<Computer>, role: Role, socket: WebSocket) -> Resul
 }
 
 impl Connection<'_> {
-    /// It never waits to send, so that a viewer who cannot keep up can still let go of the keys.
+    /// Reads the viewer's messages. It never waits to send, so that a viewer who cannot keep up can still let go of the
+    /// keys.
     async fn listen(
         &self,
         mut stream: SplitStream<WebSocket>,
@@ -197,7 +198,8 @@ impl Connection<'_> {
         }
     }
 
-    /// The list, and the output of the one job that the viewer follows. A flood is skipped to its end.
+    /// Sends the list of jobs, and the output of the job that the viewer follows. A flood of output is skipped to its
+    /// end.
     async fn jobs(&self) -> Result<()> {
         let jobs = &self.computer.jobs;
         let (mut changes, mut followed) = (jobs.watch(), self.followed.subscribe());
@@ -237,7 +239,7 @@ impl Connection<'_> {
         }
     }
 
-    /// What the person copies on the desktop goes to their own clipboard.
+    /// Sends what the person copies on the desktop to their own clipboard.
     async fn clipboard(&self) -> Result<()> {
         loop {
             self.computer.desktop.x().await?.until_copied().await;

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const SERVICE_TIME: Duration = Duration::from_secs(60);
-/// A socket's appearing has no event that is worth a watcher.
+/// A service's socket is polled for, since its appearing has no event that is worth a watcher.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 struct Activation {
@@ -33,12 +33,12 @@ struct Activation {
     holder: String,
 }
 
-/// Whether a step's job is meant to keep running.
+/// Returns whether a step's job is meant to keep running.
 pub fn is_lasting(step: &str) -> bool {
     step.starts_with("service:") || step.starts_with("start:")
 }
 
-/// Takes the place of any activation of that workspace that is under way.
+/// Starts activating a workspace, in place of any activation of that workspace that is under way.
 pub fn begin(computer: &Arc<Computer>, root: &Path, phase: Phase, preparation: Option<Arc<Job>>, holder: &str) {
     let activation = Activation { computer: computer.clone(), root: root.into(), holder: holder.into() };
     let work = async move {
@@ -46,7 +46,7 @@ pub fn begin(computer: &Arc<Computer>, root: &Path, phase: Phase, preparation: O
         let phase = if error.is_some() { Phase::Failed } else { Phase::Ready };
         activation.computer.workspaces.change(&activation.root, |it| (it.phase, it.error) = (phase, error));
     };
-    // Under the lock, so that a quick task cannot report its end before this reports its start.
+    // The task is spawned under the lock, so that a quick task cannot report its end before its start is recorded.
     computer.workspaces.change(root, |progress| {
         progress.task.replace(tokio::spawn(work).abort_handle()).inspect(|earlier| earlier.abort());
         (progress.phase, progress.error) = (phase, None);
@@ -76,11 +76,12 @@ impl Activation {
             succeed(&*start_errand(computer, root, Errand::Refill(root.clone()), holder)?).await?;
         }
         computer.workspaces.change(root, |progress| progress.phase = Phase::SettingUp);
-        // A hook may open a window. One that needs none should run even if the desktop is down.
+        // A hook may open a window. A hook that needs no window should run even if the desktop is down.
         let _ = computer.session.wait_for(&Part::ALL).await;
 
         let (manifest, cwd) = (&prepared.manifest, prepared.path(&computer.home));
-        // In the workspace itself, so that it goes with what the hooks made, and a fresh clone runs them again.
+        // The record is in the workspace itself, so that it goes with what the hooks made, and a fresh clone runs them
+        // again.
         let file = root.join(".tieline/state/created.json");
         let stored = computer.home.read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let mut created: BTreeMap<String, Words> = stored.unwrap_or_default();
@@ -133,7 +134,7 @@ impl Activation {
         Ok(job)
     }
 
-    /// Returns once the service listens, so that a start hook can use it.
+    /// Starts a service if it is not running, and returns once it listens, so that a start hook can use it.
     async fn serve(&self, name: &str, cwd: &Path) -> Result<()> {
         let (home, service, step) = (&self.computer.home, &CATALOG.services[name], format!("service:{name}"));
         let folder = folder_of(&self.root).join(name);

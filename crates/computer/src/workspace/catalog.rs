@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 const NIXPKGS: &str = "github:NixOS/nixpkgs/ef34387ddd751e1ab8857adf4676492d32eb24ec";
-/// The last of 25.05, which is the last release that a Nix before 2.18 can read. Debian 12 has 2.8.
+/// The last revision of 25.05, which is the last release that a Nix before 2.18 can read. Debian 12 has 2.8.
 const NIXPKGS_FOR_OLD_NIX: &str = "github:NixOS/nixpkgs/ac62194c3917d5f474c1a844b6fd6da2db95077d";
 
 pub static CATALOG: LazyLock<Catalog> =
@@ -39,19 +39,20 @@ pub struct Platform {
 pub struct Service {
     description: String,
     pub package: String,
-    /// It appears in the service's folder when the service is up.
+    /// The socket that appears in the service's folder when the service is up.
     pub socket: String,
-    /// Bash, run in the service's folder.
+    /// A Bash script that runs in the service's folder.
     pub script: String,
-    /// `$SERVICE_DIR` stands for that folder, and `$SERVICE_URL` for the same as part of a URL.
+    /// The variables for jobs. `$SERVICE_DIR` stands for the service's folder, and `$SERVICE_URL` for the same as part
+    /// of a URL.
     pub env: BTreeMap<String, String>,
 }
 
-/// The flake that a workspace's packages come from when it is first prepared, or upgraded.
+/// Returns the flake that a workspace's packages come from when it is first prepared, or upgraded.
 pub fn nixpkgs() -> String {
     static SUITED: LazyLock<&str> = LazyLock::new(|| {
         let asked = Command::new("nix").arg("--version").stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
-        // It is not waited for, since the spawner reaps every child.
+        // The process is not waited for, since the spawner reaps every child.
         let said = asked.ok().and_then(|nix| std::io::read_to_string(nix.stdout?).ok());
         suited_to(&said.unwrap_or_default())
     });

@@ -12,7 +12,8 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::catalog::CATALOG;
 
-/// The first that exists is the manifest, and a new one is the last, which Hotline Computer reads too.
+/// The first of these files that exists is the manifest. A new manifest goes in the last file, which Hotline Computer
+/// reads too.
 pub const FILES: [&str; 2] = [".tieline/manifest.json", ".hotline/manifest.json"];
 const BYTES: usize = 48 << 10;
 const PACKAGES: usize = 128;
@@ -164,7 +165,7 @@ impl Manifest {
         Ok(reader.end().map(|()| manifest)?)
     }
 
-    /// Lists grow, maps gain or replace entries, and the newer of two single values wins.
+    /// Merges `newer` in: lists grow, maps gain or replace entries, and the newer of two single values wins.
     pub fn merge(&mut self, newer: Self) {
         extend(&mut self.packages, newer.packages);
         extend(&mut self.platform, newer.platform);
@@ -182,7 +183,7 @@ impl Manifest {
         self.runs.extend(newer.runs);
     }
 
-    /// What only the whole can show.
+    /// Checks the rules that only the whole manifest can be checked against.
     pub fn check(&self) -> Result<()> {
         ensure!(
             self.flake.is_none() || !self.needs_nixpkgs(),

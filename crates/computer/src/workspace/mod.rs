@@ -30,7 +30,8 @@ use crate::{
 pub struct Workspaces {
     /// How far each workspace has come since the computer started, by its root.
     progress: watch::Sender<HashMap<PathBuf, Progress>>,
-    /// Held from a look at a workspace's phase until its next has begun, so two calls cannot both begin one.
+    /// This lock is held from reading a workspace's phase until the next phase has begun, so two calls cannot both
+    /// begin a phase.
     deciding: Mutex<()>,
 }
 
@@ -73,7 +74,7 @@ impl Workspaces {
         self.progress.send_modify(|all| change(all.entry(root.into()).or_default()));
     }
 
-    /// The workspace's progress once `waits` is false of its phase, or after `patience`.
+    /// Returns the workspace's progress once `waits` is false of its phase, or after `patience`.
     pub async fn wait(&self, root: &Path, patience: Duration, waits: fn(Phase) -> bool) -> Progress {
         let mut changes = self.progress.subscribe();
         let over = changes.wait_for(|all| all.get(root).is_none_or(|progress| !waits(progress.phase)));
@@ -81,7 +82,7 @@ impl Workspaces {
         self.get(root)
     }
 
-    /// Starts no more hooks or services. Those that run are jobs like any other.
+    /// Stops every activation, so that no more hooks or services start. Those that already run are jobs like any other.
     pub fn forget(&self) {
         self.progress.send_replace(HashMap::new()).into_values().filter_map(|it| it.task).for_each(|task| task.abort());
     }
@@ -157,7 +158,7 @@ pub fn resume(computer: &Arc<Computer>) {
     }
 }
 
-/// Before a job starts in `cwd`: waits for packages that are coming back into the store.
+/// Waits for packages that are coming back into the store, before a job starts in `cwd`.
 pub async fn wait_for_packages(computer: &Arc<Computer>, cwd: Option<&Path>, patience: Duration) -> Result<()> {
     let Some(prepared) = Prepared::around(&computer.home, cwd.unwrap_or("".as_ref())) else { return Ok(()) };
     if prepared.has_vanished() {
@@ -179,13 +180,14 @@ pub fn expand(text: &str, name: &str, value: &str) -> String {
     text.replace(&format!("${{{name}}}"), &format!("${name}")).replace(&format!("${name}"), value)
 }
 
-/// A job for a manifest's command, whose words are never read by a shell.
+/// Describes a job for a manifest's command, whose words are never read by a shell.
 pub fn start_of(mut words: Vec<String>, cwd: PathBuf, label: String) -> Start {
     let args = words.split_off(1);
     Start { command: words.concat(), args, is_program: true, cwd: Some(cwd), label: Some(label), ..Start::default() }
 }
 
-/// A workspace's manifest and how it stands. Until it is prepared, also what a manifest may hold.
+/// Describes a workspace's manifest and progress. Until the workspace is prepared, the answer also says what a manifest
+/// may hold.
 pub async fn describe(computer: &Computer, workspace: Option<&Path>, patience: Duration) -> Result<Value> {
     let (home, mut catalog) = (&computer.home, catalog::describe());
     let general = json!({

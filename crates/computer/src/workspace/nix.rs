@@ -24,7 +24,7 @@ use super::{
 use crate::files::{self, Home};
 
 pub const ERRAND: &str = "nix-errand";
-/// They describe the shell that was asked, and not the project.
+/// These variables describe the shell that was asked and not the project, so they are not kept.
 const PASSING: [&str; 13] = [
     "_",
     "HOME",
@@ -69,7 +69,7 @@ pub fn run_errand(home: &str, errand: &str) -> Result<()> {
     }
 }
 
-/// All that a manifest needs from Nixpkgs, with that of its platforms and services.
+/// Returns all that a manifest needs from Nixpkgs, including what its platforms and services need.
 pub fn wanted(manifest: &Manifest, nixpkgs: &str) -> Value {
     let mut packages: Vec<_> = manifest.packages.iter().map(|name| &name.0).collect();
     packages.extend(manifest.services().map(|name| &CATALOG.services[name].package));
@@ -88,7 +88,7 @@ pub fn wanted(manifest: &Manifest, nixpkgs: &str) -> Value {
     json!({ "nixpkgs": nixpkgs, "packages": packages, "libraries": libraries, "paths": paths })
 }
 
-/// Its messages go to the job's output as they come.
+/// Runs a command and returns its standard output. Its messages go to the job's output as they come.
 fn output_of(command: &mut Command, failure: &str) -> Result<Vec<u8>> {
     let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().context(failure.to_owned())?;
     ensure!(output.status.success(), "{failure}; the reason is above");

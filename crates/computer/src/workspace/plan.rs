@@ -1,4 +1,4 @@
-//! What a `prepare` asks for, worked out from its arguments, the manifest and the last one.
+//! What a `prepare` asks for, worked out from its arguments, the manifest and the last `prepare`.
 
 use std::path::{Path, PathBuf};
 
@@ -28,8 +28,8 @@ pub struct Plan {
     /// A folder in the home, and the name of its shell.
     pub flake: Option<(PathBuf, String)>,
     pub upgrade: bool,
-    /// The file that `manifest` goes into, and what it said before. That waits for success, since merging only adds
-    /// and so could never take a mistyped package out again.
+    /// The file that `manifest` goes into, and what the file said before. The write waits for success, since merging
+    /// only adds and so could never take a mistyped package out again.
     rewrite: Option<(PathBuf, Option<Manifest>)>,
 }
 
@@ -80,12 +80,12 @@ impl Plan {
         Ok(Self { root, manifest, nixpkgs, flake, upgrade, rewrite })
     }
 
-    /// What Nix is asked for, as data for `shell.nix`.
+    /// Returns what Nix is asked for, as data for `shell.nix`.
     pub fn wanted(&self) -> Value {
         super::nix::wanted(&self.manifest, &self.nixpkgs)
     }
 
-    /// The result, if it can be had without asking Nix. A flake can read any file, so it is always evaluated.
+    /// Returns the result, if it can be had without asking Nix. A flake can read any file, so it is always evaluated.
     pub fn known_result(&self, home: &Home) -> Option<Prepared> {
         if self.flake.is_some() {
             return None;
@@ -98,7 +98,7 @@ impl Plan {
         (super::nix::wanted(&last.manifest, &last.nixpkgs) == self.wanted()).then_some(Prepared { manifest, ..last })
     }
 
-    /// Until this, jobs get the previous environment.
+    /// Stores the result. Until then, jobs get the previous environment.
     pub fn commit(&self, home: &Home, prepared: &Prepared) -> Result<()> {
         if let Some((file, before)) = &self.rewrite {
             let now = read_manifest(home, &self.root)?.map(|(_, manifest)| manifest);

@@ -1,6 +1,7 @@
 //! What a prepare leaves, and the environment that jobs get from it.
 //!
-//! It is kept in the computer's own folder, so a project gains no files and cannot bring an environment of its own.
+//! The result is kept in the computer's own folder, so a project gains no files and cannot bring an environment of its
+//! own.
 
 use std::{
     collections::BTreeMap,
@@ -24,22 +25,24 @@ const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Prepared {
-    /// Relative to the home, through no link.
+    /// The workspace's folder, relative to the home and with no symlinks.
     pub root: PathBuf,
     pub manifest: Manifest,
     pub nixpkgs: String,
-    /// The path in Nix's store that refers to all that the environment needs. None if it needs no Nix.
+    /// The path in Nix's store that refers to all that the environment needs, or `None` if the environment needs no
+    /// Nix.
     pub closure: Option<PathBuf>,
     /// What Nix's shell exported.
     pub exported: BTreeMap<String, String>,
 }
 
-/// Where the computer keeps what belongs to a workspace. The name is short because services have sockets in it.
+/// Returns where the computer keeps what belongs to a workspace. The name is short because services have sockets in the
+/// folder.
 pub fn folder_of(root: &Path) -> PathBuf {
     Path::new(files::OWN).join(FOLDER).join(hex::encode(&Sha256::digest(root.as_os_str().as_encoded_bytes())[..6]))
 }
 
-/// A workspace's manifest, and the file that it is in.
+/// Reads a workspace's manifest, and returns it with the path of its file.
 pub fn read_manifest(home: &Home, root: &Path) -> Result<Option<(PathBuf, Manifest)>> {
     let Some(file) = manifest::FILES.iter().map(|file| root.join(file)).find(|file| home.has(file)) else {
         return Ok(None);
@@ -49,7 +52,7 @@ pub fn read_manifest(home: &Home, root: &Path) -> Result<Option<(PathBuf, Manife
     Ok(Some((file, manifest)))
 }
 
-/// The variables for a job that starts in `cwd`.
+/// Returns the variables for a job that starts in `cwd`.
 pub fn environment(home: &Home, cwd: &Path) -> Result<BTreeMap<String, String>> {
     let Some(prepared) = Prepared::around(home, cwd) else { return Ok(BTreeMap::new()) };
     ensure!(
@@ -69,7 +72,7 @@ impl Prepared {
         Self::read(home, &folder_of(root))
     }
 
-    /// The nearest workspace at or above a folder.
+    /// Finds the nearest workspace at or above a folder.
     pub fn around(home: &Home, folder: &Path) -> Option<Self> {
         home.real(folder).ok()?.ancestors().find_map(|root| Self::at(home, root))
     }
@@ -88,7 +91,7 @@ impl Prepared {
         home.path.join(&self.root).components().collect()
     }
 
-    /// A new container has an empty store.
+    /// Returns whether the packages are missing from Nix's store, as they are in a new container.
     pub fn has_vanished(&self) -> bool {
         self.closure.as_ref().is_some_and(|path| !path.exists())
     }

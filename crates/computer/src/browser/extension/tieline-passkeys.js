@@ -10,6 +10,6 @@ proxy.onCreateRequest.addListener((/** @type {object} */ request) => tell({ kind
 proxy.onRequestCanceled.addListener((/** @type {number} */ requestId) => tell({ kind: "Cancel", requestId }));
 proxy.onIsUvpaaRequest.addListener((/** @type {object} */ request) => proxy.completeIsUvpaaRequest({ ...request, isUvpaa: true }));
 const attached = proxy.attach();
-/** The computer calls this too, since the binding is missing if this script ran before the computer was there. */
+/** The computer calls this function too, since the binding is missing if this script ran before the computer was there. */
 const greet = () => attached.then(() => "tielinePasskey" in globalThis && tell({ kind: "Ready" }));
 greet();

@@ -20,7 +20,7 @@ function listen() {
     addEventListener(type, guard, true);
   }
 }
-// Before the page's own listeners, and again for each click, since `document.open` removes them all.
+// The guard is added before the page's own listeners, and again for each click, since `document.open` removes them all.
 listen();
 
 /** @param {Element | null} target */
@@ -29,7 +29,7 @@ function expectClickOn(target) {
   expected = { target, until: performance.now() + 2000 };
 }
 
-/** Whether the last click missed, and so was stopped. */
+/** Returns whether the last click missed, and so was stopped. */
 function verdict() {
   const isMiss = expected?.isMiss === true;
   expected = null;
@@ -47,7 +47,7 @@ function elementAt(x, y) {
 }
 
 /**
- * Whether a click on `hit` is one on `target`: it is inside it, or inside its label.
+ * Returns whether a click on `hit` counts as a click on `target`: `hit` is inside the target, or inside its label.
  * @param {Element | null} hit
  * @param {Element | null} target
  */
@@ -69,8 +69,8 @@ function coveredBy(element) {
 
 /**
  * @param {number} ref
- * @param {number} attempt Later ones scroll it to other places, since a fixed bar may cover it.
- * @param {boolean} mayMove Take an element that never comes to rest.
+ * @param {number} attempt Later attempts scroll the element to other places, since a fixed bar may cover it.
+ * @param {boolean} mayMove Whether to accept an element that never comes to rest.
  * @returns {Promise<Aim>}
  */
 async function aim(ref, attempt, mayMove) {

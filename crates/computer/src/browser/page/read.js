@@ -46,7 +46,7 @@ const reaper = new FinalizationRegistry((/** @type {number} */ ref) => elements.
 const closedRoots = new WeakMap();
 
 /**
- * The element that a ref names, while it is in the page.
+ * Returns the element that a ref names, while it is in the page.
  * @param {number} ref
  */
 function elementOf(ref) {
@@ -59,7 +59,7 @@ function elementOf(ref) {
 const tidy = (text) => (text ? text.replace(/\s+/g, " ").trim().toWellFormed() : "");
 
 /**
- * A label's words, without those of a field inside it.
+ * Returns a label's words, without those of a field inside it.
  * @param {Node} node
  * @returns {string}
  */
@@ -71,7 +71,7 @@ function wordsOf(node) {
 }
 
 /**
- * The name that an author gave an element outright.
+ * Returns the name that an author gave an element outright.
  * @param {Element} element
  */
 function ownName(element) {
@@ -94,7 +94,7 @@ function roleOf(element) {
 }
 
 /**
- * Whether a row's cells hold only text, so that the browser can read it in one step.
+ * Returns whether a row's cells hold only text, so that the browser can read it in one step.
  * @param {Element} row
  */
 function isPlainRow(row) {
@@ -103,7 +103,7 @@ function isPlainRow(row) {
 }
 
 /**
- * A field's value, if it has one, and the words for its states.
+ * Returns a field's value, if it has one, and the words for its states.
  * @param {Element} element
  * @param {string} role
  * @returns {[string | null, string]}
@@ -179,7 +179,7 @@ function read(next, withLinks) {
     return ref;
   }
 
-  /** None is needed after the bar between two cells. */
+  /** Returns the space to put between words. No space is needed after the bar between two cells. */
   const space = (before = words) => (before.endsWith("|") ? "" : " ");
 
   function nextColumn() {

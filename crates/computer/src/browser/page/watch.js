@@ -2,7 +2,7 @@
 /* global tielineChanged */
 /* exported watchRoot, resumeDrawing, tellOfNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs */
 
-/** A count of elements. */
+/** A document with this many elements counts as huge. */
 const HUGE = 2000;
 let changeCount = 0;
 let lastChange = 0;
@@ -18,7 +18,7 @@ const observer = new MutationObserver((records) => {
   [changeCount, lastChange] = [changeCount + 1, performance.now()];
   if (isAwaited) tielineChanged("");
   isAwaited = false;
-  // A "show password" button may make a new field. This runs before that field is first drawn.
+  // A "show password" button may make a new field. This observer runs before that field is first drawn.
   const roots = new Set(typedSecrets.size ? records.map((record) => /** @type {Document} */ (record.target.getRootNode())) : []);
   for (const root of roots) {
     for (const field of /** @type {NodeListOf<HTMLInputElement>} */ (root.querySelectorAll?.("input, textarea") ?? [])) {
@@ -43,12 +43,12 @@ function mayBeMoving() {
   return performance.now() - lastChange < 40 || document.getAnimations().some((animation) => animation.playState === "running");
 }
 
-/** Ends the pause that {@link pauseIfHuge} began, if it began one. */
+/** Ends the pause that {@link pauseIfHuge} began, if there is such a pause. */
 let resumeDrawing = () => {};
 
 /**
  * Chromium lays a huge document out again for each frame while it is parsed, which takes several times as long as the
- * parsing. A view transition holds frames back and changes nothing in the page, so one lasts until the first reading.
+ * parsing. A view transition holds frames back and changes nothing in the page, so a transition is held until the first reading.
  */
 function pauseIfHuge() {
   if (document.readyState !== "loading") return;
@@ -61,13 +61,13 @@ function pauseIfHuge() {
 }
 if (top === window) requestAnimationFrame(pauseIfHuge);
 
-/** A frame that is off the screen is not drawn at all, so this does not wait for long. */
+/** Waits for the next drawn frame, but not for long, because an iframe that is off the screen is not drawn at all. */
 function nextFrame() {
   resumeDrawing();
   return new Promise((resolve) => (requestAnimationFrame(resolve), setTimeout(resolve, 100)));
 }
 
-/** Short animations that may bring something in or take it away. A page often changes again when one ends. */
+/** Returns the short animations that may bring something in or take it away. A page often changes again after them. */
 function entrances() {
   return document.getAnimations().filter((animation) => {
     const isPaint = animation instanceof CSSTransition && /color|shadow|border|outline|background/.test(animation.transitionProperty);
