@@ -42,10 +42,10 @@ impl Part {
 pub async fn supervise(computer: &Computer, spawner: &Spawner, ready: impl FnOnce()) -> Result<()> {
     let session = &computer.session;
     if session.folder.is_none() {
-        let x = computer.desktop.connect().context("cannot reach the display; set DISPLAY, or use `boot`")?;
+        let display = computer.desktop.connect().context("cannot reach the display; set DISPLAY, or use `boot`")?;
         session.mark(Part::Display, true);
         ready();
-        x.lost.cancelled().await;
+        display.lost.cancelled().await;
         bail!("the display has gone");
     }
     let parts = futures::future::try_join_all(Part::ALL.map(|part| keep_up(computer, spawner, part)));
@@ -53,20 +53,21 @@ pub async fn supervise(computer: &Computer, spawner: &Spawner, ready: impl FnOnc
 }
 
 async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<()> {
-    let (session, (name, package)) = (&computer.session, part.program());
-    let places = format!("{}:/usr/libexec:/usr/lib", std::env::var("PATH").unwrap_or_default());
-    let program = which::which_in(name, Some(places), "/")
+    let session = &computer.session;
+    let (name, package) = part.program();
+    let search_path = format!("{}:/usr/libexec:/usr/lib", std::env::var("PATH").unwrap_or_default());
+    let program = which::which_in(name, Some(search_path), "/")
         .ok()
         .with_context(|| format!("{name} is missing; install Debian's {package}"))?;
     let mut has_run = false;
     loop {
         let mut down = session.down.subscribe();
         down.wait_for(|down| part.needs().iter().all(|needed| !down.contains(needed))).await?;
-        let (started, command) =
-            (Instant::now(), [vec![program.display().to_string()], arguments(computer, part)].concat());
-        let mut words = Vec::new();
+        let started = Instant::now();
+        let command = [vec![program.display().to_string()], arguments(computer, part)].concat();
+        let mut stderr_start = Vec::new();
         let run = async {
-            let Child { mut line, stdout, mut stderr, gone } =
+            let Child { mut keeper_socket, stdout, mut stderr, gone } =
                 spawner.spawn(&Orders { command, terminal: None, rank: Rank::Part }, |command| {
                     session.prepare(command);
                     // Each vault key has its own keyring, since a keyring that cannot be unlocked would ask for its
@@ -77,10 +78,13 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
                     );
                 })?;
             if part == Part::Keyring {
-                line.write_all(computer.vault.keyring_password.as_bytes()).await.and(line.shutdown().await)?;
+                keeper_socket
+                    .write_all(computer.vault.keyring_password.as_bytes())
+                    .await
+                    .and(keeper_socket.shutdown().await)?;
             }
             let mut stdout = BufReader::new(stdout);
-            let live = async {
+            let monitor = async {
                 tokio::time::timeout(START_TIME, until_ready(computer, part, &mut stdout))
                     .await
                     .context("it took too long")??;
@@ -95,24 +99,24 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
                 }
                 anyhow::Ok(())
             };
-            let listen = async {
-                let _ = (&mut stderr).take(2000).read_to_end(&mut words).await;
+            let read_stderr = async {
+                let _ = (&mut stderr).take(2000).read_to_end(&mut stderr_start).await;
                 tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await
             };
-            let life = async {
+            let supervise_process = async {
                 let mut pid_and_code = [0; 5];
-                let ended = tokio::select! { ended = live => ended, _ = line.read_exact(&mut pid_and_code) => Ok(()) };
+                let ended = tokio::select! { ended = monitor => ended, _ = keeper_socket.read_exact(&mut pid_and_code) => Ok(()) };
                 session.mark(part, false);
-                drop(line);
+                drop(keeper_socket);
                 let _ = gone.await;
                 ended
             };
-            tokio::join!(life, listen).0
+            tokio::join!(supervise_process, read_stderr).0
         };
         let problem = run.await.err().map(|error| format!(" ({error:#})")).unwrap_or_default();
-        let words = String::from_utf8_lossy(&words);
+        let stderr_start = String::from_utf8_lossy(&stderr_start);
         if !has_run {
-            bail!("{name} did not start{problem}: {words}");
+            bail!("{name} did not start{problem}: {stderr_start}");
         }
         tracing::warn!("{name} stopped{problem}, and is started again");
         // The pause keeps a part that dies at once from being restarted in a tight loop.
@@ -121,9 +125,10 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
 }
 
 fn arguments(computer: &Computer, part: Part) -> Vec<String> {
-    let (session, screen) = (&computer.session, computer.config.screen);
+    let session = &computer.session;
+    let screen = computer.config.screen;
     let folder = session.folder.clone().unwrap_or_default().display().to_string();
-    let line = match part {
+    let argument_line = match part {
         // Xvfb picks a free display number the first time, and gets the same number after a restart, since running
         // programs know it. Key repeat is off.
         Part::Display => {
@@ -139,7 +144,7 @@ fn arguments(computer: &Computer, part: Part) -> Vec<String> {
         Part::Accessibility => "--launch-immediately --a11y=1".into(),
         Part::Keyring => "--foreground --unlock --components=secrets".into(),
     };
-    line.split_whitespace().map(Into::into).collect()
+    argument_line.split_whitespace().map(Into::into).collect()
 }
 
 async fn until_ready(computer: &Computer, part: Part, stdout: &mut BufReader<pipe::Receiver>) -> Result<()> {
@@ -158,7 +163,8 @@ async fn until_ready(computer: &Computer, part: Part, stdout: &mut BufReader<pip
 }
 
 async fn until_named(session: &Session, name: &str) -> Result<()> {
-    let (bus, daemon) = (session.bus().await?, Some("org.freedesktop.DBus"));
+    let bus = session.bus().await?;
+    let daemon = Some("org.freedesktop.DBus");
     let mut changes =
         zbus::MessageStream::for_match_rule("type='signal',member='NameOwnerChanged'", &bus, None).await?;
     while !bus

@@ -58,8 +58,8 @@ impl Lease {
     }
 
     /// Shows a request in the viewer, in place of any earlier request. `None` withdraws the request.
-    pub fn ask(&self, words: Option<String>) {
-        self.people.send_modify(|people| people.ask = words.map(|words| (words, None)));
+    pub fn ask(&self, request: Option<String>) {
+        self.people.send_modify(|people| people.ask = request.map(|request| (request, None)));
     }
 
     /// Waits until no person has control and no request is unanswered. Returns whether that happened in time, and the

@@ -108,41 +108,44 @@ fn without_the_token(mode: &str) -> Result<()> {
 async fn run(mode: &str) -> Result<()> {
     // Jobs run as the same user, who could otherwise read this process's memory.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    let (boot, is_tied) = (mode != "serve", mode == "tied");
-    let given = match is_tied {
-        true => io::stdin().lines().take(2).collect::<io::Result<Vec<_>>>()?.join("\n"),
-        false => io::read_to_string(io::stdin())?,
+    let boot = mode != "serve";
+    let is_tied = mode == "tied";
+    let given = if is_tied {
+        io::stdin().lines().take(2).collect::<io::Result<Vec<_>>>()?.join("\n")
+    } else {
+        io::read_to_string(io::stdin())?
     };
     let (token, key) = given.split_once('\n').filter(|(token, _)| !token.is_empty()).context("no token was given")?;
     tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::WARN).with_target(false).init();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
 
     let config = Config::from_environment()?;
     let listener = tokio::net::TcpListener::bind(&config.address).await;
     let listener = listener
         .with_context(|| format!("cannot listen on {}; set TIELINE_COMPUTER_ADDR to a free address", config.address))?;
-    let (home, secrets) = (Arc::new(Home::open(&config.home)?), Arc::<Secrets>::default());
+    let home = Arc::new(Home::open(&config.home)?);
+    let secrets = Arc::<Secrets>::default();
     snapshots::recover(&home);
     let vault = Vault::open(home.clone(), &config.hidden, key)?;
     let spawner = Spawner::start(config.hidden.canonicalize()?)?;
     let session = Session::new(&config, &home, boot.then(|| vault.runtime()))?;
     let jobs = Jobs::open(home.clone(), spawner.clone(), session.clone(), secrets.clone())?;
     let desktop = Desktop::new(session.clone());
-    let (tokens, (lease, registration, browser, activity, tickets)) = (server::Tokens::new(token), Default::default());
     let computer = Arc::new(Computer {
         config,
         session: session.clone(),
         desktop,
         home,
         jobs,
-        lease,
+        lease: Lease::default(),
         secrets,
-        registration,
+        registration: Registration::default(),
         vault,
-        browser,
-        tokens,
-        activity,
-        tickets,
+        browser: Browser::default(),
+        tokens: server::Tokens::new(token),
+        activity: Default::default(),
+        tickets: Default::default(),
         workspaces: Default::default(),
         snapshots: Default::default(),
     });
@@ -152,8 +155,8 @@ async fn run(mode: &str) -> Result<()> {
     let url = format!("http://{}", listener.local_addr()?);
     let ready = || println!("{}", serde_json::json!({ "url": url, "mcp": format!("{url}/mcp") }));
     let stop = async {
-        let untied = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = untied, if is_tied => {} }
+        let stdin_closed = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = stdin_closed, if is_tied => {} }
         // The browser is stopped first, while it still has its display.
         computer.browser.stop().await;
     };

@@ -46,21 +46,21 @@ pub enum Role {
 }
 
 pub struct Tokens {
-    own: String,
+    owner: String,
     /// The watch-only token. It is derived from the owner's token, which cannot be worked out from it.
     pub for_watching: String,
 }
 
 impl Tokens {
-    pub fn new(own: &str) -> Self {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, own.as_bytes()), b"watch");
-        Self { own: own.into(), for_watching: format!("watch-{}", hex::encode(&tag.as_ref()[..20])) }
+    pub fn new(owner: &str) -> Self {
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, owner.as_bytes()), b"watch");
+        Self { owner: owner.into(), for_watching: format!("watch-{}", hex::encode(&tag.as_ref()[..20])) }
     }
 
     pub fn role(&self, given: &str) -> Option<Role> {
         // The tokens are compared as hashes, so that a nearly right token takes no longer to refuse.
-        let is = |token: &str| Sha256::digest(given.trim()) == Sha256::digest(token);
-        is(&self.own).then_some(Role::Owner).or(is(&self.for_watching).then_some(Role::Watcher))
+        let matches_given = |token: &str| Sha256::digest(given.trim()) == Sha256::digest(token);
+        matches_given(&self.owner).then_some(Role::Owner).or(matches_given(&self.for_watching).then_some(Role::Watcher))
     }
 }
 
@@ -162,7 +162,8 @@ impl ServerHandler for Server {
 }
 
 async fn run(call: tools::Call, tool: String, arguments: JsonObject) -> CallToolResult {
-    let (computer, runtime) = (call.computer.clone(), tokio::runtime::Handle::current());
+    let computer = call.computer.clone();
+    let runtime = tokio::runtime::Handle::current();
     let record_end = computer.activity.begin(&computer, &call.holder, &tool, &arguments);
     // The tool runs on a thread of its own, so that it may block on X or a file.
     let running = tokio::task::spawn_blocking(move || runtime.block_on(call.run(&tool, arguments)));

@@ -104,7 +104,7 @@ impl Session {
     /// Sets a program's environment to use this desktop, and not the desktop of whoever started the computer.
     pub fn prepare(&self, command: &mut Command) {
         let is_ours = |name: &OsString| {
-            ["TIELINE_", "HOTLINE_"].iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))
+            ["TIELINE_", "HOTLINE_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
         };
         for name in std::env::vars_os().map(|(name, _)| name).filter(is_ours) {
             command.env_remove(name);
@@ -131,6 +131,12 @@ impl Session {
     }
 
     pub fn mark(&self, part: Part, is_up: bool) {
-        self.down.send_modify(|down| _ = if is_up { down.remove(&part) } else { down.insert(part) });
+        self.down.send_modify(|down| {
+            if is_up {
+                down.remove(&part);
+            } else {
+                down.insert(part);
+            }
+        });
     }
 }

@@ -43,8 +43,10 @@ impl Tree {
 
     fn start(command: &mut Command, adopts_orphans: bool) -> io::Result<(Self, Option<ChildStdin>)> {
         let mut child = command.spawn()?;
-        let (pid, stdin) = (child.id(), child.stdin.take());
-        let ((sender, exit), all_gone) = (oneshot::channel(), CancellationToken::new());
+        let pid = child.id();
+        let stdin = child.stdin.take();
+        let (sender, exit) = oneshot::channel();
+        let all_gone = CancellationToken::new();
         let token = all_gone.clone();
         std::thread::spawn(move || system::reap(child, sender, &token));
         Ok((Self { pid, exit, all_gone, adopts_orphans }, stdin))
@@ -67,20 +69,25 @@ impl Tree {
     }
 
     async fn end_descendants(self) {
-        let (mut members, mut signal, mut patience) = (Members::default(), Signal::Term, GRACE);
+        let mut members = Members::default();
+        let mut signal = Signal::Term;
+        let mut max_wait = GRACE;
         // No children means no descendants, which is the usual case and needs no search.
         while !self.all_gone.is_cancelled() {
             members.signal(Some(signal));
-            let _ = timeout(patience, self.all_gone.cancelled()).await;
+            let _ = timeout(max_wait, self.all_gone.cancelled()).await;
             // The kill is repeated, because a process can fork between the search and the signal.
-            (signal, patience) = (Signal::Kill, GLANCE);
+            signal = Signal::Kill;
+            max_wait = GLANCE;
         }
     }
 
     /// Polls until no process of the tree is left, because nothing reports the end of a process that is not our child.
     async fn end_with_orphans(self) {
-        let (mut members, mut has_group) = (Members::default(), true);
-        let (mut signal, deadline) = (Some(Signal::Term), Instant::now() + GRACE);
+        let mut members = Members::default();
+        let mut has_group = true;
+        let mut signal = Some(Signal::Term);
+        let deadline = Instant::now() + GRACE;
         loop {
             // The descendants are signalled before the group, while their parents are alive to lead to them.
             let alive = members.signal(signal);
@@ -109,14 +116,19 @@ impl Members {
     fn signal(&mut self, signal: Option<Signal>) -> usize {
         let mut system = System::new();
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
-        let (mut tree, mut alive) = (HashSet::from([Pid::from_u32(std::process::id())]), 0);
+        let mut tree = HashSet::from([Pid::from_u32(std::process::id())]);
+        let mut alive = 0;
         loop {
-            let is_member = |it: &&Process| {
-                it.parent().is_some_and(|parent| tree.contains(&parent))
-                    || self.seen.contains(&(it.pid(), it.start_time()))
+            let is_member = |process: &&Process| {
+                process.parent().is_some_and(|parent| tree.contains(&parent))
+                    || self.seen.contains(&(process.pid(), process.start_time()))
             };
-            let generation: Vec<_> =
-                system.processes().values().filter(|it| !tree.contains(&it.pid())).filter(is_member).collect();
+            let generation: Vec<_> = system
+                .processes()
+                .values()
+                .filter(|process| !tree.contains(&process.pid()))
+                .filter(is_member)
+                .collect();
             if generation.is_empty() {
                 return alive;
             }

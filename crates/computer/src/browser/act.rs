@@ -77,7 +77,8 @@ impl Page {
     /// Sends the mouse events that `events` makes for a point of the element. Retries until they reach that element and
     /// no other.
     async fn point_at(&self, element: &Element, events: impl Fn(&Value) -> Vec<Value>) -> Result<()> {
-        let (started, Element { document, number, frames }) = (Instant::now(), element);
+        let started = Instant::now();
+        let Element { document, number, frames } = element;
         for attempt in 0.. {
             let is_last = started.elapsed() > READY_TIME;
             let mut aim = self.run(document, "aim", json!([number, attempt, is_last])).await?;
@@ -158,8 +159,8 @@ impl Page {
             MODIFIERS.iter().filter(|(keysym, _)| keysyms.contains(keysym)).fold(0, |all, (_, bit)| all | bit);
         let keysym = keysyms.last().copied().unwrap_or_default();
         let character = char::from_u32(keysym & 0xff_ffff).filter(|_| !(0xff00..=0xffff).contains(&keysym));
-        let (key, code, legacy) = match (KEYS.iter().find(|key| key.0 == keysym), character) {
-            (Some((_, name, legacy)), _) => (name.to_string(), name.to_string(), *legacy),
+        let (key, code, virtual_key_code) = match (KEYS.iter().find(|key| key.0 == keysym), character) {
+            (Some((_, name, virtual_key_code)), _) => (name.to_string(), name.to_string(), *virtual_key_code),
             (_, Some(' ')) => (" ".into(), "Space".into(), 32),
             (_, Some(c @ '0'..='9')) => (c.into(), format!("Digit{c}"), c.into()),
             (_, Some(c)) if c.is_ascii_alphabetic() => {
@@ -172,11 +173,11 @@ impl Page {
             self.evaluate(document, &format!("void focusOn({number})"), true).await?;
         }
         let text = character
-            .or((legacy == 13).then_some('\r'))
+            .or((virtual_key_code == 13).then_some('\r'))
             .filter(|_| modifiers & 7 == 0)
             .map(String::from)
             .unwrap_or_default();
-        let event = |kind, text| json!({ "type": kind, "key": key, "code": code, "windowsVirtualKeyCode": legacy, "modifiers": modifiers, "text": text });
+        let event = |kind, text| json!({ "type": kind, "key": key, "code": code, "windowsVirtualKeyCode": virtual_key_code, "modifiers": modifiers, "text": text });
         let down = event(if text.is_empty() { "rawKeyDown" } else { "keyDown" }, text.as_str());
         self.input("Input.dispatchKeyEvent", vec![down, event("keyUp", "")]).await
     }
@@ -228,7 +229,7 @@ impl Page {
         if let Some(key) = self.run(&element.document, "readyToSelect", arguments.clone()).await?.as_str() {
             self.press(None, key).await?;
             let is_selected = self.run(&element.document, "isSelected", arguments).await;
-            ensure!(is_selected.ok().is_none_or(|it| it == true), "the page did not keep that choice");
+            ensure!(is_selected.ok().is_none_or(|selected| selected == true), "the page did not keep that choice");
         }
         Ok(())
     }
@@ -253,15 +254,19 @@ impl Page {
     /// Gives files to a file input, or to the file chooser that a click on the element opens.
     pub async fn upload(&self, element: &Element, paths: &[impl AsRef<Path>]) -> Result<()> {
         // The browser reads a file long after this, so it gets a copy that no job can swap for a link.
-        let (home, uploads) = (&self.live.computer.home, self.live.computer.vault.private.join("uploads"));
-        let (folder, mut files) = (uploads.join(jiff::Timestamp::now().as_nanosecond().to_string()), Vec::new());
+        let home = &self.live.computer.home;
+        let uploads = self.live.computer.vault.private.join("uploads");
+        let folder = uploads.join(jiff::Timestamp::now().as_nanosecond().to_string());
+        let mut files = Vec::new();
         fs::create_dir_all(&folder)?;
         let mut older: Vec<_> = fs::read_dir(&uploads)?.flatten().map(|entry| entry.path()).collect();
         older.sort();
-        older.iter().rev().skip(UPLOADS_KEPT).for_each(|folder| drop(fs::remove_dir_all(folder)));
+        for old_folder in older.iter().rev().skip(UPLOADS_KEPT) {
+            let _ = fs::remove_dir_all(old_folder);
+        }
         for path in paths.iter().map(AsRef::as_ref) {
-            let (mut file, copy) =
-                (home.open_file(&home.inside(path)?)?, folder.join(path.file_name().context("it names no file")?));
+            let mut file = home.open_file(&home.inside(path)?)?;
+            let copy = folder.join(path.file_name().context("it names no file")?);
             std::io::copy(&mut file, &mut fs::File::create(&copy)?)?;
             files.push(copy);
         }

@@ -32,7 +32,7 @@ pub fn may_stay(url: &str) -> bool {
     is_web(url)
         || ["chrome://newtab/", "chrome://new-tab-page", "chrome://print/", "chrome-error:"]
             .iter()
-            .any(|it| url.starts_with(it))
+            .any(|prefix| url.starts_with(prefix))
 }
 
 /// Completes an address as a person would type it, and refuses an address that the browser may not show.
@@ -72,9 +72,9 @@ fn open(computer: &Computer, url: &Url) -> Result<File> {
     let is_hidden = computer.vault.private.parent().is_some_and(|hidden| real.starts_with(hidden));
     let is_kernels = ["/proc", "/sys", "/dev", "/memfd:"].iter().any(|start| real.to_string_lossy().starts_with(start));
     ensure!(!is_hidden && !is_kernels, "{} is refused: it is the browser's or the system's own", path.display());
-    let about = file.metadata()?;
-    ensure!(about.is_file(), "{} is not a file; use `files` to list a folder", path.display());
-    ensure!(about.len() <= FILE_BYTES as u64, "{} is over 50 MB; serve it over http", path.display());
+    let metadata = file.metadata()?;
+    ensure!(metadata.is_file(), "{} is not a file; use `files` to list a folder", path.display());
+    ensure!(metadata.len() <= FILE_BYTES as u64, "{} is over 50 MB; serve it over http", path.display());
     Ok(file)
 }
 
@@ -88,7 +88,8 @@ pub fn answer(live: &Arc<Live>, request: Value) {
     let live = live.clone();
     tokio::task::spawn_blocking(move || {
         let read = || {
-            let (url, mut bytes) = (Url::parse(words(&request["request"]["url"]))?, Vec::new());
+            let url = Url::parse(words(&request["request"]["url"]))?;
+            let mut bytes = Vec::new();
             if url.scheme() != "file" {
                 return Ok((200, "text/html", bytes));
             }

@@ -64,8 +64,11 @@ impl Cdp {
 
     /// Sends the call at once, so several calls can be on their way, in order, before any is awaited.
     pub fn call(&self, session: &str, method: &str, params: Value) -> impl Future<Output = Result<Value>> + use<> {
-        let (id, (sender, reply)) = (self.count.fetch_add(1, Ordering::Relaxed), oneshot::channel());
-        self.pending().as_mut().map(|pending| pending.insert(id, (session.into(), sender)));
+        let id = self.count.fetch_add(1, Ordering::Relaxed);
+        let (sender, reply) = oneshot::channel();
+        if let Some(pending) = self.pending().as_mut() {
+            pending.insert(id, (session.into(), sender));
+        }
         let mut message = json!({ "id": id, "method": method, "params": params });
         if session != BROWSER {
             message["sessionId"] = session.into();
@@ -81,7 +84,9 @@ impl Cdp {
 
     /// Fails the calls of a session that has ended, which the browser never answers.
     pub fn abandon(&self, session: &str) {
-        self.pending().iter_mut().for_each(|pending| pending.retain(|_, (of, _)| of != session));
+        if let Some(pending) = self.pending().as_mut() {
+            pending.retain(|_, (call_session, _)| call_session != session);
+        }
     }
 
     pub fn close(&self) {
@@ -90,7 +95,7 @@ impl Cdp {
 
     /// Reads the pipe until it closes. Each event is handled before any later answer, so a caller sees all that its
     /// call caused.
-    pub async fn listen(&self, pipe: impl AsyncRead + Unpin, mut hear: impl FnMut(Message)) {
+    pub async fn listen(&self, pipe: impl AsyncRead + Unpin, mut on_event: impl FnMut(Message)) {
         let mut pipe = BufReader::with_capacity(64 << 10, pipe);
         loop {
             let mut bytes = Vec::new();
@@ -104,7 +109,7 @@ impl Cdp {
                 ..Message::default()
             });
             let Some(id) = message.id else {
-                hear(message);
+                on_event(message);
                 continue;
             };
             if let Some((_, sender)) = self.pending().as_mut().and_then(|pending| pending.remove(&id)) {

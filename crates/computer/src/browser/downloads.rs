@@ -23,7 +23,9 @@ pub fn hear(live: &Arc<Live>, event: &Value) {
         None if words(&event["url"]).starts_with("file:") => cancel("that file is already on this computer"),
         None if live.state.borrow().downloads.len() >= AT_ONCE => cancel("too many are under way"),
         None => live.state.send_modify(|state| {
-            state.tabs.iter_mut().for_each(|tab| tab.expects = None);
+            for tab in &mut state.tabs {
+                tab.expects = None;
+            }
             state.downloads.insert(id, plain_name(words(&event["suggestedFilename"])));
         }),
         Some("inProgress") if event["receivedBytes"].as_f64().is_some_and(|bytes| bytes > BYTES) => {
@@ -31,16 +33,17 @@ pub fn hear(live: &Arc<Live>, event: &Value) {
         }
         Some("inProgress") => {}
         Some(ending) => {
-            let (live, is_whole) = (live.clone(), ending == "completed");
+            let live = live.clone();
+            let is_whole = ending == "completed";
             tokio::task::spawn_blocking(move || {
                 let saved = live.computer.vault.private.join("downloads").join(&id);
                 let name = live.state.borrow().downloads.get(&id).cloned();
-                let bring_home = |name: &str| {
+                let copy_to_home = |name: &str| {
                     live.computer.home.add(&Path::new(FOLDER).join(name), |file| {
                         std::io::copy(&mut fs::File::open(&saved)?, file).map(drop)
                     })
                 };
-                let news = name.map(|name| match is_whole.then(|| bring_home(&name)) {
+                let notice = name.map(|name| match is_whole.then(|| copy_to_home(&name)) {
                     Some(Ok(path)) => format!("Downloaded {}.", json!(path)),
                     Some(Err(error)) => format!("The download of {} was not kept: {error:#}", json!(name)),
                     None => format!("The download of {} failed.", json!(name)),
@@ -48,7 +51,9 @@ pub fn hear(live: &Arc<Live>, event: &Value) {
                 let _ = fs::remove_file(saved);
                 live.state.send_modify(|state| {
                     state.downloads.remove(&id);
-                    news.into_iter().for_each(|news| state.tell(news));
+                    if let Some(notice) = notice {
+                        state.tell(notice);
+                    }
                 });
             });
         }

@@ -41,10 +41,12 @@ pub fn hear(live: &Arc<Live>, Message { method, params, session_id: session, .. 
 }
 
 fn of_target(live: &Live, state: &mut State, method: &str, parent: &str, params: &Value) {
-    let (about, session) = (&params["targetInfo"], words(&params["sessionId"]));
-    let (id, url) = (words(&about["targetId"]), words(&about["url"]));
+    let target_info = &params["targetInfo"];
+    let session = words(&params["sessionId"]);
+    let id = words(&target_info["targetId"]);
+    let url = words(&target_info["url"]);
     let close = || live.cdp.tell(BROWSER, "Target.closeTarget", json!({ "targetId": id }));
-    match (method, words(&about["type"])) {
+    match (method, words(&target_info["type"])) {
         ("Target.attachedToTarget", "service_worker") => {
             let is_ours = webauthn::adopt(live, session, url);
             live.cdp.tell(session, "Runtime.runIfWaitingForDebugger", json!({}));
@@ -59,7 +61,8 @@ fn of_target(live: &Live, state: &mut State, method: &str, parent: &str, params:
         }
         ("Target.attachedToTarget", "page") => {
             let mut tab = Tab { id: id.into(), session: session.into(), url: url.into(), ..Tab::default() };
-            (tab.opener, tab.opened_at) = (words(&about["openerId"]).into(), jiff::Timestamp::now().as_millisecond());
+            tab.opener = words(&target_info["openerId"]).into();
+            tab.opened_at = jiff::Timestamp::now().as_millisecond();
             if let Some(opener) = state.tab_mut(&tab.opener) {
                 if opener.expects.take().is_some_and(|url| url.starts_with("http")) {
                     tab.phase = Phase::Requested;
@@ -93,7 +96,8 @@ fn of_target(live: &Live, state: &mut State, method: &str, parent: &str, params:
         ("Target.targetCreated" | "Target.targetInfoChanged", _) if url.starts_with("devtools:") => close(),
         ("Target.targetInfoChanged", "page") => {
             let Some(tab) = state.tab_mut(id) else { return };
-            (tab.url, tab.title) = (url.into(), words(&about["title"]).into());
+            tab.url = url.into();
+            tab.title = words(&target_info["title"]).into();
             if !addresses::may_stay(url) {
                 live.cdp.tell(&tab.session, "Page.navigate", json!({ "url": "about:blank" }));
                 state.tell(format!("{} is one of the browser's own pages, which are kept closed.", lines::short(url)));
@@ -131,21 +135,24 @@ fn set_up(live: &Live, session: &str) {
 fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: &Value) -> Option<()> {
     let id = state.sessions.get(session)?.clone();
     let tab = state.tabs.iter_mut().find(|tab| tab.id == id)?;
-    let (is_top, is_own_session) = (params["frameId"] == *id || params["frame"]["id"] == *id, tab.session == session);
+    let is_top = params["frameId"] == *id || params["frame"]["id"] == *id;
+    let is_own_session = tab.session == session;
     let complain = |tab: &mut Tab, mut problem: String| {
         live.computer.secrets.redactor().text(&mut problem);
         tab.complain(lines::short(&problem));
     };
     match method {
         "Runtime.executionContextCreated" if params["context"]["name"] == WORLD => {
-            let (context, session) = (&params["context"], session.into());
-            let (frame, world) = (words(&context["auxData"]["frameId"]).to_owned(), words(&context["uniqueId"]).into());
+            let context = &params["context"];
+            let session = session.into();
+            let frame = words(&context["auxData"]["frameId"]).to_owned();
+            let world = words(&context["uniqueId"]).into();
             state
                 .documents
                 .insert(frame.clone(), Document { tab: id, frame, session, world, number: context["id"].as_i64()? });
         }
         "Runtime.executionContextDestroyed" => {
-            state.documents.retain(|_, it| it.world != params["executionContextUniqueId"])
+            state.documents.retain(|_, document| document.world != params["executionContextUniqueId"])
         }
         "Runtime.executionContextsCleared" => state.documents.retain(|_, document| document.session != session),
         "Inspector.targetCrashed" => {
@@ -158,12 +165,18 @@ fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: 
             tab.expects = Some(words(&params["url"]).into());
         }
         "Page.frameStartedNavigating" if is_top && !words(&params["navigationType"]).contains("ameDocument") => {
-            (tab.phase, tab.loader, tab.expects) = (Phase::Requested, words(&params["loaderId"]).into(), None);
+            tab.phase = Phase::Requested;
+            tab.loader = words(&params["loaderId"]).into();
+            tab.expects = None;
             tab.stirs += 1;
         }
         "Page.frameNavigated" if is_top => {
-            (tab.phase, tab.expects, tab.has_crashed) = (Phase::Parsing, None, false);
-            (tab.dialog_run, tab.chooser, tab.inherited) = (None, None, None);
+            tab.phase = Phase::Parsing;
+            tab.expects = None;
+            tab.has_crashed = false;
+            tab.dialog_run = None;
+            tab.chooser = None;
+            tab.inherited = None;
             let frame = &params["frame"];
             tab.url = format!(
                 "{}{}",
@@ -173,7 +186,10 @@ fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: 
             tab.status.take_if(|_| !tab.url.starts_with("http"));
             tab.requests.retain(|request, _| *request == tab.loader);
         }
-        "Page.navigatedWithinDocument" if is_top => (tab.url, tab.expects) = (words(&params["url"]).into(), None),
+        "Page.navigatedWithinDocument" if is_top => {
+            tab.url = words(&params["url"]).into();
+            tab.expects = None;
+        }
         "Page.domContentEventFired" if is_own_session && tab.phase == Phase::Parsing => tab.phase = Phase::Loading,
         "Page.loadEventFired" if is_own_session && tab.phase != Phase::Requested => tab.phase = Phase::Loaded,
         "Page.frameStoppedLoading" if is_top && (tab.phase != Phase::Requested || tab.loader.is_empty()) => {
@@ -206,7 +222,9 @@ fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: 
         }
         "Page.javascriptDialogClosed" => {
             tab.dialog = None;
-            tab.dialog_run.iter_mut().for_each(|(closed, _)| *closed = Instant::now());
+            if let Some((closed, _)) = &mut tab.dialog_run {
+                *closed = Instant::now();
+            }
             // The person or the agent chose to stay on the page.
             if params["result"] == false && tab.phase == Phase::Requested && !tab.requests.contains_key(&tab.loader) {
                 tab.phase = Phase::Loaded;
@@ -221,7 +239,8 @@ fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: 
             tab.stirs += u64::from(matters);
         }
         "Network.responseReceived" => {
-            let (id, status) = (words(&params["requestId"]), params["response"]["status"].as_u64()?);
+            let id = words(&params["requestId"]);
+            let status = params["response"]["status"].as_u64()?;
             if id == tab.loader {
                 tab.status = Some(status);
             }
@@ -240,7 +259,8 @@ fn of_page(live: &Live, state: &mut State, method: &str, session: &str, params: 
         "Network.loadingFailed" => {
             // A download or an empty answer leaves the old page in place.
             if params["requestId"] == *tab.loader && params["errorText"] == "net::ERR_ABORTED" {
-                (tab.phase, tab.expects) = (Phase::Loaded, None);
+                tab.phase = Phase::Loaded;
+                tab.expects = None;
             }
             let request = tab.requests.remove(words(&params["requestId"]));
             if let Some(request) = request.filter(|_| params["canceled"] != true) {

@@ -59,9 +59,10 @@ const FLAGS: &[&str] = &[
 ];
 
 pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<Live>> {
-    let x = computer.desktop.x().await?;
+    let display = computer.desktop.x().await?;
     let program = which::which("chromium").ok().context("chromium is missing; install Debian's chromium")?;
-    let (private, gutter) = (&computer.vault.private, i32::from(computer.config.gutter));
+    let private = &computer.vault.private;
+    let gutter = i32::from(computer.config.gutter);
     computer.browser.profile.lock().expect("no panic under the lock").make_ready(&computer.vault)?;
     let extension = private.join("extension");
     fs::create_dir_all(&extension)?;
@@ -80,35 +81,42 @@ pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<Live>> {
         format!("--disable-extensions-except={}", extension.display()),
         format!("--load-extension={}", extension.display()),
         format!("--window-position={gutter},{gutter}"),
-        format!("--window-size={},{}", x.screen[2] - 2 * gutter, x.screen[3] - 2 * gutter),
+        format!("--window-size={},{}", display.screen[2] - 2 * gutter, display.screen[3] - 2 * gutter),
         "about:blank".into(),
     ]);
-    let orders = Orders { command, terminal: None, rank: Rank::Browser };
-    let Child { mut line, stdout, mut stderr, gone } = computer.jobs.spawner.spawn(&orders, |command| {
+    let spec = Orders { command, terminal: None, rank: Rank::Browser };
+    let Child { mut keeper_socket, stdout, mut stderr, gone } = computer.jobs.spawner.spawn(&spec, |command| {
         computer.session.prepare(command);
         // Jobs can write in the home and the session's folder, and settings there can name code to load.
         command.current_dir(private).envs([("HOME", private), ("TMPDIR", private), ("XDG_RUNTIME_DIR", private)]);
         command.env_remove("XDG_CONFIG_DIRS").envs([("DBUS_SESSION_BUS_ADDRESS", "disabled:"), ("NO_AT_BRIDGE", "1")]);
     })?;
 
-    let ((cdp, mut outgoing), (state, closing, all_gone)) = (Cdp::new(), Default::default());
-    let live = Arc::new(Live { computer: computer.clone(), cdp, state, closing, gone: all_gone });
+    let (cdp, mut outgoing) = Cdp::new();
+    let live = Arc::new(Live {
+        computer: computer.clone(),
+        cdp,
+        state: Default::default(),
+        closing: Default::default(),
+        gone: Default::default(),
+    });
     let last_words = tokio::spawn(async move {
-        let mut words = Vec::new();
-        let _ = (&mut stderr).take(2000).read_to_end(&mut words).await;
+        let mut stderr_start = Vec::new();
+        let _ = (&mut stderr).take(2000).read_to_end(&mut stderr_start).await;
         let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
-        String::from_utf8_lossy(&words).into_owned()
+        String::from_utf8_lossy(&stderr_start).into_owned()
     });
     let running = live.clone();
     tokio::spawn(async move {
-        let (live, (mut from, mut to)) = (&running, line.split());
+        let live = &running;
+        let (mut from, mut to) = keeper_socket.split();
         let write = async {
             while let Some(bytes) = outgoing.recv().await
                 && to.write_all(&bytes).await.is_ok()
             {}
         };
-        let (keeping, mut pid_and_code) =
-            (AbortOnDropHandle::new(tokio::spawn(profile::keep_sealed(live.clone()))), [0; 5]);
+        let sealing_task = AbortOnDropHandle::new(tokio::spawn(profile::keep_sealed(live.clone())));
+        let mut pid_and_code = [0; 5];
         tokio::select! {
             () = live.cdp.listen(stdout, |event| events::hear(live, event)) => {}
             () = write => {}
@@ -117,14 +125,15 @@ pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<Live>> {
         }
         live.closing.cancel();
         live.cdp.close();
-        drop((line, keeping));
+        drop((keeper_socket, sealing_task));
         let _ = gone.await;
         profile::seal_files(live).await;
         live.gone.cancel();
     });
 
     let set_up = async {
-        let (cdp, downloads) = (&live.cdp, private.join("downloads"));
+        let cdp = &live.cdp;
+        let downloads = private.join("downloads");
         let behavior = json!({ "behavior": "allowAndName", "downloadPath": downloads, "eventsEnabled": true });
         let kinds = json!([{ "type": "page" }, { "type": "service_worker" }]);
         let attach = json!({ "autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true, "filter": kinds });
@@ -140,7 +149,10 @@ pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<Live>> {
     };
     match tokio::time::timeout(START_TIME, set_up).await {
         Ok(Ok(true)) => {
-            live.state.send_modify(|state| (state.is_set_up, state.news) = (true, Vec::new()));
+            live.state.send_modify(|state| {
+                state.is_set_up = true;
+                state.news = Vec::new();
+            });
             Ok(live)
         }
         outcome => {

@@ -61,19 +61,24 @@ pub fn cut(text: &str, bytes: usize) -> String {
 }
 
 impl Line {
-    pub fn note(words: &str) -> Self {
-        Self { role: "note".into(), name: words.into(), ..Self::default() }
+    pub fn note(text: &str) -> Self {
+        Self { role: "note".into(), name: text.into(), ..Self::default() }
     }
 
     /// Redacts the line. A long name continues in further lines, so that none of it is lost.
     pub fn redacted(mut self, redactor: &Redactor) -> Vec<Self> {
-        [&mut self.name, &mut self.flags].into_iter().chain(&mut self.value).for_each(|text| redactor.text(text));
-        (self.value, self.flags) = (self.value.map(|value| cut(&value, LINE_BYTES)), cut(&self.flags, LINE_BYTES));
+        for text in [&mut self.name, &mut self.flags].into_iter().chain(&mut self.value) {
+            redactor.text(text);
+        }
+        self.value = self.value.map(|value| cut(&value, LINE_BYTES));
+        self.flags = cut(&self.flags, LINE_BYTES);
         if self.name.len() <= LINE_BYTES {
             return vec![self];
         }
-        let (whole, mut lines) = (std::mem::take(&mut self.name), Vec::new());
-        let (mut rest, depth) = (whole.as_str(), self.depth + usize::from(!self.role.is_empty()));
+        let whole = std::mem::take(&mut self.name);
+        let mut lines = Vec::new();
+        let mut rest = whole.as_str();
+        let depth = self.depth + usize::from(!self.role.is_empty());
         while !rest.is_empty() {
             let end = rest.floor_char_boundary(LINE_BYTES);
             let (name, after) =
@@ -95,11 +100,13 @@ impl Line {
         if self.reference > 0 {
             let _ = write!(line, " [e{}]", self.reference);
         }
-        self.value.iter().for_each(|value| _ = write!(line, " value={}", json!(value)));
+        if let Some(value) = &self.value {
+            let _ = write!(line, " value={}", json!(value));
+        }
         if self.flags.is_empty() { line } else { format!("{line} {}", self.flags) }
     }
 
-    fn words(&self) -> String {
+    fn searchable_text(&self) -> String {
         format!("{} {}", self.name, self.value.as_deref().unwrap_or_default())
     }
 }
@@ -127,11 +134,12 @@ impl Reading {
             return Ok(range.filter(|index| !query.only_links || self.lines[*index].role == "link").collect());
         };
         // A match comes with what is around it and, if it is a row, with the row's buttons and the table's heading.
-        let (mut chosen, mut around) = (std::collections::BTreeSet::new(), Vec::<usize>::new());
+        let mut chosen = std::collections::BTreeSet::new();
+        let mut around = Vec::<usize>::new();
         for index in range.filter(|index| !query.only_links || self.lines[*index].role == "link") {
             let line = &self.lines[index];
             around.retain(|outer| self.lines[*outer].depth < line.depth);
-            if format!("{} {}", line.words(), line.flags).to_lowercase().contains(&wanted) {
+            if format!("{} {}", line.searchable_text(), line.flags).to_lowercase().contains(&wanted) {
                 chosen.extend(around.iter().copied().chain([index]));
                 if line.role == "row" {
                     chosen.extend((index..self.end_of(index)).chain(around.last().map(|table| table + 1)));
@@ -143,7 +151,8 @@ impl Reading {
     }
 
     pub fn part(&self, query: &Query, bytes: usize) -> Result<String> {
-        let (chosen, mut text) = (self.choose(query)?, self.heading());
+        let chosen = self.choose(query)?;
+        let mut text = self.heading();
         if chosen.len() <= query.cursor {
             return Ok(text + if self.lines.is_empty() { "\n[the page is empty]" } else { "\n[no such lines]" });
         }
@@ -174,13 +183,14 @@ impl Reading {
     /// Returns the line where `wanted` starts. The text may run over several lines, as a sentence with a link in it
     /// does.
     pub fn place_of(&self, wanted: &str) -> Option<String> {
-        let solid = |text: &str| text.split_whitespace().collect::<String>();
-        let (mut all, mut starts) = (String::new(), Vec::new());
+        let without_spaces = |text: &str| text.split_whitespace().collect::<String>();
+        let mut all = String::new();
+        let mut starts = Vec::new();
         for line in &self.lines {
             starts.push(all.len());
-            all += &solid(&line.words());
+            all += &without_spaces(&line.searchable_text());
         }
-        let found = all.find(&solid(wanted))?;
+        let found = all.find(&without_spaces(wanted))?;
         self.lines.get(starts.partition_point(|start| *start <= found).checked_sub(1)?).map(Line::render)
     }
 
@@ -189,9 +199,14 @@ impl Reading {
         let Some(before) = before.filter(|before| before.world == self.world) else {
             return self.part(&Query { folds_menus: true, ..Query::default() }, GLANCE_BYTES);
         };
-        let (came, went) = (surplus(&self.lines, &before.lines), surplus(&before.lines, &self.lines));
+        let came = surplus(&self.lines, &before.lines);
+        let went = surplus(&before.lines, &self.lines);
         let numbers = |lines: &[&Line]| {
-            lines.iter().map(|line| line.reference).filter(|it| *it > 0).collect::<std::collections::HashSet<_>>()
+            lines
+                .iter()
+                .map(|line| line.reference)
+                .filter(|number| *number > 0)
+                .collect::<std::collections::HashSet<_>>()
         };
         let changed = &numbers(&came) & &numbers(&went);
         let went: Vec<_> = went.into_iter().filter(|line| !changed.contains(&line.reference)).collect();
@@ -219,7 +234,9 @@ impl Reading {
 /// Returns the lines that `these` has more often than `those`, in order.
 fn surplus<'a>(these: &'a [Line], those: &[Line]) -> Vec<&'a Line> {
     let mut counts = HashMap::<_, usize>::new();
-    those.iter().for_each(|line| *counts.entry(line).or_default() += 1);
+    for line in those {
+        *counts.entry(line).or_default() += 1;
+    }
     these
         .iter()
         .filter(|line| counts.get_mut(line).filter(|count| **count > 0).map(|count| *count -= 1).is_none())
@@ -244,9 +261,17 @@ mod tests {
             let lines = names
                 .iter()
                 .flat_map(|name| Line { name: name.clone(), ..Line::default() }.redacted(&Redactor::default()));
-            let (world, loader, title, url) = Default::default();
-            let reading = Reading { world, loader, title, url, status: None, lines: lines.collect() };
-            let (mut cursor, mut read, bytes) = (Some(0), String::new(), random.random_range(1..9000));
+            let reading = Reading {
+                world: String::new(),
+                loader: String::new(),
+                title: String::new(),
+                url: String::new(),
+                status: None,
+                lines: lines.collect(),
+            };
+            let mut cursor = Some(0);
+            let mut read = String::new();
+            let bytes = random.random_range(1..9000);
             while let Some(from) = cursor.take() {
                 for line in reading.part(&Query { cursor: from, ..Query::default() }, bytes).unwrap().lines().skip(1) {
                     match line.strip_prefix('[') {

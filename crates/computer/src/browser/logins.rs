@@ -49,7 +49,8 @@ pub fn store(vault: &Vault, name: &str, login: &Login) -> Result<()> {
 
 /// Reads a saved login. Hotline's desk leaves a login in the home as plain JSON, which is sealed at its first use.
 pub fn find(computer: &Computer, name: &str) -> Result<Option<Login>> {
-    let (file, plain) = (file(name)?, Path::new(".hotline/logins").join(format!("{name}.json")));
+    let file = file(name)?;
+    let plain = Path::new(".hotline/logins").join(format!("{name}.json"));
     if computer.home.has(&plain) {
         let login = serde_json::from_slice(&computer.home.read(&plain)?).ok();
         store(&computer.vault, name, &login.with_context(|| format!("{} is not a saved login", plain.display()))?)?;
@@ -92,7 +93,8 @@ pub(super) async fn set_cookies(live: &Live, cookies: &[Value]) -> usize {
 
 pub async fn save(computer: &Arc<Computer>, name: &str) -> Result<Value> {
     file(name)?;
-    let (live, mut origins) = (Browser::start(computer).await?, Vec::<Origin>::new());
+    let live = Browser::start(computer).await?;
+    let mut origins = Vec::<Origin>::new();
     let tabs: Vec<_> =
         live.state.borrow().tabs.iter().filter(|tab| tab.url.starts_with("http")).map(|tab| tab.id.clone()).collect();
     for tab in tabs {
@@ -112,7 +114,8 @@ pub async fn save(computer: &Arc<Computer>, name: &str) -> Result<Value> {
 }
 
 pub async fn load(computer: &Arc<Computer>, name: &str) -> Result<Value> {
-    let (login, live) = (need(computer, name)?, Browser::start(computer).await?);
+    let login = need(computer, name)?;
+    let live = Browser::start(computer).await?;
     let count = set_cookies(&live, &login.cookies).await;
     let was_current = live.state.borrow().current.clone();
     for Origin { origin, local_storage } in &login.origins {
@@ -139,10 +142,13 @@ pub async fn forget(computer: &Arc<Computer>, name: &str, login: Option<Login>, 
     let is_named =
         |domain: &str| sites.iter().any(|named| format!(".{}", site(domain)).ends_with(&format!(".{named}")));
     let live = Browser::start(computer).await?;
-    let mut doomed = cookies(&live).await?;
-    doomed.retain(|cookie| is_named(words(&cookie["domain"])));
-    doomed.iter_mut().for_each(|cookie| cookie["expires"] = 1.into());
-    let (forgotten, mut kept) = (set_cookies(&live, &doomed).await, 0);
+    let mut expired = cookies(&live).await?;
+    expired.retain(|cookie| is_named(words(&cookie["domain"])));
+    for cookie in &mut expired {
+        cookie["expires"] = 1.into();
+    }
+    let forgotten = set_cookies(&live, &expired).await;
+    let mut kept = 0;
     profile::seal_cookies(&live).await?;
     if let Some(mut login) = login {
         let session = live.state.borrow().tabs.first().map(|tab| tab.session.clone()).unwrap_or_default();

@@ -69,8 +69,9 @@ impl Browser {
     }
 
     pub async fn start(computer: &Arc<Computer>) -> Result<Arc<Live>> {
-        let (browser, _starting) = (&computer.browser, computer.browser.starting.lock().await);
-        let mut is_back = false;
+        let browser = &computer.browser;
+        let _starting = computer.browser.starting.lock().await;
+        let mut is_restart = false;
         if let Some(live) = browser.last() {
             // The browser may be frozen, or may have died too recently for anyone to have noticed.
             let answer = timeout(Duration::from_secs(5), live.cdp.call(BROWSER, "Browser.getVersion", json!({})));
@@ -78,10 +79,10 @@ impl Browser {
                 return Ok(live);
             }
             live.stop().await;
-            is_back = true;
+            is_restart = true;
         }
         let live = launch::launch(computer).await.context("the browser did not start")?;
-        if is_back {
+        if is_restart {
             live.tell("The browser had closed, and was started again. Earlier tabs and refs are gone.".into());
         }
         Ok(browser.live.lock().expect("no panic under the lock").insert(live).clone())
@@ -118,20 +119,20 @@ impl Browser {
 impl Live {
     /// Stops the browser. If it still answers, it first gets to write its unsaved data.
     async fn stop(&self) {
-        let politely = async {
+        let close_gracefully = async {
             if profile::seal_cookies(self).await.is_ok() {
                 self.cdp.tell(BROWSER, "Browser.close", json!({}));
                 self.closing.cancelled().await;
             }
         };
-        let _ = timeout(Duration::from_secs(3), politely).await;
+        let _ = timeout(Duration::from_secs(3), close_gracefully).await;
         self.closing.cancel();
         self.gone.cancelled().await;
     }
 
     /// Adds a line to the next result.
-    fn tell(&self, news: String) {
-        self.state.send_modify(|state| state.tell(news));
+    fn tell(&self, notice: String) {
+        self.state.send_modify(|state| state.tell(notice));
     }
 
     pub fn take_news(&self) -> Vec<String> {

@@ -142,7 +142,8 @@ impl Page {
 
     /// Runs the agent's own script, in the page's own world.
     pub async fn eval(&self, js: &str) -> Result<String> {
-        let (cdp, session) = (&self.live.cdp, self.check_free().and(self.session())?);
+        let cdp = &self.live.cdp;
+        let session = self.check_free().and(self.session())?;
         // In the console's mode `await` and `let` work at the top, but a promise that the script ends with is not awaited.
         let params = json!({ "expression": js, "replMode": true, "awaitPromise": true, "userGesture": true, "objectGroup": "eval" });
         let run = async {
@@ -174,13 +175,16 @@ impl Page {
     /// Waits for what an action set going, through redirects and new tabs, and returns the tab that is then current.
     /// `acted` is the document that was acted on, and whether its next frame is worth waiting for.
     pub async fn settle(&self, acted: Option<(&Document, bool)>) -> Self {
-        let (live, end) = (&self.live, self.since + SERVER_TIME);
-        let (mut page, mut stragglers, mut loader) = (self.clone(), Instant::now(), None);
+        let live = &self.live;
+        let end = self.since + SERVER_TIME;
+        let mut page = self.clone();
+        let mut late_request_deadline = Instant::now();
+        let mut loader = None;
         let left = |until: Instant| until.min(end + PARSE_TIME).saturating_duration_since(Instant::now());
         loop {
             if !live
                 .until(Duration::from_secs(1), |state| {
-                    state.tab(&page.tab).is_none_or(|it| it.expects.is_none() || it.dialog.is_some())
+                    state.tab(&page.tab).is_none_or(|tab| tab.expects.is_none() || tab.dialog.is_some())
                 })
                 .await
             {
@@ -199,22 +203,25 @@ impl Page {
                 if is_new {
                     live.until(left(Instant::now() + PARSE_TIME), reaches(Phase::Loading)).await;
                 }
-                stragglers = Instant::now() + STRAGGLERS;
+                late_request_deadline = Instant::now() + STRAGGLERS;
             }
             if is_new {
-                live.until(left(stragglers), reaches(Phase::Loaded)).await;
+                live.until(left(late_request_deadline), reaches(Phase::Loaded)).await;
             }
 
             let stirs = || page.with_tab(|tab| (tab.stirs, tab.expects.is_some())).ok();
-            let is_alive = |it: &Document| live.state.borrow().documents.get(&it.frame) == Some(it) && it.tab == *id;
-            let (before, acted) = (stirs(), acted.filter(|(it, _)| is_alive(it)));
+            let is_alive = |document: &Document| {
+                live.state.borrow().documents.get(&document.frame) == Some(document) && document.tab == *id
+            };
+            let before = stirs();
+            let acted = acted.filter(|(document, _)| is_alive(document));
             let is_busy = |state: &State| {
                 let fetches =
                     |tab: &Tab| tab.requests.values().any(|request| request.matters && request.started >= self.since);
                 let is_waiting = !state.downloads.is_empty() || !state.passkey_requests.is_empty();
                 state.tab(id).is_some_and(|tab| !tab.is_blocked() && (is_waiting || fetches(tab)))
             };
-            live.until(left(stragglers), |state| !is_busy(state)).await;
+            live.until(left(late_request_deadline), |state| !is_busy(state)).await;
             if let Some((document, until_drawn)) =
                 page.top().await.ok().as_ref().map(|top| acted.unwrap_or((top, false)))
             {
@@ -222,9 +229,10 @@ impl Page {
             }
             let is_moving = page.with_tab(|tab| tab.phase == Phase::Requested || tab.expects.is_some()).unwrap_or(true);
             let is_moving = is_moving || live.state.borrow().current != *id;
-            let is_stirring = (stirs() != before || is_busy(&live.state.borrow())) && Instant::now() < stragglers;
+            let is_active =
+                (stirs() != before || is_busy(&live.state.borrow())) && Instant::now() < late_request_deadline;
             let is_asking = page.with_tab(|tab| tab.dialog.is_some() || tab.has_crashed).unwrap_or(false);
-            if is_asking || Instant::now() >= end || !(is_moving || is_stirring) {
+            if is_asking || Instant::now() >= end || !(is_moving || is_active) {
                 return page;
             }
         }

@@ -40,15 +40,17 @@ pub struct Profile {
 fn stamps(folder: &Path) -> Stamps {
     let entries = KEPT.iter().flat_map(|name| WalkDir::new(folder.join(name))).flatten();
     let stamp = |entry: walkdir::DirEntry| {
-        let about = entry.metadata().ok().filter(|about| about.is_file() && about.len() <= SEALED_BYTES as u64)?;
-        Some((entry.path().strip_prefix(folder).ok()?.into(), (about.modified().ok()?, about.len())))
+        let metadata =
+            entry.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= SEALED_BYTES as u64)?;
+        Some((entry.path().strip_prefix(folder).ok()?.into(), (metadata.modified().ok()?, metadata.len())))
     };
     entries.filter_map(stamp).collect()
 }
 
 impl Profile {
     pub fn make_ready(&mut self, vault: &Vault) -> Result<()> {
-        let (root, folder) = (vault.private.join(FOLDER), vault.private.join(FOLDER).join("Default"));
+        let root = vault.private.join(FOLDER);
+        let folder = vault.private.join(FOLDER).join("Default");
         if !root.exists()
             && let Err(error) = self.unseal(vault, &folder)
         {
@@ -82,7 +84,8 @@ impl Profile {
     fn unseal(&mut self, vault: &Vault, folder: &Path) -> Result<()> {
         self.index = vault.unseal(INDEX)?.map_or(Ok(BTreeMap::new()), |bytes| serde_json::from_slice(&bytes))?;
         for (path, name) in &self.index {
-            let (path, bytes) = (folder.join(path), vault.unseal(name)?);
+            let path = folder.join(path);
+            let bytes = vault.unseal(name)?;
             ensure!(bytes.is_some(), "its file {name} is missing");
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
             fs::write(path, bytes.unwrap_or_default())?;
@@ -95,7 +98,8 @@ impl Profile {
     /// belong together.
     fn seal(&mut self, vault: &Vault) -> Result<bool> {
         let folder = vault.private.join(FOLDER).join("Default");
-        let (before, mut index) = (stamps(&folder), BTreeMap::new());
+        let before = stamps(&folder);
+        let mut index = BTreeMap::new();
         if before == self.stamps {
             return Ok(true);
         }
@@ -103,11 +107,8 @@ impl Profile {
             let name = match self.index.get(path).filter(|_| self.stamps.get(path) == Some(stamp)) {
                 Some(name) => name.clone(),
                 None => {
-                    let (name, Ok(bytes)) =
-                        (format!("{FOLDER}/{:016x}", rand::random::<u64>()), fs::read(folder.join(path)))
-                    else {
-                        continue;
-                    };
+                    let name = format!("{FOLDER}/{:016x}", rand::random::<u64>());
+                    let Ok(bytes) = fs::read(folder.join(path)) else { continue };
                     vault.seal(&name, bytes).map(|()| name)?
                 }
             };
@@ -116,7 +117,8 @@ impl Profile {
         let is_whole = stamps(&folder) == before;
         if is_whole {
             vault.seal(INDEX, serde_json::to_vec(&index)?)?;
-            (self.index, self.stamps) = (index, before);
+            self.index = index;
+            self.stamps = before;
         }
         let used: std::collections::HashSet<_> = self.index.values().collect();
         let names = vault.names(FOLDER).into_iter().map(|name| format!("{FOLDER}/{name}"));
@@ -164,7 +166,9 @@ pub async fn unseal_cookies(live: &Live) -> Result<()> {
 /// Seals the profile a moment after anything happens on the screen or in a page, and is idle otherwise.
 pub async fn keep_sealed(live: Arc<Live>) {
     let after_changes = async |least: Duration, is_cookies: bool| {
-        let (mut pages, mut screen, mut delay) = (live.state.subscribe(), live.computer.desktop.watch(), least);
+        let mut pages = live.state.subscribe();
+        let mut screen = live.computer.desktop.watch();
+        let mut delay = least;
         loop {
             tokio::time::sleep(delay).await;
             let started = Instant::now();

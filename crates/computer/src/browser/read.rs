@@ -60,14 +60,20 @@ impl References {
 
 impl Page {
     pub async fn element(&self, reference: &str) -> Result<Element> {
-        let (number, references) = (number_of(reference)?, self.live.computer.browser.references.lock().await);
+        let number = number_of(reference)?;
+        let references = self.live.computer.browser.references.lock().await;
         let state = self.live.state.borrow();
-        let living =
-            |number| references.document(number).filter(|it| state.documents.get(&it.frame) == Some(it)).cloned();
+        let living = |number| {
+            references
+                .document(number)
+                .filter(|document| state.documents.get(&document.frame) == Some(document))
+                .cloned()
+        };
         let stale = || {
             format!("e{number} is not in the page as it is now, so nothing was done; use `text` for the current refs")
         };
-        let (document, mut frames) = (living(number).with_context(stale)?, Vec::new());
+        let document = living(number).with_context(stale)?;
+        let mut frames = Vec::new();
         let mut frame = document.frame.clone();
         while frame != document.tab {
             let owner = *references.owners.get(&frame).with_context(stale)?;
@@ -102,7 +108,8 @@ impl Page {
         let (mut url, status, loader) = self.with_tab(|tab| (tab.url.clone(), tab.status, tab.loader.clone()))?;
         // The text is redacted before it is cut or searched, which would let out a secret in pieces.
         let redactor = self.live.computer.secrets.redactor();
-        [&mut title, &mut url].into_iter().for_each(|text| redactor.text(text));
+        redactor.text(&mut title);
+        redactor.text(&mut url);
         let lines = lines.into_iter().flat_map(|line| line.redacted(&redactor)).collect();
         Ok(Arc::new(Reading { world: top, loader, title, url, status, lines }))
     }
@@ -139,7 +146,8 @@ impl Reader<'_> {
         }
         let mut lines = Vec::with_capacity(answer.lines.len());
         for line in answer.lines {
-            let (frame, depth) = ((line.role == "iframe").then_some(line.reference), line.depth + 1);
+            let frame = (line.role == "iframe").then_some(line.reference);
+            let depth = line.depth + 1;
             lines.push(line);
             if let Some(owner) = frame {
                 let inner = timeout(FRAME_TIME, Box::pin(self.frame(document, owner))).await.ok().and_then(Result::ok);
@@ -153,12 +161,13 @@ impl Reader<'_> {
     async fn lines(&mut self, document: &Document) -> Result<Answer> {
         // A whole block of refs is reserved until the script says how many it used. If it never answers, it may still
         // have used them.
-        let (first, references) = (self.references.last + 1, &mut *self.references);
+        let first = self.references.last + 1;
+        let references = &mut *self.references;
         references.last += BLOCK;
         references.blocks.push((first..first + BLOCK, document.clone()));
         let watch = if self.is_watched { "tellOfNextChange(), " } else { "" };
         let json = self.page.evaluate(document, &format!("{watch}read({first}, {})", self.with_links), true).await;
-        if json.is_err() && !self.page.live.state.borrow().documents.values().any(|it| it == document) {
+        if json.is_err() && !self.page.live.state.borrow().documents.values().any(|open| open == document) {
             references.last -= BLOCK;
             references.blocks.pop();
         }

@@ -101,9 +101,9 @@ impl State {
         self.tabs.iter_mut().find(|tab| tab.id == id)
     }
 
-    pub fn tell(&mut self, news: String) {
-        if !self.news.contains(&news) && self.news.len() < NEWS {
-            self.news.push(news);
+    pub fn tell(&mut self, notice: String) {
+        if !self.news.contains(&notice) && self.news.len() < NEWS {
+            self.news.push(notice);
         }
     }
 }

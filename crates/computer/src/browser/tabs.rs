@@ -30,11 +30,10 @@ impl Live {
             return;
         };
         self.state.send_if_modified(|state| {
-            for about in targets["targetInfos"].as_array().into_iter().flatten() {
-                state
-                    .tab_mut(words(&about["targetId"]))
-                    .into_iter()
-                    .for_each(|tab| tab.title = words(&about["title"]).into());
+            for target_info in targets["targetInfos"].as_array().into_iter().flatten() {
+                if let Some(tab) = state.tab_mut(words(&target_info["targetId"])) {
+                    tab.title = words(&target_info["title"]).into();
+                }
             }
             false
         });
@@ -42,18 +41,20 @@ impl Live {
 
     pub async fn list_tabs(&self) -> String {
         self.refresh_titles().await;
-        let (state, redactor) = (self.state.borrow(), self.computer.secrets.redactor());
+        let state = self.state.borrow();
+        let redactor = self.computer.secrets.redactor();
         let line = |(index, tab): (usize, &Tab)| {
-            let mut place = format!("{} {}", json!(tab.title), tab.url);
-            redactor.text(&mut place);
-            format!("{index} {}{}", lines::short(&place), if tab.id == state.current { " (current)" } else { "" })
+            let mut description = format!("{} {}", json!(tab.title), tab.url);
+            redactor.text(&mut description);
+            format!("{index} {}{}", lines::short(&description), if tab.id == state.current { " (current)" } else { "" })
         };
         state.tabs.iter().enumerate().map(line).collect::<Vec<_>>().join("\n")
     }
 
     /// Returns the name that the agent was last shown for an element.
     pub fn name_of(&self, reference: &str) -> Option<String> {
-        let (number, state) = (super::number_of(reference).ok()?, self.state.borrow());
+        let number = super::number_of(reference).ok()?;
+        let state = self.state.borrow();
         let lines = &state.tab(&state.current)?.seen.as_ref()?.lines;
         lines.iter().find(|line| line.reference == number && !line.name.is_empty()).map(|line| line.name.clone())
     }
@@ -127,15 +128,16 @@ impl Page {
         if self.with_tab(|tab| tab.dialog.is_some())? {
             self.answer_dialog(false, None).await?;
         }
-        let pulse = self.call(&session, "Runtime.evaluate", json!({ "expression": "0" }));
-        let is_alive = match timeout(PULSE_TIME, pulse).await {
+        let probe = self.call(&session, "Runtime.evaluate", json!({ "expression": "0" }));
+        let is_alive = match timeout(PULSE_TIME, probe).await {
             Ok(Err(error)) if error.is::<Blocked>() => self.with_tab(|tab| tab.dialog.is_none() && !tab.has_crashed)?,
             outcome => outcome.is_ok(),
         };
         if is_alive {
             return Ok(self.clone());
         }
-        let (address, page) = (self.with_tab(Tab::address)?, self.live.open_tab().await?);
+        let address = self.with_tab(Tab::address)?;
+        let page = self.live.open_tab().await?;
         page.change_tab(|tab| tab.inherited = Some(address));
         self.live.close_tab(&self.tab).await?;
         self.live.tell("The last page was stuck or had crashed, so its tab was replaced.".into());
@@ -145,7 +147,8 @@ impl Page {
     /// Opens `url`, and returns the tab that was used once the server has answered.
     pub async fn navigate(&self, url: &str) -> Result<Self> {
         let page = self.unstuck().await?;
-        let (live, session) = (&page.live, page.session()?);
+        let live = &page.live;
+        let session = page.session()?;
         // Without this call the address bar keeps the focus, and gets what a person types next.
         live.cdp.tell(&session, "Page.bringToFront", json!({}));
         let asks = live.until(SERVER_TIME, |state| state.tab(&page.tab).is_none_or(|tab| tab.dialog.is_some()));
@@ -177,12 +180,14 @@ impl Page {
             "this page is the answer to a form, and reloading would send the form again; use `navigate`, or `eval` \
              location.reload() if that is meant"
         );
-        let (url, page) = (self.with_tab(Tab::address)?, self.unstuck().await?);
+        let url = self.with_tab(Tab::address)?;
+        let page = self.unstuck().await?;
         if page.tab != self.tab || page.with_tab(|tab| tab.inherited.is_some())? {
             ensure!(steps == 0, "its history went with it; use `navigate`");
             return page.navigate(&url).await;
         }
-        let (cdp, session) = (&self.live.cdp, self.session()?);
+        let cdp = &self.live.cdp;
+        let session = self.session()?;
         let history = cdp.call(&session, "Page.getNavigationHistory", json!({})).await?;
         let entry = usize::try_from(history["currentIndex"].as_i64().unwrap_or(0) + steps)
             .map(|index| &history["entries"][index]);

@@ -23,9 +23,11 @@ pub fn adopt(live: &Live, session: &str, url: &str) -> bool {
 pub fn hear(live: &Arc<Live>, session: String, call: &Value) {
     let parse = |text: &Value| serde_json::from_str::<Value>(words(text)).unwrap_or_default();
     let message = parse(&call["payload"]);
-    let (kind, id) = (words(&message["kind"]).to_owned(), message["requestId"].as_i64().unwrap_or_default());
-    let (live, request, withdrawn) =
-        (live.clone(), parse(&message["requestDetailsJson"]), CancellationToken::child_token(&live.closing));
+    let kind = words(&message["kind"]).to_owned();
+    let id = message["requestId"].as_i64().unwrap_or_default();
+    let live = live.clone();
+    let request = parse(&message["requestDetailsJson"]);
+    let withdrawn = CancellationToken::child_token(&live.closing);
     live.state.send_modify(|state| match kind.as_str() {
         "Ready" => state.has_passkeys = true,
         "Cancel" => state.passkey_requests.remove(&id).iter().for_each(CancellationToken::cancel),
@@ -35,7 +37,8 @@ pub fn hear(live: &Arc<Live>, session: String, call: &Value) {
         return;
     }
     tokio::spawn(async move {
-        let (registration, set) = (&live.computer.registration, live.computer.secrets.set());
+        let registration = &live.computer.registration;
+        let set = live.computer.secrets.set();
         let answer = match kind.as_str() {
             "Get" => Some(registration.sign_in(&set, &request)),
             _ => withdrawn.run_until_cancelled(registration.create(&set, &request)).await,

@@ -62,7 +62,7 @@ impl X {
     pub async fn until_copied(&self) {
         let mut events = self.events.subscribe();
         let copied = async {
-            while !matches!(events.recv().await, Ok(Event::XfixesSelectionNotify(it)) if ![self.own, NONE].contains(&it.owner))
+            while !matches!(events.recv().await, Ok(Event::XfixesSelectionNotify(notice)) if ![self.own, NONE].contains(&notice.owner))
             {
             }
         };
@@ -71,23 +71,25 @@ impl X {
 
     pub async fn read_clipboard(&self) -> Result<String> {
         // Two reads at once would take each other's answer.
-        let _turn = self.reading.lock().await;
-        let (mut events, place) = (self.events.subscribe(), self.atoms.CLIPBOARD);
-        self.connection.convert_selection(self.own, place, self.atoms.UTF8_STRING, place, CURRENT_TIME)?;
+        let _guard = self.reading.lock().await;
+        let mut events = self.events.subscribe();
+        let selection = self.atoms.CLIPBOARD;
+        self.connection.convert_selection(self.own, selection, self.atoms.UTF8_STRING, selection, CURRENT_TIME)?;
         self.connection.flush()?;
         let read = async {
             // A long text comes in pieces: taking a piece asks for the next, and an empty piece ends the text.
-            let (mut bytes, mut in_pieces) = (Vec::new(), false);
+            let mut bytes = Vec::new();
+            let mut in_pieces = false;
             loop {
                 match events.recv().await? {
                     Event::SelectionNotify(done) if done.property == NONE => return Ok(bytes),
                     Event::SelectionNotify(_) => {}
-                    Event::PropertyNotify(it)
-                        if in_pieces && it.window == self.own && it.state == Property::NEW_VALUE => {}
+                    Event::PropertyNotify(change)
+                        if in_pieces && change.window == self.own && change.state == Property::NEW_VALUE => {}
                     _ => continue,
                 }
                 let piece =
-                    self.connection.get_property(true, self.own, place, AtomEnum::ANY, 0, BYTES as u32)?.reply()?;
+                    self.connection.get_property(true, self.own, selection, AtomEnum::ANY, 0, BYTES as u32)?.reply()?;
                 if piece.type_ == self.atoms.INCR {
                     in_pieces = true;
                     continue;

@@ -89,11 +89,10 @@ impl X {
     }
 
     fn keymap(&self) -> Result<Keymap> {
-        let (first, last) = (self.connection.setup().min_keycode, self.connection.setup().max_keycode);
-        let (map, modifiers) = (
-            self.connection.get_keyboard_mapping(first, last - first + 1)?.reply()?,
-            self.connection.get_modifier_mapping()?.reply()?,
-        );
+        let first = self.connection.setup().min_keycode;
+        let last = self.connection.setup().max_keycode;
+        let map = self.connection.get_keyboard_mapping(first, last - first + 1)?.reply()?;
+        let modifiers = self.connection.get_modifier_mapping()?.reply()?;
         let mut keymap = Keymap { keys: HashMap::new(), spare: Vec::new(), width: map.keysyms_per_keycode };
         // Past the letters and the navigation keys are media keys, which a desktop with no hardware can do without.
         let is_spare = |code: u8| code > 135 && !modifiers.keycodes.contains(&code);
@@ -173,7 +172,8 @@ impl X {
     }
 
     pub async fn press(&self, combo: &str) -> Result<()> {
-        let (keysyms, mut keymap) = (keys::of_combo(combo)?, self.keymap()?);
+        let keysyms = keys::of_combo(combo)?;
+        let mut keymap = self.keymap()?;
         self.lend(&mut keymap, &keysyms).await?;
         self.chord(&keymap, &keysyms)?;
         self.sync()
@@ -185,7 +185,9 @@ impl X {
             keysyms.len() <= TEXT_CHARS,
             "`type` takes up to {TEXT_CHARS} characters; use `paste` or a file for more"
         );
-        let (mut keymap, started, mut typed) = (self.keymap()?, Instant::now(), 0);
+        let mut keymap = self.keymap()?;
+        let started = Instant::now();
+        let mut typed = 0;
         if self.connection.query_pointer(self.root)?.reply()?.mask.contains(KeyButMask::LOCK) {
             self.chord(&keymap, &[keys::CAPS_LOCK])?;
         }

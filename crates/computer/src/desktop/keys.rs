@@ -66,7 +66,8 @@ pub fn of_combo(combo: &str) -> Result<Vec<u32>> {
             .strip_prefix('f')
             .and_then(|number| number.parse::<u32>().ok())
             .filter(|number| (1..=12).contains(number));
-        let named = NAMED.iter().find(|(names, _)| names.split(' ').any(|it| it == lower)).map(|(_, keysym)| *keysym);
+        let named =
+            NAMED.iter().find(|(names, _)| names.split(' ').any(|alias| alias == lower)).map(|(_, keysym)| *keysym);
         function.map(|number| 0xffbd + number).or(named).with_context(|| {
             let known: Vec<_> = NAMED.iter().filter_map(|(names, _)| names.split(' ').next()).collect();
             format!(

@@ -28,7 +28,7 @@ const QUIET: Duration = Duration::from_millis(25);
 
 pub struct Desktop {
     session: Arc<Session>,
-    x: Mutex<Option<Arc<X>>>,
+    display: Mutex<Option<Arc<X>>>,
     pub widgets: widgets::Widgets,
     /// Whoever moves the pointer, types or arranges windows holds this lock.
     pub hands: tokio::sync::Mutex<()>,
@@ -42,14 +42,21 @@ impl Desktop {
     pub fn new(session: Arc<Session>) -> Self {
         let activity = watch::Sender::new(tokio::time::Instant::now());
         let widgets = widgets::Widgets::new(session.clone(), activity.clone());
-        Self { session, x: Mutex::default(), widgets, hands: Default::default(), activity, last_seen: Mutex::default() }
+        Self {
+            session,
+            display: Mutex::default(),
+            widgets,
+            hands: Default::default(),
+            activity,
+            last_seen: Mutex::default(),
+        }
     }
 
     /// Returns the connection to the display, and reconnects if the display was restarted.
     pub fn connect(&self) -> Result<Arc<X>> {
-        let mut slot = self.x.lock().expect("no panic under the lock");
-        match slot.as_ref().filter(|x| !x.lost.is_cancelled()) {
-            Some(x) => Ok(x.clone()),
+        let mut slot = self.display.lock().expect("no panic under the lock");
+        match slot.as_ref().filter(|display| !display.lost.is_cancelled()) {
+            Some(display) => Ok(display.clone()),
             None => Ok(slot.insert(X::connect(&self.session, self.activity.clone())?).clone()),
         }
     }
@@ -60,8 +67,8 @@ impl Desktop {
     }
 
     /// Returns the widgets that show now, and the windows that they were matched with.
-    pub async fn look(&self, x: &X) -> Result<(Arc<snapshot::Snapshot>, Vec<windows::Window>)> {
-        let windows = x.windows()?;
+    pub async fn look(&self, display: &X) -> Result<(Arc<snapshot::Snapshot>, Vec<windows::Window>)> {
+        let windows = display.windows()?;
         Ok((self.widgets.snapshot(&windows).await, windows))
     }
 
@@ -92,7 +99,8 @@ impl Desktop {
         patience: Duration,
         mut look: impl AsyncFnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let (mut changes, deadline) = (self.watch(), tokio::time::Instant::now() + patience);
+        let mut changes = self.watch();
+        let deadline = tokio::time::Instant::now() + patience;
         loop {
             changes.mark_unchanged();
             let found = look().await?;

@@ -37,9 +37,10 @@ fn blank(width: u32, height: u32) -> Vec<u8> {
 impl X {
     /// Returns the part of `rect` that is on the screen, if any.
     pub fn clip(&self, [x, y, width, height]: Rect) -> Option<Rect> {
-        let (left, top) = (x.max(0), y.max(0));
-        let (right, bottom) =
-            (x.saturating_add(width).min(self.screen[2]), y.saturating_add(height).min(self.screen[3]));
+        let left = x.max(0);
+        let top = y.max(0);
+        let right = x.saturating_add(width).min(self.screen[2]);
+        let bottom = y.saturating_add(height).min(self.screen[3]);
         (right > left && bottom > top).then(|| [left, top, right - left, bottom - top])
     }
 
@@ -53,14 +54,15 @@ impl X {
         let shared = match &*slot {
             Some(shared) => shared,
             None => {
-                let (file, id) =
-                    (File::from(memfd_create("screen", MemfdFlags::CLOEXEC)?), self.connection.generate_id()?);
+                let file = File::from(memfd_create("screen", MemfdFlags::CLOEXEC)?);
+                let id = self.connection.generate_id()?;
                 file.set_len(screen_width as u64 * screen_height as u64 * 4)?;
                 self.connection.shm_attach_fd(id, file.try_clone()?, false)?.check()?;
                 slot.insert(Shared { file, id })
             }
         };
-        let ([x, y, width, height], format) = (rect, ImageFormat::Z_PIXMAP.into());
+        let [x, y, width, height] = rect;
+        let format = ImageFormat::Z_PIXMAP.into();
         self.connection
             .shm_get_image(self.root, x as i16, y as i16, width as u16, height as u16, !0, format, shared.id, 0)?
             .reply()?;
@@ -77,7 +79,8 @@ impl Picture {
         if side <= longest {
             return Ok(self);
         }
-        let (width, height) = ((self.width * longest / side).max(1), (self.height * longest / side).max(1));
+        let width = (self.width * longest / side).max(1);
+        let height = (self.height * longest / side).max(1);
         // The picture is resized one direction at a time, or the resizer would keep the step between in a buffer of its
         // own.
         let between = self.width;

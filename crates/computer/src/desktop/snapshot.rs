@@ -45,11 +45,12 @@ impl Snapshot {
         let mut parts = self.notes.clone();
         parts.extend(Some(widgets(None)).filter(|lines| !lines.is_empty()).map(|lines| format!("pop-up{lines}")));
         for window in windows.iter().filter(|window| touches(window.bounds)) {
-            let (title, focus) = (serde_json::json!(window.title), if window.focused { " focused" } else { "" });
+            let title = serde_json::json!(window.title);
+            let focus = if window.focused { " focused" } else { "" };
             parts.push(format!(
                 "window {title} [{}]{focus} {}{}",
                 window.id,
-                place(window.bounds),
+                describe_bounds(window.bounds),
                 widgets(Some(&window.id))
             ));
         }
@@ -59,10 +60,10 @@ impl Snapshot {
 
 impl Line {
     pub fn render(&self) -> String {
-        format!("{} {}", self.words, place(self.bounds))
+        format!("{} {}", self.words, describe_bounds(self.bounds))
     }
 }
 
-fn place([x, y, width, height]: Rect) -> String {
+fn describe_bounds([x, y, width, height]: Rect) -> String {
     format!("at {x},{y} {width}x{height}")
 }

@@ -174,7 +174,8 @@ impl Widgets {
     async fn subscribe(&self) -> Result<()> {
         let mut slot = self.subscriber.lock().await;
         if slot.is_none() {
-            let (bus, at) = (self.connect().await?, registry("/org/a11y/atspi/registry"));
+            let bus = self.connect().await?;
+            let at = registry("/org/a11y/atspi/registry");
             // Text changes are left out: they come for every character, and the drawing tells of them too.
             for event in ["object:state-changed", "object:children-changed", "object:property-change:accessible-name"] {
                 call::<()>(&bus, &at, "Registry.RegisterEvent", &(event, Vec::<&str>::new(), "")).await?;
@@ -195,7 +196,8 @@ impl Widgets {
 
     /// Returns the widgets that show now. They are read again only if there was activity since the last snapshot.
     pub(super) async fn snapshot(&self, windows: &[Window]) -> Arc<Snapshot> {
-        let (mut cached, as_of) = (self.cached.lock().await, *self.activity.borrow());
+        let mut cached = self.cached.lock().await;
+        let as_of = *self.activity.borrow();
         if let Some((_, snapshot)) =
             cached.as_ref().filter(|(then, snapshot)| *then == as_of && snapshot.notes.is_empty())
         {
@@ -231,7 +233,9 @@ impl Widgets {
         // An open menu is both a pop-up and the child of what opened it.
         let mut seen = HashSet::new();
         snapshot.frames.sort_by_key(|frame| frame.window.is_some());
-        snapshot.frames.iter_mut().for_each(|frame| frame.lines.retain(|line| seen.insert(line.reference.clone())));
+        for frame in &mut snapshot.frames {
+            frame.lines.retain(|line| seen.insert(line.reference.clone()));
+        }
         Ok(snapshot)
     }
 
@@ -241,8 +245,9 @@ impl Widgets {
             call::<Vec<Address>>(bus, app, "Accessible.GetChildren", &()),
             property::<String>(bus, app, "Application", "Version")
         );
-        let (knows_no_screen, left, mut frames) =
-            (toolkit.is_ok_and(|version| version.starts_with("4.")), AtomicUsize::new(NODES), Vec::new());
+        let knows_no_screen = toolkit.is_ok_and(|version| version.starts_with("4."));
+        let left = AtomicUsize::new(NODES);
+        let mut frames = Vec::new();
         for address in tops? {
             let title: String = property(bus, &address, "Accessible", "Name").await?;
             let mut top = Node { address, window: None, origin: None };
@@ -252,8 +257,9 @@ impl Widgets {
             let window =
                 windows.iter().filter(|window| window.title == title || distance(window) == 0).min_by_key(distance);
             top.window = window.map(|window| window.id.clone());
-            top.origin =
-                window.filter(|_| knows_no_screen).map(|it| (it.bounds[0] + it.frame[0], it.bounds[1] + it.frame[2]));
+            top.origin = window
+                .filter(|_| knows_no_screen)
+                .map(|window| (window.bounds[0] + window.frame[0], window.bounds[1] + window.frame[2]));
             frames.push(Frame { window: top.window.clone(), lines: self.walk(bus, top, 0, &left).await? });
         }
         Ok((frames, left.into_inner() > 0))
@@ -311,7 +317,8 @@ impl Widgets {
             Some(if count > start + TEXT_CHARS { text + "…" } else { text })
         };
         let (bounds, value) = tokio::join!(bounds(bus, node), value);
-        let (bounds, name) = (bounds?, name.chars().take(TEXT_CHARS as usize).collect::<String>());
+        let bounds = bounds?;
+        let name = name.chars().take(TEXT_CHARS as usize).collect::<String>();
         ensure!(bounds[2] > 0 && bounds[3] > 0 && bounds[0] > -30_000, "it is scrolled out of sight");
 
         let reference = format!("n{}", self.number(node));
@@ -335,8 +342,8 @@ impl Widgets {
     }
 
     async fn find(&self, reference: &str) -> Result<(Connection, Node, u64)> {
-        let (bus, stale) =
-            (self.bus().await?, || format!("{reference} is gone or not answering; capture again for the current refs"));
+        let bus = self.bus().await?;
+        let stale = || format!("{reference} is gone or not answering; capture again for the current refs");
         let number = reference.trim_matches(['[', ']']).strip_prefix('n').and_then(|number| number.parse().ok());
         let node = number
             .and_then(|number| self.references.lock().expect("no panic under the lock").nodes.get(&number).cloned());

@@ -48,13 +48,15 @@ impl X {
             let reply = self.connection.get_property(false, handle, property, AtomEnum::ANY, 0, 128)?.reply()?;
             Ok(String::from_utf8_lossy(&reply.value).trim_end_matches('\0').replace('\0', "."))
         };
-        let (size, origin) =
-            (self.connection.get_geometry(handle)?, self.connection.translate_coordinates(handle, self.root, 0, 0)?);
-        let (size, origin) = (size.reply()?, origin.reply()?);
+        let size = self.connection.get_geometry(handle)?;
+        let origin = self.connection.translate_coordinates(handle, self.root, 0, 0)?;
+        let size = size.reply()?;
+        let origin = origin.reply()?;
         let frame = <[u32; 4]>::try_from(self.numbers(handle, self.atoms._NET_FRAME_EXTENTS)?)
             .unwrap_or_default()
             .map(|side| side as i32);
-        let ([left, right, top, bottom], state) = (frame, self.numbers(handle, self.atoms._NET_WM_STATE)?);
+        let [left, right, top, bottom] = frame;
+        let state = self.numbers(handle, self.atoms._NET_WM_STATE)?;
         let hints = WmSizeHints::get_normal_hints(&self.connection, handle)?.reply().ok().flatten();
         let (least_width, least_height) = hints.and_then(|hints| hints.min_size).unwrap_or((1, 1));
         let title = Some(text(self.atoms._NET_WM_NAME)?).filter(|title| !title.is_empty());
@@ -80,7 +82,8 @@ impl X {
 
     /// Finds the window whose id is `named`, or the only window with `named` in its title.
     pub fn window(&self, named: &str) -> Result<Window> {
-        let (windows, wanted) = (self.windows()?, named.trim().to_lowercase());
+        let windows = self.windows()?;
+        let wanted = named.trim().to_lowercase();
         let number = wanted.strip_prefix("0x").map_or(wanted.parse(), |digits| u32::from_str_radix(digits, 16)).ok();
         let titled: Vec<_> = windows.iter().filter(|window| window.title.to_lowercase().contains(&wanted)).collect();
         let list =
@@ -107,14 +110,16 @@ impl X {
     }
 
     pub fn maximize(&self, window: &Window, on: bool) -> Result<()> {
-        let (across, down) = (self.atoms._NET_WM_STATE_MAXIMIZED_HORZ, self.atoms._NET_WM_STATE_MAXIMIZED_VERT);
+        let across = self.atoms._NET_WM_STATE_MAXIMIZED_HORZ;
+        let down = self.atoms._NET_WM_STATE_MAXIMIZED_VERT;
         self.tell_manager(window, self.atoms._NET_WM_STATE, [on.into(), across, down, BY_USER, 0])
     }
 
     pub fn place(&self, window: &Window, [x, y, width, height]: Rect) -> Result<()> {
         // The flags say north-west gravity, with all four numbers given. The position is the frame's, and the size
         // excludes the frame.
-        let ([left, right, top, bottom], flags) = (window.frame, 1 | 0xf << 8 | BY_USER << 12);
+        let [left, right, top, bottom] = window.frame;
+        let flags = 1 | 0xf << 8 | BY_USER << 12;
         let [x, y, width, height] = [x, y, width - left - right, height - top - bottom].map(|number| number as u32);
         self.tell_manager(window, self.atoms._NET_MOVERESIZE_WINDOW, [flags, x, y, width, height])
     }

@@ -70,35 +70,37 @@ impl X {
         };
         let setup = &connection.setup().roots[screen];
         ensure!(setup.root_depth >= 24, "the display has too few colours; it needs a depth of 24");
-        let (root, screen) = (setup.root, [0, 0, setup.width_in_pixels.into(), setup.height_in_pixels.into()]);
-        let (own, hears) = (connection.generate_id()?, CreateWindowAux::new().event_mask(EventMask::PROPERTY_CHANGE));
-        connection.create_window(0, own, root, 0, 0, 1, 1, 0, WindowClass::INPUT_ONLY, 0, &hears)?;
-        let hears =
+        let root = setup.root;
+        let screen = [0, 0, setup.width_in_pixels.into(), setup.height_in_pixels.into()];
+        let own = connection.generate_id()?;
+        let attributes = CreateWindowAux::new().event_mask(EventMask::PROPERTY_CHANGE);
+        connection.create_window(0, own, root, 0, 0, 1, 1, 0, WindowClass::INPUT_ONLY, 0, &attributes)?;
+        let attributes =
             ChangeWindowAttributesAux::new().event_mask(EventMask::PROPERTY_CHANGE | EventMask::SUBSTRUCTURE_NOTIFY);
-        connection.change_window_attributes(root, &hears)?;
+        connection.change_window_attributes(root, &attributes)?;
         connection.damage_query_version(1, 1)?.reply()?;
         connection.damage_create(connection.generate_id()?, root, ReportLevel::RAW_RECTANGLES)?;
-        let (atoms, events) = (Atoms::new(&connection)?.reply()?, broadcast::Sender::new(256));
+        let atoms = Atoms::new(&connection)?.reply()?;
+        let events = broadcast::Sender::new(256);
         connection.xfixes_query_version(5, 0)?.reply()?;
         connection.xfixes_select_selection_input(own, atoms.CLIPBOARD, SelectionEventMask::SET_SELECTION_OWNER)?;
 
-        let (clipboard, reading, shared, damage, lost) = Default::default();
         let drawn = broadcast::Sender::new(2048);
-        let x = Arc::new(Self {
+        let display = Arc::new(Self {
             connection,
             root,
             own,
             atoms,
             events,
-            clipboard,
-            reading,
-            shared,
+            clipboard: Mutex::default(),
+            reading: Default::default(),
+            shared: Mutex::default(),
             screen,
-            damage,
+            damage: Mutex::default(),
             drawn,
-            lost,
+            lost: CancellationToken::new(),
         });
-        let listener = x.clone();
+        let listener = display.clone();
         std::thread::spawn(move || {
             let _lost = listener.lost.drop_guard_ref();
             while let Ok(event) = listener.connection.wait_for_event() {
@@ -107,7 +109,7 @@ impl X {
                 }
             }
         });
-        Ok(x)
+        Ok(display)
     }
 
     /// Handles an X event, and returns whether it means that the desktop changed.
@@ -119,7 +121,8 @@ impl X {
                 let _ = self.drawn.send([x, y, width, height]);
                 let mut all = self.damage.lock().expect("no panic under the lock");
                 let [ax, ay, aw, ah] = all.unwrap_or([x, y, width, height]);
-                let (left, top) = (ax.min(x), ay.min(y));
+                let left = ax.min(x);
+                let top = ay.min(y);
                 *all = Some([left, top, (ax + aw).max(x + width) - left, (ay + ah).max(y + height) - top]);
                 true
             }
@@ -162,7 +165,9 @@ impl X {
         self.sync()?;
         let wanted = (self.own, self.atoms._NET_FRAME_EXTENTS);
         let answered = async {
-            while !matches!(events.recv().await, Ok(Event::PropertyNotify(it)) if (it.window, it.atom) == wanted) {}
+            while !matches!(events.recv().await, Ok(Event::PropertyNotify(change)) if (change.window, change.atom) == wanted)
+            {
+            }
         };
         let _ = tokio::time::timeout(PING_TIME, answered).await;
         Ok(())
@@ -171,8 +176,9 @@ impl X {
     pub async fn until_managed(&self) -> Result<()> {
         let mut events = self.events.subscribe();
         // The property outlasts a window manager that was killed, but the window that it names does not.
-        let names_itself =
-            |window: &u32| self.numbers(*window, self.atoms._NET_SUPPORTING_WM_CHECK).is_ok_and(|it| it == [*window]);
+        let names_itself = |window: &u32| {
+            self.numbers(*window, self.atoms._NET_SUPPORTING_WM_CHECK).is_ok_and(|named| named == [*window])
+        };
         while !self.numbers(self.root, self.atoms._NET_SUPPORTING_WM_CHECK)?.first().is_some_and(names_itself) {
             let _ = events.recv().await;
         }
@@ -186,7 +192,8 @@ impl X {
         if !self.numbers(window, WM_PROTOCOLS).is_ok_and(|protocols| protocols.contains(&_NET_WM_PING)) {
             return Ok(false);
         }
-        let (mut events, mark) = (self.events.subscribe(), rand::random());
+        let mut events = self.events.subscribe();
+        let mark = rand::random();
         let ping = ClientMessageEvent::new(32, window, WM_PROTOCOLS, [_NET_WM_PING, 0, window, mark, 0]);
         self.connection.send_event(false, window, EventMask::NO_EVENT, ping)?;
         self.sync()?;

@@ -56,7 +56,8 @@ pub(super) async fn fetch(
     let mut response = http.get(url).send().await?.error_for_status()?;
     let too_large = "the download is over 4 GiB, so nothing was kept";
     ensure!(response.content_length().unwrap_or(0) <= BYTES, too_large);
-    let (mut file, mut size) = (home.dir.create(staging)?, 0);
+    let mut file = home.dir.create(staging)?;
+    let mut size = 0;
     while let Some(chunk) = response.chunk().await.context("the download broke off, so nothing was kept")? {
         size += chunk.len() as u64;
         ensure!(size <= BYTES, too_large);
@@ -73,7 +74,8 @@ pub(super) async fn fetch(
 
 /// Returns the file's SHA-256, or an error if it differs from `wanted`.
 pub(super) fn verify(mut file: impl Read, wanted: Option<&str>) -> Result<String> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 65536]);
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 65536];
     while let count @ 1.. = file.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
     }

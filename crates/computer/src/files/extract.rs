@@ -57,7 +57,9 @@ impl Unpacker {
                 tar::EntryType::Directory => Kind::Folder,
                 _ => Kind::Other,
             };
-            let (path, mode, size) = (entry.path()?.into_owned(), entry.header().mode()?, entry.size());
+            let path = entry.path()?.into_owned();
+            let mode = entry.header().mode()?;
+            let size = entry.size();
             self.add(&path, kind, mode, size, entry)?;
         }
         Ok(())
@@ -67,7 +69,9 @@ impl Unpacker {
         let mut archive = zip::ZipArchive::new(file)?;
         for index in 0..archive.len() {
             let entry = archive.by_index(index)?;
-            let (name, mode, size) = (entry.name()?.replace('\\', "/"), entry.unix_mode().unwrap_or(0), entry.size());
+            let name = entry.name()?.replace('\\', "/");
+            let mode = entry.unix_mode().unwrap_or(0);
+            let size = entry.size();
             let kind = match mode & 0o170_000 {
                 0 | 0o040_000 if name.ends_with('/') => Kind::Folder,
                 0 | 0o100_000 => Kind::File,
@@ -83,7 +87,8 @@ impl Unpacker {
             path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
             "{path:?} leads outside the destination"
         );
-        (self.entries, self.bytes) = (self.entries + 1, self.bytes.saturating_add(size));
+        self.entries = self.entries + 1;
+        self.bytes = self.bytes.saturating_add(size);
         ensure!(
             self.entries <= ENTRIES && self.bytes <= BYTES,
             "the archive holds more than 1 GiB or {ENTRIES} entries"

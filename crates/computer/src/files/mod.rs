@@ -110,7 +110,8 @@ impl Home {
     }
 
     pub fn read_up_to(&self, path: &Path, limit: usize) -> Result<Vec<u8>> {
-        let (file, mut bytes) = (self.open_file(path)?, Vec::new());
+        let file = self.open_file(path)?;
+        let mut bytes = Vec::new();
         ensure!(
             file.metadata()?.len() <= limit as u64,
             "{} is over {} MB; split it with the shell",
@@ -189,11 +190,11 @@ impl Home {
         let mut entries = Vec::new();
         for entry in self.dir.read_dir(path).map_err(self.explain(path))?.flatten() {
             ensure!(entries.len() < ENTRIES, "the folder has over {ENTRIES} entries; use `find` in the shell");
-            let Ok(about) = entry.metadata() else { continue };
+            let Ok(metadata) = entry.metadata() else { continue };
             let modified =
-                about.modified().ok().and_then(|time| time.into_std().duration_since(std::time::UNIX_EPOCH).ok());
+                metadata.modified().ok().and_then(|time| time.into_std().duration_since(std::time::UNIX_EPOCH).ok());
             let name = entry.file_name().to_string_lossy().into_owned();
-            entries.push(json!({ "name": name, "size": about.len(), "is_dir": about.is_dir(), "modified": modified.map_or(0, |time| time.as_secs()) }));
+            entries.push(json!({ "name": name, "size": metadata.len(), "is_dir": metadata.is_dir(), "modified": modified.map_or(0, |time| time.as_secs()) }));
         }
         entries.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
         Ok(entries)
@@ -217,8 +218,8 @@ pub enum Then {
     Run { interpreter: String, args: Vec<String> },
 }
 
-pub async fn run_errand(errand: &str) -> Result<()> {
-    let Errand { path, source, sha256, then, home } = serde_json::from_str(errand)?;
+pub async fn run_errand(job_json: &str) -> Result<()> {
+    let Errand { path, source, sha256, then, home } = serde_json::from_str(job_json)?;
     let home = Home::open(&home)?;
     let staging = home.inside(std::env::var_os(STAGING_VARIABLE).unwrap_or_default().as_ref())?;
     match source {

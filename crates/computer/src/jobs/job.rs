@@ -21,23 +21,18 @@ impl Job {
         shared: Arc<Shared>,
         all: Option<Log>,
     ) -> (Arc<Self>, mpsc::Receiver<run::Input>) {
-        let (output, (input, inputs)) = (
-            Output { all, streams: [(); 2].map(|()| Log::new(STREAM_BYTES)), redacting: Default::default() },
-            mpsc::channel(1),
-        );
-        let (cancel, gone) = Default::default();
-        (
-            Arc::new(Self {
-                record: watch::Sender::new(record),
-                output: Mutex::new(output),
-                file,
-                shared,
-                input,
-                cancel,
-                gone,
-            }),
-            inputs,
-        )
+        let (input, inputs) = mpsc::channel(1);
+        let output = Output { all, streams: [(); 2].map(|()| Log::new(STREAM_BYTES)), redacting: Default::default() };
+        let job = Self {
+            record: watch::Sender::new(record),
+            output: Mutex::new(output),
+            file,
+            shared,
+            input,
+            cancel: Default::default(),
+            gone: Default::default(),
+        };
+        (Arc::new(job), inputs)
     }
 
     pub(super) fn output(&self) -> MutexGuard<'_, Output> {
@@ -70,7 +65,8 @@ impl Job {
 
     pub fn read(&self, cursor: u64, limit: usize) -> serde_json::Value {
         let job = self.record();
-        let (output, is_finished) = (self.output(), job.state != State::Running);
+        let output = self.output();
+        let is_finished = job.state != State::Running;
         let stored = || {
             Log::ending_with(
                 self.shared.home.read(&self.file.with_extension("log")).unwrap_or_default(),

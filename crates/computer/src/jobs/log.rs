@@ -64,13 +64,17 @@ mod tests {
     fn a_reader_that_keeps_up_gets_the_text_however_it_was_cut() {
         for seed in 0..300 {
             let mut random = StdRng::seed_from_u64(seed);
-            let (text, mut log, mut read, mut cursor) = (text(&mut random), Log::new(1000), String::new(), 0);
+            let text = text(&mut random);
+            let mut log = Log::new(1000);
+            let mut read = String::new();
+            let mut cursor = 0;
             for chunk in text.as_bytes().chunks(random.random_range(1..20)) {
                 log.push(chunk);
                 while let (_, piece, end) = log.read(cursor, random.random_range(0..12), false)
                     && end > cursor
                 {
-                    (read, cursor) = (read + &piece, end);
+                    read += &piece;
+                    cursor = end;
                 }
             }
             assert_eq!(read, text, "seed {seed}");
@@ -81,9 +85,13 @@ mod tests {
     fn a_full_log_keeps_the_newest_bytes_and_counts_all() {
         for seed in 0..300 {
             let mut random = StdRng::seed_from_u64(seed);
-            let (text, capacity) = (text(&mut random), random.random_range(1..100));
-            let (mut log, lost) = (Log::new(capacity), text.len().saturating_sub(capacity));
-            text.as_bytes().chunks(random.random_range(1..150)).for_each(|chunk| log.push(chunk));
+            let text = text(&mut random);
+            let capacity = random.random_range(1..100);
+            let mut log = Log::new(capacity);
+            let lost = text.len().saturating_sub(capacity);
+            for chunk in text.as_bytes().chunks(random.random_range(1..150)) {
+                log.push(chunk);
+            }
             assert_eq!(log.kept(), &text.as_bytes()[lost..], "seed {seed}");
             let (start, _, end) = log.read(0, capacity, true);
             assert_eq!((start, end, log.is_cut()), (lost as u64, text.len() as u64, lost > 0), "seed {seed}");

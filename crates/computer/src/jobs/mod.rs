@@ -167,8 +167,9 @@ impl Jobs {
         let folder = Path::new(files::OWN).join("jobs");
         home.make_way(&folder.join("job"))
             .with_context(|| format!("cannot write in the home {}", home.path.display()))?;
-        let (names, shared, mut all) =
-            (home.names(&folder), Arc::new(Shared { home, secrets, changes: watch::Sender::default() }), Vec::new());
+        let names = home.names(&folder);
+        let shared = Arc::new(Shared { home, secrets, changes: watch::Sender::default() });
+        let mut all = Vec::new();
         for file in names.iter().filter(|name| name.ends_with(".json")).map(|name| folder.join(name)) {
             let Some(record) = shared.home.read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok())
             else {
@@ -252,9 +253,9 @@ impl Jobs {
             let oldest = all.iter().position(|job| job.gone.is_cancelled());
             let oldest =
                 all.remove(oldest.with_context(|| format!("all {KEPT} jobs still have processes; cancel some"))?);
-            ["json", "log"]
-                .iter()
-                .for_each(|extension| drop(self.shared.home.remove(&oldest.file.with_extension(extension))));
+            for extension in ["json", "log"] {
+                let _ = self.shared.home.remove(&oldest.file.with_extension(extension));
+            }
         }
 
         let terminal = pty.then(Terminal::open).transpose()?;
@@ -268,35 +269,34 @@ impl Jobs {
             variables.extend(self.shared.secrets.variables());
         }
         variables.extend(env);
-        let orders = Orders {
+        let spec = Orders {
             command: past_the_keeper(&mut variables, words),
             terminal: terminal.as_ref().map(|terminal| terminal.path.clone()),
             rank: Rank::Job,
         };
-        let child = self.spawner.spawn(&orders, |command| {
+        let child = self.spawner.spawn(&spec, |command| {
             self.session.prepare(command);
             command.current_dir(&cwd).envs(pty.then_some(("TERM", "xterm-256color"))).envs(&variables);
             command.envs(staging.as_ref().map(|path| (files::STAGING_VARIABLE, path)));
         })?;
-        let (id, holder, started_at) = (format!("j{:010x}", rand::random::<u64>() >> 24), holder.into(), now());
-        let (file, state) = (self.folder.join(format!("{id}.json")), State::Running);
-        let (pid, exit_code, signal, finished_at, error, output_bytes, truncated) = Default::default();
+        let id = format!("j{:010x}", rand::random::<u64>() >> 24);
+        let file = self.folder.join(format!("{id}.json"));
         let record = Record {
             id,
-            pid,
+            pid: None,
             label,
             command,
             args,
             cwd,
-            holder,
-            state,
-            exit_code,
-            signal,
-            started_at,
-            finished_at,
-            error,
-            output_bytes,
-            truncated,
+            holder: holder.into(),
+            state: State::Running,
+            exit_code: None,
+            signal: None,
+            started_at: now(),
+            finished_at: None,
+            error: None,
+            output_bytes: 0,
+            truncated: false,
             pty,
             request_id,
             fingerprint,
@@ -322,8 +322,8 @@ impl Jobs {
     }
 
     /// Describes a job that runs one of this program's own subcommands, for long work on the home.
-    pub fn errand(&self, kind: &str, errand: &impl Serialize, label: String) -> Result<Start> {
-        let args = vec![kind.into(), self.shared.home.path.display().to_string(), serde_json::to_string(errand)?];
+    pub fn errand(&self, subcommand: &str, work: &impl Serialize, label: String) -> Result<Start> {
+        let args = vec![subcommand.into(), self.shared.home.path.display().to_string(), serde_json::to_string(work)?];
         let command = self.spawner.program.display().to_string();
         Ok(Start { command, args, label: Some(label), is_errand: true, ..Start::default() })
     }

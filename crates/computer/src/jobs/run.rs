@@ -46,11 +46,11 @@ pub async fn run(
     timeout: Option<Duration>,
     mut inputs: mpsc::Receiver<Input>,
 ) -> Result<()> {
-    let Child { mut line, mut stdout, stderr, gone } = child;
-    let mut keys = None;
+    let Child { mut keeper_socket, mut stdout, stderr, gone } = child;
+    let mut terminal_input = None;
     if let Some(terminal) = &terminal {
         stdout = pipe::Receiver::from_owned_fd_unchecked(terminal.master.try_clone()?)?;
-        keys = Some(pipe::Sender::from_owned_fd_unchecked(terminal.master.try_clone()?)?);
+        terminal_input = Some(pipe::Sender::from_owned_fd_unchecked(terminal.master.try_clone()?)?);
     }
     let pipes = [stdout, stderr];
     // Whatever a program wrote before it ended is in the pipes by then, though the runtime may not have been woken yet.
@@ -77,43 +77,47 @@ pub async fn run(
         }
     };
 
-    let life = async {
-        let (mut from, mut to) = line.split();
+    let supervise = async {
+        let (mut from_keeper, mut to_keeper) = keeper_socket.split();
         let write = async {
             while let Some((text, eof, done)) = inputs.recv().await {
-                let _ = done.send(match &mut keys {
-                    Some(keys) => keys.write_all(format!("{text}{}", if eof { "\x04" } else { "" }).as_bytes()).await,
-                    None if eof => to.write_all(text.as_bytes()).await.and(to.shutdown().await),
-                    None => to.write_all(text.as_bytes()).await,
+                let _ = done.send(match &mut terminal_input {
+                    Some(terminal_input) => {
+                        terminal_input.write_all(format!("{text}{}", if eof { "\x04" } else { "" }).as_bytes()).await
+                    }
+                    None if eof => to_keeper.write_all(text.as_bytes()).await.and(to_keeper.shutdown().await),
+                    None => to_keeper.write_all(text.as_bytes()).await,
                 });
             }
         };
-        let own_end = async {
-            let pid = from.read_u32().await.ok();
+        let natural_end = async {
+            let pid = from_keeper.read_u32().await.ok();
             job.record.send_modify(|record| record.pid = pid);
             // With no pid the program could not be started, and the keeper has said why.
-            let code = from.read_u8().await.map_or(if pid.is_some() { 137 } else { 127 }, i32::from);
+            let code = from_keeper.read_u8().await.map_or(if pid.is_some() { 137 } else { 127 }, i32::from);
             drain();
             job.finish(if code == 0 { State::Exited } else { State::Failed }, Some(code));
-            let _ = from.read_u8().await;
+            let _ = from_keeper.read_u8().await;
         };
-        let late = async {
+        let timed_out = async {
             tokio::time::sleep(timeout.unwrap_or(Duration::MAX)).await;
             job.record.borrow().state == State::Running
         };
         let cut_short = tokio::select! {
-            () = own_end => None,
+            () = natural_end => None,
             () = write => None,
             () = job.cancel.cancelled() => Some(State::Cancelled),
-            true = late => Some(State::TimedOut),
+            true = timed_out => Some(State::TimedOut),
         };
-        drop(line);
+        drop(keeper_socket);
         let _ = gone.await;
         drain();
-        cut_short.into_iter().for_each(|state| job.finish(state, None));
+        if let Some(state) = cut_short {
+            job.finish(state, None);
+        }
     };
     tokio::select! {
-        () = life => {}
+        () = supervise => {}
         () = async { tokio::join!(pump(0), pump(1), std::future::pending::<()>()).2 } => {}
     }
     Ok(())
@@ -127,7 +131,8 @@ impl Job {
         let Some(all) = &mut output.all else { return };
         all.push(chunk);
         self.record.send_if_modified(|record| {
-            (record.output_bytes, record.truncated) = (all.total, all.is_cut());
+            record.output_bytes = all.total;
+            record.truncated = all.is_cut();
             false
         });
         self.announce();

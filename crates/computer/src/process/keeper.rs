@@ -31,6 +31,7 @@ pub struct Orders {
     pub command: Vec<String>,
     /// The terminal to run on, in place of pipes.
     pub terminal: Option<PathBuf>,
+    #[serde(rename = "rank")]
     pub rank: Rank,
 }
 
@@ -61,10 +62,10 @@ fn confine(hidden: Option<&Path>) -> Result<()> {
     let root = PathBeneath::new(PathFd::new("/")?, if hidden.is_some() { AccessFs::ReadDir.into() } else { all });
     let mut rules = Ruleset::default().handle_access(all)?.create()?.add_rule(root)?;
     for step in hidden.iter().flat_map(|hidden| hidden.ancestors()) {
-        let beside = step.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let siblings = step.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
         // Symlinks are skipped: a link's target has a rule of its own, or is the hidden folder.
         for entry in
-            beside.filter(|entry| entry.path() != step && entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
+            siblings.filter(|entry| entry.path() != step && entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
         {
             if let Ok(allowed) = PathFd::new(entry.path()) {
                 rules = rules.add_rule(PathBeneath::new(allowed, all))?;
@@ -75,9 +76,9 @@ fn confine(hidden: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-pub async fn keep(orders: &str, hidden: &Path) -> Result<()> {
-    let Orders { command, terminal, rank } = serde_json::from_str(orders)?;
-    let mut line = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+pub async fn keep(spec: &str, hidden: &Path) -> Result<()> {
+    let Orders { command, terminal, rank } = serde_json::from_str(spec)?;
+    let mut keeper_socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::process::setsid()?;
     confine((rank != Rank::Browser).then_some(hidden))?;
     if rank == Rank::Job {
@@ -98,7 +99,7 @@ pub async fn keep(orders: &str, hidden: &Path) -> Result<()> {
     }
     let (mut tree, input) = Tree::plant(&mut command).with_context(|| format!("cannot start {program}"))?;
     drop(command);
-    line.write_all(&tree.pid.to_be_bytes())?;
+    keeper_socket.write_all(&tree.pid.to_be_bytes())?;
 
     if let Some(mut input) = input {
         thread::spawn(move || io::copy(&mut io::stdin(), &mut input));
@@ -109,13 +110,13 @@ pub async fn keep(orders: &str, hidden: &Path) -> Result<()> {
         let _sender = sender;
         rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&io::stdin(), PollFlags::empty())], None))
     });
-    let live = async {
+    let run_to_end = async {
         let code = tree.exit_code().await;
-        let _ = line.write_all(&[code]);
+        let _ = keeper_socket.write_all(&[code]);
         tree.gone().await;
     };
     tokio::select! {
-        () = live => {}
+        () = run_to_end => {}
         _ = hung_up => tree.end().await,
     }
     Ok(())

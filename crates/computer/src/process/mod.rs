@@ -36,7 +36,7 @@ pub struct Spawner {
 pub struct Child {
     /// Bytes written to this socket are the program's input. The keeper writes back the program's pid in four bytes,
     /// and later its exit code in one byte. Closing the socket ends the whole process tree.
-    pub line: UnixStream,
+    pub keeper_socket: UnixStream,
     pub stdout: pipe::Receiver,
     pub stderr: pipe::Receiver,
     /// This channel closes when no process of the tree is left.
@@ -48,9 +48,10 @@ impl Spawner {
     pub fn start(hidden: PathBuf) -> Result<Self> {
         let spawner =
             Self { program: std::env::current_exe()?, hidden, waiting: Arc::default(), tracker: TaskTracker::new() };
-        let (mut deaths, waiting) = (signal(SignalKind::child())?, spawner.waiting.clone());
+        let mut child_exits = signal(SignalKind::child())?;
+        let waiting = spawner.waiting.clone();
         tokio::spawn(async move {
-            while deaths.recv().await.is_some() {
+            while child_exits.recv().await.is_some() {
                 let mut waiting = waiting.lock().expect("no panic under the lock");
                 while let Ok(Some((pid, _))) = rustix::process::wait(WaitOptions::NOHANG) {
                     waiting.remove(&pid);
@@ -61,11 +62,11 @@ impl Spawner {
     }
 
     /// `prepare` sets the folder and the environment.
-    pub fn spawn(&self, orders: &Orders, prepare: impl FnOnce(&mut Command)) -> Result<Child> {
+    pub fn spawn(&self, spec: &Orders, prepare: impl FnOnce(&mut Command)) -> Result<Child> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(&self.program);
         command
-            .args([KEEP, &serde_json::to_string(orders)?])
+            .args([KEEP, &serde_json::to_string(spec)?])
             .arg(&self.hidden)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::piped())
@@ -80,7 +81,7 @@ impl Spawner {
         waiting.insert(Pid::from_child(&child), (sender, self.tracker.token()));
         ours.set_nonblocking(true)?;
         Ok(Child {
-            line: UnixStream::from_std(ours)?,
+            keeper_socket: UnixStream::from_std(ours)?,
             stdout: pipe::Receiver::from_owned_fd(child.stdout.take().expect("piped").into())?,
             stderr: pipe::Receiver::from_owned_fd(child.stderr.take().expect("piped").into())?,
             gone,

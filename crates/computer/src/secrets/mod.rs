@@ -52,7 +52,8 @@ impl Secrets {
             }
             hidden.extend(secret.values().into_iter().map(|value| (name.clone(), value)));
         }
-        let (mut inner, current) = (self.inner(), hidden.len());
+        let mut inner = self.inner();
+        let current = hidden.len();
         let retired = inner.hidden.iter().filter(|old| hidden.iter().all(|new| new.1 != old.1)).take(RETIRED);
         let hidden = [&hidden[..], &retired.cloned().collect::<Vec<_>>()].concat();
         *inner = Inner { set: Arc::new(set), redactor: Arc::new(Redactor::new(&hidden)), hidden, current };
@@ -81,7 +82,8 @@ impl Secrets {
 
     /// Returns what `NAME.username`, `NAME.password` or `NAME.code` stands for now.
     pub fn typed(&self, reference: &str) -> Result<Typed> {
-        let ((name, part), set) = (reference.split_once('.').unwrap_or((reference, "")), self.set());
+        let (name, part) = reference.split_once('.').unwrap_or((reference, ""));
+        let set = self.set();
         let login = match set.get(name) {
             Some(Secret::Login(login)) => login,
             Some(Secret::Variable { .. }) => {
@@ -100,7 +102,8 @@ impl Secrets {
             "code" => {
                 let totp =
                     login.totp().with_context(|| format!("{name} has no TOTP key; ask the person for the code"))?;
-                let (code, mut inner) = (code(&totp, jiff::Timestamp::now().as_second() as u64), self.inner());
+                let code = code(&totp, jiff::Timestamp::now().as_second() as u64);
+                let mut inner = self.inner();
                 // The code is redacted too, since it may come back in an address or a page. It goes before the other
                 // retired values, and the oldest value is dropped.
                 let current = inner.current;

@@ -60,7 +60,7 @@ fn authenticator_data(rp_id: &str, flags: u8) -> Vec<u8> {
 }
 
 fn is_listed(passkey: &SavedPasskey, list: &Value) -> bool {
-    let ids = list.as_array().into_iter().flatten().map(|it| it["id"].as_str().and_then(from_base64));
+    let ids = list.as_array().into_iter().flatten().map(|descriptor| descriptor["id"].as_str().and_then(from_base64));
     ids.into_iter().any(|id| id == from_base64(&passkey.credential_id))
 }
 
@@ -82,11 +82,14 @@ fn credential(passkey: &SavedPasskey, response: Value, extensions: Value) -> Val
 impl Registration {
     /// Answers `navigator.credentials.get`. A passkey that was just made works before the owner has stored it.
     pub fn sign_in(&self, set: &Set, request: &Value) -> Result<Value> {
-        let (rp_id, allowed) = (request["rpId"].as_str().unwrap_or_default(), &request["allowCredentials"]);
+        let rp_id = request["rpId"].as_str().unwrap_or_default();
+        let allowed = &request["allowCredentials"];
         let fresh = self.current().and_then(|arming| arming.credential).filter(|passkey| passkey.rp_id == rp_id);
-        let passkey = passkeys(set, rp_id).chain(&fresh).find(|it| allowed[0].is_null() || is_listed(it, allowed));
+        let passkey =
+            passkeys(set, rp_id).chain(&fresh).find(|passkey| allowed[0].is_null() || is_listed(passkey, allowed));
         let passkey = passkey.with_context(|| format!("no stored passkey fits what {rp_id} asks for"))?;
-        let ((_, client), data) = (client_data("webauthn.get", request)?, authenticator_data(rp_id, FLAGS));
+        let (_, client) = client_data("webauthn.get", request)?;
+        let data = authenticator_data(rp_id, FLAGS);
         let signed = [&data[..], &Sha256::digest(&client)].concat();
         let signature = key_of(passkey)?.sign(&SystemRandom::new(), &signed).ok().context("signing failed")?;
         let mut response = json!({
@@ -102,7 +105,8 @@ impl Registration {
 
     /// Answers `navigator.credentials.create`, once the owner has decided. Dropping the future withdraws the request.
     pub async fn create(&self, set: &Set, request: &Value) -> Result<Value> {
-        let (rp_id, user) = (request["rp"]["id"].as_str().unwrap_or_default(), &request["user"]);
+        let rp_id = request["rp"]["id"].as_str().unwrap_or_default();
+        let user = &request["user"];
         let (origin, client) = client_data("webauthn.create", request)?;
         let arming = self.current().filter(|arming| arming.rp_id == rp_id && arming.credential.is_none());
         let arming = arming.with_context(|| {
@@ -113,26 +117,29 @@ impl Registration {
         let kinds = request["pubKeyCredParams"].as_array().into_iter().flatten();
         ensure!(kinds.into_iter().any(|kind| kind["alg"] == ES256), "{rp_id} does not take P-256 keys");
         ensure!(
-            !passkeys(set, rp_id).any(|it| is_listed(it, &request["excludeCredentials"])),
+            !passkeys(set, rp_id).any(|passkey| is_listed(passkey, &request["excludeCredentials"])),
             "a stored passkey is already registered there"
         );
 
-        let (id, now) = (format!("{:016x}", rand::random::<u64>()), jiff::Timestamp::now().as_millisecond());
+        let id = format!("{:016x}", rand::random::<u64>());
+        let now = jiff::Timestamp::now().as_millisecond();
         let ask = json!({
             "id": id, "rpId": rp_id, "origin": origin, "rpName": request["rp"]["name"], "userName": user["name"],
             "userDisplayName": user["displayName"], "askedAt": now,
         });
         self.0.send_replace(Some(Arming { ask: Some(ask), is_approved: false, ..arming }));
         let _withdraw = Withdraw(self, &id);
-        let is_waiting = |arming: &Option<Arming>| arming.as_ref().is_some_and(|it| it.asks(&id) && !it.is_approved);
-        let (mut changes, left) = (self.0.subscribe(), Duration::from_millis((arming.expires_at - now).max(0) as u64));
+        let is_waiting =
+            |arming: &Option<Arming>| arming.as_ref().is_some_and(|arming| arming.asks(&id) && !arming.is_approved);
+        let mut changes = self.0.subscribe();
+        let left = Duration::from_millis((arming.expires_at - now).max(0) as u64);
         let _ = tokio::time::timeout(left, changes.wait_for(|arming| !is_waiting(arming))).await;
-        let Some(arming) = self.current().filter(|it| it.asks(&id) && it.is_approved) else {
+        let Some(arming) = self.current().filter(|arming| arming.asks(&id) && arming.is_approved) else {
             bail!("the owner did not approve a passkey for {rp_id}");
         };
 
-        let (key, credential_id) =
-            (EcdsaKeyPair::generate(&P256).ok().context("no key was made")?, rand::random::<[u8; 32]>());
+        let key = EcdsaKeyPair::generate(&P256).ok().context("no key was made")?;
+        let credential_id = rand::random::<[u8; 32]>();
         let (private, public) =
             key.to_pkcs8v1().ok().zip(key.public_key().as_der().ok()).context("the key has no encoding")?;
         let passkey = SavedPasskey {
@@ -147,7 +154,8 @@ impl Registration {
             [&authenticator_data(rp_id, FLAGS | HAS_CREDENTIAL)[..], &[0; 16], &[0, 32], &credential_id].concat();
         let [x, y] = [1, 33].map(|start| ciborium::Value::from(&key.public_key().as_ref()[start..][..32]));
         ciborium::into_writer(&cbor!({ 1 => 2, 3 => ES256, -1 => 1, -2 => x, -3 => y })?, &mut data)?;
-        let (mut attestation, bytes) = (Vec::new(), ciborium::Value::from(&data[..]));
+        let mut attestation = Vec::new();
+        let bytes = ciborium::Value::from(&data[..]);
         ciborium::into_writer(&cbor!({ "fmt" => "none", "attStmt" => {}, "authData" => bytes })?, &mut attestation)?;
         let response = json!({
             "clientDataJSON": BASE64.encode(client),
@@ -201,8 +209,12 @@ impl Registration {
         for (name, value) in ask.iter().flat_map(Value::as_object).flatten() {
             report[name] = value.clone();
         }
-        ask.into_iter().for_each(|ask| report["ask"] = ask);
-        credential.into_iter().for_each(|passkey| report["credential"] = json!(Secret::Passkey(passkey)));
+        if let Some(ask) = ask {
+            report["ask"] = ask;
+        }
+        if let Some(passkey) = credential {
+            report["credential"] = json!(Secret::Passkey(passkey));
+        }
         report
     }
 
@@ -224,8 +236,9 @@ struct Withdraw<'a>(&'a Registration, &'a str);
 impl Drop for Withdraw<'_> {
     fn drop(&mut self) {
         self.0.0.send_modify(|arming| {
-            if let Some(arming) = arming.as_mut().filter(|it| it.asks(self.1) && it.credential.is_none()) {
-                (arming.ask, arming.is_approved) = (None, false);
+            if let Some(arming) = arming.as_mut().filter(|arming| arming.asks(self.1) && arming.credential.is_none()) {
+                arming.ask = None;
+                arming.is_approved = false;
             }
         });
     }

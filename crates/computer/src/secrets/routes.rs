@@ -96,7 +96,8 @@ async fn forget_login(State(computer): Shared, Path(name): Path<String>, body: B
         #[serde(default)]
         domains: Vec<String>,
     }
-    let domains = parse::<Option<Forget>>(&body, r#"{"domains": [HOST]}"#)?.map(|it| it.domains).unwrap_or_default();
+    let domains =
+        parse::<Option<Forget>>(&body, r#"{"domains": [HOST]}"#)?.map(|request| request.domains).unwrap_or_default();
     let login = logins::find(&computer, &name)?;
     if login.is_none() && domains.is_empty() {
         return Err(Refused(StatusCode::NOT_FOUND, format!("there is no saved login {name:?}")));

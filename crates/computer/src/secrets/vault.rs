@@ -31,40 +31,41 @@ pub struct Vault {
 
 impl Vault {
     /// `hidden` holds the private folder of each of this user's computers.
-    pub fn open(home: Arc<Home>, hidden: &Path, phrase: &str) -> Result<Self> {
+    pub fn open(home: Arc<Home>, hidden: &Path, passphrase: &str) -> Result<Self> {
         let advice = || format!("cannot keep a private folder in {}; set TIELINE_COMPUTER_PRIVATE", hidden.display());
         DirBuilder::new().recursive(true).mode(0o700).create(hidden).with_context(advice)?;
-        let (about, user) = (hidden.symlink_metadata()?, rustix::process::geteuid().as_raw());
+        let metadata = hidden.symlink_metadata()?;
+        let user = rustix::process::geteuid().as_raw();
         ensure!(
-            about.is_dir() && about.uid() == user && about.mode() & 0o077 == 0,
+            metadata.is_dir() && metadata.uid() == user && metadata.mode() & 0o077 == 0,
             "{} to a folder that is yours alone",
             advice()
         );
         ensure!(!hidden.canonicalize()?.starts_with(&home.path), "{} to a folder outside the home", advice());
 
-        let turn = File::open(hidden)?;
-        turn.lock()?;
+        let folder_lock = File::open(hidden)?;
+        folder_lock.lock()?;
         // A private folder that is no longer locked was left by a computer that was killed.
-        for left in
+        for leftover in
             fs::read_dir(hidden)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with("computer-"))
         {
-            if File::open(left.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                remove_with_runtime(&left.path());
+            if File::open(leftover.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
+                remove_with_runtime(&leftover.path());
             }
         }
         let private = tempfile::TempDir::with_prefix_in("computer-", hidden.canonicalize()?)?.keep();
-        let claim = File::open(&private)?;
-        claim.lock()?;
+        let private_lock = File::open(&private)?;
+        private_lock.lock()?;
 
         let derive =
-            |purpose: &str| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, phrase.as_bytes()), purpose.as_bytes());
+            |purpose: &str| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, passphrase.as_bytes()), purpose.as_bytes());
         Ok(Self {
             home,
             sealed: Path::new(files::OWN).join("sealed").join(hex::encode(&derive("name").as_ref()[..8])),
             private,
             keyring_password: hex::encode(derive("keyring")),
             key: RandomizedNonceKey::new(&AES_256_GCM, derive("seal").as_ref()).ok().context("the key is unfit")?,
-            _claim: claim,
+            _claim: private_lock,
         })
     }
 
@@ -84,8 +85,9 @@ impl Vault {
         }
         let mut bytes = self.home.read_up_to(&path, files::SEALED_BYTES + 1024)?;
         let nonce = Nonce::try_assume_unique_for_key(&bytes.split_off(bytes.len().saturating_sub(NONCE_LEN)));
-        let length =
-            nonce.and_then(|nonce| self.key.open_in_place(nonce, Aad::from(name), &mut bytes).map(|it| it.len()));
+        let length = nonce.and_then(|nonce| {
+            self.key.open_in_place(nonce, Aad::from(name), &mut bytes).map(|plaintext| plaintext.len())
+        });
         bytes.truncate(length.ok().with_context(|| format!("{} is damaged; delete it", path.display()))?);
         Ok(Some(bytes))
     }

@@ -28,27 +28,28 @@ pub enum Errand {
 /// The name under which the former home is kept, or what went wrong.
 pub type Verdict = Result<Option<String>, String>;
 
-pub fn run_errand(home: &str, errand: &str) -> Result<()> {
+pub fn run_errand(home: &str, job_json: &str) -> Result<()> {
     let home = Home::open(home.as_ref())?;
     std::env::set_current_dir(&home.path)?;
     // The job of a computer that was killed lives a moment longer, and may still be copying.
-    let turn = File::create(own("snapshots.lock"))?;
-    turn.lock()?;
+    let lock_file = File::create(own("snapshots.lock"))?;
+    lock_file.lock()?;
     if home.has(&own(swap::COPIED)) {
         swap::rename(&home, &own(swap::COPIED), &scratch())?;
     }
     sweep()?;
-    let done = match serde_json::from_str(errand)? {
-        Errand::Save(name) => save(&home, &name, &turn).context("nothing was saved"),
-        Errand::Load(name) => load(&home, &name, &turn),
+    let done = match serde_json::from_str(job_json)? {
+        Errand::Save(name) => save(&home, &name, &lock_file).context("nothing was saved"),
+        Errand::Load(name) => load(&home, &name, &lock_file),
         Errand::Sweep => Ok(()),
     };
     done.and(sweep())
 }
 
-fn save(home: &Home, name: &str, turn: &File) -> Result<()> {
-    let (made, place) = (scratch(), snapshot(name));
-    copy(home, ".".as_ref(), &made.join(TREE), turn)?;
+fn save(home: &Home, name: &str, lock_file: &File) -> Result<()> {
+    let made = scratch();
+    let place = snapshot(name);
+    copy(home, ".".as_ref(), &made.join(TREE), lock_file)?;
     let bytes = measure(&made)?;
     if home.has(&place) {
         renameat_with(CWD, &made, CWD, &place, RenameFlags::EXCHANGE)
@@ -60,21 +61,21 @@ fn save(home: &Home, name: &str, turn: &File) -> Result<()> {
     Ok(())
 }
 
-fn load(home: &Home, name: &str, turn: &File) -> Result<()> {
+fn load(home: &Home, name: &str, lock_file: &File) -> Result<()> {
     let made = scratch();
-    copy(home, &snapshot(name).join(TREE), &made, turn).context("the home is as it was")?;
+    copy(home, &snapshot(name).join(TREE), &made, lock_file).context("the home is as it was")?;
     swap::rename(home, &made, &own(swap::COPIED))?;
     println!("Stopping the jobs and the browser");
-    let verdict: Verdict = serde_json::from_reader(io::stdin()).context("the computer stopped")?;
-    let kept = verdict.map_err(anyhow::Error::msg)?.context("the former home has gone missing")?;
+    let swap_result: Verdict = serde_json::from_reader(io::stdin()).context("the computer stopped")?;
+    let kept = swap_result.map_err(anyhow::Error::msg)?.context("the former home has gone missing")?;
     measure(&snapshot(&kept))?;
     println!("Restored {name}. What the home held is the snapshot {kept}");
     Ok(())
 }
 
 /// Copies with `cp`, which keeps links, modes, times and holes, and shares blocks where the file system can. `cp` holds
-/// `turn` open too.
-fn copy(home: &Home, from: &Path, to: &Path, turn: &File) -> Result<()> {
+/// `lock_file` open too.
+fn copy(home: &Home, from: &Path, to: &Path, lock_file: &File) -> Result<()> {
     fs::create_dir_all(to)?;
     let tree = Dir::open_ambient_dir(from, cap_std::ambient_authority())?;
     println!("Copying");
@@ -82,7 +83,7 @@ fn copy(home: &Home, from: &Path, to: &Path, turn: &File) -> Result<()> {
         let mut cp = Command::new("cp");
         cp.args(["--archive", "--parents", "--reflink=auto", "--target-directory"]).arg(home.path.join(to));
         ensure!(
-            cp.arg("--").args(parts).current_dir(from).stdin(turn.try_clone()?).status()?.success(),
+            cp.arg("--").args(parts).current_dir(from).stdin(lock_file.try_clone()?).status()?.success(),
             "the files above could not be copied; make them readable, free some space or stop what is changing them"
         );
     }
@@ -92,7 +93,11 @@ fn copy(home: &Home, from: &Path, to: &Path, turn: &File) -> Result<()> {
 
 fn measure(snapshot: &Path) -> Result<u64> {
     let entries = walkdir::WalkDir::new(snapshot.join(TREE)).into_iter().flatten();
-    let bytes: u64 = entries.filter_map(|it| it.metadata().ok()).filter(|it| it.is_file()).map(|it| it.len()).sum();
+    let bytes: u64 = entries
+        .filter_map(|entry| entry.metadata().ok())
+        .filter(|metadata| metadata.is_file())
+        .map(|metadata| metadata.len())
+        .sum();
     fs::write(snapshot.join(SIZE), bytes.to_string())?;
     Ok(bytes)
 }

@@ -63,11 +63,11 @@ pub fn recover(home: &Home) {
 
 /// Frees the space of copies that were cut off.
 pub fn sweep(computer: &Computer) {
-    if let Ok(turn) = computer.snapshots.0.clone().try_lock_owned()
+    if let Ok(guard) = computer.snapshots.0.clone().try_lock_owned()
         && computer.home.has(&own(SCRATCH))
         && let Ok(job) = start(computer, &Errand::Sweep, "Remove unfinished snapshots".into(), "computer")
     {
-        release_after(job, turn);
+        release_after(job, guard);
     }
 }
 
@@ -77,7 +77,7 @@ pub fn list(home: &Home) -> Vec<Value> {
 
 fn describe(home: &Home, name: &str) -> Value {
     let bytes = home.read(&snapshot(name).join(SIZE)).ok().and_then(|text| serde_json::from_slice::<u64>(&text).ok());
-    let time = home.dir.metadata(snapshot(name)).and_then(|about| about.modified()).ok();
+    let time = home.dir.metadata(snapshot(name)).and_then(|metadata| metadata.modified()).ok();
     json!({
         "name": name,
         "size_mb": bytes.map(|bytes| (bytes as f64 / 1048.576).round() / 1000.0),
@@ -86,11 +86,11 @@ fn describe(home: &Home, name: &str) -> Value {
 }
 
 pub async fn save(computer: &Computer, name: &str, holder: &str) -> Result<Value> {
-    let turn = take_turn(computer, name, false).await?;
+    let guard = take_turn(computer, name, false).await?;
     // Only a browser that has stopped has all of its profile sealed.
     computer.browser.stop().await;
     let job = start(computer, &Errand::Save(name.into()), format!("Save the snapshot {name}"), holder)?;
-    release_after(job.clone(), turn);
+    release_after(job.clone(), guard);
     let mut answer = outcome(&job, name, "saved").await?;
     answer["size_mb"] = describe(&computer.home, name)["size_mb"].take();
     answer["left_out"] = json!(Scope::of(&computer.home)?.left_alone);
@@ -98,26 +98,27 @@ pub async fn save(computer: &Computer, name: &str, holder: &str) -> Result<Value
 }
 
 pub async fn delete(computer: &Computer, name: &str, holder: &str) -> Result<Value> {
-    let turn = take_turn(computer, name, true).await?;
+    let guard = take_turn(computer, name, true).await?;
     // The rename removes the snapshot at once, so a half-removed snapshot can never be restored.
     swap::rename(&computer.home, &snapshot(name), &scratch())?;
     let job = start(computer, &Errand::Sweep, format!("Delete the snapshot {name}"), holder)?;
-    release_after(job.clone(), turn);
+    release_after(job.clone(), guard);
     outcome(&job, name, "deleted").await
 }
 
 pub async fn load(computer: &Arc<Computer>, name: &str, holder: &str) -> Result<Value> {
-    let turn = take_turn(computer, name, true).await?;
+    let guard = take_turn(computer, name, true).await?;
     swap::finish(&computer.home)?;
     let job = start(computer, &Errand::Load(name.into()), format!("Restore the snapshot {name}"), holder)?;
     // The restore belongs to the computer, and goes on if the caller leaves.
     let restoring = tokio::spawn({
-        let (computer, job) = (computer.clone(), job.clone());
+        let computer = computer.clone();
+        let job = job.clone();
         async move {
-            let verdict: Verdict = swap_in(&computer, &job).await.map_err(|error| format!("{error:#}"));
-            let _ = job.write(json!(verdict).to_string(), true).await;
-            release_after(job, turn);
-            verdict
+            let swap_result: Verdict = swap_in(&computer, &job).await.map_err(|error| format!("{error:#}"));
+            let _ = job.write(json!(swap_result).to_string(), true).await;
+            release_after(job, guard);
+            swap_result
         }
     });
     let mut answer = outcome(&job, name, "loaded").await?;
@@ -135,7 +136,7 @@ async fn swap_in(computer: &Arc<Computer>, job: &Arc<Job>) -> Result<Option<Stri
     }
     computer.workspaces.forget();
     computer.jobs.cancel_all_but(job).await;
-    let _turn = computer.browser.turn.lock().await;
+    let _browser_guard = computer.browser.turn.lock().await;
     computer.browser.stop().await;
     // Only renames are left, which are quick. The computer does them itself, so cancelling the job cannot cut them off.
     let kept = swap::swap(&computer.home);
@@ -146,23 +147,23 @@ async fn swap_in(computer: &Arc<Computer>, job: &Arc<Job>) -> Result<Option<Stri
 
 async fn take_turn(computer: &Computer, name: &str, must_exist: bool) -> Result<OwnedMutexGuard<()>> {
     files::check_name(name)?;
-    let turn = tokio::time::timeout(Duration::from_secs(5), computer.snapshots.0.clone().lock_owned()).await;
-    let turn = turn.context("another snapshot is being worked on; `shell list` shows its job, so wait for that")?;
+    let guard = tokio::time::timeout(Duration::from_secs(5), computer.snapshots.0.clone().lock_owned()).await;
+    let guard = guard.context("another snapshot is being worked on; `shell list` shows its job, so wait for that")?;
     ensure!(
         !must_exist || computer.home.has(&snapshot(name)),
         "there is no snapshot {name:?}; `snapshot_list` shows those there are"
     );
-    Ok(turn)
+    Ok(guard)
 }
 
-fn start(computer: &Computer, errand: &Errand, label: String, holder: &str) -> Result<Arc<Job>> {
-    computer.jobs.start(computer.jobs.errand(copy::ERRAND, errand, label)?, holder)
+fn start(computer: &Computer, work: &Errand, label: String, holder: &str) -> Result<Arc<Job>> {
+    computer.jobs.start(computer.jobs.errand(copy::ERRAND, work, label)?, holder)
 }
 
-fn release_after(job: Arc<Job>, turn: OwnedMutexGuard<()>) {
+fn release_after(job: Arc<Job>, guard: OwnedMutexGuard<()>) {
     tokio::spawn(async move {
         job.wait(Duration::MAX, |_| false).await;
-        drop(turn);
+        drop(guard);
     });
 }
 

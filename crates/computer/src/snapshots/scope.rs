@@ -32,7 +32,7 @@ impl Scope {
         // An engine leaves root's empty folder where a project was once mounted, and only its owner can move a folder.
         let user = rustix::process::geteuid();
         for entry in home.dir.entries()?.flatten().filter(|_| !user.is_root()) {
-            if entry.metadata().is_ok_and(|about| about.is_dir() && about.uid() != user.as_raw()) {
+            if entry.metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() != user.as_raw()) {
                 left_alone.push(entry.file_name().into());
             }
         }
@@ -57,9 +57,10 @@ impl Scope {
                 if path == own || self.left_alone.contains(&path) {
                     continue;
                 }
-                match self.left_alone.iter().any(|alone| alone.starts_with(&path)) {
-                    true => folders.extend(entry.file_type()?.is_dir().then_some(path)),
-                    false => parts.push(path),
+                if self.left_alone.iter().any(|alone| alone.starts_with(&path)) {
+                    folders.extend(entry.file_type()?.is_dir().then_some(path));
+                } else {
+                    parts.push(path);
                 }
             }
         }

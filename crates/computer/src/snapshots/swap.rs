@@ -87,17 +87,18 @@ fn bring_in(home: &Home, tree: &Path, displaces: bool) -> Result<()> {
 }
 
 pub fn rename(home: &Home, from: &Path, to: &Path) -> Result<()> {
-    let (dir, context) = (&home.dir, || format!("cannot move {}", home.path.join(from).display()));
+    let dir = &home.dir;
+    let context = || format!("cannot move {}", home.path.join(from).display());
     to.parent().map_or(Ok(()), |parent| dir.create_dir_all(parent)).with_context(context)?;
     let renamed = dir.rename(from, dir, to).or_else(|error| {
         // A folder that moves has its `..` rewritten, which a read-only folder refuses.
-        let about = dir.symlink_metadata(from)?;
-        if error.kind() != io::ErrorKind::PermissionDenied || !about.is_dir() {
+        let metadata = dir.symlink_metadata(from)?;
+        if error.kind() != io::ErrorKind::PermissionDenied || !metadata.is_dir() {
             return Err(error);
         }
-        dir.set_permissions(from, Permissions::from_mode(about.permissions().mode() | 0o200))?;
+        dir.set_permissions(from, Permissions::from_mode(metadata.permissions().mode() | 0o200))?;
         let renamed = dir.rename(from, dir, to);
-        dir.set_permissions(if renamed.is_ok() { to } else { from }, about.permissions()).and(renamed)
+        dir.set_permissions(if renamed.is_ok() { to } else { from }, metadata.permissions()).and(renamed)
     });
     renamed.with_context(context)
 }

@@ -111,9 +111,10 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
 }
 
 async fn answer(call: &Call, arguments: Arguments) -> Result<String> {
-    let (browser, action) = (&call.computer.browser, arguments.action);
+    let browser = &call.computer.browser;
+    let action = arguments.action;
     let only_reads = action.only_reads();
-    let _turn = if only_reads { None } else { Some(browser.turn.lock().await) };
+    let _guard = if only_reads { None } else { Some(browser.turn.lock().await) };
     // Starting the browser opens a window.
     if !only_reads || browser.running().is_none() {
         call.may_change()?;
@@ -132,7 +133,8 @@ async fn answer(call: &Call, arguments: Arguments) -> Result<String> {
             return Ok(lines::cut(&value, 2 * PART_BYTES));
         }
         Action::Text | Action::Links => {
-            (query.only_links, query.cursor) = (action == Action::Links, arguments.cursor);
+            query.only_links = action == Action::Links;
+            query.cursor = arguments.cursor;
             query.within = arguments.reference.as_deref().map(number_of).transpose()?;
             // Later parts come from the same reading as the first, so no line is missed or doubled.
             let reading = match page.seen().filter(|_| query.cursor > 0 && !query.only_links) {
@@ -185,7 +187,8 @@ async fn act(call: &Call, page: &Page, step: &Arguments) -> Result<Page> {
         None => None,
     };
     let mut page = element.as_ref().map_or(page.clone(), |element| page.front(element));
-    let (live, aimed) = (page.live.clone(), || element.as_ref().context("this action needs `ref`"));
+    let live = page.live.clone();
+    let target = || element.as_ref().context("this action needs `ref`");
     let url = step.url.as_deref().map(|url| vet(&call.computer, url)).transpose()?;
     match step.action {
         Action::Navigate => page = page.navigate(url.context("`navigate` needs `url`")?.as_str()).await?,
@@ -204,26 +207,26 @@ async fn act(call: &Call, page: &Page, step: &Arguments) -> Result<Page> {
         }
         Action::DialogAccept => page.answer_dialog(true, step.text.as_deref()).await?,
         Action::DialogDismiss => page.answer_dialog(false, None).await?,
-        Action::ClickRef => page.click(aimed()?, step.button).await?,
-        Action::Hover => page.hover(aimed()?).await?,
-        Action::Check => page.check(aimed()?, !step.uncheck).await?,
+        Action::ClickRef => page.click(target()?, step.button).await?,
+        Action::Hover => page.hover(target()?).await?,
+        Action::Check => page.check(target()?, !step.uncheck).await?,
         Action::Press => page.press(element.as_ref(), step.combo.as_deref().context("`press` needs `combo`")?).await?,
         Action::Type => page.type_keys(element.as_ref(), step.text.as_deref().context("`type` needs `text`")?).await?,
         Action::Scroll => page.scroll(element.as_ref(), step.direction.as_deref().unwrap_or("down")).await?,
         Action::Resize => page.resize(step.size).await?,
         Action::Fill => match (&step.text, &step.secret) {
-            (Some(text), None) => page.fill(aimed()?, text).await?,
-            (None, Some(secret)) => page.fill_secret(aimed()?, secret).await?,
+            (Some(text), None) => page.fill(target()?, text).await?,
+            (None, Some(secret)) => page.fill_secret(target()?, secret).await?,
             _ => bail!("`fill` takes exactly one of `text` and `secret`; an empty `text` clears the field"),
         },
         Action::Select => {
             let values = step.values.clone().unwrap_or_else(|| vec![step.value.clone().unwrap_or_default()]);
-            page.select(aimed()?, &values).await?;
+            page.select(target()?, &values).await?;
         }
         Action::Upload => {
             let paths: Vec<_> = step.path.iter().chain(&step.paths).collect();
             ensure!(!paths.is_empty(), "`upload` needs `path`");
-            page.upload(aimed()?, &paths).await?;
+            page.upload(target()?, &paths).await?;
         }
         _ => {}
     }

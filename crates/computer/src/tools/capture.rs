@@ -53,16 +53,16 @@ enum Mode {
 pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
     let Arguments { mode, window, region, path, settle_ms, if_changed } = arguments;
     let desktop = &call.computer.desktop;
-    let x = desktop.x().await?;
+    let display = desktop.x().await?;
     desktop.settle(Duration::from_millis(settle_ms.unwrap_or(300).min(2000))).await;
     ensure!(window.is_none() || region.is_none(), "give `window` or `region`, not both");
     ensure!(path.is_none() || mode == Mode::Png, "`path` goes with the `mode` png");
-    let window = window.map(|named| x.window(&named)).transpose()?;
+    let window = window.map(|named| display.window(&named)).transpose()?;
     let area = match &window {
-        Some(window) => x.clip(window.bounds).context("that window is off the screen")?,
-        None => region.unwrap_or(x.screen),
+        Some(window) => display.clip(window.bounds).context("that window is off the screen")?,
+        None => region.unwrap_or(display.screen),
     };
-    let picture = x.picture(area)?;
+    let picture = display.picture(area)?;
     if mode == Mode::Png {
         call.may_change()?;
         let home = &call.computer.home;
@@ -92,7 +92,8 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
     }
     let unchanged = last_seen.insert(call.holder.clone(), hasher.finish()) == Some(hasher.finish());
 
-    let ([left, top, ..], scale) = (area, f64::from(area[2]) / f64::from(width));
+    let [left, top, ..] = area;
+    let scale = f64::from(area[2]) / f64::from(width);
     let same = if unchanged { " The screen is unchanged since your last capture." } else { "" };
     let mapping = format!(
         "The picture is {width}x{height}. Screen x = {left} + {scale:.4} * its x, and y = {top} + {scale:.4} * its y.{same}"

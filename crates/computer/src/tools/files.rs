@@ -81,12 +81,12 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
         }
         Action::Download | Action::Extract | Action::Run => {
             call.may_change()?;
-            data(shell::started(call, errand(call, path, arguments)?).await?)
+            data(shell::started(call, file_job_spec(call, path, arguments)?).await?)
         }
     }
 }
 
-fn errand(call: &Call, mut path: PathBuf, arguments: Arguments) -> Result<Start> {
+fn file_job_spec(call: &Call, mut path: PathBuf, arguments: Arguments) -> Result<Start> {
     let Arguments {
         action,
         url,
@@ -134,12 +134,12 @@ fn errand(call: &Call, mut path: PathBuf, arguments: Arguments) -> Result<Start>
         _ => (Then::Stop, path.clone()),
     };
     let label = Some(format!("{action:?} {}", path.display()));
-    let errand = serde_json::to_string(&Errand { path, source, sha256, then, home: home.path.clone() })?;
-    let (command, staging) =
-        (call.computer.jobs.spawner.program.display().to_string(), Some(home.path.join(files::staging_for(&made))));
+    let job_json = serde_json::to_string(&Errand { path, source, sha256, then, home: home.path.clone() })?;
+    let command = call.computer.jobs.spawner.program.display().to_string();
+    let staging = Some(home.path.join(files::staging_for(&made)));
     Ok(Start {
         command,
-        args: vec![files::ERRAND.into(), errand],
+        args: vec![files::ERRAND.into(), job_json],
         cwd,
         env,
         label,

@@ -81,21 +81,22 @@ enum Action {
 }
 
 pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
-    let (desktop, started) = (&call.computer.desktop, Instant::now());
-    let x = desktop.x().await?;
+    let desktop = &call.computer.desktop;
+    let started = Instant::now();
+    let display = desktop.x().await?;
     if arguments.action == Action::ClipboardRead {
-        return text(x.read_clipboard().await?);
+        return text(display.read_clipboard().await?);
     }
     let is_batch = arguments.action == Action::Batch;
     let capture_after = arguments.capture_after.as_deref().unwrap_or(if is_batch { "final" } else { "none" });
     ensure!(["final", "each", "none"].contains(&capture_after), "`capture_after` is final, each or none");
-    let _hands = timeout(Duration::from_secs(10), desktop.hands.lock())
+    let _guard = timeout(Duration::from_secs(10), desktop.hands.lock())
         .await
         .context("another call is using the mouse and keyboard; try again")?;
     call.may_change()?;
-    let (before, longest) =
-        (desktop.look(&x).await?, Duration::from_millis(arguments.settle_ms.unwrap_or(500).min(2000)));
-    x.take_damage();
+    let before = desktop.look(&display).await?;
+    let longest = Duration::from_millis(arguments.settle_ms.unwrap_or(500).min(2000));
+    display.take_damage();
 
     let mut result = json!({});
     let mut wants_tree = capture_after != "none";
@@ -105,19 +106,27 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
         for (index, step) in arguments.steps.iter().enumerate() {
             let begun = Instant::now();
             let outcome = async {
-                act(call, &x, &parse(step.clone())?, longest, (LONGEST_WAIT * 9 / 10).saturating_sub(started.elapsed()))
-                    .await
+                act(
+                    call,
+                    &display,
+                    &parse(step.clone())?,
+                    longest,
+                    (LONGEST_WAIT * 9 / 10).saturating_sub(started.elapsed()),
+                )
+                .await
             }
             .await;
             let mut report =
                 json!({ "index": index, "ok": outcome.is_ok(), "duration_ms": begun.elapsed().as_millis() });
-            outcome.iter().for_each(|done| report["result"] = json!(done));
+            if let Ok(done) = &outcome {
+                report["result"] = json!(done);
+            }
             if let Err(error) = &outcome {
                 report["error"] = json!(format!("{error:#}"));
                 wants_tree |= arguments.capture_on_error.unwrap_or(true);
             }
             if capture_after == "each" {
-                report["capture"] = capture::tree(call, None, x.screen).await?.into();
+                report["capture"] = capture::tree(call, None, display.screen).await?.into();
             }
             reports.push(report);
             if outcome.is_err() && arguments.stop_on_error.unwrap_or(true) {
@@ -126,11 +135,12 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
         }
         result = json!({ "steps": reports, "total_duration_ms": started.elapsed().as_millis() });
     } else {
-        result["result"] = act(call, &x, &arguments, longest, LONGEST_WAIT * 9 / 10).await?.into();
+        result["result"] = act(call, &display, &arguments, longest, LONGEST_WAIT * 9 / 10).await?.into();
     }
 
-    let after = desktop.look(&x).await?;
-    let (changes, drawn) = (changes((&before.0, &before.1), (&after.0, &after.1)), x.take_damage());
+    let after = desktop.look(&display).await?;
+    let changes = changes((&before.0, &before.1), (&after.0, &after.1));
+    let drawn = display.take_damage();
     let summary = match (drawn, changes.is_empty()) {
         (None, true) => "The screen is unchanged.".into(),
         (Some([left, top, width, height]), true) => {
@@ -138,9 +148,10 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
         }
         _ => changes.join("\n"),
     };
-    (result["changed"], result["changes"]) = ((drawn.is_some() || !changes.is_empty()).into(), summary.clone().into());
+    result["changed"] = (drawn.is_some() || !changes.is_empty()).into();
+    result["changes"] = summary.clone().into();
     if wants_tree {
-        result["capture"] = capture::tree(call, None, x.screen).await?.into();
+        result["capture"] = capture::tree(call, None, display.screen).await?.into();
     }
     match &result["result"] {
         Value::String(done) if !wants_tree => Ok(with_data(text(format!("{done}\n{summary}"))?, &result)),
@@ -154,16 +165,16 @@ fn with_data(mut result: CallToolResult, value: &Value) -> CallToolResult {
 }
 
 /// Does one action and lets the screen settle. Returns what was done, in a word.
-async fn act(call: &Call, x: &X, step: &Arguments, longest: Duration, time_left: Duration) -> Result<String> {
+async fn act(call: &Call, display: &X, step: &Arguments, longest: Duration, time_left: Duration) -> Result<String> {
     ensure!(!time_left.is_zero(), "the batch has run out of time");
     call.may_change()?;
     let desktop = &call.computer.desktop;
-    let words = || step.text.as_deref().context("this action needs `text`");
+    let required_text = || step.text.as_deref().context("this action needs `text`");
     let click = async |button: u8, times: u32| {
-        x.move_to(aim(call, x, step).await?)?;
-        x.click(button, times)?;
+        display.move_to(aim(call, display, step).await?)?;
+        display.click(button, times)?;
         // Keys go straight to the app, so they could overtake a click that the window manager still holds.
-        x.manager_catch_up().await
+        display.manager_catch_up().await
     };
     let mut changes = desktop.watch();
     let done = match step.action {
@@ -176,7 +187,7 @@ async fn act(call: &Call, x: &X, step: &Arguments, longest: Duration, time_left:
         Action::Move => click(1, 0).await.map(|()| "moved"),
         Action::Drag => {
             let to = step.x2.zip(step.y2).context("a drag needs `x2` and `y2`")?;
-            x.drag(aim(call, x, step).await?, to).await.map(|()| "dragged")
+            display.drag(aim(call, display, step).await?, to).await.map(|()| "dragged")
         }
         Action::Scroll => {
             let button = match step.direction.as_deref().map(str::to_lowercase).as_deref() {
@@ -190,21 +201,21 @@ async fn act(call: &Call, x: &X, step: &Arguments, longest: Duration, time_left:
             let times = step.clicks.unwrap_or(3).unsigned_abs();
             ensure!(times <= 1000, "`clicks` is at most 1000");
             let is_aimed = step.x.is_some() || step.reference.is_some();
-            if is_aimed { click(button, times).await } else { x.click(button, times) }.map(|()| "scrolled")
+            if is_aimed { click(button, times).await } else { display.click(button, times) }.map(|()| "scrolled")
         }
         Action::Type | Action::Paste => {
-            let words = words()?;
+            let text = required_text()?;
             if step.reference.is_some() {
                 click(1, 1).await?;
             }
-            if step.action == Action::Type && words.len() > LONG_TEXT {
+            if step.action == Action::Type && text.len() > LONG_TEXT {
                 desktop.widgets.unsubscribe().await;
             }
             match step.action {
-                Action::Type => x.type_text(words).await.map(|()| "typed"),
+                Action::Type => display.type_text(text).await.map(|()| "typed"),
                 _ => async {
-                    x.write_clipboard(words)?;
-                    x.press("ctrl+v").await
+                    display.write_clipboard(text)?;
+                    display.press("ctrl+v").await
                 }
                 .await
                 .map(|()| "pasted"),
@@ -212,23 +223,24 @@ async fn act(call: &Call, x: &X, step: &Arguments, longest: Duration, time_left:
         }
         Action::Fill => desktop
             .widgets
-            .fill(step.reference.as_deref().context("`fill` needs `ref`")?, words()?)
+            .fill(step.reference.as_deref().context("`fill` needs `ref`")?, required_text()?)
             .await
             .map(|()| "filled"),
-        Action::Key => x.press(step.combo.as_deref().context("`key` needs `combo`")?).await.map(|()| "sent"),
-        Action::ClipboardWrite => return x.write_clipboard(words()?).map(|()| "clipboard set".into()),
-        Action::ClipboardRead => return x.read_clipboard().await,
-        Action::Focus => windows::focus(call, x, step.window_id.as_deref().context("`focus` needs `window_id`")?)
+        Action::Key => display.press(step.combo.as_deref().context("`key` needs `combo`")?).await.map(|()| "sent"),
+        Action::ClipboardWrite => return display.write_clipboard(required_text()?).map(|()| "clipboard set".into()),
+        Action::ClipboardRead => return display.read_clipboard().await,
+        Action::Focus => windows::focus(call, display, step.window_id.as_deref().context("`focus` needs `window_id`")?)
             .await
             .map(|()| "focused"),
-        Action::Wait => return wait::until_shown(call, words()?, step.timeout, time_left).await,
+        Action::Wait => return wait::until_shown(call, required_text()?, step.timeout, time_left).await,
         Action::Batch => bail!("a batch cannot hold a batch"),
     }?;
-    let is_frozen = x.catch_up().await.is_err();
+    let is_frozen = display.catch_up().await.is_err();
     let _ = timeout(REACTION.min(longest), changes.changed()).await;
     desktop.settle(longest).await;
     let is_enter = |combo: &str| ["enter", "return"].iter().any(|name| combo.to_lowercase().ends_with(name));
-    if step.combo.as_deref().is_some_and(is_enter) || (step.action == Action::Type && words()?.ends_with('\n')) {
+    if step.combo.as_deref().is_some_and(is_enter) || (step.action == Action::Type && required_text()?.ends_with('\n'))
+    {
         changes.mark_unchanged();
         let _ = timeout(PRESSED.min(longest), changes.changed()).await;
         desktop.settle(longest).await;
@@ -238,21 +250,21 @@ async fn act(call: &Call, x: &X, step: &Arguments, longest: Duration, time_left:
 
 /// Returns the point that a step is aimed at. A widget's window is raised first, so that no other window gets the
 /// click.
-async fn aim(call: &Call, x: &X, step: &Arguments) -> Result<Point> {
+async fn aim(call: &Call, display: &X, step: &Arguments) -> Result<Point> {
     let Some(reference) = &step.reference else {
         return step.x.zip(step.y).context("this action needs `x` and `y`, or `ref`");
     };
     let (bounds, window) = call.computer.desktop.widgets.locate(reference).await?;
     let [left, top, width, height] =
-        x.clip(bounds).with_context(|| format!("{reference} is off the screen; scroll to it"))?;
+        display.clip(bounds).with_context(|| format!("{reference} is off the screen; scroll to it"))?;
     let point = (left + width / 2, top + height / 2);
     if let Some(id) = window {
         let covers = |Window { bounds: [x, y, w, h], .. }: &Window| {
             (*x..x + w).contains(&point.0) && (*y..y + h).contains(&point.1)
         };
-        let is_on_top = async || Ok(x.windows()?.into_iter().find(covers).filter(|window| window.id == id));
+        let is_on_top = async || Ok(display.windows()?.into_iter().find(covers).filter(|window| window.id == id));
         if is_on_top().await?.is_none() {
-            x.focus(&x.window(&id)?)?;
+            display.focus(&display.window(&id)?)?;
             let raised = call.computer.desktop.until(Duration::from_secs(1), is_on_top).await?;
             raised.with_context(|| {
                 format!("{reference} is behind another window or out of sight, so nothing was clicked")
@@ -265,7 +277,7 @@ async fn aim(call: &Call, x: &X, step: &Arguments) -> Result<Point> {
 /// Lists the windows and widgets that came (+), went (-) and changed (~), one to a line.
 fn changes(before: (&Snapshot, &[Window]), after: (&Snapshot, &[Window])) -> Vec<String> {
     /// Returns the id of each window and widget, the text that is compared, and the text that is shown.
-    fn things((snapshot, windows): (&Snapshot, &[Window])) -> Vec<(String, String, String)> {
+    fn items((snapshot, windows): (&Snapshot, &[Window])) -> Vec<(String, String, String)> {
         let windows = windows.iter().map(|window| {
             (window.id.clone(), window.title.clone(), format!("window {} [{}]", json!(window.title), window.id))
         });
@@ -273,7 +285,8 @@ fn changes(before: (&Snapshot, &[Window]), after: (&Snapshot, &[Window])) -> Vec
             .chain(snapshot.lines().map(|line| (line.reference.clone(), line.words.clone(), line.render())))
             .collect()
     }
-    let (old, new) = (things(before), things(after));
+    let old = items(before);
+    let new = items(after);
     let mut unmatched: HashMap<_, _> = old.iter().map(|(id, words, _)| (id, words)).collect();
     let mut lines = after.0.notes.clone();
     for (id, words, shown) in &new {

@@ -49,8 +49,11 @@ fn describe<T: JsonSchema>(name: &'static str, description: &'static str, only_r
             *kind = kind[0].take();
         }
     }));
-    (settings.inline_subschemas, settings.meta_schema) = (true, None);
-    let schema = settings.into_generator().into_root_schema_for::<T>().as_object().cloned().unwrap_or_default();
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().as_object().cloned().unwrap_or_default();
+    // The title would otherwise be the name of the Rust type, which is no part of the tool's interface.
+    schema.insert("title".into(), "Arguments".into());
     Tool::new(name, description, schema).with_annotations(ToolAnnotations::new().read_only(only_reads))
 }
 
@@ -77,7 +80,9 @@ impl Call {
 
 /// Takes the secrets out of all that a result says.
 pub fn redact(redactor: &Redactor, result: &mut CallToolResult) {
-    result.structured_content.iter_mut().for_each(|value| redactor.value(value));
+    if let Some(value) = &mut result.structured_content {
+        redactor.value(value);
+    }
     for block in &mut result.content {
         if let ContentBlock::Text(block) = block {
             // In JSON only the strings are redacted, since digits in a number could pass for a one-time code, and
@@ -99,8 +104,8 @@ fn parse<T: DeserializeOwned>(mut arguments: JsonObject) -> Result<T> {
     serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| anyhow!("{:.600}", error.to_string()))
 }
 
-fn text(words: impl Into<String>) -> Result<CallToolResult> {
-    Ok(CallToolResult::success(vec![ContentBlock::text(words)]))
+fn text(content: impl Into<String>) -> Result<CallToolResult> {
+    Ok(CallToolResult::success(vec![ContentBlock::text(content)]))
 }
 
 fn data(value: impl Serialize) -> Result<CallToolResult> {

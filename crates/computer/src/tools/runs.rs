@@ -29,8 +29,10 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
 /// Starts the manifest's run `name`. `given` has the caller's own arguments, which are added to the run's.
 pub async fn run(call: &Call, name: &str, given: Start, patience: Duration) -> Result<CallToolResult> {
-    let (computer, began) = (&call.computer, Instant::now());
-    let (home, identity) = (&computer.home, Some(json!([name, given]).to_string()));
+    let computer = &call.computer;
+    let began = Instant::now();
+    let home = &computer.home;
+    let identity = Some(json!([name, given]).to_string());
     let cwd = home.real(given.cwd.as_deref().unwrap_or("".as_ref()))?;
     workspace::wait_for_packages(computer, Some(&cwd), LONGEST_WAIT).await?;
     let mut failure = None;
@@ -73,7 +75,7 @@ pub async fn run(call: &Call, name: &str, given: Start, patience: Duration) -> R
             let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
             let port = env.entry("PORT".into()).or_insert(free.to_string()).parse().context("PORT is not a port")?;
             let is_retry =
-                given.request_id.is_some() && computer.jobs.list().iter().any(|it| it.request_id == given.request_id);
+                given.request_id.is_some() && computer.jobs.list().iter().any(|job| job.request_id == given.request_id);
             ensure!(is_retry || !is_listening(port).await, "port {port} is taken; leave PORT out to get a free one");
             Some(Awaited::Port(port))
         }
@@ -98,21 +100,27 @@ pub async fn run(call: &Call, name: &str, given: Start, patience: Duration) -> R
     let Some(failure) = failure else { return answer };
     let warning = format!("The workspace's last prepare or setup failed: {failure}");
     let mut answer = answer.map_err(|error| anyhow!("{error:#}\n{warning}"))?;
-    answer.structured_content.iter_mut().for_each(|data| data["warning"] = warning.clone().into());
+    if let Some(data) = &mut answer.structured_content {
+        data["warning"] = warning.clone().into();
+    }
     answer.content[0] = ContentBlock::text(json!(answer.structured_content).to_string());
     Ok(answer)
 }
 
 pub async fn ready(call: &Call, job: &Job, patience: Duration) -> Result<CallToolResult> {
-    let (desktop, deadline) = (&call.computer.desktop, Instant::now() + patience);
+    let desktop = &call.computer.desktop;
+    let deadline = Instant::now() + patience;
     let answer = |more: serde_json::Value| {
         let mut answer = json!(job.record());
         answer["job_id"] = answer["id"].clone();
-        more.as_object().into_iter().flatten().for_each(|(name, value)| answer[name] = value.clone());
+        for (name, value) in more.as_object().into_iter().flatten() {
+            answer[name] = value.clone();
+        }
         data(answer)
     };
     let awaited = job.record().awaited.context("that job is not a web or desktop run; use `wait` for it")?;
-    let (mut screen, mut jobs) = (desktop.watch(), call.computer.jobs.watch());
+    let mut screen = desktop.watch();
+    let mut jobs = call.computer.jobs.watch();
     loop {
         // A launcher may end well and leave the real program running.
         let record = job.record();
@@ -142,10 +150,10 @@ pub async fn ready(call: &Call, job: &Job, patience: Duration) -> Result<CallToo
         }
         tokio::time::sleep(LOOK_EVERY).await;
         if let Awaited::Window { .. } = awaited {
-            let news = async {
+            let change = async {
                 tokio::select! { _ = screen.changed() => {}, _ = jobs.changed() => {}, () = job.gone() => {} }
             };
-            let _ = tokio::time::timeout_at(deadline, news).await;
+            let _ = tokio::time::timeout_at(deadline, change).await;
         }
     }
 }
@@ -154,7 +162,7 @@ async fn is_listening(port: u16) -> bool {
     let connect = async |address: IpAddr| {
         tokio::time::timeout(Duration::from_millis(500), TcpStream::connect((address, port)))
             .await
-            .is_ok_and(|it| it.is_ok())
+            .is_ok_and(|connected| connected.is_ok())
     };
     connect(Ipv4Addr::LOCALHOST.into()).await || connect(Ipv6Addr::LOCALHOST.into()).await
 }
@@ -168,5 +176,5 @@ fn descends_from(pid: u32, mark: &str) -> bool {
     let parent = |pid: &u32| read(*pid, "stat")?.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok();
     std::iter::successors(Some(pid), parent)
         .take(64)
-        .any(|pid| read(pid, "environ").is_some_and(|it| it.contains(mark)))
+        .any(|pid| read(pid, "environ").is_some_and(|environment| environment.contains(mark)))
 }

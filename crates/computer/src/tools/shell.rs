@@ -84,30 +84,22 @@ pub async fn started(call: &Call, start: Start) -> Result<Record> {
 }
 
 pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
-    let Arguments {
-        action,
-        command,
-        args,
-        cwd,
-        env,
-        label,
-        pty,
-        timeout,
-        request_id,
-        name,
-        job_id,
-        text,
-        eof,
-        cursor,
-        wait_ms,
-        max_output,
-    } = arguments;
+    let Arguments { action, timeout, name, job_id, text, eof, cursor, wait_ms, max_output, .. } = arguments;
     let jobs = &call.computer.jobs;
     let job = || jobs.get(job_id.as_deref().context("this action needs `job_id`")?);
-    let start =
-        Start { command, args, cwd, env, label, pty, timeout: timeout.map(seconds), request_id, ..Start::default() };
-    let (began, readiness) =
-        (Instant::now(), wait_ms.map_or(runs::LONGEST_WAIT, Duration::from_millis).min(runs::LONGEST_WAIT));
+    let start = Start {
+        command: arguments.command,
+        args: arguments.args,
+        cwd: arguments.cwd,
+        env: arguments.env,
+        label: arguments.label,
+        pty: arguments.pty,
+        timeout: timeout.map(seconds),
+        request_id: arguments.request_id,
+        ..Start::default()
+    };
+    let began = Instant::now();
+    let readiness = wait_ms.map_or(runs::LONGEST_WAIT, Duration::from_millis).min(runs::LONGEST_WAIT);
     if !matches!(action, Action::List | Action::Status | Action::Read | Action::Wait | Action::Ready | Action::Show) {
         call.may_change()?;
     }
@@ -119,7 +111,7 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
             let job =
                 jobs.start(Start { timeout: Some(seconds(timeout.unwrap_or(30.0).min(45.0))), ..start }, &call.holder)?;
             // Nobody will type, so a command that reads its input ends rather than hangs.
-            if !pty {
+            if !arguments.pty {
                 let _ = job.write(String::new(), true).await;
             }
             let record = job.wait(LONGEST_WAIT.saturating_sub(began.elapsed()), |_| false).await;

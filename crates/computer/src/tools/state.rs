@@ -68,7 +68,7 @@ enum Action {
 
 pub async fn run(
     call: &Call,
-    Arguments { action, name, duration, text: words, timeout, workspace, manifest, packages, flake, upgrade }: Arguments,
+    Arguments { action, name, duration, text: request_text, timeout, workspace, manifest, packages, flake, upgrade }: Arguments,
 ) -> Result<CallToolResult> {
     let computer = &call.computer;
     let lease =
@@ -88,10 +88,10 @@ pub async fn run(
     match action {
         Action::AskPerson | Action::WaitPerson => {
             if let Action::AskPerson = action {
-                let mut words = words.context("`ask_person` needs `text`")?.trim().to_owned();
-                ensure!(words.len() <= 2000, "`text` is over 2,000 bytes; a sentence or two is enough");
-                computer.secrets.redactor().text(&mut words);
-                computer.lease.ask(Some(words).filter(|words| !words.is_empty()));
+                let mut request_text = request_text.context("`ask_person` needs `text`")?.trim().to_owned();
+                ensure!(request_text.len() <= 2000, "`text` is over 2,000 bytes; a sentence or two is enough");
+                computer.secrets.redactor().text(&mut request_text);
+                computer.lease.ask(Some(request_text).filter(|request_text| !request_text.is_empty()));
             }
             let state =
                 match computer.lease.wait_for_people(timeout.map_or(LONGEST_WAIT, seconds).min(LONGEST_WAIT)).await {
@@ -103,7 +103,7 @@ pub async fn run(
         }
         Action::LoginSave => data(logins::save(computer, &name).await?),
         Action::LoginLoad => {
-            let _turn = computer.browser.turn.lock().await;
+            let _guard = computer.browser.turn.lock().await;
             data(logins::load(computer, &name).await?)
         }
         Action::LoginList => data(logins::list(computer)),
@@ -129,7 +129,7 @@ pub async fn run(
             "name": "tieline-computer",
             "version": env!("CARGO_PKG_VERSION"),
             "home": computer.home.path,
-            "screen": computer.desktop.connect().ok().map(|x| format!("{}x{}", x.screen[2], x.screen[3])),
+            "screen": computer.desktop.connect().ok().map(|display| format!("{}x{}", display.screen[2], display.screen[3])),
             "time": jiff::ZonedDateTime::now().strftime("%FT%T%:z").to_string(),
             "down": computer.session.down(),
             "landlock": process::has_landlock(),

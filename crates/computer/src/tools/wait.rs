@@ -25,7 +25,8 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
 
 pub async fn until_shown(call: &Call, wanted: &str, timeout: Option<f64>, longest: Duration) -> Result<String> {
     ensure!(!wanted.is_empty(), "`text` is empty");
-    let (desktop, patience) = (&call.computer.desktop, seconds(timeout.unwrap_or(10.0)).min(longest));
+    let desktop = &call.computer.desktop;
+    let patience = seconds(timeout.unwrap_or(10.0)).min(longest);
     let look = async || {
         if let Some(live) = call.computer.browser.running() {
             // A page that is stuck must not keep the other windows from being looked at.

@@ -41,83 +41,91 @@ enum Action {
 
 pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
     let Arguments { action, window_id, unmaximize, primary_id, observer_id } = arguments;
-    let x = call.computer.desktop.x().await?;
+    let display = call.computer.desktop.x().await?;
     if action == Action::List {
-        return data(x.windows()?);
+        return data(display.windows()?);
     }
-    let _hands = call.computer.desktop.hands.lock().await;
+    let _guard = call.computer.desktop.hands.lock().await;
     call.may_change()?;
-    let named = || x.window(window_id.as_deref().context("this action needs `window_id`")?);
+    let named = || display.window(window_id.as_deref().context("this action needs `window_id`")?);
     match action {
         Action::List => {}
-        Action::Focus => focus(call, &x, &named()?.id).await?,
+        Action::Focus => focus(call, &display, &named()?.id).await?,
         Action::Close => {
             let window = named()?;
-            x.close(&window)?;
-            verify(call, &x, &window, "close; it may be asking something, or frozen", |now| now.is_none()).await?;
+            display.close(&window)?;
+            verify(call, &display, &window, "close; it may be asking something, or frozen", |now| now.is_none())
+                .await?;
         }
-        Action::Maximize => maximize(call, &x, &named()?, !unmaximize).await?,
+        Action::Maximize => maximize(call, &display, &named()?, !unmaximize).await?,
         Action::Tile => match (primary_id, observer_id) {
-            (Some(primary), Some(observer)) => tile(call, &x, vec![x.window(&primary)?, x.window(&observer)?]).await?,
+            (Some(primary), Some(observer)) => {
+                tile(call, &display, vec![display.window(&primary)?, display.window(&observer)?]).await?
+            }
             (None, None) => {
-                let mut windows = x.windows()?;
+                let mut windows = display.windows()?;
                 windows.sort_by_key(|window| !window.class.to_lowercase().contains("chromium"));
-                tile(call, &x, windows).await?;
+                tile(call, &display, windows).await?;
             }
             _ => bail!("give both `primary_id` and `observer_id`, or neither"),
         },
     }
-    data(json!({ "ok": true, "action": action, "window_id": window_id, "windows": x.windows()? }))
+    data(json!({ "ok": true, "action": action, "window_id": window_id, "windows": display.windows()? }))
 }
 
 async fn verify(
     call: &Call,
-    x: &X,
+    display: &X,
     window: &Window,
     what: &str,
     is_done: impl Fn(Option<&Window>) -> bool,
 ) -> Result<()> {
-    let look = async || Ok(is_done(x.windows()?.iter().find(|now| now.id == window.id)).then_some(()));
+    let look = async || Ok(is_done(display.windows()?.iter().find(|now| now.id == window.id)).then_some(()));
     // The window manager changes a window's state, frame and place one by one, so a look in between sees a mixture.
-    x.manager_catch_up().await?;
+    display.manager_catch_up().await?;
     let done = call.computer.desktop.until(Duration::from_secs(3), look).await?;
     done.with_context(|| {
-        format!("the window {:?} did not {what}. Windows now: {}", window.title, json!(x.windows().ok()))
+        format!("the window {:?} did not {what}. Windows now: {}", window.title, json!(display.windows().ok()))
     })
 }
 
-pub async fn focus(call: &Call, x: &X, named: &str) -> Result<()> {
-    let window = x.window(named)?;
-    x.focus(&window)?;
-    verify(call, x, &window, "take the focus; a dialog may hold it", |now| now.is_some_and(|now| now.focused)).await
+pub async fn focus(call: &Call, display: &X, named: &str) -> Result<()> {
+    let window = display.window(named)?;
+    display.focus(&window)?;
+    verify(call, display, &window, "take the focus; a dialog may hold it", |now| now.is_some_and(|now| now.focused))
+        .await
 }
 
-async fn maximize(call: &Call, x: &X, window: &Window, on: bool) -> Result<()> {
-    x.maximize(window, on)?;
-    verify(call, x, window, "change its size; it may be fixed", |now| now.is_some_and(|now| now.maximized == on)).await
+async fn maximize(call: &Call, display: &X, window: &Window, on: bool) -> Result<()> {
+    display.maximize(window, on)?;
+    verify(call, display, window, "change its size; it may be fixed", |now| now.is_some_and(|now| now.maximized == on))
+        .await
 }
 
-async fn tile(call: &Call, x: &X, windows: Vec<Window>) -> Result<()> {
+async fn tile(call: &Call, display: &X, windows: Vec<Window>) -> Result<()> {
     ensure!(windows.len() != 2 || windows[0].id != windows[1].id, "`primary_id` and `observer_id` are the same window");
-    let places = layout(&windows, x.screen, call.computer.config.gutter.into())?;
+    let places = layout(&windows, display.screen, call.computer.config.gutter.into())?;
     for (window, place) in windows.iter().zip(places).rev() {
-        maximize(call, x, window, false).await?;
+        maximize(call, display, window, false).await?;
         // The window is read again, because its frame is thicker once it is not maximized.
-        x.place(&x.window(&window.id)?, place)?;
-        x.focus(window)?;
+        display.place(&display.window(&window.id)?, place)?;
+        display.focus(window)?;
         let fits = |now: &Window| {
             now.bounds[..2] == place[..2]
                 && (2..4).all(|side| (0..SIZE_SLACK).contains(&(place[side] - now.bounds[side])))
         };
-        verify(call, x, window, &format!("move to {place:?}; its size may be fixed"), |now| now.is_some_and(fits))
-            .await?;
+        verify(call, display, window, &format!("move to {place:?}; its size may be fixed"), |now| {
+            now.is_some_and(fits)
+        })
+        .await?;
     }
     Ok(())
 }
 
 /// Places the first window on the left two thirds, and the rest in a column.
 fn layout(windows: &[Window], [.., width, height]: Rect, gap: i32) -> Result<Vec<Rect>> {
-    let (width, height) = (width - 2 * gap, height - 2 * gap);
+    let width = width - 2 * gap;
+    let height = height - 2 * gap;
     let [first, rest @ ..] = windows else { return Ok(Vec::new()) };
     let column = rest.iter().map(|window| window.minimum_size[0].saturating_add(gap)).max().unwrap_or(0);
     let split = if rest.is_empty() { width } else { (width * 2 / 3).max(first.minimum_size[0]).min(width - column) };

@@ -59,9 +59,9 @@ pub struct Entry {
     picture: Option<Vec<Band>>,
 }
 
-fn fit(redactor: &Redactor, mut words: String) -> String {
-    redactor.text(&mut words);
-    text::plain(&text::shorten(&words, 400)).into()
+fn fit(redactor: &Redactor, mut caption: String) -> String {
+    redactor.text(&mut caption);
+    text::plain(&text::shorten(&caption, 400)).into()
 }
 
 impl Activity {
@@ -74,13 +74,23 @@ impl Activity {
         arguments: &JsonObject,
     ) -> impl FnOnce(&CallToolResult) + use<'_> {
         let what = fit(&computer.secrets.redactor(), caption::of(computer, tool, arguments));
-        let (mut id, started, at) = (0, Instant::now(), jiff::Timestamp::now().as_millisecond());
+        let mut id = 0;
+        let started = Instant::now();
+        let at = jiff::Timestamp::now().as_millisecond();
         self.0.send_modify(|log| {
             log.version += 1;
             id = log.version;
             log.entries.drain(..log.entries.len().saturating_sub(KEPT - 1));
-            let (ms, error, picture) = Default::default();
-            log.entries.push_back(Entry { id, at, holder: holder.into(), what, ms, error, version: id, picture });
+            log.entries.push_back(Entry {
+                id,
+                at,
+                holder: holder.into(),
+                what,
+                ms: None,
+                error: None,
+                version: id,
+                picture: None,
+            });
         });
         move |result| {
             self.0.send_modify(|log| {
@@ -92,7 +102,8 @@ impl Activity {
                         .and_then(|block| block.as_text())
                         .filter(|_| result.is_error == Some(true));
                     entry.error = error.map(|error| fit(&Redactor::default(), error.text.clone()));
-                    (entry.ms, entry.version) = (Some(started.elapsed().as_millis() as u64), log.version);
+                    entry.ms = Some(started.elapsed().as_millis() as u64);
+                    entry.version = log.version;
                 }
             });
         }
@@ -119,9 +130,12 @@ impl Entry {
 impl Log {
     /// Drops the oldest pictures that do not fit.
     fn trim(&mut self) {
-        let (mut bytes, mut newer) = (0, Vec::new());
+        let mut bytes = 0;
+        let mut newer = Vec::new();
         for picture in self.entries.iter_mut().rev().filter_map(|entry| entry.picture.as_mut()) {
-            let is_shared = |(index, band): &(usize, &Band)| newer.get(*index).is_some_and(|it| Arc::ptr_eq(it, band));
+            let is_shared = |(index, band): &(usize, &Band)| {
+                newer.get(*index).is_some_and(|newer_band| Arc::ptr_eq(newer_band, band))
+            };
             bytes +=
                 picture.iter().enumerate().filter(|band| !is_shared(band)).map(|(_, band)| band.1.len()).sum::<usize>();
             if bytes > PICTURE_BYTES {
@@ -132,15 +146,16 @@ impl Log {
     }
 }
 
-fn photograph(x: &X, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
-    let [.., width, height] = x.screen;
+fn photograph(display: &X, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
+    let [.., width, height] = display.screen;
     bands.resize((height as usize).div_ceil(BAND), Band::default());
     let rects = damage.take();
     let is_damaged = |top: &i32| rects.iter().any(|[_, y, _, rows]| *y < top + BAND as i32 && y + rows > *top);
     for top in (0..height).step_by(BAND).filter(is_damaged) {
-        let (picture, band) =
-            (x.picture([0, top, width, (height - top).min(BAND as i32)])?, &mut bands[top as usize / BAND]);
-        let (pixels, mut steps) = (picture.pixels.as_chunks().0, Vec::new());
+        let picture = display.picture([0, top, width, (height - top).min(BAND as i32)])?;
+        let band = &mut bands[top as usize / BAND];
+        let pixels = picture.pixels.as_chunks().0;
+        let mut steps = Vec::new();
         if band.1.is_empty() || band.0 != codec::hash(pixels) {
             codec::paint_afresh(top as usize, width as usize, pixels, &mut steps);
             let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
@@ -153,24 +168,28 @@ fn photograph(x: &X, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
 
 /// Takes a picture after each call: a moment later, or as the next call begins.
 pub async fn record(computer: &Computer) {
-    let (mut log, mut last) = (computer.activity.0.subscribe(), None::<(Arc<X>, Damage, Vec<Band>)>);
+    let mut log = computer.activity.0.subscribe();
+    let mut last = None::<(Arc<X>, Damage, Vec<Band>)>;
     while log.wait_for(|log| log.entries.iter().any(Entry::awaits_picture)).await.map(drop).is_ok() {
         let is_next = |log: &Log| log.entries.back().is_some_and(|entry| entry.ms.is_none());
         let _ = tokio::time::timeout(DRAWING_TIME, async { log.wait_for(is_next).await.map(drop) }).await;
-        let (version, mut bands) = (log.borrow().version, Vec::new());
-        if let Ok(x) = computer.desktop.connect() {
-            let afresh = || (x.clone(), Damage::new(x.screen, x.drawn.subscribe()), Vec::new());
-            let (x, mut damage, mut picture) =
-                last.take().filter(|(old, ..)| Arc::ptr_eq(old, &x)).unwrap_or_else(afresh);
+        let version = log.borrow().version;
+        let mut bands = Vec::new();
+        if let Ok(display) = computer.desktop.connect() {
+            let afresh = || (display.clone(), Damage::new(display.screen, display.drawn.subscribe()), Vec::new());
+            let (display, mut damage, mut picture) =
+                last.take().filter(|(old, ..)| Arc::ptr_eq(old, &display)).unwrap_or_else(afresh);
             let taking = tokio::task::spawn_blocking(move || {
-                photograph(&x, &mut damage, &mut picture).ok().map(|()| (x, damage, picture))
+                photograph(&display, &mut damage, &mut picture).ok().map(|()| (display, damage, picture))
             });
             last = taking.await.ok().flatten();
             bands = last.as_ref().map(|(.., bands)| bands.clone()).unwrap_or_default();
         }
         computer.activity.0.send_modify(|log| {
             let waiting = log.entries.iter_mut().filter(|entry| entry.awaits_picture() && entry.version <= version);
-            waiting.for_each(|entry| entry.picture = Some(bands.clone()));
+            for entry in waiting {
+                entry.picture = Some(bands.clone());
+            }
             log.trim();
         });
     }

@@ -36,7 +36,7 @@ pub fn of(computer: &Computer, tool: &str, arguments: &JsonObject) -> String {
         ("job_id", Value::String(id)) => {
             Some(computer.jobs.get(id).map_or(id.clone(), |job| format!("“{}”", job.record().label)))
         }
-        (_, Value::String(words)) if !words.is_empty() => Some(words.clone()),
+        (_, Value::String(text)) if !text.is_empty() => Some(text.clone()),
         (_, Value::Number(number)) => Some(number.to_string()),
         (_, Value::Array(steps)) => Some(format!("of {} steps", steps.len())),
         _ => None,
@@ -45,18 +45,20 @@ pub fn of(computer: &Computer, tool: &str, arguments: &JsonObject) -> String {
     let verb =
         VERBS.iter().find(|(call, _)| *call == format!("{tool} {action}").trim()).map(|(_, verb)| (*verb).into());
     let verb = verb.unwrap_or_else(|| {
-        let mut words = if action.is_empty() { tool.into() } else { action.replace('_', " ") };
-        words.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
-        words
+        let mut text = if action.is_empty() { tool.into() } else { action.replace('_', " ") };
+        if let Some(first) = text.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        text
     });
-    let said = if matches!(tool, "wait" | "state") { "text" } else { "secret" };
-    let aims = [
+    let text_argument = if matches!(tool, "wait" | "state") { "text" } else { "secret" };
+    let target_arguments = [
         "url",
         "command",
         "name",
         "path",
         "ref",
-        said,
+        text_argument,
         "x",
         "y",
         "combo",
@@ -66,7 +68,7 @@ pub fn of(computer: &Computer, tool: &str, arguments: &JsonObject) -> String {
         "job_id",
         "steps",
     ];
-    let aim =
-        shown("label").map_or_else(|| aims.into_iter().filter_map(shown).collect(), |label| vec![format!("“{label}”")]);
-    [vec![verb], aim].concat().join(" ")
+    let target = shown("label")
+        .map_or_else(|| target_arguments.into_iter().filter_map(shown).collect(), |label| vec![format!("“{label}”")]);
+    [vec![verb], target].concat().join(" ")
 }

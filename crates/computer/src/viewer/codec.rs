@@ -88,10 +88,13 @@ impl Mirror {
     /// Returns the smallest part of `patch` that holds every difference from the viewer's screen.
     fn changed<'a>(&self, patch: &Patch<'a>) -> Option<Patch<'a>> {
         let differs = |index: &usize| patch.rows[*index] != self.row(patch, *index);
-        let (top, bottom) = ((0..patch.rows.len()).find(differs)?, (0..patch.rows.len()).rfind(differs)?);
-        let (mut left, mut right) = (patch.rows[0].len(), 0);
+        let top = (0..patch.rows.len()).find(differs)?;
+        let bottom = (0..patch.rows.len()).rfind(differs)?;
+        let mut left = patch.rows[0].len();
+        let mut right = 0;
         for index in (top..=bottom).filter(differs) {
-            let (new, old) = (patch.rows[index], self.row(patch, index));
+            let new = patch.rows[index];
+            let old = self.row(patch, index);
             left = (0..left).find(|x| new[*x] != old[*x]).unwrap_or(left);
             right = (right..new.len()).rfind(|x| new[*x] != old[*x]).map_or(right, |x| x + 1);
         }
@@ -105,11 +108,13 @@ impl Mirror {
     /// Detects a scroll and adds its step. Each row that occurs just once on the viewer's screen votes for how far it
     /// has moved.
     fn scroll(&mut self, patch: &Patch, out: &mut Vec<u8>) {
-        let (width, height) = (patch.rows[0].len(), patch.rows.len());
+        let width = patch.rows[0].len();
+        let height = patch.rows.len();
         if width < SCROLL_BAR * 4 || height < SCROLL_ROWS * 4 {
             return;
         }
-        let (middle, mut places) = (SCROLL_BAR..width - SCROLL_BAR, HashMap::new());
+        let middle = SCROLL_BAR..width - SCROLL_BAR;
+        let mut places = HashMap::new();
         for index in 0..height {
             places
                 .entry(hash(&self.row(patch, index)[middle.clone()]))
@@ -127,7 +132,8 @@ impl Mirror {
             .filter(|(by, rows)| *by != 0 && rows.len() >= SCROLL_ROWS)
             .max_by_key(|(by, rows)| (rows.len(), *by));
         let Some((by, rows)) = best else { return };
-        let (to, count) = (patch.y + rows[0], rows[rows.len() - 1] + 1 - rows[0]);
+        let to = patch.y + rows[0];
+        let count = rows[rows.len() - 1] + 1 - rows[0];
         let from = to.saturating_add_signed(by);
         put(out, &[0, patch.x, to, width, count, from]);
         for step in 0..count {
@@ -140,7 +146,9 @@ impl Mirror {
 
 impl Patch<'_> {
     fn paint(&self, mirror: Option<&Mirror>, out: &mut Vec<u8>) {
-        let (width, height, start) = (self.rows[0].len(), self.rows.len(), out.len());
+        let width = self.rows[0].len();
+        let height = self.rows.len();
+        let start = out.len();
         put(out, &[1, self.x, self.y, width, height]);
         let pixels = self.rows.concat();
         let old = mirror.map(|mirror| (0..height).map(|index| mirror.row(self, index)).collect::<Vec<_>>().concat());
@@ -148,7 +156,9 @@ impl Patch<'_> {
             let whole = a.chunks_exact(16).zip(b.chunks_exact(16)).take_while(|(a, b)| a == b).count() * 16;
             whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
         };
-        let (mut at, mut literals, mut last) = (0, 0, None);
+        let mut at = 0;
+        let mut literals = 0;
+        let mut last = None;
         let flush = |out: &mut Vec<u8>, literals: &[Pixel]| {
             if !literals.is_empty() {
                 put(out, &[literals.len() << 2 | 2]);
@@ -166,7 +176,9 @@ impl Patch<'_> {
                 longest => (longest, if longest == kept { 0 } else { 3 }),
             };
             if length == 0 {
-                (last, literals, at) = (Some(rest[0]), literals + 1, at + 1);
+                last = Some(rest[0]);
+                literals += 1;
+                at += 1;
                 continue;
             }
             flush(out, &pixels[at - std::mem::take(&mut literals)..at]);
@@ -202,7 +214,8 @@ mod tests {
     fn draw(screen: &mut [Pixel], steps: &[u8]) {
         let bytes = &mut steps.iter().copied().peekable();
         let number = |bytes: &mut dyn Iterator<Item = u8>| {
-            let (mut number, mut shift) = (0, 0);
+            let mut number = 0;
+            let mut shift = 0;
             while let Some(byte) = bytes.next().inspect(|byte| number |= usize::from(byte & 0x7f) << shift)
                 && byte > 0x7f
             {
@@ -214,12 +227,16 @@ mod tests {
             let [kind, x, y, width, height] = [(); 5].map(|()| number(bytes));
             let place = |at: usize| (y + at / width) * WIDTH + x + at % width;
             if kind == 0 {
-                let (from, before) = (number(bytes), screen.to_vec());
-                (0..width * height).for_each(|at| screen[place(at)] = before[place(at) + from * WIDTH - y * WIDTH]);
+                let from = number(bytes);
+                let before = screen.to_vec();
+                for at in 0..width * height {
+                    screen[place(at)] = before[place(at) + from * WIDTH - y * WIDTH];
+                }
                 continue;
             }
             assert_eq!(kind, 1);
-            let (mut at, mut last) = (0, [0; 4]);
+            let mut at = 0;
+            let mut last = [0; 4];
             while at < width * height {
                 let run = number(bytes);
                 for place in (at..at + (run >> 2)).map(place) {
@@ -239,21 +256,24 @@ mod tests {
         for seed in 0..20 {
             let mut random = StdRng::seed_from_u64(seed);
             let whole = [0, 0, WIDTH as i32, HEIGHT as i32];
-            let (mut mirror, mut screen) = (Mirror::new(whole), vec![[0; 4]; WIDTH * HEIGHT]);
+            let mut mirror = Mirror::new(whole);
+            let mut screen = vec![[0; 4]; WIDTH * HEIGHT];
             let mut shown = screen.clone();
             for round in 0..8 {
                 let rows = random.random_range(1..10) * WIDTH;
                 match round % 4 {
                     1 => screen.rotate_left(rows),
                     3 => screen.rotate_right(rows),
-                    _ => (0..600).for_each(|_| {
-                        screen[random.random_range(0..WIDTH * HEIGHT - 9)..][..random.random_range(1..9)].fill([
-                            random.random(),
-                            7,
-                            random.random(),
-                            0,
-                        ])
-                    }),
+                    _ => {
+                        for _ in 0..600 {
+                            screen[random.random_range(0..WIDTH * HEIGHT - 9)..][..random.random_range(1..9)].fill([
+                                random.random(),
+                                7,
+                                random.random(),
+                                0,
+                            ]);
+                        }
+                    }
                 }
                 let mut steps = Vec::new();
                 mirror.update(
@@ -264,7 +284,8 @@ mod tests {
                 draw(&mut shown, &steps);
                 assert!(shown == screen, "seed {seed}");
 
-                let (mut afresh, mut fresh) = (Vec::new(), vec![[9; 4]; WIDTH * HEIGHT]);
+                let mut afresh = Vec::new();
+                let mut fresh = vec![[9; 4]; WIDTH * HEIGHT];
                 paint_afresh(0, WIDTH, &screen, &mut afresh);
                 draw(&mut fresh, &afresh);
                 assert!(fresh == screen && (round % 2 == 0 || steps.len() < afresh.len() / 4), "seed {seed}");

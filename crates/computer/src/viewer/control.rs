@@ -72,7 +72,8 @@ struct Driver {
 
 /// Applies a person's messages until the connection has gone. It blocks on X, so it needs a thread of its own.
 pub async fn drive(computer: Arc<Computer>, id: u64, mut deeds: mpsc::Receiver<Deed>, notices: mpsc::Sender<Value>) {
-    let (mut people, mut idle_at) = (computer.lease.people.subscribe(), Instant::now());
+    let mut people = computer.lease.people.subscribe();
+    let mut idle_at = Instant::now();
     let mut driver = Driver { computer, id, held: Held::default() };
     loop {
         tokio::select! {
@@ -96,7 +97,7 @@ impl Driver {
     }
 
     fn let_go(&mut self) {
-        let _ = self.computer.desktop.connect().and_then(|x| x.hold(&mut self.held, &[], 0));
+        let _ = self.computer.desktop.connect().and_then(|display| display.hold(&mut self.held, &[], 0));
         self.held = Held::default();
     }
 
@@ -104,7 +105,9 @@ impl Driver {
         self.let_go();
         self.computer.lease.people.send_modify(|people| {
             people.driver.take_if(|driver| *driver == self.id);
-            people.ask.iter_mut().for_each(|(_, answer)| *answer = answer.or(outcome));
+            if let Some((_, answer)) = &mut people.ask {
+                *answer = answer.or(outcome);
+            }
         });
     }
 
@@ -120,34 +123,35 @@ impl Driver {
         Ok(())
     }
 
-    async fn input(&mut self, x: &X, deed: Deed) -> Result<()> {
+    async fn input(&mut self, display: &X, deed: Deed) -> Result<()> {
         let buttons = self.held.buttons;
         match deed {
             Deed::Take | Deed::GiveBack { .. } | Deed::Busy => {}
             Deed::Pointer { x: left, y: top, buttons, keys } => {
-                x.move_to((left.clamp(0, x.screen[2] - 1), top.clamp(0, x.screen[3] - 1)))?;
-                x.hold(&mut self.held, &keys, buttons)?;
+                display.move_to((left.clamp(0, display.screen[2] - 1), top.clamp(0, display.screen[3] - 1)))?;
+                display.hold(&mut self.held, &keys, buttons)?;
             }
             Deed::Wheel { across, down } => {
-                x.click(if down < 0 { 4 } else { 5 }, down.unsigned_abs().into())?;
-                x.click(if across < 0 { 6 } else { 7 }, across.unsigned_abs().into())?;
+                display.click(if down < 0 { 4 } else { 5 }, down.unsigned_abs().into())?;
+                display.click(if across < 0 { 6 } else { 7 }, across.unsigned_abs().into())?;
             }
             Deed::Key { key, keys } => {
-                x.hold(&mut self.held, &keys, buttons)?;
+                display.hold(&mut self.held, &keys, buttons)?;
                 if !key.is_empty() {
-                    x.press(&key).await?;
+                    display.press(&key).await?;
                 }
             }
             // The person's own layout has already made these characters, so no modifier may change them again.
             Deed::Text { text } => {
-                x.hold(&mut self.held, &[], buttons)?;
-                x.type_text(&text).await?;
+                display.hold(&mut self.held, &[], buttons)?;
+                display.type_text(&text).await?;
             }
             Deed::Paste { text } => {
-                x.hold(&mut self.held, &[], buttons)?;
-                x.write_clipboard(&text)?;
-                let is_terminal = x.windows()?.iter().any(|window| window.focused && window.class.ends_with("XTerm"));
-                x.press(if is_terminal { "shift+insert" } else { "ctrl+v" }).await?;
+                display.hold(&mut self.held, &[], buttons)?;
+                display.write_clipboard(&text)?;
+                let is_terminal =
+                    display.windows()?.iter().any(|window| window.focused && window.class.ends_with("XTerm"));
+                display.press(if is_terminal { "shift+insert" } else { "ctrl+v" }).await?;
             }
             Deed::Open { app: App::Terminal } => {
                 let args = [
@@ -162,17 +166,19 @@ impl Driver {
                     "-e",
                     "bash",
                 ];
-                let (command, label) = ("xterm".into(), Some("Terminal".into()));
+                let command = "xterm".into();
+                let label = Some("Terminal".into());
                 self.computer
                     .jobs
                     .start(Start { command, args: args.map(Into::into).into(), label, ..Start::default() }, "person")?;
             }
             Deed::Open { app: App::Browser } => {
                 Browser::start(&self.computer).await?;
-                x.windows()?
+                display
+                    .windows()?
                     .iter()
                     .find(|window| window.class.ends_with("Chromium"))
-                    .map_or(Ok(()), |window| x.focus(window))?;
+                    .map_or(Ok(()), |window| display.focus(window))?;
             }
         }
         Ok(())

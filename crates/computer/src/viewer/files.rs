@@ -70,7 +70,8 @@ async fn upload(State(computer): Shared, Query(Place { path }): Query<Place>, bo
 }
 
 async fn ticket(State(computer): Shared, Query(Place { path }): Query<Place>) -> Answer<Json<Value>> {
-    let (path, ticket) = (computer.home.inside(&path)?, hex::encode(rand::random::<[u8; 16]>()));
+    let path = computer.home.inside(&path)?;
+    let ticket = hex::encode(rand::random::<[u8; 16]>());
     computer.home.open_file(&path)?;
     let mut tickets = computer.tickets.0.lock().expect("no panic under the lock");
     tickets.retain(|_, (_, given)| given.elapsed() < TICKET_TIME);
@@ -88,8 +89,8 @@ pub async fn download(State(computer): Shared, Path(ticket): Path<String>) -> An
             "this address was used or is too old; download the file again".into(),
         ));
     };
-    let (file, name) =
-        (computer.home.open_file(&path)?.into_std(), path.file_name().unwrap_or_default().to_string_lossy());
+    let file = computer.home.open_file(&path)?.into_std();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let disposition = format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream"),

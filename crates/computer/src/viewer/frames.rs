@@ -83,22 +83,26 @@ fn pack(steps: &[u8]) -> Result<Vec<u8>> {
 pub async fn stream(computer: &Computer, outlet: &Outlet, credit: &Semaphore) -> Result<()> {
     // The loop runs once for each display, since a display that dies is started again.
     loop {
-        let x = computer.desktop.x().await?;
-        let (mut damage, mut mirror) = (Damage::new(x.screen, x.drawn.subscribe()), Mirror::new(x.screen));
-        outlet.tell(json!({ "type": "screen", "width": x.screen[2], "height": x.screen[3] })).await?;
-        while x.lost.run_until_cancelled(damage.wait()).await.is_some() {
+        let display = computer.desktop.x().await?;
+        let mut damage = Damage::new(display.screen, display.drawn.subscribe());
+        let mut mirror = Mirror::new(display.screen);
+        outlet.tell(json!({ "type": "screen", "width": display.screen[2], "height": display.screen[3] })).await?;
+        while display.lost.run_until_cancelled(damage.wait()).await.is_some() {
             let permit = credit.acquire().await?;
-            let (rects, x, started) = (damage.take(), x.clone(), Instant::now());
+            let rects = damage.take();
+            let display = display.clone();
+            let started = Instant::now();
             let encoding = tokio::task::spawn_blocking(move || {
                 let mut steps = Vec::new();
-                let read = rects
-                    .into_iter()
-                    .try_for_each(|rect| x.picture(rect).map(|picture| mirror.update(rect, &picture, &mut steps)));
+                let read = rects.into_iter().try_for_each(|rect| {
+                    display.picture(rect).map(|picture| mirror.update(rect, &picture, &mut steps))
+                });
                 (mirror, read.and_then(|()| pack(&steps)))
             });
             let frame;
             (mirror, frame) = encoding.await?;
-            let (Ok(frame), cost) = (frame, started.elapsed()) else { break };
+            let cost = started.elapsed();
+            let Ok(frame) = frame else { break };
             if frame.len() > 1 {
                 permit.forget();
                 outlet.send(frame.into()).await?;

@@ -99,29 +99,32 @@ struct Connection<'a> {
 }
 
 async fn serve(computer: &Arc<Computer>, role: Role, socket: WebSocket) -> Result<()> {
-    let ((sink, stream), id) = (socket.split(), rand::random());
-    let (outlet, credit) = (Outlet(Mutex::new(sink)), Semaphore::new(FRAMES_IN_FLIGHT));
-    let it = Connection { computer, id, role, outlet, credit, followed: watch::Sender::default() };
-    let ((deeds, to_do), (notices, to_tell), (wishes, to_grant)) =
-        (mpsc::channel(64), mpsc::channel(4), mpsc::channel(4));
+    let (sink, stream) = socket.split();
+    let id = rand::random();
+    let outlet = Outlet(Mutex::new(sink));
+    let credit = Semaphore::new(FRAMES_IN_FLIGHT);
+    let connection = Connection { computer, id, role, outlet, credit, followed: watch::Sender::default() };
+    let (deeds, control_receiver) = mpsc::channel(64);
+    let (notices, notice_receiver) = mpsc::channel(4);
+    let (wishes, request_receiver) = mpsc::channel(4);
     if role == Role::Owner {
-        let (runtime, driving) =
-            (tokio::runtime::Handle::current(), control::drive(computer.clone(), id, to_do, notices.clone()));
+        let runtime = tokio::runtime::Handle::current();
+        let driving = control::drive(computer.clone(), id, control_receiver, notices.clone());
         tokio::task::spawn_blocking(move || runtime.block_on(driving));
     } else {
-        drop(to_do);
+        drop(control_receiver);
     }
     let now = jiff::ZonedDateTime::now();
     let hello = json!({ "type": "hello", "may_drive": role == Role::Owner, "now": jiff::Timestamp::now().as_millisecond(), "utc_offset": now.offset().seconds() });
-    it.outlet.tell(hello).await?;
+    connection.outlet.tell(hello).await?;
     tokio::select! {
-        ended = it.listen(stream, deeds, notices, wishes) => ended,
-        ended = frames::stream(computer, &it.outlet, &it.credit) => ended,
-        ended = it.answer(to_tell, to_grant) => ended,
-        ended = it.people() => ended,
-        ended = it.activity() => ended,
-        ended = it.jobs() => ended,
-        ended = it.clipboard() => ended,
+        ended = connection.listen(stream, deeds, notices, wishes) => ended,
+        ended = frames::stream(computer, &connection.outlet, &connection.credit) => ended,
+        ended = connection.answer(notice_receiver, request_receiver) => ended,
+        ended = connection.people() => ended,
+        ended = connection.activity() => ended,
+        ended = connection.jobs() => ended,
+        ended = connection.clipboard() => ended,
     }
 }
 
@@ -178,7 +181,7 @@ impl Connection<'_> {
         loop {
             let people = changes.borrow_and_update().clone();
             let driver = people.driver.map(|driver| if driver == self.id { "you" } else { "other" });
-            let ask = people.ask.filter(|(_, answer)| answer.is_none()).map(|(words, _)| words);
+            let ask = people.ask.filter(|(_, answer)| answer.is_none()).map(|(request, _)| request);
             self.outlet
                 .tell(json!({ "type": "people", "driver": driver, "watching": people.watching, "ask": ask }))
                 .await?;
@@ -187,7 +190,8 @@ impl Connection<'_> {
     }
 
     async fn activity(&self) -> Result<()> {
-        let (mut log, mut sent) = (self.computer.activity.0.subscribe(), 0);
+        let mut log = self.computer.activity.0.subscribe();
+        let mut sent = 0;
         loop {
             let calls;
             (calls, sent) = log.wait_for(|log| log.version > sent).await.map(|log| {
@@ -202,8 +206,11 @@ impl Connection<'_> {
     /// end.
     async fn jobs(&self) -> Result<()> {
         let jobs = &self.computer.jobs;
-        let (mut changes, mut followed) = (jobs.watch(), self.followed.subscribe());
-        let (mut listed, mut cursor, mut shown) = (Value::Null, 0, changes.borrow().clone());
+        let mut changes = jobs.watch();
+        let mut followed = self.followed.subscribe();
+        let mut listed = Value::Null;
+        let mut cursor = 0;
+        let mut shown = changes.borrow().clone();
         loop {
             let describe = |job: crate::jobs::Record| {
                 json!({

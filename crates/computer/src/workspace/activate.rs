@@ -44,12 +44,16 @@ pub fn begin(computer: &Arc<Computer>, root: &Path, phase: Phase, preparation: O
     let work = async move {
         let error = activation.run(preparation).await.err().map(|error| format!("{error:#}"));
         let phase = if error.is_some() { Phase::Failed } else { Phase::Ready };
-        activation.computer.workspaces.change(&activation.root, |it| (it.phase, it.error) = (phase, error));
+        activation.computer.workspaces.change(&activation.root, |progress| {
+            progress.phase = phase;
+            progress.error = error;
+        });
     };
     // The task is spawned under the lock, so that a quick task cannot report its end before its start is recorded.
     computer.workspaces.change(root, |progress| {
         progress.task.replace(tokio::spawn(work).abort_handle()).inspect(|earlier| earlier.abort());
-        (progress.phase, progress.error) = (phase, None);
+        progress.phase = phase;
+        progress.error = None;
     });
 }
 
@@ -79,7 +83,8 @@ impl Activation {
         // A hook may open a window. A hook that needs no window should run even if the desktop is down.
         let _ = computer.session.wait_for(&Part::ALL).await;
 
-        let (manifest, cwd) = (&prepared.manifest, prepared.path(&computer.home));
+        let manifest = &prepared.manifest;
+        let cwd = prepared.path(&computer.home);
         // The record is in the workspace itself, so that it goes with what the hooks made, and a fresh clone runs them
         // again.
         let file = root.join(".tieline/state/created.json");
@@ -103,7 +108,7 @@ impl Activation {
                     .hooks
                     .start
                     .get(name)
-                    .is_some_and(|it| it.0[0] == record.command && it.0[1..] == record.args),
+                    .is_some_and(|words| words.0[0] == record.command && words.0[1..] == record.args),
                 other => manifest.services().any(|name| other == Some(("service", name))),
             };
             if !is_wanted {
@@ -136,7 +141,9 @@ impl Activation {
 
     /// Starts a service if it is not running, and returns once it listens, so that a start hook can use it.
     async fn serve(&self, name: &str, cwd: &Path) -> Result<()> {
-        let (home, service, step) = (&self.computer.home, &CATALOG.services[name], format!("service:{name}"));
+        let home = &self.computer.home;
+        let service = &CATALOG.services[name];
+        let step = format!("service:{name}");
         let folder = folder_of(&self.root).join(name);
         let socket = folder.join(&service.socket);
         let job = match self.running(&step) {

@@ -75,8 +75,8 @@ pub fn describe() -> Value {
         "sources": ["packages", "flake"],
         "usage": "These names are examples, and any in Nixpkgs works. Give them to `prepare` as `packages`, with a `workspace`.",
         "packages": packages.iter().map(group).collect::<Vec<_>>(),
-        "platforms": platforms.iter().map(|(name, it)| (name, &it.description)).collect::<BTreeMap<_, _>>(),
-        "services": services.iter().map(|(name, it)| (name, &it.description)).collect::<BTreeMap<_, _>>(),
+        "platforms": platforms.iter().map(|(name, platform)| (name, &platform.description)).collect::<BTreeMap<_, _>>(),
+        "services": services.iter().map(|(name, service)| (name, &service.description)).collect::<BTreeMap<_, _>>(),
     })
 }
 
@@ -85,6 +85,9 @@ mod tests {
     #[test]
     fn a_nix_before_2_18_gets_a_nixpkgs_that_it_can_read() {
         let versions = ["nix (Nix) 2.8.0\n", "nix (Nix) 2.17.2", "nix (Nix) 2.18.0", "nix (Lix, like Nix) 2.93.0", ""];
-        assert_eq!(versions.map(|it| super::suited_to(it) == super::NIXPKGS), [false, false, true, true, true]);
+        assert_eq!(
+            versions.map(|version| super::suited_to(version) == super::NIXPKGS),
+            [false, false, true, true, true]
+        );
     }
 }

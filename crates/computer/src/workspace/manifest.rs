@@ -93,7 +93,8 @@ macro_rules! checked {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let (value, is_fit): ($inner, fn(&$inner) -> bool) = (Deserialize::deserialize(from)?, $is_fit);
+                let value: $inner = Deserialize::deserialize(from)?;
+                let is_fit: fn(&$inner) -> bool = $is_fit;
                 if is_fit(&value) { Ok(Self(value)) } else { Err(Error::custom(format!("{value:?} {}", $advice))) }
             }
         }
@@ -231,9 +232,11 @@ mod tests {
 
     #[test]
     fn a_damaged_manifest_is_refused_with_a_line_or_is_sound() {
-        let (mut refused, mut taken) = (0, 0);
+        let mut refused = 0;
+        let mut taken = 0;
         for seed in 0..3000 {
-            let (mut random, mut bytes) = (StdRng::seed_from_u64(seed), WHOLE.as_bytes().to_vec());
+            let mut random = StdRng::seed_from_u64(seed);
+            let mut bytes = WHOLE.as_bytes().to_vec();
             for _ in 0..random.random_range(1..3) {
                 let at = random.random_range(0..bytes.len());
                 let new = b"\"${}[](),;:/\\. \nx0\xff".choose(&mut random).filter(|_| random.random());

@@ -84,13 +84,16 @@ impl Workspaces {
 
     /// Stops every activation, so that no more hooks or services start. Those that already run are jobs like any other.
     pub fn forget(&self) {
-        self.progress.send_replace(HashMap::new()).into_values().filter_map(|it| it.task).for_each(|task| task.abort());
+        for task in self.progress.send_replace(HashMap::new()).into_values().filter_map(|progress| progress.task) {
+            task.abort();
+        }
     }
 }
 
 /// Starts a prepare, or finishes it if Nix has nothing to do. Hooks and services follow by themselves.
 pub fn prepare(computer: &Arc<Computer>, workspace: &Path, request: Request, holder: &str) -> Result<Value> {
-    let (home, _deciding) = (&computer.home, computer.workspaces.deciding.lock().expect("no panic under the lock"));
+    let home = &computer.home;
+    let _deciding = computer.workspaces.deciding.lock().expect("no panic under the lock");
     let inside = home.inside(workspace)?;
     if request.manifest.is_some() || request.packages.is_some() {
         home.make_way(&inside.join("manifest"))?;
@@ -99,7 +102,9 @@ pub fn prepare(computer: &Arc<Computer>, workspace: &Path, request: Request, hol
         format!("there is no folder {} in the home; to make one, give `packages` or `manifest`", workspace.display())
     })?;
     let plan = Plan::make(home, folder, request)?;
-    let (root, manifest, progress) = (&plan.root, &plan.manifest, computer.workspaces.get(&plan.root));
+    let root = &plan.root;
+    let manifest = &plan.manifest;
+    let progress = computer.workspaces.get(&plan.root);
     let job = if progress.phase == Phase::Preparing && progress.plan.as_ref() == Some(&plan) {
         Some(computer.jobs.get(&progress.jobs["prepare"])?)
     } else {
@@ -139,13 +144,13 @@ pub fn prepare(computer: &Arc<Computer>, workspace: &Path, request: Request, hol
     }))
 }
 
-fn start_errand(computer: &Computer, root: &Path, errand: nix::Errand, holder: &str) -> Result<Arc<Job>> {
-    let (step, label) = match errand {
+fn start_errand(computer: &Computer, root: &Path, work: nix::Errand, holder: &str) -> Result<Arc<Job>> {
+    let (step, label) = match work {
         nix::Errand::Prepare(_) => ("prepare", "Prepare"),
         nix::Errand::Refill(_) => ("refill", "Bring back the packages of"),
     };
     let label = format!("{label} ~/{}", root.display());
-    let job = computer.jobs.start(computer.jobs.errand(nix::ERRAND, &errand, label)?, holder)?;
+    let job = computer.jobs.start(computer.jobs.errand(nix::ERRAND, &work, label)?, holder)?;
     computer.workspaces.change(root, |progress| drop(progress.jobs.insert(step.into(), job.record().id)));
     Ok(job)
 }
@@ -189,7 +194,8 @@ pub fn start_of(mut words: Vec<String>, cwd: PathBuf, label: String) -> Start {
 /// Describes a workspace's manifest and progress. Until the workspace is prepared, the answer also says what a manifest
 /// may hold.
 pub async fn describe(computer: &Computer, workspace: Option<&Path>, patience: Duration) -> Result<Value> {
-    let (home, mut catalog) = (&computer.home, catalog::describe());
+    let home = &computer.home;
+    let mut catalog = catalog::describe();
     let general = json!({
         "files": manifest::FILES,
         "example": {
@@ -204,7 +210,7 @@ pub async fn describe(computer: &Computer, workspace: Option<&Path>, patience: D
         "workspaces": Prepared::all(home).iter().map(|prepared| prepared.path(home)).collect::<Vec<_>>(),
     });
     let Some(workspace) = workspace else { return Ok(general) };
-    let root = Prepared::around(home, workspace).map_or_else(|| home.real(workspace), |it| Ok(it.root))?;
+    let root = Prepared::around(home, workspace).map_or_else(|| home.real(workspace), |prepared| Ok(prepared.root))?;
     let root =
         home.real(workspace).ok().filter(|own| computer.workspaces.progress.borrow().contains_key(own)).unwrap_or(root);
     let progress = computer.workspaces.wait(&root, patience, Phase::is_busy).await;
@@ -215,13 +221,15 @@ pub async fn describe(computer: &Computer, workspace: Option<&Path>, patience: D
             answer["activation"]["died"][step] = job.tail().into();
         }
     }
-    let (prepared, (file, manifest)) = (Prepared::at(home, &root), prepared::read_manifest(home, &root)?.unzip());
+    let prepared = Prepared::at(home, &root);
+    let (file, manifest) = prepared::read_manifest(home, &root)?.unzip();
     answer["workspace"] = json!(home.path.join(&root));
     answer["file"] = json!(file.map(|file| home.path.join(file)));
     answer["prepared"] = prepared.is_some().into();
     answer["changed"] =
         prepared.as_ref().zip(manifest.as_ref()).is_some_and(|(last, now)| last.manifest != *now).into();
-    answer["nixpkgs"] = json!(prepared.as_ref().filter(|it| it.manifest.needs_nixpkgs()).map(|it| &it.nixpkgs));
+    answer["nixpkgs"] =
+        json!(prepared.as_ref().filter(|prepared| prepared.manifest.needs_nixpkgs()).map(|prepared| &prepared.nixpkgs));
     answer["manifest"] = json!(manifest.or(prepared.map(|prepared| prepared.manifest)));
     Ok(answer)
 }

@@ -55,15 +55,17 @@ struct Nix {
     cache: String,
 }
 
-pub fn run_errand(home: &str, errand: &str) -> Result<()> {
+pub fn run_errand(home: &str, job_json: &str) -> Result<()> {
     which::which("nix").ok().context("Nix is not installed; the image has it, and on Debian it is nix-bin")?;
-    let (home, scratch) = (Home::open(home.as_ref())?, TempDir::with_prefix("tieline-nix-")?);
-    let (cache, link) = (home.path.join(files::OWN).join("nix/cache"), scratch.path().join("cache"));
+    let home = Home::open(home.as_ref())?;
+    let scratch = TempDir::with_prefix("tieline-nix-")?;
+    let cache = home.path.join(files::OWN).join("nix/cache");
+    let link = scratch.path().join("cache");
     fs::create_dir_all(&cache)?;
     // Versions of Nix disagree on how a URL spells a space, and the link's path has none.
     std::os::unix::fs::symlink(cache, &link)?;
     let nix = Nix { home, scratch, cache: format!("file://{}?compression=zstd&trusted=true", link.display()) };
-    match serde_json::from_str(errand)? {
+    match serde_json::from_str(job_json)? {
         Errand::Prepare(plan) => nix.prepare(&plan).context("the workspace stays as it was"),
         Errand::Refill(root) => nix.refill(&root),
     }
@@ -74,8 +76,8 @@ pub fn wanted(manifest: &Manifest, nixpkgs: &str) -> Value {
     let mut packages: Vec<_> = manifest.packages.iter().map(|name| &name.0).collect();
     packages.extend(manifest.services().map(|name| &CATALOG.services[name].package));
     let mut libraries: BTreeSet<_> = manifest.libraries.iter().map(|name| &name.0).collect();
-    let (mut platforms, mut paths) =
-        (manifest.platform.iter().map(|name| &name.0).collect::<Vec<_>>(), BTreeMap::new());
+    let mut platforms = manifest.platform.iter().map(|name| &name.0).collect::<Vec<_>>();
+    let mut paths = BTreeMap::new();
     while let Some(platform) = platforms.pop().map(|name| &CATALOG.platforms[name]) {
         platforms.extend(&platform.requires);
         packages.extend(&platform.packages);
@@ -167,8 +169,9 @@ impl Nix {
     }
 
     fn refill(&self, root: &Path) -> Result<()> {
-        let closure =
-            Prepared::at(&self.home, root).and_then(|it| it.closure).context("prepare the workspace again")?;
+        let closure = Prepared::at(&self.home, root)
+            .and_then(|prepared| prepared.closure)
+            .context("prepare the workspace again")?;
         let mut copy = self.command(&["copy", "--no-check-sigs", "--offline", "--from", &self.cache]);
         output_of(copy.arg(&closure), "the cache in the home lacks the packages, so prepare the workspace again")?;
         self.hold(root, &closure)

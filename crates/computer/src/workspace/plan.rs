@@ -45,9 +45,12 @@ fn from_arguments(value: Value) -> Result<Manifest> {
 impl Plan {
     pub fn make(home: &Home, root: PathBuf, request: Request) -> Result<Self> {
         let Request { manifest: patch, packages, flake, upgrade } = request;
-        let (last, found) = (Prepared::at(home, &root), read_manifest(home, &root)?);
-        let (file, before) = found.map_or((root.join(manifest::FILES[1]), None), |(file, it)| (file, Some(it)));
-        let (has_file, names_source) = (before.is_some() || patch.is_some(), packages.is_some() || flake.is_some());
+        let last = Prepared::at(home, &root);
+        let found = read_manifest(home, &root)?;
+        let (file, before) =
+            found.map_or((root.join(manifest::FILES[1]), None), |(file, manifest)| (file, Some(manifest)));
+        let has_file = before.is_some() || patch.is_some();
+        let names_source = packages.is_some() || flake.is_some();
 
         let mut manifest = match (&before, &last) {
             (Some(before), _) => before.clone(),
@@ -72,7 +75,7 @@ impl Plan {
         );
         let nixpkgs = last
             .filter(|last| !upgrade && last.manifest.needs_nixpkgs())
-            .map_or_else(catalog::nixpkgs, |it| it.nixpkgs);
+            .map_or_else(catalog::nixpkgs, |last| last.nixpkgs);
         let rewrite = (has_file && before.as_ref() != Some(&manifest)).then_some((file, before));
         if rewrite.is_some() {
             Manifest::parse(&serde_json::to_vec_pretty(&manifest)?).context("the manifest would be unfit")?;

@@ -97,7 +97,8 @@ impl Prepared {
     }
 
     fn variables(&self, home: &Home) -> BTreeMap<String, String> {
-        let (mut variables, root) = (self.exported.clone(), self.path(home));
+        let mut variables = self.exported.clone();
+        let root = self.path(home);
         for name in self.manifest.services() {
             let folder = home.path.join(folder_of(&self.root)).join(name).display().to_string();
             let in_url = utf8_percent_encode(&folder, IN_URL).to_string();
