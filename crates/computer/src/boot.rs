@@ -11,11 +11,11 @@ use tokio::{
 
 use crate::{
     Computer,
-    process::{Child, Orders, Rank, Spawner},
-    session::{Part, START_TIME, Session},
+    process::{ProgramRole, ProgramSpawner, ProgramSpec, SpawnedProgram},
+    session::{DesktopPart, DesktopSession, START_TIMEOUT},
 };
 
-impl Part {
+impl DesktopPart {
     /// Returns the part's program, and the Debian package that provides it.
     fn program(self) -> (&'static str, &'static str) {
         match self {
@@ -39,20 +39,20 @@ impl Part {
 
 /// Keeps the desktop up, and calls `ready` the first time that every part is up. Returns only if a part cannot start at
 /// all.
-pub async fn supervise(computer: &Computer, spawner: &Spawner, ready: impl FnOnce()) -> Result<()> {
+pub async fn supervise(computer: &Computer, spawner: &ProgramSpawner, ready: impl FnOnce()) -> Result<()> {
     let session = &computer.session;
     if session.folder.is_none() {
         let display = computer.desktop.connect().context("cannot reach the display; set DISPLAY, or use `boot`")?;
-        session.mark(Part::Display, true);
+        session.set_part_up(DesktopPart::Display, true);
         ready();
         display.lost.cancelled().await;
         bail!("the display has gone");
     }
-    let parts = futures::future::try_join_all(Part::ALL.map(|part| keep_up(computer, spawner, part)));
-    tokio::try_join!(parts, async { session.wait_for(&Part::ALL).await.map(|()| ready()) }).map(drop)
+    let parts = futures::future::try_join_all(DesktopPart::ALL.map(|part| supervise_part(computer, spawner, part)));
+    tokio::try_join!(parts, async { session.wait_for(&DesktopPart::ALL).await.map(|()| ready()) }).map(drop)
 }
 
-async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<()> {
+async fn supervise_part(computer: &Computer, spawner: &ProgramSpawner, part: DesktopPart) -> Result<()> {
     let session = &computer.session;
     let (name, package) = part.program();
     let search_path = format!("{}:/usr/libexec:/usr/lib", std::env::var("PATH").unwrap_or_default());
@@ -67,17 +67,17 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
         let command = [vec![program.display().to_string()], arguments(computer, part)].concat();
         let mut stderr_start = Vec::new();
         let run = async {
-            let Child { mut keeper_socket, stdout, mut stderr, gone } =
-                spawner.spawn(&Orders { command, terminal: None, rank: Rank::Part }, |command| {
+            let SpawnedProgram { mut keeper_socket, stdout, mut stderr, gone } =
+                spawner.spawn(&ProgramSpec { command, terminal: None, role: ProgramRole::Part }, |command| {
                     session.prepare(command);
                     // Each vault key has its own keyring, since a keyring that cannot be unlocked would ask for its
                     // password on the screen.
                     command.envs(
-                        (part == Part::Keyring)
+                        (part == DesktopPart::Keyring)
                             .then(|| ("XDG_DATA_HOME", computer.home.path.join(&computer.vault.sealed))),
                     );
                 })?;
-            if part == Part::Keyring {
+            if part == DesktopPart::Keyring {
                 keeper_socket
                     .write_all(computer.vault.keyring_password.as_bytes())
                     .await
@@ -85,10 +85,10 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
             }
             let mut stdout = BufReader::new(stdout);
             let monitor = async {
-                tokio::time::timeout(START_TIME, until_ready(computer, part, &mut stdout))
+                tokio::time::timeout(START_TIMEOUT, wait_until_ready(computer, part, &mut stdout))
                     .await
                     .context("it took too long")??;
-                session.mark(part, true);
+                session.set_part_up(part, true);
                 has_run = true;
                 let drain = async {
                     tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await.map(|_| std::future::pending::<()>())
@@ -106,7 +106,7 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
             let supervise_process = async {
                 let mut pid_and_code = [0; 5];
                 let ended = tokio::select! { ended = monitor => ended, _ = keeper_socket.read_exact(&mut pid_and_code) => Ok(()) };
-                session.mark(part, false);
+                session.set_part_up(part, false);
                 drop(keeper_socket);
                 let _ = gone.await;
                 ended
@@ -124,45 +124,49 @@ async fn keep_up(computer: &Computer, spawner: &Spawner, part: Part) -> Result<(
     }
 }
 
-fn arguments(computer: &Computer, part: Part) -> Vec<String> {
+fn arguments(computer: &Computer, part: DesktopPart) -> Vec<String> {
     let session = &computer.session;
     let screen = computer.config.screen;
     let folder = session.folder.clone().unwrap_or_default().display().to_string();
     let argument_line = match part {
         // Xvfb picks a free display number the first time, and gets the same number after a restart, since running
         // programs know it. Key repeat is off.
-        Part::Display => {
+        DesktopPart::Display => {
             let number = session.display.get().map(|number| format!(":{number}")).unwrap_or_default();
             format!(
                 "{number} -displayfd 1 -screen 0 {screen}x24 -auth {folder}/Xauthority -nolisten tcp -noreset -r -s 0"
             )
         }
-        Part::Bus => {
+        DesktopPart::Bus => {
             format!("--session --nofork --print-address --address={}", session.bus_address().unwrap_or_default())
         }
-        Part::WindowManager => format!("--sm-disable --config-file {folder}/openbox.xml"),
-        Part::Accessibility => "--launch-immediately --a11y=1".into(),
-        Part::Keyring => "--foreground --unlock --components=secrets".into(),
+        DesktopPart::WindowManager => format!("--sm-disable --config-file {folder}/openbox.xml"),
+        DesktopPart::Accessibility => "--launch-immediately --a11y=1".into(),
+        DesktopPart::Keyring => "--foreground --unlock --components=secrets".into(),
     };
     argument_line.split_whitespace().map(Into::into).collect()
 }
 
-async fn until_ready(computer: &Computer, part: Part, stdout: &mut BufReader<pipe::Receiver>) -> Result<()> {
+async fn wait_until_ready(
+    computer: &Computer,
+    part: DesktopPart,
+    stdout: &mut BufReader<pipe::Receiver>,
+) -> Result<()> {
     let mut line = String::new();
     match part {
-        Part::Display => {
+        DesktopPart::Display => {
             stdout.read_line(&mut line).await?;
             let _ = computer.session.display.set(line.trim().parse().context("it named no display")?);
         }
-        Part::Bus => _ = stdout.read_line(&mut line).await?,
-        Part::WindowManager => computer.desktop.connect()?.until_managed().await?,
-        Part::Accessibility => until_named(&computer.session, "org.a11y.Bus").await?,
-        Part::Keyring => until_named(&computer.session, "org.freedesktop.secrets").await?,
+        DesktopPart::Bus => _ = stdout.read_line(&mut line).await?,
+        DesktopPart::WindowManager => computer.desktop.connect()?.wait_for_window_manager().await?,
+        DesktopPart::Accessibility => wait_for_bus_name(&computer.session, "org.a11y.Bus").await?,
+        DesktopPart::Keyring => wait_for_bus_name(&computer.session, "org.freedesktop.secrets").await?,
     }
     Ok(())
 }
 
-async fn until_named(session: &Session, name: &str) -> Result<()> {
+async fn wait_for_bus_name(session: &DesktopSession, name: &str) -> Result<()> {
     let bus = session.bus().await?;
     let daemon = Some("org.freedesktop.DBus");
     let mut changes =

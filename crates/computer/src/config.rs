@@ -8,7 +8,7 @@ use tieline_core::ScreenSize;
 /// The settings that no process may keep in its environment.
 pub const SECRET_SETTINGS: [&str; 3] = ["TOKEN", "TOKEN_FILE", "KEY"];
 
-pub struct Config {
+pub struct ComputerConfig {
     pub address: String,
     pub home: PathBuf,
     /// The folder that jobs cannot open.
@@ -43,7 +43,7 @@ pub fn token() -> Result<String> {
     Ok(token.into())
 }
 
-impl Config {
+impl ComputerConfig {
     pub fn from_environment() -> Result<Self> {
         let screen = variable("SCREEN").map_or(Ok(ScreenSize::default()), |screen| screen.parse());
         let gutter = variable("GUTTER").map_or(Some(16), |gutter| gutter.parse().ok().filter(|gutter| *gutter <= 128));

@@ -11,29 +11,29 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 #[derive(Default)]
-pub struct Lease {
+pub struct DesktopLease {
     held: Mutex<Option<(String, Instant)>>,
-    pub people: watch::Sender<People>,
+    pub people: watch::Sender<ViewerPresence>,
 }
 
 /// The people who have the viewer open.
 #[derive(Clone, Default)]
-pub struct People {
+pub struct ViewerPresence {
     pub watching: usize,
     /// The id of the viewer connection that has taken control.
     pub driver: Option<u64>,
     /// What the agent has asked the people to do, and their answer until the agent has read it.
-    pub ask: Option<(String, Option<Outcome>)>,
+    pub ask: Option<(String, Option<PersonAnswer>)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum PersonAnswer {
     Done,
     Declined,
 }
 
-impl Lease {
+impl DesktopLease {
     /// Returns the lease's holder, and how long the lease still lasts.
     pub fn current(&self) -> Option<(String, Duration)> {
         let (holder, until) = self.held.lock().expect("no panic under the lock").clone()?;
@@ -64,10 +64,10 @@ impl Lease {
 
     /// Waits until no person has control and no request is unanswered. Returns whether that happened in time, and the
     /// answer if there was one.
-    pub async fn wait_for_people(&self, patience: Duration) -> (bool, Option<Outcome>) {
-        let is_free = |people: &People| people.driver.is_none() && !matches!(people.ask, Some((_, None)));
+    pub async fn wait_for_people(&self, max_wait: Duration) -> (bool, Option<PersonAnswer>) {
+        let is_free = |people: &ViewerPresence| people.driver.is_none() && !matches!(people.ask, Some((_, None)));
         let mut people = self.people.subscribe();
-        if tokio::time::timeout(patience, async { people.wait_for(is_free).await.map(drop) }).await.is_err() {
+        if tokio::time::timeout(max_wait, async { people.wait_for(is_free).await.map(drop) }).await.is_err() {
             return (false, None);
         }
         let mut outcome = None;

@@ -28,14 +28,14 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     browser::Browser,
-    config::Config,
+    config::ComputerConfig,
     desktop::Desktop,
-    files::Home,
+    files::ConfinedHome,
     jobs::Jobs,
-    lease::Lease,
-    process::Spawner,
-    secrets::{Secrets, passkeys::Registration, vault::Vault},
-    session::Session,
+    lease::DesktopLease,
+    process::ProgramSpawner,
+    secrets::{Secrets, passkeys::PasskeyAuthenticator, vault::Vault},
+    session::DesktopSession,
 };
 
 const USAGE: &str = "\
@@ -50,19 +50,19 @@ HOTLINE_COMPUTER_* work too.";
 
 /// Everything that a tool or a route can reach.
 pub struct Computer {
-    config: Config,
-    session: Arc<Session>,
+    config: ComputerConfig,
+    session: Arc<DesktopSession>,
     desktop: Desktop,
-    home: Arc<Home>,
+    home: Arc<ConfinedHome>,
     jobs: Jobs,
-    lease: Lease,
+    lease: DesktopLease,
     secrets: Arc<Secrets>,
-    registration: Registration,
+    authenticator: PasskeyAuthenticator,
     vault: Vault,
     browser: Browser,
-    tokens: server::Tokens,
+    tokens: server::ComputerTokens,
     activity: viewer::activity::Activity,
-    tickets: viewer::Tickets,
+    tickets: viewer::DownloadTickets,
     workspaces: workspace::Workspaces,
     snapshots: snapshots::Snapshots,
 }
@@ -70,15 +70,15 @@ pub struct Computer {
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the runtime starts");
-    let ran = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] => without_the_token("boot"),
-        [mode @ ("boot" | "serve")] => without_the_token(mode),
+    let result = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => exec_without_secrets("boot"),
+        [mode @ ("boot" | "serve")] => exec_without_secrets(mode),
         [mode @ ("boot" | "serve"), "--token-on-stdin"] => runtime.block_on(run(mode)),
         ["tied"] => runtime.block_on(run("tied")),
-        [process::KEEP, orders, hidden] => runtime.block_on(process::keep(orders, hidden.as_ref())),
-        [files::ERRAND, errand] => runtime.block_on(files::run_errand(errand)),
-        [workspace::nix::ERRAND, home, errand] => workspace::nix::run_errand(home, errand),
-        [snapshots::copy::ERRAND, home, errand] => snapshots::copy::run_errand(home, errand),
+        [process::KEEPER_SUBCOMMAND, spec, hidden] => runtime.block_on(process::run_keeper(spec, hidden.as_ref())),
+        [files::SUBCOMMAND, job_json] => runtime.block_on(files::run_subcommand(job_json)),
+        [workspace::nix::SUBCOMMAND, home, job_json] => workspace::nix::run_subcommand(home, job_json),
+        [snapshots::copy::SUBCOMMAND, home, job_json] => snapshots::copy::run_subcommand(home, job_json),
         ["--version"] => writeln!(io::stdout(), "tieline-computer {}", env!("CARGO_PKG_VERSION")).map_err(Into::into),
         ["--help" | "-h"] => writeln!(io::stdout(), "{USAGE}").map_err(Into::into),
         _ => {
@@ -86,14 +86,14 @@ fn main() {
             std::process::exit(2);
         }
     };
-    if let Err(error) = &ran {
+    if let Err(error) = &result {
         eprintln!("tieline-computer: {error:#}");
     }
-    std::process::exit(ran.is_err().into());
+    std::process::exit(result.is_err().into());
 }
 
 /// Runs this program again with the token and the key in a pipe, so that no process has them in its environment.
-fn without_the_token(mode: &str) -> Result<()> {
+fn exec_without_secrets(mode: &str) -> Result<()> {
     let (reader, mut writer) = io::pipe()?;
     let token = config::token()?;
     write!(writer, "{token}\n{:.4096}", config::variable("KEY").as_ref().unwrap_or(&token))?;
@@ -120,16 +120,16 @@ async fn run(mode: &str) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
-    let config = Config::from_environment()?;
+    let config = ComputerConfig::from_environment()?;
     let listener = tokio::net::TcpListener::bind(&config.address).await;
     let listener = listener
         .with_context(|| format!("cannot listen on {}; set TIELINE_COMPUTER_ADDR to a free address", config.address))?;
-    let home = Arc::new(Home::open(&config.home)?);
+    let home = Arc::new(ConfinedHome::open(&config.home)?);
     let secrets = Arc::<Secrets>::default();
     snapshots::recover(&home);
     let vault = Vault::open(home.clone(), &config.hidden, key)?;
-    let spawner = Spawner::start(config.hidden.canonicalize()?)?;
-    let session = Session::new(&config, &home, boot.then(|| vault.runtime()))?;
+    let spawner = ProgramSpawner::start(config.hidden.canonicalize()?)?;
+    let session = DesktopSession::new(&config, &home, boot.then(|| vault.runtime()))?;
     let jobs = Jobs::open(home.clone(), spawner.clone(), session.clone(), secrets.clone())?;
     let desktop = Desktop::new(session.clone());
     let computer = Arc::new(Computer {
@@ -138,12 +138,12 @@ async fn run(mode: &str) -> Result<()> {
         desktop,
         home,
         jobs,
-        lease: Lease::default(),
+        lease: DesktopLease::default(),
         secrets,
-        registration: Registration::default(),
+        authenticator: PasskeyAuthenticator::default(),
         vault,
         browser: Browser::default(),
-        tokens: server::Tokens::new(token),
+        tokens: server::ComputerTokens::new(token),
         activity: Default::default(),
         tickets: Default::default(),
         workspaces: Default::default(),
@@ -169,7 +169,7 @@ async fn run(mode: &str) -> Result<()> {
     computer.browser.stop().await;
     computer.workspaces.forget();
     computer.jobs.interrupt_all();
-    spawner.all_gone().await;
+    spawner.wait_until_all_gone().await;
     computer.vault.clean_up();
     ended
 }

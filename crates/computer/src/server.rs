@@ -32,35 +32,37 @@ use tokio::net::TcpListener;
 use crate::{Computer, secrets, tools, viewer};
 
 /// The largest request body, which has room for the largest file in base64.
-const BODY_BYTES: usize = 72 << 20;
+const MAX_BODY_BYTES: usize = 72 << 20;
 /// Every tool limits itself to 50 s. This timeout catches a call that hangs because the display has stopped answering.
-const STUCK: Duration = Duration::from_secs(56);
+const CALL_TIMEOUT: Duration = Duration::from_secs(56);
 
-const PROBE_TIME: Duration = Duration::from_secs(60);
+const KEEPALIVE_IDLE_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum TokenRole {
     Owner,
     /// A watcher may open the viewer's socket, but may only look.
     Watcher,
 }
 
-pub struct Tokens {
+pub struct ComputerTokens {
     owner: String,
     /// The watch-only token. It is derived from the owner's token, which cannot be worked out from it.
-    pub for_watching: String,
+    pub watch_only: String,
 }
 
-impl Tokens {
+impl ComputerTokens {
     pub fn new(owner: &str) -> Self {
         let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, owner.as_bytes()), b"watch");
-        Self { owner: owner.into(), for_watching: format!("watch-{}", hex::encode(&tag.as_ref()[..20])) }
+        Self { owner: owner.into(), watch_only: format!("watch-{}", hex::encode(&tag.as_ref()[..20])) }
     }
 
-    pub fn role(&self, given: &str) -> Option<Role> {
+    pub fn role(&self, given: &str) -> Option<TokenRole> {
         // The tokens are compared as hashes, so that a nearly right token takes no longer to refuse.
         let matches_given = |token: &str| Sha256::digest(given.trim()) == Sha256::digest(token);
-        matches_given(&self.owner).then_some(Role::Owner).or(matches_given(&self.for_watching).then_some(Role::Watcher))
+        matches_given(&self.owner)
+            .then_some(TokenRole::Owner)
+            .or(matches_given(&self.watch_only).then_some(TokenRole::Watcher))
     }
 }
 
@@ -70,15 +72,15 @@ pub async fn serve(computer: Arc<Computer>, listener: TcpListener) -> Result<()>
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
-        .with_max_request_body_bytes(BODY_BYTES)
+        .with_max_request_body_bytes(MAX_BODY_BYTES)
         .disable_allowed_hosts();
-    let server = Server(computer.clone());
+    let server = ComputerMcpServer(computer.clone());
     let mcp = StreamableHttpService::new(move || Ok(server.clone()), Arc::new(NeverSessionManager::default()), config);
     let router = Router::new()
         .route_service("/mcp", mcp)
         .merge(secrets::routes::router())
-        .merge(viewer::owners_routes())
-        .layer(middleware::from_fn_with_state(computer.clone(), sign_in))
+        .merge(viewer::owner_routes())
+        .layer(middleware::from_fn_with_state(computer.clone(), require_owner_token))
         .merge(viewer::open_routes())
         .route("/health", get(health))
         .with_state(computer);
@@ -87,24 +89,24 @@ pub async fn serve(computer: Arc<Computer>, listener: TcpListener) -> Result<()>
         let _ = (
             stream.set_nodelay(true),
             sockopt::set_socket_keepalive(&stream, true),
-            sockopt::set_tcp_keepidle(&stream, PROBE_TIME),
+            sockopt::set_tcp_keepidle(&stream, KEEPALIVE_IDLE_TIME),
         );
     });
     Ok(axum::serve(listener, router).await?)
 }
 
 /// The status and message with which a route refuses a request. An `anyhow` error becomes a 400.
-pub struct Refused(pub StatusCode, pub String);
+pub struct RouteError(pub StatusCode, pub String);
 
-pub type Answer<T> = Result<T, Refused>;
+pub type RouteResult<T> = Result<T, RouteError>;
 
-impl From<anyhow::Error> for Refused {
+impl From<anyhow::Error> for RouteError {
     fn from(error: anyhow::Error) -> Self {
         Self(StatusCode::BAD_REQUEST, format!("{error:#}"))
     }
 }
 
-impl IntoResponse for Refused {
+impl IntoResponse for RouteError {
     fn into_response(self) -> Response {
         (self.0, Json(json!({ "error": self.1 }))).into_response()
     }
@@ -116,10 +118,10 @@ async fn health(State(computer): State<Arc<Computer>>) -> Response {
     (status, Json(json!({ "ok": down.is_empty(), "down": down }))).into_response()
 }
 
-async fn sign_in(State(computer): State<Arc<Computer>>, mut request: Request, next: Next) -> Response {
+async fn require_owner_token(State(computer): State<Arc<Computer>>, mut request: Request, next: Next) -> Response {
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     if !given.is_some_and(|(scheme, given)| {
-        scheme.eq_ignore_ascii_case("bearer") && computer.tokens.role(given) == Some(Role::Owner)
+        scheme.eq_ignore_ascii_case("bearer") && computer.tokens.role(given) == Some(TokenRole::Owner)
     }) {
         let error = Json(json!({ "error": "send the computer's token, as `Authorization: Bearer TOKEN`" }));
         return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], error).into_response();
@@ -129,9 +131,9 @@ async fn sign_in(State(computer): State<Arc<Computer>>, mut request: Request, ne
 }
 
 #[derive(Clone)]
-struct Server(Arc<Computer>);
+struct ComputerMcpServer(Arc<Computer>);
 
-impl ServerHandler for Server {
+impl ServerHandler for ComputerMcpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("tieline-computer", env!("CARGO_PKG_VERSION")))
@@ -153,21 +155,23 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let holder =
             context.extensions.get::<Parts>().and_then(|parts| parts.headers.get("x-computer-holder")?.to_str().ok());
-        let call =
-            tools::Call { computer: self.0.clone(), holder: holder.unwrap_or("anonymous").chars().take(128).collect() };
+        let call = tools::ComputerCall {
+            computer: self.0.clone(),
+            holder: holder.unwrap_or("anonymous").chars().take(128).collect(),
+        };
         // The call gets a task of its own, so that it runs to its end even if the caller disconnects.
         let running = tokio::spawn(run(call, request.name.into(), request.arguments.unwrap_or_default()));
         Ok(running.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?.into())
     }
 }
 
-async fn run(call: tools::Call, tool: String, arguments: JsonObject) -> CallToolResult {
+async fn run(call: tools::ComputerCall, tool: String, arguments: JsonObject) -> CallToolResult {
     let computer = call.computer.clone();
     let runtime = tokio::runtime::Handle::current();
     let record_end = computer.activity.begin(&computer, &call.holder, &tool, &arguments);
     // The tool runs on a thread of its own, so that it may block on X or a file.
     let running = tokio::task::spawn_blocking(move || runtime.block_on(call.run(&tool, arguments)));
-    let result = match tokio::time::timeout(STUCK, running).await {
+    let result = match tokio::time::timeout(CALL_TIMEOUT, running).await {
         Ok(result) => result.unwrap_or_else(|_| Err(anyhow!("the computer hit a bug; see its log"))),
         Err(_) => Err(anyhow!("the desktop is not answering; cancel the job that may be holding it")),
     };

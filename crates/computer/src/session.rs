@@ -14,14 +14,14 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
-use crate::{config::Config, files::Home};
+use crate::{config::ComputerConfig, files::ConfinedHome};
 
-pub const START_TIME: Duration = Duration::from_secs(20);
+pub const START_TIMEOUT: Duration = Duration::from_secs(20);
 const COOKIE_KIND: &[u8] = b"MIT-MAGIC-COOKIE-1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
+pub enum DesktopPart {
     Display,
     Bus,
     WindowManager,
@@ -29,24 +29,24 @@ pub enum Part {
     Keyring,
 }
 
-impl Part {
+impl DesktopPart {
     pub const ALL: [Self; 5] = [Self::Display, Self::Bus, Self::WindowManager, Self::Accessibility, Self::Keyring];
 }
 
 /// How programs find this desktop, and which of its parts are not up.
-pub struct Session {
+pub struct DesktopSession {
     /// The folder for sockets and settings. It is `None` if this process does not start the desktop's parts.
     pub folder: Option<PathBuf>,
     home: PathBuf,
     cookie: [u8; 16],
     pub display: OnceLock<u32>,
-    pub down: watch::Sender<BTreeSet<Part>>,
+    pub down: watch::Sender<BTreeSet<DesktopPart>>,
 }
 
-impl Session {
+impl DesktopSession {
     /// With a `folder`, which is created here, the computer starts its own desktop. With `None` it uses the desktop
     /// that it was started on.
-    pub fn new(config: &Config, home: &Home, folder: Option<PathBuf>) -> Result<Arc<Self>> {
+    pub fn new(config: &ComputerConfig, home: &ConfinedHome, folder: Option<PathBuf>) -> Result<Arc<Self>> {
         let cookie = rand::random::<[u8; 16]>();
         if let Some(made) = &folder {
             fs::DirBuilder::new().mode(0o700).create(made)?;
@@ -67,26 +67,28 @@ impl Session {
                 )?;
             }
         }
-        let down = watch::Sender::new(if folder.is_some() { Part::ALL.into() } else { [Part::Display].into() });
+        let down =
+            watch::Sender::new(if folder.is_some() { DesktopPart::ALL.into() } else { [DesktopPart::Display].into() });
         Ok(Arc::new(Self { folder, home: home.path.clone(), cookie, display: OnceLock::new(), down }))
     }
 
-    pub fn down(&self) -> BTreeSet<Part> {
+    pub fn down(&self) -> BTreeSet<DesktopPart> {
         self.down.borrow().clone()
     }
 
-    /// Waits until `parts` are up, for at most [`START_TIME`].
-    pub async fn wait_for(&self, parts: &[Part]) -> Result<()> {
+    /// Waits until `parts` are up, for at most [`START_TIMEOUT`].
+    pub async fn wait_for(&self, parts: &[DesktopPart]) -> Result<()> {
         let mut down = self.down.subscribe();
-        let up = tokio::time::timeout(START_TIME, down.wait_for(|down| parts.iter().all(|part| !down.contains(part))))
-            .await
-            .is_ok();
+        let up =
+            tokio::time::timeout(START_TIMEOUT, down.wait_for(|down| parts.iter().all(|part| !down.contains(part))))
+                .await
+                .is_ok();
         up.then_some(())
             .with_context(|| format!("these parts of the desktop are down: {:?}; see the computer's log", self.down()))
     }
 
     /// Returns the socket of the display that the computer started, and the kind and value of its cookie.
-    pub fn own_display(&self) -> Option<(String, Vec<u8>, Vec<u8>)> {
+    pub fn started_display(&self) -> Option<(String, Vec<u8>, Vec<u8>)> {
         Some((format!("/tmp/.X11-unix/X{}", self.display.get()?), COOKIE_KIND.into(), self.cookie.into()))
     }
 
@@ -130,7 +132,7 @@ impl Session {
             .envs([("LANG", "C.UTF-8"), ("LIBGL_ALWAYS_SOFTWARE", "1"), ("QT_LINUX_ACCESSIBILITY_ALWAYS_ON", "1")]);
     }
 
-    pub fn mark(&self, part: Part, is_up: bool) {
+    pub fn set_part_up(&self, part: DesktopPart, is_up: bool) {
         self.down.send_modify(|down| {
             if is_up {
                 down.remove(&part);

@@ -23,25 +23,25 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 /// How long a tree has to end by itself after SIGTERM.
-const GRACE: Duration = Duration::from_secs(2);
-const GLANCE: Duration = Duration::from_millis(50);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct Tree {
+pub struct ProcessTree {
     pub pid: u32,
     exit: oneshot::Receiver<u8>,
     all_gone: CancellationToken,
     adopts_orphans: bool,
 }
 
-impl Tree {
+impl ProcessTree {
     /// Starts a program. Also returns its standard input, if that is piped.
-    pub fn plant(command: &mut Command) -> io::Result<(Self, Option<ChildStdin>)> {
+    pub fn spawn(command: &mut Command) -> io::Result<(Self, Option<ChildStdin>)> {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        Self::start(command, cfg!(target_os = "linux"))
+        Self::spawn_with(command, cfg!(target_os = "linux"))
     }
 
-    fn start(command: &mut Command, adopts_orphans: bool) -> io::Result<(Self, Option<ChildStdin>)> {
+    fn spawn_with(command: &mut Command, adopts_orphans: bool) -> io::Result<(Self, Option<ChildStdin>)> {
         let mut child = command.spawn()?;
         let pid = child.id();
         let stdin = child.stdin.take();
@@ -71,14 +71,14 @@ impl Tree {
     async fn end_descendants(self) {
         let mut members = Members::default();
         let mut signal = Signal::Term;
-        let mut max_wait = GRACE;
+        let mut max_wait = GRACE_PERIOD;
         // No children means no descendants, which is the usual case and needs no search.
         while !self.all_gone.is_cancelled() {
             members.signal(Some(signal));
             let _ = timeout(max_wait, self.all_gone.cancelled()).await;
             // The kill is repeated, because a process can fork between the search and the signal.
             signal = Signal::Kill;
-            max_wait = GLANCE;
+            max_wait = POLL_INTERVAL;
         }
     }
 
@@ -87,7 +87,7 @@ impl Tree {
         let mut members = Members::default();
         let mut has_group = true;
         let mut signal = Some(Signal::Term);
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + GRACE_PERIOD;
         loop {
             // The descendants are signalled before the group, while their parents are alive to lead to them.
             let alive = members.signal(signal);
@@ -97,7 +97,7 @@ impl Tree {
             }
             // What is left of the group after this is only waiting to be reaped.
             has_group &= signal != Some(Signal::Kill);
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
             signal = (Instant::now() >= deadline).then_some(Signal::Kill);
         }
         self.gone().await;
@@ -160,7 +160,7 @@ mod tests {
         // it lives.
         let script = r#"stubborn='trap "" TERM; echo ready; exec sleep 600'; (sh -c "$stubborn" &); set -m; sh -c "$stubborn" & wait"#;
         let (reader, writer) = io::pipe().unwrap();
-        let (tree, _) = Tree::start(
+        let (tree, _) = ProcessTree::spawn_with(
             Command::new("bash")
                 .args(["-c", script])
                 .stdout(writer)

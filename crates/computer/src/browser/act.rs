@@ -10,12 +10,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Page, page::Blocked, read::Element};
-use crate::{desktop::keys, secrets::Typed};
+use super::{BrowserPage, page::PageBlocked, read::Element};
+use crate::{desktop::keys, secrets::LoginField};
 
 /// How long an element gets to show, be uncovered, be enabled and come to rest.
-const READY_TIME: Duration = Duration::from_secs(3);
-const TYPED_CHARS: usize = 1000;
+const ELEMENT_READY_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_TYPED_CHARS: usize = 1000;
 const UPLOADS_KEPT: usize = 16;
 
 /// The keys that are not characters, by keysym: the name that a page sees, and the old code that Chromium acts on.
@@ -40,7 +40,7 @@ const MODIFIERS: [(u32, u32); 4] = [(0xffe9, 1), (0xffe3, 2), (0xffeb, 4), (keys
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Button {
+pub enum MouseButton {
     #[default]
     Left,
     Right,
@@ -50,15 +50,15 @@ pub enum Button {
 }
 
 /// Turns a [`PageBlocked`] error into `None`, because input that opens a dialog or starts a navigation has not failed.
-fn or_blocked<T>(outcome: Result<T>) -> Result<Option<T>> {
-    outcome.map(Some).or_else(|error| if error.is::<Blocked>() { Ok(None) } else { Err(error) })
+fn ignore_blocked<T>(outcome: Result<T>) -> Result<Option<T>> {
+    outcome.map(Some).or_else(|error| if error.is::<PageBlocked>() { Ok(None) } else { Err(error) })
 }
 
-impl Page {
+impl BrowserPage {
     /// Brings an element's tab to the front, and returns that tab.
-    pub fn front(&self, element: &Element) -> Self {
+    pub fn bring_to_front(&self, element: &Element) -> Self {
         if element.document.tab != self.tab {
-            self.live.select_tab(&element.document.tab);
+            self.chromium.select_tab(&element.document.tab);
         }
         self.on_tab(&element.document.tab)
     }
@@ -66,12 +66,12 @@ impl Page {
     /// Sends all the input events before waiting for any, since the browser would hold a lone move until its next
     /// frame.
     async fn input(&self, method: &str, events: Vec<Value>) -> Result<()> {
-        let session = self.check_free().and(self.session())?;
-        let replies: Vec<_> = events.into_iter().map(|event| self.live.cdp.call(&session, method, event)).collect();
+        let session = self.check_not_blocked().and(self.session())?;
+        let replies: Vec<_> = events.into_iter().map(|event| self.chromium.cdp.call(&session, method, event)).collect();
         let all = async { futures::future::try_join_all(replies).await.map(|_| Value::Null) };
         let sent = self.reply(&session, all, Duration::from_secs(10)).await;
         // The input may have closed its own tab.
-        or_blocked(sent.or_else(|error| self.session().and(Err(error)))).map(drop)
+        ignore_blocked(sent.or_else(|error| self.session().and(Err(error)))).map(drop)
     }
 
     /// Sends the mouse events that `events` makes for a point of the element. Retries until they reach that element and
@@ -80,7 +80,7 @@ impl Page {
         let started = Instant::now();
         let Element { document, number, frames } = element;
         for attempt in 0.. {
-            let is_last = started.elapsed() > READY_TIME;
+            let is_last = started.elapsed() > ELEMENT_READY_TIMEOUT;
             let mut aim = self.run(document, "aim", json!([number, attempt, is_last])).await?;
             for (outer, frame) in frames {
                 if aim["notYet"].is_null() {
@@ -103,12 +103,12 @@ impl Page {
         Ok(())
     }
 
-    pub async fn click(&self, element: &Element, button: Button) -> Result<()> {
+    pub async fn click(&self, element: &Element, button: MouseButton) -> Result<()> {
         let (name, clicks) = match button {
-            Button::Left => ("left", 1),
-            Button::Double => ("left", 2),
-            Button::Right => ("right", 1),
-            Button::Middle => ("middle", 1),
+            MouseButton::Left => ("left", 1),
+            MouseButton::Double => ("left", 2),
+            MouseButton::Right => ("right", 1),
+            MouseButton::Middle => ("middle", 1),
         };
         self.point_at(element, |at| {
             let event =
@@ -125,7 +125,7 @@ impl Page {
 
     /// Turns the wheel over an element or the middle of the page, by most of a screen.
     pub async fn scroll(&self, element: Option<&Element>, direction: &str) -> Result<()> {
-        let size = self.in_top("[innerWidth, innerHeight]").await?;
+        let size = self.evaluate_in_top("[innerWidth, innerHeight]").await?;
         let [width, height] = [0, 1].map(|side| size[side].as_f64().unwrap_or_default());
         let (across, down) = match direction.to_lowercase().as_str() {
             "down" => (0.0, height),
@@ -147,7 +147,7 @@ impl Page {
             }
         }
         // The page gets a scroll event one frame after the scroll is drawn.
-        or_blocked(self.in_top("nextFrame().then(nextFrame)").await).map(drop)
+        ignore_blocked(self.evaluate_in_top("nextFrame().then(nextFrame)").await).map(drop)
     }
 
     pub async fn press(&self, element: Option<&Element>, combo: &str) -> Result<()> {
@@ -192,21 +192,23 @@ impl Page {
         if text.is_empty() {
             return self.press(None, "delete").await;
         }
-        or_blocked(self.call(&document.session, "Input.insertText", json!({ "text": text })).await)?;
+        ignore_blocked(self.call(&document.session, "Input.insertText", json!({ "text": text })).await)?;
         self.end_typing().await
     }
 
     /// Sends a key release, because many pages look at a field only when a key comes up.
     async fn end_typing(&self) -> Result<()> {
-        or_blocked(self.input("Input.dispatchKeyEvent", vec![json!({ "type": "keyUp", "key": "Unidentified" })]).await)
-            .map(drop)
+        ignore_blocked(
+            self.input("Input.dispatchKeyEvent", vec![json!({ "type": "keyUp", "key": "Unidentified" })]).await,
+        )
+        .map(drop)
     }
 
     /// Presses a key for each character, wherever the page moves the focus.
     pub async fn type_keys(&self, mut element: Option<&Element>, text: &str) -> Result<()> {
         ensure!(
-            text.chars().count() <= TYPED_CHARS,
-            "`type` takes up to {TYPED_CHARS} characters; use `fill` for more"
+            text.chars().count() <= MAX_TYPED_CHARS,
+            "`type` takes up to {MAX_TYPED_CHARS} characters; use `fill` for more"
         );
         for keysym in text.chars().map(keys::of_char).collect::<Result<Vec<_>>>()? {
             self.chord(element.take(), &[keysym]).await?;
@@ -215,7 +217,7 @@ impl Page {
     }
 
     pub async fn fill_secret(&self, element: &Element, reference: &str) -> Result<()> {
-        let Typed { value, sites, is_public } = self.live.computer.secrets.typed(reference)?;
+        let LoginField { value, sites, is_public } = self.chromium.computer.secrets.login_field(reference)?;
         // The value is sent only to a renderer of one of the login's own sites.
         let origin = self.evaluate(&element.document, "origin", true).await?;
         let value = if sites.iter().any(|site| origin == **site) { value } else { String::new() };
@@ -237,7 +239,7 @@ impl Page {
     pub async fn check(&self, element: &Element, wanted: bool) -> Result<()> {
         let is_checked = async || self.run(&element.document, "isChecked", json!([element.number])).await;
         if is_checked().await? != wanted {
-            self.click(element, Button::Left).await?;
+            self.click(element, MouseButton::Left).await?;
             // A page may show the tick only once its server has agreed, or take the box away.
             if is_checked().await.is_ok_and(|now| now != wanted) {
                 self.settle(Some((&element.document, true))).await;
@@ -254,8 +256,8 @@ impl Page {
     /// Gives files to a file input, or to the file chooser that a click on the element opens.
     pub async fn upload(&self, element: &Element, paths: &[impl AsRef<Path>]) -> Result<()> {
         // The browser reads a file long after this, so it gets a copy that no job can swap for a link.
-        let home = &self.live.computer.home;
-        let uploads = self.live.computer.vault.private.join("uploads");
+        let home = &self.chromium.computer.home;
+        let uploads = self.chromium.computer.vault.private.join("uploads");
         let folder = uploads.join(jiff::Timestamp::now().as_nanosecond().to_string());
         let mut files = Vec::new();
         fs::create_dir_all(&folder)?;
@@ -265,7 +267,7 @@ impl Page {
             let _ = fs::remove_dir_all(old_folder);
         }
         for path in paths.iter().map(AsRef::as_ref) {
-            let mut file = home.open_file(&home.inside(path)?)?;
+            let mut file = home.open_file(&home.relative_path(path)?)?;
             let copy = folder.join(path.file_name().context("it names no file")?);
             std::io::copy(&mut file, &mut fs::File::create(&copy)?)?;
             files.push(copy);
@@ -278,16 +280,21 @@ impl Page {
                 json!({ "objectId": self.evaluate(document, &format!("elementOf({number})"), false).await? }),
             )
         } else {
-            self.change_tab(|tab| tab.chooser = None);
-            self.click(element, Button::Left).await?;
-            self.live.until(READY_TIME, |state| state.tab(&self.tab).is_none_or(|tab| tab.chooser.is_some())).await;
-            let mut chooser = None;
-            self.change_tab(|tab| chooser = tab.chooser.take());
-            let (session, node) = chooser.with_context(|| format!("e{number} was clicked, and asked for no file"))?;
+            self.change_tab(|tab| tab.file_chooser = None);
+            self.click(element, MouseButton::Left).await?;
+            self.chromium
+                .wait_until(ELEMENT_READY_TIMEOUT, |state| {
+                    state.tab(&self.tab).is_none_or(|tab| tab.file_chooser.is_some())
+                })
+                .await;
+            let mut file_chooser = None;
+            self.change_tab(|tab| file_chooser = tab.file_chooser.take());
+            let (session, node) =
+                file_chooser.with_context(|| format!("e{number} was clicked, and asked for no file"))?;
             (session, json!({ "backendNodeId": node }))
         };
         input["files"] = json!(files);
-        or_blocked(self.call(&session, "DOM.setFileInputFiles", input).await).map(drop)
+        ignore_blocked(self.call(&session, "DOM.setFileInputFiles", input).await).map(drop)
     }
 }
 

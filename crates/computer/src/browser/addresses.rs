@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    Live,
-    cdp::{BROWSER, words},
+    RunningChromium,
+    cdp::{BROWSER_SESSION, str_or_empty},
 };
 use crate::{Computer, files::FILE_BYTES};
 
@@ -36,7 +36,7 @@ pub fn may_stay(url: &str) -> bool {
 }
 
 /// Completes an address as a person would type it, and refuses an address that the browser may not show.
-pub fn vet(computer: &Computer, typed: &str) -> Result<Url> {
+pub fn parse_allowed_url(computer: &Computer, typed: &str) -> Result<Url> {
     let typed = typed.trim();
     let bare =
         Url::parse(&format!("http://{typed}")).ok().filter(|url| url.username().is_empty() && !typed.contains("://"));
@@ -84,16 +84,16 @@ pub fn intercepted() -> Value {
 
 /// Answers an intercepted request, so that the browser never opens a `file:` address itself, whoever typed it or linked
 /// to it.
-pub fn answer(live: &Arc<Live>, request: Value) {
-    let live = live.clone();
+pub fn answer(chromium: &Arc<RunningChromium>, request: Value) {
+    let chromium = chromium.clone();
     tokio::task::spawn_blocking(move || {
         let read = || {
-            let url = Url::parse(words(&request["request"]["url"]))?;
+            let url = Url::parse(str_or_empty(&request["request"]["url"]))?;
             let mut bytes = Vec::new();
             if url.scheme() != "file" {
                 return Ok((200, "text/html", bytes));
             }
-            open(&live.computer, &url)?.take(FILE_BYTES as u64).read_to_end(&mut bytes)?;
+            open(&chromium.computer, &url)?.take(FILE_BYTES as u64).read_to_end(&mut bytes)?;
             anyhow::Ok((200, mime_guess::from_path(url.path()).first_raw().unwrap_or("text/plain"), bytes))
         };
         let (status, kind, body) = read().unwrap_or_else(|error| (403, "text/plain", format!("{error:#}").into()));
@@ -101,6 +101,6 @@ pub fn answer(live: &Arc<Live>, request: Value) {
         let response = json!({
             "requestId": request["requestId"], "responseCode": status, "responseHeaders": headers, "body": STANDARD.encode(body),
         });
-        live.cdp.tell(BROWSER, "Fetch.fulfillRequest", response);
+        chromium.cdp.send(BROWSER_SESSION, "Fetch.fulfillRequest", response);
     });
 }

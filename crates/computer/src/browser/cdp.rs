@@ -17,9 +17,9 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-const MESSAGE_BYTES: u64 = 64 << 20;
+const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 /// The browser's own session.
-pub const BROWSER: &str = "";
+pub const BROWSER_SESSION: &str = "";
 
 /// Matches an escaped surrogate. JavaScript's strings can hold half of a surrogate pair, and Rust's cannot.
 static SURROGATE: LazyLock<Regex> =
@@ -27,17 +27,17 @@ static SURROGATE: LazyLock<Regex> =
 static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"^\{"id":([0-9]+)"#).expect("a valid pattern"));
 
 /// Each call that has no answer yet, with its session. The map is `None` once the pipe has closed.
-type Pending = Option<HashMap<u64, (String, oneshot::Sender<Result<Value>>)>>;
+type PendingCalls = Option<HashMap<u64, (String, oneshot::Sender<Result<Value>>)>>;
 
-pub struct Cdp {
+pub struct CdpClient {
     outgoing: mpsc::UnboundedSender<Vec<u8>>,
-    pending: Mutex<Pending>,
+    pending: Mutex<PendingCalls>,
     count: AtomicU64,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Message {
+pub struct CdpMessage {
     id: Option<u64>,
     result: Value,
     error: Value,
@@ -47,18 +47,18 @@ pub struct Message {
 }
 
 /// Returns a JSON string's text, or "" for any other value.
-pub fn words(value: &Value) -> &str {
+pub fn str_or_empty(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-impl Cdp {
+impl CdpClient {
     /// Returns the client, and a channel of the bytes that have to be written to the browser.
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Vec<u8>>) {
         let (outgoing, bytes) = mpsc::unbounded_channel();
         (Self { outgoing, pending: Mutex::new(Some(HashMap::new())), count: AtomicU64::new(1) }, bytes)
     }
 
-    fn pending(&self) -> std::sync::MutexGuard<'_, Pending> {
+    fn pending(&self) -> std::sync::MutexGuard<'_, PendingCalls> {
         self.pending.lock().expect("no panic under the lock")
     }
 
@@ -70,7 +70,7 @@ impl Cdp {
             pending.insert(id, (session.into(), sender));
         }
         let mut message = json!({ "id": id, "method": method, "params": params });
-        if session != BROWSER {
+        if session != BROWSER_SESSION {
             message["sessionId"] = session.into();
         }
         let _ = self.outgoing.send(format!("{message}\0").into());
@@ -78,7 +78,7 @@ impl Cdp {
     }
 
     /// Sends a call without waiting for its answer.
-    pub fn tell(&self, session: &str, method: &str, params: Value) {
+    pub fn send(&self, session: &str, method: &str, params: Value) {
         drop(self.call(session, method, params));
     }
 
@@ -95,18 +95,18 @@ impl Cdp {
 
     /// Reads the pipe until it closes. Each event is handled before any later answer, so a caller sees all that its
     /// call caused.
-    pub async fn listen(&self, pipe: impl AsyncRead + Unpin, mut on_event: impl FnMut(Message)) {
+    pub async fn listen(&self, pipe: impl AsyncRead + Unpin, mut on_event: impl FnMut(CdpMessage)) {
         let mut pipe = BufReader::with_capacity(64 << 10, pipe);
         loop {
             let mut bytes = Vec::new();
-            let Ok(1..) = (&mut pipe).take(MESSAGE_BYTES).read_until(0, &mut bytes).await else { return };
+            let Ok(1..) = (&mut pipe).take(MAX_MESSAGE_BYTES).read_until(0, &mut bytes).await else { return };
             bytes.pop();
             let parsed = serde_json::from_slice(&bytes)
                 .or_else(|_| serde_json::from_slice(&SURROGATE.replace_all(&bytes, &br"\ufffd"[..])));
-            let message: Message = parsed.unwrap_or_else(|_| Message {
+            let message: CdpMessage = parsed.unwrap_or_else(|_| CdpMessage {
                 id: ID.captures(&bytes).and_then(|found| str::from_utf8(&found[1]).ok()?.parse().ok()),
                 error: json!({ "message": "the answer is over 64 MiB or nested too deeply; ask for less" }),
-                ..Message::default()
+                ..CdpMessage::default()
             });
             let Some(id) = message.id else {
                 on_event(message);

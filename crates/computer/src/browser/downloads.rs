@@ -5,41 +5,41 @@ use std::{fs, path::Path, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Live,
-    cdp::{BROWSER, words},
+    RunningChromium,
+    cdp::{BROWSER_SESSION, str_or_empty},
 };
 
 const FOLDER: &str = "Downloads";
-const BYTES: f64 = (4_u64 << 30) as f64;
-const AT_ONCE: usize = 32;
+const MAX_BYTES: f64 = (4_u64 << 30) as f64;
+const MAX_CONCURRENT: usize = 32;
 
-pub fn hear(live: &Arc<Live>, event: &Value) {
-    let id = words(&event["guid"]).to_owned();
+pub fn handle_event(chromium: &Arc<RunningChromium>, event: &Value) {
+    let id = str_or_empty(&event["guid"]).to_owned();
     let cancel = |why: &str| {
-        live.cdp.tell(BROWSER, "Browser.cancelDownload", json!({ "guid": id }));
-        live.tell(format!("A download was refused: {why}."));
+        chromium.cdp.send(BROWSER_SESSION, "Browser.cancelDownload", json!({ "guid": id }));
+        chromium.add_notice(format!("A download was refused: {why}."));
     };
     match event["state"].as_str() {
-        None if words(&event["url"]).starts_with("file:") => cancel("that file is already on this computer"),
-        None if live.state.borrow().downloads.len() >= AT_ONCE => cancel("too many are under way"),
-        None => live.state.send_modify(|state| {
+        None if str_or_empty(&event["url"]).starts_with("file:") => cancel("that file is already on this computer"),
+        None if chromium.state.borrow().downloads.len() >= MAX_CONCURRENT => cancel("too many are under way"),
+        None => chromium.state.send_modify(|state| {
             for tab in &mut state.tabs {
-                tab.expects = None;
+                tab.expected_url = None;
             }
-            state.downloads.insert(id, plain_name(words(&event["suggestedFilename"])));
+            state.downloads.insert(id, plain_name(str_or_empty(&event["suggestedFilename"])));
         }),
-        Some("inProgress") if event["receivedBytes"].as_f64().is_some_and(|bytes| bytes > BYTES) => {
+        Some("inProgress") if event["receivedBytes"].as_f64().is_some_and(|bytes| bytes > MAX_BYTES) => {
             cancel("it is over 4 GiB")
         }
         Some("inProgress") => {}
         Some(ending) => {
-            let live = live.clone();
+            let chromium = chromium.clone();
             let is_whole = ending == "completed";
             tokio::task::spawn_blocking(move || {
-                let saved = live.computer.vault.private.join("downloads").join(&id);
-                let name = live.state.borrow().downloads.get(&id).cloned();
+                let saved = chromium.computer.vault.private.join("downloads").join(&id);
+                let name = chromium.state.borrow().downloads.get(&id).cloned();
                 let copy_to_home = |name: &str| {
-                    live.computer.home.add(&Path::new(FOLDER).join(name), |file| {
+                    chromium.computer.home.add(&Path::new(FOLDER).join(name), |file| {
                         std::io::copy(&mut fs::File::open(&saved)?, file).map(drop)
                     })
                 };
@@ -49,10 +49,10 @@ pub fn hear(live: &Arc<Live>, event: &Value) {
                     None => format!("The download of {} failed.", json!(name)),
                 });
                 let _ = fs::remove_file(saved);
-                live.state.send_modify(|state| {
+                chromium.state.send_modify(|state| {
                     state.downloads.remove(&id);
                     if let Some(notice) = notice {
-                        state.tell(notice);
+                        state.add_notice(notice);
                     }
                 });
             });
@@ -71,7 +71,7 @@ fn plain_name(suggested: &str) -> String {
     }
 }
 
-impl Live {
+impl RunningChromium {
     /// Lists the downloaded files' names, one to a line.
     pub fn downloads(&self) -> String {
         let mut lines = self.computer.home.names(FOLDER.as_ref());

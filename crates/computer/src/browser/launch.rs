@@ -8,16 +8,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Live, addresses,
-    cdp::{BROWSER, Cdp},
+    RunningChromium, addresses,
+    cdp::{BROWSER_SESSION, CdpClient},
     events, profile,
 };
 use crate::{
     Computer,
-    process::{Child, Orders, Rank},
+    process::{ProgramRole, ProgramSpec, SpawnedProgram},
 };
 
-const START_TIME: Duration = Duration::from_secs(25);
+const START_TIMEOUT: Duration = Duration::from_secs(25);
 /// Chromium takes the protocol on descriptors 3 and 4, and a keeper gives a program 0 and 1.
 const WITH_PIPE: &str = r#"exec "$@" 3<&0 4>&1 </dev/null >/dev/null"#;
 
@@ -58,8 +58,8 @@ const FLAGS: &[&str] = &[
      LensOverlay,GlobalMediaControls,RenderDocument",
 ];
 
-pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<Live>> {
-    let display = computer.desktop.x().await?;
+pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<RunningChromium>> {
+    let display = computer.desktop.display().await?;
     let program = which::which("chromium").ok().context("chromium is missing; install Debian's chromium")?;
     let private = &computer.vault.private;
     let gutter = i32::from(computer.config.gutter);
@@ -84,82 +84,85 @@ pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<Live>> {
         format!("--window-size={},{}", display.screen[2] - 2 * gutter, display.screen[3] - 2 * gutter),
         "about:blank".into(),
     ]);
-    let spec = Orders { command, terminal: None, rank: Rank::Browser };
-    let Child { mut keeper_socket, stdout, mut stderr, gone } = computer.jobs.spawner.spawn(&spec, |command| {
-        computer.session.prepare(command);
-        // Jobs can write in the home and the session's folder, and settings there can name code to load.
-        command.current_dir(private).envs([("HOME", private), ("TMPDIR", private), ("XDG_RUNTIME_DIR", private)]);
-        command.env_remove("XDG_CONFIG_DIRS").envs([("DBUS_SESSION_BUS_ADDRESS", "disabled:"), ("NO_AT_BRIDGE", "1")]);
-    })?;
+    let spec = ProgramSpec { command, terminal: None, role: ProgramRole::Browser };
+    let SpawnedProgram { mut keeper_socket, stdout, mut stderr, gone } =
+        computer.jobs.spawner.spawn(&spec, |command| {
+            computer.session.prepare(command);
+            // Jobs can write in the home and the session's folder, and settings there can name code to load.
+            command.current_dir(private).envs([("HOME", private), ("TMPDIR", private), ("XDG_RUNTIME_DIR", private)]);
+            command
+                .env_remove("XDG_CONFIG_DIRS")
+                .envs([("DBUS_SESSION_BUS_ADDRESS", "disabled:"), ("NO_AT_BRIDGE", "1")]);
+        })?;
 
-    let (cdp, mut outgoing) = Cdp::new();
-    let live = Arc::new(Live {
+    let (cdp, mut outgoing) = CdpClient::new();
+    let chromium = Arc::new(RunningChromium {
         computer: computer.clone(),
         cdp,
         state: Default::default(),
         closing: Default::default(),
         gone: Default::default(),
     });
-    let last_words = tokio::spawn(async move {
+    let stderr_task = tokio::spawn(async move {
         let mut stderr_start = Vec::new();
         let _ = (&mut stderr).take(2000).read_to_end(&mut stderr_start).await;
         let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
         String::from_utf8_lossy(&stderr_start).into_owned()
     });
-    let running = live.clone();
+    let running = chromium.clone();
     tokio::spawn(async move {
-        let live = &running;
+        let chromium = &running;
         let (mut from, mut to) = keeper_socket.split();
         let write = async {
             while let Some(bytes) = outgoing.recv().await
                 && to.write_all(&bytes).await.is_ok()
             {}
         };
-        let sealing_task = AbortOnDropHandle::new(tokio::spawn(profile::keep_sealed(live.clone())));
+        let sealing_task = AbortOnDropHandle::new(tokio::spawn(profile::keep_sealed(chromium.clone())));
         let mut pid_and_code = [0; 5];
         tokio::select! {
-            () = live.cdp.listen(stdout, |event| events::hear(live, event)) => {}
+            () = chromium.cdp.listen(stdout, |event| events::handle_event(chromium, event)) => {}
             () = write => {}
             _ = from.read_exact(&mut pid_and_code) => {}
-            () = live.closing.cancelled() => {}
+            () = chromium.closing.cancelled() => {}
         }
-        live.closing.cancel();
-        live.cdp.close();
+        chromium.closing.cancel();
+        chromium.cdp.close();
         drop((keeper_socket, sealing_task));
         let _ = gone.await;
-        profile::seal_files(live).await;
-        live.gone.cancel();
+        profile::seal_files(chromium).await;
+        chromium.gone.cancel();
     });
 
     let set_up = async {
-        let cdp = &live.cdp;
+        let cdp = &chromium.cdp;
         let downloads = private.join("downloads");
         let behavior = json!({ "behavior": "allowAndName", "downloadPath": downloads, "eventsEnabled": true });
         let kinds = json!([{ "type": "page" }, { "type": "service_worker" }]);
         let attach = json!({ "autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true, "filter": kinds });
         tokio::try_join!(
-            cdp.call(BROWSER, "Fetch.enable", addresses::intercepted()),
-            cdp.call(BROWSER, "Browser.setDownloadBehavior", behavior),
-            cdp.call(BROWSER, "Target.setDiscoverTargets", json!({ "discover": true })),
-            cdp.call(BROWSER, "Target.setAutoAttach", attach),
-            profile::unseal_cookies(&live),
+            cdp.call(BROWSER_SESSION, "Fetch.enable", addresses::intercepted()),
+            cdp.call(BROWSER_SESSION, "Browser.setDownloadBehavior", behavior),
+            cdp.call(BROWSER_SESSION, "Target.setDiscoverTargets", json!({ "discover": true })),
+            cdp.call(BROWSER_SESSION, "Target.setAutoAttach", attach),
+            profile::unseal_cookies(&chromium),
         )?;
-        let is_ready = |state: &super::State| state.has_passkeys && state.documents.contains_key(&state.current);
-        anyhow::Ok(live.until(START_TIME, is_ready).await)
+        let is_ready = |state: &super::BrowserState| state.has_passkeys && state.documents.contains_key(&state.current);
+        anyhow::Ok(chromium.wait_until(START_TIMEOUT, is_ready).await)
     };
-    match tokio::time::timeout(START_TIME, set_up).await {
+    match tokio::time::timeout(START_TIMEOUT, set_up).await {
         Ok(Ok(true)) => {
-            live.state.send_modify(|state| {
+            chromium.state.send_modify(|state| {
                 state.is_set_up = true;
-                state.news = Vec::new();
+                state.notices = Vec::new();
             });
-            Ok(live)
+            Ok(chromium)
         }
         outcome => {
-            live.closing.cancel();
-            live.gone.cancelled().await;
+            chromium.closing.cancel();
+            chromium.gone.cancelled().await;
             let why = outcome.ok().and_then(Result::err).map(|error| format!("{error:#}. ")).unwrap_or_default();
-            bail!("{why}It said: {}", last_words.await?)
+            bail!("{why}It said: {}", stderr_task.await?)
         }
     }
 }

@@ -13,15 +13,15 @@ use crate::secrets::redact::Redactor;
 /// About 10,000 tokens.
 pub const PART_BYTES: usize = 32_000;
 /// The most text that an action's result shows without being asked.
-pub const GLANCE_BYTES: usize = 6_000;
+pub const PREVIEW_BYTES: usize = 6_000;
 const LINE_BYTES: usize = 2_000;
 /// A menu with more lines than this is folded when a new page is shown, so that it does not crowd out the page itself.
 const MENU_LINES: usize = 15;
-const REMOVALS: usize = 5;
+const MAX_LISTED_REMOVALS: usize = 5;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
-pub struct Line {
+pub struct PageLine {
     pub depth: usize,
     /// The element's role, which is empty for plain text.
     pub role: String,
@@ -32,19 +32,19 @@ pub struct Line {
     pub flags: String,
 }
 
-pub struct Reading {
+pub struct PageReading {
     /// The document that was read, and the request that loaded it.
     pub world: String,
     pub loader: String,
     pub title: String,
     pub url: String,
     pub status: Option<u64>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<PageLine>,
 }
 
 /// Which lines to show.
 #[derive(Default)]
-pub struct Query<'a> {
+pub struct LineQuery<'a> {
     pub find: Option<&'a str>,
     pub within: Option<u64>,
     pub only_links: bool,
@@ -60,7 +60,7 @@ pub fn cut(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
 }
 
-impl Line {
+impl PageLine {
     pub fn note(text: &str) -> Self {
         Self { role: "note".into(), name: text.into(), ..Self::default() }
     }
@@ -111,7 +111,7 @@ impl Line {
     }
 }
 
-impl Reading {
+impl PageReading {
     fn heading(&self) -> String {
         let status = self.status.filter(|status| *status >= 400).map(|status| format!(" (HTTP {status})"));
         format!("page {} {}{}", json!(short(&self.title)), short(&self.url), status.unwrap_or_default())
@@ -122,7 +122,7 @@ impl Reading {
         index + 1 + self.lines[index + 1..].iter().take_while(|line| line.depth > self.lines[index].depth).count()
     }
 
-    fn choose(&self, query: &Query) -> Result<Vec<usize>> {
+    fn choose(&self, query: &LineQuery) -> Result<Vec<usize>> {
         let mut range = 0..self.lines.len();
         if let Some(number) = query.within {
             let start = self.lines.iter().position(|line| line.reference == number);
@@ -150,7 +150,7 @@ impl Reading {
         Ok(chosen.into_iter().collect())
     }
 
-    pub fn part(&self, query: &Query, bytes: usize) -> Result<String> {
+    pub fn part(&self, query: &LineQuery, bytes: usize) -> Result<String> {
         let chosen = self.choose(query)?;
         let mut text = self.heading();
         if chosen.len() <= query.cursor {
@@ -182,7 +182,7 @@ impl Reading {
 
     /// Returns the line where `wanted` starts. The text may run over several lines, as a sentence with a link in it
     /// does.
-    pub fn place_of(&self, wanted: &str) -> Option<String> {
+    pub fn find_line(&self, wanted: &str) -> Option<String> {
         let without_spaces = |text: &str| text.split_whitespace().collect::<String>();
         let mut all = String::new();
         let mut starts = Vec::new();
@@ -191,17 +191,17 @@ impl Reading {
             all += &without_spaces(&line.searchable_text());
         }
         let found = all.find(&without_spaces(wanted))?;
-        self.lines.get(starts.partition_point(|start| *start <= found).checked_sub(1)?).map(Line::render)
+        self.lines.get(starts.partition_point(|start| *start <= found).checked_sub(1)?).map(PageLine::render)
     }
 
     /// Lists what came (+), went (-) and changed (~) since `before`. A new document is shown from its top.
     pub fn changes(&self, before: Option<&Self>) -> Result<String> {
         let Some(before) = before.filter(|before| before.world == self.world) else {
-            return self.part(&Query { folds_menus: true, ..Query::default() }, GLANCE_BYTES);
+            return self.part(&LineQuery { folds_menus: true, ..LineQuery::default() }, PREVIEW_BYTES);
         };
-        let came = surplus(&self.lines, &before.lines);
-        let went = surplus(&before.lines, &self.lines);
-        let numbers = |lines: &[&Line]| {
+        let came = extra_lines(&self.lines, &before.lines);
+        let went = extra_lines(&before.lines, &self.lines);
+        let numbers = |lines: &[&PageLine]| {
             lines
                 .iter()
                 .map(|line| line.reference)
@@ -214,7 +214,7 @@ impl Reading {
         let mut lines: Vec<_> = (self.heading() != before.heading()).then(|| self.heading()).into_iter().collect();
         let mut bytes = 0;
         for (index, line) in came.iter().enumerate() {
-            if bytes > GLANCE_BYTES {
+            if bytes > PREVIEW_BYTES {
                 lines.push(format!("[and {} more; use text]", came.len() - index));
                 break;
             }
@@ -222,8 +222,9 @@ impl Reading {
             bytes += lines[lines.len() - 1].len();
         }
         match went.len() {
-            0..=REMOVALS => lines.extend(
-                went.iter().map(|line| format!("- {}", Line { name: cut(&line.name, 80), ..(*line).clone() }.render())),
+            0..=MAX_LISTED_REMOVALS => lines.extend(
+                went.iter()
+                    .map(|line| format!("- {}", PageLine { name: cut(&line.name, 80), ..(*line).clone() }.render())),
             ),
             count => lines.push(format!("[{count} lines went]")),
         }
@@ -232,7 +233,7 @@ impl Reading {
 }
 
 /// Returns the lines that `these` has more often than `those`, in order.
-fn surplus<'a>(these: &'a [Line], those: &[Line]) -> Vec<&'a Line> {
+fn extra_lines<'a>(these: &'a [PageLine], those: &[PageLine]) -> Vec<&'a PageLine> {
     let mut counts = HashMap::<_, usize>::new();
     for line in those {
         *counts.entry(line).or_default() += 1;
@@ -260,8 +261,8 @@ mod tests {
             let names: Vec<_> = (0..30).map(|_| name()).collect();
             let lines = names
                 .iter()
-                .flat_map(|name| Line { name: name.clone(), ..Line::default() }.redacted(&Redactor::default()));
-            let reading = Reading {
+                .flat_map(|name| PageLine { name: name.clone(), ..PageLine::default() }.redacted(&Redactor::default()));
+            let reading = PageReading {
                 world: String::new(),
                 loader: String::new(),
                 title: String::new(),
@@ -273,7 +274,9 @@ mod tests {
             let mut read = String::new();
             let bytes = random.random_range(1..9000);
             while let Some(from) = cursor.take() {
-                for line in reading.part(&Query { cursor: from, ..Query::default() }, bytes).unwrap().lines().skip(1) {
+                for line in
+                    reading.part(&LineQuery { cursor: from, ..LineQuery::default() }, bytes).unwrap().lines().skip(1)
+                {
                     match line.strip_prefix('[') {
                         Some(rest) => cursor = rest.split(' ').next().unwrap().parse().ok(),
                         None => read += &serde_json::from_str::<String>(line).unwrap(),

@@ -8,25 +8,25 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Browser, Live, Page, addresses,
-    cdp::{BROWSER, words},
+    Browser, BrowserPage, RunningChromium, addresses,
+    cdp::{BROWSER_SESSION, str_or_empty},
     profile,
 };
 use crate::{Computer, files, secrets::vault::Vault};
 
 /// A saved login, which has the same shape as Playwright's storage state.
 #[derive(Serialize, Deserialize)]
-pub struct Login {
+pub struct BrowserLogin {
     cookies: Vec<Value>,
     #[serde(default)]
-    origins: Vec<Origin>,
+    origins: Vec<OriginStorage>,
     #[serde(default = "now")]
     created_at: String,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Origin {
+struct OriginStorage {
     origin: String,
     local_storage: Vec<Value>,
 }
@@ -43,12 +43,12 @@ fn site(domain: &str) -> String {
     domain.trim().trim_start_matches('.').to_lowercase()
 }
 
-pub fn store(vault: &Vault, name: &str, login: &Login) -> Result<()> {
+pub fn store(vault: &Vault, name: &str, login: &BrowserLogin) -> Result<()> {
     vault.seal(&file(name)?, serde_json::to_vec(login)?)
 }
 
 /// Reads a saved login. Hotline's desk leaves a login in the home as plain JSON, which is sealed at its first use.
-pub fn find(computer: &Computer, name: &str) -> Result<Option<Login>> {
+pub fn find(computer: &Computer, name: &str) -> Result<Option<BrowserLogin>> {
     let file = file(name)?;
     let plain = Path::new(".hotline/logins").join(format!("{name}.json"));
     if computer.home.has(&plain) {
@@ -59,7 +59,7 @@ pub fn find(computer: &Computer, name: &str) -> Result<Option<Login>> {
     Ok(computer.vault.unseal(&file)?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
 }
 
-fn need(computer: &Computer, name: &str) -> Result<Login> {
+fn find_existing(computer: &Computer, name: &str) -> Result<BrowserLogin> {
     find(computer, name)?.with_context(|| format!("there is no saved login {name:?}; `login_list` has their names"))
 }
 
@@ -72,88 +72,102 @@ pub fn list(computer: &Computer) -> Vec<Value> {
 }
 
 pub fn delete(computer: &Computer, name: &str) -> Result<()> {
-    need(computer, name)?;
+    find_existing(computer, name)?;
     computer.vault.remove(&file(name)?)
 }
 
-async fn cookies(live: &Live) -> Result<Vec<Value>> {
-    Ok(serde_json::from_value(live.cdp.call(BROWSER, "Storage.getCookies", json!({})).await?["cookies"].take())?)
+async fn cookies(chromium: &RunningChromium) -> Result<Vec<Value>> {
+    Ok(serde_json::from_value(
+        chromium.cdp.call(BROWSER_SESSION, "Storage.getCookies", json!({})).await?["cookies"].take(),
+    )?)
 }
 
 /// Sets cookies one at a time, since a single cookie that the browser refuses would fail a whole list. Returns how many
 /// were accepted.
-pub(super) async fn set_cookies(live: &Live, cookies: &[Value]) -> usize {
+pub(super) async fn set_cookies(chromium: &RunningChromium, cookies: &[Value]) -> usize {
     let set = |cookie: &Value| {
         let mut cookie = cookie.as_object().cloned().unwrap_or_default();
         cookie.retain(|field, value| field != "expires" || value.as_f64().is_some_and(|expires| expires > 0.0));
-        live.cdp.call(BROWSER, "Storage.setCookies", json!({ "cookies": [cookie] }))
+        chromium.cdp.call(BROWSER_SESSION, "Storage.setCookies", json!({ "cookies": [cookie] }))
     };
     join_all(cookies.iter().map(set)).await.iter().flatten().count()
 }
 
 pub async fn save(computer: &Arc<Computer>, name: &str) -> Result<Value> {
     file(name)?;
-    let live = Browser::start(computer).await?;
-    let mut origins = Vec::<Origin>::new();
-    let tabs: Vec<_> =
-        live.state.borrow().tabs.iter().filter(|tab| tab.url.starts_with("http")).map(|tab| tab.id.clone()).collect();
+    let chromium = Browser::start(computer).await?;
+    let mut origins = Vec::<OriginStorage>::new();
+    let tabs: Vec<_> = chromium
+        .state
+        .borrow()
+        .tabs
+        .iter()
+        .filter(|tab| tab.url.starts_with("http"))
+        .map(|tab| tab.id.clone())
+        .collect();
     for tab in tabs {
         let stored =
             "({ origin, localStorage: Object.entries(localStorage).map(([name, value]) => ({ name, value })) })";
         // An error page has no storage.
-        if let Ok(origin) = Page::of(&live, tab).in_top(stored).await {
+        if let Ok(origin) = BrowserPage::of(&chromium, tab).evaluate_in_top(stored).await {
             origins.push(serde_json::from_value(origin)?);
         }
     }
     origins.retain(|origin| !origin.local_storage.is_empty());
     origins.sort_by(|a, b| a.origin.cmp(&b.origin));
     origins.dedup_by(|a, b| a.origin == b.origin);
-    let login = Login { cookies: cookies(&live).await?, origins, created_at: now() };
+    let login = BrowserLogin { cookies: cookies(&chromium).await?, origins, created_at: now() };
     store(&computer.vault, name, &login)?;
     Ok(json!({ "saved": true, "name": name, "sites": login.sites() }))
 }
 
 pub async fn load(computer: &Arc<Computer>, name: &str) -> Result<Value> {
-    let login = need(computer, name)?;
-    let live = Browser::start(computer).await?;
-    let count = set_cookies(&live, &login.cookies).await;
-    let was_current = live.state.borrow().current.clone();
-    for Origin { origin, local_storage } in &login.origins {
+    let login = find_existing(computer, name)?;
+    let chromium = Browser::start(computer).await?;
+    let count = set_cookies(&chromium, &login.cookies).await;
+    let was_current = chromium.state.borrow().current.clone();
+    for OriginStorage { origin, local_storage } in &login.origins {
         // Only a page of the site itself can write its storage.
-        let blank = addresses::vet(computer, origin)?.join(addresses::BLANK_PATH)?;
+        let blank = addresses::parse_allowed_url(computer, origin)?.join(addresses::BLANK_PATH)?;
         ensure!(blank.scheme().starts_with("http"), "the login's origin {origin:?} is not a web site");
-        let page = live.open_tab().await?;
+        let page = chromium.open_tab().await?;
         let write = format!("for (const it of {}) localStorage.setItem(it.name, it.value)", json!(local_storage));
         let written = async {
             page.navigate(blank.as_str()).await?.settle(None).await;
-            page.in_top(&write).await
+            page.evaluate_in_top(&write).await
         };
-        written.await.and(live.close_tab(&page.tab).await)?;
+        written.await.and(chromium.close_tab(&page.tab).await)?;
     }
-    live.select_tab(&was_current);
-    profile::seal_cookies(&live).await?;
+    chromium.select_tab(&was_current);
+    profile::seal_cookies(&chromium).await?;
     Ok(json!({ "loaded": true, "name": name, "sites": login.sites(), "cookies": count }))
 }
 
 /// Removes sites from the browser and from a saved login. With no `domains`, it removes all of that login's sites.
-pub async fn forget(computer: &Arc<Computer>, name: &str, login: Option<Login>, domains: Vec<String>) -> Result<Value> {
+pub async fn forget(
+    computer: &Arc<Computer>,
+    name: &str,
+    login: Option<BrowserLogin>,
+    domains: Vec<String>,
+) -> Result<Value> {
     let named: BTreeSet<_> = domains.iter().map(|domain| site(domain)).filter(|site| !site.is_empty()).collect();
-    let sites = login.as_ref().filter(|_| domains.is_empty()).map_or(named, Login::sites);
+    let sites = login.as_ref().filter(|_| domains.is_empty()).map_or(named, BrowserLogin::sites);
     let is_named =
         |domain: &str| sites.iter().any(|named| format!(".{}", site(domain)).ends_with(&format!(".{named}")));
-    let live = Browser::start(computer).await?;
-    let mut expired = cookies(&live).await?;
-    expired.retain(|cookie| is_named(words(&cookie["domain"])));
+    let chromium = Browser::start(computer).await?;
+    let mut expired = cookies(&chromium).await?;
+    expired.retain(|cookie| is_named(str_or_empty(&cookie["domain"])));
     for cookie in &mut expired {
         cookie["expires"] = 1.into();
     }
-    let forgotten = set_cookies(&live, &expired).await;
+    let forgotten = set_cookies(&chromium, &expired).await;
     let mut kept = 0;
-    profile::seal_cookies(&live).await?;
+    profile::seal_cookies(&chromium).await?;
     if let Some(mut login) = login {
-        let session = live.state.borrow().tabs.first().map(|tab| tab.session.clone()).unwrap_or_default();
-        for Origin { origin, .. } in login.origins.extract_if(.., |origin| is_named(&origin.host())) {
-            live.cdp
+        let session = chromium.state.borrow().tabs.first().map(|tab| tab.session.clone()).unwrap_or_default();
+        for OriginStorage { origin, .. } in login.origins.extract_if(.., |origin| is_named(&origin.host())) {
+            chromium
+                .cdp
                 .call(
                     &session,
                     "Storage.clearDataForOrigin",
@@ -161,7 +175,7 @@ pub async fn forget(computer: &Arc<Computer>, name: &str, login: Option<Login>, 
                 )
                 .await?;
         }
-        login.cookies.retain(|cookie| !is_named(words(&cookie["domain"])));
+        login.cookies.retain(|cookie| !is_named(str_or_empty(&cookie["domain"])));
         kept = login.cookies.len();
         if login.sites().is_empty() {
             computer.vault.remove(&file(name)?)?
@@ -172,17 +186,17 @@ pub async fn forget(computer: &Arc<Computer>, name: &str, login: Option<Login>, 
     Ok(json!({ "name": name, "domains": sites, "forgotten": forgotten, "kept": kept }))
 }
 
-impl Login {
+impl BrowserLogin {
     fn sites(&self) -> BTreeSet<String> {
         self.cookies
             .iter()
-            .map(|cookie| site(words(&cookie["domain"])))
-            .chain(self.origins.iter().map(Origin::host))
+            .map(|cookie| site(str_or_empty(&cookie["domain"])))
+            .chain(self.origins.iter().map(OriginStorage::host))
             .collect()
     }
 }
 
-impl Origin {
+impl OriginStorage {
     fn host(&self) -> String {
         url::Url::parse(&self.origin).ok().and_then(|url| url.host_str().map(site)).unwrap_or_default()
     }

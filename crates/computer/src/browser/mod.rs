@@ -26,33 +26,33 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    act::Button,
-    addresses::vet,
-    page::{Blocked, Page},
-    read::number_of,
+    act::MouseButton,
+    addresses::parse_allowed_url,
+    page::{BrowserPage, PageBlocked},
+    read::parse_reference,
 };
 use self::{
-    cdp::{BROWSER, Cdp},
-    state::State,
+    cdp::{BROWSER_SESSION, CdpClient},
+    state::BrowserState,
 };
 use crate::Computer;
 
 #[derive(Default)]
 pub struct Browser {
-    live: Mutex<Option<Arc<Live>>>,
+    chromium: Mutex<Option<Arc<RunningChromium>>>,
     starting: tokio::sync::Mutex<()>,
     /// Whoever acts in a page holds this lock.
-    pub turn: tokio::sync::Mutex<()>,
+    pub action_lock: tokio::sync::Mutex<()>,
     /// The refs outlast one run of the browser, so that no number is used twice.
-    references: tokio::sync::Mutex<read::References>,
-    profile: Mutex<profile::Profile>,
+    references: tokio::sync::Mutex<read::ElementReferences>,
+    profile: Mutex<profile::BrowserProfile>,
 }
 
 /// One run of the browser.
-pub struct Live {
+pub struct RunningChromium {
     computer: Arc<Computer>,
-    cdp: Cdp,
-    state: watch::Sender<State>,
+    cdp: CdpClient,
+    state: watch::Sender<BrowserState>,
     /// This token is cancelled to end the browser, and when the browser ends by itself.
     closing: CancellationToken,
     /// This token is cancelled once the browser's processes are gone and its profile is sealed.
@@ -60,37 +60,39 @@ pub struct Live {
 }
 
 impl Browser {
-    fn last(&self) -> Option<Arc<Live>> {
-        self.live.lock().expect("no panic under the lock").clone()
+    fn last(&self) -> Option<Arc<RunningChromium>> {
+        self.chromium.lock().expect("no panic under the lock").clone()
     }
 
-    pub fn running(&self) -> Option<Arc<Live>> {
-        self.last().filter(|live| !live.closing.is_cancelled())
+    pub fn running(&self) -> Option<Arc<RunningChromium>> {
+        self.last().filter(|chromium| !chromium.closing.is_cancelled())
     }
 
-    pub async fn start(computer: &Arc<Computer>) -> Result<Arc<Live>> {
+    pub async fn start(computer: &Arc<Computer>) -> Result<Arc<RunningChromium>> {
         let browser = &computer.browser;
         let _starting = computer.browser.starting.lock().await;
         let mut is_restart = false;
-        if let Some(live) = browser.last() {
+        if let Some(chromium) = browser.last() {
             // The browser may be frozen, or may have died too recently for anyone to have noticed.
-            let answer = timeout(Duration::from_secs(5), live.cdp.call(BROWSER, "Browser.getVersion", json!({})));
-            if answer.await.is_ok_and(|answer| answer.is_ok()) && !live.state.borrow().tabs.is_empty() {
-                return Ok(live);
+            let answer =
+                timeout(Duration::from_secs(5), chromium.cdp.call(BROWSER_SESSION, "Browser.getVersion", json!({})));
+            if answer.await.is_ok_and(|answer| answer.is_ok()) && !chromium.state.borrow().tabs.is_empty() {
+                return Ok(chromium);
             }
-            live.stop().await;
+            chromium.stop().await;
             is_restart = true;
         }
-        let live = launch::launch(computer).await.context("the browser did not start")?;
+        let chromium = launch::launch(computer).await.context("the browser did not start")?;
         if is_restart {
-            live.tell("The browser had closed, and was started again. Earlier tabs and refs are gone.".into());
+            chromium
+                .add_notice("The browser had closed, and was started again. Earlier tabs and refs are gone.".into());
         }
-        Ok(browser.live.lock().expect("no panic under the lock").insert(live).clone())
+        Ok(browser.chromium.lock().expect("no panic under the lock").insert(chromium).clone())
     }
 
     pub async fn stop(&self) {
-        if let Some(live) = self.last() {
-            live.stop().await;
+        if let Some(chromium) = self.last() {
+            chromium.stop().await;
         }
     }
 
@@ -98,30 +100,30 @@ impl Browser {
     pub fn forget_profile(&self, vault: &crate::secrets::vault::Vault) {
         let mut profile = self.profile.lock().expect("no panic under the lock");
         let _ = std::fs::remove_dir_all(vault.private.join(profile::FOLDER));
-        *profile = profile::Profile::default();
+        *profile = profile::BrowserProfile::default();
     }
 
     /// Returns the open web pages, newest first.
     pub async fn pages(&self) -> Vec<Value> {
-        let Some(live) = self.running() else { return Vec::new() };
-        live.refresh_titles().await;
-        let describe = |tab: &state::Tab| {
+        let Some(chromium) = self.running() else { return Vec::new() };
+        chromium.refresh_titles().await;
+        let describe = |tab: &state::BrowserTab| {
             let url = url::Url::parse(&tab.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
             let origin = url.origin().ascii_serialization();
             let mut page = json!({ "origin": origin, "url": tab.url, "title": tab.title, "openedAt": tab.opened_at });
-            live.computer.secrets.redactor().value(&mut page);
+            chromium.computer.secrets.redactor().value(&mut page);
             Some(page)
         };
-        live.state.borrow().tabs.iter().rev().filter_map(describe).collect()
+        chromium.state.borrow().tabs.iter().rev().filter_map(describe).collect()
     }
 }
 
-impl Live {
+impl RunningChromium {
     /// Stops the browser. If it still answers, it first gets to write its unsaved data.
     async fn stop(&self) {
         let close_gracefully = async {
             if profile::seal_cookies(self).await.is_ok() {
-                self.cdp.tell(BROWSER, "Browser.close", json!({}));
+                self.cdp.send(BROWSER_SESSION, "Browser.close", json!({}));
                 self.closing.cancelled().await;
             }
         };
@@ -131,23 +133,23 @@ impl Live {
     }
 
     /// Adds a line to the next result.
-    fn tell(&self, notice: String) {
-        self.state.send_modify(|state| state.tell(notice));
+    fn add_notice(&self, notice: String) {
+        self.state.send_modify(|state| state.add_notice(notice));
     }
 
-    pub fn take_news(&self) -> Vec<String> {
-        let mut news = Vec::new();
+    pub fn take_notices(&self) -> Vec<String> {
+        let mut notices = Vec::new();
         self.state.send_if_modified(|state| {
-            news = std::mem::take(&mut state.news);
+            notices = std::mem::take(&mut state.notices);
             false
         });
-        news
+        notices
     }
 
     /// Waits until `holds` is true of the state, and returns whether that happened in time.
-    async fn until(&self, patience: Duration, holds: impl FnMut(&State) -> bool) -> bool {
+    async fn wait_until(&self, max_wait: Duration, holds: impl FnMut(&BrowserState) -> bool) -> bool {
         let mut changes = self.state.subscribe();
-        let waited = timeout(patience, async { changes.wait_for(holds).await.is_ok() });
+        let waited = timeout(max_wait, async { changes.wait_for(holds).await.is_ok() });
         self.closing.run_until_cancelled(waited).await.is_some_and(|waited| waited == Ok(true))
     }
 }

@@ -10,21 +10,21 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Live, addresses, events,
-    state::{Document, Phase, State, Tab},
+    RunningChromium, addresses, events,
+    state::{BrowserState, BrowserTab, Document, LoadPhase},
 };
 
-pub const SERVER_TIME: Duration = Duration::from_secs(25);
+pub const SERVER_TIMEOUT: Duration = Duration::from_secs(25);
 /// A page that takes this long over one call is stuck in a script.
-const HUNG: Duration = Duration::from_secs(10);
-const EVAL_TIME: Duration = Duration::from_secs(30);
-const PARSE_TIME: Duration = Duration::from_secs(8);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const EVAL_TIMEOUT: Duration = Duration::from_secs(30);
+const PARSE_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long pictures, fetches and downloads are waited for. Some pages never finish.
-const STRAGGLERS: Duration = Duration::from_millis(1500);
+const LATE_REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
-pub struct Page {
-    pub live: Arc<Live>,
+pub struct BrowserPage {
+    pub chromium: Arc<RunningChromium>,
     pub tab: String,
     /// When the current action began. Earlier requests were not caused by it.
     since: Instant,
@@ -33,40 +33,40 @@ pub struct Page {
 /// The error for a page that cannot answer now. After an action was sent, this is the action's effect and not a
 /// failure.
 #[derive(Debug)]
-pub struct Blocked(String);
+pub struct PageBlocked(String);
 
-impl fmt::Display for Blocked {
+impl fmt::Display for PageBlocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl Page {
-    pub(super) fn of(live: &Arc<Live>, tab: String) -> Self {
-        Self { live: live.clone(), tab, since: Instant::now() }
+impl BrowserPage {
+    pub(super) fn of(chromium: &Arc<RunningChromium>, tab: String) -> Self {
+        Self { chromium: chromium.clone(), tab, since: Instant::now() }
     }
 
     pub(super) fn on_tab(&self, tab: &str) -> Self {
         Self { tab: tab.into(), ..self.clone() }
     }
 
-    pub(super) fn with_tab<T>(&self, look: impl FnOnce(&Tab) -> T) -> Result<T> {
-        self.live.state.borrow().tab(&self.tab).map(look).with_context(|| Blocked("the tab has closed".into()))
+    pub(super) fn with_tab<T>(&self, look: impl FnOnce(&BrowserTab) -> T) -> Result<T> {
+        self.chromium.state.borrow().tab(&self.tab).map(look).with_context(|| PageBlocked("the tab has closed".into()))
     }
 
-    pub(super) fn change_tab(&self, change: impl FnOnce(&mut Tab)) {
-        self.live.state.send_modify(|state| _ = state.tab_mut(&self.tab).map(change));
+    pub(super) fn change_tab(&self, change: impl FnOnce(&mut BrowserTab)) {
+        self.chromium.state.send_modify(|state| _ = state.tab_mut(&self.tab).map(change));
     }
 
     pub(super) fn session(&self) -> Result<String> {
         self.with_tab(|tab| tab.session.clone())
     }
 
-    pub(super) fn check_free(&self) -> Result<()> {
+    pub(super) fn check_not_blocked(&self) -> Result<()> {
         let why = self.with_tab(|tab| match &tab.dialog {
             Some(dialog) => Some(format!("A dialog is open: {dialog}. Use `dialog_accept` or `dialog_dismiss`.")),
             None if tab.has_crashed => Some("The page has crashed. Use `reload` or `navigate`.".into()),
-            None if tab.phase == Phase::Requested => {
+            None if tab.phase == LoadPhase::Requested => {
                 Some("The page is waiting for its server. Use `text` to look again.".into())
             }
             None if !addresses::is_web(&tab.url) => {
@@ -74,29 +74,33 @@ impl Page {
             }
             None => None,
         })?;
-        why.map_or(Ok(()), |why| bail!(Blocked(why)))
+        why.map_or(Ok(()), |why| bail!(PageBlocked(why)))
     }
 
     pub(super) async fn call(&self, session: &str, method: &str, params: Value) -> Result<Value> {
-        self.check_free()?;
-        self.reply(session, self.live.cdp.call(session, method, params), HUNG).await
+        self.check_not_blocked()?;
+        self.reply(session, self.chromium.cdp.call(session, method, params), CALL_TIMEOUT).await
     }
 
     pub(super) async fn reply(
         &self,
         session: &str,
         reply: impl Future<Output = Result<Value>>,
-        patience: Duration,
+        max_wait: Duration,
     ) -> Result<Value> {
         let blocked = async {
-            while self.live.until(patience, |state| state.tab(&self.tab).is_none_or(Tab::is_blocked)).await {
-                self.check_free()?;
+            while self
+                .chromium
+                .wait_until(max_wait, |state| state.tab(&self.tab).is_none_or(BrowserTab::is_blocked))
+                .await
+            {
+                self.check_not_blocked()?;
             }
-            self.live.cdp.tell(session, "Runtime.terminateExecution", json!({}));
+            self.chromium.cdp.send(session, "Runtime.terminateExecution", json!({}));
             // With no script running, the termination would stop the next script instead. This empty script absorbs it.
-            self.live.cdp.tell(session, "Runtime.evaluate", json!({ "expression": "0" }));
+            self.chromium.cdp.send(session, "Runtime.evaluate", json!({ "expression": "0" }));
             bail!(
-                "the page did not answer for {patience:?}, so its script was stopped; if it stays stuck, use `reload` or `navigate`"
+                "the page did not answer for {max_wait:?}, so its script was stopped; if it stays stuck, use `reload` or `navigate`"
             )
         };
         tokio::select! { biased; reply = reply => reply, blocked = blocked => blocked }
@@ -108,12 +112,12 @@ impl Page {
             let has_left =
                 error.to_string().to_lowercase().contains("context") || error.to_string().contains("navigated");
             if has_left {
-                anyhow!(Blocked("the page changed meanwhile; use `text` to look again".into()))
+                anyhow!(PageBlocked("the page changed meanwhile; use `text` to look again".into()))
             } else {
                 error
             }
         })?;
-        answer.get("exceptionDetails").map_or(Ok(()), |details| Err(anyhow!(events::thrown(details))))?;
+        answer.get("exceptionDetails").map_or(Ok(()), |details| Err(anyhow!(events::format_exception(details))))?;
         Ok(answer["result"][if by_value { "value" } else { "objectId" }].take())
     }
 
@@ -122,12 +126,13 @@ impl Page {
         self.evaluate(document, &format!("{function}(...{arguments})"), true).await
     }
 
-    pub(super) async fn top(&self) -> Result<Document> {
-        let has_top =
-            |state: &State| state.documents.contains_key(&self.tab) || state.tab(&self.tab).is_none_or(Tab::is_blocked);
-        self.live.until(STRAGGLERS, has_top).await;
-        self.check_free()?;
-        self.live
+    pub(super) async fn top_document(&self) -> Result<Document> {
+        let has_top = |state: &BrowserState| {
+            state.documents.contains_key(&self.tab) || state.tab(&self.tab).is_none_or(BrowserTab::is_blocked)
+        };
+        self.chromium.wait_until(LATE_REQUEST_TIMEOUT, has_top).await;
+        self.check_not_blocked()?;
+        self.chromium
             .state
             .borrow()
             .documents
@@ -136,14 +141,14 @@ impl Page {
             .context("the page has no document yet; use `text` to look again")
     }
 
-    pub(super) async fn in_top(&self, expression: &str) -> Result<Value> {
-        self.evaluate(&self.top().await?, expression, true).await
+    pub(super) async fn evaluate_in_top(&self, expression: &str) -> Result<Value> {
+        self.evaluate(&self.top_document().await?, expression, true).await
     }
 
     /// Runs the agent's own script, in the page's own world.
     pub async fn eval(&self, js: &str) -> Result<String> {
-        let cdp = &self.live.cdp;
-        let session = self.check_free().and(self.session())?;
+        let cdp = &self.chromium.cdp;
+        let session = self.check_not_blocked().and(self.session())?;
         // In the console's mode `await` and `let` work at the top, but a promise that the script ends with is not awaited.
         let params = json!({ "expression": js, "replMode": true, "awaitPromise": true, "userGesture": true, "objectGroup": "eval" });
         let run = async {
@@ -155,82 +160,85 @@ impl Page {
             }
             Ok(answer)
         };
-        let answer = self.reply(&session, run, EVAL_TIME).await;
-        cdp.tell(&session, "Runtime.releaseObjectGroup", json!({ "objectGroup": "eval" }));
+        let answer = self.reply(&session, run, EVAL_TIMEOUT).await;
+        cdp.send(&session, "Runtime.releaseObjectGroup", json!({ "objectGroup": "eval" }));
         let answer = answer?;
         ensure!(
             answer.get("exceptionDetails").is_none(),
             "the script threw {}",
-            events::thrown(&answer["exceptionDetails"])
+            events::format_exception(&answer["exceptionDetails"])
         );
-        Ok(events::shown(&answer["result"]))
+        Ok(events::format_value(&answer["result"]))
     }
 
     /// Waits until the current tab's server has answered, or the tab opens a dialog or crashes.
-    pub(super) async fn arrive(&self, patience: Duration) {
-        let is_waiting = |tab: &Tab| tab.phase == Phase::Requested && tab.dialog.is_none() && !tab.has_crashed;
-        self.live.until(patience, |state| !state.tab(&state.current).is_some_and(is_waiting)).await;
+    pub(super) async fn wait_for_server(&self, max_wait: Duration) {
+        let is_waiting =
+            |tab: &BrowserTab| tab.phase == LoadPhase::Requested && tab.dialog.is_none() && !tab.has_crashed;
+        self.chromium.wait_until(max_wait, |state| !state.tab(&state.current).is_some_and(is_waiting)).await;
     }
 
     /// Waits for what an action set going, through redirects and new tabs, and returns the tab that is then current.
     /// `acted` is the document that was acted on, and whether its next frame is worth waiting for.
     pub async fn settle(&self, acted: Option<(&Document, bool)>) -> Self {
-        let live = &self.live;
-        let end = self.since + SERVER_TIME;
+        let chromium = &self.chromium;
+        let end = self.since + SERVER_TIMEOUT;
         let mut page = self.clone();
         let mut late_request_deadline = Instant::now();
         let mut loader = None;
-        let left = |until: Instant| until.min(end + PARSE_TIME).saturating_duration_since(Instant::now());
+        let left = |until: Instant| until.min(end + PARSE_TIMEOUT).saturating_duration_since(Instant::now());
         loop {
-            if !live
-                .until(Duration::from_secs(1), |state| {
-                    state.tab(&page.tab).is_none_or(|tab| tab.expects.is_none() || tab.dialog.is_some())
+            if !chromium
+                .wait_until(Duration::from_secs(1), |state| {
+                    state.tab(&page.tab).is_none_or(|tab| tab.expected_url.is_none() || tab.dialog.is_some())
                 })
                 .await
             {
-                page.change_tab(|tab| tab.expects = None);
+                page.change_tab(|tab| tab.expected_url = None);
             }
-            page.arrive(left(end)).await;
-            page.tab = live.state.borrow().current.clone();
+            page.wait_for_server(left(end)).await;
+            page.tab = chromium.state.borrow().current.clone();
             let id = &page.tab;
-            let reaches = |phase: Phase| {
-                move |state: &State| state.tab(id).is_none_or(|tab| tab.phase >= phase || tab.is_blocked())
+            let reaches = |phase: LoadPhase| {
+                move |state: &BrowserState| state.tab(id).is_none_or(|tab| tab.phase >= phase || tab.is_blocked())
             };
             let Ok(now) = page.with_tab(|tab| tab.loader.clone()) else { return page };
             // Only a document that this action brought is waited for, since an older one may never finish.
             let is_new = page.with_tab(|tab| tab.seen.as_ref().is_none_or(|seen| seen.loader != now)).unwrap_or(false);
             if loader.replace(now.clone()) != Some(now) {
                 if is_new {
-                    live.until(left(Instant::now() + PARSE_TIME), reaches(Phase::Loading)).await;
+                    chromium.wait_until(left(Instant::now() + PARSE_TIMEOUT), reaches(LoadPhase::Loading)).await;
                 }
-                late_request_deadline = Instant::now() + STRAGGLERS;
+                late_request_deadline = Instant::now() + LATE_REQUEST_TIMEOUT;
             }
             if is_new {
-                live.until(left(late_request_deadline), reaches(Phase::Loaded)).await;
+                chromium.wait_until(left(late_request_deadline), reaches(LoadPhase::Loaded)).await;
             }
 
-            let stirs = || page.with_tab(|tab| (tab.stirs, tab.expects.is_some())).ok();
+            let activity_count = || page.with_tab(|tab| (tab.activity_count, tab.expected_url.is_some())).ok();
             let is_alive = |document: &Document| {
-                live.state.borrow().documents.get(&document.frame) == Some(document) && document.tab == *id
+                chromium.state.borrow().documents.get(&document.frame) == Some(document) && document.tab == *id
             };
-            let before = stirs();
+            let before = activity_count();
             let acted = acted.filter(|(document, _)| is_alive(document));
-            let is_busy = |state: &State| {
-                let fetches =
-                    |tab: &Tab| tab.requests.values().any(|request| request.matters && request.started >= self.since);
+            let is_busy = |state: &BrowserState| {
+                let fetches = |tab: &BrowserTab| {
+                    tab.requests.values().any(|request| request.may_change_page && request.started >= self.since)
+                };
                 let is_waiting = !state.downloads.is_empty() || !state.passkey_requests.is_empty();
                 state.tab(id).is_some_and(|tab| !tab.is_blocked() && (is_waiting || fetches(tab)))
             };
-            live.until(left(late_request_deadline), |state| !is_busy(state)).await;
+            chromium.wait_until(left(late_request_deadline), |state| !is_busy(state)).await;
             if let Some((document, until_drawn)) =
-                page.top().await.ok().as_ref().map(|top| acted.unwrap_or((top, false)))
+                page.top_document().await.ok().as_ref().map(|top| acted.unwrap_or((top, false)))
             {
-                let _ = tokio::time::timeout(PARSE_TIME, page.run(document, "settle", json!([until_drawn]))).await;
+                let _ = tokio::time::timeout(PARSE_TIMEOUT, page.run(document, "settle", json!([until_drawn]))).await;
             }
-            let is_moving = page.with_tab(|tab| tab.phase == Phase::Requested || tab.expects.is_some()).unwrap_or(true);
-            let is_moving = is_moving || live.state.borrow().current != *id;
-            let is_active =
-                (stirs() != before || is_busy(&live.state.borrow())) && Instant::now() < late_request_deadline;
+            let is_moving =
+                page.with_tab(|tab| tab.phase == LoadPhase::Requested || tab.expected_url.is_some()).unwrap_or(true);
+            let is_moving = is_moving || chromium.state.borrow().current != *id;
+            let is_active = (activity_count() != before || is_busy(&chromium.state.borrow()))
+                && Instant::now() < late_request_deadline;
             let is_asking = page.with_tab(|tab| tab.dialog.is_some() || tab.has_crashed).unwrap_or(false);
             if is_asking || Instant::now() >= end || !(is_moving || is_active) {
                 return page;
@@ -239,7 +247,7 @@ impl Page {
     }
 
     /// Lists the errors and failed requests of this tab, oldest first.
-    pub fn problems(&self) -> Result<String> {
+    pub fn list_problems(&self) -> Result<String> {
         self.change_tab(|tab| tab.new_problems = 0);
         let lines =
             self.with_tab(|tab| tab.problems.iter().map(|problem| json!(problem).to_string()).collect::<Vec<_>>())?;
@@ -248,18 +256,20 @@ impl Page {
 
     /// Returns what the agent should know beside the page's text.
     pub fn remarks(&self) -> Vec<String> {
-        let mut remarks = self.live.take_news();
-        let downloads = self.live.state.borrow().downloads.len();
+        let mut remarks = self.chromium.take_notices();
+        let downloads = self.chromium.state.borrow().downloads.len();
         remarks.extend((downloads > 0).then(|| format!("Downloads under way: {downloads}; see `downloads`.")));
         self.change_tab(|tab| {
             let count = std::mem::take(&mut tab.new_problems);
             remarks.extend((count > 0).then(|| format!("New errors or failed requests: {count}; see `console`.")));
-            let is_busy = tab.requests.values().any(|request| request.matters && request.started >= self.since);
+            let is_busy = tab.requests.values().any(|request| request.may_change_page && request.started >= self.since);
             remarks.extend(
                 (is_busy && !tab.is_blocked())
                     .then(|| "The page is still loading; `wait` for text that you expect.".into()),
             );
-            remarks.extend(tab.chooser.take().map(|_| "The page asks for a file; use `upload` with that ref.".into()));
+            remarks.extend(
+                tab.file_chooser.take().map(|_| "The page asks for a file; use `upload` with that ref.".into()),
+            );
         });
         remarks
     }

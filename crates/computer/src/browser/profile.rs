@@ -15,30 +15,30 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
-use super::{Live, cdp::BROWSER, logins};
+use super::{RunningChromium, cdp::BROWSER_SESSION, logins};
 use crate::{files::SEALED_BYTES, secrets::vault::Vault};
 
 pub const FOLDER: &str = "profile";
 const INDEX: &str = "profile.index";
 const COOKIES: &str = "cookies";
 /// The parts of the profile that sites and the person have stored. The rest is caches, or comes back by itself.
-const KEPT: [&str; 7] =
+const KEPT_FILES: [&str; 7] =
     ["Local Storage", "IndexedDB", "WebStorage", "File System", "Preferences", "Bookmarks", "History"];
 const COOKIE_DELAY: Duration = Duration::from_millis(500);
 const FILE_DELAY: Duration = Duration::from_secs(5);
 
-type Stamps = BTreeMap<PathBuf, (SystemTime, u64)>;
+type FileStamps = BTreeMap<PathBuf, (SystemTime, u64)>;
 
 #[derive(Default)]
-pub struct Profile {
+pub struct BrowserProfile {
     /// Each file's sealed name.
     index: BTreeMap<PathBuf, String>,
-    stamps: Stamps,
+    stamps: FileStamps,
     cookies: Value,
 }
 
-fn stamps(folder: &Path) -> Stamps {
-    let entries = KEPT.iter().flat_map(|name| WalkDir::new(folder.join(name))).flatten();
+fn stamps(folder: &Path) -> FileStamps {
+    let entries = KEPT_FILES.iter().flat_map(|name| WalkDir::new(folder.join(name))).flatten();
     let stamp = |entry: walkdir::DirEntry| {
         let metadata =
             entry.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= SEALED_BYTES as u64)?;
@@ -47,7 +47,7 @@ fn stamps(folder: &Path) -> Stamps {
     entries.filter_map(stamp).collect()
 }
 
-impl Profile {
+impl BrowserProfile {
     pub fn make_ready(&mut self, vault: &Vault) -> Result<()> {
         let root = vault.private.join(FOLDER);
         let folder = vault.private.join(FOLDER).join("Default");
@@ -128,10 +128,10 @@ impl Profile {
 }
 
 async fn with_profile<T: Send + 'static>(
-    live: &Live,
-    work: impl FnOnce(&mut Profile, &Vault) -> Result<T> + Send + 'static,
+    chromium: &RunningChromium,
+    work: impl FnOnce(&mut BrowserProfile, &Vault) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let computer = live.computer.clone();
+    let computer = chromium.computer.clone();
     let work = move || work(&mut computer.browser.profile.lock().expect("no panic under the lock"), &computer.vault);
     tokio::task::spawn_blocking(work)
         .await?
@@ -139,14 +139,14 @@ async fn with_profile<T: Send + 'static>(
 }
 
 /// Seals the profile's files. Returns false if that has to be tried again.
-pub async fn seal_files(live: &Live) -> bool {
-    with_profile(live, Profile::seal).await.unwrap_or(true)
+pub async fn seal_files(chromium: &RunningChromium) -> bool {
+    with_profile(chromium, BrowserProfile::seal).await.unwrap_or(true)
 }
 
-pub async fn seal_cookies(live: &Live) -> Result<()> {
-    ensure!(live.state.borrow().is_set_up, "the browser is starting");
-    let cookies = live.cdp.call(BROWSER, "Storage.getCookies", json!({})).await?["cookies"].take();
-    with_profile(live, |profile, vault| {
+pub async fn seal_cookies(chromium: &RunningChromium) -> Result<()> {
+    ensure!(chromium.state.borrow().is_set_up, "the browser is starting");
+    let cookies = chromium.cdp.call(BROWSER_SESSION, "Storage.getCookies", json!({})).await?["cookies"].take();
+    with_profile(chromium, |profile, vault| {
         if profile.cookies != cookies {
             vault.seal(COOKIES, cookies.to_string().into())?;
             profile.cookies = cookies;
@@ -156,23 +156,24 @@ pub async fn seal_cookies(live: &Live) -> Result<()> {
     .await
 }
 
-pub async fn unseal_cookies(live: &Live) -> Result<()> {
-    let sealed = live.computer.vault.unseal(COOKIES).inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
+pub async fn unseal_cookies(chromium: &RunningChromium) -> Result<()> {
+    let sealed =
+        chromium.computer.vault.unseal(COOKIES).inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
     let cookies: Vec<Value> = sealed.map_or(Ok(Vec::new()), |bytes| serde_json::from_slice(&bytes))?;
-    logins::set_cookies(live, &cookies).await;
+    logins::set_cookies(chromium, &cookies).await;
     Ok(())
 }
 
 /// Seals the profile a moment after anything happens on the screen or in a page, and is idle otherwise.
-pub async fn keep_sealed(live: Arc<Live>) {
+pub async fn keep_sealed(chromium: Arc<RunningChromium>) {
     let after_changes = async |least: Duration, is_cookies: bool| {
-        let mut pages = live.state.subscribe();
-        let mut screen = live.computer.desktop.watch();
+        let mut pages = chromium.state.subscribe();
+        let mut screen = chromium.computer.desktop.watch();
         let mut delay = least;
         loop {
             tokio::time::sleep(delay).await;
             let started = Instant::now();
-            let is_done = if is_cookies { seal_cookies(&live).await.is_ok() } else { seal_files(&live).await };
+            let is_done = if is_cookies { seal_cookies(&chromium).await.is_ok() } else { seal_files(&chromium).await };
             // A large profile is sealed less often, so that sealing never takes more than a twentieth of the time.
             delay = least.max(started.elapsed() * 20);
             if is_done {

@@ -8,22 +8,22 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
-    Page,
-    cdp::words,
-    lines::{Line, Reading},
-    page::Blocked,
+    BrowserPage,
+    cdp::str_or_empty,
+    lines::{PageLine, PageReading},
+    page::PageBlocked,
     state::Document,
 };
 
 /// How many refs are reserved for one reading of a document, which is more than it can give out.
-const BLOCK: u64 = 500_000;
-const FRAMES: usize = 64;
-const FRAME_TIME: Duration = Duration::from_secs(2);
+const REFERENCE_BLOCK: u64 = 500_000;
+const MAX_FRAMES: usize = 64;
+const FRAME_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many elements one reading asks the browser about, for closed shadow roots.
-const HOSTS: usize = 500;
+const MAX_SHADOW_HOSTS: usize = 500;
 
 #[derive(Default)]
-pub struct References {
+pub struct ElementReferences {
     last: u64,
     /// The refs that each document was allowed to give out.
     blocks: Vec<(Range<u64>, Document)>,
@@ -39,30 +39,30 @@ pub struct Element {
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct ReadResponse {
     title: String,
-    lines: Vec<Line>,
+    lines: Vec<PageLine>,
     next: u64,
     hosts: Vec<u64>,
 }
 
-pub fn number_of(reference: &str) -> Result<u64> {
+pub fn parse_reference(reference: &str) -> Result<u64> {
     let number =
         reference.trim().trim_matches(['[', ']', '@']).strip_prefix(['e', 'E']).and_then(|digits| digits.parse().ok());
     number.with_context(|| format!("{reference:.40} is not a ref; `text` shows them, like e3"))
 }
 
-impl References {
+impl ElementReferences {
     fn document(&self, number: u64) -> Option<&Document> {
         self.blocks.iter().find(|(block, _)| block.contains(&number)).map(|(_, document)| document)
     }
 }
 
-impl Page {
+impl BrowserPage {
     pub async fn element(&self, reference: &str) -> Result<Element> {
-        let number = number_of(reference)?;
-        let references = self.live.computer.browser.references.lock().await;
-        let state = self.live.state.borrow();
+        let number = parse_reference(reference)?;
+        let references = self.chromium.computer.browser.references.lock().await;
+        let state = self.chromium.state.borrow();
         let living = |number| {
             references
                 .document(number)
@@ -84,22 +84,22 @@ impl Page {
     }
 
     /// Reads the page. With `is_watched`, the page's next change counts as activity on the desktop.
-    pub async fn read(&self, with_links: bool, is_watched: bool) -> Result<Arc<Reading>> {
-        let references = &mut *self.live.computer.browser.references.lock().await;
-        let documents = self.live.state.borrow().documents.clone();
+    pub async fn read(&self, with_links: bool, is_watched: bool) -> Result<Arc<PageReading>> {
+        let references = &mut *self.chromium.computer.browser.references.lock().await;
+        let documents = self.chromium.state.borrow().documents.clone();
         references.blocks.retain(|(_, document)| documents.get(&document.frame) == Some(document));
         references.owners.retain(|frame, _| documents.contains_key(frame));
 
-        let mut reader = Reader { page: self, references, with_links, is_watched, frames_left: FRAMES };
+        let mut reader = PageReader { page: self, references, with_links, is_watched, frames_left: MAX_FRAMES };
         let mut tries = 0;
         let (top, (mut title, lines)) = loop {
             let read = async {
-                let top = self.top().await?;
+                let top = self.top_document().await?;
                 anyhow::Ok((top.world.clone(), reader.document(&top).await?))
             };
             match read.await {
-                Err(error) if error.is::<Blocked>() && tries < 2 && !is_watched => {
-                    self.arrive(Duration::from_secs(5)).await
+                Err(error) if error.is::<PageBlocked>() && tries < 2 && !is_watched => {
+                    self.wait_for_server(Duration::from_secs(5)).await
                 }
                 read => break read?,
             }
@@ -107,38 +107,38 @@ impl Page {
         };
         let (mut url, status, loader) = self.with_tab(|tab| (tab.url.clone(), tab.status, tab.loader.clone()))?;
         // The text is redacted before it is cut or searched, which would let out a secret in pieces.
-        let redactor = self.live.computer.secrets.redactor();
+        let redactor = self.chromium.computer.secrets.redactor();
         redactor.text(&mut title);
         redactor.text(&mut url);
         let lines = lines.into_iter().flat_map(|line| line.redacted(&redactor)).collect();
-        Ok(Arc::new(Reading { world: top, loader, title, url, status, lines }))
+        Ok(Arc::new(PageReading { world: top, loader, title, url, status, lines }))
     }
 
     /// Records what the agent is told of this tab, and returns what it was told before.
-    pub fn show(&self, reading: &Arc<Reading>) -> Option<Arc<Reading>> {
+    pub fn record_shown(&self, reading: &Arc<PageReading>) -> Option<Arc<PageReading>> {
         let mut before = None;
         self.change_tab(|tab| before = tab.seen.replace(reading.clone()));
         before
     }
 
-    pub fn seen(&self) -> Option<Arc<Reading>> {
+    pub fn seen(&self) -> Option<Arc<PageReading>> {
         self.with_tab(|tab| tab.seen.clone()).ok().flatten()
     }
 }
 
-struct Reader<'a> {
-    page: &'a Page,
-    references: &'a mut References,
+struct PageReader<'a> {
+    page: &'a BrowserPage,
+    references: &'a mut ElementReferences,
     with_links: bool,
     is_watched: bool,
     frames_left: usize,
 }
 
-impl Reader<'_> {
-    async fn document(&mut self, document: &Document) -> Result<(String, Vec<Line>)> {
+impl PageReader<'_> {
+    async fn document(&mut self, document: &Document) -> Result<(String, Vec<PageLine>)> {
         let mut answer = self.lines(document).await?;
         for _level in 0..8 {
-            let probes = answer.hosts.iter().take(HOSTS).map(|host| self.open_shadow(document, *host));
+            let probes = answer.hosts.iter().take(MAX_SHADOW_HOSTS).map(|host| self.open_shadow(document, *host));
             if !futures::future::join_all(probes).await.into_iter().any(|opened| opened.unwrap_or(false)) {
                 break;
             }
@@ -150,28 +150,30 @@ impl Reader<'_> {
             let depth = line.depth + 1;
             lines.push(line);
             if let Some(owner) = frame {
-                let inner = timeout(FRAME_TIME, Box::pin(self.frame(document, owner))).await.ok().and_then(Result::ok);
-                let inner = inner.unwrap_or_else(|| vec![Line::note("This frame is loading, stuck, or one too many.")]);
-                lines.extend(inner.into_iter().map(|line| Line { depth: line.depth + depth, ..line }));
+                let inner =
+                    timeout(FRAME_TIMEOUT, Box::pin(self.frame(document, owner))).await.ok().and_then(Result::ok);
+                let inner =
+                    inner.unwrap_or_else(|| vec![PageLine::note("This frame is loading, stuck, or one too many.")]);
+                lines.extend(inner.into_iter().map(|line| PageLine { depth: line.depth + depth, ..line }));
             }
         }
         Ok((answer.title, lines))
     }
 
-    async fn lines(&mut self, document: &Document) -> Result<Answer> {
+    async fn lines(&mut self, document: &Document) -> Result<ReadResponse> {
         // A whole block of refs is reserved until the script says how many it used. If it never answers, it may still
         // have used them.
         let first = self.references.last + 1;
         let references = &mut *self.references;
-        references.last += BLOCK;
-        references.blocks.push((first..first + BLOCK, document.clone()));
+        references.last += REFERENCE_BLOCK;
+        references.blocks.push((first..first + REFERENCE_BLOCK, document.clone()));
         let watch = if self.is_watched { "tellOfNextChange(), " } else { "" };
         let json = self.page.evaluate(document, &format!("{watch}read({first}, {})", self.with_links), true).await;
-        if json.is_err() && !self.page.live.state.borrow().documents.values().any(|open| open == document) {
-            references.last -= BLOCK;
+        if json.is_err() && !self.page.chromium.state.borrow().documents.values().any(|open| open == document) {
+            references.last -= REFERENCE_BLOCK;
             references.blocks.pop();
         }
-        let answer: Answer = serde_json::from_str(words(&json?))?;
+        let answer: ReadResponse = serde_json::from_str(str_or_empty(&json?))?;
         references.last = answer.next - 1;
         references.blocks.pop();
         match references.blocks.last_mut() {
@@ -185,15 +187,22 @@ impl Reader<'_> {
     async fn describe(&self, document: &Document, expression: &str) -> Result<serde_json::Value> {
         let object = json!({ "objectId": self.page.evaluate(document, expression, false).await? });
         let described = self.page.call(&document.session, "DOM.describeNode", object.clone()).await;
-        self.page.live.cdp.tell(&document.session, "Runtime.releaseObject", object);
+        self.page.chromium.cdp.send(&document.session, "Runtime.releaseObject", object);
         Ok(described?["node"].take())
     }
 
-    async fn frame(&mut self, parent: &Document, owner: u64) -> Result<Vec<Line>> {
+    async fn frame(&mut self, parent: &Document, owner: u64) -> Result<Vec<PageLine>> {
         self.frames_left = self.frames_left.checked_sub(1).context("too many frames")?;
         let node = self.describe(parent, &format!("elementOf({owner})")).await?;
-        let document =
-            self.page.live.state.borrow().documents.get(words(&node["frameId"])).cloned().context("no document")?;
+        let document = self
+            .page
+            .chromium
+            .state
+            .borrow()
+            .documents
+            .get(str_or_empty(&node["frameId"]))
+            .cloned()
+            .context("no document")?;
         self.references.owners.insert(document.frame.clone(), owner);
         Ok(self.document(&document).await?.1)
     }
@@ -210,7 +219,7 @@ impl Reader<'_> {
         let keep =
             json!({ "objectId": object, "functionDeclaration": "function () { closedRoots.set(this.host, this) }" });
         self.page.call(&document.session, "Runtime.callFunctionOn", keep).await?;
-        self.page.live.cdp.tell(&document.session, "Runtime.releaseObject", json!({ "objectId": object }));
+        self.page.chromium.cdp.send(&document.session, "Runtime.releaseObject", json!({ "objectId": object }));
         Ok(true)
     }
 }

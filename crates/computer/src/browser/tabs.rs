@@ -7,32 +7,34 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
-    Live, Page,
-    cdp::{BROWSER, words},
+    BrowserPage, RunningChromium,
+    cdp::{BROWSER_SESSION, str_or_empty},
     lines,
-    page::{Blocked, SERVER_TIME},
-    state::{State, Tab},
+    page::{PageBlocked, SERVER_TIMEOUT},
+    state::{BrowserState, BrowserTab},
 };
 
-const TAB_TIME: Duration = Duration::from_secs(10);
+const TAB_TIMEOUT: Duration = Duration::from_secs(10);
 const TAB_TRIES: usize = 3;
 /// How long a page that is about to be left may take to show that it is alive.
-const PULSE_TIME: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Live {
-    pub fn current(self: &Arc<Self>) -> Page {
-        Page::of(self, self.state.borrow().current.clone())
+impl RunningChromium {
+    pub fn current(self: &Arc<Self>) -> BrowserPage {
+        BrowserPage::of(self, self.state.borrow().current.clone())
     }
 
     /// Asks for the tabs' titles, because the browser reports a new title only when asked.
     pub(super) async fn refresh_titles(&self) {
-        let Ok(Ok(targets)) = timeout(PULSE_TIME, self.cdp.call(BROWSER, "Target.getTargets", json!({}))).await else {
+        let Ok(Ok(targets)) =
+            timeout(PROBE_TIMEOUT, self.cdp.call(BROWSER_SESSION, "Target.getTargets", json!({}))).await
+        else {
             return;
         };
         self.state.send_if_modified(|state| {
             for target_info in targets["targetInfos"].as_array().into_iter().flatten() {
-                if let Some(tab) = state.tab_mut(words(&target_info["targetId"])) {
-                    tab.title = words(&target_info["title"]).into();
+                if let Some(tab) = state.tab_mut(str_or_empty(&target_info["targetId"])) {
+                    tab.title = str_or_empty(&target_info["title"]).into();
                 }
             }
             false
@@ -43,7 +45,7 @@ impl Live {
         self.refresh_titles().await;
         let state = self.state.borrow();
         let redactor = self.computer.secrets.redactor();
-        let line = |(index, tab): (usize, &Tab)| {
+        let line = |(index, tab): (usize, &BrowserTab)| {
             let mut description = format!("{} {}", json!(tab.title), tab.url);
             redactor.text(&mut description);
             format!("{index} {}{}", lines::short(&description), if tab.id == state.current { " (current)" } else { "" })
@@ -52,8 +54,8 @@ impl Live {
     }
 
     /// Returns the name that the agent was last shown for an element.
-    pub fn name_of(&self, reference: &str) -> Option<String> {
-        let number = super::number_of(reference).ok()?;
+    pub fn element_name(&self, reference: &str) -> Option<String> {
+        let number = super::parse_reference(reference).ok()?;
         let state = self.state.borrow();
         let lines = &state.tab(&state.current)?.seen.as_ref()?.lines;
         lines.iter().find(|line| line.reference == number && !line.name.is_empty()).map(|line| line.name.clone())
@@ -69,22 +71,24 @@ impl Live {
     }
 
     pub fn select_tab(&self, id: &str) {
-        self.cdp.tell(BROWSER, "Target.activateTarget", json!({ "targetId": id }));
+        self.cdp.send(BROWSER_SESSION, "Target.activateTarget", json!({ "targetId": id }));
         self.state.send_modify(|state| state.current = id.into());
     }
 
     /// Opens an empty tab. A new tab may be given a spare process that is dying. The tab's set-up is lost with that
     /// process and a reload does not bring it back, so such a tab is replaced by another.
-    pub async fn open_tab(self: &Arc<Self>) -> Result<Page> {
+    pub async fn open_tab(self: &Arc<Self>) -> Result<BrowserPage> {
         let was_current = self.state.borrow().current.clone();
         for _ in 0..TAB_TRIES {
-            let made = self.cdp.call(BROWSER, "Target.createTarget", json!({ "url": "about:blank" })).await?;
-            let id = words(&made["targetId"]);
-            let is_ready =
-                |state: &State| state.documents.contains_key(id) && state.tab(id).is_some_and(|tab| !tab.is_blocked());
-            self.until(TAB_TIME, |state| is_ready(state) || state.tab(id).is_none_or(|tab| tab.has_crashed)).await;
+            let made = self.cdp.call(BROWSER_SESSION, "Target.createTarget", json!({ "url": "about:blank" })).await?;
+            let id = str_or_empty(&made["targetId"]);
+            let is_ready = |state: &BrowserState| {
+                state.documents.contains_key(id) && state.tab(id).is_some_and(|tab| !tab.is_blocked())
+            };
+            self.wait_until(TAB_TIMEOUT, |state| is_ready(state) || state.tab(id).is_none_or(|tab| tab.has_crashed))
+                .await;
             if is_ready(&self.state.borrow()) {
-                return Ok(Page::of(self, id.into()));
+                return Ok(BrowserPage::of(self, id.into()));
             }
             ensure!(self.state.borrow().tab(id).is_some(), "no tab was opened; close some");
             self.remove_tab(id).await?;
@@ -104,13 +108,13 @@ impl Live {
     }
 
     async fn remove_tab(&self, id: &str) -> Result<()> {
-        self.cdp.call(BROWSER, "Target.closeTarget", json!({ "targetId": id })).await?;
-        ensure!(self.until(TAB_TIME, |state| state.tab(id).is_none()).await, "the tab did not close");
+        self.cdp.call(BROWSER_SESSION, "Target.closeTarget", json!({ "targetId": id })).await?;
+        ensure!(self.wait_until(TAB_TIMEOUT, |state| state.tab(id).is_none()).await, "the tab did not close");
         Ok(())
     }
 }
 
-impl Page {
+impl BrowserPage {
     /// Lays the tab out at `size`, or at its window's size for `None`.
     pub async fn resize(&self, size: Option<[u16; 2]>) -> Result<()> {
         let fits = |side: &u16| (100..=4000).contains(side);
@@ -123,47 +127,50 @@ impl Page {
     }
 
     /// Returns this page if it can be left. A tab that is stuck or has crashed is replaced by a new tab.
-    async fn unstuck(&self) -> Result<Self> {
+    async fn replace_if_stuck(&self) -> Result<Self> {
         let session = self.session()?;
         if self.with_tab(|tab| tab.dialog.is_some())? {
             self.answer_dialog(false, None).await?;
         }
         let probe = self.call(&session, "Runtime.evaluate", json!({ "expression": "0" }));
-        let is_alive = match timeout(PULSE_TIME, probe).await {
-            Ok(Err(error)) if error.is::<Blocked>() => self.with_tab(|tab| tab.dialog.is_none() && !tab.has_crashed)?,
+        let is_alive = match timeout(PROBE_TIMEOUT, probe).await {
+            Ok(Err(error)) if error.is::<PageBlocked>() => {
+                self.with_tab(|tab| tab.dialog.is_none() && !tab.has_crashed)?
+            }
             outcome => outcome.is_ok(),
         };
         if is_alive {
             return Ok(self.clone());
         }
-        let address = self.with_tab(Tab::address)?;
-        let page = self.live.open_tab().await?;
-        page.change_tab(|tab| tab.inherited = Some(address));
-        self.live.close_tab(&self.tab).await?;
-        self.live.tell("The last page was stuck or had crashed, so its tab was replaced.".into());
+        let address = self.with_tab(BrowserTab::address)?;
+        let page = self.chromium.open_tab().await?;
+        page.change_tab(|tab| tab.inherited_url = Some(address));
+        self.chromium.close_tab(&self.tab).await?;
+        self.chromium.add_notice("The last page was stuck or had crashed, so its tab was replaced.".into());
         Ok(page)
     }
 
     /// Opens `url`, and returns the tab that was used once the server has answered.
     pub async fn navigate(&self, url: &str) -> Result<Self> {
-        let page = self.unstuck().await?;
-        let live = &page.live;
+        let page = self.replace_if_stuck().await?;
+        let chromium = &page.chromium;
         let session = page.session()?;
         // Without this call the address bar keeps the focus, and gets what a person types next.
-        live.cdp.tell(&session, "Page.bringToFront", json!({}));
-        let asks = live.until(SERVER_TIME, |state| state.tab(&page.tab).is_none_or(|tab| tab.dialog.is_some()));
+        chromium.cdp.send(&session, "Page.bringToFront", json!({}));
+        let asks =
+            chromium.wait_until(SERVER_TIMEOUT, |state| state.tab(&page.tab).is_none_or(|tab| tab.dialog.is_some()));
         let answer = tokio::select! {
-            answer = live.cdp.call(&session, "Page.navigate", json!({ "url": url })) => answer?,
+            answer = chromium.cdp.call(&session, "Page.navigate", json!({ "url": url })) => answer?,
             is_asking = asks => {
                 if !is_asking {
-                    live.cdp.tell(&session, "Page.stopLoading", json!({}));
-                    bail!("the server did not answer within {SERVER_TIME:?}");
+                    chromium.cdp.send(&session, "Page.stopLoading", json!({}));
+                    bail!("the server did not answer within {SERVER_TIMEOUT:?}");
                 }
                 json!({})
             }
         };
         match answer["errorText"].as_str() {
-            Some(_) if answer["isDownload"] == true => page.change_tab(|tab| tab.expects = Some(url.into())),
+            Some(_) if answer["isDownload"] == true => page.change_tab(|tab| tab.expected_url = Some(url.into())),
             None | Some("" | "net::ERR_ABORTED" | "net::ERR_HTTP_RESPONSE_CODE_FAILURE") => {}
             Some("net::ERR_INVALID_AUTH_CREDENTIALS") => {
                 bail!("{url} asks for an HTTP password; put it in the address, as http://user:password@host")
@@ -174,39 +181,43 @@ impl Page {
     }
 
     /// Goes back or forward by `steps`. Zero steps reloads the page.
-    pub async fn travel(&self, steps: i64) -> Result<Self> {
+    pub async fn go_through_history(&self, steps: i64) -> Result<Self> {
         ensure!(
             steps != 0 || !self.with_tab(|tab| tab.was_posted && tab.status.is_some())?,
             "this page is the answer to a form, and reloading would send the form again; use `navigate`, or `eval` \
              location.reload() if that is meant"
         );
-        let url = self.with_tab(Tab::address)?;
-        let page = self.unstuck().await?;
-        if page.tab != self.tab || page.with_tab(|tab| tab.inherited.is_some())? {
+        let url = self.with_tab(BrowserTab::address)?;
+        let page = self.replace_if_stuck().await?;
+        if page.tab != self.tab || page.with_tab(|tab| tab.inherited_url.is_some())? {
             ensure!(steps == 0, "its history went with it; use `navigate`");
             return page.navigate(&url).await;
         }
-        let cdp = &self.live.cdp;
+        let cdp = &self.chromium.cdp;
         let session = self.session()?;
         let history = cdp.call(&session, "Page.getNavigationHistory", json!({})).await?;
         let entry = usize::try_from(history["currentIndex"].as_i64().unwrap_or(0) + steps)
             .map(|index| &history["entries"][index]);
         let entry = entry.ok().filter(|entry| entry.is_object()).context("there is no page to go to that way")?;
-        self.change_tab(|tab| tab.expects = Some(words(&entry["url"]).into()));
+        self.change_tab(|tab| tab.expected_url = Some(str_or_empty(&entry["url"]).into()));
         match steps {
-            0 => cdp.tell(&session, "Page.reload", json!({})),
-            _ => cdp.tell(&session, "Page.navigateToHistoryEntry", json!({ "entryId": entry["id"] })),
+            0 => cdp.send(&session, "Page.reload", json!({})),
+            _ => cdp.send(&session, "Page.navigateToHistoryEntry", json!({ "entryId": entry["id"] })),
         }
         Ok(page)
     }
 
     pub async fn answer_dialog(&self, accept: bool, text: Option<&str>) -> Result<()> {
-        let (dialog, run) = self.with_tab(|tab| (tab.dialog.clone(), tab.dialog_run))?;
+        let (dialog, run) = self.with_tab(|tab| (tab.dialog.clone(), tab.dialog_streak))?;
         ensure!(dialog.is_some(), "no dialog is open");
         let mut answer = json!({ "accept": accept });
-        text.into_iter().for_each(|text| answer["promptText"] = text.into());
-        self.live.cdp.call(&self.session()?, "Page.handleJavaScriptDialog", answer).await?;
-        self.live.until(PULSE_TIME, |state| state.tab(&self.tab).is_none_or(|tab| tab.dialog_run != run)).await;
+        if let Some(text) = text {
+            answer["promptText"] = text.into();
+        }
+        self.chromium.cdp.call(&self.session()?, "Page.handleJavaScriptDialog", answer).await?;
+        self.chromium
+            .wait_until(PROBE_TIMEOUT, |state| state.tab(&self.tab).is_none_or(|tab| tab.dialog_streak != run))
+            .await;
         Ok(())
     }
 }

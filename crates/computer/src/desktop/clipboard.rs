@@ -16,19 +16,19 @@ use x11rb::{
     wrapper::ConnectionExt as _,
 };
 
-use super::X;
+use super::XDisplay;
 
-const BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
-impl X {
+impl XDisplay {
     pub fn write_clipboard(&self, text: &str) -> Result<()> {
-        ensure!(text.len() <= BYTES, "the clipboard holds up to 1 MiB; use a file for more");
+        ensure!(text.len() <= MAX_BYTES, "the clipboard holds up to 1 MiB; use a file for more");
         *self.clipboard.lock().expect("no panic under the lock") = text.into();
-        self.connection.set_selection_owner(self.own, self.atoms.CLIPBOARD, CURRENT_TIME)?;
+        self.connection.set_selection_owner(self.own_window, self.atoms.CLIPBOARD, CURRENT_TIME)?;
         self.sync()
     }
 
-    pub(super) fn give_clipboard(&self, request: &SelectionRequestEvent) -> Result<()> {
+    pub(super) fn answer_selection_request(&self, request: &SelectionRequestEvent) -> Result<()> {
         let SelectionRequestEvent { time, requestor, selection, target, mut property, .. } = *request;
         let utf8 = self.atoms.UTF8_STRING;
         if target == self.atoms.TARGETS {
@@ -59,10 +59,10 @@ impl X {
     }
 
     /// Returns when an app puts something on the clipboard, or the display goes.
-    pub async fn until_copied(&self) {
+    pub async fn wait_for_copy(&self) {
         let mut events = self.events.subscribe();
         let copied = async {
-            while !matches!(events.recv().await, Ok(Event::XfixesSelectionNotify(notice)) if ![self.own, NONE].contains(&notice.owner))
+            while !matches!(events.recv().await, Ok(Event::XfixesSelectionNotify(notice)) if ![self.own_window, NONE].contains(&notice.owner))
             {
             }
         };
@@ -71,10 +71,16 @@ impl X {
 
     pub async fn read_clipboard(&self) -> Result<String> {
         // Two reads at once would take each other's answer.
-        let _guard = self.reading.lock().await;
+        let _guard = self.clipboard_read_lock.lock().await;
         let mut events = self.events.subscribe();
         let selection = self.atoms.CLIPBOARD;
-        self.connection.convert_selection(self.own, selection, self.atoms.UTF8_STRING, selection, CURRENT_TIME)?;
+        self.connection.convert_selection(
+            self.own_window,
+            selection,
+            self.atoms.UTF8_STRING,
+            selection,
+            CURRENT_TIME,
+        )?;
         self.connection.flush()?;
         let read = async {
             // A long text comes in pieces: taking a piece asks for the next, and an empty piece ends the text.
@@ -85,17 +91,22 @@ impl X {
                     Event::SelectionNotify(done) if done.property == NONE => return Ok(bytes),
                     Event::SelectionNotify(_) => {}
                     Event::PropertyNotify(change)
-                        if in_pieces && change.window == self.own && change.state == Property::NEW_VALUE => {}
+                        if in_pieces && change.window == self.own_window && change.state == Property::NEW_VALUE => {}
                     _ => continue,
                 }
-                let piece =
-                    self.connection.get_property(true, self.own, selection, AtomEnum::ANY, 0, BYTES as u32)?.reply()?;
+                let piece = self
+                    .connection
+                    .get_property(true, self.own_window, selection, AtomEnum::ANY, 0, MAX_BYTES as u32)?
+                    .reply()?;
                 if piece.type_ == self.atoms.INCR {
                     in_pieces = true;
                     continue;
                 }
                 bytes.extend_from_slice(&piece.value);
-                ensure!(bytes.len() <= BYTES, "the clipboard holds more than 1 MiB; have the app save it to a file");
+                ensure!(
+                    bytes.len() <= MAX_BYTES,
+                    "the clipboard holds more than 1 MiB; have the app save it to a file"
+                );
                 if !in_pieces || piece.value.is_empty() {
                     return Ok(bytes);
                 }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 pub const SHIFT: u32 = 0xffe1;
 pub const CAPS_LOCK: u32 = 0xffe5;
 
-const NAMED: &[(&str, u32)] = &[
+const NAMED_KEYS: &[(&str, u32)] = &[
     ("ctrl control control_l", 0xffe3),
     ("shift shift_l", SHIFT),
     ("alt option alt_l", 0xffe9),
@@ -66,10 +66,12 @@ pub fn of_combo(combo: &str) -> Result<Vec<u32>> {
             .strip_prefix('f')
             .and_then(|number| number.parse::<u32>().ok())
             .filter(|number| (1..=12).contains(number));
-        let named =
-            NAMED.iter().find(|(names, _)| names.split(' ').any(|alias| alias == lower)).map(|(_, keysym)| *keysym);
+        let named = NAMED_KEYS
+            .iter()
+            .find(|(names, _)| names.split(' ').any(|alias| alias == lower))
+            .map(|(_, keysym)| *keysym);
         function.map(|number| 0xffbd + number).or(named).with_context(|| {
-            let known: Vec<_> = NAMED.iter().filter_map(|(names, _)| names.split(' ').next()).collect();
+            let known: Vec<_> = NAMED_KEYS.iter().filter_map(|(names, _)| names.split(' ').next()).collect();
             format!(
                 "{name:?} is not a key, so nothing was pressed. Use one character, f1 to f12, or: {}",
                 known.join(", ")

@@ -10,10 +10,10 @@ use x11rb::{
     protocol::{shm::ConnectionExt, xproto::ImageFormat},
 };
 
-use super::{Rect, X};
+use super::{Rect, XDisplay};
 
 /// Memory that the display copies pixels into, which spares sending them through the socket.
-pub(super) struct Shared {
+pub(super) struct SharedMemory {
     file: File,
     id: u32,
 }
@@ -34,7 +34,7 @@ fn blank(width: u32, height: u32) -> Vec<u8> {
     pixels
 }
 
-impl X {
+impl XDisplay {
     /// Returns the part of `rect` that is on the screen, if any.
     pub fn clip(&self, [x, y, width, height]: Rect) -> Option<Rect> {
         let left = x.max(0);
@@ -50,24 +50,24 @@ impl X {
             self.clip(rect) == Some(rect),
             "the region {rect:?} is empty or not all on the screen, which is {screen_width}x{screen_height}"
         );
-        let mut slot = self.shared.lock().expect("no panic under the lock");
-        let shared = match &*slot {
-            Some(shared) => shared,
+        let mut slot = self.shared_memory.lock().expect("no panic under the lock");
+        let shared_memory = match &*slot {
+            Some(shared_memory) => shared_memory,
             None => {
                 let file = File::from(memfd_create("screen", MemfdFlags::CLOEXEC)?);
                 let id = self.connection.generate_id()?;
                 file.set_len(screen_width as u64 * screen_height as u64 * 4)?;
                 self.connection.shm_attach_fd(id, file.try_clone()?, false)?.check()?;
-                slot.insert(Shared { file, id })
+                slot.insert(SharedMemory { file, id })
             }
         };
         let [x, y, width, height] = rect;
         let format = ImageFormat::Z_PIXMAP.into();
         self.connection
-            .shm_get_image(self.root, x as i16, y as i16, width as u16, height as u16, !0, format, shared.id, 0)?
+            .shm_get_image(self.root, x as i16, y as i16, width as u16, height as u16, !0, format, shared_memory.id, 0)?
             .reply()?;
         let mut pixels = blank(width as u32, height as u32);
-        shared.file.read_exact_at(&mut pixels, 0)?;
+        shared_memory.file.read_exact_at(&mut pixels, 0)?;
         Ok(Picture { pixels, width: width as u32, height: height as u32 })
     }
 }

@@ -2,30 +2,30 @@
 
 use super::{Rect, windows::Window};
 
-pub struct Line {
+pub struct WidgetLine {
     pub reference: String,
     pub depth: usize,
     /// The role, name, value and states, with no position.
-    pub words: String,
+    pub description: String,
     /// The name and value as they are, for searching.
     pub text: String,
     pub bounds: Rect,
 }
 
 /// A top-level widget and all that shows in it.
-pub struct Frame {
+pub struct TopLevelWidget {
     pub window: Option<String>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<WidgetLine>,
 }
 
 #[derive(Default)]
-pub struct Snapshot {
-    pub frames: Vec<Frame>,
+pub struct WidgetSnapshot {
+    pub frames: Vec<TopLevelWidget>,
     pub notes: Vec<String>,
 }
 
-impl Snapshot {
-    pub fn lines(&self) -> impl Iterator<Item = &Line> {
+impl WidgetSnapshot {
+    pub fn lines(&self) -> impl Iterator<Item = &WidgetLine> {
         self.frames.iter().flat_map(|frame| &frame.lines)
     }
 
@@ -58,9 +58,9 @@ impl Snapshot {
     }
 }
 
-impl Line {
+impl WidgetLine {
     pub fn render(&self) -> String {
-        format!("{} {}", self.words, describe_bounds(self.bounds))
+        format!("{} {}", self.description, describe_bounds(self.bounds))
     }
 }
 

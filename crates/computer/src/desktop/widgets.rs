@@ -25,18 +25,18 @@ use zbus::{
 
 use super::{
     Rect,
-    snapshot::{Frame, Line, Snapshot},
+    snapshot::{TopLevelWidget, WidgetLine, WidgetSnapshot},
     windows::Window,
 };
-use crate::session::{Part, Session};
+use crate::session::{DesktopPart, DesktopSession};
 
 /// How long one call may take before its app counts as frozen, and how long one app's whole tree may.
-const CALL_TIME: Duration = Duration::from_secs(1);
-const APP_TIME: Duration = Duration::from_secs(4);
-const NODES: usize = 1500;
-const DEPTH: usize = 60;
-const TEXT_CHARS: i32 = 2000;
-const REFERENCES: usize = 50_000;
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+const APP_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_NODES: usize = 1500;
+const MAX_DEPTH: usize = 60;
+const MAX_TEXT_CHARS: i32 = 2000;
+const MAX_REFERENCES: usize = 50_000;
 
 /// The AT-SPI states that are shown, by their bit.
 const STATES: [(u32, &str); 7] = [
@@ -58,11 +58,11 @@ const CONTAINERS: [&str; 8] =
 const WITH_VALUE: [&str; 4] = ["slider", "progress bar", "level bar", "spin button"];
 
 /// An app's bus name, and an object's path in it.
-type Address = (String, OwnedObjectPath);
+type AccessibleAddress = (String, OwnedObjectPath);
 
 #[derive(Clone)]
-struct Node {
-    address: Address,
+struct WidgetNode {
+    address: AccessibleAddress,
     /// The id of the window that the widget is in.
     window: Option<String>,
     /// Where that window's contents start, for a toolkit that knows positions only within its window.
@@ -70,13 +70,13 @@ struct Node {
 }
 
 #[derive(Default)]
-struct References {
+struct WidgetReferences {
     count: usize,
-    numbers: HashMap<Address, usize>,
-    nodes: HashMap<usize, Node>,
+    numbers: HashMap<AccessibleAddress, usize>,
+    nodes: HashMap<usize, WidgetNode>,
 }
 
-impl References {
+impl WidgetReferences {
     /// Forgets every widget but keeps the count, so that no number is used twice.
     fn forget(&mut self) {
         *self = Self { count: self.count, ..Self::default() };
@@ -84,53 +84,59 @@ impl References {
 }
 
 pub struct Widgets {
-    session: Arc<Session>,
+    session: Arc<DesktopSession>,
     activity: watch::Sender<Instant>,
     bus: tokio::sync::Mutex<Option<(Connection, AbortOnDropHandle<()>)>>,
     /// Apps report changes for as long as this connection lasts.
     subscriber: tokio::sync::Mutex<Option<Connection>>,
     /// The last snapshot, and the last activity before it.
-    cached: tokio::sync::Mutex<Option<(Instant, Arc<Snapshot>)>>,
-    references: Mutex<References>,
+    cached: tokio::sync::Mutex<Option<(Instant, Arc<WidgetSnapshot>)>>,
+    references: Mutex<WidgetReferences>,
 }
 
 async fn call<T: DeserializeOwned + Type>(
     bus: &Connection,
-    at: &Address,
+    at: &AccessibleAddress,
     method: &str,
     body: &(impl Serialize + DynamicType),
 ) -> Result<T> {
     let (interface, method) = method.rsplit_once('.').context("a method has an interface")?;
     let interface = if interface.contains('.') { interface.into() } else { format!("org.a11y.atspi.{interface}") };
-    let reply = timeout(CALL_TIME, bus.call_method(Some(at.0.as_str()), &at.1, Some(interface.as_str()), method, body))
-        .await??;
+    let reply =
+        timeout(CALL_TIMEOUT, bus.call_method(Some(at.0.as_str()), &at.1, Some(interface.as_str()), method, body))
+            .await??;
     Ok(reply.body().deserialize()?)
 }
 
-async fn property<T: TryFrom<OwnedVariant>>(bus: &Connection, at: &Address, interface: &str, name: &str) -> Result<T> {
+async fn property<T: TryFrom<OwnedVariant>>(
+    bus: &Connection,
+    at: &AccessibleAddress,
+    interface: &str,
+    name: &str,
+) -> Result<T> {
     let value: OwnedVariant =
         call(bus, at, "org.freedesktop.DBus.Properties.Get", &(format!("org.a11y.atspi.{interface}"), name)).await?;
     value.try_into().ok().context("the property has another type")
 }
 
-async fn state(bus: &Connection, at: &Address) -> Result<u64> {
+async fn state(bus: &Connection, at: &AccessibleAddress) -> Result<u64> {
     let halves: Vec<u32> = call(bus, at, "Accessible.GetState", &()).await?;
     Ok(halves.iter().rev().fold(0, |bits, half| bits << 32 | u64::from(*half)))
 }
 
-async fn bounds(bus: &Connection, node: &Node) -> Result<Rect> {
+async fn bounds(bus: &Connection, node: &WidgetNode) -> Result<Rect> {
     let (x, y, width, height): (i32, i32, i32, i32) =
         call(bus, &node.address, "Component.GetExtents", &u32::from(node.origin.is_some())).await?;
     let (left, top) = node.origin.unwrap_or_default();
     Ok([x.saturating_add(left), y.saturating_add(top), width, height])
 }
 
-fn registry(path: &str) -> Address {
+fn registry(path: &str) -> AccessibleAddress {
     ("org.a11y.atspi.Registry".into(), path.try_into().expect("a valid path"))
 }
 
 impl Widgets {
-    pub(super) fn new(session: Arc<Session>, activity: watch::Sender<Instant>) -> Self {
+    pub(super) fn new(session: Arc<DesktopSession>, activity: watch::Sender<Instant>) -> Self {
         Self {
             session,
             activity,
@@ -142,7 +148,7 @@ impl Widgets {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        self.session.wait_for(&[Part::Accessibility]).await?;
+        self.session.wait_for(&[DesktopPart::Accessibility]).await?;
         let launcher = ("org.a11y.Bus".into(), "/org/a11y/bus".try_into()?);
         let address: String = call(&self.session.bus().await?, &launcher, "org.a11y.Bus.GetAddress", &()).await?;
         Ok(zbus::connection::Builder::address(address.as_str()).build().await?)
@@ -195,7 +201,7 @@ impl Widgets {
     }
 
     /// Returns the widgets that show now. They are read again only if there was activity since the last snapshot.
-    pub(super) async fn snapshot(&self, windows: &[Window]) -> Arc<Snapshot> {
+    pub(super) async fn snapshot(&self, windows: &[Window]) -> Arc<WidgetSnapshot> {
         let mut cached = self.cached.lock().await;
         let as_of = *self.activity.borrow();
         if let Some((_, snapshot)) =
@@ -203,22 +209,24 @@ impl Widgets {
         {
             return snapshot.clone();
         }
-        let failed = |error| Snapshot { frames: Vec::new(), notes: vec![format!("Widgets cannot be read: {error:#}")] };
+        let failed =
+            |error| WidgetSnapshot { frames: Vec::new(), notes: vec![format!("Widgets cannot be read: {error:#}")] };
         cached.insert((as_of, Arc::new(self.read(windows).await.unwrap_or_else(failed)))).1.clone()
     }
 
-    async fn read(&self, windows: &[Window]) -> Result<Snapshot> {
+    async fn read(&self, windows: &[Window]) -> Result<WidgetSnapshot> {
         let bus = self.bus().await?;
         self.subscribe().await?;
-        let apps: Vec<Address> =
+        let apps: Vec<AccessibleAddress> =
             call(&bus, &registry("/org/a11y/atspi/accessible/root"), "Accessible.GetChildren", &()).await?;
-        let mut snapshot = Snapshot::default();
-        for read in join_all(apps.iter().map(|app| timeout(APP_TIME, self.read_app(&bus, app, windows)))).await {
+        let mut snapshot = WidgetSnapshot::default();
+        for read in join_all(apps.iter().map(|app| timeout(APP_TIMEOUT, self.read_app(&bus, app, windows)))).await {
             match read.map_err(Into::into).flatten() {
                 Ok((frames, is_whole)) => {
                     snapshot.frames.extend(frames);
                     snapshot.notes.extend(
-                        (!is_whole).then(|| format!("An app has more than {NODES} widgets, so not all are listed.")),
+                        (!is_whole)
+                            .then(|| format!("An app has more than {MAX_NODES} widgets, so not all are listed.")),
                     );
                 }
                 Err(error) if error.is::<tokio::time::error::Elapsed>() => {
@@ -240,17 +248,22 @@ impl Widgets {
     }
 
     /// Returns the app's frames, and whether all of its widgets fitted.
-    async fn read_app(&self, bus: &Connection, app: &Address, windows: &[Window]) -> Result<(Vec<Frame>, bool)> {
+    async fn read_app(
+        &self,
+        bus: &Connection,
+        app: &AccessibleAddress,
+        windows: &[Window],
+    ) -> Result<(Vec<TopLevelWidget>, bool)> {
         let (tops, toolkit) = tokio::join!(
-            call::<Vec<Address>>(bus, app, "Accessible.GetChildren", &()),
+            call::<Vec<AccessibleAddress>>(bus, app, "Accessible.GetChildren", &()),
             property::<String>(bus, app, "Application", "Version")
         );
         let knows_no_screen = toolkit.is_ok_and(|version| version.starts_with("4."));
-        let left = AtomicUsize::new(NODES);
+        let left = AtomicUsize::new(MAX_NODES);
         let mut frames = Vec::new();
         for address in tops? {
             let title: String = property(bus, &address, "Accessible", "Name").await?;
-            let mut top = Node { address, window: None, origin: None };
+            let mut top = WidgetNode { address, window: None, origin: None };
             let [x, y, ..] = bounds(bus, &top).await.unwrap_or_default();
             // A dialog's name is not always its window's title, but the two have the same position.
             let distance = |window: &&Window| window.bounds[0].abs_diff(x).saturating_add(window.bounds[1].abs_diff(y));
@@ -260,14 +273,20 @@ impl Widgets {
             top.origin = window
                 .filter(|_| knows_no_screen)
                 .map(|window| (window.bounds[0] + window.frame[0], window.bounds[1] + window.frame[2]));
-            frames.push(Frame { window: top.window.clone(), lines: self.walk(bus, top, 0, &left).await? });
+            frames.push(TopLevelWidget { window: top.window.clone(), lines: self.walk(bus, top, 0, &left).await? });
         }
         Ok((frames, left.into_inner() > 0))
     }
 
-    async fn walk(&self, bus: &Connection, node: Node, level: usize, left: &AtomicUsize) -> Result<Vec<Line>> {
+    async fn walk(
+        &self,
+        bus: &Connection,
+        node: WidgetNode,
+        level: usize,
+        left: &AtomicUsize,
+    ) -> Result<Vec<WidgetLine>> {
         let at = &node.address;
-        let has_room = level < DEPTH
+        let has_room = level < MAX_DEPTH
             && left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok();
         let bits = if has_room { state(bus, at).await? } else { 0 };
         // GTK 4 says only of its windows that they show, and of other widgets that they are visible.
@@ -277,29 +296,29 @@ impl Widgets {
         let (role, name, children) = tokio::try_join!(
             call::<String>(bus, at, "Accessible.GetRoleName", &()),
             property::<String>(bus, at, "Accessible", "Name"),
-            call::<Vec<Address>>(bus, at, "Accessible.GetChildren", &()),
+            call::<Vec<AccessibleAddress>>(bus, at, "Accessible.GetChildren", &()),
         )?;
         let is_listed = level > 0 && !(name.is_empty() && CONTAINERS.contains(&role.as_str()));
-        let own = async { if is_listed { self.line(bus, &node, &role, &name, bits).await.ok() } else { None } };
+        let own_line = async { if is_listed { self.line(bus, &node, &role, &name, bits).await.ok() } else { None } };
         let below = children
             .into_iter()
-            .take(NODES)
-            .map(|address| Box::pin(self.walk(bus, Node { address, ..node.clone() }, level + 1, left)));
-        let (own, below) = tokio::join!(own, join_all(below));
+            .take(MAX_NODES)
+            .map(|address| Box::pin(self.walk(bus, WidgetNode { address, ..node.clone() }, level + 1, left)));
+        let (own_line, below) = tokio::join!(own_line, join_all(below));
 
         // The children are sorted into reading order, since a grid lists them in the order they were added, or the
         // opposite.
         let mut below: Vec<_> = below.into_iter().flatten().collect();
         below.sort_by_key(|lines| lines.first().map(|line| (line.bounds[1], line.bounds[0])));
-        let indent = usize::from(own.is_some());
+        let indent = usize::from(own_line.is_some());
         // A widget that fails has gone since its parent was read.
-        Ok(own
+        Ok(own_line
             .into_iter()
-            .chain(below.into_iter().flatten().map(|line| Line { depth: line.depth + indent, ..line }))
+            .chain(below.into_iter().flatten().map(|line| WidgetLine { depth: line.depth + indent, ..line }))
             .collect())
     }
 
-    async fn line(&self, bus: &Connection, node: &Node, role: &str, name: &str, bits: u64) -> Result<Line> {
+    async fn line(&self, bus: &Connection, node: &WidgetNode, role: &str, name: &str, bits: u64) -> Result<WidgetLine> {
         let at = &node.address;
         let value = async {
             if WITH_VALUE.contains(&role) {
@@ -312,27 +331,36 @@ impl Widgets {
             (bits & EDITABLE != 0 || ["text", "terminal", "paragraph"].contains(&role)).then_some(())?;
             let count: i32 = property(bus, at, "Text", "CharacterCount").await.ok()?;
             // A terminal's newest text is at its end.
-            let start = if role == "terminal" { (count - TEXT_CHARS).max(0) } else { 0 };
-            let text: String = call(bus, at, "Text.GetText", &(start, count.min(start + TEXT_CHARS))).await.ok()?;
-            Some(if count > start + TEXT_CHARS { text + "…" } else { text })
+            let start = if role == "terminal" { (count - MAX_TEXT_CHARS).max(0) } else { 0 };
+            let text: String = call(bus, at, "Text.GetText", &(start, count.min(start + MAX_TEXT_CHARS))).await.ok()?;
+            Some(if count > start + MAX_TEXT_CHARS { text + "…" } else { text })
         };
         let (bounds, value) = tokio::join!(bounds(bus, node), value);
         let bounds = bounds?;
-        let name = name.chars().take(TEXT_CHARS as usize).collect::<String>();
+        let name = name.chars().take(MAX_TEXT_CHARS as usize).collect::<String>();
         ensure!(bounds[2] > 0 && bounds[3] > 0 && bounds[0] > -30_000, "it is scrolled out of sight");
 
         let reference = format!("n{}", self.number(node));
-        let mut words = format!("{} {} [{reference}]", role.replace("push button", "button"), serde_json::json!(name));
-        value.iter().try_for_each(|value| write!(words, " value={}", serde_json::json!(value)))?;
+        let mut description =
+            format!("{} {} [{reference}]", role.replace("push button", "button"), serde_json::json!(name));
+        value.iter().try_for_each(|value| write!(description, " value={}", serde_json::json!(value)))?;
         let states = STATES.iter().filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, word)| *word);
-        states.chain((bits & SENSITIVE == 0).then_some("disabled")).try_for_each(|word| write!(words, " {word}"))?;
-        Ok(Line { reference, depth: 0, words, text: format!("{name}\n{}", value.unwrap_or_default()), bounds })
+        states
+            .chain((bits & SENSITIVE == 0).then_some("disabled"))
+            .try_for_each(|word| write!(description, " {word}"))?;
+        Ok(WidgetLine {
+            reference,
+            depth: 0,
+            description,
+            text: format!("{name}\n{}", value.unwrap_or_default()),
+            bounds,
+        })
     }
 
     /// Returns a widget's ref number. A widget keeps its number, and no number is used twice.
-    fn number(&self, node: &Node) -> usize {
+    fn number(&self, node: &WidgetNode) -> usize {
         let references = &mut *self.references.lock().expect("no panic under the lock");
-        if references.nodes.len() >= REFERENCES {
+        if references.nodes.len() >= MAX_REFERENCES {
             references.forget();
         }
         let number = *references.numbers.entry(node.address.clone()).or_insert(references.count + 1);
@@ -341,7 +369,7 @@ impl Widgets {
         number
     }
 
-    async fn find(&self, reference: &str) -> Result<(Connection, Node, u64)> {
+    async fn find(&self, reference: &str) -> Result<(Connection, WidgetNode, u64)> {
         let bus = self.bus().await?;
         let stale = || format!("{reference} is gone or not answering; capture again for the current refs");
         let number = reference.trim_matches(['[', ']']).strip_prefix('n').and_then(|number| number.parse().ok());

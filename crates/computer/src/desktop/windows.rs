@@ -7,7 +7,7 @@ use x11rb::{
     protocol::xproto::{AtomEnum, ClientMessageEvent, ConnectionExt, EventMask},
 };
 
-use super::{Rect, X};
+use super::{Rect, XDisplay};
 
 /// Tells the window manager that a request comes from the user, so it is not weighed against focus stealing.
 const BY_USER: u32 = 2;
@@ -30,11 +30,11 @@ pub struct Window {
     pub frame: [i32; 4],
 }
 
-impl X {
+impl XDisplay {
     /// Returns the windows, topmost first.
     pub fn windows(&self) -> Result<Vec<Window>> {
-        let active = self.numbers(self.root, self.atoms._NET_ACTIVE_WINDOW)?;
-        let handles = self.numbers(self.root, self.atoms._NET_CLIENT_LIST_STACKING)?;
+        let active = self.read_u32_property(self.root, self.atoms._NET_ACTIVE_WINDOW)?;
+        let handles = self.read_u32_property(self.root, self.atoms._NET_CLIENT_LIST_STACKING)?;
         // A window that cannot be described has closed since the list was read.
         Ok(handles
             .into_iter()
@@ -52,11 +52,11 @@ impl X {
         let origin = self.connection.translate_coordinates(handle, self.root, 0, 0)?;
         let size = size.reply()?;
         let origin = origin.reply()?;
-        let frame = <[u32; 4]>::try_from(self.numbers(handle, self.atoms._NET_FRAME_EXTENTS)?)
+        let frame = <[u32; 4]>::try_from(self.read_u32_property(handle, self.atoms._NET_FRAME_EXTENTS)?)
             .unwrap_or_default()
             .map(|side| side as i32);
         let [left, right, top, bottom] = frame;
-        let state = self.numbers(handle, self.atoms._NET_WM_STATE)?;
+        let state = self.read_u32_property(handle, self.atoms._NET_WM_STATE)?;
         let hints = WmSizeHints::get_normal_hints(&self.connection, handle)?.reply().ok().flatten();
         let (least_width, least_height) = hints.and_then(|hints| hints.min_size).unwrap_or((1, 1));
         let title = Some(text(self.atoms._NET_WM_NAME)?).filter(|title| !title.is_empty());
@@ -71,7 +71,7 @@ impl X {
                 i32::from(size.height) + top + bottom,
             ],
             focused,
-            pid: self.numbers(handle, self.atoms._NET_WM_PID)?.first().copied(),
+            pid: self.read_u32_property(handle, self.atoms._NET_WM_PID)?.first().copied(),
             maximized: state.contains(&self.atoms._NET_WM_STATE_MAXIMIZED_HORZ)
                 && state.contains(&self.atoms._NET_WM_STATE_MAXIMIZED_VERT),
             minimum_size: [least_width.saturating_add(left + right), least_height.saturating_add(top + bottom)],
@@ -95,24 +95,24 @@ impl X {
         }
     }
 
-    fn tell_manager(&self, window: &Window, kind: u32, data: [u32; 5]) -> Result<()> {
+    fn send_to_window_manager(&self, window: &Window, kind: u32, data: [u32; 5]) -> Result<()> {
         let mask = EventMask::SUBSTRUCTURE_REDIRECT | EventMask::SUBSTRUCTURE_NOTIFY;
         self.connection.send_event(false, self.root, mask, ClientMessageEvent::new(32, window.handle, kind, data))?;
         self.sync()
     }
 
     pub fn focus(&self, window: &Window) -> Result<()> {
-        self.tell_manager(window, self.atoms._NET_ACTIVE_WINDOW, [BY_USER, 0, 0, 0, 0])
+        self.send_to_window_manager(window, self.atoms._NET_ACTIVE_WINDOW, [BY_USER, 0, 0, 0, 0])
     }
 
     pub fn close(&self, window: &Window) -> Result<()> {
-        self.tell_manager(window, self.atoms._NET_CLOSE_WINDOW, [0, BY_USER, 0, 0, 0])
+        self.send_to_window_manager(window, self.atoms._NET_CLOSE_WINDOW, [0, BY_USER, 0, 0, 0])
     }
 
     pub fn maximize(&self, window: &Window, on: bool) -> Result<()> {
         let across = self.atoms._NET_WM_STATE_MAXIMIZED_HORZ;
         let down = self.atoms._NET_WM_STATE_MAXIMIZED_VERT;
-        self.tell_manager(window, self.atoms._NET_WM_STATE, [on.into(), across, down, BY_USER, 0])
+        self.send_to_window_manager(window, self.atoms._NET_WM_STATE, [on.into(), across, down, BY_USER, 0])
     }
 
     pub fn place(&self, window: &Window, [x, y, width, height]: Rect) -> Result<()> {
@@ -121,6 +121,6 @@ impl X {
         let [left, right, top, bottom] = window.frame;
         let flags = 1 | 0xf << 8 | BY_USER << 12;
         let [x, y, width, height] = [x, y, width - left - right, height - top - bottom].map(|number| number as u32);
-        self.tell_manager(window, self.atoms._NET_MOVERESIZE_WINDOW, [flags, x, y, width, height])
+        self.send_to_window_manager(window, self.atoms._NET_MOVERESIZE_WINDOW, [flags, x, y, width, height])
     }
 }

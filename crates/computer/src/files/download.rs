@@ -10,13 +10,13 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Home;
+use super::ConfinedHome;
 
-const BYTES: u64 = 4 << 30;
-const SILENCE: Duration = Duration::from_secs(60);
+const MAX_BYTES: u64 = 4 << 30;
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
-pub enum Source {
+pub enum DownloadSource {
     Url(String),
     Release { repo: String, version: Option<String>, asset: String },
 }
@@ -35,32 +35,32 @@ struct Asset {
 }
 
 pub(super) async fn fetch(
-    home: &Home,
-    source: &Source,
+    home: &ConfinedHome,
+    source: &DownloadSource,
     sha256: Option<&str>,
     staging: &Path,
     path: &Path,
 ) -> Result<()> {
     let http = reqwest::Client::builder()
         .user_agent("tieline-computer")
-        .connect_timeout(SILENCE)
-        .read_timeout(SILENCE)
+        .connect_timeout(NETWORK_TIMEOUT)
+        .read_timeout(NETWORK_TIMEOUT)
         .build()?;
     let (url, published) = match source {
-        Source::Url(url) => (url.clone(), None),
-        Source::Release { repo, version, asset } => {
+        DownloadSource::Url(url) => (url.clone(), None),
+        DownloadSource::Release { repo, version, asset } => {
             let asset = find_asset(&http, repo, version.as_deref(), asset).await?;
             (asset.browser_download_url, asset.digest)
         }
     };
     let mut response = http.get(url).send().await?.error_for_status()?;
     let too_large = "the download is over 4 GiB, so nothing was kept";
-    ensure!(response.content_length().unwrap_or(0) <= BYTES, too_large);
+    ensure!(response.content_length().unwrap_or(0) <= MAX_BYTES, too_large);
     let mut file = home.dir.create(staging)?;
     let mut size = 0;
     while let Some(chunk) = response.chunk().await.context("the download broke off, so nothing was kept")? {
         size += chunk.len() as u64;
-        ensure!(size <= BYTES, too_large);
+        ensure!(size <= MAX_BYTES, too_large);
         file.write_all(&chunk)?;
     }
     let digest = verify(

@@ -8,12 +8,12 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 
-use super::Home;
+use super::ConfinedHome;
 
-const BYTES: u64 = 1 << 30;
-const ENTRIES: u64 = 100_000;
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_ENTRIES: u64 = 100_000;
 
-enum Kind {
+enum ArchiveEntryKind {
     File,
     Folder,
     Other,
@@ -25,7 +25,7 @@ struct Unpacker {
     entries: u64,
 }
 
-pub(super) fn unpack(home: &Home, archive: &Path, staging: &Path, destination: &Path) -> Result<()> {
+pub(super) fn unpack(home: &ConfinedHome, archive: &Path, staging: &Path, destination: &Path) -> Result<()> {
     let mut file = BufReader::new(home.open_file(archive)?);
     home.dir.create_dir(staging)?;
     let mut unpacker = Unpacker { into: home.dir.open_dir(staging)?, bytes: 0, entries: 0 };
@@ -49,13 +49,13 @@ pub(super) fn unpack(home: &Home, archive: &Path, staging: &Path, destination: &
 impl Unpacker {
     fn tar(&mut self, file: impl Read) -> Result<()> {
         // The library reads long names into memory, so headers have a bound too.
-        for entry in tar::Archive::new(file.take(BYTES + ENTRIES * 2048)).entries()? {
+        for entry in tar::Archive::new(file.take(MAX_BYTES + MAX_ENTRIES * 2048)).entries()? {
             let entry = entry?;
             let kind = match entry.header().entry_type() {
                 tar::EntryType::XGlobalHeader => continue,
-                tar::EntryType::Regular => Kind::File,
-                tar::EntryType::Directory => Kind::Folder,
-                _ => Kind::Other,
+                tar::EntryType::Regular => ArchiveEntryKind::File,
+                tar::EntryType::Directory => ArchiveEntryKind::Folder,
+                _ => ArchiveEntryKind::Other,
             };
             let path = entry.path()?.into_owned();
             let mode = entry.header().mode()?;
@@ -73,16 +73,16 @@ impl Unpacker {
             let mode = entry.unix_mode().unwrap_or(0);
             let size = entry.size();
             let kind = match mode & 0o170_000 {
-                0 | 0o040_000 if name.ends_with('/') => Kind::Folder,
-                0 | 0o100_000 => Kind::File,
-                _ => Kind::Other,
+                0 | 0o040_000 if name.ends_with('/') => ArchiveEntryKind::Folder,
+                0 | 0o100_000 => ArchiveEntryKind::File,
+                _ => ArchiveEntryKind::Other,
             };
             self.add(name.as_ref(), kind, mode, size, entry)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, path: &Path, kind: Kind, mode: u32, size: u64, content: impl Read) -> Result<()> {
+    fn add(&mut self, path: &Path, kind: ArchiveEntryKind, mode: u32, size: u64, content: impl Read) -> Result<()> {
         ensure!(
             path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
             "{path:?} leads outside the destination"
@@ -90,13 +90,13 @@ impl Unpacker {
         self.entries = self.entries + 1;
         self.bytes = self.bytes.saturating_add(size);
         ensure!(
-            self.entries <= ENTRIES && self.bytes <= BYTES,
-            "the archive holds more than 1 GiB or {ENTRIES} entries"
+            self.entries <= MAX_ENTRIES && self.bytes <= MAX_BYTES,
+            "the archive holds more than 1 GiB or {MAX_ENTRIES} entries"
         );
         match kind {
-            Kind::Other => bail!("{path:?} is a link or a special file, which is refused"),
-            Kind::Folder => self.into.create_dir_all(path)?,
-            Kind::File => {
+            ArchiveEntryKind::Other => bail!("{path:?} is a link or a special file, which is refused"),
+            ArchiveEntryKind::Folder => self.into.create_dir_all(path)?,
+            ArchiveEntryKind::File => {
                 path.parent().map_or(Ok(()), |parent| self.into.create_dir_all(parent))?;
                 let mode = if mode & 0o100 == 0 { 0o644 } else { 0o755 };
                 let mut file =

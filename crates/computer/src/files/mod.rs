@@ -14,18 +14,18 @@ use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::download::Source;
+pub use self::download::DownloadSource;
 
-pub const ERRAND: &str = "errand";
+pub const SUBCOMMAND: &str = "errand";
 pub const STAGING_VARIABLE: &str = "TIELINE_STAGING";
 pub const FILE_BYTES: usize = 50 << 20;
 pub const SEALED_BYTES: usize = 256 << 20;
 /// The computer's own folder in the home.
-pub const OWN: &str = ".tieline-computer";
+pub const STATE_FOLDER: &str = ".tieline-computer";
 const STAGING_PREFIX: &str = ".tieline-partial-";
-const ENTRIES: usize = 10_000;
+const MAX_ENTRIES: usize = 10_000;
 
-pub struct Home {
+pub struct ConfinedHome {
     pub path: PathBuf,
     /// The path as it was set, which may go through a symlink.
     given: PathBuf,
@@ -48,7 +48,7 @@ pub fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-impl Home {
+impl ConfinedHome {
     pub fn open(given: &Path) -> Result<Self> {
         let path = std::fs::create_dir_all(given).and_then(|()| given.canonicalize());
         let path =
@@ -57,7 +57,7 @@ impl Home {
     }
 
     /// Makes a path from a caller relative to the home, and refuses a path that leads outside.
-    pub fn inside(&self, path: &Path) -> Result<PathBuf> {
+    pub fn relative_path(&self, path: &Path) -> Result<PathBuf> {
         let relative = [&*self.path, &self.given, "~".as_ref()]
             .iter()
             .find_map(|start| path.strip_prefix(start).ok())
@@ -68,20 +68,20 @@ impl Home {
             Component::ParentDir => depth.checked_sub(1),
             _ => None,
         });
-        depth.with_context(|| self.outside(path))?;
+        depth.with_context(|| self.outside_message(path))?;
         Ok(if relative.as_os_str().is_empty() { ".".into() } else { relative.into() })
     }
 
     /// Resolves a folder from a caller to a path that is relative to the home and has no symlinks. The home itself is
     /// the empty path.
-    pub fn real(&self, folder: &Path) -> Result<PathBuf> {
-        let inside = self.inside(folder)?;
+    pub fn resolve_folder(&self, folder: &Path) -> Result<PathBuf> {
+        let inside = self.relative_path(folder)?;
         let real = self.dir.canonicalize(&inside).map_err(self.explain(&inside))?;
         ensure!(self.dir.is_dir(&real), "{} is not a folder", folder.display());
         Ok(real.components().filter(|part| *part != Component::CurDir).collect())
     }
 
-    fn outside(&self, path: &Path) -> String {
+    fn outside_message(&self, path: &Path) -> String {
         format!(
             "{} leads outside the home; a path must be under {}/, by relative links only",
             path.display(),
@@ -91,7 +91,7 @@ impl Home {
 
     fn explain(&self, path: &Path) -> impl Fn(io::Error) -> anyhow::Error {
         move |error| match error.kind() {
-            io::ErrorKind::PermissionDenied if error.raw_os_error().is_none() => anyhow!(self.outside(path)),
+            io::ErrorKind::PermissionDenied if error.raw_os_error().is_none() => anyhow!(self.outside_message(path)),
             _ => anyhow!("{}: {error}", self.path.join(path).display()),
         }
     }
@@ -140,7 +140,7 @@ impl Home {
     }
 
     /// Makes the folders above a file that is about to be written, and returns the file's path with symlinks resolved.
-    pub fn make_way(&self, path: &Path) -> Result<PathBuf> {
+    pub fn create_parents(&self, path: &Path) -> Result<PathBuf> {
         ensure!(path.file_name().is_some(), "{} names no file", path.display());
         match self.dir.canonicalize(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -158,7 +158,7 @@ impl Home {
 
     /// Creates or replaces a file, which appears whole or not at all.
     pub fn replace(&self, path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-        let path = self.make_way(path)?;
+        let path = self.create_parents(path)?;
         let staging = staging_for(&path);
         let written = self.dir.create(&staging).and_then(|mut file| {
             self.dir.metadata(&path).map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
@@ -189,7 +189,7 @@ impl Home {
     pub fn list(&self, path: &Path) -> Result<Vec<Value>> {
         let mut entries = Vec::new();
         for entry in self.dir.read_dir(path).map_err(self.explain(path))?.flatten() {
-            ensure!(entries.len() < ENTRIES, "the folder has over {ENTRIES} entries; use `find` in the shell");
+            ensure!(entries.len() < MAX_ENTRIES, "the folder has over {MAX_ENTRIES} entries; use `find` in the shell");
             let Ok(metadata) = entry.metadata() else { continue };
             let modified =
                 metadata.modified().ok().and_then(|time| time.into_std().duration_since(std::time::UNIX_EPOCH).ok());
@@ -203,25 +203,25 @@ impl Home {
 
 /// Long work on files, which runs as a job in a process of its own. Its paths are relative to the home.
 #[derive(Serialize, Deserialize)]
-pub struct Errand {
+pub struct FileJob {
     pub path: PathBuf,
-    pub source: Option<Source>,
+    pub source: Option<DownloadSource>,
     pub sha256: Option<String>,
-    pub then: Then,
+    pub then: NextStep,
     pub home: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Then {
+pub enum NextStep {
     Stop,
     Extract(PathBuf),
     Run { interpreter: String, args: Vec<String> },
 }
 
-pub async fn run_errand(job_json: &str) -> Result<()> {
-    let Errand { path, source, sha256, then, home } = serde_json::from_str(job_json)?;
-    let home = Home::open(&home)?;
-    let staging = home.inside(std::env::var_os(STAGING_VARIABLE).unwrap_or_default().as_ref())?;
+pub async fn run_subcommand(job_json: &str) -> Result<()> {
+    let FileJob { path, source, sha256, then, home } = serde_json::from_str(job_json)?;
+    let home = ConfinedHome::open(&home)?;
+    let staging = home.relative_path(std::env::var_os(STAGING_VARIABLE).unwrap_or_default().as_ref())?;
     match source {
         Some(source) => download::fetch(&home, &source, sha256.as_deref(), &staging, &path).await?,
         None => {
@@ -229,9 +229,9 @@ pub async fn run_errand(job_json: &str) -> Result<()> {
         }
     }
     match then {
-        Then::Stop => Ok(()),
-        Then::Extract(destination) => extract::unpack(&home, &path, &staging, &destination),
-        Then::Run { interpreter, args } => {
+        NextStep::Stop => Ok(()),
+        NextStep::Extract(destination) => extract::unpack(&home, &path, &staging, &destination),
+        NextStep::Run { interpreter, args } => {
             let error = std::process::Command::new(&interpreter)
                 .arg(home.path.join(path))
                 .args(args)

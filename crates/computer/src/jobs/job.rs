@@ -9,25 +9,26 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Job, Output, Record, Shared, State, log::Log, run};
+use super::{Job, JobContext, JobOutput, JobRecord, JobState, log::OutputLog, run};
 
 const STREAM_BYTES: usize = 8 << 10;
 const TAIL_BYTES: u64 = 3000;
 
 impl Job {
     pub(super) fn new(
-        record: Record,
+        record: JobRecord,
         file: PathBuf,
-        shared: Arc<Shared>,
-        all: Option<Log>,
-    ) -> (Arc<Self>, mpsc::Receiver<run::Input>) {
+        context: Arc<JobContext>,
+        all: Option<OutputLog>,
+    ) -> (Arc<Self>, mpsc::Receiver<run::JobInput>) {
         let (input, inputs) = mpsc::channel(1);
-        let output = Output { all, streams: [(); 2].map(|()| Log::new(STREAM_BYTES)), redacting: Default::default() };
+        let output =
+            JobOutput { all, streams: [(); 2].map(|()| OutputLog::new(STREAM_BYTES)), redacting: Default::default() };
         let job = Self {
             record: watch::Sender::new(record),
             output: Mutex::new(output),
             file,
-            shared,
+            context,
             input,
             cancel: Default::default(),
             gone: Default::default(),
@@ -35,15 +36,15 @@ impl Job {
         (Arc::new(job), inputs)
     }
 
-    pub(super) fn output(&self) -> MutexGuard<'_, Output> {
+    pub(super) fn output(&self) -> MutexGuard<'_, JobOutput> {
         self.output.lock().expect("no panic under the lock")
     }
 
-    pub(super) fn announce(&self) {
-        self.shared.changes.send_modify(|_| {});
+    pub(super) fn notify_viewers(&self) {
+        self.context.changes.send_modify(|_| {});
     }
 
-    pub fn record(&self) -> Record {
+    pub fn record(&self) -> JobRecord {
         self.record.borrow().clone()
     }
 
@@ -52,12 +53,12 @@ impl Job {
         self.output().streams.each_mut().map(|log| (String::from_utf8_lossy(log.kept()).into(), log.is_cut()))
     }
 
-    /// Returns the job's record once `is_far_enough` holds, the job has ended or `patience` has passed.
-    pub async fn wait(&self, patience: Duration, is_far_enough: fn(&Record) -> bool) -> Record {
+    /// Returns the job's record once `is_far_enough` holds, the job has ended or `max_wait` has passed.
+    pub async fn wait(&self, max_wait: Duration, is_far_enough: fn(&JobRecord) -> bool) -> JobRecord {
         let mut changes = self.record.subscribe();
         let _ = tokio::time::timeout(
-            patience,
-            changes.wait_for(|record| record.state != State::Running || is_far_enough(record)),
+            max_wait,
+            changes.wait_for(|record| record.state != JobState::Running || is_far_enough(record)),
         )
         .await;
         self.record()
@@ -66,10 +67,10 @@ impl Job {
     pub fn read(&self, cursor: u64, limit: usize) -> serde_json::Value {
         let job = self.record();
         let output = self.output();
-        let is_finished = job.state != State::Running;
+        let is_finished = job.state != JobState::Running;
         let stored = || {
-            Log::ending_with(
-                self.shared.home.read(&self.file.with_extension("log")).unwrap_or_default(),
+            OutputLog::ending_with(
+                self.context.home.read(&self.file.with_extension("log")).unwrap_or_default(),
                 job.output_bytes,
             )
         };
@@ -99,7 +100,7 @@ impl Job {
     }
 
     pub async fn write(&self, text: String, eof: bool) -> Result<()> {
-        ensure!(self.record.borrow().state == State::Running, "the job has ended, and takes no input");
+        ensure!(self.record.borrow().state == JobState::Running, "the job has ended, and takes no input");
         let (done, written) = oneshot::channel();
         let write = async {
             anyhow::Ok(
@@ -117,7 +118,7 @@ impl Job {
     }
 
     /// Ends every process that the job started, including those that it left running when it exited.
-    pub async fn cancel(&self) -> Result<Record> {
+    pub async fn cancel(&self) -> Result<JobRecord> {
         self.cancel.cancel();
         tokio::time::timeout(Duration::from_secs(30), self.gone.cancelled())
             .await

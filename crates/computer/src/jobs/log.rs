@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-pub struct Log {
+pub struct OutputLog {
     bytes: VecDeque<u8>,
     capacity: usize,
     /// How many bytes were ever written.
     pub total: u64,
 }
 
-impl Log {
+impl OutputLog {
     pub fn new(capacity: usize) -> Self {
         Self { bytes: VecDeque::new(), capacity, total: 0 }
     }
@@ -54,7 +54,7 @@ impl Log {
 mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
-    use super::Log;
+    use super::OutputLog;
 
     fn text(random: &mut StdRng) -> String {
         (0..random.random_range(0..200)).map(|_| ['a', '\n', 'é', '한', '🙂'].choose(random).unwrap()).collect()
@@ -65,7 +65,7 @@ mod tests {
         for seed in 0..300 {
             let mut random = StdRng::seed_from_u64(seed);
             let text = text(&mut random);
-            let mut log = Log::new(1000);
+            let mut log = OutputLog::new(1000);
             let mut read = String::new();
             let mut cursor = 0;
             for chunk in text.as_bytes().chunks(random.random_range(1..20)) {
@@ -87,7 +87,7 @@ mod tests {
             let mut random = StdRng::seed_from_u64(seed);
             let text = text(&mut random);
             let capacity = random.random_range(1..100);
-            let mut log = Log::new(capacity);
+            let mut log = OutputLog::new(capacity);
             let lost = text.len().saturating_sub(capacity);
             for chunk in text.as_bytes().chunks(random.random_range(1..150)) {
                 log.push(chunk);

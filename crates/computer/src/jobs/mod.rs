@@ -17,24 +17,24 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use self::{log::Log, run::Terminal};
+use self::{log::OutputLog, run::PseudoTerminal};
 use crate::{
-    files::{self, Home},
-    process::{Orders, Rank, Spawner},
+    files::{self, ConfinedHome},
+    process::{ProgramRole, ProgramSpawner, ProgramSpec},
     secrets::{Secrets, redact::StreamRedactor},
-    session::Session,
+    session::DesktopSession,
     workspace,
 };
 
-pub const RUNNING: usize = 16;
-pub const KEPT: usize = 64;
+pub const MAX_RUNNING: usize = 16;
+pub const MAX_KEPT: usize = 64;
 pub const OUTPUT_BYTES: usize = 4 << 20;
 /// The kernel allows 128 KiB in one argument, and the keeper gets the whole command in one argument.
-const COMMAND_BYTES: usize = 120_000;
+const MAX_COMMAND_BYTES: usize = 120_000;
 
 /// Describes a job to start. Its JSON is hashed to recognise a retry, so its serialised fields must not change.
 #[derive(Default, Serialize)]
-pub struct Start {
+pub struct JobSpec {
     /// The program, or a shell line when there are no `args`.
     pub command: String,
     pub args: Vec<String>,
@@ -53,17 +53,17 @@ pub struct Start {
     /// Whether the job is the computer's own work. The results of such work stay in the home, so it gets no secrets and
     /// no workspace's variables.
     #[serde(skip)]
-    pub is_errand: bool,
+    pub is_internal: bool,
     /// The text that a retry has to match, for a job whose command differs each time.
     #[serde(skip)]
     pub identity: Option<String>,
     #[serde(skip)]
-    pub awaited: Option<Awaited>,
+    pub awaited: Option<ReadinessSignal>,
 }
 
 /// What shows that a job is ready for use.
 #[derive(Clone)]
-pub enum Awaited {
+pub enum ReadinessSignal {
     Port(u16),
     /// A window that is not in `before`, from a process that has `mark` in its environment.
     Window {
@@ -74,7 +74,7 @@ pub enum Awaited {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum JobState {
     Running,
     Exited,
     Failed,
@@ -85,7 +85,7 @@ pub enum State {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct JobRecord {
     pub id: String,
     pub pid: Option<u32>,
     pub label: String,
@@ -93,7 +93,7 @@ pub struct Record {
     pub args: Vec<String>,
     pub cwd: PathBuf,
     pub holder: String,
-    pub state: State,
+    pub state: JobState,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     /// When the job started, in milliseconds since 1970.
@@ -108,33 +108,33 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     staging: Option<PathBuf>,
     #[serde(skip)]
-    pub awaited: Option<Awaited>,
+    pub awaited: Option<ReadinessSignal>,
 }
 
-struct Output {
+struct JobOutput {
     /// Both streams, interleaved in order. Once no process of the job is left, this log is only on disk.
-    all: Option<Log>,
+    all: Option<OutputLog>,
     /// The ends of standard output and standard error.
-    streams: [Log; 2],
+    streams: [OutputLog; 2],
     /// Output is redacted before it is kept, so no secret is in the history or can be read in pieces.
     redacting: [StreamRedactor; 2],
 }
 
 pub struct Job {
-    record: watch::Sender<Record>,
-    output: Mutex<Output>,
+    record: watch::Sender<JobRecord>,
+    output: Mutex<JobOutput>,
     /// The path of the job's stored record, relative to the home.
     file: PathBuf,
-    shared: Arc<Shared>,
-    input: mpsc::Sender<run::Input>,
+    context: Arc<JobContext>,
+    input: mpsc::Sender<run::JobInput>,
     cancel: CancellationToken,
     /// This token is cancelled once every process that the job started has ended.
     gone: CancellationToken,
 }
 
-struct Shared {
+struct JobContext {
     /// A job could replace its history files with symlinks, so they are reached only through the confined home.
-    home: Arc<Home>,
+    home: Arc<ConfinedHome>,
     secrets: Arc<Secrets>,
     /// Wakes viewers at every change to any job. The value is how many times a job has been shown in the viewer, and
     /// the id of the job that was shown last.
@@ -145,9 +145,9 @@ pub struct Jobs {
     /// The jobs, oldest first.
     all: Mutex<Vec<Arc<Job>>>,
     folder: PathBuf,
-    shared: Arc<Shared>,
-    pub spawner: Spawner,
-    session: Arc<Session>,
+    context: Arc<JobContext>,
+    pub spawner: ProgramSpawner,
+    session: Arc<DesktopSession>,
 }
 
 fn now() -> i64 {
@@ -156,32 +156,37 @@ fn now() -> i64 {
 
 /// Removes the dynamic loader's variables from `variables`, and wraps the command in `env` to set them for the program
 /// alone. Otherwise they would load a job's libraries into its keeper, before the keeper has confined itself.
-fn past_the_keeper(variables: &mut BTreeMap<String, String>, words: Vec<String>) -> Vec<String> {
+fn move_loader_variables_to_command(variables: &mut BTreeMap<String, String>, words: Vec<String>) -> Vec<String> {
     let for_loader = variables.extract_if(.., |name, _| name.starts_with("LD_") || name == "GCONV_PATH");
     let settings: Vec<_> = for_loader.map(|(name, value)| format!("{name}={value}")).collect();
     if settings.is_empty() { words } else { [vec!["/usr/bin/env".into()], settings, words].concat() }
 }
 
 impl Jobs {
-    pub fn open(home: Arc<Home>, spawner: Spawner, session: Arc<Session>, secrets: Arc<Secrets>) -> Result<Self> {
-        let folder = Path::new(files::OWN).join("jobs");
-        home.make_way(&folder.join("job"))
+    pub fn open(
+        home: Arc<ConfinedHome>,
+        spawner: ProgramSpawner,
+        session: Arc<DesktopSession>,
+        secrets: Arc<Secrets>,
+    ) -> Result<Self> {
+        let folder = Path::new(files::STATE_FOLDER).join("jobs");
+        home.create_parents(&folder.join("job"))
             .with_context(|| format!("cannot write in the home {}", home.path.display()))?;
         let names = home.names(&folder);
-        let shared = Arc::new(Shared { home, secrets, changes: watch::Sender::default() });
+        let context = Arc::new(JobContext { home, secrets, changes: watch::Sender::default() });
         let mut all = Vec::new();
         for file in names.iter().filter(|name| name.ends_with(".json")).map(|name| folder.join(name)) {
-            let Some(record) = shared.home.read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            let Some(record) = context.home.read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok())
             else {
                 continue;
             };
-            let (job, _) = Job::new(record, file, shared.clone(), None);
-            job.finish(State::Interrupted, None);
+            let (job, _) = Job::new(record, file, context.clone(), None);
+            job.finish(JobState::Interrupted, None);
             job.gone.cancel();
             all.push(job);
         }
         all.sort_by_key(|job| job.record.borrow().started_at);
-        Ok(Self { all: Mutex::new(all), folder, shared, spawner, session })
+        Ok(Self { all: Mutex::new(all), folder, context, spawner, session })
     }
 
     fn all(&self) -> MutexGuard<'_, Vec<Arc<Job>>> {
@@ -189,28 +194,28 @@ impl Jobs {
     }
 
     /// Returns the jobs' records, newest first.
-    pub fn list(&self) -> Vec<Record> {
+    pub fn list(&self) -> Vec<JobRecord> {
         self.all().iter().rev().map(|job| job.record()).collect()
     }
 
     pub fn get(&self, id: &str) -> Result<Arc<Job>> {
         let job = self.all().iter().find(|job| job.record.borrow().id == id).cloned();
-        job.with_context(|| format!("there is no job {id:?}; the action `list` shows the newest {KEPT}"))
+        job.with_context(|| format!("there is no job {id:?}; the action `list` shows the newest {MAX_KEPT}"))
     }
 
     pub fn watch(&self) -> watch::Receiver<(u64, String)> {
-        self.shared.changes.subscribe()
+        self.context.changes.subscribe()
     }
 
     /// Brings a job forward in the viewer.
     pub fn show(&self, job: &Job) {
-        self.shared.changes.send_modify(|shown| *shown = (shown.0 + 1, job.record.borrow().id.clone()));
+        self.context.changes.send_modify(|shown| *shown = (shown.0 + 1, job.record.borrow().id.clone()));
     }
 
-    pub fn start(&self, start: Start, holder: &str) -> Result<Arc<Job>> {
+    pub fn start(&self, start: JobSpec, holder: &str) -> Result<Arc<Job>> {
         let identity = start.identity.clone().map_or_else(|| serde_json::to_string(&start), Ok)?;
         let fingerprint = hex::encode(Sha256::digest(identity));
-        let Start {
+        let JobSpec {
             command,
             args,
             cwd,
@@ -221,13 +226,13 @@ impl Jobs {
             request_id,
             staging,
             is_program,
-            is_errand,
+            is_internal,
             awaited,
             ..
         } = start;
         ensure!(!command.trim().is_empty(), "`command` is empty");
         ensure!(
-            serde_json::json!([command, args]).to_string().len() <= COMMAND_BYTES,
+            serde_json::json!([command, args]).to_string().len() <= MAX_COMMAND_BYTES,
             "the command is over 120 KB; put it in a file"
         );
         ensure!(
@@ -235,7 +240,7 @@ impl Jobs {
             "a name in `env` is empty or has = in it"
         );
         ensure!(request_id.as_ref().is_none_or(|id| id.len() <= 128), "`request_id` is over 128 bytes");
-        let cwd = self.shared.home.path.join(cwd.unwrap_or_default());
+        let cwd = self.context.home.path.join(cwd.unwrap_or_default());
         ensure!(cwd.is_dir(), "the working folder {} does not exist", cwd.display());
 
         let mut all = self.all();
@@ -247,32 +252,35 @@ impl Jobs {
             Some(_) => bail!("that `request_id` was used for another command, so nothing was started; use a new one"),
             None => {}
         }
-        let running = all.iter().filter(|job| job.record.borrow().state == State::Running).count();
-        ensure!(running < RUNNING, "{RUNNING} jobs are running, which is the limit; wait for one or cancel one");
-        while all.len() >= KEPT {
+        let running = all.iter().filter(|job| job.record.borrow().state == JobState::Running).count();
+        ensure!(
+            running < MAX_RUNNING,
+            "{MAX_RUNNING} jobs are running, which is the limit; wait for one or cancel one"
+        );
+        while all.len() >= MAX_KEPT {
             let oldest = all.iter().position(|job| job.gone.is_cancelled());
             let oldest =
-                all.remove(oldest.with_context(|| format!("all {KEPT} jobs still have processes; cancel some"))?);
+                all.remove(oldest.with_context(|| format!("all {MAX_KEPT} jobs still have processes; cancel some"))?);
             for extension in ["json", "log"] {
-                let _ = self.shared.home.remove(&oldest.file.with_extension(extension));
+                let _ = self.context.home.remove(&oldest.file.with_extension(extension));
             }
         }
 
-        let terminal = pty.then(Terminal::open).transpose()?;
+        let terminal = pty.then(PseudoTerminal::open).transpose()?;
         let given: Vec<_> = std::iter::once(&command).chain(&args).cloned().collect();
         let label = label.unwrap_or_else(|| given.join(" ")).trim().chars().take(120).collect();
         let words =
             if args.is_empty() && !is_program { vec!["bash".into(), "-c".into(), command.clone()] } else { given };
         let mut variables = BTreeMap::new();
-        if !is_errand {
-            variables = workspace::prepared::environment(&self.shared.home, &cwd)?;
-            variables.extend(self.shared.secrets.variables());
+        if !is_internal {
+            variables = workspace::prepared::environment(&self.context.home, &cwd)?;
+            variables.extend(self.context.secrets.variables());
         }
         variables.extend(env);
-        let spec = Orders {
-            command: past_the_keeper(&mut variables, words),
+        let spec = ProgramSpec {
+            command: move_loader_variables_to_command(&mut variables, words),
             terminal: terminal.as_ref().map(|terminal| terminal.path.clone()),
-            rank: Rank::Job,
+            role: ProgramRole::Job,
         };
         let child = self.spawner.spawn(&spec, |command| {
             self.session.prepare(command);
@@ -281,7 +289,7 @@ impl Jobs {
         })?;
         let id = format!("j{:010x}", rand::random::<u64>() >> 24);
         let file = self.folder.join(format!("{id}.json"));
-        let record = Record {
+        let record = JobRecord {
             id,
             pid: None,
             label,
@@ -289,7 +297,7 @@ impl Jobs {
             args,
             cwd,
             holder: holder.into(),
-            state: State::Running,
+            state: JobState::Running,
             exit_code: None,
             signal: None,
             started_at: now(),
@@ -303,16 +311,16 @@ impl Jobs {
             staging,
             awaited,
         };
-        let (job, inputs) = Job::new(record, file, self.shared.clone(), Some(Log::new(OUTPUT_BYTES)));
+        let (job, inputs) = Job::new(record, file, self.context.clone(), Some(OutputLog::new(OUTPUT_BYTES)));
         job.save();
         all.push(job.clone());
-        job.announce();
+        job.notify_viewers();
 
         let running = job.clone();
         tokio::spawn(async move {
             let _gone = running.gone.drop_guard_ref();
             if run::run(running.clone(), child, terminal, timeout, inputs).await.is_err() {
-                running.finish(State::Failed, None);
+                running.finish(JobState::Failed, None);
             }
             if running.save() {
                 running.output().all = None;
@@ -322,10 +330,10 @@ impl Jobs {
     }
 
     /// Describes a job that runs one of this program's own subcommands, for long work on the home.
-    pub fn errand(&self, subcommand: &str, work: &impl Serialize, label: String) -> Result<Start> {
-        let args = vec![subcommand.into(), self.shared.home.path.display().to_string(), serde_json::to_string(work)?];
+    pub fn internal_job(&self, subcommand: &str, work: &impl Serialize, label: String) -> Result<JobSpec> {
+        let args = vec![subcommand.into(), self.context.home.path.display().to_string(), serde_json::to_string(work)?];
         let command = self.spawner.program.display().to_string();
-        Ok(Start { command, args, label: Some(label), is_errand: true, ..Start::default() })
+        Ok(JobSpec { command, args, label: Some(label), is_internal: true, ..JobSpec::default() })
     }
 
     pub async fn cancel_all_but(&self, spared: &Arc<Job>) {
@@ -335,7 +343,7 @@ impl Jobs {
 
     pub fn interrupt_all(&self) {
         for job in self.all().iter() {
-            job.finish(State::Interrupted, None);
+            job.finish(JobState::Interrupted, None);
             job.cancel.cancel();
         }
     }

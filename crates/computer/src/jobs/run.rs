@@ -13,20 +13,20 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-use super::{Job, Record, State};
-use crate::process::Child;
+use super::{Job, JobRecord, JobState};
+use crate::process::SpawnedProgram;
 
 /// Text for a job's input, whether the input ends after it, and a channel that reports when it has been written.
-pub type Input = (String, bool, oneshot::Sender<std::io::Result<()>>);
+pub type JobInput = (String, bool, oneshot::Sender<std::io::Result<()>>);
 
-pub struct Terminal {
+pub struct PseudoTerminal {
     master: OwnedFd,
     pub path: PathBuf,
     /// The terminal's other end is held open, because reading a terminal that nobody has open is an error.
     _held: OwnedFd,
 }
 
-impl Terminal {
+impl PseudoTerminal {
     pub fn open() -> Result<Self> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = openpt(flags)?;
@@ -41,12 +41,12 @@ impl Terminal {
 /// Runs until nothing of the job is left, which may be long after its own program has ended.
 pub async fn run(
     job: Arc<Job>,
-    child: Child,
-    terminal: Option<Terminal>,
+    child: SpawnedProgram,
+    terminal: Option<PseudoTerminal>,
     timeout: Option<Duration>,
-    mut inputs: mpsc::Receiver<Input>,
+    mut inputs: mpsc::Receiver<JobInput>,
 ) -> Result<()> {
-    let Child { mut keeper_socket, mut stdout, stderr, gone } = child;
+    let SpawnedProgram { mut keeper_socket, mut stdout, stderr, gone } = child;
     let mut terminal_input = None;
     if let Some(terminal) = &terminal {
         stdout = pipe::Receiver::from_owned_fd_unchecked(terminal.master.try_clone()?)?;
@@ -96,18 +96,18 @@ pub async fn run(
             // With no pid the program could not be started, and the keeper has said why.
             let code = from_keeper.read_u8().await.map_or(if pid.is_some() { 137 } else { 127 }, i32::from);
             drain();
-            job.finish(if code == 0 { State::Exited } else { State::Failed }, Some(code));
+            job.finish(if code == 0 { JobState::Exited } else { JobState::Failed }, Some(code));
             let _ = from_keeper.read_u8().await;
         };
         let timed_out = async {
             tokio::time::sleep(timeout.unwrap_or(Duration::MAX)).await;
-            job.record.borrow().state == State::Running
+            job.record.borrow().state == JobState::Running
         };
         let cut_short = tokio::select! {
             () = natural_end => None,
             () = write => None,
-            () = job.cancel.cancelled() => Some(State::Cancelled),
-            true = timed_out => Some(State::TimedOut),
+            () = job.cancel.cancelled() => Some(JobState::Cancelled),
+            true = timed_out => Some(JobState::TimedOut),
         };
         drop(keeper_socket);
         let _ = gone.await;
@@ -126,7 +126,7 @@ pub async fn run(
 impl Job {
     fn append(&self, stream: usize, chunk: &[u8], is_end: bool) {
         let mut output = self.output();
-        let chunk = &output.redacting[stream].push(&self.shared.secrets.redactor(), chunk, is_end);
+        let chunk = &output.redacting[stream].push(&self.context.secrets.redactor(), chunk, is_end);
         output.streams[stream].push(chunk);
         let Some(all) = &mut output.all else { return };
         all.push(chunk);
@@ -135,21 +135,21 @@ impl Job {
             record.truncated = all.is_cut();
             false
         });
-        self.announce();
+        self.notify_viewers();
     }
 
     /// Records how the job ended, unless an ending is already recorded.
-    pub(super) fn finish(&self, state: State, exit_code: Option<i32>) {
-        if self.record.borrow().state != State::Running {
+    pub(super) fn finish(&self, state: JobState, exit_code: Option<i32>) {
+        if self.record.borrow().state != JobState::Running {
             return;
         }
         self.remove_staging();
         let error = (matches!(exit_code, Some(126 | 127))).then(|| self.streams()[1].0.trim().to_owned());
         self.record.send_modify(|record| {
             let signal = exit_code.map(|code| code - 128).filter(|signal| (1..=64).contains(signal));
-            *record = Record { state, exit_code, signal, error, finished_at: Some(super::now()), ..record.clone() };
+            *record = JobRecord { state, exit_code, signal, error, finished_at: Some(super::now()), ..record.clone() };
         });
-        self.announce();
+        self.notify_viewers();
         self.save();
     }
 
@@ -163,11 +163,11 @@ impl Job {
     /// Writes the job's record and log to the home, and returns whether that worked. History is a convenience, so a
     /// full disk does not fail the job.
     pub(super) fn save(&self) -> bool {
-        let save = |extension: &str, bytes: &[u8]| self.shared.home.write(&self.file.with_extension(extension), bytes);
+        let save = |extension: &str, bytes: &[u8]| self.context.home.write(&self.file.with_extension(extension), bytes);
         let mut output = self.output();
         let log = output.all.as_mut().map_or(Ok(()), |all| save("log", all.kept()));
         let mut record = serde_json::json!(*self.record.borrow());
-        self.shared.secrets.redactor().value(&mut record);
+        self.context.secrets.redactor().value(&mut record);
         log.and_then(|()| save("json", record.to_string().as_bytes())).is_ok()
     }
 }

@@ -19,7 +19,7 @@ use landlock::{
 };
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
-use tieline_process_tree::Tree;
+use tieline_process_tree::ProcessTree;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
@@ -27,16 +27,16 @@ use tokio::{
 
 /// What a keeper is to run, and how. It is passed to the keeper as one JSON argument.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct ProgramSpec {
     pub command: Vec<String>,
     /// The terminal to run on, in place of pipes.
     pub terminal: Option<PathBuf>,
     #[serde(rename = "rank")]
-    pub rank: Rank,
+    pub role: ProgramRole,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Rank {
+pub enum ProgramRole {
     /// A part of the desktop is confined like a job, since a job can ask it to start a program.
     Part,
     /// A job is killed before the desktop's own parts when memory runs out.
@@ -76,12 +76,12 @@ fn confine(hidden: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-pub async fn keep(spec: &str, hidden: &Path) -> Result<()> {
-    let Orders { command, terminal, rank } = serde_json::from_str(spec)?;
+pub async fn run_keeper(spec: &str, hidden: &Path) -> Result<()> {
+    let ProgramSpec { command, terminal, role } = serde_json::from_str(spec)?;
     let mut keeper_socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::process::setsid()?;
-    confine((rank != Rank::Browser).then_some(hidden))?;
-    if rank == Rank::Job {
+    confine((role != ProgramRole::Browser).then_some(hidden))?;
+    if role == ProgramRole::Job {
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
     }
     // A terminal's keys and a program's `kill 0` reach this process too, and are not meant for it.
@@ -97,7 +97,7 @@ pub async fn keep(spec: &str, hidden: &Path) -> Result<()> {
         let terminal = File::options().read(true).write(true).open(path)?;
         command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
     }
-    let (mut tree, input) = Tree::plant(&mut command).with_context(|| format!("cannot start {program}"))?;
+    let (mut tree, input) = ProcessTree::spawn(&mut command).with_context(|| format!("cannot start {program}"))?;
     drop(command);
     keeper_socket.write_all(&tree.pid.to_be_bytes())?;
 

@@ -1,4 +1,4 @@
-//! Starts programs, each under a [keeper](keep), and reaps whatever ends: PID 1 inherits every orphan.
+//! Starts programs, each under a [keeper](run_keeper), and reaps whatever ends: PID 1 inherits every orphan.
 
 mod keeper;
 
@@ -19,21 +19,21 @@ use tokio::{
 };
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
-pub use self::keeper::{Orders, Rank, has_landlock, keep};
+pub use self::keeper::{ProgramRole, ProgramSpec, has_landlock, run_keeper};
 
-pub const KEEP: &str = "keep";
+pub const KEEPER_SUBCOMMAND: &str = "keep";
 
-type Waiting = HashMap<Pid, (oneshot::Sender<()>, TaskTrackerToken)>;
+type RunningKeepers = HashMap<Pid, (oneshot::Sender<()>, TaskTrackerToken)>;
 
 #[derive(Clone)]
-pub struct Spawner {
+pub struct ProgramSpawner {
     pub program: PathBuf,
     hidden: PathBuf,
-    waiting: Arc<Mutex<Waiting>>,
+    waiting: Arc<Mutex<RunningKeepers>>,
     tracker: TaskTracker,
 }
 
-pub struct Child {
+pub struct SpawnedProgram {
     /// Bytes written to this socket are the program's input. The keeper writes back the program's pid in four bytes,
     /// and later its exit code in one byte. Closing the socket ends the whole process tree.
     pub keeper_socket: UnixStream,
@@ -43,7 +43,7 @@ pub struct Child {
     pub gone: oneshot::Receiver<()>,
 }
 
-impl Spawner {
+impl ProgramSpawner {
     /// `hidden` is the folder that only the browser may open.
     pub fn start(hidden: PathBuf) -> Result<Self> {
         let spawner =
@@ -62,11 +62,11 @@ impl Spawner {
     }
 
     /// `prepare` sets the folder and the environment.
-    pub fn spawn(&self, spec: &Orders, prepare: impl FnOnce(&mut Command)) -> Result<Child> {
+    pub fn spawn(&self, spec: &ProgramSpec, prepare: impl FnOnce(&mut Command)) -> Result<SpawnedProgram> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(&self.program);
         command
-            .args([KEEP, &serde_json::to_string(spec)?])
+            .args([KEEPER_SUBCOMMAND, &serde_json::to_string(spec)?])
             .arg(&self.hidden)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::piped())
@@ -80,7 +80,7 @@ impl Spawner {
         let (sender, gone) = oneshot::channel();
         waiting.insert(Pid::from_child(&child), (sender, self.tracker.token()));
         ours.set_nonblocking(true)?;
-        Ok(Child {
+        Ok(SpawnedProgram {
             keeper_socket: UnixStream::from_std(ours)?,
             stdout: pipe::Receiver::from_owned_fd(child.stdout.take().expect("piped").into())?,
             stderr: pipe::Receiver::from_owned_fd(child.stderr.take().expect("piped").into())?,
@@ -88,7 +88,7 @@ impl Spawner {
         })
     }
 
-    pub async fn all_gone(&self) {
+    pub async fn wait_until_all_gone(&self) {
         self.tracker.close();
         self.tracker.wait().await;
     }

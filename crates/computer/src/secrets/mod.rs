@@ -18,13 +18,13 @@ use self::redact::Redactor;
 
 /// How many values that were removed or replaced are still redacted. A running job or an open page may hold such a
 /// value.
-const RETIRED: usize = 256;
+const MAX_RETIRED: usize = 256;
 
 #[derive(Default)]
-pub struct Secrets(Mutex<Inner>);
+pub struct Secrets(Mutex<SecretsState>);
 
 #[derive(Default)]
-struct Inner {
+struct SecretsState {
     set: Arc<Set>,
     /// The names and values to redact, with the current secrets first.
     hidden: Vec<(String, String)>,
@@ -33,14 +33,14 @@ struct Inner {
 }
 
 /// A part of a login, and the origins that it may be typed on.
-pub struct Typed {
+pub struct LoginField {
     pub value: String,
     pub sites: Vec<String>,
     pub is_public: bool,
 }
 
 impl Secrets {
-    fn inner(&self) -> std::sync::MutexGuard<'_, Inner> {
+    fn state(&self) -> std::sync::MutexGuard<'_, SecretsState> {
         self.0.lock().expect("no panic under the lock")
     }
 
@@ -48,24 +48,24 @@ impl Secrets {
         let mut hidden = Vec::new();
         for (name, secret) in &set {
             if let Secret::Passkey(passkey) = secret {
-                passkeys::key_of(passkey).with_context(|| format!("the secret {name} was refused"))?;
+                passkeys::key_pair_of(passkey).with_context(|| format!("the secret {name} was refused"))?;
             }
             hidden.extend(secret.values().into_iter().map(|value| (name.clone(), value)));
         }
-        let mut inner = self.inner();
+        let mut state = self.state();
         let current = hidden.len();
-        let retired = inner.hidden.iter().filter(|old| hidden.iter().all(|new| new.1 != old.1)).take(RETIRED);
+        let retired = state.hidden.iter().filter(|old| hidden.iter().all(|new| new.1 != old.1)).take(MAX_RETIRED);
         let hidden = [&hidden[..], &retired.cloned().collect::<Vec<_>>()].concat();
-        *inner = Inner { set: Arc::new(set), redactor: Arc::new(Redactor::new(&hidden)), hidden, current };
+        *state = SecretsState { set: Arc::new(set), redactor: Arc::new(Redactor::new(&hidden)), hidden, current };
         Ok(())
     }
 
     pub fn set(&self) -> Arc<Set> {
-        self.inner().set.clone()
+        self.state().set.clone()
     }
 
     pub fn redactor(&self) -> Arc<Redactor> {
-        self.inner().redactor.clone()
+        self.state().redactor.clone()
     }
 
     pub fn describe(&self) -> Vec<Value> {
@@ -81,7 +81,7 @@ impl Secrets {
     }
 
     /// Returns what `NAME.username`, `NAME.password` or `NAME.code` stands for now.
-    pub fn typed(&self, reference: &str) -> Result<Typed> {
+    pub fn login_field(&self, reference: &str) -> Result<LoginField> {
         let (name, part) = reference.split_once('.').unwrap_or((reference, ""));
         let set = self.set();
         let login = match set.get(name) {
@@ -103,18 +103,18 @@ impl Secrets {
                 let totp =
                     login.totp().with_context(|| format!("{name} has no TOTP key; ask the person for the code"))?;
                 let code = code(&totp, jiff::Timestamp::now().as_second() as u64);
-                let mut inner = self.inner();
+                let mut state = self.state();
                 // The code is redacted too, since it may come back in an address or a page. It goes before the other
                 // retired values, and the oldest value is dropped.
-                let current = inner.current;
-                inner.hidden.insert(current, (name.into(), code.clone()));
-                inner.hidden.truncate(current + RETIRED);
-                inner.redactor = Arc::new(Redactor::new(&inner.hidden));
+                let current = state.current;
+                state.hidden.insert(current, (name.into(), code.clone()));
+                state.hidden.truncate(current + MAX_RETIRED);
+                state.redactor = Arc::new(Redactor::new(&state.hidden));
                 code
             }
             _ => bail!("name a part of the login: {name}.username, {name}.password or {name}.code"),
         };
-        Ok(Typed { value, sites: login.sites.clone(), is_public: part == "username" })
+        Ok(LoginField { value, sites: login.sites.clone(), is_public: part == "username" })
     }
 }
 

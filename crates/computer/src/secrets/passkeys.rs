@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use tieline_core::secret::{SavedPasskey, Secret, Set, from_base64};
 use tokio::sync::watch;
 
-const ARMED_TIME: Duration = Duration::from_secs(600);
+const ARMED_DURATION: Duration = Duration::from_secs(600);
 const ES256: i32 = -7;
 /// The flags say that the user is present and verified, and that the key can be and is backed up. Such a key keeps no
 /// count of its uses.
@@ -30,7 +30,7 @@ const HAS_CREDENTIAL: u8 = 0x40;
 
 /// The owner's permission for one site to make a passkey, and how far the site has come.
 #[derive(Clone)]
-struct Arming {
+struct ArmedRegistration {
     rp_id: String,
     /// When the permission ends, in milliseconds since 1970.
     expires_at: i64,
@@ -40,9 +40,9 @@ struct Arming {
 }
 
 #[derive(Default)]
-pub struct Registration(watch::Sender<Option<Arming>>);
+pub struct PasskeyAuthenticator(watch::Sender<Option<ArmedRegistration>>);
 
-pub fn key_of(passkey: &SavedPasskey) -> Result<EcdsaKeyPair> {
+pub fn key_pair_of(passkey: &SavedPasskey) -> Result<EcdsaKeyPair> {
     let key = from_base64(&passkey.private_key).and_then(|bytes| EcdsaKeyPair::from_pkcs8(&P256, &bytes).ok());
     key.context("`privateKey` is a P-256 key, as PKCS #8 in base64")
 }
@@ -79,7 +79,7 @@ fn credential(passkey: &SavedPasskey, response: Value, extensions: Value) -> Val
     })
 }
 
-impl Registration {
+impl PasskeyAuthenticator {
     /// Answers `navigator.credentials.get`. A passkey that was just made works before the owner has stored it.
     pub fn sign_in(&self, set: &Set, request: &Value) -> Result<Value> {
         let rp_id = request["rpId"].as_str().unwrap_or_default();
@@ -91,7 +91,7 @@ impl Registration {
         let (_, client) = client_data("webauthn.get", request)?;
         let data = authenticator_data(rp_id, FLAGS);
         let signed = [&data[..], &Sha256::digest(&client)].concat();
-        let signature = key_of(passkey)?.sign(&SystemRandom::new(), &signed).ok().context("signing failed")?;
+        let signature = key_pair_of(passkey)?.sign(&SystemRandom::new(), &signed).ok().context("signing failed")?;
         let mut response = json!({
             "clientDataJSON": BASE64.encode(client),
             "authenticatorData": BASE64.encode(data),
@@ -127,10 +127,11 @@ impl Registration {
             "id": id, "rpId": rp_id, "origin": origin, "rpName": request["rp"]["name"], "userName": user["name"],
             "userDisplayName": user["displayName"], "askedAt": now,
         });
-        self.0.send_replace(Some(Arming { ask: Some(ask), is_approved: false, ..arming }));
-        let _withdraw = Withdraw(self, &id);
-        let is_waiting =
-            |arming: &Option<Arming>| arming.as_ref().is_some_and(|arming| arming.asks(&id) && !arming.is_approved);
+        self.0.send_replace(Some(ArmedRegistration { ask: Some(ask), is_approved: false, ..arming }));
+        let _withdraw = WithdrawOnDrop(self, &id);
+        let is_waiting = |arming: &Option<ArmedRegistration>| {
+            arming.as_ref().is_some_and(|arming| arming.asks(&id) && !arming.is_approved)
+        };
         let mut changes = self.0.subscribe();
         let left = Duration::from_millis((arming.expires_at - now).max(0) as u64);
         let _ = tokio::time::timeout(left, changes.wait_for(|arming| !is_waiting(arming))).await;
@@ -168,20 +169,26 @@ impl Registration {
         let asks_kind = request["extensions"]["credProps"] == true;
         let answer =
             credential(&passkey, response, if asks_kind { json!({ "credProps": { "rk": true } }) } else { json!({}) });
-        self.0.send_replace(Some(Arming { credential: Some(passkey), ..arming }));
+        self.0.send_replace(Some(ArmedRegistration { credential: Some(passkey), ..arming }));
         Ok(answer)
     }
 
     /// Returns the armed registration, unless it has expired. A passkey that was made outlasts the expiry, since the
     /// site already relies on it.
-    fn current(&self) -> Option<Arming> {
+    fn current(&self) -> Option<ArmedRegistration> {
         let now = jiff::Timestamp::now().as_millisecond();
         self.0.borrow().clone().filter(|arming| arming.expires_at > now || arming.credential.is_some())
     }
 
     pub fn arm(&self, rp_id: String) {
-        let expires_at = (jiff::Timestamp::now() + ARMED_TIME).as_millisecond();
-        self.0.send_replace(Some(Arming { rp_id, expires_at, ask: None, is_approved: false, credential: None }));
+        let expires_at = (jiff::Timestamp::now() + ARMED_DURATION).as_millisecond();
+        self.0.send_replace(Some(ArmedRegistration {
+            rp_id,
+            expires_at,
+            ask: None,
+            is_approved: false,
+            credential: None,
+        }));
     }
 
     pub fn disarm(&self) {
@@ -192,11 +199,13 @@ impl Registration {
     /// site cannot keep asking.
     pub fn answer(&self, id: &str, is_approved: bool) -> bool {
         let waiting = self.current().filter(|arming| arming.asks(id) && !arming.is_approved);
-        waiting.map(|arming| self.0.send_replace(is_approved.then_some(Arming { is_approved, ..arming }))).is_some()
+        waiting
+            .map(|arming| self.0.send_replace(is_approved.then_some(ArmedRegistration { is_approved, ..arming })))
+            .is_some()
     }
 
     pub fn report(&self) -> Value {
-        let Some(Arming { rp_id, expires_at, ask, is_approved, credential }) = self.current() else {
+        let Some(ArmedRegistration { rp_id, expires_at, ask, is_approved, credential }) = self.current() else {
             return json!({ "state": "idle" });
         };
         let state = match (&ask, is_approved, &credential) {
@@ -219,21 +228,21 @@ impl Registration {
     }
 
     /// Waits until the reported state differs from `state`.
-    pub async fn leave(&self, state: &str) {
+    pub async fn wait_for_other_state(&self, state: &str) {
         let mut changes = self.0.subscribe();
         while self.report()["state"] == state && changes.changed().await.is_ok() {}
     }
 }
 
-impl Arming {
+impl ArmedRegistration {
     fn asks(&self, id: &str) -> bool {
         self.ask.as_ref().is_some_and(|ask| ask["id"] == id)
     }
 }
 
-struct Withdraw<'a>(&'a Registration, &'a str);
+struct WithdrawOnDrop<'a>(&'a PasskeyAuthenticator, &'a str);
 
-impl Drop for Withdraw<'_> {
+impl Drop for WithdrawOnDrop<'_> {
     fn drop(&mut self) {
         self.0.0.send_modify(|arming| {
             if let Some(arming) = arming.as_mut().filter(|arming| arming.asks(self.1) && arming.credential.is_none()) {

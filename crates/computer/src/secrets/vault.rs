@@ -16,22 +16,22 @@ use aws_lc_rs::{
     hmac,
 };
 
-use crate::files::{self, Home};
+use crate::files::{self, ConfinedHome};
 
 pub struct Vault {
-    home: Arc<Home>,
+    home: Arc<ConfinedHome>,
     /// The folder of sealed files, relative to the home. Each key has its own folder, so starting with another token
     /// loses nothing.
     pub sealed: PathBuf,
     pub private: PathBuf,
     pub keyring_password: String,
     key: RandomizedNonceKey,
-    _claim: File,
+    _private_lock: File,
 }
 
 impl Vault {
     /// `hidden` holds the private folder of each of this user's computers.
-    pub fn open(home: Arc<Home>, hidden: &Path, passphrase: &str) -> Result<Self> {
+    pub fn open(home: Arc<ConfinedHome>, hidden: &Path, passphrase: &str) -> Result<Self> {
         let advice = || format!("cannot keep a private folder in {}; set TIELINE_COMPUTER_PRIVATE", hidden.display());
         DirBuilder::new().recursive(true).mode(0o700).create(hidden).with_context(advice)?;
         let metadata = hidden.symlink_metadata()?;
@@ -61,11 +61,11 @@ impl Vault {
             |purpose: &str| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, passphrase.as_bytes()), purpose.as_bytes());
         Ok(Self {
             home,
-            sealed: Path::new(files::OWN).join("sealed").join(hex::encode(&derive("name").as_ref()[..8])),
+            sealed: Path::new(files::STATE_FOLDER).join("sealed").join(hex::encode(&derive("name").as_ref()[..8])),
             private,
             keyring_password: hex::encode(derive("keyring")),
             key: RandomizedNonceKey::new(&AES_256_GCM, derive("seal").as_ref()).ok().context("the key is unfit")?,
-            _claim: private_lock,
+            _private_lock: private_lock,
         })
     }
 

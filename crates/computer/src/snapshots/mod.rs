@@ -15,48 +15,48 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::{
-    copy::{Errand, Verdict},
-    scope::Scope,
+    copy::{SnapshotJob, SwapResult},
+    scope::SnapshotScope,
 };
 use crate::{
     Computer,
-    files::{self, Home},
-    jobs::{Job, State},
+    files::{self, ConfinedHome},
+    jobs::{Job, JobState},
     workspace,
 };
 
 const FOLDER: &str = "snapshots";
 /// A snapshot's folder holds the home's files under this name.
-const TREE: &str = "home";
+const FILES_FOLDER: &str = "home";
 /// A snapshot's folder holds the number of bytes in its files under this name.
-const SIZE: &str = "bytes";
+const SIZE_FILE: &str = "bytes";
 /// Everything in this folder may be removed.
 const SCRATCH: &str = "scratch";
-const PATIENCE: Duration = Duration::from_secs(35);
+const JOB_TIMEOUT: Duration = Duration::from_secs(35);
 
 /// One snapshot is worked on at a time.
 #[derive(Default)]
 pub struct Snapshots(Arc<Mutex<()>>);
 
-fn own(path: &str) -> PathBuf {
-    Path::new(files::OWN).join(path)
+fn state_path(path: &str) -> PathBuf {
+    Path::new(files::STATE_FOLDER).join(path)
 }
 
 fn snapshot(name: &str) -> PathBuf {
-    own(FOLDER).join(name)
+    state_path(FOLDER).join(name)
 }
 
 fn scratch() -> PathBuf {
-    own(SCRATCH).join(format!("{:016x}", rand::random::<u64>()))
+    state_path(SCRATCH).join(format!("{:016x}", rand::random::<u64>()))
 }
 
 /// Finishes or drops a restore that was cut off. It must run before anything else uses the home.
-pub fn recover(home: &Home) {
+pub fn recover(home: &ConfinedHome) {
     match swap::finish(home) {
         Ok(None) => {}
         Ok(Some(kept)) => tracing::warn!("a restore was cut off and is now finished; the former home is {kept}"),
         Err(error) => {
-            tracing::warn!("a restore was cut off; its files are in ~/{}: {error:#}", own("restore").display())
+            tracing::warn!("a restore was cut off; its files are in ~/{}: {error:#}", state_path("restore").display())
         }
     }
 }
@@ -64,19 +64,20 @@ pub fn recover(home: &Home) {
 /// Frees the space of copies that were cut off.
 pub fn sweep(computer: &Computer) {
     if let Ok(guard) = computer.snapshots.0.clone().try_lock_owned()
-        && computer.home.has(&own(SCRATCH))
-        && let Ok(job) = start(computer, &Errand::Sweep, "Remove unfinished snapshots".into(), "computer")
+        && computer.home.has(&state_path(SCRATCH))
+        && let Ok(job) = start(computer, &SnapshotJob::Sweep, "Remove unfinished snapshots".into(), "computer")
     {
         release_after(job, guard);
     }
 }
 
-pub fn list(home: &Home) -> Vec<Value> {
-    home.names(&own(FOLDER)).iter().map(|name| describe(home, name)).collect()
+pub fn list(home: &ConfinedHome) -> Vec<Value> {
+    home.names(&state_path(FOLDER)).iter().map(|name| describe(home, name)).collect()
 }
 
-fn describe(home: &Home, name: &str) -> Value {
-    let bytes = home.read(&snapshot(name).join(SIZE)).ok().and_then(|text| serde_json::from_slice::<u64>(&text).ok());
+fn describe(home: &ConfinedHome, name: &str) -> Value {
+    let bytes =
+        home.read(&snapshot(name).join(SIZE_FILE)).ok().and_then(|text| serde_json::from_slice::<u64>(&text).ok());
     let time = home.dir.metadata(snapshot(name)).and_then(|metadata| metadata.modified()).ok();
     json!({
         "name": name,
@@ -86,36 +87,36 @@ fn describe(home: &Home, name: &str) -> Value {
 }
 
 pub async fn save(computer: &Computer, name: &str, holder: &str) -> Result<Value> {
-    let guard = take_turn(computer, name, false).await?;
+    let guard = lock_snapshots(computer, name, false).await?;
     // Only a browser that has stopped has all of its profile sealed.
     computer.browser.stop().await;
-    let job = start(computer, &Errand::Save(name.into()), format!("Save the snapshot {name}"), holder)?;
+    let job = start(computer, &SnapshotJob::Save(name.into()), format!("Save the snapshot {name}"), holder)?;
     release_after(job.clone(), guard);
     let mut answer = outcome(&job, name, "saved").await?;
     answer["size_mb"] = describe(&computer.home, name)["size_mb"].take();
-    answer["left_out"] = json!(Scope::of(&computer.home)?.left_alone);
+    answer["left_out"] = json!(SnapshotScope::of(&computer.home)?.left_alone);
     Ok(answer)
 }
 
 pub async fn delete(computer: &Computer, name: &str, holder: &str) -> Result<Value> {
-    let guard = take_turn(computer, name, true).await?;
+    let guard = lock_snapshots(computer, name, true).await?;
     // The rename removes the snapshot at once, so a half-removed snapshot can never be restored.
     swap::rename(&computer.home, &snapshot(name), &scratch())?;
-    let job = start(computer, &Errand::Sweep, format!("Delete the snapshot {name}"), holder)?;
+    let job = start(computer, &SnapshotJob::Sweep, format!("Delete the snapshot {name}"), holder)?;
     release_after(job.clone(), guard);
     outcome(&job, name, "deleted").await
 }
 
 pub async fn load(computer: &Arc<Computer>, name: &str, holder: &str) -> Result<Value> {
-    let guard = take_turn(computer, name, true).await?;
+    let guard = lock_snapshots(computer, name, true).await?;
     swap::finish(&computer.home)?;
-    let job = start(computer, &Errand::Load(name.into()), format!("Restore the snapshot {name}"), holder)?;
+    let job = start(computer, &SnapshotJob::Load(name.into()), format!("Restore the snapshot {name}"), holder)?;
     // The restore belongs to the computer, and goes on if the caller leaves.
     let restoring = tokio::spawn({
         let computer = computer.clone();
         let job = job.clone();
         async move {
-            let swap_result: Verdict = swap_in(&computer, &job).await.map_err(|error| format!("{error:#}"));
+            let swap_result: SwapResult = swap_in(&computer, &job).await.map_err(|error| format!("{error:#}"));
             let _ = job.write(json!(swap_result).to_string(), true).await;
             release_after(job, guard);
             swap_result
@@ -130,13 +131,13 @@ pub async fn load(computer: &Arc<Computer>, name: &str, holder: &str) -> Result<
 
 async fn swap_in(computer: &Arc<Computer>, job: &Arc<Job>) -> Result<Option<String>> {
     let mut changes = computer.jobs.watch();
-    while !computer.home.has(&own(swap::COPIED)) {
-        ensure!(job.record().state == State::Running, "the snapshot was not copied");
+    while !computer.home.has(&state_path(swap::COPIED)) {
+        ensure!(job.record().state == JobState::Running, "the snapshot was not copied");
         changes.changed().await?;
     }
     computer.workspaces.forget();
     computer.jobs.cancel_all_but(job).await;
-    let _browser_guard = computer.browser.turn.lock().await;
+    let _browser_guard = computer.browser.action_lock.lock().await;
     computer.browser.stop().await;
     // Only renames are left, which are quick. The computer does them itself, so cancelling the job cannot cut them off.
     let kept = swap::swap(&computer.home);
@@ -145,7 +146,7 @@ async fn swap_in(computer: &Arc<Computer>, job: &Arc<Job>) -> Result<Option<Stri
     kept
 }
 
-async fn take_turn(computer: &Computer, name: &str, must_exist: bool) -> Result<OwnedMutexGuard<()>> {
+async fn lock_snapshots(computer: &Computer, name: &str, must_exist: bool) -> Result<OwnedMutexGuard<()>> {
     files::check_name(name)?;
     let guard = tokio::time::timeout(Duration::from_secs(5), computer.snapshots.0.clone().lock_owned()).await;
     let guard = guard.context("another snapshot is being worked on; `shell list` shows its job, so wait for that")?;
@@ -156,8 +157,8 @@ async fn take_turn(computer: &Computer, name: &str, must_exist: bool) -> Result<
     Ok(guard)
 }
 
-fn start(computer: &Computer, work: &Errand, label: String, holder: &str) -> Result<Arc<Job>> {
-    computer.jobs.start(computer.jobs.errand(copy::ERRAND, work, label)?, holder)
+fn start(computer: &Computer, work: &SnapshotJob, label: String, holder: &str) -> Result<Arc<Job>> {
+    computer.jobs.start(computer.jobs.internal_job(copy::SUBCOMMAND, work, label)?, holder)
 }
 
 fn release_after(job: Arc<Job>, guard: OwnedMutexGuard<()>) {
@@ -168,10 +169,10 @@ fn release_after(job: Arc<Job>, guard: OwnedMutexGuard<()>) {
 }
 
 async fn outcome(job: &Job, name: &str, done: &str) -> Result<Value> {
-    let record = job.wait(PATIENCE, |_| false).await;
-    if record.state == State::Running {
+    let record = job.wait(JOB_TIMEOUT, |_| false).await;
+    if record.state == JobState::Running {
         return Ok(json!({ done: false, "name": name, "job": record, "next": "it goes on; `shell wait` for the job" }));
     }
-    ensure!(record.state == State::Exited, "job {} did not finish:\n{}", record.id, job.tail());
+    ensure!(record.state == JobState::Exited, "job {} did not finish:\n{}", record.id, job.tail());
     Ok(json!({ done: true, "name": name }))
 }

@@ -10,21 +10,21 @@ use std::{
 use cap_std::fs::{Dir, MetadataExt};
 
 use crate::{
-    files::{self, Home},
+    files::{self, ConfinedHome},
     workspace::prepared,
 };
 
 /// The names that belong to the browser in each key's sealed folder. The keyring beside them is open in its daemon, and
 /// stays.
-const BROWSER: [&str; 3] = ["profile.index", "profile", "cookies"];
+const BROWSER_FILES: [&str; 3] = ["profile.index", "profile", "cookies"];
 
-pub struct Scope {
+pub struct SnapshotScope {
     /// These paths are never copied, moved or written to.
     pub left_alone: Vec<PathBuf>,
 }
 
-impl Scope {
-    pub fn of(home: &Home) -> io::Result<Self> {
+impl SnapshotScope {
+    pub fn of(home: &ConfinedHome) -> io::Result<Self> {
         let mounts = mount_points(&std::fs::read("/proc/self/mountinfo")?);
         let mut left_alone: Vec<PathBuf> =
             mounts.iter().filter_map(|path| Some(path.strip_prefix(&home.path).ok()?.into())).collect();
@@ -43,9 +43,10 @@ impl Scope {
 
     /// Returns the largest whole files and folders that are in scope, in the home or in a copy of it.
     pub fn parts(&self, tree: &Dir) -> io::Result<Vec<PathBuf>> {
-        let own = Path::new(files::OWN);
+        let own = Path::new(files::STATE_FOLDER);
         let keys = tree.read_dir(own.join("sealed")).into_iter().flatten().flatten();
-        let browser = keys.flat_map(|key| BROWSER.map(|name| own.join("sealed").join(key.file_name()).join(name)));
+        let browser =
+            keys.flat_map(|key| BROWSER_FILES.map(|name| own.join("sealed").join(key.file_name()).join(name)));
         let mut parts: Vec<_> = browser.chain([own.join(prepared::FOLDER)]).collect();
         parts.retain(|part| tree.symlink_metadata(part).is_ok());
 

@@ -17,8 +17,8 @@ use std::{
 use anyhow::{Context, Result};
 use cap_std::fs::{Permissions, PermissionsExt};
 
-use super::{TREE, own, scope::Scope, scratch, snapshot};
-use crate::files::Home;
+use super::{FILES_FOLDER, scope::SnapshotScope, scratch, snapshot, state_path};
+use crate::files::ConfinedHome;
 
 pub const COPIED: &str = "restore/copied";
 const DECIDED: &str = "restore/decided";
@@ -26,26 +26,26 @@ const INCOMING: &str = "restore/incoming";
 const OLD: &str = "restore/old";
 
 /// Swaps the copy in, and returns the name of the snapshot that holds the former home.
-pub fn swap(home: &Home) -> Result<Option<String>> {
-    rename(home, &own(COPIED), &own(DECIDED))?;
+pub fn swap(home: &ConfinedHome) -> Result<Option<String>> {
+    rename(home, &state_path(COPIED), &state_path(DECIDED))?;
     finish(home)
 }
 
-pub fn finish(home: &Home) -> Result<Option<String>> {
-    let [copied, decided, incoming, old] = [COPIED, DECIDED, INCOMING, OLD].map(own);
+pub fn finish(home: &ConfinedHome) -> Result<Option<String>> {
+    let [copied, decided, incoming, old] = [COPIED, DECIDED, INCOMING, OLD].map(state_path);
     if home.has(&copied) {
         rename(home, &copied, &scratch())?;
     }
     let mut refusal = None;
     if home.has(&decided) {
-        home.dir.create_dir_all(old.join(TREE))?;
-        match Scope::of(home)?.parts(&home.dir)?.iter().try_for_each(|part| set_aside(home, part)) {
+        home.dir.create_dir_all(old.join(FILES_FOLDER))?;
+        match SnapshotScope::of(home)?.parts(&home.dir)?.iter().try_for_each(|part| set_aside(home, part)) {
             Ok(()) => rename(home, &decided, &incoming)?,
             Err(error) => {
                 // The parts that were moved out go back the way that the copy would have come in.
                 refusal = Some(error.context("the snapshot was not restored, and the home is as it was"));
-                bring_in(home, &old.join(TREE), false)?;
-                if Scope::of(home)?.parts(&home.dir.open_dir(old.join(TREE))?)?.is_empty() {
+                bring_in(home, &old.join(FILES_FOLDER), false)?;
+                if SnapshotScope::of(home)?.parts(&home.dir.open_dir(old.join(FILES_FOLDER))?)?.is_empty() {
                     rename(home, &old, &scratch())?;
                 }
                 rename(home, &decided, &scratch())?;
@@ -66,16 +66,16 @@ pub fn finish(home: &Home) -> Result<Option<String>> {
 
 /// Moves a part of the home into `old`. A desktop program can make a folder anew between two renames, and the new
 /// folder is kept too.
-fn set_aside(home: &Home, part: &Path) -> Result<()> {
-    let mut place = own(OLD).join(TREE).join(part);
+fn set_aside(home: &ConfinedHome, part: &Path) -> Result<()> {
+    let mut place = state_path(OLD).join(FILES_FOLDER).join(part);
     while home.has(&place) {
         place = PathBuf::from([place.into_os_string(), "~".into()].into_iter().collect::<std::ffi::OsString>());
     }
     rename(home, part, &place)
 }
 
-fn bring_in(home: &Home, tree: &Path, displaces: bool) -> Result<()> {
-    for part in Scope::of(home)?.parts(&home.dir.open_dir(tree)?)? {
+fn bring_in(home: &ConfinedHome, tree: &Path, displaces: bool) -> Result<()> {
+    for part in SnapshotScope::of(home)?.parts(&home.dir.open_dir(tree)?)? {
         if displaces && home.has(&part) {
             set_aside(home, &part)?;
         }
@@ -86,7 +86,7 @@ fn bring_in(home: &Home, tree: &Path, displaces: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn rename(home: &Home, from: &Path, to: &Path) -> Result<()> {
+pub fn rename(home: &ConfinedHome, from: &Path, to: &Path) -> Result<()> {
     let dir = &home.dir;
     let context = || format!("cannot move {}", home.path.join(from).display());
     to.parent().map_or(Ok(()), |parent| dir.create_dir_all(parent)).with_context(context)?;

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, text};
+use super::{ComputerCall, text};
 use crate::desktop::Rect;
 
 pub const DESCRIPTION: &str = "\
@@ -26,9 +26,9 @@ const TREE_BYTES: usize = 48_000;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Arguments {
+pub struct CaptureArguments {
     /// tree: the picture and the widgets. image: only the picture. png: saves it unscaled to `path`.
-    mode: Mode,
+    mode: CaptureMode,
     /// A window's id, or a part of one title.
     window: Option<String>,
     /// [x, y, width, height], shown at full size.
@@ -43,30 +43,30 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Mode {
+enum CaptureMode {
     #[default]
     Tree,
     Image,
     Png,
 }
 
-pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
-    let Arguments { mode, window, region, path, settle_ms, if_changed } = arguments;
+pub async fn run(call: &ComputerCall, arguments: CaptureArguments) -> Result<CallToolResult> {
+    let CaptureArguments { mode, window, region, path, settle_ms, if_changed } = arguments;
     let desktop = &call.computer.desktop;
-    let display = desktop.x().await?;
+    let display = desktop.display().await?;
     desktop.settle(Duration::from_millis(settle_ms.unwrap_or(300).min(2000))).await;
     ensure!(window.is_none() || region.is_none(), "give `window` or `region`, not both");
-    ensure!(path.is_none() || mode == Mode::Png, "`path` goes with the `mode` png");
+    ensure!(path.is_none() || mode == CaptureMode::Png, "`path` goes with the `mode` png");
     let window = window.map(|named| display.window(&named)).transpose()?;
     let area = match &window {
         Some(window) => display.clip(window.bounds).context("that window is off the screen")?,
         None => region.unwrap_or(display.screen),
     };
     let picture = display.picture(area)?;
-    if mode == Mode::Png {
-        call.may_change()?;
+    if mode == CaptureMode::Png {
+        call.check_may_change()?;
         let home = &call.computer.home;
-        let path = home.inside(
+        let path = home.relative_path(
             &path.unwrap_or_else(|| format!("captures/{}.png", jiff::Timestamp::now().as_millisecond()).into()),
         )?;
         home.write(&path, &picture.png()?)?;
@@ -79,7 +79,7 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
         anyhow::Ok((picture.width, picture.height, picture.png()?))
     });
     let tree = match mode {
-        Mode::Tree => Some(tree(call, window.as_ref().map(|window| window.id.as_str()), area).await?),
+        CaptureMode::Tree => Some(tree(call, window.as_ref().map(|window| window.id.as_str()), area).await?),
         _ => None,
     };
     let (width, height, png) = encoding.await??;
@@ -110,14 +110,16 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
 }
 
 /// Captures the whole screen with its caption, once a new window has had a moment to draw itself.
-pub async fn settled_picture(call: &Call) -> Result<Vec<ContentBlock>> {
-    Ok(run(call, Arguments { mode: Mode::Image, settle_ms: Some(2000), ..Arguments::default() }).await?.content)
+pub async fn settled_picture(call: &ComputerCall) -> Result<Vec<ContentBlock>> {
+    Ok(run(call, CaptureArguments { mode: CaptureMode::Image, settle_ms: Some(2000), ..CaptureArguments::default() })
+        .await?
+        .content)
 }
 
 /// Renders the windows and widgets within an area as text.
-pub async fn tree(call: &Call, only: Option<&str>, area: Rect) -> Result<String> {
+pub async fn tree(call: &ComputerCall, only: Option<&str>, area: Rect) -> Result<String> {
     let desktop = &call.computer.desktop;
-    let (snapshot, mut windows) = desktop.look(&*desktop.x().await?).await?;
+    let (snapshot, mut windows) = desktop.widgets_and_windows(&*desktop.display().await?).await?;
     windows.retain(|window| only.is_none_or(|id| id == window.id));
     let mut tree = snapshot.render(&windows, area);
     if tree.len() > TREE_BYTES {

@@ -8,10 +8,10 @@ use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, data, shell, text};
+use super::{ComputerCall, data, shell, text};
 use crate::{
-    files::{self, Errand, Source, Then},
-    jobs::Start,
+    files::{self, DownloadSource, FileJob, NextStep},
+    jobs::JobSpec,
 };
 
 pub const DESCRIPTION: &str = "\
@@ -20,8 +20,8 @@ tar.gz) and `run` (a script, downloaded first if you name a source) return a job
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Arguments {
-    action: Action,
+pub struct FilesArguments {
+    action: FilesAction,
     /// In the home, or relative to it.
     path: PathBuf,
     /// For put.
@@ -48,7 +48,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Action {
+enum FilesAction {
     Get,
     Put,
     #[default]
@@ -58,16 +58,16 @@ enum Action {
     Run,
 }
 
-pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
+pub async fn run(call: &ComputerCall, arguments: FilesArguments) -> Result<CallToolResult> {
     let home = &call.computer.home;
-    let path = home.inside(&arguments.path)?;
+    let path = home.relative_path(&arguments.path)?;
     match arguments.action {
-        Action::List => data(home.list(&path)?),
-        Action::Get => text(String::from_utf8(home.read(&path)?).unwrap_or_else(|binary| {
+        FilesAction::List => data(home.list(&path)?),
+        FilesAction::Get => text(String::from_utf8(home.read(&path)?).unwrap_or_else(|binary| {
             format!("encoding=base64\npath={}\n{}", home.path.join(&path).display(), STANDARD.encode(binary.as_bytes()))
         })),
-        Action::Put => {
-            call.may_change()?;
+        FilesAction::Put => {
+            call.check_may_change()?;
             let content = arguments.content.context("`put` needs `content`, so nothing was written")?;
             let bytes = match arguments.encoding.as_deref().map(str::to_lowercase).as_deref() {
                 None | Some("utf8" | "utf-8" | "text") => content.into_bytes(),
@@ -79,15 +79,15 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
             home.write(&path, &bytes)?;
             text(format!("wrote {} ({} bytes)", home.path.join(path).display(), bytes.len()))
         }
-        Action::Download | Action::Extract | Action::Run => {
-            call.may_change()?;
-            data(shell::started(call, file_job_spec(call, path, arguments)?).await?)
+        FilesAction::Download | FilesAction::Extract | FilesAction::Run => {
+            call.check_may_change()?;
+            data(shell::start_job(call, file_job_spec(call, path, arguments)?).await?)
         }
     }
 }
 
-fn file_job_spec(call: &Call, mut path: PathBuf, arguments: Arguments) -> Result<Start> {
-    let Arguments {
+fn file_job_spec(call: &ComputerCall, mut path: PathBuf, arguments: FilesArguments) -> Result<JobSpec> {
+    let FilesArguments {
         action,
         url,
         repo,
@@ -104,19 +104,24 @@ fn file_job_spec(call: &Call, mut path: PathBuf, arguments: Arguments) -> Result
     } = arguments;
     let home = &call.computer.home;
     let source = match (url, repo) {
-        (Some(url), None) if url.starts_with("https://") || url.starts_with("http://") => Some(Source::Url(url)),
-        (None, Some(repo)) => Some(Source::Release { repo, version, asset: asset.context("`repo` needs `asset`")? }),
-        (None, None) if action != Action::Download => None,
+        (Some(url), None) if url.starts_with("https://") || url.starts_with("http://") => {
+            Some(DownloadSource::Url(url))
+        }
+        (None, Some(repo)) => {
+            Some(DownloadSource::Release { repo, version, asset: asset.context("`repo` needs `asset`")? })
+        }
+        (None, None) if action != FilesAction::Download => None,
         _ => bail!("give an http or https `url`, or `repo` and `asset`"),
     };
     match source {
-        Some(_) if action == Action::Extract => bail!("`extract` takes a file that is there; `download` it first"),
-        Some(_) => path = home.make_way(&path)?,
+        Some(_) if action == FilesAction::Extract => bail!("`extract` takes a file that is there; `download` it first"),
+        Some(_) => path = home.create_parents(&path)?,
         None => drop(home.open_file(&path)?),
     }
     let (then, made) = match action {
-        Action::Extract => {
-            let destination = home.make_way(&home.inside(&destination.context("`extract` needs `destination`")?)?)?;
+        FilesAction::Extract => {
+            let destination =
+                home.create_parents(&home.relative_path(&destination.context("`extract` needs `destination`")?)?)?;
             // A retry finds what its first try made, and gets that job back.
             let is_retry =
                 call.computer.jobs.list().iter().any(|job| job.request_id.is_some() && job.request_id == request_id);
@@ -124,27 +129,27 @@ fn file_job_spec(call: &Call, mut path: PathBuf, arguments: Arguments) -> Result
                 is_retry || home.path.join(&destination).symlink_metadata().is_err(),
                 "the destination exists; name a new folder"
             );
-            (Then::Extract(destination.clone()), destination)
+            (NextStep::Extract(destination.clone()), destination)
         }
-        Action::Run => {
+        FilesAction::Run => {
             let interpreter = interpreter.unwrap_or("bash".into());
             ensure!(["bash", "sh", "python3"].contains(&interpreter.as_str()), "`interpreter` is bash, sh or python3");
-            (Then::Run { interpreter, args }, path.clone())
+            (NextStep::Run { interpreter, args }, path.clone())
         }
-        _ => (Then::Stop, path.clone()),
+        _ => (NextStep::Stop, path.clone()),
     };
     let label = Some(format!("{action:?} {}", path.display()));
-    let job_json = serde_json::to_string(&Errand { path, source, sha256, then, home: home.path.clone() })?;
+    let job_json = serde_json::to_string(&FileJob { path, source, sha256, then, home: home.path.clone() })?;
     let command = call.computer.jobs.spawner.program.display().to_string();
     let staging = Some(home.path.join(files::staging_for(&made)));
-    Ok(Start {
+    Ok(JobSpec {
         command,
-        args: vec![files::ERRAND.into(), job_json],
+        args: vec![files::SUBCOMMAND.into(), job_json],
         cwd,
         env,
         label,
         request_id,
         staging,
-        ..Start::default()
+        ..JobSpec::default()
     })
 }

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::{Call, LONGEST_WAIT, capture, data, parse, text, wait, windows};
-use crate::desktop::{X, hands::Point, snapshot::Snapshot, windows::Window};
+use super::{ComputerCall, LONGEST_WAIT, capture, data, parse, text, wait, windows};
+use crate::desktop::{XDisplay, input::Point, snapshot::WidgetSnapshot, windows::Window};
 
 pub const DESCRIPTION: &str = "\
 The mouse and keyboard. Aim at `x` and `y` in screen pixels, or at a widget's `ref` from capture. `type` takes any text; \
@@ -18,17 +18,17 @@ The mouse and keyboard. Aim at `x` and `y` in screen pixels, or at a widget's `r
 and says what changed, so there is often no need to capture after it. `batch` runs up to 10 `steps` with nothing between.";
 
 /// How long an app gets to start reacting to input that it has read.
-const REACTION: Duration = Duration::from_millis(60);
+const REACTION_TIMEOUT: Duration = Duration::from_millis(60);
 /// For text over this many bytes, turning off the apps' change reports saves more time than turning them on again
 /// costs.
-const LONG_TEXT: usize = 50;
+const LONG_TEXT_BYTES: usize = 50;
 /// GTK shows a button that Enter chose as pressed for 250 ms, and only then clicks it.
-const PRESSED: Duration = Duration::from_millis(320);
-const CHANGES: usize = 40;
+const BUTTON_PRESS_DELAY: Duration = Duration::from_millis(320);
+const MAX_LISTED_CHANGES: usize = 40;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Arguments {
-    action: Action,
+pub struct InputArguments {
+    action: InputAction,
     x: Option<i32>,
     y: Option<i32>,
     /// Where a drag ends.
@@ -60,7 +60,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Action {
+enum InputAction {
     Click,
     #[serde(alias = "dclick")]
     DoubleClick,
@@ -80,21 +80,21 @@ enum Action {
     Wait,
 }
 
-pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
+pub async fn run(call: &ComputerCall, arguments: InputArguments) -> Result<CallToolResult> {
     let desktop = &call.computer.desktop;
     let started = Instant::now();
-    let display = desktop.x().await?;
-    if arguments.action == Action::ClipboardRead {
+    let display = desktop.display().await?;
+    if arguments.action == InputAction::ClipboardRead {
         return text(display.read_clipboard().await?);
     }
-    let is_batch = arguments.action == Action::Batch;
+    let is_batch = arguments.action == InputAction::Batch;
     let capture_after = arguments.capture_after.as_deref().unwrap_or(if is_batch { "final" } else { "none" });
     ensure!(["final", "each", "none"].contains(&capture_after), "`capture_after` is final, each or none");
-    let _guard = timeout(Duration::from_secs(10), desktop.hands.lock())
+    let _guard = timeout(Duration::from_secs(10), desktop.input_lock.lock())
         .await
         .context("another call is using the mouse and keyboard; try again")?;
-    call.may_change()?;
-    let before = desktop.look(&display).await?;
+    call.check_may_change()?;
+    let before = desktop.widgets_and_windows(&display).await?;
     let longest = Duration::from_millis(arguments.settle_ms.unwrap_or(500).min(2000));
     display.take_damage();
 
@@ -138,7 +138,7 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
         result["result"] = act(call, &display, &arguments, longest, LONGEST_WAIT * 9 / 10).await?.into();
     }
 
-    let after = desktop.look(&display).await?;
+    let after = desktop.widgets_and_windows(&display).await?;
     let changes = changes((&before.0, &before.1), (&after.0, &after.1));
     let drawn = display.take_damage();
     let summary = match (drawn, changes.is_empty()) {
@@ -165,31 +165,37 @@ fn with_data(mut result: CallToolResult, value: &Value) -> CallToolResult {
 }
 
 /// Does one action and lets the screen settle. Returns what was done, in a word.
-async fn act(call: &Call, display: &X, step: &Arguments, longest: Duration, time_left: Duration) -> Result<String> {
+async fn act(
+    call: &ComputerCall,
+    display: &XDisplay,
+    step: &InputArguments,
+    longest: Duration,
+    time_left: Duration,
+) -> Result<String> {
     ensure!(!time_left.is_zero(), "the batch has run out of time");
-    call.may_change()?;
+    call.check_may_change()?;
     let desktop = &call.computer.desktop;
     let required_text = || step.text.as_deref().context("this action needs `text`");
     let click = async |button: u8, times: u32| {
-        display.move_to(aim(call, display, step).await?)?;
+        display.move_to(target_point(call, display, step).await?)?;
         display.click(button, times)?;
         // Keys go straight to the app, so they could overtake a click that the window manager still holds.
-        display.manager_catch_up().await
+        display.sync_with_window_manager().await
     };
     let mut changes = desktop.watch();
     let done = match step.action {
-        Action::Click => match &step.reference {
+        InputAction::Click => match &step.reference {
             Some(reference) if desktop.widgets.press_unplaced(reference).await? => Ok("clicked"),
             _ => click(1, 1).await.map(|()| "clicked"),
         },
-        Action::DoubleClick => click(1, 2).await.map(|()| "double-clicked"),
-        Action::RightClick => click(3, 1).await.map(|()| "right-clicked"),
-        Action::Move => click(1, 0).await.map(|()| "moved"),
-        Action::Drag => {
+        InputAction::DoubleClick => click(1, 2).await.map(|()| "double-clicked"),
+        InputAction::RightClick => click(3, 1).await.map(|()| "right-clicked"),
+        InputAction::Move => click(1, 0).await.map(|()| "moved"),
+        InputAction::Drag => {
             let to = step.x2.zip(step.y2).context("a drag needs `x2` and `y2`")?;
-            display.drag(aim(call, display, step).await?, to).await.map(|()| "dragged")
+            display.drag(target_point(call, display, step).await?, to).await.map(|()| "dragged")
         }
-        Action::Scroll => {
+        InputAction::Scroll => {
             let button = match step.direction.as_deref().map(str::to_lowercase).as_deref() {
                 None if step.clicks.is_some_and(|clicks| clicks > 0) => 4,
                 Some("up") => 4,
@@ -203,16 +209,16 @@ async fn act(call: &Call, display: &X, step: &Arguments, longest: Duration, time
             let is_aimed = step.x.is_some() || step.reference.is_some();
             if is_aimed { click(button, times).await } else { display.click(button, times) }.map(|()| "scrolled")
         }
-        Action::Type | Action::Paste => {
+        InputAction::Type | InputAction::Paste => {
             let text = required_text()?;
             if step.reference.is_some() {
                 click(1, 1).await?;
             }
-            if step.action == Action::Type && text.len() > LONG_TEXT {
+            if step.action == InputAction::Type && text.len() > LONG_TEXT_BYTES {
                 desktop.widgets.unsubscribe().await;
             }
             match step.action {
-                Action::Type => display.type_text(text).await.map(|()| "typed"),
+                InputAction::Type => display.type_text(text).await.map(|()| "typed"),
                 _ => async {
                     display.write_clipboard(text)?;
                     display.press("ctrl+v").await
@@ -221,28 +227,33 @@ async fn act(call: &Call, display: &X, step: &Arguments, longest: Duration, time
                 .map(|()| "pasted"),
             }
         }
-        Action::Fill => desktop
+        InputAction::Fill => desktop
             .widgets
             .fill(step.reference.as_deref().context("`fill` needs `ref`")?, required_text()?)
             .await
             .map(|()| "filled"),
-        Action::Key => display.press(step.combo.as_deref().context("`key` needs `combo`")?).await.map(|()| "sent"),
-        Action::ClipboardWrite => return display.write_clipboard(required_text()?).map(|()| "clipboard set".into()),
-        Action::ClipboardRead => return display.read_clipboard().await,
-        Action::Focus => windows::focus(call, display, step.window_id.as_deref().context("`focus` needs `window_id`")?)
-            .await
-            .map(|()| "focused"),
-        Action::Wait => return wait::until_shown(call, required_text()?, step.timeout, time_left).await,
-        Action::Batch => bail!("a batch cannot hold a batch"),
+        InputAction::Key => display.press(step.combo.as_deref().context("`key` needs `combo`")?).await.map(|()| "sent"),
+        InputAction::ClipboardWrite => {
+            return display.write_clipboard(required_text()?).map(|()| "clipboard set".into());
+        }
+        InputAction::ClipboardRead => return display.read_clipboard().await,
+        InputAction::Focus => {
+            windows::focus(call, display, step.window_id.as_deref().context("`focus` needs `window_id`")?)
+                .await
+                .map(|()| "focused")
+        }
+        InputAction::Wait => return wait::until_shown(call, required_text()?, step.timeout, time_left).await,
+        InputAction::Batch => bail!("a batch cannot hold a batch"),
     }?;
-    let is_frozen = display.catch_up().await.is_err();
-    let _ = timeout(REACTION.min(longest), changes.changed()).await;
+    let is_frozen = display.sync_with_focused_app().await.is_err();
+    let _ = timeout(REACTION_TIMEOUT.min(longest), changes.changed()).await;
     desktop.settle(longest).await;
     let is_enter = |combo: &str| ["enter", "return"].iter().any(|name| combo.to_lowercase().ends_with(name));
-    if step.combo.as_deref().is_some_and(is_enter) || (step.action == Action::Type && required_text()?.ends_with('\n'))
+    if step.combo.as_deref().is_some_and(is_enter)
+        || (step.action == InputAction::Type && required_text()?.ends_with('\n'))
     {
         changes.mark_unchanged();
-        let _ = timeout(PRESSED.min(longest), changes.changed()).await;
+        let _ = timeout(BUTTON_PRESS_DELAY.min(longest), changes.changed()).await;
         desktop.settle(longest).await;
     }
     Ok(if is_frozen { format!("{done}, but the focused app is not answering") } else { done.into() })
@@ -250,7 +261,7 @@ async fn act(call: &Call, display: &X, step: &Arguments, longest: Duration, time
 
 /// Returns the point that a step is aimed at. A widget's window is raised first, so that no other window gets the
 /// click.
-async fn aim(call: &Call, display: &X, step: &Arguments) -> Result<Point> {
+async fn target_point(call: &ComputerCall, display: &XDisplay, step: &InputArguments) -> Result<Point> {
     let Some(reference) = &step.reference else {
         return step.x.zip(step.y).context("this action needs `x` and `y`, or `ref`");
     };
@@ -265,7 +276,7 @@ async fn aim(call: &Call, display: &X, step: &Arguments) -> Result<Point> {
         let is_on_top = async || Ok(display.windows()?.into_iter().find(covers).filter(|window| window.id == id));
         if is_on_top().await?.is_none() {
             display.focus(&display.window(&id)?)?;
-            let raised = call.computer.desktop.until(Duration::from_secs(1), is_on_top).await?;
+            let raised = call.computer.desktop.wait_until(Duration::from_secs(1), is_on_top).await?;
             raised.with_context(|| {
                 format!("{reference} is behind another window or out of sight, so nothing was clicked")
             })?;
@@ -275,30 +286,30 @@ async fn aim(call: &Call, display: &X, step: &Arguments) -> Result<Point> {
 }
 
 /// Lists the windows and widgets that came (+), went (-) and changed (~), one to a line.
-fn changes(before: (&Snapshot, &[Window]), after: (&Snapshot, &[Window])) -> Vec<String> {
+fn changes(before: (&WidgetSnapshot, &[Window]), after: (&WidgetSnapshot, &[Window])) -> Vec<String> {
     /// Returns the id of each window and widget, the text that is compared, and the text that is shown.
-    fn items((snapshot, windows): (&Snapshot, &[Window])) -> Vec<(String, String, String)> {
+    fn items((snapshot, windows): (&WidgetSnapshot, &[Window])) -> Vec<(String, String, String)> {
         let windows = windows.iter().map(|window| {
             (window.id.clone(), window.title.clone(), format!("window {} [{}]", json!(window.title), window.id))
         });
         windows
-            .chain(snapshot.lines().map(|line| (line.reference.clone(), line.words.clone(), line.render())))
+            .chain(snapshot.lines().map(|line| (line.reference.clone(), line.description.clone(), line.render())))
             .collect()
     }
     let old = items(before);
     let new = items(after);
-    let mut unmatched: HashMap<_, _> = old.iter().map(|(id, words, _)| (id, words)).collect();
+    let mut unmatched: HashMap<_, _> = old.iter().map(|(id, description, _)| (id, description)).collect();
     let mut lines = after.0.notes.clone();
-    for (id, words, shown) in &new {
+    for (id, description, shown) in &new {
         match unmatched.remove(id) {
             None => lines.push(format!("+ {shown}")),
-            Some(was) if was != words => lines.push(format!("~ {shown}")),
+            Some(was) if was != description => lines.push(format!("~ {shown}")),
             Some(_) => {}
         }
     }
     lines.extend(old.iter().filter(|(id, ..)| unmatched.contains_key(id)).map(|(.., shown)| format!("- {shown}")));
-    if lines.len() > CHANGES {
-        let more = lines.split_off(CHANGES).len();
+    if lines.len() > MAX_LISTED_CHANGES {
+        let more = lines.split_off(MAX_LISTED_CHANGES).len();
         lines.push(format!("… and {more} more; capture to see all"));
     }
     lines

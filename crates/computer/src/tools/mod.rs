@@ -23,7 +23,7 @@ use crate::{Computer, secrets::redact::Redactor};
 /// MCP clients commonly give a tool a minute. Longer work is a job.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 
-pub struct Call {
+pub struct ComputerCall {
     pub computer: Arc<Computer>,
     /// Who is calling, for leases.
     pub holder: String,
@@ -31,14 +31,14 @@ pub struct Call {
 
 pub fn list() -> Vec<Tool> {
     vec![
-        describe::<capture::Arguments>("capture", capture::DESCRIPTION, true),
-        describe::<input::Arguments>("input", input::DESCRIPTION, false),
-        describe::<browser::Arguments>("browser", browser::DESCRIPTION, false),
-        describe::<shell::Arguments>("shell", shell::DESCRIPTION, false),
-        describe::<files::Arguments>("files", files::DESCRIPTION, false),
-        describe::<windows::Arguments>("windows", windows::DESCRIPTION, false),
-        describe::<wait::Arguments>("wait", wait::DESCRIPTION, true),
-        describe::<state::Arguments>("state", state::DESCRIPTION, false),
+        describe::<capture::CaptureArguments>("capture", capture::DESCRIPTION, true),
+        describe::<input::InputArguments>("input", input::DESCRIPTION, false),
+        describe::<browser::BrowserArguments>("browser", browser::DESCRIPTION, false),
+        describe::<shell::ShellArguments>("shell", shell::DESCRIPTION, false),
+        describe::<files::FilesArguments>("files", files::DESCRIPTION, false),
+        describe::<windows::WindowsArguments>("windows", windows::DESCRIPTION, false),
+        describe::<wait::WaitArguments>("wait", wait::DESCRIPTION, true),
+        describe::<state::StateArguments>("state", state::DESCRIPTION, false),
     ]
 }
 
@@ -57,7 +57,7 @@ fn describe<T: JsonSchema>(name: &'static str, description: &'static str, only_r
     Tool::new(name, description, schema).with_annotations(ToolAnnotations::new().read_only(only_reads))
 }
 
-impl Call {
+impl ComputerCall {
     pub async fn run(self, tool: &str, arguments: JsonObject) -> Result<CallToolResult> {
         match tool {
             "capture" => capture::run(&self, parse(arguments)?).await,
@@ -73,7 +73,7 @@ impl Call {
     }
 
     /// Refuses a call that changes something while another holder has control.
-    fn may_change(&self) -> Result<()> {
+    fn check_may_change(&self) -> Result<()> {
         self.computer.lease.check(&self.holder)
     }
 }

@@ -10,46 +10,46 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::json;
 use tokio::{net::TcpStream, time::Instant};
 
-use super::{Call, capture, data};
+use super::{ComputerCall, capture, data};
 use crate::{
-    jobs::{Awaited, Job, Start, State},
+    jobs::{Job, JobSpec, JobState, ReadinessSignal},
     workspace::{
-        self, Phase,
-        manifest::{self, Kind, Manifest},
-        prepared::{Prepared, read_manifest},
+        self, WorkspacePhase,
+        manifest::{self, Manifest, RunKind},
+        prepared::{PreparedWorkspace, read_manifest},
     },
 };
 
 /// Readiness is polled, because a port that opens sends no event and a busy screen sends too many.
-const LOOK_EVERY: Duration = Duration::from_millis(40);
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// This environment variable tells a run's processes from others.
-const MARK: &str = "TIELINE_RUN";
+const MARK_VARIABLE: &str = "TIELINE_RUN";
 /// The longest wait for a run, which leaves the call enough time to take the picture.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
 /// Starts the manifest's run `name`. `given` has the caller's own arguments, which are added to the run's.
-pub async fn run(call: &Call, name: &str, given: Start, patience: Duration) -> Result<CallToolResult> {
+pub async fn run(call: &ComputerCall, name: &str, given: JobSpec, max_wait: Duration) -> Result<CallToolResult> {
     let computer = &call.computer;
     let began = Instant::now();
     let home = &computer.home;
     let identity = Some(json!([name, given]).to_string());
-    let cwd = home.real(given.cwd.as_deref().unwrap_or("".as_ref()))?;
+    let cwd = home.resolve_folder(given.cwd.as_deref().unwrap_or("".as_ref()))?;
     workspace::wait_for_packages(computer, Some(&cwd), LONGEST_WAIT).await?;
     let mut failure = None;
     for root in cwd.ancestors() {
         let progress =
-            computer.workspaces.wait(root, LONGEST_WAIT.saturating_sub(began.elapsed()), Phase::is_busy).await;
+            computer.workspaces.wait(root, LONGEST_WAIT.saturating_sub(began.elapsed()), WorkspacePhase::is_busy).await;
         ensure!(
             !progress.phase.is_busy(),
             "the workspace is still being set up, so run this again: {}",
             json!(progress)
         );
-        if progress.phase != Phase::Unprepared {
+        if progress.phase != WorkspacePhase::Unprepared {
             failure = progress.error;
             break;
         }
     }
-    let prepared = Prepared::around(home, &cwd).with_context(|| {
+    let prepared = PreparedWorkspace::around(home, &cwd).with_context(|| {
         format!(
             "{} is in no prepared workspace; give one as `cwd`, after `state prepare`",
             home.path.join(&cwd).display()
@@ -70,32 +70,33 @@ pub async fn run(call: &Call, name: &str, given: Start, patience: Duration) -> R
     let mut env: std::collections::BTreeMap<_, _> =
         entry.env.iter().map(|(name, value)| (name.0.clone(), in_root(value))).chain(given.env).collect();
     let awaited = match entry.kind {
-        Kind::Task => None,
-        Kind::Web => {
+        RunKind::Task => None,
+        RunKind::Web => {
             let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
             let port = env.entry("PORT".into()).or_insert(free.to_string()).parse().context("PORT is not a port")?;
             let is_retry =
                 given.request_id.is_some() && computer.jobs.list().iter().any(|job| job.request_id == given.request_id);
             ensure!(is_retry || !is_listening(port).await, "port {port} is taken; leave PORT out to get a free one");
-            Some(Awaited::Port(port))
+            Some(ReadinessSignal::Port(port))
         }
-        Kind::Desktop => {
+        RunKind::Desktop => {
             let mark = format!("{:016x}", rand::random::<u64>());
-            env.insert(MARK.into(), mark.clone());
-            let before = computer.desktop.x().await?.windows()?.into_iter().map(|window| window.id).collect();
-            Some(Awaited::Window { mark, before })
+            env.insert(MARK_VARIABLE.into(), mark.clone());
+            let before = computer.desktop.display().await?.windows()?.into_iter().map(|window| window.id).collect();
+            Some(ReadinessSignal::Window { mark, before })
         }
     };
     let with_port = |word: &String| env.get("PORT").map_or(word.clone(), |port| workspace::expand(word, "PORT", port));
     let words = entry.command.0.iter().chain(&given.args).map(|word| with_port(&in_root(word))).collect();
     let cwd = entry.cwd.as_ref().map_or(root.clone(), |folder| folder.of(&root));
     let label = given.label.or(entry.label.clone()).unwrap_or_else(|| format!("Run {name}"));
-    let Start { pty, timeout, request_id, .. } = given;
-    let start = Start { env, pty, timeout, request_id, identity, awaited, ..workspace::start_of(words, cwd, label) };
+    let JobSpec { pty, timeout, request_id, .. } = given;
+    let start =
+        JobSpec { env, pty, timeout, request_id, identity, awaited, ..workspace::job_spec_for(words, cwd, label) };
     let job = computer.jobs.start(start, &call.holder)?;
     let answer = match entry.kind {
-        Kind::Task => data(job.wait(Duration::from_secs(4), |record| record.pid.is_some()).await),
-        _ => ready(call, &job, patience.min(LONGEST_WAIT.saturating_sub(began.elapsed()))).await,
+        RunKind::Task => data(job.wait(Duration::from_secs(4), |record| record.pid.is_some()).await),
+        _ => ready(call, &job, max_wait.min(LONGEST_WAIT.saturating_sub(began.elapsed()))).await,
     };
     let Some(failure) = failure else { return answer };
     let warning = format!("The workspace's last prepare or setup failed: {failure}");
@@ -107,9 +108,9 @@ pub async fn run(call: &Call, name: &str, given: Start, patience: Duration) -> R
     Ok(answer)
 }
 
-pub async fn ready(call: &Call, job: &Job, patience: Duration) -> Result<CallToolResult> {
+pub async fn ready(call: &ComputerCall, job: &Job, max_wait: Duration) -> Result<CallToolResult> {
     let desktop = &call.computer.desktop;
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + max_wait;
     let answer = |more: serde_json::Value| {
         let mut answer = json!(job.record());
         answer["job_id"] = answer["id"].clone();
@@ -124,17 +125,18 @@ pub async fn ready(call: &Call, job: &Job, patience: Duration) -> Result<CallToo
     loop {
         // A launcher may end well and leave the real program running.
         let record = job.record();
-        if job.is_gone() || !matches!(record.state, State::Running | State::Exited) {
-            let before = if let Awaited::Port(_) = awaited { "it listened on $PORT" } else { "it had a window" };
+        if job.is_gone() || !matches!(record.state, JobState::Running | JobState::Exited) {
+            let before =
+                if let ReadinessSignal::Port(_) = awaited { "it listened on $PORT" } else { "it had a window" };
             let how = json!({ "state": record.state, "exit_code": record.exit_code });
             bail!("job {} ended before {before}: {how}. Its last output:\n{}", record.id, job.tail());
         }
         match &awaited {
-            Awaited::Port(port) if is_listening(*port).await => {
+            ReadinessSignal::Port(port) if is_listening(*port).await => {
                 return answer(json!({ "ready": true, "url": format!("http://localhost:{port}") }));
             }
-            Awaited::Port(_) => {}
-            Awaited::Window { mark, before } => {
+            ReadinessSignal::Port(_) => {}
+            ReadinessSignal::Window { mark, before } => {
                 let windows = desktop.connect()?.windows()?;
                 let mut new = windows.iter().filter(|window| !before.contains(&window.id));
                 if let Some(window) = new.find(|window| window.pid.is_none_or(|pid| descends_from(pid, mark))) {
@@ -148,8 +150,8 @@ pub async fn ready(call: &Call, job: &Job, patience: Duration) -> Result<CallToo
             let next = "`ready` with this `job_id` waits again";
             return answer(json!({ "ready": false, "still_starting": true, "output_tail": job.tail(), "next": next }));
         }
-        tokio::time::sleep(LOOK_EVERY).await;
-        if let Awaited::Window { .. } = awaited {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        if let ReadinessSignal::Window { .. } = awaited {
             let change = async {
                 tokio::select! { _ = screen.changed() => {}, _ = jobs.changed() => {}, () = job.gone() => {} }
             };

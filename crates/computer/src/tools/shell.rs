@@ -12,9 +12,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, LONGEST_WAIT, data, runs, seconds};
+use super::{ComputerCall, LONGEST_WAIT, data, runs, seconds};
 use crate::{
-    jobs::{Record, Start, State},
+    jobs::{JobRecord, JobSpec, JobState},
     workspace,
 };
 
@@ -30,8 +30,8 @@ const PACKAGES_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Arguments {
-    action: Action,
+pub struct ShellArguments {
+    action: ShellAction,
     /// A bash line, or with `args` a program.
     command: String,
     args: Vec<String>,
@@ -61,7 +61,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Action {
+enum ShellAction {
     #[default]
     Exec,
     Start,
@@ -78,16 +78,16 @@ enum Action {
 }
 
 /// Starts a job, and returns its record once it has a pid or has failed to get one.
-pub async fn started(call: &Call, start: Start) -> Result<Record> {
+pub async fn start_job(call: &ComputerCall, start: JobSpec) -> Result<JobRecord> {
     workspace::wait_for_packages(&call.computer, start.cwd.as_deref(), PACKAGES_WAIT).await?;
     Ok(call.computer.jobs.start(start, &call.holder)?.wait(Duration::from_secs(5), |record| record.pid.is_some()).await)
 }
 
-pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
-    let Arguments { action, timeout, name, job_id, text, eof, cursor, wait_ms, max_output, .. } = arguments;
+pub async fn run(call: &ComputerCall, arguments: ShellArguments) -> Result<CallToolResult> {
+    let ShellArguments { action, timeout, name, job_id, text, eof, cursor, wait_ms, max_output, .. } = arguments;
     let jobs = &call.computer.jobs;
     let job = || jobs.get(job_id.as_deref().context("this action needs `job_id`")?);
-    let start = Start {
+    let start = JobSpec {
         command: arguments.command,
         args: arguments.args,
         cwd: arguments.cwd,
@@ -96,20 +96,28 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
         pty: arguments.pty,
         timeout: timeout.map(seconds),
         request_id: arguments.request_id,
-        ..Start::default()
+        ..JobSpec::default()
     };
     let began = Instant::now();
     let readiness = wait_ms.map_or(runs::LONGEST_WAIT, Duration::from_millis).min(runs::LONGEST_WAIT);
-    if !matches!(action, Action::List | Action::Status | Action::Read | Action::Wait | Action::Ready | Action::Show) {
-        call.may_change()?;
+    if !matches!(
+        action,
+        ShellAction::List
+            | ShellAction::Status
+            | ShellAction::Read
+            | ShellAction::Wait
+            | ShellAction::Ready
+            | ShellAction::Show
+    ) {
+        call.check_may_change()?;
     }
     match action {
-        Action::Exec => {
+        ShellAction::Exec => {
             // A command that arrives as the computer boots would find no display.
-            call.computer.desktop.x().await.ok();
+            call.computer.desktop.display().await.ok();
             workspace::wait_for_packages(&call.computer, start.cwd.as_deref(), PACKAGES_WAIT).await?;
-            let job =
-                jobs.start(Start { timeout: Some(seconds(timeout.unwrap_or(30.0).min(45.0))), ..start }, &call.holder)?;
+            let job = jobs
+                .start(JobSpec { timeout: Some(seconds(timeout.unwrap_or(30.0).min(45.0))), ..start }, &call.holder)?;
             // Nobody will type, so a command that reads its input ends rather than hangs.
             if !arguments.pty {
                 let _ = job.write(String::new(), true).await;
@@ -119,7 +127,7 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
             data(json!({
                 "stdout": stdout,
                 "stderr": stderr,
-                "exit_code": record.exit_code.unwrap_or(if record.state == State::TimedOut { 255 } else { -1 }),
+                "exit_code": record.exit_code.unwrap_or(if record.state == JobState::TimedOut { 255 } else { -1 }),
                 "duration_ms": record.finished_at.map(|end| end - record.started_at),
                 "truncated": out_cut || err_cut,
                 "job_id": record.id,
@@ -128,26 +136,26 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
                 "error": record.error,
             }))
         }
-        Action::Start | Action::Launch => {
-            call.computer.desktop.x().await.ok();
-            data(started(call, start).await?)
+        ShellAction::Start | ShellAction::Launch => {
+            call.computer.desktop.display().await.ok();
+            data(start_job(call, start).await?)
         }
-        Action::Run => runs::run(call, &name, start, readiness).await,
-        Action::Ready => runs::ready(call, &*job()?, readiness).await,
-        Action::List => data(jobs.list()),
-        Action::Status => data(job()?.record()),
-        Action::Read => data(job()?.read(cursor, max_output.unwrap_or(32 << 10).min(1 << 20))),
-        Action::Wait => {
+        ShellAction::Run => runs::run(call, &name, start, readiness).await,
+        ShellAction::Ready => runs::ready(call, &*job()?, readiness).await,
+        ShellAction::List => data(jobs.list()),
+        ShellAction::Status => data(job()?.record()),
+        ShellAction::Read => data(job()?.read(cursor, max_output.unwrap_or(32 << 10).min(1 << 20))),
+        ShellAction::Wait => {
             data(job()?.wait(Duration::from_millis(wait_ms.unwrap_or(1000)).min(LONGEST_WAIT), |_| false).await)
         }
-        Action::Write => {
+        ShellAction::Write => {
             job()?.write(text, eof).await?;
             data(job()?.record())
         }
-        Action::Show => {
+        ShellAction::Show => {
             jobs.show(&*job()?);
             data(job()?.record())
         }
-        Action::Cancel => data(job()?.cancel().await?),
+        ShellAction::Cancel => data(job()?.cancel().await?),
     }
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, LONGEST_WAIT, data, seconds, text};
+use super::{ComputerCall, LONGEST_WAIT, data, seconds, text};
 use crate::{browser::logins, files, jobs, process, snapshots, workspace};
 
 pub const DESCRIPTION: &str = "\
@@ -20,8 +20,8 @@ its manifest's packages, by Nix; `manifest` shows the format and how a workspace
 `snapshot_save` copies the home under a `name`; `snapshot_load` ends all jobs and brings it back.";
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Arguments {
-    action: Action,
+pub struct StateArguments {
+    action: StateAction,
     #[serde(default)]
     name: String,
     /// Seconds: 300 by default, 600 at most.
@@ -46,7 +46,7 @@ pub struct Arguments {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Action {
+enum StateAction {
     Info,
     Guide,
     Control,
@@ -67,27 +67,38 @@ enum Action {
 }
 
 pub async fn run(
-    call: &Call,
-    Arguments { action, name, duration, text: request_text, timeout, workspace, manifest, packages, flake, upgrade }: Arguments,
+    call: &ComputerCall,
+    StateArguments {
+        action,
+        name,
+        duration,
+        text: request_text,
+        timeout,
+        workspace,
+        manifest,
+        packages,
+        flake,
+        upgrade,
+    }: StateArguments,
 ) -> Result<CallToolResult> {
     let computer = &call.computer;
     let lease =
         || computer.lease.current().map(|(holder, left)| json!({ "holder": holder, "seconds_left": left.as_secs() }));
     if matches!(
         action,
-        Action::LoginSave
-            | Action::LoginLoad
-            | Action::LoginDelete
-            | Action::Prepare
-            | Action::SnapshotSave
-            | Action::SnapshotLoad
-            | Action::SnapshotDelete
+        StateAction::LoginSave
+            | StateAction::LoginLoad
+            | StateAction::LoginDelete
+            | StateAction::Prepare
+            | StateAction::SnapshotSave
+            | StateAction::SnapshotLoad
+            | StateAction::SnapshotDelete
     ) {
-        call.may_change()?;
+        call.check_may_change()?;
     }
     match action {
-        Action::AskPerson | Action::WaitPerson => {
-            if let Action::AskPerson = action {
+        StateAction::AskPerson | StateAction::WaitPerson => {
+            if let StateAction::AskPerson = action {
                 let mut request_text = request_text.context("`ask_person` needs `text`")?.trim().to_owned();
                 ensure!(request_text.len() <= 2000, "`text` is over 2,000 bytes; a sentence or two is enough");
                 computer.secrets.redactor().text(&mut request_text);
@@ -101,31 +112,31 @@ pub async fn run(
             let people = computer.lease.people.borrow();
             data(json!({ "state": state, "watching": people.watching, "driving": people.driver.is_some() }))
         }
-        Action::LoginSave => data(logins::save(computer, &name).await?),
-        Action::LoginLoad => {
-            let _guard = computer.browser.turn.lock().await;
+        StateAction::LoginSave => data(logins::save(computer, &name).await?),
+        StateAction::LoginLoad => {
+            let _guard = computer.browser.action_lock.lock().await;
             data(logins::load(computer, &name).await?)
         }
-        Action::LoginList => data(logins::list(computer)),
-        Action::LoginDelete => {
+        StateAction::LoginList => data(logins::list(computer)),
+        StateAction::LoginDelete => {
             logins::delete(computer, &name).and_then(|()| data(json!({ "deleted": true, "name": name })))
         }
-        Action::Catalog => data(workspace::catalog::describe()),
-        Action::Manifest => {
-            let patience = timeout.map_or(Duration::ZERO, seconds).min(LONGEST_WAIT);
-            data(workspace::describe(computer, workspace.as_deref(), patience).await?)
+        StateAction::Catalog => data(workspace::catalog::describe()),
+        StateAction::Manifest => {
+            let max_wait = timeout.map_or(Duration::ZERO, seconds).min(LONGEST_WAIT);
+            data(workspace::describe(computer, workspace.as_deref(), max_wait).await?)
         }
-        Action::Prepare => {
+        StateAction::Prepare => {
             let folder = workspace.context("`prepare` needs `workspace`, a project's folder in the home")?;
-            let request = workspace::Request { manifest, packages, flake, upgrade };
+            let request = workspace::PrepareRequest { manifest, packages, flake, upgrade };
             data(workspace::prepare(computer, &folder, request, &call.holder)?)
         }
-        Action::SnapshotSave => data(snapshots::save(computer, &name, &call.holder).await?),
-        Action::SnapshotLoad => data(snapshots::load(computer, &name, &call.holder).await?),
-        Action::SnapshotList => data(snapshots::list(&computer.home)),
-        Action::SnapshotDelete => data(snapshots::delete(computer, &name, &call.holder).await?),
-        Action::Guide => text(include_str!("guide.md")),
-        Action::Info => data(json!({
+        StateAction::SnapshotSave => data(snapshots::save(computer, &name, &call.holder).await?),
+        StateAction::SnapshotLoad => data(snapshots::load(computer, &name, &call.holder).await?),
+        StateAction::SnapshotList => data(snapshots::list(&computer.home)),
+        StateAction::SnapshotDelete => data(snapshots::delete(computer, &name, &call.holder).await?),
+        StateAction::Guide => text(include_str!("guide.md")),
+        StateAction::Info => data(json!({
             "name": "tieline-computer",
             "version": env!("CARGO_PKG_VERSION"),
             "home": computer.home.path,
@@ -138,10 +149,10 @@ pub async fn run(
             "holder": call.holder,
             "control": lease(),
             "watching": computer.lease.people.borrow().watching,
-            "limits": { "running_jobs": jobs::RUNNING, "kept_jobs": jobs::KEPT, "output_bytes": jobs::OUTPUT_BYTES, "file_bytes": files::FILE_BYTES },
+            "limits": { "running_jobs": jobs::MAX_RUNNING, "kept_jobs": jobs::MAX_KEPT, "output_bytes": jobs::OUTPUT_BYTES, "file_bytes": files::FILE_BYTES },
         })),
-        Action::Control | Action::Release => {
-            let time = if let Action::Control = action {
+        StateAction::Control | StateAction::Release => {
+            let time = if let StateAction::Control = action {
                 seconds(duration.unwrap_or(300.0).min(600.0))
             } else {
                 Duration::ZERO

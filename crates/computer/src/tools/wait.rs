@@ -7,43 +7,43 @@ use rmcp::model::CallToolResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, LONGEST_WAIT, seconds, text};
+use super::{ComputerCall, LONGEST_WAIT, seconds, text};
 
 pub const DESCRIPTION: &str = "Waits until some text shows in the browser's page, a window's title or a widget, and returns the moment it does. \
 Only the first 2,000 characters of a widget are searched.";
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Arguments {
+pub struct WaitArguments {
     text: String,
     /// Seconds: 10 by default, 50 at most.
     timeout: Option<f64>,
 }
 
-pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
+pub async fn run(call: &ComputerCall, arguments: WaitArguments) -> Result<CallToolResult> {
     text(until_shown(call, &arguments.text, arguments.timeout, LONGEST_WAIT).await?)
 }
 
-pub async fn until_shown(call: &Call, wanted: &str, timeout: Option<f64>, longest: Duration) -> Result<String> {
+pub async fn until_shown(call: &ComputerCall, wanted: &str, timeout: Option<f64>, longest: Duration) -> Result<String> {
     ensure!(!wanted.is_empty(), "`text` is empty");
     let desktop = &call.computer.desktop;
-    let patience = seconds(timeout.unwrap_or(10.0)).min(longest);
+    let max_wait = seconds(timeout.unwrap_or(10.0)).min(longest);
     let look = async || {
-        if let Some(live) = call.computer.browser.running() {
+        if let Some(chromium) = call.computer.browser.running() {
             // A page that is stuck must not keep the other windows from being looked at.
-            let reading = tokio::time::timeout(Duration::from_secs(2), live.current().read(false, true)).await;
-            if let Some(line) = reading.ok().and_then(Result::ok).and_then(|reading| reading.place_of(wanted)) {
+            let reading = tokio::time::timeout(Duration::from_secs(2), chromium.current().read(false, true)).await;
+            if let Some(line) = reading.ok().and_then(Result::ok).and_then(|reading| reading.find_line(wanted)) {
                 return Ok(Some(line));
             }
         }
-        let (snapshot, windows) = desktop.look(&*desktop.x().await?).await?;
+        let (snapshot, windows) = desktop.widgets_and_windows(&*desktop.display().await?).await?;
         let widget = snapshot.lines().find(|line| line.text.contains(wanted)).map(|line| line.render());
         Ok(widget.or_else(|| {
             windows.iter().find(|window| window.title.contains(wanted)).map(|window| format!("window [{}]", window.id))
         }))
     };
-    let place = desktop.until(patience, look).await?;
+    let place = desktop.wait_until(max_wait, look).await?;
     Ok(format!(
         "found {wanted:?}\n{}",
-        place.with_context(|| format!("text {wanted:?} did not appear within {patience:?}"))?
+        place.with_context(|| format!("text {wanted:?} did not appear within {max_wait:?}"))?
     ))
 }

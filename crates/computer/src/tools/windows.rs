@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, data};
-use crate::desktop::{Rect, X, windows::Window};
+use super::{ComputerCall, data};
+use crate::desktop::{Rect, XDisplay, windows::Window};
 
 pub const DESCRIPTION: &str = "\
 Lists, focuses, closes, maximizes and tiles windows, and checks that it happened. `tile` puts `primary_id` on the left and \
@@ -19,8 +19,8 @@ Lists, focuses, closes, maximizes and tiles windows, and checks that it happened
 const SIZE_SLACK: i32 = 32;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Arguments {
-    action: Action,
+pub struct WindowsArguments {
+    action: WindowsAction,
     /// A window's id, or a part of one title.
     window_id: Option<String>,
     #[serde(default)]
@@ -31,7 +31,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Action {
+enum WindowsAction {
     List,
     Focus,
     Close,
@@ -39,26 +39,26 @@ enum Action {
     Tile,
 }
 
-pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
-    let Arguments { action, window_id, unmaximize, primary_id, observer_id } = arguments;
-    let display = call.computer.desktop.x().await?;
-    if action == Action::List {
+pub async fn run(call: &ComputerCall, arguments: WindowsArguments) -> Result<CallToolResult> {
+    let WindowsArguments { action, window_id, unmaximize, primary_id, observer_id } = arguments;
+    let display = call.computer.desktop.display().await?;
+    if action == WindowsAction::List {
         return data(display.windows()?);
     }
-    let _guard = call.computer.desktop.hands.lock().await;
-    call.may_change()?;
+    let _guard = call.computer.desktop.input_lock.lock().await;
+    call.check_may_change()?;
     let named = || display.window(window_id.as_deref().context("this action needs `window_id`")?);
     match action {
-        Action::List => {}
-        Action::Focus => focus(call, &display, &named()?.id).await?,
-        Action::Close => {
+        WindowsAction::List => {}
+        WindowsAction::Focus => focus(call, &display, &named()?.id).await?,
+        WindowsAction::Close => {
             let window = named()?;
             display.close(&window)?;
             verify(call, &display, &window, "close; it may be asking something, or frozen", |now| now.is_none())
                 .await?;
         }
-        Action::Maximize => maximize(call, &display, &named()?, !unmaximize).await?,
-        Action::Tile => match (primary_id, observer_id) {
+        WindowsAction::Maximize => maximize(call, &display, &named()?, !unmaximize).await?,
+        WindowsAction::Tile => match (primary_id, observer_id) {
             (Some(primary), Some(observer)) => {
                 tile(call, &display, vec![display.window(&primary)?, display.window(&observer)?]).await?
             }
@@ -74,35 +74,35 @@ pub async fn run(call: &Call, arguments: Arguments) -> Result<CallToolResult> {
 }
 
 async fn verify(
-    call: &Call,
-    display: &X,
+    call: &ComputerCall,
+    display: &XDisplay,
     window: &Window,
     what: &str,
     is_done: impl Fn(Option<&Window>) -> bool,
 ) -> Result<()> {
     let look = async || Ok(is_done(display.windows()?.iter().find(|now| now.id == window.id)).then_some(()));
     // The window manager changes a window's state, frame and place one by one, so a look in between sees a mixture.
-    display.manager_catch_up().await?;
-    let done = call.computer.desktop.until(Duration::from_secs(3), look).await?;
+    display.sync_with_window_manager().await?;
+    let done = call.computer.desktop.wait_until(Duration::from_secs(3), look).await?;
     done.with_context(|| {
         format!("the window {:?} did not {what}. Windows now: {}", window.title, json!(display.windows().ok()))
     })
 }
 
-pub async fn focus(call: &Call, display: &X, named: &str) -> Result<()> {
+pub async fn focus(call: &ComputerCall, display: &XDisplay, named: &str) -> Result<()> {
     let window = display.window(named)?;
     display.focus(&window)?;
     verify(call, display, &window, "take the focus; a dialog may hold it", |now| now.is_some_and(|now| now.focused))
         .await
 }
 
-async fn maximize(call: &Call, display: &X, window: &Window, on: bool) -> Result<()> {
+async fn maximize(call: &ComputerCall, display: &XDisplay, window: &Window, on: bool) -> Result<()> {
     display.maximize(window, on)?;
     verify(call, display, window, "change its size; it may be fixed", |now| now.is_some_and(|now| now.maximized == on))
         .await
 }
 
-async fn tile(call: &Call, display: &X, windows: Vec<Window>) -> Result<()> {
+async fn tile(call: &ComputerCall, display: &XDisplay, windows: Vec<Window>) -> Result<()> {
     ensure!(windows.len() != 2 || windows[0].id != windows[1].id, "`primary_id` and `observer_id` are the same window");
     let places = layout(&windows, display.screen, call.computer.config.gutter.into())?;
     for (window, place) in windows.iter().zip(places).rev() {

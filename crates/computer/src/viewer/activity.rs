@@ -18,12 +18,12 @@ use tokio::sync::watch;
 
 use super::{
     caption,
-    codec::{self, BAND},
+    codec::{self, BAND_ROWS},
     frames::{Damage, REPLAY},
 };
-use crate::{Computer, desktop::X, secrets::redact::Redactor};
+use crate::{Computer, desktop::XDisplay, secrets::redact::Redactor};
 
-const KEPT: usize = 500;
+const MAX_ENTRIES: usize = 500;
 const PICTURE_BYTES: usize = 24 << 20;
 /// How long after a call its picture is taken at the latest. A page is drawn a little after it can be read.
 const DRAWING_TIME: Duration = Duration::from_millis(300);
@@ -34,17 +34,17 @@ const LAST_BLOCK: [u8; 2] = [3, 0];
 type Band = Arc<(u64, Vec<u8>)>;
 
 #[derive(Default)]
-pub struct Activity(pub watch::Sender<Log>);
+pub struct Activity(pub watch::Sender<ActivityLog>);
 
 #[derive(Default)]
-pub struct Log {
-    pub entries: VecDeque<Entry>,
+pub struct ActivityLog {
+    pub entries: VecDeque<ActivityEntry>,
     /// The version goes up with each change, and is stamped on the entry that changed.
     pub version: u64,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Entry {
+pub struct ActivityEntry {
     id: u64,
     /// When the call began, in milliseconds since 1970.
     at: i64,
@@ -59,7 +59,7 @@ pub struct Entry {
     picture: Option<Vec<Band>>,
 }
 
-fn fit(redactor: &Redactor, mut caption: String) -> String {
+fn redact_and_shorten(redactor: &Redactor, mut caption: String) -> String {
     redactor.text(&mut caption);
     text::plain(&text::shorten(&caption, 400)).into()
 }
@@ -73,15 +73,15 @@ impl Activity {
         tool: &str,
         arguments: &JsonObject,
     ) -> impl FnOnce(&CallToolResult) + use<'_> {
-        let what = fit(&computer.secrets.redactor(), caption::of(computer, tool, arguments));
+        let what = redact_and_shorten(&computer.secrets.redactor(), caption::of(computer, tool, arguments));
         let mut id = 0;
         let started = Instant::now();
         let at = jiff::Timestamp::now().as_millisecond();
         self.0.send_modify(|log| {
             log.version += 1;
             id = log.version;
-            log.entries.drain(..log.entries.len().saturating_sub(KEPT - 1));
-            log.entries.push_back(Entry {
+            log.entries.drain(..log.entries.len().saturating_sub(MAX_ENTRIES - 1));
+            log.entries.push_back(ActivityEntry {
                 id,
                 at,
                 holder: holder.into(),
@@ -101,7 +101,7 @@ impl Activity {
                         .first()
                         .and_then(|block| block.as_text())
                         .filter(|_| result.is_error == Some(true));
-                    entry.error = error.map(|error| fit(&Redactor::default(), error.text.clone()));
+                    entry.error = error.map(|error| redact_and_shorten(&Redactor::default(), error.text.clone()));
                     entry.ms = Some(started.elapsed().as_millis() as u64);
                     entry.version = log.version;
                 }
@@ -113,7 +113,7 @@ impl Activity {
     /// waited for.
     pub async fn replay(&self, id: u64) -> Option<Vec<u8>> {
         let mut log = self.0.subscribe();
-        let is_settled = |log: &Log| !log.entries.iter().any(|entry| entry.id == id && entry.awaits_picture());
+        let is_settled = |log: &ActivityLog| !log.entries.iter().any(|entry| entry.id == id && entry.awaits_picture());
         let log = tokio::time::timeout(DRAWING_TIME * 10, log.wait_for(is_settled)).await.ok()?.ok()?;
         let bands =
             log.entries.iter().find(|entry| entry.id == id)?.picture.as_ref().filter(|bands| !bands.is_empty())?;
@@ -121,13 +121,13 @@ impl Activity {
     }
 }
 
-impl Entry {
+impl ActivityEntry {
     fn awaits_picture(&self) -> bool {
         self.ms.is_some() && self.picture.is_none()
     }
 }
 
-impl Log {
+impl ActivityLog {
     /// Drops the oldest pictures that do not fit.
     fn trim(&mut self) {
         let mut bytes = 0;
@@ -146,14 +146,14 @@ impl Log {
     }
 }
 
-fn photograph(display: &X, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
+fn capture_bands(display: &XDisplay, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
     let [.., width, height] = display.screen;
-    bands.resize((height as usize).div_ceil(BAND), Band::default());
+    bands.resize((height as usize).div_ceil(BAND_ROWS), Band::default());
     let rects = damage.take();
-    let is_damaged = |top: &i32| rects.iter().any(|[_, y, _, rows]| *y < top + BAND as i32 && y + rows > *top);
-    for top in (0..height).step_by(BAND).filter(is_damaged) {
-        let picture = display.picture([0, top, width, (height - top).min(BAND as i32)])?;
-        let band = &mut bands[top as usize / BAND];
+    let is_damaged = |top: &i32| rects.iter().any(|[_, y, _, rows]| *y < top + BAND_ROWS as i32 && y + rows > *top);
+    for top in (0..height).step_by(BAND_ROWS).filter(is_damaged) {
+        let picture = display.picture([0, top, width, (height - top).min(BAND_ROWS as i32)])?;
+        let band = &mut bands[top as usize / BAND_ROWS];
         let pixels = picture.pixels.as_chunks().0;
         let mut steps = Vec::new();
         if band.1.is_empty() || band.0 != codec::hash(pixels) {
@@ -169,9 +169,9 @@ fn photograph(display: &X, damage: &mut Damage, bands: &mut Vec<Band>) -> Result
 /// Takes a picture after each call: a moment later, or as the next call begins.
 pub async fn record(computer: &Computer) {
     let mut log = computer.activity.0.subscribe();
-    let mut last = None::<(Arc<X>, Damage, Vec<Band>)>;
-    while log.wait_for(|log| log.entries.iter().any(Entry::awaits_picture)).await.map(drop).is_ok() {
-        let is_next = |log: &Log| log.entries.back().is_some_and(|entry| entry.ms.is_none());
+    let mut last = None::<(Arc<XDisplay>, Damage, Vec<Band>)>;
+    while log.wait_for(|log| log.entries.iter().any(ActivityEntry::awaits_picture)).await.map(drop).is_ok() {
+        let is_next = |log: &ActivityLog| log.entries.back().is_some_and(|entry| entry.ms.is_none());
         let _ = tokio::time::timeout(DRAWING_TIME, async { log.wait_for(is_next).await.map(drop) }).await;
         let version = log.borrow().version;
         let mut bands = Vec::new();
@@ -180,7 +180,7 @@ pub async fn record(computer: &Computer) {
             let (display, mut damage, mut picture) =
                 last.take().filter(|(old, ..)| Arc::ptr_eq(old, &display)).unwrap_or_else(afresh);
             let taking = tokio::task::spawn_blocking(move || {
-                photograph(&display, &mut damage, &mut picture).ok().map(|()| (display, damage, picture))
+                capture_bands(&display, &mut damage, &mut picture).ok().map(|()| (display, damage, picture))
             });
             last = taking.await.ok().flatten();
             bands = last.as_ref().map(|(.., bands)| bands.clone()).unwrap_or_default();

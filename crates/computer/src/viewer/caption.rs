@@ -30,7 +30,7 @@ const VERBS: [(&str, &str); 17] = [
 pub fn of(computer: &Computer, tool: &str, arguments: &JsonObject) -> String {
     let shown = |name: &str| match (name, arguments.get(name)?) {
         ("ref", Value::String(reference)) if tool == "browser" => {
-            let name = computer.browser.running().and_then(|live| live.name_of(reference));
+            let name = computer.browser.running().and_then(|chromium| chromium.element_name(reference));
             Some(name.map_or(reference.clone(), |name| format!("“{name}”")))
         }
         ("job_id", Value::String(id)) => {

@@ -17,16 +17,16 @@ use crate::desktop::{Rect, screen::Picture};
 type Pixel = [u8; 4];
 
 /// Changes are found and painted in bands of this many rows.
-pub const BAND: usize = 64;
+pub const BAND_ROWS: usize = 64;
 /// Fewer unchanged pixels than this cost more to skip than to send.
-const SKIP: usize = 12;
+const MIN_SKIPPED_PIXELS: usize = 12;
 /// How many rows must have moved by the same distance to count as a scroll.
 const SCROLL_ROWS: usize = 16;
 /// The room left at each side for a scroll bar, which does not move with the rest.
 const SCROLL_BAR: usize = 32;
 
 /// What one viewer shows now.
-pub struct Mirror {
+pub struct ViewerScreen {
     pixels: Vec<Pixel>,
     width: usize,
 }
@@ -58,7 +58,7 @@ pub fn paint_afresh(y: usize, width: usize, pixels: &[Pixel], out: &mut Vec<u8>)
     Patch { x: 0, y, rows: pixels.chunks(width).collect() }.paint(None, out);
 }
 
-impl Mirror {
+impl ViewerScreen {
     /// Makes a black screen, which is what a viewer starts with.
     pub fn new([.., width, height]: Rect) -> Self {
         Self { pixels: vec![[0; 4]; (width * height) as usize], width: width as usize }
@@ -73,8 +73,8 @@ impl Mirror {
         let rows = picture.pixels.as_chunks().0.chunks(picture.width as usize).collect();
         let Some(changed) = self.changed(&Patch { x: x as usize, y: y as usize, rows }) else { return };
         self.scroll(&changed, out);
-        for (index, rows) in changed.rows.chunks(BAND).enumerate() {
-            let Some(band) = self.changed(&Patch { x: changed.x, y: changed.y + index * BAND, rows: rows.into() })
+        for (index, rows) in changed.rows.chunks(BAND_ROWS).enumerate() {
+            let Some(band) = self.changed(&Patch { x: changed.x, y: changed.y + index * BAND_ROWS, rows: rows.into() })
             else {
                 continue;
             };
@@ -145,13 +145,14 @@ impl Mirror {
 }
 
 impl Patch<'_> {
-    fn paint(&self, mirror: Option<&Mirror>, out: &mut Vec<u8>) {
+    fn paint(&self, viewer_screen: Option<&ViewerScreen>, out: &mut Vec<u8>) {
         let width = self.rows[0].len();
         let height = self.rows.len();
         let start = out.len();
         put(out, &[1, self.x, self.y, width, height]);
         let pixels = self.rows.concat();
-        let old = mirror.map(|mirror| (0..height).map(|index| mirror.row(self, index)).collect::<Vec<_>>().concat());
+        let old = viewer_screen
+            .map(|viewer_screen| (0..height).map(|index| viewer_screen.row(self, index)).collect::<Vec<_>>().concat());
         let alike = |a: &[Pixel], b: &[Pixel]| {
             let whole = a.chunks_exact(16).zip(b.chunks_exact(16)).take_while(|(a, b)| a == b).count() * 16;
             whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
@@ -172,7 +173,7 @@ impl Patch<'_> {
             // The row above is not copied where a viewer may have got it as a JPEG, whose flaws would spread.
             let above = if at >= width && old.is_none() { alike(rest, &pixels[at - width..]) } else { 0 };
             let (length, kind) = match kept.max(above) {
-                longest if longest < SKIP + repeated => (repeated, 1),
+                longest if longest < MIN_SKIPPED_PIXELS + repeated => (repeated, 1),
                 longest => (longest, if longest == kept { 0 } else { 3 }),
             };
             if length == 0 {
@@ -256,7 +257,7 @@ mod tests {
         for seed in 0..20 {
             let mut random = StdRng::seed_from_u64(seed);
             let whole = [0, 0, WIDTH as i32, HEIGHT as i32];
-            let mut mirror = Mirror::new(whole);
+            let mut viewer_screen = ViewerScreen::new(whole);
             let mut screen = vec![[0; 4]; WIDTH * HEIGHT];
             let mut shown = screen.clone();
             for round in 0..8 {
@@ -276,7 +277,7 @@ mod tests {
                     }
                 }
                 let mut steps = Vec::new();
-                mirror.update(
+                viewer_screen.update(
                     whole,
                     &Picture { pixels: screen.concat(), width: WIDTH as u32, height: HEIGHT as u32 },
                     &mut steps,

@@ -13,21 +13,21 @@ use tokio::{
 use crate::{
     Computer,
     browser::Browser,
-    desktop::{X, hands::Held},
-    jobs::Start,
-    lease::Outcome,
+    desktop::{XDisplay, input::HeldInput},
+    jobs::JobSpec,
+    lease::PersonAnswer,
 };
 
-const IDLE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A message by which a person controls the desktop. In each variant, `keys` are the modifiers that are down.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Deed {
+pub enum ControlMessage {
     Take,
     /// Gives control back. With an outcome, the message also answers what the agent asked.
     GiveBack {
-        outcome: Option<Outcome>,
+        outcome: Option<PersonAnswer>,
     },
     /// `buttons` has a bit each for left, right and middle.
     Pointer {
@@ -53,56 +53,61 @@ pub enum Deed {
     /// The person is composing text, and so is not idle.
     Busy,
     Open {
-        app: App,
+        app: DesktopApp,
     },
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum App {
+pub enum DesktopApp {
     Terminal,
     Browser,
 }
 
-struct Driver {
+struct Controller {
     computer: Arc<Computer>,
     id: u64,
-    held: Held,
+    held: HeldInput,
 }
 
 /// Applies a person's messages until the connection has gone. It blocks on X, so it needs a thread of its own.
-pub async fn drive(computer: Arc<Computer>, id: u64, mut deeds: mpsc::Receiver<Deed>, notices: mpsc::Sender<Value>) {
+pub async fn drive(
+    computer: Arc<Computer>,
+    id: u64,
+    mut control_messages: mpsc::Receiver<ControlMessage>,
+    notices: mpsc::Sender<Value>,
+) {
     let mut people = computer.lease.people.subscribe();
     let mut idle_at = Instant::now();
-    let mut driver = Driver { computer, id, held: Held::default() };
+    let mut driver = Controller { computer, id, held: HeldInput::default() };
     loop {
         tokio::select! {
-            deed = deeds.recv() => {
-                let Some(deed) = deed else { return driver.give_back(None) };
-                if let Err(error) = driver.act(deed).await {
+            message = control_messages.recv() => {
+                let Some(message) = message else { return driver.give_back(None) };
+                if let Err(error) = driver.act(message).await {
                     let _ = notices.try_send(json!({ "type": "notice", "text": format!("{error:#}") }));
                 }
-                idle_at = Instant::now() + IDLE;
+                idle_at = Instant::now() + IDLE_TIMEOUT;
             }
             () = sleep_until(idle_at), if driver.has_control() => driver.give_back(None),
             // Another person may have taken over.
-            _ = people.changed() => if !driver.has_control() { driver.let_go() },
+            _ = people.changed() => if !driver.has_control() { driver.release_input() },
         }
     }
 }
 
-impl Driver {
+impl Controller {
     fn has_control(&self) -> bool {
         self.computer.lease.people.borrow().driver == Some(self.id)
     }
 
-    fn let_go(&mut self) {
+    fn release_input(&mut self) {
         let _ = self.computer.desktop.connect().and_then(|display| display.hold(&mut self.held, &[], 0));
-        self.held = Held::default();
+        self.held = HeldInput::default();
     }
 
-    fn give_back(&mut self, outcome: Option<Outcome>) {
-        self.let_go();
+    fn give_back(&mut self, outcome: Option<PersonAnswer>) {
+        self.release_input();
         self.computer.lease.people.send_modify(|people| {
             people.driver.take_if(|driver| *driver == self.id);
             if let Some((_, answer)) = &mut people.ask {
@@ -111,49 +116,49 @@ impl Driver {
         });
     }
 
-    async fn act(&mut self, deed: Deed) -> Result<()> {
-        match deed {
-            Deed::Take => self.computer.lease.people.send_modify(|people| people.driver = Some(self.id)),
-            Deed::GiveBack { outcome } => self.give_back(outcome),
-            deed => {
+    async fn act(&mut self, message: ControlMessage) -> Result<()> {
+        match message {
+            ControlMessage::Take => self.computer.lease.people.send_modify(|people| people.driver = Some(self.id)),
+            ControlMessage::GiveBack { outcome } => self.give_back(outcome),
+            message => {
                 ensure!(self.has_control(), "Take control first. From the keyboard, that is F8 and then Enter.");
-                self.input(&*self.computer.desktop.x().await?, deed).await?;
+                self.input(&*self.computer.desktop.display().await?, message).await?;
             }
         }
         Ok(())
     }
 
-    async fn input(&mut self, display: &X, deed: Deed) -> Result<()> {
+    async fn input(&mut self, display: &XDisplay, message: ControlMessage) -> Result<()> {
         let buttons = self.held.buttons;
-        match deed {
-            Deed::Take | Deed::GiveBack { .. } | Deed::Busy => {}
-            Deed::Pointer { x: left, y: top, buttons, keys } => {
+        match message {
+            ControlMessage::Take | ControlMessage::GiveBack { .. } | ControlMessage::Busy => {}
+            ControlMessage::Pointer { x: left, y: top, buttons, keys } => {
                 display.move_to((left.clamp(0, display.screen[2] - 1), top.clamp(0, display.screen[3] - 1)))?;
                 display.hold(&mut self.held, &keys, buttons)?;
             }
-            Deed::Wheel { across, down } => {
+            ControlMessage::Wheel { across, down } => {
                 display.click(if down < 0 { 4 } else { 5 }, down.unsigned_abs().into())?;
                 display.click(if across < 0 { 6 } else { 7 }, across.unsigned_abs().into())?;
             }
-            Deed::Key { key, keys } => {
+            ControlMessage::Key { key, keys } => {
                 display.hold(&mut self.held, &keys, buttons)?;
                 if !key.is_empty() {
                     display.press(&key).await?;
                 }
             }
             // The person's own layout has already made these characters, so no modifier may change them again.
-            Deed::Text { text } => {
+            ControlMessage::Text { text } => {
                 display.hold(&mut self.held, &[], buttons)?;
                 display.type_text(&text).await?;
             }
-            Deed::Paste { text } => {
+            ControlMessage::Paste { text } => {
                 display.hold(&mut self.held, &[], buttons)?;
                 display.write_clipboard(&text)?;
                 let is_terminal =
                     display.windows()?.iter().any(|window| window.focused && window.class.ends_with("XTerm"));
                 display.press(if is_terminal { "shift+insert" } else { "ctrl+v" }).await?;
             }
-            Deed::Open { app: App::Terminal } => {
+            ControlMessage::Open { app: DesktopApp::Terminal } => {
                 let args = [
                     "-fa",
                     "Monospace",
@@ -168,11 +173,12 @@ impl Driver {
                 ];
                 let command = "xterm".into();
                 let label = Some("Terminal".into());
-                self.computer
-                    .jobs
-                    .start(Start { command, args: args.map(Into::into).into(), label, ..Start::default() }, "person")?;
+                self.computer.jobs.start(
+                    JobSpec { command, args: args.map(Into::into).into(), label, ..JobSpec::default() },
+                    "person",
+                )?;
             }
-            Deed::Open { app: App::Browser } => {
+            ControlMessage::Open { app: DesktopApp::Browser } => {
                 Browser::start(&self.computer).await?;
                 display
                     .windows()?

@@ -24,44 +24,48 @@ use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use crate::{
     Computer,
-    server::{Answer, Refused},
+    server::{RouteError, RouteResult},
 };
 
-const TICKET_TIME: Duration = Duration::from_secs(30);
-const UPLOAD_BYTES: u64 = 4 << 30;
+const TICKET_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_UPLOAD_BYTES: u64 = 4 << 30;
 const TOO_LARGE: &str = "it is over 4 GiB; split it, or share its folder with --workspace";
 
 /// A browser sends no header with a download, so it is given an address that works once, for one file.
 #[derive(Default)]
-pub struct Tickets(Mutex<HashMap<String, (PathBuf, Instant)>>);
+pub struct DownloadTickets(Mutex<HashMap<String, (PathBuf, Instant)>>);
 
 #[derive(Deserialize)]
-struct Place {
+struct PathQuery {
     #[serde(default)]
     path: PathBuf,
 }
 
-type Shared = State<Arc<Computer>>;
+type ComputerState = State<Arc<Computer>>;
 
 pub fn routes() -> Router<Arc<Computer>> {
     Router::new().route("/files", get(list).put(upload)).route("/files/download", post(ticket))
 }
 
-async fn list(State(computer): Shared, Query(Place { path }): Query<Place>) -> Answer<Json<Value>> {
-    Ok(Json(json!({ "entries": computer.home.list(&computer.home.inside(&path)?)? })))
+async fn list(State(computer): ComputerState, Query(PathQuery { path }): Query<PathQuery>) -> RouteResult<Json<Value>> {
+    Ok(Json(json!({ "entries": computer.home.list(&computer.home.relative_path(&path)?)? })))
 }
 
 /// Saves an upload. An existing file of the same name is kept, and the upload's name gets a number.
-async fn upload(State(computer): Shared, Query(Place { path }): Query<Place>, body: Body) -> Answer<Json<Value>> {
-    let path = computer.home.inside(&path)?;
-    if body.size_hint().lower() > UPLOAD_BYTES {
-        return Err(Refused(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE.into()));
+async fn upload(
+    State(computer): ComputerState,
+    Query(PathQuery { path }): Query<PathQuery>,
+    body: Body,
+) -> RouteResult<Json<Value>> {
+    let path = computer.home.relative_path(&path)?;
+    if body.size_hint().lower() > MAX_UPLOAD_BYTES {
+        return Err(RouteError(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE.into()));
     }
     let mut body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)));
     let saving = tokio::task::spawn_blocking(move || {
         computer.home.add(&path, |file| {
-            match std::io::copy(&mut std::io::Read::take(&mut body, UPLOAD_BYTES + 1), file)? {
-                0..=UPLOAD_BYTES => Ok(()),
+            match std::io::copy(&mut std::io::Read::take(&mut body, MAX_UPLOAD_BYTES + 1), file)? {
+                0..=MAX_UPLOAD_BYTES => Ok(()),
                 _ => Err(std::io::Error::other(TOO_LARGE)),
             }
         })
@@ -69,22 +73,25 @@ async fn upload(State(computer): Shared, Query(Place { path }): Query<Place>, bo
     Ok(Json(json!({ "path": saving.await.context("the upload stopped")?? })))
 }
 
-async fn ticket(State(computer): Shared, Query(Place { path }): Query<Place>) -> Answer<Json<Value>> {
-    let path = computer.home.inside(&path)?;
+async fn ticket(
+    State(computer): ComputerState,
+    Query(PathQuery { path }): Query<PathQuery>,
+) -> RouteResult<Json<Value>> {
+    let path = computer.home.relative_path(&path)?;
     let ticket = hex::encode(rand::random::<[u8; 16]>());
     computer.home.open_file(&path)?;
     let mut tickets = computer.tickets.0.lock().expect("no panic under the lock");
-    tickets.retain(|_, (_, given)| given.elapsed() < TICKET_TIME);
+    tickets.retain(|_, (_, given)| given.elapsed() < TICKET_LIFETIME);
     tickets.insert(ticket.clone(), (path, Instant::now()));
     Ok(Json(json!({ "url": format!("files/download/{ticket}") })))
 }
 
 /// Sends a ticket's file. Whatever the file is, a browser only saves it, so no HTML of the agent's runs where the token
 /// is.
-pub async fn download(State(computer): Shared, Path(ticket): Path<String>) -> Answer<Response> {
+pub async fn download(State(computer): ComputerState, Path(ticket): Path<String>) -> RouteResult<Response> {
     let given = computer.tickets.0.lock().expect("no panic under the lock").remove(&ticket);
-    let Some((path, _)) = given.filter(|(_, given)| given.elapsed() < TICKET_TIME) else {
-        return Err(Refused(
+    let Some((path, _)) = given.filter(|(_, given)| given.elapsed() < TICKET_LIFETIME) else {
+        return Err(RouteError(
             StatusCode::NOT_FOUND,
             "this address was used or is too old; download the file again".into(),
         ));

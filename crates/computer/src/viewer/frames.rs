@@ -11,8 +11,8 @@ use serde_json::json;
 use tokio::sync::{Semaphore, broadcast::Receiver};
 
 use super::{
-    codec::{BAND, Mirror},
-    socket::Outlet,
+    codec::{BAND_ROWS, ViewerScreen},
+    socket::ViewerSink,
 };
 use crate::{Computer, desktop::Rect};
 
@@ -31,14 +31,14 @@ pub struct Damage {
 impl Damage {
     /// Starts with the whole screen damaged.
     pub fn new(screen: Rect, drawn: Receiver<Rect>) -> Self {
-        let mut damage = Self { screen, bands: vec![None; (screen[3] as usize).div_ceil(BAND)], drawn };
+        let mut damage = Self { screen, bands: vec![None; (screen[3] as usize).div_ceil(BAND_ROWS)], drawn };
         damage.add(screen);
         damage
     }
 
     fn add(&mut self, [x, y, width, height]: Rect) {
-        for (band, top) in self.bands.iter_mut().zip((0..).step_by(BAND)) {
-            let bottom = (top + BAND as i32).min(self.screen[3]);
+        for (band, top) in self.bands.iter_mut().zip((0..).step_by(BAND_ROWS)) {
+            let bottom = (top + BAND_ROWS as i32).min(self.screen[3]);
             let new = [x.max(0), y.max(top), (x + width).min(self.screen[2]), (y + height).min(bottom)];
             if new[0] < new[2] && new[1] < new[3] {
                 *band = Some(around(band.unwrap_or(new), new));
@@ -80,13 +80,15 @@ fn pack(steps: &[u8]) -> Result<Vec<u8>> {
     Ok(encoder.finish()?)
 }
 
-pub async fn stream(computer: &Computer, outlet: &Outlet, credit: &Semaphore) -> Result<()> {
+pub async fn stream(computer: &Computer, viewer_sink: &ViewerSink, credit: &Semaphore) -> Result<()> {
     // The loop runs once for each display, since a display that dies is started again.
     loop {
-        let display = computer.desktop.x().await?;
+        let display = computer.desktop.display().await?;
         let mut damage = Damage::new(display.screen, display.drawn.subscribe());
-        let mut mirror = Mirror::new(display.screen);
-        outlet.tell(json!({ "type": "screen", "width": display.screen[2], "height": display.screen[3] })).await?;
+        let mut viewer_screen = ViewerScreen::new(display.screen);
+        viewer_sink
+            .send_json(json!({ "type": "screen", "width": display.screen[2], "height": display.screen[3] }))
+            .await?;
         while display.lost.run_until_cancelled(damage.wait()).await.is_some() {
             let permit = credit.acquire().await?;
             let rects = damage.take();
@@ -95,17 +97,17 @@ pub async fn stream(computer: &Computer, outlet: &Outlet, credit: &Semaphore) ->
             let encoding = tokio::task::spawn_blocking(move || {
                 let mut steps = Vec::new();
                 let read = rects.into_iter().try_for_each(|rect| {
-                    display.picture(rect).map(|picture| mirror.update(rect, &picture, &mut steps))
+                    display.picture(rect).map(|picture| viewer_screen.update(rect, &picture, &mut steps))
                 });
-                (mirror, read.and_then(|()| pack(&steps)))
+                (viewer_screen, read.and_then(|()| pack(&steps)))
             });
             let frame;
-            (mirror, frame) = encoding.await?;
+            (viewer_screen, frame) = encoding.await?;
             let cost = started.elapsed();
             let Ok(frame) = frame else { break };
             if frame.len() > 1 {
                 permit.forget();
-                outlet.send(frame.into()).await?;
+                viewer_sink.send(frame.into()).await?;
             }
             // Watching a video must leave the agent most of the processor. A key's frame costs too little to pause for.
             if cost.as_millis() >= 4 {

@@ -22,7 +22,7 @@ use axum::{
 };
 use serde_json::json;
 
-pub use self::files::Tickets;
+pub use self::files::DownloadTickets;
 use crate::Computer;
 
 /// Returns the routes that need no `Authorization` header: the page, and the routes that check a token or a ticket
@@ -35,9 +35,8 @@ pub fn open_routes() -> Router<Arc<Computer>> {
         .route("/files/download/{ticket}", get(files::download))
 }
 
-pub fn owners_routes() -> Router<Arc<Computer>> {
-    let view_token =
-        async |State(computer): State<Arc<Computer>>| Json(json!({ "token": computer.tokens.for_watching }));
+pub fn owner_routes() -> Router<Arc<Computer>> {
+    let view_token = async |State(computer): State<Arc<Computer>>| Json(json!({ "token": computer.tokens.watch_only }));
     files::routes().route("/view-token", get(view_token))
 }
 

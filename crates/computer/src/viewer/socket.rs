@@ -24,26 +24,26 @@ use tokio::{
 };
 
 use super::{
-    control::{self, Deed},
+    control::{self, ControlMessage},
     frames,
 };
-use crate::{Computer, server::Role};
+use crate::{Computer, server::TokenRole};
 
-const VIEWERS: usize = 16;
+const MAX_VIEWERS: usize = 16;
 const FRAMES_IN_FLIGHT: usize = 2;
 /// How often a list or a job's output is sent while it keeps changing.
-const PACE: Duration = Duration::from_millis(100);
+const UPDATE_INTERVAL: Duration = Duration::from_millis(100);
 const OUTPUT_BYTES: u64 = 64 << 10;
 /// The close code after which a page does not try again.
 const WRONG_TOKEN: u16 = 4401;
 const TRY_LATER: u16 = 1013;
 
-pub struct Outlet(Mutex<SplitSink<WebSocket, Message>>);
+pub struct ViewerSink(Mutex<SplitSink<WebSocket, Message>>);
 
 /// What any viewer may ask for.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Wish {
+enum ViewerRequest {
     /// The viewer has drawn a frame.
     Ack,
     Follow {
@@ -57,12 +57,12 @@ enum Wish {
     Clipboard,
 }
 
-impl Outlet {
+impl ViewerSink {
     pub async fn send(&self, message: Message) -> Result<()> {
         Ok(self.0.lock().await.send(message).await?)
     }
 
-    pub async fn tell(&self, message: Value) -> Result<()> {
+    pub async fn send_json(&self, message: Value) -> Result<()> {
         self.send(message.to_string().into()).await
     }
 }
@@ -75,7 +75,7 @@ pub async fn upgrade(State(computer): State<Arc<Computer>>, socket: WebSocketUpg
                 hello.and_then(|message| serde_json::from_slice(&message.into_data()).ok()).unwrap_or_default();
             let (code, reason) = match hello["token"].as_str().and_then(|token| computer.tokens.role(token)) {
                 None => (WRONG_TOKEN, "That token is not this computer's."),
-                Some(_) if computer.lease.people.borrow().watching >= VIEWERS => {
+                Some(_) if computer.lease.people.borrow().watching >= MAX_VIEWERS => {
                     (TRY_LATER, "Too many people are watching.")
                 }
                 Some(role) => {
@@ -89,25 +89,25 @@ pub async fn upgrade(State(computer): State<Arc<Computer>>, socket: WebSocketUpg
     )
 }
 
-struct Connection<'a> {
+struct ViewerConnection<'a> {
     computer: &'a Arc<Computer>,
     id: u64,
-    role: Role,
-    outlet: Outlet,
+    role: TokenRole,
+    viewer_sink: ViewerSink,
     credit: Semaphore,
     followed: watch::Sender<Option<String>>,
 }
 
-async fn serve(computer: &Arc<Computer>, role: Role, socket: WebSocket) -> Result<()> {
+async fn serve(computer: &Arc<Computer>, role: TokenRole, socket: WebSocket) -> Result<()> {
     let (sink, stream) = socket.split();
     let id = rand::random();
-    let outlet = Outlet(Mutex::new(sink));
+    let viewer_sink = ViewerSink(Mutex::new(sink));
     let credit = Semaphore::new(FRAMES_IN_FLIGHT);
-    let connection = Connection { computer, id, role, outlet, credit, followed: watch::Sender::default() };
-    let (deeds, control_receiver) = mpsc::channel(64);
+    let connection = ViewerConnection { computer, id, role, viewer_sink, credit, followed: watch::Sender::default() };
+    let (control_messages, control_receiver) = mpsc::channel(64);
     let (notices, notice_receiver) = mpsc::channel(4);
-    let (wishes, request_receiver) = mpsc::channel(4);
-    if role == Role::Owner {
+    let (requests, request_receiver) = mpsc::channel(4);
+    if role == TokenRole::Owner {
         let runtime = tokio::runtime::Handle::current();
         let driving = control::drive(computer.clone(), id, control_receiver, notices.clone());
         tokio::task::spawn_blocking(move || runtime.block_on(driving));
@@ -115,11 +115,11 @@ async fn serve(computer: &Arc<Computer>, role: Role, socket: WebSocket) -> Resul
         drop(control_receiver);
     }
     let now = jiff::ZonedDateTime::now();
-    let hello = json!({ "type": "hello", "may_drive": role == Role::Owner, "now": jiff::Timestamp::now().as_millisecond(), "utc_offset": now.offset().seconds() });
-    connection.outlet.tell(hello).await?;
+    let hello = json!({ "type": "hello", "may_drive": role == TokenRole::Owner, "now": jiff::Timestamp::now().as_millisecond(), "utc_offset": now.offset().seconds() });
+    connection.viewer_sink.send_json(hello).await?;
     tokio::select! {
-        ended = connection.listen(stream, deeds, notices, wishes) => ended,
-        ended = frames::stream(computer, &connection.outlet, &connection.credit) => ended,
+        ended = connection.listen(stream, control_messages, notices, requests) => ended,
+        ended = frames::stream(computer, &connection.viewer_sink, &connection.credit) => ended,
         ended = connection.answer(notice_receiver, request_receiver) => ended,
         ended = connection.people() => ended,
         ended = connection.activity() => ended,
@@ -128,27 +128,31 @@ async fn serve(computer: &Arc<Computer>, role: Role, socket: WebSocket) -> Resul
     }
 }
 
-impl Connection<'_> {
+impl ViewerConnection<'_> {
     /// Reads the viewer's messages. It never waits to send, so that a viewer who cannot keep up can still let go of the
     /// keys.
     async fn listen(
         &self,
         mut stream: SplitStream<WebSocket>,
-        deeds: mpsc::Sender<Deed>,
+        control_messages: mpsc::Sender<ControlMessage>,
         notices: mpsc::Sender<Value>,
-        wishes: mpsc::Sender<Wish>,
+        requests: mpsc::Sender<ViewerRequest>,
     ) -> Result<()> {
         while let Some(message) = stream.next().await {
             let Message::Text(message) = message? else { continue };
             match serde_json::from_str(&message) {
-                Ok(Wish::Ack) => {
+                Ok(ViewerRequest::Ack) => {
                     self.credit.add_permits(usize::from(self.credit.available_permits() < FRAMES_IN_FLIGHT))
                 }
-                Ok(Wish::Follow { job }) => drop(self.followed.send_replace(job)),
-                Ok(wish) => drop(wishes.try_send(wish)),
+                Ok(ViewerRequest::Follow { job }) => drop(self.followed.send_replace(job)),
+                Ok(request) => drop(requests.try_send(request)),
                 Err(_) => {
                     let sent = async {
-                        deeds.send(serde_json::from_str(&message)?).await.ok().context("This link can only watch.")
+                        control_messages
+                            .send(serde_json::from_str(&message)?)
+                            .await
+                            .ok()
+                            .context("This link can only watch.")
                     };
                     if let Err(error) = sent.await {
                         let _ = notices
@@ -160,17 +164,21 @@ impl Connection<'_> {
         Ok(())
     }
 
-    async fn answer(&self, mut notices: mpsc::Receiver<Value>, mut wishes: mpsc::Receiver<Wish>) -> Result<()> {
+    async fn answer(
+        &self,
+        mut notices: mpsc::Receiver<Value>,
+        mut requests: mpsc::Receiver<ViewerRequest>,
+    ) -> Result<()> {
         loop {
             tokio::select! {
-                Some(notice) = notices.recv() => self.outlet.tell(notice).await?,
-                wish = wishes.recv() => match wish.context("the viewer has gone")? {
-                    Wish::Replay { call } => match self.computer.activity.replay(call).await {
-                        Some(picture) => self.outlet.send(picture.into()).await?,
-                        None => self.outlet.tell(json!({ "type": "no_picture" })).await?,
+                Some(notice) = notices.recv() => self.viewer_sink.send_json(notice).await?,
+                request = requests.recv() => match request.context("the viewer has gone")? {
+                    ViewerRequest::Replay { call } => match self.computer.activity.replay(call).await {
+                        Some(picture) => self.viewer_sink.send(picture.into()).await?,
+                        None => self.viewer_sink.send_json(json!({ "type": "no_picture" })).await?,
                     },
-                    Wish::Clipboard if self.role == Role::Owner => self.send_clipboard(false).await?,
-                    _ => self.outlet.tell(json!({ "type": "pong" })).await?,
+                    ViewerRequest::Clipboard if self.role == TokenRole::Owner => self.send_clipboard(false).await?,
+                    _ => self.viewer_sink.send_json(json!({ "type": "pong" })).await?,
                 },
             }
         }
@@ -182,8 +190,8 @@ impl Connection<'_> {
             let people = changes.borrow_and_update().clone();
             let driver = people.driver.map(|driver| if driver == self.id { "you" } else { "other" });
             let ask = people.ask.filter(|(_, answer)| answer.is_none()).map(|(request, _)| request);
-            self.outlet
-                .tell(json!({ "type": "people", "driver": driver, "watching": people.watching, "ask": ask }))
+            self.viewer_sink
+                .send_json(json!({ "type": "people", "driver": driver, "watching": people.watching, "ask": ask }))
                 .await?;
             changes.changed().await?;
         }
@@ -197,8 +205,8 @@ impl Connection<'_> {
             (calls, sent) = log.wait_for(|log| log.version > sent).await.map(|log| {
                 (json!(log.entries.iter().filter(|entry| entry.version > sent).collect::<Vec<_>>()), log.version)
             })?;
-            self.outlet.tell(json!({ "type": "activity", "calls": calls })).await?;
-            sleep(PACE).await;
+            self.viewer_sink.send_json(json!({ "type": "activity", "calls": calls })).await?;
+            sleep(UPDATE_INTERVAL).await;
         }
     }
 
@@ -212,7 +220,7 @@ impl Connection<'_> {
         let mut cursor = 0;
         let mut shown = changes.borrow().clone();
         loop {
-            let describe = |job: crate::jobs::Record| {
+            let describe = |job: crate::jobs::JobRecord| {
                 json!({
                     "id": job.id, "label": job.label, "state": job.state, "exit_code": job.exit_code, "started_at": job.started_at,
                     "finished_at": job.finished_at,
@@ -221,12 +229,12 @@ impl Connection<'_> {
             let mut list = jobs.list().into_iter().map(describe).collect();
             self.computer.secrets.redactor().value(&mut list);
             if list != listed {
-                self.outlet.tell(json!({ "type": "jobs", "jobs": list })).await?;
+                self.viewer_sink.send_json(json!({ "type": "jobs", "jobs": list })).await?;
                 listed = list;
             }
             let to_show = changes.borrow().clone();
             if std::mem::replace(&mut shown, to_show) != shown {
-                self.outlet.tell(json!({ "type": "show", "job": shown.1 })).await?;
+                self.viewer_sink.send_json(json!({ "type": "show", "job": shown.1 })).await?;
             }
             let job = followed.borrow().as_ref().and_then(|id| jobs.get(id).ok());
             if let Some((job, total)) =
@@ -236,12 +244,12 @@ impl Connection<'_> {
                 self.computer.secrets.redactor().value(&mut read["output"]);
                 let output = json!({ "type": "output", "job": read["job"]["id"], "text": read["output"], "is_first": cursor == 0, "has_gap": read["cursor"] != cursor });
                 cursor = read["next_cursor"].as_u64().unwrap_or(total);
-                self.outlet.tell(output).await?;
+                self.viewer_sink.send_json(output).await?;
             }
             tokio::select! {
                 biased;
                 _ = followed.changed() => cursor = 0,
-                _ = changes.changed() => sleep(PACE).await,
+                _ = changes.changed() => sleep(UPDATE_INTERVAL).await,
             }
         }
     }
@@ -249,7 +257,7 @@ impl Connection<'_> {
     /// Sends what the person copies on the desktop to their own clipboard.
     async fn clipboard(&self) -> Result<()> {
         loop {
-            self.computer.desktop.x().await?.until_copied().await;
+            self.computer.desktop.display().await?.wait_for_copy().await;
             if self.computer.lease.people.borrow().driver == Some(self.id) {
                 self.send_clipboard(true).await?;
             }
@@ -257,12 +265,12 @@ impl Connection<'_> {
     }
 
     async fn send_clipboard(&self, is_copied: bool) -> Result<()> {
-        let read = async { self.computer.desktop.x().await?.read_clipboard().await };
+        let read = async { self.computer.desktop.display().await?.read_clipboard().await };
         let mut message = match read.await {
             Ok(text) => json!({ "type": "clipboard", "text": text, "is_copied": is_copied }),
             Err(error) => json!({ "type": "notice", "text": error.to_string() }),
         };
         self.computer.secrets.redactor().value(&mut message["text"]);
-        self.outlet.tell(message).await
+        self.viewer_sink.send_json(message).await
     }
 }

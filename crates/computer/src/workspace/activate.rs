@@ -10,22 +10,23 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Phase,
+    WorkspacePhase,
     catalog::CATALOG,
-    manifest::Words,
-    nix::Errand,
-    prepared::{Prepared, folder_of},
-    start_errand, start_of,
+    job_spec_for,
+    manifest::CommandWords,
+    nix::NixJob,
+    prepared::{PreparedWorkspace, folder_of},
+    start_nix_job,
 };
 use crate::{
     Computer,
-    jobs::{Job, Start, State},
-    session::Part,
+    jobs::{Job, JobSpec, JobState},
+    session::DesktopPart,
 };
 
-const SERVICE_TIME: Duration = Duration::from_secs(60);
+const SERVICE_START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A service's socket is polled for, since its appearing has no event that is worth a watcher.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 struct Activation {
     computer: Arc<Computer>,
@@ -39,11 +40,17 @@ pub fn is_lasting(step: &str) -> bool {
 }
 
 /// Starts activating a workspace, in place of any activation of that workspace that is under way.
-pub fn begin(computer: &Arc<Computer>, root: &Path, phase: Phase, preparation: Option<Arc<Job>>, holder: &str) {
+pub fn begin(
+    computer: &Arc<Computer>,
+    root: &Path,
+    phase: WorkspacePhase,
+    preparation: Option<Arc<Job>>,
+    holder: &str,
+) {
     let activation = Activation { computer: computer.clone(), root: root.into(), holder: holder.into() };
     let work = async move {
         let error = activation.run(preparation).await.err().map(|error| format!("{error:#}"));
-        let phase = if error.is_some() { Phase::Failed } else { Phase::Ready };
+        let phase = if error.is_some() { WorkspacePhase::Failed } else { WorkspacePhase::Ready };
         activation.computer.workspaces.change(&activation.root, |progress| {
             progress.phase = phase;
             progress.error = error;
@@ -57,10 +64,10 @@ pub fn begin(computer: &Arc<Computer>, root: &Path, phase: Phase, preparation: O
     });
 }
 
-async fn succeed(job: &Job) -> Result<()> {
+async fn wait_for_success(job: &Job) -> Result<()> {
     let record = job.wait(Duration::MAX, |_| false).await;
     ensure!(
-        record.state == State::Exited,
+        record.state == JobState::Exited,
         "{:?} failed as job {}. Its last output:\n{}",
         record.label,
         record.id,
@@ -73,15 +80,15 @@ impl Activation {
     async fn run(&self, preparation: Option<Arc<Job>>) -> Result<()> {
         let Self { computer, root, holder } = self;
         if let Some(job) = preparation {
-            succeed(&job).await?;
+            wait_for_success(&job).await?;
         }
-        let prepared = Prepared::at(&computer.home, root).context("the workspace is no longer prepared")?;
-        if prepared.has_vanished() {
-            succeed(&*start_errand(computer, root, Errand::Refill(root.clone()), holder)?).await?;
+        let prepared = PreparedWorkspace::at(&computer.home, root).context("the workspace is no longer prepared")?;
+        if prepared.lacks_packages() {
+            wait_for_success(&*start_nix_job(computer, root, NixJob::Refill(root.clone()), holder)?).await?;
         }
-        computer.workspaces.change(root, |progress| progress.phase = Phase::SettingUp);
+        computer.workspaces.change(root, |progress| progress.phase = WorkspacePhase::SettingUp);
         // A hook may open a window. A hook that needs no window should run even if the desktop is down.
-        let _ = computer.session.wait_for(&Part::ALL).await;
+        let _ = computer.session.wait_for(&DesktopPart::ALL).await;
 
         let manifest = &prepared.manifest;
         let cwd = prepared.path(&computer.home);
@@ -89,11 +96,11 @@ impl Activation {
         // again.
         let file = root.join(".tieline/state/created.json");
         let stored = computer.home.read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let mut created: BTreeMap<String, Words> = stored.unwrap_or_default();
+        let mut created: BTreeMap<String, CommandWords> = stored.unwrap_or_default();
         for (name, words) in &manifest.hooks.create {
             if created.get(name) != Some(words) {
-                let start = start_of(words.0.clone(), cwd.clone(), format!("Set up: {name}"));
-                succeed(&*self.start(format!("create:{name}"), start)?).await?;
+                let start = job_spec_for(words.0.clone(), cwd.clone(), format!("Set up: {name}"));
+                wait_for_success(&*self.start(format!("create:{name}"), start)?).await?;
                 created.insert(name.clone(), words.clone());
                 computer.home.write(&file.with_file_name(".gitignore"), b"*\n")?;
                 computer.home.write(&file, &serde_json::to_vec(&created)?)?;
@@ -117,12 +124,12 @@ impl Activation {
             }
         }
         for name in manifest.services() {
-            self.serve(name, &cwd).await?;
+            self.start_service(name, &cwd).await?;
         }
         for (name, words) in &manifest.hooks.start {
             let step = format!("start:{name}");
             if self.running(&step).is_none() {
-                self.start(step, start_of(words.0.clone(), cwd.clone(), format!("Start: {name}")))?;
+                self.start(step, job_spec_for(words.0.clone(), cwd.clone(), format!("Start: {name}")))?;
             }
         }
         Ok(())
@@ -133,14 +140,14 @@ impl Activation {
         job.filter(|job| !job.is_gone())
     }
 
-    fn start(&self, step: String, start: Start) -> Result<Arc<Job>> {
+    fn start(&self, step: String, start: JobSpec) -> Result<Arc<Job>> {
         let job = self.computer.jobs.start(start, &self.holder).with_context(|| format!("cannot start {step}"))?;
         self.computer.workspaces.change(&self.root, |progress| drop(progress.jobs.insert(step, job.record().id)));
         Ok(job)
     }
 
     /// Starts a service if it is not running, and returns once it listens, so that a start hook can use it.
-    async fn serve(&self, name: &str, cwd: &Path) -> Result<()> {
+    async fn start_service(&self, name: &str, cwd: &Path) -> Result<()> {
         let home = &self.computer.home;
         let service = &CATALOG.services[name];
         let step = format!("service:{name}");
@@ -153,14 +160,14 @@ impl Activation {
                 // The lock outlasts a killed computer only for as long as its service does, unlike a file with a pid.
                 let script = format!(r#"mkdir -p "$0"; cd "$0"; exec 9>lock; flock 9; {}"#, service.script);
                 let words = vec!["bash".into(), "-ec".into(), script, home.path.join(folder).display().to_string()];
-                self.start(step, start_of(words, cwd.into(), format!("Service: {name}")))?
+                self.start(step, job_spec_for(words, cwd.into(), format!("Service: {name}")))?
             }
         };
-        let deadline = tokio::time::Instant::now() + SERVICE_TIME;
+        let deadline = tokio::time::Instant::now() + SERVICE_START_TIMEOUT;
         while !home.has(&socket) {
-            let record = job.wait(LOOK_EVERY, |_| false).await;
+            let record = job.wait(POLL_INTERVAL, |_| false).await;
             ensure!(
-                record.state == State::Running && tokio::time::Instant::now() < deadline,
+                record.state == JobState::Running && tokio::time::Instant::now() < deadline,
                 "{name} did not come up as job {}. Its last output:\n{}",
                 record.id,
                 job.tail()

@@ -19,7 +19,7 @@ pub static CATALOG: LazyLock<Catalog> =
 #[derive(Deserialize)]
 pub struct Catalog {
     pub platforms: BTreeMap<String, Platform>,
-    pub services: BTreeMap<String, Service>,
+    pub services: BTreeMap<String, CatalogService>,
     packages: BTreeMap<String, Vec<String>>,
 }
 
@@ -36,7 +36,7 @@ pub struct Platform {
 }
 
 #[derive(Deserialize)]
-pub struct Service {
+pub struct CatalogService {
     description: String,
     pub package: String,
     /// The socket that appears in the service's folder when the service is up.

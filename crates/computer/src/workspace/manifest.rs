@@ -15,70 +15,70 @@ use super::catalog::CATALOG;
 /// The first of these files that exists is the manifest. A new manifest goes in the last file, which Hotline Computer
 /// reads too.
 pub const FILES: [&str; 2] = [".tieline/manifest.json", ".hotline/manifest.json"];
-const BYTES: usize = 48 << 10;
-const PACKAGES: usize = 128;
+const MAX_BYTES: usize = 48 << 10;
+const MAX_PACKAGES: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub packages: Vec<Package>,
+    pub packages: Vec<PackageName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flake: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub platform: Vec<PlatformName>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub libraries: Vec<Package>,
+    pub libraries: Vec<PackageName>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<Variable, Setting>,
+    pub env: BTreeMap<VariableName, EnvValue>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub services: BTreeMap<ServiceName, Service>,
-    #[serde(skip_serializing_if = "Hooks::is_empty")]
-    pub hooks: Hooks,
+    pub services: BTreeMap<ServiceName, ServiceSetting>,
+    #[serde(skip_serializing_if = "ManifestHooks::is_empty")]
+    pub hooks: ManifestHooks,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub runs: BTreeMap<String, Run>,
+    pub runs: BTreeMap<String, ManifestRun>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "a variable is a string, or a list of folders to put in front of a search path")]
-pub enum Setting {
+pub enum EnvValue {
     Text(String),
     Folders(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Service {
+pub struct ServiceSetting {
     #[serde(skip_serializing_if = "Option::is_none")]
     enable: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Hooks {
+pub struct ManifestHooks {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub create: BTreeMap<String, Words>,
+    pub create: BTreeMap<String, CommandWords>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub start: BTreeMap<String, Words>,
+    pub start: BTreeMap<String, CommandWords>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Run {
-    pub command: Words,
+pub struct ManifestRun {
+    pub command: CommandWords,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cwd: Option<Subfolder>,
     #[serde(default)]
-    pub kind: Kind,
+    pub kind: RunKind,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<Variable, String>,
+    pub env: BTreeMap<VariableName, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum RunKind {
     #[default]
     Task,
     Desktop,
@@ -87,30 +87,30 @@ pub enum Kind {
 
 /// Declares a type that is only read if it passes a check.
 macro_rules! checked {
-    ($name:ident($inner:ty), $is_fit:expr, $advice:expr) => {
+    ($name:ident($inner:ty), $is_valid:expr, $advice:expr) => {
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
         pub struct $name(pub $inner);
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
                 let value: $inner = Deserialize::deserialize(from)?;
-                let is_fit: fn(&$inner) -> bool = $is_fit;
-                if is_fit(&value) { Ok(Self(value)) } else { Err(Error::custom(format!("{value:?} {}", $advice))) }
+                let is_valid: fn(&$inner) -> bool = $is_valid;
+                if is_valid(&value) { Ok(Self(value)) } else { Err(Error::custom(format!("{value:?} {}", $advice))) }
             }
         }
     };
 }
 
 checked!(
-    Package(String),
+    PackageName(String),
     |name| is_attribute(name),
     "is not a package's name, such as nodejs or python3Packages.numpy"
 );
-checked!(Variable(String), |name| is_word(name, "_"), "is not a variable's name, such as NODE_ENV");
+checked!(VariableName(String), |name| is_word(name, "_"), "is not a variable's name, such as NODE_ENV");
 checked!(PlatformName(String), |name| CATALOG.platforms.contains_key(name), not_among(&CATALOG.platforms));
 checked!(ServiceName(String), |name| CATALOG.services.contains_key(name), not_among(&CATALOG.services));
 checked!(
-    Words(Vec<String>),
+    CommandWords(Vec<String>),
     |words| words.first().is_some_and(|program| !program.is_empty()) && !words.concat().contains('\0'),
     r#"is not a command, such as ["npm", "test"]"#
 );
@@ -133,7 +133,7 @@ pub fn not_among<T>(known: &BTreeMap<String, T>) -> String {
     format!("is not one of [{}]", known.keys().map(String::as_str).collect::<Vec<_>>().join(", "))
 }
 
-impl Hooks {
+impl ManifestHooks {
     fn is_empty(&self) -> bool {
         self.create.is_empty() && self.start.is_empty()
     }
@@ -157,7 +157,7 @@ fn extend<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
 
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        ensure!(bytes.len() <= BYTES, "it is over 48 KiB; move long commands into scripts");
+        ensure!(bytes.len() <= MAX_BYTES, "it is over 48 KiB; move long commands into scripts");
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         // Serde would take a list for the fields in their order.
         ensure!(bytes.trim_ascii_start().starts_with(b"{"), "it is not a JSON object in UTF-8, at line 1");
@@ -174,7 +174,7 @@ impl Manifest {
         self.flake = newer.flake.or(self.flake.take());
         for (name, setting) in newer.env {
             match (self.env.get_mut(&name), setting) {
-                (Some(Setting::Folders(folders)), Setting::Folders(more)) => extend(folders, more),
+                (Some(EnvValue::Folders(folders)), EnvValue::Folders(more)) => extend(folders, more),
                 (_, setting) => drop(self.env.insert(name, setting)),
             }
         }
@@ -191,11 +191,11 @@ impl Manifest {
             "a `flake` takes the place of `packages`, `platform`, `libraries` and `services`; keep one or the others"
         );
         ensure!(
-            self.packages.len() + self.libraries.len() <= PACKAGES,
-            "there are over {PACKAGES} packages; use a flake for more"
+            self.packages.len() + self.libraries.len() <= MAX_PACKAGES,
+            "there are over {MAX_PACKAGES} packages; use a flake for more"
         );
         ensure!(
-            !matches!(self.env.get(&Variable("PATH".into())), Some(Setting::Text(_))),
+            !matches!(self.env.get(&VariableName("PATH".into())), Some(EnvValue::Text(_))),
             r#"env.PATH is a list of folders to put in front, such as ["node_modules/.bin"]"#
         );
         ensure!(!serde_json::to_string(&self.env)?.contains("\\u0000"), "a variable in `env` has a NUL in it");

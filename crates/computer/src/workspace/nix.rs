@@ -18,14 +18,14 @@ use tempfile::TempDir;
 use super::{
     catalog::CATALOG,
     manifest::Manifest,
-    plan::Plan,
-    prepared::{Prepared, folder_of},
+    plan::PreparePlan,
+    prepared::{PreparedWorkspace, folder_of},
 };
-use crate::files::{self, Home};
+use crate::files::{self, ConfinedHome};
 
-pub const ERRAND: &str = "nix-errand";
+pub const SUBCOMMAND: &str = "nix-errand";
 /// These variables describe the shell that was asked and not the project, so they are not kept.
-const PASSING: [&str; 13] = [
+const TRANSIENT_VARIABLES: [&str; 13] = [
     "_",
     "HOME",
     "NIX_BUILD_TOP",
@@ -42,32 +42,32 @@ const PASSING: [&str; 13] = [
 ];
 
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
-    Prepare(Box<Plan>),
+pub enum NixJob {
+    Prepare(Box<PreparePlan>),
     /// Puts a workspace's packages back into the store, with no network and no evaluation.
     Refill(PathBuf),
 }
 
 struct Nix {
-    home: Home,
+    home: ConfinedHome,
     scratch: TempDir,
     /// The binary cache's URL.
     cache: String,
 }
 
-pub fn run_errand(home: &str, job_json: &str) -> Result<()> {
+pub fn run_subcommand(home: &str, job_json: &str) -> Result<()> {
     which::which("nix").ok().context("Nix is not installed; the image has it, and on Debian it is nix-bin")?;
-    let home = Home::open(home.as_ref())?;
+    let home = ConfinedHome::open(home.as_ref())?;
     let scratch = TempDir::with_prefix("tieline-nix-")?;
-    let cache = home.path.join(files::OWN).join("nix/cache");
+    let cache = home.path.join(files::STATE_FOLDER).join("nix/cache");
     let link = scratch.path().join("cache");
     fs::create_dir_all(&cache)?;
     // Versions of Nix disagree on how a URL spells a space, and the link's path has none.
     std::os::unix::fs::symlink(cache, &link)?;
     let nix = Nix { home, scratch, cache: format!("file://{}?compression=zstd&trusted=true", link.display()) };
     match serde_json::from_str(job_json)? {
-        Errand::Prepare(plan) => nix.prepare(&plan).context("the workspace stays as it was"),
-        Errand::Refill(root) => nix.refill(&root),
+        NixJob::Prepare(plan) => nix.prepare(&plan).context("the workspace stays as it was"),
+        NixJob::Refill(root) => nix.refill(&root),
     }
 }
 
@@ -105,7 +105,7 @@ impl Nix {
         command
     }
 
-    fn prepare(&self, plan: &Plan) -> Result<()> {
+    fn prepare(&self, plan: &PreparePlan) -> Result<()> {
         let profile = self.scratch.path().join("profile");
         let mut build = self.command(&["print-dev-env", "--profile"]);
         build.arg(&profile);
@@ -143,9 +143,12 @@ impl Nix {
         println!("[3/3] Copying to the cache in the home");
         output_of(self.command(&["copy", "--to", &self.cache]).arg(&closure), "Nix could not fill the cache")?;
 
-        let Plan { root, manifest, nixpkgs, .. } = plan.clone();
-        plan.commit(&self.home, &Prepared { root, manifest, nixpkgs, closure: Some(closure.clone()), exported })?;
-        self.hold(&plan.root, &closure)?;
+        let PreparePlan { root, manifest, nixpkgs, .. } = plan.clone();
+        plan.commit(
+            &self.home,
+            &PreparedWorkspace { root, manifest, nixpkgs, closure: Some(closure.clone()), exported },
+        )?;
+        self.add_gc_root(&plan.root, &closure)?;
         println!("Prepared {}", self.home.path.join(&plan.root).display());
         Ok(())
     }
@@ -163,22 +166,22 @@ impl Nix {
         let pairs = all.split(|byte| *byte == 0).filter_map(|pair| str::from_utf8(pair).ok()?.split_once('='));
         // What was only inherited belongs to this run of the computer, and may be private.
         let is_new = |(name, value): &(&str, &str)| {
-            !PASSING.contains(name) && std::env::var_os(name).is_none_or(|inherited| inherited != **value)
+            !TRANSIENT_VARIABLES.contains(name) && std::env::var_os(name).is_none_or(|inherited| inherited != **value)
         };
         Ok(pairs.filter(is_new).map(|(name, value)| (name.into(), value.into())).collect())
     }
 
     fn refill(&self, root: &Path) -> Result<()> {
-        let closure = Prepared::at(&self.home, root)
+        let closure = PreparedWorkspace::at(&self.home, root)
             .and_then(|prepared| prepared.closure)
             .context("prepare the workspace again")?;
         let mut copy = self.command(&["copy", "--no-check-sigs", "--offline", "--from", &self.cache]);
         output_of(copy.arg(&closure), "the cache in the home lacks the packages, so prepare the workspace again")?;
-        self.hold(root, &closure)
+        self.add_gc_root(root, &closure)
     }
 
     /// Keeps Nix's garbage collector from the workspace's packages.
-    fn hold(&self, root: &Path, closure: &Path) -> Result<()> {
+    fn add_gc_root(&self, root: &Path, closure: &Path) -> Result<()> {
         let mut command = Command::new("nix-store");
         command.arg("--add-root").arg(self.home.path.join(folder_of(root)).join("packages"));
         output_of(command.arg("--realise").arg(closure), "Nix could not mark the packages as in use").map(drop)

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::{
     catalog,
     manifest::{self, Manifest},
-    prepared::{Prepared, read_manifest},
+    prepared::{PreparedWorkspace, read_manifest},
 };
-use crate::files::Home;
+use crate::files::ConfinedHome;
 
-pub struct Request {
+pub struct PrepareRequest {
     pub manifest: Option<Value>,
     pub packages: Option<Vec<String>>,
     pub flake: Option<String>,
@@ -21,7 +21,7 @@ pub struct Request {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct PreparePlan {
     pub root: PathBuf,
     pub manifest: Manifest,
     pub nixpkgs: String,
@@ -42,10 +42,10 @@ fn from_arguments(value: Value) -> Result<Manifest> {
     }
 }
 
-impl Plan {
-    pub fn make(home: &Home, root: PathBuf, request: Request) -> Result<Self> {
-        let Request { manifest: patch, packages, flake, upgrade } = request;
-        let last = Prepared::at(home, &root);
+impl PreparePlan {
+    pub fn make(home: &ConfinedHome, root: PathBuf, request: PrepareRequest) -> Result<Self> {
+        let PrepareRequest { manifest: patch, packages, flake, upgrade } = request;
+        let last = PreparedWorkspace::at(home, &root);
         let found = read_manifest(home, &root)?;
         let (file, before) =
             found.map_or((root.join(manifest::FILES[1]), None), |(file, manifest)| (file, Some(manifest)));
@@ -55,7 +55,7 @@ impl Plan {
         let mut manifest = match (&before, &last) {
             (Some(before), _) => before.clone(),
             // With no file, the last `packages` or `flake` stands until another is given.
-            (None, Some(Prepared { manifest, .. })) if !has_file && !names_source => {
+            (None, Some(PreparedWorkspace { manifest, .. })) if !has_file && !names_source => {
                 Manifest { packages: manifest.packages.clone(), flake: manifest.flake.clone(), ..Manifest::default() }
             }
             _ => Manifest::default(),
@@ -89,20 +89,21 @@ impl Plan {
     }
 
     /// Returns the result, if it can be had without asking Nix. A flake can read any file, so it is always evaluated.
-    pub fn known_result(&self, home: &Home) -> Option<Prepared> {
+    pub fn known_result(&self, home: &ConfinedHome) -> Option<PreparedWorkspace> {
         if self.flake.is_some() {
             return None;
         }
         let Self { root, manifest, nixpkgs, .. } = self.clone();
         if !manifest.needs_nixpkgs() {
-            return Some(Prepared { root, manifest, nixpkgs, closure: None, exported: Default::default() });
+            return Some(PreparedWorkspace { root, manifest, nixpkgs, closure: None, exported: Default::default() });
         }
-        let last = Prepared::at(home, &root).filter(|last| !last.has_vanished() && !self.upgrade)?;
-        (super::nix::wanted(&last.manifest, &last.nixpkgs) == self.wanted()).then_some(Prepared { manifest, ..last })
+        let last = PreparedWorkspace::at(home, &root).filter(|last| !last.lacks_packages() && !self.upgrade)?;
+        (super::nix::wanted(&last.manifest, &last.nixpkgs) == self.wanted())
+            .then_some(PreparedWorkspace { manifest, ..last })
     }
 
     /// Stores the result. Until then, jobs get the previous environment.
-    pub fn commit(&self, home: &Home, prepared: &Prepared) -> Result<()> {
+    pub fn commit(&self, home: &ConfinedHome, prepared: &PreparedWorkspace) -> Result<()> {
         if let Some((file, before)) = &self.rewrite {
             let now = read_manifest(home, &self.root)?.map(|(_, manifest)| manifest);
             ensure!(now == *before, "{} was edited meanwhile, and is left as it is; prepare again", file.display());
@@ -112,11 +113,11 @@ impl Plan {
     }
 }
 
-fn find_flake(home: &Home, root: &Path, flake: &str) -> Result<(PathBuf, String)> {
+fn find_flake(home: &ConfinedHome, root: &Path, flake: &str) -> Result<(PathBuf, String)> {
     let advice =
         || format!("`flake` is a folder in the home with a flake.nix, such as . or .#dev, and {flake:?} is not");
     let (folder, shell) = flake.split_once('#').unwrap_or((flake, ""));
-    let folder = home.real(&root.join(folder.trim_start_matches("path:"))).with_context(advice)?;
+    let folder = home.resolve_folder(&root.join(folder.trim_start_matches("path:"))).with_context(advice)?;
     ensure!(home.has(&folder.join("flake.nix")) && (shell.is_empty() || manifest::is_attribute(shell)), advice());
     Ok((folder, shell.into()))
 }

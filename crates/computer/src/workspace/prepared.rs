@@ -15,16 +15,16 @@ use sha2::{Digest, Sha256};
 
 use super::{
     catalog::CATALOG,
-    manifest::{self, Manifest, Setting},
+    manifest::{self, EnvValue, Manifest},
 };
-use crate::files::{self, Home};
+use crate::files::{self, ConfinedHome};
 
 pub const FOLDER: &str = "workspaces";
 const FILE: &str = "prepared.json";
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-');
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Prepared {
+pub struct PreparedWorkspace {
     /// The workspace's folder, relative to the home and with no symlinks.
     pub root: PathBuf,
     pub manifest: Manifest,
@@ -39,11 +39,13 @@ pub struct Prepared {
 /// Returns where the computer keeps what belongs to a workspace. The name is short because services have sockets in the
 /// folder.
 pub fn folder_of(root: &Path) -> PathBuf {
-    Path::new(files::OWN).join(FOLDER).join(hex::encode(&Sha256::digest(root.as_os_str().as_encoded_bytes())[..6]))
+    Path::new(files::STATE_FOLDER)
+        .join(FOLDER)
+        .join(hex::encode(&Sha256::digest(root.as_os_str().as_encoded_bytes())[..6]))
 }
 
 /// Reads a workspace's manifest, and returns it with the path of its file.
-pub fn read_manifest(home: &Home, root: &Path) -> Result<Option<(PathBuf, Manifest)>> {
+pub fn read_manifest(home: &ConfinedHome, root: &Path) -> Result<Option<(PathBuf, Manifest)>> {
     let Some(file) = manifest::FILES.iter().map(|file| root.join(file)).find(|file| home.has(file)) else {
         return Ok(None);
     };
@@ -53,50 +55,50 @@ pub fn read_manifest(home: &Home, root: &Path) -> Result<Option<(PathBuf, Manife
 }
 
 /// Returns the variables for a job that starts in `cwd`.
-pub fn environment(home: &Home, cwd: &Path) -> Result<BTreeMap<String, String>> {
-    let Some(prepared) = Prepared::around(home, cwd) else { return Ok(BTreeMap::new()) };
+pub fn environment(home: &ConfinedHome, cwd: &Path) -> Result<BTreeMap<String, String>> {
+    let Some(prepared) = PreparedWorkspace::around(home, cwd) else { return Ok(BTreeMap::new()) };
     ensure!(
-        !prepared.has_vanished(),
+        !prepared.lacks_packages(),
         "the packages of {} are not in Nix's store; `state manifest` says why, and `state prepare` gets them again",
         prepared.path(home).display()
     );
     Ok(prepared.variables(home))
 }
 
-impl Prepared {
-    fn read(home: &Home, folder: &Path) -> Option<Self> {
+impl PreparedWorkspace {
+    fn read(home: &ConfinedHome, folder: &Path) -> Option<Self> {
         serde_json::from_slice(&home.read_up_to(&folder.join(FILE), 4 << 20).ok()?).ok()
     }
 
-    pub fn at(home: &Home, root: &Path) -> Option<Self> {
+    pub fn at(home: &ConfinedHome, root: &Path) -> Option<Self> {
         Self::read(home, &folder_of(root))
     }
 
     /// Finds the nearest workspace at or above a folder.
-    pub fn around(home: &Home, folder: &Path) -> Option<Self> {
-        home.real(folder).ok()?.ancestors().find_map(|root| Self::at(home, root))
+    pub fn around(home: &ConfinedHome, folder: &Path) -> Option<Self> {
+        home.resolve_folder(folder).ok()?.ancestors().find_map(|root| Self::at(home, root))
     }
 
-    pub fn all(home: &Home) -> Vec<Self> {
-        let folder = Path::new(files::OWN).join(FOLDER);
+    pub fn all(home: &ConfinedHome) -> Vec<Self> {
+        let folder = Path::new(files::STATE_FOLDER).join(FOLDER);
         let all = home.names(&folder).into_iter().filter_map(|name| Self::read(home, &folder.join(name)));
-        all.filter(|prepared| home.real(&prepared.root).is_ok()).collect()
+        all.filter(|prepared| home.resolve_folder(&prepared.root).is_ok()).collect()
     }
 
-    pub fn save(&self, home: &Home) -> Result<()> {
+    pub fn save(&self, home: &ConfinedHome) -> Result<()> {
         home.write(&folder_of(&self.root).join(FILE), &serde_json::to_vec(self)?)
     }
 
-    pub fn path(&self, home: &Home) -> PathBuf {
+    pub fn path(&self, home: &ConfinedHome) -> PathBuf {
         home.path.join(&self.root).components().collect()
     }
 
     /// Returns whether the packages are missing from Nix's store, as they are in a new container.
-    pub fn has_vanished(&self) -> bool {
+    pub fn lacks_packages(&self) -> bool {
         self.closure.as_ref().is_some_and(|path| !path.exists())
     }
 
-    fn variables(&self, home: &Home) -> BTreeMap<String, String> {
+    fn variables(&self, home: &ConfinedHome) -> BTreeMap<String, String> {
         let mut variables = self.exported.clone();
         let root = self.path(home);
         for name in self.manifest.services() {
@@ -110,8 +112,8 @@ impl Prepared {
         let expand = |text: &str| super::expand(text, "WORKSPACE", &root.to_string_lossy());
         for (name, setting) in &self.manifest.env {
             let value = match setting {
-                Setting::Text(text) => expand(text),
-                Setting::Folders(folders) => {
+                EnvValue::Text(text) => expand(text),
+                EnvValue::Folders(folders) => {
                     let rest = variables.get(&name.0).cloned().or_else(|| std::env::var(&name.0).ok());
                     let folders = folders.iter().map(|folder| root.join(expand(folder)).display().to_string());
                     folders.chain(rest.filter(|rest| !rest.is_empty())).collect::<Vec<_>>().join(":")

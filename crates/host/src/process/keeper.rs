@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tieline_process_tree::Tree;
+use tieline_process_tree::ProcessTree;
 use tokio_util::sync::CancellationToken;
 
 use crate::os;
@@ -71,7 +71,7 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
             command.arg("--json-status-fd").arg(os::hand_down(&writer)?.to_string());
             status = Some((reader, writer));
         }
-        let started = Tree::plant(os::in_own_group(command.args(arguments).stdin(stdin).stderr(stderr)));
+        let started = ProcessTree::spawn(os::in_own_group(command.args(arguments).stdin(stdin).stderr(stderr)));
         let status = status.map(|(reader, _writer)| reader);
         let (mut tree, _) = started.with_context(|| format!("cannot start {}", program.display()))?;
         let code = tokio::select! {

@@ -27,7 +27,7 @@ use x11rb::{
 };
 
 use super::{Rect, screen};
-use crate::session::Session;
+use crate::session::DesktopSession;
 
 x11rb::atom_manager! {
     pub Atoms: AtomsCookie {
@@ -39,18 +39,18 @@ x11rb::atom_manager! {
 }
 
 /// How long an app may take to answer a ping before it counts as frozen.
-const PING_TIME: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct X {
+pub struct XDisplay {
     pub(super) connection: RustConnection,
     pub(super) root: u32,
     /// A window of ours that is never shown, for the clipboard.
-    pub(super) own: u32,
+    pub(super) own_window: u32,
     pub(super) atoms: Atoms,
     pub(super) events: broadcast::Sender<Event>,
     pub(super) clipboard: Mutex<String>,
-    pub(super) reading: tokio::sync::Mutex<()>,
-    pub(super) shared: Mutex<Option<screen::Shared>>,
+    pub(super) clipboard_read_lock: tokio::sync::Mutex<()>,
+    pub(super) shared_memory: Mutex<Option<screen::SharedMemory>>,
     pub screen: Rect,
     /// The box around all that was drawn since it was last taken.
     damage: Mutex<Option<Rect>>,
@@ -59,9 +59,9 @@ pub struct X {
     pub lost: CancellationToken,
 }
 
-impl X {
-    pub(super) fn connect(session: &Session, activity: watch::Sender<Instant>) -> Result<Arc<Self>> {
-        let (connection, screen) = match session.own_display() {
+impl XDisplay {
+    pub(super) fn connect(session: &DesktopSession, activity: watch::Sender<Instant>) -> Result<Arc<Self>> {
+        let (connection, screen) = match session.started_display() {
             Some((socket, kind, cookie)) => {
                 let (stream, _) = DefaultStream::from_unix_stream(UnixStream::connect(socket)?)?;
                 (RustConnection::connect_to_stream_with_auth_info(stream, 0, kind, cookie)?, 0)
@@ -72,9 +72,9 @@ impl X {
         ensure!(setup.root_depth >= 24, "the display has too few colours; it needs a depth of 24");
         let root = setup.root;
         let screen = [0, 0, setup.width_in_pixels.into(), setup.height_in_pixels.into()];
-        let own = connection.generate_id()?;
+        let own_window = connection.generate_id()?;
         let attributes = CreateWindowAux::new().event_mask(EventMask::PROPERTY_CHANGE);
-        connection.create_window(0, own, root, 0, 0, 1, 1, 0, WindowClass::INPUT_ONLY, 0, &attributes)?;
+        connection.create_window(0, own_window, root, 0, 0, 1, 1, 0, WindowClass::INPUT_ONLY, 0, &attributes)?;
         let attributes =
             ChangeWindowAttributesAux::new().event_mask(EventMask::PROPERTY_CHANGE | EventMask::SUBSTRUCTURE_NOTIFY);
         connection.change_window_attributes(root, &attributes)?;
@@ -83,18 +83,22 @@ impl X {
         let atoms = Atoms::new(&connection)?.reply()?;
         let events = broadcast::Sender::new(256);
         connection.xfixes_query_version(5, 0)?.reply()?;
-        connection.xfixes_select_selection_input(own, atoms.CLIPBOARD, SelectionEventMask::SET_SELECTION_OWNER)?;
+        connection.xfixes_select_selection_input(
+            own_window,
+            atoms.CLIPBOARD,
+            SelectionEventMask::SET_SELECTION_OWNER,
+        )?;
 
         let drawn = broadcast::Sender::new(2048);
         let display = Arc::new(Self {
             connection,
             root,
-            own,
+            own_window,
             atoms,
             events,
             clipboard: Mutex::default(),
-            reading: Default::default(),
-            shared: Mutex::default(),
+            clipboard_read_lock: Default::default(),
+            shared_memory: Mutex::default(),
             screen,
             damage: Mutex::default(),
             drawn,
@@ -104,7 +108,7 @@ impl X {
         std::thread::spawn(move || {
             let _lost = listener.lost.drop_guard_ref();
             while let Ok(event) = listener.connection.wait_for_event() {
-                if listener.hear(event) {
+                if listener.handle_event(event) {
                     activity.send_replace(Instant::now());
                 }
             }
@@ -113,7 +117,7 @@ impl X {
     }
 
     /// Handles an X event, and returns whether it means that the desktop changed.
-    fn hear(&self, event: Event) -> bool {
+    fn handle_event(&self, event: Event) -> bool {
         match event {
             Event::DamageNotify(damage) => {
                 let [x, y, width, height] =
@@ -127,7 +131,7 @@ impl X {
                 true
             }
             Event::SelectionRequest(request) => {
-                let _ = self.give_clipboard(&request);
+                let _ = self.answer_selection_request(&request);
                 false
             }
             Event::Error(_) | Event::MappingNotify(_) => false,
@@ -146,7 +150,7 @@ impl X {
         self.damage.lock().expect("no panic under the lock").take()
     }
 
-    pub(super) fn numbers(&self, window: u32, property: impl Into<u32>) -> Result<Vec<u32>> {
+    pub(super) fn read_u32_property(&self, window: u32, property: impl Into<u32>) -> Result<Vec<u32>> {
         let reply = self.connection.get_property(false, window, property.into(), AtomEnum::ANY, 0, 4096)?.reply()?;
         Ok(reply.value32().map(Iterator::collect).unwrap_or_default())
     }
@@ -158,38 +162,39 @@ impl X {
     }
 
     /// Waits until the window manager has read what came before. Clicks pass through it, so they stall while it is busy.
-    pub async fn manager_catch_up(&self) -> Result<()> {
+    pub async fn sync_with_window_manager(&self) -> Result<()> {
         let mut events = self.events.subscribe();
-        let request = ClientMessageEvent::new(32, self.own, self.atoms._NET_REQUEST_FRAME_EXTENTS, [0; 5]);
+        let request = ClientMessageEvent::new(32, self.own_window, self.atoms._NET_REQUEST_FRAME_EXTENTS, [0; 5]);
         self.connection.send_event(false, self.root, EventMask::SUBSTRUCTURE_REDIRECT, request)?;
         self.sync()?;
-        let wanted = (self.own, self.atoms._NET_FRAME_EXTENTS);
+        let wanted = (self.own_window, self.atoms._NET_FRAME_EXTENTS);
         let answered = async {
             while !matches!(events.recv().await, Ok(Event::PropertyNotify(change)) if (change.window, change.atom) == wanted)
             {
             }
         };
-        let _ = tokio::time::timeout(PING_TIME, answered).await;
+        let _ = tokio::time::timeout(PING_TIMEOUT, answered).await;
         Ok(())
     }
 
-    pub async fn until_managed(&self) -> Result<()> {
+    pub async fn wait_for_window_manager(&self) -> Result<()> {
         let mut events = self.events.subscribe();
         // The property outlasts a window manager that was killed, but the window that it names does not.
         let names_itself = |window: &u32| {
-            self.numbers(*window, self.atoms._NET_SUPPORTING_WM_CHECK).is_ok_and(|named| named == [*window])
+            self.read_u32_property(*window, self.atoms._NET_SUPPORTING_WM_CHECK).is_ok_and(|named| named == [*window])
         };
-        while !self.numbers(self.root, self.atoms._NET_SUPPORTING_WM_CHECK)?.first().is_some_and(names_itself) {
+        while !self.read_u32_property(self.root, self.atoms._NET_SUPPORTING_WM_CHECK)?.first().is_some_and(names_itself)
+        {
             let _ = events.recv().await;
         }
         Ok(())
     }
 
     /// Waits until the focused app has read all the input that was sent to it. Returns false if there is no telling.
-    pub async fn catch_up(&self) -> Result<bool> {
+    pub async fn sync_with_focused_app(&self) -> Result<bool> {
         let Atoms { WM_PROTOCOLS, _NET_WM_PING, _NET_ACTIVE_WINDOW, .. } = self.atoms;
-        let window = self.numbers(self.root, _NET_ACTIVE_WINDOW)?.first().copied().unwrap_or(0);
-        if !self.numbers(window, WM_PROTOCOLS).is_ok_and(|protocols| protocols.contains(&_NET_WM_PING)) {
+        let window = self.read_u32_property(self.root, _NET_ACTIVE_WINDOW)?.first().copied().unwrap_or(0);
+        if !self.read_u32_property(window, WM_PROTOCOLS).is_ok_and(|protocols| protocols.contains(&_NET_WM_PING)) {
             return Ok(false);
         }
         let mut events = self.events.subscribe();
@@ -199,13 +204,13 @@ impl X {
         self.sync()?;
         let answered = async {
             // A window that the input closed never answers, and has no need to.
-            while self.numbers(self.root, _NET_ACTIVE_WINDOW).is_ok_and(|active| active == [window]) {
+            while self.read_u32_property(self.root, _NET_ACTIVE_WINDOW).is_ok_and(|active| active == [window]) {
                 if matches!(events.recv().await, Ok(Event::ClientMessage(pong)) if pong.data.as_data32()[3] == mark) {
                     return;
                 }
             }
         };
-        ensure!(tokio::time::timeout(PING_TIME, answered).await.is_ok(), "the focused app is not answering");
+        ensure!(tokio::time::timeout(PING_TIMEOUT, answered).await.is_ok(), "the focused app is not answering");
         Ok(true)
     }
 }

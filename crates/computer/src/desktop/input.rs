@@ -18,14 +18,14 @@ use x11rb::{
     },
 };
 
-use super::{X, keys};
+use super::{XDisplay, keys};
 
 pub type Point = (i32, i32);
 
-const TEXT_CHARS: usize = 20_000;
+const MAX_TEXT_CHARS: usize = 20_000;
 /// How many characters are typed before the app is asked whether it has kept up.
-const BURST: usize = 500;
-const TYPING_TIME: Duration = Duration::from_secs(40);
+const BURST_CHARS: usize = 500;
+const TYPING_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Which key gives each keysym, and which spare keys can be lent to keysyms that the keyboard lacks.
 struct Keymap {
@@ -37,14 +37,14 @@ struct Keymap {
 
 /// The modifier keys and the buttons that a person is holding down.
 #[derive(Default)]
-pub struct Held {
+pub struct HeldInput {
     keys: Vec<u8>,
     /// The held buttons, with a bit each for left, right and middle.
     pub buttons: u8,
 }
 
-impl X {
-    fn fake(&self, kind: u8, detail: u8, (x, y): Point) -> Result<()> {
+impl XDisplay {
+    fn fake_input(&self, kind: u8, detail: u8, (x, y): Point) -> Result<()> {
         self.connection.xtest_fake_input(kind, detail, 0, self.root, x as i16, y as i16, 0)?;
         Ok(())
     }
@@ -60,15 +60,15 @@ impl X {
 
     pub fn move_to(&self, point: Point) -> Result<()> {
         self.check_point(point)?;
-        self.fake(MOTION_NOTIFY_EVENT, 0, point)?;
+        self.fake_input(MOTION_NOTIFY_EVENT, 0, point)?;
         self.sync()
     }
 
     /// Buttons 1 to 3 are left, middle and right, and 4 to 7 scroll up, down, left and right.
     pub fn click(&self, button: u8, times: u32) -> Result<()> {
         for _ in 0..times {
-            self.fake(BUTTON_PRESS_EVENT, button, (0, 0))?;
-            self.fake(BUTTON_RELEASE_EVENT, button, (0, 0))?;
+            self.fake_input(BUTTON_PRESS_EVENT, button, (0, 0))?;
+            self.fake_input(BUTTON_RELEASE_EVENT, button, (0, 0))?;
         }
         self.sync()
     }
@@ -77,14 +77,14 @@ impl X {
         const STEPS: i32 = 8;
         self.check_point(to)?;
         self.move_to(from)?;
-        self.fake(BUTTON_PRESS_EVENT, 1, from)?;
+        self.fake_input(BUTTON_PRESS_EVENT, 1, from)?;
         // The moves are a frame apart, because apps merge moves within one frame and need several to tell a drag from a
         // jump.
         for step in 1..=STEPS {
             self.move_to((from.0 + (to.0 - from.0) * step / STEPS, from.1 + (to.1 - from.1) * step / STEPS))?;
             tokio::time::sleep(Duration::from_millis(17)).await;
         }
-        self.fake(BUTTON_RELEASE_EVENT, 1, to)?;
+        self.fake_input(BUTTON_RELEASE_EVENT, 1, to)?;
         self.sync()
     }
 
@@ -109,21 +109,21 @@ impl X {
     }
 
     /// Lends spare keys to the keysyms that the keyboard lacks, for as many of `keysyms` as that covers. Returns how many.
-    async fn lend(&self, keymap: &mut Keymap, keysyms: &[u32]) -> Result<usize> {
+    async fn lend_spare_keys(&self, keymap: &mut Keymap, keysyms: &[u32]) -> Result<usize> {
         let mut lacking = Vec::new();
         let fits = |keysym: &&u32| {
             let is_new = !keymap.keys.contains_key(keysym) && !lacking.contains(*keysym);
             lacking.extend(is_new.then_some(**keysym));
             lacking.len() <= keymap.spare.len()
         };
-        let covered = keysyms.iter().take(BURST).take_while(fits).count();
+        let covered = keysyms.iter().take(BURST_CHARS).take_while(fits).count();
         ensure!(covered > 0, "this keyboard has no spare key for that; use `paste`");
         if lacking.is_empty() {
             return Ok(covered);
         }
         // An app looks a key up when it reads the event, so it must have read all earlier keys before the spare keys
         // are remapped.
-        if !self.catch_up().await? {
+        if !self.sync_with_focused_app().await? {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         keymap.keys.retain(|_, (code, _)| !keymap.spare.contains(code));
@@ -136,7 +136,7 @@ impl X {
             let rows: Vec<_> = run.iter().flat_map(|(_, keysym)| vec![*keysym; keymap.width.into()]).collect();
             self.connection.change_keyboard_mapping(run.len() as u8, run[0].0, keymap.width, &rows)?;
         }
-        self.manager_catch_up().await?;
+        self.sync_with_window_manager().await?;
         keymap.keys.extend(loans.into_iter().map(|(code, keysym)| (keysym, (code, false))));
         Ok(keysyms[..covered].iter().take_while(|keysym| keymap.keys.contains_key(keysym)).count())
     }
@@ -149,32 +149,36 @@ impl X {
             codes.extend(shifted.then(|| key(&keys::SHIFT)).transpose()?.map(|shift| shift.0));
             codes.push(code);
         }
-        codes.iter().try_for_each(|code| self.fake(KEY_PRESS_EVENT, *code, (0, 0)))?;
-        codes.iter().rev().try_for_each(|code| self.fake(KEY_RELEASE_EVENT, *code, (0, 0)))
+        codes.iter().try_for_each(|code| self.fake_input(KEY_PRESS_EVENT, *code, (0, 0)))?;
+        codes.iter().rev().try_for_each(|code| self.fake_input(KEY_RELEASE_EVENT, *code, (0, 0)))
     }
 
     /// Presses and releases modifiers and buttons until exactly `names` and `buttons` are down.
-    pub fn hold(&self, held: &mut Held, names: &[String], buttons: u8) -> Result<()> {
+    pub fn hold(&self, held: &mut HeldInput, names: &[String], buttons: u8) -> Result<()> {
         let mut keys = Vec::new();
         if !names.is_empty() {
             let keymap = self.keymap()?;
             keys.extend(keys::of_combo(&names.join("+"))?.iter().filter_map(|keysym| Some(keymap.keys.get(keysym)?.0)));
         }
         for (kind, these, but) in [(KEY_RELEASE_EVENT, &held.keys, &keys), (KEY_PRESS_EVENT, &keys, &held.keys)] {
-            these.iter().filter(|key| !but.contains(key)).try_for_each(|key| self.fake(kind, *key, (0, 0)))?;
+            these.iter().filter(|key| !but.contains(key)).try_for_each(|key| self.fake_input(kind, *key, (0, 0)))?;
         }
         for (bit, button) in [(1, 1), (2, 3), (4, 2)].into_iter().filter(|(bit, _)| (held.buttons ^ buttons) & bit != 0)
         {
-            self.fake(if buttons & bit != 0 { BUTTON_PRESS_EVENT } else { BUTTON_RELEASE_EVENT }, button, (0, 0))?;
+            self.fake_input(
+                if buttons & bit != 0 { BUTTON_PRESS_EVENT } else { BUTTON_RELEASE_EVENT },
+                button,
+                (0, 0),
+            )?;
         }
-        *held = Held { keys, buttons };
+        *held = HeldInput { keys, buttons };
         Ok(self.connection.flush()?)
     }
 
     pub async fn press(&self, combo: &str) -> Result<()> {
         let keysyms = keys::of_combo(combo)?;
         let mut keymap = self.keymap()?;
-        self.lend(&mut keymap, &keysyms).await?;
+        self.lend_spare_keys(&mut keymap, &keysyms).await?;
         self.chord(&keymap, &keysyms)?;
         self.sync()
     }
@@ -182,8 +186,8 @@ impl X {
     pub async fn type_text(&self, text: &str) -> Result<()> {
         let keysyms = text.replace("\r\n", "\n").chars().map(keys::of_char).collect::<Result<Vec<_>>>()?;
         ensure!(
-            keysyms.len() <= TEXT_CHARS,
-            "`type` takes up to {TEXT_CHARS} characters; use `paste` or a file for more"
+            keysyms.len() <= MAX_TEXT_CHARS,
+            "`type` takes up to {MAX_TEXT_CHARS} characters; use `paste` or a file for more"
         );
         let mut keymap = self.keymap()?;
         let started = Instant::now();
@@ -193,11 +197,11 @@ impl X {
         }
         while typed < keysyms.len() {
             let so_far = || format!("{typed} of {} characters were typed", keysyms.len());
-            ensure!(started.elapsed() < TYPING_TIME, "time ran out after {}; use `paste` for long text", so_far());
+            ensure!(started.elapsed() < TYPING_TIMEOUT, "time ran out after {}; use `paste` for long text", so_far());
             if typed > 0 {
-                self.catch_up().await.with_context(so_far)?;
+                self.sync_with_focused_app().await.with_context(so_far)?;
             }
-            let count = self.lend(&mut keymap, &keysyms[typed..]).await.with_context(so_far)?;
+            let count = self.lend_spare_keys(&mut keymap, &keysyms[typed..]).await.with_context(so_far)?;
             keysyms[typed..typed + count].iter().try_for_each(|keysym| self.chord(&keymap, &[*keysym]))?;
             typed += count;
         }
