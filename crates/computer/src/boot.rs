@@ -105,7 +105,10 @@ async fn supervise_part(computer: &Computer, spawner: &ProgramSpawner, part: Des
             };
             let supervise_process = async {
                 let mut pid_and_code = [0; 5];
-                let ended = tokio::select! { ended = monitor => ended, _ = keeper_socket.read_exact(&mut pid_and_code) => Ok(()) };
+                let ended = tokio::select! {
+                    ended = monitor => ended,
+                    _ = keeper_socket.read_exact(&mut pid_and_code) => Ok(()),
+                };
                 session.set_part_up(part, false);
                 drop(keeper_socket);
                 let _ = gone.await;

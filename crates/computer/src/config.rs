@@ -38,7 +38,8 @@ pub fn token() -> Result<String> {
     let token = token.trim_start_matches('\u{feff}').trim();
     ensure!(
         (1..=1024).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "it does not start without a token. Set TIELINE_COMPUTER_TOKEN to one long random word, such as `openssl rand -hex 24` prints"
+        "it does not start without a token. Set TIELINE_COMPUTER_TOKEN to one long random word, such as `openssl \
+         rand -hex 24` prints"
     );
     Ok(token.into())
 }

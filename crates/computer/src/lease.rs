@@ -43,8 +43,8 @@ impl DesktopLease {
     pub fn check(&self, caller: &str) -> Result<()> {
         ensure!(
             self.people.borrow().driver.is_none(),
-            "a person has taken control in the viewer, so nothing was changed. Reading still works. Control returns when they \
-             give it back or rest for ten seconds; `state wait_person` waits for that"
+            "a person has taken control in the viewer, so nothing was changed. Reading still works. Control returns \
+             when they give it back or rest for ten seconds; `state wait_person` waits for that"
         );
         refuse_others(&self.held.lock().expect("no panic under the lock"), caller)
     }

@@ -1,4 +1,5 @@
-//! `tieline-computer`: a Linux desktop that an agent drives over MCP. It is PID 1 of its image, and also runs outside one.
+//! `tieline-computer`: a Linux desktop that an agent drives over MCP. It is PID 1 of its image, and also runs outside
+//! one.
 
 mod boot;
 mod browser;

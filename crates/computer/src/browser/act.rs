@@ -137,7 +137,13 @@ impl BrowserPage {
         let wheel = |at: &Value| {
             vec![
                 moved(at),
-                json!({ "type": "mouseWheel", "x": at["x"], "y": at["y"], "deltaX": across * 0.8, "deltaY": down * 0.8 }),
+                json!({
+                    "type": "mouseWheel",
+                    "x": at["x"],
+                    "y": at["y"],
+                    "deltaX": across * 0.8,
+                    "deltaY": down * 0.8,
+                }),
             ]
         };
         match element {
@@ -177,7 +183,16 @@ impl BrowserPage {
             .filter(|_| modifiers & 7 == 0)
             .map(String::from)
             .unwrap_or_default();
-        let event = |kind, text| json!({ "type": kind, "key": key, "code": code, "windowsVirtualKeyCode": virtual_key_code, "modifiers": modifiers, "text": text });
+        let event = |kind, text| {
+            json!({
+                "type": kind,
+                "key": key,
+                "code": code,
+                "windowsVirtualKeyCode": virtual_key_code,
+                "modifiers": modifiers,
+                "text": text,
+            })
+        };
         let down = event(if text.is_empty() { "rawKeyDown" } else { "keyDown" }, text.as_str());
         self.input("Input.dispatchKeyEvent", vec![down, event("keyUp", "")]).await
     }

@@ -99,7 +99,8 @@ pub fn answer(chromium: &Arc<RunningChromium>, request: Value) {
         let (status, kind, body) = read().unwrap_or_else(|error| (403, "text/plain", format!("{error:#}").into()));
         let headers = json!([{ "name": "Content-Type", "value": kind }]);
         let response = json!({
-            "requestId": request["requestId"], "responseCode": status, "responseHeaders": headers, "body": STANDARD.encode(body),
+            "requestId": request["requestId"], "responseCode": status, "responseHeaders": headers,
+            "body": STANDARD.encode(body),
         });
         chromium.cdp.send(BROWSER_SESSION, "Fetch.fulfillRequest", response);
     });

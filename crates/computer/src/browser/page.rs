@@ -100,14 +100,20 @@ impl BrowserPage {
             // With no script running, the termination would stop the next script instead. This empty script absorbs it.
             self.chromium.cdp.send(session, "Runtime.evaluate", json!({ "expression": "0" }));
             bail!(
-                "the page did not answer for {max_wait:?}, so its script was stopped; if it stays stuck, use `reload` or `navigate`"
+                "the page did not answer for {max_wait:?}, so its script was stopped; if it stays stuck, use \
+                 `reload` or `navigate`"
             )
         };
         tokio::select! { biased; reply = reply => reply, blocked = blocked => blocked }
     }
 
     pub(super) async fn evaluate(&self, document: &Document, expression: &str, by_value: bool) -> Result<Value> {
-        let params = json!({ "expression": expression, "uniqueContextId": document.world, "awaitPromise": true, "returnByValue": by_value });
+        let params = json!({
+            "expression": expression,
+            "uniqueContextId": document.world,
+            "awaitPromise": true,
+            "returnByValue": by_value,
+        });
         let mut answer = self.call(&document.session, "Runtime.evaluate", params).await.map_err(|error| {
             let has_left =
                 error.to_string().to_lowercase().contains("context") || error.to_string().contains("navigated");
@@ -149,13 +155,26 @@ impl BrowserPage {
     pub async fn eval(&self, js: &str) -> Result<String> {
         let cdp = &self.chromium.cdp;
         let session = self.check_not_blocked().and(self.session())?;
-        // In the console's mode `await` and `let` work at the top, but a promise that the script ends with is not awaited.
-        let params = json!({ "expression": js, "replMode": true, "awaitPromise": true, "userGesture": true, "objectGroup": "eval" });
+        // In the console's mode `await` and `let` work at the top, but a promise that the script ends with is not
+        // awaited.
+        let params = json!({
+            "expression": js,
+            "replMode": true,
+            "awaitPromise": true,
+            "userGesture": true,
+            "objectGroup": "eval",
+        });
         let run = async {
             let mut answer = cdp.call(&session, "Runtime.evaluate", params).await?;
             if let Some(id) = answer["result"].get("objectId").filter(|_| answer.get("exceptionDetails").is_none()) {
-                let plain = "async function () { const it = await (this instanceof Function ? this() : this); return it instanceof Element ? it.outerHTML : it?.toJSON?.() ?? it }";
-                let params = json!({ "objectId": id, "functionDeclaration": plain, "awaitPromise": true, "returnByValue": true });
+                let plain = "async function () { const it = await (this instanceof Function ? this() : this); return \
+                    it instanceof Element ? it.outerHTML : it?.toJSON?.() ?? it }";
+                let params = json!({
+                    "objectId": id,
+                    "functionDeclaration": plain,
+                    "awaitPromise": true,
+                    "returnByValue": true,
+                });
                 answer = cdp.call(&session, "Runtime.callFunctionOn", params).await?;
             }
             Ok(answer)

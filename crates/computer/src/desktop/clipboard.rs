@@ -62,9 +62,9 @@ impl XDisplay {
     pub async fn wait_for_copy(&self) {
         let mut events = self.events.subscribe();
         let copied = async {
-            while !matches!(events.recv().await, Ok(Event::XfixesSelectionNotify(notice)) if ![self.own_window, NONE].contains(&notice.owner))
-            {
-            }
+            while !matches!(events.recv().await, Ok(Event::XfixesSelectionNotify(notice))
+                if ![self.own_window, NONE].contains(&notice.owner))
+            {}
         };
         self.lost.run_until_cancelled(copied).await;
     }

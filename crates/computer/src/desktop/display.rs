@@ -32,7 +32,8 @@ use crate::session::DesktopSession;
 x11rb::atom_manager! {
     pub Atoms: AtomsCookie {
         _NET_REQUEST_FRAME_EXTENTS,
-        CLIPBOARD, INCR, TARGETS, UTF8_STRING, WM_PROTOCOLS, _NET_ACTIVE_WINDOW, _NET_CLIENT_LIST_STACKING, _NET_CLOSE_WINDOW,
+        CLIPBOARD, INCR, TARGETS, UTF8_STRING, WM_PROTOCOLS, _NET_ACTIVE_WINDOW,
+        _NET_CLIENT_LIST_STACKING, _NET_CLOSE_WINDOW,
         _NET_FRAME_EXTENTS, _NET_MOVERESIZE_WINDOW, _NET_SUPPORTING_WM_CHECK, _NET_WM_NAME, _NET_WM_PID, _NET_WM_PING,
         _NET_WM_STATE, _NET_WM_STATE_MAXIMIZED_HORZ, _NET_WM_STATE_MAXIMIZED_VERT,
     }
@@ -161,7 +162,8 @@ impl XDisplay {
         Ok(())
     }
 
-    /// Waits until the window manager has read what came before. Clicks pass through it, so they stall while it is busy.
+    /// Waits until the window manager has read what came before. Clicks pass through it, so they stall while it is
+    /// busy.
     pub async fn sync_with_window_manager(&self) -> Result<()> {
         let mut events = self.events.subscribe();
         let request = ClientMessageEvent::new(32, self.own_window, self.atoms._NET_REQUEST_FRAME_EXTENTS, [0; 5]);
@@ -169,9 +171,9 @@ impl XDisplay {
         self.sync()?;
         let wanted = (self.own_window, self.atoms._NET_FRAME_EXTENTS);
         let answered = async {
-            while !matches!(events.recv().await, Ok(Event::PropertyNotify(change)) if (change.window, change.atom) == wanted)
-            {
-            }
+            while !matches!(events.recv().await, Ok(Event::PropertyNotify(change))
+                if (change.window, change.atom) == wanted)
+            {}
         };
         let _ = tokio::time::timeout(PING_TIMEOUT, answered).await;
         Ok(())

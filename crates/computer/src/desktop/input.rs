@@ -108,7 +108,8 @@ impl XDisplay {
         Ok(keymap)
     }
 
-    /// Lends spare keys to the keysyms that the keyboard lacks, for as many of `keysyms` as that covers. Returns how many.
+    /// Lends spare keys to the keysyms that the keyboard lacks, for as many of `keysyms` as that covers. Returns how
+    /// many.
     async fn lend_spare_keys(&self, keymap: &mut Keymap, keysyms: &[u32]) -> Result<usize> {
         let mut lacking = Vec::new();
         let fits = |keysym: &&u32| {

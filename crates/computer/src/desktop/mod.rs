@@ -1,5 +1,6 @@
 //! The desktop as an agent meets it: pixels, windows, widgets, the pointer and the keyboard.
 
+mod atspi;
 mod clipboard;
 mod display;
 pub mod input;

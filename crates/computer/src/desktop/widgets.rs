@@ -12,26 +12,22 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, future::join_all};
-use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use zbus::{
-    Connection, OwnedObjectPath, OwnedVariant,
-    wire::{DynamicType, Type},
-};
+use zbus::Connection;
 
 use super::{
     Rect,
+    atspi::{AccessibleAddress, call, property, registry, state},
     snapshot::{TopLevelWidget, WidgetLine, WidgetSnapshot},
     windows::Window,
 };
 use crate::session::{DesktopPart, DesktopSession};
 
-/// How long one call may take before its app counts as frozen, and how long one app's whole tree may.
-const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long reading one app's whole tree may take.
 const APP_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_NODES: usize = 1500;
 const MAX_DEPTH: usize = 60;
@@ -56,9 +52,6 @@ const SHOWING: u64 = 1 << 25;
 const CONTAINERS: [&str; 8] =
     ["filler", "panel", "generic", "group", "scroll pane", "viewport", "separator", "section"];
 const WITH_VALUE: [&str; 4] = ["slider", "progress bar", "level bar", "spin button"];
-
-/// An app's bus name, and an object's path in it.
-type AccessibleAddress = (String, OwnedObjectPath);
 
 #[derive(Clone)]
 struct WidgetNode {
@@ -94,45 +87,11 @@ pub struct Widgets {
     references: Mutex<WidgetReferences>,
 }
 
-async fn call<T: DeserializeOwned + Type>(
-    bus: &Connection,
-    at: &AccessibleAddress,
-    method: &str,
-    body: &(impl Serialize + DynamicType),
-) -> Result<T> {
-    let (interface, method) = method.rsplit_once('.').context("a method has an interface")?;
-    let interface = if interface.contains('.') { interface.into() } else { format!("org.a11y.atspi.{interface}") };
-    let reply =
-        timeout(CALL_TIMEOUT, bus.call_method(Some(at.0.as_str()), &at.1, Some(interface.as_str()), method, body))
-            .await??;
-    Ok(reply.body().deserialize()?)
-}
-
-async fn property<T: TryFrom<OwnedVariant>>(
-    bus: &Connection,
-    at: &AccessibleAddress,
-    interface: &str,
-    name: &str,
-) -> Result<T> {
-    let value: OwnedVariant =
-        call(bus, at, "org.freedesktop.DBus.Properties.Get", &(format!("org.a11y.atspi.{interface}"), name)).await?;
-    value.try_into().ok().context("the property has another type")
-}
-
-async fn state(bus: &Connection, at: &AccessibleAddress) -> Result<u64> {
-    let halves: Vec<u32> = call(bus, at, "Accessible.GetState", &()).await?;
-    Ok(halves.iter().rev().fold(0, |bits, half| bits << 32 | u64::from(*half)))
-}
-
 async fn bounds(bus: &Connection, node: &WidgetNode) -> Result<Rect> {
     let (x, y, width, height): (i32, i32, i32, i32) =
         call(bus, &node.address, "Component.GetExtents", &u32::from(node.origin.is_some())).await?;
     let (left, top) = node.origin.unwrap_or_default();
     Ok([x.saturating_add(left), y.saturating_add(top), width, height])
-}
-
-fn registry(path: &str) -> AccessibleAddress {
-    ("org.a11y.atspi.Registry".into(), path.try_into().expect("a valid path"))
 }
 
 impl Widgets {

@@ -194,7 +194,12 @@ impl ConfinedHome {
             let modified =
                 metadata.modified().ok().and_then(|time| time.into_std().duration_since(std::time::UNIX_EPOCH).ok());
             let name = entry.file_name().to_string_lossy().into_owned();
-            entries.push(json!({ "name": name, "size": metadata.len(), "is_dir": metadata.is_dir(), "modified": modified.map_or(0, |time| time.as_secs()) }));
+            entries.push(json!({
+                "name": name,
+                "size": metadata.len(),
+                "is_dir": metadata.is_dir(),
+                "modified": modified.map_or(0, |time| time.as_secs()),
+            }));
         }
         entries.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
         Ok(entries)

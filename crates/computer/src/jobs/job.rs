@@ -79,7 +79,13 @@ impl Job {
             None => &stored(),
         };
         let (cursor, text, next) = log.read(cursor, limit, is_finished);
-        serde_json::json!({ "job": job, "output": text, "cursor": cursor, "next_cursor": next, "eof": is_finished && next == log.total })
+        serde_json::json!({
+            "job": job,
+            "output": text,
+            "cursor": cursor,
+            "next_cursor": next,
+            "eof": is_finished && next == log.total,
+        })
     }
 
     /// Returns the end of the output as a person would see it: no colours, and only the last state of a redrawn line.

@@ -93,7 +93,8 @@ impl Secrets {
                 bail!("{name} is a passkey, which is never typed; click the site's passkey button")
             }
             None => bail!(
-                "there is no secret {name:?}; `state info` lists them, and the owner stores one with `tieline secret set`"
+                "there is no secret {name:?}; `state info` lists them, and the owner stores one with `tieline secret \
+                 set`"
             ),
         };
         let value = match part {

@@ -1,7 +1,7 @@
 //! The authenticator: it signs in with stored passkeys, and makes one when the owner has armed a site and approves.
 //!
-//! Chromium has already checked that the page may speak for the `rpId`, and names the page's origin itself. Requests and
-//! answers are WebAuthn's JSON forms.
+//! Chromium has already checked that the page may speak for the `rpId`, and names the page's origin itself. Requests
+//! and answers are WebAuthn's JSON forms.
 
 use std::time::Duration;
 

@@ -17,8 +17,9 @@ use super::{ComputerCall, text};
 use crate::desktop::Rect;
 
 pub const DESCRIPTION: &str = "\
-Shows the screen: a picture, and each window's widgets with their refs and screen positions. Narrow it with `window`, or \
-see a `region` at full size. All coordinates are the screen's own pixels; a line says how the picture's map to them.";
+Shows the screen: a picture, and each window's widgets with their refs and screen positions. Narrow it with \
+`window`, or see a `region` at full size. All coordinates are the screen's own pixels; a line says how the picture's \
+map to them.";
 
 const LONGEST_SIDE: u32 = 1280;
 /// The most text that the widget tree may take in a result: about 15,000 tokens.
@@ -96,16 +97,22 @@ pub async fn run(call: &ComputerCall, arguments: CaptureArguments) -> Result<Cal
     let scale = f64::from(area[2]) / f64::from(width);
     let same = if unchanged { " The screen is unchanged since your last capture." } else { "" };
     let mapping = format!(
-        "The picture is {width}x{height}. Screen x = {left} + {scale:.4} * its x, and y = {top} + {scale:.4} * its y.{same}"
+        "The picture is {width}x{height}. Screen x = {left} + {scale:.4} * its x, and y = {top} + {scale:.4} * its \
+         y.{same}"
     );
     let image = (!(unchanged && if_changed)).then(|| ContentBlock::image(STANDARD.encode(png), "image/png"));
     let mut result = CallToolResult::success(
         image.into_iter().chain([Some(mapping), tree.clone()].into_iter().flatten().map(ContentBlock::text)).collect(),
     );
     // Some clients show a model only the structured content, so it has the tree too.
-    result.structured_content = Some(
-        json!({ "region": area, "width": width, "height": height, "scale": scale, "unchanged": unchanged, "tree": tree }),
-    );
+    result.structured_content = Some(json!({
+        "region": area,
+        "width": width,
+        "height": height,
+        "scale": scale,
+        "unchanged": unchanged,
+        "tree": tree,
+    }));
     Ok(result)
 }
 

@@ -15,8 +15,9 @@ use crate::{
 };
 
 pub const DESCRIPTION: &str = "\
-Files under the home: `get`, `put` and `list`. `download` (a `url`, or a GitHub `repo` and `asset`), `extract` (zip, tar, \
-tar.gz) and `run` (a script, downloaded first if you name a source) return a job: follow it with shell `wait` and `read`.";
+Files under the home: `get`, `put` and `list`. `download` (a `url`, or a GitHub `repo` and `asset`), `extract` (zip, \
+tar, tar.gz) and `run` (a script, downloaded first if you name a source) return a job: follow it with shell `wait` \
+and `read`.";
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -13,9 +13,10 @@ use super::{ComputerCall, LONGEST_WAIT, capture, data, parse, text, wait, window
 use crate::desktop::{XDisplay, input::Point, snapshot::WidgetSnapshot, windows::Window};
 
 pub const DESCRIPTION: &str = "\
-The mouse and keyboard. Aim at `x` and `y` in screen pixels, or at a widget's `ref` from capture. `type` takes any text; \
-`fill` replaces the text of the field `ref`; `key` takes a `combo` like ctrl+s. An action waits for the screen to settle \
-and says what changed, so there is often no need to capture after it. `batch` runs up to 10 `steps` with nothing between.";
+The mouse and keyboard. Aim at `x` and `y` in screen pixels, or at a widget's `ref` from capture. `type` takes any \
+text; `fill` replaces the text of the field `ref`; `key` takes a `combo` like ctrl+s. An action waits for the screen \
+to settle and says what changed, so there is often no need to capture after it. `batch` runs up to 10 `steps` with \
+nothing between.";
 
 /// How long an app gets to start reacting to input that it has read.
 const REACTION_TIMEOUT: Duration = Duration::from_millis(60);

@@ -19,11 +19,11 @@ use crate::{
 };
 
 pub const DESCRIPTION: &str = "\
-Runs commands as jobs. `exec` waits for one and returns the end of its output. `start` and `launch` return at once, for \
-servers, long work and desktop apps; then `read` from a `cursor`, `wait`, `write` to its input, or `cancel` it with all \
-that it started. Give each a `label` in plain words: a person may be watching, and `show` puts a job before them. \
-`run` starts the entry `name` of the workspace at `cwd`, and answers with a web run's URL or a desktop run's picture; \
-`ready` waits longer for that.";
+Runs commands as jobs. `exec` waits for one and returns the end of its output. `start` and `launch` return at once, \
+for servers, long work and desktop apps; then `read` from a `cursor`, `wait`, `write` to its input, or `cancel` it \
+with all that it started. Give each a `label` in plain words: a person may be watching, and `show` puts a job before \
+them. `run` starts the entry `name` of the workspace at `cwd`, and answers with a web run's URL or a desktop run's \
+picture; `ready` waits longer for that.";
 
 /// How long a job's start waits for its workspace's packages to come back from the cache.
 const PACKAGES_WAIT: Duration = Duration::from_secs(20);

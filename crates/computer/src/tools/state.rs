@@ -12,12 +12,13 @@ use super::{ComputerCall, LONGEST_WAIT, data, seconds, text};
 use crate::{browser::logins, files, jobs, process, snapshots, workspace};
 
 pub const DESCRIPTION: &str = "\
-`guide` says how to use this computer, and `info` what it is, with the names of the owner's secrets. `login_save` keeps the browser's \
-cookies and the open sites' storage under a `name`, and `login_load` brings them back. `control` keeps other holders from changing anything for a \
-`duration`, and `release` ends that. `ask_person` shows `text` in the viewer, such as a sign-in to finish, and \
-waits until a person hands back; while its `state` is `waiting`, go on with `wait_person`. `prepare` gives the jobs in a `workspace` \
-its manifest's packages, by Nix; `manifest` shows the format and how a workspace stands, and `catalog` common packages. \
-`snapshot_save` copies the home under a `name`; `snapshot_load` ends all jobs and brings it back.";
+`guide` says how to use this computer, and `info` what it is, with the names of the owner's secrets. `login_save` \
+keeps the browser's cookies and the open sites' storage under a `name`, and `login_load` brings them back. `control` \
+keeps other holders from changing anything for a `duration`, and `release` ends that. `ask_person` shows `text` in \
+the viewer, such as a sign-in to finish, and waits until a person hands back; while its `state` is `waiting`, go on \
+with `wait_person`. `prepare` gives the jobs in a `workspace` its manifest's packages, by Nix; `manifest` shows the \
+format and how a workspace stands, and `catalog` common packages. `snapshot_save` copies the home under a `name`; \
+`snapshot_load` ends all jobs and brings it back.";
 
 #[derive(Deserialize, JsonSchema)]
 pub struct StateArguments {
@@ -140,7 +141,8 @@ pub async fn run(
             "name": "tieline-computer",
             "version": env!("CARGO_PKG_VERSION"),
             "home": computer.home.path,
-            "screen": computer.desktop.connect().ok().map(|display| format!("{}x{}", display.screen[2], display.screen[3])),
+            "screen": computer.desktop.connect().ok()
+                .map(|display| format!("{}x{}", display.screen[2], display.screen[3])),
             "time": jiff::ZonedDateTime::now().strftime("%FT%T%:z").to_string(),
             "down": computer.session.down(),
             "landlock": process::has_landlock(),
@@ -149,7 +151,12 @@ pub async fn run(
             "holder": call.holder,
             "control": lease(),
             "watching": computer.lease.people.borrow().watching,
-            "limits": { "running_jobs": jobs::MAX_RUNNING, "kept_jobs": jobs::MAX_KEPT, "output_bytes": jobs::OUTPUT_BYTES, "file_bytes": files::FILE_BYTES },
+            "limits": {
+                "running_jobs": jobs::MAX_RUNNING,
+                "kept_jobs": jobs::MAX_KEPT,
+                "output_bytes": jobs::OUTPUT_BYTES,
+                "file_bytes": files::FILE_BYTES,
+            },
         })),
         StateAction::Control | StateAction::Release => {
             let time = if let StateAction::Control = action {
@@ -165,8 +172,8 @@ pub async fn run(
 
 fn warnings(computer: &crate::Computer) -> Vec<&'static str> {
     let landlock = "This kernel lacks Landlock, so a job can read the browser's profile and other jobs' environments.";
-    let keys = "The home also holds a browser profile and a keyring that were sealed with another token. To open them, start the \
-                computer with that token as TIELINE_COMPUTER_KEY.";
+    let keys = "The home also holds a browser profile and a keyring that were sealed with another token. To open \
+        them, start the computer with that token as TIELINE_COMPUTER_KEY.";
     [(!process::has_landlock()).then_some(landlock), computer.vault.has_other_keys().then_some(keys)]
         .into_iter()
         .flatten()

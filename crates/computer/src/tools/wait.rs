@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::{ComputerCall, LONGEST_WAIT, seconds, text};
 
-pub const DESCRIPTION: &str = "Waits until some text shows in the browser's page, a window's title or a widget, and returns the moment it does. \
+pub const DESCRIPTION: &str = "\
+Waits until some text shows in the browser's page, a window's title or a widget, and returns the moment it does. \
 Only the first 2,000 characters of a widget are searched.";
 
 #[derive(Deserialize, JsonSchema)]

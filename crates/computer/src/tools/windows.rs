@@ -12,8 +12,8 @@ use super::{ComputerCall, data};
 use crate::desktop::{Rect, XDisplay, windows::Window};
 
 pub const DESCRIPTION: &str = "\
-Lists, focuses, closes, maximizes and tiles windows, and checks that it happened. `tile` puts `primary_id` on the left and \
-`observer_id` on the right; with no ids, Chromium or else the top window goes left and the rest are stacked.";
+Lists, focuses, closes, maximizes and tiles windows, and checks that it happened. `tile` puts `primary_id` on the \
+left and `observer_id` on the right; with no ids, Chromium or else the top window goes left and the rest are stacked.";
 
 /// How many pixels smaller than its tile a window may be, since terminals grow only by whole characters.
 const SIZE_SLACK: i32 = 32;

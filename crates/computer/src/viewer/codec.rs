@@ -3,8 +3,8 @@
 //! A step is its kind, then x, y, width and height. Numbers are LEB128.
 //!
 //! - 0 moves pixels up or down, which is all that most of a scroll is. The y that they come from follows.
-//! - 1 paints row by row, in runs. A run is its length times 4 plus its kind: 0 leaves pixels as they are, 1 repeats the
-//!   last colour, 2 is followed by red, green and blue for each pixel, and 3 copies the row above.
+//! - 1 paints row by row, in runs. A run is its length times 4 plus its kind: 0 leaves pixels as they are, 1 repeats
+//!   the last colour, 2 is followed by red, green and blue for each pixel, and 3 copies the row above.
 //! - 2 is a JPEG with its length before it, for what looks like a photograph.
 
 use std::collections::HashMap;

@@ -1,7 +1,7 @@
 //! The viewer: a page where people watch the desktop and take the mouse.
 //!
-//! The page gets the token from its address's fragment, and sends it in a header or as the socket's first message, so it
-//! is never in a request's address.
+//! The page gets the token from its address's fragment, and sends it in a header or as the socket's first message, so
+//! it is never in a request's address.
 
 pub mod activity;
 mod caption;

@@ -115,7 +115,12 @@ async fn serve(computer: &Arc<Computer>, role: TokenRole, socket: WebSocket) -> 
         drop(control_receiver);
     }
     let now = jiff::ZonedDateTime::now();
-    let hello = json!({ "type": "hello", "may_drive": role == TokenRole::Owner, "now": jiff::Timestamp::now().as_millisecond(), "utc_offset": now.offset().seconds() });
+    let hello = json!({
+        "type": "hello",
+        "may_drive": role == TokenRole::Owner,
+        "now": jiff::Timestamp::now().as_millisecond(),
+        "utc_offset": now.offset().seconds(),
+    });
     connection.viewer_sink.send_json(hello).await?;
     tokio::select! {
         ended = connection.listen(stream, control_messages, notices, requests) => ended,
@@ -222,8 +227,8 @@ impl ViewerConnection<'_> {
         loop {
             let describe = |job: crate::jobs::JobRecord| {
                 json!({
-                    "id": job.id, "label": job.label, "state": job.state, "exit_code": job.exit_code, "started_at": job.started_at,
-                    "finished_at": job.finished_at,
+                    "id": job.id, "label": job.label, "state": job.state, "exit_code": job.exit_code,
+                    "started_at": job.started_at, "finished_at": job.finished_at,
                 })
             };
             let mut list = jobs.list().into_iter().map(describe).collect();
@@ -242,7 +247,13 @@ impl ViewerConnection<'_> {
             {
                 let mut read = job.read(cursor.max(total.saturating_sub(OUTPUT_BYTES)), OUTPUT_BYTES as usize);
                 self.computer.secrets.redactor().value(&mut read["output"]);
-                let output = json!({ "type": "output", "job": read["job"]["id"], "text": read["output"], "is_first": cursor == 0, "has_gap": read["cursor"] != cursor });
+                let output = json!({
+                    "type": "output",
+                    "job": read["job"]["id"],
+                    "text": read["output"],
+                    "is_first": cursor == 0,
+                    "has_gap": read["cursor"] != cursor,
+                });
                 cursor = read["next_cursor"].as_u64().unwrap_or(total);
                 self.viewer_sink.send_json(output).await?;
             }

@@ -68,12 +68,18 @@ fn suited_to(version: &str) -> &'static str {
 
 pub fn describe() -> Value {
     let Catalog { platforms, services, packages } = &*CATALOG;
-    let group = |(group, names): (&String, &Vec<String>)| json!({ "group": group, "packages": names.iter().map(|name| json!({ "name": name })).collect::<Vec<_>>() });
+    let group = |(group, names): (&String, &Vec<String>)| {
+        json!({
+            "group": group,
+            "packages": names.iter().map(|name| json!({ "name": name })).collect::<Vec<_>>(),
+        })
+    };
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "nixpkgs": nixpkgs().trim_start_matches("github:NixOS/nixpkgs/"),
         "sources": ["packages", "flake"],
-        "usage": "These names are examples, and any in Nixpkgs works. Give them to `prepare` as `packages`, with a `workspace`.",
+        "usage": "These names are examples, and any in Nixpkgs works. Give them to `prepare` as `packages`, with a \
+            `workspace`.",
         "packages": packages.iter().map(group).collect::<Vec<_>>(),
         "platforms": platforms.iter().map(|(name, platform)| (name, &platform.description)).collect::<BTreeMap<_, _>>(),
         "services": services.iter().map(|(name, service)| (name, &service.description)).collect::<BTreeMap<_, _>>(),

@@ -176,7 +176,8 @@ pub async fn wait_for_packages(computer: &Arc<Computer>, cwd: Option<&Path>, max
     let progress = computer.workspaces.wait(&prepared.root, max_wait, |phase| phase == WorkspacePhase::Refilling).await;
     ensure!(
         progress.phase != WorkspacePhase::Refilling,
-        "the workspace's packages are still coming back from the cache; `state manifest` with a `timeout` waits for that"
+        "the workspace's packages are still coming back from the cache; `state manifest` with a `timeout` waits for \
+         that"
     );
     Ok(())
 }
@@ -211,7 +212,10 @@ pub async fn describe(computer: &Computer, workspace: Option<&Path>, max_wait: D
             "env": { "NODE_ENV": "development", "PATH": ["node_modules/.bin"] },
             "services": { "postgres": { "enable": true } },
             "hooks": { "create": { "install": ["pnpm", "install"] } },
-            "runs": { "test": { "command": ["pnpm", "test"] }, "web": { "command": ["pnpm", "dev", "--port", "$PORT"], "kind": "web" } },
+            "runs": {
+                "test": { "command": ["pnpm", "test"] },
+                "web": { "command": ["pnpm", "dev", "--port", "$PORT"], "kind": "web" },
+            },
         },
         "platforms": catalog["platforms"].take(),
         "services": catalog["services"].take(),

@@ -112,7 +112,8 @@ impl Nix {
         let mut failure = "Nix could not build the environment";
         if let Some((folder, shell)) = &plan.flake {
             let folder = self.home.path.join(folder);
-            // Through Git, Nix copies only tracked files into its store, and so cannot see a flake that is not yet added.
+            // Through Git, Nix copies only tracked files into its store, and so cannot see a flake that is not yet
+            // added.
             let mut git = Command::new("git");
             git.args(["ls-files", "--error-unmatch", "flake.nix"]).current_dir(&folder);
             // Older versions of Nix cannot make a Git URL of a path that needs escaping.
