@@ -1,18 +1,20 @@
 /** The agent's calls, and the screen as it was after each. */
 import { byId, fillRow, markCurrent, newRow, notify, setText } from "./dom.js";
 import { isDriving } from "./keyboard.js";
-import { on, send } from "./line.js";
+import { on, send } from "./connection.js";
 
 /** @typedef {{ id: number, at: number, holder: string, what: string, ms: number | null, error: string | null }} Call */
 
 const list = byId("call-list");
-const KEPT = 500;
+const MAX_CALLS = 500;
 /** An agent thinks between its calls, and is at work for this long after a call. */
-const THINKING = 30_000;
+const THINKING_MS = 30_000;
 /** @type {Map<number, { call: Call, row: HTMLElement }>} Oldest first. */
 const calls = new Map();
-/** How far the computer's clock is ahead of this one, and its zone ahead of UTC. */
-let [skew, zone] = [0, 0];
+/** How far the computer's clock is ahead of this device's. */
+let skew = 0;
+/** How far the computer's time zone is ahead of UTC. */
+let zone = 0;
 
 /**
  * Formats a time on the computer's clock, as `13:45:07`.
@@ -20,7 +22,7 @@ let [skew, zone] = [0, 0];
  */
 export const clockTime = (at = Date.now() + skew) => new Date(at + zone).toISOString().slice(11, 19);
 
-export const isAgentAtWork = () => [...calls.values()].some(({ call }) => call.ms === null || call.at + call.ms + THINKING > Date.now() + skew);
+export const isAgentAtWork = () => [...calls.values()].some(({ call }) => call.ms === null || call.at + call.ms + THINKING_MS > Date.now() + skew);
 
 export function backToLive() {
   byId("past").hidden = byId("replay").hidden = true;
@@ -39,7 +41,8 @@ function replay(id) {
 }
 
 on("hello", ({ now, utc_offset }) => {
-  [skew, zone] = [now - Date.now(), utc_offset * 1000];
+  skew = now - Date.now();
+  zone = utc_offset * 1000;
   calls.clear();
   list.replaceChildren();
   backToLive();
@@ -52,7 +55,7 @@ on("activity", (/** @type {{ calls: Call[] }} */ message) => {
     const name = `${call.holder === "anonymous" ? "" : `${call.holder}: `}${call.what}`;
     calls.set(call.id, { call, row: fillRow(row, { mark, markLabel, name, aside: clockTime(call.at), more: call.error ?? "", hasFailed: mark === "✗" }) });
   }
-  for (const [id, { row }] of calls) if (calls.size > KEPT) (row.remove(), calls.delete(id));
+  for (const [id, { row }] of calls) if (calls.size > MAX_CALLS) (row.remove(), calls.delete(id));
 });
 
 on("no_picture", () => (backToLive(), notify("That call's picture is no longer kept.")));

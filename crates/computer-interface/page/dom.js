@@ -22,7 +22,8 @@ export function setText(element, text) {
  * @param {() => void} onPick
  */
 export function newRow(onPick) {
-  const [item, button] = [document.createElement("li"), document.createElement("button")];
+  const item = document.createElement("li");
+  const button = document.createElement("button");
   for (const className of ["mark", "name", "aside", "more"]) button.append(Object.assign(document.createElement("span"), { className }));
   button.children[0].role = "img";
   button.addEventListener("click", onPick);
@@ -37,7 +38,8 @@ export function newRow(onPick) {
 export function fillRow(item, { mark, markLabel, name, aside, more = "", hasFailed = false }) {
   const parts = item.querySelectorAll("span");
   [mark, name, aside, more].forEach((text, index) => setText(parts[index], text));
-  [parts[0].ariaLabel, parts[1].title] = [markLabel, name];
+  parts[0].ariaLabel = markLabel;
+  parts[1].title = name;
   item.classList.toggle("failed", hasFailed);
   return item;
 }

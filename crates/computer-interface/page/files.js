@@ -1,8 +1,8 @@
 /** The home's files: looking through them, downloading one, and uploading by a button or a drop. */
 import { byId, fillRow, newRow, notify } from "./dom.js";
-import { on, request } from "./line.js";
+import { on, request } from "./connection.js";
 
-/** @typedef {{ name: string, size: number, is_dir: boolean }} Entry */
+/** @typedef {{ name: string, size: number, is_dir: boolean }} FolderEntry */
 
 const picker = /** @type {HTMLInputElement} */ (byId("picker"));
 /** @type {string[]} */
@@ -17,25 +17,27 @@ function size(bytes) {
 }
 
 /** @param {Error} error */
-const complain = (error) => notify(error.message);
+const showError = (error) => notify(error.message);
 
 /** @returns {Promise<void>} */
 export async function showFolder(parts = folder) {
-  /** @type {{ entries: Entry[] } | Error} */
+  /** @type {{ entries: FolderEntry[] } | Error} */
   const answer = await request("GET", "files", parts.join("/")).catch((error) => error);
   // The folder that was shown may have been removed.
-  if (answer instanceof Error) return parts === folder && parts.length ? void showFolder(parts.slice(0, -1)) : complain(answer);
+  if (answer instanceof Error) return parts === folder && parts.length ? void showFolder(parts.slice(0, -1)) : showError(answer);
   const listing = JSON.stringify([parts, answer]);
   if (listing === shown) return;
-  const [focused, hadFocus] = [document.activeElement?.textContent, byId("file-list").contains(document.activeElement) || byId("crumbs").contains(document.activeElement)];
-  [folder, shown] = [parts, listing];
+  const focused = document.activeElement?.textContent;
+  const hadFocus = byId("file-list").contains(document.activeElement) || byId("crumbs").contains(document.activeElement);
+  folder = parts;
+  shown = listing;
   const crumb = (/** @type {string} */ textContent, /** @type {number} */ index) =>
     Object.assign(document.createElement("button"), { textContent, onclick: () => showFolder(parts.slice(0, index)) });
   byId("crumbs").replaceChildren(...["Home", ...parts].map(crumb).flatMap((button) => [button, "/"]));
   // Hidden files go last, and folders before files.
-  const rank = (/** @type {Entry} */ entry) => 2 * Number(entry.name.startsWith(".")) + Number(!entry.is_dir);
+  const rank = (/** @type {FolderEntry} */ entry) => 2 * Number(entry.name.startsWith(".")) + Number(!entry.is_dir);
   const rows = answer.entries.toSorted((a, b) => rank(a) - rank(b)).map(({ name, size: bytes, is_dir }) => {
-    const row = newRow(() => (is_dir ? showFolder([...parts, name]) : download([...parts, name].join("/")).catch(complain)));
+    const row = newRow(() => (is_dir ? showFolder([...parts, name]) : download([...parts, name].join("/")).catch(showError)));
     return fillRow(row, is_dir ? { mark: "▸", markLabel: "Open", name, aside: "" } : { mark: "↓", markLabel: "Download", name, aside: size(bytes) });
   });
   byId("file-list").replaceChildren(...rows);

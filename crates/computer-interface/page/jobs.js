@@ -1,20 +1,24 @@
 /** The jobs, and the output of one job. The page follows the newest job until the person picks another. */
 import { byId, fillRow, markCurrent, newRow, setText } from "./dom.js";
-import { on, send } from "./line.js";
+import { on, send } from "./connection.js";
 
 /** @typedef {{ id: string, label: string, state: string, exit_code: number | null, started_at: number, finished_at: number | null }} Job */
 
-const [list, output] = [byId("job-list"), byId("output")];
+const list = byId("job-list");
+const output = byId("output");
 const KEPT_CHARACTERS = 200_000;
 // eslint-disable-next-line no-control-regex
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g;
 /** @type {Map<string, HTMLElement>} */
 const rows = new Map();
-let [followed, newest, raw] = ["", "", ""];
+let followed = "";
+let newest = "";
+let raw = "";
 
 /** @param {string} id */
 function follow(id) {
-  [followed, raw] = [id, ""];
+  followed = id;
+  raw = "";
   setText(output, "");
   markCurrent(list, rows.get(id));
   send({ type: "follow", job: id });

@@ -3,7 +3,7 @@
  * layout, dead key, soft keyboard and input method works. Only keys that make no text are sent as keys.
  */
 import { byId, notify, setText } from "./dom.js";
-import { on, send } from "./line.js";
+import { on, send } from "./connection.js";
 
 const field = /** @type {HTMLTextAreaElement} */ (byId("keys"));
 /** The field is padded, because a soft keyboard says nothing of Backspace unless there is something to delete. */
@@ -45,7 +45,8 @@ function tap(key) {
 }
 
 function sendChanges() {
-  const [before, after] = [[...sent], [...field.value]];
+  const before = [...sent];
+  const after = [...field.value];
   let same = 0;
   while (same < before.length && before[same] === after[same]) same++;
   before.slice(same).forEach(() => tap("backspace"));
@@ -124,7 +125,8 @@ async function copy(text) {
   }
 }
 
-const [dialog, box] = [/** @type {HTMLDialogElement} */ (byId("clip")), /** @type {HTMLTextAreaElement} */ (byId("clip-text"))];
+const dialog = /** @type {HTMLDialogElement} */ (byId("clip"));
+const box = /** @type {HTMLTextAreaElement} */ (byId("clip-text"));
 on("clipboard", ({ text, is_copied }) => (is_copied ? text && copy(text) : (box.value ||= text)));
 byId("clipboard").addEventListener("click", () => {
   box.value = "";

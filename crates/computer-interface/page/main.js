@@ -7,12 +7,13 @@ import { backToLive, clockTime, isAgentAtWork } from "./activity.js";
 import { byId, notify, setText } from "./dom.js";
 import { showFolder } from "./files.js";
 import { focusKeys, isDriving } from "./keyboard.js";
-import { check, connect, on, send } from "./line.js";
+import { check, connect, on, send } from "./connection.js";
 
 /** @typedef {{ driver: "you" | "other" | null, watching: number, ask: string | null }} People */
 
 const { body, title: TITLE } = document;
-const [control, gate] = [/** @type {HTMLButtonElement} */ (byId("control")), /** @type {HTMLDialogElement} */ (byId("gate"))];
+const control = /** @type {HTMLButtonElement} */ (byId("control"));
+const gate = /** @type {HTMLDialogElement} */ (byId("gate"));
 const hasMouse = matchMedia("(pointer: fine)").matches;
 /** @type {People | undefined} This is undefined while there is no connection. */
 let people;
@@ -28,7 +29,8 @@ function render() {
   setText(byId("watching"), [body.classList.contains("watcher") && "view only", people && people.watching > 1 && `${people.watching} watching`].filter(Boolean).join(" · "));
   setText(control, people?.driver === "you" ? "Give it back" : "Take control");
   setText(byId("ask-text"), people?.ask ?? "");
-  [byId("ask").hidden, control.disabled] = [!people?.ask, !people];
+  byId("ask").hidden = !people?.ask;
+  control.disabled = !people;
   body.classList.toggle("away", !people);
   body.classList.toggle("driving", people?.driver === "you");
   const title = people?.ask ? `● Needs you · ${TITLE}` : TITLE;
@@ -79,7 +81,8 @@ const tabs = [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorA
 /** @param {HTMLElement} chosen */
 function showTab(chosen) {
   for (const tab of tabs) {
-    [tab.ariaSelected, tab.tabIndex] = [String(tab === chosen), tab === chosen ? 0 : -1];
+    tab.ariaSelected = String(tab === chosen);
+    tab.tabIndex = tab === chosen ? 0 : -1;
     byId(tab.getAttribute("aria-controls") ?? "").hidden = tab !== chosen;
   }
   if (chosen.id === "files-tab") showFolder();
@@ -87,13 +90,15 @@ function showTab(chosen) {
 
 /** @param {boolean} isOpen */
 function showPanel(isOpen) {
-  [byId("side").hidden, byId("panel").ariaExpanded] = [!isOpen, String(isOpen)];
+  byId("side").hidden = !isOpen;
+  byId("panel").ariaExpanded = String(isOpen);
 }
 
 for (const tab of tabs) {
   tab.addEventListener("click", () => showTab(tab));
   tab.addEventListener("keydown", ({ key }) => {
-    const [shown, step] = [tabs.filter((it) => it.offsetParent), { ArrowRight: 1, ArrowLeft: -1 }[key]];
+    const shown = tabs.filter((other) => other.offsetParent);
+    const step = { ArrowRight: 1, ArrowLeft: -1 }[key];
     const next = step && shown.at((shown.indexOf(tab) + step) % shown.length);
     if (next) (showTab(next), next.focus());
   });

@@ -4,14 +4,16 @@
  */
 import { byId } from "./dom.js";
 import { focusKeys, isDriving, modifiers } from "./keyboard.js";
-import { send } from "./line.js";
+import { send } from "./connection.js";
 import { pan, pixelAt, zoomBy } from "./stage.js";
 
 const stage = byId("stage");
-/** How far a finger may slip and still be at rest, and how long a long press is. */
-const [SLIP, LONG_PRESS] = [8, 450];
+/** How far a finger may slip and still be at rest. */
+const TAP_SLOP_PIXELS = 8;
+const LONG_PRESS_MS = 450;
 /** How far the page's own wheel or a finger goes for one notch of the computer's. */
-const [WHEEL_NOTCH, FINGER_NOTCH] = [100, 24];
+const WHEEL_NOTCH = 100;
+const FINGER_NOTCH = 24;
 
 /** @type {Map<number, PointerEvent>} The last event of each finger or button that is down. */
 const fingers = new Map();
@@ -33,7 +35,8 @@ const point = (event, buttons) => send({ type: "pointer", ...pixelAt(event), but
 function scroll(across, down) {
   const whole = (/** @type {number} */ notches) => Math.max(-20, Math.min(Math.trunc(notches), 20));
   const notches = { across: whole((unsent.across += across)), down: whole((unsent.down += down)) };
-  [unsent.across, unsent.down] = [unsent.across % 1, unsent.down % 1];
+  unsent.across %= 1;
+  unsent.down %= 1;
   if (notches.across || notches.down) send({ type: "wheel", ...notches });
 }
 
@@ -52,15 +55,16 @@ stage.addEventListener("pointermove", (event) => {
   if (isMouse(event)) return point(event, event.buttons);
   const last = fingers.get(event.pointerId);
   if (!last || !gesture) return;
-  const [across, down] = [event.clientX - last.clientX, event.clientY - last.clientY];
+  const across = event.clientX - last.clientX;
+  const down = event.clientY - last.clientY;
   const other = [...fingers.values()].find((finger) => finger !== last);
   fingers.set(event.pointerId, event);
   const distance = (/** @type {PointerEvent} */ a, /** @type {PointerEvent} */ b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
   // Each finger's own move stretches the picture about the other.
   if (other) return zoomBy(distance(event, other) / Math.max(distance(last, other), 1), other), panBeside(event, last, other);
   if (gesture.kind === "pinch" || !isDriving()) return pan(across, down);
-  if (gesture.kind === "tap" && distance(event, gesture.start) > SLIP) {
-    gesture.kind = event.timeStamp - gesture.start.timeStamp > LONG_PRESS ? "drag" : "swipe";
+  if (gesture.kind === "tap" && distance(event, gesture.start) > TAP_SLOP_PIXELS) {
+    gesture.kind = event.timeStamp - gesture.start.timeStamp > LONG_PRESS_MS ? "drag" : "swipe";
     point(gesture.start, gesture.kind === "drag" ? 1 : 0);
   }
   if (gesture.kind === "drag") point(event, 1);
@@ -74,7 +78,8 @@ stage.addEventListener("pointermove", (event) => {
  * @param {PointerEvent} other
  */
 function panBeside(now, last, other) {
-  const [x, y] = [last.clientX - other.clientX, last.clientY - other.clientY];
+  const x = last.clientX - other.clientX;
+  const y = last.clientY - other.clientY;
   const turn = ((now.clientY - last.clientY) * x - (now.clientX - last.clientX) * y) / Math.max(x * x + y * y, 1) / 2;
   pan(-y * turn, x * turn);
 }
@@ -84,7 +89,7 @@ function lift(event) {
   const wasDown = fingers.delete(event.pointerId);
   if (isMouse(event) || (wasDown && gesture?.kind === "drag")) point(event, 0);
   else if (wasDown && gesture?.kind === "tap" && event.type === "pointerup" && isDriving()) {
-    point(gesture.start, event.timeStamp - gesture.start.timeStamp > LONG_PRESS ? 2 : 1);
+    point(gesture.start, event.timeStamp - gesture.start.timeStamp > LONG_PRESS_MS ? 2 : 1);
     point(gesture.start, 0);
   }
   if (!fingers.size) gesture = undefined;

@@ -1,8 +1,9 @@
 /** Draws the frames that `codec.rs` makes, which has their format. */
 import { byId } from "./dom.js";
-import { connect, on, send } from "./line.js";
+import { connect, on, send } from "./connection.js";
 
-const [PLAIN, REPLAY] = [0, 2];
+const PLAIN = 0;
+const REPLAY = 2;
 const BLACK = 0xff000000;
 
 class Surface {
@@ -31,7 +32,11 @@ class Surface {
       }
     };
     while (at < bytes.length) {
-      const [kind, x, y, width, height] = [number(), number(), number(), number(), number()];
+      const kind = number();
+      const x = number();
+      const y = number();
+      const width = number();
+      const height = number();
       drawn.push([x, y, width, height]);
       if (kind === 0) {
         const from = number();
@@ -44,7 +49,8 @@ class Surface {
           const run = number();
           // A run goes on from row to row.
           for (let left = run >> 2; left > 0; ) {
-            const [start, count] = [row * stride + x + column, Math.min(left, width - column)];
+            const start = row * stride + x + column;
+            const count = Math.min(left, width - column);
             if ((run & 3) === 1) pixels.fill(colour, start, start + count);
             else if ((run & 3) === 3) pixels.copyWithin(start, start - stride, start - stride + count);
             else if ((run & 3) === 2) {
@@ -87,11 +93,11 @@ let live;
 /** Frames are drawn in the order that they came, though some have to be waited for. */
 let queue = Promise.resolve();
 /** @param {() => unknown} work */
-const inTurn = (work) => void (queue = queue.then(work).then(() => {}, () => connect()));
+const enqueue = (work) => void (queue = queue.then(work).then(() => {}, () => connect()));
 
-on("screen", ({ width, height }) => inTurn(() => (live = new Surface(byId("screen"), width, height))));
+on("screen", ({ width, height }) => enqueue(() => (live = new Surface(byId("screen"), width, height))));
 on("frame", ({ bytes }) =>
-  inTurn(async () => {
+  enqueue(async () => {
     if (!live) return;
     const steps = bytes[0] === PLAIN ? bytes.subarray(1) : await inflated(bytes.subarray(1));
     if (bytes[0] === REPLAY) {

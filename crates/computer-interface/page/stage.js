@@ -1,20 +1,25 @@
 /** Where the screen lies in the page: fitted, or zoomed and moved. */
 import { byId } from "./dom.js";
-import { on } from "./line.js";
+import { on } from "./connection.js";
 
-const [stage, glass] = [byId("stage"), byId("glass")];
-const LARGEST = 3;
+const stage = byId("stage");
+const glass = byId("glass");
+const MAX_ZOOM = 3;
 const MARGIN = 6;
-let [width, height] = [1920, 1080];
+let width = 1920;
+let height = 1080;
 /** The page's pixels for one of the screen's, if it is zoomed, and where its corner is. */
-let [zoom, left, top] = [0, 0, 0];
+let zoom = 0;
+let left = 0;
+let top = 0;
 
 const fitted = () => Math.min((stage.clientWidth - 2 * MARGIN) / width, (stage.clientHeight - 2 * MARGIN) / height, 1);
 const scale = () => Math.max(zoom, fitted());
 
 function place() {
   const hold = (/** @type {number} */ offset, /** @type {number} */ spare) => (spare >= 0 ? spare / 2 : Math.min(0, Math.max(offset, spare)));
-  [left, top] = [hold(left, stage.clientWidth - width * scale()), hold(top, stage.clientHeight - height * scale())];
+  left = hold(left, stage.clientWidth - width * scale());
+  top = hold(top, stage.clientHeight - height * scale());
   Object.assign(glass.style, { width: `${width * scale()}px`, height: `${height * scale()}px`, translate: `${Math.round(left)}px ${Math.round(top)}px` });
   byId("fit").hidden = zoom <= fitted();
 }
@@ -33,7 +38,8 @@ export function pixelAt({ clientX, clientY }) {
  * @param {number} down
  */
 export function pan(across, down) {
-  [left, top] = [left + across, top + down];
+  left += across;
+  top += down;
   place();
 }
 
@@ -43,8 +49,9 @@ export function pan(across, down) {
  * @param {{ clientX: number, clientY: number }} point
  */
 export function zoomBy(factor, { clientX, clientY }) {
-  const [box, before] = [stage.getBoundingClientRect(), scale()];
-  zoom = before * factor > fitted() ? Math.min(before * factor, LARGEST) : 0;
+  const box = stage.getBoundingClientRect();
+  const before = scale();
+  zoom = before * factor > fitted() ? Math.min(before * factor, MAX_ZOOM) : 0;
   const growth = scale() / before - 1;
   pan(-(clientX - box.left - left) * growth, -(clientY - box.top - top) * growth);
 }

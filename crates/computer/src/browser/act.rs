@@ -92,7 +92,7 @@ impl BrowserPage {
             }
             let mut has_missed = false;
             for document in [document].into_iter().chain(frames.iter().map(|(outer, _)| outer)) {
-                has_missed |= self.run(document, "verdict", json!([])).await.is_ok_and(|missed| missed == true);
+                has_missed |= self.run(document, "takeClickMissed", json!([])).await.is_ok_and(|missed| missed == true);
             }
             match aim["notYet"].as_str().or(has_missed.then_some("keeps moving away from the pointer")) {
                 Some(why) if is_last => bail!("e{number} {why}, so nothing was done"),

@@ -167,7 +167,7 @@ impl PageReader<'_> {
         let references = &mut *self.references;
         references.last += REFERENCE_BLOCK;
         references.blocks.push((first..first + REFERENCE_BLOCK, document.clone()));
-        let watch = if self.is_watched { "tellOfNextChange(), " } else { "" };
+        let watch = if self.is_watched { "reportNextChange(), " } else { "" };
         let json = self.page.evaluate(document, &format!("{watch}read({first}, {})", self.with_links), true).await;
         if json.is_err() && !self.page.chromium.state.borrow().documents.values().any(|open| open == document) {
             references.last -= REFERENCE_BLOCK;

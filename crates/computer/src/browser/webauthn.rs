@@ -18,7 +18,7 @@ pub fn adopt(chromium: &RunningChromium, session: &str, url: &str) -> bool {
         chromium.cdp.send(
             session,
             "Runtime.evaluate",
-            json!({ "expression": "typeof greet == 'function' && greet()" }),
+            json!({ "expression": "typeof announceReady == 'function' && announceReady()" }),
         );
     }
     is_ours

@@ -1,6 +1,6 @@
 /** Finds where a click on an element can land, and stops a click that lands on anything else. */
 /* global elementOf, ownName, closedRoots, mayBeMoving, nextFrame */
-/* exported aim, aimThrough, verdict */
+/* exported aim, aimThrough, takeClickMissed */
 
 /** @typedef {{ x: number, y: number } | { notYet: string }} Aim */
 
@@ -8,29 +8,29 @@
 let expected = null;
 
 /** @param {Event} event */
-function guard(event) {
+function stopMissedClick(event) {
   if (!expected || !event.isTrusted || performance.now() > expected.until) return;
   const { clientX, clientY } = /** @type {MouseEvent} */ (event);
   expected.isMiss ??= !reaches(elementAt(clientX, clientY), expected.target);
   if (expected.isMiss) (event.preventDefault(), event.stopImmediatePropagation());
 }
 
-function listen() {
+function addClickGuard() {
   for (const type of ["pointerdown", "mousedown", "pointerup", "mouseup", "click", "auxclick", "dblclick", "contextmenu"]) {
-    addEventListener(type, guard, true);
+    addEventListener(type, stopMissedClick, true);
   }
 }
-// The guard is added before the page's own listeners, and again for each click, since `document.open` removes them all.
-listen();
+// The listener is added before the page's own listeners, and again for each click, since `document.open` removes them all.
+addClickGuard();
 
 /** @param {Element | null} target */
 function expectClickOn(target) {
-  listen();
+  addClickGuard();
   expected = { target, until: performance.now() + 2000 };
 }
 
 /** Returns whether the last click missed, and so was stopped. */
-function verdict() {
+function takeClickMissed() {
   const isMiss = expected?.isMiss === true;
   expected = null;
   return isMiss;
@@ -78,7 +78,7 @@ async function aim(ref, attempt, mayMove) {
   const element = elementOf(ref);
   if (element.matches(":disabled, [aria-disabled=true]")) return { notYet: "is disabled" };
   const hasRoom = (/** @type {DOMRect} */ box) => box.width > 1 && box.height > 1;
-  const shows = (/** @type {Element} */ it) => it.checkVisibility({ visibilityProperty: true }) && [...it.getClientRects()].some(hasRoom);
+  const shows = (/** @type {Element} */ candidate) => candidate.checkVisibility({ visibilityProperty: true }) && [...candidate.getClientRects()].some(hasRoom);
   const shown = shows(element) ? element : [...(/** @type {HTMLInputElement} */ (element).labels ?? []), ...element.children].find(shows);
   if (!shown) return { notYet: "is not visible" };
 
@@ -97,10 +97,13 @@ async function aim(ref, attempt, mayMove) {
 
   let obstacle = null;
   for (const box of [...shown.getClientRects()].filter(hasRoom)) {
-    const [left, top] = [Math.max(box.left, 0), Math.max(box.top, 0)];
-    const [width, height] = [Math.min(box.right, innerWidth) - left, Math.min(box.bottom, innerHeight) - top];
+    const left = Math.max(box.left, 0);
+    const top = Math.max(box.top, 0);
+    const width = Math.min(box.right, innerWidth) - left;
+    const height = Math.min(box.bottom, innerHeight) - top;
     for (const [across, down] of [[0.5, 0.5], [0.15, 0.5], [0.85, 0.5], [0.5, 0.15], [0.5, 0.85]]) {
-      const [x, y] = [Math.floor(left + width * across), Math.floor(top + height * down)];
+      const x = Math.floor(left + width * across);
+      const y = Math.floor(top + height * down);
       const hit = elementAt(x, y);
       // A button in the middle of a row is not the row.
       const inner = hit?.closest("a[href], button, input, select");
@@ -119,7 +122,8 @@ async function aim(ref, attempt, mayMove) {
  */
 function aimThrough(ref, point) {
   const frame = elementOf(ref);
-  const [box, style] = [frame.getBoundingClientRect(), getComputedStyle(frame)];
+  const box = frame.getBoundingClientRect();
+  const style = getComputedStyle(frame);
   const x = box.left + ((frame.clientLeft + parseFloat(style.paddingLeft) + point.x) * box.width) / frame.offsetWidth;
   const y = box.top + ((frame.clientTop + parseFloat(style.paddingTop) + point.y) * box.height) / frame.offsetHeight;
   const hit = elementAt(x, y);

@@ -3,7 +3,7 @@
 /* exported readyToFill, fillSecret, readyToSelect, isSelected, isChecked, focusOn, isFileInput */
 
 /** Kinds of input that have a picker and take no typed text. */
-const PICKED = ["date", "time", "datetime-local", "month", "week", "color", "range"];
+const PICKER_TYPES = ["date", "time", "datetime-local", "month", "week", "color", "range"];
 
 /** @param {number} ref */
 function focusOn(ref) {
@@ -36,7 +36,7 @@ function readyToFill(ref, text) {
   const field = editable(ref);
   if (field.type === "number" && Number.isNaN(Number(text))) throw `e${ref} takes only a number`;
   if (field.maxLength >= 0 && text.length > field.maxLength) throw `e${ref} takes at most ${field.maxLength} characters; for a row of boxes, use \`type\``;
-  if (!PICKED.includes(field.type)) return expectPlainText(field), field.type === "textarea" && !field.value ? "hidden" : "selected";
+  if (!PICKER_TYPES.includes(field.type)) return expectPlainText(field), field.type === "textarea" && !field.value ? "hidden" : "selected";
   const old = field.value;
   field.value = text.trim();
   if (field.value !== text.trim() && field.value !== text.trim().toLowerCase()) {
@@ -90,8 +90,8 @@ async function fillSecret(ref, sites, value, mark) {
 function optionsFor(select, values) {
   const all = [...select.options];
   return values.map((value) => {
-    const option = all.find((it) => it.value === value) ?? all.find((it) => it.label.trim().toLowerCase() === value.trim().toLowerCase());
-    if (!option) throw `it has no option ${JSON.stringify(value)}. It has ${JSON.stringify(all.slice(0, 300).map((it) => it.label))}`;
+    const option = all.find((option) => option.value === value) ?? all.find((option) => option.label.trim().toLowerCase() === value.trim().toLowerCase());
+    if (!option) throw `it has no option ${JSON.stringify(value)}. It has ${JSON.stringify(all.slice(0, 300).map((option) => option.label))}`;
     if (option.matches(":disabled")) throw `the option ${JSON.stringify(value)} is disabled`;
     return option;
   });

@@ -12,7 +12,7 @@ const setOf = (list) => new Set(list.split(" "));
 /** @param {string} list */
 const mapOf = (list) => new Map(list.split(" ").map((pair) => /** @type {[string, string]} */ (pair.split(":"))));
 
-const UNSEEN = setOf("script style noscript template head datalist");
+const SKIPPED_TAGS = setOf("script style noscript template head datalist");
 const ROLE_OF_TAG = mapOf(
   "button:button summary:button textarea:textbox select:combobox h1:heading h2:heading h3:heading h4:heading h5:heading " +
     "h6:heading tr:row table:table form:form nav:navigation main:main dialog:dialog iframe:iframe frame:iframe canvas:canvas " +
@@ -33,15 +33,15 @@ const GROUPS = setOf(
 const ARIA_FLAGS = ["checked", "selected", "pressed", "expanded", "disabled", "invalid", "required"];
 /** What goes around text whose look changes its meaning. */
 const MARKS = new Map(Object.entries({ sup: ["^", ""], del: ["~~", "~~"], s: ["~~", "~~"], strike: ["~~", "~~"] }));
-const LINES = 200_000;
-const LEVELS = 400;
-const OPTIONS = 25;
+const MAX_LINES = 200_000;
+const MAX_LEVELS = 400;
+const MAX_OPTIONS = 25;
 
 /** @type {WeakMap<Element, number>} */
 const refs = new WeakMap();
 /** @type {Map<number, WeakRef<Element>>} */
 const elements = new Map();
-const reaper = new FinalizationRegistry((/** @type {number} */ ref) => elements.delete(ref));
+const refCleanup = new FinalizationRegistry((/** @type {number} */ ref) => elements.delete(ref));
 /** @type {WeakMap<Element, ShadowRoot | null>} What the browser said of elements that may have a closed shadow root. */
 const closedRoots = new WeakMap();
 
@@ -56,7 +56,7 @@ function elementOf(ref) {
 }
 
 /** @param {string | null | undefined} text */
-const tidy = (text) => (text ? text.replace(/\s+/g, " ").trim().toWellFormed() : "");
+const collapseSpaces = (text) => (text ? text.replace(/\s+/g, " ").trim().toWellFormed() : "");
 
 /**
  * Returns a label's words, without those of a field inside it.
@@ -77,8 +77,8 @@ function wordsOf(node) {
 function ownName(element) {
   const ids = element.getAttribute("aria-labelledby")?.split(/\s+/);
   const root = /** @type {Document} */ (ids && element.getRootNode());
-  const named = ids?.map((id) => root.getElementById(id)).map((it) => (it ? wordsOf(it) : ""));
-  return tidy(named?.join(" ")) || tidy(element.getAttribute("aria-label"));
+  const named = ids?.map((id) => root.getElementById(id)).map((label) => (label ? wordsOf(label) : ""));
+  return collapseSpaces(named?.join(" ")) || collapseSpaces(element.getAttribute("aria-label"));
 }
 
 /** @param {Element} element */
@@ -115,9 +115,9 @@ function stateOf(element, role) {
   let value = element.getAttribute("aria-valuetext") ?? element.getAttribute("aria-valuenow");
   if (element instanceof HTMLSelectElement) {
     value = Array.from(element.selectedOptions, (option) => option.label).join(", ");
-    const labels = Array.from(element.options, (option) => tidy(option.label));
+    const labels = Array.from(element.options, (option) => collapseSpaces(option.label));
     if (element.multiple) flags.push("multiple");
-    flags.push(`options=${JSON.stringify(labels.slice(0, OPTIONS))}${labels.length > OPTIONS ? ` and ${labels.length - OPTIONS} more` : ""}`);
+    flags.push(`options=${JSON.stringify(labels.slice(0, MAX_OPTIONS))}${labels.length > MAX_OPTIONS ? ` and ${labels.length - MAX_OPTIONS} more` : ""}`);
   } else if (element instanceof HTMLInputElement || element instanceof HTMLTextAreaElement) {
     const input = /** @type {HTMLInputElement} */ (element);
     if (role === "file") value = Array.from(input.files ?? [], (file) => file.name).join(", ");
@@ -126,7 +126,7 @@ function stateOf(element, role) {
     if (input.checked) flags.push("checked");
     if (input.readOnly) flags.push("readonly");
     if (input.required) flags.push("required");
-    if (input.matches(":user-invalid")) flags.push(`invalid=${JSON.stringify(tidy(input.validationMessage))}`);
+    if (input.matches(":user-invalid")) flags.push(`invalid=${JSON.stringify(collapseSpaces(input.validationMessage))}`);
   } else if (element instanceof HTMLProgressElement || element instanceof HTMLMeterElement) {
     value = `${element.value} of ${element.max}`;
   } else if (FIELDS.has(role)) {
@@ -174,7 +174,7 @@ function read(next, withLinks) {
     if (!ref) {
       refs.set(element, (ref = next++));
       elements.set(ref, new WeakRef(element));
-      reaper.register(element, ref);
+      refCleanup.register(element, ref);
     }
     return ref;
   }
@@ -183,7 +183,8 @@ function read(next, withLinks) {
   const space = (before = words) => (before.endsWith("|") ? "" : " ");
 
   function nextColumn() {
-    [words, column] = [`${words.trimEnd()}|`, column + 1];
+    words = `${words.trimEnd()}|`;
+    column += 1;
   }
 
   /** @param {Element} cell */
@@ -213,9 +214,10 @@ function read(next, withLinks) {
 
   function endLine() {
     if (isNaming) return void (words += space());
-    const text = tidy(words);
+    const text = collapseSpaces(words);
     if (text) lines.push([depth, "", (isIndented ? (/^[ \t]*/.exec(words)?.[0] ?? "") : "") + text]);
-    [words, isIndented] = ["", false];
+    words = "";
+    isIndented = false;
   }
 
   /**
@@ -240,7 +242,7 @@ function read(next, withLinks) {
     const assigned = element instanceof HTMLSlotElement ? element.assignedNodes() : [];
     if (assigned.length) return assigned.forEach(child);
     if (element instanceof HTMLDetailsElement && !element.open) return element.querySelectorAll(":scope > summary").forEach(child);
-    for (let node = (shadow ?? element).firstChild; node && lines.length < LINES; node = node.nextSibling) child(node);
+    for (let node = (shadow ?? element).firstChild; node && lines.length < MAX_LINES; node = node.nextSibling) child(node);
   }
 
   /**
@@ -251,7 +253,7 @@ function read(next, withLinks) {
    */
   function visit(element, level, inPointer) {
     const tag = element.localName;
-    if (level > LEVELS || UNSEEN.has(tag)) return;
+    if (level > MAX_LEVELS || SKIPPED_TAGS.has(tag)) return;
     const hasAttributes = element.hasAttributes();
     if (hasAttributes && (element.getAttribute("aria-hidden") === "true" || element.hasAttribute("inert") || element.getAttribute("hidden") === "until-found")) return;
     const style = getComputedStyle(element);
@@ -267,7 +269,7 @@ function read(next, withLinks) {
 
     if (!role) {
       if (tag === "img" || tag === "svg") {
-        const name = isVisible && (ownName(element) || tidy(element.getAttribute("alt") ?? element.querySelector("title")?.textContent));
+        const name = isVisible && (ownName(element) || collapseSpaces(element.getAttribute("alt") ?? element.querySelector("title")?.textContent));
         if (name && isNaming) words += `${space()}${name} `;
         else if (name) (endLine(), lines.push([depth, "img", name]));
         if (name || tag === "img") return;
@@ -287,30 +289,33 @@ function read(next, withLinks) {
 
     endLine();
     const isOnlyText = (role === "row" || role === "heading" || role === "alert") && !isClickable;
-    const name = (hasAttributes && ownName(element)) || tidy(labels.get(element));
+    const name = (hasAttributes && ownName(element)) || collapseSpaces(labels.get(element));
     /** @type {Line} */
     const line = isOnlyText && !hasAttributes ? [depth, role, name] : [depth, role, name, isOnlyText ? 0 : refOf(element), ...stateOf(element, role)];
     lines.push(line);
     const isLeaf = tag === "input" || tag === "select" || role === "iframe" || (FIELDS.has(role) && !(role === "combobox" && element.querySelector("input")));
     if (role === "row") [spans, column] = [element.previousElementSibling ? spans.map((rows) => rows - 1) : [], 0];
     if (tag === "tr" && !name && !spans.some((rows) => rows > 0) && isPlainRow(element)) {
-      line[2] = tidy(/** @type {HTMLElement} */ (element).innerText.replaceAll("\t", "|"));
+      line[2] = collapseSpaces(/** @type {HTMLElement} */ (element).innerText.replaceAll("\t", "|"));
     } else if (!isLeaf) {
-      const [outerWords, wasNaming] = [words, isNaming];
-      [words, isNaming] = ["", NAMED_BY_TEXT.has(role)];
+      const outerWords = words;
+      const wasNaming = isNaming;
+      words = "";
+      isNaming = NAMED_BY_TEXT.has(role);
       depth++;
       children(element, level, true, isPointer, false);
-      const text = isNaming ? tidy(words) : (endLine(), "");
+      const text = isNaming ? collapseSpaces(words) : (endLine(), "");
       // A name that says something else than the text hides none of it.
       if (name && text.length > 2 && !name.includes(text)) lines.push([depth, "", text]);
       depth--;
       line[2] ||= text;
-      [words, isNaming] = [wasNaming ? `${outerWords}${space(outerWords)}${line[2]} ` : "", wasNaming];
+      words = wasNaming ? `${outerWords}${space(outerWords)}${line[2]} ` : "";
+      isNaming = wasNaming;
     }
-    if (tag === "input" && role === "button") line[2] ||= tidy(/** @type {HTMLInputElement} */ (element).value || element.getAttribute("alt") || element.getAttribute("type"));
-    for (const attribute of ["placeholder", "title", "name"]) line[2] ||= tidy(element.getAttribute(attribute));
+    if (tag === "input" && role === "button") line[2] ||= collapseSpaces(/** @type {HTMLInputElement} */ (element).value || element.getAttribute("alt") || element.getAttribute("type"));
+    for (const attribute of ["placeholder", "title", "name"]) line[2] ||= collapseSpaces(element.getAttribute(attribute));
     // An icon's class is all that there is to tell it by.
-    const hint = !line[2] && !isOnlyText && NAMED_BY_TEXT.has(role) && tidy(element.getAttribute("data-value") ?? element.getAttribute("class"));
+    const hint = !line[2] && !isOnlyText && NAMED_BY_TEXT.has(role) && collapseSpaces(element.getAttribute("data-value") ?? element.getAttribute("class"));
     if (hint) line[5] = `${line[5]} hint=${JSON.stringify(hint)}`.trim();
     if (withLinks && element instanceof HTMLAnchorElement) line[5] = element.href;
   }
@@ -318,7 +323,7 @@ function read(next, withLinks) {
   enter(document);
   if (document.documentElement) visit(document.documentElement, 0, false);
   endLine();
-  if (lines.length >= LINES) lines.push([0, "note", `The page has over ${LINES} lines, and the rest is left out.`]);
+  if (lines.length >= MAX_LINES) lines.push([0, "note", `The page has over ${MAX_LINES} lines, and the rest is left out.`]);
   resumeDrawing();
-  return JSON.stringify({ title: tidy(document.title), lines, next, hosts });
+  return JSON.stringify({ title: collapseSpaces(document.title), lines, next, hosts });
 }

@@ -1,9 +1,9 @@
 /** Notices changes to the document, and keeps fields that hold a secret blank. */
 /* global tielineChanged */
-/* exported watchRoot, resumeDrawing, tellOfNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs */
+/* exported watchRoot, resumeDrawing, reportNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs */
 
 /** A document with this many elements counts as huge. */
-const HUGE = 2000;
+const HUGE_ELEMENT_COUNT = 2000;
 let changeCount = 0;
 let lastChange = 0;
 let isAwaited = false;
@@ -15,7 +15,8 @@ const marks = new WeakMap();
 const watched = new WeakSet();
 
 const observer = new MutationObserver((records) => {
-  [changeCount, lastChange] = [changeCount + 1, performance.now()];
+  changeCount += 1;
+  lastChange = performance.now();
   if (isAwaited) tielineChanged("");
   isAwaited = false;
   // A "show password" button may make a new field. This observer runs before that field is first drawn.
@@ -35,7 +36,7 @@ function watchRoot(root) {
   observer.observe(root, { subtree: true, childList: true, attributes: true, characterData: true });
 }
 
-function tellOfNextChange() {
+function reportNextChange() {
   isAwaited = true;
 }
 
@@ -52,7 +53,7 @@ let resumeDrawing = () => {};
  */
 function pauseIfHuge() {
   if (document.readyState !== "loading") return;
-  if (document.all.length < HUGE) return void requestAnimationFrame(pauseIfHuge);
+  if (document.all.length < HUGE_ELEMENT_COUNT) return void requestAnimationFrame(pauseIfHuge);
   const { promise, resolve } = Promise.withResolvers();
   const transition = document.startViewTransition(() => promise);
   transition.ready.catch(() => {});
@@ -68,7 +69,7 @@ function nextFrame() {
 }
 
 /** Returns the short animations that may bring something in or take it away. A page often changes again after them. */
-function entrances() {
+function shortAnimations() {
   return document.getAnimations().filter((animation) => {
     const isPaint = animation instanceof CSSTransition && /color|shadow|border|outline|background/.test(animation.transitionProperty);
     return !isPaint && animation.playState === "running" && Number(animation.effect?.getComputedTiming().endTime) <= 600;
@@ -90,10 +91,11 @@ async function settle(untilDrawn) {
     seen = changeCount;
     if (untilDrawn) {
       await nextFrame();
-      const running = entrances();
+      const running = shortAnimations();
       if (running.length) {
         await within(Promise.allSettled(running.map((animation) => animation.finished)), 600);
-        [seen, end] = [-1, Math.min(performance.now() + 250, start + 900)];
+        seen = -1;
+        end = Math.min(performance.now() + 250, start + 900);
       }
     }
     await within(idle(), 200);

@@ -5,7 +5,9 @@ const WRONG_TOKEN = 4401;
 const listeners = new Map();
 /** @type {WebSocket | undefined} */
 let socket;
-let [token, failures, timer] = ["", 0, 0];
+let token = "";
+let failures = 0;
+let timer = 0;
 
 /**
  * Beside the computer's own types there are `frame`, `closed` and `refused`.
@@ -17,7 +19,7 @@ export function on(type, listener) {
 }
 
 /** @param {{ type: string, [field: string]: unknown }} message */
-const hear = (message) => listeners.get(message.type)?.forEach((listener) => listener(message));
+const dispatch = (message) => listeners.get(message.type)?.forEach((listener) => listener(message));
 
 /** @param {{ type: string, [field: string]: unknown }} message */
 export function send(message) {
@@ -31,7 +33,7 @@ export function connect(given = token) {
   if (socket) {
     socket.onclose = socket.onmessage = null;
     socket.close();
-    hear({ type: "closed" });
+    dispatch({ type: "closed" });
   }
   const opened = (socket = new WebSocket(new URL("ws", location.href).href.replace(/^http/, "ws")));
   opened.binaryType = "arraybuffer";
@@ -39,13 +41,13 @@ export function connect(given = token) {
   opened.onmessage = ({ data }) => {
     failures = 0;
     clearTimeout(timer);
-    hear(typeof data === "string" ? JSON.parse(data) : { type: "frame", bytes: new Uint8Array(data) });
+    dispatch(typeof data === "string" ? JSON.parse(data) : { type: "frame", bytes: new Uint8Array(data) });
   };
   opened.onclose = ({ code, reason }) => {
     socket = undefined;
     clearTimeout(timer);
-    hear({ type: "closed", reason });
-    if (code === WRONG_TOKEN) return void ((token = ""), hear({ type: "refused", reason }));
+    dispatch({ type: "closed", reason });
+    if (code === WRONG_TOKEN) return void ((token = ""), dispatch({ type: "refused", reason }));
     timer = setTimeout(() => connect(), Math.min(250 * 2 ** failures++, 5000));
   };
 }
