@@ -1,7 +1,7 @@
 //! `tieline host watch`: a task's history, and then each new line as it happens.
 
-use tieline_core::{SeenToolCalls, ToolCallStatus, EventKind, Name, Reader, TaskOrRequest, TaskState, limits};
 use std::time::Duration;
+use tieline_core::{EventKind, Name, Reader, SeenToolCalls, TaskOrRequest, TaskState, ToolCallStatus, limits};
 
 use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};

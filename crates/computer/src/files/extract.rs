@@ -87,7 +87,7 @@ impl Unpacker {
             path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
             "{path:?} leads outside the destination"
         );
-        self.entries = self.entries + 1;
+        self.entries += 1;
         self.bytes = self.bytes.saturating_add(size);
         ensure!(
             self.entries <= MAX_ENTRIES && self.bytes <= MAX_BYTES,

@@ -4,11 +4,14 @@ mod reach;
 mod registry;
 mod relay;
 
-use tieline_core::{link::{HostCapability, HubCapability, self, HostMessage, HubMessage, HubSnapshot, MachineProfile}, Attachment, Event, Receipt, Refusal, TRAIL, TaskId, limits};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
     time::Duration,
+};
+use tieline_core::{
+    Attachment, Event, Receipt, Refusal, TRAIL, TaskId, limits,
+    link::{self, HostCapability, HostMessage, HubCapability, HubMessage, HubSnapshot, MachineProfile},
 };
 
 use axum::{
@@ -165,8 +168,10 @@ impl Session<'_> {
         mut commands: mpsc::UnboundedReceiver<LinkCommand>,
     ) -> Result<(), End> {
         let (store, Credential { account, name, .. }) = (&self.links.store, self.machine);
-        let objection = |required: Option<HostCapability>| required.filter(|required| !capabilities.contains(required)).map(|missing| missing.refusal(name));
-let mut outbox = store.watch_outbox(*account, name);
+        let objection = |required: Option<HostCapability>| {
+            required.filter(|required| !capabilities.contains(required)).map(|missing| missing.refusal(name))
+        };
+        let mut outbox = store.watch_outbox(*account, name);
         let mut heartbeat = tokio::time::interval(self.links.settings.heartbeat);
         let (mut sent, mut behind, mut query_ids) = (0, true, 0..);
         loop {

@@ -2,8 +2,11 @@
 //!
 //! That may reach any replica, so the ticket starts with the id of the one that has the viewer.
 
-use tieline_core::{link::{ViewQuery, self, AnyQuery}, AccountId, Name, Refusal, TaskId};
 use std::{collections::HashMap, sync::Mutex, time::Duration};
+use tieline_core::{
+    AccountId, Name, Refusal, TaskId,
+    link::{self, ViewQuery},
+};
 
 use axum::{
     extract::{FromRequest, Request, WebSocketUpgrade, ws::WebSocket},

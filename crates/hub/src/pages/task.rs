@@ -1,6 +1,12 @@
 //! One task: where it stands, its timeline, and what the owner can say to it.
 
-use super::{timeline, attachments::gallery, forms::FollowupForm, frame::{ErrorPage, HiddenField, PageContext}, markdown, parts::{LIST_BYTES, all, badge, check, check_outcome, time, within}, questions::{CARD_BYTES, card}};
+use super::{
+    forms::FollowupForm,
+    frame::{ErrorPage, HiddenField, PageContext},
+    parts::{LIST_BYTES, all, badge, time, within},
+    questions::{CARD_BYTES, card},
+    timeline,
+};
 use axum::{
     extract::{Path, Query},
     response::Response,

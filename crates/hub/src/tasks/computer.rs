@@ -1,8 +1,11 @@
 //! The `computer__*` tools: an app drives a computer itself. The machine decides which it may reach.
 
-use tieline_core::{link::{ComputerToolQuery, AnyQuery, ComputerTarget}, Name, Reader, Refusal, Scope, TaskOrRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use tieline_core::{
+    Name, Reader, Refusal, Scope, TaskOrRequest,
+    link::{ComputerTarget, ComputerToolQuery},
+};
 
 use crate::{
     operation::{Call, Effect, Operation},

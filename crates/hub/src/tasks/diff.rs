@@ -1,8 +1,11 @@
 //! `bridge__host_diff`.
 
-use tieline_core::{link::{DiffQuery, AnyQuery, DiffPage}, Name, Reader, Refusal, Scope, TaskOrRequest, limits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tieline_core::{
+    Name, Reader, Refusal, Scope, TaskOrRequest, limits,
+    link::{DiffPage, DiffQuery},
+};
 
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration},

@@ -1,8 +1,12 @@
 //! The owner's landing, and `bridge__host_land`, which only asks for one.
 
-use tieline_core::{link::{LandQuery, LandingOutcomeQuery, AnyQuery}, LandingApproval, LandingOutcome, Name, Order, QuestionId, Reader, Refusal, RefusalCode, Scope, TaskId, TaskOrRequest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tieline_core::{
+    LandingApproval, LandingOutcome, Name, Order, QuestionId, Reader, Refusal, RefusalCode, Scope, TaskId,
+    TaskOrRequest,
+    link::{LandQuery, LandingOutcomeQuery},
+};
 
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration},

@@ -1,7 +1,10 @@
 //! `bridge__machines`.
 
-use tieline_core::{link::{ProfileQuery, AnyQuery, MachineProfile, SupervisorProfile}, Name, Reader, Refusal, Scope};
 use std::{fmt::Write, time::Duration};
+use tieline_core::{
+    Name, Reader, Refusal, Scope,
+    link::{MachineProfile, ProfileQuery, SupervisorProfile},
+};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

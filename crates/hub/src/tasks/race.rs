@@ -38,16 +38,16 @@ pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> R
     for id in task.race.iter().take(tieline_core::limits::ATTEMPTS.into()) {
         let found = store.tasks_by_id(account, *id).await?.into_iter().find(|it| it.machine == *machine);
         let Some(Task { worker, state, .. }) = found.map(|it| it.value) else { continue };
-        
+
         let ending = store.task_events_before(account, (machine, *id), &EventKind::ENDINGS, i64::MAX, 1).await?.pop();
         let (ended, event) = ending.filter(|_| !state.is_open()).map(|it| (it.seq, it.value)).unzip();
         let words = event.as_ref().map(Event::words).unwrap_or_default();
-            let mut evidence = event.as_ref().and_then(Event::evidence).cloned();
-            let summary = match event.as_ref().map(|event| &event.body) {
-                Some(EventBody::Completed { summary, .. }) => summary,
-                _ => &*words,
-            };
-            let summary = text::shorten(summary, 300).into();
+        let mut evidence = event.as_ref().and_then(Event::evidence).cloned();
+        let summary = match event.as_ref().map(|event| &event.body) {
+            Some(EventBody::Completed { summary, .. }) => summary,
+            _ => &*words,
+        };
+        let summary = text::shorten(summary, 300).into();
         let (files, changes) = evidence.as_mut().map(|it| (it.file_count(), it.changes.take())).unwrap_or_default();
         let attachments = evidence.as_mut().map(|it| std::mem::take(&mut it.attachments)).unwrap_or_default();
         let check = evidence.and_then(|evidence| view::fit(evidence, 400, &mut false).check);
@@ -56,7 +56,12 @@ pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> R
             task: *id,
             worker,
             state,
-            text, summary, check, files, changes, ended: ended.unwrap_or(0),
+            text,
+            summary,
+            check,
+            files,
+            changes,
+            ended: ended.unwrap_or(0),
             attachments,
         });
     }

@@ -1,9 +1,12 @@
 //! `bridge__host_status`.
 
-use tieline_core::{SeenToolCalls, ToolCall, CompletedWork, Event, EventKind, Evidence, Name, PullRequest, Reader, Refusal, Scope, SendId, Task, TaskOrRequest, TaskState, limits, text};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tieline_core::{
+    CompletedWork, Event, EventKind, Evidence, Name, PullRequest, Reader, Refusal, Scope, SeenToolCalls, SendId, Task,
+    TaskOrRequest, TaskState, ToolCall, limits, text,
+};
 use tieline_store::hub::{Machine, Mirrored};
 
 use super::{

@@ -1,7 +1,10 @@
 //! Events as callers see them: cut to size, and put into words.
 
-use tieline_core::{ToolCall, Attachment, Choice, Event, EventKind, Evidence, Name, Question, QuestionId, QuestionKind, QuestionSource, Reader, TaskId, TaskState, text};
 use std::fmt::Write;
+use tieline_core::{
+    Attachment, Choice, Event, EventKind, Evidence, Name, Question, QuestionId, QuestionKind, QuestionSource, Reader,
+    TaskId, TaskState, ToolCall, text,
+};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

@@ -1,8 +1,11 @@
 //! `bridge__host_delivered`.
 
-use tieline_core::{link::{DeliveredQuery, AnyQuery, DeliveryNote}, EventKind, Name, QuestionId, Reader, Refusal, Scope, limits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tieline_core::{
+    EventKind, Name, QuestionId, Reader, Refusal, Scope, limits,
+    link::{DeliveredQuery, DeliveryNote},
+};
 
 use super::confinement::confine;
 use crate::{
@@ -55,7 +58,7 @@ impl Operation for Delivered {
                 limits::PATH_CHARS
             )));
         }
-        
+
         let store = &call.hub.store;
         let account = call.caller.account;
         let machine = confine(call).await?.machine(self.machine.as_ref()).await?.name;
@@ -79,8 +82,7 @@ impl Operation for Delivered {
                 .with_advice("ask again later")
         };
         let link = call.link(&machine).await?.ok_or_else(offline)?;
-        let query =
-            DeliveredQuery { events, app: display_name(store, &call.caller).await?, reference: self.reference };
+        let query = DeliveredQuery { events, app: display_name(store, &call.caller).await?, reference: self.reference };
         Ok(Noted { receipts: link.query(query).await?, machine, unknown })
     }
 }
