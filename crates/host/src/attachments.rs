@@ -11,7 +11,7 @@ use tieline_core::{Attachment, EventBody, TaskId, limits, text};
 
 use crate::{
     Host,
-    layout::{self, Folder},
+    layout::{self, TaskFolder},
 };
 
 /// Models refuse a larger picture, and with it the whole conversation.
@@ -72,7 +72,7 @@ impl Host {
 
     /// A file in the task's folder, through no link that leads out, or else in the home of the task's computer.
     async fn read_offered(&self, task: TaskId, path: &str) -> Result<Vec<u8>> {
-        let (folder, given) = (self.layout.folder(task, Folder::Work), Path::new(path));
+        let (folder, given) = (self.layout.folder(task, TaskFolder::Work), Path::new(path));
         let (real, subfolder) =
             (folder.canonicalize()?, self.source(self.record(task).await?.task.repo).await?.subfolder);
         let below_top = [&folder, &real].iter().find_map(|top| given.strip_prefix(top).ok());

@@ -15,11 +15,11 @@ use walkdir::WalkDir;
 use crate::os;
 
 /// In the user's home folder: where tasks' folders go when the path of tieline's own home is not plain.
-const PLAIN_PLACE: &str = "tieline-tasks";
+const PLAIN_TASKS_FOLDER: &str = "tieline-tasks";
 
 /// Each task has two folders, and a repository for each.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Folder {
+pub(crate) enum TaskFolder {
     /// Where the worker works.
     Work,
     /// Where its commits are checked.
@@ -55,17 +55,17 @@ impl Layout {
     }
 
     /// The name that a task's folder has in the home. It is the folder itself, or a link to it.
-    pub(crate) fn folder_in_home(&self, task: TaskId, which: Folder) -> PathBuf {
-        self.home.join(if which == Folder::Work { "worktrees" } else { "checks" }).join(task.to_string())
+    pub(crate) fn folder_in_home(&self, task: TaskId, which: TaskFolder) -> PathBuf {
+        self.home.join(if which == TaskFolder::Work { "worktrees" } else { "checks" }).join(task.to_string())
     }
 
-    pub(crate) fn folder(&self, task: TaskId, which: Folder) -> PathBuf {
+    pub(crate) fn folder(&self, task: TaskId, which: TaskFolder) -> PathBuf {
         let in_home = self.folder_in_home(task, which);
         in_home.read_link().unwrap_or(in_home)
     }
 
-    pub(crate) fn git_dir(&self, task: TaskId, which: Folder) -> PathBuf {
-        self.task_file(task, if which == Folder::Work { "git" } else { "check.git" })
+    pub(crate) fn git_dir(&self, task: TaskId, which: TaskFolder) -> PathBuf {
+        self.task_file(task, if which == TaskFolder::Work { "git" } else { "check.git" })
     }
 
     /// Where new tasks' folders go, if not in the home: the place that the owner has `chosen`, or else a plain one.
@@ -78,16 +78,16 @@ impl Layout {
         let users_home = std::env::home_dir()?;
         let mut our_part = self.home.strip_prefix(&users_home).unwrap_or(&self.home).iter();
         let is_odd = our_part.any(|name| name.to_str().is_none_or(|name| name.starts_with('.') || name.contains(' ')));
-        is_odd.then(|| users_home.join(PLAIN_PLACE))
+        is_odd.then(|| users_home.join(PLAIN_TASKS_FOLDER))
     }
 
     /// Makes a task's folder and the one for its repository, unless they are there.
-    pub(crate) fn make_folder(&self, task: TaskId, which: Folder, chosen_place: Option<&Path>) -> Result<PathBuf> {
+    pub(crate) fn make_folder(&self, task: TaskId, which: TaskFolder, chosen_place: Option<&Path>) -> Result<PathBuf> {
         let in_home = self.folder_in_home(task, which);
         if in_home.symlink_metadata().is_err()
             && let Some(place) = self.place_of_folders(chosen_place)
         {
-            let place = if which == Folder::Work { place } else { place.join("checks") };
+            let place = if which == TaskFolder::Work { place } else { place.join("checks") };
             let folder = make_free_folder(&place, task).with_context(|| {
                 format!(
                     "cannot make a folder in {}; choose another place with `tieline agent folder DIR`",
@@ -107,7 +107,7 @@ impl Layout {
     }
 
     /// Removes a task's folder and its repository, if they are there.
-    pub(crate) async fn remove_task_folder(&self, task: TaskId, which: Folder) -> Result<()> {
+    pub(crate) async fn remove_task_folder(&self, task: TaskId, which: TaskFolder) -> Result<()> {
         for folder in [self.folder(task, which), self.git_dir(task, which)].iter().filter(|folder| folder.exists()) {
             remove_folder(folder).await?;
         }

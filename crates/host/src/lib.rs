@@ -48,7 +48,7 @@ pub struct Host {
     layout: Arc<Layout>,
     store: HostStore,
     spawner: Spawner,
-    secrets: secrets::Known,
+    secrets: secrets::KnownSecrets,
     masker: Masker,
     computers: computer::Computers,
     paged_diffs: paged_diffs::PagedDiffs,
@@ -58,7 +58,7 @@ impl Host {
     pub async fn open(layout: Layout) -> Result<Self> {
         layout.create()?;
         let store = HostStore::open(&layout.host_database()).await?;
-        let (spawner, secrets) = (Spawner::new(&layout)?, secrets::Known::new(&layout));
+        let (spawner, secrets) = (Spawner::new(&layout)?, secrets::KnownSecrets::new(&layout));
         Ok(Self {
             spawner,
             layout: Arc::new(layout),
@@ -92,8 +92,8 @@ impl Host {
     }
 
     /// The repository that an allowed folder belongs to.
-    pub async fn source(&self, folder: impl AsRef<std::path::Path>) -> Result<git::Source> {
-        git::Source::open(&self.spawner, folder.as_ref()).await
+    pub async fn source(&self, folder: impl AsRef<std::path::Path>) -> Result<git::SourceRepo> {
+        git::SourceRepo::open(&self.spawner, folder.as_ref()).await
     }
 
     /// Read afresh for every decision, so a change needs no restart.

@@ -9,13 +9,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, interval_at};
 
-use crate::{Host, layout, process::Input};
+use crate::{Host, layout, process::StdinSource};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20 * 60);
-const PROGRESS: Duration = Duration::from_secs(5);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The version is pinned, because modes, prompts and settings change between them.
-pub struct Package {
+pub struct NpmPackage {
     /// What its folder is named after.
     pub name: &'static str,
     pub title: &'static str,
@@ -28,20 +28,20 @@ pub struct Package {
 }
 
 impl Host {
-    fn package_folder(&self, package: &Package) -> PathBuf {
+    fn package_folder(&self, package: &NpmPackage) -> PathBuf {
         self.layout.adapters().join(format!("{}-{}", package.name, package.version))
     }
 
-    pub fn has_fetched(&self, package: &Package) -> bool {
+    pub fn has_fetched(&self, package: &NpmPackage) -> bool {
         self.package_folder(package).exists()
     }
 
     /// Checks that Node.js is there and new enough for this package.
-    pub async fn check_node(&self, package: &Package) -> Result<()> {
+    pub async fn check_node(&self, package: &NpmPackage) -> Result<()> {
         let needs = format!("{} needs Node.js {} or later", package.title, package.node);
         let fix = "install it from https://nodejs.org and start tieline again";
         ensure!(which::which("node").is_ok(), "{needs}, and there is none on PATH; {fix}");
-        let mut command = self.spawner.command("node", &self.layout.adapters(), Input::Nothing, false);
+        let mut command = self.spawner.command("node", &self.layout.adapters(), StdinSource::Nothing, false);
         command.arg("--version");
         let version = String::from_utf8_lossy(&self.spawner.output(command, 100).await?.stdout).trim().to_owned();
         let major = version.trim_start_matches('v').split('.').next().and_then(|major| major.parse::<u32>().ok());
@@ -50,7 +50,7 @@ impl Host {
     }
 
     /// The package's program, fetched first if this is its first use. `progress` hears how that is going.
-    pub async fn npm_program(&self, package: &Package, progress: impl Fn(String)) -> Result<PathBuf> {
+    pub async fn npm_program(&self, package: &NpmPackage, progress: impl Fn(String)) -> Result<PathBuf> {
         self.check_node(package).await?;
         let folder = self.package_folder(package);
         let _turn = layout::lock(self.layout.run_file(&format!("{}.lock", package.name))).await?;
@@ -65,17 +65,17 @@ impl Host {
         Ok(folder.join("node_modules/.bin").join(package.program))
     }
 
-    async fn fetch(&self, package: &Package, folder: &Path, progress: &impl Fn(String)) -> Result<()> {
-        let Package { title, id, version, .. } = package;
+    async fn fetch(&self, package: &NpmPackage, folder: &Path, progress: &impl Fn(String)) -> Result<()> {
+        let NpmPackage { title, id, version, .. } = package;
         ensure!(which::which("npm").is_ok(), "fetching {title} needs npm, which comes with Node.js; install it");
         progress(format!("fetching {title} ({id} {version}) for its first use"));
-        let mut command = self.spawner.command("npm", folder, Input::Nothing, false);
+        let mut command = self.spawner.command("npm", folder, StdinSource::Nothing, false);
         command.args(["install", "--prefix", ".", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
         command.arg(format!("{id}@{version}"));
         let mut npm = pin!(self.spawner.output(command, 1 << 20));
 
         let started = Instant::now();
-        let mut ticks = interval_at(started + PROGRESS, PROGRESS);
+        let mut ticks = interval_at(started + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
         let output = loop {
             tokio::select! {
                 output = &mut npm => break output?,

@@ -10,12 +10,12 @@ use tieline_core::TaskId;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Each may take 32 MiB.
-const AT_ONCE: usize = 4;
+const MAX_CACHED_DIFFS: usize = 4;
 /// After the last part that was read.
-const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
+const CACHE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 
 #[derive(PartialEq)]
-pub(crate) struct Subject {
+pub(crate) struct DiffKey {
     pub task: TaskId,
     pub path: Option<String>,
     pub commit: Option<String>,
@@ -28,31 +28,31 @@ pub(crate) struct WholeDiff {
     pub is_only_new: bool,
 }
 
-struct Kept {
-    subject: Subject,
+struct CachedDiff {
+    subject: DiffKey,
     diff: Arc<WholeDiff>,
     expiry: AbortOnDropHandle<()>,
 }
 
 /// The one that was read longest ago is first.
 #[derive(Clone, Default)]
-pub(crate) struct PagedDiffs(Arc<Mutex<VecDeque<Kept>>>);
+pub(crate) struct PagedDiffs(Arc<Mutex<VecDeque<CachedDiff>>>);
 
 impl PagedDiffs {
-    pub fn get(&self, subject: &Subject) -> Option<Arc<WholeDiff>> {
+    pub fn get(&self, subject: &DiffKey) -> Option<Arc<WholeDiff>> {
         let all = self.0.lock().expect("no panic under the lock");
         all.iter().find(|kept| kept.subject == *subject).map(|kept| kept.diff.clone())
     }
 
-    pub fn forget(&self, subject: &Subject) {
+    pub fn forget(&self, subject: &DiffKey) {
         self.0.lock().expect("no panic under the lock").retain(|kept| kept.subject != *subject);
     }
 
-    pub fn keep(&self, subject: Subject, diff: Arc<WholeDiff>) {
+    pub fn keep(&self, subject: DiffKey, diff: Arc<WholeDiff>) {
         self.forget(&subject);
         let diffs = self.clone();
         let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(KEPT_FOR).await;
+            tokio::time::sleep(CACHE_LIFETIME).await;
             diffs
                 .0
                 .lock()
@@ -60,8 +60,8 @@ impl PagedDiffs {
                 .retain(|kept| kept.expiry.abort_handle().id() != tokio::task::id());
         }));
         let mut all = self.0.lock().expect("no panic under the lock");
-        all.push_back(Kept { subject, diff, expiry });
-        if all.len() > AT_ONCE {
+        all.push_back(CachedDiff { subject, diff, expiry });
+        if all.len() > MAX_CACHED_DIFFS {
             all.pop_front();
         }
     }

@@ -27,7 +27,7 @@ use crate::{
 const TOKENS_REMEMBERED: usize = 16;
 
 #[derive(Serialize, Deserialize)]
-pub struct Stored {
+pub struct StoredSecret {
     #[serde(flatten)]
     pub secret: Secret,
     /// The named computers that get it, or none for all of them. A task's computer goes by its repository's rules.
@@ -35,7 +35,7 @@ pub struct Stored {
     pub computers: Vec<Name>,
 }
 
-pub fn load(layout: &Layout) -> Result<BTreeMap<String, Stored>> {
+pub fn load(layout: &Layout) -> Result<BTreeMap<String, StoredSecret>> {
     let path = layout.secrets();
     if !path.exists() {
         return Ok(BTreeMap::new());
@@ -60,19 +60,19 @@ pub fn granted(layout: &Layout, rules: &Rules) -> Result<secret::Set> {
 
 /// Masks the stored secrets, the agents' sign-ins and the secret variables that the rules give to tasks.
 pub fn masker(layout: &Layout) -> Masker {
-    Known::new(layout).masker()
+    KnownSecrets::new(layout).masker()
 }
 
 /// The values to mask. They are read again whenever one of their files has changed.
 #[derive(Clone)]
-pub(crate) struct Known {
+pub(crate) struct KnownSecrets {
     layout: Layout,
     sign_in_files: Arc<[SignInFile]>,
-    latest: Arc<Mutex<Reading>>,
+    latest: Arc<Mutex<SecretsSnapshot>>,
 }
 
 #[derive(Default)]
-struct Reading {
+struct SecretsSnapshot {
     /// Of each file, its inode and when it was changed.
     stamps: Vec<Option<(u64, Option<SystemTime>)>>,
     /// Oldest first. A token that has been renewed may still work.
@@ -81,7 +81,7 @@ struct Reading {
     all: Arc<Redactor>,
 }
 
-impl Known {
+impl KnownSecrets {
     pub fn new(layout: &Layout) -> Self {
         Self { layout: layout.clone(), sign_in_files: agents::sign_in_files().into(), latest: Arc::default() }
     }
@@ -95,7 +95,7 @@ impl Known {
         self.read().sign_ins.clone()
     }
 
-    fn read(&self) -> MutexGuard<'_, Reading> {
+    fn read(&self) -> MutexGuard<'_, SecretsSnapshot> {
         let own = [self.layout.secrets(), self.layout.policy()];
         let stamp =
             |path: &PathBuf| path.metadata().ok().map(|about| (crate::os::inode(&about), about.modified().ok()));
@@ -118,7 +118,7 @@ impl Known {
         values.extend(names.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))));
         match load(&self.layout) {
             Ok(stored) => {
-                for (name, Stored { secret, .. }) in stored {
+                for (name, StoredSecret { secret, .. }) in stored {
                     values.extend(secret.values().into_iter().map(|value| (name.clone(), value)));
                 }
                 // A short password would be found in ordinary code.

@@ -8,8 +8,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tieline_core::{Name, secret};
 use tieline_host::{
-    computer::named::Computer,
-    secrets::{Stored, load},
+    computer::named::NamedComputer,
+    secrets::{StoredSecret, load},
 };
 
 use crate::{
@@ -68,7 +68,7 @@ pub async fn deliver(home: &Home, name: &Name, client: &Client) -> Result<()> {
         .with_context(|| format!("{name} did not take the secrets; run `tieline computer up {name}` to try again"))
 }
 
-async fn change(home: &Home, edit: impl FnOnce(&mut BTreeMap<String, Stored>) -> Result<()>) -> Result<()> {
+async fn change(home: &Home, edit: impl FnOnce(&mut BTreeMap<String, StoredSecret>) -> Result<()>) -> Result<()> {
     home.create()?;
     let _turn = home.take_turn("computers").await?;
     let mut all = load(&home.layout())?;
@@ -92,7 +92,7 @@ impl SecretCommand {
                 terminal::print(&format!("{name} is removed. A job that is already running keeps what it was given."));
             }
             Self::List { json } => {
-                let describe = |(name, stored): (String, Stored)| {
+                let describe = |(name, stored): (String, StoredSecret)| {
                     let mut about = stored.secret.describe(&name);
                     about["computers"] = json!(stored.computers);
                     about
@@ -153,7 +153,7 @@ impl Set {
         let sites: Vec<_> = site.iter().filter_map(|site| secret::origin_of(site)).collect();
         change(home, |all| {
             all.extend(
-                checked.into_iter().map(|(name, secret)| (name, Stored { secret, computers: computer.clone() })),
+                checked.into_iter().map(|(name, secret)| (name, StoredSecret { secret, computers: computer.clone() })),
             );
             Ok(())
         })
@@ -163,7 +163,7 @@ impl Set {
         }
         let only = if sites.is_empty() { String::new() } else { format!(", for {}", sites.join(" and ")) };
         terminal::print(&format!("{name} is stored{only}."));
-        for unknown in computer.iter().filter(|name| Computer::named(&home.layout(), name).started().is_err()) {
+        for unknown in computer.iter().filter(|name| NamedComputer::named(&home.layout(), name).started().is_err()) {
             terminal::note(&format!("There is no computer named {unknown} yet; see `tieline computer list`."));
         }
         Ok(())

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tieline_core::{Name, Scope, link::SupervisorKind};
 use tieline_host::{
     HubAddress, Rejected,
-    agents::{self, KNOWN},
+    agents::{self, KNOWN_AGENTS},
     os::{self, told_to_stop},
     policy::Policy,
 };
@@ -245,7 +245,7 @@ impl Serve {
 }
 
 fn agents(policy: &Policy) -> String {
-    let title = |name: Name| match KNOWN
+    let title = |name: Name| match KNOWN_AGENTS
         .iter()
         .find(|known| known.adapter.name == name.as_str() && !policy.workers.contains_key(&name))
     {

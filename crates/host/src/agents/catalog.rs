@@ -3,23 +3,23 @@
 use anyhow::{Context, Result};
 use tieline_core::Name;
 
-use super::Family;
+use super::AgentFamily;
 use crate::{
-    npm::Package,
+    npm::NpmPackage,
     policy::{CustomWorker, Policy},
 };
 
 /// An agent whose adapter is an npm package.
-pub struct Known {
+pub struct KnownAgent {
     /// Its name is also that of the agent's own program, whose presence says that the owner uses it.
-    pub adapter: Package,
+    pub adapter: NpmPackage,
     pub(super) arguments: &'static [&'static str],
     pub(super) sign_in: &'static str,
 }
 
-pub const KNOWN: &[Known] = &[
-    Known {
-        adapter: Package {
+pub const KNOWN_AGENTS: &[KnownAgent] = &[
+    KnownAgent {
+        adapter: NpmPackage {
             name: "claude",
             title: "Claude Code",
             id: "@agentclientprotocol/claude-agent-acp",
@@ -30,8 +30,8 @@ pub const KNOWN: &[Known] = &[
         arguments: &[],
         sign_in: "run `claude` on the machine and sign in, or start tieline with ANTHROPIC_API_KEY set (a service: `tieline agent on --env ANTHROPIC_API_KEY`)",
     },
-    Known {
-        adapter: Package {
+    KnownAgent {
+        adapter: NpmPackage {
             name: "codex",
             title: "Codex",
             id: "@agentclientprotocol/codex-acp",
@@ -42,8 +42,8 @@ pub const KNOWN: &[Known] = &[
         arguments: &[],
         sign_in: "run `codex login` on the machine",
     },
-    Known {
-        adapter: Package {
+    KnownAgent {
+        adapter: NpmPackage {
             name: "gemini",
             title: "Gemini CLI",
             id: "@google/gemini-cli",
@@ -57,23 +57,23 @@ pub const KNOWN: &[Known] = &[
     },
 ];
 
-pub enum Spec {
-    Known(&'static Known),
+pub enum WorkerSpec {
+    Known(&'static KnownAgent),
     Custom(CustomWorker),
 }
 
-impl Spec {
+impl WorkerSpec {
     /// The owner's own entry wins over a known name.
     pub fn named(policy: &Policy, name: &Name) -> Result<Self> {
         let custom = policy.workers.get(name).cloned().map(Self::Custom);
-        custom.or_else(|| KNOWN.iter().find(|known| known.adapter.name == name.as_str()).map(Self::Known)).with_context(|| {
+        custom.or_else(|| KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str()).map(Self::Known)).with_context(|| {
             let added: String = policy.workers.keys().map(|added| format!("{added}, ")).collect();
             format!("no worker is named {name}; use {added}claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
         })
     }
 
-    pub(crate) fn family(&self, name: &Name) -> Family {
-        Family::of(name, if let Self::Custom(custom) = self { &custom.command } else { &[] })
+    pub(crate) fn family(&self, name: &Name) -> AgentFamily {
+        AgentFamily::of(name, if let Self::Custom(custom) = self { &custom.command } else { &[] })
     }
 
     pub(super) fn sign_in(&self) -> &'static str {
@@ -86,7 +86,7 @@ impl Spec {
 
 /// The agents on this machine, in the order in which one is chosen: the owner's own, then the known ones on `PATH`.
 pub fn found(policy: &Policy) -> Vec<Name> {
-    let installed = KNOWN
+    let installed = KNOWN_AGENTS
         .iter()
         .filter(|known| which::which(known.adapter.name).is_ok())
         .map(|known| Name::nearest(known.adapter.name));

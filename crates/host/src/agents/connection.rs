@@ -32,43 +32,43 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use super::quirks::{self, Family, Signal};
+use super::quirks::{self, AgentFamily, AgentSignal};
 use crate::process::{Process, last_words};
 
 const LINE_BYTES: usize = 64 << 20;
 const LOG_LINE_BYTES: usize = 8 << 10;
 /// Programs print banners and warnings, which are skipped. This many lines in a row means that it is no agent.
-const JUNK_LINES: usize = 1000;
+const MAX_INVALID_LINES: usize = 1000;
 
 pub(crate) enum Incoming {
     Update(Box<SessionUpdate>),
     /// What the agent said outside the protocol.
-    Signal(Signal),
+    Signal(AgentSignal),
     Permission(Box<RequestPermissionRequest>, Responder<RequestPermissionResponse>),
     Form(Box<CreateElicitationRequest>, Responder<CreateElicitationResponse>),
 }
 
 /// Dropping this ends the agent and everything that it started.
-pub(crate) struct Connection {
+pub(crate) struct AgentConnection {
     pub peer: ConnectionTo<Agent>,
     /// In the order that the agent wrote it, and ahead of any response that it wrote later.
     pub incoming: mpsc::Receiver<Incoming>,
     driver: AbortOnDropHandle<()>,
     exit: JoinHandle<Option<i32>>,
     stderr: JoinHandle<String>,
-    junk: Arc<Mutex<Junk>>,
+    junk: Arc<Mutex<InvalidOutput>>,
 }
 
 #[derive(Default)]
-struct Junk {
+struct InvalidOutput {
     /// The first line of the current run of lines that are not JSON-RPC.
     first: Option<String>,
     /// Why we stopped reading.
     fatal: Option<&'static str>,
 }
 
-impl Connection {
-    pub async fn open(Process { stdin, stdout, stderr, exit }: Process, family: Family) -> Result<Self> {
+impl AgentConnection {
+    pub async fn open(Process { stdin, stdout, stderr, exit }: Process, family: AgentFamily) -> Result<Self> {
         let (sender, incoming) = mpsc::channel(64);
         let junk = Arc::default();
         let outgoing = SinkExt::<String>::sink_map_err(FramedWrite::new(stdin, LinesCodec::new()), io::Error::other);
@@ -116,13 +116,13 @@ impl Connection {
         self.peer.is_incoming_closed() || self.driver.is_finished() || self.junk().fatal.is_some()
     }
 
-    fn junk(&self) -> std::sync::MutexGuard<'_, Junk> {
+    fn junk(&self) -> std::sync::MutexGuard<'_, InvalidOutput> {
         self.junk.lock().expect("no panic under the lock")
     }
 
     /// Ends the agent and says what became of it, worded to follow its name. `hung` is what to say if it was still there.
     pub async fn post_mortem(&mut self, hung: Option<String>) -> String {
-        let Junk { first, fatal } = std::mem::take(&mut *self.junk());
+        let InvalidOutput { first, fatal } = std::mem::take(&mut *self.junk());
         let mut what = match (fatal, hung) {
             (Some(fatal), _) => fatal.to_owned(),
             (None, Some(hung)) => hung,
@@ -163,7 +163,7 @@ fn read_notification((method, params): (String, &RawValue)) -> Option<Incoming> 
 }
 
 /// Takes the agent's standard error piece by piece, and passes on the signals in its lines.
-fn log_listener(family: Family, incoming: mpsc::Sender<Incoming>) -> impl FnMut(&[u8]) {
+fn log_listener(family: AgentFamily, incoming: mpsc::Sender<Incoming>) -> impl FnMut(&[u8]) {
     let mut line = Vec::new();
     move |bytes| {
         let Some(read_line) = family.log_reader() else { return };
@@ -183,12 +183,12 @@ fn log_listener(family: Family, incoming: mpsc::Sender<Incoming>) -> impl FnMut(
 fn sift(
     stdout: ChildStdout,
     incoming: mpsc::Sender<Incoming>,
-    junk: Arc<Mutex<Junk>>,
+    junk: Arc<Mutex<InvalidOutput>>,
 ) -> impl Stream<Item = io::Result<String>> {
     let lines = FramedRead::new(stdout, AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LINE_BYTES));
     futures::stream::unfold((lines, incoming, junk), async |(mut lines, incoming, junk)| {
-        let note = |change: &dyn Fn(&mut Junk)| change(&mut junk.lock().expect("no panic under the lock"));
-        for _ in 0..JUNK_LINES {
+        let note = |change: &dyn Fn(&mut InvalidOutput)| change(&mut junk.lock().expect("no panic under the lock"));
+        for _ in 0..MAX_INVALID_LINES {
             let line = loop {
                 let Ok(line) = lines.next().await? else {
                     note(&|junk| junk.fatal = Some("wrote a line of more than 64 MiB"));

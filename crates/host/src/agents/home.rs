@@ -17,8 +17,8 @@ use super::sign_in::{SharedSignIn, SignInFile};
 use crate::{
     layout,
     sandbox::{
-        self, Plan,
-        proxy::{Destination, Gate, Relay},
+        self, SandboxPlan,
+        proxy::{ApiKeyRelay, Destination, EgressFilter},
     },
 };
 
@@ -26,23 +26,23 @@ use crate::{
 const SETTINGS_FILE_BYTES: u64 = 4 << 20;
 
 /// A company that serves models, and the variables by which agents are told of it.
-pub(super) struct Provider {
+pub(super) struct ModelProvider {
     pub base_url: &'static str,
     pub base_url_variable: &'static str,
     pub key_variables: &'static [&'static str],
 }
 
-pub(super) const ANTHROPIC: Provider = Provider {
+pub(super) const ANTHROPIC: ModelProvider = ModelProvider {
     base_url: "https://api.anthropic.com",
     base_url_variable: "ANTHROPIC_BASE_URL",
     key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
 };
-pub(super) const OPENAI: Provider = Provider {
+pub(super) const OPENAI: ModelProvider = ModelProvider {
     base_url: "https://api.openai.com/v1",
     base_url_variable: "OPENAI_BASE_URL",
     key_variables: &["OPENAI_API_KEY", "CODEX_API_KEY"],
 };
-pub(super) const GOOGLE: Provider = Provider {
+pub(super) const GOOGLE: ModelProvider = ModelProvider {
     base_url: "https://generativelanguage.googleapis.com",
     base_url_variable: "GOOGLE_GEMINI_BASE_URL",
     key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
@@ -55,13 +55,13 @@ pub fn provider_variables() -> impl Iterator<Item = &'static str> {
         .flat_map(|it| it.key_variables.iter().copied().chain([it.base_url_variable]))
 }
 
-pub(crate) struct Home<'a> {
-    pub(super) plan: &'a mut Plan,
-    pub(super) gate: Gate,
+pub(crate) struct AgentHome<'a> {
+    pub(super) plan: &'a mut SandboxPlan,
+    pub(super) gate: EgressFilter,
     /// tieline's own variables, and those that the agent's settings add.
     pub(super) variables: BTreeMap<String, String>,
     stored: PathBuf,
-    relays: Vec<Relay>,
+    relays: Vec<ApiKeyRelay>,
 }
 
 /// One of the agent's folders. An earlier worker could write anywhere in it, so no link leads out of its handle.
@@ -70,9 +70,9 @@ pub(super) struct AgentFolder {
     path: PathBuf,
 }
 
-impl<'a> Home<'a> {
+impl<'a> AgentHome<'a> {
     /// `stored` is where the task keeps its agent's folders.
-    pub fn new(plan: &'a mut Plan, gate: Gate, stored: PathBuf) -> Self {
+    pub fn new(plan: &'a mut SandboxPlan, gate: EgressFilter, stored: PathBuf) -> Self {
         let variables = sandbox::own_variables().filter(|(_, value)| !value.trim().is_empty()).collect();
         Self { plan, gate, variables, stored, relays: Vec::new() }
     }
@@ -101,7 +101,7 @@ impl<'a> Home<'a> {
     }
 
     /// Opens a provider, at the address that its variable names. Its keys are replaced with placeholders.
-    pub(super) fn use_provider(&mut self, provider: &Provider) -> Result<()> {
+    pub(super) fn use_provider(&mut self, provider: &ModelProvider) -> Result<()> {
         let named = self.variables.get(provider.base_url_variable).cloned();
         let base_url = named.as_deref().unwrap_or(provider.base_url);
         let mut relay = self.open_model(base_url)?;
@@ -114,13 +114,13 @@ impl<'a> Home<'a> {
     }
 
     /// Opens a model's host, and returns a relay to it for the keys that the worker is not to have.
-    pub(super) fn open_model(&mut self, base_url: &str) -> Result<Relay> {
+    pub(super) fn open_model(&mut self, base_url: &str) -> Result<ApiKeyRelay> {
         self.gate.configured.extend(Destination::all_in(base_url));
-        Relay::to(base_url)
+        ApiKeyRelay::to(base_url)
     }
 
     /// Serves a relay, if it holds any key, and returns its address.
-    pub(super) fn keep(&mut self, relay: Relay) -> Option<String> {
+    pub(super) fn keep(&mut self, relay: ApiKeyRelay) -> Option<String> {
         let base_url = relay.has_keys().then(|| relay.base_url())?;
         self.relays.push(relay);
         Some(base_url)

@@ -3,23 +3,23 @@
 mod catalog;
 mod connection;
 mod home;
+mod model_error;
 mod modes;
 mod monitor;
 mod quirks;
 mod session;
 mod sign_in;
-mod trouble;
 
 pub use self::{
-    catalog::{KNOWN, Known, Spec, choose, found},
+    catalog::{KNOWN_AGENTS, KnownAgent, WorkerSpec, choose, found},
     home::provider_variables,
 };
 pub(crate) use self::{
-    connection::{Connection, Incoming},
-    home::Home,
-    monitor::{Ending, Standing},
-    quirks::{Family, is_local, leaves_plan_mode, sign_in_files},
-    session::{Launch, Opened, Worker},
+    connection::{AgentConnection, Incoming},
+    home::AgentHome,
+    model_error::{ModelError, ModelErrorCause},
+    monitor::{TurnEnd, TurnStatus},
+    quirks::{AgentFamily, is_local, leaves_plan_mode, sign_in_files},
+    session::{OpenedSession, Worker, WorkerLaunch},
     sign_in::SignInFile,
-    trouble::{Cause, Trouble},
 };

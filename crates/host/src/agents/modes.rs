@@ -8,28 +8,28 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 use tieline_core::Name;
 
-use crate::policy::Mode;
+use crate::policy::PermissionMode;
 
 /// The ids that agents use for each mode, best first.
-fn candidates(mode: Mode) -> &'static [&'static str] {
+fn candidates(mode: PermissionMode) -> &'static [&'static str] {
     match mode {
-        Mode::Plan => &["plan", "read-only", "architect"],
-        Mode::Edit => &["acceptEdits", "workspace-write", "autoEdit", "edit", "build", "default"],
+        PermissionMode::Plan => &["plan", "read-only", "architect"],
+        PermissionMode::Edit => &["acceptEdits", "workspace-write", "autoEdit", "edit", "build", "default"],
         // An agent with no mode like this runs in the narrower one.
-        Mode::Auto => {
+        PermissionMode::Auto => {
             &["auto", "agent", "yolo", "acceptEdits", "workspace-write", "autoEdit", "edit", "build", "default"]
         }
     }
 }
 
 /// The modes that a session offers.
-pub(super) struct Offered {
+pub(super) struct OfferedModes {
     pub ids: Vec<String>,
     /// The config option that holds the mode, for an agent that has no `session/set_mode`.
     pub option: Option<String>,
 }
 
-impl Offered {
+impl OfferedModes {
     pub fn new(modes: Option<SessionModeState>, options: Option<Vec<SessionConfigOption>>) -> Self {
         if let Some(modes) = modes {
             return Self { ids: modes.available_modes.iter().map(|mode| mode.id.to_string()).collect(), option: None };
@@ -41,11 +41,11 @@ impl Offered {
     }
 
     /// The agent's id for `mode`, or `None` for an agent that has no modes at all.
-    pub fn pick(&self, worker: &Name, mode: Mode, named: Option<&String>) -> Result<Option<String>> {
+    pub fn pick(&self, worker: &Name, mode: PermissionMode, named: Option<&String>) -> Result<Option<String>> {
         let offered = |wanted: &&str| self.ids.iter().find(|id| id.eq_ignore_ascii_case(wanted));
         match named.or_else(|| candidates(mode).iter().find_map(offered)) {
             Some(id) => Ok(Some(id.clone())),
-            None if self.ids.is_empty() && mode != Mode::Plan => Ok(None),
+            None if self.ids.is_empty() && mode != PermissionMode::Plan => Ok(None),
             None if self.ids.is_empty() => {
                 bail!("the worker {worker} has no modes, so it cannot be held to plan; use another")
             }

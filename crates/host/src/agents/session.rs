@@ -16,62 +16,65 @@ use tieline_core::{Name, text};
 use tieline_store::host::AgentSession;
 use tokio::time::Instant;
 
-use super::{Connection, Home, Incoming, Spec, Trouble, modes::Offered, monitor::Monitor, quirks::Family};
+use super::{
+    AgentConnection, AgentHome, Incoming, ModelError, WorkerSpec, modes::OfferedModes, monitor::TurnMonitor,
+    quirks::AgentFamily,
+};
 use crate::{
     Host,
     policy::{CustomWorker, Rules, Timeout},
-    process::{Input, Spawner},
+    process::{Spawner, StdinSource},
 };
 
 pub(crate) struct Worker {
     pub name: Name,
-    pub connection: Connection,
-    pub monitor: Monitor,
-    family: Family,
+    pub connection: AgentConnection,
+    pub monitor: TurnMonitor,
+    family: AgentFamily,
     session: SessionId,
     /// Whether the conversation can be taken up again by another process.
     pub can_load: bool,
-    spec: Spec,
-    modes: Offered,
+    spec: WorkerSpec,
+    modes: OfferedModes,
     timeout: Timeout,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Opened {
+pub(crate) enum OpenedSession {
     /// The agent has the earlier conversation.
     Loaded,
     New,
 }
 
 /// A worker's command, with its adapter fetched.
-pub(crate) struct Launch {
+pub(crate) struct WorkerLaunch {
     pub name: Name,
-    spec: Spec,
+    spec: WorkerSpec,
     program: PathBuf,
     arguments: Vec<String>,
 }
 
-impl Launch {
+impl WorkerLaunch {
     /// `progress` hears how the fetch is going, if there is one.
-    pub async fn prepare(host: &Host, name: Name, spec: Spec, progress: impl Fn(String)) -> Result<Self> {
+    pub async fn prepare(host: &Host, name: Name, spec: WorkerSpec, progress: impl Fn(String)) -> Result<Self> {
         let (program, arguments) = match &spec {
-            Spec::Known(known) => (
+            WorkerSpec::Known(known) => (
                 host.npm_program(&known.adapter, progress).await?,
                 known.arguments.iter().map(|it| (*it).into()).collect(),
             ),
-            Spec::Custom(custom) => (custom.program(&name)?, custom.command[1..].into()),
+            WorkerSpec::Custom(custom) => (custom.program(&name)?, custom.command[1..].into()),
         };
         Ok(Self { name, spec, program, arguments })
     }
 
     /// The `PATH` that it runs under, if that is not tieline's own.
     fn search_path(&self) -> Option<String> {
-        let Spec::Custom(CustomWorker { path: Some(path), .. }) = &self.spec else { return None };
+        let WorkerSpec::Custom(CustomWorker { path: Some(path), .. }) = &self.spec else { return None };
         Some(format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())))
     }
 
     /// Opens the worker's program in a sandbox, and gives it a home there.
-    pub fn furnish(&self, mut home: Home<'_>) -> Result<()> {
+    pub fn furnish(&self, mut home: AgentHome<'_>) -> Result<()> {
         self.search_path().into_iter().try_for_each(|path| home.plan.open_search_path(path.as_ref()))?;
         home.plan.open_command(self.arguments.iter().map(Path::new).chain([&*self.program]));
         self.spec.family(&self.name).furnish(&mut home, &self.name)?;
@@ -80,18 +83,18 @@ impl Launch {
 }
 
 impl Worker {
-    pub async fn start(spawner: &Spawner, launch: Launch, folder: &Path, timeout: Timeout) -> Result<Self> {
+    pub async fn start(spawner: &Spawner, launch: WorkerLaunch, folder: &Path, timeout: Timeout) -> Result<Self> {
         let (mut command, family) =
-            (spawner.command(&launch.program, folder, Input::Relayed, false), launch.spec.family(&launch.name));
+            (spawner.command(&launch.program, folder, StdinSource::Relayed, false), launch.spec.family(&launch.name));
         command.args(&launch.arguments).envs(family.variables().iter().copied());
         command.envs(launch.search_path().map(|path| ("PATH", path)));
-        let (Launch { name, spec, .. }, process) = (launch, spawner.spawn(command).await?);
-        let connection = Connection::open(process, family).await?;
-        let modes = Offered::new(None, None);
+        let (WorkerLaunch { name, spec, .. }, process) = (launch, spawner.spawn(command).await?);
+        let connection = AgentConnection::open(process, family).await?;
+        let modes = OfferedModes::new(None, None);
         let mut worker = Self {
             name,
             connection,
-            monitor: Monitor::new(family),
+            monitor: TurnMonitor::new(family),
             family,
             session: SessionId::new(""),
             can_load: false,
@@ -120,7 +123,7 @@ impl Worker {
         folder: &Path,
         tools: Vec<McpServer>,
         earlier: Option<AgentSession>,
-    ) -> Result<Opened> {
+    ) -> Result<OpenedSession> {
         if let Some(earlier) = earlier.filter(|_| self.can_load) {
             self.session = SessionId::new(earlier.id);
             let load = LoadSessionRequest::new(self.session.clone(), folder)
@@ -129,11 +132,11 @@ impl Worker {
             match self.request(load, "load its session").await? {
                 Ok(loaded) => {
                     // An agent need not list its modes again, and must not pass for one that has none.
-                    self.modes = Offered::new(loaded.modes, loaded.config_options);
+                    self.modes = OfferedModes::new(loaded.modes, loaded.config_options);
                     if self.modes.ids.is_empty() {
-                        self.modes = Offered { ids: earlier.modes, option: earlier.mode_option };
+                        self.modes = OfferedModes { ids: earlier.modes, option: earlier.mode_option };
                     }
-                    return Ok(Opened::Loaded);
+                    return Ok(OpenedSession::Loaded);
                 }
                 Err(error) if self.connection.is_broken() => bail!(self.explain(error, "load its session").await),
                 // Also when it asks for a sign-in: Gemini CLI does with only an API key, and then opens a new session.
@@ -146,8 +149,8 @@ impl Worker {
                 "open a session",
             )
             .await?;
-        (self.session, self.modes) = (opened.session_id, Offered::new(opened.modes, opened.config_options));
-        Ok(Opened::New)
+        (self.session, self.modes) = (opened.session_id, OfferedModes::new(opened.modes, opened.config_options));
+        Ok(OpenedSession::New)
     }
 
     /// What another process needs to take up this conversation.
@@ -163,8 +166,8 @@ impl Worker {
     pub async fn set_mode(&mut self, rules: &Rules) -> Result<Option<String>> {
         let mode = rules.mode();
         let named = match &self.spec {
-            Spec::Custom(custom) => custom.modes.get(&mode),
-            Spec::Known(_) => None,
+            WorkerSpec::Custom(custom) => custom.modes.get(&mode),
+            WorkerSpec::Known(_) => None,
         };
         let unasked = self.family.mode_in_a_sandbox().filter(|_| rules.allows_what_stays_inside());
         let named = named.or_else(|| self.modes.ids.iter().find(|id| Some(id.as_str()) == unasked));
@@ -201,7 +204,7 @@ impl Worker {
     }
 
     /// What the error that ended a turn says about the model. `None` if the agent itself is gone.
-    pub fn trouble_of(&self, error: &Error) -> Option<Trouble> {
+    pub fn trouble_of(&self, error: &Error) -> Option<ModelError> {
         if self.connection.is_broken() || agent_client_protocol::is_incoming_transport_closed(error) {
             return None;
         }

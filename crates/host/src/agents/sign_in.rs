@@ -62,11 +62,11 @@ fn is_token(key: &str, value: &str) -> bool {
 
 /// Keeps the two files alike until it is dropped, and then removes the worker's.
 pub(super) struct SharedSignIn {
-    pair: Arc<Mutex<Option<Pair>>>,
+    pair: Arc<Mutex<Option<SignInFilePair>>>,
     _watcher: Option<RecommendedWatcher>,
 }
 
-struct Pair {
+struct SignInFilePair {
     owners: SignInFile,
     folder: Dir,
     name: PathBuf,
@@ -84,20 +84,24 @@ impl SharedSignIn {
         }
         let real = owners.path.canonicalize()?;
         let names = [name.clone(), real.file_name().unwrap_or_default().into()];
-        let pair = Arc::new(Mutex::new(Some(Pair { owners, folder, name, agreed: Value::Null })));
+        let pair = Arc::new(Mutex::new(Some(SignInFilePair { owners, folder, name, agreed: Value::Null })));
         let watched = pair.clone();
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             let is_ours = |path: &PathBuf| names.iter().any(|name| path.ends_with(name));
             if event
                 .is_ok_and(|event| event.need_rescan() || (!event.kind.is_access() && event.paths.iter().any(is_ours)))
             {
-                watched.lock().expect("no panic under the lock").iter_mut().for_each(Pair::make_alike_or_warn);
+                watched
+                    .lock()
+                    .expect("no panic under the lock")
+                    .iter_mut()
+                    .for_each(SignInFilePair::make_alike_or_warn);
             }
         })?;
         for folder in [path, real.parent().unwrap_or(&real)] {
             watcher.watch(folder, RecursiveMode::NonRecursive)?;
         }
-        pair.lock().expect("no panic under the lock").iter_mut().try_for_each(Pair::make_alike)?;
+        pair.lock().expect("no panic under the lock").iter_mut().try_for_each(SignInFilePair::make_alike)?;
         Ok(Self { pair, _watcher: Some(watcher) })
     }
 }
@@ -111,7 +115,7 @@ impl Drop for SharedSignIn {
     }
 }
 
-impl Pair {
+impl SignInFilePair {
     fn make_alike_or_warn(&mut self) {
         if let Err(error) = self.make_alike() {
             tracing::warn!("a renewed sign-in did not reach {}: {error:#}", self.owners.path.display());

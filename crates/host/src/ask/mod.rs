@@ -4,7 +4,7 @@
 //! and tells the worker to end its turn; the answer is its next prompt. The tools are served over stdio by a `tieline`
 //! process that the agent starts, which reaches the host by a local socket with a pass for that one task.
 
-mod desk;
+mod listener;
 mod tools;
 
 use std::sync::LazyLock;
@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use rmcp::model::{JsonObject, Tool};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::desk::{Desk, Pass};
+pub(crate) use self::listener::{WorkerToken, WorkerToolListener};
 pub use self::tools::serve;
 
 /// The hidden subcommand of the `tieline` program that calls [`serve`].
@@ -27,17 +27,17 @@ pub(crate) static COMPUTER_TOOLS: LazyLock<Vec<Tool>> =
 const SOCKET: &str = "workers.sock";
 const SERVER_VARIABLE: &str = "TIELINE_WORKER_SERVER";
 const SOCKET_VARIABLE: &str = "TIELINE_WORKER_SOCKET";
-const PASS_VARIABLE: &str = "TIELINE_WORKER_PASS";
+const TOKEN_VARIABLE: &str = "TIELINE_WORKER_PASS";
 
 /// One line of JSON to the socket. The reply is one line too: the tool's MCP result.
 #[derive(Serialize, Deserialize)]
-struct Visit {
+struct WorkerToolRequest {
     pass: String,
-    errand: Errand,
+    errand: WorkerToolCall,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Errand {
+enum WorkerToolCall {
     Ask { question: String, options: Vec<String> },
     Withdraw,
     CommitMessage { message: String },

@@ -13,7 +13,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use super::{COMPUTER_SERVER, COMPUTER_TOOLS, Errand, PASS_VARIABLE, SERVER_VARIABLE, SOCKET_VARIABLE, TOOLS, Visit};
+use super::{
+    COMPUTER_SERVER, COMPUTER_TOOLS, SERVER_VARIABLE, SOCKET_VARIABLE, TOKEN_VARIABLE, TOOLS, WorkerToolCall,
+    WorkerToolRequest,
+};
 
 const ASK: &str = "\
 Asks the user one question. They are not watching this session and may answer in minutes or in days, so this returns \
@@ -32,26 +35,26 @@ body only if one is needed. Describe the change, not the conversation.";
 
 pub async fn serve() -> Result<()> {
     let variable = |name: &str| std::env::var(name).context("this is started by a task's worker, not by hand");
-    let tools = Tools {
+    let tools = WorkerToolServer {
         server: variable(SERVER_VARIABLE)?,
         socket: variable(SOCKET_VARIABLE)?,
-        pass: variable(PASS_VARIABLE)?,
+        pass: variable(TOKEN_VARIABLE)?,
     };
     tools.serve(rmcp::transport::stdio()).await?.waiting().await?;
     Ok(())
 }
 
-struct Tools {
+struct WorkerToolServer {
     server: String,
     socket: String,
     pass: String,
 }
 
 #[derive(Deserialize)]
-struct Arguments {
+struct AskArguments {
     #[serde(alias = "text")]
     question: String,
-    options: Option<Vec<Offer>>,
+    options: Option<Vec<OptionArgument>>,
 }
 
 #[derive(Deserialize)]
@@ -62,22 +65,24 @@ struct MessageArguments {
 /// Models that know other tools of this kind often send an option as an object.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "each option is a string")]
-enum Offer {
+enum OptionArgument {
     Plain(String),
     Labelled { label: String },
 }
 
-impl Tools {
-    async fn visit(&self, errand: Errand) -> Result<CallToolResult> {
+impl WorkerToolServer {
+    async fn visit(&self, errand: WorkerToolCall) -> Result<CallToolResult> {
         let mut socket = BufReader::new(crate::os::dial_locally(self.socket.as_ref()).await?);
-        socket.write_all(format!("{}\n", json!(Visit { pass: self.pass.clone(), errand })).as_bytes()).await?;
+        socket
+            .write_all(format!("{}\n", json!(WorkerToolRequest { pass: self.pass.clone(), errand })).as_bytes())
+            .await?;
         let mut reply = String::new();
         socket.read_line(&mut reply).await?;
         Ok(serde_json::from_str(&reply)?)
     }
 }
 
-impl ServerHandler for Tools {
+impl ServerHandler for WorkerToolServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new(&self.server, env!("CARGO_PKG_VERSION")))
@@ -147,17 +152,19 @@ impl ServerHandler for Tools {
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = request.arguments.unwrap_or_default();
         let errand = match &*request.name {
-            tool if self.server == COMPUTER_SERVER => Ok(Errand::Computer { tool: tool.into(), arguments }),
-            "attach" => serde_json::from_value(arguments.into()).map(Errand::Attach),
+            tool if self.server == COMPUTER_SERVER => Ok(WorkerToolCall::Computer { tool: tool.into(), arguments }),
+            "attach" => serde_json::from_value(arguments.into()).map(WorkerToolCall::Attach),
             "ask" => serde_json::from_value(arguments.into()).map(|arguments| {
-                let Arguments { question, options } = arguments;
-                let options =
-                    options.into_iter().flatten().map(|(Offer::Plain(label) | Offer::Labelled { label })| label);
-                Errand::Ask { question, options: options.collect() }
+                let AskArguments { question, options } = arguments;
+                let options = options
+                    .into_iter()
+                    .flatten()
+                    .map(|(OptionArgument::Plain(label) | OptionArgument::Labelled { label })| label);
+                WorkerToolCall::Ask { question, options: options.collect() }
             }),
             "commit_message" => serde_json::from_value(arguments.into())
-                .map(|MessageArguments { message }| Errand::CommitMessage { message }),
-            "withdraw" => Ok(Errand::Withdraw),
+                .map(|MessageArguments { message }| WorkerToolCall::CommitMessage { message }),
+            "withdraw" => Ok(WorkerToolCall::Withdraw),
             _ => return Err(ErrorData::invalid_params("no tool has that name", None)),
         };
         let reply = async { self.visit(errand?).await.context("tieline did not answer") };

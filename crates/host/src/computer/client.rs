@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use tieline_core::{limits, secret};
 
 /// Just over what the computer gives a call.
-const PATIENCE: Duration = Duration::from_secs(58);
+const CALL_TIMEOUT: Duration = Duration::from_secs(58);
 
 #[derive(Clone)]
-pub(crate) struct Client {
+pub(crate) struct ComputerClient {
     http: reqwest::Client,
     pub(super) url: String,
     pub(super) token: SecretString,
@@ -20,12 +20,12 @@ pub(crate) struct Client {
     pub workspace: PathBuf,
 }
 
-impl Client {
+impl ComputerClient {
     /// The name under which the worker, and tieline on its behalf, hold the desktop.
     pub const WORKER: &str = "worker";
 
     pub(super) fn new(url: String, token: SecretString, workspace: PathBuf) -> Result<Self> {
-        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(CALL_TIMEOUT);
         Ok(Self { http: builder.redirect(reqwest::redirect::Policy::none()).build()?, url, token, workspace })
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
-use crate::{Layout, layout, policy::Runtime, process::last_words};
+use crate::{Layout, layout, policy::ComputerRuntime, process::last_words};
 
 const CONTAINERFILE: &str = include_str!("../../../../Containerfile");
 pub const HARDENING: [&str; 4] =
@@ -14,7 +14,7 @@ pub const HARDENING: [&str; 4] =
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 #[serde(transparent)]
-pub struct Engine(pub String);
+pub struct ContainerEngine(pub String);
 
 pub struct ContainerUser {
     /// As `UID:GID` inside the container.
@@ -22,7 +22,7 @@ pub struct ContainerUser {
     pub options: Vec<String>,
 }
 
-impl Engine {
+impl ContainerEngine {
     /// The one that is named, or else the first that answers.
     pub async fn find(named: Option<&str>) -> Result<Self> {
         let names = named.map_or(vec!["podman", "docker"], |named| vec![named]);
@@ -34,8 +34,8 @@ impl Engine {
         bail!("no container engine answers ({}); install and start one, or use a native computer", names.join(", "))
     }
 
-    pub async fn of(runtime: Runtime) -> Result<Self> {
-        Self::find((runtime != Runtime::Auto).then(|| runtime.to_string()).as_deref()).await
+    pub async fn of(runtime: ComputerRuntime) -> Result<Self> {
+        Self::find((runtime != ComputerRuntime::Auto).then(|| runtime.to_string()).as_deref()).await
     }
 
     pub fn command(&self) -> Command {

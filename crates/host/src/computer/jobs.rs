@@ -5,15 +5,15 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::Client;
+use super::ComputerClient;
 use crate::{
     policy::Timeout,
-    process::{Clip, Ending, Ran},
+    process::{ClippedOutput, ShellExit, ShellResult},
 };
 
 const MANIFESTS: [&str; 3] = [".tieline/manifest.json", ".hotline/manifest.json", "flake.nix"];
 
-impl Client {
+impl ComputerClient {
     /// Makes a call that is refused while a person drives, once they have let go.
     async fn when_free(&self, tool: &str, arguments: Value) -> Result<Value> {
         loop {
@@ -64,10 +64,10 @@ impl Client {
     }
 
     /// Runs one of the owner's commands in a subfolder of the workspace, and then ends all that it started.
-    pub async fn shell(&self, line: &str, subfolder: &Path, label: &str, timeout: Timeout) -> Result<Ran> {
+    pub async fn shell(&self, line: &str, subfolder: &Path, label: &str, timeout: Timeout) -> Result<ShellResult> {
         let command = format!("exec </dev/null 2>&1; {line}");
         let start = json!({ "action": "start", "command": command, "cwd": self.workspace.join(subfolder).components().as_path(), "label": label });
-        let (id, mut clip) = (self.when_free("shell", start).await?["id"].take(), Clip::new());
+        let (id, mut clip) = (self.when_free("shell", start).await?["id"].take(), ClippedOutput::new());
         let following = async {
             let mut cursor = 0;
             while !clip.is_flooded() {
@@ -81,15 +81,15 @@ impl Client {
                     if part["job"]["exit_code"] == 137 {
                         clip.push(b"\nIt was killed, which happens when the computer's memory is used up.");
                     }
-                    return anyhow::Ok(Ending::Exited(part["job"]["exit_code"].as_i64().map(|code| code as i32)));
+                    return anyhow::Ok(ShellExit::Exited(part["job"]["exit_code"].as_i64().map(|code| code as i32)));
                 }
                 // It returns as the job ends. The limit is for reading a long output before the computer drops its start.
                 self.data("shell", json!({ "action": "wait", "job_id": id, "wait_ms": 1000 })).await?;
             }
-            Ok(Ending::Flooded)
+            Ok(ShellExit::Flooded)
         };
         let ending =
-            tokio::time::timeout(timeout.duration(), following).await.unwrap_or(Ok(Ending::TimedOut(timeout)))?;
+            tokio::time::timeout(timeout.duration(), following).await.unwrap_or(Ok(ShellExit::TimedOut(timeout)))?;
         self.when_free("shell", json!({ "action": "cancel", "job_id": id })).await?;
         Ok(clip.end(ending))
     }

@@ -14,14 +14,14 @@ use tieline_core::{EventBody, TaskId};
 use tokio::process::Command;
 
 use super::{
-    engine::{Engine, HARDENING},
+    engine::{ContainerEngine, HARDENING},
     pods::{self, Cluster},
 };
 use crate::{
     Host, layout,
-    policy::{Memory, Rules, Runtime},
-    process::{Input, Process},
-    sandbox::{Backend, Plan, Sandbox},
+    policy::{ComputerRuntime, MemoryLimit, Rules},
+    process::{Process, StdinSource},
+    sandbox::{Sandbox, SandboxBackend, SandboxPlan},
 };
 
 pub(super) const WORKSPACE: &str = "/home/agent/workspace";
@@ -32,59 +32,65 @@ const NATIVE_HOME: &str = "home";
 
 /// What is the same at every start.
 #[derive(Serialize, Deserialize)]
-struct Identity {
+struct ComputerIdentity {
     /// Of its container, network and volume. No other home or ledger has the same.
     name: String,
     /// What its browser's profile is sealed with.
     key: String,
     /// Where its volume is.
-    engine: Option<Engine>,
+    engine: Option<ContainerEngine>,
     #[serde(default)]
     is_in_cluster: bool,
 }
 
-pub(crate) struct Launch {
+pub(crate) struct ComputerLaunch {
     pub(super) key: String,
     pub(super) workspace: PathBuf,
-    pub(super) how: How,
+    pub(super) how: LaunchMethod,
 }
 
-pub(super) enum How {
-    Program(Program),
-    Pod(Box<pods::Plan>),
+pub(super) enum LaunchMethod {
+    Program(LocalComputer),
+    Pod(Box<pods::PodPlan>),
 }
 
 /// A computer that is a child of the host.
-pub(super) struct Program {
+pub(super) struct LocalComputer {
     task: TaskId,
     /// What it has as its workspace.
     folder: PathBuf,
-    kind: Child,
+    kind: LocalComputerKind,
 }
 
-enum Child {
-    Container { engine: Engine, name: String, image: String, memory: Memory },
+enum LocalComputerKind {
+    Container { engine: ContainerEngine, name: String, image: String, memory: MemoryLimit },
     Native { sandbox: Sandbox, home: PathBuf },
 }
 
-impl Identity {
+impl ComputerIdentity {
     fn load(host: &Host, task: TaskId) -> Option<Self> {
         layout::load_json(&host.layout.task_file(task, RECORD))
     }
 }
 
-impl Launch {
+impl ComputerLaunch {
     /// Finds the engine and the image, which may have to be built. `folder` becomes the computer's workspace.
-    pub async fn plan(host: &Host, task: TaskId, folder: PathBuf, rules: &Rules, runtime: Runtime) -> Result<Self> {
-        let mut identity = Identity::load(host, task).unwrap_or_else(|| Identity {
+    pub async fn plan(
+        host: &Host,
+        task: TaskId,
+        folder: PathBuf,
+        rules: &Rules,
+        runtime: ComputerRuntime,
+    ) -> Result<Self> {
+        let mut identity = ComputerIdentity::load(host, task).unwrap_or_else(|| ComputerIdentity {
             name: format!("tieline-{task}-{:08x}", rand::random::<u32>()),
             key: hex::encode(rand::random::<[u8; 24]>()),
             engine: None,
             is_in_cluster: false,
         });
-        let (how, workspace) = if runtime == Runtime::Native {
-            let backend = Backend::bubblewrap(host).context("a native computer needs a sandbox")?;
-            let (mut plan, home) = (Plan::new(host, backend, rules)?, host.layout.task_file(task, NATIVE_HOME));
+        let (how, workspace) = if runtime == ComputerRuntime::Native {
+            let backend = SandboxBackend::bubblewrap(host).context("a native computer needs a sandbox")?;
+            let (mut plan, home) = (SandboxPlan::new(host, backend, rules)?, host.layout.task_file(task, NATIVE_HOME));
             fs::create_dir_all(&home)?;
             let home = home.canonicalize()?;
             let workspace = home.join("workspace");
@@ -94,17 +100,28 @@ impl Launch {
             plan.place_folder(&folder, &workspace)?;
             plan.place_file(&workspace.join(".git"), "")?;
             let sandbox = plan.build()?;
-            (How::Program(Program { task, folder, kind: Child::Native { sandbox, home } }), workspace)
-        } else if runtime == Runtime::Kubernetes {
+            (
+                LaunchMethod::Program(LocalComputer {
+                    task,
+                    folder,
+                    kind: LocalComputerKind::Native { sandbox, home },
+                }),
+                workspace,
+            )
+        } else if runtime == ComputerRuntime::Kubernetes {
             identity.is_in_cluster = true;
-            (How::Pod(Cluster::find().await?.plan(&identity.name, &folder, rules)?.into()), WORKSPACE.into())
+            (LaunchMethod::Pod(Cluster::find().await?.plan(&identity.name, &folder, rules)?.into()), WORKSPACE.into())
         } else {
-            let engine = Engine::of(runtime).await?;
+            let engine = ContainerEngine::of(runtime).await?;
             let image = find_image(host, task, &engine, rules).await?;
             identity.engine = Some(engine.clone());
             let (name, memory) = (identity.name.clone(), rules.memory.unwrap_or_default());
             (
-                How::Program(Program { task, folder, kind: Child::Container { engine, name, image, memory } }),
+                LaunchMethod::Program(LocalComputer {
+                    task,
+                    folder,
+                    kind: LocalComputerKind::Container { engine, name, image, memory },
+                }),
                 WORKSPACE.into(),
             )
         };
@@ -113,25 +130,25 @@ impl Launch {
     }
 }
 
-pub(super) fn out_of_memory(memory: Memory) -> String {
+pub(super) fn out_of_memory(memory: MemoryLimit) -> String {
     format!(
         "it was killed, which happens when it uses up its {memory} of memory; give it more with `tieline agent allow DIR --memory`"
     )
 }
 
-impl Program {
+impl LocalComputer {
     pub(super) async fn spawn(&self, host: &Host) -> Result<Process> {
         // Apart from the worker's programs, which end and start again while this runs.
         let spawner = host.spawner.apart();
         let command = match &self.kind {
-            Child::Native { sandbox, home } => {
+            LocalComputerKind::Native { sandbox, home } => {
                 let mut command =
-                    spawner.within(Some(sandbox.clone())).command(super::program()?, home, Input::Relayed, false);
+                    spawner.within(Some(sandbox.clone())).command(super::program()?, home, StdinSource::Relayed, false);
                 let settings = [("TIELINE_COMPUTER_ADDR", "127.0.0.1:0"), ("TIELINE_COMPUTER_SCREEN", SCREEN)];
                 command.arg("tied").envs(settings).env("TIELINE_COMPUTER_HOME", home);
                 command
             }
-            Child::Container { engine, name, image, memory } => {
+            LocalComputerKind::Container { engine, name, image, memory } => {
                 fs::write(host.layout.run_file("containers").join(name), &engine.0)?;
                 let mut command = contain(host, self.task, &self.folder, engine, name).await?;
                 command
@@ -147,8 +164,8 @@ impl Program {
     /// `announced` is the line that it printed when it was ready.
     pub(super) async fn url(&self, announced: &str) -> Result<String> {
         match &self.kind {
-            Child::Container { engine, name, .. } => engine.url(name).await,
-            Child::Native { .. } => Ok(serde_json::from_str::<serde_json::Value>(announced)?["url"]
+            LocalComputerKind::Container { engine, name, .. } => engine.url(name).await,
+            LocalComputerKind::Native { .. } => Ok(serde_json::from_str::<serde_json::Value>(announced)?["url"]
                 .as_str()
                 .context("it gave no address")?
                 .into()),
@@ -157,19 +174,21 @@ impl Program {
 
     pub(super) fn killed(&self) -> String {
         match &self.kind {
-            Child::Container { memory, .. } => out_of_memory(*memory),
-            Child::Native { .. } => "it was killed, which happens when the machine runs out of memory".into(),
+            LocalComputerKind::Container { memory, .. } => out_of_memory(*memory),
+            LocalComputerKind::Native { .. } => {
+                "it was killed, which happens when the machine runs out of memory".into()
+            }
         }
     }
 
     pub(super) async fn clear(&self, host: &Host) {
-        if let Child::Container { engine, name, .. } = &self.kind {
+        if let LocalComputerKind::Container { engine, name, .. } = &self.kind {
             remove(host, engine, name).await;
         }
     }
 }
 
-async fn find_image(host: &Host, task: TaskId, engine: &Engine, rules: &Rules) -> Result<String> {
+async fn find_image(host: &Host, task: TaskId, engine: &ContainerEngine, rules: &Rules) -> Result<String> {
     let Some(image) = rules.image() else {
         let building = async |_: &str| {
             let words = "is building the computer's image, which takes a few minutes the first time";
@@ -181,7 +200,7 @@ async fn find_image(host: &Host, task: TaskId, engine: &Engine, rules: &Rules) -
 }
 
 /// The command that runs a task's container, up to its image. It runs as whoever owns the folder, on a network of its own.
-async fn contain(host: &Host, task: TaskId, folder: &Path, engine: &Engine, name: &str) -> Result<Command> {
+async fn contain(host: &Host, task: TaskId, folder: &Path, engine: &ContainerEngine, name: &str) -> Result<Command> {
     let apart: &[_] = if engine.is_podman().await? { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
     let made = engine.run(&[&["network", "create"], apart, &[name]].concat()).await;
     made.with_context(|| format!("{} could not make a network for it", engine.0))?;
@@ -200,7 +219,7 @@ async fn contain(host: &Host, task: TaskId, folder: &Path, engine: &Engine, name
 }
 
 /// A container stays listed in `run/containers` until it and its network are known to be gone.
-async fn remove(host: &Host, engine: &Engine, name: &str) {
+async fn remove(host: &Host, engine: &ContainerEngine, name: &str) {
     if engine.is_running(name).await.is_some() {
         let _ = engine.run(&["kill", name]).await;
         let _ = engine.run(&["rm", "--force", name]).await;
@@ -216,7 +235,7 @@ impl Host {
     /// Removes what the computers of a host that crashed have left.
     pub(crate) async fn sweep_computers(&self) {
         for listed in fs::read_dir(self.layout.run_file("containers")).into_iter().flatten().flatten() {
-            let engine = Engine(fs::read_to_string(listed.path()).unwrap_or_default());
+            let engine = ContainerEngine(fs::read_to_string(listed.path()).unwrap_or_default());
             remove(self, &engine, &listed.file_name().to_string_lossy()).await;
         }
         if std::env::var_os("TIELINE_POD").is_some()
@@ -228,7 +247,9 @@ impl Host {
 
     /// Removes the home of a task's computer, which is not running.
     pub async fn discard_computer(&self, task: TaskId) -> Result<()> {
-        let Some(Identity { name, engine, is_in_cluster, .. }) = Identity::load(self, task) else { return Ok(()) };
+        let Some(ComputerIdentity { name, engine, is_in_cluster, .. }) = ComputerIdentity::load(self, task) else {
+            return Ok(());
+        };
         if is_in_cluster {
             Cluster::find().await?.discard_home(&name).await?;
         }

@@ -29,16 +29,16 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::launch::{How, Program};
-pub(crate) use self::{client::Client, launch::Launch, relay::relay};
+use self::launch::{LaunchMethod, LocalComputer};
+pub(crate) use self::{client::ComputerClient, launch::ComputerLaunch, relay::relay};
 use crate::{
     Host,
     process::{Process, last_words},
 };
 
-const START_TIME: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// For closing the browser and sealing its profile.
-const STOP_TIME: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The `tieline-computer` program: beside this one, or on `PATH`.
 pub fn program() -> Result<PathBuf> {
@@ -50,24 +50,24 @@ pub fn program() -> Result<PathBuf> {
 
 /// The tasks whose computers are starting, running or stopping.
 #[derive(Clone, Default)]
-pub(crate) struct Computers(Arc<Mutex<HashMap<TaskId, Listed>>>);
+pub(crate) struct Computers(Arc<Mutex<HashMap<TaskId, TrackedComputer>>>);
 
-struct Listed {
+struct TrackedComputer {
     /// Set while it runs.
-    client: Option<Client>,
+    client: Option<ComputerClient>,
     gone: CancellationToken,
 }
 
 impl Computers {
-    fn lock(&self) -> MutexGuard<'_, HashMap<TaskId, Listed>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<TaskId, TrackedComputer>> {
         self.0.lock().expect("no panic under the lock")
     }
 
-    fn set(&self, task: TaskId, client: Option<Client>) {
+    fn set(&self, task: TaskId, client: Option<ComputerClient>) {
         self.lock().entry(task).and_modify(|listed| listed.client = client);
     }
 
-    pub fn of(&self, task: TaskId) -> Result<Client, Refusal> {
+    pub fn of(&self, task: TaskId) -> Result<ComputerClient, Refusal> {
         self.lock().get(&task).and_then(|listed| listed.client.clone()).ok_or_else(|| {
             Refusal::conflict(format!(
                 "{task} has no computer running. A task has one while it is worked on, in a repository that is allowed with --computer"
@@ -83,26 +83,27 @@ impl Computers {
 }
 
 /// A task's running computer. Dropping this stops it.
-pub(crate) struct Computer {
-    pub client: Client,
+pub(crate) struct TaskComputer {
+    pub client: ComputerClient,
     stop: DropGuard,
     ended: JoinHandle<Result<()>>,
 }
 
-impl Computer {
+impl TaskComputer {
     /// `died` is cancelled if it stops without being told to.
-    pub async fn start(host: &Host, task: TaskId, launch: Launch, died: CancellationToken) -> Result<Self> {
+    pub async fn start(host: &Host, task: TaskId, launch: ComputerLaunch, died: CancellationToken) -> Result<Self> {
         host.computers.gone(task).await;
         let (gone, stop, (ready, client)) = (CancellationToken::new(), CancellationToken::new(), oneshot::channel());
-        host.computers.lock().insert(task, Listed { client: None, gone: gone.clone() });
+        host.computers.lock().insert(task, TrackedComputer { client: None, gone: gone.clone() });
         let token = hex::encode(rand::random::<[u8; 24]>());
-        let (life, stop) = (Life { host: host.clone(), task, token, stop: stop.clone(), died }, stop.drop_guard());
+        let (life, stop) =
+            (ComputerRun { host: host.clone(), task, token, stop: stop.clone(), died }, stop.drop_guard());
         // In a task of its own, so that it clears up after itself even if its caller is dropped.
         let ended = tokio::spawn(async move {
             let _gone = gone.drop_guard();
             let ended = match &launch.how {
-                How::Pod(pod) => live_as_pod(&life, &launch, pod, ready).await,
-                How::Program(program) => {
+                LaunchMethod::Pod(pod) => live_as_pod(&life, &launch, pod, ready).await,
+                LaunchMethod::Program(program) => {
                     let ended = live(&life, &launch, program, ready).await;
                     program.clear(&life.host).await;
                     ended
@@ -125,7 +126,7 @@ impl Computer {
 }
 
 /// One run of a task's computer.
-struct Life {
+struct ComputerRun {
     host: Host,
     task: TaskId,
     token: String,
@@ -133,16 +134,21 @@ struct Life {
     died: CancellationToken,
 }
 
-impl Life {
-    fn announce(&self, launch: &Launch, url: String, ready: oneshot::Sender<Client>) -> Result<()> {
-        let client = Client::new(url, self.token.clone().into(), launch.workspace.clone())?;
+impl ComputerRun {
+    fn announce(&self, launch: &ComputerLaunch, url: String, ready: oneshot::Sender<ComputerClient>) -> Result<()> {
+        let client = ComputerClient::new(url, self.token.clone().into(), launch.workspace.clone())?;
         self.host.computers.set(self.task, Some(client.clone()));
         let _ = ready.send(client);
         Ok(())
     }
 }
 
-async fn live_as_pod(life: &Life, launch: &Launch, pod: &pods::Plan, ready: oneshot::Sender<Client>) -> Result<()> {
+async fn live_as_pod(
+    life: &ComputerRun,
+    launch: &ComputerLaunch,
+    pod: &pods::PodPlan,
+    ready: oneshot::Sender<ComputerClient>,
+) -> Result<()> {
     let running = async {
         life.announce(launch, pod.start(&life.token, &launch.key).await?, ready)?;
         let why = pod.ended().await;
@@ -155,14 +161,20 @@ async fn live_as_pod(life: &Life, launch: &Launch, pod: &pods::Plan, ready: ones
     outcome.unwrap_or(Ok(()))
 }
 
-async fn live(life: &Life, launch: &Launch, program: &Program, ready: oneshot::Sender<Client>) -> Result<()> {
-    let Life { host, task, token, stop, died } = life;
+async fn live(
+    life: &ComputerRun,
+    launch: &ComputerLaunch,
+    program: &LocalComputer,
+    ready: oneshot::Sender<ComputerClient>,
+) -> Result<()> {
+    let ComputerRun { host, task, token, stop, died } = life;
     let Process { mut stdin, stdout, stderr, mut exit } = program.spawn(host).await?;
     let (log, mut lines) = (tokio::spawn(last_words(stderr)), BufReader::new(stdout).lines());
     let running = async {
         // One that has already failed says why in its log.
         let _ = stdin.write_all(format!("{token}\n{}\n", launch.key).as_bytes()).await;
-        let first = tokio::time::timeout(START_TIME, lines.next_line()).await.context("it took over two minutes")??;
+        let first =
+            tokio::time::timeout(START_TIMEOUT, lines.next_line()).await.context("it took over two minutes")??;
         let Some(first) = first else { return anyhow::Ok(()) };
         life.announce(launch, program.url(&first).await?, ready)?;
         while lines.next_line().await.is_ok_and(|line| line.is_some()) {}
@@ -172,7 +184,7 @@ async fn live(life: &Life, launch: &Launch, program: &Program, ready: oneshot::S
     let outcome = stop.run_until_cancelled(running).await;
     host.computers.set(*task, None);
     drop(stdin);
-    let Ok(code) = tokio::time::timeout(STOP_TIME, &mut exit).await else { return outcome.unwrap_or(Ok(())) };
+    let Ok(code) = tokio::time::timeout(STOP_TIMEOUT, &mut exit).await else { return outcome.unwrap_or(Ok(())) };
     match (code?, outcome) {
         (Some(137), _) => bail!(program.killed()),
         (_, None) => Ok(()),

@@ -10,19 +10,19 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tieline_core::{Name, Refusal, text::without_bom};
 
-use super::{Client, engine::Engine};
+use super::{ComputerClient, engine::ContainerEngine};
 use crate::{Layout, policy::Policy};
 
-pub struct Computer {
+pub struct NamedComputer {
     pub name: Name,
     pub folder: PathBuf,
 }
 
 /// What was started, kept beside the computer's token.
 #[derive(Serialize, Deserialize)]
-pub struct Started {
+pub struct StartRecord {
     pub url: String,
-    pub runs: Runs,
+    pub runs: RunsAs,
     /// The options of `computer up` that start it in the same way, quoted for a shell.
     #[serde(default)]
     pub options: String,
@@ -30,18 +30,18 @@ pub struct Started {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Runs {
+pub enum RunsAs {
     Native { pid: u32 },
-    Container { engine: Engine, name: String },
+    Container { engine: ContainerEngine, name: String },
 }
 
-impl Computer {
+impl NamedComputer {
     pub fn named(layout: &Layout, name: &Name) -> Self {
         Self { name: name.clone(), folder: layout.home().join("computers").join(name.as_str()) }
     }
 
     /// Every one that was ever started, by name.
-    pub fn all(layout: &Layout) -> Vec<(Self, Started)> {
+    pub fn all(layout: &Layout) -> Vec<(Self, StartRecord)> {
         let folders = std::fs::read_dir(layout.home().join("computers")).into_iter().flatten().flatten();
         let names: BTreeSet<_> = folders.map(|entry| Name::nearest(&entry.file_name().to_string_lossy())).collect();
         let computers = names.iter().map(|name| Self::named(layout, name));
@@ -61,7 +61,7 @@ impl Computer {
         self.folder.join("log")
     }
 
-    pub fn started(&self) -> Result<Started> {
+    pub fn started(&self) -> Result<StartRecord> {
         let text = std::fs::read_to_string(self.record()).ok();
         Ok(serde_json::from_str(
             &text.with_context(|| format!("there is no computer named {}; see `tieline computer list`", self.name))?,
@@ -73,21 +73,21 @@ impl Computer {
         crate::layout::remove_folder(&self.folder).await
     }
 
-    pub fn how_to_start(&self, started: &Started) -> String {
+    pub fn how_to_start(&self, started: &StartRecord) -> String {
         format!("{0} is not running; start it with `tieline computer up {0}{1}`", self.name, started.options)
     }
 
-    pub async fn is_running(&self, started: &Started) -> bool {
+    pub async fn is_running(&self, started: &StartRecord) -> bool {
         match &started.runs {
-            Runs::Native { .. } => File::open(self.log_file())
+            RunsAs::Native { .. } => File::open(self.log_file())
                 .is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock))),
-            Runs::Container { engine, name } => engine.is_running(name).await == Some(true),
+            RunsAs::Container { engine, name } => engine.is_running(name).await == Some(true),
         }
     }
 }
 
 /// The computer of that name, or the only one, among those that the owner shares with apps.
-pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name>) -> Result<Client> {
+pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name>) -> Result<ComputerClient> {
     let all: Vec<_> = policy.computers.iter().filter(|(_, sharing)| sharing.shared).map(|(name, _)| name).collect();
     let name = match (&wanted, &all[..]) {
         (Some(name), _) if all.contains(&name) => name,
@@ -100,7 +100,7 @@ pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name
             all.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ")
         ))),
     };
-    let computer = Computer::named(layout, name);
+    let computer = NamedComputer::named(layout, name);
     let started = computer.started()?;
     // Its old port may by now be another program's, which would get the token.
     if !computer.is_running(&started).await {
@@ -109,5 +109,5 @@ pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name
         )));
     }
     let token = std::fs::read_to_string(computer.token_file())?;
-    Client::new(started.url, without_bom(&token).trim().into(), PathBuf::new())
+    ComputerClient::new(started.url, without_bom(&token).trim().into(), PathBuf::new())
 }

@@ -10,11 +10,11 @@ use secrecy::ExposeSecret;
 use tieline_core::link;
 use tokio_tungstenite::tungstenite::{Message, protocol::WebSocketConfig};
 
-use super::Client;
+use super::ComputerClient;
 use crate::HubAddress;
 
 /// Returns once both ends are connected. `silence` is how long the hub, which pings, may say nothing.
-pub(crate) async fn relay(computer: Client, hub: &HubAddress, ticket: &str, silence: Duration) -> Result<()> {
+pub(crate) async fn relay(computer: ComputerClient, hub: &HubAddress, ticket: &str, silence: Duration) -> Result<()> {
     let config = Some(WebSocketConfig::default().read_buffer_size(16 << 10));
     let address = format!("{}/ws", computer.url.replacen("http", "ws", 1));
     let (mut near, _) = tokio_tungstenite::connect_async_with_config(address, config, true).await?;

@@ -4,7 +4,7 @@ use url::Url;
 
 /// A repository on a server.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Address {
+pub(super) struct RepoAddress {
     /// The top of the server's pages. For an ssh remote that is a guess: the same host, over HTTPS.
     pub site: Url,
     /// As in `owner/name`. GitLab nests its groups, and a forge may be served from a folder, so it can have more parts.
@@ -12,7 +12,7 @@ pub(super) struct Address {
     pub is_ssh: bool,
 }
 
-impl Address {
+impl RepoAddress {
     /// `None` for a remote that is not on a server, such as a folder.
     pub fn parse(remote: &str) -> Option<Self> {
         let url = match remote.split_once(':') {
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_remote_gives_its_site_and_path() {
-        let read = |remote| Address::parse(remote).map(|it| format!("{} {}", it.site, it.path));
+        let read = |remote| RepoAddress::parse(remote).map(|it| format!("{} {}", it.site, it.path));
         for remote in [
             "git@github.com:me/app.git",
             "github.com:/me/app",
@@ -77,7 +77,7 @@ mod tests {
     #[test]
     fn a_site_in_a_folder_is_the_same_over_ssh_and_the_web() {
         for remote in ["git@example.com:me/app.git", "https://example.com/git/me/app"] {
-            let address = Address::parse(remote).unwrap().on_site("https://example.com:8443/git/".parse().unwrap());
+            let address = RepoAddress::parse(remote).unwrap().on_site("https://example.com:8443/git/".parse().unwrap());
             assert_eq!(address.site.as_str(), "https://example.com:8443/");
             assert_eq!(address.folder_owner_and_name(), ("git", "me", "app"));
         }

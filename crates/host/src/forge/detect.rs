@@ -5,20 +5,20 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Address;
+use super::RepoAddress;
 use crate::{
     policy::ForgeKind,
-    process::{Input, Spawner},
+    process::{Spawner, StdinSource},
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Resolves an alias from the owner's ssh settings, as people with two accounts on one forge have.
-pub(super) async fn with_real_host(spawner: &Spawner, mut address: Address) -> Address {
+pub(super) async fn with_real_host(spawner: &Spawner, mut address: RepoAddress) -> RepoAddress {
     if !address.is_ssh || well_known(address.host()).is_some() {
         return address;
     }
-    let mut command = spawner.command("ssh", &std::env::temp_dir(), Input::Nothing, false);
+    let mut command = spawner.command("ssh", &std::env::temp_dir(), StdinSource::Nothing, false);
     command.args(["-G", "--", address.host()]);
     if let Ok(Ok(output)) = tokio::time::timeout(PROBE_TIMEOUT, spawner.output(command, 1 << 20)).await {
         let settings = String::from_utf8_lossy(&output.stdout);
@@ -45,7 +45,7 @@ fn well_known(host: &str) -> Option<ForgeKind> {
     }
 }
 
-pub(super) async fn kind_of(address: &Address) -> Result<ForgeKind> {
+pub(super) async fn kind_of(address: &RepoAddress) -> Result<ForgeKind> {
     if let Some(kind) = well_known(address.host()) {
         return Ok(kind);
     }

@@ -10,17 +10,17 @@ use serde_json::{Value, json};
 use tieline_core::{PullRequestState, text};
 use url::Url;
 
-use super::{Description, Forge, Route, number_in, page_address};
+use super::{Forge, PullRequestDescription, PullRequestRoute, number_in, page_address};
 use crate::git::Remotes;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// These do not say which server they are for, so they go only to one that the owner has named as a Gitea.
 const TOKEN_VARIABLES: [&str; 2] = ["GITEA_TOKEN", "FORGEJO_TOKEN"];
-const MOST_PAGES: u32 = 200;
+const MAX_PAGES: u32 = 200;
 
-pub(super) struct Gitea {
+pub(super) struct GiteaForge {
     client: Client,
-    route: Route,
+    route: PullRequestRoute,
     /// Each is a name with a password or a token. The server ignores the name that comes with a token.
     credentials: Vec<(String, SecretString)>,
 }
@@ -30,8 +30,8 @@ pub(super) fn client(site: &Url, timeout: Duration) -> Result<Client> {
     Ok(if site.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()?)
 }
 
-impl Gitea {
-    pub async fn new(remotes: &Remotes, route: Route, is_named_by_owner: bool) -> Result<Self> {
+impl GiteaForge {
+    pub async fn new(remotes: &Remotes, route: PullRequestRoute, is_named_by_owner: bool) -> Result<Self> {
         let site = &route.target.site;
         // With the remote's own address, git also gives the credentials that are written in it.
         let is_on_site = |url: &&String| Url::parse(url).is_ok_and(|url| url.origin() == site.origin());
@@ -86,7 +86,7 @@ impl Gitea {
     }
 }
 
-impl Forge for Gitea {
+impl Forge for GiteaForge {
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async move {
             let is_ours = |found: &&Value| {
@@ -96,7 +96,7 @@ impl Forge for Gitea {
                     && owner.is_some_and(|owner| owner.eq_ignore_ascii_case(self.source_owner()))
             };
             // The list has no filter for the branch, and the server decides how long a page is.
-            for page in 1..=MOST_PAGES {
+            for page in 1..=MAX_PAGES {
                 let listed = self.call(Method::GET, &format!("pulls?state=open&limit=50&page={page}"), None).await?;
                 let Some(listed) = listed.as_array().filter(|listed| !listed.is_empty()) else { break };
                 if let Some(found) = listed.iter().find(is_ours) {
@@ -107,11 +107,11 @@ impl Forge for Gitea {
         })
     }
 
-    fn create<'a>(&'a self, branch: &'a str, description: &'a Description) -> BoxFuture<'a, Result<String>> {
+    fn create<'a>(&'a self, branch: &'a str, description: &'a PullRequestDescription) -> BoxFuture<'a, Result<String>> {
         Box::pin(async move {
             let is_fork = !self.source_owner().eq_ignore_ascii_case(self.route.target.folder_owner_and_name().1);
             let head = if is_fork { format!("{}:{branch}", self.source_owner()) } else { branch.into() };
-            let Description { title, body } = description;
+            let PullRequestDescription { title, body } = description;
             let wanted = json!({ "head": head, "base": self.route.base_branch, "title": title, "body": body });
             page_address(self.call(Method::POST, "pulls", Some(wanted)).await?["html_url"].as_str())
         })

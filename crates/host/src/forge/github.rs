@@ -5,19 +5,19 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 use tieline_core::PullRequestState;
 
-use super::{Description, Forge, Program, Route, number_in, page_address};
+use super::{Forge, ForgeCli, PullRequestDescription, PullRequestRoute, number_in, page_address};
 use crate::process::Spawner;
 
-pub(super) struct Github {
-    gh: Program,
-    route: Route,
+pub(super) struct GithubForge {
+    gh: ForgeCli,
+    route: PullRequestRoute,
 }
 
-impl Github {
-    pub fn new(spawner: &Spawner, route: Route) -> Result<Self> {
+impl GithubForge {
+    pub fn new(spawner: &Spawner, route: PullRequestRoute) -> Result<Self> {
         let env = [("GH_PROMPT_DISABLED", "1"), ("GH_NO_UPDATE_NOTIFIER", "1"), ("GH_HOST", route.target.host())];
         let env = env.map(|(name, value)| (name, value.to_owned())).into();
-        Ok(Self { gh: Program::new(spawner, "gh", env)?, route })
+        Ok(Self { gh: ForgeCli::new(spawner, "gh", env)?, route })
     }
 
     fn repo_option(&self) -> String {
@@ -29,7 +29,7 @@ impl Github {
     }
 }
 
-impl Forge for Github {
+impl Forge for GithubForge {
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async move {
             // `--head` takes no owner here, and matches a branch of that name in any fork.
@@ -45,7 +45,7 @@ impl Forge for Github {
         })
     }
 
-    fn create<'a>(&'a self, branch: &'a str, description: &'a Description) -> BoxFuture<'a, Result<String>> {
+    fn create<'a>(&'a self, branch: &'a str, description: &'a PullRequestDescription) -> BoxFuture<'a, Result<String>> {
         Box::pin(async move {
             let is_fork = !self.route.source.path.eq_ignore_ascii_case(&self.route.target.path);
             let head =

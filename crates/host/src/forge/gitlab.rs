@@ -6,27 +6,27 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tieline_core::PullRequestState;
 
-use super::{Address, Description, Forge, Program, Route, number_in, page_address};
+use super::{Forge, ForgeCli, PullRequestDescription, PullRequestRoute, RepoAddress, number_in, page_address};
 use crate::process::Spawner;
 
-pub(super) struct Gitlab {
-    glab: Program,
-    route: Route,
+pub(super) struct GitlabForge {
+    glab: ForgeCli,
+    route: PullRequestRoute,
 }
 
 fn encoded(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
-fn project(address: &Address) -> String {
+fn project(address: &RepoAddress) -> String {
     format!("projects/{}", encoded(&address.path))
 }
 
-impl Gitlab {
-    pub fn new(spawner: &Spawner, route: Route) -> Result<Self> {
+impl GitlabForge {
+    pub fn new(spawner: &Spawner, route: PullRequestRoute) -> Result<Self> {
         // `--hostname` takes no port, and the variable does.
         let env = vec![("GITLAB_HOST", route.target.site.authority().into()), ("GLAB_CHECK_UPDATE", "false".into())];
-        Ok(Self { glab: Program::new(spawner, "glab", env)?, route })
+        Ok(Self { glab: ForgeCli::new(spawner, "glab", env)?, route })
     }
 
     async fn call(&self, method: &str, path: &str, fields: &[(&str, &str)]) -> Result<Value> {
@@ -35,7 +35,7 @@ impl Gitlab {
         self.glab.json(&arguments.collect::<Vec<_>>()).await
     }
 
-    async fn id_of(&self, address: &Address) -> Result<u64> {
+    async fn id_of(&self, address: &RepoAddress) -> Result<u64> {
         let found = self.call("GET", &project(address), &[]).await?;
         found["id"].as_u64().with_context(|| format!("GitLab gave no id for {}", address.path))
     }
@@ -51,10 +51,10 @@ fn without_quick_actions(body: &str) -> String {
     body.lines().map(escape).collect::<Vec<_>>().join("\n")
 }
 
-impl Forge for Gitlab {
+impl Forge for GitlabForge {
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async move {
-            let Route { target, source, base_branch } = &self.route;
+            let PullRequestRoute { target, source, base_branch } = &self.route;
             // A public project answers anyone, so this is what shows that the owner is signed in.
             self.call("GET", "user", &[]).await?;
             let source_id = self.id_of(source).await?;
@@ -66,9 +66,9 @@ impl Forge for Gitlab {
         })
     }
 
-    fn create<'a>(&'a self, branch: &'a str, description: &'a Description) -> BoxFuture<'a, Result<String>> {
+    fn create<'a>(&'a self, branch: &'a str, description: &'a PullRequestDescription) -> BoxFuture<'a, Result<String>> {
         Box::pin(async move {
-            let Route { target, source, base_branch } = &self.route;
+            let PullRequestRoute { target, source, base_branch } = &self.route;
             let target_id = self.id_of(target).await?.to_string();
             let fields = [
                 ("source_branch", branch),

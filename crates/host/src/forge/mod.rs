@@ -1,24 +1,24 @@
 //! Pull requests, with one file for each forge. Nothing here knows of tasks or the ledger.
 
 mod address;
+mod cli;
 mod detect;
 mod gitea;
 mod github;
 mod gitlab;
-mod program;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::BoxFuture;
 use tieline_core::{PullRequestState, text};
 
-use self::{address::Address, program::Program};
+use self::{address::RepoAddress, cli::ForgeCli};
 use crate::{
     git::Remotes,
     policy::{ForgeKind, ForgeRule},
     process::Spawner,
 };
 
-pub(crate) struct Description {
+pub(crate) struct PullRequestDescription {
     pub title: String,
     pub body: String,
 }
@@ -29,7 +29,7 @@ pub(crate) trait Forge: Send + Sync {
     /// Fails if the owner is not signed in.
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>>;
 
-    fn create<'a>(&'a self, branch: &'a str, description: &'a Description) -> BoxFuture<'a, Result<String>>;
+    fn create<'a>(&'a self, branch: &'a str, description: &'a PullRequestDescription) -> BoxFuture<'a, Result<String>>;
 
     fn set_body<'a>(&'a self, url: &'a str, body: &'a str) -> BoxFuture<'a, Result<()>>;
 
@@ -37,19 +37,19 @@ pub(crate) trait Forge: Send + Sync {
 }
 
 /// The two ends of a pull request.
-struct Route {
-    target: Address,
+struct PullRequestRoute {
+    target: RepoAddress,
     /// The repository that has the branch.
-    source: Address,
+    source: RepoAddress,
     base_branch: String,
 }
 
 /// `None` if the remotes are on no forge that tieline knows.
 pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule) -> Result<Option<Box<dyn Forge>>> {
     let [dialled, _, written] = &remotes.target.urls;
-    let target = Address::parse(dialled).or(Address::parse(written));
+    let target = RepoAddress::parse(dialled).or(RepoAddress::parse(written));
     let [dialled, pushed_to, written] = &remotes.push.urls;
-    let source = [pushed_to, dialled, written].into_iter().find_map(|url| Address::parse(url));
+    let source = [pushed_to, dialled, written].into_iter().find_map(|url| RepoAddress::parse(url));
     let (Some(target), Some(source)) = (target, source) else { return Ok(None) };
     let (mut target, source) =
         tokio::join!(detect::with_real_host(spawner, target), detect::with_real_host(spawner, source));
@@ -63,11 +63,11 @@ pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule)
         target = target.on_site(site.clone());
     }
     let kind = if rule.kind == ForgeKind::Auto { detect::kind_of(&target).await? } else { rule.kind };
-    let route = Route { target, source, base_branch: remotes.base_branch.clone() };
+    let route = PullRequestRoute { target, source, base_branch: remotes.base_branch.clone() };
     Ok(match kind {
-        ForgeKind::Github => Some(Box::new(github::Github::new(spawner, route)?)),
-        ForgeKind::Gitlab => Some(Box::new(gitlab::Gitlab::new(spawner, route)?)),
-        ForgeKind::Gitea => Some(Box::new(gitea::Gitea::new(remotes, route, rule.kind == kind).await?)),
+        ForgeKind::Github => Some(Box::new(github::GithubForge::new(spawner, route)?)),
+        ForgeKind::Gitlab => Some(Box::new(gitlab::GitlabForge::new(spawner, route)?)),
+        ForgeKind::Gitea => Some(Box::new(gitea::GiteaForge::new(remotes, route, rule.kind == kind).await?)),
         ForgeKind::Auto | ForgeKind::None => None,
     })
 }

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{BorrowedRepo, Head, Source};
+use super::{BorrowedRepo, Head, SourceRepo};
 
 /// The files that tie a worktree's git folder to the repository that it is part of.
-const WORKTREE_TIES: [&str; 6] = ["commondir", "gitdir", "config.worktree", "locked", "index.lock", "reftable"];
+const WORKTREE_FILES: [&str; 6] = ["commondir", "gitdir", "config.worktree", "locked", "index.lock", "reftable"];
 
 impl BorrowedRepo {
     /// Makes the repository with `branch` at `tip`, and changes no file. Whatever git's folder already holds is kept, such
     /// as an index, or a merge or a rebase that has stopped halfway.
-    pub async fn adopt_files(&self, source: &Source, branch: &str, tip: &str) -> Result<()> {
-        for name in WORKTREE_TIES {
+    pub async fn adopt_files(&self, source: &SourceRepo, branch: &str, tip: &str) -> Result<()> {
+        for name in WORKTREE_FILES {
             let _ = self.git_files.remove_file(name).or_else(|_| self.git_files.remove_dir_all(name));
         }
         let head = self.read("HEAD").trim().to_owned();

@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 
-use super::{Git, Source, settings};
+use super::{Git, SourceRepo, settings};
 use crate::{
     layout,
     process::Spawner,
@@ -69,7 +69,7 @@ impl BorrowedRepo {
     }
 
     /// Makes git's folder a repository with the owner's history, refs and settings. No file is checked out.
-    pub async fn create(&self, source: &Source, head: Head<'_>) -> Result<()> {
+    pub async fn create(&self, source: &SourceRepo, head: Head<'_>) -> Result<()> {
         for folder in ["objects/pack", "refs/heads", "refs/tags"] {
             self.git_files.create_dir_all(folder)?;
         }
@@ -95,7 +95,7 @@ impl BorrowedRepo {
     }
 
     /// Borrows from where the owner's repository is now, if that has moved.
-    pub async fn follow_source(&self, source: &Source) -> Result<()> {
+    pub async fn follow_source(&self, source: &SourceRepo) -> Result<()> {
         if !self.exists() || self.read(ALTERNATES) == alternates(source) {
             return Ok(());
         }
@@ -125,7 +125,7 @@ impl BorrowedRepo {
 
     /// Makes the folder's tracked files, and its submodules, exactly those of `commit`.
     /// Returns what is wrong with each submodule that could not be checked out.
-    pub async fn check_out(&self, source: &Source, commit: Option<&str>) -> Result<Vec<String>> {
+    pub async fn check_out(&self, source: &SourceRepo, commit: Option<&str>) -> Result<Vec<String>> {
         self.link_folder()?;
         match commit {
             None => self.git.run(&["reset", "--hard", "--quiet"]).await?,
@@ -170,7 +170,7 @@ impl BorrowedRepo {
     }
 
     /// Has git ignore what the owner's own `info/exclude` names, and these paths.
-    pub fn set_excludes(&self, source: &Source, paths: &[PathBuf]) -> Result<()> {
+    pub fn set_excludes(&self, source: &SourceRepo, paths: &[PathBuf]) -> Result<()> {
         let owners = std::fs::read(source.common_dir.join("info/exclude")).unwrap_or_default();
         self.put("info/exclude", [owners, patterns("", paths)].join(&b'\n'))
     }
@@ -193,7 +193,7 @@ impl BorrowedRepo {
     }
 
     /// Copies one of the files in the owner's git folder, if there is one.
-    pub(super) fn carry(&self, source: &Source, name: &Path) -> Result<()> {
+    pub(super) fn carry(&self, source: &SourceRepo, name: &Path) -> Result<()> {
         let found =
             [&source.git_dir, &source.common_dir].iter().find_map(|folder| std::fs::read(folder.join(name)).ok());
         found.map_or(Ok(()), |bytes| self.put(name, bytes))
@@ -211,7 +211,7 @@ impl BorrowedRepo {
     }
 }
 
-fn alternates(source: &Source) -> String {
+fn alternates(source: &SourceRepo) -> String {
     format!("{}\n", source.common_dir.join("objects").display())
 }
 

@@ -15,12 +15,12 @@ use anyhow::{Context, Result};
 use backon::{ConstantBuilder, Retryable};
 use serde::{Deserialize, Serialize};
 
-use super::{Git, Source, in_progress::OwnersCheckout};
+use super::{Git, SourceRepo, in_progress::OwnersCheckout};
 
 /// An editor or a shell's prompt holds the index for a moment at a time. Nothing tells us when it lets go.
 const LOCK_TRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(100);
 
-/// The caller stores this before the move, and passes it to [`Source::recover_move`] if it never learns how that ended.
+/// The caller stores this before the move, and passes it to [`SourceRepo::recover_move`] if it never learns how that ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BranchMove {
     pub branch: String,
@@ -71,7 +71,7 @@ impl Drop for IndexLock {
     }
 }
 
-impl Source {
+impl SourceRepo {
     /// Returns false if the branch is no longer at `from`. After an error, the caller has to [recover](Self::recover_move).
     pub(crate) async fn move_branch(&self, wanted: &BranchMove, reason: &str) -> Result<bool> {
         let BranchMove { branch, from, to } = wanted;

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use crate::{
-    process::{Input, Output, Spawner},
+    process::{ProcessOutput, Spawner, StdinSource},
     sandbox::Sandbox,
 };
 
@@ -32,7 +32,7 @@ const SETTINGS: &[&str] = &[
 pub(super) const GITLINK_MODE: &str = "160000";
 
 /// To see whether a nested repository is dirty, git runs itself there, with the filters that its config names.
-pub(super) const SHALLOW: &str = "--ignore-submodules=dirty";
+pub(super) const IGNORE_DIRTY_SUBMODULES: &str = "--ignore-submodules=dirty";
 
 /// Git, in one folder.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ pub(crate) struct Git {
 }
 
 /// One file's change, as `--raw` lists it. A file that is not there has the mode 000000.
-pub(crate) struct Change {
+pub(crate) struct ChangedPath {
     pub path: PathBuf,
     pub old_object: String,
     pub new_object: String,
@@ -52,14 +52,14 @@ pub(crate) struct Change {
     new_mode: String,
 }
 
-pub(crate) struct Merged {
+pub(crate) struct MergeResult {
     /// After a conflict, its files have the markers.
     pub tree: String,
     /// `None` if the merge is clean. Git names no file for a few kinds of conflict between folders.
     pub conflicts: Option<Vec<String>>,
 }
 
-impl Change {
+impl ChangedPath {
     pub fn is_addition(&self) -> bool {
         self.old_mode == "000000"
     }
@@ -125,7 +125,7 @@ impl Git {
         self.with_setting("user.name=tieline".into()).with_setting("user.email=tieline@localhost".into())
     }
 
-    fn command(&self, arguments: &[impl AsRef<OsStr>], input: Input) -> Command {
+    fn command(&self, arguments: &[impl AsRef<OsStr>], input: StdinSource) -> Command {
         let mut command = self.spawner.command("git", &self.folder, input, false);
         for setting in SETTINGS.iter().copied().chain(self.settings.iter().map(String::as_str)) {
             command.args(["-c", setting]);
@@ -136,8 +136,8 @@ impl Git {
         command
     }
 
-    async fn output(&self, arguments: &[impl AsRef<OsStr>], limit: usize) -> Result<Output> {
-        self.spawner.output(self.command(arguments, Input::Nothing), limit).await
+    async fn output(&self, arguments: &[impl AsRef<OsStr>], limit: usize) -> Result<ProcessOutput> {
+        self.spawner.output(self.command(arguments, StdinSource::Nothing), limit).await
     }
 
     /// Runs a command that must succeed.
@@ -158,7 +158,7 @@ impl Git {
     /// Runs a command for which exit code 1 means no.
     pub async fn ask(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Option<String>> {
         match self.output(arguments, OUTPUT_BYTES).await? {
-            Output { code: Some(1), .. } => Ok(None),
+            ProcessOutput { code: Some(1), .. } => Ok(None),
             output => Ok(Some(line(&succeeded(arguments, output)?))),
         }
     }
@@ -180,7 +180,7 @@ impl Git {
     pub async fn feed_file(&self, arguments: &[impl AsRef<OsStr>], input: &Path) -> Result<Vec<u8>> {
         succeeded(
             arguments,
-            self.spawner.output(self.command(arguments, Input::File(input.into())), OUTPUT_BYTES).await?,
+            self.spawner.output(self.command(arguments, StdinSource::File(input.into())), OUTPUT_BYTES).await?,
         )
     }
 
@@ -196,7 +196,7 @@ impl Git {
     /// Like [`Self::feed`], for an output that is too large to hold in memory.
     pub async fn save(&self, arguments: &[&str], input: &str, output: &Path, limit: u64) -> Result<()> {
         let file = file_with(input).await?;
-        let command = self.command(arguments, Input::File(file.path().into()));
+        let command = self.command(arguments, StdinSource::File(file.path().into()));
         let ended = self.spawner.output_into(command, &mut tokio::fs::File::create(output).await?, limit).await?;
         ensure!(!ended.overflowed, "git {} wrote more than {} MiB", arguments[0], limit >> 20);
         succeeded(arguments, ended).map(drop)
@@ -208,14 +208,14 @@ impl Git {
     }
 
     /// Runs a command that compares trees, such as `diff-tree -r`, given up to its revisions.
-    pub async fn changes(&self, arguments: &[&str]) -> Result<Vec<Change>> {
+    pub async fn changes(&self, arguments: &[&str]) -> Result<Vec<ChangedPath>> {
         let options = ["--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
         let fields = self.paths(&[&arguments[..1], &options, &arguments[1..], &["--"]].concat()).await?;
         let read = |pair: &[PathBuf]| {
             let mut words = pair[0].to_str()?.trim_start_matches(['\n', ':']).split(' ').map(String::from);
             let (old_mode, new_mode, old_object, new_object) =
                 (words.next()?, words.next()?, words.next()?, words.next()?);
-            Some(Change { path: pair[1].clone(), old_object, new_object, old_mode, new_mode })
+            Some(ChangedPath { path: pair[1].clone(), old_object, new_object, old_mode, new_mode })
         };
         fields.chunks_exact(2).map(read).collect::<Option<_>>().context("git listed changes in an unknown form")
     }
@@ -252,7 +252,7 @@ impl Git {
 
     /// Whether a tracked file has changes that are not committed.
     pub async fn is_dirty(&self) -> Result<bool> {
-        Ok(!self.bytes(&["status", "--porcelain", "--untracked-files=no", SHALLOW]).await?.is_empty())
+        Ok(!self.bytes(&["status", "--porcelain", "--untracked-files=no", IGNORE_DIRTY_SUBMODULES]).await?.is_empty())
     }
 
     /// The checkout or worktree that has `branch` checked out.
@@ -274,15 +274,15 @@ impl Git {
     }
 
     /// The tree that merging two commits gives. No checkout is involved.
-    pub(super) async fn merge(&self, ours: &str, theirs: &str) -> Result<Merged> {
+    pub(super) async fn merge(&self, ours: &str, theirs: &str) -> Result<MergeResult> {
         let arguments = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs];
         let (is_clean, listed) = match self.output(&arguments, OUTPUT_BYTES).await? {
-            Output { code: Some(1), stdout, .. } if !stdout.is_empty() => (false, stdout),
+            ProcessOutput { code: Some(1), stdout, .. } if !stdout.is_empty() => (false, stdout),
             output => (true, succeeded(&arguments, output)?),
         };
         let mut fields = split_paths(&listed).into_iter().map(|field| field.display().to_string());
         let tree = fields.next().context("git merge-tree printed no tree")?;
-        Ok(Merged { tree, conflicts: (!is_clean).then(|| fields.collect()) })
+        Ok(MergeResult { tree, conflicts: (!is_clean).then(|| fields.collect()) })
     }
 
     /// Git that fails where it would ask for a password or a passphrase, since nobody is there to type one.
@@ -314,7 +314,7 @@ fn line(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\n').into()
 }
 
-fn succeeded(arguments: &[impl AsRef<OsStr>], output: Output) -> Result<Vec<u8>> {
+fn succeeded(arguments: &[impl AsRef<OsStr>], output: ProcessOutput) -> Result<Vec<u8>> {
     if output.code != Some(0) {
         bail!("git {} failed: {}", arguments[0].as_ref().display(), output.stderr);
     }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use super::{BorrowedRepo, Source};
-use crate::{layout, sandbox::Plan};
+use super::{BorrowedRepo, SourceRepo};
+use crate::{layout, sandbox::SandboxPlan};
 
 const MESSAGE_FILE: &str = "COMMIT_EDITMSG";
 
@@ -17,16 +17,16 @@ pub(crate) enum Hook {
     CommitMsg,
 }
 
-pub(crate) struct Hooks {
+pub(crate) struct OwnerHooks {
     /// The folder that has them, in the owner's repository.
     folder: PathBuf,
     /// Its place in the working tree, if it is there, as husky's is. Each checkout then runs its own copy.
     in_working_tree: Option<PathBuf>,
 }
 
-impl Hooks {
+impl OwnerHooks {
     /// `None` if the owner has neither hook.
-    pub async fn of(source: &Source) -> Result<Option<Self>> {
+    pub async fn of(source: &SourceRepo) -> Result<Option<Self>> {
         let named = source.git.owners_setting("--path", "core.hooksPath").await?;
         let folder = named.map_or(source.common_dir.join("hooks"), |path| source.git.folder.join(path));
         let Ok(folder) = folder.canonicalize() else { return Ok(None) };
@@ -48,7 +48,7 @@ impl Hooks {
         python.ancestors().find(|folder| folder.join("pyvenv.cfg").exists()).map(Into::into)
     }
 
-    pub fn share_with(&self, plan: &mut Plan) {
+    pub fn share_with(&self, plan: &mut SandboxPlan) {
         if self.in_working_tree.is_none() {
             plan.read(&self.folder);
             // Each may be a link to a script that is kept elsewhere.
@@ -68,7 +68,7 @@ impl Hooks {
 
 impl BorrowedRepo {
     /// Makes the files that are checked out look staged on top of `parent`, as they do when git runs a hook.
-    pub async fn stage_for_hooks(&self, hooks: &Hooks, parent: &str) -> Result<()> {
+    pub async fn stage_for_hooks(&self, hooks: &OwnerHooks, parent: &str) -> Result<()> {
         if let Some(place) = &hooks.in_working_tree {
             self.copy_missing_files(&hooks.folder, place)?;
         }

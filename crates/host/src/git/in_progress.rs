@@ -7,20 +7,20 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Change, Git, Source, command::SHALLOW, name_list};
+use super::{ChangedPath, Git, SourceRepo, command::IGNORE_DIRTY_SUBMODULES, name_list};
 
 /// The files in git's folder that name the branch which an operation returns to, while no checkout is on that branch.
-const RETURNING: [(&str, &str); 4] = [
+const FILES_NAMING_A_BRANCH: [(&str, &str); 4] = [
     ("rebase-merge/head-name", "rebase"),
     ("rebase-merge/update-refs", "rebase"),
     ("rebase-apply/head-name", "rebase"),
     ("BISECT_START", "bisect"),
 ];
 /// What is in git's folder while an operation is under way on the branch that is checked out.
-const ON_THE_BRANCH: [(&str, &str); 3] =
+const OPERATION_FILES: [(&str, &str); 3] =
     [("MERGE_HEAD", "merge"), ("rebase-apply", "am"), ("sequencer", "cherry-pick")];
 /// These are refs, which need not be files.
-const REFS_ON_THE_BRANCH: [(&str, &str); 2] = [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
+const OPERATION_REFS: [(&str, &str); 2] = [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
 
 /// One of the owner's working trees.
 pub(super) struct OwnersCheckout {
@@ -28,7 +28,7 @@ pub(super) struct OwnersCheckout {
     pub git_dir: PathBuf,
 }
 
-impl Source {
+impl SourceRepo {
     pub(super) async fn checkout_of(&self, branch: &str) -> Result<Option<OwnersCheckout>> {
         let Some(folder) = self.git.checked_out_at(branch).await?.filter(|folder| folder.exists()) else {
             return Ok(None);
@@ -51,7 +51,7 @@ impl Source {
     pub(super) fn require_no_operation_returns_to(&self, branch: &str) -> Result<()> {
         let worktrees = std::fs::read_dir(self.common_dir.join("worktrees")).into_iter().flatten().flatten();
         for git_dir in worktrees.map(|entry| entry.path()).chain([self.common_dir.clone()]) {
-            for (file, operation) in RETURNING {
+            for (file, operation) in FILES_NAMING_A_BRANCH {
                 let named = std::fs::read_to_string(git_dir.join(file)).unwrap_or_default();
                 ensure!(
                     !named.lines().any(|name| name.strip_prefix("refs/heads/").unwrap_or(name) == branch),
@@ -69,7 +69,7 @@ impl OwnersCheckout {
         if let Some(operation) = self.operation().await? {
             bail!("a `git {operation}` is in progress in {folder}; finish it or abort it first");
         }
-        let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no", SHALLOW];
+        let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no", IGNORE_DIRTY_SUBMODULES];
         let comparing = ["diff-tree", "-r", from, to];
         let (changes, status) = tokio::try_join!(self.git.changes(&comparing), self.git.paths(&status))?;
         let mut uncommitted = HashSet::new();
@@ -83,7 +83,7 @@ impl OwnersCheckout {
         }
 
         let removed: HashSet<_> = changes.iter().filter(|it| it.is_removal()).map(|it| it.path.as_path()).collect();
-        let is_in_the_way = |change: &&Change| {
+        let is_in_the_way = |change: &&ChangedPath| {
             uncommitted.contains(&change.path) || (change.is_addition() && self.has_other_file_at(change, &removed))
         };
         let paths: Vec<_> = changes.iter().filter(is_in_the_way).map(|change| &change.path).collect();
@@ -97,17 +97,17 @@ impl OwnersCheckout {
     }
 
     async fn operation(&self) -> Result<Option<&'static str>> {
-        for (name, operation) in REFS_ON_THE_BRANCH {
+        for (name, operation) in OPERATION_REFS {
             if self.git.commit_of(name).await?.is_some() {
                 return Ok(Some(operation));
             }
         }
-        Ok(ON_THE_BRANCH.iter().find(|(file, _)| self.git_dir.join(file).exists()).map(|(_, operation)| *operation))
+        Ok(OPERATION_FILES.iter().find(|(file, _)| self.git_dir.join(file).exists()).map(|(_, operation)| *operation))
     }
 
     /// Whether a file that is not about to be `removed` stands where a new one goes, or where one of its folders does.
     /// Git itself would overwrite one that is ignored.
-    fn has_other_file_at(&self, added: &Change, removed: &HashSet<&Path>) -> bool {
+    fn has_other_file_at(&self, added: &ChangedPath, removed: &HashSet<&Path>) -> bool {
         let folder = &self.git.folder;
         for above in added.path.ancestors().skip(1) {
             if folder.join(above).symlink_metadata().is_ok_and(|about| !about.is_dir()) {

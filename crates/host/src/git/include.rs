@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
-use super::Source;
+use super::SourceRepo;
 
 const FILE: &str = ".worktreeinclude";
 
@@ -21,7 +21,7 @@ pub(crate) struct Includes {
 }
 
 #[derive(Default)]
-pub(crate) struct Copied {
+pub(crate) struct CopiedIncludes {
     pub paths: Vec<PathBuf>,
     /// The links that were left out, because they would reach outside the repository or the folder.
     pub skipped: Vec<PathBuf>,
@@ -29,7 +29,7 @@ pub(crate) struct Copied {
 
 impl Includes {
     /// The list is read at the top of the checkout, and in the folder of it that is allowed.
-    pub async fn of(source: &Source) -> Result<Self> {
+    pub async fn of(source: &SourceRepo) -> Result<Self> {
         let Some(checkout) = source.checkout.clone() else { return Ok(Self::default()) };
         let mut paths = BTreeSet::new();
         for folder in BTreeSet::from([Path::new(""), &source.subfolder]) {
@@ -50,10 +50,10 @@ impl Includes {
         hex::encode(Sha256::digest(format!("{all:?}")))
     }
 
-    pub async fn copy_into(&self, folder: &Path) -> Result<Copied> {
+    pub async fn copy_into(&self, folder: &Path) -> Result<CopiedIncludes> {
         let (Self { checkout, paths }, folder) = (self.clone(), folder.canonicalize()?);
         let copying = move || {
-            let mut copied = Copied::default();
+            let mut copied = CopiedIncludes::default();
             for path in paths {
                 let is_copied = copy_one(&checkout, &folder, &path)
                     .with_context(|| format!("cannot copy {}, from {FILE}", path.display()))?;

@@ -11,22 +11,22 @@ use tieline_core::{limits, redact::Redactor};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::{
-    BorrowedRepo, Change, Objection, SetupFiles, Source,
+    BorrowedRepo, ChangedPath, Objection, SetupFiles, SourceRepo,
     objection::heaviest_folder,
-    staging::{Staged, objection_to_sizes, unless_empty},
+    staging::{StagedIndex, objection_to_sizes, unless_empty},
 };
 
 /// How every file that git-crypt has encrypted begins.
-const ENCRYPTED: &[u8] = b"\0GITCRYPT\0";
+const GIT_CRYPT_HEADER: &[u8] = b"\0GITCRYPT\0";
 
 impl BorrowedRepo {
     /// `staged` holds the files of `commit`. A file that one of the worker's commits adds and a later one removes counts too,
     /// since it stays in the history.
     pub async fn inspect(
         &self,
-        source: &Source,
+        source: &SourceRepo,
         setup: &SetupFiles,
-        staged: &Staged<'_>,
+        staged: &StagedIndex<'_>,
         (base, commit): (&str, &str),
     ) -> Result<Vec<Objection>> {
         let changes = self.git.changes(&["diff-tree", "-r", base, commit]).await?;
@@ -91,14 +91,14 @@ impl BorrowedRepo {
 
     async fn inspect_gitlinks(
         &self,
-        source: &Source,
-        staged: &Staged<'_>,
-        changes: &[Change],
+        source: &SourceRepo,
+        staged: &StagedIndex<'_>,
+        changes: &[ChangedPath],
     ) -> Result<Vec<Objection>> {
         let (mut nested, mut unpublished) = (Vec::new(), Vec::new());
         let gitlinks: Vec<_> = changes.iter().filter(|change| change.is_gitlink()).collect();
         let submodules = if gitlinks.is_empty() { Vec::new() } else { self.submodules_in(&staged.git).await? };
-        for Change { path, .. } in gitlinks {
+        for ChangedPath { path, .. } in gitlinks {
             match submodules.iter().find(|submodule| submodule.path == *path) {
                 None => nested.push(path.clone()),
                 Some(submodule) if !self.is_published(source, submodule).await? => unpublished.push(path.clone()),
@@ -112,7 +112,7 @@ impl BorrowedRepo {
         Ok(found.into_iter().flatten().collect())
     }
 
-    async fn inspect_sizes(&self, written: &[&Change]) -> Result<Option<Objection>> {
+    async fn inspect_sizes(&self, written: &[&ChangedPath]) -> Result<Option<Objection>> {
         let objects: String = written.iter().map(|change| format!("{}\n", change.new_object)).collect();
         let listed = self.git.feed(&["cat-file", "--batch-check=%(objectsize)"], objects).await?;
         let mut sizes = Vec::new();
@@ -128,7 +128,7 @@ impl BorrowedRepo {
     }
 
     /// Git stores such a file as it is when the repository is locked, since it then has no filter of that name.
-    async fn not_encrypted(&self, written: &[&Change]) -> Result<Vec<PathBuf>> {
+    async fn not_encrypted(&self, written: &[&ChangedPath]) -> Result<Vec<PathBuf>> {
         let filters =
             self.git.attribute("filter", &written.iter().map(|change| &change.path).collect::<Vec<_>>()).await?;
         let mut plain = Vec::new();
@@ -136,7 +136,7 @@ impl BorrowedRepo {
             written.iter().filter(|it| filters.get(&it.path).is_some_and(|name| name.starts_with("git-crypt")))
         {
             let content = self.git.bytes(&["cat-file", "blob", &change.new_object]).await?;
-            if !content.is_empty() && !content.starts_with(ENCRYPTED) {
+            if !content.is_empty() && !content.starts_with(GIT_CRYPT_HEADER) {
                 plain.push(change.path.clone());
             }
         }

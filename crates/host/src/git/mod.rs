@@ -1,6 +1,6 @@
 //! Everything done to a repository, through the `git` program. Nothing here knows of tasks or the ledger.
 //!
-//! The owner's repository is the [`Source`]. A task works in a [`BorrowedRepo`] of its own, and only commits come back.
+//! The owner's repository is the [`SourceRepo`]. A task works in a [`BorrowedRepo`] of its own, and only commits come back.
 
 mod adoption;
 mod borrowed;
@@ -25,17 +25,17 @@ mod submodules;
 mod transfer;
 mod usage;
 
-pub use self::source::Source;
+pub use self::source::SourceRepo;
 pub(crate) use self::{
     borrowed::{BorrowedRepo, Head},
     branch_move::BranchMove,
-    command::{Change, Git},
-    hooks::{Hook, Hooks},
+    command::{ChangedPath, Git},
+    hooks::{Hook, OwnerHooks},
     include::Includes,
     objection::{Objection, name_list},
     remote::Remotes,
     replay::{NewCommit, tidy_message},
     setup_files::{SetupFiles, is_bytecode, is_cache},
-    source::Start,
+    source::StartPoint,
     usage::ReadFiles,
 };

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
 
-use super::{BorrowedRepo, Source};
+use super::{BorrowedRepo, SourceRepo};
 
 /// The owner's refs as they were last copied. Only those that the owner has changed since are touched again, so a
 /// worker's own branches and fetches stay.
@@ -27,7 +27,7 @@ fn print(refs: &Refs) -> String {
 }
 
 impl BorrowedRepo {
-    pub(super) async fn copy_refs(&self, source: &Source) -> Result<()> {
+    pub(super) async fn copy_refs(&self, source: &SourceRepo) -> Result<()> {
         let packed = print(&parse(&source.git.run(&LIST).await?));
         self.carry(source, Path::new("shallow"))?;
         self.put("packed-refs", &packed)?;
@@ -35,7 +35,7 @@ impl BorrowedRepo {
     }
 
     /// Moves the refs that the owner has moved since they were last copied, but for the branch that is checked out.
-    pub async fn update_refs(&self, source: &Source) -> Result<()> {
+    pub async fn update_refs(&self, source: &SourceRepo) -> Result<()> {
         let (before, mut now) = (parse(&self.read(LAST_COPIED)), parse(&source.git.run(&LIST).await?));
         if now == before {
             return Ok(());

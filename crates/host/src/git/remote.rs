@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{Git, Source};
+use super::{Git, SourceRepo};
 use crate::sandbox::without_credentials;
 
 /// How long a remote may take to list its branches.
@@ -27,7 +27,7 @@ pub(crate) struct Remote {
     pub urls: [String; 3],
 }
 
-impl Source {
+impl SourceRepo {
     /// `git` is this repository's, with whatever else the owner's credentials need.
     pub(crate) async fn remotes_for(&self, git: Git, base_branch: &str) -> Result<Remotes> {
         let listed = git.run(&["remote"]).await?;

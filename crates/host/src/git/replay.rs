@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tieline_core::{Refusal, limits, text};
 
-use super::{Git, command::Merged};
+use super::{Git, command::MergeResult};
 
 /// Long enough to touch a hardware key, or to answer the desktop's prompt for one.
 const SIGNING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,9 +49,9 @@ pub(crate) fn tidy_message(message: &str) -> Result<String, Refusal> {
 impl Git {
     /// The files of `onto`, with the difference between `from` and `to` applied. Their history plays no part, so a commit
     /// that is under `from` and not under `onto` does not come along.
-    pub async fn apply_change(&self, from: &str, to: &str, onto: &str) -> Result<Merged> {
+    pub async fn apply_change(&self, from: &str, to: &str, onto: &str) -> Result<MergeResult> {
         if from == onto {
-            return Ok(Merged { tree: self.tree_of(to).await?, conflicts: None });
+            return Ok(MergeResult { tree: self.tree_of(to).await?, conflicts: None });
         }
         // Two stand-ins whose only parent is `from`, since `merge-tree --merge-base` needs git 2.40.
         let (ours, theirs) = tokio::try_join!(self.stand_in(from, onto), self.stand_in(from, to))?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Source;
+use super::SourceRepo;
 
 /// A key is carried if it starts with one of these. They say how files are stored and merged, and where history comes from.
 const FROM_THE_REPOSITORY: &str = "core.autocrlf core.eol core.safecrlf core.filemode core.symlinks core.ignorecase \
@@ -20,25 +20,29 @@ const NO_PUSH: &str = "do-not-push/tieline-takes-the-commits-itself";
 /// Of the owner's global settings, a sandbox gets those of both lists above and these, but for what is about remotes.
 const FOR_A_SANDBOX: &str = "init.defaultbranch safe. http.sslcainfo http.sslverify";
 
-pub(super) struct Setting {
+pub(super) struct GitSetting {
     is_of_the_repository: bool,
     pub key: String,
     pub value: String,
 }
 
 /// All that hold in the owner's repository, with the one that wins last.
-pub(super) async fn list(source: &Source) -> Result<Vec<Setting>> {
+pub(super) async fn list(source: &SourceRepo) -> Result<Vec<GitSetting>> {
     let listed = source.git.run(&["config", "--list", "--null", "--show-scope"]).await?;
     let read = |pair: &[&str]| {
         let (key, value) = pair[1].split_once('\n').unwrap_or((pair[1], "true"));
-        Setting { is_of_the_repository: matches!(pair[0], "local" | "worktree"), key: key.into(), value: value.into() }
+        GitSetting {
+            is_of_the_repository: matches!(pair[0], "local" | "worktree"),
+            key: key.into(),
+            value: value.into(),
+        }
     };
     Ok(listed.split('\0').collect::<Vec<_>>().chunks_exact(2).map(read).collect())
 }
 
 /// The text of a sandbox's `~/.gitconfig`.
-pub(super) fn for_sandboxed_home(all: &[Setting]) -> String {
-    let is_carried = |Setting { is_of_the_repository, key, .. }: &&Setting| {
+pub(super) fn for_sandboxed_home(all: &[GitSetting]) -> String {
+    let is_carried = |GitSetting { is_of_the_repository, key, .. }: &&GitSetting| {
         let is_listed = [FROM_THE_REPOSITORY, FROM_ANYWHERE, FOR_A_SANDBOX].iter().any(|list| is_in(list, key));
         // A sandbox cannot use ssh, so of the addresses that stand for others it gets only the web's.
         let is_for_remotes = is_in("remote. url. submodule. lfs. core.sshcommand", key) && !key.starts_with("url.http");
@@ -49,11 +53,11 @@ pub(super) fn for_sandboxed_home(all: &[Setting]) -> String {
 }
 
 /// The text of a borrowed repository's `config` file.
-pub(super) async fn for_borrowed_repo(source: &Source) -> Result<String> {
+pub(super) async fn for_borrowed_repo(source: &SourceRepo) -> Result<String> {
     let all = list(source).await?;
     let carried = all.iter().filter(|setting| is_carried(setting));
     let carried =
-        carried.map(|Setting { key, value, .. }| (key.clone(), from_anywhere(key, value, &source.git.folder)));
+        carried.map(|GitSetting { key, value, .. }| (key.clone(), from_anywhere(key, value, &source.git.folder)));
 
     // What comes later wins.
     let defaults = [
@@ -90,7 +94,7 @@ fn is_in(list: &str, key: &str) -> bool {
     list.split_whitespace().any(|start| key.starts_with(start))
 }
 
-fn is_carried(Setting { is_of_the_repository, key, .. }: &Setting) -> bool {
+fn is_carried(GitSetting { is_of_the_repository, key, .. }: &GitSetting) -> bool {
     let is_wanted = is_in(FROM_ANYWHERE, key) || (*is_of_the_repository && is_in(FROM_THE_REPOSITORY, key));
     is_wanted && !NEVER.iter().any(|end| key.ends_with(end))
 }

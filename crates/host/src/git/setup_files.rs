@@ -13,7 +13,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::{BorrowedRepo, Git, Source, borrowed::patterns, command::SHALLOW};
+use super::{BorrowedRepo, Git, SourceRepo, borrowed::patterns, command::IGNORE_DIRTY_SUBMODULES};
 
 /// The folder's tracked and new files as they were before a setup that has not been accounted for yet.
 const INDEX_BEFORE_SETUP: &str = "index-before-setup";
@@ -27,7 +27,7 @@ pub(crate) struct SetupFiles {
     pub command: Option<String>,
     finished: Option<SystemTime>,
     /// Each such file that the repository does not ignore.
-    files: BTreeMap<String, Origin>,
+    files: BTreeMap<String, FileOrigin>,
     /// The files and whole folders that hold those. Git is told to ignore them, so the worker's own commands pass them by.
     roots: BTreeSet<String>,
     /// The files and whole folders that the repository ignores, and that were there after the setup.
@@ -38,14 +38,14 @@ pub(crate) struct SetupFiles {
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Origin {
+enum FileOrigin {
     /// Never committed.
     Copied,
     /// Left by the setup, and committed only if the worker changes it. The size, and the time in seconds and nanoseconds.
     Left(u64, i64, i64),
 }
 
-impl Origin {
+impl FileOrigin {
     fn left(path: &Path) -> Option<Self> {
         let file = path.symlink_metadata().ok()?;
         let changed = jiff::Timestamp::try_from(file.modified().ok()?).unwrap_or_default();
@@ -75,7 +75,7 @@ impl SetupFiles {
 
     /// They are listed even while git ignores them, since a worker can edit `.gitignore`.
     pub fn add_copied(&mut self, paths: &[PathBuf]) {
-        self.files.extend(paths.iter().map(|path| (name(path), Origin::Copied)));
+        self.files.extend(paths.iter().map(|path| (name(path), FileOrigin::Copied)));
         self.roots.extend(paths.iter().map(|path| name(path)));
     }
 
@@ -86,7 +86,7 @@ impl SetupFiles {
     }
 
     pub(super) fn is_copied(&self, path: &Path) -> bool {
-        self.files.get(&name(path)) == Some(&Origin::Copied)
+        self.files.get(&name(path)) == Some(&FileOrigin::Copied)
     }
 
     pub(super) fn is_from_setup_in_submodule(&self, path: &Path) -> bool {
@@ -112,7 +112,7 @@ impl BorrowedRepo {
 
     /// Undoes what the setup did to files that were there before it, such as a lockfile, and lists those that it made.
     /// The caller stores the list, and then calls [`Self::close_setup_account`].
-    pub async fn account_for_setup(&self, source: &Source, setup: &mut SetupFiles) -> Result<()> {
+    pub async fn account_for_setup(&self, source: &SourceRepo, setup: &mut SetupFiles) -> Result<()> {
         let git = self.git.clone().with_env("GIT_INDEX_FILE", &self.git_dir.join(INDEX_BEFORE_SETUP));
         git.ask(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await?;
         let changed = git.paths(&["diff-files", "-z", "--name-only", "--ignore-submodules=all"]).await?;
@@ -120,7 +120,7 @@ impl BorrowedRepo {
 
         // A folder that the setup filled is no nested repository of the worker's, whatever it holds.
         for path in self.untracked_files(&git, setup).await? {
-            if let Some(origin) = Origin::left(&self.folder().join(&path)).filter(|_| !setup.is_copied(&path)) {
+            if let Some(origin) = FileOrigin::left(&self.folder().join(&path)).filter(|_| !setup.is_copied(&path)) {
                 setup.files.insert(name(&path), origin);
             }
         }
@@ -150,9 +150,9 @@ impl BorrowedRepo {
         let mut paths = self.untracked_files(git, setup).await?;
         paths.retain(|path| match setup.files.get(&name(path)) {
             None => !is_bytecode(path.parent().unwrap_or(path)),
-            Some(Origin::Copied) => false,
+            Some(FileOrigin::Copied) => false,
             Some(_) if self.files.is_dir(path) => false,
-            Some(left) => Origin::left(&self.folder().join(path)).as_ref() != Some(left),
+            Some(left) => FileOrigin::left(&self.folder().join(path)).as_ref() != Some(left),
         });
         Ok(paths)
     }
@@ -160,8 +160,15 @@ impl BorrowedRepo {
     /// The files and whole folders that git ignores.
     pub async fn ignored_roots(&self) -> Result<Vec<PathBuf>> {
         // Unlike `ls-files`, this names a folder only if it is ignored itself, and not when merely all in it is.
-        let status =
-            ["status", "--porcelain", "-z", "--no-renames", "--ignored=matching", "--untracked-files=normal", SHALLOW];
+        let status = [
+            "status",
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--ignored=matching",
+            "--untracked-files=normal",
+            IGNORE_DIRTY_SUBMODULES,
+        ];
         let lines = self.git.paths(&status).await?;
         let ignored = lines.iter().filter_map(|line| line.as_os_str().as_encoded_bytes().strip_prefix(b"!! "));
         Ok(ignored.map(crate::os::path_from_bytes).collect())
@@ -176,7 +183,8 @@ impl BorrowedRepo {
 
     /// The files that are in no commit, were copied in or are ignored, and have been written since `time`.
     pub async fn private_files_written_since(&self, setup: &SetupFiles, time: jiff::Timestamp) -> Result<Vec<PathBuf>> {
-        let copied = setup.files.iter().filter(|(_, origin)| **origin == Origin::Copied).map(|(name, _)| name.into());
+        let copied =
+            setup.files.iter().filter(|(_, origin)| **origin == FileOrigin::Copied).map(|(name, _)| name.into());
         let paths: BTreeSet<PathBuf> = copied.chain(self.ignored_work(setup).await?).collect();
         let is_newer = |path: &PathBuf| {
             let about = self.folder().join(path).symlink_metadata();

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Source, settings};
+use super::{SourceRepo, settings};
 use crate::{
     expand_tilde,
-    sandbox::{self, Plan},
+    sandbox::{self, SandboxPlan},
 };
 
 /// What git reads in a repository that it borrows or fetches from.
@@ -15,9 +15,9 @@ const HISTORY: [&str; 7] = ["objects", "lfs/objects", "refs", "packed-refs", "re
 /// As deep as git follows repositories that borrow from one another.
 const BORROWING_DEPTH: usize = 5;
 
-impl Source {
+impl SourceRepo {
     /// Returns whether tieline's own git may have to fetch in that sandbox.
-    pub(crate) async fn share_with(&self, plan: &mut Plan) -> Result<bool> {
+    pub(crate) async fn share_with(&self, plan: &mut SandboxPlan) -> Result<bool> {
         let (all, has_submodules) = (settings::list(self).await?, self.git.folder.join(".gitmodules").exists());
         let mut repositories = vec![self.common_dir.clone()];
         if has_submodules && self.checkout.is_some() {
@@ -49,7 +49,7 @@ impl Source {
     }
 }
 
-fn show_history(plan: &mut Plan, repository: &Path) {
+fn show_history(plan: &mut SandboxPlan, repository: &Path) {
     HISTORY.iter().for_each(|name| plan.read(repository.join(name)));
     // Without its settings git takes a repository for one of the plainest format, which most are.
     if !sandbox::holds_credentials(&sandbox::read_settings(&repository.join("config"))) {
@@ -58,7 +58,7 @@ fn show_history(plan: &mut Plan, repository: &Path) {
     show_lenders(plan, &repository.join("objects"), BORROWING_DEPTH);
 }
 
-fn show_lenders(plan: &mut Plan, objects: &Path, depth: usize) {
+fn show_lenders(plan: &mut SandboxPlan, objects: &Path, depth: usize) {
     let lenders = sandbox::read_settings(&objects.join("info/alternates"));
     for lender in lenders.lines().filter(|line| depth > 0 && !line.is_empty() && !line.starts_with('#')) {
         plan.read(objects.join(lender));

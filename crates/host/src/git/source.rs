@@ -16,7 +16,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A folder that the owner allows, and the repository that it belongs to.
 #[derive(Clone)]
-pub struct Source {
+pub struct SourceRepo {
     /// The real path of the allowed folder.
     pub folder: PathBuf,
     /// The allowed folder's place in the repository. It is empty unless one folder of a monorepo is allowed.
@@ -31,7 +31,7 @@ pub struct Source {
 }
 
 /// The commit that a task starts from.
-pub(crate) struct Start {
+pub(crate) struct StartPoint {
     pub commit: String,
     /// The branch that the owner is on.
     pub branch: Option<String>,
@@ -52,7 +52,7 @@ pub(crate) struct Upstream {
     pub tracking_ref: String,
 }
 
-impl Source {
+impl SourceRepo {
     pub(crate) async fn open(spawner: &Spawner, folder: &Path) -> Result<Self> {
         let shown = folder.display();
         let real = folder.canonicalize().ok().filter(|real| real.is_dir());
@@ -155,7 +155,7 @@ impl Source {
 
     /// Picks the commit for a new task: the upstream's if the checkout is merely behind it, and otherwise the checkout's.
     /// A task that starts again stays with its `earlier_branch`, whatever is checked out now.
-    pub(crate) async fn choose_start(&self, earlier_branch: Option<&str>) -> Result<Start> {
+    pub(crate) async fn choose_start(&self, earlier_branch: Option<&str>) -> Result<StartPoint> {
         let earlier_tip = match earlier_branch {
             Some(branch) => self.git.tip(branch).await?,
             None => None,
@@ -167,7 +167,7 @@ impl Source {
         let commit = commit.with_context(|| {
             format!("{} has no commits, so there is nothing to branch from; make a first commit", self.folder.display())
         })?;
-        let mut start = Start { commit, branch, is_from_upstream: false, upstream: None, notices: Vec::new() };
+        let mut start = StartPoint { commit, branch, is_from_upstream: false, upstream: None, notices: Vec::new() };
         if self.checkout.is_some() && self.git.is_dirty().await? {
             let words = "starts from the last commit: the checkout's uncommitted changes are not part of it. Commit them \
                          first if a task needs them.";

@@ -11,8 +11,8 @@ use anyhow::Result;
 use tieline_core::limits;
 
 use super::{
-    BorrowedRepo, Git, Objection, SetupFiles, Source,
-    command::{Change, SHALLOW},
+    BorrowedRepo, Git, Objection, SetupFiles, SourceRepo,
+    command::{ChangedPath, IGNORE_DIRTY_SUBMODULES},
     objection::heaviest_folder,
 };
 
@@ -28,7 +28,7 @@ const UNFINISHED: [(&str, &str); 6] = [
 ];
 
 /// An index that holds the worker's files. Dropping this removes it.
-pub(crate) struct Staged<'a> {
+pub(crate) struct StagedIndex<'a> {
     repo: &'a BorrowedRepo,
     /// Git, with that index.
     pub git: Git,
@@ -39,7 +39,7 @@ pub(crate) struct Staged<'a> {
     pub objections: Vec<Objection>,
 }
 
-impl Drop for Staged<'_> {
+impl Drop for StagedIndex<'_> {
     fn drop(&mut self) {
         let _ = self.repo.git_files.remove_file(&self.index_name);
     }
@@ -49,12 +49,12 @@ impl Drop for Staged<'_> {
 type Conflicts = BTreeMap<PathBuf, Option<String>>;
 
 impl BorrowedRepo {
-    pub async fn stage(&self, setup: &SetupFiles) -> Result<Staged<'_>> {
+    pub async fn stage(&self, setup: &SetupFiles) -> Result<StagedIndex<'_>> {
         let mut staged = self.copy_index().await?;
         let git = staged.git.clone();
         let (conflicts, mut changed, new) = tokio::try_join!(
             conflicts(&git),
-            git.paths(&["diff-files", "-z", "--name-only", SHALLOW]),
+            git.paths(&["diff-files", "-z", "--name-only", IGNORE_DIRTY_SUBMODULES]),
             self.new_files(&git, setup)
         )?;
         let submodules = self.submodules().await?;
@@ -85,10 +85,10 @@ impl BorrowedRepo {
         Ok(staged)
     }
 
-    async fn copy_index(&self) -> Result<Staged<'_>> {
+    async fn copy_index(&self) -> Result<StagedIndex<'_>> {
         let index_name = format!("index-{:016x}", rand::random::<u64>());
         let git = self.git.clone().with_env("GIT_INDEX_FILE", &self.git_dir.join(&index_name));
-        let staged = Staged { repo: self, git, index_name, is_whole: true, objections: Vec::new() };
+        let staged = StagedIndex { repo: self, git, index_name, is_whole: true, objections: Vec::new() };
         // A link keeps the index's time, by which git knows which files may have changed unnoticed. Git never writes an
         // index in place.
         if self.git_files.hard_link("index", &self.git_files, &staged.index_name).is_err() {
@@ -115,7 +115,7 @@ impl BorrowedRepo {
     }
 
     /// Makes an accepted commit the tip of `branch`, and puts the repository on that branch with the index that was staged.
-    pub async fn move_to(&self, staged: Staged<'_>, branch: &str, commit: &str) -> Result<()> {
+    pub async fn move_to(&self, staged: StagedIndex<'_>, branch: &str, commit: &str) -> Result<()> {
         let name = format!("refs/heads/{branch}");
         self.git_files.rename(&staged.index_name, &self.git_files, "index")?;
         self.git.run(&["update-ref", "-m", "tieline: commit the turn's work", &name, commit]).await?;
@@ -129,7 +129,7 @@ impl BorrowedRepo {
     }
 
     /// Puts the repository on `branch`, and that on `commit`. Whatever was not committed is lost.
-    pub async fn reset_to(&self, source: &Source, branch: &str, commit: &str) -> Result<()> {
+    pub async fn reset_to(&self, source: &SourceRepo, branch: &str, commit: &str) -> Result<()> {
         self.git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{branch}")]).await?;
         // This moves the branch last, so files that a kill leaves half written never pass for a change on top of `commit`.
         self.git.run(&["reset", "--hard", "--quiet", commit, "--"]).await?;
@@ -138,10 +138,10 @@ impl BorrowedRepo {
 
     /// Removes the files that a killed git had written and not yet put in the index. Anyone else's new files stay, as long
     /// as the owner's repository does not have their content.
-    pub async fn remove_leftovers(&self, source: &Source, setup: &SetupFiles) -> Result<()> {
+    pub async fn remove_leftovers(&self, source: &SourceRepo, setup: &SetupFiles) -> Result<()> {
         let staged = self.stage(setup).await?;
         let mut added = staged.git.changes(&["diff-index", "--cached", "HEAD"]).await?;
-        added.retain(Change::is_addition);
+        added.retain(ChangedPath::is_addition);
         let objects: String = added.iter().map(|change| format!("{}\n", change.new_object)).collect();
         let kinds = source.git.feed(&["cat-file", "--batch-check=%(objecttype)"], objects).await?;
         for (change, kind) in added.iter().zip(String::from_utf8_lossy(&kinds).lines()) {
@@ -153,7 +153,7 @@ impl BorrowedRepo {
     }
 }
 
-impl Staged<'_> {
+impl StagedIndex<'_> {
     /// The commit that has these files and comes after the worker's own commits. No ref moves.
     pub async fn commit(&self, branch: &str, message: &str) -> Result<String> {
         let (git, tree) = (&self.git, self.git.run(&["write-tree"]).await?);

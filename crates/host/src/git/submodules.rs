@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{
-    BorrowedRepo, Git, Head, Source,
-    command::{GITLINK_MODE, SHALLOW},
+    BorrowedRepo, Git, Head, SourceRepo,
+    command::{GITLINK_MODE, IGNORE_DIRTY_SUBMODULES},
 };
 
 /// In a submodule's git folder: the commit that tieline checked out there.
@@ -64,12 +64,13 @@ impl BorrowedRepo {
     }
 
     /// Returns what is wrong with each one that could not be checked out.
-    pub(super) async fn check_out_submodules(&self, source: &Source) -> Result<Vec<String>> {
+    pub(super) async fn check_out_submodules(&self, source: &SourceRepo) -> Result<Vec<String>> {
         let mut problems = Vec::new();
         // One outside a sparse checkout has no folder.
         for submodule in self.submodules().await?.into_iter().filter(|it| self.files.is_dir(&it.path)) {
             let Submodule { path, commit, name } = &submodule;
-            let has_the_commit = async |copy: &Source| copy.git.commit_of(commit).await.is_ok_and(|it| it.is_some());
+            let has_the_commit =
+                async |copy: &SourceRepo| copy.git.commit_of(commit).await.is_ok_and(|it| it.is_some());
             match source.submodule(&self.spawner, path).await {
                 Some(copy) if has_the_commit(&copy).await => {
                     self.git_files.create_dir_all(Path::new("modules").join(name))?;
@@ -104,7 +105,14 @@ impl BorrowedRepo {
         for submodule in self.submodules().await? {
             let inside = match self.submodule_repo(&submodule).filter(|repo| repo.files.exists(".git")) {
                 Some(repo) => {
-                    let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", SHALLOW];
+                    let status = [
+                        "status",
+                        "--porcelain",
+                        "-z",
+                        "--no-renames",
+                        "--untracked-files=normal",
+                        IGNORE_DIRTY_SUBMODULES,
+                    ];
                     let lines = repo.git.paths(&status).await?;
                     let own =
                         lines.iter().map(|line| crate::os::path_from_bytes(&line.as_os_str().as_encoded_bytes()[3..]));
@@ -123,7 +131,7 @@ impl BorrowedRepo {
     }
 
     /// Whether the commit that the index names for a submodule exists anywhere but in this repository.
-    pub(super) async fn is_published(&self, source: &Source, submodule: &Submodule) -> Result<bool> {
+    pub(super) async fn is_published(&self, source: &SourceRepo, submodule: &Submodule) -> Result<bool> {
         if let Some(copy) = source.submodule(&self.spawner, &submodule.path).await
             && copy.git.commit_of(&submodule.commit).await?.is_some()
         {

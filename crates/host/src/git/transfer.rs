@@ -15,14 +15,14 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tieline_core::limits;
 
-use super::{BorrowedRepo, Source};
+use super::{BorrowedRepo, SourceRepo};
 
 /// A pack with fewer objects is stored as loose ones, as a fetch would do.
 const UNPACK_LIMIT: u32 = 100;
 
 impl BorrowedRepo {
     /// Copies what `commit` needs beyond the commits that the owner's repository is `known` to have. No ref moves.
-    pub async fn send(&self, source: &Source, commit: &str, known: &[&str]) -> Result<()> {
+    pub async fn send(&self, source: &SourceRepo, commit: &str, known: &[&str]) -> Result<()> {
         let pack =
             NamedTempFile::new_in(source.common_dir.join("objects")).context("cannot write in the repository")?;
         let revisions: String =
@@ -43,7 +43,7 @@ impl BorrowedRepo {
     }
 
     /// Copies the contents that Git LFS keeps outside the commits.
-    async fn send_large_files(&self, source: &Source) -> Result<()> {
+    async fn send_large_files(&self, source: &SourceRepo) -> Result<()> {
         let Ok(own) = self.git_files.open_dir("lfs/objects") else { return Ok(()) };
         let storage = source.git.ask(&["config", "lfs.storage"]).await?.unwrap_or("lfs".into());
         let store = source.common_dir.join(storage).join("objects");
@@ -52,7 +52,7 @@ impl BorrowedRepo {
 }
 
 /// There, verifying each link of a pack would fetch every file that was left out on purpose.
-fn is_partial(source: &Source) -> bool {
+fn is_partial(source: &SourceRepo) -> bool {
     let mut packs = std::fs::read_dir(source.common_dir.join("objects/pack")).into_iter().flatten().flatten();
     packs.any(|entry| entry.path().extension().is_some_and(|extension| extension == "promisor"))
 }

@@ -14,7 +14,7 @@ use anyhow::Result;
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
-use super::{BorrowedRepo, Change};
+use super::{BorrowedRepo, ChangedPath};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ReadFiles {
@@ -25,11 +25,11 @@ pub(crate) struct ReadFiles {
 }
 
 /// The tracked files and their folders, each marked as never read.
-pub(crate) struct Marked(BTreeSet<PathBuf>);
+pub(crate) struct FilesMarkedUnread(BTreeSet<PathBuf>);
 
 impl ReadFiles {
     /// Whether `command`, which ran in `subfolder`, could do something else after this change.
-    pub fn are_affected_by(&self, change: &Change, command: &str, subfolder: &Path) -> bool {
+    pub fn are_affected_by(&self, change: &ChangedPath, command: &str, subfolder: &Path) -> bool {
         let name = |path: &Path| path.to_string_lossy().into_owned();
         if self.read.contains(&name(&change.path)) || change.is_gitlink() || change.is_of_another_mode() {
             return true;
@@ -57,7 +57,7 @@ fn was_read(files: &Dir, path: &Path) -> bool {
 
 impl BorrowedRepo {
     /// Returns `None` if the file system does not note when a file is read.
-    pub async fn mark_files_as_unread(&self) -> Result<Option<Marked>> {
+    pub async fn mark_files_as_unread(&self) -> Result<Option<FilesMarkedUnread>> {
         let (tracked, files) = (self.git.paths(&["ls-files", "-z"]).await?, self.files.try_clone()?);
         let marking = move || {
             let probe = Path::new(".git");
@@ -65,13 +65,13 @@ impl BorrowedRepo {
             let paths = tracked.iter().flat_map(|path| path.ancestors()).filter(|path| !path.as_os_str().is_empty());
             let paths: BTreeSet<_> = paths.map(Path::to_owned).collect();
             paths.iter().for_each(|path| _ = mark(&files, path));
-            Some(Marked(paths))
+            Some(FilesMarkedUnread(paths))
         };
         Ok(tokio::task::spawn_blocking(marking).await?)
     }
 
     /// Call this before any git command, since git reads files too.
-    pub async fn files_read_since(&self, Marked(paths): Marked) -> Result<ReadFiles> {
+    pub async fn files_read_since(&self, FilesMarkedUnread(paths): FilesMarkedUnread) -> Result<ReadFiles> {
         let files = self.files.try_clone()?;
         let sorting = move || {
             let (read, unread): (Vec<_>, Vec<_>) = paths.iter().partition(|path| was_read(&files, path));

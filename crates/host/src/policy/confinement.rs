@@ -9,7 +9,7 @@ use url::Host;
 /// What runs a task's computer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_runtime)]
-pub enum Runtime {
+pub enum ComputerRuntime {
     /// The first container engine that answers.
     Auto,
     Podman,
@@ -57,21 +57,21 @@ fn not_prompts(text: &str) -> Refusal {
 
 /// A container's memory, in MiB.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Memory(pub u32);
+pub struct MemoryLimit(pub u32);
 
-impl Default for Memory {
+impl Default for MemoryLimit {
     fn default() -> Self {
         Self(4096)
     }
 }
 
-impl fmt::Display for Memory {
+impl fmt::Display for MemoryLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.is_multiple_of(1024) { write!(f, "{}g", self.0 / 1024) } else { write!(f, "{}m", self.0) }
     }
 }
 
-impl FromStr for Memory {
+impl FromStr for MemoryLimit {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
@@ -94,14 +94,14 @@ impl FromStr for Memory {
 
 /// Something that a sandbox may reach, besides the package registries and the worker's model.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Network {
+pub enum NetworkRule {
     /// The sandbox shares the machine's network.
     Any,
     /// With no port, all of the host's are open.
     Host { host: Host, has_subdomains: bool, port: Option<u16> },
 }
 
-impl Network {
+impl NetworkRule {
     pub fn opens(&self, wanted: &Host, wanted_port: u16) -> bool {
         let Self::Host { host, has_subdomains, port } = self else { return true };
         let is_the_host =
@@ -128,7 +128,7 @@ pub(crate) fn parse_host(text: &str) -> Option<Host> {
     Some(Host::Domain("localhost".into()))
 }
 
-impl fmt::Display for Network {
+impl fmt::Display for NetworkRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self::Host { host, has_subdomains, port } = self else { return f.write_str("any") };
         write!(f, "{}{host}", if *has_subdomains { "*." } else { "" })?;
@@ -139,7 +139,7 @@ impl fmt::Display for Network {
 /// Words that people mean as a setting, and that would otherwise pass for a host's name.
 const NOT_HOSTS: [&str; 11] = ["all", "none", "on", "off", "yes", "no", "true", "false", "host", "default", "open"];
 
-impl FromStr for Network {
+impl FromStr for NetworkRule {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
@@ -181,7 +181,7 @@ impl FromStr for Network {
     }
 }
 
-json_as_text!(Runtime, Sandboxing, Prompts, Memory, Network);
+json_as_text!(ComputerRuntime, Sandboxing, Prompts, MemoryLimit, NetworkRule);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -11,13 +11,13 @@ use super::{Policy, read};
 use crate::{Layout, layout};
 
 /// An edit in progress. Other editors wait for it.
-pub struct Editor {
+pub struct PolicyEditor {
     path: PathBuf,
     document: DocumentMut,
     _turn: File,
 }
 
-impl Editor {
+impl PolicyEditor {
     pub async fn open(layout: &Layout) -> Result<Self> {
         layout.create()?;
         let (path, _turn) = (layout.policy(), layout::lock(layout.run_file("policy.lock")).await?);

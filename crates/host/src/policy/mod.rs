@@ -25,9 +25,9 @@ use tieline_core::{
 
 pub(crate) use self::confinement::parse_host;
 pub use self::{
-    confinement::{Memory, Network, Prompts, Runtime, Sandboxing, Sharing},
-    detect::{Commands, Project},
-    edit::Editor,
+    confinement::{ComputerRuntime, MemoryLimit, NetworkRule, Prompts, Sandboxing, Sharing},
+    detect::{DetectedCommands, Project},
+    edit::PolicyEditor,
     landing::{CommitHooks, ForgeKind, ForgeRule, History},
     supervision::Supervision,
 };
@@ -87,16 +87,16 @@ impl Limits {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rules {
-    pub mode: Option<Mode>,
+    pub mode: Option<PermissionMode>,
     pub setup: Option<String>,
     pub check: Option<String>,
     pub worker: Option<Name>,
     pub approvals: Option<Approvals>,
     pub check_retries: Option<u32>,
     pub timeout: Option<Timeout>,
-    pub computer: Option<Runtime>,
+    pub computer: Option<ComputerRuntime>,
     pub image: Option<String>,
-    pub memory: Option<Memory>,
+    pub memory: Option<MemoryLimit>,
     /// The names of the stored secrets that its tasks' computers get.
     pub secrets: Option<Vec<String>>,
     pub sandbox: Option<Sandboxing>,
@@ -107,7 +107,7 @@ pub struct Rules {
     /// The names of the other variables of tieline's that they get.
     pub env: Option<Vec<String>>,
     /// What else they may reach.
-    pub network: Option<Vec<Network>>,
+    pub network: Option<Vec<NetworkRule>>,
     pub prompts: Option<Prompts>,
     pub history: Option<History>,
     pub hooks: Option<CommitHooks>,
@@ -119,26 +119,26 @@ impl Rules {
         self.sandbox != Some(Sandboxing::Off)
     }
 
-    pub fn network(&self) -> &[Network] {
+    pub fn network(&self) -> &[NetworkRule] {
         self.network.as_deref().unwrap_or_default()
     }
 
     /// Whether tieline itself answers a prompt for what the sandbox contains.
     pub fn allows_what_stays_inside(&self) -> bool {
-        self.is_sandboxed() && self.mode() != Mode::Plan && self.prompts != Some(Prompts::All)
+        self.is_sandboxed() && self.mode() != PermissionMode::Plan && self.prompts != Some(Prompts::All)
     }
 
     /// What runs each task's computer, if it gets one. A plan does not, since a computer's shell can change files.
-    pub fn computer(&self) -> Option<Runtime> {
-        self.computer.filter(|runtime| *runtime != Runtime::Off && self.mode() != Mode::Plan)
+    pub fn computer(&self) -> Option<ComputerRuntime> {
+        self.computer.filter(|runtime| *runtime != ComputerRuntime::Off && self.mode() != PermissionMode::Plan)
     }
 
     pub fn image(&self) -> Option<&str> {
         self.image.as_deref().map(str::trim).filter(|image| !image.is_empty())
     }
 
-    pub fn mode(&self) -> Mode {
-        self.mode.unwrap_or(Mode::Edit)
+    pub fn mode(&self) -> PermissionMode {
+        self.mode.unwrap_or(PermissionMode::Edit)
     }
 
     pub fn approvals(&self) -> Approvals {
@@ -173,7 +173,7 @@ pub struct CustomWorker {
     pub path: Option<String>,
     /// The agent's own id for each of our modes, where it is not one that we know.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub modes: BTreeMap<Mode, String>,
+    pub modes: BTreeMap<PermissionMode, String>,
 }
 
 impl CustomWorker {
@@ -190,7 +190,7 @@ impl CustomWorker {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_mode)]
-pub enum Mode {
+pub enum PermissionMode {
     Plan,
     Edit,
     Auto,
@@ -250,7 +250,7 @@ impl std::str::FromStr for Timeout {
     }
 }
 
-json_as_text!(Mode, Approvals, Timeout);
+json_as_text!(PermissionMode, Approvals, Timeout);
 
 impl Policy {
     pub fn load(layout: &Layout) -> Result<Self> {

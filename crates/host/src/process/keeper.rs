@@ -23,14 +23,14 @@ use crate::os;
 
 /// bubblewrap gives up if something on the machine is unmounted while it sets up, as when a container stops.
 const SANDBOX_TRIES: usize = 3;
-const TIME_TO_FINISH: Duration = Duration::from_secs(5);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// What the host tells a keeper, as one JSON argument.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct KeeperConfig {
     /// Held shared while anything lives, so that the next host can wait for this one's leftovers.
     pub(super) lock: PathBuf,
-    pub(super) input: Input,
+    pub(super) input: StdinSource,
     /// Whether the program's standard error joins its standard output.
     pub(super) merge_output: bool,
     pub(super) is_bubblewrap: bool,
@@ -39,7 +39,7 @@ pub struct Orders {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Input {
+pub enum StdinSource {
     Nothing,
     File(PathBuf),
     /// What the host writes to the keeper.
@@ -48,7 +48,7 @@ pub enum Input {
 
 /// Runs `command` and returns its exit code once nothing of its tree is left.
 pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
-    let orders: Orders = serde_json::from_str(orders)?;
+    let orders: KeeperConfig = serde_json::from_str(orders)?;
     let lock = File::create(&orders.lock)?;
     lock.lock_shared()?;
     os::step_aside();
@@ -56,13 +56,13 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
 
     let (program, arguments) = command.split_first().context("no program was named")?;
     let (relayed, relaying) = io::pipe()?;
-    let host_gone = relay(matches!(orders.input, Input::Relayed).then_some(relaying));
+    let host_gone = relay(matches!(orders.input, StdinSource::Relayed).then_some(relaying));
     let mut tries = 1;
     loop {
         let stdin = match &orders.input {
-            Input::Nothing => Stdio::null(),
-            Input::File(path) => File::open(path)?.into(),
-            Input::Relayed => relayed.try_clone()?.into(),
+            StdinSource::Nothing => Stdio::null(),
+            StdinSource::File(path) => File::open(path)?.into(),
+            StdinSource::Relayed => relayed.try_clone()?.into(),
         };
         let stderr = if orders.merge_output { io::stdout().into() } else { Stdio::inherit() };
         let (mut command, mut status) = (Command::new(program), None);
@@ -80,7 +80,7 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
             () = &mut told_to_stop => None,
         };
         if orders.may_finish && code.is_none() {
-            let _ = tokio::time::timeout(TIME_TO_FINISH, tree.exit_code()).await;
+            let _ = tokio::time::timeout(GRACE_PERIOD, tree.exit_code()).await;
         }
         tree.end().await;
         let Some(code) = code else { return Ok(143) };

@@ -21,8 +21,8 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::{
-    keeper::Input,
-    shell::{Clip, Ending, Ran},
+    keeper::StdinSource,
+    shell::{ClippedOutput, ShellExit, ShellResult},
 };
 use crate::Layout;
 
@@ -60,7 +60,7 @@ pub(crate) struct Process {
     pub exit: JoinHandle<Option<i32>>,
 }
 
-pub(crate) struct Output {
+pub(crate) struct ProcessOutput {
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
     /// Whether the program was stopped for writing more than was wanted.
@@ -71,7 +71,7 @@ pub(crate) struct Output {
 /// A command for a program that must not outlive this process, such as a tunnel. It ends when its piped standard input
 /// closes, all of its output is on standard output, and `lock` is held while anything of it lives.
 pub fn kept(program: &Path, lock: PathBuf) -> Result<Command> {
-    Ok(Spawner::with_lock(lock)?.command(program, Path::new("/"), Input::Nothing, true))
+    Ok(Spawner::with_lock(lock)?.command(program, Path::new("/"), StdinSource::Nothing, true))
 }
 
 impl Spawner {
@@ -112,10 +112,21 @@ impl Spawner {
     }
 
     /// A command for `program`, to which the caller adds arguments.
-    pub fn command(&self, program: impl AsRef<OsStr>, folder: &Path, input: Input, merge_output: bool) -> Command {
+    pub fn command(
+        &self,
+        program: impl AsRef<OsStr>,
+        folder: &Path,
+        input: StdinSource,
+        merge_output: bool,
+    ) -> Command {
         let is_bubblewrap = self.sandbox.as_ref().is_some_and(|sandbox| sandbox.is_bubblewrap);
-        let orders =
-            keeper::Orders { lock: self.lock.clone(), input, merge_output, is_bubblewrap, may_finish: self.may_finish };
+        let orders = keeper::KeeperConfig {
+            lock: self.lock.clone(),
+            input,
+            merge_output,
+            is_bubblewrap,
+            may_finish: self.may_finish,
+        };
         let mut command = Command::new(&self.program);
         command.arg(KEEPER_COMMAND).arg(serde_json::json!(orders).to_string()).arg("--");
         if let Some(Sandbox { line, variables, .. }) = &self.sandbox {
@@ -154,11 +165,11 @@ impl Spawner {
     }
 
     /// Runs a command to its end, or until it has written more than `limit` bytes.
-    pub async fn output(&self, command: Command, limit: usize) -> Result<Output> {
+    pub async fn output(&self, command: Command, limit: usize) -> Result<ProcessOutput> {
         let mut stdout = Vec::new();
         // Boxed, since every future that runs git would otherwise carry this one, and a debug build its copies on the stack.
         let ended = Box::pin(self.output_into(command, &mut stdout, limit as u64)).await?;
-        Ok(Output { stdout, ..ended })
+        Ok(ProcessOutput { stdout, ..ended })
     }
 
     /// The same, with its standard output going to `sink`.
@@ -167,7 +178,7 @@ impl Spawner {
         command: Command,
         sink: &mut (impl AsyncWrite + Unpin),
         limit: u64,
-    ) -> Result<Output> {
+    ) -> Result<ProcessOutput> {
         let Process { stdin, stdout, stderr, exit } = self.spawn(command).await?;
         let copy = async {
             let written = tokio::io::copy(&mut stdout.take(limit + 1), sink).await?;
@@ -175,17 +186,17 @@ impl Spawner {
         };
         let (lifeline, stderr) = tokio::join!(copy, last_words(stderr));
         let lifeline = lifeline?;
-        Ok(Output { code: exit.await?, stdout: Vec::new(), overflowed: lifeline.is_none(), stderr })
+        Ok(ProcessOutput { code: exit.await?, stdout: Vec::new(), overflowed: lifeline.is_none(), stderr })
     }
 }
 
 /// The end of a stream, in constant memory.
-pub(crate) struct Tail {
+pub(crate) struct TailBuffer {
     bytes: VecDeque<u8>,
     capacity: usize,
 }
 
-impl Tail {
+impl TailBuffer {
     pub fn new(capacity: usize) -> Self {
         Self { bytes: VecDeque::new(), capacity }
     }
@@ -202,7 +213,7 @@ impl Tail {
 
 /// Reads a stream to its end, and returns its last lines as plain text.
 pub(crate) async fn last_words(mut stream: impl AsyncRead + Unpin) -> String {
-    let (mut tail, mut buffer) = (Tail::new(2000), vec![0; 8192]);
+    let (mut tail, mut buffer) = (TailBuffer::new(2000), vec![0; 8192]);
     while let Ok(count @ 1..) = stream.read(&mut buffer).await {
         tail.push(&buffer[..count]);
     }

@@ -6,16 +6,16 @@ use anyhow::Result;
 use tieline_core::text;
 use tokio::io::AsyncReadExt;
 
-use super::{Input, Process, Spawner, Tail, last_words};
+use super::{Process, Spawner, StdinSource, TailBuffer, last_words};
 use crate::policy::Timeout;
 
 /// The start of the output says what ran, and the end what came of it.
 const HEAD_BYTES: usize = 8 << 10;
 const TAIL_BYTES: usize = 56 << 10;
 /// A command that writes more is taken to be looping.
-const FLOOD_BYTES: usize = 256 << 20;
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
-pub(crate) struct Ran {
+pub(crate) struct ShellResult {
     /// What went wrong, worded to follow "it": `None` if the command succeeded.
     pub failure: Option<String>,
     /// Whether the command ended by itself, rather than being stopped at a limit.
@@ -26,7 +26,7 @@ pub(crate) struct Ran {
     pub refusals: Vec<String>,
 }
 
-pub(crate) enum Ending {
+pub(crate) enum ShellExit {
     /// With no code, it was killed.
     Exited(Option<i32>),
     TimedOut(Timeout),
@@ -34,15 +34,15 @@ pub(crate) enum Ending {
 }
 
 /// What is kept of a command's output.
-pub(crate) struct Clip {
+pub(crate) struct ClippedOutput {
     head: Vec<u8>,
-    tail: Tail,
+    tail: TailBuffer,
     total: usize,
 }
 
-impl Clip {
+impl ClippedOutput {
     pub fn new() -> Self {
-        Self { head: Vec::new(), tail: Tail::new(TAIL_BYTES), total: 0 }
+        Self { head: Vec::new(), tail: TailBuffer::new(TAIL_BYTES), total: 0 }
     }
 
     pub fn push(&mut self, chunk: &[u8]) {
@@ -58,42 +58,48 @@ impl Clip {
     }
 
     pub fn is_flooded(&self) -> bool {
-        self.total > FLOOD_BYTES
+        self.total > MAX_OUTPUT_BYTES
     }
 
-    pub fn end(self, ending: Ending) -> Ran {
+    pub fn end(self, ending: ShellExit) -> ShellResult {
         let (mut head, tail, total) = (self.head, self.tail.into_bytes(), self.total);
         if let left_out @ 1.. = total - head.len() - tail.len() {
             head.extend(format!("\n[{left_out} bytes left out]\n").bytes());
         }
         head.extend(tail);
         let failure = match ending {
-            Ending::Exited(Some(0)) => None,
-            Ending::Exited(Some(code)) => Some(format!("exited with code {code}")),
-            Ending::Exited(None) => Some("was killed".into()),
-            Ending::TimedOut(timeout) => Some(format!(
+            ShellExit::Exited(Some(0)) => None,
+            ShellExit::Exited(Some(code)) => Some(format!("exited with code {code}")),
+            ShellExit::Exited(None) => Some("was killed".into()),
+            ShellExit::TimedOut(timeout) => Some(format!(
                 "was stopped after {timeout}. If it needs longer, raise that with `tieline agent allow DIR --timeout`"
             )),
-            Ending::Flooded => Some(format!(
+            ShellExit::Flooded => Some(format!(
                 "was stopped for writing more than {} MiB. Make it quieter, or find what loops",
-                FLOOD_BYTES >> 20
+                MAX_OUTPUT_BYTES >> 20
             )),
         };
         let output = text::plain(&String::from_utf8_lossy(&head)).into_owned();
-        let exit_code = if let Ending::Exited(code) = ending { code } else { None };
-        Ran { failure, exit_code, finished: matches!(ending, Ending::Exited(_)), output, refusals: Vec::new() }
+        let exit_code = if let ShellExit::Exited(code) = ending { code } else { None };
+        ShellResult {
+            failure,
+            exit_code,
+            finished: matches!(ending, ShellExit::Exited(_)),
+            output,
+            refusals: Vec::new(),
+        }
     }
 }
 
 impl Spawner {
-    pub(crate) async fn shell(&self, line: &str, folder: &Path, timeout: Timeout) -> Result<Ran> {
+    pub(crate) async fn shell(&self, line: &str, folder: &Path, timeout: Timeout) -> Result<ShellResult> {
         // People try their commands in bash, and `source` is not in every sh.
         let shell = which::which("bash").unwrap_or_else(|_| "sh".into());
-        let mut command = self.command(shell, folder, Input::Nothing, true);
+        let mut command = self.command(shell, folder, StdinSource::Nothing, true);
         command.arg("-c").arg(line);
         let Process { stdin, mut stdout, stderr, exit } = self.spawn(command).await?;
 
-        let mut clip = Clip::new();
+        let mut clip = ClippedOutput::new();
         let read = async {
             let mut buffer = vec![0; 65536];
             while !clip.is_flooded()
@@ -107,9 +113,9 @@ impl Spawner {
         let code = exit.await?;
         clip.push(last_words(stderr).await.as_bytes());
         let ending = match (in_time, clip.is_flooded()) {
-            (false, _) => Ending::TimedOut(timeout),
-            (_, true) => Ending::Flooded,
-            _ => Ending::Exited(code),
+            (false, _) => ShellExit::TimedOut(timeout),
+            (_, true) => ShellExit::Flooded,
+            _ => ShellExit::Exited(code),
         };
         Ok(clip.end(ending))
     }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Plan, Sandbox, bubblewrap, runtime};
+use super::{Sandbox, SandboxPlan, bubblewrap, runtime};
 use crate::{Host, policy::Rules};
 
 /// Chooses the back end, so that the one for macOS can also be run on Linux.
 const VARIABLE: &str = "TIELINE_SANDBOX";
 
 #[derive(Clone)]
-pub(crate) enum Backend {
+pub(crate) enum SandboxBackend {
     Bubblewrap {
         program: PathBuf,
         has_overlays: bool,
@@ -22,7 +22,7 @@ pub(crate) enum Backend {
     },
 }
 
-impl Backend {
+impl SandboxBackend {
     /// `None` only if the rules turn the sandbox off.
     pub async fn for_rules(host: &Host, rules: &Rules) -> Result<Option<Self>> {
         if !rules.is_sandboxed() {
@@ -52,24 +52,24 @@ impl Backend {
     }
 }
 
-impl Plan {
+impl SandboxPlan {
     pub fn build(&self) -> Result<Sandbox> {
         match &self.backend {
-            Backend::Bubblewrap { program, .. } => Ok(bubblewrap::render(self, program)),
-            Backend::Runtime { program } => runtime::render(self, program),
+            SandboxBackend::Bubblewrap { program, .. } => Ok(bubblewrap::render(self, program)),
+            SandboxBackend::Runtime { program } => runtime::render(self, program),
         }
     }
 }
 
 pub fn check_for_desktop(host: &Host) -> Result<()> {
-    Backend::bubblewrap(host).map(drop)
+    SandboxBackend::bubblewrap(host).map(drop)
 }
 
 /// The name of what makes sandboxes here. The error has the command that mends it.
 pub async fn check(host: &Host) -> Result<&'static str> {
-    Ok(match Backend::find(host).await? {
-        Backend::Bubblewrap { has_overlays: true, .. } => "bubblewrap",
-        Backend::Bubblewrap { .. } => "bubblewrap, without overlays, so each repository's caches start empty",
-        Backend::Runtime { .. } => "sandbox-runtime",
+    Ok(match SandboxBackend::find(host).await? {
+        SandboxBackend::Bubblewrap { has_overlays: true, .. } => "bubblewrap",
+        SandboxBackend::Bubblewrap { .. } => "bubblewrap, without overlays, so each repository's caches start empty",
+        SandboxBackend::Runtime { .. } => "sandbox-runtime",
     })
 }

@@ -24,14 +24,14 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 /// What the host tells a bridge, as one JSON argument.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Orders {
+pub(super) struct BridgeConfig {
     pub socket: PathBuf,
     pub proxy_port: u16,
     /// Addresses inside that lead straight to a host and port, for programs that use no proxy.
     pub forwards: Vec<(SocketAddr, String)>,
 }
 
-impl Orders {
+impl BridgeConfig {
     /// What goes before the command that the bridge is to run.
     pub fn command_line(&self, tieline: &Path) -> [OsString; 4] {
         [tieline.into(), COMMAND.into(), serde_json::json!(self).to_string().into(), "--".into()]
@@ -40,7 +40,7 @@ impl Orders {
 
 /// Returns the exit code of `command`.
 pub async fn run(orders: &str, command: &[OsString]) -> Result<u8> {
-    let Orders { socket, proxy_port, forwards } = serde_json::from_str(orders)?;
+    let BridgeConfig { socket, proxy_port, forwards } = serde_json::from_str(orders)?;
     let forwards = forwards.into_iter().map(|(address, destination)| (address, Some(destination)));
     for (address, destination) in forwards.chain([((Ipv4Addr::LOCALHOST, proxy_port).into(), None)]) {
         match TcpListener::bind(address).await {

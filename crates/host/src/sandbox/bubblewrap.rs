@@ -12,15 +12,15 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{Backend, Plan, Sandbox, plan::Grant};
+use super::{Sandbox, SandboxBackend, SandboxPlan, plan::PathGrant};
 use crate::os;
 
 const NAMESPACES: &str = "--unshare-user --unshare-pid --unshare-ipc --cap-drop ALL";
 const APPARMOR_SWITCH: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
 /// `caches` is where overlays will write. A failure is not remembered, so that mending it needs no restart.
-pub(super) fn find(caches: &Path) -> Result<Backend> {
-    static FOUND: OnceLock<Backend> = OnceLock::new();
+pub(super) fn find(caches: &Path) -> Result<SandboxBackend> {
+    static FOUND: OnceLock<SandboxBackend> = OnceLock::new();
     if let Some(found) = FOUND.get() {
         return Ok(found.clone());
     }
@@ -45,7 +45,7 @@ pub(super) fn find(caches: &Path) -> Result<Backend> {
         let complaint = String::from_utf8_lossy(&plain.stderr);
         bail!("bubblewrap does not work here ({}). {}", complaint.trim(), remedy(&program, is_apparmor));
     }
-    Ok(FOUND.get_or_init(|| Backend::Bubblewrap { program, has_overlays }).clone())
+    Ok(FOUND.get_or_init(|| SandboxBackend::Bubblewrap { program, has_overlays }).clone())
 }
 
 fn remedy(program: &Path, is_apparmor: bool) -> String {
@@ -65,7 +65,7 @@ fn remedy(program: &Path, is_apparmor: bool) -> String {
     )
 }
 
-pub(super) fn render(plan: &Plan, program: &Path) -> Sandbox {
+pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Sandbox {
     let mut options = vec![NAMESPACES];
     options.extend((!plan.shares_network).then_some("--unshare-net"));
     options.extend(match (os::is_root(), plan.disguises_root) {
@@ -93,18 +93,18 @@ pub(super) fn render(plan: &Plan, program: &Path) -> Sandbox {
     Sandbox { line, is_bubblewrap: true, variables: plan.variables.clone(), _held: plan.held.clone() }
 }
 
-fn mount(at: &Path, grant: &Grant) -> Vec<OsString> {
+fn mount(at: &Path, grant: &PathGrant) -> Vec<OsString> {
     let (option, paths): (_, &[&Path]) = match grant {
-        Grant::Read => ("--ro-bind-try", &[at, at]),
-        Grant::Write if at.starts_with("/dev") => ("--dev-bind-try", &[at, at]),
-        Grant::Write => ("--bind-try", &[at, at]),
-        Grant::Hidden if at.is_file() => ("--ro-bind", &[Path::new("/dev/null"), at]),
-        Grant::Hidden if !at.is_dir() => return Vec::new(),
-        Grant::Hidden | Grant::Scratch => ("--tmpfs", &[at]),
-        Grant::Link(target) | Grant::Alias(target) => ("--symlink", &[target, at]),
-        Grant::Folder(folder) => ("--bind", &[folder, at]),
-        Grant::File(file) => ("--ro-bind", &[file, at]),
-        Grant::Overlay { lower, layer } => {
+        PathGrant::Read => ("--ro-bind-try", &[at, at]),
+        PathGrant::Write if at.starts_with("/dev") => ("--dev-bind-try", &[at, at]),
+        PathGrant::Write => ("--bind-try", &[at, at]),
+        PathGrant::Hidden if at.is_file() => ("--ro-bind", &[Path::new("/dev/null"), at]),
+        PathGrant::Hidden if !at.is_dir() => return Vec::new(),
+        PathGrant::Hidden | PathGrant::Scratch => ("--tmpfs", &[at]),
+        PathGrant::Link(target) | PathGrant::Alias(target) => ("--symlink", &[target, at]),
+        PathGrant::Folder(folder) => ("--bind", &[folder, at]),
+        PathGrant::File(file) => ("--ro-bind", &[file, at]),
+        PathGrant::Overlay { lower, layer } => {
             ("--overlay-src", &[lower, Path::new("--overlay"), &layer.join("upper"), &layer.join("work"), at])
         }
     };
@@ -112,11 +112,11 @@ fn mount(at: &Path, grant: &Grant) -> Vec<OsString> {
 }
 
 /// An earlier sandbox may have left a link where this one mounts something, and bubblewrap would follow it.
-fn clear_mount_point(plan: &Plan, at: &Path, grant: &Grant) {
+fn clear_mount_point(plan: &SandboxPlan, at: &Path, grant: &PathGrant) {
     let Some((around, stored)) = at.parent().and_then(|parent| plan.grant_over(parent)) else { return };
     let mut path: PathBuf = match stored {
-        Grant::Folder(folder) if !matches!(grant, Grant::File(_)) => folder.clone(),
-        Grant::Overlay { layer, .. } => layer.join("upper"),
+        PathGrant::Folder(folder) if !matches!(grant, PathGrant::File(_)) => folder.clone(),
+        PathGrant::Overlay { layer, .. } => layer.join("upper"),
         _ => return,
     };
     for part in at.strip_prefix(around).into_iter().flatten() {

@@ -13,10 +13,10 @@ use std::{
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::{Plan, plan::Grant};
+use super::{SandboxPlan, plan::PathGrant};
 use crate::{
     Host,
-    layout::{self, Folder},
+    layout::{self, TaskFolder},
     os,
 };
 
@@ -45,7 +45,7 @@ const PNPM_STORE: &str = ".local/share/pnpm/store";
 const LOCK: &str = "lock";
 const LIFETIME_UNUSED: Duration = Duration::from_hours(30 * 24);
 
-impl Plan {
+impl SandboxPlan {
     /// Where the owner keeps what is usually at this path in the home.
     pub fn owners_path(&self, usual: &str) -> PathBuf {
         let moved = |(folder, variable): &(&str, &str)| {
@@ -63,7 +63,7 @@ impl Plan {
             .unwrap_or_else(|| self.home.join(usual))
     }
 
-    pub fn add_caches(&mut self, repo: &Path, which: Folder) -> Result<()> {
+    pub fn add_caches(&mut self, repo: &Path, which: TaskFolder) -> Result<()> {
         let repo = hex::encode(&Sha256::digest(repo.as_os_str().as_encoded_bytes())[..8]);
         let (layer, lock) = take_free_layer(&self.layout.caches(), &format!("{repo}-{which:?}").to_lowercase())?;
         self.hold(lock);
@@ -76,7 +76,7 @@ impl Plan {
                 continue;
             } else if let Some(lower) = lower.clone().filter(|_| self.backend.has_overlays()) {
                 ["upper", "work"].iter().try_for_each(|part| os::private_folder(&stored.join(part)))?;
-                self.grants.insert(at, Grant::Overlay { lower, layer: stored });
+                self.grants.insert(at, PathGrant::Overlay { lower, layer: stored });
             } else if cache.starts_with(".cache/") {
                 continue;
             } else if lower.is_some() || cache == ".cache" {
@@ -85,7 +85,7 @@ impl Plan {
                 // A link costs less than a mount, and most machines lack most of these.
                 let own = linked.join(stored.file_name().unwrap_or_default());
                 os::private_folder(&own)?;
-                self.grants.insert(at, Grant::Alias(own));
+                self.grants.insert(at, PathGrant::Alias(own));
             }
         }
         self.write(linked);

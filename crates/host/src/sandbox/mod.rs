@@ -1,15 +1,15 @@
 //! The sandbox in which all of a task's code runs. Files, variables and hosts are closed unless something opens them.
 //!
-//! A [`Plan`] says what is open, as data. A [`Backend`] turns it into a [`Sandbox`], which is the start of a command line.
+//! A [`SandboxPlan`] says what is open, as data. A [`SandboxBackend`] turns it into a [`Sandbox`], which is the start of a command line.
 //! The only way out to the network is the [`proxy`], which the [`bridge`] inside leads to.
 
 mod backend;
 pub mod bridge;
 mod bubblewrap;
 mod caches;
+mod denials;
 mod plan;
 pub(crate) mod proxy;
-mod refusals;
 mod registries;
 mod runtime;
 mod system;
@@ -18,8 +18,8 @@ mod variables;
 
 pub use self::backend::{check, check_for_desktop};
 pub(crate) use self::{
-    backend::Backend,
-    plan::Plan,
+    backend::SandboxBackend,
+    plan::SandboxPlan,
     registries::read_settings,
     variables::{holds_credentials, is_listed, is_named_as_secret, own as own_variables, without_credentials},
 };

@@ -11,18 +11,18 @@ use std::{
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
-use super::{Backend, bridge, system, toolchains, variables};
+use super::{SandboxBackend, bridge, system, toolchains, variables};
 use crate::{
     Host, Layout, layout,
-    policy::{Network, Rules},
+    policy::{NetworkRule, Rules},
 };
 
 /// As many as Linux follows in one path.
-const MOST_LINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 
 /// What is at a path inside the sandbox.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Grant {
+pub(super) enum PathGrant {
     /// The machine's own file or folder.
     Read,
     Write,
@@ -46,8 +46,8 @@ pub(super) enum Grant {
 }
 
 #[derive(Clone)]
-pub(crate) struct Plan {
-    pub(super) backend: Backend,
+pub(crate) struct SandboxPlan {
+    pub(super) backend: SandboxBackend,
     pub(super) layout: Arc<Layout>,
     pub rules: Rules,
     /// The `tieline` program.
@@ -55,19 +55,19 @@ pub(crate) struct Plan {
     /// The real path of the user's home folder.
     pub home: PathBuf,
     /// A folder sorts before what is in it, and the innermost grant decides.
-    pub(super) grants: BTreeMap<PathBuf, Grant>,
+    pub(super) grants: BTreeMap<PathBuf, PathGrant>,
     pub(super) variables: BTreeMap<OsString, OsString>,
     pub(super) shares_network: bool,
     /// Whether root is to pass for another user.
     pub(super) disguises_root: bool,
-    pub(super) bridge: Option<bridge::Orders>,
+    pub(super) bridge: Option<bridge::BridgeConfig>,
     /// What has to live for as long as anything runs in the sandbox.
     pub(super) held: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
-impl Plan {
+impl SandboxPlan {
     /// The system, the owner's toolchains and what the rules open. It has no task's folder yet, and no network.
-    pub fn new(host: &Host, backend: Backend, rules: &Rules) -> Result<Self> {
+    pub fn new(host: &Host, backend: SandboxBackend, rules: &Rules) -> Result<Self> {
         let named_home = std::env::home_dir().context("a sandbox needs a home folder; start tieline with HOME set")?;
         let mut plan = Self {
             backend,
@@ -77,18 +77,18 @@ impl Plan {
             home: named_home.canonicalize().unwrap_or(named_home.clone()),
             grants: BTreeMap::new(),
             variables: BTreeMap::new(),
-            shares_network: rules.network().contains(&Network::Any),
+            shares_network: rules.network().contains(&NetworkRule::Any),
             disguises_root: false,
             bridge: None,
             held: Vec::new(),
         };
         for folder in [Path::new("/tmp"), Path::new("/var/tmp"), &named_home] {
             let real = plan.follow_links(folder).unwrap_or(folder.into());
-            plan.grants.extend(real.parent().is_some().then_some((real, Grant::Scratch)));
+            plan.grants.extend(real.parent().is_some().then_some((real, PathGrant::Scratch)));
         }
         rules.writable.iter().flatten().for_each(|path| plan.write(path));
         for path in rules.readable.iter().flatten() {
-            plan.open(path, Grant::Read);
+            plan.open(path, PathGrant::Read);
         }
         system::open(&mut plan);
         toolchains::open(&mut plan)?;
@@ -111,12 +111,12 @@ impl Plan {
     /// Shows one of the machine's files or folders, unless it shows already. What is not there is passed over.
     pub fn read(&mut self, path: impl AsRef<Path>) {
         if let Some(real) = self.follow_links(path.as_ref()).filter(|real| !self.shows(real)) {
-            self.grants.insert(real, Grant::Read);
+            self.grants.insert(real, PathGrant::Read);
         }
     }
 
     pub fn write(&mut self, path: impl AsRef<Path>) {
-        self.open(path.as_ref(), Grant::Write);
+        self.open(path.as_ref(), PathGrant::Write);
     }
 
     /// Keeps a folder read-only although the rules open a folder above it.
@@ -129,7 +129,7 @@ impl Plan {
     /// Shows a file or a folder, and keeps it unchanged whatever is open around it.
     pub fn protect(&mut self, path: impl AsRef<Path>) {
         if let Some(real) = self.follow_links(path.as_ref()) {
-            self.grants.insert(real, Grant::Read);
+            self.grants.insert(real, PathGrant::Read);
         }
     }
 
@@ -138,7 +138,7 @@ impl Plan {
             && self.shows(&real)
             && real != self.home
         {
-            self.grants.insert(real, Grant::Hidden);
+            self.grants.insert(real, PathGrant::Hidden);
         }
     }
 
@@ -147,7 +147,7 @@ impl Plan {
         for needed in [folder].into_iter().chain(self.shows(at).then_some(at)) {
             crate::os::private_folder(needed).with_context(|| format!("cannot make {}", needed.display()))?;
         }
-        self.grants.insert(at.into(), Grant::Folder(folder.canonicalize()?));
+        self.grants.insert(at.into(), PathGrant::Folder(folder.canonicalize()?));
         Ok(())
     }
 
@@ -166,7 +166,7 @@ impl Plan {
         if !stored.exists() {
             layout::replace_file(&stored, content.as_bytes())?;
         }
-        self.grants.insert(at.into(), Grant::File(stored.canonicalize()?));
+        self.grants.insert(at.into(), PathGrant::File(stored.canonicalize()?));
         Ok(())
     }
 
@@ -192,20 +192,20 @@ impl Plan {
     }
 
     /// The innermost grant that a path lies in.
-    pub(super) fn grant_over(&self, path: &Path) -> Option<(&Path, &Grant)> {
+    pub(super) fn grant_over(&self, path: &Path) -> Option<(&Path, &PathGrant)> {
         path.ancestors().find_map(|above| self.grants.get_key_value(above)).map(|(path, grant)| (&**path, grant))
     }
 
     /// Whether the machine's own file is at this real path.
     pub(super) fn shows(&self, path: &Path) -> bool {
-        matches!(self.grant_over(path), Some((_, Grant::Read | Grant::Write)))
+        matches!(self.grant_over(path), Some((_, PathGrant::Read | PathGrant::Write)))
     }
 
     pub(super) fn is_writable(&self, path: &Path) -> bool {
-        matches!(self.grant_over(path), Some((_, Grant::Write)))
+        matches!(self.grant_over(path), Some((_, PathGrant::Write)))
     }
 
-    fn open(&mut self, path: &Path, grant: Grant) {
+    fn open(&mut self, path: &Path, grant: PathGrant) {
         if let Some(real) = self.follow_links(path).filter(|real| !self.is_writable(real)) {
             self.grants.insert(real, grant);
         }
@@ -224,12 +224,12 @@ impl Plan {
             }
             rest = after;
             if real.symlink_metadata().ok()?.is_symlink() {
-                if links.len() == MOST_LINKS || self.is_writable(&real) {
+                if links.len() == MAX_SYMLINKS || self.is_writable(&real) {
                     return None;
                 }
                 let target = real.read_link().ok()?;
                 rest = target.join(rest);
-                links.push((real.clone(), Grant::Link(target)));
+                links.push((real.clone(), PathGrant::Link(target)));
                 real.pop();
             }
         }
@@ -238,13 +238,13 @@ impl Plan {
     }
 
     /// The grants that a back end has to act on, outermost first.
-    pub(super) fn needed_grants(&self) -> impl Iterator<Item = (&Path, &Grant)> {
-        let is_needed = |(path, grant): &(&PathBuf, &Grant)| {
+    pub(super) fn needed_grants(&self) -> impl Iterator<Item = (&Path, &PathGrant)> {
+        let is_needed = |(path, grant): &(&PathBuf, &PathGrant)| {
             let around = path.parent().and_then(|parent| self.grant_over(parent)).map(|(_, around)| around);
             !matches!(
                 (grant, around),
-                (Grant::Read, Some(Grant::Read))
-                    | (Grant::Link(_), Some(Grant::Read | Grant::Write | Grant::Overlay { .. }))
+                (PathGrant::Read, Some(PathGrant::Read))
+                    | (PathGrant::Link(_), Some(PathGrant::Read | PathGrant::Write | PathGrant::Overlay { .. }))
             )
         };
         self.grants.iter().filter(is_needed).map(|(path, grant)| (&**path, grant))

@@ -8,7 +8,7 @@ use tieline_core::text::{pattern, without_bom};
 use toml_edit::{DocumentMut, visit_mut::VisitMut};
 
 use super::{
-    Plan,
+    SandboxPlan,
     proxy::Destination,
     variables::{self, holds_credentials, is_named_as_secret, without_credentials},
 };
@@ -49,7 +49,7 @@ pub(crate) fn read_settings(path: &Path) -> String {
     without_bom(&std::fs::read_to_string(path).unwrap_or_default()).into()
 }
 
-impl Plan {
+impl SandboxPlan {
     /// Returns the mirrors that the settings name.
     pub fn add_registry_settings(&mut self) -> Result<Vec<Destination>> {
         static CERTIFICATES: LazyLock<Regex> = LazyLock::new(|| {

@@ -12,10 +12,10 @@ use std::{
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Backend, Plan, Sandbox, plan::Grant};
-use crate::{Host, layout, npm::Package, os};
+use super::{Sandbox, SandboxBackend, SandboxPlan, plan::PathGrant};
+use crate::{Host, layout, npm::NpmPackage, os};
 
-const PACKAGE: Package = Package {
+const PACKAGE: NpmPackage = NpmPackage {
     name: "sandbox-runtime",
     title: "the sandbox",
     id: "@anthropic-ai/sandbox-runtime",
@@ -26,18 +26,18 @@ const PACKAGE: Package = Package {
 /// The programs that it needs on Linux, and Debian's packages for them.
 const ON_LINUX: [(&str, &str); 2] = [("socat", "socat"), ("rg", "ripgrep")];
 
-pub(super) async fn find(host: &Host) -> Result<Backend> {
+pub(super) async fn find(host: &Host) -> Result<SandboxBackend> {
     if cfg!(target_os = "linux") {
-        Backend::bubblewrap(host)?;
+        SandboxBackend::bubblewrap(host)?;
         for (program, package) in ON_LINUX {
             ensure!(which::which(program).is_ok(), "sandbox-runtime needs {program}; run `sudo apt install {package}`");
         }
     }
     let program = host.npm_program(&PACKAGE, |line| tracing::info!("{line}")).await?;
-    Ok(Backend::Runtime { program: program.canonicalize()? })
+    Ok(SandboxBackend::Runtime { program: program.canonicalize()? })
 }
 
-pub(super) fn render(plan: &Plan, program: &Path) -> Result<Sandbox> {
+pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Result<Sandbox> {
     let scratch = tempfile::Builder::new().prefix("tieline-").tempdir()?;
     let top = scratch.path().canonicalize()?;
     let [home, temporary, start] = ["home", "tmp", "start"].map(|name| top.join(name));
@@ -47,18 +47,20 @@ pub(super) fn render(plan: &Plan, program: &Path) -> Result<Sandbox> {
     let (mut hidden, mut protected) = (vec![PathBuf::from("/")], Vec::new());
     for (at, grant) in plan.needed_grants() {
         let real = match grant {
-            Grant::Folder(other) | Grant::File(other) | Grant::Alias(other) => other,
+            PathGrant::Folder(other) | PathGrant::File(other) | PathGrant::Alias(other) => other,
             _ => at,
         };
         match grant {
-            Grant::Write | Grant::Folder(_) => writable.push(real.into()),
-            Grant::Read if at.parent().is_some_and(|parent| plan.is_writable(parent)) => protected.push(real.into()),
-            Grant::Read | Grant::File(_) | Grant::Link(_) => readable.push(real.into()),
-            Grant::Hidden => hidden.push(real.into()),
-            Grant::Alias(_) => {}
-            Grant::Scratch | Grant::Overlay { .. } => continue,
+            PathGrant::Write | PathGrant::Folder(_) => writable.push(real.into()),
+            PathGrant::Read if at.parent().is_some_and(|parent| plan.is_writable(parent)) => {
+                protected.push(real.into())
+            }
+            PathGrant::Read | PathGrant::File(_) | PathGrant::Link(_) => readable.push(real.into()),
+            PathGrant::Hidden => hidden.push(real.into()),
+            PathGrant::Alias(_) => {}
+            PathGrant::Scratch | PathGrant::Overlay { .. } => continue,
         }
-        if *grant != Grant::Hidden {
+        if *grant != PathGrant::Hidden {
             link_into_home(plan, &home, at, real)?;
         }
     }
@@ -92,7 +94,7 @@ pub(super) fn render(plan: &Plan, program: &Path) -> Result<Sandbox> {
 
     let mut variables = plan.variables.clone();
     for value in variables.values_mut() {
-        if let Some(Grant::Folder(folder) | Grant::Alias(folder)) = plan.grants.get(Path::new(value)) {
+        if let Some(PathGrant::Folder(folder) | PathGrant::Alias(folder)) = plan.grants.get(Path::new(value)) {
             *value = folder.into();
         }
     }
@@ -110,7 +112,7 @@ pub(super) fn render(plan: &Plan, program: &Path) -> Result<Sandbox> {
     Ok(Sandbox { line, is_bubblewrap: false, variables, _held: held })
 }
 
-fn link_into_home(plan: &Plan, new_home: &Path, at: &Path, real: &Path) -> Result<()> {
+fn link_into_home(plan: &SandboxPlan, new_home: &Path, at: &Path, real: &Path) -> Result<()> {
     let Some(inside) = at.strip_prefix(&plan.home).ok().filter(|inside| inside.parent().is_some()) else {
         return Ok(());
     };

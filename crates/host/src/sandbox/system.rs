@@ -7,7 +7,7 @@ use std::{
 
 use walkdir::WalkDir;
 
-use super::Plan;
+use super::SandboxPlan;
 use crate::os;
 
 /// Not `/opt`, `/srv` or all of `/var`, where people also keep projects and data.
@@ -37,7 +37,7 @@ static CLOSED_TO_OTHER_USERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     found
 });
 
-pub(super) fn open(plan: &mut Plan) {
+pub(super) fn open(plan: &mut SandboxPlan) {
     let folders = if cfg!(target_os = "macos") { MACOS } else { LINUX };
     folders.split_whitespace().chain(LINKED_SETTINGS.split(' ')).map(Path::new).for_each(|path| plan.read(path));
     let of_root = os::is_root().then(|| &*CLOSED_TO_OTHER_USERS).into_iter().flatten().map(PathBuf::as_path);

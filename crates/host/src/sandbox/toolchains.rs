@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use toml_edit::DocumentMut;
 
-use super::{Plan, registries::read_settings};
+use super::{SandboxPlan, registries::read_settings};
 
 /// Where version managers keep toolchains, which their shims lead to. Each has the variable that moves it, if any, and its
 /// usual places, from the home. None of them holds a sign-in.
@@ -32,13 +32,13 @@ const MANAGERS: [(&str, &str); 15] = [
     ("GOROOT", ""),
 ];
 /// A folder with one of these is an installation, wherever it lies: a virtual environment, or one of conda's.
-const SIGNS_OF_AN_INSTALLATION: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
-const SIGNS_OF_A_PROJECT: [&str; 2] = [".git", ".env"];
+const INSTALLATION_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
+const PROJECT_MARKERS: [&str; 2] = [".git", ".env"];
 const WRAPPER_BYTES: u64 = 16 << 10;
 const LOGIN_PROFILES: [&str; 2] = [".profile", ".zprofile"];
 const MISE_SETTINGS: &str = ".config/mise/config.toml";
 
-pub(super) fn open(plan: &mut Plan) -> Result<()> {
+pub(super) fn open(plan: &mut SandboxPlan) -> Result<()> {
     for (variable, usual) in MANAGERS {
         let moved = std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
         for folder in moved.into_iter().chain(usual.split_whitespace().map(PathBuf::from)) {
@@ -55,7 +55,7 @@ pub(super) fn open(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-impl Plan {
+impl SandboxPlan {
     /// Opens each folder of a `PATH`, and the programs that the links in it lead to.
     pub fn open_search_path(&mut self, search_path: &OsStr) -> Result<()> {
         let mut seen = Vec::new();
@@ -132,13 +132,13 @@ impl Plan {
     fn is_installation(&self, prefix: &Path) -> bool {
         let has = |name: &&str| prefix.join(name).exists();
         let has_libraries = ["lib", "libexec"].iter().any(has) && prefix != self.home.join(".local");
-        SIGNS_OF_AN_INSTALLATION.iter().any(has) || (has_libraries && !self.is_project(prefix))
+        INSTALLATION_MARKERS.iter().any(has) || (has_libraries && !self.is_project(prefix))
     }
 
     /// The home itself does not count, since people track their settings there.
     fn is_project(&self, folder: &Path) -> bool {
         let mut around = folder.ancestors().take_while(|above| !self.home.starts_with(above));
-        around.any(|above| SIGNS_OF_A_PROJECT.iter().any(|name| above.join(name).exists()))
+        around.any(|above| PROJECT_MARKERS.iter().any(|name| above.join(name).exists()))
     }
 
     /// Never the home or a temporary folder as a whole, whatever `PATH` says.

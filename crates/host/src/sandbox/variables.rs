@@ -5,11 +5,11 @@ use std::{borrow::Cow, sync::LazyLock};
 use regex::Regex;
 use tieline_core::text::pattern;
 
-use super::Plan;
+use super::SandboxPlan;
 use crate::policy::Rules;
 
 /// A name that ends in `_` stands for all that start with it. Letter case does not count.
-const CARRIED: &str = "PATH HOME USER LOGNAME SHELL TERM COLORTERM NO_COLOR LANG LANGUAGE LC_ TZ TZDIR \
+const ALLOWED_VARIABLES: &str = "PATH HOME USER LOGNAME SHELL TERM COLORTERM NO_COLOR LANG LANGUAGE LC_ TZ TZDIR \
     GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL GIT_CONFIG_NOSYSTEM GIT_EXEC_PATH \
     CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH MAKEFLAGS SDKROOT \
     DEVELOPER_DIR RUSTUP_ RUSTFLAGS RUST_BACKTRACE CARGO_BUILD_JOBS CARGO_INCREMENTAL NVM_ FNM_ VOLTA_HOME COREPACK_ \
@@ -57,12 +57,12 @@ pub(crate) fn own() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
 
-pub(super) fn carry_over(plan: &mut Plan, rules: &Rules) {
+pub(super) fn carry_over(plan: &mut SandboxPlan, rules: &Rules) {
     for (name, value) in own() {
         if is_listed(CERTIFICATES, &name) {
             std::env::split_paths(&value).filter(|path| path.is_absolute()).for_each(|path| plan.read(path));
             plan.set(name, value);
-        } else if (is_listed(CARRIED, &name) || is_listed(MIRRORS, &name)) && !is_named_as_secret(&name) {
+        } else if (is_listed(ALLOWED_VARIABLES, &name) || is_listed(MIRRORS, &name)) && !is_named_as_secret(&name) {
             plan.set(name, &*without_credentials(&value));
         }
     }
@@ -72,6 +72,6 @@ pub(super) fn carry_over(plan: &mut Plan, rules: &Rules) {
 }
 
 /// For a sandbox that does not go through tieline's proxy.
-pub(super) fn carry_over_proxy(plan: &mut Plan) {
+pub(super) fn carry_over_proxy(plan: &mut SandboxPlan) {
     own().filter(|(name, _)| is_listed(PROXIES, name)).for_each(|(name, value)| plan.set(name, value));
 }

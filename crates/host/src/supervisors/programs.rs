@@ -13,7 +13,7 @@ use tieline_core::text;
 use crate::{
     Host,
     policy::Supervision,
-    process::{Input, Output},
+    process::{ProcessOutput, StdinSource},
 };
 
 const OUTPUT_BYTES: usize = 64 << 20;
@@ -61,14 +61,14 @@ impl Programs {
         path: Option<&Path>,
         arguments: &[impl AsRef<OsStr>],
         patience: Duration,
-    ) -> Result<Output> {
+    ) -> Result<ProcessOutput> {
         let how = format!("install it, and run `tieline agent supervisor {}` again", self.settings.kind);
         let path = path.with_context(|| format!("{name} was not found when the supervisor was set up; {how}"))?;
         let path = which::which_in(path, self.settings.env.get("PATH").cloned().or(std::env::var("PATH").ok()), "/")
             .ok()
             .with_context(|| format!("{} is missing or cannot be run; {how}", path.display()))?;
         let (spawner, home) = (self.host.spawner.apart(), self.host.layout.home());
-        let mut command = spawner.command(path, home, Input::Nothing, false);
+        let mut command = spawner.command(path, home, StdinSource::Nothing, false);
         command.args(arguments).env("TIELINE_HOME", home).envs(&self.settings.env);
         let Ok(output) = tokio::time::timeout(patience, spawner.output(command, OUTPUT_BYTES)).await else {
             // Whatever it was going to write must be written, or never be, before anyone looks.
@@ -81,7 +81,7 @@ impl Programs {
     }
 }
 
-pub(super) fn failure(name: &str, output: &Output) -> String {
+pub(super) fn failure(name: &str, output: &ProcessOutput) -> String {
     match (output.stderr.lines().next_back(), output.code) {
         (Some(reason), _) => format!("{name} failed: {}", text::shorten(reason, 500)),
         (None, Some(code)) => format!("{name} failed with code {code}, and gave no reason"),

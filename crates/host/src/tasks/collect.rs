@@ -9,7 +9,7 @@ use tieline_store::host::{Checkout, TaskRecord};
 use super::{message, place::Place};
 use crate::{
     git::{BorrowedRepo, Git, Objection},
-    layout::Folder,
+    layout::TaskFolder,
 };
 
 /// The files that a package manager keeps at the top of a monorepo for all the folders below.
@@ -19,7 +19,7 @@ impl Place {
     /// Returns what stands against the work. If anything does, both repositories' branches stay as they were.
     pub async fn commit_work(&self) -> Result<Vec<Objection>> {
         let (record, checkout) = (self.host.record(self.task).await?, self.checkout().await?);
-        let (repo, owners, branch) = (self.repo(Folder::Work)?, &self.source.git, &checkout.branch);
+        let (repo, owners, branch) = (self.repo(TaskFolder::Work)?, &self.source.git, &checkout.branch);
         let setup = self.settled_setup_files(&repo).await?;
         let mut staged = repo.stage(&setup).await?;
         if !staged.objections.is_empty() {

@@ -10,13 +10,13 @@ use super::{
 };
 use crate::{
     Host,
-    agents::{Home, Launch},
-    git::Source,
-    layout::Folder,
-    policy::{Mode, Rules},
+    agents::{AgentHome, WorkerLaunch},
+    git::SourceRepo,
+    layout::TaskFolder,
+    policy::{PermissionMode, Rules},
     sandbox::{
-        Backend, Plan, Sandbox,
-        proxy::{Gate, Owner},
+        Sandbox, SandboxBackend, SandboxPlan,
+        proxy::{EgressApprover, EgressFilter},
     },
 };
 
@@ -25,22 +25,27 @@ pub(super) const AGENT_FOLDERS: &str = "agent";
 
 /// What all sandboxes of a repository have in common.
 pub(super) struct Confinement {
-    plan: Plan,
+    plan: SandboxPlan,
     git_may_fetch: bool,
 }
 
 impl Confinement {
     /// `None` only if the rules turn the sandbox off.
-    pub async fn of(host: &Host, source: &Source, rules: &Rules) -> Result<Option<Self>> {
-        let Some(backend) = Backend::for_rules(host, rules).await? else { return Ok(None) };
-        let mut plan = Plan::new(host, backend, rules)?;
+    pub async fn of(host: &Host, source: &SourceRepo, rules: &Rules) -> Result<Option<Self>> {
+        let Some(backend) = SandboxBackend::for_rules(host, rules).await? else { return Ok(None) };
+        let mut plan = SandboxPlan::new(host, backend, rules)?;
         let git_may_fetch = source.share_with(&mut plan).await?;
         Ok(Some(Self { plan, git_may_fetch }))
     }
 
     /// A plan in which packages can be installed, and the gate that its proxy is to have.
-    pub fn for_commands(&self, source: &Source, which: Folder, owner: Arc<dyn Owner>) -> Result<(Plan, Gate)> {
-        let (mut plan, mut gate) = (self.plan.clone(), Gate::new(owner));
+    pub fn for_commands(
+        &self,
+        source: &SourceRepo,
+        which: TaskFolder,
+        owner: Arc<dyn EgressApprover>,
+    ) -> Result<(SandboxPlan, EgressFilter)> {
+        let (mut plan, mut gate) = (self.plan.clone(), EgressFilter::new(owner));
         plan.add_caches(&source.common_dir, which)?;
         gate.configured = plan.add_registry_settings()?;
         Ok((plan, gate))
@@ -53,38 +58,44 @@ impl Place {
         self.confinement.as_ref().map(Option::as_ref).map_err(|error| anyhow!("{error:#}"))
     }
 
-    pub fn sandbox_for_git(&self, which: Folder) -> Result<Option<Sandbox>> {
+    pub fn sandbox_for_git(&self, which: TaskFolder) -> Result<Option<Sandbox>> {
         let Some(confinement) = self.confinement()? else { return Ok(None) };
         let mut plan = confinement.plan.clone();
         self.add_folder(&mut plan, which, true);
         if confinement.git_may_fetch {
-            plan.add_proxy(Gate::new(self.doorkeeper(Asker::Nobody)), Vec::new())?;
+            plan.add_proxy(EgressFilter::new(self.doorkeeper(Asker::Nobody)), Vec::new())?;
         }
         plan.build().map(Some)
     }
 
     /// For the setup and the check.
-    pub fn plan_for_commands(&self, which: Folder) -> Result<Option<Plan>> {
+    pub fn plan_for_commands(&self, which: TaskFolder) -> Result<Option<SandboxPlan>> {
         let Some(confinement) = self.confinement()? else { return Ok(None) };
-        let asker = if which == Folder::Check { Asker::Check } else { Asker::Nobody };
+        let asker = if which == TaskFolder::Check { Asker::Check } else { Asker::Nobody };
         let (mut plan, gate) = confinement.for_commands(&self.source, which, self.doorkeeper(asker))?;
         self.add_folder(&mut plan, which, true);
         plan.add_proxy(gate, Vec::new())?;
         Ok(Some(plan))
     }
 
-    pub fn plan_for_worker(&self, launch: &Launch) -> Result<Option<Plan>> {
+    pub fn plan_for_worker(&self, launch: &WorkerLaunch) -> Result<Option<SandboxPlan>> {
         let Some(confinement) = self.confinement()? else { return Ok(None) };
-        let (mut plan, gate) = confinement.for_commands(&self.source, Folder::Work, self.doorkeeper(Asker::Worker))?;
-        self.add_folder(&mut plan, Folder::Work, self.rules.mode() != Mode::Plan);
+        let (mut plan, gate) =
+            confinement.for_commands(&self.source, TaskFolder::Work, self.doorkeeper(Asker::Worker))?;
+        self.add_folder(&mut plan, TaskFolder::Work, self.rules.mode() != PermissionMode::Plan);
         // An agent of another name has other settings, and the same folders would mix them up.
         let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
-        launch.furnish(Home::new(&mut plan, gate, stored))?;
+        launch.furnish(AgentHome::new(&mut plan, gate, stored))?;
         Ok(Some(plan))
     }
 
     /// Records what a tool failed on because of its sandbox, and returns the advice on each. `command` may be empty.
-    pub async fn explain_failure(&self, sandbox: Option<&Plan>, command: &str, output: &str) -> Result<Vec<String>> {
+    pub async fn explain_failure(
+        &self,
+        sandbox: Option<&SandboxPlan>,
+        command: &str,
+        output: &str,
+    ) -> Result<Vec<String>> {
         let advice = self.advice_on(sandbox, command, output);
         if !advice.is_empty() {
             self.host.record_refusals(self.task, advice.clone()).await?;
@@ -93,7 +104,7 @@ impl Place {
     }
 
     /// A worker's failure, with what opens all that its last words name.
-    pub fn with_advice(&self, sandbox: Option<&Plan>, error: anyhow::Error) -> anyhow::Error {
+    pub fn with_advice(&self, sandbox: Option<&SandboxPlan>, error: anyhow::Error) -> anyhow::Error {
         let words = format!("{error:#}");
         match self.advice_on(sandbox, "", &words) {
             advice if advice.is_empty() || error.is::<tieline_store::Error>() => error,
@@ -101,11 +112,11 @@ impl Place {
         }
     }
 
-    fn advice_on(&self, sandbox: Option<&Plan>, command: &str, output: &str) -> Vec<String> {
+    fn advice_on(&self, sandbox: Option<&SandboxPlan>, command: &str, output: &str) -> Vec<String> {
         sandbox.map(|plan| plan.explain(command, output, &self.allow_command())).unwrap_or_default()
     }
 
-    fn add_folder(&self, plan: &mut Plan, which: Folder, may_change_files: bool) {
+    fn add_folder(&self, plan: &mut SandboxPlan, which: TaskFolder, may_change_files: bool) {
         let (layout, folder) = (&self.host.layout, self.folder(which));
         // By its name in the home, so that the link there leads to it inside too.
         let in_home = layout.folder_in_home(self.task, which);
@@ -120,7 +131,7 @@ impl Place {
         plan.set("MISE_TRUSTED_CONFIG_PATHS", folder);
     }
 
-    fn doorkeeper(&self, asker: Asker) -> Arc<dyn Owner> {
+    fn doorkeeper(&self, asker: Asker) -> Arc<dyn EgressApprover> {
         let (host, repo, allow_command) = (self.host.clone(), self.source.folder.clone(), self.allow_command());
         Arc::new(Doorkeeper { host, task: self.task, repo, allow_command, asker })
     }

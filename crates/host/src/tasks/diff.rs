@@ -13,8 +13,8 @@ use super::place::Place;
 use crate::{
     Host,
     git::Git,
-    layout::Folder,
-    paged_diffs::{Subject, WholeDiff},
+    layout::TaskFolder,
+    paged_diffs::{DiffKey, WholeDiff},
 };
 
 /// Small enough for every attempt of a race to fit in one result.
@@ -59,7 +59,7 @@ impl Host {
         let repo = Path::new(&record.task.repo);
         let rules = self.policy()?.rules(repo)?.clone();
         let commit = record.result.clone().filter(|_| record.task.state == TaskState::Completed);
-        let subject = Subject { task, path: path.map(Into::into), commit: commit.clone(), only_new };
+        let subject = DiffKey { task, path: path.map(Into::into), commit: commit.clone(), only_new };
 
         let mut unchecked_changes = None;
         let whole = match self.paged_diffs.get(&subject).filter(|_| offset > 0) {
@@ -83,7 +83,7 @@ impl Host {
         Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: whole.is_only_new })
     }
 
-    async fn whole_diff(&self, place: &Place, record: &TaskRecord, subject: &Subject) -> Result<WholeDiff> {
+    async fn whole_diff(&self, place: &Place, record: &TaskRecord, subject: &DiffKey) -> Result<WholeDiff> {
         let (git, commit, path) = (&place.source.git, &subject.commit, subject.path.as_deref());
         let reviewed = if subject.only_new && commit.is_some() { place.reviewed_files(record).await? } else { None };
         let landed = record.landed.as_ref().filter(|landed| Some(&landed.work) == commit.as_ref());
@@ -96,7 +96,7 @@ impl Host {
                 between(git, &[reviewed.as_ref().unwrap_or(&checkout.base), commit], path).await?
             }
             (Some(checkout), ..) if place.has_folder(checkout) => {
-                let repo = place.repo(Folder::Work)?;
+                let repo = place.repo(TaskFolder::Work)?;
                 let staged = repo.stage(&place.setup_files()?).await?;
                 if !staged.is_whole {
                     bail!(Refusal::invalid(format!("there is no diff to show. {}", staged.objections[0])));

@@ -13,8 +13,8 @@ use tieline_store::host::{Letter, LetterBody, LetterStage, PromptSubject};
 use crate::{
     Host,
     journal::{Draft, Entry},
-    policy::{Approvals, Editor, Network, Rules},
-    sandbox::proxy::{Destination, Owner, Refusal, Why},
+    policy::{Approvals, NetworkRule, PolicyEditor, Rules},
+    sandbox::proxy::{BlockReason, BlockedConnection, Destination, EgressApprover},
 };
 
 /// How long a connection waits for the owner. Its prompt stays open after that.
@@ -39,8 +39,8 @@ pub(super) struct Doorkeeper {
     pub asker: Asker,
 }
 
-impl Owner for Doorkeeper {
-    fn rules(&self) -> Vec<Network> {
+impl EgressApprover for Doorkeeper {
+    fn rules(&self) -> Vec<NetworkRule> {
         self.current_rules().network.unwrap_or_default()
     }
 
@@ -48,7 +48,7 @@ impl Owner for Doorkeeper {
         &'a self,
         destination: &'a Destination,
         hung_up: BoxFuture<'a, ()>,
-    ) -> BoxFuture<'a, Result<(), Why>> {
+    ) -> BoxFuture<'a, Result<(), BlockReason>> {
         Box::pin(async move {
             let (mut letters, mut given_up) =
                 (self.host.store.watch_letters(self.task), Box::pin(tokio::time::timeout(PATIENCE, hung_up)));
@@ -58,21 +58,21 @@ impl Owner for Doorkeeper {
                     Ok(None) => {}
                     Err(error) => {
                         tracing::warn!("{} cannot ask for {destination}: {error:#}", self.task);
-                        return Err(Why::Closed);
+                        return Err(BlockReason::Closed);
                     }
                 }
                 tokio::select! {
                     () = letters.changed() => {}
-                    _ = &mut given_up => return Err(Why::Unanswered),
+                    _ = &mut given_up => return Err(BlockReason::Unanswered),
                 }
             }
         })
     }
 
-    fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String> {
+    fn hear<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String> {
         Box::pin(async move {
             let advice = refusal.advice(&self.allow_command);
-            if refusal.why != Why::Needless
+            if refusal.why != BlockReason::Needless
                 && let Err(error) = self.host.record_refusals(self.task, [advice.clone()]).await
             {
                 tracing::warn!("{advice} {error:#}");
@@ -88,21 +88,21 @@ impl Doorkeeper {
     }
 
     /// Returns `None` while the owner has yet to decide.
-    async fn look_or_ask(&self, destination: &Destination) -> Result<Option<Result<(), Why>>> {
+    async fn look_or_ask(&self, destination: &Destination) -> Result<Option<Result<(), BlockReason>>> {
         let (mut entry, subject) =
             (self.host.entry(self.task).await?, PromptSubject::Host(destination.host.to_string()));
         let (is_allowed, state) = (entry.record.allowed.contains(&subject), entry.record.task.state);
         if is_allowed || entry.record.denied.contains(&subject) {
             self.take_answer(&mut entry, &subject).await?;
             entry.commit().await?;
-            return Ok(Some(if is_allowed { Ok(()) } else { Err(Why::Denied) }));
+            return Ok(Some(if is_allowed { Ok(()) } else { Err(BlockReason::Denied) }));
         }
         // A server that the worker left running is no reason to hold up the check.
         if self.asker == Asker::Nobody
             || !state.is_open()
             || (self.asker == Asker::Worker && state == TaskState::Checking)
         {
-            return Ok(Some(Err(Why::Closed)));
+            return Ok(Some(Err(BlockReason::Closed)));
         }
         if !entry.open_questions().await?.iter().any(|open| open.is_for_a_host()) {
             let who = if self.asker == Asker::Check { "The check" } else { "The worker" };
@@ -152,7 +152,7 @@ impl Host {
     }
 
     /// The repository and the rule that would open, for good, the host that a prompt on this machine asks for.
-    pub async fn rule_asked_for(&self, question: QuestionId) -> Result<(PathBuf, Network)> {
+    pub async fn rule_asked_for(&self, question: QuestionId) -> Result<(PathBuf, NetworkRule)> {
         let asked = self.store.begin().await?.question(question).await?.with_context(|| {
             format!("this machine has no question {question}; --repo works only on the machine that runs the task")
         })?;
@@ -162,8 +162,8 @@ impl Host {
         Ok((self.record(asked.question.task).await?.task.repo.into(), host.parse()?))
     }
 
-    pub async fn add_network_rule(&self, repo: &Path, rule: Network) -> Result<()> {
-        let mut editor = Editor::open(&self.layout).await?;
+    pub async fn add_network_rule(&self, repo: &Path, rule: NetworkRule) -> Result<()> {
+        let mut editor = PolicyEditor::open(&self.layout).await?;
         let mut rules = editor.policy()?.rules(repo)?.network().to_vec();
         rules.extend((!rules.contains(&rule)).then_some(rule));
         editor.merge(&["repos", &repo.to_string_lossy()], &Rules { network: Some(rules), ..Rules::default() })?;

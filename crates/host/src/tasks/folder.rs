@@ -6,8 +6,8 @@ use tieline_store::host::Checkout;
 
 use super::place::Place;
 use crate::{
-    git::{Head, Includes, SetupFiles, Start, name_list},
-    layout::Folder,
+    git::{Head, Includes, SetupFiles, StartPoint, name_list},
+    layout::TaskFolder,
 };
 
 /// A folder that has just got its files, and has yet to be set up.
@@ -22,7 +22,7 @@ impl Place {
     pub async fn check_out(&self) -> Result<Option<Fresh>> {
         self.move_old_task_over().await?;
         let record = self.host.record(self.task).await?;
-        if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.folder(Folder::Work).exists() {
+        if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.folder(TaskFolder::Work).exists() {
             return self.mend_repository().await.map(|()| None);
         }
 
@@ -30,7 +30,7 @@ impl Place {
         let branch = match &record.checkout {
             Some(checkout) => checkout.branch.clone(),
             None => {
-                let in_home = self.host.layout.folder_in_home(self.task, Folder::Work);
+                let in_home = self.host.layout.folder_in_home(self.task, TaskFolder::Work);
                 ensure!(!in_home.exists(), "{} is left from another ledger; move it away", in_home.display());
                 self.source.free_branch(&self.task.to_string()).await?
             }
@@ -75,40 +75,40 @@ impl Place {
 
     /// `merged_tip` is the commit that the forge had once it had merged the task's pull request. The owner's branch may have
     /// diverged from that, or follow a fork, and a follow-up still has to find the work.
-    pub async fn start_again(&self, earlier_branch: Option<&str>, merged_tip: Option<String>) -> Result<Start> {
+    pub async fn start_again(&self, earlier_branch: Option<&str>, merged_tip: Option<String>) -> Result<StartPoint> {
         let (start, git) = (self.source.choose_start(earlier_branch).await?, &self.source.git);
         if let Some(commit) = merged_tip
             && git.commit_of(&commit).await?.is_some()
             && !git.is_ancestor(&commit, &start.commit).await?
         {
             let notices = vec![format!("starts from {commit:.10}, which has its merged pull request.")];
-            return Ok(Start { commit, is_from_upstream: true, notices, ..start });
+            return Ok(StartPoint { commit, is_from_upstream: true, notices, ..start });
         }
         Ok(start)
     }
 
     /// With no `start`, the commit holds a worker's files.
-    async fn fill_folder(&self, branch: &str, commit: &str, start: Option<&Start>) -> Result<()> {
+    async fn fill_folder(&self, branch: &str, commit: &str, start: Option<&StartPoint>) -> Result<()> {
         // Whatever is there is from an attempt that never reached a worker.
-        self.host.layout.remove_task_folder(self.task, Folder::Work).await?;
+        self.host.layout.remove_task_folder(self.task, TaskFolder::Work).await?;
         self.save_setup_files(&SetupFiles::default())?;
-        let folder = self.make_folder(Folder::Work)?;
-        let mut repo = self.repo_within(Folder::Work, None)?;
+        let folder = self.make_folder(TaskFolder::Work)?;
+        let mut repo = self.repo_within(TaskFolder::Work, None)?;
         repo.create(&self.source, Head::Branch { name: branch, commit }).await?;
         repo.link_folder()?;
         match start {
             // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own work.
-            Some(Start { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) => {
+            Some(StartPoint { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) => {
                 repo.set_ref(&upstream.tracking_ref, newest)?;
                 repo.set_ref(&format!("refs/heads/{base_branch}"), commit)?;
             }
             Some(_) => {}
-            None => repo = self.repo(Folder::Work)?,
+            None => repo = self.repo(TaskFolder::Work)?,
         }
         for problem in repo.check_out(&self.source, None).await? {
             self.host.note(self.task, EventBody::notice(format!("goes without the submodule {problem}"))).await?;
         }
-        std::fs::create_dir_all(self.working_folder(Folder::Work))?;
+        std::fs::create_dir_all(self.working_folder(TaskFolder::Work))?;
 
         let copied = Includes::of(&self.source).await?.copy_into(&folder).await?;
         if !copied.skipped.is_empty() {
@@ -141,9 +141,9 @@ impl Place {
 
     /// Keeps the task's repository usable after the worker has damaged it, or the owner has moved theirs.
     pub async fn mend_repository(&self) -> Result<()> {
-        self.make_folder(Folder::Work)?;
-        self.repo_within(Folder::Work, None)?.link_folder()?;
-        let repo = self.repo(Folder::Work)?;
+        self.make_folder(TaskFolder::Work)?;
+        self.repo_within(TaskFolder::Work, None)?.link_folder()?;
+        let repo = self.repo(TaskFolder::Work)?;
         if !repo.exists() {
             let Checkout { branch, base, tip, .. } = self.checkout().await?;
             repo.adopt_files(&self.source, &branch, &tip.unwrap_or(base)).await?;
@@ -153,7 +153,7 @@ impl Place {
     }
 }
 
-fn starting_at(branch: String, start: &Start) -> Checkout {
+fn starting_at(branch: String, start: &StartPoint) -> Checkout {
     let (base, base_branch) = (start.commit.clone(), start.branch.clone());
     Checkout {
         branch,

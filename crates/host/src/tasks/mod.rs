@@ -56,7 +56,7 @@ use self::{
     shelves::StateChange,
     slots::{Reserved, Slots},
 };
-use crate::{Host, ask::Desk, awake::Awake, policy::Limits};
+use crate::{Host, ask::WorkerToolListener, awake::Awake, policy::Limits};
 
 /// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.
 const RESTING_WORKERS: usize = 16;
@@ -64,7 +64,7 @@ const RESTING_WORKERS: usize = 16;
 /// What all runners share.
 struct Workshop {
     /// `None` in a command that only checks.
-    desk: Option<Desk>,
+    desk: Option<WorkerToolListener>,
     slots: Slots,
     /// For computers. A task takes its seat before its slot, so those with a seat can always go on.
     seats: Slots,
@@ -77,7 +77,7 @@ struct Workshop {
 }
 
 impl Workshop {
-    fn new(host: &Host, desk: Option<Desk>, swept: CancellationToken) -> Arc<Self> {
+    fn new(host: &Host, desk: Option<WorkerToolListener>, swept: CancellationToken) -> Arc<Self> {
         let awake = Awake::default();
         Arc::new(Self {
             desk,
@@ -119,7 +119,7 @@ struct Run {
 impl Builtin {
     pub fn new(host: Host, swept: CancellationToken) -> Result<Self> {
         Ok(Self {
-            workshop: Workshop::new(&host, Some(Desk::open(&host)?), swept),
+            workshop: Workshop::new(&host, Some(WorkerToolListener::open(&host)?), swept),
             runs: HashMap::new(),
             ended: mpsc::unbounded_channel(),
             background: None,

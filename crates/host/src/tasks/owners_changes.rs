@@ -7,16 +7,16 @@ use tieline_core::{EventBody, text};
 use tieline_store::host::Checkout;
 
 use super::place::Place;
-use crate::{git::name_list, layout::Folder};
+use crate::{git::name_list, layout::TaskFolder};
 
 impl Place {
     pub fn has_folder(&self, checkout: &Checkout) -> bool {
-        checkout.is_ready && self.folder(Folder::Work).exists()
+        checkout.is_ready && self.folder(TaskFolder::Work).exists()
     }
 
     /// The files in the folder that differ from what tieline last put on the branch. `None` if they cannot be committed.
     async fn uncommitted_paths(&self) -> Result<Option<Vec<PathBuf>>> {
-        let (repo, checkout) = (self.repo(Folder::Work)?, self.checkout().await?);
+        let (repo, checkout) = (self.repo(TaskFolder::Work)?, self.checkout().await?);
         let staged = repo.stage(&self.settled_setup_files(&repo).await?).await?;
         if !staged.objections.is_empty() {
             return Ok(None);
@@ -38,7 +38,7 @@ impl Place {
             found.push(format!("its branch {} is now at {}{files}", checkout.branch, text::head(&tip, 10)));
         }
         if self.has_folder(&checkout) {
-            let folder = self.folder(Folder::Work).display().to_string();
+            let folder = self.folder(TaskFolder::Work).display().to_string();
             match self.uncommitted_paths().await? {
                 Some(paths) if paths.is_empty() => {}
                 Some(paths) => found.push(format!("its folder {folder} has changes to {}", name_list(&paths))),
@@ -63,7 +63,7 @@ impl Place {
         if checkout.rebase.is_some_and(|rebase| rebase.is_folder_saved) || self.has_uncommitted_work().await? {
             return Ok(());
         }
-        self.repo(Folder::Work)?.reset_to(&self.source, &checkout.branch, &tip).await?;
+        self.repo(TaskFolder::Work)?.reset_to(&self.source, &checkout.branch, &tip).await?;
         let words = format!("has taken up your commit {} on {}", text::head(&tip, 10), checkout.branch);
         if let Some(folder) = self.source.git.checked_out_at(&checkout.branch).await? {
             let warning = format!(

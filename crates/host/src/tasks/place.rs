@@ -9,8 +9,8 @@ use tieline_store::host::Checkout;
 use super::confinement::Confinement;
 use crate::{
     Host,
-    git::{BorrowedRepo, SetupFiles, Source},
-    layout::{self, Folder},
+    git::{BorrowedRepo, SetupFiles, SourceRepo},
+    layout::{self, TaskFolder},
     policy::Rules,
     sandbox::Sandbox,
 };
@@ -20,7 +20,7 @@ pub(super) const SETUP_FILES: &str = "setup.json";
 pub(super) struct Place {
     pub host: Host,
     pub task: TaskId,
-    pub source: Source,
+    pub source: SourceRepo,
     pub rules: Rules,
     /// A machine that cannot make a sandbox can still show and tidy what needs none.
     pub(super) confinement: Result<Option<Confinement>>,
@@ -46,25 +46,25 @@ impl Place {
         self.host.amend(self.task, |record| record.checkout.as_mut().map_or((), change)).await
     }
 
-    pub fn folder(&self, which: Folder) -> PathBuf {
+    pub fn folder(&self, which: TaskFolder) -> PathBuf {
         self.host.layout.folder(self.task, which)
     }
 
     /// Where the worker and the owner's commands run: the task's counterpart of the allowed folder.
-    pub fn working_folder(&self, which: Folder) -> PathBuf {
+    pub fn working_folder(&self, which: TaskFolder) -> PathBuf {
         self.folder(which).join(&self.source.subfolder).components().collect()
     }
 
-    pub fn make_folder(&self, which: Folder) -> Result<PathBuf> {
+    pub fn make_folder(&self, which: TaskFolder) -> Result<PathBuf> {
         self.host.layout.make_folder(self.task, which, self.host.policy()?.folder.as_deref())
     }
 
-    pub fn repo(&self, which: Folder) -> Result<BorrowedRepo> {
+    pub fn repo(&self, which: TaskFolder) -> Result<BorrowedRepo> {
         self.repo_within(which, self.sandbox_for_git(which)?)
     }
 
     /// With no sandbox, this is only for a folder that no worker's code has touched.
-    pub fn repo_within(&self, which: Folder, sandbox: Option<Sandbox>) -> Result<BorrowedRepo> {
+    pub fn repo_within(&self, which: TaskFolder, sandbox: Option<Sandbox>) -> Result<BorrowedRepo> {
         BorrowedRepo::open(
             &self.host.spawner,
             &self.folder(which),

@@ -10,7 +10,7 @@ use crate::{
     ask::COMPUTER_SERVER,
     git::{Hook, name_list},
     journal::Entry,
-    policy::{Mode, Rules},
+    policy::{PermissionMode, Rules},
 };
 
 pub(super) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
@@ -91,7 +91,7 @@ pub(super) async fn compose(
 fn brief(entry: &Entry, rules: &Rules) -> String {
     let task = &entry.record.task;
     let ending = match (rules.mode(), rules.check()) {
-        (Mode::Plan, _) => "Change nothing: end your turn with the plan or the answer.".into(),
+        (PermissionMode::Plan, _) => "Change nothing: end your turn with the plan or the answer.".into(),
         (_, check) => format!(
             "When the work is done, call the `commit_message` tool with a message in the style of the repository's own \
              `git log`, and end your turn with a short summary. tieline then commits your changes{}.",

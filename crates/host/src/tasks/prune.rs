@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Host,
     git::name_list,
-    layout::{self, Folder},
+    layout::{self, TaskFolder},
 };
 
 /// A task that just ended holds its lock while its worker stops.
@@ -38,8 +38,8 @@ impl Host {
     }
 
     pub(super) fn has_any_folder(&self, task: TaskId) -> bool {
-        let is_there = |which: &Folder| self.layout.folder_in_home(task, *which).symlink_metadata().is_ok();
-        [Folder::Work, Folder::Check].iter().any(is_there)
+        let is_there = |which: &TaskFolder| self.layout.folder_in_home(task, *which).symlink_metadata().is_ok();
+        [TaskFolder::Work, TaskFolder::Check].iter().any(is_there)
     }
 
     /// With `force`, unmerged work is no reason to keep a folder. It is committed first and its branch stays.
@@ -107,7 +107,7 @@ impl Place {
         // Recorded first: a folder that is half removed must not pass for a worker's deletions.
         self.change_checkout(|checkout| checkout.is_ready = false).await?;
         let _ = std::fs::remove_file(host.layout.task_file(task, check::STATE_FILE));
-        for which in [Folder::Check, Folder::Work] {
+        for which in [TaskFolder::Check, TaskFolder::Work] {
             host.layout.remove_task_folder(task, which).await?;
         }
         let _ = std::fs::remove_file(host.layout.task_file(task, place::SETUP_FILES));
@@ -131,7 +131,7 @@ impl Place {
     /// is committed where it can be.
     async fn secure_work(&self, force: bool) -> Result<Option<String>> {
         self.mend_repository().await?;
-        let (repo, record) = (self.repo(Folder::Work)?, self.host.record(self.task).await?);
+        let (repo, record) = (self.repo(TaskFolder::Work)?, self.host.record(self.task).await?);
         let aside = repo.work_left_aside().await?;
         let folder = repo.folder().display();
         if !aside.is_empty() {

@@ -11,7 +11,7 @@ use super::{
     history::{self, Applied},
     place::Place,
 };
-use crate::{layout::Folder, policy::History};
+use crate::{layout::TaskFolder, policy::History};
 
 impl Place {
     /// It can be cut off anywhere and run again.
@@ -33,7 +33,7 @@ impl Place {
             merged_tip => self.start_again(base_branch.as_deref(), merged_tip).await?.commit,
         };
         let change = CommitRange { to: tip.unwrap_or(base.clone()), from: rebase.landed.unwrap_or(base) };
-        let (git, repo) = (self.source.git.clone().with_identity().await?, self.repo(Folder::Work)?);
+        let (git, repo) = (self.source.git.clone().with_identity().await?, self.repo(TaskFolder::Work)?);
         let was_cut_off = rebase.is_folder_saved;
         if was_cut_off {
             repo.reset_to(&self.source, &branch, &change.to).await?;

@@ -7,7 +7,7 @@ use tieline_core::{EventBody, Pause, TaskId, TaskState, TaskTransition, text};
 use super::runner::Runner;
 use crate::{
     Host,
-    agents::{Cause, Trouble, Worker},
+    agents::{ModelError, ModelErrorCause, Worker},
     journal::Entry,
 };
 
@@ -22,20 +22,21 @@ const MOST_FULL_CONTEXTS: u32 = 3;
 
 impl Runner {
     /// The worker's letter stays unread, so it is given again when the task goes on. An error fails the task.
-    pub(super) async fn recover(&mut self, mut entry: Entry, worker: &Worker, trouble: Trouble) -> Result<()> {
-        let Trouble { cause, words, until } = trouble;
+    pub(super) async fn recover(&mut self, mut entry: Entry, worker: &Worker, trouble: ModelError) -> Result<()> {
+        let ModelError { cause, words, until } = trouble;
         let name = &worker.name;
         if worker.monitor.has_made_progress() {
             entry.record.pauses = 0;
         }
         let problem = match cause {
-            Cause::UsageLimit | Cause::Unavailable if entry.record.pauses < MOST_PAUSES => {
-                let what = if cause == Cause::UsageLimit { "is at its usage limit" } else { "cannot use its model" };
+            ModelErrorCause::UsageLimit | ModelErrorCause::Unavailable if entry.record.pauses < MOST_PAUSES => {
+                let what =
+                    if cause == ModelErrorCause::UsageLimit { "is at its usage limit" } else { "cannot use its model" };
                 let reason = format!("the worker {name} {what} ({})", text::title(&self.host.masker.mask(&words)));
                 pause(&mut entry, reason, until).await?;
                 None
             }
-            Cause::ContextFull => {
+            ModelErrorCause::ContextFull => {
                 entry.record.session = None;
                 self.full_contexts += 1;
                 entry.emit(EventBody::step("has filled its model's context")).await?;
@@ -46,7 +47,7 @@ impl Runner {
                     )
                 })
             }
-            Cause::SignedOut => Some(worker.signed_out()),
+            ModelErrorCause::SignedOut => Some(worker.signed_out()),
             _ => Some(format!("the worker {name} could not finish its turn: {words}")),
         };
         entry.commit().await?;

@@ -7,11 +7,11 @@ use tieline_core::EventBody;
 use tieline_store::host::TaskRecord;
 
 use super::place::Place;
-use crate::{Host, git::Source, layout::Folder};
+use crate::{Host, git::SourceRepo, layout::TaskFolder};
 
 impl Host {
     /// The tasks of each folder that is gone and has turned up as `source`, which is known by having a task's branch.
-    pub async fn stranded_tasks(&self, source: &Source) -> Result<BTreeMap<PathBuf, Vec<TaskRecord>>> {
+    pub async fn stranded_tasks(&self, source: &SourceRepo) -> Result<BTreeMap<PathBuf, Vec<TaskRecord>>> {
         let mut by_folder = BTreeMap::<PathBuf, Vec<TaskRecord>>::new();
         for record in [self.store.open_tasks().await?, self.store.finished_tasks().await?].concat() {
             by_folder.entry(record.task.repo.clone().into()).or_default().push(record);
@@ -26,21 +26,22 @@ impl Host {
         Ok(stranded)
     }
 
-    pub async fn relocate(&self, record: &TaskRecord, source: &Source) -> Result<()> {
+    pub async fn relocate(&self, record: &TaskRecord, source: &SourceRepo) -> Result<()> {
         let (task, folder) = (record.task.id, source.folder.display());
         let mut entry = self.entry(task).await?;
         entry.record.task.repo = folder.to_string();
         entry.emit(EventBody::step(format!("follows its repository to {folder}"))).await?;
         entry.commit().await?;
         self.store.announce();
-        if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.layout.folder(task, Folder::Work).exists() {
+        if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.layout.folder(task, TaskFolder::Work).exists()
+        {
             Place::of_any_task(self, task).await?.mend_repository().await?;
         }
         Ok(())
     }
 }
 
-async fn has_a_branch_of(source: &Source, records: &[TaskRecord]) -> Result<bool> {
+async fn has_a_branch_of(source: &SourceRepo, records: &[TaskRecord]) -> Result<bool> {
     for checkout in records.iter().rev().filter_map(|record| record.checkout.as_ref()) {
         if source.git.tip(&checkout.branch).await?.is_some() && source.git.commit_of(&checkout.base).await?.is_some() {
             return Ok(true);

@@ -17,12 +17,12 @@ use super::{
 };
 use crate::{
     Host,
-    agents::{self, Launch, Opened, Spec, Worker},
-    ask::Pass,
-    computer::Computer,
-    layout::{self, Folder},
-    policy::{Mode, Policy, Rules},
-    sandbox::Plan,
+    agents::{self, OpenedSession, Worker, WorkerLaunch, WorkerSpec},
+    ask::WorkerToken,
+    computer::TaskComputer,
+    layout::{self, TaskFolder},
+    policy::{PermissionMode, Policy, Rules},
+    sandbox::SandboxPlan,
 };
 
 /// How long a worker that could load its session later stays alive for a quick answer.
@@ -38,9 +38,9 @@ pub(super) struct Runner {
     pub slot: Option<Slot>,
     pub seat: Option<Slot>,
     pub reserved: Reserved,
-    pub computer: Option<Computer>,
+    pub computer: Option<TaskComputer>,
     /// What the computer has as its workspace, while it runs.
-    pub computers_folder: Folder,
+    pub computers_folder: TaskFolder,
     /// Cancelled if the computer stops by itself.
     pub died: CancellationToken,
     /// How many conversations have filled their context since a turn last ended well.
@@ -58,9 +58,9 @@ pub(super) struct Hired {
     /// Whether the timeline has been told which worker and mode this is.
     pub announced: bool,
     /// What its sandbox opens, if it has one.
-    pub sandbox: Option<Plan>,
+    pub sandbox: Option<SandboxPlan>,
     terms: Terms,
-    _pass: Pass,
+    _pass: WorkerToken,
 }
 
 /// The rules that a worker is started under, so that it has to start again when they change.
@@ -78,7 +78,7 @@ fn terms(Place { source, rules, .. }: &Place) -> Terms {
     Terms {
         repo: source.folder.clone(),
         has_computer: rules.computer().is_some(),
-        is_plan: rules.mode() == Mode::Plan,
+        is_plan: rules.mode() == PermissionMode::Plan,
         rules: Rules { setup, sandbox, writable, readable, env, network, ..Rules::default() },
     }
 }
@@ -171,7 +171,7 @@ impl Runner {
             seat: None,
             reserved: Reserved::default(),
             computer: None,
-            computers_folder: Folder::Work,
+            computers_folder: TaskFolder::Work,
             died: CancellationToken::new(),
             full_contexts: 0,
             hired: None,
@@ -271,10 +271,10 @@ impl Runner {
         let (host, task, rules) = (&self.host, self.task, &place.rules);
         let record = host.record(task).await?;
         // A task keeps the worker that has its conversation, unless the owner has since named another.
-        let talking = record.task.worker.as_ref().filter(|name| Spec::named(policy, name).is_ok());
+        let talking = record.task.worker.as_ref().filter(|name| WorkerSpec::named(policy, name).is_ok());
         let name = agents::choose(policy, rules.worker.as_ref().or(talking))?;
         let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&name));
-        let (spec, folder) = (Spec::named(policy, &name)?, place.working_folder(Folder::Work));
+        let (spec, folder) = (WorkerSpec::named(policy, &name)?, place.working_folder(TaskFolder::Work));
 
         let (progress, mut heard) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
@@ -289,12 +289,12 @@ impl Runner {
             }
             anyhow::Ok(())
         };
-        let (launch, ()) = tokio::try_join!(Launch::prepare(host, name, spec, report), reporting)?;
+        let (launch, ()) = tokio::try_join!(WorkerLaunch::prepare(host, name, spec, report), reporting)?;
 
         let mut sandbox = place.plan_for_worker(&launch)?;
         let desk = self.workshop.desk.as_ref().context("only a running host starts workers")?;
         sandbox.iter_mut().for_each(|plan| plan.write(&desk.socket));
-        let spawner = host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
+        let spawner = host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
         let (pass, tools) = desk.admit(task, self.computer.is_some());
         let opening = async {
             let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.start_timeout()).await?;
@@ -302,7 +302,7 @@ impl Runner {
         };
         let (worker, opened) = opening.await.map_err(|error| place.with_advice(sandbox.as_ref(), error))?;
         let mut entry = host.entry(task).await?;
-        let mut is_new = opened == Opened::New;
+        let mut is_new = opened == OpenedSession::New;
         if is_new && !entry.tx.read_letters(task).await?.is_empty() {
             let words = "goes on in a new conversation, because the worker has no record of the old one. It is given \
                          the earlier messages and keeps its files.";

@@ -6,9 +6,9 @@ use tieline_core::{EventBody, text};
 use super::{folder::Fresh, place::Place, runner::Runner};
 use crate::{
     git::{BorrowedRepo, SetupFiles},
-    layout::Folder,
-    policy::Mode,
-    process::Ran,
+    layout::TaskFolder,
+    policy::PermissionMode,
+    process::ShellResult,
 };
 
 impl Runner {
@@ -16,10 +16,11 @@ impl Runner {
     pub(super) async fn set_up(&mut self, place: &Place, fresh: Option<Fresh>) -> Result<()> {
         let (host, task, is_untouched) = (&place.host, place.task, fresh.is_some_and(|fresh| fresh.is_untouched));
         // On the owner's own commit it is the owner's own code, which may need to install things.
-        let repo = if is_untouched { place.repo_within(Folder::Work, None)? } else { place.repo(Folder::Work)? };
+        let repo =
+            if is_untouched { place.repo_within(TaskFolder::Work, None)? } else { place.repo(TaskFolder::Work)? };
         let mut files = place.settled_setup_files(&repo).await?;
         // A plan runs nothing, so it does not wait for a setup.
-        let wanted = place.rules.setup().filter(|_| place.rules.mode() != Mode::Plan);
+        let wanted = place.rules.setup().filter(|_| place.rules.mode() != PermissionMode::Plan);
         if let Some(command) = wanted.filter(|command| files.command.as_deref() != Some(command))
             && repo.prepare_for_setup(&files).await?
         {

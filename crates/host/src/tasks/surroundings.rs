@@ -5,11 +5,11 @@ use tieline_core::{EventBody, TaskState, TaskTransition, text};
 
 use super::{place::Place, prompts::Surroundings, runner::Runner};
 use crate::{
-    computer::{Computer, Launch},
-    layout::Folder,
+    computer::{ComputerLaunch, TaskComputer},
+    layout::TaskFolder,
     policy::Rules,
-    process::Ran,
-    sandbox::Plan,
+    process::ShellResult,
+    sandbox::SandboxPlan,
     secrets,
 };
 
@@ -45,7 +45,7 @@ impl Runner {
         if fresh.is_some() || place.rules.computer().is_none() {
             self.stop_computer().await?;
         }
-        let repo = place.repo(Folder::Work)?;
+        let repo = place.repo(TaskFolder::Work)?;
         if !self.has_worker() {
             // Nothing of this task is running, so a lock can only be left from a crash.
             repo.clear_locks();
@@ -63,13 +63,13 @@ impl Runner {
             // What the hooks of its manifest make is no more the worker's than what the setup makes.
             repo.prepare_for_setup(&place.setup_files()?).await?;
         }
-        self.power_on(place, Folder::Work, fresh.is_some()).await?;
+        self.power_on(place, TaskFolder::Work, fresh.is_some()).await?;
         self.set_up(place, fresh).await
     }
 
     /// Starts the computer on one of the task's folders if the rules give one, and brings its secrets and its request to
     /// the person up to date.
-    pub(super) async fn power_on(&mut self, place: &Place, which: Folder, is_fresh: bool) -> Result<()> {
+    pub(super) async fn power_on(&mut self, place: &Place, which: TaskFolder, is_fresh: bool) -> Result<()> {
         let Place { host, task, rules, .. } = place;
         let (task, folder) = (*task, place.folder(which));
         let Some(runtime) = rules.computer() else {
@@ -137,16 +137,16 @@ impl Runner {
     pub(super) async fn shell(
         &self,
         place: &Place,
-        which: Folder,
+        which: TaskFolder,
         line: &str,
         label: &str,
-        sandbox: Option<Plan>,
-    ) -> Result<Ran> {
+        sandbox: Option<SandboxPlan>,
+    ) -> Result<ShellResult> {
         let timeout = place.rules.timeout();
         if let Some(computer) = &self.computer {
             return computer.client.shell(line, &place.source.subfolder, label, timeout).await;
         }
-        let spawner = self.host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
+        let spawner = self.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
         let mut ran = spawner.shell(line, &place.working_folder(which), timeout).await?;
         if ran.failure.is_some() {
             ran.refusals = place.explain_failure(sandbox.as_ref(), line, &ran.output).await?;

@@ -14,13 +14,13 @@ use tieline_core::Name;
 use super::{confinement::Confinement, place::allow_command};
 use crate::{
     Host,
-    agents::{Home, Launch, Spec, Worker},
-    layout::{self, Folder},
-    policy::{Network, Rules},
-    process::Ran,
+    agents::{AgentHome, Worker, WorkerLaunch, WorkerSpec},
+    layout::{self, TaskFolder},
+    policy::{NetworkRule, Rules},
+    process::ShellResult,
     sandbox::{
-        Backend, Plan,
-        proxy::{Destination, Gate, Owner, Refusal, Why},
+        SandboxBackend, SandboxPlan,
+        proxy::{BlockReason, BlockedConnection, Destination, EgressApprover, EgressFilter},
     },
 };
 
@@ -36,24 +36,24 @@ pub struct Tried {
 
 /// Asks nobody, and remembers what was refused.
 struct Bystander {
-    rules: Vec<Network>,
+    rules: Vec<NetworkRule>,
     allow_command: String,
     refusals: Mutex<Vec<String>>,
 }
 
-impl Owner for Bystander {
-    fn rules(&self) -> Vec<Network> {
+impl EgressApprover for Bystander {
+    fn rules(&self) -> Vec<NetworkRule> {
         self.rules.clone()
     }
 
-    fn decide<'a>(&'a self, _: &'a Destination, _: BoxFuture<'a, ()>) -> BoxFuture<'a, Result<(), Why>> {
-        Box::pin(async { Err(Why::Closed) })
+    fn decide<'a>(&'a self, _: &'a Destination, _: BoxFuture<'a, ()>) -> BoxFuture<'a, Result<(), BlockReason>> {
+        Box::pin(async { Err(BlockReason::Closed) })
     }
 
-    fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String> {
+    fn hear<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String> {
         let (advice, mut all) =
             (refusal.advice(&self.allow_command), self.refusals.lock().expect("no panic under the lock"));
-        if refusal.why != Why::Needless && !all.contains(&advice) {
+        if refusal.why != BlockReason::Needless && !all.contains(&advice) {
             all.push(advice.clone());
         }
         Box::pin(async { advice })
@@ -66,7 +66,7 @@ impl Bystander {
     }
 
     /// The hosts that were refused, and all else that a command or its output shows to be closed.
-    fn refusals(&self, plan: &Plan, command: &str, output: &str) -> Vec<String> {
+    fn refusals(&self, plan: &SandboxPlan, command: &str, output: &str) -> Vec<String> {
         let hosts = self.refusals.lock().expect("no panic under the lock").clone();
         [hosts, plan.explain(command, output, &self.allow_command)].concat()
     }
@@ -84,13 +84,13 @@ impl Host {
         for _ in 0..times {
             let mut sandbox = None;
             if let Some(confinement) = &confinement {
-                let (mut plan, gate) = confinement.for_commands(&source, Folder::Check, bystander.clone())?;
+                let (mut plan, gate) = confinement.for_commands(&source, TaskFolder::Check, bystander.clone())?;
                 plan.write(scratch.path());
                 plan.add_proxy(gate, Vec::new())?;
                 sandbox = Some(plan);
             }
-            let spawner = self.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
-            let Ran { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
+            let spawner = self.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
+            let ShellResult { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
             (tried.output, tried.failure) = (tried.output + &output, failure);
             tried.refusals = sandbox
                 .map(|plan| bystander.refusals(&plan, if tried.failure.is_some() { line } else { "" }, &tried.output))
@@ -105,16 +105,16 @@ impl Host {
     /// Starts a worker under the default rules, and has it open a session. No model is asked anything.
     pub async fn try_worker(&self, name: Name) -> Result<()> {
         let (policy, rules, scratch) = (self.policy()?, Rules::default(), self.scratch_folder()?);
-        let launch = Launch::prepare(self, name.clone(), Spec::named(&policy, &name)?, |_| {}).await?;
+        let launch = WorkerLaunch::prepare(self, name.clone(), WorkerSpec::named(&policy, &name)?, |_| {}).await?;
         let (mut plan, bystander) = (
-            Plan::new(self, Backend::find(self).await?, &rules)?,
+            SandboxPlan::new(self, SandboxBackend::find(self).await?, &rules)?,
             Bystander::new(&rules, "tieline agent allow DIR".into()),
         );
-        let (folder, mut gate) = (scratch.path().join("folder"), Gate::new(bystander.clone()));
+        let (folder, mut gate) = (scratch.path().join("folder"), EgressFilter::new(bystander.clone()));
         std::fs::create_dir(&folder)?;
         plan.write(&folder);
         gate.configured = plan.add_registry_settings()?;
-        launch.furnish(Home::new(&mut plan, gate, scratch.path().into()))?;
+        launch.furnish(AgentHome::new(&mut plan, gate, scratch.path().into()))?;
 
         let spawner = self.spawner.apart().within(Some(plan.build()?));
         let opening = async {

@@ -29,9 +29,9 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
-    agents::{Ending, Incoming, Standing, leaves_plan_mode},
+    agents::{Incoming, TurnEnd, TurnStatus, leaves_plan_mode},
     journal::{Draft, Entry},
-    policy::{Approvals, Mode, Policy, Rules},
+    policy::{Approvals, PermissionMode, Policy, Rules},
 };
 
 /// A call that the worker is blocked on.
@@ -127,8 +127,8 @@ impl Turn<'_> {
                 self.store_events().await?;
             }
             let look_again = match worker.monitor.standing(Instant::now(), is_claim) {
-                Standing::Over(ending) => break Ok(ending),
-                Standing::UnderWay(time) => time,
+                TurnStatus::Over(ending) => break Ok(ending),
+                TurnStatus::UnderWay(time) => time,
             };
             let has_stopped = response.is_terminated();
             let (is_blocked, slot) = (self.asked.is_some(), self.asked.as_mut().and_then(|asked| asked.slot.as_mut()));
@@ -154,7 +154,7 @@ impl Turn<'_> {
                         self.timeline.end_message();
                         is_claim = self.is_claim().await?;
                     }
-                    Err(error) => break worker.trouble_of(&error).map(Ending::Troubled).ok_or(error),
+                    Err(error) => break worker.trouble_of(&error).map(TurnEnd::Troubled).ok_or(error),
                 },
                 () = peer.incoming_closed(), if has_stopped => break Err(Error::internal_error()),
                 Some(()) = OptionFuture::from(look_again.map(sleep_until)) => {}
@@ -170,7 +170,7 @@ impl Turn<'_> {
         self.timeline.end_message();
         self.store_events().await?;
         match ended {
-            Ok(Ending::Troubled(trouble)) => {
+            Ok(TurnEnd::Troubled(trouble)) => {
                 let entry = self.last_entry().await?;
                 self.runner.recover(entry, worker, trouble).await.map(|()| None)
             }
@@ -202,7 +202,7 @@ impl Turn<'_> {
                     (Permission { options: request.options, responder }, permission::describe(&call));
                 if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
                     permission.settle(true);
-                } else if leaves_plan_mode(&call) && self.rules.mode() == Mode::Plan {
+                } else if leaves_plan_mode(&call) && self.rules.mode() == PermissionMode::Plan {
                     // The mode is policy, which no approval can widen.
                     let plan = call.raw_input.as_ref().and_then(|input| input["plan"].as_str().map(Into::into));
                     // Gemini CLI names only the file that it wrote the plan to.
@@ -307,7 +307,7 @@ impl Turn<'_> {
         Ok(entry)
     }
 
-    async fn end(&mut self, ending: Ending, worker: &str) -> Result<()> {
+    async fn end(&mut self, ending: TurnEnd, worker: &str) -> Result<()> {
         let mut entry = self.last_entry().await?;
         entry.mark_read().await?;
         entry.record.pauses = 0;
@@ -318,21 +318,21 @@ impl Turn<'_> {
         let has_more = !entry.unread().await?.is_empty();
         let (mut note, mut problem) = (None, None);
         match ending {
-            Ending::Stopped(StopReason::EndTurn) => {}
-            Ending::Stopped(StopReason::Cancelled) if self.plan.is_some() || has_more => {}
-            Ending::Stopped(StopReason::Cancelled) if self.denial.is_some() => note = self.denial.take(),
-            Ending::Stopped(StopReason::MaxTokens | StopReason::MaxTurnRequests) => {
+            TurnEnd::Stopped(StopReason::EndTurn) => {}
+            TurnEnd::Stopped(StopReason::Cancelled) if self.plan.is_some() || has_more => {}
+            TurnEnd::Stopped(StopReason::Cancelled) if self.denial.is_some() => note = self.denial.take(),
+            TurnEnd::Stopped(StopReason::MaxTokens | StopReason::MaxTurnRequests) => {
                 problem = Some("reached its model's limit for one turn");
             }
-            Ending::Stopped(StopReason::Refusal) => problem = Some("refused to go on"),
-            Ending::Stopped(_) | Ending::Troubled(_) => problem = Some("stopped in the middle of its turn"),
-            Ending::Silent { again: false } => note = Some(prompts::AFTER_SILENCE.into()),
-            Ending::Silent { again: true } => {
+            TurnEnd::Stopped(StopReason::Refusal) => problem = Some("refused to go on"),
+            TurnEnd::Stopped(_) | TurnEnd::Troubled(_) => problem = Some("stopped in the middle of its turn"),
+            TurnEnd::Silent { again: false } => note = Some(prompts::AFTER_SILENCE.into()),
+            TurnEnd::Silent { again: true } => {
                 problem =
                     Some("ended two turns without a word, as it does when its model's reply is blocked or malformed");
             }
-            Ending::CommandsRunning(commands) => note = Some(prompts::commands_running(&commands)),
-            Ending::CommandsEnded => note = Some(prompts::COMMANDS_ENDED.into()),
+            TurnEnd::CommandsRunning(commands) => note = Some(prompts::commands_running(&commands)),
+            TurnEnd::CommandsEnded => note = Some(prompts::COMMANDS_ENDED.into()),
         }
         if let Some(text) = note {
             entry.post(LetterBody::Note { text }, None).await?;

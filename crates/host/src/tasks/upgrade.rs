@@ -11,8 +11,8 @@ use super::place::Place;
 use crate::{
     Host,
     git::SetupFiles,
-    layout::{self, Folder},
-    process::Input,
+    layout::{self, TaskFolder},
+    process::StdinSource,
 };
 
 const OLD_FILE_LIST: &str = "furniture.json";
@@ -48,12 +48,12 @@ impl Place {
         if is_ready {
             let list = std::fs::read(&old_list).with_context(|| format!("cannot read {}", old_list.display()))?;
             self.save_setup_files(&SetupFiles::from_file_list(&list)?)?;
-            let outside = self.repo_within(Folder::Work, None)?;
+            let outside = self.repo_within(TaskFolder::Work, None)?;
             if let Some(old_git_dir) = old_git_dir.as_ref().filter(|_| !outside.exists()) {
                 self.copy_contents(old_git_dir, &outside.git_dir).await?;
             }
             outside.link_folder()?;
-            let repo = self.repo(Folder::Work)?;
+            let repo = self.repo(TaskFolder::Work)?;
             if !repo.exists() {
                 repo.adopt_files(&self.source, &checkout.branch, &tip).await?;
             }
@@ -74,7 +74,7 @@ impl Place {
     fn find_old_git_dir(&self, recorded: &Path) -> Option<PathBuf> {
         let found = self.source.common_dir.join("worktrees").join(recorded.file_name()?);
         let gitfile = PathBuf::from(std::fs::read_to_string(found.join("gitdir")).ok()?.trim_end());
-        let in_home = self.host.layout.folder_in_home(self.task, Folder::Work);
+        let in_home = self.host.layout.folder_in_home(self.task, TaskFolder::Work);
         let is_ours =
             found.join(gitfile.parent()?.parent()?).canonicalize().ok()? == in_home.parent()?.canonicalize().ok()?;
         is_ours.then_some(found)
@@ -82,13 +82,13 @@ impl Place {
 
     /// Takes the files to where new tasks' folders go. Returns false if the folder is gone.
     async fn move_old_folder(&self) -> Result<bool> {
-        let in_home = self.host.layout.folder_in_home(self.task, Folder::Work);
+        let in_home = self.host.layout.folder_in_home(self.task, TaskFolder::Work);
         let on_its_way = in_home.with_extension("moving");
         if in_home.symlink_metadata().is_ok_and(|about| about.is_dir()) && !on_its_way.exists() {
             std::fs::rename(&in_home, &on_its_way)?;
         }
         if on_its_way.exists() {
-            let folder = self.make_folder(Folder::Work)?;
+            let folder = self.make_folder(TaskFolder::Work)?;
             if std::fs::rename(&on_its_way, &folder).is_err() {
                 // The new place is on another file system.
                 self.copy_contents(&on_its_way, &folder).await?;
@@ -100,7 +100,7 @@ impl Place {
 
     /// Copies with modes, times and links, which no library call does.
     async fn copy_contents(&self, from: &Path, to: &Path) -> Result<()> {
-        let mut command = self.host.spawner.command("cp", from, Input::Nothing, false);
+        let mut command = self.host.spawner.command("cp", from, StdinSource::Nothing, false);
         command.args(["-af", "."]).arg(to);
         let output = self.host.spawner.output(command, 1 << 20).await?;
         ensure!(output.code == Some(0), "cannot copy {} to {}: {}", from.display(), to.display(), output.stderr);

@@ -23,7 +23,7 @@ use super::{
     prune::Pruned,
     shelves::{MergeWatch, Watched},
 };
-use crate::{Host, git::Source, supervise::RETRY};
+use crate::{Host, git::SourceRepo, supervise::RETRY};
 
 /// A forge is asked often while a task is fresh, and then less and less.
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(5);
@@ -37,7 +37,7 @@ const TASKS_AT_ONCE: usize = 4;
 struct Upkeep {
     host: Host,
     refs_changed: Arc<Notify>,
-    repos: HashMap<PathBuf, (Source, notify::RecommendedWatcher)>,
+    repos: HashMap<PathBuf, (SourceRepo, notify::RecommendedWatcher)>,
     /// For each task, the tip of its base branch when that last lacked its work.
     last_tips: HashMap<TaskId, String>,
 }

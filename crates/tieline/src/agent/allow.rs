@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tieline_host::{
     Host,
-    agents::Spec,
-    policy::{Commands, Editor, Network, Policy, Rules},
+    agents::WorkerSpec,
+    policy::{DetectedCommands, NetworkRule, Policy, PolicyEditor, Rules},
     sandbox, secrets,
 };
 
@@ -32,7 +32,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
         "--writable or --readable names a part of tieline's home, which the sandbox always hides; name another folder"
     );
     let (found, stranded) = (source.project().await?.commands(), host.stranded_tasks(&source).await?);
-    let (mut editor, keys) = (Editor::open(&home.layout()).await?, ["repos", &source.folder.to_string_lossy()]);
+    let (mut editor, keys) = (PolicyEditor::open(&home.layout()).await?, ["repos", &source.folder.to_string_lossy()]);
     let before = editor.policy()?.repos;
     for (old_path, rules) in before.iter().filter(|(path, _)| stranded.contains_key(*path)) {
         if !before.contains_key(&source.folder) {
@@ -60,7 +60,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     host.announce_settings();
 
     let rules = &policy.repos[&source.folder];
-    let worker = flags.worker.iter().try_for_each(|name| Spec::named(&policy, name).map(drop));
+    let worker = flags.worker.iter().try_for_each(|name| WorkerSpec::named(&policy, name).map(drop));
     let secrets = rules.computer().map_or(Ok(()), |_| secrets::granted(&home.layout(), rules).map(drop));
     let sandbox = if rules.is_sandboxed() { sandbox::check(host).await.map(drop) } else { Ok(()) };
     if let Err(error) = worker.and(secrets).and(sandbox) {
@@ -99,14 +99,14 @@ fn warn_of(given: &Rules) {
         terminal::note(&format!("{name} is not set here. Tasks get it only if tieline is started with it."));
     }
     for rule in given.network() {
-        if matches!(rule, Network::Host { port: Some(..1024), .. }) && rule.to_string().starts_with("localhost:") {
+        if matches!(rule, NetworkRule::Host { port: Some(..1024), .. }) && rule.to_string().starts_with("localhost:") {
             terminal::note(&format!("Below port 1024, a client reaches {rule} only if it is made to use HTTP_PROXY."));
         }
     }
 }
 
 /// The rules for the setup and the check that the project's files name, where the owner has chosen neither one nor none.
-fn fill_in(chosen: &Rules, found: Commands) -> Rules {
+fn fill_in(chosen: &Rules, found: DetectedCommands) -> Rules {
     let (setup, check) =
         (found.setup.filter(|_| chosen.setup.is_none()), found.check.filter(|_| chosen.check.is_none()));
     for (option, command) in [("setup", &setup), ("check", &check)] {

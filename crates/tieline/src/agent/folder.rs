@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use tieline_host::policy::{Editor, Policy};
+use tieline_host::policy::{Policy, PolicyEditor};
 
 use crate::{home::Home, terminal};
 
 pub async fn run(home: &Home, new_place: Option<&Path>) -> Result<()> {
     let layout = home.layout();
     if let Some(place) = new_place {
-        let mut editor = Editor::open(&layout).await?;
+        let mut editor = PolicyEditor::open(&layout).await?;
         std::fs::create_dir_all(place).with_context(|| format!("cannot make {}", place.display()))?;
         let place = place.canonicalize()?;
         let shown = place.display();

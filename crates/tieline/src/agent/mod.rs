@@ -18,8 +18,8 @@ use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
     Host, Pruned, Tried,
-    agents::{self, KNOWN},
-    policy::{CustomWorker, Editor, Limits, Mode, Policy, Timeout},
+    agents::{self, KNOWN_AGENTS},
+    policy::{CustomWorker, Limits, PermissionMode, Policy, PolicyEditor, Timeout},
 };
 
 pub use self::{
@@ -100,7 +100,7 @@ pub enum WorkerCommand {
         name: Name,
         /// The agent's own id for one of our modes, if tieline does not know it, such as edit=build
         #[arg(long, value_name = "MODE=ID", value_parser = mode_id)]
-        mode_id: Vec<(Mode, String)>,
+        mode_id: Vec<(PermissionMode, String)>,
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<String>,
     },
@@ -112,7 +112,7 @@ pub enum WorkerCommand {
     List,
 }
 
-fn mode_id(text: &str) -> Result<(Mode, String)> {
+fn mode_id(text: &str) -> Result<(PermissionMode, String)> {
     let (mode, id) = text.split_once('=').context("write it as MODE=ID, such as edit=build")?;
     Ok((mode.parse()?, id.into()))
 }
@@ -146,7 +146,7 @@ impl AgentCommand {
             }
             Self::Disallow { dir } => {
                 let root = dir.canonicalize().or_else(|_| std::path::absolute(&dir))?;
-                let mut editor = Editor::open(&home.layout()).await?;
+                let mut editor = PolicyEditor::open(&home.layout()).await?;
                 let shown = root.display();
                 ensure!(
                     editor.remove("repos", &root.to_string_lossy()),
@@ -164,7 +164,7 @@ impl AgentCommand {
             }
             Self::Worker(command) => command.run(home).await?,
             Self::Limits { max_workers, max_computers, start_timeout, silence_timeout } => {
-                let mut editor = Editor::open(&home.layout()).await?;
+                let mut editor = PolicyEditor::open(&home.layout()).await?;
                 editor.merge(&["limits"], &Limits { max_workers, max_computers, start_timeout, silence_timeout })?;
                 let limits = editor.save()?.limits;
                 let (workers, start, silence) =
@@ -202,7 +202,7 @@ impl WorkerCommand {
                 for argument in command.iter_mut().skip(1).filter(|argument| Path::new(argument).is_file()) {
                     *argument = std::path::absolute(&argument)?.display().to_string();
                 }
-                let mut editor = Editor::open(&home.layout()).await?;
+                let mut editor = PolicyEditor::open(&home.layout()).await?;
                 editor.remove("workers", name.as_str());
                 editor.merge(
                     &["workers", name.as_str()],
@@ -219,7 +219,7 @@ impl WorkerCommand {
                 }
             }
             Self::Remove { name } => {
-                let mut editor = Editor::open(&home.layout()).await?;
+                let mut editor = PolicyEditor::open(&home.layout()).await?;
                 ensure!(
                     editor.remove("workers", name.as_str()),
                     "you added no worker named {name}; see `tieline agent worker list`"
@@ -234,7 +234,7 @@ impl WorkerCommand {
                 }
             }
             Self::Fetch { name } => {
-                let Some(known) = KNOWN.iter().find(|known| known.adapter.name == name.as_str()) else {
+                let Some(known) = KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str()) else {
                     bail!("only claude, codex and gemini are fetched; install any other yourself");
                 };
                 let program = home.host().await?.npm_program(&known.adapter, |line| terminal::note(&line)).await?;
@@ -249,7 +249,7 @@ impl WorkerCommand {
                     ));
                 }
                 for known in
-                    KNOWN.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.adapter.name)))
+                    KNOWN_AGENTS.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.adapter.name)))
                 {
                     let fetched = if host.has_fetched(&known.adapter) { "fetched" } else { "fetched on first use" };
                     terminal::print(&format!(

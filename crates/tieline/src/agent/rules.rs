@@ -7,8 +7,8 @@ use tieline_core::{Name, secret};
 use tieline_host::{
     agents,
     policy::{
-        Approvals, CommitHooks, ForgeRule, History, Memory, Mode, Network, Policy, Prompts, Rules, Runtime, Sandboxing,
-        Timeout,
+        Approvals, CommitHooks, ComputerRuntime, ForgeRule, History, MemoryLimit, NetworkRule, PermissionMode, Policy,
+        Prompts, Rules, Sandboxing, Timeout,
     },
 };
 
@@ -16,7 +16,7 @@ use tieline_host::{
 pub struct RuleFlags {
     /// plan: read only. edit: edit files, and run commands in the sandbox. auto: the agent decides [default: edit]
     #[arg(long)]
-    pub mode: Option<Mode>,
+    pub mode: Option<PermissionMode>,
     /// Gets a task's folder ready to run, such as 'npm ci'. '' declines [default: found from the project's files]
     #[arg(long, value_name = "CMD")]
     pub setup: Option<String>,
@@ -37,13 +37,13 @@ pub struct RuleFlags {
     pub timeout: Option<Timeout>,
     /// Give each task a Linux desktop, in which its setup and check run: auto, podman, docker, kubernetes, native or off
     #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "auto")]
-    pub computer: Option<Runtime>,
+    pub computer: Option<ComputerRuntime>,
     /// The computer's image. '' has one built on first use, which is the default
     #[arg(long)]
     pub image: Option<String>,
     /// Each container's memory [default: 4g]
     #[arg(long, value_name = "SIZE")]
-    pub memory: Option<Memory>,
+    pub memory: Option<MemoryLimit>,
     /// All the stored secrets that its computers get, with commas between. '' grants none, which is the default
     #[arg(long, visible_alias = "secret", value_name = "NAMES", value_delimiter = ',')]
     pub secrets: Option<Vec<String>>,
@@ -123,7 +123,7 @@ impl RuleFlags {
             history: self.history,
             hooks: self.hooks,
             forge: self.forge.clone(),
-            network: list(&self.network, |rule| Ok(rule.parse::<Network>()?))?,
+            network: list(&self.network, |rule| Ok(rule.parse::<NetworkRule>()?))?,
         })
     }
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use tieline_core::{SendId, link::SupervisorKind, text, worklog::SourceLanguage};
 use tieline_host::{
     Host,
-    policy::{Approvals, Editor, Policy, Supervision},
+    policy::{Approvals, Policy, PolicyEditor, Supervision},
     supervisors::{
         Programs,
         worklog::{DATABASE_VARIABLE, Log},
@@ -157,7 +157,7 @@ impl SupervisorCommand {
             Policy::load(&home.layout())?.supervisor;
         let settings = Supervision { timeout, turn_timeout, confirm_timeout, retry_after, ..settings };
         check(&host, &settings).await.context("the supervisor is unchanged")?;
-        let mut editor = Editor::open(&home.layout()).await?;
+        let mut editor = PolicyEditor::open(&home.layout()).await?;
         editor.remove_section("supervisor");
         editor.merge(&["supervisor"], &Supervision { env: BTreeMap::new(), ..settings.clone() })?;
         if !settings.env.is_empty() {

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use tieline_host::computer::{
-    engine::{ContainerUser, Engine, HARDENING, output},
-    named::{Computer, Runs, Started},
+    engine::{ContainerEngine, ContainerUser, HARDENING, output},
+    named::{NamedComputer, RunsAs, StartRecord},
 };
 
 use super::Options;
@@ -14,7 +14,7 @@ use crate::{
     terminal,
 };
 
-pub async fn image(home: &Home, engine: &Engine, base: Option<&str>) -> Result<String> {
+pub async fn image(home: &Home, engine: &ContainerEngine, base: Option<&str>) -> Result<String> {
     let building = async |image: &str| {
         terminal::note(&format!("Preparing the image {image}. The first time takes a few minutes."));
         Ok(std::io::stderr().into())
@@ -22,8 +22,8 @@ pub async fn image(home: &Home, engine: &Engine, base: Option<&str>) -> Result<S
     engine.image(&home.layout(), base, building).await
 }
 
-pub async fn start(home: &Home, computer: &Computer, up: &Options) -> Result<Started> {
-    let engine = Engine::find(up.build.engine.as_deref()).await?;
+pub async fn start(home: &Home, computer: &NamedComputer, up: &Options) -> Result<StartRecord> {
+    let engine = ContainerEngine::find(up.build.engine.as_deref()).await?;
     let image = match &up.image {
         Some(image) => image.clone(),
         None => image(home, &engine, up.build.base.as_deref()).await?,
@@ -65,12 +65,12 @@ pub async fn start(home: &Home, computer: &Computer, up: &Options) -> Result<Sta
     let Ok(url) = engine.url(&name).await else {
         bail!("{} stopped at once: {}", computer.name, log(&engine, &name).await?);
     };
-    Ok(Started { url, runs: Runs::Container { engine, name }, options: up.words() })
+    Ok(StartRecord { url, runs: RunsAs::Container { engine, name }, options: up.words() })
 }
 
 /// Gives the computer's home to `user`, if it is another's. `chown` comes to the top folder last, so one that was cut off is
 /// done again.
-async fn hand_home_over(engine: &Engine, image: &str, name: &str, user: &ContainerUser) -> Result<()> {
+async fn hand_home_over(engine: &ContainerEngine, image: &str, name: &str, user: &ContainerUser) -> Result<()> {
     let script = r#"[ "$(stat -c %u:%g /home/agent)" = "$0" ] || chown --recursive --no-dereference "$0" /home/agent"#;
     let mut run = engine.command();
     run.args(["run", "--rm", "--network=none", "--entrypoint=sh"]).args(&user.options).arg("--user=0:0");
@@ -83,13 +83,13 @@ fn volume(container: &str) -> String {
     format!("{container}-home")
 }
 
-pub async fn remove_home(engine: &Engine, name: &str) -> Result<()> {
+pub async fn remove_home(engine: &ContainerEngine, name: &str) -> Result<()> {
     remove(engine, name).await?;
     engine.run(&["volume", "rm", "--force", &volume(name)]).await.map(drop)
 }
 
 /// Stops and removes the container, if there is one. Its volume stays.
-pub async fn remove(engine: &Engine, name: &str) -> Result<()> {
+pub async fn remove(engine: &ContainerEngine, name: &str) -> Result<()> {
     if engine.is_running(name).await.is_some() {
         engine.run(&["stop", name]).await?;
         engine.run(&["rm", name]).await?;
@@ -97,7 +97,7 @@ pub async fn remove(engine: &Engine, name: &str) -> Result<()> {
     Ok(())
 }
 
-pub async fn log(engine: &Engine, name: &str) -> Result<String> {
+pub async fn log(engine: &ContainerEngine, name: &str) -> Result<String> {
     let output = engine.command().args(["logs", name]).output().await?;
     Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
 }

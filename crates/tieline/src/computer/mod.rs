@@ -14,10 +14,10 @@ use secrecy::ExposeSecret;
 use tieline_core::Name;
 use tieline_host::{
     computer::{
-        engine::Engine,
-        named::{Computer, Runs, Started},
+        engine::ContainerEngine,
+        named::{NamedComputer, RunsAs, StartRecord},
     },
-    policy::{Editor, Policy, Sharing},
+    policy::{Policy, PolicyEditor, Sharing},
 };
 
 pub use self::native::require_browser;
@@ -79,7 +79,7 @@ pub struct Named {
 
 pub async fn running(home: &Home) -> Result<Vec<(Name, Client)>> {
     let mut running = Vec::new();
-    for (computer, started) in Computer::all(&home.layout()) {
+    for (computer, started) in NamedComputer::all(&home.layout()) {
         if computer.is_running(&started).await {
             running.push((computer.name.clone(), client(&computer, &started)?));
         }
@@ -89,7 +89,7 @@ pub async fn running(home: &Home) -> Result<Vec<(Name, Client)>> {
 
 impl ComputerCommand {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let named = |name: &Name| Computer::named(&home.layout(), name);
+        let named = |name: &Name| NamedComputer::named(&home.layout(), name);
         match self {
             Self::Up { named: Named { name, json }, options } => {
                 home.create()?;
@@ -113,10 +113,10 @@ impl ComputerCommand {
             }
             Self::Down(Named { name, .. }) => {
                 let computer = named(&name);
-                let Started { runs, options, .. } = computer.started()?;
+                let StartRecord { runs, options, .. } = computer.started()?;
                 match runs {
-                    Runs::Native { pid } => native::stop(&computer, pid).await?,
-                    Runs::Container { engine, name } => container::remove(&engine, &name).await?,
+                    RunsAs::Native { pid } => native::stop(&computer, pid).await?,
+                    RunsAs::Container { engine, name } => container::remove(&engine, &name).await?,
                 }
                 terminal::print(&format!(
                     "{name} is stopped. Its home is kept, and this starts it again:\n  tieline computer up {name}{options}"
@@ -133,11 +133,11 @@ impl ComputerCommand {
             Self::Build(Build { engine, base }) => {
                 home.create()?;
                 terminal::print(
-                    &container::image(home, &Engine::find(engine.as_deref()).await?, base.as_deref()).await?,
+                    &container::image(home, &ContainerEngine::find(engine.as_deref()).await?, base.as_deref()).await?,
                 );
             }
             Self::Share { name, off } => {
-                let mut editor = Editor::open(&home.layout()).await?;
+                let mut editor = PolicyEditor::open(&home.layout()).await?;
                 if off {
                     ensure!(
                         editor.remove("computers", name.as_str()),
@@ -157,13 +157,13 @@ impl ComputerCommand {
             }
             Self::List => {
                 let sharing = Policy::load(&home.layout())?.computers;
-                let all = Computer::all(&home.layout());
+                let all = NamedComputer::all(&home.layout());
                 if all.is_empty() {
                     terminal::note("There are no computers; `tieline computer up` starts one.");
                 }
                 for (computer, started) in all {
                     let state = if computer.is_running(&started).await { "running" } else { "stopped" };
-                    let how = if let Runs::Container { engine, .. } = &started.runs { &engine.0 } else { "native" };
+                    let how = if let RunsAs::Container { engine, .. } = &started.runs { &engine.0 } else { "native" };
                     let shared = if sharing.get(&computer.name).is_some_and(|it| it.shared) { "\tshared" } else { "" };
                     terminal::print(&format!("{}\t{state}\t{how}\t{}{shared}", computer.name, started.url));
                 }
@@ -173,18 +173,18 @@ impl ComputerCommand {
     }
 }
 
-fn client(computer: &Computer, started: &Started) -> Result<Client> {
+fn client(computer: &NamedComputer, started: &StartRecord) -> Result<Client> {
     Client::new(started.url.clone(), home::read_token(&computer.token_file())?)
 }
 
-async fn log(computer: &Computer, started: &Started) -> Result<String> {
+async fn log(computer: &NamedComputer, started: &StartRecord) -> Result<String> {
     match &started.runs {
-        Runs::Native { .. } => native::log(computer),
-        Runs::Container { engine, name } => container::log(engine, name).await,
+        RunsAs::Native { .. } => native::log(computer),
+        RunsAs::Container { engine, name } => container::log(engine, name).await,
     }
 }
 
-async fn start(home: &Home, computer: &Computer, options: Options) -> Result<Started> {
+async fn start(home: &Home, computer: &NamedComputer, options: Options) -> Result<StartRecord> {
     if let Ok(started) = computer.started()
         && computer.is_running(&started).await
     {
@@ -220,21 +220,21 @@ async fn start(home: &Home, computer: &Computer, options: Options) -> Result<Sta
     Ok(started)
 }
 
-async fn remove(home: &Home, computer: &Computer) -> Result<()> {
+async fn remove(home: &Home, computer: &NamedComputer) -> Result<()> {
     let (started, _turn) = (computer.started()?, home.take_turn("computers").await?);
     ensure!(
         !computer.is_running(&started).await,
         "{0} is running; first run `tieline computer down {0}`",
         computer.name
     );
-    if let Runs::Container { engine, name } = &started.runs {
+    if let RunsAs::Container { engine, name } = &started.runs {
         container::remove_home(engine, name).await.with_context(|| {
             let (engine, folder) = (&engine.0, computer.folder.display());
             format!("{engine} could not remove its home. Start {engine} or, if it is gone for good, delete {folder}")
         })?;
     }
     // The next computer with this name must not start out shared.
-    let mut editor = Editor::open(&home.layout()).await?;
+    let mut editor = PolicyEditor::open(&home.layout()).await?;
     if editor.remove("computers", computer.name.as_str()) {
         editor.save()?;
     }
@@ -242,9 +242,14 @@ async fn remove(home: &Home, computer: &Computer) -> Result<()> {
 }
 
 /// The viewer's link has the token in it, so it is printed only when it is asked for.
-fn announce(computer: &Computer, Started { url, runs, .. }: &Started, json: bool, with_link: bool) -> Result<()> {
+fn announce(
+    computer: &NamedComputer,
+    StartRecord { url, runs, .. }: &StartRecord,
+    json: bool,
+    with_link: bool,
+) -> Result<()> {
     let link = format!("{url}/#{}", home::read_token(&computer.token_file())?.expose_secret());
-    if let Runs::Native { .. } = runs {
+    if let RunsAs::Native { .. } = runs {
         terminal::note(
             "This is no sandbox: with --native, the agent's commands run as you, with all of your files in reach, stored secrets too.",
         );

@@ -5,7 +5,7 @@ use std::{fs::File, process::Stdio};
 use anyhow::{Context, Result, bail};
 use tieline_host::{
     computer::{
-        named::{Computer, Runs, Started},
+        named::{NamedComputer, RunsAs, StartRecord},
         program,
     },
     os,
@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::Options;
 
-pub async fn start(computer: &Computer, up: &Options) -> Result<Started> {
+pub async fn start(computer: &NamedComputer, up: &Options) -> Result<StartRecord> {
     let log_file = File::create(computer.log_file())?;
     log_file.lock()?;
     let mut command = tokio::process::Command::new(program()?);
@@ -36,7 +36,7 @@ pub async fn start(computer: &Computer, up: &Options) -> Result<Started> {
         crate::terminal::complain(&error);
     }
     let url = serde_json::from_str::<serde_json::Value>(&line)?["url"].as_str().context("it gave no address")?.into();
-    Ok(Started { url, runs: Runs::Native { pid: child.id().context("it has ended")? }, options: up.words() })
+    Ok(StartRecord { url, runs: RunsAs::Native { pid: child.id().context("it has ended")? }, options: up.words() })
 }
 
 /// The desktop starts without it.
@@ -44,7 +44,7 @@ pub fn require_browser() -> Result<()> {
     which::which("chromium").ok().map(drop).context("the browser tool needs chromium; install Debian's chromium")
 }
 
-pub async fn stop(computer: &Computer, pid: u32) -> Result<()> {
+pub async fn stop(computer: &NamedComputer, pid: u32) -> Result<()> {
     if computer.is_running(&computer.started()?).await {
         os::terminate(pid)?;
         let log = File::open(computer.log_file())?;
@@ -53,6 +53,6 @@ pub async fn stop(computer: &Computer, pid: u32) -> Result<()> {
     Ok(())
 }
 
-pub fn log(computer: &Computer) -> Result<String> {
+pub fn log(computer: &NamedComputer) -> Result<String> {
     Ok(std::fs::read_to_string(computer.log_file())?)
 }

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use tieline_core::ScreenSize;
 use tieline_host::{
-    computer::named::{Computer, Runs},
-    policy::Memory,
+    computer::named::{NamedComputer, RunsAs},
+    policy::MemoryLimit,
 };
 
 use crate::terminal;
@@ -43,7 +43,7 @@ pub struct Options {
     pub workspace: Option<PathBuf>,
     /// The container's limit, such as 8g [default: 4g]
     #[arg(long, value_name = "SIZE", conflicts_with = "native")]
-    pub memory: Option<Memory>,
+    pub memory: Option<MemoryLimit>,
 }
 
 impl Options {
@@ -70,15 +70,15 @@ impl Options {
     }
 
     /// With none given, a computer starts as it last did. It always stays where its home is.
-    pub fn for_restart_of(mut self, computer: &Computer) -> Result<Self> {
+    pub fn for_restart_of(mut self, computer: &NamedComputer) -> Result<Self> {
         let (name, Ok(earlier)) = (&computer.name, computer.started()) else { return Ok(self) };
         if self.words().is_empty() && !earlier.options.is_empty() {
             terminal::note(&format!("Starting {name} as before, with{}", earlier.options));
             self = Self::try_parse_from(shlex::Shlex::new(&format!("up{}", earlier.options)))?;
         }
         let (is_there, option) = match earlier.runs {
-            Runs::Native { .. } => (self.native, "--native".into()),
-            Runs::Container { engine, .. } => (
+            RunsAs::Native { .. } => (self.native, "--native".into()),
+            RunsAs::Container { engine, .. } => (
                 !self.native && *self.build.engine.get_or_insert_with(|| engine.0.clone()) == engine.0,
                 format!("--engine {}", engine.0),
             ),

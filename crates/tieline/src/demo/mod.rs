@@ -9,7 +9,7 @@ use std::{io::IsTerminal, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use tieline_core::{Attachment, Choice, EventKind, Name, QuestionId, TaskId, TaskOrRequest, TaskState};
-use tieline_host::policy::{CustomWorker, Editor, Runtime, Sandboxing};
+use tieline_host::policy::{ComputerRuntime, CustomWorker, PolicyEditor, Sandboxing};
 use tieline_hub::{
     auth::CreateLink,
     tasks::{Answer, Diff, Questions, Request},
@@ -55,7 +55,7 @@ pub struct Demo {
     keep: bool,
     /// Fix a web page on a desktop that you can take over, and get pictures back: auto, podman, docker or native
     #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "auto")]
-    computer: Option<Runtime>,
+    computer: Option<ComputerRuntime>,
     /// The computer's image, rather than one that is built now
     #[arg(long, requires = "computer")]
     image: Option<String>,
@@ -70,13 +70,13 @@ impl Demo {
             "This demo runs tieline on a scratch repository. The worker is SCRIPTED: no model and no account are used.\n\
              Everything else is real: the hub, the branch, the check and the merge.",
         );
-        let story = if self.computer.is_some_and(|runtime| runtime != Runtime::Off) { &SHOP } else { &PARSER };
+        let story = if self.computer.is_some_and(|runtime| runtime != ComputerRuntime::Off) { &SHOP } else { &PARSER };
         make_repo(&repo, story).await?;
 
         let machine = home.host().await?;
         let name = Name::nearest("scripted");
         let command = vec![std::env::current_exe()?.display().to_string(), WORKER_COMMAND.into()];
-        let mut editor = Editor::open(&home.layout()).await?;
+        let mut editor = PolicyEditor::open(&home.layout()).await?;
         editor.merge(&["workers", name.as_str()], &CustomWorker { command, path: None, modes: Default::default() })?;
         editor.save()?;
         // The worker is tieline's own script, so the demo also plays on a machine that has no sandbox yet.

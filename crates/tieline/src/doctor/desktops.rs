@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use reqwest::Method;
 use tieline_host::computer::{
-    engine::Engine,
-    named::{Computer, Runs, Started},
+    engine::ContainerEngine,
+    named::{NamedComputer, RunsAs, StartRecord},
     program,
 };
 
@@ -17,7 +17,7 @@ use crate::{
 
 /// Returns whether there are any.
 pub async fn check(report: &mut Report, home: &Home) -> bool {
-    let all = Computer::all(&home.layout());
+    let all = NamedComputer::all(&home.layout());
     for (computer, started) in &all {
         match computer.is_running(started).await {
             true => report.check("desktop", health(computer, started).await),
@@ -25,21 +25,24 @@ pub async fn check(report: &mut Report, home: &Home) -> bool {
         }
     }
     if all.is_empty() && cfg!(target_os = "linux") {
-        let words = match (program(), Engine::find(None).await) {
+        let words = match (program(), ContainerEngine::find(None).await) {
             (Err(error), _) => format!("for `tieline computer up`, {error}"),
             (_, Err(_)) => "`tieline computer up` needs Podman or Docker running, or else --native".into(),
-            (_, Ok(Engine(engine))) => format!("none yet; `tieline computer up` starts one in {engine}"),
+            (_, Ok(ContainerEngine(engine))) => format!("none yet; `tieline computer up` starts one in {engine}"),
         };
         report.line("note", "desktop", &words);
     }
     !all.is_empty()
 }
 
-async fn health(Computer { name, .. }: &Computer, Started { url, runs, .. }: &Started) -> Result<String> {
+async fn health(
+    NamedComputer { name, .. }: &NamedComputer,
+    StartRecord { url, runs, .. }: &StartRecord,
+) -> Result<String> {
     let client = Client::anonymous(url.clone())?;
     let answer = client.send(client.request(Method::GET, "/health", PATIENCE)).await;
     ensure!(answer.is_ok(), "{name} runs, and is not healthy; see `tieline computer logs {name}`");
-    if let Runs::Native { .. } = runs {
+    if let RunsAs::Native { .. } = runs {
         computer::require_browser()?;
     }
     Ok(format!("{name}, at {url}"))

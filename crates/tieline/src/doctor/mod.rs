@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use tieline_core::{Name, Scope, link::SupervisorKind};
 use tieline_host::{
     Host,
-    agents::{self, Spec},
-    computer::{self, engine::Engine},
-    policy::{Policy, Rules, Runtime},
+    agents::{self, WorkerSpec},
+    computer::{self, engine::ContainerEngine},
+    policy::{ComputerRuntime, Policy, Rules},
     sandbox, secrets,
 };
 use tieline_hub::{
@@ -176,7 +176,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
                 rules
                     .worker
                     .iter()
-                    .try_for_each(|name| Spec::named(policy, name).map(drop))
+                    .try_for_each(|name| WorkerSpec::named(policy, name).map(drop))
                     .with_context(|| dir.clone())?;
                 Ok(crate::agent::describe(policy, path, rules))
             }),
@@ -219,7 +219,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
     let mut seen = BTreeSet::new();
     for name in named.into_iter().map(|named| agents::choose(policy, named)) {
         match name {
-            Ok(name) if Spec::named(policy, &name).is_ok() && seen.insert(name.clone()) => {
+            Ok(name) if WorkerSpec::named(policy, &name).is_ok() && seen.insert(name.clone()) => {
                 report.check("worker", check_worker(host, policy, &name).await)
             }
             Ok(_) => {}
@@ -228,19 +228,19 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
     }
 }
 
-async fn check_computer(home: &Home, host: &Host, rules: &Rules, runtime: Runtime) -> Result<String> {
+async fn check_computer(home: &Home, host: &Host, rules: &Rules, runtime: ComputerRuntime) -> Result<String> {
     secrets::granted(&home.layout(), rules)?;
-    if runtime == Runtime::Native {
+    if runtime == ComputerRuntime::Native {
         sandbox::check_for_desktop(host)?;
         which::which("Xvfb").ok().context(
             "a native computer needs a desktop's programs, and Xvfb is missing; see docs/guides/run-a-computer.md",
         )?;
         return Ok(format!("native, by {}", computer::program()?.display()));
     }
-    if runtime == Runtime::Kubernetes {
+    if runtime == ComputerRuntime::Kubernetes {
         return computer::pods::Cluster::find().await?.check(&home.layout(), rules).await;
     }
-    let engine = Engine::of(runtime).await?;
+    let engine = ContainerEngine::of(runtime).await?;
     match rules.image() {
         Some(image) => engine.require_image(image).await.map(|()| format!("{}, with the image {image}", engine.0)),
         None => computer::program()
@@ -249,9 +249,9 @@ async fn check_computer(home: &Home, host: &Host, rules: &Rules, runtime: Runtim
 }
 
 async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<String> {
-    match Spec::named(policy, name)? {
-        Spec::Custom(custom) => Ok(format!("{name}: {}", custom.program(name)?.display())),
-        Spec::Known(known) => {
+    match WorkerSpec::named(policy, name)? {
+        WorkerSpec::Custom(custom) => Ok(format!("{name}: {}", custom.program(name)?.display())),
+        WorkerSpec::Known(known) => {
             host.check_node(&known.adapter).await?;
             if host.has_fetched(&known.adapter) {
                 return Ok(format!("{name}: {}, adapter {}", known.adapter.title, known.adapter.version));

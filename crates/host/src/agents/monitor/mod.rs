@@ -17,8 +17,8 @@ use tieline_core::text;
 use tokio::time::Instant;
 
 use super::{
-    quirks::{Family, Signal},
-    trouble::{Cause, Trouble},
+    model_error::{ModelError, ModelErrorCause},
+    quirks::{AgentFamily, AgentSignal},
 };
 
 /// An agent is left to retry its model until this many calls in a row have failed.
@@ -27,17 +27,17 @@ const RETRIES: u32 = 3;
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(20);
 /// How long a background command may run after the turn, before the worker is asked whether it is waiting for it. That
 /// doubles each time that it says so.
-const BACKGROUND_PATIENCE: Duration = Duration::from_secs(30);
+const BACKGROUND_COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an agent that wakes by itself may take to do so.
-const WAKING_TIME: Duration = Duration::from_secs(2);
+const WAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const LAST_MESSAGE_BYTES: usize = 4000;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Ending {
+pub(crate) enum TurnEnd {
     /// The agent ended its turn, for the reason that it gives.
     Stopped(StopReason),
     /// The model could not be used. The agent may still be in its turn.
-    Troubled(Trouble),
+    Troubled(ModelError),
     /// The model's last reply was empty. `again` if the turn before ended so too.
     Silent { again: bool },
     /// These commands still run, and the worker may or may not be waiting for them.
@@ -47,15 +47,15 @@ pub(crate) enum Ending {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Standing {
+pub(crate) enum TurnStatus {
     /// Ask again after the next signal, or at this time.
     UnderWay(Option<Instant>),
-    Over(Ending),
+    Over(TurnEnd),
 }
 
 /// Follows one agent's process through all its turns.
-pub(crate) struct Monitor {
-    family: Family,
+pub(crate) struct TurnMonitor {
+    family: AgentFamily,
     /// The commands that run in the background, by id.
     commands: BTreeMap<String, String>,
     /// Those that the worker was asked about at the end of the last turn.
@@ -76,7 +76,7 @@ struct TurnState {
     /// The calls to the model that have failed since the last one that did not.
     failed_calls: u32,
     /// The last of those, and when to stop waiting for the agent's next try.
-    retry: Option<(Trouble, Instant)>,
+    retry: Option<(ModelError, Instant)>,
     is_failing: bool,
     usage_limit_ends: Option<Timestamp>,
     is_busy: bool,
@@ -87,8 +87,8 @@ struct TurnState {
     had_commands_at_stop: bool,
 }
 
-impl Monitor {
-    pub fn new(family: Family) -> Self {
+impl TurnMonitor {
+    pub fn new(family: AgentFamily) -> Self {
         Self {
             family,
             commands: BTreeMap::new(),
@@ -109,26 +109,28 @@ impl Monitor {
         self.turn.has_called_a_tool
     }
 
-    pub fn hear(&mut self, signal: Signal, now: Instant) {
+    pub fn hear(&mut self, signal: AgentSignal, now: Instant) {
         let turn = &mut self.turn;
-        if matches!(signal, Signal::Said(_) | Signal::Thought | Signal::CalledTool) {
+        if matches!(signal, AgentSignal::Said(_) | AgentSignal::Thought | AgentSignal::CalledTool) {
             (turn.failed_calls, turn.retry) = (0, None);
         }
         match signal {
-            Signal::Said(words) => {
+            AgentSignal::Said(words) => {
                 turn.last_message += text::head(&words, LAST_MESSAGE_BYTES.saturating_sub(turn.last_message.len()));
             }
-            Signal::Thought => {}
-            Signal::CalledTool => (turn.last_message, turn.has_called_a_tool) = (String::new(), true),
-            Signal::Retrying { trouble, .. } if matches!(trouble.cause, Cause::Other | Cause::ContextFull) => {
+            AgentSignal::Thought => {}
+            AgentSignal::CalledTool => (turn.last_message, turn.has_called_a_tool) = (String::new(), true),
+            AgentSignal::Retrying { trouble, .. }
+                if matches!(trouble.cause, ModelErrorCause::Other | ModelErrorCause::ContextFull) =>
+            {
                 turn.last_message.clear();
             }
-            Signal::Retrying { trouble, delay } => {
+            AgentSignal::Retrying { trouble, delay } => {
                 turn.failed_calls += 1;
                 turn.retry = match delay {
                     Some(delay) if delay > LONGEST_RETRY_DELAY => {
                         let until = Timestamp::now().checked_add(delay).ok();
-                        Some((Trouble { until, ..trouble }, now))
+                        Some((ModelError { until, ..trouble }, now))
                     }
                     _ if turn.failed_calls >= RETRIES => Some((trouble, now)),
                     // It will say so if that try fails too.
@@ -136,17 +138,19 @@ impl Monitor {
                     None => Some((trouble, now + LONGEST_RETRY_DELAY)),
                 };
             }
-            Signal::Failing => {
+            AgentSignal::Failing => {
                 turn.is_failing = true;
-                if self.family != Family::Claude {
+                if self.family != AgentFamily::Claude {
                     turn.last_message.clear();
                 }
             }
-            Signal::UsageLimitEnds(time) => turn.usage_limit_ends = Some(time),
-            Signal::BackgroundCommands(commands) => (self.commands, turn.background_changed) = (commands, Some(now)),
-            Signal::CommandStarted { id, title } => drop(self.commands.insert(id, title)),
-            Signal::CommandEnded { id } => drop(self.commands.remove(&id)),
-            Signal::Busy(is_busy) => {
+            AgentSignal::UsageLimitEnds(time) => turn.usage_limit_ends = Some(time),
+            AgentSignal::BackgroundCommands(commands) => {
+                (self.commands, turn.background_changed) = (commands, Some(now))
+            }
+            AgentSignal::CommandStarted { id, title } => drop(self.commands.insert(id, title)),
+            AgentSignal::CommandEnded { id } => drop(self.commands.remove(&id)),
+            AgentSignal::Busy(is_busy) => {
                 turn.is_busy = is_busy;
                 turn.background_changed = turn.background_changed.map(|_| now);
             }
@@ -166,59 +170,61 @@ impl Monitor {
     }
 
     /// What an error of the model means, given all else that was heard in this turn.
-    pub fn trouble(&self, words: &str, details: &str) -> Trouble {
-        let trouble = Trouble::read(words, details, &ZonedDateTime::now());
-        let limit_ends = self.turn.usage_limit_ends.filter(|_| trouble.cause == Cause::UsageLimit);
-        Trouble { until: limit_ends.or(trouble.until), ..trouble }
+    pub fn trouble(&self, words: &str, details: &str) -> ModelError {
+        let trouble = ModelError::read(words, details, &ZonedDateTime::now());
+        let limit_ends = self.turn.usage_limit_ends.filter(|_| trouble.cause == ModelErrorCause::UsageLimit);
+        ModelError { until: limit_ends.or(trouble.until), ..trouble }
     }
 
     /// `is_claim` is false if the task goes on after this turn anyway, as with a question open or a follow-up waiting.
-    pub fn standing(&mut self, now: Instant, is_claim: bool) -> Standing {
+    pub fn standing(&mut self, now: Instant, is_claim: bool) -> TurnStatus {
         match &self.turn.retry {
-            Some((trouble, deadline)) if *deadline <= now => return Standing::Over(Ending::Troubled(trouble.clone())),
-            Some((_, deadline)) => return Standing::UnderWay(Some(*deadline)),
+            Some((trouble, deadline)) if *deadline <= now => {
+                return TurnStatus::Over(TurnEnd::Troubled(trouble.clone()));
+            }
+            Some((_, deadline)) => return TurnStatus::UnderWay(Some(*deadline)),
             None => {}
         }
-        let Some((reason, stopped_at)) = self.turn.stopped else { return Standing::UnderWay(None) };
+        let Some((reason, stopped_at)) = self.turn.stopped else { return TurnStatus::UnderWay(None) };
         if self.turn.is_failing {
-            return Standing::Over(Ending::Troubled(self.trouble(&self.turn.last_message, "")));
+            return TurnStatus::Over(TurnEnd::Troubled(self.trouble(&self.turn.last_message, "")));
         }
-        if reason == StopReason::MaxTokens && self.family == Family::Gemini {
-            return Standing::Over(Ending::Troubled(self.trouble("The context window is full", "")));
+        if reason == StopReason::MaxTokens && self.family == AgentFamily::Gemini {
+            return TurnStatus::Over(TurnEnd::Troubled(self.trouble("The context window is full", "")));
         }
         if reason != StopReason::EndTurn || !is_claim {
-            return Standing::Over(Ending::Stopped(reason));
+            return TurnStatus::Over(TurnEnd::Stopped(reason));
         }
         if let Some(standing) = self.background_standing(stopped_at, now) {
             return standing;
         }
         let is_silent = self.family.fails_silently() && self.turn.last_message.trim().is_empty();
         let again = std::mem::replace(&mut self.was_silent, is_silent);
-        Standing::Over(if is_silent { Ending::Silent { again } } else { Ending::Stopped(reason) })
+        TurnStatus::Over(if is_silent { TurnEnd::Silent { again } } else { TurnEnd::Stopped(reason) })
     }
 
     /// `None` once no background command keeps the turn from being a claim.
-    fn background_standing(&mut self, stopped_at: Instant, now: Instant) -> Option<Standing> {
+    fn background_standing(&mut self, stopped_at: Instant, now: Instant) -> Option<TurnStatus> {
         let may_wake = self.family.wakes_by_itself() && self.turn.background_changed.is_some();
         if may_wake && self.turn.is_busy {
-            return Some(Standing::UnderWay(None));
+            return Some(TurnStatus::UnderWay(None));
         }
         let quiet_since = self.turn.background_changed.map_or(stopped_at, |changed| changed.max(stopped_at));
         let (ids, titles): (BTreeSet<_>, Vec<_>) =
             self.awaited_commands().map(|(id, title)| (id.clone(), title.clone())).unzip();
         if !ids.is_empty() {
-            let deadline = quiet_since + BACKGROUND_PATIENCE * 2u32.pow(self.times_asked.min(16));
+            let deadline = quiet_since + BACKGROUND_COMMAND_TIMEOUT * 2u32.pow(self.times_asked.min(16));
             if now < deadline {
-                return Some(Standing::UnderWay(Some(deadline)));
+                return Some(TurnStatus::UnderWay(Some(deadline)));
             }
             (self.asked_about, self.times_asked) = (ids, self.times_asked + 1);
-            return Some(Standing::Over(Ending::CommandsRunning(titles)));
+            return Some(TurnStatus::Over(TurnEnd::CommandsRunning(titles)));
         }
         if self.family.wakes_by_itself() {
-            let deadline = quiet_since + WAKING_TIME;
-            return (may_wake && now < deadline).then_some(Standing::UnderWay(Some(deadline)));
+            let deadline = quiet_since + WAKE_TIMEOUT;
+            return (may_wake && now < deadline).then_some(TurnStatus::UnderWay(Some(deadline)));
         }
-        self.turn.had_commands_at_stop.then_some(Standing::Over(Ending::CommandsEnded))
+        self.turn.had_commands_at_stop.then_some(TurnStatus::Over(TurnEnd::CommandsEnded))
     }
 
     fn awaited_commands(&self) -> impl Iterator<Item = (&String, &String)> {

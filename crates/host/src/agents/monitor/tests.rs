@@ -6,99 +6,99 @@ use strum::VariantArray;
 
 use super::*;
 
-const DONE: Standing = Standing::Over(Ending::Stopped(StopReason::EndTurn));
+const DONE: TurnStatus = TurnStatus::Over(TurnEnd::Stopped(StopReason::EndTurn));
 
 /// A monitor with a clock that only the test moves.
-struct Story {
-    monitor: Monitor,
+struct MonitorWithClock {
+    monitor: TurnMonitor,
     now: Instant,
 }
 
-impl Story {
-    fn new(family: Family) -> Self {
-        Self { monitor: Monitor::new(family), now: Instant::now() }
+impl MonitorWithClock {
+    fn new(family: AgentFamily) -> Self {
+        Self { monitor: TurnMonitor::new(family), now: Instant::now() }
     }
 
-    fn hear(&mut self, signal: Signal) -> Standing {
+    fn hear(&mut self, signal: AgentSignal) -> TurnStatus {
         self.monitor.hear(signal, self.now);
         self.after(0)
     }
 
-    fn end_turn(&mut self, last_words: &str) -> Standing {
-        self.monitor.hear(Signal::Said(last_words.into()), self.now);
+    fn end_turn(&mut self, last_words: &str) -> TurnStatus {
+        self.monitor.hear(AgentSignal::Said(last_words.into()), self.now);
         self.monitor.hear_stop(StopReason::EndTurn, self.now);
         self.after(0)
     }
 
-    fn after(&mut self, seconds: u64) -> Standing {
+    fn after(&mut self, seconds: u64) -> TurnStatus {
         self.now += Duration::from_secs(seconds);
         let standing = self.monitor.standing(self.now, true);
-        if matches!(standing, Standing::Over(_)) {
+        if matches!(standing, TurnStatus::Over(_)) {
             self.monitor.start_turn();
         }
         standing
     }
 }
 
-fn retrying(words: &str, seconds: Option<u64>) -> Signal {
-    Signal::Retrying {
-        trouble: Trouble::read(words, "", &ZonedDateTime::now()),
+fn retrying(words: &str, seconds: Option<u64>) -> AgentSignal {
+    AgentSignal::Retrying {
+        trouble: ModelError::read(words, "", &ZonedDateTime::now()),
         delay: seconds.map(Duration::from_secs),
     }
 }
 
-fn running(titles: &[&str]) -> Signal {
-    Signal::BackgroundCommands(titles.iter().map(|title| (title.to_string(), title.to_string())).collect())
+fn running(titles: &[&str]) -> AgentSignal {
+    AgentSignal::BackgroundCommands(titles.iter().map(|title| (title.to_string(), title.to_string())).collect())
 }
 
-fn trouble(standing: Standing) -> Trouble {
-    let Standing::Over(Ending::Troubled(trouble)) = standing else { panic!("{standing:?}") };
+fn trouble(standing: TurnStatus) -> ModelError {
+    let TurnStatus::Over(TurnEnd::Troubled(trouble)) = standing else { panic!("{standing:?}") };
     trouble
 }
 
-fn is_under_way(standing: Standing) -> bool {
-    matches!(standing, Standing::UnderWay(_))
+fn is_under_way(standing: TurnStatus) -> bool {
+    matches!(standing, TurnStatus::UnderWay(_))
 }
 
 #[test]
 fn an_agent_that_keeps_retrying_is_stopped_and_one_that_recovers_is_not() {
-    let mut story = Story::new(Family::Claude);
+    let mut story = MonitorWithClock::new(AgentFamily::Claude);
     for _ in 0..3 {
         assert!(is_under_way(story.hear(retrying("status 401", Some(1)))));
         assert!(is_under_way(story.hear(retrying("status 401", Some(2)))));
-        story.hear(Signal::CalledTool);
+        story.hear(AgentSignal::CalledTool);
     }
     (0..2).for_each(|_| drop(story.hear(retrying("status 401", Some(1)))));
-    assert_eq!(trouble(story.hear(retrying("status 401", Some(1)))).cause, Cause::SignedOut);
+    assert_eq!(trouble(story.hear(retrying("status 401", Some(1)))).cause, ModelErrorCause::SignedOut);
 
     let until = trouble(story.hear(retrying("status 429", Some(3600)))).until.unwrap();
     assert!((3590..=3600).contains(&until.duration_since(Timestamp::now()).as_secs()));
 
     assert!(is_under_way(story.hear(retrying("status 429", None))));
-    assert_eq!(trouble(story.after(20)).cause, Cause::UsageLimit);
+    assert_eq!(trouble(story.after(20)).cause, ModelErrorCause::UsageLimit);
 }
 
 #[test]
 fn a_command_that_ends_wakes_the_worker_or_has_it_told() {
-    let mut story = Story::new(Family::Claude);
+    let mut story = MonitorWithClock::new(AgentFamily::Claude);
     story.hear(running(&["build"]));
     assert!(is_under_way(story.end_turn("I will go on when it ends.")));
     assert!(is_under_way(story.after(29)) && is_under_way(story.hear(running(&[]))));
-    story.hear(Signal::Busy(true));
-    assert!(is_under_way(story.after(600)) && is_under_way(story.hear(Signal::Busy(false))));
+    story.hear(AgentSignal::Busy(true));
+    assert!(is_under_way(story.after(600)) && is_under_way(story.hear(AgentSignal::Busy(false))));
     assert_eq!(story.after(2), DONE);
 
-    let mut story = Story::new(Family::Codex);
-    story.hear(Signal::CommandStarted { id: "1".into(), title: "build".into() });
+    let mut story = MonitorWithClock::new(AgentFamily::Codex);
+    story.hear(AgentSignal::CommandStarted { id: "1".into(), title: "build".into() });
     assert!(is_under_way(story.end_turn("Started.")));
-    assert_eq!(story.hear(Signal::CommandEnded { id: "1".into() }), Standing::Over(Ending::CommandsEnded));
+    assert_eq!(story.hear(AgentSignal::CommandEnded { id: "1".into() }), TurnStatus::Over(TurnEnd::CommandsEnded));
     assert_eq!(story.end_turn("Done."), DONE);
 }
 
 #[test]
 fn a_command_that_goes_on_is_waited_for_as_long_as_the_worker_says() {
-    let mut story = Story::new(Family::Claude);
-    let asks = || Standing::Over(Ending::CommandsRunning(vec!["serve".into()]));
+    let mut story = MonitorWithClock::new(AgentFamily::Claude);
+    let asks = || TurnStatus::Over(TurnEnd::CommandsRunning(vec!["serve".into()]));
     story.hear(running(&["serve"]));
     story.end_turn("Started.");
     assert_eq!(story.after(30), asks());
@@ -111,22 +111,22 @@ fn a_command_that_goes_on_is_waited_for_as_long_as_the_worker_says() {
 
 #[test]
 fn an_empty_last_reply_is_no_claim_from_an_agent_that_hides_its_errors() {
-    let mut story = Story::new(Family::Gemini);
-    story.hear(Signal::Said("Let me look.".into()));
-    story.hear(Signal::CalledTool);
-    assert_eq!(story.end_turn(""), Standing::Over(Ending::Silent { again: false }));
-    assert_eq!(story.end_turn(" "), Standing::Over(Ending::Silent { again: true }));
+    let mut story = MonitorWithClock::new(AgentFamily::Gemini);
+    story.hear(AgentSignal::Said("Let me look.".into()));
+    story.hear(AgentSignal::CalledTool);
+    assert_eq!(story.end_turn(""), TurnStatus::Over(TurnEnd::Silent { again: false }));
+    assert_eq!(story.end_turn(" "), TurnStatus::Over(TurnEnd::Silent { again: true }));
     assert_eq!(story.end_turn("Done."), DONE);
-    assert_eq!(Story::new(Family::Other).end_turn(""), DONE);
+    assert_eq!(MonitorWithClock::new(AgentFamily::Other).end_turn(""), DONE);
 }
 
-fn any_signal() -> impl Strategy<Value = Signal> {
+fn any_signal() -> impl Strategy<Value = AgentSignal> {
     proptest::sample::select(vec![
-        Signal::Said("Done.".into()),
-        Signal::Thought,
-        Signal::CalledTool,
-        Signal::Failing,
-        Signal::Busy(false),
+        AgentSignal::Said("Done.".into()),
+        AgentSignal::Thought,
+        AgentSignal::CalledTool,
+        AgentSignal::Failing,
+        AgentSignal::Busy(false),
         retrying("status 503", None),
         retrying("status 429", Some(1)),
         retrying("SAFETY_BLOCKED", Some(1)),
@@ -140,18 +140,18 @@ proptest! {
 
     #[test]
     fn a_stopped_turn_ends_and_is_never_done_after_a_failure_or_over_a_running_command(
-        family in proptest::sample::select(Family::VARIANTS),
+        family in proptest::sample::select(AgentFamily::VARIANTS),
         signals in prop::collection::vec(any_signal(), 0..12),
     ) {
-        let mut story = Story::new(family);
+        let mut story = MonitorWithClock::new(family);
         signals.iter().for_each(|signal| story.monitor.hear(signal.clone(), story.now));
         story.monitor.hear_stop(StopReason::EndTurn, story.now);
         let standing = match story.after(0) {
-            Standing::UnderWay(_) => story.after(30),
+            TurnStatus::UnderWay(_) => story.after(30),
             over => over,
         };
-        let last_list = signals.iter().rfind(|signal| matches!(signal, Signal::BackgroundCommands(_)));
-        if signals.contains(&Signal::Failing) || last_list == Some(&running(&["a", "b"])) {
+        let last_list = signals.iter().rfind(|signal| matches!(signal, AgentSignal::BackgroundCommands(_)));
+        if signals.contains(&AgentSignal::Failing) || last_list == Some(&running(&["a", "b"])) {
             prop_assert_ne!(&standing, &DONE);
         }
         prop_assert!(!is_under_way(standing));

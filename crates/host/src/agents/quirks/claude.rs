@@ -6,9 +6,9 @@ use anyhow::Result;
 use jiff::{Timestamp, ZonedDateTime};
 use serde_json::{Map, Value, json};
 
-use super::{Signal, Trouble};
+use super::{AgentSignal, ModelError};
 use crate::agents::{
-    home::{ANTHROPIC, Home, keep_keys, owners_folder, read_json, remove_keys},
+    home::{ANTHROPIC, AgentHome, keep_keys, owners_folder, read_json, remove_keys},
     sign_in::SignInFile,
 };
 
@@ -30,7 +30,7 @@ pub fn sign_in_file() -> SignInFile {
     SignInFile { path, select: |file| keep_keys(file, "claudeAiOauth") }
 }
 
-pub fn furnish(home: &mut Home<'_>) -> Result<()> {
+pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     let (owners, own) = (owners_folder(FOLDER_VARIABLE, ".claude"), home.folder(".claude")?);
     own.copy_from(&owners, ["CLAUDE.md", "agents", "commands", "output-styles", "rules", "skills"])?;
     let mut settings = read_json(&owners.join("settings.json"))?;
@@ -68,7 +68,7 @@ pub fn session_meta() -> Map<String, Value> {
     Map::from_iter([("claudeCode".into(), json!({ "emitRawSDKMessages": wanted }))])
 }
 
-pub fn read_notification(method: &str, params: &str) -> Option<Signal> {
+pub fn read_notification(method: &str, params: &str) -> Option<AgentSignal> {
     if method != "_claude/sdkMessage" {
         return None;
     }
@@ -80,21 +80,23 @@ pub fn read_notification(method: &str, params: &str) -> Option<Signal> {
                 None => "connection failed".into(),
             };
             let delay = message["retry_delay_ms"].as_f64().and_then(|ms| Duration::try_from_secs_f64(ms / 1000.0).ok());
-            Some(Signal::Retrying { trouble: Trouble::read(&words, "", &ZonedDateTime::now()), delay })
+            Some(AgentSignal::Retrying { trouble: ModelError::read(&words, "", &ZonedDateTime::now()), delay })
         }
         ("system", Some("background_tasks_changed")) => {
             // An ambient task is Claude's own housekeeping.
             let tasks = message["tasks"].as_array()?.iter().filter(|task| task["ambient"] != true);
             let named = |task: &Value| Some((task["task_id"].as_str()?.into(), task["description"].as_str()?.into()));
-            Some(Signal::BackgroundCommands(tasks.filter_map(named).collect()))
+            Some(AgentSignal::BackgroundCommands(tasks.filter_map(named).collect()))
         }
-        ("system", Some("session_state_changed")) => Some(Signal::Busy(message["state"] != "idle")),
+        ("system", Some("session_state_changed")) => Some(AgentSignal::Busy(message["state"] != "idle")),
         ("rate_limit_event", _) if message["rate_limit_info"]["status"] == "rejected" => {
-            Timestamp::from_second(message["rate_limit_info"]["resetsAt"].as_i64()?).ok().map(Signal::UsageLimitEnds)
+            Timestamp::from_second(message["rate_limit_info"]["resetsAt"].as_i64()?)
+                .ok()
+                .map(AgentSignal::UsageLimitEnds)
         }
         // A turn that Claude began by itself has no request whose response could carry its error.
         ("result", _) if message["is_error"] == true && message["origin"]["kind"] == "task-notification" => {
-            Some(Signal::Failing)
+            Some(AgentSignal::Failing)
         }
         _ => None,
     }

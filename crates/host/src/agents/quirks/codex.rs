@@ -5,10 +5,10 @@ use anyhow::{Context, Result};
 use jiff::ZonedDateTime;
 use serde_json::{Map, Value, json};
 
-use super::{Signal, Trouble};
+use super::{AgentSignal, ModelError};
 use crate::{
     agents::{
-        home::{Home, OPENAI, keep_keys, owners_folder, remove_keys},
+        home::{AgentHome, OPENAI, keep_keys, owners_folder, remove_keys},
         sign_in::SignInFile,
     },
     sandbox::{self, proxy::Destination},
@@ -26,7 +26,7 @@ pub fn sign_in_file() -> SignInFile {
     SignInFile { path, select: |file| keep_keys(file, "auth_mode tokens last_refresh") }
 }
 
-pub fn furnish(home: &mut Home<'_>) -> Result<()> {
+pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     let (owners, own) = (owners_folder(FOLDER_VARIABLE, ".codex"), home.folder(".codex")?);
     own.copy_from(&owners, ["AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"])?;
     let file = owners.join("config.toml");
@@ -72,7 +72,7 @@ pub fn furnish(home: &mut Home<'_>) -> Result<()> {
 }
 
 /// Rewrites one entry of `model_providers`. `openai_key` is what it uses if it asks for OpenAI's own sign-in.
-fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut Home<'_>) -> Result<()> {
+fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut AgentHome<'_>) -> Result<()> {
     let mut relay = home.open_model(provider["base_url"].as_str().unwrap_or(OPENAI.base_url))?;
     let variable = |name: &Value| home.variables.get(name.as_str()?).map(String::as_str);
     let key = (variable(&provider["env_key"]).or(provider["experimental_bearer_token"].as_str()))
@@ -99,28 +99,28 @@ fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut H
     Ok(())
 }
 
-pub fn read_session_info(meta: &Map<String, Value>) -> Option<Signal> {
+pub fn read_session_info(meta: &Map<String, Value>) -> Option<AgentSignal> {
     let codex = meta.get("codex")?;
     if codex["threadStatus"]["type"] == "systemError" {
-        return Some(Signal::Failing);
+        return Some(AgentSignal::Failing);
     }
     let error = Some(&codex["error"]).filter(|error| error["willRetry"] == true)?;
     let words = error["additionalDetails"].as_str().or(error["message"].as_str())?;
-    Some(Signal::Retrying { trouble: Trouble::read(words, "", &ZonedDateTime::now()), delay: None })
+    Some(AgentSignal::Retrying { trouble: ModelError::read(words, "", &ZonedDateTime::now()), delay: None })
 }
 
 /// A command that outlasts the model's wait for it stays in progress, also after the turn.
-pub fn read_command(update: &SessionUpdate) -> Option<Signal> {
+pub fn read_command(update: &SessionUpdate) -> Option<AgentSignal> {
     match update {
         SessionUpdate::ToolCall(call)
             if call.kind == ToolKind::Execute && call.status == ToolCallStatus::InProgress =>
         {
-            Some(Signal::CommandStarted { id: call.tool_call_id.to_string(), title: call.title.clone() })
+            Some(AgentSignal::CommandStarted { id: call.tool_call_id.to_string(), title: call.title.clone() })
         }
         SessionUpdate::ToolCallUpdate(call)
             if matches!(call.fields.status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed)) =>
         {
-            Some(Signal::CommandEnded { id: call.tool_call_id.to_string() })
+            Some(AgentSignal::CommandEnded { id: call.tool_call_id.to_string() })
         }
         _ => None,
     }

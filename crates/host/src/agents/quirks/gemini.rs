@@ -4,10 +4,10 @@ use agent_client_protocol::v1::schema::{SessionUpdate, ToolCall, ToolCallContent
 use anyhow::Result;
 use jiff::{SignedDuration, ZonedDateTime};
 
-use super::{Signal, Trouble, text_of};
+use super::{AgentSignal, ModelError, text_of};
 use crate::{
     agents::{
-        home::{GOOGLE, Home, owners_folder, read_json, remove_keys},
+        home::{AgentHome, GOOGLE, owners_folder, read_json, remove_keys},
         sign_in::SignInFile,
     },
     sandbox,
@@ -21,7 +21,7 @@ pub fn sign_in_file() -> SignInFile {
     SignInFile { path: owners().join("oauth_creds.json"), select: |_| {} }
 }
 
-pub fn furnish(home: &mut Home<'_>) -> Result<()> {
+pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     let (owners, own) = (owners(), home.folder(".gemini")?);
     own.copy_from(&owners, ["GEMINI.md", "google_accounts.json", "agents", "commands", "policies", "skills"])?;
     let mut settings = read_json(&owners.join("settings.json"))?;
@@ -40,20 +40,20 @@ pub fn furnish(home: &mut Home<'_>) -> Result<()> {
     home.use_provider(&GOOGLE)
 }
 
-pub fn read_update(update: &SessionUpdate) -> Option<Signal> {
+pub fn read_update(update: &SessionUpdate) -> Option<AgentSignal> {
     match update {
         // As in "[Retry 2/10] ERROR. Retrying in 8s...".
         SessionUpdate::AgentThoughtChunk(chunk) => {
             let (_, rest) = text_of(&chunk.content).strip_prefix("[Retry ")?.split_once("] ")?;
             let (words, delay) = rest.rsplit_once(". Retrying in ")?;
             let delay = delay.trim_end_matches('.').parse().ok().map(SignedDuration::unsigned_abs);
-            Some(Signal::Retrying { trouble: Trouble::read(words, "", &ZonedDateTime::now()), delay })
+            Some(AgentSignal::Retrying { trouble: ModelError::read(words, "", &ZonedDateTime::now()), delay })
         }
         // Nothing says when such a command ends.
         SessionUpdate::ToolCallUpdate(call) => {
             let is_moved = |content: &ToolCallContent| matches!(content, ToolCallContent::Content(it) if text_of(&it.content).starts_with("Command moved to background"));
             let (id, title) = (call.tool_call_id.to_string(), call.fields.title.clone()?);
-            call.fields.content.iter().flatten().any(is_moved).then_some(Signal::CommandStarted { id, title })
+            call.fields.content.iter().flatten().any(is_moved).then_some(AgentSignal::CommandStarted { id, title })
         }
         _ => None,
     }

@@ -1,4 +1,4 @@
-//! What each known agent does outside the protocol, turned into [`Signal`]s that mean the same for all of them.
+//! What each known agent does outside the protocol, turned into [`AgentSignal`]s that mean the same for all of them.
 
 mod claude;
 mod codex;
@@ -14,12 +14,12 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tieline_core::Name;
 
-use super::{home::Home, sign_in::SignInFile, trouble::Trouble};
+use super::{home::AgentHome, model_error::ModelError, sign_in::SignInFile};
 
 /// The agents whose ways tieline knows.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
-pub(crate) enum Family {
+pub(crate) enum AgentFamily {
     Claude,
     Codex,
     Gemini,
@@ -28,14 +28,14 @@ pub(crate) enum Family {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Signal {
+pub(crate) enum AgentSignal {
     /// A piece of a message to the user.
     Said(String),
     Thought,
     CalledTool,
     /// A call to the model failed, and the agent is about to try it again.
     Retrying {
-        trouble: Trouble,
+        trouble: ModelError,
         delay: Option<Duration>,
     },
     /// The turn has failed, whatever its ending will say. The next message, if any, says why.
@@ -54,7 +54,7 @@ pub(crate) enum Signal {
     Busy(bool),
 }
 
-impl Family {
+impl AgentFamily {
     /// Goes by the worker's name, and otherwise by the program or package that its command names.
     pub fn of(name: &Name, command: &[String]) -> Self {
         let programs = command.iter().filter_map(|word| Path::new(word).file_name()?.to_str());
@@ -75,7 +75,7 @@ impl Family {
     }
 
     /// Gives a sandboxed agent its settings, its sign-in and the way to its model.
-    pub fn furnish(self, home: &mut Home<'_>, worker: &Name) -> Result<()> {
+    pub fn furnish(self, home: &mut AgentHome<'_>, worker: &Name) -> Result<()> {
         match self {
             Self::Claude => claude::furnish(home),
             Self::Codex => codex::furnish(home),
@@ -106,7 +106,7 @@ impl Family {
     }
 
     /// What reads a line of the agent's standard error, if it says something there that it says nowhere else.
-    pub fn log_reader(self) -> Option<fn(&str) -> Option<Signal>> {
+    pub fn log_reader(self) -> Option<fn(&str) -> Option<AgentSignal>> {
         (self == Self::Opencode).then_some(opencode::read_log_line)
     }
 
@@ -115,18 +115,18 @@ impl Family {
         self == Self::Gemini && gemini::is_mode_update(update)
     }
 
-    pub fn read_update(self, update: &SessionUpdate) -> Vec<Signal> {
+    pub fn read_update(self, update: &SessionUpdate) -> Vec<AgentSignal> {
         let particular = match self {
             Self::Codex => codex::read_command(update),
             Self::Gemini => gemini::read_update(update),
             _ => None,
         };
         let general = match update {
-            SessionUpdate::AgentMessageChunk(chunk) => Some(Signal::Said(text_of(&chunk.content).into())),
+            SessionUpdate::AgentMessageChunk(chunk) => Some(AgentSignal::Said(text_of(&chunk.content).into())),
             SessionUpdate::AgentThoughtChunk(chunk) if !gemini::is_about_a_retry(text_of(&chunk.content)) => {
-                Some(Signal::Thought)
+                Some(AgentSignal::Thought)
             }
-            SessionUpdate::ToolCall(_) => Some(Signal::CalledTool),
+            SessionUpdate::ToolCall(_) => Some(AgentSignal::CalledTool),
             // What it reads is under Codex's own name, so a worker that wraps Codex is understood too.
             SessionUpdate::SessionInfoUpdate(info) => info.meta.as_ref().and_then(codex::read_session_info),
             _ => None,
@@ -141,7 +141,7 @@ pub(crate) fn sign_in_files() -> [SignInFile; 4] {
 }
 
 /// Reads a notification that is not the protocol's own.
-pub(super) fn read_notification(method: &str, params: &str) -> Option<Signal> {
+pub(super) fn read_notification(method: &str, params: &str) -> Option<AgentSignal> {
     claude::read_notification(method, params)
 }
 
@@ -171,13 +171,13 @@ mod tests {
     #[test]
     fn a_worker_is_known_by_its_name_or_by_its_command() {
         for (name, command, family) in [
-            ("codex", "/bin/wrapper", Family::Codex),
-            ("mine", "npx @agentclientprotocol/claude-agent-acp@0.101.0", Family::Claude),
-            ("oc", "/opt/bin/opencode acp", Family::Opencode),
-            ("goose", "/home/claude/bin/goose acp", Family::Other),
+            ("codex", "/bin/wrapper", AgentFamily::Codex),
+            ("mine", "npx @agentclientprotocol/claude-agent-acp@0.101.0", AgentFamily::Claude),
+            ("oc", "/opt/bin/opencode acp", AgentFamily::Opencode),
+            ("goose", "/home/claude/bin/goose acp", AgentFamily::Other),
         ] {
             let command: Vec<_> = command.split(' ').map(String::from).collect();
-            assert_eq!(Family::of(&Name::nearest(name), &command), family, "{name}");
+            assert_eq!(AgentFamily::of(&Name::nearest(name), &command), family, "{name}");
         }
     }
 }

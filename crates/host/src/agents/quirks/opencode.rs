@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use jiff::ZonedDateTime;
 use serde_json::{Value, json};
 
-use super::{Signal, Trouble};
+use super::{AgentSignal, ModelError};
 use crate::{
     agents::{
-        home::{Home, owners_folder, parse_json, read_json, remove_keys},
+        home::{AgentHome, owners_folder, parse_json, read_json, remove_keys},
         sign_in::SignInFile,
     },
     expand_tilde, sandbox,
@@ -36,7 +36,7 @@ pub fn sign_in_file() -> SignInFile {
     SignInFile { path: owners_folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"), select }
 }
 
-pub fn furnish(home: &mut Home<'_>) -> Result<()> {
+pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     let (owners, own) = (home.plan.owners_path(".config/opencode"), home.folder(".config/opencode")?);
     own.copy_from(&owners, ["AGENTS.md", "agent", "agents", "command", "commands", "skill", "skills"])?;
     // It has the model that the owner last chose.
@@ -85,7 +85,7 @@ pub fn furnish(home: &mut Home<'_>) -> Result<()> {
 }
 
 /// The options that put a provider behind a relay, if it has a key. `saved` is its entry in the file of sign-ins.
-fn withhold_key_of(id: &str, provider: &Value, saved: &Value, home: &mut Home<'_>) -> Result<Option<Value>> {
+fn withhold_key_of(id: &str, provider: &Value, saved: &Value, home: &mut AgentHome<'_>) -> Result<Option<Value>> {
     let (known, options) = (PROVIDERS.iter().find(|known| known.0 == id), &provider["options"]);
     let variables = provider["env"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let from_variable = variables.chain(known.map(|known| known.1)).find_map(|name| home.variables.get(name));
@@ -109,7 +109,7 @@ fn withhold_key_of(id: &str, provider: &Value, saved: &Value, home: &mut Home<'_
 }
 
 /// A setting's text, which may be `{env:NAME}` or `{file:PATH}`.
-fn expand(setting: &Value, home: &Home<'_>) -> Option<String> {
+fn expand(setting: &Value, home: &AgentHome<'_>) -> Option<String> {
     let text = setting.as_str()?;
     let Some((before, rest)) = text.split_once('{') else { return Some(text.into()) };
     let (reference, after) = rest.split_once('}')?;
@@ -132,11 +132,11 @@ fn merge(settings: &mut Value, later: Value) {
     }
 }
 
-pub fn read_log_line(line: &str) -> Option<Signal> {
+pub fn read_log_line(line: &str) -> Option<AgentSignal> {
     // The small model only writes titles.
     if !line.contains(r#"message="stream error""#) || line.contains("small=true") {
         return None;
     }
     let words = line.split_once("error.error=")?.1.trim().trim_matches('"').trim_start_matches("AI_APICallError: ");
-    Some(Signal::Retrying { trouble: Trouble::read(words, "", &ZonedDateTime::now()), delay: None })
+    Some(AgentSignal::Retrying { trouble: ModelError::read(words, "", &ZonedDateTime::now()), delay: None })
 }

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use tieline_core::Name;
 
-use crate::agents::home::{ANTHROPIC, GOOGLE, Home, OPENAI};
+use crate::agents::home::{ANTHROPIC, AgentHome, GOOGLE, OPENAI};
 
 /// Settings lie at the top of an agent's folder, and conversations in logs, databases and the folders below.
 const SETTINGS_ENDINGS: [&str; 7] = ["json", "jsonc", "toml", "yaml", "yml", "ini", "md"];
 
 /// Whether the rules give the agent the owner's own folder, as one that renews a sign-in there needs.
-fn is_opened(home: &Home<'_>, name: &str) -> bool {
+fn is_opened(home: &AgentHome<'_>, name: &str) -> bool {
     home.plan
         .home
         .join(name)
@@ -17,7 +17,7 @@ fn is_opened(home: &Home<'_>, name: &str) -> bool {
         .is_ok_and(|real| home.plan.rules.writable.iter().flatten().any(|it| *it == real))
 }
 
-pub fn furnish(home: &mut Home<'_>, worker: &Name) -> Result<()> {
+pub fn furnish(home: &mut AgentHome<'_>, worker: &Name) -> Result<()> {
     for name in [format!(".{worker}"), format!(".config/{worker}")] {
         let owners = home.plan.owners_path(&name);
         let entries = std::fs::read_dir(&owners).into_iter().flatten().flatten().filter(|it| it.path().is_file());

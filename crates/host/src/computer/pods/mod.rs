@@ -26,21 +26,22 @@ use tieline_core::TaskId;
 use self::objects::{HOST_LABEL, PORT};
 use crate::{
     Layout,
-    policy::{Memory, Rules},
+    policy::{MemoryLimit, Rules},
 };
 
 /// A group and a kind.
-type Kind = (&'static str, &'static str);
-const POD: Kind = ("", "Pod");
-const SECRET: Kind = ("", "Secret");
-const CLAIM: Kind = ("", "PersistentVolumeClaim");
-const POLICY: Kind = ("networking.k8s.io", "NetworkPolicy");
+type ResourceKind = (&'static str, &'static str);
+const POD: ResourceKind = ("", "Pod");
+const SECRET: ResourceKind = ("", "Secret");
+const CLAIM: ResourceKind = ("", "PersistentVolumeClaim");
+const POLICY: ResourceKind = ("networking.k8s.io", "NetworkPolicy");
 
 /// Time for a volume to be made and an image to be pulled.
-const START_TIME: Duration = Duration::from_secs(10 * 60);
-const GONE_TIME: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Why a container may be waiting that more waiting seldom mends.
-const HOPELESS: [&str; 4] = ["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerError"];
+const FATAL_WAITING_REASONS: [&str; 4] =
+    ["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerError"];
 
 /// The namespace that the host runs in.
 pub struct Cluster {
@@ -51,20 +52,20 @@ pub struct Cluster {
 }
 
 /// A folder on one of the host's volumes.
-struct Place {
+struct VolumeFolder {
     claim: String,
     path: PathBuf,
 }
 
-pub(crate) struct Plan {
+pub(crate) struct PodPlan {
     cluster: Cluster,
     name: String,
     image: String,
-    memory: Memory,
-    workspace: Place,
+    memory: MemoryLimit,
+    workspace: VolumeFolder,
 }
 
-fn api(client: &Client, (group, kind): Kind) -> (Api<DynamicObject>, ApiResource) {
+fn api(client: &Client, (group, kind): ResourceKind) -> (Api<DynamicObject>, ApiResource) {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
     (Api::default_namespaced_with(client.clone(), &resource), resource)
 }
@@ -95,13 +96,13 @@ impl Cluster {
         Ok(Self { client, host: json!(host), name })
     }
 
-    fn place_of(&self, folder: &Path) -> Result<Place> {
+    fn place_of(&self, folder: &Path) -> Result<VolumeFolder> {
         let spec = &self.host["spec"];
         let place = |mount: &Value| {
             let within = folder.strip_prefix(mount["mountPath"].as_str()?).ok()?;
             let volume = items(&spec["volumes"]).find(|volume| volume["name"] == mount["name"])?;
             let claim = volume["persistentVolumeClaim"]["claimName"].as_str()?.into();
-            Some(Place { claim, path: Path::new(mount["subPath"].as_str().unwrap_or_default()).join(within) })
+            Some(VolumeFolder { claim, path: Path::new(mount["subPath"].as_str().unwrap_or_default()).join(within) })
         };
         let mounts = items(&spec["containers"]).flat_map(|container| items(&container["volumeMounts"]));
         let innermost = mounts.filter_map(place).min_by_key(|place| place.path.components().count());
@@ -110,12 +111,12 @@ impl Cluster {
         })
     }
 
-    pub(crate) fn plan(self, name: &str, workspace: &Path, rules: &Rules) -> Result<Plan> {
+    pub(crate) fn plan(self, name: &str, workspace: &Path, rules: &Rules) -> Result<PodPlan> {
         let image = rules.image().context(
             "a pod needs an image that the cluster can pull; name it with `tieline agent allow DIR --image`",
         )?;
         let (workspace, memory) = (self.place_of(workspace)?, rules.memory.unwrap_or_default());
-        Ok(Plan { cluster: self, name: name.to_lowercase(), image: image.into(), memory, workspace })
+        Ok(PodPlan { cluster: self, name: name.to_lowercase(), image: image.into(), memory, workspace })
     }
 
     /// Has the cluster judge a computer's objects without making them.
@@ -130,7 +131,7 @@ impl Cluster {
         Ok(format!("pods in the namespace {}, with the image {}", plan.cluster.client.default_namespace(), plan.image))
     }
 
-    async fn delete(&self, kind: Kind, name: &str) -> Result<()> {
+    async fn delete(&self, kind: ResourceKind, name: &str) -> Result<()> {
         match api(&self.client, kind).0.delete(name, &DeleteParams::default()).await {
             Err(error) if !has_code(&error, 404) => Err(reason(error)),
             _ => Ok(()),
@@ -141,7 +142,7 @@ impl Cluster {
     async fn remove(&self, name: &str) -> Result<()> {
         self.delete(POD, name).await?;
         let gone = self.follow(name, |pod| pod.is_none().then_some(()));
-        tokio::time::timeout(GONE_TIME, gone)
+        tokio::time::timeout(DELETE_TIMEOUT, gone)
             .await
             .ok()
             .with_context(|| format!("the pod {name} is still stopping"))?;
@@ -198,7 +199,7 @@ fn words(value: &Value) -> String {
     parts.collect::<Vec<_>>().join(": ")
 }
 
-impl Plan {
+impl PodPlan {
     async fn create(&self, token: &str, key: &str, how: &PostParams) -> Result<()> {
         let all = [(POLICY, self.policy()), (CLAIM, self.home()), (SECRET, self.secret(token, key)), (POD, self.pod())];
         for (kind, mut object) in all {
@@ -223,7 +224,7 @@ impl Plan {
             (ended, _) if ended.is_object() => {
                 Some(format!("it exited with code {}. {}", ended["exitCode"], words(ended)))
             }
-            (_, Some(why)) if HOPELESS.contains(&why) => Some(words(&state["waiting"])),
+            (_, Some(why)) if FATAL_WAITING_REASONS.contains(&why) => Some(words(&state["waiting"])),
             _ => (status["phase"] == "Failed").then(|| format!("its pod failed. {}", words(status))),
         }
     }
@@ -246,7 +247,7 @@ impl Plan {
             items(&status["conditions"]).find(|it| it["type"] == "Ready" && it["status"] == "True")?;
             status["podIP"].as_str()?.parse::<IpAddr>().ok().map(Ok)
         });
-        match tokio::time::timeout(START_TIME, ready).await {
+        match tokio::time::timeout(START_TIMEOUT, ready).await {
             Ok(Ok(address)) => Ok(format!("http://{}", SocketAddr::new(address, PORT))),
             Ok(Err(why)) => bail!(why),
             Err(_) => bail!("the pod {} was not ready in ten minutes. {holdup}", self.name),

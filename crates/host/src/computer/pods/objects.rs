@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Plan;
+use super::PodPlan;
 use crate::computer::launch::{SCREEN, WORKSPACE};
 
 pub(super) const PORT: u16 = 8787;
@@ -13,7 +13,7 @@ const HOME_SIZE: &str = "10Gi";
 /// The networks that a cluster and its cloud's own services are on.
 const PRIVATE: [&str; 5] = ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
 
-impl Plan {
+impl PodPlan {
     fn metadata(&self) -> Value {
         let labels = json!({ "app.kubernetes.io/name": "tieline-computer", HOST_LABEL: self.cluster.name, COMPUTER_LABEL: self.name });
         json!({ "name": self.name, "labels": labels })
@@ -81,7 +81,7 @@ impl Plan {
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": super::super::STOP_TIME.as_secs(),
+            "terminationGracePeriodSeconds": super::super::STOP_TIMEOUT.as_secs(),
             "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [node] } } },
             "tolerations": host["tolerations"],
             "imagePullSecrets": host["imagePullSecrets"],

@@ -19,14 +19,14 @@ pub struct Project {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Commands {
+pub struct DetectedCommands {
     pub setup: Option<String>,
     pub check: Option<String>,
     /// The programs that they need on `PATH`.
     pub programs: Vec<&'static str>,
 }
 
-impl Commands {
+impl DetectedCommands {
     fn of(program: &'static str, setup: impl Into<Option<String>>, check: impl Into<Option<String>>) -> Self {
         Self { setup: setup.into(), check: check.into(), programs: vec![program] }
     }
@@ -47,7 +47,7 @@ impl Project {
     ];
 
     /// A project in several languages gets the tests of each. Make and just count only where no language names a test.
-    pub fn commands(&self) -> Commands {
+    pub fn commands(&self) -> DetectedCommands {
         let finders = [node::commands, python::commands, Self::cargo, Self::go, Self::maven, Self::gradle];
         let mut found: Vec<_> = finders.iter().filter_map(|find| find(self)).collect();
         if found.iter().any(|commands| commands.check.is_some()) {
@@ -56,7 +56,7 @@ impl Project {
             found.extend(self.just().or_else(|| self.make()));
         }
         let join = |lines: Vec<&str>| (!lines.is_empty()).then(|| lines.join(" && "));
-        Commands {
+        DetectedCommands {
             setup: join(found.iter().filter_map(|commands| commands.setup.as_deref()).collect()),
             check: join(found.iter().filter_map(|commands| commands.check.as_deref()).collect()),
             programs: found.iter().flat_map(|commands| commands.programs.clone()).collect(),
@@ -72,25 +72,25 @@ impl Project {
         self.paths.iter().position(|paths| paths.contains(name))
     }
 
-    fn cargo(&self) -> Option<Commands> {
+    fn cargo(&self) -> Option<DetectedCommands> {
         let manifest: toml_edit::DocumentMut = self.manifests.get("Cargo.toml")?.parse().unwrap_or_default();
         let check = if manifest.contains_key("workspace") { "cargo test --workspace" } else { "cargo test" };
-        Some(Commands::of("cargo", "cargo fetch".to_owned(), check.to_owned()))
+        Some(DetectedCommands::of("cargo", "cargo fetch".to_owned(), check.to_owned()))
     }
 
-    fn go(&self) -> Option<Commands> {
+    fn go(&self) -> Option<DetectedCommands> {
         let has_sources = self.paths.first()?.iter().any(|path| path.ends_with(".go"));
         self.levels_up_to("go.mod").filter(|levels| *levels == 0 || has_sources)?;
-        Some(Commands::of("go", "go mod download".to_owned(), "go test ./...".to_owned()))
+        Some(DetectedCommands::of("go", "go mod download".to_owned(), "go test ./...".to_owned()))
     }
 
-    fn maven(&self) -> Option<Commands> {
+    fn maven(&self) -> Option<DetectedCommands> {
         let (program, needed) = if self.has("mvnw") { ("./mvnw", "java") } else { ("mvn", "mvn") };
         self.has("pom.xml")
-            .then(|| Commands::of(needed, format!("{program} -B validate"), format!("{program} -B test")))
+            .then(|| DetectedCommands::of(needed, format!("{program} -B validate"), format!("{program} -B test")))
     }
 
-    fn gradle(&self) -> Option<Commands> {
+    fn gradle(&self) -> Option<DetectedCommands> {
         let is_gradle =
             ["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"].map(|it| self.has(it));
         let (program, needed) = match self.levels_up_to("gradlew") {
@@ -99,20 +99,21 @@ impl Project {
             None => ("gradle".into(), "gradle"),
         };
         let run = |task| format!("{program} --no-daemon {task}");
-        (is_gradle.contains(&true) && !self.has("pom.xml")).then(|| Commands::of(needed, run("help"), run("test")))
+        (is_gradle.contains(&true) && !self.has("pom.xml"))
+            .then(|| DetectedCommands::of(needed, run("help"), run("test")))
     }
 
-    fn just(&self) -> Option<Commands> {
+    fn just(&self) -> Option<DetectedCommands> {
         // A recipe can be run bare only if each of its parameters is optional.
         let recipe =
             self.first_target(&["justfile", "Justfile", ".justfile"], r"@?NAME( +(\*\w+|[+$]?\w+=\S+))* *:([^=]|$)")?;
-        Some(Commands::of("just", None, format!("just {recipe}")))
+        Some(DetectedCommands::of("just", None, format!("just {recipe}")))
     }
 
-    fn make(&self) -> Option<Commands> {
+    fn make(&self) -> Option<DetectedCommands> {
         let target = self
             .first_target(&["GNUmakefile", "makefile", "Makefile"], r"([\w./-]+ +)*NAME( +[\w./-]+)* *::?([^=:]|$)")?;
-        Some(Commands::of("make", None, format!("make {target}")))
+        Some(DetectedCommands::of("make", None, format!("make {target}")))
     }
 
     /// `test` or `check`, if the first of `files` has a line that starts like `pattern` with that for `NAME`.

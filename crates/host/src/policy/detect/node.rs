@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Commands, Project};
+use super::{DetectedCommands, Project};
 
 /// Where a project has several, the first one counts: npm's is the one that is most often left by mistake.
 const LOCKFILES: [(&str, &str); 6] = [
@@ -14,7 +14,7 @@ const LOCKFILES: [(&str, &str); 6] = [
     ("npm-shrinkwrap.json", "npm"),
 ];
 
-pub(super) fn commands(project: &Project) -> Option<Commands> {
+pub(super) fn commands(project: &Project) -> Option<DetectedCommands> {
     let manifest: Value = serde_json::from_str(project.manifests.get("package.json")?).unwrap_or_default();
     let declared = manifest["packageManager"].as_str().unwrap_or_default();
     let named =
@@ -53,5 +53,5 @@ pub(super) fn commands(project: &Project) -> Option<Commands> {
         (None, "bun") if has_test_files => Some("bun test".into()),
         (None, _) => None,
     };
-    Some(Commands::of(manager, setup, check))
+    Some(DetectedCommands::of(manager, setup, check))
 }

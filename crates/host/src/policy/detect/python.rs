@@ -3,12 +3,12 @@
 use regex::Regex;
 use toml_edit::{DocumentMut, Item};
 
-use super::{Commands, Project};
+use super::{DetectedCommands, Project};
 
 /// What a list of the packages that tests need is called, with the likeliest first.
 const TEST_LISTS: [&str; 6] = ["test", "tests", "testing", "dev", "develop", "development"];
 
-pub(super) fn commands(project: &Project) -> Option<Commands> {
+pub(super) fn commands(project: &Project) -> Option<DetectedCommands> {
     let manifest: DocumentMut =
         project.manifests.get("pyproject.toml").and_then(|it| it.parse().ok()).unwrap_or_default();
     let table = |keys: &[&str]| keys.iter().try_fold(manifest.as_item(), |item, key| item.get(key));
@@ -31,13 +31,13 @@ pub(super) fn commands(project: &Project) -> Option<Commands> {
         let lists = option("extra", extra) + &option("group", group.filter(|name| *name != "dev"));
         let with = option("with", (!names_pytest && !is_django).then_some("pytest"));
         let check = run(&format!("uv run --frozen{lists}{with} python"), "pytest");
-        return Some(Commands::of("uv", format!("uv sync --frozen{lists}"), check));
+        return Some(DetectedCommands::of("uv", format!("uv sync --frozen{lists}"), check));
     }
     if project.has("poetry.lock") || table(&["tool", "poetry"]).is_some() {
         // Poetry would otherwise leave an environment in the owner's cache for each task.
         let lists = option("extras", extra) + &option("with", test_list(&["tool", "poetry", "group"]));
         let check = run("poetry run python", if names_pytest { "pytest" } else { "unittest discover" });
-        return Some(Commands::of(
+        return Some(DetectedCommands::of(
             "poetry",
             format!("POETRY_VIRTUALENVS_IN_PROJECT=true poetry install{lists}"),
             check,
@@ -58,7 +58,7 @@ pub(super) fn commands(project: &Project) -> Option<Commands> {
     // pip reads groups since version 25.1.
     let upgrade = if group.is_some() { " && .venv/bin/pip install -q 'pip>=25.1'" } else { "" };
     let setup = format!("python3 -m venv .venv{upgrade} && .venv/bin/pip install -q {}", packages.join(" "));
-    Some(Commands::of("python3", setup, run(".venv/bin/python", "pytest")))
+    Some(DetectedCommands::of("python3", setup, run(".venv/bin/python", "pytest")))
 }
 
 fn extra_in_setup_cfg(project: &Project) -> Option<&'static str> {

@@ -24,10 +24,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-pub(super) type Stream = Box<dyn Duplex>;
+pub(super) type BoxedStream = Box<dyn Duplex>;
 
 /// How a destination is reached.
-pub(super) enum Way {
+pub(super) enum EgressRoute {
     /// These very addresses, so that a name cannot change between its vetting and its use.
     Straight(Vec<SocketAddr>),
     Upstream(Intercept),
@@ -39,15 +39,15 @@ pub(super) async fn addresses_of(destination: &Destination) -> Result<Vec<Socket
 }
 
 /// The proxy that tieline's own variables name for a destination.
-pub(super) fn upstream_for(destination: &Destination, is_plain_http: bool) -> Option<Way> {
+pub(super) fn upstream_for(destination: &Destination, is_plain_http: bool) -> Option<EgressRoute> {
     static MATCHER: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
     let address = format!("{}://{destination}", if is_plain_http { "http" } else { "https" });
-    MATCHER.intercept(&address.parse().ok()?).filter(|_| !destination.is_localhost()).map(Way::Upstream)
+    MATCHER.intercept(&address.parse().ok()?).filter(|_| !destination.is_localhost()).map(EgressRoute::Upstream)
 }
 
-impl Way {
+impl EgressRoute {
     /// A connection to the destination itself, or to the proxy before it.
-    pub async fn first_hop(&self) -> Result<Stream> {
+    pub async fn first_hop(&self) -> Result<BoxedStream> {
         let upstream = match self {
             Self::Straight(addresses) => return connect(addresses).await,
             Self::Upstream(upstream) => upstream.uri().to_string().parse::<url::Url>()?,
@@ -63,7 +63,7 @@ impl Way {
         if let Self::Upstream(upstream) = self { upstream.basic_auth().map(|value| value.as_bytes()) } else { None }
     }
 
-    pub async fn tunnel(&self, destination: &Destination) -> Result<Stream> {
+    pub async fn tunnel(&self, destination: &Destination) -> Result<BoxedStream> {
         let mut stream = self.first_hop().await?;
         if let Self::Straight(_) = self {
             return Ok(stream);
@@ -82,7 +82,7 @@ impl Way {
     }
 }
 
-async fn connect(addresses: &[SocketAddr]) -> Result<Stream> {
+async fn connect(addresses: &[SocketAddr]) -> Result<BoxedStream> {
     let mut last_error = anyhow::anyhow!("it has no address");
     for address in addresses {
         match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
@@ -95,7 +95,7 @@ async fn connect(addresses: &[SocketAddr]) -> Result<Stream> {
 }
 
 /// TLS, with the certificates that the system and the agents themselves are set up to trust.
-pub(super) async fn encrypt(stream: Stream, destination: &Destination) -> Result<Stream> {
+pub(super) async fn encrypt(stream: BoxedStream, destination: &Destination) -> Result<BoxedStream> {
     static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

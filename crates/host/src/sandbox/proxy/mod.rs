@@ -2,7 +2,7 @@
 
 mod destination;
 mod dial;
-mod gate;
+mod filter;
 mod relay;
 mod request;
 
@@ -23,39 +23,40 @@ use url::{Host, Position, Url};
 
 pub(crate) use self::{
     destination::Destination,
-    gate::{Gate, Owner, Refusal, Why},
-    relay::Relay,
+    filter::{BlockReason, BlockedConnection, EgressApprover, EgressFilter},
+    relay::ApiKeyRelay,
 };
 use self::{
-    dial::{Stream, Way},
-    request::{HEAD_BYTES, Request},
+    dial::{BoxedStream, EgressRoute},
+    request::{HEAD_BYTES, RequestHead},
 };
 use super::{
-    Plan,
-    bridge::{CONNECTED, Orders, splice},
+    SandboxPlan,
+    bridge::{BridgeConfig, CONNECTED, splice},
     registries::read_settings,
 };
 use crate::{
     os::{self, LocalListener, LocalStream},
-    policy::Network,
+    policy::NetworkRule,
 };
 
 /// For one sandbox. Further connections wait, so that no task can use up the host's files.
-const MOST_CONNECTIONS: usize = 512;
-/// The name by which the bridge asks for a [`Relay`].
+const MAX_CONNECTIONS: usize = 512;
+/// The name by which the bridge asks for a [`ApiKeyRelay`].
 const RELAY_HOST: &str = "relay.invalid";
 
-struct Proxy {
-    gate: Gate,
-    relays: Vec<Relay>,
+struct EgressProxy {
+    gate: EgressFilter,
+    relays: Vec<ApiKeyRelay>,
 }
 
-impl Plan {
+impl SandboxPlan {
     /// Gives the sandbox its way out, which is served for as long as anything runs in it.
-    pub fn add_proxy(&mut self, gate: Gate, relays: Vec<Relay>) -> Result<()> {
+    pub fn add_proxy(&mut self, gate: EgressFilter, relays: Vec<ApiKeyRelay>) -> Result<()> {
         let mut forwards = if self.has_own_network() { self.forward_services(&gate)? } else { Vec::new() };
-        let to_relay =
-            |Relay { port, .. }: &Relay| ((Ipv4Addr::LOCALHOST, *port).into(), format!("{RELAY_HOST}:{port}"));
+        let to_relay = |ApiKeyRelay { port, .. }: &ApiKeyRelay| {
+            ((Ipv4Addr::LOCALHOST, *port).into(), format!("{RELAY_HOST}:{port}"))
+        };
         forwards.extend(relays.iter().map(to_relay));
 
         // Not in tieline's home, since a socket's whole path has about 100 bytes.
@@ -64,15 +65,18 @@ impl Plan {
         let socket = folder.path().canonicalize()?.join("proxy.sock");
         let listener = os::listen_locally(&socket)?;
         self.write(&socket);
-        self.hold((folder, AbortOnDropHandle::new(tokio::spawn(Arc::new(Proxy { gate, relays }).serve(listener)))));
-        self.bridge = Some(Orders { socket, proxy_port: free_port()?, forwards });
+        self.hold((
+            folder,
+            AbortOnDropHandle::new(tokio::spawn(Arc::new(EgressProxy { gate, relays }).serve(listener))),
+        ));
+        self.bridge = Some(BridgeConfig { socket, proxy_port: free_port()?, forwards });
         Ok(())
     }
 
     /// Makes the services that are open appear inside at their own addresses, for clients that use no proxy.
-    fn forward_services(&mut self, gate: &Gate) -> Result<Vec<(SocketAddr, String)>> {
+    fn forward_services(&mut self, gate: &EgressFilter) -> Result<Vec<(SocketAddr, String)>> {
         let named = gate.owner.rules().into_iter().filter_map(|rule| match rule {
-            Network::Host { host, has_subdomains: false, port: Some(port) } => Some(Destination { host, port }),
+            NetworkRule::Host { host, has_subdomains: false, port: Some(port) } => Some(Destination { host, port }),
             _ => None,
         });
         let on_loopback = gate.configured.iter().filter(|it| it.is_localhost()).cloned();
@@ -117,12 +121,12 @@ fn free_port() -> Result<u16> {
     Ok(std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
-impl Proxy {
+impl EgressProxy {
     async fn serve(self: Arc<Self>, listener: LocalListener) {
         let mut connections = JoinSet::new();
         while let Ok((client, _)) = listener.accept().await {
             while connections.try_join_next().is_some() {}
-            if connections.len() == MOST_CONNECTIONS {
+            if connections.len() == MAX_CONNECTIONS {
                 connections.join_next().await;
             }
             connections.spawn(self.clone().attend(client));
@@ -132,7 +136,7 @@ impl Proxy {
     async fn attend(self: Arc<Self>, mut client: LocalStream) {
         let (status, words) = match self.connect(&mut client).await {
             Ok(mut server) => return splice(&mut client, &mut server).await,
-            Err(error) => match error.downcast_ref::<Refusal>() {
+            Err(error) => match error.downcast_ref::<BlockedConnection>() {
                 // In the status line too, which is all that a client shows of a refused tunnel.
                 Some(it) => {
                     (format!("403 tieline's sandbox refused {}", it.destination), self.gate.owner.hear(it).await)
@@ -145,8 +149,8 @@ impl Proxy {
         let _ = client.write_all((head + &body).as_bytes()).await;
     }
 
-    async fn connect(&self, client: &mut LocalStream) -> Result<Stream> {
-        let mut request = Request::read(client, Vec::new()).await?;
+    async fn connect(&self, client: &mut LocalStream) -> Result<BoxedStream> {
+        let mut request = RequestHead::read(client, Vec::new()).await?;
         if !request.is_tunnel() {
             let url = Url::parse(&request.target).ok().filter(|url| url.scheme() == "http");
             let url = url.context("a proxy needs a whole http address")?;
@@ -161,10 +165,10 @@ impl Proxy {
 
         let destination: Destination = request.target.parse()?;
         let is_asked_for =
-            |relay: &&Relay| destination.host == Host::Domain(RELAY_HOST) && relay.port == destination.port;
+            |relay: &&ApiKeyRelay| destination.host == Host::Domain(RELAY_HOST) && relay.port == destination.port;
         if let Some(relay) = self.relays.iter().find(is_asked_for) {
             client.write_all(CONNECTED).await?;
-            return relay.pass_on(Request::read(client, request.rest).await?).await;
+            return relay.pass_on(RequestHead::read(client, request.rest).await?).await;
         }
         let way = self.way_to(&destination, client, &mut request).await?;
         let mut server = way.tunnel(&destination).await.with_context(|| format!("cannot reach {destination}"))?;
@@ -173,7 +177,12 @@ impl Proxy {
         Ok(server)
     }
 
-    async fn way_to(&self, destination: &Destination, client: &mut LocalStream, request: &mut Request) -> Result<Way> {
+    async fn way_to(
+        &self,
+        destination: &Destination,
+        client: &mut LocalStream,
+        request: &mut RequestHead,
+    ) -> Result<EgressRoute> {
         let is_plain_http = !request.is_tunnel();
         let hung_up = async {
             while request.rest.len() < HEAD_BYTES {
@@ -188,9 +197,9 @@ impl Proxy {
 }
 
 /// Sends a request without TLS. Its target is a path, and `origin` is what goes before that in a whole address.
-async fn send_plain(way: &Way, origin: &str, mut request: Request) -> Result<Stream> {
+async fn send_plain(way: &EgressRoute, origin: &str, mut request: RequestHead) -> Result<BoxedStream> {
     request.set_header("Proxy-Authorization", way.credentials());
-    if let Way::Upstream(_) = way {
+    if let EgressRoute::Upstream(_) = way {
         request.target.insert_str(0, origin);
     }
     let mut server = way.first_hop().await?;

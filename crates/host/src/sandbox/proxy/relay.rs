@@ -10,15 +10,15 @@ use url::{Position, Url};
 
 use super::{
     Destination,
-    dial::{self, Stream, Way},
-    request::Request,
+    dial::{self, BoxedStream, EgressRoute},
+    request::RequestHead,
 };
 use crate::sandbox::is_named_as_secret;
 
 /// Only these get the key. A server may repeat any other in its error.
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
 
-pub(crate) struct Relay {
+pub(crate) struct ApiKeyRelay {
     model: Url,
     /// The port inside the sandbox.
     pub(super) port: u16,
@@ -27,7 +27,7 @@ pub(crate) struct Relay {
     key_headers: Vec<String>,
 }
 
-impl Relay {
+impl ApiKeyRelay {
     pub fn to(base_url: &str) -> Result<Self> {
         let model = Url::parse(base_url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let model = model.context("the model's address in the agent's settings is not a web address; mend it")?;
@@ -60,7 +60,7 @@ impl Relay {
     }
 
     /// Returns the connection to the model, which has been sent the request so far.
-    pub(super) async fn pass_on(&self, mut request: Request) -> Result<Stream> {
+    pub(super) async fn pass_on(&self, mut request: RequestHead) -> Result<BoxedStream> {
         // A TRACE is answered with its own headers.
         let is_ordinary = request.target.starts_with('/') && !request.method.eq_ignore_ascii_case("TRACE");
         ensure!(is_ordinary, "only ordinary requests are passed on to the model");
@@ -77,7 +77,7 @@ impl Relay {
             (Destination::of(&self.model).context("the model's address has no host")?, self.model.scheme() == "http");
         let way = match dial::upstream_for(&destination, is_plain) {
             Some(way) => way,
-            None => Way::Straight(dial::addresses_of(&destination).await?),
+            None => EgressRoute::Straight(dial::addresses_of(&destination).await?),
         };
         let reaching = async {
             if is_plain {

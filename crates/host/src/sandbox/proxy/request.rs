@@ -6,7 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 pub(super) const HEAD_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Request {
+pub(super) struct RequestHead {
     pub method: String,
     pub target: String,
     version: u8,
@@ -15,7 +15,7 @@ pub(super) struct Request {
     pub rest: Vec<u8>,
 }
 
-impl Request {
+impl RequestHead {
     /// `received` is what has been read from the client already.
     pub async fn read(client: &mut (impl AsyncRead + Unpin), mut received: Vec<u8>) -> Result<Self> {
         loop {
@@ -81,8 +81,8 @@ mod tests {
             body in "[ -~\r\n]{0,40}",
         ) {
             let head = format!("POST {target} HTTP/1.1\r\nconnection: keep-alive\r\n{headers}\r\n");
-            prop_assert!((0..head.len()).all(|length| Request::parse(&head.as_bytes()[..length]).unwrap().is_none()));
-            let request = Request::parse(format!("{head}{body}").as_bytes()).unwrap().unwrap();
+            prop_assert!((0..head.len()).all(|length| RequestHead::parse(&head.as_bytes()[..length]).unwrap().is_none()));
+            let request = RequestHead::parse(format!("{head}{body}").as_bytes()).unwrap().unwrap();
             let passed_on = format!("POST {target} HTTP/1.1\r\n{headers}Connection: close\r\n\r\n{body}");
             prop_assert_eq!(String::from_utf8(request.into_last_of_its_connection()).unwrap(), passed_on);
         }

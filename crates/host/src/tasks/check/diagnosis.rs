@@ -173,13 +173,19 @@ impl Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::Ran;
+    use crate::process::ShellResult;
 
     fn fault_of(on_commit: (i32, &str), on_base: (i32, &str), has_setup: bool) -> Option<Fault> {
         let verdict = |(code, output): (i32, &str)| {
             let failure = (code != 0).then(|| "failed".into());
             Verdict::of_check(
-                Ran { failure, finished: true, exit_code: Some(code), output: output.into(), refusals: Vec::new() },
+                ShellResult {
+                    failure,
+                    finished: true,
+                    exit_code: Some(code),
+                    output: output.into(),
+                    refusals: Vec::new(),
+                },
                 true,
             )
         };

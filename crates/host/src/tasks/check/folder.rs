@@ -14,10 +14,10 @@ use tieline_core::{EventBody, text};
 
 use super::verdict::{self, Verdict};
 use crate::{
-    git::{BorrowedRepo, Change, Head, Includes, ReadFiles, is_bytecode, is_cache},
-    layout::{self, Folder},
-    policy::Runtime,
-    sandbox::Plan,
+    git::{BorrowedRepo, ChangedPath, Head, Includes, ReadFiles, is_bytecode, is_cache},
+    layout::{self, TaskFolder},
+    policy::ComputerRuntime,
+    sandbox::SandboxPlan,
     tasks::{place::Place, runner::Runner},
 };
 
@@ -77,7 +77,7 @@ impl Runner {
             _ => State { conditions, commit: base.into(), setup: self.make_check_folder(place, includes, base).await? },
         };
 
-        let repo = place.repo(Folder::Check)?;
+        let repo = place.repo(TaskFolder::Check)?;
         let since_last_check = changes(place, &state.commit, commit).await?;
         repo.clear_locks();
         repo.check_out(&place.source, Some(commit)).await?;
@@ -93,11 +93,11 @@ impl Runner {
             repo.remove(Path::new(HOOKS_THAT_RAN))?;
             includes.copy_into(repo.folder()).await?;
         }
-        self.power_on(place, Folder::Check, false).await?;
+        self.power_on(place, TaskFolder::Check, false).await?;
         let mut failure = None;
         if !is_set_up {
             (state.setup, failure) =
-                self.set_up_for_check(place, &repo, commit, place.plan_for_commands(Folder::Check)?).await?;
+                self.set_up_for_check(place, &repo, commit, place.plan_for_commands(TaskFolder::Check)?).await?;
         }
         layout::save_json(&state_file, &state)?;
         Ok(failure)
@@ -105,12 +105,12 @@ impl Runner {
 
     /// The folder starts on the owner's own commit, where the setup may run outside the sandbox.
     async fn make_check_folder(&mut self, place: &Place, includes: &Includes, base: &str) -> Result<SetupRun> {
-        place.host.layout.remove_task_folder(place.task, Folder::Check).await?;
-        let folder = place.make_folder(Folder::Check)?;
-        let repo = place.repo_within(Folder::Check, None)?;
+        place.host.layout.remove_task_folder(place.task, TaskFolder::Check).await?;
+        let folder = place.make_folder(TaskFolder::Check)?;
+        let repo = place.repo_within(TaskFolder::Check, None)?;
         repo.create(&place.source, Head::Detached(base)).await?;
         repo.check_out(&place.source, None).await?;
-        if place.rules.computer().is_some() || !place.working_folder(Folder::Check).exists() {
+        if place.rules.computer().is_some() || !place.working_folder(TaskFolder::Check).exists() {
             return Ok(SetupRun::default());
         }
         includes.copy_into(&folder).await?;
@@ -124,7 +124,7 @@ impl Runner {
         place: &Place,
         repo: &BorrowedRepo,
         commit: &str,
-        sandbox: Option<Plan>,
+        sandbox: Option<SandboxPlan>,
     ) -> Result<(SetupRun, Option<Verdict>)> {
         let before = repo.untracked_roots().await?;
         let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
@@ -132,7 +132,7 @@ impl Runner {
             let words = format!("is running the setup for the check of {}: {command}", text::head(commit, 10));
             place.host.note(place.task, EventBody::step(words)).await?;
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
-            let ran = self.shell(place, Folder::Check, command, "The setup", sandbox).await?;
+            let ran = self.shell(place, TaskFolder::Check, command, "The setup", sandbox).await?;
             if let Some(marked) = marked {
                 run.read = Some(repo.files_read_since(marked).await?);
             }
@@ -151,10 +151,10 @@ impl Runner {
 
     /// A check has a network of its own where it can. Those that share the machine's take turns.
     async fn run_apart_from_other_checks(&mut self, place: &Place) -> Result<Verdict> {
-        let sandbox = if self.computer.is_none() { place.plan_for_commands(Folder::Check)? } else { None };
-        let has_own_network = sandbox.as_ref().is_some_and(Plan::has_own_network);
+        let sandbox = if self.computer.is_none() { place.plan_for_commands(TaskFolder::Check)? } else { None };
+        let has_own_network = sandbox.as_ref().is_some_and(SandboxPlan::has_own_network);
         let (workshop, mut _turn) = (self.workshop.clone(), None);
-        if !has_own_network && place.rules.computer().is_none_or(|runtime| runtime == Runtime::Native) {
+        if !has_own_network && place.rules.computer().is_none_or(|runtime| runtime == ComputerRuntime::Native) {
             // A server that the worker left running would answer in place of the commit's.
             self.dismiss_if_it_can_return().await;
             _turn = workshop.shared_network.try_lock().ok();
@@ -165,12 +165,12 @@ impl Runner {
             }
         }
         let ran =
-            self.shell(place, Folder::Check, place.rules.check().unwrap_or_default(), "The check", sandbox).await?;
+            self.shell(place, TaskFolder::Check, place.rules.check().unwrap_or_default(), "The check", sandbox).await?;
         Ok(Verdict::of_check(ran, has_own_network))
     }
 }
 
-async fn changes(place: &Place, from: &str, to: &str) -> Result<Vec<Change>> {
+async fn changes(place: &Place, from: &str, to: &str) -> Result<Vec<ChangedPath>> {
     place.source.git.changes(&["diff-tree", "-r", from, to]).await
 }
 
@@ -181,7 +181,7 @@ async fn is_usable(place: &Place, state: &State) -> Result<bool> {
             return Ok(false);
         }
     }
-    Ok(place.repo_within(Folder::Check, None).is_ok_and(|repo| repo.exists()))
+    Ok(place.repo_within(TaskFolder::Check, None).is_ok_and(|repo| repo.exists()))
 }
 
 /// Whether running the setup on `commit` would do what it did before.
@@ -189,7 +189,7 @@ async fn still_holds(place: &Place, setup: &SetupRun, commit: &str, untracked: &
     // The hooks of a computer's manifest are a setup too, and nothing says what they read.
     let Some(earlier) = setup.commit.as_ref().filter(|_| place.rules.computer().is_none()) else { return Ok(false) };
     let (folder, untracked): (_, HashSet<_>) =
-        (place.folder(Folder::Check), untracked.iter().map(PathBuf::as_path).collect());
+        (place.folder(TaskFolder::Check), untracked.iter().map(PathBuf::as_path).collect());
     // What it made is gone, or lies in a folder that the commit no longer has and that is about to be removed.
     let is_lost = |made: &Path| {
         !is_bytecode(made)
@@ -207,7 +207,7 @@ async fn still_holds(place: &Place, setup: &SetupRun, commit: &str, untracked: &
 
 /// Whether an incremental build may miss this change. Few tools remove what they made of a file that is gone, and make
 /// follows neither its own rules nor the headers that they leave out.
-fn leaves_stale_outputs(change: &Change) -> bool {
+fn leaves_stale_outputs(change: &ChangedPath) -> bool {
     let is_among = |names: &str, name: Option<&OsStr>| {
         name.is_some_and(|name| names.split(' ').any(|listed| name.eq_ignore_ascii_case(listed)))
     };

@@ -6,11 +6,11 @@ use anyhow::Result;
 use tieline_core::{CheckRun, EventBody, text};
 
 use crate::{
-    git::{Hook, Hooks, Includes, name_list, tidy_message},
-    layout::Folder,
+    git::{Hook, Includes, OwnerHooks, name_list, tidy_message},
+    layout::TaskFolder,
     policy::CommitHooks,
-    process::Ran,
-    sandbox::Plan,
+    process::ShellResult,
+    sandbox::SandboxPlan,
     tasks::{history::NewHistory, place::Place, runner::Runner},
 };
 
@@ -31,8 +31,8 @@ impl HookFailure {
 }
 
 impl Place {
-    pub async fn hooks(&self) -> Result<Option<Hooks>> {
-        if self.rules.hooks == Some(CommitHooks::Off) { Ok(None) } else { Hooks::of(&self.source).await }
+    pub async fn hooks(&self) -> Result<Option<OwnerHooks>> {
+        if self.rules.hooks == Some(CommitHooks::Off) { Ok(None) } else { OwnerHooks::of(&self.source).await }
     }
 }
 
@@ -42,14 +42,14 @@ impl Runner {
     pub(in crate::tasks) async fn run_hooks(
         &mut self,
         place: &Place,
-        hooks: &Hooks,
+        hooks: &OwnerHooks,
         (base, commit): (&str, &str),
         history: &mut NewHistory,
     ) -> Result<Option<HookFailure>> {
         place.host.note(place.task, EventBody::step("is running your commit hooks")).await?;
         // A hook may well do without what a failed setup left undone.
         Box::pin(self.prepare_check_folder(place, &Includes::of(&place.source).await?, base, commit)).await?;
-        let repo = place.repo(Folder::Check)?;
+        let repo = place.repo(TaskFolder::Check)?;
         repo.stage_for_hooks(hooks, &history.onto).await?;
 
         if hooks.has(Hook::PreCommit) {
@@ -85,15 +85,15 @@ impl Runner {
     }
 }
 
-async fn run(place: &Place, hooks: &Hooks, hook: Hook) -> Result<Option<HookFailure>> {
-    let mut sandbox = place.plan_for_commands(Folder::Check)?;
+async fn run(place: &Place, hooks: &OwnerHooks, hook: Hook) -> Result<Option<HookFailure>> {
+    let mut sandbox = place.plan_for_commands(TaskFolder::Check)?;
     if let Some(plan) = &mut sandbox {
         hooks.share_with(plan);
     }
-    let command = hooks.command(hook, &place.repo_within(Folder::Check, None)?)?;
-    let spawner = place.host.spawner.within(sandbox.as_ref().map(Plan::build).transpose()?);
-    let Ran { failure, exit_code, output, .. } =
-        spawner.shell(&command, &place.folder(Folder::Check), place.rules.timeout()).await?;
+    let command = hooks.command(hook, &place.repo_within(TaskFolder::Check, None)?)?;
+    let spawner = place.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
+    let ShellResult { failure, exit_code, output, .. } =
+        spawner.shell(&command, &place.folder(TaskFolder::Check), place.rules.timeout()).await?;
     let Some(failure) = failure else { return Ok(None) };
 
     let environment = hooks.python_environment(hook).filter(|_| output.contains("`pre-commit` not found"));

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{git::name_list, layout::Folder, policy::Mode, tasks::place::Place};
+use crate::{git::name_list, layout::TaskFolder, policy::PermissionMode, tasks::place::Place};
 
 /// What building and testing leave behind, by name or by ending. Nobody means these to be in a commit.
 const BUILD_OUTPUTS: &str = "build dist out target bin obj coverage htmlcov tmp .coverage .nyc_output .next .nuxt .turbo .svelte-kit \
@@ -29,8 +29,8 @@ pub(super) struct LeftOut {
 impl LeftOut {
     /// After a failed check anything may be the cause. After a pass, only what looks like work is worth a word.
     pub async fn find(place: &Place, has_check_failed: bool) -> Result<Self> {
-        let (repo, setup) = (place.repo(Folder::Work)?, place.setup_files()?);
-        if place.rules.mode() == Mode::Plan {
+        let (repo, setup) = (place.repo(TaskFolder::Work)?, place.setup_files()?);
+        if place.rules.mode() == PermissionMode::Plan {
             let staged = repo.stage(&setup).await?;
             let tip = place.checkout().await?.tip.unwrap_or("HEAD".into());
             let changes = staged.git.changes(&["diff-index", "--cached", &tip]).await?;
@@ -41,7 +41,7 @@ impl LeftOut {
         }
         let (mut ignored, aside) = tokio::try_join!(repo.ignored_work(&setup), repo.work_left_aside())?;
         let (mut empty_folders, mut edited_setup_files) = (Vec::new(), Vec::new());
-        let check_folder = place.folder(Folder::Check);
+        let check_folder = place.folder(TaskFolder::Check);
         let check_lacks = |path: &PathBuf| check_folder.join(path).symlink_metadata().is_err();
         ignored.retain(check_lacks);
         if has_check_failed {

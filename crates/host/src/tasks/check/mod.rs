@@ -23,12 +23,12 @@ use super::{
     runner::Runner,
     shelves,
 };
-use crate::{git::Objection, journal::Entry, layout::Folder, policy::Mode};
+use crate::{git::Objection, journal::Entry, layout::TaskFolder, policy::PermissionMode};
 
 impl Runner {
     pub(super) async fn check(&mut self, place: &Place) -> Result<()> {
         // Nothing comes out of a plan, whatever the worker has done to its folder.
-        let is_plan = place.rules.mode() == Mode::Plan;
+        let is_plan = place.rules.mode() == PermissionMode::Plan;
         let objections = if is_plan { Vec::new() } else { place.commit_work().await? };
         if !objections.is_empty() {
             let Some(entry) = self.entry_unless_followed_up().await? else { return Ok(()) };
@@ -142,7 +142,7 @@ async fn object(place: &Place, mut entry: Entry, objections: &[Objection]) -> Re
     } else {
         let words = format!(
             "The work cannot be committed. {reasons}\nIt is kept in {}, and a follow-up on {} carries on.",
-            place.folder(Folder::Work).display(),
+            place.folder(TaskFolder::Work).display(),
             place.task
         );
         entry.end(TaskTransition::Fail, EventBody::failed(words, None)).await?;

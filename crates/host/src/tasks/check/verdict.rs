@@ -15,7 +15,7 @@ use crate::{
     git::Includes,
     layout,
     policy::Rules,
-    process::Ran,
+    process::ShellResult,
     tasks::{place::Place, runner::Runner},
 };
 
@@ -39,7 +39,10 @@ pub(in crate::tasks) struct Verdict {
 }
 
 impl Verdict {
-    pub fn of_check(Ran { failure, finished, exit_code, output, refusals }: Ran, had_own_network: bool) -> Self {
+    pub fn of_check(
+        ShellResult { failure, finished, exit_code, output, refusals }: ShellResult,
+        had_own_network: bool,
+    ) -> Self {
         Self {
             at: Timestamp::now(),
             failure,
@@ -52,7 +55,7 @@ impl Verdict {
         }
     }
 
-    pub fn of_failed_setup(mut ran: Ran, command: &str) -> Self {
+    pub fn of_failed_setup(mut ran: ShellResult, command: &str) -> Self {
         ran.failure = ran.failure.map(|failure| format!("could not run, because the setup `{command}` {failure}"));
         Self { is_of_setup: true, ..Self::of_check(ran, false) }
     }

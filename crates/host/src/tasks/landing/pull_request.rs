@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Host,
-    forge::{self, Description},
+    forge::{self, PullRequestDescription},
     git::Remotes,
     tasks::{Workshop, history::Applied},
 };
@@ -161,7 +161,7 @@ async fn require_no_foreign_commits(
 }
 
 /// The check's output stays on the machine, since a forge may be public.
-fn describe(Attempt { place, record, message, .. }: &Attempt, commit: &str) -> Description {
+fn describe(Attempt { place, record, message, .. }: &Attempt, commit: &str) -> PullRequestDescription {
     let (title, body) = message.split_once('\n').unwrap_or((message, ""));
     let about = if body.trim().is_empty() { &record.summary } else { body };
     let result = match place.rules.check() {
@@ -171,5 +171,5 @@ fn describe(Attempt { place, record, message, .. }: &Attempt, commit: &str) -> D
     let agent = record.task.worker.as_ref().map(|worker| format!("\nAgent: {worker}")).unwrap_or_default();
     let body = format!("{}\n\n{result}\n\nTask: {}{agent}", text::shorten(about.trim(), 20_000), record.task.id);
     let safe = |words: &str| text::plain(&place.host.masker.mask(words)).trim().to_owned();
-    Description { title: text::shorten(&safe(title), 240).into(), body: safe(&body) }
+    PullRequestDescription { title: text::shorten(&safe(title), 240).into(), body: safe(&body) }
 }

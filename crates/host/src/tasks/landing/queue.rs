@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Host,
-    git::{BranchMove, NewCommit, Source},
+    git::{BranchMove, NewCommit, SourceRepo},
     layout,
     tasks::{
         Workshop,
@@ -206,7 +206,7 @@ async fn recover(host: &Host, order: &LandingOrder) -> Result<()> {
     }
 }
 
-async fn recover_move(source: &Source, step: &BranchMove) -> Result<bool> {
+async fn recover_move(source: &SourceRepo, step: &BranchMove) -> Result<bool> {
     source.recover_move(step).await.with_context(|| {
         PartlyDone(format!(
             "some of its files may be left in your checkout of {}, where `git status` shows them and `git diff --name-only {} \

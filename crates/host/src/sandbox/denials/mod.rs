@@ -10,16 +10,16 @@ use std::collections::BTreeSet;
 
 use regex::Regex;
 
-use super::Plan;
+use super::SandboxPlan;
 
 /// More would be a search of the machine, and not a tool that needs something.
-const MOST_OF_A_KIND: usize = 5;
-const MOST_LINES: usize = 200;
+const MAX_DENIALS_PER_KIND: usize = 5;
+const MAX_LINES: usize = 200;
 const LINE_BYTES: usize = 2000;
 
 /// Something that the machine has and a sandbox lacks.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Closed {
+struct SandboxDenial {
     /// What is amiss, worded to follow "In the sandbox,".
     state: String,
     /// The option of `tieline agent allow` that opens it, and its value.
@@ -28,17 +28,17 @@ struct Closed {
     risk: Option<&'static str>,
 }
 
-impl Plan {
+impl SandboxPlan {
     /// Advice on each thing that a shell's `command`, which may be empty, or its `output` shows to be closed.
     /// `allow_command` is the start of the command that changes the repository's rules.
     pub fn explain(&self, command: &str, output: &str, allow_command: &str) -> Vec<String> {
-        let kinds: [BTreeSet<Closed>; 3] =
+        let kinds: [BTreeSet<SandboxDenial>; 3] =
             [self.closed_paths(output), self.closed_services(output), self.closed_variables(command, output)];
-        let advise = |Closed { state, option: (option, value), risk }| {
+        let advise = |SandboxDenial { state, option: (option, value), risk }| {
             let risk = risk.map(|risk| format!(" {risk}")).unwrap_or_default();
             format!("In the sandbox, {state}.{risk} {}", how_to_open(allow_command, option, &value))
         };
-        kinds.into_iter().flat_map(|closed| closed.into_iter().take(MOST_OF_A_KIND)).map(advise).collect()
+        kinds.into_iter().flat_map(|closed| closed.into_iter().take(MAX_DENIALS_PER_KIND)).map(advise).collect()
     }
 }
 
@@ -47,5 +47,5 @@ pub(super) fn how_to_open(allow_command: &str, option: &str, value: &str) -> Str
 }
 
 fn lines_that_match<'a>(failure: &'a Regex, output: &'a str) -> impl Iterator<Item = &'a str> {
-    output.lines().filter(|line| line.len() < LINE_BYTES && failure.is_match(line)).take(MOST_LINES)
+    output.lines().filter(|line| line.len() < LINE_BYTES && failure.is_match(line)).take(MAX_LINES)
 }

@@ -9,10 +9,10 @@ use std::{
 use regex::Regex;
 use tieline_core::text::pattern;
 
-use super::{Closed, lines_that_match};
+use super::{SandboxDenial, lines_that_match};
 use crate::{
     expand_tilde, os,
-    sandbox::{Plan, plan::Grant},
+    sandbox::{SandboxPlan, plan::PathGrant},
 };
 
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
@@ -21,9 +21,9 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!("(?i){words}"))
 });
 
-impl Plan {
-    pub(super) fn closed_paths(&self, output: &str) -> BTreeSet<Closed> {
-        let closed = |(path, option): (PathBuf, &'static str)| Closed {
+impl SandboxPlan {
+    pub(super) fn closed_paths(&self, output: &str) -> BTreeSet<SandboxDenial> {
+        let closed = |(path, option): (PathBuf, &'static str)| SandboxDenial {
             state: format!("{} is not {}", path.display(), if option == "--writable" { "writable" } else { "there" }),
             option: (option, path.display().to_string()),
             risk: self.risk_of_opening(&path),
@@ -60,10 +60,10 @@ impl Plan {
             return None;
         }
         match self.grant_over(real).map(|(_, grant)| grant) {
-            None | Some(Grant::Read) if is_read_only => Some("--writable"),
-            None | Some(Grant::Scratch) if real.is_file() || real.is_dir() => Some("--readable"),
+            None | Some(PathGrant::Read) if is_read_only => Some("--writable"),
+            None | Some(PathGrant::Scratch) if real.is_file() || real.is_dir() => Some("--readable"),
             // A socket is used by writing to it.
-            None | Some(Grant::Scratch) => Some("--writable"),
+            None | Some(PathGrant::Scratch) => Some("--writable"),
             _ => None,
         }
     }

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use regex::Regex;
 use tieline_core::text::pattern;
 
-use super::{Closed, lines_that_match};
+use super::{SandboxDenial, lines_that_match};
 use crate::{
     policy::parse_host,
-    sandbox::{Plan, read_settings},
+    sandbox::{SandboxPlan, read_settings},
 };
 
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
@@ -19,12 +19,12 @@ static PORT: LazyLock<Regex> =
 /// The state of a socket that listens, in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
-impl Plan {
-    pub(super) fn closed_services(&self, output: &str) -> BTreeSet<Closed> {
+impl SandboxPlan {
+    pub(super) fn closed_services(&self, output: &str) -> BTreeSet<SandboxDenial> {
         let is_open = |port| {
             parse_host("localhost").is_some_and(|host| self.rules.network().iter().any(|it| it.opens(&host, port)))
         };
-        let closed = |port| Closed {
+        let closed = |port| SandboxDenial {
             state: format!("this machine's service at localhost:{port} is not there"),
             option: ("--network", format!("localhost:{port}")),
             risk: None,

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, ffi::OsStr, sync::LazyLock};
 use regex::Regex;
 use tieline_core::text::pattern;
 
-use super::{Closed, lines_that_match};
-use crate::sandbox::{Plan, is_listed, is_named_as_secret};
+use super::{SandboxDenial, lines_that_match};
+use crate::sandbox::{SandboxPlan, is_listed, is_named_as_secret};
 
 /// A shell or the bridge sets these, or no option opens them.
 const NEVER_ADVISED: &str = "PWD OLDPWD SHLVL TMPDIR XDG_ HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY TIELINE_";
@@ -21,8 +21,8 @@ static NAMED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b([A-Z][A-Z0-9]*_[A-
 /// Not `${NAME:-default}`, which does without it.
 static USED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$(?:([A-Z][A-Z0-9_]*)\b|\{([A-Z][A-Z0-9_]*)(?:\}|:?\?))"));
 
-impl Plan {
-    pub(super) fn closed_variables(&self, command: &str, output: &str) -> BTreeSet<Closed> {
+impl SandboxPlan {
+    pub(super) fn closed_variables(&self, command: &str, output: &str) -> BTreeSet<SandboxDenial> {
         let in_output = lines_that_match(&FAILURE, output).flat_map(|line| NAMED.captures_iter(line));
         let names = USED.captures_iter(command).chain(in_output).map(|found| found.extract::<1>().1[0]);
         let is_closed = |name: &&str| {
@@ -30,7 +30,7 @@ impl Plan {
                 && !self.variables.contains_key(OsStr::new(name))
                 && !is_listed(NEVER_ADVISED, name)
         };
-        let closed = |name: &str| Closed {
+        let closed = |name: &str| SandboxDenial {
             state: format!("the variable {name} is not set"),
             option: ("--env", name.into()),
             risk: is_named_as_secret(name).then_some("It looks like a secret, which every task could then read."),

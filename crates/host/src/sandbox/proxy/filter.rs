@@ -8,32 +8,35 @@ use futures::future::BoxFuture;
 use super::{
     Destination,
     destination::is_private,
-    dial::{self, Way},
+    dial::{self, EgressRoute},
 };
 use crate::{
-    policy::Network,
-    sandbox::{refusals::how_to_open, registries},
+    policy::NetworkRule,
+    sandbox::{denials::how_to_open, registries},
 };
 
 /// Whoever answers for one sandbox.
-pub(crate) trait Owner: Send + Sync {
+pub(crate) trait EgressApprover: Send + Sync {
     /// The repository's rules, as they are now.
-    fn rules(&self) -> Vec<Network>;
+    fn rules(&self) -> Vec<NetworkRule>;
     /// Decides on a public host that no rule opens. It need not wait past `hung_up`.
-    fn decide<'a>(&'a self, destination: &'a Destination, hung_up: BoxFuture<'a, ()>)
-    -> BoxFuture<'a, Result<(), Why>>;
+    fn decide<'a>(
+        &'a self,
+        destination: &'a Destination,
+        hung_up: BoxFuture<'a, ()>,
+    ) -> BoxFuture<'a, Result<(), BlockReason>>;
     /// Hears of a refusal, and returns what the client is told.
-    fn hear<'a>(&'a self, refusal: &'a Refusal) -> BoxFuture<'a, String>;
+    fn hear<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String>;
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) struct Refusal {
+pub(crate) struct BlockedConnection {
     pub destination: Destination,
-    pub why: Why,
+    pub why: BlockReason,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Why {
+pub(crate) enum BlockReason {
     /// There is nobody to ask.
     Closed,
     Denied,
@@ -44,35 +47,39 @@ pub(crate) enum Why {
     Needless,
 }
 
-impl Refusal {
+impl BlockedConnection {
     /// `allow_command` is the start of the command that changes the repository's rules.
     pub fn advice(&self, allow_command: &str) -> String {
         let closed = match &self.why {
-            Why::Unanswered => return format!("{self}. That is done with `tieline approve`, or on the dashboard."),
-            Why::Private(address) => address,
+            BlockReason::Unanswered => {
+                return format!("{self}. That is done with `tieline approve`, or on the dashboard.");
+            }
+            BlockReason::Private(address) => address,
             _ => &self.destination,
         };
         format!("{self}. {}", how_to_open(allow_command, "--network", &closed.to_string()))
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for BlockedConnection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "The sandbox refused a connection to {}", self.destination)?;
         match &self.why {
-            Why::Closed | Why::Needless => Ok(()),
-            Why::Denied => f.write_str(", which was denied for this task"),
-            Why::Unanswered => f.write_str(", since the owner has yet to answer its prompt"),
-            Why::Private(address) if *address == self.destination => {
+            BlockReason::Closed | BlockReason::Needless => Ok(()),
+            BlockReason::Denied => f.write_str(", which was denied for this task"),
+            BlockReason::Unanswered => f.write_str(", since the owner has yet to answer its prompt"),
+            BlockReason::Private(address) if *address == self.destination => {
                 f.write_str(", which is on this machine or a private network")
             }
-            Why::Private(address) => write!(f, ", since that name leads to the private address {}", address.host),
+            BlockReason::Private(address) => {
+                write!(f, ", since that name leads to the private address {}", address.host)
+            }
         }
     }
 }
 
-pub(crate) struct Gate {
-    pub owner: Arc<dyn Owner>,
+pub(crate) struct EgressFilter {
+    pub owner: Arc<dyn EgressApprover>,
     /// The mirrors and models that the machine's own settings name, which may be private.
     pub configured: Vec<Destination>,
     /// The names that are open on the web's ports, besides the public registries.
@@ -81,30 +88,30 @@ pub(crate) struct Gate {
     pub needless: Vec<&'static str>,
 }
 
-impl Gate {
-    pub fn new(owner: Arc<dyn Owner>) -> Self {
+impl EgressFilter {
+    pub fn new(owner: Arc<dyn EgressApprover>) -> Self {
         Self { owner, configured: Vec::new(), public: Vec::new(), needless: Vec::new() }
     }
 
-    /// The error is a [`Refusal`], unless the destination is open and cannot be found. `hung_up` ends the wait for the
+    /// The error is a [`BlockedConnection`], unless the destination is open and cannot be found. `hung_up` ends the wait for the
     /// owner, so that a client that has given up is not taken for one that got through.
     pub(super) async fn way_to(
         &self,
         destination: &Destination,
         is_plain_http: bool,
         hung_up: impl Future<Output = ()> + Send,
-    ) -> Result<Way> {
-        let refuse = |why| Refusal { destination: destination.clone(), why };
+    ) -> Result<EgressRoute> {
+        let refuse = |why| BlockedConnection { destination: destination.clone(), why };
         let rules = self.owner.rules();
         let is_named = |it: &Destination| rules.iter().any(|rule| rule.opens(&it.host, it.port));
-        let is_trusted = self.configured.contains(destination) || rules.contains(&Network::Any);
+        let is_trusted = self.configured.contains(destination) || rules.contains(&NetworkRule::Any);
         // Before any lookup, since a name alone can carry data out.
         if !is_trusted && !is_named(destination) && !self.is_public_default(destination) {
             let name = format!(".{}", destination.host);
             if destination.is_private() {
-                bail!(refuse(Why::Private(destination.clone())));
+                bail!(refuse(BlockReason::Private(destination.clone())));
             } else if self.needless.iter().any(|needless| name.ends_with(&format!(".{needless}"))) {
-                bail!(refuse(Why::Needless));
+                bail!(refuse(BlockReason::Needless));
             }
             self.owner.decide(destination, Box::pin(hung_up)).await.map_err(refuse)?;
         }
@@ -116,10 +123,10 @@ impl Gate {
             (is_private(address.ip()) && !is_named(&literal)).then_some(literal)
         };
         if !is_trusted && let Some(address) = addresses.iter().flatten().find_map(closed) {
-            bail!(refuse(Why::Private(address)));
+            bail!(refuse(BlockReason::Private(address)));
         }
         // Behind a proxy, the machine may be unable to look up any public name.
-        upstream.map_or_else(|| addresses.map(Way::Straight), Ok)
+        upstream.map_or_else(|| addresses.map(EgressRoute::Straight), Ok)
     }
 
     fn is_public_default(&self, destination: &Destination) -> bool {

@@ -9,8 +9,8 @@ use regex::Regex;
 use tieline_core::text;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Trouble {
-    pub cause: Cause,
+pub(crate) struct ModelError {
+    pub cause: ModelErrorCause,
     /// What the agent said, for the user.
     pub words: String,
     /// When the provider says to try again.
@@ -18,7 +18,7 @@ pub(crate) struct Trouble {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Cause {
+pub(crate) enum ModelErrorCause {
     UsageLimit,
     /// The model is overloaded, or cannot be reached.
     Unavailable,
@@ -29,19 +29,19 @@ pub(crate) enum Cause {
 }
 
 /// The first pattern that matches decides. Each is matched without regard to case.
-const PATTERNS: [(Cause, &str); 5] = [
+const PATTERNS: [(ModelErrorCause, &str); 5] = [
     (
-        Cause::ContextFull,
+        ModelErrorCause::ContextFull,
         r"(prompt|input) is too long|context.?(window|length|overflow)|input token count|request.too.large",
     ),
-    (Cause::Other, r"credit balance|billing_error|insufficient_quota"),
+    (ModelErrorCause::Other, r"credit balance|billing_error|insufficient_quota"),
     (
-        Cause::SignedOut,
+        ModelErrorCause::SignedOut,
         r"(status|error|code)\W{1,4}401\b|authentication_(failed|error)|ProviderAuthError|(invalid|incorrect) (x-)?api.key|api key not valid",
     ),
-    (Cause::UsageLimit, r"(status|error|code)\W{1,4}429\b|(rate|usage).?limit|quota|too many requests"),
+    (ModelErrorCause::UsageLimit, r"(status|error|code)\W{1,4}429\b|(rate|usage).?limit|quota|too many requests"),
     (
-        Cause::Unavailable,
+        ModelErrorCause::Unavailable,
         r"(status|error|code)\W{1,4}(408|5\d\d)\b|overloaded|server.error|service unavailable|high demand|at capacity|stream disconnected|empty or malformed response|connection (error|failed|refused|reset)|(unable to|cannot) connect|fetch failed|request timed out",
     ),
 ];
@@ -50,14 +50,15 @@ fn pattern(source: &str) -> Regex {
     Regex::new(&format!("(?i){source}")).expect("the pattern is valid")
 }
 
-impl Trouble {
+impl ModelError {
     /// `details` are codes and names that help to tell the cause, and that would mean nothing to the user.
     pub fn read(words: &str, details: &str, now: &ZonedDateTime) -> Self {
-        static CAUSES: LazyLock<[(Cause, Regex); 5]> =
+        static CAUSES: LazyLock<[(ModelErrorCause, Regex); 5]> =
             LazyLock::new(|| PATTERNS.map(|(cause, source)| (cause, pattern(source))));
         let words = text::shorten(words.trim().trim_start_matches("Internal error: "), 2000).into_owned();
         let all = format!("{words}\n{details}");
-        let cause = CAUSES.iter().find(|(_, pattern)| pattern.is_match(&all)).map_or(Cause::Other, |found| found.0);
+        let cause =
+            CAUSES.iter().find(|(_, pattern)| pattern.is_match(&all)).map_or(ModelErrorCause::Other, |found| found.0);
         Self { cause, until: delay_in(&words, now).or_else(|| clock_time_in(&words, now)), words }
     }
 }
@@ -90,10 +91,10 @@ fn clock_time_in(words: &str, now: &ZonedDateTime) -> Option<Timestamp> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Cause::*, *};
+    use super::{ModelErrorCause::*, *};
 
-    fn read(words: &str, details: &str) -> Trouble {
-        Trouble::read(words, details, &"2026-12-29T18:00:00+09:00[+09:00]".parse().unwrap())
+    fn read(words: &str, details: &str) -> ModelError {
+        ModelError::read(words, details, &"2026-12-29T18:00:00+09:00[+09:00]".parse().unwrap())
     }
 
     #[test]

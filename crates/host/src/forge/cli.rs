@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::{Input, Spawner};
+use crate::process::{Spawner, StdinSource};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const OUTPUT_BYTES: usize = 32 << 20;
 
-pub(super) struct Program {
+pub(super) struct ForgeCli {
     spawner: Spawner,
     name: &'static str,
     env: Vec<(&'static str, String)>,
 }
 
-impl Program {
+impl ForgeCli {
     pub fn new(spawner: &Spawner, name: &'static str, env: Vec<(&'static str, String)>) -> Result<Self> {
         ensure!(
             which::which(name).is_ok(),
@@ -27,7 +27,7 @@ impl Program {
     /// Runs it outside any repository, so that it guesses nothing from one.
     pub async fn run(&self, arguments: &[&str]) -> Result<String> {
         let name = self.name;
-        let mut command = self.spawner.command(name, &std::env::temp_dir(), Input::Nothing, false);
+        let mut command = self.spawner.command(name, &std::env::temp_dir(), StdinSource::Nothing, false);
         command.args(arguments).envs(self.env.iter().cloned()).env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE");
         let output = tokio::time::timeout(TIMEOUT, self.spawner.output(command, OUTPUT_BYTES)).await;
         let output = output

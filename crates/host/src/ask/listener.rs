@@ -14,10 +14,13 @@ use tieline_core::{Choice, TaskId, TaskState, TaskTransition, limits};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{COMMAND, COMPUTER_SERVER, Errand, PASS_VARIABLE, SERVER, SERVER_VARIABLE, SOCKET, SOCKET_VARIABLE, Visit};
+use super::{
+    COMMAND, COMPUTER_SERVER, SERVER, SERVER_VARIABLE, SOCKET, SOCKET_VARIABLE, TOKEN_VARIABLE, WorkerToolCall,
+    WorkerToolRequest,
+};
 use crate::{
     Host,
-    computer::Client,
+    computer::ComputerClient,
     git::tidy_message,
     journal::{Draft, Entry},
     os::{self, LocalListener, LocalStream},
@@ -26,29 +29,29 @@ use crate::{
 /// The shortest limit on a socket's path among the systems that we run on.
 const SOCKET_PATH_BYTES: usize = 103;
 
-type Passes = Arc<Mutex<HashMap<String, TaskId>>>;
+type TasksByToken = Arc<Mutex<HashMap<String, TaskId>>>;
 
-pub(crate) struct Desk {
+pub(crate) struct WorkerToolListener {
     program: PathBuf,
     pub socket: PathBuf,
-    passes: Passes,
+    passes: TasksByToken,
     _listening: AbortOnDropHandle<()>,
     _folder: Option<TempDir>,
 }
 
 /// Lets one worker act on one task, until it is dropped.
-pub(crate) struct Pass {
+pub(crate) struct WorkerToken {
     secret: String,
-    passes: Passes,
+    passes: TasksByToken,
 }
 
-impl Drop for Pass {
+impl Drop for WorkerToken {
     fn drop(&mut self) {
         self.passes.lock().expect("no panic under the lock").remove(&self.secret);
     }
 }
 
-impl Desk {
+impl WorkerToolListener {
     pub fn open(host: &Host) -> Result<Self> {
         let in_home = host.layout.run_file(SOCKET);
         let folder = (in_home.as_os_str().len() > SOCKET_PATH_BYTES)
@@ -58,29 +61,29 @@ impl Desk {
         let _ = std::fs::remove_file(&socket);
         let listener = os::listen_locally(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
 
-        let passes = Passes::default();
+        let passes = TasksByToken::default();
         let listening = AbortOnDropHandle::new(tokio::spawn(listen(listener, host.clone(), passes.clone())));
         Ok(Self { program: host.spawner.program.clone(), socket, passes, _listening: listening, _folder: folder })
     }
 
     /// A pass for a task's worker, and the MCP servers that use it.
-    pub fn admit(&self, task: TaskId, has_computer: bool) -> (Pass, Vec<McpServer>) {
+    pub fn admit(&self, task: TaskId, has_computer: bool) -> (WorkerToken, Vec<McpServer>) {
         let secret = format!("{:032x}", rand::random::<u128>());
         self.passes.lock().expect("no panic under the lock").insert(secret.clone(), task);
         let server = |name: &str| {
             let env = vec![
                 EnvVariable::new(SOCKET_VARIABLE, self.socket.to_string_lossy()),
-                EnvVariable::new(PASS_VARIABLE, &secret),
+                EnvVariable::new(TOKEN_VARIABLE, &secret),
                 EnvVariable::new(SERVER_VARIABLE, name),
             ];
             McpServer::Stdio(McpServerStdio::new(name, &self.program).args(vec![COMMAND.into()]).env(env))
         };
         let servers = [SERVER].into_iter().chain(has_computer.then_some(COMPUTER_SERVER)).map(server).collect();
-        (Pass { secret, passes: self.passes.clone() }, servers)
+        (WorkerToken { secret, passes: self.passes.clone() }, servers)
     }
 }
 
-async fn listen(listener: LocalListener, host: Host, passes: Passes) {
+async fn listen(listener: LocalListener, host: Host, passes: TasksByToken) {
     loop {
         match listener.accept().await {
             Ok((socket, _)) => drop(tokio::spawn(attend(socket, host.clone(), passes.clone()))),
@@ -92,11 +95,11 @@ async fn listen(listener: LocalListener, host: Host, passes: Passes) {
     }
 }
 
-async fn attend(mut socket: LocalStream, host: Host, passes: Passes) {
+async fn attend(mut socket: LocalStream, host: Host, passes: TasksByToken) {
     let reply = async {
         let mut line = String::new();
         BufReader::new((&mut socket).take(limits::BODY_BYTES as u64)).read_line(&mut line).await?;
-        let Visit { pass, errand } = serde_json::from_str(&line).context("the call is over 2 MiB")?;
+        let WorkerToolRequest { pass, errand } = serde_json::from_str(&line).context("the call is over 2 MiB")?;
         let task = passes.lock().expect("no panic under the lock").get(&pass).copied();
         run(&host, task.context("this session's task has ended")?, errand).await
     };
@@ -115,29 +118,29 @@ async fn in_its_turn(host: &Host, task: TaskId) -> Result<Entry> {
     Ok(entry)
 }
 
-async fn run(host: &Host, task: TaskId, errand: Errand) -> Result<Value> {
+async fn run(host: &Host, task: TaskId, errand: WorkerToolCall) -> Result<Value> {
     let words = match errand {
-        Errand::Ask { question, options } => {
+        WorkerToolCall::Ask { question, options } => {
             ensure!(options.len() <= limits::OPTIONS, "a question has at most {} options", limits::OPTIONS);
             let options = Choice::lettered(options.iter().map(|label| (label.as_str(), None)));
             ask(host, task, Draft::question(question, options)).await?
         }
-        Errand::Withdraw => withdraw(host, task).await?,
-        Errand::CommitMessage { message } => {
+        WorkerToolCall::Withdraw => withdraw(host, task).await?,
+        WorkerToolCall::CommitMessage { message } => {
             let mut entry = in_its_turn(host, task).await?;
             entry.record.commit_message = Some(tidy_message(&host.masker.mask(&message))?);
             entry.commit().await?;
             "Stored. Your work lands with that message.".into()
         }
-        Errand::Attach(offer) => {
+        WorkerToolCall::Attach(offer) => {
             drop(in_its_turn(host, task).await?);
             host.attach(task, offer).await?
         }
-        Errand::Computer { tool, arguments } => {
+        WorkerToolCall::Computer { tool, arguments } => {
             drop(in_its_turn(host, task).await?);
             let (computer, arguments) = (host.computers.of(task)?, Value::from(arguments));
             if tool != "state" || arguments["action"] != "ask_person" {
-                return computer.call(Client::WORKER, &tool, arguments).await;
+                return computer.call(ComputerClient::WORKER, &tool, arguments).await;
             }
             // A person can take days, so this is a question like any other.
             let request = Some(arguments["text"].as_str().context("`ask_person` needs `text`")?.trim());
