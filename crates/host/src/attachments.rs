@@ -84,7 +84,7 @@ impl Host {
         }
         let reading = tokio::task::spawn_blocking(move || {
             let folder = Dir::open_ambient_dir(real, cap_std::ambient_authority())?;
-            let (file, mut bytes) = (folder.open_with(inside, &crate::os::read_at_once())?, Vec::new());
+            let (file, mut bytes) = (folder.open_with(inside, &crate::os::nonblocking_read())?, Vec::new());
             ensure!(file.metadata()?.is_file(), "it is not a file");
             file.take(limits::ATTACHMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
             Ok(bytes)

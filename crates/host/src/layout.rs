@@ -157,7 +157,8 @@ impl Layout {
 
 /// Another home, or an earlier ledger, may have a task of the same number in the same place.
 fn make_free_folder(place: &Path, task: TaskId) -> io::Result<PathBuf> {
-    let (mut parent, mut attempt) = (place.to_owned(), 1);
+    let mut parent = place.to_owned();
+    let mut attempt = 1;
     loop {
         os::private_folder(&parent)?;
         let folder = parent.canonicalize()?.join(task.to_string());
@@ -186,7 +187,9 @@ pub(crate) async fn remove_folder(folder: &Path) -> Result<()> {
     let path = folder.to_owned();
     let removing = move || {
         let entries = WalkDir::new(&path).follow_root_links(false).into_iter().flatten();
-        entries.filter(|entry| entry.file_type().is_dir()).for_each(|entry| drop(os::open_up(entry.path())));
+        for entry in entries.filter(|entry| entry.file_type().is_dir()) {
+            let _ = os::make_accessible(entry.path());
+        }
         std::fs::remove_dir_all(path)
     };
     tokio::task::spawn_blocking(removing).await?.with_context(|| format!("cannot remove {}", folder.display()))
@@ -218,7 +221,9 @@ pub fn expand_tilde(path: &str) -> Option<PathBuf> {
 }
 
 pub(crate) fn is_older_than(file: &Path, age: Duration) -> bool {
-    file.metadata().and_then(|about| about.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|it| it > age))
+    file.metadata()
+        .and_then(|metadata| metadata.modified())
+        .is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
 }
 
 /// Reads a file of tieline's own, unless it is missing or damaged.

@@ -53,7 +53,7 @@ impl Host {
     pub async fn npm_program(&self, package: &NpmPackage, progress: impl Fn(String)) -> Result<PathBuf> {
         self.check_node(package).await?;
         let folder = self.package_folder(package);
-        let _turn = layout::lock(self.layout.run_file(&format!("{}.lock", package.name))).await?;
+        let _lock = layout::lock(self.layout.run_file(&format!("{}.lock", package.name))).await?;
         if !folder.exists() {
             // Fetched beside its place and then moved there, so that a folder with the real name is always whole.
             let partial = folder.with_added_extension("partial");
@@ -103,7 +103,8 @@ impl Host {
 
 fn size(folder: &Path) -> u64 {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let sized =
-        |entry: std::fs::DirEntry| entry.metadata().map(|it| if it.is_dir() { size(&entry.path()) } else { it.len() });
+    let sized = |entry: std::fs::DirEntry| {
+        entry.metadata().map(|metadata| if metadata.is_dir() { size(&entry.path()) } else { metadata.len() })
+    };
     entries.flat_map(sized).sum()
 }

@@ -41,11 +41,11 @@ pub(crate) struct PagedDiffs(Arc<Mutex<VecDeque<CachedDiff>>>);
 impl PagedDiffs {
     pub fn get(&self, subject: &DiffKey) -> Option<Arc<WholeDiff>> {
         let all = self.0.lock().expect("no panic under the lock");
-        all.iter().find(|kept| kept.subject == *subject).map(|kept| kept.diff.clone())
+        all.iter().find(|cached| cached.subject == *subject).map(|cached| cached.diff.clone())
     }
 
     pub fn forget(&self, subject: &DiffKey) {
-        self.0.lock().expect("no panic under the lock").retain(|kept| kept.subject != *subject);
+        self.0.lock().expect("no panic under the lock").retain(|cached| cached.subject != *subject);
     }
 
     pub fn keep(&self, subject: DiffKey, diff: Arc<WholeDiff>) {
@@ -57,7 +57,7 @@ impl PagedDiffs {
                 .0
                 .lock()
                 .expect("no panic under the lock")
-                .retain(|kept| kept.expiry.abort_handle().id() != tokio::task::id());
+                .retain(|cached| cached.expiry.abort_handle().id() != tokio::task::id());
         }));
         let mut all = self.0.lock().expect("no panic under the lock");
         all.push_back(CachedDiff { subject, diff, expiry });

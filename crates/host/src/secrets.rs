@@ -97,8 +97,9 @@ impl KnownSecrets {
 
     fn read(&self) -> MutexGuard<'_, SecretsSnapshot> {
         let own = [self.layout.secrets(), self.layout.policy()];
-        let stamp =
-            |path: &PathBuf| path.metadata().ok().map(|about| (crate::os::inode(&about), about.modified().ok()));
+        let stamp = |path: &PathBuf| {
+            path.metadata().ok().map(|metadata| (crate::os::inode(&metadata), metadata.modified().ok()))
+        };
         let stamps: Vec<_> = own.iter().chain(self.sign_in_files.iter().map(|file| &file.path)).map(stamp).collect();
         let mut latest = self.latest.lock().expect("no panic under the lock");
         if latest.stamps == stamps {

@@ -47,8 +47,8 @@ impl Supervisor {
             (Builtin::new(host.clone(), swept.clone())?, Outside::new(host.clone(), swept.clone()));
         tokio::spawn(async move {
             let _swept = swept.drop_guard();
-            sweeper.sweep_computers().await;
-            let _ = sweeper.spawner.leftovers_gone().await;
+            sweeper.remove_leftover_computers().await;
+            let _ = sweeper.spawner.wait_for_leftovers().await;
             sweeper.forget_old_verdicts();
             sweeper.forget_unused_caches().await;
             sweeper.move_old_tasks_over().await;

@@ -113,10 +113,10 @@ impl Land {
         let request = LandingRequest { kind, commit: None, into: self.into, message, ssh_agent };
 
         let (host, stop) = (home.host().await?, CancellationToken::new());
-        let (told_to_stop, stop_on_drop) = (os::told_to_stop()?, stop.clone().drop_guard());
+        let (shutdown_signal, stop_on_drop) = (os::shutdown_signal()?, stop.clone().drop_guard());
         tokio::spawn(async move {
             let _stop = stop_on_drop;
-            told_to_stop.await;
+            shutdown_signal.await;
         });
         report(self.task, terminal::working("Landing", host.land(self.task, request, &stop)).await?)
     }

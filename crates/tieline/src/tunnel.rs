@@ -137,7 +137,7 @@ impl Running {
     async fn run(&self) -> Result<String> {
         // One that a killed hub left may still hold the port.
         drop(tieline_host::lock(self.lock.clone()).await?);
-        let mut command = tieline_host::process::kept(&self.program, self.lock.clone())?;
+        let mut command = tieline_host::process::command_under_keeper(&self.program, self.lock.clone())?;
         // Without it, Tailscale's app opens its window when it sees no terminal.
         command.env("TAILSCALE_BE_CLI", "1");
         let mut child = command.args(&self.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;

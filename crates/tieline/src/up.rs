@@ -8,7 +8,7 @@ use tieline_core::{Name, Scope, link::SupervisorKind};
 use tieline_host::{
     HubAddress, Rejected,
     agents::{self, KNOWN_AGENTS},
-    os::{self, told_to_stop},
+    os::{self, shutdown_signal},
     policy::Policy,
 };
 use tieline_hub::MCP_PATH;
@@ -74,7 +74,7 @@ pub struct RunHost {
 
 impl Up {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let mut stop = pin!(told_to_stop()?);
+        let mut stop = pin!(shutdown_signal()?);
         ensure!(
             !self.repo.is_empty() || self.rules.is_empty(),
             "those options set a repository's rules; add --repo DIR"
@@ -124,7 +124,7 @@ async fn until(stop: impl Future<Output = ()>, host: &mut RunningHost, ready: im
 
 impl ServeAlone {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let (Self { serve, replica, drain }, mut stop) = (self, pin!(told_to_stop()?));
+        let (Self { serve, replica, drain }, mut stop) = (self, pin!(shutdown_signal()?));
         // Each link and each wait is a socket. Nothing that `serve` starts minds a high limit.
         os::allow_most_open_files();
         let database = home.database()?;
@@ -151,7 +151,7 @@ impl ServeAlone {
         }
         hub.hub.drain();
         // A second signal cuts it short.
-        let _ = tokio::time::timeout(Duration::from_secs(drain), told_to_stop()?).await;
+        let _ = tokio::time::timeout(Duration::from_secs(drain), shutdown_signal()?).await;
         hub.stop().await;
         Ok(())
     }
@@ -275,7 +275,7 @@ impl RunHost {
 }
 
 pub async fn run_host(home: &Home, address: HubAddress) -> Result<()> {
-    let (stop, claim, url) = (told_to_stop()?, home.claim("host")?, address.url.clone());
+    let (stop, claim, url) = (shutdown_signal()?, home.claim("host")?, address.url.clone());
     let mut host = RunningHost::start(home.host().await?, claim, address);
     let ended = until(stop, &mut host, |machine| terminal::print(&format!("Linked to {url} as {machine}."))).await;
     host.stop().await;

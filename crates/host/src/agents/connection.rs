@@ -33,7 +33,7 @@ use tokio_util::{
 };
 
 use super::quirks::{self, AgentFamily, AgentSignal};
-use crate::process::{Process, last_words};
+use crate::process::{Process, read_last_lines};
 
 const LINE_BYTES: usize = 64 << 20;
 const LOG_LINE_BYTES: usize = 8 << 10;
@@ -56,7 +56,7 @@ pub(crate) struct AgentConnection {
     driver: AbortOnDropHandle<()>,
     exit: JoinHandle<Option<i32>>,
     stderr: JoinHandle<String>,
-    junk: Arc<Mutex<InvalidOutput>>,
+    invalid_output: Arc<Mutex<InvalidOutput>>,
 }
 
 #[derive(Default)]
@@ -70,13 +70,15 @@ struct InvalidOutput {
 impl AgentConnection {
     pub async fn open(Process { stdin, stdout, stderr, exit }: Process, family: AgentFamily) -> Result<Self> {
         let (sender, incoming) = mpsc::channel(64);
-        let junk = Arc::default();
+        let invalid_output = Arc::default();
         let outgoing = SinkExt::<String>::sink_map_err(FramedWrite::new(stdin, LinesCodec::new()), io::Error::other);
-        let transport = Lines::new(outgoing, sift(stdout, sender.clone(), Arc::clone(&junk)));
+        let transport =
+            Lines::new(outgoing, filter_protocol_lines(stdout, sender.clone(), Arc::clone(&invalid_output)));
 
-        let stderr = tokio::spawn(last_words(InspectReader::new(stderr, log_listener(family, sender.clone()))));
+        let stderr = tokio::spawn(read_last_lines(InspectReader::new(stderr, log_listener(family, sender.clone()))));
 
-        let (permissions, forms) = (sender.clone(), sender);
+        let permissions = sender.clone();
+        let forms = sender;
         let client = Client
             .v1()
             .on_receive_request(
@@ -108,21 +110,21 @@ impl AgentConnection {
             let _ = serving.await;
         }));
         let peer = peer.await.context("the connection to the worker did not start")?;
-        Ok(Self { peer, incoming, driver, exit, stderr, junk })
+        Ok(Self { peer, incoming, driver, exit, stderr, invalid_output })
     }
 
     /// Whether the agent is gone or no longer listened to, as opposed to having answered with an error.
     pub fn is_broken(&self) -> bool {
-        self.peer.is_incoming_closed() || self.driver.is_finished() || self.junk().fatal.is_some()
+        self.peer.is_incoming_closed() || self.driver.is_finished() || self.invalid_output().fatal.is_some()
     }
 
-    fn junk(&self) -> std::sync::MutexGuard<'_, InvalidOutput> {
-        self.junk.lock().expect("no panic under the lock")
+    fn invalid_output(&self) -> std::sync::MutexGuard<'_, InvalidOutput> {
+        self.invalid_output.lock().expect("no panic under the lock")
     }
 
     /// Ends the agent and says what became of it, worded to follow its name. `hung` is what to say if it was still there.
-    pub async fn post_mortem(&mut self, hung: Option<String>) -> String {
-        let InvalidOutput { first, fatal } = std::mem::take(&mut *self.junk());
+    pub async fn stop_and_explain(&mut self, hung: Option<String>) -> String {
+        let InvalidOutput { first, fatal } = std::mem::take(&mut *self.invalid_output());
         let mut what = match (fatal, hung) {
             (Some(fatal), _) => fatal.to_owned(),
             (None, Some(hung)) => hung,
@@ -180,35 +182,36 @@ fn log_listener(family: AgentFamily, incoming: mpsc::Sender<Incoming>) -> impl F
 
 /// The agent's requests and responses, for the protocol library. Its updates go straight to `incoming`, whose bound
 /// slows an agent that floods; the library would queue them without limit.
-fn sift(
+fn filter_protocol_lines(
     stdout: ChildStdout,
     incoming: mpsc::Sender<Incoming>,
-    junk: Arc<Mutex<InvalidOutput>>,
+    invalid_output: Arc<Mutex<InvalidOutput>>,
 ) -> impl Stream<Item = io::Result<String>> {
     let lines = FramedRead::new(stdout, AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LINE_BYTES));
-    futures::stream::unfold((lines, incoming, junk), async |(mut lines, incoming, junk)| {
-        let note = |change: &dyn Fn(&mut InvalidOutput)| change(&mut junk.lock().expect("no panic under the lock"));
+    futures::stream::unfold((lines, incoming, invalid_output), async |(mut lines, incoming, invalid_output)| {
+        let note =
+            |change: &dyn Fn(&mut InvalidOutput)| change(&mut invalid_output.lock().expect("no panic under the lock"));
         for _ in 0..MAX_INVALID_LINES {
             let line = loop {
                 let Ok(line) = lines.next().await? else {
-                    note(&|junk| junk.fatal = Some("wrote a line of more than 64 MiB"));
+                    note(&|invalid_output| invalid_output.fatal = Some("wrote a line of more than 64 MiB"));
                     return None;
                 };
                 let line = String::from_utf8_lossy(&line).into_owned();
                 let Ok(envelope) = serde_json::from_str::<Envelope>(&line) else { break line };
-                note(&|junk| junk.first = None);
+                note(&|invalid_output| invalid_output.first = None);
                 if envelope.id.is_some() {
-                    return Some((Ok(line), (lines, incoming, junk)));
+                    return Some((Ok(line), (lines, incoming, invalid_output)));
                 }
-                if let Some(news) = envelope.method.zip(envelope.params).and_then(read_notification) {
-                    incoming.send(news).await.ok()?;
+                if let Some(notification) = envelope.method.zip(envelope.params).and_then(read_notification) {
+                    incoming.send(notification).await.ok()?;
                 }
             };
-            note(&|junk| {
-                junk.first.get_or_insert_with(|| text::head(&line, 300).into());
+            note(&|invalid_output| {
+                invalid_output.first.get_or_insert_with(|| text::head(&line, 300).into());
             });
         }
-        note(&|junk| junk.fatal = Some("printed a thousand lines of junk"));
+        note(&|invalid_output| invalid_output.fatal = Some("printed a thousand lines of junk"));
         None
     })
 }

@@ -52,12 +52,12 @@ pub(super) const GOOGLE: ModelProvider = ModelProvider {
 pub fn provider_variables() -> impl Iterator<Item = &'static str> {
     [ANTHROPIC, OPENAI, GOOGLE]
         .into_iter()
-        .flat_map(|it| it.key_variables.iter().copied().chain([it.base_url_variable]))
+        .flat_map(|provider| provider.key_variables.iter().copied().chain([provider.base_url_variable]))
 }
 
 pub(crate) struct AgentHome<'a> {
     pub(super) plan: &'a mut SandboxPlan,
-    pub(super) gate: EgressFilter,
+    pub(super) egress: EgressFilter,
     /// tieline's own variables, and those that the agent's settings add.
     pub(super) variables: BTreeMap<String, String>,
     stored: PathBuf,
@@ -72,14 +72,14 @@ pub(super) struct AgentFolder {
 
 impl<'a> AgentHome<'a> {
     /// `stored` is where the task keeps its agent's folders.
-    pub fn new(plan: &'a mut SandboxPlan, gate: EgressFilter, stored: PathBuf) -> Self {
+    pub fn new(plan: &'a mut SandboxPlan, egress: EgressFilter, stored: PathBuf) -> Self {
         let variables = sandbox::own_variables().filter(|(_, value)| !value.trim().is_empty()).collect();
-        Self { plan, gate, variables, stored, relays: Vec::new() }
+        Self { plan, egress, variables, stored, relays: Vec::new() }
     }
 
     /// Gives the sandbox its way out, with all that the agent needs open.
     pub fn finish(self) -> Result<()> {
-        self.plan.add_proxy(self.gate, self.relays)
+        self.plan.add_proxy(self.egress, self.relays)
     }
 
     /// The task's own folder that appears at this path in the home.
@@ -90,11 +90,11 @@ impl<'a> AgentHome<'a> {
     }
 
     /// Passes on the variables of a list, but for those that are named as secrets.
-    pub(super) fn carry_variables(&mut self, list: &str) {
+    pub(super) fn pass_variables(&mut self, list: &str) {
         let is_carried = |name: &str| sandbox::is_listed(list, name) && !sandbox::is_named_as_secret(name);
         for (name, value) in self.variables.iter().filter(|(name, _)| is_carried(name)) {
             if name.contains("_URL") || name.ends_with("_HOST") {
-                self.gate.configured.extend(Destination::all_in(value));
+                self.egress.trusted.extend(Destination::all_in(value));
             }
             self.plan.set(name, &*sandbox::without_credentials(value));
         }
@@ -106,8 +106,10 @@ impl<'a> AgentHome<'a> {
         let base_url = named.as_deref().unwrap_or(provider.base_url);
         let mut relay = self.open_model(base_url)?;
         let keys = provider.key_variables.iter().filter_map(|name| self.variables.get_key_value(*name));
-        keys.for_each(|(name, key)| self.plan.set(name, relay.withhold(key)));
-        if let Some(inside) = self.keep(relay).or(named) {
+        for (name, key) in keys {
+            self.plan.set(name, relay.placeholder_for(key));
+        }
+        if let Some(inside) = self.serve_relay(relay).or(named) {
             self.plan.set(provider.base_url_variable, &*sandbox::without_credentials(&inside));
         }
         Ok(())
@@ -115,12 +117,12 @@ impl<'a> AgentHome<'a> {
 
     /// Opens a model's host, and returns a relay to it for the keys that the worker is not to have.
     pub(super) fn open_model(&mut self, base_url: &str) -> Result<ApiKeyRelay> {
-        self.gate.configured.extend(Destination::all_in(base_url));
+        self.egress.trusted.extend(Destination::all_in(base_url));
         ApiKeyRelay::to(base_url)
     }
 
     /// Serves a relay, if it holds any key, and returns its address.
-    pub(super) fn keep(&mut self, relay: ApiKeyRelay) -> Option<String> {
+    pub(super) fn serve_relay(&mut self, relay: ApiKeyRelay) -> Option<String> {
         let base_url = relay.has_keys().then(|| relay.base_url())?;
         self.relays.push(relay);
         Some(base_url)
@@ -144,11 +146,11 @@ impl AgentFolder {
             let _ = self.files.remove_file(name).or_else(|_| self.files.remove_dir_all(name));
             let entries = WalkDir::new(owners.join(name)).follow_links(true).into_iter();
             for entry in entries.filter_entry(|entry| entry.file_name() != ".git").flatten() {
-                let about = entry.metadata()?;
-                if about.is_file() && about.len() <= SETTINGS_FILE_BYTES {
+                let metadata = entry.metadata()?;
+                if metadata.is_file() && metadata.len() <= SETTINGS_FILE_BYTES {
                     let inside = entry.path().strip_prefix(owners)?;
                     layout::replace_within(&self.files, inside, &std::fs::read(entry.path())?)?;
-                    self.files.set_permissions(inside, cap_std::fs::Permissions::from_std(about.permissions()))?;
+                    self.files.set_permissions(inside, cap_std::fs::Permissions::from_std(metadata.permissions()))?;
                 }
             }
         }

@@ -60,7 +60,7 @@ impl WorkerLaunch {
         let (program, arguments) = match &spec {
             WorkerSpec::Known(known) => (
                 host.npm_program(&known.adapter, progress).await?,
-                known.arguments.iter().map(|it| (*it).into()).collect(),
+                known.arguments.iter().map(|argument| (*argument).into()).collect(),
             ),
             WorkerSpec::Custom(custom) => (custom.program(&name)?, custom.command[1..].into()),
         };
@@ -74,21 +74,24 @@ impl WorkerLaunch {
     }
 
     /// Opens the worker's program in a sandbox, and gives it a home there.
-    pub fn furnish(&self, mut home: AgentHome<'_>) -> Result<()> {
-        self.search_path().into_iter().try_for_each(|path| home.plan.open_search_path(path.as_ref()))?;
+    pub fn populate_home(&self, mut home: AgentHome<'_>) -> Result<()> {
+        if let Some(path) = self.search_path() {
+            home.plan.open_search_path(path.as_ref())?;
+        }
         home.plan.open_command(self.arguments.iter().map(Path::new).chain([&*self.program]));
-        self.spec.family(&self.name).furnish(&mut home, &self.name)?;
+        self.spec.family(&self.name).populate_home(&mut home, &self.name)?;
         home.finish()
     }
 }
 
 impl Worker {
     pub async fn start(spawner: &Spawner, launch: WorkerLaunch, folder: &Path, timeout: Timeout) -> Result<Self> {
-        let (mut command, family) =
-            (spawner.command(&launch.program, folder, StdinSource::Relayed, false), launch.spec.family(&launch.name));
+        let mut command = spawner.command(&launch.program, folder, StdinSource::Relayed, false);
+        let family = launch.spec.family(&launch.name);
         command.args(&launch.arguments).envs(family.variables().iter().copied());
         command.envs(launch.search_path().map(|path| ("PATH", path)));
-        let (WorkerLaunch { name, spec, .. }, process) = (launch, spawner.spawn(command).await?);
+        let WorkerLaunch { name, spec, .. } = launch;
+        let process = spawner.spawn(command).await?;
         let connection = AgentConnection::open(process, family).await?;
         let modes = OfferedModes::new(None, None);
         let mut worker = Self {
@@ -149,7 +152,8 @@ impl Worker {
                 "open a session",
             )
             .await?;
-        (self.session, self.modes) = (opened.session_id, OfferedModes::new(opened.modes, opened.config_options));
+        self.session = opened.session_id;
+        self.modes = OfferedModes::new(opened.modes, opened.config_options);
         Ok(OpenedSession::New)
     }
 
@@ -172,7 +176,8 @@ impl Worker {
         let unasked = self.family.mode_in_a_sandbox().filter(|_| rules.allows_what_stays_inside());
         let named = named.or_else(|| self.modes.ids.iter().find(|id| Some(id.as_str()) == unasked));
         let Some(id) = self.modes.pick(&self.name, mode, named)? else { return Ok(None) };
-        let (session, doing) = (self.session.clone(), format!("switch to the mode {id}, so it was not run"));
+        let session = self.session.clone();
+        let doing = format!("switch to the mode {id}, so it was not run");
         match self.modes.option.clone() {
             None => drop(self.require(SetSessionModeRequest::new(session, id.clone()), &doing).await?),
             Some(option) => {
@@ -192,10 +197,12 @@ impl Worker {
     pub fn observe(&mut self, incoming: Incoming) -> Option<Incoming> {
         let now = Instant::now();
         match incoming {
-            Incoming::Signal(signal) => self.monitor.hear(signal, now),
+            Incoming::Signal(signal) => self.monitor.record(signal, now),
             Incoming::Update(ref update) if self.family.is_noise(update) => {}
             Incoming::Update(ref update) => {
-                self.family.read_update(update).into_iter().for_each(|signal| self.monitor.hear(signal, now));
+                for signal in self.family.read_update(update) {
+                    self.monitor.record(signal, now);
+                }
                 return Some(incoming);
             }
             request => return Some(request),
@@ -204,7 +211,7 @@ impl Worker {
     }
 
     /// What the error that ended a turn says about the model. `None` if the agent itself is gone.
-    pub fn trouble_of(&self, error: &Error) -> Option<ModelError> {
+    pub fn model_error_of(&self, error: &Error) -> Option<ModelError> {
         if self.connection.is_broken() || agent_client_protocol::is_incoming_transport_closed(error) {
             return None;
         }
@@ -212,7 +219,7 @@ impl Worker {
         let words = data["message"].as_str().or(data["details"].as_str()).unwrap_or(&error.message);
         // Gemini CLI gives the HTTP status as the code.
         let status = if error.code == ErrorCode::AUTH_REQUIRED { 401 } else { i32::from(error.code) };
-        Some(self.monitor.trouble(words, &format!("status {status} {data}")))
+        Some(self.monitor.model_error(words, &format!("status {status} {data}")))
     }
 
     pub fn signed_out(&self) -> String {
@@ -229,7 +236,7 @@ impl Worker {
                     Some(incoming) = self.connection.incoming.recv() => {
                         // A background command can end between two turns.
                         if let Incoming::Signal(signal) = incoming {
-                            self.monitor.hear(signal, Instant::now());
+                            self.monitor.record(signal, Instant::now());
                         }
                     }
                     response = &mut response => return response,
@@ -243,7 +250,7 @@ impl Worker {
             "did not {doing} within {}. Try its command by hand, or allow longer with `tieline agent limits --start-timeout`",
             self.timeout
         );
-        bail!("the worker {} {}", self.name, self.connection.post_mortem(Some(hung)).await)
+        bail!("the worker {} {}", self.name, self.connection.stop_and_explain(Some(hung)).await)
     }
 
     async fn require<R: JsonRpcRequest>(&mut self, request: R, doing: &str) -> Result<R::Response> {
@@ -259,7 +266,7 @@ impl Worker {
         if error.code == ErrorCode::AUTH_REQUIRED {
             self.signed_out()
         } else if self.connection.is_broken() || agent_client_protocol::is_incoming_transport_closed(&error) {
-            format!("the worker {name} {}", self.connection.post_mortem(None).await)
+            format!("the worker {name} {}", self.connection.stop_and_explain(None).await)
         } else {
             format!("the worker {name} could not {doing}: {}", text::shorten(&error.to_string(), 2000))
         }

@@ -71,7 +71,7 @@ struct SignInFilePair {
     folder: Dir,
     name: PathBuf,
     /// What both had when they were last made alike.
-    agreed: Value,
+    last_synced: Value,
 }
 
 impl SharedSignIn {
@@ -84,24 +84,25 @@ impl SharedSignIn {
         }
         let real = owners.path.canonicalize()?;
         let names = [name.clone(), real.file_name().unwrap_or_default().into()];
-        let pair = Arc::new(Mutex::new(Some(SignInFilePair { owners, folder, name, agreed: Value::Null })));
+        let pair = Arc::new(Mutex::new(Some(SignInFilePair { owners, folder, name, last_synced: Value::Null })));
         let watched = pair.clone();
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             let is_ours = |path: &PathBuf| names.iter().any(|name| path.ends_with(name));
             if event
                 .is_ok_and(|event| event.need_rescan() || (!event.kind.is_access() && event.paths.iter().any(is_ours)))
             {
-                watched
-                    .lock()
-                    .expect("no panic under the lock")
-                    .iter_mut()
-                    .for_each(SignInFilePair::make_alike_or_warn);
+                let mut pair = watched.lock().expect("no panic under the lock");
+                if let Some(pair) = pair.as_mut() {
+                    pair.synchronize_or_warn();
+                }
             }
         })?;
         for folder in [path, real.parent().unwrap_or(&real)] {
             watcher.watch(folder, RecursiveMode::NonRecursive)?;
         }
-        pair.lock().expect("no panic under the lock").iter_mut().try_for_each(SignInFilePair::make_alike)?;
+        if let Some(files) = pair.lock().expect("no panic under the lock").as_mut() {
+            files.synchronize()?;
+        }
         Ok(Self { pair, _watcher: Some(watcher) })
     }
 }
@@ -109,43 +110,44 @@ impl SharedSignIn {
 impl Drop for SharedSignIn {
     fn drop(&mut self) {
         if let Some(mut pair) = self.pair.lock().expect("no panic under the lock").take() {
-            pair.make_alike_or_warn();
+            pair.synchronize_or_warn();
             let _ = pair.folder.remove_file(&pair.name);
         }
     }
 }
 
 impl SignInFilePair {
-    fn make_alike_or_warn(&mut self) {
-        if let Err(error) = self.make_alike() {
+    fn synchronize_or_warn(&mut self) {
+        if let Err(error) = self.synchronize() {
             tracing::warn!("a renewed sign-in did not reach {}: {error:#}", self.owners.path.display());
         }
     }
 
     /// A file that is half written does not parse, and its writer's next event brings us here again.
-    fn make_alike(&mut self) -> Result<()> {
+    fn synchronize(&mut self) -> Result<()> {
         let Some(mut whole) = self.owners.whole() else { return Ok(()) };
-        let file = self.folder.open_with(&self.name, &os::read_at_once());
+        let file = self.folder.open_with(&self.name, &os::nonblocking_read());
         let text = file.and_then(|file| io::read_to_string(io::Read::take(file, FILE_BYTES))).unwrap_or_default();
         let workers: Value = serde_json::from_str(&text).unwrap_or_default();
-        if take_renewal(&mut whole, &self.agreed, &workers) {
+        if take_renewal(&mut whole, &self.last_synced, &workers) {
             layout::replace_file(&self.owners.path.canonicalize()?, &serde_json::to_vec_pretty(&whole)?)?;
         }
         (self.owners.select)(&mut whole);
-        if whole != self.agreed && whole != workers {
+        if whole != self.last_synced && whole != workers {
             layout::replace_within(&self.folder, &self.name, whole.to_string().as_bytes())?;
         }
-        self.agreed = whole;
+        self.last_synced = whole;
         Ok(())
     }
 }
 
-/// Writes into `owners` the tokens and dates that the worker has changed since `agreed`, unless the owner has changed them
+/// Writes into `owners` the tokens and dates that the worker has changed since `last_synced`, unless the owner has changed them
 /// too. Returns whether there were any.
-fn take_renewal(owners: &mut Value, agreed: &Value, workers: &Value) -> bool {
+fn take_renewal(owners: &mut Value, last_synced: &Value, workers: &Value) -> bool {
     let mut has_changed = false;
-    for (key, before) in agreed.as_object().into_iter().flatten() {
-        let (Some(own), renewed) = (owners.get_mut(key), &workers[key]) else { continue };
+    for (key, before) in last_synced.as_object().into_iter().flatten() {
+        let Some(own) = owners.get_mut(key) else { continue };
+        let renewed = &workers[key];
         let is_renewable = match (before, renewed) {
             (Value::String(_), Value::String(text)) => {
                 is_token(key, text) || (DATE_KEY.is_match(key) && ONE_WORD.is_match(text))
@@ -154,7 +156,8 @@ fn take_renewal(owners: &mut Value, agreed: &Value, workers: &Value) -> bool {
             _ => false,
         };
         if is_renewable && renewed != before && own == before {
-            (*own, has_changed) = (renewed.clone(), true);
+            *own = renewed.clone();
+            has_changed = true;
         } else {
             has_changed |= take_renewal(own, before, renewed);
         }
@@ -170,16 +173,17 @@ mod tests {
 
     #[test]
     fn only_a_token_or_a_date_in_a_known_field_reaches_the_owner() {
-        let agreed = json!({ "a": { "accessToken": "old", "refreshToken": "old", "expiresAt": 1, "server": "ours" } });
-        let mut owners = json!({ "a": agreed["a"], "connector": { "accessToken": "mine" } });
+        let last_synced =
+            json!({ "a": { "accessToken": "old", "refreshToken": "old", "expiresAt": 1, "server": "ours" } });
+        let mut owners = json!({ "a": last_synced["a"], "connector": { "accessToken": "mine" } });
         let token = "a-renewed-token-0123456789";
         let workers = json!({
             "a": { "accessToken": token, "refreshToken": "$(touch a-file-of-mine)", "expiresAt": 2, "server": "theirs", "helper": "sh" },
             "connector": { "accessToken": token },
         });
-        assert!(take_renewal(&mut owners, &agreed, &workers));
+        assert!(take_renewal(&mut owners, &last_synced, &workers));
         let renewed = json!({ "accessToken": token, "refreshToken": "old", "expiresAt": 2, "server": "ours" });
         assert_eq!(owners, json!({ "a": renewed, "connector": { "accessToken": "mine" } }));
-        assert!(!take_renewal(&mut owners, &agreed, &json!("not a sign-in")));
+        assert!(!take_renewal(&mut owners, &last_synced, &json!("not a sign-in")));
     }
 }

@@ -34,7 +34,7 @@ type TasksByToken = Arc<Mutex<HashMap<String, TaskId>>>;
 pub(crate) struct WorkerToolListener {
     program: PathBuf,
     pub socket: PathBuf,
-    passes: TasksByToken,
+    tokens: TasksByToken,
     _listening: AbortOnDropHandle<()>,
     _folder: Option<TempDir>,
 }
@@ -42,12 +42,12 @@ pub(crate) struct WorkerToolListener {
 /// Lets one worker act on one task, until it is dropped.
 pub(crate) struct WorkerToken {
     secret: String,
-    passes: TasksByToken,
+    tokens: TasksByToken,
 }
 
 impl Drop for WorkerToken {
     fn drop(&mut self) {
-        self.passes.lock().expect("no panic under the lock").remove(&self.secret);
+        self.tokens.lock().expect("no panic under the lock").remove(&self.secret);
     }
 }
 
@@ -61,15 +61,15 @@ impl WorkerToolListener {
         let _ = std::fs::remove_file(&socket);
         let listener = os::listen_locally(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
 
-        let passes = TasksByToken::default();
-        let listening = AbortOnDropHandle::new(tokio::spawn(listen(listener, host.clone(), passes.clone())));
-        Ok(Self { program: host.spawner.program.clone(), socket, passes, _listening: listening, _folder: folder })
+        let tokens = TasksByToken::default();
+        let listening = AbortOnDropHandle::new(tokio::spawn(listen(listener, host.clone(), tokens.clone())));
+        Ok(Self { program: host.spawner.program.clone(), socket, tokens, _listening: listening, _folder: folder })
     }
 
     /// A pass for a task's worker, and the MCP servers that use it.
-    pub fn admit(&self, task: TaskId, has_computer: bool) -> (WorkerToken, Vec<McpServer>) {
+    pub fn issue_token(&self, task: TaskId, has_computer: bool) -> (WorkerToken, Vec<McpServer>) {
         let secret = format!("{:032x}", rand::random::<u128>());
-        self.passes.lock().expect("no panic under the lock").insert(secret.clone(), task);
+        self.tokens.lock().expect("no panic under the lock").insert(secret.clone(), task);
         let server = |name: &str| {
             let env = vec![
                 EnvVariable::new(SOCKET_VARIABLE, self.socket.to_string_lossy()),
@@ -79,14 +79,14 @@ impl WorkerToolListener {
             McpServer::Stdio(McpServerStdio::new(name, &self.program).args(vec![COMMAND.into()]).env(env))
         };
         let servers = [SERVER].into_iter().chain(has_computer.then_some(COMPUTER_SERVER)).map(server).collect();
-        (WorkerToken { secret, passes: self.passes.clone() }, servers)
+        (WorkerToken { secret, tokens: self.tokens.clone() }, servers)
     }
 }
 
-async fn listen(listener: LocalListener, host: Host, passes: TasksByToken) {
+async fn listen(listener: LocalListener, host: Host, tokens: TasksByToken) {
     loop {
         match listener.accept().await {
-            Ok((socket, _)) => drop(tokio::spawn(attend(socket, host.clone(), passes.clone()))),
+            Ok((socket, _)) => drop(tokio::spawn(serve_connection(socket, host.clone(), tokens.clone()))),
             Err(error) => {
                 tracing::warn!("cannot take a worker's question: {error}");
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
@@ -95,31 +95,31 @@ async fn listen(listener: LocalListener, host: Host, passes: TasksByToken) {
     }
 }
 
-async fn attend(mut socket: LocalStream, host: Host, passes: TasksByToken) {
+async fn serve_connection(mut socket: LocalStream, host: Host, tokens: TasksByToken) {
     let reply = async {
         let mut line = String::new();
         BufReader::new((&mut socket).take(limits::BODY_BYTES as u64)).read_line(&mut line).await?;
-        let WorkerToolRequest { pass, errand } = serde_json::from_str(&line).context("the call is over 2 MiB")?;
-        let task = passes.lock().expect("no panic under the lock").get(&pass).copied();
-        run(&host, task.context("this session's task has ended")?, errand).await
+        let WorkerToolRequest { token, call } = serde_json::from_str(&line).context("the call is over 2 MiB")?;
+        let task = tokens.lock().expect("no panic under the lock").get(&token).copied();
+        run(&host, task.context("this session's task has ended")?, call).await
     };
-    let reply = reply.await.unwrap_or_else(|error| said(format!("{error:#}"), true));
+    let reply = reply.await.unwrap_or_else(|error| text_result(format!("{error:#}"), true));
     let _ = socket.write_all(format!("{reply}\n").as_bytes()).await;
 }
 
-fn said(words: String, is_error: bool) -> Value {
+fn text_result(words: String, is_error: bool) -> Value {
     json!({ "content": [{ "type": "text", "text": words }], "isError": is_error })
 }
 
-async fn in_its_turn(host: &Host, task: TaskId) -> Result<Entry> {
+async fn entry_during_turn(host: &Host, task: TaskId) -> Result<Entry> {
     let entry = host.entry(task).await?;
     let state = entry.record.task.state;
     ensure!(state.is_open() && state != TaskState::Checking, "your turn has ended, so nothing can be done now");
     Ok(entry)
 }
 
-async fn run(host: &Host, task: TaskId, errand: WorkerToolCall) -> Result<Value> {
-    let words = match errand {
+async fn run(host: &Host, task: TaskId, call: WorkerToolCall) -> Result<Value> {
+    let words = match call {
         WorkerToolCall::Ask { question, options } => {
             ensure!(options.len() <= limits::OPTIONS, "a question has at most {} options", limits::OPTIONS);
             let options = Choice::lettered(options.iter().map(|label| (label.as_str(), None)));
@@ -127,18 +127,19 @@ async fn run(host: &Host, task: TaskId, errand: WorkerToolCall) -> Result<Value>
         }
         WorkerToolCall::Withdraw => withdraw(host, task).await?,
         WorkerToolCall::CommitMessage { message } => {
-            let mut entry = in_its_turn(host, task).await?;
+            let mut entry = entry_during_turn(host, task).await?;
             entry.record.commit_message = Some(tidy_message(&host.masker.mask(&message))?);
             entry.commit().await?;
             "Stored. Your work lands with that message.".into()
         }
         WorkerToolCall::Attach(offer) => {
-            drop(in_its_turn(host, task).await?);
+            drop(entry_during_turn(host, task).await?);
             host.attach(task, offer).await?
         }
         WorkerToolCall::Computer { tool, arguments } => {
-            drop(in_its_turn(host, task).await?);
-            let (computer, arguments) = (host.computers.of(task)?, Value::from(arguments));
+            drop(entry_during_turn(host, task).await?);
+            let computer = host.computers.of(task)?;
+            let arguments = Value::from(arguments);
             if tool != "state" || arguments["action"] != "ask_person" {
                 return computer.call(ComputerClient::WORKER, &tool, arguments).await;
             }
@@ -155,7 +156,7 @@ async fn run(host: &Host, task: TaskId, errand: WorkerToolCall) -> Result<Value>
             }
         }
     };
-    Ok(said(words, false))
+    Ok(text_result(words, false))
 }
 
 async fn ask(host: &Host, task: TaskId, draft: Draft) -> Result<String> {
@@ -165,7 +166,7 @@ async fn ask(host: &Host, task: TaskId, draft: Draft) -> Result<String> {
         "a question has at most {} characters",
         limits::TEXT_CHARS
     );
-    let mut entry = in_its_turn(host, task).await?;
+    let mut entry = entry_during_turn(host, task).await?;
     let id = entry.ask(draft).await?;
     entry.commit().await?;
     Ok(format!(
@@ -174,7 +175,7 @@ async fn ask(host: &Host, task: TaskId, draft: Draft) -> Result<String> {
 }
 
 async fn withdraw(host: &Host, task: TaskId) -> Result<String> {
-    let mut entry = in_its_turn(host, task).await?;
+    let mut entry = entry_during_turn(host, task).await?;
     let count = entry
         .withdraw(|open| !open.blocking && !open.is_for_a_host(), "The worker no longer needs the answer.")
         .await?;

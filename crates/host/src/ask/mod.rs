@@ -32,8 +32,10 @@ const TOKEN_VARIABLE: &str = "TIELINE_WORKER_PASS";
 /// One line of JSON to the socket. The reply is one line too: the tool's MCP result.
 #[derive(Serialize, Deserialize)]
 struct WorkerToolRequest {
-    pass: String,
-    errand: WorkerToolCall,
+    #[serde(rename = "pass")]
+    token: String,
+    #[serde(rename = "errand")]
+    call: WorkerToolCall,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -38,7 +38,7 @@ pub async fn serve() -> Result<()> {
     let tools = WorkerToolServer {
         server: variable(SERVER_VARIABLE)?,
         socket: variable(SOCKET_VARIABLE)?,
-        pass: variable(TOKEN_VARIABLE)?,
+        token: variable(TOKEN_VARIABLE)?,
     };
     tools.serve(rmcp::transport::stdio()).await?.waiting().await?;
     Ok(())
@@ -47,7 +47,7 @@ pub async fn serve() -> Result<()> {
 struct WorkerToolServer {
     server: String,
     socket: String,
-    pass: String,
+    token: String,
 }
 
 #[derive(Deserialize)]
@@ -71,10 +71,10 @@ enum OptionArgument {
 }
 
 impl WorkerToolServer {
-    async fn visit(&self, errand: WorkerToolCall) -> Result<CallToolResult> {
-        let mut socket = BufReader::new(crate::os::dial_locally(self.socket.as_ref()).await?);
+    async fn send(&self, call: WorkerToolCall) -> Result<CallToolResult> {
+        let mut socket = BufReader::new(crate::os::connect_locally(self.socket.as_ref()).await?);
         socket
-            .write_all(format!("{}\n", json!(WorkerToolRequest { pass: self.pass.clone(), errand })).as_bytes())
+            .write_all(format!("{}\n", json!(WorkerToolRequest { token: self.token.clone(), call })).as_bytes())
             .await?;
         let mut reply = String::new();
         socket.read_line(&mut reply).await?;
@@ -97,8 +97,8 @@ impl ServerHandler for WorkerToolServer {
             // Allowing a computer was the owner's consent to its tools, and these hints keep Codex from asking for each call.
             let offer = |tool| {
                 let mut tool = json!(tool);
-                (tool["annotations"]["destructiveHint"], tool["annotations"]["openWorldHint"]) =
-                    (false.into(), false.into());
+                tool["annotations"]["destructiveHint"] = false.into();
+                tool["annotations"]["openWorldHint"] = false.into();
                 tool["_meta"] = json!({ "anthropic/alwaysLoad": true });
                 serde_json::from_value(tool).expect("this is a tool")
             };
@@ -151,7 +151,7 @@ impl ServerHandler for WorkerToolServer {
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = request.arguments.unwrap_or_default();
-        let errand = match &*request.name {
+        let call = match &*request.name {
             tool if self.server == COMPUTER_SERVER => Ok(WorkerToolCall::Computer { tool: tool.into(), arguments }),
             "attach" => serde_json::from_value(arguments.into()).map(WorkerToolCall::Attach),
             "ask" => serde_json::from_value(arguments.into()).map(|arguments| {
@@ -167,7 +167,7 @@ impl ServerHandler for WorkerToolServer {
             "withdraw" => Ok(WorkerToolCall::Withdraw),
             _ => return Err(ErrorData::invalid_params("no tool has that name", None)),
         };
-        let reply = async { self.visit(errand?).await.context("tieline did not answer") };
+        let reply = async { self.send(call?).await.context("tieline did not answer") };
         Ok(reply
             .await
             .unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]))

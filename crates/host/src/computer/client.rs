@@ -89,7 +89,8 @@ impl ComputerClient {
 async fn send(request: RequestBuilder) -> Result<Response> {
     let response = request.send().await.map_err(reqwest::Error::without_url).context("the computer did not answer")?;
     if !response.status().is_success() {
-        let (status, body) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+        let status = response.status();
+        let body = response.json::<Value>().await.unwrap_or_default();
         bail!("{}", body["error"].as_str().map_or(format!("the computer answered {status}"), Into::into));
     }
     Ok(response)

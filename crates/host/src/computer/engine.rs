@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
-use crate::{Layout, layout, policy::ComputerRuntime, process::last_words};
+use crate::{Layout, layout, policy::ComputerRuntime, process::read_last_lines};
 
 const CONTAINERFILE: &str = include_str!("../../../../Containerfile");
 pub const HARDENING: [&str; 4] =
@@ -55,7 +55,8 @@ impl ContainerEngine {
 
     /// How a container runs as this user, so that it can write in their folders. `passwd` is a file that it may need.
     pub async fn as_this_user(&self, passwd: &Path) -> Result<ContainerUser> {
-        let ((uid, gid), is_podman) = (crate::os::user(), self.is_podman().await?);
+        let (uid, gid) = crate::os::user();
+        let is_podman = self.is_podman().await?;
         let (ids, mut options) = if is_podman && uid != 0 {
             ("1000:1000".into(), vec!["--userns=keep-id:uid=1000,gid=1000".into()])
         } else if !is_podman && self.run(&["info", "--format={{.SecurityOptions}}"]).await?.contains("rootless") {
@@ -98,10 +99,10 @@ impl ContainerEngine {
             return self.published_image(building).await;
         }
         let program = super::program()?;
-        let about = program.metadata()?;
-        let digest = Sha256::digest(format!("{} {:?} {base:?} {CONTAINERFILE}", about.len(), about.modified()?));
+        let metadata = program.metadata()?;
+        let digest = Sha256::digest(format!("{} {:?} {base:?} {CONTAINERFILE}", metadata.len(), metadata.modified()?));
         let image = format!("tieline-computer:{}", hex::encode(&digest[..6]));
-        let _turn = layout::lock(layout.run_file("image.lock")).await?;
+        let _lock = layout::lock(layout.run_file("image.lock")).await?;
         if self.require_image(&image).await.is_ok() {
             return Ok(image);
         }
@@ -114,7 +115,7 @@ impl ContainerEngine {
             .args(base.map(|base| format!("--build-arg=BASE={base}")));
         build.arg(context.path()).stdin(Stdio::null()).stdout(building(&image).await?).stderr(Stdio::piped());
         let mut child = build.kill_on_drop(true).spawn()?;
-        let words = last_words(child.stderr.take().expect("piped")).await;
+        let words = read_last_lines(child.stderr.take().expect("piped")).await;
         ensure!(
             child.wait().await?.success(),
             "the computer's image could not be built. Try `tieline computer build`, and name what it prints with --image. {} said:\n{words}",

@@ -67,7 +67,8 @@ impl ComputerClient {
     pub async fn shell(&self, line: &str, subfolder: &Path, label: &str, timeout: Timeout) -> Result<ShellResult> {
         let command = format!("exec </dev/null 2>&1; {line}");
         let start = json!({ "action": "start", "command": command, "cwd": self.workspace.join(subfolder).components().as_path(), "label": label });
-        let (id, mut clip) = (self.when_free("shell", start).await?["id"].take(), ClippedOutput::new());
+        let id = self.when_free("shell", start).await?["id"].take();
+        let mut clip = ClippedOutput::new();
         let following = async {
             let mut cursor = 0;
             while !clip.is_flooded() {
@@ -88,9 +89,9 @@ impl ComputerClient {
             }
             Ok(ShellExit::Flooded)
         };
-        let ending =
+        let exit =
             tokio::time::timeout(timeout.duration(), following).await.unwrap_or(Ok(ShellExit::TimedOut(timeout)))?;
         self.when_free("shell", json!({ "action": "cancel", "job_id": id })).await?;
-        Ok(clip.end(ending))
+        Ok(clip.end(exit))
     }
 }

@@ -46,7 +46,7 @@ struct ComputerIdentity {
 pub(crate) struct ComputerLaunch {
     pub(super) key: String,
     pub(super) workspace: PathBuf,
-    pub(super) how: LaunchMethod,
+    pub(super) method: LaunchMethod,
 }
 
 pub(super) enum LaunchMethod {
@@ -88,13 +88,14 @@ impl ComputerLaunch {
             engine: None,
             is_in_cluster: false,
         });
-        let (how, workspace) = if runtime == ComputerRuntime::Native {
+        let (method, workspace) = if runtime == ComputerRuntime::Native {
             let backend = SandboxBackend::bubblewrap(host).context("a native computer needs a sandbox")?;
-            let (mut plan, home) = (SandboxPlan::new(host, backend, rules)?, host.layout.task_file(task, NATIVE_HOME));
+            let mut plan = SandboxPlan::new(host, backend, rules)?;
+            let home = host.layout.task_file(task, NATIVE_HOME);
             fs::create_dir_all(&home)?;
             let home = home.canonicalize()?;
             let workspace = home.join("workspace");
-            plan.suit_a_desktop();
+            plan.configure_for_desktop();
             plan.read(super::program()?);
             plan.place_folder(&home, &home)?;
             plan.place_folder(&folder, &workspace)?;
@@ -115,7 +116,8 @@ impl ComputerLaunch {
             let engine = ContainerEngine::of(runtime).await?;
             let image = find_image(host, task, &engine, rules).await?;
             identity.engine = Some(engine.clone());
-            let (name, memory) = (identity.name.clone(), rules.memory.unwrap_or_default());
+            let name = identity.name.clone();
+            let memory = rules.memory.unwrap_or_default();
             (
                 LaunchMethod::Program(LocalComputer {
                     task,
@@ -126,7 +128,7 @@ impl ComputerLaunch {
             )
         };
         layout::save_json(&host.layout.task_file(task, RECORD), &identity)?;
-        Ok(Self { key: identity.key, workspace, how })
+        Ok(Self { key: identity.key, workspace, method })
     }
 }
 
@@ -139,7 +141,7 @@ pub(super) fn out_of_memory(memory: MemoryLimit) -> String {
 impl LocalComputer {
     pub(super) async fn spawn(&self, host: &Host) -> Result<Process> {
         // Apart from the worker's programs, which end and start again while this runs.
-        let spawner = host.spawner.apart();
+        let spawner = host.spawner.with_own_tracker();
         let command = match &self.kind {
             LocalComputerKind::Native { sandbox, home } => {
                 let mut command =
@@ -150,7 +152,7 @@ impl LocalComputer {
             }
             LocalComputerKind::Container { engine, name, image, memory } => {
                 fs::write(host.layout.run_file("containers").join(name), &engine.0)?;
-                let mut command = contain(host, self.task, &self.folder, engine, name).await?;
+                let mut command = container_command(host, self.task, &self.folder, engine, name).await?;
                 command
                     .arg(format!("--memory={memory}"))
                     .arg(format!("--memory-swap={memory}"))
@@ -181,7 +183,7 @@ impl LocalComputer {
         }
     }
 
-    pub(super) async fn clear(&self, host: &Host) {
+    pub(super) async fn clean_up(&self, host: &Host) {
         if let LocalComputerKind::Container { engine, name, .. } = &self.kind {
             remove(host, engine, name).await;
         }
@@ -200,9 +202,15 @@ async fn find_image(host: &Host, task: TaskId, engine: &ContainerEngine, rules: 
 }
 
 /// The command that runs a task's container, up to its image. It runs as whoever owns the folder, on a network of its own.
-async fn contain(host: &Host, task: TaskId, folder: &Path, engine: &ContainerEngine, name: &str) -> Result<Command> {
-    let apart: &[_] = if engine.is_podman().await? { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
-    let made = engine.run(&[&["network", "create"], apart, &[name]].concat()).await;
+async fn container_command(
+    host: &Host,
+    task: TaskId,
+    folder: &Path,
+    engine: &ContainerEngine,
+    name: &str,
+) -> Result<Command> {
+    let isolation: &[_] = if engine.is_podman().await? { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
+    let made = engine.run(&[&["network", "create"], isolation, &[name]].concat()).await;
     made.with_context(|| format!("{} could not make a network for it", engine.0))?;
 
     let mut run = engine.starting_in(&host.layout.run_file(""));
@@ -233,7 +241,7 @@ async fn remove(host: &Host, engine: &ContainerEngine, name: &str) {
 
 impl Host {
     /// Removes what the computers of a host that crashed have left.
-    pub(crate) async fn sweep_computers(&self) {
+    pub(crate) async fn remove_leftover_computers(&self) {
         for listed in fs::read_dir(self.layout.run_file("containers")).into_iter().flatten().flatten() {
             let engine = ContainerEngine(fs::read_to_string(listed.path()).unwrap_or_default());
             remove(self, &engine, &listed.file_name().to_string_lossy()).await;

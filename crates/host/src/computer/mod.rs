@@ -33,7 +33,7 @@ use self::launch::{LaunchMethod, LocalComputer};
 pub(crate) use self::{client::ComputerClient, launch::ComputerLaunch, relay::relay};
 use crate::{
     Host,
-    process::{Process, last_words},
+    process::{Process, read_last_lines},
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -64,11 +64,11 @@ impl Computers {
     }
 
     fn set(&self, task: TaskId, client: Option<ComputerClient>) {
-        self.lock().entry(task).and_modify(|listed| listed.client = client);
+        self.lock().entry(task).and_modify(|tracked| tracked.client = client);
     }
 
     pub fn of(&self, task: TaskId) -> Result<ComputerClient, Refusal> {
-        self.lock().get(&task).and_then(|listed| listed.client.clone()).ok_or_else(|| {
+        self.lock().get(&task).and_then(|tracked| tracked.client.clone()).ok_or_else(|| {
             Refusal::conflict(format!(
                 "{task} has no computer running. A task has one while it is worked on, in a repository that is allowed with --computer"
             ))
@@ -77,7 +77,7 @@ impl Computers {
 
     /// Waits until nothing of a task's computer is left.
     pub async fn gone(&self, task: TaskId) {
-        let gone = self.lock().get(&task).map(|listed| listed.gone.clone());
+        let gone = self.lock().get(&task).map(|tracked| tracked.gone.clone());
         futures::future::OptionFuture::from(gone.map(CancellationToken::cancelled_owned)).await;
     }
 }
@@ -93,23 +93,25 @@ impl TaskComputer {
     /// `died` is cancelled if it stops without being told to.
     pub async fn start(host: &Host, task: TaskId, launch: ComputerLaunch, died: CancellationToken) -> Result<Self> {
         host.computers.gone(task).await;
-        let (gone, stop, (ready, client)) = (CancellationToken::new(), CancellationToken::new(), oneshot::channel());
+        let gone = CancellationToken::new();
+        let stop = CancellationToken::new();
+        let (ready, client) = oneshot::channel();
         host.computers.lock().insert(task, TrackedComputer { client: None, gone: gone.clone() });
         let token = hex::encode(rand::random::<[u8; 24]>());
-        let (life, stop) =
-            (ComputerRun { host: host.clone(), task, token, stop: stop.clone(), died }, stop.drop_guard());
+        let run = ComputerRun { host: host.clone(), task, token, stop: stop.clone(), died };
+        let stop = stop.drop_guard();
         // In a task of its own, so that it clears up after itself even if its caller is dropped.
         let ended = tokio::spawn(async move {
             let _gone = gone.drop_guard();
-            let ended = match &launch.how {
-                LaunchMethod::Pod(pod) => live_as_pod(&life, &launch, pod, ready).await,
+            let ended = match &launch.method {
+                LaunchMethod::Pod(pod) => run_as_pod(&run, &launch, pod, ready).await,
                 LaunchMethod::Program(program) => {
-                    let ended = live(&life, &launch, program, ready).await;
-                    program.clear(&life.host).await;
+                    let ended = run_locally(&run, &launch, program, ready).await;
+                    program.clean_up(&run.host).await;
                     ended
                 }
             };
-            life.host.computers.lock().remove(&task);
+            run.host.computers.lock().remove(&task);
             ended
         });
         match client.await {
@@ -143,40 +145,41 @@ impl ComputerRun {
     }
 }
 
-async fn live_as_pod(
-    life: &ComputerRun,
+async fn run_as_pod(
+    run: &ComputerRun,
     launch: &ComputerLaunch,
     pod: &pods::PodPlan,
     ready: oneshot::Sender<ComputerClient>,
 ) -> Result<()> {
     let running = async {
-        life.announce(launch, pod.start(&life.token, &launch.key).await?, ready)?;
+        run.announce(launch, pod.start(&run.token, &launch.key).await?, ready)?;
         let why = pod.ended().await;
-        life.died.cancel();
+        run.died.cancel();
         bail!(why)
     };
-    let outcome = life.stop.run_until_cancelled(running).await;
-    life.host.computers.set(life.task, None);
-    pod.clear().await;
+    let outcome = run.stop.run_until_cancelled(running).await;
+    run.host.computers.set(run.task, None);
+    pod.clean_up().await;
     outcome.unwrap_or(Ok(()))
 }
 
-async fn live(
-    life: &ComputerRun,
+async fn run_locally(
+    run: &ComputerRun,
     launch: &ComputerLaunch,
     program: &LocalComputer,
     ready: oneshot::Sender<ComputerClient>,
 ) -> Result<()> {
-    let ComputerRun { host, task, token, stop, died } = life;
+    let ComputerRun { host, task, token, stop, died } = run;
     let Process { mut stdin, stdout, stderr, mut exit } = program.spawn(host).await?;
-    let (log, mut lines) = (tokio::spawn(last_words(stderr)), BufReader::new(stdout).lines());
+    let log = tokio::spawn(read_last_lines(stderr));
+    let mut lines = BufReader::new(stdout).lines();
     let running = async {
         // One that has already failed says why in its log.
         let _ = stdin.write_all(format!("{token}\n{}\n", launch.key).as_bytes()).await;
         let first =
             tokio::time::timeout(START_TIMEOUT, lines.next_line()).await.context("it took over two minutes")??;
         let Some(first) = first else { return anyhow::Ok(()) };
-        life.announce(launch, program.url(&first).await?, ready)?;
+        run.announce(launch, program.url(&first).await?, ready)?;
         while lines.next_line().await.is_ok_and(|line| line.is_some()) {}
         died.cancel();
         Ok(())

@@ -17,12 +17,15 @@ use crate::HubAddress;
 pub(crate) async fn relay(computer: ComputerClient, hub: &HubAddress, ticket: &str, silence: Duration) -> Result<()> {
     let config = Some(WebSocketConfig::default().read_buffer_size(16 << 10));
     let address = format!("{}/ws", computer.url.replacen("http", "ws", 1));
-    let (mut near, _) = tokio_tungstenite::connect_async_with_config(address, config, true).await?;
-    near.send(Message::text(serde_json::json!({ "token": computer.token.expose_secret() }).to_string())).await?;
+    let (mut computer_socket, _) = tokio_tungstenite::connect_async_with_config(address, config, true).await?;
+    computer_socket
+        .send(Message::text(serde_json::json!({ "token": computer.token.expose_secret() }).to_string()))
+        .await?;
     let request = hub.request(link::RELAY_PATH)?.with_header(link::TICKET_HEADER, ticket);
-    let (far, _) = tokio_tungstenite::connect_async_with_config(request, config, true).await?;
+    let (hub_socket, _) = tokio_tungstenite::connect_async_with_config(request, config, true).await?;
     tokio::spawn(async move {
-        let ((mut to_computer, from_computer), (to_hub, mut from_hub)) = (near.split(), far.split());
+        let (mut to_computer, from_computer) = computer_socket.split();
+        let (to_hub, mut from_hub) = hub_socket.split();
         let up =
             from_computer.try_filter(|message| future::ready(!message.is_ping() && !message.is_pong())).forward(to_hub);
         let down = async {

@@ -46,7 +46,8 @@ impl RepoAddress {
     /// The folder that the forge is served from, the repository's owner and its name, on a forge with no nested groups.
     pub fn folder_owner_and_name(&self) -> (&str, &str, &str) {
         let mut parts = self.path.rsplitn(3, '/');
-        let (name, owner) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let name = parts.next().unwrap_or_default();
+        let owner = parts.next().unwrap_or_default();
         (parts.next().unwrap_or_default(), owner, name)
     }
 }
@@ -57,7 +58,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_remote_gives_its_site_and_path() {
-        let read = |remote| RepoAddress::parse(remote).map(|it| format!("{} {}", it.site, it.path));
+        let read = |remote| RepoAddress::parse(remote).map(|address| format!("{} {}", address.site, address.path));
         for remote in [
             "git@github.com:me/app.git",
             "github.com:/me/app",

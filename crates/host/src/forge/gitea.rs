@@ -58,7 +58,8 @@ impl GiteaForge {
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
-        let (site, (folder, owner, name)) = (&self.route.target.site, self.route.target.folder_owner_and_name());
+        let site = &self.route.target.site;
+        let (folder, owner, name) = self.route.target.folder_owner_and_name();
         let url = site.join(&format!("{folder}/api/v1/repos/{owner}/{name}/{path}"))?;
         let mut reason = String::new();
         for (user, secret) in &self.credentials {
@@ -66,7 +67,8 @@ impl GiteaForge {
                 self.client.request(method.clone(), url.clone()).basic_auth(user, Some(secret.expose_secret()));
             let request = body.iter().fold(request, |request, body| request.json(body));
             let response = request.send().await.with_context(|| format!("{site} did not answer"))?;
-            let (status, answer) = (response.status(), response.json::<Value>().await);
+            let status = response.status();
+            let answer = response.json::<Value>().await;
             if status.is_success() {
                 return answer.with_context(|| format!("cannot read the answer of {site}"));
             }

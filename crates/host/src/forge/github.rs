@@ -33,7 +33,8 @@ impl Forge for GithubForge {
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async move {
             // `--head` takes no owner here, and matches a branch of that name in any fork.
-            let (head, base) = (format!("--head={branch}"), format!("--base={}", self.route.base_branch));
+            let head = format!("--head={branch}");
+            let base = format!("--base={}", self.route.base_branch);
             let fields = "--json=url,headRepositoryOwner";
             let listed: Vec<Value> =
                 self.gh.json(&["pr", "list", &self.repo_option(), &head, &base, "--state=open", fields]).await?;
@@ -51,7 +52,8 @@ impl Forge for GithubForge {
             let head =
                 if is_fork { format!("--head={}:{branch}", self.source_owner()) } else { format!("--head={branch}") };
             let base = format!("--base={}", self.route.base_branch);
-            let (title, body) = (format!("--title={}", description.title), format!("--body={}", description.body));
+            let title = format!("--title={}", description.title);
+            let body = format!("--body={}", description.body);
             let printed = self.gh.run(&["pr", "create", &self.repo_option(), &head, &base, &title, &body]).await?;
             page_address(printed.lines().next_back())
         })

@@ -61,7 +61,8 @@ impl Forge for GitlabForge {
             let query =
                 format!("state=opened&source_branch={}&target_branch={}", encoded(branch), encoded(base_branch));
             let listed = self.call("GET", &format!("{}/merge_requests?{query}", project(target)), &[]).await?;
-            let ours = listed.as_array().into_iter().flatten().find(|it| it["source_project_id"] == source_id);
+            let ours =
+                listed.as_array().into_iter().flatten().find(|request| request["source_project_id"] == source_id);
             ours.map(|found| page_address(found["web_url"].as_str())).transpose()
         })
     }

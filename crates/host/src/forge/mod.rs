@@ -53,7 +53,8 @@ pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule)
     let (Some(target), Some(source)) = (target, source) else { return Ok(None) };
     let (mut target, source) =
         tokio::join!(detect::with_real_host(spawner, target), detect::with_real_host(spawner, source));
-    let (target_name, push_name) = (&remotes.target.name, &remotes.push.name);
+    let target_name = &remotes.target.name;
+    let push_name = &remotes.push.name;
     ensure!(
         target_name == push_name || target.host() == source.host(),
         "{push_name} is on another server than {target_name}, so it cannot be a fork of that. To send pull requests to \
@@ -73,11 +74,15 @@ pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule)
 }
 
 /// A forge's word for a page's address, which is going to be a link on the dashboard.
-fn page_address(said: Option<&str>) -> Result<String> {
-    let said = said.unwrap_or_default();
-    let url = url::Url::parse(said).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
-    ensure!(url.is_some() && number_in(said).is_ok(), "{} is not a pull request's address", text::quote(said));
-    Ok(said.into())
+fn page_address(address_text: Option<&str>) -> Result<String> {
+    let address_text = address_text.unwrap_or_default();
+    let url = url::Url::parse(address_text).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
+    ensure!(
+        url.is_some() && number_in(address_text).is_ok(),
+        "{} is not a pull request's address",
+        text::quote(address_text)
+    );
+    Ok(address_text.into())
 }
 
 /// Every forge ends a pull request's address with its number.

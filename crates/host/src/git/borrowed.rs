@@ -75,11 +75,11 @@ impl BorrowedRepo {
         }
         self.put("config", settings::for_borrowed_repo(source).await?)?;
         for name in CARRIED_FILES {
-            self.carry(source, Path::new(name))?;
+            self.copy_from_source(source, Path::new(name))?;
         }
         let keys = [&source.git_dir, &source.common_dir].map(|folder| std::fs::read_dir(folder.join(KEY_FOLDER)));
         for key in keys.into_iter().flatten().flatten() {
-            self.carry(source, &Path::new(KEY_FOLDER).join(key?.file_name()))?;
+            self.copy_from_source(source, &Path::new(KEY_FOLDER).join(key?.file_name()))?;
         }
         self.set_excludes(source, &[])?;
         self.copy_refs(source).await?;
@@ -152,7 +152,7 @@ impl BorrowedRepo {
     /// Checks out every file if a sparse checkout would leave out one of `paths`.
     pub async fn widen_for(&self, paths: &[PathBuf]) -> Result<()> {
         let is_sparse = self.git_files.exists("info/sparse-checkout")
-            && self.git.ask(&["config", "--bool", "core.sparseCheckout"]).await?.is_some_and(|it| it == "true");
+            && self.git.ask(&["config", "--bool", "core.sparseCheckout"]).await?.is_some_and(|value| value == "true");
         if is_sparse && paths.iter().any(|path| self.files.symlink_metadata(path).is_err()) {
             self.git.run(&["sparse-checkout", "disable"]).await?;
         }
@@ -180,7 +180,7 @@ impl BorrowedRepo {
         // Without the slash that git puts after a folder, which would follow a link.
         let path: PathBuf = path.components().collect();
         let removed = match self.files.symlink_metadata(&path) {
-            Ok(about) if about.is_dir() => self.files.remove_dir_all(&path),
+            Ok(metadata) if metadata.is_dir() => self.files.remove_dir_all(&path),
             Ok(_) => self.files.remove_file(&path),
             Err(_) => Ok(()),
         };
@@ -193,7 +193,7 @@ impl BorrowedRepo {
     }
 
     /// Copies one of the files in the owner's git folder, if there is one.
-    pub(super) fn carry(&self, source: &SourceRepo, name: &Path) -> Result<()> {
+    pub(super) fn copy_from_source(&self, source: &SourceRepo, name: &Path) -> Result<()> {
         let found =
             [&source.git_dir, &source.common_dir].iter().find_map(|folder| std::fs::read(folder.join(name)).ok());
         found.map_or(Ok(()), |bytes| self.put(name, bytes))
@@ -206,7 +206,7 @@ impl BorrowedRepo {
 
     /// A small file in git's folder, or nothing if it is not there.
     pub(super) fn read(&self, name: &str) -> String {
-        let file = self.git_files.open_with(name, &crate::os::read_at_once());
+        let file = self.git_files.open_with(name, &crate::os::nonblocking_read());
         file.and_then(|file| io::read_to_string(io::Read::take(file, 256 << 20))).unwrap_or_default()
     }
 }

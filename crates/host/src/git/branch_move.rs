@@ -47,7 +47,8 @@ struct IndexLock(PathBuf);
 
 impl IndexLock {
     async fn take(checkout: &OwnersCheckout, wanted: &BranchMove) -> Result<Self> {
-        let (path, content) = (checkout.git_dir.join("index.lock"), wanted.lock_content());
+        let path = checkout.git_dir.join("index.lock");
+        let content = wanted.lock_content();
         let trying = async || {
             if fs::read(&path).is_ok_and(|held| held == content.as_bytes()) {
                 return Ok(());

@@ -213,8 +213,10 @@ impl Git {
         let fields = self.paths(&[&arguments[..1], &options, &arguments[1..], &["--"]].concat()).await?;
         let read = |pair: &[PathBuf]| {
             let mut words = pair[0].to_str()?.trim_start_matches(['\n', ':']).split(' ').map(String::from);
-            let (old_mode, new_mode, old_object, new_object) =
-                (words.next()?, words.next()?, words.next()?, words.next()?);
+            let old_mode = words.next()?;
+            let new_mode = words.next()?;
+            let old_object = words.next()?;
+            let new_object = words.next()?;
             Some(ChangedPath { path: pair[1].clone(), old_object, new_object, old_mode, new_mode })
         };
         fields.chunks_exact(2).map(read).collect::<Option<_>>().context("git listed changes in an unknown form")
@@ -257,7 +259,8 @@ impl Git {
 
     /// The checkout or worktree that has `branch` checked out.
     pub async fn checked_out_at(&self, branch: &str) -> Result<Option<PathBuf>> {
-        let (wanted, mut folder) = (format!("branch refs/heads/{branch}"), None);
+        let wanted = format!("branch refs/heads/{branch}");
+        let mut folder = None;
         for field in self.paths(&["worktree", "list", "--porcelain", "-z"]).await? {
             match field.as_os_str().as_encoded_bytes() {
                 field if field == wanted.as_bytes() => return Ok(folder),
@@ -269,7 +272,7 @@ impl Git {
 
     /// Runs `git update-ref` to its end. Stopped just as it makes a lock file, git would leave that in the owner's repository.
     pub async fn update_ref(&self, arguments: &[&str]) -> Result<()> {
-        let git = Self { spawner: self.spawner.letting_finish(), ..self.clone() };
+        let git = Self { spawner: self.spawner.with_grace_period(), ..self.clone() };
         git.run(&[&["update-ref"], arguments].concat()).await.map(drop)
     }
 

@@ -19,7 +19,8 @@ const COPY_NAME: &str = ".tieline-copy";
 
 impl BorrowedRepo {
     pub async fn replace_hard_links_with_copies(&self) -> Result<()> {
-        let (folder, files) = (self.folder().to_owned(), self.files.try_clone()?);
+        let folder = self.folder().to_owned();
+        let files = self.files.try_clone()?;
         let replacing = move || {
             for path in hard_links_in(&folder) {
                 let failure = || format!("cannot replace the hard link {} with a copy", folder.join(&path).display());
@@ -32,19 +33,20 @@ impl BorrowedRepo {
 }
 
 fn hard_links_in(folder: &Path) -> Vec<PathBuf> {
-    let is_shared = |about: std::fs::Metadata| about.is_file() && crate::os::link_count(&about) > 1;
+    let is_shared = |metadata: std::fs::Metadata| metadata.is_file() && crate::os::link_count(&metadata) > 1;
     let links = WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.metadata().is_ok_and(is_shared));
     links.filter_map(|entry| Some(entry.path().strip_prefix(folder).ok()?.into())).collect()
 }
 
 /// The copy keeps the file's time, by which Python and build tools know that what they made of it is current.
 fn replace_with_copy(files: &Dir, path: &Path) -> io::Result<()> {
-    let mut shared = files.open_with(path, &crate::os::read_at_once())?.into_std();
-    let (about, copy_path) = (shared.metadata()?, path.with_file_name(COPY_NAME));
+    let mut shared = files.open_with(path, &crate::os::nonblocking_read())?.into_std();
+    let metadata = shared.metadata()?;
+    let copy_path = path.with_file_name(COPY_NAME);
     let _ = files.remove_file(&copy_path);
     let mut copy = files.open_with(&copy_path, OpenOptions::new().write(true).create_new(true))?.into_std();
     io::copy(&mut shared, &mut copy)?;
-    copy.set_permissions(about.permissions())?;
-    copy.set_times(FileTimes::new().set_modified(about.modified()?))?;
+    copy.set_permissions(metadata.permissions())?;
+    copy.set_times(FileTimes::new().set_modified(metadata.modified()?))?;
     files.rename(&copy_path, files, path)
 }

@@ -52,14 +52,17 @@ impl OwnerHooks {
         if self.in_working_tree.is_none() {
             plan.read(&self.folder);
             // Each may be a link to a script that is kept elsewhere.
-            [Hook::PreCommit, Hook::CommitMsg].iter().for_each(|hook| plan.read(self.folder.join(hook.to_string())));
+            for hook in [Hook::PreCommit, Hook::CommitMsg] {
+                plan.read(self.folder.join(hook.to_string()));
+            }
         }
     }
 
     /// The shell command that runs a hook in `repo`, from the top of its folder.
     pub fn command(&self, hook: Hook, repo: &BorrowedRepo) -> Result<String> {
         let setting = format!("core.hooksPath={}", self.in_working_tree.as_ref().unwrap_or(&self.folder).display());
-        let (name, message_file) = (hook.to_string(), repo.git_dir.join(MESSAGE_FILE).display().to_string());
+        let name = hook.to_string();
+        let message_file = repo.git_dir.join(MESSAGE_FILE).display().to_string();
         let arguments = (hook == Hook::CommitMsg).then_some(message_file.as_str());
         let words = ["git", "-c", &setting, "hook", "run", "--ignore-missing", &name, "--"];
         Ok(shlex::try_join(words.into_iter().chain(arguments))?)
@@ -69,17 +72,17 @@ impl OwnerHooks {
 impl BorrowedRepo {
     /// Makes the files that are checked out look staged on top of `parent`, as they do when git runs a hook.
     pub async fn stage_for_hooks(&self, hooks: &OwnerHooks, parent: &str) -> Result<()> {
-        if let Some(place) = &hooks.in_working_tree {
-            self.copy_missing_files(&hooks.folder, place)?;
+        if let Some(relative_folder) = &hooks.in_working_tree {
+            self.copy_missing_files(&hooks.folder, relative_folder)?;
         }
         self.git.run(&["reset", "--quiet", "--soft", parent]).await.map(drop)
     }
 
     /// A tool may have generated the hooks in the owner's checkout, and the worker may have removed one.
-    fn copy_missing_files(&self, from: &Path, place: &Path) -> Result<()> {
+    fn copy_missing_files(&self, from: &Path, relative_folder: &Path) -> Result<()> {
         let files = WalkDir::new(from).max_depth(1).into_iter().flatten().filter(|entry| entry.path().is_file());
         for file in files {
-            let name = place.join(file.file_name());
+            let name = relative_folder.join(file.file_name());
             if !self.files.exists(&name) {
                 layout::replace_within(&self.files, &name, &std::fs::read(file.path())?)?;
                 let permissions = cap_std::fs::Permissions::from_std(file.path().metadata()?.permissions());

@@ -82,7 +82,8 @@ impl OwnersCheckout {
             uncommitted.insert(crate::os::path_from_bytes(path));
         }
 
-        let removed: HashSet<_> = changes.iter().filter(|it| it.is_removal()).map(|it| it.path.as_path()).collect();
+        let removed: HashSet<_> =
+            changes.iter().filter(|change| change.is_removal()).map(|change| change.path.as_path()).collect();
         let is_in_the_way = |change: &&ChangedPath| {
             uncommitted.contains(&change.path) || (change.is_addition() && self.has_other_file_at(change, &removed))
         };
@@ -110,15 +111,16 @@ impl OwnersCheckout {
     fn has_other_file_at(&self, added: &ChangedPath, removed: &HashSet<&Path>) -> bool {
         let folder = &self.git.folder;
         for above in added.path.ancestors().skip(1) {
-            if folder.join(above).symlink_metadata().is_ok_and(|about| !about.is_dir()) {
+            if folder.join(above).symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
                 return !removed.contains(above);
             }
         }
         let walk = walkdir::WalkDir::new(folder.join(&added.path)).follow_root_links(false);
         let mut files = walk.into_iter().flatten().filter(|entry| !entry.file_type().is_dir());
         // Where letter case is ignored, a file that is renamed to another case is found under its new name.
-        let is_removed =
-            |path: &Path| removed.contains(path) || removed.iter().any(|it| it.as_os_str().eq_ignore_ascii_case(path));
+        let is_removed = |path: &Path| {
+            removed.contains(path) || removed.iter().any(|other| other.as_os_str().eq_ignore_ascii_case(path))
+        };
         !added.is_gitlink() && files.any(|file| file.path().strip_prefix(folder).is_ok_and(|path| !is_removed(path)))
     }
 }

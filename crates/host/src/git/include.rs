@@ -45,19 +45,26 @@ impl Includes {
 
     /// Changes whenever one of the files does.
     pub fn fingerprint(&self) -> String {
-        let about = |path: &PathBuf| self.checkout.join(path).metadata().ok().map(|it| (it.len(), it.modified().ok()));
-        let all: Vec<_> = self.paths.iter().map(|path| (path, about(path))).collect();
+        let stamp = |path: &PathBuf| {
+            self.checkout.join(path).metadata().ok().map(|metadata| (metadata.len(), metadata.modified().ok()))
+        };
+        let all: Vec<_> = self.paths.iter().map(|path| (path, stamp(path))).collect();
         hex::encode(Sha256::digest(format!("{all:?}")))
     }
 
     pub async fn copy_into(&self, folder: &Path) -> Result<CopiedIncludes> {
-        let (Self { checkout, paths }, folder) = (self.clone(), folder.canonicalize()?);
+        let Self { checkout, paths } = self.clone();
+        let folder = folder.canonicalize()?;
         let copying = move || {
             let mut copied = CopiedIncludes::default();
             for path in paths {
                 let is_copied = copy_one(&checkout, &folder, &path)
                     .with_context(|| format!("cannot copy {}, from {FILE}", path.display()))?;
-                if is_copied { &mut copied.paths } else { &mut copied.skipped }.push(path);
+                if is_copied {
+                    copied.paths.push(path);
+                } else {
+                    copied.skipped.push(path);
+                }
             }
             Ok(copied)
         };
@@ -66,7 +73,8 @@ impl Includes {
 }
 
 fn copy_one(source: &Path, folder: &Path, path: &Path) -> Result<bool> {
-    let (from, to) = (source.join(path), folder.join(path));
+    let from = source.join(path);
+    let to = folder.join(path);
     // The commit may have a link where the checkout has a folder or a file, and writing through it would leave the tree.
     if to.ancestors().take_while(|part| *part != folder).any(Path::is_symlink) {
         return Ok(false);

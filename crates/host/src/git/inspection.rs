@@ -34,10 +34,10 @@ impl BorrowedRepo {
             let folder = heaviest_folder(changes.iter().map(|change| (change.path.as_path(), 1)));
             return Ok(vec![Objection::TooManyFiles { count: changes.len(), folder }]);
         }
-        let on_the_way =
+        let in_history =
             self.git.changes(&["log", "--format=", "--no-show-signature", &format!("{base}..{commit}")]).await?;
         let mut seen = HashSet::new();
-        let written = changes.iter().chain(&on_the_way).filter(|change| !change.is_removal() && !change.is_gitlink());
+        let written = changes.iter().chain(&in_history).filter(|change| !change.is_removal() && !change.is_gitlink());
         let written: Vec<_> = written.filter(|change| seen.insert((&change.path, &change.new_object))).collect();
         let mut objections = self.inspect_gitlinks(source, staged, &changes).await?;
         if written.is_empty() {
@@ -72,8 +72,10 @@ impl BorrowedRepo {
         let listing = ["cat-file", "--batch=%(objectsize) %(objecttype) %(rest)"];
         self.git.save(&listing, &objects, contents.path(), 2 * limits::CHANGED_BYTES).await?;
 
-        let (mut contents, mut header) = (BufReader::new(tokio::fs::File::open(contents.path()).await?), String::new());
-        let (mut is_found, mut paths) = (false, Vec::new());
+        let mut contents = BufReader::new(tokio::fs::File::open(contents.path()).await?);
+        let mut header = String::new();
+        let mut is_found = false;
+        let mut paths = Vec::new();
         while contents.read_line(&mut header).await? > 0 {
             let [size, kind, path] = header.trim_end_matches('\n').splitn(3, ' ').collect::<Vec<_>>()[..] else {
                 bail!("git listed an object in an unknown form");
@@ -95,7 +97,8 @@ impl BorrowedRepo {
         staged: &StagedIndex<'_>,
         changes: &[ChangedPath],
     ) -> Result<Vec<Objection>> {
-        let (mut nested, mut unpublished) = (Vec::new(), Vec::new());
+        let mut nested = Vec::new();
+        let mut unpublished = Vec::new();
         let gitlinks: Vec<_> = changes.iter().filter(|change| change.is_gitlink()).collect();
         let submodules = if gitlinks.is_empty() { Vec::new() } else { self.submodules_in(&staged.git).await? };
         for ChangedPath { path, .. } in gitlinks {
@@ -133,7 +136,7 @@ impl BorrowedRepo {
             self.git.attribute("filter", &written.iter().map(|change| &change.path).collect::<Vec<_>>()).await?;
         let mut plain = Vec::new();
         for change in
-            written.iter().filter(|it| filters.get(&it.path).is_some_and(|name| name.starts_with("git-crypt")))
+            written.iter().filter(|change| filters.get(&change.path).is_some_and(|name| name.starts_with("git-crypt")))
         {
             let content = self.git.bytes(&["cat-file", "blob", &change.new_object]).await?;
             if !content.is_empty() && !content.starts_with(GIT_CRYPT_HEADER) {

@@ -58,7 +58,8 @@ pub(crate) fn name_list(paths: &[impl AsRef<Path>]) -> String {
 
 /// The innermost folder that has most of the weight, or else the outermost with the largest part of it.
 pub(super) fn heaviest_folder<'a>(files: impl Iterator<Item = (&'a Path, u64)>) -> String {
-    let (mut weights, mut total) = (BTreeMap::<&Path, u64>::new(), 0);
+    let mut weights = BTreeMap::<&Path, u64>::new();
+    let mut total = 0;
     for (path, weight) in files {
         total += weight;
         for folder in path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {

@@ -29,14 +29,15 @@ fn print(refs: &Refs) -> String {
 impl BorrowedRepo {
     pub(super) async fn copy_refs(&self, source: &SourceRepo) -> Result<()> {
         let packed = print(&parse(&source.git.run(&LIST).await?));
-        self.carry(source, Path::new("shallow"))?;
+        self.copy_from_source(source, Path::new("shallow"))?;
         self.put("packed-refs", &packed)?;
         self.put(LAST_COPIED, packed)
     }
 
     /// Moves the refs that the owner has moved since they were last copied, but for the branch that is checked out.
     pub async fn update_refs(&self, source: &SourceRepo) -> Result<()> {
-        let (before, mut now) = (parse(&self.read(LAST_COPIED)), parse(&source.git.run(&LIST).await?));
+        let before = parse(&self.read(LAST_COPIED));
+        let mut now = parse(&source.git.run(&LIST).await?);
         if now == before {
             return Ok(());
         }
@@ -48,8 +49,8 @@ impl BorrowedRepo {
         let removed = before.keys().filter(|name| !now.contains_key(*name)).map(|name| format!("delete {name}\n"));
         let moved = now.iter().filter(|(name, object)| before.get(*name) != Some(object));
         let moved = moved.map(|(name, object)| format!("update {name} {object}\n"));
-        self.carry(source, Path::new("shallow"))?;
-        for commands in [removed.collect::<String>(), moved.collect()].iter().filter(|it| !it.is_empty()) {
+        self.copy_from_source(source, Path::new("shallow"))?;
+        for commands in [removed.collect::<String>(), moved.collect()].iter().filter(|commands| !commands.is_empty()) {
             self.git.feed(&["update-ref", "--no-deref", "--stdin"], commands).await?;
         }
         self.put(LAST_COPIED, print(&now))
@@ -63,12 +64,15 @@ impl BorrowedRepo {
     /// The stash and the branches that hold work of this repository's own which is not in `HEAD`.
     pub async fn work_left_aside(&self) -> Result<Vec<String>> {
         let listing = [&LIST[..4], &["refs/stash", "--no-merged=HEAD"]].concat();
-        let (unmerged, copied) = (parse(&self.git.run(&listing).await?), parse(&self.read(LAST_COPIED)));
+        let unmerged = parse(&self.git.run(&listing).await?);
+        let copied = parse(&self.read(LAST_COPIED));
         let fetched = unmerged.iter().filter(|(name, _)| name.starts_with("refs/remotes/"));
-        let not_its_own: std::collections::HashSet<_> = copied.values().chain(fetched.map(|(_, it)| it)).collect();
+        let not_its_own: std::collections::HashSet<_> =
+            copied.values().chain(fetched.map(|(_, object)| object)).collect();
         let own = unmerged.iter().filter(|(_, object)| !not_its_own.contains(object));
-        let describe =
-            |name: &str| name.strip_prefix("refs/heads/").map_or("the stash".into(), |it| format!("the branch {it}"));
+        let describe = |name: &str| {
+            name.strip_prefix("refs/heads/").map_or("the stash".into(), |branch| format!("the branch {branch}"))
+        };
         Ok(own.map(|(name, _)| describe(name)).collect())
     }
 }

@@ -77,16 +77,17 @@ impl Remotes {
 
     /// Returns the newest commit of the base branch on the target.
     pub async fn fetch_base(&self) -> Result<String> {
-        let (name, base) = (&self.target.name, &self.base_branch);
-        let place = if *name == self.push.name { &self.push.urls[1] } else { name };
-        let tip = self.tip_at(name, place, base).await?;
+        let name = &self.target.name;
+        let base = &self.base_branch;
+        let url_or_name = if *name == self.push.name { &self.push.urls[1] } else { name };
+        let tip = self.tip_at(name, url_or_name, base).await?;
         let tip =
             tip.with_context(|| format!("{name} has no branch {base}; push it first, or name another with --into"))?;
         if self.git.commit_of(&tip).await?.is_some() {
             return Ok(tip);
         }
         let remote_ref = format!("refs/heads/{base}");
-        answered(name, TRANSFER_TIMEOUT, self.git.fetch(place, &remote_ref)).await
+        with_timeout(name, TRANSFER_TIMEOUT, self.git.fetch(url_or_name, &remote_ref)).await
     }
 
     /// The commit that a branch is on where it would be pushed.
@@ -94,29 +95,31 @@ impl Remotes {
         self.tip_at(&self.push.name, &self.push.urls[1], branch).await
     }
 
-    async fn tip_at(&self, name: &str, place: &str, branch: &str) -> Result<Option<String>> {
+    async fn tip_at(&self, name: &str, url_or_name: &str, branch: &str) -> Result<Option<String>> {
         let remote_ref = format!("refs/heads/{branch}");
-        let listed = answered(name, ANSWER_TIMEOUT, self.git.run(&["ls-remote", "--", place, &remote_ref])).await?;
+        let listed =
+            with_timeout(name, ANSWER_TIMEOUT, self.git.run(&["ls-remote", "--", url_or_name, &remote_ref])).await?;
         let mut lines = listed.lines().filter_map(|line| line.split_once('\t'));
         Ok(lines.find(|(_, listed_ref)| *listed_ref == remote_ref).map(|(commit, _)| commit.into()))
     }
 
     /// Puts `branch` on `commit`, unless it has moved from `expected` meanwhile.
     pub async fn push(&self, commit: &str, branch: &str, expected: Option<&str>) -> Result<()> {
-        let (git, name) = (&self.git, self.push.name.as_str());
+        let git = &self.git;
+        let name = self.push.name.as_str();
         // Git LFS uploads from a hook, and tieline's git runs none.
         let attributes = ["grep", "--quiet", "--fixed-strings", "filter=lfs", commit, "--", ":(glob)**/.gitattributes"];
         if git.clone().with_env("GIT_LITERAL_PATHSPECS", "0".as_ref()).test(&attributes).await?
             && git.test(&["config", "filter.lfs.clean"]).await?
         {
-            answered(name, TRANSFER_TIMEOUT, git.run(&["lfs", "push", name, commit])).await?;
+            with_timeout(name, TRANSFER_TIMEOUT, git.run(&["lfs", "push", name, commit])).await?;
         }
         let lease = format!("--force-with-lease=refs/heads/{branch}:{}", expected.unwrap_or_default());
         let refspec = format!("{commit}:refs/heads/{branch}");
         let git = git.clone().with_setting(format!("remote.{name}.mirror=false"));
         let arguments =
             ["push", "--quiet", "--no-follow-tags", "--recurse-submodules=no", &lease, "--", name, &refspec];
-        answered(name, TRANSFER_TIMEOUT, git.run(&arguments)).await.map(drop).map_err(|error| {
+        with_timeout(name, TRANSFER_TIMEOUT, git.run(&arguments)).await.map(drop).map_err(|error| {
             anyhow!(
                 "{error}\nIf {name} protects the branch {branch} or you may not write there, allow branches named \
                  tieline/* on it, or push to a fork with `git config remote.pushDefault NAME`"
@@ -133,7 +136,7 @@ impl Remotes {
     }
 }
 
-async fn answered<T>(remote: &str, timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+async fn with_timeout<T>(remote: &str, timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     match tokio::time::timeout(timeout, work).await {
         Ok(result) => result.map_err(|error| anyhow!("{}", without_credentials(&format!("{error:#}")))),
         Err(_) => bail!(

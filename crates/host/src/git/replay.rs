@@ -67,7 +67,8 @@ impl Git {
     /// Each commit after `from` up to `to`, applied in turn on `onto`. Merges and commits that become empty are left out.
     /// Returns `None` if one of them conflicts.
     pub async fn replay(&self, from: &str, to: &str, onto: &str) -> Result<Option<Vec<NewCommit>>> {
-        let (mut tree, mut commits) = (self.tree_of(onto).await?, Vec::new());
+        let mut tree = self.tree_of(onto).await?;
+        let mut commits = Vec::new();
         let listed = self.log(from, to, "%H%n%an%n%ae%n%aI%n%B").await?;
         for entry in &listed {
             let [id, name, email, date, message] = entry.splitn(5, '\n').collect::<Vec<_>>()[..] else {
@@ -89,7 +90,8 @@ impl Git {
 
     /// The commits after `from` up to `to` in one of git's formats, oldest first and without merges.
     pub async fn log(&self, from: &str, to: &str, format: &str) -> Result<Vec<String>> {
-        let (format, range) = (format!("--format={format}"), format!("{from}..{to}"));
+        let format = format!("--format={format}");
+        let range = format!("{from}..{to}");
         let options =
             ["log", "-z", "--reverse", "--topo-order", "--no-merges", "--no-show-signature", "--encoding=UTF-8"];
         let listed = self.run(&[&options[..], &[&format, &range, "--"]].concat()).await?;

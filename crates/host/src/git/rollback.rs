@@ -19,9 +19,11 @@ impl OwnersCheckout {
         // The move has not reached a path whose place a folder still has, or that still lies behind a link.
         let may_be_touched = |path: &Path, is_addition: bool| {
             !(path.ancestors().skip(1).any(|above| on_disk(above).is_symlink())
-                || (is_addition && on_disk(path).symlink_metadata().is_ok_and(|about| about.is_dir())))
+                || (is_addition && on_disk(path).symlink_metadata().is_ok_and(|metadata| metadata.is_dir())))
         };
-        let changes = changes.into_iter().filter(|it| !it.is_gitlink() && may_be_touched(&it.path, it.is_addition()));
+        let changes = changes
+            .into_iter()
+            .filter(|change| !change.is_gitlink() && may_be_touched(&change.path, change.is_addition()));
         let mut touched: Vec<_> = changes.map(|change| change.path).collect();
 
         let git = self.with_copy_of_index(scratch)?;
@@ -31,7 +33,8 @@ impl OwnersCheckout {
             let changes = git.changes(&["diff-index", "--cached", tree]).await?;
             anyhow::Ok(changes.into_iter().map(|change| change.path).collect::<HashSet<_>>())
         };
-        let (unlike_index, unlike_new) = (differing_from(&wanted_tree).await?, differing_from(&wanted.to).await?);
+        let unlike_index = differing_from(&wanted_tree).await?;
+        let unlike_new = differing_from(&wanted.to).await?;
         let mut owners = HashSet::new();
         for path in touched.iter().filter(|path| unlike_index.contains(*path) && unlike_new.contains(*path)) {
             let is_ours = !on_disk(path).is_file()

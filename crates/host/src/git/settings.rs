@@ -48,7 +48,8 @@ pub(super) fn for_sandboxed_home(all: &[GitSetting]) -> String {
         let is_for_remotes = is_in("remote. url. submodule. lfs. core.sshcommand", key) && !key.starts_with("url.http");
         !is_of_the_repository && is_listed && !is_for_remotes
     };
-    let text: String = all.iter().filter(is_carried).filter_map(|it| entry(&it.key, &it.value)).collect();
+    let text: String =
+        all.iter().filter(is_carried).filter_map(|setting| entry(&setting.key, &setting.value)).collect();
     crate::sandbox::without_credentials(&text).into()
 }
 

@@ -187,8 +187,9 @@ impl BorrowedRepo {
             setup.files.iter().filter(|(_, origin)| **origin == FileOrigin::Copied).map(|(name, _)| name.into());
         let paths: BTreeSet<PathBuf> = copied.chain(self.ignored_work(setup).await?).collect();
         let is_newer = |path: &PathBuf| {
-            let about = self.folder().join(path).symlink_metadata();
-            let written = about.ok().filter(|about| about.is_file()).and_then(|about| about.modified().ok());
+            let metadata = self.folder().join(path).symlink_metadata();
+            let written =
+                metadata.ok().filter(|metadata| metadata.is_file()).and_then(|metadata| metadata.modified().ok());
             written.is_some_and(|written| jiff::Timestamp::try_from(written).is_ok_and(|written| written > time))
         };
         Ok(paths.into_iter().filter(is_newer).collect())
@@ -209,7 +210,8 @@ impl BorrowedRepo {
         elsewhere: PathBuf,
         limit: usize,
     ) -> Result<Vec<PathBuf>> {
-        let (Some(finished), folder) = (setup.finished, self.folder().to_owned()) else { return Ok(Vec::new()) };
+        let Some(finished) = setup.finished else { return Ok(Vec::new()) };
+        let folder = self.folder().to_owned();
         let roots: Vec<PathBuf> = setup.ignored.iter().map(|root| folder.join(root).components().collect()).collect();
         let searching = move || {
             let entries = roots.into_iter().flat_map(|root| {
@@ -218,11 +220,14 @@ impl BorrowedRepo {
                 walk.filter_entry(|entry| entry.file_name() == "node_modules" || !is_cache(entry.path())).flatten()
             });
             let if_edited = |entry: walkdir::DirEntry| {
-                let (about, path) = (entry.metadata().ok()?, entry.path().strip_prefix(&folder).ok()?);
-                let is_newer = about.is_file() && about.modified().ok()? > finished;
-                let is_elsewhere = || elsewhere.join(path).symlink_metadata().is_ok_and(|it| it.len() == about.len());
+                let metadata = entry.metadata().ok()?;
+                let path = entry.path().strip_prefix(&folder).ok()?;
+                let is_newer = metadata.is_file() && metadata.modified().ok()? > finished;
+                let is_elsewhere =
+                    || elsewhere.join(path).symlink_metadata().is_ok_and(|other| other.len() == metadata.len());
                 // A whole package that is missing there stands for its files.
-                let missing = path.ancestors().take_while(|it| elsewhere.join(it).symlink_metadata().is_err());
+                let missing =
+                    path.ancestors().take_while(|ancestor| elsewhere.join(ancestor).symlink_metadata().is_err());
                 (is_newer && !is_elsewhere()).then(|| missing.last().unwrap_or(path).to_owned())
             };
             let mut named = BTreeSet::new();

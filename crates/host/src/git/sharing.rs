@@ -18,7 +18,8 @@ const BORROWING_DEPTH: usize = 5;
 impl SourceRepo {
     /// Returns whether tieline's own git may have to fetch in that sandbox.
     pub(crate) async fn share_with(&self, plan: &mut SandboxPlan) -> Result<bool> {
-        let (all, has_submodules) = (settings::list(self).await?, self.git.folder.join(".gitmodules").exists());
+        let all = settings::list(self).await?;
+        let has_submodules = self.git.folder.join(".gitmodules").exists();
         let mut repositories = vec![self.common_dir.clone()];
         if has_submodules && self.checkout.is_some() {
             let ask = "git rev-parse --path-format=absolute --git-common-dir";
@@ -30,12 +31,15 @@ impl SourceRepo {
             let in_checkout = || self.git.folder.join(setting.value.trim_start_matches("file://"));
             let path = || expand_tilde(&setting.value).unwrap_or_else(in_checkout);
             if setting.key.starts_with("remote.") && setting.key.ends_with(".url") {
-                repositories.extend([path().join(".git"), path()].into_iter().filter(|it| it.join("HEAD").is_file()));
+                repositories
+                    .extend([path().join(".git"), path()].into_iter().filter(|git_dir| git_dir.join("HEAD").is_file()));
             } else if ["core.excludesfile", "core.attributesfile", "http.sslcainfo"].contains(&&*setting.key) {
                 plan.read(path());
             }
         }
-        repositories.iter().for_each(|repository| show_history(plan, repository));
+        for repository in &repositories {
+            show_history(plan, repository);
+        }
         for folder in self.checkout.iter().chain([&self.common_dir]) {
             plan.keep_from_being_changed(folder);
         }
@@ -50,18 +54,20 @@ impl SourceRepo {
 }
 
 fn show_history(plan: &mut SandboxPlan, repository: &Path) {
-    HISTORY.iter().for_each(|name| plan.read(repository.join(name)));
+    for name in HISTORY {
+        plan.read(repository.join(name));
+    }
     // Without its settings git takes a repository for one of the plainest format, which most are.
     if !sandbox::holds_credentials(&sandbox::read_settings(&repository.join("config"))) {
         plan.read(repository.join("config"));
     }
-    show_lenders(plan, &repository.join("objects"), BORROWING_DEPTH);
+    show_alternates(plan, &repository.join("objects"), BORROWING_DEPTH);
 }
 
-fn show_lenders(plan: &mut SandboxPlan, objects: &Path, depth: usize) {
-    let lenders = sandbox::read_settings(&objects.join("info/alternates"));
-    for lender in lenders.lines().filter(|line| depth > 0 && !line.is_empty() && !line.starts_with('#')) {
-        plan.read(objects.join(lender));
-        show_lenders(plan, &objects.join(lender), depth - 1);
+fn show_alternates(plan: &mut SandboxPlan, objects: &Path, depth: usize) {
+    let alternates = sandbox::read_settings(&objects.join("info/alternates"));
+    for alternate in alternates.lines().filter(|line| depth > 0 && !line.is_empty() && !line.starts_with('#')) {
+        plan.read(objects.join(alternate));
+        show_alternates(plan, &objects.join(alternate), depth - 1);
     }
 }

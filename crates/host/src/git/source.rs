@@ -140,7 +140,8 @@ impl SourceRepo {
             return Ok(project);
         }
         for (levels_up, folder) in self.subfolder.ancestors().enumerate() {
-            let (tree, depth) = (format!("HEAD:{}", folder.display()), (levels_up == 0).then_some("-r"));
+            let tree = format!("HEAD:{}", folder.display());
+            let depth = (levels_up == 0).then_some("-r");
             let listing: Vec<_> =
                 ["ls-tree", "-z", "--name-only", "--full-tree"].into_iter().chain(depth).chain([&*tree]).collect();
             project.paths.push(self.git.paths(&listing).await?.iter().map(|path| path.display().to_string()).collect());

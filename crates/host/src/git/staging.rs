@@ -58,7 +58,11 @@ impl BorrowedRepo {
             self.new_files(&git, setup)
         )?;
         let submodules = self.submodules().await?;
-        let untouched: Vec<_> = submodules.iter().filter(|it| self.is_as_checked_out(it)).map(|it| &it.path).collect();
+        let untouched: Vec<_> = submodules
+            .iter()
+            .filter(|submodule| self.is_as_checked_out(submodule))
+            .map(|submodule| &submodule.path)
+            .collect();
         changed.dedup();
         changed.retain(|path| !untouched.contains(&path));
         // Git lists a nested repository as its folder, with a slash.
@@ -103,12 +107,14 @@ impl BorrowedRepo {
             let folder = heaviest_folder(new.iter().map(|path| (path.as_path(), 1)));
             return Ok(Some(Objection::TooManyFiles { count: new.len(), folder }));
         }
-        let size = |path: &Path| self.files.symlink_metadata(path).map_or(0, |about| about.len());
+        let size = |path: &Path| self.files.symlink_metadata(path).map_or(0, |metadata| metadata.len());
         // A tracked file may have been as large before, so here only one that is too large for any task counts.
-        let grown = changed.iter().map(|path| (path.as_path(), size(path))).filter(|it| it.1 > limits::CHANGED_BYTES);
+        let grown =
+            changed.iter().map(|path| (path.as_path(), size(path))).filter(|(_, bytes)| *bytes > limits::CHANGED_BYTES);
         let mut sizes: Vec<_> = new.iter().map(|path| (path.as_path(), size(path))).chain(grown).collect();
         if objection_to_sizes(&sizes).is_some() {
-            let filters = self.git.attribute("filter", &sizes.iter().map(|it| it.0).collect::<Vec<_>>()).await?;
+            let filters =
+                self.git.attribute("filter", &sizes.iter().map(|(path, _)| *path).collect::<Vec<_>>()).await?;
             sizes.retain(|(path, _)| filters.get(*path).is_none_or(|filter| filter != "lfs"));
         }
         Ok(objection_to_sizes(&sizes))
@@ -156,7 +162,8 @@ impl BorrowedRepo {
 impl StagedIndex<'_> {
     /// The commit that has these files and comes after the worker's own commits. No ref moves.
     pub async fn commit(&self, branch: &str, message: &str) -> Result<String> {
-        let (git, tree) = (&self.git, self.git.run(&["write-tree"]).await?);
+        let git = &self.git;
+        let tree = self.git.run(&["write-tree"]).await?;
         let (head, tip) = tokio::try_join!(git.commit_of("HEAD"), git.tip(branch))?;
         // A worker that went on in another branch keeps its commits. One that wandered off still gets its files committed.
         let parent = match (head, tip) {
@@ -188,9 +195,10 @@ pub(super) fn objection_to_sizes(sizes: &[(&Path, u64)]) -> Option<Objection> {
 /// Each entry of an index that `option` picks, as its path, its stage and its object.
 async fn index_entries(git: &Git, option: &str) -> Result<Vec<(PathBuf, String, String)>> {
     let read = |line: &[u8]| {
-        let (about, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
-        let mut words = std::str::from_utf8(about).ok()?.split(' ').skip(1);
-        let (object, stage) = (words.next()?.into(), words.next()?.into());
+        let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+        let mut words = std::str::from_utf8(fields).ok()?.split(' ').skip(1);
+        let object = words.next()?.into();
+        let stage = words.next()?.into();
         Some((crate::os::path_from_bytes(&path[1..]), stage, object))
     };
     Ok(git.bytes(&["ls-files", "-z", option]).await?.split(|byte| *byte == 0).filter_map(read).collect())
@@ -216,8 +224,10 @@ async fn untouched_conflicts(staged: &Git, conflicts: Conflicts) -> Result<Vec<P
         conflicts.get(path).is_some_and(|ours| ours.as_ref().is_none_or(|ours| ours == object))
     };
     let entries = index_entries(staged, "--stage").await?.into_iter();
-    let mut paths: Vec<_> =
-        entries.filter(|(path, stage, object)| stage != "0" || is_untouched(path, object)).map(|it| it.0).collect();
+    let mut paths: Vec<_> = entries
+        .filter(|(path, stage, object)| stage != "0" || is_untouched(path, object))
+        .map(|(path, ..)| path)
+        .collect();
     paths.dedup();
     Ok(paths)
 }

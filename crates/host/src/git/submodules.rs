@@ -67,10 +67,10 @@ impl BorrowedRepo {
     pub(super) async fn check_out_submodules(&self, source: &SourceRepo) -> Result<Vec<String>> {
         let mut problems = Vec::new();
         // One outside a sparse checkout has no folder.
-        for submodule in self.submodules().await?.into_iter().filter(|it| self.files.is_dir(&it.path)) {
+        for submodule in self.submodules().await?.into_iter().filter(|submodule| self.files.is_dir(&submodule.path)) {
             let Submodule { path, commit, name } = &submodule;
             let has_the_commit =
-                async |copy: &SourceRepo| copy.git.commit_of(commit).await.is_ok_and(|it| it.is_some());
+                async |copy: &SourceRepo| copy.git.commit_of(commit).await.is_ok_and(|found| found.is_some());
             match source.submodule(&self.spawner, path).await {
                 Some(copy) if has_the_commit(&copy).await => {
                     self.git_files.create_dir_all(Path::new("modules").join(name))?;

@@ -61,14 +61,16 @@ fn is_partial(source: &SourceRepo) -> bool {
 fn copy_large_files(folder: &Dir, store: &Path, depth: u8) -> Result<()> {
     for entry in folder.entries()? {
         let entry = entry?;
-        let (name, kind) = (entry.file_name().to_string_lossy().into_owned(), entry.file_type()?);
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let kind = entry.file_type()?;
         if depth > 0 && kind.is_dir() {
             copy_large_files(&entry.open_dir()?, store, depth - 1)?;
         } else if kind.is_file() && name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            let place: PathBuf = [store, name[..2].as_ref(), name[2..4].as_ref()].iter().collect();
-            if !place.join(&name).exists() {
-                std::fs::create_dir_all(&place)?;
-                let (mut copy, mut hash) = (NamedTempFile::new_in(&place)?, Sha256::new());
+            let destination: PathBuf = [store, name[..2].as_ref(), name[2..4].as_ref()].iter().collect();
+            if !destination.join(&name).exists() {
+                std::fs::create_dir_all(&destination)?;
+                let mut copy = NamedTempFile::new_in(&destination)?;
+                let mut hash = Sha256::new();
                 let mut content = io::BufReader::with_capacity(1 << 20, entry.open()?);
                 while let chunk @ [_, ..] = io::BufRead::fill_buf(&mut content)? {
                     hash.update(chunk);
@@ -77,7 +79,7 @@ fn copy_large_files(folder: &Dir, store: &Path, depth: u8) -> Result<()> {
                     io::BufRead::consume(&mut content, length);
                 }
                 ensure!(hex::encode(hash.finalize()) == name, "the Git LFS object {name} is damaged");
-                copy.persist(place.join(&name))?;
+                copy.persist(destination.join(&name))?;
             }
         }
     }

@@ -40,31 +40,38 @@ impl ReadFiles {
         // Looking for a file leaves no trace. Tools look for their settings in the folder that they run in, and above it.
         let is_named = change.path.file_name().is_some_and(|file| command.contains(&*file.to_string_lossy()));
         let mut folders = change.path.ancestors().skip(1);
-        let nearest = folders.find(|it| self.read.contains(&name(it)) || self.unlisted_folders.contains(&name(it)));
+        let nearest =
+            folders.find(|folder| self.read.contains(&name(folder)) || self.unlisted_folders.contains(&name(folder)));
         is_named || nearest.is_none_or(|folder| subfolder.starts_with(folder) || self.read.contains(&name(folder)))
     }
 }
 
 fn mark(files: &Dir, path: &Path) -> std::io::Result<()> {
-    let file = files.open_with(path, &crate::os::read_at_once())?;
+    let file = files.open_with(path, &crate::os::nonblocking_read())?;
     file.into_std().set_times(FileTimes::new().set_accessed(UNIX_EPOCH))
 }
 
 /// What could not be marked, such as a link, counts as read.
 fn was_read(files: &Dir, path: &Path) -> bool {
-    !files.symlink_metadata(path).and_then(|about| about.accessed()).is_ok_and(|time| time.into_std() == UNIX_EPOCH)
+    !files
+        .symlink_metadata(path)
+        .and_then(|metadata| metadata.accessed())
+        .is_ok_and(|time| time.into_std() == UNIX_EPOCH)
 }
 
 impl BorrowedRepo {
     /// Returns `None` if the file system does not note when a file is read.
     pub async fn mark_files_as_unread(&self) -> Result<Option<FilesMarkedUnread>> {
-        let (tracked, files) = (self.git.paths(&["ls-files", "-z"]).await?, self.files.try_clone()?);
+        let tracked = self.git.paths(&["ls-files", "-z"]).await?;
+        let files = self.files.try_clone()?;
         let marking = move || {
             let probe = Path::new(".git");
             mark(&files, probe).and_then(|()| files.read(probe)).ok().filter(|_| was_read(&files, probe))?;
             let paths = tracked.iter().flat_map(|path| path.ancestors()).filter(|path| !path.as_os_str().is_empty());
             let paths: BTreeSet<_> = paths.map(Path::to_owned).collect();
-            paths.iter().for_each(|path| _ = mark(&files, path));
+            for path in &paths {
+                let _ = mark(&files, path);
+            }
             Some(FilesMarkedUnread(paths))
         };
         Ok(tokio::task::spawn_blocking(marking).await?)

@@ -30,7 +30,7 @@ pub fn private_folder(path: &Path) -> io::Result<()> {
 }
 
 /// Lets the user remove what is in a folder.
-pub(crate) fn open_up(folder: &Path) -> io::Result<()> {
+pub(crate) fn make_accessible(folder: &Path) -> io::Result<()> {
     std::fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
@@ -46,21 +46,21 @@ pub fn try_claim(file: &File) -> io::Result<bool> {
     }
 }
 
-pub(crate) fn inode(about: &Metadata) -> u64 {
-    about.ino()
+pub(crate) fn inode(metadata: &Metadata) -> u64 {
+    metadata.ino()
 }
 
 /// Whether every user may read it.
-pub(crate) fn is_open_to_all(about: &Metadata) -> bool {
-    about.mode() & 0o004 != 0
+pub(crate) fn is_world_readable(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o004 != 0
 }
 
-pub(crate) fn link_count(about: &Metadata) -> u64 {
-    about.nlink()
+pub(crate) fn link_count(metadata: &Metadata) -> u64 {
+    metadata.nlink()
 }
 
 /// Leaves the pipe open in the programs that are started from now on, and returns its number there.
-pub(crate) fn hand_down(pipe: &io::PipeWriter) -> io::Result<i32> {
+pub(crate) fn make_inheritable(pipe: &io::PipeWriter) -> io::Result<i32> {
     rustix::io::fcntl_setfd(pipe, rustix::io::FdFlags::empty())?;
     Ok(std::os::fd::AsRawFd::as_raw_fd(pipe))
 }
@@ -70,7 +70,7 @@ pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
 }
 
 /// Options with which opening a pipe does not block.
-pub(crate) fn read_at_once() -> OpenOptions {
+pub(crate) fn nonblocking_read() -> OpenOptions {
     OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).clone()
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn listen_locally(path: &Path) -> io::Result<LocalListener> {
     LocalListener::bind(path)
 }
 
-pub(crate) async fn dial_locally(path: &Path) -> io::Result<LocalStream> {
+pub(crate) async fn connect_locally(path: &Path) -> io::Result<LocalStream> {
     LocalStream::connect(path).await
 }
 
@@ -109,7 +109,7 @@ pub(crate) fn lower_priority(pid: u32) {
 }
 
 /// Leaves the parent's process group and terminal, so that Ctrl-C reaches only the parent and nothing can prompt there.
-pub(crate) fn step_aside() {
+pub(crate) fn detach_from_terminal() {
     if File::open("/dev/tty").is_err() {
         let _ = process::setpgid(None, None);
     } else if process::setsid().is_ok() {
@@ -123,8 +123,9 @@ pub fn terminate(pid: u32) -> io::Result<()> {
 }
 
 /// Listens at once, and returns what waits for Ctrl-C or SIGTERM.
-pub fn told_to_stop() -> io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

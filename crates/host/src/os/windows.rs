@@ -20,7 +20,7 @@ pub fn private_folder(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(path)
 }
 
-pub(crate) fn open_up(_: &Path) -> io::Result<()> {
+pub(crate) fn make_accessible(_: &Path) -> io::Result<()> {
     Ok(())
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn inode(_: &Metadata) -> u64 {
     0
 }
 
-pub(crate) fn is_open_to_all(_: &Metadata) -> bool {
+pub(crate) fn is_world_readable(_: &Metadata) -> bool {
     true
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn link_count(_: &Metadata) -> u64 {
     1
 }
 
-pub(crate) fn hand_down(_: &io::PipeWriter) -> io::Result<i32> {
+pub(crate) fn make_inheritable(_: &io::PipeWriter) -> io::Result<i32> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     String::from_utf8_lossy(bytes).into_owned().into()
 }
 
-pub(crate) fn read_at_once() -> OpenOptions {
+pub(crate) fn nonblocking_read() -> OpenOptions {
     OpenOptions::new().read(true).clone()
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn listen_locally(_: &Path) -> io::Result<LocalListener> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub(crate) async fn dial_locally(_: &Path) -> io::Result<LocalStream> {
+pub(crate) async fn connect_locally(_: &Path) -> io::Result<LocalStream> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
@@ -82,15 +82,17 @@ pub fn in_own_group(command: &mut Command) -> &mut Command {
 
 pub(crate) fn lower_priority(_: u32) {}
 
-pub(crate) fn step_aside() {}
+pub(crate) fn detach_from_terminal() {}
 
 pub fn terminate(_: u32) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Listens at once, and returns what waits for Ctrl-C, Ctrl-Break or the console's closing.
-pub fn told_to_stop() -> io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut broken, mut closed) = (ctrl_c()?, ctrl_break()?, ctrl_close()?);
+pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = ctrl_c()?;
+    let mut broken = ctrl_break()?;
+    let mut closed = ctrl_close()?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -14,16 +14,17 @@ use crate::{Layout, layout};
 pub struct PolicyEditor {
     path: PathBuf,
     document: DocumentMut,
-    _turn: File,
+    _lock: File,
 }
 
 impl PolicyEditor {
     pub async fn open(layout: &Layout) -> Result<Self> {
         layout.create()?;
-        let (path, _turn) = (layout.policy(), layout::lock(layout.run_file("policy.lock")).await?);
+        let path = layout.policy();
+        let _lock = layout::lock(layout.run_file("policy.lock")).await?;
         let text = read(&path)?;
         Policy::parse(&text, &path)?;
-        Ok(Self { document: without_bom(&text).parse()?, path, _turn })
+        Ok(Self { document: without_bom(&text).parse()?, path, _lock })
     }
 
     /// Sets the fields that `values` has in the table at `keys`, and leaves its others as they are.

@@ -60,7 +60,10 @@ pub struct ForgeRule {
 impl fmt::Display for ForgeRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.kind)?;
-        self.site.iter().try_for_each(|site| write!(f, "={site}"))
+        if let Some(site) = &self.site {
+            write!(f, "={site}")?;
+        }
+        Ok(())
     }
 }
 

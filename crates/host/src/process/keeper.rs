@@ -47,28 +47,29 @@ pub enum StdinSource {
 }
 
 /// Runs `command` and returns its exit code once nothing of its tree is left.
-pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
-    let orders: KeeperConfig = serde_json::from_str(orders)?;
-    let lock = File::create(&orders.lock)?;
+pub async fn keep(config: &str, command: &[OsString]) -> Result<u8> {
+    let config: KeeperConfig = serde_json::from_str(config)?;
+    let lock = File::create(&config.lock)?;
     lock.lock_shared()?;
-    os::step_aside();
-    let mut told_to_stop = std::pin::pin!(os::told_to_stop()?);
+    os::detach_from_terminal();
+    let mut shutdown_signal = std::pin::pin!(os::shutdown_signal()?);
 
     let (program, arguments) = command.split_first().context("no program was named")?;
     let (relayed, relaying) = io::pipe()?;
-    let host_gone = relay(matches!(orders.input, StdinSource::Relayed).then_some(relaying));
+    let host_gone = relay(matches!(config.input, StdinSource::Relayed).then_some(relaying));
     let mut tries = 1;
     loop {
-        let stdin = match &orders.input {
+        let stdin = match &config.input {
             StdinSource::Nothing => Stdio::null(),
             StdinSource::File(path) => File::open(path)?.into(),
             StdinSource::Relayed => relayed.try_clone()?.into(),
         };
-        let stderr = if orders.merge_output { io::stdout().into() } else { Stdio::inherit() };
-        let (mut command, mut status) = (Command::new(program), None);
-        if orders.is_bubblewrap {
+        let stderr = if config.merge_output { io::stdout().into() } else { Stdio::inherit() };
+        let mut command = Command::new(program);
+        let mut status = None;
+        if config.is_bubblewrap {
             let (reader, writer) = io::pipe()?;
-            command.arg("--json-status-fd").arg(os::hand_down(&writer)?.to_string());
+            command.arg("--json-status-fd").arg(os::make_inheritable(&writer)?.to_string());
             status = Some((reader, writer));
         }
         let started = ProcessTree::spawn(os::in_own_group(command.args(arguments).stdin(stdin).stderr(stderr)));
@@ -77,16 +78,16 @@ pub async fn keep(orders: &str, command: &[OsString]) -> Result<u8> {
         let code = tokio::select! {
             code = tree.exit_code() => Some(code),
             () = host_gone.cancelled() => None,
-            () = &mut told_to_stop => None,
+            () = &mut shutdown_signal => None,
         };
-        if orders.may_finish && code.is_none() {
+        if config.may_finish && code.is_none() {
             let _ = tokio::time::timeout(GRACE_PERIOD, tree.exit_code()).await;
         }
         tree.end().await;
         let Some(code) = code else { return Ok(143) };
 
         // bubblewrap reports an exit code only for a program that it has started.
-        let never_started = |status| io::read_to_string(status).is_ok_and(|it| !it.contains("exit-code"));
+        let never_started = |status| io::read_to_string(status).is_ok_and(|json| !json.contains("exit-code"));
         if code != 1 || !status.is_some_and(never_started) {
             return Ok(code);
         }
@@ -108,7 +109,8 @@ fn relay(child: Option<PipeWriter>) -> CancellationToken {
     }
     let guard = ended.clone().drop_guard();
     thread::spawn(move || {
-        let (_guard, mut buffer) = (guard, [0; 16384]);
+        let _guard = guard;
+        let mut buffer = [0; 16384];
         loop {
             match io::stdin().read(&mut buffer) {
                 Ok(count @ 1..) => drop(sender.send(buffer[..count].to_vec())),

@@ -70,7 +70,7 @@ pub(crate) struct ProcessOutput {
 
 /// A command for a program that must not outlive this process, such as a tunnel. It ends when its piped standard input
 /// closes, all of its output is on standard output, and `lock` is held while anything of it lives.
-pub fn kept(program: &Path, lock: PathBuf) -> Result<Command> {
+pub fn command_under_keeper(program: &Path, lock: PathBuf) -> Result<Command> {
     Ok(Spawner::with_lock(lock)?.command(program, Path::new("/"), StdinSource::Nothing, true))
 }
 
@@ -86,7 +86,7 @@ impl Spawner {
     }
 
     /// A spawner whose programs can be waited for apart from all others.
-    pub fn apart(&self) -> Self {
+    pub fn with_own_tracker(&self) -> Self {
         Self { started: TaskTracker::new(), ..self.clone() }
     }
 
@@ -96,18 +96,18 @@ impl Spawner {
     }
 
     /// A spawner for programs that take a moment and must not be cut off, also when the host is killed.
-    pub fn letting_finish(&self) -> Self {
+    pub fn with_grace_period(&self) -> Self {
         Self { may_finish: true, ..self.clone() }
     }
 
     /// Waits until everything that this spawner started is gone.
-    pub async fn all_gone(&self) {
+    pub async fn wait_for_children(&self) {
         self.started.close();
         self.started.wait().await;
     }
 
     /// Waits until everything that an earlier host started is gone.
-    pub async fn leftovers_gone(&self) -> Result<()> {
+    pub async fn wait_for_leftovers(&self) -> Result<()> {
         Ok(crate::layout::lock(self.lock.clone()).await.map(drop)?)
     }
 
@@ -120,7 +120,7 @@ impl Spawner {
         merge_output: bool,
     ) -> Command {
         let is_bubblewrap = self.sandbox.as_ref().is_some_and(|sandbox| sandbox.is_bubblewrap);
-        let orders = keeper::KeeperConfig {
+        let config = keeper::KeeperConfig {
             lock: self.lock.clone(),
             input,
             merge_output,
@@ -128,7 +128,7 @@ impl Spawner {
             may_finish: self.may_finish,
         };
         let mut command = Command::new(&self.program);
-        command.arg(KEEPER_COMMAND).arg(serde_json::json!(orders).to_string()).arg("--");
+        command.arg(KEEPER_COMMAND).arg(serde_json::json!(config).to_string()).arg("--");
         if let Some(Sandbox { line, variables, .. }) = &self.sandbox {
             command.args(line).env_clear().envs(variables);
         }
@@ -144,13 +144,16 @@ impl Spawner {
     }
 
     pub async fn spawn(&self, mut command: Command) -> Result<Process> {
-        let (started, sandbox) = (self.started.clone(), self.sandbox.clone());
+        let started = self.started.clone();
+        let sandbox = self.sandbox.clone();
         // Starting a program blocks until it runs, which on a busy machine would hold up every call on this thread.
         let starting = self.started.spawn_blocking(move || {
             let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
             let folder = command.as_std().get_current_dir().unwrap_or(Path::new("."));
             let mut child = child.with_context(|| format!("cannot start a program in {}", folder.display()))?;
-            child.id().into_iter().for_each(crate::os::lower_priority);
+            if let Some(pid) = child.id() {
+                crate::os::lower_priority(pid);
+            }
             Ok(Process {
                 stdin: child.stdin.take().expect("piped"),
                 stdout: child.stdout.take().expect("piped"),
@@ -184,9 +187,9 @@ impl Spawner {
             let written = tokio::io::copy(&mut stdout.take(limit + 1), sink).await?;
             std::io::Result::Ok((written <= limit).then_some(stdin))
         };
-        let (lifeline, stderr) = tokio::join!(copy, last_words(stderr));
-        let lifeline = lifeline?;
-        Ok(ProcessOutput { code: exit.await?, stdout: Vec::new(), overflowed: lifeline.is_none(), stderr })
+        let (open_stdin, stderr) = tokio::join!(copy, read_last_lines(stderr));
+        let open_stdin = open_stdin?;
+        Ok(ProcessOutput { code: exit.await?, stdout: Vec::new(), overflowed: open_stdin.is_none(), stderr })
     }
 }
 
@@ -212,8 +215,9 @@ impl TailBuffer {
 }
 
 /// Reads a stream to its end, and returns its last lines as plain text.
-pub(crate) async fn last_words(mut stream: impl AsyncRead + Unpin) -> String {
-    let (mut tail, mut buffer) = (TailBuffer::new(2000), vec![0; 8192]);
+pub(crate) async fn read_last_lines(mut stream: impl AsyncRead + Unpin) -> String {
+    let mut tail = TailBuffer::new(2000);
+    let mut buffer = vec![0; 8192];
     while let Ok(count @ 1..) = stream.read(&mut buffer).await {
         tail.push(&buffer[..count]);
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tieline_core::text;
 use tokio::io::AsyncReadExt;
 
-use super::{Process, Spawner, StdinSource, TailBuffer, last_words};
+use super::{Process, Spawner, StdinSource, TailBuffer, read_last_lines};
 use crate::policy::Timeout;
 
 /// The start of the output says what ran, and the end what came of it.
@@ -62,7 +62,9 @@ impl ClippedOutput {
     }
 
     pub fn end(self, ending: ShellExit) -> ShellResult {
-        let (mut head, tail, total) = (self.head, self.tail.into_bytes(), self.total);
+        let mut head = self.head;
+        let tail = self.tail.into_bytes();
+        let total = self.total;
         if let left_out @ 1.. = total - head.len() - tail.len() {
             head.extend(format!("\n[{left_out} bytes left out]\n").bytes());
         }
@@ -99,24 +101,26 @@ impl Spawner {
         command.arg("-c").arg(line);
         let Process { stdin, mut stdout, stderr, exit } = self.spawn(command).await?;
 
-        let mut clip = ClippedOutput::new();
+        let mut output = ClippedOutput::new();
         let read = async {
             let mut buffer = vec![0; 65536];
-            while !clip.is_flooded()
+            while !output.is_flooded()
                 && let Ok(count @ 1..) = stdout.read(&mut buffer).await
             {
-                clip.push(&buffer[..count]);
+                output.push(&buffer[..count]);
             }
         };
         let in_time = tokio::time::timeout(timeout.duration(), read).await.is_ok();
         drop((stdin, stdout));
         let code = exit.await?;
-        clip.push(last_words(stderr).await.as_bytes());
-        let ending = match (in_time, clip.is_flooded()) {
-            (false, _) => ShellExit::TimedOut(timeout),
-            (_, true) => ShellExit::Flooded,
-            _ => ShellExit::Exited(code),
+        output.push(read_last_lines(stderr).await.as_bytes());
+        let ending = if !in_time {
+            ShellExit::TimedOut(timeout)
+        } else if output.is_flooded() {
+            ShellExit::Flooded
+        } else {
+            ShellExit::Exited(code)
         };
-        Ok(clip.end(ending))
+        Ok(output.end(ending))
     }
 }

@@ -39,8 +39,8 @@ impl BridgeConfig {
 }
 
 /// Returns the exit code of `command`.
-pub async fn run(orders: &str, command: &[OsString]) -> Result<u8> {
-    let BridgeConfig { socket, proxy_port, forwards } = serde_json::from_str(orders)?;
+pub async fn run(config: &str, command: &[OsString]) -> Result<u8> {
+    let BridgeConfig { socket, proxy_port, forwards } = serde_json::from_str(config)?;
     let forwards = forwards.into_iter().map(|(address, destination)| (address, Some(destination)));
     for (address, destination) in forwards.chain([((Ipv4Addr::LOCALHOST, proxy_port).into(), None)]) {
         match TcpListener::bind(address).await {
@@ -60,8 +60,9 @@ pub async fn run(orders: &str, command: &[OsString]) -> Result<u8> {
 fn proxy_variables(port: u16) -> Vec<(&'static str, String)> {
     let address = format!("http://127.0.0.1:{port}");
     // Java reads no such variable. The last option makes Maven 3.9 read the others.
-    let for_java = ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={port}")).join(" ")
-        + " -Daether.connector.http.useSystemProperties=true";
+    let for_java =
+        ["http", "https"].map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}")).join(" ")
+            + " -Daether.connector.http.useSystemProperties=true";
     let with_java = |name| (name, format!("{} {for_java}", std::env::var(name).unwrap_or_default()));
     let proxies = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy YARN_HTTP_PROXY YARN_HTTPS_PROXY";
     let proxies = proxies.split(' ').map(|name| (name, address.clone()));
@@ -73,14 +74,15 @@ fn proxy_variables(port: u16) -> Vec<(&'static str, String)> {
 
 async fn serve(listener: TcpListener, socket: PathBuf, destination: Option<String>) {
     while let Ok((client, _)) = listener.accept().await {
-        let (socket, destination) = (socket.clone(), destination.clone());
-        tokio::spawn(async move { carry(client, &socket, destination).await });
+        let socket = socket.clone();
+        let destination = destination.clone();
+        tokio::spawn(async move { forward_connection(client, &socket, destination).await });
     }
 }
 
-async fn carry(mut client: TcpStream, socket: &Path, destination: Option<String>) -> io::Result<()> {
+async fn forward_connection(mut client: TcpStream, socket: &Path, destination: Option<String>) -> io::Result<()> {
     client.set_nodelay(true)?;
-    let mut proxy = crate::os::dial_locally(socket).await?;
+    let mut proxy = crate::os::connect_locally(socket).await?;
     if let Some(destination) = destination {
         proxy.write_all(format!("CONNECT {destination} HTTP/1.1\r\n\r\n").as_bytes()).await?;
         let mut reply = [0; CONNECTED.len()];
@@ -95,8 +97,8 @@ async fn carry(mut client: TcpStream, socket: &Path, destination: Option<String>
 
 /// Copies both ways until both have ended, or one fails.
 pub(super) async fn splice(
-    one: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    other: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    first: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    second: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) {
-    let _ = tokio::io::copy_bidirectional_with_sizes(one, other, BUFFER_BYTES, BUFFER_BYTES).await;
+    let _ = tokio::io::copy_bidirectional_with_sizes(first, second, BUFFER_BYTES, BUFFER_BYTES).await;
 }

@@ -35,15 +35,17 @@ pub(super) fn find(caches: &Path) -> Result<SandboxBackend> {
     // Overlays need bubblewrap 0.10, Linux 5.11, and a file system that has extended attributes.
     let trial = tempfile::tempdir_in(caches)?;
     let [lower, upper, work] = ["lower", "upper", "work"].map(|name| trial.path().join(name));
-    [&lower, &upper, &work].into_iter().try_for_each(std::fs::create_dir)?;
+    for folder in [&lower, &upper, &work] {
+        std::fs::create_dir(folder)?;
+    }
     let overlay = try_with(&["--overlay-src".as_ref(), &lower, "--overlay".as_ref(), &upper, &work, &lower])?;
-    let _ = os::open_up(&work.join("work"));
+    let _ = os::make_accessible(&work.join("work"));
     let has_overlays = overlay.status.success();
     let plain = if has_overlays { overlay } else { try_with(&[])? };
     if !plain.status.success() {
         let is_apparmor = std::fs::read_to_string(APPARMOR_SWITCH).is_ok_and(|switch| switch.trim() == "1");
-        let complaint = String::from_utf8_lossy(&plain.stderr);
-        bail!("bubblewrap does not work here ({}). {}", complaint.trim(), remedy(&program, is_apparmor));
+        let stderr_text = String::from_utf8_lossy(&plain.stderr);
+        bail!("bubblewrap does not work here ({}). {}", stderr_text.trim(), remedy(&program, is_apparmor));
     }
     Ok(FOUND.get_or_init(|| SandboxBackend::Bubblewrap { program, has_overlays }).clone())
 }
@@ -89,7 +91,7 @@ pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Sandbox {
         line.extend(["--remount-ro", "/"].map(Into::into));
     }
     line.push("--".into());
-    line.extend(plan.bridge.iter().flat_map(|orders| orders.command_line(&plan.program)));
+    line.extend(plan.bridge.iter().flat_map(|config| config.command_line(&plan.program)));
     Sandbox { line, is_bubblewrap: true, variables: plan.variables.clone(), _held: plan.held.clone() }
 }
 

@@ -70,12 +70,16 @@ impl SandboxPlan {
         let linked = layer.join("linked");
         let in_cache_folder = IN_CACHE_FOLDER.split(' ').map(|name| format!(".cache/{name}"));
         for cache in CACHES.split_whitespace().map(String::from).chain([".cache".into()]).chain(in_cache_folder) {
-            let (at, stored) = (self.home.join(&cache), layer.join(cache.replace('/', "-")));
-            let lower = self.owners_path(&cache).canonicalize().ok().filter(|it| it.is_dir() && cache != ".cache");
+            let at = self.home.join(&cache);
+            let stored = layer.join(cache.replace('/', "-"));
+            let lower =
+                self.owners_path(&cache).canonicalize().ok().filter(|folder| folder.is_dir() && cache != ".cache");
             if self.is_writable(&at) || (self.shows(&at) && !at.is_dir()) {
                 continue;
             } else if let Some(lower) = lower.clone().filter(|_| self.backend.has_overlays()) {
-                ["upper", "work"].iter().try_for_each(|part| os::private_folder(&stored.join(part)))?;
+                for part in ["upper", "work"] {
+                    os::private_folder(&stored.join(part))?;
+                }
                 self.grants.insert(at, PathGrant::Overlay { lower, layer: stored });
             } else if cache.starts_with(".cache/") {
                 continue;
@@ -114,7 +118,7 @@ fn take_free_layer(caches: &Path, name: &str) -> Result<(PathBuf, File)> {
 
 impl Host {
     pub(crate) async fn forget_unused_caches(&self) {
-        for layer in std::fs::read_dir(self.layout.caches()).into_iter().flatten().flatten().map(|it| it.path()) {
+        for layer in std::fs::read_dir(self.layout.caches()).into_iter().flatten().flatten().map(|entry| entry.path()) {
             if layout::is_older_than(&layer.join(LOCK), LIFETIME_UNUSED)
                 && let Err(error) = layout::remove_folder(&layer).await
             {

@@ -86,13 +86,15 @@ impl SandboxPlan {
             let real = plan.follow_links(folder).unwrap_or(folder.into());
             plan.grants.extend(real.parent().is_some().then_some((real, PathGrant::Scratch)));
         }
-        rules.writable.iter().flatten().for_each(|path| plan.write(path));
+        for path in rules.writable.iter().flatten() {
+            plan.write(path);
+        }
         for path in rules.readable.iter().flatten() {
             plan.open(path, PathGrant::Read);
         }
         system::open(&mut plan);
         toolchains::open(&mut plan)?;
-        variables::carry_over(&mut plan, rules);
+        variables::pass_allowed(&mut plan, rules);
         plan.read(&host.spawner.program);
 
         // The default place too, which keeps the tasks from before another was chosen.
@@ -180,10 +182,11 @@ impl SandboxPlan {
     }
 
     /// For a desktop, which the host has to reach. xterm also stops when it is root and cannot change its groups.
-    pub fn suit_a_desktop(&mut self) {
-        (self.shares_network, self.disguises_root) = (true, true);
+    pub fn configure_for_desktop(&mut self) {
+        self.shares_network = true;
+        self.disguises_root = true;
         self.grants.remove(Path::new(system::NIX_DAEMON));
-        variables::carry_over_proxy(self);
+        variables::pass_proxy_settings(self);
     }
 
     /// Whether its ports are its own. Seatbelt cannot give it that.
@@ -214,7 +217,9 @@ impl SandboxPlan {
     /// The real path, with each link on the way to it now in the sandbox too. A link that a task could have made is not
     /// followed, since it may lead to what is closed.
     pub(super) fn follow_links(&mut self, path: &Path) -> Option<PathBuf> {
-        let (mut real, mut rest, mut links) = (PathBuf::new(), std::path::absolute(path).ok()?, Vec::new());
+        let mut real = PathBuf::new();
+        let mut rest = std::path::absolute(path).ok()?;
+        let mut links = Vec::new();
         while let Some(part) = rest.components().next() {
             let after: PathBuf = rest.components().skip(1).collect();
             match part {

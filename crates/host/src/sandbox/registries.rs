@@ -66,11 +66,15 @@ impl SandboxPlan {
         }
         for (name, filter) in FILES_IN_HOME {
             let settings = without_credentials(&filter(&read_settings(&self.owners_path(name)))).into_owned();
-            CERTIFICATES.captures_iter(&settings).for_each(|found| self.read(found[1].trim()));
+            for found in CERTIFICATES.captures_iter(&settings) {
+                self.read(found[1].trim());
+            }
             self.place_in_home(name, &settings)?;
             all.push(settings);
         }
-        all.extend(variables::own().filter(|(name, _)| variables::is_listed(variables::MIRRORS, name)).map(|it| it.1));
+        all.extend(
+            variables::own().filter(|(name, _)| variables::is_listed(variables::MIRRORS, name)).map(|(_, value)| value),
+        );
         Ok(Destination::all_in(&all.join("\n")))
     }
 }
@@ -80,7 +84,8 @@ fn lines_of(settings: &str, keys: &str) -> String {
     if settings.is_empty() {
         return String::new();
     }
-    let (wanted, mut is_wanted) = (pattern(&format!("(?i)^(?:{keys})")), false);
+    let wanted = pattern(&format!("(?i)^(?:{keys})"));
+    let mut is_wanted = false;
     let keep = |line: &&str| {
         let goes_on = line.starts_with([' ', '\t', '-']) && !line.split("://").next().unwrap_or(line).contains('=');
         is_wanted = wanted.is_match(line.trim_start()) || (is_wanted && goes_on);
@@ -124,7 +129,9 @@ fn toml_without_secrets(settings: &str) -> String {
         fn visit_table_like_mut(&mut self, table: &mut dyn toml_edit::TableLike) {
             let is_private = |key: &&str| is_named_as_secret(key) || key.contains("proxy") || key.contains("cache");
             let keys: Vec<_> = table.iter().map(|(key, _)| key).filter(is_private).map(String::from).collect();
-            keys.iter().for_each(|key| _ = table.remove(key));
+            for key in &keys {
+                table.remove(key);
+            }
             toml_edit::visit_mut::visit_table_like_mut(self, table);
         }
     }

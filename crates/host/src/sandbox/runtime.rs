@@ -41,10 +41,14 @@ pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Result<Sandbox> {
     let scratch = tempfile::Builder::new().prefix("tieline-").tempdir()?;
     let top = scratch.path().canonicalize()?;
     let [home, temporary, start] = ["home", "tmp", "start"].map(|name| top.join(name));
-    [&home, &temporary, &start].into_iter().try_for_each(std::fs::create_dir)?;
+    for folder in [&home, &temporary, &start] {
+        std::fs::create_dir(folder)?;
+    }
 
-    let (mut readable, mut writable) = (vec![start.clone()], vec![home.clone(), temporary.clone()]);
-    let (mut hidden, mut protected) = (vec![PathBuf::from("/")], Vec::new());
+    let mut readable = vec![start.clone()];
+    let mut writable = vec![home.clone(), temporary.clone()];
+    let mut hidden = vec![PathBuf::from("/")];
+    let mut protected = Vec::new();
     for (at, grant) in plan.needed_grants() {
         let real = match grant {
             PathGrant::Folder(other) | PathGrant::File(other) | PathGrant::Alias(other) => other,
@@ -106,7 +110,7 @@ pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Result<Sandbox> {
         ["sh", "-c", r#"export OLD_FOLDER="$PWD"; cd "$0" && exec "$@""#].map(Into::into).into();
     line.extend([start.into(), program.into(), "--settings".into(), settings_file.into(), "--".into()]);
     line.extend(["sh", "-c", r#"cd "$OLD_FOLDER" && unset OLD_FOLDER && exec "$@""#, "sh"].map(Into::into));
-    line.extend(plan.bridge.iter().flat_map(|orders| orders.command_line(&plan.program)));
+    line.extend(plan.bridge.iter().flat_map(|config| config.command_line(&plan.program)));
     let mut held = plan.held.clone();
     held.push(Arc::new(scratch));
     Ok(Sandbox { line, is_bubblewrap: false, variables, _held: held })

@@ -24,9 +24,12 @@ pub(super) const NIX_DAEMON: &str = "/nix/var/nix/daemon-socket";
 
 /// Root needs no privilege to read what root owns, such as `/etc/shadow` and the machine's own keys.
 static CLOSED_TO_OTHER_USERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let (mut found, mut entries) = (Vec::new(), WalkDir::new("/etc").into_iter());
+    let mut found = Vec::new();
+    let mut entries = WalkDir::new("/etc").into_iter();
     while let Some(entry) = entries.next() {
-        let Some(entry) = entry.ok().filter(|it| it.metadata().is_ok_and(|about| !os::is_open_to_all(&about))) else {
+        let Some(entry) =
+            entry.ok().filter(|entry| entry.metadata().is_ok_and(|metadata| !os::is_world_readable(&metadata)))
+        else {
             continue;
         };
         if entry.file_type().is_dir() {
@@ -39,7 +42,9 @@ static CLOSED_TO_OTHER_USERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 
 pub(super) fn open(plan: &mut SandboxPlan) {
     let folders = if cfg!(target_os = "macos") { MACOS } else { LINUX };
-    folders.split_whitespace().chain(LINKED_SETTINGS.split(' ')).map(Path::new).for_each(|path| plan.read(path));
+    for path in folders.split_whitespace().chain(LINKED_SETTINGS.split(' ')).map(Path::new) {
+        plan.read(path);
+    }
     let of_root = os::is_root().then(|| &*CLOSED_TO_OTHER_USERS).into_iter().flatten().map(PathBuf::as_path);
     for path in of_root.chain([Path::new(NIX_DAEMON)]) {
         // Unless the rules name it.

@@ -64,7 +64,9 @@ impl SandboxPlan {
             // Its hundreds of links are a distribution's, and stay within the system.
             if !["/usr/bin", "/usr/sbin"].map(Path::new).contains(&&*real) {
                 self.open_installation_of(&real);
-                links_in(&real).for_each(|link| self.open_program(&link));
+                for link in links_in(&real) {
+                    self.open_program(&link);
+                }
             }
             seen.push(real);
         }
@@ -86,7 +88,9 @@ impl SandboxPlan {
         if folder.ends_with("bin") && self.is_installation(folder.parent().unwrap_or(folder)) {
             self.open_installation_of(folder);
         }
-        if let Some(package) = outermost_node_modules(&real).or(in_opt.as_deref().filter(|it| !self.is_project(it))) {
+        if let Some(package) =
+            outermost_node_modules(&real).or(in_opt.as_deref().filter(|folder| !self.is_project(folder)))
+        {
             self.read_tools(package);
         }
         self.read(real);
@@ -109,8 +113,10 @@ impl SandboxPlan {
     fn open_source_tree_of(&mut self, script: &Path) {
         let Some(real) = self.follow_links(script).filter(|real| is_source(real)) else { return };
         let has_manifest =
-            |folder: &&Path| ["package.json", "pyproject.toml"].iter().any(|it| folder.join(it).exists());
-        real.ancestors().find(has_manifest).into_iter().for_each(|package| self.read_tools(package));
+            |folder: &&Path| ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).exists());
+        if let Some(package) = real.ancestors().find(has_manifest) {
+            self.read_tools(package);
+        }
     }
 
     fn open_installation_of(&mut self, programs: &Path) {

@@ -57,21 +57,27 @@ pub(crate) fn own() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
 
-pub(super) fn carry_over(plan: &mut SandboxPlan, rules: &Rules) {
+pub(super) fn pass_allowed(plan: &mut SandboxPlan, rules: &Rules) {
     for (name, value) in own() {
         if is_listed(CERTIFICATES, &name) {
-            std::env::split_paths(&value).filter(|path| path.is_absolute()).for_each(|path| plan.read(path));
+            for path in std::env::split_paths(&value).filter(|path| path.is_absolute()) {
+                plan.read(path);
+            }
             plan.set(name, value);
         } else if (is_listed(ALLOWED_VARIABLES, &name) || is_listed(MIRRORS, &name)) && !is_named_as_secret(&name) {
             plan.set(name, &*without_credentials(&value));
         }
     }
     for name in rules.env.iter().flatten() {
-        std::env::var_os(name).into_iter().for_each(|value| plan.set(name, value));
+        if let Some(value) = std::env::var_os(name) {
+            plan.set(name, value);
+        }
     }
 }
 
 /// For a sandbox that does not go through tieline's proxy.
-pub(super) fn carry_over_proxy(plan: &mut SandboxPlan) {
-    own().filter(|(name, _)| is_listed(PROXIES, name)).for_each(|(name, value)| plan.set(name, value));
+pub(super) fn pass_proxy_settings(plan: &mut SandboxPlan) {
+    for (name, value) in own().filter(|(name, _)| is_listed(PROXIES, name)) {
+        plan.set(name, value);
+    }
 }

@@ -67,12 +67,12 @@ impl Programs {
         let path = which::which_in(path, self.settings.env.get("PATH").cloned().or(std::env::var("PATH").ok()), "/")
             .ok()
             .with_context(|| format!("{} is missing or cannot be run; {how}", path.display()))?;
-        let (spawner, home) = (self.host.spawner.apart(), self.host.layout.home());
+        let (spawner, home) = (self.host.spawner.with_own_tracker(), self.host.layout.home());
         let mut command = spawner.command(path, home, StdinSource::Nothing, false);
         command.args(arguments).env("TIELINE_HOME", home).envs(&self.settings.env);
         let Ok(output) = tokio::time::timeout(patience, spawner.output(command, OUTPUT_BYTES)).await else {
             // Whatever it was going to write must be written, or never be, before anyone looks.
-            spawner.all_gone().await;
+            spawner.wait_for_children().await;
             bail!("{name} did not answer within {patience:?}, and was stopped");
         };
         let output = output?;

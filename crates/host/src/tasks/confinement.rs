@@ -47,7 +47,7 @@ impl Confinement {
     ) -> Result<(SandboxPlan, EgressFilter)> {
         let (mut plan, mut gate) = (self.plan.clone(), EgressFilter::new(owner));
         plan.add_caches(&source.common_dir, which)?;
-        gate.configured = plan.add_registry_settings()?;
+        gate.trusted = plan.add_registry_settings()?;
         Ok((plan, gate))
     }
 }
@@ -85,7 +85,7 @@ impl Place {
         self.add_folder(&mut plan, TaskFolder::Work, self.rules.mode() != PermissionMode::Plan);
         // An agent of another name has other settings, and the same folders would mix them up.
         let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
-        launch.furnish(AgentHome::new(&mut plan, gate, stored))?;
+        launch.populate_home(AgentHome::new(&mut plan, gate, stored))?;
         Ok(Some(plan))
     }
 

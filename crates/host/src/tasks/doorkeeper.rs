@@ -58,7 +58,7 @@ impl EgressApprover for Doorkeeper {
                     Ok(None) => {}
                     Err(error) => {
                         tracing::warn!("{} cannot ask for {destination}: {error:#}", self.task);
-                        return Err(BlockReason::Closed);
+                        return Err(BlockReason::NotAllowed);
                     }
                 }
                 tokio::select! {
@@ -69,10 +69,10 @@ impl EgressApprover for Doorkeeper {
         })
     }
 
-    fn hear<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String> {
+    fn report_blocked<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String> {
         Box::pin(async move {
             let advice = refusal.advice(&self.allow_command);
-            if refusal.why != BlockReason::Needless
+            if refusal.reason != BlockReason::Telemetry
                 && let Err(error) = self.host.record_refusals(self.task, [advice.clone()]).await
             {
                 tracing::warn!("{advice} {error:#}");
@@ -102,7 +102,7 @@ impl Doorkeeper {
             || !state.is_open()
             || (self.asker == Asker::Worker && state == TaskState::Checking)
         {
-            return Ok(Some(Err(BlockReason::Closed)));
+            return Ok(Some(Err(BlockReason::NotAllowed)));
         }
         if !entry.open_questions().await?.iter().any(|open| open.is_for_a_host()) {
             let who = if self.asker == Asker::Check { "The check" } else { "The worker" };

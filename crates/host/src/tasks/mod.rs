@@ -226,7 +226,7 @@ impl Builtin {
             run.again = true;
             return;
         }
-        let host = Host { spawner: self.host.spawner.apart(), ..self.host.clone() };
+        let host = Host { spawner: self.host.spawner.with_own_tracker(), ..self.host.clone() };
         let (stop, ended) = (CancellationToken::new(), self.ended.0.clone());
         let running =
             stop.clone().run_until_cancelled_owned(runner::run(host.clone(), self.workshop.clone(), task, reserved));

@@ -102,7 +102,7 @@ pub(super) async fn run(host: Host, workshop: Arc<Workshop>, task: TaskId, mut r
         if !std::mem::replace(&mut warned, true) {
             tracing::warn!("{task} is paused: {error:#}");
         }
-        host.spawner.all_gone().await;
+        host.spawner.wait_for_children().await;
         tokio::time::sleep(crate::supervise::RETRY).await;
     }
 }
@@ -295,7 +295,7 @@ impl Runner {
         let desk = self.workshop.desk.as_ref().context("only a running host starts workers")?;
         sandbox.iter_mut().for_each(|plan| plan.write(&desk.socket));
         let spawner = host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
-        let (pass, tools) = desk.admit(task, self.computer.is_some());
+        let (pass, tools) = desk.issue_token(task, self.computer.is_some());
         let opening = async {
             let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.start_timeout()).await?;
             worker.open(&folder, tools, earlier).await.map(|opened| (worker, opened))
@@ -317,7 +317,7 @@ impl Runner {
     /// Ends the worker, and waits until nothing of this task is running.
     pub(super) async fn dismiss(&mut self) {
         self.hired = None;
-        self.host.spawner.all_gone().await;
+        self.host.spawner.wait_for_children().await;
     }
 
     /// The same, unless the worker's conversation would be lost.

@@ -47,13 +47,13 @@ impl EgressApprover for Bystander {
     }
 
     fn decide<'a>(&'a self, _: &'a Destination, _: BoxFuture<'a, ()>) -> BoxFuture<'a, Result<(), BlockReason>> {
-        Box::pin(async { Err(BlockReason::Closed) })
+        Box::pin(async { Err(BlockReason::NotAllowed) })
     }
 
-    fn hear<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String> {
+    fn report_blocked<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String> {
         let (advice, mut all) =
             (refusal.advice(&self.allow_command), self.refusals.lock().expect("no panic under the lock"));
-        if refusal.why != BlockReason::Needless && !all.contains(&advice) {
+        if refusal.reason != BlockReason::Telemetry && !all.contains(&advice) {
             all.push(advice.clone());
         }
         Box::pin(async { advice })
@@ -113,17 +113,17 @@ impl Host {
         let (folder, mut gate) = (scratch.path().join("folder"), EgressFilter::new(bystander.clone()));
         std::fs::create_dir(&folder)?;
         plan.write(&folder);
-        gate.configured = plan.add_registry_settings()?;
-        launch.furnish(AgentHome::new(&mut plan, gate, scratch.path().into()))?;
+        gate.trusted = plan.add_registry_settings()?;
+        launch.populate_home(AgentHome::new(&mut plan, gate, scratch.path().into()))?;
 
-        let spawner = self.spawner.apart().within(Some(plan.build()?));
+        let spawner = self.spawner.with_own_tracker().within(Some(plan.build()?));
         let opening = async {
             let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.trial_timeout()).await?;
             worker.open(&folder, Vec::new(), None).await?;
             worker.set_mode(&rules).await.map(drop)
         };
         let opened = opening.await;
-        spawner.all_gone().await;
+        spawner.wait_for_children().await;
         opened.map_err(|error| {
             let words = format!("{error:#}");
             anyhow!([vec![words.clone()], bystander.refusals(&plan, "", &words)].concat().join("\n"))

@@ -126,7 +126,7 @@ impl Turn<'_> {
             if worker.connection.incoming.is_empty() || self.timeline.is_backed_up() {
                 self.store_events().await?;
             }
-            let look_again = match worker.monitor.standing(Instant::now(), is_claim) {
+            let look_again = match worker.monitor.status(Instant::now(), is_claim) {
                 TurnStatus::Over(ending) => break Ok(ending),
                 TurnStatus::UnderWay(time) => time,
             };
@@ -150,11 +150,11 @@ impl Turn<'_> {
                 }
                 response = &mut response, if !has_stopped => match response {
                     Ok(response) => {
-                        worker.monitor.hear_stop(response.stop_reason, Instant::now());
+                        worker.monitor.record_stop(response.stop_reason, Instant::now());
                         self.timeline.end_message();
                         is_claim = self.is_claim().await?;
                     }
-                    Err(error) => break worker.trouble_of(&error).map(TurnEnd::Troubled).ok_or(error),
+                    Err(error) => break worker.model_error_of(&error).map(TurnEnd::ModelFailed).ok_or(error),
                 },
                 () = peer.incoming_closed(), if has_stopped => break Err(Error::internal_error()),
                 Some(()) = OptionFuture::from(look_again.map(sleep_until)) => {}
@@ -162,7 +162,7 @@ impl Turn<'_> {
                     let hung = format!(
                         "said nothing for {silence} and was stopped. If it needs longer, use `tieline agent limits --silence-timeout`"
                     );
-                    bail!("the worker {} {}", worker.name, worker.connection.post_mortem(Some(hung)).await);
+                    bail!("the worker {} {}", worker.name, worker.connection.stop_and_explain(Some(hung)).await);
                 }
             }
         };
@@ -170,7 +170,7 @@ impl Turn<'_> {
         self.timeline.end_message();
         self.store_events().await?;
         match ended {
-            Ok(TurnEnd::Troubled(trouble)) => {
+            Ok(TurnEnd::ModelFailed(trouble)) => {
                 let entry = self.last_entry().await?;
                 self.runner.recover(entry, worker, trouble).await.map(|()| None)
             }
@@ -325,7 +325,7 @@ impl Turn<'_> {
                 problem = Some("reached its model's limit for one turn");
             }
             TurnEnd::Stopped(StopReason::Refusal) => problem = Some("refused to go on"),
-            TurnEnd::Stopped(_) | TurnEnd::Troubled(_) => problem = Some("stopped in the middle of its turn"),
+            TurnEnd::Stopped(_) | TurnEnd::ModelFailed(_) => problem = Some("stopped in the middle of its turn"),
             TurnEnd::Silent { again: false } => note = Some(prompts::AFTER_SILENCE.into()),
             TurnEnd::Silent { again: true } => {
                 problem =

@@ -63,7 +63,7 @@ pub struct Demo {
 
 impl Demo {
     pub async fn run(self) -> Result<()> {
-        let stop = tieline_host::os::told_to_stop()?;
+        let stop = tieline_host::os::shutdown_signal()?;
         let scratch = tempfile::Builder::new().prefix("tieline-demo-").disable_cleanup(self.keep).tempdir()?;
         let (home, repo) = (Home { path: scratch.path().join("home") }, scratch.path().join("app"));
         terminal::print(

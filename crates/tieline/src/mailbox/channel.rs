@@ -33,7 +33,7 @@ use crate::{
 const TAGS: [&str; 2] = ["channel", "system-reminder"];
 
 pub async fn run(home: &Home, serve: Option<Listen>) -> Result<()> {
-    let stop = tieline_host::os::told_to_stop()?;
+    let stop = tieline_host::os::shutdown_signal()?;
     let channel = super::open(home).await?.open_channel().await?;
     // Every session in a project starts from the same `.mcp.json`, and only one of them can have the port.
     let hub = match serve.map(|listen| (home.claim("hub"), listen)) {

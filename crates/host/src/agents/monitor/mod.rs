@@ -37,7 +37,7 @@ pub(crate) enum TurnEnd {
     /// The agent ended its turn, for the reason that it gives.
     Stopped(StopReason),
     /// The model could not be used. The agent may still be in its turn.
-    Troubled(ModelError),
+    ModelFailed(ModelError),
     /// The model's last reply was empty. `again` if the turn before ended so too.
     Silent { again: bool },
     /// These commands still run, and the worker may or may not be waiting for them.
@@ -109,33 +109,37 @@ impl TurnMonitor {
         self.turn.has_called_a_tool
     }
 
-    pub fn hear(&mut self, signal: AgentSignal, now: Instant) {
+    pub fn record(&mut self, signal: AgentSignal, now: Instant) {
         let turn = &mut self.turn;
         if matches!(signal, AgentSignal::Said(_) | AgentSignal::Thought | AgentSignal::CalledTool) {
-            (turn.failed_calls, turn.retry) = (0, None);
+            turn.failed_calls = 0;
+            turn.retry = None;
         }
         match signal {
             AgentSignal::Said(words) => {
                 turn.last_message += text::head(&words, LAST_MESSAGE_BYTES.saturating_sub(turn.last_message.len()));
             }
             AgentSignal::Thought => {}
-            AgentSignal::CalledTool => (turn.last_message, turn.has_called_a_tool) = (String::new(), true),
-            AgentSignal::Retrying { trouble, .. }
-                if matches!(trouble.cause, ModelErrorCause::Other | ModelErrorCause::ContextFull) =>
+            AgentSignal::CalledTool => {
+                turn.last_message.clear();
+                turn.has_called_a_tool = true;
+            }
+            AgentSignal::Retrying { model_error, .. }
+                if matches!(model_error.cause, ModelErrorCause::Other | ModelErrorCause::ContextFull) =>
             {
                 turn.last_message.clear();
             }
-            AgentSignal::Retrying { trouble, delay } => {
+            AgentSignal::Retrying { model_error, delay } => {
                 turn.failed_calls += 1;
                 turn.retry = match delay {
                     Some(delay) if delay > LONGEST_RETRY_DELAY => {
                         let until = Timestamp::now().checked_add(delay).ok();
-                        Some((ModelError { until, ..trouble }, now))
+                        Some((ModelError { until, ..model_error }, now))
                     }
-                    _ if turn.failed_calls >= RETRIES => Some((trouble, now)),
+                    _ if turn.failed_calls >= RETRIES => Some((model_error, now)),
                     // It will say so if that try fails too.
                     Some(_) => None,
-                    None => Some((trouble, now + LONGEST_RETRY_DELAY)),
+                    None => Some((model_error, now + LONGEST_RETRY_DELAY)),
                 };
             }
             AgentSignal::Failing => {
@@ -146,7 +150,8 @@ impl TurnMonitor {
             }
             AgentSignal::UsageLimitEnds(time) => turn.usage_limit_ends = Some(time),
             AgentSignal::BackgroundCommands(commands) => {
-                (self.commands, turn.background_changed) = (commands, Some(now))
+                self.commands = commands;
+                turn.background_changed = Some(now);
             }
             AgentSignal::CommandStarted { id, title } => drop(self.commands.insert(id, title)),
             AgentSignal::CommandEnded { id } => drop(self.commands.remove(&id)),
@@ -158,7 +163,7 @@ impl TurnMonitor {
     }
 
     /// Takes the response to the prompt.
-    pub fn hear_stop(&mut self, reason: StopReason, now: Instant) {
+    pub fn record_stop(&mut self, reason: StopReason, now: Instant) {
         let asked_about = std::mem::take(&mut self.asked_about);
         if asked_about.is_empty() || !says_it_is_waiting(&self.turn.last_message) {
             self.released.extend(asked_about);
@@ -170,33 +175,33 @@ impl TurnMonitor {
     }
 
     /// What an error of the model means, given all else that was heard in this turn.
-    pub fn trouble(&self, words: &str, details: &str) -> ModelError {
-        let trouble = ModelError::read(words, details, &ZonedDateTime::now());
-        let limit_ends = self.turn.usage_limit_ends.filter(|_| trouble.cause == ModelErrorCause::UsageLimit);
-        ModelError { until: limit_ends.or(trouble.until), ..trouble }
+    pub fn model_error(&self, words: &str, details: &str) -> ModelError {
+        let model_error = ModelError::read(words, details, &ZonedDateTime::now());
+        let limit_ends = self.turn.usage_limit_ends.filter(|_| model_error.cause == ModelErrorCause::UsageLimit);
+        ModelError { until: limit_ends.or(model_error.until), ..model_error }
     }
 
     /// `is_claim` is false if the task goes on after this turn anyway, as with a question open or a follow-up waiting.
-    pub fn standing(&mut self, now: Instant, is_claim: bool) -> TurnStatus {
+    pub fn status(&mut self, now: Instant, is_claim: bool) -> TurnStatus {
         match &self.turn.retry {
-            Some((trouble, deadline)) if *deadline <= now => {
-                return TurnStatus::Over(TurnEnd::Troubled(trouble.clone()));
+            Some((model_error, deadline)) if *deadline <= now => {
+                return TurnStatus::Over(TurnEnd::ModelFailed(model_error.clone()));
             }
             Some((_, deadline)) => return TurnStatus::UnderWay(Some(*deadline)),
             None => {}
         }
         let Some((reason, stopped_at)) = self.turn.stopped else { return TurnStatus::UnderWay(None) };
         if self.turn.is_failing {
-            return TurnStatus::Over(TurnEnd::Troubled(self.trouble(&self.turn.last_message, "")));
+            return TurnStatus::Over(TurnEnd::ModelFailed(self.model_error(&self.turn.last_message, "")));
         }
         if reason == StopReason::MaxTokens && self.family == AgentFamily::Gemini {
-            return TurnStatus::Over(TurnEnd::Troubled(self.trouble("The context window is full", "")));
+            return TurnStatus::Over(TurnEnd::ModelFailed(self.model_error("The context window is full", "")));
         }
         if reason != StopReason::EndTurn || !is_claim {
             return TurnStatus::Over(TurnEnd::Stopped(reason));
         }
-        if let Some(standing) = self.background_standing(stopped_at, now) {
-            return standing;
+        if let Some(status) = self.background_status(stopped_at, now) {
+            return status;
         }
         let is_silent = self.family.fails_silently() && self.turn.last_message.trim().is_empty();
         let again = std::mem::replace(&mut self.was_silent, is_silent);
@@ -204,7 +209,7 @@ impl TurnMonitor {
     }
 
     /// `None` once no background command keeps the turn from being a claim.
-    fn background_standing(&mut self, stopped_at: Instant, now: Instant) -> Option<TurnStatus> {
+    fn background_status(&mut self, stopped_at: Instant, now: Instant) -> Option<TurnStatus> {
         let may_wake = self.family.wakes_by_itself() && self.turn.background_changed.is_some();
         if may_wake && self.turn.is_busy {
             return Some(TurnStatus::UnderWay(None));
@@ -217,7 +222,8 @@ impl TurnMonitor {
             if now < deadline {
                 return Some(TurnStatus::UnderWay(Some(deadline)));
             }
-            (self.asked_about, self.times_asked) = (ids, self.times_asked + 1);
+            self.asked_about = ids;
+            self.times_asked += 1;
             return Some(TurnStatus::Over(TurnEnd::CommandsRunning(titles)));
         }
         if self.family.wakes_by_itself() {

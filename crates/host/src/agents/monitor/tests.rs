@@ -19,30 +19,30 @@ impl MonitorWithClock {
         Self { monitor: TurnMonitor::new(family), now: Instant::now() }
     }
 
-    fn hear(&mut self, signal: AgentSignal) -> TurnStatus {
-        self.monitor.hear(signal, self.now);
+    fn record(&mut self, signal: AgentSignal) -> TurnStatus {
+        self.monitor.record(signal, self.now);
         self.after(0)
     }
 
-    fn end_turn(&mut self, last_words: &str) -> TurnStatus {
-        self.monitor.hear(AgentSignal::Said(last_words.into()), self.now);
-        self.monitor.hear_stop(StopReason::EndTurn, self.now);
+    fn end_turn(&mut self, last_message: &str) -> TurnStatus {
+        self.monitor.record(AgentSignal::Said(last_message.into()), self.now);
+        self.monitor.record_stop(StopReason::EndTurn, self.now);
         self.after(0)
     }
 
     fn after(&mut self, seconds: u64) -> TurnStatus {
         self.now += Duration::from_secs(seconds);
-        let standing = self.monitor.standing(self.now, true);
-        if matches!(standing, TurnStatus::Over(_)) {
+        let status = self.monitor.status(self.now, true);
+        if matches!(status, TurnStatus::Over(_)) {
             self.monitor.start_turn();
         }
-        standing
+        status
     }
 }
 
 fn retrying(words: &str, seconds: Option<u64>) -> AgentSignal {
     AgentSignal::Retrying {
-        trouble: ModelError::read(words, "", &ZonedDateTime::now()),
+        model_error: ModelError::read(words, "", &ZonedDateTime::now()),
         delay: seconds.map(Duration::from_secs),
     }
 }
@@ -51,72 +51,74 @@ fn running(titles: &[&str]) -> AgentSignal {
     AgentSignal::BackgroundCommands(titles.iter().map(|title| (title.to_string(), title.to_string())).collect())
 }
 
-fn trouble(standing: TurnStatus) -> ModelError {
-    let TurnStatus::Over(TurnEnd::Troubled(trouble)) = standing else { panic!("{standing:?}") };
-    trouble
+fn model_error(status: TurnStatus) -> ModelError {
+    let TurnStatus::Over(TurnEnd::ModelFailed(model_error)) = status else { panic!("{status:?}") };
+    model_error
 }
 
-fn is_under_way(standing: TurnStatus) -> bool {
-    matches!(standing, TurnStatus::UnderWay(_))
+fn is_under_way(status: TurnStatus) -> bool {
+    matches!(status, TurnStatus::UnderWay(_))
 }
 
 #[test]
 fn an_agent_that_keeps_retrying_is_stopped_and_one_that_recovers_is_not() {
-    let mut story = MonitorWithClock::new(AgentFamily::Claude);
+    let mut clocked = MonitorWithClock::new(AgentFamily::Claude);
     for _ in 0..3 {
-        assert!(is_under_way(story.hear(retrying("status 401", Some(1)))));
-        assert!(is_under_way(story.hear(retrying("status 401", Some(2)))));
-        story.hear(AgentSignal::CalledTool);
+        assert!(is_under_way(clocked.record(retrying("status 401", Some(1)))));
+        assert!(is_under_way(clocked.record(retrying("status 401", Some(2)))));
+        clocked.record(AgentSignal::CalledTool);
     }
-    (0..2).for_each(|_| drop(story.hear(retrying("status 401", Some(1)))));
-    assert_eq!(trouble(story.hear(retrying("status 401", Some(1)))).cause, ModelErrorCause::SignedOut);
+    for _ in 0..2 {
+        clocked.record(retrying("status 401", Some(1)));
+    }
+    assert_eq!(model_error(clocked.record(retrying("status 401", Some(1)))).cause, ModelErrorCause::SignedOut);
 
-    let until = trouble(story.hear(retrying("status 429", Some(3600)))).until.unwrap();
+    let until = model_error(clocked.record(retrying("status 429", Some(3600)))).until.unwrap();
     assert!((3590..=3600).contains(&until.duration_since(Timestamp::now()).as_secs()));
 
-    assert!(is_under_way(story.hear(retrying("status 429", None))));
-    assert_eq!(trouble(story.after(20)).cause, ModelErrorCause::UsageLimit);
+    assert!(is_under_way(clocked.record(retrying("status 429", None))));
+    assert_eq!(model_error(clocked.after(20)).cause, ModelErrorCause::UsageLimit);
 }
 
 #[test]
 fn a_command_that_ends_wakes_the_worker_or_has_it_told() {
-    let mut story = MonitorWithClock::new(AgentFamily::Claude);
-    story.hear(running(&["build"]));
-    assert!(is_under_way(story.end_turn("I will go on when it ends.")));
-    assert!(is_under_way(story.after(29)) && is_under_way(story.hear(running(&[]))));
-    story.hear(AgentSignal::Busy(true));
-    assert!(is_under_way(story.after(600)) && is_under_way(story.hear(AgentSignal::Busy(false))));
-    assert_eq!(story.after(2), DONE);
+    let mut clocked = MonitorWithClock::new(AgentFamily::Claude);
+    clocked.record(running(&["build"]));
+    assert!(is_under_way(clocked.end_turn("I will go on when it ends.")));
+    assert!(is_under_way(clocked.after(29)) && is_under_way(clocked.record(running(&[]))));
+    clocked.record(AgentSignal::Busy(true));
+    assert!(is_under_way(clocked.after(600)) && is_under_way(clocked.record(AgentSignal::Busy(false))));
+    assert_eq!(clocked.after(2), DONE);
 
-    let mut story = MonitorWithClock::new(AgentFamily::Codex);
-    story.hear(AgentSignal::CommandStarted { id: "1".into(), title: "build".into() });
-    assert!(is_under_way(story.end_turn("Started.")));
-    assert_eq!(story.hear(AgentSignal::CommandEnded { id: "1".into() }), TurnStatus::Over(TurnEnd::CommandsEnded));
-    assert_eq!(story.end_turn("Done."), DONE);
+    let mut clocked = MonitorWithClock::new(AgentFamily::Codex);
+    clocked.record(AgentSignal::CommandStarted { id: "1".into(), title: "build".into() });
+    assert!(is_under_way(clocked.end_turn("Started.")));
+    assert_eq!(clocked.record(AgentSignal::CommandEnded { id: "1".into() }), TurnStatus::Over(TurnEnd::CommandsEnded));
+    assert_eq!(clocked.end_turn("Done."), DONE);
 }
 
 #[test]
 fn a_command_that_goes_on_is_waited_for_as_long_as_the_worker_says() {
-    let mut story = MonitorWithClock::new(AgentFamily::Claude);
+    let mut clocked = MonitorWithClock::new(AgentFamily::Claude);
     let asks = || TurnStatus::Over(TurnEnd::CommandsRunning(vec!["serve".into()]));
-    story.hear(running(&["serve"]));
-    story.end_turn("Started.");
-    assert_eq!(story.after(30), asks());
-    story.end_turn("Waiting.");
-    assert!(is_under_way(story.after(59)));
-    assert_eq!(story.after(1), asks());
-    assert_eq!(story.end_turn("That is only the dev server. The work is done."), DONE);
-    assert_eq!(story.end_turn("Fixed."), DONE);
+    clocked.record(running(&["serve"]));
+    clocked.end_turn("Started.");
+    assert_eq!(clocked.after(30), asks());
+    clocked.end_turn("Waiting.");
+    assert!(is_under_way(clocked.after(59)));
+    assert_eq!(clocked.after(1), asks());
+    assert_eq!(clocked.end_turn("That is only the dev server. The work is done."), DONE);
+    assert_eq!(clocked.end_turn("Fixed."), DONE);
 }
 
 #[test]
 fn an_empty_last_reply_is_no_claim_from_an_agent_that_hides_its_errors() {
-    let mut story = MonitorWithClock::new(AgentFamily::Gemini);
-    story.hear(AgentSignal::Said("Let me look.".into()));
-    story.hear(AgentSignal::CalledTool);
-    assert_eq!(story.end_turn(""), TurnStatus::Over(TurnEnd::Silent { again: false }));
-    assert_eq!(story.end_turn(" "), TurnStatus::Over(TurnEnd::Silent { again: true }));
-    assert_eq!(story.end_turn("Done."), DONE);
+    let mut clocked = MonitorWithClock::new(AgentFamily::Gemini);
+    clocked.record(AgentSignal::Said("Let me look.".into()));
+    clocked.record(AgentSignal::CalledTool);
+    assert_eq!(clocked.end_turn(""), TurnStatus::Over(TurnEnd::Silent { again: false }));
+    assert_eq!(clocked.end_turn(" "), TurnStatus::Over(TurnEnd::Silent { again: true }));
+    assert_eq!(clocked.end_turn("Done."), DONE);
     assert_eq!(MonitorWithClock::new(AgentFamily::Other).end_turn(""), DONE);
 }
 
@@ -143,17 +145,17 @@ proptest! {
         family in proptest::sample::select(AgentFamily::VARIANTS),
         signals in prop::collection::vec(any_signal(), 0..12),
     ) {
-        let mut story = MonitorWithClock::new(family);
-        signals.iter().for_each(|signal| story.monitor.hear(signal.clone(), story.now));
-        story.monitor.hear_stop(StopReason::EndTurn, story.now);
-        let standing = match story.after(0) {
-            TurnStatus::UnderWay(_) => story.after(30),
+        let mut clocked = MonitorWithClock::new(family);
+for signal in &signals { clocked.monitor.record(signal.clone(), clocked.now); }
+        clocked.monitor.record_stop(StopReason::EndTurn, clocked.now);
+        let status = match clocked.after(0) {
+            TurnStatus::UnderWay(_) => clocked.after(30),
             over => over,
         };
         let last_list = signals.iter().rfind(|signal| matches!(signal, AgentSignal::BackgroundCommands(_)));
         if signals.contains(&AgentSignal::Failing) || last_list == Some(&running(&["a", "b"])) {
-            prop_assert_ne!(&standing, &DONE);
+            prop_assert_ne!(&status, &DONE);
         }
-        prop_assert!(!is_under_way(standing));
+        prop_assert!(!is_under_way(status));
     }
 }

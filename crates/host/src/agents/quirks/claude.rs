@@ -30,8 +30,9 @@ pub fn sign_in_file() -> SignInFile {
     SignInFile { path, select: |file| keep_keys(file, "claudeAiOauth") }
 }
 
-pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
-    let (owners, own) = (owners_folder(FOLDER_VARIABLE, ".claude"), home.folder(".claude")?);
+pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
+    let owners = owners_folder(FOLDER_VARIABLE, ".claude");
+    let own = home.folder(".claude")?;
     own.copy_from(&owners, ["CLAUDE.md", "agents", "commands", "output-styles", "rules", "skills"])?;
     let mut settings = read_json(&owners.join("settings.json"))?;
     for (name, value) in settings["env"].as_object().into_iter().flatten() {
@@ -49,11 +50,11 @@ pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     own.put(".claude.json", state.to_string())?;
     home.share_sign_in(sign_in_file(), &own)?;
 
-    home.carry_variables("ANTHROPIC_ CLAUDE_CODE_ DISABLE_ BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS API_TIMEOUT_MS MAX_THINKING_TOKENS");
+    home.pass_variables("ANTHROPIC_ CLAUDE_CODE_ DISABLE_ BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS API_TIMEOUT_MS MAX_THINKING_TOKENS");
     home.plan.set(FOLDER_VARIABLE, home.plan.home.join(".claude"));
     home.plan.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
-    home.gate.public.extend(["api.anthropic.com", "platform.claude.com", "console.anthropic.com"]);
-    home.gate.needless.extend(["claude.ai", "mcp-proxy.anthropic.com", "datadoghq.com", "sentry.io"]);
+    home.egress.public_hosts.extend(["api.anthropic.com", "platform.claude.com", "console.anthropic.com"]);
+    home.egress.telemetry.extend(["claude.ai", "mcp-proxy.anthropic.com", "datadoghq.com", "sentry.io"]);
     home.use_provider(&ANTHROPIC)
 }
 
@@ -80,7 +81,7 @@ pub fn read_notification(method: &str, params: &str) -> Option<AgentSignal> {
                 None => "connection failed".into(),
             };
             let delay = message["retry_delay_ms"].as_f64().and_then(|ms| Duration::try_from_secs_f64(ms / 1000.0).ok());
-            Some(AgentSignal::Retrying { trouble: ModelError::read(&words, "", &ZonedDateTime::now()), delay })
+            Some(AgentSignal::Retrying { model_error: ModelError::read(&words, "", &ZonedDateTime::now()), delay })
         }
         ("system", Some("background_tasks_changed")) => {
             // An ambient task is Claude's own housekeeping.

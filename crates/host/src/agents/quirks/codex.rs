@@ -26,8 +26,9 @@ pub fn sign_in_file() -> SignInFile {
     SignInFile { path, select: |file| keep_keys(file, "auth_mode tokens last_refresh") }
 }
 
-pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
-    let (owners, own) = (owners_folder(FOLDER_VARIABLE, ".codex"), home.folder(".codex")?);
+pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
+    let owners = owners_folder(FOLDER_VARIABLE, ".codex");
+    let own = home.folder(".codex")?;
     own.copy_from(&owners, ["AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"])?;
     let file = owners.join("config.toml");
     // The parser's own words are left out, since they quote what it read.
@@ -51,11 +52,11 @@ pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     let named_url =
         settings["openai_base_url"].as_str().map(String::from).or(home.variables.get("OPENAI_BASE_URL").cloned());
     let mut relay = home.open_model(named_url.as_deref().unwrap_or(OPENAI.base_url))?;
-    let placeholder = key.as_ref().map(|key| relay.withhold(key));
+    let placeholder = key.as_ref().map(|key| relay.placeholder_for(key));
     if let Some(placeholder) = &placeholder {
         own.put("auth.json", json!({ "OPENAI_API_KEY": placeholder }).to_string())?;
     }
-    if let Some(base_url) = home.keep(relay).or(named_url) {
+    if let Some(base_url) = home.serve_relay(relay).or(named_url) {
         settings["openai_base_url"] = base_url.into();
     }
     let providers = settings.get_mut("model_providers").and_then(Value::as_object_mut);
@@ -64,10 +65,10 @@ pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     }
     own.put("config.toml", toml_edit::ser::to_string(&settings)?)?;
 
-    home.gate.configured.extend(Destination::all_in(settings["chatgpt_base_url"].as_str().unwrap_or_default()));
-    home.carry_variables("MODEL_PROVIDER CODEX_REFRESH_TOKEN_URL_OVERRIDE");
-    home.gate.public.extend(["chatgpt.com", "auth.openai.com"]);
-    home.gate.needless.push("ab.chatgpt.com");
+    home.egress.trusted.extend(Destination::all_in(settings["chatgpt_base_url"].as_str().unwrap_or_default()));
+    home.pass_variables("MODEL_PROVIDER CODEX_REFRESH_TOKEN_URL_OVERRIDE");
+    home.egress.public_hosts.extend(["chatgpt.com", "auth.openai.com"]);
+    home.egress.telemetry.push("ab.chatgpt.com");
     Ok(())
 }
 
@@ -77,14 +78,14 @@ fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut A
     let variable = |name: &Value| home.variables.get(name.as_str()?).map(String::as_str);
     let key = (variable(&provider["env_key"]).or(provider["experimental_bearer_token"].as_str()))
         .or(openai_key.filter(|_| provider["requires_openai_auth"] == true));
-    let placeholder = key.map(|key| relay.withhold(key));
+    let placeholder = key.map(|key| relay.placeholder_for(key));
 
     let fields = |name: &str| provider[name].as_object().into_iter().flatten();
     let given = fields("http_headers").filter_map(|(header, value)| Some((header, value.as_str()?)));
     let from_variables = fields("env_http_headers").filter_map(|(header, name)| Some((header, variable(name)?)));
     let headers: Map<_, _> = given
         .chain(from_variables)
-        .map(|(header, value)| (header.clone(), relay.withhold_header(header, value).into()))
+        .map(|(header, value)| (header.clone(), relay.placeholder_for_header(header, value).into()))
         .collect();
 
     remove_keys(provider, "env_http_headers");
@@ -93,7 +94,7 @@ fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut A
         remove_keys(provider, "env_key");
         provider["experimental_bearer_token"] = placeholder.into();
     }
-    if let Some(base_url) = home.keep(relay) {
+    if let Some(base_url) = home.serve_relay(relay) {
         provider["base_url"] = base_url.into();
     }
     Ok(())
@@ -106,7 +107,7 @@ pub fn read_session_info(meta: &Map<String, Value>) -> Option<AgentSignal> {
     }
     let error = Some(&codex["error"]).filter(|error| error["willRetry"] == true)?;
     let words = error["additionalDetails"].as_str().or(error["message"].as_str())?;
-    Some(AgentSignal::Retrying { trouble: ModelError::read(words, "", &ZonedDateTime::now()), delay: None })
+    Some(AgentSignal::Retrying { model_error: ModelError::read(words, "", &ZonedDateTime::now()), delay: None })
 }
 
 /// A command that outlasts the model's wait for it stays in progress, also after the turn.

@@ -21,22 +21,25 @@ pub fn sign_in_file() -> SignInFile {
     SignInFile { path: owners().join("oauth_creds.json"), select: |_| {} }
 }
 
-pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
-    let (owners, own) = (owners(), home.folder(".gemini")?);
+pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
+    let owners = owners();
+    let own = home.folder(".gemini")?;
     own.copy_from(&owners, ["GEMINI.md", "google_accounts.json", "agents", "commands", "policies", "skills"])?;
     let mut settings = read_json(&owners.join("settings.json"))?;
     remove_keys(&mut settings, "mcpServers mcp hooks extensions telemetry");
     // Its own sandbox is a container, which cannot start inside tieline's.
-    settings.get_mut("tools").into_iter().for_each(|tools| remove_keys(tools, "sandbox"));
+    if let Some(tools) = settings.get_mut("tools") {
+        remove_keys(tools, "sandbox");
+    }
     own.put("settings.json", settings.to_string())?;
     home.share_sign_in(sign_in_file(), &own)?;
 
     for (name, value) in dotenvy::from_read_iter(sandbox::read_settings(&owners.join(".env")).as_bytes()).flatten() {
         home.variables.entry(name).or_insert(value);
     }
-    home.carry_variables("GEMINI_MODEL GOOGLE_GENAI_ GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_LOCATION");
-    home.gate.public.extend(["cloudcode-pa.googleapis.com", "oauth2.googleapis.com"]);
-    home.gate.needless.extend(["play.googleapis.com", "www.googleapis.com"]);
+    home.pass_variables("GEMINI_MODEL GOOGLE_GENAI_ GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_LOCATION");
+    home.egress.public_hosts.extend(["cloudcode-pa.googleapis.com", "oauth2.googleapis.com"]);
+    home.egress.telemetry.extend(["play.googleapis.com", "www.googleapis.com"]);
     home.use_provider(&GOOGLE)
 }
 
@@ -47,12 +50,13 @@ pub fn read_update(update: &SessionUpdate) -> Option<AgentSignal> {
             let (_, rest) = text_of(&chunk.content).strip_prefix("[Retry ")?.split_once("] ")?;
             let (words, delay) = rest.rsplit_once(". Retrying in ")?;
             let delay = delay.trim_end_matches('.').parse().ok().map(SignedDuration::unsigned_abs);
-            Some(AgentSignal::Retrying { trouble: ModelError::read(words, "", &ZonedDateTime::now()), delay })
+            Some(AgentSignal::Retrying { model_error: ModelError::read(words, "", &ZonedDateTime::now()), delay })
         }
         // Nothing says when such a command ends.
         SessionUpdate::ToolCallUpdate(call) => {
-            let is_moved = |content: &ToolCallContent| matches!(content, ToolCallContent::Content(it) if text_of(&it.content).starts_with("Command moved to background"));
-            let (id, title) = (call.tool_call_id.to_string(), call.fields.title.clone()?);
+            let is_moved = |content: &ToolCallContent| matches!(content, ToolCallContent::Content(block) if text_of(&block.content).starts_with("Command moved to background"));
+            let id = call.tool_call_id.to_string();
+            let title = call.fields.title.clone()?;
             call.fields.content.iter().flatten().any(is_moved).then_some(AgentSignal::CommandStarted { id, title })
         }
         _ => None,

@@ -35,7 +35,7 @@ pub(crate) enum AgentSignal {
     CalledTool,
     /// A call to the model failed, and the agent is about to try it again.
     Retrying {
-        trouble: ModelError,
+        model_error: ModelError,
         delay: Option<Duration>,
     },
     /// The turn has failed, whatever its ending will say. The next message, if any, says why.
@@ -75,13 +75,13 @@ impl AgentFamily {
     }
 
     /// Gives a sandboxed agent its settings, its sign-in and the way to its model.
-    pub fn furnish(self, home: &mut AgentHome<'_>, worker: &Name) -> Result<()> {
+    pub fn populate_home(self, home: &mut AgentHome<'_>, worker: &Name) -> Result<()> {
         match self {
-            Self::Claude => claude::furnish(home),
-            Self::Codex => codex::furnish(home),
-            Self::Gemini => gemini::furnish(home),
-            Self::Opencode => opencode::furnish(home),
-            Self::Other => other::furnish(home, worker),
+            Self::Claude => claude::populate_home(home),
+            Self::Codex => codex::populate_home(home),
+            Self::Gemini => gemini::populate_home(home),
+            Self::Opencode => opencode::populate_home(home),
+            Self::Other => other::populate_home(home, worker),
         }
     }
 

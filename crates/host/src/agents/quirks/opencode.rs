@@ -31,13 +31,16 @@ const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 
 pub fn sign_in_file() -> SignInFile {
     let select = |file: &mut Value| {
-        file.as_object_mut().into_iter().for_each(|providers| providers.retain(|_, entry| entry["type"] == "oauth"));
+        if let Some(providers) = file.as_object_mut() {
+            providers.retain(|_, entry| entry["type"] == "oauth");
+        }
     };
     SignInFile { path: owners_folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"), select }
 }
 
-pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
-    let (owners, own) = (home.plan.owners_path(".config/opencode"), home.folder(".config/opencode")?);
+pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
+    let owners = home.plan.owners_path(".config/opencode");
+    let own = home.folder(".config/opencode")?;
     own.copy_from(&owners, ["AGENTS.md", "agent", "agents", "command", "commands", "skill", "skills"])?;
     // It has the model that the owner last chose.
     let state = owners_folder("XDG_STATE_HOME", ".local/state").join("opencode");
@@ -64,29 +67,30 @@ pub fn furnish(home: &mut AgentHome<'_>) -> Result<()> {
     let ids: std::collections::BTreeSet<_> = named.chain(PROVIDERS.map(|(id, ..)| id.into())).collect();
     for id in ids {
         let changes = withhold_key_of(&id, &settings["provider"][&id], &saved[&id], home)?;
-        changes
-            .into_iter()
-            .for_each(|options| merge(&mut settings, json!({ "provider": { &id: { "options": options } } })));
+        if let Some(options) = changes {
+            merge(&mut settings, json!({ "provider": { &id: { "options": options } } }));
+        }
     }
     // In the variable, so that a project's own file cannot send a placeholder past its relay.
     home.plan.set(SETTINGS_VARIABLE, json!({ "provider": settings.get("provider").unwrap_or(&json!({})) }).to_string());
     own.put("opencode.json", settings.to_string())?;
 
-    home.carry_variables("OPENCODE_DISABLE_ OPENCODE_EXPERIMENTAL_ OPENCODE_MODELS_URL");
+    home.pass_variables("OPENCODE_DISABLE_ OPENCODE_EXPERIMENTAL_ OPENCODE_MODELS_URL");
     home.plan.set("OPENCODE_DISABLE_AUTOUPDATE", "1");
-    home.gate.public.extend(["models.dev", "models.opencode.ai", "opencode.ai"]);
+    home.egress.public_hosts.extend(["models.dev", "models.opencode.ai", "opencode.ai"]);
     if saved["openai"]["type"] == "oauth" {
-        home.gate.public.extend(["api.openai.com", "auth.openai.com", "chatgpt.com"]);
+        home.egress.public_hosts.extend(["api.openai.com", "auth.openai.com", "chatgpt.com"]);
     }
     if saved["github-copilot"]["type"] == "oauth" {
-        home.gate.public.push("api.githubcopilot.com");
+        home.egress.public_hosts.push("api.githubcopilot.com");
     }
     Ok(())
 }
 
 /// The options that put a provider behind a relay, if it has a key. `saved` is its entry in the file of sign-ins.
 fn withhold_key_of(id: &str, provider: &Value, saved: &Value, home: &mut AgentHome<'_>) -> Result<Option<Value>> {
-    let (known, options) = (PROVIDERS.iter().find(|known| known.0 == id), &provider["options"]);
+    let known = PROVIDERS.iter().find(|known| known.0 == id);
+    let options = &provider["options"];
     let variables = provider["env"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let from_variable = variables.chain(known.map(|known| known.1)).find_map(|name| home.variables.get(name));
     let key = (expand(&options["apiKey"], home).or(saved["key"].as_str().map(Into::into)))
@@ -97,14 +101,16 @@ fn withhold_key_of(id: &str, provider: &Value, saved: &Value, home: &mut AgentHo
         return Ok(options.get("apiKey").map(|_| json!({ "apiKey": "" })));
     };
 
-    let (mut relay, mut changes) = (home.open_model(&base_url)?, json!({}));
+    let mut relay = home.open_model(&base_url)?;
+    let mut changes = json!({});
     if let Some(key) = key {
-        changes["apiKey"] = relay.withhold(&key).into();
+        changes["apiKey"] = relay.placeholder_for(&key).into();
     }
     for (header, value) in options["headers"].as_object().into_iter().flatten() {
-        changes["headers"][header] = relay.withhold_header(header, &expand(value, home).unwrap_or_default()).into();
+        changes["headers"][header] =
+            relay.placeholder_for_header(header, &expand(value, home).unwrap_or_default()).into();
     }
-    changes["baseURL"] = home.keep(relay).unwrap_or(base_url).into();
+    changes["baseURL"] = home.serve_relay(relay).unwrap_or(base_url).into();
     Ok(Some(changes))
 }
 
@@ -126,7 +132,9 @@ fn expand(setting: &Value, home: &AgentHome<'_>) -> Option<String> {
 fn merge(settings: &mut Value, later: Value) {
     match (settings, later) {
         (Value::Object(fields), Value::Object(later)) => {
-            later.into_iter().for_each(|(key, value)| merge(fields.entry(key).or_insert(Value::Null), value));
+            for (key, value) in later {
+                merge(fields.entry(key).or_insert(Value::Null), value);
+            }
         }
         (setting, later) => *setting = later,
     }
@@ -138,5 +146,5 @@ pub fn read_log_line(line: &str) -> Option<AgentSignal> {
         return None;
     }
     let words = line.split_once("error.error=")?.1.trim().trim_matches('"').trim_start_matches("AI_APICallError: ");
-    Some(AgentSignal::Retrying { trouble: ModelError::read(words, "", &ZonedDateTime::now()), delay: None })
+    Some(AgentSignal::Retrying { model_error: ModelError::read(words, "", &ZonedDateTime::now()), delay: None })
 }

@@ -14,13 +14,13 @@ fn is_opened(home: &AgentHome<'_>, name: &str) -> bool {
         .home
         .join(name)
         .canonicalize()
-        .is_ok_and(|real| home.plan.rules.writable.iter().flatten().any(|it| *it == real))
+        .is_ok_and(|real| home.plan.rules.writable.iter().flatten().any(|path| *path == real))
 }
 
-pub fn furnish(home: &mut AgentHome<'_>, worker: &Name) -> Result<()> {
+pub fn populate_home(home: &mut AgentHome<'_>, worker: &Name) -> Result<()> {
     for name in [format!(".{worker}"), format!(".config/{worker}")] {
         let owners = home.plan.owners_path(&name);
-        let entries = std::fs::read_dir(&owners).into_iter().flatten().flatten().filter(|it| it.path().is_file());
+        let entries = std::fs::read_dir(&owners).into_iter().flatten().flatten().filter(|entry| entry.path().is_file());
         let is_settings = |file: &String| {
             file.rsplit_once('.')
                 .is_some_and(|(stem, ending)| SETTINGS_ENDINGS.contains(&ending) && !stem.contains("history"))
@@ -37,7 +37,7 @@ pub fn furnish(home: &mut AgentHome<'_>, worker: &Name) -> Result<()> {
             home.folder(&name)?;
         }
     }
-    home.carry_variables(&format!("{}_", worker.as_str().to_uppercase().replace('-', "_")));
+    home.pass_variables(&format!("{}_", worker.as_str().to_uppercase().replace('-', "_")));
     for provider in [ANTHROPIC, OPENAI, GOOGLE] {
         let mut variables = provider.key_variables.iter().chain([&provider.base_url_variable]);
         if variables.any(|name| home.variables.contains_key(*name)) {

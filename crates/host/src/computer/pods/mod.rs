@@ -96,7 +96,7 @@ impl Cluster {
         Ok(Self { client, host: json!(host), name })
     }
 
-    fn place_of(&self, folder: &Path) -> Result<VolumeFolder> {
+    fn volume_folder_of(&self, folder: &Path) -> Result<VolumeFolder> {
         let spec = &self.host["spec"];
         let place = |mount: &Value| {
             let within = folder.strip_prefix(mount["mountPath"].as_str()?).ok()?;
@@ -115,7 +115,8 @@ impl Cluster {
         let image = rules.image().context(
             "a pod needs an image that the cluster can pull; name it with `tieline agent allow DIR --image`",
         )?;
-        let (workspace, memory) = (self.place_of(workspace)?, rules.memory.unwrap_or_default());
+        let workspace = self.volume_folder_of(workspace)?;
+        let memory = rules.memory.unwrap_or_default();
         Ok(PodPlan { cluster: self, name: name.to_lowercase(), image: image.into(), memory, workspace })
     }
 
@@ -141,7 +142,7 @@ impl Cluster {
     /// Removes all but a computer's home. Its policy goes last, so that it never runs without one.
     async fn remove(&self, name: &str) -> Result<()> {
         self.delete(POD, name).await?;
-        let gone = self.follow(name, |pod| pod.is_none().then_some(()));
+        let gone = self.watch_pod(name, |pod| pod.is_none().then_some(()));
         tokio::time::timeout(DELETE_TIMEOUT, gone)
             .await
             .ok()
@@ -155,7 +156,7 @@ impl Cluster {
     }
 
     /// Removes the computers that this host's pod has left. A policy is the first of their objects and the last.
-    pub(crate) async fn sweep(&self) -> Result<()> {
+    pub(crate) async fn remove_leftovers(&self) -> Result<()> {
         let ours = ListParams::default().labels(&format!("{HOST_LABEL}={}", self.name));
         for policy in api(&self.client, POLICY).0.list(&ours).await.map_err(reason)? {
             self.remove(&policy.metadata.name.unwrap_or_default()).await?;
@@ -163,21 +164,22 @@ impl Cluster {
         Ok(())
     }
 
-    /// Shows `judge` a pod as it is and after each change, until that returns something. It outlasts the server's restarts.
-    async fn follow<T>(&self, name: &str, mut judge: impl FnMut(Option<&Value>) -> Option<T>) -> T {
-        let (pods, named) = (api(&self.client, POD).0, format!("metadata.name={name}"));
+    /// Shows `check` a pod as it is and after each change, until that returns something. It outlasts the server's restarts.
+    async fn watch_pod<T>(&self, name: &str, mut check: impl FnMut(Option<&Value>) -> Option<T>) -> T {
+        let pods = api(&self.client, POD).0;
+        let named = format!("metadata.name={name}");
         loop {
             let watched = async {
                 let list = pods.list(&ListParams::default().fields(&named)).await.ok()?;
-                if let Some(verdict) = judge(list.items.first().map(|pod| &pod.data)) {
+                if let Some(verdict) = check(list.items.first().map(|pod| &pod.data)) {
                     return Some(verdict);
                 }
                 let since = list.metadata.resource_version?;
                 let mut changes = pin!(pods.watch(&WatchParams::default().fields(&named), &since).await.ok()?);
                 loop {
                     let verdict = match changes.next().await?.ok()? {
-                        WatchEvent::Added(pod) | WatchEvent::Modified(pod) => judge(Some(&pod.data)),
-                        WatchEvent::Deleted(_) => judge(None),
+                        WatchEvent::Added(pod) | WatchEvent::Modified(pod) => check(Some(&pod.data)),
+                        WatchEvent::Deleted(_) => check(None),
                         WatchEvent::Bookmark(_) => None,
                         WatchEvent::Error(_) => return None,
                     };
@@ -194,18 +196,19 @@ impl Cluster {
     }
 }
 
-fn words(value: &Value) -> String {
+fn reason_and_message(value: &Value) -> String {
     let parts = ["reason", "message"].into_iter().filter_map(|field| value[field].as_str());
     parts.collect::<Vec<_>>().join(": ")
 }
 
 impl PodPlan {
-    async fn create(&self, token: &str, key: &str, how: &PostParams) -> Result<()> {
+    async fn create(&self, token: &str, key: &str, params: &PostParams) -> Result<()> {
         let all = [(POLICY, self.policy()), (CLAIM, self.home()), (SECRET, self.secret(token, key)), (POD, self.pod())];
         for (kind, mut object) in all {
             let (api, resource) = api(&self.cluster.client, kind);
-            (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
-            match api.create(how, &serde_json::from_value(object)?).await {
+            object["apiVersion"] = resource.api_version.into();
+            object["kind"] = resource.kind.into();
+            match api.create(params, &serde_json::from_value(object)?).await {
                 // The home is there from the task's last turn.
                 Err(error) if kind == CLAIM && has_code(&error, 409) => {}
                 made => drop(made.map_err(reason).with_context(|| format!("the cluster refused its {}", kind.1))?),
@@ -215,17 +218,17 @@ impl PodPlan {
     }
 
     /// Why the pod has ended or cannot start, if that is so.
-    fn ending(&self, pod: Option<&Value>) -> Option<String> {
+    fn failure_reason(&self, pod: Option<&Value>) -> Option<String> {
         let Some(pod) = pod else { return Some("its pod was deleted".into()) };
         let status = &pod["status"];
         let state = &status["containerStatuses"][0]["state"];
         match (&state["terminated"], state["waiting"]["reason"].as_str()) {
             (ended, _) if ended["reason"] == "OOMKilled" => Some(super::launch::out_of_memory(self.memory)),
             (ended, _) if ended.is_object() => {
-                Some(format!("it exited with code {}. {}", ended["exitCode"], words(ended)))
+                Some(format!("it exited with code {}. {}", ended["exitCode"], reason_and_message(ended)))
             }
-            (_, Some(why)) if FATAL_WAITING_REASONS.contains(&why) => Some(words(&state["waiting"])),
-            _ => (status["phase"] == "Failed").then(|| format!("its pod failed. {}", words(status))),
+            (_, Some(why)) if FATAL_WAITING_REASONS.contains(&why) => Some(reason_and_message(&state["waiting"])),
+            _ => (status["phase"] == "Failed").then(|| format!("its pod failed. {}", reason_and_message(status))),
         }
     }
 
@@ -233,33 +236,34 @@ impl PodPlan {
     pub async fn start(&self, token: &str, key: &str) -> Result<String> {
         self.cluster.remove(&self.name).await?;
         self.create(token, key, &PostParams::default()).await?;
-        let mut holdup = String::new();
-        let ready = self.cluster.follow(&self.name, |pod| {
-            if let Some(why) = self.ending(pod) {
+        let mut waiting_for = String::new();
+        let ready = self.cluster.watch_pod(&self.name, |pod| {
+            if let Some(why) = self.failure_reason(pod) {
                 return Some(Err(why));
             }
             let status = &pod?["status"];
-            holdup = items(&status["conditions"])
-                .filter(|it| it["status"] == "False")
-                .map(words)
+            waiting_for = items(&status["conditions"])
+                .filter(|condition| condition["status"] == "False")
+                .map(reason_and_message)
                 .collect::<Vec<_>>()
                 .join("; ");
-            items(&status["conditions"]).find(|it| it["type"] == "Ready" && it["status"] == "True")?;
+            items(&status["conditions"])
+                .find(|condition| condition["type"] == "Ready" && condition["status"] == "True")?;
             status["podIP"].as_str()?.parse::<IpAddr>().ok().map(Ok)
         });
         match tokio::time::timeout(START_TIMEOUT, ready).await {
             Ok(Ok(address)) => Ok(format!("http://{}", SocketAddr::new(address, PORT))),
             Ok(Err(why)) => bail!(why),
-            Err(_) => bail!("the pod {} was not ready in ten minutes. {holdup}", self.name),
+            Err(_) => bail!("the pod {} was not ready in ten minutes. {waiting_for}", self.name),
         }
     }
 
     /// Waits for it to end by itself, and says why it did.
     pub async fn ended(&self) -> String {
-        self.cluster.follow(&self.name, |pod| self.ending(pod)).await
+        self.cluster.watch_pod(&self.name, |pod| self.failure_reason(pod)).await
     }
 
-    pub async fn clear(&self) {
+    pub async fn clean_up(&self) {
         if let Err(error) = self.cluster.remove(&self.name).await {
             tracing::warn!("{} was not removed; tieline tries again when it next starts: {error:#}", self.name);
         }

@@ -21,7 +21,8 @@ impl PodPlan {
 
     /// For what the cluster is to remove with the host's pod.
     fn tied_metadata(&self) -> Value {
-        let (mut metadata, host) = (self.metadata(), &self.cluster.host["metadata"]);
+        let mut metadata = self.metadata();
+        let host = &self.cluster.host["metadata"];
         metadata["ownerReferences"] =
             json!([{ "apiVersion": "v1", "kind": "Pod", "name": host["name"], "uid": host["uid"] }]);
         metadata
@@ -52,7 +53,8 @@ impl PodPlan {
 
     pub(super) fn pod(&self) -> Value {
         let secret = |name: &str, key: &str| json!({ "name": name, "valueFrom": { "secretKeyRef": { "name": self.name, "key": key } } });
-        let (host, memory) = (&self.cluster.host["spec"], format!("{}Mi", self.memory.0));
+        let host = &self.cluster.host["spec"];
+        let memory = format!("{}Mi", self.memory.0);
         let container = json!({
             "name": "computer",
             "image": self.image,

@@ -92,7 +92,7 @@ impl Project {
 
     fn gradle(&self) -> Option<DetectedCommands> {
         let is_gradle =
-            ["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"].map(|it| self.has(it));
+            ["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"].map(|file| self.has(file));
         let (program, needed) = match self.levels_up_to("gradlew") {
             Some(0) => ("./gradlew".into(), "java"),
             Some(levels) => (format!("{}gradlew", "../".repeat(levels)), "java"),
@@ -120,7 +120,7 @@ impl Project {
     fn first_target(&self, files: &[&str], pattern: &str) -> Option<&'static str> {
         let text = files.iter().find_map(|name| self.manifests.get(name))?;
         let has = |name: &&str| {
-            Regex::new(&format!("(?m)^{}", pattern.replace("NAME", name))).is_ok_and(|it| it.is_match(text))
+            Regex::new(&format!("(?m)^{}", pattern.replace("NAME", name))).is_ok_and(|regex| regex.is_match(text))
         };
         ["test", "check"].into_iter().find(has)
     }

@@ -20,8 +20,9 @@ pub(super) fn commands(project: &Project) -> Option<DetectedCommands> {
     let named =
         LOCKFILES.iter().map(|(_, manager)| *manager).find(|manager| declared.split('@').next() == Some(manager));
     let candidates = LOCKFILES.iter().filter(|(_, manager)| named.is_none_or(|named| named == *manager));
-    let nearest =
-        candidates.filter_map(|(file, manager)| Some((project.levels_up_to(file)?, *manager))).min_by_key(|it| it.0);
+    let nearest = candidates
+        .filter_map(|(file, manager)| Some((project.levels_up_to(file)?, *manager)))
+        .min_by_key(|(levels, _)| *levels);
     let of_workspace = project.levels_up_to("pnpm-workspace.yaml").map(|_| "pnpm");
     let manager = nearest.map(|(_, manager)| manager).or(named).or(of_workspace).unwrap_or("npm");
 
@@ -41,8 +42,9 @@ pub(super) fn commands(project: &Project) -> Option<DetectedCommands> {
     };
 
     // `npm init` writes a test script that only fails.
-    let script =
-        manifest["scripts"]["test"].as_str().filter(|it| !it.trim().is_empty() && !it.contains("no test specified"));
+    let script = manifest["scripts"]["test"]
+        .as_str()
+        .filter(|script| !script.trim().is_empty() && !script.contains("no test specified"));
     let has_test_files = project.paths[0].iter().any(|path| path.contains(".test.") || path.contains(".spec."));
     let check = match (script, manager) {
         // Without the variable it waits for files to change.

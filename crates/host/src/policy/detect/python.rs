@@ -10,11 +10,12 @@ const TEST_LISTS: [&str; 6] = ["test", "tests", "testing", "dev", "develop", "de
 
 pub(super) fn commands(project: &Project) -> Option<DetectedCommands> {
     let manifest: DocumentMut =
-        project.manifests.get("pyproject.toml").and_then(|it| it.parse().ok()).unwrap_or_default();
+        project.manifests.get("pyproject.toml").and_then(|text| text.parse().ok()).unwrap_or_default();
     let table = |keys: &[&str]| keys.iter().try_fold(manifest.as_item(), |item, key| item.get(key));
     let test_list =
-        |keys: &[&str]| TEST_LISTS.into_iter().find(|name| table(keys).and_then(|it| it.get(name)).is_some());
-    let (extra, group) = (test_list(&["project", "optional-dependencies"]), test_list(&["dependency-groups"]));
+        |keys: &[&str]| TEST_LISTS.into_iter().find(|name| table(keys).and_then(|lists| lists.get(name)).is_some());
+    let extra = test_list(&["project", "optional-dependencies"]);
+    let group = test_list(&["dependency-groups"]);
     let option = |name: &str, value: Option<&str>| value.map(|value| format!(" --{name} {value}")).unwrap_or_default();
 
     let is_test = Regex::new(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$").expect("it is valid");

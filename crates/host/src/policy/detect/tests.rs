@@ -33,7 +33,8 @@ fn a_node_project_gets_the_commands_of_its_package_manager() {
 
 #[test]
 fn a_python_project_gets_the_packages_that_its_tests_need() {
-    let (test, pip) = ("tests/test_app.py", "python3 -m venv .venv && .venv/bin/pip install -q");
+    let test = "tests/test_app.py";
+    let pip = "python3 -m venv .venv && .venv/bin/pip install -q";
     let with_extra = "pyproject.toml=[project.optional-dependencies]\r\ndocs = []\r\ntest = ['pytest']\r\n";
     let pytest = ".venv/bin/python -m pytest";
     assert_finds(&[with_extra, test], &format!("{pip} -e '.[test]' pytest"), pytest);

@@ -33,12 +33,12 @@ impl SandboxPlan {
     /// `allow_command` is the start of the command that changes the repository's rules.
     pub fn explain(&self, command: &str, output: &str, allow_command: &str) -> Vec<String> {
         let kinds: [BTreeSet<SandboxDenial>; 3] =
-            [self.closed_paths(output), self.closed_services(output), self.closed_variables(command, output)];
+            [self.path_denials(output), self.service_denials(output), self.variable_denials(command, output)];
         let advise = |SandboxDenial { state, option: (option, value), risk }| {
             let risk = risk.map(|risk| format!(" {risk}")).unwrap_or_default();
             format!("In the sandbox, {state}.{risk} {}", how_to_open(allow_command, option, &value))
         };
-        kinds.into_iter().flat_map(|closed| closed.into_iter().take(MAX_DENIALS_PER_KIND)).map(advise).collect()
+        kinds.into_iter().flat_map(|denials| denials.into_iter().take(MAX_DENIALS_PER_KIND)).map(advise).collect()
     }
 }
 

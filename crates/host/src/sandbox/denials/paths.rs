@@ -22,13 +22,13 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl SandboxPlan {
-    pub(super) fn closed_paths(&self, output: &str) -> BTreeSet<SandboxDenial> {
-        let closed = |(path, option): (PathBuf, &'static str)| SandboxDenial {
+    pub(super) fn path_denials(&self, output: &str) -> BTreeSet<SandboxDenial> {
+        let denial = |(path, option): (PathBuf, &'static str)| SandboxDenial {
             state: format!("{} is not {}", path.display(), if option == "--writable" { "writable" } else { "there" }),
             option: (option, path.display().to_string()),
             risk: self.risk_of_opening(&path),
         };
-        lines_that_match(&FAILURE, output).filter_map(|line| self.option_to_open(line)).map(closed).collect()
+        lines_that_match(&FAILURE, output).filter_map(|line| self.option_to_open(line)).map(denial).collect()
     }
 
     fn risk_of_opening(&self, real: &Path) -> Option<&'static str> {
@@ -40,7 +40,7 @@ impl SandboxPlan {
         }
         let in_home = real.strip_prefix(&self.home).unwrap_or(real.file_name()?.as_ref());
         let is_hidden = in_home.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-        (is_hidden || real.metadata().is_ok_and(|about| about.is_file() && !os::is_open_to_all(&about)))
+        (is_hidden || real.metadata().is_ok_and(|metadata| metadata.is_file() && !os::is_world_readable(&metadata)))
             .then_some("It may hold credentials, which every task could then read.")
     }
 
@@ -56,7 +56,10 @@ impl SandboxPlan {
 
     fn option_for(&self, real: &Path, is_read_only: bool) -> Option<&'static str> {
         let is_ours = self.layout.home().canonicalize().is_ok_and(|home| real.starts_with(home));
-        if is_ours || self.home.starts_with(real) || ["/proc", "/dev", "/sys"].iter().any(|it| real.starts_with(it)) {
+        if is_ours
+            || self.home.starts_with(real)
+            || ["/proc", "/dev", "/sys"].iter().any(|folder| real.starts_with(folder))
+        {
             return None;
         }
         match self.grant_over(real).map(|(_, grant)| grant) {

@@ -20,11 +20,11 @@ static PORT: LazyLock<Regex> =
 const LISTENING: &str = "0A";
 
 impl SandboxPlan {
-    pub(super) fn closed_services(&self, output: &str) -> BTreeSet<SandboxDenial> {
+    pub(super) fn service_denials(&self, output: &str) -> BTreeSet<SandboxDenial> {
         let is_open = |port| {
-            parse_host("localhost").is_some_and(|host| self.rules.network().iter().any(|it| it.opens(&host, port)))
+            parse_host("localhost").is_some_and(|host| self.rules.network().iter().any(|rule| rule.opens(&host, port)))
         };
-        let closed = |port| SandboxDenial {
+        let denial = |port| SandboxDenial {
             state: format!("this machine's service at localhost:{port} is not there"),
             option: ("--network", format!("localhost:{port}")),
             risk: None,
@@ -33,7 +33,7 @@ impl SandboxPlan {
         if wanted.is_empty() {
             return BTreeSet::new();
         }
-        wanted.intersection(&ports_that_listen()).copied().map(closed).collect()
+        wanted.intersection(&ports_that_listen()).copied().map(denial).collect()
     }
 }
 

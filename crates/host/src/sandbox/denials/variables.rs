@@ -22,19 +22,19 @@ static NAMED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b([A-Z][A-Z0-9]*_[A-
 static USED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$(?:([A-Z][A-Z0-9_]*)\b|\{([A-Z][A-Z0-9_]*)(?:\}|:?\?))"));
 
 impl SandboxPlan {
-    pub(super) fn closed_variables(&self, command: &str, output: &str) -> BTreeSet<SandboxDenial> {
+    pub(super) fn variable_denials(&self, command: &str, output: &str) -> BTreeSet<SandboxDenial> {
         let in_output = lines_that_match(&FAILURE, output).flat_map(|line| NAMED.captures_iter(line));
         let names = USED.captures_iter(command).chain(in_output).map(|found| found.extract::<1>().1[0]);
-        let is_closed = |name: &&str| {
+        let is_denied = |name: &&str| {
             std::env::var_os(name).is_some()
                 && !self.variables.contains_key(OsStr::new(name))
                 && !is_listed(NEVER_ADVISED, name)
         };
-        let closed = |name: &str| SandboxDenial {
+        let denial = |name: &str| SandboxDenial {
             state: format!("the variable {name} is not set"),
             option: ("--env", name.into()),
             risk: is_named_as_secret(name).then_some("It looks like a secret, which every task could then read."),
         };
-        names.filter(is_closed).map(closed).collect()
+        names.filter(is_denied).map(denial).collect()
     }
 }

@@ -90,7 +90,9 @@ mod tests {
         let is_private = |host: &str| format!("{host}:80").parse::<Destination>().unwrap().is_private();
         let private = "LocalHost. app.localhost 127.1 2130706433 0x7f.1 0 [::1] [::] [::ffff:10.0.0.1] \
                        [64:ff9b::192.168.0.1] 169.254.0.7 100.64.0.1 [fd00::1] [fe80::1]";
-        private.split_whitespace().for_each(|host| assert!(is_private(host), "{host}"));
+        for host in private.split_whitespace() {
+            assert!(is_private(host), "{host}");
+        }
         for host in ["example.com", "localhost.example.com", "198.51.100.7", "[2001:db8::1]"] {
             assert!(!is_private(host), "{host}");
         }

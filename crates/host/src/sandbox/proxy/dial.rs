@@ -29,7 +29,7 @@ pub(super) type BoxedStream = Box<dyn Duplex>;
 /// How a destination is reached.
 pub(super) enum EgressRoute {
     /// These very addresses, so that a name cannot change between its vetting and its use.
-    Straight(Vec<SocketAddr>),
+    Direct(Vec<SocketAddr>),
     Upstream(Intercept),
 }
 
@@ -49,13 +49,13 @@ impl EgressRoute {
     /// A connection to the destination itself, or to the proxy before it.
     pub async fn first_hop(&self) -> Result<BoxedStream> {
         let upstream = match self {
-            Self::Straight(addresses) => return connect(addresses).await,
+            Self::Direct(addresses) => return connect(addresses).await,
             Self::Upstream(upstream) => upstream.uri().to_string().parse::<url::Url>()?,
         };
         let proxy = Destination::of(&upstream).filter(|_| upstream.scheme().starts_with("http"));
         let proxy = proxy.context("the machine's proxy is not an HTTP one; name one that is in HTTPS_PROXY")?;
         let stream = connect(&addresses_of(&proxy).await?).await.context("the machine's proxy does not answer")?;
-        if upstream.scheme() == "https" { encrypt(stream, &proxy).await } else { Ok(stream) }
+        if upstream.scheme() == "https" { connect_tls(stream, &proxy).await } else { Ok(stream) }
     }
 
     /// The value of `Proxy-Authorization`.
@@ -65,7 +65,7 @@ impl EgressRoute {
 
     pub async fn tunnel(&self, destination: &Destination) -> Result<BoxedStream> {
         let mut stream = self.first_hop().await?;
-        if let Self::Straight(_) = self {
+        if let Self::Direct(_) = self {
             return Ok(stream);
         }
         let start = format!("CONNECT {destination} HTTP/1.1\r\nHost: {destination}\r\n");
@@ -95,7 +95,7 @@ async fn connect(addresses: &[SocketAddr]) -> Result<BoxedStream> {
 }
 
 /// TLS, with the certificates that the system and the agents themselves are set up to trust.
-pub(super) async fn encrypt(stream: BoxedStream, destination: &Destination) -> Result<BoxedStream> {
+pub(super) async fn connect_tls(stream: BoxedStream, destination: &Destination) -> Result<BoxedStream> {
     static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

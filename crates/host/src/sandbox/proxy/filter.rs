@@ -19,53 +19,53 @@ use crate::{
 pub(crate) trait EgressApprover: Send + Sync {
     /// The repository's rules, as they are now.
     fn rules(&self) -> Vec<NetworkRule>;
-    /// Decides on a public host that no rule opens. It need not wait past `hung_up`.
+    /// Decides on a public host that no rule opens. It need not wait past `client_disconnected`.
     fn decide<'a>(
         &'a self,
         destination: &'a Destination,
-        hung_up: BoxFuture<'a, ()>,
+        client_disconnected: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<(), BlockReason>>;
     /// Hears of a refusal, and returns what the client is told.
-    fn hear<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String>;
+    fn report_blocked<'a>(&'a self, blocked: &'a BlockedConnection) -> BoxFuture<'a, String>;
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) struct BlockedConnection {
     pub destination: Destination,
-    pub why: BlockReason,
+    pub reason: BlockReason,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum BlockReason {
     /// There is nobody to ask.
-    Closed,
+    NotAllowed,
     Denied,
     Unanswered,
     /// It is, or its name leads to, this address on the machine or a private network.
     Private(Destination),
     /// It only takes an agent's telemetry, or looks for its updates.
-    Needless,
+    Telemetry,
 }
 
 impl BlockedConnection {
     /// `allow_command` is the start of the command that changes the repository's rules.
     pub fn advice(&self, allow_command: &str) -> String {
-        let closed = match &self.why {
+        let not_allowed = match &self.reason {
             BlockReason::Unanswered => {
                 return format!("{self}. That is done with `tieline approve`, or on the dashboard.");
             }
             BlockReason::Private(address) => address,
             _ => &self.destination,
         };
-        format!("{self}. {}", how_to_open(allow_command, "--network", &closed.to_string()))
+        format!("{self}. {}", how_to_open(allow_command, "--network", &not_allowed.to_string()))
     }
 }
 
 impl fmt::Display for BlockedConnection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "The sandbox refused a connection to {}", self.destination)?;
-        match &self.why {
-            BlockReason::Closed | BlockReason::Needless => Ok(()),
+        match &self.reason {
+            BlockReason::NotAllowed | BlockReason::Telemetry => Ok(()),
             BlockReason::Denied => f.write_str(", which was denied for this task"),
             BlockReason::Unanswered => f.write_str(", since the owner has yet to answer its prompt"),
             BlockReason::Private(address) if *address == self.destination => {
@@ -79,59 +79,59 @@ impl fmt::Display for BlockedConnection {
 }
 
 pub(crate) struct EgressFilter {
-    pub owner: Arc<dyn EgressApprover>,
+    pub approver: Arc<dyn EgressApprover>,
     /// The mirrors and models that the machine's own settings name, which may be private.
-    pub configured: Vec<Destination>,
+    pub trusted: Vec<Destination>,
     /// The names that are open on the web's ports, besides the public registries.
-    pub public: Vec<&'static str>,
+    pub public_hosts: Vec<&'static str>,
     /// The names, with their subdomains, that are refused without a prompt.
-    pub needless: Vec<&'static str>,
+    pub telemetry: Vec<&'static str>,
 }
 
 impl EgressFilter {
-    pub fn new(owner: Arc<dyn EgressApprover>) -> Self {
-        Self { owner, configured: Vec::new(), public: Vec::new(), needless: Vec::new() }
+    pub fn new(approver: Arc<dyn EgressApprover>) -> Self {
+        Self { approver, trusted: Vec::new(), public_hosts: Vec::new(), telemetry: Vec::new() }
     }
 
-    /// The error is a [`BlockedConnection`], unless the destination is open and cannot be found. `hung_up` ends the wait for the
+    /// The error is a [`BlockedConnection`], unless the destination is open and cannot be found. `client_disconnected` ends the wait for the
     /// owner, so that a client that has given up is not taken for one that got through.
-    pub(super) async fn way_to(
+    pub(super) async fn route_to(
         &self,
         destination: &Destination,
         is_plain_http: bool,
-        hung_up: impl Future<Output = ()> + Send,
+        client_disconnected: impl Future<Output = ()> + Send,
     ) -> Result<EgressRoute> {
-        let refuse = |why| BlockedConnection { destination: destination.clone(), why };
-        let rules = self.owner.rules();
-        let is_named = |it: &Destination| rules.iter().any(|rule| rule.opens(&it.host, it.port));
-        let is_trusted = self.configured.contains(destination) || rules.contains(&NetworkRule::Any);
+        let block = |reason| BlockedConnection { destination: destination.clone(), reason };
+        let rules = self.approver.rules();
+        let is_named = |wanted: &Destination| rules.iter().any(|rule| rule.opens(&wanted.host, wanted.port));
+        let is_trusted = self.trusted.contains(destination) || rules.contains(&NetworkRule::Any);
         // Before any lookup, since a name alone can carry data out.
         if !is_trusted && !is_named(destination) && !self.is_public_default(destination) {
             let name = format!(".{}", destination.host);
             if destination.is_private() {
-                bail!(refuse(BlockReason::Private(destination.clone())));
-            } else if self.needless.iter().any(|needless| name.ends_with(&format!(".{needless}"))) {
-                bail!(refuse(BlockReason::Needless));
+                bail!(block(BlockReason::Private(destination.clone())));
+            } else if self.telemetry.iter().any(|telemetry| name.ends_with(&format!(".{telemetry}"))) {
+                bail!(block(BlockReason::Telemetry));
             }
-            self.owner.decide(destination, Box::pin(hung_up)).await.map_err(refuse)?;
+            self.approver.decide(destination, Box::pin(client_disconnected)).await.map_err(block)?;
         }
 
-        let (upstream, addresses) =
-            (dial::upstream_for(destination, is_plain_http), dial::addresses_of(destination).await);
-        let closed = |address: &SocketAddr| {
+        let upstream = dial::upstream_for(destination, is_plain_http);
+        let addresses = dial::addresses_of(destination).await;
+        let not_allowed = |address: &SocketAddr| {
             let literal = address.to_string().parse::<Destination>().ok()?;
             (is_private(address.ip()) && !is_named(&literal)).then_some(literal)
         };
-        if !is_trusted && let Some(address) = addresses.iter().flatten().find_map(closed) {
-            bail!(refuse(BlockReason::Private(address)));
+        if !is_trusted && let Some(address) = addresses.iter().flatten().find_map(not_allowed) {
+            bail!(block(BlockReason::Private(address)));
         }
         // Behind a proxy, the machine may be unable to look up any public name.
-        upstream.map_or_else(|| addresses.map(EgressRoute::Straight), Ok)
+        upstream.map_or_else(|| addresses.map(EgressRoute::Direct), Ok)
     }
 
     fn is_public_default(&self, destination: &Destination) -> bool {
-        let (name, mut open) =
-            (destination.host.to_string(), registries::PUBLIC.split_whitespace().chain(self.public.iter().copied()));
+        let name = destination.host.to_string();
+        let mut open = registries::PUBLIC.split_whitespace().chain(self.public_hosts.iter().copied());
         destination.is_on_a_web_port() && open.any(|open| open == name)
     }
 }

@@ -46,14 +46,14 @@ const MAX_CONNECTIONS: usize = 512;
 const RELAY_HOST: &str = "relay.invalid";
 
 struct EgressProxy {
-    gate: EgressFilter,
+    egress: EgressFilter,
     relays: Vec<ApiKeyRelay>,
 }
 
 impl SandboxPlan {
     /// Gives the sandbox its way out, which is served for as long as anything runs in it.
-    pub fn add_proxy(&mut self, gate: EgressFilter, relays: Vec<ApiKeyRelay>) -> Result<()> {
-        let mut forwards = if self.has_own_network() { self.forward_services(&gate)? } else { Vec::new() };
+    pub fn add_proxy(&mut self, egress: EgressFilter, relays: Vec<ApiKeyRelay>) -> Result<()> {
+        let mut forwards = if self.has_own_network() { self.forward_services(&egress)? } else { Vec::new() };
         let to_relay = |ApiKeyRelay { port, .. }: &ApiKeyRelay| {
             ((Ipv4Addr::LOCALHOST, *port).into(), format!("{RELAY_HOST}:{port}"))
         };
@@ -61,26 +61,27 @@ impl SandboxPlan {
 
         // Not in tieline's home, since a socket's whole path has about 100 bytes.
         let folder = tempfile::Builder::new().prefix("tieline-").tempdir_in("/tmp")?;
-        os::open_up(folder.path())?;
+        os::make_accessible(folder.path())?;
         let socket = folder.path().canonicalize()?.join("proxy.sock");
         let listener = os::listen_locally(&socket)?;
         self.write(&socket);
         self.hold((
             folder,
-            AbortOnDropHandle::new(tokio::spawn(Arc::new(EgressProxy { gate, relays }).serve(listener))),
+            AbortOnDropHandle::new(tokio::spawn(Arc::new(EgressProxy { egress, relays }).serve(listener))),
         ));
         self.bridge = Some(BridgeConfig { socket, proxy_port: free_port()?, forwards });
         Ok(())
     }
 
     /// Makes the services that are open appear inside at their own addresses, for clients that use no proxy.
-    fn forward_services(&mut self, gate: &EgressFilter) -> Result<Vec<(SocketAddr, String)>> {
-        let named = gate.owner.rules().into_iter().filter_map(|rule| match rule {
+    fn forward_services(&mut self, egress: &EgressFilter) -> Result<Vec<(SocketAddr, String)>> {
+        let named = egress.approver.rules().into_iter().filter_map(|rule| match rule {
             NetworkRule::Host { host, has_subdomains: false, port: Some(port) } => Some(Destination { host, port }),
             _ => None,
         });
-        let on_loopback = gate.configured.iter().filter(|it| it.is_localhost()).cloned();
-        let (mut forwards, mut names) = (Vec::new(), Vec::new());
+        let on_loopback = egress.trusted.iter().filter(|destination| destination.is_localhost()).cloned();
+        let mut forwards = Vec::new();
+        let mut names = Vec::new();
         for service in named.chain(on_loopback).collect::<BTreeSet<_>>() {
             let addresses: Vec<IpAddr> = match &service.host {
                 _ if service.is_localhost() => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
@@ -89,7 +90,7 @@ impl SandboxPlan {
                     if !names.contains(name) {
                         names.push(name.clone());
                     }
-                    vec![stand_in_address(names.iter().position(|it| it == name).unwrap_or_default())]
+                    vec![loopback_alias(names.iter().position(|known| known == name).unwrap_or_default())]
                 }
                 _ => Vec::new(),
             };
@@ -104,7 +105,7 @@ impl SandboxPlan {
         if let Ok(hosts) = Path::new("/etc/hosts").canonicalize()
             && !names.is_empty()
         {
-            let lines = names.iter().enumerate().map(|(index, name)| format!("{} {name}\n", stand_in_address(index)));
+            let lines = names.iter().enumerate().map(|(index, name)| format!("{} {name}\n", loopback_alias(index)));
             self.place_file(&hosts, &(lines.collect::<String>() + &read_settings(&hosts)))?;
         }
         Ok(forwards)
@@ -112,7 +113,7 @@ impl SandboxPlan {
 }
 
 /// An address on the sandbox's loopback that stands for a host outside.
-fn stand_in_address(index: usize) -> IpAddr {
+fn loopback_alias(index: usize) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::new(127, 84, 0, 1).to_bits() + index as u32).into()
 }
 
@@ -129,18 +130,19 @@ impl EgressProxy {
             if connections.len() == MAX_CONNECTIONS {
                 connections.join_next().await;
             }
-            connections.spawn(self.clone().attend(client));
+            connections.spawn(self.clone().serve_connection(client));
         }
     }
 
-    async fn attend(self: Arc<Self>, mut client: LocalStream) {
+    async fn serve_connection(self: Arc<Self>, mut client: LocalStream) {
         let (status, words) = match self.connect(&mut client).await {
             Ok(mut server) => return splice(&mut client, &mut server).await,
             Err(error) => match error.downcast_ref::<BlockedConnection>() {
                 // In the status line too, which is all that a client shows of a refused tunnel.
-                Some(it) => {
-                    (format!("403 tieline's sandbox refused {}", it.destination), self.gate.owner.hear(it).await)
-                }
+                Some(blocked) => (
+                    format!("403 tieline's sandbox refused {}", blocked.destination),
+                    self.egress.approver.report_blocked(blocked).await,
+                ),
                 None => ("502 Bad Gateway".into(), format!("{error:#}")),
             },
         };
@@ -155,11 +157,11 @@ impl EgressProxy {
             let url = Url::parse(&request.target).ok().filter(|url| url.scheme() == "http");
             let url = url.context("a proxy needs a whole http address")?;
             let destination = Destination::of(&url).context("the address has no host")?;
-            let way = self.way_to(&destination, client, &mut request).await?;
+            let route = self.route_to(&destination, client, &mut request).await?;
             request.target = url[Position::BeforePath..Position::AfterQuery].into();
             // A server that has many sites goes by this header, and only one of them is open.
             request.set_header("Host", Some(url[Position::BeforeHost..Position::AfterPort].as_bytes()));
-            let sending = send_plain(&way, &url[..Position::BeforePath], request);
+            let sending = send_plain(&route, &url[..Position::BeforePath], request);
             return sending.await.with_context(|| format!("cannot reach {destination}"));
         }
 
@@ -168,23 +170,23 @@ impl EgressProxy {
             |relay: &&ApiKeyRelay| destination.host == Host::Domain(RELAY_HOST) && relay.port == destination.port;
         if let Some(relay) = self.relays.iter().find(is_asked_for) {
             client.write_all(CONNECTED).await?;
-            return relay.pass_on(RequestHead::read(client, request.rest).await?).await;
+            return relay.forward(RequestHead::read(client, request.rest).await?).await;
         }
-        let way = self.way_to(&destination, client, &mut request).await?;
-        let mut server = way.tunnel(&destination).await.with_context(|| format!("cannot reach {destination}"))?;
+        let route = self.route_to(&destination, client, &mut request).await?;
+        let mut server = route.tunnel(&destination).await.with_context(|| format!("cannot reach {destination}"))?;
         client.write_all(CONNECTED).await?;
         server.write_all(&request.rest).await?;
         Ok(server)
     }
 
-    async fn way_to(
+    async fn route_to(
         &self,
         destination: &Destination,
         client: &mut LocalStream,
         request: &mut RequestHead,
     ) -> Result<EgressRoute> {
         let is_plain_http = !request.is_tunnel();
-        let hung_up = async {
+        let client_disconnected = async {
             while request.rest.len() < HEAD_BYTES {
                 if !matches!(client.read_buf(&mut request.rest).await, Ok(1..)) {
                     return;
@@ -192,17 +194,17 @@ impl EgressProxy {
             }
             std::future::pending().await
         };
-        self.gate.way_to(destination, is_plain_http, hung_up).await
+        self.egress.route_to(destination, is_plain_http, client_disconnected).await
     }
 }
 
 /// Sends a request without TLS. Its target is a path, and `origin` is what goes before that in a whole address.
-async fn send_plain(way: &EgressRoute, origin: &str, mut request: RequestHead) -> Result<BoxedStream> {
-    request.set_header("Proxy-Authorization", way.credentials());
-    if let EgressRoute::Upstream(_) = way {
+async fn send_plain(route: &EgressRoute, origin: &str, mut request: RequestHead) -> Result<BoxedStream> {
+    request.set_header("Proxy-Authorization", route.credentials());
+    if let EgressRoute::Upstream(_) = route {
         request.target.insert_str(0, origin);
     }
-    let mut server = way.first_hop().await?;
-    server.write_all(&request.into_last_of_its_connection()).await?;
+    let mut server = route.first_hop().await?;
+    server.write_all(&request.into_closing_request_bytes()).await?;
     Ok(server)
 }

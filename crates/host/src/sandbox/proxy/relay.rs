@@ -40,19 +40,19 @@ impl ApiKeyRelay {
     }
 
     /// Returns what the worker uses in place of the key.
-    pub fn withhold(&mut self, key: &str) -> String {
+    pub fn placeholder_for(&mut self, key: &str) -> String {
         let placeholder = format!("tieline-adds-the-key-{:032x}", rand::random::<u128>());
         self.keys.push((placeholder.clone(), key.trim().into()));
         placeholder
     }
 
     /// Returns what the worker sends in place of a header's value, which is that value unless it is a secret.
-    pub fn withhold_header(&mut self, name: &str, value: &str) -> String {
+    pub fn placeholder_for_header(&mut self, name: &str, value: &str) -> String {
         if !is_named_as_secret(name) {
             return value.into();
         }
         self.key_headers.push(name.to_ascii_lowercase());
-        self.withhold(value)
+        self.placeholder_for(value)
     }
 
     pub fn has_keys(&self) -> bool {
@@ -60,7 +60,7 @@ impl ApiKeyRelay {
     }
 
     /// Returns the connection to the model, which has been sent the request so far.
-    pub(super) async fn pass_on(&self, mut request: RequestHead) -> Result<BoxedStream> {
+    pub(super) async fn forward(&self, mut request: RequestHead) -> Result<BoxedStream> {
         // A TRACE is answered with its own headers.
         let is_ordinary = request.target.starts_with('/') && !request.method.eq_ignore_ascii_case("TRACE");
         ensure!(is_ordinary, "only ordinary requests are passed on to the model");
@@ -73,18 +73,18 @@ impl ApiKeyRelay {
         }
         request.set_header("Host", Some(self.model[Position::BeforeHost..Position::AfterPort].as_bytes()));
 
-        let (destination, is_plain) =
-            (Destination::of(&self.model).context("the model's address has no host")?, self.model.scheme() == "http");
-        let way = match dial::upstream_for(&destination, is_plain) {
-            Some(way) => way,
-            None => EgressRoute::Straight(dial::addresses_of(&destination).await?),
+        let destination = Destination::of(&self.model).context("the model's address has no host")?;
+        let is_plain = self.model.scheme() == "http";
+        let route = match dial::upstream_for(&destination, is_plain) {
+            Some(route) => route,
+            None => EgressRoute::Direct(dial::addresses_of(&destination).await?),
         };
         let reaching = async {
             if is_plain {
-                return super::send_plain(&way, &self.model[..Position::BeforePath], request).await;
+                return super::send_plain(&route, &self.model[..Position::BeforePath], request).await;
             }
-            let mut model = dial::encrypt(way.tunnel(&destination).await?, &destination).await?;
-            model.write_all(&request.into_last_of_its_connection()).await?;
+            let mut model = dial::connect_tls(route.tunnel(&destination).await?, &destination).await?;
+            model.write_all(&request.into_closing_request_bytes()).await?;
             model.flush().await?;
             Ok(model)
         };

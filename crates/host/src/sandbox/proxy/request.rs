@@ -52,7 +52,7 @@ impl RequestHead {
 
     /// The bytes for a server. The client would otherwise send its next request, which nothing here has read, down the
     /// same connection.
-    pub fn into_last_of_its_connection(mut self) -> Vec<u8> {
+    pub fn into_closing_request_bytes(mut self) -> Vec<u8> {
         self.set_header("Proxy-Connection", None);
         if !self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("upgrade")) {
             self.set_header("Connection", Some(b"close"));
@@ -84,7 +84,7 @@ mod tests {
             prop_assert!((0..head.len()).all(|length| RequestHead::parse(&head.as_bytes()[..length]).unwrap().is_none()));
             let request = RequestHead::parse(format!("{head}{body}").as_bytes()).unwrap().unwrap();
             let passed_on = format!("POST {target} HTTP/1.1\r\n{headers}Connection: close\r\n\r\n{body}");
-            prop_assert_eq!(String::from_utf8(request.into_last_of_its_connection()).unwrap(), passed_on);
+            prop_assert_eq!(String::from_utf8(request.into_closing_request_bytes()).unwrap(), passed_on);
         }
     }
 }

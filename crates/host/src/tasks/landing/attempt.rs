@@ -49,7 +49,7 @@ pub(super) struct Failure {
 
 impl Attempt {
     pub async fn open(host: &Host, order: LandingOrder) -> Result<Self> {
-        let (host, task) = (Host { spawner: host.spawner.apart(), ..host.clone() }, order.task);
+        let (host, task) = (Host { spawner: host.spawner.with_own_tracker(), ..host.clone() }, order.task);
         let claim = layout::lock(host.layout.task_file(task, "lock")).await?;
         let place = Place::open(&host, task, &order.repo, host.policy()?.rules(&order.repo)?.clone()).await?;
         place.move_old_task_over().await?;
@@ -126,7 +126,7 @@ impl Attempt {
     }
 
     pub async fn wind_down(&self) {
-        tokio::join!(self.place.host.spawner.all_gone(), self.place.host.computers.gone(self.order.task));
+        tokio::join!(self.place.host.spawner.wait_for_children(), self.place.host.computers.gone(self.order.task));
     }
 
     async fn run_check_and_hooks(

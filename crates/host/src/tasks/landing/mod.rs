@@ -138,7 +138,7 @@ async fn carry_out_orders(
     ends_when_idle: bool,
 ) -> Result<()> {
     let host = Host { spawner: Spawner::with_lock(host.layout.run_file(PROGRAMS_LOCK))?, ..host.clone() };
-    host.spawner.leftovers_gone().await?;
+    host.spawner.wait_for_leftovers().await?;
     let (stop, mut changes) = (stop.child_token(), host.store.watch_shelves()?);
     let (mut busy, mut passes) = (HashSet::new(), FuturesUnordered::new());
     let dispatching = async {
