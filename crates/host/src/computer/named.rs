@@ -92,9 +92,10 @@ pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name
     let name = match (&wanted, &all[..]) {
         (Some(name), _) if all.contains(&name) => name,
         (None, [only]) => only,
-        (_, []) => bail!(Refusal::forbidden(
-            "no computer is shared with apps. Name a `task` that has one, or have the owner run `tieline computer share`"
-        )),
+        (_, []) => bail!(
+            Refusal::forbidden("no computer is shared with apps, and no `task` that has one is named")
+                .with_command("share one", "tieline computer share")
+        ),
         _ => bail!(Refusal::invalid(format!(
             "say which computer, with `task` or `computer`. Shared: {}",
             all.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ")
@@ -104,9 +105,10 @@ pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name
     let started = computer.started()?;
     // Its old port may by now be another program's, which would get the token.
     if !computer.is_running(&started).await {
-        bail!(Refusal::conflict(format!(
-            "{name} is not running; the owner starts it with `tieline computer up {name}`"
-        )));
+        bail!(
+            Refusal::conflict(format!("{name} is not running"))
+                .with_command("start it", format!("tieline computer up {name}"))
+        );
     }
     let token = std::fs::read_to_string(computer.token_file())?;
     ComputerClient::new(started.url, without_bom(&token).trim().into(), PathBuf::new())

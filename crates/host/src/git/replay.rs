@@ -36,12 +36,12 @@ impl NewCommit {
 pub(crate) fn tidy_message(message: &str) -> Result<String, Refusal> {
     if message.len() > limits::COMMIT_MESSAGE_BYTES {
         let limit = limits::COMMIT_MESSAGE_BYTES;
-        return Err(Refusal::invalid(format!("the commit message is over {limit} bytes; shorten it")));
+        return Err(Refusal::invalid(format!("the commit message is over {limit} bytes")).with_advice("shorten it"));
     }
     let lines: Vec<_> =
         text::without_bom(message).lines().map(|line| text::plain(line).trim_end().to_owned()).collect();
     match lines.join("\n").trim() {
-        "" => Err(Refusal::invalid("the commit message is empty; write at least a subject line")),
+        "" => Err(Refusal::invalid("the commit message is empty").with_advice("write at least a subject line")),
         tidied => Ok(tidied.into()),
     }
 }

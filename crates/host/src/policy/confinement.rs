@@ -21,10 +21,8 @@ pub enum ComputerRuntime {
 }
 
 fn not_a_runtime(text: &str) -> Refusal {
-    Refusal::invalid(format!(
-        "{} cannot run a computer; use auto, podman, docker, kubernetes, native or off. A folder goes before --computer",
-        quote(text)
-    ))
+    Refusal::invalid(format!("{} cannot run a computer", quote(text)))
+        .with_advice("use auto, podman, docker, kubernetes, native or off. A folder goes before --computer")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -38,7 +36,7 @@ pub enum Sandboxing {
 }
 
 fn not_a_switch(text: &str) -> Refusal {
-    Refusal::invalid(format!("the sandbox cannot be {}; use on or off", quote(text)))
+    Refusal::invalid(format!("the sandbox cannot be {}", quote(text))).with_advice("use on or off")
 }
 
 /// Which of a worker's requests for permission are put to the owner.
@@ -52,7 +50,7 @@ pub enum Prompts {
 }
 
 fn not_prompts(text: &str) -> Refusal {
-    Refusal::invalid(format!("the prompts cannot be {}; use outside or all", quote(text)))
+    Refusal::invalid(format!("the prompts cannot be {}", quote(text))).with_advice("use outside or all")
 }
 
 /// A container's memory, in MiB.
@@ -84,10 +82,8 @@ impl FromStr for MemoryLimit {
         };
         let size = number.trim().parse::<f64>().ok().map(|number| number * scale).filter(|size| *size >= 512.0);
         size.map(|size| Self(size as u32)).ok_or_else(|| {
-            Refusal::invalid(format!(
-                "{} is not enough memory for a desktop, or no amount; give 512m or more, such as 4g",
-                quote(text)
-            ))
+            Refusal::invalid(format!("{} is not enough memory for a desktop, or no amount", quote(text)))
+                .with_advice("give 512m or more, such as 4g")
         })
     }
 }
@@ -151,10 +147,8 @@ impl FromStr for NetworkRule {
             return Err(Refusal::invalid(format!("a port needs its host, as in localhost:{rule}")));
         }
         if NOT_HOSTS.iter().any(|word| rule.eq_ignore_ascii_case(word)) {
-            return Err(Refusal::invalid(format!(
-                "{} is not a network rule; `any` opens the whole network, and '' leaves only the registries and the model",
-                quote(text)
-            )));
+            return Err(Refusal::invalid(format!("{} is not a network rule", quote(text)))
+                .with_advice("`any` opens the whole network, and '' leaves only the registries and the model"));
         }
         let read = || {
             // People paste an address.
@@ -169,14 +163,13 @@ impl FromStr for NetworkRule {
             Some((parse_host(name.trim_start_matches("*."))?, name.starts_with("*."), port))
         };
         match read() {
-            Some((Host::Domain(name), _, None)) if name == "localhost" => Err(Refusal::invalid(
-                "this machine's own services open one port at a time; name it, as in localhost:5432",
-            )),
+            Some((Host::Domain(name), _, None)) if name == "localhost" => {
+                Err(Refusal::invalid("this machine's own services open one port at a time")
+                    .with_advice("name it, as in localhost:5432"))
+            }
             Some((host, has_subdomains, port)) => Ok(Self::Host { host, has_subdomains, port }),
-            None => Err(Refusal::invalid(format!(
-                "{} is not a network rule; use HOST, HOST:PORT, *.DOMAIN, localhost:PORT or any",
-                quote(text)
-            ))),
+            None => Err(Refusal::invalid(format!("{} is not a network rule", quote(text)))
+                .with_advice("use HOST, HOST:PORT, *.DOMAIN, localhost:PORT or any")),
         }
     }
 }

@@ -19,7 +19,7 @@ pub enum History {
 }
 
 fn not_a_history(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} is not a kind of history; use squash, rebase or merge", quote(text)))
+    Refusal::invalid(format!("{} is not a kind of history", quote(text))).with_advice("use squash, rebase or merge")
 }
 
 /// Whether the owner's `pre-commit` and `commit-msg` hooks are part of the check.
@@ -32,7 +32,7 @@ pub enum CommitHooks {
 }
 
 fn not_a_switch(text: &str) -> Refusal {
-    Refusal::invalid(format!("hooks cannot be {}; use on or off", quote(text)))
+    Refusal::invalid(format!("hooks cannot be {}", quote(text))).with_advice("use on or off")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -73,10 +73,8 @@ impl FromStr for ForgeRule {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let (kind, site) = text.split_once('=').map_or((text, None), |(kind, site)| (kind, Some(site)));
         let kind = kind.trim().parse().map_err(|_| {
-            Refusal::invalid(format!(
-                "{} is not a forge; use github, gitlab, gitea, forgejo, none or auto",
-                quote(kind)
-            ))
+            Refusal::invalid(format!("{} is not a forge", quote(kind)))
+                .with_advice("use github, gitlab, gitea, forgejo, none or auto")
         })?;
         let is_a_site = |url: &Url| matches!(url.scheme(), "http" | "https") && url.authority().find('@').is_none();
         let read_site = |site: &str| {

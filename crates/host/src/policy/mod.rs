@@ -197,7 +197,7 @@ pub enum PermissionMode {
 }
 
 fn not_a_mode(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} is not a mode; use plan, edit or auto", quote(text)))
+    Refusal::invalid(format!("{} is not a mode", quote(text))).with_advice("use plan, edit or auto")
 }
 
 /// Who may say yes to a worker's permission prompt.
@@ -209,7 +209,7 @@ pub enum Approvals {
 }
 
 fn not_an_approver(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} cannot give approvals; use owner or app", quote(text)))
+    Refusal::invalid(format!("{} cannot give approvals", quote(text))).with_advice("use owner or app")
 }
 
 /// A length of time as people write it: `90s`, `20m`, `1h 30m`.
@@ -242,10 +242,8 @@ impl std::str::FromStr for Timeout {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let duration = text.trim().to_lowercase().parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
         duration.map(Self).ok_or_else(|| {
-            Refusal::invalid(format!(
-                "{} is not a length of time; give a number above 0 and a unit, as in 90s, 20m or 2h",
-                quote(text)
-            ))
+            Refusal::invalid(format!("{} is not a length of time", quote(text)))
+                .with_advice("give a number above 0 and a unit, as in 90s, 20m or 2h")
         })
     }
 }
@@ -265,9 +263,8 @@ impl Policy {
     pub fn rules(&self, repo: &Path) -> Result<&Rules, Refusal> {
         self.repos.get(repo).ok_or_else(|| {
             let repo = repo.display();
-            Refusal::forbidden(format!(
-                "{repo} is no longer allowed; its owner can run `tieline agent allow` on it again"
-            ))
+            Refusal::forbidden(format!("{repo} is no longer allowed"))
+                .with_command("allow it again", "tieline agent allow DIR")
         })
     }
 
@@ -293,12 +290,14 @@ impl Policy {
         let list = |paths: &[&Path]| {
             paths.iter().take(30).map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
         };
-        let how = "The owner allows one by running `tieline agent allow DIR` on the machine";
+        let forbidden = |message: String| {
+            Refusal::forbidden(message).with_command("allow one on the machine", "tieline agent allow DIR")
+        };
         match found[..] {
             [only] => Ok(only),
-            [] if self.repos.is_empty() => Err(Refusal::forbidden(format!("no repository is allowed. {how}"))),
-            [] => Err(Refusal::forbidden(format!(
-                "{} is not an allowed repository. Allowed: {}. {how}",
+            [] if self.repos.is_empty() => Err(forbidden("no repository is allowed".into())),
+            [] => Err(forbidden(format!(
+                "{} is not an allowed repository (allowed: {})",
                 quote(repo.unwrap_or_default()),
                 list(&all().collect::<Vec<_>>())
             ))),

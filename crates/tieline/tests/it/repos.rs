@@ -23,7 +23,7 @@ async fn no_path_leads_out_of_the_allowed_repositories() {
     ];
     for repo in outside {
         let reason = rig.app.refused("host_request", json!({ "text": "Work", "repo": repo })).await;
-        assert_has!(reason, "is not an allowed repository", format!("Allowed: {app}."), "tieline agent allow");
+        assert_has!(reason, "is not an allowed repository", format!("(allowed: {app})"), "tieline agent allow");
     }
     assert_eq!(rig.app.call("host_status", json!({})).await["tasks"], json!([]));
 
