@@ -7,7 +7,8 @@ use std::{
 
 use tokio::process::{Child, Command};
 
-/// Each holds sleep off while the command after it runs. All that are installed are used: GNOME does not heed logind's.
+/// Each of these programs holds sleep off while the command after it runs. All that are installed are used: GNOME does
+/// not heed logind's inhibitor.
 const INHIBITORS: [&[&str]; 3] = [
     &["caffeinate", "-i"],
     &["systemd-inhibit", "--what=idle", "--who=tieline", "--why=A task is running"],
@@ -17,13 +18,13 @@ const INHIBITORS: [&[&str]; 3] = [
 #[derive(Clone, Default)]
 pub(crate) struct Awake(Arc<Mutex<Weak<Inhibitors>>>);
 
-/// Each runs `cat`, which ends with its input: when this is dropped, and also when the host is killed.
+/// Each inhibitor runs `cat`, which ends with its input: when this is dropped, and also when the host is killed.
 pub(crate) struct Inhibitors {
     _running: tokio::task::JoinHandle<Vec<Child>>,
 }
 
 impl Awake {
-    /// The machine stays awake while any of these is held.
+    /// The machine stays awake while any returned value is held.
     pub fn hold(&self) -> Arc<Inhibitors> {
         let mut shared = self.0.lock().expect("no panic under the lock");
         let held =

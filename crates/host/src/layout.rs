@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 
 use crate::os;
 
-/// In the user's home folder: where tasks' folders go when the path of tieline's own home is not plain.
+/// Tasks' folders go in this folder of the user's home when the path of tieline's own home is not plain.
 const PLAIN_TASKS_FOLDER: &str = "tieline-tasks";
 
 /// Each task has two folders, and a repository for each.
@@ -54,7 +54,7 @@ impl Layout {
         self.home.join("agent.toml")
     }
 
-    /// The name that a task's folder has in the home. It is the folder itself, or a link to it.
+    /// Returns the path that a task's folder has in the home. That path is the folder itself, or a link to it.
     pub(crate) fn folder_in_home(&self, task: TaskId, which: TaskFolder) -> PathBuf {
         self.home.join(if which == TaskFolder::Work { "worktrees" } else { "checks" }).join(task.to_string())
     }
@@ -68,7 +68,8 @@ impl Layout {
         self.task_file(task, if which == TaskFolder::Work { "git" } else { "check.git" })
     }
 
-    /// Where new tasks' folders go, if not in the home: the place that the owner has `chosen`, or else a plain one.
+    /// Returns where new tasks' folders go, if not in the home: the place that the owner has `chosen`, or else a plain
+    /// one.
     ///
     /// Many tools pass over a path with a dot folder in it, and many scripts break on a space.
     pub fn place_of_folders(&self, chosen: Option<&Path>) -> Option<PathBuf> {
@@ -97,7 +98,8 @@ impl Layout {
             os::symlink(folder, &in_home)?;
         }
         let folder = self.folder(task, which);
-        // They get a checkout's ordinary permissions, for a container with another user. The folder above is private.
+        // Both folders get a checkout's ordinary permissions, for a container with another user. The folder above is
+        // private.
         for folder in [&folder, &self.git_dir(task, which)] {
             let made =
                 folder.parent().map_or(Ok(()), os::private_folder).and_then(|()| std::fs::create_dir_all(folder));
@@ -119,7 +121,7 @@ impl Layout {
         self.home.join("data/verdicts")
     }
 
-    /// What sandboxes write to their package caches.
+    /// Returns the folder for what sandboxes write to their package caches.
     pub(crate) fn caches(&self) -> PathBuf {
         self.home.join("caches")
     }
@@ -144,18 +146,19 @@ impl Layout {
         self.home.join("adapters")
     }
 
-    /// A file that belongs to one task but must stay out of its folder.
+    /// Returns the path of a file that belongs to one task but must stay out of its folder.
     pub(crate) fn task_file(&self, task: TaskId, extension: &str) -> PathBuf {
         self.home.join("data/tasks").join(format!("{task}.{extension}"))
     }
 
-    /// A lock or a socket, which means nothing once tieline has stopped.
+    /// Returns the path of a lock or a socket, which means nothing once tieline has stopped.
     pub(crate) fn run_file(&self, name: &str) -> PathBuf {
         self.home.join("run").join(name)
     }
 }
 
-/// Another home, or an earlier ledger, may have a task of the same number in the same place.
+/// Makes a folder that no other task has. Another home, or an earlier host store, may have a task of the same number in
+/// the same place.
 fn make_free_folder(place: &Path, task: TaskId) -> io::Result<PathBuf> {
     let mut parent = place.to_owned();
     let mut attempt = 1;
@@ -214,7 +217,7 @@ pub(crate) fn replace_within(folder: &Dir, name: &Path, content: &[u8]) -> Resul
     writing().with_context(|| format!("cannot write {}", name.display()))
 }
 
-/// The whole path, if this one starts with `~/`.
+/// Expands a path that starts with `~/`, and returns `None` for any other.
 pub fn expand_tilde(path: &str) -> Option<PathBuf> {
     let rest = path.strip_prefix("~/")?;
     Some(std::env::home_dir()?.join(rest))

@@ -14,16 +14,16 @@ use crate::{Host, layout, process::StdinSource};
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The version is pinned, because modes, prompts and settings change between them.
+/// A package on npm. The version is pinned, because modes, prompts and settings change between versions.
 pub struct NpmPackage {
-    /// What its folder is named after.
+    /// The name that the package's folder is named after.
     pub name: &'static str,
     pub title: &'static str,
-    /// Its name in the registry.
+    /// The package's name in the registry.
     pub id: &'static str,
     pub version: &'static str,
     pub(crate) program: &'static str,
-    /// The oldest major version of Node.js that runs it.
+    /// The oldest major version of Node.js that runs the package.
     pub node: u32,
 }
 
@@ -49,13 +49,15 @@ impl Host {
         Ok(())
     }
 
-    /// The package's program, fetched first if this is its first use. `progress` hears how that is going.
+    /// Returns the package's program, fetched first if this is its first use. `progress` is told how the fetch is
+    /// going.
     pub async fn npm_program(&self, package: &NpmPackage, progress: impl Fn(String)) -> Result<PathBuf> {
         self.check_node(package).await?;
         let folder = self.package_folder(package);
         let _lock = layout::lock(self.layout.run_file(&format!("{}.lock", package.name))).await?;
         if !folder.exists() {
-            // Fetched beside its place and then moved there, so that a folder with the real name is always whole.
+            // The package is fetched beside its place and then moved there, so that a folder with the real name is
+            // always whole.
             let partial = folder.with_added_extension("partial");
             let _ = tokio::fs::remove_dir_all(&partial).await;
             tokio::fs::create_dir_all(&partial).await?;

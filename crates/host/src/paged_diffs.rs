@@ -1,4 +1,5 @@
-//! The long diffs that are being read in parts. Each is worked out once, and its parts fit together while the task goes on.
+//! The long diffs that are being read in parts. Each is worked out once, and its parts fit together while the task goes
+//! on.
 
 use std::{
     collections::VecDeque,
@@ -9,9 +10,9 @@ use std::{
 use tieline_core::TaskId;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Each may take 32 MiB.
+/// Each diff may take 32 MiB.
 const MAX_CACHED_DIFFS: usize = 4;
-/// After the last part that was read.
+/// A diff is dropped this long after a part of it was last read.
 const CACHE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 
 #[derive(PartialEq)]
@@ -23,7 +24,7 @@ pub(crate) struct DiffKey {
 }
 
 pub(crate) struct WholeDiff {
-    /// Masked whole, so that a secret cannot hide across two parts.
+    /// The text is masked whole, so that a secret cannot hide across two parts.
     pub text: String,
     pub is_only_new: bool,
 }
@@ -34,7 +35,7 @@ struct CachedDiff {
     expiry: AbortOnDropHandle<()>,
 }
 
-/// The one that was read longest ago is first.
+/// The diff that was read longest ago is first.
 #[derive(Clone, Default)]
 pub(crate) struct PagedDiffs(Arc<Mutex<VecDeque<CachedDiff>>>);
 

@@ -30,7 +30,8 @@ const TOKENS_REMEMBERED: usize = 16;
 pub struct StoredSecret {
     #[serde(flatten)]
     pub secret: Secret,
-    /// The named computers that get it, or none for all of them. A task's computer goes by its repository's rules.
+    /// The named computers that get the secret, or none for all of them. A task's computer goes by its repository's
+    /// rules.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub computers: Vec<Name>,
 }
@@ -46,7 +47,7 @@ pub fn load(layout: &Layout) -> Result<BTreeMap<String, StoredSecret>> {
         .map_err(|error| anyhow!("{} is damaged at line {}; fix or delete it", path.display(), error.line()))
 }
 
-/// Those that a repository's rules name.
+/// Returns the secrets that a repository's rules name.
 pub fn granted(layout: &Layout, rules: &Rules) -> Result<secret::Set> {
     let all = load(layout)?;
     let find = |name: &String| {
@@ -73,9 +74,9 @@ pub(crate) struct KnownSecrets {
 
 #[derive(Default)]
 struct SecretsSnapshot {
-    /// Of each file, its inode and when it was changed.
+    /// Each file's inode and modification time.
     stamps: Vec<Option<(u64, Option<SystemTime>)>>,
-    /// Oldest first. A token that has been renewed may still work.
+    /// The sign-ins' tokens, oldest first. A token that has been renewed may still work.
     tokens: Vec<String>,
     sign_ins: Arc<Redactor>,
     all: Arc<Redactor>,

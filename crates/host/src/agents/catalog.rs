@@ -11,7 +11,7 @@ use crate::{
 
 /// An agent whose adapter is an npm package.
 pub struct KnownAgent {
-    /// Its name is also that of the agent's own program, whose presence says that the owner uses it.
+    /// The adapter's name is also that of the agent's own program, whose presence says that the owner uses it.
     pub adapter: NpmPackage,
     pub(super) arguments: &'static [&'static str],
     pub(super) sign_in: &'static str,
@@ -51,7 +51,7 @@ pub const KNOWN_AGENTS: &[KnownAgent] = &[
             program: "gemini",
             node: 20,
         },
-        // Every task has a folder that it has not seen, and allowing the repository was the owner's trust.
+        // Every task has a folder that Gemini CLI has not seen, and allowing the repository was the owner's trust.
         arguments: &["--acp", "--skip-trust"],
         sign_in: "run `gemini` on the machine and sign in, or start tieline with GEMINI_API_KEY set (a service: `tieline agent on --env GEMINI_API_KEY`)",
     },
@@ -63,7 +63,7 @@ pub enum WorkerSpec {
 }
 
 impl WorkerSpec {
-    /// The owner's own entry wins over a known name.
+    /// Finds a worker by name. The owner's own entry wins over a known name.
     pub fn named(policy: &Policy, name: &Name) -> Result<Self> {
         let custom = policy.workers.get(name).cloned().map(Self::Custom);
         custom.or_else(|| KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str()).map(Self::Known)).with_context(|| {
@@ -84,7 +84,8 @@ impl WorkerSpec {
     }
 }
 
-/// The agents on this machine, in the order in which one is chosen: the owner's own, then the known ones on `PATH`.
+/// Returns the agents on this machine, in the order in which one is chosen: the owner's own, then the known ones on
+/// `PATH`.
 pub fn found(policy: &Policy) -> Vec<Name> {
     let installed = KNOWN_AGENTS
         .iter()
@@ -93,7 +94,7 @@ pub fn found(policy: &Policy) -> Vec<Name> {
     policy.workers.keys().cloned().chain(installed.filter(|name| !policy.workers.contains_key(name))).collect()
 }
 
-/// The worker for a repository: the one that its rules name, or else the first that is found.
+/// Returns the worker for a repository: the one that its rules name, or else the first that is found.
 pub fn choose(policy: &Policy, named: Option<&Name>) -> Result<Name> {
     named.cloned().or_else(|| found(policy).into_iter().next()).context(
         "no coding agent was found on the machine. Install Claude Code, Codex or Gemini CLI and sign in to it. With \

@@ -37,7 +37,7 @@ use crate::process::{Process, read_last_lines};
 
 const LINE_BYTES: usize = 64 << 20;
 const LOG_LINE_BYTES: usize = 8 << 10;
-/// Programs print banners and warnings, which are skipped. This many lines in a row means that it is no agent.
+/// Programs print banners and warnings, which are skipped. This many lines in a row means that the program is no agent.
 const MAX_INVALID_LINES: usize = 1000;
 
 pub(crate) enum Incoming {
@@ -48,10 +48,10 @@ pub(crate) enum Incoming {
     Form(Box<CreateElicitationRequest>, Responder<CreateElicitationResponse>),
 }
 
-/// Dropping this ends the agent and everything that it started.
+/// The connection to an agent. Dropping this ends the agent and everything that it started.
 pub(crate) struct AgentConnection {
     pub peer: ConnectionTo<Agent>,
-    /// In the order that the agent wrote it, and ahead of any response that it wrote later.
+    /// What the agent sends, in the order written, and ahead of any response that the agent wrote later.
     pub incoming: mpsc::Receiver<Incoming>,
     driver: AbortOnDropHandle<()>,
     exit: JoinHandle<Option<i32>>,
@@ -122,7 +122,8 @@ impl AgentConnection {
         self.invalid_output.lock().expect("no panic under the lock")
     }
 
-    /// Ends the agent and says what became of it, worded to follow its name. `hung` is what to say if it was still there.
+    /// Ends the agent and says what became of it, worded to follow its name. `hung` is what to say if the agent was
+    /// still running.
     pub async fn stop_and_explain(&mut self, hung: Option<String>) -> String {
         let InvalidOutput { first, fatal } = std::mem::take(&mut *self.invalid_output());
         let mut what = match (fatal, hung) {
@@ -180,8 +181,8 @@ fn log_listener(family: AgentFamily, incoming: mpsc::Sender<Incoming>) -> impl F
     }
 }
 
-/// The agent's requests and responses, for the protocol library. Its updates go straight to `incoming`, whose bound
-/// slows an agent that floods; the library would queue them without limit.
+/// Returns the agent's requests and responses, for the protocol library. The agent's updates go straight to `incoming`,
+/// whose bound slows an agent that floods; the library would queue them without limit.
 fn filter_protocol_lines(
     stdout: ChildStdout,
     incoming: mpsc::Sender<Incoming>,

@@ -1,7 +1,8 @@
 //! What a sandboxed agent finds in place of the owner's home.
 //!
-//! Its folders belong to one task. They get copies of the owner's settings and instructions at each start, and none of the
-//! owner's conversations, connectors or API keys. Nothing in them goes back but a renewed [sign-in](super::sign_in).
+//! Its folders belong to one task. They get copies of the owner's settings and instructions at each start, and none of
+//! the owner's conversations, connectors or API keys. Nothing in them goes back but a renewed
+//! [sign-in](super::sign_in).
 
 use std::{
     collections::BTreeMap,
@@ -48,7 +49,7 @@ pub(super) const GOOGLE: ModelProvider = ModelProvider {
     key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
 };
 
-/// The variables by which the known agents are given a key or an address.
+/// Returns the variables by which the known agents are given a key or an address.
 pub fn provider_variables() -> impl Iterator<Item = &'static str> {
     [ANTHROPIC, OPENAI, GOOGLE]
         .into_iter()
@@ -77,19 +78,19 @@ impl<'a> AgentHome<'a> {
         Self { plan, egress, variables, stored, relays: Vec::new() }
     }
 
-    /// Gives the sandbox its way out, with all that the agent needs open.
+    /// Gives the sandbox its egress proxy, which allows all that the agent needs.
     pub fn finish(self) -> Result<()> {
         self.plan.add_proxy(self.egress, self.relays)
     }
 
-    /// The task's own folder that appears at this path in the home.
+    /// Opens the task's own folder that appears at this path in the home.
     pub(super) fn folder(&mut self, name: &str) -> Result<AgentFolder> {
         let path = self.stored.join(name.replace('/', "-"));
         self.plan.place_folder(&path, &self.plan.home.join(name))?;
         Ok(AgentFolder { files: Dir::open_ambient_dir(&path, cap_std::ambient_authority())?, path })
     }
 
-    /// Passes on the variables of a list, but for those that are named as secrets.
+    /// Passes on the variables of a list, except those that are named as secrets.
     pub(super) fn pass_variables(&mut self, list: &str) {
         let is_carried = |name: &str| sandbox::is_listed(list, name) && !sandbox::is_named_as_secret(name);
         for (name, value) in self.variables.iter().filter(|(name, _)| is_carried(name)) {
@@ -100,7 +101,7 @@ impl<'a> AgentHome<'a> {
         }
     }
 
-    /// Opens a provider, at the address that its variable names. Its keys are replaced with placeholders.
+    /// Allows a provider, at the address that its variable names. Its keys are replaced with placeholders.
     pub(super) fn use_provider(&mut self, provider: &ModelProvider) -> Result<()> {
         let named = self.variables.get(provider.base_url_variable).cloned();
         let base_url = named.as_deref().unwrap_or(provider.base_url);
@@ -115,7 +116,7 @@ impl<'a> AgentHome<'a> {
         Ok(())
     }
 
-    /// Opens a model's host, and returns a relay to it for the keys that the worker is not to have.
+    /// Allows a model's host, and returns a relay to it for the keys that the worker is not to have.
     pub(super) fn open_model(&mut self, base_url: &str) -> Result<ApiKeyRelay> {
         self.egress.trusted.extend(Destination::all_in(base_url));
         ApiKeyRelay::to(base_url)
@@ -140,7 +141,7 @@ impl AgentFolder {
         layout::replace_within(&self.files, name.as_ref(), content.as_ref())
     }
 
-    /// Copies these of the owner's files and folders, in place of whatever has their names.
+    /// Copies the named files and folders of the owner's, in place of whatever has their names.
     pub fn copy_from<'a>(&self, owners: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
         for name in names {
             let _ = self.files.remove_file(name).or_else(|_| self.files.remove_dir_all(name));
@@ -158,19 +159,19 @@ impl AgentFolder {
     }
 }
 
-/// The agent's folder that a variable names, or else its usual one in the home.
+/// Returns the agent's folder that a variable names, or else its usual one in the home.
 pub(super) fn owners_folder(variable: &str, usual: &str) -> PathBuf {
     let moved = std::env::var_os(variable).filter(|folder| !folder.is_empty());
     moved.map_or_else(|| std::env::home_dir().unwrap_or_default().join(usual), PathBuf::from)
 }
 
-/// A file of settings in JSON, which may have comments. One that is missing is empty.
+/// Reads a file of settings in JSON, which may have comments. A missing file is read as empty.
 pub(super) fn read_json(path: &Path) -> Result<Value> {
     parse_json(&sandbox::read_settings(path))
         .with_context(|| format!("{} is not a JSON object; mend it", path.display()))
 }
 
-/// The parser's own words are left out, since they quote what it read.
+/// Parses a JSON object. The parser's own words are left out, since they quote what it read.
 pub(super) fn parse_json(text: &str) -> Option<Value> {
     let parsed = jsonc_parser::cst::CstRootNode::parse(text, &Default::default()).ok()?.to_serde_value();
     Some(parsed.unwrap_or_else(|| serde_json::json!({}))).filter(Value::is_object)

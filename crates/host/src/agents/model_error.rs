@@ -51,7 +51,8 @@ fn pattern(source: &str) -> Regex {
 }
 
 impl ModelError {
-    /// `details` are codes and names that help to tell the cause, and that would mean nothing to the user.
+    /// Classifies an agent's error message. `details` are codes and names that help to tell the cause, and that would
+    /// mean nothing to the user.
     pub fn read(words: &str, details: &str, now: &ZonedDateTime) -> Self {
         static CAUSES: LazyLock<[(ModelErrorCause, Regex); 5]> =
             LazyLock::new(|| PATTERNS.map(|(cause, source)| (cause, pattern(source))));

@@ -10,7 +10,7 @@ use tieline_core::Name;
 
 use crate::policy::PermissionMode;
 
-/// The ids that agents use for each mode, best first.
+/// Returns the ids that agents use for each mode, best first.
 fn candidates(mode: PermissionMode) -> &'static [&'static str] {
     match mode {
         PermissionMode::Plan => &["plan", "read-only", "architect"],
@@ -40,7 +40,7 @@ impl OfferedModes {
         Self { ids, option: option.map(|option| option.id.to_string()) }
     }
 
-    /// The agent's id for `mode`, or `None` for an agent that has no modes at all.
+    /// Returns the agent's id for `mode`, or `None` for an agent that has no modes at all.
     pub fn pick(&self, worker: &Name, mode: PermissionMode, named: Option<&String>) -> Result<Option<String>> {
         let offered = |wanted: &&str| self.ids.iter().find(|id| id.eq_ignore_ascii_case(wanted));
         match named.or_else(|| candidates(mode).iter().find_map(offered)) {
@@ -58,7 +58,7 @@ impl OfferedModes {
     }
 }
 
-/// A select option's values, which may be in groups.
+/// Returns a select option's values, which may be in groups.
 fn values(option: &Value) -> Vec<String> {
     match option["value"].as_str() {
         Some(value) => vec![value.into()],

@@ -55,7 +55,7 @@ pub(crate) struct WorkerLaunch {
 }
 
 impl WorkerLaunch {
-    /// `progress` hears how the fetch is going, if there is one.
+    /// Finds the worker's program. `progress` is told how the fetch is going, if there is one.
     pub async fn prepare(host: &Host, name: Name, spec: WorkerSpec, progress: impl Fn(String)) -> Result<Self> {
         let (program, arguments) = match &spec {
             WorkerSpec::Known(known) => (
@@ -67,7 +67,7 @@ impl WorkerLaunch {
         Ok(Self { name, spec, program, arguments })
     }
 
-    /// The `PATH` that it runs under, if that is not tieline's own.
+    /// Returns the `PATH` that the worker runs under, if that is not tieline's own.
     fn search_path(&self) -> Option<String> {
         let WorkerSpec::Custom(CustomWorker { path: Some(path), .. }) = &self.spec else { return None };
         Some(format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())))
@@ -142,7 +142,8 @@ impl Worker {
                     return Ok(OpenedSession::Loaded);
                 }
                 Err(error) if self.connection.is_broken() => bail!(self.explain(error, "load its session").await),
-                // Also when it asks for a sign-in: Gemini CLI does with only an API key, and then opens a new session.
+                // A new session is also tried when the agent asks for a sign-in. Gemini CLI asks for one when it has
+                // only an API key, and then opens a new session.
                 Err(_) => {}
             }
         }
@@ -157,7 +158,7 @@ impl Worker {
         Ok(OpenedSession::New)
     }
 
-    /// What another process needs to take up this conversation.
+    /// Returns what another process needs to take up this conversation.
     pub fn to_session(&self) -> AgentSession {
         AgentSession {
             id: self.session.to_string(),
@@ -166,7 +167,7 @@ impl Worker {
         }
     }
 
-    /// Returns the agent's own name for the mode, or `None` if it has no modes.
+    /// Sets the mode that the rules name. Returns the agent's own name for the mode, or `None` if it has no modes.
     pub async fn set_mode(&mut self, rules: &Rules) -> Result<Option<String>> {
         let mode = rules.mode();
         let named = match &self.spec {
@@ -193,7 +194,7 @@ impl Worker {
         self.connection.peer.send_request(PromptRequest::new(self.session.clone(), vec![words.into()])).block_task()
     }
 
-    /// Shows the monitor what the agent sent during a turn. Returns it, unless it is of no use to anyone else.
+    /// Shows the monitor what the agent sent during a turn. Returns the message, unless it is of no use to anyone else.
     pub fn observe(&mut self, incoming: Incoming) -> Option<Incoming> {
         let now = Instant::now();
         match incoming {
@@ -210,7 +211,7 @@ impl Worker {
         None
     }
 
-    /// What the error that ended a turn says about the model. `None` if the agent itself is gone.
+    /// Returns what the error that ended a turn says about the model, or `None` if the agent itself is gone.
     pub fn model_error_of(&self, error: &Error) -> Option<ModelError> {
         if self.connection.is_broken() || agent_client_protocol::is_incoming_transport_closed(error) {
             return None;
@@ -226,7 +227,8 @@ impl Worker {
         format!("the worker {} is not signed in; {}", self.name, self.spec.sign_in())
     }
 
-    /// A request outside a turn. What the agent says meanwhile, such as a replay of its history, is not news.
+    /// Sends a request outside a turn. What the agent says meanwhile, such as a replay of its history, is not passed
+    /// on.
     async fn request<R: JsonRpcRequest>(&mut self, request: R, doing: &str) -> Result<Result<R::Response, Error>> {
         let mut response = std::pin::pin!(self.connection.peer.send_request(request).block_task());
         let answered = async {
@@ -260,7 +262,7 @@ impl Worker {
         }
     }
 
-    /// Why a request failed, for the user.
+    /// Explains why a request failed, for the user.
     pub async fn explain(&mut self, error: Error, doing: &str) -> String {
         let name = &self.name;
         if error.code == ErrorCode::AUTH_REQUIRED {

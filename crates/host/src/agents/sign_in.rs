@@ -1,7 +1,7 @@
 //! Shares a subscription's sign-in with a sandboxed worker.
 //!
-//! The worker gets a copy. Renewing a sign-in spends its old token, so whichever side renews, the other gets the new one.
-//! Only tokens and their dates travel, and only into fields that the owner's file already has.
+//! The worker gets a copy. Renewing a sign-in spends its old token, so whichever side renews, the other gets the new
+//! one. Only tokens and their dates travel, and only into fields that the owner's file already has.
 
 use std::{
     io,
@@ -19,7 +19,7 @@ use tieline_core::text::pattern;
 use crate::{layout, os, sandbox};
 
 const FILE_BYTES: u64 = 1 << 20;
-/// A shorter value is a kind or a name, and would be found in ordinary code.
+/// A token has at least this many characters. A shorter value is a kind or a name, and would be found in ordinary code.
 const TOKEN_CHARS: usize = 16;
 
 static TOKEN_KEY: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)token$|^access$|^refresh$"));
@@ -60,7 +60,7 @@ fn is_token(key: &str, value: &str) -> bool {
     TOKEN_KEY.is_match(key) && value.len() >= TOKEN_CHARS && ONE_WORD.is_match(value)
 }
 
-/// Keeps the two files alike until it is dropped, and then removes the worker's.
+/// Keeps the owner's and the worker's sign-in files in sync until it is dropped, and then removes the worker's file.
 pub(super) struct SharedSignIn {
     pair: Arc<Mutex<Option<SignInFilePair>>>,
     _watcher: Option<RecommendedWatcher>,
@@ -70,12 +70,12 @@ struct SignInFilePair {
     owners: SignInFile,
     folder: Dir,
     name: PathBuf,
-    /// What both had when they were last made alike.
+    /// What both files held when they were last synchronized.
     last_synced: Value,
 }
 
 impl SharedSignIn {
-    /// `folder` is the worker's, which is at `path`.
+    /// Starts sharing a sign-in. `folder` is the worker's folder, which is at `path`.
     pub fn start(owners: SignInFile, folder: Dir, path: &Path) -> Result<Self> {
         let name = PathBuf::from(owners.path.file_name().context("a sign-in is a file")?);
         let _ = folder.remove_file(&name);
@@ -141,8 +141,8 @@ impl SignInFilePair {
     }
 }
 
-/// Writes into `owners` the tokens and dates that the worker has changed since `last_synced`, unless the owner has changed them
-/// too. Returns whether there were any.
+/// Writes into `owners` the tokens and dates that the worker has changed since `last_synced`, unless the owner has
+/// changed them too. Returns whether there were any.
 fn take_renewal(owners: &mut Value, last_synced: &Value, workers: &Value) -> bool {
     let mut has_changed = false;
     for (key, before) in last_synced.as_object().into_iter().flatten() {

@@ -1,4 +1,4 @@
-//! The host's end: a local socket where workers' tools bring their errands.
+//! The host's end: a local socket that takes the calls of workers' tools.
 
 use std::{
     collections::HashMap,
@@ -66,7 +66,7 @@ impl WorkerToolListener {
         Ok(Self { program: host.spawner.program.clone(), socket, tokens, _listening: listening, _folder: folder })
     }
 
-    /// A pass for a task's worker, and the MCP servers that use it.
+    /// Returns a token for a task's worker, and the MCP servers that use it.
     pub fn issue_token(&self, task: TaskId, has_computer: bool) -> (WorkerToken, Vec<McpServer>) {
         let secret = format!("{:032x}", rand::random::<u128>());
         self.tokens.lock().expect("no panic under the lock").insert(secret.clone(), task);

@@ -94,7 +94,8 @@ impl ServerHandler for WorkerToolServer {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         if self.server == COMPUTER_SERVER {
-            // Allowing a computer was the owner's consent to its tools, and these hints keep Codex from asking for each call.
+            // Allowing a computer was the owner's consent to its tools, and these hints keep Codex from asking for each
+            // call.
             let offer = |tool| {
                 let mut tool = json!(tool);
                 tool["annotations"]["destructiveHint"] = false.into();
@@ -125,8 +126,8 @@ impl ServerHandler for WorkerToolServer {
             "properties": { "message": { "type": "string", "description": "The whole message, with its subject on the first line." } },
             "required": ["message"],
         });
-        // Read-only, so that agents offer them in plan mode too and ask no permission. Always loaded, because Claude Code
-        // otherwise hides MCP tools behind a search.
+        // The tools are marked read-only, so that agents offer them in plan mode too and ask no permission. They are
+        // always loaded, because Claude Code otherwise hides MCP tools behind a search.
         let tool = |name: &str, description: &str, schema: serde_json::Value| {
             json!({
                 "name": name,

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tieline_core::{limits, secret};
 
-/// Just over what the computer gives a call.
+/// This timeout is just over the time that the computer gives a call.
 const CALL_TIMEOUT: Duration = Duration::from_secs(58);
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ impl ComputerClient {
         self.http.request(method, format!("{}/{path}", self.url)).bearer_auth(self.token.expose_secret())
     }
 
-    /// A tool's MCP result, which may be a refusal.
+    /// Calls a tool and returns its MCP result, which may be a refusal.
     pub async fn call(&self, holder: &str, tool: &str, arguments: Value) -> Result<Value> {
         let params = json!({ "name": tool, "arguments": arguments });
         let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
@@ -43,7 +43,7 @@ impl ComputerClient {
         Ok(answer["result"].take())
     }
 
-    /// The result of a call that has to succeed.
+    /// Returns the result of a call that has to succeed.
     async fn succeed(&self, tool: &str, arguments: Value) -> Result<Value> {
         let result = self.call(Self::WORKER, tool, arguments).await?;
         ensure!(result["isError"] != true, "{}", result["content"][0]["text"].as_str().unwrap_or_default());
@@ -54,13 +54,13 @@ impl ComputerClient {
         Ok(self.succeed(tool, arguments).await?["structuredContent"].take())
     }
 
-    /// The screen or one window, as a PNG in base64.
+    /// Captures the screen or one window, as a PNG in base64.
     pub async fn screenshot(&self, window: Option<String>) -> Result<String> {
         let result = self.succeed("capture", json!({ "mode": "image", "window": window })).await?;
         Ok(result["content"][0]["data"].as_str().context("the computer gave no picture")?.into())
     }
 
-    /// A file in its home, or as much of it as shows that it is too large to attach.
+    /// Downloads a file from the computer's home, or as much of it as shows that it is too large to attach.
     pub async fn file(&self, path: &str) -> Result<Vec<u8>> {
         let ticket: Value =
             send(self.request(Method::POST, "files/download").query(&[("path", path)])).await?.json().await?;
@@ -78,7 +78,8 @@ impl ComputerClient {
         send(self.request(Method::PUT, "secrets").json(secrets)).await.map(drop)
     }
 
-    /// Shows a request to whoever opens the viewer. With none, it gives a person who is handing back a moment to do so.
+    /// Shows a request to whoever opens the viewer. With no request, the call gives a person who is handing back a
+    /// moment to do so.
     pub async fn show_request(&self, words: Option<&str>) -> Result<()> {
         let timeout = if words.is_some() { 0 } else { 2 };
         let arguments = json!({ "action": "ask_person", "text": words.unwrap_or_default(), "timeout": timeout });

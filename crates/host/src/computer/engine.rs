@@ -23,7 +23,7 @@ pub struct ContainerUser {
 }
 
 impl ContainerEngine {
-    /// The one that is named, or else the first that answers.
+    /// Returns the engine that is named, or else the first that answers.
     pub async fn find(named: Option<&str>) -> Result<Self> {
         let names = named.map_or(vec!["podman", "docker"], |named| vec![named]);
         for engine in names.iter().map(|name| Self((*name).into())) {
@@ -42,7 +42,8 @@ impl ContainerEngine {
         Command::new(&self.0)
     }
 
-    /// Runs a container. Podman's monitor leaves a file named `oom` in its working folder when a container runs out of memory.
+    /// Returns the command that runs a container. Podman's monitor leaves a file named `oom` in its working folder when
+    /// a container runs out of memory.
     pub fn starting_in(&self, folder: &Path) -> Command {
         let mut command = self.command();
         command.current_dir(folder).arg("run");
@@ -53,7 +54,8 @@ impl ContainerEngine {
         Ok(self.run(&["--version"]).await?.to_lowercase().contains("podman"))
     }
 
-    /// How a container runs as this user, so that it can write in their folders. `passwd` is a file that it may need.
+    /// Works out how a container runs as this user, so that it can write in their folders. `passwd` is a file that the
+    /// container may need.
     pub async fn as_this_user(&self, passwd: &Path) -> Result<ContainerUser> {
         let (uid, gid) = crate::os::user();
         let is_podman = self.is_podman().await?;
@@ -74,7 +76,7 @@ impl ContainerEngine {
         Ok(ContainerUser { ids, options })
     }
 
-    /// The standard output of a command that has to succeed.
+    /// Returns the standard output of a command that has to succeed.
     pub async fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
         output(self.command().args(arguments)).await
     }
@@ -88,7 +90,8 @@ impl ContainerEngine {
         })
     }
 
-    /// The image for this very `tieline-computer`, built if it is not there. `building` says where its progress goes.
+    /// Returns the image for this very `tieline-computer`, built if it is not there. `building` says where its progress
+    /// goes.
     pub async fn image(
         &self,
         layout: &Layout,
@@ -124,7 +127,8 @@ impl ContainerEngine {
         Ok(image)
     }
 
-    /// The image is built from a Linux program, so other systems take the one of their release.
+    /// Pulls the release's image. The image is built from a Linux program, so other systems take the one of their
+    /// release.
     async fn published_image(&self, pulling: impl AsyncFnOnce(&str) -> Result<Stdio>) -> Result<String> {
         let image = option_env!("TIELINE_RELEASE_IMAGE")
             .context("the image is built from a Linux program; install a release, or name an image with --image")?;
@@ -134,13 +138,13 @@ impl ContainerEngine {
         Ok(image.into())
     }
 
-    /// The address at which this machine reaches a container's computer.
+    /// Returns the address at which this machine reaches a container's computer.
     pub async fn url(&self, container: &str) -> Result<String> {
         let lines = self.run(&["port", container, "8787/tcp"]).await?;
         Ok(format!("http://{}", lines.lines().next().context("it has no port")?))
     }
 
-    /// `None` if there is no such container.
+    /// Returns `None` if there is no such container.
     pub async fn is_running(&self, container: &str) -> Option<bool> {
         let state = self.run(&["container", "inspect", "--format={{.State.Running}}", container]).await;
         state.ok().map(|running| running == "true")

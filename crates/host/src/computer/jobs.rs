@@ -14,7 +14,7 @@ use crate::{
 const MANIFESTS: [&str; 3] = [".tieline/manifest.json", ".hotline/manifest.json", "flake.nix"];
 
 impl ComputerClient {
-    /// Makes a call that is refused while a person drives, once they have let go.
+    /// Makes a call, and waits to repeat it if it is refused because a person has control of the desktop.
     async fn when_free(&self, tool: &str, arguments: Value) -> Result<Value> {
         loop {
             match self.data(tool, arguments.clone()).await {
@@ -26,7 +26,7 @@ impl ComputerClient {
         }
     }
 
-    /// The workspace's standing, once nothing is under way.
+    /// Returns the state of the workspace's activation, once nothing is under way.
     async fn settled(&self) -> Result<Value> {
         loop {
             let arguments = json!({ "action": "manifest", "workspace": self.workspace, "timeout": 50 });
@@ -56,7 +56,7 @@ impl ComputerClient {
             .with_context(|| format!("it took over {timeout}; raise that with `tieline agent allow DIR --timeout`"))?
     }
 
-    /// Waits until no person drives.
+    /// Waits until no person has control of the desktop.
     pub async fn wait_until_free(&self) -> Result<()> {
         self.when_free("shell", json!({ "action": "start", "command": "true", "label": "Ready for the check" }))
             .await
@@ -84,7 +84,8 @@ impl ComputerClient {
                     }
                     return anyhow::Ok(ShellExit::Exited(part["job"]["exit_code"].as_i64().map(|code| code as i32)));
                 }
-                // It returns as the job ends. The limit is for reading a long output before the computer drops its start.
+                // The wait returns as the job ends. The limit is for reading a long output before the computer drops
+                // its start.
                 self.data("shell", json!({ "action": "wait", "job_id": id, "wait_ms": 1000 })).await?;
             }
             Ok(ShellExit::Flooded)

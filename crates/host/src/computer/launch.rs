@@ -1,6 +1,7 @@
 //! How a task's computer is started, and what it leaves to be cleared.
 //!
-//! Its home outlasts it, so that a follow-up finds the browser's sign-ins and Nix's packages. That goes with the task's folder.
+//! Its home outlasts it, so that a follow-up finds the browser's sign-ins and Nix's packages. The home is removed with
+//! the task's folder.
 
 use std::{
     fs,
@@ -25,7 +26,7 @@ use crate::{
 };
 
 pub(super) const WORKSPACE: &str = "/home/agent/workspace";
-/// Small enough to read on a phone, and to be captured unscaled.
+/// The screen is small enough to read on a phone, and to be captured unscaled.
 pub(super) const SCREEN: &str = "1280x800";
 const RECORD: &str = "computer.json";
 const NATIVE_HOME: &str = "home";
@@ -33,11 +34,11 @@ const NATIVE_HOME: &str = "home";
 /// What is the same at every start.
 #[derive(Serialize, Deserialize)]
 struct ComputerIdentity {
-    /// Of its container, network and volume. No other home or ledger has the same.
+    /// The name of the computer's container, network and volume. No other home or host store has the same name.
     name: String,
-    /// What its browser's profile is sealed with.
+    /// The key that the browser's profile is sealed with.
     key: String,
-    /// Where its volume is.
+    /// The engine that has the computer's volume.
     engine: Option<ContainerEngine>,
     #[serde(default)]
     is_in_cluster: bool,
@@ -57,7 +58,7 @@ pub(super) enum LaunchMethod {
 /// A computer that is a child of the host.
 pub(super) struct LocalComputer {
     task: TaskId,
-    /// What it has as its workspace.
+    /// The folder that is the computer's workspace.
     folder: PathBuf,
     kind: LocalComputerKind,
 }
@@ -140,7 +141,7 @@ pub(super) fn out_of_memory(memory: MemoryLimit) -> String {
 
 impl LocalComputer {
     pub(super) async fn spawn(&self, host: &Host) -> Result<Process> {
-        // Apart from the worker's programs, which end and start again while this runs.
+        // The computer is tracked apart from the worker's programs, which end and start again while it runs.
         let spawner = host.spawner.with_own_tracker();
         let command = match &self.kind {
             LocalComputerKind::Native { sandbox, home } => {
@@ -163,7 +164,7 @@ impl LocalComputer {
         spawner.spawn(command).await
     }
 
-    /// `announced` is the line that it printed when it was ready.
+    /// Returns the computer's address. `announced` is the line that the computer printed when it was ready.
     pub(super) async fn url(&self, announced: &str) -> Result<String> {
         match &self.kind {
             LocalComputerKind::Container { engine, name, .. } => engine.url(name).await,
@@ -201,7 +202,8 @@ async fn find_image(host: &Host, task: TaskId, engine: &ContainerEngine, rules: 
     engine.require_image(image).await.map(|()| image.into())
 }
 
-/// The command that runs a task's container, up to its image. It runs as whoever owns the folder, on a network of its own.
+/// Returns the command that runs a task's container, up to its image. The container runs as whoever owns the folder, on
+/// a network of its own.
 async fn container_command(
     host: &Host,
     task: TaskId,
@@ -218,10 +220,10 @@ async fn container_command(
     run.args(HARDENING).arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}"));
     run.arg(format!("--volume={name}:/home/agent"));
     run.arg(format!("--volume={}:{WORKSPACE}:z", folder.display()));
-    // The file that leads to git's folder, which whoever runs git in the folder would follow.
+    // This mount hides the file that leads to git's folder, which whoever runs git in the folder would follow.
     run.arg(format!("--volume=/dev/null:{WORKSPACE}/.git:ro"));
     run.args(engine.as_this_user(&host.layout.task_file(task, "passwd")).await?.options);
-    // Ctrl-C is for the host, which then closes its input.
+    // Ctrl-C is for the host, which then closes the container's input.
     crate::os::in_own_group(run.as_std_mut());
     Ok(run)
 }

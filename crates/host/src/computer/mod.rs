@@ -1,8 +1,7 @@
 //! Computers: one for each task that the rules give one, and those that the owner starts by name.
 //!
 //! A task's computer is tied to the host, by its standard input or as [`pods`] says, so it ends however the host does.
-//! Its token never leaves
-//! this process: the worker, an app and the viewer each reach it through the host.
+//! The computer's token never leaves this process: the worker, an app and the viewer each reach it through the host.
 
 mod client;
 pub mod engine;
@@ -37,10 +36,10 @@ use crate::{
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// For closing the browser and sealing its profile.
+/// The time that a computer gets for closing the browser and sealing its profile.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The `tieline-computer` program: beside this one, or on `PATH`.
+/// Finds the `tieline-computer` program beside this program, or on `PATH`.
 pub fn program() -> Result<PathBuf> {
     let beside = std::env::current_exe()?.with_file_name("tieline-computer");
     Some(beside).filter(|path| path.is_file()).or_else(|| which::which("tieline-computer").ok()).context(
@@ -53,7 +52,7 @@ pub fn program() -> Result<PathBuf> {
 pub(crate) struct Computers(Arc<Mutex<HashMap<TaskId, TrackedComputer>>>);
 
 struct TrackedComputer {
-    /// Set while it runs.
+    /// The client is set while the computer runs.
     client: Option<ComputerClient>,
     gone: CancellationToken,
 }
@@ -82,7 +81,7 @@ impl Computers {
     }
 }
 
-/// A task's running computer. Dropping this stops it.
+/// A task's running computer. Dropping this value stops the computer.
 pub(crate) struct TaskComputer {
     pub client: ComputerClient,
     stop: DropGuard,
@@ -90,7 +89,7 @@ pub(crate) struct TaskComputer {
 }
 
 impl TaskComputer {
-    /// `died` is cancelled if it stops without being told to.
+    /// Starts a task's computer. `died` is cancelled if the computer stops without being told to.
     pub async fn start(host: &Host, task: TaskId, launch: ComputerLaunch, died: CancellationToken) -> Result<Self> {
         host.computers.gone(task).await;
         let gone = CancellationToken::new();
@@ -100,7 +99,7 @@ impl TaskComputer {
         let token = hex::encode(rand::random::<[u8; 24]>());
         let run = ComputerRun { host: host.clone(), task, token, stop: stop.clone(), died };
         let stop = stop.drop_guard();
-        // In a task of its own, so that it clears up after itself even if its caller is dropped.
+        // The run has a tokio task of its own, so that it cleans up even if the caller is dropped.
         let ended = tokio::spawn(async move {
             let _gone = gone.drop_guard();
             let ended = match &launch.method {
@@ -120,7 +119,7 @@ impl TaskComputer {
         }
     }
 
-    /// The error says why it had died, if it had.
+    /// Stops the computer. The error says why it had died, if it had.
     pub async fn stop(self) -> Result<()> {
         drop(self.stop);
         self.ended.await?.context("the computer stopped")
@@ -174,7 +173,7 @@ async fn run_locally(
     let log = tokio::spawn(read_last_lines(stderr));
     let mut lines = BufReader::new(stdout).lines();
     let running = async {
-        // One that has already failed says why in its log.
+        // A computer that has already failed says why in its log.
         let _ = stdin.write_all(format!("{token}\n{}\n", launch.key).as_bytes()).await;
         let first =
             tokio::time::timeout(START_TIMEOUT, lines.next_line()).await.context("it took over two minutes")??;
@@ -197,7 +196,7 @@ async fn run_locally(
 }
 
 impl Host {
-    /// Calls a tool for an app. Its words are masked and cut to size, and its pictures are as they were.
+    /// Calls a tool for an app. The result's text is masked and cut to size, and its pictures are unchanged.
     pub(crate) async fn call_for_app(
         &self,
         computer: link::ComputerTarget,

@@ -40,7 +40,7 @@ impl NamedComputer {
         Self { name: name.clone(), folder: layout.home().join("computers").join(name.as_str()) }
     }
 
-    /// Every one that was ever started, by name.
+    /// Returns every computer that was ever started, by name.
     pub fn all(layout: &Layout) -> Vec<(Self, StartRecord)> {
         let folders = std::fs::read_dir(layout.home().join("computers")).into_iter().flatten().flatten();
         let names: BTreeSet<_> = folders.map(|entry| Name::nearest(&entry.file_name().to_string_lossy())).collect();
@@ -56,7 +56,8 @@ impl NamedComputer {
         self.folder.join("started.json")
     }
 
-    /// A native one has this open and locked for as long as it lives, so the lock says whether its pid is still its own.
+    /// A native computer has this file open and locked for as long as it lives, so the lock says whether its pid is
+    /// still its own.
     pub fn log_file(&self) -> PathBuf {
         self.folder.join("log")
     }
@@ -68,7 +69,7 @@ impl NamedComputer {
         )?)
     }
 
-    /// Its token, its record and, if it ran with no container, its home.
+    /// Removes the computer's token, its record and, if it ran with no container, its home.
     pub async fn remove_files(&self) -> Result<()> {
         crate::layout::remove_folder(&self.folder).await
     }
@@ -86,7 +87,7 @@ impl NamedComputer {
     }
 }
 
-/// The computer of that name, or the only one, among those that the owner shares with apps.
+/// Returns a client for the computer of that name, or the only one, among those that the owner shares with apps.
 pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name>) -> Result<ComputerClient> {
     let all: Vec<_> = policy.computers.iter().filter(|(_, sharing)| sharing.shared).map(|(name, _)| name).collect();
     let name = match (&wanted, &all[..]) {
@@ -103,7 +104,7 @@ pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name
     };
     let computer = NamedComputer::named(layout, name);
     let started = computer.started()?;
-    // Its old port may by now be another program's, which would get the token.
+    // A stopped computer's old port may by now be another program's, which would get the token.
     if !computer.is_running(&started).await {
         bail!(
             Refusal::conflict(format!("{name} is not running"))

@@ -5,19 +5,21 @@ use url::Url;
 /// A repository on a server.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct RepoAddress {
-    /// The top of the server's pages. For an ssh remote that is a guess: the same host, over HTTPS.
+    /// The top of the server's pages. For an ssh remote this address is a guess: the same host, over HTTPS.
     pub site: Url,
-    /// As in `owner/name`. GitLab nests its groups, and a forge may be served from a folder, so it can have more parts.
+    /// The repository's path, as in `owner/name`. GitLab nests its groups, and a forge may be served from a folder, so
+    /// the path can have more parts.
     pub path: String,
     pub is_ssh: bool,
 }
 
 impl RepoAddress {
-    /// `None` for a remote that is not on a server, such as a folder.
+    /// Returns `None` for a remote that is not on a server, such as a folder.
     pub fn parse(remote: &str) -> Option<Self> {
         let url = match remote.split_once(':') {
             Some((_, rest)) if rest.starts_with("//") => Url::parse(remote).ok()?,
-            // Git's short form for ssh, which has no slash before its colon. One letter there is a drive of Windows.
+            // This is git's short form for ssh, which has no slash before its colon. A single letter before the colon
+            // is a Windows drive.
             Some((host, path)) if host.len() > 1 && !host.contains('/') => {
                 Url::parse(&format!("ssh://{host}/{}", path.trim_start_matches('/'))).ok()?
             }
@@ -35,7 +37,7 @@ impl RepoAddress {
         self.site.host_str().unwrap_or_default()
     }
 
-    /// The same repository on a site whose address the owner has given.
+    /// Returns the same repository on a site whose address the owner has given.
     pub fn on_site(self, mut site: Url) -> Self {
         let folder = site.path().trim_matches('/').to_owned();
         let path = self.path.strip_prefix(&format!("{folder}/")).unwrap_or(&self.path);
@@ -43,7 +45,8 @@ impl RepoAddress {
         Self { site, path: format!("{folder}/{path}").trim_start_matches('/').into(), ..self }
     }
 
-    /// The folder that the forge is served from, the repository's owner and its name, on a forge with no nested groups.
+    /// Returns the folder that the forge is served from, the repository's owner and its name, on a forge with no nested
+    /// groups.
     pub fn folder_owner_and_name(&self) -> (&str, &str, &str) {
         let mut parts = self.path.rsplitn(3, '/');
         let name = parts.next().unwrap_or_default();

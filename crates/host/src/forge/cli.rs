@@ -24,7 +24,7 @@ impl ForgeCli {
         Ok(Self { spawner: spawner.clone(), name, env })
     }
 
-    /// Runs it outside any repository, so that it guesses nothing from one.
+    /// Runs the program outside any repository, so that it guesses nothing from one.
     pub async fn run(&self, arguments: &[&str]) -> Result<String> {
         let name = self.name;
         let mut command = self.spawner.command(name, &std::env::temp_dir(), StdinSource::Nothing, false);

@@ -63,7 +63,7 @@ pub(super) async fn kind_of(address: &RepoAddress) -> Result<ForgeKind> {
     {
         return Ok(ForgeKind::Gitlab);
     }
-    // One that shows nothing before a sign-in says so, in place of its version.
+    // A Gitea that shows nothing before a sign-in says so, in place of its version.
     let is_giteas = |body: Value| {
         body["version"].is_string() || body["message"].as_str().is_some_and(|words| words.contains("signed in user"))
     };

@@ -14,14 +14,14 @@ use super::{Forge, PullRequestDescription, PullRequestRoute, number_in, page_add
 use crate::git::Remotes;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// These do not say which server they are for, so they go only to one that the owner has named as a Gitea.
+/// These tokens do not say which server they are for, so they go only to a server that the owner has named as a Gitea.
 const TOKEN_VARIABLES: [&str; 2] = ["GITEA_TOKEN", "FORGEJO_TOKEN"];
 const MAX_PAGES: u32 = 200;
 
 pub(super) struct GiteaForge {
     client: Client,
     route: PullRequestRoute,
-    /// Each is a name with a password or a token. The server ignores the name that comes with a token.
+    /// Each entry is a name with a password or a token. The server ignores the name that comes with a token.
     credentials: Vec<(String, SecretString)>,
 }
 

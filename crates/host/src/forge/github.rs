@@ -61,7 +61,7 @@ impl Forge for GithubForge {
 
     fn set_body<'a>(&'a self, url: &'a str, body: &'a str) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            // Not `gh pr edit`, whose older versions ask for project boards that GitHub no longer has.
+            // `gh pr edit` is not used, since its older versions ask for project boards that GitHub no longer has.
             let path = format!("repos/{}/pulls/{}", self.route.target.path, number_in(url)?);
             self.gh.run(&["api", "--method=PATCH", &path, &format!("--raw-field=body={body}")]).await.map(drop)
         })

@@ -55,7 +55,7 @@ impl Forge for GitlabForge {
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
         Box::pin(async move {
             let PullRequestRoute { target, source, base_branch } = &self.route;
-            // A public project answers anyone, so this is what shows that the owner is signed in.
+            // A public project answers anyone, so only this call shows that the owner is signed in.
             self.call("GET", "user", &[]).await?;
             let source_id = self.id_of(source).await?;
             let query =
@@ -78,7 +78,7 @@ impl Forge for GitlabForge {
                 ("title", &description.title),
                 ("description", &without_quick_actions(&description.body)),
             ];
-            // It is made in the project that has the branch, and then belongs to the target.
+            // A merge request is made in the project that has the branch, and then belongs to the target.
             let made = self.call("POST", &format!("{}/merge_requests", project(source)), &fields).await?;
             page_address(made["web_url"].as_str())
         })
@@ -95,7 +95,7 @@ impl Forge for GitlabForge {
     fn state<'a>(&'a self, url: &'a str) -> BoxFuture<'a, Result<PullRequestState>> {
         Box::pin(async move {
             Ok(match self.call("GET", &self.merge_request(url)?, &[]).await?["state"].as_str() {
-                // It is locked for the moment that a merge takes.
+                // A merge request is locked for the moment that a merge takes.
                 Some("opened" | "locked") => PullRequestState::Open,
                 Some("merged") => PullRequestState::Merged,
                 Some("closed") => PullRequestState::Closed,

@@ -1,4 +1,4 @@
-//! Pull requests, with one file for each forge. Nothing here knows of tasks or the ledger.
+//! Pull requests, with one file for each forge. Nothing here knows of tasks or the host store.
 
 mod address;
 mod cli;
@@ -23,10 +23,10 @@ pub(crate) struct PullRequestDescription {
     pub body: String,
 }
 
-/// The pull requests from one repository to one branch of itself, or of the repository that it is a fork of. Each is known
-/// by the address of its page.
+/// The pull requests from one repository to one branch of itself, or of the repository that it is a fork of. Each is
+/// known by the address of its page.
 pub(crate) trait Forge: Send + Sync {
-    /// Fails if the owner is not signed in.
+    /// Returns the address of the branch's open pull request, if any. Fails if the owner is not signed in.
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>>;
 
     fn create<'a>(&'a self, branch: &'a str, description: &'a PullRequestDescription) -> BoxFuture<'a, Result<String>>;
@@ -44,7 +44,7 @@ struct PullRequestRoute {
     base_branch: String,
 }
 
-/// `None` if the remotes are on no forge that tieline knows.
+/// Returns `None` if the remotes are on no forge that tieline knows.
 pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule) -> Result<Option<Box<dyn Forge>>> {
     let [dialled, _, written] = &remotes.target.urls;
     let target = RepoAddress::parse(dialled).or(RepoAddress::parse(written));
@@ -73,7 +73,7 @@ pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule)
     })
 }
 
-/// A forge's word for a page's address, which is going to be a link on the dashboard.
+/// Validates the page address that a forge returned, since it becomes a link on the dashboard.
 fn page_address(address_text: Option<&str>) -> Result<String> {
     let address_text = address_text.unwrap_or_default();
     let url = url::Url::parse(address_text).ok().filter(|url| matches!(url.scheme(), "https" | "http"));

@@ -1,5 +1,5 @@
-//! Gives a folder that already holds work a repository of its own: one whose repository is damaged, or a worktree of the
-//! owner's repository, which is what version 0.1.0 made.
+//! Gives a folder that already holds work a repository of its own. That is either a folder whose repository is damaged,
+//! or a worktree of the owner's repository, which is what version 0.1.0 made.
 
 use std::path::Path;
 
@@ -11,8 +11,8 @@ use super::{BorrowedRepo, Head, SourceRepo};
 const WORKTREE_FILES: [&str; 6] = ["commondir", "gitdir", "config.worktree", "locked", "index.lock", "reftable"];
 
 impl BorrowedRepo {
-    /// Makes the repository with `branch` at `tip`, and changes no file. Whatever git's folder already holds is kept, such
-    /// as an index, or a merge or a rebase that has stopped halfway.
+    /// Makes the repository with `branch` at `tip`, and changes no file. Whatever git's folder already holds is kept,
+    /// such as an index, or a merge or a rebase that has stopped halfway.
     pub async fn adopt_files(&self, source: &SourceRepo, branch: &str, tip: &str) -> Result<()> {
         for name in WORKTREE_FILES {
             let _ = self.git_files.remove_file(name).or_else(|_| self.git_files.remove_dir_all(name));
@@ -31,7 +31,8 @@ impl BorrowedRepo {
         Ok(())
     }
 
-    /// Copies the objects that only the index and `HEAD` need, which nothing in the owner's repository keeps any longer.
+    /// Copies the objects that only the index and `HEAD` need, which nothing in the owner's repository keeps any
+    /// longer.
     pub async fn keep_uncommitted_objects(&self, tip: &str) -> Result<()> {
         let pack = self.git_dir.join("objects/pack/pack");
         let options = ["pack-objects", "--quiet", "--revs", "--indexed-objects", "--non-empty", "--missing=allow-any"];

@@ -30,13 +30,13 @@ const KEY_FOLDER: &str = "git-crypt/keys";
 pub(crate) struct BorrowedRepo {
     pub git: Git,
     pub git_dir: PathBuf,
-    /// For what is run in the owner's repositories, outside any sandbox.
+    /// Starts the commands that run in the owner's repositories, outside any sandbox.
     pub(super) spawner: Spawner,
     pub(super) files: Dir,
     pub(super) git_files: Dir,
 }
 
-/// What a new repository is on.
+/// What `HEAD` points to in a new repository.
 pub(crate) enum Head<'a> {
     Branch { name: &'a str, commit: &'a str },
     Detached(&'a str),
@@ -90,11 +90,11 @@ impl BorrowedRepo {
             }
             Head::Detached(commit) => self.put("HEAD", format!("{commit}\n"))?,
         }
-        // Last, so that a repository that was cut off while it was made does not count as one.
+        // This file is written last, so that a repository that was cut off while it was made does not count as one.
         self.put(ALTERNATES, alternates(source))
     }
 
-    /// Borrows from where the owner's repository is now, if that has moved.
+    /// Borrows from where the owner's repository is now, if the repository has moved.
     pub async fn follow_source(&self, source: &SourceRepo) -> Result<()> {
         if !self.exists() || self.read(ALTERNATES) == alternates(source) {
             return Ok(());
@@ -115,7 +115,7 @@ impl BorrowedRepo {
     /// Writes the `.git` file by which git, run by anyone else in the folder, finds this repository.
     pub fn link_folder(&self) -> Result<()> {
         let link = format!("gitdir: {}\n", self.git_dir.display());
-        // A sandbox has the file mounted, and would lose that if it were replaced.
+        // A sandbox has the file mounted, and would lose the mount if the file were replaced.
         if self.files.is_file(".git") && self.files.read(".git")? == link.as_bytes() {
             return Ok(());
         }
@@ -135,13 +135,15 @@ impl BorrowedRepo {
                 self.git.run(&["checkout", "--quiet", "--force", "--detach", commit]).await?
             }
         };
-        // Git LFS links to the owner's copies, which a worker could then write through. It finds them again by itself.
+        // Git LFS links to the owner's copies, which a worker could then write through. Git LFS finds them again by
+        // itself.
         let _ = self.git_files.remove_dir_all("lfs/objects");
         let problems = self.check_out_submodules(source).await?;
         self.forget_credentials().map(|()| problems)
     }
 
-    /// Takes the owner's tokens out of the remotes' addresses. Only the first checkout, which may have to fetch, has them.
+    /// Takes the owner's tokens out of the remotes' addresses. Only the first checkout, which may have to fetch, has
+    /// them.
     pub fn forget_credentials(&self) -> Result<()> {
         match sandbox::without_credentials(&self.read("config")) {
             Cow::Owned(settings) => self.put("config", settings),
@@ -177,7 +179,7 @@ impl BorrowedRepo {
 
     /// Removes a file or a folder of the working tree.
     pub fn remove(&self, path: &Path) -> Result<()> {
-        // Without the slash that git puts after a folder, which would follow a link.
+        // This drops the slash that git puts after a folder, which would follow a link.
         let path: PathBuf = path.components().collect();
         let removed = match self.files.symlink_metadata(&path) {
             Ok(metadata) if metadata.is_dir() => self.files.remove_dir_all(&path),
@@ -187,7 +189,7 @@ impl BorrowedRepo {
         removed.with_context(|| format!("cannot remove {}", self.folder().join(path).display()))
     }
 
-    /// All that git does not track, ignored or not. A folder with nothing tracked in it stands for its files.
+    /// Returns all that git does not track, ignored or not. A folder with nothing tracked in it stands for its files.
     pub async fn untracked_roots(&self) -> Result<Vec<PathBuf>> {
         self.git.paths(&["ls-files", "-z", "--others", "--directory"]).await
     }
@@ -204,7 +206,7 @@ impl BorrowedRepo {
         layout::replace_within(&self.git_files, name.as_ref(), content.as_ref())
     }
 
-    /// A small file in git's folder, or nothing if it is not there.
+    /// Reads a small file in git's folder. A missing file is read as empty.
     pub(super) fn read(&self, name: &str) -> String {
         let file = self.git_files.open_with(name, &crate::os::nonblocking_read());
         file.and_then(|file| io::read_to_string(io::Read::take(file, 256 << 20))).unwrap_or_default()
@@ -215,7 +217,8 @@ fn alternates(source: &SourceRepo) -> String {
     format!("{}\n", source.common_dir.join("objects").display())
 }
 
-/// Lines in the syntax of `.gitignore` that each match exactly one path. `prefix` is `!` to take an exclusion back.
+/// Returns lines in the syntax of `.gitignore` that each match exactly one path. `prefix` is `!` to take an exclusion
+/// back.
 pub(super) fn patterns(prefix: &str, paths: &[PathBuf]) -> Vec<u8> {
     let mut lines = Vec::new();
     for path in paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).filter(|path| !path.contains(&b'\n')) {

@@ -1,8 +1,10 @@
-//! Moves one of the owner's branches, together with the checkout that has it, so that a kill at any point can be mended.
+//! Moves one of the owner's branches, together with the checkout that has it, so that a kill at any point can be
+//! mended.
 //!
-//! `git merge --ff-only` cannot say which commit the branch must still be on, and it leaves a checkout half written when
-//! it is killed. So tieline takes git's own lock on the index, which keeps the owner's commands out. It writes the files
-//! through a copy of the index, moves the ref if that is still where it was, and puts the copy in the index's place.
+//! `git merge --ff-only` cannot say which commit the branch must still be on, and it leaves a checkout half written
+//! when it is killed. So tieline takes git's own lock on the index, which keeps the owner's commands out. It writes the
+//! files through a copy of the index, moves the ref if that is still where it was, and puts the copy in the index's
+//! place.
 
 use std::{
     fs::{self, File},
@@ -17,10 +19,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Git, SourceRepo, in_progress::OwnersCheckout};
 
-/// An editor or a shell's prompt holds the index for a moment at a time. Nothing tells us when it lets go.
+/// Taking the index's lock is retried, since an editor or a shell's prompt holds it for a moment at a time. Nothing
+/// tells us when the lock is released.
 const LOCK_TRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(100);
 
-/// The caller stores this before the move, and passes it to [`SourceRepo::recover_move`] if it never learns how that ended.
+/// A branch's move from one commit to another. The caller stores this before the move, and passes it to
+/// [`SourceRepo::recover_move`] if it never learns how the move ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BranchMove {
     pub branch: String,
@@ -29,7 +33,7 @@ pub(crate) struct BranchMove {
 }
 
 impl BranchMove {
-    /// What tieline writes in the index's lock, by which it knows its own.
+    /// Returns the text that tieline writes in the index's lock, by which it recognises its own lock.
     fn lock_content(&self) -> String {
         format!(
             "tieline is moving {} to {}. If it was killed, start it again and it mends this.\n",
@@ -37,7 +41,8 @@ impl BranchMove {
         )
     }
 
-    /// The copy of the index. It exists from just before the first file is written until the move is over.
+    /// Returns the path of the index's copy. The copy exists from just before the first file is written until the move
+    /// is over.
     fn pending_index(&self, git_dir: &Path) -> PathBuf {
         git_dir.join(format!("tieline-index-{}", self.to))
     }
@@ -73,7 +78,8 @@ impl Drop for IndexLock {
 }
 
 impl SourceRepo {
-    /// Returns false if the branch is no longer at `from`. After an error, the caller has to [recover](Self::recover_move).
+    /// Returns false if the branch is no longer at `from`. After an error, the caller has to
+    /// [recover](Self::recover_move).
     pub(crate) async fn move_branch(&self, wanted: &BranchMove, reason: &str) -> Result<bool> {
         let BranchMove { branch, from, to } = wanted;
         let Some(checkout) = self.checkout_of(branch).await? else {
@@ -102,7 +108,8 @@ impl SourceRepo {
     }
 
     async fn move_ref(&self, git: &Git, BranchMove { branch, from, to }: &BranchMove, reason: &str) -> Result<bool> {
-        // At the last moment, since a rebase can begin without the index's lock, and its abort would take the work off again.
+        // This is checked at the last moment, since a rebase can begin without the index's lock, and its abort would
+        // take the work off again.
         self.require_no_operation_returns_to(branch)?;
         let git = git.clone().with_setting("core.filesRefLockTimeout=5000".into());
         match git.update_ref(&["-m", reason, &format!("refs/heads/{branch}"), to, from]).await {
@@ -112,8 +119,8 @@ impl SourceRepo {
         }
     }
 
-    /// Finishes a move that was cut off if the ref has moved, and otherwise undoes it. Returns whether the branch has `to`.
-    /// No git of the earlier attempt may be running.
+    /// Finishes a move that was cut off if the ref has moved, and otherwise undoes it. Returns whether the branch has
+    /// `to`. No git of the earlier attempt may be running.
     pub(crate) async fn recover_move(&self, wanted: &BranchMove) -> Result<bool> {
         let BranchMove { branch, from, to } = wanted;
         let ref_lock = self.common_dir.join(format!("refs/heads/{branch}.lock"));
@@ -139,7 +146,7 @@ impl SourceRepo {
                 continue;
             }
             if checkout.git.commit_of("HEAD").await?.as_ref() == Some(to) {
-                // Not the copy as it is, since the owner may have removed the lock and staged something.
+                // The old copy is not reused, since the owner may have removed the lock and staged something.
                 checkout.with_copy_of_index(&pending)?.run(&["read-tree", "-m", "-i", from, to]).await?;
                 fs::rename(&pending, checkout.git_dir.join("index"))?;
             } else {
@@ -155,7 +162,7 @@ impl SourceRepo {
 }
 
 impl OwnersCheckout {
-    /// Git, with a fresh copy of the index at `copy`.
+    /// Returns a `Git` that uses a fresh copy of the index at `copy`.
     pub(super) fn with_copy_of_index(&self, copy: &Path) -> Result<Git> {
         let index = self.git_dir.join("index");
         let _ = fs::remove_file(copy.with_extension("lock"));

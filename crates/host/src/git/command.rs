@@ -15,10 +15,11 @@ use crate::{
     sandbox::Sandbox,
 };
 
-/// More than any list of paths; a diff has its own limit.
+/// This limit is larger than any list of paths. A diff has its own limit.
 const OUTPUT_BYTES: usize = 256 << 20;
 
-/// A worker can edit the files that hooks run, and nobody is there to answer a prompt or wait for upkeep.
+/// These settings apply to every git command. A worker can edit the files that hooks run, and nobody is there to answer
+/// a prompt or wait for upkeep.
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -31,10 +32,11 @@ const SETTINGS: &[&str] = &[
 
 pub(super) const GITLINK_MODE: &str = "160000";
 
-/// To see whether a nested repository is dirty, git runs itself there, with the filters that its config names.
+/// This option keeps git out of nested repositories. To see whether a nested repository is dirty, git runs itself
+/// there, with the filters that its config names.
 pub(super) const IGNORE_DIRTY_SUBMODULES: &str = "--ignore-submodules=dirty";
 
-/// Git, in one folder.
+/// Runs git in one folder.
 #[derive(Clone)]
 pub(crate) struct Git {
     spawner: Spawner,
@@ -53,9 +55,10 @@ pub(crate) struct ChangedPath {
 }
 
 pub(crate) struct MergeResult {
-    /// After a conflict, its files have the markers.
+    /// The merged tree. After a conflict, its files have the markers.
     pub tree: String,
-    /// `None` if the merge is clean. Git names no file for a few kinds of conflict between folders.
+    /// The files in conflict, or `None` if the merge is clean. Git names no file for a few kinds of conflict between
+    /// folders.
     pub conflicts: Option<Vec<String>>,
 }
 
@@ -84,7 +87,7 @@ impl Git {
         Self { spawner: spawner.clone(), folder: folder.as_ref().into(), env: Vec::new(), settings: Vec::new() }
     }
 
-    /// Git in another folder, and in the same sandbox.
+    /// Returns a `Git` for another folder, and in the same sandbox.
     pub fn at(&self, folder: impl AsRef<Path>) -> Self {
         Self::new(&self.spawner, folder)
     }
@@ -113,7 +116,7 @@ impl Git {
         Ok(self.test(&["config", "user.email"]).await? && self.test(&["config", "user.name"]).await?)
     }
 
-    /// Commits are the owner's. A machine where git does not know them can still make one.
+    /// Uses the owner's name for commits, or tieline's own where git does not know the owner.
     pub async fn with_identity(self) -> Result<Self> {
         if self.has_identity().await? {
             return Ok(self);
@@ -145,7 +148,7 @@ impl Git {
         succeeded(arguments, self.output(arguments, OUTPUT_BYTES).await?)
     }
 
-    /// Like [`Self::bytes`], and `None` if the command prints more than `limit`.
+    /// Runs a command as [`Self::bytes`] does, but returns `None` if the command prints more than `limit`.
     pub async fn bytes_up_to(&self, arguments: &[&str], limit: usize) -> Result<Option<Vec<u8>>> {
         let output = self.output(arguments, limit).await?;
         if output.overflowed { Ok(None) } else { succeeded(arguments, output).map(Some) }
@@ -184,7 +187,7 @@ impl Git {
         )
     }
 
-    /// Runs a command that reads paths, each ended by NUL. With no path it is not run.
+    /// Runs a command that reads paths, each ended by NUL. With no paths, the command is not run.
     pub async fn feed_paths(&self, arguments: &[&str], paths: &[impl AsRef<Path>]) -> Result<Vec<u8>> {
         if paths.is_empty() {
             return Ok(Vec::new());
@@ -193,7 +196,7 @@ impl Git {
         self.feed(arguments, ended.collect::<Vec<_>>().concat()).await
     }
 
-    /// Like [`Self::feed`], for an output that is too large to hold in memory.
+    /// Runs a command as [`Self::feed`] does, and writes to a file an output that is too large to hold in memory.
     pub async fn save(&self, arguments: &[&str], input: &str, output: &Path, limit: u64) -> Result<()> {
         let file = file_with(input).await?;
         let command = self.command(arguments, StdinSource::File(file.path().into()));
@@ -222,14 +225,14 @@ impl Git {
         fields.chunks_exact(2).map(read).collect::<Option<_>>().context("git listed changes in an unknown form")
     }
 
-    /// The paths that have one attribute, with its value.
+    /// Returns the paths that have the attribute `name`, each with its value.
     pub async fn attribute(&self, name: &str, paths: &[impl AsRef<Path>]) -> Result<HashMap<PathBuf, String>> {
         let fields = split_paths(&self.feed_paths(&["check-attr", "-z", "--stdin", name], paths).await?);
         let entries = fields.chunks_exact(3).map(|entry| (entry[0].clone(), entry[2].display().to_string()));
         Ok(entries.filter(|(_, value)| value != "unspecified").collect())
     }
 
-    /// The commit that `name` leads to, if there is one.
+    /// Returns the commit that `name` leads to, if there is one.
     pub async fn commit_of(&self, name: &str) -> Result<Option<String>> {
         self.ask(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]).await
     }
@@ -238,7 +241,7 @@ impl Git {
         self.commit_of(&format!("refs/heads/{branch}")).await
     }
 
-    /// The branch that is checked out here, if any.
+    /// Returns the branch that is checked out here, if any.
     pub async fn branch(&self) -> Result<Option<String>> {
         let head = self.ask(&["symbolic-ref", "--quiet", "HEAD"]).await?;
         Ok(head.and_then(|head| head.strip_prefix("refs/heads/").map(Into::into)))
@@ -257,7 +260,7 @@ impl Git {
         Ok(!self.bytes(&["status", "--porcelain", "--untracked-files=no", IGNORE_DIRTY_SUBMODULES]).await?.is_empty())
     }
 
-    /// The checkout or worktree that has `branch` checked out.
+    /// Returns the checkout or worktree that has `branch` checked out.
     pub async fn checked_out_at(&self, branch: &str) -> Result<Option<PathBuf>> {
         let wanted = format!("branch refs/heads/{branch}");
         let mut folder = None;
@@ -270,13 +273,14 @@ impl Git {
         Ok(None)
     }
 
-    /// Runs `git update-ref` to its end. Stopped just as it makes a lock file, git would leave that in the owner's repository.
+    /// Runs `git update-ref` to its end. If git were stopped just as it makes a lock file, it would leave the lock in
+    /// the owner's repository.
     pub async fn update_ref(&self, arguments: &[&str]) -> Result<()> {
         let git = Self { spawner: self.spawner.with_grace_period(), ..self.clone() };
         git.run(&[&["update-ref"], arguments].concat()).await.map(drop)
     }
 
-    /// The tree that merging two commits gives. No checkout is involved.
+    /// Returns the tree that merging two commits gives. No checkout is involved.
     pub(super) async fn merge(&self, ours: &str, theirs: &str) -> Result<MergeResult> {
         let arguments = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs];
         let (is_clean, listed) = match self.output(&arguments, OUTPUT_BYTES).await? {
@@ -288,14 +292,15 @@ impl Git {
         Ok(MergeResult { tree, conflicts: (!is_clean).then(|| fields.collect()) })
     }
 
-    /// Git that fails where it would ask for a password or a passphrase, since nobody is there to type one.
+    /// Returns a `Git` that fails where it would ask for a password or a passphrase, since nobody is there to type one.
     pub fn without_prompts(self) -> Self {
         self.with_env("SSH_ASKPASS_REQUIRE", "force".as_ref())
             .with_env("SSH_ASKPASS", "false".as_ref())
             .with_env("GCM_INTERACTIVE", "never".as_ref())
     }
 
-    /// The owner's value of a setting that tieline overrides for its own commands. `kind` is `--bool` or `--path`.
+    /// Returns the owner's value of a setting that tieline overrides for its own commands. `kind` is `--bool` or
+    /// `--path`.
     pub(super) async fn owners_setting(&self, kind: &str, key: &str) -> Result<Option<String>> {
         let listed = self.run(&["config", kind, "--null", "--show-scope", "--get-all", key]).await?;
         let fields: Vec<_> = listed.split('\0').collect();

@@ -38,7 +38,7 @@ fn hard_links_in(folder: &Path) -> Vec<PathBuf> {
     links.filter_map(|entry| Some(entry.path().strip_prefix(folder).ok()?.into())).collect()
 }
 
-/// The copy keeps the file's time, by which Python and build tools know that what they made of it is current.
+/// The copy keeps the file's time, by which Python and build tools know that what they built from the file is current.
 fn replace_with_copy(files: &Dir, path: &Path) -> io::Result<()> {
     let mut shared = files.open_with(path, &crate::os::nonblocking_read())?.into_std();
     let metadata = shared.metadata()?;

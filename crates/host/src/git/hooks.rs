@@ -18,14 +18,14 @@ pub(crate) enum Hook {
 }
 
 pub(crate) struct OwnerHooks {
-    /// The folder that has them, in the owner's repository.
+    /// The folder that has the hooks, in the owner's repository.
     folder: PathBuf,
-    /// Its place in the working tree, if it is there, as husky's is. Each checkout then runs its own copy.
+    /// That folder's path in the working tree, if it lies there, as husky's does. Each checkout then runs its own copy.
     in_working_tree: Option<PathBuf>,
 }
 
 impl OwnerHooks {
-    /// `None` if the owner has neither hook.
+    /// Returns `None` if the owner has neither hook.
     pub async fn of(source: &SourceRepo) -> Result<Option<Self>> {
         let named = source.git.owners_setting("--path", "core.hooksPath").await?;
         let folder = named.map_or(source.common_dir.join("hooks"), |path| source.git.folder.join(path));
@@ -40,7 +40,8 @@ impl OwnerHooks {
         which::which(self.folder.join(hook.to_string())).is_ok()
     }
 
-    /// The Python environment that the `pre-commit` tool has written into a hook. Its own error does not name that.
+    /// Returns the Python environment that the `pre-commit` tool has written into a hook. The tool's own error does not
+    /// name the environment.
     pub fn python_environment(&self, hook: Hook) -> Option<PathBuf> {
         let script = std::fs::read_to_string(self.folder.join(hook.to_string())).ok()?;
         let quoted = script.lines().find_map(|line| line.strip_prefix("INSTALL_PYTHON="))?;
@@ -51,14 +52,14 @@ impl OwnerHooks {
     pub fn share_with(&self, plan: &mut SandboxPlan) {
         if self.in_working_tree.is_none() {
             plan.read(&self.folder);
-            // Each may be a link to a script that is kept elsewhere.
+            // Each hook may be a link to a script that is kept elsewhere.
             for hook in [Hook::PreCommit, Hook::CommitMsg] {
                 plan.read(self.folder.join(hook.to_string()));
             }
         }
     }
 
-    /// The shell command that runs a hook in `repo`, from the top of its folder.
+    /// Returns the shell command that runs a hook in `repo`, from the top of its folder.
     pub fn command(&self, hook: Hook, repo: &BorrowedRepo) -> Result<String> {
         let setting = format!("core.hooksPath={}", self.in_working_tree.as_ref().unwrap_or(&self.folder).display());
         let name = hook.to_string();
@@ -78,7 +79,8 @@ impl BorrowedRepo {
         self.git.run(&["reset", "--quiet", "--soft", parent]).await.map(drop)
     }
 
-    /// A tool may have generated the hooks in the owner's checkout, and the worker may have removed one.
+    /// Copies the hooks that the task's folder lacks. A tool may have generated the hooks in the owner's checkout, and
+    /// the worker may have removed one.
     fn copy_missing_files(&self, from: &Path, relative_folder: &Path) -> Result<()> {
         let files = WalkDir::new(from).max_depth(1).into_iter().flatten().filter(|entry| entry.path().is_file());
         for file in files {
@@ -96,7 +98,7 @@ impl BorrowedRepo {
         self.put(MESSAGE_FILE, format!("{message}\n"))
     }
 
-    /// The message as the hook has left it, which may have added a trailer.
+    /// Returns the commit message as the hook has left it. The hook may have added a trailer.
     pub fn message_after_hook(&self) -> String {
         self.read(MESSAGE_FILE).trim().into()
     }

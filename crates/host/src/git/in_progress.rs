@@ -19,7 +19,7 @@ const FILES_NAMING_A_BRANCH: [(&str, &str); 4] = [
 /// What is in git's folder while an operation is under way on the branch that is checked out.
 const OPERATION_FILES: [(&str, &str); 3] =
     [("MERGE_HEAD", "merge"), ("rebase-apply", "am"), ("sequencer", "cherry-pick")];
-/// These are refs, which need not be files.
+/// These operations are marked by refs, which need not be files.
 const OPERATION_REFS: [(&str, &str); 2] = [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
 
 /// One of the owner's working trees.
@@ -39,7 +39,8 @@ impl SourceRepo {
         Ok(Some(OwnersCheckout { git, git_dir }))
     }
 
-    /// Fails if `branch` cannot go from one commit's or tree's files to another's without harm to what the owner is doing.
+    /// Fails if `branch` cannot go from one commit's or tree's files to another's without harm to what the owner is
+    /// doing.
     pub(crate) async fn require_free_to_move(&self, branch: &str, from: &str, to: &str) -> Result<()> {
         self.require_no_operation_returns_to(branch)?;
         match self.checkout_of(branch).await? {
@@ -107,7 +108,7 @@ impl OwnersCheckout {
     }
 
     /// Whether a file that is not about to be `removed` stands where a new one goes, or where one of its folders does.
-    /// Git itself would overwrite one that is ignored.
+    /// Git itself would overwrite such a file if it is ignored.
     fn has_other_file_at(&self, added: &ChangedPath, removed: &HashSet<&Path>) -> bool {
         let folder = &self.git.folder;
         for above in added.path.ancestors().skip(1) {

@@ -1,4 +1,5 @@
-//! Copies the untracked files that `.worktreeinclude` names into a task's folder. Its syntax is that of `.gitignore`.
+//! Copies the untracked files that `.worktreeinclude` names into a task's folder. That file's syntax is that of
+//! `.gitignore`.
 
 use std::{
     collections::BTreeSet,
@@ -28,7 +29,7 @@ pub(crate) struct CopiedIncludes {
 }
 
 impl Includes {
-    /// The list is read at the top of the checkout, and in the folder of it that is allowed.
+    /// Finds the files. `.worktreeinclude` is read at the top of the checkout, and in the folder of it that is allowed.
     pub async fn of(source: &SourceRepo) -> Result<Self> {
         let Some(checkout) = source.checkout.clone() else { return Ok(Self::default()) };
         let mut paths = BTreeSet::new();
@@ -43,7 +44,7 @@ impl Includes {
         Ok(Self { checkout, paths: paths.into_iter().collect() })
     }
 
-    /// Changes whenever one of the files does.
+    /// Returns a hash that changes whenever one of the files does.
     pub fn fingerprint(&self) -> String {
         let stamp = |path: &PathBuf| {
             self.checkout.join(path).metadata().ok().map(|metadata| (metadata.len(), metadata.modified().ok()))
@@ -75,7 +76,8 @@ impl Includes {
 fn copy_one(source: &Path, folder: &Path, path: &Path) -> Result<bool> {
     let from = source.join(path);
     let to = folder.join(path);
-    // The commit may have a link where the checkout has a folder or a file, and writing through it would leave the tree.
+    // The commit may have a link where the checkout has a folder or a file, and writing through it would leave the
+    // tree.
     if to.ancestors().take_while(|part| *part != folder).any(Path::is_symlink) {
         return Ok(false);
     }

@@ -16,12 +16,12 @@ use super::{
     staging::{StagedIndex, objection_to_sizes, unless_empty},
 };
 
-/// How every file that git-crypt has encrypted begins.
+/// Every file that git-crypt has encrypted begins with these bytes.
 const GIT_CRYPT_HEADER: &[u8] = b"\0GITCRYPT\0";
 
 impl BorrowedRepo {
-    /// `staged` holds the files of `commit`. A file that one of the worker's commits adds and a later one removes counts too,
-    /// since it stays in the history.
+    /// Returns every objection to the commits from `base` to `commit`. `staged` holds the files of `commit`. A file
+    /// that one of the worker's commits adds and a later one removes counts too, since it stays in the history.
     pub async fn inspect(
         &self,
         source: &SourceRepo,
@@ -130,7 +130,8 @@ impl BorrowedRepo {
         Ok(objection_to_sizes(&sizes))
     }
 
-    /// Git stores such a file as it is when the repository is locked, since it then has no filter of that name.
+    /// Returns the files that belong under git-crypt and are plain text. Git stores such a file as it is when the
+    /// repository is locked, since it then has no filter of that name.
     async fn not_encrypted(&self, written: &[&ChangedPath]) -> Result<Vec<PathBuf>> {
         let filters =
             self.git.attribute("filter", &written.iter().map(|change| &change.path).collect::<Vec<_>>()).await?;
@@ -146,7 +147,7 @@ impl BorrowedRepo {
         Ok(plain)
     }
 
-    /// The files that have gained conflict markers.
+    /// Returns the files that have gained conflict markers.
     async fn with_markers(&self, base: &str, commit: &str) -> Result<Vec<PathBuf>> {
         let search =
             ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", "--pickaxe-regex", "-S^<<<<<<< ", base, commit];
@@ -161,7 +162,7 @@ impl BorrowedRepo {
         Ok(marked)
     }
 
-    /// A file that the commit does not have has none.
+    /// Counts the conflicts that are marked in a file. A file that the commit does not have has none.
     async fn count_conflicts(&self, commit: &str, path: &Path) -> usize {
         let mut name = std::ffi::OsString::from(format!("{commit}:"));
         name.push(path);

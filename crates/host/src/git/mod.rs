@@ -1,6 +1,7 @@
-//! Everything done to a repository, through the `git` program. Nothing here knows of tasks or the ledger.
+//! Everything done to a repository, through the `git` program. Nothing here knows of tasks or the host store.
 //!
-//! The owner's repository is the [`SourceRepo`]. A task works in a [`BorrowedRepo`] of its own, and only commits come back.
+//! The owner's repository is the [`SourceRepo`]. A task works in a [`BorrowedRepo`] of its own, and only commits come
+//! back.
 
 mod adoption;
 mod borrowed;

@@ -33,7 +33,8 @@ pub(crate) enum Objection {
     HugeFiles(Vec<PathBuf>),
     CopiedFiles(Vec<PathBuf>),
     NotEncrypted(Vec<PathBuf>),
-    /// These files, or with none a commit's message or a file's name, hold a token of an agent's sign-in.
+    /// These files hold a token of an agent's sign-in. If the list is empty, the token is in a commit's message or a
+    /// file's name.
     SignIn(Vec<PathBuf>),
     OutsideAllowedFolder {
         folder: PathBuf,
@@ -45,7 +46,7 @@ pub(crate) enum Objection {
     LostBase(String),
 }
 
-/// Paths on one line, with control characters spelled out.
+/// Lists paths on one line, with control characters spelled out.
 pub(crate) fn name_list(paths: &[impl AsRef<Path>]) -> String {
     let shown = |path: &_| text::visible(&AsRef::<Path>::as_ref(path).to_string_lossy()).replace('\n', "\\n");
     let names: Vec<_> =
@@ -56,7 +57,7 @@ pub(crate) fn name_list(paths: &[impl AsRef<Path>]) -> String {
     }
 }
 
-/// The innermost folder that has most of the weight, or else the outermost with the largest part of it.
+/// Names the innermost folder that has most of the weight, or else the outermost folder with the largest share.
 pub(super) fn heaviest_folder<'a>(files: impl Iterator<Item = (&'a Path, u64)>) -> String {
     let mut weights = BTreeMap::<&Path, u64>::new();
     let mut total = 0;
@@ -73,7 +74,7 @@ pub(super) fn heaviest_folder<'a>(files: impl Iterator<Item = (&'a Path, u64)>) 
 }
 
 impl fmt::Display for Objection {
-    /// Whole sentences, for the worker and for the owner.
+    /// Writes whole sentences, for the worker and for the owner.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const REWRITE: &str = "If a commit already has them, rewrite it.";
         match self {

@@ -21,7 +21,7 @@ fn parse(list: &str) -> Refs {
     pairs.map(|(object, name)| (name.into(), object.into())).collect()
 }
 
-/// In the form of git's `packed-refs`.
+/// Prints refs in the form of git's `packed-refs`.
 fn print(refs: &Refs) -> String {
     refs.iter().map(|(name, object)| format!("{object} {name}\n")).collect()
 }
@@ -34,7 +34,7 @@ impl BorrowedRepo {
         self.put(LAST_COPIED, packed)
     }
 
-    /// Moves the refs that the owner has moved since they were last copied, but for the branch that is checked out.
+    /// Moves the refs that the owner has moved since they were last copied, except the branch that is checked out.
     pub async fn update_refs(&self, source: &SourceRepo) -> Result<()> {
         let before = parse(&self.read(LAST_COPIED));
         let mut now = parse(&source.git.run(&LIST).await?);
@@ -45,7 +45,7 @@ impl BorrowedRepo {
             now.remove(current);
             now.extend(before.get_key_value(current).map(|(name, object)| (name.clone(), object.clone())));
         }
-        // Apart, because git cannot replace the branch `a` with `a/b` in one step.
+        // Removals and moves are separate commands, because git cannot replace the branch `a` with `a/b` in one step.
         let removed = before.keys().filter(|name| !now.contains_key(*name)).map(|name| format!("delete {name}\n"));
         let moved = now.iter().filter(|(name, object)| before.get(*name) != Some(object));
         let moved = moved.map(|(name, object)| format!("update {name} {object}\n"));
@@ -61,7 +61,7 @@ impl BorrowedRepo {
         self.put(name, format!("{commit}\n"))
     }
 
-    /// The stash and the branches that hold work of this repository's own which is not in `HEAD`.
+    /// Describes the stash and the branches that hold work of this repository's own which is not in `HEAD`.
     pub async fn work_left_aside(&self) -> Result<Vec<String>> {
         let listing = [&LIST[..4], &["refs/stash", "--no-merged=HEAD"]].concat();
         let unmerged = parse(&self.git.run(&listing).await?);

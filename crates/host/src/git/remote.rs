@@ -9,7 +9,7 @@ use crate::sandbox::without_credentials;
 
 /// How long a remote may take to list its branches.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long it may take over a transfer, once it has shown that it answers.
+/// How long a remote may take over a transfer, once it has shown that it answers.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Where a pull request goes. With a fork, the branch is pushed to one remote and the request is made of another.
@@ -23,12 +23,14 @@ pub(crate) struct Remotes {
 
 pub(crate) struct Remote {
     pub name: String,
-    /// Its addresses: as git dials it, as git pushes to it, and as the owner wrote it.
+    /// The remote's addresses: the one that git fetches from, the one that git pushes to, and the one that the owner
+    /// wrote.
     pub urls: [String; 3],
 }
 
 impl SourceRepo {
-    /// `git` is this repository's, with whatever else the owner's credentials need.
+    /// Chooses the remotes for a pull request into `base_branch`. `git` runs in this repository, with whatever else the
+    /// owner's credentials need.
     pub(crate) async fn remotes_for(&self, git: Git, base_branch: &str) -> Result<Remotes> {
         let listed = git.run(&["remote"]).await?;
         let names: Vec<_> = listed.lines().collect();
@@ -70,7 +72,7 @@ impl Remote {
 }
 
 impl Remotes {
-    /// As in `origin/main`.
+    /// Returns the base branch's name with its remote, as in `origin/main`.
     pub fn base_name(&self) -> String {
         format!("{}/{}", self.target.name, self.base_branch)
     }
@@ -90,7 +92,7 @@ impl Remotes {
         with_timeout(name, TRANSFER_TIMEOUT, self.git.fetch(url_or_name, &remote_ref)).await
     }
 
-    /// The commit that a branch is on where it would be pushed.
+    /// Returns the commit that a branch is on at the push remote.
     pub async fn pushed_tip(&self, branch: &str) -> Result<Option<String>> {
         self.tip_at(&self.push.name, &self.push.urls[1], branch).await
     }
@@ -103,7 +105,7 @@ impl Remotes {
         Ok(lines.find(|(_, listed_ref)| *listed_ref == remote_ref).map(|(commit, _)| commit.into()))
     }
 
-    /// Puts `branch` on `commit`, unless it has moved from `expected` meanwhile.
+    /// Puts `branch` on `commit`, unless the branch has moved from `expected` meanwhile.
     pub async fn push(&self, commit: &str, branch: &str, expected: Option<&str>) -> Result<()> {
         let git = &self.git;
         let name = self.push.name.as_str();
@@ -127,7 +129,7 @@ impl Remotes {
         })
     }
 
-    /// The password or token that git has for a web address, from the owner's credential helpers.
+    /// Returns the password or token that git has for a web address, from the owner's credential helpers.
     pub async fn stored_credentials(&self, url: &str) -> Option<(String, String)> {
         let filling = self.git.feed(&["credential", "fill"], format!("url={url}\n\n"));
         let answer = String::from_utf8(tokio::time::timeout(ANSWER_TIMEOUT, filling).await.ok()?.ok()?).ok()?;

@@ -7,7 +7,7 @@ use tieline_core::{Refusal, limits, text};
 
 use super::{Git, command::MergeResult};
 
-/// Long enough to touch a hardware key, or to answer the desktop's prompt for one.
+/// Signing may take this long, which is enough to touch a hardware key, or to answer the desktop's prompt for one.
 const SIGNING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A commit that has yet to be written, and to get its parents.
@@ -15,7 +15,7 @@ const SIGNING_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct NewCommit {
     pub tree: String,
     pub message: String,
-    /// With `None`, the owner, now.
+    /// With `None`, the author is the owner and the date is now.
     author: Option<Author>,
 }
 
@@ -32,7 +32,7 @@ impl NewCommit {
     }
 }
 
-/// A message as someone typed it, in the form that git stores.
+/// Turns a message as someone typed it into the form that git stores.
 pub(crate) fn tidy_message(message: &str) -> Result<String, Refusal> {
     if message.len() > limits::COMMIT_MESSAGE_BYTES {
         let limit = limits::COMMIT_MESSAGE_BYTES;
@@ -47,25 +47,26 @@ pub(crate) fn tidy_message(message: &str) -> Result<String, Refusal> {
 }
 
 impl Git {
-    /// The files of `onto`, with the difference between `from` and `to` applied. Their history plays no part, so a commit
-    /// that is under `from` and not under `onto` does not come along.
+    /// Returns the files of `onto`, with the difference between `from` and `to` applied. Their history plays no part,
+    /// so a commit that is under `from` and not under `onto` does not come along.
     pub async fn apply_change(&self, from: &str, to: &str, onto: &str) -> Result<MergeResult> {
         if from == onto {
             return Ok(MergeResult { tree: self.tree_of(to).await?, conflicts: None });
         }
-        // Two stand-ins whose only parent is `from`, since `merge-tree --merge-base` needs git 2.40.
+        // The merge is between two temporary commits whose only parent is `from`, since `merge-tree --merge-base` needs
+        // git 2.40.
         let (ours, theirs) = tokio::try_join!(self.stand_in(from, onto), self.stand_in(from, to))?;
         self.merge(&ours, &theirs).await
     }
 
-    /// A commit with the files of `files_of`, which is a commit or a tree, and with one parent.
+    /// Writes a commit with the files of `files_of`, which is a commit or a tree, and with one parent.
     pub async fn stand_in(&self, parent: &str, files_of: &str) -> Result<String> {
         let tree = format!("{files_of}^{{tree}}");
         self.clone().with_own_identity().run(&["commit-tree", &tree, "-p", parent, "-m", "The task's change"]).await
     }
 
-    /// Each commit after `from` up to `to`, applied in turn on `onto`. Merges and commits that become empty are left out.
-    /// Returns `None` if one of them conflicts.
+    /// Applies each commit after `from` up to `to` in turn on `onto`. Merges and commits that become empty are left
+    /// out. Returns `None` if one of them conflicts.
     pub async fn replay(&self, from: &str, to: &str, onto: &str) -> Result<Option<Vec<NewCommit>>> {
         let mut tree = self.tree_of(onto).await?;
         let mut commits = Vec::new();
@@ -88,7 +89,7 @@ impl Git {
         Ok(Some(commits))
     }
 
-    /// The commits after `from` up to `to` in one of git's formats, oldest first and without merges.
+    /// Lists the commits after `from` up to `to` in one of git's formats, oldest first and without merges.
     pub async fn log(&self, from: &str, to: &str, format: &str) -> Result<Vec<String>> {
         let format = format!("--format={format}");
         let range = format!("{from}..{to}");

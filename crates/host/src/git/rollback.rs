@@ -1,4 +1,4 @@
-//! Takes the files of a move that was cut off out of the owner's checkout again.
+//! Removes from the owner's checkout the files that an interrupted branch move wrote.
 
 use std::{
     collections::HashSet,
@@ -50,7 +50,8 @@ impl OwnersCheckout {
         git.run(&["read-tree", "-m", "-u", &present_tree, &wanted_tree]).await.map(drop)
     }
 
-    /// Whether a file holds the first part of what `commit` has there, as one does that git was killed while writing.
+    /// Whether a file holds the first part of what `commit` has there, as happens when git is killed while writing the
+    /// file.
     async fn is_start_of(&self, commit: &str, path: &Path) -> bool {
         let mut name = OsString::from(format!("{commit}:"));
         name.push(path);
@@ -59,7 +60,7 @@ impl OwnersCheckout {
     }
 }
 
-/// Makes an index hold these paths as the folder does, but for those that a sparse checkout leaves out.
+/// Makes an index hold these paths as the folder does, except those that a sparse checkout leaves out.
 async fn stage(git: &Git, paths: &[PathBuf]) -> Result<()> {
     let arguments =
         ["update-index", "--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin"];

@@ -6,18 +6,20 @@ use anyhow::Result;
 
 use super::SourceRepo;
 
-/// A key is carried if it starts with one of these. They say how files are stored and merged, and where history comes from.
+/// A key is carried if it starts with one of these prefixes. They say how files are stored and merged, and where
+/// history comes from.
 const FROM_THE_REPOSITORY: &str = "core.autocrlf core.eol core.safecrlf core.filemode core.symlinks core.ignorecase \
     core.precomposeunicode core.attributesfile core.excludesfile core.sparsecheckout index.sparse extensions.objectformat \
     extensions.partialclone filter. diff. merge. pull. rebase. lfs. git-crypt. remote. url. submodule.";
-/// These are also carried from the owner's global settings, where they often depend on the repository's folder.
+/// These keys are also carried from the owner's global settings, where they often depend on the repository's folder.
 const FROM_ANYWHERE: &str = "user.name user.email author. committer. core.sshcommand";
 /// A key that ends with one of these is not carried, since it would write to a place of the owner's.
 const NEVER: [&str; 4] = [".pushurl", ".push", ".mirror", "lfs.storage"];
-/// Git shows this when a push is tried.
+/// Git shows this push address when a push is tried.
 const NO_PUSH: &str = "do-not-push/tieline-takes-the-commits-itself";
 
-/// Of the owner's global settings, a sandbox gets those of both lists above and these, but for what is about remotes.
+/// Of the owner's global settings, a sandbox gets these keys and those of `FROM_THE_REPOSITORY` and `FROM_ANYWHERE`,
+/// except the keys about remotes.
 const FOR_A_SANDBOX: &str = "init.defaultbranch safe. http.sslcainfo http.sslverify";
 
 pub(super) struct GitSetting {
@@ -26,7 +28,7 @@ pub(super) struct GitSetting {
     pub value: String,
 }
 
-/// All that hold in the owner's repository, with the one that wins last.
+/// Lists all settings that apply in the owner's repository. A later setting overrides an earlier one.
 pub(super) async fn list(source: &SourceRepo) -> Result<Vec<GitSetting>> {
     let listed = source.git.run(&["config", "--list", "--null", "--show-scope"]).await?;
     let read = |pair: &[&str]| {
@@ -40,11 +42,11 @@ pub(super) async fn list(source: &SourceRepo) -> Result<Vec<GitSetting>> {
     Ok(listed.split('\0').collect::<Vec<_>>().chunks_exact(2).map(read).collect())
 }
 
-/// The text of a sandbox's `~/.gitconfig`.
+/// Returns the text of a sandbox's `~/.gitconfig`.
 pub(super) fn for_sandboxed_home(all: &[GitSetting]) -> String {
     let is_carried = |GitSetting { is_of_the_repository, key, .. }: &&GitSetting| {
         let is_listed = [FROM_THE_REPOSITORY, FROM_ANYWHERE, FOR_A_SANDBOX].iter().any(|list| is_in(list, key));
-        // A sandbox cannot use ssh, so of the addresses that stand for others it gets only the web's.
+        // A sandbox cannot use ssh, so it gets only the `url.*` rewrites that lead to HTTP.
         let is_for_remotes = is_in("remote. url. submodule. lfs. core.sshcommand", key) && !key.starts_with("url.http");
         !is_of_the_repository && is_listed && !is_for_remotes
     };
@@ -53,14 +55,14 @@ pub(super) fn for_sandboxed_home(all: &[GitSetting]) -> String {
     crate::sandbox::without_credentials(&text).into()
 }
 
-/// The text of a borrowed repository's `config` file.
+/// Returns the text of a borrowed repository's `config` file.
 pub(super) async fn for_borrowed_repo(source: &SourceRepo) -> Result<String> {
     let all = list(source).await?;
     let carried = all.iter().filter(|setting| is_carried(setting));
     let carried =
         carried.map(|GitSetting { key, value, .. }| (key.clone(), from_anywhere(key, value, &source.git.folder)));
 
-    // What comes later wins.
+    // A later setting overrides these defaults.
     let defaults = [
         ("core.repositoryformatversion", "1"),
         ("core.bare", "false"),
@@ -75,7 +77,7 @@ pub(super) async fn for_borrowed_repo(source: &SourceRepo) -> Result<String> {
     }
     settings.extend(carried);
 
-    // So that a worker can fetch what the owner commits while it works.
+    // This remote lets a worker fetch what the owner commits meanwhile.
     let name = if has("remote.origin.url") { "owner" } else { "origin" };
     settings.push((format!("remote.{name}.url"), source.common_dir.display().to_string()));
     settings.push((format!("remote.{name}.fetch"), format!("+refs/heads/*:refs/remotes/{name}/*")));
@@ -83,7 +85,7 @@ pub(super) async fn for_borrowed_repo(source: &SourceRepo) -> Result<String> {
         settings.push((format!("remote.{name}.fetch"), format!("^refs/heads/{prefix}*")));
     }
     if let Some(branch) = source.git.branch().await? {
-        // A pattern, which unlike a name may come to match nothing.
+        // The refspec is a pattern, because a pattern may come to match nothing and a plain name may not.
         settings.push((format!("remote.{name}.fetch"), format!("+refs/heads/{branch}*:refs/heads/{branch}*")));
     }
     let remotes = settings.iter().filter_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".url"));
@@ -100,14 +102,14 @@ fn is_carried(GitSetting { is_of_the_repository, key, .. }: &GitSetting) -> bool
     is_wanted && !NEVER.iter().any(|end| key.ends_with(end))
 }
 
-/// The value, with a remote's relative path made absolute.
+/// Returns the value, with a remote's relative path made absolute.
 fn from_anywhere(key: &str, value: &str, checkout: &Path) -> String {
     let is_path =
         key.starts_with("remote.") && key.ends_with(".url") && !value.contains(':') && !value.starts_with('~');
     if is_path { checkout.join(value).display().to_string() } else { value.into() }
 }
 
-/// One setting in the syntax of git's `config` file.
+/// Prints one setting in the syntax of git's `config` file.
 fn entry(key: &str, value: &str) -> Option<String> {
     let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
     let (section, name) = key.rsplit_once('.')?;

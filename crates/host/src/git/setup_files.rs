@@ -1,7 +1,7 @@
 //! Tells the worker's files from the others in its folder.
 //!
-//! The folder also holds what was copied in and what the setup made. That is not the work, and a copied `.env` must
-//! never reach a branch.
+//! The folder also holds what was copied in and what the setup made. Those files are not the work, and a copied `.env`
+//! must never reach a branch.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +18,7 @@ use super::{BorrowedRepo, Git, SourceRepo, borrowed::patterns, command::IGNORE_D
 /// The folder's tracked and new files as they were before a setup that has not been accounted for yet.
 const INDEX_BEFORE_SETUP: &str = "index-before-setup";
 const UNDO_EXCLUDES: &str = "tieline/setup-files";
-/// Folders that tools fill and keep right by themselves. Others say so with a `CACHEDIR.TAG`.
+/// Folders that tools fill and keep right by themselves. Other caches mark themselves with a `CACHEDIR.TAG`.
 const CACHES: [&str; 7] = ["node_modules", "__pycache__", ".gradle", ".venv", ".cache", ".tox", ".tieline"];
 
 #[derive(Default, Serialize, Deserialize)]
@@ -26,9 +26,10 @@ pub(crate) struct SetupFiles {
     /// The setup that last ran in the folder.
     pub command: Option<String>,
     finished: Option<SystemTime>,
-    /// Each such file that the repository does not ignore.
+    /// Each copied or setup-made file that the repository does not ignore.
     files: BTreeMap<String, FileOrigin>,
-    /// The files and whole folders that hold those. Git is told to ignore them, so the worker's own commands pass them by.
+    /// The files and whole folders that hold `files`. Git is told to ignore them, so the worker's own commands pass
+    /// them by.
     roots: BTreeSet<String>,
     /// The files and whole folders that the repository ignores, and that were there after the setup.
     ignored: BTreeSet<String>,
@@ -39,9 +40,10 @@ pub(crate) struct SetupFiles {
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum FileOrigin {
-    /// Never committed.
+    /// The file was copied in, and is never committed.
     Copied,
-    /// Left by the setup, and committed only if the worker changes it. The size, and the time in seconds and nanoseconds.
+    /// The setup left the file, which is committed only if the worker changes it. The fields are the size, and the time
+    /// in seconds and nanoseconds.
     Left(u64, i64, i64),
 }
 
@@ -57,7 +59,8 @@ fn name(path: &Path) -> String {
     path.to_string_lossy().into()
 }
 
-/// Python's compiled files, which any run of the tests leaves, also where no `.gitignore` names them.
+/// Whether a folder holds Python's compiled files, which any run of the tests leaves, also where no `.gitignore` names
+/// them.
 pub(crate) fn is_bytecode(folder: &Path) -> bool {
     folder.ends_with("__pycache__")
 }
@@ -73,7 +76,8 @@ impl SetupFiles {
         Ok(Self { files: serde_json::from_slice(json)?, ..Self::default() })
     }
 
-    /// They are listed even while git ignores them, since a worker can edit `.gitignore`.
+    /// Records files that were copied in. They are listed even while git ignores them, since a worker can edit
+    /// `.gitignore`.
     pub fn add_copied(&mut self, paths: &[PathBuf]) {
         self.files.extend(paths.iter().map(|path| (name(path), FileOrigin::Copied)));
         self.roots.extend(paths.iter().map(|path| name(path)));
@@ -95,8 +99,8 @@ impl SetupFiles {
 }
 
 impl BorrowedRepo {
-    /// Notes what the folder holds, so that [`Self::account_for_setup`] can tell what a setup then does to it.
-    /// Returns false if it holds too much, and no setup may run.
+    /// Notes what the folder holds, so that [`Self::account_for_setup`] can tell what a setup then does to it. Returns
+    /// false if the folder holds too much, and no setup may run.
     pub async fn prepare_for_setup(&self, setup: &SetupFiles) -> Result<bool> {
         let staged = self.stage(setup).await?;
         if staged.is_whole {
@@ -110,8 +114,8 @@ impl BorrowedRepo {
         self.git_files.exists(INDEX_BEFORE_SETUP)
     }
 
-    /// Undoes what the setup did to files that were there before it, such as a lockfile, and lists those that it made.
-    /// The caller stores the list, and then calls [`Self::close_setup_account`].
+    /// Undoes what the setup did to files that were there before it, such as a lockfile, and lists the files that the
+    /// setup made. The caller stores the list, and then calls [`Self::close_setup_account`].
     pub async fn account_for_setup(&self, source: &SourceRepo, setup: &mut SetupFiles) -> Result<()> {
         let git = self.git.clone().with_env("GIT_INDEX_FILE", &self.git_dir.join(INDEX_BEFORE_SETUP));
         git.ask(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await?;
@@ -138,14 +142,14 @@ impl BorrowedRepo {
         Ok(self.git_files.remove_file(INDEX_BEFORE_SETUP)?)
     }
 
-    /// The files that the repository neither tracks nor ignores. A nested repository stands for its files.
+    /// Returns the files that the repository neither tracks nor ignores. A nested repository stands for its files.
     async fn untracked_files(&self, git: &Git, setup: &SetupFiles) -> Result<Vec<PathBuf>> {
         self.put(UNDO_EXCLUDES, patterns("!", &setup.roots.iter().map(PathBuf::from).collect::<Vec<_>>()))?;
         let undo = format!("--exclude-from={}", self.git_dir.join(UNDO_EXCLUDES).display());
         git.paths(&["ls-files", "-z", "--others", "--exclude-standard", &undo]).await
     }
 
-    /// The untracked files that the worker made or changed.
+    /// Returns the untracked files that the worker made or changed.
     pub(super) async fn new_files(&self, git: &Git, setup: &SetupFiles) -> Result<Vec<PathBuf>> {
         let mut paths = self.untracked_files(git, setup).await?;
         paths.retain(|path| match setup.files.get(&name(path)) {
@@ -157,9 +161,10 @@ impl BorrowedRepo {
         Ok(paths)
     }
 
-    /// The files and whole folders that git ignores.
+    /// Returns the files and whole folders that git ignores.
     pub async fn ignored_roots(&self) -> Result<Vec<PathBuf>> {
-        // Unlike `ls-files`, this names a folder only if it is ignored itself, and not when merely all in it is.
+        // Unlike `ls-files`, `status` names a folder only if the folder itself is ignored, and not when merely all of
+        // its files are.
         let status = [
             "status",
             "--porcelain",
@@ -174,14 +179,14 @@ impl BorrowedRepo {
         Ok(ignored.map(crate::os::path_from_bytes).collect())
     }
 
-    /// The ignored files and folders that the worker made, but for caches.
+    /// Returns the ignored files and folders that the worker made, except caches.
     pub async fn ignored_work(&self, setup: &SetupFiles) -> Result<Vec<PathBuf>> {
         let mut roots = self.ignored_roots().await?;
         roots.retain(|path| !setup.covers(path) && !is_cache(&self.folder().join(path)));
         Ok(roots)
     }
 
-    /// The files that are in no commit, were copied in or are ignored, and have been written since `time`.
+    /// Returns the files that are in no commit, were copied in or are ignored, and have been written since `time`.
     pub async fn private_files_written_since(&self, setup: &SetupFiles, time: jiff::Timestamp) -> Result<Vec<PathBuf>> {
         let copied =
             setup.files.iter().filter(|(_, origin)| **origin == FileOrigin::Copied).map(|(name, _)| name.into());
@@ -195,15 +200,16 @@ impl BorrowedRepo {
         Ok(paths.into_iter().filter(is_newer).collect())
     }
 
-    /// Once the work is committed: the new folders that hold nothing which git could take.
+    /// Returns the new folders that hold nothing which git could take. The work must be committed first.
     pub async fn empty_folders(&self) -> Result<Vec<PathBuf>> {
         let mut roots = self.git.paths(&["ls-files", "-z", "--others", "--exclude-standard", "--directory"]).await?;
         roots.retain(|path| self.files.is_dir(path) && !is_bytecode(path));
         Ok(roots)
     }
 
-    /// Up to `limit` ignored files that the setup made or that were copied in, and that have been changed since. Those
-    /// that are the same size in the folder `elsewhere` are passed over: its setup has installed them too.
+    /// Returns up to `limit` ignored files that the setup made or that were copied in, and that have been changed
+    /// since. Files that have the same size in the folder `elsewhere` are skipped, since that folder's setup has
+    /// installed them too.
     pub async fn edited_setup_files(
         &self,
         setup: &SetupFiles,
@@ -216,7 +222,7 @@ impl BorrowedRepo {
         let searching = move || {
             let entries = roots.into_iter().flat_map(|root| {
                 let walk = WalkDir::new(root).follow_root_links(false).into_iter();
-                // A package in `node_modules` that the worker patched is just what this looks for.
+                // A package in `node_modules` that the worker patched is just what this search looks for.
                 walk.filter_entry(|entry| entry.file_name() == "node_modules" || !is_cache(entry.path())).flatten()
             });
             let if_edited = |entry: walkdir::DirEntry| {
@@ -225,7 +231,7 @@ impl BorrowedRepo {
                 let is_newer = metadata.is_file() && metadata.modified().ok()? > finished;
                 let is_elsewhere =
                     || elsewhere.join(path).symlink_metadata().is_ok_and(|other| other.len() == metadata.len());
-                // A whole package that is missing there stands for its files.
+                // A whole package that is missing in `elsewhere` stands for its files.
                 let missing =
                     path.ancestors().take_while(|ancestor| elsewhere.join(ancestor).symlink_metadata().is_err());
                 (is_newer && !is_elsewhere()).then(|| missing.last().unwrap_or(path).to_owned())

@@ -12,11 +12,12 @@ use crate::{
 
 /// What git reads in a repository that it borrows or fetches from.
 const HISTORY: [&str; 7] = ["objects", "lfs/objects", "refs", "packed-refs", "reftable", "HEAD", "shallow"];
-/// As deep as git follows repositories that borrow from one another.
+/// Git follows a chain of alternates to this depth.
 const BORROWING_DEPTH: usize = 5;
 
 impl SourceRepo {
-    /// Returns whether tieline's own git may have to fetch in that sandbox.
+    /// Opens the repository's history and settings in a sandbox. Returns whether tieline's own git may have to fetch in
+    /// that sandbox.
     pub(crate) async fn share_with(&self, plan: &mut SandboxPlan) -> Result<bool> {
         let all = settings::list(self).await?;
         let has_submodules = self.git.folder.join(".gitmodules").exists();
@@ -57,7 +58,7 @@ fn show_history(plan: &mut SandboxPlan, repository: &Path) {
     for name in HISTORY {
         plan.read(repository.join(name));
     }
-    // Without its settings git takes a repository for one of the plainest format, which most are.
+    // Without its settings git takes a repository to have the default format, which most have.
     if !sandbox::holds_credentials(&sandbox::read_settings(&repository.join("config"))) {
         plan.read(repository.join("config"));
     }

@@ -11,7 +11,7 @@ use tieline_core::text;
 use super::Git;
 use crate::{policy::Project, process::Spawner};
 
-/// How long a task waits for the upstream's newest commit before it starts without.
+/// How long a task waits for the upstream's newest commit before it starts without that commit.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A folder that the owner allows, and the repository that it belongs to.
@@ -46,9 +46,9 @@ pub(crate) struct StartPoint {
 /// The branch of a remote that one of the owner's branches follows.
 pub(crate) struct Upstream {
     pub(super) remote: String,
-    /// Its full name there.
+    /// The branch's full name on the remote.
     pub(super) remote_ref: String,
-    /// Its full name here, as in `refs/remotes/origin/main`.
+    /// The branch's full name in the owner's repository, as in `refs/remotes/origin/main`.
     pub tracking_ref: String,
 }
 
@@ -101,7 +101,7 @@ impl SourceRepo {
         Ok(())
     }
 
-    /// The owner's copy of a submodule, if they have checked it out.
+    /// Opens the owner's copy of a submodule, if they have checked it out.
     pub(super) async fn submodule(&self, spawner: &Spawner, path: &Path) -> Option<Self> {
         let folder = self.checkout.as_ref()?.join(path);
         if !folder.join(".git").exists() {
@@ -119,7 +119,7 @@ impl SourceRepo {
         self.git.has_identity().await
     }
 
-    /// Refuses a folder that only happens to lie in a repository, as one in a home that tracks its dotfiles does.
+    /// Refuses a folder that only happens to lie in a repository, as a folder in a home that tracks its dotfiles does.
     pub async fn require_tracked(&self) -> Result<()> {
         let tree = format!("HEAD:{}", self.subfolder.display());
         ensure!(
@@ -133,7 +133,7 @@ impl SourceRepo {
         Ok(())
     }
 
-    /// The last commit's files in the allowed folder and above it, for finding the project's setup and check.
+    /// Lists the last commit's files in the allowed folder and above it, for finding the project's setup and check.
     pub async fn project(&self) -> Result<Project> {
         let mut project = Project::default();
         if !self.has_commits().await? {
@@ -154,8 +154,8 @@ impl SourceRepo {
         Ok(project)
     }
 
-    /// Picks the commit for a new task: the upstream's if the checkout is merely behind it, and otherwise the checkout's.
-    /// A task that starts again stays with its `earlier_branch`, whatever is checked out now.
+    /// Picks the commit for a new task: the upstream's if the checkout is merely behind it, and otherwise the
+    /// checkout's. A task that starts again stays with its `earlier_branch`, whatever is checked out now.
     pub(crate) async fn choose_start(&self, earlier_branch: Option<&str>) -> Result<StartPoint> {
         let earlier_tip = match earlier_branch {
             Some(branch) => self.git.tip(branch).await?,
@@ -224,7 +224,8 @@ impl SourceRepo {
         tokio::time::timeout(FETCH_TIMEOUT, fetching).await.context("it did not answer in time")?
     }
 
-    /// A name that no branch has: another home, or an earlier ledger, may have numbered tasks in this repository.
+    /// Returns a name that no branch has yet. Another home, or an earlier host store, may have numbered tasks in this
+    /// repository.
     pub(crate) async fn free_branch(&self, name: &str) -> Result<String> {
         let prefix = if self.git.tip("tieline").await?.is_some() { "tieline-" } else { "tieline/" };
         let mut branch = format!("{prefix}{name}");
@@ -239,7 +240,8 @@ impl SourceRepo {
 }
 
 impl Git {
-    /// Returns the commit that a remote's ref is on. None of the owner's refs moves: `push --force-with-lease` relies on them.
+    /// Returns the commit that a remote's ref is on. None of the owner's refs moves: `push --force-with-lease` relies
+    /// on them.
     pub(super) async fn fetch(&self, remote: &str, remote_ref: &str) -> Result<String> {
         let own_ref = format!("refs/tieline/fetched/{:016x}", rand::random::<u64>());
         let refspec = format!("+{remote_ref}:{own_ref}");

@@ -1,6 +1,7 @@
 //! Turns what a worker left in its folder into a commit.
 //!
-//! All of it is done in a copy of the index, so the worker's repository stays as it was until the commit is accepted.
+//! All of the staging is done in a copy of the index, so the worker's repository stays as it was until the commit is
+//! accepted.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -27,15 +28,15 @@ const UNFINISHED: [(&str, &str); 6] = [
     ("BISECT_START", "bisect"),
 ];
 
-/// An index that holds the worker's files. Dropping this removes it.
+/// An index that holds the worker's files. Dropping this value removes the index.
 pub(crate) struct StagedIndex<'a> {
     repo: &'a BorrowedRepo,
-    /// Git, with that index.
+    /// Runs git with this index.
     pub git: Git,
     pub(super) index_name: String,
-    /// False if there was too much to stage.
+    /// This is false if there was too much to stage.
     pub is_whole: bool,
-    /// Why it must not be committed.
+    /// Why the index must not be committed.
     pub objections: Vec<Objection>,
 }
 
@@ -74,7 +75,7 @@ impl BorrowedRepo {
             staged.objections.push(objection);
             return Ok(staged);
         }
-        // Not `git add`, which cannot be kept out of nested repositories.
+        // `git add` is not used, since it cannot be kept out of nested repositories.
         git.update_index(&[changed, new].concat()).await?;
 
         let operation = UNFINISHED.iter().find(|(file, _)| self.git_files.exists(file)).map(|(_, name)| *name);
@@ -93,22 +94,22 @@ impl BorrowedRepo {
         let index_name = format!("index-{:016x}", rand::random::<u64>());
         let git = self.git.clone().with_env("GIT_INDEX_FILE", &self.git_dir.join(&index_name));
         let staged = StagedIndex { repo: self, git, index_name, is_whole: true, objections: Vec::new() };
-        // A link keeps the index's time, by which git knows which files may have changed unnoticed. Git never writes an
-        // index in place.
+        // A hard link keeps the index's time, by which git knows which files may have changed unnoticed. Git never
+        // writes an index in place.
         if self.git_files.hard_link("index", &self.git_files, &staged.index_name).is_err() {
             staged.git.run(&["read-tree", "--reset", "HEAD"]).await?;
         }
         Ok(staged)
     }
 
-    /// Refuses a flood before a byte of it is read.
+    /// Objects to too many or too large files before any of them is read.
     async fn objection_to_size(&self, changed: &[PathBuf], new: &[PathBuf]) -> Result<Option<Objection>> {
         if new.len() > limits::CHANGED_FILES {
             let folder = heaviest_folder(new.iter().map(|path| (path.as_path(), 1)));
             return Ok(Some(Objection::TooManyFiles { count: new.len(), folder }));
         }
         let size = |path: &Path| self.files.symlink_metadata(path).map_or(0, |metadata| metadata.len());
-        // A tracked file may have been as large before, so here only one that is too large for any task counts.
+        // A tracked file may have been as large before, so here only a file that is too large for any task counts.
         let grown =
             changed.iter().map(|path| (path.as_path(), size(path))).filter(|(_, bytes)| *bytes > limits::CHANGED_BYTES);
         let mut sizes: Vec<_> = new.iter().map(|path| (path.as_path(), size(path))).chain(grown).collect();
@@ -120,7 +121,8 @@ impl BorrowedRepo {
         Ok(objection_to_sizes(&sizes))
     }
 
-    /// Makes an accepted commit the tip of `branch`, and puts the repository on that branch with the index that was staged.
+    /// Makes an accepted commit the tip of `branch`, and puts the repository on that branch with the index that was
+    /// staged.
     pub async fn move_to(&self, staged: StagedIndex<'_>, branch: &str, commit: &str) -> Result<()> {
         let name = format!("refs/heads/{branch}");
         self.git_files.rename(&staged.index_name, &self.git_files, "index")?;
@@ -134,16 +136,17 @@ impl BorrowedRepo {
         Ok(())
     }
 
-    /// Puts the repository on `branch`, and that on `commit`. Whatever was not committed is lost.
+    /// Puts the repository on `branch`, and the branch on `commit`. Whatever was not committed is lost.
     pub async fn reset_to(&self, source: &SourceRepo, branch: &str, commit: &str) -> Result<()> {
         self.git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{branch}")]).await?;
-        // This moves the branch last, so files that a kill leaves half written never pass for a change on top of `commit`.
+        // `git reset` moves the branch last, so files that a kill leaves half written never pass for a change on top of
+        // `commit`.
         self.git.run(&["reset", "--hard", "--quiet", commit, "--"]).await?;
         self.check_out(source, None).await.map(drop)
     }
 
-    /// Removes the files that a killed git had written and not yet put in the index. Anyone else's new files stay, as long
-    /// as the owner's repository does not have their content.
+    /// Removes the files that a killed git had written and not yet put in the index. Anyone else's new files stay, as
+    /// long as the owner's repository does not have their content.
     pub async fn remove_leftovers(&self, source: &SourceRepo, setup: &SetupFiles) -> Result<()> {
         let staged = self.stage(setup).await?;
         let mut added = staged.git.changes(&["diff-index", "--cached", "HEAD"]).await?;
@@ -160,12 +163,13 @@ impl BorrowedRepo {
 }
 
 impl StagedIndex<'_> {
-    /// The commit that has these files and comes after the worker's own commits. No ref moves.
+    /// Writes a commit that has the staged files and comes after the worker's own commits. No ref moves.
     pub async fn commit(&self, branch: &str, message: &str) -> Result<String> {
         let git = &self.git;
         let tree = self.git.run(&["write-tree"]).await?;
         let (head, tip) = tokio::try_join!(git.commit_of("HEAD"), git.tip(branch))?;
-        // A worker that went on in another branch keeps its commits. One that wandered off still gets its files committed.
+        // A worker that went on in another branch keeps its commits. A worker that switched to an unrelated commit
+        // still gets its files committed.
         let parent = match (head, tip) {
             (Some(head), Some(tip)) if head != tip && !git.is_ancestor(&tip, &head).await? => Some(tip),
             (head, tip) => head.or(tip),
@@ -192,7 +196,7 @@ pub(super) fn objection_to_sizes(sizes: &[(&Path, u64)]) -> Option<Objection> {
     unless_empty(Objection::HugeFiles, huge).or_else(|| (bytes > limits::CHANGED_BYTES).then(too_much))
 }
 
-/// Each entry of an index that `option` picks, as its path, its stage and its object.
+/// Returns each entry of an index that `option` picks, as its path, its stage and its object.
 async fn index_entries(git: &Git, option: &str) -> Result<Vec<(PathBuf, String, String)>> {
     let read = |line: &[u8]| {
         let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
@@ -214,8 +218,8 @@ async fn conflicts(git: &Git) -> Result<Conflicts> {
     Ok(conflicts)
 }
 
-/// The conflicts that leave no markers, and that the worker has not visibly settled: a file that one side removed, or a
-/// binary one that is still ours. Those with markers are found in the commit.
+/// Returns the conflicts that leave no markers, and that the worker has not visibly settled: a file that one side
+/// removed, or a binary file that is still ours. Conflicts with markers are found in the commit.
 async fn untouched_conflicts(staged: &Git, conflicts: Conflicts) -> Result<Vec<PathBuf>> {
     if conflicts.is_empty() {
         return Ok(Vec::new());

@@ -1,6 +1,6 @@
 //! A borrowed repository's submodules, which in turn borrow from the owner's copies.
 //!
-//! That needs no network or sign-in, and finds commits that were never pushed.
+//! Borrowing needs no network or sign-in, and finds commits that were never pushed.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -11,7 +11,7 @@ use super::{
     command::{GITLINK_MODE, IGNORE_DIRTY_SUBMODULES},
 };
 
-/// In a submodule's git folder: the commit that tieline checked out there.
+/// This file in a submodule's git folder holds the commit that tieline checked out there.
 const CHECKED_OUT: &str = "tieline-checked-out";
 
 pub(super) struct Submodule {
@@ -22,19 +22,19 @@ pub(super) struct Submodule {
 }
 
 impl BorrowedRepo {
-    /// Those that both `.gitmodules` and the index have.
+    /// Returns the submodules that both `.gitmodules` and the index have.
     pub(super) async fn submodules(&self) -> Result<Vec<Submodule>> {
         self.submodules_in(&self.git).await
     }
 
-    /// The same, by the index that `git` uses.
+    /// Returns the submodules that both `.gitmodules` and the index of `git` have.
     pub(super) async fn submodules_in(&self, git: &Git) -> Result<Vec<Submodule>> {
         if !self.files.is_file(".gitmodules") {
             return Ok(Vec::new());
         }
         let is_plain = |path: &str| Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
         let listing = ["config", "--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\..*\.path$"];
-        // One that cannot be read, as in the middle of a conflict, names none.
+        // A `.gitmodules` that cannot be read, as in the middle of a conflict, names no submodules.
         let listed = self.git.ask(&listing).await.ok().flatten().unwrap_or_default();
         let mut found = Vec::new();
         for (key, path) in listed.split('\0').filter_map(|entry| entry.split_once('\n')) {
@@ -50,7 +50,7 @@ impl BorrowedRepo {
         Ok(found)
     }
 
-    /// The submodule's repository, if it has a git folder in this one's.
+    /// Opens the submodule's repository, if it has a git folder in this one's.
     pub(super) fn submodule_repo(&self, submodule: &Submodule) -> Option<Self> {
         let modules = Path::new("modules").join(&submodule.name);
         let git_dir = self.git_dir.join(&modules);
@@ -63,10 +63,10 @@ impl BorrowedRepo {
         })
     }
 
-    /// Returns what is wrong with each one that could not be checked out.
+    /// Checks out the submodules. Returns what is wrong with each submodule that could not be checked out.
     pub(super) async fn check_out_submodules(&self, source: &SourceRepo) -> Result<Vec<String>> {
         let mut problems = Vec::new();
-        // One outside a sparse checkout has no folder.
+        // A submodule outside a sparse checkout has no folder.
         for submodule in self.submodules().await?.into_iter().filter(|submodule| self.files.is_dir(&submodule.path)) {
             let Submodule { path, commit, name } = &submodule;
             let has_the_commit =
@@ -93,13 +93,13 @@ impl BorrowedRepo {
         Ok(problems)
     }
 
-    /// Whether a submodule is still on the commit that tieline checked out. If the index then names another, that came
-    /// from a merge, and staging the submodule would undo it.
+    /// Whether a submodule is still on the commit that tieline checked out. If the index then names another commit,
+    /// that commit came from a merge, and staging the submodule would undo it.
     pub(super) fn is_as_checked_out(&self, submodule: &Submodule) -> bool {
         self.submodule_repo(submodule).is_some_and(|repo| repo.read("HEAD").trim() == repo.read(CHECKED_OUT))
     }
 
-    /// The changed and new files in all submodules, however deep, which no commit of this repository can hold.
+    /// Returns the changed and new files in all submodules, however deep, which no commit of this repository can hold.
     pub(super) async fn changes_in_submodules(&self) -> Result<Vec<PathBuf>> {
         let mut changed = Vec::new();
         for submodule in self.submodules().await? {
@@ -139,7 +139,7 @@ impl BorrowedRepo {
         }
         let in_folder = || self.git.at(self.folder().join(&submodule.path));
         let git = self.submodule_repo(submodule).map_or_else(in_folder, |repo| repo.git);
-        // A commit that it does not have came with a merge, and was not made here.
+        // A commit that the submodule does not have came with a merge, and was not made here.
         let own = ["rev-list", "--max-count=1", "--ignore-missing", &submodule.commit, "--not", "--remotes"];
         Ok(git.run(&own).await?.is_empty())
     }

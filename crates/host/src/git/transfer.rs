@@ -1,7 +1,7 @@
 //! Brings a task's commits into the owner's repository.
 //!
-//! It is not a fetch, which would run git in the task's repository from outside its sandbox. The task's git makes a pack,
-//! and the owner's git verifies every object of it.
+//! The transfer is not a fetch, which would run git in the task's repository from outside its sandbox. The task's git
+//! makes a pack, and the owner's git verifies every object of it.
 
 use std::{
     fs::File,
@@ -51,7 +51,8 @@ impl BorrowedRepo {
     }
 }
 
-/// There, verifying each link of a pack would fetch every file that was left out on purpose.
+/// Whether the owner's repository is a partial clone. In such a clone, verifying each link of a pack would fetch every
+/// file that was left out on purpose.
 fn is_partial(source: &SourceRepo) -> bool {
     let mut packs = std::fs::read_dir(source.common_dir.join("objects/pack")).into_iter().flatten().flatten();
     packs.any(|entry| entry.path().extension().is_some_and(|extension| extension == "promisor"))

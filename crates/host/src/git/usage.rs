@@ -1,7 +1,7 @@
 //! Learns which tracked files a command depends on, from the times at which files were last read.
 //!
-//! A list of well-known lockfiles would miss a setup that builds from the sources, and the check would then judge a stale
-//! build.
+//! A list of well-known lockfiles would miss a setup that builds from the sources, and the check would then judge a
+//! stale build.
 
 use std::{
     collections::BTreeSet,
@@ -37,7 +37,8 @@ impl ReadFiles {
         if !change.is_addition() && !change.is_removal() {
             return false;
         }
-        // Looking for a file leaves no trace. Tools look for their settings in the folder that they run in, and above it.
+        // Looking for a file leaves no trace. Tools look for their settings in the folder that they run in, and above
+        // it.
         let is_named = change.path.file_name().is_some_and(|file| command.contains(&*file.to_string_lossy()));
         let mut folders = change.path.ancestors().skip(1);
         let nearest =
@@ -51,7 +52,7 @@ fn mark(files: &Dir, path: &Path) -> std::io::Result<()> {
     file.into_std().set_times(FileTimes::new().set_accessed(UNIX_EPOCH))
 }
 
-/// What could not be marked, such as a link, counts as read.
+/// A path that could not be marked, such as a link, counts as read.
 fn was_read(files: &Dir, path: &Path) -> bool {
     !files
         .symlink_metadata(path)
@@ -77,7 +78,8 @@ impl BorrowedRepo {
         Ok(tokio::task::spawn_blocking(marking).await?)
     }
 
-    /// Call this before any git command, since git reads files too.
+    /// Returns the files that were read since they were marked. Call this before any git command, since git reads files
+    /// too.
     pub async fn files_read_since(&self, FilesMarkedUnread(paths): FilesMarkedUnread) -> Result<ReadFiles> {
         let files = self.files.try_clone()?;
         let sorting = move || {

@@ -36,8 +36,8 @@ pub(crate) fn make_accessible(folder: &Path) -> io::Result<()> {
 
 /// Takes a lock that ends with this process, unless another has it.
 ///
-/// A record lock, because a child that is just being started holds a copy of every open file, and with it any `flock`,
-/// which would turn away a restart that follows a crash at once.
+/// The lock is a record lock, because a child that is just being started holds a copy of every open file, and with it
+/// any `flock`, which would turn away a restart that follows a crash at once.
 pub fn try_claim(file: &File) -> io::Result<bool> {
     match fcntl_lock(file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => Ok(true),
@@ -50,7 +50,7 @@ pub(crate) fn inode(metadata: &Metadata) -> u64 {
     metadata.ino()
 }
 
-/// Whether every user may read it.
+/// Whether every user may read the file.
 pub(crate) fn is_world_readable(metadata: &Metadata) -> bool {
     metadata.mode() & 0o004 != 0
 }
@@ -69,7 +69,7 @@ pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 
-/// Options with which opening a pipe does not block.
+/// Returns options with which opening a pipe does not block.
 pub(crate) fn nonblocking_read() -> OpenOptions {
     OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).clone()
 }
@@ -82,7 +82,7 @@ pub(crate) async fn connect_locally(path: &Path) -> io::Result<LocalStream> {
     LocalStream::connect(path).await
 }
 
-/// The ids of the user and the group.
+/// Returns the ids of the user and the group.
 pub fn user() -> (u32, u32) {
     (process::getuid().as_raw(), process::getgid().as_raw())
 }
@@ -97,7 +97,7 @@ pub fn allow_most_open_files() {
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most.or(Some(10240)), maximum: most });
 }
 
-/// Keeps Ctrl-C from a program.
+/// Starts a program in its own process group, so that Ctrl-C does not reach it.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
     command.process_group(0)
 }
@@ -122,7 +122,7 @@ pub fn terminate(pid: u32) -> io::Result<()> {
     Ok(process::kill_process(Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidInput)?, Signal::TERM)?)
 }
 
-/// Listens at once, and returns what waits for Ctrl-C or SIGTERM.
+/// Listens at once, and returns a future that waits for Ctrl-C or SIGTERM.
 pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;

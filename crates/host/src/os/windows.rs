@@ -15,7 +15,7 @@ use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
 
 const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
 
-/// It inherits its parent's access list, which in the user's profile is private.
+/// The folder inherits its parent's access list, which in the user's profile is private.
 pub fn private_folder(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(path)
 }
@@ -65,7 +65,7 @@ pub(crate) async fn connect_locally(_: &Path) -> io::Result<LocalStream> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// The ids that mean nobody.
+/// Returns the ids that mean nobody.
 pub fn user() -> (u32, u32) {
     (65534, 65534)
 }
@@ -88,7 +88,7 @@ pub fn terminate(_: u32) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Listens at once, and returns what waits for Ctrl-C, Ctrl-Break or the console's closing.
+/// Listens at once, and returns a future that waits for Ctrl-C, Ctrl-Break or the console's closing.
 pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
     let mut interrupt = ctrl_c()?;
     let mut broken = ctrl_break()?;

@@ -1,4 +1,4 @@
-//! The rules' words for where work runs: in a computer, in a sandbox, or neither.
+//! The rules' values for where work runs: in a computer, in a sandbox, or neither.
 
 use std::{fmt, net::Ipv4Addr, str::FromStr};
 
@@ -28,7 +28,7 @@ fn not_a_runtime(text: &str) -> Refusal {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_switch)]
 pub enum Sandboxing {
-    /// No task runs without it.
+    /// No task runs without a sandbox.
     #[default]
     #[strum(to_string = "on", serialize = "auto")]
     On,
@@ -43,7 +43,7 @@ fn not_a_switch(text: &str) -> Refusal {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_prompts)]
 pub enum Prompts {
-    /// Those for what leaves the sandbox.
+    /// Only the requests for what leaves the sandbox are put to the owner.
     #[default]
     Outside,
     All,
@@ -93,7 +93,7 @@ impl FromStr for MemoryLimit {
 pub enum NetworkRule {
     /// The sandbox shares the machine's network.
     Any,
-    /// With no port, all of the host's are open.
+    /// With no port, all of the host's ports are allowed.
     Host { host: Host, has_subdomains: bool, port: Option<u16> },
 }
 
@@ -106,7 +106,7 @@ impl NetworkRule {
     }
 }
 
-/// Reads a name or an address, so that all spellings of one are equal. The machine's loopback is `localhost`.
+/// Reads a name or an address, so that all spellings of one host are equal. The machine's loopback is `localhost`.
 pub(crate) fn parse_host(text: &str) -> Option<Host> {
     let host = match Host::parse(text.trim_end_matches('.')).ok()? {
         Host::Ipv6(address) => address.to_ipv4_mapped().map_or(Host::Ipv6(address), Host::Ipv4),
@@ -151,7 +151,7 @@ impl FromStr for NetworkRule {
                 .with_advice("`any` opens the whole network, and '' leaves only the registries and the model"));
         }
         let read = || {
-            // People paste an address.
+            // People often paste a whole URL.
             if rule.contains("://") {
                 let url = url::Url::parse(rule).ok()?;
                 return Some((parse_host(url.host_str()?)?, false, url.port_or_known_default()));

@@ -36,7 +36,7 @@ impl PolicyEditor {
         Ok(())
     }
 
-    /// Returns false when there was nothing to remove.
+    /// Removes a key from a section. Returns false when there was nothing to remove.
     pub fn remove(&mut self, section: &str, key: &str) -> bool {
         self.document.get_mut(section).and_then(Item::as_table_like_mut).and_then(|table| table.remove(key)).is_some()
     }
@@ -45,7 +45,7 @@ impl PolicyEditor {
         self.document.remove(section);
     }
 
-    /// The policy as it would be if this were saved.
+    /// Returns the policy as it would be if this edit were saved.
     pub fn policy(&self) -> Result<Policy> {
         Policy::parse(&self.document.to_string(), &self.path)
     }

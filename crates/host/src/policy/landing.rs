@@ -9,12 +9,12 @@ use url::Url;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_history)]
 pub enum History {
-    /// One.
+    /// A landing adds one commit.
     #[default]
     Squash,
-    /// Each of the task's own.
+    /// A landing adds each of the task's own commits.
     Rebase,
-    /// Each of the task's own, and a merge commit.
+    /// A landing adds each of the task's own commits, and a merge commit.
     Merge,
 }
 
@@ -49,11 +49,11 @@ pub enum ForgeKind {
     None,
 }
 
-/// The owner's word on what hosts a repository, written as `gitea` or `gitea=https://git.example.com`.
+/// The owner's setting for the forge that hosts a repository, written as `gitea` or `gitea=https://git.example.com`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ForgeRule {
     pub kind: ForgeKind,
-    /// Where its pages are, if the remote's address does not say.
+    /// Where the forge's pages are, if the remote's address does not say.
     pub site: Option<Url>,
 }
 

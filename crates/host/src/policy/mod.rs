@@ -42,7 +42,7 @@ pub struct Policy {
     pub repos: BTreeMap<PathBuf, Rules>,
     pub workers: BTreeMap<Name, CustomWorker>,
     pub supervisor: Supervision,
-    /// Those of `tieline computer up`, by name.
+    /// The computers of `tieline computer up`, by name.
     pub computers: BTreeMap<Name, Sharing>,
 }
 
@@ -102,11 +102,11 @@ pub struct Rules {
     pub sandbox: Option<Sandboxing>,
     /// What else a sandboxed worker or check may change.
     pub writable: Option<Vec<PathBuf>>,
-    /// What else they may read.
+    /// What else a sandboxed worker or check may read.
     pub readable: Option<Vec<PathBuf>>,
-    /// The names of the other variables of tieline's that they get.
+    /// The names of the other variables of tieline's that a sandboxed worker or check gets.
     pub env: Option<Vec<String>>,
-    /// What else they may reach.
+    /// What else a sandboxed worker or check may reach on the network.
     pub network: Option<Vec<NetworkRule>>,
     pub prompts: Option<Prompts>,
     pub history: Option<History>,
@@ -128,7 +128,8 @@ impl Rules {
         self.is_sandboxed() && self.mode() != PermissionMode::Plan && self.prompts != Some(Prompts::All)
     }
 
-    /// What runs each task's computer, if it gets one. A plan does not, since a computer's shell can change files.
+    /// Returns what runs each task's computer, if tasks get one. A task in plan mode gets none, since a computer's
+    /// shell can change files.
     pub fn computer(&self) -> Option<ComputerRuntime> {
         self.computer.filter(|runtime| *runtime != ComputerRuntime::Off && self.mode() != PermissionMode::Plan)
     }
@@ -169,7 +170,7 @@ impl Rules {
 #[serde(deny_unknown_fields)]
 pub struct CustomWorker {
     pub command: Vec<String>,
-    /// The `PATH` that it was added under, which its `#!` line may need. It goes after the host's own.
+    /// The `PATH` that the worker was added under, which its `#!` line may need. This path goes after the host's own.
     pub path: Option<String>,
     /// The agent's own id for each of our modes, where it is not one that we know.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -259,7 +260,7 @@ impl Policy {
         toml_edit::de::from_str(without_bom(text)).with_context(|| format!("fix {}", path.display()))
     }
 
-    /// The rules for a task's repository, which the owner may have stopped allowing since.
+    /// Returns the rules for a task's repository, which the owner may have stopped allowing since.
     pub fn rules(&self, repo: &Path) -> Result<&Rules, Refusal> {
         self.repos.get(repo).ok_or_else(|| {
             let repo = repo.display();
@@ -268,7 +269,7 @@ impl Policy {
         })
     }
 
-    /// The allowed repository that a request means, by name or by path.
+    /// Returns the allowed repository that a request means, by name or by path.
     ///
     /// A path counts by where it really leads, so neither `..` nor a symlink gets out. The refusal is the same whether
     /// or not a path exists, so it tells a caller nothing about the rest of the machine.

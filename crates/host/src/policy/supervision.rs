@@ -21,18 +21,18 @@ pub struct Supervision {
     /// Who may answer a prompt in a pane.
     pub approvals: Option<Approvals>,
     pub source_line: Option<SourceLanguage>,
-    /// With none, the log is the one that `tieline task` keeps.
+    /// The path of `host-task`. Without it, the log is the one that `tieline task` keeps.
     pub host_task: Option<PathBuf>,
     pub openclaw: Option<PathBuf>,
     pub herdr: Option<PathBuf>,
     pub tmux: Option<PathBuf>,
-    /// When this was set up. What a log already held then is not news.
+    /// When the supervisor was set up. What a log already held then is not news.
     pub since: Option<Timestamp>,
     pub timeout: Option<Timeout>,
     pub turn_timeout: Option<Timeout>,
     pub confirm_timeout: Option<Timeout>,
     pub retry_after: Option<Vec<Timeout>>,
-    /// Variables for those programs, which a service would not otherwise have.
+    /// Variables for the programs named above, which a service would not otherwise have.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
 }
@@ -53,7 +53,7 @@ impl Supervision {
         self.confirm_timeout.unwrap_or(Timeout::minutes(2))
     }
 
-    /// The pause after a message has failed this many times before, or `None` when it is given up on.
+    /// Returns the pause after a message has failed this many times before, or `None` when the message is given up on.
     pub fn retry_after(&self, failures: usize) -> Option<Timeout> {
         const USUAL: [Timeout; 3] = [Timeout::seconds(30), Timeout::minutes(2), Timeout::minutes(10)];
         self.retry_after.as_deref().unwrap_or(&USUAL).get(failures).copied()

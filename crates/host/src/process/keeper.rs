@@ -28,7 +28,8 @@ const GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// What the host tells a keeper, as one JSON argument.
 #[derive(Serialize, Deserialize)]
 pub struct KeeperConfig {
-    /// Held shared while anything lives, so that the next host can wait for this one's leftovers.
+    /// The keeper holds a shared lock on this file while any of its processes lives, so that the next host can wait for
+    /// this host's leftovers.
     pub(super) lock: PathBuf,
     pub(super) input: StdinSource,
     /// Whether the program's standard error joins its standard output.
@@ -42,7 +43,7 @@ pub struct KeeperConfig {
 pub enum StdinSource {
     Nothing,
     File(PathBuf),
-    /// What the host writes to the keeper.
+    /// The program reads what the host writes to the keeper.
     Relayed,
 }
 
@@ -92,7 +93,7 @@ pub async fn keep(config: &str, command: &[OsString]) -> Result<u8> {
             return Ok(code);
         }
         if tries == SANDBOX_TRIES {
-            // A shell's code for what it cannot run. bubblewrap's own would pass for git's "no".
+            // 126 is a shell's code for what it cannot run. bubblewrap's own code, 1, would pass for git's "no".
             return Ok(126);
         }
         tries += 1;

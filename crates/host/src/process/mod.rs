@@ -45,7 +45,7 @@ pub(crate) struct Sandbox {
     /// What goes before the program's own command line.
     pub line: Vec<OsString>,
     pub is_bubblewrap: bool,
-    /// All that it gets.
+    /// The program's whole environment.
     pub variables: BTreeMap<OsString, OsString>,
     /// What has to live for as long as the program does, such as its proxy.
     pub _held: Vec<Arc<dyn Any + Send + Sync>>,
@@ -68,8 +68,8 @@ pub(crate) struct ProcessOutput {
     pub stderr: String,
 }
 
-/// A command for a program that must not outlive this process, such as a tunnel. It ends when its piped standard input
-/// closes, all of its output is on standard output, and `lock` is held while anything of it lives.
+/// Returns a command for a program that must not outlive this process, such as a tunnel. The program ends when its
+/// piped standard input closes, all of its output is on standard output, and `lock` is held while anything of it lives.
 pub fn command_under_keeper(program: &Path, lock: PathBuf) -> Result<Command> {
     Ok(Spawner::with_lock(lock)?.command(program, Path::new("/"), StdinSource::Nothing, true))
 }
@@ -79,23 +79,24 @@ impl Spawner {
         Self::with_lock(layout.run_file("children.lock"))
     }
 
-    /// The programs of spawners with different locks are not one another's leftovers.
+    /// Makes a spawner with its own lock file. The programs of spawners with different locks are not one another's
+    /// leftovers.
     pub fn with_lock(lock: PathBuf) -> Result<Self> {
         let program = std::env::current_exe().context("cannot find the tieline program itself")?;
         Ok(Self { program, lock, started: TaskTracker::new(), sandbox: None, may_finish: false })
     }
 
-    /// A spawner whose programs can be waited for apart from all others.
+    /// Returns a spawner whose programs can be waited for apart from all others.
     pub fn with_own_tracker(&self) -> Self {
         Self { started: TaskTracker::new(), ..self.clone() }
     }
 
-    /// A spawner whose commands run in a sandbox, if there is one.
+    /// Returns a spawner whose commands run in a sandbox, if there is one.
     pub fn within(&self, sandbox: Option<Sandbox>) -> Self {
         Self { sandbox, ..self.clone() }
     }
 
-    /// A spawner for programs that take a moment and must not be cut off, also when the host is killed.
+    /// Returns a spawner for programs that take a moment and must not be cut off, also when the host is killed.
     pub fn with_grace_period(&self) -> Self {
         Self { may_finish: true, ..self.clone() }
     }
@@ -111,7 +112,7 @@ impl Spawner {
         Ok(crate::layout::lock(self.lock.clone()).await.map(drop)?)
     }
 
-    /// A command for `program`, to which the caller adds arguments.
+    /// Returns a command for `program`, to which the caller adds arguments.
     pub fn command(
         &self,
         program: impl AsRef<OsStr>,
@@ -170,12 +171,13 @@ impl Spawner {
     /// Runs a command to its end, or until it has written more than `limit` bytes.
     pub async fn output(&self, command: Command, limit: usize) -> Result<ProcessOutput> {
         let mut stdout = Vec::new();
-        // Boxed, since every future that runs git would otherwise carry this one, and a debug build its copies on the stack.
+        // The future is boxed, since every future that runs git would otherwise contain it, and a debug build would
+        // keep its copies on the stack.
         let ended = Box::pin(self.output_into(command, &mut stdout, limit as u64)).await?;
         Ok(ProcessOutput { stdout, ..ended })
     }
 
-    /// The same, with its standard output going to `sink`.
+    /// Runs a command as [`Self::output`] does, with its standard output going to `sink`.
     pub async fn output_into(
         &self,
         command: Command,

@@ -16,18 +16,18 @@ const TAIL_BYTES: usize = 56 << 10;
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
 pub(crate) struct ShellResult {
-    /// What went wrong, worded to follow "it": `None` if the command succeeded.
+    /// What went wrong, worded to follow "it": this is `None` if the command succeeded.
     pub failure: Option<String>,
     /// Whether the command ended by itself, rather than being stopped at a limit.
     pub finished: bool,
     pub exit_code: Option<i32>,
     pub output: String,
-    /// For each path, service or variable that it failed on because of its sandbox, what opens it.
+    /// For each path, service or variable that the sandbox denied the command, advice on how to allow it.
     pub refusals: Vec<String>,
 }
 
 pub(crate) enum ShellExit {
-    /// With no code, it was killed.
+    /// With no code, the command was killed.
     Exited(Option<i32>),
     TimedOut(Timeout),
     Flooded,

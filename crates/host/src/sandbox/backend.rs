@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use super::{Sandbox, SandboxPlan, bubblewrap, runtime};
 use crate::{Host, policy::Rules};
 
-/// Chooses the back end, so that the one for macOS can also be run on Linux.
+/// This variable chooses the back end, so that the one for macOS can also be run on Linux.
 const VARIABLE: &str = "TIELINE_SANDBOX";
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub(crate) enum SandboxBackend {
 }
 
 impl SandboxBackend {
-    /// `None` only if the rules turn the sandbox off.
+    /// Returns `None` only if the rules turn the sandbox off.
     pub async fn for_rules(host: &Host, rules: &Rules) -> Result<Option<Self>> {
         if !rules.is_sandboxed() {
             return Ok(None);
@@ -65,7 +65,7 @@ pub fn check_for_desktop(host: &Host) -> Result<()> {
     SandboxBackend::bubblewrap(host).map(drop)
 }
 
-/// The name of what makes sandboxes here. The error has the command that mends it.
+/// Returns the name of the back end that makes sandboxes here. The error has the command that fixes the problem.
 pub async fn check(host: &Host) -> Result<&'static str> {
     Ok(match SandboxBackend::find(host).await? {
         SandboxBackend::Bubblewrap { has_overlays: true, .. } => "bubblewrap",

@@ -1,5 +1,5 @@
-//! The first program in a sandbox. It runs the command, and carries connections from the sandbox's loopback to the host's
-//! [`proxy`](super::proxy), through a socket in the file system.
+//! The first program in a sandbox. It runs the command, and carries connections from the sandbox's loopback to the
+//! host's [`proxy`](super::proxy), through a socket in the file system.
 
 use std::{
     ffi::OsString,
@@ -32,20 +32,21 @@ pub(super) struct BridgeConfig {
 }
 
 impl BridgeConfig {
-    /// What goes before the command that the bridge is to run.
+    /// Returns the words that go before the command that the bridge is to run.
     pub fn command_line(&self, tieline: &Path) -> [OsString; 4] {
         [tieline.into(), COMMAND.into(), serde_json::json!(self).to_string().into(), "--".into()]
     }
 }
 
-/// Returns the exit code of `command`.
+/// Runs `command` with the bridge listening, and returns the exit code of `command`.
 pub async fn run(config: &str, command: &[OsString]) -> Result<u8> {
     let BridgeConfig { socket, proxy_port, forwards } = serde_json::from_str(config)?;
     let forwards = forwards.into_iter().map(|(address, destination)| (address, Some(destination)));
     for (address, destination) in forwards.chain([((Ipv4Addr::LOCALHOST, proxy_port).into(), None)]) {
         match TcpListener::bind(address).await {
             Ok(listener) => drop(tokio::spawn(serve(listener, socket.clone(), destination))),
-            // There may be no IPv6, and only root may take a low port. Both are still open through the proxy.
+            // There may be no IPv6, and only root may take a low port. In both cases the service can still be reached
+            // through the proxy.
             Err(_) if address.is_ipv6() || address.port() < 1024 => {}
             Err(error) => return Err(error).with_context(|| format!("cannot listen at {address} in the sandbox")),
         }
@@ -67,7 +68,7 @@ fn proxy_variables(port: u16) -> Vec<(&'static str, String)> {
     let proxies = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy YARN_HTTP_PROXY YARN_HTTPS_PROXY";
     let proxies = proxies.split(' ').map(|name| (name, address.clone()));
     let exceptions = ["NO_PROXY", "no_proxy"].map(|name| (name, NOT_PROXIED.to_owned()));
-    // Node.js's own `fetch` reads them only when told to.
+    // Node.js's own `fetch` reads the proxy variables only when told to.
     let for_node = ("NODE_USE_ENV_PROXY", "1".into());
     proxies.chain(exceptions).chain(["MAVEN_OPTS", "GRADLE_OPTS"].map(with_java)).chain([for_node]).collect()
 }

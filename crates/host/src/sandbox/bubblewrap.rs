@@ -1,7 +1,7 @@
 //! The back end for Linux.
 //!
-//! Not Landlock, because a process under it cannot mount, and the agents' own sandboxes do. Nor could it give a task
-//! processes and a network of its own.
+//! Landlock is not used, because a process under Landlock cannot mount, and the agents' own sandboxes do. Nor could
+//! Landlock give a task processes and a network of its own.
 
 use std::{
     ffi::OsString,
@@ -18,7 +18,8 @@ use crate::os;
 const NAMESPACES: &str = "--unshare-user --unshare-pid --unshare-ipc --cap-drop ALL";
 const APPARMOR_SWITCH: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
-/// `caches` is where overlays will write. A failure is not remembered, so that mending it needs no restart.
+/// Finds bubblewrap and tests that it works. `caches` is where overlays will write. A failure is not remembered, so
+/// that mending it needs no restart.
 pub(super) fn find(caches: &Path) -> Result<SandboxBackend> {
     static FOUND: OnceLock<SandboxBackend> = OnceLock::new();
     if let Some(found) = FOUND.get() {
@@ -72,14 +73,14 @@ pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Sandbox {
     options.extend((!plan.shares_network).then_some("--unshare-net"));
     options.extend(match (os::is_root(), plan.disguises_root) {
         (true, true) => Some("--uid 65534 --gid 65534"),
-        // Without it, the kernel does not let root make the namespace of an agent's own sandbox.
+        // Without this capability, the kernel does not let root make the namespace of an agent's own sandbox.
         (true, false) => Some("--cap-add CAP_SETFCAP"),
         (false, _) => None,
     });
     let mut line: Vec<OsString> = vec![program.into()];
     line.extend(options.join(" ").split(' ').map(Into::into));
 
-    // What the rules open may lie around these or inside them.
+    // What the rules open may lie above `/dev` and `/proc`, or inside them.
     let (around, rest): (Vec<_>, Vec<_>) = plan.needed_grants().partition(|(path, _)| path.parent().is_none());
     line.extend(around.into_iter().flat_map(|(path, grant)| mount(path, grant)));
     line.extend("--dev /dev --proc /proc".split(' ').map(Into::into));
@@ -123,7 +124,7 @@ fn clear_mount_point(plan: &SandboxPlan, at: &Path, grant: &PathGrant) {
     };
     for part in at.strip_prefix(around).into_iter().flatten() {
         path.push(part);
-        // It fails on a folder, which is in nobody's way.
+        // The removal fails on a folder, which is in nobody's way.
         let _ = std::fs::remove_file(&path);
     }
 }

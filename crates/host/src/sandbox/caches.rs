@@ -1,8 +1,8 @@
 //! Package caches that start from the owner's, and that only one repository's tasks write to.
 //!
 //! What a sandbox writes goes into a layer. A repository has as many layers as it has had sandboxes at once, since two
-//! overlays cannot share one. Workers and checks have separate layers, so that a package that a worker has edited cannot
-//! make a check pass.
+//! overlays cannot share one. Workers and checks have separate layers, so that a package that a worker has edited
+//! cannot make a check pass.
 
 use std::{
     fs::{File, TryLockError},
@@ -20,14 +20,14 @@ use crate::{
     os,
 };
 
-/// By their usual places in the home. Those of compilers are left out, since they hold the code of the owner's other
-/// projects.
+/// The package caches, by their usual paths in the home. Compilers' caches are left out, since they hold the code of
+/// the owner's other projects.
 const CACHES: &str = ".npm/_cacache .npm/_npx .yarn/berry .bun/install/cache .local/share/pnpm/store .cargo/registry \
     .cargo/git go/pkg .m2/repository .m2/wrapper .gradle/caches/modules-2 .gradle/wrapper .gradle/jdks .nuget/packages";
-/// The same, in `~/.cache`. The rest of that folder starts empty, since programs keep tokens there too.
+/// The package caches in `~/.cache`. The rest of that folder starts empty, since programs keep tokens there too.
 const IN_CACHE_FOLDER: &str =
     "node node-gyp yarn pnpm deno ms-playwright Cypress puppeteer prisma pip uv pypoetry pre-commit composer coursier";
-/// The variables that move a file or a folder from its usual place. Inside, it is always at the usual one.
+/// The variables that move a file or a folder from its usual place. In a sandbox, each is always at its usual place.
 const MOVED_BY: [(&str, &str); 11] = [
     (".npmrc", "NPM_CONFIG_USERCONFIG"),
     (".npmrc", "npm_config_userconfig"),
@@ -46,7 +46,7 @@ const LOCK: &str = "lock";
 const LIFETIME_UNUSED: Duration = Duration::from_hours(30 * 24);
 
 impl SandboxPlan {
-    /// Where the owner keeps what is usually at this path in the home.
+    /// Returns where the owner keeps what is usually at this path in the home.
     pub fn owners_path(&self, usual: &str) -> PathBuf {
         let moved = |(folder, variable): &(&str, &str)| {
             Some(
@@ -86,14 +86,14 @@ impl SandboxPlan {
             } else if lower.is_some() || cache == ".cache" {
                 self.place_folder(&stored.join("own"), &at)?;
             } else {
-                // A link costs less than a mount, and most machines lack most of these.
+                // A link costs less than a mount, and most machines lack most of these caches.
                 let own = linked.join(stored.file_name().unwrap_or_default());
                 os::private_folder(&own)?;
                 self.grants.insert(at, PathGrant::Alias(own));
             }
         }
         self.write(linked);
-        // npm would not remember having said so, and would advise an update after every command.
+        // npm would not remember having shown its update notice, and would advise an update after every command.
         self.set("npm_config_update_notifier", "false");
         // pnpm gives up a store that it cannot hard-link from, and then refuses the packages that came from it.
         self.set("pnpm_config_store_dir", self.home.join(PNPM_STORE));

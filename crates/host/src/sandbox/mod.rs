@@ -1,7 +1,7 @@
-//! The sandbox in which all of a task's code runs. Files, variables and hosts are closed unless something opens them.
+//! The sandbox in which all of a task's code runs. Files, variables and hosts are denied by default.
 //!
-//! A [`SandboxPlan`] says what is open, as data. A [`SandboxBackend`] turns it into a [`Sandbox`], which is the start of a command line.
-//! The only way out to the network is the [`proxy`], which the [`bridge`] inside leads to.
+//! A [`SandboxPlan`] says what is allowed, as data. A [`SandboxBackend`] turns it into a [`Sandbox`], which is the
+//! start of a command line. The only way out to the network is the [`proxy`], which the [`bridge`] inside leads to.
 
 mod backend;
 pub mod bridge;

@@ -17,16 +17,16 @@ use crate::{
     policy::{NetworkRule, Rules},
 };
 
-/// As many as Linux follows in one path.
+/// Linux follows this many symbolic links in one path.
 const MAX_SYMLINKS: usize = 40;
 
 /// What is at a path inside the sandbox.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum PathGrant {
-    /// The machine's own file or folder.
+    /// The machine's own file or folder, read-only.
     Read,
     Write,
-    /// Nothing, although a folder above it is open.
+    /// Nothing is at the path, although a folder above it is open.
     Hidden,
     /// The machine's own link.
     Link(PathBuf),
@@ -66,7 +66,8 @@ pub(crate) struct SandboxPlan {
 }
 
 impl SandboxPlan {
-    /// The system, the owner's toolchains and what the rules open. It has no task's folder yet, and no network.
+    /// Starts a plan that opens the system, the owner's toolchains and what the rules allow. The plan has no task's
+    /// folder yet, and no network.
     pub fn new(host: &Host, backend: SandboxBackend, rules: &Rules) -> Result<Self> {
         let named_home = std::env::home_dir().context("a sandbox needs a home folder; start tieline with HOME set")?;
         let mut plan = Self {
@@ -97,7 +98,7 @@ impl SandboxPlan {
         variables::pass_allowed(&mut plan, rules);
         plan.read(&host.spawner.program);
 
-        // The default place too, which keeps the tasks from before another was chosen.
+        // The default place is hidden too, since it keeps the tasks from before another was chosen.
         let places = [None, host.policy()?.folder].map(|chosen| host.layout.place_of_folders(chosen.as_deref()));
         for place in places.iter().flatten().filter(|place| plan.shows(place)) {
             // What is not there yet cannot be hidden.
@@ -163,7 +164,7 @@ impl SandboxPlan {
     }
 
     pub fn place_file(&mut self, at: &Path, content: &str) -> Result<()> {
-        // Named by its content, so that all sandboxes share it and none has to remove it.
+        // The stored file is named by its content, so that all sandboxes share it and none has to remove it.
         let stored = self.layout.run_file("settings").join(hex::encode(&Sha256::digest(content)[..12]));
         if !stored.exists() {
             layout::replace_file(&stored, content.as_bytes())?;
@@ -181,7 +182,8 @@ impl SandboxPlan {
         self.held.push(Arc::new(guard));
     }
 
-    /// For a desktop, which the host has to reach. xterm also stops when it is root and cannot change its groups.
+    /// Shares the network, since the host has to reach a desktop, and disguises root. xterm stops when it is root and
+    /// cannot change its groups.
     pub fn configure_for_desktop(&mut self) {
         self.shares_network = true;
         self.disguises_root = true;
@@ -189,12 +191,12 @@ impl SandboxPlan {
         variables::pass_proxy_settings(self);
     }
 
-    /// Whether its ports are its own. Seatbelt cannot give it that.
+    /// Whether the sandbox has a network namespace, and so its own ports. Seatbelt cannot provide that.
     pub fn has_own_network(&self) -> bool {
         cfg!(target_os = "linux") && !self.shares_network
     }
 
-    /// The innermost grant that a path lies in.
+    /// Returns the innermost grant that a path lies in.
     pub(super) fn grant_over(&self, path: &Path) -> Option<(&Path, &PathGrant)> {
         path.ancestors().find_map(|above| self.grants.get_key_value(above)).map(|(path, grant)| (&**path, grant))
     }
@@ -214,8 +216,8 @@ impl SandboxPlan {
         }
     }
 
-    /// The real path, with each link on the way to it now in the sandbox too. A link that a task could have made is not
-    /// followed, since it may lead to what is closed.
+    /// Returns the real path, and adds each link on the way to the sandbox. A link that a task could have made is not
+    /// followed, since it may lead to what is denied.
     pub(super) fn follow_links(&mut self, path: &Path) -> Option<PathBuf> {
         let mut real = PathBuf::new();
         let mut rest = std::path::absolute(path).ok()?;
@@ -242,7 +244,7 @@ impl SandboxPlan {
         Some(real)
     }
 
-    /// The grants that a back end has to act on, outermost first.
+    /// Returns the grants that a back end has to act on, outermost first.
     pub(super) fn needed_grants(&self) -> impl Iterator<Item = (&Path, &PathGrant)> {
         let is_needed = |(path, grant): &(&PathBuf, &PathGrant)| {
             let around = path.parent().and_then(|parent| self.grant_over(parent)).map(|(_, around)| around);

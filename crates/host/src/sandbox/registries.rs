@@ -13,7 +13,7 @@ use super::{
     variables::{self, holds_credentials, is_named_as_secret, without_credentials},
 };
 
-/// Open on the web's two ports. GitHub is not among them, since anyone can receive data there.
+/// These registries are allowed on ports 80 and 443. GitHub is not among them, since anyone can receive data there.
 pub(super) const PUBLIC: &str = "registry.npmjs.org registry.yarnpkg.com repo.yarnpkg.com nodejs.org jsr.io npm.jsr.io \
     pypi.org files.pythonhosted.org conda.anaconda.org repo.anaconda.com crates.io index.crates.io static.crates.io \
     static.rust-lang.org proxy.golang.org sum.golang.org repo.maven.apache.org repo1.maven.org plugins.gradle.org \
@@ -36,7 +36,7 @@ const FILES_IN_HOME: [(&str, Filter); 11] = [
     (".m2/settings.xml", maven_mirrors),
     (".yarnrc.yml", yarn_lines),
 ];
-/// A sandbox reads these as they are, unless they hold credentials.
+/// A sandbox reads these files as they are, unless they hold credentials.
 const FILES_OF_THE_SYSTEM: [(&str, Filter); 4] = [
     ("/etc/pip.conf", pip_lines),
     ("/etc/npmrc", npm_lines),
@@ -50,7 +50,8 @@ pub(crate) fn read_settings(path: &Path) -> String {
 }
 
 impl SandboxPlan {
-    /// Returns the mirrors that the settings name.
+    /// Gives the sandbox the owner's registry settings, without credentials. Returns the mirrors that the settings
+    /// name.
     pub fn add_registry_settings(&mut self) -> Result<Vec<Destination>> {
         static CERTIFICATES: LazyLock<Regex> = LazyLock::new(|| {
             pattern(r#"(?mi)^\s*(?:cafile|cert|cainfo|httpsCaFilePath|ssl_verify)\s*[=: ]\s*"?(/[^"\r\n]*)"#)
@@ -79,7 +80,7 @@ impl SandboxPlan {
     }
 }
 
-/// The lines that start with one of `keys`, and the indented lines that go on from them.
+/// Returns the lines that start with one of `keys`, and the indented lines that go on from them.
 fn lines_of(settings: &str, keys: &str) -> String {
     if settings.is_empty() {
         return String::new();
@@ -116,7 +117,7 @@ fn conda_lines(settings: &str) -> String {
     if kept.is_empty() { kept } else { pattern(r"/t/[\w-]+").replace_all(&kept, "").into() }
 }
 
-/// Not its table `build`, whose folders and wrappers are the owner's own.
+/// Keeps Cargo's settings for registries, but not the table `build`, whose folders and wrappers are the owner's own.
 fn cargo_tables(settings: &str) -> String {
     let mut document = settings.parse::<DocumentMut>().unwrap_or_default();
     document.retain(|table, _| ["source", "registries", "registry", "http", "net", "target", "alias"].contains(&table));
@@ -135,7 +136,7 @@ fn toml_without_secrets(settings: &str) -> String {
             toml_edit::visit_mut::visit_table_like_mut(self, table);
         }
     }
-    // Read as values and written again, which drops the comments, where old tokens linger.
+    // The settings are read as values and written again, which drops the comments, where old tokens linger.
     let values = toml_edit::de::from_str::<serde_json::Value>(settings).unwrap_or_default();
     let mut document = toml_edit::ser::to_document(&values).unwrap_or_default();
     Remover.visit_document_mut(&mut document);

@@ -23,7 +23,7 @@ const PACKAGE: NpmPackage = NpmPackage {
     program: "srt",
     node: 20,
 };
-/// The programs that it needs on Linux, and Debian's packages for them.
+/// The programs that sandbox-runtime needs on Linux, and Debian's packages for them.
 const ON_LINUX: [(&str, &str); 2] = [("socat", "socat"), ("rg", "ripgrep")];
 
 pub(super) async fn find(host: &Host) -> Result<SandboxBackend> {
@@ -74,13 +74,14 @@ pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Result<Sandbox> {
         paths.iter().map(|path| json!({ "path": path.to_string_lossy(), "literal": true })).collect()
     };
     let settings = json!({
-        // Its own proxy stays shut. The bridge reaches tieline's, and the worker's tools reach the host, by sockets.
+        // The runtime's own proxy allows nothing. The bridge reaches tieline's, and the worker's tools reach the host,
+        // by sockets.
         "network": {
             "allowedDomains": [],
             "deniedDomains": [],
             "allowLocalBinding": true,
             "allowUnixSockets": writable,
-            // On Linux it has no list of sockets, and only those in the plan can be seen.
+            // On Linux the runtime has no allowlist for sockets, and only the sockets in the plan can be seen.
             "allowAllUnixSockets": cfg!(target_os = "linux"),
         },
         "filesystem": {
@@ -90,7 +91,7 @@ pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Result<Sandbox> {
             "denyWrite": literally(protected),
         },
         "allowPty": true,
-        // Go asks the system's trust service whether a certificate holds.
+        // Go asks the system's trust service whether a certificate is valid.
         "enableWeakerNetworkIsolation": cfg!(target_os = "macos"),
     });
     let settings_file = top.join("settings.json");
@@ -105,7 +106,7 @@ pub(super) fn render(plan: &SandboxPlan, program: &Path) -> Result<Sandbox> {
     let own_home = if plan.shows(&plan.home) { &plan.home } else { &home };
     variables.extend([("HOME".into(), own_home.into()), ("CLAUDE_CODE_TMPDIR".into(), temporary.into())]);
 
-    // It guards some names in its working folder by making empty files there, which would end up in a commit.
+    // The runtime guards some names in its working folder by making empty files there, which would end up in a commit.
     let mut line: Vec<OsString> =
         ["sh", "-c", r#"export OLD_FOLDER="$PWD"; cd "$0" && exec "$@""#].map(Into::into).into();
     line.extend([start.into(), program.into(), "--settings".into(), settings_file.into(), "--".into()]);
@@ -120,7 +121,7 @@ fn link_into_home(plan: &SandboxPlan, new_home: &Path, at: &Path, real: &Path) -
     let Some(inside) = at.strip_prefix(&plan.home).ok().filter(|inside| inside.parent().is_some()) else {
         return Ok(());
     };
-    // Beneath another link it would be made in the owner's own folder, or in one that a task can write.
+    // Beneath another link, the new link would be made in the owner's own folder, or in one that a task can write.
     if !inside.ancestors().any(|above| new_home.join(above).is_symlink()) {
         let link = new_home.join(inside);
         std::fs::create_dir_all(link.parent().unwrap_or(new_home))?;

@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 use super::SandboxPlan;
 use crate::os;
 
-/// Not `/opt`, `/srv` or all of `/var`, where people also keep projects and data.
+/// The list leaves out `/opt`, `/srv` and most of `/var`, where people also keep projects and data.
 const LINUX: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix /gnu /snap /run/current-system \
                      /run/opengl-driver /var/lib/dpkg /var/lib/ca-certificates /var/lib/sss/mc /var/cache/fontconfig";
 const MACOS: &str = "/usr /bin /sbin /etc /dev /nix /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes \
@@ -19,10 +19,11 @@ const MACOS: &str = "/usr /bin /sbin /etc /dev /nix /System/Library /System/Cryp
 /// Links in `/etc` that often lead out of it.
 const LINKED_SETTINGS: &str = "/etc/resolv.conf /etc/hosts /etc/localtime";
 
-/// It downloads any address for whoever asks.
+/// The Nix daemon's socket is hidden, since the daemon downloads any address for whoever asks.
 pub(super) const NIX_DAEMON: &str = "/nix/var/nix/daemon-socket";
 
-/// Root needs no privilege to read what root owns, such as `/etc/shadow` and the machine's own keys.
+/// The paths in `/etc` that are not world-readable. Root needs no privilege to read what root owns, such as
+/// `/etc/shadow` and the machine's own keys.
 static CLOSED_TO_OTHER_USERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let mut found = Vec::new();
     let mut entries = WalkDir::new("/etc").into_iter();
@@ -47,7 +48,7 @@ pub(super) fn open(plan: &mut SandboxPlan) {
     }
     let of_root = os::is_root().then(|| &*CLOSED_TO_OTHER_USERS).into_iter().flatten().map(PathBuf::as_path);
     for path in of_root.chain([Path::new(NIX_DAEMON)]) {
-        // Unless the rules name it.
+        // A path that the rules name stays visible.
         if !plan.grants.contains_key(path) {
             plan.hide(path);
         }

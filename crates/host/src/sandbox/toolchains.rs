@@ -12,8 +12,8 @@ use toml_edit::DocumentMut;
 
 use super::{SandboxPlan, registries::read_settings};
 
-/// Where version managers keep toolchains, which their shims lead to. Each has the variable that moves it, if any, and its
-/// usual places, from the home. None of them holds a sign-in.
+/// Where version managers keep toolchains, which their shims lead to. Each has the variable that moves it, if any, and
+/// its usual places, from the home. None of them holds a sign-in.
 const MANAGERS: [(&str, &str); 15] = [
     ("RUSTUP_HOME", ".rustup"),
     ("NVM_DIR", ".nvm .config/nvm"),
@@ -31,7 +31,7 @@ const MANAGERS: [(&str, &str); 15] = [
     ("JAVA_HOME", ""),
     ("GOROOT", ""),
 ];
-/// A folder with one of these is an installation, wherever it lies: a virtual environment, or one of conda's.
+/// A folder with one of these entries is an installation, wherever it lies: a virtual environment, or one of conda's.
 const INSTALLATION_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 const PROJECT_MARKERS: [&str; 2] = [".git", ".env"];
 const WRAPPER_BYTES: u64 = 16 << 10;
@@ -47,7 +47,7 @@ pub(super) fn open(plan: &mut SandboxPlan) -> Result<()> {
     }
     plan.open_search_path(&std::env::var_os("PATH").unwrap_or_default())?;
 
-    // Only the versions: its table `env` is where people keep tokens.
+    // Only the tool versions are kept from mise's settings, since the table `env` is where people keep tokens.
     if let Ok(mut settings) = read_settings(&plan.home.join(MISE_SETTINGS)).parse::<DocumentMut>() {
         settings.retain(|table, _| ["tools", "alias", "tool_alias"].contains(&table));
         plan.place_in_home(MISE_SETTINGS, &settings.to_string())?;
@@ -61,7 +61,7 @@ impl SandboxPlan {
         let mut seen = Vec::new();
         for folder in std::env::split_paths(search_path).filter(|folder| folder.is_absolute()) {
             let Some(real) = self.follow_links(&folder).filter(|real| !seen.contains(real)) else { continue };
-            // Its hundreds of links are a distribution's, and stay within the system.
+            // The hundreds of links in `/usr/bin` and `/usr/sbin` are the distribution's, and stay within the system.
             if !["/usr/bin", "/usr/sbin"].map(Path::new).contains(&&*real) {
                 self.open_installation_of(&real);
                 for link in links_in(&real) {
@@ -70,7 +70,8 @@ impl SandboxPlan {
             }
             seen.push(real);
         }
-        // Codex runs its commands in a login shell. There the system's profile resets `PATH`, and the owner's mends it.
+        // Codex runs its commands in a login shell. There the system's profile resets `PATH`, and the owner's profile
+        // restores it.
         let profile = format!("export PATH={}:\"$PATH\"\n", shlex::try_quote(&search_path.to_string_lossy())?);
         for name in LOGIN_PROFILES.map(|name| self.home.join(name)) {
             if !self.shows(&name) {
@@ -96,7 +97,8 @@ impl SandboxPlan {
         self.read(real);
     }
 
-    /// Opens the programs and scripts that a worker's command line names, and those that a wrapper among them names in turn.
+    /// Opens the programs and scripts that a worker's command line names, and those that a wrapper among them names in
+    /// turn.
     pub fn open_command<'a>(&mut self, words: impl Iterator<Item = &'a Path>) {
         for word in words {
             let is_file = word.is_absolute() && word.is_file();
@@ -141,13 +143,13 @@ impl SandboxPlan {
         INSTALLATION_MARKERS.iter().any(has) || (has_libraries && !self.is_project(prefix))
     }
 
-    /// The home itself does not count, since people track their settings there.
+    /// Whether a folder lies in a project. The home itself does not count, since people track their settings there.
     fn is_project(&self, folder: &Path) -> bool {
         let mut around = folder.ancestors().take_while(|above| !self.home.starts_with(above));
         around.any(|above| PROJECT_MARKERS.iter().any(|name| above.join(name).exists()))
     }
 
-    /// Never the home or a temporary folder as a whole, whatever `PATH` says.
+    /// Makes a folder of tools readable, but never the home or a temporary folder as a whole, whatever `PATH` says.
     fn read_tools(&mut self, path: &Path) {
         let Ok(real) = path.canonicalize() else { return };
         if !self.home.starts_with(&real) && !self.grants.contains_key(&real) {
@@ -160,7 +162,7 @@ fn is_source(file: &Path) -> bool {
     file.extension().is_some_and(|ending| ["js", "mjs", "cjs", "ts", "py"].map(OsStr::new).contains(&ending))
 }
 
-/// The text of a short script for a shell, and of any other script the line that names its interpreter.
+/// Returns the text of a short shell script. For any other script, it returns the line that names the interpreter.
 fn shell_script_at(file: &Path) -> String {
     let text =
         File::open(file).and_then(|file| io::read_to_string(io::Read::take(file, WRAPPER_BYTES))).unwrap_or_default();

@@ -8,7 +8,7 @@ use tieline_core::text::pattern;
 use super::SandboxPlan;
 use crate::policy::Rules;
 
-/// A name that ends in `_` stands for all that start with it. Letter case does not count.
+/// The allowlist of variables. A name that ends in `_` stands for all that start with it. Letter case does not count.
 const ALLOWED_VARIABLES: &str = "PATH HOME USER LOGNAME SHELL TERM COLORTERM NO_COLOR LANG LANGUAGE LC_ TZ TZDIR \
     GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL GIT_CONFIG_NOSYSTEM GIT_EXEC_PATH \
     CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH MAKEFLAGS SDKROOT \
@@ -18,11 +18,11 @@ const ALLOWED_VARIABLES: &str = "PATH HOME USER LOGNAME SHELL TERM COLORTERM NO_
     HOMEBREW_CELLAR HOMEBREW_REPOSITORY NIX_PATH NIX_PROFILES NIX_LD NIX_LD_LIBRARY_PATH LOCALE_ARCHIVE JAVA_HOME \
     GOROOT GOFLAGS GOTOOLCHAIN GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB DOTNET_ROOT UV_NATIVE_TLS PIP_TRUSTED_HOST \
     PIP_DEFAULT_TIMEOUT PIP_DISABLE_PIP_VERSION_CHECK";
-/// Each holds the addresses of a registry's mirrors.
+/// Each of these variables holds the addresses of a registry's mirrors.
 pub(super) const MIRRORS: &str = "NPM_CONFIG_REGISTRY YARN_REGISTRY YARN_NPM_REGISTRY_SERVER BUN_CONFIG_REGISTRY \
     COREPACK_NPM_REGISTRY PIP_INDEX_URL PIP_EXTRA_INDEX_URL UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL \
     GOPROXY RUSTUP_DIST_SERVER CARGO_REGISTRIES_";
-/// Each holds the path of certificates to trust.
+/// Each of these variables holds the path of certificates to trust.
 pub(super) const CERTIFICATES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE \
     PIP_CERT GIT_SSL_CAINFO CARGO_HTTP_CAINFO NIX_SSL_CERT_FILE NPM_CONFIG_CAFILE CODEX_CA_CERTIFICATE";
 const PROXIES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY";
@@ -39,20 +39,20 @@ pub(crate) fn is_named_as_secret(name: &str) -> bool {
     SECRET.is_match(name) && !name.contains("_URL")
 }
 
-/// The text, with the user and the password taken out of each web address in it.
+/// Returns the text, with the user and the password taken out of each web address in it.
 pub(crate) fn without_credentials(text: &str) -> Cow<'_, str> {
     static CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)(https?://)[^\s/"']*@"#));
     CREDENTIALS.replace_all(text, "$1")
 }
 
-/// Whether settings with one `key = value` on each line do.
+/// Whether settings, with one `key = value` on each line, hold credentials.
 pub(crate) fn holds_credentials(settings: &str) -> bool {
     let keys = settings.lines().filter_map(|line| line.split_once('=')).map(|(key, _)| key.trim().to_lowercase());
     without_credentials(settings) != settings
         || keys.filter(|key| key != "signingkey").any(|key| is_named_as_secret(&key) || key.contains("header"))
 }
 
-/// The variables of tieline's own that are text.
+/// Returns those of tieline's own environment variables that are valid Unicode.
 pub(crate) fn own() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
@@ -75,7 +75,7 @@ pub(super) fn pass_allowed(plan: &mut SandboxPlan, rules: &Rules) {
     }
 }
 
-/// For a sandbox that does not go through tieline's proxy.
+/// Passes the machine's proxy variables to a sandbox that does not go through tieline's proxy.
 pub(super) fn pass_proxy_settings(plan: &mut SandboxPlan) {
     for (name, value) in own().filter(|(name, _)| is_listed(PROXIES, name)) {
         plan.set(name, value);

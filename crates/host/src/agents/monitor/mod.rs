@@ -1,8 +1,8 @@
 //! Decides when a turn is over, and whether it went well.
 //!
 //! An agent's `end_turn` says neither. It also follows an error of the model, and it comes while a command that the
-//! worker is waiting for still runs. And some agents never end a turn whose model keeps refusing. This does no I/O, and
-//! its caller keeps the time.
+//! worker is waiting for still runs. And some agents never end a turn whose model keeps refusing. The monitor does no
+//! I/O, and its caller keeps the time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,10 +23,10 @@ use super::{
 
 /// An agent is left to retry its model until this many calls in a row have failed.
 const RETRIES: u32 = 3;
-/// It is also stopped when it would sleep for longer than this, since a paused task holds no worker.
+/// An agent is also stopped when it would sleep for longer than this, since a paused task holds no worker.
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(20);
-/// How long a background command may run after the turn, before the worker is asked whether it is waiting for it. That
-/// doubles each time that it says so.
+/// How long a background command may run after the turn, before the worker is asked whether it is waiting for it. The
+/// time doubles whenever the worker says that it is waiting.
 const BACKGROUND_COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an agent that wakes by itself may take to do so.
 const WAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,7 +38,7 @@ pub(crate) enum TurnEnd {
     Stopped(StopReason),
     /// The model could not be used. The agent may still be in its turn.
     ModelFailed(ModelError),
-    /// The model's last reply was empty. `again` if the turn before ended so too.
+    /// The model's last reply was empty. `again` is true if the turn before ended so too.
     Silent { again: bool },
     /// These commands still run, and the worker may or may not be waiting for them.
     CommandsRunning(Vec<String>),
@@ -48,7 +48,7 @@ pub(crate) enum TurnEnd {
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum TurnStatus {
-    /// Ask again after the next signal, or at this time.
+    /// The caller asks again after the next signal, or at this time.
     UnderWay(Option<Instant>),
     Over(TurnEnd),
 }
@@ -58,11 +58,11 @@ pub(crate) struct TurnMonitor {
     family: AgentFamily,
     /// The commands that run in the background, by id.
     commands: BTreeMap<String, String>,
-    /// Those that the worker was asked about at the end of the last turn.
+    /// The commands that the worker was asked about at the end of the last turn.
     asked_about: BTreeSet<String>,
-    /// How many times in a row it has been asked.
+    /// How many times in a row the worker has been asked.
     times_asked: u32,
-    /// Those that it is not waiting for, such as a dev server.
+    /// The commands that the worker is not waiting for, such as a dev server.
     released: BTreeSet<String>,
     was_silent: bool,
     turn: TurnState,
@@ -75,7 +75,7 @@ struct TurnState {
     has_called_a_tool: bool,
     /// The calls to the model that have failed since the last one that did not.
     failed_calls: u32,
-    /// The last of those, and when to stop waiting for the agent's next try.
+    /// The last failed call's error, and when to stop waiting for the agent's next try.
     retry: Option<(ModelError, Instant)>,
     is_failing: bool,
     usage_limit_ends: Option<Timestamp>,
@@ -137,7 +137,7 @@ impl TurnMonitor {
                         Some((ModelError { until, ..model_error }, now))
                     }
                     _ if turn.failed_calls >= RETRIES => Some((model_error, now)),
-                    // It will say so if that try fails too.
+                    // The agent will report it if the next try fails too.
                     Some(_) => None,
                     None => Some((model_error, now + LONGEST_RETRY_DELAY)),
                 };
@@ -162,7 +162,7 @@ impl TurnMonitor {
         }
     }
 
-    /// Takes the response to the prompt.
+    /// Records the response to the prompt.
     pub fn record_stop(&mut self, reason: StopReason, now: Instant) {
         let asked_about = std::mem::take(&mut self.asked_about);
         if asked_about.is_empty() || !says_it_is_waiting(&self.turn.last_message) {
@@ -174,14 +174,15 @@ impl TurnMonitor {
         self.turn.stopped = Some((reason, now));
     }
 
-    /// What an error of the model means, given all else that was heard in this turn.
+    /// Classifies an error of the model, given all else that was recorded in this turn.
     pub fn model_error(&self, words: &str, details: &str) -> ModelError {
         let model_error = ModelError::read(words, details, &ZonedDateTime::now());
         let limit_ends = self.turn.usage_limit_ends.filter(|_| model_error.cause == ModelErrorCause::UsageLimit);
         ModelError { until: limit_ends.or(model_error.until), ..model_error }
     }
 
-    /// `is_claim` is false if the task goes on after this turn anyway, as with a question open or a follow-up waiting.
+    /// Says whether the turn is over. `is_claim` is false if the task goes on after this turn anyway, as with a
+    /// question open or a follow-up waiting.
     pub fn status(&mut self, now: Instant, is_claim: bool) -> TurnStatus {
         match &self.turn.retry {
             Some((model_error, deadline)) if *deadline <= now => {
@@ -208,7 +209,7 @@ impl TurnMonitor {
         TurnStatus::Over(if is_silent { TurnEnd::Silent { again } } else { TurnEnd::Stopped(reason) })
     }
 
-    /// `None` once no background command keeps the turn from being a claim.
+    /// Returns `None` once no background command keeps the turn from being a claim.
     fn background_status(&mut self, stopped_at: Instant, now: Instant) -> Option<TurnStatus> {
         let may_wake = self.family.wakes_by_itself() && self.turn.background_changed.is_some();
         if may_wake && self.turn.is_busy {

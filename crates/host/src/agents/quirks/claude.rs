@@ -16,11 +16,13 @@ use crate::agents::{
 /// A subscription would also bring the owner's claude.ai connectors, their mail and tieline's own among them.
 pub const VARIABLES: &[(&str, &str)] = &[("CLAUDE_CODE_RETRY_WATCHDOG", "1"), ("ENABLE_CLAUDEAI_MCP_SERVERS", "false")];
 const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
-/// They name programs and servers of the owner's, which the sandbox does not have, or a sandbox of Claude's own.
+/// These settings name programs and servers of the owner's, which the sandbox does not have, or a sandbox of Claude's
+/// own.
 const SETTINGS_LEFT_OUT: &str =
     "env hooks mcpServers enabledPlugins extraKnownMarketplaces apiKeyHelper otelHeadersHelper statusLine sandbox";
 
-/// Its tools that act inside its own process, and whose kind does not say so. It fetches pages through the proxy.
+/// Whether a tool acts inside Claude's own process, although its kind does not say so. Claude fetches pages through the
+/// proxy.
 pub fn is_local_tool(name: &str) -> bool {
     ["WebFetch", "Skill", "NotebookEdit", "Monitor"].contains(&name)
 }

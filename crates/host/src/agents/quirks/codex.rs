@@ -14,10 +14,11 @@ use crate::{
     sandbox::{self, proxy::Destination},
 };
 
-/// Its mode with no sandbox of its own. Inside tieline's, that one would only keep it from the proxy and from git.
+/// The mode in which Codex uses no sandbox of its own. Inside tieline's sandbox, its own would only keep Codex from the
+/// proxy and from git.
 pub const MODE_IN_A_SANDBOX: &str = "agent-full-access";
 const FOLDER_VARIABLE: &str = "CODEX_HOME";
-/// They name programs, servers, folders and other projects of the owner's, which the sandbox does not have.
+/// These settings name programs, servers, folders and other projects of the owner's, which the sandbox does not have.
 const SETTINGS_LEFT_OUT: &str = "mcp_servers apps plugins marketplaces hooks notify projects otel log_dir sqlite_home \
                                  shell_environment_policy cli_auth_credentials_store";
 
@@ -72,7 +73,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Rewrites one entry of `model_providers`. `openai_key` is what it uses if it asks for OpenAI's own sign-in.
+/// Rewrites one entry of `model_providers`. `openai_key` is what the provider uses if it asks for OpenAI's own sign-in.
 fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut AgentHome<'_>) -> Result<()> {
     let mut relay = home.open_model(provider["base_url"].as_str().unwrap_or(OPENAI.base_url))?;
     let variable = |name: &Value| home.variables.get(name.as_str()?).map(String::as_str);

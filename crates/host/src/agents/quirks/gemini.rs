@@ -27,7 +27,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     own.copy_from(&owners, ["GEMINI.md", "google_accounts.json", "agents", "commands", "policies", "skills"])?;
     let mut settings = read_json(&owners.join("settings.json"))?;
     remove_keys(&mut settings, "mcpServers mcp hooks extensions telemetry");
-    // Its own sandbox is a container, which cannot start inside tieline's.
+    // Gemini CLI's own sandbox is a container, which cannot start inside tieline's.
     if let Some(tools) = settings.get_mut("tools") {
         remove_keys(tools, "sandbox");
     }
@@ -45,14 +45,14 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
 
 pub fn read_update(update: &SessionUpdate) -> Option<AgentSignal> {
     match update {
-        // As in "[Retry 2/10] ERROR. Retrying in 8s...".
+        // A retry is reported as in "[Retry 2/10] ERROR. Retrying in 8s...".
         SessionUpdate::AgentThoughtChunk(chunk) => {
             let (_, rest) = text_of(&chunk.content).strip_prefix("[Retry ")?.split_once("] ")?;
             let (words, delay) = rest.rsplit_once(". Retrying in ")?;
             let delay = delay.trim_end_matches('.').parse().ok().map(SignedDuration::unsigned_abs);
             Some(AgentSignal::Retrying { model_error: ModelError::read(words, "", &ZonedDateTime::now()), delay })
         }
-        // Nothing says when such a command ends.
+        // Nothing says when a background command ends.
         SessionUpdate::ToolCallUpdate(call) => {
             let is_moved = |content: &ToolCallContent| matches!(content, ToolCallContent::Content(block) if text_of(&block.content).starts_with("Command moved to background"));
             let id = call.tool_call_id.to_string();
@@ -71,12 +71,12 @@ pub fn is_mode_update(update: &SessionUpdate) -> bool {
     matches!(update, SessionUpdate::AgentMessageChunk(chunk) if text_of(&chunk.content).starts_with("[MODE_UPDATE]"))
 }
 
-/// Its provider makes the search, which has the same kind as one among files.
+/// Whether a call is a web search. The provider makes that search, which has the same kind as a search among files.
 pub fn is_web_search(call: &ToolCall) -> bool {
     call.tool_call_id.to_string().starts_with("google_web_search")
 }
 
-/// Its kind is `other`, so only its id tells.
+/// Whether a call leaves plan mode. The call's kind is `other`, so only its id tells.
 pub fn is_exit_plan_mode(call: &ToolCall) -> bool {
     call.tool_call_id.to_string().starts_with("exit_plan_mode")
 }

@@ -29,7 +29,7 @@ pub(crate) enum AgentFamily {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum AgentSignal {
-    /// A piece of a message to the user.
+    /// The agent sent a piece of a message to the user.
     Said(String),
     Thought,
     CalledTool,
@@ -55,7 +55,7 @@ pub(crate) enum AgentSignal {
 }
 
 impl AgentFamily {
-    /// Goes by the worker's name, and otherwise by the program or package that its command names.
+    /// Recognises an agent by the worker's name, and otherwise by the program or package that its command names.
     pub fn of(name: &Name, command: &[String]) -> Self {
         let programs = command.iter().filter_map(|word| Path::new(word).file_name()?.to_str());
         let named = |word: &str| {
@@ -65,7 +65,7 @@ impl AgentFamily {
         [name.as_str()].into_iter().chain(programs).find_map(named).unwrap_or(Self::Other)
     }
 
-    /// The variables that make the agent report what it would otherwise keep to itself.
+    /// Returns the variables that make the agent report what it would otherwise keep to itself.
     pub fn variables(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Claude => claude::VARIABLES,
@@ -85,12 +85,12 @@ impl AgentFamily {
         }
     }
 
-    /// The agent's mode for working unasked inside tieline's sandbox, if that is not its usual one.
+    /// Returns the agent's mode for working unasked inside tieline's sandbox, if that is not its usual one.
     pub fn mode_in_a_sandbox(self) -> Option<&'static str> {
         (self == Self::Codex).then_some(codex::MODE_IN_A_SANDBOX)
     }
 
-    /// The `_meta` of a request that opens a session.
+    /// Returns the `_meta` of a request that opens a session.
     pub fn session_meta(self) -> Option<Map<String, Value>> {
         (self == Self::Claude).then(claude::session_meta)
     }
@@ -105,7 +105,8 @@ impl AgentFamily {
         matches!(self, Self::Gemini | Self::Opencode)
     }
 
-    /// What reads a line of the agent's standard error, if it says something there that it says nowhere else.
+    /// Returns the parser for lines of the agent's standard error, if the agent says something there that it says
+    /// nowhere else.
     pub fn log_reader(self) -> Option<fn(&str) -> Option<AgentSignal>> {
         (self == Self::Opencode).then_some(opencode::read_log_line)
     }
@@ -127,7 +128,7 @@ impl AgentFamily {
                 Some(AgentSignal::Thought)
             }
             SessionUpdate::ToolCall(_) => Some(AgentSignal::CalledTool),
-            // What it reads is under Codex's own name, so a worker that wraps Codex is understood too.
+            // This metadata is under Codex's own name, so a worker that wraps Codex is understood too.
             SessionUpdate::SessionInfoUpdate(info) => info.meta.as_ref().and_then(codex::read_session_info),
             _ => None,
         };
@@ -135,7 +136,7 @@ impl AgentFamily {
     }
 }
 
-/// Where the known agents keep the owner's sign-ins.
+/// Returns where the known agents keep the owner's sign-ins.
 pub(crate) fn sign_in_files() -> [SignInFile; 4] {
     [claude::sign_in_file(), codex::sign_in_file(), gemini::sign_in_file(), opencode::sign_in_file()]
 }

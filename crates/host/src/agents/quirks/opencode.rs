@@ -15,7 +15,8 @@ use crate::{
 
 pub const VARIABLES: &[(&str, &str)] = &[("OPENCODE_PRINT_LOGS", "1"), ("OPENCODE_LOG_LEVEL", "ERROR")];
 
-/// Each provider's id, the variable with its key, and its address. For any other, the settings name those.
+/// Each provider's id, the variable with its key, and its address. For any other provider, the settings name the
+/// variable and the address.
 const PROVIDERS: [(&str, &str, &str); 9] = [
     ("anthropic", "ANTHROPIC_API_KEY", "https://api.anthropic.com/v1"),
     ("openai", "OPENAI_API_KEY", "https://api.openai.com/v1"),
@@ -42,7 +43,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     let owners = home.plan.owners_path(".config/opencode");
     let own = home.folder(".config/opencode")?;
     own.copy_from(&owners, ["AGENTS.md", "agent", "agents", "command", "commands", "skill", "skills"])?;
-    // It has the model that the owner last chose.
+    // The state folder has the model that the owner last chose.
     let state = owners_folder("XDG_STATE_HOME", ".local/state").join("opencode");
     home.folder(".local/state/opencode")?.copy_from(&state, ["model.json"])?;
     let data = home.folder(".local/share/opencode")?;
@@ -57,7 +58,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
         merge(&mut settings, parse_json(text).context("OPENCODE_CONFIG_CONTENT is not a JSON object; mend it")?);
     }
     remove_keys(&mut settings, "mcp plugin");
-    // It asks before it touches any path outside its folder, with nothing that tells that prompt from others.
+    // opencode asks before it touches any path outside its folder, with nothing that tells that prompt from others.
     if home.plan.rules.allows_what_stays_inside() && !settings["permission"].is_string() {
         merge(&mut settings, json!({ "permission": { "external_directory": "allow" } }));
     }
@@ -71,7 +72,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
             merge(&mut settings, json!({ "provider": { &id: { "options": options } } }));
         }
     }
-    // In the variable, so that a project's own file cannot send a placeholder past its relay.
+    // The providers are set in the variable, so that a project's own file cannot send a placeholder past its relay.
     home.plan.set(SETTINGS_VARIABLE, json!({ "provider": settings.get("provider").unwrap_or(&json!({})) }).to_string());
     own.put("opencode.json", settings.to_string())?;
 
@@ -87,7 +88,8 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The options that put a provider behind a relay, if it has a key. `saved` is its entry in the file of sign-ins.
+/// Returns the options that put a provider behind a relay, if it has a key. `saved` is its entry in the file of
+/// sign-ins.
 fn withhold_key_of(id: &str, provider: &Value, saved: &Value, home: &mut AgentHome<'_>) -> Result<Option<Value>> {
     let known = PROVIDERS.iter().find(|known| known.0 == id);
     let options = &provider["options"];
@@ -114,7 +116,7 @@ fn withhold_key_of(id: &str, provider: &Value, saved: &Value, home: &mut AgentHo
     Ok(Some(changes))
 }
 
-/// A setting's text, which may be `{env:NAME}` or `{file:PATH}`.
+/// Expands a setting's text, which may be `{env:NAME}` or `{file:PATH}`.
 fn expand(setting: &Value, home: &AgentHome<'_>) -> Option<String> {
     let text = setting.as_str()?;
     let Some((before, rest)) = text.split_once('{') else { return Some(text.into()) };

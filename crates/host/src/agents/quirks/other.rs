@@ -8,7 +8,7 @@ use crate::agents::home::{ANTHROPIC, AgentHome, GOOGLE, OPENAI};
 /// Settings lie at the top of an agent's folder, and conversations in logs, databases and the folders below.
 const SETTINGS_ENDINGS: [&str; 7] = ["json", "jsonc", "toml", "yaml", "yml", "ini", "md"];
 
-/// Whether the rules give the agent the owner's own folder, as one that renews a sign-in there needs.
+/// Whether the rules give the agent the owner's own folder, as an agent that renews a sign-in there needs.
 fn is_opened(home: &AgentHome<'_>, name: &str) -> bool {
     home.plan
         .home

@@ -36,10 +36,10 @@ const SECRET: ResourceKind = ("", "Secret");
 const CLAIM: ResourceKind = ("", "PersistentVolumeClaim");
 const POLICY: ResourceKind = ("networking.k8s.io", "NetworkPolicy");
 
-/// Time for a volume to be made and an image to be pulled.
+/// This timeout leaves time for a volume to be made and an image to be pulled.
 const START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Why a container may be waiting that more waiting seldom mends.
+/// A container that waits for one of these reasons seldom starts after more waiting.
 const FATAL_WAITING_REASONS: [&str; 4] =
     ["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerError"];
 
@@ -70,7 +70,7 @@ fn api(client: &Client, (group, kind): ResourceKind) -> (Api<DynamicObject>, Api
     (Api::default_namespaced_with(client.clone(), &resource), resource)
 }
 
-/// The server's own words, which say what a role or a quota lacks.
+/// Returns the API server's own message, which says what a role or a quota lacks.
 fn reason(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow::anyhow!("{}", status.message),
@@ -120,7 +120,7 @@ impl Cluster {
         Ok(PodPlan { cluster: self, name: name.to_lowercase(), image: image.into(), memory, workspace })
     }
 
-    /// Has the cluster judge a computer's objects without making them.
+    /// Has the cluster validate a computer's objects without making them.
     pub async fn check(self, layout: &Layout, rules: &Rules) -> Result<String> {
         let place = layout.place_of_folders(crate::policy::Policy::load(layout)?.folder.as_deref());
         let plan = self.plan(
@@ -164,7 +164,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Shows `check` a pod as it is and after each change, until that returns something. It outlasts the server's restarts.
+    /// Shows `check` a pod as it is and after each change, until `check` returns something. The watch outlasts the
+    /// server's restarts.
     async fn watch_pod<T>(&self, name: &str, mut check: impl FnMut(Option<&Value>) -> Option<T>) -> T {
         let pods = api(&self.client, POD).0;
         let named = format!("metadata.name={name}");
@@ -217,7 +218,7 @@ impl PodPlan {
         Ok(())
     }
 
-    /// Why the pod has ended or cannot start, if that is so.
+    /// Says why the pod has ended or cannot start, if that is so.
     fn failure_reason(&self, pod: Option<&Value>) -> Option<String> {
         let Some(pod) = pod else { return Some("its pod was deleted".into()) };
         let status = &pod["status"];
@@ -232,7 +233,7 @@ impl PodPlan {
         }
     }
 
-    /// Returns its address once it is ready.
+    /// Starts the pod, and returns its address once it is ready.
     pub async fn start(&self, token: &str, key: &str) -> Result<String> {
         self.cluster.remove(&self.name).await?;
         self.create(token, key, &PostParams::default()).await?;
@@ -258,7 +259,7 @@ impl PodPlan {
         }
     }
 
-    /// Waits for it to end by itself, and says why it did.
+    /// Waits for the pod to end by itself, and says why it did.
     pub async fn ended(&self) -> String {
         self.cluster.watch_pod(&self.name, |pod| self.failure_reason(pod)).await
     }

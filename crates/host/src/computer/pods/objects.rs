@@ -6,7 +6,7 @@ use super::PodPlan;
 use crate::computer::launch::{SCREEN, WORKSPACE};
 
 pub(super) const PORT: u16 = 8787;
-/// Its value is the name of the host's pod.
+/// This label's value is the name of the host's pod.
 pub(super) const HOST_LABEL: &str = "tieline/host";
 const COMPUTER_LABEL: &str = "tieline/computer";
 const HOME_SIZE: &str = "10Gi";
@@ -19,7 +19,7 @@ impl PodPlan {
         json!({ "name": self.name, "labels": labels })
     }
 
-    /// For what the cluster is to remove with the host's pod.
+    /// Returns the metadata for an object that the cluster is to remove with the host's pod.
     fn tied_metadata(&self) -> Value {
         let mut metadata = self.metadata();
         let host = &self.cluster.host["metadata"];
@@ -37,7 +37,7 @@ impl PodPlan {
         json!({ "metadata": self.tied_metadata(), "stringData": { "token": token, "key": key, "empty": "" } })
     }
 
-    /// In from its host alone, and out to DNS and the internet alone.
+    /// Returns a network policy that allows ingress only from the host, and egress only to DNS and the internet.
     pub(super) fn policy(&self) -> Value {
         let host = json!({ "podSelector": { "matchLabels": self.cluster.host["metadata"]["labels"] } });
         let internet = json!([{ "ipBlock": { "cidr": "0.0.0.0/0", "except": PRIVATE } }]);
@@ -71,7 +71,8 @@ impl PodPlan {
             "volumeMounts": [
                 { "name": "home", "mountPath": "/home/agent" },
                 { "name": "host", "mountPath": WORKSPACE, "subPath": self.workspace.path },
-                // The file that leads to git's folder, which whoever runs git in the folder would follow.
+                // This mount hides the file that leads to git's folder, which whoever runs git in the folder would
+                // follow.
                 { "name": "empty", "mountPath": format!("{WORKSPACE}/.git"), "subPath": "empty", "readOnly": true },
                 { "name": "shm", "mountPath": "/dev/shm" },
             ],

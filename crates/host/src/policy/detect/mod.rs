@@ -12,7 +12,8 @@ use regex::Regex;
 /// The files of a commit, as seen from the allowed folder.
 #[derive(Default)]
 pub struct Project {
-    /// First every path in the allowed folder. Then the names in each folder above it, up to the repository's top.
+    /// The first set has every path in the allowed folder. The other sets have the names in each folder above it, up to
+    /// the repository's top.
     pub(crate) paths: Vec<BTreeSet<String>>,
     /// The text of those of [`Self::MANIFESTS`] that the allowed folder has.
     pub(crate) manifests: HashMap<&'static str, String>,
@@ -22,7 +23,7 @@ pub struct Project {
 pub struct DetectedCommands {
     pub setup: Option<String>,
     pub check: Option<String>,
-    /// The programs that they need on `PATH`.
+    /// The programs that the commands need on `PATH`.
     pub programs: Vec<&'static str>,
 }
 
@@ -46,7 +47,8 @@ impl Project {
         "Makefile",
     ];
 
-    /// A project in several languages gets the tests of each. Make and just count only where no language names a test.
+    /// Detects the setup and the check. A project in several languages gets the tests of each. Make and just count only
+    /// where no language names a test.
     pub fn commands(&self) -> DetectedCommands {
         let finders = [node::commands, python::commands, Self::cargo, Self::go, Self::maven, Self::gradle];
         let mut found: Vec<_> = finders.iter().filter_map(|find| find(self)).collect();
@@ -67,7 +69,7 @@ impl Project {
         self.levels_up_to(path) == Some(0)
     }
 
-    /// How far above the allowed folder the nearest file of that name is.
+    /// Returns how far above the allowed folder the nearest file of that name is.
     fn levels_up_to(&self, name: &str) -> Option<usize> {
         self.paths.iter().position(|paths| paths.contains(name))
     }
@@ -116,7 +118,8 @@ impl Project {
         Some(DetectedCommands::of("make", None, format!("make {target}")))
     }
 
-    /// `test` or `check`, if the first of `files` has a line that starts like `pattern` with that for `NAME`.
+    /// Returns `test` or `check`, if the first of `files` has a line that starts like `pattern` with that word for
+    /// `NAME`.
     fn first_target(&self, files: &[&str], pattern: &str) -> Option<&'static str> {
         let text = files.iter().find_map(|name| self.manifests.get(name))?;
         let has = |name: &&str| {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{DetectedCommands, Project};
 
-/// Where a project has several, the first one counts: npm's is the one that is most often left by mistake.
+/// Where a project has several lockfiles, the first in this list counts, since npm's is most often left by mistake.
 const LOCKFILES: [(&str, &str); 6] = [
     ("pnpm-lock.yaml", "pnpm"),
     ("bun.lock", "bun"),
@@ -47,7 +47,7 @@ pub(super) fn commands(project: &Project) -> Option<DetectedCommands> {
         .filter(|script| !script.trim().is_empty() && !script.contains("no test specified"));
     let has_test_files = project.paths[0].iter().any(|path| path.contains(".test.") || path.contains(".spec."));
     let check = match (script, manager) {
-        // Without the variable it waits for files to change.
+        // Without `CI`, react-scripts waits for files to change.
         (Some(script), _) if script.contains("react-scripts") => Some(format!("CI=true {manager} run test")),
         // `bun test` is Bun's own runner, and not the script.
         (Some(_), "bun") => Some("bun run test".into()),

@@ -69,7 +69,7 @@ fn extra_in_setup_cfg(project: &Project) -> Option<&'static str> {
         .find(|name| section.lines().any(|line| line.split('=').next().map(str::trim_end) == Some(name)))
 }
 
-/// The main list of requirements and the one for tests, where the project has them.
+/// Returns the main list of requirements and the one for tests, where the project has them.
 fn requirement_files(project: &Project) -> Vec<String> {
     let spellings =
         ["requirements-NAME.txt", "requirements_NAME.txt", "NAME-requirements.txt", "requirements/NAME.txt"];

@@ -1,6 +1,6 @@
 //! Finds, in what a tool printed, the paths, services and variables that it failed on because of the sandbox.
 //!
-//! The kernel tells nobody of such a failure, and what is closed looks like what does not exist.
+//! The kernel tells nobody of such a failure, and what is denied looks like what does not exist.
 
 mod paths;
 mod services;
@@ -12,7 +12,7 @@ use regex::Regex;
 
 use super::SandboxPlan;
 
-/// More would be a search of the machine, and not a tool that needs something.
+/// More denials of one kind would mean a search of the machine, and not a tool that needs something.
 const MAX_DENIALS_PER_KIND: usize = 5;
 const MAX_LINES: usize = 200;
 const LINE_BYTES: usize = 2000;
@@ -22,14 +22,14 @@ const LINE_BYTES: usize = 2000;
 struct SandboxDenial {
     /// What is amiss, worded to follow "In the sandbox,".
     state: String,
-    /// The option of `tieline agent allow` that opens it, and its value.
+    /// The option of `tieline agent allow` that grants access, and its value.
     option: (&'static str, String),
     /// A sentence on what the owner would give away.
     risk: Option<&'static str>,
 }
 
 impl SandboxPlan {
-    /// Advice on each thing that a shell's `command`, which may be empty, or its `output` shows to be closed.
+    /// Returns advice on each thing that a shell's `command`, which may be empty, or its `output` shows to be denied.
     /// `allow_command` is the start of the command that changes the repository's rules.
     pub fn explain(&self, command: &str, output: &str, allow_command: &str) -> Vec<String> {
         let kinds: [BTreeSet<SandboxDenial>; 3] =

@@ -44,7 +44,8 @@ impl SandboxPlan {
             .then_some("It may hold credentials, which every task could then read.")
     }
 
-    /// The real path that a line is about, and the option of `tieline agent allow` that opens it, if it is closed.
+    /// Returns the real path that a line is about, and the option of `tieline agent allow` that opens it, if the
+    /// sandbox denies the path.
     fn option_to_open(&self, line: &str) -> Option<(PathBuf, &'static str)> {
         let paths: Vec<PathBuf> = paths_in(line).map(|path| expand_tilde(path).unwrap_or(path.into())).collect();
         let is_read_only = line.to_lowercase().contains("read-only") || line.contains("EROFS");
@@ -72,9 +73,9 @@ impl SandboxPlan {
     }
 }
 
-/// Each absolute path that a line may name, longest first, since a path can hold spaces and punctuation.
+/// Returns each absolute path that a line may name, longest first, since a path can hold spaces and punctuation.
 fn paths_in(line: &str) -> impl Iterator<Item = &str> {
-    // A program often starts with its own path.
+    // A program's error often starts with its own path.
     let line = line.split_once(": ").filter(|(_, rest)| rest.contains('/')).map_or(line, |(_, rest)| rest);
     let is_edge = |c: char| c.is_whitespace() || "'\"`‘’“”:,;()[]<>=".contains(c);
     let starts = line.match_indices(['/', '~']).map(|(start, _)| start);

@@ -41,7 +41,7 @@ fn ports_in(output: &str) -> impl Iterator<Item = u16> {
     lines_that_match(&FAILURE, output).flat_map(|line| PORT.captures_iter(line)).flat_map(|found| found[1].parse())
 }
 
-/// From the kernel's tables, so that no task's words make tieline connect anywhere.
+/// Reads the ports from the kernel's tables, so that no task's words make tieline connect anywhere.
 fn ports_that_listen() -> BTreeSet<u16> {
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| read_settings(table.as_ref())).concat();
     let port_of = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {

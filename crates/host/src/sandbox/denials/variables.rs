@@ -8,7 +8,7 @@ use tieline_core::text::pattern;
 use super::{SandboxDenial, lines_that_match};
 use crate::sandbox::{SandboxPlan, is_listed, is_named_as_secret};
 
-/// A shell or the bridge sets these, or no option opens them.
+/// No advice names these variables, since a shell or the bridge sets them, or no option opens them.
 const NEVER_ADVISED: &str = "PWD OLDPWD SHLVL TMPDIR XDG_ HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY TIELINE_";
 
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
@@ -16,9 +16,9 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
         "not set|unset|unbound|undefined|not defined|missing|not found|required|must be|KeyError|environment var";
     pattern(&format!("(?i){words}"))
 });
-/// In output, only a name of several words, since one alone may be any word in capitals.
+/// Matches a variable's name in output. The name needs several words, since a single word in capitals may be anything.
 static NAMED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b([A-Z][A-Z0-9]*_[A-Z0-9_]+)\b"));
-/// Not `${NAME:-default}`, which does without it.
+/// Matches a variable that a command uses, but not `${NAME:-default}`, which works without the variable.
 static USED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$(?:([A-Z][A-Z0-9_]*)\b|\{([A-Z][A-Z0-9_]*)(?:\}|:?\?))"));
 
 impl SandboxPlan {

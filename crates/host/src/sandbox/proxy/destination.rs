@@ -15,7 +15,8 @@ use url::{Host, Url};
 
 use crate::policy::parse_host;
 
-/// The ranges for documentation and benchmarks are not among them, since VPNs hand those out for public names.
+/// The private and special-purpose address ranges. The ranges for documentation and benchmarks are not among them,
+/// since VPNs hand those out for public names.
 static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 224.0.0.0/3 \
      ::/3 4000::/2 8000::/1 2001::/32 2002::/16"
@@ -24,7 +25,7 @@ static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
         .collect()
 });
 
-/// Every spelling of one host is the same value, and the machine's own loopback is `localhost`.
+/// A host and a port. Every spelling of one host is the same value, and the machine's own loopback is `localhost`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Destination {
     pub host: Host,
@@ -36,7 +37,7 @@ impl Destination {
         Some(Self { host: parse_host(url.host_str()?)?, port: url.port_or_known_default()? })
     }
 
-    /// Those of all the web addresses in a text.
+    /// Returns the destinations of all the web addresses in a text.
     pub fn all_in(text: &str) -> Vec<Self> {
         static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)https?://[^\s/"'<>,|]+"#));
         ADDRESS.find_iter(text).filter_map(|found| Self::of(&found.as_str().parse().ok()?)).collect()
@@ -50,7 +51,7 @@ impl Destination {
         [80, 443].contains(&self.port)
     }
 
-    /// Whether its spelling alone says that it is on this machine or a private network.
+    /// Whether the host is, without any DNS lookup, known to be on this machine or a private network.
     pub(super) fn is_private(&self) -> bool {
         match &self.host {
             Host::Domain(name) => name == "localhost",

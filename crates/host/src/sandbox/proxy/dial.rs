@@ -1,4 +1,4 @@
-//! Connections from the host to a destination: straight, or through the proxy that the machine is set up for.
+//! Connections from the host to a destination: direct, or through the proxy that the machine is set up for.
 
 use std::{
     net::SocketAddr,
@@ -19,7 +19,7 @@ use tokio_rustls::{
 
 use super::{Destination, request::HEAD_BYTES};
 
-/// For each of a host's addresses, so that one that is dead does not hold up the next for minutes.
+/// The timeout applies to each of a host's addresses, so that a dead address does not hold up the next for minutes.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -28,7 +28,7 @@ pub(super) type BoxedStream = Box<dyn Duplex>;
 
 /// How a destination is reached.
 pub(super) enum EgressRoute {
-    /// These very addresses, so that a name cannot change between its vetting and its use.
+    /// The proxy connects to exactly the addresses that it has checked, which prevents DNS rebinding.
     Direct(Vec<SocketAddr>),
     Upstream(Intercept),
 }
@@ -38,7 +38,7 @@ pub(super) async fn addresses_of(destination: &Destination) -> Result<Vec<Socket
     Ok(found.with_context(|| format!("cannot find {}", destination.host))?.collect())
 }
 
-/// The proxy that tieline's own variables name for a destination.
+/// Returns the upstream proxy that tieline's own variables name for a destination.
 pub(super) fn upstream_for(destination: &Destination, is_plain_http: bool) -> Option<EgressRoute> {
     static MATCHER: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
     let address = format!("{}://{destination}", if is_plain_http { "http" } else { "https" });
@@ -46,7 +46,7 @@ pub(super) fn upstream_for(destination: &Destination, is_plain_http: bool) -> Op
 }
 
 impl EgressRoute {
-    /// A connection to the destination itself, or to the proxy before it.
+    /// Connects to the destination itself, or to the proxy before it.
     pub async fn first_hop(&self) -> Result<BoxedStream> {
         let upstream = match self {
             Self::Direct(addresses) => return connect(addresses).await,
@@ -58,7 +58,7 @@ impl EgressRoute {
         if upstream.scheme() == "https" { connect_tls(stream, &proxy).await } else { Ok(stream) }
     }
 
-    /// The value of `Proxy-Authorization`.
+    /// Returns the value of `Proxy-Authorization`.
     pub fn credentials(&self) -> Option<&[u8]> {
         if let Self::Upstream(upstream) = self { upstream.basic_auth().map(|value| value.as_bytes()) } else { None }
     }
@@ -71,7 +71,7 @@ impl EgressRoute {
         let start = format!("CONNECT {destination} HTTP/1.1\r\nHost: {destination}\r\n");
         let credentials = self.credentials().map(|value| [b"Proxy-Authorization: ", value, b"\r\n"].concat());
         stream.write_all(&[start.as_bytes(), &credentials.unwrap_or_default(), b"\r\n"].concat()).await?;
-        // Byte by byte, since what follows the head is the destination's.
+        // The reply is read byte by byte, since what follows the head is the destination's.
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES {
             head.push(stream.read_u8().await.context("the machine's proxy hung up")?);
@@ -94,7 +94,7 @@ async fn connect(addresses: &[SocketAddr]) -> Result<BoxedStream> {
     Err(last_error)
 }
 
-/// TLS, with the certificates that the system and the agents themselves are set up to trust.
+/// Starts TLS, with the certificates that the system and the agents themselves are set up to trust.
 pub(super) async fn connect_tls(stream: BoxedStream, destination: &Destination) -> Result<BoxedStream> {
     static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();

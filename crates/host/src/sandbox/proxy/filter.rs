@@ -1,4 +1,4 @@
-//! Decides where a sandbox may connect.
+//! The egress filter, which decides where a sandbox may connect.
 
 use std::{fmt, net::SocketAddr, sync::Arc};
 
@@ -15,17 +15,17 @@ use crate::{
     sandbox::{denials::how_to_open, registries},
 };
 
-/// Whoever answers for one sandbox.
+/// Supplies the network rules of one sandbox, and decides on the hosts that no rule covers.
 pub(crate) trait EgressApprover: Send + Sync {
-    /// The repository's rules, as they are now.
+    /// Returns the repository's rules, as they are now.
     fn rules(&self) -> Vec<NetworkRule>;
-    /// Decides on a public host that no rule opens. It need not wait past `client_disconnected`.
+    /// Decides on a public host that no rule allows. The decision need not wait past `client_disconnected`.
     fn decide<'a>(
         &'a self,
         destination: &'a Destination,
         client_disconnected: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<(), BlockReason>>;
-    /// Hears of a refusal, and returns what the client is told.
+    /// Records a blocked connection, and returns what the client is told.
     fn report_blocked<'a>(&'a self, blocked: &'a BlockedConnection) -> BoxFuture<'a, String>;
 }
 
@@ -37,18 +37,19 @@ pub(crate) struct BlockedConnection {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum BlockReason {
-    /// There is nobody to ask.
+    /// No rule allows the destination, and there is nobody to ask.
     NotAllowed,
     Denied,
     Unanswered,
-    /// It is, or its name leads to, this address on the machine or a private network.
+    /// The destination is, or resolves to, this address on the machine or a private network.
     Private(Destination),
-    /// It only takes an agent's telemetry, or looks for its updates.
+    /// The destination only takes an agent's telemetry, or serves its update checks.
     Telemetry,
 }
 
 impl BlockedConnection {
-    /// `allow_command` is the start of the command that changes the repository's rules.
+    /// Says what was blocked and how to allow it. `allow_command` is the start of the command that changes the
+    /// repository's rules.
     pub fn advice(&self, allow_command: &str) -> String {
         let not_allowed = match &self.reason {
             BlockReason::Unanswered => {
@@ -82,7 +83,7 @@ pub(crate) struct EgressFilter {
     pub approver: Arc<dyn EgressApprover>,
     /// The mirrors and models that the machine's own settings name, which may be private.
     pub trusted: Vec<Destination>,
-    /// The names that are open on the web's ports, besides the public registries.
+    /// The names that are allowed on ports 80 and 443, besides the public registries.
     pub public_hosts: Vec<&'static str>,
     /// The names, with their subdomains, that are refused without a prompt.
     pub telemetry: Vec<&'static str>,
@@ -93,8 +94,9 @@ impl EgressFilter {
         Self { approver, trusted: Vec::new(), public_hosts: Vec::new(), telemetry: Vec::new() }
     }
 
-    /// The error is a [`BlockedConnection`], unless the destination is open and cannot be found. `client_disconnected` ends the wait for the
-    /// owner, so that a client that has given up is not taken for one that got through.
+    /// Returns the route to a destination that is allowed. The error is a [`BlockedConnection`], unless the destination
+    /// is allowed and cannot be resolved. `client_disconnected` ends the wait for the owner, so that a client that has
+    /// given up is not taken for one that got through.
     pub(super) async fn route_to(
         &self,
         destination: &Destination,
@@ -105,7 +107,7 @@ impl EgressFilter {
         let rules = self.approver.rules();
         let is_named = |wanted: &Destination| rules.iter().any(|rule| rule.opens(&wanted.host, wanted.port));
         let is_trusted = self.trusted.contains(destination) || rules.contains(&NetworkRule::Any);
-        // Before any lookup, since a name alone can carry data out.
+        // The decision comes before any DNS lookup, since a name alone can exfiltrate data.
         if !is_trusted && !is_named(destination) && !self.is_public_default(destination) {
             let name = format!(".{}", destination.host);
             if destination.is_private() {

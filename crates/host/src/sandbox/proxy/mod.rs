@@ -40,9 +40,9 @@ use crate::{
     policy::NetworkRule,
 };
 
-/// For one sandbox. Further connections wait, so that no task can use up the host's files.
+/// The limit for one sandbox. Further connections wait, so that no task can use up the host's files.
 const MAX_CONNECTIONS: usize = 512;
-/// The name by which the bridge asks for a [`ApiKeyRelay`].
+/// The name by which the bridge asks for an [`ApiKeyRelay`].
 const RELAY_HOST: &str = "relay.invalid";
 
 struct EgressProxy {
@@ -51,7 +51,7 @@ struct EgressProxy {
 }
 
 impl SandboxPlan {
-    /// Gives the sandbox its way out, which is served for as long as anything runs in it.
+    /// Gives the sandbox its egress proxy, which is served for as long as anything runs in it.
     pub fn add_proxy(&mut self, egress: EgressFilter, relays: Vec<ApiKeyRelay>) -> Result<()> {
         let mut forwards = if self.has_own_network() { self.forward_services(&egress)? } else { Vec::new() };
         let to_relay = |ApiKeyRelay { port, .. }: &ApiKeyRelay| {
@@ -59,7 +59,7 @@ impl SandboxPlan {
         };
         forwards.extend(relays.iter().map(to_relay));
 
-        // Not in tieline's home, since a socket's whole path has about 100 bytes.
+        // The socket is not in tieline's home, since a socket's whole path has about 100 bytes.
         let folder = tempfile::Builder::new().prefix("tieline-").tempdir_in("/tmp")?;
         os::make_accessible(folder.path())?;
         let socket = folder.path().canonicalize()?.join("proxy.sock");
@@ -112,12 +112,12 @@ impl SandboxPlan {
     }
 }
 
-/// An address on the sandbox's loopback that stands for a host outside.
+/// Returns an address on the sandbox's loopback that stands for a host outside.
 fn loopback_alias(index: usize) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::new(127, 84, 0, 1).to_bits() + index as u32).into()
 }
 
-/// A port that is free on the machine, and so also in a sandbox that shares its loopback.
+/// Returns a port that is free on the machine, and so also in a sandbox that shares its loopback.
 fn free_port() -> Result<u16> {
     Ok(std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
@@ -138,7 +138,7 @@ impl EgressProxy {
         let (status, words) = match self.connect(&mut client).await {
             Ok(mut server) => return splice(&mut client, &mut server).await,
             Err(error) => match error.downcast_ref::<BlockedConnection>() {
-                // In the status line too, which is all that a client shows of a refused tunnel.
+                // The destination is in the status line too, which is all that a client shows of a refused tunnel.
                 Some(blocked) => (
                     format!("403 tieline's sandbox refused {}", blocked.destination),
                     self.egress.approver.report_blocked(blocked).await,
@@ -159,7 +159,7 @@ impl EgressProxy {
             let destination = Destination::of(&url).context("the address has no host")?;
             let route = self.route_to(&destination, client, &mut request).await?;
             request.target = url[Position::BeforePath..Position::AfterQuery].into();
-            // A server that has many sites goes by this header, and only one of them is open.
+            // A server that has many sites goes by this header, and only one of them is allowed.
             request.set_header("Host", Some(url[Position::BeforeHost..Position::AfterPort].as_bytes()));
             let sending = send_plain(&route, &url[..Position::BeforePath], request);
             return sending.await.with_context(|| format!("cannot reach {destination}"));

@@ -1,7 +1,7 @@
 //! Lets a worker use a model's API key without having it.
 //!
-//! The worker gets a placeholder, and an address on its own loopback in place of the model's. The host takes each request
-//! that arrives there, puts the key where the placeholder is, and sends it to that model and nowhere else.
+//! The worker gets a placeholder, and an address on its own loopback in place of the model's. The host takes each
+//! request that arrives there, puts the key where the placeholder is, and sends it to that model and nowhere else.
 
 use anyhow::{Context, Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::sandbox::is_named_as_secret;
 
-/// Only these get the key. A server may repeat any other in its error.
+/// Only these headers get the key. A server may repeat any other header in its error.
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
 
 pub(crate) struct ApiKeyRelay {
@@ -34,12 +34,12 @@ impl ApiKeyRelay {
         Ok(Self { model, port: super::free_port()?, keys: Vec::new(), key_headers: KEY_HEADERS.map(Into::into).into() })
     }
 
-    /// What the worker uses in place of the model's base address.
+    /// Returns the address that the worker uses in place of the model's base address.
     pub fn base_url(&self) -> String {
         format!("http://127.0.0.1:{}{}", self.port, self.model.path().trim_end_matches('/'))
     }
 
-    /// Returns what the worker uses in place of the key.
+    /// Stores a key, and returns the placeholder that the worker uses for it.
     pub fn placeholder_for(&mut self, key: &str) -> String {
         let placeholder = format!("tieline-adds-the-key-{:032x}", rand::random::<u128>());
         self.keys.push((placeholder.clone(), key.trim().into()));
@@ -59,7 +59,7 @@ impl ApiKeyRelay {
         !self.keys.is_empty()
     }
 
-    /// Returns the connection to the model, which has been sent the request so far.
+    /// Puts the keys in the request, sends what has arrived of it to the model, and returns that connection.
     pub(super) async fn forward(&self, mut request: RequestHead) -> Result<BoxedStream> {
         // A TRACE is answered with its own headers.
         let is_ordinary = request.target.starts_with('/') && !request.method.eq_ignore_ascii_case("TRACE");

@@ -16,7 +16,7 @@ pub(super) struct RequestHead {
 }
 
 impl RequestHead {
-    /// `received` is what has been read from the client already.
+    /// Reads a request's head. `received` is what has been read from the client already.
     pub async fn read(client: &mut (impl AsyncRead + Unpin), mut received: Vec<u8>) -> Result<Self> {
         loop {
             if let Some(request) = Self::parse(&received)? {
@@ -50,8 +50,8 @@ impl RequestHead {
         self.headers.extend(value.map(|value| (name.into(), value.into())));
     }
 
-    /// The bytes for a server. The client would otherwise send its next request, which nothing here has read, down the
-    /// same connection.
+    /// Returns the bytes for a server, with `Connection: close` unless the request is an upgrade. The client would
+    /// otherwise send its next request, which nothing here has read, down the same connection.
     pub fn into_closing_request_bytes(mut self) -> Vec<u8> {
         self.set_header("Proxy-Connection", None);
         if !self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("upgrade")) {
