@@ -66,7 +66,8 @@ impl WorkerSpec {
     /// Finds a worker by name. The owner's own entry wins over a known name.
     pub fn named(policy: &Policy, name: &Name) -> Result<Self> {
         let custom = policy.workers.get(name).cloned().map(Self::Custom);
-        custom.or_else(|| KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str()).map(Self::Known)).with_context(|| {
+        let known = KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str());
+        custom.or(known.map(Self::Known)).with_context(|| {
             let added: String = policy.workers.keys().map(|added| format!("{added}, ")).collect();
             format!("no worker is named {name}; use {added}claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
         })

@@ -249,7 +249,7 @@ impl Host {
             remove(self, &engine, &listed.file_name().to_string_lossy()).await;
         }
         if std::env::var_os("TIELINE_POD").is_some()
-            && let Err(error) = async { Cluster::find().await?.sweep().await }.await
+            && let Err(error) = async { Cluster::find().await?.remove_leftovers().await }.await
         {
             tracing::warn!("pods may be left from before: {error:#}");
         }

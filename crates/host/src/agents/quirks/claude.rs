@@ -52,7 +52,10 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     own.put(".claude.json", state.to_string())?;
     home.share_sign_in(sign_in_file(), &own)?;
 
-    home.pass_variables("ANTHROPIC_ CLAUDE_CODE_ DISABLE_ BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS API_TIMEOUT_MS MAX_THINKING_TOKENS");
+    home.pass_variables(
+        "ANTHROPIC_ CLAUDE_CODE_ DISABLE_ BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS API_TIMEOUT_MS \
+         MAX_THINKING_TOKENS",
+    );
     home.plan.set(FOLDER_VARIABLE, home.plan.home.join(".claude"));
     home.plan.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     home.egress.public_hosts.extend(["api.anthropic.com", "platform.claude.com", "console.anthropic.com"]);

@@ -54,7 +54,10 @@ pub fn read_update(update: &SessionUpdate) -> Option<AgentSignal> {
         }
         // Nothing says when a background command ends.
         SessionUpdate::ToolCallUpdate(call) => {
-            let is_moved = |content: &ToolCallContent| matches!(content, ToolCallContent::Content(block) if text_of(&block.content).starts_with("Command moved to background"));
+            let is_moved = |content: &ToolCallContent| {
+                let ToolCallContent::Content(block) = content else { return false };
+                text_of(&block.content).starts_with("Command moved to background")
+            };
             let id = call.tool_call_id.to_string();
             let title = call.fields.title.clone()?;
             call.fields.content.iter().flatten().any(is_moved).then_some(AgentSignal::CommandStarted { id, title })

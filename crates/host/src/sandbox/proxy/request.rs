@@ -81,7 +81,8 @@ mod tests {
             body in "[ -~\r\n]{0,40}",
         ) {
             let head = format!("POST {target} HTTP/1.1\r\nconnection: keep-alive\r\n{headers}\r\n");
-            prop_assert!((0..head.len()).all(|length| RequestHead::parse(&head.as_bytes()[..length]).unwrap().is_none()));
+            let is_partial = |length: usize| RequestHead::parse(&head.as_bytes()[..length]).unwrap().is_none();
+            prop_assert!((0..head.len()).all(is_partial));
             let request = RequestHead::parse(format!("{head}{body}").as_bytes()).unwrap().unwrap();
             let passed_on = format!("POST {target} HTTP/1.1\r\n{headers}Connection: close\r\n\r\n{body}");
             prop_assert_eq!(String::from_utf8(request.into_closing_request_bytes()).unwrap(), passed_on);
