@@ -1,15 +1,15 @@
 //! Runs the owner's setup in the worker's folder, and keeps what it does there apart from the worker's work.
 
-use anyhow::{Result, bail};
-use tieline_core::{EventBody, text};
-
-use super::{folder::Fresh, place::Place, runner::Runner};
 use crate::{
     git::{BorrowedRepo, SetupFiles},
     layout::TaskFolder,
     policy::PermissionMode,
     process::ShellResult,
 };
+use anyhow::{Result, bail};
+use tieline_core::{EventBody, text};
+
+use super::{folder::Fresh, place::Place, runner::Runner};
 
 impl Runner {
     /// Runs the setup unless the same one has run here, and then counts the folder as ready.
@@ -25,8 +25,9 @@ impl Runner {
             && repo.prepare_for_setup(&files).await?
         {
             host.note(task, EventBody::step(format!("is running the setup: {command}"))).await?;
-            let sandbox = if is_untouched { None } else { place.plan_for_commands(Folder::Work)? };
-            let Ran { failure, output, .. } = self.shell(place, Folder::Work, command, "The setup", sandbox).await?;
+            let sandbox = if is_untouched { None } else { place.plan_for_commands(TaskFolder::Work)? };
+            let ShellResult { failure, output, .. } =
+                self.shell(place, TaskFolder::Work, command, "The setup", sandbox).await?;
             repo.replace_hard_links_with_copies().await?;
             if let Some(failure) = failure {
                 let problem = format!(

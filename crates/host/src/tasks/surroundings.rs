@@ -1,9 +1,5 @@
 //! Where a task's work runs: one of its folders, and the computer or the sandbox around that.
 
-use anyhow::{Context, Result, bail};
-use tieline_core::{EventBody, TaskState, TaskTransition, text};
-
-use super::{place::Place, prompts::Surroundings, runner::Runner};
 use crate::{
     computer::{ComputerLaunch, TaskComputer},
     layout::TaskFolder,
@@ -12,6 +8,10 @@ use crate::{
     sandbox::SandboxPlan,
     secrets,
 };
+use anyhow::{Context, Result, bail};
+use tieline_core::{EventBody, TaskState, TaskTransition, text};
+
+use super::{place::Place, prompts::Surroundings, runner::Runner};
 
 impl Runner {
     /// Waits until the task may have a computer, if it is to have one. It holds no worker's slot meanwhile.
@@ -81,10 +81,10 @@ impl Runner {
         }
         let (granted, is_new) = (secrets::granted(&host.layout, rules)?, self.computer.is_none());
         if is_new {
-            let purpose = if which == Folder::Check { " for the check" } else { "" };
+            let purpose = if which == TaskFolder::Check { " for the check" } else { "" };
             host.note(task, EventBody::step(format!("is starting its computer{purpose}"))).await?;
-            let launch = Launch::plan(host, task, folder.clone(), rules, runtime).await?;
-            self.computer = Some(Computer::start(host, task, launch, self.died.clone()).await?);
+            let launch = ComputerLaunch::plan(host, task, folder.clone(), rules, runtime).await?;
+            self.computer = Some(TaskComputer::start(host, task, launch, self.died.clone()).await?);
         }
         let client = &self.computer.as_ref().expect("it was just started").client;
         client.replace_secrets(&granted).await.context("the computer did not take the secrets")?;
