@@ -44,7 +44,7 @@ static NON_PUBLIC_RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 /// address.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fault {
+pub enum OutboundError {
     ChallengeFailed,
     ConnectionRefused,
     Timeout,
@@ -55,7 +55,7 @@ pub enum Fault {
     Http5xx,
 }
 
-impl Fault {
+impl OutboundError {
     /// The error as a person reads it, such as "connection refused".
     pub(crate) fn words(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().replace('_', " ")
@@ -135,7 +135,7 @@ impl Outbound {
         method: Method,
         address: &str,
         build_request: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, OutboundError> {
         let client = self.client.get_or_init(|| {
             let builder =
                 reqwest::Client::builder().no_proxy().https_only(true).redirect(reqwest::redirect::Policy::none());
@@ -148,22 +148,22 @@ impl Outbound {
                 .inspect_err(|error| tracing::warn!("no https request can be made; install CA certificates: {error}"))
                 .ok()
         });
-        let url = self.vet(address).map_err(|_| Fault::ConnectionRefused)?;
-        Ok(build_request(client.as_ref().ok_or(Fault::TlsError)?.request(method, url)).send().await?)
+        let url = self.vet(address).map_err(|_| OutboundError::ConnectionRefused)?;
+        Ok(build_request(client.as_ref().ok_or(OutboundError::TlsError)?.request(method, url)).send().await?)
     }
 }
 
 /// Turns a response that is not a success into an error.
-pub(crate) fn succeeded(response: Response) -> Result<Response, Fault> {
+pub(crate) fn succeeded(response: Response) -> Result<Response, OutboundError> {
     match response.status().as_u16() {
         200..300 => Ok(response),
-        500.. => Err(Fault::Http5xx),
-        _ => Err(Fault::Http4xx),
+        500.. => Err(OutboundError::Http5xx),
+        _ => Err(OutboundError::Http4xx),
     }
 }
 
 /// Reads a small JSON response. A body that is large, or is not JSON, reads as null.
-pub(crate) async fn read_json(response: Response) -> Result<serde_json::Value, Fault> {
+pub(crate) async fn read_json(response: Response) -> Result<serde_json::Value, OutboundError> {
     let mut response = succeeded(response)?;
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await? {
@@ -175,7 +175,7 @@ pub(crate) async fn read_json(response: Response) -> Result<serde_json::Value, F
     Ok(serde_json::from_slice(&bytes).unwrap_or_default())
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for OutboundError {
     fn from(error: reqwest::Error) -> Self {
         /// TLS reports its failures as invalid data. An I/O error does not give the error that it wraps as its source.
         fn is_tls(error: &(dyn Error + 'static)) -> bool {
@@ -218,7 +218,8 @@ mod tests {
         let outbound = outbound("10.0.0.7");
         let private = "127.1 2130706433 0x7f.0.0.1 0 10.0.0.8 172.31.0.1 192.168.1.1 169.254.0.1 \
                        100.64.0.1 255.255.255.255 [::1] [::] [::ffff:10.0.0.1] \
-                       [64:ff9b::a00:1] [fd00::1] [fe80::1] [ff02::1] [2002:a00:1::] localhost app.LOCALHOST me@example.com";
+                       [64:ff9b::a00:1] [fd00::1] [fe80::1] [ff02::1] [2002:a00:1::] \
+                       localhost app.LOCALHOST me@example.com";
         for host in private.split(' ') {
             assert!(outbound.vet(&format!("https://{host}/")).is_err(), "{host}");
         }
@@ -238,7 +239,7 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = format!("https://127-0-0-1.test:{}/", listener.local_addr().unwrap().port());
         for (trusted, error, is_dialled) in
-            [("other", Fault::ConnectionRefused, false), ("127-0-0-1.test", Fault::TlsError, true)]
+            [("other", OutboundError::ConnectionRefused, false), ("127-0-0-1.test", OutboundError::TlsError, true)]
         {
             let outbound = outbound(trusted);
             let mut was_dialled = false;

@@ -52,7 +52,7 @@ impl Render for Done {
 }
 
 /// How many rows are read for one page.
-pub(crate) const ROWS: i64 = 100;
+pub(crate) const PAGE_ROWS: i64 = 100;
 
 pub(crate) struct ResultPage<T> {
     pub items: Vec<T>,
@@ -67,7 +67,7 @@ pub(crate) fn json_size(value: &impl Serialize) -> usize {
 /// Fills a page from rows, each with its position. It stops when `limit` rows are taken, or when the result would pass
 /// its size with `used` bytes beside them. The first row is always taken, so paging always moves on. The caller has to
 /// read one row more than `limit`.
-pub(crate) fn fill<T: Serialize>(
+pub(crate) fn fill_page<T: Serialize>(
     rows: impl IntoIterator<Item = (i64, T)>,
     limit: i64,
     mut used: usize,
@@ -86,7 +86,7 @@ pub(crate) fn fill<T: Serialize>(
 }
 
 /// The line that tells a reader how to get the next page.
-pub(crate) fn more(cursor: Option<Cursor>, reader: Reader) -> Option<String> {
+pub(crate) fn next_page_line(cursor: Option<Cursor>, reader: Reader) -> Option<String> {
     cursor.map(|cursor| {
         reader.pick(format!("There are more: call again with cursor \"{cursor}\"."), format!("More: --cursor {cursor}"))
     })

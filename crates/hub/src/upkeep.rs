@@ -8,7 +8,7 @@ use tieline_store::Result;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{events, results::ROWS, state::Hub};
+use crate::{events, results::PAGE_ROWS, state::Hub};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(60 * 60);
@@ -47,7 +47,7 @@ async fn next_restore(hub: &Hub) {
         match hub.store.last_restore().await {
             Ok(last) if *known.get_or_insert(last.clone()) != last => return,
             Ok(_) => changes.changed().await,
-            Err(_) => sleep(events::RESPITE).await,
+            Err(_) => sleep(events::DATABASE_RETRY_DELAY).await,
         }
     }
 }
@@ -59,7 +59,7 @@ async fn remove_old_records(hub: &Hub) -> Result<()> {
     let mut after = 0;
     let mut removed_events = 0;
     let mut removed_attachments = 0;
-    while let accounts @ [.., last] = &store.accounts(after, ROWS).await?[..] {
+    while let accounts @ [.., last] = &store.accounts(after, PAGE_ROWS).await?[..] {
         after = last.id.0;
         for account in accounts.iter().map(|account| account.id) {
             store.forget_keys(account, now - limits::KEY_LIFETIME).await?;

@@ -12,7 +12,7 @@ use tieline_hub::{
     auth::CreateLink,
     events::{
         hooks::{AddHook, ListHooks, RemoveHook},
-        notify::{AddNotifier, Channel, ListNotifiers, RemoveNotifier, TestNotifiers},
+        notify::{AddNotifier, ListNotifiers, NotifierChannel, RemoveNotifier, TestNotifiers},
     },
 };
 
@@ -174,13 +174,21 @@ impl AppsCommand {
             Self::Webhook(Webhook::List(format)) => show(home, ListHooks {}, format.json).await,
             Self::Webhook(Webhook::Rm { name }) => show(home, RemoveHook { name }, false).await,
             Self::Notify(Notify::Add(Way::Ntfy { url, token, name })) => {
-                show(home, AddNotifier { name, channel: Channel::Ntfy { url, token: ask_if(token, "Token")? } }, false)
-                    .await
+                show(
+                    home,
+                    AddNotifier { name, channel: NotifierChannel::Ntfy { url, token: ask_if(token, "Token")? } },
+                    false,
+                )
+                .await
             }
             Self::Notify(Notify::Add(Way::Email { to, smtp, user, from, name })) => {
                 let (password, from) = (ask_if(user.is_some(), "Password")?, from.unwrap_or(to.clone()));
-                show(home, AddNotifier { name, channel: Channel::Email { to, from, smtp, user, password } }, false)
-                    .await
+                show(
+                    home,
+                    AddNotifier { name, channel: NotifierChannel::Email { to, from, smtp, user, password } },
+                    false,
+                )
+                .await
             }
             Self::Notify(Notify::Test { name }) => show(home, TestNotifiers { name }, false).await,
             Self::Notify(Notify::List(format)) => show(home, ListNotifiers {}, format.json).await,

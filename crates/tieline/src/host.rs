@@ -13,8 +13,8 @@ use tieline_core::{IdempotencyKey, Name, Priority, QuestionId, Reader, TaskId, T
 use tieline_hub::{
     Cursor, Operation, Render,
     tasks::{
-        Answer, AskToLand, Cancel, Check, Diff, Discard, Followup, GetAttachment, Machines, Questions, Receipts,
-        Request, Status, Updates, supervisors::Delivered,
+        AnswerQuestion, AskToLand, CancelTask, CheckTask, DiscardTask, GetAttachment, GetDiff, GetStatus, GetUpdates,
+        ListMachines, ListQuestions, ListReceipts, RequestTask, SendFollowup, supervisors::RecordDelivery,
     },
 };
 
@@ -199,12 +199,12 @@ impl HostArgs {
                     .filter(|repo| repo.starts_with('.'))
                     .and_then(|repo| std::fs::canonicalize(repo).ok());
                 let repo = here.map(|path| path.display().to_string()).or(repo);
-                out.show(Request { text: terminal::words(text)?, repo, project, priority, attempts, machine, key })
+                out.show(RequestTask { text: terminal::words(text)?, repo, project, priority, attempts, machine, key })
                     .await?;
             }
             HostCommand::Watch { task } => return watch::follow(home, task, machine, json).await,
             HostCommand::Status { task, event, offset, paged: Paged { cursor } } => {
-                let status = |offset| Status {
+                let status = |offset| GetStatus {
                     task: task.clone(),
                     request: None,
                     machine: machine.clone(),
@@ -220,29 +220,31 @@ impl HostArgs {
                 }
             }
             HostCommand::Followup { task, text, keyed: Keyed { key } } => {
-                out.show(Followup { task, text: terminal::words(text)?, machine, key }).await?;
+                out.show(SendFollowup { task, text: terminal::words(text)?, machine, key }).await?;
             }
-            HostCommand::Questions(Paged { cursor }) => out.show(Questions { machine, cursor }).await?,
+            HostCommand::Questions(Paged { cursor }) => out.show(ListQuestions { machine, cursor }).await?,
             HostCommand::Answer { question, text, choice, task, keyed: Keyed { key } } => {
                 let text = Some(terminal::words(text)?).filter(|text| !text.is_empty());
-                out.show(Answer { question, text, choice, task, machine, key }).await?;
+                out.show(AnswerQuestion { question, text, choice, task, machine, key }).await?;
             }
             HostCommand::Updates { paged: Paged { cursor }, wait, kinds, task } => {
-                out.show(Updates { cursor, wait, kinds, task, machine }).await?;
+                out.show(GetUpdates { cursor, wait, kinds, task, machine }).await?;
             }
             HostCommand::Receipts { since, limit, paged: Paged { cursor } } => {
-                out.show(Receipts { since: since.into(), limit, cursor }).await?;
+                out.show(ListReceipts { since: since.into(), limit, cursor }).await?;
             }
             HostCommand::Cancel { id } => {
                 let send = id.parse().ok();
-                out.show(Cancel { task: send.is_none().then(|| id.parse()).transpose()?, send, machine }).await?;
+                out.show(CancelTask { task: send.is_none().then(|| id.parse()).transpose()?, send, machine }).await?;
             }
             HostCommand::Land { task, pr } => out.show(AskToLand { task, pull_request: pr, machine }).await?,
-            HostCommand::Check { task } => out.show(Check { task, machine }).await?,
-            HostCommand::Discard { task, undo } => out.show(Discard { task, undo, machine }).await?,
-            HostCommand::Delivered { events, reference } => out.show(Delivered { events, reference, machine }).await?,
+            HostCommand::Check { task } => out.show(CheckTask { task, machine }).await?,
+            HostCommand::Discard { task, undo } => out.show(DiscardTask { task, undo, machine }).await?,
+            HostCommand::Delivered { events, reference } => {
+                out.show(RecordDelivery { events, reference, machine }).await?
+            }
             HostCommand::Diff { task, path, new, offset } => {
-                let diff = |offset| Diff {
+                let diff = |offset| GetDiff {
                     task: task.clone(),
                     path: path.clone(),
                     only_new: new,
@@ -264,7 +266,7 @@ impl HostArgs {
                 save_attachment(&out.client, id, &file).await?;
                 terminal::note(&format!("Saved {}.", file.display()));
             }
-            HostCommand::Machines(Paged { cursor }) => out.show(Machines { cursor }).await?,
+            HostCommand::Machines(Paged { cursor }) => out.show(ListMachines { cursor }).await?,
         }
         Ok(0)
     }

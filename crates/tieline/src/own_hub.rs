@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use tieline_core::Scope;
-use tieline_hub::tasks::{Presence, Present};
+use tieline_hub::tasks::{GetPresence, PresenceStatus};
 
 use crate::{
     client::Client,
@@ -59,6 +59,6 @@ pub fn client(home: &Home) -> Result<Option<Client>> {
 }
 
 /// For a command that has to work while the hub is away too.
-pub async fn ask_if_reachable(home: &Home, question: Presence) -> Option<Present> {
+pub async fn ask_if_reachable(home: &Home, question: GetPresence) -> Option<PresenceStatus> {
     tokio::time::timeout(PATIENCE, client(home).ok()??.call(&question)).await.ok()?.ok()
 }

@@ -5,7 +5,7 @@ use tieline_core::{LandingOutcome, Name, QuestionId, Scope, TaskId};
 use tieline_host::{LandingKind, LandingRequest, os};
 use tieline_hub::{
     auth::oauth::{DecideJoin, device::normalize_user_code},
-    tasks::Decide,
+    tasks::DecidePrompt,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -77,7 +77,7 @@ impl Decision {
         };
         let text = Some(terminal::words(self.text)?).filter(|text| !text.is_empty());
         host::print(
-            &Client::of(home)?.call(&Decide { question, allow, for_task, text, machine: self.machine }).await?,
+            &Client::of(home)?.call(&DecidePrompt { question, allow, for_task, text, machine: self.machine }).await?,
             self.json,
         );
         Ok(())

@@ -7,7 +7,7 @@ use tieline_host::{
     policy::Policy,
     supervisors::worklog::{Command, DATABASE_VARIABLE, Log},
 };
-use tieline_hub::tasks::Presence;
+use tieline_hub::tasks::GetPresence;
 
 use crate::{Exit, home::Home, own_hub, terminal};
 
@@ -22,7 +22,7 @@ pub async fn run(home: &Home, command: Command) -> Result<Exit> {
     // A ledger that was restored from a backup does not know which numbers have been given out since.
     if matches!(command, Command::Create { .. })
         && database.is_none()
-        && let Some(seen) = own_hub::ask_if_reachable(home, Presence::default()).await
+        && let Some(seen) = own_hub::ask_if_reachable(home, GetPresence::default()).await
     {
         host.skip_task_numbers(seen.last_task).await?;
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};
 use tieline_hub::{
     Cursor,
-    tasks::{Update, Updates},
+    tasks::{GetUpdates, Update},
 };
 
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub struct Watcher {
-    call: Updates,
+    call: GetUpdates,
     last_message: String,
     calls: SeenToolCalls,
 }
@@ -26,7 +26,7 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(task: TaskOrRequest, machine: Option<Name>) -> Self {
         let wait = Some(limits::LONGEST_WAIT.as_secs_f64());
-        let call = Updates { cursor: Some(Cursor(0)), wait, kinds: vec!["all".into()], task: Some(task), machine };
+        let call = GetUpdates { cursor: Some(Cursor(0)), wait, kinds: vec!["all".into()], task: Some(task), machine };
         Self { call, last_message: String::new(), calls: SeenToolCalls::default() }
     }
 
@@ -92,7 +92,7 @@ pub async fn follow(home: &Home, task: TaskOrRequest, machine: Option<Name>, jso
 async fn reconnect(home: &Home) -> Result<Client> {
     let attempt = async || {
         let client = Client::of(home)?;
-        client.call(&tieline_hub::tasks::Questions::default()).await.map(|_| client)
+        client.call(&tieline_hub::tasks::ListQuestions::default()).await.map(|_| client)
     };
     let backoff =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(5));

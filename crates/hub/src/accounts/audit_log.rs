@@ -6,7 +6,7 @@ use tieline_core::{Name, Reader, Refusal, Scope, TaskOrRequest};
 use crate::{
     audit::AuditRecord,
     operation::{Call, Effect, Operation},
-    results::{self, Cursor, ROWS, Render},
+    results::{self, Cursor, PAGE_ROWS, Render},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -32,9 +32,9 @@ impl Operation for ReadAuditLog {
         let rows = call
             .hub
             .store
-            .audit(call.caller.account, self.cursor.map_or(i64::MAX, |cursor| cursor.0), ROWS + 1)
+            .audit(call.caller.account, self.cursor.map_or(i64::MAX, |cursor| cursor.0), PAGE_ROWS + 1)
             .await?;
-        let page = results::fill(rows, ROWS, 0);
+        let page = results::fill_page(rows, PAGE_ROWS, 0);
         Ok(AuditPage { entries: page.items, cursor: page.next })
     }
 }
@@ -47,6 +47,6 @@ impl Render for AuditPage {
             let cells = cells.map(|cell| cell.unwrap_or("-".into())).join("\t");
             format!("{at:.0}\t{who}\t{what}\t{cells}\t{}", if refused.is_some() { "refused" } else { "ok" })
         };
-        self.entries.iter().map(line).chain(results::more(self.cursor, reader)).collect::<Vec<_>>().join("\n")
+        self.entries.iter().map(line).chain(results::next_page_line(self.cursor, reader)).collect::<Vec<_>>().join("\n")
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     credentials::{new_credential, owner_credential},
     operation::{Call, Callers, Effect, Operation},
     paths::SIGN_IN_PATH,
-    results::{self, Cursor, Done, ROWS, Render},
+    results::{self, Cursor, Done, PAGE_ROWS, Render},
     secrets::new_token,
 };
 
@@ -146,9 +146,12 @@ impl Operation for ListAccounts {
     type Output = AccountList;
 
     async fn run(self, call: &Call) -> Result<AccountList, Refusal> {
-        let accounts = call.hub.store.accounts(self.cursor.map_or(0, |cursor| cursor.0), ROWS + 1).await?;
-        let page =
-            results::fill(accounts.into_iter().map(|account| (account.id.0, AccountView::from(account))), ROWS, 0);
+        let accounts = call.hub.store.accounts(self.cursor.map_or(0, |cursor| cursor.0), PAGE_ROWS + 1).await?;
+        let page = results::fill_page(
+            accounts.into_iter().map(|account| (account.id.0, AccountView::from(account))),
+            PAGE_ROWS,
+            0,
+        );
         Ok(AccountList { accounts: page.items, cursor: page.next })
     }
 }
@@ -170,7 +173,7 @@ impl Render for AccountView {
 impl Render for AccountList {
     fn render(&self, reader: Reader) -> String {
         let lines = self.accounts.iter().map(|account| account.render(reader));
-        lines.chain(results::more(self.cursor, reader)).collect::<Vec<_>>().join("\n")
+        lines.chain(results::next_page_line(self.cursor, reader)).collect::<Vec<_>>().join("\n")
     }
 }
 

@@ -9,35 +9,33 @@ use serde_json::{Value, json};
 use tieline_store::{Result, hub::ListenerId};
 
 use super::{
-    Next,
+    ListenerStep,
     feed::FeedEvent,
-    progress::{Attempt, Progress},
+    progress::{DeliveryAttempt, DeliveryProgress},
     signature,
     subscribe::SubscriptionTerms,
 };
 use crate::{
-    outbound::{self, Fault},
+    outbound::{self, OutboundError},
     state::Hub,
 };
 
 /// Makes the next delivery that is due, if there is one. `scanned_up_to` is a cursor up to which there is known to be
 /// nothing new, which is not worth a write.
-pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned_up_to: &mut i64) -> Result<Next> {
+pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned_up_to: &mut i64) -> Result<ListenerStep> {
     let Some((terms, mut progress)) =
-        hub.store.listener::<SubscriptionTerms, Progress>(hub.replicas.own_id, id).await?
+        hub.store.listener::<SubscriptionTerms, DeliveryProgress>(hub.replicas.own_id, id).await?
     else {
-        return Ok(Next::Rest(None));
+        return Ok(ListenerStep::Rest(None));
     };
     let now = Timestamp::now();
     if terms.expires.is_some_and(|expires| expires <= now) {
-        return hub
-            .store
-            .remove_listener(id, Some(&terms))
-            .await
-            .map(|was_removed| if was_removed { Next::Again } else { Next::Rest(Some(super::RESPITE)) });
+        return hub.store.remove_listener(id, Some(&terms)).await.map(|was_removed| {
+            if was_removed { ListenerStep::Again } else { ListenerStep::Rest(Some(super::DATABASE_RETRY_DELAY)) }
+        });
     }
     let sleep_until_earliest = |times: [Option<Timestamp>; 2]| {
-        Next::Rest(
+        ListenerStep::Rest(
             times
                 .into_iter()
                 .flatten()
@@ -49,8 +47,8 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned_up_to: &mut i64) ->
         return Ok(sleep_until_earliest([terms.expires, None]));
     }
 
-    let soonest = progress.soonest();
-    let after = match soonest {
+    let next_retry = progress.next_retry();
+    let after = match next_retry {
         Some(pending) if pending.due <= now => Some(pending.seq - 1),
         _ => progress.has_room().then_some(progress.cursor.max(*scanned_up_to)),
     };
@@ -59,24 +57,30 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, scanned_up_to: &mut i64) ->
         None => None,
     };
     let Some(event) = next else {
-        return Ok(sleep_until_earliest([terms.expires, soonest.map(|pending| pending.due)]));
+        return Ok(sleep_until_earliest([terms.expires, next_retry.map(|pending| pending.due)]));
     };
 
     let attempt = deliver(hub, id, &terms, &event, progress.watermark(Some(event.seq))).await;
-    hub.metrics.count_delivery(matches!(attempt, Attempt::Delivered));
+    hub.metrics.count_delivery(matches!(attempt, DeliveryAttempt::Delivered));
     progress.record(event.seq, &attempt, Timestamp::now(), rand::random_range(0.9..1.1));
-    if progress.is_hopeless(terms.expires.is_some()) {
+    if progress.should_give_up(terms.expires.is_some()) {
         tracing::warn!("{} is given up, since its receiver has only failed for a long time", id.id);
         if terms.expires.is_none() {
-            return hub.store.remove_listener(id, None::<&SubscriptionTerms>).await.map(|_| Next::Again);
+            return hub.store.remove_listener(id, None::<&SubscriptionTerms>).await.map(|_| ListenerStep::Again);
         }
         progress.stopped_under = Some(terms.renewed);
         progress.streak = None;
     }
-    hub.store.put_progress(hub.replicas.own_id, id, &progress).await.map(|_| Next::Again)
+    hub.store.put_progress(hub.replicas.own_id, id, &progress).await.map(|_| ListenerStep::Again)
 }
 
-async fn deliver(hub: &Hub, id: &ListenerId, terms: &SubscriptionTerms, event: &FeedEvent, cursor: i64) -> Attempt {
+async fn deliver(
+    hub: &Hub,
+    id: &ListenerId,
+    terms: &SubscriptionTerms,
+    event: &FeedEvent,
+    cursor: i64,
+) -> DeliveryAttempt {
     let body = json!({
         "eventId": event.id,
         "name": terms.feed.name(),
@@ -85,15 +89,15 @@ async fn deliver(hub: &Hub, id: &ListenerId, terms: &SubscriptionTerms, event: &
         "cursor": cursor.to_string()
     });
     match post(hub, &id.id, terms, &event.id, &body).await {
-        Ok(response) if matches!(response.status().as_u16(), 410 | 413) => Attempt::Rejected,
+        Ok(response) if matches!(response.status().as_u16(), 410 | 413) => DeliveryAttempt::Rejected,
         Ok(response) => {
             let seconds =
                 response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             let retry_after = seconds.map(Duration::from_secs);
             outbound::succeeded(response)
-                .map_or_else(|fault| Attempt::Failed { fault, retry_after }, |_| Attempt::Delivered)
+                .map_or_else(|fault| DeliveryAttempt::Failed { fault, retry_after }, |_| DeliveryAttempt::Delivered)
         }
-        Err(fault) => Attempt::Failed { fault, retry_after: None },
+        Err(fault) => DeliveryAttempt::Failed { fault, retry_after: None },
     }
 }
 
@@ -104,7 +108,7 @@ pub(super) async fn post(
     terms: &SubscriptionTerms,
     message: &str,
     body: &Value,
-) -> std::result::Result<Response, Fault> {
+) -> std::result::Result<Response, OutboundError> {
     let now = Timestamp::now();
     let body = body.to_string();
     let time = now.as_second().to_string();

@@ -68,13 +68,16 @@ pub(crate) fn catalog() -> Value {
         })
     }
     json!([
-        event_type::<TaskFilter, payloads::Asked>(
+        event_type::<TaskFilter, payloads::QuestionPayload>(
             "host.task.question",
             "A coding agent asks something. Tell the user the task, the question's id and its text, and pass on their \
              words with bridge__host_answer."
         ),
-        event_type::<TaskFilter, payloads::Completed>("host.task.completed", "A task is done, with its evidence."),
-        event_type::<TaskFilter, payloads::Failed>("host.task.failed", "A task has failed."),
+        event_type::<TaskFilter, payloads::CompletedPayload>(
+            "host.task.completed",
+            "A task is done, with its evidence."
+        ),
+        event_type::<TaskFilter, payloads::FailedPayload>("host.task.failed", "A task has failed."),
         event_type::<HookFilter, ReceivedHookCall>(
             "webhook.received",
             "A service such as GitHub called one of the owner's inbound hooks."
@@ -154,7 +157,7 @@ impl Feed {
                         project.trim().to_lowercase() == task.project.to_lowercase()
                     })
             });
-            (seq, task.map(|task| item(seq, row.value.at, payloads::of(hub, task, row))))
+            (seq, task.map(|task| item(seq, row.value.at, payloads::task_event_payload(hub, task, row))))
         };
         Ok(rows.into_iter().map(view).collect())
     }

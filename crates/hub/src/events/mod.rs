@@ -28,7 +28,7 @@ pub(crate) use self::{
 use crate::state::Hub;
 
 /// The pause after the database has failed.
-pub(crate) const RESPITE: Duration = Duration::from_secs(2);
+pub(crate) const DATABASE_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// Keeps a task going for each listener that this replica has. The task of a listener that was removed is dropped,
 /// which also cuts off a delivery under way.
@@ -38,7 +38,7 @@ pub(crate) async fn run(hub: Hub) {
     let mut replicas = hub.replicas.watch();
     loop {
         let Ok(active) = hub.store.claim_listeners(hub.replicas.own_id).await else {
-            sleep(RESPITE).await;
+            sleep(DATABASE_RETRY_DELAY).await;
             continue;
         };
         let keep_or_start = |id: ListenerId| {
@@ -53,7 +53,7 @@ pub(crate) async fn run(hub: Hub) {
 }
 
 /// What a listener's task does after a step.
-enum Next {
+enum ListenerStep {
     Again,
     /// The task sleeps until there is news, or at most for this long.
     Rest(Option<Duration>),
@@ -69,8 +69,8 @@ async fn run_listener(hub: Hub, id: ListenerId) {
             None => notify::step(&hub, &id).await,
         };
         match step {
-            Ok(Next::Again) => {}
-            Ok(Next::Rest(longest)) => tokio::select! {
+            Ok(ListenerStep::Again) => {}
+            Ok(ListenerStep::Rest(longest)) => tokio::select! {
                 () = events.changed() => {}
                 // The listener may have been made anew, with an earlier cursor.
                 () = terms.changed() => scanned_up_to = 0,
@@ -78,7 +78,7 @@ async fn run_listener(hub: Hub, id: ListenerId) {
             },
             Err(error) => {
                 tracing::warn!("{} is held up: {error}", id.id);
-                sleep(RESPITE).await;
+                sleep(DATABASE_RETRY_DELAY).await;
             }
         }
     }

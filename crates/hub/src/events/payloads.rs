@@ -1,4 +1,4 @@
-//! What a task's events carry. The names are those that apps know from 0bridge.
+//! The payloads of a task's events. Their field names are those that apps know from 0bridge.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Serialize, JsonSchema)]
-struct About {
+struct TaskEventHeader {
     machine: Name,
     task: TaskId,
     /// The first line of the task's request.
@@ -26,9 +26,9 @@ struct About {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Asked {
+pub(super) struct QuestionPayload {
     #[serde(flatten)]
-    about: About,
+    header: TaskEventHeader,
     /// What to pass to bridge__host_answer.
     question_id: QuestionId,
     question: String,
@@ -39,15 +39,16 @@ pub(super) struct Asked {
     #[serde(skip_serializing_if = "Option::is_none")]
     link: Option<String>,
     worker: Option<Name>,
-    /// worker: it wrote the question down. herdr or tmux: it is stopped at a prompt there. devlead: a ledger's team asks.
+    /// worker: it wrote the question down. herdr or tmux: it is stopped at a prompt there. devlead: a ledger's team
+    /// asks.
     source: QuestionSource,
-    options: Vec<Choice>,
+    options: Vec<ChoicePayload>,
     #[schemars(with = "String")]
     asked_at: Timestamp,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Choice {
+struct ChoicePayload {
     key: String,
     label: String,
     detail: Option<String>,
@@ -56,9 +57,9 @@ struct Choice {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Completed {
+pub(super) struct CompletedPayload {
     #[serde(flatten)]
-    about: About,
+    header: TaskEventHeader,
     evidence: String,
     /// The evidence as data. Null when it is only an outside supervisor's word.
     proof: Option<Evidence>,
@@ -70,30 +71,30 @@ pub(super) struct Completed {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Failed {
+pub(super) struct FailedPayload {
     #[serde(flatten)]
-    about: About,
+    header: TaskEventHeader,
     reason: String,
     proof: Option<Evidence>,
     #[schemars(with = "String")]
     failed_at: Timestamp,
 }
 
-/// `row` is a question, a completion or a failure of `task`.
-pub(super) fn of(hub: &Hub, task: Task, row: Mirrored<Event>) -> Value {
+/// Returns the payload for `row`, which is a question, a completion or a failure of `task`.
+pub(super) fn task_event_payload(hub: &Hub, task: Task, row: Mirrored<Event>) -> Value {
     let Update { kind, machine, event, at, text, cut, evidence: proof, result, pr, link, .. } =
         Update::new(hub, row.clone(), 8000);
-    let about = About { machine, task: task.id, title: task.title, project: task.project, event, cut };
+    let header = TaskEventHeader { machine, task: task.id, title: task.title, project: task.project, event, cut };
     match (kind, row.value.question) {
         (EventKind::Question, Some(asked)) => {
-            let option = |it: tieline_core::Choice| Choice {
-                key: it.key,
-                label: it.label,
-                detail: it.detail,
-                recommended: it.recommended,
+            let option = |choice: tieline_core::Choice| ChoicePayload {
+                key: choice.key,
+                label: choice.label,
+                detail: choice.detail,
+                recommended: choice.recommended,
             };
-            json!(Asked {
-                about,
+            json!(QuestionPayload {
+                header,
                 question_id: asked.id,
                 question: text,
                 kind: asked.kind,
@@ -110,8 +111,8 @@ pub(super) fn of(hub: &Hub, task: Task, row: Mirrored<Event>) -> Value {
                 Some(proof) => (render_evidence(proof).trim().into(), Some(text)),
                 None => (text, result),
             };
-            json!(Completed { about, evidence, proof, result, pr, completed_at: at })
+            json!(CompletedPayload { header, evidence, proof, result, pr, completed_at: at })
         }
-        _ => json!(Failed { about, reason: text, proof, failed_at: at }),
+        _ => json!(FailedPayload { header, reason: text, proof, failed_at: at }),
     }
 }

@@ -11,13 +11,13 @@ use tieline_store::hub::{Credential, ListenerId};
 use super::{
     courier,
     feed::{self, Feed},
-    progress::Progress,
+    progress::DeliveryProgress,
     signature,
 };
 use crate::{
     agent_control,
     audit::AuditRecord,
-    outbound::{self, Fault},
+    outbound::{self, OutboundError},
     secrets::hash,
     state::Hub,
 };
@@ -46,9 +46,9 @@ pub struct SubscriptionView {
     pub filter: Map<String, Value>,
     pub host: String,
     pub expires: Option<Timestamp>,
-    pub last_error: Option<Fault>,
+    pub last_error: Option<OutboundError>,
     /// The last deliveries that were tried, oldest first, each with its error if it failed.
-    pub recent: Vec<(Timestamp, Option<Fault>)>,
+    pub recent: Vec<(Timestamp, Option<OutboundError>)>,
 }
 
 /// Why a subscription was not made. MCP has an error code for each case.
@@ -60,7 +60,7 @@ pub(crate) enum SubscribeError {
     },
     TooManyVerifications,
     /// The callback did not echo the challenge.
-    CallbackFailed(Fault),
+    CallbackFailed(OutboundError),
 }
 
 impl SubscribeError {
@@ -89,7 +89,7 @@ fn callback_host(url: &str) -> String {
 }
 
 pub(crate) async fn subscriptions_of(hub: &Hub, app: &Credential) -> Result<Vec<SubscriptionView>, Refusal> {
-    let view = |(_, terms, progress): (String, SubscriptionTerms, Progress)| SubscriptionView {
+    let view = |(_, terms, progress): (String, SubscriptionTerms, DeliveryProgress)| SubscriptionView {
         event: terms.feed.name(),
         filter: terms.feed.filter(),
         host: callback_host(&terms.url),
@@ -151,7 +151,8 @@ async fn try_to_subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Res
         expires: lifetime.map(|lifetime| now + lifetime),
     };
 
-    let mut existing = hub.store.listeners::<SubscriptionTerms, Progress>(caller.account, Some(&caller.id)).await?;
+    let mut existing =
+        hub.store.listeners::<SubscriptionTerms, DeliveryProgress>(caller.account, Some(&caller.id)).await?;
     if existing.len() >= SUBSCRIPTIONS_PER_APP && !existing.iter().any(|(other, ..)| *other == id.id) {
         return Err(SubscribeError::TooManySubscriptions { limit: SUBSCRIPTIONS_PER_APP });
     }
@@ -172,7 +173,7 @@ async fn try_to_subscribe(hub: &Hub, caller: &Credential, params: &Value) -> Res
     // on.
     let quiet_until =
         terms.feed.next(hub, id.account, progress.cursor).await?.map_or_else(|head| head, |item| item.seq - 1);
-    let cursor = Progress { cursor: quiet_until, ..progress.clone() }.watermark(None);
+    let cursor = DeliveryProgress { cursor: quiet_until, ..progress.clone() }.watermark(None);
     hub.store.put_listener(caller, &id, &terms, &progress).await?;
     Ok(json!({
         "id": id.id,
@@ -200,12 +201,12 @@ async fn starting_point(
     id: &ListenerId,
     feed: &Feed,
     params: &Value,
-) -> Result<(Progress, bool), SubscribeError> {
+) -> Result<(DeliveryProgress, bool), SubscribeError> {
     let head = hub.store.head(id.account).await?;
     let Some(given) =
         params["cursor"].as_str().and_then(|cursor| cursor.parse().ok()).filter(|cursor| (0..=head).contains(cursor))
     else {
-        return Ok((Progress::starting_after(head), !params["cursor"].is_null()));
+        return Ok((DeliveryProgress::starting_after(head), !params["cursor"].is_null()));
     };
     let mut cursor = given;
     if !params["maxAgeMs"].is_null() {
@@ -214,7 +215,7 @@ async fn starting_point(
             cursor = item.seq;
         }
     }
-    Ok((Progress::starting_after(cursor), cursor != given))
+    Ok((DeliveryProgress::starting_after(cursor), cursor != given))
 }
 
 /// Has the receiver show that it wants deliveries. Otherwise an app could aim them at anyone.
@@ -234,7 +235,7 @@ async fn verify_callback(
     let echoed = async { outbound::read_json(courier::post(hub, &id.id, terms, &message, &body).await?).await };
     let fault = match echoed.await {
         Ok(answer) if answer["challenge"].as_str().map(hash) == Some(hash(&challenge)) => return Ok(()),
-        outcome => outcome.err().unwrap_or(Fault::ChallengeFailed),
+        outcome => outcome.err().unwrap_or(OutboundError::ChallengeFailed),
     };
     Err(SubscribeError::CallbackFailed(fault))
 }

@@ -13,6 +13,7 @@ use super::registry::{LinkCommand, Links, LocalLink};
 /// The machines that are online, each with why it cannot take sends at the moment, if it cannot.
 pub(crate) type OnlineMachines = HashMap<Name, Option<String>>;
 
+/// A machine's open link, on this replica or on another.
 pub(crate) struct MachineLink {
     pub(super) links: Arc<Links>,
     pub(super) account: AccountId,
@@ -38,13 +39,16 @@ impl Links {
 
     pub async fn online(&self, account: AccountId) -> Result<OnlineMachines> {
         let elsewhere = self.store.links_elsewhere(self.replicas.own_id, account, None).await?.into_iter();
-        let here = self.of(account).into_iter().map(|(machine, link)| (machine, link.trouble()));
+        let here = self.of_account(account).into_iter().map(|(machine, link)| (machine, link.trouble()));
         Ok(elsewhere.map(|link| (link.machine, link.trouble)).chain(here).collect())
     }
 
-    /// For a machine whose token is no longer good. If another replica cannot be told, it finds out at its next look.
+    /// Ends the link of a machine whose token is no longer valid. If another replica has the link and cannot be told,
+    /// that replica finds out at its next check.
     pub async fn hang_up(&self, account: AccountId, machine: &Name, reason: &'static str) {
-        self.get(account, machine).into_iter().for_each(|link| link.command(LinkCommand::HangUp(Some(reason))));
+        if let Some(link) = self.get(account, machine) {
+            link.command(LinkCommand::HangUp(Some(reason)));
+        }
         if self.store.is_shared() {
             let _ = self.store.end_link(account, machine, reason).await;
         }
@@ -59,7 +63,7 @@ impl MachineLink {
             .links
             .find(self.account, &self.machine)
             .await
-            .is_ok_and(|now| now.is_some_and(|now| now.id == self.id))
+            .is_ok_and(|current| current.is_some_and(|current| current.id == self.id))
         {
             changes.changed().await;
         }
@@ -72,7 +76,8 @@ impl MachineLink {
             None => self.links.replicas.ask_through(self.id.replica, (self.account, &self.machine), query).await,
         };
         serde_json::from_value(answer?).map_err(|_| {
-            Refusal::unavailable("the machine's answer could not be read; run the same tieline version on both")
+            Refusal::unavailable("the machine's answer could not be read")
+                .with_advice("run the same tieline version on both")
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The links that are open to this process, and the door that they come in by.
+//! The links that are open to this process, and the queue in which new links wait.
 
 use std::{
     collections::HashMap,
@@ -20,20 +20,21 @@ use crate::{metrics::Metrics, rate_limits::RateLimits, replicas::Replicas, setti
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 /// A computer's tool may itself wait for 50 s.
 const TOOL_TIMEOUT: Duration = Duration::from_secs(59);
-/// How many links may be using the database to open or close, so that a crowd of them leaves it to callers too.
-const DOORS: usize = 6;
-/// How many may wait for that. The next are turned away at once, and dial again.
-const QUEUE: usize = 500;
+/// How many links may be using the database to open or close, so that a crowd of them leaves room for callers too.
+const SETUP_CONCURRENCY: usize = 6;
+/// How many links may wait for their turn to open. Any more are turned away at once, and dial again.
+const SETUP_QUEUE: usize = 500;
 
 pub(super) const REPLACED: &str = "another host linked with this machine's token";
 
 pub(super) enum LinkCommand {
     Query(AnyQuery, oneshot::Sender<Result<Value, Refusal>>),
     Tell(HubMessage),
-    /// With no reason, the host dials again.
+    /// Ends the link. If no reason is given, the host dials again.
     HangUp(Option<&'static str>),
 }
 
+/// A link that is open to this process.
 pub(crate) struct LocalLink {
     commands: mpsc::UnboundedSender<LinkCommand>,
     trouble: Mutex<Option<String>>,
@@ -55,16 +56,16 @@ impl LocalLink {
 
     pub async fn ask(&self, query: AnyQuery) -> Result<Value, Refusal> {
         let (sender, result) = oneshot::channel();
-        let patience = if let AnyQuery::Tool { .. } = query { TOOL_TIMEOUT } else { QUERY_TIMEOUT };
+        let timeout = if let AnyQuery::Tool { .. } = query { TOOL_TIMEOUT } else { QUERY_TIMEOUT };
         self.command(LinkCommand::Query(query, sender));
-        let Ok(Ok(result)) = tokio::time::timeout(patience, result).await else {
-            return Err(Refusal::unavailable("the machine did not answer; try again"));
+        let Ok(Ok(result)) = tokio::time::timeout(timeout, result).await else {
+            return Err(Refusal::unavailable("the machine did not answer").with_advice("try again"));
         };
         result
     }
 }
 
-type Open = HashMap<AccountId, HashMap<Name, Arc<LocalLink>>>;
+type OpenLinks = HashMap<AccountId, HashMap<Name, Arc<LocalLink>>>;
 
 /// The hub's end of every machine's link.
 pub(crate) struct Links {
@@ -74,10 +75,10 @@ pub(crate) struct Links {
     pub(super) rate_limits: Arc<RateLimits>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) stopping: CancellationToken,
-    open: Mutex<Open>,
-    pub(super) doors: Semaphore,
-    queue: Semaphore,
-    pub(super) relays: super::relay::Awaited,
+    open: Mutex<OpenLinks>,
+    pub(super) setup_permits: Semaphore,
+    setup_queue: Semaphore,
+    pub(super) relays: super::relay::AwaitedRelays,
 }
 
 impl Links {
@@ -97,21 +98,23 @@ impl Links {
             metrics,
             stopping,
             open: Mutex::default(),
-            doors: Semaphore::new(DOORS),
-            queue: Semaphore::new(QUEUE),
+            setup_permits: Semaphore::new(SETUP_CONCURRENCY),
+            setup_queue: Semaphore::new(SETUP_QUEUE),
             relays: Default::default(),
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Open> {
+    fn lock(&self) -> MutexGuard<'_, OpenLinks> {
         self.open.lock().expect("no panic under the lock")
     }
 
-    /// A turn for a machine that is dialling.
+    /// Waits until a machine that is dialling may use the database.
     pub async fn admit(&self) -> Result<SemaphorePermit<'_>, Refusal> {
-        let _place =
-            self.queue.try_acquire().map_err(|_| Refusal::unavailable("many machines are linking; try again"))?;
-        Ok(self.doors.acquire().await.expect("it is never closed"))
+        let _queue_permit = self
+            .setup_queue
+            .try_acquire()
+            .map_err(|_| Refusal::unavailable("many machines are linking").with_advice("try again"))?;
+        Ok(self.setup_permits.acquire().await.expect("it is never closed"))
     }
 
     pub fn get(&self, account: AccountId, machine: &Name) -> Option<Arc<LocalLink>> {
@@ -122,16 +125,18 @@ impl Links {
         self.lock().values().map(HashMap::len).sum()
     }
 
-    pub(super) fn of(&self, account: AccountId) -> HashMap<Name, Arc<LocalLink>> {
+    pub(super) fn of_account(&self, account: AccountId) -> HashMap<Name, Arc<LocalLink>> {
         self.lock().get(&account).cloned().unwrap_or_default()
     }
 
     pub fn drop_all(&self) {
-        self.lock().values().flat_map(HashMap::values).for_each(|link| link.command(LinkCommand::HangUp(None)));
+        for link in self.lock().values().flat_map(HashMap::values) {
+            link.command(LinkCommand::HangUp(None));
+        }
     }
 
-    /// Registers a link. The one that was dialled last wins, because the other is usually a dead connection, even if a
-    /// stalled network has brought its greeting later.
+    /// Registers a link, unless the machine has one that was dialled later. The link that was dialled last wins,
+    /// because the other is usually a dead connection, even if a stalled network has brought its greeting later.
     pub(super) fn open(
         &self,
         account: AccountId,

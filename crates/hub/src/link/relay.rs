@@ -1,17 +1,17 @@
 //! A viewer's way to a task's desktop: the hub asks over the link, and the host dials a second connection for it.
 //!
-//! That may reach any replica, so the ticket starts with the id of the one that has the viewer.
+//! That connection may reach any replica, so its ticket starts with the id of the replica that has the viewer.
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
-use tieline_core::{
-    AccountId, Name, Refusal, TaskId,
-    link::{self, ViewQuery},
-};
 
 use axum::{
     extract::{FromRequest, Request, WebSocketUpgrade, ws::WebSocket},
     http::HeaderMap,
     response::{IntoResponse, Response},
+};
+use tieline_core::{
+    AccountId, Name, Refusal, TaskId,
+    link::{self, ViewQuery},
 };
 use tieline_store::hub::{Credential, ReplicaId};
 use tokio::sync::oneshot;
@@ -22,14 +22,14 @@ type Ticket = (AccountId, Name, String);
 
 /// The connections that machines have been asked for.
 #[derive(Default)]
-pub(super) struct Awaited(Mutex<HashMap<Ticket, oneshot::Sender<WebSocket>>>);
+pub(super) struct AwaitedRelays(Mutex<HashMap<Ticket, oneshot::Sender<WebSocket>>>);
 
 fn ticket_in(headers: &HeaderMap) -> &str {
     headers.get(link::TICKET_HEADER).and_then(|ticket| ticket.to_str().ok()).unwrap_or_default()
 }
 
 impl MachineLink {
-    /// A connection that carries the messages of the task's viewer.
+    /// Returns a connection that carries the messages of the task's viewer.
     pub async fn view(&self, task: TaskId) -> Result<WebSocket, Refusal> {
         let ticket = format!("{}.{:032x}", self.links.replicas.own_id.0, rand::random::<u128>());
         let (sender, socket) = oneshot::channel();
@@ -45,7 +45,8 @@ impl MachineLink {
 }
 
 impl Links {
-    /// Takes the connection that a machine has dialled for a viewer, and passes it to whichever replica has that viewer.
+    /// Takes the connection that a machine has dialled for a viewer, and passes it to whichever replica has that
+    /// viewer.
     pub async fn accept_relay(&self, machine: &Credential, request: Request) -> Result<Response, Refusal> {
         let headers = request.headers().clone();
         let replica = ticket_in(&headers).split_once('.').and_then(|(id, _)| id.parse().ok()).map(ReplicaId);

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Mailbox, sender};
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration, wait_duration},
-    results::{self, ROWS, Render},
+    results::{self, PAGE_ROWS, Render},
 };
 
 /// How many bytes of a result one reply may take.
@@ -124,7 +124,7 @@ impl Operation for GetReplies {
             own_message(call, id).await?;
         }
         let replies = loop {
-            let replies = store.replies(account, sender(&call.caller), self.to, after, ROWS + 1).await?;
+            let replies = store.replies(account, sender(&call.caller), self.to, after, PAGE_ROWS + 1).await?;
             if !replies.is_empty() || !call.wait_until(deadline, changes.changed()).await? {
                 break replies;
             }
@@ -135,7 +135,7 @@ impl Operation for GetReplies {
                 text::page(&whole, self.offset.filter(|_| self.to.is_some()).unwrap_or(0), REPLY_BYTES);
             (id, ReplyView { id, ts, to, text: part.into(), next_offset })
         };
-        let page = results::fill(replies.into_iter().map(view), ROWS, 0);
+        let page = results::fill_page(replies.into_iter().map(view), PAGE_ROWS, 0);
         Ok(ReplyList {
             after: page.items.last().map_or(after, |reply| reply.id),
             more: page.next.is_some(),
@@ -206,7 +206,7 @@ impl Operation for GetMailboxStatus {
         let sender = Some(sender(&call.caller));
         let stored = match self.id {
             Some(id) => vec![own_message(call, id).await?],
-            None => mailbox.store.pending(account, sender, self.after.unwrap_or(0), ROWS).await?,
+            None => mailbox.store.pending(account, sender, self.after.unwrap_or(0), PAGE_ROWS).await?,
         };
         let view = |stored: StoredMail| {
             let state = if stored.is_answered {
@@ -217,7 +217,7 @@ impl Operation for GetMailboxStatus {
             let mail::MailMessage { id, ts, topic, .. } = stored.message;
             (id, MessageView { id, ts, topic, state: state.into() })
         };
-        let messages = results::fill(stored.into_iter().map(view), ROWS, 0).items;
+        let messages = results::fill_page(stored.into_iter().map(view), PAGE_ROWS, 0).items;
         Ok(MailboxStatus { pending: mailbox.store.count_pending(account, sender).await?, messages })
     }
 }

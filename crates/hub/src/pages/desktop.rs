@@ -14,7 +14,7 @@ use tieline_computer_interface::{INPUT_BYTES, PAGE, POLICY};
 use tieline_core::{Name, Refusal, TaskId, link};
 
 use super::frame::{ErrorPage, PageContext};
-use crate::{audit::AuditRecord, catalog, paths::task_path, tasks::Answer};
+use crate::{audit::AuditRecord, catalog, paths::task_path, tasks::AnswerQuestion};
 
 /// The close code after which the page tries again.
 const TRY_LATER: u16 = 1013;
@@ -144,7 +144,7 @@ async fn hand_back(context: &PageContext, machine: &Name, id: TaskId, outcome: &
     let open = store.open_questions(account, Some(machine), Some(id), 0, 3).await?;
     if let Some(asked) = open.iter().find(|open| open.value.at_desktop) {
         let choice = Some(outcome.to_owned()).filter(|outcome| !outcome.is_empty());
-        let answer = Answer {
+        let answer = AnswerQuestion {
             question: asked.value.id,
             text: None,
             choice,

@@ -13,23 +13,23 @@ use crate::{
     accounts::{DisconnectApp, GrantComputer, SetControl},
     auth::{CreateToken, EndSignIn, RevokeToken},
     catalog,
-    events::notify::{AddNotifier, Channel, RemoveNotifier, TestNotifiers},
+    events::notify::{AddNotifier, NotifierChannel, RemoveNotifier, TestNotifiers},
     mailbox::tools::SendMessage,
     operation::{Call, Operation, deserialize_arguments},
     paths::task_path,
-    tasks::{Answer, Cancel, Check, Decide, Discard, Followup, Land, Request},
+    tasks::{AnswerQuestion, CancelTask, CheckTask, DecidePrompt, DiscardTask, LandTask, RequestTask, SendFollowup},
 };
 
 /// Every form that `/do/NAME` takes.
 pub(super) static FORMS: &[FormHandler] = &[
     FormHandler::of::<NewTaskForm>(),
     FormHandler::of::<FollowupForm>(),
-    FormHandler::of::<Answer>(),
-    FormHandler::of::<Decide>(),
-    FormHandler::of::<Cancel>(),
-    FormHandler::of::<Check>(),
-    FormHandler::of::<Discard>(),
-    FormHandler::of::<Land>(),
+    FormHandler::of::<AnswerQuestion>(),
+    FormHandler::of::<DecidePrompt>(),
+    FormHandler::of::<CancelTask>(),
+    FormHandler::of::<CheckTask>(),
+    FormHandler::of::<DiscardTask>(),
+    FormHandler::of::<LandTask>(),
     FormHandler::of::<SendMessage>(),
     FormHandler::of::<SetControl>(),
     FormHandler::of::<DisconnectApp>(),
@@ -102,10 +102,10 @@ macro_rules! operation_as_form {
     };
 }
 
-operation_as_form!(Answer, |answered| send_message(answered.note, answered.repeat, "Answered."));
-operation_as_form!(Cancel, |cancelled| send_message(cancelled.note, false, "Cancelled."));
-operation_as_form!(Check, |checking| send_message(checking.note, false, "It is being checked again."));
-operation_as_form!(Discard, |task| {
+operation_as_form!(AnswerQuestion, |answered| send_message(answered.note, answered.repeat, "Answered."));
+operation_as_form!(CancelTask, |cancelled| send_message(cancelled.note, false, "Cancelled."));
+operation_as_form!(CheckTask, |checking| send_message(checking.note, false, "It is being checked again."));
+operation_as_form!(DiscardTask, |task| {
     let usual = if task.discarded { "Discarded. You can bring it back for 30 days." } else { "Brought back." };
     send_message(task.note, false, usual)
 });
@@ -130,14 +130,14 @@ pub(super) struct NewTaskForm {
 }
 
 impl DashboardForm for NewTaskForm {
-    const NAME: &str = Request::NAME;
+    const NAME: &str = RequestTask::NAME;
 
     async fn submit(self, call: &Call) -> Result<FormOutcome, Refusal> {
         let Self { text, destination, priority, attempts } = self;
         let mut parts = destination.iter().flat_map(|destination| destination.splitn(2, ' '));
         let machine = parts.next().map(str::parse).transpose()?;
         let repo = parts.next().map(String::from);
-        let request = Request { text, repo, project: None, priority, attempts, machine, key: None };
+        let request = RequestTask { text, repo, project: None, priority, attempts, machine, key: None };
         let requested = catalog::run(call, request).await?;
         Ok(FormOutcome::GoTo {
             path: requested.task.map_or("/machines".into(), |task| task_path(&requested.machine, task)),
@@ -158,7 +158,7 @@ pub(super) struct FollowupForm {
 }
 
 impl DashboardForm for FollowupForm {
-    const NAME: &str = Followup::NAME;
+    const NAME: &str = SendFollowup::NAME;
 
     async fn submit(self, call: &Call) -> Result<FormOutcome, Refusal> {
         let Self { task, machine, text, quoted_line } = self;
@@ -166,12 +166,12 @@ impl DashboardForm for FollowupForm {
             Some(line) => format!("{line}\n\n{text}"),
             None => text,
         };
-        let sent = catalog::run(call, Followup { task, text, machine, key: None }).await?;
+        let sent = catalog::run(call, SendFollowup { task, text, machine, key: None }).await?;
         Ok(FormOutcome::Message(send_message(sent.note, sent.repeat, "Sent.")))
     }
 }
 
-impl DashboardForm for Decide {
+impl DashboardForm for DecidePrompt {
     const NAME: &str = <Self as Operation>::NAME;
 
     async fn submit(self, call: &Call) -> Result<FormOutcome, Refusal> {
@@ -181,7 +181,7 @@ impl DashboardForm for Decide {
     }
 }
 
-impl DashboardForm for Land {
+impl DashboardForm for LandTask {
     const NAME: &str = <Self as Operation>::NAME;
 
     async fn submit(self, call: &Call) -> Result<FormOutcome, Refusal> {
@@ -211,7 +211,7 @@ impl DashboardForm for CreateToken {
 pub(super) struct NotifierForm {
     name: Name,
     #[serde(flatten)]
-    channel: Channel,
+    channel: NotifierChannel,
 }
 
 impl DashboardForm for NotifierForm {

@@ -8,7 +8,7 @@ use super::{
     frame::{HiddenField, PageContext},
     parts::check_outcome,
 };
-use crate::tasks::{Cancel, Discard, Land};
+use crate::tasks::{CancelTask, DiscardTask, LandTask};
 
 /// Renders the card. `shown_commit` is the commit whose diff is on the page, or empty.
 pub(super) fn verdict(
@@ -20,7 +20,7 @@ pub(super) fn verdict(
 ) -> Markup {
     let work = task.work.as_ref().filter(|_| task.state == TaskState::Completed);
     let about: [HiddenField; 2] = [("task", &task.id), ("machine", machine)];
-    let discard = context.form::<Discard>(&about, html! { button.danger { "Discard task" } });
+    let discard = context.form::<DiscardTask>(&about, html! { button.danger { "Discard task" } });
     html! {
         @if let Some(evidence) = evidence {
             (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments))
@@ -31,7 +31,7 @@ pub(super) fn verdict(
         @match work {
             _ if task.discarded.is_some() => {
                 p { (task.id) " is discarded." }
-                (context.form::<Discard>(&about, html! { button name="undo" value="true" { "Bring it back" } }))
+                (context.form::<DiscardTask>(&about, html! { button name="undo" value="true" { "Bring it back" } }))
             },
             None => {
                 p.quiet { (task.id) " can land once it has completed." }
@@ -39,7 +39,7 @@ pub(super) fn verdict(
             },
             Some(work) if work.is_landing => {
                 p role="status" { (task.id) " is landing. You can leave this page." }
-                (context.form::<Cancel>(&about, html! { button { "Stop landing" } }))
+                (context.form::<CancelTask>(&about, html! { button { "Stop landing" } }))
             },
             Some(work) if work.commit != shown_commit => {
                 p { (task.id) " has newer changes than this page shows." }
@@ -77,7 +77,7 @@ fn land_form(
     message: Option<&str>,
 ) -> Markup {
     let base = work.base.as_deref().map(text::title);
-    context.form::<Land>(
+    context.form::<LandTask>(
         &[("task", &task.id), ("machine", machine), ("commit", &work.commit)],
         html! {
             @if let Some(message) = message {

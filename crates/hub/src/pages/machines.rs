@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     auth::RevokeToken,
-    tasks::{Cancel, supervisors},
+    tasks::{CancelTask, supervisors},
 };
 
 const SENDS_SHOWN: i64 = 10;
@@ -99,7 +99,7 @@ fn card(context: &PageContext, Machine { name, seen, profile, .. }: &Machine, wa
                             }
                         }
                         @if send.is_held {
-                            (context.form::<Cancel>(&[("send", &send.id)], html! { button { "Take back" } }))
+                            (context.form::<CancelTask>(&[("send", &send.id)], html! { button { "Take back" } }))
                         }
                     }
                 }

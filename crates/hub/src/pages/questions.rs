@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     paths::{desktop_path, task_path},
-    tasks::{Answer, Decide, supervisors},
+    tasks::{AnswerQuestion, DecidePrompt, supervisors},
 };
 
 /// A longer question is answered on a page of its own, since nobody should approve what they have not been shown.
@@ -49,7 +49,7 @@ pub(super) fn card(
             @if shown.len() < question.text.len() {
                 p { a.button.primary href={ (path) "/events/" (id) } { "Read all of it to answer" } }
             } @else if is_prompt {
-                (context.form::<Decide>(&about, html! {
+                (context.form::<DecidePrompt>(&about, html! {
                     // Enter in a field presses a form's first button, and that must not be Approve.
                     button disabled hidden {}
                     @if question.landing.is_none() {
@@ -77,7 +77,7 @@ pub(super) fn card(
                     p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } }
                 }
                 @if !options.is_empty() {
-                    (context.form::<Answer>(&about, html! {
+                    (context.form::<AnswerQuestion>(&about, html! {
                         div.options { @for option in options {
                             button name="choice" value=(option.key) {
                                 b {
@@ -91,7 +91,7 @@ pub(super) fn card(
                 }
                 @if !question.options_only {
                     @let words = if options.is_empty() { "Your answer" } else { "Or in your own words" };
-                    (context.form::<Answer>(&about, html! {
+                    (context.form::<AnswerQuestion>(&about, html! {
                         div.compose {
                             textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {}
                             button.primary[options.is_empty()] { "Answer" }

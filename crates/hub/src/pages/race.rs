@@ -8,11 +8,11 @@ use super::{
     attachments::gallery,
     frame::{ErrorPage, PageContext},
     parts::{badge, check_outcome, counted},
-    task::Tab,
+    task::TaskTab,
 };
 use crate::{
     paths::task_path,
-    tasks::{Attempt, race_attempts},
+    tasks::{RaceAttempt, race_attempts},
 };
 
 pub(super) async fn show(
@@ -25,13 +25,13 @@ pub(super) async fn show(
         columns.push(column(&machine, &attempt, badge(&context.task(&machine, attempt.task).await?)));
     }
     let body = html! {
-        div #head data-live { (context.heading(&machine, &task, Tab::Attempts)) }
+        div #head data-live { (context.heading(&machine, &task, TaskTab::Attempts)) }
         div #attempts data-live { @for column in columns { (column) } }
     };
     context.show("Tasks", &format!("Attempts at {id}"), body).await
 }
 
-fn column(machine: &Name, attempt: &Attempt, badge: Markup) -> Markup {
+fn column(machine: &Name, attempt: &RaceAttempt, badge: Markup) -> Markup {
     let path = task_path(machine, attempt.task);
     html! {
         article.card id={ "attempt-" (attempt.task) } {

@@ -18,11 +18,11 @@ use super::{
     landing::verdict,
     parts::{all, counted, empty, prose, within},
     questions::{CARD_BYTES, card},
-    task::Tab,
+    task::TaskTab,
 };
 use crate::{
     paths::{task_path, url_encode},
-    tasks::{Check, mask_diff_page},
+    tasks::{CheckTask, mask_diff_page},
 };
 
 const DIFF_ROWS_PER_PAGE: usize = 1500;
@@ -89,7 +89,7 @@ pub(super) async fn show(
     let live = if is_unread { path } else { format!("{path}?shown={}", url_encode(&commit)) };
     let body = html! {
         div #head data-live=(live) data-guard {
-            (context.heading(&machine, &task, Tab::Changes))
+            (context.heading(&machine, &task, TaskTab::Changes))
             @if let Some(prompt) = prompt { (card(&context, &machine, &prompt.value, None, CARD_BYTES)) }
             @if !is_unread {
                 section #verdict .card aria-label="Check and landing" {
@@ -117,7 +117,7 @@ fn notices(context: &PageContext, machine: &Name, task: TaskId, page: &DiffPage)
         @if let Some(changes) = &page.unchecked_changes {
             div.banner {
                 p { (prose(changes)) "." }
-                (context.form::<Check>(&[("task", &task), ("machine", machine)], html! {
+                (context.form::<CheckTask>(&[("task", &task), ("machine", machine)], html! {
                     button { "Check it with those changes" }
                 }))
             }

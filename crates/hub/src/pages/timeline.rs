@@ -11,6 +11,7 @@ use super::{
     markdown,
     parts::{check, check_outcome, time},
 };
+use crate::tasks::supervisors;
 
 /// How much of one event the timeline shows.
 const EVENT_BYTES: usize = 4000;
@@ -61,7 +62,9 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
     };
     let labelled = |class: &str, label: &str, body: Markup| {
         html! {
-            li id={ "event-" (event.id) } class=(class) { p.meta { b { (label) } (time(event.at)) } (body) (link_to_rest) }
+            li id={ "event-" (event.id) } class=(class) {
+                p.meta { b { (label) } (time(event.at)) } (body) (link_to_rest)
+            }
         }
     };
     let note = |body: Markup| {
@@ -70,12 +73,16 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
     let plain = || html! { p.words dir="auto" { (text::plain(words)) } };
     let short = || text::shorten(&text::plain(words), 600).into_owned();
     let checked = html! {
-        @if let Some(evidence) = event.evidence() { (check_outcome(evidence.file_count(), evidence.check.as_ref(), budget)) }
+        @if let Some(evidence) = event.evidence() {
+            (check_outcome(evidence.file_count(), evidence.check.as_ref(), budget))
+        }
     };
     let attached =
         || gallery(event.evidence().iter().flat_map(|evidence| &evidence.attachments).chain(event.attachment()));
-    let is_prompt =
-        event.question.as_ref().is_some_and(|asked| asked.kind == QuestionKind::Permission || asked.is_in_pane());
+    let is_prompt = event
+        .question
+        .as_ref()
+        .is_some_and(|asked| asked.kind == QuestionKind::Permission || supervisors::is_answered_by_typing(asked));
 
     match (&event.body, event.kind()) {
         (EventBody::Tool { call }, _) => note(tool_call(call, words)),

@@ -21,7 +21,7 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Answer {
+pub struct AnswerQuestion {
     /// The question's id, from bridge__host_updates or bridge__host_questions.
     #[schemars(extend("type" = ["string", "integer"]))]
     pub question: QuestionId,
@@ -40,7 +40,7 @@ pub struct Answer {
 /// The owner's decision on a permission prompt. It is not a tool, so no chat can reach it with any token.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Decide {
+pub struct DecidePrompt {
     pub question: QuestionId,
     pub allow: bool,
     /// Also allows the same thing for the rest of the task, where the prompt offers that.
@@ -79,7 +79,7 @@ pub enum AnswerOutcome {
     Queued,
 }
 
-impl Operation for Answer {
+impl Operation for AnswerQuestion {
     const NAME: &str = "host_answer";
     const SCOPE: Scope = Scope::App;
     const CALLERS: Callers = Callers::WithScopeOrConfined;
@@ -101,7 +101,7 @@ impl Operation for Answer {
     }
 }
 
-impl Operation for Decide {
+impl Operation for DecidePrompt {
     const NAME: &str = "decide";
     const SCOPE: Scope = Scope::Owner;
     const EFFECT: Effect = Effect::Adds;

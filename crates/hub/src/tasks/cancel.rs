@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Cancel {
+pub struct CancelTask {
     /// The task's id (T-012), or the request's id (hr_…) while it has none.
     pub task: Option<TaskOrRequest>,
     /// In place of `task`: a follow-up or an answer (hf_…, ha_…) that is still waiting for an offline machine.
@@ -21,7 +21,7 @@ pub struct Cancel {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Cancelled {
+pub struct CancelledTask {
     pub task: Option<TaskId>,
     /// cancelled, unless the task had already ended or its machine has yet to hear of this.
     pub state: TaskState,
@@ -33,7 +33,7 @@ pub struct Cancelled {
     pub note: Option<String>,
 }
 
-impl Operation for Cancel {
+impl Operation for CancelTask {
     const NAME: &str = "host_cancel";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Changes;
@@ -44,10 +44,10 @@ impl Operation for Cancel {
          landing that it waits for is stopped. What is still waiting for an offline machine is taken back, and never \
          reaches it.",
     ));
-    type Output = Cancelled;
+    type Output = CancelledTask;
 
-    async fn run(self, call: &Call) -> Result<Cancelled, Refusal> {
-        let taken_back = |dropped| Ok(Cancelled { task: None, state: TaskState::Cancelled, dropped, note: None });
+    async fn run(self, call: &Call) -> Result<CancelledTask, Refusal> {
+        let taken_back = |dropped| Ok(CancelledTask { task: None, state: TaskState::Cancelled, dropped, note: None });
         let target = match (self.task, self.send) {
             (Some(target), None) => target,
             (None, Some(id)) if id.is_request() => TaskOrRequest::Request(id),
@@ -73,7 +73,7 @@ impl Operation for Cancel {
             Some(id) => call.task(id, Some(&sent.machine)).await?.value.state,
             None => TaskState::Queued,
         };
-        Ok(Cancelled { task, state, dropped: Vec::new(), note: sent.note })
+        Ok(CancelledTask { task, state, dropped: Vec::new(), note: sent.note })
     }
 }
 
@@ -100,7 +100,7 @@ async fn take_back(call: &Call, id: &SendId) -> Result<Option<Vec<SendId>>, Refu
     Ok(Some(dropped))
 }
 
-impl Render for Cancelled {
+impl Render for CancelledTask {
     fn render(&self, _: Reader) -> String {
         let task = self.task.map_or("The request".into(), |task| task.to_string());
         let dropped: Vec<_> = self.dropped.iter().map(SendId::as_str).collect();

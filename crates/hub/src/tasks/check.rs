@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Check {
+pub struct CheckTask {
     /// The id of a task that has ended (T-012).
     pub task: TaskOrRequest,
     /// Only if two machines share this id.
@@ -19,7 +19,7 @@ pub struct Check {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Checking {
+pub struct CheckedTask {
     pub task: TaskId,
     pub state: TaskState,
     /// Why the machine has yet to hear of this.
@@ -27,7 +27,7 @@ pub struct Checking {
     pub note: Option<String>,
 }
 
-impl Operation for Check {
+impl Operation for CheckTask {
     const NAME: &str = "host_check";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Adds;
@@ -37,17 +37,17 @@ impl Operation for Check {
          branch. No coding agent runs unless the check fails. The result comes through bridge__host_updates, as any \
          completion does.",
     ));
-    type Output = Checking;
+    type Output = CheckedTask;
 
-    async fn run(self, call: &Call) -> Result<Checking, Refusal> {
+    async fn run(self, call: &Call) -> Result<CheckedTask, Refusal> {
         let found = call.task_of(self.task, self.machine.as_ref()).await?;
         let task = found.value.id;
         let sent = call.submit(Order::Check { task }, None, Ok(found.machine)).await?;
-        Ok(Checking { task, state: call.task(task, Some(&sent.machine)).await?.value.state, note: sent.note })
+        Ok(CheckedTask { task, state: call.task(task, Some(&sent.machine)).await?.value.state, note: sent.note })
     }
 }
 
-impl Render for Checking {
+impl Render for CheckedTask {
     fn render(&self, reader: Reader) -> String {
         let Self { task, state, .. } = self;
         let next =

@@ -18,7 +18,7 @@ const TERMINAL_PART_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Diff {
+pub struct GetDiff {
     /// The task's id (T-012).
     pub task: TaskOrRequest,
     /// Only this file or folder, relative to the repository's root.
@@ -32,7 +32,7 @@ pub struct Diff {
     pub machine: Option<Name>,
 }
 
-impl Operation for Diff {
+impl Operation for GetDiff {
     const NAME: &str = "host_diff";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Reads;

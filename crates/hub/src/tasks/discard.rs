@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Discard {
+pub struct DiscardTask {
     /// The task's id (T-012).
     pub task: TaskOrRequest,
     /// True to bring a discarded task back.
@@ -22,7 +22,7 @@ pub struct Discard {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Discarded {
+pub struct DiscardedTask {
     pub task: TaskId,
     /// Whether the task is discarded now.
     pub discarded: bool,
@@ -34,7 +34,7 @@ pub struct Discarded {
     pub note: Option<String>,
 }
 
-impl Operation for Discard {
+impl Operation for DiscardTask {
     const NAME: &str = "host_discard";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Changes;
@@ -44,9 +44,9 @@ impl Operation for Discard {
          is kept for 30 days, in which `undo` or a follow-up brings it back. A task that has landed cannot be \
          discarded.",
     ));
-    type Output = Discarded;
+    type Output = DiscardedTask;
 
-    async fn run(self, call: &Call) -> Result<Discarded, Refusal> {
+    async fn run(self, call: &Call) -> Result<DiscardedTask, Refusal> {
         let found = call.task_of(self.task, self.machine.as_ref()).await?;
         let id = found.value.id;
         let sent = call.submit(Order::Discard { task: id, undo: self.undo }, None, Ok(found.machine)).await?;
@@ -56,11 +56,11 @@ impl Operation for Discard {
             .and_then(|work| work.pull_request)
             .filter(|pull_request| pull_request.state == PullRequestState::Open);
         let pull_request = pull_request.map(|open| open.url);
-        Ok(Discarded { task: id, discarded: task.discarded.is_some(), pull_request, note: sent.note })
+        Ok(DiscardedTask { task: id, discarded: task.discarded.is_some(), pull_request, note: sent.note })
     }
 }
 
-impl Render for Discarded {
+impl Render for DiscardedTask {
     fn render(&self, reader: Reader) -> String {
         let task = self.task;
         let way_back = reader.pick("`undo`".into(), format!("`tieline host discard {task} --undo`"));

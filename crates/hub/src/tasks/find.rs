@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 
-use tieline_core::{Name, Question, QuestionId, Refusal, SendId, SendState, Task, TaskId, TaskOrRequest};
+use tieline_core::{
+    Event, EventKind, Name, Question, QuestionId, Refusal, SendId, SendState, Task, TaskId, TaskOrRequest,
+};
 use tieline_store::hub::{Machine, Mirrored, SendRecord};
 
-use super::supervisors::confinement::MirroredRecord;
+use super::supervisors::MirroredRecord;
 use crate::operation::Call;
 
 /// Returns the task with this id on one machine, if the mirror has it.
@@ -138,4 +140,14 @@ impl Call {
 
 fn comma_separated(items: impl Iterator<Item = impl Display>) -> String {
     items.take(50).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Returns the last event with which a task completed, failed or was cancelled.
+pub(super) async fn latest_ending(call: &Call, machine: &Name, id: TaskId) -> Result<Option<Mirrored<Event>>, Refusal> {
+    Ok(call
+        .hub
+        .store
+        .task_events_before(call.caller.account, (machine, id), &EventKind::ENDINGS, i64::MAX, 1)
+        .await?
+        .pop())
 }

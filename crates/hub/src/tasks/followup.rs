@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Followup {
+pub struct SendFollowup {
     /// The task's id (T-012), or the request's id (hr_…) while it has none.
     pub task: TaskOrRequest,
     /// The further instructions, up to 100,000 characters.
@@ -35,7 +35,7 @@ pub struct FollowedUp {
     pub note: Option<String>,
 }
 
-impl Operation for Followup {
+impl Operation for SendFollowup {
     const NAME: &str = "host_followup";
     const SCOPE: Scope = Scope::App;
     const CALLERS: Callers = Callers::WithScopeOrConfined;

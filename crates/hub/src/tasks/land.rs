@@ -18,7 +18,7 @@ use crate::{
 /// machine that is offline.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Land {
+pub struct LandTask {
     pub task: TaskId,
     pub commit: String,
     #[serde(default)]
@@ -29,7 +29,7 @@ pub struct Land {
     pub machine: Option<Name>,
 }
 
-impl Operation for Land {
+impl Operation for LandTask {
     const NAME: &str = "land";
     const SCOPE: Scope = Scope::Owner;
     const EFFECT: Effect = Effect::Changes;

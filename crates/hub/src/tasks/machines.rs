@@ -1,20 +1,20 @@
 //! `bridge__machines`.
 
 use std::{fmt::Write, time::Duration};
-use tieline_core::{
-    Name, Reader, Refusal, Scope,
-    link::{MachineProfile, ProfileQuery, SupervisorProfile},
-};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tieline_core::{
+    Name, Reader, Refusal, Scope,
+    link::{MachineProfile, ProfileQuery, SupervisorProfile},
+};
 use tieline_store::hub::Machine;
 
 use super::supervisors;
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration, wait_duration},
-    results::{self, Cursor, ROWS, Render},
+    results::{self, Cursor, PAGE_ROWS, Render},
 };
 
 /// A machine that takes longer to send its profile is shown as it was when it linked.
@@ -22,7 +22,7 @@ const PROFILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Machines {
+pub struct ListMachines {
     /// For the next page.
     pub cursor: Option<Cursor>,
 }
@@ -49,7 +49,7 @@ pub struct MachineView {
     pub profile: MachineProfile,
 }
 
-impl Operation for Machines {
+impl Operation for ListMachines {
     const NAME: &str = "machines";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Reads;
@@ -65,8 +65,8 @@ impl Operation for Machines {
         let skipped = self.cursor.map_or(0, |cursor| cursor.0);
         let machines = call.hub.store.machines(call.caller.account).await?.into_iter().skip(skipped as usize);
         let views =
-            futures::future::join_all(machines.take(ROWS as usize + 1).map(|machine| view(call, machine))).await;
-        let page = results::fill((skipped.saturating_add(1)..).zip(views), ROWS, 0);
+            futures::future::join_all(machines.take(PAGE_ROWS as usize + 1).map(|machine| view(call, machine))).await;
+        let page = results::fill_page((skipped.saturating_add(1)..).zip(views), PAGE_ROWS, 0);
         Ok(MachineList { machines: page.items, cursor: page.next })
     }
 }
@@ -84,7 +84,7 @@ pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machi
 /// A machine asks whether the hub has its link.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Presence {
+pub struct GetPresence {
     /// Seconds to wait for the link.
     pub wait: Option<f64>,
     /// Has the hub ask for the machine's settings and store them before it answers.
@@ -93,7 +93,7 @@ pub struct Presence {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Present {
+pub struct PresenceStatus {
     pub name: Name,
     pub online: bool,
     /// The highest task number that the hub has from the machine.
@@ -101,13 +101,13 @@ pub struct Present {
     pub last_task: i64,
 }
 
-impl Operation for Presence {
+impl Operation for GetPresence {
     const NAME: &str = "presence";
     const SCOPE: Scope = Scope::Machine;
     const EFFECT: Effect = Effect::Reads;
-    type Output = Present;
+    type Output = PresenceStatus;
 
-    async fn run(self, call: &Call) -> Result<Present, Refusal> {
+    async fn run(self, call: &Call) -> Result<PresenceStatus, Refusal> {
         let name = call.caller.name.clone();
         let deadline = tokio::time::Instant::now() + wait_duration(self.wait)?;
         if self.has_new_settings
@@ -122,13 +122,13 @@ impl Operation for Presence {
             let online = call.link(&name).await?.is_some();
             if online || !call.wait_until(deadline, changes.changed()).await? {
                 let last_task = call.hub.store.last_task(call.caller.account, &name).await?;
-                return Ok(Present { online, name, last_task });
+                return Ok(PresenceStatus { online, name, last_task });
             }
         }
     }
 }
 
-impl Render for Present {
+impl Render for PresenceStatus {
     fn render(&self, _: Reader) -> String {
         format!("{} is {}.", self.name, if self.online { "online" } else { "offline" })
     }
@@ -140,7 +140,7 @@ impl Render for MachineList {
             return "No machine has linked to this hub. Run `tieline up` or `tieline agent on` on one.".into();
         }
         let machines = self.machines.iter().map(MachineView::render);
-        machines.chain(results::more(self.cursor, reader)).collect::<Vec<_>>().join("\n")
+        machines.chain(results::next_page_line(self.cursor, reader)).collect::<Vec<_>>().join("\n")
     }
 }
 

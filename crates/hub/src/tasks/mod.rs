@@ -14,7 +14,7 @@ mod find;
 mod followup;
 mod land;
 mod machines;
-mod present;
+
 mod questions;
 mod race;
 mod receipts;
@@ -24,24 +24,24 @@ mod sends;
 mod status;
 pub mod supervisors;
 mod updates;
-mod view;
+mod views;
 
 pub use self::{
-    answer::{Answer, Decide},
+    answer::{AnswerQuestion, DecidePrompt},
     attachment::GetAttachment,
-    cancel::Cancel,
-    check::Check,
-    diff::Diff,
-    discard::Discard,
-    followup::Followup,
-    land::{AskToLand, Land},
-    machines::{Machines, Presence, Present},
-    questions::Questions,
-    receipts::Receipts,
-    request::Request,
-    status::Status,
-    updates::Updates,
-    view::Update,
+    cancel::CancelTask,
+    check::CheckTask,
+    diff::GetDiff,
+    discard::DiscardTask,
+    followup::SendFollowup,
+    land::{AskToLand, LandTask},
+    machines::{GetPresence, ListMachines, PresenceStatus},
+    questions::ListQuestions,
+    receipts::ListReceipts,
+    request::RequestTask,
+    status::GetStatus,
+    updates::GetUpdates,
+    views::Update,
 };
 pub(crate) use self::{
     attachment::read_attachment,
@@ -49,6 +49,6 @@ pub(crate) use self::{
     context::OutsideContext,
     diff::mask_diff_page,
     find::task_on_machine,
-    race::{Attempt, race_attempts},
-    view::render_evidence,
+    race::{RaceAttempt, race_attempts},
+    views::render_evidence,
 };

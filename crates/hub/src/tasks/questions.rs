@@ -8,16 +8,16 @@ use tieline_core::{
 };
 use tieline_store::hub::Mirrored;
 
-use super::view::{self, Asked};
+use super::views::{QuestionText, approval_link, cut_note, desktop_link};
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration},
-    results::{self, Cursor, ROWS, Render},
+    results::{self, Cursor, PAGE_ROWS, Render},
     state::Hub,
 };
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Questions {
+pub struct ListQuestions {
     /// Only this machine's questions.
     pub machine: Option<Name>,
     /// For the next page.
@@ -63,8 +63,8 @@ pub struct OpenQuestion {
 impl OpenQuestion {
     pub(super) fn new(hub: &Hub, mirrored: Mirrored<Question>, budget: usize) -> Self {
         let needs_owner = mirrored.value.needs_owner();
-        let link = view::desktop_link(hub, &mirrored.machine, &mirrored.value);
-        let approve_at = view::approval_link(hub, &mirrored.machine, &mirrored.value);
+        let link = desktop_link(hub, &mirrored.machine, &mirrored.value);
+        let approve_at = approval_link(hub, &mirrored.machine, &mirrored.value);
         let Question { id, task, kind, text: whole, options, asked, source, .. } = mirrored.value;
         let text = text::head(&whole, budget).to_owned();
         Self {
@@ -85,7 +85,7 @@ impl OpenQuestion {
 
     pub(super) fn render(&self, reader: Reader) -> String {
         let Self { id, kind, needs_owner, source, .. } = *self;
-        let asked = Asked {
+        let asked = QuestionText {
             id,
             task: &self.task.to_string(),
             kind,
@@ -95,11 +95,11 @@ impl OpenQuestion {
             link: self.link.as_deref(),
             approve_at: self.approve_at.as_deref(),
         };
-        asked.render(&self.text, reader) + &if self.cut { view::rest(id.0, reader) } else { String::new() }
+        asked.render(&self.text, reader) + &if self.cut { cut_note(id.0, reader) } else { String::new() }
     }
 }
 
-impl Operation for Questions {
+impl Operation for ListQuestions {
     const NAME: &str = "host_questions";
     const SCOPE: Scope = Scope::App;
     const CALLERS: Callers = Callers::WithScopeOrConfined;
@@ -115,10 +115,13 @@ impl Operation for Questions {
         let machine = self.machine.as_ref();
         let after = self.cursor.map_or(0, |cursor| cursor.0);
         call.check_machine(machine).await?;
-        let read = |after| call.hub.store.open_questions(call.caller.account, machine, None, after, ROWS + 1);
+        let read = |after| call.hub.store.open_questions(call.caller.account, machine, None, after, PAGE_ROWS + 1);
         let rows = call.read_visible(after, read).await?;
-        let page =
-            results::fill(rows.into_iter().map(|row| (row.seq, OpenQuestion::new(&call.hub, row, 8000))), ROWS, 0);
+        let page = results::fill_page(
+            rows.into_iter().map(|row| (row.seq, OpenQuestion::new(&call.hub, row, 8000))),
+            PAGE_ROWS,
+            0,
+        );
         Ok(QuestionList { questions: page.items, cursor: page.next })
     }
 }
@@ -129,7 +132,7 @@ impl Render for QuestionList {
             return "No worker is waiting on a question.".into();
         }
         let questions = self.questions.iter().map(|question| question.render(reader));
-        results::join_with_warning(self, reader, questions.chain(results::more(self.cursor, reader)))
+        results::join_with_warning(self, reader, questions.chain(results::next_page_line(self.cursor, reader)))
     }
 
     fn has_outside_content(&self) -> bool {

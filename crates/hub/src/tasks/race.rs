@@ -4,13 +4,16 @@ use std::fmt::Write;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{CheckRun, DiffSummary, Event, EventBody, EventKind, Name, Refusal, Task, TaskId, TaskState, text};
+use tieline_core::{CheckRun, DiffSummary, Event, EventBody, Name, Refusal, Task, TaskId, TaskState, text};
 
-use super::view;
+use super::{
+    find::{latest_ending, task_on_machine},
+    views::shorten_evidence,
+};
 use crate::{operation::Call, results::quoted};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Attempt {
+pub struct RaceAttempt {
     pub task: TaskId,
     pub worker: Option<Name>,
     pub state: TaskState,
@@ -24,23 +27,22 @@ pub struct Attempt {
     /// How many files it changes.
     pub files: usize,
     pub changes: Option<DiffSummary>,
-    /// The place of its ending among the account's events.
+    /// The position of the attempt's ending among the account's events.
     #[serde(skip)]
     pub(super) ended: i64,
-    /// For the page. An app gets them with each attempt's own ending.
+    /// The attachments are for the page. An app gets them with each attempt's own ending.
     #[serde(skip)]
     pub(crate) attachments: Vec<tieline_core::Attachment>,
 }
 
-/// Every attempt of a task's race, or none if it is in no race.
-pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> Result<Vec<Attempt>, Refusal> {
-    let (store, account, mut attempts) = (&call.hub.store, call.caller.account, Vec::new());
+/// Returns every attempt of a task's race, or none if the task is in no race.
+pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> Result<Vec<RaceAttempt>, Refusal> {
+    let mut attempts = Vec::new();
     for id in task.race.iter().take(tieline_core::limits::ATTEMPTS.into()) {
-        let found = store.tasks_by_id(account, *id).await?.into_iter().find(|it| it.machine == *machine);
-        let Some(Task { worker, state, .. }) = found.map(|it| it.value) else { continue };
+        let Some(Task { worker, state, .. }) = task_on_machine(call, machine, *id).await? else { continue };
 
-        let ending = store.task_events_before(account, (machine, *id), &EventKind::ENDINGS, i64::MAX, 1).await?.pop();
-        let (ended, event) = ending.filter(|_| !state.is_open()).map(|it| (it.seq, it.value)).unzip();
+        let ending = latest_ending(call, machine, *id).await?;
+        let (ended, event) = ending.filter(|_| !state.is_open()).map(|row| (row.seq, row.value)).unzip();
         let words = event.as_ref().map(Event::words).unwrap_or_default();
         let mut evidence = event.as_ref().and_then(Event::evidence).cloned();
         let summary = match event.as_ref().map(|event| &event.body) {
@@ -48,11 +50,13 @@ pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> R
             _ => &*words,
         };
         let summary = text::shorten(summary, 300).into();
-        let (files, changes) = evidence.as_mut().map(|it| (it.file_count(), it.changes.take())).unwrap_or_default();
-        let attachments = evidence.as_mut().map(|it| std::mem::take(&mut it.attachments)).unwrap_or_default();
-        let check = evidence.and_then(|evidence| view::fit(evidence, 400, &mut false).check);
+        let (files, changes) =
+            evidence.as_mut().map(|evidence| (evidence.file_count(), evidence.changes.take())).unwrap_or_default();
+        let attachments =
+            evidence.as_mut().map(|evidence| std::mem::take(&mut evidence.attachments)).unwrap_or_default();
+        let check = evidence.and_then(|evidence| shorten_evidence(evidence, 400, &mut false).check);
         let text = text::shorten(&words, 300).into();
-        attempts.push(Attempt {
+        attempts.push(RaceAttempt {
             task: *id,
             worker,
             state,
@@ -68,9 +72,9 @@ pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> R
     Ok(attempts)
 }
 
-pub(super) fn render(attempts: &[Attempt]) -> String {
+pub(super) fn render(attempts: &[RaceAttempt]) -> String {
     let mut out = format!("The {} attempts, side by side:", attempts.len());
-    for Attempt { task, worker, state, check, files, changes, .. } in attempts {
+    for RaceAttempt { task, worker, state, check, files, changes, .. } in attempts {
         let worker = worker.as_ref().map_or("-", Name::as_str);
         let verdict = match check {
             Some(check) if check.passed => "check passed",
@@ -83,7 +87,8 @@ pub(super) fn render(attempts: &[Attempt]) -> String {
             let _ = write!(out, "  {verdict:<12}  files {files}, lines +{added} -{removed}");
         }
     }
-    for (task, DiffSummary { diff, cut, .. }) in attempts.iter().filter_map(|it| Some((it.task, it.changes.as_ref()?)))
+    for (task, DiffSummary { diff, cut, .. }) in
+        attempts.iter().filter_map(|attempt| Some((attempt.task, attempt.changes.as_ref()?)))
     {
         if !diff.is_empty() {
             let _ = write!(out, "\n{task}'s diff{}{}", if *cut { " starts" } else { "" }, quoted(diff));

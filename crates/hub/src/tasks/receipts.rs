@@ -9,7 +9,7 @@ use tieline_store::hub::SendRecord;
 
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration},
-    results::{self, Cursor, ROWS, Render},
+    results::{self, Cursor, PAGE_ROWS, Render},
 };
 
 const DEFAULT_SPAN: SignedDuration = SignedDuration::from_hours(24);
@@ -17,7 +17,7 @@ const LONGEST_SPAN: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Receipts {
+pub struct ListReceipts {
     /// How far back: minutes (30), a span ("30m", "2h", "1d") or an ISO time. 24 hours by default, 7 days at most.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(extend("type" = ["string", "number"]))]
@@ -81,7 +81,7 @@ impl ReceiptView {
     }
 }
 
-impl Operation for Receipts {
+impl Operation for ListReceipts {
     const NAME: &str = "host_receipts";
     const SCOPE: Scope = Scope::App;
     const CALLERS: Callers = Callers::WithScopeOrConfined;
@@ -97,14 +97,14 @@ impl Operation for Receipts {
         let since = parse_since(&self.since, Timestamp::now()).ok_or_else(|| {
             Refusal::invalid("`since` takes minutes (30), a span (30m, 2h, 1d) or an ISO time (2026-10-06T17:31:00Z)")
         })?;
-        let limit = self.limit.unwrap_or(ROWS).min(ROWS);
+        let limit = self.limit.unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
         if limit < 1 {
             return Err(Refusal::invalid("`limit` is from 1 to 100"));
         }
         let before = self.cursor.map_or(i64::MAX, |cursor| cursor.0);
         let sends = call.hub.store.sends_by(&call.caller, since, before, limit + 1).await?;
         let page =
-            results::fill(sends.into_iter().map(|send| (send.seq, ReceiptView::new(send, call.reader))), limit, 0);
+            results::fill_page(sends.into_iter().map(|send| (send.seq, ReceiptView::new(send, call.reader))), limit, 0);
         Ok(ReceiptList { receipts: page.items, cursor: page.next })
     }
 }
@@ -132,7 +132,7 @@ impl Render for ReceiptList {
         if self.receipts.is_empty() {
             return "Nothing from you reached the hub in that time.".into();
         }
-        let lines = self.receipts.iter().map(ReceiptView::render).chain(results::more(self.cursor, reader));
+        let lines = self.receipts.iter().map(ReceiptView::render).chain(results::next_page_line(self.cursor, reader));
         lines.collect::<Vec<_>>().join("\n")
     }
 }

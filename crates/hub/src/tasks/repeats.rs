@@ -3,8 +3,10 @@
 //! Chat apps repeat a call whose result they did not get, so the same words within minutes are usually one send. But a
 //! person also says "try again" twice, or "yes", "no, undo that", "yes". What happened in between tells them apart.
 
-use tieline_core::{Event, EventKind, IdempotencyKey, Name, Order, Refusal, SendState, TaskOrRequest, limits};
+use tieline_core::{EventKind, IdempotencyKey, Name, Order, Refusal, SendState, TaskOrRequest, limits};
 use tieline_store::hub::{SendRecord, SendTx};
+
+use super::supervisors;
 
 /// The events after which the same request is a new one.
 const BAD_ENDINGS: [EventKind; 3] = [EventKind::Failed, EventKind::Cancelled, EventKind::Discarded];
@@ -51,7 +53,7 @@ async fn is_superseded_on_machine(tx: &mut SendTx<'_>, order: &Order, earlier: &
     let Some(task) = earlier.receipt.task else { return Ok(false) };
     if matches!(order, Order::Followup { .. }) {
         let latest = tx.latest_event_after(earlier, task, &MESSAGES_AND_BAD_ENDINGS).await?;
-        return Ok(latest.is_some_and(|event| !is_record_of(&event, earlier)));
+        return Ok(latest.is_some_and(|event| !supervisors::is_record_of(&event, earlier)));
     }
     let Some(ending) = tx.latest_event_after(earlier, task, &BAD_ENDINGS).await? else { return Ok(false) };
     // A race goes on for as long as one of its attempts does.
@@ -61,12 +63,4 @@ async fn is_superseded_on_machine(tx: &mut SendTx<'_>, order: &Order, earlier: &
         }
     }
     Ok(true)
-}
-
-/// Whether `event` is the machine's own record of `send`.
-fn is_record_of(event: &Event, send: &SendRecord) -> bool {
-    match event.work_log_reference() {
-        Some(entry) => Some(entry.id) == send.receipt.event,
-        None => event.receipt.as_ref().is_some_and(|receipt| receipt.send == send.receipt.send),
-    }
 }

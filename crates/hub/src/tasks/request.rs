@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Request {
+pub struct RequestTask {
     /// The work, up to 100,000 characters. The coding agent sees nothing of this chat, so include all it needs to know.
     #[serde(alias = "request")]
     pub text: String,
@@ -35,7 +35,7 @@ pub struct Request {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Requested {
+pub struct RequestedTask {
     pub request: SendId,
     /// Null until the machine has taken the request.
     pub task: Option<TaskId>,
@@ -54,7 +54,7 @@ pub struct Requested {
     pub note: Option<String>,
 }
 
-impl Operation for Request {
+impl Operation for RequestTask {
     const NAME: &str = "host_request";
     const SCOPE: Scope = Scope::App;
     const CALLERS: Callers = Callers::WithScopeOrConfined;
@@ -68,9 +68,9 @@ impl Operation for Request {
          offline, or keeps a work ledger whose team has yet to take the request up, `task` is null: use the `request` \
          id in its place.",
     ));
-    type Output = Requested;
+    type Output = RequestedTask;
 
-    async fn run(self, call: &Call) -> Result<Requested, Refusal> {
+    async fn run(self, call: &Call) -> Result<RequestedTask, Refusal> {
         let Self { text, repo, project, priority, attempts, machine, key } = self;
         let attempts = attempts.filter(|count| *count != 1);
         let route = call.machine(machine.as_ref()).await.map(|machine| machine.name);
@@ -88,11 +88,20 @@ impl Operation for Request {
         let request = sent.receipt.send;
         let task = sent.receipt.task;
         let event = sent.receipt.event;
-        Ok(Requested { request, task, race, state, machine: sent.machine, repeat: sent.repeat, event, note: sent.note })
+        Ok(RequestedTask {
+            request,
+            task,
+            race,
+            state,
+            machine: sent.machine,
+            repeat: sent.repeat,
+            event,
+            note: sent.note,
+        })
     }
 }
 
-impl Render for Requested {
+impl Render for RequestedTask {
     fn render(&self, reader: Reader) -> String {
         let Self { request, state, machine, .. } = self;
         let Some(task) = self.task else {

@@ -12,20 +12,20 @@ use tokio::time::Instant;
 
 use super::{
     attachment,
-    race::{Attempt, race_attempts},
-    view::Update,
+    race::{RaceAttempt, race_attempts},
+    views::{Update, current_update},
 };
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration, wait_duration},
-    results::{self, Cursor, ROWS, Render},
+    results::{self, Cursor, PAGE_ROWS, Render},
 };
 
 /// How far back a credential's very first call looks.
-const FIRST_LOOK: Duration = Duration::from_secs(24 * 60 * 60);
+const FIRST_CALL_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Updates {
+pub struct GetUpdates {
     /// The `cursor` of the last result. Without it you get what is new since your last call; "0" is the very start.
     pub cursor: Option<Cursor>,
     /// Seconds to wait if there is nothing new, up to 50. The call returns the moment there is. 20 is a good choice.
@@ -57,7 +57,7 @@ pub struct UpdateList {
     pub more: bool,
 }
 
-impl Operation for Updates {
+impl Operation for GetUpdates {
     const NAME: &str = "host_updates";
     const SCOPE: Scope = Scope::App;
     const CALLERS: Callers = Callers::WithScopeOrConfined;
@@ -72,9 +72,10 @@ impl Operation for Updates {
     type Output = UpdateList;
 
     async fn run(self, call: &Call) -> Result<UpdateList, Refusal> {
-        let (store, account) = (&call.hub.store, call.caller.account);
+        let store = &call.hub.store;
+        let account = call.caller.account;
         let deadline = Instant::now() + wait_duration(self.wait)?;
-        let kinds = kinds(&self.kinds)?;
+        let kinds = parse_kinds(&self.kinds)?;
         let task = match self.task {
             Some(target) => Some(call.task_of(target, self.machine.as_ref()).await?),
             None => None,
@@ -90,13 +91,15 @@ impl Operation for Updates {
             Some(cursor) => cursor.0,
             None => match store.bookmark(&call.caller, &feed).await? {
                 Some(seq) => seq,
-                None => store.cursor_at(account, Timestamp::now() - FIRST_LOOK).await?,
+                None => store.cursor_at(account, Timestamp::now() - FIRST_CALL_WINDOW).await?,
             },
         };
-        let list = read(call, &filter, start, deadline).await?;
+        let list = wait_for_updates(call, &filter, start, deadline).await?;
 
         if !list.updates.is_empty() && !call.cancelled.is_cancelled() {
-            let (store, caller, seq) = (store.clone(), call.caller.clone(), list.cursor.0);
+            let store = store.clone();
+            let caller = call.caller.clone();
+            let seq = list.cursor.0;
             let advance = async move { store.advance_bookmark(&caller, &feed, seq).await };
             match self.cursor {
                 // With a full disk the news still gets out, and comes again next time.
@@ -110,26 +113,33 @@ impl Operation for Updates {
     }
 }
 
-async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: Instant) -> Result<UpdateList, Refusal> {
-    let (store, account) = (&call.hub.store, call.caller.account);
+async fn wait_for_updates(
+    call: &Call,
+    filter: &EventFilter<'_>,
+    mut after: i64,
+    deadline: Instant,
+) -> Result<UpdateList, Refusal> {
+    let store = &call.hub.store;
+    let account = call.caller.account;
     let mut changes = store.watch_events(account);
     loop {
         // The head is read first: whatever commits after it is either in the rows or past the cursor.
         let head = store.head(account).await?;
         if after > head {
-            return Err(Refusal::invalid(format!("the cursor {after} is not from this hub; call again without one")));
+            return Err(Refusal::invalid(format!("the cursor {after} is not from this hub"))
+                .with_advice("call again without one"));
         }
         let mut rows = Vec::new();
         if after < head {
-            rows = call.read_visible(after, |after| store.events_after(account, filter, after, ROWS + 1)).await?;
+            rows = call.read_visible(after, |after| store.events_after(account, filter, after, PAGE_ROWS + 1)).await?;
         }
         after = rows.last().map_or(head, |row| row.seq.max(head));
         if !rows.is_empty() || !call.wait_until(deadline, changes.changed()).await? {
             let mut updates = Vec::new();
             for row in rows {
-                updates.push((row.seq, tell(call, row).await?));
+                updates.push((row.seq, update_with_race(call, row).await?));
             }
-            let page = results::fill(updates, ROWS, 0);
+            let page = results::fill_page(updates, PAGE_ROWS, 0);
             return Ok(UpdateList {
                 updates: page.items,
                 cursor: page.next.unwrap_or(Cursor(after)),
@@ -139,21 +149,22 @@ async fn read(call: &Call, filter: &EventFilter<'_>, mut after: i64, deadline: I
     }
 }
 
-/// An event as an update, and with the last ending of a race its comparison.
-async fn tell(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
+/// Makes an update of an event. The last ending of a race also gets the comparison of its attempts.
+async fn update_with_race(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
     let is_ending = matches!(row.value.kind(), EventKind::Completed | EventKind::Failed | EventKind::Cancelled);
     let Some(task) = row.value.task.as_ref().filter(|task| is_ending && !task.race.is_empty()) else {
-        return call.update(row, 8000).await;
+        return current_update(call, row, 8000).await;
     };
-    let (attempts, seq) = (race_attempts(call, &row.machine, task).await?, row.seq);
-    let is_later = |it: &&Attempt| it.task != task.id && (it.state.is_open() || it.ended > seq);
-    let racing: Vec<_> = attempts.iter().filter(is_later).map(|it| it.task).collect();
+    let attempts = race_attempts(call, &row.machine, task).await?;
+    let seq = row.seq;
+    let is_later = |attempt: &&RaceAttempt| attempt.task != task.id && (attempt.state.is_open() || attempt.ended > seq);
+    let racing: Vec<_> = attempts.iter().filter(is_later).map(|attempt| attempt.task).collect();
     let attempts = if racing.is_empty() { attempts } else { Vec::new() };
-    Ok(Update { attempts, racing, ..call.update(row, 2000).await? })
+    Ok(Update { attempts, racing, ..current_update(call, row, 2000).await? })
 }
 
-/// The named kinds, in one fixed order.
-fn kinds(names: &[String]) -> Result<Vec<EventKind>, Refusal> {
+/// Returns the named kinds, in one fixed order.
+fn parse_kinds(names: &[String]) -> Result<Vec<EventKind>, Refusal> {
     let mut named = Vec::new();
     for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
         match name.parse() {
@@ -161,10 +172,8 @@ fn kinds(names: &[String]) -> Result<Vec<EventKind>, Refusal> {
             _ if name.eq_ignore_ascii_case("all") => named.extend(EventKind::shown()),
             _ => {
                 let known = EventKind::shown().map(|kind| kind.to_string()).collect::<Vec<_>>().join(", ");
-                return Err(Refusal::invalid(format!(
-                    "{} is not a kind of update; use all, or any of: {known}",
-                    quote(name)
-                )));
+                return Err(Refusal::invalid(format!("{} is not a kind of update", quote(name)))
+                    .with_advice(format!("use all, or any of: {known}")));
             }
         }
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use tieline_core::{Name, Scope};
 use tieline_host::policy::Policy;
-use tieline_hub::tasks::Presence;
+use tieline_hub::tasks::GetPresence;
 
 use super::{service::Service, service_variables};
 use crate::{
@@ -58,7 +58,7 @@ impl On {
         service.start(&variables).await?;
         let is_linked = member
             .client()?
-            .call(&Presence { wait: Some(LINK_SECONDS), has_new_settings: false })
+            .call(&GetPresence { wait: Some(LINK_SECONDS), has_new_settings: false })
             .await
             .is_ok_and(|it| it.online);
         ensure!(
@@ -80,7 +80,7 @@ impl On {
 
 /// A hub that cannot be reached is given the benefit of the doubt, since the host will wait for it.
 async fn is_welcome(member: &Membership) -> Result<bool> {
-    Ok(member.client()?.call(&Presence::default()).await.err().is_none_or(|error| error.is::<NoAnswer>()))
+    Ok(member.client()?.call(&GetPresence::default()).await.err().is_none_or(|error| error.is::<NoAnswer>()))
 }
 
 pub async fn off(home: &Home) -> Result<()> {
@@ -101,7 +101,7 @@ pub async fn status(home: &Home, json: bool) -> Result<Exit> {
     let client = own_hub::client(home)?;
     let hub = client.as_ref().map(|client| client.url().to_owned());
     let seen = match client {
-        Some(client) => client.call(&Presence::default()).await.map_err(|error| error.to_string()),
+        Some(client) => client.call(&GetPresence::default()).await.map_err(|error| error.to_string()),
         None => Err("this machine has joined no hub; run `tieline agent on --hub URL`".into()),
     };
     let name = seen.as_ref().ok().map(|it| it.name.clone()).or(member.map(|it| it.name));

@@ -19,7 +19,7 @@ use tieline_host::{
         worklog::{DATABASE_VARIABLE, Log},
     },
 };
-use tieline_hub::tasks::Presence;
+use tieline_hub::tasks::GetPresence;
 
 use crate::{Exit, home::Home, own_hub, terminal};
 
@@ -166,7 +166,7 @@ impl SupervisorCommand {
         editor.save()?;
         host.announce_settings();
         // Apps' lists of tools go by the supervisor, and are right from the moment that this returns.
-        own_hub::ask_if_reachable(home, Presence { wait: None, has_new_settings: true }).await;
+        own_hub::ask_if_reachable(home, GetPresence { wait: None, has_new_settings: true }).await;
         terminal::print(&describe(&settings));
         Ok(0)
     }

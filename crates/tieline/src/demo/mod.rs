@@ -12,7 +12,7 @@ use tieline_core::{Attachment, Choice, EventKind, Name, QuestionId, TaskId, Task
 use tieline_host::policy::{ComputerRuntime, CustomWorker, PolicyEditor, Sandboxing};
 use tieline_hub::{
     auth::CreateLink,
-    tasks::{Answer, Diff, Questions, Request},
+    tasks::{AnswerQuestion, GetDiff, ListQuestions, RequestTask},
 };
 
 use crate::{
@@ -122,7 +122,7 @@ impl Demo {
 /// Plays the app: sends the request, answers the question and shows the result.
 async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Path) -> Result<TaskId> {
     show_command(&format!("host request \"{}\"", story.request));
-    let request = Request {
+    let request = RequestTask {
         text: story.request.into(),
         repo: None,
         project: None,
@@ -143,7 +143,7 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
             ensure!(state == TaskState::Completed, "the demo's task ended as {state}; `tieline doctor` may say why");
             break last.evidence;
         }
-        let open = client.call(&Questions::default()).await?.questions.pop();
+        let open = client.call(&ListQuestions::default()).await?.questions.pop();
         // One that has only just been asked is shown first.
         match open.filter(|open| open.id.0 <= last.event).map(|open| (open.id, open.link)) {
             Some((question, None)) => answer(client, question, pick().await?).await?,
@@ -172,7 +172,13 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
     show_command(&format!("host diff {task}"));
     print(
         &client
-            .call(&Diff { task: TaskOrRequest::Task(task), path: None, only_new: false, offset: None, machine: None })
+            .call(&GetDiff {
+                task: TaskOrRequest::Task(task),
+                path: None,
+                only_new: false,
+                offset: None,
+                machine: None,
+            })
             .await?,
         false,
     );
@@ -192,7 +198,8 @@ async fn pick() -> Result<&'static str> {
 
 async fn answer(client: &Client, question: QuestionId, choice: &str) -> Result<()> {
     show_command(&format!("host answer {question} --choice {choice}"));
-    let answer = Answer { question, text: None, choice: Some(choice.into()), task: None, machine: None, key: None };
+    let answer =
+        AnswerQuestion { question, text: None, choice: Some(choice.into()), task: None, machine: None, key: None };
     print(&client.call(&answer).await?, false);
     terminal::print("\n");
     Ok(())

@@ -17,7 +17,7 @@ use tieline_host::{
 };
 use tieline_hub::{
     accounts::{GetAddress, GetControl},
-    tasks::{Machines, Presence, Receipts},
+    tasks::{GetPresence, ListMachines, ListReceipts},
 };
 use url::Url;
 
@@ -92,13 +92,13 @@ pub async fn run(home: &Home) -> Result<Exit> {
         report.check("hub", hub(home).await);
         reach(&mut report, home).await;
     } else if let Some(member) = Membership::load(home, Scope::Machine)? {
-        let seen = member.client()?.call(&Presence::default()).await.and_then(|it| {
+        let seen = member.client()?.call(&GetPresence::default()).await.and_then(|it| {
             ensure!(it.online, "this machine is not linked to {}; run `tieline agent on`", member.hub);
             Ok(format!("{}, linked as {}", member.hub, it.name))
         });
         report.check("hub", seen);
     } else if let Some(member) = agent_vm {
-        let answered = member.client()?.call(&Receipts::default()).await;
+        let answered = member.client()?.call(&ListReceipts::default()).await;
         report.check("hub", answered.map(|_| format!("{}, as an agent's computer", member.hub)));
     } else {
         report.line("note", "hub", "not running; start it with `tieline up`");
@@ -271,7 +271,7 @@ async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<Strin
 
 async fn hub(home: &Home) -> Result<String> {
     let client = Client::of(home)?;
-    let machines = client.call(&Machines::default()).await?.machines;
+    let machines = client.call(&ListMachines::default()).await?.machines;
     if machines.is_empty() {
         return Ok(format!(
             "{}, with no machine. The mailbox needs none; tasks need `tieline up` or `tieline agent on`",

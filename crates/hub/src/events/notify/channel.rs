@@ -12,18 +12,18 @@ use serde_json::json;
 use tieline_core::text;
 use url::{Host, Url};
 
-use crate::outbound::{self, Outbound};
+use crate::outbound::{self, Outbound, OutboundError};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Channel {
+pub enum NotifierChannel {
     Ntfy { url: String, token: Option<String> },
     Email { to: String, from: String, smtp: String, user: Option<String>, password: Option<String> },
 }
 
-pub(super) struct Notice {
+pub(super) struct Notification {
     pub words: String,
     pub link: String,
     pub is_urgent: bool,
@@ -33,7 +33,7 @@ fn is_local(url: &Url) -> bool {
     outbound::is_local(url.host_str().and_then(|host| Host::parse(host).ok()))
 }
 
-/// The server's root and the topic.
+/// Splits an ntfy address into the server's root and the topic.
 fn ntfy_topic(address: &str, has_token: bool) -> Result<(Url, String), String> {
     let url =
         Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty());
@@ -78,12 +78,12 @@ fn mailbox(address: &str) -> Result<Mailbox, String> {
     address.parse().map_err(|_| format!("{} is not an email address", text::quote(address)))
 }
 
-impl Channel {
-    /// With `guard`, only what that may reach will do.
-    pub(super) fn check(&self, guard: Option<&Outbound>) -> Result<(), String> {
-        match (self, guard) {
-            (Self::Ntfy { url, .. }, Some(guard)) => _ = guard.vet(url)?,
-            (Self::Email { smtp, .. }, Some(guard)) if !guard.trusts(smtp) => {
+impl NotifierChannel {
+    /// Checks the channel's settings. If `outbound` is given, the channel has to be at an address that it may reach.
+    pub(super) fn check(&self, outbound: Option<&Outbound>) -> Result<(), String> {
+        match (self, outbound) {
+            (Self::Ntfy { url, .. }, Some(outbound)) => _ = outbound.vet(url)?,
+            (Self::Email { smtp, .. }, Some(outbound)) if !outbound.trusts(smtp) => {
                 return Err(
                     "a member's mail server has to be one that the hub's operator lists under `trusted_hosts`".into()
                 );
@@ -103,37 +103,49 @@ impl Channel {
         }
     }
 
-    pub(super) async fn send(&self, guard: Option<&Outbound>, notice: &Notice) -> Result<(), String> {
-        self.check(guard)?;
-        tokio::time::timeout(PATIENCE, self.try_to_send(guard, notice))
+    pub(super) async fn send(&self, outbound: Option<&Outbound>, notification: &Notification) -> Result<(), String> {
+        self.check(outbound)?;
+        tokio::time::timeout(SEND_TIMEOUT, self.try_to_send(outbound, notification))
             .await
-            .unwrap_or(Err(format!("there was no answer in {PATIENCE:?}")))
+            .unwrap_or(Err(format!("there was no answer in {SEND_TIMEOUT:?}")))
     }
 
     async fn try_to_send(
         &self,
-        guard: Option<&Outbound>,
-        Notice { words, link, is_urgent }: &Notice,
+        outbound: Option<&Outbound>,
+        Notification { words, link, is_urgent }: &Notification,
     ) -> Result<(), String> {
-        let cause = |error: &dyn std::error::Error| {
-            std::iter::successors(Some(error), |it| it.source()).last().map(ToString::to_string).unwrap_or_default()
+        let root_cause = |error: &dyn std::error::Error| {
+            std::iter::successors(Some(error), |error| error.source())
+                .last()
+                .map(ToString::to_string)
+                .unwrap_or_default()
         };
         match self {
             Self::Ntfy { url, token } => {
                 let (root, topic) = ntfy_topic(url, token.is_some())?;
-                let message = json!({ "topic": topic, "title": "tieline", "message": words, "click": link, "priority": if *is_urgent { 4 } else { 3 } });
-                let fill = |request: reqwest::RequestBuilder| {
+                let message = json!({
+                    "topic": topic,
+                    "title": "tieline",
+                    "message": words,
+                    "click": link,
+                    "priority": if *is_urgent { 4 } else { 3 }
+                });
+                let build_request = |request: reqwest::RequestBuilder| {
                     token.iter().fold(request.json(&message), |request, token| request.bearer_auth(token))
                 };
-                let response = match guard {
-                    Some(guard) => {
-                        let sent = guard.send(reqwest::Method::POST, root.as_str(), fill).await;
-                        sent.map_err(|fault| json!(fault).as_str().unwrap_or_default().replace('_', " "))?
+                let response = match outbound {
+                    Some(outbound) => {
+                        let sent = outbound.send(reqwest::Method::POST, root.as_str(), build_request).await;
+                        sent.map_err(OutboundError::words)?
                     }
                     None => {
                         let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-                        let client = client.build().map_err(|error| cause(&error))?;
-                        fill(client.post(root)).send().await.map_err(|error| cause(&error.without_url()))?
+                        let client = client.build().map_err(|error| root_cause(&error))?;
+                        build_request(client.post(root))
+                            .send()
+                            .await
+                            .map_err(|error| root_cause(&error.without_url()))?
                     }
                 };
                 let status = response.status();
@@ -146,13 +158,13 @@ impl Channel {
                     .subject(words)
                     .message_id(None)
                     .header(ContentType::TEXT_PLAIN);
-                let message = message.body(format!("{words}\n\n{link}\n")).map_err(|error| cause(&error))?;
+                let message = message.body(format!("{words}\n\n{link}\n")).map_err(|error| root_cause(&error))?;
                 let credentials = user.clone().map(|user| Credentials::new(user, password.clone().unwrap_or_default()));
                 let server = credentials
                     .into_iter()
                     .fold(smtp_server(smtp)?, |server, credentials| server.credentials(credentials));
                 let sent = server.build::<Tokio1Executor>().send(message).await;
-                sent.map(drop).map_err(|error| match (text::shorten(&cause(&error), 200), error.status()) {
+                sent.map(drop).map_err(|error| match (text::shorten(&root_cause(&error), 200), error.status()) {
                     (why, Some(status)) => format!("the mail server answered {status} {why}"),
                     (why, None) => format!("{why} (smtps:// is for port 465, and smtp:// for STARTTLS on port 587)"),
                 })

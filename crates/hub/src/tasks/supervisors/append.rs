@@ -6,16 +6,16 @@ use serde_json::{Map, Value, json};
 use tieline_core::{IdempotencyKey, Name, Priority, QuestionId, Reader, Refusal, Scope, TaskOrRequest};
 use tieline_store::{HubStore, hub::Credential};
 
-use super::{agent_vm::is_confined, confinement::confine, delivered::Delivered};
+use super::{agent_vm::is_confined, confinement::confine, delivered::RecordDelivery};
 use crate::{
     operation::{Call, Effect, Operation, ToolDeclaration, parse_arguments},
     results::Render,
-    tasks::{answer::Answer, followup::Followup, request::Request},
+    tasks::{answer::AnswerQuestion, followup::SendFollowup, request::RequestTask},
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Append {
+pub struct AppendToLedger {
     action: AppendAction,
     /// The user's words.
     text: Option<String>,
@@ -59,7 +59,7 @@ pub struct Appended {
     text: String,
 }
 
-impl Operation for Append {
+impl Operation for AppendToLedger {
     const NAME: &str = "ledger_append";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::Adds;
@@ -77,13 +77,14 @@ impl Operation for Append {
         let arguments_json = json!(self);
         match self.action {
             AppendAction::Request => {
-                run_action::<Request>(call, &arguments_json, &["text", "project", "priority", "key"]).await
+                run_action::<RequestTask>(call, &arguments_json, &["text", "project", "priority", "key"]).await
             }
-            AppendAction::Followup => run_action::<Followup>(call, &arguments_json, &["text", "task", "key"]).await,
+            AppendAction::Followup => run_action::<SendFollowup>(call, &arguments_json, &["text", "task", "key"]).await,
             AppendAction::Answer => {
-                run_action::<Answer>(call, &arguments_json, &["text", "task", "question", "choice", "key"]).await
+                run_action::<AnswerQuestion>(call, &arguments_json, &["text", "task", "question", "choice", "key"])
+                    .await
             }
-            AppendAction::Delivered => run_action::<Delivered>(call, &arguments_json, &["events", "ref"]).await,
+            AppendAction::Delivered => run_action::<RecordDelivery>(call, &arguments_json, &["events", "ref"]).await,
         }
     }
 }
@@ -116,11 +117,11 @@ pub(crate) async fn has_use_for_optional_tools(store: &HubStore, caller: &Creden
 /// Returns the field with which code mode points from an operation's tool to this one, if this one can stand in for it.
 pub(crate) fn alternative_tool(tool_prefix: &str, operation: &str) -> Option<(&'static str, Value)> {
     let action = match operation {
-        Request::NAME => AppendAction::Request,
-        Followup::NAME => AppendAction::Followup,
-        Answer::NAME => AppendAction::Answer,
-        Delivered::NAME => AppendAction::Delivered,
+        RequestTask::NAME => AppendAction::Request,
+        SendFollowup::NAME => AppendAction::Followup,
+        AnswerQuestion::NAME => AppendAction::Answer,
+        RecordDelivery::NAME => AppendAction::Delivered,
         _ => return None,
     };
-    Some(("for_a_work_ledger", json!({ "call": format!("{tool_prefix}{}", Append::NAME), "action": action })))
+    Some(("for_a_work_ledger", json!({ "call": format!("{tool_prefix}{}", AppendToLedger::NAME), "action": action })))
 }

@@ -1,34 +1,11 @@
 //! Confines a call to the machines that keep a work ledger. That is done for an agent computer's calls, and for
 //! `bridge__ledger_append`.
 
-use tieline_core::{Event, Name, Question, Refusal, Task};
+use tieline_core::{Name, Refusal};
 use tieline_store::hub::{Mirrored, SendTerms};
 
-use crate::{operation::Call, results::ROWS};
-
-/// A record that may have come from a supervisor's work log. A machine that keeps a work ledger also has the records of
-/// what its own workers once did.
-pub(crate) trait MirroredRecord {
-    fn is_from_work_log(&self) -> bool;
-}
-
-impl MirroredRecord for Task {
-    fn is_from_work_log(&self) -> bool {
-        self.status.is_some()
-    }
-}
-
-impl MirroredRecord for Question {
-    fn is_from_work_log(&self) -> bool {
-        self.source.is_some()
-    }
-}
-
-impl MirroredRecord for Event {
-    fn is_from_work_log(&self) -> bool {
-        self.work_log_reference().is_some()
-    }
-}
+use super::records::MirroredRecord;
+use crate::{operation::Call, results::PAGE_ROWS};
 
 /// Returns the call, confined to the machines whose supervisor is the work ledger at this moment.
 pub(crate) async fn confine(call: &Call) -> Result<Call, Refusal> {
@@ -73,7 +50,8 @@ impl Call {
         .with_advice(instead)
     }
 
-    /// Reads pages of one more than [`ROWS`] from `cursor` on, until it has that many records that the caller may see.
+    /// Reads pages of one more than [`PAGE_ROWS`] from `cursor` on, until it has that many records that the caller may
+    /// see.
     pub(in crate::tasks) async fn read_visible<
         T: MirroredRecord,
         PageFuture: Future<Output = tieline_store::Result<Vec<Mirrored<T>>>>,
@@ -85,10 +63,10 @@ impl Call {
         let mut found = Vec::new();
         loop {
             let page = read(cursor).await?;
-            let is_full = page.len() as i64 > ROWS;
+            let is_full = page.len() as i64 > PAGE_ROWS;
             cursor = page.last().map_or(cursor, |last| last.seq);
             found.extend(page.into_iter().filter(|record| self.sees(record)));
-            if !is_full || found.len() as i64 > ROWS {
+            if !is_full || found.len() as i64 > PAGE_ROWS {
                 return Ok(found);
             }
         }

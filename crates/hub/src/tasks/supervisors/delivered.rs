@@ -18,7 +18,7 @@ const EVENTS_LIMIT: usize = 100;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Delivered {
+pub struct RecordDelivery {
     /// What the user was shown: the `event` of each progress or notice, and the id of each question. Up to 100.
     #[schemars(extend("items" = { "type": ["string", "integer"] }))]
     pub events: Vec<QuestionId>,
@@ -30,14 +30,14 @@ pub struct Delivered {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Noted {
+pub struct RecordedDelivery {
     pub machine: Name,
     pub receipts: Vec<DeliveryNote>,
     /// The ids that are not the team's messages on that machine, and got no receipt.
     pub unknown: Vec<i64>,
 }
 
-impl Operation for Delivered {
+impl Operation for RecordDelivery {
     const NAME: &str = "host_delivered";
     const SCOPE: Scope = Scope::App;
     const EFFECT: Effect = Effect::AddsOnce;
@@ -47,9 +47,9 @@ impl Operation for Delivered {
          writes a delivery receipt for each in the ledger. It answers nothing and sends nothing. Asking again is \
          safe, so it needs no key.",
     ));
-    type Output = Noted;
+    type Output = RecordedDelivery;
 
-    async fn run(self, call: &Call) -> Result<Noted, Refusal> {
+    async fn run(self, call: &Call) -> Result<RecordedDelivery, Refusal> {
         if !(1..=EVENTS_LIMIT).contains(&self.events.len())
             || self.reference.as_ref().is_some_and(|reference| reference.len() > limits::PATH_CHARS)
         {
@@ -75,7 +75,7 @@ impl Operation for Delivered {
             if is_teams { events.push(id.0) } else { unknown.push(id.0) }
         }
         if events.is_empty() {
-            return Ok(Noted { machine, receipts: Vec::new(), unknown });
+            return Ok(RecordedDelivery { machine, receipts: Vec::new(), unknown });
         }
         let offline = || {
             Refusal::unavailable(format!("{machine} is offline, so no receipt was written"))
@@ -83,11 +83,11 @@ impl Operation for Delivered {
         };
         let link = call.link(&machine).await?.ok_or_else(offline)?;
         let query = DeliveredQuery { events, app: display_name(store, &call.caller).await?, reference: self.reference };
-        Ok(Noted { receipts: link.query(query).await?, machine, unknown })
+        Ok(RecordedDelivery { receipts: link.query(query).await?, machine, unknown })
     }
 }
 
-impl Render for Noted {
+impl Render for RecordedDelivery {
     fn render(&self, _: Reader) -> String {
         let noted = self.receipts.iter().map(|receipt| {
             format!("{} {}", receipt.event, if receipt.repeat { "already had a receipt" } else { "recorded" })

@@ -5,18 +5,21 @@
 
 mod agent_vm;
 mod append;
-pub(super) mod confinement;
+mod confinement;
 mod delivered;
 mod profiles;
 mod records;
 
-pub use self::delivered::Delivered;
+pub use self::delivered::RecordDelivery;
 pub(crate) use self::{
     agent_vm::{
         CONFINED_HOLDER, CONFINED_RIGHTS, CONFINED_SCOPE, confined_scope_refusal, expired_token_message, is_confined,
     },
-    append::{Append, alternative_tool, has_use_for_optional_tools},
+    append::{AppendToLedger, alternative_tool, has_use_for_optional_tools},
     confinement::{confine, send_terms},
     profiles::{RequestTarget, needs_no_setup, outside_supervisor, request_target},
-    records::is_answered_by_typing,
+    records::{
+        MirroredRecord, add_details, can_be_cancelled, has_details, has_options_in_text, is_announced_elsewhere,
+        is_answered_by_typing, is_record_of, render_update, takes_typed_words,
+    },
 };
