@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use tieline_core::{
     Event, EventBody, Question, QuestionStatus, Receipt, SendState, Task, TaskState, link::HubSnapshot,
 };
-use tieline_store::host::{Letter, LetterStage};
+use tieline_store::host::{WorkerInput, WorkerInputStage};
 
 use crate::{
-    Host,
-    journal::{Entry, draft, receipt},
-    supervisors,
+    host::Host,
+    journal::{TaskTransaction, receipt_event, unnumbered_event},
+    retention, supervisors, tasks,
 };
 
 const LOST: &str = "The machine's ledger was restored from a backup, or lost, and no longer has this task. Its branch may \
@@ -21,84 +21,81 @@ const LOST_REQUEST: &str = "The machine's work log was restored from a backup, a
 const RESTORED: &str = "has a ledger that is older than what the hub saw, as after a restored backup. Follow-ups and answers \
                         sent since the backup may not have reached their workers: check the open tasks.";
 
-impl Host {
-    /// Whether the hub's last event from this machine is this ledger's too.
-    pub(crate) async fn has_event(&self, id: i64, at: Option<Timestamp>) -> Result<bool> {
-        let ours = self.store.events_after(id - 1, 1).await?.pop().filter(|event| event.id == id);
-        Ok(match ours {
-            Some(event) => at.is_none_or(|at| at == event.at),
-            None => at.is_none() || id <= self.last_removed_event().await?,
-        })
-    }
-
-    /// No worker may be running.
-    pub(crate) async fn square_with(&self, known: &HubSnapshot) -> Result<()> {
-        let is_ours = |task: &&Task| task.status.is_none();
-        let mut events = Vec::new();
-        self.withdraw_landings("the machine's ledger was restored from a backup").await?;
-        for record in self.store.open_tasks().await? {
-            let seen = known
-                .tasks
-                .iter()
-                .filter(is_ours)
-                .find(|seen| (seen.id, &seen.request) == (record.task.id, &record.task.request));
-            let mut entry = self.entry(record.task.id).await?;
-            if let Some(ended) = seen.filter(|seen| !seen.state.is_open()) {
-                end_as(&mut entry, ended).await?;
-            }
-            let open = entry.open_questions().await?;
-            events.extend(open.into_iter().map(|it| Event { question: Some(it.question), ..draft(EventBody::Sync) }));
-            entry.emit(EventBody::Sync).await?;
-            entry.commit().await?;
-        }
-
-        for seen in known.tasks.iter().filter(|seen| seen.state.is_open()) {
-            let lost = Event {
-                task: Some(Task { state: TaskState::Failed, ..seen.clone() }),
-                ..draft(EventBody::failed(LOST, None))
-            };
-            match self.store.task(seen.id).await?.filter(|_| is_ours(&seen)) {
-                Some(record) => events.push(Event { task: Some(record.task), ..draft(EventBody::Sync) }),
-                None if is_ours(&seen) || !supervisors::may_have(self, seen.id).await? => events.push(lost),
-                None => {}
-            }
-        }
-
-        let requests = known
-            .tasks
-            .iter()
-            .filter(|seen| seen.state.is_open() && !is_ours(seen))
-            .filter_map(|seen| seen.request.as_ref());
-        let mut notice = RESTORED.to_owned();
-        for request in requests.chain(&known.waiting) {
-            if supervisors::has_lost(self, request).await? {
-                events.push(receipt(Receipt::bare(request.clone(), SendState::Dropped).noting(LOST_REQUEST)));
-                notice += &format!(" {request} is gone; send it again.");
-            }
-        }
-        let keeps_a_log = self.policy().unwrap_or_default().supervisor.kind.keeps_a_log();
-        let notice = draft(if keeps_a_log {
-            EventBody::work_log_notice("log_restored", notice)
-        } else {
-            EventBody::notice(notice)
-        });
-
-        let reopened = supervisors::distrust(self).await?;
-        let close = |question: &Question| Question { status: QuestionStatus::Closed, ..question.clone() };
-        let closed = known.questions.iter().map(|it| Event { question: Some(close(it)), ..draft(EventBody::Sync) });
-        let mut tx = self.store.begin().await?;
-        for event in closed.chain(events).chain(reopened).chain([notice]).collect::<Vec<_>>() {
-            self.append(&mut tx, event).await?;
-        }
-        Ok(tx.commit().await?)
-    }
+/// Whether the hub's last event from this machine is this ledger's too.
+pub(crate) async fn has_event(host: &Host, id: i64, at: Option<Timestamp>) -> Result<bool> {
+    let ours = host.store.events_after(id - 1, 1).await?.pop().filter(|event| event.id == id);
+    Ok(match ours {
+        Some(event) => at.is_none_or(|at| at == event.at),
+        None => at.is_none() || id <= retention::last_removed_event(host).await?,
+    })
 }
 
-async fn end_as(entry: &mut Entry, ended: &Task) -> Result<()> {
-    for letter in entry.unread().await? {
-        entry.tx.put_letter(&Letter { stage: LetterStage::Read, ..letter }).await?;
+/// No worker may be running.
+pub(crate) async fn reconcile(host: &Host, known: &HubSnapshot) -> Result<()> {
+    let is_ours = |task: &&Task| task.status.is_none();
+    let mut events = Vec::new();
+    tasks::withdraw_landings(host, "the machine's ledger was restored from a backup").await?;
+    for record in host.store.open_tasks().await? {
+        let seen = known
+            .tasks
+            .iter()
+            .filter(is_ours)
+            .find(|seen| (seen.id, &seen.request) == (record.task.id, &record.task.request));
+        let mut transaction = host.journal.edit(record.task.id).await?;
+        if let Some(ended) = seen.filter(|seen| !seen.state.is_open()) {
+            end_as(&mut transaction, ended).await?;
+        }
+        let open = transaction.open_questions().await?;
+        events.extend(
+            open.into_iter().map(|it| Event { question: Some(it.question), ..unnumbered_event(EventBody::Sync) }),
+        );
+        transaction.emit(EventBody::Sync).await?;
+        transaction.commit().await?;
     }
-    (entry.record.task.state, entry.record.task.desktop) = (ended.state, false);
-    entry.record.task.pause = None;
-    entry.withdraw(|_| true, "The task ended.").await.map(drop)
+
+    for seen in known.tasks.iter().filter(|seen| seen.state.is_open()) {
+        let lost = Event {
+            task: Some(Task { state: TaskState::Failed, ..seen.clone() }),
+            ..unnumbered_event(EventBody::failed(LOST, None))
+        };
+        match host.store.task(seen.id).await?.filter(|_| is_ours(&seen)) {
+            Some(record) => events.push(Event { task: Some(record.task), ..unnumbered_event(EventBody::Sync) }),
+            None if is_ours(&seen) || !supervisors::may_have(host, seen.id).await? => events.push(lost),
+            None => {}
+        }
+    }
+
+    let requests = known
+        .tasks
+        .iter()
+        .filter(|seen| seen.state.is_open() && !is_ours(seen))
+        .filter_map(|seen| seen.request.as_ref());
+    let mut notice = RESTORED.to_owned();
+    for request in requests.chain(&known.waiting) {
+        if supervisors::has_lost(host, request).await? {
+            events.push(receipt_event(Receipt::bare(request.clone(), SendState::Dropped).noting(LOST_REQUEST)));
+            notice += &format!(" {request} is gone; send it again.");
+        }
+    }
+
+    let notice = unnumbered_event(supervisors::machine_notice(host, "log_restored", notice));
+
+    let reopened = supervisors::distrust(host).await?;
+    let close = |question: &Question| Question { status: QuestionStatus::Closed, ..question.clone() };
+    let closed =
+        known.questions.iter().map(|it| Event { question: Some(close(it)), ..unnumbered_event(EventBody::Sync) });
+    let mut tx = host.store.begin().await?;
+    for event in closed.chain(events).chain(reopened).chain([notice]).collect::<Vec<_>>() {
+        host.journal.append(&mut tx, event).await?;
+    }
+    Ok(tx.commit().await?)
+}
+
+async fn end_as(transaction: &mut TaskTransaction, ended: &Task) -> Result<()> {
+    for input in transaction.unread_inputs().await? {
+        transaction.store.put_input(&WorkerInput { stage: WorkerInputStage::Read, ..input }).await?;
+    }
+    (transaction.record.task.state, transaction.record.task.desktop) = (ended.state, false);
+    transaction.record.task.pause = None;
+    transaction.withdraw_questions(|_| true, "The task ended.").await.map(drop)
 }

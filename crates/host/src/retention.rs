@@ -6,13 +6,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Event, EventBody, Retention, Task};
-use tieline_store::host::Kept;
+use tieline_store::host::StoredDocument;
 
-use crate::{
-    Host,
-    journal::draft,
-    supervisors::{self, worklog::Log},
-};
+use crate::{host::Host, journal::unnumbered_event, supervisors};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// For one write, so that tasks are not kept waiting.
@@ -22,8 +18,8 @@ const EVENTS_AT_ONCE: usize = 1000;
 #[derive(Default, Serialize, Deserialize)]
 struct LastRemoved(i64);
 
-impl Kept for LastRemoved {
-    const SHELF: &str = "last_removed_event";
+impl StoredDocument for LastRemoved {
+    const COLLECTION: &str = "last_removed_event";
 }
 
 /// Runs beside one link, whose hub had the events up to `confirmed` when it began. `last_sweep` outlasts the link.
@@ -76,7 +72,7 @@ async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Resul
     if host.store.events_after(0, 1).await?.first().is_none_or(|oldest| oldest.at >= before) {
         return Ok(0);
     }
-    let tasks = host.all_tasks().await?;
+    let tasks = supervisors::tasks_known_to_hub(host).await?;
     let ids = |is_picked: &dyn Fn(&Task) -> bool| {
         tasks.iter().filter(|task| is_picked(task)).map(|task| task.id).collect::<Vec<_>>()
     };
@@ -87,8 +83,8 @@ async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Resul
     for page in old.chunks(EVENTS_AT_ONCE) {
         let mut tx = host.store.begin().await?;
         tx.remove_events(page).await?;
-        let LastRemoved(earlier) = tx.kept("").await?.unwrap_or_default();
-        tx.keep(&LastRemoved(page.iter().copied().fold(earlier, i64::max))).await?;
+        let LastRemoved(earlier) = tx.document("").await?.unwrap_or_default();
+        tx.put_document(&LastRemoved(page.iter().copied().fold(earlier, i64::max))).await?;
         tx.commit().await?;
     }
     let mut tx = host.store.begin().await?;
@@ -97,27 +93,16 @@ async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Resul
     Ok(old.len())
 }
 
-impl Host {
-    /// The highest id that an event which was removed has had, or 0.
-    pub(crate) async fn last_removed_event(&self) -> Result<i64> {
-        Ok(self.store.kept::<LastRemoved>("").await?.unwrap_or_default().0)
-    }
+/// The highest id that an event which was removed has had, or 0.
+pub(crate) async fn last_removed_event(host: &Host) -> Result<i64> {
+    Ok(host.store.document::<LastRemoved>("").await?.unwrap_or_default().0)
+}
 
-    /// Tells of every task that has ended, for a hub that has lost some of the events that are no longer here.
-    pub(crate) async fn retell_ended_tasks(&self) -> Result<()> {
-        let mut tx = self.store.begin().await?;
-        for task in self.all_tasks().await?.into_iter().filter(|task| !task.state.is_open()) {
-            self.append(&mut tx, Event { task: Some(task), ..draft(EventBody::Sync) }).await?;
-        }
-        Ok(tx.commit().await?)
+/// Tells of every task that has ended, for a hub that has lost some of the events that are no longer here.
+pub(crate) async fn retell_ended_tasks(host: &Host) -> Result<()> {
+    let mut tx = host.store.begin().await?;
+    for task in supervisors::tasks_known_to_hub(host).await?.into_iter().filter(|task| !task.state.is_open()) {
+        host.journal.append(&mut tx, Event { task: Some(task), ..unnumbered_event(EventBody::Sync) }).await?;
     }
-
-    /// Those that the hub knows of. While another program's log is read, its ids take the place of ours.
-    async fn all_tasks(&self) -> Result<Vec<Task>> {
-        let mut own = Vec::new();
-        if Log::is_in_ledger(&self.policy()?.supervisor) {
-            own = [self.store.finished_tasks().await?, self.store.open_tasks().await?].concat();
-        }
-        Ok(own.into_iter().map(|record| record.task).chain(supervisors::logged_tasks(self).await?).collect())
-    }
+    Ok(tx.commit().await?)
 }

@@ -18,8 +18,8 @@ use tieline_core::{
 };
 
 use crate::{
-    Layout,
     agents::{self, SignInFile},
+    layout::Layout,
     policy::{Policy, Rules},
     sandbox,
 };

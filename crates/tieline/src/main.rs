@@ -95,7 +95,7 @@ enum Command {
     #[command(flatten)]
     Help(help::HelpCommand),
 
-    #[command(name = tieline_host::ask::COMMAND, hide = true)]
+    #[command(name = tieline_host::worker_tools::COMMAND, hide = true)]
     WorkerTools,
     #[command(name = demo::WORKER_COMMAND, hide = true)]
     DemoWorker,
@@ -241,7 +241,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Help(command) => command.run()?,
         Command::Doctor => return doctor::run(&Home::find()?).await,
         Command::Demo(demo) => demo.run().await?,
-        Command::WorkerTools => tieline_host::ask::serve().await?,
+        Command::WorkerTools => tieline_host::worker_tools::serve().await?,
         Command::DemoWorker => demo::worker::serve().await?,
     }
     Ok(0)

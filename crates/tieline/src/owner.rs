@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use tieline_core::{LandingOutcome, Name, QuestionId, Scope, TaskId};
-use tieline_host::{LandingKind, LandingRequest, os};
+use tieline_host::{os, tasks, tasks::LandingKind, tasks::LandingRequest};
 use tieline_hub::{
     auth::oauth::{DecideJoin, device::normalize_user_code},
     tasks::DecidePrompt,
@@ -43,9 +43,9 @@ impl Approval {
             return self.decision.send(home, true, self.task).await;
         }
         let host = home.host().await?;
-        let (repo, rule) = host.rule_asked_for(self.decision.id.parse()?).await?;
+        let (repo, rule) = tasks::rule_asked_for(&host, self.decision.id.parse()?).await?;
         self.decision.send(home, true, true).await?;
-        host.add_network_rule(&repo, rule.clone()).await?;
+        tasks::add_network_rule(&host, &repo, rule.clone()).await?;
         terminal::note(&format!("{rule} is now open to all tasks in {}.", repo.display()));
         Ok(())
     }
@@ -118,7 +118,7 @@ impl Land {
             let _stop = stop_on_drop;
             shutdown_signal.await;
         });
-        report(self.task, terminal::working("Landing", host.land(self.task, request, &stop)).await?)
+        report(self.task, terminal::working("Landing", tasks::land(&host, self.task, request, &stop)).await?)
     }
 }
 

@@ -171,7 +171,7 @@ impl RunningHost {
         let stopping = stop.clone();
         let running = tokio::spawn(async move {
             let _claim = claim;
-            let ended = host.run(hub, sender, stopping).await;
+            let ended = tieline_host::run(&host, hub, sender, stopping).await;
             host.close().await;
             ended
         });

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tieline_core::{Name, Scope, link::SupervisorKind};
 use tieline_host::{
-    HubAddress, Rejected,
+    HubAddress, RejectedByHub,
     agents::{self, KNOWN_AGENTS},
     os::{self, shutdown_signal},
     policy::Policy,
@@ -97,7 +97,7 @@ impl Up {
         };
         let mut ended = until(&mut stop, &mut host, announce).await;
         // Apps and other machines still need the hub.
-        if let Some(rejected) = ended.as_ref().err().filter(|error| is_up && error.is::<Rejected>()) {
+        if let Some(rejected) = ended.as_ref().err().filter(|error| is_up && error.is::<RejectedByHub>()) {
             tracing::warn!(
                 "{rejected}. The hub goes on without it. `tieline up` would link it again, and `tieline serve` would not"
             );

@@ -1,10 +1,10 @@
 //! `tieline host watch`: a task's history, and then each new line as it happens.
 
 use std::time::Duration;
-use tieline_core::{EventKind, Name, Reader, SeenToolCalls, TaskOrRequest, TaskState, ToolCallStatus, limits};
 
 use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};
+use tieline_core::{EventKind, Name, Reader, SeenToolCalls, TaskOrRequest, TaskState, ToolCallStatus, limits};
 use tieline_hub::{
     Cursor,
     tasks::{GetUpdates, Update},

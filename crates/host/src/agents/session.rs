@@ -21,9 +21,10 @@ use super::{
     quirks::AgentFamily,
 };
 use crate::{
-    Host,
+    npm,
     policy::{CustomWorker, Rules, Timeout},
     process::{Spawner, StdinSource},
+    system::LocalSystem,
 };
 
 pub(crate) struct Worker {
@@ -56,10 +57,15 @@ pub(crate) struct WorkerLaunch {
 
 impl WorkerLaunch {
     /// Finds the worker's program. `progress` is told how the fetch is going, if there is one.
-    pub async fn prepare(host: &Host, name: Name, spec: WorkerSpec, progress: impl Fn(String)) -> Result<Self> {
+    pub async fn prepare(
+        system: &LocalSystem,
+        name: Name,
+        spec: WorkerSpec,
+        progress: impl Fn(String),
+    ) -> Result<Self> {
         let (program, arguments) = match &spec {
             WorkerSpec::Known(known) => (
-                host.npm_program(&known.adapter, progress).await?,
+                npm::program(system, &known.adapter, progress).await?,
                 known.arguments.iter().map(|argument| (*argument).into()).collect(),
             ),
             WorkerSpec::Custom(custom) => (custom.program(&name)?, custom.command[1..].into()),

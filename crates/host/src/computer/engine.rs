@@ -6,7 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
-use crate::{Layout, layout, policy::ComputerRuntime, process::read_last_lines};
+use crate::{
+    layout::{self, Layout},
+    policy::ComputerRuntime,
+    process::read_last_lines,
+};
 
 const CONTAINERFILE: &str = include_str!("../../../../Containerfile");
 pub const HARDENING: [&str; 4] =

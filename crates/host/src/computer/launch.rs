@@ -19,10 +19,12 @@ use super::{
     pods::{self, Cluster},
 };
 use crate::{
-    Host, layout,
+    journal::Journal,
+    layout,
     policy::{ComputerRuntime, MemoryLimit, Rules},
     process::{Process, StdinSource},
     sandbox::{Sandbox, SandboxBackend, SandboxPlan},
+    system::LocalSystem,
 };
 
 pub(super) const WORKSPACE: &str = "/home/agent/workspace";
@@ -69,30 +71,31 @@ enum LocalComputerKind {
 }
 
 impl ComputerIdentity {
-    fn load(host: &Host, task: TaskId) -> Option<Self> {
-        layout::load_json(&host.layout.task_file(task, RECORD))
+    fn load(system: &LocalSystem, task: TaskId) -> Option<Self> {
+        layout::load_json(&system.layout.task_file(task, RECORD))
     }
 }
 
 impl ComputerLaunch {
     /// Finds the engine and the image, which may have to be built. `folder` becomes the computer's workspace.
     pub async fn plan(
-        host: &Host,
+        system: &LocalSystem,
+        journal: &Journal,
         task: TaskId,
         folder: PathBuf,
         rules: &Rules,
         runtime: ComputerRuntime,
     ) -> Result<Self> {
-        let mut identity = ComputerIdentity::load(host, task).unwrap_or_else(|| ComputerIdentity {
+        let mut identity = ComputerIdentity::load(system, task).unwrap_or_else(|| ComputerIdentity {
             name: format!("tieline-{task}-{:08x}", rand::random::<u32>()),
             key: hex::encode(rand::random::<[u8; 24]>()),
             engine: None,
             is_in_cluster: false,
         });
         let (method, workspace) = if runtime == ComputerRuntime::Native {
-            let backend = SandboxBackend::bubblewrap(host).context("a native computer needs a sandbox")?;
-            let mut plan = SandboxPlan::new(host, backend, rules)?;
-            let home = host.layout.task_file(task, NATIVE_HOME);
+            let backend = SandboxBackend::bubblewrap(system).context("a native computer needs a sandbox")?;
+            let mut plan = SandboxPlan::new(system, backend, rules)?;
+            let home = system.layout.task_file(task, NATIVE_HOME);
             fs::create_dir_all(&home)?;
             let home = home.canonicalize()?;
             let workspace = home.join("workspace");
@@ -115,7 +118,7 @@ impl ComputerLaunch {
             (LaunchMethod::Pod(Cluster::find().await?.plan(&identity.name, &folder, rules)?.into()), WORKSPACE.into())
         } else {
             let engine = ContainerEngine::of(runtime).await?;
-            let image = find_image(host, task, &engine, rules).await?;
+            let image = find_image(system, journal, task, &engine, rules).await?;
             identity.engine = Some(engine.clone());
             let name = identity.name.clone();
             let memory = rules.memory.unwrap_or_default();
@@ -128,7 +131,7 @@ impl ComputerLaunch {
                 WORKSPACE.into(),
             )
         };
-        layout::save_json(&host.layout.task_file(task, RECORD), &identity)?;
+        layout::save_json(&system.layout.task_file(task, RECORD), &identity)?;
         Ok(Self { key: identity.key, workspace, method })
     }
 }
@@ -140,9 +143,9 @@ pub(super) fn out_of_memory(memory: MemoryLimit) -> String {
 }
 
 impl LocalComputer {
-    pub(super) async fn spawn(&self, host: &Host) -> Result<Process> {
+    pub(super) async fn spawn(&self, system: &LocalSystem) -> Result<Process> {
         // The computer is tracked apart from the worker's programs, which end and start again while it runs.
-        let spawner = host.spawner.with_own_tracker();
+        let spawner = system.spawner.with_own_tracker();
         let command = match &self.kind {
             LocalComputerKind::Native { sandbox, home } => {
                 let mut command =
@@ -152,8 +155,8 @@ impl LocalComputer {
                 command
             }
             LocalComputerKind::Container { engine, name, image, memory } => {
-                fs::write(host.layout.run_file("containers").join(name), &engine.0)?;
-                let mut command = container_command(host, self.task, &self.folder, engine, name).await?;
+                fs::write(system.layout.run_file("containers").join(name), &engine.0)?;
+                let mut command = container_command(system, self.task, &self.folder, engine, name).await?;
                 command
                     .arg(format!("--memory={memory}"))
                     .arg(format!("--memory-swap={memory}"))
@@ -184,20 +187,26 @@ impl LocalComputer {
         }
     }
 
-    pub(super) async fn clean_up(&self, host: &Host) {
+    pub(super) async fn clean_up(&self, system: &LocalSystem) {
         if let LocalComputerKind::Container { engine, name, .. } = &self.kind {
-            remove(host, engine, name).await;
+            remove(system, engine, name).await;
         }
     }
 }
 
-async fn find_image(host: &Host, task: TaskId, engine: &ContainerEngine, rules: &Rules) -> Result<String> {
+async fn find_image(
+    system: &LocalSystem,
+    journal: &Journal,
+    task: TaskId,
+    engine: &ContainerEngine,
+    rules: &Rules,
+) -> Result<String> {
     let Some(image) = rules.image() else {
         let building = async |_: &str| {
             let words = "is building the computer's image, which takes a few minutes the first time";
-            host.note(task, EventBody::progress(words)).await.map(|()| Stdio::null())
+            journal.add_event(task, EventBody::progress(words)).await.map(|()| Stdio::null())
         };
-        return engine.image(&host.layout, None, building).await;
+        return engine.image(&system.layout, None, building).await;
     };
     engine.require_image(image).await.map(|()| image.into())
 }
@@ -205,7 +214,7 @@ async fn find_image(host: &Host, task: TaskId, engine: &ContainerEngine, rules: 
 /// Returns the command that runs a task's container, up to its image. The container runs as whoever owns the folder, on
 /// a network of its own.
 async fn container_command(
-    host: &Host,
+    system: &LocalSystem,
     task: TaskId,
     folder: &Path,
     engine: &ContainerEngine,
@@ -215,63 +224,61 @@ async fn container_command(
     let made = engine.run(&[&["network", "create"], isolation, &[name]].concat()).await;
     made.with_context(|| format!("{} could not make a network for it", engine.0))?;
 
-    let mut run = engine.starting_in(&host.layout.run_file(""));
+    let mut run = engine.starting_in(&system.layout.run_file(""));
     run.args(["--rm", "--interactive", "--name", name, "--network", name, "--publish=127.0.0.1::8787"]);
     run.args(HARDENING).arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}"));
     run.arg(format!("--volume={name}:/home/agent"));
     run.arg(format!("--volume={}:{WORKSPACE}:z", folder.display()));
     // This mount hides the file that leads to git's folder, which whoever runs git in the folder would follow.
     run.arg(format!("--volume=/dev/null:{WORKSPACE}/.git:ro"));
-    run.args(engine.as_this_user(&host.layout.task_file(task, "passwd")).await?.options);
+    run.args(engine.as_this_user(&system.layout.task_file(task, "passwd")).await?.options);
     // Ctrl-C is for the host, which then closes the container's input.
     crate::os::in_own_group(run.as_std_mut());
     Ok(run)
 }
 
 /// A container stays listed in `run/containers` until it and its network are known to be gone.
-async fn remove(host: &Host, engine: &ContainerEngine, name: &str) {
+async fn remove(system: &LocalSystem, engine: &ContainerEngine, name: &str) {
     if engine.is_running(name).await.is_some() {
         let _ = engine.run(&["kill", name]).await;
         let _ = engine.run(&["rm", "--force", name]).await;
     }
     let _ = engine.run(&["network", "rm", name]).await;
     match engine.run(&["network", "ls", "--format={{.Name}}"]).await {
-        Ok(left) if !left.contains(name) => _ = fs::remove_file(host.layout.run_file("containers").join(name)),
+        Ok(left) if !left.contains(name) => _ = fs::remove_file(system.layout.run_file("containers").join(name)),
         _ => tracing::warn!("{} did not remove {name}; tieline tries again when it next starts", engine.0),
     }
 }
 
-impl Host {
-    /// Removes what the computers of a host that crashed have left.
-    pub(crate) async fn remove_leftover_computers(&self) {
-        for listed in fs::read_dir(self.layout.run_file("containers")).into_iter().flatten().flatten() {
-            let engine = ContainerEngine(fs::read_to_string(listed.path()).unwrap_or_default());
-            remove(self, &engine, &listed.file_name().to_string_lossy()).await;
-        }
-        if std::env::var_os("TIELINE_POD").is_some()
-            && let Err(error) = async { Cluster::find().await?.remove_leftovers().await }.await
-        {
-            tracing::warn!("pods may be left from before: {error:#}");
-        }
+/// Removes what the computers of a host that crashed have left.
+pub(crate) async fn remove_leftover_computers(system: &LocalSystem) {
+    for listed in fs::read_dir(system.layout.run_file("containers")).into_iter().flatten().flatten() {
+        let engine = ContainerEngine(fs::read_to_string(listed.path()).unwrap_or_default());
+        remove(system, &engine, &listed.file_name().to_string_lossy()).await;
     }
+    if std::env::var_os("TIELINE_POD").is_some()
+        && let Err(error) = async { Cluster::find().await?.remove_leftovers().await }.await
+    {
+        tracing::warn!("pods may be left from before: {error:#}");
+    }
+}
 
-    /// Removes the home of a task's computer, which is not running.
-    pub async fn discard_computer(&self, task: TaskId) -> Result<()> {
-        let Some(ComputerIdentity { name, engine, is_in_cluster, .. }) = ComputerIdentity::load(self, task) else {
-            return Ok(());
-        };
-        if is_in_cluster {
-            Cluster::find().await?.discard_home(&name).await?;
-        }
-        if let Some(engine) = engine {
-            let removed = engine.run(&["volume", "rm", "--force", &name]).await;
-            removed.with_context(|| format!("{} could not remove the volume {name}", engine.0))?;
-        }
-        let home = self.layout.task_file(task, NATIVE_HOME);
-        if home.exists() {
-            layout::remove_folder(&home).await?;
-        }
-        let _ = fs::remove_file(self.layout.task_file(task, "passwd"));
-        Ok(fs::remove_file(self.layout.task_file(task, RECORD))?)
+/// Removes the home of a task's computer, which is not running.
+pub async fn discard_computer(system: &LocalSystem, task: TaskId) -> Result<()> {
+    let Some(ComputerIdentity { name, engine, is_in_cluster, .. }) = ComputerIdentity::load(system, task) else {
+        return Ok(());
+    };
+    if is_in_cluster {
+        Cluster::find().await?.discard_home(&name).await?;
     }
+    if let Some(engine) = engine {
+        let removed = engine.run(&["volume", "rm", "--force", &name]).await;
+        removed.with_context(|| format!("{} could not remove the volume {name}", engine.0))?;
+    }
+    let home = system.layout.task_file(task, NATIVE_HOME);
+    if home.exists() {
+        layout::remove_folder(&home).await?;
+    }
+    let _ = fs::remove_file(system.layout.task_file(task, "passwd"));
+    Ok(fs::remove_file(system.layout.task_file(task, RECORD))?)
 }

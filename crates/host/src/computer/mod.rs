@@ -19,8 +19,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Map, Value, json};
-use tieline_core::{Refusal, TaskId, limits, link, text};
+
+use tieline_core::{Refusal, TaskId};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     sync::oneshot,
@@ -28,11 +28,16 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub use self::launch::discard_computer;
 use self::launch::{LaunchMethod, LocalComputer};
-pub(crate) use self::{client::ComputerClient, launch::ComputerLaunch, relay::relay};
+pub(crate) use self::{
+    client::ComputerClient,
+    launch::{ComputerLaunch, remove_leftover_computers},
+    relay::relay,
+};
 use crate::{
-    Host,
     process::{Process, read_last_lines},
+    system::LocalSystem,
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -90,14 +95,21 @@ pub(crate) struct TaskComputer {
 
 impl TaskComputer {
     /// Starts a task's computer. `died` is cancelled if the computer stops without being told to.
-    pub async fn start(host: &Host, task: TaskId, launch: ComputerLaunch, died: CancellationToken) -> Result<Self> {
-        host.computers.gone(task).await;
+    pub async fn start(
+        system: &LocalSystem,
+        computers: &Computers,
+        task: TaskId,
+        launch: ComputerLaunch,
+        died: CancellationToken,
+    ) -> Result<Self> {
+        computers.gone(task).await;
         let gone = CancellationToken::new();
         let stop = CancellationToken::new();
         let (ready, client) = oneshot::channel();
-        host.computers.lock().insert(task, TrackedComputer { client: None, gone: gone.clone() });
+        computers.lock().insert(task, TrackedComputer { client: None, gone: gone.clone() });
         let token = hex::encode(rand::random::<[u8; 24]>());
-        let run = ComputerRun { host: host.clone(), task, token, stop: stop.clone(), died };
+        let run =
+            ComputerRun { system: system.clone(), computers: computers.clone(), task, token, stop: stop.clone(), died };
         let stop = stop.drop_guard();
         // The run has a tokio task of its own, so that it cleans up even if the caller is dropped.
         let ended = tokio::spawn(async move {
@@ -106,11 +118,11 @@ impl TaskComputer {
                 LaunchMethod::Pod(pod) => run_as_pod(&run, &launch, pod, ready).await,
                 LaunchMethod::Program(program) => {
                     let ended = run_locally(&run, &launch, program, ready).await;
-                    program.clean_up(&run.host).await;
+                    program.clean_up(&run.system).await;
                     ended
                 }
             };
-            run.host.computers.lock().remove(&task);
+            run.computers.lock().remove(&task);
             ended
         });
         match client.await {
@@ -128,7 +140,8 @@ impl TaskComputer {
 
 /// One run of a task's computer.
 struct ComputerRun {
-    host: Host,
+    system: LocalSystem,
+    computers: Computers,
     task: TaskId,
     token: String,
     stop: CancellationToken,
@@ -138,7 +151,7 @@ struct ComputerRun {
 impl ComputerRun {
     fn announce(&self, launch: &ComputerLaunch, url: String, ready: oneshot::Sender<ComputerClient>) -> Result<()> {
         let client = ComputerClient::new(url, self.token.clone().into(), launch.workspace.clone())?;
-        self.host.computers.set(self.task, Some(client.clone()));
+        self.computers.set(self.task, Some(client.clone()));
         let _ = ready.send(client);
         Ok(())
     }
@@ -157,7 +170,7 @@ async fn run_as_pod(
         bail!(why)
     };
     let outcome = run.stop.run_until_cancelled(running).await;
-    run.host.computers.set(run.task, None);
+    run.computers.set(run.task, None);
     pod.clean_up().await;
     outcome.unwrap_or(Ok(()))
 }
@@ -168,8 +181,8 @@ async fn run_locally(
     program: &LocalComputer,
     ready: oneshot::Sender<ComputerClient>,
 ) -> Result<()> {
-    let ComputerRun { host, task, token, stop, died } = run;
-    let Process { mut stdin, stdout, stderr, mut exit } = program.spawn(host).await?;
+    let ComputerRun { system, computers, task, token, stop, died } = run;
+    let Process { mut stdin, stdout, stderr, mut exit } = program.spawn(system).await?;
     let log = tokio::spawn(read_last_lines(stderr));
     let mut lines = BufReader::new(stdout).lines();
     let running = async {
@@ -184,7 +197,7 @@ async fn run_locally(
         Ok(())
     };
     let outcome = stop.run_until_cancelled(running).await;
-    host.computers.set(*task, None);
+    computers.set(*task, None);
     drop(stdin);
     let Ok(code) = tokio::time::timeout(STOP_TIMEOUT, &mut exit).await else { return outcome.unwrap_or(Ok(())) };
     match (code?, outcome) {
@@ -192,31 +205,5 @@ async fn run_locally(
         (_, None) => Ok(()),
         (_, Some(Err(error))) => bail!("{error:#}. Its log:\n{}", log.await?),
         (code, _) => bail!("it exited with code {}. Its log:\n{}", code.unwrap_or(-1), log.await?),
-    }
-}
-
-impl Host {
-    /// Calls a tool for an app. The result's text is masked and cut to size, and its pictures are unchanged.
-    pub(crate) async fn call_for_app(
-        &self,
-        computer: link::ComputerTarget,
-        holder: &str,
-        tool: &str,
-        arguments: Map<String, Value>,
-    ) -> Result<Value> {
-        let client = match computer {
-            link::ComputerTarget::Task(task) => self.computers.of(task)?,
-            link::ComputerTarget::Shared(name) => named::shared(&self.layout, &self.policy()?, name).await?,
-        };
-        let mut result = client.call(&format!("app {holder}"), tool, arguments.into()).await?;
-        for block in result["content"].as_array_mut().into_iter().flatten() {
-            if let Some(Value::String(words)) = block.get_mut("text") {
-                self.masker.mask_in_place(words);
-                if words.len() > 2 * limits::RESULT_BYTES {
-                    *words = format!("{}\n[cut: ask for less at a time]", text::head(words, 2 * limits::RESULT_BYTES));
-                }
-            }
-        }
-        Ok(json!({ "content": result["content"].take(), "isError": result["isError"] == true }))
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tieline_core::{Name, Refusal, text::without_bom};
 
 use super::{ComputerClient, engine::ContainerEngine};
-use crate::{Layout, policy::Policy};
+use crate::{layout::Layout, policy::Policy};
 
 pub struct NamedComputer {
     pub name: Name,
@@ -88,7 +88,7 @@ impl NamedComputer {
 }
 
 /// Returns a client for the computer of that name, or the only one, among those that the owner shares with apps.
-pub(super) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name>) -> Result<ComputerClient> {
+pub(crate) async fn shared(layout: &Layout, policy: &Policy, wanted: Option<Name>) -> Result<ComputerClient> {
     let all: Vec<_> = policy.computers.iter().filter(|(_, sharing)| sharing.shared).map(|(name, _)| name).collect();
     let name = match (&wanted, &all[..]) {
         (Some(name), _) if all.contains(&name) => name,

@@ -11,7 +11,7 @@ use tieline_core::link;
 use tokio_tungstenite::tungstenite::{Message, protocol::WebSocketConfig};
 
 use super::ComputerClient;
-use crate::HubAddress;
+use crate::hub_address::HubAddress;
 
 /// Returns once both ends are connected. `silence` is how long the hub, which pings, may say nothing.
 pub(crate) async fn relay(computer: ComputerClient, hub: &HubAddress, ticket: &str, silence: Duration) -> Result<()> {

@@ -8,7 +8,7 @@ use tieline_core::text::without_bom;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
 use super::{Policy, read};
-use crate::{Layout, layout};
+use crate::layout::{self, Layout};
 
 /// An edit in progress. Other editors wait for it.
 pub struct PolicyEditor {

@@ -31,7 +31,7 @@ pub use self::{
     landing::{CommitHooks, ForgeKind, ForgeRule, History},
     supervision::Supervision,
 };
-use crate::{Layout, agents};
+use crate::layout::Layout;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -313,7 +313,7 @@ impl Policy {
         self.repos.keys().rfind(inside).map(PathBuf::as_path)
     }
 
-    pub fn profile(&self) -> MachineProfile {
+    pub fn profile(&self, workers: Vec<Name>) -> MachineProfile {
         let describe = |(path, rules): (&PathBuf, &Rules)| RepoProfile {
             name: repo_name(path),
             path: path.display().to_string(),
@@ -326,7 +326,7 @@ impl Policy {
             os: std::env::consts::OS.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             repos: self.repos.iter().filter(|_| !self.supervisor.kind.keeps_a_log()).map(describe).collect(),
-            workers: agents::found(self),
+            workers,
             supervisor: SupervisorProfile { kind: self.supervisor.kind, label: self.supervisor.label.clone() },
         }
     }

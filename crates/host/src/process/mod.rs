@@ -24,7 +24,7 @@ pub(crate) use self::{
     keeper::StdinSource,
     shell::{ClippedOutput, ShellExit, ShellResult},
 };
-use crate::Layout;
+use crate::layout::Layout;
 
 /// The hidden subcommand of the `tieline` program that calls [`keeper::keep`].
 pub const KEEPER_COMMAND: &str = "keep";

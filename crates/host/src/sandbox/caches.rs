@@ -15,9 +15,9 @@ use sha2::{Digest, Sha256};
 
 use super::{SandboxPlan, plan::PathGrant};
 use crate::{
-    Host,
     layout::{self, TaskFolder},
     os,
+    system::LocalSystem,
 };
 
 /// The package caches, by their usual paths in the home. Compilers' caches are left out, since they hold the code of
@@ -116,14 +116,12 @@ fn take_free_layer(caches: &Path, name: &str) -> Result<(PathBuf, File)> {
     }
 }
 
-impl Host {
-    pub(crate) async fn forget_unused_caches(&self) {
-        for layer in std::fs::read_dir(self.layout.caches()).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if layout::is_older_than(&layer.join(LOCK), LIFETIME_UNUSED)
-                && let Err(error) = layout::remove_folder(&layer).await
-            {
-                tracing::warn!("{error:#}");
-            }
+pub(crate) async fn forget_unused_caches(system: &LocalSystem) {
+    for layer in std::fs::read_dir(system.layout.caches()).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if layout::is_older_than(&layer.join(LOCK), LIFETIME_UNUSED)
+            && let Err(error) = layout::remove_folder(&layer).await
+        {
+            tracing::warn!("{error:#}");
         }
     }
 }

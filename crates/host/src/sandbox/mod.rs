@@ -17,6 +17,7 @@ mod toolchains;
 mod variables;
 
 pub use self::backend::{check, check_for_desktop};
+pub(crate) use self::caches::forget_unused_caches;
 pub(crate) use self::{
     backend::SandboxBackend,
     plan::SandboxPlan,

@@ -13,8 +13,9 @@ use sha2::{Digest, Sha256};
 
 use super::{SandboxBackend, bridge, system, toolchains, variables};
 use crate::{
-    Host, Layout, layout,
+    layout::{self, Layout},
     policy::{NetworkRule, Rules},
+    system::LocalSystem,
 };
 
 /// Linux follows this many symbolic links in one path.
@@ -68,13 +69,13 @@ pub(crate) struct SandboxPlan {
 impl SandboxPlan {
     /// Starts a plan that opens the system, the owner's toolchains and what the rules allow. The plan has no task's
     /// folder yet, and no network.
-    pub fn new(host: &Host, backend: SandboxBackend, rules: &Rules) -> Result<Self> {
+    pub fn new(system: &LocalSystem, backend: SandboxBackend, rules: &Rules) -> Result<Self> {
         let named_home = std::env::home_dir().context("a sandbox needs a home folder; start tieline with HOME set")?;
         let mut plan = Self {
             backend,
-            layout: host.layout.clone(),
+            layout: system.layout.clone(),
             rules: rules.clone(),
-            program: host.spawner.program.clone(),
+            program: system.spawner.program.clone(),
             home: named_home.canonicalize().unwrap_or(named_home.clone()),
             grants: BTreeMap::new(),
             variables: BTreeMap::new(),
@@ -96,16 +97,16 @@ impl SandboxPlan {
         system::open(&mut plan);
         toolchains::open(&mut plan)?;
         variables::pass_allowed(&mut plan, rules);
-        plan.read(&host.spawner.program);
+        plan.read(&system.spawner.program);
 
         // The default place is hidden too, since it keeps the tasks from before another was chosen.
-        let places = [None, host.policy()?.folder].map(|chosen| host.layout.place_of_folders(chosen.as_deref()));
+        let places = [None, system.policy()?.folder].map(|chosen| system.layout.place_of_folders(chosen.as_deref()));
         for place in places.iter().flatten().filter(|place| plan.shows(place)) {
             // What is not there yet cannot be hidden.
             crate::os::private_folder(place)?;
         }
         let tokens = ["TIELINE_TOKEN_FILE", "DOTLINE_TOKEN_FILE"].map(|name| std::env::var_os(name).map(Into::into));
-        for private in places.into_iter().chain(tokens).flatten().chain([host.layout.home().into()]) {
+        for private in places.into_iter().chain(tokens).flatten().chain([system.layout.home().into()]) {
             plan.hide(&private);
         }
         Ok(plan)

@@ -13,7 +13,12 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Sandbox, SandboxBackend, SandboxPlan, plan::PathGrant};
-use crate::{Host, layout, npm::NpmPackage, os};
+use crate::{
+    layout,
+    npm::{self, NpmPackage},
+    os,
+    system::LocalSystem,
+};
 
 const PACKAGE: NpmPackage = NpmPackage {
     name: "sandbox-runtime",
@@ -26,14 +31,14 @@ const PACKAGE: NpmPackage = NpmPackage {
 /// The programs that sandbox-runtime needs on Linux, and Debian's packages for them.
 const ON_LINUX: [(&str, &str); 2] = [("socat", "socat"), ("rg", "ripgrep")];
 
-pub(super) async fn find(host: &Host) -> Result<SandboxBackend> {
+pub(super) async fn find(system: &LocalSystem) -> Result<SandboxBackend> {
     if cfg!(target_os = "linux") {
-        SandboxBackend::bubblewrap(host)?;
+        SandboxBackend::bubblewrap(system)?;
         for (program, package) in ON_LINUX {
             ensure!(which::which(program).is_ok(), "sandbox-runtime needs {program}; run `sudo apt install {package}`");
         }
     }
-    let program = host.npm_program(&PACKAGE, |line| tracing::info!("{line}")).await?;
+    let program = npm::program(system, &PACKAGE, |line| tracing::info!("{line}")).await?;
     Ok(SandboxBackend::Runtime { program: program.canonicalize()? })
 }
 

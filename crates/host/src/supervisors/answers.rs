@@ -14,7 +14,7 @@ use super::{
     records::{Message, Note, Posed, Typing},
     worklog::{Command, refusal},
 };
-use crate::journal::draft;
+use crate::journal::unnumbered_event;
 
 impl Intake<'_> {
     pub(super) async fn answer(&mut self, id: QuestionId, reply: &Reply) -> Result<()> {
@@ -40,7 +40,7 @@ impl Intake<'_> {
             let mut tx = self.finish(Receipt { note, ..Receipt::new(send.clone(), SendState::Pending, task) }).await?;
             match asked.pane {
                 Some(_) => {
-                    tx.keep(&Typing {
+                    tx.put_document(&Typing {
                         send: send.clone(),
                         asked: asked.clone(),
                         answer: answer.clone(),
@@ -64,8 +64,12 @@ impl Intake<'_> {
         };
         let status = QuestionStatus::Answered { send, choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
         let question = Question { status, ..asked.question };
-        self.outside.host.append(&mut tx, Event { question: Some(question.clone()), ..draft(EventBody::Sync) }).await?;
-        tx.keep(&Posed { question, answer: Some(answer) }).await?;
+        self.outside
+            .host
+            .journal
+            .append(&mut tx, Event { question: Some(question.clone()), ..unnumbered_event(EventBody::Sync) })
+            .await?;
+        tx.put_document(&Posed { question, answer: Some(answer) }).await?;
         Ok(tx.commit().await?)
     }
 
@@ -82,7 +86,7 @@ impl Intake<'_> {
         let missing =
             || Refusal::not_found(format!("this machine has no question {id}; questions lists the open ones"));
         let Posed { question, answer: first } =
-            self.outside.host.store.kept(&id.to_string()).await?.ok_or_else(missing)?;
+            self.outside.host.store.document(&id.to_string()).await?.ok_or_else(missing)?;
         let task = question.task;
         let open = self.outside.memory.board.cards.get(&task).and_then(|card| card.asked.clone());
         match question.judge(reply, open.as_ref().map(|open| open.question.id))? {
@@ -152,8 +156,10 @@ pub(super) async fn forward(
     let Question { id, task, .. } = *question;
     let note = format!("Nothing was typed, because {why}. The supervisor gets the answer, with the question's id.");
     let receipt = Receipt::new(send.clone(), SendState::Forwarded, task).noting(&note);
-    tx.keep(&Note::new(kind::ANSWER_FORWARDED, id, task, format!("{note}\n\n{}", answer.words())).then(receipt))
-        .await?;
+    tx.put_document(
+        &Note::new(kind::ANSWER_FORWARDED, id, task, format!("{note}\n\n{}", answer.words())).then(receipt),
+    )
+    .await?;
     let what = format!("Nothing was typed into a pane, because {why}. Pass this answer to the worker that asked.");
-    Ok(tx.keep(&Message::new(send, task, briefs::answer(send, question, answer, &what), None)).await?)
+    Ok(tx.put_document(&Message::new(send, task, briefs::answer(send, question, answer, &what), None)).await?)
 }

@@ -3,7 +3,7 @@
 use tieline_core::{Answer, Priority, Question, TaskId, text};
 
 use super::{Programs, worklog::DATABASE_VARIABLE};
-use crate::supervise::Send;
+use crate::incoming::IncomingSend;
 
 pub(super) const AGAIN: &str = "This may have reached you before: the last try was cut off or failed. Look at where the task \
                                 stands, and do nothing twice.";
@@ -25,7 +25,7 @@ pub(super) fn particulars(repo: Option<&str>, project: Option<&str>, priority: P
     words.collect::<Vec<_>>().join(" · ")
 }
 
-fn heading(send: &Send, what: &str, task: TaskId) -> String {
+fn heading(send: &IncomingSend, what: &str, task: TaskId) -> String {
     format!("[tieline {what} {} on {task}, from {}]", send.id, text::quote(&send.from.name))
 }
 
@@ -45,7 +45,13 @@ fn command(programs: &Programs) -> String {
     database.unwrap_or_default() + &program
 }
 
-pub(super) fn request(programs: &Programs, send: &Send, task: TaskId, words: &str, particulars: &str) -> String {
+pub(super) fn request(
+    programs: &Programs,
+    send: &IncomingSend,
+    task: TaskId,
+    words: &str,
+    particulars: &str,
+) -> String {
     let (heading, log, worker) = (heading(send, "request", task), command(programs), task.to_string().to_lowercase());
     format!(
         "{heading}\n\
@@ -58,11 +64,11 @@ pub(super) fn request(programs: &Programs, send: &Send, task: TaskId, words: &st
     )
 }
 
-pub(super) fn followup(send: &Send, task: TaskId, words: &str) -> String {
+pub(super) fn followup(send: &IncomingSend, task: TaskId, words: &str) -> String {
     format!("{}\nMore from the user:\n\n{words}", heading(send, "follow-up", task))
 }
 
-pub(super) fn context(send: &Send, task: TaskId, words: &str) -> String {
+pub(super) fn context(send: &IncomingSend, task: TaskId, words: &str) -> String {
     format!("[tieline context {} on {task}]\nPass this to the task's worker as it is.\n\n{words}", send.id)
 }
 

@@ -11,34 +11,34 @@ use tieline_core::{
 use tieline_store::host::HostTx;
 
 use super::{
-    Outside, Tools, briefs,
+    OutsideSupervisor, Tools, briefs,
     records::{Attempt, Message, Taken, Untaken},
     worklog::{Command, Emit, task_in},
 };
-use crate::{journal, supervise::Send};
+use crate::{incoming::IncomingSend, journal};
 
 /// How long a log that can be read may turn one send down, before that is refused so that those behind it can go.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 /// One try at one send.
 pub(super) struct Intake<'a> {
-    pub outside: &'a mut Outside,
+    pub outside: &'a mut OutsideSupervisor,
     pub tools: Tools,
-    pub send: &'a Send,
+    pub send: &'a IncomingSend,
     pub attempt: Attempt,
     /// Whether an earlier try may have got as far as the log.
     pub is_retry: bool,
 }
 
-impl Outside {
+impl OutsideSupervisor {
     /// An error means that the send has no receipt, and to try again.
-    pub async fn take(&mut self, send: &Send) -> Result<()> {
+    pub async fn take(&mut self, send: &IncomingSend) -> Result<()> {
         let (ledger, now) = (self.host.store.clone(), Timestamp::now());
         if ledger.has_taken(&send.id).await? {
             return Ok(());
         }
         let (earlier, since) =
-            (ledger.kept(send.id.as_str()).await?, self.memory.place.as_ref().map_or(0, |it| it.cursor));
+            (ledger.document(send.id.as_str()).await?, self.memory.place.as_ref().map_or(0, |it| it.cursor));
         let is_retry = earlier.is_some();
         let attempt = earlier.unwrap_or(Attempt { send: send.id.clone(), at: now, since, accepted: None });
         let Err(error) = Intake { tools: self.tools()?, outside: self, send, attempt, is_retry }.run().await else {
@@ -55,11 +55,11 @@ impl Outside {
             Err(error) => return Err(error),
         };
         let mut tx = ledger.begin().await?;
-        tx.forget::<Attempt>(send.id.as_str()).await?;
-        tx.forget::<Untaken>(send.id.as_str()).await?;
+        tx.delete_document::<Attempt>(send.id.as_str()).await?;
+        tx.delete_document::<Untaken>(send.id.as_str()).await?;
         tx.commit().await?;
         self.memory.waiting.retain(|waiting| waiting.request != send.id);
-        self.host.refuse(&send.id, refusal).await
+        self.host.journal.refuse_send(&send.id, refusal).await
     }
 }
 
@@ -107,10 +107,10 @@ impl Intake<'_> {
             return Ok(());
         }
         let mut tx = self.outside.host.store.begin().await?;
-        tx.keep(&self.attempt).await?;
+        tx.put_document(&self.attempt).await?;
         for waiting in &mut self.outside.memory.waiting {
             if waiting.request == self.send.id || waiting.hear(words) {
-                tx.keep(&Untaken(waiting.clone())).await?;
+                tx.put_document(&Untaken(waiting.clone())).await?;
             }
         }
         tx.commit().await?;
@@ -140,10 +140,10 @@ impl Intake<'_> {
     pub async fn finish(&self, receipt: Receipt) -> Result<HostTx> {
         let mut tx = self.outside.host.store.begin().await?;
         tx.take_send(&self.send.id).await?;
-        tx.forget::<Attempt>(self.send.id.as_str()).await?;
+        tx.delete_document::<Attempt>(self.send.id.as_str()).await?;
         // With its task, which the hub may not have heard of yet.
         let card = receipt.task.and_then(|id| Some(self.outside.memory.board.cards.get(&id)?.sync(id)));
-        let event = Event { task: card.and_then(|card| card.task), ..journal::receipt(receipt) };
+        let event = Event { task: card.and_then(|card| card.task), ..journal::receipt_event(receipt) };
         self.outside.publish(&mut tx, vec![event]).await.map(|()| tx)
     }
 
@@ -157,7 +157,7 @@ impl Intake<'_> {
         }
         self.begin(words).await?;
         let event = self.write(kind::REQUEST, None, text, format!("{OURS}request:{id}")).await?;
-        let receipt = match self.outside.host.store.kept::<Taken>(id.as_str()).await? {
+        let receipt = match self.outside.host.store.document::<Taken>(id.as_str()).await? {
             Some(taken) => Receipt::new(id.clone(), SendState::TakenUp, taken.task),
             None => Receipt::bare(id.clone(), SendState::Recorded).noting(format!(
                 "It is in the work ledger as event {event}. The team gives it a task id when it takes it up."
@@ -166,7 +166,7 @@ impl Intake<'_> {
         let mut tx = self.finish(Receipt { event: Some(event), ..receipt }).await?;
         if let Some(kept) = self.outside.memory.waiting.iter_mut().find(|kept| kept.request == *id) {
             kept.event = Some(event);
-            tx.keep(&Untaken(kept.clone())).await?;
+            tx.put_document(&Untaken(kept.clone())).await?;
         }
         Ok(tx.commit().await?)
     }
@@ -205,9 +205,9 @@ impl Intake<'_> {
         board.cards.entry(task).and_modify(|card| card.request = Some(id.clone()));
         let mut tx =
             self.finish(Receipt { event: Some(event), ..Receipt::new(id.clone(), SendState::TakenUp, task) }).await?;
-        tx.keep(&Taken { request: id.clone(), task }).await?;
+        tx.put_document(&Taken { request: id.clone(), task }).await?;
         let particulars = briefs::particulars(repo.as_deref(), project.as_deref(), priority);
-        tx.keep(&Message::new(
+        tx.put_document(&Message::new(
             id,
             task,
             briefs::request(&self.tools.programs, self.send, task, words, &particulars),
@@ -221,7 +221,8 @@ impl Intake<'_> {
         let (id, is_ledger) = (&self.send.id, self.is_ledger());
         let (task, waiting) = match target {
             TaskOrRequest::Task(task) => (Some(*task), None),
-            TaskOrRequest::Request(request) => match self.outside.host.store.kept::<Taken>(request.as_str()).await? {
+            TaskOrRequest::Request(request) => match self.outside.host.store.document::<Taken>(request.as_str()).await?
+            {
                 Some(taken) => (Some(taken.task), None),
                 None if is_ledger && self.outside.memory.waiting.iter().any(|it| it.request == *request) => {
                     (None, Some(request))
@@ -258,7 +259,7 @@ impl Intake<'_> {
         let mut tx =
             self.finish(Receipt { event: Some(event), ..Receipt::new(id.clone(), state, task).noting(note) }).await?;
         if let Some(text) = message {
-            tx.keep(&Message::new(id, task, text, Some(SendState::Delivered))).await?;
+            tx.put_document(&Message::new(id, task, text, Some(SendState::Delivered))).await?;
         }
         Ok(tx.commit().await?)
     }

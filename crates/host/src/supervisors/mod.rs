@@ -28,21 +28,26 @@ use tieline_store::{Waiter, host::HostTx};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::status::{distrust, has_lost, logged_tasks, may_have, note_shown};
-pub use self::{programs::Programs, status::Status};
+pub(crate) use self::status::{
+    distrust, has_lost, machine_notice, may_have, note_shown, require_own_branches, tasks_known_to_hub,
+};
+pub use self::{
+    programs::Programs,
+    status::{SupervisorStatus, supervisor_status},
+};
 use self::{
     records::{Epoch, Filed, Health, Message, Note, Place, Posed, Problem, Typing, Untaken},
     worklog::{Command, Emit, Log},
 };
-use crate::{Host, journal, policy::Supervision};
+use crate::{host::Host, journal, policy::Supervision};
 
 /// How often to ask what cannot tell us: another program's log, and Herdr.
 const POLL: Duration = Duration::from_secs(2);
 
-pub(crate) struct Outside {
+pub(crate) struct OutsideSupervisor {
     host: Host,
     /// Cancelled once the programs of the host before this one are gone, and with them any write that was under way.
-    swept: CancellationToken,
+    leftovers_gone: CancellationToken,
     /// A copy of what the ledger has. A step that fails may leave it ahead, so it is then read again.
     memory: Memory,
     is_loaded: bool,
@@ -79,12 +84,12 @@ enum Outcome {
     Keys(panes::Keys),
 }
 
-impl Outside {
-    pub fn new(host: Host, swept: CancellationToken) -> Self {
+impl OutsideSupervisor {
+    pub fn new(host: Host, leftovers_gone: CancellationToken) -> Self {
         let (memory, jobs, running, watcher) = Default::default();
         Self {
             host,
-            swept,
+            leftovers_gone,
             memory,
             is_loaded: false,
             tools: None,
@@ -116,7 +121,7 @@ impl Outside {
             }
             return Ok(false);
         }
-        self.swept.cancelled().await;
+        self.leftovers_gone.cancelled().await;
         if self.tools.as_ref().is_none_or(|tools| *tools.programs.settings != *settings) {
             let log = Log::of(&self.host, settings).await?;
             self.changes = log.watch()?;
@@ -137,7 +142,7 @@ impl Outside {
     }
 
     /// Returns when there may be something to do. It can be dropped at any moment.
-    pub async fn news(&mut self) {
+    pub async fn wait_for_news(&mut self) {
         let (changes, alarm) = (self.changes.as_mut(), self.alarm);
         tokio::select! {
             Some(()) = async { changes?.changed().await; Some(()) } => {}
@@ -155,7 +160,7 @@ impl Outside {
     }
 
     /// Hears that a step has failed.
-    pub async fn stumble(&mut self, problem: &str) {
+    pub async fn record_failure(&mut self, problem: &str) {
         self.is_loaded = false;
         if self.tools.is_some() && self.load().await.is_ok() {
             self.report(problem).await;
@@ -167,14 +172,14 @@ impl Outside {
             return Ok(());
         }
         let ledger = &self.host.store;
-        let place: Option<Place> = ledger.kept("").await?;
-        let cards = ledger.shelf().await?.into_iter().map(|Filed { id, card }| (id, card)).collect();
+        let place: Option<Place> = ledger.document("").await?;
+        let cards = ledger.documents().await?.into_iter().map(|Filed { id, card }| (id, card)).collect();
         self.memory = Memory {
             board: Board { reading: place.as_ref().map(|place| place.reading).unwrap_or_default(), cards },
             place,
-            epoch: ledger.kept::<Epoch>("").await?.unwrap_or_default().0,
-            waiting: ledger.shelf::<Untaken>().await?.into_iter().map(|it| it.0).collect(),
-            health: ledger.kept("").await?.unwrap_or_default(),
+            epoch: ledger.document::<Epoch>("").await?.unwrap_or_default().0,
+            waiting: ledger.documents::<Untaken>().await?.into_iter().map(|it| it.0).collect(),
+            health: ledger.document("").await?.unwrap_or_default(),
         };
         self.is_loaded = true;
         Ok(())
@@ -194,7 +199,7 @@ impl Outside {
         let is_known = |last: &Problem| last.text == text && at < last.at + Duration::from_secs(60);
         if !self.memory.health.last_error.as_ref().is_some_and(is_known) {
             self.memory.health.last_error = Some(Problem { at, text });
-            let _ = self.host.store.keep(&self.memory.health).await;
+            let _ = self.host.store.put_document(&self.memory.health).await;
         }
     }
 
@@ -204,19 +209,19 @@ impl Outside {
             if let Some((&id, card)) =
                 event.task.as_ref().and_then(|task| self.memory.board.cards.get_key_value(&task.id))
             {
-                tx.keep(&Filed { id, card: card.clone() }).await?;
+                tx.put_document(&Filed { id, card: card.clone() }).await?;
             }
             if let Some(question) = event.question.clone() {
-                tx.keep(&Posed { question, answer: None }).await?;
+                tx.put_document(&Posed { question, answer: None }).await?;
             }
-            self.host.append(tx, event).await?;
+            self.host.journal.append(tx, event).await?;
         }
         Ok(())
     }
 
     /// Returns whether there were any.
     async fn write_notes(&mut self, log: &Log) -> Result<bool> {
-        let notes = self.host.store.shelf::<Note>().await?;
+        let notes = self.host.store.documents::<Note>().await?;
         let had_any = !notes.is_empty();
         for Note { key, kind, task, text, receipt } in notes {
             let emit = Emit { kind: kind.clone(), text, task, dedupe: Some(key.clone()), ..Emit::default() };
@@ -228,9 +233,12 @@ impl Outside {
                 added => added?,
             };
             let mut tx = self.host.store.begin().await?;
-            tx.forget::<Note>(&key).await?;
+            tx.delete_document::<Note>(&key).await?;
             if let Some(receipt) = receipt {
-                self.host.append(&mut tx, journal::receipt(tieline_core::Receipt { event, ..receipt })).await?;
+                self.host
+                    .journal
+                    .append(&mut tx, journal::receipt_event(tieline_core::Receipt { event, ..receipt }))
+                    .await?;
             }
             tx.commit().await?;
         }
@@ -244,7 +252,11 @@ impl Outside {
         let ended = self.running.iter().filter_map(|(send, outcome)| Some((send.clone(), outcome.clone()?)));
         for (send, outcome) in ended.collect::<Vec<_>>() {
             let ledger = self.host.store.clone();
-            match (outcome, ledger.kept::<Message>(send.as_str()).await?, ledger.kept::<Typing>(send.as_str()).await?) {
+            match (
+                outcome,
+                ledger.document::<Message>(send.as_str()).await?,
+                ledger.document::<Typing>(send.as_str()).await?,
+            ) {
                 (Outcome::Turn(turn), Some(message), _) => self.end_turn(message, turn).await?,
                 (Outcome::Keys(keys), _, Some(typing)) => self.end_typing(typing, keys).await?,
                 _ => {}

@@ -15,7 +15,7 @@ use tieline_core::{
 };
 
 use super::{
-    Outcome, Outside, Programs, Tools, briefs,
+    Outcome, OutsideSupervisor, Programs, Tools, briefs,
     programs::failure,
     records::{Message, Note},
     worklog::{Command, Log},
@@ -41,9 +41,9 @@ impl Message {
     }
 }
 
-impl Outside {
+impl OutsideSupervisor {
     pub(super) async fn start_messages(&mut self, tools: &Tools) -> Result<()> {
-        let (messages, mut tasks) = (self.host.store.shelf::<Message>().await?, HashSet::new());
+        let (messages, mut tasks) = (self.host.store.documents::<Message>().await?, HashSet::new());
         let mut busy = messages.iter().filter(|message| self.running.contains_key(&message.send)).count();
         for message in messages.into_iter().filter(|message| tasks.insert(message.task)) {
             let wait = Timestamp::now().duration_until(message.not_before);
@@ -56,7 +56,7 @@ impl Outside {
             } else if wait.is_positive() {
                 self.wake_in(wait.unsigned_abs());
             } else {
-                self.host.store.keep(&Message { was_tried: true, ..message.clone() }).await?;
+                self.host.store.put_document(&Message { was_tried: true, ..message.clone() }).await?;
                 self.running.insert(message.send.clone(), None);
                 let programs = tools.programs.clone();
                 self.jobs.spawn(async move {
@@ -83,7 +83,7 @@ impl Outside {
                     return self.give_up(&message, &problem).await;
                 };
                 (message.failures, message.not_before) = (message.failures + 1, Timestamp::now() + pause.duration());
-                return Ok(self.host.store.keep(&message).await?);
+                return Ok(self.host.store.put_document(&message).await?);
             }
         };
         self.end_message(&send, Note { receipt: then.map(|state| Receipt::new(send.clone(), state, task)), ..note })
@@ -108,8 +108,8 @@ impl Outside {
 
     async fn end_message(&self, send: &SendId, note: Note) -> Result<()> {
         let mut tx = self.host.store.begin().await?;
-        tx.forget::<Message>(send.as_str()).await?;
-        tx.keep(&note).await?;
+        tx.delete_document::<Message>(send.as_str()).await?;
+        tx.put_document(&note).await?;
         Ok(tx.commit().await?)
     }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tieline_core::text;
 
 use crate::{
-    Host,
+    host::Host,
     policy::Supervision,
     process::{ProcessOutput, StdinSource},
 };

@@ -8,12 +8,12 @@ use tieline_core::{
     Answer, Question, Receipt, SendId, SendState, TaskId,
     worklog::{BoardOptions, BoardQuestion, BoardTask, UnlinkedRequest},
 };
-use tieline_store::host::Kept;
+use tieline_store::host::StoredDocument;
 
 macro_rules! kept {
     ($($record:ident on $shelf:literal $(by |$it:ident| $name:expr)?;)+) => {$(
-        impl Kept for $record {
-            const SHELF: &str = $shelf;
+        impl StoredDocument for $record {
+            const COLLECTION: &str = $shelf;
             $(fn name(&self) -> String {
                 let $it = self;
                 $name.to_string()

@@ -11,11 +11,11 @@ use tieline_core::{
 use tieline_store::host::{Counter, HostTx};
 
 use super::{
-    Outside, Tools,
+    OutsideSupervisor, Tools,
     records::{Attempt, Epoch, Filed, Message, Note, Place, Posed, Taken, Typing, Untaken},
     worklog::{Log, PAGE},
 };
-use crate::journal::{draft, receipt};
+use crate::journal::{receipt_event, unnumbered_event};
 
 const RESET: &str = "The work log was reset or replaced, so its task and question ids start over.";
 const LEFT: &str = "The machine's supervisor was changed, and its work log is no longer read.";
@@ -32,7 +32,7 @@ enum Reason {
     Reread,
 }
 
-impl Outside {
+impl OutsideSupervisor {
     /// Reads one page. Returns whether there may be more.
     pub(super) async fn tail(&mut self, tools: &Tools) -> Result<bool> {
         let settings = &tools.programs.settings;
@@ -102,14 +102,14 @@ impl Outside {
         self.publish(&mut tx, events).await?;
         for (it, by) in taken {
             let words = format!("Request {} is {}, as event {by} says.", it.request, it.task);
-            tx.keep(&Note::new(kind::LINKED, &it.request, it.task, words)).await?;
-            tx.forget::<Untaken>(it.request.as_str()).await?;
-            tx.keep(&it).await?;
+            tx.put_document(&Note::new(kind::LINKED, &it.request, it.task, words)).await?;
+            tx.delete_document::<Untaken>(it.request.as_str()).await?;
+            tx.put_document(&it).await?;
         }
         if has_unknown {
-            tx.keep(&self.memory.health).await?;
+            tx.put_document(&self.memory.health).await?;
         }
-        tx.keep(&place).await?;
+        tx.put_document(&place).await?;
         tx.commit().await?;
         self.memory.place = Some(place);
         Ok(())
@@ -152,7 +152,7 @@ impl Outside {
         };
         self.memory.board = board;
         self.publish(&mut tx, self.memory.board.cards.iter().map(|(id, card)| card.sync(*id)).collect()).await?;
-        tx.keep(&place).await?;
+        tx.put_document(&place).await?;
         tx.commit().await?;
         self.is_loaded = false;
         if reason == Reason::Reset {
@@ -166,7 +166,7 @@ impl Outside {
     pub(super) async fn leave(&mut self) -> Result<()> {
         let is_in_ledger = self.memory.place.as_ref().is_some_and(|place| place.is_in_ledger);
         if is_in_ledger {
-            for message in self.host.store.shelf::<Message>().await? {
+            for message in self.host.store.documents::<Message>().await? {
                 self.fail_if_not_begun(&Log::own(&self.host, None).await?, message.task).await?;
             }
         }
@@ -177,7 +177,10 @@ impl Outside {
                 Task { state: TaskState::Failed, ..card.task(*id) },
                 format!("{LEFT} If it is still wanted, send it again."),
             );
-            self.host.append(&mut tx, Event { task: Some(task), ..draft(EventBody::failed(words, None)) }).await?;
+            self.host
+                .journal
+                .append(&mut tx, Event { task: Some(task), ..unnumbered_event(EventBody::failed(words, None)) })
+                .await?;
         }
         tx.commit().await?;
         self.is_loaded = false;
@@ -194,31 +197,36 @@ impl Outside {
     async fn part_with_log(&mut self, next_is_in_ledger: bool, was_reset: bool) -> Result<HostTx> {
         self.halt().await;
         let (host, ledger) = (self.host.clone(), self.host.store.clone());
-        let messages = ledger.shelf::<Message>().await?.into_iter().map(|it| it.send);
-        let stranded: Vec<_> = messages.chain(ledger.shelf::<Typing>().await?.into_iter().map(|it| it.send)).collect();
+        let messages = ledger.documents::<Message>().await?.into_iter().map(|it| it.send);
+        let stranded: Vec<_> =
+            messages.chain(ledger.documents::<Typing>().await?.into_iter().map(|it| it.send)).collect();
         let own_tasks = [ledger.finished_tasks().await?, ledger.open_tasks().await?].concat();
 
         let mut tx = self.close_questions().await?;
         let shares_ids = next_is_in_ledger && self.memory.place.as_ref().is_none_or(|place| place.is_in_ledger);
         if !shares_ids && (self.memory.place.is_some() || tx.last(Counter::Task).await? > 0) {
-            let epoch = host.append(&mut tx, draft(EventBody::Reset)).await?;
-            tx.keep(&Epoch(epoch)).await?;
+            let epoch = host.journal.append(&mut tx, unnumbered_event(EventBody::Reset)).await?;
+            tx.put_document(&Epoch(epoch)).await?;
             for record in own_tasks.into_iter().filter(|_| next_is_in_ledger) {
-                host.append(&mut tx, Event { task: Some(record.task), ..draft(EventBody::Sync) }).await?;
+                host.journal
+                    .append(&mut tx, Event { task: Some(record.task), ..unnumbered_event(EventBody::Sync) })
+                    .await?;
             }
         }
         let why = "Its work log was reset or left before this got through. Send it again.";
         for send in &stranded {
-            host.append(&mut tx, receipt(Receipt::bare(send.clone(), SendState::Dropped).noting(why))).await?;
+            host.journal
+                .append(&mut tx, receipt_event(Receipt::bare(send.clone(), SendState::Dropped).noting(why)))
+                .await?;
         }
-        tx.clear::<Note>().await?;
+        tx.delete_documents::<Note>().await?;
         let mut lost: String =
             stranded.iter().map(|send| format!(" {send} did not get through; send it again.")).collect();
         if was_reset {
             // No team had taken these up, so they are lost unless the new log has them.
             for waiting in &self.memory.waiting {
                 let (key, kind) = (format!("{OURS}request:{}", waiting.request), kind::REQUEST.into());
-                tx.keep(&Note { key, kind, task: None, text: waiting.text.clone(), receipt: None }).await?;
+                tx.put_document(&Note { key, kind, task: None, text: waiting.text.clone(), receipt: None }).await?;
             }
         } else {
             lost.extend(
@@ -227,20 +235,22 @@ impl Outside {
                     .iter()
                     .map(|it| format!(" {} had no task yet, and is only in that log.", it.request)),
             );
-            tx.clear::<Untaken>().await?;
+            tx.delete_documents::<Untaken>().await?;
         }
         if was_reset || !lost.is_empty() {
             let (kind, what) = if was_reset { ("log_reset", RESET) } else { ("log_left", LEFT) };
 
-            host.append(&mut tx, draft(EventBody::work_log_notice(kind, format!("{what}{lost}")))).await?;
+            host.journal
+                .append(&mut tx, unnumbered_event(EventBody::work_log_notice(kind, format!("{what}{lost}"))))
+                .await?;
         }
-        tx.clear::<Place>().await?;
-        tx.clear::<Filed>().await?;
-        tx.clear::<Posed>().await?;
-        tx.clear::<Taken>().await?;
-        tx.clear::<Attempt>().await?;
-        tx.clear::<Message>().await?;
-        tx.clear::<Typing>().await?;
+        tx.delete_documents::<Place>().await?;
+        tx.delete_documents::<Filed>().await?;
+        tx.delete_documents::<Posed>().await?;
+        tx.delete_documents::<Taken>().await?;
+        tx.delete_documents::<Attempt>().await?;
+        tx.delete_documents::<Message>().await?;
+        tx.delete_documents::<Typing>().await?;
         Ok(tx)
     }
 }

@@ -6,13 +6,17 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use tieline_core::{DiffSummary, Refusal, TaskId, TaskState, limits, link::DiffPage, text};
+use tieline_core::{
+    DiffSummary, Refusal, TaskState, limits,
+    link::{DiffPage, DiffQuery},
+    text,
+};
 use tieline_store::host::TaskRecord;
 
-use super::place::Place;
+use super::workspace::TaskWorkspace;
 use crate::{
-    Host,
     git::Git,
+    host::Host,
     layout::TaskFolder,
     paged_diffs::{DiffKey, WholeDiff},
 };
@@ -20,99 +24,92 @@ use crate::{
 /// Small enough for every attempt of a race to fit in one result.
 const EXCERPT_BYTES: usize = 2000;
 
-impl Host {
-    /// A change in short: what an attempt is compared by, or what is new since a review.
-    pub(super) async fn changes(&self, git: &Git, base: &str, commit: &str) -> Result<DiffSummary> {
-        let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
-        let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
-        let whole = async { self.mask_diff(between(git, &[base, commit], None).await?).await }.await.ok();
-        let diff = text::head(whole.as_deref().unwrap_or_default(), EXCERPT_BYTES).to_owned();
-        Ok(DiffSummary {
-            added: sum(0),
-            removed: sum(1),
-            cut: whole.is_none_or(|whole| whole.len() > diff.len()),
-            diff,
-        })
-    }
-
-    /// Megabytes take long to mask, so it is done on a thread of its own.
-    pub(super) async fn mask_diff(&self, diff: String) -> Result<String> {
-        let masker = self.masker.clone();
-        Ok(tokio::task::spawn_blocking(move || masker.mask_diff(&diff)).await?)
-    }
-
-    /// With `only_new`, a task that a landing sent back shows only what the owner has not agreed to yet.
-    pub(crate) async fn diff(
-        &self,
-        task: TaskId,
-        path: Option<&str>,
-        (offset, limit): (usize, usize),
-        only_new: bool,
-    ) -> Result<DiffPage> {
-        let leaves = |path: &str| {
-            Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir))
-        };
-        if path.is_some_and(|path| leaves(path) || path.contains('\0') || path.len() > limits::PATH_CHARS) {
-            bail!(Refusal::invalid("`path` is relative to the repository's root and stays inside it"));
-        }
-        let record = self.record(task).await?;
-        let repo = Path::new(&record.task.repo);
-        let rules = self.policy()?.rules(repo)?.clone();
-        let commit = record.result.clone().filter(|_| record.task.state == TaskState::Completed);
-        let subject = DiffKey { task, path: path.map(Into::into), commit: commit.clone(), only_new };
-
-        let mut unchecked_changes = None;
-        let whole = match self.paged_diffs.get(&subject).filter(|_| offset > 0) {
-            Some(whole) => whole,
-            None => {
-                let place = Place::open(self, task, repo, rules).await?;
-                if let (Some(commit), 0) = (&commit, offset) {
-                    // The folder may be on its way out, or damaged. A landing looks again, and reports that.
-                    unchecked_changes = place.changes_since(commit).await.ok().flatten();
-                }
-                Arc::new(self.whole_diff(&place, &record, &subject).await?)
-            }
-        };
-        let (part, next_offset) = text::page(&whole.text, offset, limit.clamp(1000, limits::DIFF_BYTES));
-        match next_offset {
-            Some(_) => self.paged_diffs.keep(subject, whole.clone()),
-            None if offset > 0 => self.paged_diffs.forget(&subject),
-            None => {}
-        }
-        let unchecked_changes = unchecked_changes.map(|words| self.masker.mask(&words));
-        Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: whole.is_only_new })
-    }
-
-    async fn whole_diff(&self, place: &Place, record: &TaskRecord, subject: &DiffKey) -> Result<WholeDiff> {
-        let (git, commit, path) = (&place.source.git, &subject.commit, subject.path.as_deref());
-        let reviewed = if subject.only_new && commit.is_some() { place.reviewed_files(record).await? } else { None };
-        let landed = record.landed.as_ref().filter(|landed| Some(&landed.work) == commit.as_ref());
-
-        let diff = match (&record.checkout, commit, landed) {
-            (None, ..) => String::new(),
-            // Once its branch is gone, git may collect the task's own commit.
-            (_, _, Some(landed)) => between(git, &[&landed.range.from, &landed.range.to], path).await?,
-            (Some(checkout), Some(commit), _) => {
-                between(git, &[reviewed.as_ref().unwrap_or(&checkout.base), commit], path).await?
-            }
-            (Some(checkout), ..) if place.has_folder(checkout) => {
-                let repo = place.repo(TaskFolder::Work)?;
-                let staged = repo.stage(&place.setup_files()?).await?;
-                if !staged.is_whole {
-                    bail!(Refusal::invalid(format!("there is no diff to show. {}", staged.objections[0])));
-                }
-                between(&staged.git, &["--cached", &checkout.base], path).await?
-            }
-            (Some(checkout), ..) => match git.tip(&checkout.branch).await? {
-                Some(tip) => between(git, &[&checkout.base, &tip], path).await?,
-                None => String::new(),
-            },
-        };
-        Ok(WholeDiff { text: self.mask_diff(diff).await?, is_only_new: reviewed.is_some() })
-    }
+/// A change in short: what an attempt is compared by, or what is new since a review.
+pub(crate) async fn summarize(host: &Host, git: &Git, base: &str, commit: &str) -> Result<DiffSummary> {
+    let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
+    let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
+    let whole = async { mask_diff(host, between(git, &[base, commit], None).await?).await }.await.ok();
+    let diff = text::head(whole.as_deref().unwrap_or_default(), EXCERPT_BYTES).to_owned();
+    Ok(DiffSummary { added: sum(0), removed: sum(1), cut: whole.is_none_or(|whole| whole.len() > diff.len()), diff })
 }
 
-impl Place {
+/// Megabytes take long to mask, so it is done on a thread of its own.
+pub(crate) async fn mask_diff(host: &Host, diff: String) -> Result<String> {
+    let masker = host.masker.clone();
+    Ok(tokio::task::spawn_blocking(move || masker.mask_diff(&diff)).await?)
+}
+
+/// With `only_new`, a task that a landing sent back shows only what the owner has not agreed to yet.
+pub(crate) async fn diff_page(host: &Host, query: &DiffQuery) -> Result<DiffPage> {
+    let DiffQuery { task, ref path, offset, limit, only_new } = *query;
+    let path = path.as_deref();
+    let leaves =
+        |path: &str| Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir));
+    if path.is_some_and(|path| leaves(path) || path.contains('\0') || path.len() > limits::PATH_CHARS) {
+        bail!(Refusal::invalid("`path` is relative to the repository's root and stays inside it"));
+    }
+    let record = host.journal.task(task).await?;
+    let repo = Path::new(&record.task.repo);
+    let rules = host.policy()?.rules(repo)?.clone();
+    let commit = record.result.clone().filter(|_| record.task.state == TaskState::Completed);
+    let subject = DiffKey { task, path: path.map(Into::into), commit: commit.clone(), only_new };
+
+    let mut unchecked_changes = None;
+    let whole = match host.paged_diffs.get(&subject).filter(|_| offset > 0) {
+        Some(whole) => whole,
+        None => {
+            let workspace = TaskWorkspace::open(host, task, repo, rules).await?;
+            if let (Some(commit), 0) = (&commit, offset) {
+                // The folder may be on its way out, or damaged. A landing looks again, and reports that.
+                unchecked_changes = workspace.changes_since(commit).await.ok().flatten();
+            }
+            Arc::new(whole_diff(host, &workspace, &record, &subject).await?)
+        }
+    };
+    let (part, next_offset) = text::page(&whole.text, offset, limit.clamp(1000, limits::DIFF_BYTES));
+    match next_offset {
+        Some(_) => host.paged_diffs.keep(subject, whole.clone()),
+        None if offset > 0 => host.paged_diffs.forget(&subject),
+        None => {}
+    }
+    let unchecked_changes = unchecked_changes.map(|words| host.masker.mask(&words));
+    Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: whole.is_only_new })
+}
+
+async fn whole_diff(
+    host: &Host,
+    workspace: &TaskWorkspace,
+    record: &TaskRecord,
+    subject: &DiffKey,
+) -> Result<WholeDiff> {
+    let (git, commit, path) = (&workspace.source.git, &subject.commit, subject.path.as_deref());
+    let reviewed = if subject.only_new && commit.is_some() { workspace.reviewed_files(record).await? } else { None };
+    let landed = record.landed.as_ref().filter(|landed| Some(&landed.work) == commit.as_ref());
+
+    let diff = match (&record.checkout, commit, landed) {
+        (None, ..) => String::new(),
+        // Once its branch is gone, git may collect the task's own commit.
+        (_, _, Some(landed)) => between(git, &[&landed.range.from, &landed.range.to], path).await?,
+        (Some(checkout), Some(commit), _) => {
+            between(git, &[reviewed.as_ref().unwrap_or(&checkout.base), commit], path).await?
+        }
+        (Some(checkout), ..) if workspace.has_folder(checkout) => {
+            let repo = workspace.repo(TaskFolder::Work)?;
+            let staged = repo.stage(&workspace.setup_files()?).await?;
+            if !staged.is_whole {
+                bail!(Refusal::invalid(format!("there is no diff to show. {}", staged.objections[0])));
+            }
+            between(&staged.git, &["--cached", &checkout.base], path).await?
+        }
+        (Some(checkout), ..) => match git.tip(&checkout.branch).await? {
+            Some(tip) => between(git, &[&checkout.base, &tip], path).await?,
+            None => String::new(),
+        },
+    };
+    Ok(WholeDiff { text: mask_diff(host, diff).await?, is_only_new: reviewed.is_some() })
+}
+
+impl TaskWorkspace {
     /// The tree that the change which the owner agreed to gives on the task's present base, with the markers of any conflict.
     pub async fn reviewed_files(&self, record: &TaskRecord) -> Result<Option<String>> {
         let (Some(reviewed), Some(checkout)) = (&record.reviewed, &record.checkout) else { return Ok(None) };
@@ -148,7 +145,7 @@ async fn between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String
 mod tests {
     use tieline_core::mask::Masker;
 
-    use crate::{Host, Layout};
+    use crate::{host::Host, layout::Layout};
 
     #[tokio::test]
     async fn a_diff_is_not_masked_on_the_runtimes_thread() {
@@ -158,6 +155,6 @@ mod tests {
             Default::default()
         });
         let host = Host { masker, ..Host::open(Layout::new(folder.path())).await.unwrap() };
-        assert_eq!(host.mask_diff("+API_KEY=0123456789abcdef".into()).await.unwrap(), "+API_KEY=[masked]");
+        assert_eq!(super::mask_diff(&host, "+API_KEY=0123456789abcdef".into()).await.unwrap(), "+API_KEY=[masked]");
     }
 }

@@ -6,31 +6,32 @@ use tieline_core::{
     CompletedWork, EventBody, Name, Order, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply,
     ReplyVerdict, SendId, SendState, Task, TaskId, TaskOrRequest, TaskState, TaskTransition, text,
 };
-use tieline_store::host::{Counter, HostTx, LetterBody, TaskRecord};
+use tieline_store::host::{Counter, HostTx, TaskRecord, WorkerInputBody};
 
 use super::{endings, landing};
 use crate::{
-    Host, agents,
-    journal::Entry,
+    agents,
+    host::Host,
+    journal::TaskTransaction,
     policy::{Approvals, Policy, repo_name},
 };
 
 /// Returns the tasks that have something new to do. An error means that nothing was stored, and to try again.
-pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<TaskId>> {
+pub(crate) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<TaskId>> {
     let applied = async {
         let Some(tx) = begin(host, id).await? else { return Ok(None) };
         apply(host, tx, id, order).await.map(Some)
     };
     let refusal: Refusal = match applied.await {
         Ok(None) => return Ok(Vec::new()),
-        Ok(Some(entry)) => {
-            let Task { id, state, race, .. } = &entry.record.task;
+        Ok(Some(transaction)) => {
+            let Task { id, state, race, .. } = &transaction.record.task;
             let tasks = match order {
                 Order::Request { .. } if !race.is_empty() => race.clone(),
                 _ => state.is_open().then_some(*id).into_iter().collect(),
             };
-            let has_landing_outcome = entry.record.landing_outcome.is_some();
-            entry.commit().await?;
+            let has_landing_outcome = transaction.record.landing_outcome.is_some();
+            transaction.commit().await?;
             if has_landing_outcome {
                 // The send may have withdrawn a landing that `tieline land` is waiting for.
                 host.store.announce();
@@ -40,11 +41,11 @@ pub(super) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
         Err(error) if error.is::<tieline_store::Error>() => return Err(error),
         Err(error) => error.downcast().unwrap_or_else(|error| Refusal::unavailable(format!("{error:#}"))),
     };
-    host.refuse(id, refusal).await.map(|()| Vec::new())
+    host.journal.refuse_send(id, refusal).await.map(|()| Vec::new())
 }
 
 /// The open task that this send is about to cancel, if it is a cancellation or a discard that was not taken before.
-pub(super) async fn cancels(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
+pub(crate) async fn cancels(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
     let task = &match order {
         Order::Cancel { task } => task.clone(),
         Order::Discard { task, undo: false } => TaskOrRequest::Task(*task),
@@ -69,13 +70,13 @@ async fn find(tx: &mut HostTx, target: &TaskOrRequest) -> Result<Option<TaskReco
     Ok(tx.task(id).await?)
 }
 
-async fn open(host: &Host, mut tx: HostTx, target: &TaskOrRequest) -> Result<Entry> {
+async fn open(host: &Host, mut tx: HostTx, target: &TaskOrRequest) -> Result<TaskTransaction> {
     let missing = || Refusal::not_found(format!("this machine has no task for {target}; send a new request"));
     let record = find(&mut tx, target).await?.ok_or_else(missing)?;
-    Ok(Entry::of(host, tx, record))
+    Ok(TaskTransaction::of(&host.journal, tx, record))
 }
 
-async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<Entry> {
+async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<TaskTransaction> {
     order.validate()?;
     match order {
         Order::Request { text, repo, project, priority, attempts } => {
@@ -133,7 +134,7 @@ async fn request(
     words: &str,
     attempts: u8,
     workers: &[Name],
-) -> Result<Entry> {
+) -> Result<TaskTransaction> {
     let mut ids = Vec::new();
     for _ in 0..attempts {
         ids.push(TaskId(tx.next(Counter::Task).await?));
@@ -146,161 +147,177 @@ async fn request(
         let first = race.first().copied().unwrap_or(task.id);
         let receipt =
             task.request.clone().filter(|_| ids.is_empty()).map(|id| Receipt::new(id, SendState::TakenUp, first));
-        let mut entry = Entry::of_new_task(host, tx, TaskRecord::new(task));
-        entry.post(LetterBody::Request { text: words.into() }, None).await?;
-        entry.emit_with(EventBody::Requested { text: words.into() }, |event| event.receipt = receipt).await?;
+        let mut transaction = TaskTransaction::of_new_task(&host.journal, tx, TaskRecord::new(task));
+        transaction.queue_input(WorkerInputBody::Request { text: words.into() }, None).await?;
+        transaction.emit_with(EventBody::Requested { text: words.into() }, |event| event.receipt = receipt).await?;
         if ids.is_empty() {
-            return Ok(entry);
+            return Ok(transaction);
         }
-        tx = entry.close().await?;
+        tx = transaction.finish().await?;
     }
 }
 
-async fn followup(mut entry: Entry, policy: &Policy, id: &SendId, words: &str) -> Result<Entry> {
-    policy.rules(entry.record.task.repo.as_ref())?;
-    reopen(&mut entry).await?;
-    entry.post(LetterBody::Followup { text: words.into() }, Some(id.clone())).await?;
-    wake(&mut entry).await?;
-    let receipt = Receipt::new(id.clone(), SendState::Pending, entry.id());
-    entry.emit_with(EventBody::Followup { text: words.into() }, |event| event.receipt = Some(receipt)).await?;
-    Ok(entry)
+async fn followup(
+    mut transaction: TaskTransaction,
+    policy: &Policy,
+    id: &SendId,
+    words: &str,
+) -> Result<TaskTransaction> {
+    policy.rules(transaction.record.task.repo.as_ref())?;
+    reopen(&mut transaction).await?;
+    transaction.queue_input(WorkerInputBody::Followup { text: words.into() }, Some(id.clone())).await?;
+    wake(&mut transaction).await?;
+    let receipt = Receipt::new(id.clone(), SendState::Pending, transaction.id());
+    transaction.emit_with(EventBody::Followup { text: words.into() }, |event| event.receipt = Some(receipt)).await?;
+    Ok(transaction)
 }
 
-async fn answer(host: &Host, mut tx: HostTx, id: &SendId, question: QuestionId, reply: &Reply) -> Result<Entry> {
+async fn answer(
+    host: &Host,
+    mut tx: HostTx,
+    id: &SendId,
+    question: QuestionId,
+    reply: &Reply,
+) -> Result<TaskTransaction> {
     let policy = &host.policy()?;
     let missing =
         || Refusal::not_found(format!("this machine has no question {question}; questions lists the open ones"));
     let mut asked = tx.question(question).await?.ok_or_else(missing)?;
-    let mut entry = open(host, tx, &TaskOrRequest::Task(asked.question.task)).await?;
-    let current = entry.open_questions().await?.last().map(|open| open.question.id);
+    let mut transaction = open(host, tx, &TaskOrRequest::Task(asked.question.task)).await?;
+    let current = transaction.open_questions().await?.last().map(|open| open.question.id);
     // The policy as it is now decides, not as it was when the worker asked.
-    let rules = policy.rules(entry.record.task.repo.as_ref());
+    let rules = policy.rules(transaction.record.task.repo.as_ref());
     asked.question.app_may_approve =
         asked.question.landing.is_none() && rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
 
     let ReplyVerdict::Accept(answer) = asked.question.judge(reply, current)? else {
-        entry.confirm(id.clone(), SendState::Recorded).await?;
-        return Ok(entry);
+        transaction.confirm_send(id.clone(), SendState::Recorded).await?;
+        return Ok(transaction);
     };
     asked.question.status =
         QuestionStatus::Answered { send: id.clone(), choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
-    entry.tx.put_question(&asked).await?;
+    transaction.store.put_question(&asked).await?;
     let words = answer.words();
-    let task = entry.id();
+    let task = transaction.id();
     let receipt = if let Some(agreed) = asked.question.landing.clone() {
         let receipt = Receipt::new(id.clone(), SendState::Recorded, task);
         if answer.allows() {
-            landing::place_order(&mut entry, policy, agreed.into()).await?;
+            landing::place_order(&mut transaction, policy, agreed.into()).await?;
             receipt
         } else {
             receipt.noting(format!("{task} was not landed."))
         }
     } else {
         if asked.question.kind == QuestionKind::Question {
-            entry.record.user_spoke_at = Some(Timestamp::now());
+            transaction.record.user_spoke_at = Some(Timestamp::now());
         }
         match asked.subject.clone() {
-            Some(host) if asked.is_for_a_host() && answer.denies() => entry.record.denied.push(host),
-            Some(subject) if asked.is_for_a_host() || answer.allows_for_task() => entry.record.allowed.push(subject),
+            Some(host) if asked.is_for_a_host() && answer.denies() => transaction.record.denied.push(host),
+            Some(subject) if asked.is_for_a_host() || answer.allows_for_task() => {
+                transaction.record.allowed.push(subject)
+            }
             _ => {}
         }
-        entry.post(LetterBody::Answer { question, answer }, Some(id.clone())).await?;
-        wake(&mut entry).await?;
+        transaction.queue_input(WorkerInputBody::Answer { question, answer }, Some(id.clone())).await?;
+        wake(&mut transaction).await?;
         Receipt::new(id.clone(), SendState::Pending, task)
     };
-    entry
+    transaction
         .emit_with(EventBody::Answered { text: words }, |event| {
             (event.question, event.receipt) = (Some(asked.question), Some(receipt))
         })
         .await?;
-    Ok(entry)
+    Ok(transaction)
 }
 
 /// Outside words start nothing, so a task that has ended only keeps them.
-async fn context(mut entry: Entry, id: &SendId, hook: &Name, words: &str) -> Result<Entry> {
-    let is_open = entry.record.task.state.is_open();
+async fn context(mut transaction: TaskTransaction, id: &SendId, hook: &Name, words: &str) -> Result<TaskTransaction> {
+    let is_open = transaction.record.task.state.is_open();
     if is_open {
-        entry.post(LetterBody::Note { text: text::as_data(hook, words) }, Some(id.clone())).await?;
-        wake(&mut entry).await?;
+        transaction.queue_input(WorkerInputBody::Note { text: text::as_data(hook, words) }, Some(id.clone())).await?;
+        wake(&mut transaction).await?;
     }
-    let receipt = Receipt::new(id.clone(), if is_open { SendState::Pending } else { SendState::Recorded }, entry.id());
-    entry
+    let receipt =
+        Receipt::new(id.clone(), if is_open { SendState::Pending } else { SendState::Recorded }, transaction.id());
+    transaction
         .emit_with(EventBody::Context { hook: hook.to_string(), said: words.into() }, |event| {
             event.receipt = Some(receipt)
         })
         .await?;
-    Ok(entry)
+    Ok(transaction)
 }
 
 /// Puts the task back in line, unless its worker is still blocked on a prompt.
-async fn wake(entry: &mut Entry) -> Result<()> {
-    if !entry.open_questions().await?.iter().any(|open| open.blocking) {
-        entry.step(TaskTransition::Wake)?;
+async fn wake(transaction: &mut TaskTransaction) -> Result<()> {
+    if !transaction.open_questions().await?.iter().any(|open| open.blocking) {
+        transaction.transition(TaskTransition::Wake)?;
     }
     Ok(())
 }
 
-async fn cancel(mut entry: Entry, id: &SendId) -> Result<Entry> {
-    let was_landing = landing::withdraw(&mut entry, "it was cancelled").await?;
-    endings::cancel(&mut entry).await?;
-    let mut receipt = Receipt::new(id.clone(), SendState::Recorded, entry.id());
+async fn cancel(mut transaction: TaskTransaction, id: &SendId) -> Result<TaskTransaction> {
+    let was_landing = landing::withdraw(&mut transaction, "it was cancelled").await?;
+    endings::cancel(&mut transaction).await?;
+    let mut receipt = Receipt::new(id.clone(), SendState::Recorded, transaction.id());
     receipt.note = was_landing.then(|| "its landing was stopped.".into());
-    entry.emit_with(EventBody::Sync, |event| event.receipt = Some(receipt)).await?;
-    Ok(entry)
+    transaction.emit_with(EventBody::Sync, |event| event.receipt = Some(receipt)).await?;
+    Ok(transaction)
 }
 
-async fn discard(mut entry: Entry, id: &SendId, undo: bool) -> Result<Entry> {
-    let task = entry.id();
+async fn discard(mut transaction: TaskTransaction, id: &SendId, undo: bool) -> Result<TaskTransaction> {
+    let task = transaction.id();
     if undo {
-        endings::take_back_discard(&mut entry).await?;
+        endings::take_back_discard(&mut transaction).await?;
     } else {
-        landing::withdraw(&mut entry, "it was discarded").await?;
+        landing::withdraw(&mut transaction, "it was discarded").await?;
         let has_landed = |work: &CompletedWork| work.is_landing || work.landed_on().is_some();
-        if entry.record.task.state == TaskState::Completed && entry.record.task.work.as_ref().is_some_and(has_landed) {
+        if transaction.record.task.state == TaskState::Completed
+            && transaction.record.task.work.as_ref().is_some_and(has_landed)
+        {
             bail!(Refusal::conflict(format!(
                 "{task} has landed; on its machine, `tieline land {task} --undo` reverts that"
             )));
         }
-        endings::discard(&mut entry, "").await?;
+        endings::discard(&mut transaction, "").await?;
     }
-    entry.confirm(id.clone(), SendState::Recorded).await?;
-    Ok(entry)
+    transaction.confirm_send(id.clone(), SendState::Recorded).await?;
+    Ok(transaction)
 }
 
 /// A task that is open is going to be checked anyway.
-async fn check_again(mut entry: Entry, policy: &Policy, id: &SendId) -> Result<Entry> {
-    policy.rules(entry.record.task.repo.as_ref())?;
-    let task = entry.id();
-    if !entry.record.task.state.is_open() {
-        entry.mark_read().await?;
-        let has_folder = entry.record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready);
-        let has_landed = entry.record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
-        if entry.record.task.discarded.is_some() {
+async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &SendId) -> Result<TaskTransaction> {
+    policy.rules(transaction.record.task.repo.as_ref())?;
+    let task = transaction.id();
+    if !transaction.record.task.state.is_open() {
+        transaction.mark_sent_inputs_read().await?;
+        let has_folder = transaction.record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready);
+        let has_landed = transaction.record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
+        if transaction.record.task.discarded.is_some() {
             bail!(Refusal::conflict(format!(
                 "{task} is discarded; `tieline host discard {task} --undo` brings it back"
             )));
         } else if has_landed && !has_folder {
             bail!(Refusal::conflict(format!("{task} has landed, so there is nothing left to check")));
-        } else if entry.record.checkout.is_none() || !entry.unread().await?.is_empty() {
+        } else if transaction.record.checkout.is_none() || !transaction.unread_inputs().await?.is_empty() {
             bail!(Refusal::conflict(format!(
                 "the worker on {task} has yet to get all its messages; send it a follow-up"
             )));
         }
-        reopen(&mut entry).await?;
-        entry.step(TaskTransition::Recheck)?;
-        entry.emit(EventBody::step("is being checked again, as its folder and its branch now are")).await?;
+        reopen(&mut transaction).await?;
+        transaction.transition(TaskTransition::Recheck)?;
+        transaction.emit(EventBody::step("is being checked again, as its folder and its branch now are")).await?;
     }
-    entry.confirm(id.clone(), SendState::Recorded).await?;
-    Ok(entry)
+    transaction.confirm_send(id.clone(), SendState::Recorded).await?;
+    Ok(transaction)
 }
 
 /// The owner may have mended whatever stood in the way, so the task goes on at once and with all its tries.
-async fn reopen(entry: &mut Entry) -> Result<()> {
-    entry.record.failed_checks = 0;
-    entry.record.pauses = 0;
-    entry.record.task.pause = None;
-    entry.record.task.discarded = None;
-    entry.record.user_spoke_at = Some(Timestamp::now());
-    landing::withdraw(entry, "it was reopened").await?;
-    entry.withdraw(|open| open.question.landing.is_some(), "The task was reopened.").await.map(drop)
+async fn reopen(transaction: &mut TaskTransaction) -> Result<()> {
+    transaction.record.failed_checks = 0;
+    transaction.record.pauses = 0;
+    transaction.record.task.pause = None;
+    transaction.record.task.discarded = None;
+    transaction.record.user_spoke_at = Some(Timestamp::now());
+    landing::withdraw(transaction, "it was reopened").await?;
+    transaction.withdraw_questions(|open| open.question.landing.is_some(), "The task was reopened.").await.map(drop)
 }

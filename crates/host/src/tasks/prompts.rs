@@ -4,19 +4,19 @@ use std::path::Path;
 
 use anyhow::Result;
 use tieline_core::{Answer, Question, QuestionKind, text};
-use tieline_store::host::{Letter, LetterBody, LetterStage, PromptSubject, QuestionRecord};
+use tieline_store::host::{PromptSubject, QuestionRecord, WorkerInput, WorkerInputBody, WorkerInputStage};
 
 use crate::{
-    ask::COMPUTER_SERVER,
     git::{Hook, name_list},
-    journal::Entry,
+    journal::TaskTransaction,
     policy::{PermissionMode, Rules},
+    worker_tools::COMPUTER_SERVER,
 };
 
-pub(super) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
-pub(super) const AFTER_SILENCE: &str = "Your turn ended without a word. If the work is not done, carry on. If it is, end \
+pub(crate) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
+pub(crate) const AFTER_SILENCE: &str = "Your turn ended without a word. If the work is not done, carry on. If it is, end \
                                         your turn with a short summary.";
-pub(super) const COMMANDS_ENDED: &str = "What you left running in the background has ended. Look at how it went and carry \
+pub(crate) const COMMANDS_ENDED: &str = "What you left running in the background has ended. Look at how it went and carry \
                                          on, or end your turn with a short summary if the work is done.";
 const AGAIN: &str = "Your turn was cut off while you had the message below. Look at where the work stands, and carry on \
                      without redoing what is done.";
@@ -29,23 +29,23 @@ const SANDBOXED: &str = "You run in a sandbox. It has the system, the toolchains
 const RECAP_BYTES: usize = 40_000;
 
 /// Where a worker finds itself.
-pub(super) struct Surroundings<'a> {
+pub(crate) struct Surroundings<'a> {
     pub is_sandboxed: bool,
     /// The worker's folder's path in the task's computer, if it has one.
     pub workspace: Option<&'a Path>,
 }
 
-/// The prompt that hands `letter` over. A new conversation also gets the brief, and the story so far.
-pub(super) async fn compose(
-    entry: &mut Entry,
-    letter: &Letter,
+/// The prompt that hands `input` over. A new conversation also gets the brief, and the story so far.
+pub(crate) async fn compose(
+    transaction: &mut TaskTransaction,
+    input: &WorkerInput,
     is_new: bool,
     rules: &Rules,
     around: Surroundings<'_>,
 ) -> Result<String> {
     let mut parts = Vec::new();
     if is_new {
-        parts.push(brief(entry, rules));
+        parts.push(brief(transaction, rules));
         parts.extend(around.is_sandboxed.then(|| SANDBOXED.into()));
         parts.extend(around.workspace.map(|workspace| {
             format!(
@@ -57,9 +57,9 @@ pub(super) async fn compose(
             )
         }));
         let mut earlier = Vec::new();
-        for letter in entry.tx.read_letters(letter.task).await? {
-            if !matches!(letter.body, LetterBody::Note { .. }) {
-                earlier.push(words(entry, &letter).await?);
+        for input in transaction.store.read_inputs(input.task).await? {
+            if !matches!(input.body, WorkerInputBody::Note { .. }) {
+                earlier.push(words(transaction, &input).await?);
             }
         }
         if let Some((request, rest)) = earlier.split_first() {
@@ -71,15 +71,16 @@ pub(super) async fn compose(
             ));
         }
     }
-    if letter.stage == LetterStage::Sent {
+    if input.stage == WorkerInputStage::Sent {
         parts.push(AGAIN.into());
     }
-    parts.push(words(entry, letter).await?);
-    let told = std::mem::replace(&mut entry.record.refusals_told, entry.record.refusals.len());
-    if let untold @ [_, ..] = &entry.record.refusals[told..] {
+    parts.push(words(transaction, input).await?);
+    let told = std::mem::replace(&mut transaction.record.refusals_told, transaction.record.refusals.len());
+    if let untold @ [_, ..] = &transaction.record.refusals[told..] {
         parts.push(format!("Since your last message, the work has met the sandbox:\n- {}", untold.join("\n- ")));
     }
-    if let Some(open) = entry.open_questions().await?.iter().find(|open| !open.blocking && !open.is_for_a_host()) {
+    if let Some(open) = transaction.open_questions().await?.iter().find(|open| !open.blocking && !open.is_for_a_host())
+    {
         parts.push(format!(
             "Your question {} has no answer yet. If you no longer need one, call the `withdraw` tool.",
             open.question.id
@@ -88,8 +89,8 @@ pub(super) async fn compose(
     Ok(parts.join("\n\n"))
 }
 
-fn brief(entry: &Entry, rules: &Rules) -> String {
-    let task = &entry.record.task;
+fn brief(transaction: &TaskTransaction, rules: &Rules) -> String {
+    let task = &transaction.record.task;
     let ending = match (rules.mode(), rules.check()) {
         (PermissionMode::Plan, _) => "Change nothing: end your turn with the plan or the answer.".into(),
         (_, check) => format!(
@@ -109,12 +110,12 @@ fn brief(entry: &Entry, rules: &Rules) -> String {
     )
 }
 
-async fn words(entry: &mut Entry, letter: &Letter) -> Result<String> {
-    Ok(match &letter.body {
-        LetterBody::Request { text } => format!("The request:\n\n{text}"),
-        LetterBody::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
-        LetterBody::Note { text } => text.clone(),
-        LetterBody::Answer { question, answer } => match entry.tx.question(*question).await? {
+async fn words(transaction: &mut TaskTransaction, input: &WorkerInput) -> Result<String> {
+    Ok(match &input.body {
+        WorkerInputBody::Request { text } => format!("The request:\n\n{text}"),
+        WorkerInputBody::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
+        WorkerInputBody::Note { text } => text.clone(),
+        WorkerInputBody::Answer { question, answer } => match transaction.store.question(*question).await? {
             Some(QuestionRecord { subject: Some(PromptSubject::Host(host)), .. }) => answered_on_host(&host, answer),
             Some(asked) => answered(&asked.question, answer),
             None => answer.words(),
@@ -137,7 +138,7 @@ fn answered_on_host(host: &str, answer: &Answer) -> String {
     )
 }
 
-pub(super) fn answered(question: &Question, answer: &Answer) -> String {
+pub(crate) fn answered(question: &Question, answer: &Answer) -> String {
     let (asked, added) = (text::shorten(&question.text, 2000), added_to(answer));
     let extent = if answer.allows_for_task() { "for the rest of the task" } else { "once" };
     match question.kind {
@@ -155,7 +156,7 @@ pub(super) fn answered(question: &Question, answer: &Answer) -> String {
     }
 }
 
-pub(super) fn commands_running(commands: &[String]) -> String {
+pub(crate) fn commands_running(commands: &[String]) -> String {
     let list: String = commands.iter().take(20).map(|command| format!("\n- {}", text::title(command))).collect();
     format!(
         "You ended your turn with these started in the background:\n{list}\n\nIf you need one of them to finish before \
@@ -164,11 +165,11 @@ pub(super) fn commands_running(commands: &[String]) -> String {
     )
 }
 
-pub(super) fn cannot_be_committed(reasons: &str) -> String {
+pub(crate) fn cannot_be_committed(reasons: &str) -> String {
     format!("Your work cannot be committed as it is.\n\n{reasons}\n\nMend that, and end your turn with your summary.")
 }
 
-pub(super) fn left_out(names: &str) -> String {
+pub(crate) fn left_out(names: &str) -> String {
     format!(
         "The user gets only your commit, and it does not have {names}. If any of that belongs to the work, bring it onto \
          your branch; an ignored file needs `git add --force`. If not, leave it. Then end your turn with your whole summary \
@@ -176,7 +177,7 @@ pub(super) fn left_out(names: &str) -> String {
     )
 }
 
-pub(super) fn refused_by_hook(hook: Hook, how: &str, output: &str) -> String {
+pub(crate) fn refused_by_hook(hook: Hook, how: &str, output: &str) -> String {
     let remedy = match hook {
         Hook::PreCommit => "Fix the cause in your files, without weakening the hook",
         Hook::CommitMsg => {
@@ -186,7 +187,7 @@ pub(super) fn refused_by_hook(hook: Hook, how: &str, output: &str) -> String {
     format!("The check failed: it {how}. {remedy}, and end your turn.\n\n{}", quoted_output(output))
 }
 
-pub(super) fn conflict_on_landing(branch: &str, files: &[String]) -> String {
+pub(crate) fn conflict_on_landing(branch: &str, files: &[String]) -> String {
     format!(
         "The user approved your work, but {branch} has changed since, and the two conflict in: {}. Your folder is now on the \
          newest commit of {branch}, with your change applied on top and not committed. Resolve what `git status` lists so that \
@@ -196,7 +197,7 @@ pub(super) fn conflict_on_landing(branch: &str, files: &[String]) -> String {
     )
 }
 
-pub(super) fn failure_on_landing(branch: &str, how: &str, output: &str) -> String {
+pub(crate) fn failure_on_landing(branch: &str, how: &str, output: &str) -> String {
     format!(
         "The user approved your work, but {branch} has changed since. The check failed with your change on top of it: it \
          {how}. Your folder is now on the newest commit of {branch}, with your change on top. Fix the cause, without weakening \
@@ -205,6 +206,6 @@ pub(super) fn failure_on_landing(branch: &str, how: &str, output: &str) -> Strin
     )
 }
 
-pub(super) fn quoted_output(output: &str) -> String {
+pub(crate) fn quoted_output(output: &str) -> String {
     format!("Its output:\n\n<output>\n{}\n</output>", text::tail(output.trim_end(), 16_000))
 }

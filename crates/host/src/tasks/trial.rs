@@ -11,10 +11,10 @@ use futures::future::BoxFuture;
 use tempfile::TempDir;
 use tieline_core::Name;
 
-use super::{confinement::Confinement, place::allow_command};
+use super::workspace::{allow_command, sandboxes::RepoSandbox};
 use crate::{
-    Host,
     agents::{AgentHome, Worker, WorkerLaunch, WorkerSpec},
+    host::Host,
     layout::{self, TaskFolder},
     policy::{NetworkRule, Rules},
     process::ShellResult,
@@ -26,7 +26,7 @@ use crate::{
 
 /// What a command did.
 #[derive(Default)]
-pub struct Tried {
+pub struct TrialResult {
     pub output: String,
     /// What went wrong, worded to follow "it".
     pub failure: Option<String>,
@@ -35,13 +35,13 @@ pub struct Tried {
 }
 
 /// Asks nobody, and remembers what was refused.
-struct Bystander {
+struct TrialEgressApprover {
     rules: Vec<NetworkRule>,
     allow_command: String,
     refusals: Mutex<Vec<String>>,
 }
 
-impl EgressApprover for Bystander {
+impl EgressApprover for TrialEgressApprover {
     fn rules(&self) -> Vec<NetworkRule> {
         self.rules.clone()
     }
@@ -60,7 +60,7 @@ impl EgressApprover for Bystander {
     }
 }
 
-impl Bystander {
+impl TrialEgressApprover {
     fn new(rules: &Rules, allow_command: String) -> Arc<Self> {
         Arc::new(Self { rules: rules.network().into(), allow_command, refusals: Mutex::default() })
     }
@@ -72,65 +72,64 @@ impl Bystander {
     }
 }
 
-impl Host {
-    /// Runs a shell's line as the check of an allowed repository would be run, each time in a new sandbox, until it fails.
-    pub async fn try_command(&self, repo: &Path, line: &str, times: u32) -> Result<Tried> {
-        let (policy, scratch) = (self.policy()?, self.scratch_folder()?);
-        let repo = policy.resolve(Some(&std::path::absolute(repo)?.to_string_lossy()), None)?;
-        let (rules, source) = (policy.rules(repo)?, self.source(repo).await?);
-        let (bystander, confinement) =
-            (Bystander::new(rules, allow_command(repo)), Confinement::of(self, &source, rules).await?);
-        let mut tried = Tried::default();
-        for _ in 0..times {
-            let mut sandbox = None;
-            if let Some(confinement) = &confinement {
-                let (mut plan, gate) = confinement.for_commands(&source, TaskFolder::Check, bystander.clone())?;
-                plan.write(scratch.path());
-                plan.add_proxy(gate, Vec::new())?;
-                sandbox = Some(plan);
-            }
-            let spawner = self.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
-            let ShellResult { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
-            (tried.output, tried.failure) = (tried.output + &output, failure);
-            tried.refusals = sandbox
-                .map(|plan| bystander.refusals(&plan, if tried.failure.is_some() { line } else { "" }, &tried.output))
-                .unwrap_or_default();
-            if tried.failure.is_some() {
-                break;
-            }
+/// Runs a shell's line as the check of an allowed repository would be run, each time in a new sandbox, until it fails.
+pub async fn try_command(host: &Host, repo: &Path, line: &str, times: u32) -> Result<TrialResult> {
+    let (policy, scratch) = (host.policy()?, scratch_folder(host)?);
+    let repo = policy.resolve(Some(&std::path::absolute(repo)?.to_string_lossy()), None)?;
+    let (rules, source) = (policy.rules(repo)?, host.source(repo).await?);
+    let (approver, repo_sandbox) =
+        (TrialEgressApprover::new(rules, allow_command(repo)), RepoSandbox::of(host, &source, rules).await?);
+    let mut tried = TrialResult::default();
+    for _ in 0..times {
+        let mut sandbox = None;
+        if let Some(repo_sandbox) = &repo_sandbox {
+            let (mut plan, filter) = repo_sandbox.for_commands(&source, TaskFolder::Check, approver.clone())?;
+            plan.write(scratch.path());
+            plan.add_proxy(filter, Vec::new())?;
+            sandbox = Some(plan);
         }
-        layout::remove_folder(scratch.path()).await.map(|()| tried)
+        let spawner = host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
+        let ShellResult { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
+        (tried.output, tried.failure) = (tried.output + &output, failure);
+        tried.refusals = sandbox
+            .map(|plan| approver.refusals(&plan, if tried.failure.is_some() { line } else { "" }, &tried.output))
+            .unwrap_or_default();
+        if tried.failure.is_some() {
+            break;
+        }
     }
+    layout::remove_folder(scratch.path()).await.map(|()| tried)
+}
 
-    /// Starts a worker under the default rules, and has it open a session. No model is asked anything.
-    pub async fn try_worker(&self, name: Name) -> Result<()> {
-        let (policy, rules, scratch) = (self.policy()?, Rules::default(), self.scratch_folder()?);
-        let launch = WorkerLaunch::prepare(self, name.clone(), WorkerSpec::named(&policy, &name)?, |_| {}).await?;
-        let (mut plan, bystander) = (
-            SandboxPlan::new(self, SandboxBackend::find(self).await?, &rules)?,
-            Bystander::new(&rules, "tieline agent allow DIR".into()),
-        );
-        let (folder, mut gate) = (scratch.path().join("folder"), EgressFilter::new(bystander.clone()));
-        std::fs::create_dir(&folder)?;
-        plan.write(&folder);
-        gate.trusted = plan.add_registry_settings()?;
-        launch.populate_home(AgentHome::new(&mut plan, gate, scratch.path().into()))?;
+/// Starts a worker under the default rules, and has it open a session. No model is asked anything.
+pub async fn try_worker(host: &Host, name: Name) -> Result<()> {
+    let (policy, rules, scratch) = (host.policy()?, Rules::default(), scratch_folder(host)?);
+    let launch =
+        WorkerLaunch::prepare(&host.system(), name.clone(), WorkerSpec::named(&policy, &name)?, |_| {}).await?;
+    let (mut plan, approver) = (
+        SandboxPlan::new(&host.system(), SandboxBackend::find(&host.system()).await?, &rules)?,
+        TrialEgressApprover::new(&rules, "tieline agent allow DIR".into()),
+    );
+    let (folder, mut filter) = (scratch.path().join("folder"), EgressFilter::new(approver.clone()));
+    std::fs::create_dir(&folder)?;
+    plan.write(&folder);
+    filter.trusted = plan.add_registry_settings()?;
+    launch.populate_home(AgentHome::new(&mut plan, filter, scratch.path().into()))?;
 
-        let spawner = self.spawner.with_own_tracker().within(Some(plan.build()?));
-        let opening = async {
-            let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.trial_timeout()).await?;
-            worker.open(&folder, Vec::new(), None).await?;
-            worker.set_mode(&rules).await.map(drop)
-        };
-        let opened = opening.await;
-        spawner.wait_for_children().await;
-        opened.map_err(|error| {
-            let words = format!("{error:#}");
-            anyhow!([vec![words.clone()], bystander.refusals(&plan, "", &words)].concat().join("\n"))
-        })
-    }
+    let spawner = host.spawner.with_own_tracker().within(Some(plan.build()?));
+    let opening = async {
+        let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.trial_timeout()).await?;
+        worker.open(&folder, Vec::new(), None).await?;
+        worker.set_mode(&rules).await.map(drop)
+    };
+    let opened = opening.await;
+    spawner.wait_for_children().await;
+    opened.map_err(|error| {
+        let words = format!("{error:#}");
+        anyhow!([vec![words.clone()], approver.refusals(&plan, "", &words)].concat().join("\n"))
+    })
+}
 
-    fn scratch_folder(&self) -> Result<TempDir> {
-        Ok(TempDir::with_prefix_in("trial-", self.layout.run_file("").canonicalize()?)?)
-    }
+fn scratch_folder(host: &Host) -> Result<TempDir> {
+    Ok(TempDir::with_prefix_in("trial-", host.layout.run_file("").canonicalize()?)?)
 }

@@ -1,6 +1,6 @@
 //! One machine's ledger: the truth about its tasks.
 
-mod kept;
+mod documents;
 mod log;
 mod records;
 mod retention;
@@ -12,10 +12,10 @@ use sqlx::{Any, Executor};
 use tieline_core::{Event, QuestionId, SendId, TaskId};
 
 pub use self::{
-    kept::Kept,
+    documents::StoredDocument,
     records::{
-        AgentSession, Checkout, CommitRange, LandedCommits, Letter, LetterBody, LetterStage, PromptSubject, Pushed,
-        QuestionRecord, Rebase, TaskRecord,
+        AgentSession, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase, TaskRecord,
+        WorkerInput, WorkerInputBody, WorkerInputStage,
     },
 };
 use crate::{
@@ -30,7 +30,7 @@ const MIGRATIONS: &[&str] = &[
 ];
 const EVENTS: &str = "events";
 const SETTINGS: &str = "settings";
-const SHELVES: &str = "shelves";
+const DOCUMENTS: &str = "shelves";
 const TASK_BY_ID: &str = "SELECT doc FROM tasks WHERE id = $1";
 
 #[derive(Clone)]
@@ -43,7 +43,7 @@ pub struct HostStore {
 pub enum Counter {
     Event,
     Task,
-    Letter,
+    WorkerInput,
 }
 
 impl Counter {
@@ -51,7 +51,7 @@ impl Counter {
         match self {
             Self::Event => "event",
             Self::Task => "task",
-            Self::Letter => "letter",
+            Self::WorkerInput => "letter",
         }
     }
 }
@@ -75,14 +75,14 @@ impl HostStore {
     }
 
     /// Hears when a record is kept or forgotten, in the same way.
-    pub fn watch_shelves(&self) -> Result<Waiter> {
-        self.db.wakers.subscribe_everywhere(SHELVES.into())
+    pub fn watch_documents(&self) -> Result<Waiter> {
+        self.db.wakers.subscribe_everywhere(DOCUMENTS.into())
     }
 
     /// Tells the other processes that this one has added events, or changed a shelf.
     pub fn announce(&self) {
         self.db.wakers.wake_others(EVENTS);
-        self.db.wakers.wake_others(SHELVES);
+        self.db.wakers.wake_others(DOCUMENTS);
     }
 
     /// Hears when another process [says](Self::announce_settings) that it changed the machine's settings.
@@ -94,8 +94,8 @@ impl HostStore {
         self.db.wakers.wake_others(SETTINGS);
     }
 
-    /// Hears when a task's letters change.
-    pub fn watch_letters(&self, task: TaskId) -> Waiter {
+    /// Hears when a task's inputs change.
+    pub fn watch_inputs(&self, task: TaskId) -> Waiter {
         self.db.wakers.subscribe(task.to_string())
     }
 
@@ -205,26 +205,26 @@ impl HostTx {
         Ok(())
     }
 
-    /// The letters that a task's worker has yet to act on, oldest first.
-    pub async fn unread_letters(&mut self, task: TaskId) -> Result<Vec<Letter>> {
+    /// The inputs that a task's worker has yet to act on, oldest first.
+    pub async fn unread_inputs(&mut self, task: TaskId) -> Result<Vec<WorkerInput>> {
         docs(self.tx.sql(), "SELECT doc FROM letters WHERE task = $1 AND is_read = 0 ORDER BY id", &[task.0]).await
     }
 
-    /// The letters that a task's worker has acted on, oldest first.
-    pub async fn read_letters(&mut self, task: TaskId) -> Result<Vec<Letter>> {
+    /// The inputs that a task's worker has acted on, oldest first.
+    pub async fn read_inputs(&mut self, task: TaskId) -> Result<Vec<WorkerInput>> {
         docs(self.tx.sql(), "SELECT doc FROM letters WHERE task = $1 AND is_read = 1 ORDER BY id", &[task.0]).await
     }
 
-    pub async fn put_letter(&mut self, letter: &Letter) -> Result<()> {
+    pub async fn put_input(&mut self, input: &WorkerInput) -> Result<()> {
         let query = sqlx::query("INSERT OR REPLACE INTO letters (id, task, is_read, doc) VALUES ($1, $2, $3, $4)");
-        let query = query.bind(letter.id).bind(letter.task.0).bind(i64::from(letter.stage == LetterStage::Read));
-        query.bind(to_json(letter)).execute(self.tx.sql()).await?;
-        self.tx.wake(letter.task.to_string());
+        let query = query.bind(input.id).bind(input.task.0).bind(i64::from(input.stage == WorkerInputStage::Read));
+        query.bind(to_json(input)).execute(self.tx.sql()).await?;
+        self.tx.wake(input.task.to_string());
         Ok(())
     }
 
-    pub async fn remove_letter(&mut self, letter: &Letter) -> Result<()> {
-        sqlx::query("DELETE FROM letters WHERE id = $1").bind(letter.id).execute(self.tx.sql()).await?;
+    pub async fn remove_input(&mut self, input: &WorkerInput) -> Result<()> {
+        sqlx::query("DELETE FROM letters WHERE id = $1").bind(input.id).execute(self.tx.sql()).await?;
         Ok(())
     }
 }

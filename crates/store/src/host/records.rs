@@ -196,18 +196,18 @@ impl QuestionRecord {
 
 /// One thing that a task's worker is to be told.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Letter {
+pub struct WorkerInput {
     pub id: i64,
     pub task: TaskId,
-    pub body: LetterBody,
+    pub body: WorkerInputBody,
     /// The send to confirm when the worker gets this.
     pub send: Option<SendId>,
-    pub stage: LetterStage,
+    pub stage: WorkerInputStage,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum LetterBody {
+pub enum WorkerInputBody {
     Request {
         text: String,
     },
@@ -226,7 +226,7 @@ pub enum LetterBody {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum LetterStage {
+pub enum WorkerInputStage {
     Waiting,
     /// Stored before it is handed over: after a crash, the worker may or may not have it.
     Sent,

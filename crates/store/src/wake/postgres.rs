@@ -24,7 +24,7 @@ use crate::{Error, Result};
 
 const CHANNEL: &str = "tieline";
 const PATIENCE: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(250);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// The pause between two rounds of looking again with no cause.
 const REREAD: Duration = Duration::from_secs(30);
 /// Waiters look again a few topics in each of these, so that ten thousand do not all ask the database at once.
@@ -86,7 +86,7 @@ async fn tell_others(pool: PgPool, sender: String, mut queue: mpsc::UnboundedRec
         let notify =
             || sqlx::query("SELECT pg_notify($1, it) FROM unnest($2::text[]) AS it").bind(CHANNEL).bind(&payloads);
         while !payloads.is_empty() && !matches!(timeout(PATIENCE, notify().execute(&pool)).await, Ok(Ok(_))) {
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         }
         batch.clear();
     }
@@ -116,7 +116,7 @@ async fn listen(pool: PgPool, mut listener: PgListener, own: String, topics: Wea
                 listener = loop {
                     match subscribe(&pool).await {
                         Ok(listener) => break listener,
-                        Err(_) => sleep(RETRY).await,
+                        Err(_) => sleep(RETRY_DELAY).await,
                     }
                 };
                 missed.notify_one();

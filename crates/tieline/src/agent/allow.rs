@@ -7,7 +7,7 @@ use tieline_host::{
     Host,
     agents::WorkerSpec,
     policy::{DetectedCommands, NetworkRule, Policy, PolicyEditor, Rules},
-    sandbox, secrets,
+    sandbox, secrets, tasks,
 };
 
 use super::{
@@ -31,7 +31,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
             .all(|path| !path.starts_with(&own)),
         "--writable or --readable names a part of tieline's home, which the sandbox always hides; name another folder"
     );
-    let (found, stranded) = (source.project().await?.commands(), host.stranded_tasks(&source).await?);
+    let (found, stranded) = (source.project().await?.commands(), tasks::stranded_tasks(host, &source).await?);
     let (mut editor, keys) = (PolicyEditor::open(&home.layout()).await?, ["repos", &source.folder.to_string_lossy()]);
     let before = editor.policy()?.repos;
     for (old_path, rules) in before.iter().filter(|(path, _)| stranded.contains_key(*path)) {
@@ -50,7 +50,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     let policy = editor.save()?;
     for (old_path, records) in &stranded {
         for record in records {
-            host.relocate(record, &source).await?;
+            tasks::relocate(host, record, &source).await?;
         }
         terminal::note(&format!(
             "This repository was at {}. Its rules and tasks have followed it.",
@@ -62,7 +62,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     let rules = &policy.repos[&source.folder];
     let worker = flags.worker.iter().try_for_each(|name| WorkerSpec::named(&policy, name).map(drop));
     let secrets = rules.computer().map_or(Ok(()), |_| secrets::granted(&home.layout(), rules).map(drop));
-    let sandbox = if rules.is_sandboxed() { sandbox::check(host).await.map(drop) } else { Ok(()) };
+    let sandbox = if rules.is_sandboxed() { sandbox::check(&host.system()).await.map(drop) } else { Ok(()) };
     if let Err(error) = worker.and(secrets).and(sandbox) {
         terminal::note(&format!("Tasks there cannot start yet: {error:#}"));
     }

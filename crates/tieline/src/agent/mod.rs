@@ -17,9 +17,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
-    Host, Pruned, Tried,
+    Host,
     agents::{self, KNOWN_AGENTS},
+    npm,
     policy::{CustomWorker, Limits, PermissionMode, Policy, PolicyEditor, Timeout},
+    tasks,
+    tasks::PruneOutcome,
+    tasks::TrialResult,
 };
 
 pub use self::{
@@ -139,7 +143,8 @@ impl AgentCommand {
                     [line] => line.clone(),
                     words => shlex::try_join(words.iter().map(String::as_str))?,
                 };
-                let Tried { output, failure, refusals } = home.host().await?.try_command(&dir, &line, times).await?;
+                let TrialResult { output, failure, refusals } =
+                    tasks::try_command(&home.host().await?, &dir, &line, times).await?;
                 terminal::print(output.trim_end());
                 refusals.iter().for_each(|refusal| terminal::note(refusal));
                 failure.map_or(Ok(()), |failure| bail!("the command {failure}"))?;
@@ -213,7 +218,7 @@ impl WorkerCommand {
                 if agents::choose(&Policy::load(&home.layout())?, None)? == name {
                     terminal::note("Each repository that names no worker now uses it.");
                 }
-                match terminal::working("Trying it", home.host().await?.try_worker(name)).await {
+                match terminal::working("Trying it", tasks::try_worker(&home.host().await?, name)).await {
                     Ok(()) => terminal::note("It starts in the sandbox, and opens a session."),
                     Err(error) => terminal::note(&format!("Its trial in the sandbox failed: {error:#}")),
                 }
@@ -237,7 +242,8 @@ impl WorkerCommand {
                 let Some(known) = KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str()) else {
                     bail!("only claude, codex and gemini are fetched; install any other yourself");
                 };
-                let program = home.host().await?.npm_program(&known.adapter, |line| terminal::note(&line)).await?;
+                let program =
+                    npm::program(&home.host().await?.system(), &known.adapter, |line| terminal::note(&line)).await?;
                 terminal::print(&program.to_string_lossy());
             }
             Self::List => {
@@ -251,7 +257,11 @@ impl WorkerCommand {
                 for known in
                     KNOWN_AGENTS.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.adapter.name)))
                 {
-                    let fetched = if host.has_fetched(&known.adapter) { "fetched" } else { "fetched on first use" };
+                    let fetched = if npm::has_fetched(&host.system(), &known.adapter) {
+                        "fetched"
+                    } else {
+                        "fetched on first use"
+                    };
                     terminal::print(&format!(
                         "{}\t{} through {} {}, {fetched}",
                         known.adapter.name, known.adapter.title, known.adapter.id, known.adapter.version
@@ -264,17 +274,17 @@ impl WorkerCommand {
 }
 
 async fn prune(host: &Host, force: bool) -> Result<Exit> {
-    let (tasks, mut kept, mut code) = (host.prunable().await?, false, 0);
+    let (tasks, mut kept, mut code) = (tasks::prunable(host).await?, false, 0);
     if tasks.is_empty() {
         terminal::note("No finished task has a folder.");
     }
     for task in tasks {
-        match host.prune(task, force).await {
-            Ok(Pruned::Removed) => terminal::print(&format!("{task} removed")),
-            Ok(Pruned::RemovedKeepingBranch(branch)) => {
+        match tasks::prune(host, task, force).await {
+            Ok(PruneOutcome::Removed) => terminal::print(&format!("{task} removed")),
+            Ok(PruneOutcome::RemovedKeepingBranch(branch)) => {
                 terminal::print(&format!("{task} removed; its work stays on {branch}"))
             }
-            Ok(Pruned::Kept(why)) => {
+            Ok(PruneOutcome::Kept(why)) => {
                 terminal::print(&format!("{task} kept: {why}"));
                 kept = true;
             }

@@ -15,7 +15,7 @@ use tieline_host::{
     Host,
     policy::{Approvals, Policy, PolicyEditor, Supervision},
     supervisors::{
-        Programs,
+        self, Programs,
         worklog::{DATABASE_VARIABLE, Log},
     },
 };
@@ -215,7 +215,7 @@ fn describe(settings: &Supervision) -> String {
 }
 
 async fn status(home: &Home, host: &Host, json: bool) -> Result<Exit> {
-    let (settings, status) = (Policy::load(&home.layout())?.supervisor, host.supervisor_status().await?);
+    let (settings, status) = (Policy::load(&home.layout())?.supervisor, supervisors::supervisor_status(host).await?);
     let problem = match settings.kind.keeps_a_log() {
         true => async { Log::of(host, &settings).await?.after(status.cursor.unwrap_or(0)).await }
             .await

@@ -80,7 +80,7 @@ impl Demo {
         editor.merge(&["workers", name.as_str()], &CustomWorker { command, path: None, modes: Default::default() })?;
         editor.save()?;
         // The worker is tieline's own script, so the demo also plays on a machine that has no sandbox yet.
-        let has_sandbox = tieline_host::sandbox::check(&machine).await.is_ok();
+        let has_sandbox = tieline_host::sandbox::check(&machine.system()).await.is_ok();
         let rules = RuleFlags {
             sandbox: (!has_sandbox).then_some(Sandboxing::Off),
             check: Some(story.check.into()),
@@ -101,7 +101,10 @@ impl Demo {
             host.linked().await?;
             let task = hand_over(&client, &owner, story, scratch.path()).await?;
             show_command(&format!("land {task}"));
-            crate::owner::report(task, machine.land(task, Default::default(), &Default::default()).await?)?;
+            crate::owner::report(
+                task,
+                tieline_host::tasks::land(&machine, task, Default::default(), &Default::default()).await?,
+            )?;
             terminal::print("\nNow on a repository of your own:  tieline up --repo DIR --check 'YOUR TEST COMMAND'");
             anyhow::Ok(())
         };
@@ -111,7 +114,7 @@ impl Demo {
         };
         host.stop().await;
         hub.stop().await;
-        machine.discard_computer(TaskId(1)).await?;
+        tieline_host::computer::discard_computer(&machine.system(), TaskId(1)).await?;
         if self.keep {
             terminal::note(&format!("The scratch folder is {}", scratch.path().display()));
         }

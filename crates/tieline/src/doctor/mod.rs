@@ -12,8 +12,9 @@ use tieline_host::{
     Host,
     agents::{self, WorkerSpec},
     computer::{self, engine::ContainerEngine},
+    npm,
     policy::{ComputerRuntime, Policy, Rules},
-    sandbox, secrets,
+    sandbox, secrets, supervisors,
 };
 use tieline_hub::{
     accounts::{GetAddress, GetControl},
@@ -72,7 +73,7 @@ pub async fn run(home: &Home) -> Result<Exit> {
         (Some(host), Ok(policy)) if policy.supervisor.kind != SupervisorKind::Builtin => {
             let checked = crate::agent::supervisor::check(&host, &policy.supervisor).await;
             report.check("work", checked.map(|()| format!("the supervisor is {}", policy.supervisor.kind)));
-            let status = host.supervisor_status().await?;
+            let status = supervisors::supervisor_status(&host).await?;
             match status.health.last_error.filter(|last| last.at + RECENT > Timestamp::now()) {
                 Some(last) if !status.messages.is_empty() => {
                     report.check("work", Err(anyhow::anyhow!("messages are waiting for the agent: {}", last.text)))
@@ -182,7 +183,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
             }),
         );
         if rules.is_sandboxed() {
-            let found = sandbox::check(host).await.with_context(|| format!("tasks in {dir} need one"));
+            let found = sandbox::check(&host.system()).await.with_context(|| format!("tasks in {dir} need one"));
             report.check("sandbox", found.map(|backend| format!("{dir}: {backend}")));
         } else {
             report.line(
@@ -231,7 +232,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
 async fn check_computer(home: &Home, host: &Host, rules: &Rules, runtime: ComputerRuntime) -> Result<String> {
     secrets::granted(&home.layout(), rules)?;
     if runtime == ComputerRuntime::Native {
-        sandbox::check_for_desktop(host)?;
+        sandbox::check_for_desktop(&host.system())?;
         which::which("Xvfb").ok().context(
             "a native computer needs a desktop's programs, and Xvfb is missing; see docs/guides/run-a-computer.md",
         )?;
@@ -252,8 +253,8 @@ async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<Strin
     match WorkerSpec::named(policy, name)? {
         WorkerSpec::Custom(custom) => Ok(format!("{name}: {}", custom.program(name)?.display())),
         WorkerSpec::Known(known) => {
-            host.check_node(&known.adapter).await?;
-            if host.has_fetched(&known.adapter) {
+            npm::check_node(&host.system(), &known.adapter).await?;
+            if npm::has_fetched(&host.system(), &known.adapter) {
                 return Ok(format!("{name}: {}, adapter {}", known.adapter.title, known.adapter.version));
             }
             ensure!(

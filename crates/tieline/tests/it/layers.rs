@@ -36,6 +36,30 @@ fn the_hubs_imports_run_one_way() {
     assert_none(methods_added_from_outside(&sources));
 }
 
+/// The host's modules, from the top down.
+#[rustfmt::skip]
+const HOST_LAYERS: &[&str] = &[
+    // What runs a host.
+    "run", "link", "dispatch", "restored", "retention",
+    // The two kinds of supervisor.
+    "supervisors", "tasks", "incoming",
+    // What a worker can call.
+    "worker_tools", "attachments",
+    // The handle that holds a machine's shared parts.
+    "host",
+    // The parts. Only those above `journal` can write to a task's history.
+    "computer", "journal", "secrets", "agents", "forge", "git", "sandbox", "npm", "system",
+    // The base.
+    "process", "policy", "paged_diffs", "awake", "hub_address", "layout", "os",
+];
+
+#[test]
+fn the_hosts_imports_run_one_way() {
+    let sources = read_sources("host");
+    assert_none(upward_imports(&sources, HOST_LAYERS));
+    assert_none(methods_added_from_outside(&sources));
+}
+
 #[test]
 fn an_upward_import_is_caught_however_it_is_written() {
     let check = |low: &str| {

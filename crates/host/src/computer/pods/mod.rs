@@ -25,7 +25,7 @@ use tieline_core::TaskId;
 
 use self::objects::{HOST_LABEL, PORT};
 use crate::{
-    Layout,
+    layout::Layout,
     policy::{MemoryLimit, Rules},
 };
 

@@ -11,7 +11,7 @@ use tieline_core::{
 
 use super::Key;
 use crate::supervisors::{
-    Outside, POLL, Programs, Tools,
+    OutsideSupervisor, POLL, Programs, Tools,
     worklog::{Command, Emit},
 };
 
@@ -83,7 +83,7 @@ pub(in crate::supervisors) struct Watcher {
     due: Option<tokio::time::Instant>,
 }
 
-impl Outside {
+impl OutsideSupervisor {
     pub(in crate::supervisors) async fn watch_herdr(&mut self, tools: &Tools) -> Result<()> {
         let (settings, now) = (&tools.programs.settings, tokio::time::Instant::now());
         let has_work = self.memory.board.cards.values().any(|card| card.state().is_open());

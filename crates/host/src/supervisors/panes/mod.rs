@@ -16,7 +16,7 @@ use tieline_core::{
 
 pub(super) use self::herdr::Watcher;
 use super::{
-    Outcome, Outside, Tools, answers, briefs,
+    Outcome, OutsideSupervisor, Tools, answers, briefs,
     records::{Message, Note, Typing},
 };
 
@@ -51,9 +51,9 @@ fn strokes(answer: &Answer) -> (String, Key) {
     (words.replace("\r\n", "\n").replace(|c: char| c.is_control() || text::is_unsafe(c), " "), Key::Enter)
 }
 
-impl Outside {
+impl OutsideSupervisor {
     pub(super) async fn start_typing(&mut self, tools: &Tools) -> Result<()> {
-        for typing in self.host.store.shelf::<Typing>().await? {
+        for typing in self.host.store.documents::<Typing>().await? {
             if !self.running.contains_key(&typing.send) {
                 self.running.insert(typing.send.clone(), None);
                 let tools = tools.clone();
@@ -71,7 +71,7 @@ impl Outside {
             Note::new(kind, id, task, &words).then(Receipt::new(send.clone(), state, task).noting(words))
         };
         let mut tx = self.host.store.begin().await?;
-        tx.forget::<Typing>(send.as_str()).await?;
+        tx.delete_document::<Typing>(send.as_str()).await?;
         match keys {
             Keys::NotTyped(why) => answers::forward(&mut tx, &send, question, &answer, &why).await?,
             Keys::Delivered(change) => {
@@ -81,17 +81,18 @@ impl Outside {
                     "typed"
                 };
                 let words = format!("The answer to question {id} was {how} for {worker}, which took it ({change}).");
-                tx.keep(&note(kind::ANSWER_DELIVERED, SendState::Delivered, words)).await?;
+                tx.put_document(&note(kind::ANSWER_DELIVERED, SendState::Delivered, words)).await?;
                 if answer.text.is_some() && answer.choice.is_some() && !answer.allows() {
-                    tx.keep(&tell("The worker has the choice. The user's words were not typed: pass them on.")).await?;
+                    tx.put_document(&tell("The worker has the choice. The user's words were not typed: pass them on."))
+                        .await?;
                 }
             }
             Keys::Unconfirmed => {
                 let words = format!(
                     "The answer to question {id} may have been typed for {worker}, which has not moved on. It is not typed again, and the supervisor is asked to look."
                 );
-                tx.keep(&note(kind::ANSWER_UNCONFIRMED, SendState::Pending, words)).await?;
-                tx.keep(&tell(&format!("This answer may have been typed for {worker}, which has not moved on. Look at its pane before you type anything."))).await?;
+                tx.put_document(&note(kind::ANSWER_UNCONFIRMED, SendState::Pending, words)).await?;
+                tx.put_document(&tell(&format!("This answer may have been typed for {worker}, which has not moved on. Look at its pane before you type anything."))).await?;
             }
         }
         Ok(tx.commit().await?)
@@ -138,13 +139,13 @@ impl Tools {
             false => herdr::check(programs, pane).await?,
         };
         let typed = Some(Timestamp::now());
-        ledger.keep(&Typing { typed, ..typing.clone() }).await?;
+        ledger.put_document(&Typing { typed, ..typing.clone() }).await?;
         typing.typed = typed;
         typing.before = Some(match is_tmux {
             true => tmux::write(programs, pane, &line, seen).await?,
             false => herdr::write(programs, pane, &line).await.map(|()| seen)?,
         });
-        ledger.keep(typing).await?;
+        ledger.put_document(typing).await?;
         if is_tmux { tmux::press(programs, pane, key).await } else { herdr::press(programs, pane, key).await }
     }
 

@@ -14,7 +14,7 @@ use tieline_core::{
 };
 use tieline_store::{HostStore, Waiter};
 
-use crate::{Host, policy::Supervision, supervisors::Programs};
+use crate::{host::Host, policy::Supervision, supervisors::Programs};
 
 /// Names the log's database, for `host-task` and for tieline alike.
 pub const DATABASE_VARIABLE: &str = "HOST_TASK_DB";

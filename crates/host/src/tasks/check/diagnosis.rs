@@ -4,21 +4,21 @@ use anyhow::Result;
 use regex::Regex;
 use tieline_core::text;
 
-use super::{left_out::LeftOut, verdict::Verdict};
-use crate::tasks::{place::Place, prompts};
+use super::{left_out::LeftOutFiles, verdict::CheckVerdict};
+use crate::tasks::{prompts, workspace::TaskWorkspace};
 
 /// A check that failed on the worker's commit.
-pub(super) struct Failure {
-    pub verdict: Verdict,
+pub(crate) struct DiagnosedFailure {
+    pub verdict: CheckVerdict,
     /// The verdict on the commit that the task started from.
-    pub on_base: Verdict,
+    pub on_base: CheckVerdict,
     /// Whether these same files had already failed.
     pub is_reused: bool,
 }
 
 /// What keeps a check from judging any commit at all.
 #[derive(Debug, PartialEq)]
-enum Fault {
+enum SetupFault {
     SetupFails,
     NeverEnds,
     /// The sandbox lacks something. It holds the advice on all that it does.
@@ -40,7 +40,7 @@ const NO_NETWORK: &str =
     r"Network is unreachable|ENETUNREACH|EAI_AGAIN|Temporary failure in name resolution|UnknownHostException";
 const CONNECTION_REFUSED: &str = r"(?i)connection refused|ECONNREFUSED|Failed to connect to";
 
-impl Failure {
+impl DiagnosedFailure {
     /// What went wrong, worded to follow "it".
     pub fn how(&self) -> &str {
         self.verdict.failure.as_deref().unwrap_or_default()
@@ -60,68 +60,68 @@ impl Failure {
         Some(text::shorten(found.as_str().trim(), 300).into())
     }
 
-    fn fault(&self, has_setup: bool) -> Option<Fault> {
-        let is_true_of_both = |test: fn(&Verdict) -> bool| test(&self.verdict) && test(&self.on_base);
+    fn fault(&self, has_setup: bool) -> Option<SetupFault> {
+        let is_true_of_both = |test: fn(&CheckVerdict) -> bool| test(&self.verdict) && test(&self.on_base);
         self.on_base.failure.as_ref()?;
         if self.verdict.refusals.iter().any(|it| self.on_base.refusals.contains(it)) {
-            return Some(Fault::Refused(self.verdict.refusals.join(" ")));
+            return Some(SetupFault::Refused(self.verdict.refusals.join(" ")));
         }
         if is_true_of_both(|it| it.is_of_setup) {
-            return Some(Fault::SetupFails);
+            return Some(SetupFault::SetupFails);
         }
         if is_true_of_both(|it| !it.finished) {
-            return Some(Fault::NeverEnds);
+            return Some(SetupFault::NeverEnds);
         }
         // Those are a shell's codes for a program that it cannot run. A tool in between may turn them into its own.
         let missing_program = self.in_both(MISSING_PROGRAM).or_else(|| {
             let last_line = self.verdict.output.trim().lines().next_back().unwrap_or_default();
             is_true_of_both(|it| matches!(it.exit_code, Some(126 | 127))).then(|| text::shorten(last_line, 300).into())
         });
-        (missing_program.map(Fault::MissingProgram))
+        (missing_program.map(SetupFault::MissingProgram))
             .or_else(|| {
                 self.in_both(MISSING_PACKAGE)
                     .filter(|it| !has_setup && self.on_base.output.contains(it))
-                    .map(Fault::MissingPackage)
+                    .map(SetupFault::MissingPackage)
             })
             .or_else(|| {
                 // A project's own tests may print such words, and then go on.
                 let is_all_it_says = is_true_of_both(|it| it.output.lines().count() < 20);
-                self.in_both(MISSING_TARGET).filter(|_| is_all_it_says).map(Fault::MissingTarget)
+                self.in_both(MISSING_TARGET).filter(|_| is_all_it_says).map(SetupFault::MissingTarget)
             })
-            .or_else(|| self.in_both(READ_ONLY_PATH).map(Fault::ReadOnlyPath))
-            .or_else(|| self.in_both(NO_NETWORK).filter(|_| self.verdict.had_own_network).map(Fault::NoNetwork))
+            .or_else(|| self.in_both(READ_ONLY_PATH).map(SetupFault::ReadOnlyPath))
+            .or_else(|| self.in_both(NO_NETWORK).filter(|_| self.verdict.had_own_network).map(SetupFault::NoNetwork))
     }
 
     /// What the owner has to do, if the fault is in the repository's set-up and not in the work.
-    pub async fn advice_on_broken_setup(&self, place: &Place) -> Result<Option<String>> {
-        let (allow, has_setup) = (place.allow_command(), place.rules.setup().is_some());
+    pub async fn advice_on_broken_setup(&self, workspace: &TaskWorkspace) -> Result<Option<String>> {
+        let (allow, has_setup) = (workspace.allow_command(), workspace.rules.setup().is_some());
         let Some(fault) = self.fault(has_setup) else { return Ok(None) };
         Ok(Some(match fault {
-            Fault::Refused(advice) => advice,
-            Fault::SetupFails => format!("Mend the setup with `{allow} --setup 'COMMAND'`."),
-            Fault::NeverEnds => format!(
+            SetupFault::Refused(advice) => advice,
+            SetupFault::SetupFails => format!("Mend the setup with `{allow} --setup 'COMMAND'`."),
+            SetupFault::NeverEnds => format!(
                 "Give it more time with `{allow} --timeout 1h`, or name a check that ends by itself with `{allow} --check 'COMMAND'`."
             ),
-            Fault::MissingProgram(line) | Fault::MissingPackage(line) => {
-                let found = place.source.project().await?.commands().setup.filter(|_| !has_setup);
+            SetupFault::MissingProgram(line) | SetupFault::MissingPackage(line) => {
+                let found = workspace.source.project().await?.commands().setup.filter(|_| !has_setup);
                 let setup = shlex::try_quote(found.as_deref().unwrap_or("THE COMMAND"))?;
                 format!(
                     "Something that it needs is missing ({line}). Have the setup install that, with `{allow} --setup {setup}`, \
                      or put it on tieline's PATH, or name another check with --check."
                 )
             }
-            Fault::MissingTarget(line) => {
-                let found = place.source.project().await?.commands().check;
-                let found = found.filter(|found| Some(found.as_str()) != place.rules.check());
+            SetupFault::MissingTarget(line) => {
+                let found = workspace.source.project().await?.commands().check;
+                let found = found.filter(|found| Some(found.as_str()) != workspace.rules.check());
                 let check = shlex::try_quote(found.as_deref().unwrap_or("THE COMMAND"))?;
                 format!(
                     "The project has nothing of that name ({line}). Name another check with `{allow} --check {check}`."
                 )
             }
-            Fault::ReadOnlyPath(line) => {
+            SetupFault::ReadOnlyPath(line) => {
                 format!("It writes outside its folder ({line}). Let it, with `{allow} --add --writable PATH`.")
             }
-            Fault::NoNetwork(line) => format!(
+            SetupFault::NoNetwork(line) => format!(
                 "It reaches other hosts only through the HTTP proxy that its variables name ({line}). Make a service appear \
                  inside with `{allow} --add --network HOST:PORT`, or give it the machine's network with --network any."
             ),
@@ -130,20 +130,20 @@ impl Failure {
 
     /// A sentence for the owner, if the check may lack a service on their machine. A server that the work has yet to
     /// mend looks the same.
-    pub fn hint_on_network(&self, place: &Place) -> Option<String> {
+    pub fn hint_on_network(&self, workspace: &TaskWorkspace) -> Option<String> {
         let may_lack_one = self.verdict.had_own_network && self.on_base.failure.is_some();
         self.in_both(CONNECTION_REFUSED).filter(|_| may_lack_one && self.verdict.refusals.is_empty())?;
         Some(format!(
             " If it needs a service on this machine, run `{} --add --network localhost:PORT`.",
-            place.allow_command()
+            workspace.allow_command()
         ))
     }
 
     /// What the worker is told.
-    pub fn prompt(&self, place: &Place, left_out: &LeftOut) -> String {
+    pub fn prompt(&self, workspace: &TaskWorkspace, left_out: &LeftOutFiles) -> String {
         let mut parts = vec![format!(
             "The check failed: `{}` {}. {} Fix the cause, without weakening the check, and end your turn.",
-            place.rules.check().unwrap_or_default(),
+            workspace.rules.check().unwrap_or_default(),
             self.how(),
             self.about_base()
         )];
@@ -175,10 +175,10 @@ mod tests {
     use super::*;
     use crate::process::ShellResult;
 
-    fn fault_of(on_commit: (i32, &str), on_base: (i32, &str), has_setup: bool) -> Option<Fault> {
+    fn fault_of(on_commit: (i32, &str), on_base: (i32, &str), has_setup: bool) -> Option<SetupFault> {
         let verdict = |(code, output): (i32, &str)| {
             let failure = (code != 0).then(|| "failed".into());
-            Verdict::of_check(
+            CheckVerdict::of_check(
                 ShellResult {
                     failure,
                     finished: true,
@@ -189,26 +189,32 @@ mod tests {
                 true,
             )
         };
-        Failure { verdict: verdict(on_commit), on_base: verdict(on_base), is_reused: false }.fault(has_setup)
+        DiagnosedFailure { verdict: verdict(on_commit), on_base: verdict(on_base), is_reused: false }.fault(has_setup)
     }
 
     #[test]
     fn only_what_fails_in_the_same_way_on_the_base_is_the_owners_to_mend() {
         let no_mocha = (1, "> mocha\nsh: 1: mocha: not found\n");
-        assert_eq!(fault_of(no_mocha, no_mocha, true), Some(Fault::MissingProgram("sh: 1: mocha: not found".into())));
+        assert_eq!(
+            fault_of(no_mocha, no_mocha, true),
+            Some(SetupFault::MissingProgram("sh: 1: mocha: not found".into()))
+        );
         assert_eq!(fault_of(no_mocha, (0, ""), true), None);
         assert_eq!(fault_of(no_mocha, (1, "1 failing"), true), None);
 
         let no_script = (1, "npm error Missing script: \"tests\"\nnpm error\n");
         assert_eq!(
             fault_of(no_script, no_script, true),
-            Some(Fault::MissingTarget("Missing script: \"tests\"".into()))
+            Some(SetupFault::MissingTarget("Missing script: \"tests\"".into()))
         );
         let no_source = (2, "make: *** No rule to make target 'a.c', needed by 'a.o'.  Stop.");
         assert_eq!(fault_of(no_source, no_source, true), None);
 
         let no_pytest = (1, "/usr/bin/python3: No module named pytest");
-        assert_eq!(fault_of(no_pytest, no_pytest, false), Some(Fault::MissingPackage("No module named pytest".into())));
+        assert_eq!(
+            fault_of(no_pytest, no_pytest, false),
+            Some(SetupFault::MissingPackage("No module named pytest".into()))
+        );
         assert_eq!(fault_of(no_pytest, (1, "No module named feature"), false), None);
         for output in ["Cannot find module './feature'", "Error: not found", "connect ECONNREFUSED 127.0.0.1:3000"] {
             assert_eq!(fault_of((1, output), (1, output), false), None, "{output}");

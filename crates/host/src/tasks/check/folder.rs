@@ -12,16 +12,16 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tieline_core::{EventBody, text};
 
-use super::verdict::{self, Verdict};
+use super::verdict::{self, CheckVerdict};
 use crate::{
     git::{BorrowedRepo, ChangedPath, Head, Includes, ReadFiles, is_bytecode, is_cache},
     layout::{self, TaskFolder},
     policy::ComputerRuntime,
     sandbox::SandboxPlan,
-    tasks::{place::Place, runner::Runner},
+    tasks::{runner::Runner, workspace::TaskWorkspace},
 };
 
-pub(in crate::tasks) const STATE_FILE: &str = "check.json";
+pub(crate) const STATE_FILE: &str = "check.json";
 /// Where a computer notes which hooks of the manifest need not run again.
 const HOOKS_THAT_RAN: &str = ".tieline/state";
 const BUILD_RULE_FILES: &str = "Makefile GNUmakefile justfile .justfile Rakefile pom.xml";
@@ -29,7 +29,7 @@ const INCLUDED_FILE_ENDINGS: &str = "h hh hpp hxx cuh inc inl ipp tpp def mk mak
 
 /// What the folder holds. It is stored only while it is true, so a folder that was cut off halfway is made again.
 #[derive(Serialize, Deserialize)]
-struct State {
+struct CheckFolderState {
     conditions: String,
     commit: String,
     setup: SetupRun,
@@ -46,98 +46,108 @@ struct SetupRun {
 }
 
 impl Runner {
-    pub(super) async fn run_check(
+    pub(crate) async fn run_check(
         &mut self,
-        place: &Place,
+        workspace: &TaskWorkspace,
         includes: &Includes,
         base: &str,
         commit: &str,
-    ) -> Result<Verdict> {
-        match self.prepare_check_folder(place, includes, base, commit).await? {
+    ) -> Result<CheckVerdict> {
+        match self.prepare_check_folder(workspace, includes, base, commit).await? {
             Some(verdict) => Ok(verdict),
-            None => self.run_apart_from_other_checks(place).await,
+            None => self.run_apart_from_other_checks(workspace).await,
         }
     }
 
     /// Gets the folder onto `commit`. `base` is a commit of the owner's own. The verdict is there if the setup failed.
-    pub(super) async fn prepare_check_folder(
+    pub(crate) async fn prepare_check_folder(
         &mut self,
-        place: &Place,
+        workspace: &TaskWorkspace,
         includes: &Includes,
         base: &str,
         commit: &str,
-    ) -> Result<Option<Verdict>> {
+    ) -> Result<Option<CheckVerdict>> {
         self.stop_computer_when_free().await?;
         let (state_file, conditions) =
-            (place.host.layout.task_file(place.task, STATE_FILE), verdict::conditions(place, includes));
-        let stored = layout::load_json::<State>(&state_file).filter(|state| state.conditions == conditions);
+            (workspace.host.layout.task_file(workspace.task, STATE_FILE), verdict::conditions(workspace, includes));
+        let stored = layout::load_json::<CheckFolderState>(&state_file).filter(|state| state.conditions == conditions);
         let _ = std::fs::remove_file(&state_file);
         let mut state = match stored {
-            Some(state) if is_usable(place, &state).await? => state,
-            _ => State { conditions, commit: base.into(), setup: self.make_check_folder(place, includes, base).await? },
+            Some(state) if is_usable(workspace, &state).await? => state,
+            _ => CheckFolderState {
+                conditions,
+                commit: base.into(),
+                setup: self.make_check_folder(workspace, includes, base).await?,
+            },
         };
 
-        let repo = place.repo(TaskFolder::Check)?;
-        let since_last_check = changes(place, &state.commit, commit).await?;
+        let repo = workspace.repo(TaskFolder::Check)?;
+        let since_last_check = changes(workspace, &state.commit, commit).await?;
         repo.clear_locks();
-        repo.check_out(&place.source, Some(commit)).await?;
+        repo.check_out(&workspace.source, Some(commit)).await?;
         let written = since_last_check.iter().filter(|change| !change.is_removal()).map(|change| change.path.clone());
         repo.widen_for(&written.collect::<Vec<_>>()).await?;
         state.commit = commit.into();
 
         let untracked = repo.untracked_roots().await?;
-        let is_set_up = still_holds(place, &state.setup, commit, &untracked).await?;
+        let is_set_up = still_holds(workspace, &state.setup, commit, &untracked).await?;
         let can_build_on = is_set_up && !since_last_check.iter().any(leaves_stale_outputs);
         clean(&repo, &untracked, &state.setup, is_set_up, can_build_on).await?;
         if !is_set_up {
             repo.remove(Path::new(HOOKS_THAT_RAN))?;
             includes.copy_into(repo.folder()).await?;
         }
-        self.power_on(place, TaskFolder::Check, false).await?;
+        self.start_computer(workspace, TaskFolder::Check, false).await?;
         let mut failure = None;
         if !is_set_up {
-            (state.setup, failure) =
-                self.set_up_for_check(place, &repo, commit, place.plan_for_commands(TaskFolder::Check)?).await?;
+            (state.setup, failure) = self
+                .set_up_for_check(workspace, &repo, commit, workspace.plan_for_commands(TaskFolder::Check)?)
+                .await?;
         }
         layout::save_json(&state_file, &state)?;
         Ok(failure)
     }
 
     /// The folder starts on the owner's own commit, where the setup may run outside the sandbox.
-    async fn make_check_folder(&mut self, place: &Place, includes: &Includes, base: &str) -> Result<SetupRun> {
-        place.host.layout.remove_task_folder(place.task, TaskFolder::Check).await?;
-        let folder = place.make_folder(TaskFolder::Check)?;
-        let repo = place.repo_within(TaskFolder::Check, None)?;
-        repo.create(&place.source, Head::Detached(base)).await?;
-        repo.check_out(&place.source, None).await?;
-        if place.rules.computer().is_some() || !place.working_folder(TaskFolder::Check).exists() {
+    async fn make_check_folder(
+        &mut self,
+        workspace: &TaskWorkspace,
+        includes: &Includes,
+        base: &str,
+    ) -> Result<SetupRun> {
+        workspace.host.layout.remove_task_folder(workspace.task, TaskFolder::Check).await?;
+        let folder = workspace.make_folder(TaskFolder::Check)?;
+        let repo = workspace.repo_within(TaskFolder::Check, None)?;
+        repo.create(&workspace.source, Head::Detached(base)).await?;
+        repo.check_out(&workspace.source, None).await?;
+        if workspace.rules.computer().is_some() || !workspace.working_folder(TaskFolder::Check).exists() {
             return Ok(SetupRun::default());
         }
         includes.copy_into(&folder).await?;
         // If it fails here it gets another try on the worker's commit, which may be what mends it.
-        Ok(self.set_up_for_check(place, &repo, base, None).await?.0)
+        Ok(self.set_up_for_check(workspace, &repo, base, None).await?.0)
     }
 
     /// The verdict is there if the setup failed.
     async fn set_up_for_check(
         &mut self,
-        place: &Place,
+        workspace: &TaskWorkspace,
         repo: &BorrowedRepo,
         commit: &str,
         sandbox: Option<SandboxPlan>,
-    ) -> Result<(SetupRun, Option<Verdict>)> {
+    ) -> Result<(SetupRun, Option<CheckVerdict>)> {
         let before = repo.untracked_roots().await?;
         let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
-        if let Some(command) = place.rules.setup() {
+        if let Some(command) = workspace.rules.setup() {
             let words = format!("is running the setup for the check of {}: {command}", text::head(commit, 10));
-            place.host.note(place.task, EventBody::step(words)).await?;
+            workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
-            let ran = self.shell(place, TaskFolder::Check, command, "The setup", sandbox).await?;
+            let ran = self.shell(workspace, TaskFolder::Check, command, "The setup", sandbox).await?;
             if let Some(marked) = marked {
                 run.read = Some(repo.files_read_since(marked).await?);
             }
             repo.replace_hard_links_with_copies().await?;
-            failure = ran.failure.is_some().then(|| Verdict::of_failed_setup(ran, command));
+            failure = ran.failure.is_some().then(|| CheckVerdict::of_failed_setup(ran, command));
             // The next checkout undoes what it did to tracked files.
             if failure.is_some() || repo.git.is_dirty().await? {
                 run.commit = None;
@@ -150,46 +160,49 @@ impl Runner {
     }
 
     /// A check has a network of its own where it can. Those that share the machine's take turns.
-    async fn run_apart_from_other_checks(&mut self, place: &Place) -> Result<Verdict> {
-        let sandbox = if self.computer.is_none() { place.plan_for_commands(TaskFolder::Check)? } else { None };
+    async fn run_apart_from_other_checks(&mut self, workspace: &TaskWorkspace) -> Result<CheckVerdict> {
+        let sandbox = if self.computer.is_none() { workspace.plan_for_commands(TaskFolder::Check)? } else { None };
         let has_own_network = sandbox.as_ref().is_some_and(SandboxPlan::has_own_network);
-        let (workshop, mut _turn) = (self.workshop.clone(), None);
-        if !has_own_network && place.rules.computer().is_none_or(|runtime| runtime == ComputerRuntime::Native) {
+        let (resources, mut _turn) = (self.resources.clone(), None);
+        if !has_own_network && workspace.rules.computer().is_none_or(|runtime| runtime == ComputerRuntime::Native) {
             // A server that the worker left running would answer in place of the commit's.
-            self.dismiss_if_it_can_return().await;
-            _turn = workshop.shared_network.try_lock().ok();
+            self.stop_worker_if_it_can_resume().await;
+            _turn = resources.shared_network.try_lock().ok();
             if _turn.is_none() {
                 let words = "is waiting for another task's check, since they share the machine's ports";
-                place.host.note(place.task, EventBody::step(words)).await?;
-                _turn = Some(workshop.shared_network.lock().await);
+                workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
+                _turn = Some(resources.shared_network.lock().await);
             }
         }
-        let ran =
-            self.shell(place, TaskFolder::Check, place.rules.check().unwrap_or_default(), "The check", sandbox).await?;
-        Ok(Verdict::of_check(ran, has_own_network))
+        let ran = self
+            .shell(workspace, TaskFolder::Check, workspace.rules.check().unwrap_or_default(), "The check", sandbox)
+            .await?;
+        Ok(CheckVerdict::of_check(ran, has_own_network))
     }
 }
 
-async fn changes(place: &Place, from: &str, to: &str) -> Result<Vec<ChangedPath>> {
-    place.source.git.changes(&["diff-tree", "-r", from, to]).await
+async fn changes(workspace: &TaskWorkspace, from: &str, to: &str) -> Result<Vec<ChangedPath>> {
+    workspace.source.git.changes(&["diff-tree", "-r", from, to]).await
 }
 
 /// A check may have damaged the folder, and the owner's git may have collected a commit that a rebase left behind.
-async fn is_usable(place: &Place, state: &State) -> Result<bool> {
+async fn is_usable(workspace: &TaskWorkspace, state: &CheckFolderState) -> Result<bool> {
     for commit in state.setup.commit.iter().chain([&state.commit]) {
-        if place.source.git.commit_of(commit).await?.is_none() {
+        if workspace.source.git.commit_of(commit).await?.is_none() {
             return Ok(false);
         }
     }
-    Ok(place.repo_within(TaskFolder::Check, None).is_ok_and(|repo| repo.exists()))
+    Ok(workspace.repo_within(TaskFolder::Check, None).is_ok_and(|repo| repo.exists()))
 }
 
 /// Whether running the setup on `commit` would do what it did before.
-async fn still_holds(place: &Place, setup: &SetupRun, commit: &str, untracked: &[PathBuf]) -> Result<bool> {
+async fn still_holds(workspace: &TaskWorkspace, setup: &SetupRun, commit: &str, untracked: &[PathBuf]) -> Result<bool> {
     // The hooks of a computer's manifest are a setup too, and nothing says what they read.
-    let Some(earlier) = setup.commit.as_ref().filter(|_| place.rules.computer().is_none()) else { return Ok(false) };
+    let Some(earlier) = setup.commit.as_ref().filter(|_| workspace.rules.computer().is_none()) else {
+        return Ok(false);
+    };
     let (folder, untracked): (_, HashSet<_>) =
-        (place.folder(TaskFolder::Check), untracked.iter().map(PathBuf::as_path).collect());
+        (workspace.folder(TaskFolder::Check), untracked.iter().map(PathBuf::as_path).collect());
     // What it made is gone, or lies in a folder that the commit no longer has and that is about to be removed.
     let is_lost = |made: &Path| {
         !is_bytecode(made)
@@ -199,10 +212,10 @@ async fn still_holds(place: &Place, setup: &SetupRun, commit: &str, untracked: &
     if setup.made.iter().any(|made| is_lost(Path::new(made))) {
         return Ok(false);
     }
-    let Some(command) = place.rules.setup() else { return Ok(true) };
+    let Some(command) = workspace.rules.setup() else { return Ok(true) };
     let matters =
-        |change| setup.read.as_ref().is_none_or(|it| it.are_affected_by(change, command, &place.source.subfolder));
-    Ok(!changes(place, earlier, commit).await?.iter().any(matters))
+        |change| setup.read.as_ref().is_none_or(|it| it.are_affected_by(change, command, &workspace.source.subfolder));
+    Ok(!changes(workspace, earlier, commit).await?.iter().any(matters))
 }
 
 /// Whether an incremental build may miss this change. Few tools remove what they made of a file that is gone, and make

@@ -11,10 +11,14 @@ use crate::{
     policy::CommitHooks,
     process::ShellResult,
     sandbox::SandboxPlan,
-    tasks::{history::NewHistory, place::Place, runner::Runner},
+    tasks::{
+        diff,
+        runner::Runner,
+        workspace::{TaskWorkspace, history::NewHistory},
+    },
 };
 
-pub(in crate::tasks) struct HookFailure {
+pub(crate) struct HookFailure {
     pub hook: Hook,
     /// Worded to follow "the check".
     pub how: String,
@@ -30,7 +34,7 @@ impl HookFailure {
     }
 }
 
-impl Place {
+impl TaskWorkspace {
     pub async fn hooks(&self) -> Result<Option<OwnerHooks>> {
         if self.rules.hooks == Some(CommitHooks::Off) { Ok(None) } else { OwnerHooks::of(&self.source).await }
     }
@@ -39,21 +43,21 @@ impl Place {
 impl Runner {
     /// `commit` has the files of `history`, whose messages become what `commit-msg` makes of them. `base` is a commit of
     /// the owner's own.
-    pub(in crate::tasks) async fn run_hooks(
+    pub(crate) async fn run_hooks(
         &mut self,
-        place: &Place,
+        workspace: &TaskWorkspace,
         hooks: &OwnerHooks,
         (base, commit): (&str, &str),
         history: &mut NewHistory,
     ) -> Result<Option<HookFailure>> {
-        place.host.note(place.task, EventBody::step("is running your commit hooks")).await?;
+        workspace.host.journal.add_event(workspace.task, EventBody::step("is running your commit hooks")).await?;
         // A hook may well do without what a failed setup left undone.
-        Box::pin(self.prepare_check_folder(place, &Includes::of(&place.source).await?, base, commit)).await?;
-        let repo = place.repo(TaskFolder::Check)?;
+        Box::pin(self.prepare_check_folder(workspace, &Includes::of(&workspace.source).await?, base, commit)).await?;
+        let repo = workspace.repo(TaskFolder::Check)?;
         repo.stage_for_hooks(hooks, &history.onto).await?;
 
         if hooks.has(Hook::PreCommit) {
-            if let Some(failure) = run(place, hooks, Hook::PreCommit).await? {
+            if let Some(failure) = run(workspace, hooks, Hook::PreCommit).await? {
                 return Ok(Some(failure));
             }
             // Git would commit what the hook has staged, which nobody has checked or seen.
@@ -64,7 +68,7 @@ impl Runner {
                 return Ok(Some(HookFailure {
                     hook: Hook::PreCommit,
                     how: format!("was stopped by the pre-commit hook, which rewrites {}", name_list(&paths)),
-                    output: place.host.mask_diff(wanted).await?,
+                    output: diff::mask_diff(&workspace.host, wanted).await?,
                     advice: None,
                 }));
             }
@@ -72,33 +76,33 @@ impl Runner {
         let has_several = history.commits.len() > 1;
         for commit in history.commits.iter_mut().filter(|_| hooks.has(Hook::CommitMsg)) {
             repo.put_message_for_hook(&commit.message)?;
-            if let Some(mut failure) = run(place, hooks, Hook::CommitMsg).await? {
+            if let Some(mut failure) = run(workspace, hooks, Hook::CommitMsg).await? {
                 if has_several {
                     failure.how += &format!(" on the commit {}", text::quote(&text::title(&commit.message)));
                 }
                 failure.output = format!("{}\nThe message was:\n\n{}", failure.output, commit.message);
                 return Ok(Some(failure));
             }
-            commit.message = tidy_message(&place.host.masker.mask(&repo.message_after_hook()))?;
+            commit.message = tidy_message(&workspace.host.masker.mask(&repo.message_after_hook()))?;
         }
         Ok(None)
     }
 }
 
-async fn run(place: &Place, hooks: &OwnerHooks, hook: Hook) -> Result<Option<HookFailure>> {
-    let mut sandbox = place.plan_for_commands(TaskFolder::Check)?;
+async fn run(workspace: &TaskWorkspace, hooks: &OwnerHooks, hook: Hook) -> Result<Option<HookFailure>> {
+    let mut sandbox = workspace.plan_for_commands(TaskFolder::Check)?;
     if let Some(plan) = &mut sandbox {
         hooks.share_with(plan);
     }
-    let command = hooks.command(hook, &place.repo_within(TaskFolder::Check, None)?)?;
-    let spawner = place.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
+    let command = hooks.command(hook, &workspace.repo_within(TaskFolder::Check, None)?)?;
+    let spawner = workspace.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
     let ShellResult { failure, exit_code, output, .. } =
-        spawner.shell(&command, &place.folder(TaskFolder::Check), place.rules.timeout()).await?;
+        spawner.shell(&command, &workspace.folder(TaskFolder::Check), workspace.rules.timeout()).await?;
     let Some(failure) = failure else { return Ok(None) };
 
     let environment = hooks.python_environment(hook).filter(|_| output.contains("`pre-commit` not found"));
     let clue = environment.map(|folder| format!("{} was not found\n", folder.display())).unwrap_or_default();
-    let mut advice = place.explain_failure(sandbox.as_ref(), "", &(clue + &output)).await?;
+    let mut advice = workspace.explain_failure(sandbox.as_ref(), "", &(clue + &output)).await?;
     // Those are a shell's codes for a program that it cannot run, and git's words for the same.
     if matches!(exit_code, Some(126 | 127))
         || output.contains("fatal: cannot exec")
@@ -109,8 +113,8 @@ async fn run(place: &Place, hooks: &OwnerHooks, hook: Hook) -> Result<Option<Hoo
         );
     }
     let advice = (!advice.is_empty()).then(|| {
-        format!("{} To go without your hooks, run `{} --hooks off`.", advice.join(" "), place.allow_command())
+        format!("{} To go without your hooks, run `{} --hooks off`.", advice.join(" "), workspace.allow_command())
     });
     let how = format!("was stopped by the {hook} hook, which {failure}");
-    Ok(Some(HookFailure { hook, how, output: place.host.masker.mask(&output), advice }))
+    Ok(Some(HookFailure { hook, how, output: workspace.host.masker.mask(&output), advice }))
 }

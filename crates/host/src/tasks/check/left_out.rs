@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{git::name_list, layout::TaskFolder, policy::PermissionMode, tasks::place::Place};
+use crate::{git::name_list, layout::TaskFolder, policy::PermissionMode, tasks::workspace::TaskWorkspace};
 
 /// What building and testing leave behind, by name or by ending. Nobody means these to be in a commit.
 const BUILD_OUTPUTS: &str = "build dist out target bin obj coverage htmlcov tmp .coverage .nyc_output .next .nuxt .turbo .svelte-kit \
@@ -16,7 +16,7 @@ const BUILD_OUTPUT_ENDINGS: &str = "log pyc o a d so class tsbuildinfo egg-info"
 const MOST_EDITED_FILES: usize = 20;
 
 #[derive(Default)]
-pub(super) struct LeftOut {
+pub(crate) struct LeftOutFiles {
     ignored: Vec<PathBuf>,
     empty_folders: Vec<PathBuf>,
     edited_setup_files: Vec<PathBuf>,
@@ -26,13 +26,13 @@ pub(super) struct LeftOut {
     uncommitted: Vec<PathBuf>,
 }
 
-impl LeftOut {
+impl LeftOutFiles {
     /// After a failed check anything may be the cause. After a pass, only what looks like work is worth a word.
-    pub async fn find(place: &Place, has_check_failed: bool) -> Result<Self> {
-        let (repo, setup) = (place.repo(TaskFolder::Work)?, place.setup_files()?);
-        if place.rules.mode() == PermissionMode::Plan {
+    pub async fn find(workspace: &TaskWorkspace, has_check_failed: bool) -> Result<Self> {
+        let (repo, setup) = (workspace.repo(TaskFolder::Work)?, workspace.setup_files()?);
+        if workspace.rules.mode() == PermissionMode::Plan {
             let staged = repo.stage(&setup).await?;
-            let tip = place.checkout().await?.tip.unwrap_or("HEAD".into());
+            let tip = workspace.checkout().await?.tip.unwrap_or("HEAD".into());
             let changes = staged.git.changes(&["diff-index", "--cached", &tip]).await?;
             return Ok(Self {
                 uncommitted: changes.into_iter().map(|change| change.path).collect(),
@@ -41,7 +41,7 @@ impl LeftOut {
         }
         let (mut ignored, aside) = tokio::try_join!(repo.ignored_work(&setup), repo.work_left_aside())?;
         let (mut empty_folders, mut edited_setup_files) = (Vec::new(), Vec::new());
-        let check_folder = place.folder(TaskFolder::Check);
+        let check_folder = workspace.folder(TaskFolder::Check);
         let check_lacks = |path: &PathBuf| check_folder.join(path).symlink_metadata().is_err();
         ignored.retain(check_lacks);
         if has_check_failed {
@@ -62,12 +62,12 @@ impl LeftOut {
     }
 }
 
-pub(in crate::tasks) fn is_build_output(path: &Path) -> bool {
+pub(crate) fn is_build_output(path: &Path) -> bool {
     BUILD_OUTPUTS.split_whitespace().any(|name| path.ends_with(name))
         || BUILD_OUTPUT_ENDINGS.split(' ').any(|ending| path.extension().is_some_and(|it| it == ending))
 }
 
-impl fmt::Display for LeftOut {
+impl fmt::Display for LeftOutFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lists = [
             (&self.ignored, "the ignored files"),

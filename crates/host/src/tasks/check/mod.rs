@@ -11,113 +11,115 @@ use jiff::Timestamp;
 use tieline_core::{
     CheckRetry, CheckRun, CompletedWork, CompletionCaveat, EventBody, Evidence, TaskState, TaskTransition,
 };
-use tieline_store::host::{CommitRange, LetterBody};
+use tieline_store::host::{CommitRange, WorkerInputBody};
 
-use self::{diagnosis::Failure, hooks::HookFailure, left_out::LeftOut};
-pub(super) use self::{folder::STATE_FILE, left_out::is_build_output};
+use self::{diagnosis::DiagnosedFailure, hooks::HookFailure, left_out::LeftOutFiles};
+pub(crate) use self::{folder::STATE_FILE, left_out::is_build_output, verdict::forget_old_verdicts};
 use super::{
-    history::{self, Applied},
-    message,
-    place::Place,
-    prompts,
+    prompts, reminders,
     runner::Runner,
-    shelves,
+    workspace::{
+        TaskWorkspace,
+        history::{self, AppliedChange},
+        message,
+    },
 };
-use crate::{git::Objection, journal::Entry, layout::TaskFolder, policy::PermissionMode};
+use crate::{git::Objection, journal::TaskTransaction, layout::TaskFolder, policy::PermissionMode};
 
 impl Runner {
-    pub(super) async fn check(&mut self, place: &Place) -> Result<()> {
+    pub(crate) async fn check(&mut self, workspace: &TaskWorkspace) -> Result<()> {
         // Nothing comes out of a plan, whatever the worker has done to its folder.
-        let is_plan = place.rules.mode() == PermissionMode::Plan;
-        let objections = if is_plan { Vec::new() } else { place.commit_work().await? };
+        let is_plan = workspace.rules.mode() == PermissionMode::Plan;
+        let objections = if is_plan { Vec::new() } else { workspace.commit_work().await? };
         if !objections.is_empty() {
-            let Some(entry) = self.entry_unless_followed_up().await? else { return Ok(()) };
-            return object(place, entry, &objections).await;
+            let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
+            return object(workspace, transaction, &objections).await;
         }
 
-        let (mut evidence, mut failure, mut left_out) = (place.evidence().await?, None, None);
-        if let Some(command) = place.rules.check().filter(|_| !evidence.files.is_empty()) {
-            let base = place.checkout().await?.base;
-            let (verdict, is_reused) = self.verdict_on(place, &base, &evidence.commit).await?;
+        let (mut evidence, mut failure, mut left_out) = (workspace.evidence().await?, None, None);
+        if let Some(command) = workspace.rules.check().filter(|_| !evidence.files.is_empty()) {
+            let base = workspace.checkout().await?.base;
+            let (verdict, is_reused) = self.verdict_on(workspace, &base, &evidence.commit).await?;
             let (passed, output) = (verdict.failure.is_none(), verdict.output.clone());
             let mut check = CheckRun { command: command.into(), passed, output, base_passed: None };
             if passed {
                 self.withdraw_prompt_for_host().await?;
             } else {
-                if self.entry_unless_followed_up().await?.is_none() {
+                if self.transaction_unless_followed_up().await?.is_none() {
                     return Ok(());
                 }
                 // While the check's folder still holds this commit, to compare with.
-                left_out = Some(LeftOut::find(place, true).await?);
-                let (on_base, _) = self.verdict_on(place, &base, &base).await?;
+                left_out = Some(LeftOutFiles::find(workspace, true).await?);
+                let (on_base, _) = self.verdict_on(workspace, &base, &base).await?;
                 check.base_passed = Some(on_base.failure.is_none());
-                failure = Some(Failure { verdict, on_base, is_reused });
+                failure = Some(DiagnosedFailure { verdict, on_base, is_reused });
             }
             evidence.check = Some(check);
         }
 
         if failure.is_none()
-            && let Some(refusal) = self.ask_hooks(place, &evidence).await?
+            && let Some(refusal) = self.ask_hooks(workspace, &evidence).await?
         {
-            let Some(entry) = self.entry_unless_followed_up().await? else { return Ok(()) };
-            return refuse_for_hook(place, entry, evidence, &refusal).await;
+            let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
+            return refuse_for_hook(workspace, transaction, evidence, &refusal).await;
         }
 
         let left_out = match left_out {
             Some(left_out) => left_out,
-            None => LeftOut::find(place, false).await?,
+            None => LeftOutFiles::find(workspace, false).await?,
         };
         let advice = match &failure {
-            Some(failure) => failure.advice_on_broken_setup(place).await?,
+            Some(failure) => failure.advice_on_broken_setup(workspace).await?,
             None => None,
         };
-        let Some(entry) = self.entry_unless_followed_up().await? else { return Ok(()) };
+        let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
         match (failure, advice) {
-            (Some(failure), Some(advice)) => give_to_owner(entry, evidence, &failure, &advice).await,
-            (Some(failure), None) => send_back(place, entry, evidence, &failure, left_out).await,
-            (None, _) => complete(entry, evidence, left_out, is_plan).await,
+            (Some(failure), Some(advice)) => give_to_owner(transaction, evidence, &failure, &advice).await,
+            (Some(failure), None) => send_back(workspace, transaction, evidence, &failure, left_out).await,
+            (None, _) => complete(transaction, evidence, left_out, is_plan).await,
         }
     }
 
     /// What the owner's hooks say to the commits that the work would land as, if it landed where it started.
-    async fn ask_hooks(&mut self, place: &Place, evidence: &Evidence) -> Result<Option<HookFailure>> {
+    async fn ask_hooks(&mut self, workspace: &TaskWorkspace, evidence: &Evidence) -> Result<Option<HookFailure>> {
         let Some(message) = &evidence.message else { return Ok(None) };
-        let Some(hooks) = place.hooks().await? else { return Ok(None) };
-        let change = CommitRange { from: place.checkout().await?.base, to: evidence.commit.clone() };
-        let (git, style) = (&place.source.git, place.rules.history.unwrap_or_default());
-        let Applied::Commits(mut commits) = history::apply(git, style, &change, &change.from, message).await? else {
+        let Some(hooks) = workspace.hooks().await? else { return Ok(None) };
+        let change = CommitRange { from: workspace.checkout().await?.base, to: evidence.commit.clone() };
+        let (git, style) = (&workspace.source.git, workspace.rules.history.unwrap_or_default());
+        let AppliedChange::Commits(mut commits) = history::apply(git, style, &change, &change.from, message).await?
+        else {
             return Ok(None);
         };
-        let task = self.host.record(self.task).await?.task;
+        let task = self.host.journal.task(self.task).await?.task;
         commits.change_messages(|message| message::with_trailers(message, &task));
-        self.run_hooks(place, &hooks, (&change.from, &change.to), &mut commits).await
+        self.run_hooks(workspace, &hooks, (&change.from, &change.to), &mut commits).await
     }
 
     /// A check that has passed without a host does not need it.
     async fn withdraw_prompt_for_host(&self) -> Result<()> {
-        let mut entry = self.host.entry(self.task).await?;
-        entry.withdraw(|open| open.is_for_a_host(), "The check passed without it.").await?;
-        entry.commit().await
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        transaction.withdraw_questions(|open| open.is_for_a_host(), "The check passed without it.").await?;
+        transaction.commit().await
     }
 
     /// `None` if a follow-up came meanwhile, or the owner is asked for a host that the check wanted. The work is then not
     /// over, whatever the check said.
-    async fn entry_unless_followed_up(&self) -> Result<Option<Entry>> {
-        let mut entry = self.host.entry(self.task).await?;
-        if !entry.unread().await?.is_empty() || !entry.open_questions().await?.is_empty() {
+    async fn transaction_unless_followed_up(&self) -> Result<Option<TaskTransaction>> {
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        if !transaction.unread_inputs().await?.is_empty() || !transaction.open_questions().await?.is_empty() {
             return Ok(None);
         }
         // It has been waiting, if the check asked for a host.
-        if entry.record.task.state != TaskState::Checking {
-            entry.step(TaskTransition::Claim)?;
+        if transaction.record.task.state != TaskState::Checking {
+            transaction.transition(TaskTransition::Claim)?;
         }
-        Ok(Some(entry))
+        Ok(Some(transaction))
     }
 }
 
-async fn return_to_worker(entry: &mut Entry, text: String) -> Result<()> {
-    entry.post(LetterBody::Note { text }, None).await?;
-    entry.step(TaskTransition::Start)
+async fn return_to_worker(transaction: &mut TaskTransaction, text: String) -> Result<()> {
+    transaction.queue_input(WorkerInputBody::Note { text }, None).await?;
+    transaction.transition(TaskTransition::Start)
 }
 
 /// `how` is worded to follow "The check".
@@ -130,75 +132,85 @@ fn failed_check(how: &str, retry: CheckRetry, detail: &str, evidence: Evidence) 
     }
 }
 
-async fn object(place: &Place, mut entry: Entry, objections: &[Objection]) -> Result<()> {
-    entry.record.failed_checks += 1;
-    let (tries, retries) = (entry.record.failed_checks, place.rules.check_retries());
+async fn object(workspace: &TaskWorkspace, mut transaction: TaskTransaction, objections: &[Objection]) -> Result<()> {
+    transaction.record.failed_checks += 1;
+    let (tries, retries) = (transaction.record.failed_checks, workspace.rules.check_retries());
     let reasons = objections.iter().map(Objection::to_string).collect::<Vec<_>>().join("\n");
     if tries <= retries {
-        return_to_worker(&mut entry, prompts::cannot_be_committed(&reasons)).await?;
+        return_to_worker(&mut transaction, prompts::cannot_be_committed(&reasons)).await?;
         let retry = Some(CheckRetry { number: tries, limit: retries });
         let problem = "The work cannot be committed.".into();
-        entry.emit(EventBody::Check { problem, retry, detail: reasons, evidence: None }).await?;
+        transaction.emit(EventBody::Check { problem, retry, detail: reasons, evidence: None }).await?;
     } else {
         let words = format!(
             "The work cannot be committed. {reasons}\nIt is kept in {}, and a follow-up on {} carries on.",
-            place.folder(TaskFolder::Work).display(),
-            place.task
+            workspace.folder(TaskFolder::Work).display(),
+            workspace.task
         );
-        entry.end(TaskTransition::Fail, EventBody::failed(words, None)).await?;
+        transaction.end_task(TaskTransition::Fail, EventBody::failed(words, None)).await?;
     }
-    entry.commit().await
+    transaction.commit().await
 }
 
-async fn refuse_for_hook(place: &Place, mut entry: Entry, mut evidence: Evidence, failure: &HookFailure) -> Result<()> {
-    entry.record.failed_checks += 1;
-    let (tries, retries, how) = (entry.record.failed_checks, place.rules.check_retries(), &failure.how);
+async fn refuse_for_hook(
+    workspace: &TaskWorkspace,
+    mut transaction: TaskTransaction,
+    mut evidence: Evidence,
+    failure: &HookFailure,
+) -> Result<()> {
+    transaction.record.failed_checks += 1;
+    let (tries, retries, how) = (transaction.record.failed_checks, workspace.rules.check_retries(), &failure.how);
     evidence.check = Some(failure.as_check_run());
     if failure.advice.is_none() && tries <= retries {
-        return_to_worker(&mut entry, prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
-        entry.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, "", evidence)).await?;
+        return_to_worker(&mut transaction, prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
+        transaction.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, "", evidence)).await?;
     } else {
-        let usual = format!("If the hook is at fault, `{} --hooks off` goes without it.", place.allow_command());
-        let (advice, task) = (failure.advice.as_ref().unwrap_or(&usual), place.task);
+        let usual = format!("If the hook is at fault, `{} --hooks off` goes without it.", workspace.allow_command());
+        let (advice, task) = (failure.advice.as_ref().unwrap_or(&usual), workspace.task);
         let words = format!(
             "The check {how}. {advice}\nThe work is kept on its branch. A follow-up on {task} carries on, and `tieline host \
              check {task}` checks it again."
         );
-        entry.end(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
+        transaction.end_task(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
     }
-    entry.commit().await
+    transaction.commit().await
 }
 
 /// No worker can mend the owner's set-up, so it is not asked to.
-async fn give_to_owner(mut entry: Entry, evidence: Evidence, failure: &Failure, advice: &str) -> Result<()> {
+async fn give_to_owner(
+    mut transaction: TaskTransaction,
+    evidence: Evidence,
+    failure: &DiagnosedFailure,
+    advice: &str,
+) -> Result<()> {
     let words = format!(
         "The check {}. {} {advice}\nThe work is kept on its branch, and a follow-up on {} checks it again.",
         failure.how(),
         failure.about_base(),
-        entry.id()
+        transaction.id()
     );
-    entry.end(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
-    entry.commit().await
+    transaction.end_task(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
+    transaction.commit().await
 }
 
 async fn send_back(
-    place: &Place,
-    mut entry: Entry,
+    workspace: &TaskWorkspace,
+    mut transaction: TaskTransaction,
     evidence: Evidence,
-    failure: &Failure,
-    left_out: LeftOut,
+    failure: &DiagnosedFailure,
+    left_out: LeftOutFiles,
 ) -> Result<()> {
-    entry.record.failed_checks += 1;
-    let (tries, most) = (entry.record.failed_checks, place.rules.check_retries());
+    transaction.record.failed_checks += 1;
+    let (tries, most) = (transaction.record.failed_checks, workspace.rules.check_retries());
     // A hang may be the worker's doing, so it hears of one. Each costs the whole time limit, so only of one.
     let retries = if failure.verdict.finished { most } else { most.min(1) };
     let (how, about_base) = (failure.how(), failure.about_base());
     if tries <= retries {
-        return_to_worker(&mut entry, failure.prompt(place, &left_out)).await?;
+        return_to_worker(&mut transaction, failure.prompt(workspace, &left_out)).await?;
         if !left_out.is_empty() {
-            entry.record.told_of_left_out = Some((Timestamp::now(), left_out.to_string()));
+            transaction.record.told_of_left_out = Some((Timestamp::now(), left_out.to_string()));
         }
-        entry.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, about_base, evidence)).await?;
+        transaction.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, about_base, evidence)).await?;
     } else {
         let mut words = format!(
             "The check did not pass in {tries} {}: it {how}. {about_base}",
@@ -206,28 +218,36 @@ async fn send_back(
         );
         words.extend((!left_out.is_empty()).then(|| format!(" It ran without {left_out}.")));
         words.extend(failure.verdict.refusals.iter().map(|advice| format!(" {advice}")));
-        words.extend(failure.hint_on_network(place));
-        words += &format!(" The work is kept on its branch, and a follow-up on {} carries on.", place.task);
-        entry.end(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
+        words.extend(failure.hint_on_network(workspace));
+        words += &format!(" The work is kept on its branch, and a follow-up on {} carries on.", workspace.task);
+        transaction.end_task(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
     }
-    entry.commit().await
+    transaction.commit().await
 }
 
-async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_plan: bool) -> Result<()> {
+async fn complete(
+    mut transaction: TaskTransaction,
+    evidence: Evidence,
+    left_out: LeftOutFiles,
+    is_plan: bool,
+) -> Result<()> {
     if !left_out.is_empty() {
         let names = left_out.to_string();
         // At most once for each of the user's messages, since the worker may well mean to leave them out.
-        let is_news = |(time, told): &(Timestamp, String)| *told != names && entry.record.user_spoke_at > Some(*time);
-        if !is_plan && entry.record.told_of_left_out.as_ref().is_none_or(is_news) {
-            return_to_worker(&mut entry, prompts::left_out(&names)).await?;
-            entry.emit(EventBody::step(format!("asks the worker about what is not in the commit: {names}"))).await?;
-            entry.record.told_of_left_out = Some((Timestamp::now(), names));
-            return entry.commit().await;
+        let is_news =
+            |(time, told): &(Timestamp, String)| *told != names && transaction.record.user_spoke_at > Some(*time);
+        if !is_plan && transaction.record.told_of_left_out.as_ref().is_none_or(is_news) {
+            return_to_worker(&mut transaction, prompts::left_out(&names)).await?;
+            transaction
+                .emit(EventBody::step(format!("asks the worker about what is not in the commit: {names}")))
+                .await?;
+            transaction.record.told_of_left_out = Some((Timestamp::now(), names));
+            return transaction.commit().await;
         }
-        entry.emit(EventBody::notice(format!("leaves out of its commit: {names}"))).await?;
+        transaction.emit(EventBody::notice(format!("leaves out of its commit: {names}"))).await?;
     }
 
-    let (record, commit) = (&mut entry.record, evidence.commit.clone());
+    let (record, commit) = (&mut transaction.record, evidence.commit.clone());
     let base = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
     let earlier = record.task.work.take();
     record.result = Some(commit.clone());
@@ -249,8 +269,10 @@ async fn complete(mut entry: Entry, evidence: Evidence, left_out: LeftOut, is_pl
     };
 
     if let Some(file) = evidence.files.first() {
-        shelves::watch_for_merge(&mut entry, file).await?;
+        reminders::watch_for_merge(&mut transaction, file).await?;
     }
-    entry.end(TaskTransition::Pass, EventBody::Completed { summary, caveat, evidence: Some(evidence.into()) }).await?;
-    entry.commit().await
+    transaction
+        .end_task(TaskTransition::Pass, EventBody::Completed { summary, caveat, evidence: Some(evidence.into()) })
+        .await?;
+    transaction.commit().await
 }

@@ -11,19 +11,19 @@ use tieline_core::{EventBody, text};
 use tieline_store::host::PromptSubject;
 
 use crate::{
-    Host,
     git::Includes,
+    host::Host,
     layout,
     policy::Rules,
     process::ShellResult,
-    tasks::{place::Place, runner::Runner},
+    tasks::{runner::Runner, workspace::TaskWorkspace},
 };
 
 /// The machine's tools and the registries' packages change, and a verdict knows of neither.
 const LIFETIME: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Serialize, Deserialize)]
-pub(in crate::tasks) struct Verdict {
+pub(crate) struct CheckVerdict {
     at: Timestamp,
     /// What went wrong, worded to follow "it". `None` for a pass.
     pub failure: Option<String>,
@@ -38,7 +38,7 @@ pub(in crate::tasks) struct Verdict {
     pub refusals: Vec<String>,
 }
 
-impl Verdict {
+impl CheckVerdict {
     pub fn of_check(
         ShellResult { failure, finished, exit_code, output, refusals }: ShellResult,
         had_own_network: bool,
@@ -62,55 +62,56 @@ impl Verdict {
 }
 
 /// Changes with all that the setup and the check are given, but for the commit.
-pub(super) fn conditions(place: &Place, includes: &Includes) -> String {
-    let (Rules { image, secrets, writable, readable, env, .. }, source) = (&place.rules, &place.source);
+pub(crate) fn conditions(workspace: &TaskWorkspace, includes: &Includes) -> String {
+    let (Rules { image, secrets, writable, readable, env, .. }, source) = (&workspace.rules, &workspace.source);
     let surroundings =
-        json!([place.rules.computer(), image, secrets, place.rules.is_sandboxed(), writable, readable, env]);
-    json!([source.folder, source.common_dir, place.rules.setup(), includes.fingerprint(), surroundings]).to_string()
+        json!([workspace.rules.computer(), image, secrets, workspace.rules.is_sandboxed(), writable, readable, env]);
+    json!([source.folder, source.common_dir, workspace.rules.setup(), includes.fingerprint(), surroundings]).to_string()
 }
 
 impl Runner {
     /// Returns the verdict on `commit`, and whether it is a stored one. `base` is a commit of the owner's own.
-    pub(in crate::tasks) async fn verdict_on(
+    pub(crate) async fn verdict_on(
         &mut self,
-        place: &Place,
+        workspace: &TaskWorkspace,
         base: &str,
         commit: &str,
-    ) -> Result<(Verdict, bool)> {
-        let (host, task, rules) = (&place.host, place.task, &place.rules);
-        let (tree, includes) = tokio::try_join!(place.source.git.tree_of(commit), Includes::of(&place.source))?;
-        let record = host.record(task).await?;
+    ) -> Result<(CheckVerdict, bool)> {
+        let (host, task, rules) = (&workspace.host, workspace.task, &workspace.rules);
+        let (tree, includes) = tokio::try_join!(workspace.source.git.tree_of(commit), Includes::of(&workspace.source))?;
+        let record = host.journal.task(task).await?;
         let hosts: Vec<_> = record.allowed.iter().filter(|subject| matches!(subject, PromptSubject::Host(_))).collect();
-        let key =
-            json!([tree, conditions(place, &includes), rules.check(), rules.network, hosts, rules.timeout]).to_string();
+        let key = json!([tree, conditions(workspace, &includes), rules.check(), rules.network, hosts, rules.timeout])
+            .to_string();
         let file = host.layout.verdicts().join(format!("{}.json", hex::encode(Sha256::digest(key))));
         // Whoever asks again after a failure may have mended something that is in no commit, such as a database.
         let last_asked = record.user_spoke_at.unwrap_or(record.task.created);
-        let holds = |it: &Verdict| it.at + LIFETIME > Timestamp::now() && (it.failure.is_none() || it.at > last_asked);
+        let holds =
+            |it: &CheckVerdict| it.at + LIFETIME > Timestamp::now() && (it.failure.is_none() || it.at > last_asked);
         if let Some(verdict) = layout::load_json(&file).filter(holds) {
             if commit != base {
                 let words =
                     format!("has had these very files checked, so that verdict stands for {}", text::head(commit, 10));
-                host.note(task, EventBody::step(words)).await?;
+                host.journal.add_event(task, EventBody::step(words)).await?;
             }
             return Ok((verdict, true));
         }
 
         let what = if commit == base { "the check on the commit that it started from" } else { "the check" };
-        host.note(task, EventBody::step(format!("is running {what}: {}", rules.check().unwrap_or_default()))).await?;
-        let mut verdict = Box::pin(self.run_check(place, &includes, base, commit)).await?;
+        host.journal
+            .add_event(task, EventBody::step(format!("is running {what}: {}", rules.check().unwrap_or_default())))
+            .await?;
+        let mut verdict = Box::pin(self.run_check(workspace, &includes, base, commit)).await?;
         host.masker.mask_in_place(&mut verdict.output);
         layout::save_json(&file, &verdict)?;
         Ok((verdict, false))
     }
 }
 
-impl Host {
-    pub(crate) fn forget_old_verdicts(&self) {
-        for file in std::fs::read_dir(self.layout.verdicts()).into_iter().flatten().flatten() {
-            if layout::is_older_than(&file.path(), LIFETIME) {
-                let _ = std::fs::remove_file(file.path());
-            }
+pub(crate) fn forget_old_verdicts(host: &Host) {
+    for file in std::fs::read_dir(host.layout.verdicts()).into_iter().flatten().flatten() {
+        if layout::is_older_than(&file.path(), LIFETIME) {
+            let _ = std::fs::remove_file(file.path());
         }
     }
 }

@@ -8,26 +8,28 @@ use tieline_store::host::{CommitRange, TaskRecord};
 
 use super::{
     order::{LandingKind, LandingOrder},
-    outcome::Outcome,
+    outcome::OrderOutcome,
 };
 use crate::{
-    Host,
     git::{Git, Hook, name_list},
+    host::Host,
     layout,
     policy::History,
     tasks::{
-        Workshop,
-        history::{self, Applied, NewHistory},
-        message,
-        place::Place,
         prompts,
+        resources::SharedResources,
         runner::Runner,
+        workspace::{
+            TaskWorkspace,
+            history::{self, AppliedChange, NewHistory},
+            message,
+        },
     },
 };
 
-pub(super) struct Attempt {
+pub(crate) struct LandingAttempt {
     pub order: LandingOrder,
-    pub place: Place,
+    pub workspace: TaskWorkspace,
     pub record: TaskRecord,
     /// Git in the owner's repository, for what is written or sent in their name.
     pub git: Git,
@@ -37,24 +39,25 @@ pub(super) struct Attempt {
     /// Whether the task's base is still the upstream's, so that a branch which is only behind it may be brought up to it.
     may_bring_base: bool,
     /// Keeps the task's runner and `prune` away from its folders.
-    _claim: File,
+    _folder_lock: File,
 }
 
 /// A failure of the check that is the task's doing.
-pub(super) struct Failure {
+pub(crate) struct LandingCheckFailure {
     /// Worded to follow "the check".
     how: String,
     output: String,
 }
 
-impl Attempt {
+impl LandingAttempt {
     pub async fn open(host: &Host, order: LandingOrder) -> Result<Self> {
-        let (host, task) = (Host { spawner: host.spawner.with_own_tracker(), ..host.clone() }, order.task);
-        let claim = layout::lock(host.layout.task_file(task, "lock")).await?;
-        let place = Place::open(&host, task, &order.repo, host.policy()?.rules(&order.repo)?.clone()).await?;
-        place.move_old_task_over().await?;
-        let (record, checkout) = (host.record(task).await?, place.checkout().await?);
-        let mut git = place.source.git.clone().with_identity().await?;
+        let (host, task) = (host.with_own_tracker(), order.task);
+        let folder_lock = layout::lock(host.layout.task_file(task, "lock")).await?;
+        let workspace =
+            TaskWorkspace::open(&host, task, &order.repo, host.policy()?.rules(&order.repo)?.clone()).await?;
+        workspace.move_old_task_over().await?;
+        let (record, checkout) = (host.journal.task(task).await?, workspace.checkout().await?);
+        let mut git = workspace.source.git.clone().with_identity().await?;
         if let Some(socket) = order.ssh_agent.as_ref().filter(|socket| socket.exists()) {
             git = git.with_env("SSH_AUTH_SOCK", socket);
         }
@@ -65,10 +68,10 @@ impl Attempt {
             let message = format!("Revert \"{subject}\"\n\nThis reverts commit {to}.");
             (CommitRange { from: to, to: from }, message)
         } else {
-            if place.has_folder(&checkout) {
-                place.mend_repository().await?;
+            if workspace.has_folder(&checkout) {
+                workspace.mend_repository().await?;
             }
-            require_unchanged(&place, &order).await?;
+            require_unchanged(&workspace, &order).await?;
             let change = match record.landed.as_ref().filter(|landed| landed.work == order.commit) {
                 // It lands a second time, and git may have collected the task's own commit since the first.
                 Some(landed) => landed.range.clone(),
@@ -77,56 +80,69 @@ impl Attempt {
                     to: order.commit.clone(),
                 },
             };
-            let message = place.commit_message(&change.from, &change.to).await?;
+            let message = workspace.commit_message(&change.from, &change.to).await?;
             (change, message)
         };
         let may_bring_base = order.kind == LandingKind::Branch
             && checkout.is_base_from_upstream
-            && is_still_upstreams(&place, &order.branch, &change.from).await?;
+            && is_still_upstreams(&workspace, &order.branch, &change.from).await?;
         let message = order.message.clone().unwrap_or(proposed.clone());
         let is_message_edited = message != proposed;
-        Ok(Self { order, place, record, git, change, message, is_message_edited, may_bring_base, _claim: claim })
+        Ok(Self {
+            order,
+            workspace,
+            record,
+            git,
+            change,
+            message,
+            is_message_edited,
+            may_bring_base,
+            _folder_lock: folder_lock,
+        })
     }
 
-    pub async fn apply_on(&self, tip: &str) -> Result<Applied> {
+    pub async fn apply_on(&self, tip: &str) -> Result<AppliedChange> {
         let (git, is_undo) = (&self.git, self.order.kind == LandingKind::Undo);
         if !is_undo && git.is_ancestor(&self.change.to, tip).await? {
-            return Ok(Applied::AlreadyThere);
+            return Ok(AppliedChange::AlreadyThere);
         }
         let base = &self.change.from;
         let onto = if self.may_bring_base && git.is_ancestor(tip, base).await? { base } else { tip };
-        let style = match self.place.rules.history.unwrap_or_default() {
+        let style = match self.workspace.rules.history.unwrap_or_default() {
             _ if is_undo => History::Squash,
             History::Rebase if self.is_message_edited => History::Squash,
             style => style,
         };
         let mut applied = history::apply(git, style, &self.change, onto, &self.message).await?;
-        if let Applied::Commits(commits) = &mut applied {
+        if let AppliedChange::Commits(commits) = &mut applied {
             commits.change_messages(|message| message::with_trailers(message, &self.record.task));
         }
         Ok(applied)
     }
 
     /// Checks `commit`, which is `commits` written without a signature. `base` is a commit of the owner's own. An error is
-    /// what only the owner can mend. Whatever this starts has to be [waited for](Self::wind_down) if it is dropped.
+    /// what only the owner can mend. Whatever this starts has to be [waited for](Self::wait_until_stopped) if it is dropped.
     pub async fn judge(
         &self,
-        workshop: &Arc<Workshop>,
+        resources: &Arc<SharedResources>,
         (base, commit): (&str, &str),
         commits: &mut NewHistory,
-    ) -> Result<Option<Failure>> {
-        let (place, task) = (&self.place, &self.record.task);
-        let mut runner = Runner::new(&place.host, workshop, task.id, task.priority);
-        if place.rules.computer().is_some() {
-            runner.seat = Some(workshop.seats.join(task.priority, task.id).await?);
+    ) -> Result<Option<LandingCheckFailure>> {
+        let (workspace, task) = (&self.workspace, &self.record.task);
+        let mut runner = Runner::new(&workspace.host, resources, task.id, task.priority);
+        if workspace.rules.computer().is_some() {
+            runner.computer_slot = Some(resources.computer_slots.join(task.priority, task.id).await?);
         }
         let judged = self.run_check_and_hooks(&mut runner, (base, commit), commits).await;
-        runner.power_off().await??;
+        runner.release_computer().await??;
         judged
     }
 
-    pub async fn wind_down(&self) {
-        tokio::join!(self.place.host.spawner.wait_for_children(), self.place.host.computers.gone(self.order.task));
+    pub async fn wait_until_stopped(&self) {
+        tokio::join!(
+            self.workspace.host.spawner.wait_for_children(),
+            self.workspace.host.computers.gone(self.order.task)
+        );
     }
 
     async fn run_check_and_hooks(
@@ -134,37 +150,39 @@ impl Attempt {
         runner: &mut Runner,
         (base, commit): (&str, &str),
         commits: &mut NewHistory,
-    ) -> Result<Option<Failure>> {
-        let (place, branch) = (&self.place, &self.order.branch);
-        if let Some(check) = place.rules.check() {
-            let (verdict, _) = runner.verdict_on(place, base, commit).await?;
+    ) -> Result<Option<LandingCheckFailure>> {
+        let (workspace, branch) = (&self.workspace, &self.order.branch);
+        if let Some(check) = workspace.rules.check() {
+            let (verdict, _) = runner.verdict_on(workspace, base, commit).await?;
             if let Some(how) = verdict.failure {
-                let (without_task, _) = runner.verdict_on(place, base, &commits.onto).await?;
+                let (without_task, _) = runner.verdict_on(workspace, base, &commits.onto).await?;
                 ensure!(
                     without_task.failure.is_none(),
                     "the check `{check}` {how}, and it fails on {branch} without this task too; mend {branch} first. {}{}",
                     verdict.refusals.join(" "),
                     last_output(&verdict.output)
                 );
-                return Ok(Some(Failure { how, output: verdict.output }));
+                return Ok(Some(LandingCheckFailure { how, output: verdict.output }));
             }
         }
         // Git runs no hook for a revert either.
-        let Some(hooks) = place.hooks().await?.filter(|_| self.order.kind != LandingKind::Undo) else {
+        let Some(hooks) = workspace.hooks().await?.filter(|_| self.order.kind != LandingKind::Undo) else {
             return Ok(None);
         };
-        let Some(failure) = runner.run_hooks(place, &hooks, (base, commit), commits).await? else { return Ok(None) };
+        let Some(failure) = runner.run_hooks(workspace, &hooks, (base, commit), commits).await? else {
+            return Ok(None);
+        };
         let about_message = "Land it with a message that the hook takes, on the dashboard or with --message.";
         match failure.advice.or((failure.hook == Hook::CommitMsg).then(|| about_message.into())) {
             Some(advice) => bail!("the check {}. {advice}{}", failure.how, last_output(&failure.output)),
-            None => Ok(Some(Failure { how: failure.how, output: failure.output })),
+            None => Ok(Some(LandingCheckFailure { how: failure.how, output: failure.output })),
         }
     }
 
     /// The owner may have edited the task while its check ran.
-    pub async fn write_for_good(&self, commits: &NewHistory) -> Result<String> {
+    pub async fn write_final_commits(&self, commits: &NewHistory) -> Result<String> {
         if self.order.kind != LandingKind::Undo {
-            require_unchanged(&self.place, &self.order).await?;
+            require_unchanged(&self.workspace, &self.order).await?;
         }
         commits.write(&self.git, self.git.signs_commits().await?).await
     }
@@ -182,14 +200,14 @@ impl Attempt {
     }
 
     /// `branch` is at `tip`.
-    pub fn after_conflict(&self, branch: &str, tip: &str, files: Vec<String>) -> Result<Outcome> {
+    pub fn after_conflict(&self, branch: &str, tip: &str, files: Vec<String>) -> Result<OrderOutcome> {
         ensure!(
             self.order.kind != LandingKind::Undo,
             "later commits on {branch} conflict with the revert, in {}; revert it by hand, or ask for that in a follow-up",
             name_list(&files)
         );
         let prompt = prompts::conflict_on_landing(branch, &files);
-        Ok(Outcome::SentBack {
+        Ok(OrderOutcome::SentBack {
             why: LandingOutcome::Conflict { branch: branch.into(), files },
             onto: tip.into(),
             prompt,
@@ -197,14 +215,19 @@ impl Attempt {
         })
     }
 
-    pub fn after_failure(&self, branch: &str, tip: &str, Failure { how, output }: Failure) -> Result<Outcome> {
+    pub fn after_failure(
+        &self,
+        branch: &str,
+        tip: &str,
+        LandingCheckFailure { how, output }: LandingCheckFailure,
+    ) -> Result<OrderOutcome> {
         ensure!(
             self.order.kind != LandingKind::Undo,
             "with the revert, the check {how}; undo first what has come to rely on this task.{}",
             last_output(&output)
         );
         let prompt = prompts::failure_on_landing(branch, &how, &output);
-        Ok(Outcome::SentBack {
+        Ok(OrderOutcome::SentBack {
             why: LandingOutcome::CheckFailed { branch: branch.into(), reason: how },
             onto: tip.into(),
             prompt,
@@ -225,15 +248,15 @@ async fn start_of_change(git: &Git, record: &TaskRecord, order: &LandingOrder, b
     Ok(base)
 }
 
-async fn require_unchanged(place: &Place, order: &LandingOrder) -> Result<()> {
-    place.changes_since(&order.commit).await?.map_or(Ok(()), |changes| bail!(changes))
+async fn require_unchanged(workspace: &TaskWorkspace, order: &LandingOrder) -> Result<()> {
+    workspace.changes_since(&order.commit).await?.map_or(Ok(()), |changes| bail!(changes))
 }
 
 /// Someone may have removed those commits from the upstream since. One that cannot be reached is taken to have them.
-async fn is_still_upstreams(place: &Place, branch: &str, base: &str) -> Result<bool> {
-    let Some(upstream) = place.source.upstream_of(branch).await? else { return Ok(false) };
-    match place.source.fetch(&upstream).await {
-        Ok(newest) => place.source.git.is_ancestor(base, &newest).await,
+async fn is_still_upstreams(workspace: &TaskWorkspace, branch: &str, base: &str) -> Result<bool> {
+    let Some(upstream) = workspace.source.upstream_of(branch).await? else { return Ok(false) };
+    match workspace.source.fetch(&upstream).await {
+        Ok(newest) => workspace.source.git.is_ancestor(base, &newest).await,
         Err(_) => Ok(true),
     }
 }

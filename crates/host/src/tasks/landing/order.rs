@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{CompletedWork, EventBody, LandingApproval, LandingOutcome, Refusal, TaskId, TaskState};
-use tieline_store::host::{Kept, TaskRecord};
+use tieline_store::host::{StoredDocument, TaskRecord};
 
 use crate::{
     git::{BranchMove, tidy_message},
-    journal::Entry,
+    journal::TaskTransaction,
     policy::Policy,
 };
 
@@ -47,7 +47,7 @@ impl From<LandingApproval> for LandingRequest {
 
 /// A task has at most one. The shelf's order is the queue's.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct LandingOrder {
+pub(crate) struct LandingOrder {
     /// Tells it from an earlier order for the same task.
     pub id: u64,
     pub task: TaskId,
@@ -58,13 +58,13 @@ pub(super) struct LandingOrder {
     pub commit: String,
     pub message: Option<String>,
     pub ssh_agent: Option<PathBuf>,
-    pub stage: Stage,
+    pub stage: LandingStage,
 }
 
 /// Each stage is stored before it begins. Only an order that is waiting can be withdrawn.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Stage {
+pub(crate) enum LandingStage {
     /// Nothing of the owner's has been touched.
     Waiting,
     /// The task's own commits come after `onto`, which is past the move's start if the upstream's come along.
@@ -75,8 +75,8 @@ pub(super) enum Stage {
     Pushing,
 }
 
-impl Kept for LandingOrder {
-    const SHELF: &str = "landings";
+impl StoredDocument for LandingOrder {
+    const COLLECTION: &str = "landings";
 
     fn name(&self) -> String {
         self.task.to_string()
@@ -84,7 +84,7 @@ impl Kept for LandingOrder {
 }
 
 /// The work that a task would land, which is what was checked.
-pub(super) fn landable(record: &TaskRecord) -> Result<&CompletedWork, Refusal> {
+pub(crate) fn landable(record: &TaskRecord) -> Result<&CompletedWork, Refusal> {
     let (task, state) = (record.task.id, record.task.state);
     match record.task.work.as_ref().filter(|_| state == TaskState::Completed) {
         None if state == TaskState::Failed => {
@@ -136,12 +136,16 @@ fn aim(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String)
 }
 
 /// Asking again for what is already under way changes nothing.
-pub(in crate::tasks) async fn place_order(entry: &mut Entry, policy: &Policy, request: LandingRequest) -> Result<()> {
-    let (task, repo, kind) = (entry.id(), PathBuf::from(&entry.record.task.repo), request.kind);
+pub(crate) async fn place_order(
+    transaction: &mut TaskTransaction,
+    policy: &Policy,
+    request: LandingRequest,
+) -> Result<()> {
+    let (task, repo, kind) = (transaction.id(), PathBuf::from(&transaction.record.task.repo), request.kind);
     policy.rules(&repo)?;
-    let (commit, branch) = aim(&entry.record, &request)?;
+    let (commit, branch) = aim(&transaction.record, &request)?;
     let message = request.message.as_deref().map(tidy_message).transpose()?;
-    if let Some(earlier) = entry.tx.kept::<LandingOrder>(&task.to_string()).await? {
+    if let Some(earlier) = transaction.store.document::<LandingOrder>(&task.to_string()).await? {
         let has_other_message = message.is_some() && message != earlier.message;
         if (earlier.kind, &earlier.commit, &earlier.branch) != (kind, &commit, &branch) || has_other_message {
             bail!(Refusal::conflict(format!(
@@ -166,35 +170,38 @@ pub(in crate::tasks) async fn place_order(entry: &mut Entry, policy: &Policy, re
         commit,
         message,
         ssh_agent,
-        stage: Stage::Waiting,
+        stage: LandingStage::Waiting,
     };
-    entry.tx.keep(&order).await?;
-    entry.record.landing_outcome = None;
+    transaction.store.put_document(&order).await?;
+    transaction.record.landing_outcome = None;
     // Whoever asks again after a failure may have mended something that is in no commit.
-    entry.record.user_spoke_at = Some(Timestamp::now());
-    set_is_landing(entry, true);
-    entry.emit(EventBody::step(words)).await
+    transaction.record.user_spoke_at = Some(Timestamp::now());
+    set_is_landing(transaction, true);
+    transaction.emit(EventBody::step(words)).await
 }
 
 /// Returns whether there was an order that could still be withdrawn.
-pub(in crate::tasks) async fn withdraw(entry: &mut Entry, why: &str) -> Result<bool> {
-    let order = entry.tx.kept::<LandingOrder>(&entry.id().to_string()).await?;
-    if order.is_none_or(|order| order.stage != Stage::Waiting) {
+pub(crate) async fn withdraw(transaction: &mut TaskTransaction, why: &str) -> Result<bool> {
+    let order = transaction.store.document::<LandingOrder>(&transaction.id().to_string()).await?;
+    if order.is_none_or(|order| order.stage != LandingStage::Waiting) {
         return Ok(false);
     }
     let words = format!("did not land, because {why}");
-    close_order(entry, Err(format!("{} {words}", entry.id()))).await?;
-    entry.emit(EventBody::notice(words)).await.map(|()| true)
+    close_order(transaction, Err(format!("{} {words}", transaction.id()))).await?;
+    transaction.emit(EventBody::notice(words)).await.map(|()| true)
 }
 
-pub(super) async fn close_order(entry: &mut Entry, outcome: Result<LandingOutcome, String>) -> Result<()> {
-    entry.record.landing_outcome = Some(outcome);
-    set_is_landing(entry, false);
-    Ok(entry.tx.forget::<LandingOrder>(&entry.id().to_string()).await?)
+pub(crate) async fn close_order(
+    transaction: &mut TaskTransaction,
+    outcome: Result<LandingOutcome, String>,
+) -> Result<()> {
+    transaction.record.landing_outcome = Some(outcome);
+    set_is_landing(transaction, false);
+    Ok(transaction.store.delete_document::<LandingOrder>(&transaction.id().to_string()).await?)
 }
 
-fn set_is_landing(entry: &mut Entry, is_landing: bool) {
-    if let Some(work) = &mut entry.record.task.work {
+fn set_is_landing(transaction: &mut TaskTransaction, is_landing: bool) {
+    if let Some(work) = &mut transaction.record.task.work {
         work.is_landing = is_landing;
     }
 }

@@ -4,26 +4,26 @@ use anyhow::{Result, bail};
 use tieline_core::{LandingApproval, Refusal, SendId, SendState, text};
 
 use super::order::landable;
-use crate::journal::{Draft, Entry};
+use crate::journal::{QuestionDraft, TaskTransaction};
 
-pub(in crate::tasks) async fn ask(mut entry: Entry, id: &SendId, pull_request: bool) -> Result<Entry> {
-    let (task, work) = (entry.id(), landable(&entry.record)?.clone());
-    if let Some(place) = work.landed {
-        bail!(Refusal::conflict(format!("{task} has already landed: {place}")));
+pub(crate) async fn ask(mut transaction: TaskTransaction, id: &SendId, pull_request: bool) -> Result<TaskTransaction> {
+    let (task, work) = (transaction.id(), landable(&transaction.record)?.clone());
+    if let Some(workspace) = work.landed {
+        bail!(Refusal::conflict(format!("{task} has already landed: {workspace}")));
     }
     if work.is_landing {
         bail!(Refusal::conflict(format!("{task} is already landing; its status will say what comes of that")));
     }
     let landing = LandingApproval { commit: work.commit, pull_request, message: None };
-    if !entry.open_questions().await?.iter().any(|open| open.question.landing.as_ref() == Some(&landing)) {
+    if !transaction.open_questions().await?.iter().any(|open| open.question.landing.as_ref() == Some(&landing)) {
         let (commit, base) = (text::head(&landing.commit, 10), work.base.unwrap_or("its base branch".into()));
         let text = match (pull_request, work.brings_upstream) {
             (true, _) => format!("Push {task} at {commit}, and open a pull request against {base}"),
             (false, true) => format!("Bring {base} up to its upstream, and land {task} at {commit} on it"),
             (false, false) => format!("Land {task} at {commit} on {base}"),
         };
-        entry.ask(Draft { landing: Some(landing), ..Draft::permission(text) }).await?;
+        transaction.ask(QuestionDraft { landing: Some(landing), ..QuestionDraft::permission(text) }).await?;
     }
-    entry.confirm(id.clone(), SendState::Recorded).await?;
-    Ok(entry)
+    transaction.confirm_send(id.clone(), SendState::Recorded).await?;
+    Ok(transaction)
 }

@@ -9,44 +9,49 @@ use tieline_store::host::Pushed;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    attempt::Attempt,
-    order::{LandingOrder, Stage},
-    outcome::{Outcome, PartlyDone},
+    attempt::LandingAttempt,
+    order::{LandingOrder, LandingStage},
+    outcome::{self, OrderOutcome, PartlyDone},
 };
 use crate::{
-    Host,
     forge::{self, PullRequestDescription},
     git::Remotes,
-    tasks::{Workshop, history::Applied},
+    host::Host,
+    tasks::{resources::SharedResources, workspace::history::AppliedChange},
 };
 
 /// Every step can be done again, so `stop` may cut it off anywhere.
-pub(super) async fn run(
+pub(crate) async fn run(
     host: &Host,
-    workshop: &Arc<Workshop>,
+    resources: &Arc<SharedResources>,
     order: LandingOrder,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let attempt = match stop.run_until_cancelled(Box::pin(Attempt::open(host, order.clone()))).await {
+    let attempt = match stop.run_until_cancelled(Box::pin(LandingAttempt::open(host, order.clone()))).await {
         Some(Ok(attempt)) => attempt,
-        Some(Err(error)) => return host.end_order(&order, Err(error)).await,
+        Some(Err(error)) => return outcome::end_order(host, &order, Err(error)).await,
         None => return Ok(()),
     };
     let outcome = tokio::select! {
-        outcome = Box::pin(propose(&attempt, workshop)) => outcome.transpose(),
+        outcome = Box::pin(propose(&attempt, resources)) => outcome.transpose(),
         withdrawn = withdrawal(host, &order) => withdrawn.err().map(Err),
         () = stop.cancelled() => None,
     };
-    attempt.wind_down().await;
+    attempt.wait_until_stopped().await;
     match outcome {
-        Some(outcome) => host.end_order(&order, outcome).await,
+        Some(outcome) => outcome::end_order(host, &order, outcome).await,
         None => Ok(()),
     }
 }
 
 async fn withdrawal(host: &Host, order: &LandingOrder) -> Result<()> {
-    let mut changes = host.store.watch_shelves()?;
-    while host.store.kept::<LandingOrder>(&order.task.to_string()).await?.is_some_and(|stored| stored.id == order.id) {
+    let mut changes = host.store.watch_documents()?;
+    while host
+        .store
+        .document::<LandingOrder>(&order.task.to_string())
+        .await?
+        .is_some_and(|stored| stored.id == order.id)
+    {
         changes.changed().await;
     }
     Ok(())
@@ -60,11 +65,11 @@ fn branch_on_remote(task: &Task) -> String {
 }
 
 /// `None` if the order has been withdrawn.
-async fn propose(attempt: &Attempt, workshop: &Arc<Workshop>) -> Result<Option<Outcome>> {
-    let Attempt { order, place, record, git, .. } = attempt;
-    let (host, branch) = (&place.host, branch_on_remote(&record.task));
-    let remotes = place.source.remotes_for(git.clone(), &order.branch).await?;
-    let forge = forge::find(&host.spawner, &remotes, &place.rules.forge.clone().unwrap_or_default()).await?;
+async fn propose(attempt: &LandingAttempt, resources: &Arc<SharedResources>) -> Result<Option<OrderOutcome>> {
+    let LandingAttempt { order, workspace, record, git, .. } = attempt;
+    let (host, branch) = (&workspace.host, branch_on_remote(&record.task));
+    let remotes = workspace.source.remotes_for(git.clone(), &order.branch).await?;
+    let forge = forge::find(&host.spawner, &remotes, &workspace.rules.forge.clone().unwrap_or_default()).await?;
     // Asked first, so that a missing sign-in stops this before anything has left the machine.
     let open = match &forge {
         Some(forge) => forge.find_open(&branch).await?,
@@ -76,24 +81,24 @@ async fn propose(attempt: &Attempt, workshop: &Arc<Workshop>) -> Result<Option<O
     let is_pushed = |pushed: &Pushed| pushed.work == order.commit && Some(&pushed.commit) == pushed_tip.as_ref();
     let commit = match record.pushed.as_ref().filter(|pushed| is_pushed(pushed) && pushed.base_branch == order.branch) {
         Some(pushed) if order.message.is_none() => pushed.commit.clone(),
-        _ => match Box::pin(check_on_remotes_tip(attempt, workshop, &remotes)).await? {
+        _ => match Box::pin(check_on_remotes_tip(attempt, resources, &remotes)).await? {
             Ok(commit) => commit,
             Err(outcome) => return Ok(Some(outcome)),
         },
     };
-    if !host.enter_stage(order, Stage::Pushing).await? {
+    if !outcome::enter_stage(host, order, LandingStage::Pushing).await? {
         return Ok(None);
     }
     if Some(&commit) != pushed_tip.as_ref() {
         let (work, base_branch) = (order.commit.clone(), order.branch.clone());
         let pushed =
             Pushed { commit: commit.clone(), earlier: pushed_tip.clone(), work, base_branch, is_merged: false };
-        host.amend(order.task, |record| record.pushed = Some(pushed)).await?;
+        host.journal.update_task(order.task, |record| record.pushed = Some(pushed)).await?;
         remotes.push(&commit, &branch, pushed_tip.as_deref()).await?;
     }
 
     let remote = remotes.push.name;
-    let Some(forge) = forge else { return Ok(Some(Outcome::Pushed { remote, branch })) };
+    let Some(forge) = forge else { return Ok(Some(OrderOutcome::Pushed { remote, branch })) };
     let description = describe(attempt, &commit);
     let url = match open {
         // The owner may have edited the description since.
@@ -103,24 +108,24 @@ async fn propose(attempt: &Attempt, workshop: &Arc<Workshop>) -> Result<Option<O
     };
     let url =
         url.with_context(|| PartlyDone(format!("it was pushed to {remote} as {branch}, and you can try again")))?;
-    Ok(Some(Outcome::PullRequest { url }))
+    Ok(Some(OrderOutcome::PullRequest { url }))
 }
 
 /// Returns the commit to push, or else how the order ends.
 async fn check_on_remotes_tip(
-    attempt: &Attempt,
-    workshop: &Arc<Workshop>,
+    attempt: &LandingAttempt,
+    resources: &Arc<SharedResources>,
     remotes: &Remotes,
-) -> Result<Result<String, Outcome>> {
+) -> Result<Result<String, OrderOutcome>> {
     let (git, tip, name) = (&attempt.git, remotes.fetch_base().await?, remotes.base_name());
     let sent_back = match attempt.apply_on(&tip).await? {
-        Applied::AlreadyThere => bail!("{name} already has all of it"),
-        Applied::Conflict(files) => attempt.after_conflict(&name, &tip, files)?,
-        Applied::Commits(mut commits) => {
+        AppliedChange::AlreadyThere => bail!("{name} already has all of it"),
+        AppliedChange::Conflict(files) => attempt.after_conflict(&name, &tip, files)?,
+        AppliedChange::Commits(mut commits) => {
             let unsigned = commits.write(git, false).await?;
-            match attempt.judge(workshop, (&tip, &unsigned), &mut commits).await? {
+            match attempt.judge(resources, (&tip, &unsigned), &mut commits).await? {
                 Some(failure) => attempt.after_failure(&name, &tip, failure)?,
-                None => return attempt.write_for_good(&commits).await.map(Ok),
+                None => return attempt.write_final_commits(&commits).await.map(Ok),
             }
         }
     };
@@ -139,7 +144,7 @@ async fn check_on_remotes_tip(
 
 /// A push replaces the branch's commits, so it must hold none that someone else has added.
 async fn require_no_foreign_commits(
-    attempt: &Attempt,
+    attempt: &LandingAttempt,
     remotes: &Remotes,
     branch: &str,
     tip: Option<&str>,
@@ -156,20 +161,23 @@ async fn require_no_foreign_commits(
     bail!(
         "someone else has pushed to {branch} on {remote}. To keep that, merge it into the task's branch {} and run `tieline \
          host check {task}`. To drop it, delete {branch} on {remote}",
-        attempt.place.checkout().await?.branch
+        attempt.workspace.checkout().await?.branch
     )
 }
 
 /// The check's output stays on the machine, since a forge may be public.
-fn describe(Attempt { place, record, message, .. }: &Attempt, commit: &str) -> PullRequestDescription {
+fn describe(
+    LandingAttempt { workspace, record, message, .. }: &LandingAttempt,
+    commit: &str,
+) -> PullRequestDescription {
     let (title, body) = message.split_once('\n').unwrap_or((message, ""));
     let about = if body.trim().is_empty() { &record.summary } else { body };
-    let result = match place.rules.check() {
+    let result = match workspace.rules.check() {
         Some(check) => format!("The check passed on {commit}:\n\n    {}", check.replace('\n', "\n    ")),
         None => "Unchecked: the repository has no check.".into(),
     };
     let agent = record.task.worker.as_ref().map(|worker| format!("\nAgent: {worker}")).unwrap_or_default();
     let body = format!("{}\n\n{result}\n\nTask: {}{agent}", text::shorten(about.trim(), 20_000), record.task.id);
-    let safe = |words: &str| text::plain(&place.host.masker.mask(words)).trim().to_owned();
+    let safe = |words: &str| text::plain(&workspace.host.masker.mask(words)).trim().to_owned();
     PullRequestDescription { title: text::shorten(&safe(title), 240).into(), body: safe(&body) }
 }

@@ -14,65 +14,67 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    attempt::{Attempt, Failure},
-    order::{LandingKind, LandingOrder, Stage},
-    outcome::{Outcome, PartlyDone},
+    attempt::{LandingAttempt, LandingCheckFailure},
+    order::{LandingKind, LandingOrder, LandingStage},
+    outcome::{self, OrderOutcome, PartlyDone},
 };
 use crate::{
-    Host,
     git::{BranchMove, NewCommit, SourceRepo},
+    host::Host,
     layout,
     tasks::{
-        Workshop,
-        history::{Applied, NewHistory},
-        place::Place,
+        resources::SharedResources,
+        workspace::{
+            TaskWorkspace,
+            history::{AppliedChange, NewHistory},
+        },
     },
 };
 
 /// An order that is ready for its turn.
-struct Judged {
-    attempt: Attempt,
-    applied: Applied,
-    verdict: Result<Option<Failure>>,
+struct CheckedOrder {
+    attempt: LandingAttempt,
+    applied: AppliedChange,
+    verdict: Result<Option<LandingCheckFailure>>,
 }
 
-pub(super) struct Pass<'a> {
+pub(crate) struct QueueRun<'a> {
     host: &'a Host,
-    workshop: &'a Arc<Workshop>,
+    resources: &'a Arc<SharedResources>,
     stop: CancellationToken,
     /// The branch's tip when this pass began, and what it would be if all that is in flight landed.
     tips: Option<(String, String)>,
     /// Each gives `None` if it was stopped.
-    in_flight: FuturesOrdered<JoinHandle<Option<Judged>>>,
+    in_flight: FuturesOrdered<JoinHandle<Option<CheckedOrder>>>,
     /// The ids of those orders.
     taken: VecDeque<u64>,
 }
 
 /// Works on the orders that `is_ours` picks until none is left, or what was assumed of the branch no longer holds. `stop`
 /// ends the checks, and lets a move of the branch finish.
-pub(super) async fn run_pass(
+pub(crate) async fn run_queue(
     host: &Host,
-    workshop: &Arc<Workshop>,
+    resources: &Arc<SharedResources>,
     is_ours: impl Fn(&LandingOrder) -> bool,
     stop: &CancellationToken,
 ) -> Result<()> {
     let (stop, in_flight) = (stop.child_token(), FuturesOrdered::new());
-    let mut pass = Pass { host, workshop, stop, tips: None, in_flight, taken: VecDeque::new() };
+    let mut pass = QueueRun { host, resources, stop, tips: None, in_flight, taken: VecDeque::new() };
     let ended = pass.run(is_ours).await;
     pass.stop.cancel();
     while pass.in_flight.next().await.is_some() {}
     ended
 }
 
-impl Pass<'_> {
+impl QueueRun<'_> {
     async fn run(&mut self, is_ours: impl Fn(&LandingOrder) -> bool) -> Result<()> {
-        let (host, mut changes) = (self.host, self.host.store.watch_shelves()?);
+        let (host, mut changes) = (self.host, self.host.store.watch_documents()?);
         while !self.stop.is_cancelled() {
-            let orders: Vec<_> = host.store.shelf().await?.into_iter().filter(&is_ours).collect();
+            let orders: Vec<_> = host.store.documents().await?.into_iter().filter(&is_ours).collect();
             if orders.is_empty() || !self.taken.iter().all(|id| orders.iter().any(|order| order.id == *id)) {
                 break;
             }
-            if let Some(order) = orders.iter().find(|order| order.stage != Stage::Waiting) {
+            if let Some(order) = orders.iter().find(|order| order.stage != LandingStage::Waiting) {
                 return Box::pin(recover(host, order)).await;
             }
             let has_room = self.taken.len() < host.policy().unwrap_or_default().limits.max_workers();
@@ -80,7 +82,7 @@ impl Pass<'_> {
                 if let Some(Err(error)) =
                     self.stop.clone().run_until_cancelled_owned(Box::pin(self.start(order.clone()))).await
                 {
-                    host.end_order(&order, Err(error)).await?;
+                    outcome::end_order(host, &order, Err(error)).await?;
                 }
                 continue;
             }
@@ -99,109 +101,111 @@ impl Pass<'_> {
     }
 
     async fn start(&mut self, order: LandingOrder) -> Result<()> {
-        let attempt = Attempt::open(self.host, order).await?;
+        let attempt = LandingAttempt::open(self.host, order).await?;
         let (base, top) = match self.tips.clone() {
             Some(tips) => tips,
             None => tip_of_branch(&attempt).await.map(|tip| (tip.clone(), tip))?,
         };
         let (mut applied, mut new_top) = (attempt.apply_on(&top).await?, top.clone());
-        if let Applied::Commits(commits) = &applied {
+        if let AppliedChange::Commits(commits) = &applied {
             new_top = commits.write(&attempt.git, false).await?;
             if self.taken.is_empty() {
                 // It is asked again at the end. Asking now spares the owner the wait for a check.
-                attempt.place.source.require_free_to_move(&attempt.order.branch, &top, &new_top).await?;
+                attempt.workspace.source.require_free_to_move(&attempt.order.branch, &top, &new_top).await?;
             }
         }
         self.tips = Some((base.clone(), new_top.clone()));
         self.taken.push_back(attempt.order.id);
 
-        let (workshop, stop) = (self.workshop.clone(), self.stop.clone());
+        let (resources, stop) = (self.resources.clone(), self.stop.clone());
         self.in_flight.push_back(tokio::spawn(async move {
             let mut verdict = Some(Ok(None));
-            if let Applied::Commits(commits) = &mut applied {
+            if let AppliedChange::Commits(commits) = &mut applied {
                 verdict =
-                    stop.run_until_cancelled(Box::pin(attempt.judge(&workshop, (&base, &new_top), commits))).await;
-                attempt.wind_down().await;
+                    stop.run_until_cancelled(Box::pin(attempt.judge(&resources, (&base, &new_top), commits))).await;
+                attempt.wait_until_stopped().await;
             }
-            Some(Judged { attempt, applied, verdict: verdict? })
+            Some(CheckedOrder { attempt, applied, verdict: verdict? })
         }));
         Ok(())
     }
 }
 
-async fn tip_of_branch(attempt: &Attempt) -> Result<String> {
+async fn tip_of_branch(attempt: &LandingAttempt) -> Result<String> {
     let branch = &attempt.order.branch;
     let tip = attempt.git.tip(branch).await?;
     tip.with_context(|| format!("there is no branch {branch}; name one with --into BRANCH"))
 }
 
 /// Returns whether the branch is now what the orders behind this one were applied to.
-async fn conclude(host: &Host, Judged { attempt, applied, verdict }: Judged) -> Result<bool> {
-    let adds_commits = matches!(applied, Applied::Commits(_));
-    let Some(outcome) = take_turn(host, &attempt, applied, verdict).await.transpose() else { return Ok(false) };
-    let has_moved = matches!(outcome, Ok(Outcome::Landed(Some(_)) | Outcome::Reverted { .. }));
-    end_order(&attempt.place, &attempt.order, outcome).await?;
+async fn conclude(host: &Host, CheckedOrder { attempt, applied, verdict }: CheckedOrder) -> Result<bool> {
+    let adds_commits = matches!(applied, AppliedChange::Commits(_));
+    let Some(outcome) = land_if_still_valid(host, &attempt, applied, verdict).await.transpose() else {
+        return Ok(false);
+    };
+    let has_moved = matches!(outcome, Ok(OrderOutcome::Landed(Some(_)) | OrderOutcome::Reverted { .. }));
+    conclude_order(&attempt.workspace, &attempt.order, outcome).await?;
     Ok(has_moved == adds_commits)
 }
 
 /// `None` if the branch has moved, so that the order has to be tried again.
-async fn take_turn(
+async fn land_if_still_valid(
     host: &Host,
-    attempt: &Attempt,
-    judged: Applied,
-    verdict: Result<Option<Failure>>,
-) -> Result<Option<Outcome>> {
+    attempt: &LandingAttempt,
+    judged: AppliedChange,
+    verdict: Result<Option<LandingCheckFailure>>,
+) -> Result<Option<OrderOutcome>> {
     let (order, tip) = (&attempt.order, tip_of_branch(attempt).await?);
     let branch = &order.branch;
     let present = attempt.apply_on(&tip).await?;
     if !present.is_like(&judged) {
         return Ok(None);
     }
-    if matches!(present, Applied::Conflict(_)) || matches!(verdict, Ok(Some(_))) {
+    if matches!(present, AppliedChange::Conflict(_)) || matches!(verdict, Ok(Some(_))) {
         attempt.require_base_under(&tip).await?;
     }
     let (onto, mut commits): (_, NewHistory) = match (present, judged) {
-        (Applied::Commits(present), Applied::Commits(judged)) => (present.onto, judged),
-        (Applied::Conflict(files), _) => return attempt.after_conflict(branch, &tip, files).map(Some),
+        (AppliedChange::Commits(present), AppliedChange::Commits(judged)) => (present.onto, judged),
+        (AppliedChange::Conflict(files), _) => return attempt.after_conflict(branch, &tip, files).map(Some),
         _ if order.kind == LandingKind::Undo => anyhow::bail!("{branch} no longer has its work"),
-        _ => return Ok(Some(Outcome::Landed(None))),
+        _ => return Ok(Some(OrderOutcome::Landed(None))),
     };
     if let Some(failure) = verdict? {
         return attempt.after_failure(branch, &onto, failure).map(Some);
     }
 
     commits.onto.clone_from(&onto);
-    let step = BranchMove { branch: branch.clone(), from: tip, to: attempt.write_for_good(&commits).await? };
-    if !host.enter_stage(order, Stage::Moving { step: step.clone(), onto: onto.clone() }).await? {
+    let step = BranchMove { branch: branch.clone(), from: tip, to: attempt.write_final_commits(&commits).await? };
+    if !outcome::enter_stage(host, order, LandingStage::Moving { step: step.clone(), onto: onto.clone() }).await? {
         return Ok(None);
     }
-    let source = &attempt.place.source;
+    let source = &attempt.workspace.source;
     let has_moved = match source.move_branch(&step, &format!("tieline: {}", order.task)).await {
         Ok(has_moved) => has_moved,
         Err(_) if recover_move(source, &step).await? => true,
         Err(error) => return Err(error),
     };
-    after_move(&attempt.place, order, has_moved.then_some(CommitRange { from: onto, to: step.to })).await
+    after_move(&attempt.workspace, order, has_moved.then_some(CommitRange { from: onto, to: step.to })).await
 }
 
 /// Finishes or undoes a move that a kill cut off.
 async fn recover(host: &Host, order: &LandingOrder) -> Result<()> {
-    let Stage::Moving { step, onto } = &order.stage else {
-        return host.enter_stage(order, Stage::Waiting).await.map(drop);
+    let LandingStage::Moving { step, onto } = &order.stage else {
+        return outcome::enter_stage(host, order, LandingStage::Waiting).await.map(drop);
     };
-    let place = match Place::of_any_task(host, order.task).await {
-        Ok(place) => place,
-        Err(error) => return host.end_order(order, Err(error)).await,
+    let workspace = match TaskWorkspace::of_any_task(host, order.task).await {
+        Ok(workspace) => workspace,
+        Err(error) => return outcome::end_order(host, order, Err(error)).await,
     };
     let recovering = async {
-        let has_moved = recover_move(&place.source, step).await?;
-        after_move(&place, order, has_moved.then(|| CommitRange { from: onto.clone(), to: step.to.clone() })).await
+        let has_moved = recover_move(&workspace.source, step).await?;
+        after_move(&workspace, order, has_moved.then(|| CommitRange { from: onto.clone(), to: step.to.clone() })).await
     };
     // The owner's checkout does not wait for a worker that a follow-up has started since. Only an undo touches the task.
     let lock = (order.kind == LandingKind::Undo).then(|| layout::lock(host.layout.task_file(order.task, "lock")));
-    let _claim = futures::future::OptionFuture::from(lock).await.transpose()?;
+    let _folder_lock = futures::future::OptionFuture::from(lock).await.transpose()?;
     match recovering.await.transpose() {
-        Some(outcome) => end_order(&place, order, outcome).await,
+        Some(outcome) => conclude_order(&workspace, order, outcome).await,
         None => Ok(()),
     }
 }
@@ -217,36 +221,41 @@ async fn recover_move(source: &SourceRepo, step: &BranchMove) -> Result<bool> {
 }
 
 /// `added` is `None` if the branch has not been moved, and the order then waits again.
-async fn after_move(place: &Place, order: &LandingOrder, added: Option<CommitRange>) -> Result<Option<Outcome>> {
+async fn after_move(
+    workspace: &TaskWorkspace,
+    order: &LandingOrder,
+    added: Option<CommitRange>,
+) -> Result<Option<OrderOutcome>> {
     match added {
-        None => place.host.enter_stage(order, Stage::Waiting).await.map(|_| None),
+        None => outcome::enter_stage(&workspace.host, order, LandingStage::Waiting).await.map(|_| None),
         Some(range) if order.kind == LandingKind::Undo => {
-            Ok(Some(Outcome::Reverted { tip: range.to, restored: copy_of_landed_work(place).await? }))
+            Ok(Some(OrderOutcome::Reverted { tip: range.to, restored: copy_of_landed_work(workspace).await? }))
         }
-        Some(range) => Ok(Some(Outcome::Landed(Some(range)))),
+        Some(range) => Ok(Some(OrderOutcome::Landed(Some(range)))),
     }
 }
 
 /// A commit for a task to return to review with, if its own has gone with its branch. The one that landed will not do: it
 /// is in the branch's history for good, so the task would pass for merged.
-async fn copy_of_landed_work(place: &Place) -> Result<Option<String>> {
-    let (record, git) = (place.host.record(place.task).await?, place.source.git.clone().with_identity().await?);
+async fn copy_of_landed_work(workspace: &TaskWorkspace) -> Result<Option<String>> {
+    let (record, git) =
+        (workspace.host.journal.task(workspace.task).await?, workspace.source.git.clone().with_identity().await?);
     let is_current = |work: &String| record.task.state == TaskState::Completed && record.result.as_ref() == Some(work);
     let Some(landed) = record.landed.as_ref().filter(|landed| is_current(&landed.work)) else { return Ok(None) };
-    if git.tip(&place.checkout().await?.branch).await?.is_some() {
+    if git.tip(&workspace.checkout().await?.branch).await?.is_some() {
         return Ok(None);
     }
     let CommitRange { from, to } = &landed.range;
     let message = git.run(&["log", "-1", "--format=%B", "--no-show-signature", to, "--"]).await?;
-    let message = crate::tasks::message::without_trailers(&message, &record.task);
+    let message = crate::tasks::workspace::message::without_trailers(&message, &record.task);
     git.write_commit(&NewCommit::new(git.tree_of(to).await?, message), &[from], false).await.map(Some)
 }
 
-async fn end_order(place: &Place, order: &LandingOrder, outcome: Result<Outcome>) -> Result<()> {
-    if let Ok(Outcome::Reverted { restored: Some(commit), .. }) = &outcome
-        && let Err(error) = place.move_branch(&place.checkout().await?.branch, None, commit).await
+async fn conclude_order(workspace: &TaskWorkspace, order: &LandingOrder, outcome: Result<OrderOutcome>) -> Result<()> {
+    if let Ok(OrderOutcome::Reverted { restored: Some(commit), .. }) = &outcome
+        && let Err(error) = workspace.move_branch(&workspace.checkout().await?.branch, None, commit).await
     {
         tracing::warn!("{} has not got its branch back: {error:#}", order.task);
     }
-    place.host.end_order(order, outcome).await
+    outcome::end_order(&workspace.host, order, outcome).await
 }

@@ -1,0 +1,75 @@
+//! Answers the hub's queries.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use tieline_core::{
+    Refusal, limits,
+    link::{AnyQuery, ComputerTarget, ComputerToolQuery, MachineProfile, Query},
+    text,
+};
+
+use crate::{agents, computer, host::Host, hub_address::HubAddress, policy::Policy, supervisors, tasks};
+
+const DESKTOP_DIAL_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// `silence` is how long the hub may say nothing on a viewer's connection.
+pub(super) async fn answer(
+    host: &Host,
+    hub: &HubAddress,
+    silence: Duration,
+    query: AnyQuery,
+) -> Result<Value, Refusal> {
+    let as_refusal = |error: anyhow::Error| Refusal::unavailable(host.masker.mask(&format!("{error:#}")));
+    run(host, hub, silence, query).await.map_err(|error| error.downcast().unwrap_or_else(as_refusal))
+}
+
+async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) -> Result<Value> {
+    Ok(match query {
+        AnyQuery::Profile(query) => query.reply(profile(&host.policy()?)),
+        AnyQuery::Diff(query) => {
+            supervisors::require_own_branches(host)?;
+            query.reply(tasks::diff_page(host, &query).await?)
+        }
+        AnyQuery::Land(query) => {
+            supervisors::require_own_branches(host)?;
+            query.reply(tasks::land_for_hub(host, query.task, query.landing.clone()).await?)
+        }
+        AnyQuery::LandingOutcome(query) => query.reply(tasks::outcome_for_hub(host, query.task).await?),
+        AnyQuery::Delivered(query) => {
+            query.reply(supervisors::note_shown(host, &query.events, &query.app, query.reference.clone()).await?)
+        }
+        AnyQuery::View(query) => {
+            let dialling = computer::relay(host.computers.of(query.task)?, hub, &query.ticket, silence);
+            tokio::time::timeout(DESKTOP_DIAL_TIMEOUT, dialling).await.context("the desktop did not answer")??;
+            query.reply(())
+        }
+        AnyQuery::Tool(query) => call_computer_tool(host, query).await?,
+        AnyQuery::Unknown => {
+            bail!(Refusal::conflict("this machine's tieline is too old for that").with_advice("upgrade it there"))
+        }
+    })
+}
+
+pub(super) fn profile(policy: &Policy) -> MachineProfile {
+    policy.profile(agents::found(policy))
+}
+
+/// Calls a tool for an app. The result's text is masked and cut to size, and its pictures are unchanged.
+async fn call_computer_tool(host: &Host, query: ComputerToolQuery) -> Result<Value> {
+    let client = match query.computer {
+        ComputerTarget::Task(task) => host.computers.of(task)?,
+        ComputerTarget::Shared(name) => computer::named::shared(&host.layout, &host.policy()?, name).await?,
+    };
+    let mut result = client.call(&format!("app {}", query.holder), &query.tool, query.arguments.into()).await?;
+    for block in result["content"].as_array_mut().into_iter().flatten() {
+        if let Some(Value::String(words)) = block.get_mut("text") {
+            host.masker.mask_in_place(words);
+            if words.len() > 2 * limits::RESULT_BYTES {
+                *words = format!("{}\n[cut: ask for less at a time]", text::head(words, 2 * limits::RESULT_BYTES));
+            }
+        }
+    }
+    Ok(json!({ "content": result["content"].take(), "isError": result["isError"] == true }))
+}

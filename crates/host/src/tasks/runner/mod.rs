@@ -1,0 +1,256 @@
+//! Carries one task forward until it ends or has to wait, by asking the ledger what comes next.
+
+mod next_action;
+pub(super) mod recovery;
+mod setup;
+mod surroundings;
+pub(super) mod worker;
+
+use crate::{
+    computer::TaskComputer,
+    host::Host,
+    layout::{self, TaskFolder},
+};
+use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use tieline_core::{EventBody, Priority, Task, TaskId, TaskState, TaskTransition};
+use tieline_store::{Waiter, host::WorkerInputBody};
+
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    next_action::{NextAction, TaskSituation},
+    worker::{RunningWorker, start_rules},
+};
+use super::{
+    prompts,
+    resources::SharedResources,
+    slots::{Slot, SlotReservations},
+    workspace::TaskWorkspace,
+};
+
+/// How long a worker that could load its session later stays alive for a quick answer.
+const QUICK_ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(crate) struct Runner {
+    pub host: Host,
+    pub resources: Arc<SharedResources>,
+    pub task: TaskId,
+    pub priority: Priority,
+    pub inputs: Waiter,
+    pub worker_slot: Option<Slot>,
+    pub computer_slot: Option<Slot>,
+    pub reservations: SlotReservations,
+    pub computer: Option<TaskComputer>,
+    /// What the computer has as its workspace, while it runs.
+    pub computers_folder: TaskFolder,
+    /// Cancelled if the computer stops by itself.
+    pub computer_died: CancellationToken,
+    /// How many conversations have filled their context since a turn last ended well.
+    pub full_contexts: u32,
+    worker: Option<RunningWorker>,
+    /// Keeps `prune` away from the task's folders.
+    folder_lock: Option<File>,
+}
+
+pub(crate) async fn run(host: Host, resources: Arc<SharedResources>, task: TaskId, mut reservations: SlotReservations) {
+    let mut warned = false;
+    // Only the ledger itself can fail here. Whatever was under way is stopped, and taken up again from what it holds.
+    while let Err(error) = wait_for_slot_and_run(&host, &resources, task, std::mem::take(&mut reservations)).await {
+        if !std::mem::replace(&mut warned, true) {
+            tracing::warn!("{task} is paused: {error:#}");
+        }
+        host.spawner.wait_for_children().await;
+        tokio::time::sleep(crate::journal::RETRY_DELAY).await;
+    }
+}
+
+async fn wait_for_slot_and_run(
+    host: &Host,
+    resources: &Arc<SharedResources>,
+    task: TaskId,
+    mut reservations: SlotReservations,
+) -> Result<()> {
+    // All that is awaited here is boxed, so that a long queue costs next to no memory. It costs no write either.
+    let Task { state, priority, desktop, .. } = Box::pin(host.journal.task(task)).await?.task;
+    if desktop {
+        Box::pin(host.journal.update_task(task, |record| record.task.desktop = false)).await?;
+    }
+    let slot = match state {
+        TaskState::Queued => {
+            Some(reservations.worker_slot.take().unwrap_or_else(|| resources.worker_slots.join(priority, task)).await?)
+        }
+        _ => None,
+    };
+    Box::pin(run_to_end(Runner { worker_slot: slot, reservations, ..Runner::new(host, resources, task, priority) }))
+        .await
+}
+
+async fn run_to_end(mut runner: Runner) -> Result<()> {
+    loop {
+        // One that died while nothing was being done in it is just started again.
+        if runner.computer_died.is_cancelled() {
+            drop(runner.release_computer().await?);
+        }
+        let next = runner.next_action().await?;
+        if matches!(next, NextAction::WaitForAnswer | NextAction::Finish | NextAction::PauseUntil(_)) {
+            runner.reservations = SlotReservations::default();
+        }
+        let result = match next {
+            NextAction::WaitForAnswer if runner.wait_for_quick_answer().await => continue,
+            NextAction::WaitForAnswer | NextAction::Finish => {
+                runner.stop_worker().await;
+                runner.worker_slot = None;
+                return runner.release_computer().await.map(drop);
+            }
+            NextAction::PauseUntil(until) => {
+                runner.stop_worker().await;
+                runner.worker_slot = None;
+                drop(runner.release_computer().await?);
+                // Timers stand still while a machine sleeps, so the wall clock is read again every so often.
+                let left = until.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
+                let _ = tokio::time::timeout(left.min(CLOCK_INTERVAL), runner.inputs.changed()).await;
+                continue;
+            }
+            next => {
+                let worked = runner.computer_died.clone().run_until_cancelled_owned(Box::pin(runner.work(next))).await;
+                worked.unwrap_or_else(|| Err(anyhow!("the computer stopped")))
+            }
+        };
+        match result {
+            Err(error) if error.is::<tieline_store::Error>() => return Err(error),
+            Err(error) => runner.fail(error).await?,
+            Ok(()) => {}
+        }
+    }
+}
+
+impl Runner {
+    pub(crate) fn new(host: &Host, resources: &Arc<SharedResources>, task: TaskId, priority: Priority) -> Self {
+        Self {
+            host: host.clone(),
+            resources: resources.clone(),
+            task,
+            priority,
+            inputs: host.store.watch_inputs(task),
+            worker_slot: None,
+            computer_slot: None,
+            reservations: SlotReservations::default(),
+            computer: None,
+            computers_folder: TaskFolder::Work,
+            computer_died: CancellationToken::new(),
+            full_contexts: 0,
+            worker: None,
+            folder_lock: None,
+        }
+    }
+
+    /// Reads where the task stands, and stores what follows from the decision.
+    async fn next_action(&mut self) -> Result<NextAction> {
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        let open_questions = transaction.open_questions().await?;
+        let situation = TaskSituation {
+            state: transaction.record.task.state,
+            paused_until: transaction.record.task.pause.as_ref().map(|pause| pause.until),
+            has_unread_inputs: !transaction.unread_inputs().await?.is_empty(),
+            has_open_question: !open_questions.is_empty(),
+            needs_person_at_desktop: open_questions.iter().any(|open| open.question.at_desktop),
+        };
+        let action = situation.next_action(Timestamp::now());
+        match action {
+            NextAction::Finish | NextAction::PauseUntil(_) => return Ok(action),
+            NextAction::WaitForAnswer | NextAction::WaitAtDesktop => transaction.transition(TaskTransition::Wait)?,
+            NextAction::RunTurn if !situation.has_unread_inputs => {
+                transaction.queue_input(WorkerInputBody::Note { text: prompts::CARRY_ON.into() }, None).await?;
+            }
+            NextAction::RunTurn | NextAction::RunCheck => {}
+        }
+        transaction.record.task.pause = None;
+        if self.worker_slot.is_none() {
+            transaction.transition(TaskTransition::Interrupt)?;
+        }
+        transaction.commit().await?;
+        Ok(action)
+    }
+
+    /// Gives up the slot, and keeps the worker for a while in case the answer comes soon. Returns whether one may have.
+    async fn wait_for_quick_answer(&mut self) -> bool {
+        self.worker_slot = None;
+        let (Some(running), Ok(_resting)) = (&self.worker, self.resources.idle_workers.try_acquire()) else {
+            return false;
+        };
+        let patience = if running.worker.can_load { QUICK_ANSWER_TIMEOUT } else { Duration::MAX };
+        tokio::time::timeout(patience, self.inputs.changed()).await.is_ok()
+    }
+
+    async fn work(&mut self, next: NextAction) -> Result<()> {
+        let repo = PathBuf::from(self.host.journal.task(self.task).await?.task.repo);
+        self.wait_for_computer_slot(self.host.policy()?.rules(&repo)?).await?;
+        let reservations =
+            std::mem::take(&mut self.reservations).worker_slot.filter(|_| next != NextAction::WaitAtDesktop);
+        if self.worker_slot.is_none() && next != NextAction::WaitAtDesktop {
+            self.worker_slot =
+                Some(reservations.unwrap_or_else(|| self.resources.worker_slots.join(self.priority, self.task)).await?);
+        }
+        self.resources.leftovers_gone.cancelled().await;
+        if self.folder_lock.is_none() {
+            self.folder_lock = Some(layout::lock(self.host.layout.task_file(self.task, "lock")).await?);
+        }
+        let policy = self.host.policy()?;
+        let rules = policy.rules(&repo)?;
+        if rules.computer().is_some() && self.computer_slot.is_none() {
+            // The rules changed during the wait.
+            return Ok(());
+        }
+        let workspace = &TaskWorkspace::open(&self.host, self.task, &repo, rules.clone()).await?;
+        workspace.repo_sandbox()?;
+        if next == NextAction::RunTurn {
+            let mut transaction = self.host.journal.edit(self.task).await?;
+            transaction.transition(TaskTransition::Start)?;
+            transaction.commit().await?;
+            if self.worker.as_ref().is_none_or(|running| {
+                running.worker.connection.is_broken() || running.start_rules != start_rules(workspace)
+            }) {
+                self.stop_worker().await;
+            }
+        }
+        Box::pin(self.prepare_workspace(workspace, next == NextAction::RunCheck)).await?;
+        match next {
+            NextAction::RunCheck => Box::pin(self.check(workspace)).await?,
+            NextAction::WaitAtDesktop if self.wait_for_quick_answer().await => {}
+            NextAction::WaitAtDesktop => {
+                self.stop_worker().await;
+                self.inputs.changed().await;
+            }
+            _ => {
+                let running = match self.worker.take() {
+                    Some(running) => running,
+                    None => self.start_worker(&policy, workspace).await?,
+                };
+                let sandbox = running.sandbox.clone();
+                self.worker = match Box::pin(self.turn(running, &policy, workspace)).await {
+                    Err(error) => return Err(workspace.with_advice(sandbox.as_ref(), error)),
+                    Ok(running) => running,
+                };
+            }
+        }
+        Ok(())
+    }
+
+    async fn fail(&mut self, error: anyhow::Error) -> Result<()> {
+        self.stop_worker().await;
+        // Whatever else went wrong with a dead computer followed from its death.
+        let error = self.release_computer().await?.err().unwrap_or(error);
+        let mut reason = format!("{error:#}");
+        if reason.contains("No space left on device") {
+            reason += "\nThe machine's disk is full; free some space.";
+        }
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        let reason = format!("{reason}\nNothing is lost: once that is fixed, a follow-up on {} carries on.", self.task);
+        transaction.end_task(TaskTransition::Fail, EventBody::failed(reason, None)).await?;
+        transaction.commit().await
+    }
+}

@@ -1,0 +1,73 @@
+//! Runs the owner's setup in the worker's folder, and keeps what it does there apart from the worker's work.
+
+use anyhow::{Result, bail};
+use tieline_core::{EventBody, text};
+
+use super::Runner;
+use crate::{
+    git::{BorrowedRepo, SetupFiles},
+    layout::TaskFolder,
+    policy::PermissionMode,
+    process::ShellResult,
+    tasks::workspace::{TaskWorkspace, folder::NewFolder},
+};
+
+impl Runner {
+    /// Runs the setup unless the same one has run here, and then counts the folder as ready.
+    pub(crate) async fn set_up(&mut self, workspace: &TaskWorkspace, fresh: Option<NewFolder>) -> Result<()> {
+        let (host, task, is_untouched) =
+            (&workspace.host, workspace.task, fresh.is_some_and(|fresh| fresh.is_untouched));
+        // On the owner's own commit it is the owner's own code, which may need to install things.
+        let repo = if is_untouched {
+            workspace.repo_within(TaskFolder::Work, None)?
+        } else {
+            workspace.repo(TaskFolder::Work)?
+        };
+        let mut files = workspace.settled_setup_files(&repo).await?;
+        // A plan runs nothing, so it does not wait for a setup.
+        let wanted = workspace.rules.setup().filter(|_| workspace.rules.mode() != PermissionMode::Plan);
+        if let Some(command) = wanted.filter(|command| files.command.as_deref() != Some(command))
+            && repo.prepare_for_setup(&files).await?
+        {
+            host.journal.add_event(task, EventBody::step(format!("is running the setup: {command}"))).await?;
+            let sandbox = if is_untouched { None } else { workspace.plan_for_commands(TaskFolder::Work)? };
+            let ShellResult { failure, output, .. } =
+                self.shell(workspace, TaskFolder::Work, command, "The setup", sandbox).await?;
+            repo.replace_hard_links_with_copies().await?;
+            if let Some(failure) = failure {
+                let problem = format!(
+                    "the setup command `{command}` {failure}. To change it, run `{} --setup 'COMMAND'`. Its last output:\n{}",
+                    workspace.allow_command(),
+                    text::tail(output.trim_end(), 4000)
+                );
+                if is_untouched {
+                    bail!(problem);
+                }
+                // The worker may have caused it, and has to be able to run and mend it.
+                host.journal.add_event(task, EventBody::notice(format!("goes on, although {problem}"))).await?;
+            }
+            files.command = Some(command.into());
+            workspace.save_setup_files(&files)?;
+            workspace.settled_setup_files(&repo).await?;
+        }
+        if fresh.is_some() {
+            host.journal
+                .update_task(task, |record| record.checkout.iter_mut().for_each(|checkout| checkout.is_ready = true))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+impl TaskWorkspace {
+    /// The setup's files, with those of a setup that has just ended or was cut off.
+    pub async fn settled_setup_files(&self, repo: &BorrowedRepo) -> Result<SetupFiles> {
+        let mut files = self.setup_files()?;
+        if repo.awaits_setup_account() {
+            repo.account_for_setup(&self.source, &mut files).await?;
+            self.save_setup_files(&files)?;
+            repo.close_setup_account()?;
+        }
+        Ok(files)
+    }
+}

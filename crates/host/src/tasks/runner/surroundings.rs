@@ -1,0 +1,175 @@
+//! Where a task's work runs: one of its folders, and the computer or the sandbox around that.
+
+use anyhow::{Context, Result, bail};
+use tieline_core::{EventBody, TaskState, TaskTransition, text};
+
+use super::Runner;
+use crate::{
+    computer::{ComputerLaunch, TaskComputer},
+    layout::TaskFolder,
+    policy::Rules,
+    process::ShellResult,
+    sandbox::SandboxPlan,
+    secrets,
+    tasks::{prompts::Surroundings, workspace::TaskWorkspace},
+};
+
+impl Runner {
+    /// Waits until the task may have a computer, if it is to have one. It holds no worker's slot meanwhile.
+    pub(crate) async fn wait_for_computer_slot(&mut self, rules: &Rules) -> Result<()> {
+        if rules.computer().is_none() || self.computer_slot.is_some() {
+            return Ok(());
+        }
+        let mut waiting = self
+            .reservations
+            .computer_slot
+            .take()
+            .unwrap_or_else(|| self.resources.computer_slots.join(self.priority, self.task));
+        self.computer_slot = waiting.try_recv().ok();
+        if self.computer_slot.is_none() {
+            (self.worker_slot, self.reservations.worker_slot) = (None, None);
+            let mut transaction = self.host.journal.edit(self.task).await?;
+            transaction.transition(TaskTransition::Interrupt)?;
+            let words =
+                "is waiting for a computer, since all are in use; `tieline agent limits --max-computers` allows more";
+            transaction.emit(EventBody::progress(words)).await?;
+            transaction.commit().await?;
+            self.computer_slot = Some(waiting.await?);
+        }
+        Ok(())
+    }
+
+    /// Makes sure of the worker's folder, and unless only the check comes next, of all that a worker needs there. It can
+    /// be cut off anywhere and run again.
+    pub(crate) async fn prepare_workspace(&mut self, workspace: &TaskWorkspace, is_for_check: bool) -> Result<()> {
+        let fresh = workspace.check_out().await?;
+        if fresh.is_some() {
+            self.stop_worker().await;
+        }
+        if fresh.is_some() || workspace.rules.computer().is_none() {
+            self.stop_computer().await?;
+        }
+        let repo = workspace.repo(TaskFolder::Work)?;
+        if !self.has_worker() {
+            // Nothing of this task is running, so a lock can only be left from a crash.
+            repo.clear_locks();
+            workspace.follow_owners_branch().await?;
+        }
+        workspace.rebase_if_due().await?;
+        if is_for_check && fresh.is_none() {
+            return Ok(());
+        }
+        // The worker's own branches may be in the way, which is no reason to stop it.
+        if let Err(error) = repo.update_refs(&workspace.source).await {
+            tracing::warn!("{} does not have the repository's newest branches: {error:#}", workspace.task);
+        }
+        if fresh.is_some() && workspace.rules.computer().is_some() {
+            // What the hooks of its manifest make is no more the worker's than what the setup makes.
+            repo.prepare_for_setup(&workspace.setup_files()?).await?;
+        }
+        self.start_computer(workspace, TaskFolder::Work, fresh.is_some()).await?;
+        self.set_up(workspace, fresh).await
+    }
+
+    /// Starts the computer on one of the task's folders if the rules give one, and brings its secrets and its request to
+    /// the person up to date.
+    pub(crate) async fn start_computer(
+        &mut self,
+        workspace: &TaskWorkspace,
+        which: TaskFolder,
+        is_fresh: bool,
+    ) -> Result<()> {
+        let TaskWorkspace { host, task, rules, .. } = workspace;
+        let (task, folder) = (*task, workspace.folder(which));
+        let Some(runtime) = rules.computer() else {
+            self.computer_slot = None;
+            return Ok(());
+        };
+        if std::mem::replace(&mut self.computers_folder, which) != which {
+            self.stop_computer_when_free().await?;
+        }
+        let (granted, is_new) = (secrets::granted(&host.layout, rules)?, self.computer.is_none());
+        if is_new {
+            let purpose = if which == TaskFolder::Check { " for the check" } else { "" };
+            host.journal.add_event(task, EventBody::step(format!("is starting its computer{purpose}"))).await?;
+            let launch =
+                ComputerLaunch::plan(&host.system(), &host.journal, task, folder.clone(), rules, runtime).await?;
+            self.computer = Some(
+                TaskComputer::start(&host.system(), &host.computers, task, launch, self.computer_died.clone()).await?,
+            );
+        }
+        let client = &self.computer.as_ref().expect("it was just started").client;
+        client.replace_secrets(&granted).await.context("the computer did not take the secrets")?;
+        let mut transaction = host.journal.edit(task).await?;
+        transaction.record.task.desktop = transaction.record.task.state.is_open();
+        let request = transaction.open_questions().await?.into_iter().find(|open| open.question.at_desktop);
+        let is_checking = transaction.record.task.state == TaskState::Checking;
+        transaction.commit().await?;
+        if is_new && let Err(error) = client.prepare(&folder, rules.timeout()).await {
+            // Once a worker may have edited the manifest, it has to be able to run and mend it.
+            let problem = format!("could not prepare its manifest: {}", text::tail(&format!("{error:#}"), 4000));
+            if is_fresh {
+                bail!("the computer {problem}");
+            }
+            host.journal.add_event(task, EventBody::notice(problem)).await?;
+        }
+        if !is_checking {
+            client.show_request(request.as_ref().map(|open| open.question.text.as_str())).await?;
+        }
+        Ok(())
+    }
+
+    async fn stop_computer(&mut self) -> Result<()> {
+        let Some(computer) = self.computer.take() else { return Ok(()) };
+        computer.stop().await?;
+        self.host.journal.update_task(self.task, |record| record.task.desktop = false).await
+    }
+
+    /// Stops the computer, and keeps its seat. A person who is driving it finishes first.
+    pub(crate) async fn stop_computer_when_free(&mut self) -> Result<()> {
+        if let Some(computer) = &self.computer {
+            computer.client.wait_until_free().await?;
+        }
+        self.stop_computer().await
+    }
+
+    /// Stops the computer and gives up its seat. The inner error says why it had died, if it had.
+    pub(crate) async fn release_computer(&mut self) -> Result<Result<()>> {
+        let mut ended = Ok(());
+        if let Some(computer) = self.computer.take() {
+            ended = computer.stop().await;
+            self.host.journal.update_task(self.task, |record| record.task.desktop = false).await?;
+        }
+        self.host.computers.gone(self.task).await;
+        (self.computer_slot, self.computer_died) = Default::default();
+        Ok(ended)
+    }
+
+    /// Runs one of the owner's commands: in the computer if there is one, and otherwise in the folder.
+    pub(crate) async fn shell(
+        &self,
+        workspace: &TaskWorkspace,
+        which: TaskFolder,
+        line: &str,
+        label: &str,
+        sandbox: Option<SandboxPlan>,
+    ) -> Result<ShellResult> {
+        let timeout = workspace.rules.timeout();
+        if let Some(computer) = &self.computer {
+            return computer.client.shell(line, &workspace.source.subfolder, label, timeout).await;
+        }
+        let spawner = self.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
+        let mut ran = spawner.shell(line, &workspace.working_folder(which), timeout).await?;
+        if ran.failure.is_some() {
+            ran.refusals = workspace.explain_failure(sandbox.as_ref(), line, &ran.output).await?;
+        }
+        Ok(ran)
+    }
+
+    pub(crate) fn surroundings(&self, rules: &Rules) -> Surroundings<'_> {
+        Surroundings {
+            is_sandboxed: rules.is_sandboxed(),
+            workspace: self.computer.as_ref().map(|computer| computer.client.workspace.as_path()),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Starts and stops a task's worker.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tieline_core::EventBody;
+use tieline_store::host::WorkerInputBody;
+use tokio::sync::mpsc;
+
+use super::Runner;
+use crate::{
+    agents::{self, OpenedSession, Worker, WorkerLaunch, WorkerSpec},
+    layout::TaskFolder,
+    policy::{PermissionMode, Policy, Rules},
+    sandbox::SandboxPlan,
+    tasks::workspace::TaskWorkspace,
+    worker_tools::WorkerToken,
+};
+
+/// A worker at work on this task.
+pub(crate) struct RunningWorker {
+    pub worker: Worker,
+    /// Whether its conversation is new, and so needs the brief and whatever came before.
+    pub is_new: bool,
+    /// Whether the timeline has been told which worker and mode this is.
+    pub announced: bool,
+    /// What its sandbox opens, if it has one.
+    pub sandbox: Option<SandboxPlan>,
+    pub(super) start_rules: WorkerStartRules,
+    _tool_token: WorkerToken,
+}
+
+/// The rules that a worker is started under, so that it has to start again when they change.
+#[derive(PartialEq)]
+pub(super) struct WorkerStartRules {
+    repo: PathBuf,
+    has_computer: bool,
+    is_plan: bool,
+    /// Only those about the setup and the sandbox.
+    rules: Rules,
+}
+
+pub(super) fn start_rules(TaskWorkspace { source, rules, .. }: &TaskWorkspace) -> WorkerStartRules {
+    let Rules { setup, sandbox, writable, readable, env, network, .. } = rules.clone();
+    WorkerStartRules {
+        repo: source.folder.clone(),
+        has_computer: rules.computer().is_some(),
+        is_plan: rules.mode() == PermissionMode::Plan,
+        rules: Rules { setup, sandbox, writable, readable, env, network, ..Rules::default() },
+    }
+}
+
+impl Runner {
+    pub(super) async fn start_worker(&self, policy: &Policy, workspace: &TaskWorkspace) -> Result<RunningWorker> {
+        let (host, task, rules) = (&self.host, self.task, &workspace.rules);
+        let record = host.journal.task(task).await?;
+        // A task keeps the worker that has its conversation, unless the owner has since named another.
+        let talking = record.task.worker.as_ref().filter(|name| WorkerSpec::named(policy, name).is_ok());
+        let name = agents::choose(policy, rules.worker.as_ref().or(talking))?;
+        let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&name));
+        let (spec, folder) = (WorkerSpec::named(policy, &name)?, workspace.working_folder(TaskFolder::Work));
+
+        let (progress, mut heard) = mpsc::unbounded_channel();
+        let report = move |line: String| drop(progress.send(line));
+        let reporting = async {
+            let mut is_first = true;
+            while let Some(line) = heard.recv().await {
+                tracing::info!("{task} is {line}");
+                // Apps are told once that there is a wait. How it goes is in the timeline.
+                let words = format!("is {line}");
+                host.journal
+                    .add_event(task, if is_first { EventBody::progress(words) } else { EventBody::step(words) })
+                    .await?;
+                is_first = false;
+            }
+            anyhow::Ok(())
+        };
+        let system = host.system();
+        let (launch, ()) = tokio::try_join!(WorkerLaunch::prepare(&system, name, spec, report), reporting)?;
+
+        let mut sandbox = workspace.plan_for_worker(&launch)?;
+        let worker_tools = self.resources.worker_tools.as_ref().context("only a running host starts workers")?;
+        sandbox.iter_mut().for_each(|plan| plan.write(&worker_tools.socket));
+        let spawner = host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
+        let (tool_token, tools) = worker_tools.issue_token(task, self.computer.is_some());
+        let opening = async {
+            let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.start_timeout()).await?;
+            worker.open(&folder, tools, earlier).await.map(|opened| (worker, opened))
+        };
+        let (worker, opened) = opening.await.map_err(|error| workspace.with_advice(sandbox.as_ref(), error))?;
+        let mut transaction = host.journal.edit(task).await?;
+        let mut is_new = opened == OpenedSession::New;
+        if is_new && !transaction.store.read_inputs(task).await?.is_empty() {
+            let words = "goes on in a new conversation, because the worker has no record of the old one. It is given \
+                         the earlier messages and keeps its files.";
+            transaction.emit(EventBody::step(words)).await?;
+        }
+        // Until the request has been acted on, there is no telling whether the brief that came with it arrived.
+        is_new |= transaction
+            .unread_inputs()
+            .await?
+            .iter()
+            .any(|input| matches!(input.body, WorkerInputBody::Request { .. }));
+        transaction.commit().await?;
+        Ok(RunningWorker {
+            worker,
+            is_new,
+            announced: false,
+            sandbox,
+            start_rules: start_rules(workspace),
+            _tool_token: tool_token,
+        })
+    }
+
+    /// Ends the worker, and waits until nothing of this task is running.
+    pub(crate) async fn stop_worker(&mut self) {
+        self.worker = None;
+        self.host.spawner.wait_for_children().await;
+    }
+
+    /// The same, unless the worker's conversation would be lost.
+    pub(crate) async fn stop_worker_if_it_can_resume(&mut self) {
+        if self.worker.as_ref().is_some_and(|running| running.worker.can_load) {
+            self.stop_worker().await;
+        }
+    }
+
+    pub(crate) fn has_worker(&self) -> bool {
+        self.worker.is_some()
+    }
+}

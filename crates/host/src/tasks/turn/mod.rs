@@ -1,0 +1,397 @@
+//! One turn of a worker: from handing it an input until it stops, with the prompts that it raises on the way.
+
+mod ending;
+mod form;
+mod permission;
+mod timeline;
+mod tool_calls;
+
+use std::{collections::VecDeque, pin::pin};
+
+use agent_client_protocol::{Error, v1::schema::ToolKind};
+use anyhow::{Context, Result, bail};
+use futures::{
+    FutureExt,
+    future::{FusedFuture, OptionFuture},
+};
+use serde_json::json;
+use tieline_core::{Choice, Cost, EventBody, QuestionId, TaskTransition, text};
+use tieline_store::host::{PromptSubject, WorkerInputBody, WorkerInputStage};
+use tokio::{
+    sync::{OwnedSemaphorePermit, oneshot},
+    time::{Instant, sleep, sleep_until},
+};
+
+use self::{
+    ending::{TurnOutcome, TurnSituation},
+    form::ElicitationForm,
+    permission::PermissionRequest,
+    timeline::Timeline,
+};
+use super::{
+    prompts,
+    runner::{Runner, worker::RunningWorker},
+    slots::Slot,
+    workspace::TaskWorkspace,
+};
+use crate::{
+    agents::{Incoming, TurnEnd, TurnStatus, leaves_plan_mode},
+    journal::{QuestionDraft, TaskTransaction},
+    policy::{Approvals, PermissionMode, Policy, Rules},
+};
+
+/// A call that the worker is blocked on.
+enum BlockedCall {
+    Permission(PermissionRequest, String, PromptSubject),
+    Form(ElicitationForm),
+}
+
+/// The held call that is with the user. They see one at a time.
+struct OpenPrompt {
+    question: QuestionId,
+    /// Our place in the line for a slot, once the answer is in.
+    slot: Option<oneshot::Receiver<Slot>>,
+}
+
+struct WorkerTurn<'a> {
+    runner: &'a mut Runner,
+    rules: &'a Rules,
+    timeline: Timeline,
+    blocked_calls: VecDeque<BlockedCall>,
+    asked: Option<OpenPrompt>,
+    idle_worker_permit: Option<OwnedSemaphorePermit>,
+    /// What was allowed while the worker was stopped. It may do exactly that, once, without asking again.
+    granted: Option<String>,
+    /// What it may do for the rest of the task.
+    allowed: Vec<PromptSubject>,
+    /// What to tell the worker if it ends its turn over a denial, as Codex does.
+    denial: Option<String>,
+    /// The plan that it wanted to carry out in plan mode, which is this turn's result.
+    plan: Option<String>,
+    /// Since when the worker's time has not been counted.
+    since: Instant,
+}
+
+impl Runner {
+    /// Returns the worker if it is still there afterwards.
+    pub(crate) async fn turn(
+        &mut self,
+        mut running: RunningWorker,
+        policy: &Policy,
+        workspace: &TaskWorkspace,
+    ) -> Result<Option<RunningWorker>> {
+        let rules = &workspace.rules;
+        let mode = running.worker.set_mode(rules).await?;
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        if !std::mem::replace(&mut running.announced, true) {
+            // Only now, because an agent keeps no record of a conversation in which nothing was said.
+            transaction.record.session = Some(running.worker.to_session());
+            transaction.record.task.worker = Some(running.worker.name.clone());
+            let mode = mode
+                .map_or("it has no modes to set".into(), |id| format!("mode {}, which it calls {id}", rules.mode()));
+            transaction.emit(EventBody::step(format!("is with the worker {} ({mode})", running.worker.name))).await?;
+        }
+        let input =
+            transaction.unread_inputs().await?.into_iter().next().context("there is nothing to tell the worker")?;
+        let words = prompts::compose(
+            &mut transaction,
+            &input,
+            std::mem::take(&mut running.is_new),
+            rules,
+            self.surroundings(rules),
+        )
+        .await?;
+        // An input that was handed over before may have been acted on, so it grants nothing a second time.
+        let granted = match &input.body {
+            WorkerInputBody::Answer { question, answer }
+                if answer.allows() && input.stage == WorkerInputStage::Waiting =>
+            {
+                transaction.store.question(*question).await?.and_then(|asked| asked.action)
+            }
+            _ => None,
+        };
+        transaction.mark_input_sent(&input).await?;
+        let allowed = transaction.record.allowed.clone();
+        transaction.commit().await?;
+
+        let timeline = Timeline::new(self.host.masker.clone());
+        let turn = WorkerTurn {
+            runner: self,
+            rules,
+            timeline,
+            blocked_calls: VecDeque::new(),
+            asked: None,
+            idle_worker_permit: None,
+            granted,
+            allowed,
+            denial: None,
+            plan: None,
+            since: Instant::now(),
+        };
+        turn.run(running, words, policy, workspace).await
+    }
+}
+
+impl WorkerTurn<'_> {
+    async fn run(
+        mut self,
+        mut running: RunningWorker,
+        words: String,
+        policy: &Policy,
+        workspace: &TaskWorkspace,
+    ) -> Result<Option<RunningWorker>> {
+        let worker = &mut running.worker;
+        let mut response = pin!(worker.prompt(words).fuse());
+        let silence = policy.limits.silence_timeout();
+        let mut is_last_turn = true;
+        let ended = loop {
+            if !self.ask_next().await? {
+                return Ok(None);
+            }
+            if worker.connection.incoming.is_empty() || self.timeline.is_backed_up() {
+                self.store_events().await?;
+            }
+            let look_again = match worker.monitor.status(Instant::now(), is_last_turn) {
+                TurnStatus::Over(ending) => break Ok(ending),
+                TurnStatus::UnderWay(time) => time,
+            };
+            let has_stopped = response.is_terminated();
+            let (is_blocked, slot) = (self.asked.is_some(), self.asked.as_mut().and_then(|asked| asked.slot.as_mut()));
+            let is_answered = slot.is_some();
+            let peer = worker.connection.peer.clone();
+            tokio::select! {
+                biased;
+                Some(Ok(slot)) = OptionFuture::from(slot) => self.deliver(slot).await?,
+                () = self.runner.inputs.changed(), if (is_blocked || has_stopped) && !is_answered => match is_blocked {
+                    true => self.look_for_answer().await?,
+                    // A follow-up need not wait for a background command.
+                    false => is_last_turn = self.is_last_turn().await?,
+                },
+                Some(incoming) = worker.connection.incoming.recv() => {
+                    worker.observe(incoming).into_iter().for_each(|incoming| self.hear(incoming));
+                    for output in std::mem::take(&mut self.timeline.outputs) {
+                        workspace.explain_failure(running.sandbox.as_ref(), "", &output).await?;
+                    }
+                }
+                response = &mut response, if !has_stopped => match response {
+                    Ok(response) => {
+                        worker.monitor.record_stop(response.stop_reason, Instant::now());
+                        self.timeline.end_message();
+                        is_last_turn = self.is_last_turn().await?;
+                    }
+                    Err(error) => break worker.model_error_of(&error).map(TurnEnd::ModelFailed).ok_or(error),
+                },
+                () = peer.incoming_closed(), if has_stopped => break Err(Error::internal_error()),
+                Some(()) = OptionFuture::from(look_again.map(sleep_until)) => {}
+                () = sleep(silence.duration()), if !is_blocked => {
+                    let hung = format!(
+                        "said nothing for {silence} and was stopped. If it needs longer, use `tieline agent limits --silence-timeout`"
+                    );
+                    bail!("the worker {} {}", worker.name, worker.connection.stop_and_explain(Some(hung)).await);
+                }
+            }
+        };
+
+        self.timeline.end_message();
+        self.store_events().await?;
+        match ended {
+            Ok(TurnEnd::ModelFailed(model_error)) => {
+                let transaction = self.last_transaction().await?;
+                self.runner.recover(transaction, worker, model_error).await.map(|()| None)
+            }
+            Ok(ending) => self.end(ending, worker.name.as_str()).await.map(|()| Some(running)),
+            // It died while it waited. The question stays open, and the answer starts it again.
+            Err(_) if self.asked.is_some() => Ok(None),
+            Err(error) => bail!(worker.explain(error, "finish its turn").await),
+        }
+    }
+
+    /// Whether the task has nothing to go on with after this turn.
+    async fn is_last_turn(&mut self) -> Result<bool> {
+        let mut transaction = self.runner.host.journal.edit(self.runner.task).await?;
+        let has_more = transaction.unread_inputs().await?.iter().any(|input| input.stage == WorkerInputStage::Waiting);
+        Ok(!has_more && self.plan.is_none() && transaction.open_questions().await?.is_empty())
+    }
+
+    fn hear(&mut self, incoming: Incoming) {
+        match incoming {
+            Incoming::Update(update) => self.timeline.add_update(*update),
+            Incoming::Signal(_) => {}
+            Incoming::Form(request, responder) => {
+                self.blocked_calls.push_back(BlockedCall::Form(ElicitationForm::new(&request, responder)))
+            }
+            Incoming::Permission(request, responder) => {
+                let is_ours = permission::is_our_tool(&request.tool_call);
+                let call = self.timeline.whole_call(request.tool_call);
+                let (subject, stays_inside) =
+                    (permission::subject_of(&call), permission::stays_in_the_sandbox(&call, &json!(request.meta)));
+                let (permission, action) =
+                    (PermissionRequest { options: request.options, responder }, permission::describe(&call));
+                if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
+                    permission.settle(true);
+                } else if leaves_plan_mode(&call) && self.rules.mode() == PermissionMode::Plan {
+                    // The mode is policy, which no approval can widen.
+                    let plan = call.raw_input.as_ref().and_then(|input| input["plan"].as_str().map(Into::into));
+                    // Gemini CLI names only the file that it wrote the plan to.
+                    let plan = plan.or(self.timeline.last_markdown.take()).unwrap_or_else(|| permission::words(&call));
+                    self.timeline.add_message(plan.clone());
+                    self.plan = Some(plan);
+                    permission.settle(false);
+                } else if stays_inside && self.rules.allows_what_stays_inside() {
+                    // The title of a read names its file, and the rest is only its arguments again.
+                    let action = if call.kind == ToolKind::Read { text::visible(&call.title) } else { action };
+                    self.timeline.add_step(&format!("was allowed, inside the sandbox: {action}"));
+                    permission.settle(true);
+                } else if self.allowed.contains(&subject) {
+                    self.timeline.add_step(&format!("was allowed, as before in this task: {action}"));
+                    permission.settle(true);
+                } else {
+                    self.blocked_calls.push_back(BlockedCall::Permission(permission, action, subject));
+                }
+            }
+        }
+    }
+
+    /// Puts the next held call to the user, unless one is with them. Returns false if the worker cannot stay alive for
+    /// the answer, because too many others are waiting.
+    async fn ask_next(&mut self) -> Result<bool> {
+        while self.asked.is_none()
+            && let Some(blocked_calls) = self.blocked_calls.front()
+        {
+            let draft = match blocked_calls {
+                BlockedCall::Form(form) => form.next(),
+                BlockedCall::Permission(_, action, subject) => Some(QuestionDraft {
+                    options: Choice::for_a_call(),
+                    subject: Some(subject.clone()),
+                    app_may_approve: self.rules.approvals() == Approvals::App,
+                    blocking: true,
+                    ..QuestionDraft::permission(action.clone())
+                }),
+            };
+            let Some(draft) = draft else {
+                if let Some(BlockedCall::Form(form)) = self.blocked_calls.pop_front() {
+                    form.send();
+                }
+                continue;
+            };
+            self.timeline.end_message();
+            let mut transaction = self.transaction_with_events().await?;
+            self.asked = Some(OpenPrompt { question: transaction.ask(draft).await?, slot: None });
+            transaction.commit().await?;
+            self.runner.worker_slot = None;
+            self.idle_worker_permit = self.runner.resources.idle_workers.clone().try_acquire_owned().ok();
+            return Ok(self.idle_worker_permit.is_some());
+        }
+        Ok(true)
+    }
+
+    async fn look_for_answer(&mut self) -> Result<()> {
+        let Runner { host, resources, task, priority, .. } = &self.runner;
+        let asked = self.asked.as_mut().expect("only looked for while a question is out");
+        if host.journal.edit(*task).await?.answer_to(asked.question).await?.is_some() {
+            asked.slot = Some(resources.worker_slots.join(*priority, *task));
+        }
+        Ok(())
+    }
+
+    /// Hands the answer to the blocked call, now that the worker has a slot again.
+    async fn deliver(&mut self, slot: Slot) -> Result<()> {
+        (self.runner.worker_slot, self.idle_worker_permit, self.since) = (Some(slot), None, Instant::now());
+        let question = self.asked.take().expect("only delivered while a question is out").question;
+        let mut transaction = self.transaction_with_events().await?;
+        let (input, answer) = transaction.answer_to(question).await?.context("the answer is gone")?;
+        let told = prompts::answered(
+            &transaction.store.question(question).await?.context("the question is gone")?.question,
+            &answer,
+        );
+        transaction.mark_input_sent(&input).await?;
+        transaction.transition(TaskTransition::Start)?;
+        self.allowed.clone_from(&transaction.record.allowed);
+
+        let (mut settled, mut words_fit) = (None, answer.text.is_none());
+        match self.blocked_calls.pop_front() {
+            Some(BlockedCall::Permission(permission, ..)) => settled = Some(permission),
+            Some(BlockedCall::Form(mut form)) => {
+                words_fit = form.fill(&answer);
+                self.blocked_calls.push_front(BlockedCall::Form(form));
+            }
+            None => {}
+        }
+        // Words that the call has no place for follow as the next prompt.
+        if !words_fit {
+            transaction.queue_input(WorkerInputBody::Note { text: told }, None).await?;
+        } else if settled.is_some() && !answer.allows() {
+            self.denial = Some(told);
+        }
+        transaction.commit().await?;
+        settled.into_iter().for_each(|permission| permission.settle(answer.allows()));
+        Ok(())
+    }
+
+    /// The transaction that ends the turn, and with it the call that the worker was blocked on.
+    async fn last_transaction(&mut self) -> Result<TaskTransaction> {
+        let mut transaction = self.transaction_with_events().await?;
+        let asked = self.asked.as_ref().map(|asked| asked.question);
+        transaction
+            .withdraw_questions(|open| Some(open.question.id) == asked, "The worker went on without the answer.")
+            .await?;
+        Ok(transaction)
+    }
+
+    async fn end(&mut self, ending: TurnEnd, worker: &str) -> Result<()> {
+        let mut transaction = self.last_transaction().await?;
+        transaction.mark_sent_inputs_read().await?;
+        transaction.record.pauses = 0;
+        self.runner.full_contexts = 0;
+        transaction.record.summary =
+            self.plan.clone().filter(|plan| !plan.is_empty()).unwrap_or_else(|| self.timeline.summary.clone());
+
+        let situation = TurnSituation {
+            has_unread_inputs: !transaction.unread_inputs().await?.is_empty(),
+            has_open_question: !transaction.open_questions().await?.is_empty(),
+            has_refused_plan: self.plan.is_some(),
+            denial: self.denial.take(),
+        };
+        let outcome = situation.outcome_of(ending);
+        match &outcome {
+            TurnOutcome::ReadyForCheck => transaction.transition(TaskTransition::Claim)?,
+            TurnOutcome::TellWorker(text) => {
+                transaction.queue_input(WorkerInputBody::Note { text: text.clone() }, None).await?;
+            }
+            TurnOutcome::GoOn | TurnOutcome::Failed(_) => {}
+        }
+        transaction.commit().await?;
+        if let TurnOutcome::Failed(problem) = outcome {
+            bail!("the worker {worker} {problem}");
+        }
+        Ok(())
+    }
+
+    /// A transaction that starts with what the worker has said and done since the last one.
+    async fn transaction_with_events(&mut self) -> Result<TaskTransaction> {
+        let mut transaction = self.runner.host.journal.edit(self.runner.task).await?;
+        let (usage, worked) = (
+            transaction.record.task.usage.get_or_insert_default(),
+            std::mem::replace(&mut self.since, Instant::now()).elapsed(),
+        );
+        if self.asked.is_none() {
+            usage.seconds = ((usage.seconds + worked.as_secs_f64()) * 1000.0).round() / 1000.0;
+        }
+        if let Some(told) = self.timeline.usage.take() {
+            (usage.tokens, usage.token_limit) = (Some(told.used), Some(told.size));
+            let cost = told.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });
+            usage.cost = cost.or(usage.cost.take());
+        }
+        for body in self.timeline.take_events() {
+            transaction.emit(body).await?;
+        }
+        Ok(transaction)
+    }
+
+    async fn store_events(&mut self) -> Result<()> {
+        if self.timeline.has_events() {
+            self.transaction_with_events().await?.commit().await?;
+        }
+        Ok(())
+    }
+}

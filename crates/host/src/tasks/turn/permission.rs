@@ -1,0 +1,123 @@
+//! Reads a worker's permission request, and answers it.
+
+use agent_client_protocol::v1::{
+    Responder,
+    schema::{
+        ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionResponse,
+        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallUpdate,
+    },
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tieline_core::{limits, text};
+use tieline_store::host::PromptSubject;
+
+use crate::{
+    agents,
+    worker_tools::{COMPUTER_SERVER, COMPUTER_TOOLS, SERVER, TOOLS},
+};
+
+pub(crate) struct PermissionRequest {
+    pub options: Vec<PermissionOption>,
+    pub responder: Responder<RequestPermissionResponse>,
+}
+
+impl PermissionRequest {
+    /// Only ever for this once: "always" would outlast what the owner saw. With no such option, the call is cancelled.
+    pub fn settle(self, allow: bool) {
+        let wanted = if allow { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
+        let outcome = match self.options.into_iter().find(|option| option.kind == wanted) {
+            Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id)),
+            None => RequestPermissionOutcome::Cancelled,
+        };
+        let _ = self.responder.respond(RequestPermissionResponse::new(outcome));
+    }
+}
+
+/// Whether this is a call to one of the tools that we gave the worker. It goes by what the agent's own code reports,
+/// never by the title, which a model can write.
+pub(crate) fn is_our_tool(call: &ToolCallUpdate) -> bool {
+    let meta = json!(call.meta);
+    let gemini = &meta["gemini-cli"]["mcp"];
+    let mut offered = TOOLS
+        .map(|tool| (SERVER, tool))
+        .into_iter()
+        .chain(COMPUTER_TOOLS.iter().map(|tool| (COMPUTER_SERVER, &*tool.name)));
+    offered.any(|(server, tool)| {
+        call.fields.name == Some(format!("mcp__{server}__{tool}"))
+            || (gemini["server_name"] == server && gemini["tool_name"] == tool)
+    })
+}
+
+/// The server and the name of the MCP tool that a call is to, if it is to one.
+fn mcp_tool(call: &ToolCall) -> Option<String> {
+    let (meta, input) = (json!(call.meta), json!(call.raw_input));
+    let gemini = &meta["gemini-cli"]["mcp"];
+    (call.name.clone().filter(|name| name.starts_with("mcp__")))
+        .or(gemini.is_object().then(|| format!("{} {}", gemini["server_name"], gemini["tool_name"])))
+        .or((meta["is_mcp_tool_call"] == true).then(|| format!("{} {}", input["server"], input["tool"])))
+}
+
+/// Whether the sandbox contains all that a call can do. An MCP tool may act anywhere, and `request_meta` is where Codex
+/// marks one.
+pub(crate) fn stays_in_the_sandbox(call: &ToolCall, request_meta: &Value) -> bool {
+    agents::is_local(call) && mcp_tool(call).is_none() && request_meta["is_mcp_tool_approval"] != true
+}
+
+/// What "for the rest of the task" covers: an MCP tool with any arguments, and otherwise exactly this call.
+pub(crate) fn subject_of(call: &ToolCall) -> PromptSubject {
+    let whole = || json!([call.title, details_of(call)]).to_string();
+    PromptSubject::Call(hex::encode(Sha256::digest(mcp_tool(call).unwrap_or_else(whole))))
+}
+
+/// Exactly what is asked for: the command, the edit, or failing those the arguments.
+fn details_of(call: &ToolCall) -> String {
+    let input = call.raw_input.as_ref().unwrap_or(&Value::Null);
+    let command = match &input["command"] {
+        Value::String(command) => Some(command.clone()),
+        Value::Array(words) => shlex::try_join(words.iter().filter_map(Value::as_str)).ok(),
+        _ => None,
+    };
+    let edits: Vec<_> = call.content.iter().filter_map(edit).collect();
+    match command {
+        Some(command) if command == call.title => String::new(),
+        Some(command) => command,
+        None if !edits.is_empty() => edits.join("\n"),
+        None if input.as_object().is_some_and(|input| !input.is_empty()) => format!("{input:#}"),
+        None => words(call),
+    }
+}
+
+/// The text of a call's prompt.
+pub(crate) fn describe(call: &ToolCall) -> String {
+    let whole = text::visible(format!("{}\n{}", call.title, details_of(call)).trim());
+    match text::head(&whole, limits::TEXT_CHARS) {
+        start if start.len() < whole.len() => {
+            format!("{start}\n[{} more bytes are not shown]", whole.len() - start.len())
+        }
+        _ => whole,
+    }
+}
+
+/// The text that a call carries, such as a plan.
+pub(crate) fn words(call: &ToolCall) -> String {
+    let text = |content: &ToolCallContent| match content {
+        ToolCallContent::Content(content) => match &content.content {
+            ContentBlock::Text(piece) => Some(piece.text.clone()),
+            _ => None,
+        },
+        _ => None,
+    };
+    call.content.iter().filter_map(text).collect::<Vec<_>>().join("\n")
+}
+
+fn edit(content: &ToolCallContent) -> Option<String> {
+    let ToolCallContent::Diff(diff) = content else { return None };
+    let marked = |sign: char, text: &str| text.lines().map(|line| format!("\n{sign} {line}")).collect::<String>();
+    Some(format!(
+        "{}{}{}",
+        diff.path.display(),
+        marked('-', diff.old_text.as_deref().unwrap_or_default()),
+        marked('+', &diff.new_text)
+    ))
+}

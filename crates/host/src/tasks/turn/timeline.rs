@@ -1,0 +1,296 @@
+//! Turns a worker's stream of updates into the events of a task's history.
+
+use std::collections::HashMap;
+
+use agent_client_protocol::v1::schema::{
+    ContentBlock, ContentChunk, PlanEntry, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId,
+    ToolCallStatus, ToolCallUpdate, ToolKind, UsageUpdate,
+};
+use tieline_core::{EventBody, PlanStep, PlanStepStatus, limits, mask::Masker, text};
+
+use super::tool_calls;
+
+/// A message or a thought is kept whole until something else happens, so that masking sees a secret that came in pieces.
+const MESSAGE_BYTES: usize = 400_000;
+/// What one turn may add to the host store.
+const TURN_BYTES: usize = 16 << 20;
+/// The least that an event counts as, which is about what the task's snapshot in it takes.
+const SMALLEST_EVENT_BYTES: usize = 1000;
+/// How much of the end of a call's output is searched for what the sandbox refused.
+const OUTPUT_BYTES: usize = 64 << 10;
+const OPEN_CALLS: usize = 256;
+/// How many events are stored at once while the worker has more to say.
+const EVENTS_PER_BATCH: usize = 32;
+
+pub(crate) struct Timeline {
+    /// The last whole message, which is the worker's summary if the turn ends here.
+    pub summary: String,
+    /// What the worker last said of its tokens, until that is stored.
+    pub usage: Option<UsageUpdate>,
+    /// The new text of the last Markdown file that the worker wrote, which in plan mode is its plan.
+    pub last_markdown: Option<String>,
+    /// What the calls that have ended printed, until that has been searched for the sandbox's refusals.
+    pub outputs: Vec<String>,
+    message: String,
+    thought: String,
+    open_calls: HashMap<ToolCallId, OpenCall>,
+    unstored: Vec<EventBody>,
+    spent_bytes: usize,
+    masker: Masker,
+}
+
+struct OpenCall {
+    state: ToolCall,
+    is_reported: bool,
+    /// The end of the output that has come in pieces, as Codex sends it.
+    streamed_output: String,
+}
+
+impl Timeline {
+    pub fn new(masker: Masker) -> Self {
+        Self {
+            summary: String::new(),
+            usage: None,
+            last_markdown: None,
+            outputs: Vec::new(),
+            message: String::new(),
+            thought: String::new(),
+            open_calls: HashMap::new(),
+            unstored: Vec::new(),
+            spent_bytes: 0,
+            masker,
+        }
+    }
+
+    pub fn add_update(&mut self, update: SessionUpdate) {
+        match update {
+            SessionUpdate::AgentMessageChunk(chunk) => {
+                self.end_thought();
+                self.message += text_of(&chunk);
+                if self.message.len() > MESSAGE_BYTES {
+                    self.end_message();
+                }
+            }
+            SessionUpdate::AgentThoughtChunk(chunk) => {
+                self.thought += text_of(&chunk);
+                if self.thought.len() > MESSAGE_BYTES {
+                    self.end_thought();
+                }
+            }
+            SessionUpdate::ToolCall(call) => self.add_call_update(call.into(), false),
+            SessionUpdate::ToolCallUpdate(update) => {
+                // Claude Code names a call only once its arguments are whole.
+                let is_named = update.fields.title.is_some();
+                self.add_call_update(update, is_named);
+            }
+            SessionUpdate::Plan(plan) => {
+                self.end_message();
+                self.push(EventBody::Plan { steps: plan_steps(&plan.entries) });
+            }
+            SessionUpdate::UsageUpdate(usage) => self.usage = Some(usage),
+            _ => {}
+        }
+    }
+
+    fn add_call_update(&mut self, update: ToolCallUpdate, is_named: bool) {
+        self.end_message();
+        let piece = update.meta.as_ref().and_then(|meta| meta.get("terminal_output_delta")?["data"].as_str());
+        let piece = piece.unwrap_or_default().to_owned();
+        let state = self.whole_call(update);
+        let earlier = self.open_calls.remove(&state.tool_call_id);
+        let was_reported = earlier.as_ref().is_some_and(|call| call.is_reported);
+        let streamed_output = earlier.map(|call| call.streamed_output).unwrap_or_default() + &piece;
+        let streamed_output = text::tail(&streamed_output, OUTPUT_BYTES).to_owned();
+        if let [ToolCallContent::Diff(diff)] = &state.content[..]
+            && diff.path.extension().is_some_and(|extension| extension == "md")
+        {
+            self.last_markdown = Some(text::head(&diff.new_text, MESSAGE_BYTES).into());
+        }
+
+        let is_open = matches!(state.status, ToolCallStatus::Pending | ToolCallStatus::InProgress);
+        let has_begun = is_named || state.status != ToolCallStatus::Pending;
+        let has_output = state.status == ToolCallStatus::Failed || (!is_open && state.kind == ToolKind::Execute);
+        let output = has_output.then(|| tool_calls::output_of(&state, &streamed_output));
+        if let Some(output) = &output {
+            self.outputs.push(text::tail(&tool_calls::with_paths(&state, output), OUTPUT_BYTES).into());
+        }
+        if !is_open || (has_begun && !was_reported) {
+            let output = output.as_deref().map(|output| text::tail(output, OUTPUT_BYTES));
+            self.push(EventBody::Tool { call: tool_calls::record(&state, output, &self.masker) });
+        }
+        if is_open && self.open_calls.len() < OPEN_CALLS {
+            let call = OpenCall { state, is_reported: was_reported || has_begun, streamed_output };
+            self.open_calls.insert(call.state.tool_call_id.clone(), call);
+        }
+    }
+
+    /// Returns a call with all that is known of it. An update, or a permission request, may give only what changed.
+    pub fn whole_call(&self, update: ToolCallUpdate) -> ToolCall {
+        let known = self.open_calls.get(&update.tool_call_id).map(|call| call.state.clone());
+        let mut call = known.unwrap_or_else(|| ToolCall::new(update.tool_call_id, "A tool call"));
+        call.update(update.fields);
+        call.meta.get_or_insert_default().extend(update.meta.into_iter().flatten());
+        call
+    }
+
+    /// Takes `words` as a whole message from the worker.
+    pub fn add_message(&mut self, words: String) {
+        self.end_message();
+        self.message = words;
+        self.end_message();
+    }
+
+    /// Records the message and the thought that have come in pieces so far.
+    pub fn end_message(&mut self) {
+        let message = std::mem::take(&mut self.message);
+        if !message.trim().is_empty() {
+            self.summary = text::head(message.trim(), MESSAGE_BYTES).into();
+            self.push(EventBody::Message { text: self.summary.clone() });
+        }
+        self.end_thought();
+    }
+
+    fn end_thought(&mut self) {
+        let thought = std::mem::take(&mut self.thought);
+        if !thought.trim().is_empty() {
+            self.push(EventBody::Thought { text: text::head(thought.trim(), MESSAGE_BYTES).into() });
+        }
+    }
+
+    /// Records a step that tieline took during the turn.
+    pub fn add_step(&mut self, words: &str) {
+        self.push(EventBody::step(text::shorten(words, MESSAGE_BYTES)));
+    }
+
+    fn push(&mut self, body: EventBody) {
+        if self.spent_bytes > TURN_BYTES {
+            return;
+        }
+        self.spent_bytes += serde_json::to_vec(&body).map_or(0, |json| json.len()).max(SMALLEST_EVENT_BYTES);
+        if self.spent_bytes <= TURN_BYTES {
+            self.unstored.push(body);
+        } else {
+            self.unstored.push(EventBody::step("said too much for one turn, so the rest is not recorded"));
+        }
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.unstored.is_empty()
+    }
+
+    /// Whether there are enough events to store although the worker has more to say.
+    pub fn is_backed_up(&self) -> bool {
+        self.unstored.len() >= EVENTS_PER_BATCH
+    }
+
+    /// Takes the events that have yet to be stored.
+    pub fn take_events(&mut self) -> Vec<EventBody> {
+        std::mem::take(&mut self.unstored)
+    }
+}
+
+fn text_of(chunk: &ContentChunk) -> &str {
+    match &chunk.content {
+        ContentBlock::Text(piece) => &piece.text,
+        _ => "",
+    }
+}
+
+fn plan_steps(entries: &[PlanEntry]) -> Vec<PlanStep> {
+    let step = |entry: &PlanEntry| PlanStep {
+        text: text::shorten(&entry.content, limits::TEXT_CHARS).into(),
+        status: match entry.status {
+            PlanEntryStatus::Completed => PlanStepStatus::Completed,
+            PlanEntryStatus::InProgress => PlanStepStatus::InProgress,
+            _ => PlanStepStatus::Pending,
+        },
+    };
+    let mut spent_bytes = 0;
+    let fits = |step: &PlanStep| {
+        spent_bytes += text::json_length(&step.text) + 40;
+        spent_bytes <= MESSAGE_BYTES
+    };
+    entries.iter().map(step).take_while(fits).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn timeline() -> Timeline {
+        Timeline::new(Masker::new(Default::default))
+    }
+
+    fn events_of(updates: &[Value]) -> Value {
+        let mut timeline = timeline();
+        for update in updates {
+            timeline.add_update(serde_json::from_value(update.clone()).unwrap());
+        }
+        timeline.end_message();
+        json!(timeline.take_events())
+    }
+
+    fn chunk(kind: &str, text: &str) -> Value {
+        json!({ "sessionUpdate": kind, "content": { "type": "text", "text": text } })
+    }
+
+    #[test]
+    fn pieces_become_one_thought_and_one_message() {
+        let events = events_of(&[
+            chunk("agent_thought_chunk", "The parser "),
+            chunk("agent_thought_chunk", "pads nothing."),
+            chunk("agent_message_chunk", "I will "),
+            chunk("agent_message_chunk", "fix it."),
+        ]);
+        let thought = json!({ "type": "thought", "text": "The parser pads nothing." });
+        assert_eq!(events, json!([thought, { "type": "message", "text": "I will fix it." }]));
+    }
+
+    #[test]
+    fn a_command_is_recorded_when_it_begins_and_again_with_its_output() {
+        let piece = |data| {
+            let meta = json!({ "terminal_output_delta": { "data": data } });
+            json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "_meta": meta })
+        };
+        let events = events_of(&[
+            json!({ "sessionUpdate": "tool_call", "toolCallId": "1", "title": "make", "kind": "execute", "status": "in_progress" }),
+            piece("one\n"),
+            piece("two\n"),
+            json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "status": "failed" }),
+        ]);
+        let begun = json!({ "id": "1", "title": "make", "kind": "execute", "status": "in_progress" });
+        let ended = json!({ "id": "1", "title": "make", "kind": "execute", "status": "failed", "output": "one\ntwo" });
+        assert_eq!(events, json!([{ "type": "tool", "call": begun }, { "type": "tool", "call": ended }]));
+    }
+
+    #[test]
+    fn an_edit_is_a_diff_that_shows_no_line_of_a_private_key() {
+        let key =
+            |last: &str| format!("-----BEGIN PRIVATE KEY-----\n{}{last}\n", "QUJDREVGR0hJSktMTU5PUFFS\n".repeat(9));
+        let edit =
+            json!({ "type": "diff", "path": "/app/key.pem", "oldText": key("-- old"), "newText": key("-- new") });
+        let events = events_of(&[json!({
+            "sessionUpdate": "tool_call", "toolCallId": "1", "title": "Edit", "kind": "edit", "status": "completed",
+            "content": [edit],
+        })]);
+        assert_eq!(events[0]["call"]["files"], json!(["/app/key.pem"]));
+        let diff = events[0]["call"]["diff"].as_str().unwrap();
+        assert!(diff.ends_with("\n--- old\n+-- new\n") && !diff.contains("QUJD"), "{diff}");
+    }
+
+    #[test]
+    fn a_turn_is_recorded_up_to_16_mib_and_says_once_that_the_rest_is_not() {
+        let mut timeline = timeline();
+        for _ in 0..63 {
+            timeline.add_message("x".repeat(1 << 18));
+        }
+        assert_eq!(timeline.take_events().len(), 63);
+        timeline.add_message("x".repeat(1 << 18));
+        timeline.add_message("Done".into());
+        let events = timeline.take_events();
+        assert!(matches!(&events[..], [EventBody::Step { text }] if text.contains("not recorded")), "{events:?}");
+        assert_eq!(timeline.summary, "Done");
+    }
+}

@@ -1,0 +1,186 @@
+//! Clears the folders of finished tasks.
+
+use std::{fs::File, time::Duration};
+
+use anyhow::Result;
+use tieline_core::TaskId;
+use tieline_store::host::{Checkout, CommitRange, TaskRecord};
+
+use crate::{
+    computer,
+    git::name_list,
+    host::Host,
+    layout::{self, TaskFolder},
+    tasks::{
+        check,
+        workspace::{self, TaskWorkspace, history, sandboxes::AGENT_FOLDERS},
+    },
+};
+
+/// A task that just ended holds its lock while its worker stops.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum PruneOutcome {
+    /// The work was merged, or there was none, so the branch went too.
+    Removed,
+    /// The folder went and the unmerged work stays on this branch.
+    RemovedKeepingBranch(String),
+    Kept(String),
+}
+
+/// The finished tasks that still have a folder.
+pub async fn prunable(host: &Host) -> Result<Vec<TaskId>> {
+    check::forget_old_verdicts(host);
+    let finished = host.store.finished_tasks().await?.into_iter().filter(|record| record.checkout.is_some());
+    Ok(finished.map(|record| record.task.id).filter(|task| has_any_folder(host, *task)).collect())
+}
+
+pub(crate) fn has_any_folder(host: &Host, task: TaskId) -> bool {
+    let is_there = |which: &TaskFolder| host.layout.folder_in_home(task, *which).symlink_metadata().is_ok();
+    [TaskFolder::Work, TaskFolder::Check].iter().any(is_there)
+}
+
+/// With `force`, unmerged work is no reason to keep a folder. It is committed first and its branch stays.
+pub async fn prune(host: &Host, task: TaskId, force: bool) -> Result<PruneOutcome> {
+    let Some(_folder_lock) = lock_finished_task(host, task).await? else {
+        return Ok(PruneOutcome::Kept("it is being worked on again".into()));
+    };
+    let workspace = TaskWorkspace::of_any_task(host, task).await?;
+    if let Err(error) = workspace.notice_merge().await {
+        tracing::warn!("cannot tell whether {task} has been merged: {error:#}");
+    }
+    let pruned = workspace.clear_folders(force).await?;
+    if !matches!(pruned, PruneOutcome::Kept(_)) {
+        forget_conversation(host, task).await?;
+    }
+    Ok(pruned)
+}
+
+/// The lock on a task's folders, unless the task is being worked on or landed.
+pub(crate) async fn lock_finished_task(host: &Host, task: TaskId) -> Result<Option<File>> {
+    let is_busy = async || {
+        let task = host.journal.task(task).await?.task;
+        anyhow::Ok(task.state.is_open() || task.work.is_some_and(|work| work.is_landing))
+    };
+    if is_busy().await? {
+        return Ok(None);
+    }
+    let locking = tokio::time::timeout(WAIT_TIMEOUT, layout::lock(host.layout.task_file(task, "lock")));
+    let folder_lock = locking.await.ok().transpose()?;
+    Ok(if is_busy().await? { None } else { folder_lock })
+}
+
+/// Removes the last of a task's files. The caller's claim ends with that.
+pub(crate) async fn forget_conversation(host: &Host, task: TaskId) -> Result<()> {
+    let agent_folders = host.layout.task_file(task, AGENT_FOLDERS);
+    if agent_folders.exists() {
+        layout::remove_folder(&agent_folders).await?;
+    }
+    let _ = std::fs::remove_file(host.layout.task_file(task, "lock"));
+    Ok(())
+}
+
+impl TaskWorkspace {
+    /// The caller holds the task's claim.
+    pub async fn clear_folders(&self, force: bool) -> Result<PruneOutcome> {
+        let (host, task) = (&self.host, self.task);
+        self.move_old_task_over().await?;
+        if self.has_folder(&self.checkout().await?)
+            && let Some(reason) = self.secure_work(force).await?
+        {
+            return Ok(PruneOutcome::Kept(reason));
+        }
+        let (record, checkout) = (host.journal.task(task).await?, self.checkout().await?);
+        let tip = self.source.git.tip(&checkout.branch).await?;
+        let merged = match &tip {
+            Some(tip) => self.is_merged(&record, &checkout, tip).await?,
+            None => true,
+        };
+        if !merged && !force {
+            return Ok(PruneOutcome::Kept("its work is not merged".into()));
+        }
+
+        computer::discard_computer(&host.system(), task).await?;
+        // Recorded first: a folder that is half removed must not pass for a worker's deletions.
+        self.change_checkout(|checkout| checkout.is_ready = false).await?;
+        let _ = std::fs::remove_file(host.layout.task_file(task, check::STATE_FILE));
+        for which in [TaskFolder::Check, TaskFolder::Work] {
+            host.layout.remove_task_folder(task, which).await?;
+        }
+        let _ = std::fs::remove_file(host.layout.task_file(task, workspace::SETUP_FILES));
+        let is_branch_gone = match &tip {
+            Some(tip) => merged && self.delete_branch(&checkout.branch, tip).await?,
+            None => true,
+        };
+        Ok(if is_branch_gone { PruneOutcome::Removed } else { PruneOutcome::RemovedKeepingBranch(checkout.branch) })
+    }
+
+    /// Returns false if the owner has the branch checked out. It fails if they have just moved it from `tip`.
+    pub async fn delete_branch(&self, branch: &str, tip: &str) -> Result<bool> {
+        let git = &self.source.git;
+        if git.checked_out_at(branch).await?.is_some() {
+            return Ok(false);
+        }
+        git.update_ref(&["-d", &format!("refs/heads/{branch}"), tip]).await.map(|()| true)
+    }
+
+    /// Returns why the folder has to stay, if it holds work that the owner's repository does not. With `force` that work
+    /// is committed where it can be.
+    async fn secure_work(&self, force: bool) -> Result<Option<String>> {
+        self.mend_repository().await?;
+        let (repo, record) = (self.repo(TaskFolder::Work)?, self.host.journal.task(self.task).await?);
+        let aside = repo.work_left_aside().await?;
+        let folder = repo.folder().display();
+        if !aside.is_empty() {
+            return Ok(Some(format!("it has work in {}. To discard that, remove {folder}", aside.join(" and "))));
+        }
+        let ended_at = record.first_ended_at.unwrap_or(record.task.updated);
+        let mut edited = repo.private_files_written_since(&self.setup_files()?, ended_at).await?;
+        edited.retain(|path| !check::is_build_output(path));
+        if !edited.is_empty() {
+            let names = name_list(&edited);
+            return Ok(Some(format!(
+                "files that are in no commit were written there after it had ended: {names}. To discard them, remove {folder}"
+            )));
+        }
+        if !self.has_uncommitted_work().await? {
+            return Ok(None);
+        }
+        if !force {
+            return Ok(Some("it has uncommitted changes".into()));
+        }
+        let objection = self.commit_work().await?.into_iter().next();
+        Ok(objection
+            .map(|objection| format!("its work cannot be committed. {objection} To discard it, remove {folder}")))
+    }
+
+    /// Whether nothing is lost with the task's branch, which is at `tip`.
+    async fn is_merged(&self, record: &TaskRecord, checkout: &Checkout, tip: &str) -> Result<bool> {
+        let (git, work) = (&self.source.git, record.task.work.as_ref());
+        if record.merged_by_pull_request() == Some(tip)
+            || (tip == checkout.base && work.is_none_or(|work| work.landed.is_none()))
+        {
+            return Ok(true);
+        }
+        let base_tip = match &checkout.base_branch {
+            Some(branch) => git.tip(branch).await?,
+            None => None,
+        };
+        let base_tip = base_tip.as_deref().unwrap_or("HEAD");
+        if let Some(landed) = record.landed.as_ref().filter(|landed| landed.work == tip)
+            && git.is_ancestor(&landed.range.to, base_tip).await?
+        {
+            return Ok(true);
+        }
+        // A branch that the owner has rebased or reset is measured from where it now forks.
+        let from = if git.is_ancestor(&checkout.base, tip).await? && tip != checkout.base {
+            Some(checkout.base.clone())
+        } else {
+            git.ask(&["merge-base", base_tip, tip]).await?
+        };
+        match from {
+            Some(from) => history::is_contained(git, &CommitRange { from, to: tip.into() }, base_tip).await,
+            None => Ok(false),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Makes a task's branch and the folder that its worker works in.
+
+use anyhow::{Result, bail, ensure};
+use tieline_core::EventBody;
+use tieline_store::host::Checkout;
+
+use super::TaskWorkspace;
+use crate::{
+    git::{Head, Includes, SetupFiles, StartPoint, name_list},
+    layout::TaskFolder,
+};
+
+/// A folder that has just got its files, and has yet to be set up.
+#[derive(Clone, Copy)]
+pub(crate) struct NewFolder {
+    /// Whether it holds only the owner's own commit, and nothing that a worker wrote.
+    pub is_untouched: bool,
+}
+
+impl TaskWorkspace {
+    /// Makes the folder, unless the task has one that is ready. It can be cut off anywhere and run again.
+    pub async fn check_out(&self) -> Result<Option<NewFolder>> {
+        self.move_old_task_over().await?;
+        let record = self.host.journal.task(self.task).await?;
+        if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.folder(TaskFolder::Work).exists() {
+            return self.mend_repository().await.map(|()| None);
+        }
+
+        let git = &self.source.git;
+        let branch = match &record.checkout {
+            Some(checkout) => checkout.branch.clone(),
+            None => {
+                let in_home = self.host.layout.folder_in_home(self.task, TaskFolder::Work);
+                ensure!(!in_home.exists(), "{} is left from another ledger; move it away", in_home.display());
+                self.source.free_branch(&self.task.to_string()).await?
+            }
+        };
+        let old_tip = git.tip(&branch).await?;
+        // A branch with no work on it starts again from today's code, which may mend a setup that failed.
+        let earlier_branch = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
+        let merged_tip = record
+            .checkout
+            .as_ref()
+            .and_then(|it| it.rebase.clone())
+            .filter(|it| it.landed.is_some())
+            .and_then(|it| it.onto);
+        let with_work = record.checkout.filter(|it| old_tip.as_ref().is_some_and(|tip| *tip != it.base));
+        let start = if with_work.is_none() {
+            Some(self.start_again(earlier_branch.as_deref(), merged_tip).await?)
+        } else {
+            None
+        };
+        let checkout = match (with_work, &start) {
+            (Some(checkout), _) => Checkout { tip: old_tip.clone(), is_ready: false, ..checkout },
+            (None, start) => starting_at(branch, start.as_ref().expect("it was just chosen")),
+        };
+        let tip = checkout.tip.clone().expect("it was just set");
+
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        if transaction.record.checkout.as_ref().is_none_or(|earlier| earlier.base != checkout.base) {
+            for notice in start.iter().flat_map(|start| &start.notices) {
+                transaction.emit(EventBody::notice(notice)).await?;
+            }
+        }
+        transaction.record.first_ended_at = None;
+        transaction.record.task.branch = Some(checkout.branch.clone());
+        transaction.record.checkout = Some(checkout.clone());
+        transaction.emit(EventBody::step(format!("is getting a folder on the branch {}", checkout.branch))).await?;
+        transaction.commit().await?;
+
+        self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
+        self.fill_folder(&checkout.branch, &tip, start.as_ref()).await?;
+        Ok(Some(NewFolder { is_untouched: start.is_some() }))
+    }
+
+    /// `merged_tip` is the commit that the forge had once it had merged the task's pull request. The owner's branch may have
+    /// diverged from that, or follow a fork, and a follow-up still has to find the work.
+    pub async fn start_again(&self, earlier_branch: Option<&str>, merged_tip: Option<String>) -> Result<StartPoint> {
+        let (start, git) = (self.source.choose_start(earlier_branch).await?, &self.source.git);
+        if let Some(commit) = merged_tip
+            && git.commit_of(&commit).await?.is_some()
+            && !git.is_ancestor(&commit, &start.commit).await?
+        {
+            let notices = vec![format!("starts from {commit:.10}, which has its merged pull request.")];
+            return Ok(StartPoint { commit, is_from_upstream: true, notices, ..start });
+        }
+        Ok(start)
+    }
+
+    /// With no `start`, the commit holds a worker's files.
+    async fn fill_folder(&self, branch: &str, commit: &str, start: Option<&StartPoint>) -> Result<()> {
+        // Whatever is there is from an attempt that never reached a worker.
+        self.host.layout.remove_task_folder(self.task, TaskFolder::Work).await?;
+        self.save_setup_files(&SetupFiles::default())?;
+        let folder = self.make_folder(TaskFolder::Work)?;
+        let mut repo = self.repo_within(TaskFolder::Work, None)?;
+        repo.create(&self.source, Head::Branch { name: branch, commit }).await?;
+        repo.link_folder()?;
+        match start {
+            // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own work.
+            Some(StartPoint { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) => {
+                repo.set_ref(&upstream.tracking_ref, newest)?;
+                repo.set_ref(&format!("refs/heads/{base_branch}"), commit)?;
+            }
+            Some(_) => {}
+            None => repo = self.repo(TaskFolder::Work)?,
+        }
+        for problem in repo.check_out(&self.source, None).await? {
+            self.host
+                .journal
+                .add_event(self.task, EventBody::notice(format!("goes without the submodule {problem}")))
+                .await?;
+        }
+        std::fs::create_dir_all(self.working_folder(TaskFolder::Work))?;
+
+        let copied = Includes::of(&self.source).await?.copy_into(&folder).await?;
+        if !copied.skipped.is_empty() {
+            let words =
+                format!("goes without these links, which lead out of the repository: {}", name_list(&copied.skipped));
+            self.host.journal.add_event(self.task, EventBody::notice(words)).await?;
+        }
+        let mut files = SetupFiles::default();
+        files.add_copied(&copied.paths);
+        repo.set_excludes(&self.source, &copied.paths)?;
+        self.save_setup_files(&files)
+    }
+
+    /// Puts the task's branch in the owner's repository on a commit, unless it has moved from `old_tip` meanwhile.
+    pub async fn move_branch(&self, branch: &str, old_tip: Option<&str>, commit: &str) -> Result<()> {
+        if old_tip == Some(commit) {
+            return Ok(());
+        }
+        let git = &self.source.git;
+        if let Some(other) = git.checked_out_at(branch).await?.filter(|other| other.exists()) {
+            bail!(
+                "the branch {branch} is checked out in {}; switch that to another branch, and run `tieline host check {}`",
+                other.display(),
+                self.task
+            );
+        }
+        let (name, message) = (format!("refs/heads/{branch}"), format!("tieline: {}", self.task));
+        git.update_ref(&["-m", &message, &name, commit, old_tip.unwrap_or_default()]).await
+    }
+
+    /// Keeps the task's repository usable after the worker has damaged it, or the owner has moved theirs.
+    pub async fn mend_repository(&self) -> Result<()> {
+        self.make_folder(TaskFolder::Work)?;
+        self.repo_within(TaskFolder::Work, None)?.link_folder()?;
+        let repo = self.repo(TaskFolder::Work)?;
+        if !repo.exists() {
+            let Checkout { branch, base, tip, .. } = self.checkout().await?;
+            repo.adopt_files(&self.source, &branch, &tip.unwrap_or(base)).await?;
+        }
+        repo.forget_credentials()?;
+        repo.follow_source(&self.source).await
+    }
+}
+
+fn starting_at(branch: String, start: &StartPoint) -> Checkout {
+    let (base, base_branch) = (start.commit.clone(), start.branch.clone());
+    Checkout {
+        branch,
+        tip: Some(base.clone()),
+        base,
+        base_branch,
+        is_ready: false,
+        old_git_dir: None,
+        is_base_from_upstream: start.is_from_upstream,
+        rebase: None,
+    }
+}
