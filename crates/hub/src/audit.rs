@@ -9,7 +9,7 @@ use tieline_store::{HubStore, hub::Credential};
 #[derive(Serialize, Deserialize)]
 pub struct AuditRecord {
     pub at: Timestamp,
-    /// The name of a token or an app.
+    /// The name of the token or the app that made the call.
     pub who: Name,
     pub what: String,
     pub task: Option<TaskOrRequest>,
@@ -55,7 +55,8 @@ impl AuditRecord {
 
     /// Stores the record. What was done stands even if that fails, so the failure only goes to the log.
     pub(crate) async fn save(mut self, store: &HubStore, account: AccountId) {
-        if let (Some(TaskOrRequest::Task(task)), None) = (&self.task, &self.machine)
+        if let Some(TaskOrRequest::Task(task)) = &self.task
+            && self.machine.is_none()
             && let Ok([only]) = store.tasks_by_id(account, *task).await.as_deref()
         {
             self.machine = Some(only.machine.clone());

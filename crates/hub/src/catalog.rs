@@ -17,7 +17,7 @@ use crate::{
     tasks::{self, supervisors},
 };
 
-/// Those that are tools come first, in the order in which `tools/list` gives them.
+/// Every operation. Those that are tools come first, in the order in which `tools/list` gives them.
 pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<tasks::RequestTask>(),
     entry::<tasks::GetUpdates>(),
@@ -194,5 +194,16 @@ impl CatalogEntry {
             tracing::warn!(request_id, "{} was refused: {refusal}", self.name);
         }
         call.hub.metrics.count_operation(self.name, refusal.map(|refusal| refusal.code));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_operations_have_the_same_name() {
+        let names: std::collections::HashSet<_> = OPERATIONS.iter().map(|entry| entry.name).collect();
+        assert_eq!(names.len(), OPERATIONS.len());
     }
 }

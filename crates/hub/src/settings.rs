@@ -17,7 +17,7 @@ pub struct Settings {
     pub origins: Vec<Url>,
     /// How many calls a credential may make at once.
     pub rate_burst: NonZeroU32,
-    /// How fast that allowance comes back.
+    /// How many calls of that allowance come back each second.
     pub rate_per_second: NonZeroU32,
     /// How often a machine's link is pinged.
     pub heartbeat: Duration,
@@ -50,6 +50,6 @@ pub struct OidcProvider {
     pub issuer: String,
     pub client_id: String,
     pub client_secret: Option<SecretString>,
-    /// Whoever belongs to one of these gets an account at their first sign-in.
+    /// Whoever belongs to one of these domains gets an account at their first sign-in.
     pub domains: Vec<String>,
 }

@@ -17,7 +17,7 @@ pub struct ReadAuditLog {
 
 #[derive(Serialize, Deserialize)]
 pub struct AuditPage {
-    /// Newest first.
+    /// The records, newest first.
     pub entries: Vec<AuditRecord>,
     pub cursor: Option<Cursor>,
 }

@@ -45,7 +45,8 @@ pub(crate) fn shared_host(hub: &Hub, headers: &HeaderMap) -> Option<String> {
     url.host_str().filter(|_| is_shared).map(Into::into)
 }
 
-/// The origin that the request came to, with another name for this machine in it. None if `host` is no such name.
+/// Returns the origin that the request came to, with `host` as its name for this machine, or `None` if `host` is no
+/// such name.
 pub(crate) fn origin_with(hub: &Hub, headers: &HeaderMap, host: &str) -> Option<String> {
     let mut url = plain_http_origin(hub, headers)?;
     url.set_host(Some(host)).ok().filter(|()| outbound::is_local(url.host()) || host == host_name(hub))?;

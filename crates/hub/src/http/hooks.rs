@@ -14,7 +14,7 @@ use crate::{
     web::{HttpError, http_error, read_body, refuse_stranger, too_many_requests},
 };
 
-/// The most that GitHub sends.
+/// The largest body that GitHub sends.
 const BODY_BYTES: usize = 25 << 20;
 
 pub(super) async fn receive(

@@ -215,7 +215,8 @@ impl RecordList {
         for (index, (id, record)) in page.iter().enumerate() {
             out.push_str(if is_first && index == 0 { "" } else { "," });
             out.push_str(&record.to_string());
-            (self.after, self.remaining) = (*id, self.remaining - 1);
+            self.after = *id;
+            self.remaining -= 1;
         }
         let more = page.len() as i64 == PAGE;
         out.push_str(if more { "" } else { "]}" });

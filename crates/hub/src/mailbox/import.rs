@@ -107,7 +107,7 @@ fn parse_record<T: DeserializeOwned>(line: &str) -> Option<T> {
 #[derive(Deserialize)]
 struct ClaimFile {
     by: String,
-    /// Seconds since 1970.
+    /// When the claim was made, in seconds since 1970.
     at: f64,
 }
 

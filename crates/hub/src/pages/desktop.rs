@@ -126,7 +126,7 @@ async fn relay(context: &PageContext, machine: &Name, id: TaskId, page: &mut Web
         // Signing out wakes the first waiter, and replacing the owner's token wakes the second.
         let mut events = store.watch_events(account);
         let mut listeners = store.watch_listeners(account);
-        while context.owner.is_signed_in(hub).await {
+        while context.session.is_signed_in(hub).await {
             tokio::select! { () = events.changed() => {}, () = listeners.changed() => {} }
         }
     };

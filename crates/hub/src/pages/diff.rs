@@ -62,7 +62,8 @@ pub(super) fn parse(diff: &str) -> Vec<DiffFile<'_>> {
         if sign == b'@' {
             let mut starts =
                 line.split(' ').skip(1).map(|part| part.get(1..)?.split(',').next()?.parse::<usize>().ok());
-            (old, new) = (starts.next().flatten().unwrap_or(0), starts.next().flatten().unwrap_or(0));
+            old = starts.next().flatten().unwrap_or(0);
+            new = starts.next().flatten().unwrap_or(0);
             file.rows.push(DiffRow { sign, number: 0, text: line });
         } else if !file.rows.is_empty() {
             file.rows.push(DiffRow { sign, number: if sign == b'-' { old } else { new }, text: rest });
@@ -245,7 +246,8 @@ mod tests {
             while from < files.last().map_or(0, DiffFile::end) {
                 let (page, end) = render(&files, from..from + size);
                 assert!(end > from, "{diff}");
-                (shown, from) = (shown + &page.0, end);
+                shown += &page.0;
+                from = end;
             }
             let rows: usize = files.iter().map(|file| file.rows.len()).sum();
             assert!(shown.matches("<div class=").count() == rows && !shown.contains("<b>"), "{diff}");

@@ -31,10 +31,10 @@ const SECTIONS: [(&str, &str, &str); 5] = [
 /// What a page of the dashboard knows of its request. As an extractor, it shows the sign-in page to a browser that has
 /// no session.
 pub(super) struct PageContext {
-    pub owner: BrowserSession,
+    pub session: BrowserSession,
     pub call: Call,
     /// The address of the page.
-    pub here: String,
+    pub page_path: String,
     pub online: OnlineMachines,
 }
 
@@ -42,12 +42,12 @@ impl FromRequestParts<Hub> for PageContext {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, hub: &Hub) -> Result<Self, Response> {
-        let owner = BrowserSession::from_request_parts(parts, hub).await?;
+        let session = BrowserSession::from_request_parts(parts, hub).await?;
         let request_id = parts.extensions.get().cloned();
-        let call = Call { request_id, ..Call::new(hub, owner.credential.clone(), Reader::Person) };
+        let call = Call { request_id, ..Call::new(hub, session.credential.clone(), Reader::Person) };
         let online =
             hub.links.online(call.caller.account).await.map_err(|error| HttpError::from(error).into_response())?;
-        Ok(Self { call, owner, here: parts.uri.to_string(), online })
+        Ok(Self { call, session, page_path: parts.uri.to_string(), online })
     }
 }
 
@@ -63,8 +63,8 @@ impl PageContext {
     pub fn form<F: DashboardForm>(&self, hidden_fields: &[HiddenField], fields: Markup) -> Markup {
         html! {
             form method="post" action={ "/do/" (F::NAME) } {
-                (csrf_field(&self.owner))
-                input type="hidden" name="back" value=(self.here);
+                (csrf_field(&self.session))
+                input type="hidden" name="back" value=(self.page_path);
                 @for (name, value) in hidden_fields { input type="hidden" name=(name) value=(value); }
                 (fields)
             }

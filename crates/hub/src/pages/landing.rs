@@ -43,7 +43,7 @@ pub(super) fn verdict(
             },
             Some(work) if work.commit != shown_commit => {
                 p { (task.id) " has newer changes than this page shows." }
-                p { a.button.primary href=(context.here) { "Show the latest changes" } }
+                p { a.button.primary href=(context.page_path) { "Show the latest changes" } }
             },
             Some(work) => @match &work.landed {
                 Some(LandedIn::Branch(branch)) => p { "Landed on " code { (branch) } "." },

@@ -12,7 +12,7 @@ use axum::{
 
 use super::frame::PageContext;
 
-/// Changes that come faster than this are told as one.
+/// Changes that come faster than this are sent as one message.
 const COALESCE_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) async fn upgrade(context: PageContext, upgrade: WebSocketUpgrade) -> Response {
@@ -43,6 +43,6 @@ async fn send_changes(context: &PageContext, mut socket: WebSocket) -> Option<()
             () = tokio::time::sleep(tieline_core::link::HEARTBEAT) => "alive",
             _ = socket.recv() => return None,
         };
-        context.owner.is_signed_in(hub).await.then_some(())?;
+        context.session.is_signed_in(hub).await.then_some(())?;
     }
 }

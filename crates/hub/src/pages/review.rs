@@ -46,7 +46,7 @@ pub(super) async fn show(
     Query(ReviewQuery { from, shown, whole }): Query<ReviewQuery>,
 ) -> Result<Response, ErrorPage> {
     let path = format!("{}/review", task_path(&machine, id));
-    let context = PageContext { here: path.clone(), ..context };
+    let context = PageContext { page_path: path.clone(), ..context };
     let mut is_unread = false;
     let (commit, changes) = match shown {
         Some(commit) => (commit, html! {}),
@@ -124,7 +124,7 @@ fn notices(context: &PageContext, machine: &Name, task: TaskId, page: &DiffPage)
         }
         @if page.only_new {
             p.banner {
-                "This is only what is new since you approved it. " a href={ (context.here) "?whole=true" } {
+                "This is only what is new since you approved it. " a href={ (context.page_path) "?whole=true" } {
                     "Show all of its changes"
                 }
             }

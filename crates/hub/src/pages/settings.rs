@@ -55,7 +55,7 @@ pub(super) async fn show(context: PageContext) -> Result<Response, ErrorPage> {
         section { div.buttons {
             a.button href="/audit" { "Audit log" }
             a.button href="/start" { "Getting started" }
-            form method="post" action="/sign-out" { (csrf_field(&context.owner)) button { "Sign out" } }
+            form method="post" action="/sign-out" { (csrf_field(&context.session)) button { "Sign out" } }
         } }
         script type="module" src=(assets::path("passkeys.js")) {}
     };
@@ -228,7 +228,7 @@ async fn sign_ins(context: &PageContext) -> Result<Markup, ErrorPage> {
                     b { (session.browser) }
                     span.meta { span { "signed in by " (session.method) } (time(session.since)) }
                 }
-                @if *id == context.owner.id() { span.badge.good { "This browser" } } @else {
+                @if *id == context.session.id() { span.badge.good { "This browser" } } @else {
                     (context.form::<EndSignIn>(&[("id", id)], html! { button.danger { "End session" } }))
                 }
             } }
@@ -236,7 +236,7 @@ async fn sign_ins(context: &PageContext) -> Result<Markup, ErrorPage> {
     };
     let add = html! {
         form #add-passkey {
-            (csrf_field(&context.owner)) div.buttons { button { "Add a passkey" } span.problem role="alert" {} }
+            (csrf_field(&context.session)) div.buttons { button { "Add a passkey" } span.problem role="alert" {} }
         }
     };
     Ok(section("sessions", "Passkeys and sessions", list, add))

@@ -61,7 +61,7 @@ pub(super) async fn submit(context: PageContext, Path(name): Path<String>, heade
 }
 
 async fn run_form(context: &PageContext, name: &str, form: &PostedForm) -> Result<FormOutcome, Refusal> {
-    context.owner.check_csrf_token(&form.csrf_token)?;
+    context.session.check_csrf_token(&form.csrf_token)?;
     let handler =
         FORMS.iter().find(|handler| handler.name == name).ok_or_else(|| Refusal::not_found("no form does that"))?;
     (handler.parse_and_submit)(&context.call, &form.fields).await

@@ -1,4 +1,4 @@
-//! `bridge__host_cancel`.
+//! `bridge__host_cancel`: stops a task, or takes back a send that has not left the hub.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! `bridge__host_check`.
+//! `bridge__host_check`: runs the check again on a task that has ended.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! `bridge__host_diff`.
+//! `bridge__host_diff`: asks a task's machine for its changes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

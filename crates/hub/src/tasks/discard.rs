@@ -1,4 +1,4 @@
-//! `bridge__host_discard`.
+//! `bridge__host_discard`: takes a task out of review, or brings it back.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! `bridge__host_followup`.
+//! `bridge__host_followup`: sends more instructions to a task.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

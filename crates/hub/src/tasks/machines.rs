@@ -1,4 +1,4 @@
-//! `bridge__machines`.
+//! `bridge__machines` lists an account's machines, and `presence` tells a machine whether the hub has its link.
 
 use std::{fmt::Write, time::Duration};
 

@@ -1,4 +1,4 @@
-//! `bridge__host_questions`.
+//! `bridge__host_questions`: lists the questions that workers are waiting on.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! `bridge__host_receipts`.
+//! `bridge__host_receipts`: lists a caller's recent sends, and where each stands.
 
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;

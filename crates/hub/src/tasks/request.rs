@@ -1,4 +1,4 @@
-//! `bridge__host_request`.
+//! `bridge__host_request`: hands new work to a machine.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

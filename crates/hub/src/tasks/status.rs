@@ -1,4 +1,4 @@
-//! `bridge__host_status`.
+//! `bridge__host_status`: lists tasks, reports on one task, or gives the whole text of one event.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

@@ -1,4 +1,4 @@
-//! `bridge__host_updates`.
+//! `bridge__host_updates`: returns the events after a cursor, and waits if there are none yet.
 
 use std::time::Duration;
 
@@ -104,7 +104,7 @@ impl Operation for GetUpdates {
             match self.cursor {
                 // With a full disk the news still gets out, and comes again next time.
                 None => drop(advance.await),
-                // A caller that keeps its own cursor does not wait for ours to reach the disk.
+                // A caller that keeps its own cursor does not wait for its bookmark to reach the disk.
                 Some(_) if task.is_none() => drop(tokio::spawn(advance)),
                 Some(_) => {}
             }

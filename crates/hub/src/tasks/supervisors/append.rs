@@ -89,7 +89,8 @@ impl Operation for AppendToLedger {
     }
 }
 
-/// Models fill in fields that their action has no use for, so only its own are passed on.
+/// Runs the operation that an action stands for. Models fill in fields that their action has no use for, so only the
+/// action's own `fields` are passed on.
 async fn run_action<O: Operation>(call: &Call, arguments_json: &Value, fields: &[&str]) -> Result<Appended, Refusal> {
     let arguments = fields.iter().chain(&["machine"]).map(|field| (field.to_string(), arguments_json[field].clone()));
     let output = parse_arguments::<O>(arguments.collect())?.run(call).await?;

@@ -1,4 +1,4 @@
-//! `bridge__host_delivered`.
+//! `bridge__host_delivered`: records in a work ledger that the user was shown the team's messages.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

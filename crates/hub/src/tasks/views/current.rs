@@ -5,7 +5,7 @@ use tieline_core::{
 };
 use tieline_store::hub::Mirrored;
 
-use super::update::{NextStep, QuestionOutcome, Update};
+use super::update::{CompletionAdvice, QuestionOutcome, Update};
 use crate::{operation::Call, tasks::find::task_on_machine};
 
 /// Makes an update of an event, by how its question or its task stands now. `budget` is as for [`Update::new`].
@@ -50,9 +50,9 @@ async fn current_task(call: &Call, update: &Update) -> Result<Option<Task>, Refu
 }
 
 /// Returns what to do now about a task that once completed with this commit.
-fn next_step(task: &Task, commit: &str) -> Option<NextStep> {
+fn next_step(task: &Task, commit: &str) -> Option<CompletionAdvice> {
     let work = task.work.as_ref().filter(|work| task.state == TaskState::Completed && work.commit == commit);
-    Some(NextStep::Nothing(match work {
+    Some(CompletionAdvice::Nothing(match work {
         _ if task.discarded.is_some() => "It has been discarded since.".into(),
         None => format!("It has gone on since this result, and is now {}.", task.state),
         Some(work) if work.is_landing => "It is landing now.".into(),
@@ -60,7 +60,7 @@ fn next_step(task: &Task, commit: &str) -> Option<NextStep> {
         Some(work) => match &work.landed {
             Some(LandedIn::Branch(branch)) => format!("It has landed on {branch}."),
             Some(LandedIn::PullRequest { url }) => format!("It is in the pull request {url}."),
-            None => return Some(NextStep::Review),
+            None => return Some(CompletionAdvice::Review),
         },
     }))
 }

@@ -44,7 +44,7 @@ pub struct Update {
     /// With a completion: what to do about it now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
-    pub next: Option<NextStep>,
+    pub next: Option<CompletionAdvice>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question_kind: Option<QuestionKind>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -99,7 +99,7 @@ pub enum QuestionOutcome {
 
 /// What to do about a completion. It is sent as its words for a model.
 #[derive(Serialize, Deserialize)]
-pub enum NextStep {
+pub enum CompletionAdvice {
     /// The work waits for review. A person is told the commands for that instead.
     #[serde(rename = "Next: tell the user what changed. bridge__host_diff shows it, bridge__host_followup asks for \
                       more, and bridge__host_land asks the owner to land it.")]

@@ -8,7 +8,7 @@ use tieline_core::{EventKind, QuestionId, Reader, TaskId, text};
 use super::{
     evidence::{render_evidence, summarize_evidence},
     question::QuestionText,
-    update::{NextStep, Update},
+    update::{CompletionAdvice, Update},
 };
 use crate::{
     results::quoted,
@@ -100,7 +100,7 @@ impl Update {
     }
 }
 
-impl NextStep {
+impl CompletionAdvice {
     fn render(&self, task: &str, reader: Reader) -> String {
         match (self, reader) {
             (Self::Review, Reader::Person) => format!("Next: tieline host diff {task}, then tieline land {task}"),
