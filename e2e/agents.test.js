@@ -52,6 +52,27 @@ async function withAgent(t, name) {
 }
 
 for (const [name, tools] of Object.entries(AGENTS)) {
+  test(`${name}: its history has each command's output once, each edit's diff, and no value of a .env`, OPTIONS, async (t) => {
+    const site = await siteWithAgent(t, name, { "date.mjs": PARSER, ".env": "DATABASE=orders-of-march\n" }, ["--check", "true"]);
+    const command = (/** @type {string} */ line) => (name === "codex" ? { tool: "exec_command", input: { cmd: line } } : tools.risky(line));
+    const edit = tools.write(join(site.home, "worktrees/T-001/date.mjs"), FIXED);
+    await useModel(site, [{ when: /Fix it/, steps: [command("expr 6 '*' 707"), command("cat .env"), ...edit, { text: "Fixed." }] }]);
+    const app = new App();
+    await app.start(site);
+    await app.call("host_request", { text: "Fix it" });
+    await app.next("completed");
+
+    const { updates } = await app.call("host_updates", { task: "T-001", cursor: "0", kinds: ["tool"] });
+    const ended = updates.map(({ tool }) => tool).filter(({ status }) => status === "completed");
+    const shown = JSON.stringify(updates, null, 1);
+    assert.equal(ended.find(({ kind }) => kind === "execute").output, "4242", shown);
+    assert.ok(shown.includes("DATABASE=[masked]") && !shown.includes("orders-of-march"), shown);
+    // Codex writes that file with a command.
+    if (name !== "codex") assert.match(ended.find(({ kind }) => kind === "edit").diff, /^-export const parse.*\n\+export const parse.*padStart/m, shown);
+    const { events } = await app.call("host_status", { task: "T-001" });
+    assert.equal(events.filter(({ kind }) => kind === "tool").length, ended.length);
+  });
+
   test(`${name}: a question, a denial, an approval, a failed check, a pass, and a computer`, OPTIONS, async (t) => {
     const { site, app } = await withAgent(t, name);
     const folder = join(site.home, "worktrees/T-001");
