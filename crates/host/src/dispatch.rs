@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use tieline_core::{
     Order, Refusal, TRAIL,
-    link::{HubSnapshot, SupervisorKind as Kind},
+    link::{HubSnapshot, SupervisorKind},
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -24,9 +24,9 @@ use crate::{
 /// What the link tells the supervisor.
 pub(crate) enum LinkInput {
     Send(Box<IncomingSend>),
-    /// The hub has nothing against this ledger, or cannot be asked.
+    /// The hub has nothing against this host store, or cannot be asked.
     CarryOn,
-    /// The hub has seen further than this ledger. The link sends no event until it hears back.
+    /// The hub has seen further than this host store. The link sends no event until the sender is signalled.
     Restored(HubSnapshot, oneshot::Sender<()>),
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct Dispatcher {
     host: Host,
     scheduler: TaskScheduler,
     outside_supervisor: OutsideSupervisor,
-    /// The hub keeps each until it has a receipt, so these need not outlive this process.
+    /// The hub keeps each send until it has a receipt, so this queue need not outlive the process.
     sends: VecDeque<IncomingSend>,
     restored: Option<(HubSnapshot, oneshot::Sender<()>)>,
     has_resumed: bool,
@@ -73,25 +73,29 @@ impl Dispatcher {
         trouble: watch::Sender<Option<String>>,
     ) -> Result<()> {
         let mut settings = self.host.store.watch_settings()?;
-        // Nothing starts before the first word from the link, since a restored ledger would do finished work again.
+        // Nothing starts before the first input from the link, since a restored host store would do finished work
+        // again.
         let Some(first) = inputs.recv().await else { return Ok(()) };
         self.accept_input(first);
         loop {
             let stepped = self.step().await;
             let problem = stepped.as_ref().err().map(|error| self.host.masker.mask(&format!("{error:#}")));
             if *trouble.borrow() != problem {
-                problem.iter().for_each(|problem| tracing::warn!("cannot take work, and will try again: {problem}"));
+                if let Some(problem) = &problem {
+                    tracing::warn!("cannot take work, and will try again: {problem}");
+                }
                 trouble.send_replace(problem.clone());
             }
             if let Some(problem) = &problem {
                 self.outside_supervisor.record_failure(problem).await;
             }
-            let (has_more, mut pause) = (stepped.unwrap_or(false), std::pin::pin!(tokio::time::sleep(RETRY_DELAY)));
+            let has_more = stepped.unwrap_or(false);
+            let mut pause = std::pin::pin!(tokio::time::sleep(RETRY_DELAY));
             loop {
                 tokio::select! {
                     biased;
                     never = self.scheduler.follow_changes() => match never {},
-                    // A send behind one that is stuck is no reason to try again.
+                    // A send behind a stuck send is no reason to try again.
                     Some(input) = inputs.recv() => if self.accept_input(input) || problem.is_none() { break },
                     () = settings.changed() => break,
                     () = self.outside_supervisor.wait_for_news(), if problem.is_none() => break,
@@ -102,7 +106,7 @@ impl Dispatcher {
         }
     }
 
-    /// Returns whether the link is waiting on it.
+    /// Queues an input. Returns whether the link is waiting for the dispatcher.
     fn accept_input(&mut self, input: LinkInput) -> bool {
         match input {
             // The hub sends all that has no receipt again on each new link.
@@ -114,13 +118,15 @@ impl Dispatcher {
         self.restored.is_some()
     }
 
-    /// Returns whether there is more to do at once.
+    /// Catches up with the supervisor, and hands it the next send. Returns whether there is more to do at once.
     async fn step(&mut self) -> Result<bool> {
         if let Some((known, _)) = &self.restored {
             tokio::join!(self.scheduler.halt(), self.outside_supervisor.halt());
             restored::reconcile(&self.host, known).await?;
             self.has_resumed = false;
-            self.restored.take().into_iter().for_each(|(_, done)| _ = done.send(()));
+            if let Some((_, done)) = self.restored.take() {
+                let _ = done.send(());
+            }
         }
         if !self.has_resumed {
             self.scheduler.resume().await?;
@@ -134,34 +140,38 @@ impl Dispatcher {
         };
         let is_behind = self.outside_supervisor.catch_up(&settings).await?;
         let Some(send) = self.sends.front().filter(|_| !is_behind) else { return Ok(is_behind) };
-        match self.objection(send, settings.kind) {
+        match self.refusal_of(send, settings.kind) {
             Some(refusal) => self.host.journal.refuse_send(&send.id, refusal).await?,
             None if settings.kind.keeps_a_log() => self.outside_supervisor.take(send).await?,
             None => self.scheduler.take(&send.id, &send.order).await?,
         }
-        tracing::info!(target: TRAIL, request_id = send.from.request_id, send = %send.id, kind = %send.order.kind(), "taken");
+        let kind = send.order.kind();
+        tracing::info!(target: TRAIL, request_id = send.from.request_id, send = %send.id, %kind, "taken");
         self.sends.pop_front();
         Ok(!self.sends.is_empty() || settings.kind.keeps_a_log())
     }
 
-    fn objection(&self, send: &IncomingSend, kind: Kind) -> Option<Refusal> {
+    /// Returns the refusal of a send that this kind of supervisor must not get.
+    fn refusal_of(&self, send: &IncomingSend, kind: SupervisorKind) -> Option<Refusal> {
         Some(match kind {
-            Kind::Builtin | Kind::Openclaw | Kind::Off if send.from.ledger_only => Refusal::forbidden(format!(
-                "this machine's supervisor is {kind}, not the work ledger, so nothing was done; use a chat app's own host tools"
-            )),
-            Kind::Off => Refusal::forbidden(
-                "this machine's supervisor is off; its owner can turn one on with `tieline agent supervisor builtin`",
-            ),
-            Kind::Openclaw | Kind::Ledger if matches!(send.order, Order::Request { attempts: Some(2..), .. }) => {
-                Refusal::conflict(format!(
-                    "this machine's supervisor is {kind}, which runs no race; leave `attempts` out"
-                ))
+            SupervisorKind::Builtin | SupervisorKind::Openclaw | SupervisorKind::Off if send.from.ledger_only => {
+                let message = format!("this machine's supervisor is {kind}, not the work ledger, so nothing was done");
+                Refusal::forbidden(message).with_advice("use a chat app's own host tools")
+            }
+            SupervisorKind::Off => Refusal::forbidden("this machine's supervisor is off")
+                .with_command("turn one on", "tieline agent supervisor builtin"),
+            SupervisorKind::Openclaw | SupervisorKind::Ledger
+                if matches!(send.order, Order::Request { attempts: Some(2..), .. }) =>
+            {
+                Refusal::conflict(format!("this machine's supervisor is {kind}, which runs no race"))
+                    .with_advice("leave `attempts` out")
             }
             _ if send.order.names_a_number() && self.outside_supervisor.has_started_over_since(send.from.seen) => {
                 Refusal::conflict(
-                    "this machine's task and question ids have started over since this was sent, so it could have reached \
-                 the wrong one; look them up again",
+                    "this machine's task and question ids have started over since this was sent, so it could have \
+                     reached the wrong one",
                 )
+                .with_advice("look them up again")
             }
             _ => return send.order.validate().err(),
         })

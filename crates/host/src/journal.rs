@@ -1,4 +1,4 @@
-//! Writes to the ledger. A change to a task and the events that tell of it are one transaction.
+//! Writes to the host store. A change to a task and the events that tell of it are one transaction.
 
 use std::time::Duration;
 
@@ -15,17 +15,19 @@ use tieline_store::{
     },
 };
 
-/// How long to wait after the store has failed, as with a full disk, or a program is missing. Nothing says when that is mended.
+/// How long to wait after the store has failed, as with a full disk, or a program is missing. Nothing says when such a
+/// fault is mended.
 pub(crate) const RETRY_DELAY: Duration = Duration::from_secs(2);
 
-/// One transaction on one task. Dropping it changes nothing. Its large parts are boxed, since many futures hold one.
+/// One transaction on one task. Dropping it changes nothing. Its large parts are boxed, since many futures hold a
+/// transaction.
 pub(crate) struct TaskTransaction {
     pub store: HostTx,
     pub record: Box<TaskRecord>,
-    /// The record as the ledger has it.
+    /// The record as the host store has it.
     stored: Option<Box<TaskRecord>>,
     /// The task as the hub will last have heard of it.
-    told: Box<Task>,
+    published: Box<Task>,
     masker: Masker,
 }
 
@@ -43,7 +45,7 @@ pub(crate) struct QuestionDraft {
 }
 
 impl QuestionDraft {
-    /// A question that a worker ends its turn on, and that takes any answer.
+    /// Drafts a question that a worker ends its turn on, and that takes any answer.
     pub fn question(text: String, options: Vec<Choice>) -> Self {
         Self {
             kind: QuestionKind::Question,
@@ -78,7 +80,7 @@ impl Journal {
         Ok(TaskTransaction::of(self, tx, record))
     }
 
-    /// Masks an event, and appends it under the ledger's next id, which is returned.
+    /// Masks an event, and appends it under the host store's next id, which is returned.
     pub(crate) async fn append(&self, tx: &mut HostTx, mut event: Event) -> Result<i64> {
         event.id = tx.next(Counter::Event).await?;
         event.mask(&self.masker);
@@ -115,17 +117,17 @@ impl Journal {
     }
 }
 
-/// An event with the ledger's next id.
+/// Makes an event with the host store's next id.
 async fn new_event(tx: &mut HostTx, body: EventBody) -> Result<Event> {
     Ok(Event::new(tx.next(Counter::Event).await?, Timestamp::now(), body))
 }
 
-/// An event that has yet to get its id.
+/// Makes an event that has yet to get its id.
 pub(crate) fn unnumbered_event(body: EventBody) -> Event {
     Event::new(0, Timestamp::now(), body)
 }
 
-/// An event that only says where a send stands.
+/// Makes an event that only says where a send stands.
 pub(crate) fn receipt_event(receipt: Receipt) -> Event {
     Event { receipt: Some(receipt), ..unnumbered_event(EventBody::Sync) }
 }
@@ -135,7 +137,7 @@ impl TaskTransaction {
         let record = Box::new(record);
         Self {
             store,
-            told: record.task.clone().into(),
+            published: record.task.clone().into(),
             stored: Some(record.clone()),
             record,
             masker: journal.masker.clone(),
@@ -164,7 +166,7 @@ impl TaskTransaction {
     pub async fn emit_with(&mut self, body: EventBody, fill: impl FnOnce(&mut Event)) -> Result<()> {
         let mut event = new_event(&mut self.store, body).await?;
         self.record.task.updated = event.at;
-        *self.told = self.record.task.clone();
+        *self.published = self.record.task.clone();
         event.task = Some(self.record.task.clone());
         fill(&mut event);
         event.mask(&self.masker);
@@ -183,7 +185,7 @@ impl TaskTransaction {
 
     /// Writes the task, and returns the transaction for more.
     pub async fn finish(mut self) -> Result<HostTx> {
-        if *self.told != self.record.task {
+        if *self.published != self.record.task {
             self.emit(EventBody::Sync).await?;
         }
         if self.stored.as_ref() != Some(&self.record) {
@@ -200,7 +202,7 @@ impl TaskTransaction {
         Ok(self.store.open_questions(self.record.task.id).await?)
     }
 
-    /// The unread input that answers a question.
+    /// Finds the unread input that answers a question.
     pub async fn answer_to(&mut self, id: QuestionId) -> Result<Option<(WorkerInput, Answer)>> {
         Ok(self.unread_inputs().await?.into_iter().find_map(|input| match input.body.clone() {
             WorkerInputBody::Answer { question, answer } if question == id => Some((input, answer)),
@@ -236,7 +238,7 @@ impl TaskTransaction {
         Ok(())
     }
 
-    /// Opens a question. A task has one of each kind at a time, so this replaces the one before it.
+    /// Opens a question. A task has one question of each kind at a time, so the new question replaces the last.
     pub async fn ask(&mut self, draft: QuestionDraft) -> Result<QuestionId> {
         let QuestionDraft {
             kind,
@@ -249,9 +251,9 @@ impl TaskTransaction {
             at_desktop,
             subject,
         } = draft;
-        // The worker is blocked on a blocking question, so only another of those can replace it.
+        // The worker is blocked on a blocking question, so only another blocking question can replace it.
         let replaced = |open: &QuestionRecord| if open.blocking { blocking } else { open.question.kind == kind };
-        // A prompt for a host stands beside the worker's own.
+        // A prompt about a network host stays open beside the worker's own question.
         let replaced = |open: &QuestionRecord| !open.is_for_a_host() && replaced(open);
         self.withdraw_questions(replaced, "A newer question replaced it.").await?;
         self.mark_sent_inputs_read().await?;
@@ -261,7 +263,9 @@ impl TaskTransaction {
         }
 
         let action = (kind == QuestionKind::Permission).then(|| text.clone());
-        let (task, status, asked) = (self.id(), QuestionStatus::Open, Timestamp::now());
+        let task = self.id();
+        let status = QuestionStatus::Open;
+        let asked = Timestamp::now();
         let mut question = Question {
             id: QuestionId(0),
             task,

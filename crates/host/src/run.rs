@@ -16,7 +16,7 @@ pub async fn run(host: &Host, hub: HubAddress, linked: oneshot::Sender<Name>, st
     let stop = stop.child_token();
     let linking = async {
         let _stop_with_the_link = stop.clone().drop_guard();
-        let keeping_up = link::keep_up(host, &hub, input_sender, trouble_receiver, linked);
+        let keeping_up = link::stay_linked(host, &hub, input_sender, trouble_receiver, linked);
         stop.run_until_cancelled(keeping_up).await.unwrap_or(Ok(()))
     };
     let dispatching = async {

@@ -68,7 +68,7 @@ enum Command {
     Agent(agent::AgentCommand),
     /// Keep the work log of an OpenClaw agent or a team. Each command prints JSON
     #[command(subcommand)]
-    Task(tieline_host::supervisors::worklog::Command),
+    Task(tieline_host::supervisors::worklog::WorkLogCommand),
     /// Sign an agent's own computer in to a hub
     Setup(join::Setup),
     /// Make, list, rotate and revoke tokens

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tieline_host::{
     policy::Policy,
-    supervisors::worklog::{Command, DATABASE_VARIABLE, Log},
+    supervisors::worklog::{DATABASE_VARIABLE, WorkLog, WorkLogCommand},
 };
 use tieline_hub::tasks::GetPresence;
 
@@ -14,19 +14,19 @@ use crate::{Exit, home::Home, own_hub, terminal};
 /// Called through a link of this name, the program is `tieline task`.
 pub const PROGRAM: &str = "host-task";
 
-pub async fn run(home: &Home, command: Command) -> Result<Exit> {
+pub async fn run(home: &Home, command: WorkLogCommand) -> Result<Exit> {
     let database = std::env::var_os(DATABASE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
     let saved = || Some(Policy::load(&home.layout()).ok()?.supervisor.env.get(DATABASE_VARIABLE)?.into());
     let database = database.or_else(saved);
     let host = home.host().await?;
     // A ledger that was restored from a backup does not know which numbers have been given out since.
-    if matches!(command, Command::Create { .. })
+    if matches!(command, WorkLogCommand::Create { .. })
         && database.is_none()
         && let Some(seen) = own_hub::ask_if_reachable(home, GetPresence::default()).await
     {
         host.skip_task_numbers(seen.last_task).await?;
     }
-    match Log::own(&host, database.as_deref()).await?.run(command).await {
+    match WorkLog::own(&host, database.as_deref()).await?.run(command).await {
         Ok(printed) => terminal::print_json(&printed),
         // Callers take the last line as the reason, so it is the reason alone.
         Err(error) => {

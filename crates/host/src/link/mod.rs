@@ -1,4 +1,4 @@
-//! The host's end of the link: dials the hub, takes sends, and uploads the ledger's events.
+//! The host's end of the link: dials the hub, takes sends, and uploads the host store's events.
 
 mod queries;
 
@@ -40,7 +40,7 @@ const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
-/// Dialling again will not help: the owner has to act.
+/// The hub has rejected this machine. Dialling again will not help, so the owner has to act.
 #[derive(Debug)]
 pub struct RejectedByHub(String);
 
@@ -51,7 +51,7 @@ impl std::fmt::Display for RejectedByHub {
 }
 
 /// Keeps the link up, dialling again whenever it drops. Returns only when the hub rejects this machine.
-pub(crate) async fn keep_up(
+pub(crate) async fn stay_linked(
     host: &Host,
     hub: &HubAddress,
     inputs: mpsc::UnboundedSender<LinkInput>,
@@ -61,7 +61,9 @@ pub(crate) async fn keep_up(
     let backoff =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(Duration::from_secs(5));
     let backoff = backoff.with_jitter().without_max_times();
-    let (mut pauses, mut linked, mut last_problem) = (backoff.build(), Some(linked), String::new());
+    let mut pauses = backoff.build();
+    let mut linked = Some(linked);
+    let mut last_problem = String::new();
     let mut last_cleanup = None;
     loop {
         let error = match dial(host, hub, &inputs).await {
@@ -81,13 +83,16 @@ pub(crate) async fn keep_up(
                 let (mut sink, mut stream) = socket.split();
                 let (queries, query_receiver) = mpsc::unbounded_channel();
                 let Err(error) = tokio::select! {
-                    ended = write_to_hub(host, (hub, silence), &capabilities, &mut sink, cursor, trouble.clone(), query_receiver) => ended,
+                    ended = write_to_hub(
+                        host, (hub, silence), &capabilities, &mut sink, cursor, trouble.clone(), query_receiver,
+                    ) => ended,
                     ended = read_from_hub(&mut stream, silence, &inputs, queries) => ended,
                     ended = retention::follow(host, retention, cursor, &mut last_cleanup) => ended,
                 };
                 // A link that drops at once, as from a hub with a full disk, keeps backing off.
                 if since.elapsed() > Duration::from_secs(1) {
-                    (pauses, last_problem) = (backoff.build(), String::new());
+                    pauses = backoff.build();
+                    last_problem.clear();
                 }
                 error
             }
@@ -139,15 +144,16 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Link
     };
     let silence = link::silence(heartbeat);
 
-    // A ledger that was lost or replaced must not reuse numbers that the hub already has.
+    // A host store that was lost or replaced must not reuse numbers that the hub already has.
     let mut tx = host.store.begin().await?;
     tx.skip_past(Counter::Event, cursor).await?;
     tx.skip_past(Counter::Task, last_task).await?;
     tx.commit().await?;
     if !restored::has_event(host, cursor, cursor_at).await? {
-        tracing::warn!("the hub knows of work that this ledger does not, as after a restored backup");
+        tracing::warn!("the hub knows of work that the machine's database does not, as after a restored backup");
         socket.send(encode(&HostMessage::Restored { open: host.open_tasks().await? })).await?;
-        let (mut early, (done, reconciled)) = (Vec::new(), oneshot::channel());
+        let mut early = Vec::new();
+        let (done, reconciled) = oneshot::channel();
         let known = loop {
             match read(&mut socket, silence).await? {
                 HubMessage::Known(known) => break known,
@@ -157,7 +163,10 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Link
                 _ => {}
             }
         };
-        [LinkInput::Restored(known, done)].into_iter().chain(early).try_for_each(|input| inputs.send(input))?;
+        inputs.send(LinkInput::Restored(known, done))?;
+        for input in early {
+            inputs.send(input)?;
+        }
         reconciled.await?;
     }
     if cursor < retention::last_removed_event(host).await? {
@@ -176,7 +185,8 @@ async fn write_to_hub(
     mut trouble: watch::Receiver<Option<String>>,
     mut query_receiver: mpsc::UnboundedReceiver<(u64, AnyQuery)>,
 ) -> Result<std::convert::Infallible> {
-    let (mut changes, mut settings) = (host.store.watch_events()?, host.store.watch_settings()?);
+    let mut changes = host.store.watch_events()?;
+    let mut settings = host.store.watch_settings()?;
     let mut answering = JoinSet::new();
     trouble.mark_changed();
     let mut behind = true;
@@ -185,7 +195,7 @@ async fn write_to_hub(
     loop {
         while behind {
             let mut events = host.store.events_after(cursor, EVENTS_PER_MESSAGE).await?;
-            // A ledger can hold an event from before there was a limit, which would keep the link down for good.
+            // The host store can hold an event from before there was a limit, which would keep the link down for good.
             for event in &mut events {
                 event.shorten();
                 if let Some(receipt) = &mut event.receipt {
@@ -207,23 +217,24 @@ async fn write_to_hub(
             }
         }
         tokio::select! {
-            () = changes.changed() => behind = true,
-            () = settings.changed() => if let Ok(policy) = host.policy() {
-                sink.send(encode(&HostMessage::Profile { profile: queries::profile(&policy) })).await?;
-            },
-            Ok(()) = trouble.changed() => {
-                let message = trouble.borrow_and_update().clone();
-                sink.send(encode(&HostMessage::Trouble { message })).await?;
-            }
-            Some((id, query)) = query_receiver.recv(), if answering.len() < QUERIES_AT_ONCE => {
-                let (host, hub) = (host.clone(), hub.clone());
-                answering.spawn(async move {
-                    let result = queries::answer(&host, &hub, silence, query).await;
-                    HostMessage::Result { id, result: result.map_err(for_hub) }
-                });
-            }
-            Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
-        }
+                    () = changes.changed() => behind = true,
+                    () = settings.changed() => if let Ok(policy) = host.policy() {
+                        sink.send(encode(&HostMessage::Profile { profile: queries::profile(&policy) })).await?;
+                    },
+                    Ok(()) = trouble.changed() => {
+                        let message = trouble.borrow_and_update().clone();
+                        sink.send(encode(&HostMessage::Trouble { message })).await?;
+                    }
+                    Some((id, query)) = query_receiver.recv(), if answering.len() < QUERIES_AT_ONCE => {
+        let host = host.clone();
+        let hub = hub.clone();
+                        answering.spawn(async move {
+                            let result = queries::answer(&host, &hub, silence, query).await;
+                            HostMessage::Result { id, result: result.map_err(for_hub) }
+                        });
+                    }
+                    Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
+                }
     }
 }
 
@@ -272,7 +283,7 @@ async fn read(
     }
 }
 
-/// One message if that fits on the link, and otherwise one for each event.
+/// Encodes the events as one message if that fits on the link, and otherwise as one message for each event.
 fn encode_events(events: &[Event]) -> Vec<Message> {
     let encode_batch = |batch: &[Event]| encode(&HostMessage::Events { events: batch.to_vec() });
     match encode_batch(events) {

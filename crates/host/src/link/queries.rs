@@ -14,7 +14,7 @@ use crate::{agents, computer, host::Host, hub_address::HubAddress, policy::Polic
 
 const DESKTOP_DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// `silence` is how long the hub may say nothing on a viewer's connection.
+/// Answers one query. `silence` is how long the hub may say nothing on a viewer's connection.
 pub(super) async fn answer(
     host: &Host,
     hub: &HubAddress,
@@ -38,7 +38,7 @@ async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) 
         }
         AnyQuery::LandingOutcome(query) => query.reply(tasks::outcome_for_hub(host, query.task).await?),
         AnyQuery::Delivered(query) => {
-            query.reply(supervisors::note_shown(host, &query.events, &query.app, query.reference.clone()).await?)
+            query.reply(supervisors::record_deliveries(host, &query.events, &query.app, query.reference.clone()).await?)
         }
         AnyQuery::View(query) => {
             let dialling = computer::relay(host.computers.of(query.task)?, hub, &query.ticket, silence);

@@ -1,18 +1,19 @@
 //! The supervisors that people already run: an OpenClaw agent, or a team that works from a ledger.
 //!
-//! Both keep a [work log](crate::worklog), which is the truth about their tasks. Sends are written to it under keys, so
-//! a second try adds nothing, and it is read into the host's own ledger, from which events go up as any others do.
-//! One task does all that in turn. Only what takes long, a turn of OpenClaw's or the watching of a pane, runs beside it.
+//! Both keep a [work log](crate::supervisors::worklog), which is the truth about their tasks. Sends are written to the
+//! log under keys, so a second try adds nothing. The log is read into the host store, from which its events go to the
+//! hub as any others do. One async task does all of that in turn. Only slow jobs run beside it: a turn of OpenClaw's,
+//! or the watching of a pane.
 
 mod answers;
-mod briefs;
 mod intake;
+mod log_reader;
 mod openclaw;
+mod openclaw_prompts;
 mod panes;
 mod programs;
 mod records;
 mod status;
-mod tail;
 pub mod worklog;
 
 use std::{collections::HashMap, time::Duration};
@@ -29,141 +30,148 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::status::{
-    distrust, has_lost, machine_notice, may_have, note_shown, require_own_branches, tasks_known_to_hub,
+    has_lost_request, machine_notice, mark_pending_as_tried, may_have_task, record_deliveries, require_own_branches,
+    tasks_known_to_hub,
 };
 pub use self::{
-    programs::Programs,
+    programs::SupervisorPrograms,
     status::{SupervisorStatus, supervisor_status},
 };
 use self::{
-    records::{Epoch, Filed, Health, Message, Note, Place, Posed, Problem, Typing, Untaken},
-    worklog::{Command, Emit, Log},
+    records::{
+        IdEpoch, LogPosition, OpenClawMessage, PaneAnswer, PendingLogEntry, StoredBoardTask, StoredQuestion,
+        StoredUnlinkedRequest, SupervisorHealth, SupervisorProblem,
+    },
+    worklog::{EmitArguments, WorkLog, WorkLogCommand},
 };
 use crate::{host::Host, journal, policy::Supervision};
 
-/// How often to ask what cannot tell us: another program's log, and Herdr.
-const POLL: Duration = Duration::from_secs(2);
+/// How often to poll the sources that cannot announce a change: another program's log, and Herdr.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct OutsideSupervisor {
     host: Host,
-    /// Cancelled once the programs of the host before this one are gone, and with them any write that was under way.
+    /// Cancelled once the previous host's programs are gone, and with them any write that was under way.
     leftovers_gone: CancellationToken,
-    /// A copy of what the ledger has. A step that fails may leave it ahead, so it is then read again.
-    memory: Memory,
+    /// A copy of what the host store holds. A step that fails may leave the copy ahead, so it is then loaded again.
+    mirror: LogMirror,
     is_loaded: bool,
-    tools: Option<Tools>,
+    access: Option<SupervisorAccess>,
     changes: Option<Waiter>,
-    jobs: JoinSet<(SendId, Outcome)>,
+    jobs: JoinSet<(SendId, JobOutcome)>,
     /// The sends that have a job, and its outcome until that is stored.
-    running: HashMap<SendId, Option<Outcome>>,
-    /// When there is next something to do that nothing will tell us of.
-    alarm: Option<tokio::time::Instant>,
-    /// Since when the send in front has been turned down by a log that can be read.
+    running: HashMap<SendId, Option<JobOutcome>>,
+    /// When there is next something to do that no notification will announce.
+    wake_at: Option<tokio::time::Instant>,
+    /// The send at the front of the queue, and since when a readable log has been turning it down.
     stuck: Option<(SendId, Timestamp)>,
-    watcher: panes::Watcher,
+    watcher: panes::HerdrWatcher,
 }
 
+/// What tieline has read of the work log so far.
 #[derive(Default)]
-struct Memory {
-    place: Option<Place>,
+struct LogMirror {
+    position: Option<LogPosition>,
     epoch: i64,
     board: Board,
     waiting: Vec<UnlinkedRequest>,
-    health: Health,
+    health: SupervisorHealth,
+}
+
+/// The means to reach a supervisor, as its current settings name them.
+#[derive(Clone)]
+struct SupervisorAccess {
+    programs: SupervisorPrograms,
+    log: WorkLog,
 }
 
 #[derive(Clone)]
-struct Tools {
-    programs: Programs,
-    log: Log,
-}
-
-#[derive(Clone)]
-enum Outcome {
-    Turn(openclaw::Turn),
-    Keys(panes::Keys),
+enum JobOutcome {
+    OpenClawTurn(openclaw::OpenClawTurn),
+    Typing(panes::TypingOutcome),
 }
 
 impl OutsideSupervisor {
     pub fn new(host: Host, leftovers_gone: CancellationToken) -> Self {
-        let (memory, jobs, running, watcher) = Default::default();
         Self {
             host,
             leftovers_gone,
-            memory,
+            mirror: LogMirror::default(),
             is_loaded: false,
-            tools: None,
+            access: None,
             changes: None,
-            jobs,
-            running,
-            alarm: None,
+            jobs: JoinSet::new(),
+            running: HashMap::new(),
+            wake_at: None,
             stuck: None,
-            watcher,
+            watcher: panes::HerdrWatcher::default(),
         }
     }
 
     pub async fn has_a_log(&mut self) -> Result<bool> {
-        self.load().await.map(|()| self.memory.place.is_some())
+        self.load().await.map(|()| self.mirror.position.is_some())
     }
 
     pub fn has_started_over_since(&self, event: i64) -> bool {
-        self.memory.epoch > event
+        self.mirror.epoch > event
     }
 
-    /// Brings the ledger level with the log, and starts what is due. Returns whether to call it again at once.
+    /// Brings the host store level with the log, and starts what is due. Returns whether to call it again at once.
     pub async fn catch_up(&mut self, settings: &Supervision) -> Result<bool> {
         self.load().await?;
-        self.alarm = None;
+        self.wake_at = None;
         if !settings.kind.keeps_a_log() {
-            (self.tools, self.changes) = (None, None);
-            if settings.kind == SupervisorKind::Builtin && self.memory.place.is_some() {
-                self.leave().await?;
+            self.access = None;
+            self.changes = None;
+            if settings.kind == SupervisorKind::Builtin && self.mirror.position.is_some() {
+                self.return_to_builtin().await?;
             }
             return Ok(false);
         }
         self.leftovers_gone.cancelled().await;
-        if self.tools.as_ref().is_none_or(|tools| *tools.programs.settings != *settings) {
-            let log = Log::of(&self.host, settings).await?;
+        if self.access.as_ref().is_none_or(|access| *access.programs.settings != *settings) {
+            let log = WorkLog::of(&self.host, settings).await?;
             self.changes = log.watch()?;
-            self.tools = Some(Tools { programs: Programs::new(&self.host, settings), log });
+            self.access = Some(SupervisorAccess { programs: SupervisorPrograms::new(&self.host, settings), log });
         }
         if self.changes.is_none() {
-            self.wake_in(POLL);
+            self.wake_in(POLL_INTERVAL);
         }
         self.store_outcomes().await?;
-        let tools = self.tools()?;
-        if self.tail(&tools).await? || self.write_notes(&tools.log).await? {
+        let access = self.access()?;
+        if self.read_next_page(&access).await? || self.write_pending_entries(&access.log).await? {
             return Ok(true);
         }
-        self.start_messages(&tools).await?;
-        self.start_typing(&tools).await?;
-        self.watch_herdr(&tools).await?;
+        self.start_messages(&access).await?;
+        self.start_typing(&access).await?;
+        self.watch_herdr(&access).await?;
         Ok(false)
     }
 
-    /// Returns when there may be something to do. It can be dropped at any moment.
+    /// Returns when there may be something to do. The future can be dropped at any moment.
     pub async fn wait_for_news(&mut self) {
-        let (changes, alarm) = (self.changes.as_mut(), self.alarm);
+        let changes = self.changes.as_mut();
+        let wake_at = self.wake_at;
         tokio::select! {
             Some(()) = async { changes?.changed().await; Some(()) } => {}
-            Some(()) = async { tokio::time::sleep_until(alarm?).await; Some(()) } => {}
+            Some(()) = async { tokio::time::sleep_until(wake_at?).await; Some(()) } => {}
             Some(Ok((send, outcome))) = self.jobs.join_next() => drop(self.running.insert(send, Some(outcome))),
             else => std::future::pending().await,
         }
     }
 
-    /// Ends every job. The ledger has all that is needed to start them again.
+    /// Ends every job. The host store has all that is needed to start them again.
     pub async fn halt(&mut self) {
         self.jobs.shutdown().await;
         self.running.clear();
         self.is_loaded = false;
     }
 
-    /// Hears that a step has failed.
+    /// Records that a step has failed, and has the mirror loaded again.
     pub async fn record_failure(&mut self, problem: &str) {
         self.is_loaded = false;
-        if self.tools.is_some() && self.load().await.is_ok() {
-            self.report(problem).await;
+        if self.access.is_some() && self.load().await.is_ok() {
+            self.record_problem(problem).await;
         }
     }
 
@@ -171,35 +179,37 @@ impl OutsideSupervisor {
         if self.is_loaded {
             return Ok(());
         }
-        let ledger = &self.host.store;
-        let place: Option<Place> = ledger.document("").await?;
-        let cards = ledger.documents().await?.into_iter().map(|Filed { id, card }| (id, card)).collect();
-        self.memory = Memory {
-            board: Board { reading: place.as_ref().map(|place| place.reading).unwrap_or_default(), cards },
-            place,
-            epoch: ledger.document::<Epoch>("").await?.unwrap_or_default().0,
-            waiting: ledger.documents::<Untaken>().await?.into_iter().map(|it| it.0).collect(),
-            health: ledger.document("").await?.unwrap_or_default(),
+        let store = &self.host.store;
+        let position: Option<LogPosition> = store.document("").await?;
+        let cards = store.documents().await?.into_iter().map(|StoredBoardTask { id, card }| (id, card)).collect();
+        self.mirror = LogMirror {
+            board: Board { reading: position.as_ref().map(|position| position.reading).unwrap_or_default(), cards },
+            position,
+            epoch: store.document::<IdEpoch>("").await?.unwrap_or_default().0,
+            waiting: store.documents::<StoredUnlinkedRequest>().await?.into_iter().map(|stored| stored.0).collect(),
+            health: store.document("").await?.unwrap_or_default(),
         };
         self.is_loaded = true;
         Ok(())
     }
 
-    fn tools(&self) -> Result<Tools> {
-        self.tools.clone().context("this machine has no outside supervisor")
+    fn access(&self) -> Result<SupervisorAccess> {
+        self.access.clone().context("this machine has no outside supervisor")
     }
 
     fn wake_in(&mut self, pause: Duration) {
-        self.alarm = self.alarm.into_iter().chain([tokio::time::Instant::now() + pause]).min();
+        self.wake_at = self.wake_at.into_iter().chain([tokio::time::Instant::now() + pause]).min();
     }
 
-    /// Keeps a problem for `supervisor status`. That is only for show, so a ledger that cannot take it stops nothing.
-    async fn report(&mut self, problem: &str) {
-        let (text, at) = (self.host.masker.mask(problem), Timestamp::now());
-        let is_known = |last: &Problem| last.text == text && at < last.at + Duration::from_secs(60);
-        if !self.memory.health.last_error.as_ref().is_some_and(is_known) {
-            self.memory.health.last_error = Some(Problem { at, text });
-            let _ = self.host.store.put_document(&self.memory.health).await;
+    /// Stores a problem for `supervisor status`. The record is only for display, so a failure to store it stops
+    /// nothing.
+    async fn record_problem(&mut self, problem: &str) {
+        let text = self.host.masker.mask(problem);
+        let at = Timestamp::now();
+        let is_known = |last: &SupervisorProblem| last.text == text && at < last.at + Duration::from_secs(60);
+        if !self.mirror.health.last_error.as_ref().is_some_and(is_known) {
+            self.mirror.health.last_error = Some(SupervisorProblem { at, text });
+            let _ = self.host.store.put_document(&self.mirror.health).await;
         }
     }
 
@@ -207,33 +217,34 @@ impl OutsideSupervisor {
     async fn publish(&self, tx: &mut HostTx, events: Vec<Event>) -> Result<()> {
         for event in events {
             if let Some((&id, card)) =
-                event.task.as_ref().and_then(|task| self.memory.board.cards.get_key_value(&task.id))
+                event.task.as_ref().and_then(|task| self.mirror.board.cards.get_key_value(&task.id))
             {
-                tx.put_document(&Filed { id, card: card.clone() }).await?;
+                tx.put_document(&StoredBoardTask { id, card: card.clone() }).await?;
             }
             if let Some(question) = event.question.clone() {
-                tx.put_document(&Posed { question, answer: None }).await?;
+                tx.put_document(&StoredQuestion { question, answer: None }).await?;
             }
             self.host.journal.append(tx, event).await?;
         }
         Ok(())
     }
 
-    /// Returns whether there were any.
-    async fn write_notes(&mut self, log: &Log) -> Result<bool> {
-        let notes = self.host.store.documents::<Note>().await?;
-        let had_any = !notes.is_empty();
-        for Note { key, kind, task, text, receipt } in notes {
-            let emit = Emit { kind: kind.clone(), text, task, dedupe: Some(key.clone()), ..Emit::default() };
-            let event = match log.add(Command::Emit(emit)).await {
+    /// Writes the pending entries to the log. Returns whether there were any.
+    async fn write_pending_entries(&mut self, log: &WorkLog) -> Result<bool> {
+        let pending_entries = self.host.store.documents::<PendingLogEntry>().await?;
+        let had_any = !pending_entries.is_empty();
+        for PendingLogEntry { key, kind, task, text, receipt } in pending_entries {
+            let emit =
+                EmitArguments { kind: kind.clone(), text, task, dedupe: Some(key.clone()), ..EmitArguments::default() };
+            let event = match log.add(WorkLogCommand::Emit(emit)).await {
                 Err(error) if error.is::<Refusal>() => {
-                    self.report(&format!("{kind} could not be written: {error}")).await;
+                    self.record_problem(&format!("{kind} could not be written: {error}")).await;
                     None
                 }
                 added => added?,
             };
             let mut tx = self.host.store.begin().await?;
-            tx.delete_document::<Note>(&key).await?;
+            tx.delete_document::<PendingLogEntry>(&key).await?;
             if let Some(receipt) = receipt {
                 self.host
                     .journal
@@ -251,14 +262,14 @@ impl OutsideSupervisor {
         }
         let ended = self.running.iter().filter_map(|(send, outcome)| Some((send.clone(), outcome.clone()?)));
         for (send, outcome) in ended.collect::<Vec<_>>() {
-            let ledger = self.host.store.clone();
+            let store = self.host.store.clone();
             match (
                 outcome,
-                ledger.document::<Message>(send.as_str()).await?,
-                ledger.document::<Typing>(send.as_str()).await?,
+                store.document::<OpenClawMessage>(send.as_str()).await?,
+                store.document::<PaneAnswer>(send.as_str()).await?,
             ) {
-                (Outcome::Turn(turn), Some(message), _) => self.end_turn(message, turn).await?,
-                (Outcome::Keys(keys), _, Some(typing)) => self.end_typing(typing, keys).await?,
+                (JobOutcome::OpenClawTurn(turn), Some(message), _) => self.end_turn(message, turn).await?,
+                (JobOutcome::Typing(outcome), _, Some(typing)) => self.end_typing(typing, outcome).await?,
                 _ => {}
             }
             self.running.remove(&send);

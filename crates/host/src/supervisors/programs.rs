@@ -19,12 +19,12 @@ use crate::{
 const OUTPUT_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
-pub struct Programs {
+pub struct SupervisorPrograms {
     pub(super) host: Host,
     pub(super) settings: Arc<Supervision>,
 }
 
-impl Programs {
+impl SupervisorPrograms {
     pub fn new(host: &Host, settings: &Supervision) -> Self {
         Self { host: host.clone(), settings: settings.clone().into() }
     }
@@ -41,7 +41,7 @@ impl Programs {
         self.run("tmux", &self.settings.tmux, arguments).await
     }
 
-    /// The standard output of a program that must succeed.
+    /// Runs a program that must succeed, and returns its standard output.
     pub(super) async fn run(
         &self,
         name: &str,
@@ -50,7 +50,7 @@ impl Programs {
     ) -> Result<String> {
         let output = self.output(name, path.as_deref(), arguments, self.settings.timeout().duration()).await?;
         if output.code != Some(0) {
-            bail!(failure(name, &output));
+            bail!(failure_message(name, &output));
         }
         Ok(String::from_utf8_lossy(&output.stdout).into())
     }
@@ -60,20 +60,21 @@ impl Programs {
         name: &str,
         path: Option<&Path>,
         arguments: &[impl AsRef<OsStr>],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<ProcessOutput> {
-        let how = format!("install it, and run `tieline agent supervisor {}` again", self.settings.kind);
-        let path = path.with_context(|| format!("{name} was not found when the supervisor was set up; {how}"))?;
+        let advice = format!("install it, and run `tieline agent supervisor {}` again", self.settings.kind);
+        let path = path.with_context(|| format!("{name} was not found when the supervisor was set up; {advice}"))?;
         let path = which::which_in(path, self.settings.env.get("PATH").cloned().or(std::env::var("PATH").ok()), "/")
             .ok()
-            .with_context(|| format!("{} is missing or cannot be run; {how}", path.display()))?;
-        let (spawner, home) = (self.host.spawner.with_own_tracker(), self.host.layout.home());
+            .with_context(|| format!("{} is missing or cannot be run; {advice}", path.display()))?;
+        let spawner = self.host.spawner.with_own_tracker();
+        let home = self.host.layout.home();
         let mut command = spawner.command(path, home, StdinSource::Nothing, false);
         command.args(arguments).env("TIELINE_HOME", home).envs(&self.settings.env);
-        let Ok(output) = tokio::time::timeout(patience, spawner.output(command, OUTPUT_BYTES)).await else {
-            // Whatever it was going to write must be written, or never be, before anyone looks.
+        let Ok(output) = tokio::time::timeout(timeout, spawner.output(command, OUTPUT_BYTES)).await else {
+            // Whatever the program was going to write must be written, or never be, before anyone reads the log.
             spawner.wait_for_children().await;
-            bail!("{name} did not answer within {patience:?}, and was stopped");
+            bail!("{name} did not answer within {timeout:?}, and was stopped");
         };
         let output = output?;
         ensure!(!output.overflowed, "{name} printed more than {} MiB, and was stopped", OUTPUT_BYTES >> 20);
@@ -81,7 +82,7 @@ impl Programs {
     }
 }
 
-pub(super) fn failure(name: &str, output: &ProcessOutput) -> String {
+pub(super) fn failure_message(name: &str, output: &ProcessOutput) -> String {
     match (output.stderr.lines().next_back(), output.code) {
         (Some(reason), _) => format!("{name} failed: {}", text::shorten(reason, 500)),
         (None, Some(code)) => format!("{name} failed with code {code}, and gave no reason"),

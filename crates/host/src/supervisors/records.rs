@@ -10,99 +10,104 @@ use tieline_core::{
 };
 use tieline_store::host::StoredDocument;
 
-macro_rules! kept {
-    ($($record:ident on $shelf:literal $(by |$it:ident| $name:expr)?;)+) => {$(
+/// Implements [`StoredDocument`] for each record, with its collection and the field that names it there.
+macro_rules! stored_documents {
+    ($($record:ident on $collection:literal $(by |$this:ident| $name:expr)?;)+) => {$(
         impl StoredDocument for $record {
-            const COLLECTION: &str = $shelf;
+            const COLLECTION: &str = $collection;
             $(fn name(&self) -> String {
-                let $it = self;
+                let $this = self;
                 $name.to_string()
             })?
         }
     )+};
 }
 
-kept! {
-    Place on "place";
-    Epoch on "epoch";
-    Health on "health";
-    Filed on "card" by |it| it.id;
-    Posed on "question" by |it| it.question.id;
-    Untaken on "waiting" by |it| it.0.request;
-    Taken on "taken" by |it| it.request;
-    Attempt on "attempt" by |it| it.send;
-    Note on "note" by |it| it.key;
-    Message on "message" by |it| it.send;
-    Typing on "typing" by |it| it.send;
+stored_documents! {
+    LogPosition on "place";
+    IdEpoch on "epoch";
+    SupervisorHealth on "health";
+    StoredBoardTask on "card" by |record| record.id;
+    StoredQuestion on "question" by |record| record.question.id;
+    StoredUnlinkedRequest on "waiting" by |record| record.0.request;
+    LinkedRequest on "taken" by |record| record.request;
+    SendAttempt on "attempt" by |record| record.send;
+    PendingLogEntry on "note" by |record| record.key;
+    OpenClawMessage on "message" by |record| record.send;
+    PaneAnswer on "typing" by |record| record.send;
 }
 
 /// How far the log has been read.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct LogPosition {
     pub cursor: i64,
-    /// The time of that entry. A log that was reset has another under its id, or none.
+    /// The time of the entry at the cursor. A log that was reset has another entry under that id, or none.
     pub at: Option<Timestamp>,
     pub reading: BoardOptions,
-    pub is_in_ledger: bool,
-    /// Which setting-up of the supervisor this is.
+    #[serde(rename = "is_in_ledger")]
+    pub is_in_host_store: bool,
+    /// When the supervisor was set up, which tells one set-up from the next.
     pub since: Option<Timestamp>,
 }
 
 /// The event with which the machine's ids last started over.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Epoch(pub i64);
+pub(super) struct IdEpoch(pub i64);
 
 /// What `supervisor status` reports.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Health {
-    pub last_error: Option<Problem>,
-    /// How many entries of each kind that tieline gives no meaning to have come.
+pub struct SupervisorHealth {
+    pub last_error: Option<SupervisorProblem>,
+    /// How many entries have come of each kind that tieline does not know.
     pub unknown_kinds: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Problem {
+pub struct SupervisorProblem {
     pub at: Timestamp,
     pub text: String,
 }
 
+/// A task of the log's, as tieline last read it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Filed {
+pub(super) struct StoredBoardTask {
     pub id: TaskId,
     pub card: BoardTask,
 }
 
 /// A question that the hub was told of, open or not.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Posed {
+pub(super) struct StoredQuestion {
     pub question: Question,
     pub answer: Option<Answer>,
 }
 
+/// A request that a team has yet to give a task id.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Untaken(pub UnlinkedRequest);
+pub(super) struct StoredUnlinkedRequest(pub UnlinkedRequest);
 
 /// The task that a request became.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Taken {
+pub(super) struct LinkedRequest {
     pub request: SendId,
     pub task: TaskId,
 }
 
-/// A send that may or may not be in the log yet. It is stored first, so that a second try writes the very same.
+/// A send that may or may not be in the log yet. The record is stored first, so that a second try writes the same
+/// entry.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Attempt {
+pub(super) struct SendAttempt {
     pub send: SendId,
     pub at: Timestamp,
     /// Where the log ended before the first try.
     pub since: i64,
-    /// An answer as it was judged. Its own entry closes the question, so it cannot be judged again.
+    /// The answer as it was judged. The answer's own entry closes the question, so a second try cannot judge it again.
     pub accepted: Option<(BoardQuestion, Answer)>,
 }
 
 /// An entry that is still to be written, and the receipt that follows once it is.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Note {
+pub(super) struct PendingLogEntry {
     pub key: String,
     pub kind: String,
     pub task: Option<TaskId>,
@@ -112,13 +117,13 @@ pub(super) struct Note {
 
 /// A message that OpenClaw has yet to answer.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Message {
+pub(super) struct OpenClawMessage {
     pub send: SendId,
     pub task: TaskId,
     pub text: String,
-    /// What the send's receipt says once the agent has it. `None` leaves it as it is.
+    /// The state of the send's receipt once the agent has the message. `None` leaves the receipt as it is.
     pub then: Option<SendState>,
-    /// Stored before each try: after a crash or a failure, the agent may or may not have it.
+    /// Set before each try, because after a crash or a failure the agent may or may not have the message.
     pub was_tried: bool,
     pub failures: usize,
     pub not_before: Timestamp,
@@ -126,17 +131,17 @@ pub(super) struct Message {
 
 /// An answer on its way into a pane.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Typing {
+pub(super) struct PaneAnswer {
     pub send: SendId,
     pub asked: BoardQuestion,
     pub answer: Answer,
-    /// Stored before the first key. From then on the pane is only watched.
+    /// Set before the first key is typed. From then on the pane is only watched.
     pub typed: Option<Timestamp>,
-    /// How the worker looked just before the last key, by which its moving on is known.
+    /// How the worker looked just before the last key. A change from this shows that the worker has moved on.
     pub before: Option<String>,
 }
 
-impl Note {
+impl PendingLogEntry {
     pub fn new(kind: &str, about: impl std::fmt::Display, task: TaskId, text: impl Into<String>) -> Self {
         let key = format!("{}:{about}", kind.replace('_', "-"));
         Self { key, kind: kind.into(), task: Some(task), text: text.into(), receipt: None }

@@ -1,4 +1,4 @@
-//! What others ask of an outside supervisor, whether or not the host is running.
+//! Reports on an outside supervisor to the other modules, whether or not the host is running.
 
 use anyhow::{Result, ensure};
 use jiff::{Timestamp, ZonedDateTime};
@@ -11,8 +11,11 @@ use tieline_core::{
 };
 
 use super::{
-    records::{Filed, Health, Message, Place, Taken, Typing, Untaken},
-    worklog::{Command, Log},
+    records::{
+        LinkedRequest, LogPosition, OpenClawMessage, PaneAnswer, StoredBoardTask, StoredUnlinkedRequest,
+        SupervisorHealth,
+    },
+    worklog::{WorkLog, WorkLogCommand},
 };
 use crate::{host::Host, policy::Policy};
 
@@ -27,22 +30,22 @@ pub struct SupervisorStatus {
     /// The answers whose pane is being typed into or watched.
     pub typing: Vec<SendId>,
     #[serde(flatten)]
-    pub health: Health,
+    pub health: SupervisorHealth,
 }
 
 pub async fn supervisor_status(host: &Host) -> Result<SupervisorStatus> {
-    let ledger = &host.store;
+    let store = &host.store;
     Ok(SupervisorStatus {
-        cursor: ledger.document::<Place>("").await?.map(|place| place.cursor),
-        waiting: ledger.documents::<Untaken>().await?.into_iter().map(|it| it.0.request).collect(),
-        messages: ledger.documents::<Message>().await?.into_iter().map(|it| it.send).collect(),
-        typing: ledger.documents::<Typing>().await?.into_iter().map(|it| it.send).collect(),
-        health: ledger.document("").await?.unwrap_or_default(),
+        cursor: store.document::<LogPosition>("").await?.map(|position| position.cursor),
+        waiting: store.documents::<StoredUnlinkedRequest>().await?.into_iter().map(|stored| stored.0.request).collect(),
+        messages: store.documents::<OpenClawMessage>().await?.into_iter().map(|message| message.send).collect(),
+        typing: store.documents::<PaneAnswer>().await?.into_iter().map(|typing| typing.send).collect(),
+        health: store.document("").await?.unwrap_or_default(),
     })
 }
 
 /// Writes a delivery receipt for each of the team's messages that an app has shown.
-pub(crate) async fn note_shown(
+pub(crate) async fn record_deliveries(
     host: &Host,
     events: &[i64],
     app: &str,
@@ -60,39 +63,44 @@ pub(crate) async fn note_shown(
     let call = SendId::of_delivery(rand::random());
     let reference =
         [origin.stamp(), call.to_string()].into_iter().chain(link.map(|link| text::plain(&link).replace('\n', " ")));
-    let (log, reference) = (Log::of(host, &settings).await?, reference.collect::<Vec<_>>().join(" · "));
+    let log = WorkLog::of(host, &settings).await?;
+    let reference = reference.collect::<Vec<_>>().join(" · ");
     let mut shown = Vec::new();
     for &id in events {
-        let added = log.add(Command::Delivered { id, channel: "dots".into(), reference: reference.clone() }).await?;
+        let added =
+            log.add(WorkLogCommand::Delivered { id, channel: "dots".into(), reference: reference.clone() }).await?;
         shown.push(DeliveryNote { event: id, repeat: added.is_none() });
     }
     Ok(shown)
 }
 
-/// Whether the supervisor's log may still have a task. Only tieline's own is restored along with the ledger.
-pub(crate) async fn may_have(host: &Host, task: TaskId) -> Result<bool> {
+/// Returns whether the supervisor's log may still have a task. Only tieline's own log is restored with the host store.
+pub(crate) async fn may_have_task(host: &Host, task: TaskId) -> Result<bool> {
     let settings = host.policy().unwrap_or_default().supervisor;
-    Ok(!Log::is_in_ledger(&settings) || host.store.log_task(task).await?.is_some())
+    Ok(!WorkLog::is_in_host_store(&settings) || host.store.log_task(task).await?.is_some())
 }
 
-/// Whether a request that the log once took went with a restored ledger.
-pub(crate) async fn has_lost(host: &Host, request: &SendId) -> Result<bool> {
-    let (ledger, id) = (&host.store, request.as_str());
-    let is_known = ledger.document::<Untaken>(id).await?.is_some() || ledger.document::<Taken>(id).await?.is_some();
-    Ok(!is_known && Log::is_in_ledger(&host.policy().unwrap_or_default().supervisor))
+/// Returns whether a request that the log once took was lost when the host store was restored.
+pub(crate) async fn has_lost_request(host: &Host, request: &SendId) -> Result<bool> {
+    let store = &host.store;
+    let id = request.as_str();
+    let is_known = store.document::<StoredUnlinkedRequest>(id).await?.is_some()
+        || store.document::<LinkedRequest>(id).await?.is_some();
+    Ok(!is_known && WorkLog::is_in_host_store(&host.policy().unwrap_or_default().supervisor))
 }
 
-/// In a restored ledger, whatever was on its way may since have got there. Returns the open questions, to tell again.
-pub(crate) async fn distrust(host: &Host) -> Result<Vec<Event>> {
-    let ledger = &host.store;
-    for typing in ledger.documents::<Typing>().await? {
-        ledger.put_document(&Typing { typed: Some(Timestamp::now()), before: None, ..typing }).await?;
+/// Marks every pending answer and message as tried, because it may have arrived since the backup that the host store
+/// was restored from. Returns the events that announce the open questions again.
+pub(crate) async fn mark_pending_as_tried(host: &Host) -> Result<Vec<Event>> {
+    let store = &host.store;
+    for typing in store.documents::<PaneAnswer>().await? {
+        store.put_document(&PaneAnswer { typed: Some(Timestamp::now()), before: None, ..typing }).await?;
     }
-    for message in ledger.documents::<Message>().await? {
-        ledger.put_document(&Message { was_tried: true, ..message }).await?;
+    for message in store.documents::<OpenClawMessage>().await? {
+        store.put_document(&OpenClawMessage { was_tried: true, ..message }).await?;
     }
-    let cards = ledger.documents::<Filed>().await?;
-    Ok(cards.iter().filter(|it| it.card.asked.is_some()).map(|it| it.card.sync(it.id)).collect())
+    let cards = store.documents::<StoredBoardTask>().await?;
+    Ok(cards.iter().filter(|stored| stored.card.asked.is_some()).map(|stored| stored.card.sync(stored.id)).collect())
 }
 
 /// Refuses a diff or a landing on a machine whose tasks are an outside supervisor's.
@@ -114,14 +122,15 @@ pub(crate) fn machine_notice(host: &Host, log_kind: &str, text: String) -> Event
     }
 }
 
-/// Lists the tasks that the hub knows of. While another program's log is read, its ids take the place of the host's own.
+/// Lists the tasks that the hub knows of. While another program's log is read, its ids take the place of the host's
+/// own.
 pub(crate) async fn tasks_known_to_hub(host: &Host) -> Result<Vec<Task>> {
     let mut own = Vec::new();
-    if Log::is_in_ledger(&host.policy()?.supervisor) {
+    if WorkLog::is_in_host_store(&host.policy()?.supervisor) {
         own = [host.store.finished_tasks().await?, host.store.open_tasks().await?].concat();
     }
-    let logged = host.store.documents::<Filed>().await?;
-    let logged = logged.iter().map(|filed| filed.card.task(filed.id));
+    let logged = host.store.documents::<StoredBoardTask>().await?;
+    let logged = logged.iter().map(|stored| stored.card.task(stored.id));
     Ok(own.into_iter().map(|record| record.task).chain(logged).collect())
 }
 

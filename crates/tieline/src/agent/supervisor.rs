@@ -15,8 +15,8 @@ use tieline_host::{
     Host,
     policy::{Approvals, Policy, PolicyEditor, Supervision},
     supervisors::{
-        self, Programs,
-        worklog::{DATABASE_VARIABLE, Log},
+        self, SupervisorPrograms,
+        worklog::{DATABASE_VARIABLE, WorkLog},
     },
 };
 use tieline_hub::tasks::GetPresence;
@@ -175,9 +175,9 @@ impl SupervisorCommand {
 /// Fails if a program does not answer, and warns of what will only matter later.
 pub async fn check(host: &Host, settings: &Supervision) -> Result<()> {
     if settings.kind.keeps_a_log() {
-        Log::of(host, settings).await?.after(0).await?;
+        WorkLog::of(host, settings).await?.after(0).await?;
     }
-    let (programs, Some(agent)) = (Programs::new(host, settings), &settings.agent) else { return Ok(()) };
+    let (programs, Some(agent)) = (SupervisorPrograms::new(host, settings), &settings.agent) else { return Ok(()) };
     terminal::note("Asking OpenClaw for its agents…");
     let agents = programs.openclaw_agents().await?;
     if !agents.iter().any(|listed| listed.eq_ignore_ascii_case(agent)) {
@@ -217,7 +217,7 @@ fn describe(settings: &Supervision) -> String {
 async fn status(home: &Home, host: &Host, json: bool) -> Result<Exit> {
     let (settings, status) = (Policy::load(&home.layout())?.supervisor, supervisors::supervisor_status(host).await?);
     let problem = match settings.kind.keeps_a_log() {
-        true => async { Log::of(host, &settings).await?.after(status.cursor.unwrap_or(0)).await }
+        true => async { WorkLog::of(host, &settings).await?.after(status.cursor.unwrap_or(0)).await }
             .await
             .err()
             .map(|error| format!("{error:#}")),

@@ -14,20 +14,20 @@ use tieline_core::{
     worklog::{BoardQuestion, CURRENT_QUESTION, Pane, kind, word},
 };
 
-pub(super) use self::herdr::Watcher;
+pub(super) use self::herdr::HerdrWatcher;
 use super::{
-    Outcome, OutsideSupervisor, Tools, answers, briefs,
-    records::{Message, Note, Typing},
+    JobOutcome, OutsideSupervisor, SupervisorAccess, answers, openclaw_prompts,
+    records::{OpenClawMessage, PaneAnswer, PendingLogEntry},
 };
 
 /// A terminal takes a line of 4,095 bytes, and drops the rest.
 const LINE_BYTES: usize = 4000;
-/// How often a pane is looked at, since neither program tells of every change.
-const GLANCE: Duration = Duration::from_millis(250);
+/// How often a pane is polled, since neither program tells of every change.
+const PANE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What came of an answer for a pane.
 #[derive(Clone)]
-pub(super) enum Keys {
+pub(super) enum TypingOutcome {
     /// The worker's state before and after.
     Delivered(String),
     Unconfirmed,
@@ -36,46 +36,56 @@ pub(super) enum Keys {
 
 /// The one key that is pressed.
 #[derive(Clone, Copy, PartialEq)]
-enum Key {
+enum PaneKey {
     Enter,
     Escape,
 }
 
-/// The text to type, and the key after it. A denial is Escape alone, so it can never be made to approve.
-fn strokes(answer: &Answer) -> (String, Key) {
+/// Returns the text to type, and the key after it. A denial is Escape alone, so it can never be made to approve.
+fn keystrokes(answer: &Answer) -> (String, PaneKey) {
     let words = match &answer.choice {
-        _ if answer.denies() => return (String::new(), Key::Escape),
+        _ if answer.denies() => return (String::new(), PaneKey::Escape),
         Some(choice) if choice.key != Choice::ALLOW => &choice.key,
         _ => answer.text.as_deref().unwrap_or_default(),
     };
-    (words.replace("\r\n", "\n").replace(|c: char| c.is_control() || text::is_unsafe(c), " "), Key::Enter)
+    (words.replace("\r\n", "\n").replace(|c: char| c.is_control() || text::is_unsafe(c), " "), PaneKey::Enter)
 }
 
 impl OutsideSupervisor {
-    pub(super) async fn start_typing(&mut self, tools: &Tools) -> Result<()> {
-        for typing in self.host.store.documents::<Typing>().await? {
+    pub(super) async fn start_typing(&mut self, access: &SupervisorAccess) -> Result<()> {
+        for typing in self.host.store.documents::<PaneAnswer>().await? {
             if !self.running.contains_key(&typing.send) {
                 self.running.insert(typing.send.clone(), None);
-                let tools = tools.clone();
-                self.jobs.spawn(async move { (typing.send.clone(), Outcome::Keys(tools.deliver(typing).await)) });
+                let access = access.clone();
+                self.jobs.spawn(async move { (typing.send.clone(), JobOutcome::Typing(access.deliver(typing).await)) });
             }
         }
         Ok(())
     }
 
-    pub(super) async fn end_typing(&mut self, Typing { send, asked, answer, .. }: Typing, keys: Keys) -> Result<()> {
-        let (question, worker) = (&asked.question, asked.pane.as_ref().map_or("", |pane| &pane.worker));
-        let (id, task) = (question.id, question.task);
-        let tell = |what: &str| Message::new(&send, task, briefs::answer(&send, question, &answer, what), None);
+    pub(super) async fn end_typing(
+        &mut self,
+        PaneAnswer { send, asked, answer, .. }: PaneAnswer,
+        outcome: TypingOutcome,
+    ) -> Result<()> {
+        let question = &asked.question;
+        let worker = asked.pane.as_ref().map_or("", |pane| &pane.worker);
+        let id = question.id;
+        let task = question.task;
+        let message_with = |what: &str| {
+            OpenClawMessage::new(&send, task, openclaw_prompts::answer(&send, question, &answer, what), None)
+        };
         let note = |kind, state, words: String| {
-            Note::new(kind, id, task, &words).then(Receipt::new(send.clone(), state, task).noting(words))
+            PendingLogEntry::new(kind, id, task, &words).then(Receipt::new(send.clone(), state, task).noting(words))
         };
         let mut tx = self.host.store.begin().await?;
-        tx.delete_document::<Typing>(send.as_str()).await?;
-        match keys {
-            Keys::NotTyped(why) => answers::forward(&mut tx, &send, question, &answer, &why).await?,
-            Keys::Delivered(change) => {
-                let how = if answer.choice.as_ref().is_some_and(|it| it.key == Choice::DENY) {
+        tx.delete_document::<PaneAnswer>(send.as_str()).await?;
+        match outcome {
+            TypingOutcome::NotTyped(why) => {
+                answers::forward_to_supervisor(&mut tx, &send, question, &answer, &why).await?
+            }
+            TypingOutcome::Delivered(change) => {
+                let how = if answer.choice.as_ref().is_some_and(|choice| choice.key == Choice::DENY) {
                     "pressed as Escape"
                 } else {
                     "typed"
@@ -83,73 +93,90 @@ impl OutsideSupervisor {
                 let words = format!("The answer to question {id} was {how} for {worker}, which took it ({change}).");
                 tx.put_document(&note(kind::ANSWER_DELIVERED, SendState::Delivered, words)).await?;
                 if answer.text.is_some() && answer.choice.is_some() && !answer.allows() {
-                    tx.put_document(&tell("The worker has the choice. The user's words were not typed: pass them on."))
-                        .await?;
+                    tx.put_document(&message_with(
+                        "The worker has the choice. The user's words were not typed: pass them on.",
+                    ))
+                    .await?;
                 }
             }
-            Keys::Unconfirmed => {
+            TypingOutcome::Unconfirmed => {
                 let words = format!(
-                    "The answer to question {id} may have been typed for {worker}, which has not moved on. It is not typed again, and the supervisor is asked to look."
+                    "The answer to question {id} may have been typed for {worker}, which has not moved on. It \
+                     is not typed again, and the supervisor is asked to look."
                 );
                 tx.put_document(&note(kind::ANSWER_UNCONFIRMED, SendState::Pending, words)).await?;
-                tx.put_document(&tell(&format!("This answer may have been typed for {worker}, which has not moved on. Look at its pane before you type anything."))).await?;
+                let instruction = format!(
+                    "This answer may have been typed for {worker}, which has not moved on. Look at its pane before \
+                     you type anything."
+                );
+                tx.put_document(&message_with(&instruction)).await?;
             }
         }
         Ok(tx.commit().await?)
     }
 }
 
-impl Tools {
-    async fn deliver(&self, mut typing: Typing) -> Keys {
-        let (asked, programs) = (typing.asked.clone(), &self.programs);
-        let Some(pane) = &asked.pane else { return Keys::NotTyped("the question names no pane".into()) };
+impl SupervisorAccess {
+    async fn deliver(&self, mut typing: PaneAnswer) -> TypingOutcome {
+        let asked = typing.asked.clone();
+        let programs = &self.programs;
+        let Some(pane) = &asked.pane else { return TypingOutcome::NotTyped("the question names no pane".into()) };
         let is_tmux = asked.question.source == Some(QuestionSource::Tmux);
         if typing.typed.is_none()
-            && let Err(error) = self.press(&mut typing, pane, is_tmux).await
+            && let Err(error) = self.type_answer(&mut typing, pane, is_tmux).await
         {
             if typing.typed.is_none() {
-                return Keys::NotTyped(format!("{error:#}"));
+                return TypingOutcome::NotTyped(format!("{error:#}"));
             }
             tracing::warn!("{} may not have been typed whole: {error:#}", typing.send);
         }
-        let Some((typed, before)) = typing.typed.zip(typing.before) else { return Keys::Unconfirmed };
+        let Some((typed, before)) = typing.typed.zip(typing.before) else { return TypingOutcome::Unconfirmed };
         loop {
-            let moved = if is_tmux {
-                tmux::moved(programs, pane, &before).await
+            let progress = if is_tmux {
+                tmux::progress_since(programs, pane, &before).await
             } else {
-                herdr::moved(programs, pane, &before).await
+                herdr::progress_since(programs, pane, &before).await
             };
-            match moved {
-                Ok(Some(change)) => return Keys::Delivered(change),
+            match progress {
+                Ok(Some(change)) => return TypingOutcome::Delivered(change),
                 _ if Timestamp::now() > typed + programs.settings.confirm_timeout().duration() => {
-                    return Keys::Unconfirmed;
+                    return TypingOutcome::Unconfirmed;
                 }
-                _ => tokio::time::sleep(GLANCE).await,
+                _ => tokio::time::sleep(PANE_POLL_INTERVAL).await,
             }
         }
     }
 
-    /// An error before `typed` is set is the reason why nothing was.
-    async fn press(&self, typing: &mut Typing, pane: &Pane, is_tmux: bool) -> Result<()> {
-        let (programs, ledger, (line, key)) = (&self.programs, &self.programs.host.store, strokes(&typing.answer));
+    /// Types the answer and presses the key. An error before `typed` is set is the reason why nothing was typed.
+    async fn type_answer(&self, typing: &mut PaneAnswer, pane: &Pane, is_tmux: bool) -> Result<()> {
+        let programs = &self.programs;
+        let store = &self.programs.host.store;
+        let (line, key) = keystrokes(&typing.answer);
         ensure!(line.len() <= LINE_BYTES, "it is longer than the {LINE_BYTES} bytes that a terminal takes as one line");
-        self.check_task(&typing.asked, pane).await?;
-        let seen = match is_tmux {
-            true => tmux::check(programs, pane, typing.asked.question.asked).await?,
-            false => herdr::check(programs, pane).await?,
+        self.require_current_question(&typing.asked, pane).await?;
+        let seen = if is_tmux {
+            tmux::check(programs, pane, typing.asked.question.asked).await?
+        } else {
+            herdr::check(programs, pane).await?
         };
         let typed = Some(Timestamp::now());
-        ledger.put_document(&Typing { typed, ..typing.clone() }).await?;
+        store.put_document(&PaneAnswer { typed, ..typing.clone() }).await?;
         typing.typed = typed;
-        typing.before = Some(match is_tmux {
-            true => tmux::write(programs, pane, &line, seen).await?,
-            false => herdr::write(programs, pane, &line).await.map(|()| seen)?,
+        typing.before = Some(if is_tmux {
+            tmux::write(programs, pane, &line, seen).await?
+        } else {
+            herdr::write(programs, pane, &line).await?;
+            seen
         });
-        ledger.put_document(typing).await?;
+        store.put_document(typing).await?;
         if is_tmux { tmux::press(programs, pane, key).await } else { herdr::press(programs, pane, key).await }
     }
 
-    async fn check_task(&self, BoardQuestion { question, .. }: &BoardQuestion, pane: &Pane) -> Result<()> {
+    async fn require_current_question(
+        &self,
+        BoardQuestion { question, .. }: &BoardQuestion,
+        pane: &Pane,
+    ) -> Result<()> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._:%-".contains(c);
         ensure!(
             !pane.id.is_empty() && !pane.id.starts_with('-') && pane.id.chars().all(is_plain),

@@ -14,12 +14,12 @@ use tieline_core::{
 };
 use tieline_store::{HostStore, Waiter};
 
-use crate::{host::Host, policy::Supervision, supervisors::Programs};
+use crate::{host::Host, policy::Supervision, supervisors::SupervisorPrograms};
 
 /// Names the log's database, for `host-task` and for tieline alike.
 pub const DATABASE_VARIABLE: &str = "HOST_TASK_DB";
 /// How many entries are read at once.
-pub(crate) const PAGE: usize = 100;
+pub(crate) const PAGE_ENTRIES: usize = 100;
 /// Linux takes no argument over 128 KiB.
 const ARGUMENT_BYTES: usize = 120_000;
 
@@ -32,7 +32,7 @@ pub(crate) mod refusal {
 }
 
 #[derive(Clone, Debug, Subcommand)]
-pub enum Command {
+pub enum WorkLogCommand {
     /// Make a task, and print it
     Create {
         title: String,
@@ -57,7 +57,7 @@ pub enum Command {
         fields: Vec<String>,
     },
     /// Add an event, and print its id
-    Emit(Emit),
+    Emit(EmitArguments),
     /// Store the answer to a task's current question
     Answer {
         id: QuestionId,
@@ -84,7 +84,7 @@ pub enum Command {
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Emit {
+pub struct EmitArguments {
     /// Such as question_required or primary_handoff
     #[arg(long)]
     pub kind: String,
@@ -105,8 +105,9 @@ pub struct Emit {
     pub seq: Option<u64>,
 }
 
-impl Command {
-    /// Options are joined to their values, so that no text can be taken for one.
+impl WorkLogCommand {
+    /// Builds the arguments for `host-task`. Options are joined to their values, so that no text can be taken for an
+    /// option.
     fn arguments(&self) -> Vec<String> {
         let line = |words: &[&str], options: &[(&str, Option<String>)]| {
             let options = options.iter().filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
@@ -125,12 +126,12 @@ impl Command {
             Self::Show { task } => line(&["show", &task.to_string()], &[]),
             Self::List => line(&["list"], &[]),
             Self::Set { task, fields } => [line(&["set", &task.to_string()], &[]), fields].concat(),
-            Self::Emit(Emit { kind, text, task, dedupe, .. }) => line(
+            Self::Emit(EmitArguments { kind, text, task, dedupe, .. }) => line(
                 &["emit"],
                 &[
                     ("kind", Some(kind)),
                     ("text", Some(text)),
-                    ("task", task.map(|it| it.to_string())),
+                    ("task", task.map(|task| task.to_string())),
                     ("dedupe", dedupe),
                 ],
             ),
@@ -146,129 +147,145 @@ impl Command {
 }
 
 #[derive(Clone)]
-pub struct Log(Keeper);
+pub struct WorkLog(WorkLogBackend);
 
 #[derive(Clone)]
-enum Keeper {
+enum WorkLogBackend {
     Tieline(HostStore),
-    Program(Box<Programs>),
+    Program(Box<SupervisorPrograms>),
 }
 
-impl Log {
-    /// tieline's own: in the host's ledger, or else in `database`.
+impl WorkLog {
+    /// Opens tieline's own log, which is in `database`, or with `None` in the host store.
     pub async fn own(host: &Host, database: Option<&Path>) -> Result<Self> {
-        let Some(path) = database else { return Ok(Self(Keeper::Tieline(host.store.clone()))) };
-        let ledger = HostStore::open(path).await.with_context(|| {
+        let Some(path) = database else { return Ok(Self(WorkLogBackend::Tieline(host.store.clone()))) };
+        let store = HostStore::open(path).await.with_context(|| {
             format!("{}, which {DATABASE_VARIABLE} names, is not a work log that tieline can open", path.display())
         })?;
-        Ok(Self(Keeper::Tieline(ledger)))
+        Ok(Self(WorkLogBackend::Tieline(store)))
     }
 
     pub async fn of(host: &Host, settings: &Supervision) -> Result<Self> {
         match settings.host_task {
-            Some(_) => Ok(Self(Keeper::Program(Programs::new(host, settings).into()))),
+            Some(_) => Ok(Self(WorkLogBackend::Program(SupervisorPrograms::new(host, settings).into()))),
             None => Self::own(host, settings.env.get(DATABASE_VARIABLE).map(Path::new)).await,
         }
     }
 
-    /// Whether these settings name the log whose ids come from the host's own ledger.
-    pub(crate) fn is_in_ledger(settings: &Supervision) -> bool {
+    /// Returns whether these settings name the log that is in the host store, and takes its ids from there.
+    pub(crate) fn is_in_host_store(settings: &Supervision) -> bool {
         settings.host_task.is_none() && !settings.env.contains_key(DATABASE_VARIABLE)
     }
 
-    /// Hears of new entries. Another program's log has no way to tell, and must be asked.
+    /// Watches for new entries. Returns `None` for another program's log, which has to be polled.
     pub(crate) fn watch(&self) -> Result<Option<Waiter>> {
         Ok(match &self.0 {
-            Keeper::Tieline(ledger) => Some(ledger.watch_log()?),
-            Keeper::Program(_) => None,
+            WorkLogBackend::Tieline(store) => Some(store.watch_log()?),
+            WorkLogBackend::Program(_) => None,
         })
     }
 
     /// Refuses a text that is too long for this log.
-    pub(crate) fn admit(&self, text: &str) -> Result<()> {
-        if matches!(self.0, Keeper::Program(_)) && text.len() > ARGUMENT_BYTES {
-            bail!(Refusal::invalid(format!("host-task takes at most {ARGUMENT_BYTES} bytes of text; shorten it")));
+    pub(crate) fn require_fits(&self, text: &str) -> Result<()> {
+        if matches!(self.0, WorkLogBackend::Program(_)) && text.len() > ARGUMENT_BYTES {
+            bail!(
+                Refusal::invalid(format!("host-task takes at most {ARGUMENT_BYTES} bytes of text"))
+                    .with_advice("shorten it")
+            );
         }
         Ok(())
     }
 
-    /// What the command prints. What the log will never take is a [`Refusal`], and any other error may pass.
-    pub async fn run(&self, command: Command) -> Result<Value> {
+    /// Runs a command, and returns what it prints. What the log will never take is a [`Refusal`], and any other error
+    /// may be temporary.
+    pub async fn run(&self, command: WorkLogCommand) -> Result<Value> {
         let programs = match &self.0 {
-            Keeper::Tieline(ledger) => return own::run(ledger, command).await,
-            Keeper::Program(programs) => programs,
+            WorkLogBackend::Tieline(store) => return own::run(store, command).await,
+            WorkLogBackend::Program(programs) => programs,
         };
         let arguments = command.arguments();
-        arguments.iter().try_for_each(|argument| self.admit(argument))?;
+        arguments.iter().try_for_each(|argument| self.require_fits(argument))?;
         let printed = programs.host_task(&arguments).await.map_err(|error| {
-            let (said, lasting) = (
-                error.to_string(),
-                [refusal::UNKNOWN_TASK, refusal::NOT_A_QUESTION, refusal::ANSWERED, refusal::NOT_CURRENT],
-            );
-            if lasting.iter().any(|words| said.contains(words)) { anyhow!(Refusal::conflict(said)) } else { error }
+            let message = error.to_string();
+            let permanent = [refusal::UNKNOWN_TASK, refusal::NOT_A_QUESTION, refusal::ANSWERED, refusal::NOT_CURRENT];
+            if permanent.iter().any(|words| message.contains(words)) {
+                anyhow!(Refusal::conflict(message))
+            } else {
+                error
+            }
         })?;
-        serde_json::from_str(text::without_bom(&printed)).map_err(|_| junk(&printed))
+        serde_json::from_str(text::without_bom(&printed)).map_err(|_| unexpected_output(&printed))
     }
 
-    /// Up to [`PAGE`] entries, oldest first. One that cannot be read is passed on as such, so that those after it are.
+    /// Reads up to [`PAGE_ENTRIES`] entries, oldest first. An entry that cannot be parsed gets the kind `unreadable`,
+    /// so that it does not hold up the entries after it.
     pub async fn after(&self, since: i64) -> Result<Vec<WorkLogEntry>> {
-        let page = self.run(Command::Events { since, limit: PAGE }).await?;
+        let page = self.run(WorkLogCommand::Events { since, limit: PAGE_ENTRIES }).await?;
         let read = |raw: &Value| {
-            let (id, at) = (raw["id"].as_i64()?, raw["at"].as_f64().unwrap_or_default());
+            let id = raw["id"].as_i64()?;
+            let at = raw["at"].as_f64().unwrap_or_default();
             let unreadable =
                 || WorkLogEntry { id, at, kind: "unreadable".into(), task: None, data: raw.clone(), dedupe: None };
             Some(WorkLogEntry::deserialize(raw).unwrap_or_else(|_| unreadable()))
         };
         let entries: Option<Vec<_>> = page["events"].as_array().and_then(|events| events.iter().map(read).collect());
         let is_in_order = |entries: &Vec<WorkLogEntry>| {
-            [since].into_iter().chain(entries.iter().map(|it| it.id)).is_sorted_by(|a, b| a < b)
+            [since].into_iter().chain(entries.iter().map(|entry| entry.id)).is_sorted_by(|a, b| a < b)
         };
-        entries.filter(is_in_order).ok_or_else(|| junk(&page.to_string()))
+        entries.filter(is_in_order).ok_or_else(|| unexpected_output(&page.to_string()))
     }
 
-    /// The first entry after `since` that `is_it` picks.
+    /// Finds the first entry after `since` that `is_wanted` picks.
     pub(crate) async fn find(
         &self,
         mut since: i64,
-        is_it: impl Fn(&WorkLogEntry) -> bool,
+        is_wanted: impl Fn(&WorkLogEntry) -> bool,
     ) -> Result<Option<WorkLogEntry>> {
         loop {
             let page = self.after(since).await?;
-            match (page.iter().find(|entry| is_it(entry)), page.last()) {
+            match (page.iter().find(|entry| is_wanted(entry)), page.last()) {
                 (None, Some(last)) => since = last.id,
                 (found, _) => return Ok(found.cloned()),
             }
         }
     }
 
-    /// `None` if the log has no such task.
+    /// Returns a task's fields, or `None` if the log has no such task.
     pub(crate) async fn show(&self, task: TaskId) -> Result<Option<Fields>> {
-        match self.run(Command::Show { task }).await {
+        match self.run(WorkLogCommand::Show { task }).await {
             Err(error) if error.is::<Refusal>() => Ok(None),
-            printed => Ok(Some(task_in(&printed?)?.1)),
+            printed => Ok(Some(parse_task(&printed?)?.1)),
         }
     }
 
-    /// The tasks whose ids tieline can name.
+    /// Lists the tasks whose ids tieline can name.
     pub(crate) async fn list(&self) -> Result<Vec<(TaskId, Fields)>> {
-        let printed = self.run(Command::List).await?;
-        Ok(printed.as_array().ok_or_else(|| junk(&printed.to_string()))?.iter().flat_map(task_in).collect())
+        let printed = self.run(WorkLogCommand::List).await?;
+        Ok(printed
+            .as_array()
+            .ok_or_else(|| unexpected_output(&printed.to_string()))?
+            .iter()
+            .flat_map(parse_task)
+            .collect())
     }
 
-    /// The id of the entry that a command added, or `None` if the log had its key.
-    pub(crate) async fn add(&self, command: Command) -> Result<Option<i64>> {
+    /// Runs a command that adds an entry. Returns the entry's id, or `None` if the log already had its key.
+    pub(crate) async fn add(&self, command: WorkLogCommand) -> Result<Option<i64>> {
         let printed = self.run(command).await?;
-        ensure!(printed.get("event").is_some_and(|id| id.is_null() || id.is_i64()), junk(&printed.to_string()));
+        ensure!(
+            printed.get("event").is_some_and(|id| id.is_null() || id.is_i64()),
+            unexpected_output(&printed.to_string())
+        );
         Ok(printed["event"].as_i64())
     }
 }
 
-pub(crate) fn task_in(printed: &Value) -> Result<(TaskId, Fields)> {
+pub(crate) fn parse_task(printed: &Value) -> Result<(TaskId, Fields)> {
     let id = word(printed.get("task_id")).and_then(|id| id.parse().ok());
-    id.zip(printed.as_object().cloned()).ok_or_else(|| junk(&printed.to_string()))
+    id.zip(printed.as_object().cloned()).ok_or_else(|| unexpected_output(&printed.to_string()))
 }
 
-fn junk(printed: &str) -> anyhow::Error {
+fn unexpected_output(printed: &str) -> anyhow::Error {
     anyhow!(
         "host-task printed {}, which is not the JSON that it should; check that it is the right program",
         text::quote(printed)

@@ -1,4 +1,4 @@
-//! `host-task`'s commands, on a ledger of tieline's.
+//! Runs `host-task`'s commands on a log that is kept in one of tieline's own databases.
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
@@ -12,24 +12,24 @@ use tieline_store::{
     host::{Counter, HostTx},
 };
 
-use super::{Command, Emit, refusal};
+use super::{EmitArguments, WorkLogCommand, refusal};
 
 const MOST_EVENTS: usize = 1000;
 /// Room for the longest request and the lines that tieline adds to it.
 const TEXT_CHARS: usize = 2 * limits::TEXT_CHARS;
 
-pub(super) async fn run(ledger: &HostStore, command: Command) -> Result<Value> {
+pub(super) async fn run(store: &HostStore, command: WorkLogCommand) -> Result<Value> {
     match command {
-        Command::Show { task } => Ok(ledger.log_task(task).await?.ok_or_else(|| unknown(task))?.into()),
-        Command::List => Ok(json!(ledger.log_tasks().await?)),
-        Command::Events { since, limit } => {
+        WorkLogCommand::Show { task } => Ok(store.log_task(task).await?.ok_or_else(|| unknown_task(task))?.into()),
+        WorkLogCommand::List => Ok(json!(store.log_tasks().await?)),
+        WorkLogCommand::Events { since, limit } => {
             ensure!((1..=MOST_EVENTS).contains(&limit), Refusal::invalid("--limit is from 1 to 1000"));
-            let events = ledger.log_after(since, limit as i64).await?;
+            let events = store.log_after(since, limit as i64).await?;
             Ok(json!({ "events": events, "cursor": events.last().map_or(since, |last| last.id) }))
         }
         command => {
-            let tx = ledger.begin().await?;
-            let mut writer = Writer { tx, now: Timestamp::now().as_microsecond() as f64 / 1e6 };
+            let tx = store.begin().await?;
+            let mut writer = WorkLogWriter { tx, now: Timestamp::now().as_microsecond() as f64 / 1e6 };
             let printed = writer.write(command).await?;
             writer.tx.commit().await?;
             Ok(printed)
@@ -37,20 +37,23 @@ pub(super) async fn run(ledger: &HostStore, command: Command) -> Result<Value> {
     }
 }
 
-fn unknown(task: TaskId) -> Refusal {
-    Refusal::not_found(format!("{}: {task}; `tieline task list` shows the tasks", refusal::UNKNOWN_TASK))
+fn unknown_task(task: TaskId) -> Refusal {
+    Refusal::not_found(format!("{}: {task}", refusal::UNKNOWN_TASK)).with_command("list the tasks", "tieline task list")
 }
 
-struct Writer {
+struct WorkLogWriter {
     tx: HostTx,
     now: f64,
 }
 
-impl Writer {
-    async fn write(&mut self, command: Command) -> Result<Value> {
+impl WorkLogWriter {
+    async fn write(&mut self, command: WorkLogCommand) -> Result<Value> {
         match command {
-            Command::Create { title, project, repo, worker, priority } => {
-                ensure!(!title.trim().is_empty(), Refusal::invalid("the title is empty; say what the task is"));
+            WorkLogCommand::Create { title, project, repo, worker, priority } => {
+                ensure!(
+                    !title.trim().is_empty(),
+                    Refusal::invalid("the title is empty").with_advice("say what the task is")
+                );
                 let priority = priority.unwrap_or("P2".into());
                 let given = [
                     ("title", Some(title)),
@@ -66,9 +69,9 @@ impl Writer {
                 self.add(kind::TASK_REQUESTED, Some(id), task.clone(), None).await?;
                 Ok(task)
             }
-            Command::Set { task, fields } => self.set(task, &fields).await,
-            Command::Emit(emit) => self.emit(emit).await,
-            Command::Answer { id, text } => {
+            WorkLogCommand::Set { task, fields } => self.set(task, &fields).await,
+            WorkLogCommand::Emit(emit) => self.emit(emit).await,
+            WorkLogCommand::Answer { id, text } => {
                 let asked = self.tx.log_entry(id.0).await?.filter(|entry| entry.kind == kind::QUESTION);
                 let Some((task, asked)) = asked.and_then(|asked| Some((asked.task()?, asked))) else {
                     bail!(Refusal::not_found(refusal::NOT_A_QUESTION));
@@ -80,15 +83,19 @@ impl Writer {
                 let data = json!({ "question_event": id.0, "text": text, "target": asked.get("pane") });
                 Ok(json!({ "event": self.add(kind::ANSWER_PENDING, Some(task), data, Some(key)).await? }))
             }
-            Command::Delivered { id, channel, reference } => {
-                let missing =
-                    || Refusal::not_found(format!("there is no event {id}; `tieline task events` shows them"));
+            WorkLogCommand::Delivered { id, channel, reference } => {
+                let missing = || {
+                    Refusal::not_found(format!("there is no event {id}"))
+                        .with_command("list them", "tieline task events")
+                };
                 let task = self.tx.log_entry(id).await?.ok_or_else(missing)?.task();
-                let (key, data) =
-                    (format!("delivered:{channel}:{id}"), json!({ "event": id, "channel": channel, "ref": reference }));
+                let key = format!("delivered:{channel}:{id}");
+                let data = json!({ "event": id, "channel": channel, "ref": reference });
                 Ok(json!({ "event": self.add(kind::DELIVERED, task, data, Some(key)).await? }))
             }
-            Command::Show { .. } | Command::List | Command::Events { .. } => unreachable!("they only read"),
+            WorkLogCommand::Show { .. } | WorkLogCommand::List | WorkLogCommand::Events { .. } => {
+                unreachable!("they only read")
+            }
         }
     }
 
@@ -99,7 +106,8 @@ impl Writer {
                 .split_once('=')
                 .filter(|(name, _)| !["", "task_id", "updated"].contains(&name.trim()))
                 .ok_or_else(|| {
-                    Refusal::invalid(format!("{} sets no field; write it like status=working", text::quote(pair)))
+                    Refusal::invalid(format!("{} sets no field", text::quote(pair)))
+                        .with_advice("write it like status=working")
                 })?;
             let name = name.trim().to_lowercase();
             let value = if name == "status" { value.trim().to_lowercase() } else { value.into() };
@@ -110,22 +118,25 @@ impl Writer {
         let completes = changes.get("status").is_some_and(|status| status == "completed");
         ensure!(
             !completes || word(task.get("evidence")).is_some_and(|evidence| !evidence.trim().is_empty()),
-            Refusal::invalid("completed requires evidence; add evidence=\"what shows that it is done\"")
+            Refusal::invalid("completed requires evidence").with_advice("add evidence=\"what shows that it is done\"")
         );
         self.add(if completes { kind::TASK_COMPLETED } else { kind::TASK_UPDATED }, Some(id), changes.into(), None)
             .await?;
         self.put(id, task).await
     }
 
-    async fn emit(&mut self, Emit { kind, text, task, dedupe, pane, agent, seq }: Emit) -> Result<Value> {
-        ensure!(!kind.trim().is_empty(), Refusal::invalid("--kind is empty; name the kind of event"));
+    async fn emit(
+        &mut self,
+        EmitArguments { kind, text, task, dedupe, pane, agent, seq }: EmitArguments,
+    ) -> Result<Value> {
+        ensure!(!kind.trim().is_empty(), Refusal::invalid("--kind is empty").with_advice("name the kind of event"));
         ensure!(
             ![kind::TASK_REQUESTED, kind::TASK_COMPLETED].contains(&kind.as_str()),
             Refusal::invalid(format!("{kind} comes from `tieline task create` or `set`, which also change the task"))
         );
         ensure!(
             pane.as_ref().is_none_or(|pane| !pane.trim().is_empty()),
-            Refusal::invalid("--pane is empty; run this inside the pane, or give its id")
+            Refusal::invalid("--pane is empty").with_advice("run this inside the pane, or give its id")
         );
         let Some(id) = task else {
             return Ok(json!({ "event": self.add(&kind, None, json!({ "text": text }), dedupe).await? }));
@@ -146,7 +157,7 @@ impl Writer {
     }
 
     async fn task(&mut self, id: TaskId) -> Result<Fields> {
-        Ok(self.tx.log_task(id).await?.ok_or_else(|| unknown(id))?)
+        Ok(self.tx.log_task(id).await?.ok_or_else(|| unknown_task(id))?)
     }
 
     async fn put(&mut self, id: TaskId, mut task: Fields) -> Result<Value> {
@@ -155,7 +166,7 @@ impl Writer {
         Ok(task.into())
     }
 
-    /// `None` if the log has an entry with that key.
+    /// Adds an entry, and returns its id. Returns `None` if the log has an entry with that key.
     async fn add(
         &mut self,
         kind: &str,
@@ -165,7 +176,7 @@ impl Writer {
     ) -> Result<Option<i64>> {
         ensure!(
             data["text"].as_str().is_none_or(|text| text.chars().count() <= TEXT_CHARS),
-            Refusal::invalid(format!("the text is over {TEXT_CHARS} characters; shorten it"))
+            Refusal::invalid(format!("the text is over {TEXT_CHARS} characters")).with_advice("shorten it")
         );
         let dedupe = dedupe.filter(|key| !key.is_empty());
         if let Some(key) = &dedupe
@@ -173,7 +184,8 @@ impl Writer {
         {
             return Ok(None);
         }
-        let (id, task) = (self.tx.next(Counter::Event).await?, task.map(|task| task.to_string()));
+        let id = self.tx.next(Counter::Event).await?;
+        let task = task.map(|task| task.to_string());
         self.tx.add_to_log(&WorkLogEntry { id, at: self.now, kind: kind.into(), task, data, dedupe }).await?;
         Ok(Some(id))
     }
