@@ -24,7 +24,7 @@ pub(crate) struct AttachmentRequest {
     caption: Option<String>,
 }
 
-/// Returns what to tell the worker.
+/// Attaches a file or a screenshot to a task. Returns what to tell the worker.
 pub(crate) async fn attach(
     host: &Host,
     task: TaskId,
@@ -32,7 +32,7 @@ pub(crate) async fn attach(
 ) -> Result<String> {
     let path = path.filter(|path| !path.trim().is_empty());
     let bytes = match &path {
-        Some(path) => read_offered(host, task, path).await?,
+        Some(path) => read_named_file(host, task, path).await?,
         None => {
             let computer = host.computers.of(task).ok().context("this task has no screen, so give a `path`")?;
             STANDARD.decode(computer.screenshot(window).await?)?
@@ -48,14 +48,14 @@ pub(crate) async fn attach(
 
     let mut transaction = host.journal.edit(task).await?;
     ensure!(transaction.record.task.state.is_open(), "the task has ended, so nothing was attached");
-    let all = &mut transaction.record.attachments;
+    let attachments = &mut transaction.record.attachments;
     let name = match path.as_ref().and_then(|path| Path::new(path).file_name()) {
         Some(name) => text::title(&host.masker.mask(&name.to_string_lossy())),
         None => format!("screenshot-{}.png", text::head(&id, 6)),
     };
-    all.retain(|earlier| earlier.name != name);
+    attachments.retain(|earlier| earlier.name != name);
     ensure!(
-        all.len() < limits::ATTACHMENTS,
+        attachments.len() < limits::ATTACHMENTS,
         "a task has at most {} attachments, so nothing was attached; a file of the same name replaces one",
         limits::ATTACHMENTS
     );
@@ -63,21 +63,22 @@ pub(crate) async fn attach(
     let attachment = Attachment {
         id,
         name: name.clone(),
-        caption: caption.filter(|it| !it.is_empty()),
+        caption: caption.filter(|caption| !caption.is_empty()),
         media_type: media_type.into(),
         bytes,
     };
-    all.push(attachment.clone());
+    attachments.push(attachment.clone());
     transaction.emit(EventBody::Attached { attachment }).await?;
     transaction.commit().await?;
     Ok(format!("Attached {name} ({bytes} bytes). The user gets it with the result."))
 }
 
-/// A file in the task's folder, through no link that leads out, or else in the home of the task's computer.
-async fn read_offered(host: &Host, task: TaskId, path: &str) -> Result<Vec<u8>> {
-    let (folder, given) = (host.layout.folder(task, TaskFolder::Work), Path::new(path));
-    let (real, subfolder) =
-        (folder.canonicalize()?, host.source(host.journal.task(task).await?.task.repo).await?.subfolder);
+/// Reads a file in the task's folder, through no link that leads out, or else in the home of the task's computer.
+async fn read_named_file(host: &Host, task: TaskId, path: &str) -> Result<Vec<u8>> {
+    let folder = host.layout.folder(task, TaskFolder::Work);
+    let given = Path::new(path);
+    let real = folder.canonicalize()?;
+    let subfolder = host.source(host.journal.task(task).await?.task.repo).await?.subfolder;
     let below_top = [&folder, &real].iter().find_map(|top| given.strip_prefix(top).ok());
     let inside = below_top.map_or_else(|| subfolder.join(given), Path::to_owned);
     if (inside.is_absolute() || given.starts_with("~"))
@@ -87,7 +88,8 @@ async fn read_offered(host: &Host, task: TaskId, path: &str) -> Result<Vec<u8>> 
     }
     let reading = tokio::task::spawn_blocking(move || {
         let folder = Dir::open_ambient_dir(real, cap_std::ambient_authority())?;
-        let (file, mut bytes) = (folder.open_with(inside, &crate::os::nonblocking_read())?, Vec::new());
+        let file = folder.open_with(inside, &crate::os::nonblocking_read())?;
+        let mut bytes = Vec::new();
         ensure!(file.metadata()?.is_file(), "it is not a file");
         file.take(limits::ATTACHMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         Ok(bytes)
@@ -121,7 +123,7 @@ fn store_bytes(host: &Host, bytes: Vec<u8>) -> Result<(String, &'static str, usi
     Ok((id, media_type, bytes.len()))
 }
 
-/// An attachment in base64, unless its file has been removed.
+/// Reads an attachment as base64, unless its file has been removed.
 pub(crate) async fn read_base64(host: &Host, id: &str) -> Option<String> {
     tokio::fs::read(host.layout.attachment(id)).await.ok().map(|bytes| STANDARD.encode(bytes))
 }

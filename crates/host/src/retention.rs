@@ -1,4 +1,5 @@
-//! Removes old events and attachments from the machine, by the hub's settings. Nothing goes that the hub has yet to get.
+//! Removes old events and attachments from the machine, by the hub's settings. Nothing is removed that the hub has yet
+//! to get.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -11,7 +12,7 @@ use tieline_store::host::StoredDocument;
 use crate::{host::Host, journal::unnumbered_event, supervisors};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// For one write, so that tasks are not kept waiting.
+/// How many events one transaction removes, so that tasks are not kept waiting.
 const EVENTS_AT_ONCE: usize = 1000;
 
 /// The highest id among the events that were removed.
@@ -23,7 +24,7 @@ impl StoredDocument for LastRemoved {
 }
 
 /// Runs beside one link, whose hub had the events up to `confirmed` when it began. `last_sweep` outlasts the link.
-pub(crate) async fn follow(
+pub(crate) async fn sweep_daily(
     host: &Host,
     retention: Option<Retention>,
     mut confirmed: i64,
@@ -32,17 +33,20 @@ pub(crate) async fn follow(
     loop {
         if let Some(retention) = retention.filter(|_| last_sweep.is_none_or(|last| last + DAY <= Timestamp::now())) {
             let swept = sweep(host, retention, confirmed).await;
-            swept.unwrap_or_else(|error| tracing::warn!("the ledger's old records were not removed: {error:#}"));
+            swept.unwrap_or_else(|error| {
+                tracing::warn!("old records were not removed from the machine's database: {error:#}")
+            });
             *last_sweep = Some(Timestamp::now());
         }
-        // A link that is still up a day from now has carried these.
+        // A link that is still up a day from now has carried the events up to here.
         confirmed = host.store.last_event().await?;
         tokio::time::sleep(DAY).await;
     }
 }
 
 async fn sweep(host: &Host, Retention { events, attachments }: Retention, confirmed: i64) -> Result<()> {
-    let (mut removed_events, mut removed_files) = (0, 0);
+    let mut removed_events = 0;
+    let mut removed_files = 0;
     if events > 0 {
         removed_events = remove_history(host, Timestamp::now() - DAY * events.into(), confirmed).await?;
     }
@@ -53,7 +57,7 @@ async fn sweep(host: &Host, Retention { events, attachments }: Retention, confir
             let is_old = file
                 .metadata()
                 .await
-                .and_then(|about| about.modified())
+                .and_then(|metadata| metadata.modified())
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DAY * attachments.into()));
             if is_old && !unsent.iter().any(|id| file.file_name() == id.as_str()) {
                 tokio::fs::remove_file(file.path()).await?;
@@ -67,7 +71,8 @@ async fn sweep(host: &Host, Retention { events, attachments }: Retention, confir
     Ok(())
 }
 
-/// As on the hub, a task that is open, or whose work has yet to land, keeps its events. Returns how many went.
+/// Removes old events, and returns how many. As on the hub, a task that is open, or whose work has yet to land, keeps
+/// its events.
 async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Result<usize> {
     if host.store.events_after(0, 1).await?.first().is_none_or(|oldest| oldest.at >= before) {
         return Ok(0);
@@ -93,13 +98,13 @@ async fn remove_history(host: &Host, before: Timestamp, confirmed: i64) -> Resul
     Ok(old.len())
 }
 
-/// The highest id that an event which was removed has had, or 0.
+/// Returns the highest id of any event that was removed, or 0.
 pub(crate) async fn last_removed_event(host: &Host) -> Result<i64> {
     Ok(host.store.document::<LastRemoved>("").await?.unwrap_or_default().0)
 }
 
-/// Tells of every task that has ended, for a hub that has lost some of the events that are no longer here.
-pub(crate) async fn retell_ended_tasks(host: &Host) -> Result<()> {
+/// Announces again every task that has ended, for a hub that has lost events which the machine has since removed.
+pub(crate) async fn announce_ended_tasks(host: &Host) -> Result<()> {
     let mut tx = host.store.begin().await?;
     for task in supervisors::tasks_known_to_hub(host).await?.into_iter().filter(|task| !task.state.is_open()) {
         host.journal.append(&mut tx, Event { task: Some(task), ..unnumbered_event(EventBody::Sync) }).await?;

@@ -87,7 +87,7 @@ pub(crate) async fn stay_linked(
                         host, (hub, silence), &capabilities, &mut sink, cursor, trouble.clone(), query_receiver,
                     ) => ended,
                     ended = read_from_hub(&mut stream, silence, &inputs, queries) => ended,
-                    ended = retention::follow(host, retention, cursor, &mut last_cleanup) => ended,
+                    ended = retention::sweep_daily(host, retention, cursor, &mut last_cleanup) => ended,
                 };
                 // A link that drops at once, as from a hub with a full disk, keeps backing off.
                 if since.elapsed() > Duration::from_secs(1) {
@@ -170,7 +170,7 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Link
         reconciled.await?;
     }
     if cursor < retention::last_removed_event(host).await? {
-        retention::retell_ended_tasks(host).await?;
+        retention::announce_ended_tasks(host).await?;
     }
     inputs.send(LinkInput::CarryOn)?;
     Ok(OpenLink { socket, machine, cursor, silence, retention, capabilities })

@@ -121,7 +121,8 @@ impl OutsideSupervisor {
 
     async fn give_up(&self, OpenClawMessage { send, task, .. }: &OpenClawMessage, problem: &str) -> Result<()> {
         let words = format!(
-            "{send} did not reach the supervisor: {problem}. Once that is mended, send {task} a follow-up that says it again."
+            "{send} did not reach the supervisor: {problem}. Once that is mended, send {task} a follow-up that says \
+             it again."
         );
         let receipt = Receipt::new(send.clone(), SendState::Dropped, *task).noting(&words);
         self.end_message(send, PendingLogEntry::new(kind::ERROR, send, *task, words).then(receipt)).await

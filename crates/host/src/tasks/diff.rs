@@ -24,38 +24,39 @@ use crate::{
 /// Small enough for every attempt of a race to fit in one result.
 const EXCERPT_BYTES: usize = 2000;
 
-/// A change in short: what an attempt is compared by, or what is new since a review.
+/// Summarizes a change, to compare the attempts of a race or to show what is new since a review.
 pub(crate) async fn summarize(host: &Host, git: &Git, base: &str, commit: &str) -> Result<DiffSummary> {
     let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
     let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
-    let whole = async { mask_diff(host, between(git, &[base, commit], None).await?).await }.await.ok();
+    let whole = async { mask_diff(host, diff_between(git, &[base, commit], None).await?).await }.await.ok();
     let diff = text::head(whole.as_deref().unwrap_or_default(), EXCERPT_BYTES).to_owned();
     Ok(DiffSummary { added: sum(0), removed: sum(1), cut: whole.is_none_or(|whole| whole.len() > diff.len()), diff })
 }
 
-/// Megabytes take long to mask, so it is done on a thread of its own.
+/// Masks a diff on a thread of its own, since megabytes take long to mask.
 pub(crate) async fn mask_diff(host: &Host, diff: String) -> Result<String> {
     let masker = host.masker.clone();
     Ok(tokio::task::spawn_blocking(move || masker.mask_diff(&diff)).await?)
 }
 
-/// With `only_new`, a task that a landing sent back shows only what the owner has not agreed to yet.
+/// Returns one page of a task's diff. With `only_new`, a task that a landing sent back shows only what the owner has
+/// not agreed to yet.
 pub(crate) async fn diff_page(host: &Host, query: &DiffQuery) -> Result<DiffPage> {
     let DiffQuery { task, ref path, offset, limit, only_new } = *query;
     let path = path.as_deref();
-    let leaves =
+    let escapes_root =
         |path: &str| Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir));
-    if path.is_some_and(|path| leaves(path) || path.contains('\0') || path.len() > limits::PATH_CHARS) {
+    if path.is_some_and(|path| escapes_root(path) || path.contains('\0') || path.len() > limits::PATH_CHARS) {
         bail!(Refusal::invalid("`path` is relative to the repository's root and stays inside it"));
     }
     let record = host.journal.task(task).await?;
     let repo = Path::new(&record.task.repo);
     let rules = host.policy()?.rules(repo)?.clone();
     let commit = record.result.clone().filter(|_| record.task.state == TaskState::Completed);
-    let subject = DiffKey { task, path: path.map(Into::into), commit: commit.clone(), only_new };
+    let key = DiffKey { task, path: path.map(Into::into), commit: commit.clone(), only_new };
 
     let mut unchecked_changes = None;
-    let whole = match host.paged_diffs.get(&subject).filter(|_| offset > 0) {
+    let whole = match host.paged_diffs.get(&key).filter(|_| offset > 0) {
         Some(whole) => whole,
         None => {
             let workspace = TaskWorkspace::open(host, task, repo, rules).await?;
@@ -63,35 +64,32 @@ pub(crate) async fn diff_page(host: &Host, query: &DiffQuery) -> Result<DiffPage
                 // The folder may be on its way out, or damaged. A landing looks again, and reports that.
                 unchecked_changes = workspace.changes_since(commit).await.ok().flatten();
             }
-            Arc::new(whole_diff(host, &workspace, &record, &subject).await?)
+            Arc::new(whole_diff(host, &workspace, &record, &key).await?)
         }
     };
     let (part, next_offset) = text::page(&whole.text, offset, limit.clamp(1000, limits::DIFF_BYTES));
     match next_offset {
-        Some(_) => host.paged_diffs.keep(subject, whole.clone()),
-        None if offset > 0 => host.paged_diffs.forget(&subject),
+        Some(_) => host.paged_diffs.keep(key, whole.clone()),
+        None if offset > 0 => host.paged_diffs.forget(&key),
         None => {}
     }
     let unchecked_changes = unchecked_changes.map(|words| host.masker.mask(&words));
     Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: whole.is_only_new })
 }
 
-async fn whole_diff(
-    host: &Host,
-    workspace: &TaskWorkspace,
-    record: &TaskRecord,
-    subject: &DiffKey,
-) -> Result<WholeDiff> {
-    let (git, commit, path) = (&workspace.source.git, &subject.commit, subject.path.as_deref());
-    let reviewed = if subject.only_new && commit.is_some() { workspace.reviewed_files(record).await? } else { None };
+async fn whole_diff(host: &Host, workspace: &TaskWorkspace, record: &TaskRecord, key: &DiffKey) -> Result<WholeDiff> {
+    let git = &workspace.source.git;
+    let commit = &key.commit;
+    let path = key.path.as_deref();
+    let reviewed = if key.only_new && commit.is_some() { workspace.reviewed_files(record).await? } else { None };
     let landed = record.landed.as_ref().filter(|landed| Some(&landed.work) == commit.as_ref());
 
     let diff = match (&record.checkout, commit, landed) {
         (None, ..) => String::new(),
         // Once its branch is gone, git may collect the task's own commit.
-        (_, _, Some(landed)) => between(git, &[&landed.range.from, &landed.range.to], path).await?,
+        (_, _, Some(landed)) => diff_between(git, &[&landed.range.from, &landed.range.to], path).await?,
         (Some(checkout), Some(commit), _) => {
-            between(git, &[reviewed.as_ref().unwrap_or(&checkout.base), commit], path).await?
+            diff_between(git, &[reviewed.as_ref().unwrap_or(&checkout.base), commit], path).await?
         }
         (Some(checkout), ..) if workspace.has_folder(checkout) => {
             let repo = workspace.repo(TaskFolder::Work)?;
@@ -99,10 +97,10 @@ async fn whole_diff(
             if !staged.is_whole {
                 bail!(Refusal::invalid(format!("there is no diff to show. {}", staged.objections[0])));
             }
-            between(&staged.git, &["--cached", &checkout.base], path).await?
+            diff_between(&staged.git, &["--cached", &checkout.base], path).await?
         }
         (Some(checkout), ..) => match git.tip(&checkout.branch).await? {
-            Some(tip) => between(git, &[&checkout.base, &tip], path).await?,
+            Some(tip) => diff_between(git, &[&checkout.base, &tip], path).await?,
             None => String::new(),
         },
     };
@@ -110,7 +108,8 @@ async fn whole_diff(
 }
 
 impl TaskWorkspace {
-    /// The tree that the change which the owner agreed to gives on the task's present base, with the markers of any conflict.
+    /// Returns the tree that results from applying the change which the owner agreed to on the task's present base,
+    /// with the markers of any conflict.
     pub async fn reviewed_files(&self, record: &TaskRecord) -> Result<Option<String>> {
         let (Some(reviewed), Some(checkout)) = (&record.reviewed, &record.checkout) else { return Ok(None) };
         let git = &self.source.git;
@@ -121,7 +120,7 @@ impl TaskWorkspace {
     }
 }
 
-async fn between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String> {
+async fn diff_between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String> {
     let options = [
         "diff",
         "--no-ext-diff",
@@ -134,9 +133,10 @@ async fn between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String
     let arguments = [&options[..], range, &["--"], path.as_slice()].concat();
     let Some(diff) = git.bytes_up_to(&arguments, limits::DIFF_BYTES).await? else {
         let limit = limits::DIFF_BYTES >> 20;
-        bail!(Refusal::invalid(format!(
-            "the diff is over {limit} MiB; narrow it with `path`, or read the branch with git"
-        )));
+        bail!(
+            Refusal::invalid(format!("the diff is over {limit} MiB"))
+                .with_advice("narrow it with `path`, or read the branch with git")
+        );
     };
     Ok(String::from_utf8_lossy(&diff).into())
 }
@@ -149,7 +149,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_diff_is_not_masked_on_the_runtimes_thread() {
-        let (folder, runtimes_thread) = (tempfile::tempdir().unwrap(), std::thread::current().id());
+        let folder = tempfile::tempdir().unwrap();
+        let runtimes_thread = std::thread::current().id();
         let masker = Masker::new(move || {
             assert_ne!(std::thread::current().id(), runtimes_thread);
             Default::default()

@@ -2,13 +2,13 @@
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use tieline_core::{EventBody, LandedIn, LandingOutcome, Refusal, SendState, TaskTransition, limits};
+use tieline_core::{EventBody, LandedIn, LandingOutcome, Refusal, SendState, TaskId, TaskTransition, limits};
 use tieline_store::host::{HostTx, Rebase, WorkerInputBody};
 
 use super::reminders::{self, StateChange};
 use crate::{host::Host, journal::TaskTransaction};
 
-/// A task that has already ended stays as it is.
+/// Cancels a task. A task that has already ended stays as it is.
 pub(crate) async fn cancel(transaction: &mut TaskTransaction) -> Result<()> {
     if !transaction.record.task.state.is_open() {
         return Ok(());
@@ -29,7 +29,7 @@ pub(crate) async fn cancel(transaction: &mut TaskTransaction) -> Result<()> {
     transaction.end_task(TaskTransition::Cancel, EventBody::Cancelled).await
 }
 
-/// `why` is empty, or starts with a comma.
+/// Takes a task out of review. `why` is empty, or starts with a comma.
 pub(crate) async fn discard(transaction: &mut TaskTransaction, why: &str) -> Result<()> {
     if transaction.record.task.discarded.is_some() {
         return Ok(());
@@ -43,15 +43,23 @@ pub(crate) async fn discard(transaction: &mut TaskTransaction, why: &str) -> Res
     reminders::ask_for_upkeep(transaction).await
 }
 
-pub(crate) async fn take_back_discard(transaction: &mut TaskTransaction) -> Result<()> {
+/// Refuses something that a discarded task cannot do, and says how to bring the task back.
+pub(crate) fn refusal_of_discarded(task: TaskId, message: String) -> Refusal {
+    Refusal::conflict(message).with_command_or_tool(
+        "bring it back",
+        format!("tieline host discard {task} --undo"),
+        "bridge__host_discard with `undo`",
+    )
+}
+
+pub(crate) async fn undo_discard(transaction: &mut TaskTransaction) -> Result<()> {
     let Some(discarded) = transaction.record.task.discarded.take() else {
         bail!(Refusal::conflict(format!("{} is not discarded, so there is nothing to bring back", transaction.id())));
     };
     if discarded + limits::KEPT_AFTER_REVIEW < Timestamp::now() {
         let task = transaction.id();
-        bail!(Refusal::conflict(format!(
-            "{task} was discarded over 30 days ago, so its work is no longer kept; a follow-up on it starts afresh"
-        )));
+        let message = format!("{task} was discarded over 30 days ago, so its work is no longer kept");
+        bail!(Refusal::conflict(message).with_advice("a follow-up on it starts afresh"));
     }
     transaction.emit(EventBody::notice("is no longer discarded")).await?;
     reminders::ask_for_upkeep(transaction).await
@@ -86,7 +94,8 @@ pub(crate) async fn mark_landed(
 
 /// Writes the winner of a race, and discards the other attempts but for any that the owner has chosen too.
 pub(crate) async fn discard_other_attempts(host: &Host, winner: TaskTransaction) -> Result<HostTx> {
-    let (chosen, race) = (winner.id(), winner.record.task.race.clone());
+    let chosen = winner.id();
+    let race = winner.record.task.race.clone();
     let mut tx = winner.finish().await?;
     for task in race.into_iter().filter(|task| *task != chosen) {
         let Some(record) = tx.task(task).await? else { continue };

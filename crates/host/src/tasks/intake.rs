@@ -1,4 +1,5 @@
-//! Takes one send into the ledger. The send's id, its effect and its receipt are one transaction, so it happens once.
+//! Takes one send into the host store. The send's id, its effect and its receipt are one transaction, so it happens
+//! once.
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -16,10 +17,11 @@ use crate::{
     policy::{Approvals, Policy, repo_name},
 };
 
-/// Returns the tasks that have something new to do. An error means that nothing was stored, and to try again.
+/// Stores what a send asks for, and returns the tasks that have something new to do. An error means that nothing was
+/// stored, and that the caller should try again.
 pub(crate) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<TaskId>> {
     let applied = async {
-        let Some(tx) = begin(host, id).await? else { return Ok(None) };
+        let Some(tx) = begin_send(host, id).await? else { return Ok(None) };
         apply(host, tx, id, order).await.map(Some)
     };
     let refusal: Refusal = match applied.await {
@@ -44,24 +46,25 @@ pub(crate) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
     host.journal.refuse_send(id, refusal).await.map(|()| Vec::new())
 }
 
-/// The open task that this send is about to cancel, if it is a cancellation or a discard that was not taken before.
-pub(crate) async fn cancels(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
+/// Returns the open task that this send is about to cancel, if it is a cancellation or a discard that was not taken
+/// before.
+pub(crate) async fn task_to_cancel(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
     let task = &match order {
         Order::Cancel { task } => task.clone(),
         Order::Discard { task, undo: false } => TaskOrRequest::Task(*task),
         _ => return Ok(None),
     };
-    let Some(mut tx) = begin(host, id).await? else { return Ok(None) };
-    Ok(find(&mut tx, task).await?.filter(|record| record.task.state.is_open()).map(|record| record.task.id))
+    let Some(mut tx) = begin_send(host, id).await? else { return Ok(None) };
+    Ok(find_task(&mut tx, task).await?.filter(|record| record.task.state.is_open()).map(|record| record.task.id))
 }
 
-/// A transaction that has taken the send, or `None` if an earlier one did.
-async fn begin(host: &Host, id: &SendId) -> Result<Option<HostTx>> {
+/// Begins a transaction that takes the send. Returns `None` if the send was taken before.
+async fn begin_send(host: &Host, id: &SendId) -> Result<Option<HostTx>> {
     let mut tx = host.store.begin().await?;
     Ok(tx.take_send(id).await?.then_some(tx))
 }
 
-async fn find(tx: &mut HostTx, target: &TaskOrRequest) -> Result<Option<TaskRecord>> {
+async fn find_task(tx: &mut HostTx, target: &TaskOrRequest) -> Result<Option<TaskRecord>> {
     let id = match target {
         TaskOrRequest::Task(id) => Some(*id),
         TaskOrRequest::Request(request) => tx.task_of(request).await?,
@@ -70,9 +73,10 @@ async fn find(tx: &mut HostTx, target: &TaskOrRequest) -> Result<Option<TaskReco
     Ok(tx.task(id).await?)
 }
 
-async fn open(host: &Host, mut tx: HostTx, target: &TaskOrRequest) -> Result<TaskTransaction> {
-    let missing = || Refusal::not_found(format!("this machine has no task for {target}; send a new request"));
-    let record = find(&mut tx, target).await?.ok_or_else(missing)?;
+async fn edit_task(host: &Host, mut tx: HostTx, target: &TaskOrRequest) -> Result<TaskTransaction> {
+    let missing =
+        || Refusal::not_found(format!("this machine has no task for {target}")).with_advice("send a new request");
+    let record = find_task(&mut tx, target).await?.ok_or_else(missing)?;
     Ok(TaskTransaction::of(&host.journal, tx, record))
 }
 
@@ -107,30 +111,32 @@ async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<Ta
             // A repository that names its worker gets no other.
             let is_open_to_all = attempts.is_some_and(|count| count > 1) && policy.rules(repo)?.worker.is_none();
             let workers = if is_open_to_all { agents::found(policy) } else { Vec::new() };
-            request(host, tx, task, text, attempts.unwrap_or(1), &workers).await
+            create_tasks(host, tx, task, text, attempts.unwrap_or(1), &workers).await
         }
-        Order::Followup { task, text } => followup(open(host, tx, task).await?, &host.policy()?, id, text).await,
+        Order::Followup { task, text } => followup(edit_task(host, tx, task).await?, &host.policy()?, id, text).await,
         Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
         Order::Land { task, pull_request } => {
-            landing::ask(open(host, tx, &TaskOrRequest::Task(*task)).await?, id, *pull_request).await
+            landing::ask(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, id, *pull_request).await
         }
-        Order::Cancel { task } => cancel(open(host, tx, task).await?, id).await,
+        Order::Cancel { task } => cancel(edit_task(host, tx, task).await?, id).await,
         Order::Check { task } => {
-            check_again(open(host, tx, &TaskOrRequest::Task(*task)).await?, &host.policy()?, id).await
+            check_again(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, &host.policy()?, id).await
         }
-        Order::Discard { task, undo } => discard(open(host, tx, &TaskOrRequest::Task(*task)).await?, id, *undo).await,
+        Order::Discard { task, undo } => {
+            discard(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, id, *undo).await
+        }
         Order::Context { task, hook, text } => {
-            context(open(host, tx, &TaskOrRequest::Task(*task)).await?, id, hook, text).await
+            add_context(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, id, hook, text).await
         }
         Order::Unknown => unreachable!("it is never valid"),
     }
 }
 
-/// Makes a task like `model` for each attempt, with the `workers` in turn.
-async fn request(
+/// Makes a task like `template` for each attempt, with the `workers` in turn.
+async fn create_tasks(
     host: &Host,
     mut tx: HostTx,
-    model: Task,
+    template: Task,
     words: &str,
     attempts: u8,
     workers: &[Name],
@@ -142,7 +148,7 @@ async fn request(
     let race = if attempts > 1 { ids.clone() } else { Vec::new() };
     let mut workers = workers.iter().cycle();
     loop {
-        let task = Task { id: ids.remove(0), worker: workers.next().cloned(), race: race.clone(), ..model.clone() };
+        let task = Task { id: ids.remove(0), worker: workers.next().cloned(), race: race.clone(), ..template.clone() };
         // The receipt comes last, so that whoever has it finds every attempt.
         let first = race.first().copied().unwrap_or(task.id);
         let receipt =
@@ -180,10 +186,15 @@ async fn answer(
     reply: &Reply,
 ) -> Result<TaskTransaction> {
     let policy = &host.policy()?;
-    let missing =
-        || Refusal::not_found(format!("this machine has no question {question}; questions lists the open ones"));
+    let missing = || {
+        Refusal::not_found(format!("this machine has no question {question}")).with_command_or_tool(
+            "list the open ones",
+            "tieline host questions",
+            "bridge__host_questions",
+        )
+    };
     let mut asked = tx.question(question).await?.ok_or_else(missing)?;
-    let mut transaction = open(host, tx, &TaskOrRequest::Task(asked.question.task)).await?;
+    let mut transaction = edit_task(host, tx, &TaskOrRequest::Task(asked.question.task)).await?;
     let current = transaction.open_questions().await?.last().map(|open| open.question.id);
     // The policy as it is now decides, not as it was when the worker asked.
     let rules = policy.rules(transaction.record.task.repo.as_ref());
@@ -202,7 +213,7 @@ async fn answer(
     let receipt = if let Some(agreed) = asked.question.landing.clone() {
         let receipt = Receipt::new(id.clone(), SendState::Recorded, task);
         if answer.allows() {
-            landing::place_order(&mut transaction, policy, agreed.into()).await?;
+            landing::queue_order(&mut transaction, policy, agreed.into()).await?;
             receipt
         } else {
             receipt.noting(format!("{task} was not landed."))
@@ -224,14 +235,20 @@ async fn answer(
     };
     transaction
         .emit_with(EventBody::Answered { text: words }, |event| {
-            (event.question, event.receipt) = (Some(asked.question), Some(receipt))
+            event.question = Some(asked.question);
+            event.receipt = Some(receipt);
         })
         .await?;
     Ok(transaction)
 }
 
-/// Outside words start nothing, so a task that has ended only keeps them.
-async fn context(mut transaction: TaskTransaction, id: &SendId, hook: &Name, words: &str) -> Result<TaskTransaction> {
+/// Stores a webhook's text for a task. Outside text starts nothing, so a task that has ended only keeps it.
+async fn add_context(
+    mut transaction: TaskTransaction,
+    id: &SendId,
+    hook: &Name,
+    words: &str,
+) -> Result<TaskTransaction> {
     let is_open = transaction.record.task.state.is_open();
     if is_open {
         transaction.queue_input(WorkerInputBody::Note { text: text::as_data(hook, words) }, Some(id.clone())).await?;
@@ -247,7 +264,7 @@ async fn context(mut transaction: TaskTransaction, id: &SendId, hook: &Name, wor
     Ok(transaction)
 }
 
-/// Puts the task back in line, unless its worker is still blocked on a prompt.
+/// Puts the task back in the queue, unless its worker is still blocked on a prompt.
 async fn wake(transaction: &mut TaskTransaction) -> Result<()> {
     if !transaction.open_questions().await?.iter().any(|open| open.blocking) {
         transaction.transition(TaskTransition::Wake)?;
@@ -267,16 +284,17 @@ async fn cancel(mut transaction: TaskTransaction, id: &SendId) -> Result<TaskTra
 async fn discard(mut transaction: TaskTransaction, id: &SendId, undo: bool) -> Result<TaskTransaction> {
     let task = transaction.id();
     if undo {
-        endings::take_back_discard(&mut transaction).await?;
+        endings::undo_discard(&mut transaction).await?;
     } else {
         landing::withdraw(&mut transaction, "it was discarded").await?;
         let has_landed = |work: &CompletedWork| work.is_landing || work.landed_on().is_some();
         if transaction.record.task.state == TaskState::Completed
             && transaction.record.task.work.as_ref().is_some_and(has_landed)
         {
-            bail!(Refusal::conflict(format!(
-                "{task} has landed; on its machine, `tieline land {task} --undo` reverts that"
-            )));
+            bail!(
+                Refusal::conflict(format!("{task} has landed"))
+                    .with_command("revert that on its machine", format!("tieline land {task} --undo"))
+            );
         }
         endings::discard(&mut transaction, "").await?;
     }
@@ -284,7 +302,7 @@ async fn discard(mut transaction: TaskTransaction, id: &SendId, undo: bool) -> R
     Ok(transaction)
 }
 
-/// A task that is open is going to be checked anyway.
+/// Has a task that has ended checked again. A task that is open is going to be checked anyway.
 async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &SendId) -> Result<TaskTransaction> {
     policy.rules(transaction.record.task.repo.as_ref())?;
     let task = transaction.id();
@@ -293,15 +311,14 @@ async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &Sen
         let has_folder = transaction.record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready);
         let has_landed = transaction.record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
         if transaction.record.task.discarded.is_some() {
-            bail!(Refusal::conflict(format!(
-                "{task} is discarded; `tieline host discard {task} --undo` brings it back"
-            )));
+            bail!(endings::refusal_of_discarded(task, format!("{task} is discarded")));
         } else if has_landed && !has_folder {
             bail!(Refusal::conflict(format!("{task} has landed, so there is nothing left to check")));
         } else if transaction.record.checkout.is_none() || !transaction.unread_inputs().await?.is_empty() {
-            bail!(Refusal::conflict(format!(
-                "the worker on {task} has yet to get all its messages; send it a follow-up"
-            )));
+            bail!(
+                Refusal::conflict(format!("the worker on {task} has yet to get all its messages"))
+                    .with_advice("send it a follow-up")
+            );
         }
         reopen(&mut transaction).await?;
         transaction.transition(TaskTransition::Recheck)?;
@@ -311,7 +328,8 @@ async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &Sen
     Ok(transaction)
 }
 
-/// The owner may have mended whatever stood in the way, so the task goes on at once and with all its tries.
+/// Reopens a task. The owner may have mended whatever stood in the way, so the task goes on at once and with all its
+/// tries.
 async fn reopen(transaction: &mut TaskTransaction) -> Result<()> {
     transaction.record.failed_checks = 0;
     transaction.record.pauses = 0;

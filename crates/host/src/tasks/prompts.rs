@@ -14,67 +14,67 @@ use crate::{
 };
 
 pub(crate) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
-pub(crate) const AFTER_SILENCE: &str = "Your turn ended without a word. If the work is not done, carry on. If it is, end \
-                                        your turn with a short summary.";
-pub(crate) const COMMANDS_ENDED: &str = "What you left running in the background has ended. Look at how it went and carry \
-                                         on, or end your turn with a short summary if the work is done.";
-const AGAIN: &str = "Your turn was cut off while you had the message below. Look at where the work stands, and carry on \
-                     without redoing what is done.";
-const SANDBOXED: &str = "You run in a sandbox. It has the system, the toolchains, your folder, and a home, a /tmp and a loopback \
-    of its own; the user's other files, variables and services are not there. The network is reached through the proxy in \
-    HTTPS_PROXY: package registries are open, and for any other host the user is asked while the connection waits. If you \
-    need something that is closed, do not work around it: tell the user its name, and that `tieline agent allow` opens it \
-    with --readable PATH, --writable PATH, --env NAME or --network HOST:PORT.";
+pub(crate) const AFTER_SILENCE: &str = "Your turn ended without a word. If the work is not done, carry on. If it is, \
+    end your turn with a short summary.";
+pub(crate) const COMMANDS_ENDED: &str = "What you left running in the background has ended. Look at how it went and \
+    carry on, or end your turn with a short summary if the work is done.";
+const REPEATED_INPUT: &str = "Your turn was cut off while you had the message below. Look at where the work stands, \
+    and carry on without redoing what is done.";
+const SANDBOXED: &str = "You run in a sandbox. It has the system, the toolchains, your folder, and a home, a /tmp and \
+    a loopback of its own; the user's other files, variables and services are not there. The network is reached \
+    through the proxy in HTTPS_PROXY: package registries are open, and for any other host the user is asked while the \
+    connection waits. If you need something that is closed, do not work around it: tell the user its name, and that \
+    `tieline agent allow` opens it with --readable PATH, --writable PATH, --env NAME or --network HOST:PORT.";
 /// How much of the earlier messages a new conversation is given, besides the request.
 const RECAP_BYTES: usize = 40_000;
 
-/// Where a worker finds itself.
+/// What the brief tells a worker about the environment that it runs in.
 pub(crate) struct Surroundings<'a> {
     pub is_sandboxed: bool,
     /// The worker's folder's path in the task's computer, if it has one.
     pub workspace: Option<&'a Path>,
 }
 
-/// The prompt that hands `input` over. A new conversation also gets the brief, and the story so far.
+/// Composes the prompt that hands `input` over. A new conversation also gets the brief, and the earlier messages.
 pub(crate) async fn compose(
     transaction: &mut TaskTransaction,
     input: &WorkerInput,
     is_new: bool,
     rules: &Rules,
-    around: Surroundings<'_>,
+    surroundings: Surroundings<'_>,
 ) -> Result<String> {
     let mut parts = Vec::new();
     if is_new {
         parts.push(brief(transaction, rules));
-        parts.extend(around.is_sandboxed.then(|| SANDBOXED.into()));
-        parts.extend(around.workspace.map(|workspace| {
+        parts.extend(surroundings.is_sandboxed.then(|| SANDBOXED.into()));
+        parts.extend(surroundings.workspace.map(|workspace| {
             format!(
-                "You have a computer, a Linux desktop with a browser, through the tools of {COMPUTER_SERVER}. Your repository is \
-                 {} there, and the check runs there, so run the project there too; git works only here. When a step needs the \
-                 user's own hands, such as a sign-in, call `state` with `ask_person` and end your turn. If your work can be \
-                 seen, show it with `attach`.",
+                "You have a computer, a Linux desktop with a browser, through the tools of {COMPUTER_SERVER}. Your \
+                 repository is {} there, and the check runs there, so run the project there too; git works only here. \
+                 When a step needs the user's own hands, such as a sign-in, call `state` with `ask_person` and end \
+                 your turn. If your work can be seen, show it with `attach`.",
                 workspace.display()
             )
         }));
         let mut earlier = Vec::new();
         for input in transaction.store.read_inputs(input.task).await? {
             if !matches!(input.body, WorkerInputBody::Note { .. }) {
-                earlier.push(words(transaction, &input).await?);
+                earlier.push(input_text(transaction, &input).await?);
             }
         }
         if let Some((request, rest)) = earlier.split_first() {
             let rest = rest.join("\n\n");
             parts.push(format!(
-                "The task is already under way, and your folder holds the work so far. These were the earlier messages:\n\n\
-                 <earlier>\n{request}\n\n{}\n</earlier>",
+                "The task is already under way, and your folder holds the work so far. These were the earlier \
+                 messages:\n\n<earlier>\n{request}\n\n{}\n</earlier>",
                 text::tail(&rest, RECAP_BYTES)
             ));
         }
     }
     if input.stage == WorkerInputStage::Sent {
-        parts.push(AGAIN.into());
+        parts.push(REPEATED_INPUT.into());
     }
-    parts.push(words(transaction, input).await?);
+    parts.push(input_text(transaction, input).await?);
     let told = std::mem::replace(&mut transaction.record.refusals_told, transaction.record.refusals.len());
     if let untold @ [_, ..] = &transaction.record.refusals[told..] {
         parts.push(format!("Since your last message, the work has met the sandbox:\n- {}", untold.join("\n- ")));
@@ -102,15 +102,15 @@ fn brief(transaction: &TaskTransaction, rules: &Rules) -> String {
         ),
     };
     format!(
-        "You are working on {}, handed to you through tieline, in a git repository of your own on the branch {}. Stay in \
-         this folder and on this branch, and do not push. Nobody is watching this session: when you need a decision from \
-         the user, call the `ask` tool and end your turn. {ending}",
+        "You are working on {}, handed to you through tieline, in a git repository of your own on the branch {}. Stay \
+         in this folder and on this branch, and do not push. Nobody is watching this session: when you need a \
+         decision from the user, call the `ask` tool and end your turn. {ending}",
         task.id,
         task.branch.as_deref().unwrap_or_default()
     )
 }
 
-async fn words(transaction: &mut TaskTransaction, input: &WorkerInput) -> Result<String> {
+async fn input_text(transaction: &mut TaskTransaction, input: &WorkerInput) -> Result<String> {
     Ok(match &input.body {
         WorkerInputBody::Request { text } => format!("The request:\n\n{text}"),
         WorkerInputBody::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
@@ -123,34 +123,39 @@ async fn words(transaction: &mut TaskTransaction, input: &WorkerInput) -> Result
     })
 }
 
-fn added_to(answer: &Answer) -> String {
+fn added_text(answer: &Answer) -> String {
     answer.text.as_ref().map(|text| format!("\n\nThey added:\n\n{text}")).unwrap_or_default()
 }
 
 fn answered_on_host(host: &str, answer: &Answer) -> String {
-    let decision = match answer.allows() {
-        true => "opened it for this task. Try again whatever failed for want of it",
-        false => "denied it. Do not try it another way. Carry on without it, or say why you cannot",
+    let decision = if answer.allows() {
+        "opened it for this task. Try again whatever failed for want of it"
+    } else {
+        "denied it. Do not try it another way. Carry on without it, or say why you cannot"
     };
     format!(
-        "The user was asked about a connection to {host}, and {decision}. Then end your turn with your whole summary.{}",
-        added_to(answer)
+        "The user was asked about a connection to {host}, and {decision}. Then end your turn with your whole \
+         summary.{}",
+        added_text(answer)
     )
 }
 
 pub(crate) fn answered(question: &Question, answer: &Answer) -> String {
-    let (asked, added) = (text::shorten(&question.text, 2000), added_to(answer));
+    let asked = text::shorten(&question.text, 2000);
+    let added = added_text(answer);
     let extent = if answer.allows_for_task() { "for the rest of the task" } else { "once" };
     match question.kind {
         QuestionKind::Question => format!("You asked: {asked}\n\nThe user's answer:\n\n{}", answer.words()),
         QuestionKind::Permission if answer.allows() => {
             format!(
-                "You asked permission for:\n\n{asked}\n\nIt was allowed, {extent}. If it has not been done, do exactly that, and carry on.{added}"
+                "You asked permission for:\n\n{asked}\n\nIt was allowed, {extent}. If it has not been done, do \
+                 exactly that, and carry on.{added}"
             )
         }
         QuestionKind::Permission => {
             format!(
-                "You asked permission for:\n\n{asked}\n\nIt was denied. Do not try it another way. Carry on without it, or say why you cannot.{added}"
+                "You asked permission for:\n\n{asked}\n\nIt was denied. Do not try it another way. Carry on without \
+                 it, or say why you cannot.{added}"
             )
         }
     }
@@ -159,9 +164,9 @@ pub(crate) fn answered(question: &Question, answer: &Answer) -> String {
 pub(crate) fn commands_running(commands: &[String]) -> String {
     let list: String = commands.iter().take(20).map(|command| format!("\n- {}", text::title(command))).collect();
     format!(
-        "You ended your turn with these started in the background:\n{list}\n\nIf you need one of them to finish before \
-         you can go on, look at whether it has. If not, end your turn with only the word \"waiting\". Otherwise finish the \
-         work and end your turn with your summary, and tieline stops whatever still runs."
+        "You ended your turn with these started in the background:\n{list}\n\nIf you need one of them to finish \
+         before you can go on, look at whether it has. If not, end your turn with only the word \"waiting\". \
+         Otherwise finish the work and end your turn with your summary, and tieline stops whatever still runs."
     )
 }
 
@@ -171,9 +176,9 @@ pub(crate) fn cannot_be_committed(reasons: &str) -> String {
 
 pub(crate) fn left_out(names: &str) -> String {
     format!(
-        "The user gets only your commit, and it does not have {names}. If any of that belongs to the work, bring it onto \
-         your branch; an ignored file needs `git add --force`. If not, leave it. Then end your turn with your whole summary \
-         again."
+        "The user gets only your commit, and it does not have {names}. If any of that belongs to the work, bring it \
+         onto your branch; an ignored file needs `git add --force`. If not, leave it. Then end your turn with your \
+         whole summary again."
     )
 }
 
@@ -189,19 +194,19 @@ pub(crate) fn refused_by_hook(hook: Hook, how: &str, output: &str) -> String {
 
 pub(crate) fn conflict_on_landing(branch: &str, files: &[String]) -> String {
     format!(
-        "The user approved your work, but {branch} has changed since, and the two conflict in: {}. Your folder is now on the \
-         newest commit of {branch}, with your change applied on top and not committed. Resolve what `git status` lists so that \
-         both sides keep their purpose, `git add` those files, and end your turn with your summary. Change nothing else, since \
-         the user reviews only what is new.",
+        "The user approved your work, but {branch} has changed since, and the two conflict in: {}. Your folder is now \
+         on the newest commit of {branch}, with your change applied on top and not committed. Resolve what `git \
+         status` lists so that both sides keep their purpose, `git add` those files, and end your turn with your \
+         summary. Change nothing else, since the user reviews only what is new.",
         name_list(files)
     )
 }
 
 pub(crate) fn failure_on_landing(branch: &str, how: &str, output: &str) -> String {
     format!(
-        "The user approved your work, but {branch} has changed since. The check failed with your change on top of it: it \
-         {how}. Your folder is now on the newest commit of {branch}, with your change on top. Fix the cause, without weakening \
-         the check or undoing the other work, and end your turn with your summary.\n\n{}",
+        "The user approved your work, but {branch} has changed since. The check failed with your change on top of it: \
+         it {how}. Your folder is now on the newest commit of {branch}, with your change on top. Fix the cause, \
+         without weakening the check or undoing the other work, and end your turn with your summary.\n\n{}",
         quoted_output(output)
     )
 }

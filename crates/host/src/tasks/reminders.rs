@@ -28,11 +28,11 @@ impl StoredDocument for StateChange {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct UpkeepSchedule {
     pub task: TaskId,
-    /// When to look at it, whatever else happens.
+    /// When to look at the task, whatever else happens.
     pub due: Option<Timestamp>,
     /// How to tell that the owner may have merged its work by hand.
     pub merge: Option<MergeWatch>,
-    /// Whether it has landed or been discarded, so that no merge is looked for.
+    /// Whether the task has landed or been discarded, so that no merge is looked for.
     pub has_left_review: bool,
 }
 
@@ -57,25 +57,26 @@ impl StoredDocument for UpkeepSchedule {
 pub(crate) async fn watch_for_merge(transaction: &mut TaskTransaction, file: &str) -> Result<()> {
     let record = &transaction.record;
     let merge = record.checkout.as_ref().and_then(|checkout| {
-        let (repo, branch) = (record.task.repo.clone().into(), checkout.base_branch.clone()?);
+        let repo = record.task.repo.clone().into();
+        let branch = checkout.base_branch.clone()?;
         Some(MergeWatch { repo, branch, base: checkout.base.clone(), file: file.into() })
     });
     let has_more_to_follow =
-        record.task.work.as_ref().is_some_and(|it| it.pull_request.is_some() || it.landed.is_some());
-    let watched = UpkeepSchedule {
+        record.task.work.as_ref().is_some_and(|work| work.pull_request.is_some() || work.landed.is_some());
+    let schedule = UpkeepSchedule {
         task: transaction.id(),
         due: has_more_to_follow.then(Timestamp::now),
         merge,
         has_left_review: false,
     };
-    Ok(transaction.store.put_document(&watched).await?)
+    Ok(transaction.store.put_document(&schedule).await?)
 }
 
 /// Has upkeep look at the task at once.
 pub(crate) async fn ask_for_upkeep(transaction: &mut TaskTransaction) -> Result<()> {
     let task = transaction.id();
     let merge =
-        transaction.store.document::<UpkeepSchedule>(&task.to_string()).await?.and_then(|watched| watched.merge);
+        transaction.store.document::<UpkeepSchedule>(&task.to_string()).await?.and_then(|schedule| schedule.merge);
     Ok(transaction
         .store
         .put_document(&UpkeepSchedule { task, due: Some(Timestamp::now()), merge, has_left_review: false })

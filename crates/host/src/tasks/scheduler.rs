@@ -59,9 +59,10 @@ impl TaskScheduler {
     /// Carries on with every open task and every landing.
     pub async fn resume(&mut self) -> Result<()> {
         let mut open = self.host.store.open_tasks().await?;
-        // What was under way goes on first. The places are taken here, since runners would take them in any order.
-        open.sort_by_key(|it| {
-            (it.task.state == TaskState::Queued && !it.task.desktop, std::cmp::Reverse(it.task.priority))
+        // What was under way goes on first. The places in the queues are taken here, since runners would take them in
+        // any order.
+        open.sort_by_key(|record| {
+            (record.task.state == TaskState::Queued && !record.task.desktop, std::cmp::Reverse(record.task.priority))
         });
         let policy = self.host.policy().unwrap_or_default();
         for Task { id, state, priority, repo, desktop, pause, .. } in open.into_iter().map(|record| record.task) {
@@ -78,7 +79,9 @@ impl TaskScheduler {
             );
         }
 
-        let (host, resources, stop) = (self.host.clone(), self.resources.clone(), CancellationToken::new());
+        let host = self.host.clone();
+        let resources = self.resources.clone();
+        let stop = CancellationToken::new();
         let landings = landing::serve(host.clone(), resources.clone(), stop.clone());
         let upkeep = stop.clone().run_until_cancelled_owned(async move {
             resources.leftovers_gone.cancelled().await;
@@ -88,19 +91,21 @@ impl TaskScheduler {
         Ok(())
     }
 
-    /// Starts a task again when its runner ends with something new to do, and follows what landings do to tasks. It can be
-    /// dropped at any moment.
+    /// Starts a task again when its runner ends with something new to do, and follows what landings do to tasks. The
+    /// future can be dropped at any moment.
     pub async fn follow_changes(&mut self) -> std::convert::Infallible {
         loop {
             if self.may_have_state_changes && self.background.is_some() {
-                // After an error the ledger is tried again with its next change.
+                // After an error the host store is read again with its next change.
                 let _ = self.follow_state_changes().await;
                 self.may_have_state_changes = false;
             }
             tokio::select! {
-                Some(task) = self.ended_receiver.recv() => if self.running_tasks.remove(&task).is_some_and(|run| run.must_restart) {
-                    self.start(task);
-                },
+                Some(task) = self.ended_receiver.recv() => {
+                    if self.running_tasks.remove(&task).is_some_and(|run| run.must_restart) {
+                        self.start(task);
+                    }
+                }
                 () = self.document_changes.changed() => self.may_have_state_changes = true,
                 () = self.settings.changed() => {
                     self.resources.computer_slots.follow_cap();
@@ -126,7 +131,9 @@ impl TaskScheduler {
 
     /// Ends every worker and every check. Their tasks and orders stay as they are.
     pub async fn halt(&mut self) {
-        self.running_tasks.values().for_each(|run| run.stop.cancel());
+        for run in self.running_tasks.values() {
+            run.stop.cancel();
+        }
         let background = self.background.take().map(|(stop, handle)| {
             stop.cancel();
             handle
@@ -135,16 +142,18 @@ impl TaskScheduler {
         (self.ended_sender, self.ended_receiver) = mpsc::unbounded_channel();
     }
 
-    /// An error means that nothing was stored, and to try again.
+    /// Takes a send, and starts or stops the runners that it concerns. An error means that nothing was stored, and that
+    /// the caller should try again.
     pub async fn take(&mut self, id: &SendId, order: &Order) -> Result<()> {
-        // The tree ends before the task is recorded as cancelled, so whoever reads "cancelled" can rely on it.
-        if let Some(task) = intake::cancels(&self.host, id, order).await?
+        // The task's processes end before the task is recorded as cancelled, so whoever reads "cancelled" can rely on
+        // it.
+        if let Some(task) = intake::task_to_cancel(&self.host, id, order).await?
             && let Some(run) = self.running_tasks.get_mut(&task)
             && !run.stop.is_cancelled()
         {
             run.stop.cancel();
             let _ = (&mut run.handle).await;
-            // It stays listed until its end is heard of, and a finished handle cannot be awaited again.
+            // The task stays listed until its end is announced, and a finished handle cannot be awaited again.
             run.handle = tokio::spawn(async {});
         }
         for task in intake::take(&self.host, id, order).await? {
@@ -163,7 +172,8 @@ impl TaskScheduler {
             return;
         }
         let host = self.host.with_own_tracker();
-        let (stop, ended) = (CancellationToken::new(), self.ended_sender.clone());
+        let stop = CancellationToken::new();
+        let ended = self.ended_sender.clone();
         let running = stop.clone().run_until_cancelled_owned(runner::run(
             host.clone(),
             self.resources.clone(),

@@ -13,7 +13,7 @@ use crate::awake::{Awake, Inhibitors};
 
 #[derive(Clone)]
 pub(crate) struct Slots {
-    /// Asked at every change, so that a new limit needs no restart.
+    /// Reads the cap. It is called at every change, so that a new limit needs no restart.
     cap: Arc<dyn Fn() -> usize + Send + Sync>,
     queue: Arc<Mutex<SlotQueue>>,
     /// Set if the machine has to stay awake while a slot is taken.
@@ -125,11 +125,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         /// Tasks join, finish and give up in any order, also with a slot that they have yet to pick up.
         #[test]
-        fn no_slot_is_lost_and_the_cap_is_never_passed(steps in prop::collection::vec((0..3_u8, any::<prop::sample::Index>()), 0..60)) {
+        fn no_slot_is_lost_and_the_cap_is_never_passed(
+            steps in prop::collection::vec((0..3_u8, any::<prop::sample::Index>()), 0..60)
+        ) {
             let (slots, _) = slots_with_cap(3);
             let mut waiting = Vec::new();
             let mut running = Vec::new();

@@ -1,5 +1,5 @@
-//! Tries a command or a worker in a sandbox, in an empty folder and with no task, so that the owner sees at once what it
-//! trips on.
+//! Tries a command or a worker in a sandbox, in an empty folder and with no task, so that the owner sees at once what
+//! it trips on.
 
 use std::{
     path::Path,
@@ -51,10 +51,10 @@ impl EgressApprover for TrialEgressApprover {
     }
 
     fn report_blocked<'a>(&'a self, refusal: &'a BlockedConnection) -> BoxFuture<'a, String> {
-        let (advice, mut all) =
-            (refusal.advice(&self.allow_command), self.refusals.lock().expect("no panic under the lock"));
-        if refusal.reason != BlockReason::Telemetry && !all.contains(&advice) {
-            all.push(advice.clone());
+        let advice = refusal.advice(&self.allow_command);
+        let mut refusals = self.refusals.lock().expect("no panic under the lock");
+        if refusal.reason != BlockReason::Telemetry && !refusals.contains(&advice) {
+            refusals.push(advice.clone());
         }
         Box::pin(async { advice })
     }
@@ -65,7 +65,7 @@ impl TrialEgressApprover {
         Arc::new(Self { rules: rules.network().into(), allow_command, refusals: Mutex::default() })
     }
 
-    /// The hosts that were refused, and all else that a command or its output shows to be closed.
+    /// Lists the hosts that were refused, and all else that a command or its output shows to be closed.
     fn refusals(&self, plan: &SandboxPlan, command: &str, output: &str) -> Vec<String> {
         let hosts = self.refusals.lock().expect("no panic under the lock").clone();
         [hosts, plan.explain(command, output, &self.allow_command)].concat()
@@ -74,12 +74,14 @@ impl TrialEgressApprover {
 
 /// Runs a shell's line as the check of an allowed repository would be run, each time in a new sandbox, until it fails.
 pub async fn try_command(host: &Host, repo: &Path, line: &str, times: u32) -> Result<TrialResult> {
-    let (policy, scratch) = (host.policy()?, scratch_folder(host)?);
+    let policy = host.policy()?;
+    let scratch = scratch_folder(host)?;
     let repo = policy.resolve(Some(&std::path::absolute(repo)?.to_string_lossy()), None)?;
-    let (rules, source) = (policy.rules(repo)?, host.source(repo).await?);
-    let (approver, repo_sandbox) =
-        (TrialEgressApprover::new(rules, allow_command(repo)), RepoSandbox::of(host, &source, rules).await?);
-    let mut tried = TrialResult::default();
+    let rules = policy.rules(repo)?;
+    let source = host.source(repo).await?;
+    let approver = TrialEgressApprover::new(rules, allow_command(repo));
+    let repo_sandbox = RepoSandbox::of(host, &source, rules).await?;
+    let mut result = TrialResult::default();
     for _ in 0..times {
         let mut sandbox = None;
         if let Some(repo_sandbox) = &repo_sandbox {
@@ -90,27 +92,29 @@ pub async fn try_command(host: &Host, repo: &Path, line: &str, times: u32) -> Re
         }
         let spawner = host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
         let ShellResult { output, failure, .. } = spawner.shell(line, scratch.path(), rules.timeout()).await?;
-        (tried.output, tried.failure) = (tried.output + &output, failure);
-        tried.refusals = sandbox
-            .map(|plan| approver.refusals(&plan, if tried.failure.is_some() { line } else { "" }, &tried.output))
+        result.output += &output;
+        result.failure = failure;
+        result.refusals = sandbox
+            .map(|plan| approver.refusals(&plan, if result.failure.is_some() { line } else { "" }, &result.output))
             .unwrap_or_default();
-        if tried.failure.is_some() {
+        if result.failure.is_some() {
             break;
         }
     }
-    layout::remove_folder(scratch.path()).await.map(|()| tried)
+    layout::remove_folder(scratch.path()).await.map(|()| result)
 }
 
 /// Starts a worker under the default rules, and has it open a session. No model is asked anything.
 pub async fn try_worker(host: &Host, name: Name) -> Result<()> {
-    let (policy, rules, scratch) = (host.policy()?, Rules::default(), scratch_folder(host)?);
+    let policy = host.policy()?;
+    let rules = Rules::default();
+    let scratch = scratch_folder(host)?;
     let launch =
         WorkerLaunch::prepare(&host.system(), name.clone(), WorkerSpec::named(&policy, &name)?, |_| {}).await?;
-    let (mut plan, approver) = (
-        SandboxPlan::new(&host.system(), SandboxBackend::find(&host.system()).await?, &rules)?,
-        TrialEgressApprover::new(&rules, "tieline agent allow DIR".into()),
-    );
-    let (folder, mut filter) = (scratch.path().join("folder"), EgressFilter::new(approver.clone()));
+    let mut plan = SandboxPlan::new(&host.system(), SandboxBackend::find(&host.system()).await?, &rules)?;
+    let approver = TrialEgressApprover::new(&rules, "tieline agent allow DIR".into());
+    let folder = scratch.path().join("folder");
+    let mut filter = EgressFilter::new(approver.clone());
     std::fs::create_dir(&folder)?;
     plan.write(&folder);
     filter.trusted = plan.add_registry_settings()?;

@@ -112,7 +112,8 @@ fn text_result(words: String, is_error: bool) -> Value {
     json!({ "content": [{ "type": "text", "text": words }], "isError": is_error })
 }
 
-async fn entry_during_turn(host: &Host, task: TaskId) -> Result<TaskTransaction> {
+/// Begins a transaction on a task, and fails if the worker's turn has ended.
+async fn transaction_during_turn(host: &Host, task: TaskId) -> Result<TaskTransaction> {
     let transaction = host.journal.edit(task).await?;
     let state = transaction.record.task.state;
     ensure!(state.is_open() && state != TaskState::Checking, "your turn has ended, so nothing can be done now");
@@ -128,17 +129,17 @@ async fn run(host: &Host, task: TaskId, call: WorkerToolCall) -> Result<Value> {
         }
         WorkerToolCall::Withdraw => withdraw(host, task).await?,
         WorkerToolCall::CommitMessage { message } => {
-            let mut transaction = entry_during_turn(host, task).await?;
+            let mut transaction = transaction_during_turn(host, task).await?;
             transaction.record.commit_message = Some(tidy_message(&host.masker.mask(&message))?);
             transaction.commit().await?;
             "Stored. Your work lands with that message.".into()
         }
-        WorkerToolCall::Attach(offer) => {
-            drop(entry_during_turn(host, task).await?);
-            attachments::attach(host, task, offer).await?
+        WorkerToolCall::Attach(request) => {
+            drop(transaction_during_turn(host, task).await?);
+            attachments::attach(host, task, request).await?
         }
         WorkerToolCall::Computer { tool, arguments } => {
-            drop(entry_during_turn(host, task).await?);
+            drop(transaction_during_turn(host, task).await?);
             let computer = host.computers.of(task)?;
             let arguments = Value::from(arguments);
             if tool != "state" || arguments["action"] != "ask_person" {
@@ -174,16 +175,17 @@ async fn ask(host: &Host, task: TaskId, draft: QuestionDraft) -> Result<String> 
         "a question has at most {} characters",
         limits::TEXT_CHARS
     );
-    let mut transaction = entry_during_turn(host, task).await?;
+    let mut transaction = transaction_during_turn(host, task).await?;
     let id = transaction.ask(draft).await?;
     transaction.commit().await?;
     Ok(format!(
-        "Question {id} is with the user. End your turn now, with no further tool calls. Their answer will be your next message."
+        "Question {id} is with the user. End your turn now, with no further tool calls. Their answer will be your \
+         next message."
     ))
 }
 
 async fn withdraw(host: &Host, task: TaskId) -> Result<String> {
-    let mut transaction = entry_during_turn(host, task).await?;
+    let mut transaction = transaction_during_turn(host, task).await?;
     let count = transaction
         .withdraw_questions(|open| !open.blocking && !open.is_for_a_host(), "The worker no longer needs the answer.")
         .await?;

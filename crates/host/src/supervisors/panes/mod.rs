@@ -101,8 +101,8 @@ impl OutsideSupervisor {
             }
             TypingOutcome::Unconfirmed => {
                 let words = format!(
-                    "The answer to question {id} may have been typed for {worker}, which has not moved on. It \
-                     is not typed again, and the supervisor is asked to look."
+                    "The answer to question {id} may have been typed for {worker}, which has not moved on. It is not \
+                     typed again, and the supervisor is asked to look."
                 );
                 tx.put_document(&note(kind::ANSWER_UNCONFIRMED, SendState::Pending, words)).await?;
                 let instruction = format!(

@@ -12,8 +12,9 @@ use crate::supervisors::SupervisorPrograms;
 
 /// The format of a line of `list-panes`. It starts with four flags: focused, dead, in a mode and taking no input. A
 /// pane is listed once for each session that it is in.
-const PANE_LIST_FORMAT: &str = "#{&&:#{pane_active},#{&&:#{window_active},#{session_attached}}}#{pane_dead}#{?pane_in_mode,1,0}\
-                       #{pane_input_off} #{pane_id} #{pane_tty} |#{window_name}|#{session_name}|#{pane_title}|";
+const PANE_LIST_FORMAT: &str = "#{&&:#{pane_active},#{&&:#{window_active},#{session_attached}}}\
+    #{pane_dead}#{?pane_in_mode,1,0}#{pane_input_off} \
+    #{pane_id} #{pane_tty} |#{window_name}|#{session_name}|#{pane_title}|";
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh", "nu"];
 /// How much of a screen's end is compared. More would count a scroll as a change.
 const COMPARED_LINES: usize = 5;

@@ -204,7 +204,9 @@ impl WorkLog {
             WorkLogBackend::Program(programs) => programs,
         };
         let arguments = command.arguments();
-        arguments.iter().try_for_each(|argument| self.require_fits(argument))?;
+        for argument in &arguments {
+            self.require_fits(argument)?;
+        }
         let printed = programs.host_task(&arguments).await.map_err(|error| {
             let message = error.to_string();
             let permanent = [refusal::UNKNOWN_TASK, refusal::NOT_A_QUESTION, refusal::ANSWERED, refusal::NOT_CURRENT];

@@ -1,4 +1,4 @@
-//! Tells a failed check that the worker can mend from one that only the owner can, and puts each into words.
+//! Tells a failed check that the worker can mend from a failure that only the owner can, and puts each into words.
 
 use anyhow::Result;
 use regex::Regex;
@@ -21,7 +21,7 @@ pub(crate) struct DiagnosedFailure {
 enum SetupFault {
     SetupFails,
     NeverEnds,
-    /// The sandbox lacks something. It holds the advice on all that it does.
+    /// The sandbox lacks something. The text is the advice on all that it lacks.
     Refused(String),
     /// Each of these holds the line of output that shows it.
     MissingProgram(String),
@@ -53,7 +53,7 @@ impl DiagnosedFailure {
         }
     }
 
-    /// The first match in the output, if the base's output has a match too.
+    /// Returns the first match in the output, if the base's output has a match too.
     fn in_both(&self, pattern: &str) -> Option<String> {
         let pattern = Regex::new(pattern).expect("the patterns are valid");
         let found = pattern.find(&self.verdict.output).filter(|_| pattern.is_match(&self.on_base.output))?;
@@ -63,51 +63,54 @@ impl DiagnosedFailure {
     fn fault(&self, has_setup: bool) -> Option<SetupFault> {
         let is_true_of_both = |test: fn(&CheckVerdict) -> bool| test(&self.verdict) && test(&self.on_base);
         self.on_base.failure.as_ref()?;
-        if self.verdict.refusals.iter().any(|it| self.on_base.refusals.contains(it)) {
+        if self.verdict.refusals.iter().any(|refusal| self.on_base.refusals.contains(refusal)) {
             return Some(SetupFault::Refused(self.verdict.refusals.join(" ")));
         }
-        if is_true_of_both(|it| it.is_of_setup) {
+        if is_true_of_both(|verdict| verdict.is_of_setup) {
             return Some(SetupFault::SetupFails);
         }
-        if is_true_of_both(|it| !it.finished) {
+        if is_true_of_both(|verdict| !verdict.finished) {
             return Some(SetupFault::NeverEnds);
         }
         // Those are a shell's codes for a program that it cannot run. A tool in between may turn them into its own.
         let missing_program = self.in_both(MISSING_PROGRAM).or_else(|| {
             let last_line = self.verdict.output.trim().lines().next_back().unwrap_or_default();
-            is_true_of_both(|it| matches!(it.exit_code, Some(126 | 127))).then(|| text::shorten(last_line, 300).into())
+            is_true_of_both(|verdict| matches!(verdict.exit_code, Some(126 | 127)))
+                .then(|| text::shorten(last_line, 300).into())
         });
         (missing_program.map(SetupFault::MissingProgram))
             .or_else(|| {
                 self.in_both(MISSING_PACKAGE)
-                    .filter(|it| !has_setup && self.on_base.output.contains(it))
+                    .filter(|line| !has_setup && self.on_base.output.contains(line))
                     .map(SetupFault::MissingPackage)
             })
             .or_else(|| {
                 // A project's own tests may print such words, and then go on.
-                let is_all_it_says = is_true_of_both(|it| it.output.lines().count() < 20);
+                let is_all_it_says = is_true_of_both(|verdict| verdict.output.lines().count() < 20);
                 self.in_both(MISSING_TARGET).filter(|_| is_all_it_says).map(SetupFault::MissingTarget)
             })
             .or_else(|| self.in_both(READ_ONLY_PATH).map(SetupFault::ReadOnlyPath))
             .or_else(|| self.in_both(NO_NETWORK).filter(|_| self.verdict.had_own_network).map(SetupFault::NoNetwork))
     }
 
-    /// What the owner has to do, if the fault is in the repository's set-up and not in the work.
+    /// Returns what the owner has to do, if the fault is in the repository's set-up and not in the work.
     pub async fn advice_on_broken_setup(&self, workspace: &TaskWorkspace) -> Result<Option<String>> {
-        let (allow, has_setup) = (workspace.allow_command(), workspace.rules.setup().is_some());
+        let allow = workspace.allow_command();
+        let has_setup = workspace.rules.setup().is_some();
         let Some(fault) = self.fault(has_setup) else { return Ok(None) };
         Ok(Some(match fault {
             SetupFault::Refused(advice) => advice,
             SetupFault::SetupFails => format!("Mend the setup with `{allow} --setup 'COMMAND'`."),
             SetupFault::NeverEnds => format!(
-                "Give it more time with `{allow} --timeout 1h`, or name a check that ends by itself with `{allow} --check 'COMMAND'`."
+                "Give it more time with `{allow} --timeout 1h`, or name a check that ends by itself with `{allow} \
+                 --check 'COMMAND'`."
             ),
             SetupFault::MissingProgram(line) | SetupFault::MissingPackage(line) => {
                 let found = workspace.source.project().await?.commands().setup.filter(|_| !has_setup);
                 let setup = shlex::try_quote(found.as_deref().unwrap_or("THE COMMAND"))?;
                 format!(
-                    "Something that it needs is missing ({line}). Have the setup install that, with `{allow} --setup {setup}`, \
-                     or put it on tieline's PATH, or name another check with --check."
+                    "Something that it needs is missing ({line}). Have the setup install that, with `{allow} --setup \
+                     {setup}`, or put it on tieline's PATH, or name another check with --check."
                 )
             }
             SetupFault::MissingTarget(line) => {
@@ -122,24 +125,25 @@ impl DiagnosedFailure {
                 format!("It writes outside its folder ({line}). Let it, with `{allow} --add --writable PATH`.")
             }
             SetupFault::NoNetwork(line) => format!(
-                "It reaches other hosts only through the HTTP proxy that its variables name ({line}). Make a service appear \
-                 inside with `{allow} --add --network HOST:PORT`, or give it the machine's network with --network any."
+                "It reaches other hosts only through the HTTP proxy that its variables name ({line}). Make a service \
+                 appear inside with `{allow} --add --network HOST:PORT`, or give it the machine's network with \
+                 --network any."
             ),
         }))
     }
 
-    /// A sentence for the owner, if the check may lack a service on their machine. A server that the work has yet to
-    /// mend looks the same.
+    /// Returns a sentence for the owner, if the check may lack a service on their machine. A server that the work has
+    /// yet to mend looks the same.
     pub fn hint_on_network(&self, workspace: &TaskWorkspace) -> Option<String> {
-        let may_lack_one = self.verdict.had_own_network && self.on_base.failure.is_some();
-        self.in_both(CONNECTION_REFUSED).filter(|_| may_lack_one && self.verdict.refusals.is_empty())?;
+        let may_lack_service = self.verdict.had_own_network && self.on_base.failure.is_some();
+        self.in_both(CONNECTION_REFUSED).filter(|_| may_lack_service && self.verdict.refusals.is_empty())?;
         Some(format!(
             " If it needs a service on this machine, run `{} --add --network localhost:PORT`.",
             workspace.allow_command()
         ))
     }
 
-    /// What the worker is told.
+    /// Returns what the worker is told.
     pub fn prompt(&self, workspace: &TaskWorkspace, left_out: &LeftOutFiles) -> String {
         let mut parts = vec![format!(
             "The check failed: `{}` {}. {} Fix the cause, without weakening the check, and end your turn.",

@@ -1,6 +1,7 @@
 //! The folder in which a task's commits are checked.
 //!
-//! It holds one commit, what the setup made, and what earlier checks built. No other file of the worker's ever gets there.
+//! It holds one commit, what the setup made, and what earlier checks built. No other file of the worker's ever gets
+//! there.
 
 use std::{
     collections::HashSet,
@@ -27,7 +28,8 @@ const HOOKS_THAT_RAN: &str = ".tieline/state";
 const BUILD_RULE_FILES: &str = "Makefile GNUmakefile justfile .justfile Rakefile pom.xml";
 const INCLUDED_FILE_ENDINGS: &str = "h hh hpp hxx cuh inc inl ipp tpp def mk mak";
 
-/// What the folder holds. It is stored only while it is true, so a folder that was cut off halfway is made again.
+/// What the folder holds. The state is stored only while it is true, so a folder that was cut off halfway is made
+/// again.
 #[derive(Serialize, Deserialize)]
 struct CheckFolderState {
     conditions: String,
@@ -37,11 +39,11 @@ struct CheckFolderState {
 
 #[derive(Default, Serialize, Deserialize)]
 struct SetupRun {
-    /// The commit that it ran on, if what it did still holds.
+    /// The commit that the setup ran on, if what it did still holds.
     commit: Option<String>,
-    /// `None` if it may have read any file.
+    /// `None` if the setup may have read any file.
     read: Option<ReadFiles>,
-    /// The untracked files and whole folders that it made, or that were copied in.
+    /// The untracked files and whole folders that the setup made, or that were copied in.
     made: Vec<String>,
 }
 
@@ -59,7 +61,8 @@ impl Runner {
         }
     }
 
-    /// Gets the folder onto `commit`. `base` is a commit of the owner's own. The verdict is there if the setup failed.
+    /// Gets the folder onto `commit`. `base` is a commit of the owner's own. Returns a verdict only if the setup
+    /// failed.
     pub(crate) async fn prepare_check_folder(
         &mut self,
         workspace: &TaskWorkspace,
@@ -68,8 +71,8 @@ impl Runner {
         commit: &str,
     ) -> Result<Option<CheckVerdict>> {
         self.stop_computer_when_free().await?;
-        let (state_file, conditions) =
-            (workspace.host.layout.task_file(workspace.task, STATE_FILE), verdict::conditions(workspace, includes));
+        let state_file = workspace.host.layout.task_file(workspace.task, STATE_FILE);
+        let conditions = verdict::conditions(workspace, includes);
         let stored = layout::load_json::<CheckFolderState>(&state_file).filter(|state| state.conditions == conditions);
         let _ = std::fs::remove_file(&state_file);
         let mut state = match stored {
@@ -90,7 +93,7 @@ impl Runner {
         state.commit = commit.into();
 
         let untracked = repo.untracked_roots().await?;
-        let is_set_up = still_holds(workspace, &state.setup, commit, &untracked).await?;
+        let is_set_up = is_setup_current(workspace, &state.setup, commit, &untracked).await?;
         let can_build_on = is_set_up && !since_last_check.iter().any(leaves_stale_outputs);
         clean(&repo, &untracked, &state.setup, is_set_up, can_build_on).await?;
         if !is_set_up {
@@ -108,7 +111,7 @@ impl Runner {
         Ok(failure)
     }
 
-    /// The folder starts on the owner's own commit, where the setup may run outside the sandbox.
+    /// Makes the check's folder on the owner's own commit, where the setup may run outside the sandbox.
     async fn make_check_folder(
         &mut self,
         workspace: &TaskWorkspace,
@@ -124,11 +127,11 @@ impl Runner {
             return Ok(SetupRun::default());
         }
         includes.copy_into(&folder).await?;
-        // If it fails here it gets another try on the worker's commit, which may be what mends it.
+        // If the setup fails here it gets another try on the worker's commit, which may be what mends it.
         Ok(self.set_up_for_check(workspace, &repo, base, None).await?.0)
     }
 
-    /// The verdict is there if the setup failed.
+    /// Runs the setup in the check's folder. Returns a verdict only if the setup failed.
     async fn set_up_for_check(
         &mut self,
         workspace: &TaskWorkspace,
@@ -137,17 +140,18 @@ impl Runner {
         sandbox: Option<SandboxPlan>,
     ) -> Result<(SetupRun, Option<CheckVerdict>)> {
         let before = repo.untracked_roots().await?;
-        let (mut run, mut failure) = (SetupRun { commit: Some(commit.into()), ..SetupRun::default() }, None);
+        let mut run = SetupRun { commit: Some(commit.into()), ..SetupRun::default() };
+        let mut failure = None;
         if let Some(command) = workspace.rules.setup() {
             let words = format!("is running the setup for the check of {}: {command}", text::head(commit, 10));
             workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
-            let ran = self.shell(workspace, TaskFolder::Check, command, "The setup", sandbox).await?;
+            let result = self.shell(workspace, TaskFolder::Check, command, "The setup", sandbox).await?;
             if let Some(marked) = marked {
                 run.read = Some(repo.files_read_since(marked).await?);
             }
             repo.replace_hard_links_with_copies().await?;
-            failure = ran.failure.is_some().then(|| CheckVerdict::of_failed_setup(ran, command));
+            failure = result.failure.is_some().then(|| CheckVerdict::of_failed_setup(result, command));
             // The next checkout undoes what it did to tracked files.
             if failure.is_some() || repo.git.is_dirty().await? {
                 run.commit = None;
@@ -159,25 +163,26 @@ impl Runner {
         Ok((run, failure))
     }
 
-    /// A check has a network of its own where it can. Those that share the machine's take turns.
+    /// Runs the check, with a network of its own where it can. Checks that share the machine's network take turns.
     async fn run_apart_from_other_checks(&mut self, workspace: &TaskWorkspace) -> Result<CheckVerdict> {
         let sandbox = if self.computer.is_none() { workspace.plan_for_commands(TaskFolder::Check)? } else { None };
         let has_own_network = sandbox.as_ref().is_some_and(SandboxPlan::has_own_network);
-        let (resources, mut _turn) = (self.resources.clone(), None);
+        let resources = self.resources.clone();
+        let mut _network_guard = None;
         if !has_own_network && workspace.rules.computer().is_none_or(|runtime| runtime == ComputerRuntime::Native) {
             // A server that the worker left running would answer in place of the commit's.
             self.stop_worker_if_it_can_resume().await;
-            _turn = resources.shared_network.try_lock().ok();
-            if _turn.is_none() {
+            _network_guard = resources.shared_network.try_lock().ok();
+            if _network_guard.is_none() {
                 let words = "is waiting for another task's check, since they share the machine's ports";
                 workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
-                _turn = Some(resources.shared_network.lock().await);
+                _network_guard = Some(resources.shared_network.lock().await);
             }
         }
-        let ran = self
+        let result = self
             .shell(workspace, TaskFolder::Check, workspace.rules.check().unwrap_or_default(), "The check", sandbox)
             .await?;
-        Ok(CheckVerdict::of_check(ran, has_own_network))
+        Ok(CheckVerdict::of_check(result, has_own_network))
     }
 }
 
@@ -185,7 +190,8 @@ async fn changes(workspace: &TaskWorkspace, from: &str, to: &str) -> Result<Vec<
     workspace.source.git.changes(&["diff-tree", "-r", from, to]).await
 }
 
-/// A check may have damaged the folder, and the owner's git may have collected a commit that a rebase left behind.
+/// Returns whether the folder can be used again. A check may have damaged it, and the owner's git may have collected a
+/// commit that a rebase left behind.
 async fn is_usable(workspace: &TaskWorkspace, state: &CheckFolderState) -> Result<bool> {
     for commit in state.setup.commit.iter().chain([&state.commit]) {
         if workspace.source.git.commit_of(commit).await?.is_none() {
@@ -195,31 +201,37 @@ async fn is_usable(workspace: &TaskWorkspace, state: &CheckFolderState) -> Resul
     Ok(workspace.repo_within(TaskFolder::Check, None).is_ok_and(|repo| repo.exists()))
 }
 
-/// Whether running the setup on `commit` would do what it did before.
-async fn still_holds(workspace: &TaskWorkspace, setup: &SetupRun, commit: &str, untracked: &[PathBuf]) -> Result<bool> {
+/// Returns whether running the setup on `commit` would do what it did before.
+async fn is_setup_current(
+    workspace: &TaskWorkspace,
+    setup: &SetupRun,
+    commit: &str,
+    untracked: &[PathBuf],
+) -> Result<bool> {
     // The hooks of a computer's manifest are a setup too, and nothing says what they read.
     let Some(earlier) = setup.commit.as_ref().filter(|_| workspace.rules.computer().is_none()) else {
         return Ok(false);
     };
-    let (folder, untracked): (_, HashSet<_>) =
-        (workspace.folder(TaskFolder::Check), untracked.iter().map(PathBuf::as_path).collect());
-    // What it made is gone, or lies in a folder that the commit no longer has and that is about to be removed.
+    let folder = workspace.folder(TaskFolder::Check);
+    let untracked: HashSet<_> = untracked.iter().map(PathBuf::as_path).collect();
+    // What the setup made is gone, or lies in a folder that the commit no longer has and that is about to be removed.
     let is_lost = |made: &Path| {
         !is_bytecode(made)
             && (folder.join(made).symlink_metadata().is_err()
-                || made.ancestors().skip(1).any(|it| untracked.contains(it)))
+                || made.ancestors().skip(1).any(|parent| untracked.contains(parent)))
     };
     if setup.made.iter().any(|made| is_lost(Path::new(made))) {
         return Ok(false);
     }
     let Some(command) = workspace.rules.setup() else { return Ok(true) };
-    let matters =
-        |change| setup.read.as_ref().is_none_or(|it| it.are_affected_by(change, command, &workspace.source.subfolder));
+    let matters = |change| {
+        setup.read.as_ref().is_none_or(|read| read.are_affected_by(change, command, &workspace.source.subfolder))
+    };
     Ok(!changes(workspace, earlier, commit).await?.iter().any(matters))
 }
 
-/// Whether an incremental build may miss this change. Few tools remove what they made of a file that is gone, and make
-/// follows neither its own rules nor the headers that they leave out.
+/// Returns whether an incremental build may miss this change. Few tools remove what they made of a file that is gone,
+/// and make follows neither its own rules nor the headers that they leave out.
 fn leaves_stale_outputs(change: &ChangedPath) -> bool {
     let is_among = |names: &str, name: Option<&OsStr>| {
         name.is_some_and(|name| names.split(' ').any(|listed| name.eq_ignore_ascii_case(listed)))
@@ -240,12 +252,13 @@ async fn clean(
     can_build_on: bool,
 ) -> Result<()> {
     let ignored = if can_build_on && !untracked.is_empty() { repo.ignored_roots().await? } else { Vec::new() };
-    let (made, ignored): (HashSet<_>, HashSet<_>) =
-        (setup.made.iter().map(Path::new).collect(), ignored.iter().map(PathBuf::as_path).collect());
+    let made: HashSet<_> = setup.made.iter().map(Path::new).collect();
+    let ignored: HashSet<_> = ignored.iter().map(PathBuf::as_path).collect();
     for path in untracked {
         let is_in = |roots: &HashSet<&Path>| path.ancestors().any(|folder| roots.contains(folder));
         let stays = if is_in(&made) { is_set_up } else { is_cache(&repo.folder().join(path)) || is_in(&ignored) };
-        // Python takes its compiled files for current if the source has the same size and was written in the same second.
+        // Python takes its compiled files for current if the source has the same size and was written in the same
+        // second.
         if !stays || is_bytecode(path) {
             repo.remove(path)?;
         }

@@ -41,8 +41,8 @@ impl TaskWorkspace {
 }
 
 impl Runner {
-    /// `commit` has the files of `history`, whose messages become what `commit-msg` makes of them. `base` is a commit of
-    /// the owner's own.
+    /// Runs the owner's hooks. `commit` has the files of `history`, whose messages become what `commit-msg` makes of
+    /// them. `base` is a commit of the owner's own.
     pub(crate) async fn run_hooks(
         &mut self,
         workspace: &TaskWorkspace,

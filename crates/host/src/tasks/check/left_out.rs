@@ -10,8 +10,9 @@ use anyhow::Result;
 use crate::{git::name_list, layout::TaskFolder, policy::PermissionMode, tasks::workspace::TaskWorkspace};
 
 /// What building and testing leave behind, by name or by ending. Nobody means these to be in a commit.
-const BUILD_OUTPUTS: &str = "build dist out target bin obj coverage htmlcov tmp .coverage .nyc_output .next .nuxt .turbo .svelte-kit \
-                             .hypothesis .eslintcache .DS_Store test-results playwright-report Cargo.lock package-lock.json uv.lock";
+const BUILD_OUTPUTS: &str = "build dist out target bin obj coverage htmlcov tmp .coverage .nyc_output .next .nuxt \
+    .turbo .svelte-kit .hypothesis .eslintcache .DS_Store test-results playwright-report Cargo.lock package-lock.json \
+    uv.lock";
 const BUILD_OUTPUT_ENDINGS: &str = "log pyc o a d so class tsbuildinfo egg-info";
 const MOST_EDITED_FILES: usize = 20;
 
@@ -27,9 +28,11 @@ pub(crate) struct LeftOutFiles {
 }
 
 impl LeftOutFiles {
-    /// After a failed check anything may be the cause. After a pass, only what looks like work is worth a word.
+    /// Finds what was left out. After a failed check anything may be the cause. After a pass, only what looks like work
+    /// is reported.
     pub async fn find(workspace: &TaskWorkspace, has_check_failed: bool) -> Result<Self> {
-        let (repo, setup) = (workspace.repo(TaskFolder::Work)?, workspace.setup_files()?);
+        let repo = workspace.repo(TaskFolder::Work)?;
+        let setup = workspace.setup_files()?;
         if workspace.rules.mode() == PermissionMode::Plan {
             let staged = repo.stage(&setup).await?;
             let tip = workspace.checkout().await?.tip.unwrap_or("HEAD".into());
@@ -40,7 +43,8 @@ impl LeftOutFiles {
             });
         }
         let (mut ignored, aside) = tokio::try_join!(repo.ignored_work(&setup), repo.work_left_aside())?;
-        let (mut empty_folders, mut edited_setup_files) = (Vec::new(), Vec::new());
+        let mut empty_folders = Vec::new();
+        let mut edited_setup_files = Vec::new();
         let check_folder = workspace.folder(TaskFolder::Check);
         let check_lacks = |path: &PathBuf| check_folder.join(path).symlink_metadata().is_err();
         ignored.retain(check_lacks);
@@ -58,13 +62,13 @@ impl LeftOutFiles {
         self.aside.is_empty()
             && [&self.ignored, &self.empty_folders, &self.edited_setup_files, &self.uncommitted]
                 .iter()
-                .all(|it| it.is_empty())
+                .all(|paths| paths.is_empty())
     }
 }
 
 pub(crate) fn is_build_output(path: &Path) -> bool {
     BUILD_OUTPUTS.split_whitespace().any(|name| path.ends_with(name))
-        || BUILD_OUTPUT_ENDINGS.split(' ').any(|ending| path.extension().is_some_and(|it| it == ending))
+        || BUILD_OUTPUT_ENDINGS.split(' ').any(|ending| path.extension().is_some_and(|extension| extension == ending))
 }
 
 impl fmt::Display for LeftOutFiles {

@@ -1,4 +1,5 @@
-//! The end of a worker's turn is only a claim. This commits the work, has the owner's check judge that commit, and decides.
+//! Commits a worker's changes, has the owner's check judge that commit, and decides what follows. A worker's own word
+//! that it is done counts for nothing.
 
 mod diagnosis;
 mod folder;
@@ -33,14 +34,17 @@ impl Runner {
         let objections = if is_plan { Vec::new() } else { workspace.commit_work().await? };
         if !objections.is_empty() {
             let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
-            return object(workspace, transaction, &objections).await;
+            return handle_objections(workspace, transaction, &objections).await;
         }
 
-        let (mut evidence, mut failure, mut left_out) = (workspace.evidence().await?, None, None);
+        let mut evidence = workspace.evidence().await?;
+        let mut failure = None;
+        let mut left_out = None;
         if let Some(command) = workspace.rules.check().filter(|_| !evidence.files.is_empty()) {
             let base = workspace.checkout().await?.base;
             let (verdict, is_reused) = self.verdict_on(workspace, &base, &evidence.commit).await?;
-            let (passed, output) = (verdict.failure.is_none(), verdict.output.clone());
+            let passed = verdict.failure.is_none();
+            let output = verdict.output.clone();
             let mut check = CheckRun { command: command.into(), passed, output, base_passed: None };
             if passed {
                 self.withdraw_prompt_for_host().await?;
@@ -48,7 +52,7 @@ impl Runner {
                 if self.transaction_unless_followed_up().await?.is_none() {
                     return Ok(());
                 }
-                // While the check's folder still holds this commit, to compare with.
+                // This is found while the check's folder still holds this commit, to compare with.
                 left_out = Some(LeftOutFiles::find(workspace, true).await?);
                 let (on_base, _) = self.verdict_on(workspace, &base, &base).await?;
                 check.base_passed = Some(on_base.failure.is_none());
@@ -61,7 +65,7 @@ impl Runner {
             && let Some(refusal) = self.ask_hooks(workspace, &evidence).await?
         {
             let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
-            return refuse_for_hook(workspace, transaction, evidence, &refusal).await;
+            return handle_hook_failure(workspace, transaction, evidence, &refusal).await;
         }
 
         let left_out = match left_out {
@@ -74,18 +78,19 @@ impl Runner {
         };
         let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
         match (failure, advice) {
-            (Some(failure), Some(advice)) => give_to_owner(transaction, evidence, &failure, &advice).await,
+            (Some(failure), Some(advice)) => fail_for_broken_setup(transaction, evidence, &failure, &advice).await,
             (Some(failure), None) => send_back(workspace, transaction, evidence, &failure, left_out).await,
             (None, _) => complete(transaction, evidence, left_out, is_plan).await,
         }
     }
 
-    /// What the owner's hooks say to the commits that the work would land as, if it landed where it started.
+    /// Returns what the owner's hooks say to the commits that the work would land as, if it landed where it started.
     async fn ask_hooks(&mut self, workspace: &TaskWorkspace, evidence: &Evidence) -> Result<Option<HookFailure>> {
         let Some(message) = &evidence.message else { return Ok(None) };
         let Some(hooks) = workspace.hooks().await? else { return Ok(None) };
         let change = CommitRange { from: workspace.checkout().await?.base, to: evidence.commit.clone() };
-        let (git, style) = (&workspace.source.git, workspace.rules.history.unwrap_or_default());
+        let git = &workspace.source.git;
+        let style = workspace.rules.history.unwrap_or_default();
         let AppliedChange::Commits(mut commits) = history::apply(git, style, &change, &change.from, message).await?
         else {
             return Ok(None);
@@ -95,21 +100,21 @@ impl Runner {
         self.run_hooks(workspace, &hooks, (&change.from, &change.to), &mut commits).await
     }
 
-    /// A check that has passed without a host does not need it.
+    /// Withdraws any prompt about a network host, since a check that has passed without the host does not need it.
     async fn withdraw_prompt_for_host(&self) -> Result<()> {
         let mut transaction = self.host.journal.edit(self.task).await?;
         transaction.withdraw_questions(|open| open.is_for_a_host(), "The check passed without it.").await?;
         transaction.commit().await
     }
 
-    /// `None` if a follow-up came meanwhile, or the owner is asked for a host that the check wanted. The work is then not
-    /// over, whatever the check said.
+    /// Begins a transaction on the task. Returns `None` if a follow-up came meanwhile, or the owner is asked for a host
+    /// that the check wanted. The work is then not over, whatever the check said.
     async fn transaction_unless_followed_up(&self) -> Result<Option<TaskTransaction>> {
         let mut transaction = self.host.journal.edit(self.task).await?;
         if !transaction.unread_inputs().await?.is_empty() || !transaction.open_questions().await?.is_empty() {
             return Ok(None);
         }
-        // It has been waiting, if the check asked for a host.
+        // The task has been waiting, if the check asked for a host.
         if transaction.record.task.state != TaskState::Checking {
             transaction.transition(TaskTransition::Claim)?;
         }
@@ -122,7 +127,7 @@ async fn return_to_worker(transaction: &mut TaskTransaction, text: String) -> Re
     transaction.transition(TaskTransition::Start)
 }
 
-/// `how` is worded to follow "The check".
+/// Makes the event of a failed check. `how` is worded to follow "The check".
 fn failed_check(how: &str, retry: CheckRetry, detail: &str, evidence: Evidence) -> EventBody {
     EventBody::Check {
         problem: format!("The check {how}."),
@@ -132,9 +137,14 @@ fn failed_check(how: &str, retry: CheckRetry, detail: &str, evidence: Evidence) 
     }
 }
 
-async fn object(workspace: &TaskWorkspace, mut transaction: TaskTransaction, objections: &[Objection]) -> Result<()> {
+async fn handle_objections(
+    workspace: &TaskWorkspace,
+    mut transaction: TaskTransaction,
+    objections: &[Objection],
+) -> Result<()> {
     transaction.record.failed_checks += 1;
-    let (tries, retries) = (transaction.record.failed_checks, workspace.rules.check_retries());
+    let tries = transaction.record.failed_checks;
+    let retries = workspace.rules.check_retries();
     let reasons = objections.iter().map(Objection::to_string).collect::<Vec<_>>().join("\n");
     if tries <= retries {
         return_to_worker(&mut transaction, prompts::cannot_be_committed(&reasons)).await?;
@@ -152,32 +162,35 @@ async fn object(workspace: &TaskWorkspace, mut transaction: TaskTransaction, obj
     transaction.commit().await
 }
 
-async fn refuse_for_hook(
+async fn handle_hook_failure(
     workspace: &TaskWorkspace,
     mut transaction: TaskTransaction,
     mut evidence: Evidence,
     failure: &HookFailure,
 ) -> Result<()> {
     transaction.record.failed_checks += 1;
-    let (tries, retries, how) = (transaction.record.failed_checks, workspace.rules.check_retries(), &failure.how);
+    let tries = transaction.record.failed_checks;
+    let retries = workspace.rules.check_retries();
+    let how = &failure.how;
     evidence.check = Some(failure.as_check_run());
     if failure.advice.is_none() && tries <= retries {
         return_to_worker(&mut transaction, prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
         transaction.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, "", evidence)).await?;
     } else {
         let usual = format!("If the hook is at fault, `{} --hooks off` goes without it.", workspace.allow_command());
-        let (advice, task) = (failure.advice.as_ref().unwrap_or(&usual), workspace.task);
+        let advice = failure.advice.as_ref().unwrap_or(&usual);
+        let task = workspace.task;
         let words = format!(
-            "The check {how}. {advice}\nThe work is kept on its branch. A follow-up on {task} carries on, and `tieline host \
-             check {task}` checks it again."
+            "The check {how}. {advice}\nThe work is kept on its branch. A follow-up on {task} carries on, and \
+             `tieline host check {task}` checks it again."
         );
         transaction.end_task(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
     }
     transaction.commit().await
 }
 
-/// No worker can mend the owner's set-up, so it is not asked to.
-async fn give_to_owner(
+/// Fails the task with advice for the owner. No worker can mend the owner's set-up, so the worker is not asked to.
+async fn fail_for_broken_setup(
     mut transaction: TaskTransaction,
     evidence: Evidence,
     failure: &DiagnosedFailure,
@@ -201,10 +214,13 @@ async fn send_back(
     left_out: LeftOutFiles,
 ) -> Result<()> {
     transaction.record.failed_checks += 1;
-    let (tries, most) = (transaction.record.failed_checks, workspace.rules.check_retries());
-    // A hang may be the worker's doing, so it hears of one. Each costs the whole time limit, so only of one.
+    let tries = transaction.record.failed_checks;
+    let most = workspace.rules.check_retries();
+    // A hang may be the worker's doing, so the worker is told of it. Each hang costs the whole time limit, so there is
+    // only one retry.
     let retries = if failure.verdict.finished { most } else { most.min(1) };
-    let (how, about_base) = (failure.how(), failure.about_base());
+    let how = failure.how();
+    let about_base = failure.about_base();
     if tries <= retries {
         return_to_worker(&mut transaction, failure.prompt(workspace, &left_out)).await?;
         if !left_out.is_empty() {
@@ -233,7 +249,8 @@ async fn complete(
 ) -> Result<()> {
     if !left_out.is_empty() {
         let names = left_out.to_string();
-        // At most once for each of the user's messages, since the worker may well mean to leave them out.
+        // The worker is asked at most once for each of the user's messages, since the worker may well mean to leave
+        // them out.
         let is_news =
             |(time, told): &(Timestamp, String)| *told != names && transaction.record.user_spoke_at > Some(*time);
         if !is_plan && transaction.record.told_of_left_out.as_ref().is_none_or(is_news) {
@@ -247,7 +264,8 @@ async fn complete(
         transaction.emit(EventBody::notice(format!("leaves out of its commit: {names}"))).await?;
     }
 
-    let (record, commit) = (&mut transaction.record, evidence.commit.clone());
+    let record = &mut transaction.record;
+    let commit = evidence.commit.clone();
     let base = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
     let earlier = record.task.work.take();
     record.result = Some(commit.clone());

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The machine's tools and the registries' packages change, and a verdict knows of neither.
-const LIFETIME: Duration = Duration::from_hours(7 * 24);
+const VERDICT_LIFETIME: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CheckVerdict {
@@ -55,15 +55,17 @@ impl CheckVerdict {
         }
     }
 
-    pub fn of_failed_setup(mut ran: ShellResult, command: &str) -> Self {
-        ran.failure = ran.failure.map(|failure| format!("could not run, because the setup `{command}` {failure}"));
-        Self { is_of_setup: true, ..Self::of_check(ran, false) }
+    pub fn of_failed_setup(mut result: ShellResult, command: &str) -> Self {
+        result.failure =
+            result.failure.map(|failure| format!("could not run, because the setup `{command}` {failure}"));
+        Self { is_of_setup: true, ..Self::of_check(result, false) }
     }
 }
 
-/// Changes with all that the setup and the check are given, but for the commit.
+/// Returns a key that changes with all that the setup and the check are given, but for the commit.
 pub(crate) fn conditions(workspace: &TaskWorkspace, includes: &Includes) -> String {
-    let (Rules { image, secrets, writable, readable, env, .. }, source) = (&workspace.rules, &workspace.source);
+    let Rules { image, secrets, writable, readable, env, .. } = &workspace.rules;
+    let source = &workspace.source;
     let surroundings =
         json!([workspace.rules.computer(), image, secrets, workspace.rules.is_sandboxed(), writable, readable, env]);
     json!([source.folder, source.common_dir, workspace.rules.setup(), includes.fingerprint(), surroundings]).to_string()
@@ -77,7 +79,9 @@ impl Runner {
         base: &str,
         commit: &str,
     ) -> Result<(CheckVerdict, bool)> {
-        let (host, task, rules) = (&workspace.host, workspace.task, &workspace.rules);
+        let host = &workspace.host;
+        let task = workspace.task;
+        let rules = &workspace.rules;
         let (tree, includes) = tokio::try_join!(workspace.source.git.tree_of(commit), Includes::of(&workspace.source))?;
         let record = host.journal.task(task).await?;
         let hosts: Vec<_> = record.allowed.iter().filter(|subject| matches!(subject, PromptSubject::Host(_))).collect();
@@ -86,9 +90,10 @@ impl Runner {
         let file = host.layout.verdicts().join(format!("{}.json", hex::encode(Sha256::digest(key))));
         // Whoever asks again after a failure may have mended something that is in no commit, such as a database.
         let last_asked = record.user_spoke_at.unwrap_or(record.task.created);
-        let holds =
-            |it: &CheckVerdict| it.at + LIFETIME > Timestamp::now() && (it.failure.is_none() || it.at > last_asked);
-        if let Some(verdict) = layout::load_json(&file).filter(holds) {
+        let is_valid = |verdict: &CheckVerdict| {
+            verdict.at + VERDICT_LIFETIME > Timestamp::now() && (verdict.failure.is_none() || verdict.at > last_asked)
+        };
+        if let Some(verdict) = layout::load_json(&file).filter(is_valid) {
             if commit != base {
                 let words =
                     format!("has had these very files checked, so that verdict stands for {}", text::head(commit, 10));
@@ -110,7 +115,7 @@ impl Runner {
 
 pub(crate) fn forget_old_verdicts(host: &Host) {
     for file in std::fs::read_dir(host.layout.verdicts()).into_iter().flatten().flatten() {
-        if layout::is_older_than(&file.path(), LIFETIME) {
+        if layout::is_older_than(&file.path(), VERDICT_LIFETIME) {
             let _ = std::fs::remove_file(file.path());
         }
     }

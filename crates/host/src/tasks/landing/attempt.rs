@@ -1,4 +1,5 @@
-//! One try at an order: applies the task's change to a commit, and has the owner's check and hooks judge the result.
+//! Makes one try at an order: applies the task's change to a commit, and has the owner's check and hooks judge the
+//! result.
 
 use std::{fs::File, sync::Arc};
 
@@ -36,7 +37,8 @@ pub(crate) struct LandingAttempt {
     pub change: CommitRange,
     pub message: String,
     is_message_edited: bool,
-    /// Whether the task's base is still the upstream's, so that a branch which is only behind it may be brought up to it.
+    /// Whether the task's base is still the upstream's, so that a branch which is only behind it may be brought up to
+    /// it.
     may_bring_base: bool,
     /// Keeps the task's runner and `prune` away from its folders.
     _folder_lock: File,
@@ -51,12 +53,14 @@ pub(crate) struct LandingCheckFailure {
 
 impl LandingAttempt {
     pub async fn open(host: &Host, order: LandingOrder) -> Result<Self> {
-        let (host, task) = (host.with_own_tracker(), order.task);
+        let host = host.with_own_tracker();
+        let task = order.task;
         let folder_lock = layout::lock(host.layout.task_file(task, "lock")).await?;
         let workspace =
             TaskWorkspace::open(&host, task, &order.repo, host.policy()?.rules(&order.repo)?.clone()).await?;
         workspace.move_old_task_over().await?;
-        let (record, checkout) = (host.journal.task(task).await?, workspace.checkout().await?);
+        let record = host.journal.task(task).await?;
+        let checkout = workspace.checkout().await?;
         let mut git = workspace.source.git.clone().with_identity().await?;
         if let Some(socket) = order.ssh_agent.as_ref().filter(|socket| socket.exists()) {
             git = git.with_env("SSH_AUTH_SOCK", socket);
@@ -102,7 +106,8 @@ impl LandingAttempt {
     }
 
     pub async fn apply_on(&self, tip: &str) -> Result<AppliedChange> {
-        let (git, is_undo) = (&self.git, self.order.kind == LandingKind::Undo);
+        let git = &self.git;
+        let is_undo = self.order.kind == LandingKind::Undo;
         if !is_undo && git.is_ancestor(&self.change.to, tip).await? {
             return Ok(AppliedChange::AlreadyThere);
         }
@@ -120,15 +125,17 @@ impl LandingAttempt {
         Ok(applied)
     }
 
-    /// Checks `commit`, which is `commits` written without a signature. `base` is a commit of the owner's own. An error is
-    /// what only the owner can mend. Whatever this starts has to be [waited for](Self::wait_until_stopped) if it is dropped.
+    /// Checks `commit`, which is `commits` written without a signature. `base` is a commit of the owner's own. An error
+    /// is what only the owner can mend. Whatever this starts has to be [waited for](Self::wait_until_stopped) if it is
+    /// dropped.
     pub async fn judge(
         &self,
         resources: &Arc<SharedResources>,
         (base, commit): (&str, &str),
         commits: &mut NewHistory,
     ) -> Result<Option<LandingCheckFailure>> {
-        let (workspace, task) = (&self.workspace, &self.record.task);
+        let workspace = &self.workspace;
+        let task = &self.record.task;
         let mut runner = Runner::new(&workspace.host, resources, task.id, task.priority);
         if workspace.rules.computer().is_some() {
             runner.computer_slot = Some(resources.computer_slots.join(task.priority, task.id).await?);
@@ -151,14 +158,16 @@ impl LandingAttempt {
         (base, commit): (&str, &str),
         commits: &mut NewHistory,
     ) -> Result<Option<LandingCheckFailure>> {
-        let (workspace, branch) = (&self.workspace, &self.order.branch);
+        let workspace = &self.workspace;
+        let branch = &self.order.branch;
         if let Some(check) = workspace.rules.check() {
             let (verdict, _) = runner.verdict_on(workspace, base, commit).await?;
             if let Some(how) = verdict.failure {
                 let (without_task, _) = runner.verdict_on(workspace, base, &commits.onto).await?;
                 ensure!(
                     without_task.failure.is_none(),
-                    "the check `{check}` {how}, and it fails on {branch} without this task too; mend {branch} first. {}{}",
+                    "the check `{check}` {how}, and it fails on {branch} without this task too; mend {branch} first. \
+                     {}{}",
                     verdict.refusals.join(" "),
                     last_output(&verdict.output)
                 );
@@ -179,7 +188,8 @@ impl LandingAttempt {
         }
     }
 
-    /// The owner may have edited the task while its check ran.
+    /// Writes the commits for good. It looks again for edits, since the owner may have edited the task while its check
+    /// ran.
     pub async fn write_final_commits(&self, commits: &NewHistory) -> Result<String> {
         if self.order.kind != LandingKind::Undo {
             require_unchanged(&self.workspace, &self.order).await?;
@@ -187,7 +197,8 @@ impl LandingAttempt {
         commits.write(&self.git, self.git.signs_commits().await?).await
     }
 
-    /// Asked before the task is sent back to `tip`, where its worker would have to write the upstream's commits again.
+    /// Fails if the task must not be sent back to `tip`, because its worker would have to write the upstream's commits
+    /// again there.
     pub async fn require_base_under(&self, tip: &str) -> Result<()> {
         ensure!(
             !self.may_bring_base
@@ -199,11 +210,12 @@ impl LandingAttempt {
         Ok(())
     }
 
-    /// `branch` is at `tip`.
+    /// Decides how the order ends after a conflict with `branch`, which is at `tip`.
     pub fn after_conflict(&self, branch: &str, tip: &str, files: Vec<String>) -> Result<OrderOutcome> {
         ensure!(
             self.order.kind != LandingKind::Undo,
-            "later commits on {branch} conflict with the revert, in {}; revert it by hand, or ask for that in a follow-up",
+            "later commits on {branch} conflict with the revert, in {}; revert it by hand, or ask for that in a \
+             follow-up",
             name_list(&files)
         );
         let prompt = prompts::conflict_on_landing(branch, &files);
@@ -236,7 +248,8 @@ impl LandingAttempt {
     }
 }
 
-/// The task's `base`, unless a new pull request follows one that was merged with only the task's earlier commits.
+/// Returns the task's `base`, unless a new pull request follows one that was merged with only the task's earlier
+/// commits.
 async fn start_of_change(git: &Git, record: &TaskRecord, order: &LandingOrder, base: String) -> Result<String> {
     if let Some(merged) = record.merged_by_pull_request().filter(|_| order.kind == LandingKind::PullRequest)
         && git.commit_of(merged).await?.is_some()
@@ -252,7 +265,8 @@ async fn require_unchanged(workspace: &TaskWorkspace, order: &LandingOrder) -> R
     workspace.changes_since(&order.commit).await?.map_or(Ok(()), |changes| bail!(changes))
 }
 
-/// Someone may have removed those commits from the upstream since. One that cannot be reached is taken to have them.
+/// Returns whether the upstream still has `base`, which someone may have removed since. An upstream that cannot be
+/// reached is taken to have it.
 async fn is_still_upstreams(workspace: &TaskWorkspace, branch: &str, base: &str) -> Result<bool> {
     let Some(upstream) = workspace.source.upstream_of(branch).await? else { return Ok(false) };
     match workspace.source.fetch(&upstream).await {

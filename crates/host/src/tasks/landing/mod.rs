@@ -1,12 +1,13 @@
 //! Landing: putting a completed task's work on one of the owner's branches, or in a pull request.
 //!
-//! Asking only stores an [order](order). Whichever process holds the home's landing lock carries the orders out: the host
-//! while it runs, and otherwise `tieline land` itself. Whoever asked waits for the outcome to appear in the ledger.
+//! Asking only stores an [order](order). Whichever process holds the home's landing lock carries the orders out: the
+//! host while it runs, and otherwise `tieline land` itself. Whoever asked waits for the outcome to appear in the host
+//! store.
 
+mod approval;
 mod attempt;
 mod order;
 mod outcome;
-mod prompt;
 mod pull_request;
 mod queue;
 
@@ -20,26 +21,26 @@ use tokio_util::sync::CancellationToken;
 use self::order::LandingOrder;
 pub use self::order::{LandingKind, LandingRequest};
 pub(crate) use self::{
-    order::{place_order, withdraw},
-    prompt::ask,
+    approval::ask,
+    order::{queue_order, withdraw},
 };
 use super::resources::SharedResources;
 use crate::{host::Host, journal::RETRY_DELAY, layout, process::Spawner};
 
-const LOCK: &str = "landing.lock";
+const LANDING_LOCK: &str = "landing.lock";
 /// Held by the programs that landings start, as `children.lock` is by all others.
 const PROGRAMS_LOCK: &str = "landing-children.lock";
 /// Shorter than the hub waits for a query's answer.
-const HUB_WAIT: Duration = Duration::from_secs(35);
+const HUB_WAIT_TIMEOUT: Duration = Duration::from_secs(35);
 
-/// Orders in one lane are carried out in turn, and lanes apart from one another.
+/// Names a queue of orders. The orders in one queue are carried out in turn, and the queues run side by side.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Lane {
+enum LandingQueueId {
     Branch { repo: PathBuf, branch: String },
     PullRequest(TaskId),
 }
 
-impl Lane {
+impl LandingQueueId {
     fn of(order: &LandingOrder) -> Self {
         match order.kind {
             LandingKind::PullRequest => Self::PullRequest(order.task),
@@ -62,21 +63,21 @@ pub async fn land(
     let lock = tokio::select! {
         outcome = landing_outcome(host, task) => return outcome,
         () = stop.cancelled() => return Ok(LandingOutcome::Queued),
-        lock = layout::lock(host.layout.run_file(LOCK)) => lock?,
+        lock = layout::lock(host.layout.run_file(LANDING_LOCK)) => lock?,
     };
     carry_out_orders(host, &SharedResources::without_workers(host), stop, true).await?;
     drop(lock);
     stored_outcome(host, task).await?.unwrap_or(Ok(LandingOutcome::Queued)).map_err(Into::into)
 }
 
-/// The same for an owner who speaks through the hub, which does not wait long.
+/// Lands a task for an owner who asks through the hub, which does not wait long.
 pub(crate) async fn land_for_hub(host: &Host, task: TaskId, landing: LandingApproval) -> Result<LandingOutcome> {
     store_order(host, task, landing.into()).await?;
     outcome_for_hub(host, task).await
 }
 
 pub(crate) async fn outcome_for_hub(host: &Host, task: TaskId) -> Result<LandingOutcome> {
-    tokio::time::timeout(HUB_WAIT, landing_outcome(host, task)).await.unwrap_or(Ok(LandingOutcome::Queued))
+    tokio::time::timeout(HUB_WAIT_TIMEOUT, landing_outcome(host, task)).await.unwrap_or(Ok(LandingOutcome::Queued))
 }
 
 pub(crate) async fn withdraw_landings(host: &Host, why: &str) -> Result<()> {
@@ -90,8 +91,9 @@ pub(crate) async fn withdraw_landings(host: &Host, why: &str) -> Result<()> {
 }
 
 async fn store_order(host: &Host, task: TaskId, request: LandingRequest) -> Result<()> {
-    let (policy, mut transaction) = (host.policy()?, host.journal.edit(task).await?);
-    place_order(&mut transaction, &policy, request).await?;
+    let policy = host.policy()?;
+    let mut transaction = host.journal.edit(task).await?;
+    queue_order(&mut transaction, &policy, request).await?;
     transaction.commit().await?;
     host.store.announce();
     Ok(())
@@ -111,11 +113,11 @@ async fn stored_outcome(host: &Host, task: TaskId) -> Result<Option<Result<Landi
     Ok(host.journal.task(task).await?.landing_outcome.map(|outcome| outcome.map_err(Refusal::conflict)))
 }
 
-/// The host's part: carries out every order until `stop`.
+/// Carries out every order until `stop`. A running host does this.
 pub(crate) async fn serve(host: Host, resources: Arc<SharedResources>, stop: CancellationToken) {
     let serving = async || {
         let ready = async {
-            let lock = layout::lock(host.layout.run_file(LOCK)).await;
+            let lock = layout::lock(host.layout.run_file(LANDING_LOCK)).await;
             resources.leftovers_gone.cancelled().await;
             lock
         };
@@ -128,7 +130,7 @@ pub(crate) async fn serve(host: Host, resources: Arc<SharedResources>, stop: Can
     }
 }
 
-/// The caller holds the lock.
+/// Runs a queue for each branch and each pull request that has orders. The caller holds the landing lock.
 async fn carry_out_orders(
     host: &Host,
     resources: &Arc<SharedResources>,
@@ -137,25 +139,28 @@ async fn carry_out_orders(
 ) -> Result<()> {
     let host = Host { spawner: Spawner::with_lock(host.layout.run_file(PROGRAMS_LOCK))?, ..host.clone() };
     host.spawner.wait_for_leftovers().await?;
-    let (stop, mut changes) = (stop.child_token(), host.store.watch_documents()?);
-    let (mut busy, mut queue_runs) = (HashSet::new(), FuturesUnordered::new());
+    let stop = stop.child_token();
+    let mut changes = host.store.watch_documents()?;
+    let mut busy_queues = HashSet::new();
+    let mut queue_runs = FuturesUnordered::new();
     let dispatching = async {
         loop {
             for order in host.store.documents::<LandingOrder>().await? {
-                let lane = Lane::of(&order);
-                if busy.insert(lane.clone()) {
-                    let pass = tokio::spawn(run_queue(host.clone(), resources.clone(), order.clone(), stop.clone()));
-                    queue_runs.push(async move { (lane, order, pass.await) });
+                let queue_id = LandingQueueId::of(&order);
+                if busy_queues.insert(queue_id.clone()) {
+                    let queue_run =
+                        tokio::spawn(run_queue(host.clone(), resources.clone(), order.clone(), stop.clone()));
+                    queue_runs.push(async move { (queue_id, order, queue_run.await) });
                 }
             }
-            if ends_when_idle && busy.is_empty() {
+            if ends_when_idle && busy_queues.is_empty() {
                 return Ok(());
             }
             tokio::select! {
                 biased;
                 () = stop.cancelled() => return Ok(()),
-                Some((lane, first, ended)) = queue_runs.next() => {
-                    busy.remove(&lane);
+                Some((queue_id, first, ended)) = queue_runs.next() => {
+                    busy_queues.remove(&queue_id);
                     match ended {
                         Ok(Ok(())) => {}
                         Ok(Err(error)) if error.is::<tieline_store::Error>() => return Err(error),
@@ -183,8 +188,8 @@ async fn run_queue(
     stop: CancellationToken,
 ) -> Result<()> {
     let _awake = resources.awake.hold();
-    match Lane::of(&first) {
-        Lane::PullRequest(_) => pull_request::run(&host, &resources, first, &stop).await,
-        lane => queue::run_queue(&host, &resources, |order| Lane::of(order) == lane, &stop).await,
+    match LandingQueueId::of(&first) {
+        LandingQueueId::PullRequest(_) => pull_request::run(&host, &resources, first, &stop).await,
+        queue_id => queue::run_queue(&host, &resources, |order| LandingQueueId::of(order) == queue_id, &stop).await,
     }
 }

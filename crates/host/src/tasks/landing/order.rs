@@ -12,6 +12,7 @@ use crate::{
     git::{BranchMove, tidy_message},
     journal::TaskTransaction,
     policy::Policy,
+    tasks::endings::refusal_of_discarded,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,12 +30,12 @@ pub enum LandingKind {
 #[derive(Default)]
 pub struct LandingRequest {
     pub kind: LandingKind,
-    /// The commit that they reviewed. With `None`, the one that the task last completed with.
+    /// The commit that the owner reviewed. With `None`, the one that the task last completed with.
     pub commit: Option<String>,
     /// With `None`, the branch that the task started from.
     pub into: Option<String>,
     pub message: Option<String>,
-    /// The socket of their ssh agent, which a host that runs as a service does not know of.
+    /// The socket of the owner's ssh agent, which a host that runs as a service does not know of.
     pub ssh_agent: Option<PathBuf>,
 }
 
@@ -45,10 +46,11 @@ impl From<LandingApproval> for LandingRequest {
     }
 }
 
-/// A task has at most one. The shelf's order is the queue's.
+/// A stored request to land a task. A task has at most one, and a queue takes them in the order in which they were
+/// stored.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LandingOrder {
-    /// Tells it from an earlier order for the same task.
+    /// Tells this order from an earlier order for the same task.
     pub id: u64,
     pub task: TaskId,
     pub kind: LandingKind,
@@ -83,74 +85,86 @@ impl StoredDocument for LandingOrder {
     }
 }
 
-/// The work that a task would land, which is what was checked.
-pub(crate) fn landable(record: &TaskRecord) -> Result<&CompletedWork, Refusal> {
-    let (task, state) = (record.task.id, record.task.state);
+/// Returns the work that a task would land, which is what was checked.
+pub(crate) fn landable_work(record: &TaskRecord) -> Result<&CompletedWork, Refusal> {
+    let task = record.task.id;
+    let state = record.task.state;
     match record.task.work.as_ref().filter(|_| state == TaskState::Completed) {
-        None if state == TaskState::Failed => {
-            Err(format!("{task} has failed, and only a completed task can land; see `tieline host status {task}`"))
+        None => {
+            let standing = if state == TaskState::Failed { "has failed".to_owned() } else { format!("is {state}") };
+            let message = format!("{task} {standing}, and only a completed task can land");
+            Err(Refusal::conflict(message).with_command_or_tool(
+                "see where it stands",
+                format!("tieline host status {task}"),
+                "bridge__host_status",
+            ))
         }
-        None => Err(format!("{task} is {state}, and only a completed task can land; see `tieline host status {task}`")),
-        Some(_) if record.task.discarded.is_some() => {
-            Err(format!("{task} is discarded; `tieline host discard {task} --undo` brings it back"))
+        Some(_) if record.task.discarded.is_some() => Err(refusal_of_discarded(task, format!("{task} is discarded"))),
+        Some(work) if work.files == 0 => {
+            Err(Refusal::conflict(format!("{task} changed no file, so there is nothing to land")))
         }
-        Some(work) if work.files == 0 => Err(format!("{task} changed no file, so there is nothing to land")),
         Some(work) => Ok(work),
     }
-    .map_err(Refusal::conflict)
 }
 
-/// The commit and the branch that a request means.
-fn aim(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String), Refusal> {
+/// Returns the commit and the branch that a request means.
+fn resolve_target(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String), Refusal> {
     let task = record.task.id;
     if request.kind == LandingKind::Undo {
         return match &record.landed {
             _ if record.task.state.is_open() => {
-                Err(format!("{task} is being worked on; wait for it to end, or cancel it"))
+                Err(Refusal::conflict(format!("{task} is being worked on"))
+                    .with_advice("wait for it to end, or cancel it"))
             }
             Some(landed) => Ok((landed.work.clone(), landed.branch.clone())),
-            None if record.task.discarded.is_some() => Err(format!(
-                "{task} is discarded, and has no landing to undo; `tieline host discard {task} --undo` brings it back"
-            )),
-            None if record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some()) => {
-                Err(format!("{task} was merged by hand or by a pull request; undo that there, or with `git revert`"))
+            None if record.task.discarded.is_some() => {
+                Err(refusal_of_discarded(task, format!("{task} is discarded, and has no landing to undo")))
             }
-            None => Err(format!("{task} has no landing to undo: it has not landed, or has been reverted already")),
-        }
-        .map_err(Refusal::conflict);
+            None if record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some()) => {
+                Err(Refusal::conflict(format!("{task} was merged by hand or by a pull request"))
+                    .with_advice("undo that there, or with `git revert`"))
+            }
+            None => Err(Refusal::conflict(format!(
+                "{task} has no landing to undo: it has not landed, or has been reverted already"
+            ))),
+        };
     }
-    let work = landable(record)?;
+    let work = landable_work(record)?;
     if request.commit.as_ref().is_some_and(|reviewed| *reviewed != work.commit) {
-        let words = format!("{task} has changed since that was shown, so nothing was landed; review it again");
-        return Err(Refusal::conflict(words));
+        let message = format!("{task} has changed since that was shown, so nothing was landed");
+        return Err(Refusal::conflict(message).with_advice("review it again"));
     }
     let branch = request.into.clone().or(work.base.clone()).ok_or_else(|| {
-        Refusal::conflict(format!("{task} started on no branch; name one with `tieline land {task} --into BRANCH`"))
+        Refusal::conflict(format!("{task} started on no branch"))
+            .with_command("name one", format!("tieline land {task} --into BRANCH"))
     })?;
     if record.merged_by_pull_request() == Some(&work.commit) && work.landed_on() == Some(&branch) {
-        return Err(Refusal::conflict(format!(
-            "{task} has landed by its pull request; `git pull` brings it to your {branch}"
-        )));
+        return Err(Refusal::conflict(format!("{task} has landed by its pull request"))
+            .with_command(format!("bring it to your {branch}"), "git pull"));
     }
     Ok((work.commit.clone(), branch))
 }
 
-/// Asking again for what is already under way changes nothing.
-pub(crate) async fn place_order(
+/// Stores an order. Asking again for what is already under way changes nothing.
+pub(crate) async fn queue_order(
     transaction: &mut TaskTransaction,
     policy: &Policy,
     request: LandingRequest,
 ) -> Result<()> {
-    let (task, repo, kind) = (transaction.id(), PathBuf::from(&transaction.record.task.repo), request.kind);
+    let task = transaction.id();
+    let repo = PathBuf::from(&transaction.record.task.repo);
+    let kind = request.kind;
     policy.rules(&repo)?;
-    let (commit, branch) = aim(&transaction.record, &request)?;
+    let (commit, branch) = resolve_target(&transaction.record, &request)?;
     let message = request.message.as_deref().map(tidy_message).transpose()?;
     if let Some(earlier) = transaction.store.document::<LandingOrder>(&task.to_string()).await? {
         let has_other_message = message.is_some() && message != earlier.message;
         if (earlier.kind, &earlier.commit, &earlier.branch) != (kind, &commit, &branch) || has_other_message {
-            bail!(Refusal::conflict(format!(
-                "{task} is already landing in another way; wait for that, or stop it with `tieline host cancel {task}`"
-            )));
+            bail!(Refusal::conflict(format!("{task} is already landing in another way")).with_command_or_tool(
+                "stop that instead of waiting for it",
+                format!("tieline host cancel {task}"),
+                "bridge__host_cancel"
+            ));
         }
         return Ok(());
     }
@@ -180,7 +194,7 @@ pub(crate) async fn place_order(
     transaction.emit(EventBody::step(words)).await
 }
 
-/// Returns whether there was an order that could still be withdrawn.
+/// Withdraws a task's order. Returns whether there was an order that could still be withdrawn.
 pub(crate) async fn withdraw(transaction: &mut TaskTransaction, why: &str) -> Result<bool> {
     let order = transaction.store.document::<LandingOrder>(&transaction.id().to_string()).await?;
     if order.is_none_or(|order| order.stage != LandingStage::Waiting) {

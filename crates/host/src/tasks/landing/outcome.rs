@@ -29,7 +29,8 @@ pub(crate) enum OrderOutcome {
         remote: String,
         branch: String,
     },
-    /// The task moves to the commit `onto`, and its worker gets `prompt`. It keeps the commit message that the owner agreed to.
+    /// The task moves to the commit `onto`, and its worker gets `prompt`. It keeps the commit message that the owner
+    /// agreed to.
     SentBack {
         why: LandingOutcome,
         onto: String,
@@ -43,19 +44,19 @@ pub(crate) enum OrderOutcome {
 #[error("{0}")]
 pub(crate) struct PartlyDone(pub String);
 
-/// `None` if the order has been withdrawn.
+/// Begins a transaction on the order's task. Returns `None` if the order has been withdrawn.
 async fn transaction_for_order(host: &Host, order: &LandingOrder) -> Result<Option<TaskTransaction>> {
     let mut transaction = host.journal.edit(order.task).await?;
     let stored = transaction.store.document::<LandingOrder>(&order.task.to_string()).await?;
     Ok(stored.is_some_and(|stored| stored.id == order.id).then_some(transaction))
 }
 
-/// Returns false if the order has been withdrawn.
+/// Stores the order's next stage. Returns false if the order has been withdrawn.
 pub(crate) async fn enter_stage(host: &Host, order: &LandingOrder, stage: LandingStage) -> Result<bool> {
     let Some(mut transaction) = transaction_for_order(host, order).await? else { return Ok(false) };
     // A follow-up cannot withdraw an order while its branch is being moved, so it does once that has come to nothing.
     if stage == LandingStage::Waiting && transaction.record.task.state.is_open() {
-        refuse(&mut transaction, order, "it was reopened", "").await?;
+        record_failure(&mut transaction, order, "it was reopened", "").await?;
     } else {
         transaction.store.put_document(&LandingOrder { stage, ..order.clone() }).await?;
     }
@@ -64,7 +65,7 @@ pub(crate) async fn enter_stage(host: &Host, order: &LandingOrder, stage: Landin
     Ok(true)
 }
 
-/// An error of the ledger's own is passed on, and the order stays.
+/// Records an order's outcome. An error of the host store's is passed on, and the order then stays.
 pub(crate) async fn end_order(host: &Host, order: &LandingOrder, outcome: Result<OrderOutcome>) -> Result<()> {
     let outcome = match outcome {
         Err(error) if error.is::<tieline_store::Error>() => return Err(error),
@@ -78,11 +79,11 @@ pub(crate) async fn end_order(host: &Host, order: &LandingOrder, outcome: Result
                 outcome,
                 OrderOutcome::Landed(_) | OrderOutcome::PullRequest { .. } | OrderOutcome::Pushed { .. }
             );
-            record(&mut transaction, order, outcome).await?;
+            record_outcome(&mut transaction, order, outcome).await?;
         }
         Err(error) => {
             let effect = if error.is::<PartlyDone>() { "" } else { ", and nothing was changed" };
-            refuse(&mut transaction, order, &host.masker.mask(&format!("{error:#}")), effect).await?;
+            record_failure(&mut transaction, order, &host.masker.mask(&format!("{error:#}")), effect).await?;
         }
     }
     let tx = if is_chosen {
@@ -95,7 +96,12 @@ pub(crate) async fn end_order(host: &Host, order: &LandingOrder, outcome: Result
     Ok(())
 }
 
-async fn refuse(transaction: &mut TaskTransaction, order: &LandingOrder, reason: &str, effect: &str) -> Result<()> {
+async fn record_failure(
+    transaction: &mut TaskTransaction,
+    order: &LandingOrder,
+    reason: &str,
+    effect: &str,
+) -> Result<()> {
     let what = match order.kind {
         LandingKind::Branch => "did not land",
         LandingKind::PullRequest => "got no pull request",
@@ -106,9 +112,9 @@ async fn refuse(transaction: &mut TaskTransaction, order: &LandingOrder, reason:
     transaction.emit(EventBody::notice(words)).await
 }
 
-async fn record(transaction: &mut TaskTransaction, order: &LandingOrder, outcome: OrderOutcome) -> Result<()> {
+async fn record_outcome(transaction: &mut TaskTransaction, order: &LandingOrder, outcome: OrderOutcome) -> Result<()> {
     let branch = order.branch.clone();
-    let told = match &outcome {
+    let public_outcome = match &outcome {
         OrderOutcome::Landed(range) => {
             LandingOutcome::Merged { branch: branch.clone(), tip: range.clone().map(|range| range.to) }
         }
@@ -119,20 +125,22 @@ async fn record(transaction: &mut TaskTransaction, order: &LandingOrder, outcome
         }
         OrderOutcome::SentBack { why, .. } => why.clone(),
     };
-    close_order(transaction, Ok(told.clone())).await?;
+    close_order(transaction, Ok(public_outcome.clone())).await?;
     match outcome {
         OrderOutcome::Landed(range) => {
             if let Some(range) = range {
                 transaction.record.landed =
                     Some(LandedCommits { branch: branch.clone(), range, work: order.commit.clone() });
                 // The owner may have taken an earlier landing of the same work off the branch.
-                transaction.record.task.work.iter_mut().for_each(|work| work.landed = None);
+                if let Some(work) = &mut transaction.record.task.work {
+                    work.landed = None;
+                }
             }
-            return endings::mark_landed(transaction, &order.commit, &branch, told).await;
+            return endings::mark_landed(transaction, &order.commit, &branch, public_outcome).await;
         }
         OrderOutcome::Reverted { restored, .. } => {
             return_to_review(transaction, restored);
-            transaction.emit(EventBody::Landing { outcome: told }).await?;
+            transaction.emit(EventBody::Landing { outcome: public_outcome }).await?;
             reminders::ask_for_upkeep(transaction).await?;
         }
         OrderOutcome::PullRequest { url } => {
@@ -141,14 +149,14 @@ async fn record(transaction: &mut TaskTransaction, order: &LandingOrder, outcome
                 work.pull_request = Some(PullRequest { url, state: PullRequestState::Open });
             }
             transaction.record.reviewed = None;
-            transaction.emit(EventBody::Landing { outcome: told }).await?;
+            transaction.emit(EventBody::Landing { outcome: public_outcome }).await?;
             reminders::ask_for_upkeep(transaction).await?;
         }
-        OrderOutcome::Pushed { .. } => transaction.emit(EventBody::Landing { outcome: told }).await?,
+        OrderOutcome::Pushed { .. } => transaction.emit(EventBody::Landing { outcome: public_outcome }).await?,
         OrderOutcome::SentBack { onto, prompt, message, .. } => {
             transaction.record.commit_message = Some(message);
             send_back(transaction, order, onto, prompt).await?;
-            transaction.emit(EventBody::Landing { outcome: told }).await?;
+            transaction.emit(EventBody::Landing { outcome: public_outcome }).await?;
         }
     }
     transaction.withdraw_questions(|open| open.question.landing.is_some(), "The owner has decided.").await.map(drop)
@@ -172,7 +180,7 @@ async fn send_back(
     Ok(transaction.store.put_document(&StateChange { task: order.task }).await?)
 }
 
-/// A task that has done other work since it landed stays as it is.
+/// Puts a reverted task back in review. A task that has done other work since it landed stays as it is.
 fn return_to_review(transaction: &mut TaskTransaction, restored: Option<String>) {
     let record = &mut transaction.record;
     let Some(landed) = record.landed.take() else { return };

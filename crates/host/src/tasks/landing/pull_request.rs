@@ -20,7 +20,7 @@ use crate::{
     tasks::{resources::SharedResources, workspace::history::AppliedChange},
 };
 
-/// Every step can be done again, so `stop` may cut it off anywhere.
+/// Carries out an order for a pull request. Every step can be done again, so `stop` may cut it off anywhere.
 pub(crate) async fn run(
     host: &Host,
     resources: &Arc<SharedResources>,
@@ -33,8 +33,8 @@ pub(crate) async fn run(
         None => return Ok(()),
     };
     let outcome = tokio::select! {
-        outcome = Box::pin(propose(&attempt, resources)) => outcome.transpose(),
-        withdrawn = withdrawal(host, &order) => withdrawn.err().map(Err),
+        outcome = Box::pin(push_and_open(&attempt, resources)) => outcome.transpose(),
+        withdrawn = wait_for_withdrawal(host, &order) => withdrawn.err().map(Err),
         () = stop.cancelled() => None,
     };
     attempt.wait_until_stopped().await;
@@ -44,7 +44,7 @@ pub(crate) async fn run(
     }
 }
 
-async fn withdrawal(host: &Host, order: &LandingOrder) -> Result<()> {
+async fn wait_for_withdrawal(host: &Host, order: &LandingOrder) -> Result<()> {
     let mut changes = host.store.watch_documents()?;
     while host
         .store
@@ -57,20 +57,22 @@ async fn withdrawal(host: &Host, order: &LandingOrder) -> Result<()> {
     Ok(())
 }
 
-/// Other machines, and other people, number their tasks from one too. A request's id is random.
+/// Names the task's branch on the remote. The name holds a hash of the request's random id, because other machines and
+/// other people number their tasks from one too.
 fn branch_on_remote(task: &Task) -> String {
     let digest =
         hex::encode(Sha256::digest(format!("{} {}", task.request.as_ref().map_or("", |id| id.as_str()), task.id)));
     format!("tieline/{}-{}", task.id, &digest[..10])
 }
 
-/// `None` if the order has been withdrawn.
-async fn propose(attempt: &LandingAttempt, resources: &Arc<SharedResources>) -> Result<Option<OrderOutcome>> {
+/// Pushes the change, and opens or updates its pull request. Returns `None` if the order has been withdrawn.
+async fn push_and_open(attempt: &LandingAttempt, resources: &Arc<SharedResources>) -> Result<Option<OrderOutcome>> {
     let LandingAttempt { order, workspace, record, git, .. } = attempt;
-    let (host, branch) = (&workspace.host, branch_on_remote(&record.task));
+    let host = &workspace.host;
+    let branch = branch_on_remote(&record.task);
     let remotes = workspace.source.remotes_for(git.clone(), &order.branch).await?;
     let forge = forge::find(&host.spawner, &remotes, &workspace.rules.forge.clone().unwrap_or_default()).await?;
-    // Asked first, so that a missing sign-in stops this before anything has left the machine.
+    // The forge is asked first, so that a missing sign-in stops this before anything has left the machine.
     let open = match &forge {
         Some(forge) => forge.find_open(&branch).await?,
         None => None,
@@ -90,7 +92,8 @@ async fn propose(attempt: &LandingAttempt, resources: &Arc<SharedResources>) -> 
         return Ok(None);
     }
     if Some(&commit) != pushed_tip.as_ref() {
-        let (work, base_branch) = (order.commit.clone(), order.branch.clone());
+        let work = order.commit.clone();
+        let base_branch = order.branch.clone();
         let pushed =
             Pushed { commit: commit.clone(), earlier: pushed_tip.clone(), work, base_branch, is_merged: false };
         host.journal.update_task(order.task, |record| record.pushed = Some(pushed)).await?;
@@ -117,7 +120,9 @@ async fn check_on_remotes_tip(
     resources: &Arc<SharedResources>,
     remotes: &Remotes,
 ) -> Result<Result<String, OrderOutcome>> {
-    let (git, tip, name) = (&attempt.git, remotes.fetch_base().await?, remotes.base_name());
+    let git = &attempt.git;
+    let tip = remotes.fetch_base().await?;
+    let name = remotes.base_name();
     let sent_back = match attempt.apply_on(&tip).await? {
         AppliedChange::AlreadyThere => bail!("{name} already has all of it"),
         AppliedChange::Conflict(files) => attempt.after_conflict(&name, &tip, files)?,
@@ -130,13 +135,15 @@ async fn check_on_remotes_tip(
         }
     };
     // The worker would have to write the owner's commits a second time.
-    let (base, branch) = (&attempt.change.from, &attempt.order.branch);
+    let base = &attempt.change.from;
+    let branch = &attempt.order.branch;
     if !git.is_ancestor(base, &tip).await?
         && let Some(local_tip) = git.tip(branch).await?
         && git.is_ancestor(base, &local_tip).await?
     {
         bail!(
-            "it started from commits on your {branch} that {name} lacks, and does not work without them; push those first"
+            "it started from commits on your {branch} that {name} lacks, and does not work without them; push those \
+             first"
         );
     }
     Ok(Err(sent_back))
@@ -157,15 +164,16 @@ async fn require_no_foreign_commits(
     {
         return Ok(());
     }
-    let (remote, task) = (&remotes.push.name, attempt.order.task);
+    let remote = &remotes.push.name;
+    let task = attempt.order.task;
     bail!(
-        "someone else has pushed to {branch} on {remote}. To keep that, merge it into the task's branch {} and run `tieline \
-         host check {task}`. To drop it, delete {branch} on {remote}",
+        "someone else has pushed to {branch} on {remote}. To keep that, merge it into the task's branch {} and run \
+         `tieline host check {task}`. To drop it, delete {branch} on {remote}",
         attempt.workspace.checkout().await?.branch
     )
 }
 
-/// The check's output stays on the machine, since a forge may be public.
+/// Writes the pull request's title and body. The check's output stays on the machine, since a forge may be public.
 fn describe(
     LandingAttempt { workspace, record, message, .. }: &LandingAttempt,
     commit: &str,

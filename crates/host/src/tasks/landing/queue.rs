@@ -1,8 +1,9 @@
 //! The queue of one branch.
 //!
-//! Each order is applied on top of those before it, as if they had landed, and several are checked at once. They then land
-//! one at a time. When its turn comes, an order is applied again to the branch as it really is, and lands only if that gives
-//! the very files that were checked. Otherwise the pass ends, and the next starts from the branch's new tip.
+//! Each order is applied on top of those before it, as if they had landed, and several are checked at once. They then
+//! land one at a time. When its turn comes, an order is applied again to the branch as it really is, and lands only if
+//! that gives the very files that were checked. Otherwise this run of the queue ends, and the next starts from the
+//! branch's new tip.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -42,43 +43,45 @@ pub(crate) struct QueueRun<'a> {
     host: &'a Host,
     resources: &'a Arc<SharedResources>,
     stop: CancellationToken,
-    /// The branch's tip when this pass began, and what it would be if all that is in flight landed.
+    /// The branch's tip when this run began, and what it would be if all that is in flight landed.
     tips: Option<(String, String)>,
-    /// Each gives `None` if it was stopped.
+    /// The checks that are under way. Each gives `None` if it was stopped.
     in_flight: FuturesOrdered<JoinHandle<Option<CheckedOrder>>>,
-    /// The ids of those orders.
-    taken: VecDeque<u64>,
+    /// The ids of the orders in flight.
+    in_flight_ids: VecDeque<u64>,
 }
 
-/// Works on the orders that `is_ours` picks until none is left, or what was assumed of the branch no longer holds. `stop`
-/// ends the checks, and lets a move of the branch finish.
+/// Works on the orders that `is_in_queue` picks until none is left, or what was assumed of the branch no longer holds.
+/// `stop` ends the checks, and lets a move of the branch finish.
 pub(crate) async fn run_queue(
     host: &Host,
     resources: &Arc<SharedResources>,
-    is_ours: impl Fn(&LandingOrder) -> bool,
+    is_in_queue: impl Fn(&LandingOrder) -> bool,
     stop: &CancellationToken,
 ) -> Result<()> {
-    let (stop, in_flight) = (stop.child_token(), FuturesOrdered::new());
-    let mut pass = QueueRun { host, resources, stop, tips: None, in_flight, taken: VecDeque::new() };
-    let ended = pass.run(is_ours).await;
-    pass.stop.cancel();
-    while pass.in_flight.next().await.is_some() {}
+    let stop = stop.child_token();
+    let in_flight = FuturesOrdered::new();
+    let mut queue_run = QueueRun { host, resources, stop, tips: None, in_flight, in_flight_ids: VecDeque::new() };
+    let ended = queue_run.run(is_in_queue).await;
+    queue_run.stop.cancel();
+    while queue_run.in_flight.next().await.is_some() {}
     ended
 }
 
 impl QueueRun<'_> {
-    async fn run(&mut self, is_ours: impl Fn(&LandingOrder) -> bool) -> Result<()> {
-        let (host, mut changes) = (self.host, self.host.store.watch_documents()?);
+    async fn run(&mut self, is_in_queue: impl Fn(&LandingOrder) -> bool) -> Result<()> {
+        let host = self.host;
+        let mut changes = self.host.store.watch_documents()?;
         while !self.stop.is_cancelled() {
-            let orders: Vec<_> = host.store.documents().await?.into_iter().filter(&is_ours).collect();
-            if orders.is_empty() || !self.taken.iter().all(|id| orders.iter().any(|order| order.id == *id)) {
+            let orders: Vec<_> = host.store.documents().await?.into_iter().filter(&is_in_queue).collect();
+            if orders.is_empty() || !self.in_flight_ids.iter().all(|id| orders.iter().any(|order| order.id == *id)) {
                 break;
             }
             if let Some(order) = orders.iter().find(|order| order.stage != LandingStage::Waiting) {
                 return Box::pin(recover(host, order)).await;
             }
-            let has_room = self.taken.len() < host.policy().unwrap_or_default().limits.max_workers();
-            if let Some(order) = orders.into_iter().find(|order| has_room && !self.taken.contains(&order.id)) {
+            let has_room = self.in_flight_ids.len() < host.policy().unwrap_or_default().limits.max_workers();
+            if let Some(order) = orders.into_iter().find(|order| has_room && !self.in_flight_ids.contains(&order.id)) {
                 if let Some(Err(error)) =
                     self.stop.clone().run_until_cancelled_owned(Box::pin(self.start(order.clone()))).await
                 {
@@ -89,9 +92,9 @@ impl QueueRun<'_> {
             tokio::select! {
                 () = changes.changed() => {}
                 Some(judged) = self.in_flight.next() => {
-                    self.taken.pop_front();
+                    self.in_flight_ids.pop_front();
                     let Some(judged) = judged? else { break };
-                    if !Box::pin(conclude(host, judged)).await? || self.taken.is_empty() {
+                    if !Box::pin(conclude(host, judged)).await? || self.in_flight_ids.is_empty() {
                         break;
                     }
                 }
@@ -106,18 +109,20 @@ impl QueueRun<'_> {
             Some(tips) => tips,
             None => tip_of_branch(&attempt).await.map(|tip| (tip.clone(), tip))?,
         };
-        let (mut applied, mut new_top) = (attempt.apply_on(&top).await?, top.clone());
+        let mut applied = attempt.apply_on(&top).await?;
+        let mut new_top = top.clone();
         if let AppliedChange::Commits(commits) = &applied {
             new_top = commits.write(&attempt.git, false).await?;
-            if self.taken.is_empty() {
-                // It is asked again at the end. Asking now spares the owner the wait for a check.
+            if self.in_flight_ids.is_empty() {
+                // This is asked again at the end. Asking now spares the owner the wait for a check.
                 attempt.workspace.source.require_free_to_move(&attempt.order.branch, &top, &new_top).await?;
             }
         }
         self.tips = Some((base.clone(), new_top.clone()));
-        self.taken.push_back(attempt.order.id);
+        self.in_flight_ids.push_back(attempt.order.id);
 
-        let (resources, stop) = (self.resources.clone(), self.stop.clone());
+        let resources = self.resources.clone();
+        let stop = self.stop.clone();
         self.in_flight.push_back(tokio::spawn(async move {
             let mut verdict = Some(Ok(None));
             if let AppliedChange::Commits(commits) = &mut applied {
@@ -137,7 +142,7 @@ async fn tip_of_branch(attempt: &LandingAttempt) -> Result<String> {
     tip.with_context(|| format!("there is no branch {branch}; name one with --into BRANCH"))
 }
 
-/// Returns whether the branch is now what the orders behind this one were applied to.
+/// Ends an order whose turn has come. Returns whether the branch is now what the orders behind it were applied to.
 async fn conclude(host: &Host, CheckedOrder { attempt, applied, verdict }: CheckedOrder) -> Result<bool> {
     let adds_commits = matches!(applied, AppliedChange::Commits(_));
     let Some(outcome) = land_if_still_valid(host, &attempt, applied, verdict).await.transpose() else {
@@ -148,14 +153,16 @@ async fn conclude(host: &Host, CheckedOrder { attempt, applied, verdict }: Check
     Ok(has_moved == adds_commits)
 }
 
-/// `None` if the branch has moved, so that the order has to be tried again.
+/// Lands an order that has been checked. Returns `None` if the branch has moved, so that the order has to be tried
+/// again.
 async fn land_if_still_valid(
     host: &Host,
     attempt: &LandingAttempt,
     judged: AppliedChange,
     verdict: Result<Option<LandingCheckFailure>>,
 ) -> Result<Option<OrderOutcome>> {
-    let (order, tip) = (&attempt.order, tip_of_branch(attempt).await?);
+    let order = &attempt.order;
+    let tip = tip_of_branch(attempt).await?;
     let branch = &order.branch;
     let present = attempt.apply_on(&tip).await?;
     if !present.is_like(&judged) {
@@ -201,7 +208,8 @@ async fn recover(host: &Host, order: &LandingOrder) -> Result<()> {
         let has_moved = recover_move(&workspace.source, step).await?;
         after_move(&workspace, order, has_moved.then(|| CommitRange { from: onto.clone(), to: step.to.clone() })).await
     };
-    // The owner's checkout does not wait for a worker that a follow-up has started since. Only an undo touches the task.
+    // The owner's checkout does not wait for a worker that a follow-up has started since. Only an undo touches the
+    // task.
     let lock = (order.kind == LandingKind::Undo).then(|| layout::lock(host.layout.task_file(order.task, "lock")));
     let _folder_lock = futures::future::OptionFuture::from(lock).await.transpose()?;
     match recovering.await.transpose() {
@@ -213,14 +221,15 @@ async fn recover(host: &Host, order: &LandingOrder) -> Result<()> {
 async fn recover_move(source: &SourceRepo, step: &BranchMove) -> Result<bool> {
     source.recover_move(step).await.with_context(|| {
         PartlyDone(format!(
-            "some of its files may be left in your checkout of {}, where `git status` shows them and `git diff --name-only {} \
-             {}` lists all that it would change. They could not be taken out",
+            "some of its files may be left in your checkout of {}, where `git status` shows them and `git diff \
+             --name-only {} {}` lists all that it would change. They could not be taken out",
             step.branch, step.from, step.to
         ))
     })
 }
 
-/// `added` is `None` if the branch has not been moved, and the order then waits again.
+/// Decides how an order ends after a move. `added` is `None` if the branch has not been moved, and the order then waits
+/// again.
 async fn after_move(
     workspace: &TaskWorkspace,
     order: &LandingOrder,
@@ -235,11 +244,11 @@ async fn after_move(
     }
 }
 
-/// A commit for a task to return to review with, if its own has gone with its branch. The one that landed will not do: it
-/// is in the branch's history for good, so the task would pass for merged.
+/// Writes a commit for a task to return to review with, if its own has gone with its branch. The commit that landed
+/// will not do: it is in the branch's history for good, so the task would pass for merged.
 async fn copy_of_landed_work(workspace: &TaskWorkspace) -> Result<Option<String>> {
-    let (record, git) =
-        (workspace.host.journal.task(workspace.task).await?, workspace.source.git.clone().with_identity().await?);
+    let record = workspace.host.journal.task(workspace.task).await?;
+    let git = workspace.source.git.clone().with_identity().await?;
     let is_current = |work: &String| record.task.state == TaskState::Completed && record.result.as_ref() == Some(work);
     let Some(landed) = record.landed.as_ref().filter(|landed| is_current(&landed.work)) else { return Ok(None) };
     if git.tip(&workspace.checkout().await?.branch).await?.is_some() {

@@ -1,4 +1,4 @@
-//! Carries one task forward until it ends or has to wait, by asking the ledger what comes next.
+//! Carries one task forward until it ends or has to wait, by asking the host store what comes next.
 
 mod next_action;
 pub(super) mod recovery;
@@ -58,7 +58,8 @@ pub(crate) struct Runner {
 
 pub(crate) async fn run(host: Host, resources: Arc<SharedResources>, task: TaskId, mut reservations: SlotReservations) {
     let mut warned = false;
-    // Only the ledger itself can fail here. Whatever was under way is stopped, and taken up again from what it holds.
+    // Only the host store can fail here. Whatever was under way is stopped, and is taken up again from what the store
+    // holds.
     while let Err(error) = wait_for_slot_and_run(&host, &resources, task, std::mem::take(&mut reservations)).await {
         if !std::mem::replace(&mut warned, true) {
             tracing::warn!("{task} is paused: {error:#}");
@@ -74,7 +75,8 @@ async fn wait_for_slot_and_run(
     task: TaskId,
     mut reservations: SlotReservations,
 ) -> Result<()> {
-    // All that is awaited here is boxed, so that a long queue costs next to no memory. It costs no write either.
+    // All that is awaited here is boxed, so that a long queue costs next to no memory. Waiting in the queue costs no
+    // write either.
     let Task { state, priority, desktop, .. } = Box::pin(host.journal.task(task)).await?.task;
     if desktop {
         Box::pin(host.journal.update_task(task, |record| record.task.desktop = false)).await?;
@@ -91,7 +93,7 @@ async fn wait_for_slot_and_run(
 
 async fn run_to_end(mut runner: Runner) -> Result<()> {
     loop {
-        // One that died while nothing was being done in it is just started again.
+        // A computer that died while nothing was being done in it is just started again.
         if runner.computer_died.is_cancelled() {
             drop(runner.release_computer().await?);
         }
@@ -176,24 +178,24 @@ impl Runner {
         Ok(action)
     }
 
-    /// Gives up the slot, and keeps the worker for a while in case the answer comes soon. Returns whether one may have.
+    /// Gives up the slot, and keeps the worker for a while in case the answer comes soon. Returns whether an answer may
+    /// have come.
     async fn wait_for_quick_answer(&mut self) -> bool {
         self.worker_slot = None;
-        let (Some(running), Ok(_resting)) = (&self.worker, self.resources.idle_workers.try_acquire()) else {
+        let (Some(running), Ok(_idle_permit)) = (&self.worker, self.resources.idle_workers.try_acquire()) else {
             return false;
         };
-        let patience = if running.worker.can_load { QUICK_ANSWER_TIMEOUT } else { Duration::MAX };
-        tokio::time::timeout(patience, self.inputs.changed()).await.is_ok()
+        let timeout = if running.worker.can_load { QUICK_ANSWER_TIMEOUT } else { Duration::MAX };
+        tokio::time::timeout(timeout, self.inputs.changed()).await.is_ok()
     }
 
     async fn work(&mut self, next: NextAction) -> Result<()> {
         let repo = PathBuf::from(self.host.journal.task(self.task).await?.task.repo);
         self.wait_for_computer_slot(self.host.policy()?.rules(&repo)?).await?;
-        let reservations =
-            std::mem::take(&mut self.reservations).worker_slot.filter(|_| next != NextAction::WaitAtDesktop);
+        let reserved = std::mem::take(&mut self.reservations).worker_slot.filter(|_| next != NextAction::WaitAtDesktop);
         if self.worker_slot.is_none() && next != NextAction::WaitAtDesktop {
             self.worker_slot =
-                Some(reservations.unwrap_or_else(|| self.resources.worker_slots.join(self.priority, self.task)).await?);
+                Some(reserved.unwrap_or_else(|| self.resources.worker_slots.join(self.priority, self.task)).await?);
         }
         self.resources.leftovers_gone.cancelled().await;
         if self.folder_lock.is_none() {

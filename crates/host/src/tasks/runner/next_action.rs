@@ -1,5 +1,5 @@
-//! Decides what a task's runner does next. The decision reads only what the host store holds, so a runner that starts after
-//! a crash decides the same.
+//! Decides what a task's runner does next. The decision reads only what the host store holds, so a runner that starts
+//! after a crash decides the same.
 
 use jiff::Timestamp;
 use tieline_core::TaskState;

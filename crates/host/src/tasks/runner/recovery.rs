@@ -21,7 +21,8 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(8 * 24);
 const MOST_FULL_CONTEXTS: u32 = 3;
 
 impl Runner {
-    /// The worker's input stays unread, so it is given again when the task goes on. An error fails the task.
+    /// Handles a model's error. The worker's input stays unread, so it is given again when the task goes on. An error
+    /// fails the task.
     pub(crate) async fn recover(
         &mut self,
         mut transaction: TaskTransaction,
@@ -47,8 +48,8 @@ impl Runner {
                 transaction.emit(EventBody::step("has filled its model's context")).await?;
                 (self.full_contexts >= MOST_FULL_CONTEXTS).then(|| {
                     format!(
-                        "the worker {name} filled its model's context in {MOST_FULL_CONTEXTS} conversations in a row; ask \
-                         for a smaller piece of the work. It said: {words}"
+                        "the worker {name} filled its model's context in {MOST_FULL_CONTEXTS} conversations in a row; \
+                         ask for a smaller piece of the work. It said: {words}"
                     )
                 })
             }
@@ -75,19 +76,19 @@ async fn pause(transaction: &mut TaskTransaction, reason: String, told_until: Op
     } else {
         TaskTransition::Wake
     })?;
-    // Apps hear of the first pause, and of one with a known end. The tries in between are only in the timeline.
+    // Apps hear of the first pause, and of a pause with a known end. The tries in between are only in the timeline.
     let is_news = earlier_pauses == 0 || told_until.is_some();
     transaction.emit(if is_news { EventBody::progress(words) } else { EventBody::step(words) }).await
 }
 
 fn end_of_pause(earlier_pauses: u32, told_until: Option<Timestamp>, now: Timestamp) -> Timestamp {
     let seconds = PAUSE_SECONDS[(earlier_pauses as usize).min(PAUSE_SECONDS.len() - 1)];
-    let own = now + SignedDuration::from_secs(seconds);
+    let backoff_end = now + SignedDuration::from_secs(seconds);
     match told_until.filter(|until| *until > now).map(|until| until.min(now + LONGEST_PAUSE)) {
         Some(until) if earlier_pauses == 0 => until,
         // A provider that keeps naming a short delay is not tried more often for that.
-        Some(until) => until.max(own),
-        None => own,
+        Some(until) => until.max(backoff_end),
+        None => backoff_end,
     }
 }
 

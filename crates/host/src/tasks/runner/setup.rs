@@ -14,10 +14,11 @@ use crate::{
 
 impl Runner {
     /// Runs the setup unless the same one has run here, and then counts the folder as ready.
-    pub(crate) async fn set_up(&mut self, workspace: &TaskWorkspace, fresh: Option<NewFolder>) -> Result<()> {
-        let (host, task, is_untouched) =
-            (&workspace.host, workspace.task, fresh.is_some_and(|fresh| fresh.is_untouched));
-        // On the owner's own commit it is the owner's own code, which may need to install things.
+    pub(crate) async fn set_up(&mut self, workspace: &TaskWorkspace, new_folder: Option<NewFolder>) -> Result<()> {
+        let host = &workspace.host;
+        let task = workspace.task;
+        let is_untouched = new_folder.is_some_and(|new_folder| new_folder.is_untouched);
+        // On the owner's own commit the setup is the owner's own code, which may need to install things.
         let repo = if is_untouched {
             workspace.repo_within(TaskFolder::Work, None)?
         } else {
@@ -36,7 +37,8 @@ impl Runner {
             repo.replace_hard_links_with_copies().await?;
             if let Some(failure) = failure {
                 let problem = format!(
-                    "the setup command `{command}` {failure}. To change it, run `{} --setup 'COMMAND'`. Its last output:\n{}",
+                    "the setup command `{command}` {failure}. To change it, run `{} --setup 'COMMAND'`. Its last \
+                     output:\n{}",
                     workspace.allow_command(),
                     text::tail(output.trim_end(), 4000)
                 );
@@ -50,9 +52,13 @@ impl Runner {
             workspace.save_setup_files(&files)?;
             workspace.settled_setup_files(&repo).await?;
         }
-        if fresh.is_some() {
+        if new_folder.is_some() {
             host.journal
-                .update_task(task, |record| record.checkout.iter_mut().for_each(|checkout| checkout.is_ready = true))
+                .update_task(task, |record| {
+                    if let Some(checkout) = &mut record.checkout {
+                        checkout.is_ready = true;
+                    }
+                })
                 .await?;
         }
         Ok(())
@@ -60,7 +66,7 @@ impl Runner {
 }
 
 impl TaskWorkspace {
-    /// The setup's files, with those of a setup that has just ended or was cut off.
+    /// Returns the setup's files, with those of a setup that has just ended or was cut off.
     pub async fn settled_setup_files(&self, repo: &BorrowedRepo) -> Result<SetupFiles> {
         let mut files = self.setup_files()?;
         if repo.awaits_setup_account() {

@@ -27,7 +27,8 @@ impl Runner {
             .unwrap_or_else(|| self.resources.computer_slots.join(self.priority, self.task));
         self.computer_slot = waiting.try_recv().ok();
         if self.computer_slot.is_none() {
-            (self.worker_slot, self.reservations.worker_slot) = (None, None);
+            self.worker_slot = None;
+            self.reservations.worker_slot = None;
             let mut transaction = self.host.journal.edit(self.task).await?;
             transaction.transition(TaskTransition::Interrupt)?;
             let words =
@@ -39,14 +40,14 @@ impl Runner {
         Ok(())
     }
 
-    /// Makes sure of the worker's folder, and unless only the check comes next, of all that a worker needs there. It can
-    /// be cut off anywhere and run again.
+    /// Makes sure of the worker's folder, and unless only the check comes next, of all that a worker needs there. It
+    /// can be cut off anywhere and run again.
     pub(crate) async fn prepare_workspace(&mut self, workspace: &TaskWorkspace, is_for_check: bool) -> Result<()> {
-        let fresh = workspace.check_out().await?;
-        if fresh.is_some() {
+        let new_folder = workspace.check_out().await?;
+        if new_folder.is_some() {
             self.stop_worker().await;
         }
-        if fresh.is_some() || workspace.rules.computer().is_none() {
+        if new_folder.is_some() || workspace.rules.computer().is_none() {
             self.stop_computer().await?;
         }
         let repo = workspace.repo(TaskFolder::Work)?;
@@ -56,41 +57,43 @@ impl Runner {
             workspace.follow_owners_branch().await?;
         }
         workspace.rebase_if_due().await?;
-        if is_for_check && fresh.is_none() {
+        if is_for_check && new_folder.is_none() {
             return Ok(());
         }
         // The worker's own branches may be in the way, which is no reason to stop it.
         if let Err(error) = repo.update_refs(&workspace.source).await {
             tracing::warn!("{} does not have the repository's newest branches: {error:#}", workspace.task);
         }
-        if fresh.is_some() && workspace.rules.computer().is_some() {
+        if new_folder.is_some() && workspace.rules.computer().is_some() {
             // What the hooks of its manifest make is no more the worker's than what the setup makes.
             repo.prepare_for_setup(&workspace.setup_files()?).await?;
         }
-        self.start_computer(workspace, TaskFolder::Work, fresh.is_some()).await?;
-        self.set_up(workspace, fresh).await
+        self.start_computer(workspace, TaskFolder::Work, new_folder.is_some()).await?;
+        self.set_up(workspace, new_folder).await
     }
 
-    /// Starts the computer on one of the task's folders if the rules give one, and brings its secrets and its request to
-    /// the person up to date.
+    /// Starts the computer on one of the task's folders if the rules give one, and brings its secrets and its request
+    /// to the person up to date.
     pub(crate) async fn start_computer(
         &mut self,
         workspace: &TaskWorkspace,
-        which: TaskFolder,
+        task_folder: TaskFolder,
         is_fresh: bool,
     ) -> Result<()> {
         let TaskWorkspace { host, task, rules, .. } = workspace;
-        let (task, folder) = (*task, workspace.folder(which));
+        let task = *task;
+        let folder = workspace.folder(task_folder);
         let Some(runtime) = rules.computer() else {
             self.computer_slot = None;
             return Ok(());
         };
-        if std::mem::replace(&mut self.computers_folder, which) != which {
+        if std::mem::replace(&mut self.computers_folder, task_folder) != task_folder {
             self.stop_computer_when_free().await?;
         }
-        let (granted, is_new) = (secrets::granted(&host.layout, rules)?, self.computer.is_none());
+        let granted = secrets::granted(&host.layout, rules)?;
+        let is_new = self.computer.is_none();
         if is_new {
-            let purpose = if which == TaskFolder::Check { " for the check" } else { "" };
+            let purpose = if task_folder == TaskFolder::Check { " for the check" } else { "" };
             host.journal.add_event(task, EventBody::step(format!("is starting its computer{purpose}"))).await?;
             let launch =
                 ComputerLaunch::plan(&host.system(), &host.journal, task, folder.clone(), rules, runtime).await?;
@@ -125,7 +128,7 @@ impl Runner {
         self.host.journal.update_task(self.task, |record| record.task.desktop = false).await
     }
 
-    /// Stops the computer, and keeps its seat. A person who is driving it finishes first.
+    /// Stops the computer, and keeps its slot. A person who is driving it finishes first.
     pub(crate) async fn stop_computer_when_free(&mut self) -> Result<()> {
         if let Some(computer) = &self.computer {
             computer.client.wait_until_free().await?;
@@ -133,7 +136,7 @@ impl Runner {
         self.stop_computer().await
     }
 
-    /// Stops the computer and gives up its seat. The inner error says why it had died, if it had.
+    /// Stops the computer and gives up its slot. The inner error says why it had died, if it had.
     pub(crate) async fn release_computer(&mut self) -> Result<Result<()>> {
         let mut ended = Ok(());
         if let Some(computer) = self.computer.take() {
@@ -141,7 +144,8 @@ impl Runner {
             self.host.journal.update_task(self.task, |record| record.task.desktop = false).await?;
         }
         self.host.computers.gone(self.task).await;
-        (self.computer_slot, self.computer_died) = Default::default();
+        self.computer_slot = None;
+        self.computer_died = CancellationToken::new();
         Ok(ended)
     }
 
@@ -149,7 +153,7 @@ impl Runner {
     pub(crate) async fn shell(
         &self,
         workspace: &TaskWorkspace,
-        which: TaskFolder,
+        task_folder: TaskFolder,
         line: &str,
         label: &str,
         sandbox: Option<SandboxPlan>,
@@ -159,11 +163,11 @@ impl Runner {
             return computer.client.shell(line, &workspace.source.subfolder, label, timeout).await;
         }
         let spawner = self.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
-        let mut ran = spawner.shell(line, &workspace.working_folder(which), timeout).await?;
-        if ran.failure.is_some() {
-            ran.refusals = workspace.explain_failure(sandbox.as_ref(), line, &ran.output).await?;
+        let mut result = spawner.shell(line, &workspace.working_folder(task_folder), timeout).await?;
+        if result.failure.is_some() {
+            result.refusals = workspace.explain_failure(sandbox.as_ref(), line, &result.output).await?;
         }
-        Ok(ran)
+        Ok(result)
     }
 
     pub(crate) fn surroundings(&self, rules: &Rules) -> Surroundings<'_> {

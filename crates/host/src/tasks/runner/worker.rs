@@ -36,7 +36,7 @@ pub(super) struct WorkerStartRules {
     repo: PathBuf,
     has_computer: bool,
     is_plan: bool,
-    /// Only those about the setup and the sandbox.
+    /// Only the rules about the setup and the sandbox.
     rules: Rules,
 }
 
@@ -52,19 +52,22 @@ pub(super) fn start_rules(TaskWorkspace { source, rules, .. }: &TaskWorkspace) -
 
 impl Runner {
     pub(super) async fn start_worker(&self, policy: &Policy, workspace: &TaskWorkspace) -> Result<RunningWorker> {
-        let (host, task, rules) = (&self.host, self.task, &workspace.rules);
+        let host = &self.host;
+        let task = self.task;
+        let rules = &workspace.rules;
         let record = host.journal.task(task).await?;
         // A task keeps the worker that has its conversation, unless the owner has since named another.
-        let talking = record.task.worker.as_ref().filter(|name| WorkerSpec::named(policy, name).is_ok());
-        let name = agents::choose(policy, rules.worker.as_ref().or(talking))?;
+        let current_worker = record.task.worker.as_ref().filter(|name| WorkerSpec::named(policy, name).is_ok());
+        let name = agents::choose(policy, rules.worker.as_ref().or(current_worker))?;
         let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&name));
-        let (spec, folder) = (WorkerSpec::named(policy, &name)?, workspace.working_folder(TaskFolder::Work));
+        let spec = WorkerSpec::named(policy, &name)?;
+        let folder = workspace.working_folder(TaskFolder::Work);
 
-        let (progress, mut heard) = mpsc::unbounded_channel();
+        let (progress, mut progress_lines) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
         let reporting = async {
             let mut is_first = true;
-            while let Some(line) = heard.recv().await {
+            while let Some(line) = progress_lines.recv().await {
                 tracing::info!("{task} is {line}");
                 // Apps are told once that there is a wait. How it goes is in the timeline.
                 let words = format!("is {line}");
@@ -80,7 +83,9 @@ impl Runner {
 
         let mut sandbox = workspace.plan_for_worker(&launch)?;
         let worker_tools = self.resources.worker_tools.as_ref().context("only a running host starts workers")?;
-        sandbox.iter_mut().for_each(|plan| plan.write(&worker_tools.socket));
+        if let Some(plan) = &mut sandbox {
+            plan.write(&worker_tools.socket);
+        }
         let spawner = host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
         let (tool_token, tools) = worker_tools.issue_token(task, self.computer.is_some());
         let opening = async {
@@ -118,7 +123,7 @@ impl Runner {
         self.host.spawner.wait_for_children().await;
     }
 
-    /// The same, unless the worker's conversation would be lost.
+    /// Ends the worker, unless its conversation would be lost.
     pub(crate) async fn stop_worker_if_it_can_resume(&mut self) {
         if self.worker.as_ref().is_some_and(|running| running.worker.can_load) {
             self.stop_worker().await;

@@ -1,5 +1,5 @@
-//! Decides what the end of a worker's turn means for its task. Only a turn that ended well, with nothing left open, leads to
-//! the check.
+//! Decides what the end of a worker's turn means for its task. Only a turn that ended well, with nothing left open,
+//! leads to the check.
 
 use agent_client_protocol::v1::schema::StopReason;
 

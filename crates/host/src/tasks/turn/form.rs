@@ -12,7 +12,7 @@ use tieline_core::{Answer, Choice, limits, text};
 use crate::journal::QuestionDraft;
 
 /// Claude Code and Codex pair a field of options with one for the user's own words, named with one of these endings.
-const OWN_WORDS: [&str; 2] = ["_custom", "_note"];
+const FREE_TEXT_SUFFIXES: [&str; 2] = ["_custom", "_note"];
 
 pub(crate) struct ElicitationForm {
     fields: VecDeque<ElicitationField>,
@@ -27,7 +27,7 @@ struct ElicitationField {
     kind: String,
     /// Each option, and the value that it stands for.
     options: Vec<(Choice, Value)>,
-    own_words: Option<String>,
+    free_text_field: Option<String>,
 }
 
 impl ElicitationForm {
@@ -35,7 +35,9 @@ impl ElicitationForm {
         let whole = json!(request);
         let properties = whole["requestedSchema"]["properties"].as_object().cloned().unwrap_or_default();
         let is_paired = |name: &str| {
-            OWN_WORDS.iter().any(|end| name.strip_suffix(end).is_some_and(|it| properties.contains_key(it)))
+            FREE_TEXT_SUFFIXES
+                .iter()
+                .any(|end| name.strip_suffix(end).is_some_and(|field_name| properties.contains_key(field_name)))
         };
         let field = |(name, schema): (&String, &Value)| {
             let about =
@@ -46,7 +48,7 @@ impl ElicitationForm {
                 text: text::shorten(&words, limits::TEXT_CHARS).into(),
                 kind: schema["type"].as_str().unwrap_or("string").into(),
                 options: options(schema),
-                own_words: OWN_WORDS
+                free_text_field: FREE_TEXT_SUFFIXES
                     .iter()
                     .map(|end| format!("{name}{end}"))
                     .find(|name| properties.contains_key(name)),
@@ -56,18 +58,18 @@ impl ElicitationForm {
         Self { fields, filled: Map::new(), responder }
     }
 
-    /// The next question, or `None` when there is nothing more to ask.
+    /// Returns the next question, or `None` when there is nothing more to ask.
     pub fn next(&self) -> Option<QuestionDraft> {
         let field = self.fields.front()?;
         let options = field.options.iter().map(|(choice, _)| choice.clone()).collect();
         Some(QuestionDraft {
-            options_only: !field.options.is_empty() && field.own_words.is_none(),
+            options_only: !field.options.is_empty() && field.free_text_field.is_none(),
             blocking: true,
             ..QuestionDraft::question(field.text.clone(), options)
         })
     }
 
-    /// Takes the answer to the current question. Returns false if the form has no place for the user's words.
+    /// Takes the answer to the current question. Returns false if the form has no field for the user's words.
     pub fn fill(&mut self, answer: &Answer) -> bool {
         let Some(field) = self.fields.pop_front() else { return false };
         let picked = field.options.iter().find(|(choice, _)| Some(choice) == answer.choice.as_ref());
@@ -75,7 +77,7 @@ impl ElicitationForm {
             self.filled.insert(field.name.clone(), if field.kind == "array" { json!([value]) } else { value.clone() });
         }
         let Some(words) = &answer.text else { return true };
-        let (name, value) = match (field.own_words, field.kind.as_str()) {
+        let (name, value) = match (field.free_text_field, field.kind.as_str()) {
             (Some(name), _) => (name, Some(json!(words))),
             _ if picked.is_some() => return false,
             (None, "integer") => (field.name, words.trim().parse::<i64>().ok().map(Value::from)),
@@ -88,11 +90,12 @@ impl ElicitationForm {
         value.map(|value| self.filled.insert(name, value)).is_some()
     }
 
-    /// A form with nothing in it is declined: accepting one would be consent that nobody gave.
+    /// Sends the form to the agent. An empty form is declined, because accepting it would be consent that nobody gave.
     pub fn send(self) {
-        let response = match self.filled.is_empty() {
-            true => json!({ "action": "decline" }),
-            false => json!({ "action": "accept", "content": self.filled }),
+        let response = if self.filled.is_empty() {
+            json!({ "action": "decline" })
+        } else {
+            json!({ "action": "accept", "content": self.filled })
         };
         let _ = self.responder.respond_with_result(serde_json::from_value(response).map_err(Into::into));
     }
@@ -109,8 +112,8 @@ fn options(schema: &Value) -> Vec<(Choice, Value)> {
             }
             _ => Vec::new(),
         };
-    let labels = listed
-        .iter()
-        .map(|it| (it["title"].as_str().or(it["const"].as_str()).unwrap_or("?"), it["description"].as_str()));
+    let labels = listed.iter().map(|option| {
+        (option["title"].as_str().or(option["const"].as_str()).unwrap_or("?"), option["description"].as_str())
+    });
     Choice::lettered(labels).into_iter().zip(listed.iter().map(|option| option["const"].clone())).collect()
 }

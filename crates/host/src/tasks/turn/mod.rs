@@ -46,10 +46,10 @@ enum BlockedCall {
     Form(ElicitationForm),
 }
 
-/// The held call that is with the user. They see one at a time.
+/// The blocked call that is with the user, who sees one at a time.
 struct OpenPrompt {
     question: QuestionId,
-    /// Our place in the line for a slot, once the answer is in.
+    /// The task's place in the queue for a slot, once the answer is in.
     slot: Option<oneshot::Receiver<Slot>>,
 }
 
@@ -62,18 +62,18 @@ struct WorkerTurn<'a> {
     idle_worker_permit: Option<OwnedSemaphorePermit>,
     /// What was allowed while the worker was stopped. It may do exactly that, once, without asking again.
     granted: Option<String>,
-    /// What it may do for the rest of the task.
+    /// What the worker may do for the rest of the task.
     allowed: Vec<PromptSubject>,
     /// What to tell the worker if it ends its turn over a denial, as Codex does.
     denial: Option<String>,
-    /// The plan that it wanted to carry out in plan mode, which is this turn's result.
+    /// The plan that the worker wanted to carry out in plan mode, which is this turn's result.
     plan: Option<String>,
     /// Since when the worker's time has not been counted.
-    since: Instant,
+    uncounted_since: Instant,
 }
 
 impl Runner {
-    /// Returns the worker if it is still there afterwards.
+    /// Runs one turn. Returns the worker if it is still there afterwards.
     pub(crate) async fn turn(
         &mut self,
         mut running: RunningWorker,
@@ -84,7 +84,8 @@ impl Runner {
         let mode = running.worker.set_mode(rules).await?;
         let mut transaction = self.host.journal.edit(self.task).await?;
         if !std::mem::replace(&mut running.announced, true) {
-            // Only now, because an agent keeps no record of a conversation in which nothing was said.
+            // The session is stored only now, because an agent keeps no record of a conversation in which nothing was
+            // said.
             transaction.record.session = Some(running.worker.to_session());
             transaction.record.task.worker = Some(running.worker.name.clone());
             let mode = mode
@@ -126,7 +127,7 @@ impl Runner {
             allowed,
             denial: None,
             plan: None,
-            since: Instant::now(),
+            uncounted_since: Instant::now(),
         };
         turn.run(running, words, policy, workspace).await
     }
@@ -156,19 +157,25 @@ impl WorkerTurn<'_> {
                 TurnStatus::UnderWay(time) => time,
             };
             let has_stopped = response.is_terminated();
-            let (is_blocked, slot) = (self.asked.is_some(), self.asked.as_mut().and_then(|asked| asked.slot.as_mut()));
+            let is_blocked = self.asked.is_some();
+            let slot = self.asked.as_mut().and_then(|asked| asked.slot.as_mut());
             let is_answered = slot.is_some();
             let peer = worker.connection.peer.clone();
             tokio::select! {
                 biased;
                 Some(Ok(slot)) = OptionFuture::from(slot) => self.deliver(slot).await?,
-                () = self.runner.inputs.changed(), if (is_blocked || has_stopped) && !is_answered => match is_blocked {
-                    true => self.look_for_answer().await?,
-                    // A follow-up need not wait for a background command.
-                    false => is_last_turn = self.is_last_turn().await?,
-                },
+                () = self.runner.inputs.changed(), if (is_blocked || has_stopped) && !is_answered => {
+                    if is_blocked {
+                        self.look_for_answer().await?;
+                    } else {
+                        // A follow-up need not wait for a background command.
+                        is_last_turn = self.is_last_turn().await?;
+                    }
+                }
                 Some(incoming) = worker.connection.incoming.recv() => {
-                    worker.observe(incoming).into_iter().for_each(|incoming| self.hear(incoming));
+                    if let Some(observed) = worker.observe(incoming) {
+                        self.handle_incoming(observed);
+                    }
                     for output in std::mem::take(&mut self.timeline.outputs) {
                         workspace.explain_failure(running.sandbox.as_ref(), "", &output).await?;
                     }
@@ -185,7 +192,8 @@ impl WorkerTurn<'_> {
                 Some(()) = OptionFuture::from(look_again.map(sleep_until)) => {}
                 () = sleep(silence.duration()), if !is_blocked => {
                     let hung = format!(
-                        "said nothing for {silence} and was stopped. If it needs longer, use `tieline agent limits --silence-timeout`"
+                        "said nothing for {silence} and was stopped. If it needs longer, use \
+                         `tieline agent limits --silence-timeout`"
                     );
                     bail!("the worker {} {}", worker.name, worker.connection.stop_and_explain(Some(hung)).await);
                 }
@@ -200,20 +208,20 @@ impl WorkerTurn<'_> {
                 self.runner.recover(transaction, worker, model_error).await.map(|()| None)
             }
             Ok(ending) => self.end(ending, worker.name.as_str()).await.map(|()| Some(running)),
-            // It died while it waited. The question stays open, and the answer starts it again.
+            // The worker died while it waited. The question stays open, and the answer starts it again.
             Err(_) if self.asked.is_some() => Ok(None),
             Err(error) => bail!(worker.explain(error, "finish its turn").await),
         }
     }
 
-    /// Whether the task has nothing to go on with after this turn.
+    /// Returns whether the task has nothing to go on with after this turn.
     async fn is_last_turn(&mut self) -> Result<bool> {
         let mut transaction = self.runner.host.journal.edit(self.runner.task).await?;
         let has_more = transaction.unread_inputs().await?.iter().any(|input| input.stage == WorkerInputStage::Waiting);
         Ok(!has_more && self.plan.is_none() && transaction.open_questions().await?.is_empty())
     }
 
-    fn hear(&mut self, incoming: Incoming) {
+    fn handle_incoming(&mut self, incoming: Incoming) {
         match incoming {
             Incoming::Update(update) => self.timeline.add_update(*update),
             Incoming::Signal(_) => {}
@@ -223,12 +231,12 @@ impl WorkerTurn<'_> {
             Incoming::Permission(request, responder) => {
                 let is_ours = permission::is_our_tool(&request.tool_call);
                 let call = self.timeline.whole_call(request.tool_call);
-                let (subject, stays_inside) =
-                    (permission::subject_of(&call), permission::stays_in_the_sandbox(&call, &json!(request.meta)));
-                let (permission, action) =
-                    (PermissionRequest { options: request.options, responder }, permission::describe(&call));
+                let subject = permission::subject_of(&call);
+                let stays_inside = permission::stays_in_the_sandbox(&call, &json!(request.meta));
+                let permission = PermissionRequest { options: request.options, responder };
+                let action = permission::describe(&call);
                 if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
-                    permission.settle(true);
+                    permission.respond(true);
                 } else if leaves_plan_mode(&call) && self.rules.mode() == PermissionMode::Plan {
                     // The mode is policy, which no approval can widen.
                     let plan = call.raw_input.as_ref().and_then(|input| input["plan"].as_str().map(Into::into));
@@ -236,15 +244,15 @@ impl WorkerTurn<'_> {
                     let plan = plan.or(self.timeline.last_markdown.take()).unwrap_or_else(|| permission::words(&call));
                     self.timeline.add_message(plan.clone());
                     self.plan = Some(plan);
-                    permission.settle(false);
+                    permission.respond(false);
                 } else if stays_inside && self.rules.allows_what_stays_inside() {
                     // The title of a read names its file, and the rest is only its arguments again.
                     let action = if call.kind == ToolKind::Read { text::visible(&call.title) } else { action };
                     self.timeline.add_step(&format!("was allowed, inside the sandbox: {action}"));
-                    permission.settle(true);
+                    permission.respond(true);
                 } else if self.allowed.contains(&subject) {
                     self.timeline.add_step(&format!("was allowed, as before in this task: {action}"));
-                    permission.settle(true);
+                    permission.respond(true);
                 } else {
                     self.blocked_calls.push_back(BlockedCall::Permission(permission, action, subject));
                 }
@@ -252,13 +260,13 @@ impl WorkerTurn<'_> {
         }
     }
 
-    /// Puts the next held call to the user, unless one is with them. Returns false if the worker cannot stay alive for
-    /// the answer, because too many others are waiting.
+    /// Puts the next blocked call to the user, unless one is with them. Returns false if the worker cannot stay alive
+    /// for the answer, because too many others are waiting.
     async fn ask_next(&mut self) -> Result<bool> {
         while self.asked.is_none()
-            && let Some(blocked_calls) = self.blocked_calls.front()
+            && let Some(call) = self.blocked_calls.front()
         {
-            let draft = match blocked_calls {
+            let draft = match call {
                 BlockedCall::Form(form) => form.next(),
                 BlockedCall::Permission(_, action, subject) => Some(QuestionDraft {
                     options: Choice::for_a_call(),
@@ -296,11 +304,13 @@ impl WorkerTurn<'_> {
 
     /// Hands the answer to the blocked call, now that the worker has a slot again.
     async fn deliver(&mut self, slot: Slot) -> Result<()> {
-        (self.runner.worker_slot, self.idle_worker_permit, self.since) = (Some(slot), None, Instant::now());
+        self.runner.worker_slot = Some(slot);
+        self.idle_worker_permit = None;
+        self.uncounted_since = Instant::now();
         let question = self.asked.take().expect("only delivered while a question is out").question;
         let mut transaction = self.transaction_with_events().await?;
         let (input, answer) = transaction.answer_to(question).await?.context("the answer is gone")?;
-        let told = prompts::answered(
+        let answer_prompt = prompts::answered(
             &transaction.store.question(question).await?.context("the question is gone")?.question,
             &answer,
         );
@@ -308,7 +318,8 @@ impl WorkerTurn<'_> {
         transaction.transition(TaskTransition::Start)?;
         self.allowed.clone_from(&transaction.record.allowed);
 
-        let (mut settled, mut words_fit) = (None, answer.text.is_none());
+        let mut settled = None;
+        let mut words_fit = answer.text.is_none();
         match self.blocked_calls.pop_front() {
             Some(BlockedCall::Permission(permission, ..)) => settled = Some(permission),
             Some(BlockedCall::Form(mut form)) => {
@@ -317,18 +328,20 @@ impl WorkerTurn<'_> {
             }
             None => {}
         }
-        // Words that the call has no place for follow as the next prompt.
+        // Words that the call has no field for follow as the next prompt.
         if !words_fit {
-            transaction.queue_input(WorkerInputBody::Note { text: told }, None).await?;
+            transaction.queue_input(WorkerInputBody::Note { text: answer_prompt }, None).await?;
         } else if settled.is_some() && !answer.allows() {
-            self.denial = Some(told);
+            self.denial = Some(answer_prompt);
         }
         transaction.commit().await?;
-        settled.into_iter().for_each(|permission| permission.settle(answer.allows()));
+        if let Some(permission) = settled {
+            permission.respond(answer.allows());
+        }
         Ok(())
     }
 
-    /// The transaction that ends the turn, and with it the call that the worker was blocked on.
+    /// Begins the transaction that ends the turn, and with it the call that the worker was blocked on.
     async fn last_transaction(&mut self) -> Result<TaskTransaction> {
         let mut transaction = self.transaction_with_events().await?;
         let asked = self.asked.as_ref().map(|asked| asked.question);
@@ -367,19 +380,18 @@ impl WorkerTurn<'_> {
         Ok(())
     }
 
-    /// A transaction that starts with what the worker has said and done since the last one.
+    /// Begins a transaction that starts with what the worker has said and done since the last one.
     async fn transaction_with_events(&mut self) -> Result<TaskTransaction> {
         let mut transaction = self.runner.host.journal.edit(self.runner.task).await?;
-        let (usage, worked) = (
-            transaction.record.task.usage.get_or_insert_default(),
-            std::mem::replace(&mut self.since, Instant::now()).elapsed(),
-        );
+        let usage = transaction.record.task.usage.get_or_insert_default();
+        let worked = std::mem::replace(&mut self.uncounted_since, Instant::now()).elapsed();
         if self.asked.is_none() {
             usage.seconds = ((usage.seconds + worked.as_secs_f64()) * 1000.0).round() / 1000.0;
         }
-        if let Some(told) = self.timeline.usage.take() {
-            (usage.tokens, usage.token_limit) = (Some(told.used), Some(told.size));
-            let cost = told.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });
+        if let Some(reported) = self.timeline.usage.take() {
+            usage.tokens = Some(reported.used);
+            usage.token_limit = Some(reported.size);
+            let cost = reported.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });
             usage.cost = cost.or(usage.cost.take());
         }
         for body in self.timeline.take_events() {

@@ -23,8 +23,9 @@ pub(crate) struct PermissionRequest {
 }
 
 impl PermissionRequest {
-    /// Only ever for this once: "always" would outlast what the owner saw. With no such option, the call is cancelled.
-    pub fn settle(self, allow: bool) {
+    /// Answers the request for this once, since "always" would outlast what the owner saw. With no such option, the
+    /// call is cancelled.
+    pub fn respond(self, allow: bool) {
         let wanted = if allow { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
         let outcome = match self.options.into_iter().find(|option| option.kind == wanted) {
             Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id)),
@@ -34,8 +35,8 @@ impl PermissionRequest {
     }
 }
 
-/// Whether this is a call to one of the tools that we gave the worker. It goes by what the agent's own code reports,
-/// never by the title, which a model can write.
+/// Returns whether this is a call to one of the tools that we gave the worker. It goes by what the agent's own code
+/// reports, never by the title, which a model can write.
 pub(crate) fn is_our_tool(call: &ToolCallUpdate) -> bool {
     let meta = json!(call.meta);
     let gemini = &meta["gemini-cli"]["mcp"];
@@ -49,28 +50,29 @@ pub(crate) fn is_our_tool(call: &ToolCallUpdate) -> bool {
     })
 }
 
-/// The server and the name of the MCP tool that a call is to, if it is to one.
+/// Returns the server and the name of the MCP tool that a call is to, if it is to an MCP tool.
 fn mcp_tool(call: &ToolCall) -> Option<String> {
-    let (meta, input) = (json!(call.meta), json!(call.raw_input));
+    let meta = json!(call.meta);
+    let input = json!(call.raw_input);
     let gemini = &meta["gemini-cli"]["mcp"];
     (call.name.clone().filter(|name| name.starts_with("mcp__")))
         .or(gemini.is_object().then(|| format!("{} {}", gemini["server_name"], gemini["tool_name"])))
         .or((meta["is_mcp_tool_call"] == true).then(|| format!("{} {}", input["server"], input["tool"])))
 }
 
-/// Whether the sandbox contains all that a call can do. An MCP tool may act anywhere, and `request_meta` is where Codex
-/// marks one.
+/// Returns whether the sandbox contains all that a call can do. An MCP tool may act anywhere, and `request_meta` is
+/// where Codex marks such a call.
 pub(crate) fn stays_in_the_sandbox(call: &ToolCall, request_meta: &Value) -> bool {
     agents::is_local(call) && mcp_tool(call).is_none() && request_meta["is_mcp_tool_approval"] != true
 }
 
-/// What "for the rest of the task" covers: an MCP tool with any arguments, and otherwise exactly this call.
+/// Returns what "for the rest of the task" covers: an MCP tool with any arguments, and otherwise exactly this call.
 pub(crate) fn subject_of(call: &ToolCall) -> PromptSubject {
     let whole = || json!([call.title, details_of(call)]).to_string();
     PromptSubject::Call(hex::encode(Sha256::digest(mcp_tool(call).unwrap_or_else(whole))))
 }
 
-/// Exactly what is asked for: the command, the edit, or failing those the arguments.
+/// Returns exactly what is asked for: the command, the edit, or failing those the arguments.
 fn details_of(call: &ToolCall) -> String {
     let input = call.raw_input.as_ref().unwrap_or(&Value::Null);
     let command = match &input["command"] {
@@ -88,7 +90,7 @@ fn details_of(call: &ToolCall) -> String {
     }
 }
 
-/// The text of a call's prompt.
+/// Returns the text of a call's prompt.
 pub(crate) fn describe(call: &ToolCall) -> String {
     let whole = text::visible(format!("{}\n{}", call.title, details_of(call)).trim());
     match text::head(&whole, limits::TEXT_CHARS) {
@@ -99,7 +101,7 @@ pub(crate) fn describe(call: &ToolCall) -> String {
     }
 }
 
-/// The text that a call carries, such as a plan.
+/// Returns the text that a call carries, such as a plan.
 pub(crate) fn words(call: &ToolCall) -> String {
     let text = |content: &ToolCallContent| match content {
         ToolCallContent::Content(content) => match &content.content {

@@ -10,7 +10,8 @@ use tieline_core::{EventBody, PlanStep, PlanStepStatus, limits, mask::Masker, te
 
 use super::tool_calls;
 
-/// A message or a thought is kept whole until something else happens, so that masking sees a secret that came in pieces.
+/// A message or a thought is kept whole until something else happens, so that masking sees a secret that came in
+/// pieces.
 const MESSAGE_BYTES: usize = 400_000;
 /// What one turn may add to the host store.
 const TURN_BYTES: usize = 16 << 20;
@@ -255,7 +256,10 @@ mod tests {
             json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "_meta": meta })
         };
         let events = events_of(&[
-            json!({ "sessionUpdate": "tool_call", "toolCallId": "1", "title": "make", "kind": "execute", "status": "in_progress" }),
+            json!({
+                "sessionUpdate": "tool_call", "toolCallId": "1", "title": "make", "kind": "execute",
+                "status": "in_progress",
+            }),
             piece("one\n"),
             piece("two\n"),
             json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "status": "failed" }),

@@ -14,7 +14,7 @@ const DIFFED_FILE_BYTES: usize = 512 << 10;
 /// After this long, the diff is finished in a quicker way that may show more lines as changed.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// The texts are masked before they are cut, because half a secret is no longer recognised.
+/// Makes the record of a call. The texts are masked before they are cut, because half a secret is no longer recognised.
 pub(crate) fn record(call: &acp::ToolCall, output: Option<&str>, masker: &Masker) -> ToolCall {
     let status = match call.status {
         acp::ToolCallStatus::Completed => ToolCallStatus::Completed,
@@ -57,7 +57,8 @@ fn edits(call: &acp::ToolCall) -> impl Iterator<Item = &acp::Diff> {
     })
 }
 
-/// Each side is masked whole, because a hunk may lack the line that marks its neighbours as a secret.
+/// Returns the diff of a call's edits. Each side is masked whole, because a hunk may lack the line that marks its
+/// neighbours as a secret.
 fn diff_of(call: &acp::ToolCall, masker: &Masker) -> Option<String> {
     let mut diff = String::new();
     for edit in edits(call) {
@@ -74,8 +75,8 @@ fn diff_of(call: &acp::ToolCall, masker: &Masker) -> Option<String> {
     (!diff.is_empty()).then_some(diff)
 }
 
-/// Returns what a call printed. Agents stream it, or give it as content, or in fields of their own choosing, and often in
-/// several of those ways at once. A text that another one contains is left out.
+/// Returns what a call printed. Agents stream it, or give it as content, or in fields of their own choosing, and often
+/// in several of those ways at once. A text that another one contains is left out.
 pub(crate) fn output_of(call: &acp::ToolCall, streamed: &str) -> String {
     let content = permission::words(call);
     let raw_values = call.raw_output.iter().flat_map(|raw| match raw.as_object() {
@@ -93,7 +94,7 @@ pub(crate) fn output_of(call: &acp::ToolCall, streamed: &str) -> String {
     output
 }
 
-/// Claude Code wraps a command's output in a Markdown code block.
+/// Removes the Markdown code block in which Claude Code wraps a command's output.
 fn without_fence(content: &str) -> &str {
     let inside = content.strip_prefix("```").and_then(|rest| rest.split_once('\n')?.1.trim_end().strip_suffix("```"));
     inside.unwrap_or(content)

@@ -14,19 +14,20 @@ use crate::{
 };
 
 pub(crate) fn open_pull_request(record: &TaskRecord) -> Option<&PullRequest> {
-    record.task.work.as_ref()?.pull_request.as_ref().filter(|it| it.state == PullRequestState::Open)
+    record.task.work.as_ref()?.pull_request.as_ref().filter(|pull_request| pull_request.state == PullRequestState::Open)
 }
 
 impl TaskWorkspace {
-    /// The caller holds the task's claim.
+    /// Records any merge of the task's work. The caller holds the task's folder lock.
     pub async fn notice_merge(&self) -> Result<()> {
         self.notice_merge_by_hand().await?;
         self.follow_pull_request().await
     }
 
     async fn notice_merge_by_hand(&self) -> Result<()> {
-        let (record, git) = (self.host.journal.task(self.task).await?, &self.source.git);
-        let work = record.task.work.as_ref().filter(|it| record.task.state == TaskState::Completed && it.files > 0);
+        let record = self.host.journal.task(self.task).await?;
+        let git = &self.source.git;
+        let work = record.task.work.as_ref().filter(|work| record.task.state == TaskState::Completed && work.files > 0);
         let (Some(work), Some(checkout)) = (work.filter(|work| work.landed_on().is_none()), &record.checkout) else {
             return Ok(());
         };
@@ -68,7 +69,9 @@ impl TaskWorkspace {
         };
         work.pull_request = Some(PullRequest { url: url.clone(), state });
         work.landed.take_if(|landed| *landed == LandedIn::PullRequest { url: url.clone() });
-        let (is_current, is_in_review, task) = (work.commit == pushed.work, work.landed.is_none(), self.task);
+        let is_current = work.commit == pushed.work;
+        let is_in_review = work.landed.is_none();
+        let task = self.task;
         transaction.record.pushed = Some(Pushed { is_merged: merged_tip.is_some(), ..pushed.clone() });
         if merged_tip.is_some() && is_current {
             let outcome = LandingOutcome::PullRequestMerged { branch: remotes.base_name(), url: url.clone() };
@@ -78,8 +81,8 @@ impl TaskWorkspace {
             }
         } else if merged_tip.is_some() {
             let words = format!(
-                "has had its pull request {url} merged without its latest changes. `tieline land {task} --pr` opens another \
-                 for those; to land them on your own branch, pull first"
+                "has had its pull request {url} merged without its latest changes. `tieline land {task} --pr` opens \
+                 another for those; to land them on your own branch, pull first"
             );
             transaction.emit(EventBody::notice(words)).await?;
         } else if is_in_review {

@@ -59,13 +59,16 @@ impl Upkeep {
         let mut changes = self.host.store.watch_documents()?;
         loop {
             let all = self.host.store.documents::<UpkeepSchedule>().await?;
-            let (maybe_merged, now) = (self.find_maybe_merged(&all).await, Timestamp::now());
-            let next_due = all.iter().filter_map(|watched| watched.due).min();
-            let is_due = |it: &UpkeepSchedule| it.due.is_some_and(|due| due <= now) || maybe_merged.contains(&it.task);
+            let maybe_merged = self.find_maybe_merged(&all).await;
+            let now = Timestamp::now();
+            let next_due = all.iter().filter_map(|schedule| schedule.due).min();
+            let is_due = |schedule: &UpkeepSchedule| {
+                schedule.due.is_some_and(|due| due <= now) || maybe_merged.contains(&schedule.task)
+            };
             let due: Vec<_> = all.into_iter().filter(is_due).collect();
-            let visits = futures::stream::iter(due).map(|watched| visit(self.host.clone(), watched));
-            for visited in visits.buffer_unordered(TASKS_AT_ONCE).collect::<Vec<_>>().await {
-                visited?;
+            let upkeeps = futures::stream::iter(due).map(|schedule| upkeep_and_reschedule(self.host.clone(), schedule));
+            for result in upkeeps.buffer_unordered(TASKS_AT_ONCE).collect::<Vec<_>>().await {
+                result?;
             }
 
             let left = next_due.map(|due| due.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO));
@@ -77,14 +80,16 @@ impl Upkeep {
         }
     }
 
-    /// The tasks whose base branch has new commits that could be their work. It takes one look for each branch, however
-    /// many tasks are in review.
+    /// Finds the tasks whose base branch has new commits that could be their work. It takes one look for each branch,
+    /// however many tasks are in review.
     async fn find_maybe_merged(&mut self, all: &[UpkeepSchedule]) -> HashSet<TaskId> {
-        let (mut tips, mut changed_files, mut found) = (HashMap::new(), HashMap::new(), HashSet::new());
-        let in_review = all.iter().filter(|watched| !watched.has_left_review);
+        let mut tips = HashMap::new();
+        let mut changed_files = HashMap::new();
+        let mut found = HashSet::new();
+        let in_review = all.iter().filter(|schedule| !schedule.has_left_review);
         let mut last_tips = std::mem::take(&mut self.last_tips);
         for (task, MergeWatch { repo, branch, base, file }) in
-            in_review.filter_map(|it| Some((it.task, it.merge.as_ref()?)))
+            in_review.filter_map(|schedule| Some((schedule.task, schedule.merge.as_ref()?)))
         {
             if let Entry::Vacant(unknown) = tips.entry((repo, branch)) {
                 // A repository that has moved or gone has no merges to notice.
@@ -103,13 +108,14 @@ impl Upkeep {
             }
             found.extend(changed_files[&range].contains(file).then_some(task));
         }
-        self.repos.retain(|repo, _| tips.keys().any(|(watched, _)| *watched == repo));
+        self.repos.retain(|repo, _| tips.keys().any(|(watched_repo, _)| *watched_repo == repo));
         found
     }
 
     async fn tip_of(&mut self, repo: &PathBuf, branch: &str) -> Result<Option<String>> {
         if !self.repos.contains_key(repo) {
-            let (source, refs_changed) = (self.host.source(repo).await?, self.refs_changed.clone());
+            let source = self.host.source(repo).await?;
+            let refs_changed = self.refs_changed.clone();
             let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
                 if !event.is_ok_and(|event| event.kind.is_access()) {
                     refs_changed.notify_one();
@@ -127,8 +133,9 @@ impl Upkeep {
 }
 
 /// Does what is due for a task, and stores when to look at it next.
-async fn visit(host: Host, watched: UpkeepSchedule) -> Result<()> {
-    let (task, now) = (watched.task, Timestamp::now());
+async fn upkeep_and_reschedule(host: Host, schedule: UpkeepSchedule) -> Result<()> {
+    let task = schedule.task;
+    let now = Timestamp::now();
     let next = match Box::pin(do_upkeep(&host, task)).await {
         Ok(next) => next,
         Err(error) if error.is::<tieline_store::Error>() => return Err(error),
@@ -140,16 +147,16 @@ async fn visit(host: Host, watched: UpkeepSchedule) -> Result<()> {
     };
     let mut tx = host.store.begin().await?;
     // Whoever has changed the record meanwhile knows better.
-    if tx.document::<UpkeepSchedule>(&task.to_string()).await?.as_ref() != Some(&watched) {
+    if tx.document::<UpkeepSchedule>(&task.to_string()).await?.as_ref() != Some(&schedule) {
         return Ok(());
     }
     match next {
         NextUpkeep::Never => tx.delete_document::<UpkeepSchedule>(&task.to_string()).await?,
-        NextUpkeep::OnMerge => tx.put_document(&UpkeepSchedule { due: None, ..watched }).await?,
+        NextUpkeep::OnMerge => tx.put_document(&UpkeepSchedule { due: None, ..schedule }).await?,
         NextUpkeep::AtExpiry(due) => {
-            tx.put_document(&UpkeepSchedule { due: Some(due), has_left_review: true, ..watched }).await?
+            tx.put_document(&UpkeepSchedule { due: Some(due), has_left_review: true, ..schedule }).await?
         }
-        NextUpkeep::At(due) => tx.put_document(&UpkeepSchedule { due: Some(due), ..watched }).await?,
+        NextUpkeep::At(due) => tx.put_document(&UpkeepSchedule { due: Some(due), ..schedule }).await?,
     }
     Ok(tx.commit().await?)
 }
@@ -174,7 +181,8 @@ async fn do_upkeep(host: &Host, task: TaskId) -> Result<NextUpkeep> {
     if host.journal.task(task).await?.task.discarded.is_none() {
         workspace.notice_merge().await?;
     }
-    let (record, now) = (host.journal.task(task).await?, Timestamp::now());
+    let record = host.journal.task(task).await?;
+    let now = Timestamp::now();
     let Some(left_review_at) = record.task.left_review_at() else {
         let pause = (now.duration_since(record.task.updated) / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         return Ok(if open_pull_request(&record).is_some() {
@@ -206,7 +214,7 @@ async fn do_upkeep(host: &Host, task: TaskId) -> Result<NextUpkeep> {
 }
 
 impl TaskWorkspace {
-    /// A branch that has anything of the owner's on it stays.
+    /// Deletes a discarded task's branch, unless it has anything of the owner's on it.
     async fn delete_discarded_work(&self, record: &TaskRecord) -> Result<()> {
         let checkout = self.checkout().await?;
         let workers_tip = record.result.clone().filter(|_| record.task.state == TaskState::Completed).or(checkout.tip);

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A task that just ended holds its lock while its worker stops.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum PruneOutcome {
     /// The work was merged, or there was none, so the branch went too.
@@ -28,7 +28,7 @@ pub enum PruneOutcome {
     Kept(String),
 }
 
-/// The finished tasks that still have a folder.
+/// Lists the finished tasks that still have a folder.
 pub async fn prunable(host: &Host) -> Result<Vec<TaskId>> {
     check::forget_old_verdicts(host);
     let finished = host.store.finished_tasks().await?.into_iter().filter(|record| record.checkout.is_some());
@@ -36,11 +36,12 @@ pub async fn prunable(host: &Host) -> Result<Vec<TaskId>> {
 }
 
 pub(crate) fn has_any_folder(host: &Host, task: TaskId) -> bool {
-    let is_there = |which: &TaskFolder| host.layout.folder_in_home(task, *which).symlink_metadata().is_ok();
+    let is_there = |task_folder: &TaskFolder| host.layout.folder_in_home(task, *task_folder).symlink_metadata().is_ok();
     [TaskFolder::Work, TaskFolder::Check].iter().any(is_there)
 }
 
-/// With `force`, unmerged work is no reason to keep a folder. It is committed first and its branch stays.
+/// Removes a finished task's folders. With `force`, unmerged work is no reason to keep a folder: the work is committed
+/// first, and its branch stays.
 pub async fn prune(host: &Host, task: TaskId, force: bool) -> Result<PruneOutcome> {
     let Some(_folder_lock) = lock_finished_task(host, task).await? else {
         return Ok(PruneOutcome::Kept("it is being worked on again".into()));
@@ -56,7 +57,7 @@ pub async fn prune(host: &Host, task: TaskId, force: bool) -> Result<PruneOutcom
     Ok(pruned)
 }
 
-/// The lock on a task's folders, unless the task is being worked on or landed.
+/// Takes the lock on a task's folders, unless the task is being worked on or landed.
 pub(crate) async fn lock_finished_task(host: &Host, task: TaskId) -> Result<Option<File>> {
     let is_busy = async || {
         let task = host.journal.task(task).await?.task;
@@ -65,12 +66,12 @@ pub(crate) async fn lock_finished_task(host: &Host, task: TaskId) -> Result<Opti
     if is_busy().await? {
         return Ok(None);
     }
-    let locking = tokio::time::timeout(WAIT_TIMEOUT, layout::lock(host.layout.task_file(task, "lock")));
+    let locking = tokio::time::timeout(LOCK_TIMEOUT, layout::lock(host.layout.task_file(task, "lock")));
     let folder_lock = locking.await.ok().transpose()?;
     Ok(if is_busy().await? { None } else { folder_lock })
 }
 
-/// Removes the last of a task's files. The caller's claim ends with that.
+/// Removes the last of a task's files. That includes the lock file, so the caller's lock ends here.
 pub(crate) async fn forget_conversation(host: &Host, task: TaskId) -> Result<()> {
     let agent_folders = host.layout.task_file(task, AGENT_FOLDERS);
     if agent_folders.exists() {
@@ -81,16 +82,18 @@ pub(crate) async fn forget_conversation(host: &Host, task: TaskId) -> Result<()>
 }
 
 impl TaskWorkspace {
-    /// The caller holds the task's claim.
+    /// Removes the task's folders, and its branch if that is merged. The caller holds the task's folder lock.
     pub async fn clear_folders(&self, force: bool) -> Result<PruneOutcome> {
-        let (host, task) = (&self.host, self.task);
+        let host = &self.host;
+        let task = self.task;
         self.move_old_task_over().await?;
         if self.has_folder(&self.checkout().await?)
-            && let Some(reason) = self.secure_work(force).await?
+            && let Some(reason) = self.reason_to_keep_folder(force).await?
         {
             return Ok(PruneOutcome::Kept(reason));
         }
-        let (record, checkout) = (host.journal.task(task).await?, self.checkout().await?);
+        let record = host.journal.task(task).await?;
+        let checkout = self.checkout().await?;
         let tip = self.source.git.tip(&checkout.branch).await?;
         let merged = match &tip {
             Some(tip) => self.is_merged(&record, &checkout, tip).await?,
@@ -101,11 +104,11 @@ impl TaskWorkspace {
         }
 
         computer::discard_computer(&host.system(), task).await?;
-        // Recorded first: a folder that is half removed must not pass for a worker's deletions.
+        // This is recorded first, because a folder that is half removed must not pass for a worker's deletions.
         self.change_checkout(|checkout| checkout.is_ready = false).await?;
         let _ = std::fs::remove_file(host.layout.task_file(task, check::STATE_FILE));
-        for which in [TaskFolder::Check, TaskFolder::Work] {
-            host.layout.remove_task_folder(task, which).await?;
+        for task_folder in [TaskFolder::Check, TaskFolder::Work] {
+            host.layout.remove_task_folder(task, task_folder).await?;
         }
         let _ = std::fs::remove_file(host.layout.task_file(task, workspace::SETUP_FILES));
         let is_branch_gone = match &tip {
@@ -115,7 +118,8 @@ impl TaskWorkspace {
         Ok(if is_branch_gone { PruneOutcome::Removed } else { PruneOutcome::RemovedKeepingBranch(checkout.branch) })
     }
 
-    /// Returns false if the owner has the branch checked out. It fails if they have just moved it from `tip`.
+    /// Deletes a branch. Returns false if the owner has it checked out, and fails if they have just moved it from
+    /// `tip`.
     pub async fn delete_branch(&self, branch: &str, tip: &str) -> Result<bool> {
         let git = &self.source.git;
         if git.checked_out_at(branch).await?.is_some() {
@@ -124,11 +128,12 @@ impl TaskWorkspace {
         git.update_ref(&["-d", &format!("refs/heads/{branch}"), tip]).await.map(|()| true)
     }
 
-    /// Returns why the folder has to stay, if it holds work that the owner's repository does not. With `force` that work
-    /// is committed where it can be.
-    async fn secure_work(&self, force: bool) -> Result<Option<String>> {
+    /// Returns why the folder has to stay, if it holds work that the owner's repository does not. With `force` that
+    /// work is committed where it can be.
+    async fn reason_to_keep_folder(&self, force: bool) -> Result<Option<String>> {
         self.mend_repository().await?;
-        let (repo, record) = (self.repo(TaskFolder::Work)?, self.host.journal.task(self.task).await?);
+        let repo = self.repo(TaskFolder::Work)?;
+        let record = self.host.journal.task(self.task).await?;
         let aside = repo.work_left_aside().await?;
         let folder = repo.folder().display();
         if !aside.is_empty() {
@@ -140,7 +145,8 @@ impl TaskWorkspace {
         if !edited.is_empty() {
             let names = name_list(&edited);
             return Ok(Some(format!(
-                "files that are in no commit were written there after it had ended: {names}. To discard them, remove {folder}"
+                "files that are in no commit were written there after it had ended: {names}. To discard them, remove \
+                 {folder}"
             )));
         }
         if !self.has_uncommitted_work().await? {
@@ -154,9 +160,10 @@ impl TaskWorkspace {
             .map(|objection| format!("its work cannot be committed. {objection} To discard it, remove {folder}")))
     }
 
-    /// Whether nothing is lost with the task's branch, which is at `tip`.
+    /// Returns whether nothing is lost with the task's branch, which is at `tip`.
     async fn is_merged(&self, record: &TaskRecord, checkout: &Checkout, tip: &str) -> Result<bool> {
-        let (git, work) = (&self.source.git, record.task.work.as_ref());
+        let git = &self.source.git;
+        let work = record.task.work.as_ref();
         if record.merged_by_pull_request() == Some(tip)
             || (tip == checkout.base && work.is_none_or(|work| work.landed.is_none()))
         {

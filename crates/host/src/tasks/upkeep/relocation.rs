@@ -8,7 +8,8 @@ use tieline_store::host::TaskRecord;
 
 use crate::{git::SourceRepo, host::Host, layout::TaskFolder, tasks::workspace::TaskWorkspace};
 
-/// The tasks of each folder that is gone and has turned up as `source`, which is known by having a task's branch.
+/// Lists the tasks of each folder that is gone and has turned up as `source`. A repository is recognised by having a
+/// task's branch.
 pub async fn stranded_tasks(host: &Host, source: &SourceRepo) -> Result<BTreeMap<PathBuf, Vec<TaskRecord>>> {
     let mut by_folder = BTreeMap::<PathBuf, Vec<TaskRecord>>::new();
     for record in [host.store.open_tasks().await?, host.store.finished_tasks().await?].concat() {
@@ -25,13 +26,16 @@ pub async fn stranded_tasks(host: &Host, source: &SourceRepo) -> Result<BTreeMap
 }
 
 pub async fn relocate(host: &Host, record: &TaskRecord, source: &SourceRepo) -> Result<()> {
-    let (task, folder) = (record.task.id, source.folder.display());
+    let task = record.task.id;
+    let folder = source.folder.display();
     let mut transaction = host.journal.edit(task).await?;
     transaction.record.task.repo = folder.to_string();
     transaction.emit(EventBody::step(format!("follows its repository to {folder}"))).await?;
     transaction.commit().await?;
     host.store.announce();
-    if record.checkout.as_ref().is_some_and(|it| it.is_ready) && host.layout.folder(task, TaskFolder::Work).exists() {
+    if record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready)
+        && host.layout.folder(task, TaskFolder::Work).exists()
+    {
         TaskWorkspace::of_any_task(host, task).await?.mend_repository().await?;
     }
     Ok(())

@@ -14,20 +14,25 @@ use crate::{
 };
 
 /// The files that a package manager keeps at the top of a monorepo for all the folders below.
-const SHARED_LOCKFILES: &str = "package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb Cargo.lock uv.lock go.sum go.work.sum";
+const SHARED_LOCKFILES: &str = "package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb \
+    Cargo.lock uv.lock go.sum go.work.sum";
 
 impl TaskWorkspace {
-    /// Returns what stands against the work. If anything does, both repositories' branches stay as they were.
+    /// Commits the worker's changes, and returns the objections to them. If there are any, both repositories' branches
+    /// stay as they were.
     pub async fn commit_work(&self) -> Result<Vec<Objection>> {
-        let (record, checkout) = (self.host.journal.task(self.task).await?, self.checkout().await?);
-        let (repo, owners, branch) = (self.repo(TaskFolder::Work)?, &self.source.git, &checkout.branch);
+        let record = self.host.journal.task(self.task).await?;
+        let checkout = self.checkout().await?;
+        let repo = self.repo(TaskFolder::Work)?;
+        let owners_git = &self.source.git;
+        let branch = &checkout.branch;
         let setup = self.settled_setup_files(&repo).await?;
         let mut staged = repo.stage(&setup).await?;
         if !staged.objections.is_empty() {
             return Ok(std::mem::take(&mut staged.objections));
         }
         let commit = staged.commit(branch, &self.message_for_turn(&record, &staged.git, &checkout).await?).await?;
-        let owners_tip = owners.tip(branch).await?;
+        let owners_tip = owners_git.tip(branch).await?;
         if let Some(tip) = owners_tip.as_ref().filter(|tip| checkout.tip.as_ref() != Some(tip))
             && !repo.git.is_ancestor(tip, &commit).await?
         {
@@ -50,12 +55,12 @@ impl TaskWorkspace {
             let known: Vec<_> = owners_tip.iter().chain([&base]).map(String::as_str).collect();
             repo.send(&self.source, &commit, &known).await?;
         }
-        // Again in the owner's repository, since the worker decides what its own says of history.
-        let Some(base) = fork_point(owners, &checkout.base, &base_tips, &commit).await? else { return lost_base() };
+        // The base is found again in the owner's repository, since the worker decides what its own says of history.
+        let Some(base) = fork_point(owners_git, &checkout.base, &base_tips, &commit).await? else { return lost_base() };
         if let Some(objection) = self.objection_to_paths(&base, &commit).await? {
             return Ok(vec![objection]);
         }
-        // The task's repository first, so that after a crash the owner's branch is never ahead of it.
+        // The task's repository moves first, so that after a crash the owner's branch is never ahead of it.
         repo.move_to(staged, branch, &commit).await?;
         self.move_branch(branch, owners_tip.as_deref(), &commit).await?;
         let is_base_from_upstream = if base == checkout.base {
@@ -79,12 +84,12 @@ impl TaskWorkspace {
         Ok(text::plain(&self.host.masker.mask(&message)).into_owned())
     }
 
-    /// The newest commits of the base branch, here and upstream. What those hold is not this task's change.
+    /// Returns the newest commits of the base branch, here and upstream. What those hold is not this task's change.
     async fn base_tips(&self, repo: &BorrowedRepo, checkout: &Checkout, commit: &str) -> Result<Vec<String>> {
-        let (Some(base_branch), owners) = (&checkout.base_branch, &self.source.git) else { return Ok(Vec::new()) };
-        let mut tips = Vec::from_iter(owners.tip(base_branch).await?);
+        let (Some(base_branch), owners_git) = (&checkout.base_branch, &self.source.git) else { return Ok(Vec::new()) };
+        let mut tips = Vec::from_iter(owners_git.tip(base_branch).await?);
         let Some(upstream) = self.source.upstream_of(base_branch).await? else { return Ok(tips) };
-        tips.extend(owners.commit_of(&upstream.tracking_ref).await?);
+        tips.extend(owners_git.commit_of(&upstream.tracking_ref).await?);
         // The worker may have fetched and merged more than the owner has. The upstream itself says whether that is so.
         if let Some(fetched) = repo.git.commit_of(&upstream.tracking_ref).await?
             && fetched != checkout.base
@@ -114,16 +119,17 @@ impl TaskWorkspace {
         Ok(changes.into_iter().map(|change| change.path).collect())
     }
 
-    /// What tieline last put on the branch, with no check yet.
+    /// Describes what tieline last put on the branch, with no check yet.
     pub async fn evidence(&self) -> Result<Evidence> {
-        let (record, Checkout { branch, base, tip, .. }) =
-            (self.host.journal.task(self.task).await?, self.checkout().await?);
+        let record = self.host.journal.task(self.task).await?;
+        let Checkout { branch, base, tip, .. } = self.checkout().await?;
         let commit = tip.unwrap_or(base.clone());
         let files: Vec<_> =
             self.changed_paths(&base, &commit).await?.iter().map(|path| path.display().to_string()).collect();
-        let changes = match record.task.race.is_empty() {
-            true => None,
-            false => Some(diff::summarize(&self.host, &self.source.git, &base, &commit).await?),
+        let changes = if record.task.race.is_empty() {
+            None
+        } else {
+            Some(diff::summarize(&self.host, &self.source.git, &base, &commit).await?)
         };
         let message = if files.is_empty() { None } else { Some(self.commit_message(&base, &commit).await?) };
         let since_review = match self.reviewed_files(&record).await? {
@@ -135,8 +141,8 @@ impl TaskWorkspace {
     }
 }
 
-/// The newest of the owner's commits that `commit` builds on: the task's `base`, or a later one that came with a landing,
-/// a merge or a rebase.
+/// Finds the newest of the owner's commits that `commit` builds on: the task's `base`, or a later one that came with a
+/// landing, a merge or a rebase.
 async fn fork_point(git: &Git, base: &str, base_tips: &[String], commit: &str) -> Result<Option<String>> {
     let mut newest = (base == commit || git.is_ancestor(base, commit).await?).then(|| base.to_owned());
     let is_on_base = newest.is_some();

@@ -1,4 +1,4 @@
-//! Puts a sandbox's wish for a new host to the owner, and records all that the sandbox refuses.
+//! Asks the owner when a sandbox wants to reach a new host, and records all that the sandbox refuses.
 
 use std::{
     path::{Path, PathBuf},
@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// How long a connection waits for the owner. Its prompt stays open after that.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
-/// For one task, so that a scan of the network cannot fill its history.
+const APPROVAL_TIMEOUT: Duration = Duration::from_secs(120);
+/// How many refusals are recorded for one task, so that a scan of the network cannot fill its history.
 const MOST_REFUSALS: usize = 100;
 
 /// What runs in the sandbox, which decides in which state of its task it may ask.
@@ -51,10 +51,10 @@ impl EgressApprover for TaskEgressApprover {
         hung_up: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<(), BlockReason>> {
         Box::pin(async move {
-            let (mut inputs, mut given_up) =
-                (self.host.store.watch_inputs(self.task), Box::pin(tokio::time::timeout(WAIT_TIMEOUT, hung_up)));
+            let mut inputs = self.host.store.watch_inputs(self.task);
+            let mut given_up = Box::pin(tokio::time::timeout(APPROVAL_TIMEOUT, hung_up));
             loop {
-                match self.look_or_ask(destination).await {
+                match self.decision_or_ask(destination).await {
                     Ok(Some(decision)) => return decision,
                     Ok(None) => {}
                     Err(error) => {
@@ -88,11 +88,13 @@ impl TaskEgressApprover {
         self.host.policy().ok().and_then(|mut policy| policy.repos.remove(&self.repo)).unwrap_or_default()
     }
 
-    /// Returns `None` while the owner has yet to decide.
-    async fn look_or_ask(&self, destination: &Destination) -> Result<Option<Result<(), BlockReason>>> {
-        let (mut transaction, subject) =
-            (self.host.journal.edit(self.task).await?, PromptSubject::Host(destination.host.to_string()));
-        let (is_allowed, state) = (transaction.record.allowed.contains(&subject), transaction.record.task.state);
+    /// Returns the owner's decision on a host, and asks for it if need be. Returns `None` while the owner has yet to
+    /// decide.
+    async fn decision_or_ask(&self, destination: &Destination) -> Result<Option<Result<(), BlockReason>>> {
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        let subject = PromptSubject::Host(destination.host.to_string());
+        let is_allowed = transaction.record.allowed.contains(&subject);
+        let state = transaction.record.task.state;
         if is_allowed || transaction.record.denied.contains(&subject) {
             self.take_answer(&mut transaction, &subject).await?;
             transaction.commit().await?;
@@ -108,8 +110,9 @@ impl TaskEgressApprover {
         if !transaction.open_questions().await?.iter().any(|open| open.is_for_a_host()) {
             let who = if self.occupant == SandboxOccupant::Check { "The check" } else { "The worker" };
             let text = format!(
-                "{who} wants to connect to {destination}, and could send it anything that this task can read.\nApproving \
-                 opens that host for this task. On the machine, --repo opens it for the whole repository."
+                "{who} wants to connect to {destination}, and could send it anything that this task can \
+                 read.\nApproving opens that host for this task. On the machine, --repo opens it for the whole \
+                 repository."
             );
             let app_may_approve = self.current_rules().approvals() == Approvals::App;
             // A task that is being checked cannot wait.
@@ -127,7 +130,7 @@ impl TaskEgressApprover {
         transaction.commit().await.map(|()| None)
     }
 
-    /// The connection has the answer, so the worker needs no turn to be told.
+    /// Marks the owner's answer as read. The connection has the answer, so the worker needs no turn to be told.
     async fn take_answer(&self, transaction: &mut TaskTransaction, subject: &PromptSubject) -> Result<()> {
         for input in
             transaction.unread_inputs().await?.into_iter().filter(|input| input.stage == WorkerInputStage::Waiting)
@@ -169,7 +172,7 @@ pub(crate) async fn record_refusals(
     transaction.commit().await
 }
 
-/// The repository and the rule that would open, for good, the host that a prompt on this machine asks for.
+/// Returns the repository and the rule that would open, for good, the host that a prompt on this machine asks for.
 pub async fn rule_asked_for(host: &Host, question: QuestionId) -> Result<(PathBuf, NetworkRule)> {
     let asked = host.store.begin().await?.question(question).await?.with_context(|| {
         format!("this machine has no question {question}; --repo works only on the machine that runs the task")

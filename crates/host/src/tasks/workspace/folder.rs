@@ -22,7 +22,8 @@ impl TaskWorkspace {
     pub async fn check_out(&self) -> Result<Option<NewFolder>> {
         self.move_old_task_over().await?;
         let record = self.host.journal.task(self.task).await?;
-        if record.checkout.as_ref().is_some_and(|it| it.is_ready) && self.folder(TaskFolder::Work).exists() {
+        if record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready) && self.folder(TaskFolder::Work).exists()
+        {
             return self.mend_repository().await.map(|()| None);
         }
 
@@ -31,7 +32,11 @@ impl TaskWorkspace {
             Some(checkout) => checkout.branch.clone(),
             None => {
                 let in_home = self.host.layout.folder_in_home(self.task, TaskFolder::Work);
-                ensure!(!in_home.exists(), "{} is left from another ledger; move it away", in_home.display());
+                ensure!(
+                    !in_home.exists(),
+                    "{} is left from an earlier database on this machine; move it away",
+                    in_home.display()
+                );
                 self.source.free_branch(&self.task.to_string()).await?
             }
         };
@@ -41,10 +46,10 @@ impl TaskWorkspace {
         let merged_tip = record
             .checkout
             .as_ref()
-            .and_then(|it| it.rebase.clone())
-            .filter(|it| it.landed.is_some())
-            .and_then(|it| it.onto);
-        let with_work = record.checkout.filter(|it| old_tip.as_ref().is_some_and(|tip| *tip != it.base));
+            .and_then(|checkout| checkout.rebase.clone())
+            .filter(|rebase| rebase.landed.is_some())
+            .and_then(|rebase| rebase.onto);
+        let with_work = record.checkout.filter(|checkout| old_tip.as_ref().is_some_and(|tip| *tip != checkout.base));
         let start = if with_work.is_none() {
             Some(self.start_again(earlier_branch.as_deref(), merged_tip).await?)
         } else {
@@ -73,10 +78,12 @@ impl TaskWorkspace {
         Ok(Some(NewFolder { is_untouched: start.is_some() }))
     }
 
-    /// `merged_tip` is the commit that the forge had once it had merged the task's pull request. The owner's branch may have
-    /// diverged from that, or follow a fork, and a follow-up still has to find the work.
+    /// Chooses the commit that the task starts from. `merged_tip` is the commit that the forge had once it had merged
+    /// the task's pull request. The owner's branch may have diverged from that, or follow a fork, and a follow-up still
+    /// has to find the work.
     pub async fn start_again(&self, earlier_branch: Option<&str>, merged_tip: Option<String>) -> Result<StartPoint> {
-        let (start, git) = (self.source.choose_start(earlier_branch).await?, &self.source.git);
+        let start = self.source.choose_start(earlier_branch).await?;
+        let git = &self.source.git;
         if let Some(commit) = merged_tip
             && git.commit_of(&commit).await?.is_some()
             && !git.is_ancestor(&commit, &start.commit).await?
@@ -87,7 +94,7 @@ impl TaskWorkspace {
         Ok(start)
     }
 
-    /// With no `start`, the commit holds a worker's files.
+    /// Makes the folder afresh on `commit`. With no `start`, the commit holds a worker's files.
     async fn fill_folder(&self, branch: &str, commit: &str, start: Option<&StartPoint>) -> Result<()> {
         // Whatever is there is from an attempt that never reached a worker.
         self.host.layout.remove_task_folder(self.task, TaskFolder::Work).await?;
@@ -97,7 +104,8 @@ impl TaskWorkspace {
         repo.create(&self.source, Head::Branch { name: branch, commit }).await?;
         repo.link_folder()?;
         match start {
-            // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own work.
+            // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own
+            // work.
             Some(StartPoint { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) => {
                 repo.set_ref(&upstream.tracking_ref, newest)?;
                 repo.set_ref(&format!("refs/heads/{base_branch}"), commit)?;
@@ -133,12 +141,14 @@ impl TaskWorkspace {
         let git = &self.source.git;
         if let Some(other) = git.checked_out_at(branch).await?.filter(|other| other.exists()) {
             bail!(
-                "the branch {branch} is checked out in {}; switch that to another branch, and run `tieline host check {}`",
+                "the branch {branch} is checked out in {}; switch that to another branch, and run `tieline host check \
+                 {}`",
                 other.display(),
                 self.task
             );
         }
-        let (name, message) = (format!("refs/heads/{branch}"), format!("tieline: {}", self.task));
+        let name = format!("refs/heads/{branch}");
+        let message = format!("tieline: {}", self.task);
         git.update_ref(&["-m", &message, &name, commit, old_tip.unwrap_or_default()]).await
     }
 
@@ -157,7 +167,8 @@ impl TaskWorkspace {
 }
 
 fn starting_at(branch: String, start: &StartPoint) -> Checkout {
-    let (base, base_branch) = (start.commit.clone(), start.branch.clone());
+    let base = start.commit.clone();
+    let base_branch = start.branch.clone();
     Checkout {
         branch,
         tip: Some(base.clone()),

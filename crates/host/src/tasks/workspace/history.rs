@@ -22,7 +22,8 @@ pub(crate) struct NewHistory {
     ends_in_merge: bool,
 }
 
-/// `message` describes the whole change. Commits that cannot be replayed one by one to the same files become one.
+/// Applies a change on `onto`. `message` describes the whole change. Commits that cannot be replayed one by one to the
+/// same files are squashed.
 pub(crate) async fn apply(
     git: &Git,
     history: History,
@@ -40,7 +41,7 @@ pub(crate) async fn apply(
     let whole = NewCommit::new(merged.tree, message.into());
     let replayed = if history == History::Squash { None } else { git.replay(&change.from, &change.to, onto).await? };
     let is_the_same_in_steps =
-        |steps: &Vec<NewCommit>| steps.len() > 1 && steps.last().is_some_and(|it| it.tree == whole.tree);
+        |steps: &Vec<NewCommit>| steps.len() > 1 && steps.last().is_some_and(|last| last.tree == whole.tree);
     let mut commits = replayed.filter(is_the_same_in_steps).unwrap_or_else(|| vec![whole.clone()]);
     let ends_in_merge = history == History::Merge;
     if ends_in_merge {
@@ -49,19 +50,20 @@ pub(crate) async fn apply(
     Ok(AppliedChange::Commits(NewHistory { onto: onto.into(), commits, ends_in_merge }))
 }
 
-/// Whether `tip` has all of a change, be it by a merge, a rebase or a squash.
+/// Returns whether `tip` has all of a change, be it by a merge, a rebase or a squash.
 pub(crate) async fn is_contained(git: &Git, change: &CommitRange, tip: &str) -> Result<bool> {
     Ok(git.is_ancestor(&change.to, tip).await?
         || matches!(apply(git, History::Squash, change, tip, "").await?, AppliedChange::AlreadyThere))
 }
 
 impl AppliedChange {
-    /// Whether what was found out about one holds for the other, although they may be on different commits.
+    /// Returns whether what was found out about this change holds for `other`, although they may be on different
+    /// commits.
     pub fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::AlreadyThere, Self::AlreadyThere) | (Self::Conflict(_), Self::Conflict(_)) => true,
             (Self::Commits(ours), Self::Commits(theirs)) => {
-                ours.commits.iter().map(|it| &it.tree).eq(theirs.commits.iter().map(|it| &it.tree))
+                ours.commits.iter().map(|commit| &commit.tree).eq(theirs.commits.iter().map(|commit| &commit.tree))
             }
             _ => false,
         }
@@ -69,7 +71,7 @@ impl AppliedChange {
 }
 
 impl NewHistory {
-    /// Returns the last commit.
+    /// Writes the commits, and returns the last.
     pub async fn write(&self, git: &Git, is_signed: bool) -> Result<String> {
         let mut tip = self.onto.clone();
         for (index, commit) in self.commits.iter().enumerate() {

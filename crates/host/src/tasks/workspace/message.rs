@@ -1,7 +1,7 @@
 //! The commit message of a task's work.
 //!
-//! The worker writes it, with its `commit_message` tool or in a commit of its own. A request is written to a colleague and
-//! a summary to the user, so either stands in only where it happens to read like a commit's subject.
+//! The worker writes it, with its `commit_message` tool or in a commit of its own. A request is written to a colleague
+//! and a summary to the user, so either stands in only where it happens to read like a commit's subject.
 
 use std::{path::PathBuf, sync::LazyLock};
 
@@ -15,16 +15,17 @@ use crate::git::tidy_message;
 
 const SUBJECT_CHARS: usize = 72;
 /// The verbs that commits' subjects commonly start with, each with its past tense.
-const VERBS: &str = "add added, allow allowed, avoid avoided, bump bumped, change changed, clean cleaned, convert converted, \
-    correct corrected, create created, delete deleted, disable disabled, document documented, drop dropped, enable enabled, \
-    extract extracted, fix fixed, handle handled, implement implemented, improve improved, make made, merge merged, \
-    migrate migrated, move moved, prevent prevented, refactor refactored, remove removed, rename renamed, replace replaced, \
-    revert reverted, reword reworded, rewrite rewrote, simplify simplified, split split, support supported, tidy tidied, update updated, \
-    upgrade upgraded, use used, validate validated, write wrote";
+const VERBS: &str = "add added, allow allowed, avoid avoided, bump bumped, change changed, clean cleaned, convert \
+    converted, correct corrected, create created, delete deleted, disable disabled, document documented, drop \
+    dropped, enable enabled, extract extracted, fix fixed, handle handled, implement implemented, improve improved, \
+    make made, merge merged, migrate migrated, move moved, prevent prevented, refactor refactored, remove removed, \
+    rename renamed, replace replaced, revert reverted, reword reworded, rewrite rewrote, simplify simplified, split \
+    split, support supported, tidy tidied, update updated, upgrade upgraded, use used, validate validated, write \
+    wrote";
 
 static CONVENTIONAL: LazyLock<Regex> = LazyLock::new(|| text::pattern(r"^[a-z]+(\([^()]+\))?!?: \S"));
 /// Words that make sense only in the conversation.
-static CHATTER: LazyLock<Regex> =
+static CONVERSATIONAL: LazyLock<Regex> =
     LazyLock::new(|| text::pattern(r"(?i)[?…]|:$|\b(please|thanks|you|your|me|my|I)\b|^\S+ (it|this|that)$"));
 static TRAILER: LazyLock<Regex> = LazyLock::new(|| text::pattern(r"^([A-Za-z0-9-]+|BREAKING CHANGE): \S"));
 
@@ -49,7 +50,7 @@ pub(crate) fn without_trailers(message: &str, task: &Task) -> String {
     lines.join("\n").trim().into()
 }
 
-/// The first sentence of `words` as a commit's subject, if it reads like one.
+/// Returns the first sentence of `words` as a commit's subject, if it reads like one.
 fn as_subject(words: &str) -> Option<String> {
     let line = words.lines().map(str::trim).find(|line| !line.is_empty())?;
     let sentence = line.split(". ").next()?.trim_end_matches(['.', '!']);
@@ -62,7 +63,7 @@ fn as_subject(words: &str) -> Option<String> {
         let (initial, remainder) = forms.split(' ').next()?.split_at(1);
         format!("{}{remainder} {rest}", initial.to_uppercase())
     };
-    (subject.chars().count() <= SUBJECT_CHARS && !CHATTER.is_match(&subject)).then_some(subject)
+    (subject.chars().count() <= SUBJECT_CHARS && !CONVERSATIONAL.is_match(&subject)).then_some(subject)
 }
 
 fn subject_from_paths(paths: &[PathBuf]) -> String {
@@ -75,7 +76,7 @@ fn subject_from_paths(paths: &[PathBuf]) -> String {
     }
 }
 
-/// The message for work on `paths` that no commit of the worker's describes.
+/// Returns the message for work on `paths` that no commit of the worker's describes.
 pub(crate) fn for_uncommitted_work(record: &TaskRecord, paths: &[PathBuf]) -> String {
     let written = record.commit_message.clone();
     let found = || as_subject(&record.summary).or_else(|| as_subject(&record.task.title));
@@ -83,7 +84,8 @@ pub(crate) fn for_uncommitted_work(record: &TaskRecord, paths: &[PathBuf]) -> St
 }
 
 impl TaskWorkspace {
-    /// The message for all of the task's commits from `base` up to `commit` as one. It has none of tieline's trailers.
+    /// Returns the message for all of the task's commits from `base` up to `commit` as one. It has none of tieline's
+    /// trailers.
     pub async fn commit_message(&self, base: &str, commit: &str) -> Result<String> {
         let record = self.host.journal.task(self.task).await?;
         if let Some(written) = record.commit_message {
@@ -164,7 +166,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(19), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(19),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn trailers_are_added_once_and_come_off_again(typed in "[a-c][a-c:# \r\n]{0,40}") {

@@ -1,4 +1,4 @@
-//! A task's place on the machine: the owner's repository, and the task's two folders.
+//! Where a task lives on the machine: the owner's repository, and the task's two folders.
 
 pub(super) mod collect;
 pub(super) mod egress_approval;
@@ -42,7 +42,7 @@ impl TaskWorkspace {
         Ok(Self { host: host.clone(), task, repo_sandbox: RepoSandbox::of(host, &source, &rules).await, source, rules })
     }
 
-    /// For tidying up, which is also done where work is no longer allowed.
+    /// Opens a workspace for tidying up, which is also done where work is no longer allowed.
     pub async fn of_any_task(host: &Host, task: TaskId) -> Result<Self> {
         let repo = PathBuf::from(host.journal.task(task).await?.task.repo);
         Self::open(host, task, &repo, host.policy()?.repos.remove(&repo).unwrap_or_default()).await
@@ -56,34 +56,35 @@ impl TaskWorkspace {
         self.host.journal.update_task(self.task, |record| record.checkout.as_mut().map_or((), change)).await
     }
 
-    pub fn folder(&self, which: TaskFolder) -> PathBuf {
-        self.host.layout.folder(self.task, which)
+    pub fn folder(&self, task_folder: TaskFolder) -> PathBuf {
+        self.host.layout.folder(self.task, task_folder)
     }
 
-    /// Where the worker and the owner's commands run: the task's counterpart of the allowed folder.
-    pub fn working_folder(&self, which: TaskFolder) -> PathBuf {
-        self.folder(which).join(&self.source.subfolder).components().collect()
+    /// Returns where the worker and the owner's commands run: the task's counterpart of the allowed folder.
+    pub fn working_folder(&self, task_folder: TaskFolder) -> PathBuf {
+        self.folder(task_folder).join(&self.source.subfolder).components().collect()
     }
 
-    pub fn make_folder(&self, which: TaskFolder) -> Result<PathBuf> {
-        self.host.layout.make_folder(self.task, which, self.host.policy()?.folder.as_deref())
+    pub fn make_folder(&self, task_folder: TaskFolder) -> Result<PathBuf> {
+        self.host.layout.make_folder(self.task, task_folder, self.host.policy()?.folder.as_deref())
     }
 
-    pub fn repo(&self, which: TaskFolder) -> Result<BorrowedRepo> {
-        self.repo_within(which, self.sandbox_for_git(which)?)
+    pub fn repo(&self, task_folder: TaskFolder) -> Result<BorrowedRepo> {
+        self.repo_within(task_folder, self.sandbox_for_git(task_folder)?)
     }
 
-    /// With no sandbox, this is only for a folder that no worker's code has touched.
-    pub fn repo_within(&self, which: TaskFolder, sandbox: Option<Sandbox>) -> Result<BorrowedRepo> {
+    /// Opens the repository of one of the task's folders. Pass no sandbox only for a folder that no worker's code has
+    /// touched.
+    pub fn repo_within(&self, task_folder: TaskFolder, sandbox: Option<Sandbox>) -> Result<BorrowedRepo> {
         BorrowedRepo::open(
             &self.host.spawner,
-            &self.folder(which),
-            &self.host.layout.git_dir(self.task, which),
+            &self.folder(task_folder),
+            &self.host.layout.git_dir(self.task, task_folder),
             sandbox,
         )
     }
 
-    /// Without this list, a copied `.env` would pass for the worker's file.
+    /// Reads the list of the setup's files. Without that list, a copied `.env` would pass for the worker's file.
     pub fn setup_files(&self) -> Result<SetupFiles> {
         let path = self.host.layout.task_file(self.task, SETUP_FILES);
         layout::load_json(&path).with_context(|| format!("cannot read {}", path.display()))
@@ -98,7 +99,7 @@ impl TaskWorkspace {
     }
 }
 
-/// The start of the command by which the owner changes a repository's rules.
+/// Returns the start of the command by which the owner changes a repository's rules.
 pub(crate) fn allow_command(repo: &Path) -> String {
     format!("tieline agent allow {}", shlex::try_quote(&repo.to_string_lossy()).unwrap_or("DIR".into()))
 }

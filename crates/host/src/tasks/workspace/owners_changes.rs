@@ -14,9 +14,11 @@ impl TaskWorkspace {
         checkout.is_ready && self.folder(TaskFolder::Work).exists()
     }
 
-    /// The files in the folder that differ from what tieline last put on the branch. `None` if they cannot be committed.
+    /// Lists the files in the folder that differ from what tieline last put on the branch. `None` if they cannot be
+    /// committed.
     async fn uncommitted_paths(&self) -> Result<Option<Vec<PathBuf>>> {
-        let (repo, checkout) = (self.repo(TaskFolder::Work)?, self.checkout().await?);
+        let repo = self.repo(TaskFolder::Work)?;
+        let checkout = self.checkout().await?;
         let staged = repo.stage(&self.settled_setup_files(&repo).await?).await?;
         if !staged.objections.is_empty() {
             return Ok(None);
@@ -29,9 +31,11 @@ impl TaskWorkspace {
         Ok(self.uncommitted_paths().await?.is_none_or(|paths| !paths.is_empty()))
     }
 
-    /// A sentence that names what has changed since the task completed with `result`, and says what to do.
+    /// Returns a sentence that names what has changed since the task completed with `result`, and says what to do.
     pub async fn changes_since(&self, result: &str) -> Result<Option<String>> {
-        let (checkout, task, mut found) = (self.checkout().await?, self.task, Vec::new());
+        let checkout = self.checkout().await?;
+        let task = self.task;
+        let mut found = Vec::new();
         if let Some(tip) = self.source.git.tip(&checkout.branch).await?.filter(|tip| tip != result) {
             let paths = self.changed_paths(result, &tip).await?;
             let files = if paths.is_empty() { String::new() } else { format!(", which changes {}", name_list(&paths)) };
@@ -47,15 +51,15 @@ impl TaskWorkspace {
         }
         Ok((!found.is_empty()).then(|| {
             format!(
-                "{task} has been changed by hand since it was checked: {}. To make that part of it, run `tieline host check \
-                 {task}`; or else undo it",
+                "{task} has been changed by hand since it was checked: {}. To make that part of it, run `tieline host \
+                 check {task}`; or else undo it",
                 found.join(", and ")
             )
         }))
     }
 
-    /// Brings the folder to the commit that the owner has put the task's branch on. If the folder has work of its own too,
-    /// the worker is later asked to merge the two.
+    /// Brings the folder to the commit that the owner has put the task's branch on. If the folder has work of its own
+    /// too, the worker is later asked to merge the two.
     pub async fn follow_owners_branch(&self) -> Result<()> {
         let checkout = self.checkout().await?;
         let owners_tip = self.source.git.tip(&checkout.branch).await?;

@@ -14,11 +14,12 @@ use super::{
 use crate::{layout::TaskFolder, policy::History};
 
 impl TaskWorkspace {
-    /// It can be cut off anywhere and run again.
+    /// Moves the folder to a newer base, if the task is marked for that. It can be cut off anywhere and run again.
     pub async fn rebase_if_due(&self) -> Result<()> {
         let Some(rebase) = self.checkout().await?.rebase else { return Ok(()) };
         if !rebase.is_folder_saved {
-            // Files that cannot be committed must not be replaced. The check then tells the worker what is wrong with them.
+            // Files that cannot be committed must not be replaced. The check then tells the worker what is wrong with
+            // them.
             let is_saved = !self.has_uncommitted_work().await? || self.commit_work().await?.is_empty();
             let next = is_saved.then(|| Rebase { is_folder_saved: true, ..rebase.clone() });
             self.change_checkout(|checkout| checkout.rebase = next).await?;
@@ -33,7 +34,8 @@ impl TaskWorkspace {
             merged_tip => self.start_again(base_branch.as_deref(), merged_tip).await?.commit,
         };
         let change = CommitRange { to: tip.unwrap_or(base.clone()), from: rebase.landed.unwrap_or(base) };
-        let (git, repo) = (self.source.git.clone().with_identity().await?, self.repo(TaskFolder::Work)?);
+        let git = self.source.git.clone().with_identity().await?;
+        let repo = self.repo(TaskFolder::Work)?;
         let was_cut_off = rebase.is_folder_saved;
         if was_cut_off {
             repo.reset_to(&self.source, &branch, &change.to).await?;
@@ -60,7 +62,7 @@ impl TaskWorkspace {
         transaction.commit().await
     }
 
-    /// Whether a task's new base is a commit that the owner's own branch has yet to get.
+    /// Returns whether a task's new base is a commit that the owner's own branch has yet to get.
     pub async fn is_from_upstream(&self, base_branch: Option<&str>, base: &str) -> Result<bool> {
         let Some(branch) = base_branch else { return Ok(false) };
         match self.source.git.tip(branch).await? {

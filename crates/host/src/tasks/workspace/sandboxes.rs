@@ -30,7 +30,7 @@ pub(crate) struct RepoSandbox {
 }
 
 impl RepoSandbox {
-    /// `None` only if the rules turn the sandbox off.
+    /// Plans a repository's sandbox. Returns `None` only if the rules turn the sandbox off.
     pub async fn of(host: &Host, source: &SourceRepo, rules: &Rules) -> Result<Option<Self>> {
         let Some(backend) = SandboxBackend::for_rules(&host.system(), rules).await? else { return Ok(None) };
         let mut plan = SandboxPlan::new(&host.system(), backend, rules)?;
@@ -38,15 +38,16 @@ impl RepoSandbox {
         Ok(Some(Self { plan, git_may_fetch }))
     }
 
-    /// A plan in which packages can be installed, and the gate that its proxy is to have.
+    /// Returns a plan in which packages can be installed, and the filter that its proxy is to have.
     pub fn for_commands(
         &self,
         source: &SourceRepo,
-        which: TaskFolder,
-        owner: Arc<dyn EgressApprover>,
+        task_folder: TaskFolder,
+        approver: Arc<dyn EgressApprover>,
     ) -> Result<(SandboxPlan, EgressFilter)> {
-        let (mut plan, mut filter) = (self.plan.clone(), EgressFilter::new(owner));
-        plan.add_caches(&source.common_dir, which)?;
+        let mut plan = self.plan.clone();
+        let mut filter = EgressFilter::new(approver);
+        plan.add_caches(&source.common_dir, task_folder)?;
         filter.trusted = plan.add_registry_settings()?;
         Ok((plan, filter))
     }
@@ -58,22 +59,23 @@ impl TaskWorkspace {
         self.repo_sandbox.as_ref().map(Option::as_ref).map_err(|error| anyhow!("{error:#}"))
     }
 
-    pub fn sandbox_for_git(&self, which: TaskFolder) -> Result<Option<Sandbox>> {
+    pub fn sandbox_for_git(&self, task_folder: TaskFolder) -> Result<Option<Sandbox>> {
         let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
         let mut plan = repo_sandbox.plan.clone();
-        self.add_folder(&mut plan, which, true);
+        self.add_folder(&mut plan, task_folder, true);
         if repo_sandbox.git_may_fetch {
             plan.add_proxy(EgressFilter::new(self.egress_approver(SandboxOccupant::Nobody)), Vec::new())?;
         }
         plan.build().map(Some)
     }
 
-    /// For the setup and the check.
-    pub fn plan_for_commands(&self, which: TaskFolder) -> Result<Option<SandboxPlan>> {
+    /// Plans the sandbox of the setup and the check.
+    pub fn plan_for_commands(&self, task_folder: TaskFolder) -> Result<Option<SandboxPlan>> {
         let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
-        let occupant = if which == TaskFolder::Check { SandboxOccupant::Check } else { SandboxOccupant::Nobody };
-        let (mut plan, filter) = repo_sandbox.for_commands(&self.source, which, self.egress_approver(occupant))?;
-        self.add_folder(&mut plan, which, true);
+        let occupant = if task_folder == TaskFolder::Check { SandboxOccupant::Check } else { SandboxOccupant::Nobody };
+        let (mut plan, filter) =
+            repo_sandbox.for_commands(&self.source, task_folder, self.egress_approver(occupant))?;
+        self.add_folder(&mut plan, task_folder, true);
         plan.add_proxy(filter, Vec::new())?;
         Ok(Some(plan))
     }
@@ -103,7 +105,7 @@ impl TaskWorkspace {
         Ok(advice)
     }
 
-    /// A worker's failure, with what opens all that its last words name.
+    /// Adds to a worker's failure the advice on how to open whatever its last words name.
     pub fn with_advice(&self, sandbox: Option<&SandboxPlan>, error: anyhow::Error) -> anyhow::Error {
         let words = format!("{error:#}");
         match self.advice_on(sandbox, "", &words) {
@@ -116,10 +118,11 @@ impl TaskWorkspace {
         sandbox.map(|plan| plan.explain(command, output, &self.allow_command())).unwrap_or_default()
     }
 
-    fn add_folder(&self, plan: &mut SandboxPlan, which: TaskFolder, may_change_files: bool) {
-        let (layout, folder) = (&self.host.layout, self.folder(which));
-        // By its name in the home, so that the link there leads to it inside too.
-        let in_home = layout.folder_in_home(self.task, which);
+    fn add_folder(&self, plan: &mut SandboxPlan, task_folder: TaskFolder, may_change_files: bool) {
+        let layout = &self.host.layout;
+        let folder = self.folder(task_folder);
+        // The folder is opened by its name in the home, so that the link there leads to it inside too.
+        let in_home = layout.folder_in_home(self.task, task_folder);
         if may_change_files {
             plan.write(in_home);
         } else {
@@ -127,12 +130,14 @@ impl TaskWorkspace {
         }
         // Whoever runs git in the folder follows its `.git` file.
         plan.protect(folder.join(".git"));
-        plan.write(layout.git_dir(self.task, which));
+        plan.write(layout.git_dir(self.task, task_folder));
         plan.set("MISE_TRUSTED_CONFIG_PATHS", folder);
     }
 
     fn egress_approver(&self, occupant: SandboxOccupant) -> Arc<dyn EgressApprover> {
-        let (host, repo, allow_command) = (self.host.clone(), self.source.folder.clone(), self.allow_command());
+        let host = self.host.clone();
+        let repo = self.source.folder.clone();
+        let allow_command = self.allow_command();
         Arc::new(TaskEgressApprover { host, task: self.task, repo, allow_command, occupant })
     }
 }

@@ -1,6 +1,6 @@
 //! Moves a task that version 0.1.0 stored, as a worktree of the owner's repository, into a repository of its own.
 //!
-//! Each step can be done again, and the ledger learns of the move last.
+//! Each step can be done again, and the host store learns of the move last.
 
 use std::path::{Path, PathBuf};
 
@@ -17,11 +17,14 @@ use crate::{
 
 const OLD_FILE_LIST: &str = "furniture.json";
 
-/// A task that cannot be moved now is tried again when it is next worked on, and then fails with the reason.
+/// Moves every old task over. A task that cannot be moved now is tried again when it is next worked on, and then fails
+/// with the reason.
 pub(crate) async fn move_old_tasks_over(host: &Host) {
     let (open, finished) = tokio::join!(host.store.open_tasks(), host.store.finished_tasks());
     let is_old = |checkout: &Checkout| checkout.old_git_dir.is_some();
-    for record in open.into_iter().chain(finished).flatten().filter(|it| it.checkout.as_ref().is_some_and(is_old)) {
+    for record in
+        open.into_iter().chain(finished).flatten().filter(|record| record.checkout.as_ref().is_some_and(is_old))
+    {
         let task = record.task.id;
         let moving = async {
             let _folder_lock = layout::lock(host.layout.task_file(task, "lock")).await?;
@@ -35,14 +38,16 @@ pub(crate) async fn move_old_tasks_over(host: &Host) {
 
 impl TaskWorkspace {
     pub async fn move_old_task_over(&self) -> Result<()> {
-        let (host, task) = (&self.host, self.task);
+        let host = &self.host;
+        let task = self.task;
         let Some(checkout) = host.journal.task(task).await?.checkout else { return Ok(()) };
         let Some(old_git_dir) = &checkout.old_git_dir else { return Ok(()) };
         let old_git_dir = self.find_old_git_dir(old_git_dir);
         let owners_tip = self.source.git.tip(&checkout.branch).await?;
         let tip = owners_tip.unwrap_or(checkout.base.clone());
 
-        let (old_list, is_ready) = (host.layout.task_file(task, OLD_FILE_LIST), self.move_old_folder().await?);
+        let old_list = host.layout.task_file(task, OLD_FILE_LIST);
+        let is_ready = self.move_old_folder().await?;
         if is_ready {
             let list = std::fs::read(&old_list).with_context(|| format!("cannot read {}", old_list.display()))?;
             self.save_setup_files(&SetupFiles::from_file_list(&list)?)?;
@@ -67,8 +72,8 @@ impl TaskWorkspace {
         Ok(())
     }
 
-    /// The worktree's folder in the owner's repository, which may have moved since. Git may also have pruned it, and given
-    /// its name to another worktree.
+    /// Finds the worktree's folder in the owner's repository, which may have moved since. Git may also have pruned it,
+    /// and given its name to another worktree.
     fn find_old_git_dir(&self, recorded: &Path) -> Option<PathBuf> {
         let found = self.source.common_dir.join("worktrees").join(recorded.file_name()?);
         let gitfile = PathBuf::from(std::fs::read_to_string(found.join("gitdir")).ok()?.trim_end());
@@ -82,13 +87,13 @@ impl TaskWorkspace {
     async fn move_old_folder(&self) -> Result<bool> {
         let in_home = self.host.layout.folder_in_home(self.task, TaskFolder::Work);
         let on_its_way = in_home.with_extension("moving");
-        if in_home.symlink_metadata().is_ok_and(|about| about.is_dir()) && !on_its_way.exists() {
+        if in_home.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) && !on_its_way.exists() {
             std::fs::rename(&in_home, &on_its_way)?;
         }
         if on_its_way.exists() {
             let folder = self.make_folder(TaskFolder::Work)?;
             if std::fs::rename(&on_its_way, &folder).is_err() {
-                // The new place is on another file system.
+                // The new folder is on another file system.
                 self.copy_contents(&on_its_way, &folder).await?;
                 layout::remove_folder(&on_its_way).await?;
             }

@@ -1,22 +1,27 @@
-//! An app's wish to land a task, which becomes a prompt that only the owner can allow.
+//! Turns an app's request to land a task into a prompt that only the owner can allow.
 
 use anyhow::{Result, bail};
 use tieline_core::{LandingApproval, Refusal, SendId, SendState, text};
 
-use super::order::landable;
+use super::order::landable_work;
 use crate::journal::{QuestionDraft, TaskTransaction};
 
 pub(crate) async fn ask(mut transaction: TaskTransaction, id: &SendId, pull_request: bool) -> Result<TaskTransaction> {
-    let (task, work) = (transaction.id(), landable(&transaction.record)?.clone());
-    if let Some(workspace) = work.landed {
-        bail!(Refusal::conflict(format!("{task} has already landed: {workspace}")));
+    let task = transaction.id();
+    let work = landable_work(&transaction.record)?.clone();
+    if let Some(landed_in) = work.landed {
+        bail!(Refusal::conflict(format!("{task} has already landed: {landed_in}")));
     }
     if work.is_landing {
-        bail!(Refusal::conflict(format!("{task} is already landing; its status will say what comes of that")));
+        bail!(
+            Refusal::conflict(format!("{task} is already landing"))
+                .with_advice("its status will say what comes of that")
+        );
     }
     let landing = LandingApproval { commit: work.commit, pull_request, message: None };
     if !transaction.open_questions().await?.iter().any(|open| open.question.landing.as_ref() == Some(&landing)) {
-        let (commit, base) = (text::head(&landing.commit, 10), work.base.unwrap_or("its base branch".into()));
+        let commit = text::head(&landing.commit, 10);
+        let base = work.base.unwrap_or("its base branch".into());
         let text = match (pull_request, work.brings_upstream) {
             (true, _) => format!("Push {task} at {commit}, and open a pull request against {base}"),
             (false, true) => format!("Bring {base} up to its upstream, and land {task} at {commit} on it"),
