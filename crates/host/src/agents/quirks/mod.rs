@@ -8,10 +8,10 @@ mod other;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use agent_client_protocol::v1::schema::{ContentBlock, SessionUpdate, ToolCall, ToolKind};
+use agent_client_protocol::v1::schema::{ContentBlock, SessionUpdate, ToolCall, ToolCallUpdate, ToolKind};
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tieline_core::Name;
 
 use super::{home::AgentHome, model_error::ModelError, sign_in::SignInFile};
@@ -152,10 +152,38 @@ pub(crate) fn leaves_plan_mode(call: &ToolCall) -> bool {
 }
 
 /// Whether a call acts only from the agent's own process, as opposed to having the model's provider act.
-pub(crate) fn is_local(call: &ToolCall) -> bool {
+fn is_local(call: &ToolCall) -> bool {
     use ToolKind::{Delete, Edit, Execute, Move, Read, Search, Think};
     let by_kind = matches!(call.kind, Read | Edit | Delete | Move | Search | Execute | Think);
     (by_kind && !gemini::is_web_search(call)) || call.name.as_deref().is_some_and(claude::is_local_tool)
+}
+
+/// Whether the sandbox contains all that a call can do. An MCP tool may act anywhere, and `request_meta` is where Codex
+/// marks such a call.
+pub(crate) fn stays_in_the_sandbox(call: &ToolCall, request_meta: &Value) -> bool {
+    is_local(call) && mcp_tool_of(call).is_none() && request_meta["is_mcp_tool_approval"] != true
+}
+
+/// Returns the server and the name of the MCP tool that a call is to, if it is to an MCP tool.
+pub(crate) fn mcp_tool_of(call: &ToolCall) -> Option<String> {
+    let meta = json!(call.meta);
+    let input = json!(call.raw_input);
+    let gemini = &meta["gemini-cli"]["mcp"];
+    (call.name.clone().filter(|name| name.starts_with("mcp__")))
+        .or(gemini.is_object().then(|| format!("{} {}", gemini["server_name"], gemini["tool_name"])))
+        .or((meta["is_mcp_tool_call"] == true).then(|| format!("{} {}", input["server"], input["tool"])))
+}
+
+/// Whether the agent's own code reports a call as one to this MCP tool.
+pub(crate) fn is_call_to(call: &ToolCallUpdate, server: &str, tool: &str) -> bool {
+    let gemini = &json!(call.meta)["gemini-cli"]["mcp"];
+    call.fields.name == Some(format!("mcp__{server}__{tool}"))
+        || (gemini["server_name"] == server && gemini["tool_name"] == tool)
+}
+
+/// Returns the piece of a command's output that an update carries, as Codex streams it.
+pub(crate) fn streamed_output_of(update: &ToolCallUpdate) -> Option<&str> {
+    update.meta.as_ref()?.get("terminal_output_delta")?["data"].as_str()
 }
 
 fn text_of(content: &ContentBlock) -> &str {

@@ -1,11 +1,13 @@
 //! One turn of a worker: from handing it an input until it stops, with the prompts that it raises on the way.
 
+mod blocked_calls;
 mod ending;
 mod form;
 mod permission;
 mod timeline;
 mod tool_calls;
 
+use self::{blocked_calls::{BlockedCall, OpenPrompt}, ending::{TurnOutcome, TurnSituation}, form::ElicitationForm, permission::PermissionRequest, timeline::Timeline};
 use std::{collections::VecDeque, pin::pin};
 
 use agent_client_protocol::{Error, v1::schema::ToolKind};
@@ -22,12 +24,6 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use self::{
-    ending::{TurnOutcome, TurnSituation},
-    form::ElicitationForm,
-    permission::PermissionRequest,
-    timeline::Timeline,
-};
 use super::{
     prompts,
     runner::{Runner, worker::RunningWorker},
@@ -39,19 +35,6 @@ use crate::{
     journal::{QuestionDraft, TaskTransaction},
     policy::{Approvals, PermissionMode, Policy, Rules},
 };
-
-/// A call that the worker is blocked on.
-enum BlockedCall {
-    Permission(PermissionRequest, String, PromptSubject),
-    Form(ElicitationForm),
-}
-
-/// The blocked call that is with the user, who sees one at a time.
-struct OpenPrompt {
-    question: QuestionId,
-    /// The task's place in the queue for a slot, once the answer is in.
-    slot: Option<oneshot::Receiver<Slot>>,
-}
 
 struct WorkerTurn<'a> {
     runner: &'a mut Runner,
@@ -219,126 +202,6 @@ impl WorkerTurn<'_> {
         let mut transaction = self.runner.host.journal.edit(self.runner.task).await?;
         let has_more = transaction.unread_inputs().await?.iter().any(|input| input.stage == WorkerInputStage::Waiting);
         Ok(!has_more && self.plan.is_none() && transaction.open_questions().await?.is_empty())
-    }
-
-    fn handle_incoming(&mut self, incoming: Incoming) {
-        match incoming {
-            Incoming::Update(update) => self.timeline.add_update(*update),
-            Incoming::Signal(_) => {}
-            Incoming::Form(request, responder) => {
-                self.blocked_calls.push_back(BlockedCall::Form(ElicitationForm::new(&request, responder)))
-            }
-            Incoming::Permission(request, responder) => {
-                let is_ours = permission::is_our_tool(&request.tool_call);
-                let call = self.timeline.whole_call(request.tool_call);
-                let subject = permission::subject_of(&call);
-                let stays_inside = permission::stays_in_the_sandbox(&call, &json!(request.meta));
-                let permission = PermissionRequest { options: request.options, responder };
-                let action = permission::describe(&call);
-                if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
-                    permission.respond(true);
-                } else if leaves_plan_mode(&call) && self.rules.mode() == PermissionMode::Plan {
-                    // The mode is policy, which no approval can widen.
-                    let plan = call.raw_input.as_ref().and_then(|input| input["plan"].as_str().map(Into::into));
-                    // Gemini CLI names only the file that it wrote the plan to.
-                    let plan = plan.or(self.timeline.last_markdown.take()).unwrap_or_else(|| permission::words(&call));
-                    self.timeline.add_message(plan.clone());
-                    self.plan = Some(plan);
-                    permission.respond(false);
-                } else if stays_inside && self.rules.allows_what_stays_inside() {
-                    // The title of a read names its file, and the rest is only its arguments again.
-                    let action = if call.kind == ToolKind::Read { text::visible(&call.title) } else { action };
-                    self.timeline.add_step(&format!("was allowed, inside the sandbox: {action}"));
-                    permission.respond(true);
-                } else if self.allowed.contains(&subject) {
-                    self.timeline.add_step(&format!("was allowed, as before in this task: {action}"));
-                    permission.respond(true);
-                } else {
-                    self.blocked_calls.push_back(BlockedCall::Permission(permission, action, subject));
-                }
-            }
-        }
-    }
-
-    /// Puts the next blocked call to the user, unless one is with them. Returns false if the worker cannot stay alive
-    /// for the answer, because too many others are waiting.
-    async fn ask_next(&mut self) -> Result<bool> {
-        while self.asked.is_none()
-            && let Some(call) = self.blocked_calls.front()
-        {
-            let draft = match call {
-                BlockedCall::Form(form) => form.next(),
-                BlockedCall::Permission(_, action, subject) => Some(QuestionDraft {
-                    options: Choice::for_a_call(),
-                    subject: Some(subject.clone()),
-                    app_may_approve: self.rules.approvals() == Approvals::App,
-                    blocking: true,
-                    ..QuestionDraft::permission(action.clone())
-                }),
-            };
-            let Some(draft) = draft else {
-                if let Some(BlockedCall::Form(form)) = self.blocked_calls.pop_front() {
-                    form.send();
-                }
-                continue;
-            };
-            self.timeline.end_message();
-            let mut transaction = self.transaction_with_events().await?;
-            self.asked = Some(OpenPrompt { question: transaction.ask(draft).await?, slot: None });
-            transaction.commit().await?;
-            self.runner.worker_slot = None;
-            self.idle_worker_permit = self.runner.resources.idle_workers.clone().try_acquire_owned().ok();
-            return Ok(self.idle_worker_permit.is_some());
-        }
-        Ok(true)
-    }
-
-    async fn look_for_answer(&mut self) -> Result<()> {
-        let Runner { host, resources, task, priority, .. } = &self.runner;
-        let asked = self.asked.as_mut().expect("only looked for while a question is out");
-        if host.journal.edit(*task).await?.answer_to(asked.question).await?.is_some() {
-            asked.slot = Some(resources.worker_slots.join(*priority, *task));
-        }
-        Ok(())
-    }
-
-    /// Hands the answer to the blocked call, now that the worker has a slot again.
-    async fn deliver(&mut self, slot: Slot) -> Result<()> {
-        self.runner.worker_slot = Some(slot);
-        self.idle_worker_permit = None;
-        self.uncounted_since = Instant::now();
-        let question = self.asked.take().expect("only delivered while a question is out").question;
-        let mut transaction = self.transaction_with_events().await?;
-        let (input, answer) = transaction.answer_to(question).await?.context("the answer is gone")?;
-        let answer_prompt = prompts::answered(
-            &transaction.store.question(question).await?.context("the question is gone")?.question,
-            &answer,
-        );
-        transaction.mark_input_sent(&input).await?;
-        transaction.transition(TaskTransition::Start)?;
-        self.allowed.clone_from(&transaction.record.allowed);
-
-        let mut settled = None;
-        let mut words_fit = answer.text.is_none();
-        match self.blocked_calls.pop_front() {
-            Some(BlockedCall::Permission(permission, ..)) => settled = Some(permission),
-            Some(BlockedCall::Form(mut form)) => {
-                words_fit = form.fill(&answer);
-                self.blocked_calls.push_front(BlockedCall::Form(form));
-            }
-            None => {}
-        }
-        // Words that the call has no field for follow as the next prompt.
-        if !words_fit {
-            transaction.queue_input(WorkerInputBody::Note { text: answer_prompt }, None).await?;
-        } else if settled.is_some() && !answer.allows() {
-            self.denial = Some(answer_prompt);
-        }
-        transaction.commit().await?;
-        if let Some(permission) = settled {
-            permission.respond(answer.allows());
-        }
-        Ok(())
     }
 
     /// Begins the transaction that ends the turn, and with it the call that the worker was blocked on.

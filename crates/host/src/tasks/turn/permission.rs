@@ -38,38 +38,17 @@ impl PermissionRequest {
 /// Returns whether this is a call to one of the tools that we gave the worker. It goes by what the agent's own code
 /// reports, never by the title, which a model can write.
 pub(crate) fn is_our_tool(call: &ToolCallUpdate) -> bool {
-    let meta = json!(call.meta);
-    let gemini = &meta["gemini-cli"]["mcp"];
     let mut offered = TOOLS
         .map(|tool| (SERVER, tool))
         .into_iter()
         .chain(COMPUTER_TOOLS.iter().map(|tool| (COMPUTER_SERVER, &*tool.name)));
-    offered.any(|(server, tool)| {
-        call.fields.name == Some(format!("mcp__{server}__{tool}"))
-            || (gemini["server_name"] == server && gemini["tool_name"] == tool)
-    })
-}
-
-/// Returns the server and the name of the MCP tool that a call is to, if it is to an MCP tool.
-fn mcp_tool(call: &ToolCall) -> Option<String> {
-    let meta = json!(call.meta);
-    let input = json!(call.raw_input);
-    let gemini = &meta["gemini-cli"]["mcp"];
-    (call.name.clone().filter(|name| name.starts_with("mcp__")))
-        .or(gemini.is_object().then(|| format!("{} {}", gemini["server_name"], gemini["tool_name"])))
-        .or((meta["is_mcp_tool_call"] == true).then(|| format!("{} {}", input["server"], input["tool"])))
-}
-
-/// Returns whether the sandbox contains all that a call can do. An MCP tool may act anywhere, and `request_meta` is
-/// where Codex marks such a call.
-pub(crate) fn stays_in_the_sandbox(call: &ToolCall, request_meta: &Value) -> bool {
-    agents::is_local(call) && mcp_tool(call).is_none() && request_meta["is_mcp_tool_approval"] != true
+    offered.any(|(server, tool)| agents::is_call_to(call, server, tool))
 }
 
 /// Returns what "for the rest of the task" covers: an MCP tool with any arguments, and otherwise exactly this call.
 pub(crate) fn subject_of(call: &ToolCall) -> PromptSubject {
     let whole = || json!([call.title, details_of(call)]).to_string();
-    PromptSubject::Call(hex::encode(Sha256::digest(mcp_tool(call).unwrap_or_else(whole))))
+    PromptSubject::Call(hex::encode(Sha256::digest(agents::mcp_tool_of(call).unwrap_or_else(whole))))
 }
 
 /// Returns exactly what is asked for: the command, the edit, or failing those the arguments.

@@ -1,5 +1,6 @@
 //! Turns a worker's stream of updates into the events of a task's history.
 
+use crate::agents;
 use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
@@ -95,8 +96,7 @@ impl Timeline {
 
     fn add_call_update(&mut self, update: ToolCallUpdate, is_named: bool) {
         self.end_message();
-        let piece = update.meta.as_ref().and_then(|meta| meta.get("terminal_output_delta")?["data"].as_str());
-        let piece = piece.unwrap_or_default().to_owned();
+        let piece = agents::streamed_output_of(&update).unwrap_or_default().to_owned();
         let state = self.whole_call(update);
         let earlier = self.open_calls.remove(&state.tool_call_id);
         let was_reported = earlier.as_ref().is_some_and(|call| call.is_reported);
@@ -282,6 +282,24 @@ mod tests {
         assert_eq!(events[0]["call"]["files"], json!(["/app/key.pem"]));
         let diff = events[0]["call"]["diff"].as_str().unwrap();
         assert!(diff.ends_with("\n--- old\n+-- new\n") && !diff.contains("QUJD"), "{diff}");
+    }
+
+    #[test]
+    fn neither_an_edit_of_a_dot_env_nor_a_command_that_names_one_shows_its_values() {
+        let call = |title: &str, kind: &str, content: Value| {
+            json!({
+                "sessionUpdate": "tool_call", "toolCallId": title, "title": title, "kind": kind, "status": "completed",
+                "content": [content],
+            })
+        };
+        let printed = json!({ "type": "content", "content": { "type": "text", "text": "NAME=orders" } });
+        let events = events_of(&[
+            call("Edit", "edit", json!({ "type": "diff", "path": "/app/.env", "newText": "NAME=orders\n" })),
+            call("head -n 5 .env.local | sort", "execute", printed.clone()),
+            call("cat settings.ini", "execute", printed),
+        ]);
+        assert!(events[0]["call"]["diff"].as_str().unwrap().ends_with("+NAME=[masked]\n"), "{events}");
+        assert_eq!([&events[1]["call"]["output"], &events[2]["call"]["output"]], ["NAME=[masked]", "NAME=orders"]);
     }
 
     #[test]

@@ -29,11 +29,16 @@ pub(crate) fn record(call: &acp::ToolCall, output: Option<&str>, masker: &Masker
         kind: kind_of(call.kind),
         status,
         files: files.into_iter().collect(),
-        output: output.filter(|output| !output.is_empty()).map(|output| masker.mask(output)),
+        output: output.filter(|output| !output.is_empty()).map(|output| masker.mask_output(&command_of(call), output)),
         diff: if status == ToolCallStatus::Completed { diff_of(call, masker) } else { None },
     };
     record.shorten(limits::TOOL_CALL_DETAIL_BYTES);
     record
+}
+
+/// Agents give a command in the call's title, in its arguments, or in both.
+fn command_of(call: &acp::ToolCall) -> String {
+    format!("{} {}", call.title, call.raw_input.as_ref().unwrap_or(&Value::Null))
 }
 
 fn kind_of(kind: acp::ToolKind) -> ToolCallKind {
@@ -70,7 +75,10 @@ fn diff_of(call: &acp::ToolCall, masker: &Masker) -> Option<String> {
         let after = masker.mask(&edit.new_text);
         let path = edit.path.display().to_string();
         let changes = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&before, &after);
-        diff += &changes.unified_diff().missing_newline_hint(false).header(&path, &path).to_string();
+        let hunks = changes.unified_diff().missing_newline_hint(false).header(&path, &path).to_string();
+        if !hunks.is_empty() {
+            diff += &masker.mask_diff(&format!("diff --git {path} {path}\n{hunks}"));
+        }
     }
     (!diff.is_empty()).then_some(diff)
 }
