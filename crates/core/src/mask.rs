@@ -74,7 +74,8 @@ fn replace_secrets<'a>(secrets: &Regex, text: &'a str, replace: impl Fn(&str, &s
     secrets.replace_all(text, |found: &Captures| {
         let whole = found.get_match();
         let secret = found.iter().skip(1).flatten().next().expect("each pattern has a group");
-        let (before, after) = (&text[whole.start()..secret.start()], &text[secret.end()..]);
+        let before = &text[whole.start()..secret.start()];
+        let after = &text[secret.end()..];
         format!("{before}{}{}", replace(secret.as_str(), before, after), &text[secret.end()..whole.end()])
     })
 }
@@ -157,11 +158,13 @@ impl Masker {
     /// Also masks every value in a `.env` file, whatever it is named. An example of one is left as it is.
     pub fn mask_diff(&self, diff: &str) -> String {
         static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(/\.env(\.[\w.-]+)?|\w\.env)"?\s*$"#));
-        let (mut is_env, mut trusts_quotes) = (false, true);
+        let mut is_env = false;
+        let mut trusts_quotes = true;
         let lines = diff.split_inclusive('\n').map(|line| {
             if line.starts_with("diff --git ") {
                 let is_example = ["example", "sample", "template"].iter().any(|it| line.trim_end().ends_with(it));
-                (is_env, trusts_quotes) = (FILE.is_match(line) && !is_example, true);
+                is_env = FILE.is_match(line) && !is_example;
+                trusts_quotes = true;
                 return line.into();
             } else if !is_env {
                 return line.into();

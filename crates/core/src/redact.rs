@@ -140,7 +140,11 @@ impl Redactor {
         match value {
             _ if self.finder.is_none() => {}
             Value::String(text) => self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.value(item);
+                }
+            }
             Value::Object(fields) => {
                 for (mut name, mut field) in std::mem::take(fields) {
                     self.text(&mut name);
@@ -168,7 +172,8 @@ impl Redactor {
 
 /// The `part` of `bytes`, with marks in place of what was found.
 fn replace(bytes: &[u8], part: Range<usize>, found: &[(Range<usize>, &str)]) -> Vec<u8> {
-    let (mut out, mut from) = (Vec::with_capacity(part.len()), part.start);
+    let mut out = Vec::with_capacity(part.len());
+    let mut from = part.start;
     for (range, mark) in found.iter().filter(|(range, _)| range.end > part.start && range.start < part.end) {
         out.extend([&bytes[from..range.start.max(from)], mark.as_bytes()].concat());
         from = range.end;
@@ -184,7 +189,8 @@ impl StreamRedactor {
             return chunk.into();
         }
         self.held.extend(chunk);
-        let (found, (mut keep, count)) = (redactor.find(&self.held), redactor.unfinished(&self.held));
+        let found = redactor.find(&self.held);
+        let (mut keep, count) = redactor.unfinished(&self.held);
         // A flood of white space after a secret's first letter must not pile up here.
         if is_end || self.held.len() - keep > count * 4 + 4096 {
             keep = self.held.len();
@@ -240,13 +246,15 @@ mod tests {
 
     #[test]
     fn a_stream_gives_the_same_however_it_is_cut() {
-        let (redactor, encoded) = (redactor(), STANDARD.encode(VALUE));
+        let redactor = redactor();
+        let encoded = STANDARD.encode(VALUE);
         let pieces = ["s3cr", "x\n", " ", "한", "0123456789", "012", "9", &encoded, "czNj"];
         for seed in 0..500 {
             let mut random = StdRng::seed_from_u64(seed);
             // A space in a secret's first letters lets them out, so each piece ends where no secret could go on.
             let mut text: String = (0..20).map(|_| format!("{};", pieces.choose(&mut random).unwrap())).collect();
-            let (mut stream, mut out) = (StreamRedactor::default(), Vec::new());
+            let mut stream = StreamRedactor::default();
+            let mut out = Vec::new();
             for chunk in text.as_bytes().chunks(random.random_range(1..30)) {
                 out.extend(stream.push(&redactor, chunk, false));
             }
@@ -258,7 +266,8 @@ mod tests {
 
     #[test]
     fn a_line_that_ends_like_a_secrets_start_shows_at_once_and_the_rest_is_still_caught() {
-        let (redactor, mut stream) = (redactor(), StreamRedactor::default());
+        let redactor = redactor();
+        let mut stream = StreamRedactor::default();
         assert_eq!(stream.push(&redactor, b"port 8000\n", false), b"port 8000\n");
         assert_eq!(stream.push(&redactor, b"123456789!\n", false), b"[redacted OTHER]!\n");
     }

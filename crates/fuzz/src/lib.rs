@@ -67,17 +67,22 @@ fn words(input: &str) {
         reads_back::<IdempotencyKey>,
         reads_back::<Priority>,
     ];
-    all.iter().for_each(|check| check(input));
+    for check in all {
+        check(input);
+    }
     assert!(Name::nearest(input).as_str().parse::<Name>().is_ok());
     assert!(keys::of_combo(input).map_or(true, |keys| !keys.is_empty()));
     for shown in [text::plain(input).into(), text::visible(input), text::title(input), text::quote(input)] {
         assert!(!shown.contains(text::is_unsafe), "{shown:?}");
     }
     // The longest character, as JSON, has six bytes.
-    let (budget, mut joined, mut offset) = (6 + input.len() % 13, String::new(), Some(0));
+    let budget = 6 + input.len() % 13;
+    let mut joined = String::new();
+    let mut offset = Some(0);
     while let Some((part, next)) = offset.map(|offset| text::page(input, offset, budget)) {
         assert!(part.len() <= budget);
-        (joined, offset) = (joined + part, next);
+        joined += part;
+        offset = next;
     }
     assert_eq!(joined, input);
 }
@@ -97,11 +102,11 @@ fn redaction(input: &str) {
     let value = format!("§{}", text::head(value, 40).replace(char::is_whitespace, ""));
     let redactor = Redactor::new(&[("KEY".into(), value.clone())]);
     let mut whole = around.replace('*', &value) + &value;
-    let (mut stream, mut streamed) = (StreamRedactor::default(), Vec::new());
-    whole
-        .as_bytes()
-        .chunks(1 + input.len() % 7)
-        .for_each(|chunk| streamed.extend(stream.push(&redactor, chunk, false)));
+    let mut stream = StreamRedactor::default();
+    let mut streamed = Vec::new();
+    for chunk in whole.as_bytes().chunks(1 + input.len() % 7) {
+        streamed.extend(stream.push(&redactor, chunk, false));
+    }
     streamed.extend(stream.push(&redactor, &[], true));
     redactor.text(&mut whole);
     for out in [whole, String::from_utf8_lossy(&streamed).into()] {
@@ -114,7 +119,9 @@ fn secrets(input: &str) {
         assert_eq!(secret::origin_of(&origin), Some(origin));
     }
     if let Ok(Ok(set)) = serde_json::from_str(input).map(secret::parse_set) {
-        set.iter().for_each(|(name, secret)| drop((secret.describe(name), secret.values())));
+        for (name, secret) in &set {
+            drop((secret.describe(name), secret.values()));
+        }
         let again = secret::parse_set(serde_json::from_value(serde_json::json!(set)).unwrap());
         assert_eq!(serde_json::json!(again.unwrap()), serde_json::json!(set));
     }
@@ -137,7 +144,8 @@ fn work_log(input: &str) {
 
 fn diffs(input: &str) {
     let files = diff::parse(input);
-    let (rows, mut start) = (files.last().map_or(0, diff::DiffFile::end), 0);
+    let rows = files.last().map_or(0, diff::DiffFile::end);
+    let mut start = 0;
     while start < rows {
         let (page, end) = diff::render(&files, start..start + 7);
         only_our_tags(&page.0);

@@ -16,7 +16,10 @@ pub(crate) async fn working_address(address: &str) -> Result<String> {
         Err(error) => error,
     };
     let is_about_floats = refusal.as_database_error().is_some_and(|it| it.message().contains("extra_float_digits"));
-    let (true, Ok(mut url)) = (is_about_floats, Url::parse(address)) else { return Err(refusal.into()) };
+    if !is_about_floats {
+        return Err(refusal.into());
+    }
+    let Ok(mut url) = Url::parse(address) else { return Err(refusal.into()) };
     let options: PgConnectOptions = address.parse()?;
     let parameters = [
         ("client_encoding", Some("UTF8")),

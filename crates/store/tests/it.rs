@@ -110,8 +110,11 @@ async fn a_database_from_a_newer_version_is_refused(location: DatabaseLocation) 
 }
 
 async fn a_name_is_unique_among_live_credentials(location: DatabaseLocation) {
-    let (store, phone, now) = (HubStore::open(&location).await.unwrap(), name("phone"), Timestamp::now());
-    let (first, second) = (credential("1", "phone"), credential("2", "phone"));
+    let store = HubStore::open(&location).await.unwrap();
+    let phone = name("phone");
+    let now = Timestamp::now();
+    let first = credential("1", "phone");
+    let second = credential("2", "phone");
     assert!(store.add_credential(&first).await.unwrap() && !store.add_credential(&second).await.unwrap());
     assert!(!store.replace_token(ACCOUNT, &phone, Scope::Owner, "replaced").await.unwrap());
     assert!(store.replace_token(ACCOUNT, &phone, Scope::App, "replaced").await.unwrap());
@@ -130,9 +133,12 @@ async fn a_name_is_unique_among_live_credentials(location: DatabaseLocation) {
 
 async fn keys_and_words_are_remembered_for_as_long_as_asked(location: DatabaseLocation) {
     let store = with_machines(&location, &["box"]).await;
-    let (sender, stranger, machine, key) =
-        (credential("1", "a"), credential("2", "b"), name("box"), "k".parse().unwrap());
-    let ((order, receipt), then) = (order(), Timestamp::from_second(1000).unwrap());
+    let sender = credential("1", "a");
+    let stranger = credential("2", "b");
+    let machine = name("box");
+    let key = "k".parse().unwrap();
+    let (order, receipt) = order();
+    let then = Timestamp::from_second(1000).unwrap();
     store.add_credential(&sender).await.unwrap();
     let mut tx = store.begin_send(&sender, then).await.unwrap();
     let send = tx.add(&machine, &order, Some(&key), &receipt, Default::default()).await.unwrap();
@@ -155,7 +161,9 @@ async fn racing_senders_of_one_key_store_one_send(location: DatabaseLocation) {
     let stores = [with_machines(&location, &["box"]).await, HubStore::open(&location).await.unwrap()];
     let race = |store: HubStore| {
         tokio::spawn(async move {
-            let (sender, key, (order, receipt)) = (credential("1", "a"), "k".parse().unwrap(), order());
+            let sender = credential("1", "a");
+            let key = "k".parse().unwrap();
+            let (order, receipt) = order();
             let mut tx = store.begin_send(&sender, Timestamp::now()).await.unwrap();
             if tx.by_key(&key, Timestamp::UNIX_EPOCH).await.unwrap().is_none() {
                 tx.add(&name("box"), &order, Some(&key), &receipt, Default::default()).await.unwrap();
@@ -164,13 +172,17 @@ async fn racing_senders_of_one_key_store_one_send(location: DatabaseLocation) {
             }
         })
     };
-    join_all(stores.iter().cycle().take(16).cloned().map(race)).await.into_iter().for_each(Result::unwrap);
+    for joined in join_all(stores.iter().cycle().take(16).cloned().map(race)).await {
+        joined.unwrap();
+    }
     assert_eq!(stores[0].outbox(ACCOUNT, &name("box"), 0, 100).await.unwrap().len(), 1);
 }
 
 async fn mirroring_twice_changes_nothing(location: DatabaseLocation) {
     let store = with_machines(&location, &["box", "other"]).await;
-    let (sender, machine, (order, receipt)) = (credential("1", "a"), name("box"), order());
+    let sender = credential("1", "a");
+    let machine = name("box");
+    let (order, receipt) = order();
     let mut tx = store.begin_send(&sender, Timestamp::now()).await.unwrap();
     tx.add(&machine, &order, None, &receipt, Default::default()).await.unwrap();
     tx.commit().await.unwrap();
@@ -213,7 +225,8 @@ async fn a_cursor_misses_nothing_while_writers_race(location: DatabaseLocation) 
             }
         });
     }
-    let (mut cursor, mut seen) = (0, Vec::new());
+    let mut cursor = 0;
+    let mut seen = Vec::new();
     while seen.len() < 200 {
         within("a wake-up", changes.changed()).await;
         for row in reader.events_after(ACCOUNT, &EVERYTHING, cursor, 1000).await.unwrap() {
@@ -229,8 +242,10 @@ async fn a_cursor_misses_nothing_while_writers_race(location: DatabaseLocation) 
 async fn a_ledger_keeps_only_what_commits_and_tells_other_processes() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("ledger.db");
-    let (host, guest) = (HostStore::open(&path).await.unwrap(), HostStore::open(&path).await.unwrap());
-    let (mut changes, send) = (host.watch_events().unwrap(), order().1.send);
+    let host = HostStore::open(&path).await.unwrap();
+    let guest = HostStore::open(&path).await.unwrap();
+    let mut changes = host.watch_events().unwrap();
+    let send = order().1.send;
     for commits in [false, true] {
         let mut tx = guest.begin().await.unwrap();
         assert!(tx.take_send(&send).await.unwrap());
@@ -246,14 +261,16 @@ async fn a_ledger_keeps_only_what_commits_and_tells_other_processes() {
 }
 
 async fn listeners_follow_their_credential_and_agent_control(location: DatabaseLocation) {
-    let (store, app) = (HubStore::open(&location).await.unwrap(), credential("1", "app"));
+    let store = HubStore::open(&location).await.unwrap();
+    let app = credential("1", "app");
     store.add_credential(&app).await.unwrap();
     let listener = |id: &str, credential: Option<&str>| ListenerId {
         account: ACCOUNT,
         id: id.into(),
         credential: credential.map(Into::into),
     };
-    let (subscription, notifier) = (listener("sub", Some("1")), listener("ntfy", None));
+    let subscription = listener("sub", Some("1"));
+    let notifier = listener("ntfy", None);
     let active = async || store.claim_listeners(REPLICA).await.unwrap().len();
     for listener in [&subscription, &notifier] {
         store.put_listener(&app, listener, &"first", &0).await.unwrap();
@@ -300,8 +317,10 @@ async fn a_hook_stores_each_call_once(location: DatabaseLocation) {
 
 /// A table that a migration adds and a copy leaves out would be missing from every backup.
 async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: DatabaseLocation) {
-    let (store, start) = (with_machines(&location, &["box"]).await, Timestamp::now());
-    let (holder, minute) = (credential("box", "box"), Duration::from_secs(60));
+    let store = with_machines(&location, &["box"]).await;
+    let start = Timestamp::now();
+    let holder = credential("box", "box");
+    let minute = Duration::from_secs(60);
     let token = |hash: &str| DerivedToken {
         hash: hash.into(),
         kind: "refresh",
@@ -329,7 +348,8 @@ async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: Database
 }
 
 async fn a_copy_has_every_table(location: DatabaseLocation) {
-    let (folder, source) = (TempDir::new().unwrap(), with_machines(&location, &["box"]).await);
+    let folder = TempDir::new().unwrap();
+    let source = with_machines(&location, &["box"]).await;
     for page in 0..5 {
         let events: Vec<_> = (1..=101).map(|id| event(page * 101 + id)).collect();
         source.mirror(ACCOUNT, &name("box"), page * 101, &events, Timestamp::now()).await.unwrap();
@@ -349,15 +369,18 @@ async fn a_copy_has_every_table(location: DatabaseLocation) {
     let query = sqlx::query_scalar(
         "SELECT name FROM sqlite_master WHERE type = 'table' AND name <> 'migrations' ORDER BY name",
     );
-    let (tables, mut copied): (Vec<String>, _) = (query.fetch_all(&mut connection).await.unwrap(), HubStore::TABLES);
+    let tables: Vec<String> = query.fetch_all(&mut connection).await.unwrap();
+    let mut copied = HubStore::TABLES;
     copied.sort();
     assert_eq!(tables, copied);
 }
 
 #[tokio::test]
 async fn a_listener_is_one_living_replicas_alone() {
-    let (store, app) = (HubStore::open(&postgres().await.parse().unwrap()).await.unwrap(), credential("1", "app"));
-    let (listener, other) = (ListenerId { account: ACCOUNT, id: "ntfy".into(), credential: None }, ReplicaId(2));
+    let store = HubStore::open(&postgres().await.parse().unwrap()).await.unwrap();
+    let app = credential("1", "app");
+    let listener = ListenerId { account: ACCOUNT, id: "ntfy".into(), credential: None };
+    let other = ReplicaId(2);
     store.put_listener(&app, &listener, &"terms", &0).await.unwrap();
     let membership = store.join(&Replica { id: REPLICA, address: String::new() }).await.unwrap();
     let claims = async |replica| store.claim_listeners(replica).await.unwrap().len();

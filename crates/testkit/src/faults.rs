@@ -23,7 +23,8 @@ async fn insist(app: &App, operation: &str, arguments: Value) -> (Value, usize) 
     let calling = async {
         for retries in 0.. {
             if let Ok(response) = app.post(&format!("/v1/call/{operation}")).json(&arguments).send().await {
-                let (status, body) = (response.status(), response.json::<Value>().await);
+                let status = response.status();
+                let body = response.json::<Value>().await;
                 assert!(status.is_success() || status.is_server_error(), "{operation} {arguments}: {status} {body:?}");
                 if let Some(body) = body.ok().filter(|_| status.is_success()) {
                     return (body, retries);
@@ -43,7 +44,9 @@ fn first_line(record: &Value) -> String {
 
 /// Panics unless the machine's work log ends with each send once, and each task's in order.
 pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
-    let (mut postgres, mut site, mut machine) = (Postgres::start(), Site::default(), Site::default());
+    let mut postgres = Postgres::start();
+    let mut site = Site::default();
+    let mut machine = Site::default();
     site.env.extend([("TIELINE_DATABASE_URL", postgres.url().into()), ("TIELINE_LOG", "off".into())]);
     std::fs::create_dir(&site.home).unwrap();
     std::fs::write(site.home.join("config.toml"), "rate_per_second = 100000").unwrap();
@@ -58,7 +61,8 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
     let balancer = Balancer::before(&[&replicas[0].url, &replicas[1].url], "127.0.0.1:0").await;
     let mut host = machine.spawn(&["agent", "run", "--hub", &balancer.url]);
     host.until("Linked").await;
-    let (app, mut tasks) = (App::new(&balancer.url, &site.token("app.token")), Vec::new());
+    let app = App::new(&balancer.url, &site.token("app.token"));
+    let mut tasks = Vec::new();
     for number in 1..=TASKS {
         let (request, _) = insist(&app, "host_request", json!({ "text": format!("Job {number}") })).await;
         machine.ok(&["task", "create", request["request"].as_str().unwrap()]).await;
@@ -78,7 +82,8 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
         }
         retries
     }));
-    let (mut random, mut report) = (StdRng::seed_from_u64(seed), Faults::default());
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut report = Faults::default();
     let breaking = async {
         for fault in 1..=faults {
             let due = sends * fault / (faults + 1) + random.random_range(..TASKS);
@@ -89,7 +94,8 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
                     postgres.resume();
                     postgres
                 });
-                (postgres, report.crashes) = (restart.await.unwrap(), report.crashes + 1);
+                postgres = restart.await.unwrap();
+                report.crashes += 1;
             } else {
                 let victim = replicas.swap_remove(random.random_range(..2_usize));
                 let port = victim.port().to_owned();
@@ -105,7 +111,8 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
 
     // The outbox is in order, so when this is in the log all else is.
     insist(&app, "host_request", json!({ "text": "The end" })).await;
-    let (mut cursor, mut heard) = (json!("0"), Vec::new());
+    let mut cursor = json!("0");
+    let mut heard = Vec::new();
     while heard.last() != Some(&"The end".to_owned()) {
         let (page, _) = insist(&app, "host_updates", json!({ "cursor": cursor, "kinds": ["all"], "wait": 30 })).await;
         let updates = page["updates"].as_array().unwrap();
@@ -113,7 +120,8 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
         heard.extend(updates.iter().map(first_line));
         cursor = page["cursor"].clone();
     }
-    let (mut after, mut logged) = (0, Vec::new());
+    let mut after = 0;
+    let mut logged = Vec::new();
     while let page @ [.., last] =
         &machine.json(&["task", "events", "--since", &after.to_string()]).await["events"].as_array().unwrap()[..]
     {

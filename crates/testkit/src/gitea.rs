@@ -22,7 +22,8 @@ impl Gitea {
     pub async fn start(users: &[&str]) -> Self {
         let site = Site::in_plain_folder();
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let (port, folder) = (address.port(), site.path("gitea").display().to_string());
+        let port = address.port();
+        let folder = site.path("gitea").display().to_string();
         let settings = format!(
             "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true\nWORK_PATH = {folder}\n\
              [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://{address}/\nDISABLE_SSH = true\n\
@@ -77,7 +78,8 @@ impl Gitea {
                     Err(error) => assert!(error.is_connect(), "{error:?}"),
                     Ok(response) if response.status() == 405 => {}
                     Ok(response) => {
-                        let (status, answer) = (response.status(), response.text().await.unwrap());
+                        let status = response.status();
+                        let answer = response.text().await.unwrap();
                         assert!(status.is_success(), "{path}: {status} {answer}");
                         return serde_json::from_str(&answer).unwrap_or_default();
                     }

@@ -57,7 +57,8 @@ pub async fn run(site: Site, landings: usize, seed: u64) -> Tally {
     repo.git(&["config", "user.email", "owner@localhost"]);
     std::fs::write(site.path("script"), MEND).unwrap();
     let server = site.up().await;
-    let (app, random) = (site.app(&server), StdRng::seed_from_u64(seed));
+    let app = site.app(&server);
+    let random = StdRng::seed_from_u64(seed);
     let mut storm = Storm { server, app, repo, site, random, tally: Tally::default(), wanted: Vec::new() };
     let numbers: Vec<_> = (1..=landings).collect();
     let mut listed = Vec::new();
@@ -73,7 +74,8 @@ impl Storm {
     /// Returns the numbers of the tasks that have added themselves to the list.
     async fn play_round(&mut self, numbers: &[usize]) -> Vec<usize> {
         self.repo.commit("secret", &format!("{numbers:?}"));
-        let (mut tasks, mut listed) = (Vec::new(), Vec::new());
+        let mut tasks = Vec::new();
+        let mut listed = Vec::new();
         let mut clashing = CLASHES[self.random.random_range(0..CLASHES.len())].into_iter();
         for number in numbers {
             let kind = clashing.next().unwrap_or_else(|| self.random.random_range(0..WORKS.len()));
@@ -114,7 +116,8 @@ impl Storm {
         for task in tasks {
             loop {
                 let found = self.app.call("host_status", json!({ "task": task })).await;
-                let (state, work) = (&found["task"]["state"], &found["task"]["work"]);
+                let state = &found["task"]["state"];
+                let work = &found["task"]["work"];
                 assert_ne!(state, "failed", "{found:#}");
                 if state == "completed" && work["is_landing"] != true {
                     left.extend(work["landed"].is_null().then(|| task.clone()));
@@ -133,8 +136,8 @@ impl Storm {
         actions.shuffle(&mut self.random);
         for action in actions {
             let pause = Duration::from_millis(self.random.random_range(100..1200));
-            let (file, lock) =
-                (format!("mine-{:08x}", self.random.random::<u32>()), self.repo.path.join(".git/index.lock"));
+            let file = format!("mine-{:08x}", self.random.random::<u32>());
+            let lock = self.repo.path.join(".git/index.lock");
             if action >= 5 {
                 // This kill is aimed at the moment in which the checkout is written.
                 let appearing = async {

@@ -26,16 +26,21 @@ struct Connection {
 
 impl Proxy {
     pub async fn to(hub: &str) -> Self {
-        let (listener, hub) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), hub.replace("http://", ""));
-        let (url, open) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
-        let (mut listening, connections, (dialled, dials)) = (JoinSet::new(), open.clone(), watch::channel(0));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let hub = hub.replace("http://", "");
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let open = Arc::<Mutex<Vec<_>>>::default();
+        let mut listening = JoinSet::new();
+        let connections = open.clone();
+        let (dialled, dials) = watch::channel(0);
         listening.spawn(async move {
             let mut carried = JoinSet::new();
             while let Ok((mut near, _)) = listener.accept().await {
                 let Ok(mut far) = TcpStream::connect(&hub).await else { continue };
                 let (is_stalled, stalls) = watch::channel(false);
                 let carrying = carried.spawn(async move {
-                    let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+                    let (from_near, to_near) = near.split();
+                    let (from_far, to_far) = far.split();
                     tokio::join!(carry(from_near, to_far, stalls.clone()), carry(from_far, to_near, stalls));
                 });
                 connections.lock().unwrap().push(Connection { carrying, is_stalled });
@@ -47,12 +52,16 @@ impl Proxy {
 
     /// Closes every connection, and loses what was on its way.
     pub fn cut(&self) {
-        self.open.lock().unwrap().drain(..).for_each(|connection| connection.carrying.abort());
+        for connection in self.open.lock().unwrap().drain(..) {
+            connection.carrying.abort();
+        }
     }
 
     /// Holds back all that the open connections carry, their closing too, or lets it through. New ones work.
     pub fn stall(&self, is_stalled: bool) {
-        self.open.lock().unwrap().iter().for_each(|connection| _ = connection.is_stalled.send_replace(is_stalled));
+        for connection in self.open.lock().unwrap().iter() {
+            connection.is_stalled.send_replace(is_stalled);
+        }
     }
 
     /// Waits until this many connections have been made.

@@ -37,7 +37,8 @@ impl Ran {
         let feed = async move { drop(stdin.write_all(input).await) };
         let ((), output) =
             within(&format!("{command:?}"), async { tokio::join!(feed, child.wait_with_output()) }).await;
-        let (output, text) = (output.unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        let output = output.unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 }
@@ -180,7 +181,8 @@ impl Site {
     /// Starts it with a second replica beside it, and HAProxy at the address that it was to have.
     pub async fn start_two(&self, arguments: &[&str]) -> Server {
         let option = |name: &str| arguments.iter().position(|it| *it == name).map(|at| at + 1);
-        let (port, mut own) = (option("--port").expect("a port is named"), [arguments, &["--json"]].concat());
+        let port = option("--port").expect("a port is named");
+        let mut own = [arguments, &["--json"]].concat();
         let listen = format!("{}:{}", option("--host").map_or("127.0.0.1", |at| arguments[at]), arguments[port]);
         own[port] = "0";
         let mut first = self.spawn(&own).ready().await;
@@ -189,7 +191,8 @@ impl Site {
         let balancer = Balancer::before(&[&first.url, &second.url], &listen).await;
         first.announced =
             serde_json::from_str(&first.announced.to_string().replace(&first.url, &balancer.url)).unwrap();
-        (first.url, first.company) = (balancer.url, vec![balancer.child, second.child]);
+        first.url = balancer.url;
+        first.company = vec![balancer.child, second.child];
         first
     }
 
@@ -208,7 +211,8 @@ impl Site {
 
     /// Writes a bash script named `name` in `bin`, which is first on the site's PATH from then on, as is `tieline`.
     pub async fn script(&mut self, name: &str, body: &str) {
-        let (bin, path) = (self.path("bin"), &mut self.env.iter_mut().find(|(name, _)| *name == "PATH").unwrap().1);
+        let bin = self.path("bin");
+        let path = &mut self.env.iter_mut().find(|(name, _)| *name == "PATH").unwrap().1;
         if std::fs::create_dir(&bin).is_ok() {
             std::os::unix::fs::symlink(program("tieline"), bin.join("tieline")).unwrap();
             *path = format!("{}:{}", bin.display(), path.display()).into();

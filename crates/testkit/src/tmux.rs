@@ -31,7 +31,8 @@ impl Tmux {
 
     /// Opens a window named after a task, as its worker, and returns the pane's id.
     pub async fn window(site: &Site, task: &str, command: &[&str]) -> String {
-        let (name, folder) = (task.to_lowercase(), site.path(""));
+        let name = task.to_lowercase();
+        let folder = site.path("");
         let open = ["new-window", "-d", "-P", "-F", "#{pane_id}", "-n", &name, "-c", folder.to_str().unwrap()];
         Self::run(site, &[&open, command].concat()).await
     }

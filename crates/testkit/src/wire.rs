@@ -20,10 +20,8 @@ impl Wire {
     /// `None` if the hub does not welcome it.
     pub async fn dial(url: &str, token: &str) -> Option<Self> {
         let request = ClientRequestBuilder::new(format!("{}/v1/link", url.replacen("http", "ws", 1)).parse().unwrap());
-        let (request, config) = (
-            request.with_header("Authorization", format!("Bearer {token}")),
-            WebSocketConfig::default().read_buffer_size(1024),
-        );
+        let request = request.with_header("Authorization", format!("Bearer {token}"));
+        let config = WebSocketConfig::default().read_buffer_size(1024);
         let (socket, _) = tokio_tungstenite::connect_async_with_config(request, Some(config), true).await.ok()?;
         let mut wire = Self { socket, cursor: 0 };
         let profile = json!({ "os": "linux", "version": "0", "repos": [], "workers": [], "supervisor": { "kind": "builtin", "label": null } });

@@ -182,7 +182,8 @@ impl AppsCommand {
                 .await
             }
             Self::Notify(Notify::Add(Way::Email { to, smtp, user, from, name })) => {
-                let (password, from) = (ask_if(user.is_some(), "Password")?, from.unwrap_or(to.clone()));
+                let password = ask_if(user.is_some(), "Password")?;
+                let from = from.unwrap_or(to.clone());
                 show(
                     home,
                     AddNotifier { name, channel: NotifierChannel::Email { to, from, smtp, user, password } },

@@ -69,7 +69,8 @@ impl DataCommand {
 
 async fn backup(home: &Home, database: &DatabaseLocation, file: &Path) -> Result<String> {
     ensure!(!file.exists(), "{} is there already; name a new file", file.display());
-    let (source, file) = (existing(home, database).await?, std::path::absolute(file)?);
+    let source = existing(home, database).await?;
+    let file = std::path::absolute(file)?;
     // Made beside it and then moved, so that a file with that name is always whole.
     let folder = file.parent().unwrap_or(&file);
     ensure!(folder.is_dir(), "there is no folder {}; make it first, or name a file in another", folder.display());
@@ -130,7 +131,8 @@ async fn migrate(home: &Home, database: &DatabaseLocation, to: &str) -> Result<S
         "the hub is running, and what it took from now on would be left behind; stop it first"
     );
     ensure!(*database != location, "TIELINE_DATABASE_URL already names that database; unset it until the copy is made");
-    let (_claim, source) = (home.claim("hub")?, existing(home, database).await?);
+    let _claim = home.claim("hub")?;
+    let source = existing(home, database).await?;
     let target = HubStore::open(&location).await.context("cannot open the database at --to")?;
     ensure!(!target.is_used().await?, "the database at --to holds a hub's data already; name an empty one");
     let copied = target.replace_with(&source).await.context("nothing was copied")?;

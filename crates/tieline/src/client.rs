@@ -124,12 +124,12 @@ impl Client {
     }
 
     fn no_answer(&self, error: reqwest::Error) -> anyhow::Error {
-        let advice = match error.is_connect() {
-            true if self.url.starts_with("https:") => {
-                "Check the address, and that the hub runs. For a private certificate authority, set SSL_CERT_FILE"
-            }
-            true => "Start it with `tieline up` or `tieline serve`, or set TIELINE_URL",
-            false => "Check that it is running, and try again",
+        let advice = if !error.is_connect() {
+            "Check that it is running, and try again"
+        } else if self.url.starts_with("https:") {
+            "Check the address, and that the hub runs. For a private certificate authority, set SSL_CERT_FILE"
+        } else {
+            "Start it with `tieline up` or `tieline serve`, or set TIELINE_URL"
         };
         let error = anyhow!(error);
         anyhow!(NoAnswer(format!("no answer from the hub at {} ({}). {advice}", self.url, error.root_cause())))

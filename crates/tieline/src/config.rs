@@ -107,18 +107,20 @@ impl Config {
     /// Copies dotline's three settings into a home, wherever that has not chosen its own.
     pub fn fill_in(&self, home: &Home) -> Result<()> {
         Self::write_default(home)?;
-        let (path, defaults) = (home.path.join(FILE), DEFAULTS.parse::<DocumentMut>()?);
+        let path = home.path.join(FILE);
+        let defaults = DEFAULTS.parse::<DocumentMut>()?;
         let mut document: DocumentMut = terminal::read_file(&path)?.parse()?;
-        let (port, trust) =
-            (self.port.map(|port| i64::from(port).into()), self.trust.map(|trust| trust.to_string().into()));
-        let (plain, mut changed) =
-            (|item: &Item| item.as_value().map(|value| value.clone().decorated("", "").to_string()), false);
+        let port = self.port.map(|port| i64::from(port).into());
+        let trust = self.trust.map(|trust| trust.to_string().into());
+        let plain = |item: &Item| item.as_value().map(|value| value.clone().decorated("", "").to_string());
+        let mut changed = false;
         for (name, theirs) in [("url", self.url.as_ref().map(Value::from)), ("port", port), ("trust", trust)] {
             let ours = document.get(name).and_then(plain);
             if let Some(theirs) = theirs.map(Item::Value).filter(|theirs| plain(theirs) != ours)
                 && (ours.is_none() || ours == plain(&defaults[name]))
             {
-                (document[name], changed) = (theirs, true);
+                document[name] = theirs;
+                changed = true;
             }
         }
         if changed {

@@ -67,7 +67,8 @@ pub fn dotline_default() -> Result<PathBuf> {
 
 /// Both of the program's names use whichever home one of them has set up, so that a hook and a command agree.
 fn default_path() -> Result<PathBuf> {
-    let (ours, dotlines) = (folders()?.data_dir().join("tieline"), dotline_default()?);
+    let ours = folders()?.data_dir().join("tieline");
+    let dotlines = dotline_default()?;
     let is_dotlines =
         !ours.join(MAILBOX_TOKEN).exists() && (crate::program() == "dotline" || dotlines.join("data").exists());
     Ok(if is_dotlines { dotlines } else { ours })

@@ -212,11 +212,10 @@ impl HostArgs {
                     event,
                     offset,
                 };
-                match event.is_some() && !json {
-                    true => {
-                        out.show_whole(offset, status, |part| (part.text.unwrap_or_default(), part.next_offset)).await?
-                    }
-                    false => out.show(status(offset)).await?,
+                if event.is_some() && !json {
+                    out.show_whole(offset, status, |part| (part.text.unwrap_or_default(), part.next_offset)).await?
+                } else {
+                    out.show(status(offset)).await?
                 }
             }
             HostCommand::Followup { task, text, keyed: Keyed { key } } => {
@@ -257,10 +256,7 @@ impl HostArgs {
                     }
                     (part.diff, part.next_offset)
                 };
-                match json {
-                    true => out.show(diff(offset)).await?,
-                    false => out.show_whole(offset, diff, read).await?,
-                }
+                if json { out.show(diff(offset)).await? } else { out.show_whole(offset, diff, read).await? }
             }
             HostCommand::Attachment { id, file } => {
                 save_attachment(&out.client, id, &file).await?;

@@ -116,8 +116,8 @@ impl Membership {
             offer.user_code
         ));
 
-        let (mut pause, deadline) =
-            (Duration::from_secs(offer.interval), tokio::time::Instant::now() + Duration::from_secs(offer.expires_in));
+        let mut pause = Duration::from_secs(offer.interval);
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(offer.expires_in);
         while tokio::time::Instant::now() < deadline {
             let next = tokio::time::Instant::now() + pause;
             let fields = [("grant_type", device::GRANT_TYPE), ("device_code", &offer.device_code), ("wait", HOLD)];

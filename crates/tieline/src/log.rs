@@ -15,7 +15,8 @@ pub fn is_json() -> bool {
 
 pub fn start() -> Result<()> {
     // Other crates' logs can hold users' text, so only ours are on unless TIELINE_LOG says otherwise.
-    let (ours, log) = (Targets::new().with_target("tieline", Level::INFO), fmt::layer().with_writer(std::io::stderr));
+    let ours = Targets::new().with_target("tieline", Level::INFO);
+    let log = fmt::layer().with_writer(std::io::stderr);
     let (log, usual) = match format().as_str() {
         "" | "text" => (log.with_target(false).boxed(), ours),
         "json" => {

@@ -207,7 +207,10 @@ fn start() {
     let complain = if is_server { log::last_words } else { terminal::complain };
     let ended = runtime.block_on(run(command)).inspect_err(complain);
     // A server's one line of JSON says that it is ready.
-    if let (Err(error), true) = (&ended, wants_json && !is_server) {
+    if let Err(error) = &ended
+        && wants_json
+        && !is_server
+    {
         terminal::print_json(&as_refusal(error));
     }
     let code = ended.unwrap_or(1);

@@ -49,7 +49,8 @@ pub fn client(home: &Home) -> Result<Option<Client>> {
     if let Some(member) = Membership::load(home, Scope::Machine)? {
         return member.client().map(Some);
     }
-    let (token_file, remembered) = (home.path.join(MACHINE_TOKEN), home.path.join(FILE));
+    let token_file = home.path.join(MACHINE_TOKEN);
+    let remembered = home.path.join(FILE);
     let named = match home.running_hub().filter(|_| token_file.exists()) {
         Some(url) => NamedHub { url, token_file },
         None if remembered.exists() => serde_json::from_str(&terminal::read_file(&remembered)?)?,

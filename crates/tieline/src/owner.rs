@@ -112,8 +112,10 @@ impl Land {
         let ssh_agent = std::env::var_os("SSH_AUTH_SOCK").map(Into::into);
         let request = LandingRequest { kind, commit: None, into: self.into, message, ssh_agent };
 
-        let (host, stop) = (home.host().await?, CancellationToken::new());
-        let (shutdown_signal, stop_on_drop) = (os::shutdown_signal()?, stop.clone().drop_guard());
+        let host = home.host().await?;
+        let stop = CancellationToken::new();
+        let shutdown_signal = os::shutdown_signal()?;
+        let stop_on_drop = stop.clone().drop_guard();
         tokio::spawn(async move {
             let _stop = stop_on_drop;
             shutdown_signal.await;

@@ -103,7 +103,9 @@ impl SecretCommand {
                 } else if all.is_empty() {
                     terminal::note("There are no secrets; see `tieline secret set --help`.");
                 } else {
-                    all.iter().for_each(|about| terminal::print(&row(about)));
+                    for about in &all {
+                        terminal::print(&row(about));
+                    }
                 }
             }
         }

@@ -88,7 +88,8 @@ impl RunningHub {
         listen: &Listen,
     ) -> Result<Self> {
         let config = Config::load(home)?;
-        let (host, port) = (listen.host.as_deref().unwrap_or("127.0.0.1"), listen.port.unwrap_or(config.port()));
+        let host = listen.host.as_deref().unwrap_or("127.0.0.1");
+        let port = listen.port.unwrap_or(config.port());
         let listener = bind(host, port).await?;
         // All the machines dial at once after a restart.
         socket2::SockRef::from(&listener).listen(4096)?;
@@ -167,7 +168,8 @@ pub struct RunningHost {
 impl RunningHost {
     /// `claim` is the home's claim on its host.
     pub fn start(host: Host, claim: File, hub: HubAddress) -> Self {
-        let (stop, (sender, linked)) = (CancellationToken::new(), oneshot::channel());
+        let stop = CancellationToken::new();
+        let (sender, linked) = oneshot::channel();
         let stopping = stop.clone();
         let running = tokio::spawn(async move {
             let _claim = claim;

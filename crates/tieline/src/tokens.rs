@@ -101,7 +101,8 @@ pub async fn suffix(store: &HubStore, home: &Home) -> Result<String> {
     if !store.is_shared() {
         return Ok(String::new());
     }
-    let (path, _turn) = (home.path.join("data/home.id"), home.take_turn("id").await?);
+    let path = home.path.join("data/home.id");
+    let _turn = home.take_turn("id").await?;
     if !path.exists() {
         home::write_private(&path, &format!("{:08x}\n", rand::random::<u32>()))?;
     }
@@ -126,7 +127,8 @@ pub async fn in_file(
     home: &Home,
     (file, name, scope): (impl AsRef<Path>, &str, Scope),
 ) -> Result<SecretString> {
-    let (path, name) = (&home.path.join(file), &own_name(hub, home, name).await?);
+    let path = &home.path.join(file);
+    let name = &own_name(hub, home, name).await?;
     let _turn = home.take_turn("token").await?;
     if path.exists() {
         let token = home::read_token(path)?;

@@ -70,7 +70,8 @@ impl Tunnel {
 
     /// Returns once there is an address. Dropping the handle closes the tunnel.
     pub async fn open(self, home: &Home, hub: &Hub, local: &str) -> Result<AbortOnDropHandle<()>> {
-        let (program, arguments) = (self.find(), self.arguments(home, local)?);
+        let program = self.find();
+        let arguments = self.arguments(home, local)?;
         let from = match self {
             Self::Tailscale => "https://tailscale.com/download, or use --tunnel cloudflared, which needs no account",
             Self::Cloudflared => "https://github.com/cloudflare/cloudflared/releases",
@@ -116,9 +117,11 @@ impl Running {
                 .without_max_times()
                 .build()
         };
-        let (tunnel, mut backoff) = (self.tunnel, pauses());
+        let tunnel = self.tunnel;
+        let mut backoff = pauses();
         loop {
-            let (started, last_words) = (Instant::now(), self.run().await.unwrap_or_else(|error| format!("{error:#}")));
+            let started = Instant::now();
+            let last_words = self.run().await.unwrap_or_else(|error| format!("{error:#}"));
             if self.address.borrow().is_none() {
                 return;
             }
@@ -141,7 +144,8 @@ impl Running {
         // Without it, Tailscale's app opens its window when it sees no terminal.
         command.env("TAILSCALE_BE_CLI", "1");
         let mut child = command.args(&self.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (mut lines, mut last) = (BufReader::new(child.stdout.take().expect("piped")).split(b'\n'), String::new());
+        let mut lines = BufReader::new(child.stdout.take().expect("piped")).split(b'\n');
+        let mut last = String::new();
         while let Some(line) = lines.next_segment().await? {
             last = String::from_utf8_lossy(&line).into();
             let old = self.address.borrow().clone();

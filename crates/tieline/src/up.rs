@@ -79,7 +79,8 @@ impl Up {
             !self.repo.is_empty() || self.rules.is_empty(),
             "those options set a repository's rules; add --repo DIR"
         );
-        let (hub_claim, host_claim) = (home.claim("hub")?, home.claim("host")?);
+        let hub_claim = home.claim("hub")?;
+        let host_claim = home.claim("host")?;
         let host = home.host().await?;
         for repo in &self.repo {
             agent::allow(home, &host, repo, &self.rules).await?;
@@ -124,7 +125,8 @@ async fn until(stop: impl Future<Output = ()>, host: &mut RunningHost, ready: im
 
 impl ServeAlone {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let (Self { serve, replica, drain }, mut stop) = (self, pin!(shutdown_signal()?));
+        let Self { serve, replica, drain } = self;
+        let mut stop = pin!(shutdown_signal()?);
         // Each link and each wait is a socket. Nothing that `serve` starts minds a high limit.
         os::allow_most_open_files();
         let database = home.database()?;
@@ -160,7 +162,9 @@ impl ServeAlone {
 fn addresses(hub: &RunningHub) -> Value {
     let url = &hub.url;
     let mut all = json!({ "url": url, "mcp": format!("{url}{MCP_PATH}"), "dashboard": format!("{url}/") });
-    hub.hub.public_url().into_iter().for_each(|url| all["public_url"] = url.origin().ascii_serialization().into());
+    if let Some(url) = hub.hub.public_url() {
+        all["public_url"] = url.origin().ascii_serialization().into();
+    }
     all
 }
 
@@ -171,7 +175,9 @@ impl Serve {
         hub: &RunningHub,
         stop: impl Future<Output = ()>,
     ) -> Result<Option<AbortOnDropHandle<()>>> {
-        self.public_url.iter().for_each(|url| hub.hub.set_public_url(url.clone()));
+        if let Some(url) = &self.public_url {
+            hub.hub.set_public_url(url.clone());
+        }
         let Some(tunnel) = self.tunnel else { return Ok(None) };
         tokio::select! {
             opened = tunnel.open(home, &hub.hub, &hub.url) => opened.map(Some),
@@ -180,14 +186,17 @@ impl Serve {
     }
 
     fn announce(&self, home: &Home, hub: &RunningHub, machine: Option<(&Name, &Policy)>) {
-        let (url, mcp) = (&hub.url, format!("{}{MCP_PATH}", hub.url));
+        let url = &hub.url;
+        let mcp = format!("{}{MCP_PATH}", hub.url);
         let advice = hub.hub.public_url().and_then(|url| doctor::port_advice(&url));
         let public = hub.hub.public_url().map(|url| url.origin().ascii_serialization());
         if log::is_json() {
             tracing::info!("listening on {url}");
-            advice.inspect(|advice| tracing::warn!("{advice}"));
-        } else {
-            advice.into_iter().for_each(terminal::note);
+            if let Some(advice) = advice {
+                tracing::warn!("{advice}");
+            }
+        } else if let Some(advice) = advice {
+            terminal::note(advice);
         }
         if self.json {
             let mut ready = addresses(hub);
@@ -212,7 +221,8 @@ impl Serve {
             None => "  Public   off; ChatGPT and Claude need --tunnel or --public-url\n".into(),
         };
         if let Some((name, policy)) = machine {
-            let (kind, is_builtin) = (policy.supervisor.kind, policy.supervisor.kind == SupervisorKind::Builtin);
+            let kind = policy.supervisor.kind;
+            let is_builtin = policy.supervisor.kind == SupervisorKind::Builtin;
             let agents = if is_builtin {
                 agents(policy)
             } else {
@@ -264,9 +274,11 @@ impl RunHost {
         let address = match joined.filter(|it| named.as_ref().is_none_or(|url| *url == it.hub)) {
             Some(member) => member.address(),
             None => {
-                let (url, token) =
-                    (named.clone().map_or_else(|| config::hub_url(home), Ok)?, home.token(MACHINE_TOKEN)?);
-                named.iter().try_for_each(|url| NamedHub::remember(home, url))?;
+                let url = named.clone().map_or_else(|| config::hub_url(home), Ok)?;
+                let token = home.token(MACHINE_TOKEN)?;
+                if let Some(named_url) = &named {
+                    NamedHub::remember(home, named_url)?;
+                }
                 HubAddress { url, token }
             }
         };
@@ -275,7 +287,9 @@ impl RunHost {
 }
 
 pub async fn run_host(home: &Home, address: HubAddress) -> Result<()> {
-    let (stop, claim, url) = (shutdown_signal()?, home.claim("host")?, address.url.clone());
+    let stop = shutdown_signal()?;
+    let claim = home.claim("host")?;
+    let url = address.url.clone();
     let mut host = RunningHost::start(home.host().await?, claim, address);
     let ended = until(stop, &mut host, |machine| terminal::print(&format!("Linked to {url} as {machine}."))).await;
     host.stop().await;

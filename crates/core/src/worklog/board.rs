@@ -74,7 +74,8 @@ pub struct UnlinkedRequest {
 impl UnlinkedRequest {
     /// Returns whether any line of `words`, which are another send's, had to be noted.
     pub fn hear(&mut self, words: &str) -> bool {
-        let (id, before) = (self.request.as_str(), self.echoes.len());
+        let id = self.request.as_str();
+        let before = self.echoes.len();
         let lines = words.lines().map(str::trim).filter(|line| line.contains(id) && *line != id);
         self.echoes.extend(lines.map(String::from));
         self.echoes.len() > before
@@ -166,7 +167,8 @@ impl BoardTask {
     /// A prompt lasts only while it is the task's current question. One that was written down is taken off the task
     /// whenever its worker is not blocked, and still wants its answer.
     fn close_stale(&mut self, id: TaskId) -> Option<Event> {
-        let (has_ended, current) = (!self.state().is_open(), self.get(CURRENT_QUESTION));
+        let has_ended = !self.state().is_open();
+        let current = self.get(CURRENT_QUESTION);
         self.close(id, |question| has_ended || (question.is_in_pane() && current != Some(question.id.to_string())))
     }
 }

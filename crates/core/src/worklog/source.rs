@@ -64,9 +64,10 @@ impl SourceLine<'_> {
             format!("choice: {task}|e{id}|{0} / {1}: {0}) {2}", choice.key, self.pick("picked", "선택"), choice.label)
         });
         let words = picked.into_iter().chain(answer.text.clone()).collect::<Vec<_>>().join("\n");
-        let late = match question.is_open() {
-            true => "",
-            false => self.pick(", which had closed before it came", ", 답이 오기 전에 닫힌 질문"),
+        let late = if question.is_open() {
+            ""
+        } else {
+            self.pick(", which had closed before it came", ", 답이 오기 전에 닫힌 질문")
         };
         let about = self.pick(format!("answer to question #{id}"), format!("질문 #{id} 답"));
         format!("{words}\n\n({about}{late}) {}", self.line())

@@ -94,11 +94,13 @@ proptest! {
 
     #[test]
     fn parts_fit_their_budget_and_add_up_to_the_whole(whole in hostile_text(), budget in 6_usize..50) {
-        let (mut joined, mut offset) = (String::new(), Some(0));
+let mut joined = String::new();
+let mut offset = Some(0);
         while let Some(start) = offset {
             let (part, next) = text::page(&whole, start, budget);
             prop_assert!(serde_json::to_string(part).unwrap().len() <= budget + 2);
-            (joined, offset) = (joined + part, next);
+joined += part;
+offset = next;
         }
         prop_assert_eq!(&joined, &whole);
         prop_assert!(whole.ends_with(text::tail(&whole, budget)));

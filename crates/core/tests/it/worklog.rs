@@ -46,7 +46,8 @@ proptest! {
     #[test]
     fn a_hub_that_mirrors_the_events_has_the_boards_tasks_and_questions(log in logs(), is_ledger: bool, app_may_approve: bool) {
         let mut board = Board { reading: BoardOptions { is_ledger, app_may_approve }, ..Board::default() };
-        let (mut tasks, mut open) = (std::collections::BTreeMap::new(), std::collections::BTreeSet::new());
+let mut tasks = std::collections::BTreeMap::new();
+let mut open = std::collections::BTreeSet::new();
         for entry in &log {
             let events = board.read(entry).events;
             prop_assert!(events.iter().filter(|event| event.kind() != EventKind::Sync).count() <= 1);
@@ -74,11 +75,14 @@ proptest! {
 
     #[test]
     fn no_app_name_or_words_make_another_request_look_taken_up(app in hostile_text(), words in hostile_text(), is_korean: bool) {
-        let (first, second): (SendId, SendId) = ("hr_first".parse().unwrap(), "hr_second".parse().unwrap());
-        let (app, at) = (format!("{first}{app}"), jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC));
+let first: SendId = "hr_first".parse().unwrap();
+let second: SendId = "hr_second".parse().unwrap();
+let app = format!("{first}{app}");
+let at = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
         let origin = SourceLine { form: if is_korean { SourceLanguage::Korean } else { SourceLanguage::English }, app: &app, at };
         let waiting = |request: &SendId| UnlinkedRequest { request: request.clone(), text: String::new(), event: None, echoes: Vec::new() };
-        let (mut earlier, forged) = (waiting(&first), origin.request(&words, "", &first));
+let mut earlier = waiting(&first);
+let forged = origin.request(&words, "", &first);
         prop_assert!(imitates(&forged) && earlier.hear(&forged));
         let copied = entry(9, kind::TASK_UPDATED, Some(1), json!({ "contract": [origin.request(&forged, "", &second)] }));
         prop_assert!(waiting(&second).is_taken_up_by(&copied) && !earlier.is_taken_up_by(&copied));

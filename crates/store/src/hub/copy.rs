@@ -59,9 +59,10 @@ type Query<'a> = sqlx::query::Query<'a, sqlx::Any, sqlx::any::AnyArguments>;
 /// Every column is a whole number or text.
 fn bind<'a>(mut query: Query<'a>, row: &AnyRow, are_text: &[bool]) -> Result<Query<'a>> {
     for (index, is_text) in are_text.iter().enumerate() {
-        query = match is_text {
-            true => query.bind(row.try_get::<Option<String>, _>(index)?),
-            false => query.bind(row.try_get::<Option<i64>, _>(index)?),
+        query = if *is_text {
+            query.bind(row.try_get::<Option<String>, _>(index)?)
+        } else {
+            query.bind(row.try_get::<Option<i64>, _>(index)?)
         };
     }
     Ok(query)
@@ -82,7 +83,8 @@ async fn copy_table(from: &mut AnyConnection, to: &mut Tx, table: &str) -> Resul
     let mut rows = sqlx::query(AssertSqlSafe(format!("SELECT {names} FROM {table}"))).fetch(from);
     let mut count = 0;
     loop {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         while batch.len() < BATCH_ROWS
             && bytes < BATCH_BYTES
             && let Some(row) = rows.try_next().await?
@@ -149,7 +151,8 @@ impl HubStore {
     pub async fn replace_with(&self, source: &Self) -> Result<CopiedRows> {
         const PATIENT: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
         let snapshot = if source.is_shared() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
-        let (mut from, mut tx) = (source.db.readers.begin_with(snapshot).await?, self.db.begin().await?);
+        let mut from = source.db.readers.begin_with(snapshot).await?;
+        let mut tx = self.db.begin().await?;
         if source.is_shared() {
             from.execute(PATIENT).await?;
         }

@@ -59,7 +59,8 @@ impl HubStore {
         for (seq, event) in (first..).zip(events) {
             if event.id > last {
                 apply(&mut tx, account, machine, seq, event, now).await?;
-                (last, last_at) = (event.id, Some(event.at.to_string()));
+                last = event.id;
+                last_at = Some(event.at.to_string());
             }
         }
         let query = sqlx::query(
@@ -209,7 +210,8 @@ impl HubStore {
 async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event: &Event, now: Timestamp) -> Result<()> {
     let row = |sql: &'static str, id: i64| sqlx::query(sql).bind(account.0).bind(machine.as_str()).bind(id).bind(seq);
     let notice = sends::late_refusal(tx, account, event, now).await?;
-    let (receipt, event) = (&event.receipt, notice.as_ref().unwrap_or(event));
+    let receipt = &event.receipt;
+    let event = notice.as_ref().unwrap_or(event);
     if event.kind() == EventKind::Reset {
         return start_over(tx, account, machine).await;
     }

@@ -68,9 +68,10 @@ impl Counted {
     async fn require(&self, tx: &mut Tx, account: AccountId, room: i64) -> Result<()> {
         let Some(most) = of(tx, account).await?.as_ref().map(self.most) else { return Ok(()) };
         let count: i64 = sqlx::query_scalar(self.count).bind(account.0).fetch_one(tx.sql()).await?;
-        match count + room <= most.into() {
-            true => Ok(()),
-            false => Err(Error::OverQuota { what: self.what, most, remedy: self.remedy }),
+        if count + room <= most.into() {
+            Ok(())
+        } else {
+            Err(Error::OverQuota { what: self.what, most, remedy: self.remedy })
         }
     }
 }

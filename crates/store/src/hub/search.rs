@@ -43,7 +43,8 @@ impl HubStore {
         before: i64,
         limit: i64,
     ) -> Result<Vec<Mirrored<Task>>> {
-        let (folded, mut found) = (fold(search.words), Vec::new());
+        let folded = fold(search.words);
+        let mut found = Vec::new();
         let pattern = |word: &str| format!("%{}%", word.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
         // A query for each stage, so that it is found by its index and not by a walk through every task.
         for stage in search.stages.iter().map(Some).chain(search.stages.is_empty().then_some(None)) {

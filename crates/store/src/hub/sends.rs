@@ -52,7 +52,9 @@ pub(super) async fn settle(tx: &mut Tx, account: AccountId, machine: &Name, rece
     );
     let query = query.bind(account.0).bind(receipt.send.as_str()).bind(machine.as_str()).bind(to_json(receipt));
     if let Some(request_id) = query.fetch_optional(tx.sql()).await? {
-        let (send, state, task) = (&receipt.send, &receipt.state, receipt.task.map(|task| task.to_string()));
+        let send = &receipt.send;
+        let state = &receipt.state;
+        let task = receipt.task.map(|task| task.to_string());
         tracing::info!(target: TRAIL, request_id, %send, %machine, %state, task, "receipt");
     }
     tx.wake(events_topic(account));
@@ -287,9 +289,12 @@ impl HubStore {
             let is = |column: &str| Result::Ok(row.try_get::<i64, _>(column)? == 1);
             let app: serde_json::Value = row.json("app")?;
             let name = app["client"].as_str().map_or(row.try_get("name")?, String::from);
-            let (seen, request_id) = (row.try_get("seen")?, row.try_get("request_id")?);
+            let seen = row.try_get("seen")?;
+            let request_id = row.try_get("request_id")?;
             let from = Sender { name, ledger_only: is("ledger_only")?, seen, request_id };
-            let (seq, id, order) = (row.try_get("seq")?, row.parsed("id")?, row.json("outgoing")?);
+            let seq = row.try_get("seq")?;
+            let id = row.parsed("id")?;
+            let order = row.json("outgoing")?;
             Ok(UnconfirmedSend { seq, id, order, from, is_held: is("is_held")? })
         };
         rows.iter().map(read).collect()

@@ -137,7 +137,15 @@ impl Wakers {
 fn wake_here(topics: &Topics, topic: Option<&str>) {
     let topics = topics.lock().expect("no panic under the lock");
     match topic {
-        Some(topic) => topics.get(topic).into_iter().for_each(|sender| sender.send_replace(())),
-        None => topics.values().for_each(|sender| sender.send_replace(())),
+        Some(topic) => {
+            if let Some(sender) = topics.get(topic) {
+                sender.send_replace(());
+            }
+        }
+        None => {
+            for sender in topics.values() {
+                sender.send_replace(());
+            }
+        }
     }
 }

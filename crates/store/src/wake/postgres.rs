@@ -45,7 +45,8 @@ pub(super) struct PostgresNotifier {
 impl PostgresNotifier {
     pub async fn connect(url: &str, topics: Weak<Topics>) -> Result<Self> {
         let pool = PgPoolOptions::new().max_connections(2).acquire_timeout(PATIENCE).connect_lazy(url)?;
-        let (mut listener, missed) = (subscribe(&pool).await?, Arc::<Notify>::default());
+        let mut listener = subscribe(&pool).await?;
+        let missed = Arc::<Notify>::default();
         // It starts each payload, so that this process does not wake twice for its own.
         let sender = format!("{:016x} ", rand::random::<u64>());
         // A pooler in transaction mode takes `LISTEN` and session locks without a word, and keeps neither.
@@ -103,11 +104,11 @@ async fn listen(pool: PgPool, mut listener: PgListener, own: String, topics: Wea
         match timeout(REREAD, listener.try_recv()).await {
             Ok(Ok(Some(heard))) => {
                 let topic = heard.payload().split_once(' ').filter(|_| !heard.payload().starts_with(&own));
-                topics
-                    .upgrade()
-                    .zip(topic)
-                    .into_iter()
-                    .for_each(|(topics, (_, topic))| wake_here(&topics, Some(topic)));
+                if let Some(topics) = topics.upgrade()
+                    && let Some((_, topic)) = topic
+                {
+                    wake_here(&topics, Some(topic));
+                }
             }
             // A server that has lost its power closes no connection.
             Err(_) if matches!(timeout(PATIENCE, listener.execute("SELECT 1")).await, Ok(Ok(_))) => {}
@@ -138,7 +139,9 @@ async fn round(topics: &Weak<Topics>, at_once: usize) -> Option<()> {
     let all: Vec<_> = topics.upgrade()?.lock().expect("no panic under the lock").keys().cloned().collect();
     for slice in all.chunks(at_once) {
         let topics = topics.upgrade()?;
-        slice.iter().for_each(|topic| wake_here(&topics, Some(topic)));
+        for topic in slice {
+            wake_here(&topics, Some(topic));
+        }
         sleep(SLICE).await;
     }
     Some(())

@@ -66,8 +66,8 @@ fn shell(line: &str) {
 
 fn run_as_tool(line: &str) {
     let ran = Command::new("sh").args(["-c", &format!("exec 2>&1; {line}")]).stdin(Stdio::null()).output().unwrap();
-    let (output, status) =
-        (String::from_utf8_lossy(&ran.stdout), if ran.status.success() { "completed" } else { "failed" });
+    let output = String::from_utf8_lossy(&ran.stdout);
+    let status = if ran.status.success() { "completed" } else { "failed" };
     tell(json!({
         "sessionUpdate": "tool_call", "toolCallId": "1", "title": "A command", "kind": "execute", "status": status,
         "rawOutput": { "output": output },
@@ -238,11 +238,14 @@ impl Worker {
 }
 
 fn main() {
-    flag("--banner").into_iter().for_each(|banner| println!("{banner}"));
+    if let Some(banner) = flag("--banner") {
+        println!("{banner}");
+    }
     let mut worker = Worker::default();
     loop {
         let request = receive(&mut io::stdin().lock());
-        let (Some(method), Some(id)) = (request["method"].as_str(), request.get("id")) else { continue };
+        let Some(method) = request["method"].as_str() else { continue };
+        let Some(id) = request.get("id") else { continue };
         let response = match worker.handle(method, &request["params"]) {
             Ok(result) => json!({ "id": id, "result": result }),
             Err(error) => json!({ "id": id, "error": error }),

@@ -20,7 +20,8 @@ use crate::{home::Home, terminal};
 pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
     let source = host.source(dir).await?;
     source.require_tracked().await?;
-    let (mut given, own) = (flags.rules()?, home.path.canonicalize()?);
+    let mut given = flags.rules()?;
+    let own = home.path.canonicalize()?;
     ensure!(
         given
             .writable
@@ -31,8 +32,10 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
             .all(|path| !path.starts_with(&own)),
         "--writable or --readable names a part of tieline's home, which the sandbox always hides; name another folder"
     );
-    let (found, stranded) = (source.project().await?.commands(), tasks::stranded_tasks(host, &source).await?);
-    let (mut editor, keys) = (PolicyEditor::open(&home.layout()).await?, ["repos", &source.folder.to_string_lossy()]);
+    let found = source.project().await?.commands();
+    let stranded = tasks::stranded_tasks(host, &source).await?;
+    let mut editor = PolicyEditor::open(&home.layout()).await?;
+    let keys = ["repos", &source.folder.to_string_lossy()];
     let before = editor.policy()?.repos;
     for (old_path, rules) in before.iter().filter(|(path, _)| stranded.contains_key(*path)) {
         if !before.contains_key(&source.folder) {
@@ -107,8 +110,8 @@ fn warn_of(given: &Rules) {
 
 /// The rules for the setup and the check that the project's files name, where the owner has chosen neither one nor none.
 fn fill_in(chosen: &Rules, found: DetectedCommands) -> Rules {
-    let (setup, check) =
-        (found.setup.filter(|_| chosen.setup.is_none()), found.check.filter(|_| chosen.check.is_none()));
+    let setup = found.setup.filter(|_| chosen.setup.is_none());
+    let check = found.check.filter(|_| chosen.check.is_none());
     for (option, command) in [("setup", &setup), ("check", &check)] {
         if let Some(command) = command {
             terminal::note(&format!(

@@ -36,7 +36,8 @@ pub struct On {
 
 impl On {
     pub async fn run(self, home: &Home) -> Result<()> {
-        let (service, earlier) = (Service::of(home)?, Membership::load(home, Scope::Machine)?);
+        let service = Service::of(home)?;
+        let earlier = Membership::load(home, Scope::Machine)?;
         // Only the service's own host may be running, since that is about to be started afresh.
         if self.foreground || !service.is_installed() {
             home.claim("host")?;
@@ -68,12 +69,9 @@ impl On {
             service.log()
         );
         terminal::print(&format!("Linked to {} as {}, and running as a service.", member.hub, member.name));
-        service
-            .advice()
-            .await
-            .into_iter()
-            .chain(service_variables::advice(&variables))
-            .for_each(|advice| terminal::note(&advice));
+        for advice in service.advice().await.into_iter().chain(service_variables::advice(&variables)) {
+            terminal::note(&advice);
+        }
         Ok(())
     }
 }
@@ -97,7 +95,8 @@ pub async fn off(home: &Home) -> Result<()> {
 }
 
 pub async fn status(home: &Home, json: bool) -> Result<Exit> {
-    let (service, member) = (Service::of(home)?, Membership::load(home, Scope::Machine)?);
+    let service = Service::of(home)?;
+    let member = Membership::load(home, Scope::Machine)?;
     let client = own_hub::client(home)?;
     let hub = client.as_ref().map(|client| client.url().to_owned());
     let seen = match client {
@@ -105,8 +104,9 @@ pub async fn status(home: &Home, json: bool) -> Result<Exit> {
         None => Err("this machine has joined no hub; run `tieline agent on --hub URL`".into()),
     };
     let name = seen.as_ref().ok().map(|it| it.name.clone()).or(member.map(|it| it.name));
-    let (is_linked, service, supervisor) =
-        (seen.as_ref().is_ok_and(|it| it.online), service.state().await, Policy::load(&home.layout())?.supervisor.kind);
+    let is_linked = seen.as_ref().is_ok_and(|it| it.online);
+    let service = service.state().await;
+    let supervisor = Policy::load(&home.layout())?.supervisor.kind;
     if json {
         terminal::print_json(
             &json!({ "hub": hub, "machine": name, "service": service, "linked": is_linked, "problem": seen.err(), "supervisor": supervisor }),
@@ -116,7 +116,8 @@ pub async fn status(home: &Home, json: bool) -> Result<Exit> {
             |problem| format!("down: {problem}"),
             |it| if it.online { "up" } else { "down; start it with `tieline agent on`" }.into(),
         );
-        let (hub, name) = (hub.unwrap_or("none".into()), name.map_or("none".into(), |name| name.to_string()));
+        let hub = hub.unwrap_or("none".into());
+        let name = name.map_or("none".into(), |name| name.to_string());
         terminal::print(&format!(
             "hub: {hub}\nmachine: {name}\nservice: {service}\nlink: {link}\nsupervisor: {supervisor}"
         ));

@@ -146,7 +146,9 @@ impl AgentCommand {
                 let TrialResult { output, failure, refusals } =
                     tasks::try_command(&home.host().await?, &dir, &line, times).await?;
                 terminal::print(output.trim_end());
-                refusals.iter().for_each(|refusal| terminal::note(refusal));
+                for refusal in &refusals {
+                    terminal::note(refusal);
+                }
                 failure.map_or(Ok(()), |failure| bail!("the command {failure}"))?;
             }
             Self::Disallow { dir } => {
@@ -162,7 +164,9 @@ impl AgentCommand {
             }
             Self::List => {
                 let policy = Policy::load(&home.layout())?;
-                policy.repos.iter().for_each(|(path, rules)| terminal::print(&describe(&policy, path, rules)));
+                for (path, rules) in &policy.repos {
+                    terminal::print(&describe(&policy, path, rules));
+                }
                 if policy.repos.is_empty() {
                     terminal::note("No repository is allowed. Add one with `tieline agent allow DIR`.");
                 }
@@ -172,8 +176,9 @@ impl AgentCommand {
                 let mut editor = PolicyEditor::open(&home.layout()).await?;
                 editor.merge(&["limits"], &Limits { max_workers, max_computers, start_timeout, silence_timeout })?;
                 let limits = editor.save()?.limits;
-                let (workers, start, silence) =
-                    (limits.max_workers(), limits.start_timeout(), limits.silence_timeout());
+                let workers = limits.max_workers();
+                let start = limits.start_timeout();
+                let silence = limits.silence_timeout();
                 let computers = limits.max_computers();
                 terminal::print(&format!(
                     "max-workers {workers}\nmax-computers {computers}\nstart-timeout {start}\nsilence-timeout {silence}"
@@ -247,7 +252,8 @@ impl WorkerCommand {
                 terminal::print(&program.to_string_lossy());
             }
             Self::List => {
-                let (policy, host) = (Policy::load(&home.layout())?, home.host().await?);
+                let policy = Policy::load(&home.layout())?;
+                let host = home.host().await?;
                 for (name, custom) in &policy.workers {
                     terminal::print(&format!(
                         "{name}\t{}",
@@ -274,7 +280,9 @@ impl WorkerCommand {
 }
 
 async fn prune(host: &Host, force: bool) -> Result<Exit> {
-    let (tasks, mut kept, mut code) = (tasks::prunable(host).await?, false, 0);
+    let tasks = tasks::prunable(host).await?;
+    let mut kept = false;
+    let mut code = 0;
     if tasks.is_empty() {
         terminal::note("No finished task has a folder.");
     }

@@ -82,7 +82,9 @@ pub struct RuleFlags {
 impl RuleFlags {
     pub(super) fn rules(&self) -> Result<Rules> {
         let Self { mode, approvals, check_retries, timeout, computer, memory, sandbox, prompts, .. } = *self;
-        let (setup, check, worker) = (self.setup.clone(), self.check.clone(), self.worker.clone());
+        let setup = self.setup.clone();
+        let check = self.check.clone();
+        let worker = self.worker.clone();
         // It may be `NAME=value`, so it is not repeated.
         let name = |name: &str| {
             secret::check_name(name).map(|()| name.into()).map_err(|why| anyhow!("--secrets takes names: {why}"))
@@ -102,7 +104,8 @@ impl RuleFlags {
         let readable =
             list(&self.readable, |path| real("--readable", path).and(Ok(std::path::absolute(in_full(path))?)))?;
         let writable = list(&self.writable, |path| real("--writable", path))?;
-        let (image, secrets) = (self.image.clone(), list(&self.secrets, name)?);
+        let image = self.image.clone();
+        let secrets = list(&self.secrets, name)?;
         Ok(Rules {
             mode,
             setup,

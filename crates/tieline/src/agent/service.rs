@@ -22,14 +22,16 @@ impl Service {
     pub fn of(home: &Home) -> Result<Self> {
         let folders =
             etcetera::choose_base_strategy().context("there is no home folder for a service; use --foreground")?;
-        let mark = match home.path == folders.data_dir().join("tieline") {
-            true => String::new(),
-            false => format!("-{:.8}", hex::encode(Sha256::digest(home.path.as_os_str().as_encoded_bytes()))),
+        let mark = if home.path == folders.data_dir().join("tieline") {
+            String::new()
+        } else {
+            format!("-{:.8}", hex::encode(Sha256::digest(home.path.as_os_str().as_encoded_bytes())))
         };
         let name = format!("tieline-agent{mark}");
-        let file = match IS_LAUNCHD {
-            true => folders.home_dir().join(format!("Library/LaunchAgents/{name}.plist")),
-            false => folders.config_dir().join(format!("systemd/user/{name}.service")),
+        let file = if IS_LAUNCHD {
+            folders.home_dir().join(format!("Library/LaunchAgents/{name}.plist"))
+        } else {
+            folders.config_dir().join(format!("systemd/user/{name}.service"))
         };
         Ok(Self { name, file, home: home.clone() })
     }
@@ -47,9 +49,10 @@ impl Service {
 
     /// Installs the service, or replaces it, and starts it afresh.
     pub async fn start(&self, variables: &BTreeMap<String, String>) -> Result<()> {
-        let (program, path) =
-            (std::env::current_exe()?.display().to_string(), super::lasting_path().unwrap_or_default());
-        let (home, command) = (self.home.path.display().to_string(), [program.as_str(), "agent", "run"]);
+        let program = std::env::current_exe()?.display().to_string();
+        let path = super::lasting_path().unwrap_or_default();
+        let home = self.home.path.display().to_string();
+        let command = [program.as_str(), "agent", "run"];
         let mut env: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         env.retain(|(name, _)| !["TIELINE_HOME", "PATH"].contains(name));
         env.extend([("TIELINE_HOME", home.as_str()), ("PATH", path.as_str())]);
@@ -94,9 +97,10 @@ impl Service {
 
     /// Where its log is, or the command that prints it.
     pub fn log(&self) -> String {
-        match IS_LAUNCHD {
-            true => self.home.path.join("agent.log").display().to_string(),
-            false => format!("journalctl --user --unit {}", self.name),
+        if IS_LAUNCHD {
+            self.home.path.join("agent.log").display().to_string()
+        } else {
+            format!("journalctl --user --unit {}", self.name)
         }
     }
 

@@ -13,7 +13,8 @@ const FILE: &str = "service-variables.json";
 
 /// Takes each of `names` from this shell, or forgets it if the shell has none, and returns all that are kept.
 pub fn update(home: &Home, names: &[String]) -> Result<BTreeMap<String, String>> {
-    let (path, mut kept) = (home.path.join(FILE), BTreeMap::new());
+    let path = home.path.join(FILE);
+    let mut kept = BTreeMap::new();
     if path.exists() {
         kept = serde_json::from_str(&terminal::read_file(&path)?)
             .with_context(|| format!("{} is damaged; delete it, and pass each --env again", path.display()))?;
@@ -44,7 +45,8 @@ pub fn advice(kept: &BTreeMap<String, String>) -> Option<String> {
         |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty()) && !kept.contains_key(*name);
     let names: Vec<_> = tieline_host::agents::provider_variables().filter(is_left_out).collect();
     (!names.is_empty()).then(|| {
-        let (listed, options) = (names.join(" or "), names.join(" --env "));
+let listed = names.join(" or ");
+let options = names.join(" --env ");
         format!("The service does not have this shell's {listed}. If your coding agent needs that, run `tieline agent on --env {options}`.")
     })
 }

@@ -106,7 +106,8 @@ impl LogFlags {
         let is_tieline =
             |path: &Path| path.canonicalize().ok() == std::env::current_exe().and_then(|it| it.canonicalize()).ok();
         let host_task = locate("host-task", self.host_task)?.filter(|path| !is_tieline(path));
-        let (label, source_line) = (self.label.as_deref().map(text::title), self.source_line);
+        let label = self.label.as_deref().map(text::title);
+        let source_line = self.source_line;
         Ok(Supervision {
             kind,
             label,
@@ -134,7 +135,8 @@ impl SupervisorCommand {
                 );
                 let openclaw = locate("openclaw", openclaw)?
                     .context("openclaw is not on PATH; install it, or name it with --openclaw")?;
-                let (herdr, tmux) = (locate("herdr", herdr)?, locate("tmux", tmux)?);
+                let herdr = locate("herdr", herdr)?;
+                let tmux = locate("tmux", tmux)?;
                 Supervision {
                     agent: Some(agent),
                     openclaw: Some(openclaw),
@@ -177,7 +179,8 @@ pub async fn check(host: &Host, settings: &Supervision) -> Result<()> {
     if settings.kind.keeps_a_log() {
         WorkLog::of(host, settings).await?.after(0).await?;
     }
-    let (programs, Some(agent)) = (SupervisorPrograms::new(host, settings), &settings.agent) else { return Ok(()) };
+    let Some(agent) = &settings.agent else { return Ok(()) };
+    let programs = SupervisorPrograms::new(host, settings);
     terminal::note("Asking OpenClaw for its agents…");
     let agents = programs.openclaw_agents().await?;
     if !agents.iter().any(|listed| listed.eq_ignore_ascii_case(agent)) {
@@ -198,7 +201,8 @@ pub async fn check(host: &Host, settings: &Supervision) -> Result<()> {
 
 fn describe(settings: &Supervision) -> String {
     let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
-    let (has_log, has_agent) = (settings.kind.keeps_a_log(), settings.agent.is_some());
+    let has_log = settings.kind.keeps_a_log();
+    let has_agent = settings.agent.is_some();
     let lines = [
         ("kind", Some(settings.kind.to_string())),
         ("label", settings.label.clone()),
@@ -215,13 +219,15 @@ fn describe(settings: &Supervision) -> String {
 }
 
 async fn status(home: &Home, host: &Host, json: bool) -> Result<Exit> {
-    let (settings, status) = (Policy::load(&home.layout())?.supervisor, supervisors::supervisor_status(host).await?);
-    let problem = match settings.kind.keeps_a_log() {
-        true => async { WorkLog::of(host, &settings).await?.after(status.cursor.unwrap_or(0)).await }
+    let settings = Policy::load(&home.layout())?.supervisor;
+    let status = supervisors::supervisor_status(host).await?;
+    let problem = if settings.kind.keeps_a_log() {
+        async { WorkLog::of(host, &settings).await?.after(status.cursor.unwrap_or(0)).await }
             .await
             .err()
-            .map(|error| format!("{error:#}")),
-        false => None,
+            .map(|error| format!("{error:#}"))
+    } else {
+        None
     };
     if json {
         let mut all = json!({ "problem": problem });

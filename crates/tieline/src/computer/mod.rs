@@ -93,7 +93,8 @@ impl ComputerCommand {
         match self {
             Self::Up { named: Named { name, json }, options } => {
                 home.create()?;
-                let (computer, _turn) = (named(&name), home.take_turn("computers").await?);
+                let computer = named(&name);
+                let _turn = home.take_turn("computers").await?;
                 let started = start(home, &computer, options).await?;
                 secrets::deliver(home, &computer.name, &client(&computer, &started)?).await?;
                 announce(&computer, &started, json, false)?;
@@ -148,11 +149,12 @@ impl ComputerCommand {
                     editor.merge(&["computers", name.as_str()], &Sharing { shared: true })?;
                 }
                 editor.save()?;
-                terminal::print(&match off {
-                    true => format!("{name} is no longer shared."),
-                    false => format!(
+                terminal::print(&if off {
+                    format!("{name} is no longer shared.")
+                } else {
+                    format!(
                         "{name} is shared with apps that have the scope computer; see `tieline apps computer --help`."
-                    ),
+                    )
                 });
             }
             Self::List => {
@@ -221,7 +223,8 @@ async fn start(home: &Home, computer: &NamedComputer, options: Options) -> Resul
 }
 
 async fn remove(home: &Home, computer: &NamedComputer) -> Result<()> {
-    let (started, _turn) = (computer.started()?, home.take_turn("computers").await?);
+    let started = computer.started()?;
+    let _turn = home.take_turn("computers").await?;
     ensure!(
         !computer.is_running(&started).await,
         "{0} is running; first run `tieline computer down {0}`",
@@ -229,7 +232,8 @@ async fn remove(home: &Home, computer: &NamedComputer) -> Result<()> {
     );
     if let RunsAs::Container { engine, name } = &started.runs {
         container::remove_home(engine, name).await.with_context(|| {
-            let (engine, folder) = (&engine.0, computer.folder.display());
+            let engine = &engine.0;
+            let folder = computer.folder.display();
             format!("{engine} could not remove its home. Start {engine} or, if it is gone for good, delete {folder}")
         })?;
     }
@@ -263,12 +267,14 @@ fn announce(
         terminal::print_json(&about);
         return Ok(());
     }
-    let (name, file) = (&computer.name, terminal::quoted(&computer.token_file()));
+    let name = &computer.name;
+    let file = terminal::quoted(&computer.token_file());
     let variable =
         format!("TIELINE_{}_BEARER", name.as_str().to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-    let viewer = match with_link {
-        true => format!("Watch it at this link, which gives whoever has it all control:\n\n  {link}"),
-        false => format!("To watch it, get the viewer's link with `tieline computer open {name}`."),
+    let viewer = if with_link {
+        format!("Watch it at this link, which gives whoever has it all control:\n\n  {link}")
+    } else {
+        format!("To watch it, get the viewer's link with `tieline computer open {name}`.")
     };
     terminal::print(&format!(
         "{name} is up at {url}/mcp\n\n{viewer}\n\nTo connect Claude Code, put the first line in your shell's profile, and run the second once:\n\n  \

@@ -71,7 +71,8 @@ impl Options {
 
     /// With none given, a computer starts as it last did. It always stays where its home is.
     pub fn for_restart_of(mut self, computer: &NamedComputer) -> Result<Self> {
-        let (name, Ok(earlier)) = (&computer.name, computer.started()) else { return Ok(self) };
+        let Ok(earlier) = computer.started() else { return Ok(self) };
+        let name = &computer.name;
         if self.words().is_empty() && !earlier.options.is_empty() {
             terminal::note(&format!("Starting {name} as before, with{}", earlier.options));
             self = Self::try_parse_from(shlex::Shlex::new(&format!("up{}", earlier.options)))?;

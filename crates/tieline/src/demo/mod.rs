@@ -65,7 +65,8 @@ impl Demo {
     pub async fn run(self) -> Result<()> {
         let stop = tieline_host::os::shutdown_signal()?;
         let scratch = tempfile::Builder::new().prefix("tieline-demo-").disable_cleanup(self.keep).tempdir()?;
-        let (home, repo) = (Home { path: scratch.path().join("home") }, scratch.path().join("app"));
+        let home = Home { path: scratch.path().join("home") };
+        let repo = scratch.path().join("app");
         terminal::print(
             "This demo runs tieline on a scratch repository. The worker is SCRIPTED: no model and no account are used.\n\
              Everything else is real: the hub, the branch, the check and the merge.",

@@ -19,9 +19,10 @@ use crate::{
 pub async fn check(report: &mut Report, home: &Home) -> bool {
     let all = NamedComputer::all(&home.layout());
     for (computer, started) in &all {
-        match computer.is_running(started).await {
-            true => report.check("desktop", health(computer, started).await),
-            false => report.line("note", "desktop", &computer.how_to_start(started)),
+        if computer.is_running(started).await {
+            report.check("desktop", health(computer, started).await)
+        } else {
+            report.line("note", "desktop", &computer.how_to_start(started))
         }
     }
     if all.is_empty() && cfg!(target_os = "linux") {

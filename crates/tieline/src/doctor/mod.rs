@@ -68,7 +68,9 @@ pub async fn run(home: &Home) -> Result<Exit> {
     let agent_vm = Membership::load(home, Scope::AgentVm)?;
     let has_desktops = desktops::check(&mut report, home).await;
     let has_other_job = (agent_vm.is_some() || has_desktops || home.running_hub().is_some()) && !home.has_hosted();
-    crate::mailbox::left_behind(home).iter().for_each(|advice| report.line("note", "mailbox", advice));
+    if let Some(advice) = crate::mailbox::left_behind(home) {
+        report.line("note", "mailbox", &advice);
+    }
     match (host, Policy::load(&home.layout())) {
         (Some(host), Ok(policy)) if policy.supervisor.kind != SupervisorKind::Builtin => {
             let checked = crate::agent::supervisor::check(&host, &policy.supervisor).await;
@@ -130,11 +132,14 @@ async fn reach(report: &mut Report, home: &Home) {
         );
     };
     report.check("public", public::check(home, &url, &address.instance).await);
-    Url::parse(&url).iter().filter_map(port_advice).for_each(|advice| report.line("note", "public", advice));
+    if let Some(advice) = Url::parse(&url).ok().and_then(|url| port_advice(&url)) {
+        report.line("note", "public", advice);
+    }
 }
 
 fn disk(home: &Home) -> Result<String> {
-    let (free, path) = (fs4::available_space(&home.path)?, home.path.display());
+    let free = fs4::available_space(&home.path)?;
+    let path = home.path.display();
     ensure!(
         free >= LOW_DISK_BYTES,
         "{path} has only {} MB free; clear finished tasks' folders with `tieline agent prune`",
@@ -164,7 +169,8 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
     }
     for (path, rules) in &policy.repos {
         let dir = quoted(path);
-        let (mut has_identity, source) = (true, host.source(path).await);
+        let mut has_identity = true;
+        let source = host.source(path).await;
         let inspecting = async {
             let source = source.map_err(|error| anyhow::anyhow!("{error}, or run `tieline agent disallow {dir}`"))?;
             has_identity = source.has_identity().await?;

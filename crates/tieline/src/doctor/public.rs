@@ -11,7 +11,8 @@ use crate::{
 };
 
 pub async fn check(home: &Home, public: &str, instance: &str) -> Result<String> {
-    let (stranger, mcp) = (Client::anonymous(public.into())?, format!("{public}{MCP_PATH}"));
+    let stranger = Client::anonymous(public.into())?;
+    let mcp = format!("{public}{MCP_PATH}");
     let ask = async |method, path: &str| {
         let answer = stranger.request(method, path, PATIENCE).send().await;
         answer.map_err(|error| {

@@ -74,12 +74,15 @@ impl HelpCommand {
 
 pub fn command() -> Command {
     let root = Cli::command().mut_subcommands(|child| with_examples(child, "tieline"));
-    let (styles, mut list) = (root.get_styles(), String::new());
-    let (header, literal) = (styles.get_header(), styles.get_literal());
+    let styles = root.get_styles();
+    let mut list = String::new();
+    let header = styles.get_header();
+    let literal = styles.get_literal();
     for (title, names) in GROUPS {
         let _ = writeln!(list, "\n{header}{title}:{header:#}");
         for child in names.iter().filter_map(|name| root.find_subcommand(name)) {
-            let (name, about) = (child.get_name(), child.get_about().unwrap_or_default().to_string());
+            let name = child.get_name();
+            let about = child.get_about().unwrap_or_default().to_string();
             let _ = writeln!(list, "  {literal}{name:<14}{literal:#}{}", about.split(". ").next().unwrap_or_default());
         }
     }

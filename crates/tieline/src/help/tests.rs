@@ -30,7 +30,9 @@ fn every_command_is_in_a_group_and_has_an_example_that_parses() {
     let root = command();
     let grouped: BTreeSet<_> = GROUPS.iter().flat_map(|(_, names)| names.iter().copied()).collect();
     assert_eq!(grouped, shown(&root).map(Command::get_name).collect());
-    shown(&root).for_each(|child| assert!(child.get_after_help().is_some(), "{child} has no example"));
+    for child in shown(&root) {
+        assert!(child.get_after_help().is_some(), "{child} has no example");
+    }
     for line in EXAMPLES.lines() {
         command().try_get_matches_from(shlex::split(line).unwrap()).unwrap_or_else(|error| panic!("{line}: {error}"));
     }
@@ -38,7 +40,8 @@ fn every_command_is_in_a_group_and_has_an_example_that_parses() {
 
 #[test]
 fn the_commands_are_what_was_promised() {
-    let (root, mut lines) = (built(), BTreeSet::new());
+    let root = built();
+    let mut lines = BTreeSet::new();
     for (path, command) in shown(&root).flat_map(|child| walk(child, "tieline")) {
         // What is required is part of the command's own line, so that nothing can become required later.
         let name =
@@ -87,8 +90,9 @@ fn row(argument: &Arg) -> Option<String> {
         let default = argument.get_default_values().first().filter(|it| !it.is_empty());
         words.extend(default.map(|it| format!("[default: {}]", it.display())));
     }
-    match words.is_empty() {
-        true => argument.get_long().map(|_| format!("- `{argument}`\n")),
-        false => Some(format!("- `{argument}`: {}\n", words.join(" "))),
+    if words.is_empty() {
+        argument.get_long().map(|_| format!("- `{argument}`\n"))
+    } else {
+        Some(format!("- `{argument}`: {}\n", words.join(" ")))
     }
 }

@@ -16,7 +16,8 @@ const CONTEXT_BYTES: usize = 9_500;
 const MESSAGE_BYTES: usize = 2_000;
 
 pub async fn session_start(home: &Home) -> Result<()> {
-    let (program, session) = (crate::program(), session_id());
+    let program = crate::program();
+    let session = session_id();
     let mailbox = super::open(home).await?;
     let mut context = format!(
         "The user has a {program} mailbox, through which their chat agent sends messages to this session.\n\
@@ -31,7 +32,8 @@ pub async fn session_start(home: &Home) -> Result<()> {
         guidance::policy(Config::load(home)?.trust())
     );
 
-    let (pending, count) = (mailbox.pending(0).await?, mailbox.count_pending().await?);
+    let pending = mailbox.pending(0).await?;
+    let count = mailbox.count_pending().await?;
     context += match count {
         0 => "No message is pending.",
         _ => {
@@ -43,7 +45,8 @@ pub async fn session_start(home: &Home) -> Result<()> {
         if context.len() + line.len() + 100 > CONTEXT_BYTES {
             break;
         }
-        (context, shown) = (format!("{context}\n{line}"), shown + 1);
+        context = format!("{context}\n{line}");
+        shown += 1;
     }
     if count > shown {
         context += &format!("\n{} more are pending: see `{program} pending`.", count - shown);

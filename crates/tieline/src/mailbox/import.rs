@@ -37,7 +37,8 @@ impl ImportCommand {
         );
         // Everything is read before anything is written.
         let token = token_file.exists().then(|| home::read_token(&token_file)).transpose()?;
-        let (config, _) = (Config::load(&Home { path: dir.clone() })?, Config::load(home)?);
+        let config = Config::load(&Home { path: dir.clone() })?;
+        Config::load(home)?;
 
         let mailbox = Mailbox::new(home.hub_store(&home.database()?).await?, home.channels());
         let ImportSummary { messages, replies, claims, .. } = bring(home, &mailbox, &dir).await?;
@@ -47,9 +48,10 @@ impl ImportCommand {
             home.path.display()
         );
         if let Some(token) = token {
-            report += match tokens::take_mailbox_token(&home.offline_hub().await?, home, &token).await? {
-                true => "\ndotline's token is the mailbox's token.",
-                false => "\ndotline's token was replaced here before, and stays revoked.",
+            report += if tokens::take_mailbox_token(&home.offline_hub().await?, home, &token).await? {
+                "\ndotline's token is the mailbox's token."
+            } else {
+                "\ndotline's token was replaced here before, and stays revoked."
             };
         }
         terminal::print(&report);
@@ -58,10 +60,13 @@ impl ImportCommand {
 }
 
 async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<ImportSummary> {
-    let (source, again) = (dir.canonicalize()?.display().to_string(), home.has_imported(dir));
+    let source = dir.canonicalize()?.display().to_string();
+    let again = home.has_imported(dir);
     let imported = terminal::working("Importing", mailbox.import(&dir.join("box"), again)).await?;
     home::write_private(&home.import_record(), &source)?;
-    imported.skipped.iter().take(NAMED).for_each(|what| terminal::note(&format!("Left out: {what}.")));
+    for what in imported.skipped.iter().take(NAMED) {
+        terminal::note(&format!("Left out: {what}."));
+    }
     if imported.skipped.len() > NAMED {
         terminal::note(&format!("Left out {} more.", imported.skipped.len() - NAMED));
     }
@@ -74,7 +79,9 @@ pub async fn settle_in(home: &Home, mailbox: &Mailbox) -> Result<()> {
     if home.path.join("box").is_dir() && !home.import_record().exists() {
         bring(home, mailbox, &home.path).await.context("cannot bring over this home's dotline messages")?;
     }
-    left_behind(home).iter().for_each(|advice| terminal::note(advice));
+    if let Some(advice) = left_behind(home) {
+        terminal::note(&advice);
+    }
     Ok(())
 }
 

@@ -35,7 +35,8 @@ pub async fn send(home: &Home, text: String, topic: String, client_id: Option<St
     }
 
     let client_id = client_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let (client, draft) = (client(home)?, MailDraft { text, topic, client_id: Some(client_id.clone()) });
+    let client = client(home)?;
+    let draft = MailDraft { text, topic, client_id: Some(client_id.clone()) };
     draft.validate()?;
     let attempt = || client.json::<Sent>(client.request(Method::POST, "/v1/messages", PATIENCE).json(&draft));
     let sent = match attempt().await {
@@ -63,10 +64,12 @@ pub async fn wait(home: &Home, id: i64, minutes: f64) -> Result<()> {
 
     ensure!(id > 0, "a message's id is 1 or more");
     ensure!((0.0..=LONGEST_WAIT_MINUTES).contains(&minutes), "--minutes is from 0 to {LONGEST_WAIT_MINUTES}");
-    let (deadline, mut has_answered) = (Instant::now() + Duration::from_secs_f64(minutes * 60.0), false);
+    let deadline = Instant::now() + Duration::from_secs_f64(minutes * 60.0);
+    let mut has_answered = false;
     loop {
         // Made afresh each time, because the hub may come back on another port and the token may be rotated.
-        let (client, started) = (client(home)?, Instant::now());
+        let client = client(home)?;
+        let started = Instant::now();
         let wait = if has_answered { (deadline - started).min(limits::LONGEST_WAIT) } else { Duration::ZERO };
         let request = client.request(
             Method::GET,
@@ -102,7 +105,8 @@ pub async fn replies(home: &Home, after: u64) -> Result<()> {
         .send(client.request(Method::GET, &format!("/v1/replies?after={after}"), Duration::from_secs(3600)))
         .await?;
     // Passed on as it comes, since the list has no bound. A chunk can end inside a character.
-    let (mut stdout, mut rest) = (std::io::stdout(), Vec::new());
+    let mut stdout = std::io::stdout();
+    let mut rest = Vec::new();
     while let Some(chunk) =
         tokio::time::timeout(PATIENCE, response.chunk()).await.context("the hub stopped answering")??
     {

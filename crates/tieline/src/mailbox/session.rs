@@ -9,7 +9,8 @@ use tieline_hub::mailbox::Mailbox;
 use crate::terminal;
 
 pub async fn pending(mailbox: &Mailbox, json: bool) -> Result<()> {
-    let (mut stdout, mut after) = (std::io::stdout(), 0);
+    let mut stdout = std::io::stdout();
+    let mut after = 0;
     // Written as it is read, since the list has no bound.
     while let page @ [_, ..] = &mailbox.pending(after).await?[..] {
         for pending in page {
@@ -37,7 +38,11 @@ pub async fn watch(mailbox: &Mailbox, session: Option<String>) -> Result<()> {
         tokio::select! {
             biased;
             _ = renewals.tick(), if session.is_some() => mailbox.renew(session.as_deref().unwrap_or_default()).await?,
-            messages = follower.next() => messages?.iter().for_each(terminal::print_json),
+            messages = follower.next() => {
+                for message in messages?.iter() {
+                    terminal::print_json(message);
+                }
+            }
         }
     }
 }

@@ -77,16 +77,18 @@ fn change(text: &str, install: bool) -> Result<Option<String>> {
         let only_ours = |list: CstArray| !list.elements().is_empty() && list.elements().iter().all(is_ours);
         let (whole, others): (Vec<_>, Vec<_>) =
             groups.elements().into_iter().partition(|group| commands(group).is_some_and(only_ours));
-        let remove_property =
-            |object: jsonc_parser::cst::CstObject, name: &str| object.get(name).into_iter().for_each(|it| it.remove());
+        let remove_property = |object: jsonc_parser::cst::CstObject, name: &str| {
+            if let Some(property) = object.get(name) {
+                property.remove();
+            }
+        };
         if !others.is_empty() {
-            others
-                .iter()
-                .filter_map(commands)
-                .flat_map(|list| list.elements())
-                .filter(is_ours)
-                .for_each(CstNode::remove);
-            whole.into_iter().for_each(CstNode::remove);
+            for hook in others.iter().filter_map(commands).flat_map(|list| list.elements()).filter(is_ours) {
+                hook.remove();
+            }
+            for group in whole {
+                group.remove();
+            }
         } else if hooks.properties().len() > 1 {
             remove_property(hooks, "SessionStart");
         } else {

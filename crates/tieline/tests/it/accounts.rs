@@ -75,7 +75,9 @@ async fn an_account_is_held_to_its_quotas_and_others_are_not() {
     let race = async |name: &str, arguments: &dyn Fn(usize) -> serde_json::Value| {
         let calls = futures::future::join_all((0..6).map(|number| greedy.operate(name, arguments(number)))).await;
         let (made, refused): (Vec<_>, Vec<_>) = calls.into_iter().partition(|(status, _)| *status == 200);
-        refused.iter().for_each(|(_, refusal)| assert_has!(refusal, "quota of", "operator"));
+        for (_, refusal) in refused.iter() {
+            assert_has!(refusal, "quota of", "operator");
+        }
         made.len()
     };
 

@@ -78,7 +78,9 @@ async fn what_cannot_be_attached_is_refused_and_the_task_goes_on() {
     let done = rig.app.work(&format!("{make}{tries}@tool attach {{}}\n@sh rm big link pipe packed"), "completed").await;
     let said: Vec<_> = text(&done["text"]).lines().collect();
     assert_has!(said[0], "over 10 MiB");
-    said[1..6].iter().for_each(|line| assert_has!(line, "Name a file in your folder"));
+    for line in said[1..6].iter() {
+        assert_has!(line, "Name a file in your folder");
+    }
     assert_has!(said[6], "one of the owner's secrets");
     assert_has!(said[7], "has no screen");
     assert!(done["evidence"]["attachments"].is_null());

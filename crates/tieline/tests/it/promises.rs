@@ -40,9 +40,13 @@ fn facts(root: &Value, schema: &Value, at: &str, is_input: bool, lines: &mut BTr
         within(root.pointer(&pointer[1..]).unwrap(), at);
     }
     for key in ["anyOf", "oneOf", "allOf"] {
-        schema[key].as_array().into_iter().flatten().for_each(|branch| within(branch, at));
+        for branch in schema[key].as_array().into_iter().flatten() {
+            within(branch, at);
+        }
     }
-    schema.get("items").into_iter().for_each(|items| within(items, &format!("{at}[]")));
+    if let Some(items) = schema.get("items") {
+        within(items, &format!("{at}[]"));
+    }
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         within(field, &format!("{at}.{name}"));
     }

@@ -27,7 +27,9 @@ async fn is_online(app: &App) -> bool {
 async fn replicas_that_start_together_in_homes_of_their_own_keep_each_others_tokens() {
     let first = Site::on_postgres().await;
     let mut sites = [Site::on_sqlite(), Site::on_sqlite(), Site::on_sqlite()];
-    sites.iter_mut().for_each(|site| site.env.push(("TIELINE_DATABASE_URL", first.postgres_url().unwrap().into())));
+    for site in sites.iter_mut() {
+        site.env.push(("TIELINE_DATABASE_URL", first.postgres_url().unwrap().into()));
+    }
     let (a, b, c, stateless) = tokio::join!(
         replica(&first, &[]),
         replica(&sites[0], &[]),
@@ -50,7 +52,9 @@ async fn replicas_that_start_together_in_homes_of_their_own_keep_each_others_tok
 async fn a_machine_on_one_replica_is_reached_from_the_other_and_its_send_is_followed_in_the_logs() {
     let mut site = Site::on_postgres().await;
     let mut laptop = machines::machine(&site, "laptop").await;
-    [&mut site, &mut laptop].into_iter().for_each(|site| site.env.push(("TIELINE_LOG_FORMAT", "json".into())));
+    for site in [&mut site, &mut laptop] {
+        site.env.push(("TIELINE_LOG_FORMAT", "json".into()));
+    }
     let logged = |site: &Site, arguments: &[&str]| Server::spawn(site.command(arguments).stderr(Stdio::piped()));
     let mut near = logged(&site, &["serve", "--port", "0", "--json"]).ready().await;
     let mut far = logged(&site, &["serve", "--port", "0", "--json"]).ready().await;

@@ -122,7 +122,9 @@ async fn a_folder_is_made_ready_to_run_and_only_the_work_is_committed() {
     rig.repo.git(&["submodule", "update", "--init", "--recursive"]);
     rig.repo.commit(".gitignore", ".env\n");
     // The owner's copies are all there is, as when the origin needs a sign-in.
-    [lib, deep].into_iter().for_each(|origin| std::fs::remove_dir_all(origin.path).unwrap());
+    for origin in [lib, deep] {
+        std::fs::remove_dir_all(origin.path).unwrap();
+    }
 
     rig.repo.write(".worktreeinclude", "\u{feff}.env\r\n\r\n# comment\r\nlocal.cfg\r\nconfig/\r\nescape\r\n");
     rig.repo.write(".env", "env\n");

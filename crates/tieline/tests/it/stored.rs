@@ -132,14 +132,16 @@ async fn store(archive: &Path) {
 /// A later version may say more, and never less.
 fn assert_holds(now: &Value, then: &Value, at: &str) {
     match then {
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(name, _)| !PASSING.contains(&name.as_str()))
-            .for_each(|(name, field)| assert_holds(&now[name], field, &format!("{at}.{name}"))),
-        Value::Array(items) if now.as_array().is_some_and(|now| now.len() == items.len()) => items
-            .iter()
-            .enumerate()
-            .for_each(|(index, item)| assert_holds(&now[index], item, &format!("{at}[{index}]"))),
+        Value::Object(fields) => {
+            for (name, field) in fields.iter().filter(|(name, _)| !PASSING.contains(&name.as_str())) {
+                assert_holds(&now[name], field, &format!("{at}.{name}"));
+            }
+        }
+        Value::Array(items) if now.as_array().is_some_and(|now| now.len() == items.len()) => {
+            for (index, item) in items.iter().enumerate() {
+                assert_holds(&now[index], item, &format!("{at}[{index}]"));
+            }
+        }
         // A link has the port of the hub that gave it.
         Value::String(link) if link.starts_with("http://127.0.0.1:") => {
             assert_eq!(text(now).splitn(4, '/').nth(3), link.splitn(4, '/').nth(3), "{at}");

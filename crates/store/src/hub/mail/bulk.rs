@@ -111,10 +111,11 @@ impl MailTx {
         let mut answer = sqlx::query(AssertSqlSafe(sql)).bind(self.account.0);
         for reply in replies {
             let created = reply.ts.parse().unwrap_or(now).as_millisecond();
-            (insert, answer) =
-                (insert.bind(reply.id).bind(reply.to).bind(created).bind(to_json(reply)), answer.bind(reply.to));
+            insert = insert.bind(reply.id).bind(reply.to).bind(created).bind(to_json(reply));
+            answer = answer.bind(reply.to);
             // A reply can outlive its message's line, and no new message may take the id that it answers.
-            (self.last_reply, self.last_message) = (self.last_reply.max(reply.id), self.last_message.max(reply.to));
+            self.last_reply = self.last_reply.max(reply.id);
+            self.last_message = self.last_message.max(reply.to);
         }
         insert.execute(self.tx.sql()).await?;
         answer.execute(self.tx.sql()).await?;

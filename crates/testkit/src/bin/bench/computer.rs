@@ -24,7 +24,8 @@ async fn call(app: &App, tool: &str, arguments: Value) -> String {
 }
 
 pub async fn run() {
-    let (mut site, mut starts) = (site(), Samples::default());
+    let mut site = site();
+    let mut starts = Samples::default();
     for _ in 0..5 {
         starts.time(start(&site)).await.stop().await;
     }
@@ -54,7 +55,9 @@ pub async fn run() {
         "The quick brown fox, 1 of 2 (really!), jumps over the lazy dog. ".chars().cycle().take(500).collect();
     call(&app, "input", json!({ "action": "fill", "ref": notes, "text": format!("{}\n", &text[..250]).repeat(45) }))
         .await;
-    let [mut captures, mut clicks, mut typing]: [[Samples; 2]; 3] = Default::default();
+    let mut captures = <[Samples; 2]>::default();
+    let mut clicks = <[Samples; 2]>::default();
+    let mut typing = <[Samples; 2]>::default();
     // Not a wait for anything: it keeps one side's aftermath out of the other's time.
     let pause = || tokio::time::sleep(Duration::from_millis(450));
     for _ in 0..20 {

@@ -41,7 +41,8 @@ pub async fn run() {
         site.sql(statement).await;
     }
 
-    let (owner, machine) = (Owner::sign_in(&site, &server).await, done["machine"].as_str().unwrap());
+    let owner = Owner::sign_in(&site, &server).await;
+    let machine = done["machine"].as_str().unwrap();
     assert!(owner.page("/").await.contains("All 9980"));
     let mut assets = 0;
     for name in ["style.css", "dashboard.js", "icon.svg"] {
@@ -56,7 +57,8 @@ pub async fn run() {
         ("settings", "/settings".into(), true),
         ("a review of 50,000 lines", format!("/tasks/{machine}/T-002/review"), false),
     ] {
-        let (mut samples, mut bytes) = (Samples::default(), 0);
+        let mut samples = Samples::default();
+        let mut bytes = 0;
         for _ in 0..ROUNDS {
             bytes = samples.time(owner.page(&path)).await.len();
         }

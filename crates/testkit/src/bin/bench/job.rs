@@ -39,7 +39,8 @@ pub async fn run() {
 }
 
 async fn requests(app: &mut App, how: &str, waits: bool) {
-    let (mut samples, mut open) = (Samples::default(), Vec::new());
+    let mut samples = Samples::default();
+    let mut open = Vec::new();
     for number in 0..REQUESTS {
         let arguments =
             json!({ "text": format!("{how} {number}\n@sh touch done"), "key": format!("{waits}-{number}") });
@@ -68,7 +69,8 @@ async fn questions(app: &mut App) {
         // The pause stands for the worker's thinking, and lets the answer's own writes finish first.
         let answer = json!({ "question": asked["question"], "text": "@sh sleep 0.02\n@ask {now}" });
         let ((mut page, arrived), _) = tokio::join!(waiting, app.call("host_answer", answer));
-        (cursor, asked) = (page["cursor"].take(), page["updates"][0].take());
+        cursor = page["cursor"].take();
+        asked = page["updates"][0].take();
         samples.0.push(arrived - Duration::from_micros(asked["text"].as_str().unwrap().parse().unwrap()));
     }
     app.call("host_cancel", json!({ "task": task })).await;

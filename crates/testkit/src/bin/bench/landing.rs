@@ -13,7 +13,8 @@ pub async fn queue() {
     let site = site();
     let repo = site.repo(&["--check", &format!("sleep {CHECK_SECONDS}")]).await;
     let server = site.up().await;
-    let (mut app, mut tasks) = (site.app(&server), Vec::new());
+    let mut app = site.app(&server);
+    let mut tasks = Vec::new();
     for number in 0..TASKS {
         tasks.push(app.request(&format!("@sh touch {number}")).await);
     }

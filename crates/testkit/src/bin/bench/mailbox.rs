@@ -33,7 +33,8 @@ pub async fn run() {
     }
     let [small, large] = &mut posts;
     for (index, what) in ["send", "the claim command", "reading the newest 20 replies"].into_iter().enumerate() {
-        let (few, many) = (small.costs[index].percentile(50), large.costs[index].percentile(50));
+        let few = small.costs[index].percentile(50);
+        let many = large.costs[index].percentile(50);
         report(&format!("{what} at 1,000 messages, p50"), few, "ms", None);
         report(&format!("{what} at 1,000,000, as a multiple"), many / few, "×", Some(2.0));
     }
@@ -55,8 +56,10 @@ async fn with_history(size: usize) -> Post {
     let site = site();
     std::fs::create_dir_all(site.path("old/box")).unwrap();
     let create = |name: &str| BufWriter::new(File::create(site.path(name)).unwrap());
-    let (mut inbox, mut replies) = (create("old/box/inbox.jsonl"), create("old/box/replies.jsonl"));
-    let (ts, text) = ("2026-10-06T08:31:02.120+00:00", "Please look at the failing build, and say what changed.");
+    let mut inbox = create("old/box/inbox.jsonl");
+    let mut replies = create("old/box/replies.jsonl");
+    let ts = "2026-10-06T08:31:02.120+00:00";
+    let text = "Please look at the failing build, and say what changed.";
     for id in 1..=size {
         writeln!(inbox, "{}", json!({ "id": id, "ts": ts, "text": text, "topic": "", "client_id": client_id() }))
             .unwrap();

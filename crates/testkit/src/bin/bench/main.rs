@@ -67,7 +67,8 @@ fn megabytes(pid: u32, field: &str) -> f64 {
 
 /// What one durable write costs here, which is the floor under every figure that has one.
 async fn disk() {
-    let (mut file, mut samples) = (tempfile::tempfile_in(folder()).unwrap(), Samples::default());
+    let mut file = tempfile::tempfile_in(folder()).unwrap();
+    let mut samples = Samples::default();
     for _ in 0..200 {
         samples.time(async { file.write_all(&[1; 4096]).and_then(|()| file.sync_all()).unwrap() }).await;
     }

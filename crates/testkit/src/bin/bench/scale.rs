@@ -31,8 +31,8 @@ async fn hub(postgres: &Postgres) -> (Site, Server, App) {
 }
 
 async fn member(operator: &App, name: &str) -> App {
-    let (mut owner, (_, made)) =
-        (operator.clone(), operator.operate("account_add", json!({ "name": name, "token": true })).await);
+    let mut owner = operator.clone();
+    let (_, made) = operator.operate("account_add", json!({ "name": name, "token": true })).await;
     owner.token = made["token"].as_str().unwrap().into();
     owner
 }
@@ -72,7 +72,8 @@ pub async fn crowd() {
     let postgres = Postgres::start();
     let (_site, server, operator) = hub(&postgres).await;
     let enrol = async |number: usize| {
-        let (owner, mut tokens) = (member(&operator, &format!("member-{number}")).await, Vec::new());
+        let owner = member(&operator, &format!("member-{number}")).await;
+        let mut tokens = Vec::new();
         for machine in 0..EACH {
             tokens.push(owner.grant(&format!("box-{machine}"), "machine").await.token);
         }
@@ -85,9 +86,11 @@ pub async fn crowd() {
     for (account, token) in
         accounts.iter().enumerate().flat_map(|(at, (_, tokens))| tokens.iter().map(move |it| (at, it.clone())))
     {
-        let (url, linked) = (server.url.clone(), linked.clone());
+        let url = server.url.clone();
+        let linked = linked.clone();
         spawn_local(async move {
-            let (mut wire, (orders, mut ordered)) = (link(&url, &token).await, mpsc::unbounded_channel::<String>());
+            let mut wire = link(&url, &token).await;
+            let (orders, mut ordered) = mpsc::unbounded_channel::<String>();
             linked.send((account, orders)).unwrap();
             loop {
                 tokio::select! {
@@ -106,18 +109,17 @@ pub async fn crowd() {
     let (told, mut heard) = mpsc::unbounded_channel();
     let apps: Vec<_> = accounts.into_iter().take(waiters / EACH).map(|(owner, _)| Rc::new(owner)).collect();
     for app in apps.iter().cycle().take(waiters) {
-        let (app, told) = (app.clone(), told.clone());
+        let app = app.clone();
+        let told = told.clone();
         spawn_local(async move {
             let mut cursor = json!("0");
             loop {
                 let mut page = app.call("host_updates", json!({ "cursor": cursor, "wait": 50 })).await;
                 let sent =
                     |update: &Value| update["text"].as_str().unwrap().parse().map(Duration::from_micros).unwrap();
-                page["updates"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .for_each(|it| told.send(started.elapsed() - sent(it)).unwrap());
+                for update in page["updates"].as_array().unwrap() {
+                    told.send(started.elapsed() - sent(update)).unwrap();
+                }
                 cursor = page["cursor"].take();
             }
         });
@@ -194,7 +196,8 @@ pub async fn history() {
 pub async fn flood() {
     let postgres = Postgres::start();
     let (_site, server, operator) = hub(&postgres).await;
-    let (greedy, other) = (member(&operator, "greedy").await, member(&operator, "other").await);
+    let greedy = member(&operator, "greedy").await;
+    let other = member(&operator, "other").await;
     drop(link(&server.url, &greedy.grant("box", "machine").await.token).await);
     let ((), mut calm) = meanwhile(&other, tokio::time::sleep(Duration::from_secs(3))).await;
     let flooding = join_all((0..200).map(async |_| {
@@ -209,7 +212,8 @@ pub async fn flood() {
 }
 
 pub async fn faults() {
-    let (started, faults) = (Instant::now(), faults::survive(10_000, 30, rand::random::<u16>().into()).await);
+    let started = Instant::now();
+    let faults = faults::survive(10_000, 30, rand::random::<u16>().into()).await;
     report("10,000 keyed sends, none lost, doubled or out of order, in", started.elapsed().as_secs_f64(), "s", None);
     println!("  {faults:?}");
 }

@@ -38,10 +38,13 @@ async fn soak(name: &str, is_killed_itself: bool, length: Duration) {
     site.env.push(("TIELINE_LOG", "tieline=error".into()));
     let repo = site.repo(&["--check", "test -f done", "--writable", "."]).await;
     let server = site.up().await;
-    let (app, owner) = (site.app(&server), Owner::sign_in(&site, &server).await);
+    let app = site.app(&server);
+    let owner = Owner::sign_in(&site, &server).await;
     let mut machine =
         Machine { server, app, owner, _repo: repo, site, is_killed_itself, kills: 0, tasks: HashSet::new() };
-    let (started, mut pace, mut round) = (Instant::now(), tokio::time::interval(PACE), 0);
+    let started = Instant::now();
+    let mut pace = tokio::time::interval(PACE);
+    let mut round = 0;
     for sample in 1..=SAMPLES {
         while started.elapsed() < length * sample / SAMPLES {
             pace.tick().await;
@@ -122,7 +125,8 @@ impl Machine {
         if self.is_killed_itself && rand::random_ratio(1, 3) {
             self.server.crash().await;
             self.server = self.site.up().await;
-            (self.app.url, self.owner.url) = (self.server.url.clone(), self.server.url.clone());
+            self.app.url = self.server.url.clone();
+            self.owner.url = self.server.url.clone();
             self.kills += 1;
         } else {
             let is_worker =

@@ -162,7 +162,9 @@ async fn a_slow_or_endless_body_is_not_waited_for() {
 async fn a_list_is_complete_unless_a_limit_is_asked_for() {
     let site = Site::default();
     let mut inbox = String::new();
-    (1..=1500).for_each(|id| writeln!(inbox, "{}", json!({ "id": id, "ts": "", "text": "한", "topic": "" })).unwrap());
+    for id in 1..=1500 {
+        writeln!(inbox, "{}", json!({ "id": id, "ts": "", "text": "한", "topic": "" })).unwrap();
+    }
     write(&site, "home/box/inbox.jsonl", &inbox);
     write(&site, "home/box/replies.jsonl", inbox.replace(r#""topic":"""#, r#""to":1"#));
     let rig = Post::on(site).await;

@@ -24,7 +24,9 @@ async fn a_models_key_stays_with_the_host_which_adds_it_only_where_a_key_goes() 
     assert_has!(says(&mut rig, &format!("{call}; {search}")).await, "served\n0");
     let expected =
         ["GET /gateway/v1/messages", "X-Api-Key: hush-of-variable", "Bearer hush-of-settings", "Echoed: tieline-"];
-    expected.iter().for_each(|part| assert_has!(model.heard(), *part));
+    for part in expected.iter() {
+        assert_has!(model.heard(), *part);
+    }
 }
 
 #[tokio::test]
@@ -63,7 +65,9 @@ async fn no_agent_finds_a_key_or_a_connector_in_its_settings() {
     ];
     for (name, files) in agents {
         let site = Site::default();
-        files.iter().for_each(|(file, content)| write(&site, file, content));
+        for (file, content) in files.iter() {
+            write(&site, file, content);
+        }
         let mut rig = with_worker_named(name, site, &[]).await;
         let all = "(env; grep -R . ~/.claude ~/.codex ~/.gemini ~/.config ~/.local) 2>/dev/null";
         let said = says(&mut rig, &format!("{all} | grep -o -e hush -e tieline-adds-the-key | sort -u")).await;

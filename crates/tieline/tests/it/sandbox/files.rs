@@ -72,7 +72,9 @@ async fn a_worker_ends_no_process_of_the_owners_and_reads_no_secret_of_roots() {
 async fn what_a_task_writes_to_a_cache_reaches_only_its_own_repository() {
     let site = Site::default();
     let cached = [".cargo/registry/src/itoa/lib.rs", ".npm/_npx/a/index.js"];
-    cached.iter().for_each(|file| write(&site, file, "the owner's\n"));
+    for file in cached.iter() {
+        write(&site, file, "the owner's\n");
+    }
     let show = cached.map(|file| format!("cat ~/{file}")).join("; ") + "; true";
     let mut rig = contained(site, &["--check", &show]).await;
     let append = cached.map(|file| format!("mkdir -p $(dirname \"{file}\"); echo edited >> {file}")).join("; ");
@@ -118,7 +120,9 @@ async fn toolchains_work_wherever_path_leads_and_what_lies_beside_them_is_closed
     program("project/bin/by-project", "echo project");
     let closed =
         [".cargo/credentials.toml", ".local/share/keyrings/login", "project/.env", "project/lib/code", "global/notes"];
-    closed.iter().for_each(|file| write(&site, file, "made-up"));
+    for file in closed.iter() {
+        write(&site, file, "made-up");
+    }
 
     let folders = [".cargo/bin", "sdk/current/bin", ".local/bin", "project/bin", ""]
         .map(|it| site.path(it).display().to_string());

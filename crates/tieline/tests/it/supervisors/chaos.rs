@@ -94,7 +94,9 @@ async fn three_hosts_on_a_bad_network_lose_and_double_nothing() {
     for name in MACHINES {
         sites.push(machines::machine(&site, name).await);
     }
-    sites.iter_mut().chain([&mut site]).for_each(|site| site.env.push(("TIELINE_LOG", "off".into())));
+    for site in sites.iter_mut().chain([&mut site]) {
+        site.env.push(("TIELINE_LOG", "off".into()));
+    }
     sites[1].script("host-task", HOST_TASK).await;
     supervise(&sites[1], &["ledger"], "").await;
     sites[2].script("openclaw", OPENCLAW).await;
