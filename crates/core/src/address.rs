@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-/// The address that a connection really reaches, which is the one to vet. An IPv6 address may only wrap an IPv4 one.
+/// Returns the address that a connection really reaches, which is the address to vet. An IPv6 address may be a mere
+/// wrapper for an IPv4 address.
 pub fn reached_by(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         // NAT64 leads to the IPv4 address at its end.

@@ -43,7 +43,7 @@ macro_rules! json_as_text {
 
 json_as_text!(TaskId, QuestionId, SendId, TaskOrRequest, Name);
 
-/// Whose data a row is.
+/// Names the account that a row belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct AccountId(pub i64);
 
@@ -68,13 +68,13 @@ impl FromStr for TaskId {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let trimmed = text.trim();
         let digits = trimmed.strip_prefix(['T', 't']).map_or(trimmed, |rest| rest.strip_prefix('-').unwrap_or(rest));
-        positive(digits)
-            .map(Self)
-            .ok_or_else(|| Refusal::invalid(format!("{} is not a task id; they look like T-012", quote(text))))
+        parse_positive(digits).map(Self).ok_or_else(|| {
+            Refusal::invalid(format!("{} is not a task id", quote(text))).with_advice("they look like T-012")
+        })
     }
 }
 
-/// Names one question on its machine. It is the id of the ledger event that asked it.
+/// Names one question on its machine. It is the id of the event that asked it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QuestionId(pub i64);
 
@@ -88,16 +88,14 @@ impl FromStr for QuestionId {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        positive(text.trim().trim_start_matches('#')).map(Self).ok_or_else(|| {
-            Refusal::invalid(format!(
-                "{} is not a question id; they are numbers, and host questions lists them",
-                quote(text)
-            ))
+        parse_positive(text.trim().trim_start_matches('#')).map(Self).ok_or_else(|| {
+            Refusal::invalid(format!("{} is not a question id", quote(text)))
+                .with_advice("they are numbers, and host questions lists them")
         })
     }
 }
 
-fn positive(digits: &str) -> Option<i64> {
+fn parse_positive(digits: &str) -> Option<i64> {
     digits.parse().ok().filter(|number| *number > 0 && !digits.starts_with('+'))
 }
 
@@ -108,7 +106,7 @@ pub struct SendId(String);
 impl SendId {
     pub(crate) fn new(prefix: &str, random: u64) -> Self {
         const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
-        let tail: String = (0..12).map(|place| char::from(ALPHABET[(random >> (5 * place)) as usize % 32])).collect();
+        let tail: String = (0..12).map(|index| char::from(ALPHABET[(random >> (5 * index)) as usize % 32])).collect();
         Self(format!("{prefix}{tail}"))
     }
 
@@ -143,7 +141,8 @@ impl FromStr for SendId {
             {
                 Ok(Self(id))
             }
-            _ => Err(Refusal::invalid(format!("{} is not the id of a send; a request's starts with hr_", quote(text)))),
+            _ => Err(Refusal::invalid(format!("{} is not the id of a send", quote(text)))
+                .with_advice("a request's starts with hr_")),
         }
     }
 }
@@ -184,17 +183,21 @@ impl FromStr for TaskOrRequest {
     }
 }
 
-/// The name of a machine, a token or a worker. Kept in lower case, so names match however they are typed.
+/// The name of a machine, a token or a worker. It is kept in lower case, so names match however they are typed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(String);
 
 impl Name {
-    const MAX: usize = 64;
+    const MAX_CHARS: usize = 64;
 
-    /// The nearest valid name to text that the user did not choose as one, such as a hostname.
+    /// Returns the nearest valid name to text that the user did not choose as one, such as a hostname.
     pub fn nearest(text: &str) -> Self {
-        let kept: String =
-            text.chars().skip_while(|c| !c.is_alphanumeric()).filter(|c| Self::allows(*c)).take(Self::MAX).collect();
+        let kept: String = text
+            .chars()
+            .skip_while(|c| !c.is_alphanumeric())
+            .filter(|c| Self::allows(*c))
+            .take(Self::MAX_CHARS)
+            .collect();
         kept.parse().unwrap_or_else(|_| Self("unnamed".into()))
     }
 
@@ -220,14 +223,13 @@ impl FromStr for Name {
         let name = text.trim().to_lowercase();
         if name.starts_with(char::is_alphanumeric)
             && name.chars().all(Self::allows)
-            && name.chars().count() <= Self::MAX
+            && name.chars().count() <= Self::MAX_CHARS
         {
             return Ok(Self(name));
         }
-        Err(Refusal::invalid(format!(
-            "{} is not a valid name; use up to {} letters, digits and . _ -, starting with a letter or digit",
-            quote(text),
-            Self::MAX
+        Err(Refusal::invalid(format!("{} is not a valid name", quote(text))).with_advice(format!(
+            "use up to {} letters, digits and . _ -, starting with a letter or digit",
+            Self::MAX_CHARS
         )))
     }
 }

@@ -73,7 +73,7 @@ impl LandingOutcome {
 }
 
 impl fmt::Display for LandingOutcome {
-    /// Worded to follow the task's id.
+    /// The text is worded to follow the task's id.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SENT_BACK: &str = "so nothing was changed. It has gone back to its worker, and then returns for review";
         match self {

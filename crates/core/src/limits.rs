@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-/// A request, follow-up, answer or question.
+/// The length of a request, follow-up, answer or question.
 pub const TEXT_CHARS: usize = 100_000;
 pub const LABEL_CHARS: usize = 200;
 pub const PATH_CHARS: usize = 4096;
 pub const KEY_CHARS: usize = 100;
 pub const COMMIT_MESSAGE_BYTES: usize = 16_000;
-/// One for each letter.
+/// A question can have one option for each letter from A to Z.
 pub const OPTIONS: usize = 26;
 
 /// An HTTP body: room for the longest text with every character written as a pair of `\u` escapes.
@@ -25,22 +25,22 @@ pub const TOOL_CALL_DETAIL_BYTES: usize = 8 << 10;
 
 /// How many files one task may change.
 pub const CHANGED_FILES: usize = 50_000;
-/// One file that a task adds or changes, unless Git LFS holds it. GitHub refuses a larger one too.
+/// The size of one file that a task adds or changes, unless Git LFS holds it. GitHub refuses a larger file too.
 pub const FILE_BYTES: u64 = 100 << 20;
-/// All that one task adds or changes.
+/// The size of all that one task adds or changes.
 pub const CHANGED_BYTES: u64 = 2 << 30;
 
 pub const ATTACHMENT_BYTES: usize = 10 << 20;
-/// For one completion of a task.
+/// How many attachments one completion of a task may have.
 pub const ATTACHMENTS: usize = 20;
 /// How many workers may race on one request.
 pub const ATTEMPTS: u8 = 4;
 
 pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 pub const SAME_WORDS_WINDOW: Duration = Duration::from_secs(10 * 60);
-/// How long a discarded task can be brought back, and a landed one keeps its worker's conversation.
+/// How long a discarded task can be brought back, and a landed task keeps its worker's conversation.
 pub const KEPT_AFTER_REVIEW: Duration = Duration::from_hours(30 * 24);
-/// MCP clients commonly give a tool a minute.
+/// The longest that a call waits. MCP clients commonly give a tool a minute.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(50);
 
 /// A linked machine confirms a send in milliseconds. After this long its sender is told that it is queued.

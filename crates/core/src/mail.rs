@@ -40,11 +40,11 @@ pub struct MailDraft {
     pub text: String,
     #[serde(default)]
     pub topic: String,
-    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "deserialize_non_null", skip_serializing_if = "Option::is_none")]
     pub client_id: Option<String>,
 }
 
-fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+fn deserialize_non_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     String::deserialize(deserializer).map(Some)
 }
 
@@ -68,7 +68,7 @@ pub fn within(name: &str, value: &str, least: usize, most: usize) -> Result<(), 
 pub struct MailClaim {
     pub by: String,
     pub at: Timestamp,
-    /// A channel's claim lasts exactly as long as its process does. Any other has a lease.
+    /// A channel's claim lasts exactly as long as its process does. Any other claim has a lease.
     pub by_channel: bool,
 }
 
@@ -78,7 +78,7 @@ impl MailClaim {
     }
 }
 
-/// A time as dotline writes it: `2026-10-06T08:31:02.120+00:00`.
+/// Formats a time as dotline writes it: `2026-10-06T08:31:02.120+00:00`.
 pub fn stamp(time: Timestamp) -> String {
     format!("{:.3}", time.display_with_offset(jiff::tz::Offset::UTC))
 }

@@ -13,14 +13,15 @@ use regex::{Captures, Regex};
 use crate::{redact::Redactor, text::pattern};
 
 const MASK: &str = "[masked]";
-/// No program has a longer one without a dash or a dot in it.
-const LONGEST_NAME: usize = 32;
+/// No program has a longer name without a dash or a dot in it.
+const LONGEST_PROGRAM_NAME: usize = 32;
 
-/// Where a word starts: also after an escape that ends in a letter or a digit, as in JSON, a URL or a terminal's colours.
+/// Where a word starts: also after an escape that ends in a letter or a digit, as in JSON, a URL or a terminal's
+/// colours.
 const WORD_START: &str = r"(?:\b|\\[nrt]|\\u[0-9A-Fa-f]{4}|%[0-9A-Fa-f]{2}|\[[0-9;]*m)";
 
 /// Keys that are known by how they start. Each pattern has one group, which is the secret.
-const KEYS: &[&str] = &[
+const PREFIX_PATTERNS: &[&str] = &[
     // Anthropic, OpenAI and Stripe.
     r"(sk-(?:ant|proj|svcacct|admin)-[\w-]{20,}|sk-[A-Za-z0-9]{32,}|[sr]k_live_[A-Za-z0-9]{16,})",
     // GitHub, GitLab, npm, PyPI and Hugging Face.
@@ -35,7 +36,7 @@ const KEYS: &[&str] = &[
 ];
 
 /// Secrets that are known by what surrounds them, which stays.
-const PLACES: &[&str] = &[
+const CONTEXT_PATTERNS: &[&str] = &[
     // A private key's lines, also behind a diff's sign or with its line ends escaped.
     r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])*((?:[+-]?[A-Za-z0-9+/=]{16,}(?:\s|\\[rn])*)+(?:[+-]?[A-Za-z0-9+/]{1,15}={1,2})?)",
     // A password in a URL.
@@ -48,8 +49,9 @@ const PLACES: &[&str] = &[
     r#"(?i:authorization)\\?"?:\s*\\?"?(?i:bearer|basic|token) ([\w+/=.~-]{16,})"#,
 ];
 
-static SECRETS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!("(?-u:{WORD_START}(?:{})|{})", KEYS.join("|"), PLACES.join("|"))));
+static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!("(?-u:{WORD_START}(?:{})|{})", PREFIX_PATTERNS.join("|"), CONTEXT_PATTERNS.join("|")))
+});
 static PASSWORD_IN_PROSE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?-u:(?i:passw(?:or)?d|passphrase)=["']?([\w+/=.@%:~,^!#-]{3,}[\w=!#]))"#));
 /// A word of a private key, and before it the escaped line end or the diff's sign that is no part of it.
@@ -83,24 +85,24 @@ fn replace_secrets<'a>(secrets: &Regex, text: &'a str, replace: impl Fn(&str, &s
 fn mask_key_word(found: &Captures) -> String {
     let word = &found[2];
     let is_random =
-        word.ends_with('=') || ((word.len() > LONGEST_NAME || !is_plain_name(word)) && !reads_as_path(word));
+        word.ends_with('=') || ((word.len() > LONGEST_PROGRAM_NAME || !is_plain_name(word)) && !reads_as_path(word));
     format!("{}{}", &found[1], if is_random { MASK } else { word })
 }
 
-/// Whether it could be a program's or a file's name. Random text has capitals in the middle.
+/// Whether a word could be a program's or a file's name. Random text has capitals in the middle.
 fn is_plain_name(name: &str) -> bool {
     name.split(['.', '-', '_']).all(|word| !word.chars().skip(1).any(char::is_uppercase))
 }
 
-/// Keys in base64 hold slashes too, so it goes by the names between them.
+/// Whether a word reads as a path. Keys in base64 hold slashes too, so the names between the slashes decide.
 fn reads_as_path(word: &str) -> bool {
-    let is_telling = |name: &&str| name.len() >= 3 && is_plain_name(name) && !name.contains('+');
-    let plain: usize = word.split('/').filter(is_telling).map(str::len).sum();
+    let is_path_segment = |name: &&str| name.len() >= 3 && is_plain_name(name) && !name.contains('+');
+    let plain: usize = word.split('/').filter(is_path_segment).map(str::len).sum();
     let starts_plainly = word.strip_prefix('/').and_then(|rest| rest.trim_start_matches('/').split_once('/'));
     word.contains('/')
         && !word.contains("://")
         && (["./", "../", "~/"].iter().any(|start| word.starts_with(start))
-            || starts_plainly.is_some_and(|(first, _)| is_telling(&first))
+            || starts_plainly.is_some_and(|(first, _)| is_path_segment(&first))
             || 2 * plain >= word.replace('/', "").len())
 }
 
@@ -112,8 +114,8 @@ fn reads_as_code(value: &str, after: &str) -> bool {
         && (is_keyword || value.contains(['.', '_']) || after.starts_with(['(', '[', ')']) || after.starts_with(",\n"))
 }
 
-/// Masks the first word of the value on one line of a `.env` file's diff. A shell may read such a file, so whatever else is
-/// on the line stays. Quotes hold the word together only if `trusts_quotes`.
+/// Masks the first word of the value on one line of a `.env` file's diff. A shell may read such a file, so whatever
+/// else is on the line stays. Quotes hold the word together only if `trusts_quotes`.
 fn mask_env_line(line: &str, trusts_quotes: bool) -> Cow<'_, str> {
     static VALUE: LazyLock<Regex> = LazyLock::new(|| {
         let name = r"^(?:[+ -]|@@[^@]*@@ )\x{FEFF}?[ \t]*(?:#[ \t]*)?(?:export[ \t]+)?[\w.-]+(?:=|[ \t]+=[ \t]*)";
@@ -126,7 +128,7 @@ fn mask_env_line(line: &str, trusts_quotes: bool) -> Cow<'_, str> {
     })
 }
 
-/// Masks those shapes, and the owner's stored secrets as they are at each use.
+/// Masks the secrets that have a known shape, and the owner's stored secrets as they are at each use.
 #[derive(Clone)]
 pub struct Masker(Arc<dyn Fn() -> Arc<Redactor> + Send + Sync>);
 
@@ -155,14 +157,16 @@ impl Masker {
         redacted != text
     }
 
-    /// Also masks every value in a `.env` file, whatever it is named. An example of one is left as it is.
+    /// Masks a diff, and also every value in a `.env` file, whatever the value is named. An example `.env` file is left
+    /// as it is.
     pub fn mask_diff(&self, diff: &str) -> String {
         static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(/\.env(\.[\w.-]+)?|\w\.env)"?\s*$"#));
         let mut is_env = false;
         let mut trusts_quotes = true;
         let lines = diff.split_inclusive('\n').map(|line| {
             if line.starts_with("diff --git ") {
-                let is_example = ["example", "sample", "template"].iter().any(|it| line.trim_end().ends_with(it));
+                let is_example =
+                    ["example", "sample", "template"].iter().any(|suffix| line.trim_end().ends_with(suffix));
                 is_env = FILE.is_match(line) && !is_example;
                 trusts_quotes = true;
                 return line.into();
@@ -170,7 +174,7 @@ impl Masker {
                 return line.into();
             }
             let masked = mask_env_line(line, trusts_quotes);
-            // After a quote that is left open, the next one ends it, and what seems to be quoted is not.
+            // After a quote that is left open, the next quote ends it, and what seems to be quoted is not.
             trusts_quotes &= line.starts_with('-') || shlex::split(line.get(1..).unwrap_or_default()).is_some();
             masked
         });

@@ -66,7 +66,7 @@ pub enum QuestionKind {
     Permission,
 }
 
-/// The stricter kind, so that no app is invited to answer what it may not.
+/// An unknown kind reads as the stricter kind, so that no app is invited to answer what it may not.
 impl Fallback for QuestionKind {
     const FALLBACK: Self = Self::Permission;
 }
@@ -89,7 +89,8 @@ impl Choice {
     pub const DONE: &str = "done";
     pub const DECLINED: &str = "declined";
 
-    /// Options keyed A, B, C and on, from labels and details. Each is cut short enough for all to fit in one result.
+    /// Makes options keyed A, B, C and on, from labels and details. Each is cut short enough for all to fit in one
+    /// result.
     pub fn lettered<'a>(options: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Vec<Self> {
         let option = |(key, (label, detail)): (char, (&str, Option<&str>))| Self {
             key: key.into(),
@@ -112,7 +113,8 @@ impl Choice {
         options
     }
 
-    /// A program makes many connections, so a host is never allowed just once.
+    /// The options of a prompt for a network host. A program makes many connections, so a host is never allowed just
+    /// once.
     pub fn for_a_host() -> Vec<Self> {
         [(Self::ALLOW, "Allow for this task"), (Self::DENY, "Deny")].map(Self::fixed).into()
     }
@@ -174,7 +176,7 @@ impl Answer {
         self.choice.as_ref().is_some_and(|choice| choice.key == Choice::DENY)
     }
 
-    /// The answer as one piece of text: the option's label, then the words.
+    /// Returns the answer as one piece of text: the option's label, then the words.
     pub fn words(&self) -> String {
         let parts = [self.choice.as_ref().map(|choice| choice.label.as_str()), self.text.as_deref()];
         parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
@@ -209,9 +211,8 @@ impl Question {
     pub fn judge(&self, reply: &Reply, current: Option<QuestionId>) -> Result<ReplyVerdict, Refusal> {
         let Self { id, task, .. } = self;
         if let Some(named) = reply.task.filter(|named| named != task) {
-            return Err(Refusal::conflict(format!(
-                "question {id} is on {task}, not {named}; check which one you meant"
-            )));
+            return Err(Refusal::conflict(format!("question {id} is on {task}, not {named}"))
+                .with_advice("check which one you meant"));
         }
         match (&self.status, current) {
             (QuestionStatus::Open, _) => {}
@@ -219,14 +220,14 @@ impl Question {
             (QuestionStatus::Closed, _) if self.source == Some(QuestionSource::Devlead) => {}
             (QuestionStatus::Answered { .. }, _) => return Ok(ReplyVerdict::AlreadyAnswered),
             (QuestionStatus::Closed, Some(current)) => {
-                return Err(Refusal::conflict(format!(
-                    "question {id} is no longer current; {task} now waits on question {current}, so read and answer that one"
-                )));
+                return Err(Refusal::conflict(format!("question {id} is no longer current"))
+                    .with_advice(format!("{task} now waits on question {current}, so read and answer that one")));
             }
             (QuestionStatus::Closed, None) => {
                 return Err(Refusal::conflict(format!(
-                    "question {id} is no longer current and {task} has no open question; send a follow-up instead"
-                )));
+                    "question {id} is no longer current and {task} has no open question"
+                ))
+                .with_advice("send a follow-up instead"));
             }
         }
 
@@ -246,13 +247,16 @@ impl Question {
     /// There is no telling what a terminal's prompt is for, so whatever is typed there counts as an approval.
     fn read_for_pane(&self, reply: &Reply) -> Result<Answer, Refusal> {
         let text = reply.text.clone().filter(|text| !text.trim().is_empty());
-        let decided =
-            |named: &String| Choice::permission().into_iter().find(|it| it.key.eq_ignore_ascii_case(named.trim()));
+        let decided = |named: &String| {
+            Choice::permission().into_iter().find(|option| option.key.eq_ignore_ascii_case(named.trim()))
+        };
         let answer = match (&reply.choice, reply.choice.as_ref().and_then(decided)) {
             (Some(_), None) => self.read(reply)?,
             (None, _) if text.is_none() => self.read(reply)?,
             // Words that come with an approval are what is to be typed.
-            (_, choice) => Answer { choice: choice.filter(|it| it.key == Choice::DENY || text.is_none()), text },
+            (_, choice) => {
+                Answer { choice: choice.filter(|option| option.key == Choice::DENY || text.is_none()), text }
+            }
         };
         if answer.denies() || reply.by_owner || self.app_may_approve {
             return Ok(answer);
@@ -268,15 +272,17 @@ impl Question {
     fn read(&self, reply: &Reply) -> Result<Answer, Refusal> {
         let text = reply.text.as_deref().filter(|text| !text.trim().is_empty());
         if let Some(named) = &reply.choice {
-            let choice = self.option(named).ok_or_else(|| self.pick_one(&format!("has no option {}", quote(named))))?;
+            let choice = self
+                .option(named)
+                .ok_or_else(|| self.refuse_without_option(&format!("has no option {}", quote(named))))?;
             return Ok(Answer { choice: Some(choice.clone()), text: text.map(Into::into) });
         }
         let Some(text) = text else {
-            return Err(Refusal::invalid("the answer is empty; give `text`, `choice` or both"));
+            return Err(Refusal::invalid("the answer is empty").with_advice("give `text`, `choice` or both"));
         };
         match self.option(text) {
             Some(choice) => Ok(Answer { choice: Some(choice.clone()), text: None }),
-            None if self.options_only => Err(self.pick_one("takes only one of its options")),
+            None if self.options_only => Err(self.refuse_without_option("takes only one of its options")),
             None => Ok(Answer { choice: None, text: Some(text.into()) }),
         }
     }
@@ -292,17 +298,17 @@ impl Question {
         by_key.or_else(|| self.options.iter().find(|option| option.label.to_lowercase() == named))
     }
 
-    fn pick_one(&self, problem: &str) -> Refusal {
-        let mut message = format!("question {} {problem}; ", self.id);
+    fn refuse_without_option(&self, problem: &str) -> Refusal {
+        let mut advice = String::new();
         if self.options.is_empty() {
-            message.push_str("answer it with `text`");
+            advice.push_str("answer it with `text`");
         } else {
             let keys: Vec<_> = self.options.iter().map(|option| option.key.as_str()).collect();
-            let _ = write!(message, "pass one of these as `choice`: {}", keys.join(", "));
+            let _ = write!(advice, "pass one of these as `choice`: {}", keys.join(", "));
         }
         if self.kind == QuestionKind::Permission && !self.app_may_approve {
-            let _ = write!(message, ". Only the owner can allow it, with `tieline approve {}`", self.id);
+            let _ = write!(advice, ". Only the owner can allow it, with `tieline approve {}`", self.id);
         }
-        Refusal::invalid(message)
+        Refusal::invalid(format!("question {} {problem}", self.id)).with_advice(advice)
     }
 }

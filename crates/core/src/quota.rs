@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-/// The hub's first account has none.
+/// The limits of one account. The hub's first account has no limits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Quotas {
@@ -13,13 +13,13 @@ pub struct Quotas {
     pub tokens: u32,
     /// Sends that their machines have yet to confirm.
     pub queued: u32,
-    /// Past it, the oldest attachments make room.
+    /// Past this size, the oldest attachments make room.
     pub attachment_megabytes: u32,
-    /// What its machines have told of their tasks. Past it, the oldest events make room.
+    /// The size of the events from the account's machines. Past this size, the oldest events make room.
     pub event_megabytes: u32,
-    /// Over all its credentials. Ten seconds' worth may come at once.
+    /// The rate over all the account's credentials. Ten seconds' worth may come at once.
     pub calls_per_second: NonZeroU32,
-    /// On each replica, waits included.
+    /// How many calls may be under way on each replica, waits included.
     pub calls_at_once: u32,
 }
 
@@ -37,7 +37,7 @@ impl Default for Quotas {
     }
 }
 
-/// In days, on the hub and on its machines. Zero keeps for good.
+/// How many days history is kept, on the hub and on its machines. Zero keeps it for good.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Retention {
     pub events: u16,

@@ -14,7 +14,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 /// A line that ends with fewer bytes of a secret's start than this is taken to do so by chance.
-const CHANCE: usize = 8;
+const COINCIDENCE_BYTES: usize = 8;
 
 #[derive(Default)]
 pub struct Redactor {
@@ -28,12 +28,13 @@ pub struct Redactor {
 pub struct StreamRedactor {
     held: Vec<u8>,
     /// How much of `held` has been given out, and is kept only to recognise the rest of a secret.
-    given: usize,
+    emitted: usize,
 }
 
 fn spellings(value: &str) -> Vec<String> {
-    let quoted =
-        |text: &str| json!(text).to_string().strip_prefix('"').and_then(|it| it.strip_suffix('"')).map(String::from);
+    let quoted = |text: &str| {
+        json!(text).to_string().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map(String::from)
+    };
     let escaped = |text: &str, is_escaped: fn(char) -> bool| -> String {
         let escape = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
         text.chars().map(|c| if is_escaped(c) { escape(c) } else { c.to_string() }).collect()
@@ -68,7 +69,7 @@ fn spellings(value: &str) -> Vec<String> {
     }
     for engine in [STANDARD, URL_SAFE] {
         all.extend([engine.encode(value), engine.encode(value).replace('=', ""), engine.encode(format!("{value}\n"))]);
-        // Inside longer data it starts at any of three places in a group, and its edges mix with its neighbours.
+        // Inside longer data the value starts at any of three places in a group, and its edges mix with its neighbours.
         for shift in 0..3_usize {
             let encoded = engine.encode([&[0; 2][..shift], value.as_bytes()].concat());
             let own = &encoded[(shift * 8).div_ceil(6)..(shift + value.len()) * 8 / 6];
@@ -78,7 +79,7 @@ fn spellings(value: &str) -> Vec<String> {
     all
 }
 
-fn solid(bytes: &[u8]) -> impl DoubleEndedIterator<Item = (usize, u8)> {
+fn non_whitespace(bytes: &[u8]) -> impl DoubleEndedIterator<Item = (usize, u8)> {
     bytes.iter().copied().enumerate().filter(|(_, byte)| !byte.is_ascii_whitespace())
 }
 
@@ -87,8 +88,14 @@ impl Redactor {
     pub fn new(secrets: &[(String, String)]) -> Self {
         let mut all = BTreeMap::new();
         for (name, value) in secrets.iter().rev() {
-            let spellings = spellings(value).into_iter().map(|it| solid(it.as_bytes()).map(|(_, byte)| byte).collect());
-            all.extend(spellings.filter(|it: &Vec<u8>| !it.is_empty()).map(|it| (it, format!("[redacted {name}]"))));
+            let spellings = spellings(value)
+                .into_iter()
+                .map(|spelling| non_whitespace(spelling.as_bytes()).map(|(_, byte)| byte).collect());
+            all.extend(
+                spellings
+                    .filter(|spelling: &Vec<u8>| !spelling.is_empty())
+                    .map(|spelling| (spelling, format!("[redacted {name}]"))),
+            );
         }
         // The other kinds take a kilobyte for each byte of a secret.
         let finder = AhoCorasick::builder()
@@ -98,10 +105,10 @@ impl Redactor {
         Self { finder: (!all.is_empty()).then_some(finder), spellings: all.into_iter().collect() }
     }
 
-    /// Where the secrets are, in order. Those that overlap are one.
+    /// Returns where the secrets are, in order. Matches that overlap are merged.
     fn find(&self, bytes: &[u8]) -> Vec<(Range<usize>, &str)> {
         let Some(finder) = &self.finder else { return Vec::new() };
-        let packed: Vec<_> = solid(bytes).map(|(_, byte)| byte).collect();
+        let packed: Vec<_> = non_whitespace(bytes).map(|(_, byte)| byte).collect();
         let mut matches: Vec<_> = finder.find_overlapping_iter(&packed).collect();
         matches.sort_by_key(|found| (found.start(), std::cmp::Reverse(found.end())));
         let mut merged: Vec<(Range<usize>, &str)> = Vec::new();
@@ -111,12 +118,12 @@ impl Redactor {
                 _ => merged.push((found.range(), &self.spellings[found.pattern().as_usize()].1)),
             }
         }
-        let mut places = solid(bytes).map(|(place, _)| place).enumerate().peekable();
-        let mut place_of = |wanted: usize| {
-            while places.next_if(|(index, _)| *index < wanted).is_some() {}
-            places.peek().map_or(bytes.len(), |(_, place)| *place)
+        let mut offsets = non_whitespace(bytes).map(|(offset, _)| offset).enumerate().peekable();
+        let mut offset_of = |wanted: usize| {
+            while offsets.next_if(|(index, _)| *index < wanted).is_some() {}
+            offsets.peek().map_or(bytes.len(), |(_, offset)| *offset)
         };
-        merged.into_iter().map(|(range, mark)| (place_of(range.start)..place_of(range.end - 1) + 1, mark)).collect()
+        merged.into_iter().map(|(range, mark)| (offset_of(range.start)..offset_of(range.end - 1) + 1, mark)).collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -135,7 +142,7 @@ impl Redactor {
         }
     }
 
-    /// Every string in it, and every key.
+    /// Redacts every string and every key in a JSON value.
     pub fn value(&self, value: &mut Value) {
         match value {
             _ if self.finder.is_none() => {}
@@ -156,21 +163,22 @@ impl Redactor {
         }
     }
 
-    /// Where the longest end of `bytes` that could grow into a secret starts, and how many bytes of the secret it has.
-    fn unfinished(&self, bytes: &[u8]) -> (usize, usize) {
+    /// Returns where the longest end of `bytes` that could grow into a secret starts, and how many bytes of the secret
+    /// it has.
+    fn partial_match(&self, bytes: &[u8]) -> (usize, usize) {
         let longest = self.finder.as_ref().map_or(0, AhoCorasick::max_pattern_len);
-        let (mut places, mut end): (Vec<_>, Vec<_>) = solid(bytes).rev().take(longest).unzip();
-        places.reverse();
+        let (mut offsets, mut end): (Vec<_>, Vec<_>) = non_whitespace(bytes).rev().take(longest).unzip();
+        offsets.reverse();
         end.reverse();
         let could_grow = |start: &usize| {
             let next = self.spellings.partition_point(|(spelling, _)| spelling[..] <= end[*start..]);
             self.spellings.get(next).is_some_and(|(spelling, _)| spelling.starts_with(&end[*start..]))
         };
-        (0..end.len()).find(could_grow).map_or((bytes.len(), 0), |start| (places[start], end.len() - start))
+        (0..end.len()).find(could_grow).map_or((bytes.len(), 0), |start| (offsets[start], end.len() - start))
     }
 }
 
-/// The `part` of `bytes`, with marks in place of what was found.
+/// Returns the `part` of `bytes`, with marks in place of what was found.
 fn replace(bytes: &[u8], part: Range<usize>, found: &[(Range<usize>, &str)]) -> Vec<u8> {
     let mut out = Vec::with_capacity(part.len());
     let mut from = part.start;
@@ -183,29 +191,29 @@ fn replace(bytes: &[u8], part: Range<usize>, found: &[(Range<usize>, &str)]) -> 
 }
 
 impl StreamRedactor {
-    /// What can be given out now that `chunk` has come. At the end, that is all.
+    /// Returns what can be given out now that `chunk` has come. At the end of the stream, nothing is held back.
     pub fn push(&mut self, redactor: &Redactor, chunk: &[u8], is_end: bool) -> Vec<u8> {
         if redactor.finder.is_none() {
             return chunk.into();
         }
         self.held.extend(chunk);
         let found = redactor.find(&self.held);
-        let (mut keep, count) = redactor.unfinished(&self.held);
+        let (mut keep, count) = redactor.partial_match(&self.held);
         // A flood of white space after a secret's first letter must not pile up here.
         if is_end || self.held.len() - keep > count * 4 + 4096 {
             keep = self.held.len();
         }
         // A finished line or a prompt must show now, since more may never come.
-        let is_chance = count < CHANCE && self.held.last().is_some_and(u8::is_ascii_whitespace);
+        let is_chance = count < COINCIDENCE_BYTES && self.held.last().is_some_and(u8::is_ascii_whitespace);
         let straddling = found.iter().find(|(range, _)| range.contains(&keep)).map(|(range, _)| range);
         let (keep, until) = match straddling {
             Some(range) if !is_chance => (range.start, range.start),
             _ => (keep, if is_chance { self.held.len() } else { keep }),
         };
-        let until = until.max(self.given);
-        let out = replace(&self.held, self.given..until, &found);
+        let until = until.max(self.emitted);
+        let out = replace(&self.held, self.emitted..until, &found);
         self.held.drain(..keep);
-        self.given = until - keep;
+        self.emitted = until - keep;
         out
     }
 }

@@ -1,7 +1,7 @@
 //! Why something was not done, and what the caller can do about it.
 //!
-//! A refusal keeps its [`Hint`] apart from its message. The surface that shows the refusal knows who reads it, and calls
-//! [`Refusal::words`]: a person is told which command to run, and a model which tool to call.
+//! A refusal keeps its [`Hint`] apart from its message. The surface that shows the refusal knows who reads it, and
+//! calls [`Refusal::words`]: a person is told which command to run, and a model which tool to call.
 
 use std::fmt;
 

@@ -26,10 +26,8 @@ pub enum Scope {
 }
 
 fn not_a_scope(text: &str) -> Refusal {
-    Refusal::invalid(format!(
-        "{} is not a scope; use app, computer, agent-vm, mailbox, machine, metrics or owner",
-        quote(text)
-    ))
+    Refusal::invalid(format!("{} is not a scope", quote(text)))
+        .with_advice("use app, computer, agent-vm, mailbox, machine, metrics or owner")
 }
 
 impl Scope {

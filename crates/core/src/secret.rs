@@ -9,14 +9,15 @@ use url::Url;
 
 use crate::Refusal;
 
-pub const COUNT: usize = 256;
+pub const MAX_SECRETS: usize = 256;
 const VALUE_BYTES: usize = 64 << 10;
 /// Half of what the kernel lets a program's environment and arguments take.
 const SET_BYTES: usize = 1 << 20;
-/// What a job's shell and desktop rely on.
-const RESERVED: &str = "PATH HOME USER SHELL TERM LANG TZ PWD TMPDIR DISPLAY XAUTHORITY LD_PRELOAD LD_LIBRARY_PATH";
+/// The variables that a job's shell and desktop rely on.
+const RESERVED_NAMES: &str =
+    "PATH HOME USER SHELL TERM LANG TZ PWD TMPDIR DISPLAY XAUTHORITY LD_PRELOAD LD_LIBRARY_PATH";
 
-pub type Set = BTreeMap<String, Secret>;
+pub type SecretSet = BTreeMap<String, Secret>;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -36,7 +37,7 @@ pub struct SavedLogin {
     pub totp: Option<String>,
 }
 
-/// Its bytes are in base64 of either alphabet.
+/// A passkey. Its byte strings are in base64 of either alphabet.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SavedPasskey {
@@ -62,9 +63,11 @@ pub struct Totp {
 }
 
 /// Reads a whole set. A refusal names the entry, and never holds a value.
-pub fn parse_set(entries: BTreeMap<String, Value>) -> Result<Set, Refusal> {
-    if entries.len() > COUNT || json!(entries).to_string().len() > SET_BYTES {
-        return Err(Refusal::invalid(format!("there may be {COUNT} secrets, of 1 MiB in all; remove some")));
+pub fn parse_set(entries: BTreeMap<String, Value>) -> Result<SecretSet, Refusal> {
+    if entries.len() > MAX_SECRETS || json!(entries).to_string().len() > SET_BYTES {
+        return Err(
+            Refusal::invalid(format!("there may be {MAX_SECRETS} secrets, of 1 MiB in all")).with_advice("remove some")
+        );
     }
     let parse = |(name, entry): (String, Value)| {
         let entry = if entry.is_string() { json!({ "kind": "variable", "value": entry }) } else { entry };
@@ -88,12 +91,14 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     if !is_variable_name(name) || name.len() > 64 {
         return Err("a name has up to 64 letters, digits and underscores, and starts with no digit");
     }
-    let is_taken =
-        RESERVED.split(' ').any(|it| it == name) || name.starts_with("HOTLINE_") || name.starts_with("TIELINE_");
+    let is_taken = RESERVED_NAMES.split(' ').any(|reserved| reserved == name)
+        || name.starts_with("HOTLINE_")
+        || name.starts_with("TIELINE_");
     if is_taken { Err("the shell or the computer has that name; pick another") } else { Ok(()) }
 }
 
-/// The origin of a site as a person writes it. With no scheme it is https, or http on localhost, as in the browser tool.
+/// Returns the origin of a site as a person writes it. With no scheme it is https, or http on localhost, as in the
+/// browser tool.
 pub fn origin_of(site: &str) -> Option<String> {
     let site = site.trim();
     let url = Url::parse(&if site.contains("://") { site.into() } else { format!("https://{site}") }).ok()?;
@@ -114,7 +119,7 @@ impl Secret {
         let fits =
             |text: &str, least| text.chars().count() >= least && text.len() <= VALUE_BYTES && !text.contains('\0');
         match &mut self {
-            // A shorter one would be found, and redacted, in ordinary text.
+            // A shorter value would be found, and redacted, in ordinary text.
             Self::Variable { value } if !fits(value, 8) => {
                 return Err("a value has 8 characters to 64 KiB, and no NUL");
             }
@@ -146,7 +151,7 @@ impl Secret {
         Ok(self)
     }
 
-    /// The parts that must never be shown.
+    /// Returns the parts that must never be shown.
     pub fn values(&self) -> Vec<String> {
         match self {
             Self::Variable { value } => vec![value.clone()],
@@ -157,7 +162,7 @@ impl Secret {
         }
     }
 
-    /// All that may be shown of it.
+    /// Returns all that may be shown of the secret.
     pub fn describe(&self, name: &str) -> Value {
         match self {
             Self::Variable { .. } => json!({ "name": name, "kind": "variable" }),
@@ -171,7 +176,7 @@ impl Secret {
     }
 }
 
-/// A bare domain name, as browsers spell it.
+/// Parses a bare domain name, as browsers spell it.
 pub fn host_of(text: &str) -> Option<String> {
     match url::Host::parse(text.trim()) {
         Ok(url::Host::Domain(domain)) if !domain.contains('*') => Some(domain),

@@ -58,7 +58,7 @@ pub enum Order {
         hook: Name,
         text: String,
     },
-    /// One from a newer hub, which is refused so that the sends behind it go on.
+    /// An order from a newer hub, which is refused so that the sends behind it go on.
     #[serde(other)]
     Unknown,
 }
@@ -92,12 +92,12 @@ pub struct Sender {
     pub ledger_only: bool,
     /// The machine's last event when the hub took the send, which says what the ids in it meant.
     pub seen: i64,
-    /// The id of the HTTP request that brought it, for the logs.
+    /// The id of the HTTP request that brought the send, for the logs.
     pub request_id: Option<String>,
 }
 
 impl Order {
-    /// Whether it names a task or a question by a number, which a machine can come to use again.
+    /// Whether the order names a task or a question by a number, which a machine can come to use again.
     pub fn names_a_number(&self) -> bool {
         match self {
             Self::Request { .. } | Self::Unknown => false,
@@ -133,17 +133,23 @@ impl Order {
         SendId::new(self.kind().id_prefix(), random)
     }
 
-    /// Equal for two orders that say the same thing: the words, spacing and case aside, and where they are aimed.
+    /// Returns a digest that is equal for two orders that say the same thing: the words, spacing and case aside, and
+    /// where they are aimed.
     pub fn fingerprint(&self) -> String {
-        let fold = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
-        let fold_some = |text: &Option<String>| text.as_deref().map(fold);
+        let normalize = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+        let normalize_optional = |text: &Option<String>| text.as_deref().map(normalize);
         let parts = match self {
             Self::Request { text, repo, project, attempts, .. } => {
-                serde_json::json!([fold(text), repo, fold_some(project), attempts])
+                serde_json::json!([normalize(text), repo, normalize_optional(project), attempts])
             }
-            Self::Followup { task, text } => serde_json::json!([fold(text), task]),
+            Self::Followup { task, text } => serde_json::json!([normalize(text), task]),
             Self::Answer { question, reply } => {
-                serde_json::json!([fold_some(&reply.text), question, fold_some(&reply.choice), reply.task])
+                serde_json::json!([
+                    normalize_optional(&reply.text),
+                    question,
+                    normalize_optional(&reply.choice),
+                    reply.task
+                ])
             }
             Self::Cancel { task } => serde_json::json!([task]),
             Self::Context { task, hook, text } => serde_json::json!([task, hook, text]),
@@ -158,14 +164,15 @@ impl Order {
     /// Refuses what is empty or over a limit. The hub and the host both ask, since neither trusts the other's check.
     pub fn validate(&self) -> Result<(), Refusal> {
         let within = |name: &str, value: Option<&String>, max: usize| match value.map(|value| value.chars().count()) {
-            Some(count) if count > max => Err(Refusal::invalid(format!(
-                "`{name}` has {count} characters and the limit is {max}; shorten it, or put it in a file in the repo"
-            ))),
+            Some(count) if count > max => {
+                Err(Refusal::invalid(format!("`{name}` has {count} characters and the limit is {max}"))
+                    .with_advice("shorten it, or put it in a file in the repo"))
+            }
             _ => Ok(()),
         };
         match self {
             Self::Request { text, .. } | Self::Followup { text, .. } if text.trim().is_empty() => {
-                Err(Refusal::invalid("`text` is empty; say what should be done"))
+                Err(Refusal::invalid("`text` is empty").with_advice("say what should be done"))
             }
             Self::Request { attempts: Some(count), .. } if !(1..=limits::ATTEMPTS).contains(count) => {
                 Err(Refusal::invalid(format!("`attempts` is a number from 1 to {}", limits::ATTEMPTS)))
@@ -181,7 +188,9 @@ impl Order {
                 within("choice", reply.choice.as_ref(), limits::LABEL_CHARS)
             }
             Self::Cancel { .. } | Self::Land { .. } | Self::Check { .. } | Self::Discard { .. } => Ok(()),
-            Self::Unknown => Err(Refusal::conflict("this machine's tieline is too old for that; upgrade it there")),
+            Self::Unknown => {
+                Err(Refusal::conflict("this machine's tieline is too old for that").with_advice("upgrade it there"))
+            }
         }
     }
 }
@@ -250,10 +259,10 @@ pub struct Receipt {
     pub state: SendState,
     pub task: Option<TaskId>,
     pub refusal: Option<Refusal>,
-    /// What a supervisor did with it, in words.
+    /// What a supervisor did with the send, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
-    /// Its entry in the work log.
+    /// The send's entry in the work log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event: Option<i64>,
 }

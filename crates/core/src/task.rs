@@ -67,7 +67,7 @@ pub struct Pause {
 }
 
 impl fmt::Display for Pause {
-    /// Worded to follow the task's id.
+    /// The text is worded to follow the task's id.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "waits until {:.0}, because {}", self.until, self.reason)
     }
@@ -105,14 +105,14 @@ impl CompletedWork {
 }
 
 impl Task {
-    /// When it was discarded, or landed on its branch.
+    /// Returns when the task was discarded, or landed on its branch.
     pub fn left_review_at(&self) -> Option<Timestamp> {
         let has_landed =
             self.state == TaskState::Completed && self.work.as_ref().is_some_and(|work| work.landed_on().is_some());
         self.discarded.or(has_landed.then_some(self.updated))
     }
 
-    /// Whether it has completed with changes that have yet to land.
+    /// Whether the task has completed with changes that have yet to land.
     pub fn awaits_review(&self) -> bool {
         let has_yet_to_land = |work: &CompletedWork| work.files > 0 && work.landed.is_none();
         self.state == TaskState::Completed
@@ -167,7 +167,8 @@ impl TaskState {
         !matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
     }
 
-    /// Decides only: the caller stores the new state and its event in one transaction. `None` means out of order.
+    /// Returns the state after a transition. This only decides: the caller stores the new state and its event in one
+    /// transaction. `None` means out of order.
     pub fn after(self, step: TaskTransition) -> Option<Self> {
         Some(match (self, step) {
             (Self::Running | Self::Checking, TaskTransition::Wake) => self,
@@ -214,7 +215,8 @@ impl FromStr for Priority {
             "normal" | "medium" | "p2" => Ok(Self::Normal),
             "high" | "p1" => Ok(Self::High),
             "urgent" | "p0" => Ok(Self::Urgent),
-            _ => Err(Refusal::invalid(format!("{} is not a priority; use low, normal, high or urgent", quote(text)))),
+            _ => Err(Refusal::invalid(format!("{} is not a priority", quote(text)))
+                .with_advice("use low, normal, high or urgent")),
         }
     }
 }

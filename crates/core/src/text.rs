@@ -23,7 +23,7 @@ pub fn json_length(text: &str) -> usize {
     text.chars().map(json_size).sum()
 }
 
-fn fitting(chars: impl Iterator<Item = char>, mut budget: usize) -> usize {
+fn fitting_bytes(chars: impl Iterator<Item = char>, mut budget: usize) -> usize {
     let fits = |c: char| {
         budget = budget.checked_sub(json_size(c))?;
         Some(c.len_utf8())
@@ -33,15 +33,15 @@ fn fitting(chars: impl Iterator<Item = char>, mut budget: usize) -> usize {
 
 /// The longest start of `text` that takes at most `budget` bytes inside a JSON string.
 pub fn head(text: &str, budget: usize) -> &str {
-    &text[..fitting(text.chars(), budget)]
+    &text[..fitting_bytes(text.chars(), budget)]
 }
 
 /// The longest end of `text` that takes at most `budget` bytes inside a JSON string.
 pub fn tail(text: &str, budget: usize) -> &str {
-    &text[text.len() - fitting(text.chars().rev(), budget)..]
+    &text[text.len() - fitting_bytes(text.chars().rev(), budget)..]
 }
 
-/// `text` within `budget`, with an ellipsis where it was cut.
+/// Returns `text` within `budget`, with an ellipsis where it was cut.
 pub fn shorten(text: &str, budget: usize) -> Cow<'_, str> {
     match head(text, budget) {
         whole if whole.len() == text.len() => whole.into(),
@@ -56,7 +56,7 @@ pub fn page(text: &str, offset: usize, budget: usize) -> (&str, Option<usize>) {
     if start + part.len() == text.len() {
         return (part, None);
     }
-    // It ends with a line, unless that would waste half of it.
+    // The part ends at the end of a line, unless that would waste half of the part.
     let length = part.rfind('\n').map(|at| at + 1).filter(|length| 2 * length > part.len()).unwrap_or(part.len());
     (&part[..length], Some(start + length))
 }
@@ -72,12 +72,13 @@ pub fn title(text: &str) -> String {
     title
 }
 
-/// A caller's words inside one of our messages: short, quoted and on one line.
+/// Formats a caller's words for one of tieline's messages: short, quoted and on one line.
 pub fn quote(text: &str) -> String {
     format!("{:?}", shorten(text, 200))
 }
 
-/// What an inbound hook said, for an agent. Each line is behind a bar, so none can pass for the user's or for ours.
+/// Formats what an inbound hook said, for an agent. Each line is behind a bar, so none can pass for the user's or for
+/// ours.
 pub fn as_data(hook: &crate::Name, words: &str) -> String {
     let lines: String = plain(words).lines().flat_map(|line| ["\n| ", line]).collect();
     format!(
@@ -90,7 +91,7 @@ pub fn is_unsafe(c: char) -> bool {
     (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` without escape sequences and control characters. Lines and tabs stay.
+/// Returns `text` without escape sequences and control characters. Lines and tabs stay.
 pub fn plain(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
@@ -104,7 +105,7 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 }
 
 /// Whether `c` is drawn as nothing: Unicode's default-ignorable characters, but for the two that pick an emoji's style.
-fn is_blank(c: char) -> bool {
+fn is_invisible(c: char) -> bool {
     matches!(
         u32::from(c),
         0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f | 0x2060..=0x206f
@@ -113,10 +114,11 @@ fn is_blank(c: char) -> bool {
     )
 }
 
-/// `text` with its control and invisible characters spelled out. For what a person approves, where stripping could hide a part.
+/// Returns `text` with its control and invisible characters spelled out. This is for what a person approves, where
+/// stripping could hide a part.
 pub fn visible(text: &str) -> String {
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
-        if is_unsafe(c) || is_blank(c) {
+        if is_unsafe(c) || is_invisible(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
@@ -125,7 +127,7 @@ pub fn visible(text: &str) -> String {
     })
 }
 
-/// `text` as an editor saved it, without the byte order mark that some put first.
+/// Returns `text` as an editor saved it, without the byte order mark that some put first.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }

@@ -1,7 +1,7 @@
 //! What must hold of tieline's own parsers for any input. `seeds/NAME` has each target's first inputs, and those that
 //! once broke it.
 
-// These are private to their crates, and need nothing else of them.
+// These modules are private to their crates, and need nothing else of them.
 #[allow(dead_code)]
 #[path = "../../computer/src/workspace/catalog.rs"]
 mod catalog;
@@ -34,9 +34,9 @@ use tieline_core::{
     worklog::{self, Board, BoardOptions, WorkLogEntry},
 };
 
-pub type Check = fn(&str);
+pub type FuzzTarget = fn(&str);
 
-pub fn target(name: &str) -> Check {
+pub fn target(name: &str) -> FuzzTarget {
     match name {
         "words" => words,
         "mask" => masking,
@@ -58,7 +58,7 @@ fn reads_back<T: FromStr + Display + PartialEq + Debug>(input: &str) {
 
 /// Ids, names, key combinations and the cutting of text.
 fn words(input: &str) {
-    let all: [Check; 7] = [
+    let all: [FuzzTarget; 7] = [
         reads_back::<TaskId>,
         reads_back::<QuestionId>,
         reads_back::<SendId>,
@@ -98,7 +98,7 @@ fn masking(input: &str) {
 /// The first line is a secret. It is found wherever the rest puts it, and however the output is split.
 fn redaction(input: &str) {
     let (value, around) = input.split_once('\n').unwrap_or((input, ""));
-    // With a start of its own, so that it is no part of its mark.
+    // The secret gets a prefix of its own, so that it is no part of the mark that replaces it.
     let value = format!("§{}", text::head(value, 40).replace(char::is_whitespace, ""));
     let redactor = Redactor::new(&[("KEY".into(), value.clone())]);
     let mut whole = around.replace('*', &value) + &value;
@@ -127,7 +127,7 @@ fn secrets(input: &str) {
     }
 }
 
-/// An entry a line. The board must read back from its stored form.
+/// Each line of the input is an entry. The board must read back from its stored form.
 fn work_log(input: &str) {
     assert!(worklog::options(input).len() != 1);
     worklog::imitates(input);
@@ -161,7 +161,7 @@ fn only_our_tags(html: &str) {
     for tag in html.split('<').skip(1).map(|rest| rest.split('>').next().unwrap().trim_start_matches('/')) {
         let unquoted: String = tag.split('"').step_by(2).collect();
         let mut names = unquoted.split([' ', '=']).filter(|name| !name.is_empty());
-        let is_in = |all: &str, name: &str| all.split(' ').any(|it| it == name);
+        let is_in = |all: &str, name: &str| all.split(' ').any(|known| known == name);
         assert!(is_in(TAGS, names.next().unwrap()) && names.all(|name| is_in(ATTRIBUTES, name)), "{tag}");
         assert!(!unquoted.contains("href") || tag.starts_with("a href=\"http"), "{tag}");
     }

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-static CHECK: LazyLock<tieline_fuzz::Check> =
+static TARGET: LazyLock<tieline_fuzz::FuzzTarget> =
     LazyLock::new(|| tieline_fuzz::target(&std::env::var("FUZZ_TARGET").expect("FUZZ_TARGET names a target")));
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| CHECK(&String::from_utf8_lossy(bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(&String::from_utf8_lossy(bytes)));

@@ -48,7 +48,7 @@ pub fn load(layout: &Layout) -> Result<BTreeMap<String, StoredSecret>> {
 }
 
 /// Returns the secrets that a repository's rules name.
-pub fn granted(layout: &Layout, rules: &Rules) -> Result<secret::Set> {
+pub fn granted(layout: &Layout, rules: &Rules) -> Result<secret::SecretSet> {
     let all = load(layout)?;
     let find = |name: &String| {
         let stored = all.get(name).with_context(|| {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail};
 use aws_lc_rs::hmac;
 use serde_json::Value;
-use tieline_core::secret::{Secret, Set, Totp};
+use tieline_core::secret::{Secret, SecretSet, Totp};
 
 pub use tieline_core::redact;
 
@@ -25,7 +25,7 @@ pub struct Secrets(Mutex<SecretsState>);
 
 #[derive(Default)]
 struct SecretsState {
-    set: Arc<Set>,
+    set: Arc<SecretSet>,
     /// The names and values to redact, with the current secrets first.
     hidden: Vec<(String, String)>,
     current: usize,
@@ -44,7 +44,7 @@ impl Secrets {
         self.0.lock().expect("no panic under the lock")
     }
 
-    pub fn replace(&self, set: Set) -> Result<()> {
+    pub fn replace(&self, set: SecretSet) -> Result<()> {
         let mut hidden = Vec::new();
         for (name, secret) in &set {
             if let Secret::Passkey(passkey) = secret {
@@ -60,7 +60,7 @@ impl Secrets {
         Ok(())
     }
 
-    pub fn set(&self) -> Arc<Set> {
+    pub fn set(&self) -> Arc<SecretSet> {
         self.state().set.clone()
     }
 

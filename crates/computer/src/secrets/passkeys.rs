@@ -18,7 +18,7 @@ use base64::{
 use ciborium::cbor;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tieline_core::secret::{SavedPasskey, Secret, Set, from_base64};
+use tieline_core::secret::{SavedPasskey, Secret, SecretSet, from_base64};
 use tokio::sync::watch;
 
 const ARMED_DURATION: Duration = Duration::from_secs(600);
@@ -64,7 +64,7 @@ fn is_listed(passkey: &SavedPasskey, list: &Value) -> bool {
     ids.into_iter().any(|id| id == from_base64(&passkey.credential_id))
 }
 
-fn passkeys<'a>(set: &'a Set, rp_id: &'a str) -> impl Iterator<Item = &'a SavedPasskey> {
+fn passkeys<'a>(set: &'a SecretSet, rp_id: &'a str) -> impl Iterator<Item = &'a SavedPasskey> {
     set.values().filter_map(move |secret| match secret {
         Secret::Passkey(passkey) if passkey.rp_id == rp_id => Some(passkey),
         _ => None,
@@ -81,7 +81,7 @@ fn credential(passkey: &SavedPasskey, response: Value, extensions: Value) -> Val
 
 impl PasskeyAuthenticator {
     /// Answers `navigator.credentials.get`. A passkey that was just made works before the owner has stored it.
-    pub fn sign_in(&self, set: &Set, request: &Value) -> Result<Value> {
+    pub fn sign_in(&self, set: &SecretSet, request: &Value) -> Result<Value> {
         let rp_id = request["rpId"].as_str().unwrap_or_default();
         let allowed = &request["allowCredentials"];
         let fresh = self.current().and_then(|arming| arming.credential).filter(|passkey| passkey.rp_id == rp_id);
@@ -104,7 +104,7 @@ impl PasskeyAuthenticator {
     }
 
     /// Answers `navigator.credentials.create`, once the owner has decided. Dropping the future withdraws the request.
-    pub async fn create(&self, set: &Set, request: &Value) -> Result<Value> {
+    pub async fn create(&self, set: &SecretSet, request: &Value) -> Result<Value> {
         let rp_id = request["rp"]["id"].as_str().unwrap_or_default();
         let user = &request["user"];
         let (origin, client) = client_data("webauthn.create", request)?;

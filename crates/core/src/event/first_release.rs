@@ -1,7 +1,7 @@
 //! Migrates an event that version 0.1.0 wrote, which has a `kind` and a `text` in place of a typed body.
 //!
-//! The migration runs as an event is read, so it covers both stores, backups and a 0.1.0 host's link alike. The migrated
-//! event has exactly the words that were stored.
+//! The migration runs as an event is read, so it covers both stores, backups and a 0.1.0 host's link alike. The
+//! migrated event has exactly the words that were stored.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -22,7 +22,8 @@ struct UntypedEvent {
     attachment: Option<Attachment>,
 }
 
-/// Returns `None` where the words do not give the data back, as for a landing. Such an event keeps its kind and its words.
+/// Returns `None` where the words do not give the data back, as for a landing. Such an event keeps its kind and its
+/// words.
 pub(super) fn migrate(fields: &Value) -> Option<EventBody> {
     let UntypedEvent { kind, text, evidence, logged, attachment } = UntypedEvent::deserialize(fields).ok()?;
     if let Some(reference) = logged {

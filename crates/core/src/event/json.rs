@@ -1,7 +1,7 @@
 //! An event as JSON, in the stores and on the link.
 //!
-//! The body's fields lie beside `id` and `at`, and its `type` names the variant. The coarser `kind` is written too. On the
-//! link an event also has its `text`, so a hub that does not know the `type` can still file the event and show it.
+//! The body's fields lie beside `id` and `at`, and its `type` names the variant. The coarser `kind` is written too. On
+//! the link an event also has its `text`, so a hub that does not know the `type` can still file the event and show it.
 //!
 //! Reading needs only `id` and `at`. Any other part that cannot be read is left out, and the event still counts.
 

@@ -41,7 +41,7 @@ pub enum EventKind {
     /// The machine's task and question ids start over, so the ids that the hub has no longer name anything.
     Reset,
     /// Only brings the hub's copy of a task or a send up to date, and is shown nowhere. A kind from a newer host reads
-    /// as this, so that its task and receipt still count.
+    /// as `Sync`, so that its task and receipt still count.
     #[serde(other)]
     Sync,
 }

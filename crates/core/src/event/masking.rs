@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The texts that came from a person, a worker or a repository.
-type Texts<'a> = Vec<&'a mut String>;
+type MaskableTexts<'a> = Vec<&'a mut String>;
 
 impl Event {
     pub fn mask(&mut self, masker: &Masker) {
@@ -21,8 +21,8 @@ impl Event {
         }
     }
 
-    /// Cuts whatever has no limit of its own, so that this event fits in one message of the link. It comes after masking,
-    /// because half a secret is no longer recognised.
+    /// Cuts whatever has no limit of its own, so that this event fits in one message of the link. Cutting comes after
+    /// masking, because half a secret is no longer recognised.
     pub fn shorten(&mut self) {
         for words in self.texts() {
             if let Cow::Owned(shorter) = text::shorten(words, limits::EVENT_TEXT_BYTES) {
@@ -40,7 +40,7 @@ impl Event {
         }
     }
 
-    fn texts(&mut self) -> Texts<'_> {
+    fn texts(&mut self) -> MaskableTexts<'_> {
         let Self { id: _, at: _, body, task, question, receipt } = self;
         let mut texts = body_texts(body);
         texts.extend(task.iter_mut().flat_map(task_texts));
@@ -63,7 +63,7 @@ impl ToolCall {
     }
 }
 
-fn body_texts(body: &mut EventBody) -> Texts<'_> {
+fn body_texts(body: &mut EventBody) -> MaskableTexts<'_> {
     match body {
         EventBody::Requested { text }
         | EventBody::Followup { text }
@@ -97,7 +97,7 @@ fn body_texts(body: &mut EventBody) -> Texts<'_> {
     }
 }
 
-fn landing_texts(outcome: &mut LandingOutcome) -> Texts<'_> {
+fn landing_texts(outcome: &mut LandingOutcome) -> MaskableTexts<'_> {
     match outcome {
         LandingOutcome::Merged { branch, tip: _ } | LandingOutcome::Reverted { branch, tip: _ } => vec![branch],
         LandingOutcome::PullRequest { url } => vec![url],
@@ -110,11 +110,11 @@ fn landing_texts(outcome: &mut LandingOutcome) -> Texts<'_> {
 }
 
 /// The branch, the commit and the files' names stay as they are, because the owner reviews and lands by them.
-fn evidence_texts(evidence: &mut Option<Box<Evidence>>) -> Texts<'_> {
+fn evidence_texts(evidence: &mut Option<Box<Evidence>>) -> MaskableTexts<'_> {
     let Some(evidence) = evidence.as_deref_mut() else { return Vec::new() };
     let Evidence { branch: _, commit: _, files: _, more_files: _, check, attachments, changes, message, since_review } =
         evidence;
-    let mut texts: Texts = message.iter_mut().collect();
+    let mut texts: MaskableTexts = message.iter_mut().collect();
     if let Some(CheckRun { command, passed: _, output, base_passed: _ }) = check {
         texts.extend([command, output]);
     }
@@ -125,11 +125,13 @@ fn evidence_texts(evidence: &mut Option<Box<Evidence>>) -> Texts<'_> {
     texts
 }
 
-fn attachment_texts(Attachment { id: _, name, caption, media_type: _, bytes: _ }: &mut Attachment) -> Texts<'_> {
+fn attachment_texts(
+    Attachment { id: _, name, caption, media_type: _, bytes: _ }: &mut Attachment,
+) -> MaskableTexts<'_> {
     [name].into_iter().chain(caption).collect()
 }
 
-fn task_texts(task: &mut Task) -> Texts<'_> {
+fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
     let Task {
         title,
         project,
@@ -153,7 +155,7 @@ fn task_texts(task: &mut Task) -> Texts<'_> {
     [title, project, repo].into_iter().chain(status).chain(pause.as_mut().map(|pause| &mut pause.reason)).collect()
 }
 
-fn question_texts(question: &mut Question) -> Texts<'_> {
+fn question_texts(question: &mut Question) -> MaskableTexts<'_> {
     let Question {
         text,
         options,
@@ -176,8 +178,8 @@ fn question_texts(question: &mut Question) -> Texts<'_> {
     texts
 }
 
-fn receipt_texts(Receipt { send: _, state: _, task: _, refusal, note, event: _ }: &mut Receipt) -> Texts<'_> {
-    let mut texts: Texts = note.iter_mut().collect();
+fn receipt_texts(Receipt { send: _, state: _, task: _, refusal, note, event: _ }: &mut Receipt) -> MaskableTexts<'_> {
+    let mut texts: MaskableTexts = note.iter_mut().collect();
     if let Some(Refusal { code: _, message, hint }) = refusal {
         texts.push(message);
         if let Some(Hint { advice, command, tool: _ }) = hint.as_deref_mut() {

@@ -1,7 +1,7 @@
 //! Events: the facts in a machine's history, which flow up to the hub.
 //!
-//! An event's [`EventBody`] is data. Whoever shows an event makes its words: a tool result with [`Event::words`], and the
-//! dashboard with markup of its own.
+//! An event's [`EventBody`] is data. Whoever shows an event makes its words: a tool result with [`Event::words`], and
+//! the dashboard with markup of its own.
 
 mod body;
 mod first_release;
@@ -23,7 +23,7 @@ use crate::{Attachment, Evidence, Question, Receipt, Task};
 /// One fact. An event carries the new value of everything that it changed, so the hub mirrors it with a few upserts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    /// Rises within one machine's store.
+    /// The id rises within one host store.
     pub id: i64,
     pub at: Timestamp,
     pub body: EventBody,

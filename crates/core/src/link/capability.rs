@@ -1,7 +1,7 @@
 //! What each side of the link can do beyond the first release, as it says when the link opens.
 //!
-//! A new kind of send or query needs a capability here, and so does a new field that an older host would ignore. The hub
-//! then refuses the call with the advice to upgrade, and the host never acts on half of it.
+//! A new kind of send or query needs a capability here, and so does a new field that an older host would ignore. The
+//! hub then refuses the call with the advice to upgrade, and the host never acts on half of it.
 
 use serde::{Deserialize, Serialize};
 

@@ -75,7 +75,7 @@ pub struct RepoProfile {
 }
 
 impl RepoProfile {
-    pub fn equipment(&self) -> String {
+    pub fn describe_check_and_computer(&self) -> String {
         let computer = if self.computer { ", a computer for each task" } else { "" };
         format!("{}{computer}", if self.checked { "has a check" } else { "no check" })
     }

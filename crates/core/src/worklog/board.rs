@@ -60,19 +60,19 @@ pub struct EntryEffects {
     pub is_unknown: bool,
 }
 
-/// A request that is in the ledger and has no task.
+/// A request that is in the work ledger and has no task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UnlinkedRequest {
     pub request: SendId,
-    /// Its entry's text, should the log be lost before a team takes it up.
+    /// The text of the request's entry, should the log be lost before a team takes it up.
     pub text: String,
     pub event: Option<i64>,
-    /// Lines of other sends that name it. A team that copies one of those has not taken this up.
+    /// Lines of other sends that name this request. A team that copies such a line has not taken the request up.
     pub echoes: Vec<String>,
 }
 
 impl UnlinkedRequest {
-    /// Returns whether any line of `words`, which are another send's, had to be noted.
+    /// Notes the lines of another send's `words` that name this request. Returns whether there were any.
     pub fn hear(&mut self, words: &str) -> bool {
         let id = self.request.as_str();
         let before = self.echoes.len();
@@ -125,7 +125,7 @@ impl BoardTask {
     }
 
     pub fn task(&self, id: TaskId) -> Task {
-        // Long enough that a secret in it is still whole when it is masked.
+        // The line is long enough that a secret in it is still whole when it is masked.
         let line = |field| {
             let whole = self.get(field).unwrap_or_default();
             text::shorten(text::plain(&whole).trim().lines().next().unwrap_or_default(), 1000).into_owned()
@@ -164,8 +164,8 @@ impl BoardTask {
         Some(Event { question: Some(Question { status: QuestionStatus::Closed, ..question }), ..self.sync(id) })
     }
 
-    /// A prompt lasts only while it is the task's current question. One that was written down is taken off the task
-    /// whenever its worker is not blocked, and still wants its answer.
+    /// A prompt lasts only while it is the task's current question. A question that was written down is taken off the
+    /// task whenever its worker is not blocked, and still wants its answer.
     fn close_stale(&mut self, id: TaskId) -> Option<Event> {
         let has_ended = !self.state().is_open();
         let current = self.get(CURRENT_QUESTION);
@@ -177,10 +177,10 @@ impl Board {
     /// Takes a task as the log now has it, which can change with no entry.
     pub fn refresh(&mut self, id: TaskId, fields: Fields, now: Timestamp) -> Option<Event> {
         let updated = fields.get("updated").and_then(Value::as_f64).map_or(now, time);
-        let before = self.cards.get(&id).map(|card| card.task(id));
-        let card = self.cards.entry(id).or_insert_with(|| BoardTask::new(updated));
-        card.fields = fields;
-        card.close_stale(id).or_else(|| (before != Some(card.task(id))).then(|| card.sync(id)))
+        let before = self.cards.get(&id).map(|board_task| board_task.task(id));
+        let board_task = self.cards.entry(id).or_insert_with(|| BoardTask::new(updated));
+        board_task.fields = fields;
+        board_task.close_stale(id).or_else(|| (before != Some(board_task.task(id))).then(|| board_task.sync(id)))
     }
 
     pub fn read(&mut self, entry: &WorkLogEntry) -> EntryEffects {
@@ -199,15 +199,15 @@ impl Board {
         let mut task = None;
         let mut question = None;
         if let Some(id) = entry.task() {
-            let card = self.cards.entry(id).or_insert_with(|| BoardTask::new(entry.time()));
-            card.updated = entry.time();
-            events.extend(apply(card, id, entry, &mut report, self.reading));
-            task = Some(card.task(id));
-            let asked = card.asked.as_ref().filter(|_| report.shown_as == EventKind::Question);
+            let board_task = self.cards.entry(id).or_insert_with(|| BoardTask::new(entry.time()));
+            board_task.updated = entry.time();
+            events.extend(apply_entry(board_task, id, entry, &mut report, self.reading));
+            task = Some(board_task.task(id));
+            let asked = board_task.asked.as_ref().filter(|_| report.shown_as == EventKind::Question);
             question = asked.map(|asked| asked.question.clone());
         }
         if report.text.is_empty() && matches!(report.shown_as, EventKind::Step | EventKind::Notice) {
-            report.text = entry.data.as_object().map(describe).unwrap_or_default();
+            report.text = entry.data.as_object().map(describe_fields).unwrap_or_default();
         }
         if report.shown_as != EventKind::Sync || task.is_some() {
             events.push(Event { task, question, ..Event::new(0, entry.time(), EventBody::SupervisorEntry(report)) });
@@ -231,11 +231,13 @@ impl Board {
             kind::HANDOFF if options(&entry.get("text").unwrap_or_default()).is_empty() => EventKind::Progress,
             kind::HANDOFF => EventKind::Question,
             kind::TASK_COMPLETED if has_task => EventKind::Completed,
-            kind::TASK_UPDATED if has_task => match entry.get("status").map(|it| it.trim().to_lowercase()).as_deref() {
-                Some("failed") => EventKind::Failed,
-                Some("cancelled" | "canceled") => EventKind::Cancelled,
-                _ => EventKind::Step,
-            },
+            kind::TASK_UPDATED if has_task => {
+                match entry.get("status").map(|status| status.trim().to_lowercase()).as_deref() {
+                    Some("failed") => EventKind::Failed,
+                    Some("cancelled" | "canceled") => EventKind::Cancelled,
+                    _ => EventKind::Step,
+                }
+            }
             kind::TASK_REQUESTED | kind::LINKED | kind::QUESTION_CLEARED => EventKind::Step,
             kind::ANSWER_DELIVERED | kind::ANSWER_FORWARDED => EventKind::Step,
             _ => return None,
@@ -243,9 +245,10 @@ impl Board {
     }
 }
 
-/// Changes a task as an entry says, and fills in the entry's report. Returns the closing of a question, if it closed one.
-fn apply(
-    card: &mut BoardTask,
+/// Changes a task as an entry says, and fills in the entry's report. Returns the closing of a question, if it closed
+/// one.
+fn apply_entry(
+    board_task: &mut BoardTask,
     id: TaskId,
     entry: &WorkLogEntry,
     report: &mut SupervisorEntry,
@@ -253,43 +256,42 @@ fn apply(
 ) -> Option<Event> {
     match entry.kind.as_str() {
         kind::TASK_REQUESTED | kind::TASK_UPDATED | kind::TASK_COMPLETED => {
-            card.fields.extend(entry.data.as_object().cloned().unwrap_or_default());
+            board_task.fields.extend(entry.data.as_object().cloned().unwrap_or_default());
             if report.shown_as == EventKind::Completed {
-                card.fields.insert("status".into(), "completed".into());
-                report.text = card.get("evidence").unwrap_or_default();
-                report.reference.result = card.get("result");
-                report.reference.pr = card.get("pr");
+                board_task.fields.insert("status".into(), "completed".into());
+                report.text = board_task.get("evidence").unwrap_or_default();
+                report.reference.result = board_task.get("result");
+                report.reference.pr = board_task.get("pr");
             } else if report.shown_as == EventKind::Failed {
                 let said = ["reason", "error", "result", "evidence", "text"].iter().find_map(|field| entry.get(field));
                 report.text = said.unwrap_or_default();
             }
-            card.close_stale(id)
+            board_task.close_stale(id)
         }
         _ if report.shown_as == EventKind::Question => {
-            let replaced = card.close(id, |_| true);
-            let asked = ask(entry, id, std::mem::take(&mut report.text), reading);
+            let replaced = board_task.close(id, |_| true);
+            let asked = question_from_entry(entry, id, std::mem::take(&mut report.text), reading);
             if entry.kind == kind::QUESTION {
-                card.fields.insert(CURRENT_QUESTION.into(), entry.id.into());
+                board_task.fields.insert(CURRENT_QUESTION.into(), entry.id.into());
             }
-            card.asked = Some(asked);
+            board_task.asked = Some(asked);
             replaced
         }
-        kind::ANSWER_PENDING | kind::ANSWER_FORWARDED => {
-            card.close(id, |open| entry.dedupe.as_ref().is_some_and(|key| key.ends_with(&format!(":{}", open.id))))
-        }
-        // One that names a question, by its key or as a button does, is about no other.
-        kind::DECISION => {
-            card.close(id, |open| match entry.dedupe.as_ref().and_then(|key| key.strip_prefix("dots-decision:")) {
+        kind::ANSWER_PENDING | kind::ANSWER_FORWARDED => board_task
+            .close(id, |open| entry.dedupe.as_ref().is_some_and(|key| key.ends_with(&format!(":{}", open.id)))),
+        // A decision that names a question, by its key or as a button does, is about no other.
+        kind::DECISION => board_task.close(id, |open| {
+            match entry.dedupe.as_ref().and_then(|key| key.strip_prefix("dots-decision:")) {
                 Some(named) => named == open.id.to_string(),
                 None => !report.text.starts_with("choice: ") || report.text.contains(&format!("|e{}|", open.id)),
-            })
-        }
-        kind::QUESTION_CLEARED => card.close(id, |_| true),
+            }
+        }),
+        kind::QUESTION_CLEARED => board_task.close(id, |_| true),
         _ => None,
     }
 }
 
-fn ask(entry: &WorkLogEntry, task: TaskId, text: String, reading: BoardOptions) -> BoardQuestion {
+fn question_from_entry(entry: &WorkLogEntry, task: TaskId, text: String, reading: BoardOptions) -> BoardQuestion {
     let worker = entry.get("agent").filter(|_| entry.kind == kind::QUESTION);
     let seq = entry.get("seq").and_then(|seq| seq.parse().ok());
     let pane = worker.map(|worker| Pane { id: entry.get("pane").unwrap_or_default(), worker, seq });
@@ -317,8 +319,8 @@ fn ask(entry: &WorkLogEntry, task: TaskId, text: String, reading: BoardOptions) 
     BoardQuestion { question, pane }
 }
 
-/// An entry's data in words, for one that has no text.
-fn describe(fields: &Fields) -> String {
+/// Puts an entry's data in words, for an entry that has no text.
+fn describe_fields(fields: &Fields) -> String {
     let said = fields.iter().filter(|(name, _)| !["task_id", "updated", "delivery"].contains(&name.as_str()));
     let lines: Vec<_> = said.filter_map(|(name, value)| Some(format!("{name}: {}", word(Some(value))?))).collect();
     text::shorten(&lines.join("\n"), limits::TEXT_CHARS).into()

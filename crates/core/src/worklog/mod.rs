@@ -1,4 +1,5 @@
-//! A work log: the record of tasks and events that an outside supervisor works from, in the form that `host-task` prints.
+//! A work log: the record of tasks and events that an outside supervisor works from, in the form that `host-task`
+//! prints.
 //!
 //! Others write to it, so it is read leniently: a field may be missing, null, empty, a number or a string.
 
@@ -41,7 +42,8 @@ pub mod kind {
     pub const REQUEST: &str = "dev_request";
     pub const FOLLOWUP: &str = "user_followup";
     pub const DECISION: &str = "user_decision";
-    /// The same, as a record of what went to an OpenClaw agent. A team that also watches the log must not act on them.
+    /// The user's words, as a record of what went to an OpenClaw agent. A team that also watches the log must not act
+    /// on them.
     pub const SENT_REQUEST: &str = "dots_request";
     pub const SENT_FOLLOWUP: &str = "dots_followup";
 }
@@ -63,7 +65,7 @@ pub struct WorkLogEntry {
     pub dedupe: Option<String>,
 }
 
-/// A value as text, unless it is unset.
+/// Returns a value as text, unless it is unset.
 pub fn word(value: Option<&Value>) -> Option<String> {
     match value? {
         Value::Null => None,

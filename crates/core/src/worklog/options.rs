@@ -6,10 +6,10 @@ use regex::Regex;
 
 use crate::{Choice, text};
 
-const MOST: usize = 10;
+const MAX_OPTIONS: usize = 10;
 
-/// The options under a line `[options]` or `[선택지]`, each like `A) name — what happens (recommended: why)`. A message
-/// with fewer than two has none.
+/// Parses the options under a line `[options]` or `[선택지]`, each like `A) name — what happens (recommended: why)`. A
+/// message with fewer than two has none.
 pub fn options(message: &str) -> Vec<Choice> {
     static OPTION: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^([A-Za-z0-9]{1,2})[).]\s*(\S.*?)(?:\s+[—–-]\s+(.*))?$").expect("a valid pattern")
@@ -17,7 +17,7 @@ pub fn options(message: &str) -> Vec<Choice> {
     let is_heading = |line: &str| line == "[선택지]" || line.eq_ignore_ascii_case("[options]");
     let lines = text::without_bom(message).lines().map(str::trim).skip_while(|line| !is_heading(line)).skip(1);
     let mut found: Vec<Choice> = Vec::new();
-    for parts in lines.skip_while(|line| line.is_empty()).map_while(|line| OPTION.captures(line)).take(MOST) {
+    for parts in lines.skip_while(|line| line.is_empty()).map_while(|line| OPTION.captures(line)).take(MAX_OPTIONS) {
         if found.iter().any(|earlier| earlier.key.eq_ignore_ascii_case(&parts[1])) {
             break;
         }

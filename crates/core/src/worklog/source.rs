@@ -19,7 +19,8 @@ pub enum SourceLanguage {
 json_as_text!(SourceLanguage);
 
 fn not_a_form(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} is not a form of the source line; use english or korean", text::quote(text)))
+    Refusal::invalid(format!("{} is not a form of the source line", text::quote(text)))
+        .with_advice("use english or korean")
 }
 
 /// Who sent some words, and when the machine first took them.
@@ -46,13 +47,13 @@ impl SourceLine<'_> {
         format!("{}: {}", self.pick("Source", "출처"), self.stamp())
     }
 
-    /// `particulars` is a line with what else the request named, or empty.
-    pub fn request(&self, words: &str, particulars: &str, id: &SendId) -> String {
-        let gap = if particulars.is_empty() { "" } else { "\n" };
-        format!("{words}\n\n{particulars}{gap}{} · {} {id}", self.line(), self.pick("request", "요청"))
+    /// Writes a request. `details` is a line with what else the request named, or empty.
+    pub fn request(&self, words: &str, details: &str, id: &SendId) -> String {
+        let gap = if details.is_empty() { "" } else { "\n" };
+        format!("{words}\n\n{details}{gap}{} · {} {id}", self.line(), self.pick("request", "요청"))
     }
 
-    /// `waiting` is the request that it follows, if that has no task yet.
+    /// Writes a follow-up. `waiting` is the request that it follows, if that request has no task yet.
     pub fn followup(&self, words: &str, id: &SendId, waiting: Option<&SendId>) -> String {
         let start = waiting.map(|id| self.pick(format!("(follow-up to request {id}) "), format!("(요청 {id} 후속) ")));
         format!("{}{words}\n\n{} · {} {id}", start.unwrap_or_default(), self.line(), self.pick("follow-up", "후속"))

@@ -135,7 +135,7 @@ offset = next;
 
 #[test]
 fn secrets_are_masked_and_ordinary_code_is_not() {
-    // Put together here, so that no scanner takes this file for a leak.
+    // The keys are put together here, so that no scanner takes this file for a leak.
     let tail = "aB3dE5gH7j".repeat(5);
     let secrets = [
         "sk-ant-api03-",

@@ -74,7 +74,7 @@ impl ComputerClient {
         Ok(bytes)
     }
 
-    pub async fn replace_secrets(&self, secrets: &secret::Set) -> Result<()> {
+    pub async fn replace_secrets(&self, secrets: &secret::SecretSet) -> Result<()> {
         send(self.request(Method::PUT, "secrets").json(secrets)).await.map(drop)
     }
 

@@ -77,7 +77,7 @@ fn card(context: &PageContext, Machine { name, seen, profile, .. }: &Machine, wa
                                 bdi { (repo.path) }
                                 span { "mode " (repo.mode) }
                                 span { "approvals by the " (repo.approvals) }
-                                span { (repo.equipment()) }
+                                span { (repo.describe_check_and_computer()) }
                             }
                         }
                     }

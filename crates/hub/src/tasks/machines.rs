@@ -165,7 +165,7 @@ impl MachineView {
             out += "\n  No repository is allowed. The owner adds one there with `tieline agent allow DIR`.";
         }
         for repo in repos {
-            let check = repo.equipment();
+            let check = repo.describe_check_and_computer();
             let _ = write!(
                 out,
                 "\n  {} ({}): mode {}, approvals by the {}, {check}",
