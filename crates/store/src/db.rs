@@ -52,7 +52,7 @@ impl FromStr for DatabaseLocation {
 #[derive(Clone)]
 pub(crate) struct Db {
     pub readers: AnyPool,
-    /// On SQLite a single connection, so writers queue here instead of spinning on the file's lock.
+    /// On SQLite this is a single connection, so writers queue here instead of spinning on the file's lock.
     pub writers: AnyPool,
     pub is_postgres: bool,
     pub wakers: Arc<Wakers>,
@@ -66,7 +66,7 @@ impl Db {
             DatabaseLocation::Postgres(url) => {
                 let options = AnyPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(5));
                 let options = options.test_before_acquire(false).before_acquire(|connection, about| {
-                    // A ping is a round trip, and one that was in use a moment ago has had one.
+                    // A ping costs a round trip, and a connection that was in use a moment ago has just made one.
                     let is_stale = about.idle_for > Duration::from_millis(250);
                     Box::pin(async move { if is_stale { connection.ping().await } else { Ok(()) }.map(|()| true) })
                 });
@@ -86,9 +86,10 @@ impl Db {
 
     async fn open_sqlite(path: &Path, migrations: &[&'static str]) -> Result<Self> {
         // Switching a new file to WAL does not wait for other processes, so those that start together take turns.
-        let turn = File::create(path.with_extension("lock"))?;
-        let _turn =
-            tokio::task::spawn_blocking(|| turn.lock().map(|()| turn)).await.map_err(std::io::Error::from)??;
+        let file_lock = File::create(path.with_extension("lock"))?;
+        let _file_lock = tokio::task::spawn_blocking(|| file_lock.lock().map(|()| file_lock))
+            .await
+            .map_err(std::io::Error::from)??;
 
         let file = url::Url::from_file_path(path).expect("the path is absolute");
         let url = format!("sqlite://{}?mode=rwc", file.path());
@@ -99,7 +100,8 @@ impl Db {
                                PRAGMA fullfsync = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608";
                 Box::pin(async move {
                     match connection.execute(pragmas).await {
-                        // A damaged file. The pool would try again until its time is up, where the next statement says why.
+                        // The file is damaged. The pool would try again until its time is up, whereas the next
+                        // statement says what is wrong.
                         Err(sqlx::Error::Database(error)) if matches!(error.code().as_deref(), Some("11" | "26")) => {
                             Ok(())
                         }
@@ -121,7 +123,7 @@ impl Db {
     pub async fn begin(&self) -> Result<Tx> {
         let begin = if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" };
         let inner = self.writers.begin_with(begin).await?;
-        Ok(Tx { inner, wakers: self.wakers.clone(), topics: BTreeMap::new(), turn: None })
+        Ok(Tx { inner, wakers: self.wakers.clone(), topics: BTreeMap::new(), account_lock: None })
     }
 
     /// Waits for the PostgreSQL server to answer, or the file to be read.
@@ -144,14 +146,14 @@ impl Db {
     }
 }
 
-/// A write. Dropping it rolls back.
+/// A write transaction. Dropping it rolls back.
 pub(crate) struct Tx {
     inner: sqlx::Transaction<'static, Any>,
     wakers: Arc<Wakers>,
     /// Each topic, and whether other processes wait on it.
     topics: BTreeMap<String, bool>,
-    /// Given up when this ends.
-    pub turn: Option<OwnedMutexGuard<()>>,
+    /// The account's in-process write lock, which is released when the transaction ends.
+    pub account_lock: Option<OwnedMutexGuard<()>>,
 }
 
 impl Tx {
@@ -159,12 +161,12 @@ impl Tx {
         &mut self.inner
     }
 
-    /// Wakes those who wait on `topic`, once this has committed.
+    /// Wakes those who wait on `topic`, once the transaction has committed.
     pub fn wake(&mut self, topic: String) {
         self.topics.entry(topic).or_insert(false);
     }
 
-    /// The same, for a topic that other processes on a SQLite file wait on too.
+    /// Works like [`Self::wake`], for a topic that other processes on a SQLite file wait on too.
     pub fn wake_everywhere(&mut self, topic: String) {
         self.topics.insert(topic, true);
     }
@@ -173,7 +175,7 @@ impl Tx {
     pub async fn commit(self) -> Result<()> {
         let committing = tokio::spawn(async move {
             self.inner.commit().await?;
-            drop(self.turn);
+            drop(self.account_lock);
             for (topic, everywhere) in self.topics {
                 if everywhere {
                     self.wakers.wake_others(&topic);

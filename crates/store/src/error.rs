@@ -59,8 +59,9 @@ impl From<serde_json::Error> for Error {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        if let Error::OverQuota { .. } = error {
-            return Self::conflict(error.to_string());
+        if let Error::OverQuota { what, most, remedy } = error {
+            return Self::conflict(format!("this account has reached its quota of {most} {what}"))
+                .with_advice(format!("{remedy}, or ask the hub's operator for more"));
         }
         Self::unavailable(format!(
             "{error}. Then try again: a send repeated with the same key or client id is never doubled"

@@ -7,15 +7,16 @@ use crate::Result;
 
 /// Connects once, and returns the address that works.
 ///
-/// sqlx names `extra_float_digits` when it connects, which PgBouncer refuses, and its `Any` driver has no way to leave that
-/// out. We store no floats. The database's name comes earlier in the list of startup parameters, and an empty name ends
-/// that list, so for PgBouncer the name is followed by the parameters that matter and by that end.
+/// sqlx names `extra_float_digits` when it connects, which PgBouncer refuses, and its `Any` driver has no way to leave
+/// that out. We store no floats. The database's name comes earlier in the list of startup parameters, and an empty name
+/// ends that list, so for PgBouncer the name is followed by the parameters that matter and by that end.
 pub(crate) async fn working_address(address: &str) -> Result<String> {
     let refusal = match PgConnection::connect(address).await {
         Ok(connection) => return Ok(connection.close().await.map(|()| address.into())?),
         Err(error) => error,
     };
-    let is_about_floats = refusal.as_database_error().is_some_and(|it| it.message().contains("extra_float_digits"));
+    let is_about_floats =
+        refusal.as_database_error().is_some_and(|error| error.message().contains("extra_float_digits"));
     if !is_about_floats {
         return Err(refusal.into());
     }

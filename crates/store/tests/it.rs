@@ -19,17 +19,17 @@ const EVERYTHING: EventFilter =
     EventFilter { kinds: &[EventKind::Message, EventKind::Question], machine: None, task: None };
 
 macro_rules! on_both {
-    ($($story:ident),+ $(,)?) => {$(
-        mod $story {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
             #[tokio::test(flavor = "multi_thread")]
             async fn sqlite() {
                 let folder = super::TempDir::with_prefix("a b%20?#").unwrap();
-                super::$story(super::DatabaseLocation::Sqlite(folder.path().join("hub.db"))).await;
+                super::$test(super::DatabaseLocation::Sqlite(folder.path().join("hub.db"))).await;
             }
 
             #[tokio::test(flavor = "multi_thread")]
             async fn postgres() {
-                super::$story(super::postgres().await.parse().unwrap()).await;
+                super::$test(super::postgres().await.parse().unwrap()).await;
             }
         }
     )+};
@@ -152,7 +152,10 @@ async fn keys_and_words_are_remembered_for_as_long_as_asked(location: DatabaseLo
         assert_eq!(tx.by_words(&order.fingerprint(), &machine, since).await.unwrap().as_ref(), expected);
     }
     let outbox = store.outbox(ACCOUNT, &machine, 0, 10).await.unwrap();
-    let outbox: Vec<_> = outbox.into_iter().map(|it| (it.seq, it.id, it.order, it.from.name)).collect();
+    let outbox: Vec<_> = outbox
+        .into_iter()
+        .map(|unconfirmed| (unconfirmed.seq, unconfirmed.id, unconfirmed.order, unconfirmed.from.name))
+        .collect();
     assert_eq!(outbox, [(send.seq, receipt.send.clone(), order, sender.name.to_string())]);
     assert_eq!(store.send(AccountId(2), &receipt.send).await.unwrap(), None);
 }
@@ -239,22 +242,22 @@ async fn a_cursor_misses_nothing_while_writers_race(location: DatabaseLocation) 
 }
 
 #[tokio::test]
-async fn a_ledger_keeps_only_what_commits_and_tells_other_processes() {
+async fn a_host_store_keeps_only_what_commits_and_tells_other_processes() {
     let folder = TempDir::new().unwrap();
-    let path = folder.path().join("ledger.db");
+    let path = folder.path().join("host.db");
     let host = HostStore::open(&path).await.unwrap();
-    let guest = HostStore::open(&path).await.unwrap();
+    let other_process = HostStore::open(&path).await.unwrap();
     let mut changes = host.watch_events().unwrap();
     let send = order().1.send;
     for commits in [false, true] {
-        let mut tx = guest.begin().await.unwrap();
+        let mut tx = other_process.begin().await.unwrap();
         assert!(tx.take_send(&send).await.unwrap());
         tx.append(&event(1)).await.unwrap();
         if commits {
             tx.commit().await.unwrap();
         }
     }
-    guest.announce();
+    other_process.announce();
     within("a wake-up", changes.changed()).await;
     assert_eq!(host.events_after(0, 10).await.unwrap(), [event(1)]);
     assert!(!host.begin().await.unwrap().take_send(&send).await.unwrap());
@@ -315,7 +318,6 @@ async fn a_hook_stores_each_call_once(location: DatabaseLocation) {
     assert!(store.remove_hook(ACCOUNT, &found.name).await.unwrap() && store.hooks(ACCOUNT).await.unwrap().is_empty());
 }
 
-/// A table that a migration adds and a copy leaves out would be missing from every backup.
 async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: DatabaseLocation) {
     let store = with_machines(&location, &["box"]).await;
     let start = Timestamp::now();
@@ -347,6 +349,7 @@ async fn a_late_repeat_of_a_pass_replaces_what_it_gave_before(location: Database
     }
 }
 
+/// A table that a migration adds and a copy leaves out would be missing from every backup.
 async fn a_copy_has_every_table(location: DatabaseLocation) {
     let folder = TempDir::new().unwrap();
     let source = with_machines(&location, &["box"]).await;

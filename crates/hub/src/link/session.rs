@@ -151,7 +151,7 @@ impl LinkSession<'_> {
         if !self.links.store.is_shared() {
             return Ok(());
         }
-        match self.links.store.standing(self.machine, self.id).await? {
+        match self.links.store.link_validity(self.machine, self.id).await? {
             LinkValidity::Good => Ok(()),
             LinkValidity::Replaced => Err(LinkEnd::Rejected(registry::REPLACED.into())),
             LinkValidity::Ending(reason) => Err(LinkEnd::Rejected(reason)),

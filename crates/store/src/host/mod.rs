@@ -1,9 +1,9 @@
-//! One machine's ledger: the truth about its tasks.
+//! The host store: one machine's own database, and the truth about its tasks.
 
 mod documents;
-mod log;
 mod records;
 mod retention;
+mod work_log;
 
 use std::path::Path;
 
@@ -28,9 +28,9 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/host/0002_supervisors.sql"),
     include_str!("../../migrations/host/0003_typed_events.sql"),
 ];
-const EVENTS: &str = "events";
-const SETTINGS: &str = "settings";
-const DOCUMENTS: &str = "shelves";
+const EVENTS_TOPIC: &str = "events";
+const SETTINGS_TOPIC: &str = "settings";
+const DOCUMENTS_TOPIC: &str = "shelves";
 const TASK_BY_ID: &str = "SELECT doc FROM tasks WHERE id = $1";
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub struct HostStore {
     db: Db,
 }
 
-/// The numbers that a ledger hands out, each never twice.
+/// The numbers that the host store hands out, each never twice.
 #[derive(Clone, Copy)]
 pub enum Counter {
     Event,
@@ -71,27 +71,27 @@ impl HostStore {
 
     /// Hears of new events, also those that another process adds and [announces](Self::announce).
     pub fn watch_events(&self) -> Result<Waiter> {
-        self.db.wakers.subscribe_everywhere(EVENTS.into())
+        self.db.wakers.subscribe_everywhere(EVENTS_TOPIC.into())
     }
 
-    /// Hears when a record is kept or forgotten, in the same way.
+    /// Hears when a document is stored or deleted, also by another process that [announces](Self::announce) it.
     pub fn watch_documents(&self) -> Result<Waiter> {
-        self.db.wakers.subscribe_everywhere(DOCUMENTS.into())
+        self.db.wakers.subscribe_everywhere(DOCUMENTS_TOPIC.into())
     }
 
-    /// Tells the other processes that this one has added events, or changed a shelf.
+    /// Tells the other processes that this process has added events, or changed a document.
     pub fn announce(&self) {
-        self.db.wakers.wake_others(EVENTS);
-        self.db.wakers.wake_others(DOCUMENTS);
+        self.db.wakers.wake_others(EVENTS_TOPIC);
+        self.db.wakers.wake_others(DOCUMENTS_TOPIC);
     }
 
     /// Hears when another process [says](Self::announce_settings) that it changed the machine's settings.
     pub fn watch_settings(&self) -> Result<Waiter> {
-        self.db.wakers.subscribe_everywhere(SETTINGS.into())
+        self.db.wakers.subscribe_everywhere(SETTINGS_TOPIC.into())
     }
 
     pub fn announce_settings(&self) {
-        self.db.wakers.wake_others(SETTINGS);
+        self.db.wakers.wake_others(SETTINGS_TOPIC);
     }
 
     /// Hears when a task's inputs change.
@@ -101,11 +101,11 @@ impl HostStore {
 
     /// The events after an id, oldest first.
     pub async fn events_after(&self, id: i64, limit: i64) -> Result<Vec<Event>> {
-        docs(&self.db.readers, "SELECT doc FROM events WHERE id > $1 ORDER BY id LIMIT $2", &[id, limit]).await
+        fetch_json(&self.db.readers, "SELECT doc FROM events WHERE id > $1 ORDER BY id LIMIT $2", &[id, limit]).await
     }
 
     pub async fn task(&self, id: TaskId) -> Result<Option<TaskRecord>> {
-        Ok(docs(&self.db.readers, TASK_BY_ID, &[id.0]).await?.pop())
+        Ok(fetch_json(&self.db.readers, TASK_BY_ID, &[id.0]).await?.pop())
     }
 
     pub async fn has_taken(&self, send: &SendId) -> Result<bool> {
@@ -114,15 +114,15 @@ impl HostStore {
     }
 
     pub async fn open_tasks(&self) -> Result<Vec<TaskRecord>> {
-        docs(&self.db.readers, "SELECT doc FROM tasks WHERE is_open = 1 ORDER BY id", &[]).await
+        fetch_json(&self.db.readers, "SELECT doc FROM tasks WHERE is_open = 1 ORDER BY id", &[]).await
     }
 
     pub async fn finished_tasks(&self) -> Result<Vec<TaskRecord>> {
-        docs(&self.db.readers, "SELECT doc FROM tasks WHERE is_open = 0 ORDER BY id", &[]).await
+        fetch_json(&self.db.readers, "SELECT doc FROM tasks WHERE is_open = 0 ORDER BY id", &[]).await
     }
 }
 
-/// A write to the ledger. Dropping it rolls back.
+/// A write to the host store. Dropping it rolls back.
 pub struct HostTx {
     tx: Tx,
 }
@@ -158,12 +158,12 @@ impl HostTx {
     pub async fn append(&mut self, event: &Event) -> Result<()> {
         let query = sqlx::query("INSERT INTO events (id, doc) VALUES ($1, $2)").bind(event.id).bind(to_json(event));
         query.execute(self.tx.sql()).await?;
-        self.tx.wake(EVENTS.into());
+        self.tx.wake(EVENTS_TOPIC.into());
         Ok(())
     }
 
     pub async fn task(&mut self, id: TaskId) -> Result<Option<TaskRecord>> {
-        Ok(docs(self.tx.sql(), TASK_BY_ID, &[id.0]).await?.pop())
+        Ok(fetch_json(self.tx.sql(), TASK_BY_ID, &[id.0]).await?.pop())
     }
 
     /// The task that a request became.
@@ -178,7 +178,7 @@ impl HostTx {
              ON CONFLICT (id) DO UPDATE SET is_open = $3, doc = $4",
         );
         let task = &record.task;
-        // Of the tasks that race on a request, the first is the one that it became.
+        // Of the tasks that race on a request, the first counts as the task that the request became.
         let request = task.request.as_ref().map(|request| match task.race.first() {
             Some(first) if *first != task.id => format!("{request} {}", task.id),
             _ => request.to_string(),
@@ -189,12 +189,13 @@ impl HostTx {
     }
 
     pub async fn question(&mut self, id: QuestionId) -> Result<Option<QuestionRecord>> {
-        Ok(docs(self.tx.sql(), "SELECT doc FROM questions WHERE id = $1", &[id.0]).await?.pop())
+        Ok(fetch_json(self.tx.sql(), "SELECT doc FROM questions WHERE id = $1", &[id.0]).await?.pop())
     }
 
     /// A task's open questions, oldest first.
     pub async fn open_questions(&mut self, task: TaskId) -> Result<Vec<QuestionRecord>> {
-        docs(self.tx.sql(), "SELECT doc FROM questions WHERE task = $1 AND is_open = 1 ORDER BY id", &[task.0]).await
+        fetch_json(self.tx.sql(), "SELECT doc FROM questions WHERE task = $1 AND is_open = 1 ORDER BY id", &[task.0])
+            .await
     }
 
     pub async fn put_question(&mut self, record: &QuestionRecord) -> Result<()> {
@@ -205,14 +206,16 @@ impl HostTx {
         Ok(())
     }
 
-    /// The inputs that a task's worker has yet to act on, oldest first.
+    /// The inputs that a task's worker has yet to act on, oldest first. Inputs are stored in the table `letters`.
     pub async fn unread_inputs(&mut self, task: TaskId) -> Result<Vec<WorkerInput>> {
-        docs(self.tx.sql(), "SELECT doc FROM letters WHERE task = $1 AND is_read = 0 ORDER BY id", &[task.0]).await
+        fetch_json(self.tx.sql(), "SELECT doc FROM letters WHERE task = $1 AND is_read = 0 ORDER BY id", &[task.0])
+            .await
     }
 
     /// The inputs that a task's worker has acted on, oldest first.
     pub async fn read_inputs(&mut self, task: TaskId) -> Result<Vec<WorkerInput>> {
-        docs(self.tx.sql(), "SELECT doc FROM letters WHERE task = $1 AND is_read = 1 ORDER BY id", &[task.0]).await
+        fetch_json(self.tx.sql(), "SELECT doc FROM letters WHERE task = $1 AND is_read = 1 ORDER BY id", &[task.0])
+            .await
     }
 
     pub async fn put_input(&mut self, input: &WorkerInput) -> Result<()> {
@@ -229,7 +232,7 @@ impl HostTx {
     }
 }
 
-async fn docs<T: DeserializeOwned>(
+async fn fetch_json<T: DeserializeOwned>(
     sql: impl Executor<'_, Database = Any>,
     query: &'static str,
     numbers: &[i64],

@@ -1,4 +1,4 @@
-//! What a ledger keeps that never leaves its machine.
+//! What the host store keeps that never leaves its machine.
 
 use std::path::PathBuf;
 
@@ -39,7 +39,7 @@ pub struct TaskRecord {
     /// What the sandbox has refused, in the words of the timeline.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<String>,
-    /// How many of those the worker has been told.
+    /// How many of `refusals` the worker has been told.
     #[serde(default)]
     pub refusals_told: usize,
     /// When the task first ended with its present folder. The owner may have worked in that at any time since.
@@ -79,13 +79,13 @@ pub struct LandedCommits {
 /// What tieline last pushed for a pull request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pushed {
-    /// It is stored before the push, which may then have failed.
+    /// The commit is stored before the push, which may then have failed.
     pub commit: String,
     /// What the remote's branch was on before.
     pub earlier: Option<String>,
-    /// The task's own commit, which it was made from.
+    /// The task's own commit, which the pushed commit was made from.
     pub work: String,
-    /// The branch that it is meant for.
+    /// The branch that the pull request is meant for.
     pub base_branch: String,
     pub is_merged: bool,
 }
@@ -94,7 +94,7 @@ pub struct Pushed {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PromptSubject {
-    /// On any port.
+    /// A network host, on any port.
     Host(String),
     /// A digest of one exact command or edit, or of the name of one tool.
     Call(String),
@@ -179,7 +179,7 @@ pub struct Rebase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QuestionRecord {
     pub question: Question,
-    /// Whether the worker raised it as a call that it is blocked on, rather than ending its turn.
+    /// Whether the worker raised the question as a call that it is blocked on, rather than ending its turn.
     pub blocking: bool,
     /// For a permission prompt, exactly what is to be allowed.
     pub action: Option<String>,
@@ -228,8 +228,8 @@ pub enum WorkerInputBody {
 #[serde(rename_all = "snake_case")]
 pub enum WorkerInputStage {
     Waiting,
-    /// Stored before it is handed over: after a crash, the worker may or may not have it.
+    /// This stage is stored before the input is handed over: after a crash, the worker may or may not have it.
     Sent,
-    /// The worker has acted on it.
+    /// The worker has acted on the input.
     Read,
 }

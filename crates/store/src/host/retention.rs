@@ -1,4 +1,4 @@
-//! Removing what is old from a ledger.
+//! Removing what is old from the host store.
 
 use jiff::Timestamp;
 use tieline_core::TaskId;
@@ -16,7 +16,7 @@ impl HostStore {
         Ok(query.bind(below).bind(time.as_second()).bind(to_json(&kept)).fetch_all(&self.db.readers).await?)
     }
 
-    /// The ids of the attachments that the events after this one name.
+    /// The ids of the attachments that the events after `event` name.
     pub async fn attachments_after(&self, event: i64) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(
             "SELECT doc ->> '$.attachment.id' FROM events WHERE id > $1 AND doc ->> '$.attachment.id' IS NOT NULL",

@@ -14,7 +14,7 @@ pub struct Account {
     pub id: AccountId,
     pub name: Name,
     pub email: Option<String>,
-    /// Who has signed in to it through the team's provider.
+    /// Who has signed in to the account through the team's provider.
     pub identity: Option<String>,
     pub is_disabled: bool,
     pub quotas: Quotas,
@@ -32,7 +32,7 @@ fn read(row: &AnyRow) -> Result<Account> {
 }
 
 impl HubStore {
-    /// `None`, with nothing stored, when another has that name or address.
+    /// Adds an account. Returns `None`, with nothing stored, when another account has that name or address.
     pub async fn add_account(&self, name: &Name, email: Option<&str>) -> Result<Option<Account>> {
         let mut tx = self.begin(AccountId::FIRST).await?;
         super::reserve(&mut tx, AccountId::FIRST, 0).await?;
@@ -49,7 +49,7 @@ impl HubStore {
         read(&sqlx::query("SELECT * FROM accounts WHERE id = $1").bind(id.0).fetch_one(&self.db.readers).await?)
     }
 
-    /// By id, from after one.
+    /// Lists the accounts whose ids are above `after`, in order.
     pub async fn accounts(&self, after: i64, limit: i64) -> Result<Vec<Account>> {
         let query = sqlx::query("SELECT * FROM accounts WHERE id > $1 ORDER BY id LIMIT $2").bind(after).bind(limit);
         query.fetch_all(&self.db.readers).await?.iter().map(read).collect()
@@ -69,7 +69,7 @@ impl HubStore {
         row.as_ref().map(read).transpose()
     }
 
-    /// False when the account is already another identity's.
+    /// Binds an identity to an account. Returns false when the account is already another identity's.
     pub async fn bind_identity(&self, account: AccountId, identity: &str) -> Result<bool> {
         let mut tx = self.begin(account).await?;
         let query = sqlx::query("UPDATE accounts SET identity = $2 WHERE id = $1 AND COALESCE(identity, $2) = $2");
@@ -77,7 +77,7 @@ impl HubStore {
         tx.commit().await.map(|()| bound.rows_affected() == 1)
     }
 
-    /// Gives the account to whoever next signs in with this address. False when another account has it.
+    /// Gives the account to whoever next signs in with this address. Returns false when another account has it.
     pub async fn set_email(&self, account: AccountId, email: Option<&str>) -> Result<bool> {
         let mut tx = self.begin(account).await?;
         let query = sqlx::query(

@@ -24,7 +24,7 @@ impl HubStore {
         tx.commit().await
     }
 
-    /// Its media type, and its bytes.
+    /// Returns an attachment's media type and its bytes.
     pub async fn attachment(&self, account: AccountId, id: &str) -> Result<Option<(String, String)>> {
         let query = sqlx::query_as("SELECT media_type, data FROM attachments WHERE account = $1 AND id = $2");
         Ok(query.bind(account.0).bind(id).fetch_optional(&self.db.readers).await?)

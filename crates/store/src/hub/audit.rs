@@ -21,7 +21,7 @@ impl HubStore {
         tx.commit().await
     }
 
-    /// Newest first, each with its number.
+    /// Lists the audit records, newest first, each with its number.
     pub async fn audit<T: DeserializeOwned>(
         &self,
         account: AccountId,

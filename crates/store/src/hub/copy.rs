@@ -16,9 +16,9 @@ const RESTORED: &str = "restored";
 const BATCH_ROWS: usize = 200;
 const BATCH_BYTES: usize = 4 << 20;
 
-/// What a restore must not turn back: numbers that were given out, tokens that were revoked, what was cancelled, and the key
-/// that running replicas share. Each is read from the target before the copy, and written after it.
-const KEPT: [(&str, &str); 7] = [
+/// What a restore must not turn back: numbers that were given out, tokens that were revoked, what was cancelled, and
+/// the key that running replicas share. Each is read from the target before the copy, and written after it.
+const PRESERVED_BY_RESTORE: [(&str, &str); 7] = [
     ("SELECT name, value FROM settings WHERE name = 'secret'", "UPDATE settings SET value = $2 WHERE name = $1"),
     ("SELECT id, last_seq FROM accounts", "UPDATE accounts SET last_seq = $2 WHERE id = $1 AND last_seq < $2"),
     (
@@ -54,10 +54,10 @@ pub struct CopiedRows {
     pub events: u64,
 }
 
-type Query<'a> = sqlx::query::Query<'a, sqlx::Any, sqlx::any::AnyArguments>;
+type AnySqlQuery<'a> = sqlx::query::Query<'a, sqlx::Any, sqlx::any::AnyArguments>;
 
-/// Every column is a whole number or text.
-fn bind<'a>(mut query: Query<'a>, row: &AnyRow, are_text: &[bool]) -> Result<Query<'a>> {
+/// Binds a row's values to a query. Every column is a whole number or text.
+fn bind<'a>(mut query: AnySqlQuery<'a>, row: &AnyRow, are_text: &[bool]) -> Result<AnySqlQuery<'a>> {
     for (index, is_text) in are_text.iter().enumerate() {
         query = if *is_text {
             query.bind(row.try_get::<Option<String>, _>(index)?)
@@ -71,8 +71,8 @@ fn bind<'a>(mut query: Query<'a>, row: &AnyRow, are_text: &[bool]) -> Result<Que
 /// The name of each column that a query returns, and whether it is text.
 async fn columns(connection: &mut AnyConnection, query: &str) -> Result<(Vec<String>, Vec<bool>)> {
     let statement = connection.prepare(AssertSqlSafe(query).into_sql_str()).await?;
-    let describe = |it: &<sqlx::Any as sqlx::Database>::Column| {
-        (it.name().to_owned(), it.type_info().kind() == AnyTypeInfoKind::Text)
+    let describe = |column: &<sqlx::Any as sqlx::Database>::Column| {
+        (column.name().to_owned(), column.type_info().kind() == AnyTypeInfoKind::Text)
     };
     Ok(statement.columns().iter().map(describe).unzip())
 }
@@ -96,8 +96,9 @@ async fn copy_table(from: &mut AnyConnection, to: &mut Tx, table: &str) -> Resul
             return Ok(count);
         }
         let width = are_text.len();
-        let places = |row: usize| (1..=width).map(|at| format!("${}", row * width + at)).collect::<Vec<_>>().join(", ");
-        let values = (0..batch.len()).map(places).collect::<Vec<_>>().join("), (");
+        let placeholders =
+            |row: usize| (1..=width).map(|at| format!("${}", row * width + at)).collect::<Vec<_>>().join(", ");
+        let values = (0..batch.len()).map(placeholders).collect::<Vec<_>>().join("), (");
         let insert = sqlx::query(AssertSqlSafe(format!("INSERT INTO {table} ({names}) VALUES ({values})")));
         batch.iter().try_fold(insert, |insert, row| bind(insert, row, &are_text))?.execute(to.sql()).await?;
         count += batch.len() as u64;
@@ -130,7 +131,7 @@ impl HubStore {
         "attachments",
     ];
 
-    /// Whether it holds anything that a person made: a task, a send, a message or a second account.
+    /// Whether the database holds anything that a person made: a task, a send, a message or a second account.
     pub async fn is_used(&self) -> Result<bool> {
         let query = sqlx::query(
             "SELECT 1 AS used FROM accounts WHERE id > 1 OR last_seq > 0 UNION ALL SELECT 1 FROM mailboxes WHERE last_message > 0
@@ -147,23 +148,23 @@ impl HubStore {
         Ok(query.fetch_all(&self.db.readers).await?)
     }
 
-    /// Replaces all that this holds with what `source` does.
+    /// Replaces all that this database holds with what `source` holds.
     pub async fn replace_with(&self, source: &Self) -> Result<CopiedRows> {
-        const PATIENT: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
+        const LONG_IDLE_TIMEOUT: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
         let snapshot = if source.is_shared() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
         let mut from = source.db.readers.begin_with(snapshot).await?;
         let mut tx = self.db.begin().await?;
         if source.is_shared() {
-            from.execute(PATIENT).await?;
+            from.execute(LONG_IDLE_TIMEOUT).await?;
         }
         if self.is_shared() {
-            tx.sql().execute(PATIENT).await?;
+            tx.sql().execute(LONG_IDLE_TIMEOUT).await?;
             // Readers go on, and see the old rows until the commit.
             tx.sql().execute(AssertSqlSafe(format!("LOCK {} IN EXCLUSIVE MODE", Self::TABLES.join(", ")))).await?;
         }
-        let mut kept = Vec::new();
-        for (read, write) in KEPT {
-            kept.push((write, columns(tx.sql(), read).await?.1, tx.sql().fetch_all(read).await?));
+        let mut preserved = Vec::new();
+        for (read, write) in PRESERVED_BY_RESTORE {
+            preserved.push((write, columns(tx.sql(), read).await?.1, tx.sql().fetch_all(read).await?));
         }
         for table in Self::TABLES.iter().rev() {
             tx.sql().execute(AssertSqlSafe(format!("DELETE FROM {table}"))).await?;
@@ -172,7 +173,7 @@ impl HubStore {
         for table in Self::TABLES {
             counts.insert(table, copy_table(&mut from, &mut tx, table).await?);
         }
-        for (write, are_text, rows) in kept {
+        for (write, are_text, rows) in preserved {
             for row in rows {
                 bind(sqlx::query(write), &row, &are_text)?.execute(tx.sql()).await?;
             }
@@ -197,7 +198,7 @@ impl HubStore {
         self.db.wakers.subscribe_everywhere(RESTORED.into())
     }
 
-    /// A word that is another after each restore.
+    /// Returns a random value that changes with each restore.
     pub async fn last_restore(&self) -> Result<Option<String>> {
         self.setting(RESTORED).await
     }

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Credential {
-    /// Stays the same when the token is replaced, so keys and receipts carry over.
+    /// The id stays the same when the token is replaced, so keys and receipts carry over.
     pub id: String,
     pub account: AccountId,
     pub name: Name,
@@ -54,7 +54,7 @@ pub(super) async fn insert(tx: &mut Tx, credential: &Credential) -> Result<bool>
 }
 
 /// Ends all that was got with a credential's old token: its sessions, its OAuth tokens and its subscriptions.
-async fn cut_off(tx: &mut Tx, account: AccountId, credential: &str) -> Result<()> {
+async fn delete_dependents(tx: &mut Tx, account: AccountId, credential: &str) -> Result<()> {
     for sql in ["DELETE FROM passes WHERE credential = $1", "DELETE FROM listeners WHERE credential = $1"] {
         sqlx::query(sql).bind(credential).execute(tx.sql()).await?;
     }
@@ -120,7 +120,7 @@ impl HubStore {
         );
         let query = query.bind(account.0).bind(name.as_str()).bind(scope.to_string()).bind(hash);
         let Some(id) = query.fetch_optional(tx.sql()).await? else { return Ok(false) };
-        cut_off(&mut tx, account, &id).await?;
+        delete_dependents(&mut tx, account, &id).await?;
         tx.commit().await.map(|()| true)
     }
 
@@ -143,7 +143,7 @@ impl HubStore {
              SELECT $2, account, name, scope, $2, created_at, $3 FROM credentials WHERE id = $1",
         );
         revoked.bind(&old.id).bind(&old.hash).bind(now.as_millisecond()).execute(tx.sql()).await?;
-        cut_off(&mut tx, account, &old.id).await?;
+        delete_dependents(&mut tx, account, &old.id).await?;
         tx.commit().await?;
         Ok(Some(old.hash))
     }
@@ -165,7 +165,7 @@ impl HubStore {
         );
         let query = query.bind(account.0).bind(name.as_str()).bind(now.as_millisecond());
         let Some(id) = query.fetch_optional(tx.sql()).await? else { return Ok(false) };
-        cut_off(&mut tx, account, &id).await?;
+        delete_dependents(&mut tx, account, &id).await?;
         tx.commit().await.map(|()| true)
     }
 }

@@ -15,9 +15,9 @@ pub struct HookRecord {
     pub id: String,
     pub account: AccountId,
     pub name: Name,
-    /// As it is, since a signature cannot be checked against a hash.
+    /// The secret is stored as it is, since a signature cannot be checked against a hash.
     pub secret: String,
-    /// No app may hear of its calls.
+    /// Whether the hook's calls are kept from apps.
     pub is_private: bool,
 }
 
@@ -32,7 +32,7 @@ fn read(row: &AnyRow) -> Result<HookRecord> {
 }
 
 impl HubStore {
-    /// False when one has that name.
+    /// Adds a hook. Returns false when another hook has that name.
     pub async fn add_hook(&self, hook: &HookRecord) -> Result<bool> {
         let mut tx = self.begin(hook.account).await?;
         reserve(&mut tx, hook.account, 0).await?;
@@ -76,7 +76,7 @@ impl HubStore {
         Ok(query.bind(&hook.id).bind(identity).fetch_optional(&self.db.readers).await?.is_some())
     }
 
-    /// False, with nothing stored, for a repeat.
+    /// Stores a hook's call. Returns false, with nothing stored, for a repeat.
     pub async fn add_hook_event(
         &self,
         hook: &HookRecord,
@@ -108,7 +108,7 @@ impl HubStore {
         tx.commit().await.map(|()| true)
     }
 
-    /// Oldest first, each with its sequence number.
+    /// Lists the hooks' calls, oldest first, each with its sequence number.
     pub async fn hook_events_after<T: DeserializeOwned>(
         &self,
         account: AccountId,

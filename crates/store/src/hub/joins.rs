@@ -11,9 +11,9 @@ const TOPIC: &str = "joins";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JoinRequest {
-    /// Of the word that only the computer has.
+    /// The hash of the device code, which only the joining computer has.
     pub hash: String,
-    /// What the owner reads off its screen.
+    /// The user code, which the owner reads off the computer's screen.
     pub code: String,
     pub name: Name,
     pub scope: Scope,
@@ -39,12 +39,13 @@ impl HubStore {
         self.db.wakers.subscribe(TOPIC.into())
     }
 
-    /// Fails if the account's quota has no room for it now.
+    /// Fails if the account's quota has no room for the computer now.
     pub async fn check_room(&self, join: &JoinRequest, account: AccountId) -> Result<()> {
         quotas::credentials(join.scope).require_room(&mut self.begin(account).await?, account).await
     }
 
-    /// False, with nothing stored, when `most` are waiting or one has that code. Also clears away the expired ones.
+    /// Stores a join request, and removes the expired requests. Returns false, with nothing stored, when `most` are
+    /// waiting or another request has that code.
     pub async fn add_join(&self, join: &JoinRequest, most: i64, now: Timestamp) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         sqlx::query("DELETE FROM joins WHERE expires_at <= $1").bind(now.as_millisecond()).execute(tx.sql()).await?;
@@ -62,7 +63,7 @@ impl HubStore {
         query.fetch_optional(&self.db.readers).await?.as_ref().map(read).transpose()
     }
 
-    /// The one with this code, if it is still to be decided.
+    /// Returns the request with this code, if it is still to be decided.
     pub async fn join_by_code(&self, code: &str, now: Timestamp) -> Result<Option<JoinRequest>> {
         let query = sqlx::query("SELECT * FROM joins WHERE code = $1 AND account IS NULL AND expires_at > $2");
         query
@@ -75,7 +76,7 @@ impl HubStore {
             .transpose()
     }
 
-    /// False when it was decided before.
+    /// Records the owner's decision. Returns false when the request was decided before.
     pub async fn decide_join(&self, join: &JoinRequest, account: AccountId, is_allowed: bool) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         let query = sqlx::query("UPDATE joins SET account = $2, is_allowed = $3 WHERE hash = $1 AND account IS NULL");
@@ -84,8 +85,8 @@ impl HubStore {
         tx.commit().await.map(|()| decided.rows_affected() == 1)
     }
 
-    /// Uses up a join for a credential, which takes the place of one of the same name and scope. False, with nothing
-    /// changed, when the join was used or the name is a credential's of another scope.
+    /// Uses up a join request for a credential, which replaces any credential of the same name and scope. Returns
+    /// false, with nothing changed, when the join was used or the name is a credential's of another scope.
     pub async fn collect_join(&self, join: &JoinRequest, credential: &Credential) -> Result<bool> {
         let mut tx = self.begin(credential.account).await?;
         reserve(&mut tx, credential.account, 0).await?;

@@ -9,7 +9,7 @@ use crate::{Result, db::Columns};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LinkId {
     pub replica: ReplicaId,
-    /// In microseconds since 1970.
+    /// When the link was dialled, in microseconds since 1970.
     pub dialled: i64,
 }
 
@@ -23,15 +23,15 @@ pub struct LinkHolder {
 #[derive(Debug, PartialEq)]
 pub enum LinkValidity {
     Good,
-    /// A later link has its place.
+    /// A later link has replaced this link.
     Replaced,
     Ending(String),
-    /// Its token is no longer good, or its row is gone. Dialling again shows which.
+    /// The machine's token is no longer good, or the link's row is gone. Dialling again shows which.
     Lapsed,
 }
 
 impl HubStore {
-    /// False when a link that was dialled later is there, on a replica that is alive.
+    /// Records a machine's link. Returns false when a link that was dialled later is there, on a replica that is alive.
     pub async fn open_link(&self, account: AccountId, machine: &Name, id: LinkId) -> Result<bool> {
         let query = sqlx::query(
             "INSERT INTO links (account, machine, replica, dialled_at) VALUES ($1, $2, $3, $4) ON CONFLICT (account, machine)
@@ -76,7 +76,7 @@ impl HubStore {
         Ok(())
     }
 
-    pub async fn standing(&self, machine: &Credential, id: LinkId) -> Result<LinkValidity> {
+    pub async fn link_validity(&self, machine: &Credential, id: LinkId) -> Result<LinkValidity> {
         let query = sqlx::query_as::<_, (i64, i64, Option<String>, i64)>(
             "SELECT replica, dialled_at, ending, (SELECT COUNT(*) FROM credentials JOIN accounts ON accounts.id = credentials.account
                WHERE hash = $3 AND revoked_at IS NULL AND is_disabled = 0)

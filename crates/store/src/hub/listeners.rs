@@ -10,7 +10,7 @@ use crate::{
     db::{Columns, Tx, to_json},
 };
 
-/// For a change to the listeners of any account.
+/// The topic for a change to the listeners of any account.
 const TOPIC: &str = "listeners";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,7 +48,8 @@ impl HubStore {
         self.db.wakers.subscribe(TOPIC.into())
     }
 
-    /// Takes over the listeners that no living replica has, and returns all of this one's that may be told of anything.
+    /// Takes over the listeners that no living replica has, and returns all of this replica's listeners that may be
+    /// told of anything.
     pub async fn claim_listeners(&self, replica: ReplicaId) -> Result<Vec<ListenerId>> {
         if self.is_shared() {
             let claim = sqlx::query(
@@ -76,7 +77,7 @@ impl HubStore {
         rows.iter().map(|row| Ok((row.try_get("id")?, row.json("terms")?, row.json("progress")?))).collect()
     }
 
-    /// Its terms and progress, while it is there, switched on and this replica's.
+    /// Returns a listener's terms and progress, while it is there, switched on and this replica's.
     pub async fn listener<T: DeserializeOwned, P: DeserializeOwned>(
         &self,
         replica: ReplicaId,
@@ -92,7 +93,8 @@ impl HubStore {
         row.map(|row| Ok((row.json("terms")?, row.json("progress")?))).transpose()
     }
 
-    /// Sets a listener's terms. `progress` counts only for a new one. Nothing is stored if `caller` was revoked meanwhile.
+    /// Sets a listener's terms. `progress` counts only for a new listener. Nothing is stored if `caller` was revoked
+    /// meanwhile.
     pub async fn put_listener(
         &self,
         caller: &Credential,
@@ -115,7 +117,8 @@ impl HubStore {
         tx.commit().await
     }
 
-    /// False, with nothing stored, if the listener has gone or passed to another replica.
+    /// Stores a listener's progress. Returns false, with nothing stored, if the listener has gone or passed to another
+    /// replica.
     pub async fn put_progress(
         &self,
         replica: ReplicaId,
@@ -137,7 +140,8 @@ impl HubStore {
         self.db.wakers.subscribe(progress_topic(account))
     }
 
-    /// With `terms`, only if it still has those, so that a renewal is never lost to an expiry. False if none went.
+    /// Removes a listener. With `terms`, it goes only if it still has those terms, so that a renewal is never lost to
+    /// an expiry. Returns false if nothing was removed.
     pub async fn remove_listener(&self, listener: &ListenerId, terms: Option<&impl Serialize>) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         let query = sqlx::query("DELETE FROM listeners WHERE account = $1 AND id = $2 AND terms = COALESCE($3, terms)");

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub name: Name,
-    /// The id of the last event mirrored from its ledger.
+    /// The id of the last event mirrored from its host store.
     pub last_event: i64,
     pub last_event_at: Option<Timestamp>,
     pub seen: Timestamp,

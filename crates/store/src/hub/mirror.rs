@@ -1,4 +1,4 @@
-//! The hub's copy of what the machines' ledgers say: events, and the latest value of each task and question.
+//! The hub's copy of what the machines' host stores say: events, and the latest value of each task and question.
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -28,18 +28,19 @@ pub(super) fn read_all<T: DeserializeOwned>(rows: Vec<AnyRow>) -> Result<Vec<Mir
 
 pub struct EventFilter<'a> {
     pub kinds: &'a [EventKind],
-    /// For when there is no `task`.
+    /// The machine to filter by, when there is no `task`.
     pub machine: Option<&'a Name>,
     pub task: Option<(&'a Name, TaskId)>,
 }
 
-/// The kinds as one string to search, because `Any` cannot bind a list.
+/// Joins the kinds into one string to search, because `Any` cannot bind a list.
 pub(super) fn kind_list(kinds: &[EventKind]) -> String {
     kinds.iter().map(|kind| format!(",{kind},")).collect()
 }
 
 impl HubStore {
-    /// Mirrors the events of a machine that follow the one with the id `after`. Those that it already has change nothing.
+    /// Mirrors the events of a machine that follow the one with the id `after`. Those that it already has change
+    /// nothing.
     pub async fn mirror(
         &self,
         account: AccountId,
@@ -58,7 +59,7 @@ impl HubStore {
         let mut last_at = None;
         for (seq, event) in (first..).zip(events) {
             if event.id > last {
-                apply(&mut tx, account, machine, seq, event, now).await?;
+                apply_event(&mut tx, account, machine, seq, event, now).await?;
                 last = event.id;
                 last_at = Some(event.at.to_string());
             }
@@ -207,13 +208,20 @@ impl HubStore {
     }
 }
 
-async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event: &Event, now: Timestamp) -> Result<()> {
+async fn apply_event(
+    tx: &mut Tx,
+    account: AccountId,
+    machine: &Name,
+    seq: i64,
+    event: &Event,
+    now: Timestamp,
+) -> Result<()> {
     let row = |sql: &'static str, id: i64| sqlx::query(sql).bind(account.0).bind(machine.as_str()).bind(id).bind(seq);
     let notice = sends::late_refusal(tx, account, event, now).await?;
     let receipt = &event.receipt;
     let event = notice.as_ref().unwrap_or(event);
     if event.kind() == EventKind::Reset {
-        return start_over(tx, account, machine).await;
+        return reset_machine_ids(tx, account, machine).await;
     }
     if let Some(task) = &event.task {
         let upsert =
@@ -233,7 +241,7 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
         let query = row(upsert, question.id.0).bind(question.task.0).bind(i64::from(question.is_open()));
         query.bind(to_json(question)).execute(tx.sql()).await?;
     }
-    if event.kind() != EventKind::Sync && !is_told(tx, account, machine, event).await? {
+    if event.kind() != EventKind::Sync && !is_already_mirrored(tx, account, machine, event).await? {
         let insert = "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc, number)
                       VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let query =
@@ -246,8 +254,8 @@ async fn apply(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, event:
     Ok(())
 }
 
-/// Whether this entry of a work log came before. A host whose ledger was restored reads its log again from further back.
-async fn is_told(tx: &mut Tx, account: AccountId, machine: &Name, event: &Event) -> Result<bool> {
+/// Whether this entry of a work log came before. A host whose store was restored reads its log again from further back.
+async fn is_already_mirrored(tx: &mut Tx, account: AccountId, machine: &Name, event: &Event) -> Result<bool> {
     let Some(logged) = event.work_log_reference() else { return Ok(false) };
     let query = sqlx::query("SELECT seq, machine, doc FROM events WHERE account = $1 AND number = $2 AND machine = $3");
     let earlier =
@@ -256,7 +264,7 @@ async fn is_told(tx: &mut Tx, account: AccountId, machine: &Name, event: &Event)
 }
 
 /// Frees a machine's ids for its new tasks and questions. Its old events stay in the account's order.
-async fn start_over(tx: &mut Tx, account: AccountId, machine: &Name) -> Result<()> {
+async fn reset_machine_ids(tx: &mut Tx, account: AccountId, machine: &Name) -> Result<()> {
     for sql in [
         "DELETE FROM tasks WHERE account = $1 AND machine = $2",
         "DELETE FROM questions WHERE account = $1 AND machine = $2",

@@ -62,14 +62,14 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0010_repeated_refreshes.sql"),
 ];
 /// How long a write waits behind the others of its account.
-const TURN: Duration = Duration::from_secs(10);
+const ACCOUNT_LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct HubStore {
     db: Db,
     /// Where the database is, if replicas can share it.
     shared: Option<Arc<str>>,
-    turns: Arc<Mutex<HashMap<AccountId, Arc<tokio::sync::Mutex<()>>>>>,
+    account_locks: Arc<Mutex<HashMap<AccountId, Arc<tokio::sync::Mutex<()>>>>>,
 }
 
 impl HubStore {
@@ -83,10 +83,10 @@ impl HubStore {
             file => file.clone(),
         };
         let shared = if let DatabaseLocation::Postgres(url) = location { Some(url.as_str().into()) } else { None };
-        Ok(Self { db: Db::open(location, MIGRATIONS).await?, shared, turns: Arc::default() })
+        Ok(Self { db: Db::open(location, MIGRATIONS).await?, shared, account_locks: Arc::default() })
     }
 
-    /// Whether other replicas may be using it too.
+    /// Whether other replicas may be using the database too.
     pub fn is_shared(&self) -> bool {
         self.shared.is_some()
     }
@@ -105,20 +105,21 @@ impl HubStore {
         self.db.wakers.reread();
     }
 
-    /// A write that will lock the account's row. It queues here first, so that an account's writers hold one
-    /// connection between them, and leave the rest to other accounts.
+    /// Begins a write that will lock the account's row. The write queues here first, so that an account's writers hold
+    /// one connection between them, and leave the rest to other accounts.
     async fn begin(&self, account: AccountId) -> Result<Tx> {
         if !self.is_shared() {
             return self.db.begin().await;
         }
-        let queue = self.turns.lock().expect("no panic under the lock").entry(account).or_default().clone();
-        let turn = tokio::time::timeout(TURN, queue.lock_owned()).await.map_err(|_| Error::Busy)?;
+        let queue = self.account_locks.lock().expect("no panic under the lock").entry(account).or_default().clone();
+        let account_lock =
+            tokio::time::timeout(ACCOUNT_LOCK_TIMEOUT, queue.lock_owned()).await.map_err(|_| Error::Busy)?;
         let mut tx = self.db.begin().await?;
-        tx.turn = Some(turn);
+        tx.account_lock = Some(account_lock);
         Ok(tx)
     }
 
-    /// A setting that all of the hub's processes share. The first to ask for it gives its value.
+    /// Returns a setting that all of the hub's processes share. The first to ask for it gives its value.
     pub async fn agree_on(&self, name: &str, proposal: &str) -> Result<String> {
         if let Some(value) = self.setting(name).await? {
             return Ok(value);

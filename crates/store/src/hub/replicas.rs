@@ -1,7 +1,7 @@
 //! The replicas that share a PostgreSQL database, and the rate limits that they share.
 //!
 //! A replica is alive while it holds an advisory lock. The server lets go of that the moment the process dies, and when
-//! the replica has been silent for [`SILENCE`], so no clocks are compared.
+//! the replica has been silent for [`SET_IDLE_TIMEOUT`], so no clocks are compared.
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -11,7 +11,7 @@ use super::HubStore;
 use crate::{Result, Waiter};
 
 const TOPIC: &str = "replicas";
-const SILENCE: &str = "SET idle_session_timeout = '10s'";
+const SET_IDLE_TIMEOUT: &str = "SET idle_session_timeout = '10s'";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReplicaId(pub i64);
@@ -25,7 +25,7 @@ impl ReplicaId {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Replica {
     pub id: ReplicaId,
-    /// Where the others reach it.
+    /// Where the other replicas reach this replica.
     pub address: String,
 }
 
@@ -67,10 +67,10 @@ impl HubStore {
         Ok(sqlx::query_scalar("SELECT host(inet_client_addr())").fetch_one(&self.db.readers).await?)
     }
 
-    /// Only for a shared database.
+    /// Registers a replica, which is alive for as long as it keeps the lease. Only a shared database has replicas.
     pub async fn join(&self, replica: &Replica) -> Result<ReplicaLease> {
         let mut connection = PgConnection::connect(self.shared.as_deref().unwrap_or_default()).await?;
-        connection.execute(SILENCE).await?;
+        connection.execute(SET_IDLE_TIMEOUT).await?;
         sqlx::query("SELECT pg_advisory_lock($1)").bind(replica.id.0).execute(&mut connection).await?;
         let query = sqlx::query("INSERT INTO replicas (id, address) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         query.bind(replica.id.0).bind(&replica.address).execute(&mut connection).await?;
@@ -83,7 +83,8 @@ impl HubStore {
         Ok(query.fetch_optional(&self.db.readers).await?)
     }
 
-    /// Takes one call from a budget that holds `burst` and gets one back each `interval`. False when it is empty.
+    /// Takes one call from a budget that holds `burst` and gets one back each `interval`. Returns false when the budget
+    /// is empty.
     pub async fn spend(&self, budget: &str, interval: Duration, burst: NonZeroU32) -> Result<bool> {
         // The generic cell rate algorithm, on the database's clock.
         let query = sqlx::query(

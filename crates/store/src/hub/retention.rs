@@ -7,7 +7,7 @@ use super::HubStore;
 use crate::Result;
 
 /// A task that is open, or whose work has yet to land, keeps its events.
-const HISTORY: [&str; 3] = [
+const DELETE_OLD_HISTORY: [&str; 3] = [
     "DELETE FROM events WHERE account = $1 AND seq IN (SELECT seq FROM events WHERE account = $1 AND received_at < $2
        AND NOT EXISTS (SELECT 1 FROM tasks WHERE tasks.account = $1 AND tasks.id = events.task AND tasks.machine = events.machine
          AND stage NOT IN ('completed', 'failed', 'cancelled')) LIMIT 1000)",
@@ -16,9 +16,9 @@ const HISTORY: [&str; 3] = [
     "DELETE FROM sends WHERE account = $1 AND id IN
        (SELECT id FROM sends WHERE account = $1 AND created_at < $2 AND outgoing IS NULL LIMIT 1000)",
 ];
-const ATTACHMENTS: &str = "DELETE FROM attachments WHERE account = $1 AND id IN
+const DELETE_OLD_ATTACHMENTS: &str = "DELETE FROM attachments WHERE account = $1 AND id IN
     (SELECT id FROM attachments WHERE account = $1 AND received_at < $2 LIMIT 20)";
-const KEYS: &str = "DELETE FROM send_keys WHERE (credential, send_key) IN
+const DELETE_OLD_KEYS: &str = "DELETE FROM send_keys WHERE (credential, send_key) IN
     (SELECT credential, send_key FROM send_keys WHERE account = $1 AND created_at < $2 LIMIT 1000) AND created_at < $2";
 
 /// What tasks and open questions take, which is never removed.
@@ -30,21 +30,21 @@ const LAST_THAT_DOES_NOT_FIT: &str = "SELECT seq FROM (SELECT seq, SUM(size) OVE
     (SELECT seq, OCTET_LENGTH(doc) AS size FROM events WHERE account = $1
      UNION ALL SELECT seq, OCTET_LENGTH(doc) FROM questions WHERE account = $1 AND is_open = 0) AS sizes) AS totals
     WHERE total > $2 ORDER BY seq DESC LIMIT 1";
-const UP_TO_SEQ: [&str; 2] = [
+const DELETE_UP_TO_SEQ: [&str; 2] = [
     "DELETE FROM events WHERE account = $1 AND seq IN (SELECT seq FROM events WHERE account = $1 AND seq <= $2 LIMIT 1000)",
     "DELETE FROM questions WHERE account = $1 AND is_open = 0 AND seq <= $2",
 ];
 
 impl HubStore {
-    /// Removes the oldest events and settled questions until the account's take no more than `bytes`. False, with
-    /// nothing removed, if its tasks and open questions alone take more.
+    /// Removes the oldest events and settled questions until the account's take no more than `bytes`. Returns false,
+    /// with nothing removed, if its tasks and open questions alone take more.
     pub async fn trim_events(&self, account: AccountId, bytes: u64) -> Result<bool> {
         let lasting: i64 = sqlx::query_scalar(LASTING_BYTES).bind(account.0).fetch_one(&self.db.readers).await?;
         let room = bytes as i64 - lasting;
         let query = sqlx::query_scalar(LAST_THAT_DOES_NOT_FIT).bind(account.0).bind(room);
         if let Some(seq) = query.fetch_optional(&self.db.readers).await?.filter(|_| room >= 0) {
-            for sql in UP_TO_SEQ {
-                self.forget(sql, account, seq).await?;
+            for sql in DELETE_UP_TO_SEQ {
+                self.delete_in_pages(sql, account, seq).await?;
             }
         }
         Ok(room >= 0)
@@ -53,21 +53,21 @@ impl HubStore {
     /// Removes events, hooks' calls and receipts. Returns how many.
     pub async fn forget_history(&self, account: AccountId, before: Timestamp) -> Result<u64> {
         let mut removed = 0;
-        for sql in HISTORY {
-            removed += self.forget(sql, account, before.as_millisecond()).await?;
+        for sql in DELETE_OLD_HISTORY {
+            removed += self.delete_in_pages(sql, account, before.as_millisecond()).await?;
         }
         Ok(removed)
     }
 
     pub async fn forget_attachments(&self, account: AccountId, before: Timestamp) -> Result<u64> {
-        self.forget(ATTACHMENTS, account, before.as_millisecond()).await
+        self.delete_in_pages(DELETE_OLD_ATTACHMENTS, account, before.as_millisecond()).await
     }
 
     pub async fn forget_keys(&self, account: AccountId, before: Timestamp) -> Result<u64> {
-        self.forget(KEYS, account, before.as_millisecond()).await
+        self.delete_in_pages(DELETE_OLD_KEYS, account, before.as_millisecond()).await
     }
 
-    async fn forget(&self, sql: &'static str, account: AccountId, bound: i64) -> Result<u64> {
+    async fn delete_in_pages(&self, sql: &'static str, account: AccountId, bound: i64) -> Result<u64> {
         let mut removed = 0;
         loop {
             let mut tx = self.begin(account).await?;

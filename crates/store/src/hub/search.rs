@@ -13,7 +13,7 @@ pub const REVIEW: &str = "review";
 
 #[derive(Default)]
 pub struct TaskSearch<'a> {
-    /// With none, any.
+    /// An empty list matches every stage.
     pub stages: &'a [&'a str],
     pub machine: Option<&'a Name>,
     /// The first four words must each be in a task's id, title, project or worker.
@@ -29,13 +29,13 @@ pub(super) fn words(task: &Task) -> String {
     fold(&format!("{} {} {} {worker}", task.id, task.title, task.project))
 }
 
-/// PostgreSQL's text cannot hold a NUL.
+/// Puts text in the form that is searched. PostgreSQL's text cannot hold a NUL.
 fn fold(text: &str) -> String {
     text.to_lowercase().replace('\0', " ")
 }
 
 impl HubStore {
-    /// Newest first, from before a sequence number.
+    /// Lists the matching tasks, newest first, from before a sequence number.
     pub async fn search_tasks(
         &self,
         account: AccountId,
@@ -46,7 +46,8 @@ impl HubStore {
         let folded = fold(search.words);
         let mut found = Vec::new();
         let pattern = |word: &str| format!("%{}%", word.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
-        // A query for each stage, so that it is found by its index and not by a walk through every task.
+        // Each stage has a query of its own, so that its tasks are found by the index and not by a walk through every
+        // task.
         for stage in search.stages.iter().map(Some).chain(search.stages.is_empty().then_some(None)) {
             let sql = format!(
                 r"SELECT seq, machine, doc FROM tasks WHERE account = $1 AND seq < $2 AND machine = COALESCE($3, machine)

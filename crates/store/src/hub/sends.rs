@@ -38,7 +38,7 @@ pub struct UnconfirmedSend {
 /// How a send is taken.
 #[derive(Default)]
 pub struct SendTerms {
-    /// Whether its machine is away, so that it can be taken back until [`HubStore::release`].
+    /// Whether the send's machine is away, so that the send can be taken back until [`HubStore::release`].
     pub is_held: bool,
     pub ledger_only: bool,
     pub request_id: Option<String>,
@@ -61,7 +61,7 @@ pub(super) async fn settle(tx: &mut Tx, account: AccountId, machine: &Name, rece
     Ok(())
 }
 
-/// A notice for a refusal that comes after its sender was told that the send is queued, and so stopped listening.
+/// Makes a notice for a refusal that comes after its sender was told that the send is queued, and so stopped listening.
 pub(super) async fn late_refusal(
     tx: &mut Tx,
     account: AccountId,
@@ -91,7 +91,7 @@ fn read(row: &AnyRow) -> Result<SendRecord> {
     })
 }
 
-/// One sender's turn at the outbox. No other send of the account is looked up or added until it ends.
+/// One sender's write to the outbox. No other send of the account is looked up or added until it ends.
 pub struct SendTx<'a> {
     tx: Tx,
     sender: &'a Credential,
@@ -162,7 +162,7 @@ impl SendTx<'_> {
         receipt: &Receipt,
         terms: SendTerms,
     ) -> Result<SendRecord> {
-        // What stops work is always taken.
+        // A cancellation is taken even over the quota.
         if !matches!(order, Order::Cancel { .. }) {
             quotas::QUEUED.require_room(&mut self.tx, self.sender.account).await?;
         }
@@ -255,7 +255,7 @@ impl HubStore {
     ) -> Result<Vec<SendRecord>> {
         let query = sqlx::query("SELECT * FROM sends WHERE credential = $1 AND seq < $2 ORDER BY seq DESC LIMIT $3");
         let rows = query.bind(&sender.id).bind(before).bind(limit).fetch_all(&self.db.readers).await?;
-        // Cut here and not in SQL, which would walk all the sender's older sends to fill the page.
+        // The list is cut here and not in SQL, which would walk all the sender's older sends to fill the page.
         let sends = rows.iter().map(read).collect::<Result<Vec<_>>>()?;
         Ok(sends.into_iter().take_while(|send| send.created >= since).collect())
     }
@@ -265,7 +265,9 @@ impl HubStore {
         let query = sqlx::query("SELECT receipt FROM sends WHERE account = $1 AND machine = $2 AND kind = 'request'");
         let rows = query.bind(account.0).bind(machine.as_str()).fetch_all(&self.db.readers).await?;
         let receipts = rows.iter().map(|row| row.json("receipt")).collect::<Result<Vec<Receipt>>>()?;
-        let is_untaken = |it: &Receipt| it.state == SendState::Recorded && it.task.is_none() && it.event.is_some();
+        let is_untaken = |receipt: &Receipt| {
+            receipt.state == SendState::Recorded && receipt.task.is_none() && receipt.event.is_some()
+        };
         Ok(receipts.into_iter().filter(is_untaken).map(|receipt| receipt.send).collect())
     }
 

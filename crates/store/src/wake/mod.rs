@@ -22,10 +22,10 @@ type Topics = Mutex<HashMap<String, watch::Sender<()>>>;
 
 pub(crate) struct Wakers {
     topics: Arc<Topics>,
-    between: Between,
+    cross_process: CrossProcessWakeUps,
 }
 
-enum Between {
+enum CrossProcessWakeUps {
     Files { folder: PathBuf, watcher: Mutex<Option<notify::RecommendedWatcher>> },
     Postgres(PostgresNotifier),
 }
@@ -56,26 +56,30 @@ impl Drop for Waiter {
 impl Wakers {
     pub fn in_folder(folder: PathBuf) -> Result<Arc<Self>> {
         std::fs::create_dir_all(&folder)?;
-        Ok(Arc::new(Self { topics: Arc::default(), between: Between::Files { folder, watcher: Mutex::default() } }))
+        Ok(Arc::new(Self {
+            topics: Arc::default(),
+            cross_process: CrossProcessWakeUps::Files { folder, watcher: Mutex::default() },
+        }))
     }
 
     pub async fn on_postgres(url: &str) -> Result<Arc<Self>> {
         let topics = Arc::default();
-        let between = Between::Postgres(PostgresNotifier::connect(url, Arc::downgrade(&topics)).await?);
-        Ok(Arc::new(Self { topics, between }))
+        let cross_process =
+            CrossProcessWakeUps::Postgres(PostgresNotifier::connect(url, Arc::downgrade(&topics)).await?);
+        Ok(Arc::new(Self { topics, cross_process }))
     }
 
     /// Has every waiter in this process look again, for when wake-ups may have been lost.
     pub fn reread(&self) {
-        match &self.between {
-            Between::Files { .. } => wake_here(&self.topics, None),
-            Between::Postgres(notifier) => notifier.reread(),
+        match &self.cross_process {
+            CrossProcessWakeUps::Files { .. } => wake_in_process(&self.topics, None),
+            CrossProcessWakeUps::Postgres(notifier) => notifier.reread(),
         }
     }
 
     /// Returns once the other processes have been told of all that was committed before.
     pub async fn flush(&self) {
-        if let Between::Postgres(notifier) = &self.between {
+        if let CrossProcessWakeUps::Postgres(notifier) = &self.cross_process {
             notifier.flush().await;
         }
     }
@@ -86,10 +90,10 @@ impl Wakers {
         Waiter { receiver, topic, topics: self.topics.clone() }
     }
 
-    /// Wakes this process, and on PostgreSQL every other.
+    /// Wakes this process, and on PostgreSQL every other process.
     pub fn wake(&self, topic: String) {
-        wake_here(&self.topics, Some(&topic));
-        if let Between::Postgres(notifier) = &self.between {
+        wake_in_process(&self.topics, Some(&topic));
+        if let CrossProcessWakeUps::Postgres(notifier) = &self.cross_process {
             notifier.tell(topic);
         }
     }
@@ -98,7 +102,7 @@ impl Wakers {
     pub fn wake_others(&self, topic: &str) {
         // Linux reports a file that is opened and closed. Elsewhere it has to change.
         let content: &[u8] = if cfg!(target_os = "linux") { b"" } else { b"." };
-        if let Between::Files { folder, .. } = &self.between
+        if let CrossProcessWakeUps::Files { folder, .. } = &self.cross_process
             && let Err(error) = std::fs::write(folder.join(topic), content)
         {
             tracing::warn!("other processes were not told of a change: {error}");
@@ -107,12 +111,12 @@ impl Wakers {
 
     /// Subscribes to [`Self::wake_others`] from other processes too.
     pub fn subscribe_everywhere(&self, topic: String) -> Result<Waiter> {
-        self.hear_others()?;
+        self.watch_folder()?;
         Ok(self.subscribe(topic))
     }
 
-    fn hear_others(&self) -> Result<()> {
-        let Between::Files { folder, watcher } = &self.between else { return Ok(()) };
+    fn watch_folder(&self) -> Result<()> {
+        let CrossProcessWakeUps::Files { folder, watcher } = &self.cross_process else { return Ok(()) };
         let mut slot = watcher.lock().expect("no panic under the lock");
         if slot.is_some() {
             return Ok(());
@@ -121,10 +125,10 @@ impl Wakers {
         let on_change = move |event: notify::Result<notify::Event>| match event {
             Ok(event) if !event.need_rescan() => {
                 for topic in event.paths.iter().filter_map(|path| path.file_name()?.to_str()) {
-                    wake_here(&topics, Some(topic));
+                    wake_in_process(&topics, Some(topic));
                 }
             }
-            _ => wake_here(&topics, None),
+            _ => wake_in_process(&topics, None),
         };
         let mut started = notify::recommended_watcher(on_change).map_err(io::Error::other)?;
         started.watch(folder, notify::RecursiveMode::NonRecursive).map_err(io::Error::other)?;
@@ -134,7 +138,7 @@ impl Wakers {
 }
 
 /// Wakes one topic, or all of them when there is no telling what was missed.
-fn wake_here(topics: &Topics, topic: Option<&str>) {
+fn wake_in_process(topics: &Topics, topic: Option<&str>) {
     let topics = topics.lock().expect("no panic under the lock");
     match topic {
         Some(topic) => {

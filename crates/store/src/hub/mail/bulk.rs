@@ -21,8 +21,8 @@ pub enum MailImportOutcome {
     Clash(i64),
 }
 
-/// `count` copies of `row`, whose `?`s become parameters numbered from `first`.
-fn rows(row: &str, count: usize, first: usize) -> String {
+/// Returns `count` copies of `row`, whose `?`s become parameters numbered from `first`.
+fn placeholder_rows(row: &str, count: usize, first: usize) -> String {
     let template = vec![row; count].join(", ");
     let mut pieces = template.split('?');
     let start = pieces.next().unwrap_or_default().to_owned();
@@ -30,14 +30,15 @@ fn rows(row: &str, count: usize, first: usize) -> String {
 }
 
 impl MailTx {
-    /// From one to a few hundred at a time, which is within both engines' limits on parameters.
+    /// Adds messages that have their ids already. It takes from one to a few hundred at a time, which is within both
+    /// engines' limits on parameters.
     pub async fn merge_messages(
         &mut self,
         sender: &str,
         messages: &[MailMessage],
         above: i64,
     ) -> Result<MailImportOutcome> {
-        match self.absent("messages", messages, |message| message.id, above).await? {
+        match self.missing_records("messages", messages, |message| message.id, above).await? {
             Ok(new) => self.insert_messages(sender, &new).await.map(|()| MailImportOutcome::Added(new.len())),
             Err(id) => Ok(MailImportOutcome::Clash(id)),
         }
@@ -50,21 +51,24 @@ impl MailTx {
         above: i64,
         now: Timestamp,
     ) -> Result<MailImportOutcome> {
-        match self.absent("replies", replies, |reply| reply.id, above).await? {
+        match self.missing_records("replies", replies, |reply| reply.id, above).await? {
             Ok(new) => self.insert_replies(sender, &new, now).await.map(|()| MailImportOutcome::Added(new.len())),
             Err(id) => Ok(MailImportOutcome::Clash(id)),
         }
     }
 
-    /// The records with an id above `above` that `table` lacks, or the id of one that it has differently.
-    async fn absent<'a, T: Clone + PartialEq + DeserializeOwned>(
+    /// Returns the records with an id above `above` that `table` lacks, or the id of a record that it has differently.
+    async fn missing_records<'a, T: Clone + PartialEq + DeserializeOwned>(
         &mut self,
         table: &'static str,
         records: &'a [T],
         id: fn(&T) -> i64,
         above: i64,
     ) -> Result<std::result::Result<Vec<&'a T>, i64>> {
-        let sql = format!("SELECT id, doc FROM {table} WHERE account = $1 AND id IN ({})", rows("?", records.len(), 2));
+        let sql = format!(
+            "SELECT id, doc FROM {table} WHERE account = $1 AND id IN ({})",
+            placeholder_rows("?", records.len(), 2)
+        );
         let query = records
             .iter()
             .fold(sqlx::query(AssertSqlSafe(sql)).bind(self.account.0), |query, record| query.bind(id(record)));
@@ -85,7 +89,7 @@ impl MailTx {
 
     pub(super) async fn insert_messages(&mut self, sender: &str, messages: &[&MailMessage]) -> Result<()> {
         let Some(last) = messages.iter().map(|message| message.id).max() else { return Ok(()) };
-        let values = rows("($1, $2, 0, ?, ?, ?)", messages.len(), 3);
+        let values = placeholder_rows("($1, $2, 0, ?, ?, ?)", messages.len(), 3);
         let sql = format!("INSERT INTO messages (account, sender, is_answered, id, client_id, doc) VALUES {values}");
         let mut query = sqlx::query(AssertSqlSafe(sql)).bind(self.account.0).bind(sender);
         for message in messages {
@@ -101,12 +105,12 @@ impl MailTx {
         if replies.is_empty() {
             return Ok(());
         }
-        let values = rows("($1, $2, ?, ?, ?, ?)", replies.len(), 3);
+        let values = placeholder_rows("($1, $2, ?, ?, ?, ?)", replies.len(), 3);
         let sql = format!("INSERT INTO replies (account, sender, id, message, created_at, doc) VALUES {values}");
         let mut insert = sqlx::query(AssertSqlSafe(sql)).bind(self.account.0).bind(sender);
         let sql = format!(
             "UPDATE messages SET is_answered = 1 WHERE account = $1 AND id IN ({})",
-            rows("?", replies.len(), 2)
+            placeholder_rows("?", replies.len(), 2)
         );
         let mut answer = sqlx::query(AssertSqlSafe(sql)).bind(self.account.0);
         for reply in replies {
@@ -133,7 +137,10 @@ impl MailTx {
         let query = query.bind(self.account.0).bind(after).bind(before.as_millisecond()).bind(limit);
         let (replies, messages): (Vec<i64>, Vec<i64>) = query.fetch_all(self.tx.sql()).await?.into_iter().unzip();
         if !messages.is_empty() {
-            let sql = format!("DELETE FROM messages WHERE account = $1 AND id IN ({})", rows("?", messages.len(), 2));
+            let sql = format!(
+                "DELETE FROM messages WHERE account = $1 AND id IN ({})",
+                placeholder_rows("?", messages.len(), 2)
+            );
             let query =
                 messages.iter().fold(sqlx::query(AssertSqlSafe(sql)).bind(self.account.0), |query, id| query.bind(*id));
             query.execute(self.tx.sql()).await?;
