@@ -11,7 +11,7 @@ use tieline_hub::{
     is_local,
 };
 
-use crate::{home::Home, host, terminal, tokens::as_owner};
+use crate::{home::TielineHome, host, terminal, tokens::call_as_owner};
 
 #[derive(Subcommand)]
 pub enum AccountCommand {
@@ -40,40 +40,59 @@ pub enum AccountCommand {
         json: bool,
     },
     /// Change an account's email or quotas
-    Set {
-        name: Name,
-        /// The account then goes to whoever next signs in with it. none removes it
-        #[arg(long)]
-        email: Option<String>,
-        /// How many machines may join
-        #[arg(long, value_name = "N")]
-        machines: Option<u32>,
-        /// How many tokens and apps; also how many hooks, and how many notifiers and subscriptions
-        #[arg(long, value_name = "N")]
-        tokens: Option<u32>,
-        /// How many sends may wait for their machines
-        #[arg(long, value_name = "N")]
-        queued: Option<u32>,
-        /// Past this the oldest attachments are removed
-        #[arg(long, value_name = "N")]
-        attachment_megabytes: Option<u32>,
-        /// Past this the oldest events of its machines are removed
-        #[arg(long, value_name = "N")]
-        event_megabytes: Option<u32>,
-        /// Over all its tokens. Ten seconds' worth may come at once
-        #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroU32>)]
-        calls_per_second: Option<NonZeroU32>,
-        /// On each replica, waits included
-        #[arg(long, value_name = "N")]
-        calls_at_once: Option<u32>,
-    },
+    Set(SetAccountArgs),
     /// Shut an account out at once: its browsers, tokens, apps and machines. Its data is kept
     Disable { name: Name },
     /// Let a disabled account in again
     Enable { name: Name },
 }
 
-fn hand_over(invitation: &Invitation, json: bool) {
+#[derive(clap::Args)]
+pub struct SetAccountArgs {
+    name: Name,
+    /// The account then goes to whoever next signs in with it. none removes it
+    #[arg(long)]
+    email: Option<String>,
+    /// How many machines may join
+    #[arg(long, value_name = "N")]
+    machines: Option<u32>,
+    /// How many tokens and apps; also how many hooks, and how many notifiers and subscriptions
+    #[arg(long, value_name = "N")]
+    tokens: Option<u32>,
+    /// How many sends may wait for their machines
+    #[arg(long, value_name = "N")]
+    queued: Option<u32>,
+    /// Past this the oldest attachments are removed
+    #[arg(long, value_name = "N")]
+    attachment_megabytes: Option<u32>,
+    /// Past this the oldest events of its machines are removed
+    #[arg(long, value_name = "N")]
+    event_megabytes: Option<u32>,
+    /// Over all its tokens. Ten seconds' worth may come at once
+    #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroU32>)]
+    calls_per_second: Option<NonZeroU32>,
+    /// On each replica, waits included
+    #[arg(long, value_name = "N")]
+    calls_at_once: Option<u32>,
+}
+
+impl SetAccountArgs {
+    fn into_operation(self) -> SetAccount {
+        SetAccount {
+            name: self.name,
+            email: self.email,
+            machines: self.machines,
+            tokens: self.tokens,
+            queued: self.queued,
+            attachment_megabytes: self.attachment_megabytes,
+            event_megabytes: self.event_megabytes,
+            calls_per_second: self.calls_per_second,
+            calls_at_once: self.calls_at_once,
+        }
+    }
+}
+
+fn print_invitation(invitation: &Invitation, json: bool) {
     let name = &invitation.name;
     terminal::note(&match invitation.url {
         Some(_) => {
@@ -91,39 +110,18 @@ fn hand_over(invitation: &Invitation, json: bool) {
 }
 
 impl AccountCommand {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         match self {
             Self::Add { name, email, token, json } => {
-                hand_over(&as_owner(home, AddAccount { name, email, token }).await?, json)
+                print_invitation(&call_as_owner(home, AddAccount { name, email, token }).await?, json)
             }
-            Self::Invite { name } => hand_over(&as_owner(home, InviteToAccount { name }).await?, false),
-            Self::List { cursor, json } => host::print(&as_owner(home, ListAccounts { cursor }).await?, json),
-            Self::Set {
-                name,
-                email,
-                machines,
-                tokens,
-                queued,
-                attachment_megabytes,
-                event_megabytes,
-                calls_per_second,
-                calls_at_once,
-            } => {
-                let set = SetAccount {
-                    name,
-                    email,
-                    machines,
-                    tokens,
-                    queued,
-                    attachment_megabytes,
-                    event_megabytes,
-                    calls_per_second,
-                    calls_at_once,
-                };
-                host::print(&as_owner(home, set).await?, false)
+            Self::Invite { name } => print_invitation(&call_as_owner(home, InviteToAccount { name }).await?, false),
+            Self::List { cursor, json } => host::print(&call_as_owner(home, ListAccounts { cursor }).await?, json),
+            Self::Set(args) => host::print(&call_as_owner(home, args.into_operation()).await?, false),
+            Self::Disable { name } => {
+                host::print(&call_as_owner(home, SwitchAccount { name, on: false }).await?, false)
             }
-            Self::Disable { name } => host::print(&as_owner(home, SwitchAccount { name, on: false }).await?, false),
-            Self::Enable { name } => host::print(&as_owner(home, SwitchAccount { name, on: true }).await?, false),
+            Self::Enable { name } => host::print(&call_as_owner(home, SwitchAccount { name, on: true }).await?, false),
         }
         Ok(())
     }

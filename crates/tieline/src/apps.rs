@@ -1,4 +1,4 @@
-//! The owner's commands for chat apps and hearing back: `open`, `apps`, `webhook`, `notify`, `control` and `audit`.
+//! The owner's commands for chat apps and notifications: `open`, `apps`, `webhook`, `notify`, `control` and `audit`.
 
 use std::io::{self, IsTerminal};
 
@@ -16,7 +16,7 @@ use tieline_hub::{
     },
 };
 
-use crate::{client::Client, home::Home, host, terminal, tokens::as_owner};
+use crate::{client::HttpClient, home::TielineHome, host, terminal, tokens::call_as_owner};
 
 #[derive(Subcommand)]
 pub enum AppsCommand {
@@ -31,50 +31,50 @@ pub enum AppsCommand {
     },
     /// List and disconnect the chat apps that you have allowed
     #[command(subcommand)]
-    Apps(Apps),
+    Apps(ConnectedAppsCommand),
     /// Take calls from GitHub and others, for chat apps to hear of
     #[command(subcommand)]
-    Webhook(Webhook),
+    Webhook(WebhookCommand),
     /// Be told of questions and endings by ntfy or email
     #[command(subcommand)]
-    Notify(Notify),
+    Notify(NotifyCommand),
     /// Shut every app out, or let them in again. With no word, say which it is
-    Control { state: Option<Switch> },
+    Control { state: Option<OnOrOff> },
     /// Show who did what, newest first
     Audit {
         /// Where the last page ended
         #[arg(long)]
         cursor: Option<Cursor>,
         #[command(flatten)]
-        format: Format,
+        format: FormatArgs,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Format {
+pub struct FormatArgs {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Switch {
+pub enum OnOrOff {
     On,
     Off,
 }
 
 #[derive(Subcommand)]
-pub enum Apps {
+pub enum ConnectedAppsCommand {
     /// List them, with their subscriptions
-    List(Format),
+    List(FormatArgs),
     /// End an app's tokens and subscriptions, at once
     Disconnect { name: Name },
     /// Let an app drive your tasks' computers and those that you share, or stop that
-    Computer { name: Name, state: Switch },
+    Computer { name: Name, state: OnOrOff },
 }
 
 #[derive(Subcommand)]
-pub enum Webhook {
+pub enum WebhookCommand {
     /// Make a hook, and print its address and secret. It takes GitHub's and Standard Webhooks' signatures
     Add {
         name: Name,
@@ -85,29 +85,29 @@ pub enum Webhook {
         #[arg(long)]
         no_apps: bool,
         #[command(flatten)]
-        format: Format,
+        format: FormatArgs,
     },
     /// List the hooks
-    List(Format),
+    List(FormatArgs),
     /// Remove a hook
     Rm { name: Name },
 }
 
 #[derive(Subcommand)]
-pub enum Notify {
+pub enum NotifyCommand {
     /// Add a notifier, or replace the one of the same name
     #[command(subcommand)]
-    Add(Way),
+    Add(NotifierChannelCommand),
     /// Send a test message, and say whether it went
     Test { name: Option<Name> },
     /// List the notifiers, with the last failure of each
-    List(Format),
+    List(FormatArgs),
     /// Remove a notifier
     Rm { name: Name },
 }
 
 #[derive(Subcommand)]
-pub enum Way {
+pub enum NotifierChannelCommand {
     /// An ntfy topic
     Ntfy {
         /// Like https://ntfy.sh/A-LONG-RANDOM-TOPIC
@@ -135,14 +135,15 @@ pub enum Way {
     },
 }
 
-async fn show<O: Operation>(home: &Home, operation: O, json: bool) -> Result<()> {
-    as_owner(home, operation).await.map(|output| host::print(&output, json))
+async fn call_and_print<O: Operation>(home: &TielineHome, operation: O, json: bool) -> Result<()> {
+    call_as_owner(home, operation).await.map(|output| host::print(&output, json))
 }
 
-fn ask_if(is_wanted: bool, what: &str) -> Result<Option<String>> {
-    let value = is_wanted.then(|| terminal::ask_secretly(&[what])).transpose()?.map(|mut values| values.remove(0));
+fn prompt_for_secret_if(is_wanted: bool, what: &str) -> Result<Option<String>> {
+    let value =
+        is_wanted.then(|| terminal::prompt_for_secrets(&[what])).transpose()?.map(|mut values| values.remove(0));
     ensure!(
-        value.as_ref().is_none_or(|it| !it.is_empty()),
+        value.as_ref().is_none_or(|secret| !secret.is_empty()),
         "no {} was given; type it or pipe it in",
         what.to_lowercase()
     );
@@ -150,12 +151,12 @@ fn ask_if(is_wanted: bool, what: &str) -> Result<Option<String>> {
 }
 
 impl AppsCommand {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         match self {
             Self::Open { local, qr } => {
-                let url = Client::of(home)?.call(&CreateLink { local }).await?.url;
+                let url = HttpClient::of(home)?.call(&CreateLink { local }).await?.url;
                 if qr || (io::stderr().is_terminal() && url.starts_with("https:")) {
-                    // Drawn for light letters on a dark ground. Phones read it the other way round too.
+                    // The code is drawn for light text on a dark background. Phones read it the other way round too.
                     let code = QrCode::with_error_correction_level(&url, EcLevel::L)?;
                     terminal::note(&code.render().dark_color(Dense1x2::Light).light_color(Dense1x2::Dark).build());
                 }
@@ -163,40 +164,52 @@ impl AppsCommand {
                 terminal::print(&url);
                 Ok(())
             }
-            Self::Apps(Apps::List(format)) => show(home, ListApps {}, format.json).await,
-            Self::Apps(Apps::Disconnect { name }) => show(home, DisconnectApp { name }, false).await,
-            Self::Apps(Apps::Computer { name, state }) => {
-                show(home, GrantComputer { name, on: state == Switch::On }, false).await
+            Self::Apps(ConnectedAppsCommand::List(format)) => call_and_print(home, ListApps {}, format.json).await,
+            Self::Apps(ConnectedAppsCommand::Disconnect { name }) => {
+                call_and_print(home, DisconnectApp { name }, false).await
             }
-            Self::Webhook(Webhook::Add { name, secret, no_apps, format }) => {
-                show(home, AddHook { name, secret: ask_if(secret, "Secret")?, no_apps }, format.json).await
+            Self::Apps(ConnectedAppsCommand::Computer { name, state }) => {
+                call_and_print(home, GrantComputer { name, on: state == OnOrOff::On }, false).await
             }
-            Self::Webhook(Webhook::List(format)) => show(home, ListHooks {}, format.json).await,
-            Self::Webhook(Webhook::Rm { name }) => show(home, RemoveHook { name }, false).await,
-            Self::Notify(Notify::Add(Way::Ntfy { url, token, name })) => {
-                show(
+            Self::Webhook(WebhookCommand::Add { name, secret, no_apps, format }) => {
+                call_and_print(
                     home,
-                    AddNotifier { name, channel: NotifierChannel::Ntfy { url, token: ask_if(token, "Token")? } },
+                    AddHook { name, secret: prompt_for_secret_if(secret, "Secret")?, no_apps },
+                    format.json,
+                )
+                .await
+            }
+            Self::Webhook(WebhookCommand::List(format)) => call_and_print(home, ListHooks {}, format.json).await,
+            Self::Webhook(WebhookCommand::Rm { name }) => call_and_print(home, RemoveHook { name }, false).await,
+            Self::Notify(NotifyCommand::Add(NotifierChannelCommand::Ntfy { url, token, name })) => {
+                call_and_print(
+                    home,
+                    AddNotifier {
+                        name,
+                        channel: NotifierChannel::Ntfy { url, token: prompt_for_secret_if(token, "Token")? },
+                    },
                     false,
                 )
                 .await
             }
-            Self::Notify(Notify::Add(Way::Email { to, smtp, user, from, name })) => {
-                let password = ask_if(user.is_some(), "Password")?;
+            Self::Notify(NotifyCommand::Add(NotifierChannelCommand::Email { to, smtp, user, from, name })) => {
+                let password = prompt_for_secret_if(user.is_some(), "Password")?;
                 let from = from.unwrap_or(to.clone());
-                show(
+                call_and_print(
                     home,
                     AddNotifier { name, channel: NotifierChannel::Email { to, from, smtp, user, password } },
                     false,
                 )
                 .await
             }
-            Self::Notify(Notify::Test { name }) => show(home, TestNotifiers { name }, false).await,
-            Self::Notify(Notify::List(format)) => show(home, ListNotifiers {}, format.json).await,
-            Self::Notify(Notify::Rm { name }) => show(home, RemoveNotifier { name }, false).await,
-            Self::Control { state: Some(state) } => show(home, SetControl { on: state == Switch::On }, false).await,
-            Self::Control { state: None } => show(home, GetControl {}, false).await,
-            Self::Audit { cursor, format } => show(home, ReadAuditLog { cursor }, format.json).await,
+            Self::Notify(NotifyCommand::Test { name }) => call_and_print(home, TestNotifiers { name }, false).await,
+            Self::Notify(NotifyCommand::List(format)) => call_and_print(home, ListNotifiers {}, format.json).await,
+            Self::Notify(NotifyCommand::Rm { name }) => call_and_print(home, RemoveNotifier { name }, false).await,
+            Self::Control { state: Some(state) } => {
+                call_and_print(home, SetControl { on: state == OnOrOff::On }, false).await
+            }
+            Self::Control { state: None } => call_and_print(home, GetControl {}, false).await,
+            Self::Audit { cursor, format } => call_and_print(home, ReadAuditLog { cursor }, format.json).await,
         }
     }
 }

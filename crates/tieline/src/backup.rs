@@ -10,8 +10,8 @@ use clap::Subcommand;
 use tieline_store::{DatabaseLocation, HubStore, hub::CopiedRows};
 
 use crate::{
-    home::{self, Home},
-    own_hub, terminal, tokens,
+    home::{self, TielineHome},
+    machine_hub, terminal, tokens,
 };
 
 #[derive(Subcommand)]
@@ -37,9 +37,10 @@ fn summary(CopiedRows { accounts, tasks, events }: &CopiedRows) -> String {
     format!("accounts {accounts}, tasks {tasks}, events {events}")
 }
 
-/// A command that reads the hub's data must not take a mistyped home for an empty hub.
-async fn existing(home: &Home, database: &DatabaseLocation) -> Result<HubStore> {
-    own_hub::refuse_if_elsewhere(home)?;
+/// Opens the hub's store only if there is one. A command that reads the hub's data must not take a mistyped home for an
+/// empty hub.
+async fn open_existing_store(home: &TielineHome, database: &DatabaseLocation) -> Result<HubStore> {
+    machine_hub::refuse_if_elsewhere(home)?;
     if let DatabaseLocation::Sqlite(path) = database {
         ensure!(
             path.exists(),
@@ -51,41 +52,41 @@ async fn existing(home: &Home, database: &DatabaseLocation) -> Result<HubStore> 
 }
 
 impl DataCommand {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         let database = &home.database()?;
         if home::is_set("TIELINE_URL") && home.running_hub().is_none() {
             terminal::note(&format!("This works on {database}, and not through TIELINE_URL."));
         }
         terminal::print(&match self {
-            Self::Backup { file } => terminal::working("Backing up", backup(home, database, &file)).await?,
+            Self::Backup { file } => terminal::with_spinner("Backing up", backup(home, database, &file)).await?,
             Self::Restore { file, force } => {
-                terminal::working("Restoring", restore(home, database, &file, force)).await?
+                terminal::with_spinner("Restoring", restore(home, database, &file, force)).await?
             }
-            Self::Migrate { to } => terminal::working("Copying", migrate(home, database, &to)).await?,
+            Self::Migrate { to } => terminal::with_spinner("Copying", migrate(home, database, &to)).await?,
         });
         Ok(())
     }
 }
 
-async fn backup(home: &Home, database: &DatabaseLocation, file: &Path) -> Result<String> {
+async fn backup(home: &TielineHome, database: &DatabaseLocation, file: &Path) -> Result<String> {
     ensure!(!file.exists(), "{} is there already; name a new file", file.display());
-    let source = existing(home, database).await?;
+    let source = open_existing_store(home, database).await?;
     let file = std::path::absolute(file)?;
-    // Made beside it and then moved, so that a file with that name is always whole.
+    // The backup is made beside its destination and then moved, so that a file with that name is always whole.
     let folder = file.parent().unwrap_or(&file);
     ensure!(folder.is_dir(), "there is no folder {}; make it first, or name a file in another", folder.display());
     let scratch = tempfile::tempdir_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
-    let made = scratch.path().join("backup.db");
-    home::write_private(&made, "")?;
-    let target = HubStore::open(&DatabaseLocation::Sqlite(made.clone())).await?;
+    let new_file = scratch.path().join("backup.db");
+    home::write_private(&new_file, "")?;
+    let target = HubStore::open(&DatabaseLocation::Sqlite(new_file.clone())).await?;
     let copied = target.replace_with(&source).await.context("no backup was made")?;
     target.seal().await?;
-    fs::rename(made, &file).with_context(|| format!("cannot write {}", file.display()))?;
+    fs::rename(new_file, &file).with_context(|| format!("cannot write {}", file.display()))?;
     Ok(format!("Backed up {database} to {}: {}.", file.display(), summary(&copied)))
 }
 
-async fn restore(home: &Home, database: &DatabaseLocation, file: &Path, force: bool) -> Result<String> {
-    // An older backup is brought up to date as it is opened, so that is done to a copy.
+async fn restore(home: &TielineHome, database: &DatabaseLocation, file: &Path, force: bool) -> Result<String> {
+    // Opening an older backup migrates it, so a copy is opened.
     home.create()?;
     let scratch = tempfile::tempdir_in(home.path.join("data"))?;
     let copy = scratch.path().join("backup.db");
@@ -123,8 +124,8 @@ async fn restore(home: &Home, database: &DatabaseLocation, file: &Path, force: b
     ))
 }
 
-async fn migrate(home: &Home, database: &DatabaseLocation, to: &str) -> Result<String> {
-    let location = to.parse().ok().filter(|it| matches!(it, DatabaseLocation::Postgres(_)));
+async fn migrate(home: &TielineHome, database: &DatabaseLocation, to: &str) -> Result<String> {
+    let location = to.parse().ok().filter(|location| matches!(location, DatabaseLocation::Postgres(_)));
     let location = location.context("--to takes an address like postgres://tieline@localhost/tieline")?;
     ensure!(
         home.running_hub().is_none(),
@@ -132,7 +133,7 @@ async fn migrate(home: &Home, database: &DatabaseLocation, to: &str) -> Result<S
     );
     ensure!(*database != location, "TIELINE_DATABASE_URL already names that database; unset it until the copy is made");
     let _claim = home.claim("hub")?;
-    let source = existing(home, database).await?;
+    let source = open_existing_store(home, database).await?;
     let target = HubStore::open(&location).await.context("cannot open the database at --to")?;
     ensure!(!target.is_used().await?, "the database at --to holds a hub's data already; name an empty one");
     let copied = target.replace_with(&source).await.context("nothing was copied")?;

@@ -1,4 +1,4 @@
-//! Calls a hub over HTTP.
+//! Calls a hub, or a named computer, over HTTP.
 
 use std::time::Duration;
 
@@ -11,13 +11,13 @@ use tieline_hub::{CALL_PATH, Operation};
 
 use crate::{
     config,
-    home::{self, Home, OWNER_TOKEN},
-    join::Membership,
+    home::{self, OWNER_TOKEN, TielineHome},
+    join::HubMembership,
 };
 
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Client {
+pub struct HttpClient {
     http: reqwest::Client,
     url: String,
     token: Option<SecretString>,
@@ -33,16 +33,18 @@ impl std::fmt::Display for NoAnswer {
     }
 }
 
-impl Client {
-    pub fn of(home: &Home) -> Result<Self> {
-        // A shell that was set up for dotline names the mailbox's token and its public address, which are not the owner's.
+impl HttpClient {
+    pub fn of(home: &TielineHome) -> Result<Self> {
+        // A shell that was set up for dotline names the mailbox's token and its public address, which are not the
+        // owner's.
         if let Some(url) = home.running_hub()
             && !home::is_set("TIELINE_URL")
             && !home::is_set("TIELINE_TOKEN_FILE")
         {
             return Self::new(url, home::read_token(&home.path.join(OWNER_TOKEN))?);
         }
-        if let Some(member) = Membership::load(home, Scope::AgentVm)?.filter(|_| home::variable("TOKEN_FILE").is_none())
+        if let Some(member) =
+            HubMembership::load(home, Scope::AgentVm)?.filter(|_| home::variable("TOKEN_FILE").is_none())
             && config::hub_url(home).is_ok_and(|url| url == member.hub || home::variable("URL").is_none())
             && home.running_hub().is_none()
         {
@@ -50,7 +52,7 @@ impl Client {
         }
         // The owner's token is for this home's hub alone, and whatever else listens on the usual port must not get it.
         if home::variable("URL").is_none() && !home::is_set("TIELINE_TOKEN_FILE") {
-            if let Some(Membership { hub, .. }) = Membership::load(home, Scope::Machine)? {
+            if let Some(HubMembership { hub, .. }) = HubMembership::load(home, Scope::Machine)? {
                 bail!(
                     "this machine only takes work from {hub}. Run this where that hub runs, or set TIELINE_URL and \
                      TIELINE_TOKEN_FILE to it and a token of its own"
@@ -70,8 +72,10 @@ impl Client {
 
     pub fn anonymous(url: String) -> Result<Self> {
         // A proxy or a redirect would take the token somewhere that the user did not name.
-        let mut http =
-            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).connect_timeout(PATIENCE);
+        let mut http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(REQUEST_TIMEOUT);
         if url.starts_with("http:") {
             // Reading the system's certificates takes longer than a whole local call.
             http = http.tls_certs_only([]);
@@ -84,7 +88,8 @@ impl Client {
     }
 
     pub async fn call<O: Operation>(&self, operation: &O) -> Result<O::Output> {
-        let request = self.request(Method::POST, &format!("{CALL_PATH}/{}", O::NAME), limits::LONGEST_WAIT + PATIENCE);
+        let request =
+            self.request(Method::POST, &format!("{CALL_PATH}/{}", O::NAME), limits::LONGEST_WAIT + REQUEST_TIMEOUT);
         self.json(request.json(operation)).await
     }
 
@@ -98,7 +103,7 @@ impl Client {
         serde_json::from_slice(&body).with_context(|| format!("{} did not answer as a tieline hub does", self.url))
     }
 
-    /// A response that says it succeeded.
+    /// Sends a request, and turns any status but a success into an error.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await.map_err(|error| self.no_answer(error))?;
         let status = response.status();

@@ -11,23 +11,23 @@ use toml_edit::{DocumentMut, Item, Value};
 use url::{Host, Url};
 
 use crate::{
-    home::{self, Home},
+    home::{self, TielineHome},
     terminal,
 };
 
 const DEFAULT_PORT: u16 = 8790;
-const FILE: &str = "config.toml";
+const CONFIG_FILE: &str = "config.toml";
 const DEFAULTS: &str = "url = \"http://127.0.0.1:8790\"\nport = 8790\ntrust = \"data\"\n";
 
 /// What a coding session is told to make of the mailbox's messages.
 #[derive(Clone, Copy, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum Trust {
+pub enum MailboxTrust {
     Data,
     Orders,
 }
 
-impl<'de> Deserialize<'de> for Trust {
+impl<'de> Deserialize<'de> for MailboxTrust {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?
             .trim()
@@ -38,10 +38,10 @@ impl<'de> Deserialize<'de> for Trust {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Config {
+pub struct ConfigFile {
     url: Option<String>,
     port: Option<u16>,
-    trust: Option<Trust>,
+    trust: Option<MailboxTrust>,
     origins: Vec<String>,
     public_url: Option<String>,
     trusted_hosts: Vec<String>,
@@ -50,19 +50,19 @@ pub struct Config {
     rate_per_second: Option<NonZeroU32>,
     keep_events_days: Option<u16>,
     keep_attachments_days: Option<u16>,
-    oidc: Option<Oidc>,
+    oidc: Option<OidcConfig>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Oidc {
+struct OidcConfig {
     issuer: String,
     client_id: String,
     #[serde(default)]
     domains: Vec<String>,
 }
 
-impl Oidc {
+impl OidcConfig {
     fn provider(&self) -> Result<OidcProvider> {
         let issuer = self.issuer.trim();
         let url = Url::parse(issuer).ok().filter(|url| url.scheme() == "https" || is_local(url.host()));
@@ -78,9 +78,9 @@ impl Oidc {
     }
 }
 
-impl Config {
-    pub fn load(home: &Home) -> Result<Self> {
-        let path = home.path.join(FILE);
+impl ConfigFile {
+    pub fn load(home: &TielineHome) -> Result<Self> {
+        let path = home.path.join(CONFIG_FILE);
         if !path.exists() {
             return Ok(Self::default());
         }
@@ -91,23 +91,23 @@ impl Config {
         self.port.unwrap_or(DEFAULT_PORT)
     }
 
-    pub fn trust(&self) -> Trust {
-        self.trust.unwrap_or(Trust::Data)
+    pub fn trust(&self) -> MailboxTrust {
+        self.trust.unwrap_or(MailboxTrust::Data)
     }
 
     /// Writes the settings that dotline's users expect to find, unless there is a file.
-    pub fn write_default(home: &Home) -> Result<()> {
+    pub fn write_default(home: &TielineHome) -> Result<()> {
         home.create()?;
-        if !home.path.join(FILE).exists() {
-            home::write_private(&home.path.join(FILE), DEFAULTS)?;
+        if !home.path.join(CONFIG_FILE).exists() {
+            home::write_private(&home.path.join(CONFIG_FILE), DEFAULTS)?;
         }
         Ok(())
     }
 
     /// Copies dotline's three settings into a home, wherever that has not chosen its own.
-    pub fn fill_in(&self, home: &Home) -> Result<()> {
+    pub fn copy_dotline_settings_to(&self, home: &TielineHome) -> Result<()> {
         Self::write_default(home)?;
-        let path = home.path.join(FILE);
+        let path = home.path.join(CONFIG_FILE);
         let defaults = DEFAULTS.parse::<DocumentMut>()?;
         let mut document: DocumentMut = terminal::read_file(&path)?.parse()?;
         let port = self.port.map(|port| i64::from(port).into());
@@ -129,7 +129,7 @@ impl Config {
         Ok(())
     }
 
-    pub fn hub_settings(&self, home: &Home) -> Result<Settings> {
+    pub fn hub_settings(&self, home: &TielineHome) -> Result<Settings> {
         let defaults = Settings::new(home.channels(), tieline_host::secrets::masker(&home.layout()));
         let parse = |origin: &String| {
             Url::parse(origin).ok().filter(Url::has_host).with_context(|| {
@@ -155,7 +155,7 @@ impl Config {
             heartbeat: self.heartbeat.map_or(defaults.heartbeat, Timeout::duration),
             rate_burst: self.rate_burst.unwrap_or(defaults.rate_burst),
             rate_per_second: self.rate_per_second.unwrap_or(defaults.rate_per_second),
-            provider: self.oidc.as_ref().map(Oidc::provider).transpose()?,
+            provider: self.oidc.as_ref().map(OidcConfig::provider).transpose()?,
             retention: Retention {
                 events: self.keep_events_days.unwrap_or(defaults.retention.events),
                 attachments: self.keep_attachments_days.unwrap_or(defaults.retention.attachments),
@@ -165,22 +165,23 @@ impl Config {
     }
 }
 
-/// The hub that commands talk to: the one that the environment names, the one running on this home, or the config's.
-pub fn hub_url(home: &Home) -> Result<String> {
+/// Returns the address of the hub that commands talk to: the hub that the environment names, the one running on this
+/// home, or the config's.
+pub fn hub_url(home: &TielineHome) -> Result<String> {
     if let Some(url) = home::variable("URL") {
         return origin(&url.to_string_lossy()).context("fix TIELINE_URL");
     }
     if let Some(url) = home.running_hub() {
         return Ok(url);
     }
-    let config = Config::load(home)?;
+    let config = ConfigFile::load(home)?;
     match &config.url {
         Some(url) => origin(url).context("fix `url` in config.toml"),
         None => Ok(format!("http://127.0.0.1:{}", config.port())),
     }
 }
 
-/// The address that chat apps reach.
+/// Parses the address that chat apps reach.
 pub fn public_url(text: &str) -> Result<Url> {
     ensure!(
         text.trim().to_lowercase().starts_with("https://"),
@@ -189,7 +190,7 @@ pub fn public_url(text: &str) -> Result<Url> {
     Ok(Url::parse(&origin(text)?)?)
 }
 
-/// A hub's address. Plain HTTP would show the token to the network, so it is taken only for this machine.
+/// Parses a hub's address. Plain HTTP would show the token to the network, so it is taken only for this machine.
 pub fn origin(text: &str) -> Result<String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.context("a hub's address looks like https://tieline.example.com or http://127.0.0.1:8790")?;

@@ -21,26 +21,27 @@ pub const OWNER_TOKEN: &str = "owner.token";
 pub const MAILBOX_TOKEN: &str = "token";
 pub const APP_TOKEN: &str = "app.token";
 pub const MACHINE_TOKEN: &str = "machine.token";
-const SQLITE: &str = "data/hub.db";
-const ON_POSTGRES: &str = "data/on-postgres";
+const SQLITE_FILE: &str = "data/hub.db";
+const POSTGRES_MARKER_FILE: &str = "data/on-postgres";
 
 /// The stores that this process has opened on PostgreSQL, where wake-ups are sent after their commit.
-static SHARED: Mutex<Vec<HubStore>> = Mutex::new(Vec::new());
+static POSTGRES_STORES: Mutex<Vec<HubStore>> = Mutex::new(Vec::new());
 
-/// For the process's end. Without it, the replicas might hear of its last change only when they next look by themselves.
+/// Sends the pending wake-ups before the process ends. Otherwise the replicas might hear of its last change only when
+/// they next look by themselves.
 pub async fn flush_stores() {
-    let stores = std::mem::take(&mut *SHARED.lock().expect("no panic under the lock"));
+    let stores = std::mem::take(&mut *POSTGRES_STORES.lock().expect("no panic under the lock"));
     for store in stores {
         store.flush().await;
     }
 }
 
 #[derive(Clone)]
-pub struct Home {
+pub struct TielineHome {
     pub path: PathBuf,
 }
 
-/// `TIELINE_NAME`, or else `DOTLINE_NAME`. An empty value counts as none.
+/// Reads `TIELINE_NAME`, or else `DOTLINE_NAME`. An empty value counts as none.
 pub fn variable(name: &str) -> Option<OsString> {
     ["TIELINE", "DOTLINE"]
         .iter()
@@ -65,7 +66,7 @@ pub fn dotline_default() -> Result<PathBuf> {
     Ok(folders()?.config_dir().join("dotline"))
 }
 
-/// Both of the program's names use whichever home one of them has set up, so that a hook and a command agree.
+/// Both of the program's names use whichever home either has set up, so that a hook and a command agree.
 fn default_path() -> Result<PathBuf> {
     let ours = folders()?.data_dir().join("tieline");
     let dotlines = dotline_default()?;
@@ -74,7 +75,7 @@ fn default_path() -> Result<PathBuf> {
     Ok(if is_dotlines { dotlines } else { ours })
 }
 
-impl Home {
+impl TielineHome {
     pub fn find() -> Result<Self> {
         // An old hook may still name dotline's home after it was imported, and must not start a second mailbox there.
         let has_moved = |old: &PathBuf| {
@@ -107,48 +108,49 @@ impl Home {
     }
 
     pub fn sqlite(&self) -> DatabaseLocation {
-        DatabaseLocation::Sqlite(self.path.join(SQLITE))
+        DatabaseLocation::Sqlite(self.path.join(SQLITE_FILE))
     }
 
-    /// The hub's database: the one that the environment names, or else the home's own.
+    /// Returns the hub's database: the database that the environment names, or else the home's own.
     pub fn database(&self) -> Result<DatabaseLocation> {
         if let Some(url) = variable("DATABASE_URL") {
             return url.to_string_lossy().parse().context("fix TIELINE_DATABASE_URL");
         }
-        let mark = self.path.join(ON_POSTGRES);
+        let mark = self.path.join(POSTGRES_MARKER_FILE);
         if mark.exists() {
             let advice = format!(
                 "this home's hub is on PostgreSQL, and TIELINE_DATABASE_URL is not set. Set it, or delete {} to go back to SQLite",
                 mark.display()
             );
-            ensure!(self.path.join(SQLITE).exists(), advice);
+            ensure!(self.path.join(SQLITE_FILE).exists(), advice);
             static WARNED: Once = Once::new();
             WARNED.call_once(|| terminal::note(&format!("Warning: this uses the old SQLite file, but {advice}.")));
         }
         Ok(self.sqlite())
     }
 
-    /// So that a shell without the database's address is not quietly given another hub. The address may hold a password, and is not kept.
+    /// Marks the home as being on PostgreSQL, so that a shell without the database's address is not quietly given
+    /// another hub. The address may hold a password, and is not kept.
     pub fn mark_on_postgres(&self) -> Result<()> {
-        write_private(&self.path.join(ON_POSTGRES), "").map(drop)
+        write_private(&self.path.join(POSTGRES_MARKER_FILE), "").map(drop)
     }
 
     pub async fn hub_store(&self, location: &DatabaseLocation) -> Result<HubStore> {
         self.create()?;
         let store = HubStore::open(location).await.with_context(|| format!("cannot open {location}"))?;
-        SHARED.lock().expect("no panic under the lock").extend(store.is_shared().then(|| store.clone()));
+        POSTGRES_STORES.lock().expect("no panic under the lock").extend(store.is_shared().then(|| store.clone()));
         Ok(store)
     }
 
-    /// A hub that serves nothing, for running operations on the home's database.
+    /// Opens a hub that serves nothing, for running operations on the home's database.
     pub async fn offline_hub(&self) -> Result<Hub> {
-        let config = crate::config::Config::load(self)?;
+        let config = crate::config::ConfigFile::load(self)?;
         let hub = Hub::open(self.hub_store(&self.database()?).await?, config.hub_settings(self)?).await?;
         hub.set_local_origin(&format!("http://127.0.0.1:{}", config.port()));
         Ok(hub)
     }
 
-    /// Holds the path of the dotline home that was last imported, and was written then.
+    /// The file that names the dotline home that was last imported. Its modification time is the time of that import.
     pub fn import_record(&self) -> PathBuf {
         self.path.join("data/imported-from")
     }
@@ -162,8 +164,8 @@ impl Home {
         self.path.join("run/channels")
     }
 
-    /// Waits until no other process is doing `what`.
-    pub async fn take_turn(&self, what: &str) -> Result<File> {
+    /// Waits until no other process is doing `what`, and holds the lock for as long as the returned file is open.
+    pub async fn wait_for_lock(&self, what: &str) -> Result<File> {
         Ok(tieline_host::lock(self.path.join(format!("run/{what}.lock"))).await?)
     }
 
@@ -177,14 +179,14 @@ impl Home {
         let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
         if !os::try_claim(&file).with_context(|| format!("cannot lock {}", path.display()))? {
             let process = std::io::read_to_string(file).map(|pid| format!(" (process {pid})")).unwrap_or_default();
-            let place = self.running_hub().map(|url| format!(", at {url}")).unwrap_or_default();
+            let at_url = self.running_hub().map(|url| format!(", at {url}")).unwrap_or_default();
             bail!(
-                "tieline is already running on the home {}{process}{place}. Use that one, stop it first, or set \
+                "tieline is already running on the home {}{process}{at_url}. Use that one, stop it first, or set \
                  TIELINE_HOME to another folder",
                 self.path.display()
             );
         }
-        // Only for the message above, so a full disk is no reason to stop.
+        // The process id is only for the message above, so a full disk is no reason to stop.
         let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
         Ok(file)
     }
@@ -197,20 +199,22 @@ impl Home {
     /// Tells this home's commands where its hub is, for as long as the returned file is open.
     pub fn publish_hub(&self, url: &str) -> Result<File> {
         write_private(&self.path.join("run/hub.url"), url)?;
-        // A file of its own, because on Windows a locked one cannot be read.
+        // The lock is on a file of its own, because on Windows a locked file cannot be read.
         let file = write_private(&self.path.join("run/hub.up"), "")?;
         file.lock()?;
         Ok(file)
     }
 
-    /// Goes by the lock, because an address left by a crash may by now be another program's, and would get our token.
+    /// Returns the address of the hub that runs on this home. It goes by the lock, because an address left by a crash
+    /// may by now be another program's, and would get our token.
     pub fn running_hub(&self) -> Option<String> {
         let file = File::open(self.path.join("run/hub.up")).ok()?;
         matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
         std::fs::read_to_string(self.path.join("run/hub.url")).ok()
     }
 
-    /// The token that a command signs in with: the one that the environment names, or else the home's `default`.
+    /// Returns the token that a command signs in with: the token that the environment names, or else the home's
+    /// `default`.
     pub fn token(&self, default: &str) -> Result<SecretString> {
         let path = variable("TOKEN_FILE").map_or_else(|| self.path.join(default), PathBuf::from);
         ensure!(
@@ -237,7 +241,7 @@ pub fn write_token(path: &Path, token: &SecretString) -> Result<()> {
     write_private(path, &format!("{}\n", token.expose_secret())).map(drop)
 }
 
-/// Replaces a file in one step, with one that only the user can read.
+/// Replaces a file in one step, with a file that only the user can read.
 pub fn write_private(path: &Path, text: &str) -> Result<File> {
     tieline_host::replace_file(path, text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))
 }
@@ -247,7 +251,7 @@ mod tests {
     #[test]
     fn a_child_with_a_copy_of_the_lock_file_does_not_keep_the_claim() {
         let folder = tempfile::tempdir().unwrap();
-        let home = super::Home { path: folder.path().into() };
+        let home = super::TielineHome { path: folder.path().into() };
         let mut child =
             std::process::Command::new("sleep").arg("600").stdin(home.claim("host").unwrap()).spawn().unwrap();
         let again = home.claim("host");

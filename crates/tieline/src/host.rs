@@ -18,7 +18,7 @@ use tieline_hub::{
     },
 };
 
-use crate::{Exit, client::Client, home::Home, terminal, watch};
+use crate::{ExitCode, client::HttpClient, home::TielineHome, terminal, watch};
 
 #[derive(clap::Args)]
 pub struct HostArgs {
@@ -33,14 +33,14 @@ pub struct HostArgs {
 }
 
 #[derive(clap::Args)]
-struct Keyed {
+struct IdempotencyArgs {
     /// Your own id for this send. Repeating the command with the same key changes nothing
     #[arg(long)]
     key: Option<IdempotencyKey>,
 }
 
 #[derive(clap::Args)]
-struct Paged {
+struct PagingArgs {
     /// Go on from where an earlier result ended
     #[arg(long)]
     cursor: Option<Cursor>,
@@ -66,7 +66,7 @@ enum HostCommand {
         #[arg(long, value_name = "N")]
         attempts: Option<u8>,
         #[command(flatten)]
-        keyed: Keyed,
+        idempotency: IdempotencyArgs,
     },
     /// Follow a task live, until it ends. Exits with 0 only if it completed
     Watch { task: TaskOrRequest },
@@ -81,7 +81,7 @@ enum HostCommand {
         #[arg(long, requires = "event")]
         offset: Option<usize>,
         #[command(flatten)]
-        paged: Paged,
+        paging: PagingArgs,
     },
     /// Send more instructions to a task. A finished one reopens
     Followup {
@@ -90,10 +90,10 @@ enum HostCommand {
         #[arg(required = true)]
         text: Vec<String>,
         #[command(flatten)]
-        keyed: Keyed,
+        idempotency: IdempotencyArgs,
     },
     /// List the questions that workers are waiting on
-    Questions(Paged),
+    Questions(PagingArgs),
     /// Answer a question. To allow a permission prompt, use `tieline approve`
     Answer {
         question: QuestionId,
@@ -107,12 +107,12 @@ enum HostCommand {
         #[arg(long)]
         task: Option<TaskId>,
         #[command(flatten)]
-        keyed: Keyed,
+        idempotency: IdempotencyArgs,
     },
     /// Print what is new. The last line is the next cursor
     Updates {
         #[command(flatten)]
-        paged: Paged,
+        paging: PagingArgs,
         /// Wait up to this many seconds for something, at most 50
         #[arg(long, value_name = "SECONDS")]
         wait: Option<f64>,
@@ -132,7 +132,7 @@ enum HostCommand {
         #[arg(long)]
         limit: Option<i64>,
         #[command(flatten)]
-        paged: Paged,
+        paging: PagingArgs,
     },
     /// Stop a task and everything that it started. Its work is kept
     Cancel {
@@ -184,26 +184,27 @@ enum HostCommand {
         file: PathBuf,
     },
     /// List the machines and the repositories that they allow
-    Machines(Paged),
+    Machines(PagingArgs),
 }
 
 impl HostArgs {
-    pub async fn run(self, home: &Home) -> Result<Exit> {
+    pub async fn run(self, home: &TielineHome) -> Result<ExitCode> {
         let Self { command, json, machine } = self;
-        let out = Printer { client: Client::of(home)?, json };
+        let printer = ResultPrinter { client: HttpClient::of(home)?, json };
         match command {
-            HostCommand::Request { text, repo, project, priority, attempts, keyed: Keyed { key } } => {
-                // A path is the machine's to judge, and only this terminal knows what a relative one is relative to.
-                let here = repo
+            HostCommand::Request { text, repo, project, priority, attempts, idempotency: IdempotencyArgs { key } } => {
+                // The machine judges the path, but only this terminal knows what a relative path is relative to.
+                let absolute = repo
                     .as_ref()
                     .filter(|repo| repo.starts_with('.'))
                     .and_then(|repo| std::fs::canonicalize(repo).ok());
-                let repo = here.map(|path| path.display().to_string()).or(repo);
-                out.show(RequestTask { text: terminal::words(text)?, repo, project, priority, attempts, machine, key })
+                let repo = absolute.map(|path| path.display().to_string()).or(repo);
+                printer
+                    .show(RequestTask { text: terminal::words(text)?, repo, project, priority, attempts, machine, key })
                     .await?;
             }
             HostCommand::Watch { task } => return watch::follow(home, task, machine, json).await,
-            HostCommand::Status { task, event, offset, paged: Paged { cursor } } => {
+            HostCommand::Status { task, event, offset, paging: PagingArgs { cursor } } => {
                 let status = |offset| GetStatus {
                     task: task.clone(),
                     request: None,
@@ -213,34 +214,38 @@ impl HostArgs {
                     offset,
                 };
                 if event.is_some() && !json {
-                    out.show_whole(offset, status, |part| (part.text.unwrap_or_default(), part.next_offset)).await?
+                    printer
+                        .print_all_pages(offset, status, |part| (part.text.unwrap_or_default(), part.next_offset))
+                        .await?
                 } else {
-                    out.show(status(offset)).await?
+                    printer.show(status(offset)).await?
                 }
             }
-            HostCommand::Followup { task, text, keyed: Keyed { key } } => {
-                out.show(SendFollowup { task, text: terminal::words(text)?, machine, key }).await?;
+            HostCommand::Followup { task, text, idempotency: IdempotencyArgs { key } } => {
+                printer.show(SendFollowup { task, text: terminal::words(text)?, machine, key }).await?;
             }
-            HostCommand::Questions(Paged { cursor }) => out.show(ListQuestions { machine, cursor }).await?,
-            HostCommand::Answer { question, text, choice, task, keyed: Keyed { key } } => {
+            HostCommand::Questions(PagingArgs { cursor }) => printer.show(ListQuestions { machine, cursor }).await?,
+            HostCommand::Answer { question, text, choice, task, idempotency: IdempotencyArgs { key } } => {
                 let text = Some(terminal::words(text)?).filter(|text| !text.is_empty());
-                out.show(AnswerQuestion { question, text, choice, task, machine, key }).await?;
+                printer.show(AnswerQuestion { question, text, choice, task, machine, key }).await?;
             }
-            HostCommand::Updates { paged: Paged { cursor }, wait, kinds, task } => {
-                out.show(GetUpdates { cursor, wait, kinds, task, machine }).await?;
+            HostCommand::Updates { paging: PagingArgs { cursor }, wait, kinds, task } => {
+                printer.show(GetUpdates { cursor, wait, kinds, task, machine }).await?;
             }
-            HostCommand::Receipts { since, limit, paged: Paged { cursor } } => {
-                out.show(ListReceipts { since: since.into(), limit, cursor }).await?;
+            HostCommand::Receipts { since, limit, paging: PagingArgs { cursor } } => {
+                printer.show(ListReceipts { since: since.into(), limit, cursor }).await?;
             }
             HostCommand::Cancel { id } => {
                 let send = id.parse().ok();
-                out.show(CancelTask { task: send.is_none().then(|| id.parse()).transpose()?, send, machine }).await?;
+                printer
+                    .show(CancelTask { task: send.is_none().then(|| id.parse()).transpose()?, send, machine })
+                    .await?;
             }
-            HostCommand::Land { task, pr } => out.show(AskToLand { task, pull_request: pr, machine }).await?,
-            HostCommand::Check { task } => out.show(CheckTask { task, machine }).await?,
-            HostCommand::Discard { task, undo } => out.show(DiscardTask { task, undo, machine }).await?,
+            HostCommand::Land { task, pr } => printer.show(AskToLand { task, pull_request: pr, machine }).await?,
+            HostCommand::Check { task } => printer.show(CheckTask { task, machine }).await?,
+            HostCommand::Discard { task, undo } => printer.show(DiscardTask { task, undo, machine }).await?,
             HostCommand::Delivered { events, reference } => {
-                out.show(RecordDelivery { events, reference, machine }).await?
+                printer.show(RecordDelivery { events, reference, machine }).await?
             }
             HostCommand::Diff { task, path, new, offset } => {
                 let diff = |offset| GetDiff {
@@ -256,37 +261,41 @@ impl HostArgs {
                     }
                     (part.diff, part.next_offset)
                 };
-                if json { out.show(diff(offset)).await? } else { out.show_whole(offset, diff, read).await? }
+                if json {
+                    printer.show(diff(offset)).await?
+                } else {
+                    printer.print_all_pages(offset, diff, read).await?
+                }
             }
             HostCommand::Attachment { id, file } => {
-                save_attachment(&out.client, id, &file).await?;
+                save_attachment(&printer.client, id, &file).await?;
                 terminal::note(&format!("Saved {}.", file.display()));
             }
-            HostCommand::Machines(Paged { cursor }) => out.show(ListMachines { cursor }).await?,
+            HostCommand::Machines(PagingArgs { cursor }) => printer.show(ListMachines { cursor }).await?,
         }
         Ok(0)
     }
 }
 
-pub async fn save_attachment(client: &Client, id: String, file: &Path) -> Result<()> {
+pub async fn save_attachment(client: &HttpClient, id: String, file: &Path) -> Result<()> {
     let bytes = STANDARD.decode(client.call(&GetAttachment { id, offset: None }).await?.data.unwrap_or_default())?;
     let saved = File::create_new(file).and_then(|mut file| file.write_all(&bytes));
     saved.with_context(|| format!("cannot write {}; name a new file", file.display()))
 }
 
-struct Printer {
-    client: Client,
+struct ResultPrinter {
+    client: HttpClient,
     json: bool,
 }
 
-impl Printer {
+impl ResultPrinter {
     async fn show(&self, operation: impl Operation) -> Result<()> {
         print(&self.client.call(&operation).await?, self.json);
         Ok(())
     }
 
     /// Prints all of a text that comes in parts.
-    async fn show_whole<O: Operation>(
+    async fn print_all_pages<O: Operation>(
         &self,
         mut offset: Option<usize>,
         part_at: impl Fn(Option<usize>) -> O,

@@ -17,7 +17,7 @@ pub fn start() -> Result<()> {
     // Other crates' logs can hold users' text, so only ours are on unless TIELINE_LOG says otherwise.
     let ours = Targets::new().with_target("tieline", Level::INFO);
     let log = fmt::layer().with_writer(std::io::stderr);
-    let (log, usual) = match format().as_str() {
+    let (log, default_filter) = match format().as_str() {
         "" | "text" => (log.with_target(false).boxed(), ours),
         "json" => {
             let log = log.json().flatten_event(true).with_current_span(false).with_span_list(false);
@@ -26,15 +26,15 @@ pub fn start() -> Result<()> {
         _ => bail!("TIELINE_LOG_FORMAT is text or json"),
     };
     let filter = std::env::var("TIELINE_LOG").ok().and_then(|filter| filter.parse().ok());
-    tracing_subscriber::registry().with(log).with(filter.unwrap_or(usual)).init();
+    tracing_subscriber::registry().with(log).with(filter.unwrap_or(default_filter)).init();
     Ok(())
 }
 
 /// Says why a hub or a host has stopped, in the form of its other lines.
-pub fn last_words(error: &anyhow::Error) {
+pub fn report_fatal_error(error: &anyhow::Error) {
     if is_json() && tracing::enabled!(Level::ERROR) {
         tracing::error!("{error:#}");
     } else {
-        crate::terminal::complain(error);
+        crate::terminal::print_error(error);
     }
 }

@@ -16,8 +16,8 @@ mod home;
 mod host;
 mod join;
 mod log;
+mod machine_hub;
 mod mailbox;
-mod own_hub;
 mod owner;
 mod secrets;
 mod start;
@@ -39,30 +39,30 @@ use clap::{
 use tieline_core::{Refusal, RefusalCode};
 use tokio::runtime::Builder;
 
-use crate::home::Home;
+use crate::home::TielineHome;
 
 /// The line between your chat app and the coding agents on your own machines.
 #[derive(Parser)]
 #[command(name = program(), version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: TopLevelCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum TopLevelCommand {
     /// Run the hub and this machine's host together
-    Up(Box<up::Up>),
+    Up(Box<up::UpArgs>),
     /// Run the hub alone, or one of its replicas on PostgreSQL
-    Serve(up::ServeAlone),
+    Serve(up::ServeArgs),
     /// Hand over work and hear back, as a chat app does
     Host(host::HostArgs),
     /// Allow a worker's permission prompt, once, or let a computer join
-    Approve(owner::Approval),
+    Approve(owner::ApproveArgs),
     /// Refuse a worker's permission prompt, or a computer that asks to join
-    Deny(owner::Decision),
+    Deny(owner::DecisionArgs),
     /// Merge a completed task into the branch that it started from
-    Land(owner::Land),
+    Land(owner::LandArgs),
     /// Set up this machine: its hub, repositories, checks and workers
     #[command(subcommand)]
     Agent(agent::AgentCommand),
@@ -70,7 +70,7 @@ enum Command {
     #[command(subcommand)]
     Task(tieline_host::supervisors::worklog::WorkLogCommand),
     /// Sign an agent's own computer in to a hub
-    Setup(join::Setup),
+    Setup(join::SetupArgs),
     /// Make, list, rotate and revoke tokens
     Token(tokens::TokenArgs),
     #[command(flatten)]
@@ -89,7 +89,7 @@ enum Command {
     /// Say what is missing, and the command that fixes it
     Doctor,
     /// Walk through the whole job in a scratch repository, with a scripted worker
-    Demo(demo::Demo),
+    Demo(demo::DemoArgs),
     #[command(flatten)]
     Mail(mailbox::MailCommand),
     #[command(flatten)]
@@ -104,7 +104,7 @@ enum Command {
 /// What runs around each program that a host starts. It has a parser of its own, since building the whole one takes a third
 /// of its start.
 #[derive(Parser)]
-enum Wrapper {
+enum WrapperCommand {
     #[command(name = tieline_host::process::KEEPER_COMMAND)]
     Keep {
         orders: String,
@@ -119,8 +119,8 @@ enum Wrapper {
     },
 }
 
-impl Wrapper {
-    fn run(self) -> Result<Exit> {
+impl WrapperCommand {
+    fn run(self) -> Result<ExitCode> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         match self {
             Self::Keep { orders, command } => runtime.block_on(tieline_host::process::keeper::keep(&orders, &command)),
@@ -129,10 +129,10 @@ impl Wrapper {
     }
 }
 
-/// The exit code of a command that has said all there is to say.
-type Exit = u8;
+/// The exit code of a command that has already printed its own result or failure.
+type ExitCode = u8;
 
-/// The name that this was called by. Through a link named `dotline` it stands in for that program.
+/// Returns the name that the program was called by. Through a link named `dotline` it stands in for that program.
 fn program() -> &'static str {
     if is_called("dotline") { "dotline" } else { "tieline" }
 }
@@ -144,16 +144,16 @@ fn is_called(name: &str) -> bool {
 
 /// Points a command that was typed at the wrong level, such as `tieline status`, to where it is.
 fn with_hint(mut error: clap::Error) -> clap::Error {
-    fn places(command: &clap::Command, path: &str, wanted: &str) -> Vec<StyledStr> {
+    fn find_command_paths(command: &clap::Command, path: &str, wanted: &str) -> Vec<StyledStr> {
         let within = |child: &clap::Command| {
             let path = format!("{path} {}", child.get_name());
             let here = (child.get_name() == wanted).then(|| format!("there is `{path}`").into());
-            here.into_iter().chain(places(child, &path, wanted))
+            here.into_iter().chain(find_command_paths(child, &path, wanted))
         };
         command.get_subcommands().filter(|child| !child.is_hide_set()).flat_map(within).collect()
     }
     if let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand)
-        && let found @ [_, ..] = &places(&Cli::command(), program(), typed)[..]
+        && let found @ [_, ..] = &find_command_paths(&Cli::command(), program(), typed)[..]
     {
         error.remove(ContextKind::SuggestedSubcommand);
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(found.into()));
@@ -161,7 +161,7 @@ fn with_hint(mut error: clap::Error) -> clap::Error {
     error
 }
 
-/// A failure in the form that the hub's routes give it.
+/// Puts a failure in the form that the hub's routes give it.
 fn as_refusal(error: &anyhow::Error) -> Refusal {
     let code = match error.downcast_ref::<Refusal>() {
         Some(refusal) => refusal.code,
@@ -173,7 +173,7 @@ fn as_refusal(error: &anyhow::Error) -> Refusal {
 
 fn main() {
     if cfg!(windows) {
-        // Its main thread has an eighth of the stack that others give.
+        // On Windows the main thread has an eighth of the stack that other systems give.
         let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(start);
         thread.expect("a thread starts").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     } else {
@@ -182,8 +182,8 @@ fn main() {
 }
 
 fn start() {
-    if let Ok(wrapper) = Wrapper::try_parse() {
-        std::process::exit(wrapper.run().inspect_err(terminal::complain).unwrap_or(1).into());
+    if let Ok(wrapper) = WrapperCommand::try_parse() {
+        std::process::exit(wrapper.run().inspect_err(terminal::print_error).unwrap_or(1).into());
     }
     let mut arguments = terminal::arguments();
     if is_called(task::PROGRAM) {
@@ -200,12 +200,14 @@ fn start() {
     let command = parsed.unwrap_or_else(refuse_usage).command;
     let is_server = matches!(
         command,
-        Command::Up(_) | Command::Serve(_) | Command::Agent(agent::AgentCommand::Run(_) | agent::AgentCommand::On(_))
+        TopLevelCommand::Up(_)
+            | TopLevelCommand::Serve(_)
+            | TopLevelCommand::Agent(agent::AgentCommand::Run(_) | agent::AgentCommand::On(_))
     );
     let mut runtime = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = runtime.enable_all().build().expect("the runtime starts");
-    let complain = if is_server { log::last_words } else { terminal::complain };
-    let ended = runtime.block_on(run(command)).inspect_err(complain);
+    let report_error = if is_server { log::report_fatal_error } else { terminal::print_error };
+    let ended = runtime.block_on(run(command)).inspect_err(report_error);
     // A server's one line of JSON says that it is ready.
     if let Err(error) = &ended
         && wants_json
@@ -218,34 +220,34 @@ fn start() {
     if is_server && code == 0 && log::is_json() {
         tracing::info!("stopped");
     }
-    // Not a return, which would wait for threads that are blocked on standard input or on a lock.
+    // Returning from `main` would wait for threads that are blocked on standard input or on a lock.
     std::process::exit(code.into());
 }
 
-async fn run(command: Command) -> Result<Exit> {
+async fn run(command: TopLevelCommand) -> Result<ExitCode> {
     log::start()?;
     match command {
-        Command::Up(up) => up.run(&Home::find()?).await?,
-        Command::Serve(serve) => serve.run(&Home::find()?).await?,
-        Command::Host(host) => return host.run(&Home::find()?).await,
-        Command::Approve(approval) => approval.run(&Home::find()?).await?,
-        Command::Deny(decision) => decision.deny(&Home::find()?).await?,
-        Command::Land(land) => land.run(&Home::find()?).await?,
-        Command::Agent(agent) => return agent.run(&Home::find()?).await,
-        Command::Task(command) => return task::run(&Home::find()?, command).await,
-        Command::Setup(setup) => setup.run(&Home::find()?).await?,
-        Command::Token(token) => token.run(&Home::find()?).await?,
-        Command::Apps(command) => command.run(&Home::find()?).await?,
-        Command::Mail(command) => return command.run(&Home::find()?).await,
-        Command::Computer(command) => command.run(&Home::find()?).await?,
-        Command::Secret(command) => command.run(&Home::find()?).await?,
-        Command::Account(command) => command.run(&Home::find()?).await?,
-        Command::Data(command) => command.run(&Home::find()?).await?,
-        Command::Help(command) => command.run()?,
-        Command::Doctor => return doctor::run(&Home::find()?).await,
-        Command::Demo(demo) => demo.run().await?,
-        Command::WorkerTools => tieline_host::worker_tools::serve().await?,
-        Command::DemoWorker => demo::worker::serve().await?,
+        TopLevelCommand::Up(up) => up.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Serve(serve) => serve.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Host(host) => return host.run(&TielineHome::find()?).await,
+        TopLevelCommand::Approve(approval) => approval.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Deny(decision) => decision.deny(&TielineHome::find()?).await?,
+        TopLevelCommand::Land(land) => land.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Agent(agent) => return agent.run(&TielineHome::find()?).await,
+        TopLevelCommand::Task(command) => return task::run(&TielineHome::find()?, command).await,
+        TopLevelCommand::Setup(setup) => setup.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Token(token) => token.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Apps(command) => command.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Mail(command) => return command.run(&TielineHome::find()?).await,
+        TopLevelCommand::Computer(command) => command.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Secret(command) => command.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Account(command) => command.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Data(command) => command.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Help(command) => command.run()?,
+        TopLevelCommand::Doctor => return doctor::run(&TielineHome::find()?).await,
+        TopLevelCommand::Demo(demo) => demo.run().await?,
+        TopLevelCommand::WorkerTools => tieline_host::worker_tools::serve().await?,
+        TopLevelCommand::DemoWorker => demo::worker::serve().await?,
     }
     Ok(0)
 }

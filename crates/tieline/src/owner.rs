@@ -9,10 +9,10 @@ use tieline_hub::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{client::Client, home::Home, host, join::Membership, terminal};
+use crate::{client::HttpClient, home::TielineHome, host, join::HubMembership, terminal};
 
 #[derive(clap::Args)]
-pub struct Decision {
+pub struct DecisionArgs {
     /// The prompt's id, from `tieline host questions`, or the code that a joining computer shows
     id: String,
     /// Words for the worker, such as what to do instead. For a prompt in a pane, what `approve` types before Enter
@@ -26,9 +26,9 @@ pub struct Decision {
 }
 
 #[derive(clap::Args)]
-pub struct Approval {
+pub struct ApproveArgs {
     #[command(flatten)]
-    decision: Decision,
+    decision: DecisionArgs,
     /// Allow the same command, edit or tool for the rest of the task
     #[arg(long)]
     task: bool,
@@ -37,8 +37,8 @@ pub struct Approval {
     repo: bool,
 }
 
-impl Approval {
-    pub async fn run(self, home: &Home) -> Result<()> {
+impl ApproveArgs {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         if !self.repo {
             return self.decision.send(home, true, self.task).await;
         }
@@ -51,20 +51,20 @@ impl Approval {
     }
 }
 
-impl Decision {
-    pub async fn deny(self, home: &Home) -> Result<()> {
+impl DecisionArgs {
+    pub async fn deny(self, home: &TielineHome) -> Result<()> {
         self.send(home, false, false).await
     }
 
-    async fn send(self, home: &Home, allow: bool, for_task: bool) -> Result<()> {
+    async fn send(self, home: &TielineHome, allow: bool, for_task: bool) -> Result<()> {
         if let Some(code) = normalize_user_code(&self.id) {
             if home.running_hub().is_none()
                 && crate::home::variable("URL").is_none()
-                && let Some(member) = Membership::load(home, Scope::Machine)?
+                && let Some(member) = HubMembership::load(home, Scope::Machine)?
             {
                 bail!("this machine only takes work from {}; run this where that hub runs", member.hub);
             }
-            host::print(&crate::tokens::as_owner(home, DecideJoin { code, allow }).await?, self.json);
+            host::print(&crate::tokens::call_as_owner(home, DecideJoin { code, allow }).await?, self.json);
             return Ok(());
         }
         let question: QuestionId = match self.id.parse() {
@@ -77,7 +77,9 @@ impl Decision {
         };
         let text = Some(terminal::words(self.text)?).filter(|text| !text.is_empty());
         host::print(
-            &Client::of(home)?.call(&DecidePrompt { question, allow, for_task, text, machine: self.machine }).await?,
+            &HttpClient::of(home)?
+                .call(&DecidePrompt { question, allow, for_task, text, machine: self.machine })
+                .await?,
             self.json,
         );
         Ok(())
@@ -85,7 +87,7 @@ impl Decision {
 }
 
 #[derive(clap::Args)]
-pub struct Land {
+pub struct LandArgs {
     task: TaskId,
     /// The branch to land on [default: the one that was checked out when the task started]
     #[arg(long, value_name = "BRANCH")]
@@ -101,8 +103,8 @@ pub struct Land {
     undo: bool,
 }
 
-impl Land {
-    pub async fn run(self, home: &Home) -> Result<()> {
+impl LandArgs {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         let kind = match (self.undo, self.pr) {
             (true, _) => LandingKind::Undo,
             (_, true) => LandingKind::PullRequest,
@@ -120,11 +122,14 @@ impl Land {
             let _stop = stop_on_drop;
             shutdown_signal.await;
         });
-        report(self.task, terminal::working("Landing", tasks::land(&host, self.task, request, &stop)).await?)
+        print_landing_outcome(
+            self.task,
+            terminal::with_spinner("Landing", tasks::land(&host, self.task, request, &stop)).await?,
+        )
     }
 }
 
-pub fn report(task: TaskId, landed: LandingOutcome) -> Result<()> {
+pub fn print_landing_outcome(task: TaskId, landed: LandingOutcome) -> Result<()> {
     terminal::print(&match &landed {
         LandingOutcome::Merged { branch, tip: Some(tip) } => format!("Landed {task} on {branch} at {tip:.10}."),
         LandingOutcome::Queued => bail!(

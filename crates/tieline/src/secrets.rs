@@ -13,18 +13,18 @@ use tieline_host::{
 };
 
 use crate::{
-    client::{Client, PATIENCE},
+    client::{HttpClient, REQUEST_TIMEOUT},
     computer,
-    home::{self, Home},
+    home::{self, TielineHome},
     terminal,
 };
 
-const REGISTRATION: &str = "/passkeys/registration";
+const PASSKEY_REGISTRATION_PATH: &str = "/passkeys/registration";
 
 #[derive(Subcommand)]
 pub enum SecretCommand {
     /// Store a secret, or replace it. The value is asked for, or read from standard input
-    Set(Set),
+    Set(SetSecretArgs),
     /// List the secrets' names and kinds, and never their values
     List {
         /// Print the result as JSON
@@ -36,7 +36,7 @@ pub enum SecretCommand {
 }
 
 #[derive(clap::Args)]
-pub struct Set {
+pub struct SetSecretArgs {
     name: String,
     #[arg(hide = true)]
     value: Option<String>,
@@ -57,20 +57,23 @@ pub struct Set {
     computer: Vec<Name>,
 }
 
-/// Replaces a computer's secrets with those that are meant for it. The caller has the computers' turn.
-pub async fn deliver(home: &Home, name: &Name, client: &Client) -> Result<()> {
+/// Replaces a computer's secrets with those that are meant for it. The caller holds the `computers` lock.
+pub async fn deliver(home: &TielineHome, name: &Name, client: &HttpClient) -> Result<()> {
     let meant = load(&home.layout())?
         .into_iter()
         .filter(|(_, stored)| stored.computers.is_empty() || stored.computers.contains(name));
-    let set: secret::Set = meant.map(|(name, stored)| (name, stored.secret)).collect();
-    let sent = client.send(client.request(Method::PUT, "/secrets", PATIENCE).json(&set)).await;
+    let set: secret::SecretSet = meant.map(|(name, stored)| (name, stored.secret)).collect();
+    let sent = client.send(client.request(Method::PUT, "/secrets", REQUEST_TIMEOUT).json(&set)).await;
     sent.map(drop)
         .with_context(|| format!("{name} did not take the secrets; run `tieline computer up {name}` to try again"))
 }
 
-async fn change(home: &Home, edit: impl FnOnce(&mut BTreeMap<String, StoredSecret>) -> Result<()>) -> Result<()> {
+async fn edit_secrets(
+    home: &TielineHome,
+    edit: impl FnOnce(&mut BTreeMap<String, StoredSecret>) -> Result<()>,
+) -> Result<()> {
     home.create()?;
-    let _turn = home.take_turn("computers").await?;
+    let _lock = home.wait_for_lock("computers").await?;
     let mut all = load(&home.layout())?;
     edit(&mut all)?;
     secret::parse_set(all.iter().map(|(name, stored)| (name.clone(), json!(stored.secret))).collect())?;
@@ -83,12 +86,12 @@ async fn change(home: &Home, edit: impl FnOnce(&mut BTreeMap<String, StoredSecre
 }
 
 impl SecretCommand {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         match self {
             Self::Set(set) => set.run(home).await?,
             Self::Rm { name } => {
                 let missing = || format!("there is no secret {name:?}; see `tieline secret list`");
-                change(home, |all| all.remove(&name).map(drop).with_context(missing)).await?;
+                edit_secrets(home, |all| all.remove(&name).map(drop).with_context(missing)).await?;
                 terminal::print(&format!("{name} is removed. A job that is already running keeps what it was given."));
             }
             Self::List { json } => {
@@ -123,45 +126,45 @@ fn row(about: &Value) -> String {
     cells.filter(|cell| !cell.is_empty()).collect::<Vec<_>>().join("\t")
 }
 
-impl Set {
-    async fn run(self, home: &Home) -> Result<()> {
+impl SetSecretArgs {
+    async fn run(self, home: &TielineHome) -> Result<()> {
         let Self { name, value, site, username, totp, passkey, computer } = self;
         ensure!(
             value.is_none(),
             "leave the value out, since a shell keeps its history: it is asked for, or read from standard input"
         );
-        // It may be `NAME=value`, so it is not repeated.
+        // A refused name may be `NAME=value`, so the error does not repeat it.
         secret::check_name(&name).map_err(|why| anyhow!("that name was refused: {why}"))?;
-        let mut maker = None;
+        let mut passkey_computer = None;
         let entry = match (passkey, username) {
             (Some(host), _) => {
                 let mut running = computer::running(home).await?.into_iter();
                 let found = running.find(|(name, _)| computer.is_empty() || computer.contains(name));
-                let (name, client) = maker
+                let (name, client) = passkey_computer
                     .insert(found.context("a passkey is made in a computer's browser; run `tieline computer up`")?);
                 make_passkey(name, client, &host).await?
             }
             (None, Some(username)) => {
-                let values = terminal::ask_secretly(&["Password", "TOTP key"][..1 + usize::from(totp)])?;
+                let values = terminal::prompt_for_secrets(&["Password", "TOTP key"][..1 + usize::from(totp)])?;
                 ensure!(
                     !values[0].contains('\n'),
                     "the password has two lines; if the second is a TOTP key, add --totp"
                 );
                 json!({ "kind": "login", "sites": site, "username": username, "password": values[0], "totp": values.get(1) })
             }
-            (None, None) => json!({ "kind": "variable", "value": terminal::ask_secretly(&["Value"])?[0] }),
+            (None, None) => json!({ "kind": "variable", "value": terminal::prompt_for_secrets(&["Value"])?[0] }),
         };
         let checked = secret::parse_set([(name.clone(), entry)].into())?;
         let sites: Vec<_> = site.iter().filter_map(|site| secret::origin_of(site)).collect();
-        change(home, |all| {
+        edit_secrets(home, |all| {
             all.extend(
                 checked.into_iter().map(|(name, secret)| (name, StoredSecret { secret, computers: computer.clone() })),
             );
             Ok(())
         })
         .await?;
-        if let Some((_, client)) = maker {
-            client.send(client.request(Method::DELETE, REGISTRATION, PATIENCE)).await?;
+        if let Some((_, client)) = passkey_computer {
+            client.send(client.request(Method::DELETE, PASSKEY_REGISTRATION_PATH, REQUEST_TIMEOUT)).await?;
         }
         let only = if sites.is_empty() { String::new() } else { format!(", for {}", sites.join(" and ")) };
         terminal::print(&format!("{name} is stored{only}."));
@@ -172,28 +175,29 @@ impl Set {
     }
 }
 
-async fn make_passkey(name: &Name, client: &Client, host: &str) -> Result<Value> {
-    let request = |method, tail: &str| client.request(method, &format!("{REGISTRATION}{tail}"), PATIENCE * 3);
-    let mut report: Value = client.json(request(Method::PUT, "").json(&json!({ "rpId": host }))).await?;
+async fn make_passkey(name: &Name, client: &HttpClient, host: &str) -> Result<Value> {
+    let request =
+        |method, tail: &str| client.request(method, &format!("{PASSKEY_REGISTRATION_PATH}{tail}"), REQUEST_TIMEOUT * 3);
+    let mut registration: Value = client.json(request(Method::PUT, "").json(&json!({ "rpId": host }))).await?;
     terminal::note(&format!("Now add a passkey on {host}, in {name}'s browser. This waits for ten minutes."));
     loop {
-        let next = match report["state"].as_str().unwrap_or_default() {
-            "registered" => return Ok(report["credential"].take()),
+        let next = match registration["state"].as_str().unwrap_or_default() {
+            "registered" => return Ok(registration["credential"].take()),
             "asked" => {
                 terminal::note(&format!(
                     "{} asks for a passkey for {}. Make it? [y/N]",
-                    report["origin"], report["userName"]
+                    registration["origin"], registration["userName"]
                 ));
                 let approved = io::stdin()
                     .lines()
                     .next()
                     .transpose()?
                     .is_some_and(|line| line.trim_start().starts_with(['y', 'Y']));
-                request(Method::POST, "/answer").json(&json!({ "id": report["id"], "approved": approved }))
+                request(Method::POST, "/answer").json(&json!({ "id": registration["id"], "approved": approved }))
             }
             "idle" => bail!("no passkey was made: it was denied, or the site did not ask in time"),
             state => request(Method::GET, &format!("?after={state}")),
         };
-        report = client.json(next).await?;
+        registration = client.json(next).await?;
     }
 }

@@ -16,8 +16,8 @@ use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    config::Config,
-    home::{Home, MACHINE_TOKEN},
+    config::ConfigFile,
+    home::{MACHINE_TOKEN, TielineHome},
     mailbox, tokens,
 };
 
@@ -30,7 +30,8 @@ pub async fn bind(host: &str, port: u16) -> Result<TcpListener> {
     })
 }
 
-/// Browsers try `::1` first for a name under `localhost`, so whoever had the hub's port there would get their sessions.
+/// Takes the hub's port on `::1` too. Browsers try `::1` first for a name under `localhost`, so whoever had the hub's
+/// port there would get their sessions.
 async fn hold_ipv6_loopback(bound: SocketAddr) -> Option<TcpListener> {
     if bound.ip() != Ipv4Addr::LOCALHOST && bound.ip() != Ipv4Addr::UNSPECIFIED {
         return None;
@@ -46,7 +47,7 @@ async fn hold_ipv6_loopback(bound: SocketAddr) -> Option<TcpListener> {
 }
 
 #[derive(clap::Args, Default)]
-pub struct Listen {
+pub struct ListenArgs {
     /// The address to listen on. tieline speaks plain HTTP, so put a proxy with TLS in front of anything but loopback
     #[arg(long, value_name = "ADDRESS")]
     pub host: Option<String>,
@@ -57,7 +58,7 @@ pub struct Listen {
 
 /// What only one of several replicas needs.
 #[derive(clap::Args, Default)]
-pub struct Replica {
+pub struct ReplicaArgs {
     /// Where this replica listens for the others [default: a free port, at the address that PostgreSQL sees]
     #[arg(long, value_name = "IP:PORT", env = "TIELINE_PEER_ADDRESS")]
     peer_address: Option<SocketAddr>,
@@ -70,24 +71,29 @@ pub struct RunningHub {
     pub hub: Hub,
     pub url: String,
     serving: JoinHandle<()>,
-    _held: Option<[File; 2]>,
+    _lock_files: Option<[File; 2]>,
 }
 
 impl RunningHub {
     /// `claim` is the home's claim on its hub.
-    pub async fn start(home: &Home, claim: File, database: DatabaseLocation, listen: &Listen) -> Result<Self> {
-        Self::start_as(&Replica::default(), home, Some(claim), database, listen).await
+    pub async fn start(
+        home: &TielineHome,
+        claim: File,
+        database: DatabaseLocation,
+        listen: &ListenArgs,
+    ) -> Result<Self> {
+        Self::start_as(&ReplicaArgs::default(), home, Some(claim), database, listen).await
     }
 
-    /// With no `claim` it runs beside the home's hub, and the home's commands go to that one.
+    /// With no `claim`, this replica runs beside the home's hub, and the home's commands go to that hub.
     pub async fn start_as(
-        replica: &Replica,
-        home: &Home,
+        replica: &ReplicaArgs,
+        home: &TielineHome,
         claim: Option<File>,
         database: DatabaseLocation,
-        listen: &Listen,
+        listen: &ListenArgs,
     ) -> Result<Self> {
-        let config = Config::load(home)?;
+        let config = ConfigFile::load(home)?;
         let host = listen.host.as_deref().unwrap_or("127.0.0.1");
         let port = listen.port.unwrap_or(config.port());
         let listener = bind(host, port).await?;
@@ -105,56 +111,56 @@ impl RunningHub {
         if hub.store().is_shared() {
             home.mark_on_postgres()?;
         }
-        let mut held = None;
+        let mut lock_files = None;
         if !replica.stateless {
-            tokens::in_file(&hub, home, tokens::OWNER).await?;
+            tokens::ensure_token_file(&hub, home, tokens::OWNER).await?;
             tokens::mailbox_token(&hub, home).await?;
-            mailbox::settle_in(home, &Mailbox::new(hub.store().clone(), home.channels())).await?;
-            held = claim.map(|claim| home.publish_hub(&url).map(|published| [claim, published])).transpose()?;
+            mailbox::adopt_dotline_data(home, &Mailbox::new(hub.store().clone(), home.channels())).await?;
+            lock_files = claim.map(|claim| home.publish_hub(&url).map(|published| [claim, published])).transpose()?;
         }
         let peering = if hub.store().is_shared() { Some(replica.join(&hub).await?) } else { None };
         let server = hub.clone();
         let serving = tokio::spawn(async move { tieline_hub::serve(&server, listeners, peering).await });
-        Ok(Self { hub, url, serving, _held: held })
+        Ok(Self { hub, url, serving, _lock_files: lock_files })
     }
 
     /// Makes sure that the home has a token for the owner's own chat apps, which is never the owner's.
-    pub async fn offer_app_token(&self, home: &Home) -> Result<()> {
-        tokens::in_file(&self.hub, home, tokens::APP).await.map(drop)
+    pub async fn ensure_app_token(&self, home: &TielineHome) -> Result<()> {
+        tokens::ensure_token_file(&self.hub, home, tokens::APP).await.map(drop)
     }
 
-    /// How the host beside this hub reaches it.
-    pub async fn address_for_host(&self, home: &Home) -> Result<HubAddress> {
+    /// Returns the address and the token with which the host beside this hub reaches it.
+    pub async fn address_for_host(&self, home: &TielineHome) -> Result<HubAddress> {
         let name = crate::home::host_name();
-        let token = tokens::in_file(&self.hub, home, (MACHINE_TOKEN, name.as_str(), Scope::Machine)).await?;
+        let token = tokens::ensure_token_file(&self.hub, home, (MACHINE_TOKEN, name.as_str(), Scope::Machine)).await?;
         Ok(HubAddress { url: self.url.clone(), token })
     }
 
     pub async fn stop(self) {
         self.hub.stop();
         let _ = self.serving.await;
-        // A database that has gone closes nothing.
+        // Closing would never end if the database has gone away.
         let _ = tokio::time::timeout(Duration::from_secs(5), self.hub.store().close()).await;
     }
 }
 
-impl Replica {
+impl ReplicaArgs {
     async fn join(&self, hub: &Hub) -> Result<Peering> {
-        let seen = hub.store().own_address().await?.and_then(|address| address.parse().ok());
-        let seen = seen.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
-        let wanted = self.peer_address.unwrap_or(SocketAddr::new(seen, 0));
+        let own_address = hub.store().own_address().await?.and_then(|address| address.parse().ok());
+        let own_address = own_address.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
+        let wanted = self.peer_address.unwrap_or(SocketAddr::new(own_address, 0));
         let listener = match TcpListener::bind(wanted).await {
             // The database is behind a proxy or NAT, which is no trouble to a hub with one replica.
             Err(error) if self.peer_address.is_none() => {
                 tracing::warn!(
-                    "replicas on other machines cannot reach this one at {seen} ({error}); give it --peer-address"
+                    "replicas on other machines cannot reach this one at {own_address} ({error}); give it --peer-address"
                 );
                 TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?
             }
             bound => bound.with_context(|| format!("cannot listen on {wanted}; check --peer-address"))?,
         };
         let bound = listener.local_addr()?;
-        let address = SocketAddr::new(if bound.ip().is_unspecified() { seen } else { bound.ip() }, bound.port());
+        let address = SocketAddr::new(if bound.ip().is_unspecified() { own_address } else { bound.ip() }, bound.port());
         Ok(hub.join_replicas(listener, address.to_string()).await?)
     }
 }
@@ -180,7 +186,7 @@ impl RunningHost {
         Self { stop, linked, running: Some(running) }
     }
 
-    /// The machine's name, once the link is up.
+    /// Returns the machine's name, once the link is up.
     pub async fn linked(&mut self) -> Result<Name> {
         match (&mut self.linked).await {
             Ok(name) => Ok(name),

@@ -9,22 +9,22 @@ use tieline_host::{
 };
 use tieline_hub::tasks::GetPresence;
 
-use crate::{Exit, home::Home, own_hub, terminal};
+use crate::{ExitCode, home::TielineHome, machine_hub, terminal};
 
 /// Called through a link of this name, the program is `tieline task`.
 pub const PROGRAM: &str = "host-task";
 
-pub async fn run(home: &Home, command: WorkLogCommand) -> Result<Exit> {
+pub async fn run(home: &TielineHome, command: Command) -> Result<ExitCode> {
     let database = std::env::var_os(DATABASE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
     let saved = || Some(Policy::load(&home.layout()).ok()?.supervisor.env.get(DATABASE_VARIABLE)?.into());
     let database = database.or_else(saved);
     let host = home.host().await?;
-    // A ledger that was restored from a backup does not know which numbers have been given out since.
-    if matches!(command, WorkLogCommand::Create { .. })
+    // A host store that was restored from a backup does not know which numbers have been given out since.
+    if matches!(command, Command::Create { .. })
         && database.is_none()
-        && let Some(seen) = own_hub::ask_if_reachable(home, GetPresence::default()).await
+        && let Some(presence) = machine_hub::ask_if_reachable(home, GetPresence::default()).await
     {
-        host.skip_task_numbers(seen.last_task).await?;
+        host.skip_task_numbers(presence.last_task).await?;
     }
     match WorkLog::own(&host, database.as_deref()).await?.run(command).await {
         Ok(printed) => terminal::print_json(&printed),

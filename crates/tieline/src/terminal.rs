@@ -24,12 +24,13 @@ pub fn print_json(value: &impl Serialize) {
     print_exactly(&json(value));
 }
 
-/// JSON that is safe to show.
+/// Returns JSON that is safe to show.
 pub fn json(value: &impl Serialize) -> String {
     safe_json(&serde_json::to_string(value).expect("results are plain data"))
 }
 
-/// Escapes the characters that JSON allows in a string but that a terminal acts on, or that a reader takes for a new line.
+/// Escapes the characters that JSON allows in a string but that a terminal acts on, or that a reader takes for a new
+/// line.
 pub fn safe_json(json: &str) -> String {
     json.chars().fold(String::with_capacity(json.len()), |mut safe, c| {
         if text::is_unsafe(c) || matches!(c, '\u{2028}' | '\u{2029}') {
@@ -56,26 +57,26 @@ pub fn note(words: &str) {
 }
 
 /// Shows a terminal that `work` is going on, and for how long.
-pub async fn working<T>(what: &'static str, work: impl Future<Output = T>) -> T {
+pub async fn with_spinner<T>(what: &'static str, work: impl Future<Output = T>) -> T {
     let style = ProgressStyle::with_template("{spinner} {msg}, {elapsed}").expect("a valid template");
     let spinner = ProgressBar::new_spinner().with_style(style).with_message(what).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(std::time::Duration::from_millis(120));
     work.await
 }
 
-pub fn complain(error: &anyhow::Error) {
+pub fn print_error(error: &anyhow::Error) {
     note(&format!("{}: {error:#}", crate::program()));
 }
 
-/// Marks an argument as words. No real argument can hold it.
-const WORDS: char = '\0';
+/// Marks an argument as free text. No real argument can hold this character.
+const TEXT_MARKER: char = '\0';
 
-/// The command line, with text such as `- done` marked so that the parser does not take it for an option.
+/// Returns the command line, with text such as `- done` marked so that the parser does not take it for an option.
 pub fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     if arguments
         .get(1)
-        .is_some_and(|command| ["send", "reply", "host", "approve", "deny"].iter().any(|it| command == it))
+        .is_some_and(|command| ["send", "reply", "host", "approve", "deny"].iter().any(|name| command == name))
     {
         let mut is_value = false;
         for argument in arguments.iter_mut().take_while(|argument| *argument != "--") {
@@ -83,7 +84,7 @@ pub fn arguments() -> Vec<OsString> {
             let has_spaced_name =
                 word.starts_with('-') && word.split('=').next().is_some_and(|name| name.contains(char::is_whitespace));
             if has_spaced_name && !is_value {
-                *argument = format!("{WORDS}{word}").into();
+                *argument = format!("{TEXT_MARKER}{word}").into();
             }
             is_value = word.starts_with("--") && !has_spaced_name && !word.contains('=') && word != "--json";
         }
@@ -91,12 +92,12 @@ pub fn arguments() -> Vec<OsString> {
     arguments
 }
 
-/// Words from the command line, joined by spaces, or standard input if they are just `-`.
+/// Joins words from the command line with spaces, or reads standard input if they are just `-`.
 pub fn words(words: Vec<String>) -> Result<String> {
-    if words == ["-"] { read_text(io::stdin(), "standard input") } else { Ok(words.join(" ").replace(WORDS, "")) }
+    if words == ["-"] { read_text(io::stdin(), "standard input") } else { Ok(words.join(" ").replace(TEXT_MARKER, "")) }
 }
 
-/// Text as an editor or a shell saved it, read as if it had been typed.
+/// Reads text that an editor or a shell saved, as if it had been typed.
 pub fn read_text(source: impl Read, name: &str) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(limits::BODY_BYTES as u64).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
@@ -106,8 +107,9 @@ pub fn read_text(source: impl Read, name: &str) -> Result<String> {
     Ok(text::without_bom(&text).replace("\r\n", "\n").trim_end_matches('\n').into())
 }
 
-/// Asks for each without showing it, or takes standard input: whole for one, and a line each for more.
-pub fn ask_secretly(what: &[&str]) -> Result<Vec<String>> {
+/// Prompts for each value without showing it, or reads standard input: all of it for one value, and a line each for
+/// more.
+pub fn prompt_for_secrets(what: &[&str]) -> Result<Vec<String>> {
     if io::stdin().is_terminal() {
         return what.iter().map(|what| Ok(rpassword::prompt_password(format!("{what}: "))?)).collect();
     }
@@ -122,7 +124,7 @@ pub fn read_file(path: &Path) -> Result<String> {
     read_text(std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?, &name)
 }
 
-/// A path as one word of a command that the user can paste.
+/// Quotes a path as one word of a command that the user can paste.
 pub fn quoted(path: &Path) -> String {
     let path = path.to_string_lossy();
     shlex::try_quote(&path).map_or_else(|_| path.to_string(), Cow::into_owned)

@@ -14,9 +14,9 @@ use tieline_hub::{
 use tieline_store::HubStore;
 
 use crate::{
-    client::Client,
-    home::{self, APP_TOKEN, Home, MACHINE_TOKEN, MAILBOX_TOKEN, OWNER_TOKEN},
-    host, own_hub, terminal,
+    client::HttpClient,
+    home::{self, APP_TOKEN, MACHINE_TOKEN, MAILBOX_TOKEN, OWNER_TOKEN, TielineHome},
+    host, machine_hub, terminal,
 };
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ enum TokenCommand {
     /// Make a token and print it. Only its hash is kept, so it cannot be shown again
     Create {
         name: Name,
-        /// app: the MCP tools. agent-vm: the host tools, on work ledgers, for seven days. mailbox: its own messages. machine: the link, for a machine of this name. metrics: /metrics. owner: everything
+        /// app: the MCP tools. computer: those and the computer's tools. agent-vm: the host tools, on work ledgers, for seven days. mailbox: its own messages. machine: the link, for a machine of this name. metrics: /metrics. owner: everything
         #[arg(long, default_value = "app")]
         scope: Scope,
     },
@@ -54,7 +54,7 @@ enum TokenCommand {
 }
 
 impl TokenArgs {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         match self.command {
             None => {
                 let token = home.token(MAILBOX_TOKEN)?;
@@ -64,18 +64,23 @@ impl TokenArgs {
                 terminal::print(token.expose_secret());
             }
             Some(TokenCommand::Create { name, scope }) => {
-                host::print(&as_owner(home, CreateToken { name, scope }).await?, false)
+                host::print(&call_as_owner(home, CreateToken { name, scope }).await?, false)
             }
-            Some(TokenCommand::List { json }) => host::print(&as_owner(home, ListTokens {}).await?, json),
-            Some(TokenCommand::Revoke { name }) => host::print(&as_owner(home, RevokeToken { name }).await?, false),
+            Some(TokenCommand::List { json }) => host::print(&call_as_owner(home, ListTokens {}).await?, json),
+            Some(TokenCommand::Revoke { name }) => {
+                host::print(&call_as_owner(home, RevokeToken { name }).await?, false)
+            }
             Some(TokenCommand::Rotate { name }) => {
-                let rotated = as_owner(home, RotateToken { name }).await?;
+                let rotated = call_as_owner(home, RotateToken { name }).await?;
                 let files = [MAILBOX_TOKEN, OWNER_TOKEN, APP_TOKEN, MACHINE_TOKEN].map(|file| home.path.join(file));
-                let held = |path: &PathBuf| {
+                let holds_old_token = |path: &PathBuf| {
                     home::read_token(path).is_ok_and(|old| auth::hash(old.expose_secret()) == rotated.replaces)
                 };
-                let files: Vec<_> =
-                    files.into_iter().chain(home::variable("TOKEN_FILE").map(Into::into)).filter(held).collect();
+                let files: Vec<_> = files
+                    .into_iter()
+                    .chain(home::variable("TOKEN_FILE").map(Into::into))
+                    .filter(holds_old_token)
+                    .collect();
                 for path in &files {
                     home::write_token(path, &rotated.token.as_str().into())?;
                 }
@@ -86,23 +91,24 @@ impl TokenArgs {
     }
 }
 
-/// Goes through the hub if there is one to ask, and otherwise straight to the home's database.
-pub async fn as_owner<O: Operation>(home: &Home, operation: O) -> Result<O::Output> {
+/// Runs an operation as the owner. The call goes through the hub if there is one to ask, and otherwise straight to the
+/// home's database.
+pub async fn call_as_owner<O: Operation>(home: &TielineHome, operation: O) -> Result<O::Output> {
     if home.running_hub().is_none() && !home::is_set("TIELINE_URL") {
-        own_hub::refuse_if_elsewhere(home)?;
+        machine_hub::refuse_if_elsewhere(home)?;
         return Ok(tieline_hub::call_as_owner(&home.offline_hub().await?, operation).await?);
     }
-    Client::of(home)?.call(&operation).await
+    HttpClient::of(home)?.call(&operation).await
 }
 
-/// What follows the names of a home's own tokens. Of the homes that share a database, only the first has nothing there,
-/// so that none replaces another's.
-pub async fn suffix(store: &HubStore, home: &Home) -> Result<String> {
+/// Returns the suffix for the names of a home's own tokens. Of the homes that share a database, only the first has an
+/// empty suffix, so that no home replaces another's tokens.
+pub async fn suffix(store: &HubStore, home: &TielineHome) -> Result<String> {
     if !store.is_shared() {
         return Ok(String::new());
     }
     let path = home.path.join("data/home.id");
-    let _turn = home.take_turn("id").await?;
+    let _lock = home.wait_for_lock("id").await?;
     if !path.exists() {
         home::write_private(&path, &format!("{:08x}\n", rand::random::<u32>()))?;
     }
@@ -110,26 +116,26 @@ pub async fn suffix(store: &HubStore, home: &Home) -> Result<String> {
     Ok(if store.agree_on("home", &id).await? == id { String::new() } else { format!("-{id}") })
 }
 
-async fn own_name(hub: &Hub, home: &Home, name: &str) -> Result<Name> {
+async fn token_name(hub: &Hub, home: &TielineHome, name: &str) -> Result<Name> {
     let suffix = suffix(hub.store(), home).await?;
     Ok(Name::nearest(&if suffix.is_empty() { name.into() } else { format!("{name:.50}{suffix}") }))
 }
 
 /// The file, the name and the scope of one of a home's own tokens.
-pub type Own = (&'static str, &'static str, Scope);
-pub const OWNER: Own = (OWNER_TOKEN, "owner", Scope::Owner);
-pub const APP: Own = (APP_TOKEN, "local-app", Scope::App);
-const MAILBOX: Own = (MAILBOX_TOKEN, MAIN_TOKEN, Scope::Mailbox);
+pub type HomeTokenSpec = (&'static str, &'static str, Scope);
+pub const OWNER: HomeTokenSpec = (OWNER_TOKEN, "owner", Scope::Owner);
+pub const APP: HomeTokenSpec = (APP_TOKEN, "local-app", Scope::App);
+const MAILBOX: HomeTokenSpec = (MAILBOX_TOKEN, MAIN_TOKEN, Scope::Mailbox);
 
-/// The token in one of the home's files, made valid. A missing or revoked one is replaced.
-pub async fn in_file(
+/// Returns the token in one of the home's files, and makes it valid. A missing or revoked token is replaced.
+pub async fn ensure_token_file(
     hub: &Hub,
-    home: &Home,
+    home: &TielineHome,
     (file, name, scope): (impl AsRef<Path>, &str, Scope),
 ) -> Result<SecretString> {
     let path = &home.path.join(file);
-    let name = &own_name(hub, home, name).await?;
-    let _turn = home.take_turn("token").await?;
+    let name = &token_name(hub, home, name).await?;
+    let _lock = home.wait_for_lock("token").await?;
     if path.exists() {
         let token = home::read_token(path)?;
         if auth::adopt_token(hub.store(), name, scope, &token).await? {
@@ -144,20 +150,20 @@ pub async fn in_file(
 }
 
 /// Makes valid the tokens that the home has files for.
-pub async fn adopt_files(hub: &Hub, home: &Home) -> Result<()> {
+pub async fn adopt_files(hub: &Hub, home: &TielineHome) -> Result<()> {
     let machine = home::host_name();
-    for own in [OWNER, APP, MAILBOX, (MACHINE_TOKEN, machine.as_str(), Scope::Machine)] {
-        if home.path.join(own.0).exists() {
-            in_file(hub, home, own).await?;
+    for spec in [OWNER, APP, MAILBOX, (MACHINE_TOKEN, machine.as_str(), Scope::Machine)] {
+        if home.path.join(spec.0).exists() {
+            ensure_token_file(hub, home, spec).await?;
         }
     }
     Ok(())
 }
 
-/// Makes the mailbox's main token valid, and returns its file: the one that the environment names, as in dotline, unless
-/// that holds some other credential's token.
-pub async fn mailbox_token(hub: &Hub, home: &Home) -> Result<PathBuf> {
-    let name = own_name(hub, home, MAIN_TOKEN).await?;
+/// Makes the mailbox's main token valid, and returns its file: the file that the environment names, as in dotline,
+/// unless that holds some other credential's token.
+pub async fn mailbox_token(hub: &Hub, home: &TielineHome) -> Result<PathBuf> {
+    let name = token_name(hub, home, MAIN_TOKEN).await?;
     let path = match home::variable("TOKEN_FILE").map(PathBuf::from) {
         Some(path)
             if !path.exists()
@@ -167,15 +173,15 @@ pub async fn mailbox_token(hub: &Hub, home: &Home) -> Result<PathBuf> {
         }
         _ => home.path.join(MAILBOX_TOKEN),
     };
-    in_file(hub, home, (std::path::absolute(&path)?, MAIN_TOKEN, Scope::Mailbox)).await?;
+    ensure_token_file(hub, home, (std::path::absolute(&path)?, MAIN_TOKEN, Scope::Mailbox)).await?;
     Ok(path)
 }
 
 /// Makes `token` the mailbox's main token, unless it was revoked here.
-pub async fn take_mailbox_token(hub: &Hub, home: &Home, token: &SecretString) -> Result<bool> {
+pub async fn take_mailbox_token(hub: &Hub, home: &TielineHome, token: &SecretString) -> Result<bool> {
     let path = home.path.join(MAILBOX_TOKEN);
     let is_valid =
-        auth::adopt_token(hub.store(), &own_name(hub, home, MAIN_TOKEN).await?, Scope::Mailbox, token).await?;
+        auth::adopt_token(hub.store(), &token_name(hub, home, MAIN_TOKEN).await?, Scope::Mailbox, token).await?;
     if is_valid && !home::read_token(&path).is_ok_and(|old| old.expose_secret() == token.expose_secret()) {
         home::write_token(&path, token)?;
     }

@@ -14,25 +14,25 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use crate::{
-    home::{self, Home},
+    home::{self, TielineHome},
     terminal,
 };
 
-/// Room for the user to follow a link that enables Funnel.
-const START_TIME: Duration = Duration::from_secs(300);
-/// One that has run for this long is started again at once.
-const STEADY: Duration = Duration::from_secs(60);
+/// This leaves the user time to follow a link that enables Funnel.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+/// A tunnel that has run for this long is started again at once.
+const STABLE_RUN_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Tunnel {
+pub enum TunnelProgram {
     /// Tailscale Funnel, whose address stays the same
     Tailscale,
     /// A Cloudflare quick tunnel, which needs no account and has a new address at each start
     Cloudflared,
 }
 
-impl Tunnel {
+impl TunnelProgram {
     /// On a Mac, Tailscale's command is its app, which is not on `PATH`.
     fn find(self) -> Option<PathBuf> {
         let roots = std::env::home_dir().into_iter().chain(["/".into()]).filter(|_| matches!(self, Self::Tailscale));
@@ -40,14 +40,14 @@ impl Tunnel {
         [self.to_string().into()].into_iter().chain(apps).find_map(|program| which::which(program).ok())
     }
 
-    fn arguments(self, home: &Home, local: &str) -> Result<Vec<String>> {
+    fn arguments(self, home: &TielineHome, local: &str) -> Result<Vec<String>> {
         let settings = home.path.join("run/cloudflared.yml");
         let settings_path = settings.to_string_lossy();
         let arguments = match self {
-            // In the foreground, so that the funnel closes with the program.
+            // Funnel runs in the foreground, so that the funnel closes with the program.
             Self::Tailscale => vec!["funnel", "--https=443", local],
             Self::Cloudflared => {
-                // It would otherwise read the user's own, whose ingress rules win over `--url`.
+                // cloudflared would otherwise read the user's own settings, whose ingress rules win over `--url`.
                 home::write_private(&settings, "no-autoupdate: true\n")?;
                 vec!["tunnel", "--config", &settings_path, "--no-autoupdate", "--url", local]
             }
@@ -55,7 +55,7 @@ impl Tunnel {
         Ok(arguments.into_iter().map(Into::into).collect())
     }
 
-    /// Their output also has links to docs and to Cloudflare's own API.
+    /// Finds the tunnel's address in a line of output, which may also have links to docs and to Cloudflare's own API.
     fn address_in(self, line: &str) -> Option<Url> {
         let domain = if let Self::Tailscale = self { ".ts.net" } else { ".trycloudflare.com" };
         let is_ours = |url: &Url| {
@@ -69,7 +69,7 @@ impl Tunnel {
     }
 
     /// Returns once there is an address. Dropping the handle closes the tunnel.
-    pub async fn open(self, home: &Home, hub: &Hub, local: &str) -> Result<AbortOnDropHandle<()>> {
+    pub async fn open(self, home: &TielineHome, hub: &Hub, local: &str) -> Result<AbortOnDropHandle<()>> {
         let program = self.find();
         let arguments = self.arguments(home, local)?;
         let from = match self {
@@ -80,7 +80,7 @@ impl Tunnel {
             format!("{self} is not on PATH; install it from {from}. For a proxy of your own, use --public-url")
         })?;
         let (address, mut known) = watch::channel(None);
-        let running = Running {
+        let running = TunnelProcess {
             tunnel: self,
             program,
             lock: home.path.join("run/tunnel.lock"),
@@ -89,7 +89,7 @@ impl Tunnel {
             address,
         };
         let task = AbortOnDropHandle::new(tokio::spawn(running.keep_open()));
-        match tokio::time::timeout(START_TIME, known.wait_for(Option::is_some)).await {
+        match tokio::time::timeout(START_TIMEOUT, known.wait_for(Option::is_some)).await {
             Ok(Ok(_)) => Ok(task),
             _ => {
                 bail!("{self} gave no address; see what it said above, and that `{self} {}` works", arguments.join(" "))
@@ -98,8 +98,8 @@ impl Tunnel {
     }
 }
 
-struct Running {
-    tunnel: Tunnel,
+struct TunnelProcess {
+    tunnel: TunnelProgram,
     program: PathBuf,
     lock: PathBuf,
     hub: Hub,
@@ -107,41 +107,41 @@ struct Running {
     address: watch::Sender<Option<Url>>,
 }
 
-impl Running {
-    /// Gives up only if it never had an address.
+impl TunnelProcess {
+    /// Starts the program again whenever it stops, and gives up only if it never had an address.
     async fn keep_open(self) {
-        let pauses = || {
+        let new_backoff = || {
             ExponentialBuilder::new()
                 .with_min_delay(Duration::from_millis(500))
-                .with_max_delay(STEADY)
+                .with_max_delay(STABLE_RUN_TIME)
                 .without_max_times()
                 .build()
         };
         let tunnel = self.tunnel;
-        let mut backoff = pauses();
+        let mut backoff = new_backoff();
         loop {
             let started = Instant::now();
-            let last_words = self.run().await.unwrap_or_else(|error| format!("{error:#}"));
+            let last_line = self.run().await.unwrap_or_else(|error| format!("{error:#}"));
             if self.address.borrow().is_none() {
                 return;
             }
-            if started.elapsed() > STEADY {
-                backoff = pauses();
+            if started.elapsed() > STABLE_RUN_TIME {
+                backoff = new_backoff();
             }
             tracing::warn!(
                 "{tunnel} stopped, and is started again. It last said: {}",
-                tieline_core::text::plain(&last_words)
+                tieline_core::text::plain(&last_line)
             );
-            tokio::time::sleep(backoff.next().unwrap_or(STEADY)).await;
+            tokio::time::sleep(backoff.next().unwrap_or(STABLE_RUN_TIME)).await;
         }
     }
 
-    /// Returns its last line.
+    /// Runs the program once, and returns the last line that it printed.
     async fn run(&self) -> Result<String> {
-        // One that a killed hub left may still hold the port.
+        // A tunnel that a killed hub left may still hold the port.
         drop(tieline_host::lock(self.lock.clone()).await?);
         let mut command = tieline_host::process::command_under_keeper(&self.program, self.lock.clone())?;
-        // Without it, Tailscale's app opens its window when it sees no terminal.
+        // Without this variable, Tailscale's app opens its window when it sees no terminal.
         command.env("TAILSCALE_BE_CLI", "1");
         let mut child = command.args(&self.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut lines = BufReader::new(child.stdout.take().expect("piped")).split(b'\n');
@@ -157,7 +157,7 @@ impl Running {
                     self.hub.set_public_url(url.clone());
                     self.address.send_replace(Some(url));
                 }
-                // It may be asking the user for something.
+                // The program may be asking the user for something.
                 None if old.is_none() && !last.trim().is_empty() => terminal::note(&format!("{}: {last}", self.tunnel)),
                 None => {}
             }

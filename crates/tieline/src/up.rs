@@ -19,19 +19,19 @@ use url::Url;
 use crate::{
     agent::{self, RuleFlags},
     config, doctor,
-    home::{self, APP_TOKEN, Home, MACHINE_TOKEN, OWNER_TOKEN},
-    join::Membership,
+    home::{self, APP_TOKEN, MACHINE_TOKEN, OWNER_TOKEN, TielineHome},
+    join::HubMembership,
     log,
-    own_hub::NamedHub,
-    start::{Listen, Replica, RunningHost, RunningHub},
+    machine_hub::NamedHub,
+    start::{ListenArgs, ReplicaArgs, RunningHost, RunningHub},
     terminal,
-    tunnel::Tunnel,
+    tunnel::TunnelProgram,
 };
 
 #[derive(clap::Args)]
-pub struct Up {
+pub struct UpArgs {
     #[command(flatten)]
-    serve: Serve,
+    serve: HubArgs,
     /// Allow work in this git repository, as `tieline agent allow` does. It stays allowed
     #[arg(long, value_name = "DIR")]
     repo: Vec<PathBuf>,
@@ -40,12 +40,12 @@ pub struct Up {
 }
 
 #[derive(clap::Args)]
-pub struct Serve {
+pub struct HubArgs {
     #[command(flatten)]
-    listen: Listen,
+    listen: ListenArgs,
     /// Open the hub to the internet, for ChatGPT and Claude, through a tunnel program that you have installed
     #[arg(long, value_name = "PROGRAM")]
-    tunnel: Option<Tunnel>,
+    tunnel: Option<TunnelProgram>,
     /// The https address of your own proxy or tunnel to this hub [default: `public_url` in config.toml]
     #[arg(long, value_name = "URL", value_parser = config::public_url, conflicts_with = "tunnel")]
     public_url: Option<Url>,
@@ -55,25 +55,25 @@ pub struct Serve {
 }
 
 #[derive(clap::Args)]
-pub struct ServeAlone {
+pub struct ServeArgs {
     #[command(flatten)]
-    serve: Serve,
+    serve: HubArgs,
     /// After SIGTERM, go on serving for this long while /v1/ready says no, so that a load balancer can turn away
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     drain: u64,
     #[command(flatten, next_help_heading = "On PostgreSQL")]
-    replica: Replica,
+    replica: ReplicaArgs,
 }
 
 #[derive(clap::Args)]
-pub struct RunHost {
+pub struct AgentRunArgs {
     /// The hub's address [default: TIELINE_URL, the one that this machine has joined, or this home's]
     #[arg(long, value_name = "URL")]
     hub: Option<String>,
 }
 
-impl Up {
-    pub async fn run(self, home: &Home) -> Result<()> {
+impl UpArgs {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         let mut stop = pin!(shutdown_signal()?);
         ensure!(
             !self.repo.is_empty() || self.rules.is_empty(),
@@ -88,15 +88,15 @@ impl Up {
         let policy = Policy::load(&home.layout())?;
 
         let hub = RunningHub::start(home, hub_claim, home.database()?, &self.serve.listen).await?;
-        hub.offer_app_token(home).await?;
-        let _tunnel = self.serve.go_public(home, &hub, &mut stop).await?;
+        hub.ensure_app_token(home).await?;
+        let _tunnel = self.serve.open_public_address(home, &hub, &mut stop).await?;
         let mut host = RunningHost::start(host, host_claim, hub.address_for_host(home).await?);
         let mut is_up = false;
         let announce = |machine: &Name| {
             self.serve.announce(home, &hub, Some((machine, &policy)));
             is_up = true;
         };
-        let mut ended = until(&mut stop, &mut host, announce).await;
+        let mut ended = run_host_until(&mut stop, &mut host, announce).await;
         // Apps and other machines still need the hub.
         if let Some(rejected) = ended.as_ref().err().filter(|error| is_up && error.is::<RejectedByHub>()) {
             tracing::warn!(
@@ -112,7 +112,11 @@ impl Up {
 }
 
 /// Runs a host until it fails or is told to stop. `ready` is called once it is linked.
-async fn until(stop: impl Future<Output = ()>, host: &mut RunningHost, ready: impl FnOnce(&Name)) -> Result<()> {
+async fn run_host_until(
+    stop: impl Future<Output = ()>,
+    host: &mut RunningHost,
+    ready: impl FnOnce(&Name),
+) -> Result<()> {
     let running = async {
         ready(&host.linked().await?);
         Err(host.failure().await)
@@ -123,8 +127,8 @@ async fn until(stop: impl Future<Output = ()>, host: &mut RunningHost, ready: im
     }
 }
 
-impl ServeAlone {
-    pub async fn run(self, home: &Home) -> Result<()> {
+impl ServeArgs {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         let Self { serve, replica, drain } = self;
         let mut stop = pin!(shutdown_signal()?);
         // Each link and each wait is a socket. Nothing that `serve` starts minds a high limit.
@@ -138,9 +142,9 @@ impl ServeAlone {
             DatabaseLocation::Sqlite(_) => Some(home.claim("hub")?),
         };
         let hub = RunningHub::start_as(&replica, home, claim, database, &serve.listen).await?;
-        let _tunnel = serve.go_public(home, &hub, &mut stop).await?;
+        let _tunnel = serve.open_public_address(home, &hub, &mut stop).await?;
         if !replica.stateless {
-            hub.offer_app_token(home).await?;
+            hub.ensure_app_token(home).await?;
             serve.announce(home, &hub, None);
         } else if serve.json {
             terminal::print_json(&addresses(&hub));
@@ -152,7 +156,7 @@ impl ServeAlone {
             tracing::info!("told to stop; draining for {drain} s");
         }
         hub.hub.drain();
-        // A second signal cuts it short.
+        // A second signal cuts the draining short.
         let _ = tokio::time::timeout(Duration::from_secs(drain), shutdown_signal()?).await;
         hub.stop().await;
         Ok(())
@@ -168,10 +172,10 @@ fn addresses(hub: &RunningHub) -> Value {
     all
 }
 
-impl Serve {
-    async fn go_public(
+impl HubArgs {
+    async fn open_public_address(
         &self,
-        home: &Home,
+        home: &TielineHome,
         hub: &RunningHub,
         stop: impl Future<Output = ()>,
     ) -> Result<Option<AbortOnDropHandle<()>>> {
@@ -185,7 +189,7 @@ impl Serve {
         }
     }
 
-    fn announce(&self, home: &Home, hub: &RunningHub, machine: Option<(&Name, &Policy)>) {
+    fn announce(&self, home: &TielineHome, hub: &RunningHub, machine: Option<(&Name, &Policy)>) {
         let url = &hub.url;
         let mcp = format!("{}{MCP_PATH}", hub.url);
         let advice = hub.hub.public_url().and_then(|url| doctor::port_advice(&url));
@@ -222,9 +226,9 @@ impl Serve {
         };
         if let Some((name, policy)) = machine {
             let kind = policy.supervisor.kind;
-            let is_builtin = policy.supervisor.kind == SupervisorKind::Builtin;
+            let is_builtin = kind == SupervisorKind::Builtin;
             let agents = if is_builtin {
-                agents(policy)
+                describe_agents(policy)
             } else {
                 format!("the supervisor is {kind}; see `tieline agent supervisor status`")
             };
@@ -254,7 +258,7 @@ impl Serve {
     }
 }
 
-fn agents(policy: &Policy) -> String {
+fn describe_agents(policy: &Policy) -> String {
     let title = |name: Name| match KNOWN_AGENTS
         .iter()
         .find(|known| known.adapter.name == name.as_str() && !policy.workers.contains_key(&name))
@@ -266,12 +270,12 @@ fn agents(policy: &Policy) -> String {
     if found.is_empty() { "none found on PATH; `tieline doctor` says what to do".into() } else { found.join(", ") }
 }
 
-impl RunHost {
-    pub async fn run(self, home: &Home) -> Result<()> {
+impl AgentRunArgs {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         let named = self.hub.or(home::variable("URL").map(|url| url.to_string_lossy().into()));
         let named = named.as_deref().map(config::origin).transpose()?;
-        let joined = Membership::load(home, Scope::Machine)?.filter(|_| home::variable("TOKEN_FILE").is_none());
-        let address = match joined.filter(|it| named.as_ref().is_none_or(|url| *url == it.hub)) {
+        let joined = HubMembership::load(home, Scope::Machine)?.filter(|_| home::variable("TOKEN_FILE").is_none());
+        let address = match joined.filter(|member| named.as_ref().is_none_or(|url| *url == member.hub)) {
             Some(member) => member.address(),
             None => {
                 let url = named.clone().map_or_else(|| config::hub_url(home), Ok)?;
@@ -286,12 +290,13 @@ impl RunHost {
     }
 }
 
-pub async fn run_host(home: &Home, address: HubAddress) -> Result<()> {
+pub async fn run_host(home: &TielineHome, address: HubAddress) -> Result<()> {
     let stop = shutdown_signal()?;
     let claim = home.claim("host")?;
     let url = address.url.clone();
     let mut host = RunningHost::start(home.host().await?, claim, address);
-    let ended = until(stop, &mut host, |machine| terminal::print(&format!("Linked to {url} as {machine}."))).await;
+    let ended =
+        run_host_until(stop, &mut host, |machine| terminal::print(&format!("Linked to {url} as {machine}."))).await;
     host.stop().await;
     ended
 }

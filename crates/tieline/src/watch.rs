@@ -11,19 +11,19 @@ use tieline_hub::{
 };
 
 use crate::{
-    Exit,
-    client::{Client, NoAnswer},
-    home::Home,
+    ExitCode,
+    client::{HttpClient, NoAnswer},
+    home::TielineHome,
     terminal,
 };
 
-pub struct Watcher {
+pub struct TaskWatcher {
     call: GetUpdates,
     last_message: String,
     calls: SeenToolCalls,
 }
 
-impl Watcher {
+impl TaskWatcher {
     pub fn new(task: TaskOrRequest, machine: Option<Name>) -> Self {
         let wait = Some(limits::LONGEST_WAIT.as_secs_f64());
         let call = GetUpdates { cursor: Some(Cursor(0)), wait, kinds: vec!["all".into()], task: Some(task), machine };
@@ -36,8 +36,8 @@ impl Watcher {
         update.kind != EventKind::Thought && (self.calls.is_first(update.tool.as_ref()) || has_failed)
     }
 
-    /// Waits for news and prints it. Returns the last piece, if there is nothing more to print for now.
-    pub async fn show_next(&mut self, client: &Client, json: bool) -> Result<Option<Update>> {
+    /// Waits for updates and prints them. Returns the last update, if there is nothing more to print for now.
+    pub async fn show_next(&mut self, client: &HttpClient, json: bool) -> Result<Option<Update>> {
         let list = client.call(&self.call).await?;
         self.call.cursor = Some(list.cursor);
         let mut last = None;
@@ -59,14 +59,14 @@ impl Watcher {
     }
 }
 
-/// How the task ended, if this update is its last word.
+/// Returns the state in which the task ended, if this update reports its ending.
 pub fn ending(update: &Update) -> Option<TaskState> {
     update.state.filter(|state| !state.is_open() && !matches!(update.kind, EventKind::Question | EventKind::Withdrawn))
 }
 
-pub async fn follow(home: &Home, task: TaskOrRequest, machine: Option<Name>, json: bool) -> Result<Exit> {
-    let mut watcher = Watcher::new(task.clone(), machine);
-    let mut client = Client::of(home)?;
+pub async fn follow(home: &TielineHome, task: TaskOrRequest, machine: Option<Name>, json: bool) -> Result<ExitCode> {
+    let mut watcher = TaskWatcher::new(task.clone(), machine);
+    let mut client = HttpClient::of(home)?;
     let mut has_answered = false;
     loop {
         match watcher.show_next(&client, json).await {
@@ -89,9 +89,9 @@ pub async fn follow(home: &Home, task: TaskOrRequest, machine: Option<Name>, jso
 }
 
 /// Looks the hub up afresh each time, because it may come back on another port.
-async fn reconnect(home: &Home) -> Result<Client> {
+async fn reconnect(home: &TielineHome) -> Result<HttpClient> {
     let attempt = async || {
-        let client = Client::of(home)?;
+        let client = HttpClient::of(home)?;
         client.call(&tieline_hub::tasks::ListQuestions::default()).await.map(|_| client)
     };
     let backoff =

@@ -12,16 +12,16 @@ use tieline_host::{
 
 use super::{
     RuleFlags,
-    rules::{add_to, opened},
+    rules::{prepend_earlier_lists, sandbox_openings},
 };
-use crate::{home::Home, terminal};
+use crate::{home::TielineHome, terminal};
 
-/// Returns the new policy, and the folder's real path.
-pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
+/// Allows work in `dir`. Returns the new policy, and the folder's real path.
+pub async fn allow(home: &TielineHome, host: &Host, dir: &Path, flags: &RuleFlags) -> Result<(Policy, PathBuf)> {
     let source = host.source(dir).await?;
     source.require_tracked().await?;
     let mut given = flags.rules()?;
-    let own = home.path.canonicalize()?;
+    let tieline_home = home.path.canonicalize()?;
     ensure!(
         given
             .writable
@@ -29,7 +29,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
             .chain(&given.readable)
             .flatten()
             .flat_map(|path| path.canonicalize())
-            .all(|path| !path.starts_with(&own)),
+            .all(|path| !path.starts_with(&tieline_home)),
         "--writable or --readable names a part of tieline's home, which the sandbox always hides; name another folder"
     );
     let found = source.project().await?.commands();
@@ -43,13 +43,13 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
         }
         editor.remove("repos", &old_path.to_string_lossy());
     }
-    warn_of(&given);
+    warn_of_surprising_rules(&given);
     let earlier = editor.policy()?.repos.remove(&source.folder).unwrap_or_default();
     if flags.add {
-        add_to(&earlier, &mut given);
+        prepend_earlier_lists(&earlier, &mut given);
     }
     editor.merge(&keys, &given)?;
-    editor.merge(&keys, &fill_in(&editor.policy()?.repos[&source.folder], found))?;
+    editor.merge(&keys, &detected_rules(&editor.policy()?.repos[&source.folder], found))?;
     let policy = editor.save()?;
     for (old_path, records) in &stranded {
         for record in records {
@@ -69,7 +69,8 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
     if let Err(error) = worker.and(secrets).and(sandbox) {
         terminal::note(&format!("Tasks there cannot start yet: {error:#}"));
     }
-    let closed: Vec<_> = opened(&earlier).into_iter().filter(|it| !opened(rules).contains(it)).collect();
+    let closed: Vec<_> =
+        sandbox_openings(&earlier).into_iter().filter(|opening| !sandbox_openings(rules).contains(opening)).collect();
     if !closed.is_empty() {
         terminal::note(&format!("No longer open: {}. With --add, an option keeps its list.", closed.join(", ")));
     }
@@ -88,7 +89,7 @@ pub async fn allow(home: &Home, host: &Host, dir: &Path, flags: &RuleFlags) -> R
 }
 
 /// Says where an option opens more, or less, than it seems to.
-fn warn_of(given: &Rules) {
+fn warn_of_surprising_rules(given: &Rules) {
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     for path in given.readable.iter().chain(&given.writable).flatten().flat_map(|path| path.canonicalize()) {
         if home.as_ref().is_some_and(|home| home.starts_with(&path)) {
@@ -108,8 +109,9 @@ fn warn_of(given: &Rules) {
     }
 }
 
-/// The rules for the setup and the check that the project's files name, where the owner has chosen neither one nor none.
-fn fill_in(chosen: &Rules, found: DetectedCommands) -> Rules {
+/// Returns rules for the setup and the check that the project's files name, except where the owner has chosen or
+/// declined a command.
+fn detected_rules(chosen: &Rules, found: DetectedCommands) -> Rules {
     let setup = found.setup.filter(|_| chosen.setup.is_none());
     let check = found.check.filter(|_| chosen.check.is_none());
     for (option, command) in [("setup", &setup), ("check", &check)] {

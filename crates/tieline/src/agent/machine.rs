@@ -6,20 +6,20 @@ use tieline_core::{Name, Scope};
 use tieline_host::policy::Policy;
 use tieline_hub::tasks::GetPresence;
 
-use super::{service::Service, service_variables};
+use super::{service::UserService, service_variables};
 use crate::{
-    Exit,
+    ExitCode,
     client::NoAnswer,
-    home::{self, Home},
-    join::{self, Membership},
-    own_hub, terminal, up,
+    home::{self, TielineHome},
+    join::{self, HubMembership},
+    machine_hub, terminal, up,
 };
 
 /// How long a service that has just been started may take to link.
-const LINK_SECONDS: f64 = 20.0;
+const LINK_TIMEOUT_SECONDS: f64 = 20.0;
 
 #[derive(clap::Args)]
-pub struct On {
+pub struct AgentOnArgs {
     /// The hub's address [default: the one that this machine has joined, or TIELINE_URL]
     #[arg(long, value_name = "URL")]
     hub: Option<String>,
@@ -34,11 +34,11 @@ pub struct On {
     env: Vec<String>,
 }
 
-impl On {
-    pub async fn run(self, home: &Home) -> Result<()> {
-        let service = Service::of(home)?;
-        let earlier = Membership::load(home, Scope::Machine)?;
-        // Only the service's own host may be running, since that is about to be started afresh.
+impl AgentOnArgs {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
+        let service = UserService::of(home)?;
+        let earlier = HubMembership::load(home, Scope::Machine)?;
+        // The only host that may be running is the service's own, since that host is about to be started afresh.
         if self.foreground || !service.is_installed() {
             home.claim("host")?;
         }
@@ -47,10 +47,10 @@ impl On {
         }
         let hub = join::hub_address(home, self.hub, earlier.as_ref())?;
         let variables = service_variables::update(home, &self.env)?;
-        let name = self.name.or(earlier.as_ref().map(|it| it.name.clone())).unwrap_or_else(home::host_name);
-        let member = match earlier.filter(|it| it.hub == hub && it.name == name) {
-            Some(member) if is_welcome(&member).await? => member,
-            _ => Membership::join(home, hub, Scope::Machine, name).await?,
+        let name = self.name.or(earlier.as_ref().map(|member| member.name.clone())).unwrap_or_else(home::host_name);
+        let member = match earlier.filter(|member| member.hub == hub && member.name == name) {
+            Some(member) if is_token_accepted(&member).await? => member,
+            _ => HubMembership::join(home, hub, Scope::Machine, name).await?,
         };
         if self.foreground {
             return up::run_host(home, member.address()).await;
@@ -59,9 +59,9 @@ impl On {
         service.start(&variables).await?;
         let is_linked = member
             .client()?
-            .call(&GetPresence { wait: Some(LINK_SECONDS), has_new_settings: false })
+            .call(&GetPresence { wait: Some(LINK_TIMEOUT_SECONDS), has_new_settings: false })
             .await
-            .is_ok_and(|it| it.online);
+            .is_ok_and(|presence| presence.online);
         ensure!(
             is_linked,
             "the service is installed, and has not linked to {} yet. Its log says why: {}",
@@ -76,13 +76,14 @@ impl On {
     }
 }
 
-/// A hub that cannot be reached is given the benefit of the doubt, since the host will wait for it.
-async fn is_welcome(member: &Membership) -> Result<bool> {
+/// Whether the hub still takes the machine's token. A hub that cannot be reached counts as a yes, since the host will
+/// wait for it.
+async fn is_token_accepted(member: &HubMembership) -> Result<bool> {
     Ok(member.client()?.call(&GetPresence::default()).await.err().is_none_or(|error| error.is::<NoAnswer>()))
 }
 
-pub async fn off(home: &Home) -> Result<()> {
-    let service = Service::of(home)?;
+pub async fn off(home: &TielineHome) -> Result<()> {
+    let service = UserService::of(home)?;
     if service.is_installed() {
         service.remove().await?;
         terminal::print("The service is stopped and removed. Open tasks carry on at the next `tieline agent on`.");
@@ -94,27 +95,27 @@ pub async fn off(home: &Home) -> Result<()> {
     Ok(())
 }
 
-pub async fn status(home: &Home, json: bool) -> Result<Exit> {
-    let service = Service::of(home)?;
-    let member = Membership::load(home, Scope::Machine)?;
-    let client = own_hub::client(home)?;
+pub async fn status(home: &TielineHome, json: bool) -> Result<ExitCode> {
+    let service = UserService::of(home)?;
+    let member = HubMembership::load(home, Scope::Machine)?;
+    let client = machine_hub::client(home)?;
     let hub = client.as_ref().map(|client| client.url().to_owned());
-    let seen = match client {
+    let presence = match client {
         Some(client) => client.call(&GetPresence::default()).await.map_err(|error| error.to_string()),
         None => Err("this machine has joined no hub; run `tieline agent on --hub URL`".into()),
     };
-    let name = seen.as_ref().ok().map(|it| it.name.clone()).or(member.map(|it| it.name));
-    let is_linked = seen.as_ref().is_ok_and(|it| it.online);
+    let name = presence.as_ref().ok().map(|presence| presence.name.clone()).or(member.map(|member| member.name));
+    let is_linked = presence.as_ref().is_ok_and(|presence| presence.online);
     let service = service.state().await;
     let supervisor = Policy::load(&home.layout())?.supervisor.kind;
     if json {
         terminal::print_json(
-            &json!({ "hub": hub, "machine": name, "service": service, "linked": is_linked, "problem": seen.err(), "supervisor": supervisor }),
+            &json!({ "hub": hub, "machine": name, "service": service, "linked": is_linked, "problem": presence.err(), "supervisor": supervisor }),
         );
     } else {
-        let link = seen.map_or_else(
+        let link = presence.map_or_else(
             |problem| format!("down: {problem}"),
-            |it| if it.online { "up" } else { "down; start it with `tieline agent on`" }.into(),
+            |presence| if presence.online { "up" } else { "down; start it with `tieline agent on`" }.into(),
         );
         let hub = hub.unwrap_or("none".into());
         let name = name.map_or("none".into(), |name| name.to_string());

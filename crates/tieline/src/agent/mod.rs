@@ -30,12 +30,12 @@ pub use self::{
     allow::allow,
     rules::{RuleFlags, describe},
 };
-use crate::{Exit, home::Home, terminal, up::RunHost};
+use crate::{ExitCode, home::TielineHome, terminal, up::AgentRunArgs};
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
     /// Join this machine to a hub, and keep its host running as a service
-    On(machine::On),
+    On(machine::AgentOnArgs),
     /// Stop that service. The machine stays joined, so `on` needs no new approval
     Off,
     /// Show this machine's hub, service and link. Exits with 0 only if it is linked
@@ -94,7 +94,7 @@ pub enum AgentCommand {
         force: bool,
     },
     /// Run this machine's host alone, linked to a hub elsewhere
-    Run(RunHost),
+    Run(AgentRunArgs),
 }
 
 #[derive(Subcommand)]
@@ -103,7 +103,7 @@ pub enum WorkerCommand {
     Add {
         name: Name,
         /// The agent's own id for one of our modes, if tieline does not know it, such as edit=build
-        #[arg(long, value_name = "MODE=ID", value_parser = mode_id)]
+        #[arg(long, value_name = "MODE=ID", value_parser = parse_mode_id)]
         mode_id: Vec<(PermissionMode, String)>,
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<String>,
@@ -116,13 +116,13 @@ pub enum WorkerCommand {
     List,
 }
 
-fn mode_id(text: &str) -> Result<(PermissionMode, String)> {
+fn parse_mode_id(text: &str) -> Result<(PermissionMode, String)> {
     let (mode, id) = text.split_once('=').context("write it as MODE=ID, such as edit=build")?;
     Ok((mode.parse()?, id.into()))
 }
 
 impl AgentCommand {
-    pub async fn run(self, home: &Home) -> Result<Exit> {
+    pub async fn run(self, home: &TielineHome) -> Result<ExitCode> {
         let changes_settings = matches!(
             self,
             Self::Disallow { .. }
@@ -130,7 +130,7 @@ impl AgentCommand {
                 | Self::Worker(WorkerCommand::Add { .. } | WorkerCommand::Remove { .. })
         );
         match self {
-            Self::On(on) => on.run(home).await?,
+            Self::On(args) => args.run(home).await?,
             Self::Off => machine::off(home).await?,
             Self::Status { json } => return machine::status(home, json).await,
             Self::Supervisor(command) => return command.run(home).await,
@@ -186,7 +186,7 @@ impl AgentCommand {
             }
             Self::Folder { dir } => folder::run(home, dir.as_deref()).await?,
             Self::Prune { force } => return prune(&home.host().await?, force).await,
-            Self::Run(run) => run.run(home).await?,
+            Self::Run(args) => args.run(home).await?,
         }
         if changes_settings {
             home.host().await?.announce_settings();
@@ -195,17 +195,18 @@ impl AgentCommand {
     }
 }
 
-/// This shell's `PATH`, without the folders that would mean something else from elsewhere.
-fn lasting_path() -> Option<String> {
+/// Returns this shell's `PATH`, without the folders that would mean something else from elsewhere.
+fn absolute_search_path() -> Option<String> {
     let path = std::env::var("PATH").ok()?;
     Some(path.split(':').filter(|folder| folder.starts_with('/')).collect::<Vec<_>>().join(":"))
 }
 
 impl WorkerCommand {
-    async fn run(self, home: &Home) -> Result<()> {
+    async fn run(self, home: &TielineHome) -> Result<()> {
         match self {
             Self::Add { name, mode_id, mut command } => {
-                // By full path, so that it means the same from a task's folder and under a service's PATH.
+                // The program is stored by its full path, so that it means the same from a task's folder and under a
+                // service's PATH.
                 if let Ok(Ok(path)) = which::which(&command[0]).map(std::path::absolute) {
                     command[0] = path.display().to_string();
                 }
@@ -216,14 +217,14 @@ impl WorkerCommand {
                 editor.remove("workers", name.as_str());
                 editor.merge(
                     &["workers", name.as_str()],
-                    &CustomWorker { command, path: lasting_path(), modes: mode_id.into_iter().collect() },
+                    &CustomWorker { command, path: absolute_search_path(), modes: mode_id.into_iter().collect() },
                 )?;
                 editor.save()?;
                 terminal::print(&format!("Added {name}. Use it with: tieline agent allow DIR --worker {name}"));
                 if agents::choose(&Policy::load(&home.layout())?, None)? == name {
                     terminal::note("Each repository that names no worker now uses it.");
                 }
-                match terminal::working("Trying it", tasks::try_worker(&home.host().await?, name)).await {
+                match terminal::with_spinner("Trying it", tasks::try_worker(&home.host().await?, name)).await {
                     Ok(()) => terminal::note("It starts in the sandbox, and opens a session."),
                     Err(error) => terminal::note(&format!("Its trial in the sandbox failed: {error:#}")),
                 }
@@ -279,7 +280,7 @@ impl WorkerCommand {
     }
 }
 
-async fn prune(host: &Host, force: bool) -> Result<Exit> {
+async fn prune(host: &Host, force: bool) -> Result<ExitCode> {
     let tasks = tasks::prunable(host).await?;
     let mut kept = false;
     let mut code = 0;

@@ -85,7 +85,7 @@ impl RuleFlags {
         let setup = self.setup.clone();
         let check = self.check.clone();
         let worker = self.worker.clone();
-        // It may be `NAME=value`, so it is not repeated.
+        // A refused name may be `NAME=value`, so the error does not repeat it.
         let name = |name: &str| {
             secret::check_name(name).map(|()| name.into()).map_err(|why| anyhow!("--secrets takes names: {why}"))
         };
@@ -95,17 +95,18 @@ impl RuleFlags {
             ensure!(!name.starts_with("TIELINE_"), "{name} is tieline's own, and no task gets it; name another");
             Ok(name.into())
         };
-        let real = |option: &str, path: &str| {
-            in_full(path)
+        let existing_path = |option: &str, path: &str| {
+            expand_home(path)
                 .canonicalize()
                 .with_context(|| format!("{option} names {path}, which is not there; make it first"))
         };
-        // As it is spelled, since programs look for a link such as ~/.npmrc by its own name.
-        let readable =
-            list(&self.readable, |path| real("--readable", path).and(Ok(std::path::absolute(in_full(path))?)))?;
-        let writable = list(&self.writable, |path| real("--writable", path))?;
+        // A readable path is kept as it is spelled, since programs look for a link such as ~/.npmrc by its own name.
+        let readable = parse_list(&self.readable, |path| {
+            existing_path("--readable", path).and(Ok(std::path::absolute(expand_home(path))?))
+        })?;
+        let writable = parse_list(&self.writable, |path| existing_path("--writable", path))?;
         let image = self.image.clone();
-        let secrets = list(&self.secrets, name)?;
+        let secrets = parse_list(&self.secrets, name)?;
         Ok(Rules {
             mode,
             setup,
@@ -121,12 +122,12 @@ impl RuleFlags {
             sandbox,
             readable,
             writable,
-            env: list(&self.env, variable)?,
+            env: parse_list(&self.env, variable)?,
             prompts,
             history: self.history,
             hooks: self.hooks,
             forge: self.forge.clone(),
-            network: list(&self.network, |rule| Ok(rule.parse::<NetworkRule>()?))?,
+            network: parse_list(&self.network, |rule| Ok(rule.parse::<NetworkRule>()?))?,
         })
     }
 
@@ -135,13 +136,13 @@ impl RuleFlags {
     }
 }
 
-/// A shell leaves the `~` of `--readable=~/data` as it is.
-fn in_full(path: &str) -> PathBuf {
+/// Expands a leading `~`, which a shell leaves as it is in `--readable=~/data`.
+fn expand_home(path: &str) -> PathBuf {
     tieline_host::expand_tilde(if path == "~" { "~/" } else { path }).unwrap_or(path.into())
 }
 
 /// Puts what was open before ahead of each list that is given.
-pub(super) fn add_to(before: &Rules, given: &mut Rules) {
+pub(super) fn prepend_earlier_lists(before: &Rules, given: &mut Rules) {
     fn add<T: Clone + PartialEq>(before: &Option<Vec<T>>, given: &mut Option<Vec<T>>) {
         if let (Some(before), Some(given)) = (before, given) {
             given.retain(|value| !before.contains(value));
@@ -154,8 +155,8 @@ pub(super) fn add_to(before: &Rules, given: &mut Rules) {
     add(&before.network, &mut given.network);
 }
 
-/// Each thing that the rules open in the sandbox, in words.
-pub(super) fn opened(rules: &Rules) -> Vec<String> {
+/// Lists each thing that the rules open in the sandbox, in words.
+pub(super) fn sandbox_openings(rules: &Rules) -> Vec<String> {
     let paths = [("readable", &rules.readable), ("writable", &rules.writable)].into_iter();
     let paths =
         paths.flat_map(|(how, paths)| paths.iter().flatten().map(move |path| format!("{} {how}", path.display())));
@@ -164,7 +165,7 @@ pub(super) fn opened(rules: &Rules) -> Vec<String> {
         .collect()
 }
 
-fn list<T>(given: &Option<Vec<String>>, read: impl Fn(&str) -> Result<T>) -> Result<Option<Vec<T>>> {
+fn parse_list<T>(given: &Option<Vec<String>>, read: impl Fn(&str) -> Result<T>) -> Result<Option<Vec<T>>> {
     let read_all =
         |words: &Vec<String>| words.iter().map(|word| word.trim()).filter(|word| !word.is_empty()).map(&read).collect();
     given.as_ref().map(read_all).transpose()
@@ -182,8 +183,11 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
         rules.hooks.map(|hooks| format!("hooks {hooks}")),
         rules.forge.as_ref().map(|forge| format!("forge {forge}")),
     ];
-    let opened: String =
-        opened(rules).into_iter().chain(chosen.into_iter().flatten()).map(|part| format!(", {part}")).collect();
+    let openings: String = sandbox_openings(rules)
+        .into_iter()
+        .chain(chosen.into_iter().flatten())
+        .map(|part| format!(", {part}"))
+        .collect();
     let size = rules.image().map(String::from).into_iter().chain(rules.memory.map(|memory| memory.to_string()));
     let size: String = size.map(|part| format!(", {part}")).collect();
     let computer = rules.computer().map(|runtime| match rules.secrets.as_deref().unwrap_or_default() {
@@ -192,7 +196,7 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     });
     let computer = computer.unwrap_or_default();
     format!(
-        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{opened}{computer}",
+        "{}: {worker}, mode {}, approvals by the {}{setup}, {check}, {sandbox}{openings}{computer}",
         path.display(),
         rules.mode(),
         rules.approvals()

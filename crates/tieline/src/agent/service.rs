@@ -7,27 +7,27 @@ use backon::{ConstantBuilder, Retryable};
 use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 
-use crate::home::{self, Home};
+use crate::home::{self, TielineHome};
 
 const IS_LAUNCHD: bool = cfg!(target_os = "macos");
 
-pub struct Service {
+pub struct UserService {
     name: String,
     file: PathBuf,
-    home: Home,
+    home: TielineHome,
 }
 
-impl Service {
-    /// Each home has its own, so a second one on the same computer replaces nothing.
-    pub fn of(home: &Home) -> Result<Self> {
+impl UserService {
+    /// Each home has its own service, so a second home on the same computer replaces nothing.
+    pub fn of(home: &TielineHome) -> Result<Self> {
         let folders =
             etcetera::choose_base_strategy().context("there is no home folder for a service; use --foreground")?;
-        let mark = if home.path == folders.data_dir().join("tieline") {
+        let suffix = if home.path == folders.data_dir().join("tieline") {
             String::new()
         } else {
             format!("-{:.8}", hex::encode(Sha256::digest(home.path.as_os_str().as_encoded_bytes())))
         };
-        let name = format!("tieline-agent{mark}");
+        let name = format!("tieline-agent{suffix}");
         let file = if IS_LAUNCHD {
             folders.home_dir().join(format!("Library/LaunchAgents/{name}.plist"))
         } else {
@@ -43,59 +43,66 @@ impl Service {
     /// Fails, before anyone is asked to approve anything, where no service can be run.
     pub async fn check(&self) -> Result<()> {
         tieline_host::os::can_host()?;
-        let asked = if IS_LAUNCHD { manage(&["print", &domain()]).await } else { manage(&["show-environment"]).await };
-        asked.map(drop).context("no service can be installed here, so run `tieline agent on --foreground` instead")
+        let probe = if IS_LAUNCHD {
+            run_service_manager(&["print", &launchd_domain()]).await
+        } else {
+            run_service_manager(&["show-environment"]).await
+        };
+        probe.map(drop).context("no service can be installed here, so run `tieline agent on --foreground` instead")
     }
 
     /// Installs the service, or replaces it, and starts it afresh.
     pub async fn start(&self, variables: &BTreeMap<String, String>) -> Result<()> {
         let program = std::env::current_exe()?.display().to_string();
-        let path = super::lasting_path().unwrap_or_default();
+        let path = super::absolute_search_path().unwrap_or_default();
         let home = self.home.path.display().to_string();
         let command = [program.as_str(), "agent", "run"];
         let mut env: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         env.retain(|(name, _)| !["TIELINE_HOME", "PATH"].contains(name));
         env.extend([("TIELINE_HOME", home.as_str()), ("PATH", path.as_str())]);
-        let text = if IS_LAUNCHD { plist(&self.name, &command, &env, &self.log()) } else { unit(&command, &env) };
+        let text =
+            if IS_LAUNCHD { plist(&self.name, &command, &env, &self.log()) } else { systemd_unit(&command, &env) };
         std::fs::create_dir_all(self.file.parent().expect("it is in a folder"))?;
         home::write_private(&self.file, &text)?;
         if IS_LAUNCHD {
             return load_afresh("launchctl", &self.name, &self.file.to_string_lossy()).await;
         }
-        manage(&["daemon-reload"]).await?;
-        manage(&["enable", &self.name]).await?;
-        // One that gave up, as after its token was revoked, is otherwise not started again for a while.
-        let _ = manage(&["reset-failed", &self.name]).await;
-        manage(&["restart", &self.name]).await.map(drop)
+        run_service_manager(&["daemon-reload"]).await?;
+        run_service_manager(&["enable", &self.name]).await?;
+        // A service that gave up, as after its token was revoked, is otherwise not started again for a while.
+        let _ = run_service_manager(&["reset-failed", &self.name]).await;
+        run_service_manager(&["restart", &self.name]).await.map(drop)
     }
 
     pub async fn remove(&self) -> Result<()> {
         if IS_LAUNCHD && self.state().await != "not loaded" {
-            manage(&["bootout", &format!("{}/{}", domain(), self.name)]).await?;
+            run_service_manager(&["bootout", &format!("{}/{}", launchd_domain(), self.name)]).await?;
         } else if !IS_LAUNCHD {
-            manage(&["disable", "--now", &self.name]).await?;
+            run_service_manager(&["disable", "--now", &self.name]).await?;
         }
         std::fs::remove_file(&self.file).with_context(|| format!("cannot remove {}", self.file.display()))?;
         if !IS_LAUNCHD {
-            manage(&["daemon-reload"]).await?;
+            run_service_manager(&["daemon-reload"]).await?;
         }
         Ok(())
     }
 
-    /// In the service manager's own words.
+    /// Returns the service's state, in the service manager's own words.
     pub async fn state(&self) -> String {
         if !self.is_installed() {
             return "not installed".into();
         } else if IS_LAUNCHD {
-            let about = manage(&["print", &format!("{}/{}", domain(), self.name)]).await.unwrap_or_default();
+            let about = run_service_manager(&["print", &format!("{}/{}", launchd_domain(), self.name)])
+                .await
+                .unwrap_or_default();
             return about.lines().find_map(|line| line.trim().strip_prefix("state = ")).unwrap_or("not loaded").into();
         }
-        manage(&["show", "--property=ActiveState", "--value", &self.name])
+        run_service_manager(&["show", "--property=ActiveState", "--value", &self.name])
             .await
             .unwrap_or_else(|error| format!("{error:#}"))
     }
 
-    /// Where its log is, or the command that prints it.
+    /// Returns the path of the service's log, or the command that prints the log.
     pub fn log(&self) -> String {
         if IS_LAUNCHD {
             self.home.path.join("agent.log").display().to_string()
@@ -104,7 +111,8 @@ impl Service {
         }
     }
 
-    /// systemd stops a user's services when they log out, unless it is told otherwise.
+    /// Warns if the service will stop at logout. systemd stops a user's services when they log out, unless it is told
+    /// otherwise.
     pub async fn advice(&self) -> Option<String> {
         let user = tieline_host::os::user().0.to_string();
         let lingers = run("loginctl", &["show-user", &user, "--property=Linger", "--value"]).await.ok()?;
@@ -112,19 +120,19 @@ impl Service {
     }
 }
 
-/// `bootout` returns while the service is still ending, for which launchd allows 20 s. Until then `bootstrap` fails, with an
-/// error that says only "Input/output error".
+/// Unloads a launchd service and loads it again. `bootout` returns while the service is still ending, for which launchd
+/// allows 20 s. Until then `bootstrap` fails, with an error that says only "Input/output error".
 async fn load_afresh(launchctl: &str, name: &str, file: &str) -> Result<()> {
-    let _ = run(launchctl, &["bootout", &format!("{}/{name}", domain())]).await;
-    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(250)).with_max_times(120);
-    (async || run(launchctl, &["bootstrap", &domain(), file]).await).retry(pauses).await.map(drop)
+    let _ = run(launchctl, &["bootout", &format!("{}/{name}", launchd_domain())]).await;
+    let backoff = ConstantBuilder::new().with_delay(Duration::from_millis(250)).with_max_times(120);
+    (async || run(launchctl, &["bootstrap", &launchd_domain(), file]).await).retry(backoff).await.map(drop)
 }
 
-fn domain() -> String {
+fn launchd_domain() -> String {
     format!("gui/{}", tieline_host::os::user().0)
 }
 
-async fn manage(arguments: &[&str]) -> Result<String> {
+async fn run_service_manager(arguments: &[&str]) -> Result<String> {
     if IS_LAUNCHD {
         run("launchctl", arguments).await
     } else {
@@ -147,8 +155,9 @@ async fn run(program: &str, arguments: &[&str]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
-/// A host waits for a hub that is away, so one that keeps exiting was turned away, and systemd gives up on it.
-fn unit(command: &[&str], env: &[(&str, &str)]) -> String {
+/// Writes the unit's text. A host waits for a hub that is away, so a host that keeps exiting was turned away, and
+/// systemd gives up on it.
+fn systemd_unit(command: &[&str], env: &[(&str, &str)]) -> String {
     let quoted = |word: &str| {
         format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('%', "%%"))
     };
@@ -189,7 +198,7 @@ mod tests {
         let script = r#"#!/bin/sh
             echo "$1" >> "$0.log"
             [ "$1" = bootout ] || [ "$(wc -l < "$0.log")" -gt 3 ] || { echo 'Bootstrap failed: 5: Input/output error' >&2; exit 5; }"#;
-        // Written by another process, so that no thread's fork holds it open for writing.
+        // The script is written by another process, so that no thread's fork holds it open for writing.
         let write = r#"printf %s "$1" > "$0" && chmod +x "$0""#;
         assert!(Command::new("sh").args(["-c", write, &launchctl, script]).status().unwrap().success());
         super::load_afresh(&launchctl, "it", "it.plist").await.unwrap();

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    home::{self, Home},
+    home::{self, TielineHome},
     terminal,
 };
 
 const FILE: &str = "service-variables.json";
 
-/// Takes each of `names` from this shell, or forgets it if the shell has none, and returns all that are kept.
-pub fn update(home: &Home, names: &[String]) -> Result<BTreeMap<String, String>> {
+/// Takes each of `names` from this shell, or forgets it if the shell lacks it, and returns all the variables that are
+/// kept.
+pub fn update(home: &TielineHome, names: &[String]) -> Result<BTreeMap<String, String>> {
     let path = home.path.join(FILE);
     let mut kept = BTreeMap::new();
     if path.exists() {

@@ -21,10 +21,10 @@ use tieline_host::{
 };
 use tieline_hub::tasks::GetPresence;
 
-use crate::{Exit, home::Home, own_hub, terminal};
+use crate::{ExitCode, home::TielineHome, machine_hub, terminal};
 
-/// What picks a program's data or server, and so has to be the same under a service. None holds a secret.
-const VARIABLES: [&str; 9] = [
+/// The variables that pick a program's data or server, and so have to be the same under a service. None holds a secret.
+const SAVED_VARIABLES: [&str; 9] = [
     "HERDR_SESSION",
     "HERDR_SOCKET_PATH",
     "OPENCLAW_CONFIG_PATH",
@@ -84,8 +84,8 @@ pub struct LogFlags {
     source_line: Option<SourceLanguage>,
 }
 
-/// A program's full path. Links are not followed, since an upgrade points them elsewhere.
-fn locate(name: &str, given: Option<PathBuf>) -> Result<Option<PathBuf>> {
+/// Returns a program's full path. Links are not followed, since an upgrade points them elsewhere.
+fn find_program(name: &str, given: Option<PathBuf>) -> Result<Option<PathBuf>> {
     let found = which::which(given.as_deref().unwrap_or(name.as_ref())).ok();
     if let Some(given) = given {
         ensure!(found.is_some(), "{} is missing or cannot be run; check --{name}", given.display());
@@ -95,17 +95,18 @@ fn locate(name: &str, given: Option<PathBuf>) -> Result<Option<PathBuf>> {
 
 impl LogFlags {
     fn settings(self, kind: SupervisorKind) -> Result<Supervision> {
-        let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let value_of = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let mut env: BTreeMap<_, _> =
-            VARIABLES.iter().filter_map(|name| Some((name.to_string(), set(name)?))).collect();
-        env.extend(super::lasting_path().map(|path| ("PATH".into(), path)));
-        if let Some(database) = set(DATABASE_VARIABLE) {
+            SAVED_VARIABLES.iter().filter_map(|name| Some((name.to_string(), value_of(name)?))).collect();
+        env.extend(super::absolute_search_path().map(|path| ("PATH".into(), path)));
+        if let Some(database) = value_of(DATABASE_VARIABLE) {
             env.insert(DATABASE_VARIABLE.into(), std::path::absolute(database)?.display().to_string());
         }
         // A link named host-task that leads to this program keeps tieline's own log.
-        let is_tieline =
-            |path: &Path| path.canonicalize().ok() == std::env::current_exe().and_then(|it| it.canonicalize()).ok();
-        let host_task = locate("host-task", self.host_task)?.filter(|path| !is_tieline(path));
+        let is_tieline = |path: &Path| {
+            path.canonicalize().ok() == std::env::current_exe().and_then(|program| program.canonicalize()).ok()
+        };
+        let host_task = find_program("host-task", self.host_task)?.filter(|path| !is_tieline(path));
         let label = self.label.as_deref().map(text::title);
         let source_line = self.source_line;
         Ok(Supervision {
@@ -121,7 +122,7 @@ impl LogFlags {
 }
 
 impl SupervisorCommand {
-    pub async fn run(self, home: &Home) -> Result<Exit> {
+    pub async fn run(self, home: &TielineHome) -> Result<ExitCode> {
         let host = home.host().await?;
         let settings = match self {
             Self::Status { json } => return status(home, &host, json).await,
@@ -133,10 +134,10 @@ impl SupervisorCommand {
                     agent.starts_with(char::is_alphanumeric),
                     "--agent is an id from `openclaw agents list`, such as lead"
                 );
-                let openclaw = locate("openclaw", openclaw)?
+                let openclaw = find_program("openclaw", openclaw)?
                     .context("openclaw is not on PATH; install it, or name it with --openclaw")?;
-                let herdr = locate("herdr", herdr)?;
-                let tmux = locate("tmux", tmux)?;
+                let herdr = find_program("herdr", herdr)?;
+                let tmux = find_program("tmux", tmux)?;
                 Supervision {
                     agent: Some(agent),
                     openclaw: Some(openclaw),
@@ -167,8 +168,9 @@ impl SupervisorCommand {
         }
         editor.save()?;
         host.announce_settings();
-        // Apps' lists of tools go by the supervisor, and are right from the moment that this returns.
-        own_hub::ask_if_reachable(home, GetPresence { wait: None, has_new_settings: true }).await;
+        // Apps' lists of tools depend on the supervisor, and have to be right from the moment that this command
+        // returns.
+        machine_hub::ask_if_reachable(home, GetPresence { wait: None, has_new_settings: true }).await;
         terminal::print(&describe(&settings));
         Ok(0)
     }
@@ -218,7 +220,7 @@ fn describe(settings: &Supervision) -> String {
     lines.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}", value?))).collect::<Vec<_>>().join("\n")
 }
 
-async fn status(home: &Home, host: &Host, json: bool) -> Result<Exit> {
+async fn status(home: &TielineHome, host: &Host, json: bool) -> Result<ExitCode> {
     let settings = Policy::load(&home.layout())?.supervisor;
     let status = supervisors::supervisor_status(host).await?;
     let problem = if settings.kind.keeps_a_log() {
@@ -253,7 +255,10 @@ async fn status(home: &Home, host: &Host, json: bool) -> Result<Exit> {
             ("being typed", ids(&status.typing)),
             ("unknown kinds, passed on as text", unknown.join(", ")),
             ("failing now", problem.unwrap_or_default()),
-            ("last error", status.health.last_error.map_or("none".into(), |it| format!("{:.0} {}", it.at, it.text))),
+            (
+                "last error",
+                status.health.last_error.map_or("none".into(), |error| format!("{:.0} {}", error.at, error.text)),
+            ),
         ];
         out.extend(
             lines.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("\n{name}: {value}")),

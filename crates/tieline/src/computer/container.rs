@@ -8,25 +8,25 @@ use tieline_host::computer::{
     named::{NamedComputer, RunsAs, StartRecord},
 };
 
-use super::Options;
+use super::StartArgs;
 use crate::{
-    home::{self, Home},
+    home::{self, TielineHome},
     terminal,
 };
 
-pub async fn image(home: &Home, engine: &ContainerEngine, base: Option<&str>) -> Result<String> {
-    let building = async |image: &str| {
+pub async fn image(home: &TielineHome, engine: &ContainerEngine, base: Option<&str>) -> Result<String> {
+    let on_build = async |image: &str| {
         terminal::note(&format!("Preparing the image {image}. The first time takes a few minutes."));
         Ok(std::io::stderr().into())
     };
-    engine.image(&home.layout(), base, building).await
+    engine.image(&home.layout(), base, on_build).await
 }
 
-pub async fn start(home: &Home, computer: &NamedComputer, up: &Options) -> Result<StartRecord> {
-    let engine = ContainerEngine::find(up.build.engine.as_deref()).await?;
-    let image = match &up.image {
+pub async fn start(home: &TielineHome, computer: &NamedComputer, options: &StartArgs) -> Result<StartRecord> {
+    let engine = ContainerEngine::find(options.build.engine.as_deref()).await?;
+    let image = match &options.image {
         Some(image) => image.clone(),
-        None => image(home, &engine, up.build.base.as_deref()).await?,
+        None => image(home, &engine, options.build.base.as_deref()).await?,
     };
     // Another home may have a computer of the same name.
     let name = format!(
@@ -36,13 +36,15 @@ pub async fn start(home: &Home, computer: &NamedComputer, up: &Options) -> Resul
     );
     remove(&engine, &name).await?;
 
-    let port = if up.port() == 0 { String::new() } else { up.port().to_string() };
+    let port = if options.port() == 0 { String::new() } else { options.port().to_string() };
     let mut run = engine.starting_in(&computer.folder);
-    run.args(["--detach", "--name", &name]).args(HARDENING).arg(format!("--memory={}", up.memory.unwrap_or_default()));
-    // Root's own computer stays with the image's user, who is nobody in particular.
+    run.args(["--detach", "--name", &name])
+        .args(HARDENING)
+        .arg(format!("--memory={}", options.memory.unwrap_or_default()));
+    // When root starts a computer, it keeps the image's own unprivileged user.
     if tieline_host::os::user().0 != 0 {
         let user = engine.as_this_user(&computer.folder.join("passwd")).await?;
-        hand_home_over(&engine, &image, &name, &user)
+        chown_home(&engine, &image, &name, &user)
             .await
             .with_context(|| format!("{} could not prepare its home", engine.0))?;
         run.args(user.options);
@@ -50,13 +52,13 @@ pub async fn start(home: &Home, computer: &NamedComputer, up: &Options) -> Resul
     run.arg(format!("--publish=127.0.0.1:{port}:8787"));
     run.args([
         format!("--volume={}:/home/agent", volume(&name)),
-        format!("--env=TIELINE_COMPUTER_SCREEN={}", up.screen.unwrap_or_default()),
+        format!("--env=TIELINE_COMPUTER_SCREEN={}", options.screen.unwrap_or_default()),
     ]);
     run.args(jiff::tz::TimeZone::system().iana_name().map(|zone| format!("--env=TZ={zone}")));
-    // By name only, so that the token is in no command line.
+    // The variable is passed by name only, so that the token is in no command line.
     run.arg("--env=TIELINE_COMPUTER_TOKEN")
         .env("TIELINE_COMPUTER_TOKEN", home::read_token(&computer.token_file())?.expose_secret());
-    if let Some(workspace) = &up.workspace {
+    if let Some(workspace) = &options.workspace {
         let workspace =
             workspace.canonicalize().with_context(|| format!("there is no folder {}", workspace.display()))?;
         run.arg(format!("--volume={}:/home/agent/workspace:z", workspace.display()));
@@ -65,12 +67,12 @@ pub async fn start(home: &Home, computer: &NamedComputer, up: &Options) -> Resul
     let Ok(url) = engine.url(&name).await else {
         bail!("{} stopped at once: {}", computer.name, log(&engine, &name).await?);
     };
-    Ok(StartRecord { url, runs: RunsAs::Container { engine, name }, options: up.words() })
+    Ok(StartRecord { url, runs: RunsAs::Container { engine, name }, options: options.to_command_line() })
 }
 
-/// Gives the computer's home to `user`, if it is another's. `chown` comes to the top folder last, so one that was cut off is
-/// done again.
-async fn hand_home_over(engine: &ContainerEngine, image: &str, name: &str, user: &ContainerUser) -> Result<()> {
+/// Gives the computer's home to `user`, if another user owns it. `chown` comes to the top folder last, so a run that
+/// was cut off is repeated.
+async fn chown_home(engine: &ContainerEngine, image: &str, name: &str, user: &ContainerUser) -> Result<()> {
     let script = r#"[ "$(stat -c %u:%g /home/agent)" = "$0" ] || chown --recursive --no-dereference "$0" /home/agent"#;
     let mut run = engine.command();
     run.args(["run", "--rm", "--network=none", "--entrypoint=sh"]).args(&user.options).arg("--user=0:0");

@@ -21,10 +21,10 @@ use tieline_host::{
 };
 
 pub use self::native::require_browser;
-use self::options::{Build, Options};
+use self::options::{BuildArgs, StartArgs};
 use crate::{
-    client::{Client, PATIENCE},
-    home::{self, Home},
+    client::{HttpClient, REQUEST_TIMEOUT},
+    home::{self, TielineHome},
     secrets, terminal,
 };
 
@@ -33,13 +33,13 @@ pub enum ComputerCommand {
     /// Start a computer, building its image if need be, and print how to connect. With no options, it starts as it last did
     Up {
         #[command(flatten)]
-        named: Named,
+        named: ComputerNameArgs,
         #[command(flatten)]
-        options: Options,
+        options: StartArgs,
     },
     /// Stop a computer. Its home is kept
     #[command(alias = "stop")]
-    Down(Named),
+    Down(ComputerNameArgs),
     /// Delete a stopped computer, with its home, its snapshots and its token
     #[command(alias = "rm")]
     Remove { name: Name },
@@ -49,15 +49,15 @@ pub enum ComputerCommand {
     /// Print a running computer's viewer link, and how to connect to it
     Open {
         #[command(flatten)]
-        named: Named,
+        named: ComputerNameArgs,
         /// Print only a link that can watch and never take control
         #[arg(long)]
         view_only: bool,
     },
     /// Print a computer's own log
-    Logs(Named),
+    Logs(ComputerNameArgs),
     /// Build the image if need be, and print its name
-    Build(Build),
+    Build(BuildArgs),
     /// Let apps that have the scope `computer` use a computer, with its secrets, through this machine's hub
     Share {
         #[arg(default_value = "computer")]
@@ -69,7 +69,7 @@ pub enum ComputerCommand {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct ComputerNameArgs {
     #[arg(default_value = "computer")]
     name: Name,
     /// Print the result as JSON
@@ -77,7 +77,7 @@ pub struct Named {
     json: bool,
 }
 
-pub async fn running(home: &Home) -> Result<Vec<(Name, Client)>> {
+pub async fn running(home: &TielineHome) -> Result<Vec<(Name, HttpClient)>> {
     let mut running = Vec::new();
     for (computer, started) in NamedComputer::all(&home.layout()) {
         if computer.is_running(&started).await {
@@ -88,31 +88,31 @@ pub async fn running(home: &Home) -> Result<Vec<(Name, Client)>> {
 }
 
 impl ComputerCommand {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         let named = |name: &Name| NamedComputer::named(&home.layout(), name);
         match self {
-            Self::Up { named: Named { name, json }, options } => {
+            Self::Up { named: ComputerNameArgs { name, json }, options } => {
                 home.create()?;
                 let computer = named(&name);
-                let _turn = home.take_turn("computers").await?;
+                let _lock = home.wait_for_lock("computers").await?;
                 let started = start(home, &computer, options).await?;
                 secrets::deliver(home, &computer.name, &client(&computer, &started)?).await?;
-                announce(&computer, &started, json, false)?;
+                print_connection_details(&computer, &started, json, false)?;
             }
-            Self::Open { named: Named { name, json }, view_only } => {
+            Self::Open { named: ComputerNameArgs { name, json }, view_only } => {
                 let computer = named(&name);
                 let started = computer.started()?;
                 ensure!(computer.is_running(&started).await, computer.how_to_start(&started));
                 if !view_only {
-                    return announce(&computer, &started, json, true);
+                    return print_connection_details(&computer, &started, json, true);
                 }
                 let client = client(&computer, &started)?;
                 let answer: serde_json::Value =
-                    client.json(client.request(Method::GET, "/view-token", PATIENCE)).await?;
+                    client.json(client.request(Method::GET, "/view-token", REQUEST_TIMEOUT)).await?;
                 let link = format!("{}/#{}", started.url, answer["token"].as_str().unwrap_or_default());
                 if json { terminal::print_json(&serde_json::json!({ "viewer": link })) } else { terminal::print(&link) }
             }
-            Self::Down(Named { name, .. }) => {
+            Self::Down(ComputerNameArgs { name, .. }) => {
                 let computer = named(&name);
                 let StartRecord { runs, options, .. } = computer.started()?;
                 match runs {
@@ -127,11 +127,11 @@ impl ComputerCommand {
                 remove(home, &named(&name)).await?;
                 terminal::print(&format!("Removed {name}, with its home, its token and any sharing."));
             }
-            Self::Logs(Named { name, .. }) => match log(&named(&name), &named(&name).started()?).await? {
+            Self::Logs(ComputerNameArgs { name, .. }) => match log(&named(&name), &named(&name).started()?).await? {
                 log if log.is_empty() => terminal::note("The log is empty: it holds only what went wrong."),
                 log => terminal::print(&log),
             },
-            Self::Build(Build { engine, base }) => {
+            Self::Build(BuildArgs { engine, base }) => {
                 home.create()?;
                 terminal::print(
                     &container::image(home, &ContainerEngine::find(engine.as_deref()).await?, base.as_deref()).await?,
@@ -166,7 +166,8 @@ impl ComputerCommand {
                 for (computer, started) in all {
                     let state = if computer.is_running(&started).await { "running" } else { "stopped" };
                     let how = if let RunsAs::Container { engine, .. } = &started.runs { &engine.0 } else { "native" };
-                    let shared = if sharing.get(&computer.name).is_some_and(|it| it.shared) { "\tshared" } else { "" };
+                    let shared =
+                        if sharing.get(&computer.name).is_some_and(|rule| rule.shared) { "\tshared" } else { "" };
                     terminal::print(&format!("{}\t{state}\t{how}\t{}{shared}", computer.name, started.url));
                 }
             }
@@ -175,8 +176,8 @@ impl ComputerCommand {
     }
 }
 
-fn client(computer: &NamedComputer, started: &StartRecord) -> Result<Client> {
-    Client::new(started.url.clone(), home::read_token(&computer.token_file())?)
+fn client(computer: &NamedComputer, started: &StartRecord) -> Result<HttpClient> {
+    HttpClient::new(started.url.clone(), home::read_token(&computer.token_file())?)
 }
 
 async fn log(computer: &NamedComputer, started: &StartRecord) -> Result<String> {
@@ -186,7 +187,7 @@ async fn log(computer: &NamedComputer, started: &StartRecord) -> Result<String> 
     }
 }
 
-async fn start(home: &Home, computer: &NamedComputer, options: Options) -> Result<StartRecord> {
+async fn start(home: &TielineHome, computer: &NamedComputer, options: StartArgs) -> Result<StartRecord> {
     if let Ok(started) = computer.started()
         && computer.is_running(&started).await
     {
@@ -196,25 +197,29 @@ async fn start(home: &Home, computer: &NamedComputer, options: Options) -> Resul
         ));
         return Ok(started);
     }
-    let up = &options.for_restart_of(computer)?;
-    // Before an image is built, which takes minutes.
-    drop(crate::start::bind("127.0.0.1", up.port()).await?);
+    let options = &options.for_restart_of(computer)?;
+    // The port is tried before an image is built, which takes minutes.
+    drop(crate::start::bind("127.0.0.1", options.port()).await?);
     std::fs::create_dir_all(&computer.folder)?;
     if !computer.token_file().exists() {
         home::write_token(&computer.token_file(), &tieline_hub::auth::new_token())?;
     }
-    let started =
-        if up.native { native::start(computer, up).await? } else { container::start(home, computer, up).await? };
+    let started = if options.native {
+        native::start(computer, options).await?
+    } else {
+        container::start(home, computer, options).await?
+    };
     home::write_private(&computer.record(), &serde_json::to_string(&started)?)?;
 
-    // An engine says nothing of when a container is ready, so this asks.
-    let client = Client::anonymous(started.url.clone())?;
-    let ask = async || match client.send(client.request(Method::GET, "/health", Duration::from_secs(2))).await {
+    // An engine does not say when a container is ready, so the health route is polled.
+    let client = HttpClient::anonymous(started.url.clone())?;
+    let check_health = async || match client.send(client.request(Method::GET, "/health", Duration::from_secs(2))).await
+    {
         Err(_) if !computer.is_running(&started).await => Ok(false),
         answer => answer.map(|_| true),
     };
     if !matches!(
-        ask.retry(ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(300)).await,
+        check_health.retry(ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(300)).await,
         Ok(true)
     ) {
         bail!("{} did not come up. Its log:\n{}", computer.name, log(computer, &started).await?);
@@ -222,9 +227,9 @@ async fn start(home: &Home, computer: &NamedComputer, options: Options) -> Resul
     Ok(started)
 }
 
-async fn remove(home: &Home, computer: &NamedComputer) -> Result<()> {
+async fn remove(home: &TielineHome, computer: &NamedComputer) -> Result<()> {
     let started = computer.started()?;
-    let _turn = home.take_turn("computers").await?;
+    let _lock = home.wait_for_lock("computers").await?;
     ensure!(
         !computer.is_running(&started).await,
         "{0} is running; first run `tieline computer down {0}`",
@@ -246,7 +251,7 @@ async fn remove(home: &Home, computer: &NamedComputer) -> Result<()> {
 }
 
 /// The viewer's link has the token in it, so it is printed only when it is asked for.
-fn announce(
+fn print_connection_details(
     computer: &NamedComputer,
     StartRecord { url, runs, .. }: &StartRecord,
     json: bool,

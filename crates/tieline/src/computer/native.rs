@@ -12,9 +12,9 @@ use tieline_host::{
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Options;
+use super::StartArgs;
 
-pub async fn start(computer: &NamedComputer, up: &Options) -> Result<StartRecord> {
+pub async fn start(computer: &NamedComputer, options: &StartArgs) -> Result<StartRecord> {
     let log_file = File::create(computer.log_file())?;
     log_file.lock()?;
     let mut command = tokio::process::Command::new(program()?);
@@ -24,8 +24,8 @@ pub async fn start(computer: &NamedComputer, up: &Options) -> Result<StartRecord
         .env("TIELINE_COMPUTER_TOKEN_FILE", computer.token_file());
     command
         .env("TIELINE_COMPUTER_HOME", computer.folder.join("home"))
-        .env("TIELINE_COMPUTER_SCREEN", up.screen.unwrap_or_default().to_string());
-    command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", up.port()));
+        .env("TIELINE_COMPUTER_SCREEN", options.screen.unwrap_or_default().to_string());
+    command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", options.port()));
     os::in_own_group(command.as_std_mut());
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).spawn()?;
 
@@ -33,13 +33,17 @@ pub async fn start(computer: &NamedComputer, up: &Options) -> Result<StartRecord
         bail!("{} did not start: {}", computer.name, log(computer)?.trim_start_matches("tieline-computer: "));
     };
     if let Err(error) = require_browser() {
-        crate::terminal::complain(&error);
+        crate::terminal::print_error(&error);
     }
     let url = serde_json::from_str::<serde_json::Value>(&line)?["url"].as_str().context("it gave no address")?.into();
-    Ok(StartRecord { url, runs: RunsAs::Native { pid: child.id().context("it has ended")? }, options: up.words() })
+    Ok(StartRecord {
+        url,
+        runs: RunsAs::Native { pid: child.id().context("it has ended")? },
+        options: options.to_command_line(),
+    })
 }
 
-/// The desktop starts without it.
+/// Fails if Chromium is missing. The desktop starts without it, and only the browser tool needs it.
 pub fn require_browser() -> Result<()> {
     which::which("chromium").ok().map(drop).context("the browser tool needs chromium; install Debian's chromium")
 }

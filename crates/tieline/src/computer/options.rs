@@ -13,7 +13,7 @@ use tieline_host::{
 use crate::terminal;
 
 #[derive(clap::Args)]
-pub struct Build {
+pub struct BuildArgs {
     /// podman or docker [default: the first that answers]
     #[arg(long)]
     pub engine: Option<String>,
@@ -23,7 +23,7 @@ pub struct Build {
 }
 
 #[derive(Parser)]
-pub struct Options {
+pub struct StartArgs {
     /// The port on 127.0.0.1; 0 picks a free one [default: 8787]
     #[arg(long)]
     port: Option<u16>,
@@ -34,7 +34,7 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["engine", "image", "base", "workspace"])]
     pub native: bool,
     #[command(flatten)]
-    pub build: Build,
+    pub build: BuildArgs,
     /// Run this image, rather than building one
     #[arg(long, conflicts_with = "base")]
     pub image: Option<String>,
@@ -46,13 +46,13 @@ pub struct Options {
     pub memory: Option<MemoryLimit>,
 }
 
-impl Options {
+impl StartArgs {
     pub fn port(&self) -> u16 {
         self.port.unwrap_or(8787)
     }
 
-    /// Those that were given, quoted for a shell, each after a space.
-    pub fn words(&self) -> String {
+    /// Returns the options that were given, quoted for a shell, each after a space.
+    pub fn to_command_line(&self) -> String {
         let workspace = self.workspace.as_ref().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone()));
         let given = [
             ("port", self.port.map(|port| port.to_string())),
@@ -69,15 +69,15 @@ impl Options {
         self.native.then(|| " --native".to_owned()).into_iter().chain(given).collect()
     }
 
-    /// With none given, a computer starts as it last did. It always stays where its home is.
+    /// With no options given, a computer starts as it last did. It always keeps the runtime that holds its home.
     pub fn for_restart_of(mut self, computer: &NamedComputer) -> Result<Self> {
         let Ok(earlier) = computer.started() else { return Ok(self) };
         let name = &computer.name;
-        if self.words().is_empty() && !earlier.options.is_empty() {
+        if self.to_command_line().is_empty() && !earlier.options.is_empty() {
             terminal::note(&format!("Starting {name} as before, with{}", earlier.options));
             self = Self::try_parse_from(shlex::Shlex::new(&format!("up{}", earlier.options)))?;
         }
-        let (is_there, option) = match earlier.runs {
+        let (is_same_runtime, option) = match earlier.runs {
             RunsAs::Native { .. } => (self.native, "--native".into()),
             RunsAs::Container { engine, .. } => (
                 !self.native && *self.build.engine.get_or_insert_with(|| engine.0.clone()) == engine.0,
@@ -85,7 +85,7 @@ impl Options {
             ),
         };
         ensure!(
-            is_there,
+            is_same_runtime,
             "{name} has its home where {option} keeps it. Start it with that, choose another name, or first run \
              `tieline computer remove {name}`"
         );

@@ -1,6 +1,7 @@
 //! `tieline demo`: the whole job in a scratch home and repository.
 //!
-//! The hub, the link, the task's repository, the check and the merge are the real ones. Only the [`worker`] follows a script.
+//! The hub, the link, the task's repository, the check and the merge are the real ones. Only the [`worker`] follows a
+//! script.
 
 mod shop;
 pub mod worker;
@@ -17,28 +18,28 @@ use tieline_hub::{
 
 use crate::{
     agent::{self, RuleFlags},
-    client::Client,
-    home::{self, APP_TOKEN, Home, OWNER_TOKEN},
+    client::HttpClient,
+    home::{self, APP_TOKEN, OWNER_TOKEN, TielineHome},
     host::{print, save_attachment},
-    start::{Listen, RunningHost, RunningHub},
+    start::{ListenArgs, RunningHost, RunningHub},
     terminal,
-    watch::{self, Watcher},
+    watch::{self, TaskWatcher},
 };
 
 pub const WORKER_COMMAND: &str = "demo-worker";
 
-struct Story {
+struct DemoScenario {
     request: &'static str,
     check: &'static str,
     files: &'static [(&'static str, &'static str)],
 }
 
-const PARSER: Story = Story {
+const PARSER: DemoScenario = DemoScenario {
     request: "add a test for the date parser",
     check: "sh test.sh",
     files: &[(worker::PARSER, include_str!("repo/parse_date.sh")), (worker::TESTS, include_str!("repo/test.sh"))],
 };
-const SHOP: Story = Story {
+const SHOP: DemoScenario = DemoScenario {
     request: "the checkout page breaks on mobile, fix it",
     check: "sh check.sh",
     files: &[
@@ -49,7 +50,7 @@ const SHOP: Story = Story {
 };
 
 #[derive(clap::Args)]
-pub struct Demo {
+pub struct DemoArgs {
     /// Keep the scratch folder, to look around in afterwards
     #[arg(long)]
     keep: bool,
@@ -61,18 +62,19 @@ pub struct Demo {
     image: Option<String>,
 }
 
-impl Demo {
+impl DemoArgs {
     pub async fn run(self) -> Result<()> {
         let stop = tieline_host::os::shutdown_signal()?;
         let scratch = tempfile::Builder::new().prefix("tieline-demo-").disable_cleanup(self.keep).tempdir()?;
-        let home = Home { path: scratch.path().join("home") };
+        let home = TielineHome { path: scratch.path().join("home") };
         let repo = scratch.path().join("app");
         terminal::print(
             "This demo runs tieline on a scratch repository. The worker is SCRIPTED: no model and no account are used.\n\
              Everything else is real: the hub, the branch, the check and the merge.",
         );
-        let story = if self.computer.is_some_and(|runtime| runtime != ComputerRuntime::Off) { &SHOP } else { &PARSER };
-        make_repo(&repo, story).await?;
+        let scenario =
+            if self.computer.is_some_and(|runtime| runtime != ComputerRuntime::Off) { &SHOP } else { &PARSER };
+        make_repo(&repo, scenario).await?;
 
         let machine = home.host().await?;
         let name = Name::nearest("scripted");
@@ -84,7 +86,7 @@ impl Demo {
         let has_sandbox = tieline_host::sandbox::check(&machine.system()).await.is_ok();
         let rules = RuleFlags {
             sandbox: (!has_sandbox).then_some(Sandboxing::Off),
-            check: Some(story.check.into()),
+            check: Some(scenario.check.into()),
             worker: Some(name),
             computer: self.computer,
             image: self.image,
@@ -93,25 +95,25 @@ impl Demo {
         agent::allow(&home, &machine, &repo, &rules).await?;
 
         let claim = home.claim("hub")?;
-        let hub = RunningHub::start(&home, claim, home.sqlite(), &Listen { host: None, port: Some(0) }).await?;
-        hub.offer_app_token(&home).await?;
-        let client = Client::new(hub.url.clone(), home::read_token(&home.path.join(APP_TOKEN))?)?;
+        let hub = RunningHub::start(&home, claim, home.sqlite(), &ListenArgs { host: None, port: Some(0) }).await?;
+        hub.ensure_app_token(&home).await?;
+        let client = HttpClient::new(hub.url.clone(), home::read_token(&home.path.join(APP_TOKEN))?)?;
         let mut host = RunningHost::start(machine.clone(), home.claim("host")?, hub.address_for_host(&home).await?);
-        let owner = Client::new(hub.url.clone(), home::read_token(&home.path.join(OWNER_TOKEN))?)?;
-        let telling = async {
+        let owner = HttpClient::new(hub.url.clone(), home::read_token(&home.path.join(OWNER_TOKEN))?)?;
+        let demo = async {
             host.linked().await?;
-            let task = hand_over(&client, &owner, story, scratch.path()).await?;
+            let task = play_app(&client, &owner, scenario, scratch.path()).await?;
             show_command(&format!("land {task}"));
-            crate::owner::report(
+            crate::owner::print_landing_outcome(
                 task,
                 tieline_host::tasks::land(&machine, task, Default::default(), &Default::default()).await?,
             )?;
             terminal::print("\nNow on a repository of your own:  tieline up --repo DIR --check 'YOUR TEST COMMAND'");
             anyhow::Ok(())
         };
-        let told = tokio::select! {
+        let result = tokio::select! {
             () = stop => Ok(()),
-            told = telling => told,
+            result = demo => result,
         };
         host.stop().await;
         hub.stop().await;
@@ -119,15 +121,15 @@ impl Demo {
         if self.keep {
             terminal::note(&format!("The scratch folder is {}", scratch.path().display()));
         }
-        told
+        result
     }
 }
 
 /// Plays the app: sends the request, answers the question and shows the result.
-async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Path) -> Result<TaskId> {
-    show_command(&format!("host request \"{}\"", story.request));
+async fn play_app(client: &HttpClient, owner: &HttpClient, scenario: &DemoScenario, scratch: &Path) -> Result<TaskId> {
+    show_command(&format!("host request \"{}\"", scenario.request));
     let request = RequestTask {
-        text: story.request.into(),
+        text: scenario.request.into(),
         repo: None,
         project: None,
         priority: None,
@@ -140,7 +142,7 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
     let task = requested.task.context("the host did not take the request")?;
 
     show_command(&format!("host watch {task}"));
-    let mut watcher = Watcher::new(TaskOrRequest::Task(task), None);
+    let mut watcher = TaskWatcher::new(TaskOrRequest::Task(task), None);
     let evidence = loop {
         let Some(last) = watcher.show_next(client, false).await? else { continue };
         if let Some(state) = watch::ending(&last) {
@@ -148,13 +150,13 @@ async fn hand_over(client: &Client, owner: &Client, story: &Story, scratch: &Pat
             break last.evidence;
         }
         let open = client.call(&ListQuestions::default()).await?.questions.pop();
-        // One that has only just been asked is shown first.
+        // A question that has only just been asked is shown first.
         match open.filter(|open| open.id.0 <= last.event).map(|open| (open.id, open.link)) {
-            Some((question, None)) => answer(client, question, pick().await?).await?,
+            Some((question, None)) => answer(client, question, read_choice().await?).await?,
             Some((question, Some(_))) if !std::io::stdin().is_terminal() => {
                 answer(client, question, Choice::DONE).await?
             }
-            // The worker's last words follow its question.
+            // The worker's last message follows its question.
             Some((_, Some(desktop))) if last.kind == EventKind::Message => {
                 let sign_in = owner.call(&CreateLink { local: true }).await?.url;
                 terminal::note(&format!(
@@ -194,13 +196,13 @@ async fn read_line(prompt: &str) -> Result<String> {
     Ok(tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose()).await??.unwrap_or_default())
 }
 
-async fn pick() -> Result<&'static str> {
+async fn read_choice() -> Result<&'static str> {
     let is_b = std::io::stdin().is_terminal()
         && read_line("Your turn. Type A or B, and press Enter:").await?.trim().eq_ignore_ascii_case("b");
     Ok(if is_b { "B" } else { "A" })
 }
 
-async fn answer(client: &Client, question: QuestionId, choice: &str) -> Result<()> {
+async fn answer(client: &HttpClient, question: QuestionId, choice: &str) -> Result<()> {
     show_command(&format!("host answer {question} --choice {choice}"));
     let answer =
         AnswerQuestion { question, text: None, choice: Some(choice.into()), task: None, machine: None, key: None };
@@ -213,8 +215,8 @@ fn show_command(arguments: &str) {
     terminal::print(&format!("\n$ tieline {arguments}"));
 }
 
-async fn make_repo(repo: &Path, story: &Story) -> Result<()> {
-    for (name, text) in story.files {
+async fn make_repo(repo: &Path, scenario: &DemoScenario) -> Result<()> {
+    for (name, text) in scenario.files {
         let file = repo.join(name);
         std::fs::create_dir_all(file.parent().unwrap_or(repo))?;
         std::fs::write(file, text)?;

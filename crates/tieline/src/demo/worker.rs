@@ -51,7 +51,7 @@ pub async fn serve() -> Result<(), Error> {
         )
         .on_receive_request(
             async |request: PromptRequest, responder: Responder<_>, client: ConnectionTo<Client>| {
-                // Apart from the connection's loop, which has to go on for the answer to arrive.
+                // The turn runs apart from the connection's loop, which has to go on for the answer to arrive.
                 client.clone().spawn(async move { responder.respond_with_result(turn(request, &client).await) })
             },
             on_receive_request!(),

@@ -1,4 +1,4 @@
-//! The computers that were started by name, or what a first one would need.
+//! Checks the computers that were started by name, or what a first one would need.
 
 use anyhow::{Result, ensure};
 use reqwest::Method;
@@ -8,15 +8,15 @@ use tieline_host::computer::{
     program,
 };
 
-use super::Report;
+use super::DoctorReport;
 use crate::{
-    client::{Client, PATIENCE},
+    client::{HttpClient, REQUEST_TIMEOUT},
     computer,
-    home::Home,
+    home::TielineHome,
 };
 
-/// Returns whether there are any.
-pub async fn check(report: &mut Report, home: &Home) -> bool {
+/// Reports on each named computer, and returns whether there are any.
+pub async fn check(report: &mut DoctorReport, home: &TielineHome) -> bool {
     let all = NamedComputer::all(&home.layout());
     for (computer, started) in &all {
         if computer.is_running(started).await {
@@ -40,8 +40,8 @@ async fn health(
     NamedComputer { name, .. }: &NamedComputer,
     StartRecord { url, runs, .. }: &StartRecord,
 ) -> Result<String> {
-    let client = Client::anonymous(url.clone())?;
-    let answer = client.send(client.request(Method::GET, "/health", PATIENCE)).await;
+    let client = HttpClient::anonymous(url.clone())?;
+    let answer = client.send(client.request(Method::GET, "/health", REQUEST_TIMEOUT)).await;
     ensure!(answer.is_ok(), "{name} runs, and is not healthy; see `tieline computer logs {name}`");
     if let RunsAs::Native { .. } = runs {
         computer::require_browser()?;

@@ -1,7 +1,7 @@
 //! `tieline doctor`: what is missing, and the command that fixes it.
 
 mod desktops;
-mod public;
+mod public_address;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -23,27 +23,27 @@ use tieline_hub::{
 use url::Url;
 
 use crate::{
-    Exit,
-    client::Client,
-    config::Config,
-    home::{self, Home},
-    join::Membership,
+    ExitCode,
+    client::HttpClient,
+    config::ConfigFile,
+    home::{self, TielineHome},
+    join::HubMembership,
     terminal::{self, quoted},
 };
 
-/// `git merge-tree --write-tree`, which landing needs.
+/// The first git that has `git merge-tree --write-tree`, which landing needs.
 const OLDEST_GIT: (u32, u32) = (2, 38);
 /// About what one agent's adapter and a few tasks' folders take.
 const LOW_DISK_BYTES: u64 = 1 << 30;
-/// Longer than a failed message waits for its next try.
-const RECENT: Duration = Duration::from_secs(15 * 60);
+/// How long a supervisor's error is worth reporting. This is longer than a failed message waits for its next try.
+const RECENT_ERROR_WINDOW: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
-struct Report {
+struct DoctorReport {
     problems: usize,
 }
 
-impl Report {
+impl DoctorReport {
     fn line(&self, mark: &str, topic: &str, words: &str) {
         terminal::print(&format!("{mark:<5} {topic:<8} {words}"));
     }
@@ -59,16 +59,17 @@ impl Report {
     }
 }
 
-pub async fn run(home: &Home) -> Result<Exit> {
-    let mut report = Report::default();
+pub async fn run(home: &TielineHome) -> Result<ExitCode> {
+    let mut report = DoctorReport::default();
     let opened = home.host().await;
     let host = opened.as_ref().ok().cloned();
-    report.check("home", opened.and_then(|_| Config::load(home)?.hub_settings(home)).and_then(|_| disk(home)));
-    report.check("git", git().await);
-    let agent_vm = Membership::load(home, Scope::AgentVm)?;
+    report
+        .check("home", opened.and_then(|_| ConfigFile::load(home)?.hub_settings(home)).and_then(|_| check_disk(home)));
+    report.check("git", check_git().await);
+    let agent_vm = HubMembership::load(home, Scope::AgentVm)?;
     let has_desktops = desktops::check(&mut report, home).await;
     let has_other_job = (agent_vm.is_some() || has_desktops || home.running_hub().is_some()) && !home.has_hosted();
-    if let Some(advice) = crate::mailbox::left_behind(home) {
+    if let Some(advice) = crate::mailbox::unimported_dotline_warning(home) {
         report.line("note", "mailbox", &advice);
     }
     match (host, Policy::load(&home.layout())) {
@@ -76,7 +77,7 @@ pub async fn run(home: &Home) -> Result<Exit> {
             let checked = crate::agent::supervisor::check(&host, &policy.supervisor).await;
             report.check("work", checked.map(|()| format!("the supervisor is {}", policy.supervisor.kind)));
             let status = supervisors::supervisor_status(&host).await?;
-            match status.health.last_error.filter(|last| last.at + RECENT > Timestamp::now()) {
+            match status.health.last_error.filter(|last| last.at + RECENT_ERROR_WINDOW > Timestamp::now()) {
                 Some(last) if !status.messages.is_empty() => {
                     report.check("work", Err(anyhow::anyhow!("messages are waiting for the agent: {}", last.text)))
                 }
@@ -87,19 +88,19 @@ pub async fn run(home: &Home) -> Result<Exit> {
         (_, Ok(policy)) if has_other_job && policy.repos.is_empty() => {
             report.line("note", "work", "no work is done on this computer")
         }
-        (Some(host), Ok(policy)) => machine(&mut report, home, &host, &policy).await,
+        (Some(host), Ok(policy)) => check_machine(&mut report, home, &host, &policy).await,
         (_, Err(error)) => report.check("policy", Err(error)),
         (None, _) => {}
     }
     if home::variable("URL").is_some() || home.running_hub().is_some() {
-        report.check("hub", hub(home).await);
-        reach(&mut report, home).await;
-    } else if let Some(member) = Membership::load(home, Scope::Machine)? {
-        let seen = member.client()?.call(&GetPresence::default()).await.and_then(|it| {
-            ensure!(it.online, "this machine is not linked to {}; run `tieline agent on`", member.hub);
-            Ok(format!("{}, linked as {}", member.hub, it.name))
+        report.check("hub", check_hub(home).await);
+        check_app_access(&mut report, home).await;
+    } else if let Some(member) = HubMembership::load(home, Scope::Machine)? {
+        let linked = member.client()?.call(&GetPresence::default()).await.and_then(|presence| {
+            ensure!(presence.online, "this machine is not linked to {}; run `tieline agent on`", member.hub);
+            Ok(format!("{}, linked as {}", member.hub, presence.name))
         });
-        report.check("hub", seen);
+        report.check("hub", linked);
     } else if let Some(member) = agent_vm {
         let answered = member.client()?.call(&ListReceipts::default()).await;
         report.check("hub", answered.map(|_| format!("{}, as an agent's computer", member.hub)));
@@ -115,9 +116,9 @@ pub fn port_advice(public: &Url) -> Option<&'static str> {
         .map(|_| "Claude's connectors are reported to reach only port 443, and this public address has another.")
 }
 
-/// Whether chat apps can get in. It takes the owner's token, and says nothing with any other.
-async fn reach(report: &mut Report, home: &Home) {
-    let Ok(client) = Client::of(home) else { return };
+/// Checks whether chat apps can get in. The check needs the owner's token, and reports nothing with any other.
+async fn check_app_access(report: &mut DoctorReport, home: &TielineHome) {
+    let Ok(client) = HttpClient::of(home) else { return };
     let Ok((address, control)) = tokio::try_join!(client.call(&GetAddress {}), client.call(&GetControl {})) else {
         return;
     };
@@ -131,13 +132,13 @@ async fn reach(report: &mut Report, home: &Home) {
             "off; ChatGPT and Claude need `tieline up` with --tunnel or --public-url",
         );
     };
-    report.check("public", public::check(home, &url, &address.instance).await);
+    report.check("public", public_address::check(home, &url, &address.instance).await);
     if let Some(advice) = Url::parse(&url).ok().and_then(|url| port_advice(&url)) {
         report.line("note", "public", advice);
     }
 }
 
-fn disk(home: &Home) -> Result<String> {
+fn check_disk(home: &TielineHome) -> Result<String> {
     let free = fs4::available_space(&home.path)?;
     let path = home.path.display();
     ensure!(
@@ -148,7 +149,7 @@ fn disk(home: &Home) -> Result<String> {
     Ok(format!("{path}, {} GB free", free >> 30))
 }
 
-async fn git() -> Result<String> {
+async fn check_git() -> Result<String> {
     let install = "install it with `sudo apt install git` or `brew install git`";
     let output = tokio::process::Command::new("git").arg("--version").output().await.ok();
     let version = String::from_utf8_lossy(&output.with_context(|| format!("git is missing; {install}"))?.stdout)
@@ -163,7 +164,7 @@ async fn git() -> Result<String> {
     Ok(version)
 }
 
-async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy) {
+async fn check_machine(report: &mut DoctorReport, home: &TielineHome, host: &Host, policy: &Policy) {
     if policy.repos.is_empty() {
         report.check("repo", Err(anyhow::anyhow!("none is allowed; run `tieline agent allow DIR`")));
     }
@@ -235,7 +236,7 @@ async fn machine(report: &mut Report, home: &Home, host: &Host, policy: &Policy)
     }
 }
 
-async fn check_computer(home: &Home, host: &Host, rules: &Rules, runtime: ComputerRuntime) -> Result<String> {
+async fn check_computer(home: &TielineHome, host: &Host, rules: &Rules, runtime: ComputerRuntime) -> Result<String> {
     secrets::granted(&home.layout(), rules)?;
     if runtime == ComputerRuntime::Native {
         sandbox::check_for_desktop(&host.system())?;
@@ -276,8 +277,8 @@ async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<Strin
     }
 }
 
-async fn hub(home: &Home) -> Result<String> {
-    let client = Client::of(home)?;
+async fn check_hub(home: &TielineHome) -> Result<String> {
+    let client = HttpClient::of(home)?;
     let machines = client.call(&ListMachines::default()).await?.machines;
     if machines.is_empty() {
         return Ok(format!(

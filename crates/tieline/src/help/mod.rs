@@ -38,7 +38,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
     ("Run a hub", &["serve", "account", "backup", "restore", "migrate"]),
     ("Shell", &["completions", "man"]),
 ];
-/// A command a line, and after `  # ` what it is for. Each is shown by every command on its path.
+/// Each line has a command, and after `  # ` what it is for. An example is shown by every command on its path.
 const EXAMPLES: &str = include_str!("examples.txt");
 const FIRST_STEPS: &str = "\
 Start here:

@@ -5,20 +5,23 @@ use tieline_testkit::golden;
 
 use super::{EXAMPLES, GROUPS, command};
 
-fn shown(command: &Command) -> impl Iterator<Item = &Command> {
+fn visible_subcommands(command: &Command) -> impl Iterator<Item = &Command> {
     command.get_subcommands().filter(|child| !child.is_hide_set() && child.get_name() != "help")
 }
 
-fn built() -> Command {
+fn built_command() -> Command {
     let mut root = command();
     root.build();
     root
 }
 
-/// The command and all below it, each with its whole name.
+/// Lists the command and all below it, each with its whole name.
 fn walk<'a>(command: &'a Command, parent: &str) -> Vec<(String, &'a Command)> {
     let path = format!("{parent} {}", command.get_name());
-    [(path.clone(), command)].into_iter().chain(shown(command).flat_map(|child| walk(child, &path))).collect()
+    [(path.clone(), command)]
+        .into_iter()
+        .chain(visible_subcommands(command).flat_map(|child| walk(child, &path)))
+        .collect()
 }
 
 fn arguments(command: &Command) -> impl Iterator<Item = &Arg> {
@@ -29,8 +32,8 @@ fn arguments(command: &Command) -> impl Iterator<Item = &Arg> {
 fn every_command_is_in_a_group_and_has_an_example_that_parses() {
     let root = command();
     let grouped: BTreeSet<_> = GROUPS.iter().flat_map(|(_, names)| names.iter().copied()).collect();
-    assert_eq!(grouped, shown(&root).map(Command::get_name).collect());
-    for child in shown(&root) {
+    assert_eq!(grouped, visible_subcommands(&root).map(Command::get_name).collect());
+    for child in visible_subcommands(&root) {
         assert!(child.get_after_help().is_some(), "{child} has no example");
     }
     for line in EXAMPLES.lines() {
@@ -40,14 +43,19 @@ fn every_command_is_in_a_group_and_has_an_example_that_parses() {
 
 #[test]
 fn the_commands_are_what_was_promised() {
-    let root = built();
+    let root = built_command();
     let mut lines = BTreeSet::new();
-    for (path, command) in shown(&root).flat_map(|child| walk(child, "tieline")) {
+    for (path, command) in visible_subcommands(&root).flat_map(|child| walk(child, "tieline")) {
         // What is required is part of the command's own line, so that nothing can become required later.
-        let name =
-            |it: &Arg| it.get_long().map_or_else(|| format!("#{}", it.get_index().unwrap()), |it| format!("--{it}"));
-        let required: String =
-            arguments(command).filter(|it| it.is_required_set()).map(|it| format!(" {}", name(it))).collect();
+        let name = |argument: &Arg| {
+            argument
+                .get_long()
+                .map_or_else(|| format!("#{}", argument.get_index().unwrap()), |long| format!("--{long}"))
+        };
+        let required: String = arguments(command)
+            .filter(|argument| argument.is_required_set())
+            .map(|argument| format!(" {}", name(argument)))
+            .collect();
         lines.insert(format!("{path}, needing{}", if required.is_empty() { " nothing" } else { &required }));
         for argument in arguments(command) {
             let takes_value = argument.get_action().takes_values();
@@ -61,7 +69,7 @@ fn the_commands_are_what_was_promised() {
 
 #[test]
 fn the_reference_is_made_from_the_commands() {
-    let root = built();
+    let root = built_command();
     let mut page = String::from(
         "# Commands\n\nMade from the code, as `--help` and the man pages are. Data goes to standard output and everything else to \
          standard error. A refusal exits with 1 and wrong usage with 2.\n",
@@ -69,10 +77,10 @@ fn the_reference_is_made_from_the_commands() {
     for (title, names) in GROUPS {
         page += &format!("\n## {title}\n");
         for (path, command) in names.iter().flat_map(|name| walk(root.find_subcommand(name).unwrap(), "tieline")) {
-            let positionals: String = command.get_positionals().map(|it| format!(" {it}")).collect();
+            let positionals: String = command.get_positionals().map(|argument| format!(" {argument}")).collect();
             page += &format!("\n### `{path}{positionals}`\n\n{}.\n", command.get_about().unwrap());
             // An option that a whole family takes is listed once, with its head.
-            let is_listed = |it: &&Arg| !it.is_global_set() || command.has_subcommands();
+            let is_listed = |argument: &&Arg| !argument.is_global_set() || command.has_subcommands();
             let rows: String = arguments(command).filter(is_listed).filter_map(row).collect();
             if !rows.is_empty() {
                 page += &format!("\n{rows}");
@@ -85,10 +93,10 @@ fn the_reference_is_made_from_the_commands() {
 fn row(argument: &Arg) -> Option<String> {
     let mut words: Vec<_> = argument.get_help().map(ToString::to_string).into_iter().collect();
     if argument.get_action().takes_values() {
-        let values: Vec<_> = argument.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
+        let values: Vec<_> = argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
         words.extend((!values.is_empty()).then(|| format!("[{}]", values.join(", "))));
-        let default = argument.get_default_values().first().filter(|it| !it.is_empty());
-        words.extend(default.map(|it| format!("[default: {}]", it.display())));
+        let default = argument.get_default_values().first().filter(|value| !value.is_empty());
+        words.extend(default.map(|value| format!("[default: {}]", value.display())));
     }
     if words.is_empty() {
         argument.get_long().map(|_| format!("- `{argument}`\n"))

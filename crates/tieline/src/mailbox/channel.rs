@@ -1,4 +1,5 @@
-//! A Claude Code channel: an MCP server on standard input and output that pushes each message it wins into the session.
+//! A Claude Code channel: an MCP server on standard input and output that pushes each message it claims into the
+//! session.
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
@@ -24,15 +25,15 @@ use tokio::sync::Notify;
 
 use super::guidance;
 use crate::{
-    config::Config,
-    home::Home,
-    start::{Listen, RunningHub},
+    config::ConfigFile,
+    home::TielineHome,
+    start::{ListenArgs, RunningHub},
 };
 
 /// Tags that Claude Code puts around a channel's words or its own, which a message must not be able to write.
-const TAGS: [&str; 2] = ["channel", "system-reminder"];
+const RESERVED_TAGS: [&str; 2] = ["channel", "system-reminder"];
 
-pub async fn run(home: &Home, serve: Option<Listen>) -> Result<()> {
+pub async fn run(home: &TielineHome, serve: Option<ListenArgs>) -> Result<()> {
     let stop = tieline_host::os::shutdown_signal()?;
     let channel = super::open(home).await?.open_channel().await?;
     // Every session in a project starts from the same `.mcp.json`, and only one of them can have the port.
@@ -49,12 +50,12 @@ pub async fn run(home: &Home, serve: Option<Listen>) -> Result<()> {
          each with the `reply` tool and its message_id, then tell the user in one line what was asked and answered. \
          `{} pending` lists those from before this session.\n\n{}",
         crate::program(),
-        guidance::policy(Config::load(home)?.trust())
+        guidance::policy(ConfigFile::load(home)?.trust())
     );
-    let server = Server { instructions, reply: Box::new(channel.replier()), initialized: Arc::default() };
+    let server = ChannelServer { instructions, reply: Box::new(channel.replier()), initialized: Arc::default() };
     let ended = tokio::select! {
         () = stop => Ok(()),
-        ended = converse(server, channel) => ended,
+        ended = serve_session(server, channel) => ended,
     };
     if let Some(hub) = hub {
         hub.stop().await;
@@ -62,7 +63,7 @@ pub async fn run(home: &Home, serve: Option<Listen>) -> Result<()> {
     ended
 }
 
-async fn converse(server: Server, channel: SessionChannel) -> Result<()> {
+async fn serve_session(server: ChannelServer, channel: SessionChannel) -> Result<()> {
     let initialized = server.initialized.clone();
     let running = match server.serve(rmcp::transport::stdio()).await {
         Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
@@ -71,11 +72,11 @@ async fn converse(server: Server, channel: SessionChannel) -> Result<()> {
     let peer = running.peer().clone();
     tokio::select! {
         ended = running.waiting() => Ok(ended.map(drop)?),
-        pushed = push(channel, peer, &initialized) => pushed,
+        pushed = push_messages(channel, peer, &initialized) => pushed,
     }
 }
 
-async fn push(mut channel: SessionChannel, peer: Peer<RoleServer>, initialized: &Notify) -> Result<()> {
+async fn push_messages(mut channel: SessionChannel, peer: Peer<RoleServer>, initialized: &Notify) -> Result<()> {
     initialized.notified().await;
     loop {
         let MailMessage { id, text, topic, .. } = match channel.next().await {
@@ -89,38 +90,39 @@ async fn push(mut channel: SessionChannel, peer: Peer<RoleServer>, initialized: 
         // The topic becomes an attribute of the tag.
         let topic =
             text::plain(&topic).replace(['\n', '\t'], " ").replace('"', "'").replace('<', "‹").replace('>', "›");
-        let params = json!({ "content": without_tags(&text::plain(&text)), "meta": { "message_id": id.to_string(), "topic": topic } });
+        let params = json!({ "content": escape_reserved_tags(&text::plain(&text)), "meta": { "message_id": id.to_string(), "topic": topic } });
         let notification = CustomNotification::new("notifications/claude/channel", Some(params));
         peer.send_notification(ServerNotification::CustomNotification(notification)).await?;
     }
 }
 
-/// Escapes the `<` of anything that reads as one of [`TAGS`], and leaves all other code as it is.
-fn without_tags(text: &str) -> String {
+/// Escapes the `<` of anything that reads as one of [`RESERVED_TAGS`], and leaves all other code as it is.
+fn escape_reserved_tags(text: &str) -> String {
     let mut pieces = text.split('<');
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |safe, piece| {
         let name = piece.trim_start_matches(|c: char| !c.is_alphanumeric());
-        let is_tag = TAGS.iter().any(|tag| name.get(..tag.len()).is_some_and(|name| name.eq_ignore_ascii_case(tag)));
+        let is_tag =
+            RESERVED_TAGS.iter().any(|tag| name.get(..tag.len()).is_some_and(|name| name.eq_ignore_ascii_case(tag)));
         safe + if is_tag { "&lt;" } else { "<" } + piece
     })
 }
 
-type Replier = dyn Fn(i64, String) -> BoxFuture<'static, Result<MailReply, Refusal>> + Send + Sync;
+type ReplyFn = dyn Fn(i64, String) -> BoxFuture<'static, Result<MailReply, Refusal>> + Send + Sync;
 
-struct Server {
+struct ChannelServer {
     instructions: String,
-    reply: Box<Replier>,
+    reply: Box<ReplyFn>,
     initialized: Arc<Notify>,
 }
 
 #[derive(Deserialize)]
-struct Arguments {
+struct ReplyArguments {
     message_id: i64,
     text: String,
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for ChannelServer {
     fn get_info(&self) -> ServerConfig {
         let mut capabilities = ServerCapabilities::builder().enable_tools().build();
         capabilities.experimental = Some([("claude/channel".into(), Default::default())].into());
@@ -167,7 +169,7 @@ impl ServerHandler for Server {
             return Err(ErrorData::invalid_params("the only tool is reply", None));
         }
         let replied = match serde_json::from_value(request.arguments.unwrap_or_default().into()) {
-            Ok(Arguments { message_id, text }) => (self.reply)(message_id, text).await,
+            Ok(ReplyArguments { message_id, text }) => (self.reply)(message_id, text).await,
             Err(_) => Err(Refusal::invalid("reply takes the integer message_id and the string text")),
         };
         Ok(match replied {

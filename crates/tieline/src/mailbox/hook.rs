@@ -8,14 +8,14 @@ use tieline_core::{mail, text};
 use tieline_hub::mailbox::PendingMessage;
 
 use super::guidance;
-use crate::{config::Config, home::Home, terminal};
+use crate::{config::ConfigFile, home::TielineHome, terminal};
 
 /// Claude Code puts a hook's output in a file, and not in the context, from 10,000 characters on.
 const CONTEXT_BYTES: usize = 9_500;
-/// So that one long message does not crowd out the rest.
+/// The most that is shown of one message, so that a long message does not crowd out the rest.
 const MESSAGE_BYTES: usize = 2_000;
 
-pub async fn session_start(home: &Home) -> Result<()> {
+pub async fn session_start(home: &TielineHome) -> Result<()> {
     let program = crate::program();
     let session = session_id();
     let mailbox = super::open(home).await?;
@@ -29,7 +29,7 @@ pub async fn session_start(home: &Home) -> Result<()> {
          3. Answer with `{program} reply <id> \"answer\"`, or `--file FILE` for long text, up to {} characters. Then tell \
          the user in one line what was asked and answered.\n\n{}\n\n",
         mail::TEXT_CHARS,
-        guidance::policy(Config::load(home)?.trust())
+        guidance::policy(ConfigFile::load(home)?.trust())
     );
 
     let pending = mailbox.pending(0).await?;
@@ -41,11 +41,11 @@ pub async fn session_start(home: &Home) -> Result<()> {
         }
     };
     let mut shown = 0;
-    for line in pending.into_iter().map(line) {
+    for line in pending.into_iter().map(message_line) {
         if context.len() + line.len() + 100 > CONTEXT_BYTES {
             break;
         }
-        context = format!("{context}\n{line}");
+        context += &format!("\n{line}");
         shown += 1;
     }
     if count > shown {
@@ -57,8 +57,8 @@ pub async fn session_start(home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// A message as one line that can close no tag and start no other line.
-fn line(mut pending: PendingMessage) -> String {
+/// Formats a message as one line that can close no tag and start no other line.
+fn message_line(mut pending: PendingMessage) -> String {
     // Each angle bracket takes six bytes once it is escaped.
     let whole = &pending.message.text;
     let brackets = text::head(whole, MESSAGE_BYTES).matches(['<', '>']).count();
@@ -69,7 +69,8 @@ fn line(mut pending: PendingMessage) -> String {
     terminal::json(&pending).replace('<', "\\u003c").replace('>', "\\u003e")
 }
 
-/// The id goes into commands that the model runs, so it is taken only if it is a plain word.
+/// Reads the session's id from the hook's input. The id goes into commands that the model runs, so it is taken only if
+/// it is a plain word.
 fn session_id() -> String {
     let mut input = String::new();
     if !std::io::stdin().is_terminal() {

@@ -7,13 +7,13 @@ use clap::Subcommand;
 use tieline_hub::mailbox::{Mailbox, import::ImportSummary};
 
 use crate::{
-    config::Config,
-    home::{self, Home, MAILBOX_TOKEN},
+    config::ConfigFile,
+    home::{self, MAILBOX_TOKEN, TielineHome},
     terminal, tokens,
 };
 
 /// How many lines that were left out are named.
-const NAMED: usize = 20;
+const SKIPPED_LINES_SHOWN: usize = 20;
 
 #[derive(Subcommand)]
 pub enum ImportCommand {
@@ -25,7 +25,7 @@ pub enum ImportCommand {
 }
 
 impl ImportCommand {
-    pub async fn run(self, home: &Home) -> Result<()> {
+    pub async fn run(self, home: &TielineHome) -> Result<()> {
         let Self::Dotline { dir } = self;
         let dir =
             dir.or_else(|| std::env::var_os("DOTLINE_HOME").map(Into::into)).map_or_else(home::dotline_default, Ok)?;
@@ -37,12 +37,12 @@ impl ImportCommand {
         );
         // Everything is read before anything is written.
         let token = token_file.exists().then(|| home::read_token(&token_file)).transpose()?;
-        let config = Config::load(&Home { path: dir.clone() })?;
-        Config::load(home)?;
+        let config = ConfigFile::load(&TielineHome { path: dir.clone() })?;
+        ConfigFile::load(home)?;
 
         let mailbox = Mailbox::new(home.hub_store(&home.database()?).await?, home.channels());
-        let ImportSummary { messages, replies, claims, .. } = bring(home, &mailbox, &dir).await?;
-        config.fill_in(home)?;
+        let ImportSummary { messages, replies, claims, .. } = import_messages(home, &mailbox, &dir).await?;
+        config.copy_dotline_settings_to(home)?;
         let mut report = format!(
             "Imported into {}, where the settings and the token now are. Messages: {messages}. Replies: {replies}. Claims: {claims}.",
             home.path.display()
@@ -59,33 +59,33 @@ impl ImportCommand {
     }
 }
 
-async fn bring(home: &Home, mailbox: &Mailbox, dir: &Path) -> Result<ImportSummary> {
+async fn import_messages(home: &TielineHome, mailbox: &Mailbox, dir: &Path) -> Result<ImportSummary> {
     let source = dir.canonicalize()?.display().to_string();
-    let again = home.has_imported(dir);
-    let imported = terminal::working("Importing", mailbox.import(&dir.join("box"), again)).await?;
+    let is_repeat = home.has_imported(dir);
+    let imported = terminal::with_spinner("Importing", mailbox.import(&dir.join("box"), is_repeat)).await?;
     home::write_private(&home.import_record(), &source)?;
-    for what in imported.skipped.iter().take(NAMED) {
+    for what in imported.skipped.iter().take(SKIPPED_LINES_SHOWN) {
         terminal::note(&format!("Left out: {what}."));
     }
-    if imported.skipped.len() > NAMED {
-        terminal::note(&format!("Left out {} more.", imported.skipped.len() - NAMED));
+    if imported.skipped.len() > SKIPPED_LINES_SHOWN {
+        terminal::note(&format!("Left out {} more.", imported.skipped.len() - SKIPPED_LINES_SHOWN));
     }
     Ok(imported)
 }
 
-/// Brings over the messages of a home that was dotline's, once, so that ids go on from theirs. If dotline's home is
-/// somewhere else, says so when it has something that this one lacks.
-pub async fn settle_in(home: &Home, mailbox: &Mailbox) -> Result<()> {
+/// Imports the messages of a home that was dotline's, once, so that ids go on from theirs. If dotline's home is
+/// somewhere else, warns when it has something that this home lacks.
+pub async fn adopt_dotline_data(home: &TielineHome, mailbox: &Mailbox) -> Result<()> {
     if home.path.join("box").is_dir() && !home.import_record().exists() {
-        bring(home, mailbox, &home.path).await.context("cannot bring over this home's dotline messages")?;
+        import_messages(home, mailbox, &home.path).await.context("cannot bring over this home's dotline messages")?;
     }
-    if let Some(advice) = left_behind(home) {
+    if let Some(advice) = unimported_dotline_warning(home) {
         terminal::note(&advice);
     }
     Ok(())
 }
 
-pub fn left_behind(home: &Home) -> Option<String> {
+pub fn unimported_dotline_warning(home: &TielineHome) -> Option<String> {
     let old = home::dotline_default().ok().filter(|old| *old != home.path && home::variable("HOME").is_none())?;
     let changed = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
     let is_new = |file: &str| changed(old.join(file)) > changed(home.import_record());

@@ -1,12 +1,12 @@
 //! The mailbox's commands, which are dotline's: the same flags, output and exit codes.
 
 mod channel;
+mod claude_settings;
 mod guidance;
 mod hook;
 mod import;
 mod sender;
 mod session;
-mod settings;
 
 use std::path::PathBuf;
 
@@ -16,8 +16,8 @@ use jiff::{Span, SpanRelativeTo, Timestamp};
 use tieline_core::{Refusal, RefusalCode};
 use tieline_hub::mailbox::Mailbox;
 
-pub use self::import::{left_behind, settle_in};
-use crate::{Exit, config::Config, home::Home, start::Listen, terminal, tokens};
+pub use self::import::{adopt_dotline_data, unimported_dotline_warning};
+use crate::{ExitCode, config::ConfigFile, home::TielineHome, start::ListenArgs, terminal, tokens};
 
 #[derive(Subcommand)]
 pub enum MailCommand {
@@ -26,7 +26,7 @@ pub enum MailCommand {
     /// Send a message to the open coding session, and print its id
     Send {
         #[command(flatten)]
-        words: Words,
+        words: MessageTextArgs,
         /// A short subject
         #[arg(long, default_value = "", hide_default_value = true)]
         topic: String,
@@ -71,7 +71,7 @@ pub enum MailCommand {
     Reply {
         id: i64,
         #[command(flatten)]
-        words: Words,
+        words: MessageTextArgs,
         /// Only if this session holds the message; otherwise exit with 3
         #[arg(long, value_name = "SESSION")]
         by: Option<String>,
@@ -94,7 +94,7 @@ pub enum MailCommand {
         #[arg(long)]
         serve: bool,
         #[command(flatten)]
-        listen: Listen,
+        listen: ListenArgs,
     },
     /// Remove answered messages and their replies. Ids are never used again
     Prune {
@@ -114,7 +114,7 @@ pub enum HookCommand {
 }
 
 #[derive(clap::Args)]
-pub struct Words {
+pub struct MessageTextArgs {
     /// The text. Words are joined by spaces
     #[arg(allow_negative_numbers = true)]
     text: Vec<String>,
@@ -123,7 +123,7 @@ pub struct Words {
     file: Option<PathBuf>,
 }
 
-impl Words {
+impl MessageTextArgs {
     fn read(self) -> Result<String> {
         match (self.file, self.text.is_empty()) {
             (Some(file), true) => terminal::read_file(&file),
@@ -134,30 +134,30 @@ impl Words {
 }
 
 impl MailCommand {
-    pub async fn run(self, home: &Home) -> Result<Exit> {
-        // A channel listens for itself, because it has a hub to stop.
-        let ran = match self {
+    pub async fn run(self, home: &TielineHome) -> Result<ExitCode> {
+        // A channel handles signals itself, because it has a hub to stop.
+        let result = match self {
             Self::Channel { serve, listen } => channel::run(home, serve.then_some(listen)).await,
             command => tokio::select! {
-                ran = command.dispatch(home) => ran,
+                result = command.dispatch(home) => result,
                 _ = tokio::signal::ctrl_c() => return Ok(130),
             },
         };
-        match ran {
+        match result {
             Err(error)
                 if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == RefusalCode::Conflict) =>
             {
-                terminal::complain(&error);
+                terminal::print_error(&error);
                 Ok(3)
             }
-            ran => ran.map(|()| 0),
+            result => result.map(|()| 0),
         }
     }
 
-    async fn dispatch(self, home: &Home) -> Result<()> {
+    async fn dispatch(self, home: &TielineHome) -> Result<()> {
         match self {
             Self::Init => {
-                Config::write_default(home)?;
+                ConfigFile::write_default(home)?;
                 open(home).await?;
                 terminal::print(&tokens::mailbox_token(&home.offline_hub().await?, home).await?.to_string_lossy());
             }
@@ -173,7 +173,7 @@ impl MailCommand {
                 terminal::print(&open(home).await?.reply(id, text, by.as_deref()).await?.id.to_string());
             }
             Self::Hook(HookCommand::SessionStart) => hook::session_start(home).await?,
-            Self::InstallHook { settings, uninstall } => settings::edit(settings, !uninstall)?,
+            Self::InstallHook { settings, uninstall } => claude_settings::edit(settings, !uninstall)?,
             Self::Prune { older_than } => {
                 let span = older_than.trim().to_lowercase().parse::<Span>();
                 let age = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours())).ok();
@@ -191,9 +191,9 @@ impl MailCommand {
     }
 }
 
-/// The home's mailbox. A home that was dotline's has its messages brought over the first time.
-pub async fn open(home: &Home) -> Result<Mailbox> {
+/// Opens the home's mailbox. A home that was dotline's has its messages brought over the first time.
+pub async fn open(home: &TielineHome) -> Result<Mailbox> {
     let mailbox = Mailbox::new(home.hub_store(&home.database()?).await?, home.channels());
-    settle_in(home, &mailbox).await?;
+    adopt_dotline_data(home, &mailbox).await?;
     Ok(mailbox)
 }

@@ -12,23 +12,23 @@ use tieline_core::{
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    client::{Client, NoAnswer, PATIENCE},
+    client::{HttpClient, NoAnswer, REQUEST_TIMEOUT},
     config,
-    home::{Home, MAILBOX_TOKEN},
+    home::{MAILBOX_TOKEN, TielineHome},
     terminal,
 };
 
 const LONGEST_WAIT_MINUTES: f64 = 10_080.0;
 /// The least time from one try to the next, for a hub that is down, or a dotline server, which cannot hold a call.
-const PAUSE: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
-fn client(home: &Home) -> Result<Client> {
-    Client::new(config::hub_url(home)?, home.token(MAILBOX_TOKEN)?)
+fn client(home: &TielineHome) -> Result<HttpClient> {
+    HttpClient::new(config::hub_url(home)?, home.token(MAILBOX_TOKEN)?)
 }
 
-pub async fn send(home: &Home, text: String, topic: String, client_id: Option<String>) -> Result<()> {
+pub async fn send(home: &TielineHome, text: String, topic: String, client_id: Option<String>) -> Result<()> {
     #[derive(Deserialize)]
-    struct Sent {
+    struct SendResponse {
         id: i64,
         #[serde(default)]
         duplicate: bool,
@@ -38,7 +38,8 @@ pub async fn send(home: &Home, text: String, topic: String, client_id: Option<St
     let client = client(home)?;
     let draft = MailDraft { text, topic, client_id: Some(client_id.clone()) };
     draft.validate()?;
-    let attempt = || client.json::<Sent>(client.request(Method::POST, "/v1/messages", PATIENCE).json(&draft));
+    let attempt =
+        || client.json::<SendResponse>(client.request(Method::POST, "/v1/messages", REQUEST_TIMEOUT).json(&draft));
     let sent = match attempt().await {
         Err(error) if error.is::<NoAnswer>() => attempt().await.map_err(|error| {
             let id = shlex::try_quote(&client_id).unwrap_or_default();
@@ -56,9 +57,9 @@ pub async fn send(home: &Home, text: String, topic: String, client_id: Option<St
     Ok(())
 }
 
-pub async fn wait(home: &Home, id: i64, minutes: f64) -> Result<()> {
+pub async fn wait(home: &TielineHome, id: i64, minutes: f64) -> Result<()> {
     #[derive(Deserialize)]
-    struct List {
+    struct RepliesResponse {
         replies: Vec<MailReply>,
     }
 
@@ -67,16 +68,17 @@ pub async fn wait(home: &Home, id: i64, minutes: f64) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs_f64(minutes * 60.0);
     let mut has_answered = false;
     loop {
-        // Made afresh each time, because the hub may come back on another port and the token may be rotated.
+        // The client is made afresh each time, because the hub may come back on another port and the token may be
+        // rotated.
         let client = client(home)?;
         let started = Instant::now();
         let wait = if has_answered { (deadline - started).min(limits::LONGEST_WAIT) } else { Duration::ZERO };
         let request = client.request(
             Method::GET,
             &format!("/v1/replies?to={id}&wait={:.3}", wait.as_secs_f64()),
-            wait + PATIENCE,
+            wait + REQUEST_TIMEOUT,
         );
-        match client.json::<List>(request).await {
+        match client.json::<RepliesResponse>(request).await {
             Ok(list) => {
                 if let Some(reply) = list.replies.iter().find(|reply| reply.to == id) {
                     terminal::print(&reply.text);
@@ -95,20 +97,20 @@ pub async fn wait(home: &Home, id: i64, minutes: f64) -> Result<()> {
                 "no reply to message {id} in {minutes} minutes. It is still waiting: run this again, and do not resend it"
             );
         }
-        sleep_until((started + PAUSE).min(deadline)).await;
+        sleep_until((started + RETRY_INTERVAL).min(deadline)).await;
     }
 }
 
-pub async fn replies(home: &Home, after: u64) -> Result<()> {
+pub async fn replies(home: &TielineHome, after: u64) -> Result<()> {
     let client = client(home)?;
     let mut response = client
         .send(client.request(Method::GET, &format!("/v1/replies?after={after}"), Duration::from_secs(3600)))
         .await?;
-    // Passed on as it comes, since the list has no bound. A chunk can end inside a character.
+    // The list is passed on as it comes, since it has no bound. A chunk can end inside a character.
     let mut stdout = std::io::stdout();
     let mut rest = Vec::new();
     while let Some(chunk) =
-        tokio::time::timeout(PATIENCE, response.chunk()).await.context("the hub stopped answering")??
+        tokio::time::timeout(REQUEST_TIMEOUT, response.chunk()).await.context("the hub stopped answering")??
     {
         rest.extend_from_slice(&chunk);
         let whole = rest.utf8_chunks().next().map_or("", |chunk| chunk.valid());
@@ -118,8 +120,10 @@ pub async fn replies(home: &Home, after: u64) -> Result<()> {
     Ok(writeln!(stdout)?)
 }
 
-pub async fn health(home: &Home) -> Result<()> {
-    let client = Client::anonymous(config::hub_url(home)?)?;
-    terminal::print_json(&client.json::<serde_json::Value>(client.request(Method::GET, "/v1/health", PATIENCE)).await?);
+pub async fn health(home: &TielineHome) -> Result<()> {
+    let client = HttpClient::anonymous(config::hub_url(home)?)?;
+    terminal::print_json(
+        &client.json::<serde_json::Value>(client.request(Method::GET, "/v1/health", REQUEST_TIMEOUT)).await?,
+    );
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::terminal;
 pub async fn pending(mailbox: &Mailbox, json: bool) -> Result<()> {
     let mut stdout = std::io::stdout();
     let mut after = 0;
-    // Written as it is read, since the list has no bound.
+    // The list is written as it is read, since it has no bound.
     while let page @ [_, ..] = &mailbox.pending(after).await?[..] {
         for pending in page {
             let mail::MailMessage { id, text, .. } = &pending.message;

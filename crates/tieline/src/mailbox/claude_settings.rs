@@ -16,7 +16,7 @@ use tieline_core::text::without_bom;
 
 use crate::terminal;
 
-const ARGUMENTS: &str = " hook session-start";
+const HOOK_ARGUMENTS: &str = " hook session-start";
 
 pub fn edit(path: Option<PathBuf>, install: bool) -> Result<()> {
     let folder = || {
@@ -25,7 +25,7 @@ pub fn edit(path: Option<PathBuf>, install: bool) -> Result<()> {
     let shown = path
         .or_else(|| Some(folder()?.join("settings.json")))
         .context("there is no home folder; use --settings FILE")?;
-    // Dotfile managers make the file a link, which has to stay one.
+    // Dotfile managers make the file a link, and it has to stay a link.
     let path = shown.canonicalize().or_else(|_| std::path::absolute(&shown))?;
     let old = match fs::read_to_string(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -33,8 +33,8 @@ pub fn edit(path: Option<PathBuf>, install: bool) -> Result<()> {
     };
     let text = old.as_deref().unwrap_or_default();
     let body = without_bom(text);
-    let edited =
-        change(body, install).with_context(|| format!("{} was not changed; fix it and try again", shown.display()))?;
+    let edited = edit_text(body, install)
+        .with_context(|| format!("{} was not changed; fix it and try again", shown.display()))?;
 
     if let Some(edited) = &edited {
         save(&path, old.as_deref(), &format!("{}{edited}", &text[..text.len() - body.len()]))
@@ -53,8 +53,8 @@ pub fn edit(path: Option<PathBuf>, install: bool) -> Result<()> {
     Ok(())
 }
 
-/// The new text, or `None` if it is already as wanted.
-fn change(text: &str, install: bool) -> Result<Option<String>> {
+/// Returns the new text, or `None` if it is already as wanted.
+fn edit_text(text: &str, install: bool) -> Result<Option<String>> {
     if !text.trim().is_empty() {
         // The editor below is lenient, and Claude Code ignores a file that is not strict JSON.
         serde_json::from_str::<serde_json::Map<_, _>>(text).context("it is not a JSON object")?;
@@ -63,18 +63,23 @@ fn change(text: &str, install: bool) -> Result<Option<String>> {
     let hooks = root.object_value_or_set().object_value_or_create("hooks").context("its `hooks` is not an object")?;
     let groups = hooks.array_value_or_create("SessionStart").context("its `hooks.SessionStart` is not a list")?;
     let commands = |group: &CstNode| group.as_object()?.array_value("hooks");
-    let ours: Vec<_> =
-        groups.elements().iter().filter_map(commands).flat_map(|list| list.elements()).filter(is_ours).collect();
+    let ours: Vec<_> = groups
+        .elements()
+        .iter()
+        .filter_map(commands)
+        .flat_map(|list| list.elements())
+        .filter(is_tieline_hook)
+        .collect();
     if install != ours.is_empty() {
         return Ok(None);
     }
 
     if install {
-        let command = format!("{}{ARGUMENTS}", crate::program());
+        let command = format!("{}{HOOK_ARGUMENTS}", crate::program());
         groups.append(json!({ "matcher": "", "hooks": [{ "type": "command", "command": command }] }));
     } else {
         // Whatever held nothing but our hook goes with it, from the outside in, so no empty shell is left.
-        let only_ours = |list: CstArray| !list.elements().is_empty() && list.elements().iter().all(is_ours);
+        let only_ours = |list: CstArray| !list.elements().is_empty() && list.elements().iter().all(is_tieline_hook);
         let (whole, others): (Vec<_>, Vec<_>) =
             groups.elements().into_iter().partition(|group| commands(group).is_some_and(only_ours));
         let remove_property = |object: jsonc_parser::cst::CstObject, name: &str| {
@@ -83,7 +88,7 @@ fn change(text: &str, install: bool) -> Result<Option<String>> {
             }
         };
         if !others.is_empty() {
-            for hook in others.iter().filter_map(commands).flat_map(|list| list.elements()).filter(is_ours) {
+            for hook in others.iter().filter_map(commands).flat_map(|list| list.elements()).filter(is_tieline_hook) {
                 hook.remove();
             }
             for group in whole {
@@ -98,10 +103,10 @@ fn change(text: &str, install: bool) -> Result<Option<String>> {
     Ok(Some(root.to_string()))
 }
 
-/// Under either of the program's names, and by any path.
-fn is_ours(hook: &CstNode) -> bool {
+/// Whether a hook runs this program, under either of its names and by any path.
+fn is_tieline_hook(hook: &CstNode) -> bool {
     let hook = hook.to_serde_value().unwrap_or_default();
-    let program = hook["command"].as_str().and_then(|command| command.trim().strip_suffix(ARGUMENTS));
+    let program = hook["command"].as_str().and_then(|command| command.trim().strip_suffix(HOOK_ARGUMENTS));
     program.is_some_and(|program| {
         ["tieline", "dotline"].iter().any(|name| Path::new(program.trim_matches(['"', '\''])).ends_with(name))
     })

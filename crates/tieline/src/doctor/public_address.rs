@@ -6,15 +6,15 @@ use serde_json::{Value, json};
 use tieline_hub::{INSTANCE_HEADER, MCP_PATH, auth::oauth::METADATA_PATH};
 
 use crate::{
-    client::{Client, PATIENCE},
-    home::{self, APP_TOKEN, Home},
+    client::{HttpClient, REQUEST_TIMEOUT},
+    home::{self, APP_TOKEN, TielineHome},
 };
 
-pub async fn check(home: &Home, public: &str, instance: &str) -> Result<String> {
-    let stranger = Client::anonymous(public.into())?;
+pub async fn check(home: &TielineHome, public: &str, instance: &str) -> Result<String> {
+    let anonymous = HttpClient::anonymous(public.into())?;
     let mcp = format!("{public}{MCP_PATH}");
-    let ask = async |method, path: &str| {
-        let answer = stranger.request(method, path, PATIENCE).send().await;
+    let request = async |method, path: &str| {
+        let answer = anonymous.request(method, path, REQUEST_TIMEOUT).send().await;
         answer.map_err(|error| {
             anyhow!(
                 "{public} does not answer ({}); check the tunnel or proxy, and its certificate",
@@ -22,7 +22,7 @@ pub async fn check(home: &Home, public: &str, instance: &str) -> Result<String> 
             )
         })
     };
-    let metadata = ask(Method::GET, &format!("{METADATA_PATH}{MCP_PATH}")).await?;
+    let metadata = request(Method::GET, &format!("{METADATA_PATH}{MCP_PATH}")).await?;
     ensure!(
         metadata.headers().get(INSTANCE_HEADER).is_some_and(|named| named == instance),
         "{public} does not lead to this hub (it answered {}); have it pass every path here, with no sign-in of its own",
@@ -34,9 +34,9 @@ pub async fn check(home: &Home, public: &str, instance: &str) -> Result<String> 
         "the proxy hides its own name from the hub; have it pass on the Host header, or set X-Forwarded-Proto"
     );
     let server: Value =
-        ask(Method::GET, "/.well-known/oauth-authorization-server").await?.json().await.unwrap_or_default();
+        request(Method::GET, "/.well-known/oauth-authorization-server").await?.json().await.unwrap_or_default();
     ensure!(server["issuer"] == public, "the proxy answers for /.well-known/ itself; have it pass every path here");
-    let refused = ask(Method::POST, MCP_PATH).await?;
+    let refused = request(Method::POST, MCP_PATH).await?;
     ensure!(
         refused.status() == 401 && refused.headers().contains_key(WWW_AUTHENTICATE),
         "a call with no token got {} in place of the hub's 401; the proxy must add no token and drop no header",
@@ -44,9 +44,9 @@ pub async fn check(home: &Home, public: &str, instance: &str) -> Result<String> 
     );
     // Only now, when the address is known to lead here, is a token sent to it.
     if let Ok(token) = home::read_token(&home.path.join(APP_TOKEN)) {
-        let app = Client::new(public.into(), token)?;
+        let app = HttpClient::new(public.into(), token)?;
         let call = app
-            .request(Method::POST, MCP_PATH, PATIENCE)
+            .request(Method::POST, MCP_PATH, REQUEST_TIMEOUT)
             .json(&json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }));
         app.send(call).await.context("a call with a token failed; the proxy must pass on the Authorization header")?;
     }
