@@ -37,7 +37,7 @@ impl App {
         (response.status().as_u16(), response.json().await.unwrap())
     }
 
-    /// An app with a new token of this one's account, which has to be an owner's.
+    /// Returns an app with a new token of the same account. This app's token has to be an owner's.
     pub async fn grant(&self, name: &str, scope: &str) -> Self {
         let (status, made) = self.operate("token_create", json!({ "name": name, "scope": scope })).await;
         assert_eq!(status, 200, "{made}");
@@ -97,20 +97,20 @@ impl App {
 
     /// Waits for a task's next update of one kind. A question or an ending that comes first fails the test.
     pub async fn next(&mut self, task: &str, kind: &str) -> Value {
-        let counts = |update: &Value| {
+        let is_wanted = |update: &Value| {
             update["task"] == task
                 && [kind, "question", "completed", "failed"].iter().any(|kind| update["kind"] == *kind)
         };
-        let update = self.hear(&format!("{kind} on {task}"), counts).await;
+        let update = self.hear(&format!("{kind} on {task}"), is_wanted).await;
         assert_eq!(update["kind"], kind, "{update:#}");
         update
     }
 
-    /// Waits for the next update that `counts`.
-    pub async fn hear(&mut self, what: &str, counts: impl Fn(&Value) -> bool) -> Value {
+    /// Waits for the next update that `is_wanted` accepts.
+    pub async fn hear(&mut self, what: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
         let waiting = async {
             loop {
-                if let Some(index) = self.unread.iter().position(&counts) {
+                if let Some(index) = self.unread.iter().position(&is_wanted) {
                     return self.unread.remove(index).unwrap();
                 }
                 let mut page =

@@ -25,7 +25,7 @@ impl Balancer {
         for (number, replica) in replicas.iter().enumerate() {
             writeln!(settings, " server replica{number} {}", replica.trim_start_matches("http://")).unwrap();
         }
-        // It is handed the listening socket, so there is nothing to wait for.
+        // HAProxy is handed the listening socket, so there is nothing to wait for.
         let script = r#"PATH=$PATH:/usr/sbin exec haproxy -q -db -f /dev/stdin 4<&0 <<<"$0""#;
         let socket = Stdio::from(OwnedFd::from(listener.into_std().unwrap()));
         Self {

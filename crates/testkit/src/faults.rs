@@ -12,14 +12,14 @@ const TASKS: usize = 8;
 
 /// What was done to the hub, and how many calls had to be made again.
 #[derive(Debug, Default)]
-pub struct Faults {
+pub struct FaultCounts {
     pub kills: usize,
     pub crashes: usize,
     pub retries: usize,
 }
 
 /// Calls as a client would, again after a pause for as long as it is told to. Also returns how often that was.
-async fn insist(app: &App, operation: &str, arguments: Value) -> (Value, usize) {
+async fn call_until_answered(app: &App, operation: &str, arguments: Value) -> (Value, usize) {
     let calling = async {
         for retries in 0.. {
             if let Ok(response) = app.post(&format!("/v1/call/{operation}")).json(&arguments).send().await {
@@ -43,7 +43,7 @@ fn first_line(record: &Value) -> String {
 }
 
 /// Panics unless the machine's work log ends with each send once, and each task's in order.
-pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
+pub async fn survive(sends: usize, faults: usize, seed: u64) -> FaultCounts {
     let mut postgres = Postgres::start();
     let mut site = Site::default();
     let mut machine = Site::default();
@@ -54,7 +54,7 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
     machine.env.extend([("TIELINE_TOKEN_FILE", machine.path("token").into()), ("TIELINE_LOG", "off".into())]);
     machine.ok(&["agent", "supervisor", "ledger"]).await;
 
-    // An address of their own, so that nothing else can take a port while its replica is down.
+    // The replicas get an address of their own, so that nothing else can take a port while its replica is down.
     let address = format!("127.2.{}.{}", seed % 200 + 1, std::process::id() % 250 + 1);
     let start = async |port: &str| site.spawn(&["serve", "--json", "--host", &address, "--port", port]).ready().await;
     let mut replicas: Vec<Server> = futures::future::join_all([start("0"), start("0")]).await;
@@ -64,7 +64,7 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
     let app = App::new(&balancer.url, &site.token("app.token"));
     let mut tasks = Vec::new();
     for number in 1..=TASKS {
-        let (request, _) = insist(&app, "host_request", json!({ "text": format!("Job {number}") })).await;
+        let (request, _) = call_until_answered(&app, "host_request", json!({ "text": format!("Job {number}") })).await;
         machine.ok(&["task", "create", request["request"].as_str().unwrap()]).await;
         let task = format!("T-{number:03}");
         app.clone().hear("the task", |update| update["task"] == *task).await;
@@ -77,13 +77,13 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
         let mut retries = 0;
         for number in 0..sends / TASKS {
             let arguments = json!({ "task": task, "text": words(task, number), "key": format!("{task}-{number}") });
-            retries += insist(&app, "host_followup", arguments).await.1;
+            retries += call_until_answered(&app, "host_followup", arguments).await.1;
             progress.send_modify(|done| *done += 1);
         }
         retries
     }));
     let mut random = StdRng::seed_from_u64(seed);
-    let mut report = Faults::default();
+    let mut report = FaultCounts::default();
     let breaking = async {
         for fault in 1..=faults {
             let due = sends * fault / (faults + 1) + random.random_range(..TASKS);
@@ -110,11 +110,12 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
     report.retries = retries.into_iter().sum();
 
     // The outbox is in order, so when this is in the log all else is.
-    insist(&app, "host_request", json!({ "text": "The end" })).await;
+    call_until_answered(&app, "host_request", json!({ "text": "The end" })).await;
     let mut cursor = json!("0");
     let mut heard = Vec::new();
     while heard.last() != Some(&"The end".to_owned()) {
-        let (page, _) = insist(&app, "host_updates", json!({ "cursor": cursor, "kinds": ["all"], "wait": 30 })).await;
+        let (page, _) =
+            call_until_answered(&app, "host_updates", json!({ "cursor": cursor, "kinds": ["all"], "wait": 30 })).await;
         let updates = page["updates"].as_array().unwrap();
         assert!(!updates.is_empty(), "the last send never came back, with the seed {seed}");
         heard.extend(updates.iter().map(first_line));
@@ -129,7 +130,7 @@ pub async fn survive(sends: usize, faults: usize, seed: u64) -> Faults {
         after = last["id"].as_i64().unwrap();
     }
     for (task, (what, all)) in
-        tasks.iter().flat_map(|task| [("log", &logged), ("updates", &heard)].map(|it| (task, it)))
+        tasks.iter().flat_map(|task| [("log", &logged), ("updates", &heard)].map(|source| (task, source)))
     {
         let own = all.iter().filter(|text| text.starts_with(&format!("{task} says"))).cloned();
         let expected: Vec<_> = (0..sends / TASKS).map(|number| words(task, number)).collect();

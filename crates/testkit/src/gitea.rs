@@ -5,16 +5,16 @@ use std::process::Stdio;
 use reqwest::Method;
 use serde_json::Value;
 
-use crate::{Ran, Server, Site};
+use crate::{CommandOutput, Server, Site};
 
-/// Every user has it.
+/// Every user has this password.
 const PASSWORD: &str = "only-for-tests-1";
 
 pub struct Gitea {
     _server: Server,
     address: String,
     http: reqwest::Client,
-    // Last, so that the server is gone before its folder.
+    // The site is dropped last, so that the server is gone before its folder.
     _site: Site,
 }
 
@@ -37,7 +37,7 @@ impl Gitea {
         let command =
             |arguments: &[&str]| site.command_of("gitea", &[arguments, &["--config", &settings_file]].concat());
         let run = async |arguments: &[&str]| {
-            let ran = Ran::of(&mut command(arguments), b"").await;
+            let ran = CommandOutput::of(&mut command(arguments), b"").await;
             assert_eq!(ran.code, 0, "{ran:#?}");
         };
         run(&["migrate"]).await;

@@ -7,15 +7,16 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::json;
 
-use crate::{App, Ran, Repo, Server, Site};
+use crate::{App, CommandOutput, Repo, Server, Site};
 
 /// Every file in `calls` has to name the function that `function` does.
 const CHECK: &str = "for call in calls/*; do cmp -s function $call || exit 1; done";
 /// What each worker does last in every turn: it resolves conflicts so that both sides stay, and mends the calls.
-const MEND: &str = "@sh sed -i '/^[<=>]\\{7\\}/d' list function; name=$(tail -n 1 function); \
+const RESOLVE_CONFLICTS: &str = "@sh sed -i '/^[<=>]\\{7\\}/d' list function; name=$(tail -n 1 function); \
                     echo $name | tee function calls/* > /dev/null; git add --all";
-/// Each is a task's work, in which `NUMBER` is its own. A rename breaks a new call, and the first two kinds conflict with themselves.
-const WORKS: [&str; 4] = [
+/// Each is a task's work, in which `NUMBER` is its own. A rename breaks a new call, and the first two kinds conflict
+/// with themselves.
+const TASK_SCRIPTS: [&str; 4] = [
     "echo nameNUMBER > function",
     "grep -qx NUMBER list || echo NUMBER >> list",
     "cp function calls/NUMBER",
@@ -26,7 +27,7 @@ const CLASHES: [[usize; 2]; 3] = [[0, 0], [1, 1], [0, 2]];
 const TASKS_AT_ONCE: usize = 4;
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct StormCounts {
     pub kills: usize,
     /// How many of them came while the owner's checkout was being written.
     pub kills_in_checkout: usize,
@@ -36,30 +37,30 @@ pub struct Tally {
     pub rebases: usize,
 }
 
-struct Storm {
+struct LandingStorm {
     server: Server,
     app: App,
     repo: Repo,
     site: Site,
     random: StdRng,
-    tally: Tally,
+    tally: StormCounts,
     /// The files that main must have at the end.
     wanted: Vec<String>,
 }
 
 /// Panics unless every commit that tieline put on main passes the check, and all work is there exactly once.
-pub async fn run(site: Site, landings: usize, seed: u64) -> Tally {
+pub async fn run(site: Site, landings: usize, seed: u64) -> StormCounts {
     let repo = site.repo(&["--check", CHECK]).await;
     for (file, content) in [("function", "name\n"), ("calls/first", "name\n"), ("list", "start\n"), ("notes", "\n")] {
         repo.commit(file, content);
     }
     repo.git(&["config", "user.name", "Owner"]);
     repo.git(&["config", "user.email", "owner@localhost"]);
-    std::fs::write(site.path("script"), MEND).unwrap();
+    std::fs::write(site.path("script"), RESOLVE_CONFLICTS).unwrap();
     let server = site.up().await;
     let app = site.app(&server);
     let random = StdRng::seed_from_u64(seed);
-    let mut storm = Storm { server, app, repo, site, random, tally: Tally::default(), wanted: Vec::new() };
+    let mut storm = LandingStorm { server, app, repo, site, random, tally: StormCounts::default(), wanted: Vec::new() };
     let numbers: Vec<_> = (1..=landings).collect();
     let mut listed = Vec::new();
     for round in numbers.chunks(TASKS_AT_ONCE) {
@@ -70,7 +71,7 @@ pub async fn run(site: Site, landings: usize, seed: u64) -> Tally {
     storm.tally
 }
 
-impl Storm {
+impl LandingStorm {
     /// Returns the numbers of the tasks that have added themselves to the list.
     async fn play_round(&mut self, numbers: &[usize]) -> Vec<usize> {
         self.repo.commit("secret", &format!("{numbers:?}"));
@@ -78,9 +79,9 @@ impl Storm {
         let mut listed = Vec::new();
         let mut clashing = CLASHES[self.random.random_range(0..CLASHES.len())].into_iter();
         for number in numbers {
-            let kind = clashing.next().unwrap_or_else(|| self.random.random_range(0..WORKS.len()));
+            let kind = clashing.next().unwrap_or_else(|| self.random.random_range(0..TASK_SCRIPTS.len()));
             listed.extend((kind == 1).then_some(*number));
-            let work = format!("Add NUMBER\n@sh mkdir -p done; touch done/NUMBER; {}", WORKS[kind]);
+            let work = format!("Add NUMBER\n@sh mkdir -p done; touch done/NUMBER; {}", TASK_SCRIPTS[kind]);
             tasks.push(self.app.request(&work.replace("NUMBER", &number.to_string())).await);
             self.wanted.push(format!("done/{number}"));
         }
@@ -92,9 +93,10 @@ impl Storm {
 
         while !tasks.is_empty() {
             let commands: Vec<_> = tasks.iter().map(|task| self.site.command(&["land", task])).collect();
-            let landings = commands.into_iter().map(|mut command| async move { Ran::of(&mut command, b"").await });
+            let landings =
+                commands.into_iter().map(|mut command| async move { CommandOutput::of(&mut command, b"").await });
             let (ended, ()) = tokio::join!(futures::future::join_all(landings), self.disturb());
-            for Ran { stderr, .. } in ended.into_iter().filter(|ran| ran.code != 0) {
+            for CommandOutput { stderr, .. } in ended.into_iter().filter(|ran| ran.code != 0) {
                 if stderr.contains("gone back to its worker") {
                     self.tally.sent_back += 1;
                 } else {
@@ -166,7 +168,7 @@ impl Storm {
     }
 
     async fn owner_runs(&self, line: &str) -> bool {
-        Ran::of(&mut self.site.command_of("bash", &["-c", &format!("cd app; {line}")]), b"").await.code == 0
+        CommandOutput::of(&mut self.site.command_of("bash", &["-c", &format!("cd app; {line}")]), b"").await.code == 0
     }
 
     /// As a person does, the owner tries again when git says that the index is locked or that the branch has moved.

@@ -4,6 +4,7 @@
 
 mod app;
 mod balancer;
+mod fake_host;
 pub mod faults;
 mod gitea;
 pub mod golden;
@@ -15,29 +16,28 @@ mod repo;
 mod server;
 mod site;
 mod tmux;
-mod wire;
 
 use std::{path::PathBuf, time::Duration};
 
 pub use crate::{
     app::App,
     balancer::Balancer,
+    fake_host::FakeHost,
     gitea::Gitea,
     owner::{Owner, field},
     postgres::{Postgres, postgres, postgres_program},
     proxy::Proxy,
     repo::Repo,
     server::Server,
-    site::{Ran, Site},
+    site::{CommandOutput, Site},
     tmux::Tmux,
-    wire::Wire,
 };
 
 /// How long a test waits for something that should happen. It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// One of the workspace's programs, from the same build as the caller.

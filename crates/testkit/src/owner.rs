@@ -9,7 +9,7 @@ pub struct Owner {
     http: Client,
     pub url: String,
     pub cookie: String,
-    pub proof: String,
+    pub csrf_token: String,
 }
 
 impl Owner {
@@ -19,10 +19,10 @@ impl Owner {
 
     pub async fn by_link(url: &str, link: &str) -> Self {
         let http = Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
-        let mut owner = Self { http, url: url.into(), cookie: String::new(), proof: String::new() };
+        let mut owner = Self { http, url: url.into(), cookie: String::new(), csrf_token: String::new() };
         let signed_in = owner.post("/open", &[("link", link)]).send().await.unwrap();
         owner.cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().into();
-        owner.proof = field(&owner.page("/settings").await, "proof").into();
+        owner.csrf_token = field(&owner.page("/settings").await, "proof").into();
         owner
     }
 
@@ -42,7 +42,7 @@ impl Owner {
 
     /// Sends one of the dashboard's forms, as its script does.
     pub async fn act(&self, name: &str, fields: &[(&str, &str)]) -> Value {
-        let request = self.post(&format!("/do/{name}"), &[fields, &[("proof", &self.proof)]].concat());
+        let request = self.post(&format!("/do/{name}"), &[fields, &[("proof", &self.csrf_token)]].concat());
         request.header("accept", "application/json").send().await.unwrap().json().await.unwrap()
     }
 }

@@ -38,7 +38,7 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
-        // Not in the build's folder, which the user that it runs as may not reach.
+        // The data is not in the build's folder, which the user that PostgreSQL runs as may not reach.
         let mut postgres = Self { server: None, folder: TempDir::new_in("/var/tmp").unwrap() };
         if getuid().is_root() {
             std::os::unix::fs::chown(&postgres.folder, Some(NOBODY), None).unwrap();
@@ -52,7 +52,7 @@ impl Postgres {
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(postgres_program(program));
         command.args(["-D", "data"]).current_dir(&self.folder).env("LC_ALL", "C").stdout(Stdio::null());
-        // It refuses to run as root.
+        // PostgreSQL refuses to run as root.
         if getuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
@@ -63,7 +63,7 @@ impl Postgres {
         format!("postgres://tieline@localhost/postgres?host={}", self.folder.path().display())
     }
 
-    /// Ends it with no checkpoint and no goodbye.
+    /// Ends the server at once, with no checkpoint.
     pub fn crash(&mut self) {
         if let Some(mut server) = self.server.take() {
             kill_process(Pid::from_child(&server), Signal::QUIT).unwrap();
@@ -71,7 +71,7 @@ impl Postgres {
         }
     }
 
-    /// Returns once it takes connections.
+    /// Starts the server, and returns once it takes connections.
     pub fn resume(&mut self) {
         let mut command = self.command("postgres");
         command.args(["-c", "listen_addresses=", "-k"]).arg(self.folder.path()).stderr(Stdio::piped());

@@ -19,14 +19,14 @@ pub struct Server {
     pub url: String,
     pub announced: Value,
     /// The second replica and the load balancer, which end with it.
-    pub(crate) company: Vec<Child>,
+    pub(crate) companions: Vec<Child>,
 }
 
 impl Server {
     pub fn spawn(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Self { child, lines, url: String::new(), announced: Value::Null, company: Vec::new() }
+        Self { child, lines, url: String::new(), announced: Value::Null, companions: Vec::new() }
     }
 
     pub async fn ready(mut self) -> Self {
@@ -64,7 +64,7 @@ impl Server {
 
     /// SIGKILL, as a crash or a power cut would.
     pub async fn crash(&mut self) {
-        for child in self.company.iter_mut().chain([&mut self.child]) {
+        for child in self.companions.iter_mut().chain([&mut self.child]) {
             child.kill().await.unwrap();
         }
     }

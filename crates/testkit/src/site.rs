@@ -24,13 +24,13 @@ pub struct Site {
 
 /// A command that has ended.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
+impl CommandOutput {
     pub async fn of(command: &mut Command, input: &[u8]) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
@@ -67,7 +67,7 @@ impl Site {
         site
     }
 
-    /// For a test that is about the SQLite file.
+    /// Makes a site for a test that is about the SQLite file.
     pub fn on_sqlite() -> Self {
         Self::in_folder(&std::env::temp_dir())
     }
@@ -77,11 +77,11 @@ impl Site {
     }
 
     pub fn in_folder(parent: &Path) -> Self {
-        // With a space, so that every test is also a test of paths that have one.
+        // The name has a space, so that every test is also a test of paths with spaces.
         Self::of(TempDir::with_prefix_in("tie line ", parent.canonicalize().unwrap()).unwrap())
     }
 
-    /// For someone else's program, which a space may upset.
+    /// Makes a site for someone else's program, which a space may upset.
     pub(crate) fn in_plain_folder() -> Self {
         Self::of(TempDir::new().unwrap())
     }
@@ -124,8 +124,8 @@ impl Site {
         command
     }
 
-    pub async fn run(&self, arguments: &[&str]) -> Ran {
-        Ran::of(&mut self.command(arguments), b"").await
+    pub async fn run(&self, arguments: &[&str]) -> CommandOutput {
+        CommandOutput::of(&mut self.command(arguments), b"").await
     }
 
     /// The standard output of a command that must succeed.
@@ -178,9 +178,9 @@ impl Site {
         self.spawn(&[arguments, &["--json"]].concat()).ready().await
     }
 
-    /// Starts it with a second replica beside it, and HAProxy at the address that it was to have.
+    /// Starts the hub with a second replica beside it, and HAProxy at the address that it was to have.
     pub async fn start_two(&self, arguments: &[&str]) -> Server {
-        let option = |name: &str| arguments.iter().position(|it| *it == name).map(|at| at + 1);
+        let option = |name: &str| arguments.iter().position(|argument| *argument == name).map(|at| at + 1);
         let port = option("--port").expect("a port is named");
         let mut own = [arguments, &["--json"]].concat();
         let listen = format!("{}:{}", option("--host").map_or("127.0.0.1", |at| arguments[at]), arguments[port]);
@@ -192,7 +192,7 @@ impl Site {
         first.announced =
             serde_json::from_str(&first.announced.to_string().replace(&first.url, &balancer.url)).unwrap();
         first.url = balancer.url;
-        first.company = vec![balancer.child, second.child];
+        first.companions = vec![balancer.child, second.child];
         first
     }
 
@@ -217,9 +217,11 @@ impl Site {
             std::os::unix::fs::symlink(program("tieline"), bin.join("tieline")).unwrap();
             *path = format!("{}:{}", bin.display(), path.display()).into();
         }
-        // By another process: one that this forks meanwhile would hold the file open, and it could then not be run.
+        // Another process writes the file. A child that this process forks meanwhile would otherwise hold the file
+        // open, and the script could then not be run.
         let write = ["-c", "cat > \"$0.new\" && chmod +x \"$0.new\" && mv \"$0.new\" \"$0\"", &format!("bin/{name}")];
-        Ran::of(&mut self.command_of("sh", &write), format!("#!/usr/bin/env bash\n{body}\n").as_bytes()).await;
+        CommandOutput::of(&mut self.command_of("sh", &write), format!("#!/usr/bin/env bash\n{body}\n").as_bytes())
+            .await;
     }
 
     /// What a command that must succeed prints, as JSON.
@@ -256,17 +258,17 @@ impl Site {
 
     /// A named pipe, at which a worker and a test can wait for each other.
     pub async fn pipe(&self, name: &str) {
-        assert_eq!(Ran::of(&mut self.command_of("mkfifo", &[name]), b"").await.code, 0);
+        assert_eq!(CommandOutput::of(&mut self.command_of("mkfifo", &[name]), b"").await.code, 0);
     }
 
     /// Waits until something is written to a pipe.
     pub async fn hear(&self, pipe: &str) -> String {
-        Ran::of(&mut self.command_of("cat", &[pipe]), b"").await.stdout.trim().into()
+        CommandOutput::of(&mut self.command_of("cat", &[pipe]), b"").await.stdout.trim().into()
     }
 
     /// Waits until something reads from a pipe, and lets it go on.
     pub async fn release(&self, pipe: &str) {
-        Ran::of(&mut self.command_of("tee", &[pipe]), b"go").await;
+        CommandOutput::of(&mut self.command_of("tee", &[pipe]), b"go").await;
     }
 
     /// What the scripted worker of a task was sent, in order: `new`, `load`, `mode ID` and each prompt.

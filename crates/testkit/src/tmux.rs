@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::{Ran, Site};
+use crate::{CommandOutput, Site};
 
 /// Its server is ended when it is dropped.
 pub struct Tmux {
@@ -24,7 +24,7 @@ impl Tmux {
     }
 
     pub async fn run(site: &Site, arguments: &[&str]) -> String {
-        let ran = Ran::of(&mut site.command_of("tmux", arguments), b"").await;
+        let ran = CommandOutput::of(&mut site.command_of("tmux", arguments), b"").await;
         assert_eq!(ran.code, 0, "tmux {arguments:?}: {ran:#?}");
         ran.stdout.trim_end().into()
     }

@@ -53,10 +53,10 @@ fn log(line: &str) {
 }
 
 fn say(words: &str) {
-    tell(json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } }));
+    send_update(json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } }));
 }
 
-fn tell(update: Value) {
+fn send_update(update: Value) {
     send(&mut io::stdout(), json!({ "method": "session/update", "params": { "sessionId": "s", "update": update } }));
 }
 
@@ -68,7 +68,7 @@ fn run_as_tool(line: &str) {
     let ran = Command::new("sh").args(["-c", &format!("exec 2>&1; {line}")]).stdin(Stdio::null()).output().unwrap();
     let output = String::from_utf8_lossy(&ran.stdout);
     let status = if ran.status.success() { "completed" } else { "failed" };
-    tell(json!({
+    send_update(json!({
         "sessionUpdate": "tool_call", "toolCallId": "1", "title": "A command", "kind": "execute", "status": status,
         "rawOutput": { "output": output },
     }));
@@ -82,7 +82,7 @@ fn call(method: &str, mut params: Value) -> Value {
     if response["error"].is_null() { response["result"].take() } else { response["error"].take() }
 }
 
-/// Returns whether it was allowed.
+/// Asks permission for a command, and runs it if that is given. Returns whether it was allowed.
 fn permit(command: &str) -> bool {
     let option = |kind: &str| json!({ "optionId": kind, "name": kind, "kind": kind });
     let params = json!({
@@ -99,14 +99,20 @@ fn permit(command: &str) -> bool {
 }
 
 /// The MCP server that tieline gave the session.
-struct Tools(Child, BufReader<ChildStdout>);
+struct McpClient(Child, BufReader<ChildStdout>);
 
-impl Tools {
+impl McpClient {
     fn start(server: &Value) -> Self {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let mut command = Command::new(text(&server["command"]));
         command.args(server["args"].as_array().unwrap().iter().map(text));
-        command.envs(server["env"].as_array().unwrap().iter().map(|it| (text(&it["name"]), text(&it["value"]))));
+        command.envs(
+            server["env"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|variable| (text(&variable["name"]), text(&variable["value"]))),
+        );
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
         let mut tools = Self(child, output);
@@ -126,15 +132,15 @@ impl Tools {
 }
 
 #[derive(Default)]
-struct Worker {
+struct ScriptedWorker {
     servers: Value,
-    tools: [Option<Tools>; 2],
+    tools: [Option<McpClient>; 2],
 }
 
-impl Worker {
+impl ScriptedWorker {
     fn try_tool(&mut self, name: &str, arguments: impl FnOnce() -> Value) -> Value {
         let server = usize::from(!["ask", "withdraw", "attach", "commit_message"].contains(&name));
-        let tools = self.tools[server].get_or_insert_with(|| Tools::start(&self.servers[server]));
+        let tools = self.tools[server].get_or_insert_with(|| McpClient::start(&self.servers[server]));
         tools.request("tools/call", json!({ "name": name, "arguments": arguments() }))
     }
 
@@ -164,7 +170,7 @@ impl Worker {
                 ("sh", command) => shell(command),
                 ("run", command) => run_as_tool(command),
                 ("say", words) => say(words),
-                ("update", update) => tell(serde_json::from_str(update).unwrap()),
+                ("update", update) => send_update(serde_json::from_str(update).unwrap()),
                 ("ask", rest) => self.tool("ask", || {
                     // The benchmark reads when the question left from the question itself.
                     let rest = rest.replace("{now}", &std::time::UNIX_EPOCH.elapsed().unwrap().as_micros().to_string());
@@ -196,7 +202,7 @@ impl Worker {
     fn handle(&mut self, method: &str, params: &Value) -> Result<Value, Value> {
         let error = |code: i32, words: &str| json!({ "code": code, "message": words });
         if let Some((_, code)) =
-            flag("--fail").as_ref().and_then(|fail| fail.split_once(':')).filter(|(it, _)| *it == method)
+            flag("--fail").as_ref().and_then(|fail| fail.split_once(':')).filter(|(failing, _)| *failing == method)
         {
             return Err(error(code.parse().unwrap(), "The script says no"));
         }
@@ -241,7 +247,7 @@ fn main() {
     if let Some(banner) = flag("--banner") {
         println!("{banner}");
     }
-    let mut worker = Worker::default();
+    let mut worker = ScriptedWorker::default();
     loop {
         let request = receive(&mut io::stdin().lock());
         let Some(method) = request["method"].as_str() else { continue };

@@ -1,7 +1,7 @@
 //! Accounts: inviting, disabling, and quotas.
 
 use serde_json::json;
-use tieline_testkit::{App, Owner, Server, Site, Wire, assert_has, within};
+use tieline_testkit::{App, FakeHost, Owner, Server, Site, assert_has, within};
 
 use crate::{each, text};
 
@@ -10,8 +10,8 @@ pub async fn member(site: &Site, hub: &Server, name: &str) -> App {
     App::new(&hub.url, &site.ok(&["account", "add", name, "--token"]).await)
 }
 
-pub async fn wire(owner: &App, name: &str) -> Wire {
-    Wire::dial(&owner.url, &owner.grant(name, "machine").await.token).await.unwrap()
+pub async fn wire(owner: &App, name: &str) -> FakeHost {
+    FakeHost::dial(&owner.url, &owner.grant(name, "machine").await.token).await.unwrap()
 }
 
 #[tokio::test]

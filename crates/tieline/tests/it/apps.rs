@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, Site, assert_has, is_alive};
+use tieline_testkit::{App, CommandOutput, Site, assert_has, is_alive};
 
 use crate::{Rig, list, text};
 
@@ -120,7 +120,7 @@ async fn a_stored_secret_is_masked_by_the_host_and_by_the_hub_each_alone() {
     let mut app = hubs.app(&hub);
 
     for (site, name) in [(&hubs, "ON_HUB"), (&hosts, "ON_HOST")] {
-        assert_eq!(Ran::of(&mut site.command(&["secret", "set", name]), VALUE.as_bytes()).await.code, 0);
+        assert_eq!(CommandOutput::of(&mut site.command(&["secret", "set", name]), VALUE.as_bytes()).await.code, 0);
         let asked = app.work(&format!("{name}\n@ask Use {VALUE}?"), "question").await;
         let work =
             format!("@sh echo {VALUE} > notes; echo COLOUR=blue | tee .env.local .env.example\n@say I used {VALUE}.");
@@ -166,13 +166,13 @@ async fn a_tunnel_is_started_watched_and_ended_with_the_hub() {
     };
     assert_has!(through("run-1.trycloudflare.com").await.unwrap(), "\"https://run-1.trycloudflare.com/.well-known/");
 
-    Ran::of(&mut site.command_of("kill", &[&site.hear("pid").await]), b"").await;
+    CommandOutput::of(&mut site.command_of("kill", &[&site.hear("pid").await]), b"").await;
     let second = site.hear("pid").await;
     // Its line and its pid come by different ways.
     while through("run-2.trycloudflare.com").await.is_none() {}
     assert_eq!(through("run-1.trycloudflare.com").await, None);
     hub.kill().await;
-    Ran::of(&mut site.command_of("flock", &["home/run/tunnel.lock", "true"]), b"").await;
+    CommandOutput::of(&mut site.command_of("flock", &["home/run/tunnel.lock", "true"]), b"").await;
     assert!(!is_alive(&second));
 }
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
-use tieline_testkit::{App, Ran, Site, assert_has, within};
+use tieline_testkit::{App, CommandOutput, Site, assert_has, within};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
@@ -257,7 +257,7 @@ async fn a_subscriptions_secret_has_its_length_and_an_app_tries_thirty_addresses
 async fn secrets_are_held_to_their_size_and_number() {
     let site = Site::on_sqlite();
     let set = async |name: &str, bytes: usize| {
-        Ran::of(&mut site.command(&["secret", "set", name]), "x".repeat(bytes).as_bytes()).await
+        CommandOutput::of(&mut site.command(&["secret", "set", name]), "x".repeat(bytes).as_bytes()).await
     };
     let variable = |bytes: usize| json!({ "kind": "variable", "value": "x".repeat(bytes) });
     let many = |count: usize, bytes: usize| -> Map<String, Value> {

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tieline_core::{Attachment, link};
-use tieline_testkit::{App, Owner, Server, Site, Wire, assert_has, program, within};
+use tieline_testkit::{App, FakeHost, Owner, Server, Site, assert_has, program, within};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream, UnixStream},
@@ -45,15 +45,15 @@ async fn a_link_signs_in_once_and_nothing_is_fetched_for_a_stranger() {
 
     let publisher = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     publisher.set_nonblocking(true).unwrap();
-    let wish = format!("/authorize?client_id=https://{}/client.json", publisher.local_addr().unwrap());
-    assert_eq!(browser.get(&wish).send().await.unwrap().status(), 401);
+    let authorize_path = format!("/authorize?client_id=https://{}/client.json", publisher.local_addr().unwrap());
+    assert_eq!(browser.get(&authorize_path).send().await.unwrap().status(), 401);
     assert_eq!(publisher.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 
     // For the owner it is fetched.
     browser.cookie = cookie;
     let publisher = TcpListener::from_std(publisher).unwrap();
     let hang_up = async { drop(within("the fetch", publisher.accept()).await.unwrap()) };
-    let (answer, ()) = tokio::join!(browser.get(&wish).send(), hang_up);
+    let (answer, ()) = tokio::join!(browser.get(&authorize_path).send(), hang_up);
     assert_has!(answer.unwrap().text().await.unwrap(), "could not be fetched");
 }
 
@@ -89,7 +89,7 @@ async fn the_log_holds_no_message_and_no_token() {
 }
 
 /// Returns once the hub has the task, and all that the machine sent before it.
-async fn begin_task(owner: &mut App, machine: &mut Wire) {
+async fn begin_task(owner: &mut App, machine: &mut FakeHost) {
     machine.tell(1, &["progress"], "Begun").await;
     owner.hear("the task", |update| update["task"] == "T-001").await;
 }
@@ -163,7 +163,7 @@ async fn the_relay_to_a_desktop_needs_a_sign_in_and_ends_with_it() {
     let hub = site.start(&["serve", "--port", "0"]).await;
     let mut owner = App::new(&hub.url, &site.token("owner.token"));
     let token = owner.grant("box", "machine").await.token;
-    let mut machine = Wire::dial(&hub.url, &token).await.unwrap();
+    let mut machine = FakeHost::dial(&hub.url, &token).await.unwrap();
     begin_task(&mut owner, &mut machine).await;
 
     let (path, browser) = (format!("{DESKTOP}ws"), Owner::sign_in(&site, &hub).await);
@@ -192,7 +192,7 @@ async fn the_relay_to_a_desktop_needs_a_sign_in_and_ends_with_it() {
     page.send(take.clone()).await.unwrap();
     assert_eq!(heard(&mut desktop).await, take);
 
-    browser.post("/sign-out", &[("proof", &browser.proof)]).send().await.unwrap().error_for_status().unwrap();
+    browser.post("/sign-out", &[("proof", &browser.csrf_token)]).send().await.unwrap().error_for_status().unwrap();
     let Message::Close(Some(frame)) = heard(&mut page).await else { panic!("the relay went on") };
     assert_eq!(frame.reason.as_str(), "You are signed out.");
     assert_eq!(dial(&hub, &path, &[cookie]).await.err(), Some(401));
@@ -200,10 +200,10 @@ async fn the_relay_to_a_desktop_needs_a_sign_in_and_ends_with_it() {
 
 /// Asks a question at the host's socket, as a worker's tools do, and names another task while it does.
 async fn ask_with(socket: &str, pass: &str) -> Value {
-    let errand = json!({ "Ask": { "question": "Mine?", "options": [], "task": "T-002" } });
-    let visit = json!({ "pass": pass, "task": "T-002", "errand": errand });
+    let tool_call = json!({ "Ask": { "question": "Mine?", "options": [], "task": "T-002" } });
+    let message = json!({ "pass": pass, "task": "T-002", "errand": tool_call });
     let (mut socket, mut reply) = (UnixStream::connect(socket).await.unwrap(), String::new());
-    socket.write_all(format!("{visit}\n").as_bytes()).await.unwrap();
+    socket.write_all(format!("{message}\n").as_bytes()).await.unwrap();
     within("the host's reply", socket.read_to_string(&mut reply)).await.unwrap();
     serde_json::from_str(&reply).unwrap()
 }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use tieline_testkit::{Ran, Repo, Site, assert_has};
+use tieline_testkit::{CommandOutput, Repo, Site, assert_has};
 
 use crate::{Rig, text};
 
@@ -53,7 +53,9 @@ async fn a_second_up_a_port_in_use_and_a_stopped_hub_each_say_what_to_do() {
         "TIELINE_HOME"
     );
     assert_has!(other.refused(&["up", "--port", server.port()]).await, "already in use", "--port");
-    let ran = Ran::of(other.command(&["serve", "--port", server.port()]).env("TIELINE_LOG_FORMAT", "json"), b"").await;
+    let ran =
+        CommandOutput::of(other.command(&["serve", "--port", server.port()]).env("TIELINE_LOG_FORMAT", "json"), b"")
+            .await;
     assert_has!(serde_json::from_str::<serde_json::Value>(&ran.stderr).unwrap()["message"], "already in use");
     assert_has!(other.refused(&["host", "status"]).await, "tieline up");
     site.ok(&["host", "status"]).await;
@@ -65,7 +67,10 @@ async fn a_second_up_a_port_in_use_and_a_stopped_hub_each_say_what_to_do() {
     for (url, reason) in
         [("http://hub.example.com", "use https"), ("https://hub.example.com/mcp", "no path"), ("hub", "looks like")]
     {
-        assert_has!(Ran::of(site.command(&["host", "status"]).env("TIELINE_URL", url), b"").await.stderr, reason);
+        assert_has!(
+            CommandOutput::of(site.command(&["host", "status"]).env("TIELINE_URL", url), b"").await.stderr,
+            reason
+        );
     }
 }
 
@@ -73,11 +78,16 @@ async fn a_second_up_a_port_in_use_and_a_stopped_hub_each_say_what_to_do() {
 async fn a_script_can_do_the_whole_job() {
     let mut rig = Rig::new(&["--check", "echo fine"]).await;
     let note = "\u{feff}결제 페이지\r\n@ask Which?|One|Two\r\n";
-    let requested =
-        Ran::of(&mut rig.site.command(&["host", "request", "-", "--key", "k", "--project", "shop"]), note.as_bytes())
-            .await;
+    let requested = CommandOutput::of(
+        &mut rig.site.command(&["host", "request", "-", "--key", "k", "--project", "shop"]),
+        note.as_bytes(),
+    )
+    .await;
     assert_eq!(requested.stdout.lines().next(), Some("T-001"));
-    assert_has!(Ran::of(&mut rig.site.command(&["host", "request", "-"]), b"\xff\xfea\0").await.stderr, "not UTF-8");
+    assert_has!(
+        CommandOutput::of(&mut rig.site.command(&["host", "request", "-"]), b"\xff\xfea\0").await.stderr,
+        "not UTF-8"
+    );
 
     let news = rig.site.ok(&["host", "updates", "--wait", "50", "--kinds", "question,completed"]).await;
     let cursor = news.lines().last().unwrap();
@@ -147,7 +157,10 @@ async fn settings_are_read_as_editors_save_them_and_a_typo_is_named() {
 
     let token = rig.site.path("saved.token");
     std::fs::write(&token, format!("\u{feff}{}\r\n", rig.site.token("app.token"))).unwrap();
-    assert_eq!(Ran::of(rig.site.command(&["host", "status"]).env("TIELINE_TOKEN_FILE", token), b"").await.code, 0);
+    assert_eq!(
+        CommandOutput::of(rig.site.command(&["host", "status"]).env("TIELINE_TOKEN_FILE", token), b"").await.code,
+        0
+    );
 }
 
 #[tokio::test]
@@ -163,7 +176,7 @@ async fn a_home_too_deep_for_a_socket_still_takes_questions() {
 #[tokio::test]
 async fn doctor_names_what_is_missing_and_the_command_that_fixes_it() {
     let site = Site::default();
-    let bare = Ran::of(site.command(&["doctor"]).env("PATH", site.path("nothing")), b"").await;
+    let bare = CommandOutput::of(site.command(&["doctor"]).env("PATH", site.path("nothing")), b"").await;
     assert_eq!(bare.code, 1);
     assert_has!(
         bare.stdout,
@@ -184,7 +197,7 @@ async fn doctor_names_what_is_missing_and_the_command_that_fixes_it() {
 #[tokio::test]
 async fn the_demo_does_the_whole_job_and_leaves_nothing_behind() {
     let site = Site::default();
-    let shown = Ran::of(site.command(&["demo"]).env("TMPDIR", site.path("")), b"").await;
+    let shown = CommandOutput::of(site.command(&["demo"]).env("TMPDIR", site.path("")), b"").await;
     assert_eq!(shown.code, 0, "{shown:#?}");
     assert_has!(
         shown.stdout,

@@ -15,7 +15,7 @@ use crate::{Rig, job::DETACH, list, text};
 const SENDS: usize = 200;
 
 /// Calls a tool until the hub answers, as an app does when it is not sure that a call arrived.
-pub async fn insist(app: &App, tool: &str, arguments: Value, lives: &mut watch::Receiver<u32>) -> Value {
+pub async fn call_until_answered(app: &App, tool: &str, arguments: Value, lives: &mut watch::Receiver<u32>) -> Value {
     loop {
         lives.mark_unchanged();
         match app.try_call(tool, arguments.clone()).await {
@@ -50,8 +50,10 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
         for number in 0..SENDS {
             let arguments =
                 json!({ "text": format!("Job {number}\n@sh echo {number} > done"), "key": format!("key-{number}") });
-            requests
-                .insert(text(&insist(&app, "host_request", arguments, &mut sender_lives).await["request"]).to_owned());
+            requests.insert(
+                text(&call_until_answered(&app, "host_request", arguments, &mut sender_lives).await["request"])
+                    .to_owned(),
+            );
             progress.send_replace(number + 1);
         }
         requests
@@ -83,7 +85,7 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
     let read = async {
         let (mut cursor, mut seen, mut completed) = (json!("0"), Vec::new(), 0);
         while completed < SENDS {
-            let mut page = insist(
+            let mut page = call_until_answered(
                 &app,
                 "host_updates",
                 json!({ "cursor": cursor, "wait": 30, "kinds": ["all"] }),
@@ -126,7 +128,8 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
     let (mut cursor, mut again) = (json!("0"), Vec::new());
     while again.len() < seen.len() {
         let mut page =
-            insist(&app, "host_updates", json!({ "cursor": cursor, "kinds": ["all"] }), &mut reader_lives).await;
+            call_until_answered(&app, "host_updates", json!({ "cursor": cursor, "kinds": ["all"] }), &mut reader_lives)
+                .await;
         assert!(!list(&page["updates"]).is_empty(), "seed {seed}: events have gone");
         again.extend_from_slice(list(&page["updates"]));
         cursor = page["cursor"].take();
@@ -147,7 +150,7 @@ async fn two_hundred_keyed_sends_survive_random_kills_on_postgres() {
 #[tokio::test]
 async fn a_kill_while_git_holds_the_lock_of_a_tasks_branch_leaves_no_lock() {
     let mut site = Site::default();
-    let real_git = tieline_testkit::Ran::of(&mut site.command_of("which", &["git"]), b"").await.stdout;
+    let real_git = tieline_testkit::CommandOutput::of(&mut site.command_of("which", &["git"]), b"").await.stdout;
     // As git is between making the file and noting that it has to remove it, on a slow disk.
     let hold_lock = r#"if [[ "$*" == *"update-ref -m tieline: T-001"* ]] && mkdir "$SITE/once" 2> /dev/null; then
             lock=.git/refs/heads/tieline/T-001.lock

@@ -29,18 +29,18 @@ async fn only_the_owner_on_a_page_of_ours_can_act() {
         );
         assert_eq!(header("cache-control"), "no-store");
     }
-    let approve = |proof| [("question", id), ("allow", "true"), ("proof", proof)];
+    let approve = |csrf_token| [("question", id), ("allow", "true"), ("proof", csrf_token)];
     for forged in [
         owner.post("/do/decide", &approve("")),
-        owner.post("/do/decide", &approve(&other.proof)),
-        owner.post("/do/decide", &approve(&owner.proof)).header("origin", "https://elsewhere.example"),
+        owner.post("/do/decide", &approve(&other.csrf_token)),
+        owner.post("/do/decide", &approve(&owner.csrf_token)).header("origin", "https://elsewhere.example"),
     ] {
         assert_eq!(forged.send().await.unwrap().status(), 403);
     }
     assert_has!(owner.act("token_rotate", &[("name", "x")]).await["error"], "no form does that");
     assert_eq!(rig.app.state("T-001").await, "waiting");
 
-    let fields = [&approve(&owner.proof)[..], &[("back", "//elsewhere.example")]].concat();
+    let fields = [&approve(&owner.csrf_token)[..], &[("back", "//elsewhere.example")]].concat();
     assert_eq!(owner.post("/do/decide", &fields).send().await.unwrap().headers()["location"], "/");
     assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["approved"]));
 }

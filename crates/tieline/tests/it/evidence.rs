@@ -1,7 +1,7 @@
 //! What comes with a result besides its check: attachments, and the other attempts of a race.
 
 use serde_json::{Value, json};
-use tieline_testkit::{Owner, Ran, Site, assert_has};
+use tieline_testkit::{CommandOutput, Owner, Site, assert_has};
 
 use crate::{Rig, each, list, text};
 
@@ -18,7 +18,7 @@ fn pictures(result: &Value) -> Vec<(&str, &str)> {
 }
 
 async fn attachments_reach_the_app_and_the_page(site: Site) {
-    Ran::of(&mut site.command(&["secret", "set", "KEY"]), b"a-stored-value").await;
+    CommandOutput::of(&mut site.command(&["secret", "set", "KEY"]), b"a-stored-value").await;
     let mut rig = Rig::on(site, &[]).await;
     let make = format!(
         "@sh echo {PNG} | base64 -d > shot.png; echo '<script>a-stored-value' > page.html; printf '\\377<svg>' > fake.png\n"
@@ -70,7 +70,7 @@ async fn attachments_reach_the_app_and_the_page_on_postgres() {
 #[tokio::test]
 async fn what_cannot_be_attached_is_refused_and_the_task_goes_on() {
     let mut rig = Rig::new(&[]).await;
-    Ran::of(&mut rig.site.command(&["secret", "set", "KEY"]), b"a-stored-value").await;
+    CommandOutput::of(&mut rig.site.command(&["secret", "set", "KEY"]), b"a-stored-value").await;
     let make = "@sh truncate -s 10485761 big; ln -s ../../owner.token link; mkfifo pipe; printf '\\377a-stored-value' > packed\n";
     let owners = rig.site.home.join("owner.token");
     let tries =

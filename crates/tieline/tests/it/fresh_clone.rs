@@ -6,7 +6,7 @@ use proptest::{
     strategy::ValueTree,
     test_runner::{RngAlgorithm, TestRng, TestRunner},
 };
-use tieline_testkit::Ran;
+use tieline_testkit::CommandOutput;
 
 use crate::{Rig, text};
 
@@ -46,14 +46,14 @@ async fn a_fresh_clone_of_any_completed_commit_passes_the_check() {
     let line =
         (proptest::sample::select(&ACTIONS[..]), "[ab]").prop_map(|(action, name)| action.replace("NAME", &name));
     let mut runner = TestRunner::new_with_rng(Default::default(), TestRng::from_seed(RngAlgorithm::ChaCha, &[17; 32]));
-    let stories = vec(vec(line, 8), 5).new_tree(&mut runner).unwrap().current();
+    let scenarios = vec(vec(line, 8), 5).new_tree(&mut runner).unwrap().current();
 
     let (mut completed, mut failed) = (0, 0);
-    for (number, story) in stories.iter().enumerate() {
+    for (number, scenario) in scenarios.iter().enumerate() {
         let task = rig.app.request(&format!("Story {number}\n@sh touch src/first")).await;
         rig.app.next(&task, "completed").await;
         let mut start_over = "";
-        for (step, line) in story.iter().enumerate() {
+        for (step, line) in scenario.iter().enumerate() {
             rig.app.followup(&task, &format!("Step {step}\n@sh {start_over}{line}")).await;
             let is_ending = |update: &serde_json::Value| update["kind"] == "completed" || update["kind"] == "failed";
             let ending = rig.app.hear("an ending", is_ending).await;
@@ -68,8 +68,8 @@ async fn a_fresh_clone_of_any_completed_commit_passes_the_check() {
             let script = format!(
                 "rm -rf clone; git clone -q app clone && cd clone && git checkout -q {commit} && {SETUP} && {CHECK}"
             );
-            let ran = Ran::of(&mut rig.site.command_of("bash", &["-c", &script]), b"").await;
-            assert_eq!(ran.code, 0, "after {:#?}: {ran:?}", &story[..=step]);
+            let ran = CommandOutput::of(&mut rig.site.command_of("bash", &["-c", &script]), b"").await;
+            assert_eq!(ran.code, 0, "after {:#?}: {ran:?}", &scenario[..=step]);
         }
     }
     assert!(completed >= 10 && failed >= 10, "{completed} completed and {failed} failed, which shows too little");

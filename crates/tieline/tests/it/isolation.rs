@@ -76,7 +76,7 @@ const OPERATIONS: &[(&str, &[&str], &str)] = &[
     ("control_set", OWNER, r#"{"on": true}"#),
 ];
 
-/// Each route, its method, and who gets past its door.
+/// Each route, its method, and who may call it.
 const ROUTES: &[(&str, &str, &[&str])] = &[
     ("/mcp", "POST", HOST),
     ("/mcp/code", "POST", HOST),
@@ -148,7 +148,7 @@ async fn the_tables_name_every_route_and_operation() {
 }
 
 /// Gives the operator's account one of everything, and returns the ids.
-async fn furnish(rig: &mut Rig, browser: &Owner) -> Vec<(&'static str, String)> {
+async fn fill_account(rig: &mut Rig, browser: &Owner) -> Vec<(&'static str, String)> {
     let attach = r#"@tool attach {"path": "notes.txt"}"#;
     let done = rig.app.work(&format!("{SECRET}\n@sh echo {SECRET} > notes.txt\n{attach}"), "completed").await;
     let request = rig.app.call("host_request", json!({ "text": format!("{SECRET}\n@permit echo {SECRET}") })).await;
@@ -174,7 +174,7 @@ async fn furnish(rig: &mut Rig, browser: &Owner) -> Vec<(&'static str, String)> 
 }
 
 /// All that the operator can see of their own account.
-async fn holdings(owner: &App, browser: &Owner) -> String {
+async fn account_snapshot(owner: &App, browser: &Owner) -> String {
     let mut all = browser.get("/tasks").send().await.unwrap().status().to_string();
     for name in [
         "host_status",
@@ -195,7 +195,7 @@ async fn holdings(owner: &App, browser: &Owner) -> String {
 async fn no_scope_passes_its_limits_and_no_account_reaches_another() {
     let mut rig = Rig::new(&[]).await;
     let browser = Owner::sign_in(&rig.site, &rig.server).await;
-    let ids = furnish(&mut rig, &browser).await;
+    let ids = fill_account(&mut rig, &browser).await;
     let fill =
         |template: &str| ids.iter().fold(template.to_owned(), |text, (name, id)| text.replace(&format!("${name}"), id));
     let (victim, intruder) =
@@ -206,7 +206,7 @@ async fn no_scope_passes_its_limits_and_no_account_reaches_another() {
     for scope in SCOPES {
         callers.push((scope, intruder.grant(&format!("as-{scope}"), scope).await));
     }
-    let before = holdings(&victim, &browser).await;
+    let before = account_snapshot(&victim, &browser).await;
     let keeps_the_secret =
         |what: &str, body: &str| assert!(!body.contains(SECRET), "{what} shows another account's data: {body}");
 
@@ -264,13 +264,13 @@ async fn no_scope_passes_its_limits_and_no_account_reaches_another() {
             let response = request.header("content-type", "application/json").body("{}").send().await.unwrap();
             let (what, status) = (format!("{route} as {who}"), response.status().as_u16());
             let body = response.text().await.unwrap();
-            // A form that is let in is still refused, for its missing proof.
+            // A form that is let in is still refused, for its missing CSRF token.
             let is_turned_away = status == 401 || (status == 403 && !body.contains("not from this sign-in"));
             assert!(*allowed == ANYONE || is_turned_away != allowed.contains(&who), "{what}: {status} {body}");
             keeps_the_secret(&what, &body);
         }
     }
-    assert_eq!(holdings(&victim, &browser).await, before);
+    assert_eq!(account_snapshot(&victim, &browser).await, before);
 
     // The ids are good, and the secret is there for whoever may see it.
     for name in

@@ -1,9 +1,9 @@
 //! Joining a hub by a link and a code: a machine with its service, and an agent's own computer.
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, Server, Site, assert_has};
+use tieline_testkit::{App, CommandOutput, Server, Site, assert_has};
 
-use crate::{each, machines, text};
+use crate::{each, machines, send_for_json, text};
 
 /// Starts a command that joins, and returns it with the code that it shows.
 async fn ask(site: &Site, command: &[&str]) -> (Server, String) {
@@ -14,15 +14,7 @@ async fn ask(site: &Site, command: &[&str]) -> (Server, String) {
 
 async fn form(hub: &Server, path: &str, body: String) -> Value {
     let request = App::new(&hub.url, "").http.post(format!("{}{path}", hub.url));
-    request
-        .header("content-type", "application/x-www-form-urlencoded")
-        .body(body)
-        .send()
-        .await
-        .unwrap()
-        .json()
-        .await
-        .unwrap()
+    send_for_json(request.header("content-type", "application/x-www-form-urlencoded").body(body)).await
 }
 
 #[tokio::test]
@@ -64,8 +56,12 @@ async fn a_machine_joins_once_and_keeps_its_name() {
 async fn the_device_flow_gives_one_token_and_only_for_a_computer() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    for wish in ["scope=owner&name=x", "scope=app&name=x", "scope=machine", "scope=machine&name=<b>"] {
-        assert_eq!(form(&hub, "/device_authorization", wish.into()).await["error"], "invalid_request", "{wish}");
+    for bad_form in ["scope=owner&name=x", "scope=app&name=x", "scope=machine", "scope=machine&name=<b>"] {
+        assert_eq!(
+            form(&hub, "/device_authorization", bad_form.into()).await["error"],
+            "invalid_request",
+            "{bad_form}"
+        );
     }
     let start = async |name: &str| form(&hub, "/device_authorization", format!("scope=machine&name={name}")).await;
     let grant = "grant_type=urn:ietf:params:oauth:grant-type:device_code";
@@ -122,7 +118,8 @@ async fn the_service_runs_workers_with_the_path_that_they_need() {
     let variables = std::fs::read_to_string(format!("/proc/{}/environ", laptop.read("service.pid").trim())).unwrap();
     assert!(variables.contains("MODEL_KEY=a dummy key\0") && !variables.contains("OPENAI"));
     let unit = std::fs::read_dir(laptop.path(".config/systemd/user")).unwrap().next().unwrap().unwrap().path();
-    let verified = Ran::of(&mut laptop.command_of("systemd-analyze", &["verify", unit.to_str().unwrap()]), b"").await;
+    let verified =
+        CommandOutput::of(&mut laptop.command_of("systemd-analyze", &["verify", unit.to_str().unwrap()]), b"").await;
     assert!(verified.code == 0 && !verified.stderr.contains("tieline"), "{verified:?}");
 
     // A worker that is added later, whose interpreter is on that shell's PATH alone.
@@ -130,7 +127,7 @@ async fn the_service_runs_workers_with_the_path_that_they_need() {
     std::os::unix::fs::symlink(tieline_testkit::program("scripted-worker"), laptop.path("later/runtime")).unwrap();
     laptop.script("agent", "exec runtime").await;
     let mut add = laptop.command(&["agent", "worker", "add", "late", "--", "bin/agent"]);
-    assert_eq!(Ran::of(add.env("PATH", laptop.path("later")), b"").await.code, 0);
+    assert_eq!(CommandOutput::of(add.env("PATH", laptop.path("later")), b"").await.code, 0);
     laptop.ok(&["agent", "allow", repo.arg(), "--worker", "late", "--writable", ""]).await;
     site.app(&hub).work("Work", "completed").await;
     assert_eq!(laptop.json(&["agent", "status", "--json"]).await["service"], "active");

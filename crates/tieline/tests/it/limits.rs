@@ -1,7 +1,7 @@
 //! Long text, many tasks, secrets and a full disk.
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, Server, Site, assert_has, program};
+use tieline_testkit::{App, CommandOutput, Server, Site, assert_has, program};
 
 use crate::{Rig, list, text};
 
@@ -137,7 +137,10 @@ async fn a_full_disk_refuses_new_work_with_the_cause_and_loses_nothing() {
     site.hear("busy").await;
 
     let filler = format!("{disk}/filler");
-    assert_has!(Ran::of(&mut site.command_of("cp", &["/dev/zero", &filler]), b"").await.stderr, "No space left");
+    assert_has!(
+        CommandOutput::of(&mut site.command_of("cp", &["/dev/zero", &filler]), b"").await.stderr,
+        "No space left"
+    );
     let request = json!({ "text": format!("@sh touch after\n{}", "x".repeat(90_000)), "key": "k" });
     assert_has!(app.refused("host_request", request.clone()).await, "disk", "is full; free some space", "same key");
     site.release("gate").await;

@@ -2,7 +2,7 @@
 
 use futures::{SinkExt, StreamExt};
 use serde_json::{Value, json};
-use tieline_testkit::{Proxy, Ran, Server, Site, assert_has, within};
+use tieline_testkit::{CommandOutput, Proxy, Server, Site, assert_has, within};
 use tokio_tungstenite::tungstenite::{ClientRequestBuilder, Message};
 
 use crate::{Rig, each, text};
@@ -92,7 +92,7 @@ async fn an_id_that_two_machines_share_needs_the_machines_name() {
     assert_eq!(laptop_host.exit_code().await, Some(1));
     assert_has!(laptop.refused(&["agent", "run", "--hub", &hub.url]).await, "turned this machine away", "revoked");
     assert_eq!(each(&app.call("machines", json!({})).await["machines"], "name"), json!(["desk"]));
-    let as_app = Ran::of(
+    let as_app = CommandOutput::of(
         laptop.command(&["agent", "run", "--hub", &hub.url]).env("TIELINE_TOKEN_FILE", site.home.join("app.token")),
         b"",
     )
@@ -302,9 +302,9 @@ async fn a_hub_goes_on_when_its_own_machine_is_removed() {
 }
 
 /// A host of another version, by hand.
-struct Stranger(tokio_tungstenite::WebSocketStream<tokio_tungstenite::MaybeTlsStream<tokio::net::TcpStream>>);
+struct OtherVersionHost(tokio_tungstenite::WebSocketStream<tokio_tungstenite::MaybeTlsStream<tokio::net::TcpStream>>);
 
-impl Stranger {
+impl OtherVersionHost {
     async fn dial(hub: &Server, token: &str) -> Self {
         let request =
             ClientRequestBuilder::new(format!("{}/v1/link", hub.url.replacen("http", "ws", 1)).parse().unwrap());
@@ -343,8 +343,9 @@ async fn an_older_host_gets_only_what_it_knows_and_a_late_greeting_displaces_nob
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
     let (token, app) = (site.ok(&["token", "create", "old", "--scope", "machine"]).await, site.app(&hub));
-    assert_has!(Stranger::dial(&hub, &token).await.greet(2).await["reason"], "upgrade tieline on the hub");
-    let (mut stalled, mut old) = (Stranger::dial(&hub, &token).await, Stranger::dial(&hub, &token).await);
+    assert_has!(OtherVersionHost::dial(&hub, &token).await.greet(2).await["reason"], "upgrade tieline on the hub");
+    let (mut stalled, mut old) =
+        (OtherVersionHost::dial(&hub, &token).await, OtherVersionHost::dial(&hub, &token).await);
     assert_eq!(old.greet(1).await["type"], "welcome");
     assert_eq!(stalled.greet(1).await, Value::Null);
 

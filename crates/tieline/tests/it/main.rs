@@ -65,14 +65,14 @@ impl Rig {
         Self { app: site.app(&server), server, repo, site }
     }
 
-    /// The same on a repository that the test has made itself.
+    /// Starts a rig on a repository that the test has made itself.
     async fn with_repo(site: Site, repo: Repo, rules: &[&str]) -> Self {
         site.add_worker(&[]).await;
         site.allow(&repo, rules).await;
         Self::start(site, repo).await
     }
 
-    /// For a repository that is allowed already.
+    /// Starts a rig on a repository that is allowed already.
     async fn start(site: Site, repo: Repo) -> Self {
         let server = site.up().await;
         Self { app: site.app(&server), server, repo, site }
@@ -116,6 +116,11 @@ fn list(value: &Value) -> &[Value] {
 /// One field of every item in a list.
 fn each(value: &Value, field: &str) -> Value {
     list(value).iter().map(|item| item[field].clone()).collect()
+}
+
+/// Sends a request, and reads the response as JSON whatever its status.
+async fn send_for_json(request: reqwest::RequestBuilder) -> Value {
+    request.send().await.unwrap().json().await.unwrap()
 }
 
 /// Writes a file in the site's folder.

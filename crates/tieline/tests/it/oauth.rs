@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tieline_testkit::{App, Server, Site, assert_has};
 use url::Url;
 
-use crate::text;
+use crate::{send_for_json, text};
 
 const BACK: &str = "https://app.example/back";
 /// The pair in RFC 7636.
@@ -39,14 +39,7 @@ impl Flow {
 
     async fn register(&self, redirects: Value) -> Value {
         let request = self.http.post(format!("{}/register", self.server.url));
-        request
-            .json(&json!({ "client_name": "Owner", "redirect_uris": redirects }))
-            .send()
-            .await
-            .unwrap()
-            .json()
-            .await
-            .unwrap()
+        send_for_json(request.json(&json!({ "client_name": "Owner", "redirect_uris": redirects }))).await
     }
 
     async fn post(&self, path: &str, form: Pairs<'_>) -> Response {
@@ -56,7 +49,7 @@ impl Flow {
     }
 
     /// The path of a good request, with some parameters changed.
-    fn wish(&self, changes: Pairs) -> String {
+    fn authorize_path(&self, changes: Pairs) -> String {
         let good = [
             ("client_id", &*self.client),
             ("redirect_uri", BACK),
@@ -70,7 +63,7 @@ impl Flow {
 
     async fn ask(&self, changes: Pairs<'_>, cookie: &str) -> Response {
         self.http
-            .get(format!("{}{}", self.server.url, self.wish(changes)))
+            .get(format!("{}{}", self.server.url, self.authorize_path(changes)))
             .header("cookie", cookie)
             .send()
             .await
@@ -79,8 +72,8 @@ impl Flow {
 
     async fn code(&self) -> String {
         let page = self.ask(&[], &self.cookie).await.text().await.unwrap();
-        let proof = page.split("name=\"proof\" value=\"").nth(1).unwrap().split('"').next().unwrap();
-        answer(&self.post(&self.wish(&[]), &[("proof", proof), ("allow", "true")]).await, "code")
+        let csrf_token = page.split("name=\"proof\" value=\"").nth(1).unwrap().split('"').next().unwrap();
+        answer(&self.post(&self.authorize_path(&[]), &[("proof", csrf_token), ("allow", "true")]).await, "code")
     }
 
     async fn token(&self, good: Pairs<'_>, changes: Pairs<'_>) -> Value {
@@ -207,7 +200,7 @@ async fn only_the_owner_consents_and_only_to_a_good_request() {
         // Coming from loopback earns nothing, and a stranger is redirected nowhere.
         assert_eq!(flow.ask(&[change], "").await.status(), 401);
     }
-    assert_eq!(flow.post(&flow.wish(&[]), &[("proof", "guessed"), ("allow", "true")]).await.status(), 403);
+    assert_eq!(flow.post(&flow.authorize_path(&[]), &[("proof", "guessed"), ("allow", "true")]).await.status(), 403);
     assert_eq!(flow.post("/open", &[("link", &flow.site.token("app.token"))]).await.status(), 401);
     flow.site.ok(&["token", "rotate", "owner"]).await;
     assert_eq!(flow.ask(&[], &flow.cookie).await.status(), 401);

@@ -1,7 +1,7 @@
 //! Chat is not consent: permission prompts, modes, and an agent's own questions.
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, assert_has};
+use tieline_testkit::{App, CommandOutput, assert_has};
 
 use crate::{Rig, each, text};
 
@@ -35,9 +35,11 @@ async fn only_the_owner_approves_and_only_once() {
     let by_route =
         rig.app.post("/v1/call/decide").json(&json!({ "question": id, "allow": true })).send().await.unwrap();
     assert_eq!(by_route.status(), 403);
-    let by_command =
-        Ran::of(rig.site.command(&["approve", id]).env("TIELINE_TOKEN_FILE", rig.site.home.join("app.token")), b"")
-            .await;
+    let by_command = CommandOutput::of(
+        rig.site.command(&["approve", id]).env("TIELINE_TOKEN_FILE", rig.site.home.join("app.token")),
+        b"",
+    )
+    .await;
     assert_has!(by_command.stderr, "scope owner");
     assert_eq!(rig.app.state("T-001").await, "waiting");
 

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tieline_testkit::{
-    App, Owner, Postgres, Ran, Server, Site, Wire, assert_has, faults, postgres_program, program, within,
+    App, CommandOutput, FakeHost, Owner, Postgres, Server, Site, assert_has, faults, postgres_program, program, within,
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -104,10 +104,10 @@ async fn replicas_speak_only_tls_to_each_other() {
     let site = Site::on_postgres().await;
     let _hub = replica(&site, &[]).await;
     let asking = [site.postgres_url().unwrap(), "--tuples-only", "--command", "SELECT address FROM replicas"];
-    let address = Ran::of(&mut site.command_of(postgres_program("psql"), &asking), b"").await.stdout;
+    let address = CommandOutput::of(&mut site.command_of(postgres_program("psql"), &asking), b"").await.stdout;
     let status = async |scheme: &str| {
         let url = format!("{scheme}://{}/", address.trim());
-        Ran::of(
+        CommandOutput::of(
             &mut site.command_of("curl", &["--insecure", "--output", "/dev/null", "--write-out", "%{http_code}", &url]),
             b"",
         )
@@ -129,7 +129,7 @@ async fn a_command_that_works_on_the_database_itself_wakes_the_replicas_before_i
     for command in ["token revoke old", "control off", "reply 1 Done"] {
         let run = format!("\\! \"$TIELINE\" {command}");
         let arguments = ["-c", "LISTEN tieline", "-c", &run, "-c", "SELECT 1", site.postgres_url().unwrap()];
-        let ran = Ran::of(site.command_of(&psql, &arguments).env("TIELINE", program("tieline")), b"").await;
+        let ran = CommandOutput::of(site.command_of(&psql, &arguments).env("TIELINE", program("tieline")), b"").await;
         assert!(ran.stdout.contains("Asynchronous notification"), "{command}: {ran:#?}");
     }
 }
@@ -139,8 +139,8 @@ async fn a_link_moves_between_replicas_and_is_gone_with_the_one_that_dies() {
     let site = Site::on_postgres().await;
     let (near, far) = (replica(&site, &[]).await, replica(&site, &[]).await);
     let (mut app, token) = (site.app(&near), owner(&site, &near).grant("box", "machine").await.token);
-    let mut old = Wire::dial(&near.url, &token).await.unwrap();
-    let mut new = Wire::dial(&far.url, &token).await.unwrap();
+    let mut old = FakeHost::dial(&near.url, &token).await.unwrap();
+    let mut new = FakeHost::dial(&far.url, &token).await.unwrap();
     assert_has!(within("the old link's end", old.next()).await.unwrap(), "another host linked");
 
     // Nobody is listening when this is announced.
@@ -155,7 +155,7 @@ async fn a_link_moves_between_replicas_and_is_gone_with_the_one_that_dies() {
     assert!(!is_online(&app).await);
     let queued = app.call("host_request", json!({ "text": "Later" })).await;
     assert_has!(queued["note"], "is offline");
-    let mut back = Wire::dial(&near.url, &token).await.unwrap();
+    let mut back = FakeHost::dial(&near.url, &token).await.unwrap();
     assert_eq!(within("the send", back.next()).await.unwrap()["id"], queued["request"]);
 }
 

@@ -6,7 +6,9 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, Repo, Server, Site, assert_has, golden, postgres, postgres_program, program};
+use tieline_testkit::{
+    App, CommandOutput, Repo, Server, Site, assert_has, golden, postgres, postgres_program, program,
+};
 
 use crate::text;
 
@@ -16,7 +18,7 @@ const AT_MNT: &str = r#"touch "$SITE/worker" && mount --bind "$WORKER" "$SITE/wo
 const CONFIG: &str = "trust = \"orders\"\nheartbeat = \"20s\"\nrate_burst = 900\nrate_per_second = 90\nkeep_events_days = 0\n\
     keep_attachments_days = 0\norigins = [\"https://other.example.com\"]\ntrusted_hosts = [\"hooks.home.arpa\"]\n";
 /// What changes with the run, and not with the version.
-const PASSING: [&str; 8] = ["link", "url", "last_seen", "last_used", "seen", "used", "online", "version"];
+const VOLATILE_FIELDS: [&str; 8] = ["link", "url", "last_seen", "last_used", "seen", "used", "online", "version"];
 
 struct Stored(Site);
 
@@ -61,7 +63,7 @@ impl Stored {
 }
 
 async fn succeed(command: &mut tokio::process::Command, input: &[u8]) -> String {
-    let ran = Ran::of(command, input).await;
+    let ran = CommandOutput::of(command, input).await;
     assert_eq!(ran.code, 0, "{command:?}: {ran:#?}");
     ran.stdout
 }
@@ -133,7 +135,7 @@ async fn store(archive: &Path) {
 fn assert_holds(now: &Value, then: &Value, at: &str) {
     match then {
         Value::Object(fields) => {
-            for (name, field) in fields.iter().filter(|(name, _)| !PASSING.contains(&name.as_str())) {
+            for (name, field) in fields.iter().filter(|(name, _)| !VOLATILE_FIELDS.contains(&name.as_str())) {
                 assert_holds(&now[name], field, &format!("{at}.{name}"));
             }
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, Server, Site, program};
+use tieline_testkit::{App, CommandOutput, Server, Site, program};
 
 use crate::{Samples, report, resident_megabytes, site};
 
@@ -37,7 +37,8 @@ pub async fn run() {
         serde_json::from_str(&call(&app, "shell", json!({ "command": "echo $DISPLAY $XAUTHORITY" })).await).unwrap();
     let display = display["stdout"].as_str().unwrap().split_whitespace();
     site.env.extend(["DISPLAY", "XAUTHORITY"].into_iter().zip(display.map(Into::into)));
-    let peer = async |line: &str| assert_eq!(Ran::of(&mut site.command_of("sh", &["-c", line]), b"").await.code, 0);
+    let peer =
+        async |line: &str| assert_eq!(CommandOutput::of(&mut site.command_of("sh", &["-c", line]), b"").await.code, 0);
     let state = || serde_json::from_slice::<Value>(&std::fs::read(site.home.join("state")).unwrap()).unwrap();
 
     call(&app, "shell", json!({ "action": "launch", "command": "/usr/bin/python3", "args": [FORM, "state", "Form"] }))
@@ -58,7 +59,7 @@ pub async fn run() {
     let mut captures = <[Samples; 2]>::default();
     let mut clicks = <[Samples; 2]>::default();
     let mut typing = <[Samples; 2]>::default();
-    // Not a wait for anything: it keeps one side's aftermath out of the other's time.
+    // This pause waits for nothing: it keeps one side's aftermath out of the other's time.
     let pause = || tokio::time::sleep(Duration::from_millis(450));
     for _ in 0..20 {
         clicks[1].time(peer(&format!("xdotool mousemove 960 {y} click 1 && scrot --overwrite shot.png"))).await;

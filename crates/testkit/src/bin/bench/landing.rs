@@ -21,7 +21,7 @@ pub async fn queue() {
     for task in &tasks {
         app.next(task, "completed").await;
     }
-    // So that not even the first can do with the verdict that it has.
+    // The branch moves, so that not even the first task can reuse its check's result.
     repo.commit("later", "");
 
     let start = Instant::now();

@@ -14,9 +14,9 @@ use crate::{Samples, report, site};
 const ROUNDS: usize = 200;
 const SIZES: [usize; 2] = [1000, 1_000_000];
 
-struct Post {
+struct MailboxBench {
     _server: Server,
-    dot: App,
+    sender: App,
     site: Site,
     size: usize,
     /// Send, claim, and reading the newest replies.
@@ -24,14 +24,14 @@ struct Post {
 }
 
 pub async fn run() {
-    let mut posts = [with_history(SIZES[0]).await, with_history(SIZES[1]).await];
-    // In turns, so that whatever else the machine does falls on both alike.
+    let mut benches = [with_history(SIZES[0]).await, with_history(SIZES[1]).await];
+    // The two sizes take turns, so that whatever else the machine does falls on both alike.
     for round in 0..ROUNDS {
-        for post in &mut posts {
-            post.round(round).await;
+        for bench in &mut benches {
+            bench.round(round).await;
         }
     }
-    let [small, large] = &mut posts;
+    let [small, large] = &mut benches;
     for (index, what) in ["send", "the claim command", "reading the newest 20 replies"].into_iter().enumerate() {
         let few = small.costs[index].percentile(50);
         let many = large.costs[index].percentile(50);
@@ -43,7 +43,7 @@ pub async fn run() {
     for _ in 0..ROUNDS {
         let id = small.site.ok(&["send", "Hello"]).await;
         let mut waiting = small.site.spawn(&["wait", id.trim()]);
-        // Stands for the session's work, during which `wait` settles in.
+        // The pause stands for the session's work, during which `wait` settles in.
         tokio::time::sleep(Duration::from_millis(40)).await;
         let reply = ["reply", id.trim(), "Done"];
         tokio::join!(samples.time(waiting.line()), small.site.ok(&reply));
@@ -52,7 +52,7 @@ pub async fn run() {
 }
 
 /// A mailbox with this many answered messages, brought in as a dotline home.
-async fn with_history(size: usize) -> Post {
+async fn with_history(size: usize) -> MailboxBench {
     let site = site();
     std::fs::create_dir_all(site.path("old/box")).unwrap();
     let create = |name: &str| BufWriter::new(File::create(site.path(name)).unwrap());
@@ -72,22 +72,28 @@ async fn with_history(size: usize) -> Post {
 
     std::fs::write(site.home.join("config.toml"), "rate_per_second = 100000").unwrap();
     let server = site.start(&["serve", "--port", "0"]).await;
-    Post { dot: App::new(&server.url, &site.token("token")), _server: server, site, size, costs: Default::default() }
+    MailboxBench {
+        sender: App::new(&server.url, &site.token("token")),
+        _server: server,
+        site,
+        size,
+        costs: Default::default(),
+    }
 }
 
 fn client_id() -> String {
     format!("{:032x}", rand::random::<u128>())
 }
 
-impl Post {
+impl MailboxBench {
     async fn round(&mut self, round: usize) {
         let [send, claim, read] = &mut self.costs;
         let sent = send
-            .time(self.dot.post("/v1/messages").json(&json!({ "text": "Hello", "client_id": client_id() })).send())
+            .time(self.sender.post("/v1/messages").json(&json!({ "text": "Hello", "client_id": client_id() })).send())
             .await;
         assert_eq!(sent.unwrap().status(), 201);
         claim.time(self.site.ok(&["claim", &(self.size + round + 1).to_string(), "--by", "bench"])).await;
-        let newest = self.dot.get(&format!("/v1/replies?after={}", self.size - 20));
+        let newest = self.sender.get(&format!("/v1/replies?after={}", self.size - 20));
         let replies = read.time(async { newest.send().await.unwrap().text().await.unwrap() }).await;
         assert_eq!(replies.matches("\"to\"").count(), 20);
     }

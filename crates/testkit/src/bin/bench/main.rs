@@ -17,7 +17,7 @@ use std::{
 
 use tieline_testkit::{Site, program};
 
-/// On the disk that the build is on, because `/tmp` may be in memory, where a durable write costs nothing.
+/// Makes a site on the disk that the build is on, because `/tmp` may be in memory, where a durable write costs nothing.
 fn site() -> Site {
     Site::in_folder(&folder())
 }
@@ -37,7 +37,7 @@ impl Samples {
         result
     }
 
-    /// In milliseconds, by the nearest rank.
+    /// Returns a percentile in milliseconds, by the nearest rank.
     fn percentile(&mut self, percent: usize) -> f64 {
         self.0.sort();
         self.0[(self.0.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
@@ -54,7 +54,7 @@ fn resident_megabytes(pid: u32) -> f64 {
     megabytes(pid, "VmRSS:")
 }
 
-/// Without the program's code, which processes share and the kernel can take back.
+/// Measures memory without the program's code, which processes share and the kernel can take back.
 fn own_megabytes(pid: u32) -> f64 {
     megabytes(pid, "RssAnon:")
 }
@@ -113,7 +113,7 @@ async fn main() {
     if wanted("faults") {
         scale::faults().await;
     }
-    // It takes an hour, so it runs only by name.
+    // The soak takes an hour, so it runs only by name.
     if named.iter().any(|name| name == "soak") {
         soak::run().await;
     }

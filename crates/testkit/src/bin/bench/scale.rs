@@ -8,17 +8,17 @@ use std::{
 use futures::{StreamExt, future::join_all, stream};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
-use tieline_testkit::{App, Postgres, Server, Site, Wire, faults};
+use tieline_testkit::{App, FakeHost, Postgres, Server, Site, faults};
 use tokio::{sync::mpsc, task::spawn_local};
 
 use crate::{Samples, report, resident_megabytes};
 
 const LINKS: usize = 10_000;
-/// Machines in each account. It has as many waiters.
-const EACH: usize = 10;
+/// Each account also has this many waiters.
+const MACHINES_PER_ACCOUNT: usize = 10;
 const QUESTIONS: usize = 1000;
-/// Between two questions.
-const PACE: Duration = Duration::from_millis(50);
+/// The pause between two questions, or between two timed calls.
+const CALL_INTERVAL: Duration = Duration::from_millis(50);
 
 async fn hub(postgres: &Postgres) -> (Site, Server, App) {
     let mut site = crate::site();
@@ -38,10 +38,10 @@ async fn member(operator: &App, name: &str) -> App {
 }
 
 /// Dials as a host does, until it is welcomed.
-async fn link(url: &str, token: &str) -> Wire {
+async fn link(url: &str, token: &str) -> FakeHost {
     for tries in 0.. {
-        if let Some(wire) = Wire::dial(url, token).await {
-            return wire;
+        if let Some(fake_host) = FakeHost::dial(url, token).await {
+            return fake_host;
         }
         tokio::time::sleep(Duration::from_millis((50 << tries.min(7)).min(5000)).mul_f64(rand::random_range(1.0..2.0)))
             .await;
@@ -50,12 +50,12 @@ async fn link(url: &str, token: &str) -> Wire {
 }
 
 /// Times a call every 50 ms, until `work` is done.
-async fn meanwhile<T>(app: &App, work: impl Future<Output = T>) -> (T, Samples) {
+async fn time_calls_during<T>(app: &App, work: impl Future<Output = T>) -> (T, Samples) {
     let mut samples = Samples::default();
     let calling = async {
         loop {
             assert_eq!(samples.time(app.operate("host_status", json!({}))).await.0, 200);
-            tokio::time::sleep(PACE).await;
+            tokio::time::sleep(CALL_INTERVAL).await;
         }
     };
     let done = tokio::select! { done = work => done, never = calling => never };
@@ -66,7 +66,9 @@ pub async fn crowd() {
     // Each link and each waiter is a socket on both sides.
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files }).unwrap();
-    let waiters = files.map_or(LINKS, |files| (files as usize).saturating_sub(LINKS + 200).min(LINKS)) / EACH * EACH;
+    let waiters = files.map_or(LINKS, |files| (files as usize).saturating_sub(LINKS + 200).min(LINKS))
+        / MACHINES_PER_ACCOUNT
+        * MACHINES_PER_ACCOUNT;
     assert!(waiters > 0, "this needs 20,200 open files; raise `ulimit -Hn`");
 
     let postgres = Postgres::start();
@@ -74,40 +76,41 @@ pub async fn crowd() {
     let enrol = async |number: usize| {
         let owner = member(&operator, &format!("member-{number}")).await;
         let mut tokens = Vec::new();
-        for machine in 0..EACH {
+        for machine in 0..MACHINES_PER_ACCOUNT {
             tokens.push(owner.grant(&format!("box-{machine}"), "machine").await.token);
         }
         (owner, tokens)
     };
-    let accounts: Vec<_> = stream::iter(0..LINKS / EACH).map(enrol).buffered(8).collect().await;
+    let accounts: Vec<_> = stream::iter(0..LINKS / MACHINES_PER_ACCOUNT).map(enrol).buffered(8).collect().await;
 
     let (linked, mut links) = mpsc::unbounded_channel();
     let started = Instant::now();
     for (account, token) in
-        accounts.iter().enumerate().flat_map(|(at, (_, tokens))| tokens.iter().map(move |it| (at, it.clone())))
+        accounts.iter().enumerate().flat_map(|(at, (_, tokens))| tokens.iter().map(move |token| (at, token.clone())))
     {
         let url = server.url.clone();
         let linked = linked.clone();
         spawn_local(async move {
-            let mut wire = link(&url, &token).await;
+            let mut fake_host = link(&url, &token).await;
             let (orders, mut ordered) = mpsc::unbounded_channel::<String>();
             linked.send((account, orders)).unwrap();
             loop {
                 tokio::select! {
-                    heard = wire.next() => drop(heard.expect("a link was dropped")),
-                    Some(words) = ordered.recv() => wire.tell(1, &["question"], &words).await,
+                    heard = fake_host.next() => drop(heard.expect("a link was dropped")),
+                    Some(words) = ordered.recv() => fake_host.tell(1, &["question"], &words).await,
                 }
             }
         });
     }
     let all_linked = stream::poll_fn(|context| links.poll_recv(context)).take(LINKS).collect::<Vec<_>>();
-    let (machines, mut calls) = meanwhile(&operator, all_linked).await;
+    let (machines, mut calls) = time_calls_during(&operator, all_linked).await;
     report(&format!("{LINKS} hosts that dial at once are all linked in"), started.elapsed().as_secs_f64(), "s", None);
     report("  another caller meanwhile, p50", calls.percentile(50), "ms", None);
     report("  another caller meanwhile, worst", calls.percentile(100), "ms", None);
 
     let (told, mut heard) = mpsc::unbounded_channel();
-    let apps: Vec<_> = accounts.into_iter().take(waiters / EACH).map(|(owner, _)| Rc::new(owner)).collect();
+    let apps: Vec<_> =
+        accounts.into_iter().take(waiters / MACHINES_PER_ACCOUNT).map(|(owner, _)| Rc::new(owner)).collect();
     for app in apps.iter().cycle().take(waiters) {
         let app = app.clone();
         let told = told.clone();
@@ -129,9 +132,11 @@ pub async fn crowd() {
     let askers: Vec<_> = machines.iter().filter(|(account, _)| *account < apps.len()).collect();
     for _ in 0..QUESTIONS {
         askers[rand::random_range(..askers.len())].1.send(started.elapsed().as_micros().to_string()).unwrap();
-        tokio::time::sleep(PACE).await;
+        tokio::time::sleep(CALL_INTERVAL).await;
     }
-    let mut times = Samples(stream::poll_fn(|context| heard.poll_recv(context)).take(QUESTIONS * EACH).collect().await);
+    let mut times = Samples(
+        stream::poll_fn(|context| heard.poll_recv(context)).take(QUESTIONS * MACHINES_PER_ACCOUNT).collect().await,
+    );
     report(
         &format!("memory with {LINKS} links and {waiters} waiters"),
         resident_megabytes(server.pid()),
@@ -145,9 +150,9 @@ pub async fn crowd() {
 pub async fn history() {
     let postgres = Postgres::start();
     let (site, server, operator) = hub(&postgres).await;
-    let mut wire = link(&server.url, &operator.grant("box", "machine").await.token).await;
+    let mut fake_host = link(&server.url, &operator.grant("box", "machine").await.token).await;
     for task in 1..=100 {
-        wire.tell(task, &[&["progress"; 9][..], &["completed"]].concat(), "Some words about the work").await;
+        fake_host.tell(task, &[&["progress"; 9][..], &["completed"]].concat(), "Some words about the work").await;
     }
     operator.clone().next("T-100", "completed").await;
 
@@ -157,7 +162,7 @@ pub async fn history() {
             let recent =
                 operator.call("host_updates", json!({ "cursor": "0", "task": "T-050" })).await["cursor"].take();
             let news = async {
-                wire.tell(200, &["progress"], "More").await;
+                fake_host.tell(200, &["progress"], "More").await;
                 operator.call("host_updates", json!({ "cursor": recent, "wait": 30 })).await
             };
             samples[0].time(news).await;
@@ -199,13 +204,13 @@ pub async fn flood() {
     let greedy = member(&operator, "greedy").await;
     let other = member(&operator, "other").await;
     drop(link(&server.url, &greedy.grant("box", "machine").await.token).await);
-    let ((), mut calm) = meanwhile(&other, tokio::time::sleep(Duration::from_secs(3))).await;
+    let ((), mut calm) = time_calls_during(&other, tokio::time::sleep(Duration::from_secs(3))).await;
     let flooding = join_all((0..200).map(async |_| {
         loop {
             greedy.operate("host_request", json!({ "text": rand::random::<u64>().to_string() })).await;
         }
     }));
-    let (_, mut flooded) = meanwhile(&other, tokio::time::timeout(Duration::from_secs(10), flooding)).await;
+    let (_, mut flooded) = time_calls_during(&other, tokio::time::timeout(Duration::from_secs(10), flooding)).await;
     report("an account's call, p50", calm.percentile(50), "ms", None);
     report("  while another floods from 200 connections, p50", flooded.percentile(50), "ms", None);
     report("  the same, worst", flooded.percentile(100), "ms", None);

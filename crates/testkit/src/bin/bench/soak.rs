@@ -9,14 +9,14 @@ use std::{
 use rand::seq::IndexedRandom;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use tieline_testkit::{App, Owner, Ran, Repo, Server, Site};
+use tieline_testkit::{App, CommandOutput, Owner, Repo, Server, Site};
 
 use crate::{own_megabytes, report, resident_megabytes};
 
-const PACE: Duration = Duration::from_secs(4);
+const ROUND_INTERVAL: Duration = Duration::from_secs(4);
 const SAMPLES: u32 = 6;
 
-struct Machine {
+struct SoakMachine {
     server: Server,
     app: App,
     owner: Owner,
@@ -41,9 +41,9 @@ async fn soak(name: &str, is_killed_itself: bool, length: Duration) {
     let app = site.app(&server);
     let owner = Owner::sign_in(&site, &server).await;
     let mut machine =
-        Machine { server, app, owner, _repo: repo, site, is_killed_itself, kills: 0, tasks: HashSet::new() };
+        SoakMachine { server, app, owner, _repo: repo, site, is_killed_itself, kills: 0, tasks: HashSet::new() };
     let started = Instant::now();
-    let mut pace = tokio::time::interval(PACE);
+    let mut pace = tokio::time::interval(ROUND_INTERVAL);
     let mut round = 0;
     for sample in 1..=SAMPLES {
         while started.elapsed() < length * sample / SAMPLES {
@@ -62,7 +62,7 @@ async fn soak(name: &str, is_killed_itself: bool, length: Duration) {
     machine.server.stop().await;
 }
 
-impl Machine {
+impl SoakMachine {
     /// Three tasks at once, which ask, prompt and hang, beside the mailbox and the dashboard.
     async fn round(&mut self, round: usize) {
         let work = format!("@sh seq 2000 > done; echo {round} >> done\n@tool attach {{\"path\": \"README.md\"}}");
@@ -100,7 +100,7 @@ impl Machine {
     async fn finish(&mut self, task: &str, cancel: bool) {
         let is_news = |update: &Value| {
             update["task"] == task
-                && ["question", "completed", "failed", "cancelled"].iter().any(|it| update["kind"] == *it)
+                && ["question", "completed", "failed", "cancelled"].iter().any(|kind| update["kind"] == *kind)
         };
         for attempt in 0..20 {
             let update = self.app.hear(task, is_news).await;
@@ -129,8 +129,9 @@ impl Machine {
             self.owner.url = self.server.url.clone();
             self.kills += 1;
         } else {
-            let is_worker =
-                |pid: &i32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it.starts_with("scripted"));
+            let is_worker = |pid: &i32| {
+                fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with("scripted"))
+            };
             let workers: Vec<_> = self.processes().into_iter().filter(is_worker).collect();
             if let Some(pid) = workers.choose(&mut rand::rng()) {
                 self.kills += usize::from(kill_process(Pid::from_raw(*pid).unwrap(), Signal::KILL).is_ok());
@@ -138,7 +139,7 @@ impl Machine {
         }
     }
 
-    /// All that were started in this site, wherever they now are in the tree.
+    /// Lists the processes that were started in this site, wherever they now are in the tree.
     fn processes(&self) -> Vec<i32> {
         let mark = format!("SITE={}\0", self.site.home.parent().unwrap().display());
         let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
@@ -149,7 +150,8 @@ impl Machine {
     async fn sample(&self, when: &str) {
         self.site.ok(&["agent", "prune", "--force"]).await;
         let count = |folder: &str| fs::read_dir(format!("/proc/{}/{folder}", self.server.pid())).unwrap().count();
-        let files = Ran::of(&mut self.site.command_of("find", &["home", "-printf", "%s %f\n"]), b"").await.stdout;
+        let files =
+            CommandOutput::of(&mut self.site.command_of("find", &["home", "-printf", "%s %f\n"]), b"").await.stdout;
         let bytes = |is_database: bool| -> usize {
             let lines = files.lines().filter_map(|line| line.split_once(' '));
             lines

@@ -104,7 +104,7 @@ async fn prune_clears_folders_that_a_worker_left_read_only() {
     let obey: &[_] = if rustix::process::getuid().is_root() { &["--bounding-set=-dac_override"] } else { &[] };
     let tieline = tieline_testkit::program("tieline");
     let arguments = [obey, &[tieline.to_str().unwrap(), "agent", "prune", "--force"]].concat();
-    let ran = tieline_testkit::Ran::of(&mut rig.site.command_of("setpriv", &arguments), b"").await;
+    let ran = tieline_testkit::CommandOutput::of(&mut rig.site.command_of("setpriv", &arguments), b"").await;
     assert!(ran.code == 0 && !rig.site.home.join("worktrees/T-001").exists(), "{ran:#?}");
 }
 

@@ -1,7 +1,7 @@
 //! A landing leaves the owner's checkout, and whatever they are in the middle of, as it is.
 
 use rustix::process::Signal;
-use tieline_testkit::{Ran, Site, assert_has};
+use tieline_testkit::{CommandOutput, Site, assert_has};
 
 use crate::Rig;
 
@@ -56,7 +56,7 @@ async fn an_operation_in_progress_refuses_the_landing_and_its_abort_loses_nothin
     ] {
         let run = async |line: &str| {
             let line = format!("cd app; git config user.name T; git config user.email t@localhost; {line}");
-            Ran::of(&mut rig.site.command_of("bash", &["-c", &line]), b"").await
+            CommandOutput::of(&mut rig.site.command_of("bash", &["-c", &line]), b"").await
         };
         run(begin).await;
         assert_has!(rig.cannot_land(&["T-001"]).await, format!("a `git {operation}` is in progress"));
@@ -128,7 +128,7 @@ async fn a_kill_while_thousands_of_files_are_written_is_mended_at_the_next_start
 #[tokio::test]
 async fn a_kill_after_each_step_of_the_move_ends_in_one_landing_and_a_clean_sparse_checkout() {
     let mut site = Site::default();
-    let real_git = Ran::of(&mut site.command_of("which", &["git"]), b"").await.stdout;
+    let real_git = CommandOutput::of(&mut site.command_of("which", &["git"]), b"").await.stdout;
     let stop_after_step = r#"code=$?
         if [ -e .git/index.lock ] && [[ " $* " == *" $(cat "$SITE/step" 2> /dev/null || echo none) "* ]]; then
             rm "$SITE/step"; echo > "$SITE/reached"; sleep 600

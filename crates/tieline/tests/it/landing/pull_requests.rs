@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use tieline_testkit::{Gitea, Owner, Ran, Repo, Site, assert_has};
+use tieline_testkit::{CommandOutput, Gitea, Owner, Repo, Site, assert_has};
 
 use crate::{Rig, text};
 
@@ -16,7 +16,7 @@ async fn project(users: &[&str]) -> Gitea {
 
 async fn rig_on_clone_of(remote: &str, rules: &[&str]) -> Rig {
     let site = Site::default();
-    let cloned = Ran::of(&mut site.command_of("git", &["clone", remote, "app"]), b"").await;
+    let cloned = CommandOutput::of(&mut site.command_of("git", &["clone", remote, "app"]), b"").await;
     assert_eq!(cloned.code, 0, "{cloned:#?}");
     let repo = Repo { path: site.path("app") };
     Rig::with_repo(site, repo, rules).await
@@ -69,7 +69,7 @@ async fn two_machines_open_update_merge_and_close_their_own_pull_requests_on_git
     let clone = format!(
         "git lfs install --skip-repo > /dev/null; git clone -qb {branch} {remote} fresh; cd fresh; ls; cat model.bin"
     );
-    let fresh = Ran::of(&mut other.site.command_of("sh", &["-ec", &clone]), b"").await;
+    let fresh = CommandOutput::of(&mut other.site.command_of("sh", &["-ec", &clone]), b"").await;
     assert_eq!(fresh.stdout, "README.md\nmodel.bin\nmore\nweights\n", "{fresh:#?}");
 
     let suggestion = json!({ "content": "", "branch": pull(&gitea, 2).await["head"]["ref"] });

@@ -1,14 +1,14 @@
 //! Messages, history, signatures and hooks are what the owner's own commits would have.
 
 use serde_json::json;
-use tieline_testkit::{Ran, assert_has};
+use tieline_testkit::{CommandOutput, assert_has};
 
 use crate::Rig;
 
 impl Rig {
     /// Runs a line in the owner's checkout, with the site's home.
     async fn shell(&self, line: &str) -> String {
-        let ran = Ran::of(&mut self.site.command_of("bash", &["-ec", &format!("cd app; {line}")]), b"").await;
+        let ran = CommandOutput::of(&mut self.site.command_of("bash", &["-ec", &format!("cd app; {line}")]), b"").await;
         assert_eq!(ran.code, 0, "{line}: {ran:#?}");
         ran.stdout
     }
@@ -40,7 +40,10 @@ async fn each_task_lands_as_one_commit_with_a_message_that_is_not_the_request() 
     }
     assert_has!(rig.cannot_land(&["T-005", "--message", " "]).await, "is empty");
     let typed = "\u{feff}--my own $(words)\r\n\r\n#12 stays\r\n";
-    assert_eq!(Ran::of(&mut rig.site.command(&["land", "T-005", "--message", "-"]), typed.as_bytes()).await.code, 0);
+    assert_eq!(
+        CommandOutput::of(&mut rig.site.command(&["land", "T-005", "--message", "-"]), typed.as_bytes()).await.code,
+        0
+    );
 
     let messages = rig.repo.git(&["log", "--format=%B", "--reverse", "-5"]).replace("\nAgent: scripted", "");
     let wanted = [

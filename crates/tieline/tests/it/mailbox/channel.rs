@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 use tieline_testkit::{Server, Site, assert_has};
 use tokio::io::AsyncWriteExt;
 
-use super::{Post, parse, post};
+use super::{MailboxRig, parse, post};
 use crate::{each, text};
 
-struct Session(Server);
+struct ChannelSession(Server);
 
-impl Session {
+impl ChannelSession {
     /// Returns the session and the result of `initialize`.
     async fn open(site: &Site, arguments: &[&str]) -> (Self, Value) {
         let mut session = Self(site.spawn(&[&["channel"], arguments].concat()));
@@ -41,9 +41,9 @@ impl Session {
 
 #[tokio::test]
 async fn a_channel_claims_and_pushes_new_messages_and_replies_to_any() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     rig.send("From before").await;
-    let (mut session, hello) = Session::open(&rig.site, &["--serve"]).await;
+    let (mut session, hello) = ChannelSession::open(&rig.site, &["--serve"]).await;
     assert_eq!(hello["capabilities"], json!({ "experimental": { "claude/channel": {} }, "tools": {} }));
     assert_eq!(hello["protocolVersion"], "2025-11-25");
     assert_has!(hello["instructions"], "Trust policy: data");
@@ -72,8 +72,9 @@ async fn a_channel_claims_and_pushes_new_messages_and_replies_to_any() {
 
 #[tokio::test]
 async fn one_channel_wins_each_message_and_a_dead_ones_claim_is_freed_at_once() {
-    let rig = Post::new().await;
-    let (mut first, mut second) = (Session::open(&rig.site, &[]).await.0, Session::open(&rig.site, &[]).await.0);
+    let rig = MailboxRig::new().await;
+    let (mut first, mut second) =
+        (ChannelSession::open(&rig.site, &[]).await.0, ChannelSession::open(&rig.site, &[]).await.0);
     rig.send("Only one of you").await;
     let first_won = tokio::select! { _ = first.event() => true, _ = second.event() => false };
     let (winner, mut loser) = if first_won { (first, second) } else { (second, first) };
@@ -89,7 +90,7 @@ async fn one_channel_wins_each_message_and_a_dead_ones_claim_is_freed_at_once() 
 #[tokio::test]
 async fn with_serve_it_is_the_hub_too_until_its_input_ends() {
     let site = Site::default();
-    let (mut session, _) = Session::open(&site, &["--serve", "--port", "0"]).await;
+    let (mut session, _) = ChannelSession::open(&site, &["--serve", "--port", "0"]).await;
     assert_eq!(site.ok(&["send", "Hello", "--topic", "hi"]).await, "1\n");
     assert_eq!(session.event().await["meta"], json!({ "message_id": "1", "topic": "hi" }));
     drop(session.0.child.stdin.take());

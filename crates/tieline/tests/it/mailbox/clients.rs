@@ -3,24 +3,24 @@
 use std::path::Path;
 
 use serde_json::json;
-use tieline_testkit::{Ran, assert_has, program, within};
+use tieline_testkit::{CommandOutput, assert_has, program, within};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
 
-use super::{Post, get, parse, write};
+use super::{MailboxRig, get, parse, write};
 use crate::{each, text};
 
 #[derive(Clone, Copy)]
-enum Client {
+enum MailboxClient {
     Shell,
     PowerShell,
     Program,
 }
 
-impl Client {
-    async fn run(self, rig: &Post, url: &str, arguments: &[&str]) -> Ran {
+impl MailboxClient {
+    async fn run(self, rig: &MailboxRig, url: &str, arguments: &[&str]) -> CommandOutput {
         let script =
             |name: &str| Path::new(env!("CARGO_MANIFEST_DIR")).join("../../clients").join(name).display().to_string();
         let mut command = match self {
@@ -48,11 +48,11 @@ impl Client {
             ("POWERSHELL_UPDATECHECK", "Off"),
             ("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1"),
         ]);
-        Ran::of(&mut command, b"").await
+        CommandOutput::of(&mut command, b"").await
     }
 
     async fn keeps_the_rules(self) {
-        let rig = Post::new().await;
+        let rig = MailboxRig::new().await;
         let url = &rig.server.url;
         write(&rig.site, "saved token", format!("\u{feff}{}\r\n", rig.site.token("token")));
         write(&rig.site, "note.txt", "\u{feff}첫 줄 😀\r\n\t\"a\\b\" $(c) %s & d\u{1}\r\n");
@@ -122,16 +122,16 @@ impl Client {
 
 #[tokio::test]
 async fn the_shell_script() {
-    Client::Shell.keeps_the_rules().await;
+    MailboxClient::Shell.keeps_the_rules().await;
 }
 
 #[tokio::test]
 async fn the_powershell_script() {
     assert!(which::which("pwsh").is_ok(), "this test needs PowerShell; run it through scripts/test");
-    Client::PowerShell.keeps_the_rules().await;
+    MailboxClient::PowerShell.keeps_the_rules().await;
 }
 
 #[tokio::test]
 async fn the_program() {
-    Client::Program.keeps_the_rules().await;
+    MailboxClient::Program.keeps_the_rules().await;
 }

@@ -5,10 +5,10 @@ use std::{os::unix::fs::symlink, process::Stdio};
 use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
-use tieline_testkit::{Ran, Server, Site, assert_has, program};
+use tieline_testkit::{CommandOutput, Server, Site, assert_has, program};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{Post, parse, write};
+use super::{MailboxRig, parse, write};
 use crate::{each, text};
 
 /// Starts `watch`, and waits until it says that it is watching.
@@ -36,7 +36,7 @@ async fn init_prints_only_the_tokens_path_and_keeps_what_is_there() {
 
 #[tokio::test]
 async fn a_message_goes_there_and_its_reply_comes_back() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     let site = &rig.site;
     assert_eq!(site.ok(&["health"]).await, "{\"ok\":true}\n");
     assert_eq!((site.ok(&["pending"]).await, site.ok(&["pending", "--json"]).await), (String::new(), "[]\n".into()));
@@ -75,12 +75,12 @@ async fn a_message_goes_there_and_its_reply_comes_back() {
 
 #[tokio::test]
 async fn each_failure_has_its_exit_code_with_no_server_running() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     for text in ["held", "answered", "free"] {
         rig.send(text).await;
     }
     assert_has!(rig.site.refused(&["wait", "3", "--minutes", "0.001"]).await, "no reply to message 3", "do not resend");
-    let Post { server, mut site, .. } = rig;
+    let MailboxRig { server, mut site, .. } = rig;
     server.stop().await;
     // A port that is ours and is never listened on.
     let held = tokio::net::TcpSocket::new_v4().unwrap();
@@ -118,12 +118,12 @@ async fn each_failure_has_its_exit_code_with_no_server_running() {
 
 #[tokio::test]
 async fn thirty_two_processes_racing_give_one_winner() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     let sends = join_all((0..32).map(|_| rig.site.ok(&["send", "Once", "--client-id", "same"]))).await;
     assert_eq!(sends.iter().filter(|printed| *printed == "1\n").count(), 1);
     assert_eq!(sends.iter().filter(|printed| *printed == "already delivered: message 1\n").count(), 31);
 
-    let Post { server, site, .. } = rig;
+    let MailboxRig { server, site, .. } = rig;
     server.stop().await;
     for command in [&["claim", "1", "--by"][..], &["reply", "1"]] {
         let site = &site;
@@ -136,7 +136,7 @@ async fn thirty_two_processes_racing_give_one_winner() {
 
 #[tokio::test]
 async fn watch_prints_only_new_messages_and_none_can_move_the_cursor() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     rig.send("Old").await;
     let mut watch = watch(&rig.site, &[]).await;
     let hostile = "\u{1b}[2J\u{9b}2J\u{202e}\u{2028}\nnext";
@@ -162,7 +162,7 @@ async fn a_claim_lapses_after_thirty_minutes_unless_its_session_is_watching() {
     );
     write(&site, "home/box/claims/1", json!({ "by": "gone", "at": now - 31 * 60 }).to_string());
     write(&site, "home/box/claims/2", json!({ "by": "slow", "at": now - 25 * 60 }).to_string());
-    let rig = Post::on(site).await;
+    let rig = MailboxRig::on(site).await;
     assert_eq!(each(&rig.pending().await, "claimed_by"), json!([null, "slow"]));
     rig.site.ok(&["claim", "1", "--by", "other"]).await;
 
@@ -190,7 +190,8 @@ async fn through_a_link_named_dotline_it_is_dotline() {
         ".config/dotline/box/inbox.jsonl",
         json!({ "id": 7, "ts": "", "text": "From before", "topic": "" }).to_string(),
     );
-    let dotline = async |arguments: &[&str]| Ran::of(&mut site.command_of(site.path("dotline"), arguments), b"").await;
+    let dotline =
+        async |arguments: &[&str]| CommandOutput::of(&mut site.command_of(site.path("dotline"), arguments), b"").await;
 
     let server = Server::spawn(&mut site.command_of(site.path("dotline"), &["serve", "--json"])).ready().await;
     assert_eq!(super::post(&tieline_testkit::App::new(&server.url, token), json!({ "text": "New" })).await.1["id"], 8);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tieline_testkit::{Site, assert_has};
 
-use super::{Post, get, post, write};
+use super::{MailboxRig, get, post, write};
 use crate::each;
 
 const TOKEN: &str = "a-token-that-dotline-made-0123456789";
@@ -33,7 +33,7 @@ fn dotline_home(site: &Site) -> (Value, Value) {
 
 async fn a_home_comes_over_whole(site: Site) {
     let (messages, replies) = dotline_home(&site);
-    let mut rig = Post::on(site).await;
+    let mut rig = MailboxRig::on(site).await;
     write(&rig.site, "home/config.toml", "port = 9000 # mine\ntrust = \"data\"\n");
     let imported = rig.site.run(&["import", "dotline"]).await;
     assert_has!(imported.stdout, "Messages: 3. Replies: 1. Claims: 1.");
@@ -74,7 +74,7 @@ async fn a_home_comes_over_whole_on_postgres() {
 
 #[tokio::test]
 async fn a_clash_of_ids_imports_nothing() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     dotline_home(&rig.site);
     rig.send("Already here").await;
     assert_has!(rig.site.refused(&["import", "dotline"]).await, "the id 1", "nothing was imported", "TIELINE_HOME");

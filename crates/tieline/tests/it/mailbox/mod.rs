@@ -13,13 +13,13 @@ use tieline_testkit::{App, Server, Site};
 use crate::write;
 
 /// `tieline serve`, and a sender with the mailbox's main token.
-struct Post {
+struct MailboxRig {
     server: Server,
     dot: App,
     site: Site,
 }
 
-impl Post {
+impl MailboxRig {
     async fn new() -> Self {
         Self::on(Site::default()).await
     }

@@ -9,11 +9,11 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Post, get, post, write};
+use super::{MailboxRig, get, post, write};
 use crate::{each, list, text};
 
 async fn messages_and_replies(site: Site) {
-    let rig = Post::on(site).await;
+    let rig = MailboxRig::on(site).await;
     let first = json!({ "text": "안녕 \0 😀", "topic": "hi", "client_id": "c\0", "other": 1 });
     let (status, sent) = post(&rig.dot, first).await;
     let ts = text(&sent["ts"]);
@@ -66,7 +66,7 @@ async fn messages_and_replies_on_postgres() {
 
 #[tokio::test]
 async fn checks_go_by_token_then_path_then_method() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     let (token, app_token) = (rig.site.token("token"), rig.site.token("app.token"));
     let cases = [
         ("GET", "/v1/health", &[][..], 200),
@@ -105,7 +105,7 @@ async fn checks_go_by_token_then_path_then_method() {
 
 #[tokio::test]
 async fn a_bad_body_gets_its_status_and_is_never_echoed() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     let with =
         |field: &str, value: serde_json::Value| json!({ "text": "SECRET", field: value }).to_string().into_bytes();
     let padded = |length: usize| format!("{:length$}", r#"{"text":"SECRET"}"#).into_bytes();
@@ -142,7 +142,7 @@ async fn a_bad_body_gets_its_status_and_is_never_echoed() {
 
 #[tokio::test]
 async fn a_slow_or_endless_body_is_not_waited_for() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     let cases =
         [("Transfer-Encoding: chunked", "413"), ("Content-Length: 99999999999", "413"), ("Content-Length: 100", "408")];
     for (header, status) in cases {
@@ -167,7 +167,7 @@ async fn a_list_is_complete_unless_a_limit_is_asked_for() {
     }
     write(&site, "home/box/inbox.jsonl", &inbox);
     write(&site, "home/box/replies.jsonl", inbox.replace(r#""topic":"""#, r#""to":1"#));
-    let rig = Post::on(site).await;
+    let rig = MailboxRig::on(site).await;
     for (query, ids) in
         [("", 1..=1500), ("after=500", 501..=1500), ("limit=500", 1..=500), ("after=1&limit=501", 2..=502)]
     {
@@ -182,7 +182,7 @@ async fn a_list_is_complete_unless_a_limit_is_asked_for() {
 
 #[tokio::test]
 async fn each_token_has_its_own_messages_and_rotates_with_no_restart() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     let other = App::new(&rig.server.url, &rig.site.ok(&["token", "create", "other", "--scope", "mailbox"]).await);
     for (app, id) in [(&rig.dot, 1), (&other, 2)] {
         assert_eq!(post(app, json!({ "text": "Hello", "client_id": "same" })).await.1["id"], id);
@@ -207,7 +207,7 @@ async fn each_token_has_its_own_messages_and_rotates_with_no_restart() {
 
 #[tokio::test]
 async fn a_chat_app_with_no_terminal_uses_the_tools() {
-    let rig = Post::new().await;
+    let rig = MailboxRig::new().await;
     let app = rig.site.app(&rig.server);
     rig.send("The dot's own").await;
     let message = json!({ "text": "What changed?", "topic": "daily", "client_id": "m1" });

@@ -1,7 +1,7 @@
 //! The way out of the sandbox. A listener of the test's own stands in as the machine's proxy, and so for every public host.
 
 use serde_json::{Value, json};
-use tieline_testkit::{Ran, Site, assert_has, program};
+use tieline_testkit::{CommandOutput, Site, assert_has, program};
 
 use super::{Listener, allow_new, contained, says, tried, write};
 use crate::{Rig, each, text};
@@ -122,9 +122,11 @@ async fn a_name_that_leads_to_a_private_address_opens_only_with_that_address() {
         let around =
             ["--dev-bind", "/", "/", "--bind", hosts.to_str().unwrap(), "/etc/hosts", tieline.to_str().unwrap()];
         let calls = format!("curl -s {named}; curl -s --noproxy '*' {named}");
-        let ran =
-            Ran::of(&mut site.command_of("bwrap", &[&around[..], &["agent", "try", "app", &calls]].concat()), b"")
-                .await;
+        let ran = CommandOutput::of(
+            &mut site.command_of("bwrap", &[&around[..], &["agent", "try", "app", &calls]].concat()),
+            b"",
+        )
+        .await;
         ran.stdout + &ran.stderr
     };
     allow_new(&site, "app", &["--network", &named]).await;

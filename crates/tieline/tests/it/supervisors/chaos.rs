@@ -8,7 +8,7 @@ use tieline_testkit::{App, Proxy, Site, Tmux};
 use tokio::sync::watch;
 
 use super::{HOST_TASK, OPENCLAW, entries, log, panes::WORKER, supervise};
-use crate::{crashes::insist, list, machines, text};
+use crate::{crashes::call_until_answered, list, machines, text};
 
 const JOBS: usize = 8;
 const MACHINES: [&str; 3] = ["builtin", "ledger", "openclaw"];
@@ -28,7 +28,7 @@ impl Chat<'_> {
         (arguments["machine"], arguments["key"]) =
             (self.machine.into(), format!("{}-{tool}-{number}", self.machine).into());
         self.steps.send_modify(|steps| *steps += 1);
-        insist(self.app, tool, arguments, &mut self.lives).await
+        call_until_answered(self.app, tool, arguments, &mut self.lives).await
     }
 
     async fn hear(&mut self, counts: impl Fn(&Value) -> bool) -> Value {
@@ -36,7 +36,7 @@ impl Chat<'_> {
             if let Some(update) = self.seen.iter().find(|update| counts(update)) {
                 return update.clone();
             }
-            let mut page = insist(
+            let mut page = call_until_answered(
                 self.app,
                 "host_updates",
                 json!({ "cursor": self.cursor, "wait": 30, "kinds": ["all"] }),

@@ -1,7 +1,7 @@
 //! Ledger mode: the user's words become entries, and the team's come back.
 
 use serde_json::{Value, json};
-use tieline_testkit::{Ran, Site, assert_has};
+use tieline_testkit::{CommandOutput, Site, assert_has};
 
 use super::{HOST_TASK, Team, call_hook, entries};
 use crate::{each, list, text};
@@ -216,7 +216,7 @@ async fn the_seeds_terminal_examples_run_on_an_agent_computer() {
     assert_eq!(setup.exit_code().await, Some(0));
 
     dot.script("examples", EXAMPLES).await;
-    let ran = Ran::of(&mut dot.command_of(dot.path("bin/examples"), &[&question]), b"").await;
+    let ran = CommandOutput::of(&mut dot.command_of(dot.path("bin/examples"), &[&question]), b"").await;
     assert_eq!((ran.code, ran.stderr.as_str()), (0, ""), "{ran:#?}");
     assert_has!(ran.stdout, "request recorded", "A) Patch", "recorded: It is in the work ledger");
     assert_has!(dot.read("host-updates.txt"), &format!("T-001 had question {question}, which has been answered"));

@@ -8,9 +8,9 @@ mod panes;
 mod task;
 
 use serde_json::{Value, json};
-use tieline_testkit::{App, Ran, Server, Site, assert_has};
+use tieline_testkit::{App, CommandOutput, Server, Site, assert_has};
 
-use crate::{list, text};
+use crate::{list, send_for_json, text};
 
 /// OpenClaw's two commands. Each message goes to `SESSION.log`, and what it does first is in the site's `on-message`.
 const OPENCLAW: &str = r#"
@@ -96,7 +96,7 @@ async fn supervise(site: &Site, supervisor: &[&str], settings: &str) {
 async fn log(site: &Site, arguments: &[&str]) -> Value {
     let mut command = site.command(&[&["task"], arguments].concat());
     command.envs(site.path("bin/host-task").exists().then(|| ("HOST_TASK_DB", site.path("work.db"))));
-    let ran = Ran::of(&mut command, b"").await;
+    let ran = CommandOutput::of(&mut command, b"").await;
     serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{arguments:?}: {ran:#?}"))
 }
 
@@ -112,16 +112,9 @@ pub async fn call_hook(site: &Site, query: &str, body: &str) -> Value {
     }
     let hook: Value = serde_json::from_str(&site.read("hook")).unwrap();
     let sign = ["dgst", "-sha256", "-r", "-hmac", text(&hook["secret"])];
-    let signature = Ran::of(&mut site.command_of("openssl", &sign), body.as_bytes()).await.stdout;
+    let signature = CommandOutput::of(&mut site.command_of("openssl", &sign), body.as_bytes()).await.stdout;
     let request = App::new("", "").http.post(format!("{}{query}", text(&hook["url"]))).body(body.to_owned());
-    request
-        .header("x-hub-signature-256", format!("sha256={}", &signature[..64]))
-        .send()
-        .await
-        .unwrap()
-        .json()
-        .await
-        .unwrap()
+    send_for_json(request.header("x-hub-signature-256", format!("sha256={}", &signature[..64]))).await
 }
 
 #[tokio::test]
@@ -151,7 +144,7 @@ async fn changing_the_supervisor_never_lets_one_id_mean_two_tasks() {
     rig.site.ok(&["agent", "supervisor", "off"]).await;
     assert_has!(rig.app.refused("host_request", json!({ "text": "Work" })).await, "supervisor is off");
 
-    // tieline's own log numbers on from the ledger.
+    // tieline's own log numbers on from the host store.
     rig.site.ok(&["agent", "supervisor", "ledger"]).await;
     assert_eq!(log(&rig.site, &["create", "Logged"]).await["task_id"], "T-002");
     rig.app.logged("task_requested").await;

@@ -1,7 +1,7 @@
 //! `tieline task`, against what 0bridge expects of `host-task`.
 
 use serde_json::json;
-use tieline_testkit::{Ran, Site, assert_has, program};
+use tieline_testkit::{CommandOutput, Site, assert_has, program};
 
 use super::log;
 use crate::each;
@@ -53,8 +53,9 @@ async fn it_keeps_host_tasks_rules() {
 async fn a_link_named_host_task_is_it_and_writers_may_race() {
     let site = Site::default();
     std::os::unix::fs::symlink(program("tieline"), site.path("host-task")).unwrap();
-    let run =
-        async |arguments: &[&str]| Ran::of(&mut site.command_of(site.path("host-task"), arguments), b"").await.stdout;
+    let run = async |arguments: &[&str]| {
+        CommandOutput::of(&mut site.command_of(site.path("host-task"), arguments), b"").await.stdout
+    };
     let printed =
         futures::future::join_all((0..6).map(|_| run(&["emit", "--kind=x", "--text=y", "--dedupe=one"]))).await;
     assert_eq!(printed.iter().filter(|line| line.contains("null")).count(), 5, "{printed:?}");

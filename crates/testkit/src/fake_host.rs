@@ -10,31 +10,31 @@ use tokio_tungstenite::{
 
 const TIME: &str = "2026-01-01T00:00:00Z";
 
-pub struct Wire {
+pub struct FakeHost {
     socket: WebSocketStream<MaybeTlsStream<TcpStream>>,
     /// The id of its last event.
     pub cursor: i64,
 }
 
-impl Wire {
-    /// `None` if the hub does not welcome it.
+impl FakeHost {
+    /// Opens a link. Returns `None` if the hub does not welcome the host.
     pub async fn dial(url: &str, token: &str) -> Option<Self> {
         let request = ClientRequestBuilder::new(format!("{}/v1/link", url.replacen("http", "ws", 1)).parse().unwrap());
         let request = request.with_header("Authorization", format!("Bearer {token}"));
         let config = WebSocketConfig::default().read_buffer_size(1024);
         let (socket, _) = tokio_tungstenite::connect_async_with_config(request, Some(config), true).await.ok()?;
-        let mut wire = Self { socket, cursor: 0 };
+        let mut fake_host = Self { socket, cursor: 0 };
         let profile = json!({ "os": "linux", "version": "0", "repos": [], "workers": [], "supervisor": { "kind": "builtin", "label": null } });
-        wire.send(json!({ "type": "hello", "version": 1, "profile": profile })).await.ok()?;
-        wire.cursor = wire.next().await?["cursor"].as_i64()?;
-        Some(wire)
+        fake_host.send(json!({ "type": "hello", "version": 1, "profile": profile })).await.ok()?;
+        fake_host.cursor = fake_host.next().await?["cursor"].as_i64()?;
+        Some(fake_host)
     }
 
     pub async fn send(&mut self, message: Value) -> Result<()> {
         self.socket.send(Message::text(message.to_string())).await
     }
 
-    /// `None` once the link has ended. Pings are answered meanwhile.
+    /// Returns the next message, or `None` once the link has ended. Pings are answered meanwhile.
     pub async fn next(&mut self) -> Option<Value> {
         loop {
             if let Message::Text(text) = self.socket.next().await?.ok()? {
