@@ -85,8 +85,8 @@ impl fmt::Display for LandingOutcome {
             }
             Self::Pushed { remote, branch } => write!(
                 f,
-                "was pushed to {remote} as {branch}. No pull request was opened, since tieline found no GitHub, GitLab, \
-                 Gitea or Forgejo there; `tieline agent allow DIR --forge` names one"
+                "was pushed to {remote} as {branch}. No pull request was opened, since tieline found no forge \
+                 that it knows there; `tieline agent allow DIR --forge` names one"
             ),
             Self::Reverted { branch, tip } => write!(f, "was reverted on {branch} at {}", text::head(tip, 10)),
             Self::Conflict { branch, files } => {

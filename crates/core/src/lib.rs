@@ -27,7 +27,7 @@ mod usage;
 pub mod worklog;
 
 /// The target of the log lines that follow a request, which only JSON logs have by default.
-pub const TRAIL: &str = "trail";
+pub const REQUEST_LOG_TARGET: &str = "trail";
 
 pub use attachment::Attachment;
 pub use event::{

@@ -180,4 +180,15 @@ impl Masker {
         });
         self.mask(&lines.collect::<String>())
     }
+
+    /// Masks what a command printed. If the command names a `.env` file, every value in the output is masked too.
+    pub fn mask_output(&self, command: &str, output: &str) -> String {
+        static ENV_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.env(?-u:\b)"));
+        if !ENV_FILE.is_match(command) {
+            return self.mask(output);
+        }
+        // Each line is read as an unchanged line of a diff, which starts with a space.
+        let lines = output.split_inclusive('\n').map(|line| mask_env_line(&format!(" {line}"), true)[1..].to_owned());
+        self.mask(&lines.collect::<String>())
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use tieline_core::{
-    Order, Refusal, TRAIL,
+    Order, REQUEST_LOG_TARGET, Refusal,
     link::{HubSnapshot, SupervisorKind},
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -146,7 +146,7 @@ impl Dispatcher {
             None => self.scheduler.take(&send.id, &send.order).await?,
         }
         let kind = send.order.kind();
-        tracing::info!(target: TRAIL, request_id = send.from.request_id, send = %send.id, %kind, "taken");
+        tracing::info!(target: REQUEST_LOG_TARGET, request_id = send.from.request_id, send = %send.id, %kind, "taken");
         self.sends.pop_front();
         Ok(!self.sends.is_empty() || settings.kind.keeps_a_log())
     }

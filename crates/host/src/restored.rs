@@ -63,7 +63,7 @@ pub(crate) async fn reconcile(host: &Host, known: &HubSnapshot) -> Result<()> {
         };
         match host.store.task(seen.id).await?.filter(|_| is_builtin(&seen)) {
             Some(record) => events.push(Event { task: Some(record.task), ..unnumbered_event(EventBody::Sync) }),
-            None if is_builtin(&seen) || !supervisors::may_have(host, seen.id).await? => events.push(lost),
+            None if is_builtin(&seen) || !supervisors::may_have_task(host, seen.id).await? => events.push(lost),
             None => {}
         }
     }
@@ -75,7 +75,7 @@ pub(crate) async fn reconcile(host: &Host, known: &HubSnapshot) -> Result<()> {
         .filter_map(|seen| seen.request.as_ref());
     let mut notice = RESTORED_NOTICE.to_owned();
     for request in requests.chain(&known.waiting) {
-        if supervisors::has_lost(host, request).await? {
+        if supervisors::has_lost_request(host, request).await? {
             events.push(receipt_event(Receipt::bare(request.clone(), SendState::Dropped).noting(LOST_REQUEST_NOTE)));
             notice += &format!(" {request} is gone; send it again.");
         }
@@ -83,7 +83,7 @@ pub(crate) async fn reconcile(host: &Host, known: &HubSnapshot) -> Result<()> {
 
     let notice = unnumbered_event(supervisors::machine_notice(host, "log_restored", notice));
 
-    let reopened = supervisors::distrust(host).await?;
+    let reopened = supervisors::mark_pending_as_tried(host).await?;
     let close = |question: &Question| Question { status: QuestionStatus::Closed, ..question.clone() };
     let closed = known
         .questions

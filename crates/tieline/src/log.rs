@@ -1,7 +1,7 @@
 //! The log, on standard error: lines for a person, or with `TIELINE_LOG_FORMAT=json` an object a line.
 
 use anyhow::{Result, bail};
-use tieline_core::TRAIL;
+use tieline_core::REQUEST_LOG_TARGET;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -21,7 +21,7 @@ pub fn start() -> Result<()> {
         "" | "text" => (log.with_target(false).boxed(), ours),
         "json" => {
             let log = log.json().flatten_event(true).with_current_span(false).with_span_list(false);
-            (log.boxed(), ours.with_target(TRAIL, Level::INFO))
+            (log.boxed(), ours.with_target(REQUEST_LOG_TARGET, Level::INFO))
         }
         _ => bail!("TIELINE_LOG_FORMAT is text or json"),
     };

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CURRENT_QUESTION, Fields, OURS, WorkLogEntry, kind, options, time, word};
+use super::{CURRENT_QUESTION, Fields, OWN_KEY_PREFIX, WorkLogEntry, kind, options, time, word};
 use crate::{
     Choice, Event, EventBody, EventKind, Name, Question, QuestionId, QuestionKind, QuestionSource, QuestionStatus,
     SendId, SupervisorEntry, Task, TaskId, TaskState, WorkLogReference, limits, text,
@@ -25,7 +25,7 @@ pub struct BoardOptions {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Board {
     pub reading: BoardOptions,
-    pub cards: BTreeMap<TaskId, BoardTask>,
+    pub tasks_by_id: BTreeMap<TaskId, BoardTask>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,7 +83,7 @@ impl UnlinkedRequest {
 
     /// Whether this entry says which task the request became. An app's own words never do.
     pub fn is_taken_up_by(&self, entry: &WorkLogEntry) -> bool {
-        let is_ours = entry.has_key(OURS) || [kind::CONTEXT, kind::DELIVERED].contains(&&*entry.kind);
+        let is_ours = entry.has_key(OWN_KEY_PREFIX) || [kind::CONTEXT, kind::DELIVERED].contains(&&*entry.kind);
         entry.task().is_some() && !is_ours && self.is_named_in(&entry.data)
     }
 
@@ -177,8 +177,8 @@ impl Board {
     /// Takes a task as the log now has it, which can change with no entry.
     pub fn refresh(&mut self, id: TaskId, fields: Fields, now: Timestamp) -> Option<Event> {
         let updated = fields.get("updated").and_then(Value::as_f64).map_or(now, time);
-        let before = self.cards.get(&id).map(|board_task| board_task.task(id));
-        let board_task = self.cards.entry(id).or_insert_with(|| BoardTask::new(updated));
+        let before = self.tasks_by_id.get(&id).map(|board_task| board_task.task(id));
+        let board_task = self.tasks_by_id.entry(id).or_insert_with(|| BoardTask::new(updated));
         board_task.fields = fields;
         board_task.close_stale(id).or_else(|| (before != Some(board_task.task(id))).then(|| board_task.sync(id)))
     }
@@ -199,7 +199,7 @@ impl Board {
         let mut task = None;
         let mut question = None;
         if let Some(id) = entry.task() {
-            let board_task = self.cards.entry(id).or_insert_with(|| BoardTask::new(entry.time()));
+            let board_task = self.tasks_by_id.entry(id).or_insert_with(|| BoardTask::new(entry.time()));
             board_task.updated = entry.time();
             events.extend(apply_entry(board_task, id, entry, &mut report, self.reading));
             task = Some(board_task.task(id));

@@ -51,7 +51,7 @@ pub mod kind {
 /// A task's field that names its current question.
 pub const CURRENT_QUESTION: &str = "pending_question_event";
 /// How the dedupe key of every entry with an app's words starts.
-pub const OURS: &str = "dots-";
+pub const OWN_KEY_PREFIX: &str = "dots-";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkLogEntry {

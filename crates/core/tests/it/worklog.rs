@@ -59,8 +59,8 @@ let mut open = std::collections::BTreeSet::new();
                     if question.is_open() { open.insert(question.id) } else { open.remove(&question.id) };
                 }
             }
-            prop_assert_eq!(&tasks, &board.cards.iter().map(|(id, card)| (*id, card.task(*id))).collect());
-            prop_assert_eq!(&open, &board.cards.values().filter_map(|card| Some(card.asked.as_ref()?.question.id)).collect());
+            prop_assert_eq!(&tasks, &board.tasks_by_id.iter().map(|(id, card)| (*id, card.task(*id))).collect());
+            prop_assert_eq!(&open, &board.tasks_by_id.values().filter_map(|card| Some(card.asked.as_ref()?.question.id)).collect());
         }
     }
 

@@ -19,7 +19,9 @@ pub(crate) use self::{
     home::AgentHome,
     model_error::{ModelError, ModelErrorCause},
     monitor::{TurnEnd, TurnStatus},
-    quirks::{AgentFamily, is_call_to, mcp_tool_of, stays_in_the_sandbox, streamed_output_of, leaves_plan_mode, sign_in_files},
+    quirks::{
+        AgentFamily, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files, stays_in_the_sandbox, streamed_output_of,
+    },
     session::{OpenedSession, Worker, WorkerLaunch},
     sign_in::SignInFile,
 };

@@ -10,7 +10,6 @@ use futures::{
     SinkExt, StreamExt,
     stream::{SplitSink, SplitStream},
 };
-
 use serde_json::Value;
 use tieline_core::{
     Event, Name, Reader, Refusal, Retention,

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use tieline_core::{
     Answer, Event, EventBody, Question, QuestionId, QuestionSource, QuestionStatus, Receipt, Refusal, Reply,
     ReplyVerdict, SendId, SendState,
-    worklog::{BoardQuestion, CURRENT_QUESTION, OURS, kind, word},
+    worklog::{BoardQuestion, CURRENT_QUESTION, OWN_KEY_PREFIX, kind, word},
 };
 use tieline_store::host::HostTx;
 
@@ -23,7 +23,8 @@ impl SendIntake<'_> {
         let task = asked.question.task;
         let mut tx = if self.is_ledger() {
             let text = self.source_line().decision(&asked.question, &answer);
-            let event = self.write_entry(kind::DECISION, Some(task), text, format!("{OURS}decision:{id}")).await?;
+            let event =
+                self.write_entry(kind::DECISION, Some(task), text, format!("{OWN_KEY_PREFIX}decision:{id}")).await?;
             let late = if asked.question.is_open() { "" } else { " The question had closed, and the entry says so." };
             let note = format!("It is in the work ledger as event {event}, for the team to act on.{late}");
             self.close(&asked);
@@ -76,7 +77,12 @@ impl SendIntake<'_> {
 
     fn close(&mut self, asked: &BoardQuestion) {
         let Question { id, task, .. } = asked.question;
-        self.supervisor.mirror.board.cards.entry(task).and_modify(|card| drop(card.close(task, |open| open.id == id)));
+        self.supervisor
+            .mirror
+            .board
+            .tasks_by_id
+            .entry(task)
+            .and_modify(|card| drop(card.close(task, |open| open.id == id)));
     }
 
     /// Judges a reply. Returns `None` when the first answer stands, and this send has been told so.
@@ -94,7 +100,7 @@ impl SendIntake<'_> {
         let StoredQuestion { question, answer: first } =
             self.supervisor.host.store.document(&id.to_string()).await?.ok_or_else(missing)?;
         let task = question.task;
-        let open = self.supervisor.mirror.board.cards.get(&task).and_then(|card| card.asked.clone());
+        let open = self.supervisor.mirror.board.tasks_by_id.get(&task).and_then(|card| card.asked.clone());
         match question.judge(reply, open.as_ref().map(|open| open.question.id))? {
             ReplyVerdict::Accept(answer) => {
                 let pane = open.filter(|open| open.question.id == id).and_then(|open| open.pane);

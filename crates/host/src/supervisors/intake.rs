@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use jiff::{Timestamp, tz::TimeZone};
 use tieline_core::{
     Event, Order, Priority, Receipt, Refusal, SendId, SendState, TaskId, TaskOrRequest, text,
-    worklog::{self, OURS, SourceLine, UnlinkedRequest, kind},
+    worklog::{self, OWN_KEY_PREFIX, SourceLine, UnlinkedRequest, kind},
 };
 use tieline_store::host::HostTx;
 
@@ -165,7 +165,7 @@ impl SendIntake<'_> {
         tx.take_send(&self.send.id).await?;
         tx.delete_document::<SendAttempt>(self.send.id.as_str()).await?;
         // The receipt carries its task, which the hub may not have heard of yet.
-        let card = receipt.task.and_then(|id| Some(self.supervisor.mirror.board.cards.get(&id)?.sync(id)));
+        let card = receipt.task.and_then(|id| Some(self.supervisor.mirror.board.tasks_by_id.get(&id)?.sync(id)));
         let event = Event { task: card.and_then(|card| card.task), ..journal::receipt_event(receipt) };
         self.supervisor.publish(&mut tx, vec![event]).await.map(|()| tx)
     }
@@ -179,7 +179,7 @@ impl SendIntake<'_> {
             unlinked.push(UnlinkedRequest { request: id.clone(), text: text.clone(), event: None, echoes: Vec::new() });
         }
         self.begin(words).await?;
-        let event = self.write_entry(kind::REQUEST, None, text, format!("{OURS}request:{id}")).await?;
+        let event = self.write_entry(kind::REQUEST, None, text, format!("{OWN_KEY_PREFIX}request:{id}")).await?;
         let receipt = match self.supervisor.host.store.document::<LinkedRequest>(id.as_str()).await? {
             Some(taken) => Receipt::new(id.clone(), SendState::TakenUp, taken.task),
             None => Receipt::bare(id.clone(), SendState::Recorded).noting(format!(
@@ -225,11 +225,12 @@ impl SendIntake<'_> {
                 parse_task(&log.run(WorkLogCommand::Create { title, project, repo, worker: None, priority }).await?)?
             }
         };
-        let event = self.write_entry(kind::SENT_REQUEST, Some(task), text, format!("{OURS}request:{id}")).await?;
+        let event =
+            self.write_entry(kind::SENT_REQUEST, Some(task), text, format!("{OWN_KEY_PREFIX}request:{id}")).await?;
 
         let board = &mut self.supervisor.mirror.board;
         board.refresh(task, fields, Timestamp::now());
-        board.cards.entry(task).and_modify(|card| card.request = Some(id.clone()));
+        board.tasks_by_id.entry(task).and_modify(|card| card.request = Some(id.clone()));
         let mut tx =
             self.finish(Receipt { event: Some(event), ..Receipt::new(id.clone(), SendState::TakenUp, task) }).await?;
         tx.put_document(&LinkedRequest { request: id.clone(), task }).await?;
@@ -269,7 +270,7 @@ impl SendIntake<'_> {
         self.begin(words).await?;
         let kind = if is_ledger { kind::FOLLOWUP } else { kind::SENT_FOLLOWUP };
         let text = self.source_line().followup(words, id, waiting);
-        let event = self.write_entry(kind, task, text, format!("{OURS}followup:{id}")).await?;
+        let event = self.write_entry(kind, task, text, format!("{OWN_KEY_PREFIX}followup:{id}")).await?;
         let recorded_note = format!("It is in the work ledger as event {event}, for the team to act on.");
         match task {
             Some(task) => {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
     Event, EventBody, Receipt, SendState, Task, TaskState,
-    worklog::{Board, OURS, WorkLogEntry, kind},
+    worklog::{Board, OWN_KEY_PREFIX, WorkLogEntry, kind},
 };
 use tieline_store::host::{Counter, HostTx};
 
@@ -90,7 +90,7 @@ impl OutsideSupervisor {
         for entry in page {
             // The board lacks a task from before the log was first read, and a task that its entry does not describe.
             if let Some(id) =
-                entry.task().filter(|id| !board.cards.contains_key(id) && entry.kind != kind::TASK_REQUESTED)
+                entry.task().filter(|id| !board.tasks_by_id.contains_key(id) && entry.kind != kind::TASK_REQUESTED)
             {
                 board.refresh(id, log.show(id).await?.unwrap_or_default(), entry.time());
             }
@@ -103,7 +103,7 @@ impl OutsideSupervisor {
                 has_unknown = true;
             }
             for waiting in self.mirror.waiting.extract_if(.., |waiting| waiting.is_taken_up_by(entry)) {
-                let Some((id, card)) = entry.task().and_then(|id| Some((id, board.cards.get_mut(&id)?))) else {
+                let Some((id, card)) = entry.task().and_then(|id| Some((id, board.tasks_by_id.get_mut(&id)?))) else {
                     continue;
                 };
                 card.request.get_or_insert(waiting.request.clone());
@@ -168,15 +168,15 @@ impl OutsideSupervisor {
 
         let mut tx = match reason {
             RereadReason::OptionsChanged => {
-                for (id, card) in &mut board.cards {
-                    card.request = self.mirror.board.cards.get(id).and_then(|old| old.request.clone());
+                for (id, card) in &mut board.tasks_by_id {
+                    card.request = self.mirror.board.tasks_by_id.get(id).and_then(|old| old.request.clone());
                 }
                 self.close_questions().await?
             }
             _ => self.forget_log(is_in_host_store, reason == RereadReason::Reset).await?,
         };
         self.mirror.board = board;
-        self.publish(&mut tx, self.mirror.board.cards.iter().map(|(id, card)| card.sync(*id)).collect()).await?;
+        self.publish(&mut tx, self.mirror.board.tasks_by_id.iter().map(|(id, card)| card.sync(*id)).collect()).await?;
         tx.put_document(&position).await?;
         tx.commit().await?;
         self.is_loaded = false;
@@ -197,7 +197,8 @@ impl OutsideSupervisor {
         }
         let mut tx = self.forget_log(true, false).await?;
         // The hub forgets the tasks of any other log, so only those of tieline's own log are marked as failed.
-        for (id, card) in self.mirror.board.cards.iter().filter(|(_, card)| is_in_host_store && card.state().is_open())
+        for (id, card) in
+            self.mirror.board.tasks_by_id.iter().filter(|(_, card)| is_in_host_store && card.state().is_open())
         {
             let task = Task { state: TaskState::Failed, ..card.task(*id) };
             let words = format!("{LOG_LEFT_NOTICE} If it is still wanted, send it again.");
@@ -212,7 +213,8 @@ impl OutsideSupervisor {
     }
 
     async fn close_questions(&mut self) -> Result<HostTx> {
-        let closed = self.mirror.board.cards.iter_mut().filter_map(|(id, card)| card.close(*id, |_| true)).collect();
+        let closed =
+            self.mirror.board.tasks_by_id.iter_mut().filter_map(|(id, card)| card.close(*id, |_| true)).collect();
         let mut tx = self.host.store.begin().await?;
         self.publish(&mut tx, closed).await.map(|()| tx)
     }
@@ -251,7 +253,7 @@ impl OutsideSupervisor {
         if was_reset {
             // No team had taken these requests up, so they are lost unless the new log has them.
             for waiting in &self.mirror.waiting {
-                let key = format!("{OURS}request:{}", waiting.request);
+                let key = format!("{OWN_KEY_PREFIX}request:{}", waiting.request);
                 let kind = kind::REQUEST.into();
                 tx.put_document(&PendingLogEntry { key, kind, task: None, text: waiting.text.clone(), receipt: None })
                     .await?;

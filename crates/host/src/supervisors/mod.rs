@@ -29,10 +29,7 @@ use tieline_store::{Waiter, host::HostTx};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::status::{
-    has_lost_request, machine_notice, mark_pending_as_tried, may_have_task, record_deliveries, require_own_branches,
-    tasks_known_to_hub,
-};
+pub(crate) use self::status::{has_lost_request, mark_pending_as_tried, may_have_task, machine_notice, record_deliveries, require_own_branches, tasks_known_to_hub};
 pub use self::{
     programs::SupervisorPrograms,
     status::{SupervisorStatus, supervisor_status},
@@ -181,9 +178,12 @@ impl OutsideSupervisor {
         }
         let store = &self.host.store;
         let position: Option<LogPosition> = store.document("").await?;
-        let cards = store.documents().await?.into_iter().map(|StoredBoardTask { id, card }| (id, card)).collect();
+        let tasks_by_id = store.documents().await?.into_iter().map(|StoredBoardTask { id, card }| (id, card)).collect();
         self.mirror = LogMirror {
-            board: Board { reading: position.as_ref().map(|position| position.reading).unwrap_or_default(), cards },
+            board: Board {
+                reading: position.as_ref().map(|position| position.reading).unwrap_or_default(),
+                tasks_by_id,
+            },
             position,
             epoch: store.document::<IdEpoch>("").await?.unwrap_or_default().0,
             waiting: store.documents::<StoredUnlinkedRequest>().await?.into_iter().map(|stored| stored.0).collect(),
@@ -217,7 +217,7 @@ impl OutsideSupervisor {
     async fn publish(&self, tx: &mut HostTx, events: Vec<Event>) -> Result<()> {
         for event in events {
             if let Some((&id, card)) =
-                event.task.as_ref().and_then(|task| self.mirror.board.cards.get_key_value(&task.id))
+                event.task.as_ref().and_then(|task| self.mirror.board.tasks_by_id.get_key_value(&task.id))
             {
                 tx.put_document(&StoredBoardTask { id, card: card.clone() }).await?;
             }

@@ -109,7 +109,7 @@ impl OutsideSupervisor {
     /// Marks a task as failed in the log if its request is still on its way to OpenClaw, since nobody would ever take
     /// it up.
     pub(super) async fn fail_if_not_begun(&self, log: &WorkLog, task: TaskId) -> Result<()> {
-        if self.mirror.board.cards.get(&task).is_some_and(|card| card.state() == TaskState::Queued) {
+        if self.mirror.board.tasks_by_id.get(&task).is_some_and(|card| card.state() == TaskState::Queued) {
             log.run(WorkLogCommand::Set {
                 task,
                 fields: vec!["status=failed".into(), format!("reason={NOT_BEGUN_REASON}")],

@@ -99,8 +99,12 @@ pub(crate) async fn mark_pending_as_tried(host: &Host) -> Result<Vec<Event>> {
     for message in store.documents::<OpenClawMessage>().await? {
         store.put_document(&OpenClawMessage { was_tried: true, ..message }).await?;
     }
-    let cards = store.documents::<StoredBoardTask>().await?;
-    Ok(cards.iter().filter(|stored| stored.card.asked.is_some()).map(|stored| stored.card.sync(stored.id)).collect())
+    let tasks_by_id = store.documents::<StoredBoardTask>().await?;
+    Ok(tasks_by_id
+        .iter()
+        .filter(|stored| stored.card.asked.is_some())
+        .map(|stored| stored.card.sync(stored.id))
+        .collect())
 }
 
 /// Refuses a diff or a landing on a machine whose tasks are an outside supervisor's.

@@ -128,7 +128,7 @@ impl Operation for GrantComputer {
         let Self { name, on } = self;
         require_app(call, &name).await?;
         call.hub.store.set_scope(call.caller.account, &name, if on { Scope::Computer } else { Scope::App }).await?;
-        call.hub.store.nudge(call.caller.account);
+        call.hub.store.wake_waiters(call.caller.account);
         Ok(Done::new(if on {
             format!("{name} may use computers. Have the app refresh its list of tools.")
         } else {

@@ -86,7 +86,7 @@ pub(crate) async fn register(
     };
     hub.store.add_derived_token(owner, DerivedTokenKind::PASSKEY.stored_form(&id, passkey), Timestamp::now()).await?;
     hub.audit(owner, AuditRecord::new(owner, "passkey.add", None)).await;
-    hub.store.nudge(owner.account);
+    hub.store.wake_waiters(owner.account);
     Ok(())
 }
 

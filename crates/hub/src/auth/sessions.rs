@@ -90,7 +90,7 @@ impl BrowserSession {
 
     pub async fn sign_out(&self, hub: &Hub) -> Result<(), Refusal> {
         hub.store.remove_derived_token(&self.id()).await?;
-        hub.store.nudge(self.credential.account);
+        hub.store.wake_waiters(self.credential.account);
         Ok(())
     }
 }
@@ -196,7 +196,7 @@ impl Operation for EndSignIn {
                 call.hub.store.remove_derived_token(&self.id).await?;
             }
         }
-        call.hub.store.nudge(call.caller.account);
+        call.hub.store.wake_waiters(call.caller.account);
         Ok(Done::new("It can no longer sign in.".into()))
     }
 }

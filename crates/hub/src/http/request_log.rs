@@ -9,7 +9,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use tieline_core::{AccountId, TRAIL};
+use tieline_core::{AccountId, REQUEST_LOG_TARGET};
 
 use crate::{operation::RequestId, state::Hub};
 
@@ -39,7 +39,7 @@ pub(super) async fn log_request(State(hub): State<Hub>, mut request: Request, ne
     if !matches!((route, status), ("/v1/health" | "/v1/ready", 200)) {
         let account = response.extensions().get::<AccountId>().map(|account| account.0);
         let ms = took.as_millis() as u64;
-        tracing::info!(target: TRAIL, request_id = id.as_str(), %method, route, status, ms, account, "request");
+        tracing::info!(target: REQUEST_LOG_TARGET, request_id = id.as_str(), %method, route, status, ms, account, "request");
     }
     response.headers_mut().insert(REQUEST_ID_HEADER, HeaderValue::from_str(id.as_str()).expect("it is plain"));
     response

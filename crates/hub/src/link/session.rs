@@ -21,7 +21,7 @@ use futures::{
 use jiff::Timestamp;
 use serde_json::Value;
 use tieline_core::{
-    Attachment, Event, Receipt, Refusal, TRAIL, TaskId, limits,
+    Attachment, Event, REQUEST_LOG_TARGET, Receipt, Refusal, TaskId, limits,
     link::{self, HostCapability, HostMessage, HubCapability, HubMessage, HubSnapshot, MachineProfile},
 };
 use tieline_store::hub::{Credential, LinkId, LinkValidity, UnconfirmedSend};
@@ -126,7 +126,7 @@ impl LinkSession<'_> {
         };
         let ended = linked.await;
         self.links.close(*account, name, self.id);
-        store.nudge(*account);
+        store.wake_waiters(*account);
         ended
     }
 
@@ -193,7 +193,7 @@ impl LinkSession<'_> {
                         tx.commit().await?;
                     } else {
                         let request_id = &from.request_id;
-                        tracing::info!(target: TRAIL, request_id, send = %id, machine = %name, "sent");
+                        tracing::info!(target: REQUEST_LOG_TARGET, request_id, send = %id, machine = %name, "sent");
                         write(sink, &HubMessage::Send { id, order, from }).await?;
                     }
                     last_sent = seq;
@@ -269,11 +269,11 @@ impl LinkSession<'_> {
                         store.set_trouble(*account, name, self.id, message.as_deref()).await?;
                     }
                     link.set_trouble(message);
-                    store.nudge(*account);
+                    store.wake_waiters(*account);
                 }
                 HostMessage::Profile { profile } => {
                     store.see_machine(*account, name, &profile, Timestamp::now()).await?;
-                    store.nudge(*account);
+                    store.wake_waiters(*account);
                 }
                 HostMessage::Restored { open } => {
                     link.command(LinkCommand::Tell(HubMessage::Known(self.snapshot(&open).await?)))

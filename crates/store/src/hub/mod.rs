@@ -157,7 +157,7 @@ impl HubStore {
     }
 
     /// Wakes the account's waiters for a change that is not stored, such as a machine going away.
-    pub fn nudge(&self, account: AccountId) {
+    pub fn wake_waiters(&self, account: AccountId) {
         self.db.wakers.wake(events_topic(account));
     }
 }

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{
-    AccountId, Event, EventBody, EventKind, IdempotencyKey, Name, Order, Receipt, SendId, SendState, Sender, TRAIL,
-    TaskId, limits,
+    AccountId, Event, EventBody, EventKind, IdempotencyKey, Name, Order, REQUEST_LOG_TARGET, Receipt, SendId,
+    SendState, Sender, TaskId, limits,
 };
 
 use super::{Credential, HubStore, events_topic, mirror::kind_list, outbox_topic, quotas, reserve};
@@ -55,7 +55,7 @@ pub(super) async fn settle(tx: &mut Tx, account: AccountId, machine: &Name, rece
         let send = &receipt.send;
         let state = &receipt.state;
         let task = receipt.task.map(|task| task.to_string());
-        tracing::info!(target: TRAIL, request_id, %send, %machine, %state, task, "receipt");
+        tracing::info!(target: REQUEST_LOG_TARGET, request_id, %send, %machine, %state, task, "receipt");
     }
     tx.wake(events_topic(account));
     Ok(())

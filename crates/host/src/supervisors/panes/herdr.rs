@@ -93,7 +93,7 @@ impl OutsideSupervisor {
     pub(in crate::supervisors) async fn watch_herdr(&mut self, access: &SupervisorAccess) -> Result<()> {
         let settings = &access.programs.settings;
         let now = tokio::time::Instant::now();
-        let has_work = self.mirror.board.cards.values().any(|card| card.state().is_open());
+        let has_work = self.mirror.board.tasks_by_id.values().any(|card| card.state().is_open());
         if settings.herdr.is_none() || settings.host_task.is_some() || settings.reading().is_ledger || !has_work {
             return Ok(());
         }
@@ -111,7 +111,7 @@ impl OutsideSupervisor {
     async fn sync_herdr_questions(&mut self, access: &SupervisorAccess) -> Result<()> {
         let agents = list_agents(&access.programs).await?;
         let mut seen = HashSet::new();
-        for (&id, card) in self.mirror.board.cards.iter().filter(|(_, card)| card.state().is_open()) {
+        for (&id, card) in self.mirror.board.tasks_by_id.iter().filter(|(_, card)| card.state().is_open()) {
             let works_on_task = |agent: &&HerdrAgent| {
                 agent.name.as_ref().is_some_and(|name| name.starts_with("t-") && name.parse::<TaskId>() == Ok(id))
             };

@@ -6,20 +6,19 @@ mod setup;
 mod surroundings;
 pub(super) mod worker;
 
-use crate::{
-    computer::TaskComputer,
-    host::Host,
-    layout::{self, TaskFolder},
-};
 use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use tieline_core::{EventBody, Priority, Task, TaskId, TaskState, TaskTransition};
 use tieline_store::{Waiter, host::WorkerInputBody};
-
 use tokio_util::sync::CancellationToken;
 
+use crate::{
+    computer::TaskComputer,
+    host::Host,
+    layout::{self, TaskFolder},
+};
 use self::{
     next_action::{NextAction, TaskSituation},
     worker::{RunningWorker, start_rules},

@@ -7,33 +7,35 @@ mod permission;
 mod timeline;
 mod tool_calls;
 
-use self::{blocked_calls::{BlockedCall, OpenPrompt}, ending::{TurnOutcome, TurnSituation}, form::ElicitationForm, permission::PermissionRequest, timeline::Timeline};
 use std::{collections::VecDeque, pin::pin};
 
-use agent_client_protocol::{Error, v1::schema::ToolKind};
+use agent_client_protocol::Error;
 use anyhow::{Context, Result, bail};
 use futures::{
     FutureExt,
     future::{FusedFuture, OptionFuture},
 };
-use serde_json::json;
-use tieline_core::{Choice, Cost, EventBody, QuestionId, TaskTransition, text};
+use tieline_core::{Cost, EventBody, TaskTransition, text};
 use tieline_store::host::{PromptSubject, WorkerInputBody, WorkerInputStage};
 use tokio::{
-    sync::{OwnedSemaphorePermit, oneshot},
+    sync::OwnedSemaphorePermit,
     time::{Instant, sleep, sleep_until},
 };
 
+use self::{
+    blocked_calls::{BlockedCall, OpenPrompt},
+    ending::{TurnOutcome, TurnSituation},
+    timeline::Timeline,
+};
 use super::{
     prompts,
     runner::{Runner, worker::RunningWorker},
-    slots::Slot,
     workspace::TaskWorkspace,
 };
 use crate::{
-    agents::{Incoming, TurnEnd, TurnStatus, leaves_plan_mode},
-    journal::{QuestionDraft, TaskTransaction},
-    policy::{Approvals, PermissionMode, Policy, Rules},
+    agents::{TurnEnd, TurnStatus},
+    journal::TaskTransaction,
+    policy::{Policy, Rules},
 };
 
 struct WorkerTurn<'a> {

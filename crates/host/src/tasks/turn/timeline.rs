@@ -1,6 +1,5 @@
 //! Turns a worker's stream of updates into the events of a task's history.
 
-use crate::agents;
 use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
@@ -9,6 +8,7 @@ use agent_client_protocol::v1::schema::{
 };
 use tieline_core::{EventBody, PlanStep, PlanStepStatus, limits, mask::Masker, text};
 
+use crate::agents;
 use super::tool_calls;
 
 /// A message or a thought is kept whole until something else happens, so that masking sees a secret that came in
