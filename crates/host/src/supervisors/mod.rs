@@ -29,7 +29,10 @@ use tieline_store::{Waiter, host::HostTx};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::status::{has_lost_request, mark_pending_as_tried, may_have_task, machine_notice, record_deliveries, require_own_branches, tasks_known_to_hub};
+pub(crate) use self::status::{
+    has_lost_request, machine_notice, mark_pending_as_tried, may_have_task, record_deliveries, require_own_branches,
+    tasks_known_to_hub,
+};
 pub use self::{
     programs::SupervisorPrograms,
     status::{SupervisorStatus, supervisor_status},

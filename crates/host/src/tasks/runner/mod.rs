@@ -14,11 +14,6 @@ use tieline_core::{EventBody, Priority, Task, TaskId, TaskState, TaskTransition}
 use tieline_store::{Waiter, host::WorkerInputBody};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    computer::TaskComputer,
-    host::Host,
-    layout::{self, TaskFolder},
-};
 use self::{
     next_action::{NextAction, TaskSituation},
     worker::{RunningWorker, start_rules},
@@ -28,6 +23,11 @@ use super::{
     resources::SharedResources,
     slots::{Slot, SlotReservations},
     workspace::TaskWorkspace,
+};
+use crate::{
+    computer::TaskComputer,
+    host::Host,
+    layout::{self, TaskFolder},
 };
 
 /// How long a worker that could load its session later stays alive for a quick answer.

@@ -1,8 +1,8 @@
 //! Where a task's work runs: one of its folders, and the computer or the sandbox around that.
 
-use tokio_util::sync::CancellationToken;
 use anyhow::{Context, Result, bail};
 use tieline_core::{EventBody, TaskState, TaskTransition, text};
+use tokio_util::sync::CancellationToken;
 
 use super::Runner;
 use crate::{

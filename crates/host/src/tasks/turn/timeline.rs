@@ -8,8 +8,8 @@ use agent_client_protocol::v1::schema::{
 };
 use tieline_core::{EventBody, PlanStep, PlanStepStatus, limits, mask::Masker, text};
 
-use crate::agents;
 use super::tool_calls;
+use crate::agents;
 
 /// A message or a thought is kept whole until something else happens, so that masking sees a secret that came in
 /// pieces.
