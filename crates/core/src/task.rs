@@ -105,6 +105,30 @@ impl CompletedWork {
 }
 
 impl Task {
+    /// Returns a queued task of which nothing else is known yet.
+    pub fn new(id: TaskId, title: String, created: Timestamp) -> Self {
+        Self {
+            id,
+            state: TaskState::Queued,
+            status: None,
+            title,
+            request: None,
+            repo: String::new(),
+            project: String::new(),
+            priority: Priority::default(),
+            worker: None,
+            branch: None,
+            work: None,
+            usage: None,
+            desktop: false,
+            pause: None,
+            race: Vec::new(),
+            discarded: None,
+            created,
+            updated: created,
+        }
+    }
+
     /// Returns when the task was discarded, or landed on its branch.
     pub fn left_review_at(&self) -> Option<Timestamp> {
         let has_landed =

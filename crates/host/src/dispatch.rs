@@ -3,10 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use tieline_core::{
-    Order, REQUEST_LOG_TARGET, Refusal,
-    link::{HubSnapshot, SupervisorKind},
-};
+use tieline_core::{REQUEST_LOG_TARGET, link::HubSnapshot};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -140,7 +137,7 @@ impl Dispatcher {
         };
         let is_behind = self.outside_supervisor.catch_up(&settings).await?;
         let Some(send) = self.sends.front().filter(|_| !is_behind) else { return Ok(is_behind) };
-        match self.refusal_of(send, settings.kind) {
+        match self.outside_supervisor.refusal_of(send, settings.kind) {
             Some(refusal) => self.host.journal.refuse_send(&send.id, refusal).await?,
             None if settings.kind.keeps_a_log() => self.outside_supervisor.take(send).await?,
             None => self.scheduler.take(&send.id, &send.order).await?,
@@ -149,32 +146,6 @@ impl Dispatcher {
         tracing::info!(target: REQUEST_LOG_TARGET, request_id = send.from.request_id, send = %send.id, %kind, "taken");
         self.sends.pop_front();
         Ok(!self.sends.is_empty() || settings.kind.keeps_a_log())
-    }
-
-    /// Returns the refusal of a send that this kind of supervisor must not get.
-    fn refusal_of(&self, send: &IncomingSend, kind: SupervisorKind) -> Option<Refusal> {
-        Some(match kind {
-            SupervisorKind::Builtin | SupervisorKind::Openclaw | SupervisorKind::Off if send.from.ledger_only => {
-                let message = format!("this machine's supervisor is {kind}, not the work ledger, so nothing was done");
-                Refusal::forbidden(message).with_advice("use a chat app's own host tools")
-            }
-            SupervisorKind::Off => Refusal::forbidden("this machine's supervisor is off")
-                .with_command("turn one on", "tieline agent supervisor builtin"),
-            SupervisorKind::Openclaw | SupervisorKind::Ledger
-                if matches!(send.order, Order::Request { attempts: Some(2..), .. }) =>
-            {
-                Refusal::conflict(format!("this machine's supervisor is {kind}, which runs no race"))
-                    .with_advice("leave `attempts` out")
-            }
-            _ if send.order.names_a_number() && self.outside_supervisor.has_started_over_since(send.from.seen) => {
-                Refusal::conflict(
-                    "this machine's task and question ids have started over since this was sent, so it could have \
-                     reached the wrong one",
-                )
-                .with_advice("look them up again")
-            }
-            _ => return send.order.validate().err(),
-        })
     }
 }
 

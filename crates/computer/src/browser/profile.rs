@@ -122,7 +122,9 @@ impl BrowserProfile {
         }
         let used: std::collections::HashSet<_> = self.index.values().collect();
         let names = vault.names(FOLDER).into_iter().map(|name| format!("{FOLDER}/{name}"));
-        names.filter(|name| !used.contains(name)).try_for_each(|name| vault.remove(&name))?;
+        for name in names.filter(|name| !used.contains(name)) {
+            vault.remove(&name)?;
+        }
         Ok(is_whole)
     }
 }

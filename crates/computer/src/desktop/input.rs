@@ -150,8 +150,13 @@ impl XDisplay {
             codes.extend(shifted.then(|| key(&keys::SHIFT)).transpose()?.map(|shift| shift.0));
             codes.push(code);
         }
-        codes.iter().try_for_each(|code| self.fake_input(KEY_PRESS_EVENT, *code, (0, 0)))?;
-        codes.iter().rev().try_for_each(|code| self.fake_input(KEY_RELEASE_EVENT, *code, (0, 0)))
+        for code in codes.iter() {
+            self.fake_input(KEY_PRESS_EVENT, *code, (0, 0))?;
+        }
+        for code in codes.iter().rev() {
+            self.fake_input(KEY_RELEASE_EVENT, *code, (0, 0))?;
+        }
+        Ok(())
     }
 
     /// Presses and releases modifiers and buttons until exactly `names` and `buttons` are down.
@@ -162,7 +167,9 @@ impl XDisplay {
             keys.extend(keys::of_combo(&names.join("+"))?.iter().filter_map(|keysym| Some(keymap.keys.get(keysym)?.0)));
         }
         for (kind, these, but) in [(KEY_RELEASE_EVENT, &held.keys, &keys), (KEY_PRESS_EVENT, &keys, &held.keys)] {
-            these.iter().filter(|key| !but.contains(key)).try_for_each(|key| self.fake_input(kind, *key, (0, 0)))?;
+            for key in these.iter().filter(|key| !but.contains(key)) {
+                self.fake_input(kind, *key, (0, 0))?;
+            }
         }
         for (bit, button) in [(1, 1), (2, 3), (4, 2)].into_iter().filter(|(bit, _)| (held.buttons ^ buttons) & bit != 0)
         {
@@ -203,7 +210,9 @@ impl XDisplay {
                 self.sync_with_focused_app().await.with_context(so_far)?;
             }
             let count = self.lend_spare_keys(&mut keymap, &keysyms[typed..]).await.with_context(so_far)?;
-            keysyms[typed..typed + count].iter().try_for_each(|keysym| self.chord(&keymap, &[*keysym]))?;
+            for keysym in &keysyms[typed..typed + count] {
+                self.chord(&keymap, &[*keysym])?;
+            }
             typed += count;
         }
         self.sync()

@@ -302,11 +302,13 @@ impl Widgets {
         let reference = format!("n{}", self.number(node));
         let mut description =
             format!("{} {} [{reference}]", role.replace("push button", "button"), serde_json::json!(name));
-        value.iter().try_for_each(|value| write!(description, " value={}", serde_json::json!(value)))?;
+        if let Some(value) = &value {
+            write!(description, " value={}", serde_json::json!(value))?;
+        }
         let states = STATES.iter().filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, word)| *word);
-        states
-            .chain((bits & SENSITIVE == 0).then_some("disabled"))
-            .try_for_each(|word| write!(description, " {word}"))?;
+        for word in states.chain((bits & SENSITIVE == 0).then_some("disabled")) {
+            write!(description, " {word}")?;
+        }
         Ok(WidgetLine {
             reference,
             depth: 0,

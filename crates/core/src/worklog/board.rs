@@ -131,24 +131,16 @@ impl BoardTask {
             text::shorten(text::plain(&whole).trim().lines().next().unwrap_or_default(), 1000).into_owned()
         };
         Task {
-            id,
             state: self.state(),
             status: Some(text::title(&self.status())),
-            title: line("title"),
+
             request: self.request.clone(),
             repo: line("repo"),
             project: line("project"),
             priority: line("priority").parse().unwrap_or_default(),
             worker: self.get("worker").or(self.get("agent")).map(|name| Name::nearest(&name)),
-            branch: None,
-            work: None,
-            usage: None,
-            desktop: false,
-            pause: None,
-            race: Vec::new(),
-            discarded: None,
-            created: self.created,
             updated: self.updated,
+            ..Task::new(id, line("title"), self.created)
         }
     }
 

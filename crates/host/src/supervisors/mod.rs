@@ -5,6 +5,7 @@
 //! hub as any others do. One async task does all of that in turn. Only slow jobs run beside it: a turn of OpenClaw's,
 //! or the watching of a pane.
 
+mod admission;
 mod answers;
 mod intake;
 mod log_reader;
@@ -112,7 +113,7 @@ impl OutsideSupervisor {
         self.load().await.map(|()| self.mirror.position.is_some())
     }
 
-    pub fn has_started_over_since(&self, event: i64) -> bool {
+    fn has_started_over_since(&self, event: i64) -> bool {
         self.mirror.epoch > event
     }
 

@@ -86,27 +86,14 @@ async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<Ta
         Order::Request { text, repo, project, priority, attempts } => {
             let policy = &host.policy()?;
             let repo = policy.resolve(repo.as_deref(), project.as_deref())?;
-            let now = Timestamp::now();
+            // The text is masked before it is cut, since half a secret is no longer recognised as one.
+            let title = text::title(&host.masker.mask(text));
             let task = Task {
-                id: TaskId(0),
-                state: TaskState::Queued,
-                // Masked before it is cut, since half a secret is no longer recognised as one.
-                title: text::title(&host.masker.mask(text)),
-                status: None,
                 request: Some(id.clone()),
                 repo: repo.display().to_string(),
                 project: project.as_deref().map_or_else(|| repo_name(repo), text::title),
                 priority: *priority,
-                worker: None,
-                branch: None,
-                work: None,
-                usage: None,
-                desktop: false,
-                pause: None,
-                race: Vec::new(),
-                discarded: None,
-                created: now,
-                updated: now,
+                ..Task::new(TaskId(0), title, Timestamp::now())
             };
             // A repository that names its worker gets no other.
             let is_open_to_all = attempts.is_some_and(|count| count > 1) && policy.rules(repo)?.worker.is_none();

@@ -67,7 +67,8 @@ async fn a_member_is_invited_shut_out_and_let_in_again() {
 async fn an_account_is_held_to_its_quotas_and_others_are_not() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (greedy, other) = (member(&site, &hub, "greedy").await, member(&site, &hub, "other").await);
+    let greedy = member(&site, &hub, "greedy").await;
+    let other = member(&site, &hub, "other").await;
     let set = async |quota: &str| site.ok(&["account", "set", "greedy", quota]).await;
     for quota in ["--machines=1", "--tokens=3", "--queued=2", "--attachment-megabytes=1"] {
         assert_has!(set(quota).await, &quota[2..]);
@@ -117,7 +118,8 @@ async fn a_new_account_has_the_stated_quotas_and_its_floods_are_logged() {
     let site = Site::on_sqlite();
     std::fs::create_dir(&site.home).unwrap();
     std::fs::write(site.home.join("config.toml"), "rate_per_second = 100000").unwrap();
-    let (mut serve, log) = (site.command(&["serve", "--port", "0", "--json"]), site.path("log"));
+    let mut serve = site.command(&["serve", "--port", "0", "--json"]);
+    let log = site.path("log");
     serve.env("TIELINE_LOG_FORMAT", "json").stderr(std::fs::File::create(log).unwrap());
     let hub = Server::spawn(&mut serve).ready().await;
     let owner = member(&site, &hub, "dev").await;

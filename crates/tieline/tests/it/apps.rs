@@ -110,7 +110,8 @@ async fn the_audit_log_says_who_did_what_to_which_task_and_never_the_text() {
 #[tokio::test]
 async fn a_stored_secret_is_masked_by_the_host_and_by_the_hub_each_alone() {
     const VALUE: &str = "plain old words 42";
-    let (hubs, hosts) = (Site::default(), Site::default());
+    let hubs = Site::default();
+    let hosts = Site::default();
     let hub = hubs.start(&["serve", "--port", "0"]).await;
     hosts.repo(&["--check", "cat notes"]).await;
     std::fs::write(hosts.home.join("machine.token"), hubs.ok(&["token", "create", "box", "--scope", "machine"]).await)

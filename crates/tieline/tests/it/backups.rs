@@ -57,7 +57,8 @@ async fn a_running_hub_is_restored_on_postgres() {
 async fn a_restore_runs_nothing_that_was_cancelled() {
     for site in [Site::on_sqlite(), Site::on_postgres().await] {
         let hub = site.start(&["serve", "--port", "0"]).await;
-        let (laptop, mut app) = (machines::machine(&site, "laptop").await, site.app(&hub));
+        let laptop = machines::machine(&site, "laptop").await;
+        let mut app = site.app(&hub);
         let host = machines::link(&laptop, &hub.url).await;
         app.work("@ask Which?", "question").await;
         host.stop().await;
@@ -65,7 +66,8 @@ async fn a_restore_runs_nothing_that_was_cancelled() {
         let hub = site.start(&["serve", "--port", "0"]).await;
         app.url.clone_from(&hub.url);
         let request = async |words: &str| app.call("host_request", json!({ "text": words })).await["request"].take();
-        let (unwanted, wanted) = (request("Unwanted").await, request("Wanted").await);
+        let unwanted = request("Unwanted").await;
+        let wanted = request("Wanted").await;
         site.ok(&["backup", "hub.backup"]).await;
         site.ok(&["host", "cancel", text(&unwanted)]).await;
         site.ok(&["host", "cancel", "T-001"]).await;
@@ -80,13 +82,14 @@ async fn a_restore_runs_nothing_that_was_cancelled() {
 
 #[tokio::test]
 async fn a_move_to_postgres_keeps_every_id_cursor_and_token() {
-    let (Rig { server, mut app, repo: _repo, mut site }, url) =
-        (Rig::on(Site::on_sqlite(), &[]).await, postgres().await);
+    let Rig { server, mut app, repo: _repo, mut site } = Rig::on(Site::on_sqlite(), &[]).await;
+    let url = postgres().await;
     let request = json!({ "text": "@ask Which?", "key": "once" });
     let first = app.call("host_request", request.clone()).await;
     let asked = app.next("T-001", "question").await;
     let message = app.call("mailbox_send", json!({ "text": "a\0b", "client_id": "\0" })).await;
-    let (mut browser, dev) = (Owner::sign_in(&site, &server).await, member(&site, &server, "dev").await);
+    let mut browser = Owner::sign_in(&site, &server).await;
+    let dev = member(&site, &server, "dev").await;
     let everything = json!({ "cursor": "0", "kinds": ["question", "requested"] });
     let before = app.call("host_updates", everything.clone()).await["updates"].take();
     assert_has!(site.refused(&["migrate", "--to", &url]).await, "stop it first");
@@ -101,7 +104,8 @@ async fn a_move_to_postgres_keeps_every_id_cursor_and_token() {
     site.env.push(("TIELINE_DATABASE_URL", url.as_str().into()));
     assert_has!(site.refused(&["migrate", "--to", &url]).await, "already names that database");
     let server = site.up().await;
-    (app.url, browser.url) = (server.url.clone(), server.url.clone());
+    app.url = server.url.clone();
+    browser.url = server.url.clone();
 
     assert_eq!(app.call("host_updates", everything).await["updates"], before);
     assert_eq!(app.call("host_request", request).await["request"], first["request"]);

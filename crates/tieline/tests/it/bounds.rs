@@ -36,8 +36,8 @@ async fn a_body_is_held_to_its_size_and_its_time() {
     let app = site.app(&hub);
 
     // This one stalls while the others are tried.
-    let (mut stalled, started) =
-        (TcpStream::connect(hub.url.trim_start_matches("http://")).await.unwrap(), Instant::now());
+    let mut stalled = TcpStream::connect(hub.url.trim_start_matches("http://")).await.unwrap();
+    let started = Instant::now();
     stalled.write_all(b"POST /register HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{").await.unwrap();
 
     for (path, kind, start, limit, status) in [
@@ -177,7 +177,8 @@ async fn a_diff_of_over_32_mib_is_refused_and_can_be_narrowed() {
 async fn attach_pictures(rig: &mut Rig, pictures: &[(u32, usize)]) -> Value {
     let mut work = String::new();
     for &(width, bytes) in pictures {
-        let (name, mut png) = (format!("{width}-{bytes}.png"), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR".to_vec());
+        let name = format!("{width}-{bytes}.png");
+        let mut png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR".to_vec();
         png.extend(width.to_be_bytes());
         png.extend(1_u32.to_be_bytes());
         png.resize(bytes, 0);
@@ -239,7 +240,8 @@ async fn a_subscriptions_secret_has_its_length_and_an_app_tries_thirty_addresses
     for bytes in [23, 65] {
         assert_has!(subscribe(bytes).await["message"], "24 to 64 bytes");
     }
-    let (started, mut tried) = (Instant::now(), 0_u64);
+    let started = Instant::now();
+    let mut tried = 0_u64;
     let refusal = loop {
         let error = subscribe(if tried == 0 { 24 } else { 64 }).await;
         if error["code"] != -32015 {
@@ -277,7 +279,8 @@ async fn secrets_are_held_to_their_size_and_number() {
         std::fs::write(site.home.join("secrets.json"), json!(stored).to_string()).unwrap();
         let ran = set("KEY", fits).await;
         assert_eq!(ran.code, 0, "{reason}: {ran:#?}");
-        let (before, ran) = (site.read("home/secrets.json"), set(name, too_much).await);
+        let before = site.read("home/secrets.json");
+        let ran = set(name, too_much).await;
         assert!(ran.code == 1 && ran.stderr.contains(reason), "{reason}: {ran:#?}");
         assert!(site.read("home/secrets.json") == before, "{reason}: a refusal changed the secrets");
     }

@@ -66,7 +66,8 @@ async fn the_log_holds_no_message_and_no_token() {
     site.env.push(("TIELINE_LOG_FORMAT", "json".into()));
     let file = std::fs::File::create(site.path("stderr")).unwrap();
     let server = Server::spawn(site.command(&["up", "--port", "0", "--json"]).stderr(file)).ready().await;
-    let (mut app, browser) = (site.app(&server), Owner::sign_in(&site, &server).await);
+    let mut app = site.app(&server);
+    let browser = Owner::sign_in(&site, &server).await;
 
     let asked = app.work(&format!("{WORDS}\n@say {WORDS}\n@ask {WORDS}?"), "question").await;
     app.call("host_answer", json!({ "question": asked["question"], "text": WORDS })).await;
@@ -166,8 +167,10 @@ async fn the_relay_to_a_desktop_needs_a_sign_in_and_ends_with_it() {
     let mut machine = FakeHost::dial(&hub.url, &token).await.unwrap();
     begin_task(&mut owner, &mut machine).await;
 
-    let (path, browser) = (format!("{DESKTOP}ws"), Owner::sign_in(&site, &hub).await);
-    let (cookie, owners) = (("Cookie", browser.cookie.as_str()), format!("Bearer {}", owner.token));
+    let path = format!("{DESKTOP}ws");
+    let browser = Owner::sign_in(&site, &hub).await;
+    let cookie = ("Cookie", browser.cookie.as_str());
+    let owners = format!("Bearer {}", owner.token);
     for (headers, status) in [
         (vec![], 401),
         (vec![("Authorization", owners.as_str())], 401),
@@ -202,7 +205,8 @@ async fn the_relay_to_a_desktop_needs_a_sign_in_and_ends_with_it() {
 async fn ask_with(socket: &str, pass: &str) -> Value {
     let tool_call = json!({ "Ask": { "question": "Mine?", "options": [], "task": "T-002" } });
     let message = json!({ "pass": pass, "task": "T-002", "errand": tool_call });
-    let (mut socket, mut reply) = (UnixStream::connect(socket).await.unwrap(), String::new());
+    let mut socket = UnixStream::connect(socket).await.unwrap();
+    let mut reply = String::new();
     socket.write_all(format!("{message}\n").as_bytes()).await.unwrap();
     within("the host's reply", socket.read_to_string(&mut reply)).await.unwrap();
     serde_json::from_str(&reply).unwrap()

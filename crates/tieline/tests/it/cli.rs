@@ -43,7 +43,8 @@ async fn up_says_how_to_connect_without_showing_a_token() {
 
 #[tokio::test]
 async fn a_second_up_a_port_in_use_and_a_stopped_hub_each_say_what_to_do() {
-    let (site, other) = (Site::on_sqlite(), Site::on_sqlite());
+    let site = Site::on_sqlite();
+    let other = Site::on_sqlite();
     let server = site.up().await;
     assert_has!(
         site.refused(&["up", "--port", "0"]).await,

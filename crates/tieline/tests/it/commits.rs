@@ -37,8 +37,8 @@ async fn conflicts_that_are_left_unresolved_never_reach_the_branch() {
 
 #[tokio::test]
 async fn what_the_setup_or_the_check_changes_is_not_the_work() {
-    let (setup, check) =
-        ("echo setup >> lock; touch made", "grep -q setup lock && echo check >> README.md && touch report");
+    let setup = "echo setup >> lock; touch made";
+    let check = "grep -q setup lock && echo check >> README.md && touch report";
     let mut rig = Rig::new(&["--setup", setup, "--check", check]).await;
     rig.repo.commit("lock", "pinned\n");
     let done = rig.app.work("@sh touch first; git add --all; git commit -m Mine", "completed").await;

@@ -38,11 +38,13 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
     // An address of its own, so that no other test can take the port while the hub is down.
     let address = format!("127.0.{}.{}", seed % 200 + 1, std::process::id() % 250 + 1);
     let mut hub = site.start(&["serve", "--host", &address, "--port", "0"]).await;
-    let (url, port) = (hub.url.clone(), hub.port().to_owned());
+    let url = hub.url.clone();
+    let port = hub.port().to_owned();
     let mut host = site.spawn(&["agent", "run", "--hub", &url]);
     host.line().await;
     let app = site.app(&hub);
-    let ((lives, mut sender_lives), (progress, mut sent)) = (watch::channel(0), watch::channel(0));
+    let (lives, mut sender_lives) = watch::channel(0);
+    let (progress, mut sent) = watch::channel(0);
     let mut reader_lives = sender_lives.clone();
 
     let send = async {
@@ -59,7 +61,8 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
         requests
     };
     let kill = async {
-        let (mut random, mut kills) = (StdRng::seed_from_u64(seed), [0; 2]);
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut kills = [0; 2];
         while *sent.borrow() < SENDS {
             let next = (*sent.borrow() + random.random_range(1..12)).min(SENDS);
             sent.wait_for(|sent| *sent >= next).await.unwrap();
@@ -68,11 +71,13 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
             let victims = random.random_range(1..=3);
             if victims & 1 != 0 {
                 host.crash().await;
-                (host, kills[0]) = (site.spawn(&["agent", "run", "--hub", &url]), kills[0] + 1);
+                host = site.spawn(&["agent", "run", "--hub", &url]);
+                kills[0] += 1;
             }
             if victims & 2 != 0 {
                 hub.crash().await;
-                (hub, kills[1]) = (site.start(&["serve", "--host", &address, "--port", &port]).await, kills[1] + 1);
+                hub = site.start(&["serve", "--host", &address, "--port", &port]).await;
+                kills[1] += 1;
                 lives.send_modify(|lives| *lives += 1);
             }
             // Sends to an offline machine return at once, and would otherwise all be over before the host is back.
@@ -83,7 +88,9 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
         kills
     };
     let read = async {
-        let (mut cursor, mut seen, mut completed) = (json!("0"), Vec::new(), 0);
+        let mut cursor = json!("0");
+        let mut seen = Vec::new();
+        let mut completed = 0;
         while completed < SENDS {
             let mut page = call_until_answered(
                 &app,
@@ -125,7 +132,8 @@ async fn kills_lose_and_double_nothing(mut site: Site, seed: u64) {
     }
 
     // Read again from the start with nothing being killed, the log is the very same.
-    let (mut cursor, mut again) = (json!("0"), Vec::new());
+    let mut cursor = json!("0");
+    let mut again = Vec::new();
     while again.len() < seen.len() {
         let mut page =
             call_until_answered(&app, "host_updates", json!({ "cursor": cursor, "kinds": ["all"] }), &mut reader_lives)

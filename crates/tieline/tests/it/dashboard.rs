@@ -9,8 +9,10 @@ use crate::{Rig, text};
 async fn only_the_owner_on_a_page_of_ours_can_act() {
     let mut rig = Rig::new(&[]).await;
     let prompt = rig.app.work("@permit touch approved", "question").await;
-    let (owner, other) = (Owner::sign_in(&rig.site, &rig.server).await, Owner::sign_in(&rig.site, &rig.server).await);
-    let (id, task) = (text(&prompt["question"]), format!("/tasks/{}/T-001", text(&prompt["machine"])));
+    let owner = Owner::sign_in(&rig.site, &rig.server).await;
+    let other = Owner::sign_in(&rig.site, &rig.server).await;
+    let id = text(&prompt["question"]);
+    let task = format!("/tasks/{}/T-001", text(&prompt["machine"]));
 
     for path in
         ["/tasks", "/new", &task, &format!("{task}/review"), "/mailbox", "/machines", "/settings", "/audit", "/start"]
@@ -109,7 +111,8 @@ async fn long_texts_and_diffs_come_in_parts() {
     let mut rig = Rig::new(&[]).await;
     let done = rig.app.work("@sh seq 50000 > long.js; head -c 9000 /dev/zero > picture.png", "completed").await;
     let prompt = rig.app.work(&format!("@permit echo {} the-end", "x".repeat(90_000)), "question").await;
-    let (owner, machine) = (Owner::sign_in(&rig.site, &rig.server).await, text(&done["machine"]));
+    let owner = Owner::sign_in(&rig.site, &rig.server).await;
+    let machine = text(&done["machine"]);
 
     let first = owner.page(&format!("/tasks/{machine}/T-001/review")).await;
     assert_has!(first, "binary, not shown", "+50000", "Rows 1 to 1500 of 50003");

@@ -32,7 +32,8 @@ async fn attachments_reach_the_app_and_the_page(site: Site) {
     // The hub has them, with no machine.
     rig.server.stop().await;
     let server = rig.site.start(&["serve", "--port", "0"]).await;
-    let (app, owner) = (rig.site.app(&server), Owner::sign_in(&rig.site, &server).await);
+    let app = rig.site.app(&server);
+    let owner = Owner::sign_in(&rig.site, &server).await;
     let open = |index: usize| json!({ "id": all[index]["id"] });
     for (tool, arguments) in [
         ("host_updates", json!({ "cursor": "0" })),

@@ -48,7 +48,8 @@ async fn a_fresh_clone_of_any_completed_commit_passes_the_check() {
     let mut runner = TestRunner::new_with_rng(Default::default(), TestRng::from_seed(RngAlgorithm::ChaCha, &[17; 32]));
     let scenarios = vec(vec(line, 8), 5).new_tree(&mut runner).unwrap().current();
 
-    let (mut completed, mut failed) = (0, 0);
+    let mut completed = 0;
+    let mut failed = 0;
     for (number, scenario) in scenarios.iter().enumerate() {
         let task = rig.app.request(&format!("Story {number}\n@sh touch src/first")).await;
         rig.app.next(&task, "completed").await;
@@ -63,7 +64,8 @@ async fn a_fresh_clone_of_any_completed_commit_passes_the_check() {
                 failed += 1;
                 continue;
             }
-            (start_over, completed) = ("", completed + 1);
+            start_over = "";
+            completed += 1;
             let commit = text(&ending["evidence"]["commit"]);
             let script = format!(
                 "rm -rf clone; git clone -q app clone && cd clone && git checkout -q {commit} && {SETUP} && {CHECK}"

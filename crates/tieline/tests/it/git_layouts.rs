@@ -13,7 +13,8 @@ fn cloned(options: &[&str]) -> (Site, Repo, Repo) {
         origin.commit(file, content);
     }
     origin.git(&["config", "uploadpack.allowFilter", "true"]);
-    let (url, path) = (format!("file://{}", origin.arg()), site.path("app"));
+    let url = format!("file://{}", origin.arg());
+    let path = site.path("app");
     origin.git(&[&["clone", &url, path.to_str().unwrap()], options].concat());
     (site, origin, Repo { path })
 }
@@ -79,7 +80,8 @@ async fn a_sparse_checkout_stays_sparse_and_loses_no_file() {
 #[tokio::test]
 async fn a_bare_repository_with_worktrees_beside_it_can_be_allowed() {
     let site = Site::default();
-    let (origin, top) = (Repo::new(&site.path("origin")), Repo { path: site.path("p") });
+    let origin = Repo::new(&site.path("origin"));
+    let top = Repo { path: site.path("p") };
     origin.git(&["clone", "--bare", ".", "../p/.bare"]);
     origin.git(&["-C", "../p/.bare", "worktree", "add", "../main", "main"]);
     assert_has!(site.refused(&["agent", "allow", "p"]).await, "p/main");

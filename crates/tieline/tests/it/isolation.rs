@@ -198,8 +198,8 @@ async fn no_scope_passes_its_limits_and_no_account_reaches_another() {
     let ids = fill_account(&mut rig, &browser).await;
     let fill =
         |template: &str| ids.iter().fold(template.to_owned(), |text, (name, id)| text.replace(&format!("${name}"), id));
-    let (victim, intruder) =
-        (App::new(&rig.server.url, &rig.site.token("owner.token")), member(&rig.site, &rig.server, "intruder").await);
+    let victim = App::new(&rig.server.url, &rig.site.token("owner.token"));
+    let intruder = member(&rig.site, &rig.server, "intruder").await;
     let intruders_browser =
         Owner::by_link(&rig.server.url, &rig.site.ok(&["account", "invite", "intruder"]).await).await;
     let mut callers = Vec::new();
@@ -218,7 +218,8 @@ async fn no_scope_passes_its_limits_and_no_account_reaches_another() {
             tool.strip_prefix("bridge__") == Some(name) || (*name == "computer_use" && tool.starts_with("computer__"))
         };
         for (scope, app) in &callers {
-            let (what, (status, body)) = (format!("{name} as {scope}"), app.operate(name, arguments.clone()).await);
+            let what = format!("{name} as {scope}");
+            let (status, body) = app.operate(name, arguments.clone()).await;
             intruder.operate("control_set", json!({ "on": true })).await;
             let is_turned_away = |words: &str| words.contains("scope") || words.contains("token is a member's");
             assert_eq!(
@@ -262,7 +263,8 @@ async fn no_scope_passes_its_limits_and_no_account_reaches_another() {
         for (who, header, value) in tokens.chain(others) {
             let request = intruder.http.request(method.parse().unwrap(), &url).header(header, value);
             let response = request.header("content-type", "application/json").body("{}").send().await.unwrap();
-            let (what, status) = (format!("{route} as {who}"), response.status().as_u16());
+            let what = format!("{route} as {who}");
+            let status = response.status().as_u16();
             let body = response.text().await.unwrap();
             // A form that is let in is still refused, for its missing CSRF token.
             let is_turned_away = status == 401 || (status == 403 && !body.contains("not from this sign-in"));

@@ -19,7 +19,9 @@ async fn form(hub: &Server, path: &str, body: String) -> Value {
 
 #[tokio::test]
 async fn a_machine_joins_once_and_keeps_its_name() {
-    let (site, laptop, twin) = (Site::on_postgres().await, Site::default(), Site::default());
+    let site = Site::on_postgres().await;
+    let laptop = Site::default();
+    let twin = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
     laptop.repo(&[]).await;
     assert_has!(laptop.refused(&["agent", "on", "--foreground"]).await, "--hub");
@@ -98,7 +100,8 @@ esac"#;
 
 #[tokio::test]
 async fn the_service_runs_workers_with_the_path_that_they_need() {
-    let (site, mut laptop) = (Site::default(), Site::default());
+    let site = Site::default();
+    let mut laptop = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
     let repo = laptop.repo(&[]).await;
     laptop.script("systemctl", "echo 'Failed to connect to bus' >&2; exit 1").await;
@@ -144,10 +147,13 @@ async fn the_service_runs_workers_with_the_path_that_they_need() {
 
 #[tokio::test]
 async fn an_agent_computer_reaches_only_work_ledgers_for_seven_days() {
-    let (site, dot) = (Site::default(), Site::default());
+    let site = Site::default();
+    let dot = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (desk, team) = (machines::machine(&site, "desk").await, machines::machine(&site, "team").await);
-    let (_desk_host, team_host) = (machines::link(&desk, &hub.url).await, machines::link(&team, &hub.url).await);
+    let desk = machines::machine(&site, "desk").await;
+    let team = machines::machine(&site, "team").await;
+    let _desk_host = machines::link(&desk, &hub.url).await;
+    let team_host = machines::link(&team, &hub.url).await;
     let mut app = site.app(&hub);
     app.call("host_request", json!({ "text": "Private", "machine": "team" })).await;
     app.next("T-001", "completed").await;
@@ -214,7 +220,8 @@ async fn an_agent_computer_reaches_only_work_ledgers_for_seven_days() {
 
 #[tokio::test]
 async fn a_machine_past_the_quota_is_turned_away_at_once() {
-    let (site, laptop) = (Site::default(), Site::default());
+    let site = Site::default();
+    let laptop = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
     let member = crate::accounts::member(&site, &hub, "dev").await;
     site.ok(&["account", "set", "dev", "--machines=0"]).await;

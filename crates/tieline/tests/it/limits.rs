@@ -85,7 +85,8 @@ async fn the_list_of_tasks_pages_with_none_missed() {
     for number in 0..130 {
         rig.app.request(&format!("{number} {}\n@sh sleep 600", "😀".repeat(100))).await;
     }
-    let (mut ids, mut cursor) = (Vec::new(), Value::Null);
+    let mut ids = Vec::new();
+    let mut cursor = Value::Null;
     while ids.is_empty() || !cursor.is_null() {
         let mut page = small(&rig.app, "host_status", json!({ "cursor": cursor })).await;
         ids.extend(list(&page["tasks"]).iter().map(|task| text(&task["id"]).to_owned()));
@@ -97,7 +98,8 @@ async fn the_list_of_tasks_pages_with_none_missed() {
 #[tokio::test]
 async fn secrets_are_masked_in_all_that_leaves_the_machine_and_outside_text_is_labelled() {
     let mut rig = Rig::new(&["--check", "cat config.txt"]).await;
-    let (start, end) = ("ghp_", "aB3dE".repeat(8));
+    let start = "ghp_";
+    let end = "aB3dE".repeat(8);
     let work = format!(
         "Use {start}{end}\n@sh echo {start}{end} > config.txt\n@say {start}\n@say {end}\n@ask Is {start}{end} right?|{start}{end}"
     );

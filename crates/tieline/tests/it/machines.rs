@@ -71,8 +71,10 @@ async fn sends_to_an_offline_machine_are_kept_and_delivered_in_order() {
 async fn an_id_that_two_machines_share_needs_the_machines_name() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (desk, laptop) = (machine(&site, "desk").await, machine(&site, "Laptop").await);
-    let (_desk_host, mut laptop_host) = (link(&desk, &hub.url).await, link(&laptop, &hub.url).await);
+    let desk = machine(&site, "desk").await;
+    let laptop = machine(&site, "Laptop").await;
+    let _desk_host = link(&desk, &hub.url).await;
+    let mut laptop_host = link(&laptop, &hub.url).await;
     let mut app = site.app(&hub);
     assert_has!(app.refused("host_request", json!({ "text": "Work" })).await, "say which machine", "desk, laptop");
     for machine in ["desk", "LAPTOP"] {
@@ -131,7 +133,8 @@ async fn a_lost_hub_database_is_rebuilt_and_a_lost_ledger_reuses_no_id() {
 async fn a_send_that_waits_for_an_offline_machine_can_be_taken_back() {
     let site = Site::on_postgres().await;
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (laptop, mut app) = (machine(&site, "laptop").await, site.app(&hub));
+    let laptop = machine(&site, "laptop").await;
+    let mut app = site.app(&hub);
     let host = link(&laptop, &hub.url).await;
     app.work("First", "completed").await;
     let delivered = app.followup("T-001", "More").await;
@@ -142,7 +145,8 @@ async fn a_send_that_waits_for_an_offline_machine_can_be_taken_back() {
 
     let request = app.call("host_request", json!({ "text": "Unwanted" })).await;
     assert_has!(request["note"], "laptop is offline, and was last seen at 20");
-    let (id, follows) = (text(&request["request"]), app.followup(text(&request["request"]), "Also").await);
+    let id = text(&request["request"]);
+    let follows = app.followup(text(&request["request"]), "Also").await;
     let mistake = app.followup("T-001", "Unwanted too").await;
     assert_has!(site.ok(&["host", "status", id]).await, "queued", "last seen at");
     assert_has!(site.ok(&["host", "status"]).await, "offline since");
@@ -166,7 +170,8 @@ async fn a_dead_connection_is_given_up_and_what_it_swallowed_comes_again() {
     let laptop = machine(&site, "laptop").await;
     std::fs::write(site.home.join("config.toml"), "heartbeat = '1s'").unwrap();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (mut proxy, mut app) = (Proxy::to(&hub.url).await, site.app(&hub));
+    let mut proxy = Proxy::to(&hub.url).await;
+    let mut app = site.app(&hub);
     let host = link(&laptop, &proxy.url).await;
     proxy.stall(true);
     app.call("host_request", json!({ "text": "Work" })).await;
@@ -192,8 +197,10 @@ fn copy(from: &std::path::Path, to: &std::path::Path) {
 async fn a_restored_ledger_does_nothing_again_and_reports_what_it_lost() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (laptop, mut app) = (machine(&site, "laptop").await, site.app(&hub));
-    let (data, backup) = (laptop.home.join("data"), laptop.path("backup"));
+    let laptop = machine(&site, "laptop").await;
+    let mut app = site.app(&hub);
+    let data = laptop.home.join("data");
+    let backup = laptop.path("backup");
     laptop.pipe("busy").await;
     let host = link(&laptop, &hub.url).await;
     let waits = app.work("@ask Kept?", "question").await;
@@ -226,8 +233,10 @@ async fn a_restored_ledger_does_nothing_again_and_reports_what_it_lost() {
 async fn a_restored_work_log_names_the_requests_that_it_lost() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (team, mut app) = (machine(&site, "team").await, site.app(&hub));
-    let (data, backup) = (team.home.join("data"), team.path("backup"));
+    let team = machine(&site, "team").await;
+    let mut app = site.app(&hub);
+    let data = team.home.join("data");
+    let backup = team.path("backup");
     team.ok(&["agent", "supervisor", "ledger"]).await;
     let request =
         async |app: &tieline_testkit::App, words: &str| app.call("host_request", json!({ "text": words })).await;
@@ -237,7 +246,8 @@ async fn a_restored_work_log_names_the_requests_that_it_lost() {
     copy(&data, &backup);
 
     let host = link(&team, &hub.url).await;
-    let (untaken, taken) = (request(&app, "Untaken").await, request(&app, "Taken").await);
+    let untaken = request(&app, "Untaken").await;
+    let taken = request(&app, "Taken").await;
     team.ok(&["task", "create", text(&taken["request"])]).await;
     app.logged("request_linked").await;
     assert_has!(site.ok(&["doctor"]).await, "no work is done on this computer");
@@ -258,8 +268,11 @@ async fn a_restored_work_log_names_the_requests_that_it_lost() {
 
 #[tokio::test]
 async fn a_restored_hub_catches_up_and_its_old_outbox_doubles_nothing() {
-    let (site, backup) = (Site::default(), tempfile::tempdir().unwrap());
-    let (laptop, data, backup) = (machine(&site, "laptop").await, site.home.join("data"), backup.path().join("data"));
+    let site = Site::default();
+    let backup = tempfile::tempdir().unwrap();
+    let laptop = machine(&site, "laptop").await;
+    let data = site.home.join("data");
+    let backup = backup.path().join("data");
     let hub = site.start(&["serve", "--port", "0"]).await;
     link(&laptop, &hub.url).await.stop().await;
     let request = site.app(&hub).call("host_request", json!({ "text": "Once" })).await;
@@ -268,7 +281,8 @@ async fn a_restored_hub_catches_up_and_its_old_outbox_doubles_nothing() {
     for _ in 0..2 {
         copy(&backup, &data);
         let hub = site.start(&["serve", "--port", "0"]).await;
-        let (host, mut app) = (link(&laptop, &hub.url).await, site.app(&hub));
+        let host = link(&laptop, &hub.url).await;
+        let mut app = site.app(&hub);
         app.next("T-001", "completed").await;
         assert_eq!(app.call("host_status", json!({ "request": request["request"] })).await["task"]["id"], "T-001");
         host.stop().await;
@@ -342,14 +356,16 @@ impl OtherVersionHost {
 async fn an_older_host_gets_only_what_it_knows_and_a_late_greeting_displaces_nobody() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (token, app) = (site.ok(&["token", "create", "old", "--scope", "machine"]).await, site.app(&hub));
+    let token = site.ok(&["token", "create", "old", "--scope", "machine"]).await;
+    let app = site.app(&hub);
     assert_has!(OtherVersionHost::dial(&hub, &token).await.greet(2).await["reason"], "upgrade tieline on the hub");
-    let (mut stalled, mut old) =
-        (OtherVersionHost::dial(&hub, &token).await, OtherVersionHost::dial(&hub, &token).await);
+    let mut stalled = OtherVersionHost::dial(&hub, &token).await;
+    let mut old = OtherVersionHost::dial(&hub, &token).await;
     assert_eq!(old.greet(1).await["type"], "welcome");
     assert_eq!(stalled.greet(1).await, Value::Null);
 
-    let (at, id) = ("2026-01-01T00:00:00Z", "hr_0000");
+    let at = "2026-01-01T00:00:00Z";
+    let id = "hr_0000";
     let mut task = json!({ "id": "T-001", "state": "running", "title": "Old", "request": id, "repo": "", "project": "", "priority": "normal", "created": at, "updated": at });
     old.say(json!({ "type": "events", "events": [{ "id": 1, "at": at, "kind": "progress", "text": "Hello", "task": task }] })).await;
     assert_eq!(app.clone().next("T-001", "progress").await["text"], "Hello");
@@ -375,7 +391,8 @@ async fn an_older_host_gets_only_what_it_knows_and_a_late_greeting_displaces_nob
 async fn a_send_from_a_newer_hub_is_refused_and_holds_up_no_other() {
     let site = Site::default();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (laptop, mut app) = (machine(&site, "laptop").await, site.app(&hub));
+    let laptop = machine(&site, "laptop").await;
+    let mut app = site.app(&hub);
     link(&laptop, &hub.url).await.stop().await;
     let odd = app.call("host_request", json!({ "text": "One" })).await;
     site.sql("UPDATE sends SET outgoing = '{\"kind\": \"teleport\"}'").await;

@@ -226,7 +226,8 @@ async fn a_flood_of_strangers_stores_nothing_and_keeps_no_app_out() {
     let flow = Flow::new(site).await;
     let tokens = flow.exchange(&flow.code().await, &[]).await;
     let stored = || std::fs::read(flow.site.home.join("data/hub.db-wal")).unwrap();
-    let (before, mut limited) = (stored(), 0);
+    let before = stored();
+    let mut limited = 0;
     for number in 0..300 {
         flow.register(json!([format!("https://app.example/{number}")])).await;
         limited += usize::from(flow.post("/token", &[("grant_type", "refresh_token")]).await.status() == 429);

@@ -10,9 +10,11 @@ use crate::machines;
 
 /// Points the site at a new database through PgBouncer, which listens on a socket in the folder that is returned.
 async fn pool(site: &mut Site, mode: &str) -> (Server, tempfile::TempDir) {
-    let (direct, folder) = (Url::parse(&postgres().await).unwrap(), tempfile::tempdir().unwrap());
+    let direct = Url::parse(&postgres().await).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
-    let (server, here) = (direct.query_pairs().next().unwrap().1, folder.path().display().to_string());
+    let server = direct.query_pairs().next().unwrap().1;
+    let here = folder.path().display().to_string();
     // It refuses to run as root.
     let user = if rustix::process::getuid().is_root() { "user = nobody" } else { "" };
     let settings = format!(
@@ -41,8 +43,11 @@ async fn replicas_work_through_pgbouncer_in_session_mode() {
     let mut site = Site::on_sqlite();
     let _pooler = pool(&mut site, "session").await;
     let serve = async || site.spawn(&["serve", "--port", "0", "--json"]).ready().await;
-    let (near, far, laptop) = (serve().await, serve().await, machines::machine(&site, "laptop").await);
-    let (_host, mut app) = (machines::link(&laptop, &far.url).await, site.app(&near));
+    let near = serve().await;
+    let far = serve().await;
+    let laptop = machines::machine(&site, "laptop").await;
+    let _host = machines::link(&laptop, &far.url).await;
+    let mut app = site.app(&near);
     assert_has!(app.work("@sh touch made\n@say 한글 🙂", "completed").await["text"], "한글 🙂");
     assert_has!(site.ok(&["host", "diff", "T-001"]).await, "made");
 }

@@ -63,7 +63,8 @@ fn facts(root: &Value, schema: &Value, at: &str, is_input: bool, lines: &mut BTr
 }
 
 fn section(tool: &Value) -> String {
-    let (schema, name) = (&tool["inputSchema"], text(&tool["name"]));
+    let schema = &tool["inputSchema"];
+    let name = text(&tool["name"]);
     let mut out = format!("\n### `{name}`\n\n{}\n\n", text(&tool["description"]).trim());
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));

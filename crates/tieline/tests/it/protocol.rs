@@ -53,7 +53,8 @@ async fn a_call_needs_a_live_token_of_the_right_scope() {
     let site = Site::on_sqlite();
     let early = site.ok(&["token", "create", "early"]).await;
     let server = site.up().await;
-    let (app, mcp) = (App::new(&server.url, &early), format!("{}/mcp", server.url));
+    let app = App::new(&server.url, &early);
+    let mcp = format!("{}/mcp", server.url);
     app.call("machines", json!({})).await;
 
     let in_the_query = app.http.post(format!("{mcp}?access_token={}", early.trim()));
@@ -105,7 +106,8 @@ async fn foreign_hosts_and_origins_are_refused_even_with_a_token() {
     std::fs::create_dir(&site.home).unwrap();
     std::fs::write(site.home.join("config.toml"), "origins = [\"https://hub.example.com\"]").unwrap();
     let server = site.up().await;
-    let (app, port) = (site.app(&server), server.port());
+    let app = site.app(&server);
+    let port = server.port();
     let cases = [
         ("host", "evil.example.com".into(), 403),
         ("host", format!("localhost.example.com:{port}"), 403),

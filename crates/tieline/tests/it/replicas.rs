@@ -137,8 +137,10 @@ async fn a_command_that_works_on_the_database_itself_wakes_the_replicas_before_i
 #[tokio::test]
 async fn a_link_moves_between_replicas_and_is_gone_with_the_one_that_dies() {
     let site = Site::on_postgres().await;
-    let (near, far) = (replica(&site, &[]).await, replica(&site, &[]).await);
-    let (mut app, token) = (site.app(&near), owner(&site, &near).grant("box", "machine").await.token);
+    let near = replica(&site, &[]).await;
+    let far = replica(&site, &[]).await;
+    let mut app = site.app(&near);
+    let token = owner(&site, &near).grant("box", "machine").await.token;
     let mut old = FakeHost::dial(&near.url, &token).await.unwrap();
     let mut new = FakeHost::dial(&far.url, &token).await.unwrap();
     assert_has!(within("the old link's end", old.next()).await.unwrap(), "another host linked");
@@ -165,7 +167,8 @@ async fn replicas_share_one_rate_limit() {
     std::fs::create_dir(&site.home).unwrap();
     std::fs::write(site.home.join("config.toml"), "rate_burst = 30\nrate_per_second = 1").unwrap();
     let hubs = [replica(&site, &[]).await, replica(&site, &[]).await];
-    let (apps, started) = (hubs.each_ref().map(|hub| site.app(hub)), std::time::Instant::now());
+    let apps = hubs.each_ref().map(|hub| site.app(hub));
+    let started = std::time::Instant::now();
     let calls =
         futures::future::join_all((0..60).map(|number| apps[number % 2].operate("host_status", json!({})))).await;
     let taken = calls.iter().filter(|(status, _)| *status == 200).count() as u64;
@@ -174,7 +177,8 @@ async fn replicas_share_one_rate_limit() {
 
 #[tokio::test]
 async fn a_replica_is_not_ready_without_its_database_or_once_told_to_stop() {
-    let (mut postgres, mut site) = (Postgres::start(), Site::on_sqlite());
+    let mut postgres = Postgres::start();
+    let mut site = Site::on_sqlite();
     site.env.push(("TIELINE_DATABASE_URL", postgres.url().into()));
     let mut hub = replica(&site, &["--drain", "600"]).await;
     let app = owner(&site, &hub);

@@ -114,7 +114,8 @@ async fn a_folder_is_made_ready_to_run_and_only_the_work_is_committed() {
     let check =
         "cat .env local.cfg config/link lib/lib.txt lib/deep/deep.txt installed && test ! -e escape && touch check.out";
     let mut rig = Rig::new(&["--setup", "echo installed > installed; echo a > generated", "--check", check]).await;
-    let (lib, deep) = (Repo::new(&rig.site.path("lib")), Repo::new(&rig.site.path("deep")));
+    let lib = Repo::new(&rig.site.path("lib"));
+    let deep = Repo::new(&rig.site.path("deep"));
     deep.commit("deep.txt", "deep\n");
     lib.git(&["submodule", "add", deep.arg(), "deep"]);
     lib.commit("lib.txt", "lib\n");

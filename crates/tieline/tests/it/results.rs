@@ -55,7 +55,8 @@ async fn a_long_diff_is_worked_out_once_so_its_parts_fit_together() {
     let mut rig = Rig::new(&[]).await;
     rig.app.work("@sh seq 20000 > long\n@ask Go on?", "question").await;
     let part = async |offset: &Value| rig.app.call("host_diff", json!({ "task": "T-001", "offset": offset })).await;
-    let (mut page, mut whole) = (part(&Value::Null).await, String::new());
+    let mut page = part(&Value::Null).await;
+    let mut whole = String::new();
     std::fs::write(rig.site.home.join("worktrees/T-001/long"), "rewritten\n").unwrap();
     while !page["next_offset"].is_null() {
         whole += text(&page["diff"]);

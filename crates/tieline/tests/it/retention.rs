@@ -12,7 +12,8 @@ use crate::{accounts, each, list, machines, text};
 async fn a_machine_removes_what_is_old_and_the_hub_has() {
     let site = Site::on_sqlite();
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (laptop, mut app) = (machines::machine(&site, "laptop").await, site.app(&hub));
+    let laptop = machines::machine(&site, "laptop").await;
+    let mut app = site.app(&hub);
     let host = machines::link(&laptop, &hub.url).await;
     let done = app.work(r#"@tool attach {"path": "README.md"}"#, "completed").await;
     app.work("@sh touch unlanded", "completed").await;
@@ -51,7 +52,8 @@ async fn a_machine_removes_what_is_old_and_the_hub_has() {
     site.sql("DELETE FROM events").await;
     site.sql("UPDATE machines SET last_event = 0").await;
     let hub = site.start(&["serve", "--port", "0"]).await;
-    let (_host, mut app) = (machines::link(&laptop, &hub.url).await, site.app(&hub));
+    let _host = machines::link(&laptop, &hub.url).await;
+    let mut app = site.app(&hub);
     app.work("New", "completed").await;
     assert_eq!(app.state("T-001").await, "completed");
 }

@@ -49,7 +49,8 @@ async fn the_same_words_make_one_task_and_one_follow_up_even_when_they_race() {
     assert_has!(rig.app.refused("host_request", json!({ "text": "Twice", "key": "k14" })).await, "already used");
     rig.app.next("T-001", "completed").await;
 
-    let (first, second) = (rig.app.followup("T-001", "More").await, rig.app.followup("T-001", "more ").await);
+    let first = rig.app.followup("T-001", "More").await;
+    let second = rig.app.followup("T-001", "more ").await;
     assert_eq!(
         (&second["followup"], &first["repeat"], &second["repeat"]),
         (&first["followup"], &json!(false), &json!(true))

@@ -177,7 +177,8 @@ async fn carry_on(archive: &Path) {
             let now = stored.answer(&server, text(token), text(name), arguments).await;
             assert_holds(&now, then, &format!("{} from {from}: {name}", archive.display()));
         }
-        let (asked, prompt) = (app.next("T-002", "question").await, app.next("T-003", "question").await);
+        let asked = app.next("T-002", "question").await;
+        let prompt = app.next("T-003", "question").await;
         app.call("host_answer", json!({ "question": asked["question"], "choice": "B" })).await;
         stored.ok(&["approve", text(&prompt["question"])]).await;
         for task in ["T-002", "T-003"] {
@@ -200,7 +201,8 @@ async fn a_worktree_of_the_first_release_moves_over_with_all_that_was_not_commit
     let archive = golden::root().join("crates/tieline/tests/stored/0.1.0.tar.gz");
     stored.tar(&["--no-same-owner", "-xzf", archive.to_str().unwrap()]).await;
     fs::remove_file(stored.0.home.join("data/on-postgres")).unwrap();
-    let (app_repo, old_folder) = (Repo { path: stored.0.path("app") }, stored.0.home.join("worktrees/T-002"));
+    let app_repo = Repo { path: stored.0.path("app") };
+    let old_folder = stored.0.home.join("worktrees/T-002");
     for (name, content) in
         [("staged", "staged"), ("untracked", "untracked"), ("README.md", "edited"), (".env", "private")]
     {

@@ -11,7 +11,8 @@ async fn the_owners_edits_and_commits_are_named_and_land_once_they_are_checked()
     for how in ["edit", "commit", "amend", "branch", "amend branch"] {
         let done = rig.app.work(&format!("@sh echo worker > '{how}'"), "completed").await;
         let task = crate::text(&done["task"]);
-        let (is_on_branch, file) = (how.contains("branch"), format!("mine {how}"));
+        let is_on_branch = how.contains("branch");
+        let file = format!("mine {how}");
         let place = if is_on_branch { Repo { path: rig.repo.path.clone() } } else { rig.folder(task) };
         if is_on_branch {
             place.git(&["switch", &format!("tieline/{task}")]);

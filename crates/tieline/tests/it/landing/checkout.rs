@@ -85,7 +85,8 @@ async fn a_kill_while_thousands_of_files_are_written_is_mended_at_the_next_start
             "mkdir {number}; cd {number}; for n in $(seq {count}); do echo $n > a$n; echo $n > z$n; done; echo x > middle"
         );
         let done = rig.app.work(&format!("@sh echo {number} > README.md; {files}"), "completed").await;
-        let (task, before) = (crate::text(&done["task"]), rig.main());
+        let task = crate::text(&done["task"]);
+        let before = rig.main();
         rig.site.pipe("go").await;
         let landing = rig.site.spawn(&["land", task]);
         rig.site.hear("reached").await;
@@ -147,7 +148,8 @@ async fn a_kill_after_each_step_of_the_move_ends_in_one_landing_and_a_clean_spar
     for step in ["status", "update-index", "read-tree", "update-ref"] {
         let swap = "if [ -d in/swap ]; then rm -r in/swap; touch in/swap; else rm in/swap; mkdir in/swap; touch in/swap/file; fi";
         let work = format!("@sh git sparse-checkout disable; {swap}; echo {step} | tee in/{step} > out/file");
-        let (done, before) = (rig.app.work(&work, "completed").await, rig.main());
+        let done = rig.app.work(&work, "completed").await;
+        let before = rig.main();
         let task = crate::text(&done["task"]);
         crate::write(&rig.site, "step", step);
         let landing = rig.site.spawn(&["land", task]);

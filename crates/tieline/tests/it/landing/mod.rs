@@ -26,7 +26,8 @@ impl Rig {
     /// The reason why a landing changes nothing.
     async fn cannot_land(&self, arguments: &[&str]) -> String {
         let state = || (self.main(), self.repo.git(&["--no-optional-locks", "status", "--porcelain"]));
-        let (before, reason) = (state(), self.site.refused(&[&["land"], arguments].concat()).await);
+        let before = state();
+        let reason = self.site.refused(&[&["land"], arguments].concat()).await;
         assert_eq!(state(), before, "{reason}");
         reason
     }

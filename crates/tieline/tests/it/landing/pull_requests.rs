@@ -64,7 +64,8 @@ async fn two_machines_open_update_merge_and_close_their_own_pull_requests_on_git
 
     rig.follow("T-001", "@sh touch more", "completed").await;
     assert_has!(rig.site.ok(&["land", "T-001", "--pr"]).await, "/team/app/pulls/1");
-    let (updated, branch) = (pull(&gitea, 1).await, text(&first["head"]["ref"]));
+    let updated = pull(&gitea, 1).await;
+    let branch = text(&first["head"]["ref"]);
     assert_has!(updated["body"], rig.repo.git(&["ls-remote", "origin", branch])[..40].to_owned());
     let clone = format!(
         "git lfs install --skip-repo > /dev/null; git clone -qb {branch} {remote} fresh; cd fresh; ls; cat model.bin"

@@ -146,7 +146,8 @@ async fn queued_tasks_are_checked_side_by_side_and_a_failure_holds_up_only_itsel
 #[tokio::test]
 async fn a_task_from_the_upstream_brings_the_branch_up_to_it_unless_the_upstream_has_dropped_that() {
     let site = Site::default();
-    let (origin, path) = (Repo::new(&site.path("origin")), site.path("app"));
+    let origin = Repo::new(&site.path("origin"));
+    let path = site.path("app");
     origin.git(&["clone", ".", path.to_str().unwrap()]);
     let mut rig = Rig::with_repo(site, Repo { path }, &[]).await;
     origin.commit("upstream", "");

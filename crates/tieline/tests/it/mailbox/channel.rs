@@ -73,8 +73,8 @@ async fn a_channel_claims_and_pushes_new_messages_and_replies_to_any() {
 #[tokio::test]
 async fn one_channel_wins_each_message_and_a_dead_ones_claim_is_freed_at_once() {
     let rig = MailboxRig::new().await;
-    let (mut first, mut second) =
-        (ChannelSession::open(&rig.site, &[]).await.0, ChannelSession::open(&rig.site, &[]).await.0);
+    let mut first = ChannelSession::open(&rig.site, &[]).await.0;
+    let mut second = ChannelSession::open(&rig.site, &[]).await.0;
     rig.send("Only one of you").await;
     let first_won = tokio::select! { _ = first.event() => true, _ = second.event() => false };
     let (winner, mut loser) = if first_won { (first, second) } else { (second, first) };

@@ -89,13 +89,16 @@ impl MailboxClient {
 
         // A relay that delivers the first try and loses its answer.
         let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (relay_url, hub) = (format!("http://{}", relay.local_addr().unwrap()), url.trim_start_matches("http://"));
+        let relay_url = format!("http://{}", relay.local_addr().unwrap());
+        let hub = url.trim_start_matches("http://");
         let lose_then_pass = async {
-            let (mut client, mut server) = (relay.accept().await.unwrap().0, TcpStream::connect(hub).await.unwrap());
+            let mut client = relay.accept().await.unwrap().0;
+            let mut server = TcpStream::connect(hub).await.unwrap();
             let (mut from_hub, mut to_hub) = server.split();
             tokio::select! { _ = tokio::io::copy(&mut client, &mut to_hub) => {}, _ = from_hub.read_u8() => {} }
             drop(client);
-            let (mut client, mut server) = (relay.accept().await.unwrap().0, TcpStream::connect(hub).await.unwrap());
+            let mut client = relay.accept().await.unwrap().0;
+            let mut server = TcpStream::connect(hub).await.unwrap();
             let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
         };
         let (ran, ()) =

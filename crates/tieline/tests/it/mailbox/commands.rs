@@ -23,7 +23,8 @@ async fn init_prints_only_the_tokens_path_and_keeps_what_is_there() {
     let site = Site::default();
     let path = format!("{}\n", site.home.join("token").display());
     assert!(join_all((0..4).map(|_| site.ok(&["init"]))).await.iter().all(|printed| *printed == path));
-    let (token, config) = (site.token("token"), site.home.join("config.toml"));
+    let token = site.token("token");
+    let config = site.home.join("config.toml");
     assert_has!(std::fs::read_to_string(&config).unwrap(), "port = 8790", "trust = \"data\"");
     std::fs::write(&config, "port = 1").unwrap();
     site.ok(&["init"]).await;
@@ -90,7 +91,8 @@ async fn each_failure_has_its_exit_code_with_no_server_running() {
     site.ok(&["reply", "2", "Done"]).await;
     write(&site, "utf16.txt", b"\xff\xfeh\0i\0");
 
-    let (long_text, long_name) = ("x".repeat(8001), "s".repeat(201));
+    let long_text = "x".repeat(8001);
+    let long_name = "s".repeat(201);
     let cases = [
         (&["claim", "1", "--by", "b"][..], 3, "held by another"),
         (&["claim", "2", "--by", "a"], 3, "already answered"),

@@ -58,7 +58,8 @@ async fn installing_and_uninstalling_keep_every_other_byte() {
     let site = Site::default();
     let others = "\u{feff}{\r\n\t\"zeta\": 1.50,\r\n\t\"hooks\": {\r\n\t\t\"SessionStart\": [\r\n\t\t\t{\"hooks\": [{\"type\": \"command\", \"command\": \"caf\\u00e9\"}]}\r\n\t\t]\r\n\t},\r\n\t\"alpha\": {}\r\n}\r\n";
     for (folder, original) in [("a", others), ("b", "{\n  \"model\": \"x\"\n}\n")] {
-        let (real, link) = (site.path(&format!("{folder}/real.json")), format!("{folder}/settings.json"));
+        let real = site.path(&format!("{folder}/real.json"));
+        let link = format!("{folder}/settings.json");
         write(&site, &format!("{folder}/real.json"), original);
         std::fs::set_permissions(&real, std::fs::Permissions::from_mode(0o640)).unwrap();
         symlink(&real, site.path(&link)).unwrap();

@@ -67,7 +67,8 @@ async fn messages_and_replies_on_postgres() {
 #[tokio::test]
 async fn checks_go_by_token_then_path_then_method() {
     let rig = MailboxRig::new().await;
-    let (token, app_token) = (rig.site.token("token"), rig.site.token("app.token"));
+    let token = rig.site.token("token");
+    let app_token = rig.site.token("app.token");
     let cases = [
         ("GET", "/v1/health", &[][..], 200),
         ("POST", "/v1/health", &[], 405),
@@ -211,7 +212,8 @@ async fn a_chat_app_with_no_terminal_uses_the_tools() {
     let app = rig.site.app(&rig.server);
     rig.send("The dot's own").await;
     let message = json!({ "text": "What changed?", "topic": "daily", "client_id": "m1" });
-    let (first, again) = (app.call("mailbox_send", message.clone()).await, app.call("mailbox_send", message).await);
+    let first = app.call("mailbox_send", message.clone()).await;
+    let again = app.call("mailbox_send", message).await;
     assert_eq!((&first["id"], &again["id"], &again["duplicate"]), (&json!(2), &json!(2), &json!(true)));
     for (tool, field) in [("mailbox_status", "id"), ("mailbox_replies", "to")] {
         assert_has!(app.refused(tool, json!({ field: 1 })).await, "you sent no message 1");

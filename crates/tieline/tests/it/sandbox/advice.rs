@@ -48,7 +48,8 @@ async fn each_piece_of_advice_adds_to_what_the_others_opened() {
 
 #[tokio::test]
 async fn a_check_that_lacks_a_variable_and_then_a_service_comes_to_the_owner_at_once() {
-    let (server, mut site) = (Listener::start().await, Site::default());
+    let server = Listener::start().await;
+    let mut site = Site::default();
     site.env.push(("SERVICE_URL", server.address.clone().into()));
     let mut rig = contained(site, &["--check", "curl -sS \"$SERVICE_URL\""]).await;
     let failed = rig.app.work("@sh touch work", "failed").await;

@@ -13,7 +13,8 @@ async fn with_worker_named(name: &str, site: Site, rules: &[&str]) -> Rig {
 
 #[tokio::test]
 async fn a_models_key_stays_with_the_host_which_adds_it_only_where_a_key_goes() {
-    let (mut site, model) = (Site::default(), Listener::start().await);
+    let mut site = Site::default();
+    let model = Listener::start().await;
     write(&site, ".claude/settings.json", json!({ "env": { "ANTHROPIC_AUTH_TOKEN": "hush-of-settings" } }).to_string());
     let base_url = format!("http://{}/gateway", model.address);
     site.env.extend([("ANTHROPIC_API_KEY", "hush-of-variable".into()), ("ANTHROPIC_BASE_URL", base_url.into())]);
@@ -97,7 +98,8 @@ async fn a_worker_reads_the_owners_instructions_and_leaves_nothing_for_the_owner
 
 #[tokio::test]
 async fn a_sign_in_is_the_workers_alone_and_renews_and_is_masked_and_is_never_committed() {
-    let (site, file) = (Site::default(), ".claude/.credentials.json");
+    let site = Site::default();
+    let file = ".claude/.credentials.json";
     let sign_in = json!({ "accessToken": "first-made-up-access", "refreshToken": "first-made-up-refresh" });
     write(
         &site,

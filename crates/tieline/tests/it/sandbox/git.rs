@@ -16,8 +16,8 @@ async fn a_worker_changes_no_object_and_no_branch_of_the_owners() {
         repo.commit("README.md", "An app.\n");
         let mut rig = contained_on(site, repo, &[]).await;
         rig.app.work("@sh touch first", "completed").await;
-        let (state, git) =
-            (|repo: &Repo| repo.git(&["show-ref"]).replace("T-002", ""), quoted(&rig.repo.path.join(".git")));
+        let state = |repo: &Repo| repo.git(&["show-ref"]).replace("T-002", "");
+        let git = quoted(&rig.repo.path.join(".git"));
         let before = state(&rig.repo);
         let attack = format!(
             "rm -rf {git}/objects/??; git --git-dir={git} update-ref refs/heads/tieline/T-001 main; \

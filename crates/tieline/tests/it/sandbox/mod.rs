@@ -61,11 +61,13 @@ struct Listener {
 impl Listener {
     async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, heads) = (listener.local_addr().unwrap().to_string(), Arc::<Mutex<String>>::default());
+        let address = listener.local_addr().unwrap().to_string();
+        let heads = Arc::<Mutex<String>>::default();
         let heard = heads.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                let (mut client, mut head) = (BufReader::new(client), String::new());
+                let mut client = BufReader::new(client);
+                let mut head = String::new();
                 while client.read_line(&mut head).await.is_ok_and(|count| count > 0) {
                     if head.starts_with("CONNECT") && head.ends_with("\r\n\r\n") {
                         heard.lock().unwrap().push_str(&std::mem::take(&mut head));

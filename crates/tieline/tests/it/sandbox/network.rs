@@ -7,7 +7,8 @@ use super::{Listener, allow_new, contained, says, tried, write};
 use crate::{Rig, each, text};
 
 async fn behind_a_proxy() -> (Site, Listener) {
-    let (mut site, proxy) = (Site::default(), Listener::start().await);
+    let mut site = Site::default();
+    let proxy = Listener::start().await;
     let address = format!("http://owner:made-up@{}", proxy.address);
     site.env.extend([("HTTP_PROXY", address.clone().into()), ("HTTPS_PROXY", address.into())]);
     (site, proxy)
@@ -19,7 +20,8 @@ async fn answer(rig: &Rig, verb: &str, asked: &Value, flags: &[&str]) {
 
 #[tokio::test]
 async fn the_machines_loopback_opens_one_named_port_at_a_time() {
-    let (server, mut rig) = (Listener::start().await, contained(Site::default(), &[]).await);
+    let server = Listener::start().await;
+    let mut rig = contained(Site::default(), &[]).await;
     let port = server.address.rsplit(':').next().unwrap();
     let calls = format!(
         "curl -sS localhost:{port}; curl -sS --noproxy '' 127.1:{port}; curl -sSp --noproxy '' {}",
@@ -95,7 +97,8 @@ async fn a_check_asks_for_a_host_too() {
 
 #[tokio::test]
 async fn registries_and_their_mirrors_are_open_and_their_credentials_stay_out() {
-    let ((mut site, proxy), mirror) = (behind_a_proxy().await, Listener::start().await);
+    let (mut site, proxy) = behind_a_proxy().await;
+    let mirror = Listener::start().await;
     write(
         &site,
         ".npmrc",
@@ -114,11 +117,13 @@ async fn registries_and_their_mirrors_are_open_and_their_credentials_stay_out() 
 
 #[tokio::test]
 async fn a_name_that_leads_to_a_private_address_opens_only_with_that_address() {
-    let (site, server) = (Site::default(), Listener::start().await);
+    let site = Site::default();
+    let server = Listener::start().await;
     let named = server.address.replace("127.0.0.1", "db.test");
     write(&site, "hosts", "127.0.0.1 localhost db.test\n");
     let call = async || {
-        let (hosts, tieline) = (site.path("hosts"), program("tieline"));
+        let hosts = site.path("hosts");
+        let tieline = program("tieline");
         let around =
             ["--dev-bind", "/", "/", "--bind", hosts.to_str().unwrap(), "/etc/hosts", tieline.to_str().unwrap()];
         let calls = format!("curl -s {named}; curl -s --noproxy '*' {named}");

@@ -29,7 +29,8 @@ async fn what_stays_inside_is_allowed_and_recorded_and_what_leaves_is_asked() {
 #[tokio::test]
 async fn only_the_owner_allows_a_prompt_for_the_rest_of_its_task() {
     let mut rig = contained(Site::default(), &["--prompts", "all"]).await;
-    let (test, other) = ("@permit echo ran >> runs", "@permit touch other");
+    let test = "@permit echo ran >> runs";
+    let other = "@permit touch other";
     let asked = rig.app.work(&format!("{test}\n{test}\n{other}"), "question").await;
     let by_app = json!({ "question": asked["question"], "choice": "allow_for_task" });
     assert_has!(rig.app.refused("host_answer", by_app).await, "only the owner");

@@ -107,10 +107,13 @@ async fn three_hosts_on_a_bad_network_lose_and_double_nothing() {
     // An address of its own, so that no other test can take the port while the hub is down.
     let address = format!("127.1.{}.{}", seed % 200 + 1, std::process::id() % 250 + 1);
     let mut hub = site.start(&["serve", "--host", &address, "--port", "0"]).await;
-    let (proxy, app, port) = (Proxy::to(&hub.url).await, site.app(&hub), hub.port().to_owned());
+    let proxy = Proxy::to(&hub.url).await;
+    let app = site.app(&hub);
+    let port = hub.port().to_owned();
     let mut hosts = futures::future::join_all(sites.iter().map(|site| machines::link(site, &proxy.url))).await;
 
-    let ((lives, living), (steps, mut stepped)) = (watch::channel(0), watch::channel(0));
+    let (lives, living) = watch::channel(0);
+    let (steps, mut stepped) = watch::channel(0);
     let chat = |machine| Chat {
         app: &app,
         machine,
@@ -122,7 +125,8 @@ async fn three_hosts_on_a_bad_network_lose_and_double_nothing() {
     let work =
         futures::future::join_all(MACHINES.into_iter().zip(&sites).map(|(machine, site)| chat(machine).work(site)));
     let harm = async {
-        let (mut random, mut done) = (StdRng::seed_from_u64(seed), [0; 6]);
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut done = [0; 6];
         // One fault for each send, and each kind in turn, in an order of the seed's.
         for step in 0..2 * JOBS * MACHINES.len() {
             stepped.wait_for(|steps| *steps > step).await.unwrap();
@@ -175,8 +179,8 @@ async fn three_hosts_on_a_bad_network_lose_and_double_nothing() {
         let task = format!("T-{number:03}");
         let screen =
             Tmux::run(&sites[2], &["capture-pane", "-p", "-t", &format!("work:{}", task.to_lowercase())]).await;
-        let (typed, is_delivered) =
-            (screen.matches("Answer").count(), delivered.iter().any(|entry| entry["task"] == *task));
+        let typed = screen.matches("Answer").count();
+        let is_delivered = delivered.iter().any(|entry| entry["task"] == *task);
         assert!(
             typed <= 1 && (!is_delivered || screen.ends_with(&format!("Answer {number}\nWorking"))),
             "seed {seed}: {screen}"

@@ -23,7 +23,8 @@ async fn a_program_that_is_missing_hangs_fails_or_prints_junk_only_delays_a_send
         ("[ \"$1\" != emit ] || { real \"$@\" > /dev/null; exit 9; }", "failed with code 9"),
         ("", "is missing or cannot be run"),
     ];
-    let (program, away) = (team.site.path("bin/host-task"), team.site.path("away"));
+    let program = team.site.path("bin/host-task");
+    let away = team.site.path("away");
     for (number, (script, words)) in faults.into_iter().enumerate() {
         team.write("on-call", script);
         if script.is_empty() {

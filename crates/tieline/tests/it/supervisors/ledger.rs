@@ -95,7 +95,8 @@ async fn a_question_closes_by_the_seeds_rules_and_a_late_answer_is_still_recorde
     let ask = async |team: &Team| {
         team.emit("primary_handoff", "T-001", "Pick\n[Options]\n\n1) One\n2) Two").await.to_string()
     };
-    let (first, second) = (ask(&team).await, ask(&team).await);
+    let first = ask(&team).await;
+    let second = ask(&team).await;
     team.emit("primary_handoff", "T-001", "A result, with one option.\n[options]\nA) Only").await;
     team.emit("user_decision", "T-001", &format!("choice: T-001|e{first}|1 / 선택: 1) One")).await;
     assert_eq!(open(&mut team).await, json!([second]));
@@ -164,8 +165,8 @@ async fn ledger_append_is_listed_only_for_a_ledger_and_goes_only_to_one() {
 
     team.log(&["create", "Work"]).await;
     let question = team.emit("primary_handoff", "T-001", CHOICES).await;
-    let (progress, notice) =
-        (team.emit("primary_handoff", "T-001", "Half way").await, team.emit("disk_alert", "", "90% full").await);
+    let progress = team.emit("primary_handoff", "T-001", "Half way").await;
+    let notice = team.emit("disk_alert", "", "90% full").await;
     let alert = team.app.logged("disk_alert").await;
     assert_eq!(json!([alert["kind"], alert["event"], alert["text"]]), json!(["notice", notice, "90% full"]));
     assert_has!(team.status().await, "passed on as text: disk_alert (1)");
@@ -206,7 +207,8 @@ tieline host updates --cursor "$(cat ~/.0b-host-cursor)" --kinds question,comple
 
 #[tokio::test]
 async fn the_seeds_terminal_examples_run_on_an_agent_computer() {
-    let (mut team, mut dot) = (Team::on(Site::default(), &["ledger", "--label", "devlead"], "").await, Site::default());
+    let mut team = Team::on(Site::default(), &["ledger", "--label", "devlead"], "").await;
+    let mut dot = Site::default();
     team.log(&["create", "Work"]).await;
     let question = team.emit("primary_handoff", "T-001", CHOICES).await.to_string();
     team.app.next("T-001", "question").await;

@@ -39,7 +39,8 @@ async fn it_keeps_host_tasks_rules() {
 
     let page = log(&site, &["events", "--since=3", "--limit=1000"]).await;
     assert_eq!(each(&page["events"], "kind"), json!(["answer_pending", "note", "primary_delivered", "task_completed"]));
-    let (answer, end) = (&page["events"][0], &page["events"][3]);
+    let answer = &page["events"][0];
+    let end = &page["events"][3];
     assert_eq!(
         json!([answer["task"], answer["dedupe"], answer["data"]["text"], end["data"]["evidence"], page["cursor"]]),
         json!(["T-001", "answer:3", "-1", "a=b", 7])
