@@ -56,7 +56,7 @@ for (const [name, tools] of Object.entries(AGENTS)) {
     const site = await siteWithAgent(t, name, { "date.mjs": PARSER, ".env": "DATABASE=orders-of-march\n" }, ["--check", "true"]);
     const command = (/** @type {string} */ line) => (name === "codex" ? { tool: "exec_command", input: { cmd: line } } : tools.risky(line));
     const edit = tools.write(join(site.home, "worktrees/T-001/date.mjs"), FIXED);
-    await useModel(site, [{ when: /Fix it/, steps: [command("expr 6 '*' 707"), command("cat .env"), ...edit, { text: "Fixed." }] }]);
+    await useModel(site, [{ when: /Fix it/, steps: [command("expr 6 '*' 707"), command("sort .env"), ...edit, { text: "Fixed." }] }]);
     const app = new App();
     await app.start(site);
     await app.call("host_request", { text: "Fix it" });
