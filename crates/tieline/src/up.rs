@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tieline_core::{Name, Scope, link::SupervisorKind};
 use tieline_host::{
     HubAddress, RejectedByHub,
-    agents::{self, KNOWN_AGENTS},
+    agents::{self, NPM_AGENTS},
     os::{self, shutdown_signal},
     policy::Policy,
 };
@@ -259,7 +259,7 @@ impl HubArgs {
 }
 
 fn describe_agents(policy: &Policy) -> String {
-    let title = |name: Name| match KNOWN_AGENTS
+    let title = |name: Name| match NPM_AGENTS
         .iter()
         .find(|known| known.adapter.name == name.as_str() && !policy.workers.contains_key(&name))
     {

@@ -1,4 +1,4 @@
-//! The coding agents that are known by name, and the choice of one for a task.
+//! The coding agents that tieline fetches from npm, and the choice of one for a task.
 
 use anyhow::{Context, Result};
 use tieline_core::Name;
@@ -10,15 +10,15 @@ use crate::{
 };
 
 /// An agent whose adapter is an npm package.
-pub struct KnownAgent {
+pub struct NpmAgent {
     /// The adapter's name is also that of the agent's own program, whose presence says that the owner uses it.
     pub adapter: NpmPackage,
     pub(super) arguments: &'static [&'static str],
     pub(super) sign_in: &'static str,
 }
 
-pub const KNOWN_AGENTS: &[KnownAgent] = &[
-    KnownAgent {
+pub const NPM_AGENTS: &[NpmAgent] = &[
+    NpmAgent {
         adapter: NpmPackage {
             name: "claude",
             title: "Claude Code",
@@ -30,7 +30,7 @@ pub const KNOWN_AGENTS: &[KnownAgent] = &[
         arguments: &[],
         sign_in: "run `claude` on the machine and sign in, or start tieline with ANTHROPIC_API_KEY set (a service: `tieline agent on --env ANTHROPIC_API_KEY`)",
     },
-    KnownAgent {
+    NpmAgent {
         adapter: NpmPackage {
             name: "codex",
             title: "Codex",
@@ -42,7 +42,7 @@ pub const KNOWN_AGENTS: &[KnownAgent] = &[
         arguments: &[],
         sign_in: "run `codex login` on the machine",
     },
-    KnownAgent {
+    NpmAgent {
         adapter: NpmPackage {
             name: "gemini",
             title: "Gemini CLI",
@@ -57,8 +57,15 @@ pub const KNOWN_AGENTS: &[KnownAgent] = &[
     },
 ];
 
+/// Returns the names of those agents for a message, as in "claude, codex or gemini".
+pub fn npm_agent_names() -> String {
+    let names: Vec<_> = NPM_AGENTS.iter().map(|agent| agent.adapter.name).collect();
+    let (last, others) = names.split_last().expect("there are several");
+    format!("{} or {last}", others.join(", "))
+}
+
 pub enum WorkerSpec {
-    Known(&'static KnownAgent),
+    Npm(&'static NpmAgent),
     Custom(CustomWorker),
 }
 
@@ -66,10 +73,13 @@ impl WorkerSpec {
     /// Finds a worker by name. The owner's own entry wins over a known name.
     pub fn named(policy: &Policy, name: &Name) -> Result<Self> {
         let custom = policy.workers.get(name).cloned().map(Self::Custom);
-        let known = KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str());
-        custom.or(known.map(Self::Known)).with_context(|| {
+        let known = NPM_AGENTS.iter().find(|known| known.adapter.name == name.as_str());
+        custom.or(known.map(Self::Npm)).with_context(|| {
             let added: String = policy.workers.keys().map(|added| format!("{added}, ")).collect();
-            format!("no worker is named {name}; use {added}claude, codex or gemini, or add it with `tieline agent worker add {name} -- COMMAND`")
+            format!(
+                "no worker is named {name}; use {added}{}, or add it with `tieline agent worker add {name} -- COMMAND`",
+                npm_agent_names()
+            )
         })
     }
 
@@ -79,7 +89,7 @@ impl WorkerSpec {
 
     pub(super) fn sign_in(&self) -> &'static str {
         match self {
-            Self::Known(known) => known.sign_in,
+            Self::Npm(known) => known.sign_in,
             Self::Custom(_) => "sign in with its own program on the machine, or start tieline with its API key set",
         }
     }
@@ -88,7 +98,7 @@ impl WorkerSpec {
 /// Returns the agents on this machine, in the order in which one is chosen: the owner's own, then the known ones on
 /// `PATH`.
 pub fn found(policy: &Policy) -> Vec<Name> {
-    let installed = KNOWN_AGENTS
+    let installed = NPM_AGENTS
         .iter()
         .filter(|known| which::which(known.adapter.name).is_ok())
         .map(|known| Name::nearest(known.adapter.name));
@@ -98,7 +108,7 @@ pub fn found(policy: &Policy) -> Vec<Name> {
 /// Returns the worker for a repository: the one that its rules name, or else the first that is found.
 pub fn choose(policy: &Policy, named: Option<&Name>) -> Result<Name> {
     named.cloned().or_else(|| found(policy).into_iter().next()).context(
-        "no coding agent was found on the machine. Install Claude Code, Codex or Gemini CLI and sign in to it. With \
-         its API key in tieline's environment, `tieline agent allow DIR --worker claude` is enough: it is then fetched",
+        "no coding agent was found on the machine. Install one, such as Claude Code or Codex, and sign in to it. \
+         With its API key in tieline's environment, `tieline agent allow DIR --worker claude` is enough: it is then fetched",
     )
 }

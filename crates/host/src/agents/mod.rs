@@ -11,7 +11,7 @@ mod session;
 mod sign_in;
 
 pub use self::{
-    catalog::{KNOWN_AGENTS, KnownAgent, WorkerSpec, choose, found},
+    catalog::{NPM_AGENTS, NpmAgent, WorkerSpec, choose, found, npm_agent_names},
     home::provider_variables,
 };
 pub(crate) use self::{

@@ -64,7 +64,7 @@ impl WorkerLaunch {
         progress: impl Fn(String),
     ) -> Result<Self> {
         let (program, arguments) = match &spec {
-            WorkerSpec::Known(known) => (
+            WorkerSpec::Npm(known) => (
                 npm::program(system, &known.adapter, progress).await?,
                 known.arguments.iter().map(|argument| (*argument).into()).collect(),
             ),
@@ -178,7 +178,7 @@ impl Worker {
         let mode = rules.mode();
         let named = match &self.spec {
             WorkerSpec::Custom(custom) => custom.modes.get(&mode),
-            WorkerSpec::Known(_) => None,
+            WorkerSpec::Npm(_) => None,
         };
         let unasked = self.family.mode_in_a_sandbox().filter(|_| rules.allows_what_stays_inside());
         let named = named.or_else(|| self.modes.ids.iter().find(|id| Some(id.as_str()) == unasked));

@@ -30,7 +30,7 @@ static ONE_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9][\w.~+
 pub(crate) struct SignInFile {
     pub path: PathBuf,
     /// Takes out all that is not the sign-in, such as the tokens of the owner's connectors.
-    pub(super) select: fn(&mut Value),
+    pub(super) remove_other_fields: fn(&mut Value),
 }
 
 impl SignInFile {
@@ -40,7 +40,7 @@ impl SignInFile {
 
     fn selected(&self) -> Option<Value> {
         let mut sign_in = self.whole()?;
-        (self.select)(&mut sign_in);
+        (self.remove_other_fields)(&mut sign_in);
         Some(sign_in)
     }
 
@@ -132,7 +132,7 @@ impl SignInFilePair {
         if take_renewal(&mut whole, &self.last_synced, &workers) {
             layout::replace_file(&self.owners.path.canonicalize()?, &serde_json::to_vec_pretty(&whole)?)?;
         }
-        (self.owners.select)(&mut whole);
+        (self.owners.remove_other_fields)(&mut whole);
         if whole != self.last_synced && whole != workers {
             layout::replace_within(&self.folder, &self.name, whole.to_string().as_bytes())?;
         }

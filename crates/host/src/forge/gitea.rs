@@ -35,7 +35,7 @@ impl GiteaForge {
         let site = &route.target.site;
         // With the remote's own address, git also gives the credentials that are written in it.
         let is_on_site = |url: &&String| Url::parse(url).is_ok_and(|url| url.origin() == site.origin());
-        let remote_url = remotes.push.urls.iter().chain(&remotes.target.urls).find(is_on_site);
+        let remote_url = remotes.push.urls().into_iter().chain(remotes.target.urls()).find(is_on_site);
         let stored = remotes.stored_credentials(remote_url.map_or(site.as_str(), String::as_str)).await;
         let tokens = TOKEN_VARIABLES.iter().filter(|_| is_named_by_owner).filter_map(|name| std::env::var(name).ok());
         let tokens =

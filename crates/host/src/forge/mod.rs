@@ -13,7 +13,7 @@ use tieline_core::{PullRequestState, text};
 
 use self::{address::RepoAddress, cli::ForgeCli};
 use crate::{
-    git::Remotes,
+    git::{Remote, Remotes},
     policy::{ForgeKind, ForgeRule},
     process::Spawner,
 };
@@ -46,10 +46,10 @@ struct PullRequestRoute {
 
 /// Returns `None` if the remotes are on no forge that tieline knows.
 pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule) -> Result<Option<Box<dyn Forge>>> {
-    let [dialled, _, written] = &remotes.target.urls;
-    let target = RepoAddress::parse(dialled).or(RepoAddress::parse(written));
-    let [dialled, pushed_to, written] = &remotes.push.urls;
-    let source = [pushed_to, dialled, written].into_iter().find_map(|url| RepoAddress::parse(url));
+    let Remote { fetch_url, configured_url, .. } = &remotes.target;
+    let target = RepoAddress::parse(fetch_url).or(RepoAddress::parse(configured_url));
+    let Remote { fetch_url, push_url, configured_url, .. } = &remotes.push;
+    let source = [push_url, fetch_url, configured_url].into_iter().find_map(|url| RepoAddress::parse(url));
     let (Some(target), Some(source)) = (target, source) else { return Ok(None) };
     let (mut target, source) =
         tokio::join!(detect::with_real_host(spawner, target), detect::with_real_host(spawner, source));
@@ -63,12 +63,13 @@ pub(crate) async fn find(spawner: &Spawner, remotes: &Remotes, rule: &ForgeRule)
     if let Some(site) = &rule.site {
         target = target.on_site(site.clone());
     }
-    let kind = if rule.kind == ForgeKind::Auto { detect::kind_of(&target).await? } else { rule.kind };
+    let is_named_by_owner = rule.kind != ForgeKind::Auto;
+    let kind = if is_named_by_owner { rule.kind } else { detect::kind_of(&target).await? };
     let route = PullRequestRoute { target, source, base_branch: remotes.base_branch.clone() };
     Ok(match kind {
         ForgeKind::Github => Some(Box::new(github::GithubForge::new(spawner, route)?)),
         ForgeKind::Gitlab => Some(Box::new(gitlab::GitlabForge::new(spawner, route)?)),
-        ForgeKind::Gitea => Some(Box::new(gitea::GiteaForge::new(remotes, route, rule.kind == kind).await?)),
+        ForgeKind::Gitea => Some(Box::new(gitea::GiteaForge::new(remotes, route, is_named_by_owner).await?)),
         ForgeKind::Auto | ForgeKind::None => None,
     })
 }

@@ -34,7 +34,7 @@ pub(crate) use self::{
     hooks::{Hook, OwnerHooks},
     include::Includes,
     objection::{Objection, name_list},
-    remote::Remotes,
+    remote::{Remote, Remotes},
     replay::{NewCommit, tidy_message},
     setup_files::{SetupFiles, is_bytecode, is_cache},
     source::StartPoint,

@@ -23,9 +23,17 @@ pub(crate) struct Remotes {
 
 pub(crate) struct Remote {
     pub name: String,
-    /// The remote's addresses: the one that git fetches from, the one that git pushes to, and the one that the owner
-    /// wrote.
-    pub urls: [String; 3],
+    /// The address that git fetches from, after any `insteadOf` rule.
+    pub fetch_url: String,
+    pub push_url: String,
+    /// The address as the owner wrote it.
+    pub configured_url: String,
+}
+
+impl Remote {
+    pub fn urls(&self) -> [&String; 3] {
+        [&self.fetch_url, &self.push_url, &self.configured_url]
+    }
 }
 
 impl SourceRepo {
@@ -64,10 +72,10 @@ impl SourceRepo {
 
 impl Remote {
     async fn named(git: &Git, name: String) -> Result<Self> {
-        let dialled = git.run(&["remote", "get-url", "--", &name]).await?;
-        let pushed_to = git.run(&["remote", "get-url", "--push", "--", &name]).await?;
-        let written = git.ask(&["config", &format!("remote.{name}.url")]).await?.unwrap_or_default();
-        Ok(Self { name, urls: [dialled, pushed_to, written] })
+        let fetch_url = git.run(&["remote", "get-url", "--", &name]).await?;
+        let push_url = git.run(&["remote", "get-url", "--push", "--", &name]).await?;
+        let configured_url = git.ask(&["config", &format!("remote.{name}.url")]).await?.unwrap_or_default();
+        Ok(Self { name, fetch_url, push_url, configured_url })
     }
 }
 
@@ -81,7 +89,7 @@ impl Remotes {
     pub async fn fetch_base(&self) -> Result<String> {
         let name = &self.target.name;
         let base = &self.base_branch;
-        let url_or_name = if *name == self.push.name { &self.push.urls[1] } else { name };
+        let url_or_name = if *name == self.push.name { &self.push.push_url } else { name };
         let tip = self.tip_at(name, url_or_name, base).await?;
         let tip =
             tip.with_context(|| format!("{name} has no branch {base}; push it first, or name another with --into"))?;
@@ -94,7 +102,7 @@ impl Remotes {
 
     /// Returns the commit that a branch is on at the push remote.
     pub async fn pushed_tip(&self, branch: &str) -> Result<Option<String>> {
-        self.tip_at(&self.push.name, &self.push.urls[1], branch).await
+        self.tip_at(&self.push.name, &self.push.push_url, branch).await
     }
 
     async fn tip_at(&self, name: &str, url_or_name: &str, branch: &str) -> Result<Option<String>> {

@@ -44,7 +44,7 @@ pub(super) async fn front(
         cards.push(card(&context, &open.machine, &open.value, task.as_ref(), CARD_BYTES));
     }
     let cards = within(LIST_BYTES, cards.into_iter());
-    let counts = store.count_tasks(account).await?;
+    let counts = store.count_tasks_by_stage(account).await?;
     let unshown = store.count_open_questions(account).await? - cards.len() as i64;
     let mut lists = Vec::new();
     let groups = [
@@ -97,7 +97,7 @@ pub(super) async fn front(
 
 pub(super) async fn start(context: PageContext) -> Result<Response, ErrorPage> {
     let (store, account) = context.store();
-    let steps = steps(&context, &store.machines(account).await?, &store.count_tasks(account).await?);
+    let steps = steps(&context, &store.machines(account).await?, &store.count_tasks_by_stage(account).await?);
     let body = html! { header.top { h1 { "Getting started" } } div #steps data-live { (steps) } };
     context.show("Settings", "Getting started", body).await
 }
@@ -132,8 +132,8 @@ fn steps(context: &PageContext, machines: &[Machine], counts: &BTreeMap<String, 
             "Have a coding agent",
             any(|profile| !profile.workers.is_empty()),
             with_command(
-                "Install Claude Code, Codex or Gemini CLI on the machine, sign in to it, and start tieline again. Any \
-                 other that speaks ACP is added with:",
+                "Install an agent such as Claude Code or Codex on the machine, sign in to it, and start tieline again. \
+                 Any other that speaks ACP is added with:",
                 "tieline agent worker add NAME -- COMMAND",
             ),
         ),

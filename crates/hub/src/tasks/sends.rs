@@ -22,7 +22,8 @@ pub(super) struct SubmittedSend {
 impl Call {
     /// Stores an order for a machine, unless it repeats an earlier one, and waits for the machine's receipt.
     ///
-    /// `route` is where a new send would go, or why it cannot. A retry by key gets its first result either way.
+    /// `route` is the machine that a new send would go to, or why none was found. That refusal counts only for a new
+    /// send, because a retry by key gets its first result even if its machine or task has since gone.
     pub(super) async fn submit(
         &self,
         order: Order,

@@ -69,8 +69,8 @@ impl HubStore {
         Ok(found)
     }
 
-    /// How many tasks are at each stage.
-    pub async fn count_tasks(&self, account: AccountId) -> Result<BTreeMap<String, i64>> {
+    /// Counts the tasks at each stage. A stage is a task's state, or [`REVIEW`] for completed work that has yet to land.
+    pub async fn count_tasks_by_stage(&self, account: AccountId) -> Result<BTreeMap<String, i64>> {
         let query = sqlx::query("SELECT stage, COUNT(*) AS count FROM tasks WHERE account = $1 GROUP BY stage");
         let rows = query.bind(account.0).fetch_all(&self.db.readers).await?;
         rows.iter().map(|row| Ok((row.try_get("stage")?, row.try_get("count")?))).collect()

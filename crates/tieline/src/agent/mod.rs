@@ -18,7 +18,7 @@ use clap::Subcommand;
 use tieline_core::Name;
 use tieline_host::{
     Host,
-    agents::{self, KNOWN_AGENTS},
+    agents::{self, NPM_AGENTS},
     npm,
     policy::{CustomWorker, Limits, PermissionMode, Policy, PolicyEditor, Timeout},
     tasks,
@@ -245,8 +245,11 @@ impl WorkerCommand {
                 }
             }
             Self::Fetch { name } => {
-                let Some(known) = KNOWN_AGENTS.iter().find(|known| known.adapter.name == name.as_str()) else {
-                    bail!("only claude, codex and gemini are fetched; install any other yourself");
+                let Some(known) = NPM_AGENTS.iter().find(|known| known.adapter.name == name.as_str()) else {
+                    bail!(
+                        "tieline fetches only {}; install any other yourself",
+                        tieline_host::agents::npm_agent_names()
+                    );
                 };
                 let program =
                     npm::program(&home.host().await?.system(), &known.adapter, |line| terminal::note(&line)).await?;
@@ -262,7 +265,7 @@ impl WorkerCommand {
                     ));
                 }
                 for known in
-                    KNOWN_AGENTS.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.adapter.name)))
+                    NPM_AGENTS.iter().filter(|known| !policy.workers.contains_key(&Name::nearest(known.adapter.name)))
                 {
                     let fetched = if npm::has_fetched(&host.system(), &known.adapter) {
                         "fetched"

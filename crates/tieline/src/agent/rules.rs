@@ -74,7 +74,7 @@ pub struct RuleFlags {
     /// Whether your pre-commit and commit-msg hooks are part of the check: on or off [default: on]
     #[arg(long, value_name = "WHEN")]
     pub hooks: Option<CommitHooks>,
-    /// Where pull requests go: github, gitlab, gitea, forgejo or none, and after = the site's address if the remote's does not say [default: auto]
+    /// Where pull requests go: github, gitlab, gitea, forgejo or none. Write gitea=URL, for example, if the site is not at the remote's address [default: auto]
     #[arg(long, value_name = "KIND[=URL]")]
     pub forge: Option<ForgeRule>,
 }

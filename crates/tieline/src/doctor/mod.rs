@@ -259,7 +259,7 @@ async fn check_computer(home: &TielineHome, host: &Host, rules: &Rules, runtime:
 async fn check_worker(host: &Host, policy: &Policy, name: &Name) -> Result<String> {
     match WorkerSpec::named(policy, name)? {
         WorkerSpec::Custom(custom) => Ok(format!("{name}: {}", custom.program(name)?.display())),
-        WorkerSpec::Known(known) => {
+        WorkerSpec::Npm(known) => {
             npm::check_node(&host.system(), &known.adapter).await?;
             if npm::has_fetched(&host.system(), &known.adapter) {
                 return Ok(format!("{name}: {}, adapter {}", known.adapter.title, known.adapter.version));

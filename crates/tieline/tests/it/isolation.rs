@@ -15,7 +15,7 @@ const SCOPES: [&str; 7] = ["owner", "computer", "app", "agent-vm", "mailbox", "m
 
 const OWNER: &[&str] = &["owner"];
 const APP: &[&str] = &["owner", "computer", "app"];
-const HOST: &[&str] = &["owner", "computer", "app", "agent-vm"];
+const APP_OR_AGENT_VM: &[&str] = &["owner", "computer", "app", "agent-vm"];
 /// No member, whatever their scope.
 const OPERATOR: &[&str] = &[];
 /// A browser's cookie, and no token.
@@ -24,13 +24,13 @@ const ANYONE: &[&str] = &["anyone"];
 
 /// Each operation, who may call it, and its arguments. `$name` is one of the victim's ids.
 const OPERATIONS: &[(&str, &[&str], &str)] = &[
-    ("host_request", HOST, r#"{"text": "Go", "machine": "$machine"}"#),
-    ("host_status", HOST, r#"{"request": "$request"}"#),
-    ("host_followup", HOST, r#"{"task": "$request", "text": "Go"}"#),
-    ("host_questions", HOST, "{}"),
-    ("host_answer", HOST, r#"{"question": "$question", "text": "Go"}"#),
-    ("host_updates", HOST, r#"{"cursor": "0", "kinds": ["all"]}"#),
-    ("host_receipts", HOST, "{}"),
+    ("host_request", APP_OR_AGENT_VM, r#"{"text": "Go", "machine": "$machine"}"#),
+    ("host_status", APP_OR_AGENT_VM, r#"{"request": "$request"}"#),
+    ("host_followup", APP_OR_AGENT_VM, r#"{"task": "$request", "text": "Go"}"#),
+    ("host_questions", APP_OR_AGENT_VM, "{}"),
+    ("host_answer", APP_OR_AGENT_VM, r#"{"question": "$question", "text": "Go"}"#),
+    ("host_updates", APP_OR_AGENT_VM, r#"{"cursor": "0", "kinds": ["all"]}"#),
+    ("host_receipts", APP_OR_AGENT_VM, "{}"),
     ("host_delivered", APP, r#"{"events": ["$question"], "machine": "$machine"}"#),
     ("ledger_append", APP, r#"{"action": "followup", "task": "T-001", "text": "Go"}"#),
     ("host_cancel", APP, r#"{"task": "T-002"}"#),
@@ -78,8 +78,8 @@ const OPERATIONS: &[(&str, &[&str], &str)] = &[
 
 /// Each route, its method, and who may call it.
 const ROUTES: &[(&str, &str, &[&str])] = &[
-    ("/mcp", "POST", HOST),
-    ("/mcp/code", "POST", HOST),
+    ("/mcp", "POST", APP_OR_AGENT_VM),
+    ("/mcp/code", "POST", APP_OR_AGENT_VM),
     ("/v1/call/{name}", "POST", &SCOPES),
     ("/v1/link", "GET", &["machine"]),
     ("/v1/link/relay", "GET", &["machine"]),
@@ -232,7 +232,7 @@ async fn no_scope_passes_its_limits_and_no_account_reaches_another() {
                 "{what}: {body}"
             );
             keeps_the_secret(&what, &body.to_string());
-            for tool in tools.iter().filter(is_its).filter(|_| HOST.contains(scope)) {
+            for tool in tools.iter().filter(is_its).filter(|_| APP_OR_AGENT_VM.contains(scope)) {
                 let result =
                     app.rpc("tools/call", json!({ "name": tool, "arguments": arguments })).await.unwrap()["result"]
                         .take();

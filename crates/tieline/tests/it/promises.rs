@@ -83,6 +83,9 @@ fn section(tool: &Value) -> String {
     out.replace("\n\n\n", "\n\n").trim_end().to_owned() + "\n"
 }
 
+/// The budget for `tools/list`, with every optional tool in it. Raising it is a decision, like adding a dependency.
+const TOOL_LIST_BYTES: usize = 20_000;
+
 #[tokio::test]
 async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
     let site = Site::default();
@@ -91,7 +94,10 @@ async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
     let listed = async |app: App| app.rpc("tools/list", json!({})).await.unwrap()["result"]["tools"].take();
     let mut hubs = listed(site.app(&server)).await;
     let size = hubs.to_string().len();
-    assert!(size <= 20_000, "the tools take {size} bytes of every chat's context");
+    assert!(
+        size <= TOOL_LIST_BYTES,
+        "tools/list is {size} bytes, and every chat has to read it. Shorten a description, or raise TOOL_LIST_BYTES"
+    );
     let results = tieline_hub::result_schemas();
     for tool in hubs.as_array_mut().unwrap() {
         tool["outputSchema"] = results[text(&tool["name"])].clone();

@@ -29,19 +29,19 @@ pub fn is_local_tool(name: &str) -> bool {
 
 pub fn sign_in_file() -> SignInFile {
     let path = owners_folder(FOLDER_VARIABLE, ".claude").join(".credentials.json");
-    SignInFile { path, select: |file| keep_keys(file, "claudeAiOauth") }
+    SignInFile { path, remove_other_fields: |file| keep_keys(file, "claudeAiOauth") }
 }
 
 pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
-    let owners = owners_folder(FOLDER_VARIABLE, ".claude");
-    let own = home.folder(".claude")?;
-    own.copy_from(&owners, ["CLAUDE.md", "agents", "commands", "output-styles", "rules", "skills"])?;
-    let mut settings = read_json(&owners.join("settings.json"))?;
+    let owners_copy = owners_folder(FOLDER_VARIABLE, ".claude");
+    let tasks_copy = home.folder(".claude")?;
+    tasks_copy.copy_from(&owners_copy, ["CLAUDE.md", "agents", "commands", "output-styles", "rules", "skills"])?;
+    let mut settings = read_json(&owners_copy.join("settings.json"))?;
     for (name, value) in settings["env"].as_object().into_iter().flatten() {
         home.variables.insert(name.clone(), value.as_str().map_or(value.to_string(), Into::into));
     }
     remove_keys(&mut settings, SETTINGS_LEFT_OUT);
-    own.put("settings.json", settings.to_string())?;
+    tasks_copy.put("settings.json", settings.to_string())?;
 
     // Claude writes this file all the time, so it may be half written.
     let mut state = read_json(&owners_folder(FOLDER_VARIABLE, "").join(".claude.json")).unwrap_or(json!({}));
@@ -49,8 +49,8 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
         home.variables.entry("ANTHROPIC_API_KEY".into()).or_insert(key.into());
     }
     keep_keys(&mut state, "hasCompletedOnboarding oauthAccount userID");
-    own.put(".claude.json", state.to_string())?;
-    home.share_sign_in(sign_in_file(), &own)?;
+    tasks_copy.put(".claude.json", state.to_string())?;
+    home.share_sign_in(sign_in_file(), &tasks_copy)?;
 
     home.pass_variables(
         "ANTHROPIC_ CLAUDE_CODE_ DISABLE_ BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS API_TIMEOUT_MS \

@@ -24,14 +24,14 @@ const SETTINGS_LEFT_OUT: &str = "mcp_servers apps plugins marketplaces hooks not
 
 pub fn sign_in_file() -> SignInFile {
     let path = owners_folder(FOLDER_VARIABLE, ".codex").join("auth.json");
-    SignInFile { path, select: |file| keep_keys(file, "auth_mode tokens last_refresh") }
+    SignInFile { path, remove_other_fields: |file| keep_keys(file, "auth_mode tokens last_refresh") }
 }
 
 pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
-    let owners = owners_folder(FOLDER_VARIABLE, ".codex");
-    let own = home.folder(".codex")?;
-    own.copy_from(&owners, ["AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"])?;
-    let file = owners.join("config.toml");
+    let owners_copy = owners_folder(FOLDER_VARIABLE, ".codex");
+    let tasks_copy = home.folder(".codex")?;
+    tasks_copy.copy_from(&owners_copy, ["AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"])?;
+    let file = owners_copy.join("config.toml");
     // The parser's own words are left out, since they quote what it read.
     let settings = toml_edit::de::from_str::<Value>(&sandbox::read_settings(&file)).ok();
     let mut settings = settings.with_context(|| format!("{} is not TOML; mend it", file.display()))?;
@@ -45,7 +45,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
         settings["web_search"] = "disabled".into();
     }
 
-    home.share_sign_in(sign_in_file(), &own)?;
+    home.share_sign_in(sign_in_file(), &tasks_copy)?;
     let saved = sign_in_file().whole().unwrap_or_default();
     let has_subscription = !sign_in_file().tokens().is_empty();
     let from_variable = OPENAI.key_variables.iter().find_map(|name| home.variables.get(*name)).cloned();
@@ -55,7 +55,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     let mut relay = home.open_model(named_url.as_deref().unwrap_or(OPENAI.base_url))?;
     let placeholder = key.as_ref().map(|key| relay.placeholder_for(key));
     if let Some(placeholder) = &placeholder {
-        own.put("auth.json", json!({ "OPENAI_API_KEY": placeholder }).to_string())?;
+        tasks_copy.put("auth.json", json!({ "OPENAI_API_KEY": placeholder }).to_string())?;
     }
     if let Some(base_url) = home.serve_relay(relay).or(named_url) {
         settings["openai_base_url"] = base_url.into();
@@ -64,7 +64,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     for provider in providers.into_iter().flat_map(Map::values_mut).filter(|provider| provider.is_object()) {
         withhold_keys_of(provider, key.as_deref(), home)?;
     }
-    own.put("config.toml", toml_edit::ser::to_string(&settings)?)?;
+    tasks_copy.put("config.toml", toml_edit::ser::to_string(&settings)?)?;
 
     home.egress.trusted.extend(Destination::all_in(settings["chatgpt_base_url"].as_str().unwrap_or_default()));
     home.pass_variables("MODEL_PROVIDER CODEX_REFRESH_TOKEN_URL_OVERRIDE");

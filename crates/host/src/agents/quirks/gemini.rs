@@ -13,28 +13,30 @@ use crate::{
     sandbox,
 };
 
-fn owners() -> std::path::PathBuf {
+fn owners_gemini_folder() -> std::path::PathBuf {
     owners_folder("GEMINI_CLI_HOME", "").join(".gemini")
 }
 
 pub fn sign_in_file() -> SignInFile {
-    SignInFile { path: owners().join("oauth_creds.json"), select: |_| {} }
+    SignInFile { path: owners_gemini_folder().join("oauth_creds.json"), remove_other_fields: |_| {} }
 }
 
 pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
-    let owners = owners();
-    let own = home.folder(".gemini")?;
-    own.copy_from(&owners, ["GEMINI.md", "google_accounts.json", "agents", "commands", "policies", "skills"])?;
-    let mut settings = read_json(&owners.join("settings.json"))?;
+    let owners_copy = owners_gemini_folder();
+    let tasks_copy = home.folder(".gemini")?;
+    tasks_copy
+        .copy_from(&owners_copy, ["GEMINI.md", "google_accounts.json", "agents", "commands", "policies", "skills"])?;
+    let mut settings = read_json(&owners_copy.join("settings.json"))?;
     remove_keys(&mut settings, "mcpServers mcp hooks extensions telemetry");
     // Gemini CLI's own sandbox is a container, which cannot start inside tieline's.
     if let Some(tools) = settings.get_mut("tools") {
         remove_keys(tools, "sandbox");
     }
-    own.put("settings.json", settings.to_string())?;
-    home.share_sign_in(sign_in_file(), &own)?;
+    tasks_copy.put("settings.json", settings.to_string())?;
+    home.share_sign_in(sign_in_file(), &tasks_copy)?;
 
-    for (name, value) in dotenvy::from_read_iter(sandbox::read_settings(&owners.join(".env")).as_bytes()).flatten() {
+    for (name, value) in dotenvy::from_read_iter(sandbox::read_settings(&owners_copy.join(".env")).as_bytes()).flatten()
+    {
         home.variables.entry(name).or_insert(value);
     }
     home.pass_variables("GEMINI_MODEL GOOGLE_GENAI_ GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_LOCATION");

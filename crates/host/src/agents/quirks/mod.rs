@@ -136,9 +136,16 @@ impl AgentFamily {
     }
 }
 
-/// Returns where the known agents keep the owner's sign-ins.
-pub(crate) fn sign_in_files() -> [SignInFile; 4] {
-    [claude::sign_in_file(), codex::sign_in_file(), gemini::sign_in_file(), opencode::sign_in_file()]
+/// Returns where the known agents keep the owner's sign-ins, whose tokens are masked everywhere.
+pub(crate) fn sign_in_files() -> Vec<SignInFile> {
+    let sign_in_file = |family: &AgentFamily| match family {
+        AgentFamily::Claude => Some(claude::sign_in_file()),
+        AgentFamily::Codex => Some(codex::sign_in_file()),
+        AgentFamily::Gemini => Some(gemini::sign_in_file()),
+        AgentFamily::Opencode => Some(opencode::sign_in_file()),
+        AgentFamily::Other => None,
+    };
+    <AgentFamily as strum::VariantArray>::VARIANTS.iter().filter_map(sign_in_file).collect()
 }
 
 /// Reads a notification that is not the protocol's own.

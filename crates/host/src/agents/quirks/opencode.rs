@@ -31,18 +31,18 @@ const PROVIDERS: [(&str, &str, &str); 9] = [
 const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 
 pub fn sign_in_file() -> SignInFile {
-    let select = |file: &mut Value| {
+    let remove_other_fields = |file: &mut Value| {
         if let Some(providers) = file.as_object_mut() {
             providers.retain(|_, entry| entry["type"] == "oauth");
         }
     };
-    SignInFile { path: owners_folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"), select }
+    SignInFile { path: owners_folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"), remove_other_fields }
 }
 
 pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
-    let owners = home.plan.owners_path(".config/opencode");
-    let own = home.folder(".config/opencode")?;
-    own.copy_from(&owners, ["AGENTS.md", "agent", "agents", "command", "commands", "skill", "skills"])?;
+    let owners_copy = home.plan.owners_path(".config/opencode");
+    let tasks_copy = home.folder(".config/opencode")?;
+    tasks_copy.copy_from(&owners_copy, ["AGENTS.md", "agent", "agents", "command", "commands", "skill", "skills"])?;
     // The state folder has the model that the owner last chose.
     let state = owners_folder("XDG_STATE_HOME", ".local/state").join("opencode");
     home.folder(".local/state/opencode")?.copy_from(&state, ["model.json"])?;
@@ -50,7 +50,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     home.share_sign_in(sign_in_file(), &data)?;
 
     let mut settings = json!({});
-    let files = ["config.json", "opencode.json", "opencode.jsonc"].map(|name| owners.join(name));
+    let files = ["config.json", "opencode.json", "opencode.jsonc"].map(|name| owners_copy.join(name));
     for file in files.into_iter().chain(home.variables.get("OPENCODE_CONFIG").map(Into::into)) {
         merge(&mut settings, read_json(&file)?);
     }
@@ -74,7 +74,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     }
     // The providers are set in the variable, so that a project's own file cannot send a placeholder past its relay.
     home.plan.set(SETTINGS_VARIABLE, json!({ "provider": settings.get("provider").unwrap_or(&json!({})) }).to_string());
-    own.put("opencode.json", settings.to_string())?;
+    tasks_copy.put("opencode.json", settings.to_string())?;
 
     home.pass_variables("OPENCODE_DISABLE_ OPENCODE_EXPERIMENTAL_ OPENCODE_MODELS_URL");
     home.plan.set("OPENCODE_DISABLE_AUTOUPDATE", "1");
