@@ -76,7 +76,7 @@ impl Journal {
     /// Begins a transaction on one task.
     pub(crate) async fn edit(&self, task: TaskId) -> Result<TaskTransaction> {
         let mut tx = self.store.begin().await?;
-        let record = tx.task(task).await?.with_context(|| format!("there is no task {task} on this machine"))?;
+        let record = tx.task(task).await?.ok_or_else(|| no_such_task(task))?;
         Ok(TaskTransaction::of(self, tx, record))
     }
 
@@ -106,7 +106,7 @@ impl Journal {
     }
 
     pub(crate) async fn task(&self, task: TaskId) -> Result<TaskRecord> {
-        self.store.task(task).await?.with_context(|| format!("there is no task {task} on this machine"))
+        Ok(self.store.task(task).await?.ok_or_else(|| no_such_task(task))?)
     }
 
     /// Changes a task's record, with no event of its own.
@@ -130,6 +130,14 @@ pub(crate) fn unnumbered_event(body: EventBody) -> Event {
 /// Makes an event that only says where a send stands.
 pub(crate) fn receipt_event(receipt: Receipt) -> Event {
     Event { receipt: Some(receipt), ..unnumbered_event(EventBody::Sync) }
+}
+
+fn no_such_task(task: TaskId) -> Refusal {
+    Refusal::not_found(format!("there is no task {task} on this machine")).with_command_or_tool(
+        "list the tasks and their machines",
+        "tieline host status",
+        "bridge__host_status",
+    )
 }
 
 impl TaskTransaction {

@@ -110,7 +110,11 @@ impl Layout {
 
     /// Removes a task's folder and its repository, if they are there.
     pub(crate) async fn remove_task_folder(&self, task: TaskId, which: TaskFolder) -> Result<()> {
-        for folder in [self.folder(task, which), self.git_dir(task, which)].iter().filter(|folder| folder.exists()) {
+        // A large folder takes seconds to remove. It loses its name first, so that nobody writes to it meanwhile.
+        let folder = self.folder(task, which);
+        let aside = folder.with_added_extension("removing");
+        let _ = std::fs::rename(&folder, &aside);
+        for folder in [aside, folder, self.git_dir(task, which)].iter().filter(|folder| folder.exists()) {
             remove_folder(folder).await?;
         }
         let _ = std::fs::remove_file(self.folder_in_home(task, which));

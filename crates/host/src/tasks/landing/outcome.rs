@@ -135,6 +135,9 @@ async fn record_outcome(transaction: &mut TaskTransaction, order: &LandingOrder,
                 if let Some(work) = &mut transaction.record.task.work {
                     work.landed = None;
                 }
+            } else if transaction.record.task.work.as_ref().is_some_and(|work| work.landed_on() == Some(&branch)) {
+                // A second landing is no news, but the history has to show that its order ended.
+                transaction.emit(EventBody::step(public_outcome.to_string())).await?;
             }
             return endings::mark_landed(transaction, &order.commit, &branch, public_outcome).await;
         }

@@ -194,14 +194,17 @@ async fn do_upkeep(host: &Host, task: TaskId) -> Result<NextUpkeep> {
 
     let is_discarded = record.task.discarded.is_some();
     if prune::has_any_folder(host, task) {
-        if let PruneOutcome::Kept(reason) = workspace.clear_folders(is_discarded).await? {
+        if let PruneOutcome::Kept(reason) = workspace.clear_folders(&record.task, is_discarded).await? {
+            if prune::is_back_in_use(&record.task, &host.journal.task(task).await?.task) {
+                return Ok(NextUpkeep::OnMerge);
+            }
             host.journal.add_event(task, EventBody::notice(format!("keeps its folder, because {reason}"))).await?;
             return Ok(NextUpkeep::Never);
         }
         host.journal.add_event(task, EventBody::step("has given up its folder. A follow-up makes a new one")).await?;
     } else if !is_discarded {
         // Its folder went earlier, and its branch may have stayed.
-        workspace.clear_folders(false).await?;
+        workspace.clear_folders(&record.task, false).await?;
     }
     let expiry = left_review_at + limits::KEPT_AFTER_REVIEW;
     if expiry > now {

@@ -1,9 +1,9 @@
 //! Clears the folders of finished tasks.
 
 use std::{fs::File, time::Duration};
+use tieline_core::{Task, TaskId};
 
 use anyhow::Result;
-use tieline_core::TaskId;
 use tieline_store::host::{Checkout, CommitRange, TaskRecord};
 
 use crate::{
@@ -46,11 +46,12 @@ pub async fn prune(host: &Host, task: TaskId, force: bool) -> Result<PruneOutcom
     let Some(_folder_lock) = lock_finished_task(host, task).await? else {
         return Ok(PruneOutcome::Kept("it is being worked on again".into()));
     };
+    let as_judged = host.journal.task(task).await?.task;
     let workspace = TaskWorkspace::of_any_task(host, task).await?;
     if let Err(error) = workspace.notice_merge().await {
         tracing::warn!("cannot tell whether {task} has been merged: {error:#}");
     }
-    let pruned = workspace.clear_folders(force).await?;
+    let pruned = workspace.clear_folders(&as_judged, force).await?;
     if !matches!(pruned, PruneOutcome::Kept(_)) {
         forget_conversation(host, task).await?;
     }
@@ -81,9 +82,15 @@ pub(crate) async fn forget_conversation(host: &Host, task: TaskId) -> Result<()>
     Ok(())
 }
 
+/// Whether a finished task has been reopened, or brought back from a discard, since it was `earlier`.
+pub(super) fn is_back_in_use(earlier: &Task, now: &Task) -> bool {
+    now.state.is_open() || (earlier.discarded.is_some() && now.discarded.is_none())
+}
+
 impl TaskWorkspace {
     /// Removes the task's folders, and its branch if that is merged. The caller holds the task's folder lock.
-    pub async fn clear_folders(&self, force: bool) -> Result<PruneOutcome> {
+    /// `as_judged` is the task as the caller saw it. If it has come back into use since then, the folders stay.
+    pub async fn clear_folders(&self, as_judged: &Task, force: bool) -> Result<PruneOutcome> {
         let host = &self.host;
         let task = self.task;
         self.move_old_task_over().await?;
@@ -104,10 +111,18 @@ impl TaskWorkspace {
         }
 
         computer::discard_computer(&host.system(), task).await?;
+        // Sends do not wait for the folder lock, so the last look at the task and the decision are one transaction.
+        let mut transaction = host.journal.edit(task).await?;
+        if is_back_in_use(as_judged, &transaction.record.task) {
+            return Ok(PruneOutcome::Kept("it is in use again".into()));
+        }
         // This is recorded first, because a folder that is half removed must not pass for a worker's deletions.
-        self.change_checkout(|checkout| checkout.is_ready = false).await?;
+        if let Some(checkout) = &mut transaction.record.checkout {
+            checkout.is_ready = false;
+        }
+        transaction.commit().await?;
         let _ = std::fs::remove_file(host.layout.task_file(task, check::STATE_FILE));
-        for task_folder in [TaskFolder::Check, TaskFolder::Work] {
+        for task_folder in [TaskFolder::Work, TaskFolder::Check] {
             host.layout.remove_task_folder(task, task_folder).await?;
         }
         let _ = std::fs::remove_file(host.layout.task_file(task, workspace::SETUP_FILES));

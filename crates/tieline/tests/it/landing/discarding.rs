@@ -93,3 +93,28 @@ async fn undo_adds_a_checked_revert_and_returns_the_task_to_review() {
     rig.site.ok(&["land", "T-001"]).await;
     assert_eq!((rig.repo.read("two"), rig.subjects()[0].as_str()), ("one\n".into(), "Add one"));
 }
+
+#[tokio::test]
+async fn a_task_that_is_brought_back_while_its_folder_is_being_cleared_keeps_the_folder() {
+    let mut rig = Rig::new(&[]).await;
+    rig.site.pipe("reached").await;
+    rig.site.pipe("go").await;
+    // Git runs this filter as tieline saves the folder's last changes, and the first run waits for the test.
+    let hold =
+        r#"[ ! -p "$SITE/reached" ] || { echo > "$SITE/reached"; rm "$SITE/reached"; cat "$SITE/go" >&2; }; cat"#;
+    rig.repo.git(&["config", "filter.hold.clean", &hold.replace("$SITE", rig.site.path("").to_str().unwrap())]);
+    rig.repo.commit(".gitattributes", "mine filter=hold\n");
+    rig.app.work("@sh touch one", "completed").await;
+    let folder = rig.site.home.join("worktrees/T-001");
+    std::fs::write(folder.join("mine"), "before").unwrap();
+
+    rig.site.ok(&["host", "discard", "T-001"]).await;
+    rig.site.hear("reached").await;
+    rig.site.ok(&["host", "discard", "T-001", "--undo"]).await;
+    rig.site.release("go").await;
+    // The check waits for the folder, and so for the clearing to end.
+    rig.site.ok(&["host", "check", "T-001"]).await;
+    rig.app.next("T-001", "completed").await;
+    let history = rig.site.ok(&["host", "status", "T-001"]).await;
+    assert!(!history.contains("its folder.") && !history.contains("keeps its folder"), "{history}");
+}
