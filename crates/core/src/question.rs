@@ -223,6 +223,16 @@ impl Question {
                 return Err(Refusal::conflict(format!("question {id} is no longer current"))
                     .with_advice(format!("{task} now waits on question {current}, so read and answer that one")));
             }
+            (QuestionStatus::Closed, None) if self.landing.is_some() => {
+                let message =
+                    format!("question {id} is no longer current: {task} has since landed, changed or been discarded");
+                let command = format!("tieline host status {task}");
+                return Err(Refusal::conflict(message).with_command_or_tool(
+                    "see which",
+                    command,
+                    "bridge__host_status",
+                ));
+            }
             (QuestionStatus::Closed, None) => {
                 return Err(Refusal::conflict(format!(
                     "question {id} is no longer current and {task} has no open question"
@@ -304,7 +314,7 @@ impl Question {
             advice.push_str("answer it with `text`");
         } else {
             let keys: Vec<_> = self.options.iter().map(|option| option.key.as_str()).collect();
-            let _ = write!(advice, "pass one of these as `choice`: {}", keys.join(", "));
+            let _ = write!(advice, "the choices are {}", keys.join(", "));
         }
         if self.kind == QuestionKind::Permission && !self.app_may_approve {
             let _ = write!(advice, ". Only the owner can allow it, with `tieline approve {}`", self.id);

@@ -165,11 +165,14 @@ async fn report_on_task(call: &Call, task: Mirrored<Task>, before: i64) -> Resul
     let mut updates = Vec::new();
     for row in rows {
         let seq = row.seq;
+        let title_bytes = row.value.words().len();
         let mut update = current_update(call, row, budget * 3 / 4).await?;
+        let is_title_cut = update.text.len() < title_bytes;
         // A status says what happened. What a call printed is in the task's updates, and in the event read whole.
         if let Some(tool) = &mut update.tool {
             tool.output = None;
             tool.diff = None;
+            update.cut = is_title_cut;
         }
         updates.push((seq, update));
     }
@@ -249,7 +252,17 @@ impl Render for StatusReport {
         parts.extend(unseen.map(|question| question.render(reader)));
         parts
             .extend(self.task.iter().filter(|task| !task.attempts.is_empty()).map(|task| race::render(&task.attempts)));
-        results::join_with_warning(self, reader, parts.into_iter().chain(results::next_page_line(self.cursor, reader)))
+        results::join_with_warning(
+            self,
+            reader,
+            parts.into_iter().chain(self.cursor.map(|cursor| {
+                let what = if self.task.is_some() { "earlier events" } else { "older tasks" };
+                reader.pick(
+                    format!("There are {what}: call again with cursor \"{cursor}\"."),
+                    format!("For {what}, add --cursor {cursor}"),
+                )
+            })),
+        )
     }
 
     fn has_outside_content(&self) -> bool {

@@ -100,3 +100,26 @@ async fn with_json_a_refusal_is_json_too() {
     server.stop().await;
     assert_eq!(refusal(&["host", "machines"]).await, (1, "unavailable".into()));
 }
+
+#[tokio::test]
+async fn a_tool_calls_output_is_in_its_update_and_whole_in_its_event_and_not_in_a_status() {
+    let mut rig = Rig::new(&[]).await;
+    let output: String = (1..=1500).map(|number| format!("line{number}\n")).collect();
+    let call = json!({ "sessionUpdate": "tool_call", "toolCallId": "1", "title": "count", "kind": "execute", "status": "in_progress" });
+    let end =
+        json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "status": "completed", "rawOutput": output });
+    rig.app.work(&format!("@update {call}\n@update {end}"), "completed").await;
+
+    let updates = rig.app.call("host_updates", json!({ "cursor": "0", "kinds": ["tool"] })).await;
+    let ended = &updates["updates"][1];
+    assert_eq!([&updates["updates"][0]["tool"]["status"], &ended["tool"]["status"]], ["in_progress", "completed"]);
+    assert!(ended["cut"] == true && text(&ended["tool"]["output"]).starts_with("line1"), "{ended}");
+    let words = rig.site.ok(&["host", "updates", "--cursor", "0", "--kinds", "tool"]).await;
+    assert_has!(words, "T-001 tool (done)\n  | count\n  output\n  | line1", "| line1500\n  Cut.");
+    assert_has!(rig.app.call("host_status", json!({ "event": ended["event"] })).await["text"], "line900");
+
+    let status = rig.app.call("host_status", json!({ "task": "T-001" })).await;
+    let calls: Vec<_> = status["events"].as_array().unwrap().iter().filter(|event| event["kind"] == "tool").collect();
+    assert!(calls.len() == 1 && calls[0]["tool"]["output"].is_null() && calls[0]["cut"].is_null(), "{calls:?}");
+    assert_eq!(rig.site.ok(&["host", "watch", "T-001"]).await.matches("T-001 tool").count(), 1);
+}

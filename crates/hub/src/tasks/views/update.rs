@@ -117,8 +117,9 @@ impl Update {
         let text = text::head(&words, budget).to_owned();
         let mut cut = text.len() < words.len();
         let tool = event.tool_call().cloned().map(|mut call| {
-            call.title = text::shorten(&call.title, 200).into();
             call.shorten(budget / 4);
+            cut |= Some(&call) != event.tool_call();
+            call.title = text::shorten(&call.title, 200).into();
             call
         });
         let counts = |evidence: &Evidence| (evidence.files.len(), evidence.attachments.len());

@@ -1,9 +1,9 @@
 //! Puts an update into words.
 
 use std::fmt::Write;
+use tieline_core::{EventKind, QuestionId, Reader, TaskId, ToolCallStatus, text};
 
 use serde_json::json;
-use tieline_core::{EventKind, QuestionId, Reader, TaskId, text};
 
 use super::{
     evidence::{render_evidence, summarize_evidence},
@@ -65,6 +65,12 @@ impl Update {
                 "{task} attached{}",
                 quoted(&self.attachment.iter().map(attachment::describe).collect::<String>())
             );
+        }
+        if let Some(call) = &self.tool {
+            let done = if call.status == ToolCallStatus::Completed { " (done)" } else { "" };
+            let output = call.output.as_ref().map(|output| format!("\n  output{}", quoted(output))).unwrap_or_default();
+            let diff = call.diff.as_ref().map(|diff| format!("\n  diff{}", quoted(diff))).unwrap_or_default();
+            return format!("{task} tool{done}{}{output}{diff}", quoted(&self.text));
         }
         if let Some(words) = supervisors::render_update(self, &task) {
             return words;
