@@ -185,7 +185,8 @@ async fn the_cap_queues_tasks_by_priority_and_a_waiting_worker_gives_up_its_slot
 }
 
 /// Starts a grandchild that leaves its session, outlives its parent and ignores SIGTERM, and then waits.
-pub const DETACH: &str = "@sh echo partial > work.txt; (setsid sh -c 'trap \"\" TERM; echo $$ > \"$SITE/pid\"; exec sleep 600' >/dev/null 2>&1 &); sleep 600";
+/// The shell that gives its id does not `exec`, because a process shows no environment while it does that.
+pub const DETACH: &str = "@sh echo partial > work.txt; (setsid sh -c 'trap \"\" TERM; echo $$ > \"$SITE/pid\"; sleep 600; :' >/dev/null 2>&1 &); sleep 600";
 
 #[tokio::test]
 async fn cancel_ends_a_grandchild_that_detached_itself_and_keeps_the_work() {

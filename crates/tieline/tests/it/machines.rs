@@ -9,7 +9,7 @@ use crate::{Rig, each, text};
 
 /// A machine with a repository and its own token for `hub`.
 pub async fn machine(hub: &Site, name: &str) -> Site {
-    let site = Site::default();
+    let site = Site::on_sqlite();
     site.repo(&[]).await;
     std::fs::write(site.home.join("machine.token"), hub.ok(&["token", "create", name, "--scope", "machine"]).await)
         .unwrap();
