@@ -53,6 +53,7 @@ impl Event {
 impl ToolCall {
     /// Keeps about `budget` bytes each of the output's end, the diff's start and the list of files.
     pub fn shorten(&mut self, budget: usize) {
+        self.id = text::shorten(&self.id, limits::LABEL_CHARS).into();
         self.output = self.output.as_deref().map(|output| last_whole_lines(output, budget).into());
         self.diff = self.diff.as_deref().map(|diff| text::head(diff, budget).into());
         let mut spent = 0;

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use tieline_core::{
     Choice, Event, EventBody, EventKind, PlanStep, PlanStepStatus, QuestionId, QuestionKind, QuestionStatus,
-    SeenToolCalls, SupervisorEntry, ToolCall, text,
+    SeenToolCalls, SupervisorEntry, ToolCall, limits::TOOL_CALL_DETAIL_BYTES, text,
 };
 
 use super::{
@@ -142,7 +142,7 @@ fn tool_call(call: &ToolCall, words: &str) -> Markup {
     html! {
         details {
             summary { (title) }
-            @for detail in call.output.iter().chain(&call.diff) { pre { (text::plain(detail)) } }
+            @for detail in call.output.iter().chain(&call.diff) { pre { (text::plain(text::head(detail, TOOL_CALL_DETAIL_BYTES))) } }
         }
     }
 }

@@ -24,7 +24,7 @@ pub(crate) fn record(call: &acp::ToolCall, output: Option<&str>, masker: &Masker
     let paths = call.locations.iter().map(|location| &location.path).chain(edits(call).map(|edit| &edit.path));
     let files: std::collections::BTreeSet<_> = paths.map(|path| path.display().to_string()).collect();
     let mut record = ToolCall {
-        id: text::shorten(&call.tool_call_id.to_string(), limits::LABEL_CHARS).into(),
+        id: call.tool_call_id.to_string(),
         title: text::shorten(&masker.mask(&call.title), limits::TEXT_CHARS).into(),
         kind: kind_of(call.kind),
         status,
