@@ -10,7 +10,7 @@ use crate::{
     Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, json_as_text,
     lenient::{self, Fallback},
     limits,
-    link::HostCapability,
+    link::{self, HostCapability},
 };
 
 /// What a send asks the machine to do.
@@ -188,9 +188,7 @@ impl Order {
                 within("choice", reply.choice.as_ref(), limits::LABEL_CHARS)
             }
             Self::Cancel { .. } | Self::Land { .. } | Self::Check { .. } | Self::Discard { .. } => Ok(()),
-            Self::Unknown => {
-                Err(Refusal::conflict("this machine's tieline is too old for that").with_advice("upgrade it there"))
-            }
+            Self::Unknown => Err(link::unknown_to_this_host()),
         }
     }
 }

@@ -41,6 +41,15 @@ pub fn tail(text: &str, budget: usize) -> &str {
     &text[text.len() - fitting_bytes(text.chars().rev(), budget)..]
 }
 
+/// Returns the end of `text` within `budget`, from the start of a line unless the last line alone is over the budget.
+pub fn last_lines(text: &str, budget: usize) -> &str {
+    let end = tail(text, budget);
+    if end.len() == text.len() {
+        return text;
+    }
+    end.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.trim().is_empty()).unwrap_or(end)
+}
+
 /// Returns `text` within `budget`, with an ellipsis where it was cut.
 pub fn shorten(text: &str, budget: usize) -> Cow<'_, str> {
     match head(text, budget) {

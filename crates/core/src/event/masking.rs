@@ -54,7 +54,7 @@ impl ToolCall {
     /// Keeps about `budget` bytes each of the output's end, the diff's start and the list of files.
     pub fn shorten(&mut self, budget: usize) {
         self.id = text::shorten(&self.id, limits::LABEL_CHARS).into();
-        self.output = self.output.as_deref().map(|output| last_whole_lines(output, budget).into());
+        self.output = self.output.as_deref().map(|output| text::last_lines(output, budget).into());
         self.diff = self.diff.as_deref().map(|diff| text::head(diff, budget).into());
         let mut spent = 0;
         self.files.retain(|file| {
@@ -62,13 +62,6 @@ impl ToolCall {
             spent <= budget
         });
     }
-}
-
-/// Returns the end of `output` from the start of a line, unless its last line alone is over the budget.
-fn last_whole_lines(output: &str, budget: usize) -> &str {
-    let end = text::tail(output, budget);
-    let from_next_line = end.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.is_empty());
-    if end.len() == output.len() { output } else { from_next_line.unwrap_or(end) }
 }
 
 fn body_texts(body: &mut EventBody) -> MaskableTexts<'_> {

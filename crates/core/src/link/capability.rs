@@ -38,6 +38,11 @@ impl HostCapability {
     }
 }
 
+/// The host's refusal of a send or a query that it does not know at all.
+pub fn unknown_to_this_host() -> Refusal {
+    Refusal::conflict("this machine's tieline is too old for that").with_advice("upgrade it there")
+}
+
 impl HubCapability {
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 }

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::{
-    capability::{HostCapability, HubCapability},
+    capability::{HostCapability, HubCapability, unknown_to_this_host},
     profile::{MachineProfile, RepoProfile, SupervisorKind, SupervisorProfile},
     query::{
         AnyQuery, ComputerTarget, ComputerToolQuery, DeliveredQuery, DeliveryNote, DiffPage, DiffQuery, LandQuery,

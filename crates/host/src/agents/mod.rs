@@ -20,7 +20,8 @@ pub(crate) use self::{
     model_error::{ModelError, ModelErrorCause},
     monitor::{TurnEnd, TurnStatus},
     quirks::{
-        AgentFamily, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files, stays_in_the_sandbox, streamed_output_of,
+        AgentFamily, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files, stays_in_the_sandbox,
+        streamed_output_of, text_of,
     },
     session::{OpenedSession, Worker, WorkerLaunch},
     sign_in::SignInFile,

@@ -216,24 +216,24 @@ async fn write_to_hub(
             }
         }
         tokio::select! {
-                    () = changes.changed() => behind = true,
-                    () = settings.changed() => if let Ok(policy) = host.policy() {
-                        sink.send(encode(&HostMessage::Profile { profile: queries::profile(&policy) })).await?;
-                    },
-                    Ok(()) = trouble.changed() => {
-                        let message = trouble.borrow_and_update().clone();
-                        sink.send(encode(&HostMessage::Trouble { message })).await?;
-                    }
-                    Some((id, query)) = query_receiver.recv(), if answering.len() < QUERIES_AT_ONCE => {
-        let host = host.clone();
-        let hub = hub.clone();
-                        answering.spawn(async move {
-                            let result = queries::answer(&host, &hub, silence, query).await;
-                            HostMessage::Result { id, result: result.map_err(for_hub) }
-                        });
-                    }
-                    Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
-                }
+            () = changes.changed() => behind = true,
+            () = settings.changed() => if let Ok(policy) = host.policy() {
+                sink.send(encode(&HostMessage::Profile { profile: queries::profile(&policy) })).await?;
+            },
+            Ok(()) = trouble.changed() => {
+                let message = trouble.borrow_and_update().clone();
+                sink.send(encode(&HostMessage::Trouble { message })).await?;
+            }
+            Some((id, query)) = query_receiver.recv(), if answering.len() < QUERIES_AT_ONCE => {
+                let host = host.clone();
+                let hub = hub.clone();
+                answering.spawn(async move {
+                    let result = queries::answer(&host, &hub, silence, query).await;
+                    HostMessage::Result { id, result: result.map_err(for_hub) }
+                });
+            }
+            Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tieline_core::{
     Refusal, limits,
-    link::{AnyQuery, ComputerTarget, ComputerToolQuery, MachineProfile, Query},
+    link::{self, AnyQuery, ComputerTarget, ComputerToolQuery, MachineProfile, Query},
     text,
 };
 
@@ -46,9 +46,7 @@ async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) 
             query.reply(())
         }
         AnyQuery::Tool(query) => call_computer_tool(host, query).await?,
-        AnyQuery::Unknown => {
-            bail!(Refusal::conflict("this machine's tieline is too old for that").with_advice("upgrade it there"))
-        }
+        AnyQuery::Unknown => bail!(link::unknown_to_this_host()),
     })
 }
 

@@ -151,7 +151,7 @@ async fn wait_for_updates(
 
 /// Makes an update of an event. The last ending of a race also gets the comparison of its attempts.
 async fn update_with_race(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
-    let is_ending = matches!(row.value.kind(), EventKind::Completed | EventKind::Failed | EventKind::Cancelled);
+    let is_ending = EventKind::ENDINGS.contains(&row.value.kind());
     let Some(task) = row.value.task.as_ref().filter(|task| is_ending && !task.race.is_empty()) else {
         return current_update(call, row, 8000).await;
     };

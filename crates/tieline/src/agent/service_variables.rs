@@ -46,8 +46,8 @@ pub fn advice(kept: &BTreeMap<String, String>) -> Option<String> {
         |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty()) && !kept.contains_key(*name);
     let names: Vec<_> = tieline_host::agents::provider_variables().filter(is_left_out).collect();
     (!names.is_empty()).then(|| {
-let listed = names.join(" or ");
-let options = names.join(" --env ");
+        let listed = names.join(" or ");
+        let options = names.join(" --env ");
         format!("The service does not have this shell's {listed}. If your coding agent needs that, run `tieline agent on --env {options}`.")
     })
 }

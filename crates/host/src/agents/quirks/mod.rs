@@ -193,7 +193,8 @@ pub(crate) fn streamed_output_of(update: &ToolCallUpdate) -> Option<&str> {
     update.meta.as_ref()?.get("terminal_output_delta")?["data"].as_str()
 }
 
-fn text_of(content: &ContentBlock) -> &str {
+/// Returns a block's text, which is empty for a picture or any other content.
+pub(crate) fn text_of(content: &ContentBlock) -> &str {
     match content {
         ContentBlock::Text(piece) => &piece.text,
         _ => "",

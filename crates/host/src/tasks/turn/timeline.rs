@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, ContentChunk, PlanEntry, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId,
-    ToolCallStatus, ToolCallUpdate, ToolKind, UsageUpdate,
+    PlanEntry, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus, ToolCallUpdate,
+    ToolKind, UsageUpdate,
 };
 use tieline_core::{EventBody, PlanStep, PlanStepStatus, limits, mask::Masker, text};
 
@@ -68,13 +68,13 @@ impl Timeline {
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 self.end_thought();
-                self.message += text_of(&chunk);
+                self.message += agents::text_of(&chunk.content);
                 if self.message.len() > MESSAGE_BYTES {
                     self.end_message();
                 }
             }
             SessionUpdate::AgentThoughtChunk(chunk) => {
-                self.thought += text_of(&chunk);
+                self.thought += agents::text_of(&chunk.content);
                 if self.thought.len() > MESSAGE_BYTES {
                     self.end_thought();
                 }
@@ -187,13 +187,6 @@ impl Timeline {
     /// Takes the events that have yet to be stored.
     pub fn take_events(&mut self) -> Vec<EventBody> {
         std::mem::take(&mut self.unstored)
-    }
-}
-
-fn text_of(chunk: &ContentChunk) -> &str {
-    match &chunk.content {
-        ContentBlock::Text(piece) => &piece.text,
-        _ => "",
     }
 }
 

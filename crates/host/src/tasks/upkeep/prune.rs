@@ -1,9 +1,9 @@
 //! Clears the folders of finished tasks.
 
 use std::{fs::File, time::Duration};
-use tieline_core::{Task, TaskId};
 
 use anyhow::Result;
+use tieline_core::{Task, TaskId};
 use tieline_store::host::{Checkout, CommitRange, TaskRecord};
 
 use crate::{

@@ -95,10 +95,6 @@ pub(crate) fn render_evidence(evidence: &Evidence) -> String {
 
 /// Returns the last lines of a check that passed, which have its totals. The rest is the names of passing tests.
 fn end_of_passed_check(output: &str) -> String {
-    let end = text::tail(output, PASSED_CHECK_BYTES);
-    if end.len() == output.len() {
-        return output.into();
-    }
-    let whole_lines = end.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.trim().is_empty());
-    format!("…\n{}", whole_lines.unwrap_or(end))
+    let end = text::last_lines(output, PASSED_CHECK_BYTES);
+    if end.len() == output.len() { output.into() } else { format!("…\n{end}") }
 }

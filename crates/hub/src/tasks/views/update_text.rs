@@ -1,9 +1,9 @@
 //! Puts an update into words.
 
 use std::fmt::Write;
-use tieline_core::{EventKind, QuestionId, Reader, TaskId, ToolCallStatus, text};
 
 use serde_json::json;
+use tieline_core::{EventKind, QuestionId, Reader, TaskId, ToolCallStatus, text};
 
 use super::{
     evidence::{render_evidence, summarize_evidence},
