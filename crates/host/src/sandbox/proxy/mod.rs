@@ -3,6 +3,7 @@
 mod destination;
 mod dial;
 mod filter;
+mod port;
 mod relay;
 mod request;
 
@@ -28,6 +29,7 @@ pub(crate) use self::{
 };
 use self::{
     dial::{BoxedStream, EgressRoute},
+    port::ReservedPort,
     request::{HEAD_BYTES, RequestHead},
 };
 use super::{
@@ -55,7 +57,7 @@ impl SandboxPlan {
     pub fn add_proxy(&mut self, egress: EgressFilter, relays: Vec<ApiKeyRelay>) -> Result<()> {
         let mut forwards = if self.has_own_network() { self.forward_services(&egress)? } else { Vec::new() };
         let to_relay = |ApiKeyRelay { port, .. }: &ApiKeyRelay| {
-            ((Ipv4Addr::LOCALHOST, *port).into(), format!("{RELAY_HOST}:{port}"))
+            ((Ipv4Addr::LOCALHOST, port.number()).into(), format!("{RELAY_HOST}:{}", port.number()))
         };
         forwards.extend(relays.iter().map(to_relay));
 
@@ -69,7 +71,9 @@ impl SandboxPlan {
             folder,
             AbortOnDropHandle::new(tokio::spawn(Arc::new(EgressProxy { egress, relays }).serve(listener))),
         ));
-        self.bridge = Some(BridgeConfig { socket, proxy_port: free_port()?, forwards });
+        let proxy_port = ReservedPort::new()?;
+        self.bridge = Some(BridgeConfig { socket, proxy_port: proxy_port.number(), forwards });
+        self.hold(proxy_port);
         Ok(())
     }
 
@@ -117,11 +121,6 @@ fn loopback_alias(index: usize) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::new(127, 84, 0, 1).to_bits() + index as u32).into()
 }
 
-/// Returns a port that is free on the machine, and so also in a sandbox that shares its loopback.
-fn free_port() -> Result<u16> {
-    Ok(std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
-}
-
 impl EgressProxy {
     async fn serve(self: Arc<Self>, listener: LocalListener) {
         let mut connections = JoinSet::new();
@@ -166,8 +165,9 @@ impl EgressProxy {
         }
 
         let destination: Destination = request.target.parse()?;
-        let is_asked_for =
-            |relay: &&ApiKeyRelay| destination.host == Host::Domain(RELAY_HOST) && relay.port == destination.port;
+        let is_asked_for = |relay: &&ApiKeyRelay| {
+            destination.host == Host::Domain(RELAY_HOST) && relay.port.number() == destination.port
+        };
         if let Some(relay) = self.relays.iter().find(is_asked_for) {
             client.write_all(CONNECTED).await?;
             return relay.forward(RequestHead::read(client, request.rest).await?).await;

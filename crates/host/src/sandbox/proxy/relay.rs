@@ -11,6 +11,7 @@ use url::{Position, Url};
 use super::{
     Destination,
     dial::{self, BoxedStream, EgressRoute},
+    port::ReservedPort,
     request::RequestHead,
 };
 use crate::sandbox::is_named_as_secret;
@@ -21,7 +22,7 @@ const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", 
 pub(crate) struct ApiKeyRelay {
     model: Url,
     /// The port inside the sandbox.
-    pub(super) port: u16,
+    pub(super) port: ReservedPort,
     /// Each placeholder, and its key.
     keys: Vec<(String, SecretString)>,
     key_headers: Vec<String>,
@@ -31,12 +32,17 @@ impl ApiKeyRelay {
     pub fn to(base_url: &str) -> Result<Self> {
         let model = Url::parse(base_url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let model = model.context("the model's address in the agent's settings is not a web address; mend it")?;
-        Ok(Self { model, port: super::free_port()?, keys: Vec::new(), key_headers: KEY_HEADERS.map(Into::into).into() })
+        Ok(Self {
+            model,
+            port: ReservedPort::new()?,
+            keys: Vec::new(),
+            key_headers: KEY_HEADERS.map(Into::into).into(),
+        })
     }
 
     /// Returns the address that the worker uses in place of the model's base address.
     pub fn base_url(&self) -> String {
-        format!("http://127.0.0.1:{}{}", self.port, self.model.path().trim_end_matches('/'))
+        format!("http://127.0.0.1:{}{}", self.port.number(), self.model.path().trim_end_matches('/'))
     }
 
     /// Stores a key, and returns the placeholder that the worker uses for it.
