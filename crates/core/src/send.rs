@@ -38,6 +38,10 @@ pub enum Order {
     Cancel {
         task: TaskOrRequest,
     },
+    /// Ends the worker's turn, and keeps the task open for the next follow-up.
+    Stop {
+        task: TaskOrRequest,
+    },
     /// Asks the owner to land a task.
     Land {
         task: TaskId,
@@ -74,7 +78,7 @@ impl SendKind {
             Self::Request => "hr_",
             Self::Followup => "hf_",
             Self::Answer => "ha_",
-            Self::Cancel | Self::Check | Self::Context => "hc_",
+            Self::Cancel | Self::Stop | Self::Check | Self::Context => "hc_",
             Self::Land => "hl_",
             Self::Discard => "hd_",
             Self::Unknown => "hu_",
@@ -101,7 +105,7 @@ impl Order {
     pub fn names_a_number(&self) -> bool {
         match self {
             Self::Request { .. } | Self::Unknown => false,
-            Self::Followup { task, .. } | Self::Cancel { task } => task.task().is_some(),
+            Self::Followup { task, .. } | Self::Cancel { task } | Self::Stop { task } => task.task().is_some(),
             Self::Answer { .. }
             | Self::Land { .. }
             | Self::Check { .. }
@@ -115,6 +119,7 @@ impl Order {
         match self {
             Self::Check { .. } => Some(HostCapability::CheckAgain),
             Self::Discard { .. } => Some(HostCapability::Discard),
+            Self::Stop { .. } => Some(HostCapability::Stop),
             Self::Request { .. }
             | Self::Followup { .. }
             | Self::Answer { .. }
@@ -151,7 +156,7 @@ impl Order {
                     reply.task
                 ])
             }
-            Self::Cancel { task } => serde_json::json!([task]),
+            Self::Cancel { task } | Self::Stop { task } => serde_json::json!([task]),
             Self::Context { task, hook, text } => serde_json::json!([task, hook, text]),
             Self::Land { task, pull_request } => serde_json::json!([task, pull_request]),
             Self::Check { task } => serde_json::json!([task]),
@@ -187,7 +192,9 @@ impl Order {
                 within("text", reply.text.as_ref(), limits::TEXT_CHARS)?;
                 within("choice", reply.choice.as_ref(), limits::LABEL_CHARS)
             }
-            Self::Cancel { .. } | Self::Land { .. } | Self::Check { .. } | Self::Discard { .. } => Ok(()),
+            Self::Cancel { .. } | Self::Stop { .. } | Self::Land { .. } | Self::Check { .. } | Self::Discard { .. } => {
+                Ok(())
+            }
             Self::Unknown => Err(link::unknown_to_this_host()),
         }
     }

@@ -45,6 +45,9 @@ pub struct Task {
     /// Set while it is queued because its model cannot be used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
+    /// Whether the user has stopped it. It is waiting then, and a follow-up carries on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
     /// All the tasks that race on its request, itself among them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub race: Vec<TaskId>,
@@ -122,6 +125,7 @@ impl Task {
             usage: None,
             desktop: false,
             pause: None,
+            stopped: false,
             race: Vec::new(),
             discarded: None,
             created,
@@ -182,6 +186,8 @@ pub enum TaskTransition {
     Pass,
     /// The host stopped under a running worker.
     Interrupt,
+    /// The user has ended the turn, or the check.
+    Stop,
     Fail,
     Cancel,
 }
@@ -201,7 +207,7 @@ impl TaskState {
             _ if !self.is_open() => return None,
             (_, TaskTransition::Start) => Self::Running,
             (Self::Checking, TaskTransition::Wait | TaskTransition::Claim) => return None,
-            (_, TaskTransition::Wait) => Self::Waiting,
+            (_, TaskTransition::Wait | TaskTransition::Stop) => Self::Waiting,
             (_, TaskTransition::Claim) => Self::Checking,
             (Self::Checking, TaskTransition::Pass) => Self::Completed,
             (_, TaskTransition::Pass) => return None,

@@ -28,7 +28,7 @@ pub(crate) struct TaskTransaction {
     stored: Option<Box<TaskRecord>>,
     /// The task as the hub will last have heard of it.
     published: Box<Task>,
-    masker: Masker,
+    pub masker: Masker,
 }
 
 /// A question that is about to be asked.
@@ -229,7 +229,16 @@ impl TaskTransaction {
 
     /// Records that an input is being handed to the worker.
     pub async fn mark_input_sent(&mut self, input: &WorkerInput) -> Result<()> {
-        self.store.put_input(&WorkerInput { stage: WorkerInputStage::Sent, ..input.clone() }).await?;
+        self.mark_input_handed_over(input, WorkerInputStage::Sent).await
+    }
+
+    /// Records that an input is being handed to the worker in the middle of its turn.
+    pub async fn mark_input_steered(&mut self, input: &WorkerInput) -> Result<()> {
+        self.mark_input_handed_over(input, WorkerInputStage::Steered).await
+    }
+
+    async fn mark_input_handed_over(&mut self, input: &WorkerInput, stage: WorkerInputStage) -> Result<()> {
+        self.store.put_input(&WorkerInput { stage, ..input.clone() }).await?;
         match &input.send {
             Some(send) if input.stage == WorkerInputStage::Waiting => {
                 self.confirm_send(send.clone(), SendState::Delivered).await
@@ -240,8 +249,18 @@ impl TaskTransaction {
 
     /// Records that the worker has acted on what it was handed, so a restart does not hand it over again.
     pub async fn mark_sent_inputs_read(&mut self) -> Result<()> {
-        for input in self.unread_inputs().await?.into_iter().filter(|input| input.stage == WorkerInputStage::Sent) {
-            self.store.put_input(&WorkerInput { stage: WorkerInputStage::Read, ..input }).await?;
+        self.move_inputs(WorkerInputStage::Sent, WorkerInputStage::Read).await
+    }
+
+    /// Settles the inputs of a turn that tieline has cut off. A prompt that the worker had yet to respond to may not be
+    /// in its conversation, so it is handed over again.
+    pub async fn settle_cut_off_inputs(&mut self) -> Result<()> {
+        if self.record.has_worker_responded { self.mark_sent_inputs_read().await } else { Ok(()) }
+    }
+
+    pub async fn move_inputs(&mut self, from: WorkerInputStage, to: WorkerInputStage) -> Result<()> {
+        for input in self.unread_inputs().await?.into_iter().filter(|input| input.stage == from) {
+            self.store.put_input(&WorkerInput { stage: to, ..input }).await?;
         }
         Ok(())
     }
@@ -319,6 +338,7 @@ impl TaskTransaction {
         self.record.first_ended_at.get_or_insert_with(Timestamp::now);
         self.record.task.desktop = false;
         self.record.task.pause = None;
+        self.record.task.stopped = false;
         self.withdraw_questions(|_| true, "The task ended.").await?;
         self.emit(body).await
     }

@@ -27,6 +27,7 @@ pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<tasks::AnswerQuestion>(),
     entry::<tasks::ListReceipts>(),
     entry::<supervisors::RecordDelivery>(),
+    entry::<tasks::StopTask>(),
     entry::<tasks::CancelTask>(),
     entry::<tasks::GetDiff>(),
     entry::<tasks::GetAttachment>(),

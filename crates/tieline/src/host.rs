@@ -14,7 +14,7 @@ use tieline_hub::{
     Cursor, Operation, Render,
     tasks::{
         AnswerQuestion, AskToLand, CancelTask, CheckTask, DiscardTask, GetAttachment, GetDiff, GetStatus, GetUpdates,
-        ListMachines, ListQuestions, ListReceipts, RequestTask, SendFollowup, supervisors::RecordDelivery,
+        ListMachines, ListQuestions, ListReceipts, RequestTask, SendFollowup, StopTask, supervisors::RecordDelivery,
     },
 };
 
@@ -83,7 +83,7 @@ enum HostCommand {
         #[command(flatten)]
         paging: PagingArgs,
     },
-    /// Send more instructions to a task. A finished one reopens
+    /// Send more instructions to a task. A running one gets them at its next step, and a finished one reopens
     Followup {
         task: TaskOrRequest,
         /// What to do, or - to read it from standard input
@@ -134,7 +134,9 @@ enum HostCommand {
         #[command(flatten)]
         paging: PagingArgs,
     },
-    /// Stop a task and everything that it started. Its work is kept
+    /// End the turn that a task is on, and keep the task. A follow-up carries on
+    Stop { task: TaskOrRequest },
+    /// End a task and everything that it started. Its work is kept
     Cancel {
         /// A task's id, or that of a send which is still waiting for an offline machine
         id: String,
@@ -235,6 +237,7 @@ impl HostArgs {
             HostCommand::Receipts { since, limit, paging: PagingArgs { cursor } } => {
                 printer.show(ListReceipts { since: since.into(), limit, cursor }).await?;
             }
+            HostCommand::Stop { task } => printer.show(StopTask { task, machine }).await?,
             HostCommand::Cancel { id } => {
                 let send = id.parse().ok();
                 printer

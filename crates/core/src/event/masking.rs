@@ -148,6 +148,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         work: _,
         usage: _,
         desktop: _,
+        stopped: _,
         race: _,
         discarded: _,
         created: _,

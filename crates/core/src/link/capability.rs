@@ -20,6 +20,8 @@ pub enum HostCapability {
     LandingMessage,
     #[strum(to_string = "report on a landing")]
     LandingQueue,
+    #[strum(to_string = "stop a turn")]
+    Stop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]

@@ -9,6 +9,7 @@ mod monitor;
 mod quirks;
 mod session;
 mod sign_in;
+mod steering;
 
 pub use self::{
     catalog::{NPM_AGENTS, NpmAgent, WorkerSpec, choose, found, npm_agent_names},
@@ -25,4 +26,5 @@ pub(crate) use self::{
     },
     session::{OpenedSession, Worker, WorkerLaunch},
     sign_in::SignInFile,
+    steering::SteeringOutcome,
 };

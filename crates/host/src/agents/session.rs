@@ -6,8 +6,8 @@ use agent_client_protocol::{
     Error, ErrorCode, JsonRpcRequest,
     schema::ProtocolVersion,
     v1::schema::{
-        ClientCapabilities, ElicitationCapabilities, ElicitationFormCapabilities, Implementation, InitializeRequest,
-        LoadSessionRequest, McpServer, NewSessionRequest, PromptRequest, PromptResponse, SessionId,
+        CancelNotification, ClientCapabilities, ElicitationCapabilities, ElicitationFormCapabilities, Implementation,
+        InitializeRequest, LoadSessionRequest, McpServer, NewSessionRequest, PromptRequest, PromptResponse, SessionId,
         SetSessionConfigOptionRequest, SetSessionModeRequest,
     },
 };
@@ -17,8 +17,11 @@ use tieline_store::host::AgentSession;
 use tokio::time::Instant;
 
 use super::{
-    AgentConnection, AgentHome, Incoming, ModelError, WorkerSpec, modes::OfferedModes, monitor::TurnMonitor,
+    AgentConnection, AgentHome, Incoming, ModelError, WorkerSpec,
+    modes::OfferedModes,
+    monitor::TurnMonitor,
     quirks::AgentFamily,
+    steering::{self, SteeringOutcome},
 };
 use crate::{
     npm,
@@ -35,6 +38,8 @@ pub(crate) struct Worker {
     session: SessionId,
     /// Whether the conversation can be taken up again by another process.
     pub can_load: bool,
+    /// Whether a message can join a turn that is under way.
+    pub can_steer: bool,
     spec: WorkerSpec,
     modes: OfferedModes,
     timeout: Timeout,
@@ -107,6 +112,7 @@ impl Worker {
             family,
             session: SessionId::new(""),
             can_load: false,
+            can_steer: false,
             spec,
             modes,
             timeout,
@@ -123,6 +129,7 @@ impl Worker {
             worker.name
         );
         worker.can_load = agent.agent_capabilities.load_session;
+        worker.can_steer = steering::is_supported(agent.meta.as_ref());
         Ok(worker)
     }
 
@@ -198,6 +205,23 @@ impl Worker {
     pub fn prompt(&mut self, words: String) -> impl Future<Output = Result<PromptResponse, Error>> + use<> {
         self.monitor.start_turn();
         self.connection.peer.send_request(PromptRequest::new(self.session.clone(), vec![words.into()])).block_task()
+    }
+
+    /// Adds a message to the turn that is under way. The caller goes on reading the connection meanwhile.
+    pub fn steer(&self, words: String) -> impl Future<Output = SteeringOutcome> + use<> {
+        steering::steer(self.connection.peer.clone(), self.session.clone(), vec![words.into()])
+    }
+
+    /// Whether a message that the agent has taken mid-turn is in its conversation at once. Claude Code breaks off its
+    /// model's reply for the message, and other agents keep it until their model's next step.
+    pub fn steers_at_once(&self) -> bool {
+        self.family == AgentFamily::Claude
+    }
+
+    /// Asks the agent to end its turn. The response to the prompt says when it has.
+    pub fn cancel_turn(&self) {
+        // An agent that has gone is noticed by whoever reads the connection.
+        let _ = self.connection.peer.send_notification(CancelNotification::new(self.session.clone()));
     }
 
     /// Shows the monitor what the agent sent during a turn. Returns the message, unless it is of no use to anyone else.

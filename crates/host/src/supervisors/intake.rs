@@ -103,7 +103,7 @@ impl SendIntake<'_> {
                         .with_advice("send it a follow-up")
                 )
             }
-            Order::Cancel { .. } | Order::Unknown => bail!(
+            Order::Cancel { .. } | Order::Stop { .. } | Order::Unknown => bail!(
                 Refusal::conflict("this machine's supervisor runs its own workers, so tieline cannot stop one")
                     .with_advice("send a follow-up that asks it to")
             ),

@@ -1,9 +1,11 @@
-//! The ways in which a task leaves the owner's attention: it is cancelled, discarded, or its work gets onto a branch.
+//! The ways in which a task leaves the owner's attention: it is stopped, cancelled, discarded, or its work gets onto a branch.
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use tieline_core::{EventBody, LandedIn, LandingOutcome, Refusal, SendState, TaskId, TaskTransition, limits};
-use tieline_store::host::{HostTx, Rebase, WorkerInputBody};
+use tieline_core::{
+    EventBody, LandedIn, LandingOutcome, Refusal, SendState, Task, TaskId, TaskTransition, limits, text,
+};
+use tieline_store::host::{HostTx, Rebase, WorkerInput, WorkerInputBody};
 
 use super::reminders::{self, StateChange};
 use crate::{host::Host, journal::TaskTransaction};
@@ -15,18 +17,58 @@ pub(crate) async fn cancel(transaction: &mut TaskTransaction) -> Result<()> {
     }
     transaction.mark_sent_inputs_read().await?;
     // A request that no worker has seen stays, because a follow-up that reopens the task would mean nothing alone.
-    for input in transaction
-        .unread_inputs()
-        .await?
-        .into_iter()
-        .filter(|input| !matches!(input.body, WorkerInputBody::Request { .. }))
-    {
+    let mut dropped = transaction.unread_inputs().await?;
+    dropped.retain(|input| !matches!(input.body, WorkerInputBody::Request { .. }));
+    let mut titles = Vec::new();
+    for input in dropped {
         transaction.store.remove_input(&input).await?;
+        titles.extend(users_words_in(&input).map(|words| text::quote(&text::title(&transaction.masker.mask(&words)))));
         if let Some(send) = input.send {
             transaction.confirm_send(send, SendState::Dropped).await?;
         }
     }
+    if !titles.is_empty() {
+        let words =
+            format!("drops what its worker had yet to act on: {}. Send again what still holds.", titles.join(", "));
+        transaction.emit(EventBody::notice(words)).await?;
+    }
     transaction.end_task(TaskTransition::Cancel, EventBody::Cancelled).await
+}
+
+fn users_words_in(input: &WorkerInput) -> Option<String> {
+    match &input.body {
+        WorkerInputBody::Request { text } | WorkerInputBody::Followup { text } => Some(text.clone()),
+        WorkerInputBody::Answer { answer, .. } => Some(answer.words()),
+        WorkerInputBody::AddedWords { .. } | WorkerInputBody::Note { .. } => None,
+    }
+}
+
+/// Records that the task's turn has been cut off, which closes the prompt that its worker was blocked on.
+pub(crate) async fn cut_off_turn(transaction: &mut TaskTransaction, why: &str) -> Result<()> {
+    transaction.settle_cut_off_inputs().await?;
+    transaction.withdraw_questions(|open| open.blocking || open.is_for_a_host(), why).await.map(drop)
+}
+
+/// Holds an open task until the user's next message. Its runner has been stopped. Returns what to tell the sender.
+pub(crate) async fn stop(transaction: &mut TaskTransaction) -> Result<String> {
+    let Task { id, state, stopped, .. } = transaction.record.task;
+    if !state.is_open() {
+        return Ok(format!("{id} is {state}, so there was nothing to stop."));
+    }
+    cut_off_turn(transaction, "The turn was stopped.").await?;
+    let kept = match transaction.unread_inputs().await?.iter().filter_map(users_words_in).count() {
+        0 => String::new(),
+        1 => " One message has yet to be acted on, and goes with it.".into(),
+        count => format!(" {count} messages have yet to be acted on, and go with it."),
+    };
+    let words = format!("is stopped, and keeps its work and its conversation. A follow-up carries on.{kept}");
+    if !stopped {
+        transaction.transition(TaskTransition::Stop)?;
+        transaction.record.task.stopped = true;
+        transaction.record.task.pause = None;
+        transaction.emit(EventBody::progress(&words)).await?;
+    }
+    Ok(format!("{id} {words}"))
 }
 
 /// Takes a task out of review. `why` is empty, or starts with a comma.

@@ -46,11 +46,10 @@ pub(crate) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
     host.journal.refuse_send(id, refusal).await.map(|()| Vec::new())
 }
 
-/// Returns the open task that this send is about to cancel, if it is a cancellation or a discard that was not taken
-/// before.
-pub(crate) async fn task_to_cancel(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
+/// Returns the open task whose runner has to end before this send is taken, unless the send was taken before.
+pub(crate) async fn task_to_interrupt(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
     let task = &match order {
-        Order::Cancel { task } => task.clone(),
+        Order::Cancel { task } | Order::Stop { task } => task.clone(),
         Order::Discard { task, undo: false } => TaskOrRequest::Task(*task),
         _ => return Ok(None),
     };
@@ -106,6 +105,7 @@ async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<Ta
             landing::ask(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, id, *pull_request).await
         }
         Order::Cancel { task } => cancel(edit_task(host, tx, task).await?, id).await,
+        Order::Stop { task } => stop(edit_task(host, tx, task).await?, id).await,
         Order::Check { task } => {
             check_again(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, &host.policy()?, id).await
         }
@@ -160,7 +160,14 @@ async fn followup(
     reopen(&mut transaction).await?;
     transaction.queue_input(WorkerInputBody::Followup { text: words.into() }, Some(id.clone())).await?;
     wake(&mut transaction).await?;
-    let receipt = Receipt::new(id.clone(), SendState::Pending, transaction.id());
+    let task = transaction.id();
+    let mut receipt = Receipt::new(id.clone(), SendState::Pending, task);
+    if let Some(prompt) = transaction.open_questions().await?.iter().find(|open| open.blocking) {
+        let question = prompt.question.id;
+        receipt = receipt.noting(format!(
+            "Recorded on {task}. Its worker is blocked on question {question}, and gets this once that is answered."
+        ));
+    }
     transaction.emit_with(EventBody::Followup { text: words.into() }, |event| event.receipt = Some(receipt)).await?;
     Ok(transaction)
 }
@@ -239,7 +246,9 @@ async fn add_context(
     let is_open = transaction.record.task.state.is_open();
     if is_open {
         transaction.queue_input(WorkerInputBody::Note { text: text::as_data(hook, words) }, Some(id.clone())).await?;
-        wake(&mut transaction).await?;
+        if !transaction.record.task.stopped {
+            wake(&mut transaction).await?;
+        }
     }
     let receipt =
         Receipt::new(id.clone(), if is_open { SendState::Pending } else { SendState::Recorded }, transaction.id());
@@ -253,6 +262,7 @@ async fn add_context(
 
 /// Puts the task back in the queue, unless its worker is still blocked on a prompt.
 async fn wake(transaction: &mut TaskTransaction) -> Result<()> {
+    transaction.record.task.stopped = false;
     if !transaction.open_questions().await?.iter().any(|open| open.blocking) {
         transaction.transition(TaskTransition::Wake)?;
     }
@@ -264,6 +274,13 @@ async fn cancel(mut transaction: TaskTransaction, id: &SendId) -> Result<TaskTra
     endings::cancel(&mut transaction).await?;
     let mut receipt = Receipt::new(id.clone(), SendState::Recorded, transaction.id());
     receipt.note = was_landing.then(|| "its landing was stopped.".into());
+    transaction.emit_with(EventBody::Sync, |event| event.receipt = Some(receipt)).await?;
+    Ok(transaction)
+}
+
+async fn stop(mut transaction: TaskTransaction, id: &SendId) -> Result<TaskTransaction> {
+    let note = endings::stop(&mut transaction).await?;
+    let receipt = Receipt::new(id.clone(), SendState::Recorded, transaction.id()).noting(note);
     transaction.emit_with(EventBody::Sync, |event| event.receipt = Some(receipt)).await?;
     Ok(transaction)
 }
@@ -289,11 +306,12 @@ async fn discard(mut transaction: TaskTransaction, id: &SendId, undo: bool) -> R
     Ok(transaction)
 }
 
-/// Has a task that has ended checked again. A task that is open is going to be checked anyway.
+/// Has a task that has ended or is stopped checked as it is. Any other task is going to be checked anyway.
 async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &SendId) -> Result<TaskTransaction> {
     policy.rules(transaction.record.task.repo.as_ref())?;
     let task = transaction.id();
-    if !transaction.record.task.state.is_open() {
+    let was_stopped = std::mem::take(&mut transaction.record.task.stopped);
+    if was_stopped || !transaction.record.task.state.is_open() {
         transaction.mark_sent_inputs_read().await?;
         let has_folder = transaction.record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready);
         let has_landed = transaction.record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some());
@@ -308,7 +326,8 @@ async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &Sen
             );
         }
         reopen(&mut transaction).await?;
-        transaction.transition(TaskTransition::Recheck)?;
+        transaction.withdraw_questions(|_| was_stopped, "The task is being checked as it is.").await?;
+        transaction.transition(if was_stopped { TaskTransition::Claim } else { TaskTransition::Recheck })?;
         transaction.emit(EventBody::step("is being checked again, as its folder and its branch now are")).await?;
     }
     transaction.confirm_send(id.clone(), SendState::Recorded).await?;

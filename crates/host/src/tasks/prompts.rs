@@ -35,10 +35,10 @@ pub(crate) struct Surroundings<'a> {
     pub workspace: Option<&'a Path>,
 }
 
-/// Composes the prompt that hands `input` over. A new conversation also gets the brief, and the earlier messages.
+/// Composes the prompt that hands `inputs` over. A new conversation also gets the brief, and the earlier messages.
 pub(crate) async fn compose(
     transaction: &mut TaskTransaction,
-    input: &WorkerInput,
+    inputs: &[WorkerInput],
     is_new: bool,
     rules: &Rules,
     surroundings: Surroundings<'_>,
@@ -57,8 +57,8 @@ pub(crate) async fn compose(
             )
         }));
         let mut earlier = Vec::new();
-        for input in transaction.store.read_inputs(input.task).await? {
-            if !matches!(input.body, WorkerInputBody::Note { .. }) {
+        for input in transaction.store.read_inputs(transaction.id()).await? {
+            if !matches!(input.body, WorkerInputBody::Note { .. } | WorkerInputBody::AddedWords { .. }) {
                 earlier.push(input_text(transaction, &input).await?);
             }
         }
@@ -71,10 +71,12 @@ pub(crate) async fn compose(
             ));
         }
     }
-    if input.stage == WorkerInputStage::Sent {
+    if inputs.iter().any(|input| input.stage == WorkerInputStage::Sent) {
         parts.push(REPEATED_INPUT.into());
     }
-    parts.push(input_text(transaction, input).await?);
+    for input in inputs {
+        parts.push(input_text(transaction, input).await?);
+    }
     let told = std::mem::replace(&mut transaction.record.refusals_told, transaction.record.refusals.len());
     if let untold @ [_, ..] = &transaction.record.refusals[told..] {
         parts.push(format!("Since your last message, the work has met the sandbox:\n- {}", untold.join("\n- ")));
@@ -85,6 +87,15 @@ pub(crate) async fn compose(
             "Your question {} has no answer yet. If you no longer need one, call the `withdraw` tool.",
             open.question.id
         ));
+    }
+    Ok(parts.join("\n\n"))
+}
+
+/// Composes the message that hands `inputs` over in the middle of a turn.
+pub(crate) async fn compose_for_steering(transaction: &mut TaskTransaction, inputs: &[WorkerInput]) -> Result<String> {
+    let mut parts = Vec::new();
+    for input in inputs {
+        parts.push(input_text(transaction, input).await?);
     }
     Ok(parts.join("\n\n"))
 }
@@ -114,7 +125,7 @@ async fn input_text(transaction: &mut TaskTransaction, input: &WorkerInput) -> R
     Ok(match &input.body {
         WorkerInputBody::Request { text } => format!("The request:\n\n{text}"),
         WorkerInputBody::Followup { text } => format!("A follow-up from the user:\n\n{text}"),
-        WorkerInputBody::Note { text } => text.clone(),
+        WorkerInputBody::AddedWords { text } | WorkerInputBody::Note { text } => text.clone(),
         WorkerInputBody::Answer { question, answer } => match transaction.store.question(*question).await? {
             Some(QuestionRecord { subject: Some(PromptSubject::Host(host)), .. }) => answered_on_host(&host, answer),
             Some(asked) => answered(&asked.question, answer),

@@ -145,9 +145,9 @@ impl TaskScheduler {
     /// Takes a send, and starts or stops the runners that it concerns. An error means that nothing was stored, and that
     /// the caller should try again.
     pub async fn take(&mut self, id: &SendId, order: &Order) -> Result<()> {
-        // The task's processes end before the task is recorded as cancelled, so whoever reads "cancelled" can rely on
-        // it.
-        if let Some(task) = intake::task_to_cancel(&self.host, id, order).await?
+        // The task's processes end before the task is recorded as cancelled or stopped, so whoever reads that can rely
+        // on it.
+        if let Some(task) = intake::task_to_interrupt(&self.host, id, order).await?
             && let Some(run) = self.running_tasks.get_mut(&task)
             && !run.stop.is_cancelled()
         {
@@ -155,6 +155,8 @@ impl TaskScheduler {
             let _ = (&mut run.handle).await;
             // The task stays listed until its end is announced, and a finished handle cannot be awaited again.
             run.handle = tokio::spawn(async {});
+            // If the send is then refused, the task goes on.
+            run.must_restart = true;
         }
         for task in intake::take(&self.host, id, order).await? {
             self.start(task);

@@ -17,7 +17,9 @@ use crate::{
     mailbox::tools::SendMessage,
     operation::{Call, Operation, deserialize_arguments},
     paths::task_path,
-    tasks::{AnswerQuestion, CancelTask, CheckTask, DecidePrompt, DiscardTask, LandTask, RequestTask, SendFollowup},
+    tasks::{
+        AnswerQuestion, CancelTask, CheckTask, DecidePrompt, DiscardTask, LandTask, RequestTask, SendFollowup, StopTask,
+    },
 };
 
 /// Every form that `/do/NAME` takes.
@@ -26,6 +28,7 @@ pub(super) static FORMS: &[FormHandler] = &[
     FormHandler::of::<FollowupForm>(),
     FormHandler::of::<AnswerQuestion>(),
     FormHandler::of::<DecidePrompt>(),
+    FormHandler::of::<StopTask>(),
     FormHandler::of::<CancelTask>(),
     FormHandler::of::<CheckTask>(),
     FormHandler::of::<DiscardTask>(),
@@ -103,6 +106,7 @@ macro_rules! operation_as_form {
 }
 
 operation_as_form!(AnswerQuestion, |answered| send_message(answered.note, answered.repeat, "Answered."));
+operation_as_form!(StopTask, |stopped| stopped.note);
 operation_as_form!(CancelTask, |cancelled| send_message(cancelled.note, false, "Cancelled."));
 operation_as_form!(CheckTask, |checking| send_message(checking.note, false, "It is being checked again."));
 operation_as_form!(DiscardTask, |task| {

@@ -45,6 +45,7 @@ pub(super) fn badge(task: &Task) -> Markup {
     let (tone, words) = match task.state {
         _ if task.discarded.is_some() => ("", "Discarded"),
         _ if work.is_some_and(|work| work.is_landing) => ("busy", "Landing"),
+        _ if task.stopped => ("asks", "Stopped"),
         _ if task.awaits_review() => ("review", "To review"),
         TaskState::Completed if work.is_some_and(|work| work.landed_on().is_some()) => ("good", "Landed"),
         TaskState::Completed if work.is_some_and(|work| work.landed.is_some()) => ("busy", "Pull request"),

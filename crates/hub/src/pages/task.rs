@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     paths::{desktop_path, task_path},
-    tasks::{CancelTask, supervisors, task_on_machine},
+    tasks::{CancelTask, StopTask, supervisors, task_on_machine},
 };
 
 const EVENTS_PER_PAGE: i64 = 80;
@@ -141,7 +141,10 @@ pub(super) async fn show(
                 button { "Send" }
             }
         }))
-        div #cancel data-live {
+        div #cancel .buttons data-live {
+            @if supervisors::can_be_cancelled(&task) && !task.stopped {
+                (context.form::<StopTask>(&about, html! { button { "Stop" } }))
+            }
             @if supervisors::can_be_cancelled(&task) {
                 (context.form::<CancelTask>(&about, html! {
                     button.danger data-confirm={ "Cancel " (id) "? Its work so far is kept." } { "Cancel task" }

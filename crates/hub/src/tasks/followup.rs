@@ -42,8 +42,8 @@ impl Operation for SendFollowup {
     const EFFECT: Effect = Effect::Adds;
     const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
         "Send more instructions to a task",
-        "Sends more instructions to a task's coding agent. Follow-ups reach it in order, each after the turn it is \
-         on. On a completed, failed or cancelled task this reopens it, with its branch and its conversation. It does \
+        "Sends more instructions to a task's coding agent. One that is at work gets them at its next step, so \
+         this also redirects it. On a completed, failed or cancelled task this reopens it, with its branch and its conversation. It does \
          not answer a question: use bridge__host_answer for that. Repeating the task's latest message within ten \
          minutes sends nothing, unless it has a new `key` or the task has since failed or been cancelled.",
     ));

@@ -22,6 +22,7 @@ mod repeats;
 mod request;
 mod sends;
 mod status;
+mod stop;
 pub mod supervisors;
 mod updates;
 mod views;
@@ -40,6 +41,7 @@ pub use self::{
     receipts::ListReceipts,
     request::RequestTask,
     status::GetStatus,
+    stop::StopTask,
     updates::GetUpdates,
     views::Update,
 };

@@ -44,7 +44,7 @@ async fn is_superseded_in_outbox(tx: &mut SendTx<'_>, order: &Order, earlier: &S
     Ok(tx.unconfirmed_after(earlier).await?.iter().any(|later| match later {
         Order::Cancel { task } => is_same_task(task),
         Order::Discard { task, undo: false } => is_same_task(&TaskOrRequest::Task(*task)),
-        Order::Followup { task, .. } => is_followup && is_same_task(task),
+        Order::Followup { task, .. } | Order::Stop { task } => is_followup && is_same_task(task),
         _ => false,
     }))
 }
@@ -52,6 +52,10 @@ async fn is_superseded_in_outbox(tx: &mut SendTx<'_>, order: &Order, earlier: &S
 async fn is_superseded_on_machine(tx: &mut SendTx<'_>, order: &Order, earlier: &SendRecord) -> Result<bool, Refusal> {
     let Some(task) = earlier.receipt.task else { return Ok(false) };
     if matches!(order, Order::Followup { .. }) {
+        let progress = tx.latest_event_after(earlier, task, &[EventKind::Progress]).await?;
+        if progress.and_then(|event| event.task).is_some_and(|task| task.stopped) {
+            return Ok(true);
+        }
         let latest = tx.latest_event_after(earlier, task, &MESSAGES_AND_BAD_ENDINGS).await?;
         return Ok(latest.is_some_and(|event| !supervisors::is_record_of(&event, earlier)));
     }

@@ -217,7 +217,11 @@ impl TaskView {
             (false, Some(seen)) => format!(" (offline since {seen:.0}; this is what the hub saw last)"),
         };
         let project = if project.is_empty() { String::new() } else { format!("{project} ") };
-        let pause = self.task.pause.as_ref().map(|pause| format!("\n  It {pause}.")).unwrap_or_default();
+        let pause = match &self.task.pause {
+            Some(pause) => format!("\n  It {pause}."),
+            None if self.task.stopped => "\n  It is stopped, and a follow-up carries on.".into(),
+            None => String::new(),
+        };
         let work = self.task.work.as_ref().filter(|_| *state == TaskState::Completed);
         let review =
             match (work, work.and_then(CompletedWork::landed_on), work.and_then(|work| work.pull_request.as_ref())) {

@@ -12,6 +12,9 @@ pub struct TaskRecord {
     pub task: Task,
     pub checkout: Option<Checkout>,
     pub session: Option<AgentSession>,
+    /// Whether the worker has said or done anything since its last prompt, which shows that it has that prompt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_worker_responded: bool,
     /// The worker's last words, which become the result if the check passes.
     pub summary: String,
     /// How many failed checks have gone back to the worker since the user last spoke.
@@ -111,6 +114,7 @@ impl TaskRecord {
             task,
             checkout: None,
             session: None,
+            has_worker_responded: false,
             summary: String::new(),
             failed_checks: 0,
             pauses: 0,
@@ -218,6 +222,10 @@ pub enum WorkerInputBody {
         question: QuestionId,
         answer: Answer,
     },
+    /// What the user said with an answer, where the call that the worker was blocked on had no field for words.
+    AddedWords {
+        text: String,
+    },
     /// Words of tieline's own, such as a failed check.
     Note {
         text: String,
@@ -230,6 +238,9 @@ pub enum WorkerInputStage {
     Waiting,
     /// This stage is stored before the input is handed over: after a crash, the worker may or may not have it.
     Sent,
+    /// The input was handed over in the middle of a turn. The agent keeps it for its model's next step, and forgets it
+    /// if the turn is cut off before that.
+    Steered,
     /// The worker has acted on the input.
     Read,
 }

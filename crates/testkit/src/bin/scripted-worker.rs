@@ -78,7 +78,9 @@ fn run_as_tool(line: &str) {
 fn call(method: &str, mut params: Value) -> Value {
     params["sessionId"] = "s".into();
     send(&mut io::stdout(), json!({ "id": "call", "method": method, "params": params }));
-    let mut response = receive(&mut io::stdin().lock());
+    // A cancellation is passed over, so the turn runs to its end.
+    let mut response =
+        std::iter::repeat_with(|| receive(&mut io::stdin().lock())).find(|message| message["id"] == "call").unwrap();
     if response["error"].is_null() { response["result"].take() } else { response["error"].take() }
 }
 

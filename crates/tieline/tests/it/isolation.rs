@@ -36,6 +36,7 @@ const OPERATIONS: &[(&str, &[&str], &str)] = &[
     ("host_cancel", APP, r#"{"task": "T-002"}"#),
     ("host_land", APP, r#"{"task": "T-001"}"#),
     ("host_check", APP, r#"{"task": "T-001"}"#),
+    ("host_stop", APP, r#"{"task": "T-001"}"#),
     ("host_discard", APP, r#"{"task": "T-001"}"#),
     ("host_diff", APP, r#"{"task": "T-001", "machine": "$machine"}"#),
     ("host_attachment", APP, r#"{"id": "$attachment"}"#),

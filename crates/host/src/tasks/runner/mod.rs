@@ -155,6 +155,7 @@ impl Runner {
         let open_questions = transaction.open_questions().await?;
         let situation = TaskSituation {
             state: transaction.record.task.state,
+            is_stopped: transaction.record.task.stopped,
             paused_until: transaction.record.task.pause.as_ref().map(|pause| pause.until),
             has_unread_inputs: !transaction.unread_inputs().await?.is_empty(),
             has_open_question: !open_questions.is_empty(),

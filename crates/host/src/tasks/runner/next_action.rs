@@ -7,6 +7,8 @@ use tieline_core::TaskState;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct TaskSituation {
     pub state: TaskState,
+    /// Whether the user has stopped the task.
+    pub is_stopped: bool,
     /// When the worker's model may be tried again. The time may have passed.
     pub paused_until: Option<Timestamp>,
     pub has_unread_inputs: bool,
@@ -17,10 +19,10 @@ pub(super) struct TaskSituation {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum NextAction {
-    /// The task has ended, so its worker and its computer stop.
+    /// The task has ended or is stopped, so its worker and its computer stop.
     Finish,
     PauseUntil(Timestamp),
-    /// Give the worker its oldest unread input. With none, its last turn was cut off, and it is told to carry on.
+    /// Give the worker its unread inputs. With none, its last turn was cut off, and it is told to carry on.
     RunTurn,
     RunCheck,
     WaitForAnswer,
@@ -30,7 +32,7 @@ pub(super) enum NextAction {
 
 impl TaskSituation {
     pub fn next_action(&self, now: Timestamp) -> NextAction {
-        if !self.state.is_open() {
+        if !self.state.is_open() || self.is_stopped {
             NextAction::Finish
         } else if let Some(until) = self.paused_until.filter(|until| *until > now) {
             NextAction::PauseUntil(until)
@@ -57,6 +59,7 @@ mod tests {
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
     const RUNNING: TaskSituation = TaskSituation {
         state: TaskState::Running,
+        is_stopped: false,
         paused_until: None,
         has_unread_inputs: false,
         has_open_question: false,
@@ -71,6 +74,12 @@ mod tests {
             let ended = TaskSituation { state, paused_until: Some(Timestamp::MAX), has_unread_inputs: true, ..ASKING };
             assert_eq!(ended.next_action(NOW), NextAction::Finish);
         }
+    }
+
+    #[test]
+    fn a_stopped_task_does_nothing_although_it_has_inputs() {
+        let stopped = TaskSituation { is_stopped: true, has_unread_inputs: true, ..ASKING };
+        assert_eq!(stopped.next_action(NOW), NextAction::Finish);
     }
 
     #[test]

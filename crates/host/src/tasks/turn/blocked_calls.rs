@@ -12,9 +12,10 @@ use super::{
     WorkerTurn,
     form::ElicitationForm,
     permission::{self, PermissionRequest},
+    steering,
 };
 use crate::{
-    agents::{self, Incoming, leaves_plan_mode},
+    agents::{self, Incoming, Worker, leaves_plan_mode},
     journal::QuestionDraft,
     policy::{Approvals, PermissionMode},
     tasks::{prompts, runner::Runner, slots::Slot},
@@ -36,7 +37,10 @@ pub(super) struct OpenPrompt {
 impl WorkerTurn<'_> {
     pub(super) fn handle_incoming(&mut self, incoming: Incoming) {
         match incoming {
-            Incoming::Update(update) => self.timeline.add_update(*update),
+            Incoming::Update(update) => {
+                self.steering.observe(&update);
+                self.timeline.add_update(*update);
+            }
             Incoming::Signal(_) => {}
             Incoming::Form(request, responder) => {
                 self.blocked_calls.push_back(BlockedCall::Form(ElicitationForm::new(&request, responder)))
@@ -46,7 +50,8 @@ impl WorkerTurn<'_> {
                 let call = self.timeline.whole_call(request.tool_call);
                 let subject = permission::subject_of(&call);
                 let stays_inside = agents::stays_in_the_sandbox(&call, &json!(request.meta));
-                let permission = PermissionRequest { options: request.options, responder };
+                let permission =
+                    PermissionRequest { call: call.tool_call_id.clone(), options: request.options, responder };
                 let action = permission::describe(&call);
                 if is_ours || self.granted.take_if(|granted| *granted == action).is_some() {
                     permission.respond(true);
@@ -116,7 +121,7 @@ impl WorkerTurn<'_> {
     }
 
     /// Hands the answer to the blocked call, now that the worker has a slot again.
-    pub(super) async fn deliver(&mut self, slot: Slot) -> Result<()> {
+    pub(super) async fn deliver(&mut self, slot: Slot, worker: &Worker) -> Result<()> {
         self.runner.worker_slot = Some(slot);
         self.idle_worker_permit = None;
         self.uncounted_since = Instant::now();
@@ -141,14 +146,22 @@ impl WorkerTurn<'_> {
             }
             None => {}
         }
-        // Words that the call has no field for follow as the next prompt.
-        if !words_fit {
-            transaction.queue_input(WorkerInputBody::Note { text: answer_prompt }, None).await?;
-        } else if settled.is_some() && !answer.allows() {
+        let is_denial = settled.is_some() && !answer.allows();
+        let has_more_to_say = !words_fit || !steering::users_waiting_inputs(&mut transaction).await?.is_empty();
+        if !words_fit || (is_denial && has_more_to_say) {
+            transaction.queue_input(WorkerInputBody::AddedWords { text: answer_prompt }, None).await?;
+        } else if is_denial {
             self.denial = Some(answer_prompt);
         }
         transaction.commit().await?;
+        self.steering.has_news = true;
+        // A model that heard only of the denial would try another way before it got the user's words. No agent can be
+        // steered in time for that, so the turn ends here.
+        if is_denial && has_more_to_say {
+            self.steering.cancel_turn(worker);
+        }
         if let Some(permission) = settled {
+            self.steering.approved_call = answer.allows().then(|| permission.call.clone());
             permission.respond(answer.allows());
         }
         Ok(())

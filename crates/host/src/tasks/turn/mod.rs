@@ -4,13 +4,14 @@ mod blocked_calls;
 mod ending;
 mod form;
 mod permission;
+mod steering;
 mod timeline;
 mod tool_calls;
 
 use std::{collections::VecDeque, pin::pin};
 
-use agent_client_protocol::Error;
-use anyhow::{Context, Result, bail};
+use agent_client_protocol::{Error, v1::schema::StopReason};
+use anyhow::{Result, bail};
 use futures::{
     FutureExt,
     future::{FusedFuture, OptionFuture},
@@ -25,6 +26,7 @@ use tokio::{
 use self::{
     blocked_calls::{BlockedCall, OpenPrompt},
     ending::{TurnOutcome, TurnSituation},
+    steering::Steering,
     timeline::Timeline,
 };
 use super::{
@@ -42,6 +44,7 @@ struct WorkerTurn<'a> {
     runner: &'a mut Runner,
     rules: &'a Rules,
     timeline: Timeline,
+    steering: Steering,
     blocked_calls: VecDeque<BlockedCall>,
     asked: Option<OpenPrompt>,
     idle_worker_permit: Option<OwnedSemaphorePermit>,
@@ -77,26 +80,21 @@ impl Runner {
                 .map_or("it has no modes to set".into(), |id| format!("mode {}, which it calls {id}", rules.mode()));
             transaction.emit(EventBody::step(format!("is with the worker {} ({mode})", running.worker.name))).await?;
         }
-        let input =
-            transaction.unread_inputs().await?.into_iter().next().context("there is nothing to tell the worker")?;
-        let words = prompts::compose(
-            &mut transaction,
-            &input,
-            std::mem::take(&mut running.is_new),
-            rules,
-            self.surroundings(rules),
-        )
-        .await?;
-        // An input that was handed over before may have been acted on, so it grants nothing a second time.
-        let granted = match &input.body {
-            WorkerInputBody::Answer { question, answer }
-                if answer.allows() && input.stage == WorkerInputStage::Waiting =>
+        let inputs = transaction.unread_inputs().await?;
+        let is_new = std::mem::take(&mut running.is_new);
+        let words = prompts::compose(&mut transaction, &inputs, is_new, rules, self.surroundings(rules)).await?;
+        let mut granted = None;
+        for input in &inputs {
+            // An input that was handed over before may have been acted on, so it grants nothing a second time.
+            if let WorkerInputBody::Answer { question, answer } = &input.body
+                && answer.allows()
+                && input.stage == WorkerInputStage::Waiting
             {
-                transaction.store.question(*question).await?.and_then(|asked| asked.action)
+                granted = transaction.store.question(*question).await?.and_then(|asked| asked.action).or(granted);
             }
-            _ => None,
-        };
-        transaction.mark_input_sent(&input).await?;
+            transaction.mark_input_sent(input).await?;
+        }
+        transaction.record.has_worker_responded = false;
         let allowed = transaction.record.allowed.clone();
         transaction.commit().await?;
 
@@ -105,6 +103,7 @@ impl Runner {
             runner: self,
             rules,
             timeline,
+            steering: Steering::default(),
             blocked_calls: VecDeque::new(),
             asked: None,
             idle_worker_permit: None,
@@ -137,22 +136,34 @@ impl WorkerTurn<'_> {
             if worker.connection.incoming.is_empty() || self.timeline.is_backed_up() {
                 self.store_events().await?;
             }
-            let look_again = match worker.monitor.status(Instant::now(), is_last_turn) {
+            let has_stopped = response.is_terminated();
+            if !has_stopped {
+                self.steer_if_due(worker).await?;
+            }
+            // Only the agent's answer says whether the words that it was last handed were part of this turn.
+            let status = match self.steering.pending_outcome {
+                Some(_) => TurnStatus::UnderWay(None),
+                None => worker.monitor.status(Instant::now(), is_last_turn && !self.steering.has_cancelled_turn),
+            };
+            let look_again = match status {
                 TurnStatus::Over(ending) => break Ok(ending),
                 TurnStatus::UnderWay(time) => time,
             };
-            let has_stopped = response.is_terminated();
             let is_blocked = self.asked.is_some();
             let slot = self.asked.as_mut().and_then(|asked| asked.slot.as_mut());
             let is_answered = slot.is_some();
             let peer = worker.connection.peer.clone();
             tokio::select! {
                 biased;
-                Some(Ok(slot)) = OptionFuture::from(slot) => self.deliver(slot).await?,
-                () = self.runner.inputs.changed(), if (is_blocked || has_stopped) && !is_answered => {
+                Some(Ok(slot)) = OptionFuture::from(slot) => self.deliver(slot, worker).await?,
+                Some(outcome) = OptionFuture::from(self.steering.pending_outcome.as_mut()) => {
+                    self.take_steering_outcome(outcome, worker);
+                }
+                () = self.runner.inputs.changed(), if !is_answered => {
+                    self.steering.has_news = true;
                     if is_blocked {
                         self.look_for_answer().await?;
-                    } else {
+                    } else if has_stopped {
                         // A follow-up need not wait for a background command.
                         is_last_turn = self.is_last_turn().await?;
                     }
@@ -170,6 +181,10 @@ impl WorkerTurn<'_> {
                         worker.monitor.record_stop(response.stop_reason, Instant::now());
                         self.timeline.end_message();
                         is_last_turn = self.is_last_turn().await?;
+                    }
+                    // Some agents answer a cancellation with an error.
+                    Err(_) if self.steering.has_cancelled_turn && !worker.connection.is_broken() => {
+                        worker.monitor.record_stop(StopReason::Cancelled, Instant::now());
                     }
                     Err(error) => break worker.model_error_of(&error).map(TurnEnd::ModelFailed).ok_or(error),
                 },
@@ -218,7 +233,15 @@ impl WorkerTurn<'_> {
 
     async fn end(&mut self, ending: TurnEnd, worker: &str) -> Result<()> {
         let mut transaction = self.last_transaction().await?;
-        transaction.mark_sent_inputs_read().await?;
+        let was_cancelled = ending == TurnEnd::Stopped(StopReason::Cancelled);
+        if !was_cancelled && !self.steering.has_cancelled_turn {
+            transaction.move_inputs(WorkerInputStage::Steered, WorkerInputStage::Read).await?;
+        }
+        if was_cancelled && self.steering.has_cancelled_turn {
+            transaction.settle_cut_off_inputs().await?;
+        } else {
+            transaction.mark_sent_inputs_read().await?;
+        }
         transaction.record.pauses = 0;
         self.runner.full_contexts = 0;
         transaction.record.summary =
@@ -259,6 +282,7 @@ impl WorkerTurn<'_> {
             let cost = reported.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });
             usage.cost = cost.or(usage.cost.take());
         }
+        transaction.record.has_worker_responded |= self.timeline.has_events();
         for body in self.timeline.take_events() {
             transaction.emit(body).await?;
         }

@@ -4,7 +4,7 @@ use agent_client_protocol::v1::{
     Responder,
     schema::{
         ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionResponse,
-        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallUpdate,
+        SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallId, ToolCallUpdate,
     },
 };
 use serde_json::{Value, json};
@@ -18,6 +18,7 @@ use crate::{
 };
 
 pub(crate) struct PermissionRequest {
+    pub call: ToolCallId,
     pub options: Vec<PermissionOption>,
     pub responder: Responder<RequestPermissionResponse>,
 }
