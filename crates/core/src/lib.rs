@@ -4,6 +4,7 @@
 
 pub mod address;
 mod attachment;
+mod choices;
 mod event;
 mod evidence;
 mod id;
@@ -30,6 +31,7 @@ pub mod worklog;
 pub const REQUEST_LOG_TARGET: &str = "trail";
 
 pub use attachment::Attachment;
+pub use choices::{PermissionMode, WorkerChoices};
 pub use event::{
     CheckRetry, CompletionCaveat, Event, EventBody, EventKind, PlanStep, PlanStepStatus, SeenToolCalls,
     SupervisorEntry, ToolCall, ToolCallKind, ToolCallStatus, WorkLogReference,

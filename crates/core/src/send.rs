@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, json_as_text,
+    Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, WorkerChoices, json_as_text,
     lenient::{self, Fallback},
     limits,
     link::{self, HostCapability},
@@ -26,10 +26,18 @@ pub enum Order {
         /// How many workers race on it, if more than one.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         attempts: Option<u8>,
+        /// The choices of each attempt in turn. A single entry holds for all of them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        choices: Vec<WorkerChoices>,
+        /// The branch, commit or pull request to start from, as the user named it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        base: Option<String>,
     },
     Followup {
         task: TaskOrRequest,
         text: String,
+        #[serde(default, skip_serializing_if = "WorkerChoices::is_empty")]
+        choices: WorkerChoices,
     },
     Answer {
         question: QuestionId,
@@ -117,6 +125,7 @@ impl Order {
     /// Returns what a host must be able to do, or it would refuse this order or ignore a part of it.
     pub fn required_capability(&self) -> Option<HostCapability> {
         match self {
+            _ if self.has_choices() => Some(HostCapability::Choices),
             Self::Check { .. } => Some(HostCapability::CheckAgain),
             Self::Discard { .. } => Some(HostCapability::Discard),
             Self::Stop { .. } => Some(HostCapability::Stop),
@@ -127,6 +136,20 @@ impl Order {
             | Self::Land { .. }
             | Self::Context { .. }
             | Self::Unknown => None,
+        }
+    }
+
+    /// Whether the order chooses a worker, a model, an effort, a mode or a base.
+    pub fn has_choices(&self) -> bool {
+        let has_base = matches!(self, Self::Request { base: Some(_), .. });
+        has_base || self.choices().iter().any(|choices| !choices.is_empty())
+    }
+
+    fn choices(&self) -> &[WorkerChoices] {
+        match self {
+            Self::Request { choices, .. } => choices,
+            Self::Followup { choices, .. } => std::slice::from_ref(choices),
+            _ => &[],
         }
     }
 
@@ -147,7 +170,7 @@ impl Order {
             Self::Request { text, repo, project, attempts, .. } => {
                 serde_json::json!([normalize(text), repo, normalize_optional(project), attempts])
             }
-            Self::Followup { task, text } => serde_json::json!([normalize(text), task]),
+            Self::Followup { task, text, .. } => serde_json::json!([normalize(text), task]),
             Self::Answer { question, reply } => {
                 serde_json::json!([
                     normalize_optional(&reply.text),
@@ -163,7 +186,12 @@ impl Order {
             Self::Discard { task, undo } => serde_json::json!([task, undo]),
             Self::Unknown => serde_json::Value::Null,
         };
-        hex::encode(Sha256::digest(format!("{}{parts}", self.kind())))
+        let mut whole = format!("{}{parts}", self.kind());
+        if self.has_choices() {
+            let base = if let Self::Request { base, .. } = self { base.as_deref() } else { None };
+            whole += &serde_json::json!([self.choices(), base]).to_string();
+        }
+        hex::encode(Sha256::digest(whole))
     }
 
     /// Refuses what is empty or over a limit. The hub and the host both ask, since neither trusts the other's check.
@@ -175,6 +203,10 @@ impl Order {
             }
             _ => Ok(()),
         };
+        for WorkerChoices { model, effort, .. } in self.choices() {
+            within("model", model.as_ref(), limits::LABEL_CHARS)?;
+            within("effort", effort.as_ref(), limits::LABEL_CHARS)?;
+        }
         match self {
             Self::Request { text, .. } | Self::Followup { text, .. } if text.trim().is_empty() => {
                 Err(Refusal::invalid("`text` is empty").with_advice("say what should be done"))
@@ -182,7 +214,15 @@ impl Order {
             Self::Request { attempts: Some(count), .. } if !(1..=limits::ATTEMPTS).contains(count) => {
                 Err(Refusal::invalid(format!("`attempts` is a number from 1 to {}", limits::ATTEMPTS)))
             }
-            Self::Request { text, repo, project, .. } => {
+            Self::Request { attempts, choices, .. } if choices.len() > usize::from(attempts.unwrap_or(1)) => {
+                Err(Refusal::invalid(format!(
+                    "{} workers or models are named, which is more than `attempts`",
+                    choices.len()
+                ))
+                .with_advice("leave `attempts` out"))
+            }
+            Self::Request { text, repo, project, base, .. } => {
+                within("base", base.as_ref(), limits::PATH_CHARS)?;
                 within("text", Some(text), limits::TEXT_CHARS)?;
                 within("repo", repo.as_ref(), limits::PATH_CHARS)?;
                 within("project", project.as_ref(), limits::LABEL_CHARS)

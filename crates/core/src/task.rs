@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    LandedIn, Name, PullRequest, Refusal, SendId, TaskId, Usage, json_as_text,
+    LandedIn, Name, PermissionMode, PullRequest, Refusal, SendId, TaskId, Usage, json_as_text,
     lenient::{self, Fallback},
     text::quote,
 };
@@ -32,6 +32,16 @@ pub struct Task {
     pub priority: Priority,
     /// The coding agent, once one has been chosen.
     pub worker: Option<Name>,
+    /// The model, the effort and the mode that were asked for, if any were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "lenient::or_none")]
+    pub mode: Option<PermissionMode>,
+    /// The branch or the commit that it was asked to start from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
     /// The git branch that holds the work, once it exists.
     pub branch: Option<String>,
     /// What it last completed with.
@@ -120,6 +130,10 @@ impl Task {
             project: String::new(),
             priority: Priority::default(),
             worker: None,
+            model: None,
+            effort: None,
+            mode: None,
+            base: None,
             branch: None,
             work: None,
             usage: None,
@@ -131,6 +145,13 @@ impl Task {
             created,
             updated: created,
         }
+    }
+
+    /// Lists what was asked for besides the worker, as in "model opus".
+    pub fn describe_choices(&self) -> Vec<String> {
+        let mode = self.mode.map(|mode| mode.to_string());
+        let choices = [("model", &self.model), ("effort", &self.effort), ("mode", &mode), ("from", &self.base)];
+        choices.into_iter().filter_map(|(what, value)| Some(format!("{what} {}", value.as_ref()?))).collect()
     }
 
     /// Returns when the task was discarded, or landed on its branch.

@@ -1,10 +1,11 @@
 //! The parts of a machine that its tasks share. What is done with them is in the modules above this one.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use anyhow::Result;
-use tieline_core::{TaskId, mask::Masker};
+use tieline_core::{Name, TaskId, mask::Masker};
 use tieline_store::{HostStore, host::Counter};
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     computer::Computers, git::SourceRepo, journal::Journal, layout::Layout, paged_diffs::PagedDiffs, policy::Policy,
@@ -22,6 +23,8 @@ pub struct Host {
     pub(crate) masker: Masker,
     pub(crate) computers: Computers,
     pub(crate) paged_diffs: PagedDiffs,
+    /// When each worker was last started only to list its models.
+    pub(crate) workers_asked_for_models: Arc<Mutex<HashMap<Name, Instant>>>,
 }
 
 impl Host {
@@ -38,6 +41,7 @@ impl Host {
             secrets,
             computers: Computers::default(),
             paged_diffs: PagedDiffs::default(),
+            workers_asked_for_models: Arc::default(),
         })
     }
 

@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
+use tieline_core::{Name, TaskId};
 
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
-use tieline_core::TaskId;
 use walkdir::WalkDir;
 
 use crate::os;
@@ -38,8 +38,8 @@ impl Layout {
     }
 
     pub(crate) fn create(&self) -> Result<()> {
-        let names =
-            "data/tasks data/attachments data/verdicts run/containers run/settings worktrees checks adapters caches";
+        let names = "data/tasks data/attachments data/verdicts run/containers run/models run/settings worktrees checks \
+                     adapters caches";
         for folder in names.split(' ').map(|name| self.home.join(name)) {
             os::private_folder(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
@@ -144,6 +144,11 @@ impl Layout {
 
     pub(crate) fn host_database(&self) -> PathBuf {
         self.home.join("data/ledger.db")
+    }
+
+    /// Returns the file that remembers which models a worker offers.
+    pub(crate) fn known_models(&self, worker: &Name) -> PathBuf {
+        self.home.join("run/models").join(format!("{worker}.json"))
     }
 
     pub(crate) fn adapters(&self) -> PathBuf {

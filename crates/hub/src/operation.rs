@@ -173,6 +173,15 @@ pub(crate) fn parse_arguments<T: DeserializeOwned>(mut arguments: Map<String, Va
     deserialize_arguments(Value::Object(arguments))
 }
 
+/// Reads an argument that is a list of words, or one text with commas between them.
+pub(crate) fn list_or_commas<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let words: Vec<String> = match Value::deserialize(deserializer)? {
+        Value::String(text) => text.split(',').map(Into::into).collect(),
+        list => serde_json::from_value(list).map_err(serde::de::Error::custom)?,
+    };
+    Ok(words.iter().map(|word| word.trim()).filter(|word| !word.is_empty()).map(String::from).collect())
+}
+
 /// Reads arguments in any format, and refuses a wrong one by its name.
 pub(crate) fn deserialize_arguments<'de, T: Deserialize<'de>>(
     deserializer: impl serde::Deserializer<'de>,

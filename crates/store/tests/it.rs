@@ -67,6 +67,8 @@ fn credential(id: &str, called: &str) -> Credential {
 
 fn order() -> (Order, Receipt) {
     let order = Order::Request {
+        choices: Vec::new(),
+        base: None,
         text: "한글 \0 😀".into(),
         repo: None,
         project: None,

@@ -9,7 +9,9 @@ use std::{
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::Subcommand;
-use tieline_core::{IdempotencyKey, Name, Priority, QuestionId, Reader, TaskId, TaskOrRequest, link::DiffPage};
+use tieline_core::{
+    IdempotencyKey, Name, PermissionMode, Priority, QuestionId, Reader, TaskId, TaskOrRequest, link::DiffPage,
+};
 use tieline_hub::{
     Cursor, Operation, Render,
     tasks::{
@@ -40,6 +42,16 @@ struct IdempotencyArgs {
 }
 
 #[derive(clap::Args)]
+struct MannerArgs {
+    /// How hard the model thinks, such as low or high
+    #[arg(long)]
+    effort: Option<String>,
+    /// plan, edit or auto, up to what the repository allows
+    #[arg(long)]
+    mode: Option<PermissionMode>,
+}
+
+#[derive(clap::Args)]
 struct PagingArgs {
     /// Go on from where an earlier result ended
     #[arg(long)]
@@ -65,6 +77,17 @@ enum HostCommand {
         /// Race this many workers on it, up to 4, each as a task of its own
         #[arg(long, value_name = "N")]
         attempts: Option<u8>,
+        /// The coding agent. Several, with commas between, race
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        worker: Vec<String>,
+        /// One of the agent's models, from `tieline host machines`. Several race, each with the worker in the same place
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        model: Vec<String>,
+        #[command(flatten)]
+        manner: MannerArgs,
+        /// The branch, commit or pull request ('#123') to start from and land on [default: the branch checked out]
+        #[arg(long)]
+        base: Option<String>,
         #[command(flatten)]
         idempotency: IdempotencyArgs,
     },
@@ -89,6 +112,14 @@ enum HostCommand {
         /// What to do, or - to read it from standard input
         #[arg(required = true)]
         text: Vec<String>,
+        /// Hand the task to another coding agent
+        #[arg(long, value_name = "NAME")]
+        worker: Option<Name>,
+        /// Change the model
+        #[arg(long, value_name = "NAME")]
+        model: Option<String>,
+        #[command(flatten)]
+        manner: MannerArgs,
         #[command(flatten)]
         idempotency: IdempotencyArgs,
     },
@@ -185,7 +216,7 @@ enum HostCommand {
         /// A file that is not there yet
         file: PathBuf,
     },
-    /// List the machines and the repositories that they allow
+    /// List the machines, with the repositories, workers, models and branches that a request can name
     Machines(PagingArgs),
 }
 
@@ -194,7 +225,18 @@ impl HostArgs {
         let Self { command, json, machine } = self;
         let printer = ResultPrinter { client: HttpClient::of(home)?, json };
         match command {
-            HostCommand::Request { text, repo, project, priority, attempts, idempotency: IdempotencyArgs { key } } => {
+            HostCommand::Request {
+                text,
+                repo,
+                project,
+                priority,
+                attempts,
+                worker,
+                model,
+                manner: MannerArgs { effort, mode },
+                base,
+                idempotency: IdempotencyArgs { key },
+            } => {
                 // The machine judges the path, but only this terminal knows what a relative path is relative to.
                 let absolute = repo
                     .as_ref()
@@ -202,7 +244,20 @@ impl HostArgs {
                     .and_then(|repo| std::fs::canonicalize(repo).ok());
                 let repo = absolute.map(|path| path.display().to_string()).or(repo);
                 printer
-                    .show(RequestTask { text: terminal::words(text)?, repo, project, priority, attempts, machine, key })
+                    .show(RequestTask {
+                        text: terminal::words(text)?,
+                        repo,
+                        project,
+                        priority,
+                        attempts,
+                        worker,
+                        model,
+                        effort,
+                        mode,
+                        base,
+                        machine,
+                        key,
+                    })
                     .await?;
             }
             HostCommand::Watch { task } => return watch::follow(home, task, machine, json).await,
@@ -223,8 +278,26 @@ impl HostArgs {
                     printer.show(status(offset)).await?
                 }
             }
-            HostCommand::Followup { task, text, idempotency: IdempotencyArgs { key } } => {
-                printer.show(SendFollowup { task, text: terminal::words(text)?, machine, key }).await?;
+            HostCommand::Followup {
+                task,
+                text,
+                worker,
+                model,
+                manner: MannerArgs { effort, mode },
+                idempotency: IdempotencyArgs { key },
+            } => {
+                printer
+                    .show(SendFollowup {
+                        task,
+                        text: terminal::words(text)?,
+                        worker,
+                        model,
+                        effort,
+                        mode,
+                        machine,
+                        key,
+                    })
+                    .await?;
             }
             HostCommand::Questions(PagingArgs { cursor }) => printer.show(ListQuestions { machine, cursor }).await?,
             HostCommand::Answer { question, text, choice, task, idempotency: IdempotencyArgs { key } } => {

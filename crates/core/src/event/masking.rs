@@ -139,6 +139,10 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         repo,
         status,
         pause,
+        model,
+        effort,
+        mode: _,
+        base: _,
         id: _,
         state: _,
         request: _,
@@ -154,7 +158,8 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         created: _,
         updated: _,
     } = task;
-    [title, project, repo].into_iter().chain(status).chain(pause.as_mut().map(|pause| &mut pause.reason)).collect()
+    let reason = pause.as_mut().map(|pause| &mut pause.reason);
+    [title, project, repo].into_iter().chain(status).chain(model).chain(effort).chain(reason).collect()
 }
 
 fn question_texts(question: &mut Question) -> MaskableTexts<'_> {

@@ -22,6 +22,8 @@ pub enum HostCapability {
     LandingQueue,
     #[strum(to_string = "stop a turn")]
     Stop,
+    #[strum(to_string = "take a choice of worker, model, effort, mode or base")]
+    Choices,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]

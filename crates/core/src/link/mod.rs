@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::{
     capability::{HostCapability, HubCapability, unknown_to_this_host},
-    profile::{MachineProfile, RepoProfile, SupervisorKind, SupervisorProfile},
+    profile::{MachineProfile, RepoProfile, SupervisorKind, SupervisorProfile, WorkerModels},
     query::{
-        AnyQuery, ComputerTarget, ComputerToolQuery, DeliveredQuery, DeliveryNote, DiffPage, DiffQuery, LandQuery,
-        LandingOutcomeQuery, ProfileQuery, Query, ViewQuery,
+        AnyQuery, ChoicesQuery, ComputerTarget, ComputerToolQuery, DeliveredQuery, DeliveryNote, DiffPage, DiffQuery,
+        LandQuery, LandingOutcomeQuery, ProfileQuery, Query, ViewQuery,
     },
 };
 use crate::{Event, Name, Order, Question, Refusal, Retention, SendId, Sender, Task, TaskId, lenient};

@@ -17,9 +17,21 @@ pub struct MachineProfile {
     pub repos: Vec<RepoProfile>,
     /// The coding agents found there.
     pub workers: Vec<Name>,
+    /// What each coding agent offers, as far as the machine has seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<WorkerModels>,
     /// Who does the work there.
     #[serde(default)]
     pub supervisor: SupervisorProfile,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkerModels {
+    pub worker: Name,
+    /// What to pass as `model`. The usual one is first.
+    pub models: Vec<String>,
+    /// What to pass as `effort`. Some models have fewer.
+    pub efforts: Vec<String>,
 }
 
 impl MachineProfile {
@@ -63,7 +75,7 @@ pub struct RepoProfile {
     /// What to pass as `repo`.
     pub name: String,
     pub path: String,
-    /// plan, edit or auto.
+    /// plan, edit or auto. A request may ask for this one or an earlier one.
     pub mode: String,
     /// Who may approve a permission prompt: owner or app.
     pub approvals: String,
@@ -72,6 +84,12 @@ pub struct RepoProfile {
     /// Whether each task gets a Linux desktop with a browser.
     #[serde(default)]
     pub computer: bool,
+    /// The only workers that a request may name, the usual one first. If there are none, it may name any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<Name>,
+    /// Some of what to pass as `base`: the branch that is checked out, and then those that changed last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<String>,
 }
 
 impl RepoProfile {

@@ -46,6 +46,7 @@ macro_rules! queries {
 
 queries! {
     Profile(ProfileQuery) -> MachineProfile;
+    Choices(ChoicesQuery) -> MachineProfile;
     Diff(DiffQuery) -> DiffPage;
     Land(LandQuery) -> LandingOutcome;
     LandingOutcome(LandingOutcomeQuery) -> LandingOutcome;
@@ -64,6 +65,7 @@ impl AnyQuery {
         match self {
             Self::Diff(query) => query.only_new.then_some(HostCapability::DiffSinceReview),
             Self::Land(query) => query.landing.message.is_some().then_some(HostCapability::LandingMessage),
+            Self::Choices(_) => Some(HostCapability::Choices),
             Self::LandingOutcome(_) => Some(HostCapability::LandingQueue),
             Self::Profile(_) | Self::Delivered(_) | Self::View(_) | Self::Tool(_) | Self::Unknown => None,
         }
@@ -72,6 +74,11 @@ impl AnyQuery {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ProfileQuery {}
+
+/// Asks for the profile with each repository's branches, and with the models of workers that have yet to be asked for
+/// theirs. That can take some seconds.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChoicesQuery {}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DiffQuery {

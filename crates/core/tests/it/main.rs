@@ -27,7 +27,15 @@ fn hostile_text() -> impl Strategy<Value = String> {
 }
 
 fn request(text: &str) -> Order {
-    Order::Request { text: text.into(), repo: None, project: None, priority: Priority::Normal, attempts: None }
+    Order::Request {
+        text: text.into(),
+        repo: None,
+        project: None,
+        priority: Priority::Normal,
+        attempts: None,
+        choices: Vec::new(),
+        base: None,
+    }
 }
 
 fn permission(app_may_approve: bool) -> Question {

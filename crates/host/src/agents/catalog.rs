@@ -5,8 +5,9 @@ use tieline_core::Name;
 
 use super::AgentFamily;
 use crate::{
-    npm::NpmPackage,
+    npm::{self, NpmPackage},
     policy::{CustomWorker, Policy},
+    system::LocalSystem,
 };
 
 /// An agent whose adapter is an npm package.
@@ -103,6 +104,25 @@ pub fn found(policy: &Policy) -> Vec<Name> {
         .filter(|known| which::which(known.adapter.name).is_ok())
         .map(|known| Name::nearest(known.adapter.name));
     policy.workers.keys().cloned().chain(installed.filter(|name| !policy.workers.contains_key(name))).collect()
+}
+
+/// Returns the agents that a request may name where the rules name none: those that are found, and then those that the
+/// owner has had fetched.
+pub fn available(system: &LocalSystem, policy: &Policy) -> Vec<Name> {
+    let mut names = found(policy);
+    let fetched = NPM_AGENTS.iter().filter(|known| npm::has_fetched(system, &known.adapter));
+    names.extend(
+        fetched.map(|known| Name::nearest(known.adapter.name)).filter(|name| !names.contains(name)).collect::<Vec<_>>(),
+    );
+    names
+}
+
+/// Whether a worker can start without a download.
+pub fn is_ready_to_start(system: &LocalSystem, policy: &Policy, name: &Name) -> bool {
+    match WorkerSpec::named(policy, name) {
+        Ok(WorkerSpec::Npm(known)) => npm::has_fetched(system, &known.adapter),
+        named => named.is_ok(),
+    }
 }
 
 /// Returns the worker for a repository: the one that its rules name, or else the first that is found.

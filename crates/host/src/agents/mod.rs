@@ -4,6 +4,7 @@ mod catalog;
 mod connection;
 mod home;
 mod model_error;
+mod models;
 mod modes;
 mod monitor;
 mod quirks;
@@ -12,13 +13,14 @@ mod sign_in;
 mod steering;
 
 pub use self::{
-    catalog::{NPM_AGENTS, NpmAgent, WorkerSpec, choose, found, npm_agent_names},
+    catalog::{NPM_AGENTS, NpmAgent, WorkerSpec, available, choose, found, is_ready_to_start, npm_agent_names},
     home::provider_variables,
 };
 pub(crate) use self::{
     connection::{AgentConnection, Incoming},
     home::AgentHome,
     model_error::{ModelError, ModelErrorCause},
+    models::KnownModels,
     monitor::{TurnEnd, TurnStatus},
     quirks::{
         AgentFamily, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files, stays_in_the_sandbox,

@@ -5,9 +5,10 @@
 
 use agent_client_protocol::v1::schema::{SessionConfigOption, SessionConfigOptionCategory, SessionModeState};
 use anyhow::{Result, bail};
-use serde_json::Value;
+
 use tieline_core::Name;
 
+use super::models::select_values;
 use crate::policy::PermissionMode;
 
 /// Returns the ids that agents use for each mode, best first.
@@ -36,7 +37,7 @@ impl OfferedModes {
         }
         let option =
             options.into_iter().flatten().find(|option| option.category == Some(SessionConfigOptionCategory::Mode));
-        let ids = option.as_ref().map(|option| values(&serde_json::json!(option))).unwrap_or_default();
+        let ids = select_values(&serde_json::json!(option)).into_iter().map(|(id, _)| id).collect();
         Self { ids, option: option.map(|option| option.id.to_string()) }
     }
 
@@ -55,13 +56,5 @@ impl OfferedModes {
                 self.ids.join(", ")
             ),
         }
-    }
-}
-
-/// Returns a select option's values, which may be in groups.
-fn values(option: &Value) -> Vec<String> {
-    match option["value"].as_str() {
-        Some(value) => vec![value.into()],
-        None => option["options"].as_array().into_iter().flatten().flat_map(values).collect(),
     }
 }

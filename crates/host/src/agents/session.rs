@@ -3,27 +3,30 @@
 use std::path::{Path, PathBuf};
 
 use agent_client_protocol::{
-    Error, ErrorCode, JsonRpcRequest,
+    Error, ErrorCode, JsonRpcMessage, JsonRpcRequest, UntypedMessage,
     schema::ProtocolVersion,
     v1::schema::{
         CancelNotification, ClientCapabilities, ElicitationCapabilities, ElicitationFormCapabilities, Implementation,
-        InitializeRequest, LoadSessionRequest, McpServer, NewSessionRequest, PromptRequest, PromptResponse, SessionId,
-        SetSessionConfigOptionRequest, SetSessionModeRequest,
+        InitializeRequest, LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
+        PromptRequest, PromptResponse, SessionId, SetSessionConfigOptionRequest, SetSessionModeRequest,
     },
 };
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 use tieline_core::{Name, text};
 use tieline_store::host::AgentSession;
 use tokio::time::Instant;
 
 use super::{
     AgentConnection, AgentHome, Incoming, ModelError, WorkerSpec,
+    models::{KnownModels, SessionSetting, SessionSettings},
     modes::OfferedModes,
     monitor::TurnMonitor,
     quirks::AgentFamily,
     steering::{self, SteeringOutcome},
 };
 use crate::{
+    layout::Layout,
     npm,
     policy::{CustomWorker, Rules, Timeout},
     process::{Spawner, StdinSource},
@@ -42,6 +45,7 @@ pub(crate) struct Worker {
     pub can_steer: bool,
     spec: WorkerSpec,
     modes: OfferedModes,
+    settings: SessionSettings,
     timeout: Timeout,
 }
 
@@ -115,6 +119,7 @@ impl Worker {
             can_steer: false,
             spec,
             modes,
+            settings: SessionSettings::default(),
             timeout,
         };
 
@@ -136,6 +141,7 @@ impl Worker {
     /// Takes up the `earlier` conversation if the agent still has it, and otherwise starts one.
     pub async fn open(
         &mut self,
+        layout: &Layout,
         folder: &Path,
         tools: Vec<McpServer>,
         earlier: Option<AgentSession>,
@@ -145,8 +151,10 @@ impl Worker {
             let load = LoadSessionRequest::new(self.session.clone(), folder)
                 .mcp_servers(tools.clone())
                 .meta(self.family.session_meta());
-            match self.request(load, "load its session").await? {
-                Ok(loaded) => {
+            match self.request(load.to_untyped_message()?, "load its session").await? {
+                Ok(answer) => {
+                    self.settings = SessionSettings::read(&answer);
+                    let loaded: LoadSessionResponse = serde_json::from_value(answer).unwrap_or_default();
                     // An agent need not list its modes again, and must not pass for one that has none.
                     self.modes = OfferedModes::new(loaded.modes, loaded.config_options);
                     if self.modes.ids.is_empty() {
@@ -160,12 +168,12 @@ impl Worker {
                 Err(_) => {}
             }
         }
-        let opened = self
-            .require(
-                NewSessionRequest::new(folder).mcp_servers(tools).meta(self.family.session_meta()),
-                "open a session",
-            )
-            .await?;
+        let new = NewSessionRequest::new(folder).mcp_servers(tools).meta(self.family.session_meta());
+        let answer = self.require(new.to_untyped_message()?, "open a session").await?;
+        self.settings = SessionSettings::read(&answer);
+        KnownModels::remember(layout, &self.name, &self.settings, true)?;
+        let opened: NewSessionResponse =
+            serde_json::from_value(answer).with_context(|| format!("the worker {} opened no session", self.name))?;
         self.session = opened.session_id;
         self.modes = OfferedModes::new(opened.modes, opened.config_options);
         Ok(OpenedSession::New)
@@ -199,6 +207,39 @@ impl Worker {
             }
         }
         Ok(Some(id))
+    }
+
+    /// Sets the model and the effort that the task has asked for, if any.
+    pub async fn set_model(&mut self, layout: &Layout, model: Option<&str>, effort: Option<&str>) -> Result<()> {
+        // An agent need not list its settings again when it loads a session, nor say which model that has.
+        let known = KnownModels::load(layout, &self.name).unwrap_or_default();
+        if let Some(wanted) = model {
+            let is_listed = !self.settings.model.is_missing();
+            let setting = if is_listed { self.settings.model.clone() } else { known.models.clone() };
+            let id = setting.find(&self.name, "model", wanted)?;
+            if !is_listed || id != setting.current {
+                self.settings = SessionSettings::read(&self.change_setting(&setting, &id).await?);
+                self.settings.model.current = id;
+                KnownModels::remember(layout, &self.name, &self.settings, false)?;
+            }
+        }
+        if let Some(wanted) = effort {
+            let listed = Some(&self.settings.effort).filter(|setting| !setting.is_missing());
+            let setting = listed.or(known.efforts_of(model)).cloned().unwrap_or_default();
+            let id = setting.find(&self.name, "effort", wanted)?;
+            self.change_setting(&setting, &id).await?;
+        }
+        Ok(())
+    }
+
+    async fn change_setting(&mut self, setting: &SessionSetting, id: &str) -> Result<Value> {
+        let request = match &setting.option {
+            Some(option) => {
+                SetSessionConfigOptionRequest::new(self.session.clone(), option.clone(), id).to_untyped_message()?
+            }
+            None => UntypedMessage::new("session/set_model", json!({ "sessionId": self.session, "modelId": id }))?,
+        };
+        self.require(request, &format!("switch to {id}")).await
     }
 
     /// Starts a turn. The caller reads the connection until the returned future ends it.

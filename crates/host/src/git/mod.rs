@@ -4,6 +4,7 @@
 //! back.
 
 mod adoption;
+mod base;
 mod borrowed;
 mod branch_move;
 mod command;

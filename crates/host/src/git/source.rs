@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tieline_core::text;
 
-use super::Git;
+use super::{Git, base::PULL_REQUEST_PREFIX};
 use crate::{policy::Project, process::Spawner};
 
 /// How long a task waits for the upstream's newest commit before it starts without that commit.
@@ -169,7 +169,8 @@ impl SourceRepo {
             format!("{} has no commits, so there is nothing to branch from; make a first commit", self.folder.display())
         })?;
         let mut start = StartPoint { commit, branch, is_from_upstream: false, upstream: None, notices: Vec::new() };
-        if self.checkout.is_some() && self.git.is_dirty().await? {
+        let is_checked_out = earlier_branch.is_none() || self.git.branch().await? == start.branch;
+        if self.checkout.is_some() && is_checked_out && self.git.is_dirty().await? {
             let words = "starts from the last commit: the checkout's uncommitted changes are not part of it. Commit them \
                          first if a task needs them.";
             start.notices.push(words.into());
@@ -213,6 +214,16 @@ impl SourceRepo {
                 remote_ref: remote_ref.into(),
                 tracking_ref: tracking_ref.into(),
             }),
+            // Git names no upstream for a ref that it does not fetch by itself, such as a pull request's.
+            _ if branch.starts_with(PULL_REQUEST_PREFIX) => {
+                let remote = self.git.ask(&["config", &format!("branch.{branch}.remote")]).await?;
+                let remote_ref = self.git.ask(&["config", &format!("branch.{branch}.merge")]).await?;
+                remote.filter(|remote| remote != ".").zip(remote_ref).map(|(remote, remote_ref)| Upstream {
+                    tracking_ref: format!("refs/remotes/{remote}/{branch}"),
+                    remote,
+                    remote_ref,
+                })
+            }
             _ => None,
         })
     }

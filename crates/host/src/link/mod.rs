@@ -28,6 +28,7 @@ use tokio_tungstenite::{
 
 use crate::{
     attachments, dispatch::LinkInput, host::Host, hub_address::HubAddress, incoming::IncomingSend, restored, retention,
+    tasks,
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -132,7 +133,7 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Link
     };
 
     // A policy that cannot be read is reported with each send that needs it.
-    let profile = queries::profile(&host.policy().unwrap_or_default());
+    let profile = tasks::profile(host, &host.policy().unwrap_or_default());
     socket
         .send(encode(&HostMessage::Hello { version: link::VERSION, profile, capabilities: HostCapability::ALL.into() }))
         .await?;
@@ -218,7 +219,7 @@ async fn write_to_hub(
         tokio::select! {
             () = changes.changed() => behind = true,
             () = settings.changed() => if let Ok(policy) = host.policy() {
-                sink.send(encode(&HostMessage::Profile { profile: queries::profile(&policy) })).await?;
+                sink.send(encode(&HostMessage::Profile { profile: tasks::profile(host, &policy) })).await?;
             },
             Ok(()) = trouble.changed() => {
                 let message = trouble.borrow_and_update().clone();

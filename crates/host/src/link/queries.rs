@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tieline_core::{
     Refusal, limits,
-    link::{self, AnyQuery, ComputerTarget, ComputerToolQuery, MachineProfile, Query},
+    link::{self, AnyQuery, ComputerTarget, ComputerToolQuery, Query},
     text,
 };
 
-use crate::{agents, computer, host::Host, hub_address::HubAddress, policy::Policy, supervisors, tasks};
+use crate::{computer, host::Host, hub_address::HubAddress, supervisors, tasks};
 
 const DESKTOP_DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -27,7 +27,8 @@ pub(super) async fn answer(
 
 async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) -> Result<Value> {
     Ok(match query {
-        AnyQuery::Profile(query) => query.reply(profile(&host.policy()?)),
+        AnyQuery::Profile(query) => query.reply(tasks::profile(host, &host.policy()?)),
+        AnyQuery::Choices(query) => query.reply(tasks::profile_with_all_choices(host, &host.policy()?).await),
         AnyQuery::Diff(query) => {
             supervisors::require_own_branches(host)?;
             query.reply(tasks::diff_page(host, &query).await?)
@@ -48,10 +49,6 @@ async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) 
         AnyQuery::Tool(query) => call_computer_tool(host, query).await?,
         AnyQuery::Unknown => bail!(link::unknown_to_this_host()),
     })
-}
-
-pub(super) fn profile(policy: &Policy) -> MachineProfile {
-    policy.profile(agents::found(policy))
 }
 
 /// Calls a tool for an app. The result's text is masked and cut to size, and its pictures are unchanged.

@@ -5,6 +5,7 @@ mod detect;
 mod edit;
 mod landing;
 mod supervision;
+mod workers;
 
 use std::{
     collections::BTreeMap,
@@ -17,6 +18,7 @@ use std::{
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
+pub use tieline_core::PermissionMode;
 use tieline_core::{
     Name, Refusal, json_as_text,
     link::{MachineProfile, RepoProfile, SupervisorProfile},
@@ -30,6 +32,7 @@ pub use self::{
     edit::PolicyEditor,
     landing::{CommitHooks, ForgeKind, ForgeRule, History},
     supervision::Supervision,
+    workers::WorkerList,
 };
 use crate::layout::Layout;
 
@@ -90,7 +93,7 @@ pub struct Rules {
     pub mode: Option<PermissionMode>,
     pub setup: Option<String>,
     pub check: Option<String>,
-    pub worker: Option<Name>,
+    pub worker: Option<WorkerList>,
     pub approvals: Option<Approvals>,
     pub check_retries: Option<u32>,
     pub timeout: Option<Timeout>,
@@ -142,6 +145,16 @@ impl Rules {
         self.mode.unwrap_or(PermissionMode::Edit)
     }
 
+    /// Returns the rules for a task that has asked for a mode. The narrower mode holds.
+    pub fn narrowed_to(&self, mode: Option<PermissionMode>) -> Self {
+        Self { mode: mode.map(|asked| asked.min(self.mode())).or(self.mode), ..self.clone() }
+    }
+
+    /// Returns the workers that the repository is kept to, the usual one first. With none, any may be used.
+    pub fn workers(&self) -> &[Name] {
+        self.worker.as_ref().map_or(&[], WorkerList::names)
+    }
+
     pub fn approvals(&self) -> Approvals {
         self.approvals.unwrap_or(Approvals::Owner)
     }
@@ -187,18 +200,6 @@ impl CustomWorker {
             )
         })
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_mode)]
-pub enum PermissionMode {
-    Plan,
-    Edit,
-    Auto,
-}
-
-fn not_a_mode(text: &str) -> Refusal {
-    Refusal::invalid(format!("{} is not a mode", quote(text))).with_advice("use plan, edit or auto")
 }
 
 /// Who may say yes to a worker's permission prompt.
@@ -249,7 +250,7 @@ impl std::str::FromStr for Timeout {
     }
 }
 
-json_as_text!(PermissionMode, Approvals, Timeout);
+json_as_text!(Approvals, Timeout);
 
 impl Policy {
     pub fn load(layout: &Layout) -> Result<Self> {
@@ -321,12 +322,15 @@ impl Policy {
             approvals: rules.approvals().to_string(),
             checked: rules.check().is_some(),
             computer: rules.computer().is_some(),
+            workers: rules.workers().into(),
+            branches: Vec::new(),
         };
         MachineProfile {
             os: std::env::consts::OS.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             repos: self.repos.iter().filter(|_| !self.supervisor.kind.keeps_a_log()).map(describe).collect(),
             workers,
+            models: Vec::new(),
             supervisor: SupervisorProfile { kind: self.supervisor.kind, label: self.supervisor.label.clone() },
         }
     }

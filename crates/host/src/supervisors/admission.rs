@@ -21,6 +21,10 @@ impl OutsideSupervisor {
                 Refusal::conflict(format!("this machine's supervisor is {kind}, which runs no race"))
                     .with_advice("leave `attempts` out")
             }
+            SupervisorKind::Openclaw | SupervisorKind::Ledger if send.order.has_choices() => {
+                Refusal::conflict(format!("this machine's supervisor is {kind}, which makes its own choices"))
+                    .with_advice("say in the text which worker, model, effort, mode or base you want")
+            }
             _ if send.order.names_a_number() && self.has_started_over_since(send.from.seen) => Refusal::conflict(
                 "this machine's task and question ids have started over since this was sent, so it could have \
                      reached the wrong one",

@@ -80,7 +80,7 @@ impl SendIntake<'_> {
             Order::Request { text, repo, project, priority, .. } => {
                 self.request_of_agent(text, repo, project, *priority).await
             }
-            Order::Followup { task, text } => self.followup(task, text).await,
+            Order::Followup { task, text, .. } => self.followup(task, text).await,
             Order::Answer { question, reply } => self.answer(*question, reply).await,
             Order::Context { task, hook, text } => {
                 let words = text::as_data(hook, text);

@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `intake` | Stores what a send asks for |
+//! | `choices` | Holds a choice of worker, model or mode against what the machine has |
 //! | `scheduler` | Starts and stops each task's runner |
 //! | `runner` | Carries one task forward: its folder, its computer and its worker |
 //! | `turn` | One turn of the worker, and its permission prompts |
@@ -12,6 +13,7 @@
 //! | `workspace` | A task's repositories, folders and sandboxes, which all of the above use |
 
 mod check;
+mod choices;
 mod diff;
 mod endings;
 mod intake;
@@ -29,6 +31,7 @@ mod workspace;
 
 pub(crate) use self::{
     check::forget_old_verdicts,
+    choices::{profile, profile_with_all_choices},
     diff::diff_page,
     landing::{land_for_hub, outcome_for_hub, withdraw_landings},
     scheduler::TaskScheduler,

@@ -44,6 +44,12 @@ pub(crate) async fn compose(
     surroundings: Surroundings<'_>,
 ) -> Result<String> {
     let mut parts = Vec::new();
+    let is_plan = rules.mode() == PermissionMode::Plan;
+    if transaction.record.was_told_to_plan.replace(is_plan) == Some(!is_plan) && !is_new {
+        let change =
+            if is_plan { "You are now in plan mode." } else { "You are no longer in plan mode, and may change files." };
+        parts.push(format!("{change} {}", how_to_end(rules)));
+    }
     if is_new {
         parts.push(brief(transaction, rules));
         parts.extend(surroundings.is_sandboxed.then(|| SANDBOXED.into()));
@@ -64,9 +70,14 @@ pub(crate) async fn compose(
         }
         if let Some((request, rest)) = earlier.split_first() {
             let rest = rest.join("\n\n");
+            // That may be the plan which the next message approves.
+            let last_reply = match transaction.record.summary.as_str() {
+                "" => String::new(),
+                words => format!("\n\nThe last reply to the user was:\n\n{}", text::head(words, RECAP_BYTES)),
+            };
             parts.push(format!(
                 "The task is already under way, and your folder holds the work so far. These were the earlier \
-                 messages:\n\n<earlier>\n{request}\n\n{}\n</earlier>",
+                 messages:\n\n<earlier>\n{request}\n\n{}{last_reply}\n</earlier>",
                 text::tail(&rest, RECAP_BYTES)
             ));
         }
@@ -100,9 +111,8 @@ pub(crate) async fn compose_for_steering(transaction: &mut TaskTransaction, inpu
     Ok(parts.join("\n\n"))
 }
 
-fn brief(transaction: &TaskTransaction, rules: &Rules) -> String {
-    let task = &transaction.record.task;
-    let ending = match (rules.mode(), rules.check()) {
+fn how_to_end(rules: &Rules) -> String {
+    match (rules.mode(), rules.check()) {
         (PermissionMode::Plan, _) => "Change nothing: end your turn with the plan or the answer.".into(),
         (_, check) => format!(
             "When the work is done, call the `commit_message` tool with a message in the style of the repository's own \
@@ -111,7 +121,12 @@ fn brief(transaction: &TaskTransaction, rules: &Rules) -> String {
                 .map(|check| format!(" and runs `{check}` on a clean checkout of that commit, where it has to pass"))
                 .unwrap_or_default()
         ),
-    };
+    }
+}
+
+fn brief(transaction: &TaskTransaction, rules: &Rules) -> String {
+    let task = &transaction.record.task;
+    let ending = how_to_end(rules);
     format!(
         "You are working on {}, handed to you through tieline, in a git repository of your own on the branch {}. Stay \
          in this folder and on this branch, and do not push. Nobody is watching this session: when you need a \

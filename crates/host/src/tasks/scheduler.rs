@@ -65,9 +65,10 @@ impl TaskScheduler {
             (record.task.state == TaskState::Queued && !record.task.desktop, std::cmp::Reverse(record.task.priority))
         });
         let policy = self.host.policy().unwrap_or_default();
-        for Task { id, state, priority, repo, desktop, pause, .. } in open.into_iter().map(|record| record.task) {
+        for Task { id, state, priority, repo, desktop, pause, mode, .. } in open.into_iter().map(|record| record.task) {
             let has_work = state != TaskState::Waiting && pause.is_none();
-            let has_computer = policy.rules(repo.as_ref()).is_ok_and(|rules| rules.computer().is_some());
+            let has_computer =
+                policy.rules(repo.as_ref()).is_ok_and(|rules| rules.narrowed_to(mode).computer().is_some());
             let computer_slot =
                 (has_computer && (has_work || desktop)).then(|| self.resources.computer_slots.join(priority, id));
             self.start_with(
@@ -145,9 +146,10 @@ impl TaskScheduler {
     /// Takes a send, and starts or stops the runners that it concerns. An error means that nothing was stored, and that
     /// the caller should try again.
     pub async fn take(&mut self, id: &SendId, order: &Order) -> Result<()> {
+        let Some(prepared) = intake::prepare(&self.host, id, order).await? else { return Ok(()) };
         // The task's processes end before the task is recorded as cancelled or stopped, so whoever reads that can rely
         // on it.
-        if let Some(task) = intake::task_to_interrupt(&self.host, id, order).await?
+        if let Some(task) = prepared.task_to_interrupt
             && let Some(run) = self.running_tasks.get_mut(&task)
             && !run.stop.is_cancelled()
         {
@@ -158,7 +160,7 @@ impl TaskScheduler {
             // If the send is then refused, the task goes on.
             run.must_restart = true;
         }
-        for task in intake::take(&self.host, id, order).await? {
+        for task in intake::take(&self.host, id, order, prepared).await? {
             self.start(task);
         }
         Ok(())

@@ -106,6 +106,11 @@ pub async fn try_command(host: &Host, repo: &Path, line: &str, times: u32) -> Re
 
 /// Starts a worker under the default rules, and has it open a session. No model is asked anything.
 pub async fn try_worker(host: &Host, name: Name) -> Result<()> {
+    try_worker_with_model(host, name, None).await
+}
+
+/// Tries a worker, which also shows the machine which models it offers and which efforts `model` has.
+pub(crate) async fn try_worker_with_model(host: &Host, name: Name, model: Option<&str>) -> Result<()> {
     let policy = host.policy()?;
     let rules = Rules::default();
     let scratch = scratch_folder(host)?;
@@ -123,7 +128,8 @@ pub async fn try_worker(host: &Host, name: Name) -> Result<()> {
     let spawner = host.spawner.with_own_tracker().within(Some(plan.build()?));
     let opening = async {
         let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.trial_timeout()).await?;
-        worker.open(&folder, Vec::new(), None).await?;
+        worker.open(&host.layout, &folder, Vec::new(), None).await?;
+        worker.set_model(&host.layout, model, None).await?;
         worker.set_mode(&rules).await.map(drop)
     };
     let opened = opening.await;

@@ -141,7 +141,7 @@ impl DashboardForm for NewTaskForm {
         let mut parts = destination.iter().flat_map(|destination| destination.splitn(2, ' '));
         let machine = parts.next().map(str::parse).transpose()?;
         let repo = parts.next().map(String::from);
-        let request = RequestTask { text, repo, project: None, priority, attempts, machine, key: None };
+        let request = RequestTask { text, repo, priority, attempts, machine, ..RequestTask::default() };
         let requested = catalog::run(call, request).await?;
         Ok(FormOutcome::GoTo {
             path: requested.task.map_or("/machines".into(), |task| task_path(&requested.machine, task)),
@@ -170,7 +170,11 @@ impl DashboardForm for FollowupForm {
             Some(line) => format!("{line}\n\n{text}"),
             None => text,
         };
-        let sent = catalog::run(call, SendFollowup { task, text, machine, key: None }).await?;
+        let sent = catalog::run(
+            call,
+            SendFollowup { task, text, worker: None, model: None, effort: None, mode: None, machine, key: None },
+        )
+        .await?;
         Ok(FormOutcome::Message(send_message(sent.note, sent.repeat, "Sent.")))
     }
 }

@@ -56,6 +56,7 @@ impl PageContext {
                     @if !task.project.is_empty() { bdi { (text::title(&task.project)) } }
                     span { (machine) @if !self.online.contains_key(machine) { " (offline)" } }
                     @if let Some(worker) = &task.worker { span { (worker) } }
+                    @for choice in task.describe_choices() { bdi { (text::title(&choice)) } }
                     @if let Some(usage) = &task.usage { (usage_summary(usage)) }
                 }
                 @if let Some(pause) = &task.pause {
@@ -105,7 +106,7 @@ pub(super) async fn show(
     let entries = within(LIST_BYTES, timeline::items(&newest_first, &open_questions, &path));
     let outbox = store.outbox(account, &machine, 0, QUEUED_SHOWN).await?;
     let queued = outbox.iter().filter_map(|send| match &send.order {
-        Order::Followup { task: TaskOrRequest::Task(to), text } if *to == id => {
+        Order::Followup { task: TaskOrRequest::Task(to), text, .. } if *to == id => {
             Some((&send.id, context.call.hub.settings.masker.mask(text)))
         }
         _ => None,

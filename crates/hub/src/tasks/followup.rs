@@ -2,7 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{IdempotencyKey, Name, Order, Reader, Refusal, Scope, SendId, TaskId, TaskOrRequest};
+use tieline_core::{
+    IdempotencyKey, Name, Order, PermissionMode, Reader, Refusal, Scope, SendId, TaskId, TaskOrRequest, WorkerChoices,
+};
 
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration},
@@ -16,6 +18,14 @@ pub struct SendFollowup {
     pub task: TaskOrRequest,
     /// The further instructions, up to 100,000 characters.
     pub text: String,
+    /// Hands the task to another coding agent, which gets its files and its earlier messages.
+    pub worker: Option<Name>,
+    /// Changes the model from here on.
+    pub model: Option<String>,
+    /// Changes the effort.
+    pub effort: Option<String>,
+    /// Changes the mode. Use edit to go ahead with a plan.
+    pub mode: Option<PermissionMode>,
     /// Only if two machines share this id.
     pub machine: Option<Name>,
     /// Your own id for this send, as for bridge__host_request.
@@ -52,8 +62,9 @@ impl Operation for SendFollowup {
     async fn run(self, call: &Call) -> Result<FollowedUp, Refusal> {
         let found = call.target(self.task.clone(), self.machine.as_ref()).await;
         let known = found.as_ref().ok().and_then(|(_, target)| target.task());
+        let choices = WorkerChoices { worker: self.worker, model: self.model, effort: self.effort, mode: self.mode };
         // The order keeps the target as it was given, so a retry is the same order once the request has its task.
-        let order = Order::Followup { task: self.task, text: self.text };
+        let order = Order::Followup { task: self.task, text: self.text, choices };
         let sent = call.submit(order, self.key.as_ref(), found.map(|(machine, _)| machine)).await?;
         let followup = sent.receipt.send;
         let task = sent.receipt.task.or(known);

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
     Name, Reader, Refusal, Scope,
-    link::{MachineProfile, ProfileQuery, SupervisorProfile},
+    link::{ChoicesQuery, MachineProfile, ProfileQuery, SupervisorProfile, WorkerModels},
 };
 use tieline_store::hub::Machine;
 
@@ -19,6 +19,8 @@ use crate::{
 
 /// A machine that takes longer to send its profile is shown as it was when it linked.
 const PROFILE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A machine that answers may take this much longer, to start the workers whose models it has yet to see.
+const CHOICES_TIMEOUT: Duration = Duration::from_secs(9);
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,9 +57,9 @@ impl Operation for ListMachines {
     const EFFECT: Effect = Effect::Reads;
     const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
         "List machines and their repositories",
-        "Lists the user's machines: whether each is online, the repositories that its owner allows work in, and its \
-         coding agents. Use it to find the `repo` or `machine` for a request. What is allowed can only be changed on \
-         the machine.",
+        "Lists the user's machines: whether each is online, the repositories that its owner allows work in with \
+         their branches, and its coding agents with their models. Use it to find what a request can name. What is \
+         allowed can only be changed on the machine.",
     ));
     type Output = MachineList;
 
@@ -71,13 +73,17 @@ impl Operation for ListMachines {
     }
 }
 
-pub(super) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> MachineView {
+pub(crate) async fn view(call: &Call, Machine { name, seen, profile, .. }: Machine) -> MachineView {
     let Ok(Some(link)) = call.link(&name).await else {
         return MachineView { name, online: false, last_seen: seen, trouble: None, profile };
     };
     let fresh = tokio::time::timeout(PROFILE_TIMEOUT, link.query(ProfileQuery {})).await;
+    let with_choices = match &fresh {
+        Ok(Ok(_)) => tokio::time::timeout(CHOICES_TIMEOUT, link.query(ChoicesQuery {})).await.ok().and_then(Result::ok),
+        _ => None,
+    };
     let trouble = link.trouble.or_else(|| Some(fresh.as_ref().ok()?.as_ref().err()?.words(call.reader)));
-    let profile = fresh.ok().and_then(Result::ok).unwrap_or(profile);
+    let profile = with_choices.or(fresh.ok().and_then(Result::ok)).unwrap_or(profile);
     MachineView { name, online: true, last_seen: Timestamp::now(), trouble, profile }
 }
 
@@ -144,6 +150,12 @@ impl Render for MachineList {
     }
 }
 
+/// Words a list that is not empty, as in "models opus, sonnet".
+fn listed(what: &str, values: &[impl ToString]) -> Vec<String> {
+    let values: Vec<_> = values.iter().map(ToString::to_string).collect();
+    if values.is_empty() { Vec::new() } else { vec![format!("{what} {}", values.join(", "))] }
+}
+
 impl MachineView {
     fn render(&self) -> String {
         let MachineProfile { os, repos, workers, .. } = &self.profile;
@@ -158,6 +170,13 @@ impl MachineView {
             }
             None => format!("{} ({os}), {presence}. Coding agents: {workers}", self.name),
         };
+        for WorkerModels { worker, models, efforts } in self.profile.models.iter().filter(|_| outside.is_none()) {
+            let _ = write!(
+                out,
+                "\n  {worker}: {}",
+                [listed("models", models), listed("efforts", efforts)].concat().join("; ")
+            );
+        }
         if let Some(trouble) = &self.trouble {
             let _ = write!(out, "\n  Trouble: {trouble}");
         }
@@ -171,6 +190,9 @@ impl MachineView {
                 "\n  {} ({}): mode {}, approvals by the {}, {check}",
                 repo.name, repo.path, repo.mode, repo.approvals
             );
+            for choices in [listed("workers", &repo.workers), listed("branches", &repo.branches)].concat() {
+                let _ = write!(out, "; {choices}");
+            }
         }
         out
     }

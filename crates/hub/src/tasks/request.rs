@@ -3,15 +3,16 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    IdempotencyKey, Name, Order, Priority, Reader, Refusal, Scope, SendId, SendState, TaskId, TaskState,
+    IdempotencyKey, Name, Order, PermissionMode, Priority, Reader, Refusal, Scope, SendId, SendState, TaskId,
+    TaskState, WorkerChoices, limits,
 };
 
 use crate::{
-    operation::{Call, Callers, Effect, Operation, ToolDeclaration},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration, list_or_commas},
     results::Render,
 };
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RequestTask {
     /// The work, up to 100,000 characters. The coding agent sees nothing of this chat, so include all it needs to know.
@@ -27,6 +28,21 @@ pub struct RequestTask {
     /// Race this many workers on it, 2 to 4, when the user asks for that. Each attempt is a task of its own, and the
     /// last to end comes with every check and diff side by side.
     pub attempts: Option<u8>,
+    /// A coding agent from bridge__machines, if the user names one. Several, with commas between, race.
+    #[serde(default, deserialize_with = "list_or_commas")]
+    #[schemars(with = "String", !default)]
+    pub worker: Vec<String>,
+    /// One of the agent's models. Several race, each with the worker in the same place.
+    #[serde(default, deserialize_with = "list_or_commas")]
+    #[schemars(with = "String", !default)]
+    pub model: Vec<String>,
+    /// How hard the model thinks, such as low or high.
+    pub effort: Option<String>,
+    /// plan, edit or auto, up to the repository's own. plan changes nothing, and a follow-up with edit goes ahead.
+    pub mode: Option<PermissionMode>,
+    /// The branch, commit or pull request (#123) to start from and land on. Set it whenever the user names one: without
+    /// it, that is the branch checked out on the machine.
+    pub base: Option<String>,
     /// Only if there are several machines.
     pub machine: Option<Name>,
     /// Your own id for this send, new each time: up to 100 letters, digits and . _ : @ / + = -. Sending again with the
@@ -71,10 +87,12 @@ impl Operation for RequestTask {
     type Output = RequestedTask;
 
     async fn run(self, call: &Call) -> Result<RequestedTask, Refusal> {
-        let Self { text, repo, project, priority, attempts, machine, key } = self;
-        let attempts = attempts.filter(|count| *count != 1);
+        let choices = self.choices()?;
+        let Self { text, repo, project, priority, attempts, base, machine, key, .. } = self;
+        let attempts = attempts.or(Some(choices.len().max(1) as u8)).filter(|count| *count != 1);
         let route = call.machine(machine.as_ref()).await.map(|machine| machine.name);
-        let order = Order::Request { text, repo, project, priority: priority.unwrap_or_default(), attempts };
+        let order =
+            Order::Request { text, repo, project, priority: priority.unwrap_or_default(), attempts, choices, base };
         let sent = call.submit(order, key.as_ref(), route).await?;
         let state = match sent.receipt.task {
             Some(id) if sent.repeat => call.task(id, Some(&sent.machine)).await?.value.state,
@@ -98,6 +116,36 @@ impl Operation for RequestTask {
             event,
             note: sent.note,
         })
+    }
+}
+
+impl RequestTask {
+    /// Pairs the named workers with the named models. A single one of either goes with each of the other.
+    fn choices(&self) -> Result<Vec<WorkerChoices>, Refusal> {
+        let count = self.worker.len().max(self.model.len()).max(1);
+        if count > usize::from(limits::ATTEMPTS) {
+            return Err(Refusal::invalid(format!("a race has at most {} attempts", limits::ATTEMPTS))
+                .with_advice("name fewer workers or models"));
+        }
+        if [&self.worker, &self.model].iter().any(|named| named.len() > 1 && named.len() != count) {
+            return Err(Refusal::invalid(format!(
+                "{} workers and {} models are named",
+                self.worker.len(),
+                self.model.len()
+            ))
+            .with_advice("name a model for each worker, and \"default\" for one that keeps its own"));
+        }
+        let at = |named: &[String], place: usize| named.get(place).or(named.first()).cloned();
+        let choices_at = |place| {
+            Ok(WorkerChoices {
+                worker: at(&self.worker, place).map(|name| name.parse()).transpose()?,
+                model: at(&self.model, place).filter(|model| !model.eq_ignore_ascii_case("default")),
+                effort: self.effort.clone(),
+                mode: self.mode,
+            })
+        };
+        let choices = (0..count).map(choices_at).collect::<Result<Vec<_>, Refusal>>()?;
+        Ok(if count == 1 && choices[0].is_empty() { Vec::new() } else { choices })
     }
 }
 

@@ -231,7 +231,15 @@ impl TaskView {
                 (.., Some(PullRequest { url, state })) => format!(" ({state} pull request {url})"),
                 _ => String::new(),
             };
-        format!("{id}  {:<9}  {project}on {}{offline_note}: {title}{review}{pause}", state.to_string(), self.machine)
+        let choices = match &self.task.describe_choices()[..] {
+            [] => String::new(),
+            choices => format!(" ({})", choices.join(", ")),
+        };
+        format!(
+            "{id}  {:<9}  {project}on {}{offline_note}: {title}{choices}{review}{pause}",
+            state.to_string(),
+            self.machine
+        )
     }
 }
 

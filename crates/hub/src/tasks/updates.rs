@@ -16,7 +16,7 @@ use super::{
     views::{Update, current_update},
 };
 use crate::{
-    operation::{Call, Callers, Effect, Operation, ToolDeclaration, wait_duration},
+    operation::{Call, Callers, Effect, Operation, ToolDeclaration, list_or_commas, wait_duration},
     results::{self, Cursor, PAGE_ROWS, Render},
 };
 
@@ -38,13 +38,6 @@ pub struct GetUpdates {
     pub task: Option<TaskOrRequest>,
     /// Only this machine's. With `task`, needed when two machines share its id.
     pub machine: Option<Name>,
-}
-
-fn list_or_commas<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    match serde_json::Value::deserialize(deserializer)? {
-        serde_json::Value::String(text) => Ok(text.split(',').map(Into::into).collect()),
-        list => serde_json::from_value(list).map_err(serde::de::Error::custom),
-    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -166,7 +159,7 @@ async fn update_with_race(call: &Call, row: Mirrored<Event>) -> Result<Update, R
 /// Returns the named kinds, in one fixed order.
 fn parse_kinds(names: &[String]) -> Result<Vec<EventKind>, Refusal> {
     let mut named = Vec::new();
-    for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
+    for name in names {
         match name.parse() {
             Ok(kind) if EventKind::shown().any(|shown| shown == kind) => named.push(kind),
             _ if name.eq_ignore_ascii_case("all") => named.extend(EventKind::shown()),

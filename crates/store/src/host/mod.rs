@@ -14,8 +14,8 @@ use tieline_core::{Event, QuestionId, SendId, TaskId};
 pub use self::{
     documents::StoredDocument,
     records::{
-        AgentSession, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase, TaskRecord,
-        WorkerInput, WorkerInputBody, WorkerInputStage,
+        AgentSession, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase,
+        RequestedBase, TaskRecord, WorkerInput, WorkerInputBody, WorkerInputStage,
     },
 };
 use crate::{

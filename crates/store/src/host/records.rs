@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Answer, Attachment, LandingOutcome, Question, QuestionId, SendId, Task, TaskId};
+use tieline_core::{Answer, Attachment, LandingOutcome, Name, Question, QuestionId, SendId, Task, TaskId};
 
 /// A task, and everything needed to carry on with it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +12,18 @@ pub struct TaskRecord {
     pub task: Task,
     pub checkout: Option<Checkout>,
     pub session: Option<AgentSession>,
+    /// The worker that the user asked for. The task names the worker that has its conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_worker: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_base: Option<RequestedBase>,
+    /// Whether the task was asked to start from something other than the owner's checkout. The owner may never have run
+    /// that code, so it is treated as a worker's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_base_untrusted: bool,
+    /// Whether the worker was last told to plan, as opposed to doing the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub was_told_to_plan: Option<bool>,
     /// Whether the worker has said or done anything since its last prompt, which shows that it has that prompt.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_worker_responded: bool,
@@ -64,6 +76,18 @@ pub struct TaskRecord {
     pub pushed: Option<Pushed>,
 }
 
+/// What a request asked its task to start from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum RequestedBase {
+    /// One of the owner's branches.
+    Branch { name: String },
+    /// A remote's branch or pull request. The owner gets a branch of this name that follows it.
+    Remote { name: String, remote: String, remote_ref: String },
+    /// A commit that is the tip of no branch, so the task has none to land on.
+    Commit { commit: String },
+}
+
 /// The change between the files of two commits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CommitRange {
@@ -114,6 +138,10 @@ impl TaskRecord {
             task,
             checkout: None,
             session: None,
+            chosen_worker: None,
+            requested_base: None,
+            is_base_untrusted: false,
+            was_told_to_plan: None,
             has_worker_responded: false,
             summary: String::new(),
             failed_checks: 0,
@@ -159,6 +187,9 @@ pub struct Checkout {
     /// Whether the task's folder is ready for a worker. Until it is, it is made again from nothing.
     #[serde(default)]
     pub is_ready: bool,
+    /// Whether the folder was made in plan mode, and so without its setup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_a_plan: bool,
     /// Set if version 0.1.0 made the folder, as a worktree of the owner's repository, and it has yet to be moved over.
     #[serde(default, rename = "git_dir", skip_serializing_if = "Option::is_none")]
     pub old_git_dir: Option<PathBuf>,

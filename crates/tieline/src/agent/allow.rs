@@ -1,14 +1,14 @@
 //! Allows work in a repository.
 
 use std::path::{Path, PathBuf};
-
-use anyhow::{Result, ensure};
 use tieline_host::{
     Host,
     agents::WorkerSpec,
-    policy::{DetectedCommands, NetworkRule, Policy, PolicyEditor, Rules},
+    policy::{DetectedCommands, NetworkRule, Policy, PolicyEditor, Rules, WorkerList},
     sandbox, secrets, tasks,
 };
+
+use anyhow::{Result, ensure};
 
 use super::{
     RuleFlags,
@@ -63,7 +63,8 @@ pub async fn allow(home: &TielineHome, host: &Host, dir: &Path, flags: &RuleFlag
     host.announce_settings();
 
     let rules = &policy.repos[&source.folder];
-    let worker = flags.worker.iter().try_for_each(|name| WorkerSpec::named(&policy, name).map(drop));
+    let worker =
+        flags.worker.iter().flat_map(WorkerList::names).try_for_each(|name| WorkerSpec::named(&policy, name).map(drop));
     let secrets = rules.computer().map_or(Ok(()), |_| secrets::granted(&home.layout(), rules).map(drop));
     let sandbox = if rules.is_sandboxed() { sandbox::check(&host.system()).await.map(drop) } else { Ok(()) };
     if let Err(error) = worker.and(secrets).and(sandbox) {

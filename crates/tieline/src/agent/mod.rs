@@ -237,7 +237,7 @@ impl WorkerCommand {
                 );
                 let policy = editor.save()?;
                 terminal::print(&format!("Removed {name}."));
-                for (path, _) in policy.repos.iter().filter(|(_, rules)| rules.worker.as_ref() == Some(&name)) {
+                for (path, _) in policy.repos.iter().filter(|(_, rules)| rules.workers().contains(&name)) {
                     let dir = terminal::quoted(path);
                     terminal::note(&format!(
                         "{dir} still names it. Choose another: tieline agent allow {dir} --worker NAME"

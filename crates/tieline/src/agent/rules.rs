@@ -1,16 +1,16 @@
 //! A repository's rules, as options and in words.
 
 use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result, anyhow, ensure};
-use tieline_core::{Name, secret};
 use tieline_host::{
     agents,
     policy::{
         Approvals, CommitHooks, ComputerRuntime, ForgeRule, History, MemoryLimit, NetworkRule, PermissionMode, Policy,
-        Prompts, Rules, Sandboxing, Timeout,
+        Prompts, Rules, Sandboxing, Timeout, WorkerList,
     },
 };
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tieline_core::secret;
 
 #[derive(clap::Args, Default)]
 pub struct RuleFlags {
@@ -23,9 +23,9 @@ pub struct RuleFlags {
     /// Must pass before a task counts as done, such as 'npm test'. '' declines [default: found from the project's files]
     #[arg(long, value_name = "CMD")]
     pub check: Option<String>,
-    /// claude, codex, gemini, or one that you added [default: the first one found]
-    #[arg(long, value_name = "NAME")]
-    pub worker: Option<Name>,
+    /// claude, codex, gemini, or one that you added. With commas between several, the first is the usual one and a request may name the others [default: any, and usually the first one found]
+    #[arg(long, value_name = "NAMES")]
+    pub worker: Option<WorkerList>,
     /// Who may approve a worker's permission prompt: owner, or also app [default: owner]
     #[arg(long, value_name = "WHO")]
     pub approvals: Option<Approvals>,
@@ -172,8 +172,10 @@ fn parse_list<T>(given: &Option<Vec<String>>, read: impl Fn(&str) -> Result<T>) 
 }
 
 pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
-    let worker =
-        agents::choose(policy, rules.worker.as_ref()).map_or("no worker".into(), |name| format!("worker {name}"));
+    let worker = match &rules.worker {
+        Some(workers) => format!("worker {workers}"),
+        None => agents::choose(policy, None).map_or("no worker".into(), |name| format!("worker {name}")),
+    };
     let setup = rules.setup().map(|setup| format!(", setup `{setup}`")).unwrap_or_default();
     let check = rules.check().map_or("no check (add one with --check)".into(), |check| format!("check `{check}`"));
     let sandbox = if rules.is_sandboxed() { "sandboxed" } else { "no sandbox" };

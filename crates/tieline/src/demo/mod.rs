@@ -87,7 +87,7 @@ impl DemoArgs {
         let rules = RuleFlags {
             sandbox: (!has_sandbox).then_some(Sandboxing::Off),
             check: Some(scenario.check.into()),
-            worker: Some(name),
+            worker: Some(name.into()),
             computer: self.computer,
             image: self.image,
             ..Default::default()
@@ -128,15 +128,7 @@ impl DemoArgs {
 /// Plays the app: sends the request, answers the question and shows the result.
 async fn play_app(client: &HttpClient, owner: &HttpClient, scenario: &DemoScenario, scratch: &Path) -> Result<TaskId> {
     show_command(&format!("host request \"{}\"", scenario.request));
-    let request = RequestTask {
-        text: scenario.request.into(),
-        repo: None,
-        project: None,
-        priority: None,
-        attempts: None,
-        machine: None,
-        key: None,
-    };
+    let request = RequestTask { text: scenario.request.into(), ..RequestTask::default() };
     let requested = client.call(&request).await?;
     print(&requested, false);
     let task = requested.task.context("the host did not take the request")?;

@@ -220,7 +220,8 @@ async fn check_machine(report: &mut DoctorReport, home: &TielineHome, host: &Hos
         }
     }
 
-    let mut named: BTreeSet<_> = policy.repos.values().map(|rules| rules.worker.as_ref()).collect();
+    let mut named: BTreeSet<_> = policy.repos.values().map(|rules| rules.workers().first()).collect();
+    named.extend(policy.repos.values().flat_map(Rules::workers).map(Some));
     if named.is_empty() {
         named.insert(None);
     }

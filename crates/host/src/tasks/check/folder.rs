@@ -111,7 +111,7 @@ impl Runner {
         Ok(failure)
     }
 
-    /// Makes the check's folder on the owner's own commit, where the setup may run outside the sandbox.
+    /// Makes the check's folder on the base. If that is the owner's own commit, the setup runs there, outside the sandbox.
     async fn make_check_folder(
         &mut self,
         workspace: &TaskWorkspace,
@@ -122,6 +122,10 @@ impl Runner {
         let folder = workspace.make_folder(TaskFolder::Check)?;
         let repo = workspace.repo_within(TaskFolder::Check, None)?;
         repo.create(&workspace.source, Head::Detached(base)).await?;
+        if workspace.host.journal.task(workspace.task).await?.is_base_untrusted {
+            workspace.repo(TaskFolder::Check)?.check_out(&workspace.source, None).await?;
+            return Ok(SetupRun::default());
+        }
         repo.check_out(&workspace.source, None).await?;
         if workspace.rules.computer().is_some() || !workspace.working_folder(TaskFolder::Check).exists() {
             return Ok(SetupRun::default());

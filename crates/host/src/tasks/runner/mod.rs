@@ -190,8 +190,9 @@ impl Runner {
     }
 
     async fn work(&mut self, next: NextAction) -> Result<()> {
-        let repo = PathBuf::from(self.host.journal.task(self.task).await?.task.repo);
-        self.wait_for_computer_slot(self.host.policy()?.rules(&repo)?).await?;
+        let Task { repo, mode, .. } = self.host.journal.task(self.task).await?.task;
+        let repo = PathBuf::from(repo);
+        self.wait_for_computer_slot(&self.host.policy()?.rules(&repo)?.narrowed_to(mode)).await?;
         let reserved = std::mem::take(&mut self.reservations).worker_slot.filter(|_| next != NextAction::WaitAtDesktop);
         if self.worker_slot.is_none() && next != NextAction::WaitAtDesktop {
             self.worker_slot =
@@ -202,12 +203,12 @@ impl Runner {
             self.folder_lock = Some(layout::lock(self.host.layout.task_file(self.task, "lock")).await?);
         }
         let policy = self.host.policy()?;
-        let rules = policy.rules(&repo)?;
+        let rules = policy.rules(&repo)?.narrowed_to(mode);
         if rules.computer().is_some() && self.computer_slot.is_none() {
             // The rules changed during the wait.
             return Ok(());
         }
-        let workspace = &TaskWorkspace::open(&self.host, self.task, &repo, rules.clone()).await?;
+        let workspace = &TaskWorkspace::open(&self.host, self.task, &repo, rules).await?;
         workspace.repo_sandbox()?;
         if next == NextAction::RunTurn {
             let mut transaction = self.host.journal.edit(self.task).await?;

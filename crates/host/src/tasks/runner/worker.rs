@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use tieline_core::EventBody;
+use tieline_core::{EventBody, Name};
 use tieline_store::host::WorkerInputBody;
 use tokio::sync::mpsc;
 
@@ -56,9 +56,13 @@ impl Runner {
         let task = self.task;
         let rules = &workspace.rules;
         let record = host.journal.task(task).await?;
-        // A task keeps the worker that has its conversation, unless the owner has since named another.
-        let current_worker = record.task.worker.as_ref().filter(|name| WorkerSpec::named(policy, name).is_ok());
-        let name = agents::choose(policy, rules.worker.as_ref().or(current_worker))?;
+        // A task has the worker that the user chose, or else the one that has its conversation, while the rules allow it.
+        let is_allowed = |name: &&Name| match rules.workers() {
+            [] => WorkerSpec::named(policy, name).is_ok(),
+            named => named.contains(name),
+        };
+        let preferred = record.chosen_worker.iter().chain(&record.task.worker).find(is_allowed);
+        let name = agents::choose(policy, preferred.or(rules.workers().first()))?;
         let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&name));
         let spec = WorkerSpec::named(policy, &name)?;
         let folder = workspace.working_folder(TaskFolder::Work);
@@ -90,15 +94,28 @@ impl Runner {
         let (tool_token, tools) = worker_tools.issue_token(task, self.computer.is_some());
         let opening = async {
             let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.start_timeout()).await?;
-            worker.open(&folder, tools, earlier).await.map(|opened| (worker, opened))
+            worker.open(&host.layout, &folder, tools, earlier).await.map(|opened| (worker, opened))
         };
         let (worker, opened) = opening.await.map_err(|error| workspace.with_advice(sandbox.as_ref(), error))?;
         let mut transaction = host.journal.edit(task).await?;
         let mut is_new = opened == OpenedSession::New;
         if is_new && !transaction.store.read_inputs(task).await?.is_empty() {
-            let words = "goes on in a new conversation, because the worker has no record of the old one. It is given \
-                         the earlier messages and keeps its files.";
+            let why = match record.task.worker.filter(|earlier| *earlier != worker.name) {
+                Some(earlier) => format!("{} takes over from {earlier}", worker.name),
+                None => "the worker has no record of the old one".into(),
+            };
+            let words = format!(
+                "goes on in a new conversation, because {why}. It is given the earlier messages and keeps its files."
+            );
             transaction.emit(EventBody::step(words)).await?;
+        }
+        if transaction.record.chosen_worker.take_if(|chosen| *chosen != worker.name).is_some() {
+            // The model and the effort were those of a worker that the owner no longer allows.
+            transaction.record.task.model = None;
+            transaction.record.task.effort = None;
+            let words =
+                format!("goes on with {}, since the worker that it asked for is no longer allowed", worker.name);
+            transaction.emit(EventBody::notice(words)).await?;
         }
         // Until the request has been acted on, there is no telling whether the brief that came with it arrived.
         is_new |= transaction

@@ -16,7 +16,7 @@ use futures::{
     FutureExt,
     future::{FusedFuture, OptionFuture},
 };
-use tieline_core::{Cost, EventBody, TaskTransition, text};
+use tieline_core::{Cost, EventBody, Task, TaskTransition, text};
 use tieline_store::host::{PromptSubject, WorkerInputBody, WorkerInputStage};
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -69,6 +69,9 @@ impl Runner {
         workspace: &TaskWorkspace,
     ) -> Result<Option<RunningWorker>> {
         let rules = &workspace.rules;
+        let Task { model, effort, .. } = self.host.journal.task(self.task).await?.task;
+        // The model comes first, since it can decide which modes there are.
+        running.worker.set_model(&self.host.layout, model.as_deref(), effort.as_deref()).await?;
         let mode = running.worker.set_mode(rules).await?;
         let mut transaction = self.host.journal.edit(self.task).await?;
         if !std::mem::replace(&mut running.announced, true) {
@@ -78,7 +81,11 @@ impl Runner {
             transaction.record.task.worker = Some(running.worker.name.clone());
             let mode = mode
                 .map_or("it has no modes to set".into(), |id| format!("mode {}, which it calls {id}", rules.mode()));
-            transaction.emit(EventBody::step(format!("is with the worker {} ({mode})", running.worker.name))).await?;
+            let model = model.map(|model| format!("model {model}"));
+            let settings: Vec<_> =
+                model.into_iter().chain(effort.map(|effort| format!("effort {effort}"))).chain([mode]).collect();
+            let words = format!("is with the worker {} ({})", running.worker.name, settings.join(", "));
+            transaction.emit(EventBody::step(words)).await?;
         }
         let inputs = transaction.unread_inputs().await?;
         let is_new = std::mem::take(&mut running.is_new);

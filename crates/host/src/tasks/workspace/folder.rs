@@ -2,12 +2,13 @@
 
 use anyhow::{Result, bail, ensure};
 use tieline_core::EventBody;
-use tieline_store::host::Checkout;
+use tieline_store::host::{Checkout, RequestedBase};
 
 use super::TaskWorkspace;
 use crate::{
     git::{Head, Includes, SetupFiles, StartPoint, name_list},
     layout::TaskFolder,
+    policy::PermissionMode,
 };
 
 /// A folder that has just got its files, and has yet to be set up.
@@ -22,9 +23,18 @@ impl TaskWorkspace {
     pub async fn check_out(&self) -> Result<Option<NewFolder>> {
         self.move_old_task_over().await?;
         let record = self.host.journal.task(self.task).await?;
-        if record.checkout.as_ref().is_some_and(|checkout| checkout.is_ready) && self.folder(TaskFolder::Work).exists()
+        let is_plan = self.rules.mode() == PermissionMode::Plan;
+        if let Some(checkout) = record.checkout.as_ref().filter(|checkout| checkout.is_ready)
+            && self.folder(TaskFolder::Work).exists()
         {
-            return self.mend_repository().await.map(|()| None);
+            self.mend_repository().await?;
+            if !checkout.is_for_a_plan || is_plan {
+                return Ok(None);
+            }
+            // The work that follows a plan gets a new folder, in which the setup runs as it does for any new task.
+            if self.has_uncommitted_work().await? {
+                return self.change_checkout(|checkout| checkout.is_for_a_plan = false).await.map(|()| None);
+            }
         }
 
         let git = &self.source.git;
@@ -59,6 +69,7 @@ impl TaskWorkspace {
             (Some(checkout), _) => Checkout { tip: old_tip.clone(), is_ready: false, ..checkout },
             (None, start) => starting_at(branch, start.as_ref().expect("it was just chosen")),
         };
+        let checkout = Checkout { is_for_a_plan: is_plan, ..checkout };
         let tip = checkout.tip.clone().expect("it was just set");
 
         let mut transaction = self.host.journal.edit(self.task).await?;
@@ -74,15 +85,16 @@ impl TaskWorkspace {
         transaction.commit().await?;
 
         self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
-        self.fill_folder(&checkout.branch, &tip, start.as_ref()).await?;
-        Ok(Some(NewFolder { is_untouched: start.is_some() }))
+        let is_untouched = start.is_some() && !record.is_base_untrusted;
+        self.fill_folder(&checkout.branch, &tip, start.as_ref(), is_untouched).await?;
+        Ok(Some(NewFolder { is_untouched }))
     }
 
     /// Chooses the commit that the task starts from. `merged_tip` is the commit that the forge had once it had merged
     /// the task's pull request. The owner's branch may have diverged from that, or follow a fork, and a follow-up still
     /// has to find the work.
     pub async fn start_again(&self, earlier_branch: Option<&str>, merged_tip: Option<String>) -> Result<StartPoint> {
-        let start = self.source.choose_start(earlier_branch).await?;
+        let start = self.choose_start(earlier_branch).await?;
         let git = &self.source.git;
         if let Some(commit) = merged_tip
             && git.commit_of(&commit).await?.is_some()
@@ -94,8 +106,46 @@ impl TaskWorkspace {
         Ok(start)
     }
 
+    /// A task that was asked to start from a base never falls back on what the owner has checked out.
+    async fn choose_start(&self, earlier_branch: Option<&str>) -> Result<StartPoint> {
+        let Some(base) = self.host.journal.task(self.task).await?.requested_base else {
+            return self.source.choose_start(earlier_branch).await;
+        };
+        let git = &self.source.git;
+        if let Some(branch) = earlier_branch
+            && git.tip(branch).await?.is_some()
+        {
+            return self.source.choose_start(earlier_branch).await;
+        }
+        let branch = match base {
+            RequestedBase::Branch { name } => name,
+            RequestedBase::Remote { name, remote, remote_ref } => {
+                self.source.follow_remote(&name, &remote, &remote_ref).await?;
+                name
+            }
+            RequestedBase::Commit { commit } => {
+                let notices = vec![format!(
+                    "starts from the commit {commit:.10} and on no branch, so it lands with `tieline land {} --into BRANCH`.",
+                    self.task
+                )];
+                return Ok(StartPoint { commit, branch: None, is_from_upstream: false, upstream: None, notices });
+            }
+        };
+        ensure!(
+            git.tip(&branch).await?.is_some(),
+            "the branch {branch}, which the task was to start from, is gone; bring it back, or send a new request"
+        );
+        self.source.choose_start(Some(&branch)).await
+    }
+
     /// Makes the folder afresh on `commit`. With no `start`, the commit holds a worker's files.
-    async fn fill_folder(&self, branch: &str, commit: &str, start: Option<&StartPoint>) -> Result<()> {
+    async fn fill_folder(
+        &self,
+        branch: &str,
+        commit: &str,
+        start: Option<&StartPoint>,
+        is_untouched: bool,
+    ) -> Result<()> {
         // Whatever is there is from an attempt that never reached a worker.
         self.host.layout.remove_task_folder(self.task, TaskFolder::Work).await?;
         self.save_setup_files(&SetupFiles::default())?;
@@ -103,15 +153,13 @@ impl TaskWorkspace {
         let mut repo = self.repo_within(TaskFolder::Work, None)?;
         repo.create(&self.source, Head::Branch { name: branch, commit }).await?;
         repo.link_folder()?;
-        match start {
-            // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own
-            // work.
-            Some(StartPoint { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) => {
-                repo.set_ref(&upstream.tracking_ref, newest)?;
-                repo.set_ref(&format!("refs/heads/{base_branch}"), commit)?;
-            }
-            Some(_) => {}
-            None => repo = self.repo(TaskFolder::Work)?,
+        // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own work.
+        if let Some(StartPoint { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) = start {
+            repo.set_ref(&upstream.tracking_ref, newest)?;
+            repo.set_ref(&format!("refs/heads/{base_branch}"), commit)?;
+        }
+        if !is_untouched {
+            repo = self.repo(TaskFolder::Work)?;
         }
         for problem in repo.check_out(&self.source, None).await? {
             self.host
@@ -175,6 +223,7 @@ fn starting_at(branch: String, start: &StartPoint) -> Checkout {
         base,
         base_branch,
         is_ready: false,
+        is_for_a_plan: false,
         old_git_dir: None,
         is_base_from_upstream: start.is_from_upstream,
         rebase: None,

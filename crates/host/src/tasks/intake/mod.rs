@@ -1,31 +1,44 @@
 //! Takes one send into the host store. The send's id, its effect and its receipt are one transaction, so it happens
 //! once.
 
+mod prepare;
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tieline_core::{
     CompletedWork, EventBody, Name, Order, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply,
-    ReplyVerdict, SendId, SendState, Task, TaskId, TaskOrRequest, TaskState, TaskTransition, text,
+    ReplyVerdict, SendId, SendState, Task, TaskId, TaskOrRequest, TaskState, TaskTransition, WorkerChoices, text,
 };
-use tieline_store::host::{Counter, HostTx, TaskRecord, WorkerInputBody};
+use tieline_store::host::{Counter, HostTx, RequestedBase, TaskRecord, WorkerInputBody};
 
+pub(crate) use self::prepare::PreparedOrder;
 use super::{endings, landing};
 use crate::{
-    agents,
     host::Host,
     journal::TaskTransaction,
     policy::{Approvals, Policy, repo_name},
 };
 
+/// Works out what a send comes to. Returns `None` if the send was taken before, or has now been refused.
+pub(crate) async fn prepare(host: &Host, id: &SendId, order: &Order) -> Result<Option<PreparedOrder>> {
+    if begin_send(host, id).await?.is_none() {
+        return Ok(None);
+    }
+    match Box::pin(prepare::prepare(host, order)).await {
+        Ok(prepared) => Ok(Some(prepared)),
+        Err(error) => refuse(host, id, error).await.map(|()| None),
+    }
+}
+
 /// Stores what a send asks for, and returns the tasks that have something new to do. An error means that nothing was
 /// stored, and that the caller should try again.
-pub(crate) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<TaskId>> {
+pub(crate) async fn take(host: &Host, id: &SendId, order: &Order, prepared: PreparedOrder) -> Result<Vec<TaskId>> {
     let applied = async {
         let Some(tx) = begin_send(host, id).await? else { return Ok(None) };
-        apply(host, tx, id, order).await.map(Some)
+        apply(host, tx, id, order, prepared).await.map(Some)
     };
-    let refusal: Refusal = match applied.await {
-        Ok(None) => return Ok(Vec::new()),
+    match applied.await {
+        Ok(None) => Ok(Vec::new()),
         Ok(Some(transaction)) => {
             let Task { id, state, race, .. } = &transaction.record.task;
             let tasks = match order {
@@ -38,23 +51,18 @@ pub(crate) async fn take(host: &Host, id: &SendId, order: &Order) -> Result<Vec<
                 // The send may have withdrawn a landing that `tieline land` is waiting for.
                 host.store.announce();
             }
-            return Ok(tasks);
+            Ok(tasks)
         }
-        Err(error) if error.is::<tieline_store::Error>() => return Err(error),
-        Err(error) => error.downcast().unwrap_or_else(|error| Refusal::unavailable(format!("{error:#}"))),
-    };
-    host.journal.refuse_send(id, refusal).await.map(|()| Vec::new())
+        Err(error) => refuse(host, id, error).await.map(|()| Vec::new()),
+    }
 }
 
-/// Returns the open task whose runner has to end before this send is taken, unless the send was taken before.
-pub(crate) async fn task_to_interrupt(host: &Host, id: &SendId, order: &Order) -> Result<Option<TaskId>> {
-    let task = &match order {
-        Order::Cancel { task } | Order::Stop { task } => task.clone(),
-        Order::Discard { task, undo: false } => TaskOrRequest::Task(*task),
-        _ => return Ok(None),
-    };
-    let Some(mut tx) = begin_send(host, id).await? else { return Ok(None) };
-    Ok(find_task(&mut tx, task).await?.filter(|record| record.task.state.is_open()).map(|record| record.task.id))
+async fn refuse(host: &Host, id: &SendId, error: anyhow::Error) -> Result<()> {
+    if error.is::<tieline_store::Error>() {
+        return Err(error);
+    }
+    let refusal = error.downcast().unwrap_or_else(|error| Refusal::unavailable(format!("{error:#}")));
+    host.journal.refuse_send(id, refusal).await
 }
 
 /// Begins a transaction that takes the send. Returns `None` if the send was taken before.
@@ -79,10 +87,16 @@ async fn edit_task(host: &Host, mut tx: HostTx, target: &TaskOrRequest) -> Resul
     Ok(TaskTransaction::of(&host.journal, tx, record))
 }
 
-async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<TaskTransaction> {
-    order.validate()?;
+async fn apply(
+    host: &Host,
+    tx: HostTx,
+    id: &SendId,
+    order: &Order,
+    prepared: PreparedOrder,
+) -> Result<TaskTransaction> {
+    let PreparedOrder { mut choices, base, is_base_untrusted, .. } = prepared;
     match order {
-        Order::Request { text, repo, project, priority, attempts } => {
+        Order::Request { text, repo, project, priority, .. } => {
             let policy = &host.policy()?;
             let repo = policy.resolve(repo.as_deref(), project.as_deref())?;
             // The text is masked before it is cut, since half a secret is no longer recognised as one.
@@ -92,14 +106,23 @@ async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<Ta
                 repo: repo.display().to_string(),
                 project: project.as_deref().map_or_else(|| repo_name(repo), text::title),
                 priority: *priority,
+                base: base.as_ref().map(|base| match base {
+                    RequestedBase::Branch { name } | RequestedBase::Remote { name, .. } => name.clone(),
+                    RequestedBase::Commit { commit } => format!("{commit:.10}"),
+                }),
                 ..Task::new(TaskId(0), title, Timestamp::now())
             };
-            // A repository that names its worker gets no other.
-            let is_open_to_all = attempts.is_some_and(|count| count > 1) && policy.rules(repo)?.worker.is_none();
-            let workers = if is_open_to_all { agents::found(policy) } else { Vec::new() };
-            create_tasks(host, tx, task, text, attempts.unwrap_or(1), &workers).await
+            let template = TaskRecord { requested_base: base, is_base_untrusted, ..TaskRecord::new(task) };
+            create_tasks(host, tx, template, text, choices).await
         }
-        Order::Followup { task, text } => followup(edit_task(host, tx, task).await?, &host.policy()?, id, text).await,
+        Order::Followup { task, text, .. } => {
+            let mut transaction = edit_task(host, tx, task).await?;
+            if let Some(choices) = choices.pop() {
+                endings::cut_off_turn(&mut transaction, "The worker's settings were changed.").await?;
+                prepare::apply_choices(&mut transaction.record, choices);
+            }
+            followup(transaction, &host.policy()?, id, text).await
+        }
         Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
         Order::Land { task, pull_request } => {
             landing::ask(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, id, *pull_request).await
@@ -119,28 +142,31 @@ async fn apply(host: &Host, tx: HostTx, id: &SendId, order: &Order) -> Result<Ta
     }
 }
 
-/// Makes a task like `template` for each attempt, with the `workers` in turn.
+/// Makes a task like `template` for each attempt.
 async fn create_tasks(
     host: &Host,
     mut tx: HostTx,
-    template: Task,
+    template: TaskRecord,
     words: &str,
-    attempts: u8,
-    workers: &[Name],
+    mut attempts: Vec<WorkerChoices>,
 ) -> Result<TaskTransaction> {
     let mut ids = Vec::new();
-    for _ in 0..attempts {
+    for _ in &attempts {
         ids.push(TaskId(tx.next(Counter::Task).await?));
     }
-    let race = if attempts > 1 { ids.clone() } else { Vec::new() };
-    let mut workers = workers.iter().cycle();
+    let race = if attempts.len() > 1 { ids.clone() } else { Vec::new() };
+
     loop {
-        let task = Task { id: ids.remove(0), worker: workers.next().cloned(), race: race.clone(), ..template.clone() };
+        let mut record = template.clone();
+        record.task.id = ids.remove(0);
+        record.task.race.clone_from(&race);
+        prepare::apply_choices(&mut record, attempts.remove(0));
+        let task = &record.task;
         // The receipt comes last, so that whoever has it finds every attempt.
         let first = race.first().copied().unwrap_or(task.id);
         let receipt =
             task.request.clone().filter(|_| ids.is_empty()).map(|id| Receipt::new(id, SendState::TakenUp, first));
-        let mut transaction = TaskTransaction::of_new_task(&host.journal, tx, TaskRecord::new(task));
+        let mut transaction = TaskTransaction::of_new_task(&host.journal, tx, record);
         transaction.queue_input(WorkerInputBody::Request { text: words.into() }, None).await?;
         transaction.emit_with(EventBody::Requested { text: words.into() }, |event| event.receipt = receipt).await?;
         if ids.is_empty() {
