@@ -47,7 +47,7 @@ const CLIENTS = {
     call: (tool) => ({ tool: `mcp_tieline_${tool}` }),
   },
   opencode: {
-    command: () => ["opencode"],
+    command: async (site) => [await fetched(site, "opencode")],
     ask: (words) => ["run", words],
     configure: (site, url, token) => site.write("opencode.json", JSON.stringify({ mcp: { tieline: { type: "remote", url, headers: { authorization: `Bearer ${token}` } } } })),
     call: (tool) => ({ tool: `tieline_${tool}` }),

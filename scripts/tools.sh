@@ -57,13 +57,6 @@ openclaw_package() {
     export PATH="$PATH:$TOOLS/openclaw-$version/node_modules/.bin"
 }
 
-opencode_package() {
-    local version=1.19.5
-    [ -x "$TOOLS/opencode-$version/node_modules/.bin/opencode" ] ||
-        npm install --prefix "$TOOLS/opencode-$version" --no-audit --no-fund --loglevel=error "opencode-ai@$version"
-    export PATH="$PATH:$TOOLS/opencode-$version/node_modules/.bin"
-}
-
 desktop() {
     debian xvfb openbox dbus-daemon dbus-session-bus-common at-spi2-core gnome-keyring libsecret-tools libgl1-mesa-dri \
         fonts-dejavu-core fonts-noto-cjk fonts-noto-color-emoji python3-gi gir1.2-gtk-3.0 zenity procps tzdata chromium iproute2 xterm \

@@ -15,8 +15,7 @@ export const CERTIFICATE_VARIABLES = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "S
 export async function siteWithAgent(test, name, files, rules) {
   const site = await Site.create(test);
   await site.commit(files);
-  if (name === "opencode") await site.tieline("agent", "worker", "add", "opencode", "--", "opencode", "acp");
-  else await site.fetchAgent(name);
+  await site.fetchAgent(name);
   await site.tieline("agent", "allow", site.repo, "--worker", name, ...rules);
   return site;
 }
@@ -44,5 +43,8 @@ export async function useModel(site, rules) {
   const provider = `name = "scripted"\nbase_url = "${model.url}/v1"\nwire_api = "responses"\nenv_key = "OPENAI_API_KEY"\n`;
   await site.write(".codex/config.toml", `model = "scripted"\nmodel_provider = "scripted"\n[model_providers.scripted]\n${provider}`);
   await site.write(".gemini/settings.json", JSON.stringify({ privacy: { usageStatisticsEnabled: false } }));
+  const qwenModel = { id: "qwen3-coder-plus", baseUrl: `${model.url}/v1`, envKey: "CODING_PLAN_KEY" };
+  const qwenChoice = { security: { auth: { selectedType: "openai" } }, model: { name: qwenModel.id } };
+  await site.write(".qwen/settings.json", JSON.stringify({ modelProviders: { openai: [qwenModel] }, env: { CODING_PLAN_KEY: "dummy" }, ...qwenChoice }));
   return model;
 }

@@ -131,7 +131,7 @@ export async function startModel(rules) {
   /** @type {Set<string>} */
   const pictures = new Set();
   const server = createServer(async (request, response) => {
-    const dialect = [anthropic, openai, google].find(({ path }) => path.test(request.url ?? ""));
+    const dialect = [anthropic, openai, google, chatCompletions].find(({ path }) => path.test(request.url ?? ""));
     if (!dialect || request.method !== "POST") return void response.writeHead(404).end();
     const { authorization, "x-api-key": anthropicKey, "x-goog-api-key": googleKey } = request.headers;
     keys.add(String(anthropicKey ?? googleKey ?? authorization).replace("Bearer ", ""));
@@ -155,3 +155,29 @@ export async function startModel(rules) {
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
   return { url: `http://127.0.0.1:${port}`, heard, pictures, keys, close: () => server.close().closeAllConnections() };
 }
+
+/**
+ * OpenAI's older API, which Qwen Code speaks.
+ * @type {Dialect}
+ */
+const chatCompletions = {
+  path: /^\/v1\/chat\/completions$/,
+  read: (body) =>
+    body.messages.flatMap((/** @type {any} */ { role, content, tool_calls = [] }) => {
+      if (role === "assistant") return tool_calls.map((/** @type {any} */ call) => ({ kind: "call", text: call.function.name }));
+      if (role === "tool") return [{ kind: "result", text: JSON.stringify(content) }];
+      if (role !== "user") return [];
+      return (typeof content === "string" ? [{ text: content }] : content).map((/** @type {any} */ part) => ({ kind: "prompt", text: part.text ?? "" }));
+    }),
+  write(step, { model }) {
+    const chunk = { id: randomUUID(), object: "chat.completion.chunk", model };
+    const [delta, finish_reason] =
+      "text" in step
+        ? [{ content: step.text }, "stop"]
+        : [{ tool_calls: [{ index: 0, id: `call_${randomUUID()}`, type: "function", function: { name: step.tool, arguments: JSON.stringify(step.input) } }] }, "tool_calls"];
+    return [
+      { ...chunk, choices: [{ index: 0, delta: { role: "assistant", ...delta } }] },
+      { ...chunk, choices: [{ index: 0, delta: {}, finish_reason }], usage: { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 } },
+    ];
+  },
+};

@@ -25,6 +25,8 @@ pub struct NpmPackage {
     pub(crate) program: &'static str,
     /// The oldest major version of Node.js that runs the package.
     pub node: u32,
+    /// A script in the package that has to run once. npm runs none, so that no dependency's script does.
+    pub(crate) install_script: Option<&'static str>,
 }
 
 fn package_folder(system: &LocalSystem, package: &NpmPackage) -> PathBuf {
@@ -90,6 +92,16 @@ async fn fetch(system: &LocalSystem, package: &NpmPackage, folder: &Path, progre
     };
     if output.code != Some(0) {
         bail!("npm could not fetch {id}@{version}; check the network and npm's settings. It said:\n{}", output.stderr);
+    }
+    if let Some(script) = package.install_script {
+        let mut command = system.spawner.command("node", folder, StdinSource::Nothing, false);
+        command.arg(folder.join("node_modules").join(id).join(script));
+        let output = system.spawner.output(command, 1 << 20).await?;
+        ensure!(
+            output.code == Some(0),
+            "npm fetched {id}, but it cannot be installed here. It said:\n{}",
+            output.stderr
+        );
     }
     let program = folder.join("node_modules/.bin").join(package.program);
     program.canonicalize().with_context(|| format!("npm fetched {id}, but it has no program {}", package.program))?;

@@ -27,6 +27,7 @@ pub const NPM_AGENTS: &[NpmAgent] = &[
             version: "0.101.0",
             program: "claude-agent-acp",
             node: 22,
+            install_script: None,
         },
         arguments: &[],
         sign_in: "run `claude` on the machine and sign in, or start tieline with ANTHROPIC_API_KEY set (a service: `tieline agent on --env ANTHROPIC_API_KEY`)",
@@ -39,6 +40,7 @@ pub const NPM_AGENTS: &[NpmAgent] = &[
             version: "2.13.0",
             program: "codex-acp",
             node: 22,
+            install_script: None,
         },
         arguments: &[],
         sign_in: "run `codex login` on the machine",
@@ -51,10 +53,39 @@ pub const NPM_AGENTS: &[NpmAgent] = &[
             version: "0.72.0",
             program: "gemini",
             node: 20,
+            install_script: None,
         },
         // Every task has a folder that Gemini CLI has not seen, and allowing the repository was the owner's trust.
         arguments: &["--acp", "--skip-trust"],
         sign_in: "run `gemini` on the machine and sign in, or start tieline with GEMINI_API_KEY set (a service: `tieline agent on --env GEMINI_API_KEY`)",
+    },
+    NpmAgent {
+        adapter: NpmPackage {
+            name: "opencode",
+            title: "opencode",
+            id: "opencode-ai",
+            version: "1.19.5",
+            program: "opencode",
+            node: 20,
+            // The script puts the build for this machine's processor in place.
+            install_script: Some("postinstall.mjs"),
+        },
+        arguments: &["acp"],
+        sign_in: "run `opencode auth login` on the machine, or start tieline with its provider's API key set",
+    },
+    NpmAgent {
+        adapter: NpmPackage {
+            name: "qwen",
+            title: "Qwen Code",
+            id: "@qwen-code/qwen-code",
+            version: "0.24.4",
+            program: "qwen",
+            node: 22,
+            install_script: None,
+        },
+        // Qwen Code's own tool for questions wants its answers outside the protocol, so the worker asks with tieline's.
+        arguments: &["--acp", "--exclude-tools", "ask_user_question"],
+        sign_in: "run `qwen` on the machine and type /auth, or start tieline with OPENAI_API_KEY, OPENAI_BASE_URL and OPENAI_MODEL set",
     },
 ];
 

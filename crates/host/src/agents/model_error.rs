@@ -37,12 +37,12 @@ const PATTERNS: [(ModelErrorCause, &str); 5] = [
     (ModelErrorCause::Other, r"credit balance|billing_error|insufficient_quota"),
     (
         ModelErrorCause::SignedOut,
-        r"(status|error|code)\W{1,4}401\b|authentication_(failed|error)|ProviderAuthError|(invalid|incorrect) (x-)?api.key|api key not valid",
+        r"(^|(status|error|code)\W{1,4})401\b|authentication_(failed|error)|ProviderAuthError|(invalid|incorrect) (x-)?api.key|api key not valid",
     ),
-    (ModelErrorCause::UsageLimit, r"(status|error|code)\W{1,4}429\b|(rate|usage).?limit|quota|too many requests"),
+    (ModelErrorCause::UsageLimit, r"(^|(status|error|code)\W{1,4})429\b|(rate|usage).?limit|quota|too many requests"),
     (
         ModelErrorCause::Unavailable,
-        r"(status|error|code)\W{1,4}(408|5\d\d)\b|overloaded|server.error|service unavailable|high demand|at capacity|stream disconnected|empty or malformed response|connection (error|failed|refused|reset)|(unable to|cannot) connect|fetch failed|request timed out",
+        r"(^|(status|error|code)\W{1,4})(408|5\d\d)\b|overloaded|server.error|service unavailable|high demand|at capacity|stream disconnected|empty or malformed response|connection (error|failed|refused|reset)|(unable to|cannot) connect|fetch failed|request timed out",
     ),
 ];
 
@@ -112,6 +112,8 @@ mod tests {
             ("The input token count (2000000) exceeds the maximum", "status 400", ContextFull),
             ("invalid x-api-key", "APIError", SignedOut),
             ("No", "status 401", SignedOut),
+            ("401 The token has expired", "", SignedOut),
+            ("502 Bad Gateway", "", Unavailable),
             ("Credit balance is too low", "status 429", Other),
             ("API Error: 400 bad value 503 in line 429", "unknown", Other),
         ] {

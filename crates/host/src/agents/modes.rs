@@ -15,7 +15,9 @@ use crate::policy::PermissionMode;
 fn candidates(mode: PermissionMode) -> &'static [&'static str] {
     match mode {
         PermissionMode::Plan => &["plan", "read-only", "architect"],
-        PermissionMode::Edit => &["acceptEdits", "workspace-write", "autoEdit", "edit", "build", "default"],
+        PermissionMode::Edit => {
+            &["acceptEdits", "workspace-write", "autoEdit", "auto-edit", "edit", "build", "default"]
+        }
         // An agent with no mode like this runs in the narrower one.
         PermissionMode::Auto => {
             &["auto", "agent", "yolo", "acceptEdits", "workspace-write", "autoEdit", "edit", "build", "default"]

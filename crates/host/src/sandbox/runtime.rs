@@ -27,6 +27,7 @@ const PACKAGE: NpmPackage = NpmPackage {
     version: "0.0.83",
     program: "srt",
     node: 20,
+    install_script: None,
 };
 /// The programs that sandbox-runtime needs on Linux, and Debian's packages for them.
 const ON_LINUX: [(&str, &str); 2] = [("socat", "socat"), ("rg", "ripgrep")];

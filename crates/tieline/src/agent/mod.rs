@@ -110,7 +110,7 @@ pub enum WorkerCommand {
     },
     /// Remove a worker that you added
     Remove { name: Name },
-    /// Fetch the adapter of claude, codex or gemini now, rather than on its first task
+    /// Fetch the adapter of claude, codex, gemini, opencode or qwen now, rather than on its first task
     Fetch { name: Name },
     /// List the workers
     List,

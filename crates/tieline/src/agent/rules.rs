@@ -23,7 +23,7 @@ pub struct RuleFlags {
     /// Must pass before a task counts as done, such as 'npm test'. '' declines [default: found from the project's files]
     #[arg(long, value_name = "CMD")]
     pub check: Option<String>,
-    /// claude, codex, gemini, or one that you added. With commas between several, the first is the usual one and a request may name the others [default: any, and usually the first one found]
+    /// claude, codex, gemini, opencode, qwen, or one that you added. With commas between several, the first is the usual one and a request may name the others [default: any, and usually the first one found]
     #[arg(long, value_name = "NAMES")]
     pub worker: Option<WorkerList>,
     /// Who may approve a worker's permission prompt: owner, or also app [default: owner]

@@ -154,7 +154,12 @@ impl TurnMonitor {
                 turn.background_changed = Some(now);
             }
             AgentSignal::CommandStarted { id, title } => drop(self.commands.insert(id, title)),
-            AgentSignal::CommandEnded { id } => drop(self.commands.remove(&id)),
+            AgentSignal::CommandEnded { id } => {
+                self.commands.remove(&id);
+                if self.family.wakes_by_itself() {
+                    turn.background_changed = Some(now);
+                }
+            }
             AgentSignal::Busy(is_busy) => {
                 turn.is_busy = is_busy;
                 turn.background_changed = turn.background_changed.map(|_| now);

@@ -5,6 +5,7 @@ mod codex;
 mod gemini;
 mod opencode;
 mod other;
+mod qwen;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
@@ -24,6 +25,7 @@ pub(crate) enum AgentFamily {
     Codex,
     Gemini,
     Opencode,
+    Qwen,
     Other,
 }
 
@@ -70,6 +72,7 @@ impl AgentFamily {
         match self {
             Self::Claude => claude::VARIABLES,
             Self::Opencode => opencode::VARIABLES,
+            Self::Qwen => qwen::VARIABLES,
             _ => &[],
         }
     }
@@ -81,6 +84,7 @@ impl AgentFamily {
             Self::Codex => codex::populate_home(home),
             Self::Gemini => gemini::populate_home(home),
             Self::Opencode => opencode::populate_home(home),
+            Self::Qwen => qwen::populate_home(home),
             Self::Other => other::populate_home(home, worker),
         }
     }
@@ -97,7 +101,7 @@ impl AgentFamily {
 
     /// Whether the agent begins a turn by itself when a background command ends.
     pub fn wakes_by_itself(self) -> bool {
-        self == Self::Claude
+        matches!(self, Self::Claude | Self::Qwen)
     }
 
     /// Whether a turn that ends without a last word has gone wrong, as after a blocked or malformed reply.
@@ -108,7 +112,11 @@ impl AgentFamily {
     /// Returns the parser for lines of the agent's standard error, if the agent says something there that it says
     /// nowhere else.
     pub fn log_reader(self) -> Option<fn(&str) -> Option<AgentSignal>> {
-        (self == Self::Opencode).then_some(opencode::read_log_line)
+        match self {
+            Self::Opencode => Some(opencode::read_log_line),
+            Self::Qwen => Some(qwen::read_log_line),
+            _ => None,
+        }
     }
 
     /// Whether an update is the agent's own bookkeeping in the form of a message.
@@ -120,6 +128,7 @@ impl AgentFamily {
         let particular = match self {
             Self::Codex => codex::read_command(update),
             Self::Gemini => gemini::read_update(update),
+            Self::Qwen => qwen::read_update(update),
             _ => None,
         };
         let general = match update {
@@ -143,14 +152,14 @@ pub(crate) fn sign_in_files() -> Vec<SignInFile> {
         AgentFamily::Codex => Some(codex::sign_in_file()),
         AgentFamily::Gemini => Some(gemini::sign_in_file()),
         AgentFamily::Opencode => Some(opencode::sign_in_file()),
-        AgentFamily::Other => None,
+        AgentFamily::Qwen | AgentFamily::Other => None,
     };
     <AgentFamily as strum::VariantArray>::VARIANTS.iter().filter_map(sign_in_file).collect()
 }
 
 /// Reads a notification that is not the protocol's own.
 pub(super) fn read_notification(method: &str, params: &str) -> Option<AgentSignal> {
-    claude::read_notification(method, params)
+    claude::read_notification(method, params).or_else(|| qwen::read_notification(method))
 }
 
 /// Whether a call that asks for permission would take the agent out of plan mode.
@@ -162,7 +171,11 @@ pub(crate) fn leaves_plan_mode(call: &ToolCall) -> bool {
 fn is_local(call: &ToolCall) -> bool {
     use ToolKind::{Delete, Edit, Execute, Move, Read, Search, Think};
     let by_kind = matches!(call.kind, Read | Edit | Delete | Move | Search | Execute | Think);
-    (by_kind && !gemini::is_web_search(call)) || call.name.as_deref().is_some_and(claude::is_local_tool)
+    let qwens_tool = qwen::tool_name(call.meta.as_ref());
+    let is_web_search = gemini::is_web_search(call) || qwens_tool == Some("web_search");
+    (by_kind && !is_web_search)
+        || qwens_tool == Some("web_fetch")
+        || call.name.as_deref().is_some_and(claude::is_local_tool)
 }
 
 /// Whether the sandbox contains all that a call can do. An MCP tool may act anywhere, and `request_meta` is where Codex
@@ -176,7 +189,7 @@ pub(crate) fn mcp_tool_of(call: &ToolCall) -> Option<String> {
     let meta = json!(call.meta);
     let input = json!(call.raw_input);
     let gemini = &meta["gemini-cli"]["mcp"];
-    (call.name.clone().filter(|name| name.starts_with("mcp__")))
+    (call.name.clone().or(qwen::tool_name(call.meta.as_ref()).map(Into::into)).filter(|name| name.starts_with("mcp__")))
         .or(gemini.is_object().then(|| format!("{} {}", gemini["server_name"], gemini["tool_name"])))
         .or((meta["is_mcp_tool_call"] == true).then(|| format!("{} {}", input["server"], input["tool"])))
 }
@@ -184,7 +197,7 @@ pub(crate) fn mcp_tool_of(call: &ToolCall) -> Option<String> {
 /// Whether the agent's own code reports a call as one to this MCP tool.
 pub(crate) fn is_call_to(call: &ToolCallUpdate, server: &str, tool: &str) -> bool {
     let gemini = &json!(call.meta)["gemini-cli"]["mcp"];
-    call.fields.name == Some(format!("mcp__{server}__{tool}"))
+    call.fields.name.as_deref().or(qwen::tool_name(call.meta.as_ref())) == Some(&format!("mcp__{server}__{tool}"))
         || (gemini["server_name"] == server && gemini["tool_name"] == tool)
 }
 

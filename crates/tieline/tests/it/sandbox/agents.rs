@@ -36,7 +36,11 @@ async fn no_agent_finds_a_key_or_a_connector_in_its_settings() {
                  experimental_bearer_token = 'hush'\nhttp_headers = { api-key = 'hush' }\n";
     let opencode =
         r#"{ /* ours */ "mcp": { "hush": {} }, "provider": { "ours": { "options": { "apiKey": "hush" } } } }"#;
-    let agents: [(_, &[_]); 4] = [
+    let qwen = r#"{ "env": { "PLAN_KEY": "hush" }, "mcpServers": { "hush": {} }, "security": { "auth": { "apiKey": "hush" } },
+        "modelProviders": { "openai": [{ "id": "coder", "baseUrl": "https://model.test/v1", "envKey": "PLAN_KEY",
+        "generationConfig": { "customHeaders": { "X-Token": "hush" } } }] } }"#;
+    let agents: [(_, &[_]); 5] = [
+        ("qwen", &[(".qwen/settings.json", qwen), (".qwen/.env", "ANTHROPIC_API_KEY=hush")]),
         (
             "claude",
             &[
@@ -70,7 +74,7 @@ async fn no_agent_finds_a_key_or_a_connector_in_its_settings() {
             write(&site, file, content);
         }
         let mut rig = with_worker_named(name, site, &[]).await;
-        let all = "(env; grep -R . ~/.claude ~/.codex ~/.gemini ~/.config ~/.local) 2>/dev/null";
+        let all = "(env; grep -R . ~/.claude ~/.codex ~/.gemini ~/.qwen ~/.config ~/.local) 2>/dev/null";
         let said = says(&mut rig, &format!("{all} | grep -o -e hush -e tieline-adds-the-key | sort -u")).await;
         assert!(said.starts_with("tieline-adds-the-key"), "{name}: {said}");
     }
