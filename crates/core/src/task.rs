@@ -44,6 +44,9 @@ pub struct Task {
     pub base: Option<String>,
     /// The git branch that holds the work, once it exists.
     pub branch: Option<String>,
+    /// The path that leads to its files on its machine, while it has a folder there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
     /// What it last completed with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work: Option<CompletedWork>,
@@ -135,6 +138,7 @@ impl Task {
             mode: None,
             base: None,
             branch: None,
+            folder: None,
             work: None,
             usage: None,
             desktop: false,

@@ -194,6 +194,20 @@ pub async fn lock(path: PathBuf) -> io::Result<File> {
     tokio::task::spawn_blocking(locking).await?
 }
 
+/// Takes a lock as [`lock`] does, unless another has it.
+pub(crate) fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    match file.try_lock() {
+        Ok(()) => {
+            let is_still_named =
+                path.metadata().ok().map(|named| os::inode(&named)) == Some(os::inode(&file.metadata()?));
+            Ok(is_still_named.then_some(file))
+        }
+        Err(std::fs::TryLockError::WouldBlock) => Ok(None),
+        Err(std::fs::TryLockError::Error(error)) => Err(error),
+    }
+}
+
 /// Removes a folder that other programs worked in. Some leave read-only folders, as Go does in its module cache.
 pub(crate) async fn remove_folder(folder: &Path) -> Result<()> {
     let path = folder.to_owned();

@@ -21,6 +21,7 @@ mod mailbox;
 mod owner;
 mod secrets;
 mod start;
+mod takeover;
 mod task;
 mod terminal;
 mod tokens;
@@ -63,6 +64,10 @@ enum TopLevelCommand {
     Deny(owner::DecisionArgs),
     /// Merge a completed task into the branch that it started from
     Land(owner::LandArgs),
+    /// Work in a task's folder yourself, in its sandbox. What you change is checked when you leave
+    Shell(takeover::ShellArgs),
+    /// Run the project's dev server from a task's commit, and print its address
+    Preview(takeover::PreviewArgs),
     /// Set up this machine: its hub, repositories, checks and workers
     #[command(subcommand)]
     Agent(agent::AgentCommand),
@@ -117,6 +122,17 @@ enum WrapperCommand {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    #[command(name = tieline_host::sandbox::inbound::COMMAND)]
+    Inbound {
+        socket: std::path::PathBuf,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    #[command(name = tieline_host::process::attached::SESSION_COMMAND)]
+    LeadSession {
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
 }
 
 impl WrapperCommand {
@@ -125,6 +141,10 @@ impl WrapperCommand {
         match self {
             Self::Keep { orders, command } => runtime.block_on(tieline_host::process::keeper::keep(&orders, &command)),
             Self::Bridge { orders, command } => runtime.block_on(tieline_host::sandbox::bridge::run(&orders, &command)),
+            Self::Inbound { socket, command } => {
+                runtime.block_on(tieline_host::sandbox::inbound::run(&socket, &command))
+            }
+            Self::LeadSession { command } => tieline_host::process::attached::lead_session(&command),
         }
     }
 }
@@ -233,6 +253,8 @@ async fn run(command: TopLevelCommand) -> Result<ExitCode> {
         TopLevelCommand::Approve(approval) => approval.run(&TielineHome::find()?).await?,
         TopLevelCommand::Deny(decision) => decision.deny(&TielineHome::find()?).await?,
         TopLevelCommand::Land(land) => land.run(&TielineHome::find()?).await?,
+        TopLevelCommand::Shell(shell) => return shell.run(&TielineHome::find()?).await,
+        TopLevelCommand::Preview(preview) => preview.run(&TielineHome::find()?).await?,
         TopLevelCommand::Agent(agent) => return agent.run(&TielineHome::find()?).await,
         TopLevelCommand::Task(command) => return task::run(&TielineHome::find()?, command).await,
         TopLevelCommand::Setup(setup) => setup.run(&TielineHome::find()?).await?,

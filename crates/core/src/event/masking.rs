@@ -149,6 +149,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         priority: _,
         worker: _,
         branch: _,
+        folder: _,
         work: _,
         usage: _,
         desktop: _,

@@ -61,6 +61,8 @@ pub(crate) struct AgentHome<'a> {
     pub(super) egress: EgressFilter,
     /// tieline's own variables, and those that the agent's settings add.
     pub(super) variables: BTreeMap<String, String>,
+    /// The folder in which the owner is about to run the agent's terminal program. `None` for a worker.
+    pub(super) terminal_folder: Option<PathBuf>,
     stored: PathBuf,
     relays: Vec<ApiKeyRelay>,
 }
@@ -75,7 +77,7 @@ impl<'a> AgentHome<'a> {
     /// `stored` is where the task keeps its agent's folders.
     pub fn new(plan: &'a mut SandboxPlan, egress: EgressFilter, stored: PathBuf) -> Self {
         let variables = sandbox::own_variables().filter(|(_, value)| !value.trim().is_empty()).collect();
-        Self { plan, egress, variables, stored, relays: Vec::new() }
+        Self { plan, egress, variables, terminal_folder: None, stored, relays: Vec::new() }
     }
 
     /// Gives the sandbox its egress proxy, which allows all that the agent needs.

@@ -11,6 +11,7 @@ mod quirks;
 mod session;
 mod sign_in;
 mod steering;
+mod terminal;
 
 pub use self::{
     catalog::{NPM_AGENTS, NpmAgent, WorkerSpec, available, choose, found, is_ready_to_start, npm_agent_names},
@@ -29,4 +30,5 @@ pub(crate) use self::{
     session::{OpenedSession, Worker, WorkerLaunch},
     sign_in::SignInFile,
     steering::SteeringOutcome,
+    terminal::TerminalLaunch,
 };

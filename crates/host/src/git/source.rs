@@ -135,19 +135,20 @@ impl SourceRepo {
 
     /// Lists the last commit's files in the allowed folder and above it, for finding the project's setup and check.
     pub async fn project(&self) -> Result<Project> {
+        if self.has_commits().await? { self.project_at("HEAD").await } else { Ok(Project::default()) }
+    }
+
+    pub(crate) async fn project_at(&self, commit: &str) -> Result<Project> {
         let mut project = Project::default();
-        if !self.has_commits().await? {
-            return Ok(project);
-        }
         for (levels_up, folder) in self.subfolder.ancestors().enumerate() {
-            let tree = format!("HEAD:{}", folder.display());
+            let tree = format!("{commit}:{}", folder.display());
             let depth = (levels_up == 0).then_some("-r");
             let listing: Vec<_> =
                 ["ls-tree", "-z", "--name-only", "--full-tree"].into_iter().chain(depth).chain([&*tree]).collect();
             project.paths.push(self.git.paths(&listing).await?.iter().map(|path| path.display().to_string()).collect());
         }
         for name in Project::MANIFESTS.into_iter().filter(|name| project.paths[0].contains(*name)) {
-            let object = format!("HEAD:{}", self.subfolder.join(name).display());
+            let object = format!("{commit}:{}", self.subfolder.join(name).display());
             let bytes = self.git.bytes(&["cat-file", "blob", &object]).await?;
             project.manifests.insert(name, text::without_bom(&String::from_utf8_lossy(&bytes)).into());
         }

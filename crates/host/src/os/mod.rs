@@ -3,8 +3,11 @@
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
+#[cfg_attr(unix, path = "terminal_unix.rs")]
+#[cfg_attr(windows, path = "terminal_windows.rs")]
+mod terminal;
 
-pub use self::system::*;
+pub use self::{system::*, terminal::*};
 
 pub fn can_host() -> anyhow::Result<()> {
     anyhow::ensure!(

@@ -60,9 +60,9 @@ pub(crate) fn link_count(metadata: &Metadata) -> u64 {
 }
 
 /// Leaves the pipe open in the programs that are started from now on, and returns its number there.
-pub(crate) fn make_inheritable(pipe: &io::PipeWriter) -> io::Result<i32> {
+pub(crate) fn make_inheritable(pipe: &impl std::os::fd::AsFd) -> io::Result<i32> {
     rustix::io::fcntl_setfd(pipe, rustix::io::FdFlags::empty())?;
-    Ok(std::os::fd::AsRawFd::as_raw_fd(pipe))
+    Ok(std::os::fd::AsRawFd::as_raw_fd(&pipe.as_fd()))
 }
 
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {

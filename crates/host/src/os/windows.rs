@@ -44,7 +44,7 @@ pub(crate) fn link_count(_: &Metadata) -> u64 {
     1
 }
 
-pub(crate) fn make_inheritable(_: &io::PipeWriter) -> io::Result<i32> {
+pub(crate) fn make_inheritable<T>(_: &T) -> io::Result<i32> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

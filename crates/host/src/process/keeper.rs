@@ -45,6 +45,8 @@ pub enum StdinSource {
     File(PathBuf),
     /// The program reads what the host writes to the keeper.
     Relayed,
+    /// The program has this terminal for its input and all of its output, and starts a session of its own.
+    Terminal(PathBuf),
 }
 
 /// Runs `command` and returns its exit code once nothing of its tree is left.
@@ -64,6 +66,7 @@ pub async fn keep(config: &str, command: &[OsString]) -> Result<u8> {
             StdinSource::Nothing => Stdio::null(),
             StdinSource::File(path) => File::open(path)?.into(),
             StdinSource::Relayed => relayed.try_clone()?.into(),
+            StdinSource::Terminal(path) => os::open_terminal(path)?.into(),
         };
         let stderr = if config.merge_output { io::stdout().into() } else { Stdio::inherit() };
         let mut command = Command::new(program);
@@ -73,7 +76,13 @@ pub async fn keep(config: &str, command: &[OsString]) -> Result<u8> {
             command.arg("--json-status-fd").arg(os::make_inheritable(&writer)?.to_string());
             status = Some((reader, writer));
         }
-        let started = ProcessTree::spawn(os::in_own_group(command.args(arguments).stdin(stdin).stderr(stderr)));
+        command.args(arguments).stdin(stdin).stderr(stderr);
+        match &config.input {
+            // The leader of a process group cannot start a session.
+            StdinSource::Terminal(path) => command.stdout(os::open_terminal(path)?).stderr(os::open_terminal(path)?),
+            _ => os::in_own_group(&mut command),
+        };
+        let started = ProcessTree::spawn(&mut command);
         let status = status.map(|(reader, _writer)| reader);
         let (mut tree, _) = started.with_context(|| format!("cannot start {}", program.display()))?;
         let code = tokio::select! {

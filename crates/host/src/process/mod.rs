@@ -1,5 +1,6 @@
 //! Starting programs so that none outlives its handle or the host. Each runs under a [`keeper`].
 
+pub mod attached;
 pub mod keeper;
 mod shell;
 
@@ -21,6 +22,7 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::{
+    attached::AttachedCommand,
     keeper::StdinSource,
     shell::{ClippedOutput, ShellExit, ShellResult},
 };

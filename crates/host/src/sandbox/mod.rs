@@ -8,6 +8,7 @@ pub mod bridge;
 mod bubblewrap;
 mod caches;
 mod denials;
+pub mod inbound;
 mod plan;
 pub(crate) mod proxy;
 mod registries;

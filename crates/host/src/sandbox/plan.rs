@@ -178,6 +178,15 @@ impl SandboxPlan {
         self.variables.insert(name.into(), value.into());
     }
 
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(std::ffi::OsStr::new(name))?.to_str()
+    }
+
+    /// Gives the sandbox its own ports even where the rules open every host, which the proxy then leads to.
+    pub fn keep_own_network(&mut self) {
+        self.shares_network = false;
+    }
+
     /// Keeps something alive for as long as anything runs in the sandbox.
     pub fn hold(&mut self, guard: impl Any + Send + Sync) {
         self.held.push(Arc::new(guard));

@@ -9,6 +9,8 @@
 //! | `turn` | One turn of the worker, and its permission prompts |
 //! | `check` | Commits the work, and runs the owner's check on that commit |
 //! | `landing` | Puts completed work on the owner's branch, or in a pull request |
+//! | `takeover` | Gives a task's folder to the owner's shell, and takes it back |
+//! | `preview` | Runs the project's dev server from a task's commit |
 //! | `upkeep` | Notices merges, and clears the folders of tasks that have ended |
 //! | `workspace` | A task's repositories, folders and sandboxes, which all of the above use |
 
@@ -18,12 +20,14 @@ mod diff;
 mod endings;
 mod intake;
 mod landing;
+mod preview;
 mod prompts;
 mod reminders;
 mod resources;
 mod runner;
 mod scheduler;
 mod slots;
+mod takeover;
 mod trial;
 mod turn;
 mod upkeep;
@@ -39,6 +43,8 @@ pub(crate) use self::{
 };
 pub use self::{
     landing::{LandingKind, LandingRequest, land},
+    preview::{PreviewNews, PreviewRequest, preview},
+    takeover::{HandBackOutcome, ShellProgram, Takeover},
     trial::{TrialResult, try_command, try_worker},
     upkeep::{
         prune::{PruneOutcome, prunable, prune},

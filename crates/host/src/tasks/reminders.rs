@@ -82,3 +82,26 @@ pub(crate) async fn ask_for_upkeep(transaction: &mut TaskTransaction) -> Result<
         .put_document(&UpkeepSchedule { task, due: Some(Timestamp::now()), merge, has_left_review: false })
         .await?)
 }
+
+/// Says that the owner has a task's folder, or is about to get it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct OpenShell {
+    pub task: TaskId,
+    /// The fingerprint of the folder as the owner got it. `None` until then.
+    pub opening: Option<String>,
+}
+
+impl StoredDocument for OpenShell {
+    const COLLECTION: &str = "shells";
+
+    fn name(&self) -> String {
+        self.task.to_string()
+    }
+}
+
+impl OpenShell {
+    pub async fn is_stored(transaction: &mut TaskTransaction) -> Result<bool> {
+        let name = transaction.id().to_string();
+        Ok(transaction.store.document::<Self>(&name).await?.is_some())
+    }
+}

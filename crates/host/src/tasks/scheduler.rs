@@ -86,7 +86,7 @@ impl TaskScheduler {
         let landings = landing::serve(host.clone(), resources.clone(), stop.clone());
         let upkeep = stop.clone().run_until_cancelled_owned(async move {
             resources.leftovers_gone.cancelled().await;
-            upkeep::run(host).await;
+            tokio::join!(upkeep::run(host.clone()), super::takeover::hand_back_abandoned_folders(host));
         });
         self.background = Some((stop, tokio::spawn(async { _ = tokio::join!(landings, upkeep) })));
         Ok(())

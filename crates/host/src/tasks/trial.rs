@@ -35,7 +35,7 @@ pub struct TrialResult {
 }
 
 /// Asks nobody, and remembers what was refused.
-struct TrialEgressApprover {
+pub(super) struct TrialEgressApprover {
     rules: Vec<NetworkRule>,
     allow_command: String,
     refusals: Mutex<Vec<String>>,
@@ -61,14 +61,17 @@ impl EgressApprover for TrialEgressApprover {
 }
 
 impl TrialEgressApprover {
-    fn new(rules: &Rules, allow_command: String) -> Arc<Self> {
+    pub fn new(rules: &Rules, allow_command: String) -> Arc<Self> {
         Arc::new(Self { rules: rules.network().into(), allow_command, refusals: Mutex::default() })
+    }
+
+    pub fn refused_hosts(&self) -> Vec<String> {
+        self.refusals.lock().expect("no panic under the lock").clone()
     }
 
     /// Lists the hosts that were refused, and all else that a command or its output shows to be closed.
     fn refusals(&self, plan: &SandboxPlan, command: &str, output: &str) -> Vec<String> {
-        let hosts = self.refusals.lock().expect("no panic under the lock").clone();
-        [hosts, plan.explain(command, output, &self.allow_command)].concat()
+        [self.refused_hosts(), plan.explain(command, output, &self.allow_command)].concat()
     }
 }
 

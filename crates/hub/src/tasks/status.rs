@@ -257,6 +257,8 @@ impl Render for StatusReport {
         }
         let mut parts: Vec<_> = self.request.iter().map(ReceiptView::render).collect();
         parts.extend(self.tasks.iter().flatten().chain(&self.task).map(TaskView::render));
+        let folder = self.task.as_ref().and_then(|view| view.task.folder.as_ref());
+        parts.extend(folder.map(|folder| format!("  Its folder is {folder}")));
         let events = self.events.as_deref().unwrap_or_default();
         parts.extend(events.iter().map(|event| event.render(reader)));
         let question = self.task.as_ref().and_then(|task| task.question.as_ref());

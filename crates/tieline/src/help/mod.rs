@@ -12,7 +12,7 @@ use crate::{Cli, program, terminal};
 
 const GROUPS: [(&str, &[&str]); 8] = [
     ("Start", &["up", "demo", "doctor", "open"]),
-    ("Hand over work, and take it back", &["host", "approve", "deny", "land"]),
+    ("Hand over work, and take it back", &["host", "approve", "deny", "shell", "preview", "land"]),
     ("Machines", &["agent", "task", "setup"]),
     ("Chat apps", &["apps", "token", "notify", "webhook", "control", "audit"]),
     ("Desktops", &["computer", "secret"]),

@@ -40,6 +40,7 @@ mod sandbox;
 mod sends;
 mod stored;
 mod supervisors;
+mod takeover;
 mod workers;
 
 use serde_json::Value;

@@ -13,8 +13,11 @@ use crate::agents::{
 };
 
 /// Without the watchdog, a 429 ends the turn and its `retry-after` is lost. With it, the delay is reported as a retry.
-/// A subscription would also bring the owner's claude.ai connectors, their mail and tieline's own among them.
-pub const VARIABLES: &[(&str, &str)] = &[("CLAUDE_CODE_RETRY_WATCHDOG", "1"), ("ENABLE_CLAUDEAI_MCP_SERVERS", "false")];
+pub const VARIABLES: &[(&str, &str)] = &[("CLAUDE_CODE_RETRY_WATCHDOG", "1"), NO_CONNECTORS];
+/// A subscription would bring the owner's claude.ai connectors, their mail and tieline's own among them.
+pub const NO_CONNECTORS: (&str, &str) = ("ENABLE_CLAUDEAI_MCP_SERVERS", "false");
+/// Claude Code remembers an API key that the owner has accepted by this many of its last characters.
+const ACCEPTED_KEY_CHARS: usize = 20;
 const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 /// These settings name programs and servers of the owner's, which the sandbox does not have, or a sandbox of Claude's
 /// own.
@@ -48,8 +51,7 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     if let Some(key) = state["primaryApiKey"].as_str() {
         home.variables.entry("ANTHROPIC_API_KEY".into()).or_insert(key.into());
     }
-    keep_keys(&mut state, "hasCompletedOnboarding oauthAccount userID");
-    tasks_copy.put(".claude.json", state.to_string())?;
+    keep_keys(&mut state, "hasCompletedOnboarding oauthAccount userID theme hasSeenAutoDefaultNotice");
     home.share_sign_in(sign_in_file(), &tasks_copy)?;
 
     home.pass_variables(
@@ -60,7 +62,18 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     home.plan.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     home.egress.public_hosts.extend(["api.anthropic.com", "platform.claude.com", "console.anthropic.com"]);
     home.egress.telemetry.extend(["claude.ai", "mcp-proxy.anthropic.com", "datadoghq.com", "sentry.io"]);
-    home.use_provider(&ANTHROPIC)
+    home.use_provider(&ANTHROPIC)?;
+
+    // The terminal program would otherwise ask about its mode, the folder and the key's placeholder, at each start.
+    if let Some(folder) = &home.terminal_folder {
+        let key = home.plan.variable("ANTHROPIC_API_KEY").unwrap_or_default();
+        state["hasCompletedOnboarding"] = true.into();
+        state["hasSeenAutoDefaultNudge"] = true.into();
+        state["projects"] = json!({ folder.to_string_lossy(): { "hasTrustDialogAccepted": true } });
+        state["customApiKeyResponses"] =
+            json!({ "approved": [key.get(key.len().saturating_sub(ACCEPTED_KEY_CHARS)..)] });
+    }
+    tasks_copy.put(".claude.json", state.to_string())
 }
 
 pub fn session_meta() -> Map<String, Value> {

@@ -1,5 +1,7 @@
 //! Codex. Most errors of its model come as a status, then a message, and then an ordinary `end_turn`.
 
+use std::path::Path;
+
 use agent_client_protocol::v1::schema::{SessionUpdate, ToolCallStatus, ToolKind};
 use anyhow::{Context, Result};
 use jiff::ZonedDateTime;
@@ -11,6 +13,7 @@ use crate::{
         home::{AgentHome, OPENAI, keep_keys, owners_folder, remove_keys},
         sign_in::SignInFile,
     },
+    policy::Rules,
     sandbox::{self, proxy::Destination},
 };
 
@@ -99,6 +102,17 @@ fn withhold_keys_of(provider: &mut Value, openai_key: Option<&str>, home: &mut A
         provider["base_url"] = base_url.into();
     }
     Ok(())
+}
+
+pub fn arguments_to_resume(session: &str, folder: &Path, rules: &Rules) -> Vec<String> {
+    // A shared server would go on working in the folder after the owner has left.
+    let mut arguments = vec!["resume", session, "--no-daemon", "--config", "check_for_update_on_startup=false"];
+    let trust = format!("projects={{{}={{trust_level=\"trusted\"}}}}", json!(folder.to_string_lossy()));
+    if rules.is_sandboxed() {
+        // Codex's own sandbox would only keep it from the proxy and from git.
+        arguments.extend(["--sandbox", "danger-full-access", "--config", &trust]);
+    }
+    arguments.into_iter().map(Into::into).collect()
 }
 
 pub fn read_session_info(meta: &Map<String, Value>) -> Option<AgentSignal> {

@@ -16,6 +16,10 @@ use serde_json::{Map, Value, json};
 use tieline_core::Name;
 
 use super::{home::AgentHome, model_error::ModelError, sign_in::SignInFile};
+use crate::policy::Rules;
+
+/// The program of Claude Code's adapter, which runs Claude Code itself when it is given `--cli`.
+pub(super) const CLAUDE_ADAPTER: &str = "claude-agent-acp";
 
 /// The agents whose ways tieline knows.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
@@ -74,6 +78,21 @@ impl AgentFamily {
             Self::Opencode => opencode::VARIABLES,
             Self::Qwen => qwen::VARIABLES,
             _ => &[],
+        }
+    }
+
+    /// Returns the variables for the agent's terminal program, which shows the owner its retries by itself.
+    pub fn variables_in_a_terminal(self) -> &'static [(&'static str, &'static str)] {
+        if self == Self::Claude { &[claude::NO_CONNECTORS] } else { &[] }
+    }
+
+    /// Returns the arguments with which the agent's terminal program takes up a session.
+    pub fn arguments_to_resume(self, session: &str, folder: &Path, rules: &Rules) -> Vec<String> {
+        match self {
+            Self::Claude | Self::Qwen | Self::Other => vec!["--resume".into(), session.into()],
+            Self::Codex => codex::arguments_to_resume(session, folder, rules),
+            Self::Gemini => vec!["--skip-trust".into(), "--resume".into(), session.into()],
+            Self::Opencode => vec!["--session".into(), session.into()],
         }
     }
 

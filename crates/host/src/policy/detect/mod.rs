@@ -1,5 +1,6 @@
 //! Finds a project's setup and check from its committed files.
 
+mod dev_server;
 mod node;
 mod python;
 #[cfg(test)]

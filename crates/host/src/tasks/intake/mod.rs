@@ -362,7 +362,7 @@ async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &Sen
 
 /// Reopens a task. The owner may have mended whatever stood in the way, so the task goes on at once and with all its
 /// tries.
-async fn reopen(transaction: &mut TaskTransaction) -> Result<()> {
+pub(super) async fn reopen(transaction: &mut TaskTransaction) -> Result<()> {
     transaction.record.failed_checks = 0;
     transaction.record.pauses = 0;
     transaction.record.task.pause = None;

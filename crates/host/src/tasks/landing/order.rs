@@ -12,7 +12,7 @@ use crate::{
     git::{BranchMove, tidy_message},
     journal::TaskTransaction,
     policy::Policy,
-    tasks::endings::refusal_of_discarded,
+    tasks::{endings::refusal_of_discarded, reminders::OpenShell},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -155,6 +155,9 @@ pub(crate) async fn queue_order(
     let repo = PathBuf::from(&transaction.record.task.repo);
     let kind = request.kind;
     policy.rules(&repo)?;
+    if OpenShell::is_stored(transaction).await? {
+        bail!(Refusal::conflict(format!("{task} is open in `tieline shell`")).with_advice("leave that shell first"));
+    }
     let (commit, branch) = resolve_target(&transaction.record, &request)?;
     let message = request.message.as_deref().map(tidy_message).transpose()?;
     if let Some(earlier) = transaction.store.document::<LandingOrder>(&task.to_string()).await? {

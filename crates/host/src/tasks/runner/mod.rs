@@ -126,6 +126,10 @@ async fn run_to_end(mut runner: Runner) -> Result<()> {
             Err(error) => runner.fail(error).await?,
             Ok(()) => {}
         }
+        if next == NextAction::RunCheck {
+            // `tieline shell` may be waiting for the outcome.
+            runner.host.store.announce();
+        }
     }
 }
 
@@ -186,7 +190,10 @@ impl Runner {
             return false;
         };
         let timeout = if running.worker.can_load { QUICK_ANSWER_TIMEOUT } else { Duration::MAX };
-        tokio::time::timeout(timeout, self.inputs.changed()).await.is_ok()
+        tokio::select! {
+            changed = tokio::time::timeout(timeout, self.inputs.changed()) => changed.is_ok(),
+            () = Box::pin(super::takeover::until_shell_is_wanted(&self.host, self.task)) => false,
+        }
     }
 
     async fn work(&mut self, next: NextAction) -> Result<()> {
@@ -200,6 +207,9 @@ impl Runner {
         }
         self.resources.leftovers_gone.cancelled().await;
         if self.folder_lock.is_none() {
+            if Box::pin(self.wait_for_owners_shell()).await? {
+                return Ok(());
+            }
             self.folder_lock = Some(layout::lock(self.host.layout.task_file(self.task, "lock")).await?);
         }
         let policy = self.host.policy()?;

@@ -13,6 +13,7 @@ use crate::{
     layout::{self, TaskFolder},
     tasks::{
         check,
+        reminders::OpenShell,
         workspace::{self, TaskWorkspace, history, sandboxes::AGENT_FOLDERS},
     },
 };
@@ -58,11 +59,12 @@ pub async fn prune(host: &Host, task: TaskId, force: bool) -> Result<PruneOutcom
     Ok(pruned)
 }
 
-/// Takes the lock on a task's folders, unless the task is being worked on or landed.
+/// Takes the lock on a task's folders, unless the task is being worked on or landed, or is open in the owner's shell.
 pub(crate) async fn lock_finished_task(host: &Host, task: TaskId) -> Result<Option<File>> {
     let is_busy = async || {
         let task = host.journal.task(task).await?.task;
-        anyhow::Ok(task.state.is_open() || task.work.is_some_and(|work| work.is_landing))
+        let has_shell = host.store.document::<OpenShell>(&task.id.to_string()).await?.is_some();
+        anyhow::Ok(has_shell || task.state.is_open() || task.work.is_some_and(|work| work.is_landing))
     };
     if is_busy().await? {
         return Ok(None);
@@ -120,6 +122,7 @@ impl TaskWorkspace {
         if let Some(checkout) = &mut transaction.record.checkout {
             checkout.is_ready = false;
         }
+        transaction.record.task.folder = None;
         transaction.commit().await?;
         let _ = std::fs::remove_file(host.layout.task_file(task, check::STATE_FILE));
         for task_folder in [TaskFolder::Work, TaskFolder::Check] {

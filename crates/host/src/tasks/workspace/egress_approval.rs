@@ -28,7 +28,7 @@ const MOST_REFUSALS: usize = 100;
 pub(crate) enum SandboxOccupant {
     Worker,
     Check,
-    /// tieline's own git, and a setup that runs before a turn, which nobody is asked for.
+    /// tieline's own git, the owner's shell, and a setup that runs before a turn, which nobody is asked for.
     Nobody,
 }
 

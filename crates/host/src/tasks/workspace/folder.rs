@@ -80,6 +80,8 @@ impl TaskWorkspace {
         }
         transaction.record.first_ended_at = None;
         transaction.record.task.branch = Some(checkout.branch.clone());
+        transaction.record.task.folder =
+            Some(self.host.layout.folder_in_home(self.task, TaskFolder::Work).display().to_string());
         transaction.record.checkout = Some(checkout.clone());
         transaction.emit(EventBody::step(format!("is getting a folder on the branch {}", checkout.branch))).await?;
         transaction.commit().await?;

@@ -9,7 +9,7 @@ use super::{
     egress_approval::{self, SandboxOccupant, TaskEgressApprover},
 };
 use crate::{
-    agents::{AgentHome, WorkerLaunch},
+    agents::{AgentHome, TerminalLaunch, WorkerLaunch},
     git::SourceRepo,
     host::Host,
     layout::TaskFolder,
@@ -88,6 +88,23 @@ impl TaskWorkspace {
         // An agent of another name has other settings, and the same folders would mix them up.
         let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
         launch.populate_home(AgentHome::new(&mut plan, filter, stored))?;
+        Ok(Some(plan))
+    }
+
+    /// Plans the worker's sandbox for the owner's shell, or for the agent's terminal program. No host is asked for there.
+    pub fn plan_for_owner(&self, agent: Option<&TerminalLaunch>) -> Result<Option<SandboxPlan>> {
+        let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
+        let (mut plan, filter) =
+            repo_sandbox.for_commands(&self.source, TaskFolder::Work, self.egress_approver(SandboxOccupant::Nobody))?;
+        self.add_folder(&mut plan, TaskFolder::Work, self.rules.mode() != PermissionMode::Plan);
+        match agent {
+            Some(launch) => {
+                let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
+                launch
+                    .populate_home(AgentHome::new(&mut plan, filter, stored), &self.working_folder(TaskFolder::Work))?
+            }
+            None => plan.add_proxy(filter, Vec::new())?,
+        }
         Ok(Some(plan))
     }
 
