@@ -13,6 +13,8 @@ use crate::{
     worker_tools::COMPUTER_SERVER,
 };
 
+const OWNER_CHANGED_FILES: &str = "The user has worked in your folder since your last turn. Look at its files as they \
+    are now, and keep the user's changes.";
 pub(crate) const CARRY_ON: &str = "Your turn was cut off. Look at where the work stands, and carry on.";
 pub(crate) const AFTER_SILENCE: &str = "Your turn ended without a word. If the work is not done, carry on. If it is, \
     end your turn with a short summary.";
@@ -81,6 +83,9 @@ pub(crate) async fn compose(
                 text::tail(&rest, RECAP_BYTES)
             ));
         }
+    }
+    if std::mem::take(&mut transaction.record.has_owners_changes) {
+        parts.push(OWNER_CHANGED_FILES.into());
     }
     if inputs.iter().any(|input| input.stage == WorkerInputStage::Sent) {
         parts.push(REPEATED_INPUT.into());

@@ -40,6 +40,9 @@ pub struct TaskRecord {
     /// When the worker was last told of work that is not in its commit, and in which words.
     #[serde(default)]
     pub told_of_left_out: Option<(Timestamp, String)>,
+    /// Whether the owner has changed the task's files in a shell since the worker's last prompt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_owners_changes: bool,
     /// The commit that the task last completed with.
     pub result: Option<String>,
     /// What the worker has attached since the task last completed.
@@ -148,6 +151,7 @@ impl TaskRecord {
             pauses: 0,
             user_spoke_at: None,
             told_of_left_out: None,
+            has_owners_changes: false,
             result: None,
             attachments: Vec::new(),
             allowed: Vec::new(),

@@ -99,6 +99,21 @@ async fn a_turn_is_never_taken_over_and_a_question_stays_open() {
 }
 
 #[tokio::test]
+async fn a_stopped_task_is_handed_back_to_its_check_and_a_failure_goes_to_the_worker() {
+    let mut rig = Rig::new(&["--check", "! grep wrong work"]).await;
+    let task = rig.app.request("@say Started\n@run true\n@sh sleep 600").await;
+    rig.app.next(&task, "message").await;
+    rig.site.ok(&["host", "stop", &task]).await;
+    assert_has!(in_shell(&rig.site, "true").await.stderr, "unchanged");
+    assert_eq!(rig.app.state(&task).await, "waiting");
+
+    let left = in_shell(&rig.site, "echo wrong > work; echo 'echo right > work' > fix.sh").await;
+    assert_has!(left.stderr, "T-001 did not pass", "goes back to the worker");
+    rig.app.next(&task, "completed").await;
+    assert_has!(rig.prompts(&task)[1], "The user has worked in your folder", "The check failed");
+}
+
+#[tokio::test]
 async fn a_killed_shell_leaves_nothing_running_and_its_work_is_checked() {
     let mut rig = with_completed_task(&CHECK).await;
     let mut shell =

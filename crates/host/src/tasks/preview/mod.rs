@@ -159,15 +159,17 @@ async fn serve(
         let likely_ports =
             || [printed_ports.lock().expect("no panic under the lock").clone(), vec![offered_port]].concat();
         let advise = || say(format!("No port answers yet. If it has one, name it: tieline preview {task} --port PORT"));
-        let port = find_port(&lines, likely_ports, has_own_network && given_port.is_none(), advise).await?;
+        let Ok(port) = find_port(&lines, likely_ports, has_own_network && given_port.is_none(), advise).await else {
+            // A line to the sandbox breaks only as the server ends, and its exit code says more.
+            return std::future::pending().await;
+        };
         tell(PreviewNews::Ready(format!("http://localhost:{outer_port}/")));
         say(format!("That address leads to the server's port {port}. Ctrl-C ends the preview."));
         front::serve(listener, lines.clone(), port).await
     };
     let code = tokio::select! {
         code = running => code?,
-        // A line to the sandbox breaks only as the server ends, and the exit code says more.
-        () = async { _ = fronting.await; std::future::pending().await } => None,
+        ended = fronting => return ended.context("the preview's port cannot take connections"),
     };
     folder.new_refusals().into_iter().for_each(say);
     let how = code.map_or("was killed".into(), |code| format!("exited with code {code}"));

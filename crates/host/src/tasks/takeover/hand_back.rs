@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
-use tieline_core::{CompletionCaveat, EventBody, TaskId, TaskState, TaskTransition, text};
+use tieline_core::{CompletionCaveat, EventBody, Task, TaskId, TaskState, TaskTransition, text};
 use tieline_store::host::Counter;
 use tokio_util::sync::CancellationToken;
 
@@ -120,29 +120,31 @@ impl Takeover {
         }
         transaction.commit().await?;
         self.host.store.announce();
-        let _ = std::fs::remove_file(super::programs_lock_path(&self.host, task));
         Ok(())
     }
 }
 
 /// Sends the task to its check, unless its worker has more to do. A turn is not checked then either.
 async fn begin_check(transaction: &mut TaskTransaction) -> Result<HandBackOutcome> {
-    let state = transaction.record.task.state;
+    let Task { state, stopped, .. } = transaction.record.task;
+    transaction.record.has_owners_changes = true;
     if transaction.record.task.discarded.is_some() {
         return Ok(HandBackOutcome::Kept("only if it is brought back from its discard"));
-    } else if !state.is_open() {
+    } else if stopped || !state.is_open() {
         transaction.mark_sent_inputs_read().await?;
     }
     if !transaction.unread_inputs().await?.is_empty() {
-        return Ok(HandBackOutcome::Kept(if state.is_open() && state != TaskState::Waiting {
+        return Ok(HandBackOutcome::Kept(if state.is_open() && !stopped {
             "after the worker's next turn"
         } else {
             "after a follow-up, since the worker has yet to get all its messages"
         }));
-    } else if state.is_open() && !transaction.open_questions().await?.is_empty() {
+    } else if state.is_open() && !stopped && !transaction.open_questions().await?.is_empty() {
         return Ok(HandBackOutcome::Kept("once the worker's question is answered and it has finished"));
     }
     intake::reopen(transaction).await?;
+    transaction.record.task.stopped = false;
+    transaction.withdraw_questions(|_| stopped, "The task is being checked as it is.").await?;
     if state != TaskState::Checking {
         transaction.transition(if state.is_open() { TaskTransition::Claim } else { TaskTransition::Recheck })?;
     }

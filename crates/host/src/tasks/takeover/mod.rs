@@ -138,7 +138,9 @@ impl Takeover {
 
 impl Drop for Takeover {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(shell_lock_path(&self.host, self.task));
+        for lock in [programs_lock_path(&self.host, self.task), shell_lock_path(&self.host, self.task)] {
+            let _ = std::fs::remove_file(lock);
+        }
     }
 }
 
