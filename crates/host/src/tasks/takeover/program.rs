@@ -82,8 +82,8 @@ impl FoundProgram {
                 let mut sandbox = workspace.plan_for_owner(None)?;
                 if let Some(plan) = &mut sandbox {
                     plan.open_command([&*shell].into_iter());
-                    plan.place_in_home(".bashrc", &format!("PS1='{task} \\W \\$ '\n"))?;
-                    plan.place_in_home(".zshrc", &format!("PROMPT='{task} %1~ %# '\n"))?;
+                    plan.place_in_home(".bashrc", &format!("PS1='[{task}] \\W \\$ '\n"))?;
+                    plan.place_in_home(".zshrc", &format!("PROMPT='[{task}] %1~ %# '\n"))?;
                 }
                 tell(greeting);
                 Ok((AttachedCommand { words: vec![shell.into()], ..Default::default() }, sandbox))
