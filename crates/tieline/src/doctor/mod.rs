@@ -182,7 +182,7 @@ async fn check_machine(report: &mut DoctorReport, home: &TielineHome, host: &Hos
             inspecting.await.and_then(|has_commits| {
                 ensure!(has_commits, "{dir} has no commits; run `git -C {dir} commit --allow-empty -m Start`");
                 rules
-                    .worker
+                    .workers()
                     .iter()
                     .try_for_each(|name| WorkerSpec::named(policy, name).map(drop))
                     .with_context(|| dir.clone())?;
