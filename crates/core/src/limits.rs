@@ -33,6 +33,12 @@ pub const CHANGED_BYTES: u64 = 2 << 30;
 pub const ATTACHMENT_BYTES: usize = 10 << 20;
 /// How many attachments one completion of a task may have.
 pub const ATTACHMENTS: usize = 20;
+/// The size of one file that comes with a request, a follow-up or an answer. A phone's photograph is well under it.
+pub const SENT_FILE_BYTES: usize = 25 << 20;
+/// How many files one message may have.
+pub const SENT_FILES: usize = 10;
+/// The size of all the files of one message.
+pub const SENT_FILES_BYTES: usize = 100 << 20;
 /// How many workers may race on one request.
 pub const ATTEMPTS: u8 = 4;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, WorkerChoices, json_as_text,
+    Attachment, Name, Priority, QuestionId, Refusal, Reply, SendId, TaskId, TaskOrRequest, WorkerChoices, json_as_text,
     lenient::{self, Fallback},
     limits,
     link::{self, HostCapability},
@@ -32,16 +32,22 @@ pub enum Order {
         /// The branch, commit or pull request to start from, as the user named it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         base: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        files: Vec<Attachment>,
     },
     Followup {
         task: TaskOrRequest,
         text: String,
         #[serde(default, skip_serializing_if = "WorkerChoices::is_empty")]
         choices: WorkerChoices,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        files: Vec<Attachment>,
     },
     Answer {
         question: QuestionId,
         reply: Reply,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        files: Vec<Attachment>,
     },
     Cancel {
         task: TaskOrRequest,
@@ -125,6 +131,7 @@ impl Order {
     /// Returns what a host must be able to do, or it would refuse this order or ignore a part of it.
     pub fn required_capability(&self) -> Option<HostCapability> {
         match self {
+            _ if !self.files().is_empty() => Some(HostCapability::Files),
             _ if self.has_choices() => Some(HostCapability::Choices),
             Self::Check { .. } => Some(HostCapability::CheckAgain),
             Self::Discard { .. } => Some(HostCapability::Discard),
@@ -143,6 +150,14 @@ impl Order {
     pub fn has_choices(&self) -> bool {
         let has_base = matches!(self, Self::Request { base: Some(_), .. });
         has_base || self.choices().iter().any(|choices| !choices.is_empty())
+    }
+
+    /// The files that come with the order. Their bytes go down the link just ahead of it.
+    pub fn files(&self) -> &[Attachment] {
+        match self {
+            Self::Request { files, .. } | Self::Followup { files, .. } | Self::Answer { files, .. } => files,
+            _ => &[],
+        }
     }
 
     fn choices(&self) -> &[WorkerChoices] {
@@ -171,7 +186,7 @@ impl Order {
                 serde_json::json!([normalize(text), repo, normalize_optional(project), attempts])
             }
             Self::Followup { task, text, .. } => serde_json::json!([normalize(text), task]),
-            Self::Answer { question, reply } => {
+            Self::Answer { question, reply, .. } => {
                 serde_json::json!([
                     normalize_optional(&reply.text),
                     question,
@@ -191,6 +206,7 @@ impl Order {
             let base = if let Self::Request { base, .. } = self { base.as_deref() } else { None };
             whole += &serde_json::json!([self.choices(), base]).to_string();
         }
+        whole.extend(self.files().iter().map(|file| file.id.as_str()));
         hex::encode(Sha256::digest(whole))
     }
 
@@ -203,6 +219,10 @@ impl Order {
             }
             _ => Ok(()),
         };
+        let files = self.files();
+        if files.len() > limits::SENT_FILES || !files.iter().all(|file| Attachment::is_an_id(&file.id)) {
+            return Err(too_many_files());
+        }
         for WorkerChoices { model, effort, .. } in self.choices() {
             within("model", model.as_ref(), limits::LABEL_CHARS)?;
             within("effort", effort.as_ref(), limits::LABEL_CHARS)?;
@@ -238,6 +258,13 @@ impl Order {
             Self::Unknown => Err(link::unknown_to_this_host()),
         }
     }
+}
+
+/// The refusal of a message whose files are over the limits in number or in size.
+pub fn too_many_files() -> Refusal {
+    let (count, megabytes) = (limits::SENT_FILES, limits::SENT_FILES_BYTES >> 20);
+    Refusal::invalid(format!("a message takes at most {count} files, of {megabytes} MiB in all, so nothing was sent"))
+        .with_advice("send the rest with a follow-up")
 }
 
 /// An app's own id for one send.

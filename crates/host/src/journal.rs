@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tieline_core::{
-    Answer, Choice, Event, EventBody, LandingApproval, Question, QuestionId, QuestionKind, QuestionStatus, Receipt,
-    Refusal, SendId, SendState, Task, TaskId, TaskTransition, mask::Masker,
+    Answer, Attachment, Choice, Event, EventBody, LandingApproval, Question, QuestionId, QuestionKind, QuestionStatus,
+    Receipt, Refusal, SendId, SendState, Task, TaskId, TaskTransition, mask::Masker,
 };
 use tieline_store::{
     HostStore,
@@ -220,10 +220,19 @@ impl TaskTransaction {
 
     /// Puts an input at the end of the worker's queue.
     pub async fn queue_input(&mut self, body: WorkerInputBody, send: Option<SendId>) -> Result<()> {
+        self.queue_input_with_files(body, Vec::new(), send).await
+    }
+
+    pub async fn queue_input_with_files(
+        &mut self,
+        body: WorkerInputBody,
+        files: Vec<Attachment>,
+        send: Option<SendId>,
+    ) -> Result<()> {
         let id = self.store.next(Counter::WorkerInput).await?;
         Ok(self
             .store
-            .put_input(&WorkerInput { id, task: self.id(), body, send, stage: WorkerInputStage::Waiting })
+            .put_input(&WorkerInput { id, task: self.id(), body, files, send, stage: WorkerInputStage::Waiting })
             .await?)
     }
 

@@ -28,6 +28,7 @@ mod retention;
 mod run;
 pub mod sandbox;
 pub mod secrets;
+mod sent_files;
 pub mod supervisors;
 mod system;
 pub mod tasks;

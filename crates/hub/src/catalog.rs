@@ -40,6 +40,7 @@ pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<mailbox::tools::GetMailboxStatus>(),
     entry::<accounts::TurnControlOff>(),
     entry::<supervisors::AppendToLedger>(),
+    entry::<tasks::UploadFile>(),
     entry::<tasks::DecidePrompt>(),
     entry::<tasks::LandTask>(),
     entry::<tasks::UseComputer>(),
@@ -78,6 +79,7 @@ pub(crate) struct CatalogEntry {
     pub name: &'static str,
     pub effect: Effect,
     pub tool: Option<ToolDeclaration>,
+    pub body_bytes: usize,
     scope: Scope,
     callers: Callers,
     parse_and_run: fn(Call, Map<String, Value>) -> Running<JsonResult>,
@@ -99,6 +101,7 @@ pub(crate) const fn entry<O: Operation>() -> CatalogEntry {
         name: O::NAME,
         effect: O::EFFECT,
         tool: O::TOOL,
+        body_bytes: O::BODY_BYTES,
         scope: O::SCOPE,
         callers: O::CALLERS,
         parse_and_run: |call, arguments| {

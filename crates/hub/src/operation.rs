@@ -30,6 +30,8 @@ pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
     const EFFECT: Effect;
     /// Without a tool, no chat can reach the operation, whatever token it was given.
     const TOOL: Option<ToolDeclaration> = None;
+    /// The size of the body that `/v1/call/NAME` takes.
+    const BODY_BYTES: usize = limits::BODY_BYTES;
     type Output: Serialize + DeserializeOwned + Render + Send;
 
     /// Does the work, and checks nothing about the caller. `catalog` does that first.

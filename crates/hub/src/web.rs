@@ -28,7 +28,7 @@ pub(crate) fn refuse_stranger(hub: &Hub, response: impl IntoResponse) -> Respons
 }
 
 /// How long a body may send nothing.
-const BODY_STALL_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const BODY_STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A path and its handlers.
 pub(crate) type Route = (&'static str, MethodRouter<Hub>);

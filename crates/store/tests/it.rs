@@ -69,6 +69,7 @@ fn order() -> (Order, Receipt) {
     let order = Order::Request {
         choices: Vec::new(),
         base: None,
+        files: Vec::new(),
         text: "한글 \0 😀".into(),
         repo: None,
         project: None,

@@ -20,7 +20,7 @@ use tieline_hub::{
     },
 };
 
-use crate::{ExitCode, client::HttpClient, home::TielineHome, terminal, watch};
+use crate::{ExitCode, client::HttpClient, home::TielineHome, sent_files::FileArgs, terminal, watch};
 
 #[derive(clap::Args)]
 pub struct HostArgs {
@@ -89,6 +89,8 @@ enum HostCommand {
         #[arg(long)]
         base: Option<String>,
         #[command(flatten)]
+        files: FileArgs,
+        #[command(flatten)]
         idempotency: IdempotencyArgs,
     },
     /// Follow a task live, until it ends. Exits with 0 only if it completed
@@ -121,6 +123,8 @@ enum HostCommand {
         #[command(flatten)]
         manner: MannerArgs,
         #[command(flatten)]
+        files: FileArgs,
+        #[command(flatten)]
         idempotency: IdempotencyArgs,
     },
     /// List the questions that workers are waiting on
@@ -137,6 +141,8 @@ enum HostCommand {
         /// Refuse the answer unless the question is on this task
         #[arg(long)]
         task: Option<TaskId>,
+        #[command(flatten)]
+        files: FileArgs,
         #[command(flatten)]
         idempotency: IdempotencyArgs,
     },
@@ -235,6 +241,7 @@ impl HostArgs {
                 model,
                 manner: MannerArgs { effort, mode },
                 base,
+                files,
                 idempotency: IdempotencyArgs { key },
             } => {
                 // The machine judges the path, but only this terminal knows what a relative path is relative to.
@@ -255,6 +262,7 @@ impl HostArgs {
                         effort,
                         mode,
                         base,
+                        files: files.upload(&printer.client).await?,
                         machine,
                         key,
                     })
@@ -284,6 +292,7 @@ impl HostArgs {
                 worker,
                 model,
                 manner: MannerArgs { effort, mode },
+                files,
                 idempotency: IdempotencyArgs { key },
             } => {
                 printer
@@ -294,15 +303,17 @@ impl HostArgs {
                         model,
                         effort,
                         mode,
+                        files: files.upload(&printer.client).await?,
                         machine,
                         key,
                     })
                     .await?;
             }
             HostCommand::Questions(PagingArgs { cursor }) => printer.show(ListQuestions { machine, cursor }).await?,
-            HostCommand::Answer { question, text, choice, task, idempotency: IdempotencyArgs { key } } => {
+            HostCommand::Answer { question, text, choice, task, files, idempotency: IdempotencyArgs { key } } => {
                 let text = Some(terminal::words(text)?).filter(|text| !text.is_empty());
-                printer.show(AnswerQuestion { question, text, choice, task, machine, key }).await?;
+                let files = files.upload(&printer.client).await?;
+                printer.show(AnswerQuestion { question, text, choice, files, task, machine, key }).await?;
             }
             HostCommand::Updates { paging: PagingArgs { cursor }, wait, kinds, task } => {
                 printer.show(GetUpdates { cursor, wait, kinds, task, machine }).await?;

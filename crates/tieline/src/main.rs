@@ -20,6 +20,7 @@ mod machine_hub;
 mod mailbox;
 mod owner;
 mod secrets;
+mod sent_files;
 mod start;
 mod takeover;
 mod task;

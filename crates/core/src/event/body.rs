@@ -13,14 +13,20 @@ use crate::{Attachment, Evidence, LandingOutcome};
 pub enum EventBody {
     Requested {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        files: Vec<Attachment>,
     },
     Followup {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        files: Vec<Attachment>,
     },
     /// A question was asked. The question itself is in the event's `question`.
     Question,
     Answered {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        files: Vec<Attachment>,
     },
     /// A question was closed without an answer.
     Withdrawn {

@@ -30,10 +30,10 @@ pub(super) fn migrate(fields: &Value) -> Option<EventBody> {
         return Some(EventBody::SupervisorEntry(SupervisorEntry { shown_as: kind, text, reference }));
     }
     Some(match kind {
-        EventKind::Requested => EventBody::Requested { text },
-        EventKind::Followup => EventBody::Followup { text },
+        EventKind::Requested => EventBody::Requested { text, files: Vec::new() },
+        EventKind::Followup => EventBody::Followup { text, files: Vec::new() },
         EventKind::Question => EventBody::Question,
-        EventKind::Answered => EventBody::Answered { text },
+        EventKind::Answered => EventBody::Answered { text, files: Vec::new() },
         EventKind::Withdrawn => EventBody::Withdrawn { reason: text },
         EventKind::Context => {
             let (hook, said) = text.strip_prefix("From the hook ")?.split_once(":\n")?;

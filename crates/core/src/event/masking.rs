@@ -66,10 +66,12 @@ impl ToolCall {
 
 fn body_texts(body: &mut EventBody) -> MaskableTexts<'_> {
     match body {
-        EventBody::Requested { text }
-        | EventBody::Followup { text }
-        | EventBody::Answered { text }
-        | EventBody::Withdrawn { reason: text }
+        EventBody::Requested { text, files }
+        | EventBody::Followup { text, files }
+        | EventBody::Answered { text, files } => {
+            [text].into_iter().chain(files.iter_mut().flat_map(attachment_texts)).collect()
+        }
+        EventBody::Withdrawn { reason: text }
         | EventBody::Message { text }
         | EventBody::Thought { text }
         | EventBody::Step { text }

@@ -62,6 +62,16 @@ impl Event {
         }
     }
 
+    /// The files that came with the user's message.
+    pub fn sent_files(&self) -> &[Attachment] {
+        match &self.body {
+            EventBody::Requested { files, .. }
+            | EventBody::Followup { files, .. }
+            | EventBody::Answered { files, .. } => files,
+            _ => &[],
+        }
+    }
+
     pub fn tool_call(&self) -> Option<&ToolCall> {
         match &self.body {
             EventBody::Tool { call } => Some(call),

@@ -16,9 +16,9 @@ impl Event {
 impl EventBody {
     pub(super) fn words(&self) -> Cow<'_, str> {
         match self {
-            Self::Requested { text }
-            | Self::Followup { text }
-            | Self::Answered { text }
+            Self::Requested { text, .. }
+            | Self::Followup { text, .. }
+            | Self::Answered { text, .. }
             | Self::Withdrawn { reason: text }
             | Self::Message { text }
             | Self::Thought { text }

@@ -24,6 +24,8 @@ pub enum HostCapability {
     Stop,
     #[strum(to_string = "take a choice of worker, model, effort, mode or base")]
     Choices,
+    #[strum(to_string = "take files")]
+    Files,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]

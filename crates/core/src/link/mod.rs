@@ -107,6 +107,12 @@ pub enum HubMessage {
         order: Order,
         from: Sender,
     },
+    /// A part of a file that the next send names, in base64. A file comes in parts so that a slow link is never silent.
+    FilePart {
+        id: String,
+        offset: u64,
+        data: String,
+    },
     Query {
         id: u64,
         #[serde(deserialize_with = "lenient::or_fallback")]

@@ -35,6 +35,7 @@ fn request(text: &str) -> Order {
         attempts: None,
         choices: Vec::new(),
         base: None,
+        files: Vec::new(),
     }
 }
 

@@ -7,6 +7,7 @@ mod model_error;
 mod models;
 mod modes;
 mod monitor;
+mod pictures;
 mod quirks;
 mod session;
 mod sign_in;
@@ -27,7 +28,7 @@ pub(crate) use self::{
         AgentFamily, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files, stays_in_the_sandbox,
         streamed_output_of, text_of,
     },
-    session::{OpenedSession, Worker, WorkerLaunch},
+    session::{OpenedSession, Prompt, PromptContent, Worker, WorkerLaunch},
     sign_in::SignInFile,
     steering::SteeringOutcome,
     terminal::TerminalLaunch,

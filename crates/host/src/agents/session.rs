@@ -6,9 +6,10 @@ use agent_client_protocol::{
     Error, ErrorCode, JsonRpcMessage, JsonRpcRequest, UntypedMessage,
     schema::ProtocolVersion,
     v1::schema::{
-        CancelNotification, ClientCapabilities, ElicitationCapabilities, ElicitationFormCapabilities, Implementation,
-        InitializeRequest, LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
-        PromptRequest, PromptResponse, SessionId, SetSessionConfigOptionRequest, SetSessionModeRequest,
+        CancelNotification, ClientCapabilities, ContentBlock, ElicitationCapabilities, ElicitationFormCapabilities,
+        Implementation, InitializeRequest, LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest,
+        NewSessionResponse, PromptRequest, PromptResponse, SessionId, SetSessionConfigOptionRequest,
+        SetSessionModeRequest,
     },
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -22,6 +23,7 @@ use super::{
     models::{KnownModels, SessionSetting, SessionSettings},
     modes::OfferedModes,
     monitor::TurnMonitor,
+    pictures,
     quirks::AgentFamily,
     steering::{self, SteeringOutcome},
 };
@@ -43,6 +45,7 @@ pub(crate) struct Worker {
     pub can_load: bool,
     /// Whether a message can join a turn that is under way.
     pub can_steer: bool,
+    takes_pictures: bool,
     spec: WorkerSpec,
     modes: OfferedModes,
     settings: SessionSettings,
@@ -54,6 +57,19 @@ pub(crate) enum OpenedSession {
     /// The agent has the earlier conversation.
     Loaded,
     New,
+}
+
+/// What a worker is to be told.
+pub(crate) struct Prompt {
+    pub words: String,
+    pub pictures: Vec<PathBuf>,
+}
+
+/// A prompt as the agent takes it.
+pub(crate) struct PromptContent {
+    blocks: Vec<ContentBlock>,
+    /// What the user should know about the pictures that are left out, each worded to follow the task's id.
+    pub notices: Vec<String>,
 }
 
 /// A worker's command, with its adapter fetched.
@@ -117,6 +133,7 @@ impl Worker {
             session: SessionId::new(""),
             can_load: false,
             can_steer: false,
+            takes_pictures: false,
             spec,
             modes,
             settings: SessionSettings::default(),
@@ -134,6 +151,7 @@ impl Worker {
             worker.name
         );
         worker.can_load = agent.agent_capabilities.load_session;
+        worker.takes_pictures = agent.agent_capabilities.prompt_capabilities.image;
         worker.can_steer = steering::is_supported(agent.meta.as_ref());
         Ok(worker)
     }
@@ -242,15 +260,33 @@ impl Worker {
         self.require(request, &format!("switch to {id}")).await
     }
 
+    /// Puts a prompt's pictures beside its words. One that the model cannot be shown is left out, and stays a file.
+    pub async fn content_of(&self, Prompt { words, pictures }: Prompt) -> PromptContent {
+        let mut content = PromptContent { blocks: vec![words.into()], notices: Vec::new() };
+        for path in pictures {
+            let why = match pictures::as_content(&path).await {
+                Ok(_) if !self.takes_pictures => format!("the worker {} takes no pictures", self.name),
+                Ok(block) => {
+                    content.blocks.push(block);
+                    continue;
+                }
+                Err(error) => format!("it cannot be read as a picture ({error})"),
+            };
+            let name = path.file_name().unwrap_or_default().display();
+            content.notices.push(format!("has {name} only as a file, because {why}"));
+        }
+        content
+    }
+
     /// Starts a turn. The caller reads the connection until the returned future ends it.
-    pub fn prompt(&mut self, words: String) -> impl Future<Output = Result<PromptResponse, Error>> + use<> {
+    pub fn prompt(&mut self, content: PromptContent) -> impl Future<Output = Result<PromptResponse, Error>> + use<> {
         self.monitor.start_turn();
-        self.connection.peer.send_request(PromptRequest::new(self.session.clone(), vec![words.into()])).block_task()
+        self.connection.peer.send_request(PromptRequest::new(self.session.clone(), content.blocks)).block_task()
     }
 
     /// Adds a message to the turn that is under way. The caller goes on reading the connection meanwhile.
-    pub fn steer(&self, words: String) -> impl Future<Output = SteeringOutcome> + use<> {
-        steering::steer(self.connection.peer.clone(), self.session.clone(), vec![words.into()])
+    pub fn steer(&self, content: PromptContent) -> impl Future<Output = SteeringOutcome> + use<> {
+        steering::steer(self.connection.peer.clone(), self.session.clone(), content.blocks)
     }
 
     /// Whether a message that the agent has taken mid-turn is in its conversation at once. Claude Code breaks off its

@@ -28,7 +28,7 @@ use tokio_tungstenite::{
 
 use crate::{
     attachments, dispatch::LinkInput, host::Host, hub_address::HubAddress, incoming::IncomingSend, restored, retention,
-    tasks,
+    sent_files, tasks,
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -86,7 +86,7 @@ pub(crate) async fn stay_linked(
                     ended = write_to_hub(
                         host, (hub, silence), &capabilities, &mut sink, cursor, trouble.clone(), query_receiver,
                     ) => ended,
-                    ended = read_from_hub(&mut stream, silence, &inputs, queries) => ended,
+                    ended = read_from_hub(host, &mut stream, silence, &inputs, queries) => ended,
                     ended = retention::sweep_daily(host, retention, cursor, &mut last_cleanup) => ended,
                 };
                 // A link that drops at once, as from a hub with a full disk, keeps backing off.
@@ -157,6 +157,7 @@ async fn dial(host: &Host, hub: &HubAddress, inputs: &mpsc::UnboundedSender<Link
         let known = loop {
             match read(&mut socket, silence).await? {
                 HubMessage::Known(known) => break known,
+                HubMessage::FilePart { id, offset, data } => store_file_part(host, &id, offset, &data),
                 HubMessage::Send { id, order, from } => {
                     early.push(LinkInput::Send(IncomingSend { id, order, from }.into()))
                 }
@@ -239,6 +240,7 @@ async fn write_to_hub(
 }
 
 async fn read_from_hub(
+    host: &Host,
     stream: &mut SplitStream<Socket>,
     silence: Duration,
     inputs: &mpsc::UnboundedSender<LinkInput>,
@@ -249,9 +251,17 @@ async fn read_from_hub(
             HubMessage::Send { id, order, from } => {
                 inputs.send(LinkInput::Send(IncomingSend { id, order, from }.into()))?
             }
+            HubMessage::FilePart { id, offset, data } => store_file_part(host, &id, offset, &data),
             HubMessage::Query { id, query } => queries.send((id, query))?,
             _ => {}
         }
+    }
+}
+
+/// A part that cannot be stored gets its send refused, and the link goes on.
+fn store_file_part(host: &Host, id: &str, offset: u64, data: &str) {
+    if let Err(error) = sent_files::store_part(&host.layout, id, offset, data) {
+        tracing::warn!("a part of a file from the hub was not stored: {error:#}");
     }
 }
 

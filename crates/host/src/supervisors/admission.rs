@@ -25,6 +25,10 @@ impl OutsideSupervisor {
                 Refusal::conflict(format!("this machine's supervisor is {kind}, which makes its own choices"))
                     .with_advice("say in the text which worker, model, effort, mode or base you want")
             }
+            SupervisorKind::Openclaw | SupervisorKind::Ledger if !send.order.files().is_empty() => {
+                Refusal::conflict(format!("this machine's supervisor is {kind}, which takes no files"))
+                    .with_advice("put what matters in the text")
+            }
             _ if send.order.names_a_number() && self.has_started_over_since(send.from.seen) => Refusal::conflict(
                 "this machine's task and question ids have started over since this was sent, so it could have \
                      reached the wrong one",

@@ -81,7 +81,7 @@ impl SendIntake<'_> {
                 self.request_of_agent(text, repo, project, *priority).await
             }
             Order::Followup { task, text, .. } => self.followup(task, text).await,
-            Order::Answer { question, reply } => self.answer(*question, reply).await,
+            Order::Answer { question, reply, .. } => self.answer(*question, reply).await,
             Order::Context { task, hook, text } => {
                 let words = text::as_data(hook, text);
                 self.begin("").await?;

@@ -1,15 +1,18 @@
 //! All that tieline says to a worker.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tieline_core::{Answer, Question, QuestionKind, text};
+use tieline_core::{Answer, Question, QuestionKind, limits, text};
 use tieline_store::host::{PromptSubject, QuestionRecord, WorkerInput, WorkerInputBody, WorkerInputStage};
 
 use crate::{
+    agents::Prompt,
     git::{Hook, name_list},
     journal::TaskTransaction,
+    layout::Layout,
     policy::{PermissionMode, Rules},
+    sent_files,
     worker_tools::COMPUTER_SERVER,
 };
 
@@ -44,8 +47,10 @@ pub(crate) async fn compose(
     is_new: bool,
     rules: &Rules,
     surroundings: Surroundings<'_>,
-) -> Result<String> {
+    layout: &Layout,
+) -> Result<Prompt> {
     let mut parts = Vec::new();
+    let mut pictures = Vec::new();
     let is_plan = rules.mode() == PermissionMode::Plan;
     if transaction.record.was_told_to_plan.replace(is_plan) == Some(!is_plan) && !is_new {
         let change =
@@ -67,7 +72,8 @@ pub(crate) async fn compose(
         let mut earlier = Vec::new();
         for input in transaction.store.read_inputs(transaction.id()).await? {
             if !matches!(input.body, WorkerInputBody::Note { .. } | WorkerInputBody::AddedWords { .. }) {
-                earlier.push(input_text(transaction, &input).await?);
+                earlier.push(input_with_files(transaction, &input, layout).await?);
+                pictures.extend(pictures_of(&input, layout));
             }
         }
         if let Some((request, rest)) = earlier.split_first() {
@@ -91,7 +97,8 @@ pub(crate) async fn compose(
         parts.push(REPEATED_INPUT.into());
     }
     for input in inputs {
-        parts.push(input_text(transaction, input).await?);
+        parts.push(input_with_files(transaction, input, layout).await?);
+        pictures.extend(pictures_of(input, layout));
     }
     let told = std::mem::replace(&mut transaction.record.refusals_told, transaction.record.refusals.len());
     if let untold @ [_, ..] = &transaction.record.refusals[told..] {
@@ -104,16 +111,41 @@ pub(crate) async fn compose(
             open.question.id
         ));
     }
-    Ok(parts.join("\n\n"))
+    // A new conversation is shown the latest pictures, and has the others as files.
+    let pictures = pictures.split_off(pictures.len().saturating_sub(limits::SENT_FILES));
+    Ok(Prompt { words: parts.join("\n\n"), pictures })
 }
 
 /// Composes the message that hands `inputs` over in the middle of a turn.
-pub(crate) async fn compose_for_steering(transaction: &mut TaskTransaction, inputs: &[WorkerInput]) -> Result<String> {
+pub(crate) async fn compose_for_steering(
+    transaction: &mut TaskTransaction,
+    inputs: &[WorkerInput],
+    layout: &Layout,
+) -> Result<Prompt> {
     let mut parts = Vec::new();
     for input in inputs {
-        parts.push(input_text(transaction, input).await?);
+        parts.push(input_with_files(transaction, input, layout).await?);
     }
-    Ok(parts.join("\n\n"))
+    Ok(Prompt {
+        words: parts.join("\n\n"),
+        pictures: inputs.iter().flat_map(|input| pictures_of(input, layout)).collect(),
+    })
+}
+
+async fn input_with_files(transaction: &mut TaskTransaction, input: &WorkerInput, layout: &Layout) -> Result<String> {
+    let mut words = input_text(transaction, input).await?;
+    if !input.files.is_empty() {
+        words += "\n\nThe user sent these files with it. They are not in the repository, so copy one there only if the \
+                  work needs it there:";
+        for file in &input.files {
+            words += &format!("\n- {} ({} bytes)", sent_files::path(layout, input.task, file).display(), file.bytes);
+        }
+    }
+    Ok(words)
+}
+
+fn pictures_of(input: &WorkerInput, layout: &Layout) -> impl Iterator<Item = PathBuf> {
+    input.files.iter().filter(|file| file.is_picture()).map(|file| sent_files::path(layout, input.task, file))
 }
 
 fn how_to_end(rules: &Rules) -> String {

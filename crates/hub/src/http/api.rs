@@ -68,7 +68,7 @@ pub(super) async fn call(
     body: Body,
 ) -> Result<Json<Value>, HttpError> {
     let entry = catalog::find(&name).ok_or_else(|| Refusal::not_found("no operation has that name"))?;
-    let body = read_body(body, limits::BODY_BYTES).await?;
+    let body = read_body(body, entry.body_bytes).await?;
     let arguments: Map<_, _> =
         serde_json::from_slice(&body).map_err(|_| Refusal::invalid("the body must be one JSON object, in UTF-8"))?;
     let call = Call { request_id: Some(request_id), ..Call::new(&hub, caller, Reader::Person) };

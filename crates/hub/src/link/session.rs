@@ -35,6 +35,9 @@ const OUTBOX_PAGE: i64 = 32;
 /// How often a quiet machine is recorded as seen, in case the hub is killed before the link ends.
 const SEEN_INTERVAL_SECONDS: i64 = 5 * 60;
 
+/// A multiple of three, so that each part of a file in base64 can be decoded by itself.
+const FILE_PART_BYTES: usize = 3 << 16;
+
 type PendingQueries = Mutex<HashMap<u64, oneshot::Sender<Result<Value, Refusal>>>>;
 
 /// Why a link ended.
@@ -194,6 +197,9 @@ impl LinkSession<'_> {
                     } else {
                         let request_id = &from.request_id;
                         tracing::info!(target: REQUEST_LOG_TARGET, request_id, send = %id, machine = %name, "sent");
+                        for file in order.files() {
+                            self.send_file(sink, &file.id).await?;
+                        }
                         write(sink, &HubMessage::Send { id, order, from }).await?;
                     }
                     last_sent = seq;
@@ -219,6 +225,19 @@ impl LinkSession<'_> {
                 },
             }
         }
+    }
+
+    /// Writes a file in parts. If the hub no longer has the file, the machine refuses the send that names it.
+    async fn send_file(&self, sink: &mut SplitSink<WebSocket, Message>, id: &str) -> Result<(), LinkEnd> {
+        let Some((_, data)) = self.links.store.attachment(self.machine.account, id).await? else { return Ok(()) };
+        for (index, part) in data.as_bytes().chunks(FILE_PART_BYTES / 3 * 4).enumerate() {
+            let offset = (index * FILE_PART_BYTES) as u64;
+            write(sink, &HubMessage::FilePart { id: id.into(), offset, data: String::from_utf8_lossy(part).into() })
+                .await?;
+            // The machine's answers to these are all that the hub hears of it meanwhile.
+            sink.send(Message::Ping(Default::default())).await.map_err(|_| LinkEnd::Closed)?;
+        }
+        Ok(())
     }
 
     /// Reads from the machine, and stores the events and attachments that it sends.

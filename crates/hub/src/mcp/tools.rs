@@ -54,9 +54,13 @@ impl BridgeTool {
             .open_world(false);
         // This hint has a meaning only for a tool that changes something.
         annotations.idempotent_hint = entry.effect.writes().then_some(entry.effect != Effect::Adds);
-        let listing = Tool::new(format!("{PREFIX}{}", entry.name), description, (declaration.argument_schema)())
+        let mut listing = Tool::new(format!("{PREFIX}{}", entry.name), description, (declaration.argument_schema)())
             .with_title(title)
             .with_annotations(annotations);
+        // ChatGPT then passes the user's own files for that argument.
+        if listing.input_schema.get("properties").is_some_and(|properties| properties.get("files").is_some()) {
+            listing.meta.get_or_insert_default().insert("openai/fileParams".into(), ["files"].into());
+        }
         Self { entry, listing, is_optional }
     }
 

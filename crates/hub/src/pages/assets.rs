@@ -18,6 +18,8 @@ macro_rules! files {
 files! {
     "style.css" is "text/css",
     "dashboard.js" is "text/javascript",
+    "forms.js" is "text/javascript",
+    "transcript.js" is "text/javascript",
     "handover.js" is "text/javascript",
     "open.js" is "text/javascript",
     "passkeys.js" is "text/javascript",

@@ -1,5 +1,5 @@
-//! A worker's screenshots and files. Only a picture or plain text is ever shown, so none of them can run on this
-//! origin.
+//! A worker's screenshots and files, and those that the user sent. Only a picture or plain text is ever shown, so none
+//! of them can run on this origin.
 
 use axum::{
     extract::Path,

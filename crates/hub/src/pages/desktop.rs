@@ -145,6 +145,7 @@ async fn hand_back(context: &PageContext, machine: &Name, id: TaskId, outcome: &
     if let Some(asked) = open.iter().find(|open| open.value.at_desktop) {
         let choice = Some(outcome.to_owned()).filter(|outcome| !outcome.is_empty());
         let answer = AnswerQuestion {
+            files: Default::default(),
             question: asked.value.id,
             text: None,
             choice,

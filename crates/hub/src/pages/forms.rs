@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use futures::future::BoxFuture;
 use maud::{Markup, html};
 use serde::{Deserialize, de::DeserializeOwned};
-use tieline_core::{Name, Priority, Refusal, TaskOrRequest};
+use tieline_core::{Name, PermissionMode, Priority, Refusal, TaskOrRequest};
 
 use crate::{
     accounts::{DisconnectApp, GrantComputer, SetControl},
@@ -18,7 +18,8 @@ use crate::{
     operation::{Call, Operation, deserialize_arguments},
     paths::task_path,
     tasks::{
-        AnswerQuestion, CancelTask, CheckTask, DecidePrompt, DiscardTask, LandTask, RequestTask, SendFollowup, StopTask,
+        AnswerQuestion, CancelTask, CheckTask, DecidePrompt, DiscardTask, LandTask, RequestTask, SendFollowup,
+        SentFiles, StopTask,
     },
 };
 
@@ -131,17 +132,40 @@ pub(super) struct NewTaskForm {
     destination: Option<String>,
     priority: Option<Priority>,
     attempts: Option<u8>,
+    base: Option<String>,
+    worker: Option<Name>,
+    model: Option<String>,
+    effort: Option<String>,
+    mode: Option<PermissionMode>,
+    #[serde(default)]
+    files: SentFiles,
 }
 
 impl DashboardForm for NewTaskForm {
     const NAME: &str = RequestTask::NAME;
 
     async fn submit(self, call: &Call) -> Result<FormOutcome, Refusal> {
-        let Self { text, destination, priority, attempts } = self;
+        let Self { text, destination, priority, attempts, base, worker, model, effort, mode, files } = self;
         let mut parts = destination.iter().flat_map(|destination| destination.splitn(2, ' '));
         let machine = parts.next().map(str::parse).transpose()?;
         let repo = parts.next().map(String::from);
-        let request = RequestTask { text, repo, priority, attempts, machine, ..RequestTask::default() };
+        let worker = worker.iter().map(Name::to_string).collect();
+        let model = model.into_iter().collect();
+        let request = RequestTask {
+            text,
+            repo,
+            project: None,
+            priority,
+            attempts,
+            worker,
+            model,
+            effort,
+            mode,
+            base,
+            files,
+            machine,
+            key: None,
+        };
         let requested = catalog::run(call, request).await?;
         Ok(FormOutcome::GoTo {
             path: requested.task.map_or("/machines".into(), |task| task_path(&requested.machine, task)),
@@ -159,22 +183,26 @@ pub(super) struct FollowupForm {
     /// The line of the diff that a review's comment is about.
     #[serde(rename = "about")]
     quoted_line: Option<String>,
+    worker: Option<Name>,
+    model: Option<String>,
+    effort: Option<String>,
+    mode: Option<PermissionMode>,
+    #[serde(default)]
+    files: SentFiles,
 }
 
 impl DashboardForm for FollowupForm {
     const NAME: &str = SendFollowup::NAME;
 
     async fn submit(self, call: &Call) -> Result<FormOutcome, Refusal> {
-        let Self { task, machine, text, quoted_line } = self;
+        let Self { task, machine, text, quoted_line, worker, model, effort, mode, files } = self;
         let text = match quoted_line {
             Some(line) => format!("{line}\n\n{text}"),
             None => text,
         };
-        let sent = catalog::run(
-            call,
-            SendFollowup { task, text, worker: None, model: None, effort: None, mode: None, machine, key: None },
-        )
-        .await?;
+        let sent =
+            catalog::run(call, SendFollowup { task, text, worker, model, effort, mode, files, machine, key: None })
+                .await?;
         Ok(FormOutcome::Message(send_message(sent.note, sent.repeat, "Sent.")))
     }
 }

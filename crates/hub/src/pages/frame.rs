@@ -61,8 +61,22 @@ impl PageContext {
 
     /// Renders the form `F`, with these hidden fields before its visible ones.
     pub fn form<F: DashboardForm>(&self, hidden_fields: &[HiddenField], fields: Markup) -> Markup {
+        self.form_encoded_as::<F>(None, hidden_fields, fields)
+    }
+
+    /// Renders a form that has a [`file_field`](super::parts::file_field).
+    pub fn form_with_files<F: DashboardForm>(&self, hidden_fields: &[HiddenField], fields: Markup) -> Markup {
+        self.form_encoded_as::<F>(Some("multipart/form-data"), hidden_fields, fields)
+    }
+
+    fn form_encoded_as<F: DashboardForm>(
+        &self,
+        encoding: Option<&str>,
+        hidden_fields: &[HiddenField],
+        fields: Markup,
+    ) -> Markup {
         html! {
-            form method="post" action={ "/do/" (F::NAME) } {
+            form method="post" action={ "/do/" (F::NAME) } enctype=[encoding] {
                 (csrf_field(&self.session))
                 input type="hidden" name="back" value=(self.page_path);
                 @for (name, value) in hidden_fields { input type="hidden" name=(name) value=(value); }

@@ -5,6 +5,7 @@
 
 mod assets;
 mod attachments;
+mod choices;
 mod consent;
 mod desktop;
 mod device;
@@ -19,14 +20,14 @@ mod mailbox;
 mod markdown;
 mod parts;
 mod passkeys;
-mod submit;
-
+mod posted_form;
 mod questions;
 mod race;
 mod review;
 mod settings;
 mod sign_in;
 mod sso;
+mod submit;
 mod task;
 mod tasks;
 mod timeline;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
-use tieline_core::{CheckRun, Task, TaskState, text};
+use tieline_core::{CheckRun, Task, TaskState, limits, text};
 use tieline_store::hub::Mirrored;
 
 use crate::{auth::sessions::BrowserSession, paths::task_path};
@@ -20,6 +20,11 @@ pub(super) fn prose(message: &str) -> Markup {
     html! {
         @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } }
     }
+}
+
+/// Renders the field that adds pictures and files to a message. The script also puts there what is pasted or dropped.
+pub(super) fn file_field() -> Markup {
+    html! { input type="file" name="files" multiple aria-label="Pictures and files" data-most-bytes=(limits::SENT_FILE_BYTES); }
 }
 
 pub(super) fn counted(count: usize, what: &str) -> String {

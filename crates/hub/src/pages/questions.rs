@@ -6,7 +6,7 @@ use tieline_core::{Choice, Name, Question, QuestionKind, Task, text};
 use super::{
     frame::{HiddenField, PageContext},
     markdown,
-    parts::time,
+    parts::{file_field, time},
 };
 use crate::{
     paths::{desktop_path, task_path},
@@ -91,11 +91,12 @@ pub(super) fn card(
                 }
                 @if !question.options_only {
                     @let words = if options.is_empty() { "Your answer" } else { "Or in your own words" };
-                    (context.form::<AnswerQuestion>(&about, html! {
+                    (context.form_with_files::<AnswerQuestion>(&about, html! {
                         div.compose {
                             textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {}
                             button.primary[options.is_empty()] { "Answer" }
                         }
+                        (file_field())
                     }))
                 }
             }

@@ -15,41 +15,16 @@ use url::form_urlencoded;
 use super::{
     forms::{FORMS, FormOutcome},
     frame::{ErrorPage, PageContext, page},
+    posted_form::PostedForm,
 };
 use crate::{
     paths::safe_return_path,
     web::{HttpError, read_body},
 };
 
-/// A form's body, with the two fields that every form has taken out.
-#[derive(Default)]
-struct PostedForm {
-    csrf_token: String,
-    /// The page that the form is on.
-    return_path: String,
-    /// The form's own fields that are not empty, URL-encoded.
-    fields: String,
-}
-
-impl PostedForm {
-    fn parse(body: &[u8]) -> Self {
-        let mut form = Self::default();
-        let mut fields = form_urlencoded::Serializer::new(String::new());
-        for (name, value) in form_urlencoded::parse(body).filter(|(_, value)| !value.is_empty()) {
-            match &*name {
-                "proof" => form.csrf_token = value.into(),
-                "back" => form.return_path = value.into(),
-                // A browser sends every line end in a field as CRLF.
-                _ => _ = fields.append_pair(&name, &value.replace("\r\n", "\n")),
-            }
-        }
-        Self { fields: fields.finish(), ..form }
-    }
-}
-
 pub(super) async fn submit(context: PageContext, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Response {
-    let form = match read_body(body, limits::BODY_BYTES).await {
-        Ok(body) => PostedForm::parse(&body),
+    let form = match PostedForm::read(&context, &headers, body).await {
+        Ok(form) => form,
         Err(error) => return error.into_response(),
     };
     let outcome = run_form(&context, &name, &form).await;
@@ -64,7 +39,7 @@ async fn run_form(context: &PageContext, name: &str, form: &PostedForm) -> Resul
     context.session.check_csrf_token(&form.csrf_token)?;
     let handler =
         FORMS.iter().find(|handler| handler.name == name).ok_or_else(|| Refusal::not_found("no form does that"))?;
-    (handler.parse_and_submit)(&context.call, &form.fields).await
+    (handler.parse_and_submit)(&context.call, &form.encoded_fields()).await
 }
 
 /// The answer that `dashboard.js` reads.

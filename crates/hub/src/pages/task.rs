@@ -7,12 +7,15 @@ use axum::{
 use jiff::SignedDuration;
 use maud::{Markup, html};
 use serde::Deserialize;
-use tieline_core::{EventKind, Name, Order, QuestionId, Refusal, Task, TaskId, TaskOrRequest, Usage, text};
+use tieline_core::{
+    EventKind, Name, Order, PermissionMode, QuestionId, Refusal, Task, TaskId, TaskOrRequest, TaskState, Usage, text,
+};
 
 use super::{
+    choices::{self, Place},
     forms::FollowupForm,
     frame::{ErrorPage, HiddenField, PageContext},
-    parts::{LIST_BYTES, all, badge, time, within},
+    parts::{LIST_BYTES, all, badge, file_field, time, within},
     questions::{CARD_BYTES, card},
     timeline,
 };
@@ -118,6 +121,13 @@ pub(super) async fn show(
     }));
     let earlier = rows.get(entries.len()).map(|next| next.seq + 1);
     let about: [HiddenField; 2] = [("task", &id), ("machine", &machine)];
+    let machines = store.machines(account).await?;
+    let place = machines.iter().find(|known| known.name == machine).and_then(|known| {
+        let repo = known.profile.repos.iter().find(|repo| repo.path == task.repo)?;
+        Some(Place { value: String::new(), machine: &known.profile, repo })
+    });
+    let has_a_plan = task.state == TaskState::Completed && task.mode == Some(PermissionMode::Plan);
+    let mode_after_plan = place.as_ref().map(|place| &place.repo.mode).filter(|mode| has_a_plan && *mode != "plan");
     let body = html! {
         div #head data-live { (context.heading(&machine, &task, TaskTab::Timeline)) }
         div #story data-live data-follow {
@@ -126,6 +136,14 @@ pub(super) async fn show(
             }
             ol #timeline .timeline { (all(entries.into_iter().rev())) (queued) }
             @if before.is_some() { p #newest .more { a.button href=(path) { "Newest" } } }
+        }
+        div #go-ahead data-live {
+            @if let Some(mode) = mode_after_plan {
+                (context.form::<FollowupForm>(&about, html! {
+                    input type="hidden" name="text" value="Go ahead with the plan.";
+                    button.primary.aside name="mode" value=(mode) { "Go ahead with the plan" }
+                }))
+            }
         }
         div #desktop data-live {
             @if task.desktop && context.online.contains_key(&machine) {
@@ -136,10 +154,17 @@ pub(super) async fn show(
         div #needs .stack data-live data-guard {
             @for open in &open { (card(&context, &machine, &open.value, None, CARD_BYTES)) }
         }
-        (context.form::<FollowupForm>(&about, html! {
+        (context.form_with_files::<FollowupForm>(&about, html! {
             div.compose {
                 textarea name="text" rows="1" aria-label="Follow-up" placeholder="Send a follow-up" required {}
                 button { "Send" }
+            }
+            @if let Some(place) = place {
+                (file_field())
+                details.add {
+                    summary { "Change the worker, model or mode" }
+                    div.pair { (choices::worker_fields(&[place], "As it is")) }
+                }
             }
         }))
         div #cancel .buttons data-live {

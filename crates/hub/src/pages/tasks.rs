@@ -7,13 +7,17 @@ use tieline_core::{Name, limits};
 use tieline_store::hub::{Machine, REVIEW, TaskSearch};
 
 use super::{
+    choices::{self, Place},
     forms::NewTaskForm,
     frame::{ErrorPage, PageContext},
-    parts::{all, empty, task_row},
+    parts::{all, empty, file_field, task_row},
 };
 use crate::{
     paths::url_encode,
-    tasks::supervisors::{self, RequestTarget},
+    tasks::{
+        machine_view,
+        supervisors::{self, RequestTarget},
+    },
 };
 
 pub(super) const OPEN_STATES: [&str; 4] = ["queued", "running", "waiting", "checking"];
@@ -92,24 +96,30 @@ pub(super) async fn list(
 
 pub(super) async fn new(context: PageContext) -> Result<Response, ErrorPage> {
     let (store, account) = context.store();
-    let body =
-        html! { header.top { h1 { "New task" } } div.card { (form(&context, &store.machines(account).await?)) } };
+    let with_fresh_profile = async |machine: Machine| Machine {
+        profile: machine_view(&context.call, machine.clone()).await.profile,
+        ..machine
+    };
+    let machines = futures::future::join_all(store.machines(account).await?.into_iter().map(with_fresh_profile)).await;
+    let body = html! { header.top { h1 { "New task" } } div.card { (form(&context, &machines)) } };
     context.show("Tasks", "New task", body).await
 }
 
 pub(super) fn form(context: &PageContext, machines: &[Machine]) -> Markup {
     // Each destination is a machine's name, and then a space and a repository's path if the machine has repositories.
     let mut destinations = Vec::new();
+    let mut places = Vec::new();
     for Machine { name, profile, .. } in machines {
         let offline_note = if context.online.contains_key(name) { "" } else { " (offline)" };
         match supervisors::request_target(profile) {
             RequestTarget::None => {}
-            RequestTarget::EachRepository => destinations.extend(
-                profile
-                    .repos
-                    .iter()
-                    .map(|repo| (format!("{name} {}", repo.path), format!("{} on {name}{offline_note}", repo.name))),
-            ),
+            RequestTarget::EachRepository => {
+                for repo in &profile.repos {
+                    let value = format!("{name} {}", repo.path);
+                    destinations.push((value.clone(), format!("{} on {name}{offline_note}", repo.name)));
+                    places.push(Place { value, machine: profile, repo });
+                }
+            }
             RequestTarget::Named(target) => {
                 destinations.push((name.to_string(), format!("{target} on {name}{offline_note}")))
             }
@@ -120,12 +130,13 @@ pub(super) fn form(context: &PageContext, machines: &[Machine]) -> Markup {
             p { "No machine has a repository to work in yet. " a href="/start" { "See the first steps." } }
         };
     }
-    context.form::<NewTaskForm>(&[], html! {
+    context.form_with_files::<NewTaskForm>(&[], html! {
         label {
             "What should be done?"
             textarea name="text" rows="5" placeholder="Add a test for the date parser"
                 required {}
         }
+        (file_field())
         div.pair {
             label {
                 "Where" select name="place" { @for (value, name) in &destinations { option value=(value) { (name) } } }
@@ -143,6 +154,7 @@ pub(super) fn form(context: &PageContext, machines: &[Machine]) -> Markup {
                     @for count in 2..=limits::ATTEMPTS { option value=(count) { "A race of " (count) } }
                 }
             }
+            @if !places.is_empty() { (choices::base_field(&places)) (choices::worker_fields(&places, "As usual")) }
         }
         div.buttons { button.primary { "Start" } }
     })

@@ -71,6 +71,7 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
         html! { li id={ "event-" (event.id) } .note .notice[event.kind() == EventKind::Notice] { (body) } }
     };
     let plain = || html! { p.words dir="auto" { (text::plain(words)) } };
+    let with_files = || html! { (plain()) (gallery(event.sent_files())) };
     let short = || text::shorten(&text::plain(words), 600).into_owned();
     let checked = html! {
         @if let Some(evidence) = event.evidence() {
@@ -111,12 +112,12 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
         (_, EventKind::Failed) => labelled("card failed", "Failed", html! { (plain()) (checked) (attached()) }),
         (_, EventKind::Check) => labelled("said", "Check", html! { (plain()) (checked) }),
         (_, EventKind::Attached) => labelled("said", "Attached", attached()),
-        (_, EventKind::Requested) => labelled("sent", "Request", plain()),
-        (_, EventKind::Followup) => labelled("sent", "Follow-up", plain()),
+        (_, EventKind::Requested) => labelled("sent", "Request", with_files()),
+        (_, EventKind::Followup) => labelled("sent", "Follow-up", with_files()),
         (_, EventKind::Answered) => {
             let body = html! {
                 @if let Some(asked) = &event.question { p.quiet { "To: " bdi { (text::title(&asked.text)) } } }
-                (plain())
+                (with_files())
             };
             labelled("sent", "Answer", body)
         }

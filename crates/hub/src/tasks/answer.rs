@@ -5,12 +5,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    Choice, IdempotencyKey, Name, Order, Question, QuestionId, QuestionKind, QuestionStatus, Reader, Refusal, Reply,
-    ReplyVerdict, Scope, SendState, TaskId,
+    Attachment, Choice, IdempotencyKey, Name, Order, Question, QuestionId, QuestionKind, QuestionStatus, Reader,
+    Refusal, Reply, ReplyVerdict, Scope, SendState, TaskId,
 };
 use tieline_store::hub::Mirrored;
 
-use super::supervisors;
+use super::{SentFiles, supervisors};
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration},
     results::Render,
@@ -29,6 +29,9 @@ pub struct AnswerQuestion {
     pub text: Option<String>,
     /// The key of the option that the user picked. For a permission prompt, "deny" or "allow".
     pub choice: Option<String>,
+    /// Pictures and files from the user, if this app can pass them.
+    #[serde(default, skip_serializing_if = "SentFiles::is_empty")]
+    pub files: SentFiles,
     /// The task that you believe the question is on. The answer is refused if it is on another.
     pub task: Option<TaskId>,
     /// Only if two machines share this id.
@@ -97,7 +100,7 @@ impl Operation for AnswerQuestion {
     async fn run(self, call: &Call) -> Result<Answered, Refusal> {
         let question = call.question(self.question, self.machine.as_ref()).await?;
         let reply = Reply { text: self.text, choice: self.choice, task: self.task, by_owner: false };
-        answer(call, question, reply, self.key.as_ref()).await
+        answer(call, question, reply, self.files.store(call).await?, self.key.as_ref()).await
     }
 }
 
@@ -124,7 +127,7 @@ impl Operation for DecidePrompt {
         let reply = Reply { text: self.text, choice: Some(choice.into()), task: None, by_owner: true };
         let machine = question.machine.clone();
         let is_landing = self.allow && question.value.landing.is_some();
-        let mut answered = answer(call, question, reply, None).await?;
+        let mut answered = answer(call, question, reply, Vec::new(), None).await?;
         match &answered.choice {
             Some(first) if first != choice => {
                 Err(Refusal::conflict(format!("question {id} was already answered with \"{first}\", and that stands"))
@@ -144,6 +147,7 @@ async fn answer(
     call: &Call,
     asked: Mirrored<Question>,
     reply: Reply,
+    files: Vec<Attachment>,
     key: Option<&IdempotencyKey>,
 ) -> Result<Answered, Refusal> {
     let Mirrored { machine, value: Question { id, task, .. }, .. } = asked.clone();
@@ -154,7 +158,7 @@ async fn answer(
     } else {
         check_while_offline(call, &asked, &reply).await.map(|_| machine.clone())
     };
-    let sent = call.submit(Order::Answer { question: id, reply }, key, route).await?;
+    let sent = call.submit(Order::Answer { question: id, reply, files }, key, route).await?;
 
     let QuestionStatus::Answered { send: first, choice } = call.question(id, Some(&machine)).await?.value.status else {
         return Ok(Answered {
@@ -184,8 +188,7 @@ async fn check_while_offline(call: &Call, asked: &Mirrored<Question>, reply: &Re
     let verdict = asked.value.judge(reply, open.last().map(|current| current.value.id))?;
     let id = asked.value.id;
     let queued = call.hub.store.outbox(call.caller.account, &asked.machine, 0, i64::MAX).await?;
-    let differs =
-        |order: &Order| matches!(order, Order::Answer { question, reply: first } if *question == id && first != reply);
+    let differs = |order: &Order| matches!(order, Order::Answer { question, reply: first, .. } if *question == id && first != reply);
     match queued.iter().find(|send| differs(&send.order)) {
         None => Ok(verdict),
         Some(first) => Err(Refusal::conflict(format!(

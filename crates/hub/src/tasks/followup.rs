@@ -6,6 +6,7 @@ use tieline_core::{
     IdempotencyKey, Name, Order, PermissionMode, Reader, Refusal, Scope, SendId, TaskId, TaskOrRequest, WorkerChoices,
 };
 
+use super::SentFiles;
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration},
     results::Render,
@@ -26,6 +27,9 @@ pub struct SendFollowup {
     pub effort: Option<String>,
     /// Changes the mode. Use edit to go ahead with a plan.
     pub mode: Option<PermissionMode>,
+    /// Pictures and files from the user, if this app can pass them.
+    #[serde(default, skip_serializing_if = "SentFiles::is_empty")]
+    pub files: SentFiles,
     /// Only if two machines share this id.
     pub machine: Option<Name>,
     /// Your own id for this send, as for bridge__host_request.
@@ -64,7 +68,7 @@ impl Operation for SendFollowup {
         let known = found.as_ref().ok().and_then(|(_, target)| target.task());
         let choices = WorkerChoices { worker: self.worker, model: self.model, effort: self.effort, mode: self.mode };
         // The order keeps the target as it was given, so a retry is the same order once the request has its task.
-        let order = Order::Followup { task: self.task, text: self.text, choices };
+        let order = Order::Followup { task: self.task, text: self.text, choices, files: self.files.store(call).await? };
         let sent = call.submit(order, self.key.as_ref(), found.map(|(machine, _)| machine)).await?;
         let followup = sent.receipt.send;
         let task = sent.receipt.task.or(known);

@@ -21,6 +21,7 @@ mod receipts;
 mod repeats;
 mod request;
 mod sends;
+mod sent_files;
 mod status;
 mod stop;
 pub mod supervisors;
@@ -40,6 +41,7 @@ pub use self::{
     questions::ListQuestions,
     receipts::ListReceipts,
     request::RequestTask,
+    sent_files::{FileReference, SentFiles, UploadFile},
     status::GetStatus,
     stop::StopTask,
     updates::GetUpdates,
@@ -51,6 +53,7 @@ pub(crate) use self::{
     context::OutsideContext,
     diff::mask_diff_page,
     find::task_on_machine,
+    machines::view as machine_view,
     race::{RaceAttempt, race_attempts},
     views::render_evidence,
 };

@@ -7,6 +7,7 @@ use tieline_core::{
     TaskState, WorkerChoices, limits,
 };
 
+use super::SentFiles;
 use crate::{
     operation::{Call, Callers, Effect, Operation, ToolDeclaration, list_or_commas},
     results::Render,
@@ -43,6 +44,9 @@ pub struct RequestTask {
     /// The branch, commit or pull request (#123) to start from and land on. Set it whenever the user names one: without
     /// it, that is the branch checked out on the machine.
     pub base: Option<String>,
+    /// Pictures and files from the user, if this app can pass them.
+    #[serde(default, skip_serializing_if = "SentFiles::is_empty")]
+    pub files: SentFiles,
     /// Only if there are several machines.
     pub machine: Option<Name>,
     /// Your own id for this send, new each time: up to 100 letters, digits and . _ : @ / + = -. Sending again with the
@@ -88,11 +92,20 @@ impl Operation for RequestTask {
 
     async fn run(self, call: &Call) -> Result<RequestedTask, Refusal> {
         let choices = self.choices()?;
-        let Self { text, repo, project, priority, attempts, base, machine, key, .. } = self;
+        let Self { text, repo, project, priority, attempts, base, files, machine, key, .. } = self;
         let attempts = attempts.or(Some(choices.len().max(1) as u8)).filter(|count| *count != 1);
         let route = call.machine(machine.as_ref()).await.map(|machine| machine.name);
-        let order =
-            Order::Request { text, repo, project, priority: priority.unwrap_or_default(), attempts, choices, base };
+        let files = files.store(call).await?;
+        let order = Order::Request {
+            text,
+            repo,
+            project,
+            priority: priority.unwrap_or_default(),
+            attempts,
+            choices,
+            base,
+            files,
+        };
         let sent = call.submit(order, key.as_ref(), route).await?;
         let state = match sent.receipt.task {
             Some(id) if sent.repeat => call.task(id, Some(&sent.machine)).await?.value.state,

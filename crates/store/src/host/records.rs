@@ -239,6 +239,8 @@ pub struct WorkerInput {
     pub id: i64,
     pub task: TaskId,
     pub body: WorkerInputBody,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Attachment>,
     /// The send to confirm when the worker gets this.
     pub send: Option<SendId>,
     pub stage: WorkerInputStage,

@@ -196,8 +196,15 @@ async fn read_choice() -> Result<&'static str> {
 
 async fn answer(client: &HttpClient, question: QuestionId, choice: &str) -> Result<()> {
     show_command(&format!("host answer {question} --choice {choice}"));
-    let answer =
-        AnswerQuestion { question, text: None, choice: Some(choice.into()), task: None, machine: None, key: None };
+    let answer = AnswerQuestion {
+        question,
+        text: None,
+        choice: Some(choice.into()),
+        files: Default::default(),
+        task: None,
+        machine: None,
+        key: None,
+    };
     print(&client.call(&answer).await?, false);
     terminal::print("\n");
     Ok(())

@@ -37,6 +37,8 @@ const OPERATIONS: &[(&str, &[&str], &str)] = &[
     ("host_land", APP, r#"{"task": "T-001"}"#),
     ("host_check", APP, r#"{"task": "T-001"}"#),
     ("host_stop", APP, r#"{"task": "T-001"}"#),
+    ("file_upload", APP, r#"{"file_name": "a.txt", "data": "QQ=="}"#),
+    ("host_watch", APP, r#"{"task": "T-001"}"#),
     ("host_discard", APP, r#"{"task": "T-001"}"#),
     ("host_diff", APP, r#"{"task": "T-001", "machine": "$machine"}"#),
     ("host_attachment", APP, r#"{"id": "$attachment"}"#),

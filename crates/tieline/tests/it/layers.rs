@@ -50,7 +50,7 @@ const HOST_LAYERS: &[&str] = &[
     // The parts. Only those above `journal` can write to a task's history.
     "computer", "journal", "secrets", "agents", "forge", "git", "sandbox", "npm", "system",
     // The base.
-    "process", "policy", "paged_diffs", "awake", "hub_address", "layout", "os",
+    "process", "policy", "live_output", "sent_files", "paged_diffs", "awake", "hub_address", "layout", "os",
 ];
 
 #[test]

@@ -6,8 +6,9 @@ mod prepare;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tieline_core::{
-    CompletedWork, EventBody, Name, Order, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply,
-    ReplyVerdict, SendId, SendState, Task, TaskId, TaskOrRequest, TaskState, TaskTransition, WorkerChoices, text,
+    Attachment, CompletedWork, EventBody, Name, Order, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal,
+    Reply, ReplyVerdict, SendId, SendState, Task, TaskId, TaskOrRequest, TaskState, TaskTransition, WorkerChoices,
+    text,
 };
 use tieline_store::host::{Counter, HostTx, RequestedBase, TaskRecord, WorkerInputBody};
 
@@ -17,6 +18,7 @@ use crate::{
     host::Host,
     journal::TaskTransaction,
     policy::{Approvals, Policy, repo_name},
+    sent_files,
 };
 
 /// Works out what a send comes to. Returns `None` if the send was taken before, or has now been refused.
@@ -113,7 +115,7 @@ async fn apply(
                 ..Task::new(TaskId(0), title, Timestamp::now())
             };
             let template = TaskRecord { requested_base: base, is_base_untrusted, ..TaskRecord::new(task) };
-            create_tasks(host, tx, template, text, choices).await
+            create_tasks(host, tx, template, text, order.files(), choices).await
         }
         Order::Followup { task, text, .. } => {
             let mut transaction = edit_task(host, tx, task).await?;
@@ -121,9 +123,9 @@ async fn apply(
                 endings::cut_off_turn(&mut transaction, "The worker's settings were changed.").await?;
                 prepare::apply_choices(&mut transaction.record, choices);
             }
-            followup(transaction, &host.policy()?, id, text).await
+            followup(host, transaction, id, text, order.files()).await
         }
-        Order::Answer { question, reply } => answer(host, tx, id, *question, reply).await,
+        Order::Answer { question, reply, files } => answer(host, tx, id, *question, reply, files).await,
         Order::Land { task, pull_request } => {
             landing::ask(edit_task(host, tx, &TaskOrRequest::Task(*task)).await?, id, *pull_request).await
         }
@@ -148,6 +150,7 @@ async fn create_tasks(
     mut tx: HostTx,
     template: TaskRecord,
     words: &str,
+    files: &[Attachment],
     mut attempts: Vec<WorkerChoices>,
 ) -> Result<TaskTransaction> {
     let mut ids = Vec::new();
@@ -167,8 +170,12 @@ async fn create_tasks(
         let receipt =
             task.request.clone().filter(|_| ids.is_empty()).map(|id| Receipt::new(id, SendState::TakenUp, first));
         let mut transaction = TaskTransaction::of_new_task(&host.journal, tx, record);
-        transaction.queue_input(WorkerInputBody::Request { text: words.into() }, None).await?;
-        transaction.emit_with(EventBody::Requested { text: words.into() }, |event| event.receipt = receipt).await?;
+        queue_message(host, &mut transaction, WorkerInputBody::Request { text: words.into() }, files, None).await?;
+        transaction
+            .emit_with(EventBody::Requested { text: words.into(), files: files.into() }, |event| {
+                event.receipt = receipt
+            })
+            .await?;
         if ids.is_empty() {
             return Ok(transaction);
         }
@@ -176,15 +183,28 @@ async fn create_tasks(
     }
 }
 
+/// Queues one of the user's messages for the worker, and gives the task the files that came with it.
+async fn queue_message(
+    host: &Host,
+    transaction: &mut TaskTransaction,
+    body: WorkerInputBody,
+    files: &[Attachment],
+    send: Option<&SendId>,
+) -> Result<()> {
+    sent_files::give_to_task(&host.layout, transaction.id(), files).await?;
+    transaction.queue_input_with_files(body, files.into(), send.cloned()).await
+}
+
 async fn followup(
+    host: &Host,
     mut transaction: TaskTransaction,
-    policy: &Policy,
     id: &SendId,
     words: &str,
+    files: &[Attachment],
 ) -> Result<TaskTransaction> {
-    policy.rules(transaction.record.task.repo.as_ref())?;
+    host.policy()?.rules(transaction.record.task.repo.as_ref())?;
     reopen(&mut transaction).await?;
-    transaction.queue_input(WorkerInputBody::Followup { text: words.into() }, Some(id.clone())).await?;
+    queue_message(host, &mut transaction, WorkerInputBody::Followup { text: words.into() }, files, Some(id)).await?;
     wake(&mut transaction).await?;
     let task = transaction.id();
     let mut receipt = Receipt::new(id.clone(), SendState::Pending, task);
@@ -194,7 +214,11 @@ async fn followup(
             "Recorded on {task}. Its worker is blocked on question {question}, and gets this once that is answered."
         ));
     }
-    transaction.emit_with(EventBody::Followup { text: words.into() }, |event| event.receipt = Some(receipt)).await?;
+    transaction
+        .emit_with(EventBody::Followup { text: words.into(), files: files.into() }, |event| {
+            event.receipt = Some(receipt)
+        })
+        .await?;
     Ok(transaction)
 }
 
@@ -204,6 +228,7 @@ async fn answer(
     id: &SendId,
     question: QuestionId,
     reply: &Reply,
+    files: &[Attachment],
 ) -> Result<TaskTransaction> {
     let policy = &host.policy()?;
     let missing = || {
@@ -249,12 +274,12 @@ async fn answer(
             }
             _ => {}
         }
-        transaction.queue_input(WorkerInputBody::Answer { question, answer }, Some(id.clone())).await?;
+        queue_message(host, &mut transaction, WorkerInputBody::Answer { question, answer }, files, Some(id)).await?;
         wake(&mut transaction).await?;
         Receipt::new(id.clone(), SendState::Pending, task)
     };
     transaction
-        .emit_with(EventBody::Answered { text: words }, |event| {
+        .emit_with(EventBody::Answered { text: words, files: files.into() }, |event| {
             event.question = Some(asked.question);
             event.receipt = Some(receipt);
         })

@@ -9,7 +9,7 @@ use tieline_core::{Order, TaskId, TaskOrRequest, WorkerChoices};
 use tieline_store::host::{RequestedBase, TaskRecord};
 
 use super::find_task;
-use crate::{agents, host::Host, policy::Policy, tasks::choices};
+use crate::{agents, host::Host, policy::Policy, sent_files, tasks::choices};
 
 /// What an order comes to on this machine.
 #[derive(Default)]
@@ -24,6 +24,7 @@ pub(crate) struct PreparedOrder {
 
 pub(super) async fn prepare(host: &Host, order: &Order) -> Result<PreparedOrder> {
     order.validate()?;
+    sent_files::check_arrived(&host.layout, order.files()).await?;
     let interrupting = |record: Option<TaskRecord>| PreparedOrder {
         task_to_interrupt: record.filter(|record| record.task.state.is_open()).map(|record| record.task.id),
         ..PreparedOrder::default()

@@ -54,19 +54,20 @@ impl<'a> PreviewFolder<'a> {
         Ok(Self { workspace, top, files, git_dir, approver, refusals_told: Mutex::default(), _lock: lock })
     }
 
-    /// Gets the folder onto `commit`. The setup runs first on `base`, the owner's own commit, where it needs no sandbox.
-    /// It runs again, in the sandbox, if the task has changed what it read.
+    /// Gets the folder onto `commit`. If `base` is the owner's own commit, the setup runs there first, with no sandbox.
+    /// It runs on `commit`, in the sandbox, unless that first run holds for the task's files too.
     pub async fn fill(&self, base: &str, commit: &str, say: &impl Fn(String)) -> Result<()> {
         let TaskWorkspace { source, rules, .. } = self.workspace;
         let includes = Includes::of(source).await?;
-        let repo = self.repo(None)?;
-        repo.create(source, Head::Detached(base)).await?;
+        self.repo(None)?.create(source, Head::Detached(base)).await?;
+        let is_base_trusted = !self.workspace.host.journal.task(self.workspace.task).await?.is_base_untrusted;
+        let repo = self.repo(if is_base_trusted { None } else { self.plan_for_commands()? })?;
         repo.check_out(source, None).await?;
         includes.copy_into(&self.files).await?;
         let changes = source.git.changes(&["diff-tree", "-r", base, commit]).await?;
 
         let mut pending_setup = rules.setup();
-        if let Some(command) = pending_setup.filter(|_| self.working_folder().exists()) {
+        if let Some(command) = pending_setup.filter(|_| is_base_trusted && self.working_folder().exists()) {
             say(format!("Running the setup: {command}"));
             let marked = repo.mark_files_as_unread().await?;
             let has_passed = self.run_setup(command, None).await?.failure.is_none();

@@ -1,9 +1,9 @@
 //! Gives a folder back to its task. What the owner changed there is committed and checked as a turn's work is.
 
 use std::fmt;
+use tieline_core::{CompletionCaveat, EventBody, PermissionMode, Task, TaskId, TaskState, TaskTransition, text};
 
 use anyhow::Result;
-use tieline_core::{CompletionCaveat, EventBody, Task, TaskId, TaskState, TaskTransition, text};
 use tieline_store::host::Counter;
 use tokio_util::sync::CancellationToken;
 
@@ -130,6 +130,8 @@ async fn begin_check(transaction: &mut TaskTransaction) -> Result<HandBackOutcom
     transaction.record.has_owners_changes = true;
     if transaction.record.task.discarded.is_some() {
         return Ok(HandBackOutcome::Kept("only if it is brought back from its discard"));
+    } else if transaction.record.task.mode == Some(PermissionMode::Plan) {
+        return Ok(HandBackOutcome::Kept("once a follow-up has taken the task out of plan mode"));
     } else if stopped || !state.is_open() {
         transaction.mark_sent_inputs_read().await?;
     }

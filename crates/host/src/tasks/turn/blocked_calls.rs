@@ -1,7 +1,7 @@
 //! The calls that a worker blocks on during a turn: permission requests and forms. tieline answers those that the rules
 //! settle, and puts the others to the user one at a time.
 
-use agent_client_protocol::v1::schema::ToolKind;
+use agent_client_protocol::v1::schema::{ToolCall, ToolCallLocation, ToolKind};
 use anyhow::{Context, Result};
 use serde_json::json;
 use tieline_core::{Choice, QuestionId, TaskTransition, text};
@@ -18,6 +18,7 @@ use crate::{
     agents::{self, Incoming, Worker, leaves_plan_mode},
     journal::QuestionDraft,
     policy::{Approvals, PermissionMode},
+    sent_files,
     tasks::{prompts, runner::Runner, slots::Slot},
 };
 
@@ -68,6 +69,8 @@ impl WorkerTurn<'_> {
                     let action = if call.kind == ToolKind::Read { text::visible(&call.title) } else { action };
                     self.timeline.add_step(&format!("was allowed, inside the sandbox: {action}"));
                     permission.respond(true);
+                } else if self.reads_only_sent_files(&call) {
+                    permission.respond(true);
                 } else if self.allowed.contains(&subject) {
                     self.timeline.add_step(&format!("was allowed, as before in this task: {action}"));
                     permission.respond(true);
@@ -76,6 +79,15 @@ impl WorkerTurn<'_> {
                 }
             }
         }
+    }
+
+    /// Whether a call only reads files that the user sent to this task, which needs no permission in any mode.
+    fn reads_only_sent_files(&self, call: &ToolCall) -> bool {
+        let folder = sent_files::folder(&self.runner.host.layout, self.runner.task).canonicalize();
+        let is_sent = |location: &ToolCallLocation| matches!((&folder, location.path.canonicalize()), (Ok(folder), Ok(file)) if file.starts_with(folder));
+        let is_a_command = call.raw_input.as_ref().is_some_and(|input| input.get("command").is_some());
+        let is_a_read = call.kind == ToolKind::Read && !is_a_command && agents::mcp_tool_of(call).is_none();
+        is_a_read && !call.locations.is_empty() && call.locations.iter().all(is_sent)
     }
 
     /// Puts the next blocked call to the user, unless one is with them. Returns false if the worker cannot stay alive
@@ -146,10 +158,13 @@ impl WorkerTurn<'_> {
             }
             None => {}
         }
+        words_fit &= input.files.is_empty();
         let is_denial = settled.is_some() && !answer.allows();
         let has_more_to_say = !words_fit || !steering::users_waiting_inputs(&mut transaction).await?.is_empty();
         if !words_fit || (is_denial && has_more_to_say) {
-            transaction.queue_input(WorkerInputBody::AddedWords { text: answer_prompt }, None).await?;
+            transaction
+                .queue_input_with_files(WorkerInputBody::AddedWords { text: answer_prompt }, input.files, None)
+                .await?;
         } else if is_denial {
             self.denial = Some(answer_prompt);
         }

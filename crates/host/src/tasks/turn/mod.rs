@@ -35,7 +35,7 @@ use super::{
     workspace::TaskWorkspace,
 };
 use crate::{
-    agents::{TurnEnd, TurnStatus},
+    agents::{Prompt, PromptContent, TurnEnd, TurnStatus, Worker},
     journal::TaskTransaction,
     policy::{Policy, Rules},
 };
@@ -89,7 +89,9 @@ impl Runner {
         }
         let inputs = transaction.unread_inputs().await?;
         let is_new = std::mem::take(&mut running.is_new);
-        let words = prompts::compose(&mut transaction, &inputs, is_new, rules, self.surroundings(rules)).await?;
+        let prompt =
+            prompts::compose(&mut transaction, &inputs, is_new, rules, self.surroundings(rules), &self.host.layout)
+                .await?;
         let mut granted = None;
         for input in &inputs {
             // An input that was handed over before may have been acted on, so it grants nothing a second time.
@@ -120,7 +122,7 @@ impl Runner {
             plan: None,
             uncounted_since: Instant::now(),
         };
-        turn.run(running, words, policy, workspace).await
+        turn.run(running, prompt, policy, workspace).await
     }
 }
 
@@ -128,12 +130,13 @@ impl WorkerTurn<'_> {
     async fn run(
         mut self,
         mut running: RunningWorker,
-        words: String,
+        prompt: Prompt,
         policy: &Policy,
         workspace: &TaskWorkspace,
     ) -> Result<Option<RunningWorker>> {
         let worker = &mut running.worker;
-        let mut response = pin!(worker.prompt(words).fuse());
+        let content = self.content_of(prompt, worker).await;
+        let mut response = pin!(worker.prompt(content).fuse());
         let silence = policy.limits.silence_timeout();
         let mut is_last_turn = true;
         let ended = loop {
@@ -219,6 +222,15 @@ impl WorkerTurn<'_> {
             Err(_) if self.asked.is_some() => Ok(None),
             Err(error) => bail!(worker.explain(error, "finish its turn").await),
         }
+    }
+
+    /// Readies a prompt for the agent, and tells the user of any picture that is left out.
+    async fn content_of(&mut self, prompt: Prompt, worker: &Worker) -> PromptContent {
+        let content = worker.content_of(prompt).await;
+        for notice in &content.notices {
+            self.timeline.add_notice(notice);
+        }
+        content
     }
 
     /// Returns whether the task has nothing to go on with after this turn.

@@ -93,7 +93,7 @@ impl WorkerTurn<'_> {
             self.steering.cancel_turn(worker);
             return Ok(());
         }
-        let words = prompts::compose_for_steering(&mut transaction, &inputs).await?;
+        let prompt = prompts::compose_for_steering(&mut transaction, &inputs, &self.runner.host.layout).await?;
         for input in &inputs {
             transaction.mark_input_steered(input).await?;
         }
@@ -102,7 +102,8 @@ impl WorkerTurn<'_> {
         }
         transaction.commit().await?;
         self.steering.delivery = SteeringDelivery::NothingSteered;
-        self.steering.pending_outcome = Some(worker.steer(words).boxed());
+        let content = self.content_of(prompt, worker).await;
+        self.steering.pending_outcome = Some(worker.steer(content).boxed());
         Ok(())
     }
 
@@ -127,7 +128,9 @@ pub(super) async fn users_waiting_inputs(transaction: &mut TaskTransaction) -> R
             WorkerInputBody::Followup { .. } | WorkerInputBody::AddedWords { .. } => true,
             WorkerInputBody::Answer { question, answer } => {
                 let asked = transaction.store.question(*question).await?;
-                answer.text.is_some() || asked.is_some_and(|asked| asked.question.kind == QuestionKind::Question)
+                answer.text.is_some()
+                    || !input.files.is_empty()
+                    || asked.is_some_and(|asked| asked.question.kind == QuestionKind::Question)
             }
             WorkerInputBody::Request { .. } | WorkerInputBody::Note { .. } => false,
         };

@@ -163,6 +163,10 @@ impl Timeline {
         self.push(EventBody::step(text::shorten(words, MESSAGE_BYTES)));
     }
 
+    pub fn add_notice(&mut self, words: &str) {
+        self.push(EventBody::notice(words));
+    }
+
     fn push(&mut self, body: EventBody) {
         if self.spent_bytes > TURN_BYTES {
             return;

@@ -11,6 +11,7 @@ use crate::{
     git::name_list,
     host::Host,
     layout::{self, TaskFolder},
+    sent_files,
     tasks::{
         check,
         reminders::OpenShell,
@@ -76,9 +77,10 @@ pub(crate) async fn lock_finished_task(host: &Host, task: TaskId) -> Result<Opti
 
 /// Removes the last of a task's files. That includes the lock file, so the caller's lock ends here.
 pub(crate) async fn forget_conversation(host: &Host, task: TaskId) -> Result<()> {
-    let agent_folders = host.layout.task_file(task, AGENT_FOLDERS);
-    if agent_folders.exists() {
-        layout::remove_folder(&agent_folders).await?;
+    for folder in [host.layout.task_file(task, AGENT_FOLDERS), sent_files::folder(&host.layout, task)] {
+        if folder.exists() {
+            layout::remove_folder(&folder).await?;
+        }
     }
     let _ = std::fs::remove_file(host.layout.task_file(task, "lock"));
     Ok(())

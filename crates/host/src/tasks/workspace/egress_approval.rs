@@ -140,7 +140,7 @@ impl TaskEgressApprover {
             {
                 continue;
             }
-            if answer.text.is_none() {
+            if answer.text.is_none() && input.files.is_empty() {
                 transaction.mark_input_sent(&input).await?;
                 transaction.store.put_input(&WorkerInput { stage: WorkerInputStage::Read, ..input }).await?;
             }

@@ -18,6 +18,7 @@ use crate::{
         Sandbox, SandboxBackend, SandboxPlan,
         proxy::{EgressApprover, EgressFilter},
     },
+    sent_files,
 };
 
 /// Where a task keeps its agent's folders.
@@ -85,6 +86,7 @@ impl TaskWorkspace {
         let (mut plan, filter) =
             repo_sandbox.for_commands(&self.source, TaskFolder::Work, self.egress_approver(SandboxOccupant::Worker))?;
         self.add_folder(&mut plan, TaskFolder::Work, self.rules.mode() != PermissionMode::Plan);
+        self.add_sent_files(&mut plan)?;
         // An agent of another name has other settings, and the same folders would mix them up.
         let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
         launch.populate_home(AgentHome::new(&mut plan, filter, stored))?;
@@ -97,6 +99,7 @@ impl TaskWorkspace {
         let (mut plan, filter) =
             repo_sandbox.for_commands(&self.source, TaskFolder::Work, self.egress_approver(SandboxOccupant::Nobody))?;
         self.add_folder(&mut plan, TaskFolder::Work, self.rules.mode() != PermissionMode::Plan);
+        self.add_sent_files(&mut plan)?;
         match agent {
             Some(launch) => {
                 let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
@@ -149,6 +152,14 @@ impl TaskWorkspace {
         plan.protect(folder.join(".git"));
         plan.write(layout.git_dir(self.task, task_folder));
         plan.set("MISE_TRUSTED_CONFIG_PATHS", folder);
+    }
+
+    /// The folder is made while it is still empty, so that a file which comes during a turn appears in the sandbox.
+    fn add_sent_files(&self, plan: &mut SandboxPlan) -> Result<()> {
+        let folder = sent_files::folder(&self.host.layout, self.task);
+        std::fs::create_dir_all(&folder)?;
+        plan.protect(folder);
+        Ok(())
     }
 
     fn egress_approver(&self, occupant: SandboxOccupant) -> Arc<dyn EgressApprover> {

@@ -1,4 +1,6 @@
 /** Keeps a page of the dashboard current, and sends its forms without leaving it. */
+import { oversizedFile } from "./forms.js";
+import { followTranscript, handOverToTimeline, isAtEnd } from "./transcript.js";
 
 /** How long a list's buttons rest after it has moved, so that a tap meant for one card cannot land on the next. */
 const GUARD_MS = 700;
@@ -15,6 +17,15 @@ const remember = (root) => [root, ...root.querySelectorAll("[id]"), ...root.chil
 
 /** @param {Element} parent */
 const isKeyed = (parent) => parent.childNodes.length > 0 && [...parent.childNodes].every((it) => it instanceof Element && it.id);
+
+/**
+ * @param {HTMLInputElement} from
+ * @param {HTMLInputElement} to
+ */
+function copyInput(from, to) {
+  if (to.type === "file") to.files = from.files;
+  else to.value = from.value;
+}
 
 /**
  * Makes `old` hold what `fresh` does. A part that has not changed is left alone, and so is what was typed or opened.
@@ -41,7 +52,7 @@ function update(old, fresh) {
     remember(fresh);
     fresh.querySelectorAll("details").forEach((details, index) => (details.open ||= opened[index] ?? false));
     old.replaceChildren(...fresh.childNodes);
-    if (before.length === after.length) after.forEach((field, index) => ((field.value = before[index].value), index === focused && field.focus()));
+    if (before.length === after.length) after.forEach((field, index) => (copyInput(before[index], field), index === focused && field.focus()));
   }
   for (const name of ["class", "aria-current", "data-live"]) {
     const value = fresh.getAttribute(name);
@@ -80,13 +91,14 @@ async function load() {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   // The sign-in has ended, or the task is gone, and the page itself says which.
   if (!page.querySelector("body.dashboard")) return void (response.status < 500 && location.reload());
-  const follows = document.querySelector("[data-follow]") && scrollY > 0 && scrollY + innerHeight > document.body.scrollHeight - 80;
+  const follows = document.querySelector("[data-follow]") && isAtEnd();
   document.title = page.title;
   for (const region of regions) {
     const fresh = page.getElementById(region.id);
     if (fresh && update(region, fresh) && "guard" in region.dataset) guard(region);
   }
   showTimes();
+  handOverToTimeline();
   if (follows) scrollTo(0, document.body.scrollHeight);
 }
 
@@ -139,7 +151,10 @@ async function send(form, button) {
   form.ariaBusy = "true";
   form.querySelector(":scope > .problem")?.remove();
   try {
-    const body = new URLSearchParams(/** @type {string[][]} */ ([...new FormData(form, button)]));
+    const problem = oversizedFile(form);
+    if (problem) throw new Error(problem);
+    const fields = new FormData(form, button);
+    const body = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(/** @type {string[][]} */ ([...fields]));
     const response = await fetch(form.action, { method: "POST", headers: { accept: "application/json" }, body }).catch(() => {
       throw new Error("The hub did not answer. Try again: nothing is done twice");
     });
@@ -231,3 +246,4 @@ setInterval(showTimes, 30_000);
 toast(sessionStorage.getItem("toast") ?? "");
 sessionStorage.removeItem("toast");
 listen();
+followTranscript(refresh);

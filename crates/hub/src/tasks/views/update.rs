@@ -63,6 +63,9 @@ pub struct Update {
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attachment: Option<Attachment>,
+    /// The files that came with the user's message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Attachment>,
     /// With the kind tool: the call. A call that ends after its first update has a second one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<ToolCall>,
@@ -137,6 +140,7 @@ impl Update {
             approve_at: asked.and_then(|question| approval_link(hub, &machine, question)),
             cut_is_harmless: has_passed && is_text_whole && whole_counts == evidence.as_ref().map(counts),
             attachment: event.attachment().cloned(),
+            files: event.sent_files().into(),
             tool,
             settled: None,
             next: None,

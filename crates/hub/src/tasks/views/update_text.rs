@@ -18,6 +18,9 @@ use crate::{
 impl Update {
     pub fn render(&self, reader: Reader) -> String {
         let mut out = self.render_headline(reader);
+        for file in &self.files {
+            let _ = write!(out, "\n  with {}", attachment::describe(file));
+        }
         if let Some(evidence) = &self.evidence {
             out += &render_evidence(evidence);
         }

@@ -1,0 +1,51 @@
+/** Adds pasted and dropped files to a message, and offers only the choices that fit a form's repository and worker. */
+
+/**
+ * Returns the words for a form's first file that is too large, so that it is not uploaded only to be refused.
+ * @param {HTMLFormElement} form
+ */
+export function oversizedFile(form) {
+  const field = fileField(form);
+  const mostBytes = Number(field?.dataset.mostBytes);
+  const file = [...(field?.files ?? [])].find(({ size }) => size > mostBytes);
+  return file && `${file.name} is over ${mostBytes >> 20} MiB, so nothing was sent. Choose a smaller file`;
+}
+
+/** @param {EventTarget | null} target */
+function fileField(target) {
+  const form = target instanceof Element ? target.closest("form") : null;
+  return /** @type {HTMLInputElement | null} */ (form?.querySelector("input[type=file]") ?? null);
+}
+
+/**
+ * @param {Event} event
+ * @param {DataTransfer | null} added
+ */
+function addFiles(event, added) {
+  const field = fileField(event.target);
+  // A spreadsheet copies its cells both as text and as a picture, and the text is what was meant.
+  if (!field || !added?.files.length || (event.type === "paste" && added.types.includes("text/html") && added.getData("text/plain"))) return;
+  event.preventDefault();
+  const all = new DataTransfer();
+  for (const file of [...(field.files ?? []), ...added.files]) all.items.add(file);
+  field.files = all.files;
+}
+
+/** @param {HTMLFormElement} form */
+function narrowChoices(form) {
+  for (const option of form.querySelectorAll("option")) {
+    const chosen = new FormData(form);
+    const { places, worker } = option.dataset;
+    const fitsPlace = !places || JSON.parse(places).includes(chosen.get("place"));
+    const fitsWorker = !worker || !chosen.get("worker") || worker === chosen.get("worker");
+    option.disabled = option.hidden = !fitsPlace || !fitsWorker;
+    if (option.disabled && option.selected && option.parentElement instanceof HTMLSelectElement) option.parentElement.value = "";
+  }
+}
+
+addEventListener("paste", (event) => addFiles(event, event.clipboardData));
+addEventListener("drop", (event) => addFiles(event, event.dataTransfer));
+addEventListener("dragover", (event) => fileField(event.target) && event.dataTransfer?.types.includes("Files") && event.preventDefault());
+addEventListener("change", ({ target }) => target instanceof HTMLSelectElement && target.form && narrowChoices(target.form));
+addEventListener("reset", ({ target }) => setTimeout(() => narrowChoices(/** @type {HTMLFormElement} */ (target))), { capture: true });
+document.querySelectorAll("form").forEach(narrowChoices);
