@@ -12,8 +12,10 @@ mod landing;
 mod lenient;
 pub mod limits;
 pub mod link;
+mod live;
 pub mod mail;
 pub mod mask;
+pub mod mask_stream;
 mod question;
 mod quota;
 pub mod redact;
@@ -39,6 +41,7 @@ pub use event::{
 pub use evidence::{CheckRun, DiffSummary, Evidence};
 pub use id::{AccountId, Name, QuestionId, SendId, TaskId, TaskOrRequest};
 pub use landing::{LandedIn, LandingApproval, LandingOutcome, PullRequest, PullRequestState};
+pub use live::{LiveKind, LivePage, LivePiece};
 pub use question::{Answer, Choice, Question, QuestionKind, QuestionSource, QuestionStatus, Reply, ReplyVerdict};
 pub use quota::{Quotas, Retention};
 pub use refusal::{Hint, Reader, Refusal, RefusalCode};

@@ -5,10 +5,15 @@
 
 use std::{
     borrow::Cow,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Mutex},
 };
 
 use regex::{Captures, Regex};
+use regex_automata::{
+    Anchored, MatchKind,
+    hybrid::dfa::{Cache, DFA},
+    util::start,
+};
 
 use crate::{redact::Redactor, text::pattern};
 
@@ -49,11 +54,18 @@ const CONTEXT_PATTERNS: &[&str] = &[
     r#"(?i:authorization)\\?"?:\s*\\?"?(?i:bearer|basic|token) ([\w+/=.~-]{16,})"#,
 ];
 
-static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!("(?-u:{WORD_START}(?:{})|{})", PREFIX_PATTERNS.join("|"), CONTEXT_PATTERNS.join("|")))
-});
-static PASSWORD_IN_PROSE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(?-u:(?i:passw(?:or)?d|passphrase)=["']?([\w+/=.@%:~,^!#-]{3,}[\w=!#]))"#));
+const PASSWORD_IN_PROSE_PATTERN: &str = r#"(?-u:(?i:passw(?:or)?d|passphrase)=["']?([\w+/=.@%:~,^!#-]{3,}[\w=!#]))"#;
+/// The first few characters of a secret with a known shape say nothing, and many words end in them.
+const HARMLESS_START_BYTES: usize = 3;
+/// No secret with a known shape is longer. The longest are private keys.
+const LONGEST_SECRET_BYTES: usize = 16 << 10;
+
+fn secrets_pattern() -> String {
+    format!("(?-u:{WORD_START}(?:{})|{})", PREFIX_PATTERNS.join("|"), CONTEXT_PATTERNS.join("|"))
+}
+
+static SECRETS: LazyLock<Regex> = LazyLock::new(|| pattern(&secrets_pattern()));
+static PASSWORD_IN_PROSE: LazyLock<Regex> = LazyLock::new(|| pattern(PASSWORD_IN_PROSE_PATTERN));
 /// A word of a private key, and before it the escaped line end or the diff's sign that is no part of it.
 static KEY_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"((?:\\[rn])*[+-]?)([A-Za-z0-9+/=]*)"));
 
@@ -69,6 +81,36 @@ pub fn mask(text: &str) -> Cow<'_, str> {
         if is_code || reads_as_path(secret) { secret.into() } else { MASK.into() }
     });
     if let Cow::Owned(both) = in_prose { both.into() } else { masked }
+}
+
+/// Returns where the longest end of `text` starts that is, or could grow into, a secret with a known shape.
+fn start_of_possible_shape(text: &str) -> Option<usize> {
+    // A regular expression says only whether it has matched. Its automaton also says whether it still could.
+    static AUTOMATON: LazyLock<Mutex<(DFA, Cache)>> = LazyLock::new(|| {
+        let mut builder = DFA::builder();
+        builder.configure(DFA::config().match_kind(MatchKind::All));
+        let automaton = builder.build_many(&[&secrets_pattern(), PASSWORD_IN_PROSE_PATTERN]).expect("valid patterns");
+        let cache = automaton.create_cache();
+        Mutex::new((automaton, cache))
+    });
+    let (automaton, cache) = &mut *AUTOMATON.lock().expect("no panic under the lock");
+    let bytes = text.as_bytes();
+    let could_grow = |start: &usize| {
+        let look_behind = start.checked_sub(1).map(|before| bytes[before]);
+        let config = start::Config::new().anchored(Anchored::Yes).look_behind(look_behind);
+        let Ok(first) = automaton.start_state(cache, &config) else { return false };
+        let step = |state, byte: &u8| automaton.next_state(cache, state, *byte).ok().filter(|next| !next.is_dead());
+        // The automaton reports a match one byte late, so it is still alive just after a secret has ended.
+        bytes[*start..].iter().try_fold(first, step).is_some()
+    };
+    let starts = bytes.len().saturating_sub(LONGEST_SECRET_BYTES)..bytes.len().saturating_sub(HARMLESS_START_BYTES);
+    starts.filter(|start| text.is_char_boundary(*start)).find(could_grow)
+}
+
+/// Whether a command names a `.env` file, so that every value in its output is taken for a secret.
+pub(crate) fn names_env_file(command: &str) -> bool {
+    static ENV_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.env(?-u:\b)"));
+    ENV_FILE.is_match(command)
 }
 
 /// `replace` gets each match's secret, the part of the match before that, and the text after it.
@@ -150,6 +192,12 @@ impl Masker {
         }
     }
 
+    /// Returns where the end of `text` starts that more text could make a part of a secret, or else the text's length.
+    pub(crate) fn start_of_possible_secret(&self, text: &str) -> usize {
+        let starts = [start_of_possible_shape(text), self.0().start_of_possible_secret(text.as_bytes())];
+        text.floor_char_boundary(starts.into_iter().flatten().min().unwrap_or(text.len()))
+    }
+
     /// Whether one of the owner's stored secrets is in a text.
     pub fn finds_stored(&self, text: &str) -> bool {
         let mut redacted = text.to_owned();
@@ -183,8 +231,7 @@ impl Masker {
 
     /// Masks what a command printed. If the command names a `.env` file, every value in the output is masked too.
     pub fn mask_output(&self, command: &str, output: &str) -> String {
-        static ENV_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.env(?-u:\b)"));
-        if !ENV_FILE.is_match(command) {
+        if !names_env_file(command) {
             return self.mask(output);
         }
         // Each line is read as an unchanged line of a diff, which starts with a space.

@@ -163,6 +163,12 @@ impl Redactor {
         }
     }
 
+    /// Returns where the end of `bytes` starts that could grow into a secret. A single byte is taken for chance.
+    pub(crate) fn start_of_possible_secret(&self, bytes: &[u8]) -> Option<usize> {
+        let (start, count) = self.partial_match(bytes);
+        (count > 1).then_some(start)
+    }
+
     /// Returns where the longest end of `bytes` that could grow into a secret starts, and how many bytes of the secret
     /// it has.
     fn partial_match(&self, bytes: &[u8]) -> (usize, usize) {

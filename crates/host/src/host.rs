@@ -8,8 +8,8 @@ use tieline_store::{HostStore, host::Counter};
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    computer::Computers, git::SourceRepo, journal::Journal, layout::Layout, paged_diffs::PagedDiffs, policy::Policy,
-    process::Spawner, secrets::KnownSecrets, system::LocalSystem,
+    computer::Computers, git::SourceRepo, journal::Journal, layout::Layout, live_output::LiveOutput,
+    paged_diffs::PagedDiffs, policy::Policy, process::Spawner, secrets::KnownSecrets, system::LocalSystem,
 };
 
 /// A handle to this machine's store and files, cheap to clone. Commands such as `land` use a host without running it.
@@ -23,6 +23,7 @@ pub struct Host {
     pub(crate) masker: Masker,
     pub(crate) computers: Computers,
     pub(crate) paged_diffs: PagedDiffs,
+    pub(crate) live_output: LiveOutput,
     /// When each worker was last started only to list its models.
     pub(crate) workers_asked_for_models: Arc<Mutex<HashMap<Name, Instant>>>,
 }
@@ -38,6 +39,7 @@ impl Host {
             journal: Journal { store: store.clone(), masker: secrets.masker() },
             store,
             masker: secrets.masker(),
+            live_output: LiveOutput::new(secrets.masker()),
             secrets,
             computers: Computers::default(),
             paged_diffs: PagedDiffs::default(),

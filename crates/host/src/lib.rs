@@ -18,6 +18,7 @@ mod incoming;
 mod journal;
 mod layout;
 mod link;
+mod live_output;
 pub mod npm;
 pub mod os;
 mod paged_diffs;

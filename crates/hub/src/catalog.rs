@@ -22,6 +22,7 @@ pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<tasks::RequestTask>(),
     entry::<tasks::GetUpdates>(),
     entry::<tasks::GetStatus>(),
+    entry::<tasks::WatchTask>(),
     entry::<tasks::SendFollowup>(),
     entry::<tasks::ListQuestions>(),
     entry::<tasks::AnswerQuestion>(),

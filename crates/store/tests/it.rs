@@ -81,7 +81,7 @@ fn order() -> (Order, Receipt) {
 }
 
 fn event(id: i64) -> Event {
-    Event::new(id, Timestamp::UNIX_EPOCH, tieline_core::EventBody::Message { text: "\0".into() })
+    Event::new(id, Timestamp::UNIX_EPOCH, tieline_core::EventBody::Message { text: "\0".into(), stream: None })
 }
 
 async fn execute(location: &DatabaseLocation, sql: &'static str) {

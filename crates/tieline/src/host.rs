@@ -20,7 +20,14 @@ use tieline_hub::{
     },
 };
 
-use crate::{ExitCode, client::HttpClient, home::TielineHome, sent_files::FileArgs, terminal, watch};
+use crate::{
+    ExitCode,
+    client::HttpClient,
+    home::TielineHome,
+    sent_files::FileArgs,
+    terminal,
+    watch::{self, WatchFormat},
+};
 
 #[derive(clap::Args)]
 pub struct HostArgs {
@@ -94,7 +101,12 @@ enum HostCommand {
         idempotency: IdempotencyArgs,
     },
     /// Follow a task live, until it ends. Exits with 0 only if it completed
-    Watch { task: TaskOrRequest },
+    Watch {
+        task: TaskOrRequest,
+        /// Show every line of each output, diff and thought, and not only their starts and ends
+        #[arg(long)]
+        full: bool,
+    },
     /// Show one task and what happened lately, or list the recent tasks
     Status {
         /// A task's id (T-012) or a request's (hr_…)
@@ -268,7 +280,10 @@ impl HostArgs {
                     })
                     .await?;
             }
-            HostCommand::Watch { task } => return watch::follow(home, task, machine, json).await,
+            HostCommand::Watch { task, full } => {
+                let for_a_person = if full { WatchFormat::Full } else { WatchFormat::Folded };
+                return watch::follow(home, task, machine, if json { WatchFormat::Json } else { for_a_person }).await;
+            }
             HostCommand::Status { task, event, offset, paging: PagingArgs { cursor } } => {
                 let status = |offset| GetStatus {
                     task: task.clone(),

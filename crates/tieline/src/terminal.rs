@@ -20,6 +20,12 @@ pub fn print(words: &str) {
     }
 }
 
+/// Prints data at once, also if its line has not ended.
+pub fn print_part(words: &str) {
+    let mut stdout = io::stdout();
+    exit_unless_written(stdout.write_all(text::plain(words).as_bytes()).and_then(|()| stdout.flush()));
+}
+
 pub fn print_json(value: &impl Serialize) {
     print_exactly(&json(value));
 }
@@ -43,7 +49,11 @@ pub fn safe_json(json: &str) -> String {
 }
 
 fn print_exactly(line: &str) {
-    if let Err(error) = writeln!(io::stdout(), "{line}") {
+    exit_unless_written(writeln!(io::stdout(), "{line}"));
+}
+
+fn exit_unless_written(written: io::Result<()>) {
+    if let Err(error) = written {
         if error.kind() != io::ErrorKind::BrokenPipe {
             note(&format!("tieline: cannot write the output: {error}"));
         }

@@ -41,9 +41,14 @@ pub enum EventBody {
     /// The worker's own words.
     Message {
         text: String,
+        /// The live stream that had it while it was being written.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stream: Option<String>,
     },
     Thought {
         text: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stream: Option<String>,
     },
     /// A tool call began or ended. A call that ends after it was reported has a second event with the same id.
     Tool {

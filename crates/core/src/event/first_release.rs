@@ -39,7 +39,7 @@ pub(super) fn migrate(fields: &Value) -> Option<EventBody> {
             let (hook, said) = text.strip_prefix("From the hook ")?.split_once(":\n")?;
             EventBody::Context { hook: hook.into(), said: said.into() }
         }
-        EventKind::Message => EventBody::Message { text },
+        EventKind::Message => EventBody::Message { text, stream: None },
         EventKind::Tool => EventBody::Tool { call: tool_call(&text) },
         EventKind::Plan => EventBody::Plan { steps: plan_steps(&text)? },
         EventKind::Attached => EventBody::Attached { attachment: attachment? },

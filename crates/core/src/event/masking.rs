@@ -72,8 +72,8 @@ fn body_texts(body: &mut EventBody) -> MaskableTexts<'_> {
             [text].into_iter().chain(files.iter_mut().flat_map(attachment_texts)).collect()
         }
         EventBody::Withdrawn { reason: text }
-        | EventBody::Message { text }
-        | EventBody::Thought { text }
+        | EventBody::Message { text, stream: _ }
+        | EventBody::Thought { text, stream: _ }
         | EventBody::Step { text }
         | EventBody::Progress { text }
         | EventBody::Notice { text }
@@ -81,7 +81,7 @@ fn body_texts(body: &mut EventBody) -> MaskableTexts<'_> {
         | EventBody::Unknown { shown_as: _, text } => vec![text],
         EventBody::Question | EventBody::Cancelled | EventBody::Reset | EventBody::Sync => Vec::new(),
         EventBody::Context { hook, said } => vec![hook, said],
-        EventBody::Tool { call: ToolCall { id, title, kind: _, status: _, files, output, diff } } => {
+        EventBody::Tool { call: ToolCall { id, title, kind: _, status: _, files, output, exit_code: _, diff } } => {
             [id, title].into_iter().chain(files).chain(output).chain(diff).collect()
         }
         EventBody::Plan { steps } => steps.iter_mut().map(|PlanStep { text, status: _ }| text).collect(),

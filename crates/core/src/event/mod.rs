@@ -72,6 +72,15 @@ impl Event {
         }
     }
 
+    /// Returns the id of the live stream that this event has the text of.
+    pub fn stream(&self) -> Option<&str> {
+        match &self.body {
+            EventBody::Message { stream, .. } | EventBody::Thought { stream, .. } => stream.as_deref(),
+            EventBody::Tool { call } => Some(&call.id),
+            _ => None,
+        }
+    }
+
     pub fn tool_call(&self) -> Option<&ToolCall> {
         match &self.body {
             EventBody::Tool { call } => Some(call),

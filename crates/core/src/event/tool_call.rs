@@ -18,6 +18,9 @@ pub struct ToolCall {
     /// The end of what a command or a failed call printed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// How a command ended, where its agent says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i64>,
     /// The start of an edit, as a unified diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
@@ -47,6 +50,12 @@ pub enum ToolCallStatus {
     #[default]
     #[serde(other)]
     InProgress,
+}
+
+impl ToolCall {
+    pub fn has_ended(&self) -> bool {
+        self.status != ToolCallStatus::InProgress
+    }
 }
 
 /// Picks one event for each call out of a list, for a reader who needs only one line about it.

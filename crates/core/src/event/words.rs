@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{CheckRetry, Event, EventBody, EventKind, PlanStep, PlanStepStatus, SupervisorEntry, ToolCallStatus};
+use super::{
+    CheckRetry, Event, EventBody, EventKind, PlanStep, PlanStepStatus, SupervisorEntry, ToolCall, ToolCallStatus,
+};
 
 impl Event {
     pub fn words(&self) -> Cow<'_, str> {
@@ -20,8 +22,8 @@ impl EventBody {
             | Self::Followup { text, .. }
             | Self::Answered { text, .. }
             | Self::Withdrawn { reason: text }
-            | Self::Message { text }
-            | Self::Thought { text }
+            | Self::Message { text, .. }
+            | Self::Thought { text, .. }
             | Self::Step { text }
             | Self::Progress { text }
             | Self::Notice { text }
@@ -33,6 +35,9 @@ impl EventBody {
             | Self::Unknown { text, .. } => text.into(),
             Self::Question | Self::Attached { .. } | Self::Cancelled | Self::Reset | Self::Sync => "".into(),
             Self::Context { hook, said } => format!("From the hook {hook}:\n{said}").into(),
+            Self::Tool { call: ToolCall { title, exit_code: Some(code), .. } } if *code != 0 => {
+                format!("{title} (failed with exit code {code})").into()
+            }
             Self::Tool { call } if call.status == ToolCallStatus::Failed => format!("{} (failed)", call.title).into(),
             Self::Tool { call } => call.title.as_str().into(),
             Self::Plan { steps } => steps.iter().map(plan_line).collect::<Vec<_>>().join("\n").into(),

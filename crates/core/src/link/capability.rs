@@ -26,6 +26,8 @@ pub enum HostCapability {
     Choices,
     #[strum(to_string = "take files")]
     Files,
+    #[strum(to_string = "show output as it is written")]
+    LiveOutput,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]

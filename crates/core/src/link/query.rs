@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{HostCapability, MachineProfile};
-use crate::{LandingApproval, LandingOutcome, Name, TaskId, lenient::Fallback};
+use crate::{LandingApproval, LandingOutcome, LivePage, Name, TaskId, lenient::Fallback};
 
 /// One thing that the hub can ask, with the type of its answer.
 pub trait Query: Into<AnyQuery> {
@@ -47,6 +47,7 @@ macro_rules! queries {
 queries! {
     Profile(ProfileQuery) -> MachineProfile;
     Choices(ChoicesQuery) -> MachineProfile;
+    Live(LiveQuery) -> LivePage;
     Diff(DiffQuery) -> DiffPage;
     Land(LandQuery) -> LandingOutcome;
     LandingOutcome(LandingOutcomeQuery) -> LandingOutcome;
@@ -65,6 +66,7 @@ impl AnyQuery {
         match self {
             Self::Diff(query) => query.only_new.then_some(HostCapability::DiffSinceReview),
             Self::Land(query) => query.landing.message.is_some().then_some(HostCapability::LandingMessage),
+            Self::Live(_) => Some(HostCapability::LiveOutput),
             Self::Choices(_) => Some(HostCapability::Choices),
             Self::LandingOutcome(_) => Some(HostCapability::LandingQueue),
             Self::Profile(_) | Self::Delivered(_) | Self::View(_) | Self::Tool(_) | Self::Unknown => None,
@@ -79,6 +81,17 @@ pub struct ProfileQuery {}
 /// theirs. That can take some seconds.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ChoicesQuery {}
+
+/// Asks what a task's live streams have gained since `cursor`. The host sends its newest events ahead of the answer, so
+/// the hub has every event that came before what it is told.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LiveQuery {
+    pub task: TaskId,
+    /// With 0, the answer has only the streams that are under way.
+    pub cursor: i64,
+    /// Whether to wait some seconds if there is nothing new. The wait also ends at the machine's next event.
+    pub waits: bool,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DiffQuery {

@@ -25,8 +25,8 @@ pub(crate) use self::{
     models::KnownModels,
     monitor::{TurnEnd, TurnStatus},
     quirks::{
-        AgentFamily, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files, stays_in_the_sandbox,
-        streamed_output_of, text_of,
+        AgentFamily, exit_code_of, forget_streamed_output, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files,
+        stays_in_the_sandbox, streamed_output_of, text_of,
     },
     session::{OpenedSession, Prompt, PromptContent, Worker, WorkerLaunch},
     sign_in::SignInFile,

@@ -24,7 +24,7 @@ use super::{
     modes::OfferedModes,
     monitor::TurnMonitor,
     pictures,
-    quirks::AgentFamily,
+    quirks::{self, AgentFamily},
     steering::{self, SteeringOutcome},
 };
 use crate::{
@@ -142,7 +142,7 @@ impl Worker {
 
         let forms = ElicitationCapabilities::new().form(ElicitationFormCapabilities::new());
         let hello = InitializeRequest::new(ProtocolVersion::V1)
-            .client_capabilities(ClientCapabilities::new().elicitation(forms))
+            .client_capabilities(ClientCapabilities::new().elicitation(forms).meta(quirks::client_meta()))
             .client_info(Implementation::new("tieline", env!("CARGO_PKG_VERSION")));
         let agent = worker.require(hello, "start").await?;
         ensure!(

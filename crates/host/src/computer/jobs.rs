@@ -64,7 +64,14 @@ impl ComputerClient {
     }
 
     /// Runs one of the owner's commands in a subfolder of the workspace, and then ends all that it started.
-    pub async fn shell(&self, line: &str, subfolder: &Path, label: &str, timeout: Timeout) -> Result<ShellResult> {
+    pub async fn shell(
+        &self,
+        line: &str,
+        subfolder: &Path,
+        label: &str,
+        timeout: Timeout,
+        watch: impl Fn(&[u8]),
+    ) -> Result<ShellResult> {
         let command = format!("exec </dev/null 2>&1; {line}");
         let start = json!({ "action": "start", "command": command, "cwd": self.workspace.join(subfolder).components().as_path(), "label": label });
         let id = self.when_free("shell", start).await?["id"].take();
@@ -76,7 +83,9 @@ impl ComputerClient {
                 let part = self.data("shell", read).await?;
                 let [start, end] = ["cursor", "next_cursor"].map(|field| part[field].as_u64().unwrap_or(cursor));
                 clip.skip(start.saturating_sub(std::mem::replace(&mut cursor, end)) as usize);
-                clip.push(part["output"].as_str().unwrap_or_default().as_bytes());
+                let output = part["output"].as_str().unwrap_or_default().as_bytes();
+                clip.push(output);
+                watch(output);
                 if part["eof"] == true {
                     clip.push(part["job"]["error"].as_str().unwrap_or_default().as_bytes());
                     if part["job"]["exit_code"] == 137 {

@@ -35,6 +35,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 const EVENTS_PER_MESSAGE: i64 = 32;
 const EVENTS_MESSAGE_BYTES: usize = link::MESSAGE_BYTES / 8;
 const QUERIES_AT_ONCE: usize = 64;
+const WATCHERS_AT_ONCE: usize = 1000;
 /// Timers stand still while a machine sleeps, so the wall clock is looked at this often.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -189,6 +190,9 @@ async fn write_to_hub(
     let mut changes = host.store.watch_events()?;
     let mut settings = host.store.watch_settings()?;
     let mut answering = JoinSet::new();
+    // These mostly wait, so they are counted apart and keep no other query from being answered.
+    let mut watching = JoinSet::new();
+    let mut live_answers = Vec::new();
     trouble.mark_changed();
     let mut behind = true;
     let takes_hints = capabilities.contains(&HubCapability::Hints);
@@ -217,6 +221,9 @@ async fn write_to_hub(
                 }
             }
         }
+        for answer in live_answers.drain(..) {
+            sink.send(answer).await?;
+        }
         tokio::select! {
             () = changes.changed() => behind = true,
             () = settings.changed() => if let Ok(policy) = host.policy() {
@@ -229,10 +236,17 @@ async fn write_to_hub(
             Some((id, query)) = query_receiver.recv(), if answering.len() < QUERIES_AT_ONCE => {
                 let host = host.clone();
                 let hub = hub.clone();
-                answering.spawn(async move {
+                let is_watcher = matches!(query, AnyQuery::Live(_)) && watching.len() < WATCHERS_AT_ONCE;
+                let running = if is_watcher { &mut watching } else { &mut answering };
+                running.spawn(async move {
                     let result = queries::answer(&host, &hub, silence, query).await;
                     HostMessage::Result { id, result: result.map_err(for_hub) }
                 });
+            }
+            Some(result) = watching.join_next() => {
+                // The events that came before the live output go first.
+                behind = true;
+                live_answers.push(encode(&result?));
             }
             Some(result) = answering.join_next() => sink.send(encode(&result?)).await?,
         }

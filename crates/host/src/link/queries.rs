@@ -1,18 +1,23 @@
 //! Answers the hub's queries.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tieline_core::{
-    Refusal, limits,
-    link::{self, AnyQuery, ComputerTarget, ComputerToolQuery, Query},
+    LivePage, Refusal, limits,
+    link::{self, AnyQuery, ComputerTarget, ComputerToolQuery, LiveQuery, Query},
     text,
 };
 
 use crate::{computer, host::Host, hub_address::HubAddress, supervisors, tasks};
 
 const DESKTOP_DIAL_TIMEOUT: Duration = Duration::from_secs(15);
+
+const LIVE_OUTPUT_WAIT: Duration = Duration::from_secs(20);
+/// A watcher of a flood gets one page in each interval, so that masking it takes little from other tasks.
+const FLOOD_INTERVAL: Duration = Duration::from_millis(200);
+const FLOOD_BYTES: usize = 32 << 10;
 
 /// Answers one query. `silence` is how long the hub may say nothing on a viewer's connection.
 pub(super) async fn answer(
@@ -29,6 +34,7 @@ async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) 
     Ok(match query {
         AnyQuery::Profile(query) => query.reply(tasks::profile(host, &host.policy()?)),
         AnyQuery::Choices(query) => query.reply(tasks::profile_with_all_choices(host, &host.policy()?).await),
+        AnyQuery::Live(query) => query.reply(read_live_output(host, &query).await?),
         AnyQuery::Diff(query) => {
             supervisors::require_own_branches(host)?;
             query.reply(tasks::diff_page(host, &query).await?)
@@ -49,6 +55,25 @@ async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) 
         AnyQuery::Tool(query) => call_computer_tool(host, query).await?,
         AnyQuery::Unknown => bail!(link::unknown_to_this_host()),
     })
+}
+
+async fn read_live_output(host: &Host, query: &LiveQuery) -> Result<LivePage> {
+    let mut events = host.store.watch_events()?;
+    let mut deadline = pin!(tokio::time::sleep(LIVE_OUTPUT_WAIT));
+    loop {
+        let (page, changed) = host.live_output.read(query.task, query.cursor);
+        if page.pieces.iter().any(|piece| piece.text.len() > FLOOD_BYTES) {
+            tokio::time::sleep(FLOOD_INTERVAL).await;
+        }
+        if !page.pieces.is_empty() || !query.waits {
+            return Ok(page);
+        }
+        tokio::select! {
+            () = changed => {}
+            () = events.changed() => return Ok(page),
+            () = &mut deadline => return Ok(page),
+        }
+    }
 }
 
 /// Calls a tool for an app. The result's text is masked and cut to size, and its pictures are unchanged.

@@ -95,6 +95,17 @@ impl ClippedOutput {
 
 impl Spawner {
     pub(crate) async fn shell(&self, line: &str, folder: &Path, timeout: Timeout) -> Result<ShellResult> {
+        self.shell_watched(line, folder, timeout, |_| {}).await
+    }
+
+    /// `watch` is given the output as it comes.
+    pub(crate) async fn shell_watched(
+        &self,
+        line: &str,
+        folder: &Path,
+        timeout: Timeout,
+        watch: impl Fn(&[u8]),
+    ) -> Result<ShellResult> {
         // People try their commands in bash, and `source` is not in every sh.
         let shell = which::which("bash").unwrap_or_else(|_| "sh".into());
         let mut command = self.command(shell, folder, StdinSource::Nothing, true);
@@ -108,6 +119,7 @@ impl Spawner {
                 && let Ok(count @ 1..) = stdout.read(&mut buffer).await
             {
                 output.push(&buffer[..count]);
+                watch(&buffer[..count]);
             }
         };
         let in_time = tokio::time::timeout(timeout.duration(), read).await.is_ok();

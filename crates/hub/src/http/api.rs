@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde_json::{Map, Value, json};
-use tieline_core::{Reader, Refusal, Scope, limits};
+use tieline_core::{Reader, Refusal, Scope};
 use tieline_store::hub::Credential;
 
 use crate::{

@@ -31,6 +31,7 @@ mod submit;
 mod task;
 mod tasks;
 mod timeline;
+mod transcript;
 
 use axum::{
     response::Redirect,
@@ -53,6 +54,7 @@ pub(crate) fn routes(hub: &Hub) -> Vec<Route> {
         ("/tasks/{machine}/{task}", get(task::show)),
         ("/tasks/{machine}/{task}/review", get(review::show)),
         ("/tasks/{machine}/{task}/events/{event}", get(task::event)),
+        ("/tasks/{machine}/{task}/live", get(transcript::upgrade)),
         ("/tasks/{machine}/{task}/attempts", get(race::show)),
         ("/tasks/{machine}/{task}/desktop/", get(desktop::show)),
         ("/tasks/{machine}/{task}/desktop/viewer/{name}", get(desktop::asset)),

@@ -9,18 +9,14 @@ use axum::{
 };
 use maud::html;
 use serde_json::{Value, json};
-use tieline_core::{Refusal, limits};
-use url::form_urlencoded;
+use tieline_core::Refusal;
 
 use super::{
     forms::{FORMS, FormOutcome},
     frame::{ErrorPage, PageContext, page},
     posted_form::PostedForm,
 };
-use crate::{
-    paths::safe_return_path,
-    web::{HttpError, read_body},
-};
+use crate::{paths::safe_return_path, web::HttpError};
 
 pub(super) async fn submit(context: PageContext, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Response {
     let form = match PostedForm::read(&context, &headers, body).await {

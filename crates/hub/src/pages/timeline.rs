@@ -36,7 +36,7 @@ fn is_redundant(event: &Event, later: &[&Event], open_questions: &[QuestionId]) 
         // An open question has its card.
         _ if event.kind() == EventKind::Question => open_questions.contains(&QuestionId(event.number())),
         EventBody::Plan { .. } => later_bodies.any(|body| matches!(body, EventBody::Plan { .. })),
-        EventBody::Message { text } => {
+        EventBody::Message { text, .. } => {
             later_bodies.any(|body| matches!(body, EventBody::Completed { summary, .. } if summary.starts_with(text)))
         }
         EventBody::Attached { attachment } => {
@@ -62,13 +62,17 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
     };
     let labelled = |class: &str, label: &str, body: Markup| {
         html! {
-            li id={ "event-" (event.id) } class=(class) {
+            li id={ "event-" (event.id) } class=(class) data-stream=[event.stream()] {
                 p.meta { b { (label) } (time(event.at)) } (body) (link_to_rest)
             }
         }
     };
     let note = |body: Markup| {
-        html! { li id={ "event-" (event.id) } .note .notice[event.kind() == EventKind::Notice] { (body) } }
+        let is_running = event.tool_call().is_some_and(|call| !call.has_ended());
+        html! {
+            li id={ "event-" (event.id) } .note .notice[event.kind() == EventKind::Notice] data-stream=[event.stream()]
+                data-running[is_running] { (body) }
+        }
     };
     let plain = || html! { p.words dir="auto" { (text::plain(words)) } };
     let with_files = || html! { (plain()) (gallery(event.sent_files())) };
@@ -136,14 +140,32 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
 
 /// A call is one line, which opens to what it printed or changed.
 fn tool_call(call: &ToolCall, words: &str) -> Markup {
-    let title = html! { code { (text::shorten(&text::plain(words), 300)) } };
+    let title = html! {
+        @match call.exit_code {
+            Some(code) => {
+                code { (text::shorten(&text::plain(&call.title), 300)) } " "
+                span.badge.bad[code != 0] { "exit " (code) }
+            }
+            None => code { (text::shorten(&text::plain(words), 300)) },
+        }
+    };
     if call.output.is_none() && call.diff.is_none() {
         return title;
     }
     html! {
         details {
             summary { (title) }
-            @for detail in call.output.iter().chain(&call.diff) { pre { (text::plain(text::head(detail, TOOL_CALL_DETAIL_BYTES))) } }
+            @if let Some(output) = &call.output { pre { (text::plain(text::head(output, TOOL_CALL_DETAIL_BYTES))) } }
+            @if let Some(diff) = &call.diff {
+                pre { @for line in text::plain(text::head(diff, TOOL_CALL_DETAIL_BYTES)).split_inclusive('\n') {
+                    @match line.get(..1) {
+                        _ if line.starts_with("diff --git ") => {}
+                        Some("+") => ins { (line) },
+                        Some("-") => del { (line) },
+                        _ => (line),
+                    }
+                } }
+            }
         }
     }
 }

@@ -27,6 +27,7 @@ mod stop;
 pub mod supervisors;
 mod updates;
 mod views;
+mod watch;
 
 pub use self::{
     answer::{AnswerQuestion, DecidePrompt},
@@ -46,6 +47,7 @@ pub use self::{
     stop::StopTask,
     updates::GetUpdates,
     views::Update,
+    watch::{Transcript, WatchTask},
 };
 pub(crate) use self::{
     attachment::read_attachment,
@@ -56,4 +58,5 @@ pub(crate) use self::{
     machines::view as machine_view,
     race::{RaceAttempt, race_attempts},
     views::render_evidence,
+    watch::read_live_output,
 };

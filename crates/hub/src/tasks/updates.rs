@@ -130,7 +130,7 @@ async fn wait_for_updates(
         if !rows.is_empty() || !call.wait_until(deadline, changes.changed()).await? {
             let mut updates = Vec::new();
             for row in rows {
-                updates.push((row.seq, update_with_race(call, row).await?));
+                updates.push((row.seq, update_with_race(call, row, 8000).await?));
             }
             let page = results::fill_page(updates, PAGE_ROWS, 0);
             return Ok(UpdateList {
@@ -143,10 +143,10 @@ async fn wait_for_updates(
 }
 
 /// Makes an update of an event. The last ending of a race also gets the comparison of its attempts.
-async fn update_with_race(call: &Call, row: Mirrored<Event>) -> Result<Update, Refusal> {
+pub(super) async fn update_with_race(call: &Call, row: Mirrored<Event>, budget: usize) -> Result<Update, Refusal> {
     let is_ending = EventKind::ENDINGS.contains(&row.value.kind());
     let Some(task) = row.value.task.as_ref().filter(|task| is_ending && !task.race.is_empty()) else {
-        return current_update(call, row, 8000).await;
+        return current_update(call, row, budget).await;
     };
     let attempts = race_attempts(call, &row.machine, task).await?;
     let seq = row.seq;

@@ -134,9 +134,9 @@ async fn play_app(client: &HttpClient, owner: &HttpClient, scenario: &DemoScenar
     let task = requested.task.context("the host did not take the request")?;
 
     show_command(&format!("host watch {task}"));
-    let mut watcher = TaskWatcher::new(TaskOrRequest::Task(task), None);
+    let mut watcher = TaskWatcher::new(TaskOrRequest::Task(task), None, watch::WatchFormat::Folded);
     let evidence = loop {
-        let Some(last) = watcher.show_next(client, false).await? else { continue };
+        let Some(last) = watcher.show_next(client).await? else { continue };
         if let Some(state) = watch::ending(&last) {
             ensure!(state == TaskState::Completed, "the demo's task ended as {state}; `tieline doctor` may say why");
             break last.evidence;

@@ -225,6 +225,24 @@ pub(crate) fn streamed_output_of(update: &ToolCallUpdate) -> Option<&str> {
     update.meta.as_ref()?.get("terminal_output_delta")?["data"].as_str()
 }
 
+/// Removes the last piece of output from a call's state, which would otherwise be copied with each update.
+pub(crate) fn forget_streamed_output(call: &mut ToolCall) {
+    call.meta.get_or_insert_default().shift_remove("terminal_output_delta");
+}
+
+/// Returns the `_meta` of the client's capabilities. With this, Claude Code reports a command's exit code as Codex does.
+pub(super) fn client_meta() -> Map<String, Value> {
+    Map::from_iter([("terminal_output_delta".into(), true.into())])
+}
+
+/// Returns a command's exit code, from wherever its agent puts that.
+pub(crate) fn exit_code_of(call: &ToolCall) -> Option<i64> {
+    let in_meta = call.meta.as_ref().and_then(|meta| meta.get("terminal_exit")?["exit_code"].as_i64());
+    in_meta.or_else(|| {
+        ["/exit_code", "/metadata/exit"].iter().find_map(|at| call.raw_output.as_ref()?.pointer(at)?.as_i64())
+    })
+}
+
 /// Returns a block's text, which is empty for a picture or any other content.
 pub(crate) fn text_of(content: &ContentBlock) -> &str {
     match content {

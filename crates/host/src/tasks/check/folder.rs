@@ -150,7 +150,7 @@ impl Runner {
             let words = format!("is running the setup for the check of {}: {command}", text::head(commit, 10));
             workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
-            let result = self.shell(workspace, TaskFolder::Check, command, "The setup", sandbox).await?;
+            let result = self.run_setup(workspace, TaskFolder::Check, command, sandbox).await?;
             if let Some(marked) = marked {
                 run.read = Some(repo.files_read_since(marked).await?);
             }
@@ -183,7 +183,7 @@ impl Runner {
                 _network_guard = Some(resources.shared_network.lock().await);
             }
         }
-        let result = self
+        let (result, _) = self
             .shell(workspace, TaskFolder::Check, workspace.rules.check().unwrap_or_default(), "The check", sandbox)
             .await?;
         Ok(CheckVerdict::of_check(result, has_own_network))

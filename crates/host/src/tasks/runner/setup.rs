@@ -33,7 +33,7 @@ impl Runner {
             host.journal.add_event(task, EventBody::step(format!("is running the setup: {command}"))).await?;
             let sandbox = if is_untouched { None } else { workspace.plan_for_commands(TaskFolder::Work)? };
             let ShellResult { failure, output, .. } =
-                self.shell(workspace, TaskFolder::Work, command, "The setup", sandbox).await?;
+                self.run_setup(workspace, TaskFolder::Work, command, sandbox).await?;
             repo.replace_hard_links_with_copies().await?;
             if let Some(failure) = failure {
                 let problem = format!(

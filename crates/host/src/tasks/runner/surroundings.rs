@@ -1,13 +1,14 @@
 //! Where a task's work runs: one of its folders, and the computer or the sandbox around that.
 
 use anyhow::{Context, Result, bail};
-use tieline_core::{EventBody, TaskState, TaskTransition, text};
+use tieline_core::{EventBody, TaskState, TaskTransition, ToolCall, ToolCallKind, ToolCallStatus, text};
 use tokio_util::sync::CancellationToken;
 
 use super::Runner;
 use crate::{
     computer::{ComputerLaunch, TaskComputer},
     layout::TaskFolder,
+    live_output::{LiveWriter, new_stream_id},
     policy::Rules,
     process::ShellResult,
     sandbox::SandboxPlan,
@@ -150,7 +151,31 @@ impl Runner {
         Ok(ended)
     }
 
-    /// Runs one of the owner's commands: in the computer if there is one, and otherwise in the folder.
+    /// Runs the owner's setup, and keeps the end of its output in the task's history.
+    pub(crate) async fn run_setup(
+        &self,
+        workspace: &TaskWorkspace,
+        task_folder: TaskFolder,
+        line: &str,
+        sandbox: Option<SandboxPlan>,
+    ) -> Result<ShellResult> {
+        let (result, stream) = self.shell(workspace, task_folder, line, "The setup", sandbox).await?;
+        let call = ToolCall {
+            id: stream.id.clone(),
+            title: format!("The setup: {line}"),
+            kind: ToolCallKind::Execute,
+            status: if result.failure.is_some() { ToolCallStatus::Failed } else { ToolCallStatus::Completed },
+            output: Some(self.host.masker.mask_output(line, result.output.trim_end()))
+                .filter(|output| !output.is_empty()),
+            exit_code: result.exit_code.map(Into::into),
+            ..ToolCall::default()
+        };
+        self.host.journal.add_event(self.task, EventBody::Tool { call }).await?;
+        Ok(result)
+    }
+
+    /// Runs one of the owner's commands: in the computer if there is one, and otherwise in the folder. Also returns the
+    /// live stream of its output, which ends when it is dropped.
     pub(crate) async fn shell(
         &self,
         workspace: &TaskWorkspace,
@@ -158,17 +183,23 @@ impl Runner {
         line: &str,
         label: &str,
         sandbox: Option<SandboxPlan>,
-    ) -> Result<ShellResult> {
+    ) -> Result<(ShellResult, LiveWriter)> {
         let timeout = workspace.rules.timeout();
-        if let Some(computer) = &self.computer {
-            return computer.client.shell(line, &workspace.source.subfolder, label, timeout).await;
-        }
-        let spawner = self.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
-        let mut result = spawner.shell(line, &workspace.working_folder(task_folder), timeout).await?;
-        if result.failure.is_some() {
-            result.refusals = workspace.explain_failure(sandbox.as_ref(), line, &result.output).await?;
-        }
-        Ok(result)
+        let stream = self.host.live_output.begin_command(self.task, new_stream_id(), &format!("{label}: {line}"), line);
+        let watch = |bytes: &[u8]| stream.write(bytes);
+        let result = if let Some(computer) = &self.computer {
+            computer.client.shell(line, &workspace.source.subfolder, label, timeout, watch).await?
+        } else {
+            let spawner = self.host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
+            let mut result =
+                spawner.shell_watched(line, &workspace.working_folder(task_folder), timeout, watch).await?;
+            if result.failure.is_some() {
+                result.refusals = workspace.explain_failure(sandbox.as_ref(), line, &result.output).await?;
+            }
+            result
+        };
+        stream.complete();
+        Ok((result, stream))
     }
 
     pub(crate) fn surroundings(&self, rules: &Rules) -> Surroundings<'_> {

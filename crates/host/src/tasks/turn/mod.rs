@@ -3,6 +3,7 @@
 mod blocked_calls;
 mod ending;
 mod form;
+mod live;
 mod permission;
 mod steering;
 mod timeline;
@@ -26,6 +27,7 @@ use tokio::{
 use self::{
     blocked_calls::{BlockedCall, OpenPrompt},
     ending::{TurnOutcome, TurnSituation},
+    live::TurnStreams,
     steering::Steering,
     timeline::Timeline,
 };
@@ -37,6 +39,7 @@ use super::{
 use crate::{
     agents::{Prompt, PromptContent, TurnEnd, TurnStatus, Worker},
     journal::TaskTransaction,
+    layout::TaskFolder,
     policy::{Policy, Rules},
 };
 
@@ -107,7 +110,8 @@ impl Runner {
         let allowed = transaction.record.allowed.clone();
         transaction.commit().await?;
 
-        let timeline = Timeline::new(self.host.masker.clone());
+        let streams = TurnStreams::new(self.host.live_output.clone(), self.task);
+        let timeline = Timeline::new(self.host.masker.clone(), workspace.folder(TaskFolder::Work), streams);
         let turn = WorkerTurn {
             runner: self,
             rules,
@@ -312,6 +316,7 @@ impl WorkerTurn<'_> {
         if self.timeline.has_events() {
             self.transaction_with_events().await?.commit().await?;
         }
+        self.timeline.streams.publish();
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Turns a worker's stream of updates into the events of a task's history.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
 use agent_client_protocol::v1::schema::{
     PlanEntry, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus, ToolCallUpdate,
@@ -8,7 +8,10 @@ use agent_client_protocol::v1::schema::{
 };
 use tieline_core::{EventBody, PlanStep, PlanStepStatus, limits, mask::Masker, text};
 
-use super::tool_calls;
+use super::{
+    live::{StreamSource, TurnStreams},
+    tool_calls,
+};
 use crate::agents;
 
 /// A message or a thought is kept whole until something else happens, so that masking sees a secret that came in
@@ -39,6 +42,9 @@ pub(crate) struct Timeline {
     unstored: Vec<EventBody>,
     spent_bytes: usize,
     masker: Masker,
+    /// The task's folder, which paths are shown relative to.
+    folder: PathBuf,
+    pub(super) streams: TurnStreams,
 }
 
 struct OpenCall {
@@ -49,7 +55,7 @@ struct OpenCall {
 }
 
 impl Timeline {
-    pub fn new(masker: Masker) -> Self {
+    pub(super) fn new(masker: Masker, folder: PathBuf, streams: TurnStreams) -> Self {
         Self {
             summary: String::new(),
             usage: None,
@@ -61,6 +67,8 @@ impl Timeline {
             unstored: Vec::new(),
             spent_bytes: 0,
             masker,
+            folder,
+            streams,
         }
     }
 
@@ -69,12 +77,14 @@ impl Timeline {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 self.end_thought();
                 self.message += agents::text_of(&chunk.content);
+                self.streams.add_text(StreamSource::Message, agents::text_of(&chunk.content));
                 if self.message.len() > MESSAGE_BYTES {
                     self.end_message();
                 }
             }
             SessionUpdate::AgentThoughtChunk(chunk) => {
                 self.thought += agents::text_of(&chunk.content);
+                self.streams.add_text(StreamSource::Thought, agents::text_of(&chunk.content));
                 if self.thought.len() > MESSAGE_BYTES {
                     self.end_thought();
                 }
@@ -95,31 +105,53 @@ impl Timeline {
     }
 
     fn add_call_update(&mut self, update: ToolCallUpdate, is_named: bool) {
-        self.end_message();
-        let piece = agents::streamed_output_of(&update).unwrap_or_default().to_owned();
-        let state = self.whole_call(update);
+        let mut piece = agents::streamed_output_of(&update).unwrap_or_default().to_owned();
+        // A command in the background prints while the worker goes on speaking.
+        if piece.is_empty() || update.fields.status.is_some() {
+            self.end_message();
+        }
+        let mut state = self.whole_call(update);
+        agents::forget_streamed_output(&mut state);
         let earlier = self.open_calls.remove(&state.tool_call_id);
         let was_reported = earlier.as_ref().is_some_and(|call| call.is_reported);
-        let streamed_output = earlier.map(|call| call.streamed_output).unwrap_or_default() + &piece;
-        let streamed_output = text::tail(&streamed_output, OUTPUT_BYTES).to_owned();
+        let mut streamed_output = earlier.map(|call| call.streamed_output).unwrap_or_default();
+        let is_open = matches!(state.status, ToolCallStatus::Pending | ToolCallStatus::InProgress);
+        if piece.is_empty() && state.status == ToolCallStatus::InProgress && was_reported {
+            piece = tool_calls::output_after(&state, &streamed_output);
+        }
+        streamed_output += &piece;
+        if streamed_output.len() > 2 * OUTPUT_BYTES {
+            streamed_output.drain(..streamed_output.floor_char_boundary(streamed_output.len() - OUTPUT_BYTES));
+        }
+        let is_followed = !is_open || self.open_calls.len() < OPEN_CALLS;
+        let id = text::shorten(&state.tool_call_id.to_string(), limits::LABEL_CHARS).into_owned();
+        if !piece.is_empty() && is_followed {
+            self.streams.add_output(id.clone(), &state.title, || tool_calls::command_of(&state), &piece);
+        }
         if let [ToolCallContent::Diff(diff)] = &state.content[..]
             && diff.path.extension().is_some_and(|extension| extension == "md")
         {
             self.last_markdown = Some(text::head(&diff.new_text, MESSAGE_BYTES).into());
         }
 
-        let is_open = matches!(state.status, ToolCallStatus::Pending | ToolCallStatus::InProgress);
-        let has_begun = is_named || state.status != ToolCallStatus::Pending;
-        let has_output = state.status == ToolCallStatus::Failed || (!is_open && state.kind == ToolKind::Execute);
+        let has_begun = is_named || state.status != ToolCallStatus::Pending || !piece.is_empty();
+        // Codex reports a command such as `cat` as a read, and streams its output all the same.
+        let is_a_command = state.kind == ToolKind::Execute || !streamed_output.is_empty();
+        let has_output = state.status == ToolCallStatus::Failed || (!is_open && is_a_command);
         let output = has_output.then(|| tool_calls::output_of(&state, &streamed_output));
-        if let Some(output) = &output {
+        if let Some(output) =
+            output.as_ref().filter(|_| state.kind == ToolKind::Execute || state.status == ToolCallStatus::Failed)
+        {
             self.outputs.push(text::tail(&tool_calls::with_paths(&state, output), OUTPUT_BYTES).into());
+        }
+        if !is_open {
+            self.streams.complete(&StreamSource::Call(id));
         }
         if !is_open || (has_begun && !was_reported) {
             let output = output.as_deref().map(|output| text::tail(output, OUTPUT_BYTES));
-            self.push(EventBody::Tool { call: tool_calls::record(&state, output, &self.masker) });
+            self.push(EventBody::Tool { call: tool_calls::record(&state, output, &self.folder, &self.masker) });
         }
-        if is_open && self.open_calls.len() < OPEN_CALLS {
+        if is_open && is_followed {
             let call = OpenCall { state, is_reported: was_reported || has_begun, streamed_output };
             self.open_calls.insert(call.state.tool_call_id.clone(), call);
         }
@@ -144,17 +176,19 @@ impl Timeline {
     /// Records the message and the thought that have come in pieces so far.
     pub fn end_message(&mut self) {
         let message = std::mem::take(&mut self.message);
+        let stream = self.streams.complete(&StreamSource::Message);
         if !message.trim().is_empty() {
             self.summary = text::head(message.trim(), MESSAGE_BYTES).into();
-            self.push(EventBody::Message { text: self.summary.clone() });
+            self.push(EventBody::Message { text: self.summary.clone(), stream });
         }
         self.end_thought();
     }
 
     fn end_thought(&mut self) {
         let thought = std::mem::take(&mut self.thought);
+        let stream = self.streams.complete(&StreamSource::Thought);
         if !thought.trim().is_empty() {
-            self.push(EventBody::Thought { text: text::head(thought.trim(), MESSAGE_BYTES).into() });
+            self.push(EventBody::Thought { text: text::head(thought.trim(), MESSAGE_BYTES).into(), stream });
         }
     }
 
@@ -183,9 +217,9 @@ impl Timeline {
         !self.unstored.is_empty()
     }
 
-    /// Whether there are enough events to store although the worker has more to say.
+    /// Whether there are enough events to store, or enough text to pass on, although the worker has more to say.
     pub fn is_backed_up(&self) -> bool {
-        self.unstored.len() >= EVENTS_PER_BATCH
+        self.unstored.len() >= EVENTS_PER_BATCH || self.streams.unwritten_bytes() > OUTPUT_BYTES
     }
 
     /// Takes the events that have yet to be stored.
@@ -218,7 +252,9 @@ mod tests {
     use super::*;
 
     fn timeline() -> Timeline {
-        Timeline::new(Masker::new(Default::default))
+        let masker = Masker::new(Default::default);
+        let streams = TurnStreams::new(crate::live_output::LiveOutput::new(masker.clone()), tieline_core::TaskId(1));
+        Timeline::new(masker, "/app".into(), streams)
     }
 
     fn events_of(updates: &[Value]) -> Value {
@@ -227,7 +263,11 @@ mod tests {
             timeline.add_update(serde_json::from_value(update.clone()).unwrap());
         }
         timeline.end_message();
-        json!(timeline.take_events())
+        let mut events = json!(timeline.take_events());
+        for event in events.as_array_mut().unwrap() {
+            event.as_object_mut().unwrap().shift_remove("stream");
+        }
+        events
     }
 
     fn chunk(kind: &str, text: &str) -> Value {
@@ -259,10 +299,10 @@ mod tests {
             }),
             piece("one\n"),
             piece("two\n"),
-            json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "status": "failed" }),
+            json!({ "sessionUpdate": "tool_call_update", "toolCallId": "1", "status": "failed", "_meta": { "terminal_exit": { "exit_code": 2 } } }),
         ]);
         let begun = json!({ "id": "1", "title": "make", "kind": "execute", "status": "in_progress" });
-        let ended = json!({ "id": "1", "title": "make", "kind": "execute", "status": "failed", "output": "one\ntwo" });
+        let ended = json!({ "id": "1", "title": "make", "kind": "execute", "status": "failed", "output": "one\ntwo", "exit_code": 2 });
         assert_eq!(events, json!([{ "type": "tool", "call": begun }, { "type": "tool", "call": ended }]));
     }
 
@@ -276,7 +316,7 @@ mod tests {
             "sessionUpdate": "tool_call", "toolCallId": "1", "title": "Edit", "kind": "edit", "status": "completed",
             "content": [edit],
         })]);
-        assert_eq!(events[0]["call"]["files"], json!(["/app/key.pem"]));
+        assert_eq!(events[0]["call"]["files"], json!(["key.pem"]));
         let diff = events[0]["call"]["diff"].as_str().unwrap();
         assert!(diff.ends_with("\n--- old\n+-- new\n") && !diff.contains("QUJD"), "{diff}");
     }

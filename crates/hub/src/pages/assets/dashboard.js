@@ -102,16 +102,20 @@ async function load() {
   if (follows) scrollTo(0, document.body.scrollHeight);
 }
 
-let [loading, isStale] = [false, false];
-/** One load at a time, so that an older page never lands on a newer. */
+/** @type {Promise<void> | undefined} */
+let loading;
+let isStale = false;
+/** Ends once the page is current. There is one load at a time, so that an older page never lands on a newer. */
 async function refresh() {
   isStale = true;
-  if (loading || document.hidden) return;
-  for (loading = true; isStale; ) {
-    isStale = false;
-    await load().catch(() => {});
-  }
-  loading = false;
+  if (document.hidden) return;
+  await (loading ??= (async () => {
+    while (isStale) {
+      isStale = false;
+      await load().catch(() => {});
+    }
+    loading = undefined;
+  })());
 }
 
 function listen(pause = 250) {

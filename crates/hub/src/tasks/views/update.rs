@@ -63,6 +63,9 @@ pub struct Update {
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attachment: Option<Attachment>,
+    /// For a message or a thought: the live stream that had it while it was being written. A call's stream has its id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
     /// The files that came with the user's message.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<Attachment>,
@@ -141,6 +144,7 @@ impl Update {
             cut_is_harmless: has_passed && is_text_whole && whole_counts == evidence.as_ref().map(counts),
             attachment: event.attachment().cloned(),
             files: event.sent_files().into(),
+            stream: event.stream().filter(|_| tool.is_none()).map(Into::into),
             tool,
             settled: None,
             next: None,

@@ -70,7 +70,11 @@ impl Update {
             );
         }
         if let Some(call) = &self.tool {
-            let done = if call.status == ToolCallStatus::Completed { " (done)" } else { "" };
+            let done = match (call.status, call.exit_code) {
+                (ToolCallStatus::Completed, Some(0)) => " (exit code 0)",
+                (ToolCallStatus::Completed, _) => " (done)",
+                _ => "",
+            };
             let output = call.output.as_ref().map(|output| format!("\n  output{}", quoted(output))).unwrap_or_default();
             let diff = call.diff.as_ref().map(|diff| format!("\n  diff{}", quoted(diff))).unwrap_or_default();
             return format!("{task} tool{done}{}{output}{diff}", quoted(&self.text));
