@@ -8,7 +8,7 @@ import { test } from "node:test";
 import axe from "axe-core";
 
 import { App } from "./support/app.js";
-import { Site } from "./support/site.js";
+import { BUILD, ROOT, Site } from "./support/site.js";
 import { certify, serveTls } from "./support/tls.js";
 import { DESKTOP, Person, PHONE } from "./support/viewer.js";
 
@@ -320,4 +320,76 @@ test("the dashboard", OPTIONS, async (t) => {
     await page.locator(".line.add", { hasText: "unwanted" }).waitFor();
     await page.getByRole("button", { name: "Land on main" }).waitFor();
   });
+});
+
+test("on a phone, a task is planned with a picture, followed as it writes, stopped, and sent on", OPTIONS, async (t) => {
+  const { site, certificate, app, person, page, origin } = await setUp(t, PHONE);
+  const picture = await readFile(join(ROOT, "crates/hub/src/pages/assets/icon-192.png"));
+  await site.tieline("agent", "worker", "add", "big", "--", join(BUILD, "scripted-worker"), "--models=large,small");
+  await site.git("branch", "release");
+  await site.run("mkfifo", ["go", "go2", "go3"]);
+  const release = (/** @type {string} */ pipe) => site.run("tee", [pipe]);
+
+  await page.goto(`${origin}/new`);
+  await page.getByLabel("What should be done?").fill("@say First the parser.");
+  await page.getByLabel("Worker").selectOption("scripted");
+  assert.ok(await page.locator("option[value=small]").isDisabled());
+  await page.getByLabel("Worker").selectOption("big");
+  await page.locator("[name=model]").selectOption("small");
+  await page.locator("[name=mode]").selectOption("plan");
+  await page.getByLabel("Start from").fill("release");
+  await page.getByLabel("Pictures and files").setInputFiles({ name: "huge.png", mimeType: "image/png", buffer: Buffer.alloc((25 << 20) + 1) });
+  await person.press("Start");
+  await person.sees("huge.png is over 25 MiB");
+  await page.getByLabel("Pictures and files").setInputFiles({ name: "IMG_0001.png", mimeType: "image/png", buffer: picture });
+  await isSound(page);
+  await person.press("Start");
+  await page.waitForURL(/T-001$/);
+  await page.waitForFunction(() => document.querySelector(".sent img")?.naturalWidth === 192);
+  await app.next("completed");
+  const { task } = await app.call("host_status", { task: "T-001" });
+  assert.deepEqual([task.worker, task.model, task.mode, task.base], ["big", "small", "plan", "release"]);
+
+  const recite = `printf 'Looking <b>now</b>'; cat "$SITE/go"; printf ' and later'; cat "$SITE/go2"`;
+  await site.write("script", `@recite ${recite}\n@stream seq 300; cat "$SITE/go3"; exit 3\n@stream sleep 600`);
+  // The page's sockets go through the test, which cuts them.
+  const sockets = [];
+  await page.routeWebSocket(/T-001\/live/, (socket) => void (socket.connectToServer(), sockets.push(socket)));
+  await page.reload();
+  await person.press("Go ahead with the plan");
+  await page.locator("#transcript", { hasText: "Looking <b>now</b>" }).waitFor();
+  await sockets.at(-1).close();
+  await release("go");
+  await page.locator("#transcript .words", { hasText: /^Looking <b>now<\/b> and later$/ }).waitFor();
+  await release("go2");
+  await page.locator("#transcript .newest", { hasText: "300" }).waitFor();
+  await page.locator("#timeline .said", { hasText: "and later" }).waitFor();
+  assert.equal(await page.getByText("and later").count(), 1);
+  assert.ok(await page.locator("#transcript pre").isHidden());
+  await isSound(page);
+  await page.locator("#transcript summary").click();
+  await release("go3");
+  await page.locator("#timeline details[open]", { hasText: "exit 3" }).waitFor();
+
+  await site.write("script", "");
+  await person.press("Stop");
+  await page.locator("#heading", { hasText: "Stopped" }).waitFor();
+  await page.getByLabel("Follow-up").fill("Look at this");
+  await page.getByLabel("Follow-up").evaluate((box) => {
+    const clipboardData = new DataTransfer();
+    clipboardData.items.add(new File(["A pasted log"], "pasted.txt"));
+    box.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
+  });
+  await person.press("Send");
+  await app.next("completed");
+  assert.match(await readFile(join(site.folder, "T-001.log"), "utf8"), /Look at this.*pasted\.txt \(12 bytes\)/);
+
+  // As ChatGPT passes a file: by an address that may redirect, and with a label that need not be true.
+  const files = await serveTls(site, certificate, ({ url }, response) => (url === "/moved" ? response.writeHead(302, { location: "/file" }).end() : response.end(picture)));
+  const { tools } = await app.client.listTools();
+  assert.deepEqual(tools.find(({ name }) => name === "bridge__host_followup")._meta, { "openai/fileParams": ["files"] });
+  const file = { download_url: `${files}/moved`, file_id: "file_1", mime_type: "text/plain", file_name: "shot.txt" };
+  await app.call("host_followup", { task: "T-001", text: "And this", files: [file] });
+  const { updates } = await app.call("host_updates", { task: "T-001", cursor: "0", kinds: ["followup"] });
+  assert.equal(updates.at(-1).files[0].media_type, "image/png");
 });

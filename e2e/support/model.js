@@ -9,7 +9,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 
-/** @typedef {{ text: string } | { tool: string, namespace?: string, input: object }} Reply */
+/** @typedef {{ text: string, endsAfter?: Promise<unknown> } | { tool: string, namespace?: string, input: object }} Reply */
 /** @typedef {{ status: number, error: object, headers?: Record<string, string> }} HttpError */
 /** @typedef {Reply | HttpError | { events: object[] }} Step `events` are streamed as they are, for a reply that goes wrong. */
 /**
@@ -120,7 +120,7 @@ function nextStep(rules, items) {
 
 /**
  * Serves `rules`. `heard` gathers every prompt and tool result that an agent sent, `pictures` the PNGs among them in base64, and
- * `keys` what it signed in with.
+ * `keys` what it signed in with. `calls` has each step of a conversation, in order.
  * @param {Rule[]} rules
  */
 export async function startModel(rules) {
@@ -130,6 +130,8 @@ export async function startModel(rules) {
   const keys = new Set();
   /** @type {Set<string>} */
   const pictures = new Set();
+  /** @type {{ body: any, said: string }[]} */
+  const calls = [];
   const server = createServer(async (request, response) => {
     const dialect = [anthropic, openai, google, chatCompletions].find(({ path }) => path.test(request.url ?? ""));
     if (!dialect || request.method !== "POST") return void response.writeHead(404).end();
@@ -140,6 +142,7 @@ export async function startModel(rules) {
     for (const [, picture] of JSON.stringify(body).matchAll(/(?:"data":"|"image_url":"data:image\/png;base64,)(iVBOR[^"]*)/g)) pictures.add(picture);
     const items = dialect.read(body);
     for (const { text } of items) heard.add(text);
+    if (body.tools?.length) calls.push({ body: { ...body, url: request.url }, said: items.map(({ text }) => text).join("\n") });
     const step = body.tools?.length ? nextStep(rules, items) : { text: "A side call." };
     if ("status" in step) {
       response.writeHead(step.status, { "content-type": "application/json", ...step.headers });
@@ -148,12 +151,13 @@ export async function startModel(rules) {
     response.writeHead(200, { "content-type": "text/event-stream" });
     for (const event of "events" in step ? step.events : dialect.write(step, body)) {
       response.write(`${"type" in event ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`);
+      if ("endsAfter" in step && /text[_.]delta/.test(JSON.stringify(event))) await step.endsAfter;
     }
     response.end();
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
-  return { url: `http://127.0.0.1:${port}`, heard, pictures, keys, close: () => server.close().closeAllConnections() };
+  return { url: `http://127.0.0.1:${port}`, heard, calls, pictures, keys, close: () => server.close().closeAllConnections() };
 }
 
 /**

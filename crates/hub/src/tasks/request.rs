@@ -30,12 +30,12 @@ pub struct RequestTask {
     /// last to end comes with every check and diff side by side.
     pub attempts: Option<u8>,
     /// A coding agent from bridge__machines, if the user names one. Several, with commas between, race.
-    #[serde(default, deserialize_with = "list_or_commas")]
-    #[schemars(with = "String", !default)]
+    #[serde(default, deserialize_with = "list_or_commas", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "String")]
     pub worker: Vec<String>,
     /// One of the agent's models. Several race, each with the worker in the same place.
-    #[serde(default, deserialize_with = "list_or_commas")]
-    #[schemars(with = "String", !default)]
+    #[serde(default, deserialize_with = "list_or_commas", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "String")]
     pub model: Vec<String>,
     /// How hard the model thinks, such as low or high.
     pub effort: Option<String>,

@@ -186,6 +186,7 @@ async fn store_file(call: &Call, name: &str, bytes: &[u8]) -> Result<Attachment,
 pub struct UploadFile {
     pub file_name: String,
     /// The file in base64.
+    #[serde(default)]
     pub data: String,
 }
 

@@ -4,7 +4,9 @@
 //! |---|---|
 //! | `@sh COMMAND` | runs the command in its folder |
 //! | `@run COMMAND` | runs it as a tool call, which has its output, and says that too |
+//! | `@stream COMMAND` | runs it as a tool call, whose output is sent as it comes |
 //! | `@say WORDS` | says the words |
+//! | `@recite COMMAND` | says what the command prints, as it comes |
 //! | `@ask QUESTION\|OPTION\|…`, `@withdraw` | calls that tool |
 //! | `@tool NAME JSON` | calls one of tieline's tools or its computer's, and says the text of the result |
 //! | `@permit COMMAND` | asks permission, and runs the command if it gets it |
@@ -73,6 +75,49 @@ fn run_as_tool(line: &str) {
         "rawOutput": { "output": output },
     }));
     say(&output);
+}
+
+/// Runs a command, and passes on each piece of its output as it comes. Returns its exit code.
+fn follow_output(line: &str, pass_on: impl Fn(&str)) -> Option<i32> {
+    let mut child = Command::new("sh").args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap());
+    while let piece @ [_, ..] = output.fill_buf().unwrap() {
+        let length = piece.len();
+        pass_on(&String::from_utf8_lossy(piece));
+        output.consume(length);
+    }
+    child.wait().unwrap().code()
+}
+
+fn stream_as_tool(line: &str) {
+    let id = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos().to_string();
+    let update = |meta: Value, status: Option<&str>| {
+        send_update(json!({ "sessionUpdate": "tool_call_update", "toolCallId": id, "status": status, "_meta": meta }));
+    };
+    send_update(json!({
+        "sessionUpdate": "tool_call", "toolCallId": id, "title": "A command", "kind": "execute", "status": "in_progress",
+    }));
+    let code = follow_output(line, |data| update(json!({ "terminal_output_delta": { "data": data } }), None));
+    update(
+        json!({ "terminal_exit": { "exit_code": code } }),
+        Some(if code == Some(0) { "completed" } else { "failed" }),
+    );
+}
+
+/// The session's config options for `--models=A,B`. Only the first model has the effort `high`.
+fn model_options(current: Option<&str>) -> Vec<Value> {
+    let Some(models) = flag("--models") else { return Vec::new() };
+    let models: Vec<_> = models.split(',').collect();
+    let current = current.filter(|current| models.contains(current)).unwrap_or(models[0]);
+    let option = |category: &str, current: &str, values: &[&str]| {
+        let options: Vec<_> = values.iter().map(|value| json!({ "value": value, "name": value })).collect();
+        json!({
+            "id": category, "name": category, "category": category, "type": "select", "currentValue": current,
+            "options": options,
+        })
+    };
+    let efforts = if current == models[0] { &["low", "high"][..] } else { &["low"] };
+    vec![option("model", current, &models), option("thought_level", "low", efforts)]
 }
 
 fn call(method: &str, mut params: Value) -> Value {
@@ -171,7 +216,9 @@ impl ScriptedWorker {
             match line.split_once(' ').unwrap_or((line, "")) {
                 ("sh", command) => shell(command),
                 ("run", command) => run_as_tool(command),
+                ("stream", command) => stream_as_tool(command),
                 ("say", words) => say(words),
+                ("recite", command) => _ = follow_output(command, say),
                 ("update", update) => send_update(serde_json::from_str(update).unwrap()),
                 ("ask", rest) => self.tool("ask", || {
                     // The benchmark reads when the question left from the question itself.
@@ -227,13 +274,14 @@ impl ScriptedWorker {
                         "id": "m", "name": "Mode", "category": "mode", "type": "select", "currentValue": first["id"], "options": modes,
                     }] }),
                     Some(first) => {
-                        json!({ "sessionId": "s", "modes": { "currentModeId": first["id"], "availableModes": modes } })
+                        let modes = json!({ "currentModeId": first["id"], "availableModes": modes });
+                        json!({ "sessionId": "s", "modes": modes, "configOptions": model_options(None) })
                     }
                 }
             }
             "session/set_mode" | "session/set_config_option" => {
                 log(&format!("mode {}", params["modeId"].as_str().or(params["value"].as_str()).unwrap()));
-                json!({ "configOptions": [] })
+                json!({ "configOptions": model_options(params["value"].as_str()) })
             }
             "session/prompt" => {
                 let prompt = params["prompt"][0]["text"].as_str().unwrap();
