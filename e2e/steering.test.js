@@ -114,7 +114,7 @@ for (const name of ["claude", "codex"]) {
     if (name === "codex") await site.write(".codex/config.toml", `openai_base_url = "${model.url}/v1"\n`);
     const [{ models, efforts }] = (await app.call("machines")).machines[0].models;
     assert.ok(efforts.includes("low") && efforts.includes("high"), efforts);
-    const [first, second] = name === "claude" ? ["sonnet", "opus"] : models.slice(1);
+    const [first, second] = name === "claude" ? ["sonnet", "opus"] : [models[1], models.at(-1)];
     assert.match((await app.result("host_request", { text: "Job 1", model: "nonesuch" })).content[0].text, new RegExp(`use one of: .*${first}`));
     const lastChoice = () => {
       const { body } = model.calls.at(-1);

@@ -61,8 +61,15 @@ const openai = {
       if (item.role !== "user") return [];
       return item.content.map((/** @type {any} */ part) => ({ kind: "prompt", text: part.text ?? "" }));
     }),
-  write(step) {
+  write(step, { input }) {
     const id = randomUUID();
+    // Codex has its conversation compacted when it changes to a model of another family.
+    if (input.at(-1).type === "compaction_trigger") {
+      return [
+        { type: "response.output_item.done", item: { type: "compaction", encrypted_content: id } },
+        { type: "response.completed", response: { id } },
+      ];
+    }
     const item =
       "text" in step
         ? { type: "message", id, role: "assistant", content: [{ type: "output_text", text: step.text }] }
@@ -142,8 +149,10 @@ export async function startModel(rules) {
     for (const [, picture] of JSON.stringify(body).matchAll(/(?:"data":"|"image_url":"data:image\/png;base64,)(iVBOR[^"]*)/g)) pictures.add(picture);
     const items = dialect.read(body);
     for (const { text } of items) heard.add(text);
-    if (body.tools?.length) calls.push({ body: { ...body, url: request.url }, said: items.map(({ text }) => text).join("\n") });
-    const step = body.tools?.length ? nextStep(rules, items) : { text: "A side call." };
+    // Codex lists the tools of its newest models among their input, and asks for a title in a format of its own.
+    const isAStep = body.tools?.length || (body.input?.[0].type === "additional_tools" && !body.text?.format);
+    if (isAStep) calls.push({ body, said: items.map(({ text }) => text).join("\n") });
+    const step = isAStep ? nextStep(rules, items) : { text: "A side call." };
     if ("status" in step) {
       response.writeHead(step.status, { "content-type": "application/json", ...step.headers });
       return void response.end(JSON.stringify({ type: "error", error: step.error }));

@@ -14,7 +14,7 @@ use crate::{
     audit::AuditRecord,
     operation::{Call, parse_arguments},
     schema::argument_schema,
-    tasks::supervisors,
+    tasks::{SentFiles, supervisors},
 };
 
 const SEARCH: &str = "bridge__search";
@@ -49,13 +49,26 @@ struct ExecuteArguments {
     arguments: Option<JsonObject>,
 }
 
+/// ChatGPT passes files only for an argument at the top, so they stand beside the tool's own arguments.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WriteArguments {
+    /// A name from bridge__search.
+    tool: String,
+    /// As bridge__describe gives them.
+    arguments: Option<JsonObject>,
+    /// The user's pictures and files, for a tool that takes `files`. Pass them here, and not in `arguments`.
+    #[serde(default, skip_serializing_if = "SentFiles::is_empty")]
+    files: SentFiles,
+}
+
 pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     let tool = |name, title, description, schema| {
         let annotations = ToolAnnotations::with_title(title)
             .read_only(name != WRITE)
             .destructive(name == WRITE)
             .open_world(name == WRITE);
-        Tool::new(name, description, schema).with_title(title).with_annotations(annotations)
+        tools::with_file_parameter(Tool::new(name, description, schema).with_title(title).with_annotations(annotations))
     };
     vec![
         tool(
@@ -81,7 +94,7 @@ pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
             WRITE,
             "Call a tool that changes something",
             "Calls a tool that sends, answers or cancels, such as bridge__host_request.",
-            argument_schema::<ExecuteArguments>(),
+            argument_schema::<WriteArguments>(),
         ),
     ]
 });
@@ -91,7 +104,14 @@ pub async fn call(call: &Call, name: &str, arguments: JsonObject) -> Result<Call
     match name {
         SEARCH => Ok(search(call, parse_arguments(arguments)?).await),
         DESCRIBE => describe(call, parse_arguments(arguments)?).await,
-        _ => execute(call, name == WRITE, parse_arguments(arguments)?).await,
+        WRITE => {
+            let WriteArguments { tool, mut arguments, files } = parse_arguments(arguments)?;
+            if !files.is_empty() {
+                arguments.get_or_insert_default().insert("files".into(), json!(files));
+            }
+            execute(call, true, ExecuteArguments { tool, arguments }).await
+        }
+        _ => execute(call, false, parse_arguments(arguments)?).await,
     }
 }
 

@@ -45,6 +45,14 @@ pub fn result_schemas() -> JsonObject {
     catalog::OPERATIONS.iter().filter_map(schema_of).collect()
 }
 
+/// Marks a tool's `files` argument, if it has one, so that ChatGPT passes the user's own files there.
+pub(super) fn with_file_parameter(mut tool: Tool) -> Tool {
+    if tool.input_schema.get("properties").is_some_and(|properties| properties.get("files").is_some()) {
+        tool.meta.get_or_insert_default().insert("openai/fileParams".into(), ["files"].into());
+    }
+    tool
+}
+
 impl BridgeTool {
     fn new(entry: CatalogEntry, declaration: ToolDeclaration) -> Self {
         let ToolDeclaration { title, description, is_optional, .. } = declaration;
@@ -54,14 +62,10 @@ impl BridgeTool {
             .open_world(false);
         // This hint has a meaning only for a tool that changes something.
         annotations.idempotent_hint = entry.effect.writes().then_some(entry.effect != Effect::Adds);
-        let mut listing = Tool::new(format!("{PREFIX}{}", entry.name), description, (declaration.argument_schema)())
+        let listing = Tool::new(format!("{PREFIX}{}", entry.name), description, (declaration.argument_schema)())
             .with_title(title)
             .with_annotations(annotations);
-        // ChatGPT then passes the user's own files for that argument.
-        if listing.input_schema.get("properties").is_some_and(|properties| properties.get("files").is_some()) {
-            listing.meta.get_or_insert_default().insert("openai/fileParams".into(), ["files"].into());
-        }
-        Self { entry, listing, is_optional }
+        Self { entry, listing: with_file_parameter(listing), is_optional }
     }
 
     pub async fn call(&self, call: &Call, arguments: JsonObject) -> Result<CallToolResult, Refusal> {

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tieline_testkit::assert_has;
 
-use crate::{Rig, each, text, write};
+use crate::{Rig, each, send_for_json, text, write};
 
 /// Copies each file that the task was sent into its folder.
 const COPY: &str = "@sh for file in \"$SITE\"/home/data/tasks/T-001.files/*/*; do cp \"$file\" .; done";
@@ -80,4 +80,22 @@ async fn a_bad_file_is_refused_with_advice_or_goes_as_a_plain_file() {
         "cannot be read as a picture"
     );
     rig.app.next("T-001", "completed").await;
+}
+
+#[tokio::test]
+async fn in_code_mode_files_stand_beside_the_arguments() {
+    let mut rig = Rig::new(&[]).await;
+    let rpc = |method: &str, params| {
+        send_for_json(
+            rig.app.post("/mcp/code").json(&json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })),
+        )
+    };
+    assert_eq!(
+        rpc("tools/list", json!({})).await["result"]["tools"][3]["_meta"],
+        json!({ "openai/fileParams": ["files"] })
+    );
+    let files = json!([{ "download_url": "data:,a", "file_id": "1", "file_name": "a.txt" }]);
+    let arguments = json!({ "tool": "host_request", "arguments": { "text": COPY }, "files": files });
+    rpc("tools/call", json!({ "name": "bridge__execute_write", "arguments": arguments })).await;
+    assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["a.txt"]));
 }
