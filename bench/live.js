@@ -1,4 +1,5 @@
 /** How soon a worker's text is on an open page, and what a flood of output costs in memory and to other tasks. */
+/* global document, MutationObserver */
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 

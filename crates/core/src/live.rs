@@ -28,6 +28,7 @@ pub struct LivePiece {
     /// Whether some of the text is left out before this, because it came faster than it was read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skipped: bool,
+    /// Whether the stream has no more text. That can be said more than once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,
 }

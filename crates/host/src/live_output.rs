@@ -52,8 +52,8 @@ struct LiveStream {
     chunk_bytes: usize,
     /// The position of the newest text that is no longer kept.
     skipped_until: i64,
-    /// Whether all its text has come. It ends a moment later, once its event is stored.
-    is_complete: bool,
+    /// The position at which all its text had come. It ends a moment later, once its event is stored.
+    completed_at: Option<i64>,
     ended: Option<(i64, Instant)>,
 }
 
@@ -101,7 +101,7 @@ impl LiveOutput {
             chunks: VecDeque::new(),
             chunk_bytes: 0,
             skipped_until: 0,
-            is_complete: false,
+            completed_at: None,
             ended: None,
         });
         LiveWriter { output: self.clone(), began, id }
@@ -146,7 +146,7 @@ impl LiveStream {
         if self.ended.is_some_and(|(ended_at, _)| cursor == 0 || ended_at <= cursor) {
             return None;
         }
-        let MaskedText { text, skipped } = self.unread.take(self.is_complete);
+        let MaskedText { text, skipped } = self.unread.take(self.completed_at.is_some());
         if skipped {
             self.chunks.clear();
             self.chunk_bytes = 0;
@@ -165,9 +165,10 @@ impl LiveStream {
         }
         let first_new = self.chunks.partition_point(|(added_at, _)| *added_at <= cursor);
         let text: String = self.chunks.range(first_new..).map(|(_, text)| text.as_str()).collect();
-        let ended = self.ended.is_some();
+        let ended = self.completed_at.is_some();
+        let has_just_ended = self.ended.is_some() || self.completed_at > Some(cursor);
         let skipped = self.skipped_until > cursor;
-        (ended || !text.is_empty()).then(|| LivePiece {
+        (has_just_ended || !text.is_empty()).then(|| LivePiece {
             stream: self.id.clone(),
             kind: self.kind,
             title: self.title.clone(),
@@ -185,7 +186,7 @@ impl LiveWriter {
 
     /// Says that no more text comes, so that a watcher has all of it before the stream's event.
     pub fn complete(&self) {
-        self.change(|stream, _| stream.is_complete = true);
+        self.change(|stream, position| stream.completed_at = Some(position));
     }
 
     fn change(&self, change: impl FnOnce(&mut LiveStream, i64)) {
@@ -202,7 +203,7 @@ impl LiveWriter {
 impl Drop for LiveWriter {
     fn drop(&mut self) {
         self.change(|stream, position| {
-            stream.is_complete = true;
+            stream.completed_at.get_or_insert(position);
             stream.ended = Some((position, Instant::now()));
         });
         self.output.lock().forget_what_is_over();

@@ -8,6 +8,7 @@ mod models;
 mod modes;
 mod monitor;
 mod pictures;
+mod prompt;
 mod quirks;
 mod session;
 mod sign_in;
@@ -24,11 +25,12 @@ pub(crate) use self::{
     model_error::{ModelError, ModelErrorCause},
     models::KnownModels,
     monitor::{TurnEnd, TurnStatus},
+    prompt::{Prompt, PromptContent},
     quirks::{
         AgentFamily, exit_code_of, forget_streamed_output, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files,
         stays_in_the_sandbox, streamed_output_of, text_of,
     },
-    session::{OpenedSession, Prompt, PromptContent, Worker, WorkerLaunch},
+    session::{OpenedSession, Worker, WorkerLaunch},
     sign_in::SignInFile,
     steering::SteeringOutcome,
     terminal::TerminalLaunch,

@@ -112,8 +112,9 @@ impl KnownModels {
         self.efforts.get(model.unwrap_or(&self.models.current))
     }
 
-    /// Remembers what a session offers. Only a session that `is_untouched` shows the agent's own choices.
-    pub(super) fn remember(layout: &Layout, worker: &Name, seen: &SessionSettings, is_untouched: bool) -> Result<()> {
+    /// Remembers what a session offers. Only a session that `is_untouched` shows the agent's own choices. Returns
+    /// whether any of it is new.
+    pub(super) fn remember(layout: &Layout, worker: &Name, seen: &SessionSettings, is_untouched: bool) -> Result<bool> {
         let before = Self::load(layout, worker);
         let mut known = before.clone().unwrap_or_default();
         if is_untouched {
@@ -122,9 +123,12 @@ impl KnownModels {
         } else if before.is_some() {
             known.efforts.entry(seen.model.current.clone()).or_insert_with(|| seen.effort.clone());
         } else {
-            return Ok(());
+            return Ok(false);
         }
-        if before.as_ref() == Some(&known) { Ok(()) } else { layout::save_json(&layout.known_models(worker), &known) }
+        if before.as_ref() == Some(&known) {
+            return Ok(false);
+        }
+        layout::save_json(&layout.known_models(worker), &known).map(|()| true)
     }
 
     /// Returns `None` for a worker that offers no choice.

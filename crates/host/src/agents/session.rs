@@ -6,10 +6,9 @@ use agent_client_protocol::{
     Error, ErrorCode, JsonRpcMessage, JsonRpcRequest, UntypedMessage,
     schema::ProtocolVersion,
     v1::schema::{
-        CancelNotification, ClientCapabilities, ContentBlock, ElicitationCapabilities, ElicitationFormCapabilities,
-        Implementation, InitializeRequest, LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest,
-        NewSessionResponse, PromptRequest, PromptResponse, SessionId, SetSessionConfigOptionRequest,
-        SetSessionModeRequest,
+        CancelNotification, ClientCapabilities, ElicitationCapabilities, ElicitationFormCapabilities, Implementation,
+        InitializeRequest, LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
+        PromptRequest, PromptResponse, SessionId, SetSessionConfigOptionRequest, SetSessionModeRequest,
     },
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -19,11 +18,10 @@ use tieline_store::host::AgentSession;
 use tokio::time::Instant;
 
 use super::{
-    AgentConnection, AgentHome, Incoming, ModelError, WorkerSpec,
+    AgentConnection, AgentHome, Incoming, ModelError, PromptContent, WorkerSpec,
     models::{KnownModels, SessionSetting, SessionSettings},
     modes::OfferedModes,
     monitor::TurnMonitor,
-    pictures,
     quirks::{self, AgentFamily},
     steering::{self, SteeringOutcome},
 };
@@ -45,7 +43,9 @@ pub(crate) struct Worker {
     pub can_load: bool,
     /// Whether a message can join a turn that is under way.
     pub can_steer: bool,
-    takes_pictures: bool,
+    /// Whether its session has shown models or efforts that the machine did not know of.
+    pub has_shown_new_models: bool,
+    pub(super) takes_pictures: bool,
     spec: WorkerSpec,
     modes: OfferedModes,
     settings: SessionSettings,
@@ -57,19 +57,6 @@ pub(crate) enum OpenedSession {
     /// The agent has the earlier conversation.
     Loaded,
     New,
-}
-
-/// What a worker is to be told.
-pub(crate) struct Prompt {
-    pub words: String,
-    pub pictures: Vec<PathBuf>,
-}
-
-/// A prompt as the agent takes it.
-pub(crate) struct PromptContent {
-    blocks: Vec<ContentBlock>,
-    /// What the user should know about the pictures that are left out, each worded to follow the task's id.
-    pub notices: Vec<String>,
 }
 
 /// A worker's command, with its adapter fetched.
@@ -133,6 +120,7 @@ impl Worker {
             session: SessionId::new(""),
             can_load: false,
             can_steer: false,
+            has_shown_new_models: false,
             takes_pictures: false,
             spec,
             modes,
@@ -189,7 +177,7 @@ impl Worker {
         let new = NewSessionRequest::new(folder).mcp_servers(tools).meta(self.family.session_meta());
         let answer = self.require(new.to_untyped_message()?, "open a session").await?;
         self.settings = SessionSettings::read(&answer);
-        KnownModels::remember(layout, &self.name, &self.settings, true)?;
+        self.has_shown_new_models |= KnownModels::remember(layout, &self.name, &self.settings, true)?;
         let opened: NewSessionResponse =
             serde_json::from_value(answer).with_context(|| format!("the worker {} opened no session", self.name))?;
         self.session = opened.session_id;
@@ -238,7 +226,7 @@ impl Worker {
             if !is_listed || id != setting.current {
                 self.settings = SessionSettings::read(&self.change_setting(&setting, &id).await?);
                 self.settings.model.current = id;
-                KnownModels::remember(layout, &self.name, &self.settings, false)?;
+                self.has_shown_new_models |= KnownModels::remember(layout, &self.name, &self.settings, false)?;
             }
         }
         if let Some(wanted) = effort {
@@ -258,24 +246,6 @@ impl Worker {
             None => UntypedMessage::new("session/set_model", json!({ "sessionId": self.session, "modelId": id }))?,
         };
         self.require(request, &format!("switch to {id}")).await
-    }
-
-    /// Puts a prompt's pictures beside its words. One that the model cannot be shown is left out, and stays a file.
-    pub async fn content_of(&self, Prompt { words, pictures }: Prompt) -> PromptContent {
-        let mut content = PromptContent { blocks: vec![words.into()], notices: Vec::new() };
-        for path in pictures {
-            let why = match pictures::as_content(&path).await {
-                Ok(_) if !self.takes_pictures => format!("the worker {} takes no pictures", self.name),
-                Ok(block) => {
-                    content.blocks.push(block);
-                    continue;
-                }
-                Err(error) => format!("it cannot be read as a picture ({error})"),
-            };
-            let name = path.file_name().unwrap_or_default().display();
-            content.notices.push(format!("has {name} only as a file, because {why}"));
-        }
-        content
     }
 
     /// Starts a turn. The caller reads the connection until the returned future ends it.

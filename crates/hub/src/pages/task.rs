@@ -137,7 +137,7 @@ pub(super) async fn show(
             ol #timeline .timeline { (all(entries.into_iter().rev())) (queued) }
             @if before.is_some() { p #newest .more { a.button href=(path) { "Newest" } } }
         }
-        @if before.is_none() { ol #transcript .timeline data-socket={ (path) "/live" } {} }
+        @if before.is_none() { ol #transcript .timeline data-socket={ (path) "/live" } data-open[task.state.is_open()] {} }
         div #go-ahead data-live {
             @if let Some(mode) = mode_after_plan {
                 (context.form::<FollowupForm>(&about, html! {

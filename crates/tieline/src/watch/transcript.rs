@@ -18,7 +18,7 @@ pub(super) struct TranscriptPrinter {
     task: String,
     /// The streams that are under way, in the order in which they began.
     streams: Vec<WatchedStream>,
-    /// The streams whose updates have been printed.
+    /// The streams whose text has all been printed.
     finished: HashSet<String>,
     /// The stream that the last line belongs to.
     current: Option<String>,
@@ -33,6 +33,8 @@ struct WatchedStream {
     /// The stream's kind and title, and the text that has yet to be printed.
     unprinted: LivePiece,
     fold: FoldedText,
+    /// Whether any of its text came live, as opposed to only in its update.
+    is_live: bool,
     /// The end of the text so far.
     end: String,
 }
@@ -85,7 +87,7 @@ impl TranscriptPrinter {
             Some(known) => known.unprinted = piece,
             None => {
                 let fold = FoldedText::new(self.is_folded, now);
-                self.streams.push(WatchedStream { unprinted: piece, fold, end: String::new() });
+                self.streams.push(WatchedStream { unprinted: piece, fold, is_live: true, end: String::new() });
             }
         }
     }
@@ -95,7 +97,7 @@ impl TranscriptPrinter {
         if let Some(call) = &update.tool {
             return self.render_call(call, &update.text, now);
         }
-        if matches!(update.kind, EventKind::Message | EventKind::Thought) {
+        if matches!(update.kind, EventKind::Message | EventKind::Thought) && update.log_kind.is_none() {
             let kind = if update.kind == EventKind::Message { LiveKind::Message } else { LiveKind::Thought };
             let stream = update.stream.clone().unwrap_or(update.event.to_string());
             let has_whole_text = self.finish_stream(&stream, kind, "", &update.text, now);
@@ -135,8 +137,7 @@ impl TranscriptPrinter {
         }
         let whole = call.output.iter().chain(&call.diff).map(|detail| detail.trim_end()).collect::<Vec<_>>().join("\n");
         self.finish_stream(&call.id, LiveKind::Command, &title, &whole, now);
-        // Some agents use the same id again.
-        self.finished.remove(&call.id);
+
         let outcome = match call.exit_code {
             Some(code) => format!("  exit code {code}"),
             None if call.status == ToolCallStatus::Failed => "  failed".into(),
@@ -148,12 +149,15 @@ impl TranscriptPrinter {
 
     /// Prints the rest of a stream whose update has come with its text. Returns whether the live text was all there.
     fn finish_stream(&mut self, id: &str, kind: LiveKind, title: &str, whole: &str, now: Instant) -> bool {
+        if self.finished.contains(id) {
+            return true;
+        }
         let known = self.streams.iter().position(|known| known.unprinted.stream == id);
         let mut stream = known.map(|index| self.streams.remove(index)).unwrap_or_else(|| {
             let text = String::new();
             let unprinted =
                 LivePiece { stream: id.into(), kind, title: title.into(), text, skipped: false, ended: false };
-            WatchedStream { unprinted, fold: FoldedText::new(self.is_folded, now), end: String::new() }
+            WatchedStream { unprinted, fold: FoldedText::new(self.is_folded, now), is_live: false, end: String::new() }
         });
         let is_whole = stream.unprinted.ended;
         if !is_whole {
@@ -170,7 +174,6 @@ impl TranscriptPrinter {
         }
         stream.unprinted.ended = true;
         self.render_stream(stream, now);
-        self.finished.insert(id.into());
         is_whole
     }
 
@@ -196,6 +199,10 @@ impl TranscriptPrinter {
         let skipped = std::mem::take(&mut stream.unprinted.skipped);
         let LivePiece { stream: id, kind, title, ended, .. } = stream.unprinted.clone();
         let words = if stream.end.is_empty() && kind != LiveKind::Command { words.trim_start() } else { &words };
+        // Some agents give many calls the same id, and those calls have no stream.
+        if ended && stream.is_live {
+            self.finished.insert(id.clone());
+        }
         stream.end = text::tail(&format!("{}{words}", stream.end), 4000).into();
         if kind == LiveKind::Message {
             if !words.is_empty() {

@@ -5,7 +5,7 @@ use agent_client_protocol::v1::schema::{ToolCall, ToolCallLocation, ToolKind};
 use anyhow::{Context, Result};
 use serde_json::json;
 use tieline_core::{Choice, QuestionId, TaskTransition, text};
-use tieline_store::host::{PromptSubject, WorkerInputBody};
+use tieline_store::host::{PromptSubject, WorkerInputBody, WorkerInputStage};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
@@ -160,7 +160,10 @@ impl WorkerTurn<'_> {
         }
         words_fit &= input.files.is_empty();
         let is_denial = settled.is_some() && !answer.allows();
-        let has_more_to_say = !words_fit || !steering::users_waiting_inputs(&mut transaction).await?.is_empty();
+        let has_steered =
+            transaction.unread_inputs().await?.iter().any(|input| input.stage == WorkerInputStage::Steered);
+        let has_more_to_say =
+            !words_fit || has_steered || !steering::users_waiting_inputs(&mut transaction).await?.is_empty();
         if !words_fit || (is_denial && has_more_to_say) {
             transaction
                 .queue_input_with_files(WorkerInputBody::AddedWords { text: answer_prompt }, input.files, None)

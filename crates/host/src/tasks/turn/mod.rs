@@ -75,6 +75,10 @@ impl Runner {
         let Task { model, effort, .. } = self.host.journal.task(self.task).await?.task;
         // The model comes first, since it can decide which modes there are.
         running.worker.set_model(&self.host.layout, model.as_deref(), effort.as_deref()).await?;
+        if std::mem::take(&mut running.worker.has_shown_new_models) {
+            // The hub is then sent the machine's profile again.
+            self.host.announce_settings();
+        }
         let mode = running.worker.set_mode(rules).await?;
         let mut transaction = self.host.journal.edit(self.task).await?;
         if !std::mem::replace(&mut running.announced, true) {
@@ -305,8 +309,8 @@ impl WorkerTurn<'_> {
             let cost = reported.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });
             usage.cost = cost.or(usage.cost.take());
         }
-        transaction.record.has_worker_responded |= self.timeline.has_events();
         for body in self.timeline.take_events() {
+            transaction.record.has_worker_responded |= !matches!(body, EventBody::Notice { .. });
             transaction.emit(body).await?;
         }
         Ok(transaction)

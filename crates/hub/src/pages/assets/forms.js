@@ -46,6 +46,12 @@ function narrowChoices(form) {
 addEventListener("paste", (event) => addFiles(event, event.clipboardData));
 addEventListener("drop", (event) => addFiles(event, event.dataTransfer));
 addEventListener("dragover", (event) => fileField(event.target) && event.dataTransfer?.types.includes("Files") && event.preventDefault());
-addEventListener("change", ({ target }) => target instanceof HTMLSelectElement && target.form && narrowChoices(target.form));
+addEventListener("change", ({ target }) => {
+  if (!(target instanceof HTMLSelectElement) || !target.form) return;
+  // A model or an effort belongs to one worker, so choosing it chooses that worker too.
+  const workerField = target.form.elements.namedItem("worker");
+  if (workerField instanceof HTMLSelectElement) workerField.value ||= target.selectedOptions[0]?.dataset.worker ?? "";
+  narrowChoices(target.form);
+});
 addEventListener("reset", ({ target }) => setTimeout(() => narrowChoices(/** @type {HTMLFormElement} */ (target))), { capture: true });
 document.querySelectorAll("form").forEach(narrowChoices);

@@ -99,3 +99,6 @@ export function followTranscript(refreshTimeline, cursor = "0", pause = 250) {
     if (follows && page.pieces.length > 0) scrollTo(0, document.body.scrollHeight);
   };
 }
+
+// A task that is under way opens on its newest line.
+if (list && "open" in list.dataset && !location.hash) scrollTo(0, document.body.scrollHeight);
