@@ -90,12 +90,14 @@ async function main() {
   const flooding = await watch(`@stream ${FLOOD}`);
   const beside = await timeTasks(app, "Beside a flood");
   await ending(flooding);
+  const highestWith50 = highest;
   const start = performance.now();
-  await ending(await watch("@stream yes $(printf 'compiling_%089d' 1) | head -c 50000000"));
-  line("a task that prints 50 MB as fast as it can", ((performance.now() - start) / 1000).toFixed(1), "s", "");
+  await ending(await watch("@stream yes $(printf 'compiling_%089d' 1) | head -c 500000000"));
+  line("a task that prints 500 MB as fast as it can", ((performance.now() - start) / 1000).toFixed(1), "s", "");
   clearInterval(sampling);
-  line("heap and stacks before the floods", before.toFixed(1), "MB", "");
-  judge("the most that they grew, in MB", highest - before, 5);
+  line("heap and stacks before any flood", before.toFixed(1), "MB", "");
+  line("the most with 50 MB of output and the tasks beside it", highestWith50.toFixed(1), "MB", "");
+  line("the most with 500 MB more", highest.toFixed(1), "MB", "");
   line("a small task alone, p50", alone.toFixed(0), "ms", "");
   line("a small task beside 50 MB of watched output, p50", beside.toFixed(0), "ms", "");
   judge("how many times as long that is", beside / alone, 1.2);

@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 
 import { siteWithAgent, useModel } from "./support/agents.js";
 import { App } from "./support/app.js";
@@ -25,7 +26,7 @@ const AGENTS = {
 async function withAgent(t, name, rules, allowed = []) {
   const site = await siteWithAgent(t, name, { "README.md": "An app\n" }, ["--check", "true", ...allowed]);
   await site.tieline("agent", "allow", site.repo, "--env", "SITE", "--writable", site.folder);
-  await site.run("mkfifo", ["started", "go"]);
+  await site.run("mkfifo", ["started", "go", "steered"]);
   const model = await useModel(site, rules);
   const app = new App();
   await app.start(site);
@@ -47,7 +48,7 @@ const BLOCK = 'echo > "$SITE/started"; cat "$SITE/go"';
 for (const [name, { run, risky = run }] of Object.entries(AGENTS)) {
   test(`${name}: a follow-up, a denial's words and a picture reach the model at its next step, and a stop keeps the task`, OPTIONS, async (t) => {
     const { site, app, model } = await withAgent(t, name, [
-      { when: /Use tabs/, steps: [run("touch tabs.txt"), { text: "With tabs." }] },
+      { when: /Use tabs/, steps: [run(`touch tabs.txt${name === "claude" ? '; echo > "$SITE/steered"' : ""}`), { text: "With tabs." }] },
       { when: /Job 1/, steps: [run(BLOCK), run("touch spaces.txt"), { text: "With spaces." }] },
       { when: /Wrap up/, steps: [{ text: "Wrapped up." }] },
       { when: /Job 2/, steps: [run(`touch begun.txt; ${BLOCK}`), run("touch never.txt"), { text: "Never." }] },
@@ -58,13 +59,18 @@ for (const [name, { run, risky = run }] of Object.entries(AGENTS)) {
     await site.run("cat", ["started"]);
     const stepsBefore = model.calls.length;
     await site.tieline("host", "followup", "T-001", "Use tabs", "--files", PICTURE);
-    // Codex keeps the message for its next step, and the others break off what they are doing.
+    // Codex keeps the message until its command has ended, and does not say when it has the message.
     if (name === "codex") {
       while (!(await site.tieline("host", "receipts")).includes("followup delivered"));
+      await setTimeout(3000);
+      await site.run("tee", ["go"]);
     }
-    const releasing = site.run("timeout", [name === "codex" ? "30" : "8", "sh", "-c", `sleep ${name === "codex" ? 0.5 : 3}; echo > go`]).catch(() => {});
+    // Claude Code moves the command to the background, and the task waits for it.
+    if (name === "claude") {
+      await site.run("cat", ["steered"]);
+      await site.run("tee", ["go"]);
+    }
     assert.deepEqual((await app.next("completed")).evidence.files, ["tabs.txt"]);
-    await releasing;
     assert.match(model.calls[stepsBefore].said, /Job 1[^]*Use tabs/);
     assert.equal(model.calls.at(-1).said.match(/Use tabs/g).length, 1);
     assert.ok(model.pictures.has(await readFile(PICTURE, "base64")));
@@ -96,13 +102,16 @@ for (const name of ["claude", "codex"]) {
     ]);
     await app.call("host_request", { text: "Job 1" });
     await site.run("cat", ["started"]);
+    // The command waits a second, since Codex does not report what one prints in its first instant.
     // Claude Code reports a command's output only when the command has ended.
     if (name === "codex") await liveText(app, "T-001", /42/);
     await site.run("sh", ["-c", "echo > go"]);
     await liveText(app, "T-001", /Half of a reply/);
     endReply();
     await app.next("completed");
-    assert.match(await site.tieline("host", "watch", "T-001"), /\| 42\n(.*\n)? {2}exit code 3\n/);
+    assert.match(await site.tieline("host", "watch", "T-001"), /\| 42\n/);
+    const { updates } = await app.call("host_updates", { task: "T-001", cursor: "0", kinds: ["tool"] });
+    assert.equal(updates.at(-1).tool.exit_code, 3);
   });
 
   test(`${name}: it plans with one model and effort, and goes ahead with another`, OPTIONS, async (t) => {

@@ -262,7 +262,8 @@ impl Order {
 
 /// The refusal of a message whose files are over the limits in number or in size.
 pub fn too_many_files() -> Refusal {
-    let (count, megabytes) = (limits::SENT_FILES, limits::SENT_FILES_BYTES >> 20);
+    let count = limits::SENT_FILES;
+    let megabytes = limits::SENT_FILES_BYTES >> 20;
     Refusal::invalid(format!("a message takes at most {count} files, of {megabytes} MiB in all, so nothing was sent"))
         .with_advice("send the rest with a follow-up")
 }

@@ -55,6 +55,8 @@ struct LiveStream {
     /// The position at which all its text had come. It ends a moment later, once its event is stored.
     completed_at: Option<i64>,
     ended: Option<(i64, Instant)>,
+    /// Whether it ended with no event, as when its task was stopped.
+    was_cut_off: bool,
 }
 
 /// Writes one stream. Dropping the writer ends the stream.
@@ -103,6 +105,7 @@ impl LiveOutput {
             skipped_until: 0,
             completed_at: None,
             ended: None,
+            was_cut_off: false,
         });
         LiveWriter { output: self.clone(), began, id }
     }
@@ -120,6 +123,19 @@ impl LiveOutput {
         let pieces = of_task.filter_map(|stream| stream.piece_since(cursor, position)).collect();
         let under_way = state.streams.iter().filter(|stream| stream.task == task && stream.ended.is_none());
         (LivePage { pieces, open: under_way.map(|stream| stream.id.clone()).collect(), cursor: position }, changed)
+    }
+
+    /// Returns the text of a task's streams that have lately ended with no event, each only once.
+    pub fn take_cut_off(&self, task: TaskId) -> Vec<LivePiece> {
+        let mut state = self.lock();
+        state.position += 1;
+        let position = state.position;
+        let cut_off = state.streams.iter_mut().filter(|stream| stream.task == task && stream.was_cut_off);
+        let whole_text = |stream: &mut LiveStream| {
+            stream.was_cut_off = false;
+            stream.piece_since(stream.began, position).filter(|piece| !piece.text.trim().is_empty())
+        };
+        cut_off.filter_map(whole_text).collect()
     }
 }
 
@@ -203,6 +219,7 @@ impl LiveWriter {
 impl Drop for LiveWriter {
     fn drop(&mut self) {
         self.change(|stream, position| {
+            stream.was_cut_off = stream.completed_at.is_none();
             stream.completed_at.get_or_insert(position);
             stream.ended = Some((position, Instant::now()));
         });

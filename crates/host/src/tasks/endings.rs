@@ -3,7 +3,8 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tieline_core::{
-    EventBody, LandedIn, LandingOutcome, Refusal, SendState, Task, TaskId, TaskTransition, limits, text,
+    EventBody, LandedIn, LandingOutcome, LiveKind, LivePiece, Refusal, SendState, Task, TaskId, TaskTransition,
+    ToolCall, ToolCallKind, ToolCallStatus, limits, text,
 };
 use tieline_store::host::{HostTx, Rebase, WorkerInput, WorkerInputBody};
 
@@ -41,6 +42,29 @@ fn users_words_in(input: &WorkerInput) -> Option<String> {
         WorkerInputBody::Answer { answer, .. } => Some(answer.words()),
         WorkerInputBody::AddedWords { .. } | WorkerInputBody::Note { .. } => None,
     }
+}
+
+/// Puts in the history what the worker, the setup or the check was writing when the task's runner was stopped.
+pub(crate) async fn keep_cut_off_output(host: &Host, transaction: &mut TaskTransaction) -> Result<()> {
+    for LivePiece { stream, kind, title, text, .. } in host.live_output.take_cut_off(transaction.id()) {
+        let text = text.trim_end().to_owned();
+        let body = match kind {
+            LiveKind::Message => EventBody::Message { text, stream: Some(stream) },
+            LiveKind::Thought => EventBody::Thought { text, stream: Some(stream) },
+            LiveKind::Command => EventBody::Tool {
+                call: ToolCall {
+                    id: stream,
+                    title,
+                    kind: ToolCallKind::Execute,
+                    status: ToolCallStatus::Failed,
+                    output: Some(text),
+                    ..ToolCall::default()
+                },
+            },
+        };
+        transaction.emit(body).await?;
+    }
+    Ok(())
 }
 
 /// Records that the task's turn has been cut off, which closes the prompt that its worker was blocked on.

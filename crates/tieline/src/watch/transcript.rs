@@ -123,7 +123,10 @@ impl TranscriptPrinter {
             update.text.clear();
         }
         self.line(&update.render(Reader::Person));
-        self.current = None;
+        // A step is one line, and does not part a command from its output.
+        if update.kind != EventKind::Step {
+            self.current = None;
+        }
     }
 
     fn render_call(&mut self, call: &ToolCall, words: &str, now: Instant) {
@@ -139,6 +142,8 @@ impl TranscriptPrinter {
         self.finish_stream(&call.id, LiveKind::Command, &title, &whole, now);
 
         let outcome = match call.exit_code {
+            // Claude Code starts the output of a failed command with its code.
+            Some(code) if whole.lines().next() == Some(&format!("Exit code {code}")) => return,
             Some(code) => format!("  exit code {code}"),
             None if call.status == ToolCallStatus::Failed => "  failed".into(),
             None => return,

@@ -73,6 +73,10 @@ async fn a_plan_goes_ahead_with_another_worker_which_gets_the_plan_and_the_setup
     .await;
     assert!(rig.site.worker_log("T-001").contains(&"mode plan".into()) && !rig.site.path("set-up").exists());
 
+    assert_has!(
+        rig.site.ok(&["host", "watch", "T-001"]).await,
+        "Next: tieline host followup T-001 \"go ahead\" --mode edit"
+    );
     let going_ahead = json!({ "task": "T-001", "text": "@sh touch parser.js", "mode": "edit", "worker": "little" });
     rig.app.call("host_followup", going_ahead).await;
     assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["parser.js"]));

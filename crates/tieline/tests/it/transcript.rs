@@ -99,3 +99,13 @@ async fn watch_shows_text_as_it_comes_and_each_line_once_and_folds_long_output()
     }
     assert_has!(rig.site.ok(&["host", "watch", "T-001", "--full"]).await, "| 500\n  | 501\n");
 }
+
+#[tokio::test]
+async fn a_stop_keeps_what_was_being_written() {
+    let mut rig = Rig::new(&[]).await;
+    rig.app.request("@stream expr 6 '*' 7; sleep 600").await;
+    read_until(&rig, &mut Value::Null, "42\n").await;
+    rig.app.call("host_stop", json!({ "task": "T-001" })).await;
+    let ended = rig.app.hear("the call's end", |update| update["tool"]["status"] == "failed").await;
+    assert_eq!(ended["tool"]["output"], "42");
+}

@@ -7,9 +7,12 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde_json::{Map, Value, json};
 
 use super::{AgentSignal, ModelError};
-use crate::agents::{
-    home::{ANTHROPIC, AgentHome, keep_keys, owners_folder, read_json, remove_keys},
-    sign_in::SignInFile,
+use crate::{
+    agents::{
+        home::{ANTHROPIC, AgentHome, keep_keys, owners_folder, read_json, remove_keys},
+        sign_in::SignInFile,
+    },
+    policy::{PermissionMode, Rules},
 };
 
 /// Without the watchdog, a 429 ends the turn and its `retry-after` is lost. With it, the delay is reported as a retry.
@@ -74,6 +77,16 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
             json!({ "approved": [key.get(key.len().saturating_sub(ACCEPTED_KEY_CHARS)..)] });
     }
     tasks_copy.put(".claude.json", state.to_string())
+}
+
+/// Left to itself, Claude's terminal program starts in a mode that may be wider than the repository's.
+pub fn arguments_to_resume(session: &str, rules: &Rules) -> Vec<String> {
+    let mode = match rules.mode() {
+        PermissionMode::Plan => "plan",
+        PermissionMode::Edit => "acceptEdits",
+        PermissionMode::Auto => "auto",
+    };
+    ["--resume", session, "--permission-mode", mode].map(String::from).into()
 }
 
 pub fn session_meta() -> Map<String, Value> {

@@ -89,7 +89,8 @@ impl AgentFamily {
     /// Returns the arguments with which the agent's terminal program takes up a session.
     pub fn arguments_to_resume(self, session: &str, folder: &Path, rules: &Rules) -> Vec<String> {
         match self {
-            Self::Claude | Self::Qwen | Self::Other => vec!["--resume".into(), session.into()],
+            Self::Claude => claude::arguments_to_resume(session, rules),
+            Self::Qwen | Self::Other => vec!["--resume".into(), session.into()],
             Self::Codex => codex::arguments_to_resume(session, folder, rules),
             Self::Gemini => vec!["--skip-trust".into(), "--resume".into(), session.into()],
             Self::Opencode => vec!["--session".into(), session.into()],

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tieline_core::{EventBody, text};
+use tieline_core::EventBody;
 
 use super::verdict::{self, CheckVerdict};
 use crate::{
@@ -147,7 +147,8 @@ impl Runner {
         let mut run = SetupRun { commit: Some(commit.into()), ..SetupRun::default() };
         let mut failure = None;
         if let Some(command) = workspace.rules.setup() {
-            let words = format!("is running the setup for the check of {}: {command}", text::head(commit, 10));
+            let whose = if sandbox.is_none() && workspace.rules.is_sandboxed() { "its base" } else { "the commit" };
+            let words = format!("is setting up the check's folder on {whose} {commit:.10}: {command}");
             workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
             let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
             let result = self.run_setup(workspace, TaskFolder::Check, command, sandbox).await?;

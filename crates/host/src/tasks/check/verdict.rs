@@ -95,8 +95,10 @@ impl Runner {
         };
         if let Some(verdict) = layout::load_json(&file).filter(is_valid) {
             if commit != base {
-                let words =
-                    format!("has had these very files checked, so that verdict stands for {}", text::head(commit, 10));
+                let words = format!(
+                    "needs no new check of {}, since the same files have been checked before",
+                    text::head(commit, 10)
+                );
                 host.journal.add_event(task, EventBody::step(words)).await?;
             }
             return Ok((verdict, true));

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use tieline_core::{
-    Attachment, EventBody, Name, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply, ReplyVerdict,
-    SendId, SendState, TaskId, TaskOrRequest, TaskTransition, WorkerChoices, text,
+    Attachment, EventBody, Name, PermissionMode, QuestionId, QuestionKind, QuestionStatus, Receipt, Refusal, Reply,
+    ReplyVerdict, SendId, SendState, TaskId, TaskOrRequest, TaskTransition, WorkerChoices, text,
 };
 use tieline_store::host::{Counter, HostTx, TaskRecord, WorkerInputBody};
 
@@ -79,6 +79,11 @@ pub(super) async fn followup(
         let question = prompt.question.id;
         receipt = receipt.noting(format!(
             "Recorded on {task}. Its worker is blocked on question {question}, and gets this once that is answered."
+        ));
+    } else if transaction.record.task.mode == Some(PermissionMode::Plan) {
+        receipt = receipt.noting(format!(
+            "Recorded on {task}, which is in plan mode and changes nothing. To have the work done, send a follow-up with \
+             the mode edit (--mode edit)."
         ));
     }
     transaction

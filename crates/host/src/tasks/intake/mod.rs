@@ -91,12 +91,17 @@ async fn edit_task(host: &Host, mut tx: HostTx, target: &TaskOrRequest) -> Resul
 
 async fn apply(
     host: &Host,
-    tx: HostTx,
+    mut tx: HostTx,
     id: &SendId,
     order: &Order,
     prepared: PreparedOrder,
 ) -> Result<TaskTransaction> {
-    let PreparedOrder { mut choices, base, is_base_untrusted, .. } = prepared;
+    let PreparedOrder { task_to_interrupt, mut choices, base, is_base_untrusted } = prepared;
+    if let Some(task) = task_to_interrupt {
+        let mut transaction = edit_task(host, tx, &TaskOrRequest::Task(task)).await?;
+        endings::keep_cut_off_output(host, &mut transaction).await?;
+        tx = transaction.finish().await?;
+    }
     match order {
         Order::Request { text, repo, project, priority, .. } => {
             let policy = &host.policy()?;

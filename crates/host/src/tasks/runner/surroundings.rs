@@ -16,6 +16,8 @@ use crate::{
     tasks::{prompts::Surroundings, workspace::TaskWorkspace},
 };
 
+const SETUP_LABEL: &str = "The setup";
+
 impl Runner {
     /// Waits until the task may have a computer, if it is to have one. It holds no worker's slot meanwhile.
     pub(crate) async fn wait_for_computer_slot(&mut self, rules: &Rules) -> Result<()> {
@@ -159,10 +161,10 @@ impl Runner {
         line: &str,
         sandbox: Option<SandboxPlan>,
     ) -> Result<ShellResult> {
-        let (result, stream) = self.shell(workspace, task_folder, line, "The setup", sandbox).await?;
+        let (result, stream) = self.shell(workspace, task_folder, line, SETUP_LABEL, sandbox).await?;
         let call = ToolCall {
             id: stream.id.clone(),
-            title: format!("The setup: {line}"),
+            title: SETUP_LABEL.into(),
             kind: ToolCallKind::Execute,
             status: if result.failure.is_some() { ToolCallStatus::Failed } else { ToolCallStatus::Completed },
             output: Some(self.host.masker.mask_output(line, result.output.trim_end()))
@@ -185,7 +187,7 @@ impl Runner {
         sandbox: Option<SandboxPlan>,
     ) -> Result<(ShellResult, LiveWriter)> {
         let timeout = workspace.rules.timeout();
-        let stream = self.host.live_output.begin_command(self.task, new_stream_id(), &format!("{label}: {line}"), line);
+        let stream = self.host.live_output.begin_command(self.task, new_stream_id(), label, line);
         let watch = |bytes: &[u8]| stream.write(bytes);
         let result = if let Some(computer) = &self.computer {
             computer.client.shell(line, &workspace.source.subfolder, label, timeout, watch).await?

@@ -62,6 +62,7 @@ impl WorkerTurn<'_> {
                     // Gemini CLI names only the file that it wrote the plan to.
                     let plan = plan.or(self.timeline.last_markdown.take()).unwrap_or_else(|| permission::words(&call));
                     self.timeline.add_message(plan.clone());
+                    self.timeline.plan_call = Some(call.tool_call_id.clone());
                     self.plan = Some(plan);
                     permission.respond(false);
                 } else if stays_inside && self.rules.allows_what_stays_inside() {

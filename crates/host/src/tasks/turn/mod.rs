@@ -86,8 +86,11 @@ impl Runner {
             // said.
             transaction.record.session = Some(running.worker.to_session());
             transaction.record.task.worker = Some(running.worker.name.clone());
-            let mode = mode
-                .map_or("it has no modes to set".into(), |id| format!("mode {}, which it calls {id}", rules.mode()));
+            let mode = match mode {
+                None => "it has no modes to set".into(),
+                Some(id) if id == rules.mode().to_string() => format!("mode {id}"),
+                Some(id) => format!("mode {}, which it calls {id}", rules.mode()),
+            };
             let model = model.map(|model| format!("model {model}"));
             let settings: Vec<_> =
                 model.into_iter().chain(effort.map(|effort| format!("effort {effort}"))).chain([mode]).collect();

@@ -34,6 +34,8 @@ pub(crate) struct Timeline {
     pub usage: Option<UsageUpdate>,
     /// The new text of the last Markdown file that the worker wrote, which in plan mode is its plan.
     pub last_markdown: Option<String>,
+    /// The call by which the worker asked to carry out its plan. tieline declines it, which is no failure of the worker's.
+    pub plan_call: Option<ToolCallId>,
     /// What the calls that have ended printed, until that has been searched for the sandbox's refusals.
     pub outputs: Vec<String>,
     message: String,
@@ -60,6 +62,7 @@ impl Timeline {
             summary: String::new(),
             usage: None,
             last_markdown: None,
+            plan_call: None,
             outputs: Vec::new(),
             message: String::new(),
             thought: String::new(),
@@ -112,6 +115,9 @@ impl Timeline {
         }
         let mut state = self.whole_call(update);
         agents::forget_streamed_output(&mut state);
+        if state.status == ToolCallStatus::Failed && self.plan_call.as_ref() == Some(&state.tool_call_id) {
+            state.status = ToolCallStatus::Completed;
+        }
         let earlier = self.open_calls.remove(&state.tool_call_id);
         let was_reported = earlier.as_ref().is_some_and(|call| call.is_reported);
         let mut streamed_output = earlier.map(|call| call.streamed_output).unwrap_or_default();

@@ -174,6 +174,7 @@ async function send(form, button) {
   } catch (error) {
     const words = /** @type {Error} */ (error).message.replaceAll("`", "");
     form.append(Object.assign(document.createElement("p"), { className: "problem", role: "alert", textContent: words.replace(/\.?$/, ".") }));
+    form.lastElementChild?.scrollIntoView({ block: "nearest" });
   }
   form.ariaBusy = null;
 }

@@ -1,7 +1,8 @@
 //! Brings an update up to date. It may be read long after its event, and must never ask for what has been done since.
 
 use tieline_core::{
-    Choice, Event, EventKind, LandedIn, Name, Question, QuestionKind, QuestionStatus, Refusal, Task, TaskState,
+    Choice, Event, EventKind, LandedIn, Name, PermissionMode, Question, QuestionKind, QuestionStatus, Refusal, Task,
+    TaskState,
 };
 use tieline_store::hub::Mirrored;
 
@@ -56,7 +57,9 @@ fn next_step(task: &Task, commit: &str) -> Option<CompletionAdvice> {
         _ if task.discarded.is_some() => "It has been discarded since.".into(),
         None => format!("It has gone on since this result, and is now {}.", task.state),
         Some(work) if work.is_landing => "It is landing now.".into(),
-        Some(work) if work.files == 0 => return None,
+        Some(work) if work.files == 0 => {
+            return (task.mode == Some(PermissionMode::Plan)).then_some(CompletionAdvice::GoAhead);
+        }
         Some(work) => match &work.landed {
             Some(LandedIn::Branch(branch)) => format!("It has landed on {branch}."),
             Some(LandedIn::PullRequest { url }) => format!("It is in the pull request {url}."),

@@ -110,6 +110,9 @@ pub enum CompletionAdvice {
     #[serde(rename = "Next: tell the user what changed. bridge__host_diff shows it, bridge__host_followup asks for \
                       more, and bridge__host_land asks the owner to land it.")]
     Review,
+    /// The task was asked only to plan.
+    #[serde(rename = "Next: tell the user the plan. To go ahead with it, call bridge__host_followup with `mode` edit.")]
+    GoAhead,
     /// Nothing needs doing, and this says what has happened since.
     #[serde(untagged)]
     Nothing(String),

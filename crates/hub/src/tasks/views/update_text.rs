@@ -117,6 +117,7 @@ impl CompletionAdvice {
     fn render(&self, task: &str, reader: Reader) -> String {
         match (self, reader) {
             (Self::Review, Reader::Person) => format!("Next: tieline host diff {task}, then tieline land {task}"),
+            (Self::GoAhead, Reader::Person) => format!("Next: tieline host followup {task} \"go ahead\" --mode edit"),
             _ => json!(self).as_str().unwrap_or_default().into(),
         }
     }
