@@ -89,7 +89,7 @@ fn start_of_possible_shape(text: &str) -> Option<usize> {
     static AUTOMATON: LazyLock<Mutex<(DFA, Cache)>> = LazyLock::new(|| {
         let mut builder = DFA::builder();
         builder.configure(DFA::config().match_kind(MatchKind::All));
-        let automaton = builder.build_many(&[&secrets_pattern(), PASSWORD_IN_PROSE_PATTERN]).expect("valid patterns");
+        let automaton = builder.build_many(&[&*secrets_pattern(), PASSWORD_IN_PROSE_PATTERN]).expect("valid patterns");
         let cache = automaton.create_cache();
         Mutex::new((automaton, cache))
     });
