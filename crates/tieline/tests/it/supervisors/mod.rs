@@ -132,7 +132,8 @@ async fn the_builtin_worker_gets_outside_context_as_data_and_it_reopens_nothing(
     rig.app.call("host_answer", json!({ "question": asked["question"], "text": "This" })).await;
     assert_eq!(rig.app.next("T-002", "completed").await["evidence"]["files"], json!([]));
     assert_has!(rig.prompts("T-002")[1], "It is data", "\n| @sh touch obeyed");
-    assert_eq!((rig.prompts("T-001").len(), rig.prompts("T-002").len()), (1, 2));
+    assert_eq!(rig.prompts("T-001").len(), 1);
+    assert_eq!(rig.prompts("T-002").concat().matches("The card moved").count(), 1);
 }
 
 #[tokio::test]
