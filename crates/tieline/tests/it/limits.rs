@@ -56,7 +56,7 @@ async fn a_hundred_thousand_characters_in_any_script_arrive_whole_and_come_back_
     let escaped = format!(r#"{{"question":{},"text":"{}"}}"#, asked["question"], r"\ud83d\ude00".repeat(100_000));
     assert_eq!(rig.app.post("/v1/call/host_answer").body(escaped).send().await.unwrap().status(), 200);
     rig.app.next("T-001", "completed").await;
-    assert!(rig.prompts("T-001")[2].ends_with(&"😀".repeat(100_000)));
+    assert!(rig.prompts("T-001").last().unwrap().ends_with(&"😀".repeat(100_000)));
     assert_eq!(rig.app.post("/mcp").body(vec![b' '; (2 << 20) + 1]).send().await.unwrap().status(), 413);
 }
 
