@@ -265,6 +265,12 @@ impl Worker {
         self.family == AgentFamily::Claude
     }
 
+    /// Whether an answer to a permission request can reach the model ahead of a cancellation that was sent before it.
+    /// Claude Code's adapter tidies up before it passes a cancellation on. It needs no answer to end its turn.
+    pub fn reads_answers_ahead_of_cancellation(&self) -> bool {
+        self.family == AgentFamily::Claude
+    }
+
     /// Asks the agent to end its turn. The response to the prompt says when it has.
     pub fn cancel_turn(&self) {
         // An agent that has gone is noticed by whoever reads the connection.

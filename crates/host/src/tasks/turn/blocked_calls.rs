@@ -178,6 +178,7 @@ impl WorkerTurn<'_> {
         // steered in time for that, so the turn ends here.
         if is_denial && has_more_to_say {
             self.steering.cancel_turn(worker);
+            self.steering.withheld_denial = settled.take_if(|_| worker.reads_answers_ahead_of_cancellation());
         }
         if let Some(permission) = settled {
             self.steering.approved_call = answer.allows().then(|| permission.call.clone());

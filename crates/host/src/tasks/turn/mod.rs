@@ -221,6 +221,9 @@ impl WorkerTurn<'_> {
             }
         };
 
+        if let Some(denied) = self.steering.withheld_denial.take() {
+            denied.respond(false);
+        }
         self.timeline.end_message();
         self.store_events().await?;
         match ended {

@@ -9,7 +9,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tieline_core::{QuestionKind, TaskTransition};
 use tieline_store::host::{WorkerInput, WorkerInputBody, WorkerInputStage};
 
-use super::WorkerTurn;
+use super::{WorkerTurn, permission::PermissionRequest};
 use crate::{
     agents::{SteeringOutcome, Worker},
     journal::TaskTransaction,
@@ -26,6 +26,8 @@ pub(super) struct Steering {
     pub has_cancelled_turn: bool,
     /// A call that the user has approved and that has yet to end. Ending the turn would stop it.
     pub approved_call: Option<ToolCallId>,
+    /// A denied request that is answered only once the cancelled turn has ended.
+    pub withheld_denial: Option<PermissionRequest>,
     delivery: SteeringDelivery,
 }
 
