@@ -89,6 +89,7 @@ for (const [name, { run, risky = run }] of Object.entries(AGENTS)) {
     await site.tieline("deny", question, "Keep the cache");
     assert.match((await app.next("completed")).text, /I kept it/);
     assert.match(model.calls[stepsBeforeDenial].said, /Keep the cache/);
+    assert.ok(![...model.heard].some((words) => words.includes("NEVER SUGGEST")), "the model was asked to suggest a prompt");
   });
 }
 

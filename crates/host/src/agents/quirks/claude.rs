@@ -97,7 +97,9 @@ pub fn session_meta() -> Map<String, Value> {
         { "type": "rate_limit_event" },
         { "type": "result" },
     ]);
-    Map::from_iter([("claudeCode".into(), json!({ "emitRawSDKMessages": wanted }))])
+    // A suggestion for the next prompt costs a call to the model after each turn, and nobody would see it.
+    let options = json!({ "promptSuggestions": false });
+    Map::from_iter([("claudeCode".into(), json!({ "emitRawSDKMessages": wanted, "options": options }))])
 }
 
 pub fn read_notification(method: &str, params: &str) -> Option<AgentSignal> {
