@@ -84,11 +84,16 @@ export class Site {
   }
 
   /**
-   * Fetches a known agent from npm. Only this step gets the caller's environment, which is where npm's settings are.
+   * Gives the site a copy of a known agent, which is fetched from npm once for all tests. Only the fetch gets the caller's
+   * environment, which is where npm's settings are.
    * @param {string} name
    */
   async fetchAgent(name) {
-    await run(join(BUILD, "tieline"), ["agent", "worker", "fetch", name], { env: { ...process.env, TIELINE_HOME: this.home } });
+    const home = join(ROOT, "target/tools/agents", name);
+    await mkdir(home, { recursive: true });
+    await run("flock", [home, join(BUILD, "tieline"), "agent", "worker", "fetch", name], { env: { ...process.env, TIELINE_HOME: home } });
+    await mkdir(this.home, { recursive: true, mode: 0o700 });
+    await run("cp", ["-a", join(home, "adapters"), this.home]);
   }
 
   up() {
