@@ -19,6 +19,9 @@ pub struct LandingApproval {
     /// The owner's own commit message, in place of the worker's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The branch to land on, in place of the one that the task started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub into: Option<String>,
 }
 
 /// What came of a landing.
@@ -69,6 +72,20 @@ impl LandingOutcome {
 
     pub fn went_back_to_worker(&self) -> bool {
         matches!(self, Self::Conflict { .. } | Self::CheckFailed { .. })
+    }
+
+    /// Says why the task went back to its worker, in words that follow its id and still hold once it has returned.
+    pub fn reason_for_going_back(&self) -> Option<String> {
+        let reason = match self {
+            Self::Conflict { branch, files } => {
+                format!("conflicted with {branch} in {}", text::shorten(&files.join(", "), 500))
+            }
+            Self::CheckFailed { branch, reason } => {
+                format!("did not pass on top of {branch}, where the check {reason}")
+            }
+            _ => return None,
+        };
+        Some(format!("did not land and went back to its worker, because it {reason}"))
     }
 }
 

@@ -48,5 +48,5 @@ pub use refusal::{Hint, Reader, Refusal, RefusalCode};
 pub use scope::Scope;
 pub use screen::ScreenSize;
 pub use send::{IdempotencyKey, Order, Receipt, SendKind, SendState, Sender, too_many_files};
-pub use task::{CompletedWork, Pause, Priority, Task, TaskState, TaskTransition};
+pub use task::{Attention, CompletedWork, Pause, Priority, Task, TaskState, TaskTransition};
 pub use usage::{Cost, Usage};

@@ -22,6 +22,9 @@ pub struct Question {
     pub options: Vec<Choice>,
     /// Whether the worker can take nothing but one of the options.
     pub options_only: bool,
+    /// Whether an answer may pick several of the options.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_several: bool,
     /// Whether an app may say yes to this permission prompt. It may always say no.
     pub app_may_approve: bool,
     pub asked: Timestamp,
@@ -160,10 +163,27 @@ pub struct Reply {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub choice: Option<Choice>,
+    /// The options that were picked besides `choice`, for a question that takes several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_choices: Vec<Choice>,
     pub text: Option<String>,
 }
 
 impl Answer {
+    fn new(choices: impl IntoIterator<Item = Choice>, text: Option<String>) -> Self {
+        let mut choices = choices.into_iter();
+        Self { choice: choices.next(), more_choices: choices.collect(), text }
+    }
+
+    pub fn choices(&self) -> impl Iterator<Item = &Choice> {
+        self.choice.iter().chain(&self.more_choices)
+    }
+
+    /// Returns the keys of the options that were picked, with commas between them.
+    pub fn keys(&self) -> Option<String> {
+        self.choice.is_some().then(|| self.choices().map(|choice| choice.key.as_str()).collect::<Vec<_>>().join(","))
+    }
+
     pub fn allows(&self) -> bool {
         self.choice.as_ref().is_some_and(|choice| choice.key == Choice::ALLOW) || self.allows_for_task()
     }
@@ -176,10 +196,9 @@ impl Answer {
         self.choice.as_ref().is_some_and(|choice| choice.key == Choice::DENY)
     }
 
-    /// Returns the answer as one piece of text: the option's label, then the words.
+    /// Returns the answer as one piece of text: the label of each option, then the words.
     pub fn words(&self) -> String {
-        let parts = [self.choice.as_ref().map(|choice| choice.label.as_str()), self.text.as_deref()];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+        self.choices().map(|choice| choice.label.as_str()).chain(self.text.as_deref()).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -264,9 +283,7 @@ impl Question {
             (Some(_), None) => self.read(reply)?,
             (None, _) if text.is_none() => self.read(reply)?,
             // Words that come with an approval are what is to be typed.
-            (_, choice) => {
-                Answer { choice: choice.filter(|option| option.key == Choice::DENY || text.is_none()), text }
-            }
+            (_, choice) => Answer::new(choice.filter(|option| option.key == Choice::DENY || text.is_none()), text),
         };
         if answer.denies() || reply.by_owner || self.app_may_approve {
             return Ok(answer);
@@ -282,19 +299,32 @@ impl Question {
     fn read(&self, reply: &Reply) -> Result<Answer, Refusal> {
         let text = reply.text.as_deref().filter(|text| !text.trim().is_empty());
         if let Some(named) = &reply.choice {
-            let choice = self
-                .option(named)
+            let choices = self
+                .picked_options(named)
                 .ok_or_else(|| self.refuse_without_option(&format!("has no option {}", quote(named))))?;
-            return Ok(Answer { choice: Some(choice.clone()), text: text.map(Into::into) });
+            return Ok(Answer::new(choices, text.map(Into::into)));
         }
         let Some(text) = text else {
             return Err(Refusal::invalid("the answer is empty").with_advice("give `text`, `choice` or both"));
         };
-        match self.option(text) {
-            Some(choice) => Ok(Answer { choice: Some(choice.clone()), text: None }),
+        match self.picked_options(text) {
+            Some(choices) => Ok(Answer::new(choices, None)),
+            None if self.options_only && self.takes_several => {
+                Err(self.refuse_without_option("takes only its options"))
+            }
             None if self.options_only => Err(self.refuse_without_option("takes only one of its options")),
-            None => Ok(Answer { choice: None, text: Some(text.into()) }),
+            None => Ok(Answer::new(None, Some(text.into()))),
         }
+    }
+
+    /// Reads the name of one option. If the question takes several, it also reads names with commas between them.
+    pub fn picked_options(&self, named: &str) -> Option<Vec<Choice>> {
+        let picked: Vec<_> = match self.option(named) {
+            Some(only) => vec![only],
+            None if self.takes_several => named.split(',').map(|name| self.option(name)).collect::<Option<_>>()?,
+            None => return None,
+        };
+        Some(self.options.iter().filter(|option| picked.contains(option)).cloned().collect())
     }
 
     fn option(&self, named: &str) -> Option<&Choice> {
@@ -315,6 +345,7 @@ impl Question {
         } else {
             let keys: Vec<_> = self.options.iter().map(|option| option.key.as_str()).collect();
             let _ = write!(advice, "the choices are {}", keys.join(", "));
+            advice.push_str(if self.takes_several { ", and several go with commas between them" } else { "" });
         }
         if self.kind == QuestionKind::Permission && !self.app_may_approve {
             let _ = write!(advice, ". Only the owner can allow it, with `tieline approve {}`", self.id);

@@ -102,6 +102,9 @@ pub struct CompletedWork {
     /// Whether a landing, or the undoing of one, is under way.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_landing: bool,
+    /// Why its last landing came to nothing, worded to follow the task's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landing_problem: Option<String>,
     /// Whether it started from commits of the upstream's that `base` lacks, so that landing brings those too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub brings_upstream: bool,
@@ -172,6 +175,34 @@ impl Task {
             && self.discarded.is_none()
             && self.work.as_ref().is_some_and(has_yet_to_land)
     }
+
+    /// Returns why the task cannot go on without its owner. An open question is not counted here.
+    pub fn attention(&self) -> Option<Attention> {
+        match self.state {
+            _ if self.discarded.is_some() => None,
+            _ if self.stopped => Some(Attention::Stopped),
+            TaskState::Failed => Some(Attention::Failed),
+            TaskState::Completed if self.work.as_ref().is_some_and(|work| work.is_landing) => None,
+            TaskState::Completed if self.mode == Some(PermissionMode::Plan) => Some(Attention::Plan),
+            _ => self.awaits_review().then_some(Attention::Review),
+        }
+    }
+
+    /// Returns the first attempt of the task's race, or the task itself if it is in no race.
+    pub fn first_attempt(&self) -> TaskId {
+        self.race.first().copied().unwrap_or(self.id)
+    }
+}
+
+/// What a task needs its owner for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Attention {
+    Failed,
+    Stopped,
+    /// The worker has made a plan, and waits to be told to go ahead.
+    Plan,
+    Review,
 }
 
 #[derive(

@@ -152,7 +152,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         worker: _,
         branch: _,
         folder: _,
-        work: _,
+        work,
         usage: _,
         desktop: _,
         stopped: _,
@@ -162,7 +162,15 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         updated: _,
     } = task;
     let reason = pause.as_mut().map(|pause| &mut pause.reason);
-    [title, project, repo].into_iter().chain(status).chain(model).chain(effort).chain(reason).collect()
+    let landing_problem = work.as_mut().and_then(|work| work.landing_problem.as_mut());
+    [title, project, repo]
+        .into_iter()
+        .chain(status)
+        .chain(model)
+        .chain(effort)
+        .chain(reason)
+        .chain(landing_problem)
+        .collect()
 }
 
 fn question_texts(question: &mut Question) -> MaskableTexts<'_> {
@@ -173,6 +181,7 @@ fn question_texts(question: &mut Question) -> MaskableTexts<'_> {
         task: _,
         kind: _,
         options_only: _,
+        takes_several: _,
         app_may_approve: _,
         asked: _,
         status: _,

@@ -28,6 +28,10 @@ pub enum HostCapability {
     Files,
     #[strum(to_string = "show output as it is written")]
     LiveOutput,
+    #[strum(to_string = "show more of a file than its changes")]
+    WholeFiles,
+    #[strum(to_string = "land on another branch from the dashboard")]
+    LandingTarget,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]

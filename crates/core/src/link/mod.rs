@@ -20,7 +20,7 @@ pub use self::{
     profile::{MachineProfile, RepoProfile, SupervisorKind, SupervisorProfile, WorkerModels},
     query::{
         AnyQuery, ChoicesQuery, ComputerTarget, ComputerToolQuery, DeliveredQuery, DeliveryNote, DiffPage, DiffQuery,
-        LandQuery, LandingOutcomeQuery, LiveQuery, ProfileQuery, Query, ViewQuery,
+        LandQuery, LandingOutcomeQuery, LiveQuery, PictureQuery, ProfileQuery, Query, ReviewOptions, ViewQuery,
     },
 };
 use crate::{Event, Name, Order, Question, Refusal, Retention, SendId, Sender, Task, TaskId, lenient};

@@ -49,6 +49,7 @@ queries! {
     Choices(ChoicesQuery) -> MachineProfile;
     Live(LiveQuery) -> LivePage;
     Diff(DiffQuery) -> DiffPage;
+    Picture(PictureQuery) -> String;
     Land(LandQuery) -> LandingOutcome;
     LandingOutcome(LandingOutcomeQuery) -> LandingOutcome;
     Delivered(DeliveredQuery) -> Vec<DeliveryNote>;
@@ -64,7 +65,12 @@ impl AnyQuery {
     /// Returns what a host must be able to do, or it would refuse this query or ignore a part of it.
     pub fn required_capability(&self) -> Option<HostCapability> {
         match self {
+            Self::Diff(DiffQuery { review: Some(review), .. }) => {
+                (!review.whole_files.is_empty()).then_some(HostCapability::WholeFiles)
+            }
             Self::Diff(query) => query.only_new.then_some(HostCapability::DiffSinceReview),
+            Self::Picture(_) => Some(HostCapability::WholeFiles),
+            Self::Land(query) if query.landing.into.is_some() => Some(HostCapability::LandingTarget),
             Self::Land(query) => query.landing.message.is_some().then_some(HostCapability::LandingMessage),
             Self::Live(_) => Some(HostCapability::LiveOutput),
             Self::Choices(_) => Some(HostCapability::Choices),
@@ -101,6 +107,29 @@ pub struct DiffQuery {
     pub limit: usize,
     #[serde(default)]
     pub only_new: bool,
+    /// Set for the dashboard's review. An older host ignores it and gives the whole diff, as its answer then says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<ReviewOptions>,
+}
+
+/// What a review asks of a diff. Its `index` lines have whole object ids, and its answer names the generated files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReviewOptions {
+    /// With `only_new`, the commit that the owner last looked at.
+    pub since: Option<String>,
+    /// If there are any, the diff has only these files, with all their lines.
+    pub whole_files: Vec<String>,
+}
+
+/// Asks for a picture as it is on one side of a task's diff. The answer is its bytes in base64.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PictureQuery {
+    pub task: TaskId,
+    pub path: String,
+    pub is_before: bool,
+    /// These two say which diff is meant, as they do in a [`DiffQuery`].
+    pub only_new: bool,
+    pub since: Option<String>,
 }
 
 /// The owner's own order to land. The machine stores the order, and then waits as for a [`LandingOutcomeQuery`].
@@ -170,4 +199,8 @@ pub struct DiffPage {
     /// Whether this is only what is new since the owner agreed to land the task.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_new: bool,
+    /// For a review: the changed files that the owner's `.gitattributes` marks as generated.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub generated: Vec<String>,
 }

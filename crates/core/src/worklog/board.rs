@@ -301,6 +301,7 @@ fn question_from_entry(entry: &WorkLogEntry, task: TaskId, text: String, reading
         options: if is_owners { Choice::permission() } else { options(&text) },
         text: if is_owners { text::visible(&text) } else { text },
         options_only: false,
+        takes_several: false,
         app_may_approve: reading.app_may_approve,
         asked: entry.time(),
         status: QuestionStatus::Open,

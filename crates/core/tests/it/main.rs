@@ -47,6 +47,7 @@ fn permission(app_may_approve: bool) -> Question {
         text: "rm -r build".into(),
         options: Choice::permission(),
         options_only: true,
+        takes_several: false,
         app_may_approve,
         asked: jiff::Timestamp::UNIX_EPOCH,
         status: QuestionStatus::Open,
@@ -73,6 +74,24 @@ proptest! {
             prop_assert!(state.is_open() || matches!((step, next), (TaskTransition::Wake, TaskState::Queued) | (TaskTransition::Recheck, TaskState::Checking)));
             state = next;
         }
+    }
+
+    #[test]
+    fn several_options_are_picked_only_where_the_question_takes_them(
+        picked in prop::collection::vec("[a-dA-D]", 1..5),
+        separator in " ?, ?",
+        takes_several: bool,
+    ) {
+        let options = Choice::lettered(["One", "Two", "Three"].into_iter().map(|label| (label, None)));
+        let question = Question { kind: QuestionKind::Question, options, takes_several, ..permission(false) };
+        let reply = Reply { choice: Some(picked.join(&separator)), ..Reply::default() };
+        let keys: std::collections::BTreeSet<_> = picked.iter().map(|key| key.to_uppercase()).collect();
+        let is_valid = !keys.contains("D") && (takes_several || picked.len() == 1);
+        let accepted = match question.judge(&reply, None) {
+            Ok(ReplyVerdict::Accept(answer)) => answer.keys(),
+            _ => None,
+        };
+        prop_assert_eq!(accepted, is_valid.then(|| Vec::from_iter(keys).join(",")));
     }
 
     #[test]
