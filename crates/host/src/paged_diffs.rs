@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tieline_core::TaskId;
+use tieline_core::{TaskId, link::ReviewOptions};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Each diff may take 32 MiB.
@@ -21,12 +21,14 @@ pub(crate) struct DiffKey {
     pub path: Option<String>,
     pub commit: Option<String>,
     pub only_new: bool,
+    pub review: Option<ReviewOptions>,
 }
 
 pub(crate) struct WholeDiff {
     /// The text is masked whole, so that a secret cannot hide across two parts.
     pub text: String,
     pub is_only_new: bool,
+    pub generated: Vec<String>,
 }
 
 struct CachedDiff {

@@ -39,5 +39,6 @@ pub(crate) use self::{
     replay::{NewCommit, tidy_message},
     setup_files::{SetupFiles, is_bytecode, is_cache},
     source::StartPoint,
+    staging::StagedIndex,
     usage::ReadFiles,
 };

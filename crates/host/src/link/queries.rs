@@ -39,6 +39,10 @@ async fn run(host: &Host, hub: &HubAddress, silence: Duration, query: AnyQuery) 
             supervisors::require_own_branches(host)?;
             query.reply(tasks::diff_page(host, &query).await?)
         }
+        AnyQuery::Picture(query) => {
+            supervisors::require_own_branches(host)?;
+            query.reply(tasks::picture(host, &query).await?)
+        }
         AnyQuery::Land(query) => {
             supervisors::require_own_branches(host)?;
             query.reply(tasks::land_for_hub(host, query.task, query.landing.clone()).await?)

@@ -64,7 +64,7 @@ impl SendIntake<'_> {
             }
             tx
         };
-        let status = QuestionStatus::Answered { send, choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
+        let status = QuestionStatus::Answered { send, choice: answer.keys() };
         let question = Question { status, ..asked.question };
         self.supervisor
             .host

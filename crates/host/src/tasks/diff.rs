@@ -6,9 +6,10 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use tieline_core::{
-    DiffSummary, Refusal, TaskState, limits,
-    link::{DiffPage, DiffQuery},
+    DiffSummary, Refusal, limits,
+    link::{DiffPage, DiffQuery, PictureQuery},
     text,
 };
 use tieline_store::host::TaskRecord;
@@ -17,7 +18,6 @@ use super::workspace::TaskWorkspace;
 use crate::{
     git::Git,
     host::Host,
-    layout::TaskFolder,
     paged_diffs::{DiffKey, WholeDiff},
 };
 
@@ -28,7 +28,7 @@ const EXCERPT_BYTES: usize = 2000;
 pub(crate) async fn summarize(host: &Host, git: &Git, base: &str, commit: &str) -> Result<DiffSummary> {
     let counts = git.run(&["diff-tree", "-r", "--numstat", base, commit]).await?;
     let sum = |column| counts.lines().filter_map(|line| line.split('\t').nth(column)?.parse::<usize>().ok()).sum();
-    let whole = async { mask_diff(host, diff_between(git, &[base, commit], None).await?).await }.await.ok();
+    let whole = async { mask_diff(host, diff_between(git, &[base, commit], &[]).await?).await }.await.ok();
     let diff = text::head(whole.as_deref().unwrap_or_default(), EXCERPT_BYTES).to_owned();
     Ok(DiffSummary { added: sum(0), removed: sum(1), cut: whole.is_none_or(|whole| whole.len() > diff.len()), diff })
 }
@@ -39,32 +39,30 @@ pub(crate) async fn mask_diff(host: &Host, diff: String) -> Result<String> {
     Ok(tokio::task::spawn_blocking(move || masker.mask_diff(&diff)).await?)
 }
 
-/// Returns one page of a task's diff. With `only_new`, a task that a landing sent back shows only what the owner has
-/// not agreed to yet.
+/// Returns one page of a task's diff. With `only_new`, it has only what the owner has yet to see or agree to.
 pub(crate) async fn diff_page(host: &Host, query: &DiffQuery) -> Result<DiffPage> {
-    let DiffQuery { task, ref path, offset, limit, only_new } = *query;
-    let path = path.as_deref();
-    let escapes_root =
-        |path: &str| Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir));
-    if path.is_some_and(|path| escapes_root(path) || path.contains('\0') || path.len() > limits::PATH_CHARS) {
-        bail!(Refusal::invalid("`path` is relative to the repository's root and stays inside it"));
+    let DiffQuery { task, ref path, offset, limit, only_new, ref review } = *query;
+    for path in path.iter().chain(review.iter().flat_map(|review| &review.whole_files)) {
+        check_path(path)?;
     }
     let record = host.journal.task(task).await?;
-    let repo = Path::new(&record.task.repo);
-    let rules = host.policy()?.rules(repo)?.clone();
-    let commit = record.result.clone().filter(|_| record.task.state == TaskState::Completed);
-    let key = DiffKey { task, path: path.map(Into::into), commit: commit.clone(), only_new };
+    let commit = record.completed_commit().map(String::from);
+    let key = DiffKey { task, path: path.clone(), commit: commit.clone(), only_new, review: review.clone() };
 
     let mut unchecked_changes = None;
     let whole = match host.paged_diffs.get(&key).filter(|_| offset > 0) {
         Some(whole) => whole,
         None => {
-            let workspace = TaskWorkspace::open(host, task, repo, rules).await?;
-            if let (Some(commit), 0) = (&commit, offset) {
+            let workspace = open_workspace(host, &record).await?;
+            let is_for_context = review.as_ref().is_some_and(|review| !review.whole_files.is_empty());
+            let look_for_edits = async {
+                let commit = commit.as_ref().filter(|_| offset == 0 && !is_for_context)?;
                 // The folder may be on its way out, or damaged. A landing looks again, and reports that.
-                unchecked_changes = workspace.changes_since(commit).await.ok().flatten();
-            }
-            Arc::new(whole_diff(host, &workspace, &record, &key).await?)
+                workspace.changes_since(commit).await.ok().flatten()
+            };
+            let (edits, whole) = tokio::join!(look_for_edits, whole_diff(host, &workspace, &record, &key));
+            unchecked_changes = edits;
+            Arc::new(whole?)
         }
     };
     let (part, next_offset) = text::page(&whole.text, offset, limit.clamp(1000, limits::DIFF_BYTES));
@@ -73,54 +71,74 @@ pub(crate) async fn diff_page(host: &Host, query: &DiffQuery) -> Result<DiffPage
         None if offset > 0 => host.paged_diffs.forget(&key),
         None => {}
     }
-    let unchecked_changes = unchecked_changes.map(|words| host.masker.mask(&words));
-    Ok(DiffPage { diff: part.into(), next_offset, commit, unchecked_changes, only_new: whole.is_only_new })
+    Ok(DiffPage {
+        diff: part.into(),
+        next_offset,
+        commit,
+        unchecked_changes: unchecked_changes.map(|words| host.masker.mask(&words)),
+        only_new: whole.is_only_new,
+        generated: whole.generated.clone(),
+    })
+}
+
+/// Returns a picture from one side of a task's diff, in base64. Nothing else leaves this way, since it is not masked.
+pub(crate) async fn picture(host: &Host, query: &PictureQuery) -> Result<String> {
+    check_path(&query.path)?;
+    let record = host.journal.task(query.task).await?;
+    let workspace = open_workspace(host, &record).await?;
+    let missing = || Refusal::not_found(format!("{} has no such picture", query.task));
+    let mut folder = None;
+    let sides = workspace
+        .diff_sides(&record, query.only_new, query.since.as_deref(), &mut folder)
+        .await?
+        .ok_or_else(missing)?;
+    // `:0` is the index.
+    let side = if query.is_before { &sides.before } else { sides.after.as_deref().unwrap_or(":0") };
+    let name = format!("{side}:{}", query.path);
+    let bytes = sides.git().bytes_up_to(&["cat-file", "blob", &name], limits::ATTACHMENT_BYTES).await;
+    let is_a_picture = |bytes: &Vec<u8>| str::from_utf8(bytes).is_err() && imagesize::blob_size(bytes).is_ok();
+    let holds_no_secret = |bytes: &Vec<u8>| !host.masker.finds_stored(&String::from_utf8_lossy(bytes));
+    Ok(STANDARD.encode(bytes.ok().flatten().filter(is_a_picture).filter(holds_no_secret).ok_or_else(missing)?))
+}
+
+fn check_path(path: &str) -> Result<(), Refusal> {
+    let escapes_root =
+        Path::new(path).components().any(|part| matches!(part, Component::ParentDir | Component::RootDir));
+    if escapes_root || path.contains('\0') || path.len() > limits::PATH_CHARS {
+        return Err(Refusal::invalid("`path` is relative to the repository's root and stays inside it"));
+    }
+    Ok(())
+}
+
+async fn open_workspace(host: &Host, record: &TaskRecord) -> Result<TaskWorkspace> {
+    let repo = Path::new(&record.task.repo);
+    TaskWorkspace::open(host, record.task.id, repo, host.policy()?.rules(repo)?.clone()).await
 }
 
 async fn whole_diff(host: &Host, workspace: &TaskWorkspace, record: &TaskRecord, key: &DiffKey) -> Result<WholeDiff> {
-    let git = &workspace.source.git;
-    let commit = &key.commit;
-    let path = key.path.as_deref();
-    let reviewed = if key.only_new && commit.is_some() { workspace.reviewed_files(record).await? } else { None };
-    let landed = record.landed.as_ref().filter(|landed| Some(&landed.work) == commit.as_ref());
-
-    let diff = match (&record.checkout, commit, landed) {
-        (None, ..) => String::new(),
-        // Once its branch is gone, git may collect the task's own commit.
-        (_, _, Some(landed)) => diff_between(git, &[&landed.range.from, &landed.range.to], path).await?,
-        (Some(checkout), Some(commit), _) => {
-            diff_between(git, &[reviewed.as_ref().unwrap_or(&checkout.base), commit], path).await?
-        }
-        (Some(checkout), ..) if workspace.has_folder(checkout) => {
-            let repo = workspace.repo(TaskFolder::Work)?;
-            let staged = repo.stage(&workspace.setup_files()?).await?;
-            if !staged.is_whole {
-                bail!(Refusal::invalid(format!("there is no diff to show. {}", staged.objections[0])));
-            }
-            diff_between(&staged.git, &["--cached", &checkout.base], path).await?
-        }
-        (Some(checkout), ..) => match git.tip(&checkout.branch).await? {
-            Some(tip) => diff_between(git, &[&checkout.base, &tip], path).await?,
-            None => String::new(),
-        },
+    let since = key.review.as_ref().and_then(|review| review.since.as_deref());
+    let mut folder = None;
+    let Some(sides) = workspace.diff_sides(record, key.only_new, since, &mut folder).await? else {
+        return Ok(WholeDiff { text: String::new(), is_only_new: false, generated: Vec::new() });
     };
-    Ok(WholeDiff { text: mask_diff(host, diff).await?, is_only_new: reviewed.is_some() })
-}
-
-impl TaskWorkspace {
-    /// Returns the tree that results from applying the change which the owner agreed to on the task's present base,
-    /// with the markers of any conflict.
-    pub async fn reviewed_files(&self, record: &TaskRecord) -> Result<Option<String>> {
-        let (Some(reviewed), Some(checkout)) = (&record.reviewed, &record.checkout) else { return Ok(None) };
-        let git = &self.source.git;
-        if git.commit_of(&reviewed.to).await?.is_none() {
-            return Ok(None);
-        }
-        Ok(Some(git.apply_change(&reviewed.from, &reviewed.to, &checkout.base).await?.tree))
+    let mut arguments = sides.revisions();
+    let mut paths = Vec::from_iter(key.path.as_deref());
+    if let Some(review) = &key.review {
+        arguments.insert(0, if review.whole_files.is_empty() { "--unified=3" } else { "--unified=100000000" });
+        arguments.insert(0, "--full-index");
+        paths.extend(review.whole_files.iter().map(String::as_str));
     }
+    let find_generated = async {
+        if key.review.is_none() || !paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        workspace.generated_files(&sides).await
+    };
+    let (diff, generated) = tokio::try_join!(diff_between(sides.git(), &arguments, &paths), find_generated)?;
+    Ok(WholeDiff { text: mask_diff(host, diff).await?, is_only_new: sides.is_only_new, generated })
 }
 
-async fn diff_between(git: &Git, range: &[&str], path: Option<&str>) -> Result<String> {
+async fn diff_between(git: &Git, revisions: &[&str], paths: &[&str]) -> Result<String> {
     let options = [
         "diff",
         "--no-ext-diff",
@@ -130,7 +148,7 @@ async fn diff_between(git: &Git, range: &[&str], path: Option<&str>) -> Result<S
         "--src-prefix=a/",
         "--dst-prefix=b/",
     ];
-    let arguments = [&options[..], range, &["--"], path.as_slice()].concat();
+    let arguments = [&options[..], revisions, &["--"], paths].concat();
     let Some(diff) = git.bytes_up_to(&arguments, limits::DIFF_BYTES).await? else {
         let limit = limits::DIFF_BYTES >> 20;
         bail!(

@@ -6,7 +6,7 @@ use tieline_core::{
     EventBody, LandedIn, LandingOutcome, LiveKind, LivePiece, Refusal, SendState, Task, TaskId, TaskTransition,
     ToolCall, ToolCallKind, ToolCallStatus, limits, text,
 };
-use tieline_store::host::{HostTx, Rebase, WorkerInput, WorkerInputBody};
+use tieline_store::host::{CommitRange, HostTx, Rebase, WorkerInput, WorkerInputBody};
 
 use super::reminders::{self, StateChange};
 use crate::{host::Host, journal::TaskTransaction};
@@ -44,8 +44,10 @@ fn users_words_in(input: &WorkerInput) -> Option<String> {
     }
 }
 
-/// Puts in the history what the worker, the setup or the check was writing when the task's runner was stopped.
+/// Puts in the history what the worker, the setup or the check was writing when the task's runner was stopped, and counts
+/// the worker's time up to then.
 pub(crate) async fn keep_cut_off_output(host: &Host, transaction: &mut TaskTransaction) -> Result<()> {
+    transaction.record.count_working_time(Timestamp::now());
     for LivePiece { stream, kind, title, text, .. } in host.live_output.take_cut_off(transaction.id()) {
         let text = text.trim_end().to_owned();
         let body = match kind {
@@ -141,7 +143,10 @@ pub(crate) async fn mark_landed(
     let record = &mut transaction.record;
     let landed = LandedIn::Branch(branch.into());
     let is_news = match record.task.work.as_mut().filter(|current| current.commit == work) {
-        Some(current) => current.landed.replace(landed.clone()) != Some(landed),
+        Some(current) => {
+            current.landing_problem = None;
+            current.landed.replace(landed.clone()) != Some(landed)
+        }
         None => true,
     };
     if !is_news {
@@ -149,7 +154,9 @@ pub(crate) async fn mark_landed(
     }
     record.commit_message = None;
     record.reviewed = None;
+    let own_change = std::mem::take(&mut record.rounds).into_iter().rfind(|round| round.to == work);
     if let Some(checkout) = &mut record.checkout {
+        record.merged_change = Some(own_change.unwrap_or(CommitRange { from: checkout.base.clone(), to: work.into() }));
         checkout.base_branch = Some(branch.into());
         checkout.rebase = Some(Rebase { landed: Some(work.into()), ..Rebase::default() });
     }

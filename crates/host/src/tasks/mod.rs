@@ -36,7 +36,7 @@ mod workspace;
 pub(crate) use self::{
     check::forget_old_verdicts,
     choices::{profile, profile_with_all_choices},
-    diff::diff_page,
+    diff::{diff_page, picture},
     landing::{land_for_hub, outcome_for_hub, withdraw_landings},
     scheduler::TaskScheduler,
     workspace::upgrade::move_old_tasks_over,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Answer, Attachment, LandingOutcome, Name, Question, QuestionId, SendId, Task, TaskId};
+use tieline_core::{Answer, Attachment, LandingOutcome, Name, Question, QuestionId, SendId, Task, TaskId, TaskState};
 
 /// A task, and everything needed to carry on with it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub struct TaskRecord {
     /// Whether the worker has said or done anything since its last prompt, which shows that it has that prompt.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_worker_responded: bool,
+    /// While the worker is at work, the time up to which that has been counted in the task's usage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work_counted_until: Option<Timestamp>,
     /// The worker's last words, which become the result if the check passes.
     pub summary: String,
     /// How many failed checks have gone back to the worker since the user last spoke.
@@ -69,6 +72,12 @@ pub struct TaskRecord {
     /// The change that the owner agreed to land, if it then went back to the worker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reviewed: Option<CommitRange>,
+    /// The changes that the task has completed with since it last landed, newest last. The owner may have seen any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rounds: Vec<CommitRange>,
+    /// The task's own change that last got onto a branch, by whatever means.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged_change: Option<CommitRange>,
     /// What came of the last landing, or why it was refused. `None` while one is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub landing_outcome: Option<Result<LandingOutcome, String>>,
@@ -131,9 +140,23 @@ pub enum PromptSubject {
 }
 
 impl TaskRecord {
+    /// The commit that the task has completed with, unless it has been reopened since.
+    pub fn completed_commit(&self) -> Option<&str> {
+        self.result.as_deref().filter(|_| self.task.state == TaskState::Completed)
+    }
+
     /// The task's own commit that its pull request had, if that has been merged.
     pub fn merged_by_pull_request(&self) -> Option<&str> {
         self.pushed.as_ref().filter(|pushed| pushed.is_merged).map(|pushed| pushed.work.as_str())
+    }
+
+    /// Adds the time that the worker has been at work to the task's usage, and stops counting. Returns whether the worker
+    /// was at work.
+    pub fn count_working_time(&mut self, now: Timestamp) -> bool {
+        let Some(since) = self.work_counted_until.take() else { return false };
+        let usage = self.task.usage.get_or_insert_default();
+        usage.seconds = ((usage.seconds + now.duration_since(since).as_secs_f64().max(0.0)) * 1000.0).round() / 1000.0;
+        true
     }
 
     pub fn new(task: Task) -> Self {
@@ -146,6 +169,7 @@ impl TaskRecord {
             is_base_untrusted: false,
             was_told_to_plan: None,
             has_worker_responded: false,
+            work_counted_until: None,
             summary: String::new(),
             failed_checks: 0,
             pauses: 0,
@@ -161,6 +185,8 @@ impl TaskRecord {
             first_ended_at: None,
             commit_message: None,
             reviewed: None,
+            rounds: Vec::new(),
+            merged_change: None,
             landing_outcome: None,
             landed: None,
             pushed: None,

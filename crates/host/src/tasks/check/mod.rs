@@ -27,6 +27,9 @@ use super::{
 };
 use crate::{git::Objection, journal::TaskTransaction, layout::TaskFolder, policy::PermissionMode};
 
+/// An owner who last looked at a task more rounds ago than this is shown all of its changes.
+const ROUNDS_KEPT: usize = 50;
+
 impl Runner {
     pub(crate) async fn check(&mut self, workspace: &TaskWorkspace) -> Result<()> {
         // Nothing comes out of a plan, whatever the worker has done to its folder.
@@ -264,13 +267,22 @@ async fn complete(
         transaction.emit(EventBody::notice(format!("leaves out of its commit: {names}"))).await?;
     }
 
-    let record = &mut transaction.record;
+    let record = &mut *transaction.record;
     let commit = evidence.commit.clone();
     let base = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
     let earlier = record.task.work.take();
     record.result = Some(commit.clone());
+    // A task that has landed is still on its branch after a follow-up that changes nothing.
+    let stays_landed =
+        |work: &&CompletedWork| work.commit == commit || (evidence.files.is_empty() && work.landed_on().is_some());
+    if let Some(checkout) = record.checkout.as_ref().filter(|_| !evidence.files.is_empty()) {
+        record.rounds.retain(|round| round.to != commit);
+        record.rounds.push(CommitRange { from: checkout.base.clone(), to: commit.clone() });
+        record.rounds.drain(..record.rounds.len().saturating_sub(ROUNDS_KEPT));
+    }
     record.task.work = Some(CompletedWork {
-        landed: earlier.as_ref().filter(|work| work.commit == commit).and_then(|work| work.landed.clone()),
+        landed: earlier.as_ref().filter(stays_landed).and_then(|work| work.landed.clone()),
+        landing_problem: earlier.as_ref().and_then(|work| work.landing_problem.clone()),
         is_landing: earlier.as_ref().is_some_and(|work| work.is_landing),
         brings_upstream: record.checkout.as_ref().is_some_and(|checkout| checkout.is_base_from_upstream),
         pull_request: earlier.and_then(|work| work.pull_request),
@@ -288,6 +300,8 @@ async fn complete(
 
     if let Some(file) = evidence.files.first() {
         reminders::watch_for_merge(&mut transaction, file).await?;
+    } else if transaction.record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some()) {
+        reminders::ask_for_upkeep(&mut transaction).await?;
     }
     transaction
         .end_task(TaskTransition::Pass, EventBody::Completed { summary, caveat, evidence: Some(evidence.into()) })

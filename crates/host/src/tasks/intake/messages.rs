@@ -122,8 +122,7 @@ pub(super) async fn answer(
         transaction.confirm_send(id.clone(), SendState::Recorded).await?;
         return Ok(transaction);
     };
-    asked.question.status =
-        QuestionStatus::Answered { send: id.clone(), choice: answer.choice.as_ref().map(|choice| choice.key.clone()) };
+    asked.question.status = QuestionStatus::Answered { send: id.clone(), choice: answer.keys() };
     transaction.store.put_question(&asked).await?;
     let words = answer.words();
     let task = transaction.id();

@@ -223,5 +223,6 @@ pub(super) async fn reopen(transaction: &mut TaskTransaction) -> Result<()> {
     transaction.record.task.discarded = None;
     transaction.record.user_spoke_at = Some(Timestamp::now());
     landing::withdraw(transaction, "it was reopened").await?;
+    landing::set_landing_problem(transaction, None);
     transaction.withdraw_questions(|open| open.question.landing.is_some(), "The task was reopened.").await.map(drop)
 }

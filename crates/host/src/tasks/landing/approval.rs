@@ -18,7 +18,7 @@ pub(crate) async fn ask(mut transaction: TaskTransaction, id: &SendId, pull_requ
                 .with_advice("its status will say what comes of that")
         );
     }
-    let landing = LandingApproval { commit: work.commit, pull_request, message: None };
+    let landing = LandingApproval { commit: work.commit, pull_request, message: None, into: None };
     if !transaction.open_questions().await?.iter().any(|open| open.question.landing.as_ref() == Some(&landing)) {
         let commit = text::head(&landing.commit, 10);
         let base = work.base.unwrap_or("its base branch".into());

@@ -22,7 +22,7 @@ use self::order::LandingOrder;
 pub use self::order::{LandingKind, LandingRequest};
 pub(crate) use self::{
     approval::ask,
-    order::{queue_order, withdraw},
+    order::{queue_order, set_landing_problem, withdraw},
 };
 use super::resources::SharedResources;
 use crate::{host::Host, journal::RETRY_DELAY, layout, process::Spawner};

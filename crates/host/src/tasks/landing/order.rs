@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{CompletedWork, EventBody, LandingApproval, LandingOutcome, Refusal, TaskId, TaskState};
+use tieline_core::{CompletedWork, EventBody, LandingApproval, LandingOutcome, Refusal, TaskId, TaskState, text};
 use tieline_store::host::{StoredDocument, TaskRecord};
 
 use crate::{
@@ -40,9 +40,9 @@ pub struct LandingRequest {
 }
 
 impl From<LandingApproval> for LandingRequest {
-    fn from(LandingApproval { commit, pull_request, message }: LandingApproval) -> Self {
+    fn from(LandingApproval { commit, pull_request, message, into }: LandingApproval) -> Self {
         let kind = if pull_request { LandingKind::PullRequest } else { LandingKind::Branch };
-        Self { kind, commit: Some(commit), message, ..Self::default() }
+        Self { kind, commit: Some(commit), message, into, ..Self::default() }
     }
 }
 
@@ -138,6 +138,10 @@ fn resolve_target(record: &TaskRecord, request: &LandingRequest) -> Result<(Stri
         Refusal::conflict(format!("{task} started on no branch"))
             .with_command("name one", format!("tieline land {task} --into BRANCH"))
     })?;
+    // Git would read these as a way from a branch to another commit.
+    if branch.contains(['~', '^', ':']) || branch.contains("@{") {
+        return Err(Refusal::invalid(format!("{} is not the name of a branch", text::quote(&branch))));
+    }
     if record.merged_by_pull_request() == Some(&work.commit) && work.landed_on() == Some(&branch) {
         return Err(Refusal::conflict(format!("{task} has landed by its pull request"))
             .with_command(format!("bring it to your {branch}"), "git pull"));
@@ -160,6 +164,9 @@ pub(crate) async fn queue_order(
     }
     let (commit, branch) = resolve_target(&transaction.record, &request)?;
     let message = request.message.as_deref().map(tidy_message).transpose()?;
+    if kind != LandingKind::Undo {
+        refuse_second_attempt(transaction).await?;
+    }
     if let Some(earlier) = transaction.store.document::<LandingOrder>(&task.to_string()).await? {
         let has_other_message = message.is_some() && message != earlier.message;
         if (earlier.kind, &earlier.commit, &earlier.branch) != (kind, &commit, &branch) || has_other_message {
@@ -194,7 +201,25 @@ pub(crate) async fn queue_order(
     // Whoever asks again after a failure may have mended something that is in no commit.
     transaction.record.user_spoke_at = Some(Timestamp::now());
     set_is_landing(transaction, true);
+    set_landing_problem(transaction, None);
     transaction.emit(EventBody::step(words)).await
+}
+
+/// Refuses to land an attempt of a race while another is landing. Once that has landed, this one is discarded.
+async fn refuse_second_attempt(transaction: &mut TaskTransaction) -> Result<()> {
+    let task = transaction.id();
+    for other in transaction.record.task.race.clone().into_iter().filter(|other| *other != task) {
+        let order = transaction.store.document::<LandingOrder>(&other.to_string()).await?;
+        if order.is_some_and(|order| order.kind != LandingKind::Undo) {
+            let message = format!("{other} is landing, and {task} is another attempt at the same request");
+            bail!(Refusal::conflict(message).with_command_or_tool(
+                format!("to land {task} instead, first stop that"),
+                format!("tieline host cancel {other}"),
+                "bridge__host_cancel"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Withdraws a task's order. Returns whether there was an order that could still be withdrawn.
@@ -215,6 +240,13 @@ pub(crate) async fn close_order(
     transaction.record.landing_outcome = Some(outcome);
     set_is_landing(transaction, false);
     Ok(transaction.store.delete_document::<LandingOrder>(&transaction.id().to_string()).await?)
+}
+
+/// Notes on the task why its landing came to nothing. Every event carries the task, so the words are kept short.
+pub(crate) fn set_landing_problem(transaction: &mut TaskTransaction, problem: Option<&str>) {
+    if let Some(work) = &mut transaction.record.task.work {
+        work.landing_problem = problem.map(|words| text::shorten(words, 1000).into());
+    }
 }
 
 fn set_is_landing(transaction: &mut TaskTransaction, is_landing: bool) {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tieline_core::{EventBody, LandedIn, LandingOutcome, PullRequest, PullRequestState, TaskState, TaskTransition};
 use tieline_store::host::{CommitRange, LandedCommits, Rebase, WorkerInputBody};
 
-use super::order::{LandingKind, LandingOrder, LandingStage, close_order};
+use super::order::{LandingKind, LandingOrder, LandingStage, close_order, set_landing_problem};
 use crate::{
     host::Host,
     journal::TaskTransaction,
@@ -109,6 +109,7 @@ async fn record_failure(
     };
     let words = format!("{what}{effect}: {reason}");
     close_order(transaction, Err(format!("{} {words}", order.task))).await?;
+    set_landing_problem(transaction, Some(&words));
     transaction.emit(EventBody::notice(words)).await
 }
 
@@ -126,6 +127,7 @@ async fn record_outcome(transaction: &mut TaskTransaction, order: &LandingOrder,
         OrderOutcome::SentBack { why, .. } => why.clone(),
     };
     close_order(transaction, Ok(public_outcome.clone())).await?;
+    set_landing_problem(transaction, public_outcome.reason_for_going_back().as_deref());
     match outcome {
         OrderOutcome::Landed(range) => {
             if let Some(range) = range {
@@ -187,6 +189,11 @@ async fn send_back(
 fn return_to_review(transaction: &mut TaskTransaction, restored: Option<String>) {
     let record = &mut transaction.record;
     let Some(landed) = record.landed.take() else { return };
+    record.merged_change = None;
+    // A follow-up that changed nothing left the task marked as landed, and that no longer holds.
+    if let Some(work) = record.task.work.as_mut().filter(|work| work.files == 0) {
+        work.landed = None;
+    }
     let is_the_same_work = record.task.state == TaskState::Completed && record.result.as_ref() == Some(&landed.work);
     let (Some(work), Some(checkout), true) = (&mut record.task.work, &mut record.checkout, is_the_same_work) else {
         return;

@@ -175,6 +175,8 @@ impl Runner {
             NextAction::RunTurn | NextAction::RunCheck => {}
         }
         transaction.record.task.pause = None;
+        // A turn that a crash cut off ended at a time that nobody knows.
+        transaction.record.work_counted_until = None;
         if self.worker_slot.is_none() {
             transaction.transition(TaskTransition::Interrupt)?;
         }

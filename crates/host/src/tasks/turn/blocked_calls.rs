@@ -3,10 +3,11 @@
 
 use agent_client_protocol::v1::schema::{ToolCall, ToolCallLocation, ToolKind};
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde_json::json;
 use tieline_core::{Choice, QuestionId, TaskTransition, text};
 use tieline_store::host::{PromptSubject, WorkerInputBody, WorkerInputStage};
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use super::{
     WorkerTurn,
@@ -115,6 +116,7 @@ impl WorkerTurn<'_> {
             };
             self.timeline.end_message();
             let mut transaction = self.transaction_with_events().await?;
+            transaction.record.work_counted_until = None;
             self.asked = Some(OpenPrompt { question: transaction.ask(draft).await?, slot: None });
             transaction.commit().await?;
             self.runner.worker_slot = None;
@@ -137,7 +139,6 @@ impl WorkerTurn<'_> {
     pub(super) async fn deliver(&mut self, slot: Slot, worker: &Worker) -> Result<()> {
         self.runner.worker_slot = Some(slot);
         self.idle_worker_permit = None;
-        self.uncounted_since = Instant::now();
         let question = self.asked.take().expect("only delivered while a question is out").question;
         let mut transaction = self.transaction_with_events().await?;
         let (input, answer) = transaction.answer_to(question).await?.context("the answer is gone")?;
@@ -147,6 +148,7 @@ impl WorkerTurn<'_> {
         );
         transaction.mark_input_sent(&input).await?;
         transaction.transition(TaskTransition::Start)?;
+        transaction.record.work_counted_until = Some(Timestamp::now());
         self.allowed.clone_from(&transaction.record.allowed);
 
         let mut settled = None;

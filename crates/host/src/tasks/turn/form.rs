@@ -64,6 +64,7 @@ impl ElicitationForm {
         let options = field.options.iter().map(|(choice, _)| choice.clone()).collect();
         Some(QuestionDraft {
             options_only: !field.options.is_empty() && field.free_text_field.is_none(),
+            takes_several: field.kind == "array" && field.options.len() > 1,
             blocking: true,
             ..QuestionDraft::question(field.text.clone(), options)
         })
@@ -72,14 +73,16 @@ impl ElicitationForm {
     /// Takes the answer to the current question. Returns false if the form has no field for the user's words.
     pub fn fill(&mut self, answer: &Answer) -> bool {
         let Some(field) = self.fields.pop_front() else { return false };
-        let picked = field.options.iter().find(|(choice, _)| Some(choice) == answer.choice.as_ref());
-        if let Some((_, value)) = picked {
-            self.filled.insert(field.name.clone(), if field.kind == "array" { json!([value]) } else { value.clone() });
+        let is_picked = |option: &Choice| answer.choices().any(|picked| picked.key == option.key);
+        let picked: Vec<_> =
+            field.options.iter().filter(|(option, _)| is_picked(option)).map(|(_, value)| value).collect();
+        if let Some(first) = picked.first() {
+            self.filled.insert(field.name.clone(), if field.kind == "array" { json!(picked) } else { json!(first) });
         }
         let Some(words) = &answer.text else { return true };
         let (name, value) = match (field.free_text_field, field.kind.as_str()) {
             (Some(name), _) => (name, Some(json!(words))),
-            _ if picked.is_some() => return false,
+            _ if !picked.is_empty() => return false,
             (None, "integer") => (field.name, words.trim().parse::<i64>().ok().map(Value::from)),
             (None, "number") => {
                 (field.name, words.trim().parse().ok().and_then(serde_json::Number::from_f64).map(Value::from))

@@ -17,6 +17,7 @@ use futures::{
     FutureExt,
     future::{FusedFuture, OptionFuture},
 };
+use jiff::Timestamp;
 use tieline_core::{Cost, EventBody, Task, TaskTransition, text};
 use tieline_store::host::{PromptSubject, WorkerInputBody, WorkerInputStage};
 use tokio::{
@@ -59,8 +60,6 @@ struct WorkerTurn<'a> {
     denial: Option<String>,
     /// The plan that the worker wanted to carry out in plan mode, which is this turn's result.
     plan: Option<String>,
-    /// Since when the worker's time has not been counted.
-    uncounted_since: Instant,
 }
 
 impl Runner {
@@ -114,6 +113,7 @@ impl Runner {
             transaction.mark_input_sent(input).await?;
         }
         transaction.record.has_worker_responded = false;
+        transaction.record.work_counted_until = Some(Timestamp::now());
         let allowed = transaction.record.allowed.clone();
         transaction.commit().await?;
 
@@ -131,7 +131,6 @@ impl Runner {
             allowed,
             denial: None,
             plan: None,
-            uncounted_since: Instant::now(),
         };
         turn.run(running, prompt, policy, workspace).await
     }
@@ -257,6 +256,7 @@ impl WorkerTurn<'_> {
     /// Begins the transaction that ends the turn, and with it the call that the worker was blocked on.
     async fn last_transaction(&mut self) -> Result<TaskTransaction> {
         let mut transaction = self.transaction_with_events().await?;
+        transaction.record.work_counted_until = None;
         let asked = self.asked.as_ref().map(|asked| asked.question);
         transaction
             .withdraw_questions(|open| Some(open.question.id) == asked, "The worker went on without the answer.")
@@ -304,12 +304,12 @@ impl WorkerTurn<'_> {
     /// Begins a transaction that starts with what the worker has said and done since the last one.
     async fn transaction_with_events(&mut self) -> Result<TaskTransaction> {
         let mut transaction = self.runner.host.journal.edit(self.runner.task).await?;
-        let usage = transaction.record.task.usage.get_or_insert_default();
-        let worked = std::mem::replace(&mut self.uncounted_since, Instant::now()).elapsed();
-        if self.asked.is_none() {
-            usage.seconds = ((usage.seconds + worked.as_secs_f64()) * 1000.0).round() / 1000.0;
+        let now = Timestamp::now();
+        if transaction.record.count_working_time(now) {
+            transaction.record.work_counted_until = Some(now);
         }
         if let Some(reported) = self.timeline.usage.take() {
+            let usage = transaction.record.task.usage.get_or_insert_default();
             usage.tokens = Some(reported.used);
             usage.token_limit = Some(reported.size);
             let cost = reported.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });

@@ -1,6 +1,7 @@
 //! Where a task lives on the machine: the owner's repository, and the task's two folders.
 
 pub(super) mod collect;
+mod diff_sides;
 pub(super) mod egress_approval;
 pub(super) mod folder;
 pub(super) mod history;
