@@ -6,9 +6,13 @@ use tieline_core::AccountId;
 
 use super::{HubStore, reserve};
 use crate::{
-    Result,
+    Result, Waiter,
     db::{Columns, to_json},
 };
+
+fn audit_topic(account: AccountId) -> String {
+    format!("audit.{}", account.0)
+}
 
 impl HubStore {
     pub async fn add_to_audit(&self, account: AccountId, entry: &impl Serialize) -> Result<()> {
@@ -18,7 +22,13 @@ impl HubStore {
             "INSERT INTO audit (account, seq, doc) SELECT $1, COALESCE(MAX(seq), 0) + 1, $2 FROM audit WHERE account = $1",
         );
         query.bind(account.0).bind(to_json(entry)).execute(tx.sql()).await?;
+        tx.wake(audit_topic(account));
         tx.commit().await
+    }
+
+    /// Hears of each new record, and so of every operation that writes.
+    pub fn watch_audit(&self, account: AccountId) -> Waiter {
+        self.db.wakers.subscribe(audit_topic(account))
     }
 
     /// Lists the audit records, newest first, each with its number.

@@ -107,7 +107,7 @@ async fn copy_table(from: &mut AnyConnection, to: &mut Tx, table: &str) -> Resul
 
 impl HubStore {
     /// Every table but `migrations` and the replicas' own. A table comes after those that it refers to.
-    pub const TABLES: [&str; 21] = [
+    pub const TABLES: [&str; 23] = [
         "accounts",
         "settings",
         "credentials",
@@ -115,6 +115,8 @@ impl HubStore {
         "sends",
         "send_keys",
         "tasks",
+        "task_words",
+        "reviews",
         "questions",
         "events",
         "bookmarks",

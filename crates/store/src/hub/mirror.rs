@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use sqlx::{Row, any::AnyRow};
 use tieline_core::{AccountId, Event, EventKind, Name, Question, QuestionId, Receipt, SendState, Task, TaskId};
 
-use super::{Credential, HubStore, events_topic, reserve, search, sends};
+use super::{Credential, HubStore, events_topic, reserve, sends, task_index};
 use crate::{
     Error, Result,
     db::{Columns, Tx, to_json},
@@ -36,6 +36,11 @@ pub struct EventFilter<'a> {
 /// Joins the kinds into one string to search, because `Any` cannot bind a list.
 pub(super) fn kind_list(kinds: &[EventKind]) -> String {
     kinds.iter().map(|kind| format!(",{kind},")).collect()
+}
+
+/// Writes ids as an SQL list. No task has the id 0, which keeps the list from being empty.
+fn id_list(ids: &[TaskId]) -> String {
+    ids.iter().fold("0".into(), |list, id| format!("{list}, {}", id.0))
 }
 
 impl HubStore {
@@ -143,6 +148,24 @@ impl HubStore {
         self.by_id("SELECT seq, machine, doc FROM tasks WHERE account = $1 AND id = $2", account, id.0).await
     }
 
+    /// The tasks with any of these ids, on every machine.
+    pub async fn tasks_by_ids(&self, account: AccountId, ids: &[TaskId]) -> Result<Vec<Mirrored<Task>>> {
+        let sql = format!("SELECT seq, machine, doc FROM tasks WHERE account = $1 AND id IN ({})", id_list(ids));
+        read_all(sqlx::query(sqlx::AssertSqlSafe(sql)).bind(account.0).fetch_all(&self.db.readers).await?)
+    }
+
+    /// The last completion or failure of the tasks with any of these ids, on every machine.
+    pub async fn results_by_ids(&self, account: AccountId, ids: &[TaskId]) -> Result<Vec<Mirrored<Event>>> {
+        let sql = format!(
+            "SELECT seq, machine, doc FROM events WHERE account = $1 AND seq IN (SELECT
+               (SELECT seq FROM events e WHERE e.account = $1 AND e.task = t.id AND e.machine = t.machine
+                AND e.kind IN ('completed', 'failed') ORDER BY e.seq DESC LIMIT 1)
+             FROM tasks t WHERE t.account = $1 AND t.id IN ({}))",
+            id_list(ids)
+        );
+        read_all(sqlx::query(sqlx::AssertSqlSafe(sql)).bind(account.0).fetch_all(&self.db.readers).await?)
+    }
+
     /// The question with this id, on every machine that has one.
     pub async fn questions_by_id(&self, account: AccountId, id: QuestionId) -> Result<Vec<Mirrored<Question>>> {
         self.by_id("SELECT seq, machine, doc FROM questions WHERE account = $1 AND id = $2", account, id.0).await
@@ -223,17 +246,7 @@ async fn apply_event(
     if event.kind() == EventKind::Reset {
         return reset_machine_ids(tx, account, machine).await;
     }
-    if let Some(task) = &event.task {
-        let upsert =
-            "INSERT INTO tasks (account, machine, id, seq, doc, stage, words) VALUES ($1, $2, $3, $4, $5, $6, $7)
-                      ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5, stage = $6, words = $7";
-        row(upsert, task.id.0)
-            .bind(to_json(task))
-            .bind(search::stage(task))
-            .bind(search::words(task))
-            .execute(tx.sql())
-            .await?;
-    }
+    task_index::apply_event(tx, account, machine, seq, event, now).await?;
     if let Some(question) = &event.question {
         let upsert =
             "INSERT INTO questions (account, machine, id, seq, task, is_open, doc) VALUES ($1, $2, $3, $4, $5, $6, $7)
@@ -266,6 +279,8 @@ async fn is_already_mirrored(tx: &mut Tx, account: AccountId, machine: &Name, ev
 /// Frees a machine's ids for its new tasks and questions. Its old events stay in the account's order.
 async fn reset_machine_ids(tx: &mut Tx, account: AccountId, machine: &Name) -> Result<()> {
     for sql in [
+        "DELETE FROM task_words WHERE account = $1 AND seq IN (SELECT seq FROM tasks WHERE account = $1 AND machine = $2)",
+        "DELETE FROM reviews WHERE account = $1 AND machine = $2",
         "DELETE FROM tasks WHERE account = $1 AND machine = $2",
         "DELETE FROM questions WHERE account = $1 AND machine = $2",
         "UPDATE events SET task = NULL, number = NULL WHERE account = $1 AND machine = $2 AND number IS NOT NULL",

@@ -8,6 +8,7 @@ mod copy;
 mod credentials;
 mod derived_tokens;
 mod hooks;
+mod inbox;
 mod joins;
 mod links;
 mod listeners;
@@ -17,8 +18,10 @@ mod mirror;
 mod quotas;
 mod replicas;
 mod retention;
+mod reviews;
 mod search;
 mod sends;
+mod task_index;
 
 use std::{
     collections::HashMap,
@@ -34,6 +37,7 @@ pub use self::{
     credentials::Credential,
     derived_tokens::{DerivedToken, LiveDerivedToken},
     hooks::HookRecord,
+    inbox::InboxEntry,
     joins::JoinRequest,
     links::{LinkHolder, LinkId, LinkValidity},
     listeners::ListenerId,
@@ -41,8 +45,10 @@ pub use self::{
     mail::{MailImportOutcome, MailTx, StoredMail},
     mirror::{EventFilter, Mirrored},
     replicas::{Replica, ReplicaId, ReplicaLease},
-    search::{REVIEW, TaskSearch},
+    reviews::ReviewTx,
+    search::TaskSearch,
     sends::{SendRecord, SendTerms, SendTx, UnconfirmedSend},
+    task_index::{DISCARDED, REVIEW},
 };
 use crate::{
     DatabaseLocation, Error, Result, Waiter,
@@ -60,6 +66,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0008_replicas.sql"),
     include_str!("../../migrations/hub/0009_private_hooks.sql"),
     include_str!("../../migrations/hub/0010_repeated_refreshes.sql"),
+    include_str!("../../migrations/hub/0011_review.sql"),
 ];
 /// How long a write waits behind the others of its account.
 const ACCOUNT_LOCK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -83,7 +90,9 @@ impl HubStore {
             file => file.clone(),
         };
         let shared = if let DatabaseLocation::Postgres(url) = location { Some(url.as_str().into()) } else { None };
-        Ok(Self { db: Db::open(location, MIGRATIONS).await?, shared, account_locks: Arc::default() })
+        let store = Self { db: Db::open(location, MIGRATIONS).await?, shared, account_locks: Arc::default() };
+        store.index_old_tasks().await?;
+        Ok(store)
     }
 
     /// Whether other replicas may be using the database too.

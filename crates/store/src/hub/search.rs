@@ -3,35 +3,33 @@
 use std::collections::BTreeMap;
 
 use sqlx::Row;
-use tieline_core::{AccountId, Name, Task};
+use tieline_core::{AccountId, Name, Task, TaskId};
 
-use super::{HubStore, Mirrored, mirror::read_all};
+use super::{HubStore, Mirrored, mirror::read_all, task_index::fold};
 use crate::Result;
-
-/// The stage of a completed task whose work has yet to land. Any other task's is its state.
-pub const REVIEW: &str = "review";
 
 #[derive(Default)]
 pub struct TaskSearch<'a> {
     /// An empty list matches every stage.
     pub stages: &'a [&'a str],
     pub machine: Option<&'a Name>,
-    /// The first four words must each be in a task's id, title, project or worker.
+    /// Each word must be in a task's id, project, worker, request, follow-ups or results.
     pub words: &'a str,
 }
 
-pub(super) fn stage(task: &Task) -> String {
-    if task.awaits_review() { REVIEW.into() } else { task.state.to_string() }
-}
+impl TaskSearch<'_> {
+    /// Words past this many are left out.
+    pub const MOST_WORDS: usize = 12;
 
-pub(super) fn words(task: &Task) -> String {
-    let worker = task.worker.as_ref().map_or("", Name::as_str);
-    fold(&format!("{} {} {} {worker}", task.id, task.title, task.project))
-}
-
-/// Puts text in the form that is searched. PostgreSQL's text cannot hold a NUL.
-fn fold(text: &str) -> String {
-    text.to_lowercase().replace('\0', " ")
+    /// Returns a pattern of SQL's `LIKE` for each word.
+    fn patterns(&self) -> Vec<String> {
+        let pattern = |word: &str| {
+            let id = word.parse::<TaskId>().ok().filter(|_| word.starts_with("t-"));
+            let word = id.map_or_else(|| word.chars().take(1000).collect(), |id| fold(&id.to_string()));
+            format!("%{}%", word.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
+        };
+        fold(self.words).split_whitespace().take(Self::MOST_WORDS).map(pattern).collect()
+    }
 }
 
 impl HubStore {
@@ -43,25 +41,29 @@ impl HubStore {
         before: i64,
         limit: i64,
     ) -> Result<Vec<Mirrored<Task>>> {
-        let folded = fold(search.words);
+        let patterns = search.patterns();
         let mut found = Vec::new();
-        let pattern = |word: &str| format!("%{}%", word.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
         // Each stage has a query of its own, so that its tasks are found by the index and not by a walk through every
         // task.
         for stage in search.stages.iter().map(Some).chain(search.stages.is_empty().then_some(None)) {
-            let sql = format!(
-                r"SELECT seq, machine, doc FROM tasks WHERE account = $1 AND seq < $2 AND machine = COALESCE($3, machine)
-                  AND words LIKE $5 ESCAPE '\' AND words LIKE $6 ESCAPE '\' AND words LIKE $7 ESCAPE '\' AND words LIKE $8 ESCAPE '\'
-                  {} ORDER BY seq DESC LIMIT $4",
-                if stage.is_some() { "AND stage = $9" } else { "" }
+            // SQLite walks the first table of a cross join, and looks rows up in the second.
+            let (tables, walked) = match stage {
+                _ if patterns.is_empty() => ("tasks t WHERE", "t"),
+                Some(_) => ("tasks t CROSS JOIN task_words w WHERE w.account = t.account AND w.seq = t.seq AND", "t"),
+                None => ("task_words w CROSS JOIN tasks t WHERE t.account = w.account AND t.seq = w.seq AND", "w"),
+            };
+            let mut sql = format!(
+                "SELECT t.seq, t.machine, t.doc FROM {tables} {walked}.account = $1 AND {walked}.seq < $2
+                 AND t.machine = COALESCE($3, t.machine)"
             );
-            let query = sqlx::query(sqlx::AssertSqlSafe(sql))
-                .bind(account.0)
-                .bind(before)
-                .bind(search.machine.map(Name::as_str))
-                .bind(limit);
-            let words = folded.split_whitespace().chain([""; 4]).take(4).map(pattern);
-            let query = words.chain(stage.map(|stage| stage.to_string())).fold(query, |query, word| query.bind(word));
+            sql.extend((0..patterns.len()).map(|index| format!(r" AND w.words LIKE ${} ESCAPE '\'", index + 5)));
+            sql.extend(stage.map(|_| format!(" AND t.stage = ${}", patterns.len() + 5)));
+            sql += &format!(" ORDER BY {walked}.seq DESC LIMIT $4");
+            let mut query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(account.0).bind(before);
+            query = query.bind(search.machine.map(Name::as_str)).bind(limit);
+            for text in patterns.iter().map(String::as_str).chain(stage.copied()) {
+                query = query.bind(text);
+            }
             found.extend(read_all(query.fetch_all(&self.db.readers).await?)?);
         }
         found.sort_by_key(|task| std::cmp::Reverse(task.seq));
@@ -69,7 +71,7 @@ impl HubStore {
         Ok(found)
     }
 
-    /// Counts the tasks at each stage. A stage is a task's state, or [`REVIEW`] for completed work that has yet to land.
+    /// Counts the tasks at each stage. A stage is a task's state, [`super::REVIEW`] or [`super::DISCARDED`].
     pub async fn count_tasks_by_stage(&self, account: AccountId) -> Result<BTreeMap<String, i64>> {
         let query = sqlx::query("SELECT stage, COUNT(*) AS count FROM tasks WHERE account = $1 GROUP BY stage");
         let rows = query.bind(account.0).fetch_all(&self.db.readers).await?;

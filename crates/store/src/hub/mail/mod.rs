@@ -85,6 +85,7 @@ impl MailTx {
     pub async fn set_claim(&mut self, id: i64, claim: &MailClaim) -> Result<()> {
         let query = sqlx::query("UPDATE messages SET claim = $3 WHERE account = $1 AND id = $2");
         query.bind(self.account.0).bind(id).bind(to_json(claim)).execute(self.tx.sql()).await?;
+        self.tx.wake_everywhere(claims_topic(self.account));
         Ok(())
     }
 
@@ -105,6 +106,10 @@ fn messages_topic(account: AccountId) -> String {
     format!("messages.{}", account.0)
 }
 
+fn claims_topic(account: AccountId) -> String {
+    format!("claims.{}", account.0)
+}
+
 fn replies_topic(account: AccountId) -> String {
     format!("replies.{}", account.0)
 }
@@ -123,6 +128,11 @@ impl HubStore {
     /// Hears of new messages, from any process.
     pub fn watch_messages(&self, account: AccountId) -> Result<Waiter> {
         self.db.wakers.subscribe_everywhere(messages_topic(account))
+    }
+
+    /// Hears of each claim on a message, from any process.
+    pub fn watch_claims(&self, account: AccountId) -> Result<Waiter> {
+        self.db.wakers.subscribe_everywhere(claims_topic(account))
     }
 
     /// Hears of new replies, from any process.
