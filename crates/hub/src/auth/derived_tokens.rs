@@ -64,6 +64,15 @@ impl DerivedTokenKind {
         hub: &Hub,
         token: &str,
     ) -> Result<Option<LiveDerivedToken<T>>, Refusal> {
-        Ok(hub.store.derived_token(self.name, &hash(token), Timestamp::now()).await?)
+        Ok(self.find_by_id(hub, &hash(token)).await?)
+    }
+
+    /// Finds a token by its hash.
+    pub async fn find_by_id<T: DeserializeOwned>(
+        self,
+        hub: &Hub,
+        id: &str,
+    ) -> tieline_store::Result<Option<LiveDerivedToken<T>>> {
+        hub.store.derived_token(self.name, id, Timestamp::now()).await
     }
 }

@@ -24,6 +24,7 @@ const SESSION_COOKIE: &str = "tieline";
 pub(crate) struct BrowserSession {
     /// The credential that the browser acts as.
     pub credential: Credential,
+    pub record: SessionRecord,
     token: String,
 }
 
@@ -63,7 +64,7 @@ impl BrowserSession {
             hub.store.remove_derived_token(&hash(&token)).await?;
             return Ok(None);
         }
-        Ok(Some(Self { credential: found.credential, token }))
+        Ok(Some(Self { credential: found.credential, record: found.doc, token }))
     }
 
     pub fn id(&self) -> String {

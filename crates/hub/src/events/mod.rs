@@ -66,7 +66,7 @@ async fn run_listener(hub: Hub, id: ListenerId) {
     loop {
         let step = match id.credential {
             Some(_) => courier::step(&hub, &id, &mut scanned_up_to).await,
-            None => notify::step(&hub, &id).await,
+            None => notify::step(&hub, &id, &mut scanned_up_to).await,
         };
         match step {
             Ok(ListenerStep::Again) => {}

@@ -1,4 +1,4 @@
-//! The two ways to reach the owner: an ntfy topic, and email.
+//! The ways to reach the owner: an ntfy topic, email, and a browser.
 
 use std::time::Duration;
 
@@ -9,10 +9,14 @@ use lettre::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tieline_core::text;
+use tieline_core::{AccountId, text};
 use url::{Host, Url};
 
-use crate::outbound::{self, Outbound, OutboundError};
+use super::browser::BrowserChannel;
+use crate::{
+    outbound::{self, Outbound, OutboundError},
+    state::Hub,
+};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -21,12 +25,40 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 pub enum NotifierChannel {
     Ntfy { url: String, token: Option<String> },
     Email { to: String, from: String, smtp: String, user: Option<String>, password: Option<String> },
+    Browser(BrowserChannel),
 }
 
 pub(super) struct Notification {
+    /// Which task, and what happened, with no word of the task's own.
     pub words: String,
-    pub link: String,
+    /// The dashboard's page that it opens.
+    pub path: String,
+    /// What a browser adds to `path`, to open on the card or the changes that wait.
+    pub place: String,
+    /// The task's own words. Only a browser gets them, since only that is encrypted, and only if the owner asks.
+    pub details: Option<String>,
+    /// The path of the task or the race that it is about. A browser keeps only the last notification for each.
+    pub subject: String,
     pub is_urgent: bool,
+}
+
+impl Notification {
+    pub fn about_the_hub(words: &str) -> Self {
+        Self {
+            words: words.into(),
+            path: "/".into(),
+            place: String::new(),
+            details: None,
+            subject: "/".into(),
+            is_urgent: false,
+        }
+    }
+}
+
+/// Returns the client that a notifier has to go through. The operator's addresses may be private, but a member's are
+/// held to the rules for callbacks.
+fn outbound_for(hub: &Hub, account: AccountId) -> Option<&Outbound> {
+    (account != AccountId::FIRST).then_some(&hub.outbound)
 }
 
 fn is_local(url: &Url) -> bool {
@@ -79,9 +111,9 @@ fn mailbox(address: &str) -> Result<Mailbox, String> {
 }
 
 impl NotifierChannel {
-    /// Checks the channel's settings. If `outbound` is given, the channel has to be at an address that it may reach.
-    pub(super) fn check(&self, outbound: Option<&Outbound>) -> Result<(), String> {
-        match (self, outbound) {
+    /// Checks the channel's settings, and that it is at an address which the account may reach.
+    pub(super) fn check(&self, hub: &Hub, account: AccountId) -> Result<(), String> {
+        match (self, outbound_for(hub, account)) {
             (Self::Ntfy { url, .. }, Some(outbound)) => _ = outbound.vet(url)?,
             (Self::Email { smtp, .. }, Some(outbound)) if !outbound.trusts(smtp) => {
                 return Err(
@@ -93,6 +125,11 @@ impl NotifierChannel {
         match self {
             Self::Ntfy { url, token } => ntfy_topic(url, token.is_some()).map(drop),
             Self::Email { to, from, smtp, .. } => mailbox(to).and(mailbox(from)).and(smtp_server(smtp)).map(drop),
+            Self::Browser(BrowserChannel { subscription, .. }) if subscription.has_valid_keys() => {
+                let vetted = hub.outbound.vet(&subscription.endpoint);
+                vetted.map(drop).map_err(|why| format!("this browser's push service cannot be used: {why}"))
+            }
+            Self::Browser(_) => Err("this browser's keys for notifications are not valid".into()),
         }
     }
 
@@ -100,21 +137,20 @@ impl NotifierChannel {
         match self {
             Self::Ntfy { url, .. } => url,
             Self::Email { to, .. } => to,
+            Self::Browser(channel) => &channel.browser,
         }
     }
 
-    pub(super) async fn send(&self, outbound: Option<&Outbound>, notification: &Notification) -> Result<(), String> {
-        self.check(outbound)?;
-        tokio::time::timeout(SEND_TIMEOUT, self.try_to_send(outbound, notification))
+    pub(super) async fn send(&self, hub: &Hub, account: AccountId, notification: &Notification) -> Result<(), String> {
+        self.check(hub, account)?;
+        tokio::time::timeout(SEND_TIMEOUT, self.try_to_send(hub, account, notification))
             .await
             .unwrap_or(Err(format!("there was no answer in {SEND_TIMEOUT:?}")))
     }
 
-    async fn try_to_send(
-        &self,
-        outbound: Option<&Outbound>,
-        Notification { words, link, is_urgent }: &Notification,
-    ) -> Result<(), String> {
+    async fn try_to_send(&self, hub: &Hub, account: AccountId, notification: &Notification) -> Result<(), String> {
+        let Notification { words, path, is_urgent, .. } = notification;
+        let link = hub.url_of(path);
         let root_cause = |error: &dyn std::error::Error| {
             std::iter::successors(Some(error), |error| error.source())
                 .last()
@@ -122,6 +158,7 @@ impl NotifierChannel {
                 .unwrap_or_default()
         };
         match self {
+            Self::Browser(channel) => channel.send(hub, notification).await,
             Self::Ntfy { url, token } => {
                 let (root, topic) = ntfy_topic(url, token.is_some())?;
                 let message = json!({
@@ -134,7 +171,7 @@ impl NotifierChannel {
                 let build_request = |request: reqwest::RequestBuilder| {
                     token.iter().fold(request.json(&message), |request, token| request.bearer_auth(token))
                 };
-                let response = match outbound {
+                let response = match outbound_for(hub, account) {
                     Some(outbound) => {
                         let sent = outbound.send(reqwest::Method::POST, root.as_str(), build_request).await;
                         sent.map_err(OutboundError::words)?

@@ -1,24 +1,30 @@
-//! Notifications for the owner. A notification says which task and what happened, and never a word of the task's own.
+//! Notifications for the owner. A notification says which task and what happened, and by default no word of the task's own.
 //!
-//! An event is recorded as sent before it is sent, so it goes at most once: a send that got no answer may have arrived.
+//! An event is recorded as sent before it is sent, so a restart never repeats it: a send that got no answer may have arrived.
 
+mod browser;
 mod channel;
+mod operations;
+mod web_push;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{AccountId, EventKind, Name, QuestionKind, Reader, Refusal, Scope, TaskId};
-use tieline_store::hub::{EventFilter, ListenerId, Mirrored};
+use tieline_core::{Event, EventKind, Name, QuestionKind, Task, TaskId, text};
+use tieline_store::hub::{EventFilter, ListenerId};
 
-use self::channel::Notification;
-pub use self::channel::NotifierChannel;
+pub(crate) use self::web_push::PushKey;
+pub use self::{
+    browser::BrowserChannel,
+    channel::NotifierChannel,
+    operations::{AddNotifier, ListNotifiers, Notifier, RemoveNotifier, TestNotifiers},
+    web_push::PushSubscription,
+};
+use self::{browser::BrowserOutcome, channel::Notification, web_push::PushSignature};
 use super::ListenerStep;
 use crate::{
-    operation::{Call, Effect, Operation},
-    outbound::Outbound,
-    paths::task_path,
-    results::{Done, Render},
+    paths::{question_anchor, task_path},
     state::Hub,
     tasks::supervisors,
 };
@@ -28,12 +34,15 @@ const LISTENER_PREFIX: &str = "notify_";
 const REPEAT_WINDOW: Duration = Duration::from_secs(30);
 const NOTIFIED_KINDS: [EventKind; 3] = [EventKind::Question, EventKind::Completed, EventKind::Failed];
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct NotifierProgress {
     cursor: i64,
     /// The endings that were notified lately.
     endings: Vec<(Name, TaskId, Timestamp)>,
     last_error: Option<String>,
+    /// For a browser, what its push service was last shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    signature: Option<PushSignature>,
 }
 
 impl NotifierProgress {
@@ -47,215 +56,84 @@ impl NotifierProgress {
     }
 }
 
-pub(super) async fn step(hub: &Hub, id: &ListenerId) -> tieline_store::Result<ListenerStep> {
+/// Handles a notifier's next event. The events up to `aged_up_to` have had their time to be seen on a page.
+pub(super) async fn step(hub: &Hub, id: &ListenerId, aged_up_to: &mut i64) -> tieline_store::Result<ListenerStep> {
     let Some((channel, mut progress)) =
         hub.store.listener::<NotifierChannel, NotifierProgress>(hub.replicas.own_id, id).await?
     else {
         return Ok(ListenerStep::Rest(None));
     };
-    let next = hub
-        .store
-        .events_after(
-            id.account,
-            &EventFilter { kinds: &NOTIFIED_KINDS, machine: None, task: None },
-            progress.cursor,
-            1,
-        )
-        .await?;
-    let Some(Mirrored { seq, machine, value: event }) = next.into_iter().next() else {
+    let filter = EventFilter { kinds: &NOTIFIED_KINDS, machine: None, task: None };
+    let Some(next) = hub.store.events_after(id.account, &filter, progress.cursor, 1).await?.pop() else {
         return Ok(ListenerStep::Rest(None));
     };
-    let is_question = event.kind() == EventKind::Question;
-
-    let task = event
-        .task
-        .as_ref()
-        .filter(|_| !supervisors::is_announced_elsewhere(&event))
-        .map(|task| task.id)
-        .filter(|task| is_question || progress.is_news(&machine, *task, event.at));
-    progress.cursor = seq;
-    if !hub.store.put_progress(hub.replicas.own_id, id, &progress).await? {
+    let is_browser = matches!(channel, NotifierChannel::Browser(_));
+    if is_browser && next.seq > *aged_up_to {
+        *aged_up_to = hub.store.head(id.account).await?;
+        tokio::time::sleep(browser::GRACE).await;
         return Ok(ListenerStep::Again);
     }
 
-    let Some(task) = task else { return Ok(ListenerStep::Again) };
-    let what = match event.question.as_ref().filter(|_| is_question).map(|question| question.kind) {
-        Some(QuestionKind::Permission) => "asks for permission".into(),
-        Some(_) => "asks a question".into(),
-        None => event.kind().to_string(),
+    // A browser needs no thinning, since it is told only of a task's last ending.
+    let event = &next.value;
+    let is_news = |task: &&Task| {
+        is_browser || event.kind() == EventKind::Question || progress.is_news(&next.machine, task.id, event.at)
     };
-    let link = hub.url_of(&task_path(&machine, task));
-    let error = channel
-        .send(
-            outbound_for(hub, id.account),
-            &Notification { words: format!("{task} on {machine} {what}"), link, is_urgent: is_question },
-        )
-        .await
-        .err();
-    if let Some(error) = &error {
+    let task = event.task.as_ref().filter(|_| !supervisors::is_announced_elsewhere(event)).filter(is_news);
+    progress.cursor = next.seq;
+    if !hub.store.put_progress(hub.replicas.own_id, id, &progress).await? {
+        return Ok(ListenerStep::Again);
+    }
+    let Some(task) = task else { return Ok(ListenerStep::Again) };
+
+    let stored = progress.clone();
+    let notification = notification_of(&next.machine, task, event);
+    progress.last_error = match &channel {
+        NotifierChannel::Browser(browser) => {
+            match browser.notify(hub, id.account, &next, &notification, &mut progress.signature).await? {
+                BrowserOutcome::Skipped => return Ok(ListenerStep::Again),
+                BrowserOutcome::Sent => None,
+                BrowserOutcome::Failed(problem) => Some(problem),
+                BrowserOutcome::Ended => {
+                    return hub.store.remove_listener(id, Some(&channel)).await.map(|_| ListenerStep::Again);
+                }
+            }
+        }
+        _ => channel.send(hub, id.account, &notification).await.err(),
+    };
+    if let Some(error) = &progress.last_error {
         tracing::warn!(
-            "the notification for {task} did not go out through {}: {error}",
+            "the notification for {} did not go out through {}: {error}",
+            task.id,
             &id.id[LISTENER_PREFIX.len()..]
         );
     }
-    if std::mem::replace(&mut progress.last_error, error) != progress.last_error {
+    if progress != stored {
         hub.store.put_progress(hub.replicas.own_id, id, &progress).await?;
     }
     Ok(ListenerStep::Again)
 }
 
-/// Returns the client that a notifier has to go through. The operator's addresses may be private, but a member's are
-/// held to the rules for callbacks.
-fn outbound_for(hub: &Hub, account: AccountId) -> Option<&Outbound> {
-    (account != AccountId::FIRST).then_some(&hub.outbound)
-}
-
-fn listener_id(call: &Call, name: &Name) -> ListenerId {
-    ListenerId { account: call.caller.account, id: format!("{LISTENER_PREFIX}{name}"), credential: None }
-}
-
-async fn notifiers_of(call: &Call) -> Result<impl Iterator<Item = (Name, NotifierChannel, NotifierProgress)>, Refusal> {
-    let rows = call.hub.store.listeners(call.caller.account, None).await?;
-    Ok(rows.into_iter().map(|(id, channel, progress)| (Name::nearest(&id[LISTENER_PREFIX.len()..]), channel, progress)))
-}
-
-/// Adds a notifier, or replaces the notifier of that name.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct AddNotifier {
-    pub name: Name,
-    pub channel: NotifierChannel,
-}
-
-impl Operation for AddNotifier {
-    const NAME: &str = "notify_add";
-    const SCOPE: Scope = Scope::Owner;
-    const EFFECT: Effect = Effect::Changes;
-    type Output = Done;
-
-    async fn run(self, call: &Call) -> Result<Done, Refusal> {
-        let Self { name, channel } = self;
-        let store = &call.hub.store;
-        channel.check(outbound_for(&call.hub, call.caller.account)).map_err(Refusal::invalid)?;
-        let old = notifiers_of(call).await?.find(|(other, ..)| *other == name);
-        let progress =
-            NotifierProgress { cursor: store.head(call.caller.account).await?, ..NotifierProgress::default() };
-        store.put_listener(&call.caller, &listener_id(call, &name), &channel, &progress).await?;
-        let replaced = old.map(|(_, old, _)| format!(", in place of {}", old.target())).unwrap_or_default();
-        Ok(Done::new(format!(
-            "{name} goes to {}{replaced}. Try it with `tieline notify test {name}`.",
-            channel.target()
-        )))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct TestNotifiers {
-    /// The notifier to test. By default all are tested.
-    pub name: Option<Name>,
-}
-
-impl Operation for TestNotifiers {
-    const NAME: &str = "notify_test";
-    const SCOPE: Scope = Scope::Owner;
-    const EFFECT: Effect = Effect::Adds;
-    type Output = Done;
-
-    async fn run(self, call: &Call) -> Result<Done, Refusal> {
-        let notification = &Notification {
-            words: "This is a test of tieline's notifications".into(),
-            link: format!("{}/", call.hub.addresses.best_origin()),
-            is_urgent: false,
-        };
-        let chosen =
-            notifiers_of(call).await?.filter(|(name, ..)| self.name.as_ref().is_none_or(|wanted| wanted == name));
-        let test = async |(name, channel, _): (Name, NotifierChannel, NotifierProgress)| match channel
-            .send(outbound_for(&call.hub, call.caller.account), notification)
-            .await
-        {
-            Ok(()) => (true, format!("{name}: sent to {}", channel.target())),
-            Err(error) => (false, format!("{name}: not sent: {error}. Check it, and add it again")),
-        };
-        let (outcomes, lines): (Vec<_>, Vec<_>) =
-            futures::future::join_all(chosen.map(test).collect::<Vec<_>>()).await.into_iter().unzip();
-        if lines.is_empty() {
-            return Err(Refusal::not_found("there is no notifier to test")
-                .with_advice("`tieline notify list` shows them, and `tieline notify add` adds one"));
-        }
-        if outcomes.contains(&false) {
-            Err(Refusal::conflict(lines.join("\n")))
-        } else {
-            Ok(Done::new(lines.join("\n")))
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ListNotifiers {}
-
-#[derive(Serialize, Deserialize)]
-pub struct Notifier {
-    pub name: Name,
-    pub to: String,
-    pub last_error: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct NotifierList {
-    pub notifiers: Vec<Notifier>,
-}
-
-impl Operation for ListNotifiers {
-    const NAME: &str = "notify_list";
-    const SCOPE: Scope = Scope::Owner;
-    const EFFECT: Effect = Effect::Reads;
-    type Output = NotifierList;
-
-    async fn run(self, call: &Call) -> Result<NotifierList, Refusal> {
-        let view = |(name, channel, progress): (Name, NotifierChannel, NotifierProgress)| Notifier {
-            name,
-            to: channel.target().into(),
-            last_error: progress.last_error,
-        };
-        Ok(NotifierList { notifiers: notifiers_of(call).await?.map(view).collect() })
-    }
-}
-
-impl Render for NotifierList {
-    fn render(&self, _: Reader) -> String {
-        let line = |notifier: &Notifier| {
-            format!(
-                "{}\t{}{}",
-                notifier.name,
-                notifier.to,
-                notifier.last_error.as_ref().map(|error| format!("\tlast failed: {error}")).unwrap_or_default()
-            )
-        };
-        self.notifiers.iter().map(line).collect::<Vec<_>>().join("\n")
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RemoveNotifier {
-    pub name: Name,
-}
-
-impl Operation for RemoveNotifier {
-    const NAME: &str = "notify_remove";
-    const SCOPE: Scope = Scope::Owner;
-    const EFFECT: Effect = Effect::Changes;
-    type Output = Done;
-
-    async fn run(self, call: &Call) -> Result<Done, Refusal> {
-        if call.hub.store.remove_listener(&listener_id(call, &self.name), None::<&NotifierChannel>).await? {
-            Ok(Done::new(format!("Removed {}.", self.name)))
-        } else {
-            Err(Refusal::not_found(format!("no notifier is named {}", self.name))
-                .with_command("list them", "tieline notify list"))
-        }
+fn notification_of(machine: &Name, task: &Task, event: &Event) -> Notification {
+    let question = event.question.as_ref().filter(|_| event.kind() == EventKind::Question);
+    let what = match question.map(|question| question.kind) {
+        Some(QuestionKind::Permission) => "asks for permission".into(),
+        Some(_) => "asks a question".into(),
+        None => event.kind().to_string(),
+    };
+    let place = match question {
+        Some(question) => format!("#{}", question_anchor(machine, question.id)),
+        None if !task.awaits_review() => String::new(),
+        None if task.race.is_empty() => "/review".into(),
+        None => "/attempts".into(),
+    };
+    Notification {
+        words: format!("{} on {machine} {what}", task.id),
+        path: task_path(machine, task.id),
+        place,
+        details: Some(format!("{}\n{}", text::title(&task.title), text::plain(text::head(&event.words(), 1000)))),
+        subject: task_path(machine, if question.is_some() { task.id } else { task.first_attempt() }),
+        is_urgent: question.is_some(),
     }
 }
 
