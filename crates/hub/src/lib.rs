@@ -7,7 +7,7 @@
 //!
 //! 1. The surfaces speak a protocol: `http`, `pages` and `mcp`, with `web` for what they share.
 //! 2. `catalog` lists the operations, and checks and audits each call.
-//! 3. The features hold the operations: `accounts`, `events`, `mailbox`, `auth` and `tasks`.
+//! 3. The features hold the operations: `accounts`, `events`, `mailbox`, `auth`, `tasks` and `reviews`.
 //! 4. The base is `operation`, `state` (the [`Hub`]) and the parts that a hub is made of, such as `link`.
 
 pub mod accounts;
@@ -30,6 +30,7 @@ mod paths;
 mod rate_limits;
 mod replicas;
 mod results;
+mod reviews;
 mod schema;
 mod secrets;
 mod server;

@@ -1,6 +1,6 @@
 //! The paths that more than one part of the hub has to know, and that links to the dashboard are made of.
 
-use tieline_core::{Name, TaskId};
+use tieline_core::{Name, QuestionId, TaskId};
 
 pub const MCP_PATH: &str = "/mcp";
 /// MCP in code mode, with four tools that never change.
@@ -33,6 +33,11 @@ pub(crate) fn safe_return_path(wanted: &str) -> String {
 
 pub(crate) fn task_path(machine: &Name, task: TaskId) -> String {
     format!("/tasks/{}/{task}", url_encode(machine.as_str()))
+}
+
+/// The id of a question's card in a page.
+pub(crate) fn question_anchor(machine: &Name, question: QuestionId) -> String {
+    format!("question-{}-{question}", url_encode(machine.as_str()))
 }
 
 /// The path ends in a slash, since the viewer's page names its files and its socket relative to itself.

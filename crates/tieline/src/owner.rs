@@ -78,7 +78,7 @@ impl DecisionArgs {
         let text = Some(terminal::words(self.text)?).filter(|text| !text.is_empty());
         host::print(
             &HttpClient::of(home)?
-                .call(&DecidePrompt { question, allow, for_task, text, machine: self.machine })
+                .call(&DecidePrompt { question, allow, for_task, text, machine: self.machine, key: None })
                 .await?,
             self.json,
         );

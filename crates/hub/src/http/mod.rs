@@ -86,6 +86,7 @@ pub(crate) fn router(hub: &Hub) -> Router {
         .layer(authenticate)
         .merge(group(open))
         .merge(same_origin)
+        .layer(middleware::from_fn(pages::show_errors_as_pages))
         .layer(middleware::map_response(forbid_caching))
         .layer(middleware::from_fn_with_state(hub.clone(), request_log::log_request))
         .with_state(hub.clone())

@@ -23,18 +23,18 @@ const REPLY_BYTES: usize = 20_000;
 #[serde(deny_unknown_fields)]
 pub(crate) struct SendMessage {
     /// The message, up to 8,000 characters. Keep your own request apart from anything that you quote.
-    text: String,
+    pub text: String,
     /// A short subject, up to 120 characters.
-    topic: Option<String>,
+    pub topic: Option<String>,
     /// Your own id for this send, new each time, up to 64 characters. Sending again with it stores nothing new.
     #[serde(alias = "key")]
-    client_id: Option<String>,
+    pub client_id: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct SentMessage {
     /// Pass this as `to` to bridge__mailbox_replies.
-    id: i64,
+    pub id: i64,
     ts: String,
     /// True when this `client_id` was used before. The id is that first message's, whatever the text was this time.
     duplicate: bool,

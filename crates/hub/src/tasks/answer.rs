@@ -27,7 +27,7 @@ pub struct AnswerQuestion {
     pub question: QuestionId,
     /// The user's answer, in their words.
     pub text: Option<String>,
-    /// The key of the option that the user picked. For a permission prompt, "deny" or "allow".
+    /// The key of the option that the user picked, or "A,C" if it `takes_several`. For a permission prompt, "deny" or "allow".
     pub choice: Option<String>,
     /// Pictures and files from the user, if this app can pass them.
     #[serde(default, skip_serializing_if = "SentFiles::is_empty")]
@@ -52,6 +52,8 @@ pub struct DecidePrompt {
     /// Words for the worker.
     pub text: Option<String>,
     pub machine: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<IdempotencyKey>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -69,6 +71,9 @@ pub struct Answered {
     /// Why it is queued, or what an outside supervisor did with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// Whether the answer that stands came with another send, so that nothing of this one was taken.
+    #[serde(skip)]
+    pub came_too_late: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -127,7 +132,7 @@ impl Operation for DecidePrompt {
         let reply = Reply { text: self.text, choice: Some(choice.into()), task: None, by_owner: true };
         let machine = question.machine.clone();
         let is_landing = self.allow && question.value.landing.is_some();
-        let mut answered = answer(call, question, reply, Vec::new(), None).await?;
+        let mut answered = answer(call, question, reply, Vec::new(), self.key.as_ref()).await?;
         match &answered.choice {
             Some(first) if first != choice => {
                 Err(Refusal::conflict(format!("question {id} was already answered with \"{first}\", and that stands"))
@@ -168,9 +173,11 @@ async fn answer(
             task,
             choice: None,
             note: sent.note,
+            came_too_late: false,
         });
     };
-    let repeat = sent.repeat || first != sent.receipt.send;
+    let came_too_late = first != sent.receipt.send;
+    let repeat = sent.repeat || came_too_late;
     let receipt =
         call.await_receipt(&call.send(&first).await?, DELIVERY_TIMEOUT, |state| state != SendState::Pending).await?;
     let outcome = match receipt.state {
@@ -179,7 +186,7 @@ async fn answer(
         SendState::Forwarded => AnswerOutcome::Forwarded,
         _ => AnswerOutcome::Recorded,
     };
-    Ok(Answered { outcome, repeat, question: id, task, choice, note: receipt.note })
+    Ok(Answered { outcome, repeat, question: id, task, choice, note: receipt.note, came_too_late })
 }
 
 async fn check_while_offline(call: &Call, asked: &Mirrored<Question>, reply: &Reply) -> Result<ReplyVerdict, Refusal> {

@@ -56,6 +56,7 @@ impl Operation for GetDiff {
             offset: self.offset.unwrap_or(0),
             limit,
             only_new: self.only_new,
+            review: None,
         };
         mask_diff_page(&call.hub, link.query(query).await?).await
     }

@@ -26,6 +26,9 @@ pub struct LandTask {
     /// A commit message to use in place of the worker's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The branch to land on, in place of the one that the task started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub into: Option<String>,
     pub machine: Option<Name>,
 }
 
@@ -36,12 +39,21 @@ impl Operation for LandTask {
     type Output = LandingOutcome;
 
     async fn run(self, call: &Call) -> Result<LandingOutcome, Refusal> {
-        let machine = call.task(self.task, self.machine.as_ref()).await?.machine;
+        let found = call.task(self.task, self.machine.as_ref()).await?;
+        let machine = found.machine;
+        let usual_branch = found.value.work.and_then(|work| work.base);
+        let into =
+            self.into.map(|branch| branch.trim().to_owned()).filter(|branch| Some(branch) != usual_branch.as_ref());
         let offline = || Refusal::unavailable(format!("{machine} is offline, so nothing was landed"));
         let link = call.link(&machine).await?.ok_or_else(offline)?;
         link.query(LandQuery {
             task: self.task,
-            landing: LandingApproval { commit: self.commit, pull_request: self.pull_request, message: self.message },
+            landing: LandingApproval {
+                commit: self.commit,
+                pull_request: self.pull_request,
+                message: self.message,
+                into,
+            },
         })
         .await
     }

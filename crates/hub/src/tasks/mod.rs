@@ -10,6 +10,7 @@ mod context;
 
 mod diff;
 mod discard;
+mod dismiss;
 mod find;
 mod followup;
 mod land;
@@ -30,12 +31,12 @@ mod views;
 mod watch;
 
 pub use self::{
-    answer::{AnswerQuestion, DecidePrompt},
+    answer::{AnswerQuestion, Answered, DecidePrompt},
     attachment::GetAttachment,
     cancel::CancelTask,
     check::CheckTask,
     diff::GetDiff,
-    discard::DiscardTask,
+    discard::{DiscardTask, DiscardedTask},
     followup::SendFollowup,
     land::{AskToLand, LandTask},
     machines::{GetPresence, ListMachines, PresenceStatus},
@@ -54,9 +55,11 @@ pub(crate) use self::{
     computer::UseComputer,
     context::OutsideContext,
     diff::mask_diff_page,
+    dismiss::DismissTask,
     find::task_on_machine,
     machines::view as machine_view,
     race::{RaceAttempt, race_attempts},
+    sent_files::media_type_of,
     views::render_evidence,
     watch::read_live_output,
 };

@@ -45,6 +45,9 @@ pub struct OpenQuestion {
     pub source: Option<QuestionSource>,
     pub text: String,
     pub options: Vec<Choice>,
+    /// Whether `choice` may have several keys, with commas between them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_several: bool,
     /// Whether only the owner can allow this permission prompt.
     pub needs_owner: bool,
     /// The page where the owner can.
@@ -63,6 +66,7 @@ pub struct OpenQuestion {
 impl OpenQuestion {
     pub(super) fn new(hub: &Hub, mirrored: Mirrored<Question>, budget: usize) -> Self {
         let needs_owner = mirrored.value.needs_owner();
+        let takes_several = mirrored.value.takes_several;
         let link = desktop_link(hub, &mirrored.machine, &mirrored.value);
         let approve_at = approval_link(hub, &mirrored.machine, &mirrored.value);
         let Question { id, task, kind, text: whole, options, asked, source, .. } = mirrored.value;
@@ -76,6 +80,7 @@ impl OpenQuestion {
             cut: text.len() < whole.len(),
             text,
             options,
+            takes_several,
             needs_owner,
             approve_at,
             link,
@@ -90,6 +95,7 @@ impl OpenQuestion {
             task: &self.task.to_string(),
             kind,
             options: &self.options,
+            takes_several: self.takes_several,
             needs_owner,
             source,
             link: self.link.as_deref(),

@@ -155,15 +155,19 @@ fn redirect_of(response: &Response) -> Option<String> {
     response.url().join(location.to_str().ok()?).ok().map(Into::into)
 }
 
-fn describe(name: String, bytes: &[u8]) -> Attachment {
-    let media_type = match imagesize::image_type(bytes) {
+pub(crate) fn media_type_of(bytes: &[u8]) -> &'static str {
+    match imagesize::image_type(bytes) {
         _ if str::from_utf8(bytes).is_ok() => Attachment::TEXT,
         Ok(ImageType::Png) => "image/png",
         Ok(ImageType::Jpeg) => "image/jpeg",
         Ok(ImageType::Gif) => "image/gif",
         Ok(ImageType::Webp) => "image/webp",
         _ => Attachment::BINARY,
-    };
+    }
+}
+
+fn describe(name: String, bytes: &[u8]) -> Attachment {
+    let media_type = media_type_of(bytes);
     Attachment { id: Attachment::id_of(bytes), name, caption: None, media_type: media_type.into(), bytes: bytes.len() }
 }
 

@@ -114,7 +114,7 @@ pub(super) enum HostCommand {
         /// Your answer, or - to read it from standard input
         #[arg(required_unless_present = "choice")]
         text: Vec<String>,
-        /// The key of the option that you pick
+        /// The key of the option that you pick. If the question takes several, put commas between them
         #[arg(long, value_name = "KEY")]
         choice: Option<String>,
         /// Refuse the answer unless the question is on this task

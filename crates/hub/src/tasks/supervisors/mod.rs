@@ -19,7 +19,7 @@ pub(crate) use self::{
     confinement::{confine, send_terms},
     profiles::{RequestTarget, needs_no_setup, outside_supervisor, request_target},
     records::{
-        MirroredRecord, add_details, can_be_cancelled, has_details, has_options_in_text, is_announced_elsewhere,
-        is_answered_by_typing, is_record_of, render_update, takes_typed_words,
+        MirroredRecord, add_details, can_be_cancelled, can_be_discarded, has_details, has_options_in_text,
+        is_announced_elsewhere, is_answered_by_typing, is_record_of, render_update, takes_typed_words,
     },
 };

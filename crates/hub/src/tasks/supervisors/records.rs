@@ -25,6 +25,11 @@ pub(crate) fn can_be_cancelled(task: &Task) -> bool {
     task.state.is_open() && !task.is_from_work_log()
 }
 
+/// Whether a task can be discarded. The dashboard can only dismiss a work log's task from its inbox.
+pub(crate) fn can_be_discarded(task: &Task) -> bool {
+    !task.is_from_work_log()
+}
+
 /// Whether the owner hears of an event by other means. A work ledger's team has a channel of its own for that.
 pub(crate) fn is_announced_elsewhere(event: &Event) -> bool {
     event.work_log_reference().is_some_and(|reference| reference.is_ledger)

@@ -16,6 +16,7 @@ pub(crate) struct QuestionText<'a> {
     pub task: &'a str,
     pub kind: QuestionKind,
     pub options: &'a [Choice],
+    pub takes_several: bool,
     pub needs_owner: bool,
     pub source: Option<QuestionSource>,
     pub link: Option<&'a str>,
@@ -54,13 +55,15 @@ impl QuestionText<'_> {
                 detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
             );
         }
+        let several =
+            if self.takes_several { "\n  Several options can be picked, as in the choice \"A,B\"." } else { "" };
         let or_pick = self.options.first().map(|first| format!(", or --choice {}", first.key)).unwrap_or_default();
         let next = reader.pick(String::new(), format!("\n  tieline host answer {id} \"…\"{or_pick}"));
         let link = self.link.map(|link| {
             let lead = reader.pick("Give the user this link, where they take", "Take");
             format!("\n  {lead} control of its desktop; handing back answers this: {link}")
         });
-        format!("{task} asks (question {id}){}{}{next}", quoted(&words), link.unwrap_or_default())
+        format!("{task} asks (question {id}){}{several}{}{next}", quoted(&words), link.unwrap_or_default())
     }
 }
 

@@ -51,6 +51,9 @@ pub struct Update {
     pub source: Option<QuestionSource>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<Choice>,
+    /// Whether `choice` may have several keys, with commas between them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_several: bool,
     /// Whether only the owner can allow this permission prompt.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_owner: bool,
@@ -163,6 +166,7 @@ impl Update {
             question: event.question.as_ref().map(|question| question.id),
             question_kind: asked.map(|question| question.kind),
             options: asked.map(|question| question.options.clone()).unwrap_or_default(),
+            takes_several: asked.is_some_and(|question| question.takes_several),
             needs_owner: asked.is_some_and(Question::needs_owner),
             text,
             evidence,

@@ -104,6 +104,7 @@ impl Update {
             task,
             kind,
             options: &self.options,
+            takes_several: self.takes_several,
             needs_owner: self.needs_owner,
             source: self.source,
             link: self.link.as_deref(),
