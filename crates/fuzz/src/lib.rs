@@ -5,17 +5,22 @@
 #[allow(dead_code)]
 #[path = "../../computer/src/workspace/catalog.rs"]
 mod catalog;
-#[allow(dead_code)]
-#[path = "../../hub/src/pages/diff.rs"]
-mod diff;
+#[path = "../../hub/src/pages/diff/changed_words.rs"]
+mod changed_words;
 #[allow(dead_code)]
 #[path = "../../computer/src/desktop/keys.rs"]
 mod keys;
 #[allow(dead_code)]
 #[path = "../../computer/src/workspace/manifest.rs"]
 mod manifest;
+#[allow(dead_code)]
 #[path = "../../hub/src/pages/markdown.rs"]
 mod markdown;
+#[allow(dead_code)]
+#[path = "../../hub/src/pages/diff/parse.rs"]
+mod parse;
+#[path = "../../hub/src/pages/diff/rows.rs"]
+mod rows;
 
 /// What `catalog` asks of its crate.
 mod config {
@@ -143,21 +148,21 @@ fn work_log(input: &str) {
 }
 
 fn diffs(input: &str) {
-    let files = diff::parse(input);
-    let rows = files.last().map_or(0, diff::DiffFile::end);
-    let mut start = 0;
-    while start < rows {
-        let (page, end) = diff::render(&files, start..start + 7);
-        only_our_tags(&page.0);
-        assert!(end > start, "paging stops at {start} of {rows}");
-        start = end;
+    for file in parse::parse(input) {
+        for hunk in file.rows.split(|row| row.sign == b'@') {
+            let page = rows::render_lines(&file.path, hunk).0;
+            only_our_tags(&page);
+            let lines = hunk.iter().filter(|row| row.is_a_line()).count();
+            assert_eq!(page.matches("<div class=\"line").count(), lines, "{page}");
+        }
     }
 }
 
 fn only_our_tags(html: &str) {
-    const TAGS: &str = "a blockquote br button code del details div em hr i ins li ol p pre span strong summary table tbody \
+    const TAGS: &str = "a blockquote br button code del details div em hr i ins li mark ol p pre span strong summary table tbody \
                         td th thead tr ul";
-    const ATTRIBUTES: &str = "class data-path dir href id open rel start target title type /";
+    const ATTRIBUTES: &str =
+        "class data-after data-old data-text dir href id open rel start tabindex target title type /";
     for tag in html.split('<').skip(1).map(|rest| rest.split('>').next().unwrap().trim_start_matches('/')) {
         let unquoted: String = tag.split('"').step_by(2).collect();
         let mut names = unquoted.split([' ', '=']).filter(|name| !name.is_empty());
