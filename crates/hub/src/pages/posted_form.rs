@@ -16,6 +16,9 @@ use crate::{
     web::{BODY_STALL_TIMEOUT, HttpError, http_error, read_body},
 };
 
+/// No form has more fields than this.
+const MOST_FIELDS: usize = 30;
+
 /// A form's body, with the two fields that every form has taken out.
 #[derive(Default)]
 pub(super) struct PostedForm {
@@ -52,13 +55,22 @@ impl PostedForm {
         encoded.finish()
     }
 
+    /// Returns what the owner has written in the form.
+    pub fn typed_text(&self) -> Option<&str> {
+        self.fields.iter().find(|(name, _)| name == "text" || name == "message").map(|(_, text)| text.as_str())
+    }
+
     fn add_field(&mut self, name: &str, value: &str) {
         match name {
             _ if value.is_empty() => {}
             "proof" => self.csrf_token = value.into(),
             "back" => self.return_path = value.into(),
-            // A browser sends every line end in a field as CRLF.
-            _ => self.fields.push((name.into(), value.replace("\r\n", "\n"))),
+            _ => match self.fields.iter_mut().take(MOST_FIELDS).find(|(known, _)| known == name) {
+                // Checkboxes share a name, and become one list with commas.
+                Some((_, list)) => list.extend([",", value]),
+                // A browser sends every line end in a field as CRLF.
+                None => self.fields.push((name.into(), value.replace("\r\n", "\n"))),
+            },
         }
     }
 

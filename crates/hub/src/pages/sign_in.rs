@@ -31,7 +31,7 @@ fn sign_in_page(hub: &Hub, headers: &HeaderMap, status: StatusCode, next: &str, 
     let is_at_localhost = private_host::shared_host(hub, headers).is_some_and(|host| host == "localhost");
     let usual_origin = private_host::origin_with(hub, headers, "127.0.0.1").filter(|_| is_at_localhost);
     let body = html! {
-        @if let Some(problem) = problem { p.problem role="alert" { (problem) } }
+        @if let Some(problem) = problem { p #refused .problem role="alert" { (problem) } }
         p { "This is a tieline hub. Sign in to go on." }
         @if let Some(usual) = usual_origin {
             p { "If this browser has signed in before, " a href={ (usual) (next) } { "go on at 127.0.0.1" } "." }
@@ -86,6 +86,9 @@ impl FromRequestParts<Hub> for BrowserSession {
 #[derive(Deserialize)]
 pub(super) struct OpenQuery {
     handover: Option<String>,
+    /// Set by a page at the shared host name, which cannot know of a session, after it has refused a link.
+    #[serde(default)]
+    refused: bool,
     #[serde(default)]
     next: String,
 }
@@ -94,13 +97,16 @@ pub(super) struct OpenQuery {
 pub(super) async fn open(
     State(hub): State<Hub>,
     headers: HeaderMap,
-    Query(OpenQuery { handover, next }): Query<OpenQuery>,
+    Query(OpenQuery { handover, next, refused }): Query<OpenQuery>,
 ) -> Result<Response, HttpError> {
+    if refused {
+        return refuse_link(&hub, &headers, &next).await;
+    }
     let Some(token) = handover else { return Ok(welcome(&hub, &headers)) };
     Ok(match sessions::hand_over(&hub, &headers, &token, &next).await? {
         HandoverOutcome::GoOnTo(path) => handover_page(&hub, &headers, &path),
         HandoverOutcome::SignedIn(signed_in) => redirect_signed_in(signed_in),
-        HandoverOutcome::Refused => refuse_link(&hub, &headers, &next),
+        HandoverOutcome::Refused => refuse_link(&hub, &headers, &next).await?,
     })
 }
 
@@ -120,8 +126,10 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     Form(SignInForm { link, next }): Form<SignInForm>,
 ) -> Result<Response, HttpError> {
-    let signed_in = sessions::sign_in_by_link(&hub, &headers, &link, &next).await?;
-    Ok(signed_in.map_or_else(|| refuse_link(&hub, &headers, &next), redirect_signed_in))
+    match sessions::sign_in_by_link(&hub, &headers, &link, &next).await? {
+        Some(signed_in) => Ok(redirect_signed_in(signed_in)),
+        None => refuse_link(&hub, &headers, &next).await,
+    }
 }
 
 #[derive(Deserialize)]
@@ -148,9 +156,16 @@ pub(super) fn set_cookies(cookies: Vec<String>) -> impl axum::response::IntoResp
     AppendHeaders(cookies.into_iter().map(|cookie| (header::SET_COOKIE, cookie)))
 }
 
-fn refuse_link(hub: &Hub, headers: &HeaderMap, next: &str) -> Response {
+/// A browser that is signed in already has no need of the link, and goes on.
+async fn refuse_link(hub: &Hub, headers: &HeaderMap, next: &str) -> Result<Response, HttpError> {
+    if BrowserSession::find(hub, headers).await?.is_some() {
+        return Ok(Redirect::to(&safe_return_path(next)).into_response());
+    }
     let problem = "That link was used, is too old, or is not from this hub.";
-    refuse_stranger(hub, sign_in_page(hub, headers, StatusCode::UNAUTHORIZED, &safe_return_path(next), Some(problem)))
+    Ok(refuse_stranger(
+        hub,
+        sign_in_page(hub, headers, StatusCode::UNAUTHORIZED, &safe_return_path(next), Some(problem)),
+    ))
 }
 
 /// The page that leads a browser on to `path` at the private host name. Only a browser that has signed in may see it.

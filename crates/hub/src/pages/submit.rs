@@ -9,11 +9,11 @@ use axum::{
 };
 use maud::html;
 use serde_json::{Value, json};
-use tieline_core::Refusal;
+use tieline_core::{Reader, Refusal};
 
 use super::{
     forms::{FORMS, FormOutcome},
-    frame::{ErrorPage, PageContext, page},
+    frame::{PageContext, page, problem_page},
     posted_form::PostedForm,
 };
 use crate::{paths::safe_return_path, web::HttpError};
@@ -27,7 +27,14 @@ pub(super) async fn submit(context: PageContext, Path(name): Path<String>, heade
     if headers.get(header::ACCEPT).is_some_and(|wanted| wanted == "application/json") {
         outcome.map(as_json).map_err(HttpError::from).into_response()
     } else {
-        outcome.map(|outcome| as_page(outcome, &safe_return_path(&form.return_path))).map_err(ErrorPage).into_response()
+        match outcome {
+            Ok(outcome) => as_page(outcome, &safe_return_path(&form.return_path)),
+            Err(refusal) => {
+                let typed = html! { @if let Some(text) = form.typed_text() { p { "You wrote:" } pre { (text) } } };
+                let words = refusal.words(Reader::Person);
+                problem_page(HttpError::from(refusal).status(), &words, typed)
+            }
+        }
     }
 }
 
@@ -35,10 +42,10 @@ async fn run_form(context: &PageContext, name: &str, form: &PostedForm) -> Resul
     context.session.check_csrf_token(&form.csrf_token)?;
     let handler =
         FORMS.iter().find(|handler| handler.name == name).ok_or_else(|| Refusal::not_found("no form does that"))?;
-    (handler.parse_and_submit)(&context.call, &form.encoded_fields()).await
+    (handler.parse_and_submit)(context, &form.encoded_fields()).await
 }
 
-/// The answer that `dashboard.js` reads.
+/// The answer that `sends.js` reads.
 fn as_json(outcome: FormOutcome) -> Json<Value> {
     Json(match outcome {
         FormOutcome::Message(message) => json!({ "message": message, "go": null, "offer": null }),
