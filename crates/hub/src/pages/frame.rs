@@ -36,6 +36,8 @@ pub(super) struct PageContext {
     /// The address of the page.
     pub page_path: String,
     pub online: OnlineMachines,
+    /// The account's sequence number before anything on the page was read.
+    cursor: i64,
 }
 
 impl FromRequestParts<Hub> for PageContext {
@@ -45,9 +47,10 @@ impl FromRequestParts<Hub> for PageContext {
         let session = BrowserSession::from_request_parts(parts, hub).await?;
         let request_id = parts.extensions.get().cloned();
         let call = Call { request_id, ..Call::new(hub, session.credential.clone(), Reader::Person) };
-        let online =
-            hub.links.online(call.caller.account).await.map_err(|error| HttpError::from(error).into_response())?;
-        Ok(Self { call, session, page_path: parts.uri.to_string(), online })
+        let account = call.caller.account;
+        let (online, cursor) = tokio::try_join!(hub.links.online(account), hub.store.head(account))
+            .map_err(|error| HttpError::from(error).into_response())?;
+        Ok(Self { call, session, page_path: parts.uri.to_string(), online, cursor })
     }
 }
 
@@ -55,28 +58,41 @@ impl FromRequestParts<Hub> for PageContext {
 pub(super) type HiddenField<'a> = (&'a str, &'a (dyn std::fmt::Display + Sync));
 
 impl PageContext {
+    pub fn with_page_path(self, page_path: String) -> Self {
+        Self { page_path, ..self }
+    }
+
     pub fn store(&self) -> (&HubStore, AccountId) {
         (&self.call.hub.store, self.call.caller.account)
     }
 
     /// Renders the form `F`, with these hidden fields before its visible ones.
     pub fn form<F: DashboardForm>(&self, hidden_fields: &[HiddenField], fields: Markup) -> Markup {
-        self.form_encoded_as::<F>(None, hidden_fields, fields)
+        self.form_with::<F>(None, None, hidden_fields, fields)
     }
 
     /// Renders a form that has a [`file_field`](super::parts::file_field).
     pub fn form_with_files<F: DashboardForm>(&self, hidden_fields: &[HiddenField], fields: Markup) -> Markup {
-        self.form_encoded_as::<F>(Some("multipart/form-data"), hidden_fields, fields)
+        self.form_with::<F>(None, Some("multipart/form-data"), hidden_fields, fields)
     }
 
-    fn form_encoded_as<F: DashboardForm>(
+    /// Renders a form that fields elsewhere in the page belong to.
+    pub fn form_with_id<F: DashboardForm>(&self, id: &str, fields: Markup) -> Markup {
+        self.form_with::<F>(Some(id), None, &[], fields)
+    }
+
+    fn form_with<F: DashboardForm>(
         &self,
+        id: Option<&str>,
         encoding: Option<&str>,
         hidden_fields: &[HiddenField],
         fields: Markup,
     ) -> Markup {
+        // What the form is about. The script keeps the form's draft under this key, and knows the form again by it.
+        let subject = hidden_fields.iter().filter(|(name, _)| !F::PASSING_FIELDS.contains(name));
+        let key = subject.fold(F::NAME.to_owned(), |key, (_, value)| format!("{key} {value}"));
         html! {
-            form method="post" action={ "/do/" (F::NAME) } enctype=[encoding] {
+            form id=[id] method="post" action={ "/do/" (F::NAME) } enctype=[encoding] data-key=(key) data-resends[F::TAKES_KEY] {
                 (csrf_field(&self.session))
                 input type="hidden" name="back" value=(self.page_path);
                 @for (name, value) in hidden_fields { input type="hidden" name=(name) value=(value); }
@@ -87,12 +103,28 @@ impl PageContext {
 
     /// Renders a whole page of the dashboard, under one of [`SECTIONS`].
     pub async fn show(&self, section: &str, title: &str, body: Markup) -> Result<Response, ErrorPage> {
+        self.show_with_count(section, title, self.count_waiting().await?, body).await
+    }
+
+    /// Counts what needs the owner: the open questions, and the entries of the inbox.
+    pub async fn count_waiting(&self) -> Result<i64, Refusal> {
         let (store, account) = self.store();
-        let waiting = store.count_open_questions(account).await?;
+        let (questions, tasks) = tokio::try_join!(store.count_open_questions(account), store.count_inbox(account))?;
+        Ok(questions + tasks)
+    }
+
+    pub async fn show_with_count(
+        &self,
+        section: &str,
+        title: &str,
+        waiting: i64,
+        body: Markup,
+    ) -> Result<Response, ErrorPage> {
+        let (store, account) = self.store();
         let is_on = store.agent_control(account).await?;
         let sections = SECTIONS.into_iter().filter(|(_, path, _)| *path != "/mailbox" || account == AccountId::FIRST);
         let body = html! {
-            body.dashboard {
+            body.dashboard data-account=(account.0) data-cursor=(self.cursor) data-waiting=(waiting) data-proof=(self.session.csrf_token()) {
                 nav aria-label="Main" {
                     a.brand href="/" { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "tieline" }
                     @for (name, path, icon) in sections {
@@ -108,7 +140,8 @@ impl PageContext {
                     }
                 }
                 main {
-                    p #offline .banner hidden { "No connection to the hub. This page may be out of date." }
+                    p #offline .banner role="alert" hidden { "No connection to the hub. This page may be out of date." }
+                    noscript { p.banner.pinned { "This page does not update itself without JavaScript." } }
                     div #control data-live {
                         @if !is_on {
                             p.banner {
@@ -116,8 +149,9 @@ impl PageContext {
                             }
                         }
                     }
+                    div #unsent .stack {}
                     (body)
-                    p #toast role="status" {}
+                    div #answers { div #outcome {} p #toast role="status" {} }
                 }
                 script type="module" src=(assets::path("dashboard.js")) {}
             }
@@ -177,8 +211,12 @@ impl<T: Into<Refusal>> From<T> for ErrorPage {
 
 impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
-        let body =
-            html! { p.problem { (prose(&self.0.words(Reader::Person))) } p { a href="/" { "Back to the dashboard" } } };
-        page(HttpError::from(self.0).status(), "That did not work", body)
+        let words = self.0.words(Reader::Person);
+        problem_page(HttpError::from(self.0).status(), &words, html! {})
     }
+}
+
+pub(super) fn problem_page(status: StatusCode, words: &str, more: Markup) -> Response {
+    let body = html! { p.problem { (prose(words)) } (more) p { a href="/" { "Back to the dashboard" } } };
+    page(status, "That did not work", body)
 }

@@ -11,6 +11,21 @@ export function oversizedFile(form) {
   return file && `${file.name} is over ${mostBytes >> 20} MiB, so nothing was sent. Choose a smaller file`;
 }
 
+/** @param {HTMLFormElement} form */
+export const attachedFiles = (form) => [...(fileField(form)?.files ?? [])];
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {File[]} files
+ */
+export function setFiles(form, files) {
+  const field = fileField(form);
+  if (!field) return;
+  const all = new DataTransfer();
+  for (const file of files) all.items.add(file);
+  field.files = all.files;
+}
+
 /** @param {EventTarget | null} target */
 function fileField(target) {
   const form = target instanceof Element ? target.closest("form") : null;
@@ -26,14 +41,20 @@ function addFiles(event, added) {
   // A spreadsheet copies its cells both as text and as a picture, and the text is what was meant.
   if (!field || !added?.files.length || (event.type === "paste" && added.types.includes("text/html") && added.getData("text/plain"))) return;
   event.preventDefault();
-  const all = new DataTransfer();
-  for (const file of [...(field.files ?? []), ...added.files]) all.items.add(file);
-  field.files = all.files;
+  if (field.form) setFiles(field.form, [...attachedFiles(field.form), ...added.files]);
+}
+
+/**
+ * Copies a field's value into the labels that name it.
+ * @param {HTMLFormElement} form
+ */
+function mirrorFields(form) {
+  for (const label of form.querySelectorAll("[data-mirrors]")) label.textContent = String(new FormData(form).get(label.getAttribute("data-mirrors") ?? ""));
 }
 
 /** @param {HTMLFormElement} form */
 function narrowChoices(form) {
-  for (const option of form.querySelectorAll("option")) {
+  for (const option of /** @type {NodeListOf<HTMLOptionElement>} */ (form.querySelectorAll("option[data-places], option[data-worker]"))) {
     const chosen = new FormData(form);
     const { places, worker } = option.dataset;
     const fitsPlace = !places || JSON.parse(places).includes(chosen.get("place"));
@@ -46,12 +67,13 @@ function narrowChoices(form) {
 addEventListener("paste", (event) => addFiles(event, event.clipboardData));
 addEventListener("drop", (event) => addFiles(event, event.dataTransfer));
 addEventListener("dragover", (event) => fileField(event.target) && event.dataTransfer?.types.includes("Files") && event.preventDefault());
-addEventListener("change", ({ target }) => {
+// This comes before the form's draft is saved.
+addEventListener("input", ({ target }) => {
+  if (target instanceof HTMLInputElement && target.form) mirrorFields(target.form);
   if (!(target instanceof HTMLSelectElement) || !target.form) return;
   // A model or an effort belongs to one worker, so choosing it chooses that worker too.
   const workerField = target.form.elements.namedItem("worker");
   if (workerField instanceof HTMLSelectElement) workerField.value ||= target.selectedOptions[0]?.dataset.worker ?? "";
   narrowChoices(target.form);
-});
-addEventListener("reset", ({ target }) => setTimeout(() => narrowChoices(/** @type {HTMLFormElement} */ (target))), { capture: true });
-document.querySelectorAll("form").forEach(narrowChoices);
+}, { capture: true });
+addEventListener("restored", ({ target }) => [narrowChoices, mirrorFields].forEach((adjust) => adjust(/** @type {HTMLFormElement} */ (target))));

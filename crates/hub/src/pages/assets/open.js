@@ -10,6 +10,8 @@ function signIn() {
 }
 addEventListener("hashchange", signIn);
 
-const privateOrigin = location.pathname === "/open" ? null : localStorage.getItem("private-origin");
-if (privateOrigin) location.replace(privateOrigin + next.value + location.hash);
+const privateOrigin = localStorage.getItem("private-origin");
+if (location.pathname !== "/open" && privateOrigin) location.replace(privateOrigin + next.value + location.hash);
+// Only the private name knows whether this browser is signed in, and so has no need of the link.
+else if (privateOrigin && document.getElementById("refused")) location.replace(`${privateOrigin}/open?${new URLSearchParams({ refused: "true", next: next.value })}`);
 else signIn();

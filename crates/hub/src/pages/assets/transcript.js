@@ -1,4 +1,5 @@
 /** Shows the text that a task's worker, setup or check is writing now, under its timeline and until that has it whole. */
+import { element } from "./dom.js";
 
 /** The hub says something at least every 25 seconds. */
 const SILENCE_MS = 60_000;
@@ -13,17 +14,6 @@ const shown = new Map();
 
 /** Whether the reader is at the newest line, and so wants to stay there. */
 export const isAtEnd = () => scrollY + innerHeight > document.body.scrollHeight - 80;
-
-/**
- * @param {string} tag
- * @param {string} className
- * @param {(Node | string)[]} children
- */
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
 
 /** @param {string} stream */
 const inTimeline = (stream) => /** @type {HTMLElement | null} */ (document.querySelector(`#timeline [data-stream="${CSS.escape(stream)}"]`));
@@ -99,6 +89,3 @@ export function followTranscript(refreshTimeline, cursor = "0", pause = 250) {
     if (follows && page.pieces.length > 0) scrollTo(0, document.body.scrollHeight);
   };
 }
-
-// A task that is under way opens on its newest line.
-if (list && "open" in list.dataset && !location.hash) scrollTo(0, document.body.scrollHeight);
