@@ -1,6 +1,6 @@
-//! The front page, which starts with what needs the owner, and the steps of a first run.
+//! The front page, which is an inbox of all that needs the owner, and the steps of a first run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use axum::{
     extract::State,
@@ -8,24 +8,23 @@ use axum::{
     response::Response,
 };
 use maud::{Markup, html};
-use tieline_core::link::MachineProfile;
-use tieline_store::hub::{Machine, REVIEW, TaskSearch};
+use tieline_core::{Refusal, link::MachineProfile};
+use tieline_store::hub::{DISCARDED, Machine, REVIEW, TaskSearch};
 
 use super::{
     frame::{ErrorPage, PageContext},
+    inbox,
+    outbox::WaitingSends,
     parts::{LIST_BYTES, all, prose, task_row, within},
     questions::{CARD_BYTES, card},
     sign_in,
-    tasks::{self, OPEN_STATES},
+    tasks::{self, ENDED_STATES, OPEN_STATES},
 };
-use crate::{
-    paths::MCP_PATH,
-    state::Hub,
-    tasks::{supervisors, task_on_machine},
-};
+use crate::{paths::MCP_PATH, state::Hub, tasks::supervisors};
 
 const QUESTIONS_SHOWN: i64 = 20;
-const TASKS_PER_GROUP: i64 = 6;
+const ROWS_SHOWN: i64 = 40;
+const TASKS_PER_GROUP: usize = 6;
 
 pub(super) async fn front(
     State(hub): State<Hub>,
@@ -38,61 +37,91 @@ pub(super) async fn front(
         Err(refusal) => return Ok(refusal),
     };
     let (store, account) = context.store();
-    let mut cards = Vec::new();
-    for open in store.open_questions(account, None, None, 0, QUESTIONS_SHOWN).await? {
-        let task = task_on_machine(&context.call, &open.machine, open.value.task).await?;
-        cards.push(card(&context, &open.machine, &open.value, task.as_ref(), CARD_BYTES));
-    }
-    let cards = within(LIST_BYTES, cards.into_iter());
-    let counts = store.count_tasks_by_stage(account).await?;
-    let unshown = store.count_open_questions(account).await? - cards.len() as i64;
-    let mut lists = Vec::new();
-    let groups = [
-        ("To review", REVIEW, &[REVIEW][..]),
-        ("In progress", "open", &OPEN_STATES),
-        ("Lately", "ended", &tasks::ENDED_STATES),
-    ];
-    for (title, show, stages) in groups {
-        let rows = store
-            .search_tasks(account, &TaskSearch { stages, ..TaskSearch::default() }, i64::MAX, TASKS_PER_GROUP)
-            .await?;
-        let count: i64 = stages.iter().filter_map(|stage| counts.get(*stage)).sum();
-        lists.push(html! { @if !rows.is_empty() {
-            section id=(show) {
-                header {
-                    h2 { (title) } @if count > TASKS_PER_GROUP { a href={ "/tasks?show=" (show) } { "All " (count) } }
-                }
-                ul.rows { (all(rows.iter().map(task_row))) }
-            }
-        } });
-    }
     let machines = store.machines(account).await?;
-    let mut offline_with_sends = Vec::new();
-    for machine in &machines {
-        if !context.online.contains_key(&machine.name) && !store.outbox(account, &machine.name, 0, 1).await?.is_empty()
-        {
-            offline_with_sends.push(&machine.name);
-        }
-    }
+    let names: Vec<_> = machines.iter().map(|machine| &machine.name).collect();
+    let waiting = WaitingSends::load(&context, &names).await?;
+    let (cards, rows, counts, waiting_count) = tokio::try_join!(
+        question_cards(&context, &waiting),
+        inbox::rows(&context, &waiting, ROWS_SHOWN),
+        async { Ok(store.count_tasks_by_stage(account).await?) },
+        context.count_waiting(),
+    )?;
+    let unshown = waiting_count - (cards.len() + rows.len()) as i64;
+    let (to_review, stuck): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_for_review);
+    let is_empty = cards.is_empty() && to_review.is_empty() && stuck.is_empty();
+    let in_progress = other_tasks(&context, "In progress", "open", &OPEN_STATES, &counts).await?;
+    let lately = other_tasks(&context, "Lately", "ended", &ENDED_STATES, &counts).await?;
     let steps = (!has_finished_a_task(&counts)).then(|| steps(&context, &machines, &counts));
     let body = html! {
         header.top { h1 { "Needs you" } a.button href="/new" { "New task" } }
         div #offline_with_sends .stack data-live {
-            @for name in offline_with_sends {
-                p.banner { (name) " is offline. " a href="/machines" { "What you sent" } " is kept until it is back." }
+            @for Machine { name, .. } in machines.iter().filter(|machine| waiting.has_any_for(&machine.name)) {
+                @let why = if context.online.contains_key(name) { "cannot take work" } else { "is offline" };
+                p.banner { (name) " " (why) ". " a href="/machines" { "What you sent" } " is kept until it is back." }
             }
         }
         div #needs .stack data-live data-guard {
-            @if cards.is_empty() { p #calm .empty { "Nothing is waiting on you." } }
+            @if is_empty { p #calm .empty { "Nothing is waiting on you." } }
             (all(cards))
-            @if unshown > 0 { p #unshown .empty { (unshown) " more will show as you answer these." } }
+            @for (id, title, rows) in [("stuck", "To decide", stuck), (REVIEW, "To review", to_review)] {
+                @if !rows.is_empty() {
+                    section id=(id) {
+                        header { h2 { (title) } label.all hidden data-needs-script { input type="checkbox" data-ticks-all; "Tick all" } }
+                        ul.rows { (all(rows.into_iter().map(|row| row.markup))) }
+                    }
+                }
+            }
+            @if unshown > 0 { p #unshown .empty { (unshown) " more will show as you deal with these." } }
         }
+        (inbox::selection_bar(&context))
         div #lists data-live {
-            (all(lists))
+            (in_progress) (lately)
             @if let Some(steps) = steps { section #first { header { h2 { "Your first task" } } (steps) } }
         }
     };
-    context.show("Home", "Needs you", body).await
+    context.show_with_count("Home", "Needs you", waiting_count, body).await
+}
+
+async fn question_cards(context: &PageContext, waiting: &WaitingSends) -> Result<Vec<Markup>, Refusal> {
+    let (store, account) = context.store();
+    let questions = store.open_questions(account, None, None, 0, QUESTIONS_SHOWN).await?;
+    let tasks = store.tasks_by_ids(account, &questions.iter().map(|open| open.value.task).collect::<Vec<_>>()).await?;
+    let cards = questions.iter().map(|open| {
+        let task = tasks.iter().find(|task| task.machine == open.machine && task.value.id == open.value.task);
+        card(context, waiting, &open.machine, &open.value, task.map(|task| &task.value), CARD_BYTES)
+    });
+    Ok(within(LIST_BYTES, cards))
+}
+
+/// Renders the newest tasks of some stages that are not in the inbox, with one row for a race.
+async fn other_tasks(
+    context: &PageContext,
+    title: &str,
+    filter: &str,
+    stages: &[&str],
+    counts: &BTreeMap<String, i64>,
+) -> Result<Markup, Refusal> {
+    let (store, account) = context.store();
+    let stages: Vec<_> = stages.iter().copied().filter(|stage| counts.contains_key(*stage)).collect();
+    if stages.is_empty() {
+        return Ok(html! {});
+    }
+    let search = TaskSearch { stages: &stages, ..TaskSearch::default() };
+    let mut rows = store.search_tasks(account, &search, i64::MAX, 2 * TASKS_PER_GROUP as i64).await?;
+    rows.retain(|row| row.value.attention().is_none());
+    // The attempt that was chosen stands for its race.
+    rows.sort_by_key(|row| row.value.discarded.is_some() && !row.value.race.is_empty());
+    let mut races = HashSet::new();
+    rows.retain(|row| races.insert((row.machine.clone(), row.value.first_attempt())));
+    rows.sort_by_key(|row| std::cmp::Reverse(row.seq));
+    rows.truncate(TASKS_PER_GROUP);
+    let count: i64 = stages.iter().map(|stage| counts[*stage]).sum();
+    Ok(html! { @if !rows.is_empty() {
+        section id=(filter) {
+            header { h2 { (title) } @if count > rows.len() as i64 { a href={ "/tasks?show=" (filter) } { "All " (count) } } }
+            ul.rows { (all(rows.iter().map(task_row))) }
+        }
+    } })
 }
 
 pub(super) async fn start(context: PageContext) -> Result<Response, ErrorPage> {
@@ -103,7 +132,7 @@ pub(super) async fn start(context: PageContext) -> Result<Response, ErrorPage> {
 }
 
 fn has_finished_a_task(counts: &BTreeMap<String, i64>) -> bool {
-    counts.contains_key("completed") || counts.contains_key(REVIEW)
+    ["completed", REVIEW, DISCARDED].iter().any(|stage| counts.contains_key(*stage))
 }
 
 /// Renders the first steps. Each is ticked by what the hub sees, and the first that is not done says what to do.

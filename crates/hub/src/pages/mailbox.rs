@@ -6,11 +6,12 @@ use serde::Deserialize;
 use tieline_core::text;
 
 use super::{
+    forms::MailboxForm,
     frame::{ErrorPage, PageContext},
     markdown,
     parts::{LIST_BYTES, all, empty, time, within},
 };
-use crate::mailbox::{Mailbox, tools::SendMessage};
+use crate::mailbox::Mailbox;
 
 const MESSAGES_PER_PAGE: i64 = 15;
 
@@ -50,8 +51,7 @@ pub(super) async fn show(
     let older = cards.len().checked_sub(1).map(|last| history[last].0.message.id - 1).filter(|id| *id > 0);
     let body = html! {
         header.top { h1 { "Mailbox" } }
-        // The script gives the id a new value after each message.
-        (context.form::<SendMessage>(&[("client_id", &format!("{:032x}", rand::random::<u128>()))], html! {
+        (context.form::<MailboxForm>(&[("client_id", &format!("{:032x}", rand::random::<u128>()))], html! {
             div.compose {
                 textarea name="text" rows="1" maxlength="8000" aria-label="Message"
                     placeholder="Message your open session" required {}

@@ -36,7 +36,23 @@ pub(super) fn render(words: &str) -> Markup {
         });
     let mut out = String::new();
     pulldown_cmark::html::push_html(&mut out, events);
-    html! { div.markdown dir="auto" { (PreEscaped(out)) } }
+    // A wide table scrolls, and a keyboard has to be able to scroll it. The worker's own `<` has been escaped.
+    html! { div.markdown dir="auto" { (PreEscaped(out.replace("<table>", "<table tabindex=\"0\">"))) } }
+}
+
+/// Returns the start of a text without its Markdown, for a line that only refers to it.
+pub(super) fn title(words: &str) -> String {
+    let mut plain = String::new();
+    for event in Parser::new_ext(text::head(words, 2000), Options::ENABLE_STRIKETHROUGH) {
+        match event {
+            Event::Text(part) | Event::Code(part) | Event::Html(part) | Event::InlineHtml(part) => plain += &part,
+            Event::SoftBreak | Event::HardBreak | Event::End(TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item) => {
+                plain.push('\n')
+            }
+            _ => {}
+        }
+    }
+    text::title(&plain)
 }
 
 #[cfg(test)]
@@ -82,6 +98,7 @@ mod tests {
             "li",
             "hr /",
             "table",
+            "table tabindex=\"0\"",
             "thead",
             "tbody",
             "tr",

@@ -1,7 +1,7 @@
 //! The dashboard, and the owner's other pages. Every value in them is escaped, and they load nothing from elsewhere.
 //!
-//! A page is whole as the hub sends it, and every form works without a script. The script only keeps a page current: a
-//! socket says that something has changed, and the parts marked `data-live` are fetched again.
+//! A page is whole as the hub sends it, and every form works without a script. The script keeps what was typed,
+//! and keeps a page current: a socket says that something has changed, and the parts marked `data-live` are fetched again.
 
 mod assets;
 mod attachments;
@@ -10,17 +10,21 @@ mod consent;
 mod desktop;
 mod device;
 mod diff;
+mod errors;
 mod forms;
 mod frame;
 mod home;
+mod inbox;
 mod landing;
 mod live;
 mod machines;
 mod mailbox;
 mod markdown;
+mod outbox;
 mod parts;
 mod passkeys;
 mod posted_form;
+mod push;
 mod questions;
 mod race;
 mod review;
@@ -38,6 +42,7 @@ use axum::{
     routing::{get, post},
 };
 
+pub(crate) use self::errors::show_errors_as_pages;
 use crate::{
     paths::{DEVICE_PAGE_PATH, SIGN_IN_PATH},
     state::Hub,
@@ -53,6 +58,8 @@ pub(crate) fn routes(hub: &Hub) -> Vec<Route> {
         ("/new", get(tasks::new)),
         ("/tasks/{machine}/{task}", get(task::show)),
         ("/tasks/{machine}/{task}/review", get(review::show)),
+        ("/tasks/{machine}/{task}/review/lines", get(review::more_lines)),
+        ("/tasks/{machine}/{task}/review/picture", get(review::picture)),
         ("/tasks/{machine}/{task}/events/{event}", get(task::event)),
         ("/tasks/{machine}/{task}/live", get(transcript::upgrade)),
         ("/tasks/{machine}/{task}/attempts", get(race::show)),
@@ -74,6 +81,7 @@ pub(crate) fn routes(hub: &Hub) -> Vec<Route> {
         ("/passkeys/add", post(passkeys::add)),
         ("/passkeys/sign-in", post(passkeys::sign_in)),
         ("/assets/{name}", get(assets::serve)),
+        ("/service-worker.js", get(assets::serve_service_worker)),
     ];
     routes.extend(sso::routes(hub));
     routes

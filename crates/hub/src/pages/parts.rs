@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
-use tieline_core::{CheckRun, Task, TaskState, limits, text};
+use tieline_core::{Attention, CheckRun, Name, Task, TaskId, TaskState, limits, text};
 use tieline_store::hub::Mirrored;
 
 use crate::{auth::sessions::BrowserSession, paths::task_path};
@@ -51,9 +51,11 @@ pub(super) fn badge(task: &Task) -> Markup {
         _ if task.discarded.is_some() => ("", "Discarded"),
         _ if work.is_some_and(|work| work.is_landing) => ("busy", "Landing"),
         _ if task.stopped => ("asks", "Stopped"),
+        _ if task.attention() == Some(Attention::Plan) => ("asks", "Plan"),
         _ if task.awaits_review() => ("review", "To review"),
         TaskState::Completed if work.is_some_and(|work| work.landed_on().is_some()) => ("good", "Landed"),
         TaskState::Completed if work.is_some_and(|work| work.landed.is_some()) => ("busy", "Pull request"),
+        TaskState::Completed if work.is_some_and(|work| work.files == 0) => ("", "No changes"),
         TaskState::Completed => ("good", "Completed"),
         TaskState::Queued => ("", "Queued"),
         TaskState::Running => ("busy", "Running"),
@@ -65,22 +67,50 @@ pub(super) fn badge(task: &Task) -> Markup {
     html! { span class={ "badge " (tone) } { (words) } }
 }
 
+/// Renders where a task works: its repository, and its project if that has another name.
+pub(super) fn repository(task: &Task) -> Markup {
+    let name = task.repo.rsplit(['/', '\\']).next().unwrap_or_default();
+    html! {
+        @if !name.is_empty() { bdi title=(text::plain(&task.repo)) { (text::title(name)) } }
+        @if !task.project.is_empty() && task.project != name { bdi { (text::title(&task.project)) } }
+    }
+}
+
+/// The value of a `data-shows` attribute. The script tells the hub once that the owner has seen each such value, and the
+/// hub then sends no notification of it. `state` differs for each thing that the task has to show.
+pub(super) fn shown_mark(machine: &Name, task: TaskId, state: impl std::fmt::Display) -> String {
+    format!("{machine}/{task}/{state}")
+}
+
+pub(super) fn shown_ending(machine: &Name, task: &Task) -> Option<String> {
+    (!task.state.is_open()).then(|| shown_mark(machine, task.id, task.updated.as_millisecond()))
+}
+
+/// Renders the link that makes up a task's row. `status` stands where the badge does.
+pub(super) fn row_link(machine: &Name, task: &Task, path: &str, ids: &str, status: Markup) -> Markup {
+    html! {
+        a.row href=(path) {
+            span.title { bdi { (text::title(&task.title)) } }
+            (status)
+            span.meta { span { (ids) } (repository(task)) span { (machine) } (time(task.updated)) }
+        }
+    }
+}
+
 pub(super) fn task_row(Mirrored { machine, value: task, .. }: &Mirrored<Task>) -> Markup {
     let path = task_path(machine, task.id) + if task.awaits_review() { "/review" } else { "" };
     html! {
-        li id={ "task-" (machine) "-" (task.id) } {
-            a.row href=(path) {
-                span.title { bdi { (text::title(&task.title)) } }
-                (badge(task))
-                span.meta {
-                    span { (task.id) }
-                    @if !task.project.is_empty() { bdi { (text::title(&task.project)) } }
-                    span { (machine) }
-                    (time(task.updated))
-                }
-            }
+        li id={ "task-" (machine) "-" (task.id) } data-shows=[shown_ending(machine, task)] {
+            (row_link(machine, task, &path, &task.id.to_string(), badge(task)))
         }
     }
+}
+
+/// Says why a task's last landing came to nothing, if it did.
+pub(super) fn landing_problem(task: &Task) -> Markup {
+    let problem =
+        task.work.as_ref().and_then(|work| work.landing_problem.as_ref()).filter(|_| task.discarded.is_none());
+    html! { @if let Some(words) = problem { p.problem { (task.id) " " (prose(&text::plain(words))) } } }
 }
 
 /// Renders what became of the check, for work that changed this many files.

@@ -1,15 +1,16 @@
 //! A question or a prompt, as a card to answer on.
 
 use maud::{Markup, html};
-use tieline_core::{Choice, Name, Question, QuestionKind, Task, text};
+use tieline_core::{Choice, Name, Order, Question, QuestionKind, Task, text};
 
 use super::{
     frame::{HiddenField, PageContext},
     markdown,
-    parts::{file_field, time},
+    outbox::{WaitingSends, waiting_notice},
+    parts::{file_field, repository, shown_mark, time},
 };
 use crate::{
-    paths::{desktop_path, task_path},
+    paths::{desktop_path, question_anchor, task_path},
     tasks::{AnswerQuestion, DecidePrompt, supervisors},
 };
 
@@ -19,12 +20,13 @@ pub(super) const CARD_BYTES: usize = 3000;
 /// Renders a question's card. `task` is given where the card is not on its task's page.
 pub(super) fn card(
     context: &PageContext,
+    waiting: &WaitingSends,
     machine: &Name,
     question: &Question,
     task: Option<&Task>,
     budget: usize,
 ) -> Markup {
-    let Question { id, options, .. } = question;
+    let id = &question.id;
     let path = task_path(machine, question.task);
     let shown = text::head(&question.text, budget);
     let is_prompt = question.kind == QuestionKind::Permission;
@@ -37,16 +39,22 @@ pub(super) fn card(
         (false, _) => "Asks",
     };
     html! {
-        article.card.question id={ "question-" (machine) "-" (id) } aria-label={ (question.task) ": " (what) } {
+        article.card.question id=(question_anchor(machine, *id)) data-shows=(shown_mark(machine, question.task, id))
+            aria-label={ (question.task) ": " (what) } {
             header {
                 span.badge.asks { (what) }
-                span.meta { @if task.is_some() { span { (question.task) } span { (machine) } } (time(question.asked)) }
+                span.meta {
+                    @if let Some(task) = task { span { (task.id) } (repository(task)) span { (machine) } }
+                    (time(question.asked))
+                }
                 @if let Some(task) = task { a.title href=(path) { bdi { (text::title(&task.title)) } } }
             }
             @if is_prompt || supervisors::is_answered_by_typing(question) { (verbatim(shown)) } @else {
                 (markdown::render(shown))
             }
-            @if shown.len() < question.text.len() {
+            @if let Some(send) = waiting.answer_to(machine, *id) {
+                (waiting_notice(context, machine, send, &describe_answer(question, &send.order)))
+            } @else if shown.len() < question.text.len() {
                 p { a.button.primary href={ (path) "/events/" (id) } { "Read all of it to answer" } }
             } @else if is_prompt {
                 (context.form::<DecidePrompt>(&about, html! {
@@ -76,32 +84,51 @@ pub(super) fn card(
                 @if question.at_desktop {
                     p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } }
                 }
-                @if !options.is_empty() {
-                    (context.form::<AnswerQuestion>(&about, html! {
-                        div.options { @for option in options {
-                            button name="choice" value=(option.key) {
-                                b {
-                                    bdi { (option.label) }
-                                    @if option.recommended { " " span.badge.good { "Recommended" } }
-                                }
-                                @if let Some(detail) = &option.detail { small { bdi { (detail) } } }
-                            }
-                        } }
-                    }))
-                }
-                @if !question.options_only {
-                    @let words = if options.is_empty() { "Your answer" } else { "Or in your own words" };
-                    (context.form_with_files::<AnswerQuestion>(&about, html! {
-                        div.compose {
-                            textarea name="text" rows="1" aria-label=(words) placeholder=(words) required {}
-                            button.primary[options.is_empty()] { "Answer" }
-                        }
-                        (file_field())
-                    }))
-                }
+                (context.form_with_files::<AnswerQuestion>(&about, answer_fields(question)))
             }
         }
     }
+}
+
+/// The options and the box for words are one form, so that a remark goes along with the option that is tapped.
+fn answer_fields(Question { options, options_only, takes_several, .. }: &Question) -> Markup {
+    let label = |option: &Choice| {
+        html! {
+            b { bdi { (option.label) } @if option.recommended { " " span.badge.good { "Recommended" } } }
+            @if let Some(detail) = &option.detail { small { bdi { (detail) } } }
+        }
+    };
+    let words = match (options.is_empty(), options_only) {
+        (true, _) => "Your answer",
+        (false, true) => "A remark to go with your choice",
+        (false, false) => "A remark, or your own answer",
+    };
+    html! {
+        @if !options.is_empty() {
+            div.options { @for option in options {
+                @if *takes_several {
+                    label { input type="checkbox" name="choice" value=(option.key); span { (label(option)) } }
+                } @else {
+                    button name="choice" value=(option.key) { (label(option)) }
+                }
+            } }
+        }
+        div.compose {
+            textarea name="text" rows="1" aria-label=(words) placeholder=(words) required[options.is_empty()] {}
+            @if *takes_several || !options_only { button.primary[*takes_several || options.is_empty()] { "Answer" } }
+        }
+        (file_field())
+    }
+}
+
+/// Names an answer that has yet to reach its machine.
+fn describe_answer(question: &Question, order: &Order) -> String {
+    let picked = match order {
+        Order::Answer { reply, .. } => reply.choice.as_ref().and_then(|keys| question.picked_options(keys)),
+        _ => None,
+    };
+    let labels: Vec<_> = picked.into_iter().flatten().map(|option| option.label).collect();
+    if labels.is_empty() { "Your answer".into() } else { format!("Your answer, “{}”,", labels.join(", ")) }
 }
 
 /// Renders a command or an edit, with nothing in it that could hide a part.

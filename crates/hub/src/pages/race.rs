@@ -2,12 +2,12 @@
 
 use axum::{extract::Path, response::Response};
 use maud::{Markup, html};
-use tieline_core::{Name, TaskId, text};
+use tieline_core::{Name, Task, TaskId, text};
 
 use super::{
     attachments::gallery,
     frame::{ErrorPage, PageContext},
-    parts::{badge, check_outcome, counted},
+    parts::{badge, check_outcome, counted, shown_ending},
     task::TaskTab,
 };
 use crate::{
@@ -22,7 +22,7 @@ pub(super) async fn show(
     let task = context.task(&machine, id).await?;
     let mut columns = Vec::new();
     for attempt in race_attempts(&context.call, &machine, &task).await? {
-        columns.push(column(&machine, &attempt, badge(&context.task(&machine, attempt.task).await?)));
+        columns.push(column(&machine, &attempt, &context.task(&machine, attempt.task).await?));
     }
     let body = html! {
         div #head data-live { (context.heading(&machine, &task, TaskTab::Attempts)) }
@@ -31,13 +31,13 @@ pub(super) async fn show(
     context.show("Tasks", &format!("Attempts at {id}"), body).await
 }
 
-fn column(machine: &Name, attempt: &RaceAttempt, badge: Markup) -> Markup {
+fn column(machine: &Name, attempt: &RaceAttempt, task: &Task) -> Markup {
     let path = task_path(machine, attempt.task);
     html! {
-        article.card id={ "attempt-" (attempt.task) } {
+        article.card id={ "attempt-" (attempt.task) } data-shows=[shown_ending(machine, task)] {
             header {
                 h2 { a href=(path) { (attempt.task) } }
-                (badge) @if let Some(worker) = &attempt.worker { span.meta { (worker) } }
+                (badge(task)) @if let Some(worker) = &attempt.worker { span.meta { (worker) } }
             }
             @if !attempt.summary.is_empty() { p.words dir="auto" { (text::plain(&attempt.summary)) } }
             @if let Some(changes) = &attempt.changes {

@@ -11,6 +11,7 @@ use super::{
     forms::NotifierForm,
     frame::{ErrorPage, PageContext},
     parts::{csrf_field, empty, prose, time},
+    push,
 };
 use crate::{
     accounts::{DisconnectApp, GetControl, GrantComputer, ListApps, ReadAuditLog, SetControl},
@@ -19,7 +20,7 @@ use crate::{
     },
     events::{
         SubscriptionView,
-        notify::{ListNotifiers, RemoveNotifier, TestNotifiers},
+        notify::{ListNotifiers, Notifier, RemoveNotifier, TestNotifiers},
     },
     operation::Operation,
     paths::MCP_PATH,
@@ -55,7 +56,7 @@ pub(super) async fn show(context: PageContext) -> Result<Response, ErrorPage> {
         section { div.buttons {
             a.button href="/audit" { "Audit log" }
             a.button href="/start" { "Getting started" }
-            form method="post" action="/sign-out" { (csrf_field(&context.session)) button { "Sign out" } }
+            form #sign-out method="post" action="/sign-out" { (csrf_field(&context.session)) button { "Sign out" } }
         } }
         script type="module" src=(assets::path("passkeys.js")) {}
     };
@@ -75,7 +76,7 @@ fn new_token(context: &PageContext) -> Markup {
         }
         div.buttons { button.primary { "Make token" } }
     };
-    html! { details.add { summary { "Add a token" } (context.form::<CreateToken>(&[], fields)) } div #outcome {} }
+    html! { details.add { summary { "Add a token" } (context.form::<CreateToken>(&[], fields)) } }
 }
 
 /// Renders the connected apps, and the tokens that are neither an app's nor a machine's.
@@ -162,14 +163,23 @@ fn subscriptions(watched: &[SubscriptionView]) -> Markup {
 
 async fn notifications(context: &PageContext) -> Result<Markup, ErrorPage> {
     let notifiers = ListNotifiers {}.run(&context.call).await?.notifiers;
+    let this_session = context.session.id();
+    let is_this_browser =
+        |notifier: &&Notifier| notifier.browser.as_ref().is_some_and(|(session, _)| *session == this_session);
+    let shows_words = notifiers.iter().find(is_this_browser).and_then(|own| Some(own.browser.as_ref()?.1));
     let list = html! {
         @if notifiers.is_empty() {
-            p.quiet { "None yet. A notification says which task and what happened, and never its words." }
+            p.quiet { "None yet. A notification says which task and what happened, and not its words." }
         }
         ul.items { @for notifier in &notifiers { li {
             div {
-                b { (notifier.name) }
-                span.meta { span { (notifier.to) } }
+                @if notifier.browser.is_some() {
+                    b { (notifier.to) }
+                    @if is_this_browser(&notifier) { span.meta { "This browser" } }
+                } @else {
+                    b { (notifier.name) }
+                    span.meta { span { (notifier.to) } }
+                }
                 @if let Some(error) = &notifier.last_error { span.problem { "Last failed: " (error) } }
             }
             (context.form::<TestNotifiers>(&[("name", &notifier.name)], html! { button { "Test" } }))
@@ -177,6 +187,7 @@ async fn notifications(context: &PageContext) -> Result<Markup, ErrorPage> {
                 button.danger aria-label={ "Remove " (notifier.name) } { "Remove" }
             }))
         } } }
+        (push::form(context, shows_words).await?)
     };
     let field = |label: &str, name: &str, kind: &str, example: &str| {
         html! {

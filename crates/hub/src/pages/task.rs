@@ -15,7 +15,9 @@ use super::{
     choices::{self, Place},
     forms::FollowupForm,
     frame::{ErrorPage, HiddenField, PageContext},
-    parts::{LIST_BYTES, all, badge, file_field, time, within},
+    landing,
+    outbox::{WaitingSends, waiting_order},
+    parts::{LIST_BYTES, all, badge, file_field, landing_problem, repository, shown_ending, time, within},
     questions::{CARD_BYTES, card},
     timeline,
 };
@@ -51,16 +53,16 @@ impl PageContext {
         let path = task_path(machine, task.id);
         let current = |other: TaskTab| (other == tab).then_some("page");
         html! {
-            header #heading .heading {
+            header #heading .heading data-shows=[shown_ending(machine, task)] {
                 h1 { bdi { (text::shorten(&task.title, 300)) } }
                 p.meta {
                     (badge(task))
                     span { (task.id) }
-                    @if !task.project.is_empty() { bdi { (text::title(&task.project)) } }
+                    (repository(task))
                     span { (machine) @if !self.online.contains_key(machine) { " (offline)" } }
                     @if let Some(worker) = &task.worker { span { (worker) } }
                     @for choice in task.describe_choices() { bdi { (text::title(&choice)) } }
-                    @if let Some(usage) = &task.usage { (usage_summary(usage)) }
+                    @if let Some(usage) = &task.usage { (usage_summary(usage, task.state)) }
                 }
                 @if let Some(pause) = &task.pause {
                     p.meta { span { "Paused because " (pause.reason) ". It goes on by itself:" } (time(pause.until)) }
@@ -79,11 +81,14 @@ impl PageContext {
     }
 }
 
-fn usage_summary(Usage { seconds, tokens, token_limit, cost }: &Usage) -> Markup {
+/// A running worker's time is counted only when it next reports, so it is left out.
+fn usage_summary(Usage { seconds, tokens, token_limit, cost }: &Usage, state: TaskState) -> Markup {
     let thousands =
         |count: u64| if count < 1000 { count.to_string() } else { format!("{:.0}k", count as f64 / 1000.0) };
     html! {
-        span { "worked " (format!("{:#}", SignedDuration::from_secs((seconds.round() as i64).max(1)))) }
+        @if state != TaskState::Running {
+            span { "worked " (format!("{:#}", SignedDuration::from_secs((seconds.round() as i64).max(1)))) }
+        }
         @if let Some((used, limit)) = tokens.zip(*token_limit) {
             span { (thousands(used)) " of " (thousands(limit)) " tokens" }
         }
@@ -119,6 +124,11 @@ pub(super) async fn show(
             p.meta { b { "Follow-up" } span { "waiting for " (machine) } } p.words dir="auto" { (text::title(&words)) }
         }
     }));
+    let waiting = WaitingSends::load(&context, &[&machine]).await?;
+    let waiting_order = waiting
+        .order_for(&machine, id)
+        .filter(|send| !matches!(send.order, Order::Followup { .. }))
+        .map(|send| waiting_order(&context, &machine, send));
     let earlier = rows.get(entries.len()).map(|next| next.seq + 1);
     let about: [HiddenField; 2] = [("task", &id), ("machine", &machine)];
     let machines = store.machines(account).await?;
@@ -130,7 +140,7 @@ pub(super) async fn show(
     let mode_after_plan = place.as_ref().map(|place| &place.repo.mode).filter(|mode| has_a_plan && *mode != "plan");
     let body = html! {
         div #head data-live { (context.heading(&machine, &task, TaskTab::Timeline)) }
-        div #story data-live data-follow {
+        div #story data-live data-follow[before.is_none()] {
             @if let Some(before) = earlier {
                 p #earlier .more { a.button href={ (path) "?before=" (before) } { "Earlier" } }
             }
@@ -140,8 +150,7 @@ pub(super) async fn show(
         @if before.is_none() { ol #transcript .timeline data-socket={ (path) "/live" } data-open[task.state.is_open()] {} }
         div #go-ahead data-live {
             @if let Some(mode) = mode_after_plan {
-                (context.form::<FollowupForm>(&about, html! {
-                    input type="hidden" name="text" value="Go ahead with the plan.";
+                (context.form::<FollowupForm>(&[about[0], about[1], ("text", &"Go ahead with the plan.")], html! {
                     button.primary.aside name="mode" value=(mode) { "Go ahead with the plan" }
                 }))
             }
@@ -153,7 +162,8 @@ pub(super) async fn show(
             }
         }
         div #needs .stack data-live data-guard {
-            @for open in &open { (card(&context, &machine, &open.value, None, CARD_BYTES)) }
+            @for open in &open { (card(&context, &waiting, &machine, &open.value, None, CARD_BYTES)) }
+            (landing_problem(&task))
         }
         (context.form_with_files::<FollowupForm>(&about, html! {
             div.compose {
@@ -168,14 +178,16 @@ pub(super) async fn show(
                 }
             }
         }))
-        div #cancel .buttons data-live {
-            @if supervisors::can_be_cancelled(&task) && !task.stopped {
-                (context.form::<StopTask>(&about, html! { button { "Stop" } }))
-            }
-            @if supervisors::can_be_cancelled(&task) {
+        div #cancel .buttons data-live data-guard {
+            @if let Some(notice) = waiting_order {
+                (notice)
+            } @else if supervisors::can_be_cancelled(&task) {
+                @if !task.stopped { (context.form::<StopTask>(&about, html! { button { "Stop" } })) }
                 (context.form::<CancelTask>(&about, html! {
                     button.danger data-confirm={ "Cancel " (id) "? Its work so far is kept." } { "Cancel task" }
                 }))
+            } @else {
+                (landing::ways_out(&context, &machine, &task))
             }
         }
     };
@@ -196,7 +208,9 @@ pub(super) async fn event(
         .find(|row| row.machine == machine && row.value.task == id);
     let event_row = store.events_by_id(account, number).await?.into_iter().find(|row| row.machine == machine);
     let whole = match (asked.filter(|row| row.value.is_open()), event_row) {
-        (Some(open), _) => card(&context, &machine, &open.value, None, usize::MAX),
+        (Some(open), _) => {
+            card(&context, &WaitingSends::load(&context, &[&machine]).await?, &machine, &open.value, None, usize::MAX)
+        }
         (None, Some(event_row)) => {
             html! { ol.timeline { (timeline::item(&event_row.value, &task_path(&machine, id), usize::MAX)) } }
         }

@@ -4,7 +4,7 @@ use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
 use serde::Deserialize;
 use tieline_core::{Name, limits};
-use tieline_store::hub::{Machine, REVIEW, TaskSearch};
+use tieline_store::hub::{DISCARDED, Machine, REVIEW, TaskSearch};
 
 use super::{
     choices::{self, Place},
@@ -21,14 +21,16 @@ use crate::{
 };
 
 pub(super) const OPEN_STATES: [&str; 4] = ["queued", "running", "waiting", "checking"];
-pub(super) const ENDED_STATES: [&str; 3] = ["completed", "failed", "cancelled"];
+pub(super) const ENDED_STATES: [&str; 4] = ["completed", "failed", "cancelled", DISCARDED];
 const TASKS_PER_PAGE: i64 = 40;
 const PRIORITIES: [(&str, &str); 4] = [("low", "Low"), ("normal", "Normal"), ("high", "High"), ("urgent", "Urgent")];
-const FILTERS: [(&str, &str, &[&str]); 5] = [
+const FILTERS: [(&str, &str, &[&str]); 7] = [
     ("", "All", &[]),
     ("open", "In progress", &OPEN_STATES),
+    ("waiting", "Waiting", &["waiting"]),
     (REVIEW, "To review", &[REVIEW]),
     ("failed", "Failed", &["failed"]),
+    (DISCARDED, "Discarded", &[DISCARDED]),
     ("ended", "Ended", &ENDED_STATES),
 ];
 
@@ -58,7 +60,7 @@ pub(super) async fn list(
         form.search action="/tasks" role="search" data-search {
             div.compose {
                 input type="search" name="q" value=(q) aria-label="Search tasks"
-                    placeholder="Search by title, id, project or worker";
+                    placeholder="Search requests, results and ids";
                 @if machines.len() > 1 {
                     select name="machine" aria-label="Machine" {
                         option value="" { "Any machine" }
@@ -76,6 +78,9 @@ pub(super) async fn list(
             }
         }
         div #found data-live {
+            @if q.split_whitespace().count() > TaskSearch::MOST_WORDS {
+                p.quiet { "Only the first " (TaskSearch::MOST_WORDS) " words were searched for." }
+            }
             @if rows.is_empty() {
                 (empty(if is_narrowed { "No task matches." } else {
                     "No tasks yet. Hand one over here, or from your chat app."
@@ -94,14 +99,36 @@ pub(super) async fn list(
     context.show("Tasks", "Tasks", body).await
 }
 
-pub(super) async fn new(context: PageContext) -> Result<Response, ErrorPage> {
+#[derive(Deserialize)]
+pub(super) struct NewTaskQuery {
+    /// Set when the script only brings the page up to date, for which the machines are not asked again.
+    #[serde(default)]
+    refresh: bool,
+}
+
+pub(super) async fn new(
+    context: PageContext,
+    Query(NewTaskQuery { refresh }): Query<NewTaskQuery>,
+) -> Result<Response, ErrorPage> {
     let (store, account) = context.store();
-    let with_fresh_profile = async |machine: Machine| Machine {
-        profile: machine_view(&context.call, machine.clone()).await.profile,
-        ..machine
+    let mut machines = store.machines(account).await?;
+    if !refresh {
+        let with_fresh_profile = async |machine: Machine| Machine {
+            profile: machine_view(&context.call, machine.clone()).await.profile,
+            ..machine
+        };
+        machines = futures::future::join_all(machines.into_iter().map(with_fresh_profile)).await;
+    }
+    let has_no_destination = machines.iter().all(|machine| machine.profile.repos.is_empty());
+    let body = html! {
+        header.top { h1 { "New task" } }
+        div #away .stack data-live=(if has_no_destination { "/new" } else { "/new?refresh=true" }) {
+            @for Machine { name, .. } in machines.iter().filter(|machine| !context.online.contains_key(&machine.name)) {
+                p.banner { (name) " is offline. A task for it is kept until it is back." }
+            }
+        }
+        div #new .card data-live[has_no_destination] { (form(&context, &machines)) }
     };
-    let machines = futures::future::join_all(store.machines(account).await?.into_iter().map(with_fresh_profile)).await;
-    let body = html! { header.top { h1 { "New task" } } div.card { (form(&context, &machines)) } };
     context.show("Tasks", "New task", body).await
 }
 
@@ -110,19 +137,16 @@ pub(super) fn form(context: &PageContext, machines: &[Machine]) -> Markup {
     let mut destinations = Vec::new();
     let mut places = Vec::new();
     for Machine { name, profile, .. } in machines {
-        let offline_note = if context.online.contains_key(name) { "" } else { " (offline)" };
         match supervisors::request_target(profile) {
             RequestTarget::None => {}
             RequestTarget::EachRepository => {
                 for repo in &profile.repos {
                     let value = format!("{name} {}", repo.path);
-                    destinations.push((value.clone(), format!("{} on {name}{offline_note}", repo.name)));
+                    destinations.push((value.clone(), format!("{} on {name}", repo.name)));
                     places.push(Place { value, machine: profile, repo });
                 }
             }
-            RequestTarget::Named(target) => {
-                destinations.push((name.to_string(), format!("{target} on {name}{offline_note}")))
-            }
+            RequestTarget::Named(target) => destinations.push((name.to_string(), format!("{target} on {name}"))),
         }
     }
     if destinations.is_empty() {

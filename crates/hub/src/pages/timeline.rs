@@ -120,7 +120,10 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
         (_, EventKind::Followup) => labelled("sent", "Follow-up", with_files()),
         (_, EventKind::Answered) => {
             let body = html! {
-                @if let Some(asked) = &event.question { p.quiet { "To: " bdi { (text::title(&asked.text)) } } }
+                @if let Some(asked) = &event.question {
+                    @let asked = if is_prompt { text::title(&asked.text) } else { markdown::title(&asked.text) };
+                    p.quiet { "To: " bdi { (asked) } }
+                }
                 (with_files())
             };
             labelled("sent", "Answer", body)
