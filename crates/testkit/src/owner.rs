@@ -17,9 +17,13 @@ impl Owner {
         Self::by_link(&server.url, &site.ok(&["open"]).await).await
     }
 
-    pub async fn by_link(url: &str, link: &str) -> Self {
+    pub fn signed_out(url: &str) -> Self {
         let http = Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
-        let mut owner = Self { http, url: url.into(), cookie: String::new(), csrf_token: String::new() };
+        Self { http, url: url.into(), cookie: String::new(), csrf_token: String::new() }
+    }
+
+    pub async fn by_link(url: &str, link: &str) -> Self {
+        let mut owner = Self::signed_out(url);
         let signed_in = owner.post("/open", &[("link", link)]).send().await.unwrap();
         owner.cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().into();
         owner.csrf_token = field(&owner.page("/settings").await, "proof").into();

@@ -28,7 +28,8 @@ async fn a_member_is_invited_shut_out_and_let_in_again() {
     assert_has!(site.refused(&["account", "invite", "nobody"]).await, "tieline account list");
 
     let browser = Owner::by_link(&hub.url, &link).await;
-    assert_eq!(browser.post("/open", &[("link", &link)]).send().await.unwrap().status(), 401);
+    let reused = Owner::signed_out(&hub.url).post("/open", &[("link", &link)]).send().await;
+    assert_eq!(reused.unwrap().status(), 401);
     assert_has!(browser.page("/audit").await, "operator", "invitation.create");
     assert!(!browser.page("/").await.contains("/mailbox"), "a member has no mailbox");
     let made = browser.act("token_create", &[("name", "laptop"), ("scope", "owner")]).await;

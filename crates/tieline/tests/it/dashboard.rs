@@ -62,6 +62,10 @@ async fn tasks_are_found_by_their_words_and_stage_on_both_databases() {
             ("q=_", "2"),
             ("q=parser+날짜", "3"),
             ("q=t-002", "2"),
+            ("q=T-2", "2"),
+            ("q=@sh+one+scripted+tests+at", "1"),
+            ("q=exited", "3"),
+            ("show=waiting", "2"),
             ("q=%00%5C'", ""),
             ("show=review", "1"),
             ("show=open&q=parser", "2"),
@@ -109,7 +113,7 @@ async fn only_the_commit_that_was_shown_lands() {
 #[tokio::test]
 async fn long_texts_and_diffs_come_in_parts() {
     let mut rig = Rig::new(&[]).await;
-    let done = rig.app.work("@sh seq 50000 > long.js; head -c 9000 /dev/zero > picture.png", "completed").await;
+    let done = rig.app.work("@sh seq 50000 > long.js; head -c 9000 /dev/zero > picture.bin", "completed").await;
     let prompt = rig.app.work(&format!("@permit echo {} the-end", "x".repeat(90_000)), "question").await;
     let owner = Owner::sign_in(&rig.site, &rig.server).await;
     let machine = text(&done["machine"]);

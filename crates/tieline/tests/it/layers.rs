@@ -23,7 +23,7 @@ const HUB_LAYERS: &[&str] = &[
     // The list of operations.
     "catalog",
     // The features.
-    "accounts", "events", "mailbox", "auth", "tasks",
+    "accounts", "events", "mailbox", "auth", "reviews", "tasks",
     // The base.
     "operation", "state", "link", "replicas", "rate_limits", "outbound", "metrics", "address", "audit",
     "agent_control", "credentials", "results", "schema", "secrets", "paths", "settings",

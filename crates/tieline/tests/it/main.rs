@@ -37,6 +37,7 @@ mod replicas;
 mod repos;
 mod results;
 mod retention;
+mod review;
 mod sandbox;
 mod sends;
 mod sent_files;

@@ -201,7 +201,9 @@ async fn only_the_owner_consents_and_only_to_a_good_request() {
         assert_eq!(flow.ask(&[change], "").await.status(), 401);
     }
     assert_eq!(flow.post(&flow.authorize_path(&[]), &[("proof", "guessed"), ("allow", "true")]).await.status(), 403);
-    assert_eq!(flow.post("/open", &[("link", &flow.site.token("app.token"))]).await.status(), 401);
+    let app_token = flow.site.token("app.token");
+    let signed_in = flow.post("/open", &[("link", &app_token)]).await;
+    assert!(!signed_in.headers().contains_key("set-cookie"), "an app's token signed a browser in");
     flow.site.ok(&["token", "rotate", "owner"]).await;
     assert_eq!(flow.ask(&[], &flow.cookie).await.status(), 401);
 }

@@ -7,7 +7,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 use tieline_testkit::{
-    App, CommandOutput, Repo, Server, Site, assert_has, golden, postgres, postgres_program, program,
+    App, CommandOutput, Owner, Repo, Server, Site, assert_has, golden, postgres, postgres_program, program,
 };
 
 use crate::text;
@@ -177,6 +177,9 @@ async fn carry_on(archive: &Path) {
             let now = stored.answer(&server, text(token), text(name), arguments).await;
             assert_holds(&now, then, &format!("{} from {from}: {name}", archive.display()));
         }
+        let owner = Owner::by_link(&server.url, &stored.ok(&["open"]).await).await;
+        assert_has!(owner.page("/").await, "Land T-001");
+        assert_has!(owner.page("/tasks?q=new.txt").await, "한글 work");
         let asked = app.next("T-002", "question").await;
         let prompt = app.next("T-003", "question").await;
         app.call("host_answer", json!({ "question": asked["question"], "choice": "B" })).await;

@@ -24,7 +24,7 @@ impl Rig {
     }
 
     /// The reason why a landing changes nothing.
-    async fn cannot_land(&self, arguments: &[&str]) -> String {
+    pub(crate) async fn cannot_land(&self, arguments: &[&str]) -> String {
         let state = || (self.main(), self.repo.git(&["--no-optional-locks", "status", "--porcelain"]));
         let before = state();
         let reason = self.site.refused(&[&["land"], arguments].concat()).await;
@@ -33,7 +33,7 @@ impl Rig {
     }
 
     /// Waits for a task's next update that has these words.
-    async fn told(&mut self, task: &str, words: &str) -> Value {
+    pub(crate) async fn told(&mut self, task: &str, words: &str) -> Value {
         self.app.hear(words, |update| update["task"] == task && text(&update["text"]).contains(words)).await
     }
 
