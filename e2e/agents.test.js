@@ -150,12 +150,14 @@ test("claude: its own question, plan mode, a missing sign-in, and as a chat app"
   const { site, app } = await withAgent(t, "claude");
   const options = ["UTC", "Local"].map((label) => ({ label, description: `Use ${label} time` }));
   const questions = [{ question: "Which zone?", header: "Zone", multiSelect: false, options }];
+  const several = [{ question: "Which formats?", header: "Formats", multiSelect: true, options: ["CSV", "JSON", "XML"].map((label) => ({ label, description: label })) }];
   const writePlan = (/** @type {string} */ said) => {
     const file_path = join(site.folder, /\.claude\/plans\/[\w-]+\.md/.exec(said)?.[0] ?? "no plan file was named");
     return { tool: "Write", input: { file_path, content: "1. Pad the month." } };
   };
   const model = await useModel(site, [
     { when: /pick a zone/, steps: [{ tool: "AskUserQuestion", input: { questions } }, { text: "Noted." }] },
+    { when: /pick formats/, steps: [{ tool: "AskUserQuestion", input: { questions: several } }, { text: "Noted." }] },
     { when: /make a plan/, steps: [writePlan, { tool: "ExitPlanMode", input: {} }, { text: "Stopped." }] },
     { when: /list my machines/, steps: [{ tool: "mcp__tieline__bridge__machines", input: {} }, { text: "Listed." }] },
   ]);
@@ -167,6 +169,13 @@ test("claude: its own question, plan mode, a missing sign-in, and as a chat app"
   await app.call("host_answer", { question: asked.question, text: "Seoul, please" });
   await app.next("completed");
   assert.match([...model.heard].join("\n"), /Which zone\?.*Seoul, please/);
+
+  await app.call("host_request", { text: "pick formats" });
+  const formats = await app.next("question");
+  assert.ok(formats.takes_several && !asked.takes_several);
+  await app.call("host_answer", { question: formats.question, choice: "c, a" });
+  await app.next("completed");
+  assert.match([...model.heard].join("\n"), /Which formats\?\W+CSV, XML/);
 
   await site.tieline("agent", "allow", site.repo, "--mode", "plan");
   await app.call("host_request", { text: "make a plan" });

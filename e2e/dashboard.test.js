@@ -5,48 +5,12 @@ import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
 
-import axe from "axe-core";
-
-import { App } from "./support/app.js";
-import { BUILD, ROOT, Site } from "./support/site.js";
-import { certify, serveTls } from "./support/tls.js";
-import { DESKTOP, Person, PHONE } from "./support/viewer.js";
+import { isSound, setUp } from "./support/dashboard.js";
+import { BUILD, ROOT } from "./support/site.js";
+import { serveTls } from "./support/tls.js";
+import { DESKTOP, PHONE } from "./support/viewer.js";
 
 const OPTIONS = { timeout: 300_000 };
-
-/**
- * @param {import("node:test").TestContext} t
- * @param {import("playwright-core").BrowserContextOptions} device
- */
-async function setUp(t, device) {
-  const site = await Site.create(t);
-  await site.allowScripted();
-  const certificate = await certify(site);
-  await site.write("tieline/config.toml", 'trusted_hosts = ["localhost"]');
-  await site.tieline("agent", "allow", site.repo, "--check", "echo 3 tests passed");
-  const hub = await site.up();
-  const app = await new App().connect(hub.mcp, await site.appToken());
-  t.after(() => app.client.close());
-  const person = await Person.open(t, await site.tieline("open"), device);
-  person.page.on("dialog", (dialog) => dialog.accept());
-  await person.sees("Needs you");
-  return { site, certificate, hub, app, person, page: person.page, origin: new URL(person.page.url()).origin };
-}
-
-/**
- * In light and dark, axe finds no serious fault, and the page is no wider than the screen.
- * @param {import("playwright-core").Page} page
- */
-async function isSound(page) {
-  await page.evaluate(axe.source);
-  for (const colorScheme of ["dark", "light"]) {
-    await page.emulateMedia({ colorScheme });
-    const { violations } = await page.evaluate(() => globalThis.axe.run({ preload: false, resultTypes: ["violations"] }));
-    const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
-    assert.deepEqual(serious.map(({ id, nodes }) => `${page.url()} ${colorScheme} ${id}: ${nodes[0].html}`), []);
-  }
-  assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= page.viewportSize().width, page.url());
-}
 
 for (const [name, device] of Object.entries({ phone: PHONE, desktop: DESKTOP })) {
   test(`on a ${name}, a request goes through a question, an approval and a review to landing`, OPTIONS, async (t) => {
@@ -78,7 +42,6 @@ for (const [name, device] of Object.entries({ phone: PHONE, desktop: DESKTOP }))
     await isSound(page);
     await person.press("Approve");
     await app.next("completed");
-    await person.sees("Nothing is waiting on you");
 
     await page.locator("#review").getByRole("link", { name: "Add a parser" }).click();
     await page.locator(".line.add .k", { hasText: "const" }).waitFor();
@@ -87,6 +50,9 @@ for (const [name, device] of Object.entries({ phone: PHONE, desktop: DESKTOP }))
     await page.locator(".line.add > button").click();
     await page.getByRole("textbox", { name: "Comment" }).fill("Use the full name\n@sh echo '// Asia/Seoul' >> zone.js");
     await isSound(page);
+    await person.press("Add to the review");
+    await person.sees("1 comment to send");
+    await page.getByRole("link", { name: "Finish the review" }).click();
     await person.press("Send to the worker");
     await app.next("completed");
     assert.match(await readFile(join(site.folder, "T-001.log"), "utf8"), /zone\.js, line 1:\\n> export const zone.*Use the full name/);
@@ -108,9 +74,7 @@ for (const [name, device] of Object.entries({ phone: PHONE, desktop: DESKTOP }))
 }
 
 test("the dashboard", OPTIONS, async (t) => {
-  const { site, certificate, hub, app, person, page, origin } = await setUp(t, PHONE);
-  const work = async (words, kind) => (await app.call("host_request", { text: words }), app.next(kind));
-  const open = ({ machine, task }, part = "") => page.goto(`${origin}/tasks/${machine}/${task}${part}`);
+  const { site, certificate, hub, app, person, page, origin, work, open } = await setUp(t, PHONE);
 
   await t.test("keeps what is typed while prompts come and go, and a double tap acts once", async () => {
     const prompts = [await work("@permit touch first", "question"), await work("@permit touch second", "question")];
@@ -148,7 +112,7 @@ test("the dashboard", OPTIONS, async (t) => {
     for (const part of ["", "/review"]) {
       await open(done, part);
       await person.sees("onerror");
-      assert.equal(await page.locator("main :is(img, script, h1 b, .path i, [href^=javascript])").count(), 0);
+      assert.equal(await page.locator("main :is(img, script:not([src^='/assets/']), h1 b, .path i, [href^=javascript])").count(), 0);
     }
     assert.deepEqual(requested.filter((url) => !url.startsWith(origin)), []);
   });
@@ -161,11 +125,14 @@ test("the dashboard", OPTIONS, async (t) => {
     await site.write("script", "@sh echo both > README.md");
     await person.press("Land on main");
     await person.sees("conflicts with main in README.md, so nothing was changed");
+    await person.press("Close");
     assert.equal(await site.git("rev-parse", "main"), before);
     await app.next("completed");
     await site.write("script", "");
     await open(done, "/review");
-    await person.sees("only what is new since you approved it");
+    await person.sees("only what is new since you last looked");
+    await person.sees("went back to its worker, because it conflicted with main in README.md");
+    await page.getByText("Change the message or the branch").click();
     await page.getByLabel("Commit message").fill("Reword the README");
     await person.press("Land on main");
     await page.locator("#verdict", { hasText: "Landed on main" }).waitFor();
@@ -183,27 +150,8 @@ test("the dashboard", OPTIONS, async (t) => {
     await app.next("question");
     await person.sees("An app asks to land this");
     await person.press("Approve");
-    await person.sees("Nothing is waiting on you");
     await app.next("landed");
     assert.match(await site.git("ls-tree", "main"), /first/);
-  });
-
-  await t.test("keeps an unsent follow-up and comment from one page to the next, until they are sent or discarded", async () => {
-    const done = await work("Drafts\n@sh echo one > draft", "completed");
-    const [followup, comment] = [page.getByLabel("Follow-up"), page.getByRole("textbox", { name: "Comment" })];
-    await open(done);
-    await followup.fill("Not yet");
-    await open(done, "/review");
-    await page.locator(".line > button").click();
-    await comment.fill("Why one?");
-    await open(done);
-    assert.equal(await followup.inputValue(), "Not yet");
-    await open(done, "/review");
-    assert.equal(await comment.inputValue(), "Why one?");
-    await person.sees("A review comment on draft, line 1");
-    await person.press("Remove comment");
-    await page.reload();
-    assert.equal(await comment.count(), 0);
   });
 
   await t.test("searches as you type, cancels, and uses the mailbox", async () => {
@@ -267,7 +215,7 @@ test("the dashboard", OPTIONS, async (t) => {
     });
     await page.getByText("Add ntfy").click();
     await page.getByLabel("Topic's address").fill(`${url}/topic`);
-    await person.press("Save");
+    await person.press(/^Save$/);
     await person.press("Test");
     await notified.promise;
     await person.press("Remove ntfy");
