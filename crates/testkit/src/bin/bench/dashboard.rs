@@ -5,11 +5,14 @@ use tieline_testkit::Owner;
 use crate::{Samples, report, site};
 
 const ROUNDS: usize = 50;
-/// Copies the first task, with its events, until there are 10,000.
-const FILL: [&str; 3] = [
+/// Copies the first task, with its events and its words, until there are 10,000. All of them wait for review.
+const FILL: [&str; 4] = [
     "WITH RECURSIVE n (i) AS (SELECT 23 UNION ALL SELECT i + 1 FROM n WHERE i < 10000)
-     INSERT INTO tasks (account, machine, id, seq, doc, stage, words)
-     SELECT account, machine, i, i * 1000, json_set(doc, '$.id', printf('T-%03d', i)), stage, words FROM tasks, n WHERE id = 1",
+     INSERT INTO tasks (account, machine, id, seq, doc, stage, attention, first_attempt)
+     SELECT account, machine, i, i * 1000, json_set(doc, '$.id', printf('T-%03d', i)), stage, attention, i FROM tasks, n WHERE id = 1",
+    "INSERT INTO task_words (account, seq, changed_at, words, labels)
+     SELECT t.account, t.seq, changed_at, words, labels FROM tasks t, tasks first, task_words w
+     WHERE t.id >= 23 AND first.id = 1 AND w.seq = first.seq",
     "INSERT INTO events (account, machine, id, seq, task, kind, received_at, doc, number)
      SELECT e.account, e.machine, t.seq + e.id, t.seq + e.id, t.id, kind, received_at, e.doc, t.seq + e.id
      FROM events e, tasks t WHERE e.task = 1 AND t.id >= 23",
@@ -23,7 +26,13 @@ pub async fn run() {
     let server = site.up().await;
     let mut app = site.app(&server);
     let words = "The parser **now** reads `2024-02-29`, and each case has a test. ".repeat(8);
-    let done = app.work(&format!("Add a test for the date parser\n@say {words}\n@sh touch test.js"), "completed").await;
+    // A search reads each of a task's words once, so the request has 150 that differ.
+    let details = (0..150)
+        .map(|number| format!("{}{number}", ["date", "zone", "leap", "north"][number % 4]))
+        .collect::<Vec<_>>()
+        .join(" ");
+    let request = format!("Add a test for the date parser\n{details}\n@say {words}\n@sh touch test.js");
+    let done = app.work(&request, "completed").await;
     let call = |step| {
         format!(
             r#"@update {{"sessionUpdate":"tool_call","toolCallId":"{step}","title":"Read {step}.js","status":"completed"}}"#
@@ -43,13 +52,17 @@ pub async fn run() {
 
     let owner = Owner::sign_in(&site, &server).await;
     let machine = done["machine"].as_str().unwrap();
-    assert!(owner.page("/").await.contains("All 9980"));
+    assert!(owner.page("/").await.contains("<title>(10000)"));
     let mut assets = 0;
-    for name in ["style.css", "dashboard.js", "icon.svg"] {
+    for name in
+        "style.css icon.svg dashboard.js dom.js drafts.js forms.js live.js patch.js push.js sends.js transcript.js"
+            .split(' ')
+    {
         assets += owner.page(&format!("/assets/{name}")).await.len();
     }
+    report("style and scripts, which a browser keeps", assets as f64 / 1000.0, "KB", None);
     for (what, path, has_goal) in [
-        ("home, with 20 questions", "/".into(), true),
+        ("home, with 20 questions and 9,980 to review", "/".into(), true),
         ("the task list", "/tasks".into(), true),
         ("a search that finds nothing", "/tasks?q=parser+nowhere".into(), true),
         ("a task with 400 events", format!("/tasks/{machine}/T-002"), true),
@@ -63,11 +76,6 @@ pub async fn run() {
             bytes = samples.time(owner.page(&path)).await.len();
         }
         report(&format!("{what}, p50"), samples.percentile(50), "ms", has_goal.then_some(20.0));
-        report(
-            "  its weight, with style and script, uncompressed",
-            (bytes + assets) as f64 / 1000.0,
-            "KB",
-            has_goal.then_some(100.0),
-        );
+        report("  its weight, uncompressed", bytes as f64 / 1000.0, "KB", has_goal.then_some(100.0));
     }
 }

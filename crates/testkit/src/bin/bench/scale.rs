@@ -178,8 +178,8 @@ pub async fn history() {
     for sql in [
         "INSERT INTO events SELECT account, seq + copy * 2000, machine, id - copy * 2000, task + copy * 1000, kind, received_at, doc,
          number - copy * 2000 FROM events, generate_series(1, 999) AS copy WHERE id <= 1000",
-        "INSERT INTO tasks SELECT account, id + copy * 1000, machine, seq + copy * 2000, doc, stage, words
-         FROM tasks, generate_series(1, 999) AS copy WHERE id <= 100",
+        "INSERT INTO tasks SELECT account, id + copy * 1000, machine, seq + copy * 2000, doc, stage, attention,
+         is_dismissed, id + copy * 1000, shown_seq FROM tasks, generate_series(1, 999) AS copy WHERE id <= 100",
         "UPDATE accounts SET last_seq = 2000000",
         "VACUUM ANALYZE",
         "CHECKPOINT",
