@@ -79,18 +79,27 @@ test("pictures", async (t) => {
   const steps = [tell({ sessionUpdate: "plan", entries }), did("Read date.mjs"), did("Write date.test.mjs"), did("Edit date.mjs")];
   const summary = "@say The new test found a bug: `2026/3/5` was **not padded**. I fixed it.";
   await work("Add a test for the date parser", [...steps, '@sh cp "$SITE"/*.mjs .', summary], "completed");
+  await work("Speed up the import", ["@exit 1"], "failed");
   await work("Upgrade the router", ["@permit npm install router@7"], "question");
-  await work("Show times in the order history", ["@ask Which time zone should they be in?|The customer's|UTC"], "question");
   await site.tieline("send", "Is the build green?");
   await site.tieline("reply", "1", "Yes, as of `cb52697`.");
   await site.tieline("send", "Then tag the release.");
 
   const task = "/tasks/laptop/T-002";
-  await saveAll("full", [...places, task, `${task}/review`, "/tasks/laptop/T-004"]);
+  await page.goto(`${hub.url}${task}/review`);
+  await page.locator(".line.add > button").first().click();
+  await page.getByRole("textbox", { name: "Comment" }).fill("A year of two digits should be refused, not padded.");
+  await page.getByRole("button", { name: "Add to the review" }).click();
+  await page.locator("#diff .comment").waitFor();
+  await saveAll("full", [...places, task, `${task}/review`, "/tasks/laptop/T-003", "/nowhere"]);
+  await work("Show times in the order history", ["@ask Which time zone should they be in?|The customer's|UTC"], "question");
+  await saveAll("asking", ["/", "/tasks/laptop/T-005"]);
+  await site.tieline("host", "cancel", "T-005");
   let row = "";
   for (const [path, colorScheme] of [["/", "light"], [task, "light"], [`${task}/review`, "dark"]]) {
     await page.emulateMedia({ colorScheme });
     await page.goto(hub.url + path);
+    if (path.endsWith("/review")) await page.locator(".files").evaluate((list) => scrollBy(0, list.getBoundingClientRect().top - 80));
     row += `<img width="390" style="border: 1px solid #8886; border-radius: 20px" src="data:image/png;base64,${(await page.screenshot()).toString("base64")}">`;
   }
   const sheet = await page.context().browser().newPage({ viewport: { width: 1240, height: 850 } });
