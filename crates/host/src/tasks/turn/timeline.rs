@@ -3,8 +3,8 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use agent_client_protocol::v1::schema::{
-    PlanEntry, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus, ToolCallUpdate,
-    ToolKind, UsageUpdate,
+    MessageId, PlanEntry, PlanEntryStatus, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus,
+    ToolCallUpdate, ToolKind, UsageUpdate,
 };
 use tieline_core::{EventBody, PlanStep, PlanStepStatus, limits, mask::Masker, text};
 
@@ -39,6 +39,7 @@ pub(crate) struct Timeline {
     /// What the calls that have ended printed, until that has been searched for the sandbox's refusals.
     pub outputs: Vec<String>,
     message: String,
+    message_id: Option<MessageId>,
     thought: String,
     open_calls: HashMap<ToolCallId, OpenCall>,
     unstored: Vec<EventBody>,
@@ -65,6 +66,7 @@ impl Timeline {
             plan_call: None,
             outputs: Vec::new(),
             message: String::new(),
+            message_id: None,
             thought: String::new(),
             open_calls: HashMap::new(),
             unstored: Vec::new(),
@@ -79,8 +81,12 @@ impl Timeline {
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 self.end_thought();
-                self.message += agents::text_of(&chunk.content);
-                self.streams.add_text(StreamSource::Message, agents::text_of(&chunk.content));
+                // Claude Code sends its own notices as messages, straight after the model's.
+                let is_another = std::mem::replace(&mut self.message_id, chunk.message_id.clone()) != chunk.message_id;
+                let gap = if is_another && !self.message.is_empty() { "\n\n" } else { "" };
+                let text = format!("{gap}{}", agents::text_of(&chunk.content));
+                self.message += &text;
+                self.streams.add_text(StreamSource::Message, &text);
                 if self.message.len() > MESSAGE_BYTES {
                     self.end_message();
                 }
@@ -290,6 +296,14 @@ mod tests {
         ]);
         let thought = json!({ "type": "thought", "text": "The parser pads nothing." });
         assert_eq!(events, json!([thought, { "type": "message", "text": "I will fix it." }]));
+    }
+
+    #[test]
+    fn a_message_with_another_id_starts_a_paragraph() {
+        let events = events_of(&[("1", "It is "), ("1", "done."), ("2", "Warning")].map(|(id, text)| {
+            json!({ "sessionUpdate": "agent_message_chunk", "messageId": id, "content": { "type": "text", "text": text } })
+        }));
+        assert_eq!(events, json!([{ "type": "message", "text": "It is done.\n\nWarning" }]));
     }
 
     #[test]
