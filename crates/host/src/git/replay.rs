@@ -62,7 +62,12 @@ impl Git {
     /// Writes a commit with the files of `files_of`, which is a commit or a tree, and with one parent.
     pub async fn stand_in(&self, parent: &str, files_of: &str) -> Result<String> {
         let tree = format!("{files_of}^{{tree}}");
-        self.clone().with_own_identity().run(&["commit-tree", &tree, "-p", parent, "-m", "The task's change"]).await
+        // A conflict's markers name this commit, so the same files have to make the same one. A date in the past would have
+        // git walk the whole history for a merge base.
+        let date = "@4000000000 +0000".as_ref();
+        let git =
+            self.clone().with_own_identity().with_env("GIT_AUTHOR_DATE", date).with_env("GIT_COMMITTER_DATE", date);
+        git.run(&["commit-tree", &tree, "-p", parent, "-m", "The task's change"]).await
     }
 
     /// Applies each commit after `from` up to `to` in turn on `onto`. Merges and commits that become empty are left

@@ -110,7 +110,7 @@ pub(super) fn task_row(Mirrored { machine, value: task, .. }: &Mirrored<Task>) -
 pub(super) fn landing_problem(task: &Task) -> Markup {
     let problem =
         task.work.as_ref().and_then(|work| work.landing_problem.as_ref()).filter(|_| task.discarded.is_none());
-    html! { @if let Some(words) = problem { p.problem { (task.id) " " (prose(&text::plain(words))) } } }
+    html! { @if let Some(words) = problem { p.setback { (task.id) " " (prose(&text::plain(words))) } } }
 }
 
 /// Renders what became of the check, for work that changed this many files.

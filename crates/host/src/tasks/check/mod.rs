@@ -282,7 +282,7 @@ async fn complete(
     }
     record.task.work = Some(CompletedWork {
         landed: earlier.as_ref().filter(stays_landed).and_then(|work| work.landed.clone()),
-        landing_problem: earlier.as_ref().and_then(|work| work.landing_problem.clone()),
+        landing_problem: earlier.as_ref().and_then(|work| landing_problem_after(work, &commit)),
         is_landing: earlier.as_ref().is_some_and(|work| work.is_landing),
         brings_upstream: record.checkout.as_ref().is_some_and(|checkout| checkout.is_base_from_upstream),
         pull_request: earlier.and_then(|work| work.pull_request),
@@ -307,4 +307,12 @@ async fn complete(
         .end_task(TaskTransition::Pass, EventBody::Completed { summary, caveat, evidence: Some(evidence.into()) })
         .await?;
     transaction.commit().await
+}
+
+/// Returns what is said of a failed landing once the task has completed again, with `commit`.
+fn landing_problem_after(earlier: &CompletedWork, commit: &str) -> Option<String> {
+    const REWORKED: &str = ". The worker has changed it since, and it is ready for another try.";
+    let problem = earlier.landing_problem.as_deref()?;
+    let is_news = earlier.commit != commit && !problem.ends_with(REWORKED);
+    Some(if is_news { format!("{}{REWORKED}", problem.trim_end_matches('.')) } else { problem.into() })
 }

@@ -139,7 +139,7 @@ impl QueueRun<'_> {
 async fn tip_of_branch(attempt: &LandingAttempt) -> Result<String> {
     let branch = &attempt.order.branch;
     let tip = attempt.git.tip(branch).await?;
-    tip.with_context(|| format!("there is no branch {branch}; name one with --into BRANCH"))
+    tip.with_context(|| format!("there is no branch {branch}; name another target branch"))
 }
 
 /// Ends an order whose turn has come. Returns whether the branch is now what the orders behind it were applied to.
