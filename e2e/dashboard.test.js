@@ -131,7 +131,12 @@ test("the dashboard", OPTIONS, async (t) => {
     await site.write("script", "");
     await open(done, "/review");
     await person.sees("only what is new since you last looked");
-    await person.sees("went back to its worker, because it conflicted with main in README.md");
+    await person.sees("went back to its worker, because it conflicted with main in README.md. The worker has changed it since");
+    const conflict = await page.locator(".line.cut").allInnerTexts();
+    await isSound(page);
+    await page.reload();
+    assert.match(conflict.join(), /<<<<<<<.*mine.*theirs/s);
+    assert.deepEqual(await page.locator(".line.cut").allInnerTexts(), conflict);
     await page.getByText("Change the message or the branch").click();
     await page.getByLabel("Commit message").fill("Reword the README");
     await person.press("Land on main");
@@ -304,7 +309,9 @@ test("on a phone, a task is planned with a picture, followed as it writes, stopp
   const sockets = [];
   await page.routeWebSocket(/T-001\/live/, (socket) => void (socket.connectToServer(), sockets.push(socket)));
   await page.reload();
+  await page.getByLabel("Follow-up").fill("But skip the types");
   await person.press("Go ahead with the plan");
+  await page.locator("#timeline", { hasText: /Go ahead with the plan\.\s+But skip the types/ }).waitFor();
   await page.locator("#transcript", { hasText: "Looking <b>now</b>" }).waitFor();
   await sockets.at(-1).close();
   await release("go");

@@ -148,13 +148,6 @@ pub(super) async fn show(
             @if before.is_some() { p #newest .more { a.button href=(path) { "Newest" } } }
         }
         @if before.is_none() { ol #transcript .timeline data-socket={ (path) "/live" } data-open[task.state.is_open()] {} }
-        div #go-ahead data-live {
-            @if let Some(mode) = mode_after_plan {
-                (context.form::<FollowupForm>(&[about[0], about[1], ("text", &"Go ahead with the plan.")], html! {
-                    button.primary.aside name="mode" value=(mode) { "Go ahead with the plan" }
-                }))
-            }
-        }
         div #desktop data-live {
             @if task.desktop && context.online.contains_key(&machine) {
                 iframe src=(desktop_path(&machine, id)) title="The task's desktop, live" tabindex="-1" inert {}
@@ -169,6 +162,11 @@ pub(super) async fn show(
             div.compose {
                 textarea name="text" rows="1" aria-label="Follow-up" placeholder="Send a follow-up" required {}
                 button { "Send" }
+            }
+            div #go-ahead data-live {
+                @if let Some(mode) = mode_after_plan {
+                    button.primary.aside name="go_ahead" value=(mode) formnovalidate { "Go ahead with the plan" }
+                }
             }
             @if let Some(place) = place {
                 (file_field())

@@ -78,7 +78,10 @@ impl DashboardForm for NewTaskForm {
 pub(in crate::pages) struct FollowupForm {
     task: TaskOrRequest,
     machine: Option<Name>,
+    #[serde(default)]
     text: String,
+    /// Set by the button that accepts a plan, to the mode that the work then has.
+    go_ahead: Option<PermissionMode>,
     worker: Option<Name>,
     model: Option<String>,
     effort: Option<String>,
@@ -93,7 +96,11 @@ impl DashboardForm for FollowupForm {
     const TAKES_KEY: bool = true;
 
     async fn submit(self, context: &PageContext) -> Result<FormOutcome, Refusal> {
-        let Self { task, machine, text, worker, model, effort, mode, files, key } = self;
+        let Self { task, machine, mut text, go_ahead, worker, model, effort, mode, files, key } = self;
+        if go_ahead.is_some() {
+            text = format!("Go ahead with the plan.\n\n{text}").trim_end().into();
+        }
+        let mode = mode.or(go_ahead);
         let followup = SendFollowup { task, text, worker, model, effort, mode, files, machine, key };
         let sent = catalog::run(&context.call, followup).await?;
         let usual = if sent.repeat { "That had already been sent, and was not sent twice." } else { "Sent." };
