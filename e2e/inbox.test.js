@@ -35,6 +35,7 @@ test("the inbox", { timeout: 300_000 }, async (t) => {
     await row(tasks[2]).waitFor();
     await page.getByLabel("Tick all").check();
     await isSound(page);
+    assert.equal(await page.getByRole("button", { name: "Retry these" }).count(), 0);
     await person.press("Land these");
     await page.locator("#outcome", { hasText: new RegExp(`${tasks[1].task} did not land.*two.*landed on main.*landed on main`, "s") }).waitFor();
     assert.match(await site.git("ls-tree", "--name-only", "main"), /one\nthree/);
@@ -44,6 +45,28 @@ test("the inbox", { timeout: 300_000 }, async (t) => {
     await person.press("Discard task");
     await page.getByRole("button", { name: "Bring it back" }).waitFor();
     await page.goto(origin);
+    await isEmpty();
+  });
+
+  await t.test("does not land past a comment or a message that the owner has written", async () => {
+    const done = await work("@sh echo one > remarked", "completed");
+    await open(done, "/review");
+    await page.getByText("Change the message or the branch").click();
+    await page.getByLabel("Commit message").fill("My own words");
+    await page.locator(".line > button").click();
+    await page.getByRole("textbox", { name: "Comment" }).fill("Why one?");
+    await person.press("Add to the review");
+    await person.sees("1 comment to send");
+    await page.goto(origin);
+    assert.match(await row(done).innerText(), /Comments not sent/);
+    await person.press(`Land ${done.task}`);
+    await person.sees("You have changed the message or the branch");
+    await page.evaluate(() => localStorage.clear());
+    await person.press(`Land ${done.task}`);
+    await person.sees("comments that you have not sent");
+    assert.equal(await page.getByText("You have changed the message").count(), 0);
+    assert.doesNotMatch(await site.git("ls-tree", "--name-only", "main"), /remarked/);
+    await person.press(`Discard ${done.task}`);
     await isEmpty();
   });
 
@@ -71,6 +94,8 @@ test("the inbox", { timeout: 300_000 }, async (t) => {
     await open({ machine, task: race[0] }, "/review");
     await person.press("Land on main");
     await person.sees("is landing");
+    await page.goto(origin);
+    await page.locator("#open li", { hasText: "Landing" }).waitFor();
     await open({ machine, task: race[1] }, "/review");
     await person.press("Land on main");
     await person.sees("is another attempt at the same request");
@@ -88,7 +113,7 @@ test("the inbox", { timeout: 300_000 }, async (t) => {
     await work("Undecided\n@ask Which?", "question");
     await page.goto(`${origin}/tasks`);
     const finds = (title) => page.locator("#rows:has(> li:only-child)", { hasText: title }).waitFor();
-    for (const [words, title] of [["xylophone", "A long request"], ["T-2", "Hopeless"], ["überLAUF culprit", "A long request"], ["t-12", "Add three"]]) {
+    for (const [words, title] of [["xylophone", "A long request"], ["T-2", "Hopeless"], ["überLAUF culprit", "A long request"], ["t-12", "Add three"], ['"long request"', "A long request"]]) {
       await page.getByRole("searchbox").fill(words);
       await finds(title);
     }

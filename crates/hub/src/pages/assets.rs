@@ -21,6 +21,7 @@ files! {
     "dom.js" is "text/javascript",
     "drafts.js" is "text/javascript",
     "forms.js" is "text/javascript",
+    "inbox.js" is "text/javascript",
     "live.js" is "text/javascript",
     "patch.js" is "text/javascript",
     "push.js" is "text/javascript",

@@ -9,7 +9,7 @@ use axum::{
 };
 use maud::{Markup, html};
 use tieline_core::{Refusal, link::MachineProfile};
-use tieline_store::hub::{DISCARDED, Machine, REVIEW, TaskSearch};
+use tieline_store::hub::{DISCARDED, LANDING, Machine, REVIEW, TaskSearch};
 
 use super::{
     frame::{ErrorPage, PageContext},
@@ -132,7 +132,7 @@ pub(super) async fn start(context: PageContext) -> Result<Response, ErrorPage> {
 }
 
 fn has_finished_a_task(counts: &BTreeMap<String, i64>) -> bool {
-    ["completed", REVIEW, DISCARDED].iter().any(|stage| counts.contains_key(*stage))
+    ["completed", REVIEW, LANDING, DISCARDED].iter().any(|stage| counts.contains_key(*stage))
 }
 
 /// Renders the first steps. Each is ticked by what the hub sees, and the first that is not done says what to do.

@@ -24,8 +24,11 @@ pub(super) async fn rows(context: &PageContext, waiting: &WaitingSends, limit: i
     let (store, account) = context.store();
     let entries = store.inbox(account, limit).await?;
     let ids: Vec<_> = entries.iter().map(|entry| entry.task).collect();
-    let (mut tasks, results) =
-        tokio::try_join!(store.tasks_by_ids(account, &ids), store.results_by_ids(account, &ids))?;
+    let (mut tasks, results, commented) = tokio::try_join!(
+        store.tasks_by_ids(account, &ids),
+        store.results_by_ids(account, &ids),
+        store.tasks_with_unsent_comments(account)
+    )?;
     let attempts: Vec<_> = tasks.iter().flat_map(|task| attempts_of(&task.value)).collect();
     if !attempts.is_empty() {
         tasks.extend(store.tasks_by_ids(account, &attempts).await?);
@@ -39,7 +42,8 @@ pub(super) async fn rows(context: &PageContext, waiting: &WaitingSends, limit: i
             let is_its_own = |result: &&Mirrored<Event>| {
                 result.machine == *machine && result.value.task.as_ref().is_some_and(|of| of.id == task.id)
             };
-            task_row(context, waiting, machine, task, results.iter().find(is_its_own).map(|result| &result.value))
+            let result = results.iter().find(is_its_own).map(|result| &result.value);
+            task_row(context, waiting, machine, task, result, commented.contains(&(machine.clone(), task.id)))
         } else {
             let attempts: Vec<_> = attempts_of(task).filter_map(|id| find(machine, id)).collect();
             race_row(context, waiting, machine, task, &attempts)
@@ -63,6 +67,7 @@ fn task_row(
     machine: &Name,
     task: &Task,
     result: Option<&Event>,
+    has_unsent_comments: bool,
 ) -> Markup {
     let is_for_review = task.attention() == Some(Attention::Review);
     let path = task_path(machine, task.id) + if is_for_review { "/review" } else { "" };
@@ -84,6 +89,7 @@ fn task_row(
                         Some(None) => span.badge.asks { "Unchecked" },
                         _ => {}
                     }
+                    @if has_unsent_comments { span.badge.asks { "Comments not sent" } }
                 }
                 (landing_problem(task))
             }
@@ -103,6 +109,7 @@ fn actions(context: &PageContext, machine: &Name, task: &Task) -> Markup {
             @if let Some(base) = base {
                 button name="do" value="land" aria-label={ "Land " (id) } data-confirm={ "Land " (id) " on " (text::title(base)) "?" } { "Land" }
             }
+            @if task.attention() == Some(Attention::Plan) { a.button href=(task_path(machine, id)) { "Read the plan" } }
             @if task.stopped {
                 button name="do" value="retry" aria-label={ "Carry on with " (id) } { "Carry on" }
             } @else if task.state == TaskState::Failed {
@@ -146,9 +153,9 @@ pub(super) fn selection_bar(context: &PageContext) -> Markup {
         SELECTION_FORM,
         html! {
             div.buttons {
-                button name="do" value="land" data-confirm="Land all the ticked tasks?" { "Land these" }
+                button name="do" value="land" data-names-tasks="Land" { "Land these" }
                 button name="do" value="retry" { "Retry these" }
-                button.danger name="do" value="discard" data-confirm="Discard all the ticked tasks?" { "Discard these" }
+                button.danger name="do" value="discard" data-names-tasks="Discard" { "Discard these" }
             }
         },
     );

@@ -4,7 +4,7 @@ use axum::{extract::Query, response::Response};
 use maud::{Markup, html};
 use serde::Deserialize;
 use tieline_core::{Name, limits};
-use tieline_store::hub::{DISCARDED, Machine, REVIEW, TaskSearch};
+use tieline_store::hub::{DISCARDED, LANDING, Machine, REVIEW, TaskSearch};
 
 use super::{
     choices::{self, Place},
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-pub(super) const OPEN_STATES: [&str; 4] = ["queued", "running", "waiting", "checking"];
+pub(super) const OPEN_STATES: [&str; 5] = ["queued", "running", "waiting", "checking", LANDING];
 pub(super) const ENDED_STATES: [&str; 4] = ["completed", "failed", "cancelled", DISCARDED];
 const TASKS_PER_PAGE: i64 = 40;
 const PRIORITIES: [(&str, &str); 4] = [("low", "Low"), ("normal", "Normal"), ("high", "High"), ("urgent", "Urgent")];

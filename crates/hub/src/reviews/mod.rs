@@ -51,7 +51,7 @@ impl Review {
         let mut tx = call.hub.store.begin_review(call.caller.account, machine, task).await?;
         let mut review: Self = tx.read().await?;
         change(&mut review)?;
-        tx.commit(&review, Timestamp::now()).await?;
+        tx.commit(&review, review.unsent_comments().count(), Timestamp::now()).await?;
         Ok(review)
     }
 

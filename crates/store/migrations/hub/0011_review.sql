@@ -27,6 +27,7 @@ CREATE TABLE reviews (
     machine TEXT NOT NULL,
     task BIGINT NOT NULL,
     changed_at BIGINT NOT NULL,
+    unsent_comments BIGINT NOT NULL,
     doc TEXT NOT NULL,
     PRIMARY KEY (account, task, machine)
 );

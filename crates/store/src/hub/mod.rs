@@ -48,7 +48,7 @@ pub use self::{
     reviews::ReviewTx,
     search::TaskSearch,
     sends::{SendRecord, SendTerms, SendTx, UnconfirmedSend},
-    task_index::{DISCARDED, REVIEW},
+    task_index::{DISCARDED, LANDING, REVIEW},
 };
 use crate::{
     DatabaseLocation, Error, Result, Waiter,

@@ -13,7 +13,7 @@ pub struct TaskSearch<'a> {
     /// An empty list matches every stage.
     pub stages: &'a [&'a str],
     pub machine: Option<&'a Name>,
-    /// Each word must be in a task's id, project, worker, request, follow-ups or results.
+    /// Each word must be in a task's id, project, worker, request, follow-ups, answers, results or changed files.
     pub words: &'a str,
 }
 
@@ -21,15 +21,26 @@ impl TaskSearch<'_> {
     /// Words past this many are left out.
     pub const MOST_WORDS: usize = 12;
 
-    /// Returns a pattern of SQL's `LIKE` for each word.
+    /// Returns the patterns of SQL's `LIKE` that a task has to match.
     fn patterns(&self) -> Vec<String> {
-        let pattern = |word: &str| {
+        let searched = |word: &str| {
+            let word = word.trim_matches(['"', '“', '”']);
             let id = word.parse::<TaskId>().ok().filter(|_| word.starts_with("t-"));
-            let word = id.map_or_else(|| word.chars().take(1000).collect(), |id| fold(&id.to_string()));
-            format!("%{}%", word.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
+            id.map_or_else(|| word.chars().take(1000).collect(), |id| fold(&id.to_string()))
         };
-        fold(self.words).split_whitespace().take(Self::MOST_WORDS).map(pattern).collect()
+        let words: Vec<String> = fold(self.words).split_whitespace().take(Self::MOST_WORDS).map(searched).collect();
+        let pattern = |word: &str| format!("%{}%", word.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
+        words.iter().map(|word| from_rarest_letter(word)).chain(words.iter().map(String::as_str)).map(pattern).collect()
     }
+}
+
+/// `LIKE` stops to compare at each copy of a pattern's first letter. So the end of a word, from its rarest letter on, rules
+/// most tasks out far sooner than the whole word does.
+fn from_rarest_letter(word: &str) -> &str {
+    const COMMONEST_FIRST: &str = "etaoinsrhldcumfpgwybvkxjqz";
+    let rarest =
+        word.char_indices().rev().max_by_key(|(_, letter)| COMMONEST_FIRST.find(*letter).unwrap_or(usize::MAX));
+    &word[rarest.map_or(0, |(start, _)| start)..]
 }
 
 impl HubStore {
@@ -71,7 +82,7 @@ impl HubStore {
         Ok(found)
     }
 
-    /// Counts the tasks at each stage. A stage is a task's state, [`super::REVIEW`] or [`super::DISCARDED`].
+    /// Counts the tasks at each stage. A stage is a task's state, [`super::REVIEW`], [`super::LANDING`] or [`super::DISCARDED`].
     pub async fn count_tasks_by_stage(&self, account: AccountId) -> Result<BTreeMap<String, i64>> {
         let query = sqlx::query("SELECT stage, COUNT(*) AS count FROM tasks WHERE account = $1 GROUP BY stage");
         let rows = query.bind(account.0).fetch_all(&self.db.readers).await?;

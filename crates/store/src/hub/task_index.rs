@@ -17,21 +17,29 @@ use crate::{
 
 /// The stage of a completed task whose work has yet to land.
 pub const REVIEW: &str = "review";
-/// The stage of a discarded task. The stage of any task that is neither this nor in review is its state.
+/// The stage of a completed task whose work is being landed.
+pub const LANDING: &str = "landing";
+/// The stage of a discarded task. The stage of a task that is at none of these is its state.
 pub const DISCARDED: &str = "discarded";
 
 /// The events whose words a search finds their task by.
-const SEARCHED_KINDS: [EventKind; 4] =
-    [EventKind::Requested, EventKind::Followup, EventKind::Completed, EventKind::Failed];
+const SEARCHED_KINDS: [EventKind; 5] =
+    [EventKind::Requested, EventKind::Followup, EventKind::Answered, EventKind::Completed, EventKind::Failed];
 /// Room for the longest request and a long result.
 const WORDS_BYTES: usize = 500_000;
 
 fn stage(task: &Task) -> String {
     match task.state {
         _ if task.discarded.is_some() => DISCARDED.into(),
+        _ if task.awaits_review() && task.attention().is_none() => LANDING.into(),
         _ if task.awaits_review() => REVIEW.into(),
         state => state.to_string(),
     }
+}
+
+fn searched_text(event: &Event) -> String {
+    let files = event.evidence().map(|evidence| evidence.files.join(" ")).unwrap_or_default();
+    format!("{} {files}", event.words())
 }
 
 /// Puts text in the form that is searched. PostgreSQL's text cannot hold a NUL.
@@ -65,7 +73,7 @@ pub(super) async fn apply_event(
     let Some(task) = &event.task else { return Ok(()) };
     let place = put_task(tx, account, machine, seq, task).await?;
     if SEARCHED_KINDS.contains(&event.kind()) {
-        add_words(tx, account, place, task, &event.words(), now).await?;
+        add_words(tx, account, place, task, &searched_text(event), now).await?;
     } else if place == seq || event.kind() == EventKind::Step {
         // A step is what first names the task's worker.
         add_words(tx, account, place, task, "", now).await?;
@@ -121,7 +129,7 @@ impl HubStore {
                 let query = query.bind(account.0).bind(old.value.id.0).bind(old.machine.as_str());
                 let mut text = String::new();
                 for row in query.bind(kind_list(&SEARCHED_KINDS)).fetch_all(tx.sql()).await? {
-                    text += &row.json::<Event>("doc")?.words();
+                    text += &searched_text(&row.json("doc")?);
                     text.push(' ');
                 }
                 put_task(&mut tx, account, &old.machine, old.seq, &old.value).await?;

@@ -1,8 +1,9 @@
 /** Starts what every page of the dashboard has: live updates, drafts, sends, and a few small controls. */
 import { goLive, refresh, updates } from "./live.js";
 import { closest, findAll, showScriptedControls } from "./dom.js";
-import { deleteAllDrafts, restoreDrafts, saveDraft } from "./drafts.js";
+import { deleteAllDrafts, restoreDrafts } from "./drafts.js";
 import { toast } from "./sends.js";
+import "./inbox.js";
 import { keepNotificationsCurrent } from "./push.js";
 import { followTranscript, handOverToTimeline, isAtEnd } from "./transcript.js";
 
@@ -47,13 +48,6 @@ addEventListener("input", ({ target }) => {
   history.replaceState(null, "", `?${new URLSearchParams(/** @type {string[][]} */ ([...new FormData(form)]))}`);
   void refresh();
 });
-addEventListener("change", ({ target }) => {
-  if (!(target instanceof HTMLInputElement) || !("ticksAll" in target.dataset)) return;
-  const boxes = /** @type {HTMLInputElement[]} */ (findAll(".pick input", closest(target, "section") ?? document));
-  for (const box of boxes) box.checked = target.checked;
-  if (boxes[0]?.form) saveDraft(boxes[0].form);
-});
-addEventListener("sent", () => /** @type {HTMLInputElement[]} */ (findAll("[data-ticks-all]")).forEach((box) => (box.checked = false)));
 addEventListener("submit", (event) => closest(event.target, "#sign-out") && !deleteAllDrafts() && event.preventDefault());
 addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
   if (target instanceof HTMLTextAreaElement && key === "Enter" && (ctrlKey || metaKey)) target.form?.requestSubmit();

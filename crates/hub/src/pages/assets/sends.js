@@ -71,6 +71,9 @@ export function showProblem(form, words) {
   problem.scrollIntoView({ block: "nearest" });
 }
 
+/** Takes away the cards of earlier failures, which would be read as the outcome of what the owner does next. */
+export const clearOldProblems = () => findAll("#outcome > .failed").forEach((card) => card.remove());
+
 /** @param {HTMLFormElement | null} form */
 const clearProblem = (form) => form?.querySelector(":scope > .problem")?.remove();
 
@@ -98,6 +101,7 @@ function storeAttempt(key, attempt) {
 export async function send(form, submitter, moreFields = []) {
   const key = /** @type {string} */ (form.dataset.key);
   if (underWay.has(key) || (submitter?.dataset.confirm && !confirm(submitter.dataset.confirm))) return;
+  clearOldProblems();
   const problem = oversizedFile(form);
   if (problem) return showProblem(form, problem);
   const isSent = (/** @type {[string, FormDataEntryValue]} */ [name, value]) => typeof value === "string" && name !== "proof" && name !== "back";

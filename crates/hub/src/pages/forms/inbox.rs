@@ -10,6 +10,7 @@ use crate::{
     catalog,
     operation::Call,
     pages::frame::PageContext,
+    reviews::Review,
     tasks::{DiscardTask, DismissTask, LandTask, SendFollowup, SentFiles, supervisors, task_on_machine},
 };
 
@@ -143,6 +144,12 @@ async fn act(call: &Call, action: InboxAction, row: &InboxTask, task: &Task) -> 
     let machine = Some(row.machine.clone());
     match (action, &row.shown) {
         (InboxAction::Land, Shown::Commit(commit)) => {
+            if Review::load(call, &row.machine, id).await?.unsent_comments().next().is_some() {
+                return Err(Refusal::conflict(format!(
+                    "{id} did not land, because it has comments that you have not sent"
+                ))
+                .with_advice("open its changes, and send them or land it there"));
+            }
             let landing =
                 LandTask { task: id, commit: commit.clone(), pull_request: false, message: None, into: None, machine };
             let outcome = catalog::run(call, landing).await?;

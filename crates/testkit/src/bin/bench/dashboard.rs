@@ -55,7 +55,7 @@ pub async fn run() {
     assert!(owner.page("/").await.contains("<title>(10000)"));
     let mut assets = 0;
     for name in
-        "style.css icon.svg dashboard.js dom.js drafts.js forms.js live.js patch.js push.js sends.js transcript.js"
+        "style.css icon.svg dashboard.js dom.js drafts.js forms.js inbox.js live.js patch.js push.js sends.js transcript.js"
             .split(' ')
     {
         assets += owner.page(&format!("/assets/{name}")).await.len();
