@@ -28,7 +28,19 @@ async function timeFirstComment() {
     /** @type {HTMLElement | null} */ (document.querySelector(".line > button"))?.click();
     await frame();
   }
-  return performance.now();
+  return performance.mark("usable").startTime;
+}
+
+/**
+ * Runs in the page. Returns the length of its longest frame since the comment's form was drawn.
+ * @returns {Promise<number>}
+ */
+async function longestStall() {
+  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  const observer = new PerformanceObserver(() => {});
+  observer.observe({ type: "long-animation-frame", buffered: true });
+  const [usable] = performance.getEntriesByName("usable");
+  return Math.max(0, ...observer.takeRecords().filter((frame) => frame.startTime > usable.startTime).map((frame) => frame.duration));
 }
 
 async function main() {
@@ -51,14 +63,17 @@ async function main() {
     const { origin } = new URL(page.url());
     await (await page.context().newCDPSession(page)).send("Emulation.setCPUThrottlingRate", { rate: 4 });
     const times = [];
+    const stalls = [];
     for (let round = 0; round < ROUNDS; round++) {
       await page.goto(origin);
       await page.goto(`${origin}/tasks/${machine}/${task}/review`, { waitUntil: "commit" });
       times.push(await page.evaluate(timeFirstComment));
-      await page.getByText("+2500").waitFor();
+      await page.locator("#file-9").waitFor();
+      stalls.push(await page.evaluate(longestStall));
     }
     judge(`a review to its first comment's form, ${name}: p50, in ms`, median(times), 1000);
-    line("  the first time, with nothing cached", times[0].toFixed(0), "ms", "");
+    line("  the first load alone", times[0].toFixed(0), "ms", "");
+    line("  the longest stall after that, as the next 1,500 rows arrive, p50", median(stalls).toFixed(0), "ms", "");
     await page.close();
   }
 }

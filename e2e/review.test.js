@@ -116,12 +116,28 @@ test("a review", { timeout: 300_000 }, async (t) => {
     assert.equal((await line(".cut", 101).boundingBox()).x, (await line(".add", 102).boundingBox()).x);
   });
 
+  await t.test("opens the unchanged lines that have a comment, and keeps a comment on a file that is renamed", async () => {
+    await file("parse.js").getByRole("link", { name: "↑ 20 more" }).first().click();
+    await comment("Far from any change", line("", 85));
+    await page.reload();
+    await under(line("", 85)).getByText("Far from any change").waitFor();
+
+    await followUp(done, "@sh mv parse.js reader.js");
+    await open(done, "/review");
+    await page.getByRole("link", { name: "Show all of its changes" }).click();
+    const moved = file("reader.js").locator(".comment", { hasText: "Far from any change" });
+    assert.doesNotMatch(await moved.innerText(), /has changed/);
+    await moved.getByRole("button", { name: "Delete" }).click();
+    await moved.waitFor({ state: "detached" });
+  });
+
   await t.test("loads a long diff as it is scrolled, with each line once", async () => {
     await followUp(done, "@sh seq 4000 > long.txt; echo last > zzz");
     await open(done, "/review");
     assert.equal(await file("zzz").count(), 0);
     while ((await file("zzz").count()) === 0) {
-      const next = await page.locator("#diff-files > [data-loads]").elementHandle();
+      const next = await page.$("#diff-files > [data-loads]");
+      if (!next) break;
       await next.evaluate((placeholder) => placeholder.scrollIntoView());
       await page.waitForFunction((placeholder) => !placeholder.isConnected, next);
     }
@@ -141,6 +157,6 @@ test("a review", { timeout: 300_000 }, async (t) => {
     await person.press("Land on release");
     await page.locator("#verdict", { hasText: "Landed on release" }).waitFor();
     assert.deepEqual([await site.git("log", "-1", "--format=%s", "release"), await site.git("rev-parse", "main")], ["Read, and do not parse", main]);
-    assert.equal(await page.locator("#unsent *").count(), 0);
+    assert.equal(await page.locator("#unsent *, #outcome *").count(), 0);
   });
 });

@@ -119,8 +119,8 @@ async fn long_texts_and_diffs_come_in_parts() {
     let machine = text(&done["machine"]);
 
     let first = owner.page(&format!("/tasks/{machine}/T-001/review")).await;
-    assert_has!(first, "binary, not shown", "+50000", "Rows 1 to 1500 of 50003");
-    assert_has!(owner.page(&format!("/tasks/{machine}/T-001/review?from=49500")).await, ">50000</button>");
+    assert_has!(first, "binary, not shown", "+50000", "Rows 1 to 150 of 50003");
+    assert_has!(owner.page(&format!("/tasks/{machine}/T-001/review?from=49800")).await, ">50000</button>");
 
     // Nobody can approve from a card that does not show all of it.
     for path in ["/", &format!("/tasks/{machine}/T-002")] {

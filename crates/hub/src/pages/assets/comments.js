@@ -95,7 +95,7 @@ function placeForm(form, anchor, lines) {
     label.textContent = lines.length > 1 ? `${lines.length} lines` : "To cover several lines, tap another number before you type.";
     last.after(form);
   } else {
-    label.replaceChildren(element("code", "", anchor.path), element("pre", "", anchor.rows.map((row) => row.slice(1)).join("\n")));
+    label.replaceChildren(element("span", "", element("code", "", anchor.path), `, line ${anchor.removed_line ?? anchor.last_line}`), element("pre", "", anchor.rows.map((row) => row.slice(1)).join("\n")));
     byId("placeless").append(form);
   }
 }
@@ -154,7 +154,12 @@ export function placeComments() {
   }
   for (const line of findAll(".line.commented")) line.classList.remove("commented");
   const forms = /** @type {HTMLFormElement[]} */ (findAll(`form[data-key^="${CSS.escape(keyPrefix)}"]`));
-  for (const form of forms) for (const line of linesAt(JSON.parse(fieldOf(form, "anchor").value))) line.classList.add("commented");
+  for (const form of forms) {
+    const anchor = JSON.parse(fieldOf(form, "anchor").value);
+    const lines = linesAt(anchor);
+    for (const line of lines) line.classList.add("commented");
+    if (lines.length > 0 && closest(form, "#placeless") && !form.contains(document.activeElement)) placeForm(form, anchor, lines);
+  }
 
   const copies = new Map(findAll("#diff .comment").map((copy) => [copy.dataset.id, copy]));
   for (const comment of findAll("#review .comment")) {
@@ -170,6 +175,14 @@ export function placeComments() {
     else if (!isEdited) lines.at(-1)?.after(copyOf(comment));
   }
   for (const outdated of copies.values()) outdated.remove();
+}
+
+/** Returns the anchors of the unsent comments and open forms that are for this version, but whose lines are not on the page. */
+export function anchorsWithoutLines() {
+  const drafted = /** @type {HTMLFormElement[]} */ (findAll("#placeless form")).map((form) => fieldOf(form, "anchor").value);
+  /** @type {Anchor[]} */
+  const anchors = [...drafted, ...findAll("#send-review .comment").map(({ dataset }) => dataset.anchor ?? "")].map((json) => JSON.parse(json));
+  return anchors.filter((anchor) => anchor.version === version && linesAt(anchor).length === 0);
 }
 
 /** @param {HTMLElement} comment */

@@ -1,8 +1,14 @@
 /** A task's changes: loads more of them as they come into view, folds files, marks them as seen, and sets them in two columns. */
 import { updates } from "./live.js";
-import { placeComments } from "./comments.js";
+import { anchorsWithoutLines, placeComments } from "./comments.js";
 import { closest, findAll, parsePage, showScriptedControls } from "./dom.js";
-import { post, showProblem } from "./sends.js";
+import { clearOldProblems, post, showProblem } from "./sends.js";
+
+/** So many lines are fetched unasked, which lets the browser's own search find them. */
+const LINES_AHEAD = 1500;
+/** Lets the rows that have come be drawn and used, before the browser is busy with more. */
+const PAUSE_BETWEEN_LOADS_MS = 300;
+const MOST_LINES_OPENED_UNASKED = 100;
 
 const diff = document.getElementById("diff");
 
@@ -50,11 +56,34 @@ const nearing = new IntersectionObserver(
   { rootMargin: "3000px" },
 );
 
+function loadAhead() {
+  setTimeout(async () => {
+    const [next] = findAll("#diff-files > [data-loads]:not(:has(.problem))");
+    if (!next || findAll("#diff .line").length >= LINES_AHEAD) return;
+    await load(next, next.querySelector("a")?.href ?? "");
+    loadAhead();
+  }, PAUSE_BETWEEN_LOADS_MS);
+}
+
 function finishDiff() {
   if (!diff) return;
   showScriptedControls(diff);
   for (const placeholder of findAll("[data-loads]", diff)) nearing.observe(placeholder);
   placeComments();
+  openCommentedGaps();
+}
+
+/** Opens the unchanged lines that have unsent comments. Each load opens a part of a gap, and then comes back here. */
+function openCommentedGaps() {
+  for (const { path, last_line: line } of anchorsWithoutLines()) {
+    for (const link of /** @type {HTMLAnchorElement[]} */ (findAll(`.file[data-path="${CSS.escape(path)}"] .gap:not(:has(.problem)) > a`))) {
+      const gap = new URL(link.href).searchParams;
+      const fromStart = line - Number(gap.get("first"));
+      const fromEnd = Number(gap.get("last") ?? Infinity) - line;
+      const isNear = (gap.get("from_end") === "true" ? fromEnd : fromStart) < MOST_LINES_OPENED_UNASKED;
+      if (fromStart >= 0 && fromEnd >= 0 && isNear) void load(/** @type {HTMLElement} */ (link.parentElement), link.href);
+    }
+  }
 }
 
 /**
@@ -85,7 +114,7 @@ function markSeen(file, box) {
   show(isSeen);
   const fields = Object.entries({ machine, task, path: file.dataset.path ?? "", object: isSeen ? box.value : "" });
   marking = marking.then(() => post(marksSeen, fields)).then(
-    () => {},
+    clearOldProblems,
     (/** @type {Error} */ error) => (show(!isSeen), showProblem(null, `The mark was not saved: ${error.message}`)),
   );
 }
@@ -125,3 +154,4 @@ updates.addEventListener("before", (event) => !diff && /** @type {CustomEvent<Do
 setColumns(localStorage.getItem("columns") !== "one");
 if (matchMedia("(min-width: 1200px)").matches) diff?.querySelector(".files")?.setAttribute("open", "");
 finishDiff();
+addEventListener("load", loadAhead);

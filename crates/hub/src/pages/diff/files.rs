@@ -13,7 +13,10 @@ use crate::{
     secrets::hash,
 };
 
-pub(in crate::pages) const ROWS_PER_PAGE: usize = 1500;
+/// A browser takes no input while it lays out a page of rows, so a page is kept short.
+pub(in crate::pages) const ROWS_PER_PAGE: usize = 400;
+/// A review opens with no more than this, so that a slow phone can use it at once. The script then fetches more.
+pub(in crate::pages) const ROWS_AT_FIRST: usize = 150;
 /// How much text a page carries, however few rows that is.
 const PAGE_BYTES: usize = 400_000;
 const FILE_LIST_BYTES: usize = 100_000;
@@ -322,6 +325,14 @@ mod tests {
         assert_eq!(files[0].path, "q\\\"");
         let shown = render(&files, 0, 9).0;
         assert!(shown.contains(r"a\u{200b}b") && shown.contains("hidden characters"), "{shown}");
+    }
+
+    #[test]
+    fn line_endings_are_named_only_where_they_differ() {
+        let shown = |rows: &str| render(&parse(&format!("diff --git a/a b/a\n@@ -1 +1 @@\n{rows}")), 0, 9).0;
+        let converted = shown("-same\r\n+same\n");
+        assert!(converted.contains(">CRLF<") && converted.contains(">LF<"), "{converted}");
+        assert!(!shown(" kept\r\n-old\r\n+new\n\\ No newline at end of file\n").contains("LF<"));
     }
 
     #[test]

@@ -6,7 +6,7 @@ mod parse;
 mod rows;
 
 pub(super) use self::{
-    files::{DiffLinks, DiffView, LineGap, ROWS_PER_PAGE},
+    files::{DiffLinks, DiffView, LineGap, ROWS_AT_FIRST, ROWS_PER_PAGE},
     parse::{DiffFile, DiffRow, parse},
     rows::{displayed, render_lines},
 };

@@ -25,6 +25,7 @@ pub(crate) struct DiffRow<'a> {
     pub old_number: usize,
     pub new_number: usize,
     pub text: &'a str,
+    pub ends_with_crlf: bool,
 }
 
 impl DiffRow<'_> {
@@ -55,7 +56,9 @@ pub(crate) fn parse(diff: &str) -> Vec<DiffFile<'_>> {
     let mut files = Vec::<DiffFile>::new();
     let mut old_number = 0;
     let mut new_number = 0;
-    for line in diff.lines() {
+    for line in diff.split_terminator('\n') {
+        let ends_with_crlf = line.ends_with('\r');
+        let line = line.strip_suffix('\r').unwrap_or(line);
         if let Some(names) = line.strip_prefix("diff --git ") {
             // Both names are the same but for their prefixes, unless a line below says that it was renamed.
             let path = names.get(names.len().div_ceil(2)..).map_or(names.into(), unquoted);
@@ -73,11 +76,11 @@ pub(crate) fn parse(diff: &str) -> Vec<DiffFile<'_>> {
             let mut starts = line.split(' ').skip(1).map(|part| part.get(1..)?.split(',').next()?.parse::<u32>().ok());
             old_number = starts.next().flatten().unwrap_or(0).max(1) as usize;
             new_number = starts.next().flatten().unwrap_or(0).max(1) as usize;
-            file.rows.push(DiffRow { sign, old_number, new_number, text: line });
+            file.rows.push(DiffRow { sign, old_number, new_number, text: line, ends_with_crlf });
         } else if file.rows.is_empty() {
             read_header_line(file, line);
         } else {
-            let row = DiffRow { sign, old_number, new_number, text: line.get(1..).unwrap_or_default() };
+            let row = DiffRow { sign, old_number, new_number, text: line.get(1..).unwrap_or_default(), ends_with_crlf };
             old_number += usize::from(row.is_in_old_file());
             new_number += usize::from(row.is_in_new_file());
             file.rows.push(row);
@@ -104,6 +107,8 @@ fn read_header_line<'a>(file: &mut DiffFile<'a>, line: &'a str) {
                 .into(),
             );
         }
+        ["new", "mode", "100755"] => file.notes.push("mode is now executable".into()),
+        ["new", "mode", "100644"] => file.notes.push("mode is no longer executable".into()),
         ["new", "mode", mode] => file.notes.push(format!("mode {mode}")),
         ["deleted", ..] => {
             file.is_deleted = true;

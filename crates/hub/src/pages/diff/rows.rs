@@ -22,6 +22,8 @@ struct Line<'a> {
     row: &'a DiffRow<'a>,
     text: &'a str,
     colours: Vec<TokOpt>,
+    /// Whether to name the line's ending, which is done for a changed line among lines with both kinds.
+    names_ending: bool,
 }
 
 /// Renders rows that follow each other in one hunk. A run of changed lines is one element, so that a wide screen can set
@@ -38,8 +40,18 @@ pub(crate) fn render_lines(path: &str, rows: &[DiffRow]) -> Markup {
     let code: Vec<_> = rows.iter().zip(&texts).map(code_of).collect();
     let mut highlighter = synoptic::from_extension(extension, 4).unwrap_or_else(|| synoptic::Highlighter::new(4));
     highlighter.run(&code);
-    let line_at =
-        |index: usize| Line { row: &rows[index], text: &texts[index], colours: highlighter.line(index, &code[index]) };
+    // A last line with no ending is followed by a remark of git's.
+    let has_an_ending =
+        |index: usize| rows[index].is_a_line() && rows.get(index + 1).is_none_or(|next| next.sign != b'\\');
+    let has_ending =
+        |is_crlf| (0..rows.len()).any(|index| has_an_ending(index) && rows[index].ends_with_crlf == is_crlf);
+    let has_both_endings = has_ending(true) && has_ending(false);
+    let line_at = |index: usize| Line {
+        row: &rows[index],
+        text: &texts[index],
+        colours: highlighter.line(index, &code[index]),
+        names_ending: has_both_endings && rows[index].sign != b' ' && has_an_ending(index),
+    };
     let lines: Vec<_> = (0..rows.len()).map(line_at).collect();
     html! {
         @for run in lines.chunk_by(|line, next| line.row.sign != b' ' && next.row.sign != b' ') {
@@ -83,6 +95,7 @@ fn render_line(line: &Line, marks: &Marks) -> Markup {
             code {
                 (marked_and_coloured(line, marks))
                 @if text::visible(head) != head { span.badge.asks { "hidden characters are spelled out" } }
+                @if line.names_ending { span.badge { (if row.ends_with_crlf { "CRLF" } else { "LF" }) } }
                 @if bytes_left > 0 { span.badge.asks { (bytes_left) " more bytes are not shown" } }
             }
         }

@@ -30,12 +30,12 @@ pub(super) fn section(context: &PageContext, machine: &Name, task: &Task, review
         details #send-review .card {
             summary { b { @if unsent.is_empty() { "Ask for changes" } @else { "Your review, with " (counted(unsent.len(), "comment")) } } }
             div.stack {
-                @for comment in &unsent { (render(context, about, comment)) }
                 (context.form::<SendReview>(&about, html! {
                     textarea name="text" rows="2" aria-label="On the whole change" placeholder="On the whole change"
                         required[unsent.is_empty()] {}
                     button.primary.aside { "Send to the worker" }
                 }))
+                @for comment in &unsent { (render(context, about, comment)) }
             }
         }
     }

@@ -15,7 +15,7 @@ use tieline_core::{Attachment, EventKind, Name, Reader, Refusal, Task, TaskId, l
 use self::source::DiffSource;
 use super::{
     assets,
-    diff::{self, DiffLinks, DiffView, LineGap, ROWS_PER_PAGE},
+    diff::{self, DiffLinks, DiffView, LineGap, ROWS_AT_FIRST, ROWS_PER_PAGE},
     frame::{ErrorPage, PageContext},
     landing::{VerdictContext, verdict},
     outbox::{WaitingSends, waiting_order},
@@ -191,6 +191,9 @@ fn notices(context: &PageContext, machine: &Name, source: &DiffSource, page: &Di
         @if page.only_new {
             p #round .banner.news {
                 "This is only what is new since you " @if source.last_look().is_some() { "last looked. " } @else { "approved it. " }
+                @if page.diff.contains("\n-<<<<<<< ") {
+                    "A conflict shows as removed lines, with the target branch's side first and the task's second. "
+                }
                 a href={ (path) "?whole=true" } { "Show all of its changes" }
             }
         } @else if is_whole && source.last_look().is_some() && source.task.awaits_review() {
@@ -211,7 +214,7 @@ fn render_diff(page: &DiffPage, review: &Review, links: &DiffLinks, query: &Revi
     if query.only {
         return html! { div #diff-files { (view.render_one(from)) } };
     }
-    let (rows, end) = view.render(from, ROWS_PER_PAGE);
+    let (rows, end) = view.render(from, if query.from.is_none() { ROWS_AT_FIRST } else { ROWS_PER_PAGE });
     let total = view.total_rows();
     html! {
         (view.file_list(from..end))

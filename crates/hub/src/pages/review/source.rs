@@ -11,7 +11,7 @@ use tieline_core::{
 use crate::{
     link::MachineLink,
     pages::{diff, frame::PageContext},
-    reviews::Review,
+    reviews::{Review, ReviewComment},
     tasks::mask_diff_page,
 };
 
@@ -104,9 +104,12 @@ impl<'a> DiffSource<'a> {
 
     /// Records that the owner has opened `page`, and moves their comments to where their lines are in that version.
     pub async fn record_look(&mut self, page: &DiffPage, version: &str) -> Result<(), Refusal> {
-        let anchors = self.review.comments.iter().map(|comment| &comment.anchor);
-        let paths: BTreeSet<_> =
-            anchors.filter(|anchor| anchor.version != version).map(|anchor| anchor.path.clone()).collect();
+        let mut outdated = self.review.comments.clone();
+        outdated.retain(|comment| comment.anchor.version != version);
+        if !outdated.is_empty() {
+            follow_renames(&mut outdated, &page.diff);
+        }
+        let paths: BTreeSet<_> = outdated.iter().map(|comment| comment.anchor.path.clone()).collect();
         let new_commit = page.commit.as_ref().filter(|commit| !self.review.has_looked_at(commit));
         if paths.is_empty() && new_commit.is_none() {
             return Ok(());
@@ -117,7 +120,6 @@ impl<'a> DiffSource<'a> {
             && let Ok(files) = self.query(false, paths.into_iter().collect()).await
             && files.commit == page.commit
         {
-            let comments = self.review.comments.clone();
             let version = version.to_owned();
             let moving = tokio::task::spawn_blocking(move || {
                 let lines_of = |file: diff::DiffFile| {
@@ -126,7 +128,7 @@ impl<'a> DiffSource<'a> {
                 };
                 let files: HashMap<_, _> = diff::parse(&files.diff).into_iter().map(lines_of).collect();
                 let mut moved = HashMap::new();
-                for mut comment in comments.into_iter().filter(|comment| comment.anchor.version != version) {
+                for mut comment in outdated {
                     comment.anchor.move_to(&version, files.get(&comment.anchor.path).map(Vec::as_slice));
                     moved.insert(comment.id, comment.anchor);
                 }
@@ -147,5 +149,15 @@ impl<'a> DiffSource<'a> {
         };
         self.review = Review::edit(&self.context.call, self.machine, self.task.id, change).await?;
         Ok(())
+    }
+}
+
+fn follow_renames(comments: &mut [ReviewComment], diff: &str) {
+    let renames: HashMap<_, _> =
+        diff::parse(diff).into_iter().filter_map(|file| Some((file.old_path?, file.path))).collect();
+    for comment in comments {
+        if let Some(new_path) = renames.get(&comment.anchor.path) {
+            comment.anchor.path.clone_from(new_path);
+        }
     }
 }
