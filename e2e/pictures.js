@@ -99,7 +99,7 @@ test("pictures", async (t) => {
   for (const [path, colorScheme] of [["/", "light"], [task, "light"], [`${task}/review`, "dark"]]) {
     await page.emulateMedia({ colorScheme });
     await page.goto(hub.url + path);
-    if (path.endsWith("/review")) await page.locator(".files").evaluate((list) => scrollBy(0, list.getBoundingClientRect().top - 80));
+    if (path.endsWith("/review")) await page.locator(".files").evaluate((list) => globalThis.scrollBy(0, list.getBoundingClientRect().top - 80));
     row += `<img width="390" style="border: 1px solid #8886; border-radius: 20px" src="data:image/png;base64,${(await page.screenshot()).toString("base64")}">`;
   }
   const sheet = await page.context().browser().newPage({ viewport: { width: 1240, height: 850 } });
