@@ -97,8 +97,11 @@ test("a chat app connects through a proxy, with the owner's consent", { timeout:
     await page.goto(stdout.trim());
     await person.sees("Needs you");
     assert.deepEqual((await page.context().cookies()).map(({ name, httpOnly, secure }) => [name, httpOnly, secure]), [["__Host-tieline", true, true]]);
+    const session = await page.context().cookies();
+    await page.context().clearCookies();
     await page.goto(stdout.trim());
     await person.sees("That link was used");
+    await page.context().addCookies(session);
   });
 
   await t.test("by registering, then calls a tool, refreshes, and is disconnected", async () => {
