@@ -55,6 +55,15 @@ export function copyButton(source) {
   });
 }
 
+/**
+ * @param {string} tag
+ * @param {string} words
+ */
+export const problemElement = (tag, words) => Object.assign(element(tag, "problem", words), { role: "alert" });
+
+/** @param {string} text */
+export const fromBase64Url = (text) => Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (character) => character.charCodeAt(0));
+
 export const randomId = () => [...crypto.getRandomValues(new BigUint64Array(2))].map((part) => part.toString(36)).join("");
 
 /** @param {string} html */

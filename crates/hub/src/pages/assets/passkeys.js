@@ -1,4 +1,5 @@
 /** Adds a passkey in Settings, and signs in with one. */
+import { fromBase64Url } from "./dom.js";
 
 /** @param {ArrayBuffer | null} bytes */
 const encoded = (bytes) => btoa(String.fromCharCode(...new Uint8Array(bytes ?? []))).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
@@ -14,7 +15,7 @@ async function post(step, body = {}) {
   return answer;
 }
 
-const challenge = async () => Uint8Array.from(atob((await post("challenge")).challenge.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
+const challenge = async () => fromBase64Url((await post("challenge")).challenge);
 
 /** @param {HTMLFormElement} form */
 async function add(form) {

@@ -1,5 +1,5 @@
 /** Turns this browser's notifications on and off, and closes those that the page has shown. */
-import { closest, findAll } from "./dom.js";
+import { closest, findAll, fromBase64Url } from "./dom.js";
 import { updates } from "./live.js";
 import { send, showProblem } from "./sends.js";
 
@@ -9,7 +9,7 @@ const isPossible = "serviceWorker" in navigator && "PushManager" in window && "N
 async function subscribe(key) {
   await navigator.serviceWorker.register("/service-worker.js");
   const { pushManager } = await navigator.serviceWorker.ready;
-  const applicationServerKey = Uint8Array.from(atob(key.replaceAll("-", "+").replaceAll("_", "/")), (character) => character.charCodeAt(0));
+  const applicationServerKey = fromBase64Url(key);
   // A subscription is tied to one hub's key, and another hub may have had this address.
   const earlier = await pushManager.getSubscription();
   if (earlier && String(new Uint8Array(earlier.options.applicationServerKey ?? new ArrayBuffer(0))) !== String(applicationServerKey)) await earlier.unsubscribe();

@@ -1,7 +1,7 @@
 /** A task's changes: loads more of them as they come into view, folds files, marks them as seen, and sets them in two columns. */
 import { updates } from "./live.js";
 import { anchorsWithoutLines, placeComments } from "./comments.js";
-import { closest, findAll, parsePage, showScriptedControls } from "./dom.js";
+import { closest, findAll, parsePage, problemElement, showScriptedControls } from "./dom.js";
 import { clearOldProblems, post, showProblem } from "./sends.js";
 
 /** So many lines are fetched unasked, which lets the browser's own search find them. */
@@ -30,13 +30,13 @@ async function fetchPart(address) {
  * @param {HTMLElement} placeholder
  * @param {string} address
  */
-async function load(placeholder, address) {
+async function load(placeholder, address = placeholder.querySelector("a")?.href ?? "") {
   if (placeholder.ariaBusy) return;
   placeholder.ariaBusy = "true";
   placeholder.querySelector(".problem")?.remove();
   try {
     const page = await fetchPart(address);
-    const lines = page.querySelector(placeholder.closest(".file") ? "#lines, #diff-files .body" : "#none");
+    const lines = placeholder.closest(".file") && page.querySelector("#lines, #diff-files .body");
     const nodes = lines ? [...lines.children] : findAll("#diff-files > .file, #diff-files > .more:last-child", page);
     // The first file may go on from the part before.
     const begun = !lines && document.getElementById(nodes[0].id)?.querySelector(".body");
@@ -45,13 +45,13 @@ async function load(placeholder, address) {
     finishDiff();
   } catch (error) {
     placeholder.ariaBusy = null;
-    placeholder.append(Object.assign(document.createElement("span"), { className: "problem", role: "alert", textContent: /** @type {Error} */ (error).message }));
+    placeholder.append(problemElement("span", /** @type {Error} */ (error).message));
   }
 }
 
 const nearing = new IntersectionObserver(
   (entries) => {
-    for (const { target } of entries.filter(({ isIntersecting }) => isIntersecting)) void load(/** @type {HTMLElement} */ (target), target.querySelector("a")?.href ?? "");
+    for (const { target } of entries.filter(({ isIntersecting }) => isIntersecting)) void load(/** @type {HTMLElement} */ (target));
   },
   { rootMargin: "3000px" },
 );
@@ -60,7 +60,7 @@ function loadAhead() {
   setTimeout(async () => {
     const [next] = findAll("#diff-files > [data-loads]:not(:has(.problem))");
     if (!next || findAll("#diff .line").length >= LINES_AHEAD) return;
-    await load(next, next.querySelector("a")?.href ?? "");
+    await load(next);
     loadAhead();
   }, PAUSE_BETWEEN_LOADS_MS);
 }

@@ -2,7 +2,7 @@
  * Sends any of the dashboard's forms without leaving the page, and shows what came of it. A form that carries words has a
  * key, so it can be sent again when no answer comes, even after a reload, and is still taken only once.
  */
-import { button, byId, copyButton, element, findAll, parsePage, randomId } from "./dom.js";
+import { button, byId, copyButton, element, findAll, parsePage, problemElement, randomId } from "./dom.js";
 import { allDrafts, formWithKey, readDraft, removeSent, restoreDrafts, saveDraft, writeDraft } from "./drafts.js";
 import { attachedFiles, oversizedFile, setFiles } from "./forms.js";
 import { refresh, updates } from "./live.js";
@@ -64,7 +64,7 @@ function showCard(card) {
  * @param {string} words
  */
 export function showProblem(form, words) {
-  const problem = Object.assign(element("p", "problem", words.replaceAll("`", "").replace(/\.?$/, ".")), { role: "alert" });
+  const problem = problemElement("p", words.replaceAll("`", "").replace(/\.?$/, "."));
   if (!form?.isConnected) return showCard(element("div", "card failed", problem));
   clearProblem(form);
   form.append(problem);
