@@ -196,6 +196,11 @@ impl From<reqwest::Error> for OutboundError {
     }
 }
 
+/// Returns how long a server has asked to be left alone, if it has given that in seconds.
+pub(crate) fn retry_after(response: &Response) -> Option<Duration> {
+    response.headers().get(reqwest::header::RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+}
+
 #[cfg(test)]
 mod tests {
     use dns::Resolve;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reqwest::{Method, Response, header};
+use reqwest::{Method, Response};
 use serde_json::{Value, json};
 use tieline_store::{Result, hub::ListenerId};
 
@@ -91,9 +91,7 @@ async fn deliver(
     match post(hub, &id.id, terms, &event.id, &body).await {
         Ok(response) if matches!(response.status().as_u16(), 410 | 413) => DeliveryAttempt::Rejected,
         Ok(response) => {
-            let seconds =
-                response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            let retry_after = seconds.map(Duration::from_secs);
+            let retry_after = outbound::retry_after(&response);
             outbound::succeeded(response)
                 .map_or_else(|fault| DeliveryAttempt::Failed { fault, retry_after }, |_| DeliveryAttempt::Delivered)
         }

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     paths::{desktop_path, task_path},
-    tasks::{CancelTask, StopTask, supervisors, task_on_machine},
+    tasks::{CancelTask, StopTask, require_task_on_machine, supervisors},
 };
 
 const EVENTS_PER_PAGE: i64 = 80;
@@ -43,9 +43,7 @@ pub(super) enum TaskTab {
 
 impl PageContext {
     pub(super) async fn task(&self, machine: &Name, id: TaskId) -> Result<Task, Refusal> {
-        task_on_machine(&self.call, machine, id)
-            .await?
-            .ok_or_else(|| Refusal::not_found(format!("{machine} has no task {id}")))
+        require_task_on_machine(&self.call, machine, id).await
     }
 
     /// Renders the task's title and state, and the tabs that lead to its timeline, its changes and its attempts.

@@ -4,13 +4,13 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{IdempotencyKey, Name, Refusal, Scope, TaskId, TaskOrRequest, limits};
+use tieline_core::{IdempotencyKey, Name, Refusal, Scope, TaskId, limits};
 
 use super::{CommentAnchor, Review};
 use crate::{
     operation::{Call, Effect, Operation},
     results::Done,
-    tasks::{SendFollowup, SentFiles},
+    tasks::SendFollowup,
 };
 
 /// A review keeps this many comments. The oldest that were sent make room for new ones.
@@ -160,17 +160,7 @@ impl Operation for SendReview {
                 Refusal::invalid("the review is empty").with_advice("comment on a line, or on the whole change")
             );
         }
-        let followup = SendFollowup {
-            task: TaskOrRequest::Task(task),
-            text,
-            worker: None,
-            model: None,
-            effort: None,
-            mode: None,
-            files: SentFiles::default(),
-            machine: Some(machine.clone()),
-            key: key.clone(),
-        };
+        let followup = SendFollowup { key: key.clone(), ..SendFollowup::with_only_text(&machine, task, text) };
         let sent = followup.run(call).await?;
         let mark_as_sent = |current: &mut Review| {
             // A comment that was added or edited meanwhile has yet to be sent.

@@ -17,7 +17,7 @@ pub(crate) use self::{
     comments::{RemoveComment, ReviewComment, SaveComment, SendReview},
     seen::MarkSeen,
 };
-use crate::{operation::Call, tasks::task_on_machine};
+use crate::{operation::Call, tasks::require_task_on_machine};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,9 +45,7 @@ impl Review {
         task: TaskId,
         change: impl FnOnce(&mut Self) -> Result<(), Refusal>,
     ) -> Result<Self, Refusal> {
-        if task_on_machine(call, machine, task).await?.is_none() {
-            return Err(Refusal::not_found(format!("{machine} has no task {task}")));
-        }
+        require_task_on_machine(call, machine, task).await?;
         let mut tx = call.hub.store.begin_review(call.caller.account, machine, task).await?;
         let mut review: Self = tx.read().await?;
         change(&mut review)?;

@@ -16,6 +16,10 @@ pub(crate) async fn task_on_machine(call: &Call, machine: &Name, id: TaskId) -> 
     Ok(found.into_iter().find(|task| task.machine == *machine).map(|task| task.value))
 }
 
+pub(crate) async fn require_task_on_machine(call: &Call, machine: &Name, id: TaskId) -> Result<Task, Refusal> {
+    task_on_machine(call, machine, id).await?.ok_or_else(|| Refusal::not_found(format!("{machine} has no task {id}")))
+}
+
 impl Call {
     /// Returns the machine with that name, or the account's only machine.
     pub(super) async fn machine(&self, named: Option<&Name>) -> Result<Machine, Refusal> {

@@ -49,6 +49,23 @@ pub struct FollowedUp {
     pub note: Option<String>,
 }
 
+impl SendFollowup {
+    /// Makes a follow-up that has no files, and changes none of the task's choices.
+    pub(crate) fn with_only_text(machine: &Name, task: TaskId, text: String) -> Self {
+        Self {
+            task: TaskOrRequest::Task(task),
+            text,
+            worker: None,
+            model: None,
+            effort: None,
+            mode: None,
+            files: SentFiles::default(),
+            machine: Some(machine.clone()),
+            key: None,
+        }
+    }
+}
+
 impl Operation for SendFollowup {
     const NAME: &str = "host_followup";
     const SCOPE: Scope = Scope::App;

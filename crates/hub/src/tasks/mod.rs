@@ -56,7 +56,7 @@ pub(crate) use self::{
     context::OutsideContext,
     diff::mask_diff_page,
     dismiss::DismissTask,
-    find::task_on_machine,
+    find::{require_task_on_machine, task_on_machine},
     machines::view as machine_view,
     race::{RaceAttempt, race_attempts},
     sent_files::media_type_of,

@@ -1,7 +1,7 @@
 //! Records how an order has ended. The order's removal and all that follows from it are one transaction.
 
 use anyhow::Result;
-use tieline_core::{EventBody, LandedIn, LandingOutcome, PullRequest, PullRequestState, TaskState, TaskTransition};
+use tieline_core::{EventBody, LandedIn, LandingOutcome, PullRequest, PullRequestState, TaskTransition};
 use tieline_store::host::{CommitRange, LandedCommits, Rebase, WorkerInputBody};
 
 use super::order::{LandingKind, LandingOrder, LandingStage, close_order, set_landing_problem};
@@ -194,7 +194,7 @@ fn return_to_review(transaction: &mut TaskTransaction, restored: Option<String>)
     if let Some(work) = record.task.work.as_mut().filter(|work| work.files == 0) {
         work.landed = None;
     }
-    let is_the_same_work = record.task.state == TaskState::Completed && record.result.as_ref() == Some(&landed.work);
+    let is_the_same_work = record.completed_commit() == Some(&landed.work);
     let (Some(work), Some(checkout), true) = (&mut record.task.work, &mut record.checkout, is_the_same_work) else {
         return;
     };

@@ -9,7 +9,6 @@ use std::{collections::VecDeque, sync::Arc};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesOrdered};
-use tieline_core::TaskState;
 use tieline_store::host::CommitRange;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -249,7 +248,7 @@ async fn after_move(
 async fn copy_of_landed_work(workspace: &TaskWorkspace) -> Result<Option<String>> {
     let record = workspace.host.journal.task(workspace.task).await?;
     let git = workspace.source.git.clone().with_identity().await?;
-    let is_current = |work: &String| record.task.state == TaskState::Completed && record.result.as_ref() == Some(work);
+    let is_current = |work: &String| record.completed_commit() == Some(work);
     let Some(landed) = record.landed.as_ref().filter(|landed| is_current(&landed.work)) else { return Ok(None) };
     if git.tip(&workspace.checkout().await?.branch).await?.is_some() {
         return Ok(None);

@@ -17,7 +17,7 @@ use anyhow::Result;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use notify::{RecursiveMode, Watcher};
-use tieline_core::{EventBody, TaskId, TaskState, limits};
+use tieline_core::{EventBody, TaskId, limits};
 use tieline_store::host::TaskRecord;
 use tokio::sync::Notify;
 
@@ -220,7 +220,7 @@ impl TaskWorkspace {
     /// Deletes a discarded task's branch, unless it has anything of the owner's on it.
     async fn delete_discarded_work(&self, record: &TaskRecord) -> Result<()> {
         let checkout = self.checkout().await?;
-        let workers_tip = record.result.clone().filter(|_| record.task.state == TaskState::Completed).or(checkout.tip);
+        let workers_tip = record.completed_commit().map(String::from).or(checkout.tip);
         let Some(tip) = self.source.git.tip(&checkout.branch).await? else { return Ok(()) };
         let words = if Some(&tip) == workers_tip.as_ref() && self.delete_branch(&checkout.branch, &tip).await? {
             "was discarded 30 days ago, so its work has been removed".into()

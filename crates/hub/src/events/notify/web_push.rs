@@ -18,7 +18,7 @@ use serde_json::json;
 use tieline_core::Refusal;
 use url::Url;
 
-use crate::state::Hub;
+use crate::{outbound::retry_after, state::Hub};
 
 /// Every push service takes a body of this size.
 const RECORD_BYTES: u32 = 4096;
@@ -143,13 +143,11 @@ impl PushSubscription {
             PushError::Passing(format!("the push service was not reached: {}", error.words()), None)
         })?;
         let problem = format!("the push service answered {}", response.status());
-        let retry_after =
-            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         match response.status() {
             status if status.is_success() => Ok(()),
             StatusCode::NOT_FOUND | StatusCode::GONE => Err(PushError::Gone),
             status if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() => {
-                Err(PushError::Passing(problem, retry_after.map(Duration::from_secs)))
+                Err(PushError::Passing(problem, retry_after(&response)))
             }
             _ => Err(PushError::Refused(problem)),
         }

@@ -11,7 +11,7 @@ use crate::{
     operation::Call,
     pages::frame::PageContext,
     reviews::Review,
-    tasks::{DiscardTask, DismissTask, LandTask, SendFollowup, SentFiles, supervisors, task_on_machine},
+    tasks::{DiscardTask, DismissTask, LandTask, SendFollowup, supervisors, task_on_machine},
 };
 
 /// A machine works on no more queries than this at once, and each landing is one.
@@ -160,17 +160,8 @@ async fn act(call: &Call, action: InboxAction, row: &InboxTask, task: &Task) -> 
             .with_advice("open it and choose an attempt")),
         (InboxAction::Land, Shown::NoCommit) => Err(Refusal::conflict(format!("{id} has nothing to land"))),
         (InboxAction::Retry, _) if can_be_retried(task) => {
-            let followup = SendFollowup {
-                task: TaskOrRequest::Task(id),
-                text: if task.stopped { "Carry on." } else { "Try again." }.into(),
-                worker: None,
-                model: None,
-                effort: None,
-                mode: None,
-                files: SentFiles::default(),
-                machine,
-                key: None,
-            };
+            let text = if task.stopped { "Carry on." } else { "Try again." };
+            let followup = SendFollowup::with_only_text(&row.machine, id, text.into());
             Ok(catalog::run(call, followup).await?.note.unwrap_or(format!("{id} has been told to go on.")))
         }
         (InboxAction::Retry, _) => {
