@@ -10,6 +10,7 @@ import { promisify } from "node:util";
 export const VERSION = "1.1.0";
 
 const CACHE = resolve(import.meta.dirname, "../../target/tools/miniwob");
+const SCRIPT_PATH = "/benchmark.js";
 
 /** @type {Record<string, string>} */
 const CONTENT_TYPES = {
@@ -52,18 +53,21 @@ async function fetched() {
 
 /**
  * @param {import("../support/cleanups.js").Cleanups} cleanups
+ * @param {string} [script] JavaScript for every page to run before its own.
  * @returns {Promise<{ pages: string[], url: (page: string, seed?: number | string) => string }>} A page's name has no
  *   extension. Once its episode ends, `WOB_DONE_GLOBAL` is true and `WOB_RAW_REWARD_GLOBAL` holds the reward.
  */
-export async function startMiniwob(cleanups) {
+export async function startMiniwob(cleanups, script) {
   const folder = await fetched();
+  /** @param {string} html */
+  const prepared = (html) => (script ? html.replace("<script", `<script src="${SCRIPT_PATH}"></script><script`) : html) + START_EPISODE;
   const server = createServer(async (request, response) => {
     // Parsing resolves every `..`, so the path stays inside the folder.
     const path = URL.parse(request.url ?? "", "http://127.0.0.1")?.pathname ?? "/";
-    const body = await readFile(join(folder, path)).catch(() => undefined);
+    const body = path === SCRIPT_PATH ? script : await readFile(join(folder, path)).catch(() => undefined);
     if (!body) return response.writeHead(404).end();
     response.writeHead(200, { "content-type": CONTENT_TYPES[extname(path)] ?? "application/octet-stream" });
-    response.end(/^\/miniwob\/.*\.html$/.test(path) ? `${body}${START_EPISODE}` : body);
+    response.end(/^\/miniwob\/.*\.html$/.test(path) ? prepared(`${body}`) : body);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   cleanups.defer(() => server.close().closeAllConnections());
