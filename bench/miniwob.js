@@ -49,7 +49,9 @@ async function run(name, urls) {
   const outcomes = new Map();
   for (const [page, url] of urls) {
     const outcome = await measure(reader, url).catch((cause) => {
-      throw new Error(`${name} failed on ${page}`, { cause });
+      // The other pages still say something, but the run has failed.
+      process.exitCode = 1;
+      return { missed: `(the tool failed) ${cause.message.split("\n")[0]}` };
     });
     outcomes.set(page, outcome);
   }
