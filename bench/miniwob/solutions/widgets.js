@@ -110,7 +110,8 @@ export const WIDGETS = {
     for (const folder of all("#tree li").filter((item) => item.contains(name) && item !== name.parentElement)) {
       yield click([folder.querySelector("span"), folder.querySelector(".hitarea")]);
     }
-    yield click(name);
+    // A file's row holds nothing but its name.
+    yield click(name.matches(".file") ? [name, name.parentElement] : name);
   },
 
   *"use-slider use-slider-2"() {
