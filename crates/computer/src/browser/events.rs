@@ -18,7 +18,11 @@ use super::{
 const WORLD: &str = "tieline";
 const SCRIPT: &str = concat!(
     include_str!("page/watch.js"),
+    include_str!("page/controls.js"),
+    include_str!("page/names.js"),
     include_str!("page/read.js"),
+    include_str!("page/words.js"),
+    include_str!("page/picture.js"),
     include_str!("page/aim.js"),
     include_str!("page/fields.js")
 );

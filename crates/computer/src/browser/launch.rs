@@ -39,6 +39,8 @@ const FLAGS: &[&str] = &[
     "--disable-popup-blocking",
     "--deny-permission-prompts",
     "--password-store=basic",
+    // A dev server makes its own certificate. Nobody can come between the browser and a server on loopback.
+    "--allow-insecure-localhost",
     // A page restored from the back-forward cache would bring back refs that were already declared stale.
     "--disable-back-forward-cache",
     // A page must keep running behind another window.

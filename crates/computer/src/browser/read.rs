@@ -11,16 +11,15 @@ use super::{
     BrowserPage,
     cdp::str_or_empty,
     lines::{PageLine, PageReading},
-    page::PageBlocked,
+    page::{PageBlocked, PageStuck},
     state::Document,
+    survey::Survey,
 };
 
 /// How many refs are reserved for one reading of a document, which is more than it can give out.
 const REFERENCE_BLOCK: u64 = 500_000;
 const MAX_FRAMES: usize = 64;
 const FRAME_TIMEOUT: Duration = Duration::from_secs(2);
-/// How many elements one reading asks the browser about, for closed shadow roots.
-const MAX_SHADOW_HOSTS: usize = 500;
 
 #[derive(Default)]
 pub struct ElementReferences {
@@ -29,9 +28,12 @@ pub struct ElementReferences {
     blocks: Vec<(Range<u64>, Document)>,
     /// The element that holds each frame.
     owners: HashMap<String, u64>,
+    /// What each document has been told of its listeners, by its world.
+    surveys: HashMap<String, Survey>,
 }
 
 /// An element, and the frames around it from the innermost out.
+#[derive(Clone)]
 pub struct Element {
     pub document: Document,
     pub number: u64,
@@ -43,7 +45,6 @@ struct ReadResponse {
     title: String,
     lines: Vec<PageLine>,
     next: u64,
-    hosts: Vec<u64>,
 }
 
 pub fn parse_reference(reference: &str) -> Result<u64> {
@@ -83,12 +84,20 @@ impl BrowserPage {
         Ok(Element { document, number, frames })
     }
 
+    pub async fn element_if_named(&self, reference: Option<&str>) -> Result<Option<Element>> {
+        match reference {
+            Some(reference) => self.element(reference).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// Reads the page. With `is_watched`, the page's next change counts as activity on the desktop.
     pub async fn read(&self, with_links: bool, is_watched: bool) -> Result<Arc<PageReading>> {
         let references = &mut *self.chromium.computer.browser.references.lock().await;
         let documents = self.chromium.state.borrow().documents.clone();
         references.blocks.retain(|(_, document)| documents.get(&document.frame) == Some(document));
         references.owners.retain(|frame, _| documents.contains_key(frame));
+        references.surveys.retain(|world, _| documents.values().any(|document| document.world == *world));
 
         let mut reader = PageReader { page: self, references, with_links, is_watched, frames_left: MAX_FRAMES };
         let mut tries = 0;
@@ -114,6 +123,14 @@ impl BrowserPage {
         Ok(Arc::new(PageReading { world: top, loader, title, url, status, lines }))
     }
 
+    /// Asks the browser about an element, for facts that a script in the page cannot see.
+    pub(super) async fn describe(&self, document: &Document, number: u64) -> Result<serde_json::Value> {
+        let object = json!({ "objectId": self.evaluate(document, &format!("elementOf({number})"), false).await? });
+        let described = self.call(&document.session, "DOM.describeNode", object.clone()).await;
+        self.chromium.cdp.send(&document.session, "Runtime.releaseObject", object);
+        Ok(described?["node"].take())
+    }
+
     /// Records what the agent is told of this tab, and returns what it was told before.
     pub fn record_shown(&self, reading: &Arc<PageReading>) -> Option<Arc<PageReading>> {
         let mut before = None;
@@ -136,14 +153,14 @@ struct PageReader<'a> {
 
 impl PageReader<'_> {
     async fn document(&mut self, document: &Document) -> Result<(String, Vec<PageLine>)> {
-        let mut answer = self.lines(document).await?;
-        for _level in 0..8 {
-            let probes = answer.hosts.iter().take(MAX_SHADOW_HOSTS).map(|host| self.open_shadow(document, *host));
-            if !futures::future::join_all(probes).await.into_iter().any(|opened| opened.unwrap_or(false)) {
-                break;
-            }
-            answer = self.lines(document).await?;
+        let survey = self.references.surveys.entry(document.world.clone()).or_default();
+        // A page whose markup is too large to be asked for is still read. Any other error comes again in the reading.
+        if let Err(error) = survey.update(self.page, document).await
+            && error.is::<PageStuck>()
+        {
+            return Err(error);
         }
+        let answer = self.lines(document).await?;
         let mut lines = Vec::with_capacity(answer.lines.len());
         for line in answer.lines {
             let frame = (line.role == "iframe").then_some(line.reference);
@@ -183,17 +200,9 @@ impl PageReader<'_> {
         Ok(answer)
     }
 
-    /// Asks the browser about an element, for facts that a script in the page cannot see.
-    async fn describe(&self, document: &Document, expression: &str) -> Result<serde_json::Value> {
-        let object = json!({ "objectId": self.page.evaluate(document, expression, false).await? });
-        let described = self.page.call(&document.session, "DOM.describeNode", object.clone()).await;
-        self.page.chromium.cdp.send(&document.session, "Runtime.releaseObject", object);
-        Ok(described?["node"].take())
-    }
-
     async fn frame(&mut self, parent: &Document, owner: u64) -> Result<Vec<PageLine>> {
         self.frames_left = self.frames_left.checked_sub(1).context("too many frames")?;
-        let node = self.describe(parent, &format!("elementOf({owner})")).await?;
+        let node = self.page.describe(parent, owner).await?;
         let document = self
             .page
             .chromium
@@ -205,21 +214,5 @@ impl PageReader<'_> {
             .context("no document")?;
         self.references.owners.insert(document.frame.clone(), owner);
         Ok(self.document(&document).await?.1)
-    }
-
-    /// Gives our isolated world a custom element's closed shadow root. Returns false if the element has none.
-    async fn open_shadow(&self, document: &Document, host: u64) -> Result<bool> {
-        let node =
-            self.describe(document, &format!("(closedRoots.set(elementOf({host}), null), elementOf({host}))")).await?;
-        let Some(root) = node["shadowRoots"].get(0).filter(|root| root["shadowRootType"] == "closed") else {
-            return Ok(false);
-        };
-        let which = json!({ "backendNodeId": root["backendNodeId"], "executionContextId": document.number });
-        let object = self.page.call(&document.session, "DOM.resolveNode", which).await?["object"]["objectId"].take();
-        let keep =
-            json!({ "objectId": object, "functionDeclaration": "function () { closedRoots.set(this.host, this) }" });
-        self.page.call(&document.session, "Runtime.callFunctionOn", keep).await?;
-        self.page.chromium.cdp.send(&document.session, "Runtime.releaseObject", json!({ "objectId": object }));
-        Ok(true)
     }
 }

@@ -53,7 +53,7 @@ function readyToFill(ref, text) {
  */
 function expectPlainText(field) {
   const old = field.value;
-  if (maskedAs(field)) field.addEventListener("input", () => field.value.includes(old) || mask(field, "", null), { once: true });
+  if (maskedAs(field)) addEventListener("input", () => field.value.includes(old) || mask(field, "", null), { capture: true, once: true });
 }
 
 /**

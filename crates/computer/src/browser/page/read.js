@@ -2,8 +2,8 @@
  * Reads a document as lines. Like the rest of this folder it runs in a world of its own, which shares the page's DOM and
  * none of its JavaScript, so a page can neither see it nor change what it calls.
  */
-/* global watchRoot, resumeDrawing, maskedAs */
-/* exported read, elementOf, ownName, closedRoots */
+/* global watchRoot, resumeDrawing, maskedAs, closedRoots, startSurvey, impliedRole, inside, mayActInRow, isHiddenControl, guessName */
+/* exported read, elementOf, ownName, elements, refs */
 
 /** @typedef {[depth: number, role: string, name: string, ref?: number, value?: string | null, flags?: string]} Line */
 
@@ -12,7 +12,7 @@ const setOf = (list) => new Set(list.split(" "));
 /** @param {string} list */
 const mapOf = (list) => new Map(list.split(" ").map((pair) => /** @type {[string, string]} */ (pair.split(":"))));
 
-const SKIPPED_TAGS = setOf("script style noscript template head datalist");
+const SKIPPED_TAGS = setOf("script style noscript template head datalist defs desc metadata symbol clipPath mask");
 const ROLE_OF_TAG = mapOf(
   "button:button summary:button textarea:textbox select:combobox h1:heading h2:heading h3:heading h4:heading h5:heading " +
     "h6:heading tr:row table:table form:form nav:navigation main:main dialog:dialog iframe:iframe frame:iframe canvas:canvas " +
@@ -24,8 +24,12 @@ const ROLE_OF_INPUT = mapOf(
 );
 /** Roles whose name is their text, those whose text is their value, and those that only hold others. */
 const NAMED_BY_TEXT = setOf(
-  "button link checkbox radio switch tab option menuitem menuitemcheckbox menuitemradio treeitem clickable heading row",
+  "button link checkbox radio switch tab option menuitem menuitemcheckbox menuitemradio treeitem heading row",
 );
+/** The roles that `impliedRole` gives, which are also named by their text if they have any. Its other roles hold others. */
+const IMPLIED_CONTROLS = setOf("clickable draggable hoverable icon shape cell");
+/** The roles whose parts a click does not tell apart. */
+const WHOLE_CONTROLS = setOf("button link checkbox radio switch tab option menuitem menuitemcheckbox menuitemradio icon shape");
 const FIELDS = setOf("textbox searchbox spinbutton slider combobox file progressbar");
 const GROUPS = setOf(
   "table grid form navigation main dialog alertdialog alert menu listbox tablist tabpanel tree iframe canvas video",
@@ -42,8 +46,6 @@ const refs = new WeakMap();
 /** @type {Map<number, WeakRef<Element>>} */
 const elements = new Map();
 const refCleanup = new FinalizationRegistry((/** @type {number} */ ref) => elements.delete(ref));
-/** @type {WeakMap<Element, ShadowRoot | null>} What the browser said of elements that may have a closed shadow root. */
-const closedRoots = new WeakMap();
 
 /**
  * Returns the element that a ref names, while it is in the page.
@@ -138,15 +140,24 @@ function stateOf(element, role) {
 }
 
 /**
- * Returns JSON: the lines, the next unused ref, and the refs of elements that may hide a closed shadow root.
+ * Says where the middle of a shape is in its drawing, and how large the shape is.
+ * @param {DOMRect} drawing
+ * @param {Element} shape
+ */
+function placeIn(drawing, shape) {
+  const { left, top, width, height } = shape.getBoundingClientRect();
+  const size = `${Math.round(width)}x${Math.round(height)}`;
+  return shape instanceof SVGSVGElement ? size : `at ${Math.round(left + width / 2 - drawing.left)},${Math.round(top + height / 2 - drawing.top)} ${size}`;
+}
+
+/**
+ * Returns JSON: the title, the lines and the next unused ref.
  * @param {number} next The first ref that this document may give out.
  * @param {boolean} withLinks
  */
 function read(next, withLinks) {
   /** @type {Line[]} */
   const lines = [];
-  /** @type {number[]} */
-  const hosts = [];
   /** @type {Map<Element, string>} An element's own list of labels would search the document each time. */
   const labels = new Map();
   /** The words met since the last line, and whether they go into an enclosing element's name. */
@@ -224,16 +235,15 @@ function read(next, withLinks) {
    * @param {Element} element
    * @param {number} level
    * @param {boolean} showsText
-   * @param {boolean} isPointer
+   * @param {Surroundings} around
    * @param {boolean} keepsLines
    */
-  function children(element, level, showsText, isPointer, keepsLines) {
+  function children(element, level, showsText, around, keepsLines) {
     const shadow = element.shadowRoot ?? closedRoots.get(element);
     if (shadow) enter(shadow);
-    else if (shadow === undefined && String(element.localName).includes("-") && element.matches(":defined")) hosts.push(refOf(element));
     /** @param {Node} node */
     const child = (node) => {
-      if (node.nodeType === Node.ELEMENT_NODE) return visit(/** @type {Element} */ (node), level + 1, isPointer);
+      if (node.nodeType === Node.ELEMENT_NODE) return visit(/** @type {Element} */ (node), level + 1, around);
       if (node.nodeType !== Node.TEXT_NODE || !showsText) return;
       const { data } = /** @type {Text} */ (node);
       if (!keepsLines) return void (words += data);
@@ -248,24 +258,31 @@ function read(next, withLinks) {
   /**
    * @param {Element} element
    * @param {number} level
-   * @param {boolean} inPointer Whether the hand cursor is only inherited here.
+   * @param {Surroundings} around
    * @returns {void}
    */
-  function visit(element, level, inPointer) {
+  function visit(element, level, around) {
     const tag = element.localName;
     if (level > MAX_LEVELS || SKIPPED_TAGS.has(tag)) return;
     const hasAttributes = element.hasAttributes();
-    if (hasAttributes && (element.getAttribute("aria-hidden") === "true" || element.hasAttribute("inert") || element.getAttribute("hidden") === "until-found")) return;
+    if (hasAttributes && (element.hasAttribute("inert") || element.getAttribute("hidden") === "until-found")) return;
+    if (hasAttributes && element.getAttribute("aria-hidden") === "true" && !isHiddenControl(element, around)) return;
     const style = getComputedStyle(element);
     const display = style.display;
     // A styled label often stands in for a control that is hidden.
     const hasStandIn = tag === "input" && labels.has(element) && element.matches("[type=checkbox], [type=radio], [type=file]");
     if (display === "none" && !hasStandIn) return;
     const isVisible = hasStandIn || style.visibility === "visible";
-    const isPointer = style.cursor === "pointer";
     const isLabel = element instanceof HTMLLabelElement && element.control !== null;
-    const isClickable = !isLabel && level > 1 && ((isPointer && !inPointer) || (hasAttributes && element.hasAttribute("onclick")));
-    const role = isVisible ? (roleOf(element) ?? (isClickable ? "clickable" : undefined)) : undefined;
+    const ownRole = isVisible ? roleOf(element) : undefined;
+    const isText = ownRole === "row" || ownRole === "heading" || ownRole === "alert";
+    const implied = isVisible && !isLabel && level > 1 && (!ownRole || isText) ? impliedRole(element, style, around) : undefined;
+    const role = ownRole ?? implied;
+    const isControl = IMPLIED_CONTROLS.has(implied ?? "");
+    const within = inside(element, style, around, isLabel || WHOLE_CONTROLS.has(role ?? "") ? "control" : isControl || role === "treeitem" ? "handler" : "other");
+    const keepsLines = tag === "pre" || (tag !== "td" && tag !== "tr" && style.whiteSpaceCollapse === "preserve");
+    const isCell = isNaming && (display === "table-cell" || (hasAttributes && /cell$|header$/.test(element.getAttribute("role") ?? "")));
+    if (isCell) startCell(element);
 
     if (!role) {
       if (tag === "img" || tag === "svg") {
@@ -275,12 +292,10 @@ function read(next, withLinks) {
         if (name || tag === "img") return;
       }
       const isBlock = tag === "br" || !(display === "inline" || display === "contents");
-      const isCell = isNaming && (display === "table-cell" || (hasAttributes && /cell$|header$/.test(element.getAttribute("role") ?? "")));
       const [before, after] = MARKS.get(tag) ?? ["", ""];
-      if (isCell) startCell(element);
-      else if (isBlock) display.startsWith("inline") ? (words += " ") : endLine();
+      if (isBlock && !isCell) display.startsWith("inline") ? (words += " ") : endLine();
       words += element instanceof HTMLLIElement ? numberOf(element) : before;
-      children(element, level, isVisible && !(isLabel && !isNaming), isPointer, tag === "pre" || (tag !== "td" && style.whiteSpaceCollapse === "preserve"));
+      children(element, level, isVisible && !(isLabel && !isNaming), within, keepsLines);
       words += after;
       if (isCell) endCell(element);
       else if (isBlock) display.startsWith("inline") ? (words += " ") : endLine();
@@ -288,22 +303,23 @@ function read(next, withLinks) {
     }
 
     endLine();
-    const isOnlyText = (role === "row" || role === "heading" || role === "alert") && !isClickable;
+    const isOnlyText = isText && !implied;
     const name = (hasAttributes && ownName(element)) || collapseSpaces(labels.get(element));
     /** @type {Line} */
     const line = isOnlyText && !hasAttributes ? [depth, role, name] : [depth, role, name, isOnlyText ? 0 : refOf(element), ...stateOf(element, role)];
-    lines.push(line);
-    const isLeaf = tag === "input" || tag === "select" || role === "iframe" || (FIELDS.has(role) && !(role === "combobox" && element.querySelector("input")));
+    const index = lines.push(line) - 1;
+    const isIcon = tag === "svg" && role !== "drawing";
+    const isLeaf = tag === "input" || tag === "select" || role === "iframe" || isIcon || (FIELDS.has(role) && !(role === "combobox" && element.querySelector("input")));
     if (role === "row") [spans, column] = [element.previousElementSibling ? spans.map((rows) => rows - 1) : [], 0];
-    if (tag === "tr" && !name && !spans.some((rows) => rows > 0) && isPlainRow(element)) {
+    if (tag === "tr" && !name && !spans.some((rows) => rows > 0) && isPlainRow(element) && !mayActInRow(element, within)) {
       line[2] = collapseSpaces(/** @type {HTMLElement} */ (element).innerText.replaceAll("\t", "|"));
     } else if (!isLeaf) {
       const outerWords = words;
       const wasNaming = isNaming;
       words = "";
-      isNaming = NAMED_BY_TEXT.has(role);
+      isNaming = NAMED_BY_TEXT.has(role) || isControl;
       depth++;
-      children(element, level, true, isPointer, false);
+      children(element, level, true, within, keepsLines && !isNaming);
       const text = isNaming ? collapseSpaces(words) : (endLine(), "");
       // A name that says something else than the text hides none of it.
       if (name && text.length > 2 && !name.includes(text)) lines.push([depth, "", text]);
@@ -311,19 +327,23 @@ function read(next, withLinks) {
       line[2] ||= text;
       words = wasNaming ? `${outerWords}${space(outerWords)}${line[2]} ` : "";
       isNaming = wasNaming;
+      // A control that is nothing but one other control gets one line: the icon's goes, or else the wrapper's.
+      const only = isControl && lines.length === index + 2 ? lines[index + 1] : undefined;
+      if (only?.[3] && /^(icon|shape)$/.test(only[1]) && (!text || text === only[2])) lines.pop();
+      else if (only?.[3] && (text ? text === only[2] : NAMED_BY_TEXT.has(only[1]))) line.splice(1, 5, .../** @type {Line} */ (lines.pop()).slice(1));
     }
+    if (isCell) endCell(element);
     if (tag === "input" && role === "button") line[2] ||= collapseSpaces(/** @type {HTMLInputElement} */ (element).value || element.getAttribute("alt") || element.getAttribute("type"));
-    for (const attribute of ["placeholder", "title", "name"]) line[2] ||= collapseSpaces(element.getAttribute(attribute));
-    // An icon's class is all that there is to tell it by.
-    const hint = !line[2] && !isOnlyText && NAMED_BY_TEXT.has(role) && collapseSpaces(element.getAttribute("data-value") ?? element.getAttribute("class"));
-    if (hint) line[5] = `${line[5]} hint=${JSON.stringify(hint)}`.trim();
+    for (const attribute of ["placeholder", "title", "alt", "name"]) line[2] ||= collapseSpaces(element.getAttribute(attribute));
+    if (!line[2] && !isOnlyText && role !== "row" && !GROUPS.has(role)) line[2] = collapseSpaces(guessName(element, isControl || NAMED_BY_TEXT.has(role)));
+    if (within.drawing && implied) line[5] = `${line[5]} ${placeIn(within.drawing.box, element)}`.trim();
     if (withLinks && element instanceof HTMLAnchorElement) line[5] = element.href;
   }
 
   enter(document);
-  if (document.documentElement) visit(document.documentElement, 0, false);
+  if (document.documentElement) visit(document.documentElement, 0, startSurvey());
   endLine();
   if (lines.length >= MAX_LINES) lines.push([0, "note", `The page has over ${MAX_LINES} lines, and the rest is left out.`]);
   resumeDrawing();
-  return JSON.stringify({ title: collapseSpaces(document.title), lines, next, hosts });
+  return JSON.stringify({ title: collapseSpaces(document.title), lines, next });
 }

@@ -1,6 +1,6 @@
 /** Notices changes to the document, and keeps fields that hold a secret blank. */
 /* global tielineChanged */
-/* exported watchRoot, resumeDrawing, reportNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs */
+/* exported watchRoot, resumeDrawing, reportNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs, idle, takeTypedPasswords */
 
 /** A document with this many elements counts as huge. */
 const HUGE_ELEMENT_COUNT = 2000;
@@ -76,6 +76,11 @@ function shortAnimations() {
   });
 }
 
+/** The lowest priority gets its turn only when no input is left to handle, and a framework has no more rendering to do. */
+function idle() {
+  return new Promise((resolve) => setTimeout(() => scheduler.postTask(() => resolve(0), { priority: "background" })));
+}
+
 /**
  * Waits until the page has run all that is queued and has stopped changing, or plainly never will.
  * @param {boolean} untilDrawn
@@ -85,8 +90,6 @@ async function settle(untilDrawn) {
   const start = performance.now();
   /** @param {Promise<unknown>} event @param {number} longest */
   const within = (event, longest) => new Promise((resolve) => (event.then(resolve), setTimeout(resolve, longest)));
-  // The lowest priority gets its turn only when a framework has no more slices of rendering to do.
-  const idle = () => new Promise((resolve) => setTimeout(() => scheduler.postTask(() => resolve(0), { priority: "background" })));
   for (let seen = -1, end = start + 250; seen !== changeCount && performance.now() < end; untilDrawn = true) {
     seen = changeCount;
     if (untilDrawn) {
@@ -118,4 +121,26 @@ function mask(field, value, mark) {
 /** @param {Element} field */
 function maskedAs(field) {
   return marks.get(field);
+}
+
+/** @type {Set<HTMLInputElement>} The password fields that were typed in since they were last asked for. */
+const typedPasswordFields = new Set();
+addEventListener(
+  "input",
+  (event) => {
+    const [field] = event.composedPath();
+    if (field instanceof HTMLInputElement && field.type === "password") typedPasswordFields.add(field);
+  },
+  true,
+);
+
+/**
+ * Returns the passwords that were typed since the last call.
+ * @param {string | null} mark What to read in their place from now on.
+ */
+function takeTypedPasswords(mark) {
+  const fields = [...typedPasswordFields].filter((field) => field.value);
+  typedPasswordFields.clear();
+  if (mark) for (const field of fields) mask(field, field.value, mark);
+  return fields.map((field) => field.value);
 }
