@@ -135,7 +135,7 @@ test("the browser", async (t) => {
       <form method=post><button>Post</button></form>`);
     const lines = ["10^3 ~~$20~~ $10", "5. Five", "6. Six", "if x:", "    return 1"].map((line) => `"${line}"`).join("\n");
     assert.ok(page.includes(lines) && page.includes(' "Mo|Tu|We"\n "Trip||4"\n "a|b"\n "|D|E"'), page);
-    assert.match(page, /value="One\\n\\nTwo"\nbutton "" \[e\d+\] hint="next-month"/);
+    assert.match(page, /value="One\\n\\nTwo"\nbutton "next-month" \[e\d+\]/);
     assert.equal(await browser.click("Open"), '+ "Sure?"');
     assert.equal(await browser.click("Print"), '+ "Printed"');
     await browser.click("Notify");

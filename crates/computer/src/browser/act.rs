@@ -1,20 +1,18 @@
-//! Acts on elements, with the browser's own input, so that the page gets trusted events.
+//! Types, and fills in fields, with the browser's own input, so that the page gets trusted events.
 
-use std::{
-    fs,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{BrowserPage, page::PageBlocked, read::Element};
+use super::{
+    BrowserPage,
+    page::PageBlocked,
+    pointer::{ELEMENT_READY_TIMEOUT, MouseButton, Spot, Words},
+    read::Element,
+};
 use crate::{desktop::keys, secrets::LoginField};
 
-/// How long an element gets to show, be uncovered, be enabled and come to rest.
-const ELEMENT_READY_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TYPED_CHARS: usize = 1000;
 const UPLOADS_KEPT: usize = 16;
 
@@ -38,19 +36,8 @@ const KEYS: [(u32, &str, u32); 15] = [
 ];
 const MODIFIERS: [(u32, u32); 4] = [(0xffe9, 1), (0xffe3, 2), (0xffeb, 4), (keys::SHIFT, 8)];
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum MouseButton {
-    #[default]
-    Left,
-    Right,
-    Middle,
-    #[serde(alias = "dbl")]
-    Double,
-}
-
 /// Turns a [`PageBlocked`] error into `None`, because input that opens a dialog or starts a navigation has not failed.
-fn ignore_blocked<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub(super) fn ignore_blocked<T>(outcome: Result<T>) -> Result<Option<T>> {
     outcome.map(Some).or_else(|error| if error.is::<PageBlocked>() { Ok(None) } else { Err(error) })
 }
 
@@ -63,97 +50,20 @@ impl BrowserPage {
         self.on_tab(&element.document.tab)
     }
 
+    pub(super) async fn input(&self, method: &str, events: Vec<Value>) -> Result<()> {
+        let _sending = self.gate.enter()?;
+        self.send_input(method, events).await
+    }
+
     /// Sends all the input events before waiting for any, since the browser would hold a lone move until its next
-    /// frame.
-    async fn input(&self, method: &str, events: Vec<Value>) -> Result<()> {
+    /// frame. The caller has entered the gate.
+    pub(super) async fn send_input(&self, method: &str, events: Vec<Value>) -> Result<()> {
         let session = self.check_not_blocked().and(self.session())?;
         let replies: Vec<_> = events.into_iter().map(|event| self.chromium.cdp.call(&session, method, event)).collect();
         let all = async { futures::future::try_join_all(replies).await.map(|_| Value::Null) };
         let sent = self.reply(&session, all, Duration::from_secs(10)).await;
         // The input may have closed its own tab.
         ignore_blocked(sent.or_else(|error| self.session().and(Err(error)))).map(drop)
-    }
-
-    /// Sends the mouse events that `events` makes for a point of the element. Retries until they reach that element and
-    /// no other.
-    async fn point_at(&self, element: &Element, events: impl Fn(&Value) -> Vec<Value>) -> Result<()> {
-        let started = Instant::now();
-        let Element { document, number, frames } = element;
-        for attempt in 0.. {
-            let is_last = started.elapsed() > ELEMENT_READY_TIMEOUT;
-            let mut aim = self.run(document, "aim", json!([number, attempt, is_last])).await?;
-            for (outer, frame) in frames {
-                if aim["notYet"].is_null() {
-                    aim = self.run(outer, "aimThrough", json!([frame, aim])).await?;
-                }
-            }
-            if aim["notYet"].is_null() {
-                self.input("Input.dispatchMouseEvent", events(&aim)).await?;
-            }
-            let mut has_missed = false;
-            for document in [document].into_iter().chain(frames.iter().map(|(outer, _)| outer)) {
-                has_missed |= self.run(document, "takeClickMissed", json!([])).await.is_ok_and(|missed| missed == true);
-            }
-            match aim["notYet"].as_str().or(has_missed.then_some("keeps moving away from the pointer")) {
-                Some(why) if is_last => bail!("e{number} {why}, so nothing was done"),
-                Some(_) => {}
-                None => break,
-            }
-        }
-        Ok(())
-    }
-
-    pub async fn click(&self, element: &Element, button: MouseButton) -> Result<()> {
-        let (name, clicks) = match button {
-            MouseButton::Left => ("left", 1),
-            MouseButton::Double => ("left", 2),
-            MouseButton::Right => ("right", 1),
-            MouseButton::Middle => ("middle", 1),
-        };
-        self.point_at(element, |at| {
-            let event =
-                |kind, count| json!({ "type": kind, "x": at["x"], "y": at["y"], "button": name, "clickCount": count });
-            let presses = (1..=clicks).flat_map(|count| [event("mousePressed", count), event("mouseReleased", count)]);
-            [moved(at)].into_iter().chain(presses).collect()
-        })
-        .await
-    }
-
-    pub async fn hover(&self, element: &Element) -> Result<()> {
-        self.point_at(element, |at| vec![moved(at)]).await
-    }
-
-    /// Turns the wheel over an element or the middle of the page, by most of a screen.
-    pub async fn scroll(&self, element: Option<&Element>, direction: &str) -> Result<()> {
-        let size = self.evaluate_in_top("[innerWidth, innerHeight]").await?;
-        let [width, height] = [0, 1].map(|side| size[side].as_f64().unwrap_or_default());
-        let (across, down) = match direction.to_lowercase().as_str() {
-            "down" => (0.0, height),
-            "up" => (0.0, -height),
-            "right" => (width, 0.0),
-            "left" => (-width, 0.0),
-            _ => bail!("`direction` is up, down, left or right"),
-        };
-        let wheel = |at: &Value| {
-            vec![
-                moved(at),
-                json!({
-                    "type": "mouseWheel",
-                    "x": at["x"],
-                    "y": at["y"],
-                    "deltaX": across * 0.8,
-                    "deltaY": down * 0.8,
-                }),
-            ]
-        };
-        match element {
-            Some(element) => self.point_at(element, wheel).await?,
-            None => {
-                self.input("Input.dispatchMouseEvent", wheel(&json!({ "x": width / 2.0, "y": height / 2.0 }))).await?
-            }
-        }
-        // The page gets a scroll event one frame after the scroll is drawn.
-        ignore_blocked(self.evaluate_in_top("nextFrame().then(nextFrame)").await).map(drop)
     }
 
     pub async fn press(&self, element: Option<&Element>, combo: &str) -> Result<()> {
@@ -176,7 +86,7 @@ impl BrowserPage {
             (None, None) => bail!("that key is not one for a page; use the `input` tool"),
         };
         if let Some(Element { document, number, .. }) = element {
-            self.evaluate(document, &format!("void focusOn({number})"), true).await?;
+            self.run_as_input(document, "void focusOn", json!([number])).await?;
         }
         let text = character
             .or((virtual_key_code == 13).then_some('\r'))
@@ -199,7 +109,7 @@ impl BrowserPage {
 
     pub async fn fill(&self, element: &Element, text: &str) -> Result<()> {
         let Element { document, number, .. } = element;
-        match self.run(document, "readyToFill", json!([number, text])).await?.as_str() {
+        match self.run_as_input(document, "readyToFill", json!([number, text])).await?.as_str() {
             Some("set") => return Ok(()),
             Some("hidden") => self.press(None, "ctrl+a").await?,
             _ => {}
@@ -207,14 +117,15 @@ impl BrowserPage {
         if text.is_empty() {
             return self.press(None, "delete").await;
         }
+        let _sending = self.gate.enter().context("the field was not filled")?;
         ignore_blocked(self.call(&document.session, "Input.insertText", json!({ "text": text })).await)?;
         self.end_typing().await
     }
 
-    /// Sends a key release, because many pages look at a field only when a key comes up.
+    /// Sends a key release, because many pages look at a field only when a key comes up. The caller has entered the gate.
     async fn end_typing(&self) -> Result<()> {
         ignore_blocked(
-            self.input("Input.dispatchKeyEvent", vec![json!({ "type": "keyUp", "key": "Unidentified" })]).await,
+            self.send_input("Input.dispatchKeyEvent", vec![json!({ "type": "keyUp", "key": "Unidentified" })]).await,
         )
         .map(drop)
     }
@@ -225,10 +136,25 @@ impl BrowserPage {
             text.chars().count() <= MAX_TYPED_CHARS,
             "`type` takes up to {MAX_TYPED_CHARS} characters; use `fill` for more"
         );
-        for keysym in text.chars().map(keys::of_char).collect::<Result<Vec<_>>>()? {
-            self.chord(element.take(), &[keysym]).await?;
+        let keysyms = text.chars().map(keys::of_char).collect::<Result<Vec<_>>>()?;
+        for (typed, keysym) in keysyms.iter().enumerate() {
+            let so_far = || format!("{typed} of {} characters were typed", keysyms.len());
+            self.chord(element.take(), &[*keysym]).await.with_context(so_far)?;
         }
         Ok(())
+    }
+
+    /// Selects some words, or all of an element's text. Returns how many characters are selected.
+    pub async fn select_text(&self, element: Option<&Element>, words: Option<Words>) -> Result<u64> {
+        ensure!(element.is_some() || words.is_some(), "`select_text` needs `text` or `ref`");
+        let document = match element {
+            Some(element) => element.document.clone(),
+            None => self.top_document().await?,
+        };
+        let arguments = json!([element.map(|element| element.number), words]);
+        let count = self.run_as_input(&document, "selectWords", arguments).await?.as_u64().unwrap_or_default();
+        ensure!(count > 0, "nothing was selected; the page may not let that text be selected");
+        Ok(count)
     }
 
     pub async fn fill_secret(&self, element: &Element, reference: &str) -> Result<()> {
@@ -237,13 +163,14 @@ impl BrowserPage {
         let origin = self.evaluate(&element.document, "origin", true).await?;
         let value = if sites.iter().any(|site| origin == **site) { value } else { String::new() };
         let mark = (!is_public).then(|| format!("[redacted {}]", reference.split('.').next().unwrap_or_default()));
+        let _sending = self.gate.enter()?;
         self.run(&element.document, "fillSecret", json!([element.number, sites, value, mark])).await?;
         self.end_typing().await
     }
 
     pub async fn select(&self, element: &Element, values: &[String]) -> Result<()> {
         let arguments = json!([element.number, values]);
-        if let Some(key) = self.run(&element.document, "readyToSelect", arguments.clone()).await?.as_str() {
+        if let Some(key) = self.run_as_input(&element.document, "readyToSelect", arguments.clone()).await?.as_str() {
             self.press(None, key).await?;
             let is_selected = self.run(&element.document, "isSelected", arguments).await;
             ensure!(is_selected.ok().is_none_or(|selected| selected == true), "the page did not keep that choice");
@@ -254,7 +181,7 @@ impl BrowserPage {
     pub async fn check(&self, element: &Element, wanted: bool) -> Result<()> {
         let is_checked = async || self.run(&element.document, "isChecked", json!([element.number])).await;
         if is_checked().await? != wanted {
-            self.click(element, MouseButton::Left).await?;
+            self.click(&Spot::of(element), MouseButton::Left).await?;
             // A page may show the tick only once its server has agreed, or take the box away.
             if is_checked().await.is_ok_and(|now| now != wanted) {
                 self.settle(Some((&element.document, true))).await;
@@ -296,7 +223,7 @@ impl BrowserPage {
             )
         } else {
             self.change_tab(|tab| tab.file_chooser = None);
-            self.click(element, MouseButton::Left).await?;
+            self.click(&Spot::of(element), MouseButton::Left).await?;
             self.chromium
                 .wait_until(ELEMENT_READY_TIMEOUT, |state| {
                     state.tab(&self.tab).is_none_or(|tab| tab.file_chooser.is_some())
@@ -309,10 +236,7 @@ impl BrowserPage {
             (session, json!({ "backendNodeId": node }))
         };
         input["files"] = json!(files);
+        let _sending = self.gate.enter()?;
         ignore_blocked(self.call(&session, "DOM.setFileInputFiles", input).await).map(drop)
     }
-}
-
-fn moved(at: &Value) -> Value {
-    json!({ "type": "mouseMoved", "x": at["x"], "y": at["y"] })
 }

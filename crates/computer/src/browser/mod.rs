@@ -9,9 +9,13 @@ mod launch;
 pub mod lines;
 pub mod logins;
 mod page;
+mod person;
+mod picture;
+mod pointer;
 mod profile;
 mod read;
 mod state;
+mod survey;
 mod tabs;
 mod webauthn;
 
@@ -26,9 +30,9 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    act::MouseButton,
     addresses::parse_allowed_url,
     page::{BrowserPage, PageBlocked},
+    pointer::{DragEnd, MouseButton, PagePoint, Spot, Words},
     read::parse_reference,
 };
 use self::{
@@ -133,7 +137,7 @@ impl RunningChromium {
     }
 
     /// Adds a line to the next result.
-    fn add_notice(&self, notice: String) {
+    pub fn add_notice(&self, notice: String) {
         self.state.send_modify(|state| state.add_notice(notice));
     }
 

@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 
 use super::{
     RunningChromium, addresses, events,
+    read::Element,
     state::{BrowserState, BrowserTab, Document, LoadPhase},
 };
+use crate::lease::InputGate;
 
 pub const SERVER_TIMEOUT: Duration = Duration::from_secs(25);
 /// A page that takes this long over one call is stuck in a script.
@@ -28,6 +30,8 @@ pub struct BrowserPage {
     pub tab: String,
     /// When the current action began. Earlier requests were not caused by it.
     since: Instant,
+    /// Whatever changes the page goes through this gate.
+    pub(super) gate: InputGate,
 }
 
 /// The error for a page that cannot answer now. After an action was sent, this is the action's effect and not a
@@ -41,9 +45,28 @@ impl fmt::Display for PageBlocked {
     }
 }
 
+/// The error for a page that did not answer for this long.
+#[derive(Debug)]
+pub struct PageStuck(Duration);
+
+impl fmt::Display for PageStuck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the page did not answer for {:?}, so its script was stopped; if it stays stuck, use `reload` or `navigate`",
+            self.0
+        )
+    }
+}
+
 impl BrowserPage {
     pub(super) fn of(chromium: &Arc<RunningChromium>, tab: String) -> Self {
-        Self { chromium: chromium.clone(), tab, since: Instant::now() }
+        Self { chromium: chromium.clone(), tab, since: Instant::now(), gate: chromium.computer.lease.gate() }
+    }
+
+    /// Returns this page with the gate of a call that began earlier.
+    pub fn behind(self, gate: &InputGate) -> Self {
+        Self { gate: gate.clone(), ..self }
     }
 
     pub(super) fn on_tab(&self, tab: &str) -> Self {
@@ -99,10 +122,7 @@ impl BrowserPage {
             self.chromium.cdp.send(session, "Runtime.terminateExecution", json!({}));
             // With no script running, the termination would stop the next script instead. This empty script absorbs it.
             self.chromium.cdp.send(session, "Runtime.evaluate", json!({ "expression": "0" }));
-            bail!(
-                "the page did not answer for {max_wait:?}, so its script was stopped; if it stays stuck, use \
-                 `reload` or `navigate`"
-            )
+            bail!(PageStuck(max_wait))
         };
         tokio::select! { biased; reply = reply => reply, blocked = blocked => blocked }
     }
@@ -132,7 +152,13 @@ impl BrowserPage {
         self.evaluate(document, &format!("{function}(...{arguments})"), true).await
     }
 
-    pub(super) async fn top_document(&self) -> Result<Document> {
+    /// Runs one of those functions that scrolls, moves the focus or changes a field.
+    pub(super) async fn run_as_input(&self, document: &Document, function: &str, arguments: Value) -> Result<Value> {
+        let _sending = self.gate.enter()?;
+        self.run(document, function, arguments).await
+    }
+
+    pub async fn top_document(&self) -> Result<Document> {
         let has_top = |state: &BrowserState| {
             state.documents.contains_key(&self.tab) || state.tab(&self.tab).is_none_or(BrowserTab::is_blocked)
         };
@@ -151,10 +177,11 @@ impl BrowserPage {
         self.evaluate(&self.top_document().await?, expression, true).await
     }
 
-    /// Runs the agent's own script, in the page's own world.
-    pub async fn eval(&self, js: &str) -> Result<String> {
+    /// Runs the agent's own script, in the page's own world. With an element, the script is a function that is given it.
+    pub async fn eval(&self, js: &str, element: Option<&Element>) -> Result<String> {
         let cdp = &self.chromium.cdp;
         let session = self.check_not_blocked().and(self.session())?;
+        let session = element.map_or(session, |element| element.document.session.clone());
         // In the console's mode `await` and `let` work at the top, but a promise that the script ends with is not
         // awaited.
         let params = json!({
@@ -165,7 +192,23 @@ impl BrowserPage {
             "objectGroup": "eval",
         });
         let run = async {
-            let mut answer = cdp.call(&session, "Runtime.evaluate", params).await?;
+            let mut answer = match element {
+                Some(Element { document, number, .. }) => {
+                    let node = self.describe(document, *number).await?;
+                    let node = json!({ "backendNodeId": node["backendNodeId"], "objectGroup": "eval" });
+                    let object = cdp.call(&session, "DOM.resolveNode", node).await?["object"]["objectId"].take();
+                    let call = json!({
+                        "objectId": object,
+                        "functionDeclaration": js,
+                        "arguments": [{ "objectId": object }],
+                        "awaitPromise": true,
+                        "userGesture": true,
+                    });
+                    let answer = cdp.call(&session, "Runtime.callFunctionOn", call).await;
+                    answer.context("with `ref`, `js` is a function, such as (element) => element.className")?
+                }
+                None => cdp.call(&session, "Runtime.evaluate", params).await?,
+            };
             if let Some(id) = answer["result"].get("objectId").filter(|_| answer.get("exceptionDetails").is_none()) {
                 let plain = "async function () { const it = await (this instanceof Function ? this() : this); return \
                     it instanceof Element ? it.outerHTML : it?.toJSON?.() ?? it }";
@@ -187,7 +230,7 @@ impl BrowserPage {
             "the script threw {}",
             events::format_exception(&answer["exceptionDetails"])
         );
-        Ok(events::format_value(&answer["result"]))
+        Ok(self.chromium.hide_persons_passwords(events::format_value(&answer["result"])))
     }
 
     /// Waits until the current tab's server has answered, or the tab opens a dialog or crashes.

@@ -1,7 +1,7 @@
 //! What the browser has said of its tabs. Events change it, and callers wait on it.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Instant,
 };
@@ -25,6 +25,8 @@ pub struct BrowserState {
     /// Downloads under way: each one's id, and the name that its site suggested.
     pub downloads: HashMap<String, String>,
     pub notices: Vec<String>,
+    /// The passwords that a person typed and left in a field.
+    pub persons_passwords: HashSet<String>,
     pub has_passkeys: bool,
     pub passkey_requests: HashMap<i64, CancellationToken>,
     /// Whether the launch has finished. Until the saved cookies are restored, the browser has none worth saving.
@@ -84,6 +86,8 @@ pub struct BrowserTab {
     /// The session and the node of a file input that the page asked to have filled.
     pub file_chooser: Option<(String, i64)>,
     pub has_crashed: bool,
+    /// Whether the tab plays a phone.
+    pub is_phone: bool,
     /// The address of the tab that this tab replaced, until this tab has a page of its own.
     pub inherited_url: Option<String>,
     pub problems: VecDeque<String>,

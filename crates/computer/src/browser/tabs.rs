@@ -16,6 +16,7 @@ use super::{
 
 const TAB_TIMEOUT: Duration = Duration::from_secs(10);
 const TAB_TRIES: usize = 3;
+const PHONE_SIZE: [u16; 2] = [390, 720];
 /// How long a page that is about to be left may take to show that it is alive.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -114,16 +115,46 @@ impl RunningChromium {
     }
 }
 
+/// Returns what Chrome on Android says of itself, for a `product` such as "Chrome/156.0.8078.159".
+fn phone_user_agent(product: &str) -> serde_json::Value {
+    let major = product.split(['/', '.']).nth(1).unwrap_or_default();
+    let text = format!(
+        "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/{major}.0.0.0 Mobile \
+         Safari/537.36"
+    );
+    let hints =
+        json!({ "platform": "Android", "platformVersion": "10", "architecture": "", "model": "K", "mobile": true });
+    json!({ "userAgent": text, "platform": "Linux armv81", "userAgentMetadata": hints })
+}
+
 impl BrowserPage {
-    /// Lays the tab out at `size`, or at its window's size for `None`.
-    pub async fn resize(&self, size: Option<[u16; 2]>) -> Result<()> {
+    /// Lays the tab out at `size`, or at its window's size for `None`. A phone also has touch and a phone's user agent.
+    pub async fn resize(&self, size: Option<[u16; 2]>, is_phone: bool) -> Result<()> {
         let fits = |side: &u16| (100..=4000).contains(side);
         ensure!(size.iter().flatten().all(fits), "each side of `size` is from 100 to 4000");
+        let session = self.session()?;
+        let size = size.or(is_phone.then_some(PHONE_SIZE));
         let [width, height] = size.unwrap_or_default();
-        let metrics = json!({ "width": width, "height": height, "deviceScaleFactor": 0, "mobile": false });
+        let density = if is_phone { 2 } else { 0 };
+        let metrics = json!({ "width": width, "height": height, "deviceScaleFactor": density, "mobile": is_phone });
         let method =
             if size.is_some() { "Emulation.setDeviceMetricsOverride" } else { "Emulation.clearDeviceMetricsOverride" };
-        self.call(&self.session()?, method, metrics).await.map(drop)
+        self.call(&session, method, metrics).await?;
+        if self.with_tab(|tab| tab.is_phone)? == is_phone {
+            return Ok(());
+        }
+        let version = self.chromium.cdp.call(BROWSER_SESSION, "Browser.getVersion", json!({})).await?;
+        let agent =
+            if is_phone { phone_user_agent(str_or_empty(&version["product"])) } else { json!({ "userAgent": "" }) };
+        self.call(&session, "Emulation.setUserAgentOverride", agent).await?;
+        self.call(&session, "Emulation.setTouchEmulationEnabled", json!({ "enabled": is_phone, "maxTouchPoints": 5 }))
+            .await?;
+        self.change_tab(|tab| tab.is_phone = is_phone);
+        if self.with_tab(|tab| tab.url.starts_with("http"))? {
+            self.chromium
+                .add_notice("Some pages look for a phone only as they load; `reload` if this one does.".into());
+        }
+        Ok(())
     }
 
     /// Returns this page if it can be left. A tab that is stuck or has crashed is replaced by a new tab.
@@ -153,6 +184,7 @@ impl BrowserPage {
     /// Opens `url`, and returns the tab that was used once the server has answered.
     pub async fn navigate(&self, url: &str) -> Result<Self> {
         let page = self.replace_if_stuck().await?;
+        self.gate.check().context("the page was not opened")?;
         let chromium = &page.chromium;
         let session = page.session()?;
         // Without this call the address bar keeps the focus, and gets what a person types next.

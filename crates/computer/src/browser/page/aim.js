@@ -1,7 +1,13 @@
 /** Finds where a click on an element can land, and stops a click that lands on anything else. */
-/* global elementOf, ownName, closedRoots, mayBeMoving, nextFrame */
-/* exported aim, aimThrough, takeClickMissed */
+/* global elementOf, refs, ownName, closedRoots, mayBeMoving, nextFrame, rangeOfWords, frameOrigin */
+/* exported aim, aimThrough, locate, scrolledSize, takeClickMissed */
 
+/**
+ * @typedef {object} Spot A place in this document.
+ * @property {number | null} ref With none, the place is in the whole viewport.
+ * @property {number[] | null} at A point, from the element's top left corner.
+ * @property {{ text: string, index: number | null } | null} words Words in the element.
+ */
 /** @typedef {{ x: number, y: number } | { notYet: string }} Aim */
 
 /** @type {{ target: Element | null, until: number, isMiss?: boolean } | null} The click that is on its way. */
@@ -12,12 +18,12 @@ function stopMissedClick(event) {
   if (!expected || !event.isTrusted || performance.now() > expected.until) return;
   const { clientX, clientY } = /** @type {MouseEvent} */ (event);
   expected.isMiss ??= !reaches(elementAt(clientX, clientY), expected.target);
-  if (expected.isMiss) (event.preventDefault(), event.stopImmediatePropagation());
+  if (expected.isMiss) (event.type.startsWith("touch") || event.preventDefault(), event.stopImmediatePropagation());
 }
 
 function addClickGuard() {
-  for (const type of ["pointerdown", "mousedown", "pointerup", "mouseup", "click", "auxclick", "dblclick", "contextmenu"]) {
-    addEventListener(type, stopMissedClick, true);
+  for (const type of ["pointerdown", "mousedown", "touchstart", "pointerup", "mouseup", "touchend", "click", "auxclick", "dblclick", "contextmenu"]) {
+    addEventListener(type, stopMissedClick, { capture: true, passive: type.startsWith("touch") });
   }
 }
 // The listener is added before the page's own listeners, and again for each click, since `document.open` removes them all.
@@ -67,26 +73,97 @@ function coveredBy(element) {
   return { notYet: `is covered by <${element.localName}${element.id ? ` id=${JSON.stringify(element.id)}` : ""}> ${JSON.stringify(words.length < 200 ? words : "…")}` };
 }
 
+/** The points of a box that are tried, as parts of its width and height: the middle, the sides, and then a grid. */
+const TRIED_POINTS = [[0.5, 0.5], [0.15, 0.5], [0.85, 0.5], [0.5, 0.15], [0.5, 0.85], ...Array.from({ length: 49 }, (_, index) => [((index % 7) + 0.5) / 7, (Math.floor(index / 7) + 0.5) / 7])];
+
 /**
- * @param {number} ref
+ * Returns the element that a spot is in, and a way to get the boxes that make up the spot.
+ * @param {Spot} spot
+ * @returns {{ element: Element, shown: Element | undefined, boxes: () => DOMRect[] }}
+ */
+function resolve({ ref, at, words }) {
+  const hasRoom = (/** @type {DOMRect} */ box) => box.width > 1 && box.height > 1;
+  const outer = ref ? elementOf(ref) : document.documentElement;
+  if (words) {
+    const range = rangeOfWords(outer, words);
+    const { startContainer } = range;
+    const element = startContainer.parentElement ?? /** @type {ShadowRoot} */ (startContainer.parentNode).host;
+    return { element, shown: element, boxes: () => [...range.getClientRects()].filter(hasRoom) };
+  }
+  const shows = (/** @type {Element} */ candidate) =>
+    candidate.checkVisibility({ visibilityProperty: true }) && (candidate instanceof SVGGeometryElement || [...candidate.getClientRects()].some(hasRoom));
+  const shown = !ref || shows(outer) ? outer : [...(/** @type {HTMLInputElement} */ (outer).labels ?? []), ...outer.children].find(shows);
+  const boxes = () => {
+    if (!at) return [...(shown?.getClientRects() ?? [])].filter((box) => shown instanceof SVGGeometryElement || hasRoom(box));
+    const { left, top, width, height } = ref ? outer.getBoundingClientRect() : new DOMRect(0, 0, innerWidth, innerHeight);
+    if (at[0] < 0 || at[1] < 0 || at[0] > width || at[1] > height) throw `${at} is outside ${ref ? `e${ref}` : "the page"}, which is ${Math.round(width)}x${Math.round(height)}`;
+    return [new DOMRect(left + at[0], top + at[1], 0, 0)];
+  };
+  return { element: outer, shown, boxes };
+}
+
+/** @param {DOMRect[]} boxes */
+const isOffScreen = (boxes) => boxes.some(({ top, left, bottom, right }) => top < 0 || left < 0 || bottom > innerHeight || right > innerWidth);
+
+/**
+ * Scrolls to an element, and further if the spot in it is still off the screen.
+ * @param {Element} shown
+ * @param {() => DOMRect[]} boxes
+ * @param {ScrollLogicalPosition} block
+ */
+function scrollToSpot(shown, boxes, block) {
+  shown.scrollIntoView({ block, inline: "center", behavior: "instant" });
+  const [box] = boxes();
+  if (box && (box.bottom < 0 || box.top > innerHeight)) scrollBy({ top: box.top - innerHeight / 2, behavior: "instant" });
+}
+
+/**
+ * Yields the points at which a spot might be hit. A line or a ring is hit only along its stroke.
+ * @param {DOMRect[]} boxes
+ * @param {Element} shown
+ * @returns {Generator<{ x: number, y: number }>}
+ */
+function* pointsOf(boxes, shown) {
+  for (const box of boxes) {
+    if (!box.width && !box.height) return yield { x: box.x, y: box.y };
+    const left = Math.max(box.left, 0);
+    const top = Math.max(box.top, 0);
+    const width = Math.min(box.right, innerWidth) - left;
+    const height = Math.min(box.bottom, innerHeight) - top;
+    for (const [across, down] of TRIED_POINTS) yield { x: Math.floor(left + width * across), y: Math.floor(top + height * down) };
+  }
+  if (!(shown instanceof SVGGeometryElement)) return;
+  for (const part of [0.5, 0.25, 0.75]) {
+    const { x, y } = DOMPoint.fromPoint(shown.getPointAtLength(shown.getTotalLength() * part)).matrixTransform(shown.getScreenCTM() ?? undefined);
+    yield { x: Math.round(x), y: Math.round(y) };
+  }
+}
+
+/**
+ * Returns whether a click on `hit` would go to a control inside `element`. A button in the middle of a row is not the row.
+ * @param {Element | null} hit
+ * @param {Element} element
+ */
+function isInnerControl(hit, element) {
+  for (let node = hit; node && node !== element && element.contains(node); node = node.parentElement) if (refs.has(node)) return true;
+  return false;
+}
+
+/**
+ * @param {Spot} spot
  * @param {number} attempt Later attempts scroll the element to other places, since a fixed bar may cover it.
  * @param {boolean} mayMove Whether to accept an element that never comes to rest.
  * @returns {Promise<Aim>}
  */
-async function aim(ref, attempt, mayMove) {
+async function aim(spot, attempt, mayMove) {
   if (attempt) await nextFrame();
-  const element = elementOf(ref);
+  const { element, shown, boxes } = resolve(spot);
   if (element.matches(":disabled, [aria-disabled=true]")) return { notYet: "is disabled" };
-  const hasRoom = (/** @type {DOMRect} */ box) => box.width > 1 && box.height > 1;
-  const shows = (/** @type {Element} */ candidate) => candidate.checkVisibility({ visibilityProperty: true }) && [...candidate.getClientRects()].some(hasRoom);
-  const shown = shows(element) ? element : [...(/** @type {HTMLInputElement} */ (element).labels ?? []), ...element.children].find(shows);
   if (!shown) return { notYet: "is not visible" };
 
-  const place = () => JSON.stringify(shown.getBoundingClientRect());
-  const scroll = () => shown.scrollIntoView({ block: /** @type {const} */ (["center", "end", "start"])[Math.max(attempt - 1, 0) % 3], inline: "center", behavior: "instant" });
-  const { top, left, bottom, right } = shown.getBoundingClientRect();
-  const isScrolled = attempt > 0 || top < 0 || left < 0 || bottom > innerHeight || right > innerWidth;
-  if (isScrolled) scroll();
+  const place = () => JSON.stringify(boxes());
+  const isScrolled = shown !== document.documentElement && (attempt > 0 || isOffScreen(boxes()));
+  if (isScrolled) scrollToSpot(shown, boxes, /** @type {const} */ (["center", "end", "start"])[Math.max(attempt - 1, 0) % 3]);
   if (!mayMove && (isScrolled || mayBeMoving())) {
     const before = place();
     await nextFrame();
@@ -96,22 +173,32 @@ async function aim(ref, attempt, mayMove) {
   }
 
   let obstacle = null;
-  for (const box of [...shown.getClientRects()].filter(hasRoom)) {
-    const left = Math.max(box.left, 0);
-    const top = Math.max(box.top, 0);
-    const width = Math.min(box.right, innerWidth) - left;
-    const height = Math.min(box.bottom, innerHeight) - top;
-    for (const [across, down] of [[0.5, 0.5], [0.15, 0.5], [0.85, 0.5], [0.5, 0.15], [0.5, 0.85]]) {
-      const x = Math.floor(left + width * across);
-      const y = Math.floor(top + height * down);
-      const hit = elementAt(x, y);
-      // A button in the middle of a row is not the row.
-      const inner = hit?.closest("a[href], button, input, select");
-      if (reaches(hit, element) && !(inner && inner !== element && element.contains(inner) && across === 0.5 && down === 0.5)) return expectClickOn(element), { x, y };
-      obstacle ??= hit;
-    }
+  let onInnerControl = null;
+  for (const point of pointsOf(boxes(), shown)) {
+    const hit = elementAt(point.x, point.y);
+    if (!reaches(hit, element)) obstacle ??= hit;
+    else if (isInnerControl(hit, element)) onInnerControl ??= point;
+    else return expectClickOn(element), point;
   }
-  return coveredBy(obstacle);
+  return onInnerControl ? (expectClickOn(element), onInnerControl) : coveredBy(obstacle);
+}
+
+/**
+ * Returns the middle of a spot, whatever covers it, as the thing that is being dragged there may.
+ * @param {Spot} spot
+ * @param {boolean} mayScroll
+ * @returns {Promise<Aim>}
+ */
+async function locate(spot, mayScroll) {
+  const { shown, boxes } = resolve(spot);
+  const middle = () => boxes().slice(0, 1).map(({ left, top, width, height }) => new DOMRect(left + width / 2, top + height / 2, 0, 0));
+  if (!shown || !middle().length) return { notYet: "is not visible" };
+  if (mayScroll && shown !== document.documentElement && !reaches(elementAt(middle()[0].x, middle()[0].y), shown)) {
+    shown.scrollIntoView({ block: "nearest", inline: "nearest", behavior: "instant" });
+    if (isOffScreen(middle())) scrollToSpot(shown, middle, "center");
+    await nextFrame();
+  }
+  return { x: middle()[0].x, y: middle()[0].y };
 }
 
 /**
@@ -123,9 +210,21 @@ async function aim(ref, attempt, mayMove) {
 function aimThrough(ref, point) {
   const frame = elementOf(ref);
   const box = frame.getBoundingClientRect();
-  const style = getComputedStyle(frame);
-  const x = box.left + ((frame.clientLeft + parseFloat(style.paddingLeft) + point.x) * box.width) / frame.offsetWidth;
-  const y = box.top + ((frame.clientTop + parseFloat(style.paddingTop) + point.y) * box.height) / frame.offsetHeight;
+  const [left, top] = frameOrigin(ref);
+  const x = box.left + ((left - box.left + point.x) * box.width) / frame.offsetWidth;
+  const y = box.top + ((top - box.top + point.y) * box.height) / frame.offsetHeight;
   const hit = elementAt(x, y);
   return hit === frame ? (expectClickOn(null), { x, y }) : coveredBy(hit);
+}
+
+/**
+ * Returns the size of what a wheel over an element scrolls: the nearest box that can scroll, or else the viewport.
+ * @param {number} ref
+ */
+function scrolledSize(ref) {
+  for (let box = /** @type {Element | null} */ (elementOf(ref)); box && box !== document.body; box = box.parentElement) {
+    const overflows = box.scrollHeight > box.clientHeight || box.scrollWidth > box.clientWidth;
+    if (overflows && /auto|scroll/.test(getComputedStyle(box).overflow)) return [Math.min(box.clientWidth, innerWidth), Math.min(box.clientHeight, innerHeight)];
+  }
+  return [innerWidth, innerHeight];
 }
