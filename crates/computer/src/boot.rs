@@ -162,7 +162,11 @@ async fn wait_until_ready(
             let _ = computer.session.display.set(line.trim().parse().context("it named no display")?);
         }
         DesktopPart::Bus => _ = stdout.read_line(&mut line).await?,
-        DesktopPart::WindowManager => computer.desktop.connect()?.wait_for_window_manager().await?,
+        DesktopPart::WindowManager => {
+            let display = computer.desktop.connect()?;
+            display.wait_for_window_manager().await?;
+            display.open_tray()?;
+        }
         DesktopPart::Accessibility => wait_for_bus_name(&computer.session, "org.a11y.Bus").await?,
         DesktopPart::Keyring => wait_for_bus_name(&computer.session, "org.freedesktop.secrets").await?,
     }

@@ -1,7 +1,7 @@
 //! The desktop's session: how programs find it, and which of its parts are up.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     fs,
     os::unix::fs::DirBuilderExt,
@@ -17,6 +17,8 @@ use tokio::sync::watch;
 use crate::{config::ComputerConfig, files::ConfinedHome};
 
 pub const START_TIMEOUT: Duration = Duration::from_secs(20);
+/// The variable that tells a job where [`DesktopSession::commands`] is.
+pub const COMMANDS_VARIABLE: &str = "TIELINE_COMPUTER_COMMANDS";
 const COOKIE_KIND: &[u8] = b"MIT-MAGIC-COOKIE-1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -37,6 +39,8 @@ impl DesktopPart {
 pub struct DesktopSession {
     /// The folder for sockets and settings. It is `None` if this process does not start the desktop's parts.
     pub folder: Option<PathBuf>,
+    /// The folder that has the commands for a terminal, and their socket.
+    pub commands: PathBuf,
     home: PathBuf,
     cookie: [u8; 16],
     pub display: OnceLock<u32>,
@@ -44,12 +48,19 @@ pub struct DesktopSession {
 }
 
 impl DesktopSession {
-    /// With a `folder`, which is created here, the computer starts its own desktop. With `None` it uses the desktop
-    /// that it was started on.
-    pub fn new(config: &ComputerConfig, home: &ConfinedHome, folder: Option<PathBuf>) -> Result<Arc<Self>> {
+    /// Creates the folder `runtime`. Unless it `starts_desktop`, the computer uses the desktop that it was started on.
+    pub fn new(
+        config: &ComputerConfig,
+        home: &ConfinedHome,
+        runtime: PathBuf,
+        starts_desktop: bool,
+    ) -> Result<Arc<Self>> {
         let cookie = rand::random::<[u8; 16]>();
+        let commands = runtime.join("commands");
+        fs::DirBuilder::new().mode(0o700).create(&runtime)?;
+        fs::create_dir(&commands)?;
+        let folder = starts_desktop.then_some(runtime);
         if let Some(made) = &folder {
-            fs::DirBuilder::new().mode(0o700).create(made)?;
             // The Xauthority file has one entry, which matches any host and display.
             let authority =
                 [&[0xff, 0xff, 0, 0, 0, 0, 0, COOKIE_KIND.len() as u8], COOKIE_KIND, &[0, 16], &cookie].concat();
@@ -69,7 +80,7 @@ impl DesktopSession {
         }
         let down =
             watch::Sender::new(if folder.is_some() { DesktopPart::ALL.into() } else { [DesktopPart::Display].into() });
-        Ok(Arc::new(Self { folder, home: home.path.clone(), cookie, display: OnceLock::new(), down }))
+        Ok(Arc::new(Self { folder, commands, home: home.path.clone(), cookie, display: OnceLock::new(), down }))
     }
 
     pub fn down(&self) -> BTreeSet<DesktopPart> {
@@ -130,6 +141,14 @@ impl DesktopSession {
             .envs([("XAUTHORITY", folder.join("Xauthority")), ("XDG_RUNTIME_DIR", folder.clone())])
             .env("XDG_CONFIG_DIRS", format!("{}:/etc/xdg", folder.display()))
             .envs([("LANG", "C.UTF-8"), ("LIBGL_ALWAYS_SOFTWARE", "1"), ("QT_LINUX_ACCESSIBILITY_ALWAYS_ON", "1")]);
+    }
+
+    /// Lets a job with these `variables` run the commands for a terminal by name.
+    pub fn add_commands(&self, variables: &mut BTreeMap<String, String>) {
+        let folder = self.commands.display();
+        let path = variables.get("PATH").cloned().or_else(|| std::env::var("PATH").ok());
+        variables.insert("PATH".into(), format!("{}:{folder}", path.as_deref().unwrap_or("/usr/bin:/bin")));
+        variables.insert(COMMANDS_VARIABLE.into(), folder.to_string());
     }
 
     pub fn set_part_up(&self, part: DesktopPart, is_up: bool) {

@@ -26,12 +26,12 @@ use x11rb::{
     rust_connection::{DefaultStream, RustConnection},
 };
 
-use super::{Rect, screen};
+use super::{Rect, screen, tray::Tray};
 use crate::session::DesktopSession;
 
 x11rb::atom_manager! {
     pub Atoms: AtomsCookie {
-        _NET_REQUEST_FRAME_EXTENTS,
+        _NET_REQUEST_FRAME_EXTENTS, _NET_SYSTEM_TRAY_OPCODE, _NET_SYSTEM_TRAY_ORIENTATION, _NET_SYSTEM_TRAY_S0, _XEMBED, MANAGER,
         CLIPBOARD, INCR, TARGETS, UTF8_STRING, WM_PROTOCOLS, _NET_ACTIVE_WINDOW,
         _NET_CLIENT_LIST_STACKING, _NET_CLOSE_WINDOW,
         _NET_FRAME_EXTENTS, _NET_MOVERESIZE_WINDOW, _NET_SUPPORTING_WM_CHECK, _NET_WM_NAME, _NET_WM_PID, _NET_WM_PING,
@@ -52,6 +52,7 @@ pub struct XDisplay {
     pub(super) clipboard: Mutex<String>,
     pub(super) clipboard_read_lock: tokio::sync::Mutex<()>,
     pub(super) shared_memory: Mutex<Option<screen::SharedMemory>>,
+    pub(super) tray: Mutex<Option<Tray>>,
     pub screen: Rect,
     /// The box around all that was drawn since it was last taken.
     damage: Mutex<Option<Rect>>,
@@ -100,6 +101,7 @@ impl XDisplay {
             clipboard: Mutex::default(),
             clipboard_read_lock: Default::default(),
             shared_memory: Mutex::default(),
+            tray: Mutex::default(),
             screen,
             damage: Mutex::default(),
             drawn,
@@ -137,6 +139,7 @@ impl XDisplay {
             }
             Event::Error(_) | Event::MappingNotify(_) => false,
             event => {
+                let _ = self.handle_tray_event(&event);
                 let is_change = !matches!(
                     event,
                     Event::ClientMessage(_) | Event::SelectionNotify(_) | Event::XfixesSelectionNotify(_)

@@ -7,6 +7,7 @@ pub mod input;
 pub mod keys;
 pub mod screen;
 pub mod snapshot;
+mod tray;
 mod widgets;
 pub mod windows;
 

@@ -4,7 +4,10 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use x11rb::{
     properties::WmSizeHints,
-    protocol::xproto::{AtomEnum, ClientMessageEvent, ConnectionExt, EventMask},
+    protocol::{
+        Event,
+        xproto::{AtomEnum, ClientMessageEvent, ConnectionExt, EventMask},
+    },
 };
 
 use super::{Rect, XDisplay};
@@ -30,7 +33,31 @@ pub struct Window {
     pub frame: [i32; 4],
 }
 
+impl Window {
+    pub fn is_browser(&self) -> bool {
+        self.class.to_lowercase().contains("chromium")
+    }
+}
+
 impl XDisplay {
+    /// Waits until the screen has windows, or until it has none. Returns false if the display goes first.
+    pub async fn wait_until_has_windows(&self, has_windows: bool) -> bool {
+        let mut events = self.events.subscribe();
+        let list = self.atoms._NET_CLIENT_LIST_STACKING;
+        let reached = async {
+            while self.read_u32_property(self.root, list).unwrap_or_default().is_empty() == has_windows {
+                // A receiver that has fallen behind may have missed the change.
+                while events
+                    .recv()
+                    .await
+                    .is_ok_and(|event| !matches!(event, Event::PropertyNotify(change) if change.atom == list))
+                {
+                }
+            }
+        };
+        self.lost.run_until_cancelled(reached).await.is_some()
+    }
+
     /// Returns the windows, topmost first.
     pub fn windows(&self) -> Result<Vec<Window>> {
         let active = self.read_u32_property(self.root, self.atoms._NET_ACTIVE_WINDOW)?;
@@ -43,11 +70,17 @@ impl XDisplay {
             .collect())
     }
 
+    fn read_text_property(&self, handle: u32, property: u32) -> Result<String> {
+        let reply = self.connection.get_property(false, handle, property, AtomEnum::ANY, 0, 128)?.reply()?;
+        Ok(String::from_utf8_lossy(&reply.value).trim_end_matches('\0').replace('\0', "."))
+    }
+
+    pub(super) fn title(&self, handle: u32) -> Result<String> {
+        let title = Some(self.read_text_property(handle, self.atoms._NET_WM_NAME)?).filter(|title| !title.is_empty());
+        title.map_or_else(|| self.read_text_property(handle, AtomEnum::WM_NAME.into()), Ok)
+    }
+
     fn describe(&self, handle: u32, focused: bool) -> Result<Window> {
-        let text = |property: u32| -> Result<String> {
-            let reply = self.connection.get_property(false, handle, property, AtomEnum::ANY, 0, 128)?.reply()?;
-            Ok(String::from_utf8_lossy(&reply.value).trim_end_matches('\0').replace('\0', "."))
-        };
         let size = self.connection.get_geometry(handle)?;
         let origin = self.connection.translate_coordinates(handle, self.root, 0, 0)?;
         let size = size.reply()?;
@@ -59,11 +92,10 @@ impl XDisplay {
         let state = self.read_u32_property(handle, self.atoms._NET_WM_STATE)?;
         let hints = WmSizeHints::get_normal_hints(&self.connection, handle)?.reply().ok().flatten();
         let (least_width, least_height) = hints.and_then(|hints| hints.min_size).unwrap_or((1, 1));
-        let title = Some(text(self.atoms._NET_WM_NAME)?).filter(|title| !title.is_empty());
         Ok(Window {
             id: format!("0x{handle:08x}"),
-            title: title.map_or_else(|| text(AtomEnum::WM_NAME.into()), Ok)?,
-            class: text(AtomEnum::WM_CLASS.into())?,
+            title: self.title(handle)?,
+            class: self.read_text_property(handle, AtomEnum::WM_CLASS.into())?,
             bounds: [
                 i32::from(origin.dst_x) - left,
                 i32::from(origin.dst_y) - top,

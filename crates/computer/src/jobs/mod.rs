@@ -26,6 +26,8 @@ use crate::{
     workspace,
 };
 
+/// The holder of the jobs that a person starts.
+pub const PERSON: &str = "person";
 pub const MAX_RUNNING: usize = 16;
 pub const MAX_KEPT: usize = 64;
 pub const OUTPUT_BYTES: usize = 4 << 20;
@@ -275,6 +277,9 @@ impl Jobs {
         if !is_internal {
             variables = workspace::prepared::environment(&self.context.home, &cwd)?;
             variables.extend(self.context.secrets.variables());
+        }
+        if !is_internal || holder == PERSON {
+            self.session.add_commands(&mut variables);
         }
         variables.extend(env);
         let spec = ProgramSpec {

@@ -126,9 +126,13 @@ pub async fn settled_picture(call: &ComputerCall) -> Result<Vec<ContentBlock>> {
 /// Renders the windows and widgets within an area as text.
 pub async fn tree(call: &ComputerCall, only: Option<&str>, area: Rect) -> Result<String> {
     let desktop = &call.computer.desktop;
-    let (snapshot, mut windows) = desktop.widgets_and_windows(&*desktop.display().await?).await?;
+    let display = desktop.display().await?;
+    let (snapshot, mut windows) = desktop.widgets_and_windows(&display).await?;
     windows.retain(|window| only.is_none_or(|id| id == window.id));
     let mut tree = snapshot.render(&windows, area);
+    for (title, [left, top, width, height]) in display.tray_icons().into_iter().filter(|_| only.is_none()) {
+        tree += &format!("\ntray icon {} at {left},{top} {width}x{height}", json!(title));
+    }
     if tree.len() > TREE_BYTES {
         tree.truncate(tree.floor_char_boundary(TREE_BYTES));
         tree += "\n[cut: narrow it with `window` or `region`]";

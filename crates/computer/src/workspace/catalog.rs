@@ -20,7 +20,7 @@ pub static CATALOG: LazyLock<Catalog> =
 pub struct Catalog {
     pub platforms: BTreeMap<String, Platform>,
     pub services: BTreeMap<String, CatalogService>,
-    packages: BTreeMap<String, Vec<String>>,
+    pub packages: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
