@@ -16,6 +16,8 @@ pub struct ComputerConfig {
     pub screen: ScreenSize,
     /// The space around and between windows.
     pub gutter: u16,
+    /// Whether a tieline host runs this computer for a task. Only that host then has the token.
+    pub is_supervised: bool,
 }
 
 pub fn names_of(setting: &str) -> [String; 2] {
@@ -57,6 +59,7 @@ impl ComputerConfig {
                     .unwrap_or(format!("/var/tmp/tieline-computer-{}", rustix::process::geteuid().as_raw())),
             )?,
             screen: screen.map_err(|advice| anyhow!("for TIELINE_COMPUTER_SCREEN, {advice}"))?,
+            is_supervised: variable("SUPERVISED").is_some(),
             gutter: gutter.context("TIELINE_COMPUTER_GUTTER is a number of pixels from 0 to 128")?,
         })
     }

@@ -1,7 +1,11 @@
 //! Tracks who controls the desktop. While one holder has the lease, the others may read but not change anything. A
 //! person in the viewer outranks every holder.
+//!
+//! Control passes to a person in two steps. First the [`InputGate`] closes, so that no more of an agent's input is
+//! sent. The person is told that they are driving only once the input that was on its way has arrived.
 
 use std::{
+    fmt,
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -9,10 +13,15 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 #[derive(Default)]
 pub struct DesktopLease {
     held: Mutex<Option<(String, Instant)>>,
+    gate: Mutex<InputGate>,
     pub people: watch::Sender<ViewerPresence>,
 }
 
@@ -20,17 +29,70 @@ pub struct DesktopLease {
 #[derive(Clone, Default)]
 pub struct ViewerPresence {
     pub watching: usize,
-    /// The id of the viewer connection that has taken control.
+    /// Whether a person has control, or is about to.
+    pub is_claimed: bool,
+    /// The id of the viewer connection that has control.
     pub driver: Option<u64>,
-    /// What the agent has asked the people to do, and their answer until the agent has read it.
-    pub ask: Option<(String, Option<PersonAnswer>)>,
+    /// Whether the computer is about to be stopped, so that nobody may take control any more.
+    pub is_stopping: bool,
+    pub request: Option<PersonRequest>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// What the agent has asked the people to do.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct PersonRequest {
+    /// An answer names this id, so that it cannot be taken for the answer to a later request.
+    pub id: String,
+    pub text: String,
+    /// The answer, until the agent has read it.
+    pub answer: Option<PersonAnswer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PersonAnswer {
     Done,
     Declined,
+}
+
+/// Lets one call's keys and clicks through until a person takes control. The gate then stays closed for that call, since
+/// the focus is no longer where the call left it.
+#[derive(Clone, Default)]
+pub struct InputGate {
+    closed: CancellationToken,
+    sending: TaskTracker,
+}
+
+/// The error of a call that found the gate closed.
+#[derive(Debug)]
+pub struct PersonHasControl;
+
+impl fmt::Display for PersonHasControl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        "a person has taken control in the viewer, so this call stopped there. Reading still works. `state wait_person` \
+         waits until they give it back; then look again before you go on"
+            .fmt(f)
+    }
+}
+
+impl InputGate {
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.closed.is_cancelled(), PersonHasControl);
+        Ok(())
+    }
+
+    /// Returns a token to hold until the input has arrived.
+    pub fn enter(&self) -> Result<TaskTrackerToken> {
+        // The token comes before the check, so that whoever closes the gate afterwards waits for it.
+        let token = self.sending.token();
+        self.check().map(|()| token)
+    }
+}
+
+impl ViewerPresence {
+    pub fn open_request(&self) -> Option<&PersonRequest> {
+        self.request.as_ref().filter(|request| request.answer.is_none())
+    }
 }
 
 impl DesktopLease {
@@ -40,12 +102,12 @@ impl DesktopLease {
         Some((holder, until.checked_duration_since(Instant::now())?))
     }
 
+    /// Returns the gate for a call that begins now.
+    pub fn gate(&self) -> InputGate {
+        self.gate.lock().expect("no panic under the lock").clone()
+    }
+
     pub fn check(&self, caller: &str) -> Result<()> {
-        ensure!(
-            self.people.borrow().driver.is_none(),
-            "a person has taken control in the viewer, so nothing was changed. Reading still works. Control returns \
-             when they give it back or rest for ten seconds; `state wait_person` waits for that"
-        );
         refuse_others(&self.held.lock().expect("no panic under the lock"), caller)
     }
 
@@ -57,21 +119,66 @@ impl DesktopLease {
         Ok(())
     }
 
+    /// Closes the gate for a person. The future that is returned ends when all input that had passed it has arrived.
+    pub fn claim_for_person(&self) -> Result<impl Future<Output = ()> + use<>> {
+        let is_claimed = self.people.send_if_modified(|people| {
+            people.is_claimed = !people.is_stopping;
+            people.is_claimed
+        });
+        ensure!(is_claimed, "This computer is stopping.");
+        let InputGate { closed, sending } = self.gate();
+        closed.cancel();
+        sending.close();
+        Ok(async move { sending.wait().await })
+    }
+
+    /// Opens a new gate for the calls that begin from now on.
+    pub fn release_from_person(&self) {
+        *self.gate.lock().expect("no panic under the lock") = InputGate::default();
+        self.people.send_modify(|people| {
+            people.is_claimed = false;
+            people.driver = None;
+        });
+    }
+
+    /// Waits until no person has control, and then lets nobody take it. Returns whether that happened in time.
+    pub async fn close_to_people(&self, max_wait: Duration) -> bool {
+        let mut people = self.people.subscribe();
+        let _ = tokio::time::timeout(max_wait, async { people.wait_for(|people| !people.is_claimed).await.map(drop) })
+            .await;
+        self.people.send_if_modified(|people| {
+            people.is_stopping = !people.is_claimed;
+            people.is_stopping
+        })
+    }
+
     /// Shows a request in the viewer, in place of any earlier request. `None` withdraws the request.
-    pub fn ask(&self, request: Option<String>) {
-        self.people.send_modify(|people| people.ask = request.map(|request| (request, None)));
+    pub fn ask(&self, request: Option<PersonRequest>) {
+        self.people.send_modify(|people| people.request = request);
+    }
+
+    /// Answers the request `id`, if it is the one that is open.
+    pub fn answer(&self, id: &str, answer: PersonAnswer) -> Result<()> {
+        let is_answered = self.people.send_if_modified(|people| {
+            let open = people.request.as_mut().filter(|request| request.id == id && request.answer.is_none());
+            open.map(|request| request.answer = Some(answer)).is_some()
+        });
+        ensure!(is_answered, "That request is no longer open, so nothing was answered.");
+        Ok(())
     }
 
     /// Waits until no person has control and no request is unanswered. Returns whether that happened in time, and the
     /// answer if there was one.
     pub async fn wait_for_people(&self, max_wait: Duration) -> (bool, Option<PersonAnswer>) {
-        let is_free = |people: &ViewerPresence| people.driver.is_none() && !matches!(people.ask, Some((_, None)));
+        let is_free = |people: &ViewerPresence| !people.is_claimed && people.open_request().is_none();
         let mut people = self.people.subscribe();
         if tokio::time::timeout(max_wait, async { people.wait_for(is_free).await.map(drop) }).await.is_err() {
             return (false, None);
         }
         let mut outcome = None;
-        self.people.send_modify(|people| outcome = people.ask.take_if(|ask| ask.1.is_some()).and_then(|ask| ask.1));
+        self.people.send_modify(|people| {
+            outcome = people.request.take_if(|request| request.answer.is_some()).and_then(|request| request.answer)
+        });
         (true, outcome)
     }
 }

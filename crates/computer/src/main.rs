@@ -13,6 +13,7 @@ mod secrets;
 mod server;
 mod session;
 mod snapshots;
+mod terminal;
 mod tools;
 mod viewer;
 mod workspace;
@@ -40,11 +41,17 @@ use crate::{
 };
 
 const USAGE: &str = "\
-Usage: tieline-computer [boot | tied | serve]
+Usage: tieline-computer [boot | tied | serve | prepare | packages | open]
 
   boot    Start the display and all else that a desktop needs, and serve it. The default
   tied    The same, until standard input closes. Its first two lines are the token and the key
   serve   Serve the display that DISPLAY names
+
+In a terminal of the computer:
+
+  prepare [--workspace DIR] [--packages NAME... | --flake FLAKE]   Get a workspace's packages
+  packages                                                         List common names in Nixpkgs
+  open [DIR]                                                       Open a new terminal there
 
 It is set up by TIELINE_COMPUTER_TOKEN or _TOKEN_FILE, and _KEY, _ADDR, _HOME, _PRIVATE, _SCREEN, _GUTTER and _NIXPKGS.
 HOTLINE_COMPUTER_* work too.";
@@ -57,6 +64,7 @@ pub struct Computer {
     home: Arc<ConfinedHome>,
     jobs: Jobs,
     lease: DesktopLease,
+    handover: viewer::handover::Handover,
     secrets: Arc<Secrets>,
     authenticator: PasskeyAuthenticator,
     vault: Vault,
@@ -80,6 +88,7 @@ fn main() {
         [files::SUBCOMMAND, job_json] => runtime.block_on(files::run_subcommand(job_json)),
         [workspace::nix::SUBCOMMAND, home, job_json] => workspace::nix::run_subcommand(home, job_json),
         [snapshots::copy::SUBCOMMAND, home, job_json] => snapshots::copy::run_subcommand(home, job_json),
+        ["prepare" | "packages" | "open", ..] => terminal::run_subcommand(),
         ["--version"] => writeln!(io::stdout(), "tieline-computer {}", env!("CARGO_PKG_VERSION")).map_err(Into::into),
         ["--help" | "-h"] => writeln!(io::stdout(), "{USAGE}").map_err(Into::into),
         _ => {
@@ -128,9 +137,10 @@ async fn run(mode: &str) -> Result<()> {
     let home = Arc::new(ConfinedHome::open(&config.home)?);
     let secrets = Arc::<Secrets>::default();
     snapshots::recover(&home);
+    home.remove_unfinished();
     let vault = Vault::open(home.clone(), &config.hidden, key)?;
     let spawner = ProgramSpawner::start(config.hidden.canonicalize()?)?;
-    let session = DesktopSession::new(&config, &home, boot.then(|| vault.runtime()))?;
+    let session = DesktopSession::new(&config, &home, vault.runtime(), boot)?;
     let jobs = Jobs::open(home.clone(), spawner.clone(), session.clone(), secrets.clone())?;
     let desktop = Desktop::new(session.clone());
     let computer = Arc::new(Computer {
@@ -140,6 +150,7 @@ async fn run(mode: &str) -> Result<()> {
         home,
         jobs,
         lease: DesktopLease::default(),
+        handover: Default::default(),
         secrets,
         authenticator: PasskeyAuthenticator::default(),
         vault,
@@ -164,7 +175,9 @@ async fn run(mode: &str) -> Result<()> {
     let ended = tokio::select! {
         ended = boot::supervise(&computer, &spawner, ready) => ended,
         ended = server::serve(computer.clone(), listener) => ended,
+        ended = terminal::serve(computer.clone()) => ended,
         () = viewer::activity::record(&computer) => Ok(()),
+        () = viewer::handover::keep_request(&computer) => Ok(()),
         () = stop => Ok(()),
     };
     computer.browser.stop().await;

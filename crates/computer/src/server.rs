@@ -29,7 +29,10 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 
-use crate::{Computer, secrets, tools, viewer};
+use crate::{
+    Computer, secrets, tools,
+    viewer::{self, activity::ListedCall},
+};
 
 /// The largest request body, which has room for the largest file in base64.
 const MAX_BODY_BYTES: usize = 72 << 20;
@@ -153,22 +156,25 @@ impl ServerHandler for ComputerMcpServer {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let holder =
-            context.extensions.get::<Parts>().and_then(|parts| parts.headers.get("x-computer-holder")?.to_str().ok());
+        let header = |name: &str| context.extensions.get::<Parts>()?.headers.get(name)?.to_str().ok();
+        let holder = header("x-computer-holder");
+        // An agent that has the token must not be able to keep its calls out of Activity.
+        let is_listed = !(self.0.config.is_supervised && header("x-computer-supervisor").is_some());
         let call = tools::ComputerCall {
             computer: self.0.clone(),
             holder: holder.unwrap_or("anonymous").chars().take(128).collect(),
+            gate: self.0.lease.gate(),
         };
         // The call gets a task of its own, so that it runs to its end even if the caller disconnects.
-        let running = tokio::spawn(run(call, request.name.into(), request.arguments.unwrap_or_default()));
+        let running = tokio::spawn(run(call, request.name.into(), request.arguments.unwrap_or_default(), is_listed));
         Ok(running.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?.into())
     }
 }
 
-async fn run(call: tools::ComputerCall, tool: String, arguments: JsonObject) -> CallToolResult {
+async fn run(call: tools::ComputerCall, tool: String, arguments: JsonObject, is_listed: bool) -> CallToolResult {
     let computer = call.computer.clone();
     let runtime = tokio::runtime::Handle::current();
-    let record_end = computer.activity.begin(&computer, &call.holder, &tool, &arguments);
+    let listed = is_listed.then(|| ListedCall::begin(&computer, &call.holder, &tool, &arguments));
     // The tool runs on a thread of its own, so that it may block on X or a file.
     let running = tokio::task::spawn_blocking(move || runtime.block_on(call.run(&tool, arguments)));
     let result = match tokio::time::timeout(CALL_TIMEOUT, running).await {
@@ -178,6 +184,8 @@ async fn run(call: tools::ComputerCall, tool: String, arguments: JsonObject) -> 
     let mut result =
         result.unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]));
     tools::redact(&computer.secrets.redactor(), &mut result);
-    record_end(&result);
+    if let Some(listed) = listed {
+        listed.end(&result);
+    }
     result
 }

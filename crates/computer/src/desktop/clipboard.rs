@@ -28,6 +28,13 @@ impl XDisplay {
         self.sync()
     }
 
+    /// Clears the text that was last selected, which a middle click would paste.
+    pub fn clear_selection(&self) -> Result<()> {
+        self.connection.set_selection_owner(NONE, AtomEnum::PRIMARY.into(), CURRENT_TIME)?;
+        self.connection.delete_property(self.root, AtomEnum::CUT_BUFFER0.into())?;
+        self.sync()
+    }
+
     pub(super) fn answer_selection_request(&self, request: &SelectionRequestEvent) -> Result<()> {
         let SelectionRequestEvent { time, requestor, selection, target, mut property, .. } = *request;
         let utf8 = self.atoms.UTF8_STRING;

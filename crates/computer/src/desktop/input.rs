@@ -23,8 +23,9 @@ use super::{XDisplay, keys};
 pub type Point = (i32, i32);
 
 const MAX_TEXT_CHARS: usize = 20_000;
-/// How many characters are typed before the app is asked whether it has kept up.
-const BURST_CHARS: usize = 500;
+/// How many characters are typed before the app is asked whether it has kept up. A person who takes control waits for
+/// at most this many to be handled.
+const BURST_CHARS: usize = 100;
 const TYPING_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Which key gives each keysym, and which spare keys can be lent to keysyms that the keyboard lacks.
@@ -191,7 +192,18 @@ impl XDisplay {
         self.sync()
     }
 
-    pub async fn type_text(&self, text: &str) -> Result<()> {
+    /// Takes back the keys that were lent, since the keyboard's map would tell which characters were typed.
+    pub fn forget_lent_keys(&self) -> Result<()> {
+        let keymap = self.keymap()?;
+        for run in keymap.spare.chunk_by(|a, b| a + 1 == *b) {
+            let rows = vec![0; run.len() * usize::from(keymap.width)];
+            self.connection.change_keyboard_mapping(run.len() as u8, run[0], keymap.width, &rows)?;
+        }
+        self.sync()
+    }
+
+    /// Types in bursts, and stops before a burst if `before_burst` fails.
+    pub async fn type_text(&self, text: &str, before_burst: impl AsyncFn() -> Result<()>) -> Result<()> {
         let keysyms = text.replace("\r\n", "\n").chars().map(keys::of_char).collect::<Result<Vec<_>>>()?;
         ensure!(
             keysyms.len() <= MAX_TEXT_CHARS,
@@ -210,6 +222,7 @@ impl XDisplay {
                 self.sync_with_focused_app().await.with_context(so_far)?;
             }
             let count = self.lend_spare_keys(&mut keymap, &keysyms[typed..]).await.with_context(so_far)?;
+            before_burst().await.with_context(so_far)?;
             for keysym in &keysyms[typed..typed + count] {
                 self.chord(&keymap, &[*keysym])?;
             }

@@ -4,8 +4,12 @@ mod download;
 mod extract;
 
 use std::{
+    ffi::OsString,
     io::{self, Read, Write},
-    os::unix::process::CommandExt,
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        process::CommandExt,
+    },
     path::{Component, Path, PathBuf},
 };
 
@@ -23,6 +27,7 @@ pub const SEALED_BYTES: usize = 256 << 20;
 /// The computer's own folder in the home.
 pub const STATE_FOLDER: &str = ".tieline-computer";
 const STAGING_PREFIX: &str = ".tieline-partial-";
+const UNFINISHED_FOLDER: &str = "unfinished";
 const MAX_ENTRIES: usize = 10_000;
 
 pub struct ConfinedHome {
@@ -173,24 +178,51 @@ impl ConfinedHome {
         let name = path.file_name().with_context(|| format!("{} names no file", path.display()))?.to_string_lossy();
         let (stem, extension) =
             name.split_at(name.match_indices('.').find(|(at, _)| *at > 0).map_or(name.len(), |(at, _)| at));
-        let whole = staging_for(path);
-        self.replace(&whole, fill)?;
+        let whole = self.create_parents(&staging_for(path))?;
+        // The file may take hours to fill, so a note says where it is in case the computer is killed meanwhile.
+        let note = Path::new(STATE_FOLDER).join(UNFINISHED_FOLDER).join(format!("{:016x}", rand::random::<u64>()));
+        self.write(&note, whole.as_os_str().as_bytes())?;
+        let filled = self.dir.create(&whole).and_then(|mut file| fill(&mut file));
         let numbered = (1..10_000).map(|number| path.with_file_name(format!("{stem} ({number}){extension}")));
         let mut tries = [path.into()]
             .into_iter()
             .chain(numbered)
             .map(|path| self.dir.hard_link(&whole, &self.dir, &path).map(|()| path));
-        let added =
-            tries.find(|added| !added.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists));
-        self.remove(&whole)?;
-        added.context("too many files have that name")?.map_err(self.explain(path))
+        let is_taken = |added: &io::Result<PathBuf>| {
+            added.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
+        };
+        let added = filled.map(|()| tries.find(|added| !is_taken(added)));
+        let _ = (self.remove(&whole), self.remove(&note));
+        added.map_err(self.explain(path))?.context("too many files have that name")?.map_err(self.explain(path))
+    }
+
+    /// Removes the files that [`Self::add`] was filling when the computer last stopped.
+    pub fn remove_unfinished(&self) {
+        let folder = Path::new(STATE_FOLDER).join(UNFINISHED_FOLDER);
+        for note in self.names(&folder).into_iter().map(|name| folder.join(name)) {
+            let unfinished = PathBuf::from(OsString::from_vec(self.read(&note).unwrap_or_default()));
+            let _ = (is_staging(&unfinished).then(|| self.remove(&unfinished)), self.remove(&note));
+        }
+    }
+
+    /// Works like [`Self::relative_path`], and also follows the absolute links that lead to somewhere in the home.
+    pub fn relative_path_through_links(&self, path: &Path) -> Result<PathBuf> {
+        let inside = self.relative_path(path)?;
+        let real = self.path.join(&inside).canonicalize().ok();
+        Ok(real.and_then(|real| self.relative_path(&real).ok()).unwrap_or(inside))
     }
 
     pub fn list(&self, path: &Path) -> Result<Vec<Value>> {
         let mut entries = Vec::new();
         for entry in self.dir.read_dir(path).map_err(self.explain(path))?.flatten() {
             ensure!(entries.len() < MAX_ENTRIES, "the folder has over {MAX_ENTRIES} entries; use `find` in the shell");
-            let Ok(metadata) = entry.metadata() else { continue };
+            let through_link =
+                || self.dir.metadata(self.relative_path_through_links(&path.join(entry.file_name())).ok()?).ok();
+            let Ok(own) = entry.metadata() else { continue };
+            let metadata = own.is_symlink().then(through_link).flatten().unwrap_or(own);
+            if is_staging(entry.file_name().as_ref()) {
+                continue;
+            }
             let modified =
                 metadata.modified().ok().and_then(|time| time.into_std().duration_since(std::time::UNIX_EPOCH).ok());
             let name = entry.file_name().to_string_lossy().into_owned();

@@ -63,7 +63,7 @@ pub async fn run(call: &ComputerCall, arguments: FilesArguments) -> Result<CallT
     let home = &call.computer.home;
     let path = home.relative_path(&arguments.path)?;
     match arguments.action {
-        FilesAction::List => data(home.list(&path)?),
+        FilesAction::List => data(home.list(&home.relative_path_through_links(&path)?)?),
         FilesAction::Get => text(String::from_utf8(home.read(&path)?).unwrap_or_else(|binary| {
             format!("encoding=base64\npath={}\n{}", home.path.join(&path).display(), STANDARD.encode(binary.as_bytes()))
         })),

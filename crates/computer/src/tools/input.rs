@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{ComputerCall, LONGEST_WAIT, capture, data, parse, text, wait, windows};
-use crate::desktop::{XDisplay, input::Point, snapshot::WidgetSnapshot, windows::Window};
+use crate::{
+    desktop::{XDisplay, input::Point, snapshot::WidgetSnapshot, windows::Window},
+    lease::PersonHasControl,
+};
 
 pub const DESCRIPTION: &str = "\
 The mouse and keyboard. Aim at `x` and `y` in screen pixels, or at a widget's `ref` from capture. `type` takes any \
@@ -86,7 +89,7 @@ pub async fn run(call: &ComputerCall, arguments: InputArguments) -> Result<CallT
     let started = Instant::now();
     let display = desktop.display().await?;
     if arguments.action == InputAction::ClipboardRead {
-        return text(display.read_clipboard().await?);
+        return text(read_clipboard(call, &display).await?);
     }
     let is_batch = arguments.action == InputAction::Batch;
     let capture_after = arguments.capture_after.as_deref().unwrap_or(if is_batch { "final" } else { "none" });
@@ -117,6 +120,12 @@ pub async fn run(call: &ComputerCall, arguments: InputArguments) -> Result<CallT
                 .await
             }
             .await;
+            let outcome = match outcome {
+                Err(error) if error.is::<PersonHasControl>() => {
+                    return Err(error.context(format!("{index} steps were done")));
+                }
+                outcome => outcome,
+            };
             let mut report =
                 json!({ "index": index, "ok": outcome.is_ok(), "duration_ms": begun.elapsed().as_millis() });
             if let Ok(done) = &outcome {
@@ -174,6 +183,7 @@ async fn act(
     time_left: Duration,
 ) -> Result<String> {
     ensure!(!time_left.is_zero(), "the batch has run out of time");
+    let sending = call.gate.enter()?;
     call.check_may_change()?;
     let desktop = &call.computer.desktop;
     let required_text = || step.text.as_deref().context("this action needs `text`");
@@ -219,8 +229,9 @@ async fn act(
                 desktop.widgets.unsubscribe().await;
             }
             match step.action {
-                InputAction::Type => display.type_text(text).await.map(|()| "typed"),
+                InputAction::Type => type_text(call, display, text).await.map(|()| "typed"),
                 _ => async {
+                    call.gate.check().context("nothing was pasted")?;
                     display.write_clipboard(text)?;
                     display.press("ctrl+v").await
                 }
@@ -237,16 +248,20 @@ async fn act(
         InputAction::ClipboardWrite => {
             return display.write_clipboard(required_text()?).map(|()| "clipboard set".into());
         }
-        InputAction::ClipboardRead => return display.read_clipboard().await,
+        InputAction::ClipboardRead => return read_clipboard(call, display).await,
         InputAction::Focus => {
             windows::focus(call, display, step.window_id.as_deref().context("`focus` needs `window_id`")?)
                 .await
                 .map(|()| "focused")
         }
-        InputAction::Wait => return wait::until_shown(call, required_text()?, step.timeout, time_left).await,
+        InputAction::Wait => {
+            drop(sending);
+            return wait::until_shown(call, required_text()?, step.timeout, time_left).await;
+        }
         InputAction::Batch => bail!("a batch cannot hold a batch"),
     }?;
     let is_frozen = display.sync_with_focused_app().await.is_err();
+    drop(sending);
     let _ = timeout(REACTION_TIMEOUT.min(longest), changes.changed()).await;
     desktop.settle(longest).await;
     let is_enter = |combo: &str| ["enter", "return"].iter().any(|name| combo.to_lowercase().ends_with(name));
@@ -258,6 +273,26 @@ async fn act(
         desktop.settle(longest).await;
     }
     Ok(if is_frozen { format!("{done}, but the focused app is not answering") } else { done.into() })
+}
+
+/// The clipboard is the person's own while they have control.
+async fn read_clipboard(call: &ComputerCall, display: &XDisplay) -> Result<String> {
+    let text = display.read_clipboard().await?;
+    call.gate.check().context("the clipboard was not read").map(|()| text)
+}
+
+async fn type_text(call: &ComputerCall, display: &XDisplay, text: &str) -> Result<()> {
+    let is_in_browser =
+        || display.windows().is_ok_and(|all| all.iter().any(|window| window.focused && window.is_browser()));
+    let chromium = call.computer.browser.running().filter(|_| is_in_browser());
+    let before_burst = async || {
+        // The browser's window reads keys far sooner than its page handles them.
+        if let Some(chromium) = &chromium {
+            chromium.catch_up().await;
+        }
+        call.gate.check()
+    };
+    display.type_text(text, before_burst).await
 }
 
 /// Returns the point that a step is aimed at. A widget's window is raised first, so that no other window gets the
@@ -283,7 +318,7 @@ async fn target_point(call: &ComputerCall, display: &XDisplay, step: &InputArgum
             })?;
         }
     }
-    Ok(point)
+    call.gate.check().context("nothing was clicked").map(|()| point)
 }
 
 /// Lists the windows and widgets that came (+), went (-) and changed (~), one to a line.

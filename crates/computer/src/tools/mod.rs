@@ -12,13 +12,13 @@ mod windows;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Computer, secrets::redact::Redactor};
+use crate::{Computer, lease::InputGate, secrets::redact::Redactor};
 
 /// MCP clients commonly give a tool a minute. Longer work is a job.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
@@ -27,6 +27,8 @@ pub struct ComputerCall {
     pub computer: Arc<Computer>,
     /// Who is calling, for leases.
     pub holder: String,
+    /// The gate as it was when the call began.
+    pub gate: InputGate,
 }
 
 pub fn list() -> Vec<Tool> {
@@ -72,8 +74,13 @@ impl ComputerCall {
         }
     }
 
-    /// Refuses a call that changes something while another holder has control.
+    /// Refuses a call that is about to change something while a person or another holder has control.
     fn check_may_change(&self) -> Result<()> {
+        ensure!(
+            self.gate.check().is_ok(),
+            "a person has taken control in the viewer, so nothing was changed. Reading still works. Control returns \
+             when they give it back or rest for ten seconds; `state wait_person` waits for that"
+        );
         self.computer.lease.check(&self.holder)
     }
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{ComputerCall, LONGEST_WAIT, data, seconds, text};
-use crate::{browser::logins, files, jobs, process, snapshots, workspace};
+use crate::{browser::logins, files, jobs, lease::PersonRequest, process, snapshots, workspace};
 
 pub const DESCRIPTION: &str = "\
 `guide` says how to use this computer, and `info` what it is, with the names of the owner's secrets. `login_save` \
@@ -103,7 +103,10 @@ pub async fn run(
                 let mut request_text = request_text.context("`ask_person` needs `text`")?.trim().to_owned();
                 ensure!(request_text.len() <= 2000, "`text` is over 2,000 bytes; a sentence or two is enough");
                 computer.secrets.redactor().text(&mut request_text);
-                computer.lease.ask(Some(request_text).filter(|request_text| !request_text.is_empty()));
+                // A host names the request after the question that it stands for.
+                let id = if name.is_empty() { format!("{:016x}", rand::random::<u64>()) } else { name };
+                let request = PersonRequest { id, text: request_text, answer: None };
+                computer.lease.ask(Some(request).filter(|request| !request.text.is_empty()));
             }
             let state =
                 match computer.lease.wait_for_people(timeout.map_or(LONGEST_WAIT, seconds).min(LONGEST_WAIT)).await {
@@ -111,7 +114,7 @@ pub async fn run(
                     (true, outcome) => outcome.map_or(json!("free"), |outcome| json!(outcome)),
                 };
             let people = computer.lease.people.borrow();
-            data(json!({ "state": state, "watching": people.watching, "driving": people.driver.is_some() }))
+            data(json!({ "state": state, "watching": people.watching, "driving": people.is_claimed }))
         }
         StateAction::LoginSave => data(logins::save(computer, &name).await?),
         StateAction::LoginLoad => {

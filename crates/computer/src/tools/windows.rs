@@ -64,7 +64,7 @@ pub async fn run(call: &ComputerCall, arguments: WindowsArguments) -> Result<Cal
             }
             (None, None) => {
                 let mut windows = display.windows()?;
-                windows.sort_by_key(|window| !window.class.to_lowercase().contains("chromium"));
+                windows.sort_by_key(|window| !window.is_browser());
                 tile(call, &display, windows).await?;
             }
             _ => bail!("give both `primary_id` and `observer_id`, or neither"),
@@ -91,6 +91,7 @@ async fn verify(
 
 pub async fn focus(call: &ComputerCall, display: &XDisplay, named: &str) -> Result<()> {
     let window = display.window(named)?;
+    call.gate.check()?;
     display.focus(&window)?;
     verify(call, display, &window, "take the focus; a dialog may hold it", |now| now.is_some_and(|now| now.focused))
         .await
@@ -107,6 +108,7 @@ async fn tile(call: &ComputerCall, display: &XDisplay, windows: Vec<Window>) -> 
     let places = layout(&windows, display.screen, call.computer.config.gutter.into())?;
     for (window, place) in windows.iter().zip(places).rev() {
         maximize(call, display, window, false).await?;
+        call.gate.check().context("some of the windows were placed")?;
         // The window is read again, because its frame is thicker once it is not maximized.
         display.place(&display.window(&window.id)?, place)?;
         display.focus(window)?;

@@ -20,8 +20,14 @@ use super::{
     caption,
     codec::{self, BAND_ROWS},
     frames::{Damage, REPLAY},
+    outcome,
 };
-use crate::{Computer, desktop::XDisplay, secrets::redact::Redactor};
+use crate::{
+    Computer,
+    desktop::XDisplay,
+    jobs::{Job, JobState},
+    secrets::redact::Redactor,
+};
 
 const MAX_ENTRIES: usize = 500;
 const PICTURE_BYTES: usize = 24 << 20;
@@ -43,7 +49,7 @@ pub struct ActivityLog {
     pub version: u64,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct ActivityEntry {
     id: u64,
     /// When the call began, in milliseconds since 1970.
@@ -53,6 +59,8 @@ pub struct ActivityEntry {
     /// How long the call took, or `None` while it runs.
     ms: Option<u64>,
     error: Option<String>,
+    /// The state of the job that the call started or waited for.
+    job_state: Option<JobState>,
     #[serde(skip)]
     pub version: u64,
     #[serde(skip)]
@@ -64,20 +72,20 @@ fn redact_and_shorten(redactor: &Redactor, mut caption: String) -> String {
     text::plain(&text::shorten(&caption, 400)).into()
 }
 
-impl Activity {
-    /// Records the start of a call, and returns a function that records its end.
-    pub fn begin(
-        &self,
-        computer: &Computer,
-        holder: &str,
-        tool: &str,
-        arguments: &JsonObject,
-    ) -> impl FnOnce(&CallToolResult) + use<'_> {
+/// A call that is in the list, and has not ended.
+pub struct ListedCall {
+    computer: Arc<Computer>,
+    id: u64,
+    started: Instant,
+    job_pointer: Option<&'static str>,
+}
+
+impl ListedCall {
+    pub fn begin(computer: &Arc<Computer>, holder: &str, tool: &str, arguments: &JsonObject) -> Self {
         let what = redact_and_shorten(&computer.secrets.redactor(), caption::of(computer, tool, arguments));
         let mut id = 0;
-        let started = Instant::now();
         let at = jiff::Timestamp::now().as_millisecond();
-        self.0.send_modify(|log| {
+        computer.activity.0.send_modify(|log| {
             log.version += 1;
             id = log.version;
             log.entries.drain(..log.entries.len().saturating_sub(MAX_ENTRIES - 1));
@@ -86,29 +94,48 @@ impl Activity {
                 at,
                 holder: holder.into(),
                 what,
-                ms: None,
-                error: None,
                 version: id,
-                picture: None,
+                ..Default::default()
             });
         });
-        move |result| {
-            self.0.send_modify(|log| {
-                log.version += 1;
-                if let Some(entry) = log.entries.iter_mut().rfind(|entry| entry.id == id) {
-                    let error = result
-                        .content
-                        .first()
-                        .and_then(|block| block.as_text())
-                        .filter(|_| result.is_error == Some(true));
-                    entry.error = error.map(|error| redact_and_shorten(&Redactor::default(), error.text.clone()));
-                    entry.ms = Some(started.elapsed().as_millis() as u64);
-                    entry.version = log.version;
-                }
+        Self {
+            computer: computer.clone(),
+            id,
+            started: Instant::now(),
+            job_pointer: outcome::job_pointer(tool, arguments),
+        }
+    }
+
+    /// Records the call's result. A call that left a job running gets its outcome when that job ends.
+    pub fn end(self, result: &CallToolResult) {
+        let job_id =
+            self.job_pointer.and_then(|pointer| result.structured_content.as_ref()?.pointer(pointer)?.as_str());
+        let job = job_id.and_then(|id| self.computer.jobs.get(id).ok());
+        self.record(job.as_deref(), outcome::failure_of_call(result));
+        if let Some(job) = job {
+            tokio::spawn(async move {
+                while job.wait(Duration::from_secs(3600), |_| false).await.state == JobState::Running {}
+                self.record(Some(&job), None);
             });
         }
     }
 
+    fn record(&self, job: Option<&Job>, failure: Option<String>) {
+        let job_state = job.map(|job| job.record().state);
+        let failure = failure.or_else(|| outcome::failure_of_job(job?));
+        self.computer.activity.0.send_modify(|log| {
+            log.version += 1;
+            if let Some(entry) = log.entries.iter_mut().rfind(|entry| entry.id == self.id) {
+                entry.error = failure.map(|failure| redact_and_shorten(&self.computer.secrets.redactor(), failure));
+                entry.job_state = job_state;
+                entry.ms.get_or_insert(self.started.elapsed().as_millis() as u64);
+                entry.version = log.version;
+            }
+        });
+    }
+}
+
+impl Activity {
     /// Returns the message that shows a call's picture, if it is still kept. A picture that is about to be taken is
     /// waited for.
     pub async fn replay(&self, id: u64) -> Option<Vec<u8>> {
@@ -173,7 +200,8 @@ pub async fn record(computer: &Computer) {
     while log.wait_for(|log| log.entries.iter().any(ActivityEntry::awaits_picture)).await.map(drop).is_ok() {
         let is_next = |log: &ActivityLog| log.entries.back().is_some_and(|entry| entry.ms.is_none());
         let _ = tokio::time::timeout(DRAWING_TIME, async { log.wait_for(is_next).await.map(drop) }).await;
-        let version = log.borrow().version;
+        let waiting: Vec<_> =
+            log.borrow().entries.iter().filter(|entry| entry.awaits_picture()).map(|entry| entry.id).collect();
         let mut bands = Vec::new();
         if let Ok(display) = computer.desktop.connect() {
             let afresh = || (display.clone(), Damage::new(display.screen, display.drawn.subscribe()), Vec::new());
@@ -186,8 +214,7 @@ pub async fn record(computer: &Computer) {
             bands = last.as_ref().map(|(.., bands)| bands.clone()).unwrap_or_default();
         }
         computer.activity.0.send_modify(|log| {
-            let waiting = log.entries.iter_mut().filter(|entry| entry.awaits_picture() && entry.version <= version);
-            for entry in waiting {
+            for entry in log.entries.iter_mut().filter(|entry| waiting.contains(&entry.id)) {
                 entry.picture = Some(bands.clone());
             }
             log.trim();

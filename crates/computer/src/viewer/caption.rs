@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::Computer;
 
 /// Captions for the calls whose own names would say little. Other calls are shown by their names.
-const VERBS: [(&str, &str); 17] = [
+const VERBS: [(&str, &str); 18] = [
     ("capture", "Look at the screen"),
     ("wait", "Wait for"),
     ("shell", "Run"),
@@ -21,6 +21,7 @@ const VERBS: [(&str, &str); 17] = [
     ("browser navigate", "Open"),
     ("browser text", "Read the page"),
     ("browser click_ref", "Click"),
+    ("browser screenshot", "Look at the page"),
     ("browser eval", "Run a script in the page"),
     ("input key", "Press"),
     ("state ask_person", "Ask you:"),

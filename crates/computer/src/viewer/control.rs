@@ -10,24 +10,28 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use super::handover;
 use crate::{
     Computer,
     browser::Browser,
     desktop::{XDisplay, input::HeldInput},
-    jobs::JobSpec,
     lease::PersonAnswer,
+    terminal,
 };
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long before control lapses the person is told.
+const WARNING_TIME: Duration = Duration::from_secs(4);
 
 /// A message by which a person controls the desktop. In each variant, `keys` are the modifiers that are down.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ControlMessage {
     Take,
-    /// Gives control back. With an outcome, the message also answers what the agent asked.
+    /// Gives control back. With an outcome, the message also answers the request that has the id `request`.
     GiveBack {
         outcome: Option<PersonAnswer>,
+        request: Option<String>,
     },
     /// `buttons` has a bit each for left, right and middle.
     Pointer {
@@ -50,7 +54,7 @@ pub enum ControlMessage {
     Paste {
         text: String,
     },
-    /// The person is composing text, and so is not idle.
+    /// The person is using the viewer's own page, and so is not idle.
     Busy,
     Open {
         app: DesktopApp,
@@ -78,18 +82,29 @@ pub async fn drive(
     notices: mpsc::Sender<Value>,
 ) {
     let mut people = computer.lease.people.subscribe();
-    let mut idle_at = Instant::now();
+    let mut last_message = Instant::now();
+    let mut is_warned = false;
     let mut driver = Controller { computer, id, held: HeldInput::default() };
     loop {
+        // An agent that waits for an answer has no use for the desktop.
+        let may_lapse = driver.has_control() && people.borrow().open_request().is_none();
+        let rest = if is_warned { IDLE_TIMEOUT } else { IDLE_TIMEOUT - WARNING_TIME };
         tokio::select! {
             message = control_messages.recv() => {
-                let Some(message) = message else { return driver.give_back(None) };
+                let Some(message) = message else { return driver.give_back().await };
                 if let Err(error) = driver.act(message).await {
                     let _ = notices.try_send(json!({ "type": "notice", "text": format!("{error:#}") }));
                 }
-                idle_at = Instant::now() + IDLE_TIMEOUT;
+                last_message = Instant::now();
+                is_warned = false;
             }
-            () = sleep_until(idle_at), if driver.has_control() => driver.give_back(None),
+            () = sleep_until(last_message + rest), if may_lapse => if std::mem::replace(&mut is_warned, true) {
+                let _ = notices.try_send(json!({ "type": "lapsed" }));
+                driver.give_back().await;
+            } else {
+                last_message = Instant::now() - rest;
+                let _ = notices.try_send(json!({ "type": "lapsing", "seconds": WARNING_TIME.as_secs() }));
+            },
             // Another person may have taken over.
             _ = people.changed() => if !driver.has_control() { driver.release_input() },
         }
@@ -106,20 +121,21 @@ impl Controller {
         self.held = HeldInput::default();
     }
 
-    fn give_back(&mut self, outcome: Option<PersonAnswer>) {
+    async fn give_back(&mut self) {
         self.release_input();
-        self.computer.lease.people.send_modify(|people| {
-            people.driver.take_if(|driver| *driver == self.id);
-            if let Some((_, answer)) = &mut people.ask {
-                *answer = answer.or(outcome);
-            }
-        });
+        handover::give_back(&self.computer, self.id).await;
     }
 
     async fn act(&mut self, message: ControlMessage) -> Result<()> {
         match message {
-            ControlMessage::Take => self.computer.lease.people.send_modify(|people| people.driver = Some(self.id)),
-            ControlMessage::GiveBack { outcome } => self.give_back(outcome),
+            ControlMessage::Take => handover::take(&self.computer, self.id).await?,
+            ControlMessage::GiveBack { outcome, request } => {
+                self.give_back().await;
+                if let Some(outcome) = outcome {
+                    self.computer.lease.answer(&request.unwrap_or_default(), outcome)?;
+                }
+            }
+            ControlMessage::Busy => {}
             message => {
                 ensure!(self.has_control(), "Take control first. From the keyboard, that is F8 and then Enter.");
                 self.input(&*self.computer.desktop.display().await?, message).await?;
@@ -149,7 +165,7 @@ impl Controller {
             // The person's own layout has already made these characters, so no modifier may change them again.
             ControlMessage::Text { text } => {
                 display.hold(&mut self.held, &[], buttons)?;
-                display.type_text(&text).await?;
+                display.type_text(&text, async || Ok(())).await?;
             }
             ControlMessage::Paste { text } => {
                 display.hold(&mut self.held, &[], buttons)?;
@@ -158,32 +174,13 @@ impl Controller {
                     display.windows()?.iter().any(|window| window.focused && window.class.ends_with("XTerm"));
                 display.press(if is_terminal { "shift+insert" } else { "ctrl+v" }).await?;
             }
-            ControlMessage::Open { app: DesktopApp::Terminal } => {
-                let args = [
-                    "-fa",
-                    "Monospace",
-                    "-fs",
-                    "12",
-                    "-geometry",
-                    "110x32",
-                    "-xrm",
-                    "*selectToClipboard: true",
-                    "-e",
-                    "bash",
-                ];
-                let command = "xterm".into();
-                let label = Some("Terminal".into());
-                self.computer.jobs.start(
-                    JobSpec { command, args: args.map(Into::into).into(), label, ..JobSpec::default() },
-                    "person",
-                )?;
-            }
+            ControlMessage::Open { app: DesktopApp::Terminal } => terminal::open(&self.computer, None).await?,
             ControlMessage::Open { app: DesktopApp::Browser } => {
                 Browser::start(&self.computer).await?;
                 display
                     .windows()?
                     .iter()
-                    .find(|window| window.class.ends_with("Chromium"))
+                    .find(|window| window.is_browser())
                     .map_or(Ok(()), |window| display.focus(window))?;
             }
         }

@@ -48,7 +48,7 @@ pub fn routes() -> Router<Arc<Computer>> {
 }
 
 async fn list(State(computer): ComputerState, Query(PathQuery { path }): Query<PathQuery>) -> RouteResult<Json<Value>> {
-    Ok(Json(json!({ "entries": computer.home.list(&computer.home.relative_path(&path)?)? })))
+    Ok(Json(json!({ "entries": computer.home.list(&computer.home.relative_path_through_links(&path)?)? })))
 }
 
 /// Saves an upload. An existing file of the same name is kept, and the upload's name gets a number.
@@ -58,6 +58,9 @@ async fn upload(
     body: Body,
 ) -> RouteResult<Json<Value>> {
     let path = computer.home.relative_path(&path)?;
+    let folder = computer.home.relative_path_through_links(path.parent().unwrap_or(&path))?;
+    let path = folder.join(path.file_name().context("`path` names no file")?);
+    let path = path.strip_prefix(".").unwrap_or(&path).to_owned();
     if body.size_hint().lower() > MAX_UPLOAD_BYTES {
         return Err(RouteError(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE.into()));
     }
@@ -77,7 +80,7 @@ async fn ticket(
     State(computer): ComputerState,
     Query(PathQuery { path }): Query<PathQuery>,
 ) -> RouteResult<Json<Value>> {
-    let path = computer.home.relative_path(&path)?;
+    let path = computer.home.relative_path_through_links(&path)?;
     let ticket = hex::encode(rand::random::<[u8; 16]>());
     computer.home.open_file(&path)?;
     let mut tickets = computer.tickets.0.lock().expect("no panic under the lock");

@@ -9,18 +9,21 @@ mod codec;
 mod control;
 mod files;
 mod frames;
+pub mod handover;
+mod outcome;
 mod socket;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{Path, State},
+    extract::{Path, Query, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{get, post},
 };
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 pub use self::files::DownloadTickets;
 use crate::Computer;
@@ -37,7 +40,19 @@ pub fn open_routes() -> Router<Arc<Computer>> {
 
 pub fn owner_routes() -> Router<Arc<Computer>> {
     let view_token = async |State(computer): State<Arc<Computer>>| Json(json!({ "token": computer.tokens.watch_only }));
-    files::routes().route("/view-token", get(view_token))
+    files::routes().route("/view-token", get(view_token)).route("/closing", post(close_to_people))
+}
+
+#[derive(Deserialize)]
+struct ClosingQuery {
+    #[serde(default)]
+    wait: u8,
+}
+
+/// Lets whoever is about to stop the computer wait for its driver, and keeps anyone else from taking control after that.
+async fn close_to_people(State(computer): State<Arc<Computer>>, Query(query): Query<ClosingQuery>) -> Json<Value> {
+    let max_wait = Duration::from_secs(query.wait.min(50).into());
+    Json(json!({ "driving": !computer.lease.close_to_people(max_wait).await }))
 }
 
 async fn asset(Path(name): Path<String>) -> Response {

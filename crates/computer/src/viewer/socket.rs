@@ -125,8 +125,10 @@ async fn serve(computer: &Arc<Computer>, role: TokenRole, socket: WebSocket) -> 
     tokio::select! {
         ended = connection.listen(stream, control_messages, notices, requests) => ended,
         ended = frames::stream(computer, &connection.viewer_sink, &connection.credit) => ended,
-        ended = connection.answer(notice_receiver, request_receiver) => ended,
+        ended = connection.send_notices(notice_receiver) => ended,
+        ended = connection.answer(request_receiver) => ended,
         ended = connection.people() => ended,
+        ended = connection.windows() => ended,
         ended = connection.activity() => ended,
         ended = connection.jobs() => ended,
         ended = connection.clipboard() => ended,
@@ -150,6 +152,7 @@ impl ViewerConnection<'_> {
                     self.credit.add_permits(usize::from(self.credit.available_permits() < FRAMES_IN_FLIGHT))
                 }
                 Ok(ViewerRequest::Follow { job }) => drop(self.followed.send_replace(job)),
+                Ok(ViewerRequest::Ping) => drop(notices.try_send(json!({ "type": "pong" }))),
                 Ok(request) => drop(requests.try_send(request)),
                 Err(_) => {
                     let sent = async {
@@ -169,24 +172,25 @@ impl ViewerConnection<'_> {
         Ok(())
     }
 
-    async fn answer(
-        &self,
-        mut notices: mpsc::Receiver<Value>,
-        mut requests: mpsc::Receiver<ViewerRequest>,
-    ) -> Result<()> {
-        loop {
-            tokio::select! {
-                Some(notice) = notices.recv() => self.viewer_sink.send_json(notice).await?,
-                request = requests.recv() => match request.context("the viewer has gone")? {
-                    ViewerRequest::Replay { call } => match self.computer.activity.replay(call).await {
-                        Some(picture) => self.viewer_sink.send(picture.into()).await?,
-                        None => self.viewer_sink.send_json(json!({ "type": "no_picture" })).await?,
-                    },
-                    ViewerRequest::Clipboard if self.role == TokenRole::Owner => self.send_clipboard(false).await?,
-                    _ => self.viewer_sink.send_json(json!({ "type": "pong" })).await?,
+    async fn send_notices(&self, mut notices: mpsc::Receiver<Value>) -> Result<()> {
+        while let Some(notice) = notices.recv().await {
+            self.viewer_sink.send_json(notice).await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, mut requests: mpsc::Receiver<ViewerRequest>) -> Result<()> {
+        while let Some(request) = requests.recv().await {
+            match request {
+                ViewerRequest::Replay { call } => match self.computer.activity.replay(call).await {
+                    Some(picture) => self.viewer_sink.send(picture.into()).await?,
+                    None => self.viewer_sink.send_json(json!({ "type": "no_picture" })).await?,
                 },
+                ViewerRequest::Clipboard if self.role == TokenRole::Owner => self.send_clipboard(false).await?,
+                _ => {}
             }
         }
+        Ok(())
     }
 
     async fn people(&self) -> Result<()> {
@@ -194,11 +198,31 @@ impl ViewerConnection<'_> {
         loop {
             let people = changes.borrow_and_update().clone();
             let driver = people.driver.map(|driver| if driver == self.id { "you" } else { "other" });
-            let ask = people.ask.filter(|(_, answer)| answer.is_none()).map(|(request, _)| request);
-            self.viewer_sink
-                .send_json(json!({ "type": "people", "driver": driver, "watching": people.watching, "ask": ask }))
-                .await?;
+            let request = people.open_request();
+            let message = json!({
+                "type": "people",
+                "driver": driver,
+                "watching": people.watching,
+                "ask": request.map(|request| &request.text),
+                "ask_id": request.map(|request| &request.id),
+            });
+            self.viewer_sink.send_json(message).await?;
             changes.changed().await?;
+        }
+    }
+
+    /// Says whether any window is open, since an empty desktop looks like a screen that does not work.
+    async fn windows(&self) -> Result<()> {
+        loop {
+            let display = self.computer.desktop.display().await?;
+            let mut has_windows = !display.windows().unwrap_or_default().is_empty();
+            loop {
+                self.viewer_sink.send_json(json!({ "type": "windows", "has_windows": has_windows })).await?;
+                has_windows = !has_windows;
+                if !display.wait_until_has_windows(has_windows).await {
+                    break;
+                }
+            }
         }
     }
 
