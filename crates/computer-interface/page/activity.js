@@ -3,7 +3,7 @@ import { byId, fillRow, markCurrent, newRow, notify, setText } from "./dom.js";
 import { isDriving } from "./keyboard.js";
 import { on, send } from "./connection.js";
 
-/** @typedef {{ id: number, at: number, holder: string, what: string, ms: number | null, error: string | null }} Call */
+/** @typedef {{ id: number, at: number, holder: string, what: string, ms: number | null, error: string | null, job_state?: string | null }} Call */
 
 const list = byId("call-list");
 const MAX_CALLS = 500;
@@ -40,6 +40,16 @@ function replay(id) {
   send({ type: "replay", call: id });
 }
 
+/**
+ * @param {Call} call
+ * @returns {[mark: string, label: string]}
+ */
+function markOf({ ms, error, job_state }) {
+  if (error !== null) return ["✗", "failed"];
+  if (ms === null || job_state === "running") return ["●", "running"];
+  return job_state === "cancelled" ? ["■", "cancelled"] : ["✓", "done"];
+}
+
 on("hello", ({ now, utc_offset }) => {
   skew = now - Date.now();
   zone = utc_offset * 1000;
@@ -51,7 +61,7 @@ on("hello", ({ now, utc_offset }) => {
 on("activity", (/** @type {{ calls: Call[] }} */ message) => {
   for (const call of message.calls) {
     const row = calls.get(call.id)?.row ?? list.insertBefore(newRow(() => replay(call.id)), list.firstChild);
-    const [mark, markLabel] = call.ms === null ? ["●", "running"] : call.error === null ? ["✓", "done"] : ["✗", "failed"];
+    const [mark, markLabel] = markOf(call);
     const name = `${call.holder === "anonymous" ? "" : `${call.holder}: `}${call.what}`;
     calls.set(call.id, { call, row: fillRow(row, { mark, markLabel, name, aside: clockTime(call.at), more: call.error ?? "", hasFailed: mark === "✗" }) });
   }

@@ -68,9 +68,12 @@ for (const list of document.querySelectorAll(".rows")) {
 
 let noticeTimer = 0;
 
-/** @param {string} text */
-export function notify(text) {
+/**
+ * @param {string} text
+ * @param {number} time How long it shows.
+ */
+export function notify(text, time = 5000) {
   setText(byId("notice"), text);
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => setText(byId("notice"), ""), 5000);
+  noticeTimer = setTimeout(() => setText(byId("notice"), ""), time);
 }

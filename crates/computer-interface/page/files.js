@@ -57,22 +57,46 @@ async function download(path) {
   Object.assign(document.createElement("a"), { href: url, download: "" }).click();
 }
 
-/** @param {File[]} files */
-async function upload(files) {
-  const into = folder;
-  for (const file of files) {
-    notify(`Uploading ${file.name} (${size(file.size)})…`);
+/** Uploads go one after another, also those of a later drop. */
+let uploading = Promise.resolve();
+
+/**
+ * Lists a file, and returns the work of uploading it. A failure stays in the list until it is picked.
+ * @param {File} file
+ * @param {string[]} into
+ */
+function queueUpload(file, into) {
+  const stop = new AbortController();
+  const row = byId("upload-list").appendChild(newRow(() => (stop.abort(), row.remove())));
+  const show = (/** @type {string} */ aside) => fillRow(row, { mark: "↑", markLabel: "Stop uploading", name: file.name, aside });
+  const onProgress = (/** @type {number} */ bytes) => show(`${Math.floor((100 * bytes) / (file.size || 1))}% of ${size(file.size)}`);
+  show("waiting");
+  return async () => {
+    if (stop.signal.aborted) return;
     try {
-      notify(`Uploaded to ~/${(await request("PUT", "files", [...into, file.name].join("/"), file)).path}`);
+      onProgress(0);
+      const { path } = await request("PUT", "files", [...into, file.name].join("/"), { body: file, onProgress, signal: stop.signal });
+      row.remove();
+      notify(`Uploaded to ~/${path}`);
     } catch (error) {
-      return notify(`${file.name} was not uploaded: ${/** @type {Error} */ (error).message}`);
+      const more = `${file.name} was not uploaded: ${/** @type {Error} */ (error).message}`;
+      fillRow(row, { mark: "✗", markLabel: "Dismiss", name: file.name, aside: "", more, hasFailed: true });
+      if (!row.offsetParent) notify(more);
     }
     await showFolder();
-  }
+  };
+}
+
+/** @param {File[]} files */
+function upload(files) {
+  byId("side").hidden = false;
+  byId("panel").ariaExpanded = "true";
+  byId("files-tab").click();
+  for (const file of files) uploading = uploading.then(queueUpload(file, folder));
 }
 
 byId("upload").addEventListener("click", () => picker.click());
-picker.addEventListener("change", () => upload([...(picker.files ?? [])]).then(() => (picker.value = "")));
+picker.addEventListener("change", () => (upload([...(picker.files ?? [])]), (picker.value = "")));
 
 addEventListener("dragover", (event) => {
   if (!event.dataTransfer?.types.includes("Files")) return;

@@ -12,7 +12,7 @@ const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0
 /** @type {Map<string, HTMLElement>} */
 const rows = new Map();
 let followed = "";
-let newest = "";
+let isPicked = false;
 let raw = "";
 
 /** @param {string} id */
@@ -22,6 +22,21 @@ function follow(id) {
   setText(output, "");
   markCurrent(list, rows.get(id));
   send({ type: "follow", job: id });
+  byId("follow-newest").hidden = !isPicked;
+}
+
+const hasSelection = () => getSelection()?.isCollapsed === false && output.contains(getSelection()?.anchorNode ?? null);
+
+/**
+ * Changes only the end of the output that differs, which leaves a selection in the rest as it is.
+ * @param {string} text
+ */
+function showOutput(text) {
+  const shown = output.firstChild;
+  if (!(shown instanceof Text)) return setText(output, text);
+  let same = 0;
+  for (const old = shown.data; same < old.length && old[same] === text[same]; ) same++;
+  shown.replaceData(same, shown.length - same, text.slice(same));
 }
 
 /** @param {Job} job */
@@ -34,24 +49,26 @@ function ending({ state, exit_code, started_at, finished_at }) {
 on("jobs", (/** @type {{ jobs: Job[] }} */ { jobs }) => {
   for (const [id, row] of rows) if (!jobs.some((job) => job.id === id)) (row.remove(), rows.delete(id));
   for (const job of jobs.toReversed()) {
-    const row = rows.get(job.id) ?? list.insertBefore(newRow(() => follow(job.id)), list.firstChild);
+    const row = rows.get(job.id) ?? list.insertBefore(newRow(() => ((isPicked = true), follow(job.id))), list.firstChild);
     const mark = { running: "●", exited: "✓" }[job.state] ?? "✗";
     rows.set(job.id, fillRow(row, { mark, markLabel: job.state, name: job.label, aside: ending(job), hasFailed: mark === "✗" }));
   }
   const running = jobs.filter((job) => job.state === "running").length;
   setText(byId("counts"), `${running} running · ${jobs.length - running} done`);
-  if (jobs[0] && jobs[0].id !== followed && (followed === newest || !rows.has(followed))) follow(jobs[0].id);
-  newest = jobs[0]?.id ?? "";
+  list.dataset.newest = jobs[0]?.id;
+  isPicked &&= rows.has(followed);
+  if (jobs[0] && jobs[0].id !== followed && !isPicked && !hasSelection()) follow(jobs[0].id);
 });
 on("hello", () => followed && follow(followed));
-on("show", ({ job }) => follow(job));
+on("show", ({ job }) => ((isPicked = job !== list.dataset.newest), follow(job)));
+byId("follow-newest").addEventListener("click", () => ((isPicked = false), follow(list.dataset.newest ?? "")));
 
 on("output", ({ job, text, is_first, has_gap }) => {
   if (job !== followed) return;
-  raw = ((is_first ? "" : raw) + (has_gap ? "\n[… some output is left out …]\n" : "") + text).slice(-KEPT_CHARACTERS);
+  raw = ((is_first ? "" : raw) + (has_gap ? "\n[… some output is left out …]\n" : "") + text).slice(-KEPT_CHARACTERS * (hasSelection() ? 10 : 1));
   const isAtEnd = output.scrollTop + output.clientHeight >= output.scrollHeight - 24;
   // A progress bar draws over its own line.
   const lines = raw.replace(ESCAPES, "").split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "");
-  setText(output, lines.join("\n"));
-  if (isAtEnd) output.scrollTop = output.scrollHeight;
+  showOutput(lines.join("\n"));
+  if (isAtEnd && !hasSelection()) output.scrollTop = output.scrollHeight;
 });

@@ -12,7 +12,7 @@ const NAMED = /^(Enter|Tab|Escape|Backspace|Delete|Insert|Home|End|Page(Up|Down)
 const MODIFIERS = ["Shift", "Control", "Alt", "Meta"];
 const isApple = /Mac|iP/.test(navigator.platform);
 /** The field's text as the computer has been told of it. */
-let sent = PADDING;
+let sent = (field.value = PADDING);
 
 export const isDriving = () => document.body.classList.contains("driving");
 
@@ -30,6 +30,18 @@ function reset() {
   field.setSelectionRange(sent.length, sent.length);
 }
 
+/**
+ * Sends any text that is still being composed, and starts afresh. A phone's keyboard composes every word, and would otherwise
+ * deliver it, or correct it, in whichever field has the focus by then.
+ */
+export function finishTyping() {
+  if (isDriving()) sendChanges();
+  // Setting the field's value ends the composition.
+  field.value = "";
+  reset();
+  byId("composing").hidden = true;
+}
+
 export function focusKeys() {
   field.focus({ preventScroll: true });
 }
@@ -45,6 +57,7 @@ function tap(key) {
 }
 
 function sendChanges() {
+  if (document.body.classList.contains("away")) return reset();
   const before = [...sent];
   const after = [...field.value];
   let same = 0;
@@ -59,6 +72,7 @@ function sendChanges() {
 field.addEventListener("keydown", (event) => {
   if (event.isComposing || event.keyCode === 229) return;
   if (event.key === "F8") return event.preventDefault(), byId("control").focus();
+  if (document.body.classList.contains("away")) return event.preventDefault();
   const keys = modifiers(event);
   if (MODIFIERS.includes(event.key)) return send({ type: "key", key: "", keys });
   // AltGr, and Option on a Mac, make characters.
@@ -82,7 +96,6 @@ field.addEventListener("input", (event) => {
 field.addEventListener("compositionupdate", ({ data }) => {
   byId("composing").hidden = !data;
   setText(byId("composing"), data);
-  send({ type: "busy" });
 });
 // The field is left as it is, since Korean starts its next syllable with the key that ends this one.
 field.addEventListener("compositionend", () => ((byId("composing").hidden = true), sendChanges()));
@@ -93,7 +106,7 @@ field.addEventListener("paste", (event) => {
 
 for (const type of ["focus", "blur"]) {
   field.addEventListener(type, () => {
-    reset();
+    finishTyping();
     document.body.classList.toggle("typing", type === "focus");
     byId("extra-keys").hidden = type === "blur" || !matchMedia("(pointer: coarse)").matches;
     if (isDriving()) send({ type: "key", key: "", keys: [] });
@@ -102,6 +115,7 @@ for (const type of ["focus", "blur"]) {
 byId("extra-keys").addEventListener("mousedown", (event) => event.preventDefault());
 byId("extra-keys").addEventListener("click", ({ target }) => {
   const button = /** @type {HTMLElement} */ (target);
+  finishTyping();
   if (button.dataset.key) tap(button.dataset.key);
   else button.ariaPressed = String(button.ariaPressed !== "true");
 });

@@ -1,80 +1,17 @@
-/** The viewer: its token, its top bar, who has control, and its panels. */
+/** The viewer: its token and its panels. */
 import "./jobs.js";
 import "./pointer.js";
 import "./screen.js";
 
-import { backToLive, clockTime, isAgentAtWork } from "./activity.js";
+import { connect, on } from "./connection.js";
+import { render, takeAtOnce } from "./control.js";
 import { byId, notify, setText } from "./dom.js";
 import { showFolder } from "./files.js";
-import { focusKeys, isDriving } from "./keyboard.js";
-import { check, connect, on, send } from "./connection.js";
 
-/** @typedef {{ driver: "you" | "other" | null, watching: number, ask: string | null }} People */
-
-const { body, title: TITLE } = document;
-const control = /** @type {HTMLButtonElement} */ (byId("control"));
+const { body } = document;
 const gate = /** @type {HTMLDialogElement} */ (byId("gate"));
-const hasMouse = matchMedia("(pointer: fine)").matches;
-/** @type {People | undefined} This is undefined while there is no connection. */
-let people;
-
-function render() {
-  const [state, words] = !people ? ["away", gate.open ? "not connected" : "reconnecting"]
-    : people.driver ? ["person", people.driver === "you" ? "you're driving" : "someone is driving"]
-    : people.ask !== null ? ["person", "waiting for you"]
-    : isAgentAtWork() ? ["working", "agent at work"] : ["idle", "idle"];
-  byId("status").dataset.state = state;
-  setText(byId("status"), words);
-  setText(byId("clock"), clockTime().slice(0, 5));
-  setText(byId("watching"), [body.classList.contains("watcher") && "view only", people && people.watching > 1 && `${people.watching} watching`].filter(Boolean).join(" · "));
-  setText(control, people?.driver === "you" ? "Give it back" : "Take control");
-  setText(byId("ask-text"), people?.ask ?? "");
-  byId("ask").hidden = !people?.ask;
-  control.disabled = !people;
-  body.classList.toggle("away", !people);
-  body.classList.toggle("driving", people?.driver === "you");
-  const title = people?.ask ? `● Needs you · ${TITLE}` : TITLE;
-  if (document.title !== title) document.title = title;
-}
-
-function take() {
-  backToLive();
-  notify("");
-  send({ type: "take" });
-  check();
-  // A phone would open its keyboard over the screen.
-  if (hasMouse) focusKeys();
-}
-
-/** @param {"done" | "declined"} outcome */
-function giveBack(outcome) {
-  send({ type: "give_back", outcome });
-  control.focus();
-}
-
-control.addEventListener("click", () => (isDriving() ? giveBack("done") : take()));
-byId("ask-done").addEventListener("click", () => giveBack("done"));
-byId("ask-decline").addEventListener("click", () => giveBack("declined"));
-byId("keyboard").addEventListener("click", () => (take(), focusKeys()));
-byId("stage").addEventListener("dblclick", () => isDriving() || notify(body.classList.contains("watcher") ? "This link can only watch." : "Take control first."));
-for (const button of /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-open]"))) {
-  button.addEventListener("click", () => (take(), send({ type: "open", app: button.dataset.open })));
-}
-
-on("hello", ({ may_drive }) => (body.classList.toggle("watcher", !may_drive), notify("")));
-on("people", (/** @type {People} */ now) => {
-  const hasLost = isDriving() && now.driver !== "you";
-  people = now;
-  render();
-  if (!hasLost || document.activeElement !== byId("keys")) return;
-  notify(now.driver ? "Someone else took control." : "Control went back to the agent.");
-  // At a desk the field keeps the focus, or else what is typed next would press the page's own buttons.
-  if (!hasMouse) byId("keys").blur();
-});
-on("activity", render);
-on("notice", ({ text }) => notify(text));
-on("closed", ({ reason }) => ((people = undefined), render(), reason && notify(reason)));
-setInterval(() => people && render(), 1000);
+const isSmall = matchMedia("(max-width: 760px), (max-height: 480px)");
+let wasAsked = false;
 
 const tabs = [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[role=tab]"))];
 
@@ -106,6 +43,11 @@ for (const tab of tabs) {
 showTab(tabs[0]);
 byId("panel").addEventListener("click", () => showPanel(Boolean(byId("side").hidden)));
 on("show", () => (showTab(tabs[0]), showPanel(true)));
+// A phone has no room for a request, the screen and a panel.
+on("people", ({ ask }) => {
+  if (isSmall.matches && wasAsked !== Boolean(ask)) showPanel(!ask);
+  wasAsked = Boolean(ask);
+});
 
 /** Connects. The token is taken out of the address, so that it is not on the screen, and is kept for this tab's life. */
 function start(given = location.hash.slice(1)) {
@@ -122,5 +64,10 @@ gate.addEventListener("submit", () => start(/** @type {HTMLInputElement} */ (byI
 gate.addEventListener("cancel", (event) => event.preventDefault());
 body.classList.toggle("framed", window !== top);
 // A hub knows the owner by their sign-in, and the token stays on the task's machine.
-if (body.classList.contains("relayed")) connect("none");
-else (addEventListener("hashchange", () => start()), start());
+if (body.classList.contains("relayed")) {
+  if (location.hash === "#take") (takeAtOnce(), history.replaceState(null, "", location.pathname));
+  connect("none");
+} else {
+  addEventListener("hashchange", () => start());
+  start();
+}

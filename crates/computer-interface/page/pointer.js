@@ -3,9 +3,9 @@
  * a tap clicks, a swipe scrolls, and a long press right-clicks, or drags if it moves on.
  */
 import { byId } from "./dom.js";
-import { focusKeys, isDriving, modifiers } from "./keyboard.js";
+import { finishTyping, focusKeys, isDriving, modifiers } from "./keyboard.js";
 import { send } from "./connection.js";
-import { pan, pixelAt, zoomBy } from "./stage.js";
+import { keepInView, pan, pixelAt, zoomBy } from "./stage.js";
 
 const stage = byId("stage");
 /** How far a finger may slip and still be at rest. */
@@ -25,7 +25,10 @@ const unsent = { across: 0, down: 0 };
  * @param {MouseEvent} event
  * @param {number} buttons
  */
-const point = (event, buttons) => send({ type: "pointer", ...pixelAt(event), buttons: buttons & 7, keys: modifiers(event) });
+function point(event, buttons) {
+  if (buttons && event.type === "pointerdown") (finishTyping(), keepInView(pixelAt(event)));
+  send({ type: "pointer", ...pixelAt(event), buttons: buttons & 7, keys: modifiers(event) });
+}
 
 /**
  * Takes notches and parts of them, and sends the whole ones.

@@ -6,12 +6,16 @@ const stage = byId("stage");
 const glass = byId("glass");
 const MAX_ZOOM = 3;
 const MARGIN = 6;
+/** How much of the screen shows below a field that is typed in. */
+const CLEARANCE = 40;
 let width = 1920;
 let height = 1080;
 /** The page's pixels for one of the screen's, if it is zoomed, and where its corner is. */
 let zoom = 0;
 let left = 0;
 let top = 0;
+/** @type {{ x: number, y: number } | undefined} The screen's pixel that was last clicked, where any typing probably goes. */
+let clicked;
 
 const fitted = () => Math.min((stage.clientWidth - 2 * MARGIN) / width, (stage.clientHeight - 2 * MARGIN) / height, 1);
 const scale = () => Math.max(zoom, fitted());
@@ -58,4 +62,22 @@ export function zoomBy(factor, { clientX, clientY }) {
 
 byId("fit").addEventListener("click", () => ((zoom = 0), place()));
 on("screen", (size) => (({ width, height } = size), place()));
-new ResizeObserver(place).observe(stage);
+
+/** @param {{ x: number, y: number }} pixel */
+export function keepInView(pixel) {
+  clicked = pixel;
+}
+
+// A phone's keyboard takes the lower half of the stage, and the field that is typed in has to stay above it.
+new ResizeObserver(() => {
+  const isCovered = clicked && top + clicked.y * scale() > stage.clientHeight - CLEARANCE;
+  if (clicked && isCovered && document.body.classList.contains("typing")) top = stage.clientHeight / 2 - clicked.y * scale();
+  place();
+}).observe(stage);
+
+// On iOS the keyboard covers the page, and only the visual viewport shrinks.
+visualViewport?.addEventListener("resize", () => {
+  const isCovered = visualViewport?.scale === 1 && visualViewport.height < innerHeight - 1;
+  document.body.style.height = isCovered ? `${visualViewport?.height}px` : "";
+  if (isCovered) scrollTo(0, 0);
+});

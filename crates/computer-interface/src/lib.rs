@@ -26,7 +26,7 @@ pub fn asset(name: &str) -> Option<(&'static str, &'static str)> {
     files! {
         "text/css": "style.css";
         "image/svg+xml": "icon.svg";
-        "text/javascript": "main.js", "dom.js", "connection.js", "screen.js", "stage.js", "pointer.js",
+        "text/javascript": "main.js", "dom.js", "connection.js", "control.js", "screen.js", "stage.js", "pointer.js",
             "keyboard.js", "jobs.js", "activity.js", "files.js";
     }
 }

@@ -11,20 +11,38 @@ use axum::{
 use futures::{SinkExt, StreamExt};
 use serde::Deserialize;
 use tieline_computer_interface::{INPUT_BYTES, PAGE, POLICY};
-use tieline_core::{Name, Refusal, TaskId, link};
+use tieline_core::{Name, Question, Refusal, TaskId, link};
 
 use super::frame::{ErrorPage, PageContext};
 use crate::{audit::AuditRecord, catalog, paths::task_path, tasks::AnswerQuestion};
 
-/// The close code after which the page tries again.
-const TRY_LATER: u16 = 1013;
+/// Why the hub closes a viewer's socket. The page knows each by its close code, and shows its words.
+#[derive(Clone, Copy)]
+enum Closure {
+    SignedOut = 4403,
+    ComputerStopped = 4404,
+    TaskEnded = 4410,
+    MachineOffline = 4503,
+}
+
+impl Closure {
+    fn frame(self) -> Message {
+        let reason = match self {
+            Self::SignedOut => "You are signed out. Go back to the task to sign in.",
+            Self::ComputerStopped => "This task's computer is not running. It shows here again when it starts.",
+            Self::TaskEnded => "This task has ended, and its computer has stopped.",
+            Self::MachineOffline => "This task's machine is offline.",
+        };
+        Message::Close(Some(CloseFrame { code: self as u16, reason: reason.into() }))
+    }
+}
 
 /// What the hub needs to know of a person's input.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum ViewerInput {
     Take,
-    GiveBack { outcome: String },
+    GiveBack { outcome: String, request: Option<String> },
 }
 
 pub(super) async fn show(
@@ -53,35 +71,46 @@ pub(super) async fn asset(Path((.., name)): Path<(String, String, String)>) -> R
 }
 
 pub(super) async fn upgrade(
-    context: PageContext,
+    context: Result<PageContext, Response>,
     Path((machine, id)): Path<(Name, TaskId)>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
+    let context = match context {
+        Ok(context) => context,
+        // A page is not told why a handshake failed.
+        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => {
+            return upgrade.on_upgrade(async |mut page| drop(page.send(Closure::SignedOut.frame()).await));
+        }
+        Err(refusal) => return refusal,
+    };
     let upgrade = upgrade.max_message_size(INPUT_BYTES).max_frame_size(INPUT_BYTES).read_buffer_size(4096);
     upgrade.on_upgrade(async move |mut page| {
-        if let Some(Err(reason)) =
-            context.call.cancelled.run_until_cancelled(relay(&context, &machine, id, &mut page)).await
+        let relayed = context.call.cancelled.run_until_cancelled(relay(&context, &machine, id, &mut page)).await;
+        let Some(Err(mut closure)) = relayed else { return };
+        if !matches!(closure, Closure::SignedOut)
+            && context.task(&machine, id).await.is_ok_and(|task| !task.state.is_open())
         {
-            let _ = page.send(Message::Close(Some(CloseFrame { code: TRY_LATER, reason: reason.into() }))).await;
+            closure = Closure::TaskEnded;
         }
+        let _ = page.send(closure.frame()).await;
     })
 }
 
-/// Passes messages between the page and the desktop. The error is for the person, and has to fit in a close frame.
-async fn relay(context: &PageContext, machine: &Name, id: TaskId, page: &mut WebSocket) -> Result<(), &'static str> {
+/// Passes messages between the page and the desktop.
+async fn relay(context: &PageContext, machine: &Name, id: TaskId, page: &mut WebSocket) -> Result<(), Closure> {
     let hub = &context.call.hub;
     let (store, account) = context.store();
     // The page's first message is for a token, which the host gives in its place.
-    tokio::time::timeout(link::HEARTBEAT, page.recv()).await.map_err(|_| "The page said nothing.")?;
-    let link = context.call.link(machine).await.ok().flatten().ok_or("This task's machine is offline.")?;
-    let desktop = link.view(id).await.map_err(|_| "This task's computer is not running.")?;
+    let Ok(_) = tokio::time::timeout(link::HEARTBEAT, page.recv()).await else { return Ok(()) };
+    let link = context.call.link(machine).await.ok().flatten().ok_or(Closure::MachineOffline)?;
+    let desktop = link.view(id).await.map_err(|_| Closure::ComputerStopped)?;
     let (mut to_page, mut from_page) = page.split();
     let (mut to_desktop, mut from_desktop) = desktop.split();
 
     let to_viewer = async {
         while let Some(Ok(message)) = from_desktop.next().await {
             match message {
-                Message::Text(_) | Message::Binary(_) | Message::Close(_) => to_page.send(message).await.ok()?,
+                Message::Text(_) | Message::Binary(_) | Message::Close(Some(_)) => to_page.send(message).await.ok()?,
                 // This is the host's answer to the hub's ping. Passing it on finds out a page that has gone while the
                 // screen is still.
                 _ => to_page.send(Message::Ping(Default::default())).await.ok()?,
@@ -112,8 +141,8 @@ async fn relay(context: &PageContext, machine: &Name, id: TaskId, page: &mut Web
                     };
                     hub.audit(&context.call.caller, record).await;
                 }
-                Some(ViewerInput::GiveBack { outcome }) => {
-                    let handed = hand_back(context, machine, id, &outcome).await;
+                Some(ViewerInput::GiveBack { outcome, request }) => {
+                    let handed = hand_back(context, machine, id, &outcome, request).await;
                     handed.unwrap_or_else(|refusal| {
                         tracing::warn!("handing back {id}'s desktop answered nothing: {refusal}")
                     });
@@ -131,18 +160,25 @@ async fn relay(context: &PageContext, machine: &Name, id: TaskId, page: &mut Web
         }
     };
     tokio::select! {
-        _ = to_viewer => Err("This task's computer has stopped."),
+        _ = to_viewer => Err(Closure::ComputerStopped),
         None::<()> = from_viewer => Ok(()),
-        () = link.closed() => Err("This task's machine is offline."),
-        () = signed_in => Err("You are signed out."),
+        () = link.closed() => Err(Closure::MachineOffline),
+        () = signed_in => Err(Closure::SignedOut),
     }
 }
 
-/// Answers the task's request for a person, if it has one open.
-async fn hand_back(context: &PageContext, machine: &Name, id: TaskId, outcome: &str) -> Result<(), Refusal> {
+/// Answers the task's request for a person, if it is open and is the one that the page showed.
+async fn hand_back(
+    context: &PageContext,
+    machine: &Name,
+    id: TaskId,
+    outcome: &str,
+    shown: Option<String>,
+) -> Result<(), Refusal> {
     let (store, account) = context.store();
     let open = store.open_questions(account, Some(machine), Some(id), 0, 3).await?;
-    if let Some(asked) = open.iter().find(|open| open.value.at_desktop) {
+    let was_shown = |question: &Question| shown.as_ref().is_none_or(|shown| *shown == question.id.to_string());
+    if let Some(asked) = open.iter().find(|open| open.value.at_desktop && was_shown(&open.value)) {
         let choice = Some(outcome.to_owned()).filter(|outcome| !outcome.is_empty());
         let answer = AnswerQuestion {
             files: Default::default(),

@@ -82,7 +82,7 @@ pub(super) fn card(
                 }))
             } @else {
                 @if question.at_desktop {
-                    p { a.button.primary href=(desktop_path(machine, question.task)) { "Take control" } }
+                    p { a.button.primary href={ (desktop_path(machine, question.task)) "#take" } { "Take control" } }
                 }
                 (context.form_with_files::<AnswerQuestion>(&about, answer_fields(question)))
             }
