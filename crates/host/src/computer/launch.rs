@@ -15,7 +15,7 @@ use tieline_core::{EventBody, TaskId};
 use tokio::process::Command;
 
 use super::{
-    engine::{ContainerEngine, HARDENING},
+    engine::ContainerEngine,
     pods::{self, Cluster},
 };
 use crate::{
@@ -150,17 +150,23 @@ impl LocalComputer {
             LocalComputerKind::Native { sandbox, home } => {
                 let mut command =
                     spawner.within(Some(sandbox.clone())).command(super::program()?, home, StdinSource::Relayed, false);
-                let settings = [("TIELINE_COMPUTER_ADDR", "127.0.0.1:0"), ("TIELINE_COMPUTER_SCREEN", SCREEN)];
+                let settings = [
+                    ("TIELINE_COMPUTER_ADDR", "127.0.0.1:0"),
+                    ("TIELINE_COMPUTER_SCREEN", SCREEN),
+                    ("TIELINE_COMPUTER_SUPERVISED", "1"),
+                ];
                 command.arg("tied").envs(settings).env("TIELINE_COMPUTER_HOME", home);
                 command
             }
             LocalComputerKind::Container { engine, name, image, memory } => {
                 fs::write(system.layout.run_file("containers").join(name), &engine.0)?;
-                let mut command = container_command(system, self.task, &self.folder, engine, name).await?;
-                command
-                    .arg(format!("--memory={memory}"))
-                    .arg(format!("--memory-swap={memory}"))
-                    .args(["--", image, "tied"]);
+                let mut command = container_command(system, self.task, &self.folder, engine, name, image).await?;
+                command.arg(format!("--memory={memory}"));
+                // Apple's virtual machines have no swap, and its command would pass a `--` on to the computer.
+                if !engine.is_apples() {
+                    command.arg(format!("--memory-swap={memory}")).arg("--");
+                }
+                command.args([image, "tied"]);
                 command
             }
         };
@@ -219,19 +225,25 @@ async fn container_command(
     folder: &Path,
     engine: &ContainerEngine,
     name: &str,
+    image: &str,
 ) -> Result<Command> {
-    let isolation: &[_] = if engine.is_podman().await? { &["--disable-dns", "--opt=isolate=true"] } else { &[] };
-    let made = engine.run(&[&["network", "create"], isolation, &[name]].concat()).await;
-    made.with_context(|| format!("{} could not make a network for it", engine.0))?;
+    engine.create_network(name).await.with_context(|| format!("{} could not make a network for it", engine.0))?;
+    let user = engine.as_this_user(&system.layout.task_file(task, "passwd")).await?;
+    // Apple's new volumes are empty and root's, where the others' are a copy of the image's folder.
+    if engine.is_apples() {
+        engine.chown_home(image, name, &user).await?;
+    }
 
     let mut run = engine.starting_in(&system.layout.run_file(""));
-    run.args(["--rm", "--interactive", "--name", name, "--network", name, "--publish=127.0.0.1::8787"]);
-    run.args(HARDENING).arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}"));
+    run.args(["--rm", "--interactive", "--name", name, "--network", name]).arg(engine.publishing(0)?);
+    run.args(engine.hardening())
+        .arg(format!("--env=TIELINE_COMPUTER_SCREEN={SCREEN}"))
+        .arg("--env=TIELINE_COMPUTER_SUPERVISED=1");
     run.arg(format!("--volume={name}:/home/agent"));
-    run.arg(format!("--volume={}:{WORKSPACE}:z", folder.display()));
+    run.arg(engine.sharing(folder, WORKSPACE));
     // This mount hides the file that leads to git's folder, which whoever runs git in the folder would follow.
-    run.arg(format!("--volume=/dev/null:{WORKSPACE}/.git:ro"));
-    run.args(engine.as_this_user(&system.layout.task_file(task, "passwd")).await?.options);
+    run.arg(engine.hiding(&format!("{WORKSPACE}/.git")));
+    run.args(user.options);
     // Ctrl-C is for the host, which then closes the container's input.
     crate::os::in_own_group(run.as_std_mut());
     Ok(run)
@@ -244,8 +256,8 @@ async fn remove(system: &LocalSystem, engine: &ContainerEngine, name: &str) {
         let _ = engine.run(&["rm", "--force", name]).await;
     }
     let _ = engine.run(&["network", "rm", name]).await;
-    match engine.run(&["network", "ls", "--format={{.Name}}"]).await {
-        Ok(left) if !left.contains(name) => _ = fs::remove_file(system.layout.run_file("containers").join(name)),
+    match engine.has_network(name).await {
+        Ok(false) => _ = fs::remove_file(system.layout.run_file("containers").join(name)),
         _ => tracing::warn!("{} did not remove {name}; tieline tries again when it next starts", engine.0),
     }
 }
@@ -272,8 +284,10 @@ pub async fn discard_computer(system: &LocalSystem, task: TaskId) -> Result<()> 
         Cluster::find().await?.discard_home(&name).await?;
     }
     if let Some(engine) = engine {
-        let removed = engine.run(&["volume", "rm", "--force", &name]).await;
-        removed.with_context(|| format!("{} could not remove the volume {name}", engine.0))?;
+        engine
+            .remove_volume(&name)
+            .await
+            .with_context(|| format!("{} could not remove the volume {name}", engine.0))?;
     }
     let home = system.layout.task_file(task, NATIVE_HOME);
     if home.exists() {

@@ -14,6 +14,8 @@ pub enum ComputerRuntime {
     Auto,
     Podman,
     Docker,
+    /// Apple's `container`.
+    Container,
     /// A pod beside the host's own.
     Kubernetes,
     Native,
@@ -22,7 +24,7 @@ pub enum ComputerRuntime {
 
 fn not_a_runtime(text: &str) -> Refusal {
     Refusal::invalid(format!("{} cannot run a computer", quote(text)))
-        .with_advice("use auto, podman, docker, kubernetes, native or off. A folder goes before --computer")
+        .with_advice("use auto, podman, docker, container, kubernetes, native or off. A folder goes before --computer")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]

@@ -35,7 +35,7 @@ pub struct RuleFlags {
     /// How long the setup and the check may each run [default: 20m]
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Timeout>,
-    /// Give each task a Linux desktop, in which its setup and check run: auto, podman, docker, kubernetes, native or off
+    /// Give each task a Linux desktop, in which its setup and check run: auto, podman, docker, container, kubernetes, native or off
     #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "auto")]
     pub computer: Option<ComputerRuntime>,
     /// The computer's image. '' has one built on first use, which is the default

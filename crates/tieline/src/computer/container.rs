@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use tieline_host::computer::{
-    engine::{ContainerEngine, ContainerUser, HARDENING, output},
+    engine::{ContainerEngine, output},
     named::{NamedComputer, RunsAs, StartRecord},
 };
 
@@ -22,7 +22,12 @@ pub async fn image(home: &TielineHome, engine: &ContainerEngine, base: Option<&s
     engine.image(&home.layout(), base, on_build).await
 }
 
-pub async fn start(home: &TielineHome, computer: &NamedComputer, options: &StartArgs) -> Result<StartRecord> {
+pub async fn start(
+    home: &TielineHome,
+    computer: &NamedComputer,
+    options: &StartArgs,
+    port: u16,
+) -> Result<StartRecord> {
     let engine = ContainerEngine::find(options.build.engine.as_deref()).await?;
     let image = match &options.image {
         Some(image) => image.clone(),
@@ -36,20 +41,17 @@ pub async fn start(home: &TielineHome, computer: &NamedComputer, options: &Start
     );
     remove(&engine, &name).await?;
 
-    let port = if options.port() == 0 { String::new() } else { options.port().to_string() };
     let mut run = engine.starting_in(&computer.folder);
     run.args(["--detach", "--name", &name])
-        .args(HARDENING)
+        .args(engine.hardening())
         .arg(format!("--memory={}", options.memory.unwrap_or_default()));
     // When root starts a computer, it keeps the image's own unprivileged user.
-    if tieline_host::os::user().0 != 0 {
+    if tieline_host::os::user().0 != 0 || engine.is_apples() {
         let user = engine.as_this_user(&computer.folder.join("passwd")).await?;
-        chown_home(&engine, &image, &name, &user)
-            .await
-            .with_context(|| format!("{} could not prepare its home", engine.0))?;
+        engine.chown_home(&image, &volume(&name), &user).await?;
         run.args(user.options);
     }
-    run.arg(format!("--publish=127.0.0.1:{port}:8787"));
+    run.arg(engine.publishing(port)?);
     run.args([
         format!("--volume={}:/home/agent", volume(&name)),
         format!("--env=TIELINE_COMPUTER_SCREEN={}", options.screen.unwrap_or_default()),
@@ -61,7 +63,7 @@ pub async fn start(home: &TielineHome, computer: &NamedComputer, options: &Start
     if let Some(workspace) = &options.workspace {
         let workspace =
             workspace.canonicalize().with_context(|| format!("there is no folder {}", workspace.display()))?;
-        run.arg(format!("--volume={}:/home/agent/workspace:z", workspace.display()));
+        run.arg(engine.sharing(&workspace, "/home/agent/workspace"));
     }
     output(run.arg(image)).await.with_context(|| format!("{} could not start it", engine.0))?;
     let Ok(url) = engine.url(&name).await else {
@@ -70,24 +72,13 @@ pub async fn start(home: &TielineHome, computer: &NamedComputer, options: &Start
     Ok(StartRecord { url, runs: RunsAs::Container { engine, name }, options: options.to_command_line() })
 }
 
-/// Gives the computer's home to `user`, if another user owns it. `chown` comes to the top folder last, so a run that
-/// was cut off is repeated.
-async fn chown_home(engine: &ContainerEngine, image: &str, name: &str, user: &ContainerUser) -> Result<()> {
-    let script = r#"[ "$(stat -c %u:%g /home/agent)" = "$0" ] || chown --recursive --no-dereference "$0" /home/agent"#;
-    let mut run = engine.command();
-    run.args(["run", "--rm", "--network=none", "--entrypoint=sh"]).args(&user.options).arg("--user=0:0");
-    output(run.arg(format!("--volume={}:/home/agent", volume(name))).args([image, "-c", script, &user.ids]))
-        .await
-        .map(drop)
-}
-
 fn volume(container: &str) -> String {
     format!("{container}-home")
 }
 
 pub async fn remove_home(engine: &ContainerEngine, name: &str) -> Result<()> {
     remove(engine, name).await?;
-    engine.run(&["volume", "rm", "--force", &volume(name)]).await.map(drop)
+    engine.remove_volume(&volume(name)).await
 }
 
 /// Stops and removes the container, if there is one. Its volume stays.

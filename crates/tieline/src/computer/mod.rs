@@ -200,14 +200,15 @@ async fn start(home: &TielineHome, computer: &NamedComputer, options: StartArgs)
     let options = &options.for_restart_of(computer)?;
     // The port is tried before an image is built, which takes minutes.
     drop(crate::start::bind("127.0.0.1", options.port()).await?);
+    let port = if options.port() == 0 { earlier_port_if_free(computer).await } else { options.port() };
     std::fs::create_dir_all(&computer.folder)?;
     if !computer.token_file().exists() {
         home::write_token(&computer.token_file(), &tieline_hub::auth::new_token())?;
     }
     let started = if options.native {
-        native::start(computer, options).await?
+        native::start(computer, options, port).await?
     } else {
-        container::start(home, computer, options).await?
+        container::start(home, computer, options, port).await?
     };
     home::write_private(&computer.record(), &serde_json::to_string(&started)?)?;
 
@@ -225,6 +226,20 @@ async fn start(home: &TielineHome, computer: &NamedComputer, options: StartArgs)
         bail!("{} did not come up. Its log:\n{}", computer.name, log(computer, &started).await?);
     }
     Ok(started)
+}
+
+/// Returns the port that the computer last had, which its clients and links still name, or 0 for any free port.
+async fn earlier_port_if_free(computer: &NamedComputer) -> u16 {
+    let earlier = computer.started().ok().and_then(|started| url::Url::parse(&started.url).ok()?.port());
+    let Some(port) = earlier else { return 0 };
+    if crate::start::bind("127.0.0.1", port).await.is_ok() {
+        return port;
+    }
+    terminal::note(&format!(
+        "Port {port}, which {} had, is taken, so it gets another. Its clients and links need the new address.",
+        computer.name
+    ));
+    0
 }
 
 async fn remove(home: &TielineHome, computer: &NamedComputer) -> Result<()> {

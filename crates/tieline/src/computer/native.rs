@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::StartArgs;
 
-pub async fn start(computer: &NamedComputer, options: &StartArgs) -> Result<StartRecord> {
+pub async fn start(computer: &NamedComputer, options: &StartArgs, port: u16) -> Result<StartRecord> {
     let log_file = File::create(computer.log_file())?;
     log_file.lock()?;
     let mut command = tokio::process::Command::new(program()?);
@@ -25,7 +25,7 @@ pub async fn start(computer: &NamedComputer, options: &StartArgs) -> Result<Star
     command
         .env("TIELINE_COMPUTER_HOME", computer.folder.join("home"))
         .env("TIELINE_COMPUTER_SCREEN", options.screen.unwrap_or_default().to_string());
-    command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{}", options.port()));
+    command.env("TIELINE_COMPUTER_ADDR", format!("127.0.0.1:{port}"));
     os::in_own_group(command.as_std_mut());
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log_file).spawn()?;
 

@@ -14,7 +14,7 @@ use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct BuildArgs {
-    /// podman or docker [default: the first that answers]
+    /// podman, docker or, on a Mac, container [default: the first that answers]
     #[arg(long)]
     pub engine: Option<String>,
     /// The Debian image to build on [default: debian:trixie-slim]
@@ -24,7 +24,7 @@ pub struct BuildArgs {
 
 #[derive(Parser)]
 pub struct StartArgs {
-    /// The port on 127.0.0.1; 0 picks a free one [default: 8787]
+    /// The port on 127.0.0.1; 0 picks a free one, and keeps it [default: 8787]
     #[arg(long)]
     port: Option<u16>,
     /// The screen's size [default: 1920x1080]

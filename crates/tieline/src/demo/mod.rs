@@ -54,7 +54,7 @@ pub struct DemoArgs {
     /// Keep the scratch folder, to look around in afterwards
     #[arg(long)]
     keep: bool,
-    /// Fix a web page on a desktop that you can take over, and get pictures back: auto, podman, docker or native
+    /// Fix a web page on a desktop that you can take over, and get pictures back: auto, podman, docker, container or native
     #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "auto")]
     computer: Option<ComputerRuntime>,
     /// The computer's image, rather than one that is built now
