@@ -6,10 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use tieline_core::{limits, secret};
+use tieline_core::{QuestionId, limits, secret};
 
 /// This timeout is just over the time that the computer gives a call.
 const CALL_TIMEOUT: Duration = Duration::from_secs(58);
+/// A computer that takes this long to say whether it is being driven is of no use to a person either.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct ComputerClient {
@@ -35,17 +37,22 @@ impl ComputerClient {
 
     /// Calls a tool and returns its MCP result, which may be a refusal.
     pub async fn call(&self, holder: &str, tool: &str, arguments: Value) -> Result<Value> {
+        self.call_with(self.request(Method::POST, "mcp"), holder, tool, arguments).await
+    }
+
+    async fn call_with(&self, request: RequestBuilder, holder: &str, tool: &str, arguments: Value) -> Result<Value> {
         let params = json!({ "name": tool, "arguments": arguments });
         let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
-        let request = self.request(Method::POST, "mcp").header("x-computer-holder", holder).json(&call);
+        let request = request.header("x-computer-holder", holder).json(&call);
         let mut answer: Value = send(request).await?.json().await?;
         ensure!(answer["result"].is_object(), "the computer refused the call: {}", answer["error"]["message"]);
         Ok(answer["result"].take())
     }
 
-    /// Returns the result of a call that has to succeed.
+    /// Makes a call of tieline's own, which has to succeed. The viewer does not list it among the worker's calls.
     async fn succeed(&self, tool: &str, arguments: Value) -> Result<Value> {
-        let result = self.call(Self::WORKER, tool, arguments).await?;
+        let request = self.request(Method::POST, "mcp").header("x-computer-supervisor", "tieline");
+        let result = self.call_with(request, Self::WORKER, tool, arguments).await?;
         ensure!(result["isError"] != true, "{}", result["content"][0]["text"].as_str().unwrap_or_default());
         Ok(result)
     }
@@ -78,12 +85,28 @@ impl ComputerClient {
         send(self.request(Method::PUT, "secrets").json(secrets)).await.map(drop)
     }
 
-    /// Shows a request to whoever opens the viewer. With no request, the call gives a person who is handing back a
+    /// Shows a question to whoever opens the viewer. With no question, the call gives a person who is handing back a
     /// moment to do so.
-    pub async fn show_request(&self, words: Option<&str>) -> Result<()> {
-        let timeout = if words.is_some() { 0 } else { 2 };
-        let arguments = json!({ "action": "ask_person", "text": words.unwrap_or_default(), "timeout": timeout });
+    pub async fn show_request(&self, question: Option<(QuestionId, &str)>) -> Result<()> {
+        let arguments = match question {
+            Some((id, text)) => json!({ "action": "ask_person", "text": text, "name": id.to_string(), "timeout": 0 }),
+            None => json!({ "action": "ask_person", "text": "", "timeout": 2 }),
+        };
         self.data("state", arguments).await.map(drop)
+    }
+
+    /// Returns whether a person still has control after up to `seconds`. If nobody has, nobody can take it any more.
+    pub(super) async fn is_driven_after(&self, seconds: u8) -> bool {
+        let request = self.request(Method::POST, "closing").query(&[("wait", seconds)]);
+        let answer = async {
+            anyhow::Ok(
+                send(request.timeout(CLOSING_TIMEOUT + Duration::from_secs(seconds.into())))
+                    .await?
+                    .json::<Value>()
+                    .await?,
+            )
+        };
+        answer.await.is_ok_and(|answer| answer["driving"] == true)
     }
 }
 

@@ -56,13 +56,6 @@ impl ComputerClient {
             .with_context(|| format!("it took over {timeout}; raise that with `tieline agent allow DIR --timeout`"))?
     }
 
-    /// Waits until no person has control of the desktop.
-    pub async fn wait_until_free(&self) -> Result<()> {
-        self.when_free("shell", json!({ "action": "start", "command": "true", "label": "Ready for the check" }))
-            .await
-            .map(drop)
-    }
-
     /// Runs one of the owner's commands in a subfolder of the workspace, and then ends all that it started.
     pub async fn shell(
         &self,

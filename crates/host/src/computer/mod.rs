@@ -1,6 +1,7 @@
 //! Computers: one for each task that the rules give one, and those that the owner starts by name.
 //!
 //! A task's computer is tied to the host, by its standard input or as [`pods`] says, so it ends however the host does.
+//! Short of that, it never stops under a person who is driving it, even when its task has ended or moved on.
 //! The computer's token never leaves this process: the worker, an app and the viewer each reach it through the host.
 
 mod client;
@@ -59,6 +60,10 @@ struct TrackedComputer {
     /// The client is set while the computer runs.
     client: Option<ComputerClient>,
     gone: CancellationToken,
+    /// This token is cancelled when the computer has been told to stop, and runs on only for its driver.
+    driven: CancellationToken,
+    /// Cancelling this token keeps the computer from running on for a driver.
+    ignore_driver: CancellationToken,
 }
 
 impl Computers {
@@ -83,12 +88,31 @@ impl Computers {
         let gone = self.lock().get(&task).map(|tracked| tracked.gone.clone());
         futures::future::OptionFuture::from(gone.map(CancellationToken::cancelled_owned)).await;
     }
+
+    /// Waits until nothing of a task's computer is left, or it runs on only for the person who drives it.
+    pub async fn gone_or_driven(&self, task: TaskId) {
+        let Some(driven) = self.lock().get(&task).map(|tracked| tracked.driven.clone()) else { return };
+        driven.run_until_cancelled(self.gone(task)).await;
+    }
+
+    /// Makes the computers that run now stop as soon as they are told to, for when all work on the machine has to end.
+    pub fn ignore_drivers(&self) {
+        for tracked in self.lock().values() {
+            tracked.ignore_driver.cancel();
+        }
+    }
+
+    pub async fn all_gone(&self) {
+        let tasks: Vec<_> = self.lock().keys().copied().collect();
+        futures::future::join_all(tasks.into_iter().map(|task| self.gone(task))).await;
+    }
 }
 
 /// A task's running computer. Dropping this value stops the computer.
 pub(crate) struct TaskComputer {
     pub client: ComputerClient,
     stop: DropGuard,
+    driven: CancellationToken,
     ended: JoinHandle<Result<()>>,
 }
 
@@ -105,10 +129,26 @@ impl TaskComputer {
         let gone = CancellationToken::new();
         let stop = CancellationToken::new();
         let (ready, client) = oneshot::channel();
-        computers.lock().insert(task, TrackedComputer { client: None, gone: gone.clone() });
+        let driven = CancellationToken::new();
+        let ignore_driver = CancellationToken::new();
+        let tracked = TrackedComputer {
+            client: None,
+            gone: gone.clone(),
+            driven: driven.clone(),
+            ignore_driver: ignore_driver.clone(),
+        };
+        computers.lock().insert(task, tracked);
         let token = hex::encode(rand::random::<[u8; 24]>());
-        let run =
-            ComputerRun { system: system.clone(), computers: computers.clone(), task, token, stop: stop.clone(), died };
+        let run = ComputerRun {
+            system: system.clone(),
+            computers: computers.clone(),
+            task,
+            token,
+            stop: stop.clone(),
+            driven: driven.clone(),
+            ignore_driver,
+            died,
+        };
         let stop = stop.drop_guard();
         // The run has a tokio task of its own, so that it cleans up even if the caller is dropped.
         let ended = tokio::spawn(async move {
@@ -125,15 +165,15 @@ impl TaskComputer {
             ended
         });
         match client.await {
-            Ok(client) => Ok(Self { client, stop, ended }),
+            Ok(client) => Ok(Self { client, stop, driven, ended }),
             Err(_) => ended.await?.and_then(|()| bail!("it stopped at once")).context("the computer did not start"),
         }
     }
 
-    /// Stops the computer. The error says why it had died, if it had.
+    /// Stops the computer, or leaves it to stop once its driver has finished. The error says why it had died, if it had.
     pub async fn stop(self) -> Result<()> {
         drop(self.stop);
-        self.ended.await?.context("the computer stopped")
+        self.driven.run_until_cancelled(self.ended).await.unwrap_or(Ok(Ok(())))?.context("the computer stopped")
     }
 }
 
@@ -144,10 +184,28 @@ struct ComputerRun {
     task: TaskId,
     token: String,
     stop: CancellationToken,
+    driven: CancellationToken,
+    ignore_driver: CancellationToken,
     died: CancellationToken,
 }
 
 impl ComputerRun {
+    /// Runs `running` until the computer has been told to stop and nobody drives it.
+    async fn until_stopped<T>(&self, running: impl Future<Output = T>) -> Option<T> {
+        let driver_gone = async {
+            let Ok(client) = self.computers.of(self.task) else { return };
+            if client.is_driven_after(0).await {
+                self.driven.cancel();
+                while client.is_driven_after(50).await {}
+            }
+        };
+        let stopped = async {
+            self.stop.cancelled().await;
+            self.ignore_driver.run_until_cancelled(driver_gone).await;
+        };
+        tokio::select! { biased; outcome = running => Some(outcome), () = stopped => None }
+    }
+
     fn announce(&self, launch: &ComputerLaunch, url: String, ready: oneshot::Sender<ComputerClient>) -> Result<()> {
         let client = ComputerClient::new(url, self.token.clone().into(), launch.workspace.clone())?;
         self.computers.set(self.task, Some(client.clone()));
@@ -168,7 +226,7 @@ async fn run_as_pod(
         run.died.cancel();
         bail!(why)
     };
-    let outcome = run.stop.run_until_cancelled(running).await;
+    let outcome = run.until_stopped(running).await;
     run.computers.set(run.task, None);
     pod.clean_up().await;
     outcome.unwrap_or(Ok(()))
@@ -180,7 +238,7 @@ async fn run_locally(
     program: &LocalComputer,
     ready: oneshot::Sender<ComputerClient>,
 ) -> Result<()> {
-    let ComputerRun { system, computers, task, token, stop, died } = run;
+    let ComputerRun { system, computers, task, token, died, .. } = run;
     let Process { mut stdin, stdout, stderr, mut exit } = program.spawn(system).await?;
     let log = tokio::spawn(read_last_lines(stderr));
     let mut lines = BufReader::new(stdout).lines();
@@ -195,7 +253,7 @@ async fn run_locally(
         died.cancel();
         Ok(())
     };
-    let outcome = stop.run_until_cancelled(running).await;
+    let outcome = run.until_stopped(running).await;
     computers.set(*task, None);
     drop(stdin);
     let Ok(code) = tokio::time::timeout(STOP_TIMEOUT, &mut exit).await else { return outcome.unwrap_or(Ok(())) };

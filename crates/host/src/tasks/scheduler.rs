@@ -132,6 +132,7 @@ impl TaskScheduler {
 
     /// Ends every worker and every check. Their tasks and orders stay as they are.
     pub async fn halt(&mut self) {
+        self.host.computers.ignore_drivers();
         for run in self.running_tasks.values() {
             run.stop.cancel();
         }
@@ -140,6 +141,7 @@ impl TaskScheduler {
             handle
         });
         futures::future::join_all(self.running_tasks.drain().map(|(_, run)| run.handle).chain(background)).await;
+        self.host.computers.all_gone().await;
         (self.ended_sender, self.ended_receiver) = mpsc::unbounded_channel();
     }
 

@@ -10,7 +10,7 @@ use agent_client_protocol::v1::schema::{EnvVariable, McpServer, McpServerStdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tieline_core::{Choice, TaskId, TaskState, TaskTransition, limits};
+use tieline_core::{Choice, QuestionId, TaskId, TaskState, TaskTransition, limits};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +29,9 @@ use crate::{
 
 /// The shortest limit on a socket's path among the systems that we run on.
 const SOCKET_PATH_BYTES: usize = 103;
+
+/// The most that the computer shows in its viewer.
+const DESKTOP_REQUEST_BYTES: usize = 2000;
 
 type TasksByToken = Arc<Mutex<HashMap<String, TaskId>>>;
 
@@ -125,7 +128,7 @@ async fn run(host: &Host, task: TaskId, call: WorkerToolCall) -> Result<Value> {
         WorkerToolCall::Ask { question, options } => {
             ensure!(options.len() <= limits::OPTIONS, "a question has at most {} options", limits::OPTIONS);
             let options = Choice::lettered(options.iter().map(|label| (label.as_str(), None)));
-            ask(host, task, QuestionDraft::question(question, options)).await?
+            asked(ask(host, task, QuestionDraft::question(question, options)).await?)
         }
         WorkerToolCall::Withdraw => withdraw(host, task).await?,
         WorkerToolCall::CommitMessage { message } => {
@@ -146,29 +149,24 @@ async fn run(host: &Host, task: TaskId, call: WorkerToolCall) -> Result<Value> {
                 return computer.call(ComputerClient::WORKER, &tool, arguments).await;
             }
             // A person can take days, so this is a question like any other.
-            let request = Some(arguments["text"].as_str().context("`ask_person` needs `text`")?.trim());
-            let request = request.filter(|words| !words.is_empty());
-            computer.show_request(request).await?;
-            match request {
-                Some(words) => {
-                    ask(
-                        host,
-                        task,
-                        QuestionDraft {
-                            at_desktop: true,
-                            ..QuestionDraft::question(words.into(), Choice::hand_back())
-                        },
-                    )
-                    .await?
-                }
-                None => withdraw(host, task).await?,
+            let words = arguments["text"].as_str().context("`ask_person` needs `text`")?.trim();
+            ensure!(words.len() <= DESKTOP_REQUEST_BYTES, "`text` is over 2,000 bytes; a sentence or two is enough");
+            if words.is_empty() {
+                computer.show_request(None).await?;
+                withdraw(host, task).await?
+            } else {
+                let draft =
+                    QuestionDraft { at_desktop: true, ..QuestionDraft::question(words.into(), Choice::hand_back()) };
+                let id = ask(host, task, draft).await?;
+                computer.show_request(Some((id, words))).await?;
+                asked(id)
             }
         }
     };
     Ok(text_result(words, false))
 }
 
-async fn ask(host: &Host, task: TaskId, draft: QuestionDraft) -> Result<String> {
+async fn ask(host: &Host, task: TaskId, draft: QuestionDraft) -> Result<QuestionId> {
     ensure!(!draft.text.trim().is_empty(), "the question is empty");
     ensure!(
         draft.text.chars().count() <= limits::TEXT_CHARS,
@@ -177,11 +175,14 @@ async fn ask(host: &Host, task: TaskId, draft: QuestionDraft) -> Result<String> 
     );
     let mut transaction = transaction_during_turn(host, task).await?;
     let id = transaction.ask(draft).await?;
-    transaction.commit().await?;
-    Ok(format!(
+    transaction.commit().await.map(|()| id)
+}
+
+fn asked(id: QuestionId) -> String {
+    format!(
         "Question {id} is with the user. End your turn now, with no further tool calls. Their answer will be your \
          next message."
-    ))
+    )
 }
 
 async fn withdraw(host: &Host, task: TaskId) -> Result<String> {

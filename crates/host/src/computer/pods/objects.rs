@@ -62,6 +62,7 @@ impl PodPlan {
                 secret("TIELINE_COMPUTER_TOKEN", "token"),
                 secret("TIELINE_COMPUTER_KEY", "key"),
                 { "name": "TIELINE_COMPUTER_SCREEN", "value": SCREEN },
+                { "name": "TIELINE_COMPUTER_SUPERVISED", "value": "1" },
             ],
             "ports": [{ "containerPort": PORT }],
             "readinessProbe": { "httpGet": { "path": "/health", "port": PORT }, "periodSeconds": 2, "timeoutSeconds": 5 },

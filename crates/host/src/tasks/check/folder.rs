@@ -70,7 +70,7 @@ impl Runner {
         base: &str,
         commit: &str,
     ) -> Result<Option<CheckVerdict>> {
-        self.stop_computer_when_free().await?;
+        self.stop_computer().await?;
         let state_file = workspace.host.layout.task_file(workspace.task, STATE_FILE);
         let conditions = verdict::conditions(workspace, includes);
         let stored = layout::load_json::<CheckFolderState>(&state_file).filter(|state| state.conditions == conditions);

@@ -99,7 +99,7 @@ pub(crate) async fn contain_panic<T: Send + 'static>(
     runner: impl Future<Output = T> + Send + 'static,
 ) {
     let ended = tokio::spawn(runner).await;
-    tokio::join!(host.spawner.wait_for_children(), host.computers.gone(task));
+    tokio::join!(host.spawner.wait_for_children(), host.computers.gone_or_driven(task));
     let Some(panic) = ended.err().filter(tokio::task::JoinError::is_panic) else { return };
     let failing = async {
         let mut transaction = host.journal.edit(task).await?;

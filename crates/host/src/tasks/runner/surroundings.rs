@@ -92,7 +92,7 @@ impl Runner {
             return Ok(());
         };
         if std::mem::replace(&mut self.computers_folder, task_folder) != task_folder {
-            self.stop_computer_when_free().await?;
+            self.stop_computer().await?;
         }
         let granted = secrets::granted(&host.layout, rules)?;
         let is_new = self.computer.is_none();
@@ -121,33 +121,28 @@ impl Runner {
             host.journal.add_event(task, EventBody::notice(problem)).await?;
         }
         if !is_checking {
-            client.show_request(request.as_ref().map(|open| open.question.text.as_str())).await?;
+            client.show_request(request.as_ref().map(|open| (open.question.id, open.question.text.as_str()))).await?;
         }
         Ok(())
     }
 
-    async fn stop_computer(&mut self) -> Result<()> {
+    /// Stops the computer, and keeps its slot. A person who is driving it finishes first.
+    pub(crate) async fn stop_computer(&mut self) -> Result<()> {
         let Some(computer) = self.computer.take() else { return Ok(()) };
         computer.stop().await?;
+        self.host.computers.gone(self.task).await;
         self.host.journal.update_task(self.task, |record| record.task.desktop = false).await
     }
 
-    /// Stops the computer, and keeps its slot. A person who is driving it finishes first.
-    pub(crate) async fn stop_computer_when_free(&mut self) -> Result<()> {
-        if let Some(computer) = &self.computer {
-            computer.client.wait_until_free().await?;
-        }
-        self.stop_computer().await
-    }
-
-    /// Stops the computer and gives up its slot. The inner error says why it had died, if it had.
+    /// Stops the computer and gives up its slot. A person who is driving it keeps it, and is not waited for. The inner
+    /// error says why it had died, if it had.
     pub(crate) async fn release_computer(&mut self) -> Result<Result<()>> {
         let mut ended = Ok(());
         if let Some(computer) = self.computer.take() {
             ended = computer.stop().await;
             self.host.journal.update_task(self.task, |record| record.task.desktop = false).await?;
         }
-        self.host.computers.gone(self.task).await;
+        self.host.computers.gone_or_driven(self.task).await;
         self.computer_slot = None;
         self.computer_died = CancellationToken::new();
         Ok(ended)
