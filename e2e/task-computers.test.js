@@ -73,6 +73,7 @@ test("a crash leaves no computer, a request for the person outlasts it, and task
   const person = await Person.open(t, await site.tieline("open"), DESKTOP);
   await person.page.getByRole("link", { name: "Take control" }).click();
   await person.sees("Sign in, please.");
+  await person.sees("you're driving");
   await app.call("host_request", { text: `second\n${HOLD}` });
   await app.next("question");
   await app.call("host_request", { text: "third" });
@@ -95,6 +96,45 @@ test("a crash leaves no computer, a request for the person outlasts it, and task
   await first.refused("shell", { command: "true" }, /T-001 has no computer running/);
   await app.call("host_cancel", { task: "T-002" });
   assert.ok(!(await containers.list("container")).includes(await containers.name("T-002")));
+});
+
+test("it runs on for its driver when its task ends, and its viewer says what became of it", OPTIONS, async (t) => {
+  const { site, app } = await setUp(t);
+  const hub = await app.start(site);
+  await app.call("host_request", { text: `${inside("echo own")}${HOLD}` });
+  const { question } = await app.next("question");
+  const person = await Person.open(t, await site.tieline("open"), DESKTOP);
+  await person.page.getByRole("link", { name: "Take control" }).click();
+  await person.sees("you're driving");
+  await person.press("Activity");
+  await person.sees("Run echo own");
+  assert.equal(await person.page.locator("#call-list li").count(), 1);
+
+  const computer = await Computer.throughHub(site, hub.url, { task: "T-001" });
+  const isDriven = async () => (await computer.json("state", { action: "wait_person", timeout: 0 })).driving;
+  let isResting = false;
+  const moving = (async () => {
+    for (let step = 0; !isResting; step++) await person.page.mouse.move(300 + (step % 2), 300).then(() => person.page.waitForTimeout(200));
+  })();
+  await app.call("host_answer", { question: question.id, choice: "done" });
+  await app.next("completed");
+  assert.equal(await isDriven(), true);
+  isResting = true;
+  await moving;
+  await person.press("Give it back");
+  await person.sees("This task has ended");
+  assert.equal(await person.page.locator("#status").textContent(), "task ended");
+
+  await app.call("host_followup", { task: "T-001", text: HOLD });
+  await app.next("question");
+  await person.sees("waiting for you");
+  await person.press("Take control");
+  await person.sees("you're driving");
+  await app.call("host_cancel", { task: "T-001" });
+  assert.equal(await isDriven(), true);
+  await person.page.context().clearCookies();
+  await site.tieline("control", "off");
+  await person.sees("You are signed out.");
 });
 
 test("with no engine, no image or no memory the task says so, keeps its work and can go on", OPTIONS, async (t) => {
@@ -155,4 +195,42 @@ test("an app drives a computer only with its own scope, and only one that the ow
   await driver.refused("capture", {}, /is not running/);
   await site.tieline("computer", "share", "--off");
   await driver.refused("capture", {}, /no computer is shared/);
+});
+
+/**
+ * Stands in for Apple's `container` by way of Podman. It takes only the commands and options in Apple's command reference
+ * for 1.2, and its new volumes are empty and root's, as Apple's are.
+ */
+const APPLES_CONTAINER = `#!/usr/bin/env python3
+import json, os, re, subprocess, sys
+args = sys.argv[1:]
+known = "detach rm interactive name network publish cap-drop ulimit shm-size memory env volume masked-path user entrypoint quiet force".split()
+commands = "run|stop|kill|rm|logs|inspect|--version|system status|image (inspect|pull)|network (create|ls|rm)|volume (ls|rm)"
+wrong = [arg for arg in args[1:] if re.match("--.", arg) and arg[2:].split("=")[0] not in known or re.search(":z$|::8787|^--volume=/dev", arg)]
+if wrong or not re.match(f"({commands})( |$)", " ".join(args)) or args[:3] == ["volume", "rm", "--force"]: sys.exit(f"not Apple's: {args}")
+if args[0] in ("system", "--version"): sys.exit()
+if args[0] == "inspect":
+    [about] = json.loads(subprocess.check_output(["podman", "container", *args]))
+    port = int(about["HostConfig"]["PortBindings"]["8787/tcp"][0]["HostPort"])
+    sys.exit(print(json.dumps([{"configuration": {"publishedPorts": [{"hostPort": port}]}, "status": {"state": about["State"]["Status"]}}])))
+spelled = lambda arg: re.sub("^--masked-path=(.*)", r"--volume=/dev/null:\\1:ro", re.sub("^(--volume=[^/].*)", r"\\1:nocopy", arg))
+os.execvp("podman", ["podman", *map(spelled, args)])
+`;
+
+test("Apple's container is spoken to in its own words, for a task and for a named computer", OPTIONS, async (t) => {
+  const { site, containers, allow, app } = await setUp(t);
+  await site.write("bin/container", APPLES_CONTAINER);
+  await chmod(join(site.folder, "bin/container"), 0o755);
+  site.env.PATH = `${site.folder}/bin:${site.env.PATH}`;
+  await allow("--computer", "container");
+  await app.start(site);
+  await app.call("host_request", { text: inside("touch ~/mine && echo user $(id -u) git $(wc -c < .git)") });
+  assert.match((await app.next("completed")).text, /user 1000 git 0/);
+  await site.tieline("agent", "prune", "--force");
+  assert.deepEqual([await containers.list("container"), await containers.list("network"), await containers.list("volume")], [[], [], []]);
+
+  const named = await new Computer(site).up("--engine", "container", "--image", containers.image);
+  site.cleanups.push(() => site.tieline("computer", "remove", "computer"));
+  assert.equal((await named.exec("touch ~/mine")).exit_code, 0);
+  assert.match(await site.tieline("computer", "list"), /^computer\trunning\tcontainer\t/);
 });

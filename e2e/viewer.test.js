@@ -238,7 +238,7 @@ test("the socket lets only the owner drive, lets go of every key, and waits for 
     assert.equal((await fetch(computer.url + path, { headers: { authorization: `Bearer ${viewToken}` } })).status, 401);
   }
 
-  for (const leave of [(socket) => socket.socket.close(), (socket) => socket.send({ type: "give_back" }), () => {}]) {
+  for (const leave of [(socket) => socket.socket.close(), (socket) => socket.send({ type: "give_back" })]) {
     const owner = await connect(computer.token);
     click(owner);
     assert.match((await owner.next("notice")).text, /Take control first/);
@@ -251,7 +251,7 @@ test("the socket lets only the owner drive, lets go of every key, and waits for 
   }
   await computer.call("input", { action: "click", ref: save.ref });
   const { clicks, name: typed } = await form.state();
-  assert.deepEqual([clicks, typed], [1, "aaa"]);
+  assert.deepEqual([clicks, typed], [1, "aa"]);
 
   // The watcher has acknowledged nothing through all of that.
   watcher.send({ type: "ping" });

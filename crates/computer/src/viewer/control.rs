@@ -148,9 +148,13 @@ impl Controller {
         let buttons = self.held.buttons;
         match message {
             ControlMessage::Take | ControlMessage::GiveBack { .. } | ControlMessage::Busy => {}
-            ControlMessage::Pointer { x: left, y: top, buttons, keys } => {
+            ControlMessage::Pointer { x: left, y: top, buttons: pressed, keys } => {
                 display.move_to((left.clamp(0, display.screen[2] - 1), top.clamp(0, display.screen[3] - 1)))?;
-                display.hold(&mut self.held, &keys, buttons)?;
+                display.hold(&mut self.held, &keys, pressed)?;
+                // Keys go straight to the app, so they could overtake a click that the window manager still holds.
+                if pressed == 0 && buttons != 0 {
+                    display.sync_with_window_manager().await?;
+                }
             }
             ControlMessage::Wheel { across, down } => {
                 display.click(if down < 0 { 4 } else { 5 }, down.unsigned_abs().into())?;

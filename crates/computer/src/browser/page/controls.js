@@ -275,7 +275,8 @@ function isHiddenControl(element, around) {
   const style = getComputedStyle(element);
   const { width, height } = element.getBoundingClientRect();
   if (Math.max(width, height) > ICON_PIXELS || Math.min(width, height) < 6) return false;
-  return isClickable(element, style.cursor, around) || (around.inHandler && !around.inControl && drawnRole(element, style, around) === "icon");
+  const isIcon = (/** @type {Element} */ part) => drawnRole(part, getComputedStyle(part), around) === "icon";
+  return isClickable(element, style.cursor, around) || (around.inHandler && !around.inControl && [element, ...element.children].some(isIcon));
 }
 
 /**

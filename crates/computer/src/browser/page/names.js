@@ -66,7 +66,7 @@ function guessName(element, isDrawn) {
   };
   const words = parts.map(ownWords).find((own) => own.length) ?? [];
   // A colour tells a swatch from the others of its class. On anything else it would only change under the pointer.
-  const isAlike = (/** @type {Element | null} */ other) => other?.classList[0] === element.classList[0];
+  const isAlike = (/** @type {Element | null} */ other) => element.classList.length > 0 && other?.classList[0] === element.classList[0];
   const needsColour = !words.length || isAlike(element.previousElementSibling) || isAlike(element.nextElementSibling);
   const look = isDrawn ? appearance(element.localName === "g" ? (element.firstElementChild ?? element) : element, needsColour) : "";
   const glyph = isDrawn && !words.length ? /^"([^\p{Co}]+)"$/u.exec(getComputedStyle(element, "::before").content)?.[1] : "";
