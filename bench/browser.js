@@ -1,5 +1,5 @@
 /**
- * Runs the same tasks on the computer's browser tool and on three peers, each with a warm, headed Chromium of its own.
+ * Runs the same tasks on the computer's browser tool, on three peers and over raw DevTools, each with a warm, headed Chromium of its own.
  * Time is a whole task's, and bytes are all the text that the agent receives. Running JavaScript counts for no tool.
  *
  * BENCH_TOOLS and BENCH_TASKS narrow a run to some names, with commas between them. BENCH_ROUNDS sets the number of timed
@@ -13,7 +13,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { Cleanups } from "./support/cleanups.js";
-import { OURS, report } from "./browser/report.js";
+import { FLOOR, OURS, report } from "./browser/report.js";
 import { Site } from "./browser/site.js";
 import { TASKS } from "./browser/tasks.js";
 
@@ -70,7 +70,7 @@ async function turn(task, tool, site) {
 }
 
 async function main() {
-  const names = chosen("BENCH_TOOLS", [OURS, "playwright", "agent-browser", "chrome-devtools"]);
+  const names = chosen("BENCH_TOOLS", [OURS, "playwright", "agent-browser", "chrome-devtools", FLOOR]);
   const tasks = chosen("BENCH_TASKS", Object.keys(TASKS));
   assert.match(process.env.BENCH_ROUNDS ?? "", /^([1-9]\d*)?$/, "BENCH_ROUNDS takes a whole number above 0");
 

@@ -4,6 +4,9 @@ import { judge, line, median } from "../support/figures.js";
 /** @typedef {{ ms: number, bytes: number }} Sample */
 
 export const OURS = "tieline";
+export const FLOOR = "devtools";
+/** The time is good enough if it meets its goal beside the best peer, or this one beside the floor. */
+const FLOOR_GOAL = 1.2;
 
 /**
  * @param {string} task
@@ -19,7 +22,9 @@ export function report(task, goal, samples) {
   for (const { name, time, bytes } of medians) line(`${task}: ${name}, p50`, time.toFixed(0), "ms", `${`${bytes}`.padStart(9)} bytes`);
 
   const ours = medians.find(({ name }) => name === OURS);
-  const peers = medians.filter(({ name }) => name !== OURS);
+  const peers = medians.filter(({ name }) => name !== OURS && name !== FLOOR);
+  const floor = medians.find(({ name }) => name === FLOOR);
+  if (ours && floor) judge(`${task}: time over the floor's`, ours.time / floor.time, FLOOR_GOAL);
   if (!ours || peers.length === 0) return;
   for (const measure of /** @type {const} */ (["time", "bytes"])) {
     const [best] = peers.toSorted((a, b) => a[measure] - b[measure]);
