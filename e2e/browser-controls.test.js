@@ -86,7 +86,7 @@ test("the browser's refs and pointer", async (t) => {
         pad.onmouseup = () => say([...new Set(path.map(String))].join(" "));
         onclick = ({ target }) => /^[BI]$/.test(target.tagName) && say(target.tagName + [...target.parentNode.children].indexOf(target));
       </script>`);
-    assert.match(await browser.do("drag", { on: "knob", by: [40, -5] }), /\+ "40,-5"/);
+    assert.match(await browser.do("drag", { on: "knob blue", by: [40, -5] }), /\+ "40,-5"/);
     assert.match(await browser.do("click_ref", { on: "Pad", at: [30, 70] }), /\+ "30,70"/);
     assert.match(await browser.do("drag", { on: "Pad", at: [10, 10], through: [[100, 10]], to_at: [100, 80] }), /\+ "10,10 .*100,10 100,80"/);
     await browser.do("click_ref", { on: "Pad", at: [300, 1] }, /300,1 is outside e\d+, which is 200x100/);
@@ -96,6 +96,14 @@ test("the browser's refs and pointer", async (t) => {
     await browser.do("drag", { on: "Card", to_text: "Nowhere" }, /does not show/);
     assert.match(await browser.do("drag", { on: "Card", to_text: "Bin" }), /\+ "got card"/);
     assert.equal(await browser.do("eval", { on: "Pad", js: "(element) => element.width" }), "200");
+  });
+
+  await t.test("clicks nothing else when hovering moves its target, and scrolls a disabled field and says how far", async (t) => {
+    await show(t, `<style>div { height: 40px; cursor: pointer }</style><div id=gap style=height:0></div>
+      <div onclick=say('upper')>Upper</div><div onmouseover="gap.style.height = '30px'" onclick=say('lower')>Lower</div>
+      <textarea aria-label=Terms disabled style=height:100px>${"Line\n".repeat(100)}</textarea>`);
+    assert.equal(await browser.click("Lower"), '+ "lower"');
+    assert.match(await browser.do("scroll", { on: "Terms" }), /^It is scrolled to 8\d of 1\d{3} pixels/);
   });
 
   await t.test("selects text for the keys to act on", async (t) => {

@@ -4,6 +4,7 @@ mod act;
 mod addresses;
 mod cdp;
 mod downloads;
+mod drag;
 mod events;
 mod launch;
 pub mod lines;
@@ -31,8 +32,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     addresses::parse_allowed_url,
+    drag::DragEnd,
     page::{BrowserPage, PageBlocked},
-    pointer::{DragEnd, MouseButton, PagePoint, Spot, Words},
+    pointer::{MouseButton, PagePoint, Spot, Words},
     read::parse_reference,
 };
 use self::{

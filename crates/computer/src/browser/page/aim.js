@@ -1,6 +1,6 @@
 /** Finds where a click on an element can land, and stops a click that lands on anything else. */
 /* global elementOf, refs, ownName, closedRoots, mayBeMoving, nextFrame, rangeOfWords, frameOrigin */
-/* exported aim, aimThrough, locate, scrolledSize, takeClickMissed */
+/* exported aim, aimThrough, locate, scrollPosition, pagePosition, takeClickMissed */
 
 /**
  * @typedef {object} Spot A place in this document.
@@ -17,7 +17,9 @@ let expected = null;
 function stopMissedClick(event) {
   if (!expected || !event.isTrusted || performance.now() > expected.until) return;
   const { clientX, clientY } = /** @type {MouseEvent} */ (event);
-  expected.isMiss ??= !reaches(elementAt(clientX, clientY), expected.target);
+  // Hovering may have moved things since the browser chose the event's target, which is all that a closed tree shows of itself.
+  const chosen = /** @type {Element} */ (event.composedPath()[0]);
+  expected.isMiss ??= !reaches(closedRoots.has(chosen) ? elementAt(clientX, clientY) : chosen, expected.target);
   if (expected.isMiss) (event.type.startsWith("touch") || event.preventDefault(), event.stopImmediatePropagation());
 }
 
@@ -153,12 +155,13 @@ function isInnerControl(hit, element) {
  * @param {Spot} spot
  * @param {number} attempt Later attempts scroll the element to other places, since a fixed bar may cover it.
  * @param {boolean} mayMove Whether to accept an element that never comes to rest.
+ * @param {boolean} mayBeDisabled
  * @returns {Promise<Aim>}
  */
-async function aim(spot, attempt, mayMove) {
+async function aim(spot, attempt, mayMove, mayBeDisabled) {
   if (attempt) await nextFrame();
   const { element, shown, boxes } = resolve(spot);
-  if (element.matches(":disabled, [aria-disabled=true]")) return { notYet: "is disabled" };
+  if (!mayBeDisabled && element.matches(":disabled, [aria-disabled=true]")) return { notYet: "is disabled" };
   if (!shown) return { notYet: "is not visible" };
 
   const place = () => JSON.stringify(boxes());
@@ -218,13 +221,28 @@ function aimThrough(ref, point) {
 }
 
 /**
- * Returns the size of what a wheel over an element scrolls: the nearest box that can scroll, or else the viewport.
+ * Describes what a wheel over an element, or over the middle of the viewport, scrolls: the nearest box that can scroll.
+ * @param {number | null} ref
+ */
+function scrollPosition(ref) {
+  const canScroll = (/** @type {Element} */ box) =>
+    (box.scrollHeight > box.clientHeight || box.scrollWidth > box.clientWidth) && /auto|scroll/.test(getComputedStyle(box).overflow);
+  let box = ref ? elementOf(ref) : elementAt(innerWidth / 2, innerHeight / 2);
+  while (box && box !== document.documentElement && !canScroll(box)) box = box.parentElement ?? /** @type {ShadowRoot} */ (box.parentNode).host;
+  const { clientWidth, clientHeight, scrollLeft, scrollTop, scrollWidth, scrollHeight } = box && box !== document.documentElement ? box : (document.scrollingElement ?? document.documentElement);
+  return {
+    size: [Math.min(clientWidth, innerWidth), Math.min(clientHeight, innerHeight)],
+    viewport: [innerWidth, innerHeight],
+    offset: [Math.abs(scrollLeft), scrollTop],
+    range: [scrollWidth - clientWidth, scrollHeight - clientHeight],
+  };
+}
+
+/**
+ * Returns where an element's corner is in the whole page.
  * @param {number} ref
  */
-function scrolledSize(ref) {
-  for (let box = /** @type {Element | null} */ (elementOf(ref)); box && box !== document.body; box = box.parentElement) {
-    const overflows = box.scrollHeight > box.clientHeight || box.scrollWidth > box.clientWidth;
-    if (overflows && /auto|scroll/.test(getComputedStyle(box).overflow)) return [Math.min(box.clientWidth, innerWidth), Math.min(box.clientHeight, innerHeight)];
-  }
-  return [innerWidth, innerHeight];
+function pagePosition(ref) {
+  const { left, top } = elementOf(ref).getBoundingClientRect();
+  return [left + scrollX, top + scrollY];
 }

@@ -3,7 +3,7 @@
  * drawn. The browser tells us of the listeners before each reading.
  */
 /* global watchRoot */
-/* exported noteListeners, noteSelectors, noteClosedRoots, possibleHosts, countClosedRoots, closedRoots, startSurvey, impliedRole,
+/* exported noteListeners, noteSelectors, noteClosedRoots, possibleHosts, countClosedRoots, closedRoots, heardBy, startSurvey, impliedRole,
    inside, mayActInRow, isHiddenControl */
 
 /** @typedef {{ press: boolean, hover: boolean, drop: boolean }} Heard What an element listens for. */
@@ -214,7 +214,7 @@ function drawnRole(element, style, around) {
 function shapeRole(element, { drawing, inHandler }) {
   const tag = element.localName;
   if (!drawing || !SHAPE_TAGS.has(tag) || drawing.shapeCount > (inHandler ? MAX_SHAPES : FEW_SHAPES)) return undefined;
-  if (!inHandler && (tag === "text" || (tag === "path" && !element.id && !element.classList.length))) return undefined;
+  if (!inHandler && tag === "path" && !element.id && !element.classList.length) return undefined;
   const { width, height } = element.getBoundingClientRect();
   return Math.max(width, height) >= 3 ? "shape" : undefined;
 }
@@ -259,7 +259,7 @@ function impliedRole(element, style, around) {
   }
   if (around.inControl) return undefined;
   if (heard?.drop || (cursor === "crosshair" && around.cursor !== cursor)) return "area";
-  if (heard?.hover && isShort() && !isSpeck(element)) return "hoverable";
+  if (heard?.hover && isShort() && !isSpeck(element) && !element.querySelector("a, button, input, select, [role]")) return "hoverable";
   if (around.drawing) return shapeRole(element, around);
   if (element.localName === "td" && !element.firstElementChild && isBoardRow(element.parentElement)) return "cell";
   if (/auto|scroll/.test(style.overflowY) && element.scrollHeight > element.clientHeight + 1) return "scrollable";

@@ -1,5 +1,5 @@
 /** Makes up a name for something that has no text and no label, from what its author called it and how it is drawn. */
-/* exported guessName */
+/* exported guessName, fillName */
 
 /** The icon sets that put an icon's name in a class, after a prefix. */
 const ICON_CLASS = /^(?:fa|bi|mdi|ri|ti|pi|ph|bx|codicon|glyphicon|lucide|feather|octicon|anticon|tabler-icon|(?:\w+-)?icon)-{1,2}([a-z].*)$/;
@@ -7,6 +7,7 @@ const ICON_STYLE = /^(solid|regular|light|thin|duotone|brands|fw|xs|sm|md|lg|xl|
 /** Classes that say how something looks and not what it is, and those that a build has hashed. */
 const STYLING_CLASS =
   /[:[\]/%]|^-?([mp][trblxyse]?|[wh]|size|min|max|text|bg|border|rounded|shadow|gap|items|justify|font|opacity|cursor|z|inset|fill|stroke|css|sc|jsx|svelte|ng|ui-(state|corner|widget))-|^(flex|grid|block|inline|inline-\w+|relative|absolute|rounded|border|shadow|icon|fa[srlb]?|bi|btn)$|\d[a-zA-Z]+\d/;
+const TELLING_DATA = /^data-(action|cmd|command|name|key|id|index|value|type|colou?r|date|day|row|col|column|x|y|(bs-)?(toggle|dismiss))$/;
 const MAX_WORDS = 3;
 
 /** @param {string | null | undefined} address */
@@ -32,6 +33,12 @@ function colourName(colour) {
   return colour.startsWith("rgb") && alpha !== 0 ? `#${[red, green, blue].map((part) => part.toString(16).padStart(2, "0")).join("")}` : "";
 }
 
+/** @param {SVGElement} element */
+function fillName(element) {
+  const written = element.getAttribute("fill") ?? element.style.fill;
+  return /^(?!none|currentColor)[a-z]+$/i.test(written) ? written : colourName(getComputedStyle(element).fill);
+}
+
 /**
  * Says what an element looks like or where it is, which tells it from others of its class.
  * @param {Element} element
@@ -40,10 +47,7 @@ function colourName(colour) {
 function appearance(element, withColour) {
   const style = getComputedStyle(element);
   if (element instanceof HTMLTableCellElement) return `row ${/** @type {HTMLTableRowElement} */ (element.parentElement).rowIndex + 1} column ${element.cellIndex + 1}`;
-  if (element instanceof SVGGeometryElement) {
-    const written = element.getAttribute("fill") ?? element.style.fill;
-    return `${/^(?!none|currentColor)[a-z]+$/i.test(written) ? written : colourName(style.fill)} ${element.localName}`;
-  }
+  if (element instanceof SVGGeometryElement) return `${fillName(element)} ${element.localName}`;
   return withColour && element instanceof HTMLElement ? (/^[a-z]+$/.exec(element.style.backgroundColor)?.[0] ?? colourName(style.backgroundColor)) : "";
 }
 
@@ -57,7 +61,7 @@ function guessName(element, isDrawn) {
   if (ofIcon) return ofIcon;
   const ownWords = (/** @type {Element} */ part) => {
     const style = getComputedStyle(part);
-    const data = part.getAttributeNames().filter((name) => /^data-(?!v-|state|slot|radix|react)/.test(name)).map((name) => part.getAttribute(name) ?? "");
+    const data = part.getAttributeNames().filter((name) => TELLING_DATA.test(name)).map((name) => part.getAttribute(name) ?? "");
     const picture = part instanceof HTMLImageElement ? part.currentSrc : [style.content, style.maskImage, style.backgroundImage].find((value) => value.startsWith("url("));
     const words = [part.id, ...part.classList].filter((word) => !STYLING_CLASS.test(word));
     if (!isDrawn) return words.slice(0, 1);
@@ -67,8 +71,8 @@ function guessName(element, isDrawn) {
   const words = parts.map(ownWords).find((own) => own.length) ?? [];
   // A colour tells a swatch from the others of its class. On anything else it would only change under the pointer.
   const isAlike = (/** @type {Element | null} */ other) => element.classList.length > 0 && other?.classList[0] === element.classList[0];
-  const needsColour = !words.length || isAlike(element.previousElementSibling) || isAlike(element.nextElementSibling);
-  const look = isDrawn ? appearance(element.localName === "g" ? (element.firstElementChild ?? element) : element, needsColour) : "";
+  const needsColour = !words.length || /** @type {HTMLElement} */ (element).style.backgroundColor !== "" || isAlike(element.previousElementSibling) || isAlike(element.nextElementSibling);
+  const look = isDrawn ? appearance(element.localName === "g" || (element.localName === "svg" && element.childElementCount === 1) ? (element.firstElementChild ?? element) : element, needsColour) : "";
   const glyph = isDrawn && !words.length ? /^"([^\p{Co}]+)"$/u.exec(getComputedStyle(element, "::before").content)?.[1] : "";
   return [...new Set([...words, glyph, look])].join(" ");
 }

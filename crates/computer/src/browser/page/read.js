@@ -2,7 +2,8 @@
  * Reads a document as lines. Like the rest of this folder it runs in a world of its own, which shares the page's DOM and
  * none of its JavaScript, so a page can neither see it nor change what it calls.
  */
-/* global watchRoot, resumeDrawing, maskedAs, closedRoots, startSurvey, impliedRole, inside, mayActInRow, isHiddenControl, guessName */
+/* global watchRoot, resumeDrawing, maskedAs, closedRoots, startSurvey, impliedRole, inside, mayActInRow, isHiddenControl, guessName,
+   fillName, heardBy */
 /* exported read, elementOf, ownName, elements, refs */
 
 /** @typedef {[depth: number, role: string, name: string, ref?: number, value?: string | null, flags?: string]} Line */
@@ -140,14 +141,15 @@ function stateOf(element, role) {
 }
 
 /**
- * Says where the middle of a shape is in its drawing, and how large the shape is.
+ * Says where the middle of a shape is in its drawing, and how large the shape is. Text also has its colour here.
  * @param {DOMRect} drawing
  * @param {Element} shape
  */
 function placeIn(drawing, shape) {
   const { left, top, width, height } = shape.getBoundingClientRect();
   const size = `${Math.round(width)}x${Math.round(height)}`;
-  return shape instanceof SVGSVGElement ? size : `at ${Math.round(left + width / 2 - drawing.left)},${Math.round(top + height / 2 - drawing.top)} ${size}`;
+  const colour = shape instanceof SVGTextElement ? `${fillName(shape)} ` : "";
+  return shape instanceof SVGSVGElement ? size : `${colour}at ${Math.round(left + width / 2 - drawing.left)},${Math.round(top + height / 2 - drawing.top)} ${size}`;
 }
 
 /**
@@ -331,6 +333,8 @@ function read(next, withLinks) {
       const only = isControl && lines.length === index + 2 ? lines[index + 1] : undefined;
       if (only?.[3] && /^(icon|shape)$/.test(only[1]) && (!text || text === only[2])) lines.pop();
       else if (only?.[3] && (text ? text === only[2] : NAMED_BY_TEXT.has(only[1]))) line.splice(1, 5, .../** @type {Line} */ (lines.pop()).slice(1));
+      // What only looks clickable, and is nothing but its controls, holds them as an area does.
+      else if (isControl && text && !heardBy.get(element)?.press && text === lines.slice(index + 1).filter((inner) => inner[0] === depth + 1).map((inner) => inner[2]).join(" ")) line.splice(1, 2, "area", name);
     }
     if (isCell) endCell(element);
     if (tag === "input" && role === "button") line[2] ||= collapseSpaces(/** @type {HTMLInputElement} */ (element).value || element.getAttribute("alt") || element.getAttribute("type"));
