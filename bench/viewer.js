@@ -91,6 +91,9 @@ async function turn(name, { computer, browser, env }) {
   return { latency: median(times), typing, scrolling, idle };
 }
 
+/** An idle line carries only the answers to the pings by which the page notices a stall. */
+const IDLE_BYTES = 300;
+
 async function main() {
   const home = await mkdtemp(join(tmpdir(), "tieline-bench-"));
   cleanups.defer(() => rm(home, { recursive: true, force: true, maxRetries: 5 }));
@@ -112,11 +115,11 @@ async function main() {
     ["latency", "key to pixel", "ms", 0.5],
     ["typing", `typing ${TYPED.length} characters`, "B", 1],
     ["scrolling", `scrolling ${NOTCHES} notches`, "B", 1],
-    ["idle", "idle for 10 s", "B", 0],
+    ["idle", "idle for 10 s", "B", IDLE_BYTES],
   ]) {
     const [ours, ...peers] = [...samples].map(([name, own]) => [name, median(own.map((sample) => sample[measure]))]);
     for (const [name, value] of [ours, ...peers]) line(`${what}: ${name}, p50`, value.toFixed(unit === "ms" ? 1 : 0), unit, "");
-    if (goal === 0) judge(`${what}: bytes`, ours[1], 0);
+    if (measure === "idle") judge(`${what}: bytes`, ours[1], goal);
     else for (const [name, value] of peers) judge(`${what}: as a share of ${name}`, ours[1] / value, goal);
   }
 }

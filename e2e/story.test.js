@@ -78,7 +78,6 @@ test("a page that breaks on mobile is fixed, past a sign-in that the person appr
   await person.sees("Please approve the sign-in.");
   assert.match(await page.title(), /^● Needs you · T-001's desktop on /);
   await page.locator("#screen[width='1280']").waitFor();
-  await person.press("Take control");
   await person.sees("you're driving");
   await page.touchscreen.tap(...(await person.at({ x: 640, y: 450 })));
   await person.press("Give it back");

@@ -74,6 +74,8 @@ test("a crash leaves no computer, a request for the person outlasts it, and task
   await person.page.getByRole("link", { name: "Take control" }).click();
   await person.sees("Sign in, please.");
   await person.sees("you're driving");
+  await person.page.reload();
+  await person.sees("waiting for you");
   await app.call("host_request", { text: `second\n${HOLD}` });
   await app.next("question");
   await app.call("host_request", { text: "third" });
@@ -116,7 +118,7 @@ test("it runs on for its driver when its task ends, and its viewer says what bec
   const moving = (async () => {
     for (let step = 0; !isResting; step++) await person.page.mouse.move(300 + (step % 2), 300).then(() => person.page.waitForTimeout(200));
   })();
-  await app.call("host_answer", { question: question.id, choice: "done" });
+  await app.call("host_answer", { question, choice: "done" });
   await app.next("completed");
   assert.equal(await isDriven(), true);
   isResting = true;
@@ -214,7 +216,7 @@ if args[0] == "inspect":
     port = int(about["HostConfig"]["PortBindings"]["8787/tcp"][0]["HostPort"])
     sys.exit(print(json.dumps([{"configuration": {"publishedPorts": [{"hostPort": port}]}, "status": {"state": about["State"]["Status"]}}])))
 spelled = lambda arg: re.sub("^--masked-path=(.*)", r"--volume=/dev/null:\\1:ro", re.sub("^(--volume=[^/].*)", r"\\1:nocopy", arg))
-os.execvp("podman", ["podman", *map(spelled, args)])
+os.execvp("podman", ["podman", *(spelled(arg) for arg in args if not arg.startswith("--ulimit"))])
 `;
 
 test("Apple's container is spoken to in its own words, for a task and for a named computer", OPTIONS, async (t) => {

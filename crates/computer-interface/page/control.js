@@ -106,7 +106,11 @@ function giveBack(outcome) {
  * @param {HTMLElement} button
  * @param {() => void} action
  */
-const onPress = (button, action) => button.addEventListener("click", () => button.ariaDisabled || action());
+function onPress(button, action) {
+  // If the keys' field lost the focus now, a phone's layout would change, and the button would move from under the finger.
+  button.addEventListener("mousedown", (event) => event.preventDefault());
+  button.addEventListener("click", () => button.ariaDisabled || action());
+}
 
 onPress(control, () => (!isDriving() ? take() : giveBack(takenFor && takenFor === requestKey() ? "done" : undefined)));
 onPress(byId("ask-done"), () => giveBack("done"));
