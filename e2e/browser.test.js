@@ -176,6 +176,7 @@ test("the browser", async (t) => {
     assert.match(await browser.do("text", { ref: /navigation "" \[(e\d+)/.exec(first)[1] }), /^page .*\nnavigation .*(\n link "Home" \[e\d+\]){20}$/);
     await browser.do("scroll");
     assert.ok((await browser.eval("scrollY")) > 500);
+    assert.doesNotMatch(await browser.do("console"), /Transition/);
   });
 
   await t.test("reads a page that never goes idle, waits for its text and tells its errors", async (t) => {

@@ -118,8 +118,9 @@ impl BrowserPage {
             return self.press(None, "delete").await;
         }
         let _sending = self.gate.enter().context("the field was not filled")?;
-        ignore_blocked(self.call(&document.session, "Input.insertText", json!({ "text": text })).await)?;
-        self.end_typing().await
+        let inserted = self.call(&document.session, "Input.insertText", json!({ "text": text }));
+        let (inserted, ended) = tokio::join!(biased; inserted, self.end_typing());
+        ignore_blocked(inserted).and(ended)
     }
 
     /// Sends a key release, because many pages look at a field only when a key comes up. The caller has entered the gate.

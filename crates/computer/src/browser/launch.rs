@@ -56,8 +56,9 @@ const FLAGS: &[&str] = &[
     "--enable-unsafe-swiftshader",
     "--enable-aggressive-domstorage-flushing",
     "--allow-pre-commit-input",
+    // The last of these would hold a page's timers back after each input, until it has drawn a frame.
     "--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication,PaintHolding,HttpsUpgrades,\
-     LensOverlay,GlobalMediaControls,RenderDocument",
+     LensOverlay,GlobalMediaControls,RenderDocument,DeferRendererTasksAfterInput",
 ];
 
 pub async fn launch(computer: &Arc<Computer>) -> Result<Arc<RunningChromium>> {

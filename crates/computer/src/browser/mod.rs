@@ -35,7 +35,7 @@ pub use self::{
     drag::DragEnd,
     page::{BrowserPage, PageBlocked},
     pointer::{MouseButton, PagePoint, Spot, Words},
-    read::parse_reference,
+    read::{ReadingPurpose, parse_reference},
 };
 use self::{
     cdp::{BROWSER_SESSION, CdpClient},

@@ -40,6 +40,15 @@ pub struct Element {
     pub frames: Vec<(Document, u64)>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum ReadingPurpose {
+    /// The agent asked to see the page. Only then is a document surveyed again although nothing in it has changed.
+    Look,
+    AfterAction,
+    /// The page's next change counts as activity on the desktop.
+    Wait,
+}
+
 #[derive(Deserialize)]
 struct ReadResponse {
     title: String,
@@ -91,15 +100,14 @@ impl BrowserPage {
         }
     }
 
-    /// Reads the page. With `is_watched`, the page's next change counts as activity on the desktop.
-    pub async fn read(&self, with_links: bool, is_watched: bool) -> Result<Arc<PageReading>> {
+    pub async fn read(&self, with_links: bool, purpose: ReadingPurpose) -> Result<Arc<PageReading>> {
         let references = &mut *self.chromium.computer.browser.references.lock().await;
         let documents = self.chromium.state.borrow().documents.clone();
         references.blocks.retain(|(_, document)| documents.get(&document.frame) == Some(document));
         references.owners.retain(|frame, _| documents.contains_key(frame));
         references.surveys.retain(|world, _| documents.values().any(|document| document.world == *world));
 
-        let mut reader = PageReader { page: self, references, with_links, is_watched, frames_left: MAX_FRAMES };
+        let mut reader = PageReader { page: self, references, with_links, purpose, frames_left: MAX_FRAMES };
         let mut tries = 0;
         let (top, (mut title, lines)) = loop {
             let read = async {
@@ -107,7 +115,7 @@ impl BrowserPage {
                 anyhow::Ok((top.world.clone(), reader.document(&top).await?))
             };
             match read.await {
-                Err(error) if error.is::<PageBlocked>() && tries < 2 && !is_watched => {
+                Err(error) if error.is::<PageBlocked>() && tries < 2 && purpose != ReadingPurpose::Wait => {
                     self.wait_for_server(Duration::from_secs(5)).await
                 }
                 read => break read?,
@@ -147,20 +155,28 @@ struct PageReader<'a> {
     page: &'a BrowserPage,
     references: &'a mut ElementReferences,
     with_links: bool,
-    is_watched: bool,
+    purpose: ReadingPurpose,
     frames_left: usize,
 }
 
 impl PageReader<'_> {
     async fn document(&mut self, document: &Document) -> Result<(String, Vec<PageLine>)> {
-        let survey = self.references.surveys.entry(document.world.clone()).or_default();
-        // A page whose markup is too large to be asked for is still read. Any other error comes again in the reading.
-        if let Err(error) = survey.update(self.page, document).await
-            && error.is::<PageStuck>()
-        {
-            return Err(error);
-        }
-        let answer = self.lines(document).await?;
+        let may_skip_survey =
+            self.purpose != ReadingPurpose::Look && self.references.surveys.contains_key(&document.world);
+        let unsurveyed = if may_skip_survey { self.lines(document, false).await? } else { None };
+        let answer = match unsurveyed {
+            Some(answer) => answer,
+            None => {
+                let survey = self.references.surveys.entry(document.world.clone()).or_default();
+                // A page whose markup is too large to be asked for is still read. Any other error comes again then.
+                if let Err(error) = survey.update(self.page, document, !may_skip_survey).await
+                    && error.is::<PageStuck>()
+                {
+                    return Err(error);
+                }
+                self.lines(document, true).await?.context("the page gave no reading")?
+            }
+        };
         let mut lines = Vec::with_capacity(answer.lines.len());
         for line in answer.lines {
             let frame = (line.role == "iframe").then_some(line.reference);
@@ -177,25 +193,28 @@ impl PageReader<'_> {
         Ok((answer.title, lines))
     }
 
-    async fn lines(&mut self, document: &Document) -> Result<ReadResponse> {
+    /// Returns `None` if the document has changed since its last survey.
+    async fn lines(&mut self, document: &Document, is_surveyed: bool) -> Result<Option<ReadResponse>> {
         // A whole block of refs is reserved until the script says how many it used. If it never answers, it may still
         // have used them.
         let first = self.references.last + 1;
         let references = &mut *self.references;
         references.last += REFERENCE_BLOCK;
         references.blocks.push((first..first + REFERENCE_BLOCK, document.clone()));
-        let watch = if self.is_watched { "reportNextChange(), " } else { "" };
-        let json = self.page.evaluate(document, &format!("{watch}read({first}, {})", self.with_links), true).await;
+        let watch = if self.purpose == ReadingPurpose::Wait { "reportNextChange(), " } else { "" };
+        let script = format!("{watch}needsSurvey({is_surveyed}) ? 'null' : read({first}, {})", self.with_links);
+        let json = self.page.evaluate(document, &script, true).await;
         if json.is_err() && !self.page.chromium.state.borrow().documents.values().any(|open| open == document) {
             references.last -= REFERENCE_BLOCK;
             references.blocks.pop();
         }
-        let answer: ReadResponse = serde_json::from_str(str_or_empty(&json?))?;
-        references.last = answer.next - 1;
+        let answer: Option<ReadResponse> = serde_json::from_str(str_or_empty(&json?))?;
+        let next = answer.as_ref().map_or(first, |answer| answer.next);
+        references.last = next - 1;
         references.blocks.pop();
         match references.blocks.last_mut() {
-            Some((block, last)) if block.end == first && last == document => block.end = answer.next,
-            _ => references.blocks.extend((answer.next > first).then(|| (first..answer.next, document.clone()))),
+            Some((block, last)) if block.end == first && last == document => block.end = next,
+            _ => references.blocks.extend((next > first).then(|| (first..next, document.clone()))),
         }
         Ok(answer)
     }

@@ -23,26 +23,22 @@ pub struct Survey {
     document_object: Option<Value>,
     /// The kinds of event that each node listens for, by the browser's id for the node.
     listeners: HashMap<i64, BTreeSet<String>>,
-    listener_count: usize,
+    selectors: Vec<String>,
     /// How often the markup seemed to have a closed root that no element has, as when a script's text holds one.
     false_roots: usize,
 }
 
 impl Survey {
-    pub async fn update(&mut self, page: &BrowserPage, document: &Document) -> Result<()> {
-        let object = match &self.document_object {
-            Some(object) => object,
-            None => self.document_object.insert(pages_own_document(page, document).await?),
+    /// A thorough update also reads the listeners on the whole document, which a page seldom changes.
+    pub async fn update(&mut self, page: &BrowserPage, document: &Document, is_thorough: bool) -> Result<()> {
+        let selectors = async {
+            let is_wanted = is_thorough && document.frame == document.tab;
+            if is_wanted { delegated_selectors(page, document).await } else { None }
         };
-        let listening = json!({ "objectId": object, "depth": -1, "pierce": true });
-        let markup = json!({ "objectId": object, "includeShadowDOM": true });
-        let (listeners, markup) = tokio::try_join!(
-            page.call(&document.session, "DOMDebugger.getEventListeners", listening),
-            page.call(&document.session, "DOM.getOuterHTML", markup),
-        )?;
-        let root_count = str_or_empty(&markup["outerHTML"]).matches(CLOSED_ROOT).count();
-        let listeners = listeners["listeners"].as_array().map(Vec::as_slice).unwrap_or_default();
-        let has_new_listeners = self.note_listeners(page, document, listeners).await?;
+        let (asked, selectors) = tokio::join!(self.ask_browser(page, document), selectors);
+        let (listeners, root_count) = asked?;
+        let selectors = selectors.filter(|selectors| *selectors != self.selectors);
+        let has_new_listeners = self.note_listeners(page, document, &listeners, selectors).await?;
         if root_count > self.false_roots {
             self.open_closed_roots(page, document, root_count).await?;
         }
@@ -53,8 +49,30 @@ impl Survey {
         Ok(())
     }
 
+    /// Returns the document's listeners, and how many closed roots its markup seems to have.
+    async fn ask_browser(&mut self, page: &BrowserPage, document: &Document) -> Result<(Vec<Value>, usize)> {
+        let object = match &self.document_object {
+            Some(object) => object,
+            None => self.document_object.insert(pages_own_document(page, document).await?),
+        };
+        let listening = json!({ "objectId": object, "depth": -1, "pierce": true });
+        let markup = json!({ "objectId": object, "includeShadowDOM": true });
+        let (mut listeners, markup) = tokio::try_join!(
+            page.call(&document.session, "DOMDebugger.getEventListeners", listening),
+            page.call(&document.session, "DOM.getOuterHTML", markup),
+        )?;
+        let root_count = str_or_empty(&markup["outerHTML"]).matches(CLOSED_ROOT).count();
+        Ok((serde_json::from_value(listeners["listeners"].take())?, root_count))
+    }
+
     /// Returns whether anything was new.
-    async fn note_listeners(&mut self, page: &BrowserPage, document: &Document, listeners: &[Value]) -> Result<bool> {
+    async fn note_listeners(
+        &mut self,
+        page: &BrowserPage,
+        document: &Document,
+        listeners: &[Value],
+        selectors: Option<Vec<String>>,
+    ) -> Result<bool> {
         let mut current = HashMap::<i64, BTreeSet<String>>::new();
         for listener in listeners {
             let node = listener["backendNodeId"].as_i64().unwrap_or_default();
@@ -62,16 +80,7 @@ impl Survey {
         }
         let is_new = |(node, types): &(&i64, &BTreeSet<String>)| self.listeners.get(node) != Some(types);
         let new: Vec<_> = current.iter().filter(is_new).take(MAX_NEW_LISTENERS).collect();
-        let has_count_changed = std::mem::replace(&mut self.listener_count, listeners.len()) != listeners.len();
-        let selectors = async {
-            if has_count_changed && document.frame == document.tab {
-                delegated_selectors(page, document).await
-            } else {
-                None
-            }
-        };
-        let (objects, selectors) =
-            tokio::join!(join_all(new.iter().map(|(node, _)| resolve(page, document, **node))), selectors);
+        let objects = join_all(new.iter().map(|(node, _)| resolve(page, document, **node))).await;
         let (types, objects): (Vec<&BTreeSet<String>>, Vec<Value>) =
             new.iter().zip(objects).filter_map(|((_, types), object)| Some((*types, object?))).unzip();
         let has_new = !new.is_empty();
@@ -80,6 +89,9 @@ impl Survey {
                 noteListeners(types, nodes) }";
             let values = [json!({ "value": selectors }), json!({ "value": types })];
             call_with(page, document, note, values.into_iter().chain(objects).collect()).await?;
+        }
+        if let Some(selectors) = selectors {
+            self.selectors = selectors;
         }
         self.listeners.retain(|node, _| current.contains_key(node));
         self.listeners.extend(new.into_iter().map(|(node, types)| (*node, types.clone())));

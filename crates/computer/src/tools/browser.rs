@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{ComputerCall, LONGEST_WAIT, parse, text};
 use crate::browser::{
-    Browser, BrowserPage, DragEnd, MouseButton, PageBlocked, PagePoint, Spot, Words,
+    Browser, BrowserPage, DragEnd, MouseButton, PageBlocked, PagePoint, ReadingPurpose, Spot, Words,
     lines::{self, LineQuery, PART_BYTES, PREVIEW_BYTES},
     parse_allowed_url, parse_reference,
 };
@@ -164,7 +164,7 @@ async fn answer(call: &ComputerCall, arguments: BrowserArguments) -> Result<Call
             // Later parts come from the same reading as the first, so no line is missed or doubled.
             let reading = match page.seen().filter(|_| query.cursor > 0 && !query.only_links) {
                 Some(reading) => reading,
-                None => page.read(query.only_links, false).await?,
+                None => page.read(query.only_links, ReadingPurpose::Look).await?,
             };
             if !query.only_links {
                 page.record_shown(&reading);
@@ -193,7 +193,7 @@ async fn answer(call: &ComputerCall, arguments: BrowserArguments) -> Result<Call
             } else {
                 page = act(call, &page, &arguments).await?;
             }
-            match page.read(false, false).await {
+            match page.read(false, ReadingPurpose::AfterAction).await {
                 Err(error) if error.is::<PageBlocked>() => error.to_string(),
                 Err(error) => return Err(error.context("that was done, and then the page could not be read")),
                 Ok(reading) => match page.record_shown(&reading) {
@@ -217,7 +217,7 @@ async fn screenshot(page: &BrowserPage, reference: Option<&str>) -> Result<CallT
         element.as_ref().is_none_or(|element| element.document.tab == page.tab),
         "that ref is in another tab; use `tab_select` first"
     );
-    let reading = page.read(false, false).await?;
+    let reading = page.read(false, ReadingPurpose::Look).await?;
     let picture = page.picture(&reading, element.as_ref()).await?;
     let mut lines = page.remarks();
     lines.push(format!(

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{ComputerCall, LONGEST_WAIT, seconds, text};
+use crate::browser::ReadingPurpose;
 
 pub const DESCRIPTION: &str = "\
 Waits until some text shows in the browser's page, a window's title or a widget, and returns the moment it does. \
@@ -31,7 +32,9 @@ pub async fn until_shown(call: &ComputerCall, wanted: &str, timeout: Option<f64>
     let look = async || {
         if let Some(chromium) = call.computer.browser.running() {
             // A page that is stuck must not keep the other windows from being looked at.
-            let reading = tokio::time::timeout(Duration::from_secs(2), chromium.current().read(false, true)).await;
+            let reading =
+                tokio::time::timeout(Duration::from_secs(2), chromium.current().read(false, ReadingPurpose::Wait))
+                    .await;
             if let Some(line) = reading.ok().and_then(Result::ok).and_then(|reading| reading.find_line(wanted)) {
                 return Ok(Some(line));
             }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flate2::{Compression, write::DeflateEncoder};
 use rmcp::model::{CallToolResult, JsonObject};
 use serde::Serialize;
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Computer,
-    desktop::XDisplay,
+    desktop::{XDisplay, screen::Picture},
     jobs::{Job, JobState},
     secrets::redact::Redactor,
 };
@@ -33,6 +33,7 @@ const MAX_ENTRIES: usize = 500;
 const PICTURE_BYTES: usize = 24 << 20;
 /// How long after a call its picture is taken at the latest. A page is drawn a little after it can be read.
 const DRAWING_TIME: Duration = Duration::from_millis(300);
+const ENCODING_NICENESS: i32 = 10;
 /// An empty block that ends a deflate stream.
 const LAST_BLOCK: [u8; 2] = [3, 0];
 
@@ -173,24 +174,40 @@ impl ActivityLog {
     }
 }
 
-fn capture_bands(display: &XDisplay, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
+/// Copies the bands of the screen that were drawn on, each with its top row.
+fn copy_damaged(display: &XDisplay, damage: &mut Damage) -> Result<Vec<(usize, Picture)>> {
     let [.., width, height] = display.screen;
-    bands.resize((height as usize).div_ceil(BAND_ROWS), Band::default());
     let rects = damage.take();
     let is_damaged = |top: &i32| rects.iter().any(|[_, y, _, rows]| *y < top + BAND_ROWS as i32 && y + rows > *top);
-    for top in (0..height).step_by(BAND_ROWS).filter(is_damaged) {
-        let picture = display.picture([0, top, width, (height - top).min(BAND_ROWS as i32)])?;
-        let band = &mut bands[top as usize / BAND_ROWS];
-        let pixels = picture.pixels.as_chunks().0;
-        let mut steps = Vec::new();
-        if band.1.is_empty() || band.0 != codec::hash(pixels) {
-            codec::paint_afresh(top as usize, width as usize, pixels, &mut steps);
-            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
-            encoder.write_all(&steps)?;
-            *band = Arc::new((codec::hash(pixels), encoder.flush_finish()?));
-        }
+    let copy = |top: i32| Ok((top as usize, display.picture([0, top, width, (height - top).min(BAND_ROWS as i32)])?));
+    (0..height).step_by(BAND_ROWS).filter(is_damaged).map(copy).collect()
+}
+
+fn encode_band(top: usize, picture: &Picture, old: &Band) -> Result<Band> {
+    let pixels = picture.pixels.as_chunks().0;
+    let hash = codec::hash(pixels);
+    if !old.1.is_empty() && old.0 == hash {
+        return Ok(old.clone());
     }
-    Ok(())
+    let mut steps = Vec::new();
+    codec::paint_afresh(top, picture.width as usize, pixels, &mut steps);
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(&steps)?;
+    Ok(Arc::new((hash, encoder.flush_finish()?)))
+}
+
+fn capture_bands(display: &XDisplay, damage: &mut Damage, bands: &mut Vec<Band>) -> Result<()> {
+    bands.resize((display.screen[3] as usize).div_ceil(BAND_ROWS), Band::default());
+    let copies = copy_damaged(display, damage)?;
+    let encode = || {
+        // The agent's next call may be under way, and must not wait for this. Linux has a priority for each thread.
+        let _ = rustix::process::nice(ENCODING_NICENESS);
+        copies.into_iter().try_for_each(|(top, picture)| {
+            let band = &mut bands[top / BAND_ROWS];
+            encode_band(top, &picture, band).map(|encoded| *band = encoded)
+        })
+    };
+    std::thread::scope(|scope| scope.spawn(encode).join()).ok().context("the picture could not be encoded")?
 }
 
 /// Takes a picture after each call: a moment later, or as the next call begins.

@@ -1,10 +1,11 @@
 /** Notices changes to the document, and keeps fields that hold a secret blank. */
 /* global tielineChanged */
-/* exported watchRoot, resumeDrawing, reportNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs, idle, takeTypedPasswords */
+/* exported watchRoot, resumeDrawing, needsSurvey, reportNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs, idle, takeTypedPasswords */
 
 /** A document with this many elements counts as huge. */
 const HUGE_ELEMENT_COUNT = 2000;
 let changeCount = 0;
+let surveyedChangeCount = -1;
 let lastChange = 0;
 let isAwaited = false;
 /** @type {Map<string, string>} Each secret that was typed into this document, and its mark. */
@@ -13,6 +14,31 @@ const typedSecrets = new Map();
 const marks = new WeakMap();
 /** @type {WeakSet<Node>} */
 const watched = new WeakSet();
+
+/** How many timers and frames these scripts have asked for. */
+let ownRequestCount = 0;
+let pagesRequestCount = 0;
+/** The count of changes when the page was last found to be at rest. */
+let restingChangeCount = -1;
+
+/** @type {(callback: () => void, delay?: number) => number} */
+const ownTimer = (callback, delay) => (ownRequestCount++, setTimeout(callback, delay));
+/** @type {(callback: (time: number) => void) => number} */
+const ownFrame = (callback) => (ownRequestCount++, requestAnimationFrame(callback));
+
+/**
+ * Returns whether the page has asked for a timer or a frame since the last call. All worlds of a document draw their ids for
+ * those from the same two counters.
+ */
+function hasPagePlannedWork() {
+  const timer = ownTimer(() => {});
+  const frame = ownFrame(() => {});
+  clearTimeout(timer);
+  cancelAnimationFrame(frame);
+  const before = pagesRequestCount;
+  pagesRequestCount = timer + frame - ownRequestCount;
+  return pagesRequestCount !== before;
+}
 
 const observer = new MutationObserver((records) => {
   changeCount += 1;
@@ -36,12 +62,21 @@ function watchRoot(root) {
   observer.observe(root, { subtree: true, childList: true, attributes: true, characterData: true });
 }
 
+/**
+ * Returns whether the page may have new listeners or shadow roots that we have not been told of.
+ * @param {boolean} isSurveyed Whether we have just been told.
+ */
+function needsSurvey(isSurveyed) {
+  if (isSurveyed) surveyedChangeCount = changeCount;
+  return surveyedChangeCount !== changeCount;
+}
+
 function reportNextChange() {
   isAwaited = true;
 }
 
 function mayBeMoving() {
-  return performance.now() - lastChange < 40 || document.getAnimations().some((animation) => animation.playState === "running");
+  return (changeCount !== restingChangeCount && performance.now() - lastChange < 40) || document.getAnimations().some((animation) => animation.playState === "running");
 }
 
 /** Ends the pause that {@link pauseIfHuge} began, if there is such a pause. */
@@ -53,19 +88,20 @@ let resumeDrawing = () => {};
  */
 function pauseIfHuge() {
   if (document.readyState !== "loading") return;
-  if (document.all.length < HUGE_ELEMENT_COUNT) return void requestAnimationFrame(pauseIfHuge);
+  if (document.all.length < HUGE_ELEMENT_COUNT) return void ownFrame(pauseIfHuge);
   const { promise, resolve } = Promise.withResolvers();
   const transition = document.startViewTransition(() => promise);
-  transition.ready.catch(() => {});
-  resumeDrawing = () => (transition.skipTransition(), resolve(0));
-  setTimeout(resumeDrawing, 1000);
+  // The page would get an error if the transition were skipped before it is ready.
+  transition.ready.then(() => transition.skipTransition(), () => {});
+  resumeDrawing = () => resolve(0);
+  ownTimer(resumeDrawing, 1000);
 }
-if (top === window) requestAnimationFrame(pauseIfHuge);
+if (top === window) ownFrame(pauseIfHuge);
 
 /** Waits for the next drawn frame, but not for long, because an iframe that is off the screen is not drawn at all. */
 function nextFrame() {
   resumeDrawing();
-  return new Promise((resolve) => (requestAnimationFrame(resolve), setTimeout(resolve, 100)));
+  return new Promise((resolve) => (ownFrame(resolve), ownTimer(() => resolve(0), 100)));
 }
 
 /** Returns the short animations that may bring something in or take it away. A page often changes again after them. */
@@ -78,7 +114,7 @@ function shortAnimations() {
 
 /** The lowest priority gets its turn only when no input is left to handle, and a framework has no more rendering to do. */
 function idle() {
-  return new Promise((resolve) => setTimeout(() => scheduler.postTask(() => resolve(0), { priority: "background" })));
+  return new Promise((resolve) => ownTimer(() => scheduler.postTask(() => resolve(0), { priority: "background" })));
 }
 
 /**
@@ -89,19 +125,25 @@ async function settle(untilDrawn) {
   watchRoot(document);
   const start = performance.now();
   /** @param {Promise<unknown>} event @param {number} longest */
-  const within = (event, longest) => new Promise((resolve) => (event.then(resolve), setTimeout(resolve, longest)));
-  for (let seen = -1, end = start + 250; seen !== changeCount && performance.now() < end; untilDrawn = true) {
-    seen = changeCount;
-    if (untilDrawn) {
-      await nextFrame();
-      const running = shortAnimations();
-      if (running.length) {
-        await within(Promise.allSettled(running.map((animation) => animation.finished)), 600);
-        seen = -1;
-        end = Math.min(performance.now() + 250, start + 900);
-      }
-    }
+  const within = (event, longest) => new Promise((resolve) => (event.then(resolve), ownTimer(() => resolve(0), longest)));
+  let hasPlannedWork = false;
+  for (let end = start + 250, isAtRest = false; !isAtRest && performance.now() < end; ) {
+    const seen = changeCount;
     await within(idle(), 200);
+    const hasChanged = seen !== changeCount;
+    if (!untilDrawn && !hasChanged) break;
+    untilDrawn = true;
+    // A page that has planned nothing will do nothing in the next frame, so that frame is not waited for.
+    hasPlannedWork = hasPagePlannedWork() || hasPlannedWork;
+    const drawn = changeCount;
+    if (hasPlannedWork) await nextFrame().then(() => within(idle(), 200));
+    const running = shortAnimations();
+    if (running.length) {
+      await within(Promise.allSettled(running.map((animation) => animation.finished)).then(nextFrame), 700);
+      end = Math.min(performance.now() + 250, start + 900);
+    }
+    isAtRest = !running.length && drawn === changeCount && (hasPlannedWork || !hasChanged);
+    if (isAtRest) restingChangeCount = changeCount;
   }
 }
 
