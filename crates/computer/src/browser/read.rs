@@ -193,7 +193,7 @@ impl PageReader<'_> {
         Ok((answer.title, lines))
     }
 
-    /// Returns `None` if the document has changed since its last survey.
+    /// Returns `None` if the document needs a survey first.
     async fn lines(&mut self, document: &Document, is_surveyed: bool) -> Result<Option<ReadResponse>> {
         // A whole block of refs is reserved until the script says how many it used. If it never answers, it may still
         // have used them.

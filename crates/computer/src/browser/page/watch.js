@@ -5,7 +5,8 @@
 /** A document with this many elements counts as huge. */
 const HUGE_ELEMENT_COUNT = 2000;
 let changeCount = 0;
-let surveyedChangeCount = -1;
+/** Whether elements have come, or have changed their class, since the last survey. New listeners seldom come without that. */
+let mayHaveNewControls = true;
 let lastChange = 0;
 let isAwaited = false;
 /** @type {Map<string, string>} Each secret that was typed into this document, and its mark. */
@@ -43,6 +44,7 @@ function hasPagePlannedWork() {
 const observer = new MutationObserver((records) => {
   changeCount += 1;
   lastChange = performance.now();
+  mayHaveNewControls ||= records.some(({ attributeName, addedNodes }) => attributeName === "class" || [...addedNodes].some((node) => node instanceof Element));
   if (isAwaited) tielineChanged("");
   isAwaited = false;
   // A "show password" button may make a new field. This observer runs before that field is first drawn.
@@ -67,8 +69,8 @@ function watchRoot(root) {
  * @param {boolean} isSurveyed Whether we have just been told.
  */
 function needsSurvey(isSurveyed) {
-  if (isSurveyed) surveyedChangeCount = changeCount;
-  return surveyedChangeCount !== changeCount;
+  mayHaveNewControls &&= !isSurveyed;
+  return mayHaveNewControls;
 }
 
 function reportNextChange() {
