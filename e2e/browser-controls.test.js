@@ -106,6 +106,19 @@ test("the browser's refs and pointer", async (t) => {
     assert.match(await browser.do("scroll", { on: "Terms" }), /^It is scrolled to 8\d of 1\d{3} pixels/);
   });
 
+  await t.test("operates controls as component libraries build them", async (t) => {
+    await show(t, `<style>.cross { display: inline-block; width: 0; overflow: hidden } .tab:hover .cross { width: 14px }</style>
+      <div><input type=checkbox role=switch aria-label=Wifi id=wifi style="position:absolute;width:0;height:0;margin:0"><div style=height:20px onclick=wifi.click()></div></div>
+      <div style=position:relative onclick=say('opened')><div><input role=combobox readonly aria-label=City></div><div style=position:absolute;inset:0>Pick</div></div>
+      <div class=tab>Draft <span class=cross onclick=say('closed')>x</span></div>
+      <button onmouseenter="setTimeout(() => say('menu'), 150)" onclick=list.append(list.firstChild)>More</button><div id=list><p>A<p>B<p>C</div>`);
+    assert.match(await browser.do("check", { on: "Wifi" }), /~ switch "Wifi" \[e\d+\] checked/);
+    assert.match(await browser.click("City"), /\+ "opened"/);
+    assert.match(await browser.click("x"), /\+ "closed"/);
+    assert.match(await browser.do("hover", { on: "More" }), /\+ "menu"/);
+    assert.equal(await browser.click("More"), 'The order changed, and is now:\n  "B"\n  "C"\n  "A"');
+  });
+
   await t.test("selects text for the keys to act on", async (t) => {
     await show(t, `<div contenteditable aria-label=Editor>One <i>two</i> three four</div><input aria-label=Field value="red green">`);
     assert.match(await browser.do("select_text", { text: "two", to_text: "three" }), /^9 characters are selected/);

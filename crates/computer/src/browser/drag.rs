@@ -13,6 +13,7 @@ use super::{
 
 /// Pages take a press for a drag only once it has moved some pixels, and begin to follow it at the move after that.
 const DRAG_THRESHOLD: f64 = 12.0;
+const MAX_SLIDES: usize = 3;
 const DRAG_STEPS: u32 = 8;
 /// A list that can be sorted makes room only once the pointer is past the middle of an item.
 const PAST_THE_MIDDLE: f64 = 3.0;
@@ -83,8 +84,14 @@ impl BrowserPage {
                 }
                 drag.move_to(point, if spots.len() == 1 { DRAG_STEPS } else { 1 }).await?;
             }
-            // A page hears that the pointer is over a place to drop only from the second move there.
-            drag.move_to(drag.at, 1).await?;
+            // A page hears that the pointer is over a place to drop only from the second move there, and a list hears
+            // nothing while its items slide.
+            for _ in 0..MAX_SLIDES {
+                drag.move_to(drag.at, 1).await?;
+                if !self.finish_animations(from).await {
+                    break;
+                }
+            }
             let _sending = self.gate.enter()?;
             drag.release().await
         };
@@ -93,6 +100,7 @@ impl BrowserPage {
             drag.abandon(start).await;
         }
         moved.context("the drag was given up, and what it held was put back")?;
+        self.finish_animations(from).await;
         // A reading does not say where things are, so it would not show that something has moved.
         if let Some((before, after)) =
             before.zip(self.page_position(from).await).filter(|(before, after)| before != after)
@@ -101,6 +109,12 @@ impl BrowserPage {
             self.chromium.add_notice(format!("{} has moved by {across:.0},{down:.0}.", from.name()));
         }
         Ok(())
+    }
+
+    /// Returns whether anything was sliding in the spot's document.
+    async fn finish_animations(&self, spot: &Spot) -> bool {
+        let finished = async { self.run(&self.document_of(spot).await?, "finishAnimations", json!([])).await };
+        finished.await.is_ok_and(|were_running| were_running == true)
     }
 
     async fn page_position(&self, spot: &Spot) -> Option<PagePoint> {

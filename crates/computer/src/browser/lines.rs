@@ -18,6 +18,7 @@ const LINE_BYTES: usize = 2_000;
 /// A menu with more lines than this is folded when a new page is shown, so that it does not crowd out the page itself.
 const MENU_LINES: usize = 15;
 const MAX_LISTED_REMOVALS: usize = 5;
+const MAX_LISTED_MOVES: usize = 20;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
@@ -104,6 +105,10 @@ impl PageLine {
             let _ = write!(line, " value={}", json!(value));
         }
         if self.flags.is_empty() { line } else { format!("{line} {}", self.flags) }
+    }
+
+    fn shortened(&self) -> Self {
+        Self { name: cut(&self.name, 80), ..self.clone() }
     }
 
     fn searchable_text(&self) -> String {
@@ -222,11 +227,17 @@ impl PageReading {
             bytes += lines[lines.len() - 1].len();
         }
         match went.len() {
-            0..=MAX_LISTED_REMOVALS => lines.extend(
-                went.iter()
-                    .map(|line| format!("- {}", PageLine { name: cut(&line.name, 80), ..(*line).clone() }.render())),
-            ),
+            0..=MAX_LISTED_REMOVALS => lines.extend(went.iter().map(|line| format!("- {}", line.shortened().render()))),
             count => lines.push(format!("[{count} lines went]")),
+        }
+        let moved = moved_lines(&self.lines, &before.lines);
+        if !moved.is_empty() {
+            lines.push("The order changed, and is now:".into());
+            lines.extend(moved.iter().take(MAX_LISTED_MOVES).map(|line| format!("  {}", line.shortened().render())));
+            lines.extend(
+                (moved.len() > MAX_LISTED_MOVES)
+                    .then(|| format!("[and {} more; use text]", moved.len() - MAX_LISTED_MOVES)),
+            );
         }
         Ok(if lines.is_empty() { "Nothing in the page changed.".into() } else { lines.join("\n") })
     }
@@ -242,6 +253,21 @@ fn extra_lines<'a>(these: &'a [PageLine], those: &[PageLine]) -> Vec<&'a PageLin
         .iter()
         .filter(|line| counts.get_mut(line).filter(|count| **count > 0).map(|count| *count -= 1).is_none())
         .collect()
+}
+
+/// Returns the stretch of `now` in which the lines that both readings have exactly once are in another order.
+fn moved_lines<'a>(now: &'a [PageLine], before: &[PageLine]) -> Vec<&'a PageLine> {
+    let mut counts = HashMap::<_, [usize; 2]>::new();
+    for (side, lines) in [now, before].into_iter().enumerate() {
+        for line in lines {
+            counts.entry(line).or_default()[side] += 1;
+        }
+    }
+    let is_in_both = |line: &&PageLine| counts[line] == [1, 1];
+    let pairs: Vec<_> = now.iter().filter(is_in_both).zip(before.iter().filter(is_in_both)).collect();
+    let differs = |(now, before): &(&PageLine, &PageLine)| now != before;
+    let stretch = pairs.iter().position(differs).zip(pairs.iter().rposition(differs));
+    stretch.map(|(first, last)| pairs[first..=last].iter().map(|(now, _)| *now).collect()).unwrap_or_default()
 }
 
 #[cfg(test)]

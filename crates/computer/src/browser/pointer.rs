@@ -10,6 +10,8 @@ use super::{BrowserPage, act::ignore_blocked, read::Element, state::Document};
 
 /// How long an element gets to show, be uncovered, be enabled and come to rest.
 pub const ELEMENT_READY_TIMEOUT: Duration = Duration::from_secs(3);
+/// Some controls show only while the pointer is near. By this attempt they have been scrolled to every place.
+const HOVERING_ATTEMPT: u32 = 3;
 pub(super) const MOUSE: &str = "Input.dispatchMouseEvent";
 pub(super) const TOUCH: &str = "Input.dispatchTouchEvent";
 
@@ -135,6 +137,11 @@ impl BrowserPage {
             if aim["notYet"].is_null() {
                 self.send_input(method, events(point_of(&aim))).await?;
             }
+            if attempt == HOVERING_ATTEMPT && !aim["hoverAt"].is_null() {
+                let origin = self.frame_origin(spot.frames()).await?;
+                let point = [0, 1].map(|axis| origin[axis] + point_of(&aim["hoverAt"])[axis]);
+                self.send_input(MOUSE, vec![mouse_move(point)]).await?;
+            }
             let mut has_missed = false;
             for document in [document].into_iter().chain(spot.frames().iter().map(|(outer, _)| outer)) {
                 has_missed |= self.run(document, "takeClickMissed", json!([])).await.is_ok_and(|missed| missed == true);
@@ -167,7 +174,8 @@ impl BrowserPage {
     }
 
     pub async fn hover(&self, spot: &Spot) -> Result<()> {
-        self.point_at(spot, MOUSE, |at| vec![mouse_move(at)]).await.map(drop)
+        self.point_at(spot, MOUSE, |at| vec![mouse_move(at)]).await?;
+        ignore_blocked(self.run(&self.document_of(spot).await?, "waitForHoverDelay", json!([])).await).map(drop)
     }
 
     /// Turns the wheel over an element or the middle of the page, by most of what shows of it. Says where that led.

@@ -8,7 +8,7 @@
  * @property {number[] | null} at A point, from the element's top left corner.
  * @property {{ text: string, index: number | null } | null} words Words in the element.
  */
-/** @typedef {{ x: number, y: number } | { notYet: string }} Aim */
+/** @typedef {{ x: number, y: number } | { notYet: string, hoverAt?: { x: number, y: number } }} Aim */
 
 /** @type {{ target: Element | null, until: number, isMiss?: boolean } | null} The click that is on its way. */
 let expected = null;
@@ -78,6 +78,37 @@ function coveredBy(element) {
 /** The points of a box that are tried, as parts of its width and height: the middle, the sides, and then a grid. */
 const TRIED_POINTS = [[0.5, 0.5], [0.15, 0.5], [0.85, 0.5], [0.5, 0.15], [0.5, 0.85], ...Array.from({ length: 49 }, (_, index) => [((index % 7) + 0.5) / 7, (Math.floor(index / 7) + 0.5) / 7])];
 
+/** The tallest thing that counts as one control. */
+const WIDGET_PIXELS = 64;
+
+/**
+ * Returns what is drawn in place of an input, or over it. A switch hides its checkbox, and a select's placeholder covers its field.
+ * @param {Element} element
+ */
+function widgetAround(element) {
+  if (!element.matches("input:is([type=checkbox], [type=radio], [role=combobox], [readonly])")) return undefined;
+  const isDrawnInstead = element.matches("[type=checkbox], [type=radio]");
+  const around = isDrawnInstead ? [element.parentElement] : [element.parentElement?.parentElement, element.parentElement];
+  const holdsOnlyIt = (/** @type {Element} */ box) => box.querySelectorAll("input, button, a, select, textarea").length === 1;
+  const { left, top, width, height } = element.getBoundingClientRect();
+  // An input that can be hit itself needs no widget.
+  if (Math.min(width, height) > 1 && elementAt(left + width / 2, top + height / 2) === element) return undefined;
+  return around.find((box) => box && box.getBoundingClientRect().height <= WIDGET_PIXELS && holdsOnlyIt(box) && (!isDrawnInstead || !box.textContent?.trim() || element.hasAttribute("role"))) ?? undefined;
+}
+
+/**
+ * Returns a point beside an element that cannot be hit yet, since a tab's cross or a field's arrows may show under the pointer.
+ * @param {Element} element
+ */
+function pointNear(element) {
+  for (let near = element.parentElement; near && near.getBoundingClientRect().height <= 2 * WIDGET_PIXELS; near = near.parentElement) {
+    const { left, top, width, height } = near.getBoundingClientRect();
+    const point = { x: left + width / 2, y: top + height / 2 };
+    if (reaches(elementAt(point.x, point.y), near)) return point;
+  }
+  return undefined;
+}
+
 /**
  * Returns the element that a spot is in, and a way to get the boxes that make up the spot.
  * @param {Spot} spot
@@ -94,14 +125,15 @@ function resolve({ ref, at, words }) {
   }
   const shows = (/** @type {Element} */ candidate) =>
     candidate.checkVisibility({ visibilityProperty: true }) && (candidate instanceof SVGGeometryElement || [...candidate.getClientRects()].some(hasRoom));
-  const shown = !ref || shows(outer) ? outer : [...(/** @type {HTMLInputElement} */ (outer).labels ?? []), ...outer.children].find(shows);
+  const widget = widgetAround(outer);
+  const shown = !ref || shows(outer) ? outer : [...(/** @type {HTMLInputElement} */ (outer).labels ?? []), ...outer.children, widget ?? []].flat().find(shows);
   const boxes = () => {
     if (!at) return [...(shown?.getClientRects() ?? [])].filter((box) => shown instanceof SVGGeometryElement || hasRoom(box));
     const { left, top, width, height } = ref ? outer.getBoundingClientRect() : new DOMRect(0, 0, innerWidth, innerHeight);
     if (at[0] < 0 || at[1] < 0 || at[0] > width || at[1] > height) throw `${at} is outside ${ref ? `e${ref}` : "the page"}, which is ${Math.round(width)}x${Math.round(height)}`;
     return [new DOMRect(left + at[0], top + at[1], 0, 0)];
   };
-  return { element: outer, shown, boxes };
+  return { element: widget?.contains(shown ?? null) ? widget : outer, shown, boxes };
 }
 
 /** @param {DOMRect[]} boxes */
@@ -161,8 +193,8 @@ function isInnerControl(hit, element) {
 async function aim(spot, attempt, mayMove, mayBeDisabled) {
   if (attempt) await nextFrame();
   const { element, shown, boxes } = resolve(spot);
-  if (!mayBeDisabled && element.matches(":disabled, [aria-disabled=true]")) return { notYet: "is disabled" };
-  if (!shown) return { notYet: "is not visible" };
+  if (!mayBeDisabled && (spot.ref && !spot.words ? elementOf(spot.ref) : element).matches(":disabled, [aria-disabled=true]")) return { notYet: "is disabled" };
+  if (!shown) return { notYet: "is not visible", hoverAt: pointNear(element) };
 
   const place = () => JSON.stringify(boxes());
   const isScrolled = shown !== document.documentElement && (attempt > 0 || isOffScreen(boxes()));
@@ -183,7 +215,7 @@ async function aim(spot, attempt, mayMove, mayBeDisabled) {
     else if (isInnerControl(hit, element)) onInnerControl ??= point;
     else return expectClickOn(element), point;
   }
-  return onInnerControl ? (expectClickOn(element), onInnerControl) : coveredBy(obstacle);
+  return onInnerControl ? (expectClickOn(element), onInnerControl) : { ...coveredBy(obstacle), hoverAt: pointNear(element) };
 }
 
 /**
@@ -244,5 +276,5 @@ function scrollPosition(ref) {
  */
 function pagePosition(ref) {
   const { left, top } = elementOf(ref).getBoundingClientRect();
-  return [left + scrollX, top + scrollY];
+  return [Math.round(left + scrollX), Math.round(top + scrollY)];
 }

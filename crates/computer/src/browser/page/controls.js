@@ -3,7 +3,7 @@
  * drawn. The browser tells us of the listeners before each reading.
  */
 /* global watchRoot */
-/* exported noteListeners, noteSelectors, noteClosedRoots, possibleHosts, countClosedRoots, closedRoots, heardBy, startSurvey, impliedRole,
+/* exported noteListeners, noteSelectors, noteClosedRoots, possibleHosts, countClosedRoots, closedRoots, startSurvey, impliedRole,
    inside, mayActInRow, isHiddenControl */
 
 /** @typedef {{ press: boolean, hover: boolean, drop: boolean }} Heard What an element listens for. */
@@ -195,7 +195,9 @@ function isBoardRow(row) {
  */
 function drawnRole(element, style, around) {
   const tag = element.localName;
-  if (tag !== "svg" && (element.firstElementChild || element.shadowRoot || closedRoots.has(element))) return undefined;
+  const hasParts = tag !== "svg" && (element.firstElementChild || element.shadowRoot || closedRoots.has(element));
+  // An author hides an icon's parts from screen readers as a whole.
+  if (hasParts) return element.getAttribute("aria-hidden") === "true" && !element.textContent?.trim() ? "icon" : undefined;
   const text = element.textContent?.trim() ?? "";
   if (text && tag !== "svg") return around.inHandler && (/^[\p{So}\p{Sm}\p{Co}]\ufe0f?$/u.test(text) || /icons|symbols/i.test(style.fontFamily)) ? "icon" : undefined;
   if (tag === "img" && !around.inHandler && element.hasAttribute("alt")) return undefined;
@@ -215,6 +217,8 @@ function shapeRole(element, { drawing, inHandler }) {
   const tag = element.localName;
   if (!drawing || !SHAPE_TAGS.has(tag) || drawing.shapeCount > (inHandler ? MAX_SHAPES : FEW_SHAPES)) return undefined;
   if (!inHandler && tag === "path" && !element.id && !element.classList.length) return undefined;
+  // A line with no name of its own is an axis or a tick.
+  if (tag === "line" && !element.id) return undefined;
   const { width, height } = element.getBoundingClientRect();
   return Math.max(width, height) >= 3 ? "shape" : undefined;
 }
@@ -236,7 +240,7 @@ function isClickable(element, cursor, around) {
  */
 function isSpeck(element) {
   const { width, height } = element.getBoundingClientRect();
-  return Math.max(width, height) < 3 && (element instanceof SVGElement || !element.firstElementChild);
+  return element instanceof SVGElement ? Math.max(width, height) < 3 : Math.min(width, height) < 1 && !element.hasChildNodes();
 }
 
 /**
@@ -275,8 +279,7 @@ function isHiddenControl(element, around) {
   const style = getComputedStyle(element);
   const { width, height } = element.getBoundingClientRect();
   if (Math.max(width, height) > ICON_PIXELS || Math.min(width, height) < 6) return false;
-  const isIcon = (/** @type {Element} */ part) => drawnRole(part, getComputedStyle(part), around) === "icon";
-  return isClickable(element, style.cursor, around) || (around.inHandler && !around.inControl && [element, ...element.children].some(isIcon));
+  return isClickable(element, style.cursor, around) || (around.inHandler && !around.inControl && drawnRole(element, style, around) === "icon");
 }
 
 /**

@@ -6,7 +6,7 @@ const ICON_CLASS = /^(?:fa|bi|mdi|ri|ti|pi|ph|bx|codicon|glyphicon|lucide|feathe
 const ICON_STYLE = /^(solid|regular|light|thin|duotone|brands|fw|xs|sm|md|lg|xl|small|large|only|button)$/;
 /** Classes that say how something looks and not what it is, and those that a build has hashed. */
 const STYLING_CLASS =
-  /[:[\]/%]|^-?([mp][trblxyse]?|[wh]|size|min|max|text|bg|border|rounded|shadow|gap|items|justify|font|opacity|cursor|z|inset|fill|stroke|css|sc|jsx|svelte|ng|ui-(state|corner|widget))-|^(flex|grid|block|inline|inline-\w+|relative|absolute|rounded|border|shadow|icon|fa[srlb]?|bi|btn)$|\d[a-zA-Z]+\d/;
+  /[:[\]/%]|^-?([mp][trblxyse]?|[wh]|size|min|max|text|bg|border|rounded|shadow|gap|items|justify|font|opacity|cursor|z|inset|fill|stroke|css|sc|jsx|svelte|ng|ui-(state|corner|widget))-|^(flex|grid|block|inline|inline-\w+|relative|absolute|rounded|border|shadow|icon|fa[srlb]?|bi|btn)$|\d[a-zA-Z]+\d|^(is|has)-|-root$|-(fontSize|size|color)[A-Z]|-id-\d|^_r_/;
 const TELLING_DATA = /^data-(action|cmd|command|name|key|id|index|value|type|colou?r|date|day|row|col|column|x|y|(bs-)?(toggle|dismiss))$/;
 const MAX_WORDS = 3;
 
@@ -47,7 +47,7 @@ function fillName(element) {
 function appearance(element, withColour) {
   const style = getComputedStyle(element);
   if (element instanceof HTMLTableCellElement) return `row ${/** @type {HTMLTableRowElement} */ (element.parentElement).rowIndex + 1} column ${element.cellIndex + 1}`;
-  if (element instanceof SVGGeometryElement) return `${fillName(element)} ${element.localName}`;
+  if (element instanceof SVGGeometryElement) return element.localName === "path" && !withColour ? "" : `${fillName(element)} ${element.localName}`;
   return withColour && element instanceof HTMLElement ? (/^[a-z]+$/.exec(element.style.backgroundColor)?.[0] ?? colourName(style.backgroundColor)) : "";
 }
 

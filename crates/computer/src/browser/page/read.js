@@ -3,7 +3,7 @@
  * none of its JavaScript, so a page can neither see it nor change what it calls.
  */
 /* global watchRoot, resumeDrawing, maskedAs, closedRoots, startSurvey, impliedRole, inside, mayActInRow, isHiddenControl, guessName,
-   fillName, heardBy */
+   fillName */
 /* exported read, elementOf, ownName, elements, refs */
 
 /** @typedef {[depth: number, role: string, name: string, ref?: number, value?: string | null, flags?: string]} Line */
@@ -70,7 +70,8 @@ function wordsOf(node) {
   if (node instanceof Text) return node.data;
   if (node instanceof HTMLSlotElement) return node.assignedNodes({ flatten: true }).map(wordsOf).join("");
   if (!(node instanceof Element) || node.matches("select, textarea, script, style, [aria-hidden=true]")) return "";
-  return node.getAttribute("aria-label") ?? node.getAttribute("alt") ?? Array.from(node.childNodes, wordsOf).join("");
+  const label = node.getAttribute("aria-label") ?? node.getAttribute("alt");
+  return label === null ? Array.from(node.childNodes, wordsOf).join("") : ` ${label} `;
 }
 
 /**
@@ -114,6 +115,8 @@ function isPlainRow(row) {
 function stateOf(element, role) {
   const flags = ARIA_FLAGS.filter((name) => element.getAttribute(`aria-${name}`) === "true" || (name === "disabled" && element.matches(":disabled")));
   if (element.getAttribute("aria-expanded") === "false") flags.push("collapsed");
+  if (/scending$/.test(element.getAttribute("aria-sort") ?? "")) flags.push(element.getAttribute("aria-sort") === "ascending" ? "ascending" : "descending");
+  if (role === "radio" && element.hasAttribute("aria-posinset")) flags.push(`${Number(element.getAttribute("aria-posinset"))} of ${Number(element.getAttribute("aria-setsize"))}`);
   if (element.localName === "summary") flags.push(element.parentElement?.hasAttribute("open") ? "expanded" : "collapsed");
   let value = element.getAttribute("aria-valuetext") ?? element.getAttribute("aria-valuenow");
   if (element instanceof HTMLSelectElement) {
@@ -138,6 +141,16 @@ function stateOf(element, role) {
     value ??= Array.from(parts, (part) => /** @type {HTMLElement} */ (part).innerText?.replace(/\n$/, "")).join("\n").trimEnd();
   }
   return [value ? value.toWellFormed() : null, [...new Set(flags)].join(" ")];
+}
+
+/**
+ * Returns whether all of a text is in the names of several controls.
+ * @param {string} text
+ * @param {Line[]} inner
+ */
+function isMadeOf(text, inner) {
+  const names = inner.filter((line) => line[3] && line[2] && text.includes(line[2])).map((line) => line[2]);
+  return names.length > 1 && !names.reduce((rest, name) => rest.replace(name, ""), text).trim();
 }
 
 /**
@@ -274,6 +287,8 @@ function read(next, withLinks) {
     // A styled label often stands in for a control that is hidden.
     const hasStandIn = tag === "input" && labels.has(element) && element.matches("[type=checkbox], [type=radio], [type=file]");
     if (display === "none" && !hasStandIn) return;
+    // A list with no size is there only for screen readers, beside the one that is drawn.
+    if (hasAttributes && element.getAttribute("role") === "listbox" && !element.clientWidth && !element.clientHeight && style.overflowY === "hidden") return;
     const isVisible = hasStandIn || style.visibility === "visible";
     const isLabel = element instanceof HTMLLabelElement && element.control !== null;
     const ownRole = isVisible ? roleOf(element) : undefined;
@@ -327,19 +342,21 @@ function read(next, withLinks) {
       if (name && text.length > 2 && !name.includes(text)) lines.push([depth, "", text]);
       depth--;
       line[2] ||= text;
-      words = wasNaming ? `${outerWords}${space(outerWords)}${line[2]} ` : "";
+      words = wasNaming ? `${outerWords}${space(outerWords)}${text} ` : "";
       isNaming = wasNaming;
       // A control that is nothing but one other control gets one line: the icon's goes, or else the wrapper's.
       const only = isControl && lines.length === index + 2 ? lines[index + 1] : undefined;
       if (only?.[3] && /^(icon|shape)$/.test(only[1]) && (!text || text === only[2])) lines.pop();
       else if (only?.[3] && (text ? text === only[2] : NAMED_BY_TEXT.has(only[1]))) line.splice(1, 5, .../** @type {Line} */ (lines.pop()).slice(1));
-      // What only looks clickable, and is nothing but its controls, holds them as an area does.
-      else if (isControl && text && !heardBy.get(element)?.press && text === lines.slice(index + 1).filter((inner) => inner[0] === depth + 1).map((inner) => inner[2]).join(" ")) line.splice(1, 2, "area", name);
+      // What is nothing but several controls holds them as an area does.
+      else if (isControl && text && isMadeOf(text, lines.slice(index + 1))) line.splice(1, 2, "area", name);
     }
     if (isCell) endCell(element);
     if (tag === "input" && role === "button") line[2] ||= collapseSpaces(/** @type {HTMLInputElement} */ (element).value || element.getAttribute("alt") || element.getAttribute("type"));
     for (const attribute of ["placeholder", "title", "alt", "name"]) line[2] ||= collapseSpaces(element.getAttribute(attribute));
-    if (!line[2] && !isOnlyText && role !== "row" && !GROUPS.has(role)) line[2] = collapseSpaces(guessName(element, isControl || NAMED_BY_TEXT.has(role)));
+    if (!line[2] && !isOnlyText && role !== "row" && !GROUPS.has(role)) line[2] = collapseSpaces(guessName(element, IMPLIED_CONTROLS.has(line[1]) || NAMED_BY_TEXT.has(role)));
+    const title = isControl && hasAttributes ? collapseSpaces(element.getAttribute("title")) : "";
+    if (title && !line[2].includes(title)) line[5] = `${line[5]} title=${JSON.stringify(title)}`.trim();
     if (within.drawing && implied) line[5] = `${line[5]} ${placeIn(within.drawing.box, element)}`.trim();
     if (withLinks && element instanceof HTMLAnchorElement) line[5] = element.href;
   }

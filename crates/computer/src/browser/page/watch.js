@@ -1,9 +1,12 @@
 /** Notices changes to the document, and keeps fields that hold a secret blank. */
 /* global tielineChanged */
-/* exported watchRoot, resumeDrawing, needsSurvey, reportNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs, idle, takeTypedPasswords */
+/* exported watchRoot, resumeDrawing, needsSurvey, reportNextChange, mayBeMoving, nextFrame, settle, mask, maskedAs, idle, takeTypedPasswords,
+   finishAnimations, waitForHoverDelay */
 
 /** A document with this many elements counts as huge. */
 const HUGE_ELEMENT_COUNT = 2000;
+/** Component libraries open what is hovered after 100 to 300 ms. */
+const HOVER_DELAY_MS = 350;
 let changeCount = 0;
 /** Whether elements have come, or have changed their class, since the last survey. New listeners seldom come without that. */
 let mayHaveNewControls = true;
@@ -114,9 +117,26 @@ function shortAnimations() {
   });
 }
 
+/** @type {(event: Promise<unknown>, longest: number) => Promise<unknown>} */
+const within = (event, longest) => new Promise((resolve) => (event.then(resolve), ownTimer(() => resolve(0), longest)));
+
 /** The lowest priority gets its turn only when no input is left to handle, and a framework has no more rendering to do. */
 function idle() {
   return new Promise((resolve) => ownTimer(() => scheduler.postTask(() => resolve(0), { priority: "background" })));
+}
+
+/** Waits for the short animations that are running. Returns whether there were any. */
+async function finishAnimations() {
+  await nextFrame();
+  const running = shortAnimations();
+  await within(Promise.allSettled(running.map((animation) => animation.finished)), 600);
+  return running.length > 0;
+}
+
+/** Gives a menu or a tooltip that the page has put off for a moment the time to open. */
+async function waitForHoverDelay() {
+  await idle();
+  if (hasPagePlannedWork()) await new Promise((resolve) => ownTimer(() => resolve(0), HOVER_DELAY_MS));
 }
 
 /**
@@ -126,8 +146,6 @@ function idle() {
 async function settle(untilDrawn) {
   watchRoot(document);
   const start = performance.now();
-  /** @param {Promise<unknown>} event @param {number} longest */
-  const within = (event, longest) => new Promise((resolve) => (event.then(resolve), ownTimer(() => resolve(0), longest)));
   let hasPlannedWork = false;
   for (let end = start + 250, isAtRest = false; !isAtRest && performance.now() < end; ) {
     const seen = changeCount;
