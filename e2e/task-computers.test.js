@@ -134,9 +134,12 @@ test("it runs on for its driver when its task ends, and its viewer says what bec
   await person.sees("you're driving");
   await app.call("host_cancel", { task: "T-001" });
   assert.equal(await isDriven(), true);
-  await person.page.context().clearCookies();
-  await site.tieline("control", "off");
+  await site.tieline("token", "rotate", "owner");
   await person.sees("You are signed out.");
+  // The page tries again, and is told the same.
+  await (await person.page.waitForEvent("websocket")).waitForEvent("close");
+  await person.page.waitForEvent("websocket");
+  assert.equal(await person.page.locator("#status").textContent(), "signed out");
 });
 
 test("with no engine, no image or no memory the task says so, keeps its work and can go on", OPTIONS, async (t) => {

@@ -88,6 +88,7 @@ function take() {
   render();
   // A phone would open its keyboard over the screen.
   if (hasMouse) focusKeys();
+  else if (document.activeElement instanceof HTMLButtonElement) document.activeElement.blur();
 }
 
 export function takeAtOnce() {
@@ -97,9 +98,10 @@ export function takeAtOnce() {
 /** @param {"done" | "declined" | undefined} outcome */
 function giveBack(outcome) {
   finishTyping();
+  // The keys' field sends a last message as it loses the focus, which has to come while there is still control.
+  control.focus();
   send({ type: "give_back", outcome, request: people?.ask_id });
   if (people?.ask && !outcome) notify("The agent still waits for your answer.");
-  control.focus();
 }
 
 /**
@@ -118,8 +120,10 @@ onPress(byId("ask-decline"), () => giveBack("declined"));
 byId("keyboard").addEventListener("click", () => (take(), focusKeys()));
 byId("stage").addEventListener("dblclick", () => isDriving() || notify(body.classList.contains("watcher") ? "This link can only watch." : "Take control first."));
 for (const button of /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-open]"))) {
-  button.addEventListener("click", () => (take(), send({ type: "open", app: button.dataset.open })));
+  onPress(button, () => (take(), send({ type: "open", app: button.dataset.open })));
 }
+// A tablet may have a keyboard of its own, which works without the Keyboard button.
+addEventListener("keydown", ({ target }) => isDriving() && target === body && focusKeys());
 // Whoever has begun to work on the desktop is past any double tap.
 for (const type of ["pointerdown", "keydown"]) byId("stage").addEventListener(type, () => isDriving() && holdBack(control, 0));
 

@@ -16,6 +16,8 @@ use tieline_core::{Name, Question, Refusal, TaskId, link};
 use super::frame::{ErrorPage, PageContext};
 use crate::{audit::AuditRecord, catalog, paths::task_path, tasks::AnswerQuestion};
 
+const GREETING_BYTES: usize = 1024;
+
 /// Why the hub closes a viewer's socket. The page knows each by its close code, and shows its words.
 #[derive(Clone, Copy)]
 enum Closure {
@@ -79,7 +81,13 @@ pub(super) async fn upgrade(
         Ok(context) => context,
         // A page is not told why a handshake failed.
         Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => {
-            return upgrade.on_upgrade(async |mut page| drop(page.send(Closure::SignedOut.frame()).await));
+            return upgrade.max_message_size(GREETING_BYTES).max_frame_size(GREETING_BYTES).on_upgrade(
+                async |mut page| {
+                    // Closing with the page's first message unread would reset the connection, and lose the close frame.
+                    let _ = tokio::time::timeout(link::HEARTBEAT, page.recv()).await;
+                    let _ = page.send(Closure::SignedOut.frame()).await;
+                },
+            );
         }
         Err(refusal) => return refusal,
     };
