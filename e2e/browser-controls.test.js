@@ -100,9 +100,13 @@ test("the browser's refs and pointer", async (t) => {
 
   await t.test("clicks nothing else when hovering moves its target, and scrolls a disabled field and says how far", async (t) => {
     await show(t, `<style>div { height: 40px; cursor: pointer }</style><div id=gap style=height:0></div>
-      <div onclick=say('upper')>Upper</div><div onmouseover="gap.style.height = '30px'" onclick=say('lower')>Lower</div>
+      <div onclick=say('upper')>Upper</div><div onmouseover="gap.style.height = '30px'; this.onmouseover = null" onclick=say('lower')>Lower</div>
       <textarea aria-label=Terms disabled style=height:100px>${"Line\n".repeat(100)}</textarea>`);
     assert.equal(await browser.click("Lower"), '+ "lower"');
+    await browser.eval(`gap.nextElementSibling.onmouseup = () => (wrong = true); wrong = false;
+      gap.nextElementSibling.nextElementSibling.onmousedown = () => (gap.style.height = "70px"); say("")`);
+    await browser.click("Lower");
+    assert.equal(await browser.eval("[said.textContent, wrong]"), '["lower",false]');
     assert.match(await browser.do("scroll", { on: "Terms" }), /^It is scrolled to 8\d of 1\d{3} pixels/);
   });
 

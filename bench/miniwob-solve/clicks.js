@@ -30,11 +30,11 @@ function chanceOfWinning(board, mover) {
  * @param {string} description
  */
 function describedShapes(page, description) {
-  return page.all("clickable").filter(({ name, size }) => {
+  return page.all("clickable").filter(({ name, size, states }) => {
     const words = name.replace(/rect$/, "rectangle").replace(/polygon$/, "triangle").split(" ");
     const character = words.find((word) => word.length === 1);
     const kind = character ? (/\d/.test(character) ? "digit" : "letter") : "shape";
-    const traits = [...words, "item", kind, size[1] > 15 ? "large" : "small"];
+    const traits = [...words, ...states.split(" "), "item", kind, size[1] > 15 ? "large" : "small"];
     return description.split(" ").every((word) => traits.includes(word));
   });
 }

@@ -18,13 +18,13 @@ function distanceBetween(...colours) {
 const wordsOf = (text) => text.match(/[a-z]+/gi);
 
 /**
- * The tool does not say when a text area is at its end, so this scrolls once for about every three lines of its text.
  * @param {Page} page
  * @param {"up" | "down"} direction
  */
 async function scrollToEnd(page, direction) {
   const area = page.one("textbox");
-  for (let left = area.value.length; left > 0; left -= 75) await page.act("scroll", area, { direction });
+  const atEnd = direction === "up" ? /scrolled to 0 of/ : /scrolled to (\d+) of \1 /;
+  while (!atEnd.test(await page.act("scroll", area, { direction })));
 }
 
 /** @type {Record<string, import("./page.js").Solver>} */

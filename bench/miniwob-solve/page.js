@@ -116,8 +116,9 @@ export class Page {
     // A click after the end would start another episode, and so give the solver a second try.
     assert.ok(!this.hasEnded, "The episode ended before the solver did.");
     assert.ok(++this.#actions <= MOST_ACTIONS, `The solver took more than ${MOST_ACTIONS} actions.`);
-    await this.#browser({ ...rest, action, ref: line?.ref });
+    const answer = await this.#browser({ ...rest, action, ref: line?.ref });
     await this.read();
+    return answer;
   }
 
   /**

@@ -20,7 +20,23 @@ function stopMissedClick(event) {
   // Hovering may have moved things since the browser chose the event's target, which is all that a closed tree shows of itself.
   const chosen = /** @type {Element} */ (event.composedPath()[0]);
   expected.isMiss ??= !reaches(closedRoots.has(chosen) ? elementAt(clientX, clientY) : chosen, expected.target);
+  expected.isMiss ||= event.type === "pointerup" && hasTakenPlace(chosen, expected.target, clientX, clientY);
   if (expected.isMiss) (event.type.startsWith("touch") || event.preventDefault(), event.stopImmediatePropagation());
+}
+
+/**
+ * Returns whether the target has moved from under a pressed button, and another control has come in its place.
+ * @param {Element} hit
+ * @param {Element | null} target
+ * @param {number} x
+ * @param {number} y
+ */
+function hasTakenPlace(hit, target, x, y) {
+  if (!target?.isConnected || reaches(hit, target)) return false;
+  const { left, top, right, bottom, width } = target.getBoundingClientRect();
+  if (!width || (x >= left && x <= right && y >= top && y <= bottom)) return false;
+  for (let node = /** @type {Element | null} */ (hit); node && !node.contains(target); node = node.parentElement) if (refs.has(node)) return true;
+  return false;
 }
 
 function addClickGuard() {
@@ -78,6 +94,8 @@ function coveredBy(element) {
 /** The points of a box that are tried, as parts of its width and height: the middle, the sides, and then a grid. */
 const TRIED_POINTS = [[0.5, 0.5], [0.15, 0.5], [0.85, 0.5], [0.5, 0.15], [0.5, 0.85], ...Array.from({ length: 49 }, (_, index) => [((index % 7) + 0.5) / 7, (Math.floor(index / 7) + 0.5) / 7])];
 
+/** How many attempts go for the middle of an element first. */
+const STEADY_ATTEMPTS = 5;
 /** The tallest thing that counts as one control. */
 const WIDGET_PIXELS = 64;
 
@@ -209,7 +227,9 @@ async function aim(spot, attempt, mayMove, mayBeDisabled) {
 
   let obstacle = null;
   let onInnerControl = null;
-  for (const point of pointsOf(boxes(), shown)) {
+  // A point that keeps failing may be one at which hovering moves the element.
+  const points = [...pointsOf(boxes(), shown)];
+  for (const point of attempt > STEADY_ATTEMPTS ? points.splice(attempt % points.length).concat(points) : points) {
     const hit = elementAt(point.x, point.y);
     if (!reaches(hit, element)) obstacle ??= hit;
     else if (isInnerControl(hit, element)) onInnerControl ??= point;
