@@ -7,11 +7,8 @@ import { promisify } from "node:util";
 import { CHROMIUM_ARGS, environment, installed } from "../peers.js";
 import { onPath } from "../../support/processes.js";
 
-/**
- * @param {import("../tool.js").Place} place
- * @returns {Promise<import("../tool.js").Tool>}
- */
-export async function start(place) {
+/** @param {import("../tool.js").Place} place */
+export async function setUp(place) {
   const { folder, version } = installed("agent-browser");
   const program = join(folder, `bin/agent-browser-linux-${process.arch}`);
   // The package's install script would do this, but no install scripts are run.
@@ -23,6 +20,15 @@ export async function start(place) {
     AGENT_BROWSER_HEADED: "1",
     AGENT_BROWSER_NO_VERSION_CHECK: "1",
   };
+  return { program, env, version };
+}
+
+/**
+ * @param {import("../tool.js").Place} place
+ * @returns {Promise<import("../tool.js").Tool>}
+ */
+export async function start(place) {
+  const { program, env, version } = await setUp(place);
   /** @param {string[]} args */
   async function run(...args) {
     const { stdout, stderr } = await promisify(execFile)(program, args, { env, cwd: place.folder, maxBuffer: Infinity });

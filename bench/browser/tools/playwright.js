@@ -17,17 +17,23 @@ const LEAN = [
   "--timeout-settle=0",
 ];
 
-/**
- * @param {import("../tool.js").Place} place
- * @returns {Promise<import("../tool.js").Tool>}
- */
-export async function start(place) {
+/** @param {import("../tool.js").Place} place */
+export async function launch(place) {
   const { program, version } = installed("@playwright/mcp");
   const config = join(place.folder, "config.json");
   await writeFile(config, JSON.stringify({ browser: { launchOptions: { args: CHROMIUM_ARGS } } }));
   const args = [program, "--config", config, "--executable-path", onPath("chromium"), "--no-sandbox", "--isolated", ...LEAN];
   const env = await environment(place);
   const call = await connect(place, new StdioClientTransport({ command: process.execPath, args, env, cwd: place.folder }));
+  return { call, version };
+}
+
+/**
+ * @param {import("../tool.js").Place} place
+ * @returns {Promise<import("../tool.js").Tool>}
+ */
+export async function start(place) {
+  const { call, version } = await launch(place);
   /** @param {string} url */
   const open = (url) => call("browser_navigate", { url });
   const snapshot = () => call("browser_snapshot");

@@ -1,12 +1,9 @@
 /** agent-browser, by its native program. */
 /* global document, reference */
 import { execFile } from "node:child_process";
-import { chmod } from "node:fs/promises";
-import { join } from "node:path";
 import { promisify } from "node:util";
 
-import { CHROMIUM_ARGS, environment, installed } from "../../browser/peers.js";
-import { onPath } from "../../support/processes.js";
+import { setUp } from "../../browser/tools/agent-browser.js";
 
 /** Runs in the page. The tool cannot pass a ref's element to a script, but it can read an attribute of that element. */
 function numberElements() {
@@ -31,17 +28,7 @@ function identifyAll(findings) {
  * @returns {Promise<import("../measure.js").Reader>}
  */
 export async function start(place) {
-  const { folder, version } = installed("agent-browser");
-  const program = join(folder, `bin/agent-browser-linux-${process.arch}`);
-  // The package's install script would do this, but no install scripts are run.
-  await chmod(program, 0o755);
-  const env = {
-    ...(await environment(place)),
-    AGENT_BROWSER_EXECUTABLE_PATH: onPath("chromium"),
-    AGENT_BROWSER_ARGS: CHROMIUM_ARGS.join("\n"),
-    AGENT_BROWSER_HEADED: "1",
-    AGENT_BROWSER_NO_VERSION_CHECK: "1",
-  };
+  const { program, env, version } = await setUp(place);
   /** @param {string[]} args */
   const run = async (...args) => (await promisify(execFile)(program, args, { env, cwd: place.folder, maxBuffer: Infinity })).stdout;
   place.cleanups.defer(() => run("close"));
