@@ -110,6 +110,17 @@ test("the browser's refs and pointer", async (t) => {
     assert.match(await browser.do("scroll", { on: "Terms" }), /^It is scrolled to 8\d of 1\d{3} pixels/);
   });
 
+  await t.test("moves within a menu item that opened under the pointer before it goes to another", async (t) => {
+    const over = Promise.withResolvers();
+    await show(t, `<button onclick="menu.hidden = false">Open</button>
+      <div id=menu hidden style=position:fixed;inset:0;background:white><button style=display:block;width:100%;height:80px onmouseover="fetch('/over')">First</button>
+      <button onclick="say(moves)">Second</button></div><script>moves = new Set(); menu.onmousemove = ({ target }) => moves.add(target.textContent);
+      moves.toString = () => [...moves].join()</script>`, { "/over": () => (over.resolve(), {}) });
+    await browser.click("Open");
+    await over.promise;
+    assert.match(await browser.click("Second"), /\+ "First,Second"/);
+  });
+
   await t.test("operates controls as component libraries build them", async (t) => {
     await show(t, `<style>.cross { display: inline-block; width: 0; overflow: hidden } .tab:hover .cross { width: 14px }</style>
       <div><input type=checkbox role=switch aria-label=Wifi id=wifi style="position:absolute;width:0;height:0;margin:0"><div style=height:20px onclick=wifi.click()></div></div>

@@ -129,6 +129,9 @@ impl BrowserPage {
             let sending = self.gate.enter().with_context(|| format!("nothing was done to {name}"))?;
             let mut aim =
                 self.run(document, "aim", json!([spot.for_script(), attempt, is_last, may_be_disabled])).await?;
+            if method == MOUSE && !aim["leaveFrom"].is_null() {
+                self.move_within(spot, &aim["leaveFrom"]).await?;
+            }
             for (outer, frame) in spot.frames() {
                 if aim["notYet"].is_null() {
                     aim = self.run(outer, "aimThrough", json!([frame, aim])).await?;
@@ -138,9 +141,7 @@ impl BrowserPage {
                 self.send_input(method, events(point_of(&aim))).await?;
             }
             if attempt == HOVERING_ATTEMPT && !aim["hoverAt"].is_null() {
-                let origin = self.frame_origin(spot.frames()).await?;
-                let point = [0, 1].map(|axis| origin[axis] + point_of(&aim["hoverAt"])[axis]);
-                self.send_input(MOUSE, vec![mouse_move(point)]).await?;
+                self.move_within(spot, &aim["hoverAt"]).await?;
             }
             let mut has_missed = false;
             for document in [document].into_iter().chain(spot.frames().iter().map(|(outer, _)| outer)) {
@@ -153,6 +154,12 @@ impl BrowserPage {
                 None => return Ok(point_of(&aim)),
             }
         }
+    }
+
+    /// Moves the mouse to a point of the spot's own document. The caller has entered the gate.
+    async fn move_within(&self, spot: &Spot, point: &Value) -> Result<()> {
+        let origin = self.frame_origin(spot.frames()).await?;
+        self.send_input(MOUSE, vec![mouse_move([0, 1].map(|axis| origin[axis] + point_of(point)[axis]))]).await
     }
 
     pub async fn click(&self, spot: &Spot, button: MouseButton) -> Result<()> {

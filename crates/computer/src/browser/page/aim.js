@@ -8,7 +8,7 @@
  * @property {number[] | null} at A point, from the element's top left corner.
  * @property {{ text: string, index: number | null } | null} words Words in the element.
  */
-/** @typedef {{ x: number, y: number } | { notYet: string, hoverAt?: { x: number, y: number } }} Aim */
+/** @typedef {{ x: number, y: number, leaveFrom?: { x: number, y: number } } | { notYet: string, hoverAt?: { x: number, y: number } }} Aim */
 
 /** @type {{ target: Element | null, until: number, isMiss?: boolean } | null} The click that is on its way. */
 let expected = null;
@@ -51,6 +51,21 @@ addClickGuard();
 function expectClickOn(target) {
   addClickGuard();
   expected = { target, until: performance.now() + 2000 };
+}
+
+/** @type {{ x: number, y: number } | undefined} Where the pointer is, if something has come under it since it last moved. */
+let restingPointer;
+addEventListener("mouseover", ({ clientX, clientY }) => (restingPointer = { x: clientX, y: clientY }), true);
+addEventListener("mousemove", () => (restingPointer = undefined), true);
+
+/**
+ * Returns the pointer's place if another control has appeared under it. A hand would first move within that control, and a
+ * menu may take that first move as a choice of what is there, wherever the move really goes.
+ * @param {Element} element
+ */
+function pointToLeaveFrom(element) {
+  const hit = restingPointer && elementAt(restingPointer.x, restingPointer.y);
+  return hit && !reaches(hit, element) && isInnerControl(hit, document.documentElement) ? restingPointer : undefined;
 }
 
 /** Returns whether the last click missed, and so was stopped. */
@@ -233,7 +248,7 @@ async function aim(spot, attempt, mayMove, mayBeDisabled) {
     const hit = elementAt(point.x, point.y);
     if (!reaches(hit, element)) obstacle ??= hit;
     else if (isInnerControl(hit, element)) onInnerControl ??= point;
-    else return expectClickOn(element), point;
+    else return expectClickOn(element), { ...point, leaveFrom: pointToLeaveFrom(element) };
   }
   return onInnerControl ? (expectClickOn(element), onInnerControl) : { ...coveredBy(obstacle), hoverAt: pointNear(element) };
 }
