@@ -76,6 +76,7 @@ async function turn(name, { computer, browser, env }) {
   let times = [];
   const typing = await bytesOf(async () => (times = await type(page)));
   if (!(name in PEERS)) await page.getByRole("button", { name: "Give it back" }).click();
+  await computer.call("state", { action: "wait_person" });
   await computer.call("wait", { text: "Typing" });
   await computer.call("shell", { action: "cancel", job_id: xterm.id });
   await computer.call("browser", { action: "eval", js: "scrollTo(0, 0)" });

@@ -5,7 +5,8 @@ import { judge, line, median } from "../support/figures.js";
 
 export const OURS = "tieline";
 export const FLOOR = "devtools";
-/** The time is good enough if it meets its goal beside the best peer, or this one beside the floor. */
+/** The time is good enough if it meets either of these goals. */
+const PEER_GOAL = 0.5;
 const FLOOR_GOAL = 1.2;
 
 /**
@@ -28,6 +29,6 @@ export function report(task, goal, samples) {
   if (!ours || peers.length === 0) return;
   for (const measure of /** @type {const} */ (["time", "bytes"])) {
     const [best] = peers.toSorted((a, b) => a[measure] - b[measure]);
-    judge(`${task}: ${measure} as a share of the best peer's, ${best.name}`, ours[measure] / best[measure], goal);
+    judge(`${task}: ${measure} as a share of the best peer's, ${best.name}`, ours[measure] / best[measure], measure === "time" ? PEER_GOAL : goal);
   }
 }

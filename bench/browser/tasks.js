@@ -94,7 +94,7 @@ async function app(tool, site) {
   };
 }
 
-/** A goal is the most that ours may take of the best peer's time, and of the best peer's bytes. */
+/** A goal is the most that ours may take of the best peer's bytes. */
 export const TASKS = {
   form: { run: form, rounds: 7, goal: 0.5 },
   table: { run: table, rounds: 3, goal: 0.5 },
