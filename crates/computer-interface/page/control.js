@@ -8,8 +8,9 @@ import { finishTyping, focusKeys, isDriving } from "./keyboard.js";
 
 /** A button that has just appeared or changed its meaning takes no press for this long, since that press was for something else. */
 const SETTLING_MS = 800;
+const SIGNED_OUT = 4403;
 /** What the status says for each of a hub's close codes. */
-const CLOSURES = new Map([[4403, "signed out"], [4404, "computer stopped"], [4410, "task ended"], [4503, "machine offline"]]);
+const CLOSURES = new Map([[SIGNED_OUT, "signed out"], [4404, "computer stopped"], [4410, "task ended"], [4503, "machine offline"]]);
 
 const { body, title: TITLE } = document;
 const control = /** @type {HTMLButtonElement} */ (byId("control"));
@@ -136,6 +137,14 @@ function noteBusy() {
 }
 for (const type of ["pointerdown", "pointermove", "wheel", "scroll", "keydown", "input"]) addEventListener(type, noteBusy, { capture: true, passive: true });
 
+/** A page is not told why its socket was refused, so it asks the hub for itself. */
+async function checkSignIn() {
+  const response = await fetch(location.href, { method: "HEAD", redirect: "manual" }).catch(() => undefined);
+  if (people) return;
+  closure = response?.status === 401 ? { code: SIGNED_OUT, reason: "You are signed out." } : {};
+  render();
+}
+
 on("hello", ({ may_drive }) => (body.classList.toggle("watcher", !may_drive), notify("")));
 on("people", (/** @type {People} */ now) => {
   const wasDriving = people?.driver === "you";
@@ -161,7 +170,9 @@ on("notice", ({ text }) => ((isTaking = false), notify(text), render()));
 on("closed", (/** @type {{ code?: number, reason?: string }} */ why) => {
   if (people?.driver === "you") notify("The connection closed, and with it your control.");
   people = undefined;
-  closure = why;
+  const isUnexplained = body.classList.contains("relayed") && !why.reason;
+  if (!isUnexplained || closure.code !== SIGNED_OUT) closure = why;
+  if (isUnexplained) checkSignIn();
   isTaking = false;
   setText(byId("lapsing"), "");
   render();

@@ -16,8 +16,6 @@ use tieline_core::{Name, Question, Refusal, TaskId, link};
 use super::frame::{ErrorPage, PageContext};
 use crate::{audit::AuditRecord, catalog, paths::task_path, tasks::AnswerQuestion};
 
-const GREETING_BYTES: usize = 1024;
-
 /// Why the hub closes a viewer's socket. The page knows each by its close code, and shows its words.
 #[derive(Clone, Copy)]
 enum Closure {
@@ -30,7 +28,7 @@ enum Closure {
 impl Closure {
     fn frame(self) -> Message {
         let reason = match self {
-            Self::SignedOut => "You are signed out. Go back to the task to sign in.",
+            Self::SignedOut => "You are signed out.",
             Self::ComputerStopped => "This task's computer is not running. It shows here again when it starts.",
             Self::TaskEnded => "This task has ended, and its computer has stopped.",
             Self::MachineOffline => "This task's machine is offline.",
@@ -73,24 +71,10 @@ pub(super) async fn asset(Path((.., name)): Path<(String, String, String)>) -> R
 }
 
 pub(super) async fn upgrade(
-    context: Result<PageContext, Response>,
+    context: PageContext,
     Path((machine, id)): Path<(Name, TaskId)>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    let context = match context {
-        Ok(context) => context,
-        // A page is not told why a handshake failed.
-        Err(refusal) if refusal.status() == StatusCode::UNAUTHORIZED => {
-            return upgrade.max_message_size(GREETING_BYTES).max_frame_size(GREETING_BYTES).on_upgrade(
-                async |mut page| {
-                    // Closing with the page's first message unread would reset the connection, and lose the close frame.
-                    let _ = tokio::time::timeout(link::HEARTBEAT, page.recv()).await;
-                    let _ = page.send(Closure::SignedOut.frame()).await;
-                },
-            );
-        }
-        Err(refusal) => return refusal,
-    };
     let upgrade = upgrade.max_message_size(INPUT_BYTES).max_frame_size(INPUT_BYTES).read_buffer_size(4096);
     upgrade.on_upgrade(async move |mut page| {
         let relayed = context.call.cancelled.run_until_cancelled(relay(&context, &machine, id, &mut page)).await;
