@@ -136,8 +136,8 @@ test("it runs on for its driver when its task ends, and its viewer says what bec
   assert.equal(await isDriven(), true);
   await site.tieline("token", "rotate", "owner");
   await person.sees("You are signed out.");
-  // The page tries again, and is told the same.
-  await (await person.page.waitForEvent("websocket")).waitForEvent("close");
+  // The page's next socket is refused, and the page finds out why.
+  await person.page.waitForResponse((response) => response.request().method() === "HEAD" && response.status() === 401);
   await person.page.waitForEvent("websocket");
   assert.equal(await person.page.locator("#status").textContent(), "signed out");
 });

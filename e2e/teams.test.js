@@ -134,6 +134,9 @@ test("a desktop is relayed between replicas, and a delivery outlasts the one tha
   const person = await Person.open(t, (await site.tieline("open")).replace(courier.url, near.url), DESKTOP);
   await person.page.getByRole("link", { name: "Take control" }).click();
   await person.sees("Sign in, please.");
+  await person.sees("you're driving");
+  await person.page.reload();
+  await person.sees("waiting for you");
   const computer = await Computer.throughHub(site, near.url, { task: "T-001" });
   await computer.call("shell", { action: "launch", command: "xterm -T Reached -e cat" });
   await computer.call("wait", { text: "Reached" });
