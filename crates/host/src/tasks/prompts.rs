@@ -6,6 +6,7 @@ use anyhow::Result;
 use tieline_core::{Answer, Question, QuestionKind, limits, text};
 use tieline_store::host::{PromptSubject, QuestionRecord, WorkerInput, WorkerInputBody, WorkerInputStage};
 
+use super::check::excerpt::excerpt;
 use crate::{
     agents::Prompt,
     git::{Hook, name_list},
@@ -32,6 +33,8 @@ const SANDBOXED: &str = "You run in a sandbox. It has the system, the toolchains
     `tieline agent allow` opens it with --readable PATH, --writable PATH, --env NAME or --network HOST:PORT.";
 /// How much of the earlier messages a new conversation is given, besides the request.
 const RECAP_BYTES: usize = 40_000;
+/// How much of a failed check's or hook's output the worker is given.
+const OUTPUT_BYTES: usize = 16_000;
 
 /// What the brief tells a worker about the environment that it runs in.
 pub(crate) struct Surroundings<'a> {
@@ -275,5 +278,5 @@ pub(crate) fn failure_on_landing(branch: &str, how: &str, output: &str) -> Strin
 }
 
 pub(crate) fn quoted_output(output: &str) -> String {
-    format!("Its output:\n\n<output>\n{}\n</output>", text::tail(output.trim_end(), 16_000))
+    format!("Its output:\n\n<output>\n{}\n</output>", excerpt(output, OUTPUT_BYTES))
 }

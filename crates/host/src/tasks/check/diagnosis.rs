@@ -4,7 +4,7 @@ use anyhow::Result;
 use regex::Regex;
 use tieline_core::text;
 
-use super::{left_out::LeftOutFiles, verdict::CheckVerdict};
+use super::{excerpt::excerpt, left_out::LeftOutFiles, verdict::CheckVerdict};
 use crate::tasks::{prompts, workspace::TaskWorkspace};
 
 /// A check that failed on the worker's commit.
@@ -161,7 +161,7 @@ impl DiagnosedFailure {
         if self.on_base.failure.is_some() && self.on_base.output != self.verdict.output {
             parts.push(format!(
                 "Its output on the commit that the task started from:\n\n<output>\n{}\n</output>",
-                text::tail(self.on_base.output.trim_end(), 4000)
+                excerpt(&self.on_base.output, 4000)
             ));
         }
         parts.extend(
