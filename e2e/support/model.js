@@ -127,7 +127,8 @@ function nextStep(rules, items) {
 
 /**
  * Serves `rules`. `heard` gathers every prompt and tool result that an agent sent, `pictures` the PNGs among them in base64, and
- * `keys` what it signed in with. `calls` has each step of a conversation, in order.
+ * `keys` what it signed in with. `calls` has each step of a conversation, in order, and `sideCalls` every other request that
+ * has a body, whether it is answered or not.
  * @param {Rule[]} rules
  */
 export async function startModel(rules) {
@@ -139,8 +140,11 @@ export async function startModel(rules) {
   const pictures = new Set();
   /** @type {{ body: any, said: string }[]} */
   const calls = [];
+  /** @type {{ path?: string, body: any }[]} */
+  const sideCalls = [];
   const server = createServer(async (request, response) => {
     const dialect = [anthropic, openai, google, chatCompletions].find(({ path }) => path.test(request.url ?? ""));
+    if (!dialect && request.method === "POST") sideCalls.push({ path: request.url, body: await json(request).catch(() => null) });
     if (!dialect || request.method !== "POST") return void response.writeHead(404).end();
     const { authorization, "x-api-key": anthropicKey, "x-goog-api-key": googleKey } = request.headers;
     keys.add(String(anthropicKey ?? googleKey ?? authorization).replace("Bearer ", ""));
@@ -152,6 +156,7 @@ export async function startModel(rules) {
     // Codex lists the tools of its newest models among their input, and asks for a title in a format of its own.
     const isAStep = body.tools?.length || (body.input?.[0].type === "additional_tools" && !body.text?.format);
     if (isAStep) calls.push({ body, said: items.map(({ text }) => text).join("\n") });
+    else sideCalls.push({ path: request.url, body });
     const step = isAStep ? nextStep(rules, items) : { text: "A side call." };
     if ("status" in step) {
       response.writeHead(step.status, { "content-type": "application/json", ...step.headers });
@@ -166,7 +171,7 @@ export async function startModel(rules) {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
-  return { url: `http://127.0.0.1:${port}`, heard, calls, pictures, keys, close: () => server.close().closeAllConnections() };
+  return { url: `http://127.0.0.1:${port}`, heard, calls, sideCalls, pictures, keys, close: () => server.close().closeAllConnections() };
 }
 
 /**

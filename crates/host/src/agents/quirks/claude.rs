@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::{Timestamp, ZonedDateTime};
 use serde_json::{Map, Value, json};
 
-use super::{AgentSignal, ModelError};
+use super::{AgentSignal, ModelError, SESSION_TITLE};
 use crate::{
     agents::{
         home::{ANTHROPIC, AgentHome, keep_keys, owners_folder, read_json, remove_keys},
@@ -98,7 +98,7 @@ pub fn session_meta() -> Map<String, Value> {
         { "type": "result" },
     ]);
     // A suggestion for the next prompt costs a call to the model after each turn, and nobody would see it.
-    let options = json!({ "promptSuggestions": false });
+    let options = json!({ "promptSuggestions": false, "title": SESSION_TITLE });
     Map::from_iter([("claudeCode".into(), json!({ "emitRawSDKMessages": wanted, "options": options }))])
 }
 

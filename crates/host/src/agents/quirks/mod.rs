@@ -20,6 +20,8 @@ use crate::policy::Rules;
 
 /// The program of Claude Code's adapter, which runs Claude Code itself when it is given `--cli`.
 pub(super) const CLAUDE_ADAPTER: &str = "claude-agent-acp";
+/// Claude Code and Codex ask their model to name a conversation that has no title, and tieline never shows that name.
+const SESSION_TITLE: &str = "A tieline task";
 
 /// The agents whose ways tieline knows.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
@@ -71,7 +73,8 @@ impl AgentFamily {
         [name.as_str()].into_iter().chain(programs).find_map(named).unwrap_or(Self::Other)
     }
 
-    /// Returns the variables that make the agent report what it would otherwise keep to itself.
+    /// Returns the variables that make the agent report what it would otherwise keep to itself, and make no calls that
+    /// nobody would see.
     pub fn variables(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Claude => claude::VARIABLES,
@@ -117,6 +120,11 @@ impl AgentFamily {
     /// Returns the `_meta` of a request that opens a session.
     pub fn session_meta(self) -> Option<Map<String, Value>> {
         (self == Self::Claude).then(claude::session_meta)
+    }
+
+    /// Returns the title to set on a new session, if only that keeps the agent from asking its model for one.
+    pub fn title_to_set(self) -> Option<&'static str> {
+        (self == Self::Codex).then_some(SESSION_TITLE)
     }
 
     /// Whether the agent begins a turn by itself when a background command ends.

@@ -58,6 +58,8 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
         merge(&mut settings, parse_json(text).context("OPENCODE_CONFIG_CONTENT is not a JSON object; mend it")?);
     }
     remove_keys(&mut settings, "mcp plugin");
+    // A title for the conversation costs a call to the model, and nobody would see it.
+    merge(&mut settings, json!({ "agent": { "title": { "disable": true } } }));
     // opencode asks before it touches any path outside its folder, with nothing that tells that prompt from others.
     if home.plan.rules.allows_what_stays_inside() && !settings["permission"].is_string() {
         merge(&mut settings, json!({ "permission": { "external_directory": "allow" } }));

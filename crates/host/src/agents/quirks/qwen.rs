@@ -15,8 +15,9 @@ use crate::{
     sandbox,
 };
 
-/// Without this, Qwen Code sleeps in silence for as long as a `retry-after` says.
-pub const VARIABLES: &[(&str, &str)] = &[("QWEN_CODE_UNATTENDED_RETRY", "1")];
+/// Without the first, Qwen Code sleeps in silence for as long as a `retry-after` says. Without the second, it asks the
+/// owner's fast model, if there is one, for a title that nobody would see.
+pub const VARIABLES: &[(&str, &str)] = &[("QWEN_CODE_UNATTENDED_RETRY", "1"), ("QWEN_DISABLE_AUTO_TITLE", "1")];
 /// These settings name programs, servers and keys of the owner's, which the sandbox does not have.
 const SETTINGS_LEFT_OUT: &str = "env mcpServers mcp hooks extensions telemetry channels proxy";
 
@@ -48,6 +49,12 @@ pub fn populate_home(home: &mut AgentHome<'_>) -> Result<()> {
     }
     // Memories would cost a call to the model after each turn, and be thrown away with the task.
     settings["memory"] = json!({ "enableManagedAutoMemory": false, "enableManagedAutoDream": false });
+    // A suggestion for the next prompt resends the whole conversation after each turn, and only a terminal shows it.
+    if home.terminal_folder.is_none() {
+        let mut interface = settings["ui"].as_object().cloned().unwrap_or_default();
+        interface.insert("enableFollowupSuggestions".into(), false.into());
+        settings["ui"] = interface.into();
+    }
     withhold_keys_of_models(&mut settings, home)?;
     tasks_copy.put("settings.json", settings.to_string())?;
 
