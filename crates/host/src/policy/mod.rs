@@ -57,6 +57,9 @@ pub struct Limits {
     pub max_computers: Option<NonZeroUsize>,
     pub start_timeout: Option<Timeout>,
     pub silence_timeout: Option<Timeout>,
+    pub ready_folders: Option<usize>,
+    pub ready_workers: Option<usize>,
+    pub ready_timeout: Option<Timeout>,
 }
 
 impl Limits {
@@ -83,6 +86,21 @@ impl Limits {
     /// How long a worker may say nothing in the middle of a turn.
     pub fn silence_timeout(&self) -> Timeout {
         self.silence_timeout.unwrap_or(Timeout::minutes(30))
+    }
+
+    /// For how many requests a folder may be checked out and set up in advance.
+    pub fn ready_folders(&self) -> usize {
+        self.ready_folders.unwrap_or(4)
+    }
+
+    /// How many of those folders may have a worker that is already started.
+    pub fn ready_workers(&self) -> usize {
+        self.ready_workers.unwrap_or(2)
+    }
+
+    /// For how long after the last work in a repository folders are made ready for it, and workers kept.
+    pub fn ready_timeout(&self) -> Timeout {
+        self.ready_timeout.unwrap_or(Timeout::minutes(60))
     }
 }
 
@@ -179,7 +197,7 @@ impl Rules {
 }
 
 /// Any program that speaks the Agent Client Protocol on its standard input and output.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CustomWorker {
     pub command: Vec<String>,

@@ -2,16 +2,14 @@
 
 mod allow;
 mod folder;
+mod limits;
 mod machine;
 mod rules;
 mod service;
 mod service_variables;
 pub mod supervisor;
 
-use std::{
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
@@ -20,7 +18,7 @@ use tieline_host::{
     Host,
     agents::{self, NPM_AGENTS},
     npm,
-    policy::{CustomWorker, Limits, PermissionMode, Policy, PolicyEditor, Timeout},
+    policy::{CustomWorker, PermissionMode, Policy, PolicyEditor},
     tasks,
     tasks::PruneOutcome,
     tasks::TrialResult,
@@ -71,20 +69,7 @@ pub enum AgentCommand {
     #[command(subcommand)]
     Worker(WorkerCommand),
     /// Show or change this machine's limits
-    Limits {
-        /// How many tasks are worked on at once; the rest are queued [default: 4]
-        #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroUsize>)]
-        max_workers: Option<NonZeroUsize>,
-        /// How many tasks may have a computer at once; the rest wait [default: 4]
-        #[arg(long, value_name = "N", value_parser = terminal::at_least_one::<NonZeroUsize>)]
-        max_computers: Option<NonZeroUsize>,
-        /// How long a worker may take to start [default: 1m]
-        #[arg(long, value_name = "TIME")]
-        start_timeout: Option<Timeout>,
-        /// How long a worker may say nothing during a turn [default: 30m]
-        #[arg(long, value_name = "TIME")]
-        silence_timeout: Option<Timeout>,
-    },
+    Limits(limits::LimitFlags),
     /// Show or change where new tasks' folders go
     Folder { dir: Option<PathBuf> },
     /// Clear the folders of finished tasks whose work is merged
@@ -172,18 +157,7 @@ impl AgentCommand {
                 }
             }
             Self::Worker(command) => command.run(home).await?,
-            Self::Limits { max_workers, max_computers, start_timeout, silence_timeout } => {
-                let mut editor = PolicyEditor::open(&home.layout()).await?;
-                editor.merge(&["limits"], &Limits { max_workers, max_computers, start_timeout, silence_timeout })?;
-                let limits = editor.save()?.limits;
-                let workers = limits.max_workers();
-                let start = limits.start_timeout();
-                let silence = limits.silence_timeout();
-                let computers = limits.max_computers();
-                terminal::print(&format!(
-                    "max-workers {workers}\nmax-computers {computers}\nstart-timeout {start}\nsilence-timeout {silence}"
-                ));
-            }
+            Self::Limits(flags) => flags.run(home).await?,
             Self::Folder { dir } => folder::run(home, dir.as_deref()).await?,
             Self::Prune { force } => return prune(&home.host().await?, force).await,
             Self::Run(args) => args.run(home).await?,
