@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     pin::pin,
+    sync::atomic::{AtomicU32, Ordering},
     time::Duration,
 };
 
@@ -39,6 +40,11 @@ pub fn has_fetched(system: &LocalSystem, package: &NpmPackage) -> bool {
 
 /// Checks that Node.js is there and new enough for this package.
 pub async fn check_node(system: &LocalSystem, package: &NpmPackage) -> Result<()> {
+    // Only a version that was new enough is remembered, so that installing Node.js needs no restart.
+    static FOUND_MAJOR: AtomicU32 = AtomicU32::new(0);
+    if FOUND_MAJOR.load(Ordering::Relaxed) >= package.node {
+        return Ok(());
+    }
     let needs = format!("{} needs Node.js {} or later", package.title, package.node);
     let fix = "install it from https://nodejs.org and start tieline again";
     ensure!(which::which("node").is_ok(), "{needs}, and there is none on PATH; {fix}");
@@ -47,6 +53,7 @@ pub async fn check_node(system: &LocalSystem, package: &NpmPackage) -> Result<()
     let version = String::from_utf8_lossy(&system.spawner.output(command, 100).await?.stdout).trim().to_owned();
     let major = version.trim_start_matches('v').split('.').next().and_then(|major| major.parse::<u32>().ok());
     ensure!(major.is_some_and(|major| major >= package.node), "{needs}, and the one on PATH is {version}; {fix}");
+    FOUND_MAJOR.store(major.unwrap_or(0), Ordering::Relaxed);
     Ok(())
 }
 
@@ -55,7 +62,16 @@ pub async fn check_node(system: &LocalSystem, package: &NpmPackage) -> Result<()
 pub async fn program(system: &LocalSystem, package: &NpmPackage, progress: impl Fn(String)) -> Result<PathBuf> {
     check_node(system, package).await?;
     let folder = package_folder(system, package);
-    let _lock = layout::lock(system.layout.run_file(&format!("{}.lock", package.name))).await?;
+    let lock_file = system.layout.run_file(&format!("{}.lock", package.name));
+    let _lock = match layout::try_lock(&lock_file)? {
+        Some(lock) => lock,
+        None => {
+            if !folder.exists() {
+                progress(format!("waiting for {}, which is being fetched for its first use", package.title));
+            }
+            layout::lock(lock_file).await?
+        }
+    };
     if !folder.exists() {
         // The package is fetched beside its place and then moved there, so that a folder with the real name is
         // always whole.

@@ -14,14 +14,9 @@ use tieline_core::{Attachment, Refusal, TaskId, limits, text};
 
 use crate::layout::Layout;
 
-/// Returns the folder of a task's files.
-pub(crate) fn folder(layout: &Layout, task: TaskId) -> PathBuf {
-    layout.task_file(task, "files")
-}
-
 /// Each file has a folder of its own, because phones and clipboards give many files the same name.
 pub(crate) fn path(layout: &Layout, task: TaskId, file: &Attachment) -> PathBuf {
-    folder(layout, task).join(text::head(&file.id, 8)).join(Attachment::safe_name(&file.name))
+    layout.sent_files(task).join(text::head(&file.id, 8)).join(Attachment::safe_name(&file.name))
 }
 
 /// Stores a part of a file, as it comes down the link ahead of its send. A send that comes again brings the same bytes

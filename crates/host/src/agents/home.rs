@@ -14,7 +14,10 @@ use cap_std::fs::Dir;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::sign_in::{SharedSignIn, SignInFile};
+use super::{
+    SettingsStamp,
+    sign_in::{SharedSignIn, SignInFile},
+};
 use crate::{
     layout,
     sandbox::{
@@ -65,19 +68,29 @@ pub(crate) struct AgentHome<'a> {
     pub(super) terminal_folder: Option<PathBuf>,
     stored: PathBuf,
     relays: Vec<ApiKeyRelay>,
+    pub(super) stamp: SettingsStamp,
 }
 
 /// One of the agent's folders. An earlier worker could write anywhere in it, so no link leads out of its handle.
 pub(super) struct AgentFolder {
     files: Dir,
     path: PathBuf,
+    stamp: SettingsStamp,
 }
 
 impl<'a> AgentHome<'a> {
     /// `stored` is where the task keeps its agent's folders.
     pub fn new(plan: &'a mut SandboxPlan, egress: EgressFilter, stored: PathBuf) -> Self {
         let variables = sandbox::own_variables().filter(|(_, value)| !value.trim().is_empty()).collect();
-        Self { plan, egress, variables, terminal_folder: None, stored, relays: Vec::new() }
+        Self {
+            plan,
+            egress,
+            variables,
+            terminal_folder: None,
+            stored,
+            relays: Vec::new(),
+            stamp: SettingsStamp::default(),
+        }
     }
 
     /// Gives the sandbox its egress proxy, which allows all that the agent needs.
@@ -89,7 +102,11 @@ impl<'a> AgentHome<'a> {
     pub(super) fn folder(&mut self, name: &str) -> Result<AgentFolder> {
         let path = self.stored.join(name.replace('/', "-"));
         self.plan.place_folder(&path, &self.plan.home.join(name))?;
-        Ok(AgentFolder { files: Dir::open_ambient_dir(&path, cap_std::ambient_authority())?, path })
+        Ok(AgentFolder {
+            files: Dir::open_ambient_dir(&path, cap_std::ambient_authority())?,
+            path,
+            stamp: self.stamp.clone(),
+        })
     }
 
     /// Passes on the variables of a list, except those that are named as secrets.
@@ -132,6 +149,7 @@ impl<'a> AgentHome<'a> {
     }
 
     pub(super) fn share_sign_in(&mut self, file: SignInFile, folder: &AgentFolder) -> Result<()> {
+        self.stamp.add(file.path.clone());
         let shared = SharedSignIn::start(file, folder.files.try_clone()?, &folder.path);
         self.plan.hold(shared.context("cannot give the worker its sign-in")?);
         Ok(())
@@ -145,7 +163,9 @@ impl AgentFolder {
 
     /// Copies the named files and folders of the owner's, in place of whatever has their names.
     pub fn copy_from<'a>(&self, owners: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        self.stamp.add_rewritten_files(owners);
         for name in names {
+            self.stamp.add(owners.join(name));
             let _ = self.files.remove_file(name).or_else(|_| self.files.remove_dir_all(name));
             let entries = WalkDir::new(owners.join(name)).follow_links(true).into_iter();
             for entry in entries.filter_entry(|entry| entry.file_name() != ".git").flatten() {

@@ -11,6 +11,7 @@ mod pictures;
 mod prompt;
 mod quirks;
 mod session;
+mod settings_stamp;
 mod sign_in;
 mod steering;
 mod terminal;
@@ -31,6 +32,7 @@ pub(crate) use self::{
         stays_in_the_sandbox, streamed_output_of, text_of,
     },
     session::{OpenedSession, Worker, WorkerLaunch},
+    settings_stamp::SettingsStamp,
     sign_in::SignInFile,
     steering::SteeringOutcome,
     terminal::TerminalLaunch,

@@ -18,7 +18,7 @@ use tieline_store::host::AgentSession;
 use tokio::time::Instant;
 
 use super::{
-    AgentConnection, AgentHome, Incoming, ModelError, PromptContent, WorkerSpec,
+    AgentConnection, AgentHome, Incoming, ModelError, PromptContent, SettingsStamp, WorkerSpec,
     models::{KnownModels, SessionSetting, SessionSettings},
     modes::OfferedModes,
     monitor::TurnMonitor,
@@ -92,13 +92,21 @@ impl WorkerLaunch {
     }
 
     /// Opens the worker's program in a sandbox, and gives it a home there.
-    pub fn populate_home(&self, mut home: AgentHome<'_>) -> Result<()> {
+    pub fn populate_home(&self, mut home: AgentHome<'_>) -> Result<SettingsStamp> {
         if let Some(path) = self.search_path() {
             home.plan.open_search_path(path.as_ref())?;
         }
         home.plan.open_command(self.arguments.iter().map(Path::new).chain([&*self.program]));
         self.spec.family(&self.name).populate_home(&mut home, &self.name)?;
-        home.finish()
+        let stamp = home.stamp.clone();
+        home.finish().map(|()| stamp)
+    }
+
+    /// Whether the program reads nothing of the project until a session is opened, so that it can start while the
+    /// folder is being filled.
+    pub fn can_start_in_an_empty_folder(&self) -> bool {
+        matches!(&self.spec, WorkerSpec::Npm(_))
+            && matches!(self.spec.family(&self.name), AgentFamily::Claude | AgentFamily::Codex)
     }
 }
 
@@ -181,6 +189,11 @@ impl Worker {
         let opened: NewSessionResponse =
             serde_json::from_value(answer).with_context(|| format!("the worker {} opened no session", self.name))?;
         self.session = opened.session_id;
+        if let Some(title) = self.family.title_to_set() {
+            let params = json!({ "sessionId": self.session, "title": title });
+            // An adapter that does not know this request only spends a call on a title of its own.
+            let _ = self.request(UntypedMessage::new("session/set_title", params)?, "name its session").await?;
+        }
         self.modes = OfferedModes::new(opened.modes, opened.config_options);
         Ok(OpenedSession::New)
     }

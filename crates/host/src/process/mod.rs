@@ -1,4 +1,5 @@
-//! Starting programs so that none outlives its handle or the host. Each runs under a [`keeper`].
+//! Starting programs so that none outlives its handle or the host. Each runs under a [`keeper`], unless it
+//! only reads and is over in a moment.
 
 pub mod attached;
 pub mod keeper;
@@ -109,6 +110,12 @@ impl Spawner {
         self.started.wait().await;
     }
 
+    /// Counts the programs of another spawner among this one's.
+    pub fn adopt_children_of(&self, other: &Self) {
+        let other = other.clone();
+        self.started.spawn(async move { other.wait_for_children().await });
+    }
+
     /// Waits until everything that an earlier host started is gone.
     pub async fn wait_for_leftovers(&self) -> Result<()> {
         Ok(crate::layout::lock(self.lock.clone()).await.map(drop)?)
@@ -136,13 +143,19 @@ impl Spawner {
             command.args(line).env_clear().envs(variables);
         }
         command.arg(program).current_dir(folder);
-        // Our own settings would hand a worker the database or a token; git's would point it at another repository.
-        let private = ["TIELINE_", "DOTLINE_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
-        for (name, _) in std::env::vars_os() {
-            if private.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
-                command.env_remove(name);
-            }
+        remove_private_variables(&mut command);
+        command
+    }
+
+    /// Returns a command for a program that starts no other, changes nothing and ends by itself within a moment. A keeper
+    /// would take longer than the program does. In a sandbox it has one all the same.
+    pub fn quick_command(&self, program: &str, folder: &Path) -> Command {
+        if self.sandbox.is_some() {
+            return self.command(program, folder, StdinSource::Nothing, false);
         }
+        let mut command = Command::new(program);
+        crate::os::in_own_group(command.current_dir(folder).as_std_mut());
+        remove_private_variables(&mut command);
         command
     }
 
@@ -194,6 +207,16 @@ impl Spawner {
         let (open_stdin, stderr) = tokio::join!(copy, read_last_lines(stderr));
         let open_stdin = open_stdin?;
         Ok(ProcessOutput { code: exit.await?, stdout: Vec::new(), overflowed: open_stdin.is_none(), stderr })
+    }
+}
+
+/// Our own settings would hand a worker the database or a token; git's would point it at another repository.
+fn remove_private_variables(command: &mut Command) {
+    let private = ["TIELINE_", "DOTLINE_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
+    for (name, _) in std::env::vars_os() {
+        if private.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(name);
+        }
     }
 }
 

@@ -63,6 +63,13 @@ impl SandboxPlan {
             .unwrap_or_else(|| self.home.join(usual))
     }
 
+    /// Lists the package caches that the owner has. A sandbox starts from no other, also once the owner has it.
+    pub(super) fn owners_caches(&self) -> Vec<String> {
+        let in_cache_folder = IN_CACHE_FOLDER.split(' ').map(|name| format!(".cache/{name}"));
+        let all = CACHES.split_whitespace().map(String::from).chain(in_cache_folder);
+        all.filter(|cache| self.owners_path(cache).is_dir()).collect()
+    }
+
     pub fn add_caches(&mut self, repo: &Path, which: TaskFolder) -> Result<()> {
         let repo = hex::encode(&Sha256::digest(repo.as_os_str().as_encoded_bytes())[..8]);
         let (layer, lock) = take_free_layer(&self.layout.caches(), &format!("{repo}-{which:?}").to_lowercase())?;

@@ -206,6 +206,13 @@ impl SandboxPlan {
         cfg!(target_os = "linux") && !self.shares_network
     }
 
+    /// Returns a hash that changes with all that a sandbox for commands would get from this plan and from the machine.
+    pub fn fingerprint(&self) -> Result<String> {
+        let mut plan = self.clone();
+        plan.add_registry_settings()?;
+        Ok(hex::encode(Sha256::digest(format!("{:?}", (&plan.grants, &plan.variables, plan.owners_caches())))))
+    }
+
     /// Returns the innermost grant that a path lies in.
     pub(super) fn grant_over(&self, path: &Path) -> Option<(&Path, &PathGrant)> {
         path.ancestors().find_map(|above| self.grants.get_key_value(above)).map(|(path, grant)| (&**path, grant))

@@ -49,6 +49,13 @@ pub(crate) struct WorkerToken {
     tokens: TasksByToken,
 }
 
+impl WorkerToken {
+    /// The token opens nothing until it is given its task.
+    pub fn assign_to(&self, task: TaskId) {
+        self.tokens.lock().expect("no panic under the lock").insert(self.secret.clone(), task);
+    }
+}
+
 impl Drop for WorkerToken {
     fn drop(&mut self) {
         self.tokens.lock().expect("no panic under the lock").remove(&self.secret);
@@ -70,10 +77,9 @@ impl WorkerToolListener {
         Ok(Self { program: host.spawner.program.clone(), socket, tokens, _listening: listening, _folder: folder })
     }
 
-    /// Returns a token for a task's worker, and the MCP servers that use it.
-    pub fn issue_token(&self, task: TaskId, has_computer: bool) -> (WorkerToken, Vec<McpServer>) {
+    /// Returns a token for a worker, and the MCP servers that use it.
+    pub fn issue_token(&self, has_computer: bool) -> (WorkerToken, Vec<McpServer>) {
         let secret = format!("{:032x}", rand::random::<u128>());
-        self.tokens.lock().expect("no panic under the lock").insert(secret.clone(), task);
         let server = |name: &str| {
             let env = vec![
                 EnvVariable::new(SOCKET_VARIABLE, self.socket.to_string_lossy()),

@@ -19,7 +19,6 @@ use crate::{
     agents::{self, Incoming, Worker, leaves_plan_mode},
     journal::QuestionDraft,
     policy::{Approvals, PermissionMode},
-    sent_files,
     tasks::{prompts, runner::Runner, slots::Slot},
 };
 
@@ -85,7 +84,7 @@ impl WorkerTurn<'_> {
 
     /// Whether a call only reads files that the user sent to this task, which needs no permission in any mode.
     fn reads_only_sent_files(&self, call: &ToolCall) -> bool {
-        let folder = sent_files::folder(&self.runner.host.layout, self.runner.task).canonicalize();
+        let folder = self.runner.host.layout.sent_files(self.runner.task).canonicalize();
         let is_sent = |location: &ToolCallLocation| matches!((&folder, location.path.canonicalize()), (Ok(folder), Ok(file)) if file.starts_with(folder));
         let is_a_command = call.raw_input.as_ref().is_some_and(|input| input.get("command").is_some());
         let is_a_read = call.kind == ToolKind::Read && !is_a_command && agents::mcp_tool_of(call).is_none();

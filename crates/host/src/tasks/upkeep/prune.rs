@@ -11,11 +11,10 @@ use crate::{
     git::name_list,
     host::Host,
     layout::{self, TaskFolder},
-    sent_files,
     tasks::{
         check,
         reminders::OpenShell,
-        workspace::{self, TaskWorkspace, history, sandboxes::AGENT_FOLDERS},
+        workspace::{self, TaskWorkspace, history},
     },
 };
 
@@ -77,11 +76,7 @@ pub(crate) async fn lock_finished_task(host: &Host, task: TaskId) -> Result<Opti
 
 /// Removes the last of a task's files. That includes the lock file, so the caller's lock ends here.
 pub(crate) async fn forget_conversation(host: &Host, task: TaskId) -> Result<()> {
-    for folder in [host.layout.task_file(task, AGENT_FOLDERS), sent_files::folder(&host.layout, task)] {
-        if folder.exists() {
-            layout::remove_folder(&folder).await?;
-        }
-    }
+    host.layout.remove_conversation(task).await?;
     let _ = std::fs::remove_file(host.layout.task_file(task, "lock"));
     Ok(())
 }

@@ -9,20 +9,16 @@ use super::{
     egress_approval::{self, SandboxOccupant, TaskEgressApprover},
 };
 use crate::{
-    agents::{AgentHome, TerminalLaunch, WorkerLaunch},
+    agents::{AgentHome, SettingsStamp, TerminalLaunch, WorkerLaunch},
     git::SourceRepo,
     host::Host,
-    layout::TaskFolder,
+    layout::{FolderPaths, TaskFolder},
     policy::{PermissionMode, Rules},
     sandbox::{
         Sandbox, SandboxBackend, SandboxPlan,
         proxy::{EgressApprover, EgressFilter},
     },
-    sent_files,
 };
-
-/// Where a task keeps its agent's folders.
-pub(crate) const AGENT_FOLDERS: &str = "agent";
 
 /// What all sandboxes of a repository have in common.
 pub(crate) struct RepoSandbox {
@@ -52,6 +48,83 @@ impl RepoSandbox {
         filter.trusted = plan.add_registry_settings()?;
         Ok((plan, filter))
     }
+
+    pub fn for_git(&self, paths: &FolderPaths, approver: Arc<dyn EgressApprover>) -> Result<Sandbox> {
+        let mut plan = self.plan.clone();
+        add_folder(&mut plan, paths, true);
+        if self.git_may_fetch {
+            plan.add_proxy(EgressFilter::new(approver), Vec::new())?;
+        }
+        plan.build()
+    }
+
+    /// Plans the sandbox of the owner's commands in a folder.
+    pub fn for_commands_in(
+        &self,
+        source: &SourceRepo,
+        (task_folder, paths): (TaskFolder, &FolderPaths),
+        approver: Arc<dyn EgressApprover>,
+    ) -> Result<SandboxPlan> {
+        let (mut plan, filter) = self.for_commands(source, task_folder, approver)?;
+        add_folder(&mut plan, paths, true);
+        plan.add_proxy(filter, Vec::new())?;
+        Ok(plan)
+    }
+
+    /// Plans the sandbox of an agent or of the owner's shell, as [`Self::for_commands`] does.
+    fn for_work(
+        &self,
+        source: &SourceRepo,
+        paths: &FolderPaths,
+        approver: Arc<dyn EgressApprover>,
+    ) -> Result<(SandboxPlan, EgressFilter)> {
+        let (mut plan, filter) = self.for_commands(source, TaskFolder::Work, approver)?;
+        add_folder(&mut plan, paths, self.plan.rules.mode() != PermissionMode::Plan);
+        // The folder is made while it is still empty, so that a file which comes during a turn appears in the sandbox.
+        std::fs::create_dir_all(&paths.sent_files)?;
+        plan.protect(&paths.sent_files);
+        Ok((plan, filter))
+    }
+
+    pub fn for_worker(
+        &self,
+        source: &SourceRepo,
+        paths: &FolderPaths,
+        launch: &WorkerLaunch,
+        approver: Arc<dyn EgressApprover>,
+    ) -> Result<WorkerSandbox> {
+        let fingerprint = self.plan.fingerprint()?;
+        let (mut plan, filter) = self.for_work(source, paths, approver)?;
+        // An agent of another name has other settings, and the same folders would mix them up.
+        let stored = paths.agent_folders.join(launch.name.as_str());
+        let settings = launch.populate_home(AgentHome::new(&mut plan, filter, stored))?;
+        Ok(WorkerSandbox { plan, fingerprint, settings })
+    }
+}
+
+pub(crate) struct WorkerSandbox {
+    pub plan: SandboxPlan,
+    fingerprint: String,
+    settings: SettingsStamp,
+}
+
+impl WorkerSandbox {
+    /// Whether a worker that started now would be given the same.
+    pub fn is_current(&self, repo_sandbox: &RepoSandbox) -> bool {
+        self.settings.is_current() && repo_sandbox.plan.fingerprint().is_ok_and(|now| now == self.fingerprint)
+    }
+}
+
+fn add_folder(plan: &mut SandboxPlan, paths: &FolderPaths, may_change_files: bool) {
+    if may_change_files {
+        plan.write(&paths.name);
+    } else {
+        plan.protect(&paths.name);
+    }
+    // Whoever runs git in the folder follows its `.git` file.
+    plan.protect(paths.folder.join(".git"));
+    plan.write(&paths.git_dir);
+    plan.set("MISE_TRUSTED_CONFIG_PATHS", &paths.folder);
 }
 
 impl TaskWorkspace {
@@ -62,47 +135,32 @@ impl TaskWorkspace {
 
     pub fn sandbox_for_git(&self, task_folder: TaskFolder) -> Result<Option<Sandbox>> {
         let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
-        let mut plan = repo_sandbox.plan.clone();
-        self.add_folder(&mut plan, task_folder, true);
-        if repo_sandbox.git_may_fetch {
-            plan.add_proxy(EgressFilter::new(self.egress_approver(SandboxOccupant::Nobody)), Vec::new())?;
-        }
-        plan.build().map(Some)
+        repo_sandbox.for_git(&self.paths(task_folder), self.egress_approver(SandboxOccupant::Nobody)).map(Some)
     }
 
     /// Plans the sandbox of the setup and the check.
     pub fn plan_for_commands(&self, task_folder: TaskFolder) -> Result<Option<SandboxPlan>> {
         let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
         let occupant = if task_folder == TaskFolder::Check { SandboxOccupant::Check } else { SandboxOccupant::Nobody };
-        let (mut plan, filter) =
-            repo_sandbox.for_commands(&self.source, task_folder, self.egress_approver(occupant))?;
-        self.add_folder(&mut plan, task_folder, true);
-        plan.add_proxy(filter, Vec::new())?;
-        Ok(Some(plan))
+        let folder = (task_folder, &self.paths(task_folder));
+        repo_sandbox.for_commands_in(&self.source, folder, self.egress_approver(occupant)).map(Some)
     }
 
-    pub fn plan_for_worker(&self, launch: &WorkerLaunch) -> Result<Option<SandboxPlan>> {
+    pub fn sandbox_for_worker(&self, launch: &WorkerLaunch) -> Result<Option<WorkerSandbox>> {
         let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
-        let (mut plan, filter) =
-            repo_sandbox.for_commands(&self.source, TaskFolder::Work, self.egress_approver(SandboxOccupant::Worker))?;
-        self.add_folder(&mut plan, TaskFolder::Work, self.rules.mode() != PermissionMode::Plan);
-        self.add_sent_files(&mut plan)?;
-        // An agent of another name has other settings, and the same folders would mix them up.
-        let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
-        launch.populate_home(AgentHome::new(&mut plan, filter, stored))?;
-        Ok(Some(plan))
+        let approver = self.egress_approver(SandboxOccupant::Worker);
+        repo_sandbox.for_worker(&self.source, &self.paths(TaskFolder::Work), launch, approver).map(Some)
     }
 
     /// Plans the worker's sandbox for the owner's shell, or for the agent's terminal program. No host is asked for there.
     pub fn plan_for_owner(&self, agent: Option<&TerminalLaunch>) -> Result<Option<SandboxPlan>> {
         let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
+        let paths = self.paths(TaskFolder::Work);
         let (mut plan, filter) =
-            repo_sandbox.for_commands(&self.source, TaskFolder::Work, self.egress_approver(SandboxOccupant::Nobody))?;
-        self.add_folder(&mut plan, TaskFolder::Work, self.rules.mode() != PermissionMode::Plan);
-        self.add_sent_files(&mut plan)?;
+            repo_sandbox.for_work(&self.source, &paths, self.egress_approver(SandboxOccupant::Nobody))?;
         match agent {
             Some(launch) => {
-                let stored = self.host.layout.task_file(self.task, AGENT_FOLDERS).join(launch.name.as_str());
+                let stored = paths.agent_folders.join(launch.name.as_str());
                 launch
                     .populate_home(AgentHome::new(&mut plan, filter, stored), &self.working_folder(TaskFolder::Work))?
             }
@@ -138,31 +196,11 @@ impl TaskWorkspace {
         sandbox.map(|plan| plan.explain(command, output, &self.allow_command())).unwrap_or_default()
     }
 
-    fn add_folder(&self, plan: &mut SandboxPlan, task_folder: TaskFolder, may_change_files: bool) {
-        let layout = &self.host.layout;
-        let folder = self.folder(task_folder);
-        // The folder is opened by its name in the home, so that the link there leads to it inside too.
-        let in_home = layout.folder_in_home(self.task, task_folder);
-        if may_change_files {
-            plan.write(in_home);
-        } else {
-            plan.protect(in_home);
-        }
-        // Whoever runs git in the folder follows its `.git` file.
-        plan.protect(folder.join(".git"));
-        plan.write(layout.git_dir(self.task, task_folder));
-        plan.set("MISE_TRUSTED_CONFIG_PATHS", folder);
+    fn paths(&self, task_folder: TaskFolder) -> FolderPaths {
+        self.host.layout.paths(self.task, task_folder)
     }
 
-    /// The folder is made while it is still empty, so that a file which comes during a turn appears in the sandbox.
-    fn add_sent_files(&self, plan: &mut SandboxPlan) -> Result<()> {
-        let folder = sent_files::folder(&self.host.layout, self.task);
-        std::fs::create_dir_all(&folder)?;
-        plan.protect(folder);
-        Ok(())
-    }
-
-    fn egress_approver(&self, occupant: SandboxOccupant) -> Arc<dyn EgressApprover> {
+    pub fn egress_approver(&self, occupant: SandboxOccupant) -> Arc<dyn EgressApprover> {
         let host = self.host.clone();
         let repo = self.source.folder.clone();
         let allow_command = self.allow_command();

@@ -1,5 +1,7 @@
 //! Where the host keeps things in tieline's home.
 
+mod ready;
+
 use std::{
     fs::File,
     io,
@@ -12,10 +14,16 @@ use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 use walkdir::WalkDir;
 
+pub(crate) use self::ready::ReadyName;
 use crate::os;
 
 /// Tasks' folders go in this folder of the user's home when the path of tieline's own home is not plain.
 const PLAIN_TASKS_FOLDER: &str = "tieline-tasks";
+
+/// The extension of a task's file that holds its agent's folders.
+const AGENT_FOLDERS: &str = "agent";
+/// The extension of a task's file that holds what came with the user's messages.
+const SENT_FILES: &str = "files";
 
 /// Each task has two folders, and a repository for each.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +32,23 @@ pub(crate) enum TaskFolder {
     Work,
     /// Where its commits are checked.
     Check,
+}
+
+impl TaskFolder {
+    fn git_extension(self) -> &'static str {
+        if self == Self::Work { "git" } else { "check.git" }
+    }
+}
+
+/// A folder to work in, and all that belongs to it but must stay outside it.
+#[derive(Clone)]
+pub(crate) struct FolderPaths {
+    /// The folder itself, or a link to it that has to work in a sandbox too.
+    pub name: PathBuf,
+    pub folder: PathBuf,
+    pub git_dir: PathBuf,
+    pub agent_folders: PathBuf,
+    pub sent_files: PathBuf,
 }
 
 #[derive(Clone)]
@@ -38,8 +63,8 @@ impl Layout {
     }
 
     pub(crate) fn create(&self) -> Result<()> {
-        let names = "data/tasks data/attachments data/verdicts run/containers run/models run/settings worktrees checks \
-                     adapters caches";
+        let names = "data/tasks data/ready data/attachments data/verdicts run/containers run/models run/settings \
+                     worktrees checks adapters caches";
         for folder in names.split(' ').map(|name| self.home.join(name)) {
             os::private_folder(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
@@ -61,11 +86,31 @@ impl Layout {
 
     pub(crate) fn folder(&self, task: TaskId, which: TaskFolder) -> PathBuf {
         let in_home = self.folder_in_home(task, which);
-        in_home.read_link().unwrap_or(in_home)
+        self.folder_behind(&in_home).unwrap_or(in_home)
+    }
+
+    /// Reads a link to a folder. A link to a folder in the home is relative, so that the home can be moved.
+    fn folder_behind(&self, link: &Path) -> Option<PathBuf> {
+        let target = link.read_link().ok()?;
+        Some(self.home.join(target.strip_prefix("..").unwrap_or(&target)))
+    }
+
+    pub(crate) fn paths(&self, task: TaskId, which: TaskFolder) -> FolderPaths {
+        FolderPaths {
+            name: self.folder_in_home(task, which),
+            folder: self.folder(task, which),
+            git_dir: self.git_dir(task, which),
+            agent_folders: self.task_file(task, AGENT_FOLDERS),
+            sent_files: self.sent_files(task),
+        }
+    }
+
+    pub(crate) fn sent_files(&self, task: TaskId) -> PathBuf {
+        self.task_file(task, SENT_FILES)
     }
 
     pub(crate) fn git_dir(&self, task: TaskId, which: TaskFolder) -> PathBuf {
-        self.task_file(task, if which == TaskFolder::Work { "git" } else { "check.git" })
+        self.task_file(task, which.git_extension())
     }
 
     /// Returns where new tasks' folders go, if not in the home: the place that the owner has `chosen`, or else a plain
@@ -85,6 +130,9 @@ impl Layout {
     /// Makes a task's folder and the one for its repository, unless they are there.
     pub(crate) fn make_folder(&self, task: TaskId, which: TaskFolder, chosen_place: Option<&Path>) -> Result<PathBuf> {
         let in_home = self.folder_in_home(task, which);
+        if which == TaskFolder::Work {
+            self.return_to_earlier_folder(task)?;
+        }
         if in_home.symlink_metadata().is_err()
             && let Some(place) = self.place_of_folders(chosen_place)
         {
@@ -114,10 +162,30 @@ impl Layout {
         let folder = self.folder(task, which);
         let aside = folder.with_added_extension("removing");
         let _ = std::fs::rename(&folder, &aside);
-        for folder in [aside, folder, self.git_dir(task, which)].iter().filter(|folder| folder.exists()) {
+        for folder in [aside, folder].iter().filter(|folder| folder.exists()) {
             remove_folder(folder).await?;
         }
+        self.remove_task_file(task, which.git_extension()).await?;
+        self.remove_link_beside_tasks(task, which);
         let _ = std::fs::remove_file(self.folder_in_home(task, which));
+        Ok(())
+    }
+
+    /// Removes a task's conversation, and the files that came with it.
+    pub(crate) async fn remove_conversation(&self, task: TaskId) -> Result<()> {
+        for extension in [AGENT_FOLDERS, SENT_FILES] {
+            self.remove_task_file(task, extension).await?;
+        }
+        self.forget_earlier_folder(task);
+        Ok(())
+    }
+
+    async fn remove_task_file(&self, task: TaskId, extension: &str) -> Result<()> {
+        let folder = self.task_file(task, extension);
+        if folder.exists() {
+            remove_folder(&folder).await?;
+        }
+        let _ = std::fs::remove_file(self.data_file(task, extension));
         Ok(())
     }
 
@@ -155,9 +223,15 @@ impl Layout {
         self.home.join("adapters")
     }
 
-    /// Returns the path of a file that belongs to one task but must stay out of its folder.
+    /// Returns the path of a file that belongs to one task but must stay out of its folder. A file that
+    /// came with a ready folder keeps the name that it was made under.
     pub(crate) fn task_file(&self, task: TaskId, extension: &str) -> PathBuf {
-        self.home.join("data/tasks").join(format!("{task}.{extension}"))
+        let path = self.data_file(task, extension);
+        path.read_link().map_or(path.clone(), |name| path.with_file_name(name))
+    }
+
+    fn data_file(&self, owner: impl std::fmt::Display, extension: &str) -> PathBuf {
+        self.home.join("data/tasks").join(format!("{owner}.{extension}"))
     }
 
     /// Returns the path of a lock or a socket, which means nothing once tieline has stopped.
