@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
+use sha2::{Digest, Sha256};
 
 use super::{Git, SourceRepo, settings};
 use crate::{
@@ -83,15 +84,56 @@ impl BorrowedRepo {
         }
         self.set_excludes(source, &[])?;
         self.copy_refs(source).await?;
+        self.set_head(head)?;
+        // This file is written last, so that a repository that was cut off while it was made does not count as one.
+        self.put(ALTERNATES, alternates(source))
+    }
+
+    /// Puts a repository that was made earlier on a new branch at the commit that it has checked out, with the owner's
+    /// refs as they are now. Nobody may have worked in it.
+    pub async fn start_branch(&self, source: &SourceRepo, name: &str, commit: &str, base: Option<&str>) -> Result<()> {
+        self.copy_refs(source).await?;
+        let config = self.read("config");
+        let all = settings::list(source).await?;
+        if let Some(entry) =
+            base.map(|base| settings::entry_for_fetching(all, base)).filter(|entry| !config.contains(entry))
+        {
+            self.put("config", config + &entry)?;
+        }
+        self.set_head(Head::Branch { name, commit })
+    }
+
+    fn set_head(&self, head: Head<'_>) -> Result<()> {
         match head {
             Head::Branch { name, commit } => {
                 self.put(format!("refs/heads/{name}"), format!("{commit}\n"))?;
-                self.put("HEAD", format!("ref: refs/heads/{name}\n"))?;
+                self.put("HEAD", format!("ref: refs/heads/{name}\n"))
             }
-            Head::Detached(commit) => self.put("HEAD", format!("{commit}\n"))?,
+            Head::Detached(commit) => self.put("HEAD", format!("{commit}\n")),
         }
-        // This file is written last, so that a repository that was cut off while it was made does not count as one.
-        self.put(ALTERNATES, alternates(source))
+    }
+
+    /// Moves a folder in which nothing has been touched from one commit to another. Unlike a checkout, this looks only
+    /// at the files that differ, and leaves submodules as they are.
+    pub async fn switch_untouched(&self, from: &str, to: &str) -> Result<()> {
+        self.writing_git().run(&["read-tree", "-m", "-u", from, to]).await?;
+        self.forget_large_files();
+        self.set_head(Head::Detached(to))
+    }
+
+    /// Returns a `Git` that writes a hundred files or more with one process for each core.
+    fn writing_git(&self) -> Git {
+        self.git.clone().with_setting("checkout.workers=0".into())
+    }
+
+    /// Git LFS links to the owner's copies, which a worker could then write through. Git LFS finds them again by itself.
+    fn forget_large_files(&self) {
+        let _ = self.git_files.remove_dir_all("lfs/objects");
+    }
+
+    /// Has git note each file's times, so that it need not read the file to know that it is unchanged.
+    pub async fn refresh_index(&self) -> Result<()> {
+        self.git.ask(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await.map(drop)
     }
 
     /// Borrows from where the owner's repository is now, if the repository has moved.
@@ -128,16 +170,14 @@ impl BorrowedRepo {
     pub async fn check_out(&self, source: &SourceRepo, commit: Option<&str>) -> Result<Vec<String>> {
         self.link_folder()?;
         match commit {
-            None => self.git.run(&["reset", "--hard", "--quiet"]).await?,
+            None => self.writing_git().run(&["reset", "--hard", "--quiet"]).await?,
             Some(commit) => {
                 // Git would otherwise write every file whose times have changed again, and a build would start over.
-                self.git.ask(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await?;
-                self.git.run(&["checkout", "--quiet", "--force", "--detach", commit]).await?
+                self.refresh_index().await?;
+                self.writing_git().run(&["checkout", "--quiet", "--force", "--detach", commit]).await?
             }
         };
-        // Git LFS links to the owner's copies, which a worker could then write through. Git LFS finds them again by
-        // itself.
-        let _ = self.git_files.remove_dir_all("lfs/objects");
+        self.forget_large_files();
         let problems = self.check_out_submodules(source).await?;
         self.forget_credentials().map(|()| problems)
     }
@@ -210,6 +250,20 @@ impl BorrowedRepo {
     pub(super) fn read(&self, name: &str) -> String {
         let file = self.git_files.open_with(name, &crate::os::nonblocking_read());
         file.and_then(|file| io::read_to_string(io::Read::take(file, 256 << 20))).unwrap_or_default()
+    }
+}
+
+impl SourceRepo {
+    /// Returns a hash that changes with all that a new borrowed repository would get, but for the refs.
+    pub(crate) async fn fingerprint_of_settings(&self) -> Result<String> {
+        let mut hash = Sha256::new_with_prefix(settings::carried(settings::list(self).await?));
+        for folder in [&self.git_dir, &self.common_dir] {
+            for name in CARRIED_FILES.iter().chain(&["info/exclude"]) {
+                hash.update(std::fs::read(folder.join(name)).unwrap_or_default());
+                hash.update([0]);
+            }
+        }
+        Ok(hex::encode(hash.finalize()))
     }
 }
 

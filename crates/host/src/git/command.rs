@@ -30,6 +30,18 @@ const SETTINGS: &[&str] = &[
     "submodule.recurse=false",
 ];
 
+/// The starts of the commands that only read, and that run no other program unless they have to fetch an object.
+const QUICK_QUERIES: [&[&str]; 8] = [
+    &["rev-parse"],
+    &["for-each-ref"],
+    &["merge-base"],
+    &["symbolic-ref", "--quiet"],
+    &["worktree", "list"],
+    &["config", "--list"],
+    &["config", "--path"],
+    &["diff-tree", "--raw"],
+];
+
 pub(super) const GITLINK_MODE: &str = "160000";
 
 /// This option keeps git out of nested repositories. To see whether a nested repository is dirty, git runs itself
@@ -43,6 +55,8 @@ pub(crate) struct Git {
     pub folder: PathBuf,
     env: Vec<(&'static str, PathBuf)>,
     settings: Vec<String>,
+    /// Whether the repository is known not to be a partial clone.
+    pub(super) has_all_objects: bool,
 }
 
 /// One file's change, as `--raw` lists it. A file that is not there has the mode 000000.
@@ -80,11 +94,21 @@ impl ChangedPath {
     pub fn is_gitlink(&self) -> bool {
         self.new_mode == GITLINK_MODE
     }
+
+    pub fn is_or_was_gitlink(&self) -> bool {
+        self.is_gitlink() || self.old_mode == GITLINK_MODE
+    }
 }
 
 impl Git {
     pub fn new(spawner: &Spawner, folder: impl AsRef<Path>) -> Self {
-        Self { spawner: spawner.clone(), folder: folder.as_ref().into(), env: Vec::new(), settings: Vec::new() }
+        Self {
+            spawner: spawner.clone(),
+            folder: folder.as_ref().into(),
+            env: Vec::new(),
+            settings: Vec::new(),
+            has_all_objects: false,
+        }
     }
 
     /// Returns a `Git` for another folder, and in the same sandbox.
@@ -129,7 +153,14 @@ impl Git {
     }
 
     fn command(&self, arguments: &[impl AsRef<OsStr>], input: StdinSource) -> Command {
-        let mut command = self.spawner.command("git", &self.folder, input, false);
+        let starts_with =
+            |words: &&[&str]| words.iter().map(OsStr::new).eq(arguments.iter().map(AsRef::as_ref).take(words.len()));
+        let mut command =
+            if self.has_all_objects && matches!(input, StdinSource::Nothing) && QUICK_QUERIES.iter().any(starts_with) {
+                self.spawner.quick_command("git", &self.folder)
+            } else {
+                self.spawner.command("git", &self.folder, input, false)
+            };
         for setting in SETTINGS.iter().copied().chain(self.settings.iter().map(String::as_str)) {
             command.args(["-c", setting]);
         }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use super::{
     BorrowedRepo, ChangedPath, Objection, SetupFiles, SourceRepo,
     objection::heaviest_folder,
-    staging::{StagedIndex, objection_to_sizes, unless_empty},
+    staging::{StagedCommit, StagedIndex, objection_to_sizes, unless_empty},
 };
 
 /// Every file that git-crypt has encrypted begins with these bytes.
@@ -27,15 +27,18 @@ impl BorrowedRepo {
         source: &SourceRepo,
         setup: &SetupFiles,
         staged: &StagedIndex<'_>,
-        (base, commit): (&str, &str),
+        (base, StagedCommit { id: commit, made_on }): (&str, &StagedCommit),
     ) -> Result<Vec<Objection>> {
         let changes = self.git.changes(&["diff-tree", "-r", base, commit]).await?;
         if changes.len() > limits::CHANGED_FILES {
             let folder = heaviest_folder(changes.iter().map(|change| (change.path.as_path(), 1)));
             return Ok(vec![Objection::TooManyFiles { count: changes.len(), folder }]);
         }
-        let in_history =
-            self.git.changes(&["log", "--format=", "--no-show-signature", &format!("{base}..{commit}")]).await?;
+        let in_history = if made_on.as_deref() == Some(base) {
+            Vec::new()
+        } else {
+            self.git.changes(&["log", "--format=", "--no-show-signature", &format!("{base}..{commit}")]).await?
+        };
         let mut seen = HashSet::new();
         let written = changes.iter().chain(&in_history).filter(|change| !change.is_removal() && !change.is_gitlink());
         let written: Vec<_> = written.filter(|change| seen.insert((&change.path, &change.new_object))).collect();

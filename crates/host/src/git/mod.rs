@@ -20,6 +20,8 @@ mod replay;
 mod rollback;
 mod settings;
 mod setup_files;
+mod setup_run;
+mod shared_blocks;
 mod sharing;
 mod source;
 mod staging;
@@ -38,7 +40,7 @@ pub(crate) use self::{
     remote::{Remote, Remotes},
     replay::{NewCommit, tidy_message},
     setup_files::{SetupFiles, is_bytecode, is_cache},
-    source::StartPoint,
+    setup_run::SetupRun,
+    source::{StartPoint, Upstream},
     staging::StagedIndex,
-    usage::ReadFiles,
 };

@@ -27,7 +27,7 @@ fn print(refs: &Refs) -> String {
 }
 
 impl BorrowedRepo {
-    pub(super) async fn copy_refs(&self, source: &SourceRepo) -> Result<()> {
+    pub async fn copy_refs(&self, source: &SourceRepo) -> Result<()> {
         let packed = print(&parse(&source.git.run(&LIST).await?));
         self.copy_from_source(source, Path::new("shallow"))?;
         self.put("packed-refs", &packed)?;

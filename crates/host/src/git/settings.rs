@@ -29,7 +29,11 @@ pub(super) struct GitSetting {
 }
 
 /// Lists all settings that apply in the owner's repository. A later setting overrides an earlier one.
-pub(super) async fn list(source: &SourceRepo) -> Result<Vec<GitSetting>> {
+pub(super) async fn list(source: &SourceRepo) -> Result<&[GitSetting]> {
+    Ok(source.settings.get_or_try_init(|| read_all(source)).await?)
+}
+
+async fn read_all(source: &SourceRepo) -> Result<Vec<GitSetting>> {
     let listed = source.git.run(&["config", "--list", "--null", "--show-scope"]).await?;
     let read = |pair: &[&str]| {
         let (key, value) = pair[1].split_once('\n').unwrap_or((pair[1], "true"));
@@ -78,19 +82,39 @@ pub(super) async fn for_borrowed_repo(source: &SourceRepo) -> Result<String> {
     settings.extend(carried);
 
     // This remote lets a worker fetch what the owner commits meanwhile.
-    let name = if has("remote.origin.url") { "owner" } else { "origin" };
+    let name = owners_remote(all);
     settings.push((format!("remote.{name}.url"), source.common_dir.display().to_string()));
     settings.push((format!("remote.{name}.fetch"), format!("+refs/heads/*:refs/remotes/{name}/*")));
     for prefix in ["tieline/", "tieline-"] {
         settings.push((format!("remote.{name}.fetch"), format!("^refs/heads/{prefix}*")));
     }
     if let Some(branch) = source.git.branch().await? {
-        // The refspec is a pattern, because a pattern may come to match nothing and a plain name may not.
-        settings.push((format!("remote.{name}.fetch"), format!("+refs/heads/{branch}*:refs/heads/{branch}*")));
+        settings.push(fetching_of(all, &branch));
     }
     let remotes = settings.iter().filter_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".url"));
     let no_push: Vec<_> = remotes.map(|name| (format!("remote.{name}.pushurl"), NO_PUSH.to_owned())).collect();
     Ok(settings.iter().chain(&no_push).filter_map(|(key, value)| entry(key, value)).collect())
+}
+
+fn owners_remote(all: &[GitSetting]) -> &'static str {
+    if all.iter().any(|setting| setting.key == "remote.origin.url") { "owner" } else { "origin" }
+}
+
+/// Returns the setting by which a worker's fetch moves its copy of the owner's branch.
+fn fetching_of(all: &[GitSetting], branch: &str) -> (String, String) {
+    // The refspec is a pattern, because a pattern may come to match nothing and a plain name may not.
+    (format!("remote.{}.fetch", owners_remote(all)), format!("+refs/heads/{branch}*:refs/heads/{branch}*"))
+}
+
+/// Returns that setting as text for a `config` file.
+pub(super) fn entry_for_fetching(all: &[GitSetting], branch: &str) -> String {
+    let (key, value) = fetching_of(all, branch);
+    entry(&key, &value).unwrap_or_default()
+}
+
+/// Returns the settings that a borrowed repository gets from the owner's, as text.
+pub(super) fn carried(all: &[GitSetting]) -> String {
+    all.iter().filter(|setting| is_carried(setting)).filter_map(|setting| entry(&setting.key, &setting.value)).collect()
 }
 
 fn is_in(list: &str, key: &str) -> bool {

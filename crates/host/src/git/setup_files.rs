@@ -181,8 +181,13 @@ impl BorrowedRepo {
 
     /// Returns the ignored files and folders that the worker made, except caches.
     pub async fn ignored_work(&self, setup: &SetupFiles) -> Result<Vec<PathBuf>> {
+        let is_work = |path: &PathBuf| !setup.covers(path) && !is_cache(&self.folder().join(path));
+        // This listing is the quicker one, since it looks at no tracked file.
+        if !self.untracked_roots().await?.iter().any(is_work) {
+            return Ok(Vec::new());
+        }
         let mut roots = self.ignored_roots().await?;
-        roots.retain(|path| !setup.covers(path) && !is_cache(&self.folder().join(path)));
+        roots.retain(is_work);
         Ok(roots)
     }
 

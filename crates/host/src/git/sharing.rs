@@ -28,7 +28,7 @@ impl SourceRepo {
             let listed = self.git.run(&["submodule", "foreach", "--quiet", "--recursive", ask]).await;
             repositories.extend(listed.unwrap_or_default().lines().map(PathBuf::from));
         }
-        for setting in &all {
+        for setting in all {
             let in_checkout = || self.git.folder.join(setting.value.trim_start_matches("file://"));
             let path = || expand_tilde(&setting.value).unwrap_or_else(in_checkout);
             if setting.key.starts_with("remote.") && setting.key.ends_with(".url") {
@@ -47,7 +47,7 @@ impl SourceRepo {
         for name in [".config/git/ignore", ".config/git/attributes"] {
             plan.place_in_home(name, &sandbox::read_settings(&plan.owners_path(name)))?;
         }
-        plan.place_in_home(".gitconfig", &settings::for_sandboxed_home(&all))?;
+        plan.place_in_home(".gitconfig", &settings::for_sandboxed_home(all))?;
 
         let is_partial = all.iter().any(|setting| setting.key.ends_with(".promisor"));
         Ok(is_partial || has_submodules || self.common_dir.join("lfs").exists())

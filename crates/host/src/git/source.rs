@@ -2,13 +2,15 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use tieline_core::text;
+use tokio::sync::OnceCell;
 
-use super::{Git, base::PULL_REQUEST_PREFIX};
+use super::{Git, base::PULL_REQUEST_PREFIX, settings::GitSetting};
 use crate::{policy::Project, process::Spawner};
 
 /// How long a task waits for the upstream's newest commit before it starts without that commit.
@@ -28,6 +30,8 @@ pub struct SourceRepo {
     /// Git's folder for the whole repository, which holds its objects.
     pub(crate) common_dir: PathBuf,
     pub(crate) git: Git,
+    /// Git's settings, as they were when they were first needed.
+    pub(super) settings: Arc<OnceCell<Vec<GitSetting>>>,
 }
 
 /// The commit that a task starts from.
@@ -65,7 +69,9 @@ impl SourceRepo {
         ensure!(real.to_str().is_some(), "the path {shown} is not UTF-8; rename the folder");
         ensure!(which::which("git").is_ok(), "git is not installed, or not on PATH; install it");
 
-        let git = Git::new(spawner, &real);
+        let mut git = Git::new(spawner, &real);
+        // These questions are about no object.
+        git.has_all_objects = true;
         let questions = "rev-parse --is-bare-repository --is-inside-work-tree --path-format=absolute --git-dir \
                          --git-common-dir --show-prefix";
         let answers = git.run(&questions.split_whitespace().collect::<Vec<_>>()).await;
@@ -82,13 +88,21 @@ impl SourceRepo {
             common_dir: common_dir.into(),
             folder: real,
             subfolder,
+            settings: Arc::default(),
         };
         if is_bare == "true" {
             source.find_worktree().await?;
         } else {
             ensure!(source.checkout.is_some(), "{shown} is git's own folder; allow the one that has your files");
         }
+        source.git.has_all_objects = !source.is_partial();
         Ok(source)
+    }
+
+    /// Whether this is a partial clone, which fetches the objects that it lacks when it needs them.
+    pub(super) fn is_partial(&self) -> bool {
+        let mut packs = std::fs::read_dir(self.common_dir.join("objects/pack")).into_iter().flatten().flatten();
+        packs.any(|entry| entry.path().extension().is_some_and(|extension| extension == "promisor"))
     }
 
     async fn find_worktree(&mut self) -> Result<()> {
@@ -164,18 +178,12 @@ impl SourceRepo {
         };
         let (commit, branch) = match earlier_tip {
             Some(tip) => (Some(tip), earlier_branch.map(Into::into)),
-            None => (self.git.commit_of("HEAD").await?, self.git.branch().await?),
+            None => tokio::try_join!(self.git.commit_of("HEAD"), self.git.branch())?,
         };
         let commit = commit.with_context(|| {
             format!("{} has no commits, so there is nothing to branch from; make a first commit", self.folder.display())
         })?;
         let mut start = StartPoint { commit, branch, is_from_upstream: false, upstream: None, notices: Vec::new() };
-        let is_checked_out = earlier_branch.is_none() || self.git.branch().await? == start.branch;
-        if self.checkout.is_some() && is_checked_out && self.git.is_dirty().await? {
-            let words = "starts from the last commit: the checkout's uncommitted changes are not part of it. Commit them \
-                         first if a task needs them.";
-            start.notices.push(words.into());
-        }
         let Some(branch) = start.branch.clone() else { return Ok(start) };
         let Some(upstream) = self.upstream_of(&branch).await? else { return Ok(start) };
         let name = upstream.tracking_ref.trim_start_matches("refs/remotes/").to_owned();
@@ -204,6 +212,11 @@ impl SourceRepo {
         }
         start.upstream = Some((upstream, newest));
         Ok(start)
+    }
+
+    /// Whether the owner's checkout is on `branch`, and has changes that a task which starts from that branch lacks.
+    pub(crate) async fn has_uncommitted_changes_on(&self, branch: Option<&str>) -> Result<bool> {
+        Ok(self.checkout.is_some() && self.git.branch().await?.as_deref() == branch && self.git.is_dirty().await?)
     }
 
     pub(crate) async fn upstream_of(&self, branch: &str) -> Result<Option<Upstream>> {
@@ -239,10 +252,16 @@ impl SourceRepo {
     /// Returns a name that no branch has yet. Another home, or an earlier host store, may have numbered tasks in this
     /// repository.
     pub(crate) async fn free_branch(&self, name: &str) -> Result<String> {
-        let prefix = if self.git.tip("tieline").await?.is_some() { "tieline-" } else { "tieline/" };
+        let patterns = [format!("refs/heads/tieline/{name}*"), format!("refs/heads/tieline-{name}*")];
+        // A pattern with no wildcard would also list every task's branch.
+        let listing =
+            ["for-each-ref", "--format=%(refname:strip=2)", "refs/heads/tielin[e]", &patterns[0], &patterns[1]];
+        let listed = self.git.run(&listing).await?;
+        let is_taken = |branch: &str| listed.lines().any(|taken| taken == branch);
+        let prefix = if is_taken("tieline") { "tieline-" } else { "tieline/" };
         let mut branch = format!("{prefix}{name}");
         for attempt in 2.. {
-            if self.git.tip(&branch).await?.is_none() {
+            if !is_taken(&branch) {
                 break;
             }
             branch = format!("{prefix}{name}-{attempt}");

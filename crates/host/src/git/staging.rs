@@ -28,6 +28,8 @@ const UNFINISHED: [(&str, &str); 6] = [
     ("BISECT_START", "bisect"),
 ];
 
+const MOST_LOOSE_OBJECTS: usize = 1000;
+
 /// An index that holds the worker's files. Dropping this value removes the index.
 pub(crate) struct StagedIndex<'a> {
     repo: &'a BorrowedRepo,
@@ -53,11 +55,13 @@ impl BorrowedRepo {
     pub async fn stage(&self, setup: &SetupFiles) -> Result<StagedIndex<'_>> {
         let mut staged = self.copy_index().await?;
         let git = staged.git.clone();
-        let (conflicts, mut changed, new) = tokio::try_join!(
-            conflicts(&git),
-            git.paths(&["diff-files", "-z", "--name-only", IGNORE_DIRTY_SUBMODULES]),
+        let (listed, new) = tokio::try_join!(
+            git.paths(&["diff-files", "-z", "--name-status", IGNORE_DIRTY_SUBMODULES]),
             self.new_files(&git, setup)
         )?;
+        let has_conflicts = listed.chunks_exact(2).any(|pair| pair[0] == Path::new("U"));
+        let conflicts = if has_conflicts { conflicts(&git).await? } else { Conflicts::new() };
+        let mut changed: Vec<_> = listed.into_iter().skip(1).step_by(2).collect();
         let submodules = self.submodules().await?;
         let untouched: Vec<_> = submodules
             .iter()
@@ -76,7 +80,14 @@ impl BorrowedRepo {
             return Ok(staged);
         }
         // `git add` is not used, since it cannot be kept out of nested repositories.
-        git.update_index(&[changed, new].concat()).await?;
+        let paths = [changed, new].concat();
+        // Git writes the files that it takes for large into one pack, which is quicker than an object file for each.
+        let storing = if paths.len() > MOST_LOOSE_OBJECTS {
+            git.clone().with_setting("core.bigFileThreshold=1".into())
+        } else {
+            git.clone()
+        };
+        storing.update_index(&paths).await?;
 
         let operation = UNFINISHED.iter().find(|(file, _)| self.git_files.exists(file)).map(|(_, name)| *name);
         staged.objections.extend(match operation {
@@ -162,27 +173,59 @@ impl BorrowedRepo {
     }
 }
 
+/// A commit that has the staged files.
+pub(crate) struct StagedCommit {
+    pub id: String,
+    /// Its only parent, if the commit was just made.
+    pub made_on: Option<String>,
+}
+
 impl StagedIndex<'_> {
-    /// Writes a commit that has the staged files and comes after the worker's own commits. No ref moves.
-    pub async fn commit(&self, branch: &str, message: &str) -> Result<String> {
+    /// Writes a commit that has the staged files and comes after the worker's own commits. No ref moves. `message` is
+    /// given the commit's tree, and is called only if a commit has to be made.
+    pub async fn commit(
+        &self,
+        branch: &str,
+        message: impl AsyncFnOnce(String) -> Result<String>,
+    ) -> Result<StagedCommit> {
         let git = &self.git;
-        let tree = self.git.run(&["write-tree"]).await?;
-        let (head, tip) = tokio::try_join!(git.commit_of("HEAD"), git.tip(branch))?;
+        let (tree, [head, tip]) = tokio::try_join!(git.run(&["write-tree"]), self.head_and_tip(branch))?;
         // A worker that went on in another branch keeps its commits. A worker that switched to an unrelated commit
         // still gets its files committed.
         let parent = match (head, tip) {
-            (Some(head), Some(tip)) if head != tip && !git.is_ancestor(&tip, &head).await? => Some(tip),
+            (Some(head), Some(tip)) if head != tip && !git.is_ancestor(&tip.commit, &head.commit).await? => Some(tip),
             (head, tip) => head.or(tip),
         };
         let merged = self.repo.read("MERGE_HEAD");
-        if let Some(parent) = parent.as_ref().filter(|_| merged.is_empty())
-            && git.tree_of(parent).await? == tree
-        {
-            return Ok(parent.clone());
+        if let Some(parent) = parent.as_ref().filter(|parent| merged.is_empty() && parent.tree == tree) {
+            return Ok(StagedCommit { id: parent.commit.clone(), made_on: None });
         }
+        let parent = parent.map(|parent| parent.commit);
+        let message = message(tree.clone()).await?;
         let parents = parent.iter().map(String::as_str).chain(merged.lines()).flat_map(|parent| ["-p", parent]);
-        git.run(&["commit-tree", &tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>()).await
+        let id =
+            git.run(&["commit-tree", &tree, "-m", &message].into_iter().chain(parents).collect::<Vec<_>>()).await?;
+        Ok(StagedCommit { id, made_on: parent.filter(|_| merged.is_empty()) })
     }
+
+    async fn head_and_tip(&self, branch: &str) -> Result<[Option<CommitAndTree>; 2]> {
+        let names = ["HEAD".into(), format!("refs/heads/{branch}")];
+        let questions = names.map(|name| format!("{name}^{{commit}}\n{name}^{{tree}}\n")).concat();
+        let answers = self.git.feed(&["cat-file", "--batch-check=%(objectname)"], questions).await?;
+        let answers = String::from_utf8_lossy(&answers);
+        // Git answers a name that leads nowhere with that name and the word "missing".
+        let mut objects = answers.lines().map(|line| (!line.contains(' ')).then(|| line.to_owned()));
+        Ok([(); 2].map(|()| {
+            let (commit, tree) = (objects.next().flatten(), objects.next().flatten());
+            Some(CommitAndTree { commit: commit?, tree: tree? })
+        }))
+    }
+}
+
+#[derive(PartialEq)]
+struct CommitAndTree {
+    commit: String,
+    tree: String,
 }
 
 pub(super) fn unless_empty(objection: fn(Vec<PathBuf>) -> Objection, paths: Vec<PathBuf>) -> Option<Objection> {

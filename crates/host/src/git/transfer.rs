@@ -27,13 +27,16 @@ impl BorrowedRepo {
             NamedTempFile::new_in(source.common_dir.join("objects")).context("cannot write in the repository")?;
         let revisions: String =
             known.iter().map(|known| format!("^{known}\n")).chain([format!("{commit}\n")]).collect();
-        let packing = ["pack-objects", "--quiet", "--revs", "--local", "--missing=allow-promisor", "--stdout"];
+        // The search for deltas is left to the owner's own `git gc`.
+        let packing =
+            ["pack-objects", "--quiet", "--revs", "--local", "--window=0", "--missing=allow-promisor", "--stdout"];
         self.git.save(&packing, &revisions, pack.path(), 2 * limits::CHANGED_BYTES).await?;
 
         let mut header = [0; 12];
         File::open(pack.path())?.read_exact(&mut header)?;
+        // In a partial clone, verifying each link of a pack would fetch every file that was left out on purpose.
         let storing: &[_] = match u32::from_be_bytes([header[8], header[9], header[10], header[11]]) {
-            ..UNPACK_LIMIT if !is_partial(source) => &["unpack-objects", "-q", "--strict"],
+            ..UNPACK_LIMIT if !source.is_partial() => &["unpack-objects", "-q", "--strict"],
             _ => &["index-pack", "--stdin", "--fsck-objects"],
         };
         source.git.feed_file(storing, pack.path()).await.context("git refused the task's commits")?;
@@ -49,13 +52,6 @@ impl BorrowedRepo {
         let store = source.common_dir.join(storage).join("objects");
         tokio::task::spawn_blocking(move || copy_large_files(&own, &store, 2)).await?
     }
-}
-
-/// Whether the owner's repository is a partial clone. In such a clone, verifying each link of a pack would fetch every
-/// file that was left out on purpose.
-fn is_partial(source: &SourceRepo) -> bool {
-    let mut packs = std::fs::read_dir(source.common_dir.join("objects/pack")).into_iter().flatten().flatten();
-    packs.any(|entry| entry.path().extension().is_some_and(|extension| extension == "promisor"))
 }
 
 /// Git LFS keeps each content under its SHA-256, `depth` folders down.

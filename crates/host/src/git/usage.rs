@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BorrowedRepo, ChangedPath};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadFiles {
     /// The files that were read, and the folders that were listed.
     read: BTreeSet<String>,

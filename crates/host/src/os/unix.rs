@@ -55,6 +55,16 @@ pub(crate) fn is_world_readable(metadata: &Metadata) -> bool {
     metadata.mode() & 0o004 != 0
 }
 
+/// Makes a new file that shares the blocks of `origin`. Fails on a file system that has no reflinks.
+pub(crate) fn clone_file(origin: &File, folder: &cap_std::fs::Dir, name: &str) -> io::Result<()> {
+    #[cfg(target_os = "macos")]
+    let cloned = rustix::fs::fclonefileat(origin, folder, name, rustix::fs::CloneFlags::empty());
+    #[cfg(not(target_os = "macos"))]
+    let cloned =
+        rustix::fs::ioctl_ficlone(folder.open_with(name, OpenOptions::new().write(true).create_new(true))?, origin);
+    Ok(cloned?)
+}
+
 pub(crate) fn link_count(metadata: &Metadata) -> u64 {
     metadata.nlink()
 }

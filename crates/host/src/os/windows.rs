@@ -40,6 +40,10 @@ pub(crate) fn is_world_readable(_: &Metadata) -> bool {
     true
 }
 
+pub(crate) fn clone_file(_: &File, _: &cap_std::fs::Dir, _: &str) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 pub(crate) fn link_count(_: &Metadata) -> u64 {
     1
 }

@@ -8,7 +8,7 @@ use tieline_store::host::{Checkout, TaskRecord};
 
 use super::{TaskWorkspace, message};
 use crate::{
-    git::{BorrowedRepo, Git, Objection},
+    git::{BorrowedRepo, Git, Objection, Upstream},
     layout::TaskFolder,
     tasks::diff,
 };
@@ -27,25 +27,30 @@ impl TaskWorkspace {
         let owners_git = &self.source.git;
         let branch = &checkout.branch;
         let setup = self.settled_setup_files(&repo).await?;
-        let mut staged = repo.stage(&setup).await?;
+        let (mut staged, owners_tip, known_tips) =
+            tokio::try_join!(repo.stage(&setup), owners_git.tip(branch), self.known_tips(&checkout))?;
         if !staged.objections.is_empty() {
             return Ok(std::mem::take(&mut staged.objections));
         }
-        let commit = staged.commit(branch, &self.message_for_turn(&record, &staged.git, &checkout).await?).await?;
-        let owners_tip = owners_git.tip(branch).await?;
+        let message = async |tree| self.message_for_turn(&record, &repo.git, &checkout, tree).await;
+        let staged_commit = staged.commit(branch, message).await?;
+        let commit = staged_commit.id.clone();
         if let Some(tip) = owners_tip.as_ref().filter(|tip| checkout.tip.as_ref() != Some(tip))
             && !repo.git.is_ancestor(tip, &commit).await?
         {
             return Ok(vec![Objection::OwnersCommit(tip.clone())]);
         }
 
-        let base_tips = self.base_tips(&repo, &checkout, &commit).await?;
+        let base_tips = self.base_tips(&repo, &checkout, known_tips, &commit).await?;
         let lost_base = || Ok(vec![Objection::LostBase(checkout.base.clone())]);
         if owners_tip.as_ref() != Some(&commit) {
-            let Some(base) = fork_point(&repo.git, &checkout.base, &base_tips, &commit).await? else {
-                return lost_base();
+            let base = if staged_commit.made_on.as_ref() == Some(&checkout.base) {
+                Some(checkout.base.clone())
+            } else {
+                fork_point(&repo.git, &checkout.base, &base_tips, &commit).await?
             };
-            let objections = repo.inspect(&self.source, &setup, &staged, (&base, &commit)).await?;
+            let Some(base) = base else { return lost_base() };
+            let objections = repo.inspect(&self.source, &setup, &staged, (&base, &staged_commit)).await?;
             if !objections.is_empty() {
                 return Ok(objections);
             }
@@ -77,19 +82,46 @@ impl TaskWorkspace {
         Ok(Vec::new())
     }
 
-    async fn message_for_turn(&self, record: &TaskRecord, staged: &Git, checkout: &Checkout) -> Result<String> {
-        let changes = staged.changes(&["diff-index", "--cached", &checkout.base]).await?;
-        let paths: Vec<_> = changes.into_iter().map(|change| change.path).collect();
-        let message = message::with_trailers(&message::for_uncommitted_work(record, &paths), &record.task);
+    async fn message_for_turn(
+        &self,
+        record: &TaskRecord,
+        git: &Git,
+        checkout: &Checkout,
+        tree: String,
+    ) -> Result<String> {
+        let message = match message::in_workers_words(record) {
+            Some(message) => message,
+            None => {
+                let changes = git.changes(&["diff-tree", "-r", &checkout.base, &tree]).await?;
+                message::subject_from_paths(&changes.into_iter().map(|change| change.path).collect::<Vec<_>>())
+            }
+        };
+        let message = message::with_trailers(&message, &record.task);
         Ok(text::plain(&self.host.masker.mask(&message)).into_owned())
     }
 
-    /// Returns the newest commits of the base branch, here and upstream. What those hold is not this task's change.
-    async fn base_tips(&self, repo: &BorrowedRepo, checkout: &Checkout, commit: &str) -> Result<Vec<String>> {
-        let (Some(base_branch), owners_git) = (&checkout.base_branch, &self.source.git) else { return Ok(Vec::new()) };
+    /// Returns the newest commits of the base branch that the owner's repository has, and that branch's upstream.
+    async fn known_tips(&self, checkout: &Checkout) -> Result<(Vec<String>, Option<Upstream>)> {
+        let (Some(base_branch), owners_git) = (&checkout.base_branch, &self.source.git) else {
+            return Ok((Vec::new(), None));
+        };
         let mut tips = Vec::from_iter(owners_git.tip(base_branch).await?);
-        let Some(upstream) = self.source.upstream_of(base_branch).await? else { return Ok(tips) };
-        tips.extend(owners_git.commit_of(&upstream.tracking_ref).await?);
+        let upstream = self.source.upstream_of(base_branch).await?;
+        if let Some(upstream) = &upstream {
+            tips.extend(owners_git.commit_of(&upstream.tracking_ref).await?);
+        }
+        Ok((tips, upstream))
+    }
+
+    /// Returns the newest commits of the base branch, here and upstream. What those hold is not this task's change.
+    async fn base_tips(
+        &self,
+        repo: &BorrowedRepo,
+        checkout: &Checkout,
+        (mut tips, upstream): (Vec<String>, Option<Upstream>),
+        commit: &str,
+    ) -> Result<Vec<String>> {
+        let Some(upstream) = upstream else { return Ok(tips) };
         // The worker may have fetched and merged more than the owner has. The upstream itself says whether that is so.
         if let Some(fetched) = repo.git.commit_of(&upstream.tracking_ref).await?
             && fetched != checkout.base

@@ -6,7 +6,7 @@ use tieline_store::host::{Checkout, RequestedBase};
 
 use super::TaskWorkspace;
 use crate::{
-    git::{Head, Includes, SetupFiles, StartPoint, name_list},
+    git::{BorrowedRepo, Head, Includes, SetupFiles, SourceRepo, StartPoint, name_list},
     layout::TaskFolder,
     policy::PermissionMode,
 };
@@ -16,6 +16,17 @@ use crate::{
 pub(crate) struct NewFolder {
     /// Whether it holds only the owner's own commit, and nothing that a worker wrote.
     pub is_untouched: bool,
+    /// Whether the task has only now been given the commit that it starts from.
+    pub has_new_base: bool,
+}
+
+/// A task's branch, which is to get a new folder.
+pub(crate) struct BranchToCheckOut {
+    pub name: String,
+    pub commit: String,
+    /// `None` if the commit holds a worker's files.
+    pub start: Option<StartPoint>,
+    pub new_folder: NewFolder,
 }
 
 impl TaskWorkspace {
@@ -37,9 +48,19 @@ impl TaskWorkspace {
             }
         }
 
+        let branch = self.make_branch().await?;
+        self.make_repository(&branch).await?;
+        self.fill_folder(branch.new_folder).await?;
+        Ok(Some(branch.new_folder))
+    }
+
+    /// Stores what the task's next folder is to hold, and puts the task's branch there.
+    pub async fn make_branch(&self) -> Result<BranchToCheckOut> {
+        let record = self.host.journal.task(self.task).await?;
         let git = &self.source.git;
-        let branch = match &record.checkout {
-            Some(checkout) => checkout.branch.clone(),
+        let mut first_start = None;
+        let (branch, old_tip) = match &record.checkout {
+            Some(checkout) => (checkout.branch.clone(), git.tip(&checkout.branch).await?),
             None => {
                 let in_home = self.host.layout.folder_in_home(self.task, TaskFolder::Work);
                 ensure!(
@@ -47,10 +68,12 @@ impl TaskWorkspace {
                     "{} is left from an earlier database on this machine; move it away",
                     in_home.display()
                 );
-                self.source.free_branch(&self.task.to_string()).await?
+                let name = self.task.to_string();
+                let (branch, start) = tokio::try_join!(self.source.free_branch(&name), self.start_again(None, None))?;
+                first_start = Some(start);
+                (branch, None)
             }
         };
-        let old_tip = git.tip(&branch).await?;
         // A branch with no work on it starts again from today's code, which may mend a setup that failed.
         let earlier_branch = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
         let merged_tip = record
@@ -60,20 +83,21 @@ impl TaskWorkspace {
             .filter(|rebase| rebase.landed.is_some())
             .and_then(|rebase| rebase.onto);
         let with_work = record.checkout.filter(|checkout| old_tip.as_ref().is_some_and(|tip| *tip != checkout.base));
-        let start = if with_work.is_none() {
+        let start = if with_work.is_none() && first_start.is_none() {
             Some(self.start_again(earlier_branch.as_deref(), merged_tip).await?)
         } else {
-            None
+            first_start
         };
         let checkout = match (with_work, &start) {
             (Some(checkout), _) => Checkout { tip: old_tip.clone(), is_ready: false, ..checkout },
             (None, start) => starting_at(branch, start.as_ref().expect("it was just chosen")),
         };
-        let checkout = Checkout { is_for_a_plan: is_plan, ..checkout };
+        let checkout = Checkout { is_for_a_plan: self.rules.mode() == PermissionMode::Plan, ..checkout };
         let tip = checkout.tip.clone().expect("it was just set");
 
         let mut transaction = self.host.journal.edit(self.task).await?;
-        if transaction.record.checkout.as_ref().is_none_or(|earlier| earlier.base != checkout.base) {
+        let has_new_base = transaction.record.checkout.as_ref().is_none_or(|earlier| earlier.base != checkout.base);
+        if has_new_base {
             for notice in start.iter().flat_map(|start| &start.notices) {
                 transaction.emit(EventBody::notice(notice)).await?;
             }
@@ -88,8 +112,12 @@ impl TaskWorkspace {
 
         self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
         let is_untouched = start.is_some() && !record.is_base_untrusted;
-        self.fill_folder(&checkout.branch, &tip, start.as_ref(), is_untouched).await?;
-        Ok(Some(NewFolder { is_untouched }))
+        Ok(BranchToCheckOut {
+            name: checkout.branch,
+            commit: tip,
+            start,
+            new_folder: NewFolder { is_untouched, has_new_base },
+        })
     }
 
     /// Chooses the commit that the task starts from. `merged_tip` is the commit that the forge had once it had merged
@@ -140,47 +168,35 @@ impl TaskWorkspace {
         self.source.choose_start(Some(&branch)).await
     }
 
-    /// Makes the folder afresh on `commit`. With no `start`, the commit holds a worker's files.
-    async fn fill_folder(
-        &self,
-        branch: &str,
-        commit: &str,
-        start: Option<&StartPoint>,
-        is_untouched: bool,
-    ) -> Result<()> {
+    /// Makes the folder afresh, with its repository and no files.
+    pub async fn make_repository(&self, branch: &BranchToCheckOut) -> Result<()> {
         // Whatever is there is from an attempt that never reached a worker.
         self.host.layout.remove_task_folder(self.task, TaskFolder::Work).await?;
         self.save_setup_files(&SetupFiles::default())?;
-        let folder = self.make_folder(TaskFolder::Work)?;
-        let mut repo = self.repo_within(TaskFolder::Work, None)?;
-        repo.create(&self.source, Head::Branch { name: branch, commit }).await?;
+        self.make_folder(TaskFolder::Work)?;
+        let repo = self.repo_within(TaskFolder::Work, None)?;
+        repo.create(&self.source, Head::Branch { name: &branch.name, commit: &branch.commit }).await?;
         repo.link_folder()?;
-        // The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own work.
-        if let Some(StartPoint { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) = start {
-            repo.set_ref(&upstream.tracking_ref, newest)?;
-            repo.set_ref(&format!("refs/heads/{base_branch}"), commit)?;
-        }
-        if !is_untouched {
-            repo = self.repo(TaskFolder::Work)?;
-        }
-        for problem in repo.check_out(&self.source, None).await? {
-            self.host
-                .journal
-                .add_event(self.task, EventBody::notice(format!("goes without the submodule {problem}")))
-                .await?;
-        }
-        std::fs::create_dir_all(self.working_folder(TaskFolder::Work))?;
+        branch.add_fetched_refs(&repo)
+    }
 
-        let copied = Includes::of(&self.source).await?.copy_into(&folder).await?;
-        if !copied.skipped.is_empty() {
-            let words =
-                format!("goes without these links, which lead out of the repository: {}", name_list(&copied.skipped));
-            self.host.journal.add_event(self.task, EventBody::notice(words)).await?;
+    pub async fn fill_folder(&self, NewFolder { is_untouched, .. }: NewFolder) -> Result<()> {
+        let repo = if is_untouched { self.repo_within(TaskFolder::Work, None)? } else { self.repo(TaskFolder::Work)? };
+        let (files, notices) = fill_with_files(&repo, &self.source, &Includes::of(&self.source).await?).await?;
+        for notice in notices {
+            self.host.journal.add_event(self.task, EventBody::notice(notice)).await?;
         }
-        let mut files = SetupFiles::default();
-        files.add_copied(&copied.paths);
-        repo.set_excludes(&self.source, &copied.paths)?;
         self.save_setup_files(&files)
+    }
+
+    /// Tells the user if their checkout has changes that the task has started without.
+    pub async fn report_uncommitted_changes(&self) -> Result<()> {
+        if !self.source.has_uncommitted_changes_on(self.checkout().await?.base_branch.as_deref()).await? {
+            return Ok(());
+        }
+        let words = "starts from the last commit: the checkout's uncommitted changes are not part of it. Commit them \
+                     first if a task needs them.";
+        self.host.journal.add_event(self.task, EventBody::notice(words)).await
     }
 
     /// Puts the task's branch in the owner's repository on a commit, unless it has moved from `old_tip` meanwhile.
@@ -214,6 +230,38 @@ impl TaskWorkspace {
         repo.forget_credentials()?;
         repo.follow_source(&self.source).await
     }
+}
+
+impl BranchToCheckOut {
+    /// The owner's refs have not moved with the fetch, and the worker's `git diff main` should show its own work.
+    pub fn add_fetched_refs(&self, repo: &BorrowedRepo) -> Result<()> {
+        if let Some(StartPoint { branch: Some(base_branch), upstream: Some((upstream, newest)), .. }) = &self.start {
+            repo.set_ref(&upstream.tracking_ref, newest)?;
+            repo.set_ref(&format!("refs/heads/{base_branch}"), &self.commit)?;
+        }
+        Ok(())
+    }
+}
+
+/// Checks out a new repository's files, and copies the owner's in. Returns the list of those, and what the user should
+/// know, each worded to follow the task's id.
+pub(crate) async fn fill_with_files(
+    repo: &BorrowedRepo,
+    source: &SourceRepo,
+    includes: &Includes,
+) -> Result<(SetupFiles, Vec<String>)> {
+    let problems = repo.check_out(source, None).await?;
+    let mut notices: Vec<_> = problems.iter().map(|problem| format!("goes without the submodule {problem}")).collect();
+    std::fs::create_dir_all(repo.folder().join(&source.subfolder))?;
+    let copied = includes.copy_into(repo.folder()).await?;
+    if !copied.skipped.is_empty() {
+        let names = name_list(&copied.skipped);
+        notices.push(format!("goes without these links, which lead out of the repository: {names}"));
+    }
+    let mut files = SetupFiles::default();
+    files.add_copied(&copied.paths);
+    repo.set_excludes(source, &copied.paths)?;
+    Ok((files, notices))
 }
 
 fn starting_at(branch: String, start: &StartPoint) -> Checkout {

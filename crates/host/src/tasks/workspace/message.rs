@@ -66,7 +66,7 @@ fn as_subject(words: &str) -> Option<String> {
     (subject.chars().count() <= SUBJECT_CHARS && !CONVERSATIONAL.is_match(&subject)).then_some(subject)
 }
 
-fn subject_from_paths(paths: &[PathBuf]) -> String {
+pub(super) fn subject_from_paths(paths: &[PathBuf]) -> String {
     let name = |path: &PathBuf| text::title(&path.file_name().unwrap_or_default().to_string_lossy());
     match paths {
         [] => "Merge the newer commits".into(),
@@ -76,11 +76,14 @@ fn subject_from_paths(paths: &[PathBuf]) -> String {
     }
 }
 
+/// Returns the message that the worker has written, or the subject that its summary or the request makes.
+pub(super) fn in_workers_words(record: &TaskRecord) -> Option<String> {
+    record.commit_message.clone().or_else(|| as_subject(&record.summary)).or_else(|| as_subject(&record.task.title))
+}
+
 /// Returns the message for work on `paths` that no commit of the worker's describes.
 pub(crate) fn for_uncommitted_work(record: &TaskRecord, paths: &[PathBuf]) -> String {
-    let written = record.commit_message.clone();
-    let found = || as_subject(&record.summary).or_else(|| as_subject(&record.task.title));
-    written.or_else(found).unwrap_or_else(|| subject_from_paths(paths))
+    in_workers_words(record).unwrap_or_else(|| subject_from_paths(paths))
 }
 
 impl TaskWorkspace {
