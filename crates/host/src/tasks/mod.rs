@@ -12,8 +12,12 @@
 //! | `takeover` | Gives a task's folder to the owner's shell, and takes it back |
 //! | `preview` | Runs the project's dev server from a task's commit |
 //! | `upkeep` | Notices merges, and clears the folders of tasks that have ended |
+//! | `adapters` | Fetches the agents' adapters before their first use |
+//! | `ready` | Keeps folders set up and workers started before the request |
+//! | `worker_start` | Starts a worker's program, for a task or for a ready folder |
 //! | `workspace` | A task's repositories, folders and sandboxes, which all of the above use |
 
+mod adapters;
 mod check;
 mod choices;
 mod diff;
@@ -22,6 +26,7 @@ mod intake;
 mod landing;
 mod preview;
 mod prompts;
+mod ready;
 mod reminders;
 mod resources;
 mod runner;
@@ -31,6 +36,7 @@ mod takeover;
 mod trial;
 mod turn;
 mod upkeep;
+mod worker_start;
 mod workspace;
 
 pub(crate) use self::{

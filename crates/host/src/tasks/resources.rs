@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::slots::Slots;
+use super::{ready::ReadyFolders, slots::Slots};
 use crate::{awake::Awake, host::Host, policy::Limits, worker_tools::WorkerToolListener};
 
 /// How many workers may stay alive while they wait for an answer. Past that they stop, and load their session later.
@@ -13,7 +13,8 @@ const IDLE_WORKERS: usize = 16;
 
 pub(crate) struct SharedResources {
     /// `None` in a command such as `tieline land`, which runs checks and no workers.
-    pub worker_tools: Option<WorkerToolListener>,
+    pub worker_tools: Option<Arc<WorkerToolListener>>,
+    pub ready_folders: ReadyFolders,
     pub worker_slots: Slots,
     /// A task takes its computer's slot before its worker's, so the two limits cannot deadlock.
     pub computer_slots: Slots,
@@ -34,7 +35,8 @@ impl SharedResources {
             move || limit(&system.policy().unwrap_or_default().limits)
         };
         Arc::new(Self {
-            worker_tools,
+            worker_tools: worker_tools.map(Arc::new),
+            ready_folders: ReadyFolders::default(),
             worker_slots: Slots::new(cap(Limits::max_workers), Some(awake.clone())),
             computer_slots: Slots::new(cap(Limits::max_computers), None),
             awake,
