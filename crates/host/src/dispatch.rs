@@ -151,10 +151,18 @@ impl Dispatcher {
 
 /// Clears away what an earlier host left. No worker starts before `done` is cancelled.
 async fn clear_leftovers(host: Host, done: CancellationToken) {
-    let _done = done.drop_guard();
+    let done = done.drop_guard();
     computer::remove_leftover_computers(&host.system()).await;
     let _ = host.spawner.wait_for_leftovers().await;
     tasks::forget_old_verdicts(&host);
     sandbox::forget_unused_caches(&host.system()).await;
     tasks::move_old_tasks_over(&host).await;
+    // The list is taken before this host can make a ready folder, and nothing has to wait for the removal.
+    let unclaimed = host.layout.unclaimed_ready_folders();
+    drop(done);
+    for name in unclaimed {
+        if let Err(error) = host.layout.remove_ready_folder(&name, None).await {
+            tracing::warn!("{error:#}");
+        }
+    }
 }

@@ -36,9 +36,13 @@ const RECAP_BYTES: usize = 40_000;
 /// How much of a failed check's or hook's output the worker is given.
 const OUTPUT_BYTES: usize = 16_000;
 
+const OPENED_IN_ADVANCE: &str = "Any git status above was taken before that branch was made and checked out.";
+
 /// What the brief tells a worker about the environment that it runs in.
 pub(crate) struct Surroundings<'a> {
     pub is_sandboxed: bool,
+    /// Whether the session was opened before the task had its branch. Claude Code looks at git only then.
+    pub was_opened_in_advance: bool,
     /// The worker's folder's path in the task's computer, if it has one.
     pub workspace: Option<&'a Path>,
 }
@@ -62,6 +66,7 @@ pub(crate) async fn compose(
     }
     if is_new {
         parts.push(brief(transaction, rules));
+        parts.extend(surroundings.was_opened_in_advance.then(|| OPENED_IN_ADVANCE.into()));
         parts.extend(surroundings.is_sandboxed.then(|| SANDBOXED.into()));
         parts.extend(surroundings.workspace.map(|workspace| {
             format!(

@@ -10,7 +10,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    intake, landing,
+    adapters, intake, landing, ready,
     reminders::StateChange,
     resources::SharedResources,
     runner::{self, recovery},
@@ -86,7 +86,13 @@ impl TaskScheduler {
         let landings = landing::serve(host.clone(), resources.clone(), stop.clone());
         let upkeep = stop.clone().run_until_cancelled_owned(async move {
             resources.leftovers_gone.cancelled().await;
-            tokio::join!(upkeep::run(host.clone()), super::takeover::hand_back_abandoned_folders(host));
+            let listener = resources.worker_tools.clone().expect("a running host has its listener");
+            tokio::join!(
+                upkeep::run(host.clone()),
+                adapters::fetch_in_advance(host.clone()),
+                ready::keep_stocked(host.clone(), resources.ready_folders.clone(), listener),
+                super::takeover::hand_back_abandoned_folders(host)
+            );
         });
         self.background = Some((stop, tokio::spawn(async { _ = tokio::join!(landings, upkeep) })));
         Ok(())
@@ -141,7 +147,7 @@ impl TaskScheduler {
             handle
         });
         futures::future::join_all(self.running_tasks.drain().map(|(_, run)| run.handle).chain(background)).await;
-        self.host.computers.all_gone().await;
+        tokio::join!(self.host.computers.all_gone(), self.resources.ready_folders.release_all());
         (self.ended_sender, self.ended_receiver) = mpsc::unbounded_channel();
     }
 

@@ -15,11 +15,11 @@ use tieline_core::EventBody;
 
 use super::verdict::{self, CheckVerdict};
 use crate::{
-    git::{BorrowedRepo, ChangedPath, Head, Includes, ReadFiles, is_bytecode, is_cache},
+    git::{BorrowedRepo, ChangedPath, Head, Includes, SetupRun, is_bytecode, is_cache},
     layout::{self, TaskFolder},
     policy::ComputerRuntime,
     sandbox::SandboxPlan,
-    tasks::{runner::Runner, workspace::TaskWorkspace},
+    tasks::{ready, runner::Runner, workspace::TaskWorkspace},
 };
 
 pub(crate) const STATE_FILE: &str = "check.json";
@@ -35,16 +35,6 @@ struct CheckFolderState {
     conditions: String,
     commit: String,
     setup: SetupRun,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct SetupRun {
-    /// The commit that the setup ran on, if what it did still holds.
-    commit: Option<String>,
-    /// `None` if the setup may have read any file.
-    read: Option<ReadFiles>,
-    /// The untracked files and whole folders that the setup made, or that were copied in.
-    made: Vec<String>,
 }
 
 impl Runner {
@@ -75,24 +65,40 @@ impl Runner {
         let conditions = verdict::conditions(workspace, includes);
         let stored = layout::load_json::<CheckFolderState>(&state_file).filter(|state| state.conditions == conditions);
         let _ = std::fs::remove_file(&state_file);
+        let mut is_untouched = false;
         let mut state = match stored {
             Some(state) if is_usable(workspace, &state).await? => state,
-            _ => CheckFolderState {
-                conditions,
-                commit: base.into(),
-                setup: self.make_check_folder(workspace, includes, base).await?,
+            _ => match Box::pin(self.take_ready_folder(workspace, base)).await? {
+                Some(mut ready) => {
+                    let setup = ready.setup_run.take().unwrap_or_default();
+                    is_untouched = !ready.has_been_built && setup.commit.is_some();
+                    CheckFolderState { conditions, commit: ready.commit.clone(), setup }
+                }
+                None => {
+                    let setup = Box::pin(self.make_check_folder(workspace, includes, base)).await?;
+                    CheckFolderState { conditions, commit: base.into(), setup }
+                }
             },
         };
 
         let repo = workspace.repo(TaskFolder::Check)?;
         let since_last_check = changes(workspace, &state.commit, commit).await?;
-        repo.clear_locks();
-        repo.check_out(&workspace.source, Some(commit)).await?;
+        // In a folder that only the setup has touched, there is nothing to look for.
+        let is_switched = is_untouched
+            && !since_last_check.iter().any(|change| change.is_removal() || change.is_or_was_gitlink())
+            && repo.switch_untouched(&state.commit, commit).await.is_ok();
+        if !is_switched {
+            repo.clear_locks();
+            repo.check_out(&workspace.source, Some(commit)).await?;
+        }
         let written = since_last_check.iter().filter(|change| !change.is_removal()).map(|change| change.path.clone());
         repo.widen_for(&written.collect::<Vec<_>>()).await?;
         state.commit = commit.into();
 
-        let untracked = repo.untracked_roots().await?;
+        let made: Vec<_> = state.setup.made.iter().map(PathBuf::from).collect();
+        let is_among_made = |change: &ChangedPath| made.iter().any(|made| change.path.starts_with(made));
+        let is_known = is_switched && !since_last_check.iter().any(is_among_made);
+        let untracked = if is_known { made } else { repo.untracked_roots().await? };
         let is_set_up = is_setup_current(workspace, &state.setup, commit, &untracked).await?;
         let can_build_on = is_set_up && !since_last_check.iter().any(leaves_stale_outputs);
         clean(&repo, &untracked, &state.setup, is_set_up, can_build_on).await?;
@@ -109,6 +115,24 @@ impl Runner {
         }
         layout::save_json(&state_file, &state)?;
         Ok(failure)
+    }
+
+    /// Makes a ready folder the task's check folder, if there is one whose setup holds for `base`.
+    async fn take_ready_folder(&self, workspace: &TaskWorkspace, base: &str) -> Result<Option<ready::ReadyFolder>> {
+        let TaskWorkspace { host, source, rules, .. } = workspace;
+        if rules.computer().is_some() || host.journal.task(workspace.task).await?.is_base_untrusted {
+            return Ok(None);
+        }
+        let Some(mut ready) = self.resources.ready_folders.take(workspace, TaskFolder::Check).await? else {
+            return Ok(None);
+        };
+        if !ready.meets(&ready::conditions_of(host, source, rules).await?) || !ready.can_serve(base).await {
+            return Ok(None);
+        }
+        ready.give_to(workspace, TaskFolder::Check).await?;
+        // A check may ask git for the owner's branches and tags.
+        workspace.repo_within(TaskFolder::Check, None)?.copy_refs(source).await?;
+        Ok(Some(ready))
     }
 
     /// Makes the check's folder on the base. If that is the owner's own commit, the setup runs there, outside the sandbox.
@@ -143,29 +167,16 @@ impl Runner {
         commit: &str,
         sandbox: Option<SandboxPlan>,
     ) -> Result<(SetupRun, Option<CheckVerdict>)> {
-        let before = repo.untracked_roots().await?;
-        let mut run = SetupRun { commit: Some(commit.into()), ..SetupRun::default() };
-        let mut failure = None;
-        if let Some(command) = workspace.rules.setup() {
+        let command = workspace.rules.setup();
+        if let Some(command) = command {
             let whose = if sandbox.is_none() && workspace.rules.is_sandboxed() { "its base" } else { "the commit" };
             let words = format!("is setting up the check's folder on {whose} {commit:.10}: {command}");
             workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
-            let marked = if self.computer.is_none() { repo.mark_files_as_unread().await? } else { None };
-            let result = self.run_setup(workspace, TaskFolder::Check, command, sandbox).await?;
-            if let Some(marked) = marked {
-                run.read = Some(repo.files_read_since(marked).await?);
-            }
-            repo.replace_hard_links_with_copies().await?;
-            failure = result.failure.is_some().then(|| CheckVerdict::of_failed_setup(result, command));
-            // The next checkout undoes what it did to tracked files.
-            if failure.is_some() || repo.git.is_dirty().await? {
-                run.commit = None;
-            }
         }
-        let is_an_earlier_checks = |path: &PathBuf| before.contains(path) && is_cache(&repo.folder().join(path));
-        let made = repo.untracked_roots().await?.into_iter().filter(|path| !is_an_earlier_checks(path));
-        run.made = made.map(|path| path.to_string_lossy().into()).collect();
-        Ok((run, failure))
+        let setup = command.map(|command| self.run_setup(workspace, TaskFolder::Check, command, sandbox));
+        let (run, result) = repo.observe_setup(commit, self.computer.is_none(), setup).await?;
+        let failed = result.filter(|result| result.failure.is_some()).zip(command);
+        Ok((run, failed.map(|(result, command)| CheckVerdict::of_failed_setup(result, command))))
     }
 
     /// Runs the check, with a network of its own where it can. Checks that share the machine's network take turns.
@@ -229,9 +240,7 @@ async fn is_setup_current(
         return Ok(false);
     }
     let Some(command) = workspace.rules.setup() else { return Ok(true) };
-    let matters = |change| {
-        setup.read.as_ref().is_none_or(|read| read.are_affected_by(change, command, &workspace.source.subfolder))
-    };
+    let matters = |change| setup.is_affected_by(change, command, &workspace.source.subfolder);
     Ok(!changes(workspace, earlier, commit).await?.iter().any(matters))
 }
 
@@ -256,8 +265,10 @@ async fn clean(
     is_set_up: bool,
     can_build_on: bool,
 ) -> Result<()> {
-    let ignored = if can_build_on && !untracked.is_empty() { repo.ignored_roots().await? } else { Vec::new() };
     let made: HashSet<_> = setup.made.iter().map(Path::new).collect();
+    let is_unknown = |path: &PathBuf| !made.contains(&**path) && !is_cache(&repo.folder().join(path));
+    let ignored =
+        if can_build_on && untracked.iter().any(is_unknown) { repo.ignored_roots().await? } else { Vec::new() };
     let ignored: HashSet<_> = ignored.iter().map(PathBuf::as_path).collect();
     for path in untracked {
         let is_in = |roots: &HashSet<&Path>| path.ancestors().any(|folder| roots.contains(folder));

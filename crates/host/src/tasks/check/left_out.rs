@@ -28,9 +28,30 @@ pub(crate) struct LeftOutFiles {
 }
 
 impl LeftOutFiles {
-    /// Finds what was left out. After a failed check anything may be the cause. After a pass, only what looks like work
+    /// Keeps what is worth telling. After a failed check anything may be the cause. After a pass, only what looks like work
     /// is reported.
-    pub async fn find(workspace: &TaskWorkspace, has_check_failed: bool) -> Result<Self> {
+    pub async fn judge(mut self, workspace: &TaskWorkspace, has_check_failed: bool) -> Result<Self> {
+        if workspace.rules.mode() == PermissionMode::Plan {
+            return Ok(self);
+        }
+        let check_folder = workspace.folder(TaskFolder::Check);
+        let check_lacks = |path: &PathBuf| check_folder.join(path).symlink_metadata().is_err();
+        self.ignored.retain(check_lacks);
+        if has_check_failed {
+            let repo = workspace.repo(TaskFolder::Work)?;
+            let holds_nothing_ignored = |folder: &PathBuf| !self.ignored.iter().any(|path| path.starts_with(folder));
+            self.empty_folders = repo.empty_folders().await?;
+            self.empty_folders.retain(|folder| check_lacks(folder) && holds_nothing_ignored(folder));
+            self.edited_setup_files =
+                repo.edited_setup_files(&workspace.setup_files()?, check_folder, MOST_EDITED_FILES).await?;
+        } else {
+            self.ignored.retain(|path| !is_build_output(path));
+        }
+        Ok(self)
+    }
+
+    /// Lists all that may have been left out. This needs nothing of the check, so it can go on beside it.
+    pub async fn list(workspace: &TaskWorkspace) -> Result<Self> {
         let repo = workspace.repo(TaskFolder::Work)?;
         let setup = workspace.setup_files()?;
         if workspace.rules.mode() == PermissionMode::Plan {
@@ -42,20 +63,8 @@ impl LeftOutFiles {
                 ..Self::default()
             });
         }
-        let (mut ignored, aside) = tokio::try_join!(repo.ignored_work(&setup), repo.work_left_aside())?;
-        let mut empty_folders = Vec::new();
-        let mut edited_setup_files = Vec::new();
-        let check_folder = workspace.folder(TaskFolder::Check);
-        let check_lacks = |path: &PathBuf| check_folder.join(path).symlink_metadata().is_err();
-        ignored.retain(check_lacks);
-        if has_check_failed {
-            empty_folders = repo.empty_folders().await?;
-            empty_folders.retain(|folder| check_lacks(folder) && !ignored.iter().any(|path| path.starts_with(folder)));
-            edited_setup_files = repo.edited_setup_files(&setup, check_folder, MOST_EDITED_FILES).await?;
-        } else {
-            ignored.retain(|path| !is_build_output(path));
-        }
-        Ok(Self { ignored, empty_folders, edited_setup_files, aside, uncommitted: Vec::new() })
+        let (ignored, aside) = tokio::try_join!(repo.ignored_work(&setup), repo.work_left_aside())?;
+        Ok(Self { ignored, aside, ..Self::default() })
     }
 
     pub fn is_empty(&self) -> bool {

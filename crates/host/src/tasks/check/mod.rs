@@ -2,6 +2,7 @@
 //! that it is done counts for nothing.
 
 mod diagnosis;
+pub(super) mod excerpt;
 mod folder;
 mod hooks;
 mod left_out;
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use tieline_core::{
     CheckRetry, CheckRun, CompletedWork, CompletionCaveat, EventBody, Evidence, TaskState, TaskTransition,
 };
-use tieline_store::host::{CommitRange, WorkerInputBody};
+use tieline_store::host::{Checkout, CommitRange, WorkerInputBody};
 
 use self::{diagnosis::DiagnosedFailure, hooks::HookFailure, left_out::LeftOutFiles};
 pub(crate) use self::{folder::STATE_FILE, left_out::is_build_output, verdict::forget_old_verdicts};
@@ -25,7 +26,12 @@ use super::{
         message,
     },
 };
-use crate::{git::Objection, journal::TaskTransaction, layout::TaskFolder, policy::PermissionMode};
+use crate::{
+    git::{Objection, OwnerHooks},
+    journal::TaskTransaction,
+    layout::TaskFolder,
+    policy::PermissionMode,
+};
 
 /// An owner who last looked at a task more rounds ago than this is shown all of its changes.
 const ROUNDS_KEPT: usize = 50;
@@ -40,12 +46,23 @@ impl Runner {
             return handle_objections(workspace, transaction, &objections).await;
         }
 
-        let mut evidence = workspace.evidence().await?;
+        let Checkout { base, tip, .. } = workspace.checkout().await?;
+        let commit = tip.unwrap_or(base.clone());
+        let checking = async {
+            let is_due =
+                workspace.rules.check().is_some() && !workspace.changed_paths(&base, &commit).await?.is_empty();
+            if is_due { self.verdict_on(workspace, &base, &commit).await.map(Some) } else { Ok(None) }
+        };
+        // The check is never cut off for an error beside it, since it may be halfway through making its folder.
+        let (checked, beside_it) = tokio::join!(
+            Box::pin(checking),
+            Box::pin(async {
+                tokio::try_join!(workspace.evidence(), LeftOutFiles::list(workspace), workspace.hooks())
+            })
+        );
+        let (mut evidence, mut left_out, hooks) = beside_it?;
         let mut failure = None;
-        let mut left_out = None;
-        if let Some(command) = workspace.rules.check().filter(|_| !evidence.files.is_empty()) {
-            let base = workspace.checkout().await?.base;
-            let (verdict, is_reused) = self.verdict_on(workspace, &base, &evidence.commit).await?;
+        if let Some((command, (verdict, is_reused))) = workspace.rules.check().zip(checked?) {
             let passed = verdict.failure.is_none();
             let output = verdict.output.clone();
             let mut check = CheckRun { command: command.into(), passed, output, base_passed: None };
@@ -55,8 +72,8 @@ impl Runner {
                 if self.transaction_unless_followed_up().await?.is_none() {
                     return Ok(());
                 }
-                // This is found while the check's folder still holds this commit, to compare with.
-                left_out = Some(LeftOutFiles::find(workspace, true).await?);
+                // This is judged while the check's folder still holds this commit, to compare with.
+                left_out = left_out.judge(workspace, true).await?;
                 let (on_base, _) = self.verdict_on(workspace, &base, &base).await?;
                 check.base_passed = Some(on_base.failure.is_none());
                 failure = Some(DiagnosedFailure { verdict, on_base, is_reused });
@@ -65,16 +82,16 @@ impl Runner {
         }
 
         if failure.is_none()
-            && let Some(refusal) = self.ask_hooks(workspace, &evidence).await?
+            && let Some(hooks) = &hooks
+            && let Some(refusal) = self.ask_hooks(workspace, hooks, &evidence).await?
         {
             let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
             return handle_hook_failure(workspace, transaction, evidence, &refusal).await;
         }
 
-        let left_out = match left_out {
-            Some(left_out) => left_out,
-            None => LeftOutFiles::find(workspace, false).await?,
-        };
+        if failure.is_none() {
+            left_out = left_out.judge(workspace, false).await?;
+        }
         let advice = match &failure {
             Some(failure) => failure.advice_on_broken_setup(workspace).await?,
             None => None,
@@ -88,9 +105,13 @@ impl Runner {
     }
 
     /// Returns what the owner's hooks say to the commits that the work would land as, if it landed where it started.
-    async fn ask_hooks(&mut self, workspace: &TaskWorkspace, evidence: &Evidence) -> Result<Option<HookFailure>> {
+    async fn ask_hooks(
+        &mut self,
+        workspace: &TaskWorkspace,
+        hooks: &OwnerHooks,
+        evidence: &Evidence,
+    ) -> Result<Option<HookFailure>> {
         let Some(message) = &evidence.message else { return Ok(None) };
-        let Some(hooks) = workspace.hooks().await? else { return Ok(None) };
         let change = CommitRange { from: workspace.checkout().await?.base, to: evidence.commit.clone() };
         let git = &workspace.source.git;
         let style = workspace.rules.history.unwrap_or_default();
@@ -100,7 +121,7 @@ impl Runner {
         };
         let task = self.host.journal.task(self.task).await?.task;
         commits.change_messages(|message| message::with_trailers(message, &task));
-        self.run_hooks(workspace, &hooks, (&change.from, &change.to), &mut commits).await
+        self.run_hooks(workspace, hooks, (&change.from, &change.to), &mut commits).await
     }
 
     /// Withdraws any prompt about a network host, since a check that has passed without the host does not need it.

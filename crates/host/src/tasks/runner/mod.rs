@@ -1,5 +1,6 @@
 //! Carries one task forward until it ends or has to wait, by asking the host store what comes next.
 
+mod first_folder;
 mod next_action;
 pub(super) mod recovery;
 mod setup;
@@ -20,8 +21,10 @@ use self::{
 };
 use super::{
     prompts,
+    ready::RepoUse,
     resources::SharedResources,
     slots::{Slot, SlotReservations},
+    worker_start::StartedWorker,
     workspace::TaskWorkspace,
 };
 use crate::{
@@ -50,7 +53,13 @@ pub(crate) struct Runner {
     pub computer_died: CancellationToken,
     /// How many conversations have filled their context since a turn last ended well.
     pub full_contexts: u32,
+    /// Set for as long as a task that began with this runner is at work.
+    repo_use: Option<RepoUse>,
     worker: Option<RunningWorker>,
+    /// A worker that was started ahead of the task's first turn.
+    started_worker: Option<StartedWorker>,
+    /// Whether the worker came with a ready folder.
+    has_ready_worker: bool,
     /// Keeps `prune` away from the task's folders.
     folder_lock: Option<File>,
 }
@@ -148,7 +157,10 @@ impl Runner {
             computers_folder: TaskFolder::Work,
             computer_died: CancellationToken::new(),
             full_contexts: 0,
+            repo_use: None,
             worker: None,
+            started_worker: None,
+            has_ready_worker: false,
             folder_lock: None,
         }
     }
@@ -222,6 +234,7 @@ impl Runner {
         }
         let workspace = &TaskWorkspace::open(&self.host, self.task, &repo, rules).await?;
         workspace.repo_sandbox()?;
+        self.resources.ready_folders.prolong_use(&workspace.source.folder);
         if next == NextAction::RunTurn {
             let mut transaction = self.host.journal.edit(self.task).await?;
             transaction.transition(TaskTransition::Start)?;
@@ -232,7 +245,12 @@ impl Runner {
                 self.stop_worker().await;
             }
         }
-        Box::pin(self.prepare_workspace(workspace, next == NextAction::RunCheck)).await?;
+        let is_new = first_folder::is_due(&self.host.journal.task(self.task).await?, &workspace.rules);
+        let new_folder = if is_new && next == NextAction::RunTurn {
+            Some(Box::pin(self.make_first_folder(workspace, &policy)).await?)
+        } else {
+            Box::pin(self.prepare_workspace(workspace, next == NextAction::RunCheck)).await?
+        };
         match next {
             NextAction::RunCheck => Box::pin(self.check(workspace)).await?,
             NextAction::WaitAtDesktop if self.wait_for_quick_answer().await => {}
@@ -243,10 +261,18 @@ impl Runner {
             _ => {
                 let running = match self.worker.take() {
                     Some(running) => running,
-                    None => self.start_worker(&policy, workspace).await?,
+                    None => Box::pin(self.start_worker(&policy, workspace)).await?,
                 };
                 let sandbox = running.sandbox.clone();
-                self.worker = match Box::pin(self.turn(running, &policy, workspace)).await {
+                // Looking through a large checkout takes longer than all else that comes before the turn.
+                let reporting = async {
+                    if new_folder.is_some_and(|new_folder| new_folder.has_new_base)
+                        && let Err(error) = workspace.report_uncommitted_changes().await
+                    {
+                        tracing::warn!("cannot tell whether the checkout has uncommitted changes: {error:#}");
+                    }
+                };
+                self.worker = match tokio::join!(Box::pin(self.turn(running, &policy, workspace)), reporting).0 {
                     Err(error) => return Err(workspace.with_advice(sandbox.as_ref(), error)),
                     Ok(running) => running,
                 };

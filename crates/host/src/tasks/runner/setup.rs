@@ -14,7 +14,7 @@ use crate::{
 
 impl Runner {
     /// Runs the setup unless the same one has run here, and then counts the folder as ready.
-    pub(crate) async fn set_up(&mut self, workspace: &TaskWorkspace, new_folder: Option<NewFolder>) -> Result<()> {
+    pub(crate) async fn set_up(&self, workspace: &TaskWorkspace, new_folder: Option<NewFolder>) -> Result<()> {
         let host = &workspace.host;
         let task = workspace.task;
         let is_untouched = new_folder.is_some_and(|new_folder| new_folder.is_untouched);

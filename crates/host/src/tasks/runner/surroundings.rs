@@ -13,7 +13,10 @@ use crate::{
     process::ShellResult,
     sandbox::SandboxPlan,
     secrets,
-    tasks::{prompts::Surroundings, workspace::TaskWorkspace},
+    tasks::{
+        prompts::Surroundings,
+        workspace::{TaskWorkspace, folder::NewFolder},
+    },
 };
 
 const SETUP_LABEL: &str = "The setup";
@@ -46,7 +49,11 @@ impl Runner {
 
     /// Makes sure of the worker's folder, and unless only the check comes next, of all that a worker needs there. It
     /// can be cut off anywhere and run again.
-    pub(crate) async fn prepare_workspace(&mut self, workspace: &TaskWorkspace, is_for_check: bool) -> Result<()> {
+    pub(crate) async fn prepare_workspace(
+        &mut self,
+        workspace: &TaskWorkspace,
+        is_for_check: bool,
+    ) -> Result<Option<NewFolder>> {
         let new_folder = workspace.check_out().await?;
         if new_folder.is_some() {
             self.stop_worker().await;
@@ -62,7 +69,7 @@ impl Runner {
         }
         workspace.rebase_if_due().await?;
         if is_for_check && new_folder.is_none() {
-            return Ok(());
+            return Ok(None);
         }
         // The worker's own branches may be in the way, which is no reason to stop it.
         if let Err(error) = repo.update_refs(&workspace.source).await {
@@ -73,7 +80,7 @@ impl Runner {
             repo.prepare_for_setup(&workspace.setup_files()?).await?;
         }
         self.start_computer(workspace, TaskFolder::Work, new_folder.is_some()).await?;
-        self.set_up(workspace, new_folder).await
+        self.set_up(workspace, new_folder).await.map(|()| new_folder)
     }
 
     /// Starts the computer on one of the task's folders if the rules give one, and brings its secrets and its request
@@ -202,6 +209,7 @@ impl Runner {
     pub(crate) fn surroundings(&self, rules: &Rules) -> Surroundings<'_> {
         Surroundings {
             is_sandboxed: rules.is_sandboxed(),
+            was_opened_in_advance: self.has_ready_worker,
             workspace: self.computer.as_ref().map(|computer| computer.client.workspace.as_path()),
         }
     }

@@ -13,7 +13,10 @@ use crate::{
     layout::TaskFolder,
     policy::{PermissionMode, Policy, Rules},
     sandbox::SandboxPlan,
-    tasks::workspace::TaskWorkspace,
+    tasks::{
+        worker_start::{StartedWorker, WorkerPlace},
+        workspace::TaskWorkspace,
+    },
     worker_tools::WorkerToken,
 };
 
@@ -51,22 +54,23 @@ pub(super) fn start_rules(TaskWorkspace { source, rules, .. }: &TaskWorkspace) -
 }
 
 impl Runner {
-    pub(super) async fn start_worker(&self, policy: &Policy, workspace: &TaskWorkspace) -> Result<RunningWorker> {
-        let host = &self.host;
-        let task = self.task;
+    /// A task has the worker that the user chose, or else the one that has its conversation, while the rules allow it.
+    pub(super) async fn choose_worker(&self, policy: &Policy, workspace: &TaskWorkspace) -> Result<Name> {
         let rules = &workspace.rules;
-        let record = host.journal.task(task).await?;
-        // A task has the worker that the user chose, or else the one that has its conversation, while the rules allow it.
+        let record = self.host.journal.task(self.task).await?;
         let is_allowed = |name: &&Name| match rules.workers() {
             [] => WorkerSpec::named(policy, name).is_ok(),
             named => named.contains(name),
         };
         let preferred = record.chosen_worker.iter().chain(&record.task.worker).find(is_allowed);
-        let name = agents::choose(policy, preferred.or(rules.workers().first()))?;
-        let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&name));
-        let spec = WorkerSpec::named(policy, &name)?;
-        let folder = workspace.working_folder(TaskFolder::Work);
+        agents::choose(policy, preferred.or(rules.workers().first()))
+    }
 
+    /// Finds the worker's program, and tells the task's history if that takes a fetch.
+    async fn prepare_launch(&self, policy: &Policy, name: Name) -> Result<WorkerLaunch> {
+        let host = &self.host;
+        let task = self.task;
+        let spec = WorkerSpec::named(policy, &name)?;
         let (progress, mut progress_lines) = mpsc::unbounded_channel();
         let report = move |line: String| drop(progress.send(line));
         let reporting = async {
@@ -84,19 +88,50 @@ impl Runner {
         };
         let system = host.system();
         let (launch, ()) = tokio::try_join!(WorkerLaunch::prepare(&system, name, spec, report), reporting)?;
+        Ok(launch)
+    }
 
-        let mut sandbox = workspace.plan_for_worker(&launch)?;
-        let worker_tools = self.resources.worker_tools.as_ref().context("only a running host starts workers")?;
-        if let Some(plan) = &mut sandbox {
-            plan.write(&worker_tools.socket);
+    async fn launch(&self, workspace: &TaskWorkspace, launch: WorkerLaunch) -> Result<StartedWorker> {
+        let listener = self.resources.worker_tools.as_ref().context("only a running host starts workers")?;
+        let sandbox = workspace.sandbox_for_worker(&launch)?;
+        let plan = sandbox.as_ref().map(|sandbox| sandbox.plan.clone());
+        let folder = workspace.working_folder(TaskFolder::Work);
+        let place = WorkerPlace { folder: &folder, sandbox, has_computer: self.computer.is_some() };
+        let starting = StartedWorker::start(&self.host, listener, launch, place);
+        starting.await.map_err(|error| workspace.with_advice(plan.as_ref(), error))
+    }
+
+    /// Starts the worker's program while its folder is being filled, if it can start there.
+    pub(super) async fn start_worker_early(
+        &self,
+        policy: &Policy,
+        workspace: &TaskWorkspace,
+    ) -> Result<Option<StartedWorker>> {
+        let name = self.choose_worker(policy, workspace).await?;
+        if !agents::is_ready_to_start(&self.host.system(), policy, &name) {
+            return Ok(None);
         }
-        let spawner = host.spawner.within(sandbox.as_ref().map(SandboxPlan::build).transpose()?);
-        let (tool_token, tools) = worker_tools.issue_token(task, self.computer.is_some());
-        let opening = async {
-            let mut worker = Worker::start(&spawner, launch, &folder, policy.limits.start_timeout()).await?;
-            worker.open(&host.layout, &folder, tools, earlier).await.map(|opened| (worker, opened))
+        let launch = self.prepare_launch(policy, name).await?;
+        if launch.can_start_in_an_empty_folder() { self.launch(workspace, launch).await.map(Some) } else { Ok(None) }
+    }
+
+    pub(super) async fn start_worker(&mut self, policy: &Policy, workspace: &TaskWorkspace) -> Result<RunningWorker> {
+        let mut started = match self.started_worker.take() {
+            Some(started) => started,
+            None => {
+                let name = self.choose_worker(policy, workspace).await?;
+                self.launch(workspace, self.prepare_launch(policy, name).await?).await?
+            }
         };
-        let (worker, opened) = opening.await.map_err(|error| workspace.with_advice(sandbox.as_ref(), error))?;
+        let host = &self.host;
+        let task = self.task;
+        let record = host.journal.task(task).await?;
+        let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&started.worker.name));
+        started.tool_token.assign_to(task);
+        let opened = started.open(host, &workspace.working_folder(TaskFolder::Work), earlier).await;
+        let StartedWorker { worker, sandbox, tool_token, .. } = started;
+        let sandbox = sandbox.map(|sandbox| sandbox.plan);
+        let opened = opened.map_err(|error| workspace.with_advice(sandbox.as_ref(), error))?;
         let mut transaction = host.journal.edit(task).await?;
         let mut is_new = opened == OpenedSession::New;
         if is_new && !transaction.store.read_inputs(task).await?.is_empty() {
@@ -137,6 +172,8 @@ impl Runner {
     /// Ends the worker, and waits until nothing of this task is running.
     pub(crate) async fn stop_worker(&mut self) {
         self.worker = None;
+        self.started_worker = None;
+        self.has_ready_worker = false;
         self.host.spawner.wait_for_children().await;
     }
 

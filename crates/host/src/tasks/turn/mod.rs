@@ -277,6 +277,7 @@ impl WorkerTurn<'_> {
         }
         transaction.record.pauses = 0;
         self.runner.full_contexts = 0;
+        self.runner.record_first_response();
         transaction.record.summary =
             self.plan.clone().filter(|plan| !plan.is_empty()).unwrap_or_else(|| self.timeline.summary.clone());
 
@@ -318,6 +319,9 @@ impl WorkerTurn<'_> {
         for body in self.timeline.take_events() {
             transaction.record.has_worker_responded |= !matches!(body, EventBody::Notice { .. });
             transaction.emit(body).await?;
+        }
+        if transaction.record.has_worker_responded {
+            self.runner.record_first_response();
         }
         Ok(transaction)
     }

@@ -1,0 +1,120 @@
+//! Gives a new task its folder and its worker, as quickly as they can be had.
+
+use anyhow::Result;
+use tieline_core::EventBody;
+use tieline_store::host::TaskRecord;
+
+use super::Runner;
+use crate::{
+    layout::TaskFolder,
+    policy::{PermissionMode, Policy, Rules},
+    tasks::{
+        ready::{self, ReadyFolder},
+        workspace::{
+            TaskWorkspace,
+            folder::{BranchToCheckOut, NewFolder},
+        },
+    },
+};
+
+/// Whether a task has never had a folder, and is to get the usual kind: on the owner's own commit, and set up outside
+/// any computer.
+pub(super) fn is_due(record: &TaskRecord, rules: &Rules) -> bool {
+    record.checkout.is_none()
+        && record.session.is_none()
+        && !record.is_base_untrusted
+        && rules.computer().is_none()
+        && rules.mode() != PermissionMode::Plan
+}
+
+impl Runner {
+    /// Takes a ready folder if one fits, and otherwise makes one while the worker starts. If this is cut off, the task
+    /// gets its next folder as any other does.
+    pub(super) async fn make_first_folder(&mut self, workspace: &TaskWorkspace, policy: &Policy) -> Result<NewFolder> {
+        let repo_use = self.resources.ready_folders.begin_use(&workspace.source.folder, self.task, &policy.limits);
+        let (branch, ready) = tokio::try_join!(workspace.make_branch(), Box::pin(self.find_folder(workspace, policy)))?;
+        branch.start.iter().for_each(|start| repo_use.record_start(start));
+        self.repo_use = Some(repo_use);
+
+        let mut has_files = false;
+        if let Some(mut ready) = ready
+            && Box::pin(ready.move_to(&branch.commit)).await
+        {
+            has_files = true;
+            self.adopt(workspace, &branch, &mut ready).await?;
+            if ready.setup_run.is_some() {
+                let name = self.choose_worker(policy, workspace).await?;
+                self.started_worker = ready.give_worker_to(workspace, &name).await;
+                self.has_ready_worker = self.started_worker.is_some();
+                return workspace
+                    .change_checkout(|checkout| checkout.is_ready = true)
+                    .await
+                    .map(|()| branch.new_folder);
+            }
+        } else {
+            workspace.make_repository(&branch).await?;
+            std::fs::create_dir_all(workspace.working_folder(TaskFolder::Work))?;
+        }
+        let filling = async {
+            if !has_files {
+                workspace.fill_folder(branch.new_folder).await?;
+            }
+            self.set_up(workspace, Some(branch.new_folder)).await
+        };
+        // A worker that cannot start now is tried once more, when its failure can be reported.
+        let starting = async { Ok(self.start_worker_early(policy, workspace).await.ok().flatten()) };
+        let ((), started) = tokio::try_join!(Box::pin(filling), Box::pin(starting))?;
+        // The setup may have made a package cache that the worker's sandbox lacks.
+        let repo_sandbox = workspace.repo_sandbox()?;
+        self.started_worker = started.filter(|started| {
+            started.sandbox.as_ref().zip(repo_sandbox).is_none_or(|(own, current)| own.is_current(current))
+        });
+        if self.started_worker.is_none() {
+            self.stop_worker().await;
+        }
+        Ok(branch.new_folder)
+    }
+
+    pub(crate) fn record_first_response(&self) {
+        if let Some(repo_use) = &self.repo_use {
+            repo_use.record_first_response();
+        }
+    }
+
+    /// Returns a ready folder. With none, the owner's commit is checked out while its upstream is being fetched.
+    async fn find_folder(&self, workspace: &TaskWorkspace, policy: &Policy) -> Result<Option<ReadyFolder>> {
+        let TaskWorkspace { host, source, rules, .. } = workspace;
+        let pool = &self.resources.ready_folders;
+        if let Some(ready) = pool.take(workspace, TaskFolder::Work).await?
+            && ready.meets(&ready::conditions_of(host, source, rules).await?)
+        {
+            return Ok(Some(ready));
+        }
+        if policy.limits.ready_folders() > 0
+            && let Some(branch) = source.git.branch().await?
+            && source.upstream_of(&branch).await?.is_some()
+            && let Some(commit) = source.git.tip(&branch).await?
+        {
+            // Whatever goes wrong here is met again, and reported, by the checkout that follows.
+            return Ok(pool.check_out_ahead(workspace, &commit).await.ok());
+        }
+        Ok(None)
+    }
+
+    async fn adopt(&self, workspace: &TaskWorkspace, branch: &BranchToCheckOut, ready: &mut ReadyFolder) -> Result<()> {
+        workspace.save_setup_files(&ready.setup_files)?;
+        ready.give_to(workspace, TaskFolder::Work).await?;
+        let repo = workspace.repo_within(TaskFolder::Work, None)?;
+        let base = branch.start.as_ref().and_then(|start| start.branch.as_deref());
+        repo.start_branch(&workspace.source, &branch.name, &branch.commit, base).await?;
+        branch.add_fetched_refs(&repo)?;
+        let mut transaction = self.host.journal.edit(self.task).await?;
+        if ready.setup_run.is_some() {
+            transaction.emit(EventBody::step("takes a folder that was set up in advance")).await?;
+        }
+        for notice in &ready.notices {
+            transaction.emit(EventBody::notice(notice)).await?;
+        }
+        transaction.commit().await
+    }
+}
