@@ -17,6 +17,8 @@ export async function siteWithAgent(test, name, files, rules) {
   await site.commit(files);
   await site.fetchAgent(name);
   await site.tieline("agent", "allow", site.repo, "--worker", name, ...rules);
+  // A second copy of the agent would wait for a request that never comes.
+  await site.tieline("agent", "limits", "--ready-folders", "0");
   return site;
 }
 

@@ -87,11 +87,12 @@ export class Site {
    * Gives the site a copy of a known agent, which is fetched from npm once for all tests. Only the fetch gets the caller's
    * environment, which is where npm's settings are.
    * @param {string} name
+   * @param {string} [build] The folder of the `tieline` that fetches.
    */
-  async fetchAgent(name) {
+  async fetchAgent(name, build = BUILD) {
     const home = join(ROOT, "target/tools/agents", name);
     await mkdir(home, { recursive: true });
-    await run("flock", [home, join(BUILD, "tieline"), "agent", "worker", "fetch", name], { env: { ...process.env, TIELINE_HOME: home } });
+    await run("flock", [home, join(build, "tieline"), "agent", "worker", "fetch", name], { env: { ...process.env, TIELINE_HOME: home } });
     await mkdir(this.home, { recursive: true, mode: 0o700 });
     await run("cp", ["-a", join(home, "adapters"), this.home]);
   }

@@ -40,6 +40,16 @@ pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
     tokio::time::timeout(WAIT_TIMEOUT, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
+/// Waits for what nothing announces, such as a file that tieline removes in the background.
+pub async fn eventually(what: &str, has_happened: impl Fn() -> bool) {
+    let looking = async {
+        while !has_happened() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    within(what, looking).await
+}
+
 /// One of the workspace's programs, from the same build as the caller.
 pub fn program(name: &str) -> PathBuf {
     let caller = std::env::current_exe().unwrap();

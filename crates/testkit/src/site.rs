@@ -160,6 +160,10 @@ impl Site {
     /// otherwise, every prompt is put to the owner.
     pub async fn allow(&self, repo: &Repo, rules: &[&str]) {
         let shared = self.env.iter().rfind(|(name, _)| *name == "SITE").unwrap().1.to_str().unwrap();
+        // Preparing for a request that never comes would make the suite take 40% longer.
+        if std::env::var_os("TIELINE_TEST_READY").is_none() {
+            self.ok(&["agent", "limits", "--ready-folders", "0"]).await;
+        }
         let prompts = if rules.contains(&"--prompts") { &[][..] } else { &["--prompts", "all"] };
         self.ok(&[&["agent", "allow", repo.arg(), "--env", "SITE", "--writable", shared], prompts, rules].concat())
             .await;

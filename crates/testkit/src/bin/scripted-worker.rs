@@ -20,7 +20,9 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Write},
+    path::Path,
     process::{Child, ChildStdout, Command, Stdio},
+    sync::Mutex,
 };
 
 use serde_json::{Value, json};
@@ -40,18 +42,33 @@ fn receive(from: &mut impl BufRead) -> Value {
     serde_json::from_str(&line).unwrap_or_else(|_| std::process::exit(0))
 }
 
-fn log(line: &str) {
+/// Returns the name of the task whose folder this is. A ready folder has none until a task takes it.
+fn task() -> Option<String> {
     let folder = std::env::current_dir().unwrap();
-    let task = folder.iter().filter_map(|name| name.to_str()).rfind(|name| name.starts_with("T-")).unwrap_or("no-task");
+    let Some(ready) = folder.ancestors().find(|above| above.parent().is_some_and(|parent| parent.ends_with("ready")))
+    else {
+        let named = folder.iter().filter_map(|name| name.to_str()).rfind(|name| name.starts_with("T-"));
+        return Some(named.unwrap_or("no-task").into());
+    };
+    let link = std::fs::read_to_string(ready.join(".git")).ok()?;
+    let branches = std::fs::read_dir(Path::new(link.strip_prefix("gitdir: ")?.trim_end()).join("refs/heads/tieline"));
+    branches.ok()?.flatten().next()?.file_name().into_string().ok()
+}
+
+fn log(line: &str) {
+    static UNWRITTEN: Mutex<String> = Mutex::new(String::new());
     let Ok(site) = std::env::var("SITE") else { return };
-    let path = format!("{site}/{task}.log");
-    File::options()
-        .create(true)
-        .append(true)
-        .open(path)
-        .unwrap()
-        .write_all(format!("{}\n", json!(line)).as_bytes())
-        .unwrap();
+    let append = |name: &str, text: &str| {
+        let mut file = File::options().create(true).append(true).open(format!("{site}/{name}.log")).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+    };
+    let mut unwritten = UNWRITTEN.lock().unwrap();
+    let line = format!("{}\n", json!(line));
+    unwritten.push_str(&line);
+    match task() {
+        Some(task) => append(&task, &std::mem::take(&mut *unwritten)),
+        None => append("ready", &line),
+    }
 }
 
 fn say(words: &str) {

@@ -51,6 +51,7 @@ async fn the_folder_stays_warm_and_the_setup_runs_again_only_when_what_it_read_h
     let setup = "mkdir packages && cp deps/list packages/ && echo ran >> \"$SITE/setups\"";
     let check = "mkdir -p build; echo . >> build/count; echo . >> stray; echo $(cat packages/list build/count stray)";
     let mut rig = Rig::new(&["--setup", setup, "--check", check]).await;
+    rig.site.ok(&["agent", "limits", "--ready-folders", "0"]).await;
     for (file, content) in [(".gitignore", "build/\n"), ("deps/list", "one\n"), ("src/main", "")] {
         rig.repo.commit(file, content);
     }
@@ -86,7 +87,7 @@ async fn an_edit_to_a_package_that_was_installed_as_a_hard_link_reaches_nobody_e
     assert_eq!(rig.site.read("cached"), "true\n");
 }
 
-fn keeps_access_times(rig: &Rig) -> bool {
+pub fn keeps_access_times(rig: &Rig) -> bool {
     !rustix::fs::statvfs(&rig.site.home).unwrap().f_flag.contains(rustix::fs::StatVfsMountFlags::NOATIME)
 }
 

@@ -13,6 +13,7 @@ async fn in_a_default_home_a_task_runs_at_a_plain_path_that_the_owner_can_change
     // Another home's task of the same number.
     Repo::new(&site.path("tieline-tasks/T-001"));
     let mut rig = Rig::on(site, &["--check", "echo \"${PWD#$HOME/}\"; ls ../.."]).await;
+    rig.site.ok(&["agent", "limits", "--ready-folders", "0"]).await;
     let work = "@sh echo \"${PWD#$HOME/}\" > where";
     assert_eq!(
         rig.app.work(work, "completed").await["evidence"]["check"]["output"],

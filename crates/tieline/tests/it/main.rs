@@ -33,6 +33,7 @@ mod ports;
 mod promises;
 mod protocol;
 mod queues;
+mod ready;
 mod replicas;
 mod repos;
 mod results;
