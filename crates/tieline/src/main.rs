@@ -129,6 +129,8 @@ enum WrapperCommand {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    #[command(name = tieline_host::process::series::COMMAND)]
+    RunSeries,
     #[command(name = tieline_host::process::attached::SESSION_COMMAND)]
     LeadSession {
         #[arg(last = true)]
@@ -145,6 +147,7 @@ impl WrapperCommand {
             Self::Inbound { socket, command } => {
                 runtime.block_on(tieline_host::sandbox::inbound::run(&socket, &command))
             }
+            Self::RunSeries => runtime.block_on(tieline_host::process::series::serve()),
             Self::LeadSession { command } => tieline_host::process::attached::lead_session(&command),
         }
     }
@@ -225,6 +228,10 @@ fn start() {
             | TopLevelCommand::Serve(_)
             | TopLevelCommand::Agent(agent::AgentCommand::Run(_) | agent::AgentCommand::On(_))
     );
+    // A hub for many accounts is left its heap for each thread.
+    if matches!(command, TopLevelCommand::Up(_) | TopLevelCommand::Agent(agent::AgentCommand::Run(_))) {
+        tieline_host::os::restart_with_small_heap();
+    }
     let mut runtime = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = runtime.enable_all().build().expect("the runtime starts");
     let report_error = if is_server { log::report_fatal_error } else { terminal::print_error };

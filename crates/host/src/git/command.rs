@@ -4,6 +4,7 @@ use std::{
     collections::HashMap,
     ffi::OsStr,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +12,7 @@ use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use crate::{
-    process::{ProcessOutput, Spawner, StdinSource},
+    process::{CommandSeries, ProcessOutput, Spawner, StdinSource},
     sandbox::Sandbox,
 };
 
@@ -55,6 +56,7 @@ pub(crate) struct Git {
     pub folder: PathBuf,
     env: Vec<(&'static str, PathBuf)>,
     settings: Vec<String>,
+    series: Option<Arc<CommandSeries>>,
     /// Whether the repository is known not to be a partial clone.
     pub(super) has_all_objects: bool,
 }
@@ -107,6 +109,7 @@ impl Git {
             folder: folder.as_ref().into(),
             env: Vec::new(),
             settings: Vec::new(),
+            series: None,
             has_all_objects: false,
         }
     }
@@ -129,6 +132,14 @@ impl Git {
 
     pub fn within(self, sandbox: Option<Sandbox>) -> Self {
         Self { spawner: self.spawner.within(sandbox), ..self }
+    }
+
+    /// Makes one sandbox for all further commands, which lasts until this `Git` and its clones are dropped.
+    pub async fn keep_sandbox_open(&mut self) -> Result<()> {
+        if self.spawner.has_sandbox() {
+            self.series = Some(Arc::new(CommandSeries::start(&self.spawner, &self.folder).await?));
+        }
+        Ok(())
     }
 
     pub fn with_setting(mut self, setting: String) -> Self {
@@ -161,17 +172,30 @@ impl Git {
             } else {
                 self.spawner.command("git", &self.folder, input, false)
             };
+        self.add_arguments(&mut command, arguments);
+        command
+    }
+
+    fn add_arguments(&self, command: &mut Command, arguments: &[impl AsRef<OsStr>]) {
         for setting in SETTINGS.iter().copied().chain(self.settings.iter().map(String::as_str)) {
             command.args(["-c", setting]);
         }
         // Without optional locks, even `status` writes nothing in the owner's checkout.
         let fixed = [("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0"), ("GIT_LITERAL_PATHSPECS", "1")];
         command.args(arguments).envs(fixed).envs(self.env.iter().cloned());
+    }
+
+    fn bare_command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new("git");
+        self.add_arguments(&mut command, arguments);
         command
     }
 
     async fn output(&self, arguments: &[impl AsRef<OsStr>], limit: usize) -> Result<ProcessOutput> {
-        self.spawner.output(self.command(arguments, StdinSource::Nothing), limit).await
+        match &self.series {
+            Some(series) => Box::pin(series.output(&self.bare_command(arguments), &[], limit)).await,
+            None => self.spawner.output(self.command(arguments, StdinSource::Nothing), limit).await,
+        }
     }
 
     /// Runs a command that must succeed.
@@ -208,7 +232,11 @@ impl Git {
 
     /// Runs a command that must succeed, with `input` as its standard input.
     pub async fn feed(&self, arguments: &[impl AsRef<OsStr>], input: impl AsRef<[u8]>) -> Result<Vec<u8>> {
-        self.feed_file(arguments, file_with(input).await?.path()).await
+        let Some(series) = &self.series else { return self.feed_file(arguments, file_with(input).await?.path()).await };
+        succeeded(
+            arguments,
+            Box::pin(series.output(&self.bare_command(arguments), input.as_ref(), OUTPUT_BYTES)).await?,
+        )
     }
 
     pub async fn feed_file(&self, arguments: &[impl AsRef<OsStr>], input: &Path) -> Result<Vec<u8>> {

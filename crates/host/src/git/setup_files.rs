@@ -109,6 +109,12 @@ impl BorrowedRepo {
         Ok(staged.is_whole)
     }
 
+    /// Does what [`Self::prepare_for_setup`] does, for a folder that holds just what was checked out and copied in.
+    /// Returns false if it could not.
+    pub fn note_fresh_checkout(&self) -> bool {
+        self.git_files.hard_link("index", &self.git_files, INDEX_BEFORE_SETUP).is_ok()
+    }
+
     /// Whether a setup has begun, perhaps before a crash, and what it did is not yet in the [`SetupFiles`].
     pub fn awaits_setup_account(&self) -> bool {
         self.git_files.exists(INDEX_BEFORE_SETUP)
@@ -132,7 +138,8 @@ impl BorrowedRepo {
             git.paths(&["ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory"]);
         setup.roots.extend(roots.await?.iter().map(|path| name(path)));
         self.set_excludes(source, &setup.roots.iter().map(PathBuf::from).collect::<Vec<_>>())?;
-        setup.ignored = self.ignored_roots().await?.iter().map(|path| name(path)).collect();
+        // This index has just been refreshed, so that git need not read every file again.
+        setup.ignored = ignored_roots(&git).await?.iter().map(|path| name(path)).collect();
         setup.in_submodules = self.changes_in_submodules().await?.iter().map(|path| name(path)).collect();
         setup.finished = Some(SystemTime::now());
         Ok(())
@@ -163,20 +170,7 @@ impl BorrowedRepo {
 
     /// Returns the files and whole folders that git ignores.
     pub async fn ignored_roots(&self) -> Result<Vec<PathBuf>> {
-        // Unlike `ls-files`, `status` names a folder only if the folder itself is ignored, and not when merely all of
-        // its files are.
-        let status = [
-            "status",
-            "--porcelain",
-            "-z",
-            "--no-renames",
-            "--ignored=matching",
-            "--untracked-files=normal",
-            IGNORE_DIRTY_SUBMODULES,
-        ];
-        let lines = self.git.paths(&status).await?;
-        let ignored = lines.iter().filter_map(|line| line.as_os_str().as_encoded_bytes().strip_prefix(b"!! "));
-        Ok(ignored.map(crate::os::path_from_bytes).collect())
+        ignored_roots(&self.git).await
     }
 
     /// Returns the ignored files and folders that the worker made, except caches.
@@ -246,4 +240,21 @@ impl BorrowedRepo {
         };
         Ok(tokio::task::spawn_blocking(searching).await?)
     }
+}
+
+async fn ignored_roots(git: &Git) -> Result<Vec<PathBuf>> {
+    // Unlike `ls-files`, `status` names a folder only if the folder itself is ignored, and not when merely all of
+    // its files are.
+    let status = [
+        "status",
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--ignored=matching",
+        "--untracked-files=normal",
+        IGNORE_DIRTY_SUBMODULES,
+    ];
+    let lines = git.paths(&status).await?;
+    let ignored = lines.iter().filter_map(|line| line.as_os_str().as_encoded_bytes().strip_prefix(b"!! "));
+    Ok(ignored.map(crate::os::path_from_bytes).collect())
 }

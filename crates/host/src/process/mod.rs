@@ -3,6 +3,7 @@
 
 pub mod attached;
 pub mod keeper;
+pub mod series;
 mod shell;
 
 use std::{
@@ -25,6 +26,7 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::{
     attached::AttachedCommand,
     keeper::StdinSource,
+    series::CommandSeries,
     shell::{ClippedOutput, ShellExit, ShellResult},
 };
 use crate::layout::Layout;
@@ -97,6 +99,10 @@ impl Spawner {
     /// Returns a spawner whose commands run in a sandbox, if there is one.
     pub fn within(&self, sandbox: Option<Sandbox>) -> Self {
         Self { sandbox, ..self.clone() }
+    }
+
+    pub fn has_sandbox(&self) -> bool {
+        self.sandbox.is_some()
     }
 
     /// Returns a spawner for programs that take a moment and must not be cut off, also when the host is killed.
@@ -213,8 +219,9 @@ impl Spawner {
 /// Our own settings would hand a worker the database or a token; git's would point it at another repository.
 fn remove_private_variables(command: &mut Command) {
     let private = ["TIELINE_", "DOTLINE_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
-    for (name, _) in std::env::vars_os() {
-        if private.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+    for (name, value) in std::env::vars_os() {
+        let is_our_tuning = name == crate::os::ALLOCATOR_TUNING.0 && value == crate::os::ALLOCATOR_TUNING.1;
+        if is_our_tuning || private.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             command.env_remove(name);
         }
     }

@@ -112,7 +112,7 @@ impl ReadyFolder {
         let keeps_account = which == TaskFolder::Work && command.is_some();
         if which == TaskFolder::Check {
             repo.set_excludes(&self.source, &[])?;
-        } else if keeps_account && !repo.prepare_for_setup(&self.setup_files).await? {
+        } else if keeps_account && !repo.note_fresh_checkout() && !repo.prepare_for_setup(&self.setup_files).await? {
             bail!("it holds too many new files");
         }
         let working_folder = self.working_folder();

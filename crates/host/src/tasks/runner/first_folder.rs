@@ -3,6 +3,7 @@
 use anyhow::Result;
 use tieline_core::EventBody;
 use tieline_store::host::TaskRecord;
+use tokio_util::sync::CancellationToken;
 
 use super::Runner;
 use crate::{
@@ -46,29 +47,23 @@ impl Runner {
                 let name = self.choose_worker(policy, workspace).await?;
                 self.started_worker = ready.give_worker_to(workspace, &name).await;
                 self.has_ready_worker = self.started_worker.is_some();
-                return workspace
-                    .change_checkout(|checkout| checkout.is_ready = true)
-                    .await
-                    .map(|()| branch.new_folder);
+                return Ok(branch.new_folder);
             }
         } else {
             workspace.make_repository(&branch).await?;
             std::fs::create_dir_all(workspace.working_folder(TaskFolder::Work))?;
         }
+        let setup_has_ended = CancellationToken::new();
         let filling = async {
             if !has_files {
                 workspace.fill_folder(branch.new_folder).await?;
             }
-            self.set_up(workspace, Some(branch.new_folder)).await
+            self.set_up(workspace, Some(branch.new_folder), setup_has_ended.clone()).await
         };
-        // A worker that cannot start now is tried once more, when its failure can be reported.
-        let starting = async { Ok(self.start_worker_early(policy, workspace).await.ok().flatten()) };
+        // The folder is finished even if the worker cannot start.
+        let starting = async { Ok(self.start_worker_beside_setup(policy, workspace, &setup_has_ended).await) };
         let ((), started) = tokio::try_join!(Box::pin(filling), Box::pin(starting))?;
-        // The setup may have made a package cache that the worker's sandbox lacks.
-        let repo_sandbox = workspace.repo_sandbox()?;
-        self.started_worker = started.filter(|started| {
-            started.sandbox.as_ref().zip(repo_sandbox).is_none_or(|(own, current)| own.is_current(current))
-        });
+        self.started_worker = started?;
         if self.started_worker.is_none() {
             self.stop_worker().await;
         }
@@ -76,6 +71,7 @@ impl Runner {
     }
 
     pub(crate) fn record_first_response(&self) {
+        self.has_responded.cancel();
         if let Some(repo_use) = &self.repo_use {
             repo_use.record_first_response();
         }
@@ -109,7 +105,8 @@ impl Runner {
         repo.start_branch(&workspace.source, &branch.name, &branch.commit, base).await?;
         branch.add_fetched_refs(&repo)?;
         let mut transaction = self.host.journal.edit(self.task).await?;
-        if ready.setup_run.is_some() {
+        if let Some(checkout) = transaction.record.checkout.as_mut().filter(|_| ready.setup_run.is_some()) {
+            checkout.is_ready = true;
             transaction.emit(EventBody::step("takes a folder that was set up in advance")).await?;
         }
         for notice in &ready.notices {

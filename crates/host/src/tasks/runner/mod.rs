@@ -60,6 +60,8 @@ pub(crate) struct Runner {
     started_worker: Option<StartedWorker>,
     /// Whether the worker came with a ready folder.
     has_ready_worker: bool,
+    /// Cancelled once a worker has been heard from.
+    has_responded: CancellationToken,
     /// Keeps `prune` away from the task's folders.
     folder_lock: Option<File>,
 }
@@ -161,6 +163,7 @@ impl Runner {
             worker: None,
             started_worker: None,
             has_ready_worker: false,
+            has_responded: CancellationToken::new(),
             folder_lock: None,
         }
     }
@@ -264,15 +267,21 @@ impl Runner {
                     None => Box::pin(self.start_worker(&policy, workspace)).await?,
                 };
                 let sandbox = running.sandbox.clone();
-                // Looking through a large checkout takes longer than all else that comes before the turn.
+                // Looking through a large checkout would take the processor from the worker's first call.
+                let has_responded = self.has_responded.clone();
                 let reporting = async {
+                    has_responded.cancelled().await;
                     if new_folder.is_some_and(|new_folder| new_folder.has_new_base)
                         && let Err(error) = workspace.report_uncommitted_changes().await
                     {
                         tracing::warn!("cannot tell whether the checkout has uncommitted changes: {error:#}");
                     }
                 };
-                self.worker = match tokio::join!(Box::pin(self.turn(running, &policy, workspace)), reporting).0 {
+                let turn = async {
+                    let _however_it_ends = has_responded.drop_guard_ref();
+                    Box::pin(self.turn(running, &policy, workspace)).await
+                };
+                self.worker = match tokio::join!(turn, reporting).0 {
                     Err(error) => return Err(workspace.with_advice(sandbox.as_ref(), error)),
                     Ok(running) => running,
                 };

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use tieline_core::{EventBody, text};
+use tokio_util::sync::CancellationToken;
 
 use super::Runner;
 use crate::{
@@ -13,8 +14,14 @@ use crate::{
 };
 
 impl Runner {
-    /// Runs the setup unless the same one has run here, and then counts the folder as ready.
-    pub(crate) async fn set_up(&self, workspace: &TaskWorkspace, new_folder: Option<NewFolder>) -> Result<()> {
+    /// Runs the setup unless the same one has run here, and then counts the folder as ready. `has_ended` is
+    /// cancelled once only the bookkeeping is left.
+    pub(crate) async fn set_up(
+        &self,
+        workspace: &TaskWorkspace,
+        new_folder: Option<NewFolder>,
+        has_ended: CancellationToken,
+    ) -> Result<()> {
         let host = &workspace.host;
         let task = workspace.task;
         let is_untouched = new_folder.is_some_and(|new_folder| new_folder.is_untouched);
@@ -28,12 +35,15 @@ impl Runner {
         // A plan runs nothing, so it does not wait for a setup.
         let wanted = workspace.rules.setup().filter(|_| workspace.rules.mode() != PermissionMode::Plan);
         if let Some(command) = wanted.filter(|command| files.command.as_deref() != Some(command))
-            && repo.prepare_for_setup(&files).await?
+            && ((is_untouched && repo.note_fresh_checkout()) || repo.prepare_for_setup(&files).await?)
         {
             host.journal.add_event(task, EventBody::step(format!("is running the setup: {command}"))).await?;
             let sandbox = if is_untouched { None } else { workspace.plan_for_commands(TaskFolder::Work)? };
             let ShellResult { failure, output, .. } =
                 self.run_setup(workspace, TaskFolder::Work, command, sandbox).await?;
+            if failure.is_none() {
+                has_ended.cancel();
+            }
             repo.replace_hard_links_with_copies().await?;
             if let Some(failure) = failure {
                 let problem = format!(
@@ -52,6 +62,7 @@ impl Runner {
             workspace.save_setup_files(&files)?;
             workspace.settled_setup_files(&repo).await?;
         }
+        has_ended.cancel();
         if new_folder.is_some() {
             host.journal
                 .update_task(task, |record| {

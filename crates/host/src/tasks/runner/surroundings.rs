@@ -80,7 +80,7 @@ impl Runner {
             repo.prepare_for_setup(&workspace.setup_files()?).await?;
         }
         self.start_computer(workspace, TaskFolder::Work, new_folder.is_some()).await?;
-        self.set_up(workspace, new_folder).await.map(|()| new_folder)
+        self.set_up(workspace, new_folder, CancellationToken::new()).await.map(|()| new_folder)
     }
 
     /// Starts the computer on one of the task's folders if the rules give one, and brings its secrets and its request

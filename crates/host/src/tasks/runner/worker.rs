@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use tieline_core::{EventBody, Name};
-use tieline_store::host::WorkerInputBody;
+use tieline_store::host::{AgentSession, WorkerInputBody};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::Runner;
 use crate::{
@@ -101,18 +102,41 @@ impl Runner {
         starting.await.map_err(|error| workspace.with_advice(plan.as_ref(), error))
     }
 
-    /// Starts the worker's program while its folder is being filled, if it can start there.
-    pub(super) async fn start_worker_early(
+    /// Starts a new task's worker as early as it can start. Its session opens only after the setup, which may make what
+    /// the agent's own hooks and servers need. Returns `None` if the worker has to be started again.
+    pub(super) async fn start_worker_beside_setup(
         &self,
         policy: &Policy,
         workspace: &TaskWorkspace,
+        setup_has_ended: &CancellationToken,
     ) -> Result<Option<StartedWorker>> {
-        let name = self.choose_worker(policy, workspace).await?;
-        if !agents::is_ready_to_start(&self.host.system(), policy, &name) {
+        let launch = self.prepare_launch(policy, self.choose_worker(policy, workspace).await?).await?;
+        if !launch.can_start_in_an_empty_folder() {
+            setup_has_ended.cancelled().await;
+        }
+        let mut started = self.launch(workspace, launch).await?;
+        setup_has_ended.cancelled().await;
+        // The setup may have made a package cache that the worker's sandbox lacks.
+        if started
+            .sandbox
+            .as_ref()
+            .zip(workspace.repo_sandbox()?)
+            .is_some_and(|(own, current)| !own.is_current(current))
+        {
             return Ok(None);
         }
-        let launch = self.prepare_launch(policy, name).await?;
-        if launch.can_start_in_an_empty_folder() { self.launch(workspace, launch).await.map(Some) } else { Ok(None) }
+        self.open_session(workspace, &mut started, None).await.map(|_| Some(started))
+    }
+
+    async fn open_session(
+        &self,
+        workspace: &TaskWorkspace,
+        started: &mut StartedWorker,
+        earlier: Option<AgentSession>,
+    ) -> Result<OpenedSession> {
+        started.tool_token.assign_to(self.task);
+        let opened = started.open(&self.host, &workspace.working_folder(TaskFolder::Work), earlier).await;
+        opened.map_err(|error| workspace.with_advice(started.sandbox.as_ref().map(|sandbox| &sandbox.plan), error))
     }
 
     pub(super) async fn start_worker(&mut self, policy: &Policy, workspace: &TaskWorkspace) -> Result<RunningWorker> {
@@ -127,11 +151,9 @@ impl Runner {
         let task = self.task;
         let record = host.journal.task(task).await?;
         let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&started.worker.name));
-        started.tool_token.assign_to(task);
-        let opened = started.open(host, &workspace.working_folder(TaskFolder::Work), earlier).await;
+        let opened = self.open_session(workspace, &mut started, earlier).await?;
         let StartedWorker { worker, sandbox, tool_token, .. } = started;
         let sandbox = sandbox.map(|sandbox| sandbox.plan);
-        let opened = opened.map_err(|error| workspace.with_advice(sandbox.as_ref(), error))?;
         let mut transaction = host.journal.edit(task).await?;
         let mut is_new = opened == OpenedSession::New;
         if is_new && !transaction.store.read_inputs(task).await?.is_empty() {

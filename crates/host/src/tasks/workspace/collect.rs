@@ -23,7 +23,8 @@ impl TaskWorkspace {
     pub async fn commit_work(&self) -> Result<Vec<Objection>> {
         let record = self.host.journal.task(self.task).await?;
         let checkout = self.checkout().await?;
-        let repo = self.repo(TaskFolder::Work)?;
+        let mut repo = self.repo(TaskFolder::Work)?;
+        repo.git.keep_sandbox_open().await?;
         let owners_git = &self.source.git;
         let branch = &checkout.branch;
         let setup = self.settled_setup_files(&repo).await?;

@@ -58,6 +58,7 @@ impl TaskWorkspace {
     pub async fn make_branch(&self) -> Result<BranchToCheckOut> {
         let record = self.host.journal.task(self.task).await?;
         let git = &self.source.git;
+        let is_first_branch = record.checkout.is_none();
         let mut first_start = None;
         let (branch, old_tip) = match &record.checkout {
             Some(checkout) => (checkout.branch.clone(), git.tip(&checkout.branch).await?),
@@ -110,7 +111,12 @@ impl TaskWorkspace {
         transaction.emit(EventBody::step(format!("is getting a folder on the branch {}", checkout.branch))).await?;
         transaction.commit().await?;
 
-        self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
+        if is_first_branch {
+            // Nobody can have checked out a branch that is not there yet.
+            self.update_branch(&checkout.branch, None, &tip).await?;
+        } else {
+            self.move_branch(&checkout.branch, old_tip.as_deref(), &tip).await?;
+        }
         let is_untouched = start.is_some() && !record.is_base_untrusted;
         Ok(BranchToCheckOut {
             name: checkout.branch,
@@ -213,9 +219,13 @@ impl TaskWorkspace {
                 self.task
             );
         }
+        self.update_branch(branch, old_tip, commit).await
+    }
+
+    async fn update_branch(&self, branch: &str, old_tip: Option<&str>, commit: &str) -> Result<()> {
         let name = format!("refs/heads/{branch}");
         let message = format!("tieline: {}", self.task);
-        git.update_ref(&["-m", &message, &name, commit, old_tip.unwrap_or_default()]).await
+        self.source.git.update_ref(&["-m", &message, &name, commit, old_tip.unwrap_or_default()]).await
     }
 
     /// Keeps the task's repository usable after the worker has damaged it, or the owner has moved theirs.
