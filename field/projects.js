@@ -1,4 +1,7 @@
 /** Real projects with their own test suites, as their registries ship them, and two changes to each. */
+import assert from "node:assert/strict";
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 
 /** @typedef {{ file: string, from: string, to: string }} Edit `from` occurs once in the file. */
 /**
@@ -89,11 +92,25 @@ export const PROJECTS = [
  * @param {Project} project
  * @returns {Promise<string>}
  */
-export async function archiveOf({ name, registry, version }) {
+async function archiveOf({ name, registry, version }) {
   if (registry === "npm") return `https://registry.npmjs.org/${name}/-/${name}-${version}.tgz`;
   if (registry === "crates") return `https://static.crates.io/crates/${name}/${name}-${version}.crate`;
   const index = await (await fetch(`https://pypi.org/simple/${name}/`)).text();
   const link = index.split('"').find((part) => part.split("#")[0].endsWith(`/${name}-${version}.tar.gz`));
   if (!link) throw new Error(`PyPI lists no source archive of ${name} ${version}`);
   return link;
+}
+
+/**
+ * Makes a project the site's repository.
+ * @param {Project} project
+ * @param {import("../e2e/support/site.js").Site} site
+ */
+export async function unpack(project, site) {
+  const archive = await fetch(await archiveOf(project));
+  assert.ok(archive.ok, `${archive.url} answered ${archive.status}`);
+  await writeFile(join(site.folder, "source.tar.gz"), Buffer.from(await archive.arrayBuffer()));
+  await mkdir(site.repo);
+  await site.run("tar", ["-xzf", "source.tar.gz", "--no-same-owner", "--strip-components=1", "-C", site.repo]);
+  await site.commit(project.addedFiles ?? {});
 }

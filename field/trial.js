@@ -5,7 +5,7 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { mkdtemp, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { test } from "node:test";
@@ -13,7 +13,7 @@ import { test } from "node:test";
 import { CERTIFICATE_VARIABLES, useModel } from "../e2e/support/agents.js";
 import { App } from "../e2e/support/app.js";
 import { Site } from "../e2e/support/site.js";
-import { archiveOf, PROJECTS } from "./projects.js";
+import { PROJECTS, unpack } from "./projects.js";
 
 const [homes, agents, ...chosen] = process.argv.slice(2);
 
@@ -48,12 +48,7 @@ async function createHome(t, project) {
   site.env = { HOME: site.folder, PATH: `${join(agents, project.agent, "node_modules/.bin")}:${site.env.PATH}` };
   for (const [name, value] of Object.entries(process.env)) if (value && CERTIFICATE_VARIABLES.includes(name)) site.env[name] = value;
 
-  const archive = await fetch(await archiveOf(project));
-  assert.ok(archive.ok, `${archive.url} answered ${archive.status}`);
-  await writeFile(join(site.folder, "source.tar.gz"), Buffer.from(await archive.arrayBuffer()));
-  await mkdir(site.repo);
-  await site.run("tar", ["-xzf", "source.tar.gz", "--strip-components=1", "-C", site.repo]);
-  await site.commit(project.addedFiles ?? {});
+  await unpack(project, site);
   return site;
 }
 

@@ -108,3 +108,8 @@ private_postgres() {
 postgres_program() {
     (cd "$PG_FOLDER" && "${PG_AS[@]}" "$TIELINE_TEST_POSTGRES_BIN/$1" --pgdata "$PG_FOLDER/data" "${@:2}" >/dev/null)
 }
+
+# Toolchains that work from any home, which those of rustup and nvm do not.
+field_toolchains() {
+    [ -x "$TOOLS/field/bin/node" ] || conda field nodejs=24 rust uv
+}
