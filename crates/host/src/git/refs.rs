@@ -56,6 +56,13 @@ impl BorrowedRepo {
         self.put(LAST_COPIED, print(&now))
     }
 
+    /// Whether the owner's tags are still those that were copied.
+    pub async fn has_current_tags(&self, source: &SourceRepo) -> Result<bool> {
+        let mut copied = parse(&self.read(LAST_COPIED));
+        copied.retain(|name, _| name.starts_with("refs/tags/"));
+        Ok(copied == parse(&source.git.run(&[LIST[0], LIST[1], "refs/tags"]).await?))
+    }
+
     /// Points one ref of a repository that was just made at a commit.
     pub fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
         self.put(name, format!("{commit}\n"))

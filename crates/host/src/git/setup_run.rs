@@ -19,6 +19,11 @@ pub(crate) struct SetupRun {
 }
 
 impl SetupRun {
+    /// Whether what the setup made may depend on the commit's id or on the tags, as a version number often does.
+    pub fn may_depend_on_history(&self) -> bool {
+        self.read.as_ref().is_none_or(|read| read.has_asked_git)
+    }
+
     /// Whether `command`, which ran in `subfolder`, could do something else after this change.
     pub fn is_affected_by(&self, change: &ChangedPath, command: &str, subfolder: &Path) -> bool {
         self.read.as_ref().is_none_or(|read| read.are_affected_by(change, command, subfolder))

@@ -22,6 +22,9 @@ pub(crate) struct ReadFiles {
     read: BTreeSet<String>,
     /// The folders that were there and were not listed.
     unlisted_folders: BTreeSet<String>,
+    /// Whether the command looked at the repository itself, as every git command does.
+    #[serde(default)]
+    pub has_asked_git: bool,
 }
 
 /// The tracked files and their folders, each marked as never read.
@@ -65,6 +68,7 @@ impl BorrowedRepo {
     pub async fn mark_files_as_unread(&self) -> Result<Option<FilesMarkedUnread>> {
         let tracked = self.git.paths(&["ls-files", "-z"]).await?;
         let files = self.files.try_clone()?;
+        let _ = mark(&self.git_files, Path::new("HEAD"));
         let marking = move || {
             let probe = Path::new(".git");
             mark(&files, probe).and_then(|()| files.read(probe)).ok().filter(|_| was_read(&files, probe))?;
@@ -82,11 +86,12 @@ impl BorrowedRepo {
     /// too.
     pub async fn files_read_since(&self, FilesMarkedUnread(paths): FilesMarkedUnread) -> Result<ReadFiles> {
         let files = self.files.try_clone()?;
+        let has_asked_git = was_read(&self.git_files, Path::new("HEAD"));
         let sorting = move || {
             let (read, unread): (Vec<_>, Vec<_>) = paths.iter().partition(|path| was_read(&files, path));
             let name = |path: &PathBuf| path.to_string_lossy().into_owned();
             let unlisted_folders = unread.into_iter().filter(|path| files.is_dir(path)).map(name).collect();
-            ReadFiles { read: read.into_iter().map(name).collect(), unlisted_folders }
+            ReadFiles { read: read.into_iter().map(name).collect(), unlisted_folders, has_asked_git }
         };
         Ok(tokio::task::spawn_blocking(sorting).await?)
     }

@@ -19,7 +19,8 @@ async fn in_use_on(site: Site, rules: &[&str]) -> Rig {
     for (file, content) in [(".gitignore", "packages/\n.env\n"), ("deps/list", "one\n"), ("src/main", "1\n")] {
         repo.commit(file, content);
     }
-    let mut rig = Rig::with_repo(site, repo, &[&["--setup", SETUP], rules].concat()).await;
+    let setup = if rules.contains(&"--setup") { &[][..] } else { &["--setup", SETUP] };
+    let mut rig = Rig::with_repo(site, repo, &[setup, rules].concat()).await;
     rig.site.ok(&["agent", "limits", "--ready-folders", "4"]).await;
     rig.app.work("@sh touch first; echo poison > packages/list", "completed").await;
     rig.until_workers_have_waited(1).await;
@@ -254,4 +255,73 @@ async fn a_file_that_comes_later_reaches_a_worker_that_was_ready_and_it_sees_no_
     rig.site.ok(&["host", "followup", "T-002", look, "--files", "notes.txt"]).await;
     rig.app.next("T-002", "completed").await;
     assert_eq!(rig.site.read("seen"), "1\nFrom the user\n");
+}
+
+#[tokio::test]
+async fn a_cargo_check_is_built_in_advance_and_its_tests_run_only_for_a_task() {
+    let mut site = Site::default();
+    let cargo = "mkdir -p target; touch target/CACHEDIR.TAG; echo \"$*\" >> target/calls; cat target/calls; \
+                 echo \"$*\" >> \"$SITE/builds\"";
+    site.script("cargo", cargo).await;
+    let mut rig = in_use_on(site, &["--check", "cargo test --workspace"]).await;
+    eventually("a build after the first task's check", || rig.site.read("builds").ends_with("--no-run --workspace\n"))
+        .await;
+    let done = rig.app.work("@sh touch second", "completed").await;
+    assert_eq!(done["evidence"]["check"]["output"], "test --no-run --workspace\ntest --workspace\n");
+    assert_eq!(rig.site.read("builds").matches("test --workspace").count(), 2);
+}
+
+#[tokio::test]
+async fn thousands_of_new_files_reach_the_branch_and_a_ready_check_folder_whole() {
+    let mut rig = in_use(&["--check", "cat many/* | sort -n | cksum"]).await;
+    let work = "@sh mkdir many; seq 1500 | split -l 1 -a 3 - many/; seq 1500 | cksum > \"$SITE/sum\"";
+    let done = rig.app.work(work, "completed").await;
+    assert_eq!(done["evidence"]["check"]["output"], rig.site.read("sum"));
+    assert_eq!(rig.repo.git(&["ls-tree", "tieline/T-002:many"]).lines().count(), 1500);
+}
+
+#[tokio::test]
+async fn a_setup_that_asks_git_or_names_a_file_elsewhere_is_never_out_of_date() {
+    let site = Site::default();
+    write(&site, "elsewhere", "old\n");
+    let setup = "mkdir packages; (git tag; git log -1 --format=%s; cat \"$SITE/elsewhere\") > packages/about";
+    let mut rig = in_use_on(site, &["--setup", setup, "--check", "cat packages/about"]).await;
+    type Change = fn(&Rig);
+    let changes: [(Change, &str); 3] = [
+        (|rig| drop(rig.repo.git(&["tag", "v2"])), "v2\nWrite src/main\nold\n"),
+        (|rig| write(&rig.site, "elsewhere", "newer\n"), "v2\nWrite src/main\nnewer\n"),
+        (|rig| drop(rig.repo.git(&["commit", "--allow-empty", "-m", "Release"])), "v2\nRelease\nnewer\n"),
+    ];
+    for (round, (change, about)) in changes.into_iter().enumerate() {
+        rig.until_workers_have_waited(1 + round).await;
+        change(&rig);
+        let work = format!("@sh cp packages/about \"$SITE/seen\"; echo {round} >> src/main");
+        let done = rig.app.work(&work, "completed").await;
+        assert_eq!(rig.site.read("seen"), about);
+        // Without access times the check's setup runs again on the task's own commit. A file that changes while the
+        // check's folder is being set up passes for one that the setup wrote.
+        if crate::checks::keeps_access_times(&rig) && round != 1 {
+            assert_eq!(done["evidence"]["check"]["output"], about);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_ready_check_folder_in_which_the_base_fails_too_is_made_again_for_the_next_check() {
+    let site = Site::default();
+    write(&site, "elsewhere", "old\n");
+    let setup = "mkdir packages; name=elsewhere; cp \"$SITE/$name\" packages/";
+    let mut rig = in_use_on(site, &["--check", "cmp packages/elsewhere \"$SITE/elsewhere\"", "--setup", setup]).await;
+    let has_copy =
+        |folder: &&PathBuf| std::fs::read(folder.join("packages/elsewhere")).is_ok_and(|copy| copy == b"old\n");
+    eventually("the check's ready folder", || rig.unclaimed_folders().iter().filter(has_copy).count() == 2).await;
+    write(&rig.site, "elsewhere", "newer\n");
+    // Without access times the setup runs again for the task's commit anyway.
+    if crate::checks::keeps_access_times(&rig) {
+        rig.app.work("@sh echo 2 > src/main", "failed").await;
+        rig.site.ok(&["host", "check", "T-002"]).await;
+    } else {
+        rig.app.request("@sh echo 2 > src/main").await;
+    }
+    rig.app.next("T-002", "completed").await;
 }

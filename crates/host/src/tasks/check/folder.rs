@@ -35,6 +35,8 @@ struct CheckFolderState {
     conditions: String,
     commit: String,
     setup: SetupRun,
+    #[serde(default)]
+    was_set_up_in_advance: bool,
 }
 
 impl Runner {
@@ -72,11 +74,11 @@ impl Runner {
                 Some(mut ready) => {
                     let setup = ready.setup_run.take().unwrap_or_default();
                     is_untouched = !ready.has_been_built && setup.commit.is_some();
-                    CheckFolderState { conditions, commit: ready.commit.clone(), setup }
+                    CheckFolderState { conditions, commit: ready.commit.clone(), setup, was_set_up_in_advance: true }
                 }
                 None => {
                     let setup = Box::pin(self.make_check_folder(workspace, includes, base)).await?;
-                    CheckFolderState { conditions, commit: base.into(), setup }
+                    CheckFolderState { conditions, commit: base.into(), setup, was_set_up_in_advance: false }
                 }
             },
         };
@@ -117,16 +119,17 @@ impl Runner {
         Ok(failure)
     }
 
-    /// Makes a ready folder the task's check folder, if there is one whose setup holds for `base`.
+    /// Makes a ready folder the task's check folder, if it is to be the first and its setup holds for `base`.
     async fn take_ready_folder(&self, workspace: &TaskWorkspace, base: &str) -> Result<Option<ready::ReadyFolder>> {
         let TaskWorkspace { host, source, rules, .. } = workspace;
-        if rules.computer().is_some() || host.journal.task(workspace.task).await?.is_base_untrusted {
+        let has_had_folder = workspace.folder(TaskFolder::Check).exists();
+        if has_had_folder || rules.computer().is_some() || host.journal.task(workspace.task).await?.is_base_untrusted {
             return Ok(None);
         }
         let Some(mut ready) = self.resources.ready_folders.take(workspace, TaskFolder::Check).await? else {
             return Ok(None);
         };
-        if !ready.meets(&ready::conditions_of(host, source, rules).await?) || !ready.can_serve(base).await {
+        if !ready.meets(&ready::conditions_of(host, source, rules).await?).await || !ready.can_serve(base).await {
             return Ok(None);
         }
         ready.give_to(workspace, TaskFolder::Check).await?;
@@ -199,6 +202,15 @@ impl Runner {
             .shell(workspace, TaskFolder::Check, workspace.rules.check().unwrap_or_default(), "The check", sandbox)
             .await?;
         Ok(CheckVerdict::of_check(result, has_own_network))
+    }
+}
+
+/// Has the next check start from a new folder, if this one was set up in advance. Its setup may have taken something
+/// from elsewhere that has changed since.
+pub(super) fn distrust_ready_folder(workspace: &TaskWorkspace) {
+    let state_file = workspace.host.layout.task_file(workspace.task, STATE_FILE);
+    if layout::load_json::<CheckFolderState>(&state_file).is_some_and(|state| state.was_set_up_in_advance) {
+        let _ = std::fs::remove_file(state_file);
     }
 }
 

@@ -75,6 +75,9 @@ impl Runner {
                 // This is judged while the check's folder still holds this commit, to compare with.
                 left_out = left_out.judge(workspace, true).await?;
                 let (on_base, _) = self.verdict_on(workspace, &base, &base).await?;
+                if on_base.failure.is_some() {
+                    folder::distrust_ready_folder(workspace);
+                }
                 check.base_passed = Some(on_base.failure.is_none());
                 failure = Some(DiagnosedFailure { verdict, on_base, is_reused });
             }

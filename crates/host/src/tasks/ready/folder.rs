@@ -12,7 +12,10 @@ use tieline_core::{Name, TaskId, text};
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::worker::{self, ReadyWorker};
+use super::{
+    named_files::NamedFiles,
+    worker::{self, ReadyWorker},
+};
 use crate::{
     git::{BorrowedRepo, ChangedPath, Head, Includes, SetupFiles, SetupRun, SourceRepo},
     host::Host,
@@ -52,6 +55,7 @@ pub(crate) struct ReadyFolder {
     first_commit: String,
     checked_out_at: Instant,
     conditions: String,
+    named_files: NamedFiles,
     name: ReadyName,
     owner: Option<TaskId>,
     removals: TaskTracker,
@@ -94,6 +98,7 @@ impl ReadyFolder {
             first_commit: commit.into(),
             checked_out_at: Instant::now(),
             conditions,
+            named_files: NamedFiles::default(),
             name,
             owner: None,
             removals: removals.clone(),
@@ -115,12 +120,14 @@ impl ReadyFolder {
         } else if keeps_account && !repo.note_fresh_checkout() && !repo.prepare_for_setup(&self.setup_files).await? {
             bail!("it holds too many new files");
         }
+        self.named_files = NamedFiles::of(command.unwrap_or_default());
         let working_folder = self.working_folder();
         let setup = command.map(|command| self.host.spawner.shell(command, &working_folder, self.rules.timeout()));
         let (run, result) = repo.observe_setup(&self.commit, true, setup).await?;
         if let Some(ShellResult { failure: Some(failure), output, .. }) = result {
             bail!("its setup {failure}. Its last output:\n{}", text::tail(output.trim_end(), 1000));
         }
+        self.named_files.forget_changed();
         if keeps_account {
             repo.account_for_setup(&self.source, &mut self.setup_files).await?;
             repo.close_setup_account()?;
@@ -146,7 +153,7 @@ impl ReadyFolder {
         self.paths.folder.join(&self.source.subfolder).components().collect()
     }
 
-    /// Only for the time before anything has run in the folder's sandbox.
+    /// Its git may be used only before anything has run in the folder's sandbox.
     fn repo_outside_sandbox(&self) -> Result<BorrowedRepo> {
         BorrowedRepo::open(&self.host.spawner, &self.paths.folder, &self.paths.git_dir, None)
     }
@@ -160,10 +167,17 @@ impl ReadyFolder {
     }
 
     /// Whether the folder was made under these conditions, and is still there.
-    pub fn meets(&self, conditions: &str) -> bool {
+    pub async fn meets(&self, conditions: &str) -> bool {
+        let Ok(repo) = self.repo_outside_sandbox() else { return false };
         self.conditions == conditions
+            && self.named_files.are_unchanged()
             && self.paths.folder.join(".git").is_file()
-            && self.repo_outside_sandbox().is_ok_and(|repo| repo.exists())
+            && repo.exists()
+            && (!self.depends_on_history() || repo.has_current_tags(&self.source).await.unwrap_or(false))
+    }
+
+    fn depends_on_history(&self) -> bool {
+        self.rules.setup().is_some() && self.setup_run.as_ref().is_some_and(SetupRun::may_depend_on_history)
     }
 
     async fn changes(&self, from: &str, to: &str) -> Result<Vec<ChangedPath>> {
@@ -172,6 +186,9 @@ impl ReadyFolder {
 
     /// Whether a new folder on `commit` would differ from this one in nothing but the commits' own files.
     pub async fn can_serve(&self, commit: &str) -> bool {
+        if self.depends_on_history() {
+            return commit == self.first_commit;
+        }
         let made = self.setup_run.iter().flat_map(|run| &run.made).map(Path::new);
         let changes_the_setup = |change: &ChangedPath| {
             let run = self.setup_run.as_ref().zip(self.rules.setup());

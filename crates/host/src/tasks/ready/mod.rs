@@ -11,11 +11,13 @@
 //! | `stocking` | Starts and drops folders to meet the demand |
 //! | `tending` | Looks after one folder until it is taken |
 //! | `folder` | Makes a folder, moves it to another commit, and gives it to a task |
+//! | `named_files` | Notices a change to a file elsewhere that the setup names |
 //! | `worker` | The worker that waits in a folder |
 //! | `warm_build` | Compiles a check's folder in advance |
 
 mod demand;
 mod folder;
+mod named_files;
 mod pool;
 mod stocking;
 mod tending;

@@ -90,7 +90,8 @@ impl ReadyFolders {
     pub async fn take(&self, workspace: &TaskWorkspace, which: TaskFolder) -> Result<Option<ReadyFolder>> {
         let Some(tended) = self.remove_best(workspace, which) else { return Ok(None) };
         if !tended.is_made() {
-            let words = "is waiting for a folder that was already being set up";
+            let setup = workspace.rules.setup().map(|command| format!(": {command}")).unwrap_or_default();
+            let words = format!("is waiting for a folder that was already being set up{setup}");
             workspace.host.journal.add_event(workspace.task, EventBody::step(words)).await?;
         }
         Ok(tended.take().await)

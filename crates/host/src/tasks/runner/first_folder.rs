@@ -33,15 +33,19 @@ impl Runner {
     /// gets its next folder as any other does.
     pub(super) async fn make_first_folder(&mut self, workspace: &TaskWorkspace, policy: &Policy) -> Result<NewFolder> {
         let repo_use = self.resources.ready_folders.begin_use(&workspace.source.folder, self.task, &policy.limits);
-        let (branch, ready) = tokio::try_join!(workspace.make_branch(), Box::pin(self.find_folder(workspace, policy)))?;
+        let (branch, mut ready) =
+            tokio::try_join!(workspace.make_branch(), Box::pin(self.find_folder(workspace, policy)))?;
         branch.start.iter().for_each(|start| repo_use.record_start(start));
         self.repo_use = Some(repo_use);
 
-        let mut has_files = false;
-        if let Some(mut ready) = ready
-            && Box::pin(ready.move_to(&branch.commit)).await
+        if let Some(folder) = &mut ready
+            && !Box::pin(folder.move_to(&branch.commit)).await
+            && ready.take().is_some_and(|outdated| outdated.setup_run.is_some())
         {
-            has_files = true;
+            self.pass_over_ready_folder("the setup may do something else on the task's commit").await?;
+        }
+        let has_files = ready.is_some();
+        if let Some(mut ready) = ready {
             self.adopt(workspace, &branch, &mut ready).await?;
             if ready.setup_run.is_some() {
                 let name = self.choose_worker(policy, workspace).await?;
@@ -81,10 +85,11 @@ impl Runner {
     async fn find_folder(&self, workspace: &TaskWorkspace, policy: &Policy) -> Result<Option<ReadyFolder>> {
         let TaskWorkspace { host, source, rules, .. } = workspace;
         let pool = &self.resources.ready_folders;
-        if let Some(ready) = pool.take(workspace, TaskFolder::Work).await?
-            && ready.meets(&ready::conditions_of(host, source, rules).await?)
-        {
-            return Ok(Some(ready));
+        if let Some(ready) = pool.take(workspace, TaskFolder::Work).await? {
+            if ready.meets(&ready::conditions_of(host, source, rules).await?).await {
+                return Ok(Some(ready));
+            }
+            self.pass_over_ready_folder("the files, tags or settings that went into it have changed").await?;
         }
         if policy.limits.ready_folders() > 0
             && let Some(branch) = source.git.branch().await?
@@ -95,6 +100,11 @@ impl Runner {
             return Ok(pool.check_out_ahead(workspace, &commit).await.ok());
         }
         Ok(None)
+    }
+
+    async fn pass_over_ready_folder(&self, why: &str) -> Result<()> {
+        let words = format!("does not take the folder that was set up in advance, because {why}");
+        self.host.journal.add_event(self.task, EventBody::step(words)).await
     }
 
     async fn adopt(&self, workspace: &TaskWorkspace, branch: &BranchToCheckOut, ready: &mut ReadyFolder) -> Result<()> {
