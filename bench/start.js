@@ -137,7 +137,7 @@ const PARTS = {
   },
   added: () =>
     Machine.with(generatedProject(5000), async (machine) => {
-      const command = "mkdir added && cd added && seq -f $RANDOM$RANDOM-%g 30000 | split -l 1 -a 4";
+      const command = "mkdir src/added && cd src/added && seq -f $RANDOM$RANDOM-%g 30000 | split -l 1 -a 4";
       const { verdict: time } = await machine.request({ waitsUntilIdle: true, command });
       line("5,000 files and 30,000 added: turn's end to verdict", time.toFixed(0), "ms", "");
     }),

@@ -42,7 +42,7 @@ export const generatedProject = (files) => ({
     await site.run("git", ["config", "--global", "gc.auto", "0"]);
     await site.commit({ ".gitignore": "node_modules\n" });
     await site.git("gc", "--quiet");
-    return ["--setup", `tar -xf '${archive}'`, "--check", "true"];
+    return ["--setup", `tar -xf '${archive}'`, "--readable", archive, "--check", "true"];
   },
 });
 

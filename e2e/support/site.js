@@ -73,7 +73,7 @@ export class Site {
     for (const [name, text] of Object.entries(files)) await this.write(join("app", name), text);
     await this.git("init", "--initial-branch=main");
     await this.git("add", ".");
-    await this.git("commit", "--message", "Start");
+    await this.git("commit", "--quiet", "--message", "Start");
   }
 
   /** A repository named `app`, worked on by the worker that does what its prompt's lines say. All its prompts are asked, and it has `$SITE`. */
