@@ -81,6 +81,8 @@ export class Site {
     await this.commit({ "README.md": "An app\n" });
     await this.tieline("agent", "worker", "add", "scripted", "--", join(BUILD, "scripted-worker"));
     await this.tieline("agent", "allow", this.repo, "--prompts", "all", "--env", "SITE", "--writable", this.folder);
+    // These tests know a task by its folder's name, which a ready folder does not have.
+    await this.tieline("agent", "limits", "--ready-folders", "0");
   }
 
   /**
