@@ -3,6 +3,7 @@
 mod catalog;
 mod connection;
 mod home;
+mod launch;
 mod model_error;
 mod models;
 mod modes;
@@ -23,6 +24,7 @@ pub use self::{
 pub(crate) use self::{
     connection::{AgentConnection, Incoming},
     home::AgentHome,
+    launch::WorkerLaunch,
     model_error::{ModelError, ModelErrorCause},
     models::KnownModels,
     monitor::{TurnEnd, TurnStatus},
@@ -31,7 +33,7 @@ pub(crate) use self::{
         AgentFamily, exit_code_of, forget_streamed_output, is_call_to, leaves_plan_mode, mcp_tool_of, sign_in_files,
         stays_in_the_sandbox, streamed_output_of, text_of,
     },
-    session::{OpenedSession, Worker, WorkerLaunch},
+    session::{OpenedSession, Worker},
     settings_stamp::SettingsStamp,
     sign_in::SignInFile,
     steering::SteeringOutcome,

@@ -1,6 +1,6 @@
 //! Starts an agent and opens its conversation.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use agent_client_protocol::{
     Error, ErrorCode, JsonRpcMessage, JsonRpcRequest, UntypedMessage,
@@ -18,7 +18,7 @@ use tieline_store::host::AgentSession;
 use tokio::time::Instant;
 
 use super::{
-    AgentConnection, AgentHome, Incoming, ModelError, PromptContent, SettingsStamp, WorkerSpec,
+    AgentConnection, Incoming, ModelError, PromptContent, WorkerLaunch, WorkerSpec,
     models::{KnownModels, SessionSetting, SessionSettings},
     modes::OfferedModes,
     monitor::TurnMonitor,
@@ -27,10 +27,8 @@ use super::{
 };
 use crate::{
     layout::Layout,
-    npm,
-    policy::{CustomWorker, Rules, Timeout},
-    process::{Spawner, StdinSource},
-    system::LocalSystem,
+    policy::{Rules, Timeout},
+    process::Spawner,
 };
 
 pub(crate) struct Worker {
@@ -48,6 +46,8 @@ pub(crate) struct Worker {
     pub(super) takes_pictures: bool,
     spec: WorkerSpec,
     modes: OfferedModes,
+    /// The mode that was set last, until a turn or another model may have changed it.
+    known_mode: Option<String>,
     settings: SessionSettings,
     timeout: Timeout,
 }
@@ -59,65 +59,11 @@ pub(crate) enum OpenedSession {
     New,
 }
 
-/// A worker's command, with its adapter fetched.
-pub(crate) struct WorkerLaunch {
-    pub name: Name,
-    spec: WorkerSpec,
-    program: PathBuf,
-    arguments: Vec<String>,
-}
-
-impl WorkerLaunch {
-    /// Finds the worker's program. `progress` is told how the fetch is going, if there is one.
-    pub async fn prepare(
-        system: &LocalSystem,
-        name: Name,
-        spec: WorkerSpec,
-        progress: impl Fn(String),
-    ) -> Result<Self> {
-        let (program, arguments) = match &spec {
-            WorkerSpec::Npm(known) => (
-                npm::program(system, &known.adapter, progress).await?,
-                known.arguments.iter().map(|argument| (*argument).into()).collect(),
-            ),
-            WorkerSpec::Custom(custom) => (custom.program(&name)?, custom.command[1..].into()),
-        };
-        Ok(Self { name, spec, program, arguments })
-    }
-
-    /// Returns the `PATH` that the worker runs under, if that is not tieline's own.
-    fn search_path(&self) -> Option<String> {
-        let WorkerSpec::Custom(CustomWorker { path: Some(path), .. }) = &self.spec else { return None };
-        Some(format!("{}:{path}", std::env::var("PATH").unwrap_or(path.clone())))
-    }
-
-    /// Opens the worker's program in a sandbox, and gives it a home there.
-    pub fn populate_home(&self, mut home: AgentHome<'_>) -> Result<SettingsStamp> {
-        if let Some(path) = self.search_path() {
-            home.plan.open_search_path(path.as_ref())?;
-        }
-        home.plan.open_command(self.arguments.iter().map(Path::new).chain([&*self.program]));
-        self.spec.family(&self.name).populate_home(&mut home, &self.name)?;
-        let stamp = home.stamp.clone();
-        home.finish().map(|()| stamp)
-    }
-
-    /// Whether the program reads nothing of the project until a session is opened, so that it can start while the
-    /// folder is being filled.
-    pub fn can_start_in_an_empty_folder(&self) -> bool {
-        matches!(&self.spec, WorkerSpec::Npm(_))
-            && matches!(self.spec.family(&self.name), AgentFamily::Claude | AgentFamily::Codex)
-    }
-}
-
 impl Worker {
     pub async fn start(spawner: &Spawner, launch: WorkerLaunch, folder: &Path, timeout: Timeout) -> Result<Self> {
-        let mut command = spawner.command(&launch.program, folder, StdinSource::Relayed, false);
-        let family = launch.spec.family(&launch.name);
-        command.args(&launch.arguments).envs(family.variables().iter().copied());
-        command.envs(launch.search_path().map(|path| ("PATH", path)));
+        let process = spawner.spawn(launch.command(spawner, folder)).await?;
         let WorkerLaunch { name, spec, .. } = launch;
-        let process = spawner.spawn(command).await?;
+        let family = spec.family(&name);
         let connection = AgentConnection::open(process, family).await?;
         let modes = OfferedModes::new(None, None);
         let mut worker = Self {
@@ -132,6 +78,7 @@ impl Worker {
             takes_pictures: false,
             spec,
             modes,
+            known_mode: None,
             settings: SessionSettings::default(),
             timeout,
         };
@@ -217,15 +164,22 @@ impl Worker {
         let unasked = self.family.mode_in_a_sandbox().filter(|_| rules.allows_what_stays_inside());
         let named = named.or_else(|| self.modes.ids.iter().find(|id| Some(id.as_str()) == unasked));
         let Some(id) = self.modes.pick(&self.name, mode, named)? else { return Ok(None) };
+        if self.known_mode.take().as_ref() != Some(&id) {
+            self.switch_to_mode(&id).await?;
+        }
+        self.known_mode = Some(id.clone());
+        Ok(Some(id))
+    }
+
+    async fn switch_to_mode(&mut self, id: &str) -> Result<()> {
         let session = self.session.clone();
         let doing = format!("switch to the mode {id}, so it was not run");
         match self.modes.option.clone() {
-            None => drop(self.require(SetSessionModeRequest::new(session, id.clone()), &doing).await?),
+            None => self.require(SetSessionModeRequest::new(session, id.to_owned()), &doing).await.map(drop),
             Some(option) => {
-                drop(self.require(SetSessionConfigOptionRequest::new(session, option, id.as_str()), &doing).await?)
+                self.require(SetSessionConfigOptionRequest::new(session, option, id), &doing).await.map(drop)
             }
         }
-        Ok(Some(id))
     }
 
     /// Sets the model and the effort that the task has asked for, if any.
@@ -252,6 +206,7 @@ impl Worker {
     }
 
     async fn change_setting(&mut self, setting: &SessionSetting, id: &str) -> Result<Value> {
+        self.known_mode = None;
         let request = match &setting.option {
             Some(option) => {
                 SetSessionConfigOptionRequest::new(self.session.clone(), option.clone(), id).to_untyped_message()?
@@ -263,6 +218,7 @@ impl Worker {
 
     /// Starts a turn. The caller reads the connection until the returned future ends it.
     pub fn prompt(&mut self, content: PromptContent) -> impl Future<Output = Result<PromptResponse, Error>> + use<> {
+        self.known_mode = None;
         self.monitor.start_turn();
         self.connection.peer.send_request(PromptRequest::new(self.session.clone(), content.blocks)).block_task()
     }

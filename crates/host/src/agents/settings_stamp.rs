@@ -3,24 +3,18 @@
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::SystemTime,
 };
 
 use walkdir::WalkDir;
 
+use crate::layout::FileStamp;
+
 /// The files in an agent's folder that are read and rewritten, where the others are copied as they are.
 const REWRITTEN_FILES: &str = "settings.json config.toml config.json opencode.json opencode.jsonc .env";
 
-#[derive(PartialEq)]
-struct FileStamp {
-    path: PathBuf,
-    length: u64,
-    modified: Option<SystemTime>,
-}
-
 struct StampedPath {
     path: PathBuf,
-    files: Vec<FileStamp>,
+    files: Vec<(FileStamp, PathBuf)>,
 }
 
 /// The owner's files that went into a worker's home, as they were then.
@@ -44,11 +38,8 @@ impl SettingsStamp {
     }
 }
 
-fn files_in(path: &Path) -> Vec<FileStamp> {
+fn files_in(path: &Path) -> Vec<(FileStamp, PathBuf)> {
     let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    let stamp = |entry: walkdir::DirEntry| {
-        let metadata = entry.metadata().ok().filter(std::fs::Metadata::is_file)?;
-        Some(FileStamp { path: entry.into_path(), length: metadata.len(), modified: metadata.modified().ok() })
-    };
+    let stamp = |entry: walkdir::DirEntry| Some((FileStamp::of(entry.path())?, entry.into_path()));
     entries.filter_entry(|entry| entry.file_name() != ".git").flatten().filter_map(stamp).collect()
 }

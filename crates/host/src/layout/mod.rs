@@ -1,5 +1,6 @@
 //! Where the host keeps things in tieline's home.
 
+mod file_stamp;
 mod ready;
 
 use std::{
@@ -14,7 +15,7 @@ use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 use walkdir::WalkDir;
 
-pub(crate) use self::ready::ReadyName;
+pub(crate) use self::{file_stamp::FileStamp, ready::ReadyName};
 use crate::os;
 
 /// Tasks' folders go in this folder of the user's home when the path of tieline's own home is not plain.
@@ -297,8 +298,14 @@ pub(crate) async fn remove_folder(folder: &Path) -> Result<()> {
 
 /// Replaces a file in one step, so that a crash or a full disk leaves the old one. Only the user can read the new one.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    replace_file_with(path, bytes, |_| Ok(()))
+}
+
+/// Does what [`replace_file`] does, and lets `finish` change the new file before anyone can find it.
+pub(crate) fn replace_file_with(path: &Path, bytes: &[u8], finish: fn(&File) -> io::Result<()>) -> io::Result<File> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     io::Write::write_all(&mut file, bytes)?;
+    finish(file.as_file())?;
     file.as_file().sync_all()?;
     Ok(file.persist(path)?)
 }

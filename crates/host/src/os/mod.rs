@@ -7,7 +7,16 @@ mod system;
 #[cfg_attr(windows, path = "terminal_windows.rs")]
 mod terminal;
 
+use std::sync::LazyLock;
+
 pub use self::{system::*, terminal::*};
+
+/// The machine's memory, or what a container may use of it.
+pub(crate) static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+});
 
 /// Left to itself, glibc's allocator keeps a heap for each thread that has ever worked, and gives little of it back.
 pub(crate) const ALLOCATOR_TUNING: (&str, &str) = (

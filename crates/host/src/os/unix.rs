@@ -75,6 +75,10 @@ pub(crate) fn make_inheritable(pipe: &impl std::os::fd::AsFd) -> io::Result<i32>
     Ok(std::os::fd::AsRawFd::as_raw_fd(&pipe.as_fd()))
 }
 
+pub(crate) fn make_executable(file: &File) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(0o755))
+}
+
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }

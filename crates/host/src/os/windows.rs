@@ -53,6 +53,10 @@ pub(crate) fn make_inheritable<T>(_: &T) -> io::Result<i32> {
 }
 
 /// Git for Windows writes paths in UTF-8.
+pub(crate) fn make_executable(_: &File) -> io::Result<()> {
+    Ok(())
+}
+
 pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     String::from_utf8_lossy(bytes).into_owned().into()
 }

@@ -1,6 +1,7 @@
 //! What each known agent does outside the protocol, turned into [`AgentSignal`]s that mean the same for all of them.
 
 mod claude;
+pub(super) mod claude_launcher;
 mod codex;
 mod gemini;
 mod opencode;
