@@ -131,11 +131,6 @@ impl BorrowedRepo {
         let _ = self.git_files.remove_dir_all("lfs/objects");
     }
 
-    /// Has git note each file's times, so that it need not read the file to know that it is unchanged.
-    pub async fn refresh_index(&self) -> Result<()> {
-        self.git.ask(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await.map(drop)
-    }
-
     /// Borrows from where the owner's repository is now, if the repository has moved.
     pub async fn follow_source(&self, source: &SourceRepo) -> Result<()> {
         if !self.exists() || self.read(ALTERNATES) == alternates(source) {
@@ -173,7 +168,7 @@ impl BorrowedRepo {
             None => self.writing_git().run(&["reset", "--hard", "--quiet"]).await?,
             Some(commit) => {
                 // Git would otherwise write every file whose times have changed again, and a build would start over.
-                self.refresh_index().await?;
+                self.git.refresh_index().await?;
                 self.writing_git().run(&["checkout", "--quiet", "--force", "--detach", commit]).await?
             }
         };

@@ -5,6 +5,7 @@ use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -43,8 +44,6 @@ const QUICK_QUERIES: [&[&str]; 8] = [
     &["diff-tree", "--raw"],
 ];
 
-pub(super) const GITLINK_MODE: &str = "160000";
-
 /// This option keeps git out of nested repositories. To see whether a nested repository is dirty, git runs itself
 /// there, with the filters that its config names.
 pub(super) const IGNORE_DIRTY_SUBMODULES: &str = "--ignore-submodules=dirty";
@@ -61,45 +60,12 @@ pub(crate) struct Git {
     pub(super) has_all_objects: bool,
 }
 
-/// One file's change, as `--raw` lists it. A file that is not there has the mode 000000.
-pub(crate) struct ChangedPath {
-    pub path: PathBuf,
-    pub old_object: String,
-    pub new_object: String,
-    old_mode: String,
-    new_mode: String,
-}
-
 pub(crate) struct MergeResult {
     /// The merged tree. After a conflict, its files have the markers.
     pub tree: String,
     /// The files in conflict, or `None` if the merge is clean. Git names no file for a few kinds of conflict between
     /// folders.
     pub conflicts: Option<Vec<String>>,
-}
-
-impl ChangedPath {
-    pub fn is_addition(&self) -> bool {
-        self.old_mode == "000000"
-    }
-
-    pub fn is_removal(&self) -> bool {
-        self.new_mode == "000000"
-    }
-
-    /// Whether a file that stays has become a link, or executable, or the reverse.
-    pub fn is_of_another_mode(&self) -> bool {
-        self.old_mode != self.new_mode && !self.is_addition() && !self.is_removal()
-    }
-
-    /// Whether the path now names a commit of another repository.
-    pub fn is_gitlink(&self) -> bool {
-        self.new_mode == GITLINK_MODE
-    }
-
-    pub fn is_or_was_gitlink(&self) -> bool {
-        self.is_gitlink() || self.old_mode == GITLINK_MODE
-    }
 }
 
 impl Git {
@@ -192,6 +158,7 @@ impl Git {
     }
 
     async fn output(&self, arguments: &[impl AsRef<OsStr>], limit: usize) -> Result<ProcessOutput> {
+        let _timer = CommandTimer::start(arguments);
         match &self.series {
             Some(series) => Box::pin(series.output(&self.bare_command(arguments), &[], limit)).await,
             None => self.spawner.output(self.command(arguments, StdinSource::Nothing), limit).await,
@@ -233,6 +200,7 @@ impl Git {
     /// Runs a command that must succeed, with `input` as its standard input.
     pub async fn feed(&self, arguments: &[impl AsRef<OsStr>], input: impl AsRef<[u8]>) -> Result<Vec<u8>> {
         let Some(series) = &self.series else { return self.feed_file(arguments, file_with(input).await?.path()).await };
+        let _timer = CommandTimer::start(arguments);
         succeeded(
             arguments,
             Box::pin(series.output(&self.bare_command(arguments), input.as_ref(), OUTPUT_BYTES)).await?,
@@ -240,6 +208,7 @@ impl Git {
     }
 
     pub async fn feed_file(&self, arguments: &[impl AsRef<OsStr>], input: &Path) -> Result<Vec<u8>> {
+        let _timer = CommandTimer::start(arguments);
         succeeded(
             arguments,
             self.spawner.output(self.command(arguments, StdinSource::File(input.into())), OUTPUT_BYTES).await?,
@@ -257,6 +226,7 @@ impl Git {
 
     /// Runs a command as [`Self::feed`] does, and writes to a file an output that is too large to hold in memory.
     pub async fn save(&self, arguments: &[&str], input: &str, output: &Path, limit: u64) -> Result<()> {
+        let _timer = CommandTimer::start(arguments);
         let file = file_with(input).await?;
         let command = self.command(arguments, StdinSource::File(file.path().into()));
         let ended = self.spawner.output_into(command, &mut tokio::fs::File::create(output).await?, limit).await?;
@@ -269,19 +239,9 @@ impl Git {
         self.feed_paths(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"], paths).await.map(drop)
     }
 
-    /// Runs a command that compares trees, such as `diff-tree -r`, given up to its revisions.
-    pub async fn changes(&self, arguments: &[&str]) -> Result<Vec<ChangedPath>> {
-        let options = ["--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
-        let fields = self.paths(&[&arguments[..1], &options, &arguments[1..], &["--"]].concat()).await?;
-        let read = |pair: &[PathBuf]| {
-            let mut words = pair[0].to_str()?.trim_start_matches(['\n', ':']).split(' ').map(String::from);
-            let old_mode = words.next()?;
-            let new_mode = words.next()?;
-            let old_object = words.next()?;
-            let new_object = words.next()?;
-            Some(ChangedPath { path: pair[1].clone(), old_object, new_object, old_mode, new_mode })
-        };
-        fields.chunks_exact(2).map(read).collect::<Option<_>>().context("git listed changes in an unknown form")
+    /// Has git note each file's times, so that it need not read the file to know that it is unchanged.
+    pub async fn refresh_index(&self) -> Result<()> {
+        self.ask(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await.map(drop)
     }
 
     /// Returns the paths that have the attribute `name`, each with its value.
@@ -364,6 +324,25 @@ impl Git {
         let listed = self.run(&["config", kind, "--null", "--show-scope", "--get-all", key]).await?;
         let fields: Vec<_> = listed.split('\0').collect();
         Ok(fields.chunks_exact(2).rfind(|pair| pair[0] != "command").map(|pair| pair[1].into()))
+    }
+}
+
+/// Logs how long a command took, once it is dropped. Only the command's first word is logged, since others may be a
+/// user's text.
+struct CommandTimer<'a> {
+    name: &'a OsStr,
+    started: Instant,
+}
+
+impl<'a> CommandTimer<'a> {
+    fn start(arguments: &'a [impl AsRef<OsStr>]) -> Self {
+        Self { name: arguments[0].as_ref(), started: Instant::now() }
+    }
+}
+
+impl Drop for CommandTimer<'_> {
+    fn drop(&mut self) {
+        tracing::trace!("git {} took {} ms", self.name.display(), self.started.elapsed().as_millis());
     }
 }
 

@@ -71,8 +71,7 @@ impl OwnersCheckout {
             bail!("a `git {operation}` is in progress in {folder}; finish it or abort it first");
         }
         let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no", IGNORE_DIRTY_SUBMODULES];
-        let comparing = ["diff-tree", "-r", from, to];
-        let (changes, status) = tokio::try_join!(self.git.changes(&comparing), self.git.paths(&status))?;
+        let (changes, status) = tokio::try_join!(self.git.changes_between(from, to), self.git.paths(&status))?;
         let mut uncommitted = HashSet::new();
         for line in &status {
             let (code, path) = line.as_os_str().as_encoded_bytes().split_at(3);

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 use super::SourceRepo;
+use crate::layout::FileStamp;
 
 const FILE: &str = ".worktreeinclude";
 
@@ -46,10 +47,7 @@ impl Includes {
 
     /// Returns a hash that changes whenever one of the files does.
     pub fn fingerprint(&self) -> String {
-        let stamp = |path: &PathBuf| {
-            self.checkout.join(path).metadata().ok().map(|metadata| (metadata.len(), metadata.modified().ok()))
-        };
-        let all: Vec<_> = self.paths.iter().map(|path| (path, stamp(path))).collect();
+        let all: Vec<_> = self.paths.iter().map(|path| (path, FileStamp::of(&self.checkout.join(path)))).collect();
         hex::encode(Sha256::digest(format!("{all:?}")))
     }
 

@@ -29,7 +29,7 @@ impl BorrowedRepo {
         staged: &StagedIndex<'_>,
         (base, StagedCommit { id: commit, made_on }): (&str, &StagedCommit),
     ) -> Result<Vec<Objection>> {
-        let changes = self.git.changes(&["diff-tree", "-r", base, commit]).await?;
+        let changes = self.git.changes_between(base, commit).await?;
         if changes.len() > limits::CHANGED_FILES {
             let folder = heaviest_folder(changes.iter().map(|change| (change.path.as_path(), 1)));
             return Ok(vec![Objection::TooManyFiles { count: changes.len(), folder }]);

@@ -7,6 +7,8 @@ mod adoption;
 mod base;
 mod borrowed;
 mod branch_move;
+mod branch_watch;
+mod changes;
 mod command;
 mod hard_links;
 mod hooks;
@@ -33,7 +35,9 @@ pub use self::source::SourceRepo;
 pub(crate) use self::{
     borrowed::{BorrowedRepo, Head},
     branch_move::BranchMove,
-    command::{ChangedPath, Git},
+    branch_watch::BranchWatch,
+    changes::ChangedPath,
+    command::Git,
     hooks::{Hook, OwnerHooks},
     include::Includes,
     objection::{Objection, name_list},

@@ -14,7 +14,7 @@ impl OwnersCheckout {
     /// Makes each file that the move has written, removed or cut short what the real index says. A file with any other
     /// content is the owner's doing since, and stays. The copies of the index are made at `scratch`.
     pub(super) async fn roll_back(&self, wanted: &BranchMove, scratch: &Path) -> Result<()> {
-        let changes = self.git.changes(&["diff-tree", "-r", &wanted.from, &wanted.to]).await?;
+        let changes = self.git.changes_between(&wanted.from, &wanted.to).await?;
         let on_disk = |path: &Path| self.git.folder.join(path);
         // The move has not reached a path whose place a folder still has, or that still lies behind a link.
         let may_be_touched = |path: &Path, is_addition: bool| {

@@ -124,7 +124,7 @@ impl BorrowedRepo {
     /// setup made. The caller stores the list, and then calls [`Self::close_setup_account`].
     pub async fn account_for_setup(&self, source: &SourceRepo, setup: &mut SetupFiles) -> Result<()> {
         let git = self.git.clone().with_env("GIT_INDEX_FILE", &self.git_dir.join(INDEX_BEFORE_SETUP));
-        git.ask(&["update-index", "-q", "--ignore-submodules", "--refresh"]).await?;
+        git.refresh_index().await?;
         let changed = git.paths(&["diff-files", "-z", "--name-only", "--ignore-submodules=all"]).await?;
         git.feed_paths(&["checkout-index", "--force", "-z", "--stdin"], &changed).await?;
 

@@ -50,7 +50,7 @@ impl BorrowedRepo {
             }
             self.replace_hard_links_with_copies().await?;
             // Marking has changed every file's times, so that git would otherwise read them all at each command.
-            self.refresh_index().await?;
+            self.git.refresh_index().await?;
             // The next checkout undoes what the setup did to tracked files.
             if has_failed || self.git.is_dirty().await? {
                 run.commit = None;

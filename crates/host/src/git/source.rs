@@ -99,6 +99,11 @@ impl SourceRepo {
         Ok(source)
     }
 
+    /// Returns the allowed folder's counterpart in another checkout of the repository.
+    pub(crate) fn allowed_folder_in(&self, checkout: &Path) -> PathBuf {
+        checkout.join(&self.subfolder).components().collect()
+    }
+
     /// Whether this is a partial clone, which fetches the objects that it lacks when it needs them.
     pub(super) fn is_partial(&self) -> bool {
         let mut packs = std::fs::read_dir(self.common_dir.join("objects/pack")).into_iter().flatten().flatten();

@@ -12,8 +12,7 @@ use anyhow::Result;
 use tieline_core::limits;
 
 use super::{
-    BorrowedRepo, Git, Objection, SetupFiles, SourceRepo,
-    command::{ChangedPath, IGNORE_DIRTY_SUBMODULES},
+    BorrowedRepo, ChangedPath, Git, Objection, SetupFiles, SourceRepo, command::IGNORE_DIRTY_SUBMODULES,
     objection::heaviest_folder,
 };
 

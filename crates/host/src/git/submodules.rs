@@ -6,10 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{
-    BorrowedRepo, Git, Head, SourceRepo,
-    command::{GITLINK_MODE, IGNORE_DIRTY_SUBMODULES},
-};
+use super::{BorrowedRepo, Git, Head, SourceRepo, changes::GITLINK_MODE, command::IGNORE_DIRTY_SUBMODULES};
 
 /// This file in a submodule's git folder holds the commit that tieline checked out there.
 const CHECKED_OUT: &str = "tieline-checked-out";

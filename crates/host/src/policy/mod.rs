@@ -95,13 +95,19 @@ impl Limits {
 
     /// How many of those folders may have a worker that is already started.
     pub fn ready_workers(&self) -> usize {
-        self.ready_workers.unwrap_or(2)
+        self.ready_workers.unwrap_or_else(|| ready_workers_for(*crate::os::MEMORY_BYTES))
     }
 
     /// For how long after the last work in a repository folders are made ready for it, and workers kept.
     pub fn ready_timeout(&self) -> Timeout {
         self.ready_timeout.unwrap_or(Timeout::minutes(60))
     }
+}
+
+/// A waiting worker takes about 250 MB, so by default they take at most a sixteenth of the memory. A machine reports a
+/// little less than it was sold with.
+fn ready_workers_for(memory_bytes: u64) -> usize {
+    (memory_bytes / 3_800_000_000).clamp(1, 4) as usize
 }
 
 /// How work is done in one repository.

@@ -18,6 +18,8 @@ pub(crate) struct StartedWorker {
     pub worker: Worker,
     pub sandbox: Option<WorkerSandbox>,
     pub tool_token: WorkerToken,
+    /// Whether its session was opened before any task had the folder.
+    pub was_opened_in_advance: bool,
     tools: Vec<McpServer>,
     session: Option<OpenedSession>,
 }
@@ -42,7 +44,7 @@ impl StartedWorker {
         let spawner = host.spawner.within(sandbox.as_ref().map(|sandbox| sandbox.plan.build()).transpose()?);
         let (tool_token, tools) = listener.issue_token(has_computer);
         let worker = Worker::start(&spawner, launch, folder, host.policy()?.limits.start_timeout()).await?;
-        Ok(Self { worker, sandbox, tool_token, tools, session: None })
+        Ok(Self { worker, sandbox, tool_token, was_opened_in_advance: false, tools, session: None })
     }
 
     /// Opens the worker's session, unless it has one.

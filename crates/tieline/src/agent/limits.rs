@@ -24,7 +24,7 @@ pub struct LimitFlags {
     /// For how many requests a folder is checked out and set up in advance, at most; 0 prepares nothing [default: 4]
     #[arg(long, value_name = "N")]
     ready_folders: Option<usize>,
-    /// How many workers wait in those folders, at most; each takes about 250 MB [default: 2]
+    /// How many workers wait in those folders, at most; each takes about 250 MB [default: one for each 4 GB of memory, from 1 to 4]
     #[arg(long, value_name = "N")]
     ready_workers: Option<usize>,
     /// For how long after the last work in a repository folders are prepared and workers kept [default: 1h]

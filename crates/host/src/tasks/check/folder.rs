@@ -84,7 +84,7 @@ impl Runner {
         };
 
         let repo = workspace.repo(TaskFolder::Check)?;
-        let since_last_check = changes(workspace, &state.commit, commit).await?;
+        let since_last_check = workspace.source.git.changes_between(&state.commit, commit).await?;
         // In a folder that only the setup has touched, there is nothing to look for.
         let is_switched = is_untouched
             && !since_last_check.iter().any(|change| change.is_removal() || change.is_or_was_gitlink())
@@ -214,10 +214,6 @@ pub(super) fn distrust_ready_folder(workspace: &TaskWorkspace) {
     }
 }
 
-async fn changes(workspace: &TaskWorkspace, from: &str, to: &str) -> Result<Vec<ChangedPath>> {
-    workspace.source.git.changes(&["diff-tree", "-r", from, to]).await
-}
-
 /// Returns whether the folder can be used again. A check may have damaged it, and the owner's git may have collected a
 /// commit that a rebase left behind.
 async fn is_usable(workspace: &TaskWorkspace, state: &CheckFolderState) -> Result<bool> {
@@ -253,7 +249,7 @@ async fn is_setup_current(
     }
     let Some(command) = workspace.rules.setup() else { return Ok(true) };
     let matters = |change| setup.is_affected_by(change, command, &workspace.source.subfolder);
-    Ok(!changes(workspace, earlier, commit).await?.iter().any(matters))
+    Ok(!workspace.source.git.changes_between(earlier, commit).await?.iter().any(matters))
 }
 
 /// Returns whether an incremental build may miss this change. Few tools remove what they made of a file that is gone,

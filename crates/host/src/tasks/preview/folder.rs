@@ -64,7 +64,7 @@ impl<'a> PreviewFolder<'a> {
         let repo = self.repo(if is_base_trusted { None } else { self.plan_for_commands()? })?;
         repo.check_out(source, None).await?;
         includes.copy_into(&self.files).await?;
-        let changes = source.git.changes(&["diff-tree", "-r", base, commit]).await?;
+        let changes = source.git.changes_between(base, commit).await?;
 
         let mut pending_setup = rules.setup();
         if let Some(command) = pending_setup.filter(|_| is_base_trusted && self.working_folder().exists()) {

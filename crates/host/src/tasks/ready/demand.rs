@@ -76,7 +76,7 @@ mod tests {
     }
 
     fn folders_and_workers(repos: &[RepoDemand]) -> Vec<(usize, usize)> {
-        let allowances = share_out(repos, &Limits::default(), NOW);
+        let allowances = share_out(repos, &Limits { ready_workers: Some(2), ..Limits::default() }, NOW);
         allowances.iter().map(|allowance| (allowance.work_folders, allowance.workers)).collect()
     }
 

@@ -144,13 +144,13 @@ impl ReadyFolder {
         repo.share_blocks_with(others, is_taken.clone()).await?;
         let tick = tokio::time::sleep_until(self.checked_out_at + GIT_CLOCK_TICK);
         if is_taken.run_until_cancelled(tick).await.is_some() {
-            repo.refresh_index().await?;
+            repo.git.refresh_index().await?;
         }
         Ok(())
     }
 
     pub(super) fn working_folder(&self) -> PathBuf {
-        self.paths.folder.join(&self.source.subfolder).components().collect()
+        self.source.allowed_folder_in(&self.paths.folder)
     }
 
     /// Its git may be used only before anything has run in the folder's sandbox.
@@ -180,10 +180,6 @@ impl ReadyFolder {
         self.rules.setup().is_some() && self.setup_run.as_ref().is_some_and(SetupRun::may_depend_on_history)
     }
 
-    async fn changes(&self, from: &str, to: &str) -> Result<Vec<ChangedPath>> {
-        if from == to { Ok(Vec::new()) } else { self.source.git.changes(&["diff-tree", "-r", from, to]).await }
-    }
-
     /// Whether a new folder on `commit` would differ from this one in nothing but the commits' own files.
     pub async fn can_serve(&self, commit: &str) -> bool {
         if self.depends_on_history() {
@@ -201,7 +197,11 @@ impl ReadyFolder {
                 || changes_the_setup(change)
         };
         // The owner's git may have collected the first commit.
-        self.changes(&self.first_commit, commit).await.is_ok_and(|changes| !changes.iter().any(matters))
+        self.source
+            .git
+            .changes_between(&self.first_commit, commit)
+            .await
+            .is_ok_and(|changes| !changes.iter().any(matters))
     }
 
     /// Brings the folder to another of the owner's commits. Returns false if that needs a new folder.
@@ -212,7 +212,8 @@ impl ReadyFolder {
     }
 
     async fn switch_to(&mut self, commit: &str) -> Result<()> {
-        let (changes, sandbox) = tokio::try_join!(self.changes(&self.commit, commit), self.sandbox())?;
+        let (changes, sandbox) =
+            tokio::try_join!(self.source.git.changes_between(&self.commit, commit), self.sandbox())?;
         if changes.iter().any(|change| worker::may_be_read_at_start(&change.path)) {
             self.stop_worker().await;
         }

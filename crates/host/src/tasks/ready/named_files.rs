@@ -2,22 +2,18 @@
 //!
 //! Access times show only what a setup reads in its own folder.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::LazyLock,
-    time::SystemTime,
-};
+use std::{path::PathBuf, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use tieline_core::text::pattern;
 
-use crate::expand_tilde;
+use crate::{expand_tilde, layout::FileStamp};
 
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{?(\w+)\}?"));
 
-/// Each file with its length and time, or with `None` if it is not there.
+/// Each file with its stamp, or with `None` if it is not there.
 #[derive(Default)]
-pub(super) struct NamedFiles(Vec<(PathBuf, Option<(u64, SystemTime)>)>);
+pub(super) struct NamedFiles(Vec<(PathBuf, Option<FileStamp>)>);
 
 impl NamedFiles {
     pub fn of(command: &str) -> Self {
@@ -29,20 +25,15 @@ impl NamedFiles {
             expand_tilde(&text).unwrap_or_else(|| PathBuf::from(&*text))
         };
         let paths = parts.map(expand).filter(|path| path.is_absolute());
-        Self(paths.map(|path| (path.clone(), stamp(&path))).collect())
+        Self(paths.map(|path| (path.clone(), FileStamp::of(&path))).collect())
     }
 
     /// Leaves out the files that the setup has itself written, such as its log.
     pub fn forget_changed(&mut self) {
-        self.0.retain(|(path, earlier)| stamp(path) == *earlier);
+        self.0.retain(|(path, earlier)| FileStamp::of(path) == *earlier);
     }
 
     pub fn are_unchanged(&self) -> bool {
-        self.0.iter().all(|(path, earlier)| stamp(path) == *earlier)
+        self.0.iter().all(|(path, earlier)| FileStamp::of(path) == *earlier)
     }
-}
-
-fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
-    let metadata = path.metadata().ok().filter(std::fs::Metadata::is_file)?;
-    Some((metadata.len(), metadata.modified().ok()?))
 }

@@ -59,6 +59,12 @@ pub(crate) struct RepoUse {
     task: TaskId,
 }
 
+impl RepoInUse {
+    pub fn count_of(&self, which: TaskFolder) -> usize {
+        self.folders.iter().filter(|folder| folder.which == which).count()
+    }
+}
+
 impl ReadyFolders {
     pub(super) fn repos(&self) -> MutexGuard<'_, HashMap<PathBuf, RepoInUse>> {
         self.repos.lock().expect("no panic under the lock")

@@ -10,9 +10,7 @@ use std::{
 use anyhow::Result;
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use notify::{RecursiveMode, Watcher};
 use tieline_core::link::SupervisorKind;
-use tokio::sync::Notify;
 
 use super::{
     ReadyFolders,
@@ -20,7 +18,7 @@ use super::{
     pool::RepoInUse,
     tending::{FolderOrder, FolderWish, TendedFolder},
 };
-use crate::{git::SourceRepo, host::Host, layout::TaskFolder, policy::Policy, worker_tools::WorkerToolListener};
+use crate::{git::BranchWatch, host::Host, layout::TaskFolder, policy::Policy, worker_tools::WorkerToolListener};
 
 /// Timers stand still while a machine sleeps, so the wall clock is read again every so often.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(600);
@@ -31,7 +29,7 @@ struct Stocking {
     host: Host,
     pool: ReadyFolders,
     listener: Arc<WorkerToolListener>,
-    watched: HashMap<(PathBuf, String), (SourceRepo, notify::RecommendedWatcher)>,
+    watched: HashMap<(PathBuf, String), BranchWatch>,
 }
 
 /// Runs until it is dropped. The programs of an earlier host must be gone.
@@ -87,12 +85,11 @@ impl Stocking {
     /// The last task may have started from the upstream, ahead of the owner's branch. No fetch is made here, since one
     /// can ask for the owner's key.
     async fn newest_on(&mut self, repo: &Path, branch: String, last_start: String) -> Result<Option<String>> {
-        let (source, _) = match self.watched.entry((repo.into(), branch.clone())) {
+        let BranchWatch { source, .. } = match self.watched.entry((repo.into(), branch.clone())) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
                 let source = self.host.source(repo).await?;
-                let watcher = watch_branch(&source, &branch, self.pool.changed.clone())?;
-                unknown.insert((source, watcher))
+                unknown.insert(BranchWatch::start(source, Some(&branch), self.pool.changed.clone())?)
             }
         };
         let Some(tip) = source.git.tip(&branch).await? else { return Ok(None) };
@@ -124,19 +121,11 @@ impl Stocking {
                 !folder.has_ended() && folder.rules == policy.repos[repo] && folder.since + FOLDER_LIFETIME > now
             });
             keep_allowed(used, allowance, commits.get(repo));
-            let count = |which| used.folders.iter().filter(|folder| folder.which == which).count();
-            let (work, checks) = (count(TaskFolder::Work), count(TaskFolder::Check));
-            // A task that is at work needs its check's folder sooner than any new request needs a folder.
-            let which = if checks < allowance.check_folders.min(demand.awaited_checks) {
-                Some(TaskFolder::Check)
-            } else if work < allowance.work_folders {
-                Some(TaskFolder::Work)
-            } else {
-                (checks < allowance.check_folders).then_some(TaskFolder::Check)
-            };
+            let which = next_missing(used, allowance, demand.awaited_checks);
             let may_start = !used.has_failed && !used.tasks.values().any(|task| task.is_starting);
             if let Some((which, commit)) = which.zip(commits.get(repo)).filter(|_| allowance.is_active && may_start) {
-                let wish = FolderWish { commit: commit.clone(), has_worker: work < allowance.workers };
+                let has_worker = used.count_of(TaskFolder::Work) < allowance.workers;
+                let wish = FolderWish { commit: commit.clone(), has_worker };
                 missing.push((used.last_used, repo.clone(), which, wish));
             }
         }
@@ -177,18 +166,15 @@ fn keep_allowed(used: &mut RepoInUse, allowance: Allowance, commit: Option<&Stri
     });
 }
 
-fn watch_branch(source: &SourceRepo, branch: &str, changed: Arc<Notify>) -> Result<notify::RecommendedWatcher> {
-    let branch = Path::new("heads").join(branch);
-    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-        let is_the_branch = |path: &PathBuf| path.ends_with(&branch) || path.ends_with("tables.list");
-        if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(is_the_branch)) {
-            changed.notify_one();
-        }
-    })?;
-    for folder in ["refs/heads", "reftable"].map(|name| source.common_dir.join(name)) {
-        if folder.is_dir() {
-            watcher.watch(&folder, RecursiveMode::Recursive)?;
-        }
+/// Returns which kind of folder a repository should get next, if it lacks any.
+fn next_missing(used: &RepoInUse, allowance: Allowance, awaited_checks: usize) -> Option<TaskFolder> {
+    let checks = used.count_of(TaskFolder::Check);
+    // A task that is at work needs its check's folder sooner than any new request needs a folder.
+    if checks < allowance.check_folders.min(awaited_checks) {
+        Some(TaskFolder::Check)
+    } else if used.count_of(TaskFolder::Work) < allowance.work_folders {
+        Some(TaskFolder::Work)
+    } else {
+        (checks < allowance.check_folders).then_some(TaskFolder::Check)
     }
-    Ok(watcher)
 }

@@ -79,6 +79,7 @@ impl ReadyWorker {
         let place = WorkerPlace { folder: &working_folder, sandbox: sandbox.transpose()?, has_computer: false };
         let mut started = StartedWorker::start(host, listener, launch, place).await?;
         started.open(host, &working_folder, None).await?;
+        started.was_opened_in_advance = true;
         started.worker.set_mode(&folder.rules).await?;
         Ok(Some(Self { started, custom, approver }))
     }

@@ -50,7 +50,6 @@ impl Runner {
             if ready.setup_run.is_some() {
                 let name = self.choose_worker(policy, workspace).await?;
                 self.started_worker = ready.give_worker_to(workspace, &name).await;
-                self.has_ready_worker = self.started_worker.is_some();
                 return Ok(branch.new_folder);
             }
         } else {

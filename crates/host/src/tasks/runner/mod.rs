@@ -58,8 +58,6 @@ pub(crate) struct Runner {
     worker: Option<RunningWorker>,
     /// A worker that was started ahead of the task's first turn.
     started_worker: Option<StartedWorker>,
-    /// Whether the worker came with a ready folder.
-    has_ready_worker: bool,
     /// Cancelled once a worker has been heard from.
     has_responded: CancellationToken,
     /// Keeps `prune` away from the task's folders.
@@ -162,7 +160,6 @@ impl Runner {
             repo_use: None,
             worker: None,
             started_worker: None,
-            has_ready_worker: false,
             has_responded: CancellationToken::new(),
             folder_lock: None,
         }
@@ -237,6 +234,7 @@ impl Runner {
         }
         let workspace = &TaskWorkspace::open(&self.host, self.task, &repo, rules).await?;
         workspace.repo_sandbox()?;
+        let record = self.host.journal.task(self.task).await?;
         self.resources.ready_folders.prolong_use(&workspace.source.folder);
         if next == NextAction::RunTurn {
             let mut transaction = self.host.journal.edit(self.task).await?;
@@ -248,8 +246,7 @@ impl Runner {
                 self.stop_worker().await;
             }
         }
-        let is_new = first_folder::is_due(&self.host.journal.task(self.task).await?, &workspace.rules);
-        let new_folder = if is_new && next == NextAction::RunTurn {
+        let new_folder = if next == NextAction::RunTurn && first_folder::is_due(&record, &workspace.rules) {
             Some(Box::pin(self.make_first_folder(workspace, &policy)).await?)
         } else {
             Box::pin(self.prepare_workspace(workspace, next == NextAction::RunCheck)).await?
@@ -269,11 +266,12 @@ impl Runner {
                 let sandbox = running.sandbox.clone();
                 // Looking through a large checkout would take the processor from the worker's first call.
                 let has_responded = self.has_responded.clone();
+                // The folder may be from an earlier try, which failed before any worker began.
+                let is_first_turn = record.session.is_none() && !record.has_worker_responded;
+                let is_new_start = is_first_turn || new_folder.is_some_and(|new_folder| new_folder.has_new_base);
                 let reporting = async {
                     has_responded.cancelled().await;
-                    if new_folder.is_some_and(|new_folder| new_folder.has_new_base)
-                        && let Err(error) = workspace.report_uncommitted_changes().await
-                    {
+                    if is_new_start && let Err(error) = workspace.report_uncommitted_changes().await {
                         tracing::warn!("cannot tell whether the checkout has uncommitted changes: {error:#}");
                     }
                 };

@@ -206,10 +206,10 @@ impl Runner {
         Ok((result, stream))
     }
 
-    pub(crate) fn surroundings(&self, rules: &Rules) -> Surroundings<'_> {
+    pub(crate) fn surroundings(&self, rules: &Rules, was_opened_in_advance: bool) -> Surroundings<'_> {
         Surroundings {
             is_sandboxed: rules.is_sandboxed(),
-            was_opened_in_advance: self.has_ready_worker,
+            was_opened_in_advance,
             workspace: self.computer.as_ref().map(|computer| computer.client.workspace.as_path()),
         }
     }

@@ -28,6 +28,8 @@ pub(crate) struct RunningWorker {
     pub is_new: bool,
     /// Whether the timeline has been told which worker and mode this is.
     pub announced: bool,
+    /// Whether its session was opened before the task had its branch.
+    pub was_opened_in_advance: bool,
     /// What its sandbox opens, if it has one.
     pub sandbox: Option<SandboxPlan>,
     pub(super) start_rules: WorkerStartRules,
@@ -152,7 +154,7 @@ impl Runner {
         let record = host.journal.task(task).await?;
         let earlier = record.session.filter(|_| record.task.worker.as_ref() == Some(&started.worker.name));
         let opened = self.open_session(workspace, &mut started, earlier).await?;
-        let StartedWorker { worker, sandbox, tool_token, .. } = started;
+        let StartedWorker { worker, sandbox, tool_token, was_opened_in_advance, .. } = started;
         let sandbox = sandbox.map(|sandbox| sandbox.plan);
         let mut transaction = host.journal.edit(task).await?;
         let mut is_new = opened == OpenedSession::New;
@@ -185,6 +187,7 @@ impl Runner {
             worker,
             is_new,
             announced: false,
+            was_opened_in_advance,
             sandbox,
             start_rules: start_rules(workspace),
             _tool_token: tool_token,
@@ -195,7 +198,6 @@ impl Runner {
     pub(crate) async fn stop_worker(&mut self) {
         self.worker = None;
         self.started_worker = None;
-        self.has_ready_worker = false;
         self.host.spawner.wait_for_children().await;
     }
 

@@ -98,9 +98,9 @@ impl Runner {
         }
         let inputs = transaction.unread_inputs().await?;
         let is_new = std::mem::take(&mut running.is_new);
+        let surroundings = self.surroundings(rules, running.was_opened_in_advance);
         let prompt =
-            prompts::compose(&mut transaction, &inputs, is_new, rules, self.surroundings(rules), &self.host.layout)
-                .await?;
+            prompts::compose(&mut transaction, &inputs, is_new, rules, surroundings, &self.host.layout).await?;
         let mut granted = None;
         for input in &inputs {
             // An input that was handed over before may have been acted on, so it grants nothing a second time.

@@ -16,7 +16,6 @@ use std::{
 use anyhow::Result;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use notify::{RecursiveMode, Watcher};
 use tieline_core::{EventBody, TaskId, limits};
 use tieline_store::host::TaskRecord;
 use tokio::sync::Notify;
@@ -26,7 +25,7 @@ use super::{
     reminders::{MergeWatch, UpkeepSchedule},
     workspace::TaskWorkspace,
 };
-use crate::{git::SourceRepo, host::Host, journal::RETRY_DELAY};
+use crate::{git::BranchWatch, host::Host, journal::RETRY_DELAY};
 
 /// A forge is asked often while a task is fresh, and then less and less.
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(5);
@@ -40,7 +39,7 @@ const TASKS_AT_ONCE: usize = 4;
 struct Upkeep {
     host: Host,
     refs_changed: Arc<Notify>,
-    repos: HashMap<PathBuf, (SourceRepo, notify::RecommendedWatcher)>,
+    repos: HashMap<PathBuf, BranchWatch>,
     /// For each task, the tip of its base branch when that last lacked its work.
     last_tips: HashMap<TaskId, String>,
 }
@@ -102,7 +101,7 @@ impl Upkeep {
                 continue;
             }
             if !changed_files.contains_key(&range) {
-                let changes = self.repos[repo].0.git.changes(&["diff-tree", "-r", &range.0, &range.1]).await;
+                let changes = self.repos[repo].source.git.changes_between(&range.0, &range.1).await;
                 let paths = changes.into_iter().flatten().map(|change| change.path.display().to_string());
                 changed_files.insert(range.clone(), paths.collect::<HashSet<_>>());
             }
@@ -115,20 +114,9 @@ impl Upkeep {
     async fn tip_of(&mut self, repo: &PathBuf, branch: &str) -> Result<Option<String>> {
         if !self.repos.contains_key(repo) {
             let source = self.host.source(repo).await?;
-            let refs_changed = self.refs_changed.clone();
-            let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-                if !event.is_ok_and(|event| event.kind.is_access()) {
-                    refs_changed.notify_one();
-                }
-            })?;
-            for folder in ["refs/heads", "reftable"].map(|name| source.common_dir.join(name)) {
-                if folder.is_dir() {
-                    watcher.watch(&folder, RecursiveMode::Recursive)?;
-                }
-            }
-            self.repos.insert(repo.clone(), (source, watcher));
+            self.repos.insert(repo.clone(), BranchWatch::start(source, None, self.refs_changed.clone())?);
         }
-        self.repos[repo].0.git.tip(branch).await
+        self.repos[repo].source.git.tip(branch).await
     }
 }
 

@@ -93,7 +93,7 @@ impl TaskWorkspace {
         let message = match message::in_workers_words(record) {
             Some(message) => message,
             None => {
-                let changes = git.changes(&["diff-tree", "-r", &checkout.base, &tree]).await?;
+                let changes = git.changes_between(&checkout.base, &tree).await?;
                 message::subject_from_paths(&changes.into_iter().map(|change| change.path).collect::<Vec<_>>())
             }
         };
@@ -148,7 +148,7 @@ impl TaskWorkspace {
     }
 
     pub async fn changed_paths(&self, base: &str, commit: &str) -> Result<Vec<PathBuf>> {
-        let changes = self.source.git.changes(&["diff-tree", "-r", base, commit]).await?;
+        let changes = self.source.git.changes_between(base, commit).await?;
         Ok(changes.into_iter().map(|change| change.path).collect())
     }
 

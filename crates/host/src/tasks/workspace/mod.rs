@@ -63,7 +63,7 @@ impl TaskWorkspace {
 
     /// Returns where the worker and the owner's commands run: the task's counterpart of the allowed folder.
     pub fn working_folder(&self, task_folder: TaskFolder) -> PathBuf {
-        self.folder(task_folder).join(&self.source.subfolder).components().collect()
+        self.source.allowed_folder_in(&self.folder(task_folder))
     }
 
     pub fn make_folder(&self, task_folder: TaskFolder) -> Result<PathBuf> {
