@@ -28,6 +28,8 @@ const UNFINISHED: [(&str, &str); 6] = [
 ];
 
 const MOST_LOOSE_OBJECTS: usize = 1000;
+/// Git compares each file with all that the same command has packed before it, so one long list takes quadratic time.
+const FILES_IN_A_PACK: usize = 3000;
 
 /// An index that holds the worker's files. Dropping this value removes the index.
 pub(crate) struct StagedIndex<'a> {
@@ -79,14 +81,7 @@ impl BorrowedRepo {
             return Ok(staged);
         }
         // `git add` is not used, since it cannot be kept out of nested repositories.
-        let paths = [changed, new].concat();
-        // Git writes the files that it takes for large into one pack, which is quicker than an object file for each.
-        let storing = if paths.len() > MOST_LOOSE_OBJECTS {
-            git.clone().with_setting("core.bigFileThreshold=1".into())
-        } else {
-            git.clone()
-        };
-        storing.update_index(&paths).await?;
+        store_in_index(&git, &[changed, new].concat()).await?;
 
         let operation = UNFINISHED.iter().find(|(file, _)| self.git_files.exists(file)).map(|(_, name)| *name);
         staged.objections.extend(match operation {
@@ -225,6 +220,20 @@ impl StagedIndex<'_> {
 struct CommitAndTree {
     commit: String,
     tree: String,
+}
+
+async fn store_in_index(git: &Git, paths: &[PathBuf]) -> Result<()> {
+    if paths.len() <= MOST_LOOSE_OBJECTS {
+        return git.update_index(paths).await;
+    }
+    // Git writes the files that it takes for large into one pack, which is quicker than an object file for each.
+    let packing = git.clone().with_setting("core.bigFileThreshold=1".into());
+    // Otherwise glibc gives zlib's buffers back to the kernel after each file, which takes longer than the packing.
+    let packing = packing.with_env("MALLOC_TOP_PAD_", "4000000".as_ref());
+    for part in paths.chunks(FILES_IN_A_PACK) {
+        packing.update_index(part).await?;
+    }
+    Ok(())
 }
 
 pub(super) fn unless_empty(objection: fn(Vec<PathBuf>) -> Objection, paths: Vec<PathBuf>) -> Option<Objection> {

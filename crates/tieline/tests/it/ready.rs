@@ -274,10 +274,10 @@ async fn a_cargo_check_is_built_in_advance_and_its_tests_run_only_for_a_task() {
 #[tokio::test]
 async fn thousands_of_new_files_reach_the_branch_and_a_ready_check_folder_whole() {
     let mut rig = in_use(&["--check", "cat many/* | sort -n | cksum"]).await;
-    let work = "@sh mkdir many; seq 1500 | split -l 1 -a 3 - many/; seq 1500 | cksum > \"$SITE/sum\"";
+    let work = "@sh mkdir many; seq 3500 | split -l 1 -a 3 - many/; seq 3500 | cksum > \"$SITE/sum\"";
     let done = rig.app.work(work, "completed").await;
     assert_eq!(done["evidence"]["check"]["output"], rig.site.read("sum"));
-    assert_eq!(rig.repo.git(&["ls-tree", "tieline/T-002:many"]).lines().count(), 1500);
+    assert_eq!(rig.repo.git(&["ls-tree", "tieline/T-002:many"]).lines().count(), 3500);
 }
 
 #[tokio::test]
