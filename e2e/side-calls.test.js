@@ -46,3 +46,15 @@ for (const [name, toolCall] of Object.entries(TOOL_CALLS)) {
     assert.equal(model.calls.length, 3, model.calls.map(({ said }) => said.slice(-200)).join("\n---\n"));
   });
 }
+
+test("Claude Code's adapter is given the script that keeps it from asking who is signed in", { timeout: 300_000 }, async (t) => {
+  const site = await siteWithAgent(t, "claude", { "README.md": "An app\n" }, ["--check", "true"]);
+  const command = String.raw`tr '\0' '\n' < /proc/$PPID/cmdline | head -n 1 > program; echo "[$CLAUDE_CODE_EXECUTABLE]" >> program`;
+  await useModel(site, [{ when: /Name yourself/, steps: [{ tool: "Bash", input: { command } }, { text: "Done." }] }]);
+  const app = new App();
+  await app.start(site);
+  await app.call("host_request", { text: "Name yourself" });
+  await app.next("completed");
+  // Only the script starts Claude Code by a path through its own folder.
+  assert.match(await site.git("show", "tieline/T-001:program"), /\/\.bin\/\.\.\/@anthropic-ai\/[^/]+\/claude\n\[\]/);
+});

@@ -1,7 +1,7 @@
 //! Maps our three modes onto whatever an agent calls its own.
 //!
 //! Agents start in modes of their own choosing, and Claude Code's runs `rm` without asking. So the mode is set before
-//! every prompt, and an agent whose mode cannot be set does not run.
+//! the first prompt and again after each turn, and an agent whose mode cannot be set does not run.
 
 use agent_client_protocol::v1::schema::{SessionConfigOption, SessionConfigOptionCategory, SessionModeState};
 use anyhow::{Result, bail};

@@ -4,13 +4,13 @@ mod confinement;
 mod detect;
 mod edit;
 mod landing;
+mod limits;
 mod supervision;
 mod workers;
 
 use std::{
     collections::BTreeMap,
     io,
-    num::NonZeroUsize,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -31,6 +31,7 @@ pub use self::{
     detect::{DetectedCommands, Project},
     edit::PolicyEditor,
     landing::{CommitHooks, ForgeKind, ForgeRule, History},
+    limits::Limits,
     supervision::Supervision,
     workers::WorkerList,
 };
@@ -47,67 +48,6 @@ pub struct Policy {
     pub supervisor: Supervision,
     /// The computers of `tieline computer up`, by name.
     pub computers: BTreeMap<Name, Sharing>,
-}
-
-/// Every field is optional, so that the file holds only what the owner chose.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Limits {
-    pub max_workers: Option<NonZeroUsize>,
-    pub max_computers: Option<NonZeroUsize>,
-    pub start_timeout: Option<Timeout>,
-    pub silence_timeout: Option<Timeout>,
-    pub ready_folders: Option<usize>,
-    pub ready_workers: Option<usize>,
-    pub ready_timeout: Option<Timeout>,
-}
-
-impl Limits {
-    /// How many tasks may be worked on at once.
-    pub fn max_workers(&self) -> usize {
-        self.max_workers.map_or(4, NonZeroUsize::get)
-    }
-
-    /// How many tasks may have a computer at once, also while they wait.
-    pub fn max_computers(&self) -> usize {
-        self.max_computers.map_or(4, NonZeroUsize::get)
-    }
-
-    /// How long a worker may take over each step of opening its session.
-    pub fn start_timeout(&self) -> Timeout {
-        self.start_timeout.unwrap_or(Timeout::minutes(1))
-    }
-
-    /// How long a new worker is tried for, since a person is waiting at a terminal.
-    pub fn trial_timeout(&self) -> Timeout {
-        self.start_timeout.unwrap_or(Timeout::seconds(20))
-    }
-
-    /// How long a worker may say nothing in the middle of a turn.
-    pub fn silence_timeout(&self) -> Timeout {
-        self.silence_timeout.unwrap_or(Timeout::minutes(30))
-    }
-
-    /// For how many requests a folder may be checked out and set up in advance.
-    pub fn ready_folders(&self) -> usize {
-        self.ready_folders.unwrap_or(4)
-    }
-
-    /// How many of those folders may have a worker that is already started.
-    pub fn ready_workers(&self) -> usize {
-        self.ready_workers.unwrap_or_else(|| ready_workers_for(*crate::os::MEMORY_BYTES))
-    }
-
-    /// For how long after the last work in a repository folders are made ready for it, and workers kept.
-    pub fn ready_timeout(&self) -> Timeout {
-        self.ready_timeout.unwrap_or(Timeout::minutes(60))
-    }
-}
-
-/// A waiting worker takes about 250 MB, so by default they take at most a sixteenth of the memory. A machine reports a
-/// little less than it was sold with.
-fn ready_workers_for(memory_bytes: u64) -> usize {
-    (memory_bytes / 3_800_000_000).clamp(1, 4) as usize
 }
 
 /// How work is done in one repository.

@@ -110,6 +110,17 @@ async fn a_dirty_checkout_is_left_exactly_as_it_is() {
 }
 
 #[tokio::test]
+async fn uncommitted_changes_are_mentioned_when_the_first_try_never_reached_a_worker() {
+    let mut rig = Rig::new(&["--setup", "test -e \"$SITE/mended\""]).await;
+    rig.repo.write("README.md", "Half-written.\n");
+    rig.app.work("@sh touch wanted", "failed").await;
+    std::fs::write(rig.site.path("mended"), "").unwrap();
+    rig.app.followup("T-001", "The setup is mended").await;
+    assert_has!(rig.app.next("T-001", "notice").await["text"], "uncommitted changes");
+    rig.app.next("T-001", "completed").await;
+}
+
+#[tokio::test]
 async fn a_folder_is_made_ready_to_run_and_only_the_work_is_committed() {
     let check =
         "cat .env local.cfg config/link lib/lib.txt lib/deep/deep.txt installed && test ! -e escape && touch check.out";
