@@ -64,9 +64,15 @@ fn log(line: &str) {
     };
     let mut unwritten = UNWRITTEN.lock().unwrap();
     let line = format!("{}\n", json!(line));
+    let has_waited = !unwritten.is_empty();
     unwritten.push_str(&line);
     match task() {
-        Some(task) => append(&task, &std::mem::take(&mut *unwritten)),
+        Some(task) => {
+            if has_waited {
+                append("taken-while-ready", &format!("{}\n", json!(task)));
+            }
+            append(&task, &std::mem::take(&mut *unwritten));
+        }
         None => append("ready", &line),
     }
 }

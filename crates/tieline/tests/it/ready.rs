@@ -56,9 +56,9 @@ impl Rig {
         list(&page["updates"]).iter().map(|update| format!("{}\n", text(&update["text"]))).collect()
     }
 
-    /// Whether the task's worker had its mode set twice before its first prompt: once while it waited.
+    /// Whether the task's worker had opened its session before the folder was the task's.
     fn had_ready_worker(&self, task: &str) -> bool {
-        self.site.worker_log(task).iter().take(3).filter(|line| line.starts_with("mode ")).count() == 2
+        self.site.worker_log("taken-while-ready").iter().any(|taken| taken == task)
     }
 
     /// Has a new task run a command, and returns the task and what the command printed.
