@@ -18,6 +18,9 @@ pub struct Evidence {
     pub more_files: usize,
     /// The owner's check. Null means that the work is unchecked, or that no file changed.
     pub check: Option<CheckRun>,
+    /// What the change does to the tests. Set once the check has passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<TestProof>,
     /// What the worker attached. It chose them, so unlike the rest they are its own word.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
@@ -70,4 +73,27 @@ pub struct CheckRun {
     /// For a failure: whether the check passes on the commit that the task started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_passed: Option<bool>,
+    /// For a pass: whether the check had failed on the very same files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flaky: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TestProof {
+    /// The changed tests, and the changed files that configure the check.
+    pub changed: Vec<String>,
+    /// Whether the check passes on the new code with the base's tests. Null if none changed, or it is not known.
+    pub old_tests_pass: Option<bool>,
+    /// Whether the check fails on the base's code with the new tests. Null if none changed, or it is not known.
+    pub new_tests_fail_on_base: Option<bool>,
+    /// The same in one line, with the reason for a null.
+    pub summary: String,
+}
+
+impl TestProof {
+    /// Lists only as many files as fit in `budget` bytes of JSON. The summary has their number.
+    pub fn shorten(&mut self, mut budget: usize) {
+        let fits = |file: &&String| budget.checked_sub(text::json_length(file) + 3).map(|rest| budget = rest).is_some();
+        self.changed.truncate(self.changed.iter().take_while(fits).count());
+    }
 }

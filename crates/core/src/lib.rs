@@ -38,7 +38,7 @@ pub use event::{
     CheckRetry, CompletionCaveat, Event, EventBody, EventKind, PlanStep, PlanStepStatus, SeenToolCalls,
     SupervisorEntry, ToolCall, ToolCallKind, ToolCallStatus, WorkLogReference,
 };
-pub use evidence::{CheckRun, DiffSummary, Evidence};
+pub use evidence::{CheckRun, DiffSummary, Evidence, TestProof};
 pub use id::{AccountId, Name, QuestionId, SendId, TaskId, TaskOrRequest};
 pub use landing::{LandedIn, LandingApproval, LandingOutcome, PullRequest, PullRequestState};
 pub use live::{LiveKind, LivePage, LivePiece};

@@ -238,6 +238,12 @@ impl TaskTransaction {
             .await?)
     }
 
+    /// Gives the worker of a task that is being checked another turn, with these words.
+    pub async fn return_to_worker(&mut self, text: String) -> Result<()> {
+        self.queue_input(WorkerInputBody::Note { text }, None).await?;
+        self.transition(TaskTransition::Start)
+    }
+
     /// Records that an input is being handed to the worker.
     pub async fn mark_input_sent(&mut self, input: &WorkerInput) -> Result<()> {
         self.mark_input_handed_over(input, WorkerInputStage::Sent).await

@@ -34,6 +34,9 @@ impl Event {
             | EventBody::Completed { evidence: Some(evidence), .. }
             | EventBody::Failed { evidence: Some(evidence), .. } => {
                 evidence.shorten_files(limits::EVENT_TEXT_BYTES);
+                if let Some(tests) = &mut evidence.tests {
+                    tests.shorten(limits::EVENT_TEXT_BYTES / 4);
+                }
             }
             EventBody::Tool { call } => call.shorten(limits::TOOL_CALL_DETAIL_BYTES),
             _ => {}
@@ -115,15 +118,26 @@ fn landing_texts(outcome: &mut LandingOutcome) -> MaskableTexts<'_> {
 /// The branch, the commit and the files' names stay as they are, because the owner reviews and lands by them.
 fn evidence_texts(evidence: &mut Option<Box<Evidence>>) -> MaskableTexts<'_> {
     let Some(evidence) = evidence.as_deref_mut() else { return Vec::new() };
-    let Evidence { branch: _, commit: _, files: _, more_files: _, check, attachments, changes, message, since_review } =
-        evidence;
+    let Evidence {
+        branch: _,
+        commit: _,
+        files: _,
+        more_files: _,
+        check,
+        tests,
+        attachments,
+        changes,
+        message,
+        since_review,
+    } = evidence;
     let mut texts: MaskableTexts = message.iter_mut().collect();
-    if let Some(CheckRun { command, passed: _, output, base_passed: _ }) = check {
+    if let Some(CheckRun { command, passed: _, output, base_passed: _, flaky: _ }) = check {
         texts.extend([command, output]);
     }
     for DiffSummary { added: _, removed: _, diff, cut: _ } in changes.iter_mut().chain(since_review) {
         texts.push(diff);
     }
+    texts.extend(tests.as_mut().map(|tests| &mut tests.summary));
     texts.extend(attachments.iter_mut().flat_map(attachment_texts));
     texts
 }

@@ -13,8 +13,8 @@ pub(crate) struct ChangedPath {
     pub path: PathBuf,
     pub old_object: String,
     pub new_object: String,
-    old_mode: String,
-    new_mode: String,
+    pub old_mode: String,
+    pub new_mode: String,
 }
 
 impl ChangedPath {

@@ -29,6 +29,7 @@ mod source;
 mod staging;
 mod submodules;
 mod transfer;
+mod trees;
 mod usage;
 
 pub use self::source::SourceRepo;
@@ -47,4 +48,5 @@ pub(crate) use self::{
     setup_run::SetupRun,
     source::{StartPoint, Upstream},
     staging::StagedIndex,
+    trees::TreeEntry,
 };

@@ -6,6 +6,7 @@ mod edit;
 mod landing;
 mod limits;
 mod supervision;
+mod test_files;
 mod workers;
 
 use std::{
@@ -33,6 +34,7 @@ pub use self::{
     landing::{CommitHooks, ForgeKind, ForgeRule, History},
     limits::Limits,
     supervision::Supervision,
+    test_files::TestPattern,
     workers::WorkerList,
 };
 use crate::layout::Layout;
@@ -60,6 +62,8 @@ pub struct Rules {
     pub worker: Option<WorkerList>,
     pub approvals: Option<Approvals>,
     pub check_retries: Option<u32>,
+    /// Which files are tests, besides or in spite of the conventions. The last pattern that matches holds.
+    pub tests: Option<Vec<TestPattern>>,
     pub timeout: Option<Timeout>,
     pub computer: Option<ComputerRuntime>,
     pub image: Option<String>,

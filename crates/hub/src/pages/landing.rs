@@ -7,7 +7,7 @@ use super::{
     attachments::gallery,
     forms::{InboxForm, InboxTask},
     frame::{HiddenField, PageContext},
-    parts::{check_outcome, counted, landing_problem},
+    parts::{check_outcome, counted, landing_problem, test_proof},
 };
 use crate::tasks::{CancelTask, DiscardTask, LandTask, supervisors};
 
@@ -31,7 +31,9 @@ pub(super) fn verdict(
     let about: [HiddenField; 2] = [("task", &task.id), ("machine", machine)];
     html! {
         @if let Some(evidence) = evidence {
-            (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000)) (gallery(&evidence.attachments))
+            (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000))
+            (test_proof(evidence.tests.as_ref()))
+            (gallery(&evidence.attachments))
         }
         @if let Some(PullRequest { url, state }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {
             p { "Its pull request is " (state) ": " (pull_request_link(url)) }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use maud::{Markup, PreEscaped, html};
-use tieline_core::{Attention, CheckRun, Name, Task, TaskId, TaskState, limits, text};
+use tieline_core::{Attention, CheckRun, Name, Task, TaskId, TaskState, TestProof, limits, text};
 use tieline_store::hub::Mirrored;
 
 use crate::{auth::sessions::BrowserSession, paths::task_path};
@@ -131,7 +131,8 @@ pub(super) fn check(run: Option<&CheckRun>, budget: usize) -> Markup {
             Some(run) => details.check open[!run.passed] {
                 summary {
                     @if run.passed { span.badge.good { "Check passed" } } @else { span.badge.bad { "Check failed" } }
-                    code { (text::shorten(&run.command, 300)) }
+                    @if run.flaky { span.badge.asks title="It failed on these same files before" { "Flaky" } }
+                code { (text::shorten(&run.command, 300)) }
                 }
                 @let end = text::tail(&run.output, budget);
                 pre {
@@ -139,6 +140,19 @@ pub(super) fn check(run: Option<&CheckRun>, budget: usize) -> Markup {
                     @if end.trim().is_empty() { "It printed nothing." } @else { (end.trim_end()) }
                 }
             },
+        }
+    }
+}
+
+/// Renders what a change does to the tests. A change that the old tests fail on stands out, and names its test files.
+pub(super) fn test_proof(proof: Option<&TestProof>) -> Markup {
+    html! {
+        @if let Some(proof) = proof {
+            p.check {
+                @if proof.old_tests_pass == Some(false) { span.badge.asks { "Old tests fail" } }
+                span { (text::shorten(&text::plain(&proof.summary), 600)) }
+                @for path in proof.changed.iter().take(5) { " " code { (text::shorten(&text::visible(path), 200)) } }
+            }
         }
     }
 }

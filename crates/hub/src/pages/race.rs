@@ -7,7 +7,7 @@ use tieline_core::{Name, Task, TaskId, text};
 use super::{
     attachments::gallery,
     frame::{ErrorPage, PageContext},
-    parts::{badge, check_outcome, counted, shown_ending},
+    parts::{badge, check_outcome, counted, shown_ending, test_proof},
     task::TaskTab,
 };
 use crate::{
@@ -42,6 +42,7 @@ fn column(machine: &Name, attempt: &RaceAttempt, task: &Task) -> Markup {
             @if !attempt.summary.is_empty() { p.words dir="auto" { (text::plain(&attempt.summary)) } }
             @if let Some(changes) = &attempt.changes {
                 (check_outcome(attempt.files, attempt.check.as_ref(), 400))
+                (test_proof(attempt.tests.as_ref()))
                 (gallery(attempt.attachments.iter().filter(|attachment| attachment.is_picture())))
                 p {
                     (counted(attempt.files, "changed file")) span.tally {

@@ -9,7 +9,7 @@ use tieline_core::{
 use super::{
     attachments::gallery,
     markdown,
-    parts::{check, check_outcome, time},
+    parts::{check, check_outcome, test_proof, time},
 };
 use crate::tasks::supervisors;
 
@@ -80,6 +80,7 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
     let checked = html! {
         @if let Some(evidence) = event.evidence() {
             (check_outcome(evidence.file_count(), evidence.check.as_ref(), budget))
+            (test_proof(evidence.tests.as_ref()))
         }
     };
     let attached =

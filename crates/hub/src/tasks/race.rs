@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tieline_core::{CheckRun, DiffSummary, Event, EventBody, Name, Refusal, Task, TaskId, TaskState, text};
+use tieline_core::{CheckRun, DiffSummary, Event, EventBody, Name, Refusal, Task, TaskId, TaskState, TestProof, text};
 
 use super::{
     find::{latest_ending, task_on_machine},
@@ -24,6 +24,8 @@ pub struct RaceAttempt {
     pub summary: String,
     /// With the end of its output. Null if none has run.
     pub check: Option<CheckRun>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<TestProof>,
     /// How many files it changes.
     pub files: usize,
     pub changes: Option<DiffSummary>,
@@ -54,7 +56,8 @@ pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> R
             evidence.as_mut().map(|evidence| (evidence.file_count(), evidence.changes.take())).unwrap_or_default();
         let attachments =
             evidence.as_mut().map(|evidence| std::mem::take(&mut evidence.attachments)).unwrap_or_default();
-        let check = evidence.and_then(|evidence| shorten_evidence(evidence, 400, &mut false).check);
+        let shortened = evidence.map(|evidence| shorten_evidence(evidence, 400, &mut false));
+        let (check, tests) = shortened.map(|evidence| (evidence.check, evidence.tests)).unwrap_or_default();
         let text = text::shorten(&words, 300).into();
         attempts.push(RaceAttempt {
             task: *id,
@@ -63,6 +66,7 @@ pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> R
             text,
             summary,
             check,
+            tests,
             files,
             changes,
             ended: ended.unwrap_or(0),
@@ -74,7 +78,7 @@ pub(crate) async fn race_attempts(call: &Call, machine: &Name, task: &Task) -> R
 
 pub(super) fn render(attempts: &[RaceAttempt]) -> String {
     let mut out = format!("The {} attempts, side by side:", attempts.len());
-    for RaceAttempt { task, worker, state, check, files, changes, .. } in attempts {
+    for RaceAttempt { task, worker, state, check, tests, files, changes, .. } in attempts {
         let worker = worker.as_ref().map_or("-", Name::as_str);
         let verdict = match check {
             Some(check) if check.passed => "check passed",
@@ -85,6 +89,9 @@ pub(super) fn render(attempts: &[RaceAttempt]) -> String {
         let _ = write!(out, "\n  {task}  {worker:<10}  {:<9}", state.to_string());
         if let Some(DiffSummary { added, removed, .. }) = changes {
             let _ = write!(out, "  {verdict:<12}  files {files}, lines +{added} -{removed}");
+        }
+        if let Some(tests) = tests.as_ref().filter(|tests| !tests.changed.is_empty()) {
+            let _ = write!(out, "  {}", text::plain(&tests.summary));
         }
     }
     for (task, DiffSummary { diff, cut, .. }) in

@@ -5,7 +5,7 @@ use tieline_host::{
     agents,
     policy::{
         Approvals, CommitHooks, ComputerRuntime, ForgeRule, History, MemoryLimit, NetworkRule, PermissionMode, Policy,
-        Prompts, Rules, Sandboxing, Timeout, WorkerList,
+        Prompts, Rules, Sandboxing, TestPattern, Timeout, WorkerList,
     },
 };
 
@@ -32,6 +32,9 @@ pub struct RuleFlags {
     /// How many times a failed check goes back to the worker [default: 3]
     #[arg(long, value_name = "N")]
     pub check_retries: Option<u32>,
+    /// Test files that the conventions miss, as in .gitignore; '!PATTERN' names what is no test. Give it once for each; together they replace the list
+    #[arg(long, value_name = "PATTERN")]
+    pub tests: Option<Vec<String>>,
     /// How long the setup and the check may each run [default: 20m]
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Timeout>,
@@ -62,7 +65,7 @@ pub struct RuleFlags {
     /// What else the sandbox may reach, in the same way: HOST, HOST:PORT, *.DOMAIN, localhost:PORT or any
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     pub network: Option<Vec<String>>,
-    /// Add to the lists of --readable, --writable, --env and --network, rather than replace them
+    /// Add to the lists of --tests, --readable, --writable, --env and --network, rather than replace them
     #[arg(long)]
     pub add: bool,
     /// Which of a worker's requests you are asked about: outside, for what leaves the sandbox, or all [default: outside]
@@ -114,6 +117,7 @@ impl RuleFlags {
             worker,
             approvals,
             check_retries,
+            tests: parse_list(&self.tests, |pattern| Ok(pattern.parse::<TestPattern>()?))?,
             timeout,
             computer,
             image,
@@ -151,6 +155,7 @@ pub(super) fn prepend_earlier_lists(before: &Rules, given: &mut Rules) {
     }
     add(&before.readable, &mut given.readable);
     add(&before.writable, &mut given.writable);
+    add(&before.tests, &mut given.tests);
     add(&before.env, &mut given.env);
     add(&before.network, &mut given.network);
 }
@@ -187,6 +192,7 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
     ];
     let openings: String = sandbox_openings(rules)
         .into_iter()
+        .chain(rules.tests.iter().flatten().map(|pattern| format!("tests {pattern}")))
         .chain(chosen.into_iter().flatten())
         .map(|part| format!(", {part}"))
         .collect();

@@ -30,7 +30,7 @@ pub(crate) struct HookFailure {
 impl HookFailure {
     pub fn as_check_run(&self) -> CheckRun {
         let command = format!("git hook run {}", self.hook);
-        CheckRun { command, passed: false, output: self.output.clone(), base_passed: None }
+        CheckRun { command, passed: false, output: self.output.clone(), base_passed: None, flaky: false }
     }
 }
 

@@ -1,24 +1,31 @@
 //! Commits a worker's changes, has the owner's check judge that commit, and decides what follows. A worker's own word
 //! that it is done counts for nothing.
 
+mod completion;
 mod diagnosis;
 pub(super) mod excerpt;
 mod folder;
 mod hooks;
 mod left_out;
+mod test_proof;
 mod verdict;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tieline_core::{
-    CheckRetry, CheckRun, CompletedWork, CompletionCaveat, EventBody, Evidence, TaskState, TaskTransition,
-};
-use tieline_store::host::{Checkout, CommitRange, WorkerInputBody};
+use tieline_core::{CheckRetry, CheckRun, EventBody, Evidence, TaskState, TaskTransition};
+use tieline_store::host::{Checkout, CommitRange};
 
-use self::{diagnosis::DiagnosedFailure, hooks::HookFailure, left_out::LeftOutFiles};
-pub(crate) use self::{folder::STATE_FILE, left_out::is_build_output, verdict::forget_old_verdicts};
+use self::{
+    diagnosis::DiagnosedFailure, hooks::HookFailure, left_out::LeftOutFiles, test_proof::TestChanges,
+    verdict::CheckVerdict,
+};
+pub(crate) use self::{
+    folder::STATE_FILE,
+    left_out::is_build_output,
+    verdict::{CheckPurpose, forget_old_verdicts},
+};
 use super::{
-    prompts, reminders,
+    prompts,
     runner::Runner,
     workspace::{
         TaskWorkspace,
@@ -32,9 +39,6 @@ use crate::{
     layout::TaskFolder,
     policy::PermissionMode,
 };
-
-/// An owner who last looked at a task more rounds ago than this is shown all of its changes.
-const ROUNDS_KEPT: usize = 50;
 
 impl Runner {
     pub(crate) async fn check(&mut self, workspace: &TaskWorkspace) -> Result<()> {
@@ -51,21 +55,33 @@ impl Runner {
         let checking = async {
             let is_due =
                 workspace.rules.check().is_some() && !workspace.changed_paths(&base, &commit).await?.is_empty();
-            if is_due { self.verdict_on(workspace, &base, &commit).await.map(Some) } else { Ok(None) }
+            if is_due { self.verdict_on_work(workspace, &base, &commit).await.map(Some) } else { Ok(None) }
+        };
+        let find_test_changes = async {
+            if workspace.rules.check().is_none() || commit == base {
+                return Ok(None);
+            }
+            TestChanges::between(workspace, &base, &commit).await.map(Some)
         };
         // The check is never cut off for an error beside it, since it may be halfway through making its folder.
         let (checked, beside_it) = tokio::join!(
             Box::pin(checking),
             Box::pin(async {
-                tokio::try_join!(workspace.evidence(), LeftOutFiles::list(workspace), workspace.hooks())
+                tokio::try_join!(
+                    workspace.evidence(),
+                    LeftOutFiles::list(workspace),
+                    workspace.hooks(),
+                    find_test_changes
+                )
             })
         );
-        let (mut evidence, mut left_out, hooks) = beside_it?;
+        let (mut evidence, mut left_out, hooks, test_changes) = beside_it?;
         let mut failure = None;
         if let Some((command, (verdict, is_reused))) = workspace.rules.check().zip(checked?) {
             let passed = verdict.failure.is_none();
             let output = verdict.output.clone();
-            let mut check = CheckRun { command: command.into(), passed, output, base_passed: None };
+            let mut check =
+                CheckRun { command: command.into(), passed, output, base_passed: None, flaky: verdict.is_flaky };
             if passed {
                 self.withdraw_prompt_for_host().await?;
             } else {
@@ -74,7 +90,7 @@ impl Runner {
                 }
                 // This is judged while the check's folder still holds this commit, to compare with.
                 left_out = left_out.judge(workspace, true).await?;
-                let (on_base, _) = self.verdict_on(workspace, &base, &base).await?;
+                let (on_base, _) = self.verdict_on(workspace, &base, &base, CheckPurpose::Base).await?;
                 if on_base.failure.is_some() {
                     folder::distrust_ready_folder(workspace);
                 }
@@ -92,19 +108,44 @@ impl Runner {
             return handle_hook_failure(workspace, transaction, evidence, &refusal).await;
         }
 
-        if failure.is_none() {
-            left_out = left_out.judge(workspace, false).await?;
+        if let Some(failure) = failure {
+            let advice = failure.advice_on_broken_setup(workspace).await?;
+            let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
+            return match advice {
+                Some(advice) => fail_for_broken_setup(transaction, evidence, &failure, &advice).await,
+                None => send_back(workspace, transaction, evidence, &failure, left_out).await,
+            };
         }
-        let advice = match &failure {
-            Some(failure) => failure.advice_on_broken_setup(workspace).await?,
-            None => None,
-        };
+
+        let left_out = left_out.judge(workspace, false).await?;
         let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
-        match (failure, advice) {
-            (Some(failure), Some(advice)) => fail_for_broken_setup(transaction, evidence, &failure, &advice).await,
-            (Some(failure), None) => send_back(workspace, transaction, evidence, &failure, left_out).await,
-            (None, _) => complete(transaction, evidence, left_out, is_plan).await,
+        if !is_plan && completion::is_due_to_hear_of(&transaction.record, &left_out) {
+            return completion::ask_about_left_out(transaction, &left_out).await;
         }
+        transaction.commit().await?;
+        if let Some(changes) = test_changes.filter(|_| evidence.check.is_some()) {
+            evidence.tests = Some(Box::pin(self.prove_tests(workspace, &changes, (&base, &commit))).await?);
+            self.withdraw_prompt_for_host().await?;
+        }
+        let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
+        completion::complete(transaction, evidence, &left_out).await
+    }
+
+    /// Returns the verdict on the task's commit, and whether it is a stored one. If the worker has left alone what
+    /// failed only once, and the base passes, the check gets one more run in case it is flaky.
+    async fn verdict_on_work(
+        &mut self,
+        workspace: &TaskWorkspace,
+        base: &str,
+        commit: &str,
+    ) -> Result<(CheckVerdict, bool)> {
+        let (verdict, is_reused) = self.verdict_on(workspace, base, commit, CheckPurpose::Work).await?;
+        let may_be_flaky =
+            is_reused && verdict.failure.is_some() && verdict.finished && !verdict.is_confirmed && !verdict.is_of_setup;
+        if may_be_flaky && self.verdict_on(workspace, base, base, CheckPurpose::Base).await?.0.failure.is_none() {
+            return self.verdict_on(workspace, base, commit, CheckPurpose::SecondTry).await;
+        }
+        Ok((verdict, is_reused))
     }
 
     /// Returns what the owner's hooks say to the commits that the work would land as, if it landed where it started.
@@ -149,11 +190,6 @@ impl Runner {
     }
 }
 
-async fn return_to_worker(transaction: &mut TaskTransaction, text: String) -> Result<()> {
-    transaction.queue_input(WorkerInputBody::Note { text }, None).await?;
-    transaction.transition(TaskTransition::Start)
-}
-
 /// Makes the event of a failed check. `how` is worded to follow "The check".
 fn failed_check(how: &str, retry: CheckRetry, detail: &str, evidence: Evidence) -> EventBody {
     EventBody::Check {
@@ -174,7 +210,7 @@ async fn handle_objections(
     let retries = workspace.rules.check_retries();
     let reasons = objections.iter().map(Objection::to_string).collect::<Vec<_>>().join("\n");
     if tries <= retries {
-        return_to_worker(&mut transaction, prompts::cannot_be_committed(&reasons)).await?;
+        transaction.return_to_worker(prompts::cannot_be_committed(&reasons)).await?;
         let retry = Some(CheckRetry { number: tries, limit: retries });
         let problem = "The work cannot be committed.".into();
         transaction.emit(EventBody::Check { problem, retry, detail: reasons, evidence: None }).await?;
@@ -201,7 +237,7 @@ async fn handle_hook_failure(
     let how = &failure.how;
     evidence.check = Some(failure.as_check_run());
     if failure.advice.is_none() && tries <= retries {
-        return_to_worker(&mut transaction, prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
+        transaction.return_to_worker(prompts::refused_by_hook(failure.hook, how, &failure.output)).await?;
         transaction.emit(failed_check(how, CheckRetry { number: tries, limit: retries }, "", evidence)).await?;
     } else {
         let usual = format!("If the hook is at fault, `{} --hooks off` goes without it.", workspace.allow_command());
@@ -249,7 +285,7 @@ async fn send_back(
     let how = failure.how();
     let about_base = failure.about_base();
     if tries <= retries {
-        return_to_worker(&mut transaction, failure.prompt(workspace, &left_out)).await?;
+        transaction.return_to_worker(failure.prompt(workspace, &left_out)).await?;
         if !left_out.is_empty() {
             transaction.record.told_of_left_out = Some((Timestamp::now(), left_out.to_string()));
         }
@@ -266,77 +302,4 @@ async fn send_back(
         transaction.end_task(TaskTransition::Fail, EventBody::failed(words, Some(evidence))).await?;
     }
     transaction.commit().await
-}
-
-async fn complete(
-    mut transaction: TaskTransaction,
-    evidence: Evidence,
-    left_out: LeftOutFiles,
-    is_plan: bool,
-) -> Result<()> {
-    if !left_out.is_empty() {
-        let names = left_out.to_string();
-        // The worker is asked at most once for each of the user's messages, since the worker may well mean to leave
-        // them out.
-        let is_news =
-            |(time, told): &(Timestamp, String)| *told != names && transaction.record.user_spoke_at > Some(*time);
-        if !is_plan && transaction.record.told_of_left_out.as_ref().is_none_or(is_news) {
-            return_to_worker(&mut transaction, prompts::left_out(&names)).await?;
-            transaction
-                .emit(EventBody::step(format!("asks the worker about what is not in the commit: {names}")))
-                .await?;
-            transaction.record.told_of_left_out = Some((Timestamp::now(), names));
-            return transaction.commit().await;
-        }
-        transaction.emit(EventBody::notice(format!("leaves out of its commit: {names}"))).await?;
-    }
-
-    let record = &mut *transaction.record;
-    let commit = evidence.commit.clone();
-    let base = record.checkout.as_ref().and_then(|checkout| checkout.base_branch.clone());
-    let earlier = record.task.work.take();
-    record.result = Some(commit.clone());
-    // A task that has landed is still on its branch after a follow-up that changes nothing.
-    let stays_landed =
-        |work: &&CompletedWork| work.commit == commit || (evidence.files.is_empty() && work.landed_on().is_some());
-    if let Some(checkout) = record.checkout.as_ref().filter(|_| !evidence.files.is_empty()) {
-        record.rounds.retain(|round| round.to != commit);
-        record.rounds.push(CommitRange { from: checkout.base.clone(), to: commit.clone() });
-        record.rounds.drain(..record.rounds.len().saturating_sub(ROUNDS_KEPT));
-    }
-    record.task.work = Some(CompletedWork {
-        landed: earlier.as_ref().filter(stays_landed).and_then(|work| work.landed.clone()),
-        landing_problem: earlier.as_ref().and_then(|work| landing_problem_after(work, &commit)),
-        is_landing: earlier.as_ref().is_some_and(|work| work.is_landing),
-        brings_upstream: record.checkout.as_ref().is_some_and(|checkout| checkout.is_base_from_upstream),
-        pull_request: earlier.and_then(|work| work.pull_request),
-        files: evidence.files.len(),
-        commit,
-        base,
-    });
-    record.attachments.clear();
-    let summary = record.summary.clone();
-    let caveat = if evidence.files.is_empty() {
-        Some(CompletionCaveat::NoFilesChanged)
-    } else {
-        evidence.check.is_none().then_some(CompletionCaveat::Unchecked)
-    };
-
-    if let Some(file) = evidence.files.first() {
-        reminders::watch_for_merge(&mut transaction, file).await?;
-    } else if transaction.record.task.work.as_ref().is_some_and(|work| work.landed_on().is_some()) {
-        reminders::ask_for_upkeep(&mut transaction).await?;
-    }
-    transaction
-        .end_task(TaskTransition::Pass, EventBody::Completed { summary, caveat, evidence: Some(evidence.into()) })
-        .await?;
-    transaction.commit().await
-}
-
-/// Returns what is said of a failed landing once the task has completed again, with `commit`.
-fn landing_problem_after(earlier: &CompletedWork, commit: &str) -> Option<String> {
-    const REWORKED: &str = ". The worker has changed it since, and it is ready for another try.";
-    let problem = earlier.landing_problem.as_deref()?;
-    let is_news = earlier.commit != commit && !problem.ends_with(REWORKED);
-    Some(if is_news { format!("{}{REWORKED}", problem.trim_end_matches('.')) } else { problem.into() })
 }

@@ -1,4 +1,4 @@
-//! What the check said of one tree. It is stored, so that no tree is checked twice under the same rules.
+//! What the check said of one tree. It is stored, so that no tree is checked twice without a reason.
 
 use std::time::Duration;
 
@@ -36,6 +36,35 @@ pub(crate) struct CheckVerdict {
     pub had_own_network: bool,
     #[serde(default)]
     pub refusals: Vec<String>,
+    /// For a pass: whether the check had failed on these files, under the same rules.
+    #[serde(default)]
+    pub is_flaky: bool,
+    /// For a failure: whether the check had failed on these files before.
+    #[serde(default)]
+    pub is_confirmed: bool,
+}
+
+/// Why a commit is checked.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CheckPurpose {
+    Work,
+    /// The work has failed once and the worker has left it as it is, so the check may be flaky.
+    SecondTry,
+    Base,
+    OldTests,
+    NewTests,
+}
+
+impl CheckPurpose {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Work => "the check",
+            Self::SecondTry => "the check once more on the same files",
+            Self::Base => "the check on the commit that it started from",
+            Self::OldTests => "the old tests on the new code",
+            Self::NewTests => "the new tests on the old code",
+        }
+    }
 }
 
 impl CheckVerdict {
@@ -52,6 +81,8 @@ impl CheckVerdict {
             is_of_setup: false,
             had_own_network,
             refusals,
+            is_flaky: false,
+            is_confirmed: false,
         }
     }
 
@@ -78,6 +109,7 @@ impl Runner {
         workspace: &TaskWorkspace,
         base: &str,
         commit: &str,
+        purpose: CheckPurpose,
     ) -> Result<(CheckVerdict, bool)> {
         let host = &workspace.host;
         let task = workspace.task;
@@ -90,11 +122,14 @@ impl Runner {
         let file = host.layout.verdicts().join(format!("{}.json", hex::encode(Sha256::digest(key))));
         // Whoever asks again after a failure may have mended something that is in no commit, such as a database.
         let last_asked = record.user_spoke_at.unwrap_or(record.task.created);
+        let stored =
+            layout::load_json(&file).filter(|verdict: &CheckVerdict| verdict.at + VERDICT_LIFETIME > Timestamp::now());
+        let has_failed = stored.as_ref().is_some_and(|verdict| verdict.failure.is_some() && !verdict.is_of_setup);
         let is_valid = |verdict: &CheckVerdict| {
-            verdict.at + VERDICT_LIFETIME > Timestamp::now() && (verdict.failure.is_none() || verdict.at > last_asked)
+            verdict.failure.is_none() || (verdict.at > last_asked && purpose != CheckPurpose::SecondTry)
         };
-        if let Some(verdict) = layout::load_json(&file).filter(is_valid) {
-            if commit != base {
+        if let Some(verdict) = stored.filter(is_valid) {
+            if purpose == CheckPurpose::Work && commit != base {
                 let words = format!(
                     "needs no new check of {}, since the same files have been checked before",
                     text::head(commit, 10)
@@ -104,12 +139,14 @@ impl Runner {
             return Ok((verdict, true));
         }
 
-        let what = if commit == base { "the check on the commit that it started from" } else { "the check" };
+        let what = purpose.describe();
         host.journal
             .add_event(task, EventBody::step(format!("is running {what}: {}", rules.check().unwrap_or_default())))
             .await?;
         let mut verdict = Box::pin(self.run_check(workspace, &includes, base, commit)).await?;
         host.masker.mask_in_place(&mut verdict.output);
+        verdict.is_flaky = has_failed && verdict.failure.is_none();
+        verdict.is_confirmed = has_failed && verdict.failure.is_some();
         layout::save_json(&file, &verdict)?;
         Ok((verdict, false))
     }

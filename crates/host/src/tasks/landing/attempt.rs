@@ -17,6 +17,7 @@ use crate::{
     layout,
     policy::History,
     tasks::{
+        check::CheckPurpose,
         prompts,
         resources::SharedResources,
         runner::Runner,
@@ -161,9 +162,9 @@ impl LandingAttempt {
         let workspace = &self.workspace;
         let branch = &self.order.branch;
         if let Some(check) = workspace.rules.check() {
-            let (verdict, _) = runner.verdict_on(workspace, base, commit).await?;
+            let (verdict, _) = runner.verdict_on(workspace, base, commit, CheckPurpose::Work).await?;
             if let Some(how) = verdict.failure {
-                let (without_task, _) = runner.verdict_on(workspace, base, &commits.onto).await?;
+                let (without_task, _) = runner.verdict_on(workspace, base, &commits.onto, CheckPurpose::Base).await?;
                 ensure!(
                     without_task.failure.is_none(),
                     "the check `{check}` {how}, and it fails on {branch} without this task too; mend {branch} first. \

@@ -170,7 +170,18 @@ impl TaskWorkspace {
             None => None,
         };
         let attachments = record.attachments;
-        Ok(Evidence { branch, commit, files, more_files: 0, check: None, attachments, changes, message, since_review })
+        Ok(Evidence {
+            branch,
+            commit,
+            files,
+            more_files: 0,
+            check: None,
+            tests: None,
+            attachments,
+            changes,
+            message,
+            since_review,
+        })
     }
 }
 

@@ -25,6 +25,9 @@ pub(crate) fn shorten_evidence(mut evidence: Evidence, budget: usize, cut: &mut 
         evidence.attachments.remove(0);
         *cut = true;
     }
+    if let Some(tests) = &mut evidence.tests {
+        tests.shorten(budget / 4);
+    }
     let listed = evidence.files.len();
     let left = evidence.shorten_files(budget / 2);
     *cut |= evidence.files.len() < listed;
@@ -46,14 +49,17 @@ pub(super) fn summarize_evidence(evidence: &Evidence) -> String {
     };
     let verdict = match &evidence.check {
         None => "no check was run",
+        Some(check) if check.flaky => "the check passed, but is FLAKY",
         Some(check) if check.passed => "the check passed",
         Some(_) => "the check FAILED",
     };
-    format!(": {files} changed, and {verdict}")
+    let has_broken_old_tests = evidence.tests.as_ref().is_some_and(|tests| tests.old_tests_pass == Some(false));
+    let warning = if has_broken_old_tests { ". The old tests FAIL on it" } else { "" };
+    format!(": {files} changed, and {verdict}{warning}")
 }
 
 pub(crate) fn render_evidence(evidence: &Evidence) -> String {
-    let Evidence { branch, commit, files, more_files, check, attachments, message, since_review, .. } = evidence;
+    let Evidence { branch, commit, files, more_files, check, tests, attachments, message, since_review, .. } = evidence;
     let mut out = format!("\n  branch {branch} at {}", text::head(commit, 10));
     let _ = match (evidence.file_count(), more_files) {
         (0, _) => write!(out, "\n  no files changed, so there is nothing to check or to land"),
@@ -84,7 +90,11 @@ pub(crate) fn render_evidence(evidence: &Evidence) -> String {
             let verdict = if check.passed { "passed" } else { "FAILED" };
             let output = if check.passed { end_of_passed_check(&check.output) } else { check.output.clone() };
             let _ = write!(out, "\n  check {verdict}: {}{}", check.command, quoted(&output));
+            out += if check.flaky { "\n  the check is flaky: it failed on these same files before" } else { "" };
         }
+    }
+    if let Some(tests) = tests {
+        let _ = write!(out, "\n  tests: {}{}", text::plain(&tests.summary), quoted(&tests.changed.join("\n")));
     }
     if !attachments.is_empty() {
         let lines: Vec<_> = attachments.iter().map(attachment::describe).collect();
