@@ -56,6 +56,13 @@ impl AccountId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId(pub i64);
 
+impl TaskId {
+    /// Names tasks with commas between them.
+    pub fn list(tasks: &[Self]) -> String {
+        tasks.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")
+    }
+}
+
 impl fmt::Display for TaskId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "T-{:03}", self.0)

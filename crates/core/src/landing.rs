@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    TaskId,
     lenient::{self, Fallback},
     text,
 };
@@ -60,6 +61,10 @@ pub enum LandingOutcome {
         branch: String,
         reason: String,
     },
+    /// The task is to get its pull request once those of the earlier tasks of its chain are merged. `task` is the first.
+    AfterPullRequest {
+        task: TaskId,
+    },
     /// The caller has stopped waiting. The landing goes on.
     Queued,
 }
@@ -111,6 +116,9 @@ impl fmt::Display for LandingOutcome {
             }
             Self::CheckFailed { branch, reason } => {
                 write!(f, "does not pass on top of {branch}, where the check {reason}, {SENT_BACK}")
+            }
+            Self::AfterPullRequest { task } => {
+                write!(f, "gets its pull request once the tasks before it are merged. That of {task} comes first")
             }
             Self::Queued => write!(f, "is landing, and its status will say what comes of that"),
         }

@@ -47,6 +47,6 @@ pub use quota::{Quotas, Retention};
 pub use refusal::{Hint, Reader, Refusal, RefusalCode};
 pub use scope::Scope;
 pub use screen::ScreenSize;
-pub use send::{IdempotencyKey, Order, Receipt, SendKind, SendState, Sender, too_many_files};
+pub use send::{IdempotencyKey, Order, Receipt, SendKind, SendState, Sender, chain_too_long, too_many_files};
 pub use task::{Attention, CompletedWork, Pause, Priority, Task, TaskState, TaskTransition};
 pub use usage::{Cost, Usage};

@@ -42,6 +42,9 @@ pub const SENT_FILES_BYTES: usize = 100 << 20;
 /// How many workers may race on one request.
 pub const ATTEMPTS: u8 = 4;
 
+/// How many tasks that have yet to land one task may build on.
+pub const CHAINED_TASKS: usize = 50;
+
 pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 pub const SAME_WORDS_WINDOW: Duration = Duration::from_secs(10 * 60);
 /// How long a discarded task can be brought back, and a landed task keeps its worker's conversation.

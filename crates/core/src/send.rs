@@ -32,6 +32,9 @@ pub enum Order {
         /// The branch, commit or pull request to start from, as the user named it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         base: Option<String>,
+        /// The tasks to wait for, and to start from the work of.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        after: Vec<TaskOrRequest>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         files: Vec<Attachment>,
     },
@@ -118,7 +121,8 @@ impl Order {
     /// Whether the order names a task or a question by a number, which a machine can come to use again.
     pub fn names_a_number(&self) -> bool {
         match self {
-            Self::Request { .. } | Self::Unknown => false,
+            Self::Request { after, .. } => after.iter().any(|earlier| earlier.task().is_some()),
+            Self::Unknown => false,
             Self::Followup { task, .. } | Self::Cancel { task } | Self::Stop { task } => task.task().is_some(),
             Self::Answer { .. }
             | Self::Land { .. }
@@ -131,6 +135,7 @@ impl Order {
     /// Returns what a host must be able to do, or it would refuse this order or ignore a part of it.
     pub fn required_capability(&self) -> Option<HostCapability> {
         match self {
+            _ if !self.after().is_empty() => Some(HostCapability::Chains),
             _ if !self.files().is_empty() => Some(HostCapability::Files),
             _ if self.has_choices() => Some(HostCapability::Choices),
             Self::Check { .. } => Some(HostCapability::CheckAgain),
@@ -158,6 +163,10 @@ impl Order {
             Self::Request { files, .. } | Self::Followup { files, .. } | Self::Answer { files, .. } => files,
             _ => &[],
         }
+    }
+
+    pub fn after(&self) -> &[TaskOrRequest] {
+        if let Self::Request { after, .. } = self { after } else { &[] }
     }
 
     fn choices(&self) -> &[WorkerChoices] {
@@ -206,6 +215,7 @@ impl Order {
             let base = if let Self::Request { base, .. } = self { base.as_deref() } else { None };
             whole += &serde_json::json!([self.choices(), base]).to_string();
         }
+        whole.extend(self.after().iter().map(|earlier| format!(" after {earlier}")));
         whole.extend(self.files().iter().map(|file| file.id.as_str()));
         hex::encode(Sha256::digest(whole))
     }
@@ -222,6 +232,9 @@ impl Order {
         let files = self.files();
         if files.len() > limits::SENT_FILES || !files.iter().all(|file| Attachment::is_an_id(&file.id)) {
             return Err(too_many_files());
+        }
+        if self.after().len() > limits::CHAINED_TASKS {
+            return Err(chain_too_long());
         }
         for WorkerChoices { model, effort, .. } in self.choices() {
             within("model", model.as_ref(), limits::LABEL_CHARS)?;
@@ -266,6 +279,11 @@ pub fn too_many_files() -> Refusal {
     let megabytes = limits::SENT_FILES_BYTES >> 20;
     Refusal::invalid(format!("a message takes at most {count} files, of {megabytes} MiB in all, so nothing was sent"))
         .with_advice("send the rest with a follow-up")
+}
+
+pub fn chain_too_long() -> Refusal {
+    Refusal::invalid(format!("a task builds on at most {} that have yet to land", limits::CHAINED_TASKS))
+        .with_advice("land some of them first")
 }
 
 /// An app's own id for one send.

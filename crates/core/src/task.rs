@@ -64,6 +64,15 @@ pub struct Task {
     /// All the tasks that race on its request, itself among them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub race: Vec<TaskId>,
+    /// The tasks that it was asked to come after.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<TaskId>,
+    /// The earlier tasks of its chain that have yet to land, in order. Landing it lands their work first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds_on: Vec<TaskId>,
+    /// What it waits for in its chain, worded to follow its id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
     /// When it was taken out of review, if it was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -148,6 +157,9 @@ impl Task {
             pause: None,
             stopped: false,
             race: Vec::new(),
+            after: Vec::new(),
+            builds_on: Vec::new(),
+            waiting: None,
             discarded: None,
             created,
             updated: created,
@@ -157,15 +169,20 @@ impl Task {
     /// Lists what was asked for besides the worker, as in "model opus".
     pub fn describe_choices(&self) -> Vec<String> {
         let mode = self.mode.map(|mode| mode.to_string());
-        let choices = [("model", &self.model), ("effort", &self.effort), ("mode", &mode), ("from", &self.base)];
+        let after = (!self.after.is_empty()).then(|| TaskId::list(&self.after));
+        let choices = [
+            ("model", &self.model),
+            ("effort", &self.effort),
+            ("mode", &mode),
+            ("from", &self.base),
+            ("after", &after),
+        ];
         choices.into_iter().filter_map(|(what, value)| Some(format!("{what} {}", value.as_ref()?))).collect()
     }
 
     /// Returns when the task was discarded, or landed on its branch.
     pub fn left_review_at(&self) -> Option<Timestamp> {
-        let has_landed =
-            self.state == TaskState::Completed && self.work.as_ref().is_some_and(|work| work.landed_on().is_some());
-        self.discarded.or(has_landed.then_some(self.updated))
+        self.discarded.or(self.landed_on().map(|_| self.updated))
     }
 
     /// Whether the task has completed with changes that have yet to land.
@@ -186,6 +203,11 @@ impl Task {
             TaskState::Completed if self.mode == Some(PermissionMode::Plan) => Some(Attention::Plan),
             _ => self.awaits_review().then_some(Attention::Review),
         }
+    }
+
+    /// Returns the branch that has the task's work, unless the task has been reopened since.
+    pub fn landed_on(&self) -> Option<&str> {
+        self.work.as_ref().filter(|_| self.state == TaskState::Completed)?.landed_on()
     }
 
     /// Returns the first attempt of the task's race, or the task itself if it is in no race.

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 use anyhow::Result;
-use tieline_core::{Name, TaskId, mask::Masker};
+use tieline_core::{LandingOutcome, Name, TaskId, mask::Masker};
 use tieline_store::{HostStore, host::Counter};
 use tokio::{sync::Mutex, time::Instant};
 
@@ -73,6 +73,22 @@ impl Host {
     /// Lists the tasks that tieline's own workers have yet to finish.
     pub async fn open_tasks(&self) -> Result<Vec<TaskId>> {
         Ok(self.store.open_tasks().await?.iter().map(|record| record.task.id).collect())
+    }
+
+    /// Lists the earlier tasks of a task's chain that have yet to land.
+    pub async fn tasks_built_on(&self, task: TaskId) -> Result<Vec<TaskId>> {
+        Ok(self.store.task(task).await?.map(|record| record.task.builds_on).unwrap_or_default())
+    }
+
+    /// Returns what came of a task's last landing, if that put it on a branch or in a pull request.
+    pub async fn delivery_of(&self, task: TaskId) -> Result<Option<LandingOutcome>> {
+        Ok(self
+            .journal
+            .task(task)
+            .await?
+            .landing_outcome
+            .and_then(Result::ok)
+            .filter(LandingOutcome::has_delivered_the_work))
     }
 
     /// Makes sure that no task gets one of the numbers up to `last`, which the hub has seen.

@@ -122,10 +122,15 @@ impl LandArgs {
             let _stop = stop_on_drop;
             shutdown_signal.await;
         });
-        print_landing_outcome(
-            self.task,
-            terminal::with_spinner("Landing", tasks::land(&host, self.task, request, &stop)).await?,
-        )
+        let earlier = host.tasks_built_on(self.task).await?;
+        let outcome = terminal::with_spinner("Landing", tasks::land(&host, self.task, request, &stop)).await;
+        // The earlier tasks of a chain may have landed although this one has not.
+        for task in earlier.into_iter().filter(|_| !self.undo) {
+            if let Some(delivered) = host.delivery_of(task).await? {
+                print_landing_outcome(task, delivered)?;
+            }
+        }
+        print_landing_outcome(self.task, outcome?)
     }
 }
 

@@ -111,7 +111,7 @@ fn landing_texts(outcome: &mut LandingOutcome) -> MaskableTexts<'_> {
         LandingOutcome::Pushed { remote, branch } => vec![remote, branch],
         LandingOutcome::Conflict { branch, files } => [branch].into_iter().chain(files).collect(),
         LandingOutcome::CheckFailed { branch, reason } => vec![branch, reason],
-        LandingOutcome::Queued => Vec::new(),
+        LandingOutcome::Queued | LandingOutcome::AfterPullRequest { task: _ } => Vec::new(),
     }
 }
 
@@ -171,6 +171,9 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         desktop: _,
         stopped: _,
         race: _,
+        after: _,
+        builds_on: _,
+        waiting,
         discarded: _,
         created: _,
         updated: _,
@@ -183,6 +186,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         .chain(model)
         .chain(effort)
         .chain(reason)
+        .chain(waiting)
         .chain(landing_problem)
         .collect()
 }

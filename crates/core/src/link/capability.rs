@@ -32,6 +32,8 @@ pub enum HostCapability {
     WholeFiles,
     #[strum(to_string = "land on another branch from the dashboard")]
     LandingTarget,
+    #[strum(to_string = "start a task after others")]
+    Chains,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]

@@ -21,6 +21,10 @@ impl OutsideSupervisor {
                 Refusal::conflict(format!("this machine's supervisor is {kind}, which runs no race"))
                     .with_advice("leave `attempts` out")
             }
+            SupervisorKind::Openclaw | SupervisorKind::Ledger if !send.order.after().is_empty() => {
+                Refusal::conflict(format!("this machine's supervisor is {kind}, which orders its own work"))
+                    .with_advice("leave `after` out, and say in the text what has to come first")
+            }
             SupervisorKind::Openclaw | SupervisorKind::Ledger if send.order.has_choices() => {
                 Refusal::conflict(format!("this machine's supervisor is {kind}, which makes its own choices"))
                     .with_advice("say in the text which worker, model, effort, mode or base you want")

@@ -9,6 +9,8 @@
 //! | `turn` | One turn of the worker, and its permission prompts |
 //! | `check` | Commits the work, and runs the owner's check on that commit |
 //! | `landing` | Puts completed work on the owner's branch, or in a pull request |
+//! | `consequences` | Does what follows by itself when a task ends, lands or changes |
+//! | `chains` | Has a task wait for earlier ones, and start from their work |
 //! | `takeover` | Gives a task's folder to the owner's shell, and takes it back |
 //! | `preview` | Runs the project's dev server from a task's commit |
 //! | `upkeep` | Notices merges, and clears the folders of tasks that have ended |
@@ -18,8 +20,10 @@
 //! | `workspace` | A task's repositories, folders and sandboxes, which all of the above use |
 
 mod adapters;
+mod chains;
 mod check;
 mod choices;
+mod consequences;
 mod diff;
 mod endings;
 mod intake;

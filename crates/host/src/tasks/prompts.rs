@@ -66,6 +66,10 @@ pub(crate) async fn compose(
     }
     if is_new {
         parts.push(brief(transaction, rules));
+        for task in transaction.record.task.after.clone() {
+            let title = transaction.store.task(task).await?.map(|earlier| earlier.task.title).unwrap_or_default();
+            parts.push(format!("Your folder starts with the finished work of {task}, which was: {title}"));
+        }
         parts.extend(surroundings.was_opened_in_advance.then(|| OPENED_IN_ADVANCE.into()));
         parts.extend(surroundings.is_sandboxed.then(|| SANDBOXED.into()));
         parts.extend(surroundings.workspace.map(|workspace| {
@@ -269,6 +273,15 @@ pub(crate) fn conflict_on_landing(branch: &str, files: &[String]) -> String {
          on the newest commit of {branch}, with your change applied on top and not committed. Resolve what `git \
          status` lists so that both sides keep their purpose, `git add` those files, and end your turn with your \
          summary. Change nothing else, since the user reviews only what is new.",
+        name_list(files)
+    )
+}
+
+pub(crate) fn conflict_in_chain(files: &[String]) -> String {
+    format!(
+        "The earlier work that your task builds on has changed, and conflicts with yours in: {}. Your folder is now on \
+         that work, with your change applied on top and not committed. Resolve what `git status` lists so that both \
+         sides keep their purpose, `git add` those files, and end your turn with your whole summary.",
         name_list(files)
     )
 }

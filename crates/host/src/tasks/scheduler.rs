@@ -10,7 +10,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    adapters, intake, landing, ready,
+    adapters, consequences, intake, landing, ready,
     reminders::StateChange,
     resources::SharedResources,
     runner::{self, recovery},
@@ -89,6 +89,7 @@ impl TaskScheduler {
             let listener = resources.worker_tools.clone().expect("a running host has its listener");
             tokio::join!(
                 upkeep::run(host.clone()),
+                consequences::run(host.clone()),
                 adapters::fetch_in_advance(host.clone()),
                 ready::keep_stocked(host.clone(), resources.ready_folders.clone(), listener),
                 super::takeover::hand_back_abandoned_folders(host)

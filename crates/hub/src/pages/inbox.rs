@@ -8,7 +8,7 @@ use super::{
     forms::{InboxForm, InboxTask},
     frame::PageContext,
     outbox::{WaitingSends, waiting_order},
-    parts::{badge, counted, landing_problem, row_link, shown_ending},
+    parts::{badge, counted, landing_problem, row_link, shown_ending, tasks_to_land},
 };
 use crate::{paths::task_path, tasks::supervisors};
 
@@ -103,11 +103,17 @@ fn task_row(
 
 fn actions(context: &PageContext, machine: &Name, task: &Task) -> Markup {
     let id = task.id;
-    let base = task.work.as_ref().filter(|_| task.awaits_review()).and_then(|work| work.base.as_ref());
+    let base = task
+        .work
+        .as_ref()
+        .filter(|_| task.awaits_review() && task.waiting.is_none())
+        .and_then(|work| work.base.as_ref());
     context.form::<InboxForm>(&[("tasks", &InboxTask::of(machine, task))], html! {
         div.buttons {
             @if let Some(base) = base {
-                button name="do" value="land" aria-label={ "Land " (id) } data-confirm={ "Land " (id) " on " (text::title(base)) "?" } { "Land" }
+                button name="do" value="land" aria-label={ "Land " (id) } data-confirm={ "Land " (tasks_to_land(task)) " on " (text::title(base)) "?" } {
+                    @if task.builds_on.is_empty() { "Land" } @else { "Land the chain" }
+                }
             }
             @if task.attention() == Some(Attention::Plan) { a.button href=(task_path(machine, id)) { "Read the plan" } }
             @if task.stopped {

@@ -7,7 +7,7 @@ use super::{
     attachments::gallery,
     forms::{InboxForm, InboxTask},
     frame::{HiddenField, PageContext},
-    parts::{check_outcome, counted, landing_problem, test_proof},
+    parts::{check_outcome, counted, landing_problem, tasks_to_land, test_proof},
 };
 use crate::tasks::{CancelTask, DiscardTask, LandTask, supervisors};
 
@@ -128,6 +128,7 @@ fn land_form(
                 }
             }
             datalist #branches { @for branch in page.branches { option value=(branch) {} } }
+            @if !task.builds_on.is_empty() { p { "This decides on its whole chain: " (tasks_to_land(task)) "." } }
             @if work.brings_upstream {
                 p.quiet { "It started from the upstream, so landing also brings " code { (base) } " up to that." }
             }

@@ -93,6 +93,7 @@ pub(super) fn row_link(machine: &Name, task: &Task, path: &str, ids: &str, statu
             span.title { bdi { (text::title(&task.title)) } }
             (status)
             span.meta { span { (ids) } (repository(task)) span { (machine) } (time(task.updated)) }
+            @if let Some(why) = &task.waiting { span.meta { "It " (text::shorten(&text::plain(why), 300)) "." } }
         }
     }
 }
@@ -103,6 +104,29 @@ pub(super) fn task_row(Mirrored { machine, value: task, .. }: &Mirrored<Task>) -
         li id={ "task-" (machine) "-" (task.id) } data-shows=[shown_ending(machine, task)] {
             (row_link(machine, task, &path, &task.id.to_string(), badge(task)))
         }
+    }
+}
+
+/// Links to the changes of the tasks that a task builds on, in the order in which they land, and says why it waits.
+pub(super) fn chain_note(machine: &Name, task: &Task) -> Markup {
+    html! {
+        @if !task.builds_on.is_empty() {
+            p.meta {
+                span { "Builds on" }
+                @for earlier in task.builds_on.iter().take(limits::CHAINED_TASKS) {
+                    a href={ (task_path(machine, *earlier)) "/review" } { (earlier) }
+                }
+            }
+        }
+        @if let Some(why) = &task.waiting { p.setback { (task.id) " " (prose(&text::plain(why))) "." } }
+    }
+}
+
+/// Names what landing a task lands.
+pub(super) fn tasks_to_land(task: &Task) -> String {
+    match &task.builds_on[..] {
+        [] => task.id.to_string(),
+        earlier => format!("{} and then {}", TaskId::list(earlier), task.id),
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
     frame::{ErrorPage, HiddenField, PageContext},
     landing,
     outbox::{WaitingSends, waiting_order},
-    parts::{LIST_BYTES, all, badge, file_field, landing_problem, repository, shown_ending, time, within},
+    parts::{LIST_BYTES, all, badge, chain_note, file_field, landing_problem, repository, shown_ending, time, within},
     questions::{CARD_BYTES, card},
     timeline,
 };
@@ -65,6 +65,7 @@ impl PageContext {
                 @if let Some(pause) = &task.pause {
                     p.meta { span { "Paused because " (pause.reason) ". It goes on by itself:" } (time(pause.until)) }
                 }
+                (chain_note(machine, task))
                 @if task.branch.is_some() || !task.race.is_empty() {
                     div.tabs {
                         a href=(path) aria-current=[current(TaskTab::Timeline)] { "Timeline" }

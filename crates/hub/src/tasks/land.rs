@@ -112,7 +112,7 @@ impl Operation for AskToLand {
     const EFFECT: Effect = Effect::AddsOnce;
     const TOOL: Option<ToolDeclaration> = Some(ToolDeclaration::new::<Self>(
         "Ask the owner to land a task",
-        "Asks for a completed task to be landed on its branch, or pushed as a pull request. This lands nothing: it \
+        "Asks for a completed task to be landed on its branch, or pushed as a pull request, after the tasks that it builds on. This lands nothing: it \
          raises a prompt that only the owner can allow, outside the chat. Give the user the `link`. Asking again \
          raises no second prompt.",
     ));

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tieline_core::{
-    IdempotencyKey, Name, Order, PermissionMode, Priority, Reader, Refusal, Scope, SendId, SendState, TaskId,
-    TaskState, WorkerChoices, limits,
+    IdempotencyKey, Name, Order, PermissionMode, Priority, Reader, Refusal, RefusalCode, Scope, SendId, SendState,
+    TaskId, TaskOrRequest, TaskState, WorkerChoices, chain_too_long, limits,
 };
 
 use super::SentFiles;
@@ -44,6 +44,9 @@ pub struct RequestTask {
     /// The branch, commit or pull request (#123) to start from and land on. Set it whenever the user names one: without
     /// it, that is the branch checked out on the machine.
     pub base: Option<String>,
+    /// Tasks (T-012) that this builds on. It waits for them, starts from their work, and lands after them.
+    #[serde(default, deserialize_with = "list_or_commas", skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
     /// Pictures and files from the user, if this app can pass them.
     #[serde(default, skip_serializing_if = "SentFiles::is_empty")]
     pub files: SentFiles,
@@ -92,7 +95,8 @@ impl Operation for RequestTask {
 
     async fn run(self, call: &Call) -> Result<RequestedTask, Refusal> {
         let choices = self.choices()?;
-        let Self { text, repo, project, priority, attempts, base, files, machine, key, .. } = self;
+        let Self { text, repo, project, priority, attempts, base, after, files, machine, key, .. } = self;
+        let (after, machine) = find_earlier_tasks(call, &after, machine).await?;
         let attempts = attempts.or(Some(choices.len().max(1) as u8)).filter(|count| *count != 1);
         let route = call.machine(machine.as_ref()).await.map(|machine| machine.name);
         let files = files.store(call).await?;
@@ -104,6 +108,7 @@ impl Operation for RequestTask {
             attempts,
             choices,
             base,
+            after,
             files,
         };
         let sent = call.submit(order, key.as_ref(), route).await?;
@@ -130,6 +135,34 @@ impl Operation for RequestTask {
             note: sent.note,
         })
     }
+}
+
+/// Reads `after`. Returns it with the machine that the request is for, which is that of those tasks.
+async fn find_earlier_tasks(
+    call: &Call,
+    after: &[String],
+    mut machine: Option<Name>,
+) -> Result<(Vec<TaskOrRequest>, Option<Name>), Refusal> {
+    if after.len() > limits::CHAINED_TASKS {
+        return Err(chain_too_long());
+    }
+    let mut earlier = Vec::new();
+    for named in after {
+        let named: TaskOrRequest = named.parse()?;
+        let (found_on, _) =
+            call.target(named.clone(), machine.as_ref()).await.map_err(|refusal| match refusal.code {
+                RefusalCode::NotFound => Refusal::not_found(format!("`after`: {}", refusal.message)).with_advice(
+                    "name only tasks that already exist on the same machine, so that a chain has no cycle",
+                ),
+                _ => refusal,
+            })?;
+        if *machine.get_or_insert(found_on.clone()) != found_on {
+            return Err(Refusal::invalid(format!("{named} is on {found_on}, and a chain stays on one machine"))
+                .with_advice("name tasks of one machine in `after`"));
+        }
+        earlier.push(named);
+    }
+    Ok((earlier, machine))
 }
 
 impl RequestTask {

@@ -220,7 +220,7 @@ impl TaskView {
         let pause = match &self.task.pause {
             Some(pause) => format!("\n  It {pause}."),
             None if self.task.stopped => "\n  It is stopped, and a follow-up carries on.".into(),
-            None => String::new(),
+            None => self.task.waiting.as_ref().map(|why| format!("\n  It {why}.")).unwrap_or_default(),
         };
         let work = self.task.work.as_ref().filter(|_| *state == TaskState::Completed);
         let review =

@@ -14,7 +14,7 @@ use tieline_core::{Event, QuestionId, SendId, TaskId};
 pub use self::{
     documents::StoredDocument,
     records::{
-        AgentSession, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase,
+        AgentSession, ChainPlace, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase,
         RequestedBase, TaskRecord, WorkerInput, WorkerInputBody, WorkerInputStage,
     },
 };

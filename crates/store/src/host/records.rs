@@ -86,6 +86,30 @@ pub struct TaskRecord {
     pub landed: Option<LandedCommits>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pushed: Option<Pushed>,
+    /// The tasks that build on this one, directly or not, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub followers: Vec<TaskId>,
+    /// Set for a task that was asked to come after others, until it lands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<ChainPlace>,
+}
+
+/// What a task has taken from the earlier tasks of its chain.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ChainPlace {
+    /// The commits of the earlier tasks that its base has, unless those have landed.
+    pub stacked_on: Vec<(TaskId, String)>,
+    /// The commit that has their work. With `None` the task starts from the branch.
+    pub base: Option<String>,
+    /// The branch that the earlier tasks land on.
+    pub branch: Option<String>,
+    /// Whether an earlier task has landed, so that the branch has work which the others may lack.
+    pub has_landed_part: bool,
+    /// The commit that a forge had once it had merged an earlier task's pull request.
+    pub merged_tip: Option<String>,
+    /// The task's commit that the owner wants a pull request for, once the earlier tasks are merged.
+    pub pull_request_due: Option<String>,
 }
 
 /// What a request asked its task to start from.
@@ -150,6 +174,11 @@ impl TaskRecord {
         self.pushed.as_ref().filter(|pushed| pushed.is_merged).map(|pushed| pushed.work.as_str())
     }
 
+    /// Whether anything is to happen by itself when the task ends, lands or changes.
+    pub fn has_consequences(&self) -> bool {
+        !self.followers.is_empty() || self.chain.is_some()
+    }
+
     /// Adds the time that the worker has been at work to the task's usage, and stops counting. Returns whether the worker
     /// was at work.
     pub fn count_working_time(&mut self, now: Timestamp) -> bool {
@@ -190,6 +219,8 @@ impl TaskRecord {
             landing_outcome: None,
             landed: None,
             pushed: None,
+            followers: Vec::new(),
+            chain: None,
         }
     }
 }
@@ -239,6 +270,9 @@ pub struct Rebase {
     pub onto: Option<String>,
     /// Whether all that the folder holds has been committed, so that its files may be replaced.
     pub is_folder_saved: bool,
+    /// Whether the task follows the earlier tasks of its chain, so that its worker has yet to hear of any conflict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_chain: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

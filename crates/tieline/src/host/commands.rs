@@ -62,6 +62,9 @@ pub(super) enum HostCommand {
         /// The branch, commit or pull request ('#123') to start from and land on [default: the branch checked out]
         #[arg(long)]
         base: Option<String>,
+        /// Wait for these tasks, with commas between, and start from their work
+        #[arg(long, value_name = "TASK", value_delimiter = ',')]
+        after: Vec<String>,
         #[command(flatten)]
         files: FileArgs,
         #[command(flatten)]

@@ -52,6 +52,7 @@ impl HostArgs {
                 model,
                 manner: MannerArgs { effort, mode },
                 base,
+                after,
                 files,
                 idempotency: IdempotencyArgs { key },
             } => {
@@ -73,6 +74,7 @@ impl HostArgs {
                         effort,
                         mode,
                         base,
+                        after,
                         files: files.upload(&printer.client).await?,
                         machine,
                         key,

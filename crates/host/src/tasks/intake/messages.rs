@@ -9,7 +9,13 @@ use tieline_core::{
 use tieline_store::host::{Counter, HostTx, TaskRecord, WorkerInputBody};
 
 use super::{edit_task, prepare, reopen};
-use crate::{host::Host, journal::TaskTransaction, policy::Approvals, sent_files, tasks::landing};
+use crate::{
+    host::Host,
+    journal::TaskTransaction,
+    policy::Approvals,
+    sent_files,
+    tasks::{chains, landing},
+};
 
 /// Makes a task like `template` for each attempt.
 pub(super) async fn create_tasks(
@@ -24,6 +30,7 @@ pub(super) async fn create_tasks(
     for _ in &attempts {
         ids.push(TaskId(tx.next(Counter::Task).await?));
     }
+    chains::register_followers(&mut tx, &template.task.builds_on, &ids).await?;
     let race = if attempts.len() > 1 { ids.clone() } else { Vec::new() };
 
     loop {
@@ -43,6 +50,7 @@ pub(super) async fn create_tasks(
                 event.receipt = receipt
             })
             .await?;
+        chains::follow_earlier_tasks(&mut transaction).await?;
         if ids.is_empty() {
             return Ok(transaction);
         }
@@ -129,7 +137,7 @@ pub(super) async fn answer(
     let receipt = if let Some(agreed) = asked.question.landing.clone() {
         let receipt = Receipt::new(id.clone(), SendState::Recorded, task);
         if answer.allows() {
-            landing::queue_order(&mut transaction, policy, agreed.into()).await?;
+            landing::queue_orders(&mut transaction, policy, agreed.into()).await?;
             receipt
         } else {
             receipt.noting(format!("{task} was not landed."))

@@ -14,7 +14,7 @@ use tieline_store::host::{HostTx, RequestedBase, TaskRecord};
 
 use self::messages::{add_context, answer, create_tasks, followup};
 pub(crate) use self::prepare::PreparedOrder;
-use super::{endings, landing};
+use super::{chains, endings, landing};
 use crate::{
     host::Host,
     journal::TaskTransaction,
@@ -105,7 +105,8 @@ async fn apply(
     match order {
         Order::Request { text, repo, project, priority, .. } => {
             let policy = &host.policy()?;
-            let repo = policy.resolve(repo.as_deref(), project.as_deref())?;
+            let earlier = chains::find_earlier_tasks(&mut tx, order.after()).await?;
+            let repo = prepare::repo_of_request(policy, (repo, project), &earlier)?;
             // The text is masked before it is cut, since half a secret is no longer recognised as one.
             let title = text::title(&host.masker.mask(text));
             let task = Task {
@@ -119,7 +120,8 @@ async fn apply(
                 }),
                 ..Task::new(TaskId(0), title, Timestamp::now())
             };
-            let template = TaskRecord { requested_base: base, is_base_untrusted, ..TaskRecord::new(task) };
+            let mut template = TaskRecord { requested_base: base, is_base_untrusted, ..TaskRecord::new(task) };
+            chains::join_chain(&mut template, &earlier)?;
             create_tasks(host, tx, template, text, order.files(), choices).await
         }
         Order::Followup { task, text, .. } => {

@@ -9,7 +9,13 @@ use tieline_core::{Order, TaskId, TaskOrRequest, WorkerChoices};
 use tieline_store::host::{RequestedBase, TaskRecord};
 
 use super::find_task;
-use crate::{agents, host::Host, policy::Policy, sent_files, tasks::choices};
+use crate::{
+    agents,
+    host::Host,
+    policy::Policy,
+    sent_files,
+    tasks::{chains, choices},
+};
 
 /// What an order comes to on this machine.
 #[derive(Default)]
@@ -32,7 +38,8 @@ pub(super) async fn prepare(host: &Host, order: &Order) -> Result<PreparedOrder>
     Ok(match order {
         Order::Request { repo, project, attempts, choices, base, .. } => {
             let policy = &host.policy()?;
-            let repo = policy.resolve(repo.as_deref(), project.as_deref())?;
+            let earlier = chains::find_earlier_tasks(&mut host.store.begin().await?, order.after()).await?;
+            let repo = repo_of_request(policy, (repo, project), &earlier)?;
             let choices = choices_of_attempts(host, policy, repo, attempts.unwrap_or(1), choices).await?;
             let Some(base) = base else { return Ok(PreparedOrder { choices, ..PreparedOrder::default() }) };
             let source = host.source(repo).await?;
@@ -61,6 +68,16 @@ pub(super) async fn prepare(host: &Host, order: &Order) -> Result<PreparedOrder>
         Order::Discard { task, undo: false } => interrupting(stored_task(host, &TaskOrRequest::Task(*task)).await?),
         _ => PreparedOrder::default(),
     })
+}
+
+/// A request that names no repository is for that of the tasks which it comes after.
+pub(super) fn repo_of_request<'a>(
+    policy: &'a Policy,
+    (repo, project): (&Option<String>, &Option<String>),
+    earlier: &[TaskRecord],
+) -> Result<&'a Path> {
+    let of_earlier = earlier.first().map(|record| record.task.repo.as_str());
+    Ok(policy.resolve(repo.as_deref().or(of_earlier), project.as_deref())?)
 }
 
 async fn stored_task(host: &Host, target: &TaskOrRequest) -> Result<Option<TaskRecord>> {

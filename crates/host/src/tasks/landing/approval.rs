@@ -1,9 +1,9 @@
 //! Turns an app's request to land a task into a prompt that only the owner can allow.
 
 use anyhow::{Result, bail};
-use tieline_core::{LandingApproval, Refusal, SendId, SendState, text};
+use tieline_core::{LandingApproval, Refusal, SendId, SendState, TaskId, text};
 
-use super::order::landable_work;
+use super::{chain::earlier_tasks_to_land, order::landable_work};
 use crate::journal::{QuestionDraft, TaskTransaction};
 
 pub(crate) async fn ask(mut transaction: TaskTransaction, id: &SendId, pull_request: bool) -> Result<TaskTransaction> {
@@ -22,7 +22,15 @@ pub(crate) async fn ask(mut transaction: TaskTransaction, id: &SendId, pull_requ
     if !transaction.open_questions().await?.iter().any(|open| open.question.landing.as_ref() == Some(&landing)) {
         let commit = text::head(&landing.commit, 10);
         let base = work.base.unwrap_or("its base branch".into());
+        let earlier = earlier_tasks_to_land(&mut transaction).await?;
+        let first = TaskId::list(&earlier);
         let text = match (pull_request, work.brings_upstream) {
+            (true, _) if !earlier.is_empty() => {
+                format!(
+                    "Push {first} and then {task} at {commit}, each as a pull request against {base} once the one before it is merged"
+                )
+            }
+            (false, _) if !earlier.is_empty() => format!("Land {first} and then {task} at {commit} on {base}"),
             (true, _) => format!("Push {task} at {commit}, and open a pull request against {base}"),
             (false, true) => format!("Bring {base} up to its upstream, and land {task} at {commit} on it"),
             (false, false) => format!("Land {task} at {commit} on {base}"),

@@ -6,6 +6,7 @@
 
 mod approval;
 mod attempt;
+mod chain;
 mod order;
 mod outcome;
 mod pull_request;
@@ -22,7 +23,8 @@ use self::order::LandingOrder;
 pub use self::order::{LandingKind, LandingRequest};
 pub(crate) use self::{
     approval::ask,
-    order::{queue_order, set_landing_problem, withdraw},
+    chain::{open_pull_request_if_due, queue_orders},
+    order::{set_landing_problem, withdraw},
 };
 use super::resources::SharedResources;
 use crate::{host::Host, journal::RETRY_DELAY, layout, process::Spawner};
@@ -93,7 +95,7 @@ pub(crate) async fn withdraw_landings(host: &Host, why: &str) -> Result<()> {
 async fn store_order(host: &Host, task: TaskId, request: LandingRequest) -> Result<()> {
     let policy = host.policy()?;
     let mut transaction = host.journal.edit(task).await?;
-    queue_order(&mut transaction, &policy, request).await?;
+    queue_orders(&mut transaction, &policy, request).await?;
     transaction.commit().await?;
     host.store.announce();
     Ok(())
@@ -110,7 +112,18 @@ async fn landing_outcome(host: &Host, task: TaskId) -> Result<LandingOutcome> {
 }
 
 async fn stored_outcome(host: &Host, task: TaskId) -> Result<Option<Result<LandingOutcome, Refusal>>> {
-    Ok(host.journal.task(task).await?.landing_outcome.map(|outcome| outcome.map_err(Refusal::conflict)))
+    let outcome_of = async |task| anyhow::Ok(host.journal.task(task).await?.landing_outcome);
+    let outcome = match outcome_of(task).await? {
+        // Whoever asked for a chain's pull requests waits for the first.
+        Some(Ok(own @ LandingOutcome::AfterPullRequest { task: first })) => outcome_of(first).await?.map(|outcome| {
+            outcome.and_then(|first_outcome| match first_outcome.went_back_to_worker() {
+                true => Err(format!("{first} {first_outcome}")),
+                false => Ok(own),
+            })
+        }),
+        outcome => outcome,
+    };
+    Ok(outcome.map(|outcome| outcome.map_err(Refusal::conflict)))
 }
 
 /// Carries out every order until `stop`. A running host does this.

@@ -60,6 +60,9 @@ pub(crate) struct LandingOrder {
     pub commit: String,
     pub message: Option<String>,
     pub ssh_agent: Option<PathBuf>,
+    /// The tasks of its chain that have to land first.
+    #[serde(default)]
+    pub after: Vec<TaskId>,
     pub stage: LandingStage,
 }
 
@@ -108,7 +111,7 @@ pub(crate) fn landable_work(record: &TaskRecord) -> Result<&CompletedWork, Refus
 }
 
 /// Returns the commit and the branch that a request means.
-fn resolve_target(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String), Refusal> {
+pub(super) fn resolve_target(record: &TaskRecord, request: &LandingRequest) -> Result<(String, String), Refusal> {
     let task = record.task.id;
     if request.kind == LandingKind::Undo {
         return match &record.landed {
@@ -150,10 +153,11 @@ fn resolve_target(record: &TaskRecord, request: &LandingRequest) -> Result<(Stri
 }
 
 /// Stores an order. Asking again for what is already under way changes nothing.
-pub(crate) async fn queue_order(
+pub(super) async fn queue_order(
     transaction: &mut TaskTransaction,
     policy: &Policy,
     request: LandingRequest,
+    after: Vec<TaskId>,
 ) -> Result<()> {
     let task = transaction.id();
     let repo = PathBuf::from(&transaction.record.task.repo);
@@ -194,6 +198,7 @@ pub(crate) async fn queue_order(
         commit,
         message,
         ssh_agent,
+        after,
         stage: LandingStage::Waiting,
     };
     transaction.store.put_document(&order).await?;

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     attempt::{LandingAttempt, LandingCheckFailure},
+    chain::require_earlier_landings,
     order::{LandingKind, LandingOrder, LandingStage},
     outcome::{self, OrderOutcome, PartlyDone},
 };
@@ -103,6 +104,7 @@ impl QueueRun<'_> {
     }
 
     async fn start(&mut self, order: LandingOrder) -> Result<()> {
+        require_earlier_landings(self.host, &order, true).await?;
         let attempt = LandingAttempt::open(self.host, order).await?;
         let (base, top) = match self.tips.clone() {
             Some(tips) => tips,
@@ -161,6 +163,7 @@ async fn land_if_still_valid(
     verdict: Result<Option<LandingCheckFailure>>,
 ) -> Result<Option<OrderOutcome>> {
     let order = &attempt.order;
+    require_earlier_landings(host, order, false).await?;
     let tip = tip_of_branch(attempt).await?;
     let branch = &order.branch;
     let present = attempt.apply_on(&tip).await?;

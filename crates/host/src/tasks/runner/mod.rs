@@ -12,7 +12,10 @@ use std::{fs::File, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use tieline_core::{EventBody, Priority, Task, TaskId, TaskState, TaskTransition};
-use tieline_store::{Waiter, host::WorkerInputBody};
+use tieline_store::{
+    Waiter,
+    host::{TaskRecord, WorkerInputBody},
+};
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -60,6 +63,8 @@ pub(crate) struct Runner {
     started_worker: Option<StartedWorker>,
     /// Cancelled once a worker has been heard from.
     has_responded: CancellationToken,
+    /// Whether the task cannot start yet. It gets a new runner when the earlier tasks of its chain change.
+    is_waiting_for_chain: bool,
     /// Keeps `prune` away from the task's folders.
     folder_lock: Option<File>,
 }
@@ -105,7 +110,7 @@ async fn run_to_end(mut runner: Runner) -> Result<()> {
         if runner.computer_died.is_cancelled() {
             drop(runner.release_computer().await?);
         }
-        let next = runner.next_action().await?;
+        let next = if runner.is_waiting_for_chain { NextAction::Finish } else { runner.next_action().await? };
         if matches!(next, NextAction::WaitForAnswer | NextAction::Finish | NextAction::PauseUntil(_)) {
             runner.reservations = SlotReservations::default();
         }
@@ -161,6 +166,7 @@ impl Runner {
             worker: None,
             started_worker: None,
             has_responded: CancellationToken::new(),
+            is_waiting_for_chain: false,
             folder_lock: None,
         }
     }
@@ -211,7 +217,8 @@ impl Runner {
     }
 
     async fn work(&mut self, next: NextAction) -> Result<()> {
-        let Task { repo, mode, .. } = self.host.journal.task(self.task).await?.task;
+        let TaskRecord { task: Task { repo, mode, .. }, chain, .. } = self.host.journal.task(self.task).await?;
+        let is_in_chain = chain.is_some();
         let repo = PathBuf::from(repo);
         self.wait_for_computer_slot(&self.host.policy()?.rules(&repo)?.narrowed_to(mode)).await?;
         let reserved = std::mem::take(&mut self.reservations).worker_slot.filter(|_| next != NextAction::WaitAtDesktop);
@@ -234,6 +241,10 @@ impl Runner {
         }
         let workspace = &TaskWorkspace::open(&self.host, self.task, &repo, rules).await?;
         workspace.repo_sandbox()?;
+        if is_in_chain && !Box::pin(workspace.stack_on_earlier_tasks()).await? {
+            self.is_waiting_for_chain = true;
+            return Ok(());
+        }
         let record = self.host.journal.task(self.task).await?;
         self.resources.ready_folders.prolong_use(&workspace.source.folder);
         if next == NextAction::RunTurn {
@@ -252,6 +263,9 @@ impl Runner {
             Box::pin(self.prepare_workspace(workspace, next == NextAction::RunCheck)).await?
         };
         match next {
+            // Following the earlier tasks has met a conflict, which goes to the worker first.
+            NextAction::RunCheck
+                if is_in_chain && self.host.journal.task(self.task).await?.task.state != TaskState::Checking => {}
             NextAction::RunCheck => Box::pin(self.check(workspace)).await?,
             NextAction::WaitAtDesktop if self.wait_for_quick_answer().await => {}
             NextAction::WaitAtDesktop => {

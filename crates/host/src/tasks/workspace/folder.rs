@@ -126,10 +126,27 @@ impl TaskWorkspace {
         })
     }
 
-    /// Chooses the commit that the task starts from. `merged_tip` is the commit that the forge had once it had merged
-    /// the task's pull request. The owner's branch may have diverged from that, or follow a fork, and a follow-up still
-    /// has to find the work.
+    /// Chooses the commit that the task starts from, which in a chain has the work of the earlier tasks.
     pub async fn start_again(&self, earlier_branch: Option<&str>, merged_tip: Option<String>) -> Result<StartPoint> {
+        let chain = self.host.journal.task(self.task).await?.chain.unwrap_or_default();
+        let branch = earlier_branch.or(chain.branch.as_deref());
+        match chain.base.filter(|_| !chain.stacked_on.is_empty()) {
+            Some(commit) => {
+                let branch = branch.map(Into::into);
+                Ok(StartPoint { commit, branch, is_from_upstream: false, upstream: None, notices: Vec::new() })
+            }
+            None => self.start_on_branch(branch, merged_tip.or(chain.merged_tip)).await,
+        }
+    }
+
+    /// Chooses one of the owner's commits. `merged_tip` is the commit that the forge had once it had merged the task's
+    /// pull request. The owner's branch may have diverged from that, or follow a fork, and a follow-up still has to
+    /// find the work.
+    pub async fn start_on_branch(
+        &self,
+        earlier_branch: Option<&str>,
+        merged_tip: Option<String>,
+    ) -> Result<StartPoint> {
         let start = self.choose_start(earlier_branch).await?;
         let git = &self.source.git;
         if let Some(commit) = merged_tip

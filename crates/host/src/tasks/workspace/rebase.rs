@@ -1,4 +1,5 @@
-//! Moves a task's folder to a newer base: after its work has landed, or when a landing sends it back.
+//! Moves a task's folder to a newer base: after its work has landed, when a landing sends it back, or to follow the
+//! earlier tasks of its chain.
 //!
 //! A worker that merged the branch itself would keep commits that the owner has since removed, and would meet its own
 //! landed work as a conflict. So tieline applies only the task's own change, and leaves any conflict in the folder.
@@ -11,7 +12,7 @@ use super::{
     TaskWorkspace,
     history::{self, AppliedChange},
 };
-use crate::{layout::TaskFolder, policy::History};
+use crate::{git::name_list, layout::TaskFolder, policy::History, tasks::prompts};
 
 impl TaskWorkspace {
     /// Moves the folder to a newer base, if the task is marked for that. It can be cut off anywhere and run again.
@@ -42,12 +43,14 @@ impl TaskWorkspace {
             repo.remove_leftovers(&self.source, &self.settled_setup_files(&repo).await?).await?;
         }
         let message = self.commit_message(&change.from, &change.to).await?;
+        let mut conflicts = None;
         match history::apply(&git, History::Rebase, &change, &onto, &message).await? {
             AppliedChange::AlreadyThere => repo.reset_to(&self.source, &branch, &onto).await?,
             AppliedChange::Commits(commits) => {
                 repo.reset_to(&self.source, &branch, &commits.write(&git, false).await?).await?
             }
-            AppliedChange::Conflict(_) => {
+            AppliedChange::Conflict(files) => {
+                conflicts = Some(files);
                 repo.reset_to(&self.source, &branch, &onto).await?;
                 let as_one_commit = git.stand_in(&change.from, &change.to).await?;
                 repo.git.ask(&["cherry-pick", "--no-commit", &as_one_commit]).await?;
@@ -57,6 +60,12 @@ impl TaskWorkspace {
         let is_base_from_upstream = self.is_from_upstream(base_branch.as_deref(), &onto).await?;
         let mut transaction = self.host.journal.edit(self.task).await?;
         transaction.emit(EventBody::step(format!("has been moved onto {}", text::head(&onto, 10)))).await?;
+        if let Some(files) = conflicts.filter(|_| rebase.is_for_chain) {
+            transaction.return_to_worker(prompts::conflict_in_chain(&files)).await?;
+            transaction
+                .emit(EventBody::step(format!("conflicts with the work that it builds on, in {}", name_list(&files))))
+                .await?;
+        }
         let moved = |checkout| Checkout { base: onto, is_base_from_upstream, rebase: None, ..checkout };
         transaction.record.checkout = transaction.record.checkout.take().map(moved);
         transaction.commit().await
@@ -64,7 +73,10 @@ impl TaskWorkspace {
 
     /// Returns whether a task's new base is a commit that the owner's own branch has yet to get.
     pub async fn is_from_upstream(&self, base_branch: Option<&str>, base: &str) -> Result<bool> {
-        let Some(branch) = base_branch else { return Ok(false) };
+        // The work of the earlier tasks of a chain lands by itself, and never comes along.
+        let is_stacked =
+            self.host.journal.task(self.task).await?.chain.is_some_and(|chain| chain.base.as_deref() == Some(base));
+        let Some(branch) = base_branch.filter(|_| !is_stacked) else { return Ok(false) };
         match self.source.git.tip(branch).await? {
             Some(tip) => Ok(!self.source.git.is_ancestor(base, &tip).await?),
             None => Ok(false),

@@ -144,11 +144,14 @@ async fn act(call: &Call, action: InboxAction, row: &InboxTask, task: &Task) -> 
     let machine = Some(row.machine.clone());
     match (action, &row.shown) {
         (InboxAction::Land, Shown::Commit(commit)) => {
-            if Review::load(call, &row.machine, id).await?.unsent_comments().next().is_some() {
-                return Err(Refusal::conflict(format!(
-                    "{id} did not land, because it has comments that you have not sent"
-                ))
-                .with_advice("open its changes, and send them or land it there"));
+            for member in task.builds_on.iter().chain([&id]) {
+                if Review::load(call, &row.machine, *member).await?.unsent_comments().next().is_some() {
+                    let whose = if *member == id { "it".into() } else { member.to_string() };
+                    return Err(Refusal::conflict(format!(
+                        "{id} did not land, because {whose} has comments that you have not sent"
+                    ))
+                    .with_advice("open its changes, and send them or land it there"));
+                }
             }
             let landing =
                 LandTask { task: id, commit: commit.clone(), pull_request: false, message: None, into: None, machine };

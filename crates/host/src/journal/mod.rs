@@ -1,19 +1,24 @@
 //! Writes to the host store. A change to a task and the events that tell of it are one transaction.
 
+mod questions;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tieline_core::{
-    Answer, Attachment, Choice, Event, EventBody, LandingApproval, Question, QuestionId, QuestionKind, QuestionStatus,
-    Receipt, Refusal, SendId, SendState, Task, TaskId, TaskTransition, mask::Masker,
+    Answer, Attachment, Event, EventBody, QuestionId, Receipt, Refusal, SendId, SendState, Task, TaskId,
+    TaskTransition, mask::Masker,
 };
 use tieline_store::{
     HostStore,
     host::{
-        Counter, HostTx, PromptSubject, QuestionRecord, TaskRecord, WorkerInput, WorkerInputBody, WorkerInputStage,
+        Counter, HostTx, QuestionRecord, StoredDocument, TaskRecord, WorkerInput, WorkerInputBody, WorkerInputStage,
     },
 };
+
+pub(crate) use self::questions::QuestionDraft;
 
 /// How long to wait after the store has failed, as with a full disk, or a program is missing. Nothing says when such a
 /// fault is mended.
@@ -31,39 +36,17 @@ pub(crate) struct TaskTransaction {
     pub masker: Masker,
 }
 
-/// A question that is about to be asked.
-pub(crate) struct QuestionDraft {
-    pub kind: QuestionKind,
-    pub text: String,
-    pub options: Vec<Choice>,
-    pub options_only: bool,
-    pub takes_several: bool,
-    pub app_may_approve: bool,
-    pub blocking: bool,
-    pub landing: Option<LandingApproval>,
-    pub at_desktop: bool,
-    pub subject: Option<PromptSubject>,
+/// Says that a task has changed in a way that may have consequences for itself or others.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChangedTask {
+    pub task: TaskId,
 }
 
-impl QuestionDraft {
-    /// Drafts a question that a worker ends its turn on, and that takes any answer.
-    pub fn question(text: String, options: Vec<Choice>) -> Self {
-        Self {
-            kind: QuestionKind::Question,
-            text,
-            options,
-            options_only: false,
-            takes_several: false,
-            app_may_approve: false,
-            blocking: false,
-            landing: None,
-            at_desktop: false,
-            subject: None,
-        }
-    }
+impl StoredDocument for ChangedTask {
+    const COLLECTION: &str = "changed_tasks";
 
-    pub fn permission(text: String) -> Self {
-        Self { kind: QuestionKind::Permission, options_only: true, ..Self::question(text, Choice::permission()) }
+    fn name(&self) -> String {
+        self.task.to_string()
     }
 }
 
@@ -195,13 +178,33 @@ impl TaskTransaction {
 
     /// Writes the task, and returns the transaction for more.
     pub async fn finish(mut self) -> Result<HostTx> {
+        self.write().await.map(|()| self.store)
+    }
+
+    /// Writes the task, and goes on with another in the same transaction.
+    pub async fn switch_to(&mut self, task: TaskId) -> Result<()> {
+        self.write().await?;
+        *self.record = self.store.task(task).await?.ok_or_else(|| no_such_task(task))?;
+        *self.published = self.record.task.clone();
+        self.stored = Some(self.record.clone());
+        Ok(())
+    }
+
+    async fn write(&mut self) -> Result<()> {
         if *self.published != self.record.task {
             self.emit(EventBody::Sync).await?;
         }
         if self.stored.as_ref() != Some(&self.record) {
             self.store.put_task(&self.record).await?;
         }
-        Ok(self.store)
+        let standing =
+            |Task { state, stopped, discarded, work, .. }: &Task| (*state, *stopped, *discarded, work.clone());
+        if self.record.has_consequences()
+            && self.stored.as_ref().map(|stored| standing(&stored.task)) != Some(standing(&self.record.task))
+        {
+            self.store.put_document(&ChangedTask { task: self.id() }).await?;
+        }
+        Ok(())
     }
 
     pub async fn unread_inputs(&mut self) -> Result<Vec<WorkerInput>> {
@@ -282,75 +285,6 @@ impl TaskTransaction {
         Ok(())
     }
 
-    /// Opens a question. A task has one question of each kind at a time, so the new question replaces the last.
-    pub async fn ask(&mut self, draft: QuestionDraft) -> Result<QuestionId> {
-        let QuestionDraft {
-            kind,
-            text,
-            options,
-            options_only,
-            takes_several,
-            app_may_approve,
-            blocking,
-            landing,
-            at_desktop,
-            subject,
-        } = draft;
-        // The worker is blocked on a blocking question, so only another blocking question can replace it.
-        let replaced = |open: &QuestionRecord| if open.blocking { blocking } else { open.question.kind == kind };
-        // A prompt about a network host stays open beside the worker's own question.
-        let replaced = |open: &QuestionRecord| !open.is_for_a_host() && replaced(open);
-        self.withdraw_questions(replaced, "A newer question replaced it.").await?;
-        self.mark_sent_inputs_read().await?;
-        // No worker waits on a landing.
-        if landing.is_none() {
-            self.transition(TaskTransition::Wait)?;
-        }
-
-        let action = (kind == QuestionKind::Permission).then(|| text.clone());
-        let task = self.id();
-        let status = QuestionStatus::Open;
-        let asked = Timestamp::now();
-        let mut question = Question {
-            id: QuestionId(0),
-            task,
-            kind,
-            text,
-            options,
-            options_only,
-            takes_several,
-            app_may_approve,
-            asked,
-            status,
-            source: None,
-            landing,
-            at_desktop,
-        };
-        self.emit_with(EventBody::Question, |event| {
-            question.id = QuestionId(event.id);
-            event.question = Some(question.clone());
-        })
-        .await?;
-        let id = question.id;
-        self.store.put_question(&QuestionRecord { question, blocking, action, subject }).await?;
-        Ok(id)
-    }
-
-    /// Closes the open questions that `which` picks, unanswered. Returns how many there were.
-    pub async fn withdraw_questions(&mut self, which: impl Fn(&QuestionRecord) -> bool, why: &str) -> Result<usize> {
-        let mut picked = self.open_questions().await?;
-        picked.retain(which);
-        for record in &mut picked {
-            record.question.status = QuestionStatus::Closed;
-            self.store.put_question(record).await?;
-            self.emit_with(EventBody::Withdrawn { reason: why.into() }, |event| {
-                event.question = Some(record.question.clone())
-            })
-            .await?;
-        }
-        Ok(picked.len())
-    }
-
     /// Ends the task, and with it its questions.
     pub async fn end_task(&mut self, step: TaskTransition, body: EventBody) -> Result<()> {
         self.transition(step)?;
@@ -358,6 +292,7 @@ impl TaskTransaction {
         self.record.task.desktop = false;
         self.record.task.pause = None;
         self.record.task.stopped = false;
+        self.record.task.waiting = None;
         self.withdraw_questions(|_| true, "The task ended.").await?;
         self.emit(body).await
     }
