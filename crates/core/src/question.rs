@@ -122,6 +122,10 @@ impl Choice {
         [(Self::ALLOW, "Allow for this task"), (Self::DENY, "Deny")].map(Self::fixed).into()
     }
 
+    pub fn for_a_budget() -> Vec<Self> {
+        [(Self::ALLOW, "Allow that much again"), (Self::DENY, "Stop it")].map(Self::fixed).into()
+    }
+
     /// The two ways to hand a desktop back. Their keys are the viewer's own words for them.
     pub fn hand_back() -> Vec<Self> {
         [(Self::DONE, "I've done it"), (Self::DECLINED, "I can't")].map(Self::fixed).into()

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{Name, text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "UsageJson", into = "UsageJson")]
@@ -14,6 +14,7 @@ pub struct Usage {
     pub tokens: Option<u64>,
     pub token_limit: Option<u64>,
     pub cost: Option<Cost>,
+    pub unpriced: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,27 +38,30 @@ struct UsageJson {
     /// The tokens in the worker's context and how many fit, if it reports them.
     tokens: Option<u64>,
     token_limit: Option<u64>,
-    /// What the worker says that its session has cost, like "0.42 USD".
+    /// What its agents say that the task has cost, like "0.42 USD".
     cost: Option<String>,
     /// The same as a number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     spent: Option<Cost>,
+    /// The agents that worked on it and reported no cost, so that `cost` lacks theirs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unpriced: Vec<Name>,
 }
 
 impl From<Usage> for UsageJson {
-    fn from(Usage { seconds, tokens, token_limit, cost }: Usage) -> Self {
-        Self { seconds, tokens, token_limit, cost: cost.as_ref().map(Cost::to_string), spent: cost }
+    fn from(Usage { seconds, tokens, token_limit, cost, unpriced }: Usage) -> Self {
+        Self { seconds, tokens, token_limit, cost: cost.as_ref().map(Cost::to_string), spent: cost, unpriced }
     }
 }
 
 impl From<UsageJson> for Usage {
-    fn from(UsageJson { seconds, tokens, token_limit, cost, spent }: UsageJson) -> Self {
+    fn from(UsageJson { seconds, tokens, token_limit, cost, spent, unpriced }: UsageJson) -> Self {
         // Version 0.1.0 stored only the words.
         let migrate = |words: String| {
             let (amount, currency) = words.split_once(' ').unwrap_or((&words, ""));
             let amount = amount.parse().ok().filter(|amount: &f64| amount.is_finite())?;
             Some(Cost { amount, currency: currency.into() })
         };
-        Self { seconds, tokens, token_limit, cost: spent.or_else(|| migrate(cost?)) }
+        Self { seconds, tokens, token_limit, cost: spent.or_else(|| migrate(cost?)), unpriced }
     }
 }

@@ -65,7 +65,10 @@ impl TaskTransaction {
         // A prompt about a network host stays open beside the worker's own question.
         let replaced = |open: &QuestionRecord| !open.is_for_a_host() && replaced(open);
         self.withdraw_questions(replaced, "A newer question replaced it.").await?;
-        self.mark_sent_inputs_read().await?;
+        // A budget is asked about between turns, when an input may have to be handed over again.
+        if !matches!(subject, Some(PromptSubject::Budget(_))) {
+            self.mark_sent_inputs_read().await?;
+        }
         // No worker waits on a landing.
         if landing.is_none() {
             self.transition(TaskTransition::Wait)?;

@@ -3,8 +3,9 @@
 use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
+use tieline_core::Cost;
 
-use super::Timeout;
+use super::{Budget, Money, Timeout};
 
 /// Every field is optional, so that the file holds only what the owner chose.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -17,9 +18,26 @@ pub struct Limits {
     pub ready_folders: Option<usize>,
     pub ready_workers: Option<usize>,
     pub ready_timeout: Option<Timeout>,
+    pub task_time: Option<Budget<Timeout>>,
+    pub task_cost: Option<Budget<Money>>,
+    pub daily_cost: Option<Budget<Money>>,
 }
 
 impl Limits {
+    /// How long a task's agents may work before the owner is asked.
+    pub fn task_time(&self) -> Option<Timeout> {
+        self.task_time.as_ref()?.0
+    }
+
+    pub fn task_cost(&self) -> Option<&Cost> {
+        self.task_cost.as_ref()?.0.as_ref().map(|money| &money.0)
+    }
+
+    /// What all of the machine's tasks may cost between two midnights of its time zone.
+    pub fn daily_cost(&self) -> Option<&Cost> {
+        self.daily_cost.as_ref()?.0.as_ref().map(|money| &money.0)
+    }
+
     /// How many tasks may be worked on at once.
     pub fn max_workers(&self) -> usize {
         self.max_workers.map_or(4, NonZeroUsize::get)

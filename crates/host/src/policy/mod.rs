@@ -1,5 +1,6 @@
 //! What the owner allows on this machine, kept in `agent.toml`. Nothing that comes over the link can change it.
 
+mod budget;
 mod confinement;
 mod detect;
 mod edit;
@@ -28,6 +29,7 @@ use tieline_core::{
 
 pub(crate) use self::confinement::parse_host;
 pub use self::{
+    budget::{Budget, Money},
     confinement::{ComputerRuntime, MemoryLimit, NetworkRule, Prompts, Sandboxing, Sharing},
     detect::{DetectedCommands, Project},
     edit::PolicyEditor,

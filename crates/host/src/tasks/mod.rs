@@ -11,6 +11,7 @@
 //! | `landing` | Puts completed work on the owner's branch, or in a pull request |
 //! | `consequences` | Does what follows by itself when a task ends, lands or changes |
 //! | `chains` | Has a task wait for earlier ones, and start from their work |
+//! | `budgets` | Counts time and cost, and asks the owner for more |
 //! | `takeover` | Gives a task's folder to the owner's shell, and takes it back |
 //! | `preview` | Runs the project's dev server from a task's commit |
 //! | `upkeep` | Notices merges, and clears the folders of tasks that have ended |
@@ -20,6 +21,7 @@
 //! | `workspace` | A task's repositories, folders and sandboxes, which all of the above use |
 
 mod adapters;
+mod budgets;
 mod chains;
 mod check;
 mod choices;

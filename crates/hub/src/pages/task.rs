@@ -81,7 +81,7 @@ impl PageContext {
 }
 
 /// A running worker's time is counted only when it next reports, so it is left out.
-fn usage_summary(Usage { seconds, tokens, token_limit, cost }: &Usage, state: TaskState) -> Markup {
+fn usage_summary(Usage { seconds, tokens, token_limit, cost, unpriced }: &Usage, state: TaskState) -> Markup {
     let thousands =
         |count: u64| if count < 1000 { count.to_string() } else { format!("{:.0}k", count as f64 / 1000.0) };
     html! {
@@ -92,6 +92,7 @@ fn usage_summary(Usage { seconds, tokens, token_limit, cost }: &Usage, state: Ta
             span { (thousands(used)) " of " (thousands(limit)) " tokens" }
         }
         @if let Some(cost) = cost { span { (cost) } }
+        @for agent in unpriced { span { (agent) " reports no cost" } }
     }
 }
 

@@ -3,6 +3,7 @@
 mod documents;
 mod records;
 mod retention;
+mod unattended;
 mod work_log;
 
 use std::path::Path;
@@ -14,9 +15,10 @@ use tieline_core::{Event, QuestionId, SendId, TaskId};
 pub use self::{
     documents::StoredDocument,
     records::{
-        AgentSession, ChainPlace, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase,
+        AgentSession, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase,
         RequestedBase, TaskRecord, WorkerInput, WorkerInputBody, WorkerInputStage,
     },
+    unattended::{BudgetKind, ChainPlace, Spending},
 };
 use crate::{
     DatabaseLocation, Result, Waiter,

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Answer, Attachment, LandingOutcome, Name, Question, QuestionId, SendId, Task, TaskId, TaskState};
 
+use super::{BudgetKind, ChainPlace, Spending};
+
 /// A task, and everything needed to carry on with it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskRecord {
@@ -92,24 +94,8 @@ pub struct TaskRecord {
     /// Set for a task that was asked to come after others, until it lands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chain: Option<ChainPlace>,
-}
-
-/// What a task has taken from the earlier tasks of its chain.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ChainPlace {
-    /// The commits of the earlier tasks that its base has, unless those have landed.
-    pub stacked_on: Vec<(TaskId, String)>,
-    /// The commit that has their work. With `None` the task starts from the branch.
-    pub base: Option<String>,
-    /// The branch that the earlier tasks land on.
-    pub branch: Option<String>,
-    /// Whether an earlier task has landed, so that the branch has work which the others may lack.
-    pub has_landed_part: bool,
-    /// The commit that a forge had once it had merged an earlier task's pull request.
-    pub merged_tip: Option<String>,
-    /// The task's commit that the owner wants a pull request for, once the earlier tasks are merged.
-    pub pull_request_due: Option<String>,
+    #[serde(default)]
+    pub spending: Spending,
 }
 
 /// What a request asked its task to start from.
@@ -161,6 +147,8 @@ pub enum PromptSubject {
     Host(String),
     /// A digest of one exact command or edit, or of the name of one tool.
     Call(String),
+    /// More of a budget that has been spent.
+    Budget(BudgetKind),
 }
 
 impl TaskRecord {
@@ -221,6 +209,7 @@ impl TaskRecord {
             pushed: None,
             followers: Vec::new(),
             chain: None,
+            spending: Spending::default(),
         }
     }
 }
@@ -290,6 +279,10 @@ pub struct QuestionRecord {
 impl QuestionRecord {
     pub fn is_for_a_host(&self) -> bool {
         matches!(self.subject, Some(PromptSubject::Host(_)))
+    }
+
+    pub fn budget(&self) -> Option<BudgetKind> {
+        if let Some(PromptSubject::Budget(kind)) = self.subject { Some(kind) } else { None }
     }
 }
 

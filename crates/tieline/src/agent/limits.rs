@@ -1,9 +1,9 @@
-//! `tieline agent limits`: how much this machine does at once, and how long it waits.
+//! `tieline agent limits`: how much this machine does at once, how long it waits, and what it may spend.
 
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use tieline_host::policy::{Limits, PolicyEditor, Timeout};
+use tieline_host::policy::{Budget, Limits, Money, PolicyEditor, Timeout};
 
 use crate::{home::TielineHome, terminal};
 
@@ -30,6 +30,15 @@ pub struct LimitFlags {
     /// For how long after the last work in a repository folders are prepared and workers kept [default: 1h]
     #[arg(long, value_name = "TIME")]
     ready_timeout: Option<Timeout>,
+    /// How long a task's agents may work before it pauses and asks you, such as 2h [default: off]
+    #[arg(long, value_name = "TIME")]
+    task_time: Option<Budget<Timeout>>,
+    /// What a task may cost before it pauses and asks you, in US dollars or as in '5 EUR' [default: off]
+    #[arg(long, value_name = "AMOUNT")]
+    task_cost: Option<Budget<Money>>,
+    /// What all tasks may cost in a day before they pause and ask you [default: off]
+    #[arg(long, value_name = "AMOUNT")]
+    daily_cost: Option<Budget<Money>>,
 }
 
 impl LimitFlags {
@@ -42,6 +51,9 @@ impl LimitFlags {
             ready_folders: self.ready_folders,
             ready_workers: self.ready_workers,
             ready_timeout: self.ready_timeout,
+            task_time: self.task_time,
+            task_cost: self.task_cost,
+            daily_cost: self.daily_cost,
         };
         let mut editor = PolicyEditor::open(&home.layout()).await?;
         editor.merge(&["limits"], &changed)?;
@@ -54,8 +66,16 @@ impl LimitFlags {
             format!("ready-folders {}", limits.ready_folders()),
             format!("ready-workers {}", limits.ready_workers()),
             format!("ready-timeout {}", limits.ready_timeout()),
+            format!("task-time {}", Budget(limits.task_time())),
+            format!("task-cost {}", Budget(limits.task_cost().cloned().map(Money))),
+            format!("daily-cost {}", Budget(limits.daily_cost().cloned().map(Money))),
         ];
         terminal::print(&lines.join("\n"));
+        if changed.task_cost().or(changed.daily_cost()).is_some() {
+            terminal::note(
+                "A limit on cost counts only what agents report. Codex and Gemini CLI report none, so set --task-time too.",
+            );
+        }
         Ok(())
     }
 }

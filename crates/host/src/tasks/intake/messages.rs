@@ -14,7 +14,7 @@ use crate::{
     journal::TaskTransaction,
     policy::Approvals,
     sent_files,
-    tasks::{chains, landing},
+    tasks::{budgets, chains, landing},
 };
 
 /// Makes a task like `template` for each attempt.
@@ -123,8 +123,9 @@ pub(super) async fn answer(
     let current = transaction.open_questions().await?.last().map(|open| open.question.id);
     // The policy as it is now decides, not as it was when the worker asked.
     let rules = policy.rules(transaction.record.task.repo.as_ref());
-    asked.question.app_may_approve =
-        asked.question.landing.is_none() && rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
+    asked.question.app_may_approve = asked.question.landing.is_none()
+        && asked.budget().is_none()
+        && rules.is_ok_and(|rules| rules.approvals() == Approvals::App);
 
     let ReplyVerdict::Accept(answer) = asked.question.judge(reply, current)? else {
         transaction.confirm_send(id.clone(), SendState::Recorded).await?;
@@ -142,6 +143,9 @@ pub(super) async fn answer(
         } else {
             receipt.noting(format!("{task} was not landed."))
         }
+    } else if let Some(budget) = asked.budget() {
+        budgets::take_answer(&mut transaction, budget, &answer).await?;
+        Receipt::new(id.clone(), SendState::Recorded, task)
     } else {
         if asked.question.kind == QuestionKind::Question {
             transaction.record.user_spoke_at = Some(Timestamp::now());

@@ -1,5 +1,6 @@
 //! Carries one task forward until it ends or has to wait, by asking the host store what comes next.
 
+mod budget_wait;
 mod first_folder;
 mod next_action;
 pub(super) mod recovery;
@@ -23,7 +24,7 @@ use self::{
     worker::{RunningWorker, start_rules},
 };
 use super::{
-    prompts,
+    budgets, prompts,
     ready::RepoUse,
     resources::SharedResources,
     slots::{Slot, SlotReservations},
@@ -111,7 +112,10 @@ async fn run_to_end(mut runner: Runner) -> Result<()> {
             drop(runner.release_computer().await?);
         }
         let next = if runner.is_waiting_for_chain { NextAction::Finish } else { runner.next_action().await? };
-        if matches!(next, NextAction::WaitForAnswer | NextAction::Finish | NextAction::PauseUntil(_)) {
+        if matches!(
+            next,
+            NextAction::WaitForAnswer | NextAction::Finish | NextAction::PauseUntil(_) | NextAction::WaitForBudget
+        ) {
             runner.reservations = SlotReservations::default();
         }
         let result = match next {
@@ -120,6 +124,12 @@ async fn run_to_end(mut runner: Runner) -> Result<()> {
                 runner.stop_worker().await;
                 runner.worker_slot = None;
                 return runner.release_computer().await.map(drop);
+            }
+            NextAction::WaitForBudget => {
+                runner.stop_worker().await;
+                runner.worker_slot = None;
+                drop(runner.release_computer().await?);
+                Box::pin(runner.wait_for_room_in_budget()).await
             }
             NextAction::PauseUntil(until) => {
                 runner.stop_worker().await;
@@ -179,13 +189,14 @@ impl Runner {
             state: transaction.record.task.state,
             is_stopped: transaction.record.task.stopped,
             paused_until: transaction.record.task.pause.as_ref().map(|pause| pause.until),
+            has_asked_for_budget: open_questions.iter().any(|open| open.budget().is_some()),
             has_unread_inputs: !transaction.unread_inputs().await?.is_empty(),
             has_open_question: !open_questions.is_empty(),
             needs_person_at_desktop: open_questions.iter().any(|open| open.question.at_desktop),
         };
         let action = situation.next_action(Timestamp::now());
         match action {
-            NextAction::Finish | NextAction::PauseUntil(_) => return Ok(action),
+            NextAction::Finish | NextAction::PauseUntil(_) | NextAction::WaitForBudget => return Ok(action),
             NextAction::WaitForAnswer | NextAction::WaitAtDesktop => transaction.transition(TaskTransition::Wait)?,
             NextAction::RunTurn if !situation.has_unread_inputs => {
                 transaction.queue_input(WorkerInputBody::Note { text: prompts::CARRY_ON.into() }, None).await?;
@@ -249,6 +260,9 @@ impl Runner {
         self.resources.ready_folders.prolong_use(&workspace.source.folder);
         if next == NextAction::RunTurn {
             let mut transaction = self.host.journal.edit(self.task).await?;
+            if budgets::ask_if_spent(&mut transaction, &policy.limits).await? {
+                return transaction.commit().await;
+            }
             transaction.transition(TaskTransition::Start)?;
             transaction.commit().await?;
             if self.worker.as_ref().is_none_or(|running| {

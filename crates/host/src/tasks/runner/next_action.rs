@@ -11,6 +11,7 @@ pub(super) struct TaskSituation {
     pub is_stopped: bool,
     /// When the worker's model may be tried again. The time may have passed.
     pub paused_until: Option<Timestamp>,
+    pub has_asked_for_budget: bool,
     pub has_unread_inputs: bool,
     pub has_open_question: bool,
     /// Whether an open question asks a person to use the task's computer.
@@ -26,6 +27,8 @@ pub(super) enum NextAction {
     RunTurn,
     RunCheck,
     WaitForAnswer,
+    /// No worker runs, whatever it has yet to be told.
+    WaitForBudget,
     /// Wait for an answer with the computer running.
     WaitAtDesktop,
 }
@@ -36,6 +39,8 @@ impl TaskSituation {
             NextAction::Finish
         } else if let Some(until) = self.paused_until.filter(|until| *until > now) {
             NextAction::PauseUntil(until)
+        } else if self.has_asked_for_budget {
+            NextAction::WaitForBudget
         } else if self.has_unread_inputs {
             NextAction::RunTurn
         } else if self.state == TaskState::Checking {

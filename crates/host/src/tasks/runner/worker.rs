@@ -158,6 +158,9 @@ impl Runner {
         let sandbox = sandbox.map(|sandbox| sandbox.plan);
         let mut transaction = host.journal.edit(task).await?;
         let mut is_new = opened == OpenedSession::New;
+        if is_new {
+            transaction.record.spending.reported_cost = Some(0.0);
+        }
         if is_new && !transaction.store.read_inputs(task).await?.is_empty() {
             let why = match record.task.worker.filter(|earlier| *earlier != worker.name) {
                 Some(earlier) => format!("{} takes over from {earlier}", worker.name),

@@ -148,6 +148,7 @@ impl WorkerTurn<'_> {
         transaction.mark_input_sent(&input).await?;
         transaction.transition(TaskTransition::Start)?;
         transaction.record.work_counted_until = Some(Timestamp::now());
+        self.budget.follow(&mut transaction).await?;
         self.allowed.clone_from(&transaction.record.allowed);
 
         let mut settled = None;

@@ -1,6 +1,7 @@
 //! One turn of a worker: from handing it an input until it stops, with the prompts that it raises on the way.
 
 mod blocked_calls;
+mod budget;
 mod ending;
 mod form;
 mod live;
@@ -18,7 +19,7 @@ use futures::{
     future::{FusedFuture, OptionFuture},
 };
 use jiff::Timestamp;
-use tieline_core::{Cost, EventBody, Task, TaskTransition, text};
+use tieline_core::{Cost, EventBody, Task, TaskTransition};
 use tieline_store::host::{PromptSubject, WorkerInputBody, WorkerInputStage};
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -27,6 +28,7 @@ use tokio::{
 
 use self::{
     blocked_calls::{BlockedCall, OpenPrompt},
+    budget::TurnBudget,
     ending::{TurnOutcome, TurnSituation},
     live::TurnStreams,
     steering::Steering,
@@ -49,6 +51,7 @@ struct WorkerTurn<'a> {
     rules: &'a Rules,
     timeline: Timeline,
     steering: Steering,
+    budget: TurnBudget<'a>,
     blocked_calls: VecDeque<BlockedCall>,
     asked: Option<OpenPrompt>,
     idle_worker_permit: Option<OwnedSemaphorePermit>,
@@ -115,6 +118,8 @@ impl Runner {
         transaction.record.has_worker_responded = false;
         transaction.record.work_counted_until = Some(Timestamp::now());
         let allowed = transaction.record.allowed.clone();
+        let mut budget = TurnBudget::new(&policy.limits, running.worker.name.clone());
+        budget.follow(&mut transaction).await?;
         transaction.commit().await?;
 
         let streams = TurnStreams::new(self.host.live_output.clone(), self.task);
@@ -124,6 +129,7 @@ impl Runner {
             rules,
             timeline,
             steering: Steering::default(),
+            budget,
             blocked_calls: VecDeque::new(),
             asked: None,
             idle_worker_permit: None,
@@ -175,6 +181,11 @@ impl WorkerTurn<'_> {
             let peer = worker.connection.peer.clone();
             tokio::select! {
                 biased;
+                Some(()) = OptionFuture::from(self.budget.deadline.map(sleep_until)), if !is_blocked => {
+                    if !self.budget.cut_off(&mut self.steering, worker) {
+                        break Ok(TurnEnd::Stopped(StopReason::Cancelled));
+                    }
+                }
                 Some(Ok(slot)) = OptionFuture::from(slot) => self.deliver(slot, worker).await?,
                 Some(outcome) = OptionFuture::from(self.steering.pending_outcome.as_mut()) => {
                     self.take_steering_outcome(outcome, worker);
@@ -226,6 +237,12 @@ impl WorkerTurn<'_> {
         self.timeline.end_message();
         self.store_events().await?;
         match ended {
+            // Whatever the agent says of such a turn, its work is not done.
+            _ if self.budget.has_cut_off => {
+                let mut transaction = self.last_transaction().await?;
+                transaction.settle_cut_off_inputs().await?;
+                transaction.commit().await.map(|()| None)
+            }
             Ok(TurnEnd::ModelFailed(model_error)) => {
                 let transaction = self.last_transaction().await?;
                 self.runner.recover(transaction, worker, model_error).await.map(|()| None)
@@ -276,6 +293,9 @@ impl WorkerTurn<'_> {
             transaction.mark_sent_inputs_read().await?;
         }
         transaction.record.pauses = 0;
+        if !was_cancelled {
+            self.budget.note_missing_cost(&mut transaction).await?;
+        }
         self.runner.full_contexts = 0;
         self.runner.record_first_response();
         transaction.record.summary =
@@ -313,9 +333,11 @@ impl WorkerTurn<'_> {
             let usage = transaction.record.task.usage.get_or_insert_default();
             usage.tokens = Some(reported.used);
             usage.token_limit = Some(reported.size);
-            let cost = reported.cost.map(|cost| Cost { amount: cost.amount, currency: text::title(&cost.currency) });
-            usage.cost = cost.or(usage.cost.take());
+            if let Some(total) = reported.cost {
+                self.budget.count(&mut transaction, Cost { amount: total.amount, currency: total.currency }).await?;
+            }
         }
+        self.budget.follow(&mut transaction).await?;
         for body in self.timeline.take_events() {
             transaction.record.has_worker_responded |= !matches!(body, EventBody::Notice { .. });
             transaction.emit(body).await?;
@@ -327,7 +349,7 @@ impl WorkerTurn<'_> {
     }
 
     async fn store_events(&mut self) -> Result<()> {
-        if self.timeline.has_events() {
+        if self.timeline.has_events() || self.timeline.usage.as_ref().is_some_and(|usage| usage.cost.is_some()) {
             self.transaction_with_events().await?.commit().await?;
         }
         self.timeline.streams.publish();

@@ -108,7 +108,10 @@ impl Timeline {
                 self.end_message();
                 self.push(EventBody::Plan { steps: plan_steps(&plan.entries) });
             }
-            SessionUpdate::UsageUpdate(usage) => self.usage = Some(usage),
+            SessionUpdate::UsageUpdate(mut usage) => {
+                usage.cost = usage.cost.or(self.usage.take().and_then(|earlier| earlier.cost));
+                self.usage = Some(usage);
+            }
             _ => {}
         }
     }

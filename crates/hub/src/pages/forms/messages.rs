@@ -48,6 +48,7 @@ impl DashboardForm for NewTaskForm {
         let worker = worker.iter().map(Name::to_string).collect();
         let model = model.into_iter().collect();
         let request = RequestTask {
+            after: Vec::new(),
             text,
             repo,
             project: None,

@@ -1,0 +1,41 @@
+//! The parts of a task's record by which it goes on while its owner is away.
+
+use serde::{Deserialize, Serialize};
+use tieline_core::TaskId;
+
+/// What a task has taken from the earlier tasks of its chain.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ChainPlace {
+    /// The commits of the earlier tasks that its base has, unless those have landed.
+    pub stacked_on: Vec<(TaskId, String)>,
+    /// The commit that has their work. With `None` the task starts from the branch.
+    pub base: Option<String>,
+    /// The branch that the earlier tasks land on.
+    pub branch: Option<String>,
+    /// Whether an earlier task has landed, so that the branch has work which the others may lack.
+    pub has_landed_part: bool,
+    /// The commit that a forge had once it had merged an earlier task's pull request.
+    pub merged_tip: Option<String>,
+    /// The task's commit that the owner wants a pull request for, once the earlier tasks are merged.
+    pub pull_request_due: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BudgetKind {
+    TaskTime,
+    TaskCost,
+    DailyCost,
+}
+
+/// What a task's budgets are counted from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spending {
+    /// The running total that the worker last reported for its conversation. With `None`, it is the task's whole cost.
+    pub reported_cost: Option<f64>,
+    /// The task's time and cost when the owner last allowed it more.
+    pub seconds_excused: f64,
+    pub cost_excused: f64,
+}
