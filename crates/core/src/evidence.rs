@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attachment, text};
+use crate::{Attachment, SecondOpinion, text};
 
 /// What tieline itself saw, as opposed to what the worker claims.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,8 @@ pub struct Evidence {
     /// What the change does to the tests. Set once the check has passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tests: Option<TestProof>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_opinion: Option<SecondOpinion>,
     /// What the worker attached. It chose them, so unlike the rest they are its own word.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,

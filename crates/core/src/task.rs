@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    LandedIn, Name, PermissionMode, PullRequest, Refusal, SendId, TaskId, Usage, json_as_text,
+    LandedIn, Name, PermissionMode, PullRequest, RaceComparison, Refusal, SendId, TaskId, Usage, json_as_text,
     lenient::{self, Fallback},
     text::quote,
 };
@@ -64,6 +64,9 @@ pub struct Task {
     /// All the tasks that race on its request, itself among them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub race: Vec<TaskId>,
+    /// Set once the reviewer has compared the attempts of its race.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<RaceComparison>,
     /// The tasks that it was asked to come after.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<TaskId>,
@@ -157,6 +160,7 @@ impl Task {
             pause: None,
             stopped: false,
             race: Vec::new(),
+            comparison: None,
             after: Vec::new(),
             builds_on: Vec::new(),
             waiting: None,

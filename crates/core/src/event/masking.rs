@@ -7,8 +7,8 @@ use std::borrow::Cow;
 
 use super::{Event, EventBody, PlanStep, SupervisorEntry, ToolCall, WorkLogReference};
 use crate::{
-    Attachment, CheckRun, Choice, DiffSummary, Evidence, Hint, LandingOutcome, Question, Receipt, Refusal, Task,
-    limits, mask::Masker, text,
+    Attachment, CheckRun, Choice, DiffSummary, Evidence, Finding, Hint, LandingOutcome, Question, Receipt, Refusal,
+    SecondOpinion, Task, limits, mask::Masker, text,
 };
 
 /// The texts that came from a person, a worker or a repository.
@@ -125,6 +125,7 @@ fn evidence_texts(evidence: &mut Option<Box<Evidence>>) -> MaskableTexts<'_> {
         more_files: _,
         check,
         tests,
+        second_opinion,
         attachments,
         changes,
         message,
@@ -136,6 +137,11 @@ fn evidence_texts(evidence: &mut Option<Box<Evidence>>) -> MaskableTexts<'_> {
     }
     for DiffSummary { added: _, removed: _, diff, cut: _ } in changes.iter_mut().chain(since_review) {
         texts.push(diff);
+    }
+    if let Some(SecondOpinion { reviewer: _, summary, findings, more_findings: _, rounds: _, problem }) = second_opinion
+    {
+        texts.extend(problem.iter_mut().chain([summary]));
+        texts.extend(findings.iter_mut().flat_map(|Finding { path, line: _, text }| path.iter_mut().chain([text])));
     }
     texts.extend(tests.as_mut().map(|tests| &mut tests.summary));
     texts.extend(attachments.iter_mut().flat_map(attachment_texts));
@@ -171,6 +177,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         desktop: _,
         stopped: _,
         race: _,
+        comparison,
         after: _,
         builds_on: _,
         waiting,
@@ -187,6 +194,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         .chain(effort)
         .chain(reason)
         .chain(waiting)
+        .chain(comparison.as_mut().map(|comparison| &mut comparison.text))
         .chain(landing_problem)
         .collect()
 }

@@ -23,6 +23,8 @@ const PLAIN_TASKS_FOLDER: &str = "tieline-tasks";
 
 /// The extension of a task's file that holds its agent's folders.
 const AGENT_FOLDERS: &str = "agent";
+/// The extension of a task's file that holds its reviewer's folders, for as long as a review takes.
+pub(crate) const REVIEWER_FOLDERS: &str = "reviewer";
 /// The extension of a task's file that holds what came with the user's messages.
 const SENT_FILES: &str = "files";
 
@@ -174,7 +176,7 @@ impl Layout {
 
     /// Removes a task's conversation, and the files that came with it.
     pub(crate) async fn remove_conversation(&self, task: TaskId) -> Result<()> {
-        for extension in [AGENT_FOLDERS, SENT_FILES] {
+        for extension in [AGENT_FOLDERS, REVIEWER_FOLDERS, SENT_FILES] {
             self.remove_task_file(task, extension).await?;
         }
         self.forget_earlier_folder(task);

@@ -6,6 +6,7 @@ mod detect;
 mod edit;
 mod landing;
 mod limits;
+mod reviewer;
 mod supervision;
 mod test_files;
 mod workers;
@@ -35,6 +36,7 @@ pub use self::{
     edit::PolicyEditor,
     landing::{CommitHooks, ForgeKind, ForgeRule, History},
     limits::Limits,
+    reviewer::ReviewerRule,
     supervision::Supervision,
     test_files::TestPattern,
     workers::WorkerList,
@@ -85,6 +87,9 @@ pub struct Rules {
     pub history: Option<History>,
     pub hooks: Option<CommitHooks>,
     pub forge: Option<ForgeRule>,
+    pub reviewer: Option<ReviewerRule>,
+    pub review_rounds: Option<u32>,
+    pub review_timeout: Option<Timeout>,
 }
 
 impl Rules {
@@ -140,6 +145,24 @@ impl Rules {
     /// How many times a failed check goes back to the worker before the task fails.
     pub fn check_retries(&self) -> u32 {
         self.check_retries.unwrap_or(3)
+    }
+
+    /// Returns the agent that gives a second opinion, and the model that it is to use.
+    pub fn reviewer(&self) -> Option<(&Name, Option<&str>)> {
+        if let Some(ReviewerRule::Agent { name, model }) = &self.reviewer {
+            Some((name, model.as_deref()))
+        } else {
+            None
+        }
+    }
+
+    /// How many times the reviewer's findings go back to the worker.
+    pub fn review_rounds(&self) -> u32 {
+        self.review_rounds.unwrap_or(2)
+    }
+
+    pub fn review_timeout(&self) -> Timeout {
+        self.review_timeout.unwrap_or(Timeout::minutes(15))
     }
 
     /// How long the setup and the check may each run.

@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use anyhow::Result;
 use tieline_core::TaskId;
 
-use super::{chains, landing};
+use super::{chains, landing, second_opinion};
 use crate::{
     host::Host,
     journal::{ChangedTask, RETRY_DELAY},
@@ -45,5 +45,7 @@ async fn follow_change(host: &Host, changed: TaskId) -> Result<()> {
         chains::follow_earlier_tasks(&mut transaction).await?;
         landing::open_pull_request_if_due(&mut transaction, &policy).await?;
     }
+    transaction.switch_to(changed).await?;
+    second_opinion::ask_for_comparison(&mut transaction, &policy).await?;
     transaction.commit().await
 }

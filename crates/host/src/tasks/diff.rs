@@ -138,7 +138,7 @@ async fn whole_diff(host: &Host, workspace: &TaskWorkspace, record: &TaskRecord,
     Ok(WholeDiff { text: mask_diff(host, diff).await?, is_only_new: sides.is_only_new, generated })
 }
 
-async fn diff_between(git: &Git, revisions: &[&str], paths: &[&str]) -> Result<String> {
+pub(super) async fn diff_between(git: &Git, revisions: &[&str], paths: &[&str]) -> Result<String> {
     let options = [
         "diff",
         "--no-ext-diff",

@@ -8,6 +8,7 @@
 //! | `runner` | Carries one task forward: its folder, its computer and its worker |
 //! | `turn` | One turn of the worker, and its permission prompts |
 //! | `check` | Commits the work, and runs the owner's check on that commit |
+//! | `second_opinion` | Has another agent review the work, and compare a race's attempts |
 //! | `landing` | Puts completed work on the owner's branch, or in a pull request |
 //! | `consequences` | Does what follows by itself when a task ends, lands or changes |
 //! | `chains` | Has a task wait for earlier ones, and start from their work |
@@ -37,6 +38,7 @@ mod reminders;
 mod resources;
 mod runner;
 mod scheduler;
+mod second_opinion;
 mod slots;
 mod takeover;
 mod trial;

@@ -14,6 +14,7 @@ use super::{
     reminders::StateChange,
     resources::SharedResources,
     runner::{self, recovery},
+    second_opinion,
     slots::SlotReservations,
     upkeep,
 };
@@ -90,6 +91,7 @@ impl TaskScheduler {
             tokio::join!(
                 upkeep::run(host.clone()),
                 consequences::run(host.clone()),
+                second_opinion::compare_races(host.clone(), resources.clone()),
                 adapters::fetch_in_advance(host.clone()),
                 ready::keep_stocked(host.clone(), resources.ready_folders.clone(), listener),
                 super::takeover::hand_back_abandoned_folders(host)

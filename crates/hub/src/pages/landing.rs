@@ -33,6 +33,7 @@ pub(super) fn verdict(
         @if let Some(evidence) = evidence {
             (check_outcome(evidence.file_count(), evidence.check.as_ref(), 12_000))
             (test_proof(evidence.tests.as_ref()))
+            (super::second_opinion::outcome(evidence.second_opinion.as_ref()))
             (gallery(&evidence.attachments))
         }
         @if let Some(PullRequest { url, state }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {

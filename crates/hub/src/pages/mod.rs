@@ -28,6 +28,7 @@ mod push;
 mod questions;
 mod race;
 mod review;
+mod second_opinion;
 mod settings;
 mod sign_in;
 mod sso;

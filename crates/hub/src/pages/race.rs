@@ -25,7 +25,7 @@ pub(super) async fn show(
         columns.push(column(&machine, &attempt, &context.task(&machine, attempt.task).await?));
     }
     let body = html! {
-        div #head data-live { (context.heading(&machine, &task, TaskTab::Attempts)) }
+        div #head data-live { (context.heading(&machine, &task, TaskTab::Attempts)) (super::second_opinion::comparison(task.comparison.as_ref())) }
         div #attempts data-live { @for column in columns { (column) } }
     };
     context.show("Tasks", &format!("Attempts at {id}"), body).await

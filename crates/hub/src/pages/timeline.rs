@@ -81,6 +81,7 @@ pub(super) fn item(event: &Event, path: &str, budget: usize) -> Markup {
         @if let Some(evidence) = event.evidence() {
             (check_outcome(evidence.file_count(), evidence.check.as_ref(), budget))
             (test_proof(evidence.tests.as_ref()))
+            (super::second_opinion::outcome(evidence.second_opinion.as_ref()))
         }
     };
     let attached =

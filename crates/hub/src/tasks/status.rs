@@ -15,7 +15,7 @@ use super::{
     questions::OpenQuestion,
     race::{self, RaceAttempt, race_attempts},
     receipts::ReceiptView,
-    views::{Update, current_update},
+    views::{Update, current_update, render_opinion},
 };
 use crate::{
     link::OnlineMachines,
@@ -195,7 +195,8 @@ fn whole_text(event: &Event) -> String {
     let files = evidence.files.iter().cloned().chain(more).collect::<Vec<_>>().join("\n");
     let message =
         evidence.message.as_ref().map(|message| format!("\n\nCommit message:\n{message}")).unwrap_or_default();
-    format!("{}{attached}{message}\n\nChanged files:\n{files}{}", event.words(), check.unwrap_or_default())
+    let opinion = evidence.second_opinion.as_ref().map(render_opinion).unwrap_or_default();
+    format!("{}{opinion}{attached}{message}\n\nChanged files:\n{files}{}", event.words(), check.unwrap_or_default())
 }
 
 impl TaskView {
@@ -266,6 +267,12 @@ impl Render for StatusReport {
         parts.extend(unseen.map(|question| question.render(reader)));
         parts
             .extend(self.task.iter().filter(|task| !task.attempts.is_empty()).map(|task| race::render(&task.attempts)));
+        let comparison = self.task.as_ref().and_then(|view| view.task.comparison.as_ref());
+        parts.extend(
+            comparison.map(|comparison| {
+                format!("The reviewer {}{}", comparison.describe(), results::quoted(&comparison.text))
+            }),
+        );
         results::join_with_warning(
             self,
             reader,
@@ -282,6 +289,7 @@ impl Render for StatusReport {
     fn has_outside_content(&self) -> bool {
         let has_diff = |attempt: &RaceAttempt| attempt.changes.as_ref().is_some_and(|changes| !changes.diff.is_empty());
         self.text.is_some()
+            || self.tasks.iter().flatten().chain(&self.task).any(|view| view.task.comparison.is_some())
             || self.events.iter().flatten().any(Update::has_outside_content)
             || self.task.as_ref().is_some_and(|task| task.question.is_some() || task.attempts.iter().any(has_diff))
     }

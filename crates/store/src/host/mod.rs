@@ -18,7 +18,7 @@ pub use self::{
         AgentSession, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase,
         RequestedBase, TaskRecord, WorkerInput, WorkerInputBody, WorkerInputStage,
     },
-    unattended::{BudgetKind, ChainPlace, Spending},
+    unattended::{BudgetKind, ChainPlace, Reviewing, Spending},
 };
 use crate::{
     DatabaseLocation, Result, Waiter,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Answer, Attachment, LandingOutcome, Name, Question, QuestionId, SendId, Task, TaskId, TaskState};
 
-use super::{BudgetKind, ChainPlace, Spending};
+use super::{BudgetKind, ChainPlace, Reviewing, Spending};
 
 /// A task, and everything needed to carry on with it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +96,8 @@ pub struct TaskRecord {
     pub chain: Option<ChainPlace>,
     #[serde(default)]
     pub spending: Spending,
+    #[serde(default)]
+    pub reviewing: Reviewing,
 }
 
 /// What a request asked its task to start from.
@@ -164,7 +166,7 @@ impl TaskRecord {
 
     /// Whether anything is to happen by itself when the task ends, lands or changes.
     pub fn has_consequences(&self) -> bool {
-        !self.followers.is_empty() || self.chain.is_some()
+        !self.followers.is_empty() || self.chain.is_some() || !self.task.race.is_empty()
     }
 
     /// Adds the time that the worker has been at work to the task's usage, and stops counting. Returns whether the worker
@@ -210,6 +212,7 @@ impl TaskRecord {
             followers: Vec::new(),
             chain: None,
             spending: Spending::default(),
+            reviewing: Reviewing::default(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The parts of a task's record by which it goes on while its owner is away.
 
 use serde::{Deserialize, Serialize};
-use tieline_core::TaskId;
+use tieline_core::{SecondOpinion, TaskId};
 
 /// What a task has taken from the earlier tasks of its chain.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,4 +38,16 @@ pub struct Spending {
     /// The task's time and cost when the owner last allowed it more.
     pub seconds_excused: f64,
     pub cost_excused: f64,
+}
+
+/// Where a task stands with the repository's reviewer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reviewing {
+    /// How many times findings have gone back to the worker since the user last spoke.
+    pub rounds: u32,
+    /// The last opinion, with a digest of what the reviewer was given.
+    pub last: Option<(String, SecondOpinion)>,
+    /// On the first attempt of a race: the commits that were last compared.
+    pub compared: Vec<String>,
 }

@@ -65,6 +65,11 @@ pub async fn allow(home: &TielineHome, host: &Host, dir: &Path, flags: &RuleFlag
     let rules = &policy.repos[&source.folder];
     let worker =
         flags.worker.iter().flat_map(WorkerList::names).try_for_each(|name| WorkerSpec::named(&policy, name).map(drop));
+    if let Some((reviewer, _)) = rules.reviewer()
+        && let Err(error) = WorkerSpec::named(&policy, reviewer)
+    {
+        terminal::note(&format!("Tasks there get no second opinion yet: {error:#}"));
+    }
     let secrets = rules.computer().map_or(Ok(()), |_| secrets::granted(&home.layout(), rules).map(drop));
     let sandbox = if rules.is_sandboxed() { sandbox::check(&host.system()).await.map(drop) } else { Ok(()) };
     if let Err(error) = worker.and(secrets).and(sandbox) {

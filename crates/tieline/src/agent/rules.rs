@@ -5,7 +5,7 @@ use tieline_host::{
     agents,
     policy::{
         Approvals, CommitHooks, ComputerRuntime, ForgeRule, History, MemoryLimit, NetworkRule, PermissionMode, Policy,
-        Prompts, Rules, Sandboxing, TestPattern, Timeout, WorkerList,
+        Prompts, ReviewerRule, Rules, Sandboxing, TestPattern, Timeout, WorkerList,
     },
 };
 
@@ -80,6 +80,15 @@ pub struct RuleFlags {
     /// Where pull requests go: github, gitlab, gitea, forgejo or none. Write gitea=URL, for example, if the site is not at the remote's address [default: auto]
     #[arg(long, value_name = "KIND[=URL]")]
     pub forge: Option<ForgeRule>,
+    /// The agent that gives a second opinion on each task, such as codex or claude:opus [default: off]
+    #[arg(long, value_name = "NAME[:MODEL]")]
+    pub reviewer: Option<ReviewerRule>,
+    /// How many times the reviewer's findings go back to the worker [default: 2]
+    #[arg(long, value_name = "N")]
+    pub review_rounds: Option<u32>,
+    /// How long one review may take [default: 15m]
+    #[arg(long, value_name = "TIME")]
+    pub review_timeout: Option<Timeout>,
 }
 
 impl RuleFlags {
@@ -131,6 +140,9 @@ impl RuleFlags {
             history: self.history,
             hooks: self.hooks,
             forge: self.forge.clone(),
+            reviewer: self.reviewer.clone(),
+            review_rounds: self.review_rounds,
+            review_timeout: self.review_timeout,
             network: parse_list(&self.network, |rule| Ok(rule.parse::<NetworkRule>()?))?,
         })
     }
@@ -189,6 +201,7 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
         rules.history.map(|history| format!("history {history}")),
         rules.hooks.map(|hooks| format!("hooks {hooks}")),
         rules.forge.as_ref().map(|forge| format!("forge {forge}")),
+        rules.reviewer.as_ref().map(|reviewer| format!("reviewer {reviewer}")),
     ];
     let openings: String = sandbox_openings(rules)
         .into_iter()

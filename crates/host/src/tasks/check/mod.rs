@@ -127,7 +127,14 @@ impl Runner {
             evidence.tests = Some(Box::pin(self.prove_tests(workspace, &changes, (&base, &commit))).await?);
             self.withdraw_prompt_for_host().await?;
         }
-        let Some(transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
+        let review = Box::pin(self.second_opinion(workspace, &base, &evidence)).await?;
+        let Some(mut transaction) = self.transaction_unless_followed_up().await? else { return Ok(()) };
+        if let Some(review) = review {
+            if review.send_back_findings(&mut transaction, workspace.rules.review_rounds()).await? {
+                return transaction.commit().await;
+            }
+            evidence.second_opinion = Some(review.opinion);
+        }
         completion::complete(transaction, evidence, &left_out).await
     }
 

@@ -66,6 +66,7 @@ mod tests {
         state: TaskState::Running,
         is_stopped: false,
         paused_until: None,
+        has_asked_for_budget: false,
         has_unread_inputs: false,
         has_open_question: false,
         needs_person_at_desktop: false,
@@ -102,6 +103,12 @@ mod tests {
         for situation in [CHECKING, ASKING] {
             assert_eq!(TaskSituation { has_unread_inputs: true, ..situation }.next_action(NOW), NextAction::RunTurn);
         }
+    }
+
+    #[test]
+    fn a_spent_budget_holds_an_input_back() {
+        let spent = TaskSituation { has_asked_for_budget: true, has_unread_inputs: true, ..ASKING };
+        assert_eq!(spent.next_action(NOW), NextAction::WaitForBudget);
     }
 
     #[test]

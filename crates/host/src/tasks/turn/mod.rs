@@ -26,6 +26,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
+pub(crate) use self::permission::PermissionRequest;
 use self::{
     blocked_calls::{BlockedCall, OpenPrompt},
     budget::TurnBudget,

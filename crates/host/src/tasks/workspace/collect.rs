@@ -177,6 +177,7 @@ impl TaskWorkspace {
             more_files: 0,
             check: None,
             tests: None,
+            second_opinion: None,
             attachments,
             changes,
             message,

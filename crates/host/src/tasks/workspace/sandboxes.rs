@@ -1,6 +1,6 @@
 //! The sandboxes of one task: for tieline's git, for the setup and the check, and for the worker.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
 
@@ -150,6 +150,20 @@ impl TaskWorkspace {
         let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
         let approver = self.egress_approver(SandboxOccupant::Worker);
         repo_sandbox.for_worker(&self.source, &self.paths(TaskFolder::Work), launch, approver).map(Some)
+    }
+
+    /// Plans the sandbox of a reviewer. It can read the check's folder, has `home` for its own files, and sees nothing
+    /// of the worker's folder or conversation. No host is asked for there.
+    pub fn sandbox_for_reviewer(&self, launch: &WorkerLaunch, home: &Path) -> Result<Option<Sandbox>> {
+        let Some(repo_sandbox) = self.repo_sandbox()? else { return Ok(None) };
+        let approver = self.egress_approver(SandboxOccupant::Nobody);
+        // It gets the worker's package caches, so that it can leave nothing for a check to find.
+        let (mut plan, filter) = repo_sandbox.for_commands(&self.source, TaskFolder::Work, approver)?;
+        let paths = self.paths(TaskFolder::Check);
+        add_folder(&mut plan, &paths, false);
+        plan.protect(&paths.git_dir);
+        launch.populate_home(AgentHome::new(&mut plan, filter, home.into()))?;
+        plan.build().map(Some)
     }
 
     /// Plans the worker's sandbox for the owner's shell, or for the agent's terminal program. No host is asked for there.

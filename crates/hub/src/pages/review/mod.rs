@@ -10,7 +10,7 @@ use axum::{
 };
 use maud::{Markup, html};
 use serde::Deserialize;
-use tieline_core::{Attachment, EventKind, Name, Reader, Refusal, Task, TaskId, link::DiffPage, text};
+use tieline_core::{Attachment, EventKind, Evidence, Name, Reader, Refusal, Task, TaskId, link::DiffPage, text};
 
 use self::source::DiffSource;
 use super::{
@@ -21,6 +21,7 @@ use super::{
     outbox::{WaitingSends, waiting_order},
     parts::{counted, empty, prose},
     questions::{CARD_BYTES, card},
+    second_opinion,
     task::TaskTab,
 };
 use crate::{
@@ -71,12 +72,16 @@ pub(super) async fn show(
     let is_current = version == Some(&source.version);
     // A diff that could not be read is asked for again, and the script loads the page anew once it is there.
     let live = version.map_or(format!("{path}?from=0"), |version| format!("{path}?shown={}", url_encode(version)));
+    let (store, account) = context.store();
+    let kinds = [EventKind::Completed, EventKind::Failed, EventKind::Check];
+    let checked = store.task_events_before(account, (&machine, id), &kinds, i64::MAX, 1).await?;
+    let evidence = checked.first().and_then(|row| row.value.evidence()).filter(|_| !task.state.is_open());
     let unsent_count = review.unsent_comments().count();
     let body = html! {
         link rel="stylesheet" href=(assets::path("review.css"));
         div #head data-live=(live) data-guard {
             (context.heading(&machine, task, TaskTab::Changes))
-            (decisions(&context, &machine, &source, is_current).await?)
+            (decisions(&context, &machine, &source, evidence, is_current).await?)
         }
         div #stale .pinned data-live {
             @if let Err(refusal) = &changes {
@@ -85,7 +90,7 @@ pub(super) async fn show(
                 (staleness(task, is_current, &path))
             }
         }
-        div #review data-live { (comments::section(&context, &machine, task, review)) }
+        div #review data-live { (second_opinion::findings(evidence)) (comments::section(&context, &machine, task, review)) }
         (comments::template(&context, &machine, id))
         @if let Ok(changes) = changes { (changes.markup) }
         div #review-bar .bar data-live {
@@ -103,13 +108,11 @@ async fn decisions(
     context: &PageContext,
     machine: &Name,
     source: &DiffSource<'_>,
+    evidence: Option<&Evidence>,
     is_current: bool,
 ) -> Result<Markup, Refusal> {
     let (store, account) = context.store();
     let task = &source.task;
-    let kinds = [EventKind::Completed, EventKind::Failed, EventKind::Check];
-    let checked = store.task_events_before(account, (machine, task.id), &kinds, i64::MAX, 1).await?;
-    let evidence = checked.first().and_then(|row| row.value.evidence()).filter(|_| !task.state.is_open());
     let open = store.open_questions(account, Some(machine), Some(task.id), 0, 3).await?;
     let prompt = open.iter().find(|open| is_current && open.value.landing.is_some());
     let waiting = WaitingSends::load(context, &[machine]).await?;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tieline_core::{Evidence, text};
+use tieline_core::{Evidence, Finding, SecondOpinion, text};
 
 use crate::{
     results::{json_size, quoted},
@@ -27,6 +27,9 @@ pub(crate) fn shorten_evidence(mut evidence: Evidence, budget: usize, cut: &mut 
     }
     if let Some(tests) = &mut evidence.tests {
         tests.shorten(budget / 4);
+    }
+    if let Some(opinion) = &mut evidence.second_opinion {
+        *cut |= opinion.shorten(budget);
     }
     let listed = evidence.files.len();
     let left = evidence.shorten_files(budget / 2);
@@ -96,11 +99,19 @@ pub(crate) fn render_evidence(evidence: &Evidence) -> String {
     if let Some(tests) = tests {
         let _ = write!(out, "\n  tests: {}{}", text::plain(&tests.summary), quoted(&tests.changed.join("\n")));
     }
+    out.extend(evidence.second_opinion.as_ref().map(render_opinion));
     if !attachments.is_empty() {
         let lines: Vec<_> = attachments.iter().map(attachment::describe).collect();
         let _ = write!(out, "\n  attached by the worker{}", quoted(&lines.join("\n")));
     }
     out
+}
+
+pub(crate) fn render_opinion(opinion: &SecondOpinion) -> String {
+    let lines =
+        opinion.problem.iter().chain([&opinion.summary]).cloned().chain(opinion.findings.iter().map(Finding::describe));
+    let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
+    format!("\n  second opinion: {}{}", opinion.describe(), quoted(&lines.join("\n")))
 }
 
 /// Returns the last lines of a check that passed, which have its totals. The rest is the names of passing tests.

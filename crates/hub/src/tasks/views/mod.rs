@@ -10,7 +10,7 @@ pub(crate) use self::evidence::render_evidence;
 pub use self::update::Update;
 pub(super) use self::{
     current::current_update,
-    evidence::shorten_evidence,
+    evidence::{render_opinion, shorten_evidence},
     question::{QuestionText, approval_link, desktop_link},
     update_text::cut_note,
 };

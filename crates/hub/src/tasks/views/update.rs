@@ -134,7 +134,8 @@ impl Update {
             call.title = text::shorten(&call.title, 200).into();
             call
         });
-        let counts = |evidence: &Evidence| (evidence.files.len(), evidence.attachments.len());
+        let counts =
+            |evidence: &Evidence| (evidence.files.len(), evidence.attachments.len(), evidence.second_opinion.clone());
         let is_text_whole = !cut;
         let whole_counts = event.evidence().map(counts);
         let evidence = event.evidence().cloned().map(|evidence| shorten_evidence(evidence, budget, &mut cut));
