@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
+use super::feedback::{MAX_PAGES, RateLimited, Withheld, items_of};
 use crate::process::{Spawner, StdinSource};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+/// The most that GitHub and GitLab put on one page.
+const PAGE_ITEMS: usize = 100;
 const OUTPUT_BYTES: usize = 32 << 20;
 
 pub(super) struct ForgeCli {
@@ -32,12 +36,33 @@ impl ForgeCli {
         let output = tokio::time::timeout(TIMEOUT, self.spawner.output(command, OUTPUT_BYTES)).await;
         let output = output
             .with_context(|| format!("{name} took over two minutes; see whether `{name} auth status` works"))??;
-        ensure!(
-            output.code == Some(0),
-            "{name} failed: {}\n`{name} auth status` on the machine says whether it is signed in",
-            output.stderr
-        );
+        if output.code != Some(0) {
+            let words = format!(
+                "{name} failed: {}\n`{name} auth status` on the machine says whether it is signed in",
+                output.stderr
+            );
+            if words.contains("HTTP 429") || words.to_lowercase().contains("rate limit") {
+                return Err(anyhow::Error::new(RateLimited { retry_after: None }).context(words));
+            }
+            ensure!(!words.contains("HTTP 403") && !words.contains("HTTP 404"), Withheld(words));
+            bail!(words);
+        }
         Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    }
+
+    /// Reads every page of one of the REST API's lists. `list` names the field that has the items, if any does.
+    pub async fn all_pages(&self, path: &str, list: &str) -> Result<Vec<Value>> {
+        let mut all = Vec::new();
+        for page in 1..=MAX_PAGES {
+            let items =
+                items_of(self.json(&["api", &format!("{path}?per_page={PAGE_ITEMS}&page={page}")]).await?, list)?;
+            let is_last = items.len() < PAGE_ITEMS;
+            all.extend(items);
+            if is_last {
+                return Ok(all);
+            }
+        }
+        bail!("{path} has over {MAX_PAGES} pages")
     }
 
     pub async fn json<T: serde::de::DeserializeOwned>(&self, arguments: &[&str]) -> Result<T> {

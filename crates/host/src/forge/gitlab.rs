@@ -6,8 +6,15 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tieline_core::PullRequestState;
 
-use super::{Forge, ForgeCli, PullRequestDescription, PullRequestRoute, RepoAddress, number_in, page_address};
+use super::{
+    CheckState, Forge, ForgeCheck, ForgeCli, ForgeReview, PullRequestDescription, PullRequestRoute, RepoAddress,
+    feedback::{ForgeFeedback, null_if_withheld, text_of},
+    number_in, page_address,
+};
 use crate::process::Spawner;
+
+/// The access level of a Developer, which is the lowest that may push.
+const DEVELOPER: u64 = 30;
 
 pub(super) struct GitlabForge {
     glab: ForgeCli,
@@ -101,6 +108,82 @@ impl Forge for GitlabForge {
                 Some("closed") => PullRequestState::Closed,
                 _ => bail!("GitLab gave no known state for {url}"),
             })
+        })
+    }
+}
+
+impl ForgeFeedback for GitlabForge {
+    fn checks<'a>(&'a self, url: &'a str, commit: &'a str) -> BoxFuture<'a, Result<Vec<ForgeCheck>>> {
+        Box::pin(async move {
+            let request = self.call("GET", &self.merge_request(url)?, &[]).await?;
+            let pipeline = &request["head_pipeline"];
+            // A pipeline on the merged result has a commit of its own.
+            let is_current = pipeline["sha"] == commit
+                || (request["sha"] == commit && text_of(&pipeline["ref"]).ends_with("/merge"));
+            let Some((project, id)) =
+                pipeline["project_id"].as_u64().zip(pipeline["id"].as_u64()).filter(|_| is_current)
+            else {
+                return Ok(Vec::new());
+            };
+            let of_job = |job: &Value| ForgeCheck {
+                key: format!("job {}", job["id"]),
+                name: text_of(&job["name"]),
+                state: match job["status"].as_str() {
+                    Some("failed") if job["allow_failure"] != true => CheckState::Failed,
+                    Some("failed" | "success" | "canceled" | "skipped" | "manual") => CheckState::Harmless,
+                    _ => CheckState::Pending,
+                },
+                description: text_of(&job["failure_reason"]),
+                job: job["id"].as_u64().map(|job| format!("projects/{project}/jobs/{job}/trace")),
+            };
+            Ok(self
+                .glab
+                .all_pages(&format!("projects/{project}/pipelines/{id}/jobs"), "")
+                .await?
+                .iter()
+                .map(of_job)
+                .collect())
+        })
+    }
+
+    fn log_of<'a>(&'a self, check: &'a ForgeCheck, _: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
+        Box::pin(async move {
+            let Some(path) = &check.job else { return Ok(None) };
+            self.glab.run(&["api", path]).await.map(Some)
+        })
+    }
+
+    /// GitLab's reviews are threads that have yet to be resolved. Each note in one counts by itself.
+    fn reviews<'a>(&'a self, url: &'a str, known: &'a [String]) -> BoxFuture<'a, Result<Vec<ForgeReview>>> {
+        Box::pin(async move {
+            let threads = self.glab.all_pages(&format!("{}/discussions", self.merge_request(url)?), "").await?;
+            let mut found = Vec::new();
+            for note in threads
+                .iter()
+                .filter(|thread| thread["individual_note"] != true)
+                .filter_map(|thread| thread["notes"].as_array())
+                .flatten()
+            {
+                let key = format!("note {}", note["id"]);
+                if known.contains(&key)
+                    || note["system"] == true
+                    || note["resolvable"] != true
+                    || note["resolved"] == true
+                {
+                    continue;
+                }
+                let author = note["author"]["id"].as_u64().unwrap_or_default();
+                let member =
+                    self.call("GET", &format!("{}/members/all/{author}", project(&self.route.target)), &[]).await;
+                let is_by_writer =
+                    null_if_withheld(member)?["access_level"].as_u64().is_some_and(|level| level >= DEVELOPER);
+                let position = &note["position"];
+                let line = position["new_line"].as_u64().map(|line| format!(", line {line}")).unwrap_or_default();
+                let place = position["new_path"].as_str().map(|path| format!("On {path}{line}:\n")).unwrap_or_default();
+                let words = if is_by_writer { place + &text_of(&note["body"]) } else { String::new() };
+                found.push(ForgeReview { key, author: text_of(&note["author"]["username"]), is_by_writer, words });
+            }
+            Ok(found)
         })
     }
 }

@@ -3,6 +3,7 @@
 mod address;
 mod cli;
 mod detect;
+mod feedback;
 mod gitea;
 mod github;
 mod gitlab;
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::BoxFuture;
 use tieline_core::{PullRequestState, text};
 
+pub(crate) use self::feedback::{CheckState, ForgeCheck, ForgeReview, RateLimited};
 use self::{address::RepoAddress, cli::ForgeCli};
 use crate::{
     git::{Remote, Remotes},
@@ -25,7 +27,7 @@ pub(crate) struct PullRequestDescription {
 
 /// The pull requests from one repository to one branch of itself, or of the repository that it is a fork of. Each is
 /// known by the address of its page.
-pub(crate) trait Forge: Send + Sync {
+pub(crate) trait Forge: feedback::ForgeFeedback + Send + Sync {
     /// Returns the address of the branch's open pull request, if any. Fails if the owner is not signed in.
     fn find_open<'a>(&'a self, branch: &'a str) -> BoxFuture<'a, Result<Option<String>>>;
 
