@@ -154,6 +154,9 @@ pub struct PullRequest {
     pub url: String,
     #[serde(deserialize_with = "lenient::or_fallback")]
     pub state: PullRequestState,
+    /// What is wrong with it that tieline is not dealing with, worded to follow "its pull request".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]

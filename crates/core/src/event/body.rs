@@ -38,6 +38,10 @@ pub enum EventBody {
         said: String,
     },
 
+    /// What a forge said about the task's pull request, as it went to the worker.
+    PullRequestFeedback {
+        said: String,
+    },
     /// The worker's own words.
     Message {
         text: String,
@@ -198,7 +202,7 @@ impl EventBody {
             Self::Question => EventKind::Question,
             Self::Answered { .. } => EventKind::Answered,
             Self::Withdrawn { .. } => EventKind::Withdrawn,
-            Self::Context { .. } => EventKind::Context,
+            Self::Context { .. } | Self::PullRequestFeedback { .. } => EventKind::Context,
             Self::Message { .. } => EventKind::Message,
             Self::Thought { .. } => EventKind::Thought,
             Self::Tool { .. } => EventKind::Tool,

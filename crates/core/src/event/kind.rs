@@ -36,7 +36,7 @@ pub enum EventKind {
     Check,
     Landed,
     Discarded,
-    /// What an inbound hook said about a task.
+    /// What an inbound hook or a forge said about a task.
     Context,
     /// The machine's task and question ids start over, so the ids that the hub has no longer name anything.
     Reset,

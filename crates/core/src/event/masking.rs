@@ -81,6 +81,7 @@ fn body_texts(body: &mut EventBody) -> MaskableTexts<'_> {
         | EventBody::Progress { text }
         | EventBody::Notice { text }
         | EventBody::Discarded { text }
+        | EventBody::PullRequestFeedback { said: text }
         | EventBody::Unknown { shown_as: _, text } => vec![text],
         EventBody::Question | EventBody::Cancelled | EventBody::Reset | EventBody::Sync => Vec::new(),
         EventBody::Context { hook, said } => vec![hook, said],
@@ -186,7 +187,11 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         updated: _,
     } = task;
     let reason = pause.as_mut().map(|pause| &mut pause.reason);
-    let landing_problem = work.as_mut().and_then(|work| work.landing_problem.as_mut());
+    let problems = work.iter_mut().flat_map(|work| {
+        work.landing_problem
+            .iter_mut()
+            .chain(work.pull_request.as_mut().and_then(|pull_request| pull_request.problem.as_mut()))
+    });
     [title, project, repo]
         .into_iter()
         .chain(status)
@@ -195,7 +200,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         .chain(reason)
         .chain(waiting)
         .chain(comparison.as_mut().map(|comparison| &mut comparison.text))
-        .chain(landing_problem)
+        .chain(problems)
         .collect()
 }
 

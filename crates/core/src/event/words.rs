@@ -34,6 +34,7 @@ impl EventBody {
             | Self::SupervisorEntry(SupervisorEntry { text, .. })
             | Self::Unknown { text, .. } => text.into(),
             Self::Question | Self::Attached { .. } | Self::Cancelled | Self::Reset | Self::Sync => "".into(),
+            Self::PullRequestFeedback { said } => format!("From its pull request:\n{said}").into(),
             Self::Context { hook, said } => format!("From the hook {hook}:\n{said}").into(),
             Self::Tool { call: ToolCall { title, exit_code: Some(code), .. } } if *code != 0 => {
                 format!("{title} (failed with exit code {code})").into()

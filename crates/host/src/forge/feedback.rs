@@ -26,8 +26,6 @@ pub(crate) enum CheckState {
 }
 
 pub(crate) struct ForgeCheck {
-    /// Tells this run from every other.
-    pub key: String,
     pub name: String,
     pub state: CheckState,
     pub description: String,
@@ -76,7 +74,6 @@ pub(super) fn items_of(mut page: Value, list: &str) -> Result<Vec<Value>> {
 /// Reads a commit status, which GitHub and Gitea give alike but for the name of its state.
 pub(super) fn check_of_status(status: &Value, state: &Value) -> ForgeCheck {
     ForgeCheck {
-        key: format!("status {}", status["id"]),
         name: text_of(&status["context"]),
         state: match state.as_str() {
             Some("pending") => CheckState::Pending,

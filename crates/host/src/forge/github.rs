@@ -106,7 +106,6 @@ impl ForgeFeedback for GithubForge {
             let runs = self.gh.all_pages(&self.path(&format!("commits/{commit}/check-runs")), "check_runs").await?;
             let statuses = self.gh.all_pages(&self.path(&format!("commits/{commit}/status")), "statuses").await?;
             let of_run = |run: &Value| ForgeCheck {
-                key: format!("run {}", run["id"]),
                 name: text_of(&run["name"]),
                 state: match run["conclusion"].as_str() {
                     None => CheckState::Pending,

@@ -126,7 +126,6 @@ impl ForgeFeedback for GitlabForge {
                 return Ok(Vec::new());
             };
             let of_job = |job: &Value| ForgeCheck {
-                key: format!("job {}", job["id"]),
                 name: text_of(&job["name"]),
                 state: match job["status"].as_str() {
                     Some("failed") if job["allow_failure"] != true => CheckState::Failed,

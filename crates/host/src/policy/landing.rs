@@ -35,6 +35,21 @@ fn not_a_switch(text: &str) -> Refusal {
     Refusal::invalid(format!("hooks cannot be {}", quote(text))).with_advice("use on or off")
 }
 
+/// When a worker's fix for a pull request is pushed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive, parse_err_ty = Refusal, parse_err_fn = not_a_way_to_push)]
+pub enum FixPushing {
+    /// Once the owner agrees.
+    #[default]
+    Ask,
+    /// As soon as it has passed the check.
+    Auto,
+}
+
+fn not_a_way_to_push(text: &str) -> Refusal {
+    Refusal::invalid(format!("{} does not say when to push", quote(text))).with_advice("use ask or auto")
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum ForgeKind {
@@ -86,4 +101,4 @@ impl FromStr for ForgeRule {
     }
 }
 
-json_as_text!(History, CommitHooks, ForgeRule);
+json_as_text!(History, CommitHooks, FixPushing, ForgeRule);

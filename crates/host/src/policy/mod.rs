@@ -34,7 +34,7 @@ pub use self::{
     confinement::{ComputerRuntime, MemoryLimit, NetworkRule, Prompts, Sandboxing, Sharing},
     detect::{DetectedCommands, Project},
     edit::PolicyEditor,
-    landing::{CommitHooks, ForgeKind, ForgeRule, History},
+    landing::{CommitHooks, FixPushing, ForgeKind, ForgeRule, History},
     limits::Limits,
     reviewer::ReviewerRule,
     supervision::Supervision,
@@ -87,6 +87,8 @@ pub struct Rules {
     pub history: Option<History>,
     pub hooks: Option<CommitHooks>,
     pub forge: Option<ForgeRule>,
+    pub pr_fixes: Option<u32>,
+    pub pr_push: Option<FixPushing>,
     pub reviewer: Option<ReviewerRule>,
     pub review_rounds: Option<u32>,
     pub review_timeout: Option<Timeout>,
@@ -145,6 +147,11 @@ impl Rules {
     /// How many times a failed check goes back to the worker before the task fails.
     pub fn check_retries(&self) -> u32 {
         self.check_retries.unwrap_or(3)
+    }
+
+    /// How many times a pull request's failures, conflicts and reviews go to the worker.
+    pub fn pr_fixes(&self) -> u32 {
+        self.pr_fixes.unwrap_or(3)
     }
 
     /// Returns the agent that gives a second opinion, and the model that it is to use.

@@ -46,6 +46,7 @@ async fn follow_change(host: &Host, changed: TaskId) -> Result<()> {
         landing::open_pull_request_if_due(&mut transaction, &policy).await?;
     }
     transaction.switch_to(changed).await?;
+    landing::push_fix_if_due(&mut transaction, &policy).await?;
     second_opinion::ask_for_comparison(&mut transaction, &policy).await?;
     transaction.commit().await
 }

@@ -36,8 +36,9 @@ pub(super) fn verdict(
             (super::second_opinion::outcome(evidence.second_opinion.as_ref()))
             (gallery(&evidence.attachments))
         }
-        @if let Some(PullRequest { url, state }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {
+        @if let Some(PullRequest { url, state, problem }) = task.work.as_ref().and_then(|work| work.pull_request.as_ref()) {
             p { "Its pull request is " (state) ": " (pull_request_link(url)) }
+            @if let Some(problem) = problem { p.setback { "It " (text::plain(problem)) "." } }
         }
         (landing_problem(task))
         @match work {

@@ -229,7 +229,10 @@ impl TaskView {
                 _ if self.task.discarded.is_some() => " (discarded)".into(),
                 (Some(work), ..) if work.is_landing => " (landing)".into(),
                 (_, Some(branch), _) => format!(" (landed on {branch})"),
-                (.., Some(PullRequest { url, state })) => format!(" ({state} pull request {url})"),
+                (.., Some(PullRequest { url, state, problem })) => {
+                    let problem = problem.as_ref().map(|problem| format!(", which {problem}")).unwrap_or_default();
+                    format!(" ({state} pull request {url}{problem})")
+                }
                 _ => String::new(),
             };
         let choices = match &self.task.describe_choices()[..] {

@@ -18,7 +18,7 @@ pub use self::{
         AgentSession, Checkout, CommitRange, LandedCommits, PromptSubject, Pushed, QuestionRecord, Rebase,
         RequestedBase, TaskRecord, WorkerInput, WorkerInputBody, WorkerInputStage,
     },
-    unattended::{BudgetKind, ChainPlace, Reviewing, Spending},
+    unattended::{BudgetKind, ChainPlace, PullRequestFixes, Reviewing, Spending},
 };
 use crate::{
     DatabaseLocation, Result, Waiter,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{Answer, Attachment, LandingOutcome, Name, Question, QuestionId, SendId, Task, TaskId, TaskState};
 
-use super::{BudgetKind, ChainPlace, Reviewing, Spending};
+use super::{BudgetKind, ChainPlace, PullRequestFixes, Reviewing, Spending};
 
 /// A task, and everything needed to carry on with it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +98,8 @@ pub struct TaskRecord {
     pub spending: Spending,
     #[serde(default)]
     pub reviewing: Reviewing,
+    #[serde(default)]
+    pub pull_request_fixes: PullRequestFixes,
 }
 
 /// What a request asked its task to start from.
@@ -166,7 +168,10 @@ impl TaskRecord {
 
     /// Whether anything is to happen by itself when the task ends, lands or changes.
     pub fn has_consequences(&self) -> bool {
-        !self.followers.is_empty() || self.chain.is_some() || !self.task.race.is_empty()
+        !self.followers.is_empty()
+            || self.chain.is_some()
+            || !self.task.race.is_empty()
+            || self.pull_request_fixes.begun_at.is_some()
     }
 
     /// Adds the time that the worker has been at work to the task's usage, and stops counting. Returns whether the worker
@@ -213,6 +218,7 @@ impl TaskRecord {
             chain: None,
             spending: Spending::default(),
             reviewing: Reviewing::default(),
+            pull_request_fixes: PullRequestFixes::default(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The parts of a task's record by which it goes on while its owner is away.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tieline_core::{SecondOpinion, TaskId};
 
@@ -50,4 +51,18 @@ pub struct Reviewing {
     pub last: Option<(String, SecondOpinion)>,
     /// On the first attempt of a race: the commits that were last compared.
     pub compared: Vec<String>,
+}
+
+/// What has been done about the checks and the reviews of a task's pull request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PullRequestFixes {
+    /// The keys of the failures, conflicts and reviews that have been dealt with.
+    pub known: Vec<String>,
+    /// How many times they have gone to the worker since the user's last follow-up.
+    pub rounds: u32,
+    /// When the worker was given those that it is fixing now.
+    pub begun_at: Option<Timestamp>,
+    /// Whether the pull request's `problem` is only that the forge did not answer.
+    pub is_forge_silent: bool,
 }

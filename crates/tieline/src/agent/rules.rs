@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use tieline_host::{
     agents,
     policy::{
-        Approvals, CommitHooks, ComputerRuntime, ForgeRule, History, MemoryLimit, NetworkRule, PermissionMode, Policy,
-        Prompts, ReviewerRule, Rules, Sandboxing, TestPattern, Timeout, WorkerList,
+        Approvals, CommitHooks, ComputerRuntime, FixPushing, ForgeRule, History, MemoryLimit, NetworkRule,
+        PermissionMode, Policy, Prompts, ReviewerRule, Rules, Sandboxing, TestPattern, Timeout, WorkerList,
     },
 };
 
@@ -80,6 +80,12 @@ pub struct RuleFlags {
     /// Where pull requests go: github, gitlab, gitea, forgejo or none. Write gitea=URL, for example, if the site is not at the remote's address [default: auto]
     #[arg(long, value_name = "KIND[=URL]")]
     pub forge: Option<ForgeRule>,
+    /// How many times a pull request's failed checks, conflicts and reviews go to the worker [default: 3]
+    #[arg(long, value_name = "N")]
+    pub pr_fixes: Option<u32>,
+    /// When such a fix is pushed. ask: once you agree. auto: as soon as it passes the check [default: ask]
+    #[arg(long, value_name = "WHEN")]
+    pub pr_push: Option<FixPushing>,
     /// The agent that gives a second opinion on each task, such as codex or claude:opus [default: off]
     #[arg(long, value_name = "NAME[:MODEL]")]
     pub reviewer: Option<ReviewerRule>,
@@ -140,6 +146,8 @@ impl RuleFlags {
             history: self.history,
             hooks: self.hooks,
             forge: self.forge.clone(),
+            pr_fixes: self.pr_fixes,
+            pr_push: self.pr_push,
             reviewer: self.reviewer.clone(),
             review_rounds: self.review_rounds,
             review_timeout: self.review_timeout,
@@ -201,6 +209,7 @@ pub fn describe(policy: &Policy, path: &Path, rules: &Rules) -> String {
         rules.history.map(|history| format!("history {history}")),
         rules.hooks.map(|hooks| format!("hooks {hooks}")),
         rules.forge.as_ref().map(|forge| format!("forge {forge}")),
+        rules.pr_push.map(|pushing| format!("pr-push {pushing}")),
         rules.reviewer.as_ref().map(|reviewer| format!("reviewer {reviewer}")),
     ];
     let openings: String = sandbox_openings(rules)

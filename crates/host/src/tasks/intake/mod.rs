@@ -221,6 +221,7 @@ async fn check_again(mut transaction: TaskTransaction, policy: &Policy, id: &Sen
 pub(super) async fn reopen(transaction: &mut TaskTransaction) -> Result<()> {
     transaction.record.failed_checks = 0;
     transaction.record.reviewing.rounds = 0;
+    transaction.record.pull_request_fixes.rounds = 0;
     transaction.record.pauses = 0;
     transaction.record.task.pause = None;
     transaction.record.task.discarded = None;

@@ -101,7 +101,10 @@ pub(crate) async fn open_pull_request_if_due(transaction: &mut TaskTransaction, 
 
 /// Orders a pull request for which nobody is waiting, so a refusal goes into the task's history.
 pub(super) async fn push_by_itself(transaction: &mut TaskTransaction, policy: &Policy, commit: String) -> Result<()> {
-    let request = LandingRequest { kind: LandingKind::PullRequest, commit: Some(commit), ..LandingRequest::default() };
+    let into =
+        transaction.record.pushed.as_ref().filter(|pushed| !pushed.is_merged).map(|pushed| pushed.base_branch.clone());
+    let request =
+        LandingRequest { kind: LandingKind::PullRequest, commit: Some(commit), into, ..LandingRequest::default() };
     match queue_order(transaction, policy, request, Vec::new()).await {
         Err(error) if error.is::<Refusal>() => {
             transaction.emit(EventBody::notice(format!("was not pushed: {error}"))).await

@@ -7,6 +7,7 @@
 mod approval;
 mod attempt;
 mod chain;
+mod fixes;
 mod order;
 mod outcome;
 mod pull_request;
@@ -24,6 +25,7 @@ pub use self::order::{LandingKind, LandingRequest};
 pub(crate) use self::{
     approval::ask,
     chain::{open_pull_request_if_due, queue_orders},
+    fixes::push_fix_if_due,
     order::{set_landing_problem, withdraw},
 };
 use super::resources::SharedResources;

@@ -151,8 +151,9 @@ async fn record_outcome(transaction: &mut TaskTransaction, order: &LandingOrder,
         OrderOutcome::PullRequest { url } => {
             if let Some(work) = &mut transaction.record.task.work {
                 work.landed = (work.commit == order.commit).then(|| LandedIn::PullRequest { url: url.clone() });
-                work.pull_request = Some(PullRequest { url, state: PullRequestState::Open });
+                work.pull_request = Some(PullRequest { url, state: PullRequestState::Open, problem: None });
             }
+            transaction.record.pull_request_fixes.begun_at = None;
             transaction.record.reviewed = None;
             transaction.emit(EventBody::Landing { outcome: public_outcome }).await?;
             reminders::ask_for_upkeep(transaction).await?;

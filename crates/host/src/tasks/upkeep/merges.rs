@@ -5,7 +5,8 @@ use tieline_core::{EventBody, LandedIn, LandingOutcome, PullRequest, PullRequest
 use tieline_store::host::{CommitRange, Pushed, TaskRecord};
 
 use crate::{
-    forge,
+    forge::{self, Forge},
+    git::Remotes,
     journal::TaskTransaction,
     tasks::{
         endings,
@@ -21,10 +22,10 @@ impl TaskWorkspace {
     /// Records any merge of the task's work. The caller holds the task's folder lock.
     pub async fn notice_merge(&self) -> Result<()> {
         self.notice_merge_by_hand().await?;
-        self.follow_pull_request().await
+        self.notice_end_of_pull_request().await.map(drop)
     }
 
-    async fn notice_merge_by_hand(&self) -> Result<()> {
+    pub(super) async fn notice_merge_by_hand(&self) -> Result<()> {
         let record = self.host.journal.task(self.task).await?;
         let git = &self.source.git;
         let work = record.task.work.as_ref().filter(|work| record.task.state == TaskState::Completed && work.files > 0);
@@ -53,21 +54,24 @@ impl TaskWorkspace {
         Ok(())
     }
 
-    async fn follow_pull_request(&self) -> Result<()> {
+    /// Records that the task's pull request was merged or closed. Returns its forge and remotes if it is still open.
+    pub(super) async fn notice_end_of_pull_request(&self) -> Result<Option<(Box<dyn Forge>, Remotes)>> {
         let record = self.host.journal.task(self.task).await?;
         let (Some(PullRequest { url, .. }), Some(pushed)) = (open_pull_request(&record), &record.pushed) else {
-            return Ok(());
+            return Ok(None);
         };
         let remotes = self.source.remotes_for(self.source.git.clone(), &pushed.base_branch).await?;
         let forge = forge::find(&self.host.spawner, &remotes, &self.rules.forge.clone().unwrap_or_default()).await?;
-        let state = forge.with_context(|| format!("the forge of {url} does not answer"))?.state(url).await?;
+        let forge = forge.with_context(|| format!("the forge of {url} does not answer"))?;
+        let state = forge.state(url).await?;
+        if state == PullRequestState::Open {
+            return Ok(Some((forge, remotes)));
+        }
         let merged_tip = if state == PullRequestState::Merged { Some(remotes.fetch_base().await?) } else { None };
 
         let mut transaction = self.host.journal.edit(self.task).await?;
-        let Some(work) = transaction.record.task.work.as_mut().filter(|_| state != PullRequestState::Open) else {
-            return Ok(());
-        };
-        work.pull_request = Some(PullRequest { url: url.clone(), state });
+        let Some(work) = transaction.record.task.work.as_mut() else { return Ok(None) };
+        work.pull_request = Some(PullRequest { url: url.clone(), state, problem: None });
         work.landed.take_if(|landed| *landed == LandedIn::PullRequest { url: url.clone() });
         let is_current = work.commit == pushed.work;
         let is_in_review = work.landed.is_none();
@@ -92,7 +96,7 @@ impl TaskWorkspace {
         }
         transaction.commit().await?;
         self.host.store.announce();
-        Ok(())
+        Ok(None)
     }
 
     async fn commit_as_chosen(&self, transaction: TaskTransaction) -> Result<()> {

@@ -1,7 +1,8 @@
-//! Looks after tasks that have ended: notices merges, and clears away what has landed or been discarded.
+//! Looks after tasks that have ended: notices merges, follows pull requests, and clears away what has landed or been discarded.
 //!
 //! The file system says when one of the owner's branches moves. A forge cannot reach this machine, so it is asked.
 
+mod feedback;
 mod merges;
 pub(super) mod prune;
 pub(super) mod relocation;
@@ -25,11 +26,13 @@ use super::{
     reminders::{MergeWatch, UpkeepSchedule},
     workspace::TaskWorkspace,
 };
-use crate::{git::BranchWatch, host::Host, journal::RETRY_DELAY};
+use crate::{forge::RateLimited, git::BranchWatch, host::Host, journal::RETRY_DELAY};
 
 /// A forge is asked often while a task is fresh, and then less and less.
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
+/// For a forge that limits its answers and does not say for how long. GitHub asks for at least a minute.
+const PAUSE_AT_A_LIMIT: SignedDuration = SignedDuration::from_mins(1);
 /// The repository may be gone for good.
 const LONGEST_PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_hours(1);
 /// Timers stand still while a machine sleeps, so the wall clock is read again every so often.
@@ -130,7 +133,11 @@ async fn upkeep_and_reschedule(host: Host, schedule: UpkeepSchedule) -> Result<(
         Err(error) => {
             tracing::warn!("{task} could not be looked after: {error:#}");
             let age = now.duration_since(host.journal.task(task).await?.task.updated);
-            NextUpkeep::At(now + (age / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE_AFTER_FAILURE))
+            let asked_for =
+                error.downcast_ref().map(|RateLimited { retry_after }| retry_after.unwrap_or(PAUSE_AT_A_LIMIT));
+            NextUpkeep::At(
+                now + (age / 10).max(asked_for.unwrap_or_default()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE_AFTER_FAILURE),
+            )
         }
     };
     let mut tx = host.store.begin().await?;
@@ -167,7 +174,8 @@ async fn do_upkeep(host: &Host, task: TaskId) -> Result<NextUpkeep> {
     }
     let workspace = TaskWorkspace::of_any_task(host, task).await?;
     if host.journal.task(task).await?.task.discarded.is_none() {
-        workspace.notice_merge().await?;
+        workspace.notice_merge_by_hand().await?;
+        Box::pin(workspace.follow_pull_request()).await?;
     }
     let record = host.journal.task(task).await?;
     let now = Timestamp::now();
