@@ -23,6 +23,7 @@ pub(crate) static OPERATIONS: &[CatalogEntry] = &[
     entry::<tasks::RequestTask>(),
     entry::<tasks::GetUpdates>(),
     entry::<tasks::GetStatus>(),
+    entry::<tasks::GetSummary>(),
     entry::<tasks::WatchTask>(),
     entry::<tasks::SendFollowup>(),
     entry::<tasks::ListQuestions>(),

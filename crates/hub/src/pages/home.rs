@@ -8,8 +8,8 @@ use axum::{
     response::Response,
 };
 use maud::{Markup, html};
-use tieline_core::{Refusal, link::MachineProfile};
-use tieline_store::hub::{DISCARDED, LANDING, Machine, REVIEW, TaskSearch};
+use tieline_core::{Refusal, Task, TaskState, link::MachineProfile, text};
+use tieline_store::hub::{DISCARDED, LANDING, Machine, Mirrored, REVIEW, TaskSearch};
 
 use super::{
     frame::{ErrorPage, PageContext},
@@ -20,7 +20,11 @@ use super::{
     sign_in,
     tasks::{self, ENDED_STATES, OPEN_STATES},
 };
-use crate::{paths::MCP_PATH, state::Hub, tasks::supervisors};
+use crate::{
+    paths::{MCP_PATH, task_path},
+    state::Hub,
+    tasks::{Spending, SummaryGroup, standing_of, supervisors},
+};
 
 const QUESTIONS_SHOWN: i64 = 20;
 const ROWS_SHOWN: i64 = 40;
@@ -40,11 +44,12 @@ pub(super) async fn front(
     let machines = store.machines(account).await?;
     let names: Vec<_> = machines.iter().map(|machine| &machine.name).collect();
     let waiting = WaitingSends::load(&context, &names).await?;
-    let (cards, rows, counts, waiting_count) = tokio::try_join!(
+    let (cards, rows, counts, waiting_count, last_day) = tokio::try_join!(
         question_cards(&context, &waiting),
         inbox::rows(&context, &waiting, ROWS_SHOWN),
         async { Ok(store.count_tasks_by_stage(account).await?) },
         context.count_waiting(),
+        last_day(&context),
     )?;
     let unshown = waiting_count - (cards.len() + rows.len()) as i64;
     let (to_review, stuck): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_for_review);
@@ -60,6 +65,7 @@ pub(super) async fn front(
                 p.banner { (name) " " (why) ". " a href="/machines" { "What you sent" } " is kept until it is back." }
             }
         }
+        div #last-day .stack data-live { (last_day) }
         div #needs .stack data-live data-guard {
             @if is_empty { p #calm .empty { "Nothing is waiting on you." } }
             (all(cards))
@@ -80,6 +86,43 @@ pub(super) async fn front(
         }
     };
     context.show_with_count("Home", "Needs you", waiting_count, body).await
+}
+
+/// Renders what has come of the last day's tasks and what they cost, and the pull requests that are left to the owner.
+async fn last_day(context: &PageContext) -> Result<Markup, Refusal> {
+    let (tasks, spending) = Spending::of_last_day(&context.call).await?;
+    let group_of =
+        |task: &Task| if task.state == TaskState::Waiting { SummaryGroup::NeedsYou } else { standing_of(task, None).0 };
+    let groups = [
+        (SummaryGroup::Ready, "review", "ready"),
+        (SummaryGroup::NeedsYou, "asks", "waiting on you"),
+        (SummaryGroup::Failed, "bad", "failed"),
+        (SummaryGroup::UnderWay, "busy", "under way"),
+        (SummaryGroup::Done, "good", "done"),
+    ];
+    let has_problem = |task: &Task| {
+        let pull_request = task.work.as_ref().and_then(|work| work.pull_request.as_ref());
+        task.state == TaskState::Completed
+            && task.discarded.is_none()
+            && pull_request.is_some_and(|open| open.problem.is_some())
+    };
+    Ok(html! { @if spending.tasks > 0 {
+        section.card aria-label="The last day" {
+            p.meta {
+                @for (group, tone, words) in groups {
+                    @let count = tasks.iter().filter(|row| group_of(&row.value) == group).count();
+                    @if count > 0 { span class={ "badge " (tone) } { (count) " " (words) } }
+                }
+            }
+            p.quiet { "In the last day, " (spending.describe()) }
+            @for Mirrored { machine, value: task, .. } in tasks.iter().filter(|row| has_problem(&row.value)).take(TASKS_PER_GROUP) {
+                p.setback {
+                    a href={ (task_path(machine, task.id)) "/review" } { (task.id) }
+                    " " (text::shorten(&text::plain(&standing_of(task, None).1), 400)) "."
+                }
+            }
+        }
+    } })
 }
 
 async fn question_cards(context: &PageContext, waiting: &WaitingSends) -> Result<Vec<Markup>, Refusal> {

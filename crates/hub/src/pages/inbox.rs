@@ -72,7 +72,9 @@ fn task_row(
     let is_for_review = task.attention() == Some(Attention::Review);
     let path = task_path(machine, task.id) + if is_for_review { "/review" } else { "" };
     let id = task.id.to_string();
-    let check = result.and_then(Event::evidence).map(|evidence| evidence.check.as_ref());
+    let evidence = result.and_then(Event::evidence);
+    let check = evidence.map(|evidence| evidence.check.as_ref());
+    let tests = evidence.and_then(|evidence| evidence.tests.as_ref()).filter(|tests| !tests.changed.is_empty());
     let failure = result.filter(|result| task.state == TaskState::Failed && result.kind() == EventKind::Failed);
     html! {
         li.entry id={ "task-" (machine) "-" (id) } data-shows=[shown_ending(machine, task)] {
@@ -85,10 +87,21 @@ fn task_row(
                 p.meta {
                     span { (counted(work.files, "file")) }
                     @match check {
+                        Some(Some(run)) if run.flaky => span.badge.asks { "Flaky check" },
                         Some(Some(run)) if run.passed => span { "check passed" },
                         Some(None) => span.badge.asks { "Unchecked" },
                         _ => {}
                     }
+                    @match tests.map(|tests| (tests.old_tests_pass, tests.new_tests_fail_on_base)) {
+                        Some((Some(false), _)) => span.badge.asks { "Old tests fail" },
+                        Some((None, _)) => span { "tests changed, with no proof" },
+                        Some((Some(true), Some(true))) => { span { "old tests pass" } span { "new tests fail without it" } },
+                        Some((Some(true), _)) => span { "old tests pass" },
+                        None => {}
+                    }
+                    @if let Some(opinion) = evidence.and_then(|evidence| evidence.second_opinion.as_ref()) { span { (opinion.describe()) } }
+                    @if !task.builds_on.is_empty() { span { "after " (TaskId::list(&task.builds_on)) } }
+                    @if let Some(cost) = task.usage.as_ref().and_then(|usage| usage.cost.as_ref()) { span { (cost) } }
                     @if has_unsent_comments { span.badge.asks { "Comments not sent" } }
                 }
                 (landing_problem(task))

@@ -25,6 +25,7 @@ mod sends;
 mod sent_files;
 mod status;
 mod stop;
+mod summary;
 pub mod supervisors;
 mod updates;
 mod views;
@@ -46,6 +47,7 @@ pub use self::{
     sent_files::{FileReference, SentFiles, UploadFile},
     status::GetStatus,
     stop::StopTask,
+    summary::GetSummary,
     updates::GetUpdates,
     views::Update,
     watch::{Transcript, WatchTask},
@@ -60,6 +62,7 @@ pub(crate) use self::{
     machines::view as machine_view,
     race::{RaceAttempt, race_attempts},
     sent_files::media_type_of,
+    summary::{Spending, SummaryGroup, standing_of},
     views::render_evidence,
     watch::read_live_output,
 };

@@ -110,7 +110,7 @@ impl Operation for ListReceipts {
 }
 
 /// Returns the time that `since` stands for, no further back than the longest span. A time with no offset is UTC.
-fn parse_since(since: &Value, now: Timestamp) -> Option<Timestamp> {
+pub(super) fn parse_since(since: &Value, now: Timestamp) -> Option<Timestamp> {
     let text = match since {
         Value::Null => return Some(now - DEFAULT_SPAN),
         Value::String(text) => text.trim().to_lowercase(),

@@ -2,6 +2,7 @@
 //! those who listen.
 
 mod accounts;
+mod activity;
 mod attachments;
 mod audit;
 mod copy;
@@ -67,6 +68,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/hub/0009_private_hooks.sql"),
     include_str!("../../migrations/hub/0010_repeated_refreshes.sql"),
     include_str!("../../migrations/hub/0011_review.sql"),
+    include_str!("../../migrations/hub/0012_activity.sql"),
 ];
 /// How long a write waits behind the others of its account.
 const ACCOUNT_LOCK_TIMEOUT: Duration = Duration::from_secs(10);

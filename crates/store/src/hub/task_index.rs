@@ -50,15 +50,16 @@ pub(super) fn fold(text: &str) -> String {
 /// Stores a task's latest value. `seq` becomes its place in the account's order if it is new. Returns its place.
 async fn put_task(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, task: &Task) -> Result<i64> {
     let upsert = sqlx::query_scalar(
-        "INSERT INTO tasks (account, machine, id, seq, doc, stage, attention, first_attempt)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-         ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5, stage = $6, attention = $7, first_attempt = $8,
+        "INSERT INTO tasks (account, machine, id, seq, doc, stage, attention, first_attempt, changed_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5, stage = $6, attention = $7, first_attempt = $8, changed_at = $9,
            is_dismissed = CASE WHEN tasks.attention = $7 THEN tasks.is_dismissed ELSE 0 END
          RETURNING seq",
     );
     let attention = task.attention().map(|attention| attention.to_string()).unwrap_or_default();
     let query = upsert.bind(account.0).bind(machine.as_str()).bind(task.id.0).bind(seq).bind(to_json(task));
-    Ok(query.bind(stage(task)).bind(attention).bind(task.first_attempt().0).fetch_one(tx.sql()).await?)
+    let query = query.bind(stage(task)).bind(attention).bind(task.first_attempt().0);
+    Ok(query.bind(task.updated.as_millisecond()).fetch_one(tx.sql()).await?)
 }
 
 /// Stores the task that an event carries, if it carries one.

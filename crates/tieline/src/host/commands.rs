@@ -90,6 +90,12 @@ pub(super) enum HostCommand {
         #[command(flatten)]
         paging: PagingArgs,
     },
+    /// Sum up what is ready and with what proof, what needs you, what failed and why, and what it cost
+    Summary {
+        /// A span (12h, 2d) or an ISO time. What still waits is listed however old [default: 1d]
+        #[arg(long)]
+        since: Option<String>,
+    },
     /// Send more instructions to a task. A running one gets them at its next step, and a finished one reopens
     Followup {
         task: TaskOrRequest,

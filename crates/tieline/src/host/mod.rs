@@ -11,8 +11,9 @@ use tieline_core::{Name, Reader, link::DiffPage};
 use tieline_hub::{
     Operation, Render,
     tasks::{
-        AnswerQuestion, AskToLand, CancelTask, CheckTask, DiscardTask, GetAttachment, GetDiff, GetStatus, GetUpdates,
-        ListMachines, ListQuestions, ListReceipts, RequestTask, SendFollowup, StopTask, supervisors::RecordDelivery,
+        AnswerQuestion, AskToLand, CancelTask, CheckTask, DiscardTask, GetAttachment, GetDiff, GetStatus, GetSummary,
+        GetUpdates, ListMachines, ListQuestions, ListReceipts, RequestTask, SendFollowup, StopTask,
+        supervisors::RecordDelivery,
     },
 };
 
@@ -125,6 +126,7 @@ impl HostArgs {
                     })
                     .await?;
             }
+            HostCommand::Summary { since } => printer.show(GetSummary { since: since.into(), machine }).await?,
             HostCommand::Questions(PagingArgs { cursor }) => printer.show(ListQuestions { machine, cursor }).await?,
             HostCommand::Answer { question, text, choice, task, files, idempotency: IdempotencyArgs { key } } => {
                 let text = Some(terminal::words(text)?).filter(|text| !text.is_empty());

@@ -84,7 +84,7 @@ fn section(tool: &Value) -> String {
 }
 
 /// The budget for `tools/list`, with every optional tool in it. Raising it is a decision, like adding a dependency.
-const TOOL_LIST_BYTES: usize = 24_000;
+const TOOL_LIST_BYTES: usize = 25_000;
 
 #[tokio::test]
 async fn the_tools_keep_their_promises_and_their_reference_is_made_from_them() {
