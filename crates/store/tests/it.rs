@@ -67,6 +67,7 @@ fn credential(id: &str, called: &str) -> Credential {
 
 fn order() -> (Order, Receipt) {
     let order = Order::Request {
+        after: Vec::new(),
         choices: Vec::new(),
         base: None,
         files: Vec::new(),

@@ -28,6 +28,7 @@ fn hostile_text() -> impl Strategy<Value = String> {
 
 fn request(text: &str) -> Order {
     Order::Request {
+        after: Vec::new(),
         text: text.into(),
         repo: None,
         project: None,

@@ -14,7 +14,7 @@
 //! | `@call METHOD JSON` | sends that request, and says the result |
 //! | `@stop REASON`, `@error WORDS`, `@exit CODE` | ends its turn so, or exits |
 //!
-//! It then does the lines of `$SITE/script`, if there is one.
+//! It then does the lines of `$SITE/script`, or of the file in `$SITE` that `--script=NAME` names, if there is one.
 //! When its work comes back it runs `fix.sh`, if there is one. All that it is sent goes to `$SITE/TASK.log`.
 
 use std::{
@@ -233,8 +233,9 @@ impl ScriptedWorker {
         {
             permit(rest.lines().next().unwrap());
         }
-        let script = std::fs::read_to_string(format!("{}/script", std::env::var("SITE").unwrap_or_default()))
-            .unwrap_or_default();
+        let script =
+            Path::new(&std::env::var("SITE").unwrap_or_default()).join(flag("--script").unwrap_or("script".into()));
+        let script = std::fs::read_to_string(script).unwrap_or_default();
         for line in prompt.lines().chain(script.lines()).filter_map(|line| line.strip_prefix('@')) {
             match line.split_once(' ').unwrap_or((line, "")) {
                 ("sh", command) => shell(command),

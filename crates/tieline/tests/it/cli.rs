@@ -206,6 +206,7 @@ async fn the_demo_does_the_whole_job_and_leaves_nothing_behind() {
         "T-001 asks",
         "check FAILED",
         "check passed",
+        "The old tests still pass, and the new ones fail without the change.",
         "+expect 2026/3/25",
         "Landed T-001 on main"
     );

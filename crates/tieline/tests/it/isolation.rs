@@ -39,6 +39,7 @@ const OPERATIONS: &[(&str, &[&str], &str)] = &[
     ("host_stop", APP, r#"{"task": "T-001"}"#),
     ("file_upload", APP, r#"{"file_name": "a.txt", "data": "QQ=="}"#),
     ("host_watch", APP_OR_AGENT_VM, r#"{"task": "T-001"}"#),
+    ("host_summary", APP, "{}"),
     ("host_discard", APP, r#"{"task": "T-001"}"#),
     ("host_diff", APP, r#"{"task": "T-001", "machine": "$machine"}"#),
     ("host_attachment", APP, r#"{"id": "$attachment"}"#),

@@ -78,8 +78,8 @@ async fn store(archive: &Path) {
     fs::write(stored.0.home.join("config.toml"), CONFIG).unwrap();
     for command in [
         "agent worker add scripted -- /mnt/worker",
-        "agent allow app --check true --setup true --sandbox off --timeout 5m --check-retries 1",
-        "agent limits --max-workers 3",
+        "agent allow app --check true --setup true --sandbox off --timeout 5m --check-retries 1 --tests checks/ --pr-push auto",
+        "agent limits --max-workers 3 --task-time 2h --daily-cost 20",
         "secret set KEY",
     ] {
         stored.ok(&command.split(' ').collect::<Vec<_>>()).await;
@@ -89,6 +89,7 @@ async fn store(archive: &Path) {
     app.work("@ask Which?|One|Two", "question").await;
     app.work("@permit touch allowed", "question").await;
     app.work("@exit 3", "failed").await;
+    app.call("host_request", json!({ "text": "@sh cp new.txt later.txt", "after": ["T-001", "T-002"] })).await;
     for words in ["Answered", "Waiting"] {
         app.call("mailbox_send", json!({ "text": words, "topic": "a topic", "client_id": words })).await;
     }
@@ -187,8 +188,14 @@ async fn carry_on(archive: &Path) {
         for task in ["T-002", "T-003"] {
             app.next(task, "completed").await;
         }
-        assert_eq!(app.work("@say a-stored-value", "completed").await["task"], "T-005");
-        assert_has!(app.call("host_status", json!({ "task": "T-005" })).await, "[redacted KEY]");
+        // Version 0.1.0 had no chains.
+        let has_chain = !archive.ends_with("0.1.0.tar.gz");
+        if has_chain {
+            assert_eq!(app.next("T-005", "completed").await["evidence"]["files"], json!(["later.txt"]));
+        }
+        let next_task = if has_chain { "T-006" } else { "T-005" };
+        assert_eq!(app.work("@say a-stored-value", "completed").await["task"], next_task);
+        assert_has!(app.call("host_status", json!({ "task": next_task })).await, "[redacted KEY]");
         stored.ok(&["land", "T-001"]).await;
         assert_eq!(stored.0.read("app/new.txt"), "new\n");
         assert_eq!(app.call("mailbox_send", json!({ "text": "Waiting", "client_id": "Waiting" })).await["id"], 2);

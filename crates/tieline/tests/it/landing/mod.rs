@@ -3,6 +3,7 @@
 mod by_hand;
 mod checkout;
 mod discarding;
+mod feedback;
 mod moving;
 mod pull_requests;
 mod queue;
@@ -19,7 +20,7 @@ impl Rig {
     }
 
     /// The subjects of main's commits, newest first.
-    fn subjects(&self) -> Vec<String> {
+    pub(crate) fn subjects(&self) -> Vec<String> {
         self.repo.git(&["log", "--topo-order", "--format=%s", "main"]).lines().map(Into::into).collect()
     }
 
@@ -41,12 +42,12 @@ impl Rig {
         Repo { path: self.site.home.join("worktrees").join(task) }
     }
 
-    async fn task(&self, task: &str) -> Value {
+    pub(crate) async fn task(&self, task: &str) -> Value {
         self.app.call("host_status", json!({ "task": task })).await["task"].take()
     }
 
     /// Has every worker run this line at the end of each turn from now on.
-    fn script_workers(&self, line: &str) {
+    pub(crate) fn script_workers(&self, line: &str) {
         crate::write(&self.site, "script", line);
     }
 }

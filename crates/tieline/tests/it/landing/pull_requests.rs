@@ -6,7 +6,7 @@ use tieline_testkit::{CommandOutput, Gitea, Owner, Repo, Site, assert_has};
 
 use crate::{Rig, text};
 
-async fn project(users: &[&str]) -> Gitea {
+pub(super) async fn project(users: &[&str]) -> Gitea {
     let gitea = Gitea::start(users).await;
     gitea
         .call("team", Method::POST, "user/repos", json!({ "name": "app", "auto_init": true, "default_branch": "main" }))
@@ -14,7 +14,7 @@ async fn project(users: &[&str]) -> Gitea {
     gitea
 }
 
-async fn rig_on_clone_of(remote: &str, rules: &[&str]) -> Rig {
+pub(super) async fn rig_on_clone_of(remote: &str, rules: &[&str]) -> Rig {
     let site = Site::default();
     let cloned = CommandOutput::of(&mut site.command_of("git", &["clone", remote, "app"]), b"").await;
     assert_eq!(cloned.code, 0, "{cloned:#?}");
@@ -22,7 +22,7 @@ async fn rig_on_clone_of(remote: &str, rules: &[&str]) -> Rig {
     Rig::with_repo(site, repo, rules).await
 }
 
-async fn pull(gitea: &Gitea, number: u32) -> Value {
+pub(super) async fn pull(gitea: &Gitea, number: u32) -> Value {
     gitea.call("team", Method::GET, &format!("repos/team/app/pulls/{number}"), json!({})).await
 }
 
