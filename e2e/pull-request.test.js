@@ -16,7 +16,8 @@ import { Site } from "./support/site.js";
 async function serve(site, address, answer) {
   const api = createServer(async (request, response) => {
     const body = JSON.parse((await text(request)) || "{}");
-    const { status = 200, json } = answer(request, body);
+    const { status = 200, json, log } = answer(request, body);
+    if (log) return void response.writeHead(status, { "content-type": "text/plain" }).end(log);
     response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(json));
   }).listen(address);
   await once(api, "listening");
@@ -52,15 +53,43 @@ async function openAndUpdate(t, site, origin, address) {
   return { app, branch };
 }
 
+/** Waits until the worker has been given a failed job's log and a writer's review, and nothing of a stranger's. */
+async function assertFollowed(app) {
+  const { text } = await app.next("context");
+  assert.match(text, /The check unit failed[^]*expected 2[^]*A review by writer[^]*On two[^]*Rename it/);
+  assert.doesNotMatch(text, /Delete it all|optional|\[31m/);
+  await app.next("completed");
+}
+
+/** Returns one page of a list that has 100 harmless items ahead of `items`. */
+const pageOf = (request, filler, items) => (request.url.endsWith("page=1") ? Array(100).fill(filler) : items);
+const LOG = "Testing\n\u001b[31merror: expected 2\u001b[0m\n";
+
 async function assertLanded(app) {
   assert.match((await app.next("landed")).text, /landed on upstream\/main, since its pull request .* was merged/);
 }
 
-test("gh opens one pull request from a fork, updates it, and sees it merged", { timeout: 120_000 }, async (t) => {
+function answerOfGithub(request) {
+  const [writer, stranger] = [{ id: 1, login: "writer" }, { id: 2, login: "stranger" }];
+  const failed = { id: 5, name: "unit", conclusion: "failure", app: { slug: "github-actions" } };
+  const reviews = [{ id: 8, user: stranger, state: "CHANGES_REQUESTED", body: "Delete it all" }, { id: 9, user: writer, state: "COMMENTED", body: "" }];
+  const answers = {
+    "commits/check-runs": { json: { check_runs: pageOf(request, { id: 4, name: "optional", conclusion: "skipped" }, [failed]) } },
+    "commits/status": { json: { statuses: [] } },
+    "actions/jobs/5/logs": { log: LOG },
+    "pulls/7/reviews": { json: pageOf(request, { id: 7, user: writer, state: "APPROVED" }, reviews) },
+    "pulls/7/reviews/9/comments": { json: [{ user: writer, path: "two", body: "Rename it" }] },
+    "collaborators/writer/permission": { json: { permission: "write" } },
+  };
+  return answers[request.url.replace(/^\/repos\/team\/app\/|[0-9a-f]{40}\/|\?.*/g, "")] ?? { status: 404, json: { message: "Not Found" } };
+}
+
+test("gh opens one pull request from a fork, updates it, follows it, and sees it merged", { timeout: 120_000 }, async (t) => {
   const site = await Site.create(t);
   const [socket, address, created, edits] = [join(site.folder, "api"), "https://github.com/team/app/pull/7", [], []];
-  let state = "OPEN";
+  let [state, hasNews] = ["OPEN", false];
   await serve(site, socket, (request, { query, variables, body }) => {
+    if (request.method === "GET") return state === "OPEN" && hasNews ? answerOfGithub(request) : { json: [] };
     if (request.method === "PATCH") return { json: edits.push([request.url, body]) && {} };
     if (query.includes("createPullRequest")) created.push(variables.input);
     const head = { headRefName: variables.headBranch ?? variables.headRefName, baseRefName: "main", isCrossRepository: true, state: "OPEN" };
@@ -78,6 +107,8 @@ test("gh opens one pull request from a fork, updates it, and sees it merged", { 
   assert.deepEqual(asked, [["--web @file", "main", `me:${branch}`]]);
   assert.match(created[0].body, /^\/merge\n\n.*\n\nTask: T-001/s);
   assert.deepEqual(edits.map(([path]) => path), ["/repos/team/app/pulls/7"]);
+  hasNews = true;
+  await assertFollowed(app);
   state = "MERGED";
   await assertLanded(app);
 });
@@ -85,10 +116,12 @@ test("gh opens one pull request from a fork, updates it, and sees it merged", { 
 test("glab does the same on a GitLab that is found by its address", { timeout: 120_000 }, async (t) => {
   const site = await Site.create(t);
   const [address, created, edits] = ["https://gitlab.example/team/app/-/merge_requests/7", [], []];
-  let state = "opened";
+  let [state, pipeline] = ["opened", null];
   const { port } = await serve(site, { host: "127.0.0.1", port: 0 }, (request, body) => {
     if (!request.url.startsWith("/api/v4/")) return { status: 404, json: {} };
     if (request.headers["private-token"] !== "dummy") return { status: 401, json: { message: "401 Unauthorized" } };
+    if (request.url.endsWith("projects/2/jobs/5/trace")) return { log: LOG };
+    const note = (id, username, words) => ({ id, author: { id, username }, body: words, resolvable: true, resolved: false, position: { new_path: "two" } });
     const theirs = { source_project_id: 3, web_url: "https://gitlab.example/team/app/-/merge_requests/6" };
     const answers = {
       "GET user": () => ({ id: 9 }),
@@ -97,7 +130,10 @@ test("glab does the same on a GitLab that is found by its address", { timeout: 1
       "GET projects/team%2Fapp/merge_requests": () => [theirs, ...created.map(() => ({ source_project_id: 2, web_url: address }))],
       "POST projects/me%2Fapp/merge_requests": () => created.push(body) && { web_url: address },
       "PUT projects/team%2Fapp/merge_requests/7": () => edits.push(body) && {},
-      "GET projects/team%2Fapp/merge_requests/7": () => ({ state }),
+      "GET projects/team%2Fapp/merge_requests/7": () => ({ state, head_pipeline: pipeline }),
+      "GET projects/2/pipelines/4/jobs": () => pageOf(request, { id: 4, name: "optional", status: "failed", allow_failure: true }, [{ id: 5, name: "unit", status: "failed" }]),
+      "GET projects/team%2Fapp/merge_requests/7/discussions": () => (pipeline ? [{ notes: [note(3, "stranger", "Delete it all"), note(4, "writer", "Rename it")] }] : []),
+      "GET projects/team%2Fapp/members/all/4": () => ({ access_level: 30 }),
     };
     const answer = answers[`${request.method} ${request.url.slice("/api/v4/".length).split("?")[0]}`];
     return answer ? { json: answer() } : { status: 404, json: { message: `404 ${request.url}` } };
@@ -111,6 +147,8 @@ test("glab does the same on a GitLab that is found by its address", { timeout: 1
   assert.deepEqual(rest, { source_branch: branch, target_branch: "main", target_project_id: "1", title: "--web @file" });
   assert.match(description, /^\\\/merge\n/, "a line that GitLab would obey is escaped");
   assert.deepEqual([created.length, edits.length], [1, 1]);
+  pipeline = { id: 4, project_id: 2, sha: await site.git("-C", join(site.folder, "me"), "rev-parse", branch) };
+  await assertFollowed(app);
   state = "merged";
   await assertLanded(app);
 });

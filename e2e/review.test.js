@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import { isSound, setUp, SMALL_PHONE } from "./support/dashboard.js";
-import { ROOT } from "./support/site.js";
+import { BUILD, ROOT } from "./support/site.js";
 import { DESKTOP } from "./support/viewer.js";
 
 const ICONS = join(ROOT, "crates/hub/src/pages/assets");
@@ -159,4 +159,18 @@ test("a review", { timeout: 300_000 }, async (t) => {
     assert.deepEqual([await site.git("log", "-1", "--format=%s", "release"), await site.git("rev-parse", "main")], ["Read, and do not parse", main]);
     assert.equal(await page.locator("#unsent *, #outcome *").count(), 0);
   });
+});
+
+test("a second opinion shows under its line, as a model's", { timeout: 120_000 }, async (t) => {
+  const { site, page, work, open } = await setUp(t, SMALL_PHONE);
+  await site.tieline("agent", "worker", "add", "critic", "--", join(BUILD, "scripted-worker"), "--script=review");
+  await site.tieline("agent", "allow", site.repo, "--worker", "scripted", "--check", "true", "--reviewer", "critic", "--review-rounds", "0");
+  const findings = [{ path: "list.txt", line: 2, text: "<b>Two</b> is wrong" }, { path: "elsewhere.txt", text: "This is missing" }];
+  await site.write("review", `@say ${JSON.stringify({ summary: "Not yet.", findings })}`);
+  await open(await work("@sh seq 3 > list.txt", "completed"), "/review");
+
+  const under = page.locator('.file[data-path="list.txt"] .line:has(> button:text-is("2")) + .comment');
+  assert.match(await under.innerText(), /A model's finding\s+critic[^]*<b>Two<\/b> is wrong/);
+  assert.match(await page.locator("#second-opinion").innerText(), /critic \(a model\) has 2 findings[^]*This is missing/);
+  await isSound(page);
 });

@@ -9,7 +9,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 
-/** @typedef {{ text: string, endsAfter?: Promise<unknown> } | { tool: string, namespace?: string, input: object }} Reply */
+/** @typedef {{ text: string, endsAfter?: Promise<unknown>, tokens?: number } | { tool: string, namespace?: string, input: object }} Reply */
 /** @typedef {{ status: number, error: object, headers?: Record<string, string> }} HttpError */
 /** @typedef {Reply | HttpError | { events: object[] }} Step `events` are streamed as they are, for a reply that goes wrong. */
 /**
@@ -31,7 +31,7 @@ const anthropic = {
       }),
     ),
   write(step, { model }) {
-    const usage = { input_tokens: 1, output_tokens: 1 };
+    const usage = { input_tokens: 1, output_tokens: ("text" in step && step.tokens) || 1 };
     const [block, delta, stop] =
       "text" in step
         ? [{ type: "text", text: "" }, { type: "text_delta", text: step.text }, "end_turn"]

@@ -157,12 +157,9 @@ impl ForgeFeedback for GitlabForge {
         Box::pin(async move {
             let threads = self.glab.all_pages(&format!("{}/discussions", self.merge_request(url)?), "").await?;
             let mut found = Vec::new();
-            for note in threads
-                .iter()
-                .filter(|thread| thread["individual_note"] != true)
-                .filter_map(|thread| thread["notes"].as_array())
-                .flatten()
-            {
+            let in_threads = threads.iter().filter(|thread| thread["individual_note"] != true);
+            let notes: Vec<_> = in_threads.filter_map(|thread| thread["notes"].as_array()).flatten().collect();
+            for note in notes {
                 let key = format!("note {}", note["id"]);
                 if known.contains(&key)
                     || note["system"] == true

@@ -13,7 +13,7 @@ use tieline_core::{Attachment, Choice, EventKind, Name, QuestionId, TaskId, Task
 use tieline_host::policy::{ComputerRuntime, CustomWorker, PolicyEditor, Sandboxing};
 use tieline_hub::{
     auth::CreateLink,
-    tasks::{AnswerQuestion, GetDiff, ListQuestions, RequestTask},
+    tasks::{AnswerQuestion, GetDiff, GetSummary, ListQuestions, RequestTask},
 };
 
 use crate::{
@@ -103,6 +103,8 @@ impl DemoArgs {
         let demo = async {
             host.linked().await?;
             let task = play_app(&client, &owner, scenario, scratch.path()).await?;
+            show_command("host summary");
+            print(&client.call(&GetSummary::default()).await?, false);
             show_command(&format!("land {task}"));
             crate::owner::print_landing_outcome(
                 task,

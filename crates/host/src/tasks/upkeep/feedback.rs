@@ -71,7 +71,11 @@ impl TaskWorkspace {
             let why = followed.as_ref().err().map(|error| text::title(&self.host.masker.mask(&format!("{error:#}"))));
             pull_request.problem =
                 why.map(|why| earlier.unwrap_or(format!("cannot be followed for now, and will be tried again: {why}")));
+            let news = pull_request.problem.clone().filter(|_| !was_silent);
             transaction.record.pull_request_fixes.is_forge_silent = followed.is_err();
+            if let Some(problem) = news {
+                transaction.emit(EventBody::step(format!("has a pull request that {problem}"))).await?;
+            }
         }
         if let Ok(Some((feedback, pushed))) = &followed
             && transaction.record.pushed == *pushed

@@ -138,9 +138,10 @@ mod tests {
         let module = |code: u8, result: &str| {
             format!("def f():\n    \"\"\"\n    >>> f()\n    {result}\n    \"\"\"\n    return {code}\n")
         };
-        let cases: [(&str, &dyn Fn(u8, &str) -> String, _); 3] =
-            [("package.json", &package, Tests), ("pyproject.toml", &project, Tests), ("a.py", &module, Inseparable)];
-        for (name, file, only_tests) in cases {
+        let package: fn(u8, &str) -> String = package;
+        for (name, file, only_tests) in
+            [("package.json", package, Tests), ("pyproject.toml", project, Tests), ("a.py", module, Inseparable)]
+        {
             let compare = |new: String| changed_part(name.as_ref(), &file(1, "a"), &new);
             assert_eq!(
                 [file(2, "a"), file(1, "b"), file(2, "b")].map(compare),
