@@ -16,8 +16,8 @@ impl HubStore {
         limit: i64,
     ) -> Result<Vec<Mirrored<Task>>> {
         let query = sqlx::query(
-            "SELECT seq, machine, doc FROM tasks WHERE account = $1 AND changed_at >= $2 AND machine = COALESCE($3, machine)
-             ORDER BY changed_at DESC LIMIT $4",
+            "SELECT seq, machine, doc FROM tasks WHERE account = $1 AND updated_at >= $2 AND machine = COALESCE($3, machine)
+             ORDER BY updated_at DESC LIMIT $4",
         );
         let query = query.bind(account.0).bind(since.as_millisecond()).bind(machine.map(Name::as_str)).bind(limit);
         read_all(query.fetch_all(&self.db.readers).await?)

@@ -50,9 +50,9 @@ pub(super) fn fold(text: &str) -> String {
 /// Stores a task's latest value. `seq` becomes its place in the account's order if it is new. Returns its place.
 async fn put_task(tx: &mut Tx, account: AccountId, machine: &Name, seq: i64, task: &Task) -> Result<i64> {
     let upsert = sqlx::query_scalar(
-        "INSERT INTO tasks (account, machine, id, seq, doc, stage, attention, first_attempt, changed_at)
+        "INSERT INTO tasks (account, machine, id, seq, doc, stage, attention, first_attempt, updated_at)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-         ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5, stage = $6, attention = $7, first_attempt = $8, changed_at = $9,
+         ON CONFLICT (account, id, machine) DO UPDATE SET doc = $5, stage = $6, attention = $7, first_attempt = $8, updated_at = $9,
            is_dismissed = CASE WHEN tasks.attention = $7 THEN tasks.is_dismissed ELSE 0 END
          RETURNING seq",
     );
