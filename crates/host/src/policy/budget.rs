@@ -38,7 +38,8 @@ impl<'de, T: FromStr<Err = Refusal>> Deserialize<'de> for Budget<T> {
     }
 }
 
-/// An amount as people write it: `5`, `$2.50`, `10 EUR`.
+/// An amount as people write it: `5`, `$2.50`, `10 USD`. Agents report US dollars, so a limit in any other currency would
+/// hold nothing back.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Money(pub Cost);
 
@@ -55,12 +56,11 @@ impl FromStr for Money {
         let number = text.trim().trim_matches(|c: char| c == '$' || c == ' ' || c.is_ascii_alphabetic());
         let currency = text.replacen(number, "", 1).replace(['$', ' '], "").to_uppercase();
         let amount = number.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
-        match (amount, currency.len()) {
-            (Some(amount), 0) => Ok(Self(Cost { amount, currency: "USD".into() })),
-            (Some(amount), 3) => Ok(Self(Cost { amount, currency })),
-            _ => Err(Refusal::invalid(format!("{} is not an amount of money", quote(text)))
-                .with_advice("give a number above 0 with no commas, as in 5, 2.50 or '10 EUR', or else off")),
-        }
+        let amount = amount.filter(|_| matches!(&*currency, "" | "USD")).ok_or_else(|| {
+            Refusal::invalid(format!("{} is not an amount of US dollars, which is what agents report", quote(text)))
+                .with_advice("give a number above 0 with no commas, as in 5 or 2.50, or else off")
+        })?;
+        Ok(Self(Cost { amount, currency: "USD".into() }))
     }
 }
 
@@ -74,8 +74,8 @@ mod tests {
         for text in ["2.5", " $2.50 ", "2.50$", "2.5 usd", "USD 2.5", "2.5USD"] {
             assert_eq!(read(text).as_deref(), Some("2.5 USD"), "{text}");
         }
-        assert_eq!([read("10 eur"), read("OFF")], [Some("10 EUR".into()), Some("off".into())]);
-        for text in ["", "0", "-1", "2,50", "1,000", "5k", "NaN", "inf", "5 dollars"] {
+        assert_eq!(read("OFF").as_deref(), Some("off"));
+        for text in ["", "0", "-1", "2,50", "1,000", "5k", "NaN", "inf", "5 dollars", "5 UDS", "10 EUR"] {
             assert_eq!(read(text), None, "{text}");
         }
     }

@@ -33,7 +33,7 @@ pub struct LimitFlags {
     /// How long a task's agents may work before it pauses and asks you, such as 2h [default: off]
     #[arg(long, value_name = "TIME")]
     task_time: Option<Budget<Timeout>>,
-    /// What a task may cost before it pauses and asks you, in US dollars or as in '5 EUR' [default: off]
+    /// What a task may cost before it pauses and asks you, in US dollars [default: off]
     #[arg(long, value_name = "AMOUNT")]
     task_cost: Option<Budget<Money>>,
     /// What all tasks may cost in a day before they pause and ask you [default: off]
@@ -73,7 +73,7 @@ impl LimitFlags {
         terminal::print(&lines.join("\n"));
         if changed.task_cost().or(changed.daily_cost()).is_some() {
             terminal::note(
-                "A limit on cost counts only what agents report. Codex and Gemini CLI report none, so set --task-time too.",
+                "A limit on cost counts only what agents report. Codex, Gemini CLI and Qwen Code report none, so set --task-time too.",
             );
         }
         Ok(())

@@ -28,7 +28,7 @@ async fn a_turn_is_cut_off_at_the_time_limit_and_only_the_owner_allows_more() {
     rig.app.work("The rest goes on", "completed").await;
     assert_eq!((rig.app.state("T-001").await, rig.prompts("T-001").len()), (json!("waiting"), 1));
 
-    rig.site.ok(&["approve", question]).await;
+    assert_has!(rig.site.ok(&["approve", question]).await, "T-001 goes on.");
     assert_eq!(rig.app.next("T-001", "completed").await["evidence"]["files"], json!(["work"]));
     assert_has!(rig.prompts("T-001")[1], "Also this");
 }

@@ -34,14 +34,21 @@ pub(crate) async fn spent_budget(transaction: &mut TaskTransaction, limits: &Lim
     let usage = record.task.usage.clone().unwrap_or_default();
     if let Some(limit) = limits.task_time().filter(|_| time_left(record, limits) == Some(Duration::ZERO)) {
         let worked = SignedDuration::from_secs(usage.seconds.round() as i64);
-        let words = format!("has worked for {worked:#}, and a task's limit is {limit}");
+        let words = format!(
+            "has worked for {worked:#}, and a task's limit is {limit}{}",
+            since_approval(record.spending.seconds_excused)
+        );
         return Ok(Some(SpentBudget { kind: BudgetKind::TaskTime, words }));
     }
     if let Some((limit, cost)) = limits.task_cost().zip(usage.cost)
         && cost.currency == limit.currency
         && cost.amount - record.spending.cost_excused >= limit.amount
     {
-        let words = format!("has cost {cost}, and a task's limit is {}", Money(limit.clone()));
+        let words = format!(
+            "has cost {cost}, and a task's limit is {}{}",
+            Money(limit.clone()),
+            since_approval(record.spending.cost_excused)
+        );
         return Ok(Some(SpentBudget { kind: BudgetKind::TaskCost, words }));
     }
     let Some(limit) = limits.daily_cost() else { return Ok(None) };
@@ -50,10 +57,15 @@ pub(crate) async fn spent_budget(transaction: &mut TaskTransaction, limits: &Lim
     Ok((spent.amount - today.excused_in(&limit.currency) >= limit.amount).then(|| SpentBudget {
         kind: BudgetKind::DailyCost,
         words: format!(
-            "finds that this machine's tasks have cost {spent} today, and a day's limit is {}",
-            Money(limit.clone())
+            "finds that this machine's tasks have cost {spent} today, and a day's limit is {}{}",
+            Money(limit.clone()),
+            since_approval(today.excused_in(&limit.currency))
         ),
     }))
+}
+
+fn since_approval(excused: f64) -> &'static str {
+    if excused > 0.0 { " more than when you last allowed it" } else { "" }
 }
 
 /// Asks the owner for more if a budget is spent, and takes the question back once none is. Returns whether the task has

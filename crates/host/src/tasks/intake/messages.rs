@@ -145,7 +145,8 @@ pub(super) async fn answer(
         }
     } else if let Some(budget) = asked.budget() {
         budgets::take_answer(&mut transaction, budget, &answer).await?;
-        Receipt::new(id.clone(), SendState::Recorded, task)
+        let effect = if answer.allows() { "goes on" } else { "is stopped, and keeps its work" };
+        Receipt::new(id.clone(), SendState::Recorded, task).noting(format!("{task} {effect}."))
     } else {
         if asked.question.kind == QuestionKind::Question {
             transaction.record.user_spoke_at = Some(Timestamp::now());

@@ -39,6 +39,8 @@ use crate::{
 
 /// How long a worker that could load its session later stays alive for a quick answer.
 const QUICK_ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+/// The machine is kept awake through a usage limit of five hours, and not through one of a week.
+const LONGEST_WAKEFUL_PAUSE: Duration = Duration::from_hours(6);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Runner {
@@ -106,12 +108,14 @@ async fn wait_for_slot_and_run(
 }
 
 async fn run_to_end(mut runner: Runner) -> Result<()> {
+    let mut awake = None;
     loop {
         // A computer that died while nothing was being done in it is just started again.
         if runner.computer_died.is_cancelled() {
             drop(runner.release_computer().await?);
         }
         let next = if runner.is_waiting_for_chain { NextAction::Finish } else { runner.next_action().await? };
+        awake.take_if(|_| !matches!(next, NextAction::PauseUntil(_)));
         if matches!(
             next,
             NextAction::WaitForAnswer | NextAction::Finish | NextAction::PauseUntil(_) | NextAction::WaitForBudget
@@ -137,6 +141,7 @@ async fn run_to_end(mut runner: Runner) -> Result<()> {
                 drop(runner.release_computer().await?);
                 // Timers stand still while a machine sleeps, so the wall clock is read again every so often.
                 let left = until.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
+                awake = (left < LONGEST_WAKEFUL_PAUSE).then(|| runner.resources.awake.hold());
                 let _ = tokio::time::timeout(left.min(CLOCK_INTERVAL), runner.inputs.changed()).await;
                 continue;
             }
