@@ -69,8 +69,8 @@ impl TestChanges {
         inseparable.map(|(change, _)| change.path.as_path()).collect()
     }
 
-    pub(super) fn are_only_removals(&self) -> bool {
-        self.changes.iter().all(|(change, _)| change.is_removal())
+    pub(super) fn removal_count(&self) -> usize {
+        self.changes.iter().filter(|(change, _)| change.is_removal()).count()
     }
 
     /// Puts the base's tests on the task's `commit`.

@@ -22,7 +22,7 @@ static RUNNER_SETTINGS: LazyLock<Regex> = LazyLock::new(|| {
     text::pattern(concat!(
         r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|noxfile\.py|\.coveragerc|\.rspec|phpunit\.xml(\.dist)?|nextest\.toml",
         r"|\.(mocharc|nycrc|c8rc|taprc)(\.\w+)?|(jest|vitest|ava|karma|playwright|cypress)\.(config|conf|setup|workspace)\.\w+",
-        r"|setupTests\.\w+)$",
+        r"|setupTests\.\w+|\.npmrc|\.yarnrc(\.yml)?|bunfig\.toml|(site|user)customize\.py|\.cargo/config(\.toml)?)$",
     ))
 });
 /// Programs that take what they do from a file of a fixed name.
@@ -117,7 +117,7 @@ mod tests {
             ),
             (
                 FileRole::CheckSettings,
-                "scripts/ci.sh Makefile conftest.py tests/conftest.py jest.config.js .mocharc.yml tox.ini",
+                "scripts/ci.sh Makefile conftest.py tests/conftest.py jest.config.js .mocharc.yml tox.ini .npmrc",
             ),
             (FileRole::RunByTheCheck, "app.py"),
             (FileRole::Code, "spec/api/openapi.yaml"),

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use tieline_core::text;
 
 const MANIFESTS: [&str; 5] = ["package.json", "composer.json", "pyproject.toml", "setup.cfg", "Cargo.toml"];
+const TEST_KEYS: [&str; 7] = ["scripts", "jest", "mocha", "ava", "tap", "nyc", "c8"];
 const SOURCE_ENDINGS: [&str; 8] = ["py", "js", "mjs", "ts", "zig", "d", "erl", "ex"];
 
 /// Which part of a file has changed.
@@ -32,11 +33,10 @@ pub(super) fn may_be_mixed(path: &Path) -> bool {
 
 /// Compares two versions of a file. The side on which it does not exist is empty.
 pub(super) fn changed_part(path: &Path, old: &str, new: &str) -> ChangedPart {
-    static TEST_SECTIONS: LazyLock<Regex> = LazyLock::new(|| {
-        text::pattern(concat!(
-            r"(?m)^\[+(tool[.:](pytest|tox|coverage)|coverage:|test\]|profile\.test).*(\n([^\[\n].*)?)*",
-            r"|^(test|doctest|autotests|harness) *=.*",
-        ))
+    static TEST_SECTIONS: LazyLock<Regex> =
+        LazyLock::new(|| text::pattern(r"(?m)^\[(tool[.:](pytest|tox|coverage)|coverage:).*(\n([^\[\n].*)?)*"));
+    static CARGO_TEST_SETTINGS: LazyLock<Regex> = LazyLock::new(|| {
+        text::pattern(r"(?m)^\[+(test\]|profile\.test).*(\n([^\[\n].*)?)*|^(test|doctest|autotests|harness) *=.*")
     });
     /// A doctest runs to the next blank line. After the mark of any other test, there is no telling where code resumes.
     static INLINE_TESTS: LazyLock<Regex> = LazyLock::new(|| {
@@ -45,38 +45,60 @@ pub(super) fn changed_part(path: &Path, old: &str, new: &str) -> ChangedPart {
             r#"|(import\.meta\.vitest|unittest\.TestCase|^def test_|^test "|^unittest\b|^-ifdef\(TEST\))(?s:.*)"#,
         ))
     });
-    if path.extension().is_some_and(|ending| ending == "rs") {
-        return changed_part_of_rust(old, new);
-    }
-    let is_manifest = MANIFESTS.iter().any(|name| path.ends_with(name));
-    let parts = |text: &str| match path.extension() {
-        Some(ending) if ending == "json" => parts_of_json(text),
-        _ => parts_by(if is_manifest { &TEST_SECTIONS } else { &INLINE_TESTS }, text),
+    let by = |tests: &Regex| (parts_by(tests, old), parts_by(tests, new));
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let ((old_tests, old_rest), (new_tests, new_rest)) = match &*name {
+        _ if name.ends_with(".rs") => return changed_part_of_rust(old, new),
+        "package.json" | "composer.json" => (parts_of_json(old), parts_of_json(new)),
+        "pyproject.toml" | "setup.cfg" => by(&TEST_SECTIONS),
+        "Cargo.toml" => by(&CARGO_TEST_SETTINGS),
+        _ => by(&INLINE_TESTS),
     };
-    let ((old_tests, old_rest), (new_tests, new_rest)) = (parts(old), parts(new));
-    if old_tests == new_tests {
-        ChangedPart::Code
-    } else if is_manifest && old_rest == new_rest {
-        ChangedPart::Tests
-    } else {
-        ChangedPart::Inseparable
+    let both = |old_tests_on_new_code, new_tests_on_old_code| ChangedPart::Both {
+        old_tests_on_new_code,
+        new_tests_on_old_code,
+    };
+    match &*name {
+        _ if old_tests == new_tests => ChangedPart::Code,
+        _ if !MANIFESTS.contains(&&*name) || old.is_empty() || new.is_empty() => ChangedPart::Inseparable,
+        _ if old_rest == new_rest => ChangedPart::Tests,
+        "package.json" | "composer.json" => both(with_test_keys_of(old, new), with_test_keys_of(new, old)),
+        "pyproject.toml" | "setup.cfg" => {
+            both(format!("{new_rest}\n\n{old_tests}"), format!("{old_rest}\n\n{new_tests}"))
+        }
+        _ => ChangedPart::Inseparable,
     }
 }
 
 /// Returns what a pattern matches, and all the rest.
 fn parts_by(tests: &Regex, text: &str) -> (String, String) {
     (
-        tests.find_iter(text).map(|found| found.as_str().trim_end()).collect(),
+        tests.find_iter(text).flat_map(|found| [found.as_str().trim_end(), "\n"]).collect(),
         tests.replace_all(text, "").trim_end().into(),
     )
 }
 
 /// Returns the scripts and the test runners' settings of a JSON manifest, and all the rest.
 fn parts_of_json(text: &str) -> (String, String) {
-    let mut rest: Map<String, Value> = serde_json::from_str(text::without_bom(text)).unwrap_or_default();
-    let keys = ["scripts", "jest", "mocha", "ava", "tap", "nyc", "c8"];
-    let tests: Value = keys.iter().filter_map(|key| rest.shift_remove(*key)).collect();
+    let mut rest = read_object(text);
+    let tests: Value = TEST_KEYS.iter().filter_map(|key| rest.shift_remove(*key)).collect();
     (tests.to_string(), Value::from(rest).to_string())
+}
+
+fn read_object(text: &str) -> Map<String, Value> {
+    serde_json::from_str(text::without_bom(text)).unwrap_or_default()
+}
+
+/// Returns a JSON `manifest` with the scripts and the test runners' settings of `other` in place of its own.
+fn with_test_keys_of(other: &str, manifest: &str) -> String {
+    let (mut other, mut manifest) = (read_object(other), read_object(manifest));
+    for key in TEST_KEYS {
+        match other.shift_remove(key) {
+            Some(value) => manifest.insert(key.into(), value),
+            None => manifest.shift_remove(key),
+        };
+    }
+    format!("{:#}\n", Value::from(manifest))
 }
 
 fn changed_part_of_rust(old: &str, new: &str) -> ChangedPart {
@@ -139,15 +161,17 @@ mod tests {
             format!("def f():\n    \"\"\"\n    >>> f()\n    {result}\n    \"\"\"\n    return {code}\n")
         };
         let package: fn(u8, &str) -> String = package;
-        for (name, file, only_tests) in
-            [("package.json", package, Tests), ("pyproject.toml", project, Tests), ("a.py", module, Inseparable)]
-        {
-            let compare = |new: String| changed_part(name.as_ref(), &file(1, "a"), &new);
-            assert_eq!(
-                [file(2, "a"), file(1, "b"), file(2, "b")].map(compare),
-                [Code, only_tests, Inseparable],
-                "{name}"
-            );
+        for (name, file) in [("package.json", package), ("pyproject.toml", project)] {
+            let compare = |old: &str, new: &str| changed_part(name.as_ref(), old, new);
+            assert_eq!([compare(&file(1, "a"), &file(2, "a")), compare(&file(1, "a"), &file(1, "b"))], [Code, Tests]);
+            let Both { old_tests_on_new_code, new_tests_on_old_code } = compare(&file(1, "a"), &file(2, "b")) else {
+                panic!("{name} was not taken apart")
+            };
+            assert_eq!(compare(&old_tests_on_new_code, &file(2, "b")), Tests, "{old_tests_on_new_code}");
+            assert_eq!(compare(&old_tests_on_new_code, &file(1, "a")), Code);
+            assert_eq!(compare(&new_tests_on_old_code, &file(2, "b")), Code);
         }
+        let compare = |new: String| changed_part("a.py".as_ref(), &module(1, "a"), &new);
+        assert_eq!([module(2, "a"), module(1, "b")].map(compare), [Code, Inseparable]);
     }
 }

@@ -47,7 +47,7 @@ impl Runner {
         let old_tests = changes.old_tests_on(git, commit).await?;
         let old_pass = self.outcome_of(workspace, changes, (base, old_tests), CheckPurpose::OldTests).await?;
         let mut new_pass = Err("it only removes tests".into());
-        if !changes.are_only_removals() {
+        if changes.removal_count() < changed.len() {
             let new_tests = changes.new_tests_on(git, base).await?;
             new_pass = self.outcome_of(workspace, changes, (base, new_tests), CheckPurpose::NewTests).await?;
         }
@@ -56,7 +56,7 @@ impl Runner {
         {
             new_pass = Err("the check fails there without them too".into());
         }
-        let summary = summarize(changed.len(), &old_pass, &new_pass);
+        let summary = summarize(changed.len(), changes.removal_count(), &old_pass, &new_pass);
         Ok(TestProof {
             changed,
             old_tests_pass: old_pass.ok(),
@@ -89,14 +89,18 @@ impl Runner {
     }
 }
 
-fn summarize(changed_count: usize, old_pass: &Outcome, new_pass: &Outcome) -> String {
-    let files = if changed_count == 1 { "1 test file".into() } else { format!("{changed_count} test files") };
+fn summarize(changed_count: usize, removal_count: usize, old_pass: &Outcome, new_pass: &Outcome) -> String {
+    let removed = if removal_count > 0 { format!(" ({removal_count} REMOVED)") } else { String::new() };
+    let files = format!(
+        "Tests or their settings changed in {changed_count} file{}{removed}",
+        if changed_count == 1 { "" } else { "s" }
+    );
     let old = match old_pass {
         Ok(true) => "The old tests still pass".into(),
         Ok(false) => "The old tests FAIL on the new code".into(),
         Err(why) if old_pass == new_pass => {
             return format!(
-                "{files} changed. tieline does not know whether the old tests still pass, or the new ones fail without the change, since {why}."
+                "{files}. tieline does not know whether the old tests still pass, or the new ones fail without the change, since {why}."
             );
         }
         Err(why) => format!("tieline does not know whether the old tests still pass, since {why}"),
@@ -106,5 +110,5 @@ fn summarize(changed_count: usize, old_pass: &Outcome, new_pass: &Outcome) -> St
         Ok(true) => "the new ones pass without the change too".into(),
         Err(why) => format!("it is not known whether new ones fail without the change, since {why}"),
     };
-    format!("{files} changed. {old}, and {new}.")
+    format!("{files}. {old}, and {new}.")
 }
