@@ -16,7 +16,7 @@ pub struct SecondOpinion {
     pub more_findings: usize,
     /// How many times its findings went back to the worker.
     pub rounds: u32,
-    /// Why there is no review, so that no findings does not mean approval.
+    /// Why there is no review, so that no findings does not mean approval. Any findings are then an earlier commit's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
@@ -43,7 +43,9 @@ impl SecondOpinion {
     /// Says in one line, which has none of the model's own words, what came of the review.
     pub fn describe(&self) -> String {
         let outcome = match (&self.problem, self.findings.len() + self.more_findings) {
-            (Some(_), _) => "gave no review".into(),
+            (Some(_), 0) if self.summary.is_empty() => "gave no review".into(),
+            (Some(_), 0) => "answered with no list of findings".into(),
+            (Some(_), count) => format!("did not review this commit, and had findings on an earlier one ({count})"),
             (None, 0) => "has no findings".into(),
             (None, 1) => "has 1 finding".into(),
             (None, count) => format!("has {count} findings"),

@@ -76,6 +76,9 @@ pub struct Task {
     /// What it waits for in its chain, worded to follow its id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
+    /// Whether that wait ends only when the user does something.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stuck: bool,
     /// When it was taken out of review, if it was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -164,6 +167,7 @@ impl Task {
             after: Vec::new(),
             builds_on: Vec::new(),
             waiting: None,
+            is_stuck: false,
             discarded: None,
             created,
             updated: created,
@@ -212,6 +216,11 @@ impl Task {
     /// Returns the branch that has the task's work, unless the task has been reopened since.
     pub fn landed_on(&self) -> Option<&str> {
         self.work.as_ref().filter(|_| self.state == TaskState::Completed)?.landed_on()
+    }
+
+    pub fn stop_waiting(&mut self) {
+        self.waiting = None;
+        self.is_stuck = false;
     }
 
     /// Returns the first attempt of the task's race, or the task itself if it is in no race.

@@ -182,6 +182,7 @@ fn task_texts(task: &mut Task) -> MaskableTexts<'_> {
         after: _,
         builds_on: _,
         waiting,
+        is_stuck: _,
         discarded: _,
         created: _,
         updated: _,

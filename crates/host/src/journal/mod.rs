@@ -292,7 +292,7 @@ impl TaskTransaction {
         self.record.task.desktop = false;
         self.record.task.pause = None;
         self.record.task.stopped = false;
-        self.record.task.waiting = None;
+        self.record.task.stop_waiting();
         self.withdraw_questions(|_| true, "The task ended.").await?;
         self.emit(body).await
     }

@@ -28,7 +28,7 @@ impl FromStr for ReviewerRule {
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let (name, model) = text.split_once(':').unwrap_or((text, ""));
-        if name.trim().is_empty() || name.trim().eq_ignore_ascii_case("off") {
+        if ["", "off", "none", "no"].contains(&&*name.trim().to_lowercase()) {
             return Ok(Self::Off);
         }
         Ok(Self::Agent {

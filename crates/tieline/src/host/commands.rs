@@ -92,7 +92,7 @@ pub(super) enum HostCommand {
     },
     /// Sum up what is ready and with what proof, what needs you, what failed and why, and what it cost
     Summary {
-        /// A span (12h, 2d) or an ISO time. What still waits is listed however old [default: 1d]
+        /// A span (12h, 2d) or an ISO time, up to a week back. What still waits is listed however old [default: 1d]
         #[arg(long)]
         since: Option<String>,
     },

@@ -126,7 +126,7 @@ impl HostArgs {
                     })
                     .await?;
             }
-            HostCommand::Summary { since } => printer.show(GetSummary { since: since.into(), machine }).await?,
+            HostCommand::Summary { since } => printer.show(GetSummary { since, machine }).await?,
             HostCommand::Questions(PagingArgs { cursor }) => printer.show(ListQuestions { machine, cursor }).await?,
             HostCommand::Answer { question, text, choice, task, files, idempotency: IdempotencyArgs { key } } => {
                 let text = Some(terminal::words(text)?).filter(|text| !text.is_empty());

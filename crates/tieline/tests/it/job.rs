@@ -36,6 +36,10 @@ async fn the_main_job(site: Site) {
             "commit": rig.repo.git(&["rev-parse", "tieline/T-001"]),
             "files": ["fixed.txt", "new.txt"], "message": "Add a test",
             "check": { "command": "echo checking; test -f fixed.txt", "passed": true, "output": "checking\n" },
+            "tests": {
+                "changed": [], "old_tests_pass": null, "new_tests_fail_on_base": null,
+                "summary": "tieline does not know whether tests changed, since it finds none by their names (--tests names them).",
+            },
         })
     );
 

@@ -57,6 +57,11 @@ async fn a_reviewer_that_never_ends_or_gives_no_verdict_holds_nothing_up_and_app
     assert_eq!(rig.app.work("@sh touch code", "completed").await["evidence"]["second_opinion"]["rounds"], 1);
     assert_eq!(reviews(&rig, "T-001", "Give a second opinion").len(), 1);
 
+    write(&rig.site, "review", "@exit 3");
+    let unreviewed = rig.follow("T-001", "@sh touch more", "completed").await["evidence"]["second_opinion"].take();
+    assert_eq!((&unreviewed["findings"][0]["text"], &unreviewed["rounds"]), (&json!("<b>Wrong</b>"), &json!(0)));
+    assert_has!(rig.site.ok(&["host", "summary"]).await, "had findings on an earlier one (1)", "exited with code 3");
+
     rig.site.pipe("never").await;
     for (index, (script, problem)) in [
         ("@say Looks good to me.", "did not answer with a list of findings"),

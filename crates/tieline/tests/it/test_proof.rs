@@ -38,7 +38,7 @@ async fn a_weakened_test_is_told_from_an_honest_one_and_blocks_nothing() {
             json!([["tests/two.sh"], true, true]),
             "the new ones fail without the change",
         ),
-        ("echo two > code; rm tests/one.sh", json!([["tests/one.sh"], false, null]), "only removes tests"),
+        ("echo two > code; rm tests/one.sh", json!([["tests/one.sh"], false, null]), "in 1 file (1 REMOVED)"),
         (
             "echo two >> code; echo true > 'tests/a b.sh'",
             json!([["tests/a b.sh"], true, false]),
@@ -53,6 +53,9 @@ async fn a_weakened_test_is_told_from_an_honest_one_and_blocks_nothing() {
     assert_has!(rig.site.ok(&["host", "status", "T-001"]).await, "the check passed. The old tests FAIL on it");
     let owner = Owner::sign_in(&rig.site, &rig.server).await;
     assert_has!(owner.page("/").await, "Old tests fail", "new tests fail without it");
+    rig.request_after(&["T-001"], "@sh touch more").await;
+    rig.app.next("T-006", "completed").await;
+    assert_has!(rig.site.ok(&["host", "summary"]).await, "It builds on T-001, on which the old tests FAIL.");
     rig.site.ok(&["land", "T-001"]).await;
     assert_eq!(rig.repo.read("tests/one.sh"), "true\n");
 }

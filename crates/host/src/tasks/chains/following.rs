@@ -17,7 +17,7 @@ pub(crate) async fn follow_earlier_tasks(transaction: &mut TaskTransaction) -> R
     if transaction.record.task.landed_on().is_some() {
         transaction.record.chain = None;
         transaction.record.task.builds_on.clear();
-        transaction.record.task.waiting = None;
+        transaction.record.task.stop_waiting();
     }
     if transaction.record.chain.is_none() {
         return Ok(());
@@ -56,19 +56,20 @@ pub(super) async fn earlier_changes(transaction: &mut TaskTransaction) -> Result
         ChainStanding::Ready(changes) => {
             // A task that has yet to start may still find that the changes conflict.
             if !has_yet_to_start {
-                transaction.record.task.waiting = None;
+                transaction.record.task.stop_waiting();
             }
             return Ok(Some(changes));
         }
         ChainStanding::Waiting(why) | ChainStanding::Stuck(why) if has_yet_to_start || record.task.awaits_review() => {
             say_why_it_waits(transaction, why, is_stuck).await?
         }
-        _ => transaction.record.task.waiting = None,
+        _ => transaction.record.task.stop_waiting(),
     }
     Ok(None)
 }
 
 pub(super) async fn say_why_it_waits(transaction: &mut TaskTransaction, why: String, needs_owner: bool) -> Result<()> {
+    transaction.record.task.is_stuck = needs_owner;
     if transaction.record.task.waiting.replace(why.clone()).as_ref() != Some(&why) {
         transaction.emit(if needs_owner { EventBody::notice(why) } else { EventBody::step(why) }).await?;
     }

@@ -34,7 +34,9 @@ impl TaskWorkspace {
         }
         transaction.commit().await?;
         let is_moving = record.checkout.as_ref().is_some_and(|checkout| checkout.rebase.is_some());
-        let is_current = is_stacked_on(&record, &changes) && chain.base.is_some() != changes.is_empty();
+        let is_on_landed_work = changes.is_empty()
+            && record.checkout.as_ref().is_some_and(|checkout| chain.base.as_ref() == Some(&checkout.base));
+        let is_current = is_stacked_on(&record, &changes) && !is_on_landed_work;
         if has_started && (is_current || is_moving) {
             return Ok(true);
         }
@@ -51,12 +53,12 @@ impl TaskWorkspace {
         };
         let record = &mut *transaction.record;
         if let Some(checkout) = &mut record.checkout {
-            let onto = base.clone().or(chain.merged_tip.clone());
+            let onto = base.clone();
             checkout.rebase = Some(Rebase { onto, is_for_chain: true, ..Rebase::default() });
         }
         // The owner has not run the earlier tasks' code, so its setup runs inside the sandbox.
         record.is_base_untrusted |= base.is_some();
-        record.task.waiting = None;
+        record.task.stop_waiting();
         let tasks: Vec<_> = changes.iter().map(|(task, _)| *task).collect();
         if let Some(chain) = &mut record.chain {
             chain.stacked_on = changes.into_iter().map(|(task, change)| (task, change.to)).collect();

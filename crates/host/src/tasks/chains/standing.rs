@@ -41,7 +41,9 @@ fn judge(earlier: &[TaskRecord]) -> ChainStanding {
         match task.state {
             _ if task.attention() == Some(Attention::Plan) => return stuck("has only made a plan", &carry_on),
             _ if work.is_some_and(|work| work.files == 0) => continue,
-            _ if task.discarded.is_some() => return stuck("was discarded", &carry_on),
+            _ if task.discarded.is_some() => {
+                return stuck("was discarded", &format!("`tieline host discard {id} --undo` brings it back"));
+            }
             _ if task.stopped => return stuck("is stopped", &carry_on),
             TaskState::Failed => return stuck("has failed", &carry_on),
             TaskState::Cancelled => return stuck("was cancelled", &carry_on),

@@ -38,6 +38,8 @@ impl Runner {
         let digest = hex::encode(Sha256::digest(serde_json::json!([reviewer, model, request, tree]).to_string()));
         let reviewing = self.host.journal.task(self.task).await?.reviewing;
         let rounds = reviewing.rounds;
+        let earlier_findings =
+            reviewing.last.iter().flat_map(|(_, opinion)| opinion.findings.clone()).collect::<Vec<_>>();
         if let Some((_, known)) =
             reviewing.last.filter(|(known, opinion)| *known == digest && opinion.problem.is_none())
         {
@@ -46,7 +48,11 @@ impl Runner {
         let diff = prompts::diff_of(workspace, base, &evidence.commit, prompts::DIFF_BYTES).await;
         let prompt = prompts::review(&request, &diff, base, evidence);
         let reply = self.ask_reviewer(workspace, (base, &evidence.commit), prompt).await?;
-        let opinion = answer::read_opinion(reviewer, reply, &workspace.folder(TaskFolder::Check), &evidence.files);
+        let mut opinion = answer::read_opinion(reviewer, reply, &workspace.folder(TaskFolder::Check), &evidence.files);
+        if opinion.problem.is_some() {
+            // Nothing says that these have been dealt with, and their lines may have moved.
+            opinion.findings = earlier_findings.into_iter().map(|finding| Finding { line: None, ..finding }).collect();
+        }
         Ok(Some(Review { opinion: SecondOpinion { rounds, ..opinion }, digest: Some(digest) }))
     }
 }
@@ -58,7 +64,7 @@ impl Review {
         let Self { opinion, digest: Some(digest) } = self else { return Ok(false) };
         let reviewing = &mut transaction.record.reviewing;
         reviewing.last = Some((digest.clone(), opinion.clone()));
-        if opinion.findings.is_empty() || reviewing.rounds >= most_rounds {
+        if opinion.findings.is_empty() || opinion.problem.is_some() || reviewing.rounds >= most_rounds {
             return Ok(false);
         }
         reviewing.rounds += 1;

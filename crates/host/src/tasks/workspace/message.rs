@@ -71,7 +71,8 @@ pub(super) fn subject_from_paths(paths: &[PathBuf]) -> String {
     match paths {
         [] => "Merge the newer commits".into(),
         [only] => format!("Update {}", name(only)),
-        [first, second] => format!("Update {} and {}", name(first), name(second)),
+        [first, second] if name(first) != name(second) => format!("Update {} and {}", name(first), name(second)),
+        [first, _] => format!("Update two files named {}", name(first)),
         [first, rest @ ..] => format!("Update {} and {} other files", name(first), rest.len()),
     }
 }

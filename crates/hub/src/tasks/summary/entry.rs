@@ -30,7 +30,7 @@ pub struct SummaryEntry {
     pub title: String,
     /// Where it stands, in tieline's words.
     pub standing: String,
-    /// The start of its question, or of why it failed.
+    /// The start of its question, of why it failed, or of why its reviewer gave no findings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,11 +52,14 @@ impl SummaryEntry {
         let results = store.results_by_ids(account, &ids).await?;
         let questions = store.open_questions(account, None, None, 0, QUESTIONS_READ).await?;
         let online = call.hub.links.online(account).await?;
-        let entry = |Mirrored { machine, value: task, .. }: &Mirrored<Task>| {
+        let result_of = |machine: &Name, task: TaskId| {
             let is_its_own = |row: &&Mirrored<Event>| {
-                row.machine == *machine && row.value.task.as_ref().is_some_and(|of| of.id == task.id)
+                row.machine == *machine && row.value.task.as_ref().is_some_and(|of| of.id == task)
             };
-            let result = results.iter().find(is_its_own).map(|row| &row.value).filter(|_| has_result(&task));
+            results.iter().find(is_its_own).map(|row| &row.value)
+        };
+        let entry = |Mirrored { machine, value: task, .. }: &Mirrored<Task>| {
+            let result = result_of(machine, task.id).filter(|_| has_result(&task));
             let question = questions
                 .iter()
                 .rfind(|row| row.machine == *machine && row.value.task == task.id)
@@ -66,10 +69,24 @@ impl SummaryEntry {
                 standing += ", but its machine is offline";
             }
             let failure = result.filter(|result| result.kind() == EventKind::Failed).map(Event::words);
-            let words = question.map(|question| question.text.as_str().into()).or(failure);
             let evidence = result
                 .and_then(Event::evidence)
                 .filter(|evidence| task.state == TaskState::Completed && evidence.file_count() > 0);
+            let opinion = evidence.and_then(|evidence| evidence.second_opinion.as_ref());
+            let no_review =
+                opinion.and_then(|opinion| Some(format!("{}\n{}", opinion.problem.as_ref()?, opinion.summary).into()));
+            let words = question.map(|question| question.text.as_str().into()).or(failure).or(no_review);
+            let breaks_old_tests = |earlier: &TaskId| {
+                let tests =
+                    result_of(machine, *earlier).and_then(Event::evidence).and_then(|evidence| evidence.tests.as_ref());
+                tests.is_some_and(|tests| tests.old_tests_pass == Some(false))
+            };
+            let suspects: Vec<_> = task.builds_on.iter().copied().filter(breaks_old_tests).collect();
+            let warning = if suspects.is_empty() {
+                String::new()
+            } else {
+                format!(" It builds on {}, on which the old tests FAIL.", TaskId::list(&suspects))
+            };
             let path = task_path(machine, task.id) + if task.awaits_review() { "/review" } else { "" };
             let entry = Self {
                 task: task.id,
@@ -78,7 +95,7 @@ impl SummaryEntry {
                 standing: text::shorten(&text::plain(&standing), WHY_BYTES).into(),
                 text: words.map(|words| text::shorten(&words, WHY_BYTES).into()),
                 question: question.map(|question| question.id),
-                proof: evidence.map(Self::proof_of),
+                proof: evidence.map(|evidence| Self::proof_of(evidence) + &warning),
                 cost: task.usage.as_ref().and_then(|usage| usage.cost.clone()),
                 link: call.hub.url_of(&path),
             };
@@ -118,6 +135,7 @@ pub(crate) fn standing_of(task: &Task, question: Option<&Question>) -> (SummaryG
         (Some(Attention::Failed), _) => (SummaryGroup::Failed, "failed".into()),
         (Some(Attention::Stopped), _) => (SummaryGroup::NeedsYou, "is stopped, and a follow-up carries on".into()),
         (Some(Attention::Plan), _) => (SummaryGroup::NeedsYou, "has a plan to go ahead with".into()),
+        _ if task.is_stuck => (SummaryGroup::NeedsYou, task.waiting.clone().unwrap_or_default()),
         _ if task.waiting.is_some() => (SummaryGroup::UnderWay, task.waiting.clone().unwrap_or_default()),
         (Some(Attention::Review), Some(work)) => (
             SummaryGroup::Ready,

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::json;
 use tieline_core::{Cost, Name, Refusal, Scope, Task, Usage, limits};
 use tieline_store::hub::{Mirrored, REVIEW, TaskSearch};
 
@@ -25,10 +25,8 @@ const TASKS_READ: i64 = 200;
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetSummary {
-    /// How far back: a span ("12h") or an ISO time. 24 hours by default. What still waits is listed however old.
-    #[serde(default, skip_serializing_if = "Value::is_null")]
-    #[schemars(extend("type" = ["string", "number"]))]
-    pub since: Value,
+    /// How far back: a span ("12h") or an ISO time. 24 hours by default, 7 days at most. What still waits is listed however old.
+    pub since: Option<String>,
     /// Only this machine's tasks.
     pub machine: Option<Name>,
 }
@@ -76,7 +74,9 @@ impl Operation for GetSummary {
     type Output = Summary;
 
     async fn run(self, call: &Call) -> Result<Summary, Refusal> {
-        let since = parse_since(&self.since, Timestamp::now()).ok_or_else(|| {
+        // A bare number would be minutes, where most people mean hours.
+        let is_bare_number = self.since.as_ref().is_some_and(|text| text.trim().parse::<f64>().is_ok());
+        let since = parse_since(&json!(self.since), Timestamp::now()).filter(|_| !is_bare_number).ok_or_else(|| {
             Refusal::invalid("`since` is not a time").with_advice("give a span such as 12h, or an ISO time")
         })?;
         let machine = self.machine.as_ref();
