@@ -1,6 +1,6 @@
 //! Finds the tests in files that also hold something else: source files with tests inside, and projects' manifests.
 
-use std::{path::Path, sync::LazyLock};
+use std::{collections::HashSet, path::Path, sync::LazyLock};
 
 use regex::Regex;
 use serde_json::{Map, Value};
@@ -108,7 +108,10 @@ fn changed_part_of_rust(old: &str, new: &str) -> ChangedPart {
     });
     let ((old_code, old_tests), (new_code, new_tests)) = (split_rust(old), split_rust(new));
     let is_separable = |tests: &str| tests.trim().is_empty() || LAST_MODULE.is_match(tests);
-    if old_tests.trim() == new_tests.trim() {
+    let declarations = |code| TEST_DECLARATION.find_iter(code).map(|found| found.as_str());
+    if !declarations(old_code).eq(declarations(new_code)) {
+        ChangedPart::Inseparable
+    } else if old_tests.trim() == new_tests.trim() {
         ChangedPart::Code
     } else if old.is_empty() || new.is_empty() || !is_separable(old_tests) || !is_separable(new_tests) {
         ChangedPart::Inseparable
@@ -122,11 +125,18 @@ fn changed_part_of_rust(old: &str, new: &str) -> ChangedPart {
     }
 }
 
-/// Splits a file at the end of the last line before its first test.
+/// An import or a module's name that is only for tests, which often stands at the top of a Rust file.
+static TEST_DECLARATION: LazyLock<Regex> =
+    LazyLock::new(|| text::pattern(r"#\[cfg\(test\)\]\s*(#\[.*\s*)*(pub\S* )?(use [^;]*|mod \w+|extern crate \w+);"));
+
+/// Splits a file at the end of the last line before its first test. A declaration counts only if it ends the file.
 fn split_rust(text: &str) -> (&str, &str) {
     static FIRST_TEST: LazyLock<Regex> =
         LazyLock::new(|| text::pattern(r"#\[(cfg\((all\(|any\()?test\b|(\w+::)?test[\](]|rstest)"));
-    text.split_at(text[..FIRST_TEST.find(text).map_or(text.len(), |found| found.start())].trim_end().len())
+    let declarations = TEST_DECLARATION.find_iter(text).filter(|found| found.end() < text.trim_end().len());
+    let declarations: HashSet<_> = declarations.map(|found| found.start()).collect();
+    let first_test = FIRST_TEST.find_iter(text).map(|found| found.start()).find(|start| !declarations.contains(start));
+    text.split_at(text[..first_test.unwrap_or(text.len())].trim_end().len())
 }
 
 #[cfg(test)]
@@ -149,6 +159,11 @@ mod tests {
         assert_eq!(compare(&(file("1", "a") + "fn g() {}\n"), &(file("1", "a") + "fn h() {}\n")), Inseparable);
         assert_eq!(compare("#[test]\nfn t() { a }\n", "#[test]\nfn t() {}\n"), Inseparable);
         assert_eq!(compare("", &file("1", "a")), Inseparable);
+        let declared = |code: &str| format!("#[cfg(test)]\nmod more;\n{}", file(code, "a"));
+        assert_eq!(
+            [compare(&declared("1"), &declared("2")), compare(&declared("1"), &file("1", "a"))],
+            [Code, Inseparable]
+        );
     }
 
     #[test]

@@ -56,7 +56,7 @@ impl Runner {
         {
             new_pass = Err("the check fails there without them too".into());
         }
-        let summary = summarize(changed.len(), changes.removal_count(), &old_pass, &new_pass);
+        let summary = summarize(changes, &old_pass, &new_pass);
         Ok(TestProof {
             changed,
             old_tests_pass: old_pass.ok(),
@@ -89,10 +89,12 @@ impl Runner {
     }
 }
 
-fn summarize(changed_count: usize, removal_count: usize, old_pass: &Outcome, new_pass: &Outcome) -> String {
+fn summarize(changes: &TestChanges, old_pass: &Outcome, new_pass: &Outcome) -> String {
+    let (changed_count, removal_count) = (changes.paths().len(), changes.removal_count());
+    let changed = if changes.inseparable_paths().len() == changed_count { "may have changed" } else { "changed" };
     let removed = if removal_count > 0 { format!(" ({removal_count} REMOVED)") } else { String::new() };
     let files = format!(
-        "Tests or their settings changed in {changed_count} file{}{removed}",
+        "Tests or their settings {changed} in {changed_count} file{}{removed}",
         if changed_count == 1 { "" } else { "s" }
     );
     let old = match old_pass {
