@@ -88,7 +88,8 @@ pub(super) fn worker_fields(places: &[Place], unchosen: &str) -> Markup {
     }
 }
 
-pub(super) fn base_field(places: &[Place]) -> Markup {
+/// Renders the fields that say what a task starts from: a branch, or the work of earlier tasks.
+pub(super) fn start_fields(places: &[Place]) -> Markup {
     let branches = offered(places, |place| place.repo.branches.iter().map(|name| (name.clone(), None)).collect());
     html! {
         label {
@@ -96,5 +97,6 @@ pub(super) fn base_field(places: &[Place]) -> Markup {
             input name="base" list="branches" placeholder="Branch, commit or #123" autocomplete="off" autocapitalize="none";
         }
         datalist #branches { (options(&branches, places.len())) }
+        label { "After" input name="after" placeholder="Tasks to build on, such as T-012" autocomplete="off"; }
     }
 }

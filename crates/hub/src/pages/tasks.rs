@@ -178,7 +178,7 @@ pub(super) fn form(context: &PageContext, machines: &[Machine]) -> Markup {
                     @for count in 2..=limits::ATTEMPTS { option value=(count) { "A race of " (count) } }
                 }
             }
-            @if !places.is_empty() { (choices::base_field(&places)) (choices::worker_fields(&places, "As usual")) }
+            @if !places.is_empty() { (choices::start_fields(&places)) (choices::worker_fields(&places, "As usual")) }
         }
         div.buttons { button.primary { "Start" } }
     })

@@ -105,7 +105,8 @@ async fn a_task_after_several_has_all_their_work_unless_they_conflict() {
     rig.app.work("@sh echo 2 > two", "completed").await;
     rig.app.work("@sh echo 3 > one", "completed").await;
     rig.app.work("@say Nothing to do.", "completed").await;
-    rig.request_after(&["T-002", "T-001", "T-004"], "@sh cat one two mine > all").await;
+    let owner = Owner::sign_in(&rig.site, &rig.server).await;
+    owner.act("host_request", &[("text", "@sh cat one two mine > all"), ("after", "T-002, t-1 T-004")]).await;
     assert_eq!(rig.app.next("T-005", "completed").await["evidence"]["files"], json!(["all"]));
     assert_eq!(rig.file_of("T-005", "all"), "1\n2\nm");
     rig.request_after(&["T-001", "T-003"], "@sh touch never").await;

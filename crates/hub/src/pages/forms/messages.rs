@@ -27,6 +27,9 @@ pub(in crate::pages) struct NewTaskForm {
     priority: Option<Priority>,
     attempts: Option<u8>,
     base: Option<String>,
+    /// The ids of earlier tasks, with commas or spaces between them.
+    #[serde(default)]
+    after: String,
     worker: Option<Name>,
     model: Option<String>,
     effort: Option<String>,
@@ -41,14 +44,14 @@ impl DashboardForm for NewTaskForm {
     const TAKES_KEY: bool = true;
 
     async fn submit(self, context: &PageContext) -> Result<FormOutcome, Refusal> {
-        let Self { text, destination, priority, attempts, base, worker, model, effort, mode, files, key } = self;
+        let Self { text, destination, priority, attempts, base, after, worker, model, effort, mode, files, key } = self;
         let mut parts = destination.iter().flat_map(|destination| destination.splitn(2, ' '));
         let machine = parts.next().map(str::parse).transpose()?;
         let repo = parts.next().map(String::from);
         let worker = worker.iter().map(Name::to_string).collect();
         let model = model.into_iter().collect();
         let request = RequestTask {
-            after: Vec::new(),
+            after: after.replace(',', " ").split_whitespace().map(String::from).collect(),
             text,
             repo,
             project: None,
