@@ -105,4 +105,6 @@ test("the owner hears of every question and of endings, at most once and never i
   await site.tieline("agent", "supervisor", "builtin");
   await site.tieline("host", "request", "@exit 2");
   await told("T-005", "failed");
+  await site.tieline("host", "request", "Private sequel", "--after", "T-005");
+  await told("T-006", "needs you");
 });

@@ -67,6 +67,8 @@ test("a notification", { timeout: 300_000 }, async (t) => {
     await app.call("host_discard", { task: answered.task });
     const failed = await work("@exit 1", "failed");
     assert.equal((await next()).content.title, `${failed.task} on ${failed.machine} failed`);
+    const stuck = await app.call("host_request", { text: "A sequel", after: [failed.task] });
+    assert.equal((await next()).content.title, `${stuck.task} on ${failed.machine} needs you`);
   });
 
   await t.test("is sent for a page that nobody has touched for minutes, and again if the service is busy", async () => {

@@ -74,6 +74,9 @@ pub enum EventBody {
     },
     Notice {
         text: String,
+        /// Whether the task goes no further until its owner acts.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        needs_owner: bool,
     },
     /// The work did not pass, and went back to the worker.
     Check {
@@ -182,7 +185,12 @@ impl EventBody {
     }
 
     pub fn notice(text: impl Into<String>) -> Self {
-        Self::Notice { text: text.into() }
+        Self::Notice { text: text.into(), needs_owner: false }
+    }
+
+    /// A notice of which the owner is notified, since the task waits for them although it has asked nothing.
+    pub fn notice_for_owner(text: impl Into<String>) -> Self {
+        Self::Notice { text: text.into(), needs_owner: true }
     }
 
     pub fn failed(reason: impl Into<String>, evidence: Option<Evidence>) -> Self {

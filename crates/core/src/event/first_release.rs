@@ -45,7 +45,7 @@ pub(super) fn migrate(fields: &Value) -> Option<EventBody> {
         EventKind::Attached => EventBody::Attached { attachment: attachment? },
         EventKind::Step => EventBody::Step { text },
         EventKind::Progress => EventBody::Progress { text },
-        EventKind::Notice => EventBody::Notice { text },
+        EventKind::Notice => EventBody::notice(text),
         EventKind::Check => EventBody::Check { problem: text, retry: None, detail: String::new(), evidence },
         EventKind::Completed => {
             let (summary, caveat) = summary_and_caveat(&text);

@@ -26,7 +26,7 @@ impl EventBody {
             | Self::Thought { text, .. }
             | Self::Step { text }
             | Self::Progress { text }
-            | Self::Notice { text }
+            | Self::Notice { text, .. }
             | Self::Check { problem: text, retry: None, .. }
             | Self::Completed { summary: text, caveat: None, .. }
             | Self::Failed { reason: text, .. }

@@ -71,7 +71,7 @@ pub(super) async fn earlier_changes(transaction: &mut TaskTransaction) -> Result
 pub(super) async fn say_why_it_waits(transaction: &mut TaskTransaction, why: String, needs_owner: bool) -> Result<()> {
     transaction.record.task.is_stuck = needs_owner;
     if transaction.record.task.waiting.replace(why.clone()).as_ref() != Some(&why) {
-        transaction.emit(if needs_owner { EventBody::notice(why) } else { EventBody::step(why) }).await?;
+        transaction.emit(if needs_owner { EventBody::notice_for_owner(why) } else { EventBody::step(why) }).await?;
     }
     Ok(())
 }

@@ -94,7 +94,7 @@ pub(crate) async fn open_pull_request_if_due(transaction: &mut TaskTransaction, 
     transaction.record.chain.get_or_insert_default().pull_request_due = None;
     if !is_still_agreed {
         let words = "has changed since you agreed to its pull request, so it gets none until you agree again";
-        return transaction.emit(EventBody::notice(words)).await;
+        return transaction.emit(EventBody::notice_for_owner(words)).await;
     }
     push_by_itself(transaction, policy, commit).await
 }

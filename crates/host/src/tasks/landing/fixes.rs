@@ -33,7 +33,9 @@ pub(crate) async fn push_fix_if_due(transaction: &mut TaskTransaction, policy: &
     if is_unchanged {
         let problem = "has a failure or a review for which the worker changed nothing. Its summary may say why";
         pull_request.problem = Some(problem.into());
-        return transaction.emit(EventBody::notice(format!("needs you: its pull request {url} {problem}"))).await;
+        return transaction
+            .emit(EventBody::notice_for_owner(format!("needs you: its pull request {url} {problem}")))
+            .await;
     }
     if !is_wanted {
         return Ok(());

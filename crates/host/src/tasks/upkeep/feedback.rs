@@ -164,7 +164,9 @@ impl TaskWorkspace {
             pull_request.problem.clone_from(&problem);
         }
         if let Some(problem) = problem {
-            return transaction.emit(EventBody::notice(format!("needs you: its pull request {url} {problem}"))).await;
+            return transaction
+                .emit(EventBody::notice_for_owner(format!("needs you: its pull request {url} {problem}")))
+                .await;
         }
 
         let record = &mut *transaction.record;

@@ -120,6 +120,12 @@ async fn is_still_news(
         let current = store.questions_by_id(account, asked.id).await?;
         return Ok(current.iter().any(|current| current.machine == *machine && current.value.is_open()));
     }
+    if event.kind() == EventKind::Notice {
+        // A task no longer needs an owner who has done one of these to it since.
+        let kinds = [EventKind::Followup, EventKind::Cancelled, EventKind::Landed, EventKind::Discarded];
+        let last_action = store.task_events_before(account, (machine, id), &kinds, i64::MAX, 1).await?;
+        return Ok(last_action.first().is_none_or(|last| last.seq < *seq));
+    }
     let last_ending = store.task_events_before(account, (machine, id), &EventKind::ENDINGS, i64::MAX, 1).await?;
     let is_untouched = |task: &Task| {
         let has_work_left_review = task.work.as_ref().is_some_and(|work| work.files > 0 && task.attention().is_none());

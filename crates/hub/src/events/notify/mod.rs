@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tieline_core::{Event, EventKind, Name, QuestionKind, Task, TaskId, text};
+use tieline_core::{Event, EventBody, EventKind, Name, QuestionKind, Task, TaskId, text};
 use tieline_store::hub::{EventFilter, ListenerId};
 
 pub(crate) use self::web_push::PushKey;
@@ -32,7 +32,8 @@ use crate::{
 const LISTENER_PREFIX: &str = "notify_";
 /// A task's ending is not notified if it comes this soon after another ending of that task that was.
 const REPEAT_WINDOW: Duration = Duration::from_secs(30);
-const NOTIFIED_KINDS: [EventKind; 3] = [EventKind::Question, EventKind::Completed, EventKind::Failed];
+const NOTIFIED_KINDS: [EventKind; 4] =
+    [EventKind::Question, EventKind::Completed, EventKind::Failed, EventKind::Notice];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct NotifierProgress {
@@ -68,18 +69,21 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, aged_up_to: &mut i64) -> ti
         return Ok(ListenerStep::Rest(None));
     };
     let is_browser = matches!(channel, NotifierChannel::Browser(_));
-    if is_browser && next.seq > *aged_up_to {
+    let event = &next.value;
+    let is_notified = match event.kind() {
+        EventKind::Notice => matches!(event.body, EventBody::Notice { needs_owner: true, .. }),
+        _ => !supervisors::is_announced_elsewhere(event),
+    };
+    if is_browser && is_notified && next.seq > *aged_up_to {
         *aged_up_to = hub.store.head(id.account).await?;
         tokio::time::sleep(browser::GRACE).await;
         return Ok(ListenerStep::Again);
     }
 
     // A browser needs no thinning, since it is told only of a task's last ending.
-    let event = &next.value;
-    let is_news = |task: &&Task| {
-        is_browser || event.kind() == EventKind::Question || progress.is_news(&next.machine, task.id, event.at)
-    };
-    let task = event.task.as_ref().filter(|_| !supervisors::is_announced_elsewhere(event)).filter(is_news);
+    let is_ending = EventKind::ENDINGS.contains(&event.kind());
+    let is_news = |task: &&Task| is_browser || !is_ending || progress.is_news(&next.machine, task.id, event.at);
+    let task = event.task.as_ref().filter(|_| is_notified).filter(is_news);
     progress.cursor = next.seq;
     if !hub.store.put_progress(hub.replicas.own_id, id, &progress).await? {
         return Ok(ListenerStep::Again);
@@ -116,14 +120,16 @@ pub(super) async fn step(hub: &Hub, id: &ListenerId, aged_up_to: &mut i64) -> ti
 
 fn notification_of(machine: &Name, task: &Task, event: &Event) -> Notification {
     let question = event.question.as_ref().filter(|_| event.kind() == EventKind::Question);
+    let is_notice = event.kind() == EventKind::Notice;
     let what = match question.map(|question| question.kind) {
         Some(QuestionKind::Permission) => "asks for permission".into(),
         Some(_) => "asks a question".into(),
+        None if is_notice => "needs you".into(),
         None => event.kind().to_string(),
     };
     let place = match question {
         Some(question) => format!("#{}", question_anchor(machine, question.id)),
-        None if !task.awaits_review() => String::new(),
+        None if is_notice || !task.awaits_review() => String::new(),
         None if task.race.is_empty() => "/review".into(),
         None => "/attempts".into(),
     };
