@@ -45,7 +45,7 @@ async function main() {
   const hub = await site.up();
   const app = await new App().connect(hub.mcp, await site.appToken());
   // The worker waits for good, which keeps its computer running.
-  await app.call("host_request", { text: '@permit true' });
+  await app.call("host_request", { text: "@ask Which?" });
   const { machine } = await app.next("question");
   const direct = await new Computer(site).up("--native", "--screen", "1280x800");
   const relayed = await Computer.throughHub(site, hub.url, { task: "T-001" });
