@@ -79,7 +79,7 @@ fn body_texts(body: &mut EventBody) -> MaskableTexts<'_> {
         | EventBody::Thought { text, stream: _ }
         | EventBody::Step { text }
         | EventBody::Progress { text }
-        | EventBody::Notice { text, .. }
+        | EventBody::Notice { text, needs_owner: _ }
         | EventBody::Discarded { text }
         | EventBody::PullRequestFeedback { said: text }
         | EventBody::Unknown { shown_as: _, text } => vec![text],
