@@ -69,6 +69,10 @@ impl TestChanges {
         inseparable.map(|(change, _)| change.path.as_path()).collect()
     }
 
+    pub(super) fn are_all_inseparable(&self) -> bool {
+        self.changes.iter().all(|(_, part)| *part == ChangedPart::Inseparable)
+    }
+
     pub(super) fn removal_count(&self) -> usize {
         self.changes.iter().filter(|(change, _)| change.is_removal()).count()
     }

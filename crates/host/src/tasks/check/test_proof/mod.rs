@@ -72,10 +72,9 @@ impl Runner {
         (base, Mixture { commit, lacks_tests }): (&str, Mixture),
         purpose: CheckPurpose,
     ) -> Result<Outcome> {
-        let inseparable = changes.inseparable_paths();
-        let names = name_list(&inseparable).replace('\t', " ");
+        let names = name_list(&changes.inseparable_paths()).replace('\t', " ");
         let unknown = format!("tests cannot be told from code in {}", text::shorten(&names, 200));
-        if lacks_tests && inseparable.len() == changes.paths().len() {
+        if lacks_tests && changes.are_all_inseparable() {
             return Ok(Err(unknown));
         }
         let (verdict, _) = self.verdict_on(workspace, base, &commit, purpose).await?;
@@ -91,7 +90,7 @@ impl Runner {
 
 fn summarize(changes: &TestChanges, old_pass: &Outcome, new_pass: &Outcome) -> String {
     let (changed_count, removal_count) = (changes.paths().len(), changes.removal_count());
-    let changed = if changes.inseparable_paths().len() == changed_count { "may have changed" } else { "changed" };
+    let changed = if changes.are_all_inseparable() { "may have changed" } else { "changed" };
     let removed = if removal_count > 0 { format!(" ({removal_count} REMOVED)") } else { String::new() };
     let files = format!(
         "Tests or their settings {changed} in {changed_count} file{}{removed}",
